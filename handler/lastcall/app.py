@@ -1,0 +1,29 @@
+"""The Lambda entry point."""
+
+from functools import lru_cache
+from typing import Protocol
+
+from lastcall.aws.session import Aws
+from lastcall.clock import Clock
+from lastcall.function import handle
+from lastcall.runtime import Runtime
+from lastcall.settings import Settings, load_settings
+
+_USUAL_TIMEOUT = 30.0
+
+
+class Context(Protocol):
+    def get_remaining_time_in_millis(self) -> int: ...
+
+
+def handler(event: object, context: Context | None = None) -> dict[str, list[str]]:
+    """Takes one event, or an SQS or SNS batch of them."""
+    seconds_left = context.get_remaining_time_in_millis() / 1000 if context else _USUAL_TIMEOUT
+    handle(_runtime(load_settings()), event, seconds_left)
+    # A record that is handed back blocks its whole FIFO group, so none ever is.
+    return {"batchItemFailures": []}
+
+
+@lru_cache(maxsize=1)
+def _runtime(settings: Settings) -> Runtime:
+    return Runtime(settings, Aws(), Clock())

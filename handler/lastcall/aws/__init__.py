@@ -1,0 +1,1 @@
+"""One module per AWS API. Only this package imports boto3."""

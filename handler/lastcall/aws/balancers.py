@@ -1,0 +1,191 @@
+"""Elastic Load Balancing: target groups and Classic load balancers, behind one interface."""
+
+import math
+import random
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any, cast
+
+from lastcall.aws.rate import RateLimit
+from lastcall.aws.session import Aws, calling
+from lastcall.drain.observed import Balancer, TargetState
+from lastcall.drain.record import Target
+from lastcall.errors import ApiError, ThrottledError
+
+if TYPE_CHECKING:
+    from mypy_boto3_elb import ElasticLoadBalancingClient
+    from mypy_boto3_elb.type_defs import InstanceStateTypeDef
+    from mypy_boto3_elbv2 import ElasticLoadBalancingv2Client
+
+_NOT_FOUND = ("TargetGroupNotFound", "LoadBalancerNotFound")
+INVALID_TARGET = ("InvalidTarget", "InvalidInstance")
+
+
+class Balancers:
+    """Each method waits for the rate limit until `until`, then raises OutOfTimeError.
+
+    AWS limits reads and writes apart, so they have a bucket each.
+    """
+
+    def __init__(self, aws: Aws, reads: RateLimit, writes: RateLimit) -> None:
+        self._aws = aws
+        self._reads = reads
+        self._writes = writes
+
+    @property
+    def _v2(self) -> "ElasticLoadBalancingv2Client":
+        client: ElasticLoadBalancingv2Client = self._aws.client("elbv2")
+        return client
+
+    @property
+    def _classic(self) -> "ElasticLoadBalancingClient":
+        client: ElasticLoadBalancingClient = self._aws.client("elb")
+        return client
+
+    def list_all(self) -> list[Balancer]:
+        """Leaves out `ip` groups: they follow pods, so a wait before eviction would never end."""
+        found = [
+            Balancer(
+                id=group["TargetGroupArn"],
+                name=group["TargetGroupName"],
+                kind="alb" if group.get("Protocol") in ("HTTP", "HTTPS") else "nlb",
+                vpc_id=group.get("VpcId"),
+            )
+            for page in self._pages("DescribeTargetGroups", self._v2.describe_target_groups)
+            for group in page["TargetGroups"]
+            if group.get("TargetType", "instance") == "instance"
+        ]
+        found += [
+            Balancer(
+                each["LoadBalancerName"], each["LoadBalancerName"], "classic", each.get("VPCId")
+            )
+            for page in self._pages("DescribeLoadBalancers", self._classic.describe_load_balancers)
+            for each in page["LoadBalancerDescriptions"]
+        ]
+        return sorted(found, key=lambda balancer: balancer.id)
+
+    def targets(
+        self, balancer: Balancer, leaving: Collection[str], until: float
+    ) -> list[TargetState]:
+        """Every target that may get traffic. A deleted balancer has none."""
+        with _unless(_NOT_FOUND):
+            if balancer.kind == "classic":
+                return self._classic_targets(balancer.id, leaving, until)
+            with self._call("DescribeTargetHealth", self._reads, until):
+                reply = self._v2.describe_target_health(TargetGroupArn=balancer.id)
+            return [
+                TargetState(each["Target"]["Id"], cast(Target, each["Target"]), state)
+                for each in reply["TargetHealthDescriptions"]
+                if (state := each["TargetHealth"]["State"]) != "unused"
+            ]
+        return []
+
+    def delay(self, balancer: Balancer, until: float) -> float:
+        with _unless(_NOT_FOUND):
+            if balancer.kind == "classic":
+                with self._call("DescribeLoadBalancerAttributes", self._reads, until):
+                    classic = self._classic.describe_load_balancer_attributes(
+                        LoadBalancerName=balancer.id
+                    )
+                draining = classic["LoadBalancerAttributes"].get("ConnectionDraining")
+                return draining.get("Timeout", 300) if draining and draining["Enabled"] else 0
+            with self._call("DescribeTargetGroupAttributes", self._reads, until):
+                reply = self._v2.describe_target_group_attributes(TargetGroupArn=balancer.id)
+            values = {each["Key"]: each["Value"] for each in reply["Attributes"]}
+            return float(values.get("deregistration_delay.timeout_seconds", 300))
+        return 0
+
+    def target_group_tags(self, arn: str, until: float) -> dict[str, str]:
+        with _unless(_NOT_FOUND), self._call("DescribeTags", self._reads, until):
+            described = self._v2.describe_tags(ResourceArns=[arn])["TagDescriptions"]
+            return {tag["Key"]: tag.get("Value", "") for each in described for tag in each["Tags"]}
+        return {}
+
+    def deregister(self, balancer: Balancer, targets: Sequence[Target], until: float) -> None:
+        """Without the port that a target was listed with, AWS answers 200 and does nothing."""
+        with _unless(_NOT_FOUND):
+            if balancer.kind == "classic":
+                with self._call("DeregisterInstancesFromLoadBalancer", self._writes, until):
+                    self._classic.deregister_instances_from_load_balancer(
+                        LoadBalancerName=balancer.id,
+                        Instances=[{"InstanceId": str(target["Id"])} for target in targets],
+                    )
+            else:
+                with self._call("DeregisterTargets", self._writes, until):
+                    self._v2.deregister_targets(
+                        TargetGroupArn=balancer.id, Targets=cast(Any, list(targets))
+                    )
+
+    def _classic_targets(
+        self, name: str, leaving: Collection[str], until: float
+    ) -> list[TargetState]:
+        registered = self._instance_health(name, [], until)
+        states = {each["InstanceId"]: _classic_state(each) for each in registered}
+        # One that is draining may be reported only when it is asked for by name.
+        for each in self._named_health(name, sorted(set(leaving) - states.keys())):
+            if each["State"] == "InService" or _classic_state(each) == "draining":
+                states[each["InstanceId"]] = "draining"
+        return [
+            TargetState(instance_id, {"Id": instance_id}, state)
+            for instance_id, state in states.items()
+            if state != "unused"
+        ]
+
+    def _named_health(self, name: str, ids: list[str]) -> "list[InstanceStateTypeDef]":
+        """One terminated instance fails the whole call, so halve the list until it is found."""
+        if not ids:
+            return []
+        with _unless(INVALID_TARGET):
+            return self._instance_health(name, ids, math.inf)
+        half = len(ids) // 2
+        if not half:
+            return []
+        return self._named_health(name, ids[:half]) + self._named_health(name, ids[half:])
+
+    def _instance_health(
+        self, name: str, ids: list[str], until: float
+    ) -> "list[InstanceStateTypeDef]":
+        named: dict[str, Any] = {"Instances": [{"InstanceId": each} for each in ids]} if ids else {}
+        with self._call("DescribeInstanceHealth", self._reads, until):
+            reply = self._classic.describe_instance_health(LoadBalancerName=name, **named)
+        return reply["InstanceStates"]
+
+    def _pages(self, operation: str, describe: Callable[..., Any]) -> Iterator[Any]:
+        """Not botocore's paginator, because every page must pass the rate limit."""
+        marker: dict[str, str] = {}
+        while True:
+            with self._call(operation, self._reads, math.inf):
+                page = describe(PageSize=400, **marker)
+            yield page
+            if not page.get("NextMarker"):
+                return
+            marker = {"Marker": page["NextMarker"]}
+
+    @contextmanager
+    def _call(self, operation: str, limit: RateLimit, until: float) -> Iterator[None]:
+        limit.take(until)
+        try:
+            with calling(f"elasticloadbalancing:{operation}"):
+                yield
+        except ThrottledError:
+            limit.back_off(random.uniform(2, 4))
+            raise
+
+
+@contextmanager
+def _unless(codes: Collection[str]) -> Iterator[None]:
+    """Leaves the block on these error codes."""
+    try:
+        yield
+    except ApiError as error:
+        if error.code not in codes:
+            raise
+
+
+def _classic_state(state: "InstanceStateTypeDef") -> str:
+    description = state.get("Description", "").lower()
+    if "deregistration currently in progress" in description:
+        return "draining"
+    if "not currently registered" in description:
+        return "unused"
+    return "healthy" if state["State"] == "InService" else "unhealthy"

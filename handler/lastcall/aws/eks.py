@@ -1,0 +1,59 @@
+"""EKS: the cluster's endpoint, and a token for it."""
+
+import base64
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from botocore.auth import SigV4QueryAuth
+from botocore.awsrequest import AWSRequest
+
+from lastcall.aws.session import Aws, calling
+from lastcall.errors import ApiError, ClusterGoneError
+
+if TYPE_CHECKING:
+    from mypy_boto3_eks import EKSClient
+
+
+@dataclass(frozen=True)
+class ClusterAddress:
+    endpoint: str
+    ca_bundle: str
+    deleting: bool
+
+
+def describe_cluster(aws: Aws, name: str) -> ClusterAddress:
+    client: EKSClient = aws.client("eks")
+    try:
+        with calling("eks:DescribeCluster"):
+            cluster = client.describe_cluster(name=name)["cluster"]
+    except ApiError as error:
+        if error.code == "ResourceNotFoundException":
+            raise ClusterGoneError(f"cluster {name} no longer exists") from error
+        raise
+    deleting = cluster.get("status") == "DELETING"
+    endpoint = cluster.get("endpoint")
+    bundle = cluster.get("certificateAuthority", {}).get("data")
+    if endpoint and bundle:
+        return ClusterAddress(endpoint, base64.b64decode(bundle).decode(), deleting)
+    if deleting:
+        raise ClusterGoneError(f"cluster {name} is being deleted")
+    raise ApiError("eks:DescribeCluster", f"cluster {name} has no endpoint yet")
+
+
+def make_token(aws: Aws, cluster: str) -> str:
+    """A presigned STS request, valid for 15 minutes. Signing is local and needs no permission."""
+    session = aws.session
+    with calling("signing an EKS token"):
+        credentials = session.get_credentials()
+        if credentials is None:
+            raise ApiError("signing an EKS token", "there are no AWS credentials")
+        region = session.region_name
+        # EKS accepts only a real STS host, whatever endpoint the SDK is told to call.
+        suffix = "amazonaws.com.cn" if region.startswith("cn-") else "amazonaws.com"
+        request = AWSRequest(
+            "GET",
+            f"https://sts.{region}.{suffix}/?Action=GetCallerIdentity&Version=2011-06-15",
+            headers={"x-k8s-aws-id": cluster},
+        )
+        SigV4QueryAuth(credentials.get_frozen_credentials(), "sts", region, 60).add_auth(request)
+    return "k8s-aws-v1." + base64.urlsafe_b64encode(str(request.url).encode()).decode().rstrip("=")

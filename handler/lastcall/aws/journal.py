@@ -1,0 +1,148 @@
+"""DynamoDB: the journal of open and finished drains. docs/journal.md gives the format."""
+
+import gzip
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from lastcall.aws.session import Aws, calling
+from lastcall.clock import format_time
+from lastcall.drain.record import Drain, Parked, Stored
+from lastcall.settings import Settings
+
+if TYPE_CHECKING:
+    from mypy_boto3_dynamodb import DynamoDBClient
+
+FORMAT = 1
+_DAY = 24 * 3600
+_KEEP_DRAINS = 30 * _DAY
+_KEEP_PARKED = 400 * _DAY
+_COMPRESS_OVER = 64 * 1024  # An item holds 400 kB at most.
+
+Item = dict[str, Any]
+
+
+@dataclass
+class Contents:
+    drains: list[Drain] = field(default_factory=list)
+    parked: list[Parked] = field(default_factory=list)
+    unreadable: dict[str, str] = field(default_factory=dict)  # Instance id -> why.
+
+
+class Journal:
+    def __init__(self, aws: Aws, settings: Settings) -> None:
+        self._aws = aws
+        self._table = settings.table_name
+        self._open = f"open#{settings.cluster_name}"
+        self._done = f"done#{settings.cluster_name}"
+
+    @property
+    def _client(self) -> "DynamoDBClient":
+        client: DynamoDBClient = self._aws.client("dynamodb")
+        return client
+
+    def read_open(self) -> Contents:
+        """One record that cannot be read hides no other."""
+        contents = Contents()
+        for item in self._query(self._open):
+            kind, _, instance_id = item["sk"]["S"].partition("#")
+            try:
+                if kind == "drain":
+                    contents.drains.append(_drain(item))
+                elif kind == "parked":
+                    contents.parked.append(Parked.model_validate_json(_body(item)))
+            except (KeyError, ValueError, OSError, EOFError) as error:
+                contents.unreadable[instance_id] = str(error).partition("\n")[0]
+        return contents
+
+    def read_finished(self) -> Iterator[Drain]:
+        """Newest first."""
+        return (_drain(item) for item in self._query(self._done, newest_first=True))
+
+    def save(self, drain: Drain) -> None:
+        """Raises ConflictError if the record changed since it was read."""
+        item = _drain_item(self._open, f"drain#{drain.instance_id}", drain, drain.revision + 1)
+        with calling("dynamodb:PutItem"):
+            self._client.put_item(TableName=self._table, Item=item, **_unchanged(drain))
+        drain.revision += 1
+
+    def finish(self, drain: Drain) -> None:
+        """Moves a drain to the history. A crash between the two writes only repeats the first."""
+        key = f"{format_time(drain.started_at)}#{drain.instance_id}"
+        self._put(_drain_item(self._done, key, drain, drain.revision))
+        self._delete(f"drain#{drain.instance_id}", **_unchanged(drain))
+
+    def park(self, parked: Parked) -> None:
+        key = f"parked#{parked.instance_id}"
+        self._put(_item(self._open, key, parked, parked.parked_at + _KEEP_PARKED))
+
+    def unpark(self, instance_id: str) -> None:
+        self._delete(f"parked#{instance_id}")
+
+    def _put(self, item: Item) -> None:
+        with calling("dynamodb:PutItem"):
+            self._client.put_item(TableName=self._table, Item=item)
+
+    def _delete(self, key: str, **condition: Any) -> None:
+        with calling("dynamodb:DeleteItem"):
+            self._client.delete_item(
+                TableName=self._table, Key={"pk": {"S": self._open}, "sk": {"S": key}}, **condition
+            )
+
+    def _query(self, partition: str, *, newest_first: bool = False) -> Iterator[Item]:
+        with calling("dynamodb:Query"):
+            for page in self._client.get_paginator("query").paginate(
+                TableName=self._table,
+                KeyConditionExpression="pk = :pk",
+                ExpressionAttributeValues={":pk": {"S": partition}},
+                ConsistentRead=True,
+                ScanIndexForward=not newest_first,
+            ):
+                yield from page["Items"]
+
+
+def serialise(record: Stored) -> str:
+    return record.model_dump_json(exclude_defaults=True, exclude={"revision"})
+
+
+def _item(partition: str, key: str, record: Stored, expires_at: float) -> Item:
+    body = serialise(record)
+    stored = {"S": body} if len(body) <= _COMPRESS_OVER else {"B": gzip.compress(body.encode())}
+    return {
+        "pk": {"S": partition},
+        "sk": {"S": key},
+        "format": {"N": str(FORMAT)},
+        "expires_at": {"N": str(int(expires_at))},
+        "body": stored,
+    }
+
+
+def _drain_item(partition: str, key: str, drain: Drain, revision: int) -> Item:
+    item = _item(partition, key, drain, (drain.released_at or drain.ceiling) + _KEEP_DRAINS)
+    # Copies, for people who read the table in the AWS console.
+    shown = {"node": drain.node, "stage": drain.stage, "outcome": drain.outcome}
+    item |= {name: {"S": str(value)} for name, value in shown.items() if value}
+    return item | {"revision": {"N": str(revision)}}
+
+
+def _body(item: Item) -> str:
+    version = int(item["format"]["N"])
+    if version > FORMAT:
+        raise ValueError(f"its format is {version}, and this release reads up to {FORMAT}")
+    body = item["body"]
+    return str(body["S"]) if "S" in body else gzip.decompress(body["B"]).decode()
+
+
+def _drain(item: Item) -> Drain:
+    drain = Drain.model_validate_json(_body(item))
+    drain.revision = int(item["revision"]["N"])
+    return drain
+
+
+def _unchanged(drain: Drain) -> dict[str, Any]:
+    if drain.revision == 0:
+        return {"ConditionExpression": "attribute_not_exists(pk)"}
+    return {
+        "ConditionExpression": "revision = :revision",
+        "ExpressionAttributeValues": {":revision": {"N": str(drain.revision)}},
+    }

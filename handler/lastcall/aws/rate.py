@@ -1,0 +1,30 @@
+"""A token bucket, which keeps our calls to a share of what the account is allowed."""
+
+import threading
+
+from lastcall.clock import Clock
+from lastcall.errors import OutOfTimeError
+
+
+class RateLimit:
+    def __init__(self, clock: Clock, per_second: float, burst: int) -> None:
+        self._clock = clock
+        self._interval = 1 / per_second
+        self._burst = (burst - 1) * self._interval
+        self._free_at = 0.0
+        self._lock = threading.Lock()
+
+    def take(self, until: float) -> None:
+        """Waits for a turn, unless that would last beyond `until`."""
+        with self._lock:
+            now = self._clock.now()
+            turn = max(self._free_at, now - self._burst)
+            if turn > max(now, until):
+                raise OutOfTimeError("the share of load balancer calls is used up for now")
+            self._free_at = turn + self._interval
+        self._clock.sleep(turn - now)
+
+    def back_off(self, seconds: float) -> None:
+        """AWS throttled us, so others are using the account's share. Gives up the burst too."""
+        with self._lock:
+            self._free_at = max(self._free_at, self._clock.now() + seconds)

@@ -1,0 +1,73 @@
+"""boto3 clients with short timeouts, and their errors as ours."""
+
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import boto3
+from botocore.config import Config
+from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError
+from botocore.exceptions import ConnectionError as NoConnectionError
+
+from lastcall.errors import ApiError, ConflictError, DeniedError, ThrottledError, UnreachableError
+
+T = TypeVar("T")
+
+_BY_CODE: dict[str, type[ApiError]] = {
+    "AccessDenied": DeniedError,
+    "AccessDeniedException": DeniedError,
+    "UnauthorizedOperation": DeniedError,
+    "ConditionalCheckFailedException": ConflictError,
+    "RequestLimitExceeded": ThrottledError,
+    "Throttling": ThrottledError,
+    "ThrottlingException": ThrottledError,
+}
+
+
+class Aws:
+    """Makes each client on first use: an idle tick needs only two."""
+
+    def __init__(self, session: boto3.Session | None = None, endpoint: str | None = None) -> None:
+        self.session = session or boto3.Session()
+        self._endpoint = endpoint
+        self._clients: dict[str, Any] = {}
+        self._lock = threading.Lock()
+
+    def client(self, service: Any) -> Any:
+        with self._lock:
+            if service not in self._clients:
+                # A call must fail well inside the function's timeout. Balancer calls are not
+                # retried here, since each must pass the rate limit. The next pass repeats them.
+                attempts = 1 if service in ("elb", "elbv2") else 2
+                config = Config(
+                    connect_timeout=2,
+                    read_timeout=4,
+                    retries={"mode": "standard", "total_max_attempts": attempts},
+                    max_pool_connections=16,
+                )
+                self._clients[service] = self.session.client(
+                    service, config=config, endpoint_url=self._endpoint
+                )
+            return self._clients[service]
+
+
+@contextmanager
+def calling(operation: str) -> Iterator[None]:
+    """Wraps one AWS call. `operation` is its IAM action, so that a denial names what to allow."""
+    try:
+        yield
+    except ClientError as error:
+        detail = error.response.get("Error", {})
+        code = detail.get("Code", "")
+        kind = _BY_CODE.get(code, ApiError)
+        raise kind(operation, f"{code}: {detail.get('Message', '')}", code) from error
+    except (NoConnectionError, HTTPClientError) as error:
+        raise UnreachableError(operation, str(error)) from error
+    except BotoCoreError as error:
+        raise ApiError(operation, str(error)) from error
+
+
+def chunks(items: Sequence[T], size: int) -> Iterator[list[T]]:
+    for start in range(0, len(items), size):
+        yield list(items[start : start + size])

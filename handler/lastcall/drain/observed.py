@@ -1,0 +1,147 @@
+"""What a pass sees in Kubernetes and AWS, cut down to what the rules need."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from lastcall.drain.record import BalancerKind, Target
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    instance_id: str | None
+    resource_version: str = ""
+    unschedulable: bool = False
+    taints: tuple[Mapping[str, Any], ...] = ()
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    label_written_at: float | None = None  # The exclusion label is at least this old.
+    silent_since: float | None = None
+
+
+@dataclass(frozen=True)
+class Pod:
+    namespace: str
+    name: str
+    uid: str
+    node: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    # Only the annotations that the rules read. Others can hold personal data.
+    annotations: Mapping[str, str] = field(default_factory=dict, repr=False)
+    owner_kind: str | None = None
+    owner_uid: str | None = None
+    phase: str = "Running"
+    created_at: float = 0.0
+    started_at: float | None = None
+    container_starts: tuple[float | None, ...] = ()  # None for a container that does not run.
+    grace: float = 30.0
+    kill_at: float | None = None  # deletionTimestamp, which includes the grace period.
+    evicted: bool = False
+    critical: bool = False
+    on_host_network: bool = False  # Or it has a host port.
+    tolerations: tuple[Mapping[str, Any], ...] = ()
+    claims: tuple[str, ...] = ()
+
+    @property
+    def title(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def is_daemon(self) -> bool:
+        return self.owner_kind == "DaemonSet"
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    pod_uid: str
+    node: str
+
+
+@dataclass(frozen=True)
+class LocalService:
+    """A Service with externalTrafficPolicy: Local, which only nodes with its pods can serve."""
+
+    namespace: str
+    name: str
+    selector: Mapping[str, str]
+    node_ports: frozenset[int] = frozenset()
+    ready: tuple[Endpoint, ...] = ()
+
+    @property
+    def title(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    def selects(self, pod: Pod) -> bool:
+        if any(endpoint.pod_uid == pod.uid for endpoint in self.ready):
+            return True
+        return (
+            pod.namespace == self.namespace
+            and bool(self.selector)
+            and self.selector.items() <= pod.labels.items()
+        )
+
+    def stranded_on(self, leaving: frozenset[str]) -> bool:
+        return bool(self.ready) and all(endpoint.node in leaving for endpoint in self.ready)
+
+
+@dataclass(frozen=True)
+class Observation:
+    """One leaving node and its surroundings."""
+
+    node: Node | None
+    pods: tuple[Pod, ...] = ()
+    services: tuple[LocalService, ...] = ()  # Those that select a pod on this node.
+    leaving: frozenset[str] = frozenset()  # The names of all leaving nodes.
+    moving: frozenset[str] = frozenset()  # Services of which any drain has sent a pod ahead.
+    shinyproxy_apps: tuple[Pod, ...] = ()  # On every node. Read only if a server is here.
+    volumes: tuple[str, ...] | None = None  # Still attached for pods that left. None: not read.
+    queued: bool = False  # Older drains of the group use up LASTCALL_MAX_PARALLEL.
+
+
+@dataclass(frozen=True)
+class Balancer:
+    """A target group of instances, or a Classic load balancer."""
+
+    id: str
+    name: str
+    kind: BalancerKind
+    vpc_id: str | None = None
+
+
+@dataclass(frozen=True)
+class TargetState:
+    instance_id: str
+    target: Target
+    state: str  # As ELB names it. Unused targets are left out, as they get no traffic.
+
+
+@dataclass(frozen=True)
+class Reading:
+    balancer: Balancer
+    targets: tuple[TargetState, ...]
+    at: float
+    delay: float | None = None
+    serves_cluster: bool = False
+
+
+@dataclass(frozen=True)
+class Group:
+    """An Auto Scaling group."""
+
+    name: str
+    tags: Mapping[str, str]
+    desired: int
+    states: Mapping[str, str]  # Instance id -> lifecycle state.
+    balancers: tuple[str, ...] = ()
+    has_warm_pool: bool = False
+
+
+@dataclass(frozen=True)
+class HookSettings:
+    heartbeat_timeout: float
+    global_timeout: float

@@ -1,0 +1,43 @@
+"""Failures, told apart by what the caller should do about them."""
+
+
+class LastcallError(Exception):
+    """A failure whose message is fit to show to an operator."""
+
+
+class SettingsError(LastcallError):
+    """A setting is missing or wrong. Trying again cannot help."""
+
+
+class ApiError(LastcallError):
+    """A call failed. That says nothing about the thing asked for, so hold and try again."""
+
+    def __init__(self, operation: str, cause: str, code: str = "") -> None:
+        super().__init__(f"{operation} failed: {cause}")
+        self.operation = operation
+        self.cause = cause
+        self.code = code
+
+
+class ThrottledError(ApiError):
+    """The API asks for fewer calls."""
+
+
+class DeniedError(ApiError):
+    """The caller lacks a permission."""
+
+
+class UnreachableError(ApiError):
+    """No answer came."""
+
+
+class ConflictError(ApiError):
+    """Someone else changed the object first."""
+
+
+class ClusterGoneError(LastcallError):
+    """EKS says that the cluster has been deleted."""
+
+
+class OutOfTimeError(LastcallError):
+    """This pass has no time left for the work, so the next one does it."""

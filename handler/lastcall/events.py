@@ -1,0 +1,199 @@
+"""Reads what the function is invoked with, whatever its envelope, into typed events."""
+
+import json
+import math
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from lastcall.clock import format_time, parse_time
+
+TERMINATING = "autoscaling:EC2_INSTANCE_TERMINATING"
+HOOK_TYPE = "EC2 Instance-terminate Lifecycle Action"
+SPOT_TYPE = "EC2 Spot Instance Interruption Warning"
+TICK_TYPE = "Scheduled Event"
+WAKE_UP_TYPE = "lastcall Wake-up"
+
+MESSAGE_FORMAT = 1
+MAX_MESSAGE_LENGTH = 2 * 1024 * 1024  # SQS allows 1 MiB.
+_MAX_NESTING = 8
+_TEST_NOTIFICATION = "autoscaling:TEST_NOTIFICATION"
+_INSTANCE_ID = re.compile(r"i-[0-9a-zA-Z]{1,32}")
+
+
+@dataclass(frozen=True)
+class HookEvent:
+    """The action's token is dropped here: the instance id is enough, and is safe to log."""
+
+    instance_id: str
+    group: str
+    hook: str
+    origin: str = ""
+    destination: str = ""
+
+
+@dataclass(frozen=True)
+class SpotWarning:
+    instance_id: str
+    issued_at: float | None
+
+
+@dataclass(frozen=True)
+class Tick:
+    pass
+
+
+@dataclass(frozen=True)
+class WakeUp:
+    """The function's message to itself.
+
+    FIFO queues cannot delay one message, so a wake-up that comes before `due` is passed on.
+    """
+
+    due: float = 0.0
+    failed_intakes: int = 0  # Above 0, the next pass sweeps again.
+    warnings: tuple[SpotWarning, ...] = ()  # No sweep can find these, so they travel along.
+
+
+@dataclass(frozen=True)
+class Ignored:
+    reason: str
+    instance_id: str | None = None
+
+
+Event = HookEvent | SpotWarning | Tick | WakeUp | Ignored
+
+
+def read_events(payload: object) -> list[Event]:
+    """Never raises: what cannot be used comes back as Ignored, beside the rest."""
+    return list(_unwrap(payload, 0))
+
+
+def batch_size(payload: object) -> int:
+    records = payload.get("Records") if isinstance(payload, Mapping) else None
+    return len(records) if isinstance(records, list) else 1
+
+
+def write_wake_up(wake_up: WakeUp) -> str:
+    warnings = [
+        {"instance-id": each.instance_id, "time": each.issued_at and format_time(each.issued_at)}
+        for each in wake_up.warnings
+    ]
+    detail = {
+        "format": MESSAGE_FORMAT,
+        "due": wake_up.due,
+        "failed-intakes": wake_up.failed_intakes,
+        "warnings": warnings,
+    }
+    return json.dumps({"source": "lastcall", "detail-type": WAKE_UP_TYPE, "detail": detail})
+
+
+def _unwrap(value: object, depth: int) -> Iterator[Event]:
+    if depth > _MAX_NESTING:
+        yield Ignored("too many envelopes inside each other")
+    elif isinstance(value, str):
+        yield from _decode(value, depth)
+    elif not isinstance(value, Mapping):
+        yield Ignored("the message is not a JSON object")
+    elif "Records" in value:
+        records = value["Records"]
+        if not isinstance(records, list) or not records:
+            yield Ignored("the batch holds no list of records")
+            return
+        for record in records:
+            yield from _unwrap(record, depth + 1)
+    elif envelope := next((key for key in ("body", "Sns", "Message") if key in value), None):
+        yield from _unwrap(value[envelope], depth + 1)
+    else:
+        yield _event(value)
+
+
+def _decode(text: str, depth: int) -> Iterator[Event]:
+    if len(text) > MAX_MESSAGE_LENGTH:
+        yield Ignored(f"the message is longer than {MAX_MESSAGE_LENGTH} characters")
+        return
+    try:
+        value = json.loads(text.removeprefix("\ufeff"))
+    except json.JSONDecodeError as error:
+        yield Ignored(f"the message is not JSON (line {error.lineno}, column {error.colno})")
+    except (ValueError, RecursionError):
+        yield Ignored("the message is JSON that is too deep or holds too long a number")
+    else:
+        yield from _unwrap(value, depth + 1)
+
+
+def _event(message: Mapping[str, Any]) -> Event:
+    kind = message.get("detail-type")
+    if kind is None:
+        return _notification(message)
+    if kind == TICK_TYPE:
+        return Tick()
+    if kind not in (HOOK_TYPE, SPOT_TYPE, WAKE_UP_TYPE):
+        return Ignored(f"events of type {_quote(kind)} start no drain")
+    detail = message.get("detail")
+    if not isinstance(detail, Mapping):
+        return Ignored(f"the {kind} event has no detail")
+    if kind == HOOK_TYPE:
+        return _hook_event({"LifecycleTransition": TERMINATING, **detail})
+    if kind == SPOT_TYPE:
+        return _spot_warning(detail.get("instance-id"), message.get("time"))
+    return _wake_up(detail)
+
+
+def _notification(message: Mapping[str, Any]) -> Event:
+    """A hook that targets SNS or SQS sends its fields flat, with no EventBridge envelope."""
+    if _TEST_NOTIFICATION in (message.get("Event"), message.get("LifecycleTransition")):
+        return Ignored("a test notification, which Auto Scaling sends when a hook is created")
+    if "LifecycleTransition" in message:
+        return _hook_event(message)
+    if "Event" in message:
+        return Ignored(f"{_quote(message['Event'])} is a notice, not a lifecycle action")
+    return Ignored("the message is no kind of event that lastcall knows")
+
+
+def _hook_event(fields: Mapping[str, Any]) -> Event:
+    if fields["LifecycleTransition"] != TERMINATING:
+        return Ignored(f"the transition {_quote(fields['LifecycleTransition'])} starts no drain")
+    instance_id = fields.get("EC2InstanceId")
+    if not isinstance(instance_id, str) or not _INSTANCE_ID.fullmatch(instance_id):
+        return Ignored("the lifecycle action has no valid EC2InstanceId")
+    for name in ("AutoScalingGroupName", "LifecycleHookName"):
+        if not isinstance(fields.get(name), str) or not 0 < len(fields[name]) <= 255:
+            return Ignored(f"the lifecycle action has no valid {name}", instance_id)
+    return HookEvent(
+        instance_id,
+        group=fields["AutoScalingGroupName"],
+        hook=fields["LifecycleHookName"],
+        origin=_text(fields.get("Origin")),
+        destination=_text(fields.get("Destination")),
+    )
+
+
+def _spot_warning(instance_id: object, time: object) -> SpotWarning | Ignored:
+    if not isinstance(instance_id, str) or not _INSTANCE_ID.fullmatch(instance_id):
+        return Ignored("the Spot warning has no valid instance-id")
+    return SpotWarning(instance_id, parse_time(time))
+
+
+def _wake_up(detail: Mapping[str, Any]) -> WakeUp:
+    """A wake-up that cannot be read still wakes: an early pass is harmless, a lost one is not."""
+    due, failed, listed = (detail.get(key) for key in ("due", "failed-intakes", "warnings"))
+    warnings = [
+        _spot_warning(each.get("instance-id"), each.get("time"))
+        for each in (listed if isinstance(listed, list) else [])
+        if isinstance(each, Mapping)
+    ]
+    return WakeUp(
+        due=due if isinstance(due, float) and math.isfinite(due) else 0.0,
+        failed_intakes=max(0, failed) if isinstance(failed, int) else 0,
+        warnings=tuple(each for each in warnings if isinstance(each, SpotWarning)),
+    )
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else ""
+
+
+def _quote(value: object) -> str:
+    return repr(_text(value)[:100])

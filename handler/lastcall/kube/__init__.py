@@ -1,0 +1,1 @@
+"""One module per Kubernetes resource. Only this package imports the Kubernetes client."""

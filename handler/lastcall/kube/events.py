@@ -1,0 +1,38 @@
+"""Kubernetes Events, which `kubectl describe` shows."""
+
+import hashlib
+from contextlib import suppress
+
+from lastcall.clock import format_time
+from lastcall.drain.observed import Pod
+from lastcall.drain.record import Entry
+from lastcall.errors import ConflictError
+from lastcall.kube.client import Json, Kube, path
+
+
+def tell_node(kube: Kube, node: str, entry: Entry) -> None:
+    # The kubelet gives a Node's name as its UID, and kubectl looks for Events that way.
+    _post(kube, "default", {"kind": "Node", "name": node, "uid": node}, entry, str(entry.at))
+
+
+def tell_pod(kube: Kube, pod: Pod, entry: Entry) -> None:
+    subject = {"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
+    _post(kube, pod.namespace, subject, entry, "")
+
+
+def _post(kube: Kube, namespace: str, subject: Json, entry: Entry, occasion: str) -> None:
+    """The name follows from the content, so a repeated pass cannot post the same Event twice."""
+    digest = hashlib.sha256(f"{subject['uid']} {occasion} {entry.text}".encode()).hexdigest()
+    event = {
+        "metadata": {"name": f"lastcall.{digest[:24]}"},
+        "involvedObject": {"apiVersion": "v1", **subject},
+        "type": "Warning" if entry.warning else "Normal",
+        "reason": entry.reason,
+        "message": entry.text,
+        "source": {"component": "lastcall"},
+        "firstTimestamp": format_time(entry.at),
+        "lastTimestamp": format_time(entry.at),
+        "count": 1,
+    }
+    with suppress(ConflictError):
+        kube.request("POST", path("/api/v1/namespaces", namespace, "events"), event)

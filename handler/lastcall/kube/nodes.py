@@ -1,0 +1,64 @@
+"""Nodes."""
+
+from lastcall.clock import parse_time
+from lastcall.drain.marks import EXCLUDE_LABEL, MARKS_ANNOTATION, Patch
+from lastcall.drain.observed import Node
+from lastcall.kube.client import Json, Kube, path
+
+NODES = "/api/v1/nodes"
+
+
+def get_node(kube: Kube, name: str) -> Node | None:
+    found = kube.get(path(NODES, name))
+    return None if found is None else parse_node(found)
+
+
+def names_by_instance(kube: Kube) -> dict[str, str]:
+    """Reads every Node, since providerID is no field selector."""
+    return {
+        instance_id: node["metadata"]["name"]
+        for node in kube.list(NODES)
+        if (instance_id := _instance_id(node))
+    }
+
+
+def patch_node(kube: Kube, name: str, patch: Patch) -> Node:
+    return parse_node(kube.request("PATCH", path(NODES, name), patch))
+
+
+def parse_node(node: Json) -> Node:
+    metadata, spec = node["metadata"], node.get("spec", {})
+    conditions = node.get("status", {}).get("conditions") or []
+    ready: Json = next((each for each in conditions if each.get("type") == "Ready"), {})
+    silent_since = None
+    if ready.get("status") == "Unknown":
+        silent_since = parse_time(ready.get("lastTransitionTime") or ready.get("lastHeartbeatTime"))
+    annotations = metadata.get("annotations", {})
+    return Node(
+        name=metadata["name"],
+        instance_id=_instance_id(node),
+        resource_version=metadata["resourceVersion"],
+        unschedulable=spec.get("unschedulable", False),
+        taints=tuple(spec.get("taints") or ()),
+        labels=metadata.get("labels", {}),
+        annotations={key: value for key, value in annotations.items() if key == MARKS_ANNOTATION},
+        label_written_at=_label_written_at(metadata),
+        silent_since=silent_since,
+    )
+
+
+def _instance_id(node: Json) -> str | None:
+    provider_id: str = node.get("spec", {}).get("providerID", "")
+    return provider_id.rpartition("/")[2] if provider_id.startswith("aws://") else None
+
+
+def _label_written_at(metadata: Json) -> float | None:
+    """The last write of whoever set the label, rounded up, since it is cut to whole seconds."""
+    times = [
+        written + 1
+        for entry in metadata.get("managedFields", [])
+        if f"f:{EXCLUDE_LABEL}"
+        in entry.get("fieldsV1", {}).get("f:metadata", {}).get("f:labels", {})
+        and (written := parse_time(entry.get("time")))
+    ]
+    return min(times, default=None)

@@ -1,0 +1,85 @@
+"""The function's settings, read once from LASTCALL_ variables."""
+
+import os
+from collections.abc import Mapping
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError
+
+from lastcall.durations import parse_duration
+from lastcall.errors import SettingsError
+from lastcall.label_selectors import Selector, parse_selector
+
+PREFIX = "LASTCALL_"
+
+_AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+Duration = Annotated[float, PlainValidator(parse_duration)]
+LabelSelector = Annotated[Selector, PlainValidator(parse_selector)]
+
+
+def parse_hold(text: str) -> float:
+    seconds = parse_duration(text)
+    if seconds <= 0:
+        raise ValueError("a maximum hold must be longer than 0s")
+    return seconds
+
+
+class Settings(BaseModel):
+    """Defaults are written as a user would write them. docs/settings.md explains each."""
+
+    model_config = ConfigDict(frozen=True, validate_default=True)
+
+    cluster_name: str = Field(pattern=r"^[0-9A-Za-z][A-Za-z0-9_-]{0,99}$", examples=["prod"])
+    queue_url: str = Field(
+        pattern=r"^https?://\S+\.fifo$",
+        examples=["https://sqs.eu-west-1.amazonaws.com/111122223333/lastcall.fifo"],
+    )
+    table_name: str = Field(pattern=r"^[A-Za-z0-9_.-]{3,255}$", examples=["lastcall-journal"])
+    hook_name: str = Field(default="lastcall", pattern=r"^[A-Za-z0-9_/-]{1,255}$")
+
+    max_hold: Annotated[float, PlainValidator(parse_hold), Field(default="6h")]
+    at_deadline: Annotated[Literal["stop", "abandon"], _AnyCase] = "stop"
+
+    nlb_min_drain: Annotated[Duration, Field(default="120s")]
+    watch_only: bool = Field(default=False, examples=["true"])
+    controller_wait: Annotated[Duration, Field(default="5m")]
+    replacement_wait: Annotated[Duration, Field(default="5m")]
+    balancer_rate: float = Field(default=3, gt=0, allow_inf_nan=False)
+    balancer_burst: int = Field(default=20, ge=5)
+
+    order: Annotated[Literal["overlap", "strict"], _AnyCase] = "overlap"
+    max_parallel: int | None = Field(default=None, ge=1, examples=["3"])
+    bare_pods: Annotated[Literal["wait", "evict"], _AnyCase] = "wait"
+    daemonsets: Annotated[Literal["evict", "keep"], _AnyCase] = "evict"
+    volume_wait: Annotated[Duration, Field(default="2m")]
+    flush_pause: Annotated[Duration, Field(default="0s")]
+
+    session_selector: LabelSelector | None = Field(default=None, examples=["app in (rstudio,vnc)"])
+    shinyproxy_server_selector: Annotated[LabelSelector, Field(default="app=shinyproxy")]
+    shinyproxy_sessions_survive: bool = Field(default=False, examples=["true"])
+    stop_orphans: bool = Field(default=False, examples=["true"])
+
+
+def variable(field: str) -> str:
+    return PREFIX + field.upper()
+
+
+def load_settings(variables: Mapping[str, str] = os.environ) -> Settings:
+    """An empty variable counts as unset, because that is how a stack passes "no value"."""
+    given = {name: variables.get(variable(name), "").strip() for name in Settings.model_fields}
+    try:
+        return Settings.model_validate({name: text for name, text in given.items() if text})
+    except ValidationError as error:
+        problems = (
+            _explain(str(each["loc"][0]), given[str(each["loc"][0])], each["msg"])
+            for each in error.errors()
+        )
+        raise SettingsError(" ".join(problems)) from None
+
+
+def _explain(name: str, text: str, problem: str) -> str:
+    field = Settings.model_fields[name]
+    example = field.examples[0] if field.examples else field.default
+    cause = problem.removeprefix("Value error, ")
+    wrong = f"cannot be {text!r}: {cause[:1].lower()}{cause[1:]}" if text else "is not set"
+    return f"{variable(name)} {wrong}. Example: {variable(name)}={example}"

@@ -1,0 +1,85 @@
+"""Runs a pass's tasks side by side, within its time, and shares what they look up."""
+
+import math
+import threading
+from collections.abc import Callable, Hashable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from lastcall.clock import Clock
+from lastcall.errors import LastcallError, OutOfTimeError
+
+T = TypeVar("T")
+
+_WORKERS = 8
+_LONGEST_PASS = 15.0
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A pass starts no task after `until`. Calls under way then have the time to end."""
+
+    clock: Clock
+    until: float
+
+    @classmethod
+    def share_of(cls, clock: Clock, seconds_left: float) -> "Budget":
+        return cls(clock, clock.now() + min(_LONGEST_PASS, seconds_left * 0.45))
+
+    def at_most(self, seconds: float) -> "Budget":
+        return Budget(self.clock, min(self.until, self.clock.now() + seconds))
+
+    @property
+    def spent(self) -> bool:
+        return self.clock.now() >= self.until
+
+    def each(
+        self, task: Callable[[T], object], items: Iterable[T], workers: int = _WORKERS
+    ) -> list[tuple[T, Exception]]:
+        """Returns the items whose task failed or never started. One failure stops no other."""
+
+        def attempt(item: T) -> tuple[T, Exception] | None:
+            if self.spent:
+                return item, OutOfTimeError("the pass ran out of time")
+            try:
+                task(item)
+            except Exception as error:
+                return item, error
+            return None
+
+        items = list(items)
+        if len(items) <= 1:
+            results = [attempt(item) for item in items]
+        else:
+            with ThreadPoolExecutor(min(workers, len(items))) as pool:
+                results = list(pool.map(attempt, items))
+        return [result for result in results if result is not None]
+
+
+class Memo:
+    """Results by key. While one thread loads a key, others that want it wait."""
+
+    def __init__(self, clock: Clock, *, keep_errors: bool = False) -> None:
+        self._clock = clock
+        self._keep_errors = keep_errors
+        self._lock = threading.Lock()
+        self._locks: dict[Hashable, threading.Lock] = {}
+        self._results: dict[Hashable, tuple[float, Any]] = {}
+
+    def get(self, key: Hashable, load: Callable[[], T], newer_than: float = -math.inf) -> T:
+        with self._lock:
+            lock = self._locks.setdefault(key, threading.Lock())
+        with lock:
+            if key not in self._results or self._results[key][0] < newer_than:
+                started = self._clock.now()
+                try:
+                    self._results[key] = started, load()
+                except LastcallError as error:
+                    if not self._keep_errors:
+                        raise
+                    self._results[key] = started, error
+            result: T = self._results[key][1]
+        if isinstance(result, LastcallError):
+            raise result.with_traceback(None)
+        return result
