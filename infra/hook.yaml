@@ -1,0 +1,25 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Description: Puts lastcall's termination hook on one existing Auto Scaling group.
+
+# If your own template defines the group, put the four hook properties below in the group's
+# LifecycleHookSpecificationList instead. CloudFormation deletes a separate hook before its group,
+# so deleting that stack would drain nothing.
+
+Parameters:
+  GroupName:
+    Type: String
+  HookName:
+    Type: String
+    Default: lastcall
+
+Resources:
+  Hook:
+    Type: AWS::AutoScaling::LifecycleHook
+    Properties:
+      AutoScalingGroupName: !Ref GroupName
+      LifecycleHookName: !Ref HookName
+      LifecycleTransition: autoscaling:EC2_INSTANCE_TERMINATING
+      # AWS allows a hold of 100 timeouts, up to 48 hours. This is enough for all 48.
+      HeartbeatTimeout: 1800
+      # Should lastcall be gone, the instance still terminates.
+      DefaultResult: CONTINUE

@@ -1,0 +1,433 @@
+AWSTemplateFormatVersion: "2010-09-09"
+Transform: AWS::Serverless-2016-10-31
+Description: lastcall holds a leaving EKS node until its traffic, pods and sessions have ended.
+
+Parameters:
+  ClusterName:
+    Type: String
+    Description: The EKS cluster that this stack serves.
+    AllowedPattern: "[0-9A-Za-z][A-Za-z0-9_-]{0,99}"
+  HookName:
+    Type: String
+    Default: lastcall
+    Description: The name of the termination hook on your groups. No other hook is touched.
+    AllowedPattern: "[A-Za-z0-9_/-]{1,255}"
+
+  MaxHold:
+    Type: String
+    Default: 6h
+    Description: The longest that a node is held. A group's tag lastcall/max-hold overrides it.
+    AllowedPattern: '(?=.*[1-9])([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
+    ConstraintDescription: must be a duration above zero, such as 6h or 1h30m
+  AtDeadline:
+    Type: String
+    Default: stop
+    AllowedValues: [stop, abandon]
+    Description: stop deletes what is left in time for its grace period. abandon stops no pod.
+
+  NlbMinDrain:
+    Type: String
+    Default: 120s
+    Description: How long an NLB may go on opening flows to a deregistered target. 0s turns it off.
+    AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
+    ConstraintDescription: must be a duration, such as 120s
+  WatchOnly:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: true leaves deregistering to the cluster's controller, and drops the permission.
+  ControllerWait:
+    Type: String
+    Default: 5m
+    Description: How long to wait for a controller to deregister a node, where lastcall does not.
+    AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
+    ConstraintDescription: must be a duration, such as 5m
+  ReplacementWait:
+    Type: String
+    Default: 5m
+    Description: How long a balancer's last healthy targets wait for a replacement.
+    AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
+    ConstraintDescription: must be a duration, such as 5m
+  BalancerRate:
+    Type: Number
+    Default: 3
+    MinValue: 0.1
+    Description: Load balancer reads a second, and as many writes. An account gets about 10 reads.
+  BalancerBurst:
+    Type: String
+    Default: "20"
+    Description: Load balancer calls that may be made at once after a pause.
+    AllowedPattern: "[5-9]|[1-9][0-9]+"
+    ConstraintDescription: must be a whole number of 5 or more
+
+  Order:
+    Type: String
+    Default: overlap
+    AllowedValues: [overlap, strict]
+    Description: strict evicts nothing until the node has left its load balancers.
+  MaxParallel:
+    Type: String
+    Default: ""
+    Description: How many nodes of one group may evict at once, oldest first. Empty is no limit.
+    AllowedPattern: "([1-9][0-9]*)?"
+    ConstraintDescription: must be empty or a whole number of 1 or more
+  BarePods:
+    Type: String
+    Default: wait
+    AllowedValues: [wait, evict]
+    Description: What to do with an ownerless pod that is no known kind of session.
+  Daemonsets:
+    Type: String
+    Default: evict
+    AllowedValues: [evict, keep]
+    Description: evict stops DaemonSet pods last. keep leaves them running to the end.
+  VolumeWait:
+    Type: String
+    Default: 2m
+    Description: How long to wait for the volumes of evicted pods to detach.
+    AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
+    ConstraintDescription: must be a duration, such as 2m
+  FlushPause:
+    Type: String
+    Default: 0s
+    Description: A pause after the last pod, for log shippers that keep running.
+    AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
+    ConstraintDescription: must be a duration, such as 15s
+
+  SessionSelector:
+    Type: String
+    Default: ""
+    Description: A label selector for more pods that must be waited for and not evicted.
+  ShinyproxyServerSelector:
+    Type: String
+    Default: app=shinyproxy
+    Description: A label selector for ShinyProxy servers that the operator did not make.
+  ShinyproxySessionsSurvive:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: true says that sessions outlive their server (Redis store, or app recovery).
+  StopOrphans:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: true lets a drain stop ShinyProxy pods that are well past their maximum lifetime.
+
+  CreateAccessEntry:
+    Type: String
+    Default: "true"
+    AllowedValues: ["true", "false"]
+    Description: Set to false if the cluster uses only aws-auth, then add the output AwsAuthEntry.
+  SubnetIds:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: For a private endpoint, subnets in the cluster's VPC that can reach AWS's APIs.
+  SecurityGroupIds:
+    Type: CommaDelimitedList
+    Default: ""
+    Description: With SubnetIds, security groups that the control plane admits on port 443.
+  Architecture:
+    Type: String
+    Default: arm64
+    AllowedValues: [arm64, x86_64]
+    Description: The function's processor.
+  LogRetentionDays:
+    Type: Number
+    Default: 30
+    AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1827, 3653]
+    Description: How long the function's logs are kept.
+
+Rules:
+  VpcSettingsGoTogether:
+    RuleCondition: !Not [!EachMemberEquals [!Ref SubnetIds, ""]]
+    Assertions:
+      - Assert: !Not [!EachMemberEquals [!Ref SecurityGroupIds, ""]]
+        AssertDescription: SubnetIds needs SecurityGroupIds too.
+
+Conditions:
+  InVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
+  Deregisters: !Equals [!Ref WatchOnly, "false"]
+  HasAccessEntry: !Equals [!Ref CreateAccessEntry, "true"]
+
+Resources:
+  Queue:
+    Type: AWS::SQS::Queue
+    Properties:
+      FifoQueue: true
+      ContentBasedDeduplication: true
+      SqsManagedSseEnabled: true
+      # A crashed pass blocks the one message group for this long, so it is only just above the
+      # function's timeout.
+      VisibilityTimeout: 35
+      RedrivePolicy:
+        deadLetterTargetArn: !GetAtt QueueDeadLetters.Arn
+        maxReceiveCount: 20
+
+  QueueDeadLetters:
+    Type: AWS::SQS::Queue
+    Properties:
+      FifoQueue: true
+      SqsManagedSseEnabled: true
+      MessageRetentionPeriod: 1209600
+
+  RuleDeadLetters:
+    Type: AWS::SQS::Queue
+    Properties:
+      SqsManagedSseEnabled: true
+      MessageRetentionPeriod: 1209600
+
+  QueuePolicy:
+    Type: AWS::SQS::QueuePolicy
+    Properties:
+      Queues: [!Ref Queue]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { Service: events.amazonaws.com }
+            Action: sqs:SendMessage
+            Resource: !GetAtt Queue.Arn
+            Condition:
+              ArnEquals:
+                aws:SourceArn: [!GetAtt HookRule.Arn, !GetAtt SpotRule.Arn, !GetAtt TickRule.Arn]
+
+  RuleDeadLettersPolicy:
+    Type: AWS::SQS::QueuePolicy
+    Properties:
+      Queues: [!Ref RuleDeadLetters]
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { Service: events.amazonaws.com }
+            Action: sqs:SendMessage
+            Resource: !GetAtt RuleDeadLetters.Arn
+            Condition:
+              ArnEquals:
+                aws:SourceArn: [!GetAtt HookRule.Arn, !GetAtt SpotRule.Arn, !GetAtt TickRule.Arn]
+
+  HookRule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Instances that wait on lastcall's hook.
+      EventPattern:
+        source: [aws.autoscaling]
+        detail-type: [EC2 Instance-terminate Lifecycle Action]
+        detail:
+          LifecycleHookName: [!Ref HookName]
+      Targets:
+        - Id: queue
+          Arn: !GetAtt Queue.Arn
+          SqsParameters: { MessageGroupId: !Ref ClusterName }
+          DeadLetterConfig: { Arn: !GetAtt RuleDeadLetters.Arn }
+
+  SpotRule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Spot instances that have two minutes left.
+      EventPattern:
+        source: [aws.ec2]
+        detail-type: [EC2 Spot Instance Interruption Warning]
+      Targets:
+        - Id: queue
+          Arn: !GetAtt Queue.Arn
+          SqsParameters: { MessageGroupId: !Ref ClusterName }
+          DeadLetterConfig: { Arn: !GetAtt RuleDeadLetters.Arn }
+
+  TickRule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Drives long waits, and finds instances whose event was lost.
+      ScheduleExpression: rate(1 minute)
+      Targets:
+        - Id: queue
+          Arn: !GetAtt Queue.Arn
+          SqsParameters: { MessageGroupId: !Ref ClusterName }
+          DeadLetterConfig: { Arn: !GetAtt RuleDeadLetters.Arn }
+
+  Journal:
+    Type: AWS::DynamoDB::Table
+    DeletionPolicy: Delete
+    UpdateReplacePolicy: Retain
+    Properties:
+      BillingMode: PAY_PER_REQUEST
+      AttributeDefinitions:
+        - { AttributeName: pk, AttributeType: S }
+        - { AttributeName: sk, AttributeType: S }
+      KeySchema:
+        - { AttributeName: pk, KeyType: HASH }
+        - { AttributeName: sk, KeyType: RANGE }
+      TimeToLiveSpecification: { AttributeName: expires_at, Enabled: true }
+
+  Logs:
+    Type: AWS::Logs::LogGroup
+    # What happened to a node is worth knowing after lastcall is removed. Retention empties it.
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      RetentionInDays: !Ref LogRetentionDays
+
+  Role:
+    Type: AWS::IAM::Role
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { Service: lambda.amazonaws.com }
+            Action: sts:AssumeRole
+      ManagedPolicyArns: !If
+        - InVpc
+        - [!Sub "arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole"]
+        - !Ref AWS::NoValue
+      Policies:
+        - PolicyName: run
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: Logs
+                Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt Logs.Arn
+              - Sid: Trigger
+                Effect: Allow
+                Action: [sqs:ReceiveMessage, sqs:DeleteMessage, sqs:GetQueueAttributes]
+                Resource: !GetAtt Queue.Arn
+              - Sid: WakeUps
+                Effect: Allow
+                Action: sqs:SendMessage
+                Resource: !GetAtt Queue.Arn
+              - Sid: Journal
+                Effect: Allow
+                Action: [dynamodb:Query, dynamodb:PutItem, dynamodb:DeleteItem]
+                Resource: !GetAtt Journal.Arn
+              - Sid: Cluster
+                Effect: Allow
+                Action: eks:DescribeCluster
+                Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}
+              - Sid: ReadsThatTakeNoResource
+                Effect: Allow
+                Action:
+                  - autoscaling:DescribeAutoScalingGroups
+                  - autoscaling:DescribeAutoScalingInstances
+                  - autoscaling:DescribeLifecycleHooks
+                  - autoscaling:DescribeWarmPool
+                  - ec2:DescribeInstances
+                  - elasticloadbalancing:DescribeInstanceHealth
+                  - elasticloadbalancing:DescribeLoadBalancerAttributes
+                  - elasticloadbalancing:DescribeLoadBalancers
+                  - elasticloadbalancing:DescribeTags
+                  - elasticloadbalancing:DescribeTargetGroupAttributes
+                  - elasticloadbalancing:DescribeTargetGroups
+                  - elasticloadbalancing:DescribeTargetHealth
+                Resource: "*"
+              # No tag condition: a balancer that someone made by hand has none of the cluster's.
+              - !If
+                - Deregisters
+                - Sid: Deregister
+                  Effect: Allow
+                  Action:
+                    - elasticloadbalancing:DeregisterInstancesFromLoadBalancer
+                    - elasticloadbalancing:DeregisterTargets
+                  Resource:
+                    - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*
+                    - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*
+                - !Ref AWS::NoValue
+        # A JSON string, because CloudFormation cannot put a parameter into a map's key.
+        - PolicyName: lifecycle-actions
+          PolicyDocument: !Sub |
+            {
+              "Version": "2012-10-17",
+              "Statement": [
+                {
+                  "Sid": "SelfManagedGroups",
+                  "Effect": "Allow",
+                  "Action": ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"],
+                  "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*",
+                  "Condition": {"Null": {"aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "false"}}
+                },
+                {
+                  "Sid": "ManagedGroups",
+                  "Effect": "Allow",
+                  "Action": ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"],
+                  "Resource": "arn:${AWS::Partition}:autoscaling:${AWS::Region}:${AWS::AccountId}:autoScalingGroup:*:autoScalingGroupName/*",
+                  "Condition": {"StringEquals": {"aws:ResourceTag/eks:cluster-name": "${ClusterName}"}}
+                }
+              ]
+            }
+
+  Function:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: makefile
+    Properties:
+      Description: !Sub Drains the leaving nodes of cluster ${ClusterName}.
+      CodeUri: handler/
+      Handler: lastcall.app.handler
+      Runtime: python3.13
+      Architectures: [!Ref Architecture]
+      MemorySize: 256
+      Timeout: 30
+      Role: !GetAtt Role.Arn
+      # The function wakes itself through its own queue. Each drain's deadline bounds that loop.
+      RecursiveLoop: Allow
+      LoggingConfig:
+        LogGroup: !Ref Logs
+      VpcConfig: !If
+        - InVpc
+        - { SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds }
+        - !Ref AWS::NoValue
+      Environment:
+        Variables:
+          LASTCALL_CLUSTER_NAME: !Ref ClusterName
+          LASTCALL_QUEUE_URL: !Ref Queue
+          LASTCALL_TABLE_NAME: !Ref Journal
+          LASTCALL_HOOK_NAME: !Ref HookName
+          LASTCALL_MAX_HOLD: !Ref MaxHold
+          LASTCALL_AT_DEADLINE: !Ref AtDeadline
+          LASTCALL_NLB_MIN_DRAIN: !Ref NlbMinDrain
+          LASTCALL_WATCH_ONLY: !Ref WatchOnly
+          LASTCALL_CONTROLLER_WAIT: !Ref ControllerWait
+          LASTCALL_REPLACEMENT_WAIT: !Ref ReplacementWait
+          LASTCALL_BALANCER_RATE: !Ref BalancerRate
+          LASTCALL_BALANCER_BURST: !Ref BalancerBurst
+          LASTCALL_ORDER: !Ref Order
+          LASTCALL_MAX_PARALLEL: !Ref MaxParallel
+          LASTCALL_BARE_PODS: !Ref BarePods
+          LASTCALL_DAEMONSETS: !Ref Daemonsets
+          LASTCALL_VOLUME_WAIT: !Ref VolumeWait
+          LASTCALL_FLUSH_PAUSE: !Ref FlushPause
+          LASTCALL_SESSION_SELECTOR: !Ref SessionSelector
+          LASTCALL_SHINYPROXY_SERVER_SELECTOR: !Ref ShinyproxyServerSelector
+          LASTCALL_SHINYPROXY_SESSIONS_SURVIVE: !Ref ShinyproxySessionsSurvive
+          LASTCALL_STOP_ORPHANS: !Ref StopOrphans
+      Events:
+        Queue:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt Queue.Arn
+            BatchSize: 10
+            FunctionResponseTypes: [ReportBatchItemFailures]
+
+  AccessEntry:
+    Type: AWS::EKS::AccessEntry
+    Condition: HasAccessEntry
+    Properties:
+      ClusterName: !Ref ClusterName
+      PrincipalArn: !GetAtt Role.Arn
+      KubernetesGroups: [lastcall]
+
+Outputs:
+  FunctionName:
+    Value: !Ref Function
+  QueueUrl:
+    Value: !Ref Queue
+  TableName:
+    Value: !Ref Journal
+  LogGroupName:
+    Value: !Ref Logs
+  RoleArn:
+    Value: !GetAtt Role.Arn
+  AwsAuthEntry:
+    Description: With CreateAccessEntry=false, add this line to mapRoles in kube-system/aws-auth.
+    Value: !Sub "- {rolearn: '${Role.Arn}', username: lastcall, groups: [lastcall]}"
