@@ -1,0 +1,1 @@
+"""moto, and stand-ins for the AWS behaviour that it lacks."""

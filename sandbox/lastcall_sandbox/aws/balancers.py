@@ -1,0 +1,232 @@
+"""Targets as AWS keeps them: by id and port, with health checks and a `draining` state."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from moto.core.exceptions import ServiceException
+
+from lastcall.clock import Clock
+from lastcall_sandbox.aws.cloud import Cloud, Params
+
+_DELAY = "deregistration_delay.timeout_seconds"
+
+
+@dataclass
+class Target:
+    instance_id: str
+    port: int
+    health: str
+    changing_since: float | None = None  # Since when the checks disagree with `health`.
+    deregistered_at: float | None = None
+    deregistered_by: str = ""
+    connections: int = 0
+    idle_at: float = 0.0
+
+    @property
+    def leaving(self) -> bool:
+        return self.deregistered_at is not None
+
+
+@dataclass
+class Pool:
+    """The targets of one target group or Classic load balancer."""
+
+    clock: Clock = field(repr=False)
+    id: str
+    name: str
+    kind: str
+    port: int
+    delay: float
+    nlb_lag: float = 0.0  # For how long a deregistered target still gets new flows.
+    check_time: float = 20.0  # How long health checks take to notice a change.
+    targets: dict[tuple[str, int], Target] = field(default_factory=dict)
+
+    def register(self, instance_id: str, port: int, *, healthy: bool = False) -> None:
+        known = self.targets.get((instance_id, port))
+        if known is None or known.leaving:
+            health = "healthy" if healthy else "initial"
+            self.targets[instance_id, port] = Target(instance_id, port, health)
+
+    def deregister(self, instance_id: str, port: int, by: str) -> None:
+        """As on AWS, a target that is not registered on this port is no error, and no change."""
+        target = self.targets.get((instance_id, port))
+        if target is not None and not target.leaving:
+            target.deregistered_at, target.deregistered_by = self.clock.now(), by
+
+    def of(self, instance_id: str) -> list[Target]:
+        return [each for each in list(self.targets.values()) if each.instance_id == instance_id]
+
+    def unused_at(self, target: Target) -> float:
+        if target.deregistered_at is None:
+            return math.inf
+        end = target.deregistered_at + self.delay
+        if self.kind == "classic" and not target.connections:
+            return min(end, max(target.deregistered_at, target.idle_at))
+        return end
+
+    def quiet_at(self, target: Target) -> float:
+        """From when the instance can be switched off with no harm."""
+        return max(self.unused_at(target), (target.deregistered_at or 0) + self.nlb_lag)
+
+    def listed(self) -> list[Target]:
+        now = self.clock.now()
+        return [each for each in list(self.targets.values()) if now < self.unused_at(each)]
+
+    def taking_new_flows(self) -> list[Target]:
+        now = self.clock.now()
+        known = [
+            each
+            for each in list(self.targets.values())
+            if each.deregistered_at is None or now < each.deregistered_at + self.nlb_lag
+        ]
+        healthy = [each for each in known if each.health == "healthy"]
+        # With no healthy target, ALB and NLB fail open.
+        return healthy if healthy or self.kind == "classic" else known
+
+
+class Balancers:
+    def __init__(self, cloud: Cloud, clock: Clock) -> None:
+        self.pools: dict[str, Pool] = {}
+        self.is_dead: Callable[[str], bool] = lambda instance_id: False
+        self._cloud = cloud
+        self._clock = clock
+        cloud.answer("elbv2", "RegisterTargets", self._register_targets)
+        cloud.answer("elbv2", "DeregisterTargets", self._deregister_targets)
+        cloud.answer("elbv2", "DescribeTargetHealth", self._describe_target_health)
+        cloud.answer("elb", "DeregisterInstancesFromLoadBalancer", self._deregister_instances)
+        cloud.answer("elb", "DescribeInstanceHealth", self._describe_instance_health)
+
+    def create(
+        self,
+        name: str,
+        kind: str,
+        port: int,
+        delay: float,
+        tags: Mapping[str, str],
+        vpc_id: str | None = None,
+    ) -> Pool:
+        """`kind` is nlb, alb, classic, or ip for an NLB's group of pod addresses."""
+        tagged = {"Tags": [{"Key": k, "Value": v} for k, v in tags.items()]} if tags else {}
+        if kind == "classic":
+            key, elb = name, self._cloud.client("elb")
+            listener = {"Protocol": "TCP", "LoadBalancerPort": 80, "InstancePort": port}
+            elb.create_load_balancer(
+                LoadBalancerName=name,
+                Listeners=[listener],
+                Subnets=[self._cloud.subnet_id],
+                **tagged,
+            )
+            draining = {"Enabled": delay > 0, "Timeout": int(delay) or 300}
+            elb.modify_load_balancer_attributes(
+                LoadBalancerName=name, LoadBalancerAttributes={"ConnectionDraining": draining}
+            )
+        else:
+            elbv2 = self._cloud.client("elbv2")
+            key = elbv2.create_target_group(
+                Name=name,
+                Protocol="HTTP" if kind == "alb" else "TCP",
+                Port=80,  # Controllers give each target its own port instead.
+                VpcId=vpc_id or self._cloud.vpc_id,
+                TargetType="ip" if kind == "ip" else "instance",
+                **tagged,
+            )["TargetGroups"][0]["TargetGroupArn"]
+            attributes = [{"Key": _DELAY, "Value": str(int(delay))}]
+            elbv2.modify_target_group_attributes(TargetGroupArn=key, Attributes=attributes)
+        self.pools[key] = Pool(self._clock, key, name, kind, port, delay)
+        return self.pools[key]
+
+    def check_health(self, passes: Callable[[Target], bool]) -> None:
+        now = self._clock.now()
+        for pool in list(self.pools.values()):
+            for target in list(pool.targets.values()):
+                found = "healthy" if passes(target) else "unhealthy"
+                if found == target.health:
+                    target.changing_since = None
+                elif target.changing_since is None:
+                    target.changing_since = now
+                elif now >= target.changing_since + pool.check_time:
+                    target.health, target.changing_since = found, None
+
+    def _group(self, params: Params) -> tuple[Pool, list[tuple[str, int]]]:
+        """Also serves a group that was made with the AWS CLI."""
+        arn = params["TargetGroupArn"]
+        group = self._cloud.backend("elbv2").target_groups.get(arn)
+        if group is None:
+            raise ServiceException("TargetGroupNotFound", "One or more target groups not found")
+        kind = "alb" if group.protocol.startswith("HTTP") else "nlb"
+        pool = self.pools.setdefault(arn, Pool(self._clock, arn, group.name, kind, group.port, 0))
+        pool.delay = float(group.attributes[_DELAY])
+        named = [
+            (each["Id"], int(each.get("Port", group.port))) for each in params.get("Targets", [])
+        ]
+        return pool, named
+
+    def _register_targets(self, params: Params) -> None:
+        pool, named = self._group(params)
+        for instance_id, port in named:
+            pool.register(instance_id, port)
+
+    def _deregister_targets(self, params: Params) -> None:
+        pool, named = self._group(params)
+        for instance_id, port in named:
+            pool.deregister(instance_id, port, by="api")
+
+    def _describe_target_health(self, params: Params) -> object:
+        pool, named = self._group(params)
+        listed = {(each.instance_id, each.port): each for each in pool.listed()}
+        return {
+            "TargetHealthDescriptions": [
+                {
+                    "Target": {"Id": key[0], "Port": key[1]},
+                    "TargetHealth": self._target_health(listed.get(key)),
+                }
+                for key in named or listed
+            ]
+        }
+
+    def _target_health(self, target: Target | None) -> dict[str, str]:
+        if target is None:
+            return {"State": "unused", "Reason": "Target.NotRegistered"}
+        if target.leaving:
+            return {"State": "draining", "Reason": "Target.DeregistrationInProgress"}
+        if self.is_dead(target.instance_id):
+            return {"State": "unused", "Reason": "Target.InvalidState"}
+        return {"State": target.health}
+
+    def _classic(self, params: Params) -> tuple[Pool, list[str]]:
+        name = params["LoadBalancerName"]
+        if name not in self._cloud.backend("elb").load_balancers or name not in self.pools:
+            raise ServiceException(
+                "LoadBalancerNotFound", f"There is no Load Balancer named {name}"
+            )
+        named = [each["InstanceId"] for each in params.get("Instances", [])]
+        if dead := next(filter(self.is_dead, named), None):
+            raise ServiceException("InvalidInstance", f"Could not find EC2 instance {dead}.")
+        return self.pools[name], named
+
+    def _deregister_instances(self, params: Params) -> object:
+        pool, named = self._classic(params)
+        for instance_id in named:
+            pool.deregister(instance_id, pool.port, by="api")
+        staying = [each for each in pool.listed() if not each.leaving]
+        return {"Instances": [{"InstanceId": each.instance_id} for each in staying]}
+
+    def _describe_instance_health(self, params: Params) -> object:
+        pool, named = self._classic(params)
+        listed = {each.instance_id: each for each in pool.listed()}
+        ids = named or [key for key, each in listed.items() if not each.leaving]
+        return {"InstanceStates": [_instance_state(key, listed.get(key)) for key in ids]}
+
+
+def _instance_state(instance_id: str, target: Target | None) -> dict[str, Any]:
+    if target is None:
+        state, text = "OutOfService", "Instance is not currently registered with the LoadBalancer."
+    elif target.leaving:
+        state, text = "InService", "Instance deregistration currently in progress."
+    elif target.health == "healthy":
+        state, text = "InService", "N/A"
+    else:
+        state, text = "OutOfService", "Instance has failed the health checks."
+    return {"InstanceId": instance_id, "State": state, "Description": text}

@@ -1,0 +1,77 @@
+"""moto on a loopback port. Its state is global, so a process has one Cloud."""
+
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from typing import Any
+
+import boto3
+from moto.autoscaling.responses import AutoScalingResponse
+from moto.backends import get_backend
+from moto.core.responses import ActionResult, BaseResponse
+from moto.core.utils import camelcase_to_underscores
+from moto.eks.responses import EKSResponse
+from moto.elb.responses import ELBResponse
+from moto.elbv2.responses import ELBV2Response
+from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
+
+from lastcall.aws.session import Aws
+from lastcall.clock import Clock
+from lastcall_sandbox.aws.account import ACCOUNT, ADMIN_KEY, FUNCTION_KEY, REGION, SECRET, ZONE
+from lastcall_sandbox.aws.gate import Gate
+from lastcall_sandbox.serving import serve
+
+Params = dict[str, Any]
+
+_RESPONSES: dict[str, type[BaseResponse]] = {
+    "autoscaling": AutoScalingResponse,
+    "eks": EKSResponse,
+    "elb": ELBResponse,
+    "elbv2": ELBV2Response,
+}
+_STATEFUL = ("autoscaling", "dynamodb", "elb", "elbv2", "events", "sqs")
+
+
+class Cloud:
+    def __init__(self, stack: ExitStack) -> None:
+        self.lock = threading.RLock()
+        self.gate = Gate(DomainDispatcherApplication(create_backend_app), self.lock)
+        self.endpoint = f"http://{stack.enter_context(serve(self.gate))}"
+        self._session = boto3.Session(ADMIN_KEY, SECRET, region_name=REGION)
+        # Made once, because clients are slow to make and hold no state.
+        self.admin = Aws(boto3.Session(ADMIN_KEY, SECRET, region_name=REGION), self.endpoint)
+        self.as_function = Aws(
+            boto3.Session(FUNCTION_KEY, SECRET, region_name=REGION), self.endpoint
+        )
+        self._clients: dict[str, Any] = {}
+        self._clients_lock = threading.Lock()
+        ec2 = self.backend("ec2")
+        self.vpc_id: str = ec2.create_vpc("10.0.0.0/16").id
+        self.subnet_id: str = ec2.create_subnet(self.vpc_id, "10.0.0.0/17", None, ZONE).id
+
+    def client(self, service: Any) -> Any:
+        """With an administrator's rights."""
+        with self._clients_lock:
+            if service not in self._clients:
+                self._clients[service] = self._session.client(service, endpoint_url=self.endpoint)
+            return self._clients[service]
+
+    def backend(self, service: Any) -> Any:
+        return get_backend(service)[ACCOUNT][REGION]
+
+    def answer(self, service: str, action: str, stand_in: Callable[[Params], object]) -> None:
+        """Has a stand-in answer one action. moto still parses the call and writes the reply."""
+
+        def method(response: Any) -> ActionResult:
+            # moto parses the query protocol, but not the path of a REST call.
+            params = {"name": response._get_param("name")} if service == "eks" else response.params
+            return ActionResult(stand_in(params) or {})
+
+        setattr(_RESPONSES[service], camelcase_to_underscores(action), method)
+
+    def reset(self, clock: Clock) -> None:
+        with self.lock:
+            for service in _STATEFUL:
+                self.backend(service).reset()
+            self.backend("ec2").reservations.clear()
+            self.gate.reset(clock)

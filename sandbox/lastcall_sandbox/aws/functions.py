@@ -1,0 +1,205 @@
+"""Two ways to run the real handler: as Lambda does, or in this process on the sandbox's clock."""
+
+import io
+import json
+import logging
+import queue
+import subprocess
+import sys
+import threading
+import time
+import uuid
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+from werkzeug import Request, Response
+
+from lastcall.clock import Clock
+from lastcall.function import handle
+from lastcall.runtime import Runtime
+from lastcall.settings import load_settings
+from lastcall_sandbox import processes
+from lastcall_sandbox.aws import account
+from lastcall_sandbox.aws.cloud import Cloud
+from lastcall_sandbox.aws.stack import Stack
+from lastcall_sandbox.errors import SandboxError
+from lastcall_sandbox.serving import serve
+
+
+class CrashError(SandboxError):
+    """The invocation raised, died or ran out of time."""
+
+
+class Function(ABC):
+    """Keeps what the function printed: `lines` for its log, `metrics` for CloudWatch."""
+
+    def __init__(self, stack: Stack, clock: Clock, cloud: Cloud) -> None:
+        self.lines: list[dict[str, Any]] = []
+        self.metrics: list[dict[str, Any]] = []
+        self.listeners: list[Callable[[dict[str, Any]], None]] = []
+        self.invocations = 0
+        self.billed_seconds = 0.0
+        self._stack = stack
+        self._cloud = cloud
+        self._clock = clock
+        self._timeout: float = stack.function["Timeout"]
+        self._one_at_a_time = threading.Lock()
+        cloud.gate.stand_ins["lambda:InvokeFunction"] = self.answer_invoke
+
+    def invoke(self, payload: object) -> object:
+        with self._one_at_a_time:
+            started = self._clock.now()
+            self.invocations += 1
+            try:
+                return self._invoke(payload)
+            finally:
+                self.billed_seconds += self._clock.now() - started
+
+    def answer_invoke(self, request: Request) -> Response:
+        """The Lambda API's Invoke."""
+        try:
+            return Response(json.dumps(self.invoke(json.loads(request.data or "{}"))))
+        except CrashError as error:
+            headers = {"X-Amz-Function-Error": "Unhandled"}
+            return Response(json.dumps({"errorMessage": str(error)}), headers=headers)
+
+    @abstractmethod
+    def _invoke(self, payload: object) -> object: ...
+
+    @abstractmethod
+    def stop(self) -> None:
+        """The next invocation is a cold start."""
+
+    def _printed(self, text: str) -> None:
+        try:
+            line = dict(json.loads(text))
+        except (ValueError, TypeError):
+            line = {"level": "RAW", "message": text.strip()}
+        if "_aws" in line:
+            self.metrics.append(line)
+            return
+        self.lines.append(line)
+        for listener in self.listeners:
+            listener(line)
+
+
+class InProcess(Function):
+    def __init__(self, stack: Stack, clock: Clock, cloud: Cloud) -> None:
+        super().__init__(stack, clock, cloud)
+        self._runtime: Runtime | None = None
+
+    def stop(self) -> None:
+        self._runtime = None
+
+    def _invoke(self, payload: object) -> object:
+        if self._runtime is None:
+            settings = load_settings(self._stack.variables)
+            self._runtime = Runtime(settings, self._cloud.as_function, self._clock)
+        output, started = io.StringIO(), self._clock.now()
+        for handler in logging.getLogger("lastcall").handlers:
+            if isinstance(handler, logging.StreamHandler):
+                handler.stream = output
+        try:
+            with redirect_stdout(output):
+                handle(self._runtime, payload, self._timeout)
+        except Exception as error:
+            raise CrashError(f"The function raised {error!r}") from error
+        finally:
+            for text in output.getvalue().splitlines():
+                self._printed(text)
+        if self._clock.now() - started > self._timeout:
+            raise CrashError("The function ran past its timeout")
+        return None
+
+
+class UnderLambda(Function):
+    """A process of AWS's own runtime client, to which this class is the Lambda Runtime API."""
+
+    def __init__(self, stack: Stack, clock: Clock, cloud: Cloud) -> None:
+        super().__init__(stack, clock, cloud)
+        # To run a built package instead of the checkout, change these three.
+        self.python = [sys.executable]
+        self.task_root: Path | None = None
+        self.variables: Mapping[str, str] = {}
+        self._process: subprocess.Popen[bytes] | None = None
+        self._running = ExitStack()
+        self._requests: queue.Queue[object] = queue.Queue()
+        self._results: queue.Queue[object] = queue.Queue()
+
+    @property
+    def peak_memory(self) -> int:
+        """In bytes, of the process that is running."""
+        assert self._process is not None
+        status = Path(f"/proc/{self._process.pid}/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+
+    def stop(self) -> None:
+        self._running.close()
+        self._process = None
+
+    def _invoke(self, payload: object) -> object:
+        if self._process is None:
+            self._start()
+        self._requests.put(payload)
+        try:
+            result = self._results.get(timeout=self._timeout + 10)  # Lambda gives 10s to start.
+        except queue.Empty:
+            result = CrashError("The function ran past its timeout")
+        if isinstance(result, CrashError):
+            self.stop()
+            raise result
+        return result
+
+    def _start(self) -> None:
+        self._requests, self._results = queue.Queue(), queue.Queue()
+        address = self._running.enter_context(serve(Request.application(self._runtime_api)))
+        env = {
+            **account.variables(self._cloud.endpoint, account.FUNCTION_KEY),
+            **self._stack.variables,
+            **self.variables,
+            "AWS_LAMBDA_RUNTIME_API": address,
+            "AWS_LAMBDA_FUNCTION_NAME": self._stack.template.values["Function"],
+            "PYTHONUNBUFFERED": "1",
+        }
+        command = [*self.python, "-m", "awslambdaric", self._stack.function["Handler"]]
+        self._process = processes.start(command, subprocess.PIPE, env, self.task_root or Path("/"))
+        reader = threading.Thread(
+            target=self._read, args=(self._process, self._results), daemon=True
+        )
+        reader.start()
+        self._running.callback(self._requests.put, _STOP)
+        self._running.callback(reader.join)
+        self._running.callback(processes.stop, self._process)
+
+    def _read(self, process: subprocess.Popen[bytes], results: "queue.Queue[object]") -> None:
+        assert process.stdout is not None
+        text = b""
+        with process.stdout as output:
+            for text in output:
+                self._printed(text.decode(errors="replace"))
+        results.put(
+            CrashError(f"The function died, after printing {text.decode(errors='replace')!r}")
+        )
+
+    def _runtime_api(self, request: Request) -> Response:
+        if request.method == "POST":
+            result = json.loads(request.data)
+            if request.path.endswith("/error"):
+                result = CrashError(f"The function raised: {result.get('errorMessage')}")
+            self._results.put(result)
+            return Response(status=202)
+        payload = self._requests.get()
+        if payload is _STOP:
+            return Response(status=500)
+        headers = {
+            "Lambda-Runtime-Aws-Request-Id": str(uuid.uuid4()),
+            "Lambda-Runtime-Deadline-Ms": str(int((time.time() + self._timeout) * 1000)),
+            "Lambda-Runtime-Invoked-Function-Arn": self._stack.template.values["Function.Arn"],
+        }
+        return Response(json.dumps(payload), headers=headers, content_type="application/json")
+
+
+_STOP = object()

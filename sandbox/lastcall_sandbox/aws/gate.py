@@ -1,0 +1,132 @@
+"""Stands before moto: records calls, applies the function's IAM policy, and injects faults."""
+
+import json
+import math
+import re
+import threading
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from io import BytesIO
+from typing import Any
+from xml.sax.saxutils import escape
+
+from werkzeug import Request, Response
+
+from lastcall.clock import Clock
+from lastcall_sandbox.aws.account import FUNCTION_KEY
+
+_CREDENTIAL = re.compile(r"Credential=([^/]+)/[^/]+/[^/]+/([^/]+)/")
+_DENIED = {"ec2": "UnauthorizedOperation"}
+_THROTTLED = {"ec2": "RequestLimitExceeded"}
+
+
+@dataclass
+class Call:
+    at: float
+    action: str  # As IAM names it.
+    params: dict[str, Any] = field(repr=False)
+    by_function: bool
+    status: int = 0
+
+
+@dataclass
+class Fault:
+    """Fails the function's calls whose action matches a pattern such as `dynamodb:*`."""
+
+    actions: str
+    kind: str  # throttle, error or deny
+    until: float = math.inf
+    when: Callable[[Call], bool] = lambda call: True
+    hits: int = 0
+
+
+class Gate:
+    def __init__(self, moto: Callable[..., Iterable[bytes]], lock: threading.RLock) -> None:
+        self._moto = moto
+        self._lock = lock
+        self.reset(Clock())
+
+    def reset(self, clock: Clock) -> None:
+        self.calls: list[Call] = []
+        self.faults: list[Fault] = []
+        # Actions that never reach moto, and that run without its lock.
+        self.stand_ins: dict[str, Callable[[Request], Response]] = {}
+        self.allows: Callable[[Call], bool] = lambda call: False
+        self._clock = clock
+        self._describes, self._describes_at = 40.0, clock.now()
+
+    def by_function(self, actions: str = "*") -> list[Call]:
+        return [
+            each for each in self.calls if each.by_function and fnmatchcase(each.action, actions)
+        ]
+
+    def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
+        request = Request(environ)
+        environ["wsgi.input"] = BytesIO(request.get_data())
+        call = self._read(request)
+        if not call.by_function and call.action in self.stand_ins:
+            return self.stand_ins[call.action](request)(environ, start_response)
+        # moto is not thread-safe, and a conditional write must be atomic.
+        with self._lock:
+            self.calls.append(call)
+            kind = self._refusal(call) if call.by_function else None
+            if kind is None:
+                response = Response.from_app(self._moto, environ, buffered=True)
+            else:
+                response = _error(call, kind, as_xml="Action" in request.form)
+            call.status = response.status_code
+        return response(environ, start_response)
+
+    def _read(self, request: Request) -> Call:
+        found = _CREDENTIAL.search(request.headers.get("Authorization", ""))
+        key, service = found.groups() if found else ("", "")
+        params: dict[str, Any] = request.form.to_dict()
+        if target := request.headers.get("X-Amz-Target"):
+            name, params = target.rpartition(".")[2], json.loads(request.data or "{}")
+            params.pop("Item", None)  # Large, and kept for every call otherwise.
+        elif service == "eks" and request.method == "GET" and request.path.count("/") == 2:
+            name, params = "DescribeCluster", {"name": request.path.rpartition("/")[2]}
+        elif service == "lambda" and request.path.endswith("/invocations"):
+            name = "InvokeFunction"
+        else:
+            name = params.get("Action", f"{request.method} {request.path}")
+        return Call(self._clock.now(), f"{service}:{name}", params, key == FUNCTION_KEY)
+
+    def _refusal(self, call: Call) -> str | None:
+        for fault in self.faults:
+            if (
+                call.at < fault.until
+                and fnmatchcase(call.action, fault.actions)
+                and fault.when(call)
+            ):
+                fault.hits += 1
+                return fault.kind
+        if call.action.startswith("elasticloadbalancing:Describe"):
+            # An account has a burst of 40 such calls, which refills at 10 a second.
+            self._describes = min(40.0, self._describes + 10 * (call.at - self._describes_at))
+            self._describes_at = call.at
+            if self._describes < 1:
+                return "throttle"
+            self._describes -= 1
+        return None if self.allows(call) else "deny"
+
+
+def _error(call: Call, kind: str, *, as_xml: bool) -> Response:
+    service, suffix = call.action.partition(":")[0], "" if as_xml else "Exception"
+    status, code, message = {
+        "throttle": (400, _THROTTLED.get(service, f"Throttling{suffix}"), "Rate exceeded"),
+        "error": (503, "ServiceUnavailable", "The service is unavailable"),
+        "deny": (
+            403,
+            _DENIED.get(service, f"AccessDenied{suffix}"),
+            f"The role is not authorized to perform: {call.action}",
+        ),
+    }[kind]
+    if not as_xml:
+        body = json.dumps({"__type": code, "message": message})
+        return Response(body, status, {"x-amzn-ErrorType": code})
+    error = f"<Error><Code>{code}</Code><Message>{escape(message)}</Message></Error>"
+    if service == "ec2":
+        return Response(f"<Response><Errors>{error}</Errors></Response>", status)
+    return Response(f"<ErrorResponse>{error}</ErrorResponse>", status)

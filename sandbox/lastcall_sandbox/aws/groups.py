@@ -1,0 +1,368 @@
+"""Auto Scaling's lifecycle on top of moto's groups: hooks, heartbeats, timeouts and warm pools."""
+
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from moto.autoscaling.models import InstanceState
+from moto.core.exceptions import ServiceException
+
+from lastcall.clock import Clock
+from lastcall_sandbox.aws.account import ZONE
+from lastcall_sandbox.aws.balancers import Balancers
+from lastcall_sandbox.aws.cloud import Cloud, Params
+from lastcall_sandbox.timing import Timers
+
+TERMINATING = "autoscaling:EC2_INSTANCE_TERMINATING"
+
+
+@dataclass
+class Action:
+    """One hook's hold on one instance."""
+
+    group: str
+    hook: str
+    instance_id: str
+    origin: str
+    destination: str
+    opened_at: float
+    timeout: float
+    token: str = field(default_factory=lambda: str(uuid.uuid4()))
+    heartbeats: list[float] = field(default_factory=list)
+    completions: int = 0  # Calls, whether or not they found it open.
+    closed_at: float | None = None
+    closed_by: str = ""  # api, timeout or group
+    result: str = ""
+
+    @property
+    def expires_at(self) -> float:
+        last = max([self.opened_at, *self.heartbeats[-1:]])
+        return min(last + self.timeout, self.opened_at + global_timeout(self.timeout))
+
+    def fields(self) -> dict[str, str]:
+        return {
+            "LifecycleActionToken": self.token,
+            "AutoScalingGroupName": self.group,
+            "LifecycleHookName": self.hook,
+            "EC2InstanceId": self.instance_id,
+            "LifecycleTransition": TERMINATING,
+            "Origin": self.origin,
+            "Destination": self.destination,
+        }
+
+
+@dataclass
+class Instance:
+    id: str
+    group: str
+    node: str  # Its private DNS name, which is also the name of its Node.
+    state: Any = field(repr=False)  # moto's InstanceState.
+    actions: list[Action] = field(default_factory=list)
+    leaving_at: float | None = None
+    off_at: float | None = None
+
+
+def global_timeout(heartbeat_timeout: float) -> float:
+    return min(48 * 3600, 100 * heartbeat_timeout)
+
+
+class Groups:
+    """Listeners get an instance and "on" or "off". `on_action` gets each new action."""
+
+    def __init__(self, cloud: Cloud, clock: Clock, timers: Timers, balancers: Balancers) -> None:
+        self.instances: dict[str, Instance] = {}
+        self.listeners: list[Callable[[Instance, str], None]] = []
+        self.on_action: Callable[[Action], None] = lambda action: None
+        self.launch_time = 30.0
+        self._cloud = cloud
+        self._clock = clock
+        self._timers = timers
+        self._balancers = balancers
+        self._backend = cloud.backend("autoscaling")
+        self._pooled: dict[str, Instance] = {}
+        self._deleting: set[str] = set()
+        balancers.is_dead = lambda key: key in self.instances and bool(self.instances[key].off_at)
+        for name, stand_in in (
+            ("CompleteLifecycleAction", self._complete),
+            ("DeleteAutoScalingGroup", self._delete_group),
+            ("DeleteLifecycleHook", self._delete_hook),
+            ("DescribeLifecycleHooks", self._describe_hooks),
+            ("DescribeWarmPool", self._describe_warm_pool),
+            ("RecordLifecycleActionHeartbeat", self._heartbeat),
+            ("SetDesiredCapacity", self._set_desired_capacity),
+            ("TerminateInstanceInAutoScalingGroup", self._terminate),
+        ):
+            cloud.answer("autoscaling", name, stand_in)
+
+    def create(self, name: str, tags: Mapping[str, str]) -> None:
+        client = self._cloud.client("autoscaling")
+        client.create_launch_configuration(
+            LaunchConfigurationName=name, ImageId="ami-0123456789abcdef0", InstanceType="m5.large"
+        )
+        client.create_auto_scaling_group(
+            AutoScalingGroupName=name,
+            LaunchConfigurationName=name,
+            MinSize=0,
+            MaxSize=5000,
+            VPCZoneIdentifier=self._cloud.subnet_id,
+            Tags=[{"Key": k, "Value": v, "PropagateAtLaunch": True} for k, v in tags.items()],
+        )
+
+    def put_hook(self, group: str, name: str, timeout: int = 1800) -> None:
+        self._cloud.client("autoscaling").put_lifecycle_hook(
+            AutoScalingGroupName=group,
+            LifecycleHookName=name,
+            LifecycleTransition=TERMINATING,
+            HeartbeatTimeout=timeout,
+            DefaultResult="CONTINUE",
+        )
+
+    def add(self, group: str, instance_id: str | None = None) -> Instance:
+        """Raises the desired capacity, with an instance that is in service at once."""
+        with self._cloud.lock:
+            self._group(group).desired_capacity += 1
+            return self._launch(group, "InService", instance_id)
+
+    def terminate(
+        self, instance: Instance, *, replace: bool = False, to_pool: bool = False
+    ) -> None:
+        with self._cloud.lock:
+            group = self._group(instance.group)
+            instance.leaving_at = self._clock.now()
+            if replace:
+                self._start_replacement(instance.group)
+            elif instance.id not in self._pooled:
+                group.desired_capacity -= 1
+            # The group first leaves the balancers that are attached to it. Only then come hooks.
+            instance.state.lifecycle_state = "Terminating"
+            wait = 0.0
+            for key in (*group.target_group_arns, *group.load_balancer_names):
+                pool = self._balancers.pools[key]
+                for target in pool.of(instance.id):
+                    pool.deregister(instance.id, target.port, by="group")
+                    wait = max(wait, pool.delay)
+            if wait:
+                self._timers.after(wait, lambda: self._open_actions(instance, to_pool))
+            else:
+                self._open_actions(instance, to_pool)
+
+    def power_off(self, instance: Instance, state: str = "terminated") -> None:
+        """As the EC2 console or a Spot interruption does it, whatever any hook says."""
+        with self._cloud.lock:
+            if instance.off_at is None:
+                instance.off_at = self._clock.now()
+                self._tell(instance, "off")
+            machine = instance.state.instance
+            machine._state.name, machine._state.code = state, 48 if state == "terminated" else 80
+
+    def return_to_service(self, instance: Instance) -> None:
+        with self._cloud.lock:
+            del self._pooled[instance.id]
+            group, machine = self._group(instance.group), instance.state.instance
+            group.instance_states.append(instance.state)
+            group.desired_capacity += 1
+            instance.state.lifecycle_state, instance.off_at = "InService", None
+            machine._state.name, machine._state.code = "running", 16
+            self._tell(instance, "on")
+
+    def close(self, action: Action, result: str, by: str) -> None:
+        with self._cloud.lock:
+            if action.closed_at is not None:
+                return
+            action.closed_at, action.closed_by, action.result = self._clock.now(), by, result
+            instance = self.instances[action.instance_id]
+            others = [each for each in instance.actions if each.closed_at is None]
+            if not others:
+                self._proceed(instance, action.destination == "WarmPool")
+            elif result == "ABANDON":
+                for other in others:
+                    self.close(other, result, by="group")
+
+    def _group(self, name: str) -> Any:
+        if name not in self._backend.autoscaling_groups:
+            raise ServiceException("ValidationError", f"AutoScalingGroup name not found - {name}")
+        return self._backend.autoscaling_groups[name]
+
+    def _launch(self, name: str, state: str, instance_id: str | None = None) -> Instance:
+        group = self._group(name)
+        machine = (
+            self._cloud.backend("ec2")
+            .run_instances(
+                "ami-0123456789abcdef0",
+                1,
+                None,
+                [],
+                instance_type="m5.large",
+                is_instance_type_default=False,
+                subnet_id=self._cloud.subnet_id,
+                placement=ZONE,
+            )
+            .instances[0]
+        )
+        machine.id = instance_id or machine.id
+        held = InstanceState(machine, state, autoscaling_group=group)
+        group.instance_states.append(held)
+        instance = self.instances[machine.id] = Instance(
+            machine.id, name, machine.private_dns_name, held
+        )
+        return instance
+
+    def _start_replacement(self, group: str) -> None:
+        instance = self._launch(group, "Pending")
+
+        def enter_service() -> None:
+            if instance.leaving_at is None:
+                instance.state.lifecycle_state = "InService"
+                self._tell(instance, "on")
+
+        self._timers.after(self.launch_time, enter_service)
+
+    def _open_actions(self, instance: Instance, to_pool: bool) -> None:
+        with self._cloud.lock:
+            from_pool = instance.id in self._pooled
+            instance.state.lifecycle_state = "Terminating:Wait"
+            if to_pool:
+                self._leave_group(instance)
+                self._pooled[instance.id] = instance
+                instance.state.lifecycle_state = "Warmed:Pending:Wait"
+            elif from_pool:
+                instance.state.lifecycle_state = "Warmed:Terminating:Wait"
+            actions = [
+                Action(
+                    instance.group,
+                    hook.name,
+                    instance.id,
+                    origin="WarmPool" if from_pool else "AutoScalingGroup",
+                    destination="WarmPool" if to_pool else "EC2",
+                    opened_at=self._clock.now(),
+                    timeout=hook.heartbeat_timeout,
+                )
+                for hook in self._backend.describe_lifecycle_hooks(instance.group)
+                if hook.lifecycle_transition == TERMINATING
+            ]
+            instance.actions += actions
+            for action in actions:
+                self._expire_when_due(action)
+                self.on_action(action)
+            if not actions:
+                self._proceed(instance, to_pool)
+
+    def _expire_when_due(self, action: Action) -> None:
+        left = action.expires_at - self._clock.now()
+        if action.closed_at is None and left > 0:
+            self._timers.after(left, lambda: self._expire_when_due(action))
+        elif action.closed_at is None:
+            hook = self._backend.describe_lifecycle_hooks(action.group, [action.hook])[0]
+            self.close(action, hook.default_result, by="timeout")
+
+    def _proceed(self, instance: Instance, to_pool: bool) -> None:
+        self.power_off(instance, "stopped" if to_pool else "terminated")
+        instance.state.lifecycle_state = "Warmed:Stopped" if to_pool else "Terminated"
+        if not to_pool:
+            self._pooled.pop(instance.id, None)
+            self._leave_group(instance)
+
+    def _leave_group(self, instance: Instance) -> None:
+        group = self._group(instance.group)
+        group.instance_states = [
+            each for each in group.instance_states if each is not instance.state
+        ]
+        if instance.group in self._deleting and not group.instance_states:
+            del self._backend.autoscaling_groups[instance.group]
+
+    def _tell(self, instance: Instance, what: str) -> None:
+        for listener in self.listeners:
+            listener(instance, what)
+
+    def _members(self, group: str) -> list[Instance]:
+        return [self.instances[each.instance_id] for each in self._group(group).instance_states]
+
+    def _find_action(self, params: Params, *, completing: bool = False) -> Action:
+        self._group(params["AutoScalingGroupName"])
+        token, instance_id = params.get("LifecycleActionToken"), params.get("InstanceId")
+        found = [
+            action
+            for instance in self.instances.values()
+            for action in instance.actions
+            if (action.token == token if token else action.instance_id == instance_id)
+            and (action.group, action.hook)
+            == (params["AutoScalingGroupName"], params["LifecycleHookName"])
+        ]
+        if found:
+            found[-1].completions += completing
+        if not found or found[-1].closed_at is not None:
+            key = f"token {token}" if token else f"instance ID {instance_id}"
+            raise ServiceException(
+                "ValidationError", f"No active Lifecycle Action found with {key}"
+            )
+        return found[-1]
+
+    def _heartbeat(self, params: Params) -> None:
+        self._find_action(params).heartbeats.append(self._clock.now())
+
+    def _complete(self, params: Params) -> None:
+        action = self._find_action(params, completing=True)
+        self.close(action, params["LifecycleActionResult"], by="api")
+
+    def _terminate(self, params: Params) -> object:
+        instance = self.instances.get(params["InstanceId"])
+        if instance is None or instance.state.lifecycle_state != "InService":
+            raise ServiceException("ValidationError", "The instance is not in service in any group")
+        self.terminate(instance, replace=not params["ShouldDecrementDesiredCapacity"])
+        description = f"Terminating EC2 instance: {instance.id}"
+        return {"Activity": {"AutoScalingGroupName": instance.group, "Description": description}}
+
+    def _set_desired_capacity(self, params: Params) -> None:
+        name, wanted = params["AutoScalingGroupName"], int(params["DesiredCapacity"])
+        staying = [each for each in self._members(name) if each.leaving_at is None]
+        for instance in staying[: max(0, len(staying) - wanted)]:
+            self.terminate(instance)
+        for _ in range(wanted - len(staying)):
+            self._start_replacement(name)
+        self._group(name).desired_capacity = wanted
+
+    def _delete_group(self, params: Params) -> None:
+        """Force discards open actions. Without it, every instance must be leaving."""
+        name = params["AutoScalingGroupName"]
+        members = self._members(name)
+        if not params.get("ForceDelete") and any(each.leaving_at is None for each in members):
+            raise ServiceException("ResourceInUse", "The group still has instances")
+        self._deleting.add(name)
+        if not members:
+            del self._backend.autoscaling_groups[name]
+        for instance in members if params.get("ForceDelete") else []:
+            for action in instance.actions:
+                if action.closed_at is None:
+                    action.closed_at, action.closed_by = self._clock.now(), "group"
+            self._proceed(instance, to_pool=False)
+
+    def _delete_hook(self, params: Params) -> None:
+        key = params["AutoScalingGroupName"], params["LifecycleHookName"]
+        for instance in list(self.instances.values()):
+            for action in instance.actions:
+                if (action.group, action.hook) == key:
+                    self.close(action, "CONTINUE", by="group")
+        self._backend.delete_lifecycle_hook(*key)
+
+    def _describe_hooks(self, params: Params) -> object:
+        name = self._group(params["AutoScalingGroupName"]).name
+        hooks = self._backend.describe_lifecycle_hooks(name, params.get("LifecycleHookNames"))
+        return {
+            "LifecycleHooks": [
+                {
+                    "LifecycleHookName": hook.name,
+                    "AutoScalingGroupName": name,
+                    "LifecycleTransition": hook.lifecycle_transition,
+                    "HeartbeatTimeout": hook.heartbeat_timeout,
+                    "GlobalTimeout": global_timeout(hook.heartbeat_timeout),
+                    "DefaultResult": hook.default_result,
+                }
+                for hook in hooks
+            ]
+        }
+
+    def _describe_warm_pool(self, params: Params) -> object:
+        group = self._group(params["AutoScalingGroupName"])
+        pooled = [each.state for each in self._pooled.values() if each.group == group.name]
+        return {"WarmPoolConfiguration": group.warm_pool, "Instances": pooled}

@@ -1,0 +1,83 @@
+"""Lambda's SQS trigger, for a FIFO queue with one message group."""
+
+import json
+from typing import Any
+
+from lastcall.clock import Clock
+from lastcall_sandbox.aws.cloud import Cloud
+from lastcall_sandbox.aws.functions import CrashError, Function
+from lastcall_sandbox.aws.stack import Stack
+
+_RECURSION_LIMIT = 16
+
+
+class Trigger:
+    def __init__(self, cloud: Cloud, clock: Clock, stack: Stack, function: Function) -> None:
+        self.crashes: list[CrashError] = []
+        self.longest_chain = 0
+        self._cloud = cloud
+        self._clock = clock
+        self._stack = stack
+        self._function = function
+        self._name = stack.queue_url.rpartition("/")[2]
+        self._failed: list[Any] = []
+        self._blocked_until = 0.0
+        self._chain = 0
+
+    def deliver(self) -> bool:
+        """Invokes the function on one batch. Returns False if there is none to be had."""
+        batch = self.receive()
+        if not batch:
+            return False
+        own = all('"source": "lastcall"' in each.body for each in batch)
+        self._chain = self._chain + 1 if own else 1
+        self.longest_chain = max(self.longest_chain, self._chain)
+        try:
+            if (
+                self._chain > _RECURSION_LIMIT
+                and self._stack.function.get("RecursiveLoop") != "Allow"
+            ):
+                raise CrashError("RecursiveInvocationException")
+            self._function.invoke({"Records": [self._record(each) for each in batch]})
+        except CrashError as error:
+            # The batch stays in flight, and nothing behind it is delivered meanwhile.
+            self.crashes.append(error)
+            self._failed = batch
+            self._blocked_until = self._clock.now() + self._stack.visibility_timeout
+        else:
+            self.delete(batch)
+        return True
+
+    def receive(self) -> list[Any]:
+        if self._clock.now() < self._blocked_until:
+            return []
+        size = self._stack.function["Events"]["Queue"]["Properties"]["BatchSize"]
+        with self._cloud.lock:
+            sqs = self._cloud.backend("sqs")
+            for message in self._failed:  # moto's visibility timeout runs on real time.
+                message.change_visibility(-1)
+            self._failed = []
+            return list(sqs.receive_message(self._name, size, 0, 3600))
+
+    def delete(self, batch: list[Any]) -> None:
+        with self._cloud.lock:
+            for message in batch:
+                self._cloud.backend("sqs").delete_message(self._name, message.receipt_handle)
+
+    def send(self, body: object) -> None:
+        """Puts a message on the queue. Text goes as it is."""
+        self._cloud.client("sqs").send_message(
+            QueueUrl=self._stack.queue_url,
+            MessageBody=body if isinstance(body, str) else json.dumps(body),
+            MessageGroupId=self._stack.template.parameters["ClusterName"],
+        )
+
+    def _record(self, message: Any) -> dict[str, Any]:
+        return {
+            "messageId": message.id,
+            "receiptHandle": message.receipt_handle,
+            "body": message.body,
+            "attributes": {"ApproximateReceiveCount": str(message.approximate_receive_count)},
+            "eventSource": "aws:sqs",
+            "eventSourceARN": self._stack.template.values["Queue.Arn"],
+        }

@@ -1,0 +1,1 @@
+"""A real control plane, and stand-ins for what runs on nodes."""

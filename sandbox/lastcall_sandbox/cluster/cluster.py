@@ -1,0 +1,121 @@
+"""One sandbox's use of the control plane: its watches, its stand-ins, and cleaning up after it."""
+
+import itertools
+from contextlib import ExitStack
+
+from lastcall.clock import Clock, format_time
+from lastcall_sandbox.aws.account import ZONE
+from lastcall_sandbox.cluster.admin import Admin, Json, Watch, collection, pod_path
+from lastcall_sandbox.cluster.apps import Apps
+from lastcall_sandbox.cluster.controller import BalancerController
+from lastcall_sandbox.cluster.drainers import Drainers
+from lastcall_sandbox.cluster.kubelet import Kubelet
+from lastcall_sandbox.cluster.scheduler import Scheduler
+from lastcall_sandbox.timing import Timers, wait_until
+
+_NAMESPACED = (
+    ("apps/v1", "Deployment"),
+    ("apps/v1", "DaemonSet"),
+    ("apps/v1", "StatefulSet"),
+    ("batch/v1", "Job"),
+    ("apps/v1", "ReplicaSet"),
+    ("policy/v1", "PodDisruptionBudget"),
+    ("v1", "Service"),
+)
+_CLUSTER_WIDE = (("v1", "Node"), ("storage.k8s.io/v1", "VolumeAttachment"))
+_numbers = itertools.count(1)
+_namespaces = itertools.count(1)
+
+
+class Cluster:
+    def __init__(
+        self, stack: ExitStack, admin: Admin, clock: Clock, timers: Timers, namespace: str | None
+    ) -> None:
+        self.admin = admin
+        self._clock = clock
+        self._marker: Json | None = None
+        self.namespace = namespace or f"shop-{next(_namespaces)}"
+        namespaces = collection("v1", "Namespace")
+        admin.attempt("POST", namespaces, {"metadata": {"name": self.namespace}})
+
+        def watch(api_version: str, kind: str) -> Watch:
+            started = Watch(admin, collection(api_version, kind), timers.fail)
+            stack.callback(started.close)
+            return started
+
+        self.nodes, self.pods = watch("v1", "Node"), watch("v1", "Pod")
+        self.services = watch("v1", "Service")
+        self.slices = watch("discovery.k8s.io/v1", "EndpointSlice")
+        self.kubelet = Kubelet(admin, clock, timers, self.pods)
+        self.scheduler = Scheduler(admin, timers, self.nodes, self.pods)
+        self.controller = BalancerController(timers, self.nodes)
+        self.drainers = Drainers(admin, clock, timers)
+        self.apps = Apps(admin, self.kubelet, self.nodes, self.namespace)
+
+    def join(self, name: str, instance_id: str, labels: dict[str, str] | None = None) -> None:
+        """A kubelet registers its Node, unless the Node is still there."""
+        self.kubelet.silent.discard(name)
+        now = format_time(self._clock.now())
+        node = {
+            "metadata": {
+                "name": name,
+                "labels": {"kubernetes.io/hostname": name, **(labels or {})},
+            },
+            "spec": {"providerID": f"aws:///{ZONE}/{instance_id}"},
+            "status": {
+                "allocatable": {"cpu": "2", "memory": "8Gi", "pods": "250"},
+                "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": now}],
+                "nodeInfo": {"kubeletVersion": "v1.34.3"},
+            },
+        }
+        if made := self.admin.attempt("POST", "/api/v1/nodes", node):
+            version = int(made["metadata"]["resourceVersion"])
+            wait_until(lambda: self.nodes.version >= version, f"node {name} to be seen")
+
+    def node(self, name: str) -> Json:
+        return self.admin.request("GET", f"/api/v1/nodes/{name}")
+
+    def forget(self, name: str, *, keep_node: bool) -> None:
+        """What the cloud controller and the pod garbage collector do once an instance is off."""
+        if not keep_node:
+            self.admin.attempt("DELETE", f"/api/v1/nodes/{name}")
+        for pod in self.admin.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}"):
+            self.admin.remove_now(pod)
+
+    def catch_up(self) -> None:
+        """Returns once the stand-ins have seen every change to a pod that was made before."""
+        if self._marker is None:
+            containers = [{"name": "none", "image": "none"}]
+            spec = {"schedulerName": "none", "containers": containers}
+            marker = self.apps.manifest("v1", "Pod", f"marker-{next(_numbers)}", spec)
+            marker["metadata"]["namespace"] = "kube-public"
+            self._marker = self.admin.create(marker)
+        change = {"metadata": {"annotations": {"turn": str(next(_numbers))}}}
+        changed = self.admin.request("PATCH", pod_path(self._marker), change)
+        version = int(changed["metadata"]["resourceVersion"])
+        wait_until(lambda: self.pods.version >= version, "the watch on pods to catch up")
+
+
+def empty(admin: Admin) -> None:
+    """Removes what an earlier sandbox left on the control plane."""
+    for api_version, kind in _CLUSTER_WIDE:
+        admin.request("DELETE", collection(api_version, kind))
+    for api_version, kind in _NAMESPACED:
+        ours = "metadata.name!=kubernetes"
+        everywhere = admin.items(collection(api_version, kind), fieldSelector=ours)
+        for namespace in {each["metadata"]["namespace"] for each in everywhere}:
+            path = collection(api_version, kind, namespace)
+            options = {"propagationPolicy": "Background"}
+            admin.request("DELETE", path, options, fieldSelector=ours)
+
+    def no_pods() -> bool:
+        pods = admin.items("/api/v1/pods")
+        for pod in pods:
+            if pod["metadata"].get("finalizers"):
+                admin.attempt("PATCH", pod_path(pod), {"metadata": {"finalizers": None}})
+        for namespace in {pod["metadata"]["namespace"] for pod in pods}:
+            path = collection("v1", "Pod", namespace)
+            admin.request("DELETE", path, {"gracePeriodSeconds": 0})
+        return not pods
+
+    wait_until(no_pods, "the last sandbox's pods to go", timeout=300)

@@ -1,0 +1,130 @@
+"""A real etcd, kube-apiserver and kube-controller-manager on loopback, with RBAC on."""
+
+import json
+import secrets
+import subprocess
+from contextlib import ExitStack
+from pathlib import Path
+
+import urllib3
+import yaml
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric import rsa
+from werkzeug import Request
+
+from lastcall_sandbox import DATA, processes
+from lastcall_sandbox.cluster.admin import Admin, Json, RefusedError
+from lastcall_sandbox.cluster.authenticator import Authenticator
+from lastcall_sandbox.errors import SandboxError
+from lastcall_sandbox.serving import serve
+from lastcall_sandbox.timing import wait_until
+
+
+class ControlPlane:
+    def __init__(self, stack: ExitStack, binaries: Path, folder: Path) -> None:
+        self._stack = stack
+        self._binaries = binaries
+        self._folder = folder
+        self._running: dict[str, subprocess.Popen[bytes]] = {}
+        etcd_port, peer_port, self.port = processes.free_ports(3)
+        self.url = f"https://127.0.0.1:{self.port}"
+        self.ca_file = folder / "certs" / "apiserver.crt"
+        self.kubeconfig = folder / "kubeconfig"
+        self.authenticator = Authenticator()
+        token = secrets.token_hex(16)
+        self.admin = Admin(self.url, self.ca_file, token)
+
+        self._start_etcd(f"http://127.0.0.1:{etcd_port}", f"http://127.0.0.1:{peer_port}")
+        self._start_api_server(f"http://127.0.0.1:{etcd_port}", token)
+        cluster = {"server": self.url, "certificate-authority": str(self.ca_file)}
+        self.kubeconfig.write_text(_kubeconfig(cluster, {"token": token}))
+
+    def finish_starting(self) -> None:
+        """Apart from the constructor, so that the caller can do other work meanwhile."""
+        wait_until(self._is_ready, "kube-apiserver", timeout=120)
+        self._start(
+            "kube-controller-manager",
+            f"--kubeconfig={self.kubeconfig}",
+            "--leader-elect=false",
+            "--secure-port=0",
+            "--kube-api-qps=1000",
+            "--kube-api-burst=2000",
+            # The node lifecycle controller would take the stand-in kubelets for dead.
+            "--controllers=deployment,replicaset,daemonset,statefulset,job,disruption,"
+            "endpointslice,garbagecollector,namespace,pvc-protection,pv-protection",
+        )
+        for manifest in yaml.safe_load_all((DATA / "rbac.yaml").read_text()):
+            self.admin.create(manifest)
+
+    def _start_etcd(self, url: str, peer_url: str) -> None:
+        self._start(
+            "etcd",
+            f"--data-dir={self._folder / 'etcd'}",
+            f"--listen-client-urls={url}",
+            f"--advertise-client-urls={url}",
+            f"--listen-peer-urls={peer_url}",
+            f"--initial-advertise-peer-urls={peer_url}",
+            f"--initial-cluster=default={peer_url}",
+            "--unsafe-no-fsync",
+        )
+
+    def _start_api_server(self, etcd_url: str, token: str) -> None:
+        key, tokens, webhook = (self._folder / name for name in ("sa.key", "tokens", "webhook"))
+        key.write_bytes(
+            rsa.generate_private_key(65537, 2048).private_bytes(
+                serialization.Encoding.PEM,
+                serialization.PrivateFormat.TraditionalOpenSSL,
+                serialization.NoEncryption(),
+            )
+        )
+        tokens.write_text(f"{token},admin,admin,system:masters\n")
+        address = self._stack.enter_context(serve(Request.application(self.authenticator.app)))
+        webhook.write_text(_kubeconfig({"server": f"http://{address}"}, {}))
+        self._start(
+            "kube-apiserver",
+            f"--etcd-servers={etcd_url}",
+            "--bind-address=127.0.0.1",
+            "--advertise-address=127.0.0.1",
+            f"--secure-port={self.port}",
+            "--endpoint-reconciler-type=none",
+            f"--cert-dir={self.ca_file.parent}",
+            f"--service-account-key-file={key}",
+            f"--service-account-signing-key-file={key}",
+            "--service-account-issuer=https://sandbox.invalid",
+            "--service-cluster-ip-range=172.20.0.0/16",
+            f"--token-auth-file={tokens}",
+            f"--authentication-token-webhook-config-file={webhook}",
+            "--authentication-token-webhook-cache-ttl=1s",
+            "--authorization-mode=RBAC",
+            "--disable-admission-plugins=TaintNodesByCondition,ServiceAccount",
+        )
+
+    def _start(self, name: str, *flags: str) -> None:
+        with (self._folder / f"{name}.log").open("wb") as log:
+            # etcd needs the variable to start on arm64.
+            env = {"ETCD_UNSUPPORTED_ARCH": "arm64"}
+            self._running[name] = processes.start([self._binaries / name, *flags], log, env)
+        self._stack.callback(processes.stop, self._running[name])
+
+    def _is_ready(self) -> bool:
+        for name, process in self._running.items():
+            if process.poll() is not None:
+                log = (self._folder / f"{name}.log").read_text(errors="replace")
+                raise SandboxError(f"{name} stopped at once. Its log ends:\n{log[-1500:]}")
+        try:
+            return self.admin.open("GET", "/readyz", None, {}, timeout=5).data == b"ok"
+        except (urllib3.exceptions.HTTPError, RefusedError):
+            return False
+
+
+def _kubeconfig(cluster: Json, user: Json) -> str:
+    return json.dumps(
+        {
+            "apiVersion": "v1",
+            "kind": "Config",
+            "clusters": [{"name": "sandbox", "cluster": cluster}],
+            "users": [{"name": "sandbox", "user": user}],
+            "contexts": [{"name": "sandbox", "context": {"cluster": "sandbox", "user": "sandbox"}}],
+            "current-context": "sandbox",
+        }
+    )

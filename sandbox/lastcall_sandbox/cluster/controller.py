@@ -1,0 +1,57 @@
+"""A stand-in for the AWS Load Balancer Controller, for groups of instance targets."""
+
+import threading
+
+from lastcall_sandbox.aws.balancers import Pool
+from lastcall_sandbox.cluster.admin import Json, Watch
+from lastcall_sandbox.timing import Timers
+
+EXCLUDE_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers"
+AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
+
+
+class BalancerController:
+    """`lag` after the set of eligible nodes changes, it makes each of its pools match that set.
+
+    Like the real one, it counts a draining target as missing, and registers it again.
+    """
+
+    def __init__(self, timers: Timers, nodes: Watch) -> None:
+        self.lag = 1.0
+        self.honours_label = True
+        self._timers = timers
+        self._pools: list[Pool] = []
+        self._eligible: set[str] = set()
+        self._pending = False
+        self._lock = threading.Lock()
+        nodes.listeners.append(self._on_node)
+
+    def manage(self, pool: Pool) -> None:
+        with self._lock:
+            self._pools.append(pool)
+            for instance_id in self._eligible:
+                pool.register(instance_id, pool.port, healthy=True)
+
+    def _on_node(self, node: Json, deleted: bool) -> None:
+        instance_id = node["spec"].get("providerID", "").rpartition("/")[2]
+        eligible = not (
+            deleted
+            or (self.honours_label and EXCLUDE_LABEL in node["metadata"].get("labels", {}))
+            or any(taint["key"] == AUTOSCALER_TAINT for taint in node["spec"].get("taints", []))
+        )
+        with self._lock:
+            if instance_id and eligible != (instance_id in self._eligible):
+                self._eligible ^= {instance_id}
+                if self._pools and not self._pending:
+                    self._pending = True
+                    self._timers.after(self.lag, self._reconcile)
+
+    def _reconcile(self) -> None:
+        with self._lock:
+            self._pending = False
+            for pool in self._pools:
+                registered = {each.instance_id for each in pool.listed() if not each.leaving}
+                for instance_id in registered - self._eligible:
+                    pool.deregister(instance_id, pool.port, by="controller")
+                for instance_id in self._eligible - registered:
+                    pool.register(instance_id, pool.port)

@@ -1,0 +1,1 @@
+"""Scenarios that run once without lastcall and once with it."""

@@ -1,0 +1,59 @@
+"""A service scales in under load, and cluster-autoscaler removes the nodes that this frees."""
+
+from functools import partial
+
+from lastcall_sandbox.demos.demo import Board, Demo, Run, longest_hold
+from lastcall_sandbox.sandbox import Sandbox
+
+_NODES, _FREED, _CLIENTS, _BEFORE, _AFTER = 6, 4, 50, 150, 50
+
+
+def _play(sandbox: Sandbox, board: Board, *, hook: bool) -> None:
+    sandbox.add_group(hook_timeout=1800 if hook else None)
+    nodes = [sandbox.add_node() for _ in range(_NODES)]
+    web = sandbox.apps.deployment("web", _BEFORE, serves=True, pre_stop="3s", shutdown="1s")
+    nlb = sandbox.add_balancer("web", port=sandbox.apps.service(web), delay="12s", nlb_lag="10s")
+
+    board.step = f"{_CLIENTS} clients call {_BEFORE} replicas"
+    load = sandbox.network.start_clients(nlb, _CLIENTS)
+    board.counts = lambda: {
+        "requests": load.requests,
+        "failures": load.failures,
+        "seconds held": longest_hold(sandbox),
+    }
+    sandbox.run_for("2s")
+
+    board.step = f"The service scales to {_AFTER} replicas"
+    sandbox.apps.scale(web, _AFTER)
+    sandbox.run(lambda: len(web.running) <= _AFTER, "1m", "The scale-in")
+
+    board.step = f"The autoscaler taints, empties and terminates {_FREED} nodes"
+    freed, autoscaler = nodes[:_FREED], sandbox.cluster.drainers
+    for instance in freed:
+        autoscaler.taint_as_autoscaler(instance.node)
+    for instance in freed:
+        autoscaler.drain_as_autoscaler(instance.node, partial(sandbox.groups.terminate, instance))
+
+    def over() -> bool:
+        now = sandbox.clock.now()
+        quiet = all(now > nlb.quiet_at(target) for each in freed for target in nlb.of(each.id))
+        return quiet and all(each.off_at for each in freed)
+
+    sandbox.run(over, "2m", "The removal of the nodes")
+    sandbox.run_for("1s")
+    load.stopped = True
+
+
+DEMO = Demo(
+    story=(
+        f"{_CLIENTS} clients call a service behind an NLB. It scales from {_BEFORE} to {_AFTER} "
+        f"replicas, and cluster-autoscaler removes {_FREED} of {_NODES} nodes."
+    ),
+    shortened="deregistration takes 12s, not 300s, and the NLB lags 10s, not 120s.",
+    runs=[
+        Run("no hook", partial(_play, hook=False)),
+        Run("lastcall", partial(_play, hook=True), must_be_harmless=True),
+    ],
+    harms=["failures"],
+    parameters={"NlbMinDrain": "11s"},
+)

@@ -1,0 +1,7 @@
+"""The sandbox's own failures."""
+
+from lastcall.errors import LastcallError
+
+
+class SandboxError(LastcallError):
+    """The sandbox could not start, or something in it never happened."""

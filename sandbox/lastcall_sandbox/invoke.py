@@ -1,0 +1,85 @@
+"""`lastcall invoke`: prepares a sandbox for one event, and prints what the handler makes of it."""
+
+import re
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from lastcall.cli.event_files import read_event_file
+from lastcall.cli.output import say
+from lastcall.errors import LastcallError
+from lastcall.events import Event, HookEvent, SpotWarning, Tick, read_events
+from lastcall_sandbox import DATA
+from lastcall_sandbox.aws.groups import Instance
+from lastcall_sandbox.rig import start_rig
+from lastcall_sandbox.sandbox import Sandbox
+
+_SAMPLES = DATA / "events"
+
+
+def invoke_in_sandbox(file: Path) -> None:
+    payload = read_event_file(_find(file))
+    events = read_events(payload)
+    hooks = [each.hook for each in events if isinstance(each, HookEvent)]
+    parameters = {"NlbMinDrain": "3s"}
+    if hooks and re.fullmatch(r"[A-Za-z0-9_/-]+", hooks[0]):
+        parameters["HookName"] = hooks[0]
+
+    say("Starting a sandbox. AWS is a stand-in, and delays are shortened.", "dim", stderr=True)
+    with start_rig() as rig, Sandbox(rig, parameters, namespace="shop") as sandbox:
+        _prepare(sandbox, events)
+        sandbox.function.listeners.append(timeline_printer())
+        sandbox.function.invoke(payload)
+        sandbox.start_trigger()
+        sandbox.run(lambda: not sandbox.open_drains(), "3m", "The end of the drain")
+        sandbox.run_for(0.3)  # For the function's last lines.
+
+
+def timeline_printer(*, stderr: bool = False) -> Callable[[dict[str, Any]], None]:
+    """Makes a listener that prints the function's log lines, timed from now."""
+    started = time.monotonic()
+
+    def show(line: dict[str, Any]) -> None:
+        text = line.get("detail") or line["message"]
+        if line["message"] == "Drain finished":
+            text = f"Drain finished: {line['outcome']}, held for {line['held_seconds']}s"
+        elif cause := line.get("reason") or line.get("error"):
+            text = f"{text}: {cause}"
+        style = "" if line["level"] == "INFO" else "yellow"
+        about = f"{line.get('instance', '-'):<19}"
+        say(f"{time.monotonic() - started:6.1f}s  {about}  {text}", style, stderr=stderr)
+
+    return show
+
+
+def _find(file: Path) -> Path:
+    if file.exists():
+        return file
+    sample = _SAMPLES / f"{file.name.removesuffix('.json')}.json"
+    if file.parent in (Path(), Path("events")) and sample.exists():
+        return sample
+    names = ", ".join(sorted(each.stem for each in _SAMPLES.glob("*.json")))
+    raise LastcallError(f"There is no file {file}. Name one, or a bundled sample: {names}.")
+
+
+def _prepare(sandbox: Sandbox, events: list[Event]) -> None:
+    """Makes the world that the events speak of. For a tick, a node whose own event was lost."""
+    sandbox.lose_events = True
+    sandbox.add_node()
+    leaving: dict[str, tuple[Instance, Event]] = {}
+    for event in events:
+        if isinstance(event, HookEvent | SpotWarning) and event.instance_id not in leaving:
+            group = event.group if isinstance(event, HookEvent) else "spot-workers"
+            leaving[event.instance_id] = sandbox.add_node(group, event.instance_id), event
+        elif isinstance(event, Tick):
+            instance = sandbox.add_node()
+            leaving[instance.id] = instance, event
+    for number, (instance, _) in enumerate(leaving.values(), 1):
+        sandbox.apps.deployment(f"web{number}", 2, on=instance.node, shutdown="2s")
+    sandbox.apps.daemonset("log-shipper", shutdown="1s")
+    sandbox.add_balancer("web-nlb", delay="4s", nlb_lag="3s")
+    for instance, event in leaving.values():
+        if not isinstance(event, SpotWarning):
+            to_pool = isinstance(event, HookEvent) and event.destination == "WarmPool"
+            sandbox.groups.terminate(instance, to_pool=to_pool)

@@ -1,0 +1,284 @@
+"""One cluster, its AWS account and lastcall's stack, wired together."""
+
+import base64
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from types import TracebackType
+from typing import Any, Self
+
+from moto.core.exceptions import ServiceException
+
+from lastcall.aws.journal import Journal
+from lastcall.drain.record import Drain
+from lastcall.settings import load_settings
+from lastcall_sandbox.aws.balancers import Balancers, Pool
+from lastcall_sandbox.aws.cloud import Params
+from lastcall_sandbox.aws.functions import Function, InProcess, UnderLambda
+from lastcall_sandbox.aws.groups import Action, Groups, Instance
+from lastcall_sandbox.aws.stack import Stack
+from lastcall_sandbox.aws.trigger import Trigger
+from lastcall_sandbox.cluster.cluster import Cluster, empty
+from lastcall_sandbox.errors import SandboxError
+from lastcall_sandbox.network import Network
+from lastcall_sandbox.rig import Rig
+from lastcall_sandbox.timing import SandboxClock, Span, Timers, seconds
+
+CLUSTER = "sandbox"
+GROUP = "workers"
+EKS_HOOK = "Terminate-LC-Hook"
+SPOT_NOTICE = 120.0
+
+
+class Sandbox:
+    """Runs in real time, with the function in a process of its own.
+
+    With `fast`, the function runs in this process, only during `run`, and time skips over every
+    wait. The clock then starts `head_start` in the past, because the control plane keeps real
+    time, and a pod that it deleted must not seem overdue.
+    """
+
+    def __init__(
+        self,
+        rig: Rig,
+        parameters: Mapping[str, str] | None = None,
+        *,
+        fast: bool = False,
+        head_start: Span = "72h",
+        namespace: str | None = None,
+    ) -> None:
+        self.rig = rig
+        self.cloud, self.gate = rig.cloud, rig.cloud.gate
+        self.clock = SandboxClock(-seconds(head_start) if fast else 0)
+        self.lose_events = False
+        self.eks_lag = 10.0  # Before EKS starts to drain a node of a managed group.
+        self.eks: dict[str, Any] | None = None  # What DescribeCluster says. None: deleted.
+        self._fast = fast
+        self._skipping = threading.Lock()
+        self._stopping = threading.Event()
+        with ExitStack() as self._exits:
+            self._wire({"ClusterName": CLUSTER, **(parameters or {})}, namespace)
+            self._exits = self._exits.pop_all()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
+    ) -> None:
+        self._exits.close()
+        if kind is None:
+            self._check()
+
+    def add_group(
+        self,
+        name: str = GROUP,
+        hook_timeout: int | None = 1800,
+        tags: Mapping[str, str] | None = None,
+    ) -> None:
+        """With no `hook_timeout`, the group has no hook."""
+        owned = {f"kubernetes.io/cluster/{self.name}": "owned"}
+        self.groups.create(name, owned if tags is None else tags)
+        if hook_timeout is not None:
+            self.groups.put_hook(name, self.hook, hook_timeout)
+
+    def add_managed_group(self, name: str) -> None:
+        self.add_group(name, tags={"eks:cluster-name": self.name, "eks:nodegroup-name": name})
+        self.groups.put_hook(name, EKS_HOOK)
+
+    def add_node(self, group: str = GROUP, instance_id: str | None = None) -> Instance:
+        if group not in self.cloud.backend("autoscaling").autoscaling_groups:
+            self.add_group(group)
+        instance = self.groups.add(group, instance_id)
+        self._boot(instance)
+        return instance
+
+    def add_balancer(
+        self,
+        name: str,
+        kind: str = "nlb",
+        *,
+        port: int = 30080,
+        delay: Span = "300s",
+        nlb_lag: Span = "120s",
+        members: list[Instance] | None = None,
+    ) -> Pool:
+        """The controller keeps its targets, unless it is made by hand with these `members`."""
+        tags = {"elbv2.k8s.aws/cluster": self.name} if members is None else {}
+        pool = self.balancers.create(name, kind, port, seconds(delay), tags)
+        pool.nlb_lag = seconds(nlb_lag) if kind == "nlb" else 0.0
+        if members is None:
+            self.cluster.controller.manage(pool)
+        for instance in members or []:
+            pool.register(instance.id, port, healthy=True)
+        return pool
+
+    def interrupt(self, instance: Instance) -> None:
+        """A Spot warning. Two minutes later the instance is gone."""
+        detail = {"instance-id": instance.id, "instance-action": "terminate"}
+        self.stack.publish(
+            self.stack.event("aws.ec2", "EC2 Spot Instance Interruption Warning", detail)
+        )
+        self.timers.after(SPOT_NOTICE, lambda: self.groups.power_off(instance))
+
+    def hook_event(self, action: Action) -> dict[str, Any]:
+        kind = "EC2 Instance-terminate Lifecycle Action"
+        return self.stack.event("aws.autoscaling", kind, action.fields())
+
+    def start_trigger(self) -> None:
+        """From now on the queue invokes the function. Only for a sandbox in real time."""
+        self._repeat(self.trigger.deliver, 0.02)
+        self._exits.callback(self.function.stop)  # First, so as not to wait for an invocation.
+        self._exits.callback(self._stopping.set)
+
+    def run(self, until: Callable[[], object], limit: Span = "10m", what: str = "") -> None:
+        """Lets things happen until the condition holds."""
+        end = self.clock.now() + seconds(limit)
+        while not until():
+            self._check()
+            if self.clock.now() > end:
+                held = [each.text for drain in self.open_drains() for each in drain.blockers[:3]]
+                raise SandboxError(f"{what or 'It'} did not happen in {limit}. Waiting for: {held}")
+            self._step(end + 0.01)
+
+    def run_for(self, span: Span) -> None:
+        end = self.clock.now() + seconds(span)
+        while self.clock.now() < end:
+            self._check()
+            self._step(end)
+
+    def open_drains(self) -> list[Drain]:
+        return self.journal.read_open().drains
+
+    def finished_drains(self) -> list[Drain]:
+        return list(self.journal.read_finished())
+
+    def _wire(self, parameters: Mapping[str, str], namespace: str | None) -> None:
+        exits, plane, clock, cloud = self._exits, self.rig.control_plane, self.clock, self.cloud
+        cloud.reset(clock)
+        self.stack = Stack(cloud, clock, "lastcall", parameters)
+        self.journal = Journal(cloud.admin, load_settings(self.stack.variables))
+        self.name = plane.authenticator.cluster = parameters["ClusterName"]
+        self.hook = self.stack.template.parameters["HookName"]
+        plane.authenticator.groups = self.stack.kubernetes_groups
+        self.gate.allows = self.stack.role.allows
+        self.eks = {
+            "name": self.name,
+            "status": "ACTIVE",
+            "endpoint": plane.url,
+            "certificateAuthority": {"data": base64.b64encode(plane.ca_file.read_bytes()).decode()},
+        }
+        cloud.answer("eks", "DescribeCluster", self._describe_cluster)
+
+        empty(plane.admin)
+        self.timers = Timers(clock)
+        exits.callback(self.timers.close)
+        self.cluster = cluster = Cluster(exits, plane.admin, clock, self.timers, namespace)
+        self.apps = cluster.apps
+        self.network = Network(clock, cluster.kubelet, cluster.services, cluster.slices)
+        self.balancers = Balancers(cloud, clock)
+        self.groups = Groups(cloud, clock, self.timers, self.balancers)
+        self.groups.listeners.append(self._on_power)
+        self.groups.on_action = self._on_action
+
+        runner = InProcess if self._fast else UnderLambda
+        self.function: Function = runner(self.stack, clock, cloud)
+        self.trigger = Trigger(cloud, clock, self.stack, self.function)
+        exits.callback(self._stop_stand_ins)
+        self.timers.after(self.stack.tick_interval, self._tick)
+        if self._fast:
+            clock.skip_with = self._skip_to
+        else:
+            self._repeat(self._check_health, 0.2)
+
+    def _stop_stand_ins(self) -> None:
+        self.function.stop()
+        self.timers.close()
+        self.cluster.kubelet.listeners.clear()
+        self.network.close()
+
+    def _repeat(self, task: Callable[[], object], pause: float) -> None:
+        """Pauses whenever the task says that it had nothing to do."""
+
+        def loop() -> None:
+            try:
+                while not self._stopping.is_set():
+                    if not task():
+                        self._stopping.wait(pause)
+            except Exception as error:
+                self.timers.fail(error)
+
+        thread = threading.Thread(target=loop, daemon=True)
+        thread.start()
+        self._exits.callback(thread.join)
+        self._exits.callback(self._stopping.set)
+
+    def _check(self) -> None:
+        if self.timers.error is not None:
+            raise SandboxError(f"A stand-in failed: {self.timers.error!r}") from self.timers.error
+
+    def _check_health(self) -> None:
+        self.balancers.check_health(self.network.passes_health_check)
+
+    def _step(self, end: float) -> None:
+        if not self._fast:
+            self.clock.sleep(0.05)
+        elif not self.trigger.deliver():
+            self._skip_to(min(end, self.clock.now() + 30), first_timer_only=True)
+
+    def _skip_to(self, moment: float, *, first_timer_only: bool = False) -> None:
+        """Stops at each timer on the way, so that everything happens at its own time."""
+        with self._skipping:
+            while True:
+                worked = self._settle()
+                if self.clock.now() >= moment or (worked and first_timer_only):
+                    return
+                self.clock.jump_to(min(moment, self.timers.next_due()))
+                if first_timer_only:
+                    moment = self.clock.now()
+
+    def _settle(self) -> bool:
+        self.cluster.catch_up()
+        worked = False
+        while self.timers.finish_due():
+            worked = True
+            self.cluster.catch_up()
+        self._check_health()
+        return worked
+
+    def _tick(self) -> None:
+        self.timers.after(self.stack.tick_interval, self._tick)
+        self.stack.tick()
+
+    def _describe_cluster(self, params: Params) -> object:
+        if self.eks is None or params["name"] != self.name:
+            raise ServiceException(
+                "ResourceNotFoundException", f"No cluster found: {params['name']}"
+            )
+        return {"cluster": self.eks}
+
+    def _boot(self, instance: Instance) -> None:
+        self.network.plug_in(instance.id, instance.node)
+        self.cluster.join(instance.node, instance.id)
+
+    def _on_power(self, instance: Instance, what: str) -> None:
+        if what == "on":
+            self.timers.after(0, lambda: self._boot(instance))
+            return
+        self.network.unplug(instance.id)
+        self.cluster.kubelet.power_off(instance.node)
+        stopped = instance.state.lifecycle_state.startswith("Warmed:Pending")
+        self.timers.after(3, lambda: self.cluster.forget(instance.node, keep_node=stopped))
+
+    def _on_action(self, action: Action) -> None:
+        if not self.lose_events:
+            self.stack.publish(self.hook_event(action))
+        if action.hook == EKS_HOOK:
+            node = self.groups.instances[action.instance_id].node
+
+            def let_go() -> None:
+                self.groups.close(action, "CONTINUE", by="api")
+
+            self.timers.after(
+                self.eks_lag, lambda: self.cluster.drainers.drain_as_eks(node, let_go)
+            )

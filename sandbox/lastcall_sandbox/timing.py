@@ -1,0 +1,114 @@
+"""The sandbox's time: a clock that can skip ahead, and the timers that run on it."""
+
+import heapq
+import itertools
+import math
+import threading
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+from lastcall.clock import Clock
+from lastcall.durations import parse_duration
+from lastcall_sandbox.errors import SandboxError
+
+Span = str | float
+Task = Callable[[], object]
+
+
+def seconds(span: Span) -> float:
+    return parse_duration(span) if isinstance(span, str) else span
+
+
+def wait_until(condition: Task, what: str, timeout: float = 60) -> None:
+    """Waits in real time."""
+    end = time.monotonic() + timeout
+    while not condition():
+        if time.monotonic() > end:
+            raise SandboxError(f"Waited {timeout:.0f}s in vain for {what}")
+        time.sleep(0.01)
+
+
+class SandboxClock(Clock):
+    """Runs in real time. With `skip_with` set, it jumps over sleeps."""
+
+    def __init__(self, offset: float = 0.0) -> None:
+        self._offset = offset
+        self.skip_with: Callable[[float], None] | None = None
+
+    def now(self) -> float:
+        return time.time() + self._offset
+
+    def sleep(self, seconds: float) -> None:
+        if self.skip_with is None:
+            super().sleep(seconds)
+        elif seconds > 0:
+            self.skip_with(self.now() + seconds)
+
+    def jump_to(self, moment: float) -> None:
+        self._offset += max(0.0, moment - self.now())
+
+
+class Timers:
+    """Runs the stand-ins' work. The first error in any of it is kept, and fails the sandbox."""
+
+    def __init__(self, clock: Clock) -> None:
+        self.error: Exception | None = None
+        self._clock = clock
+        self._heap: list[tuple[float, int, Task]] = []
+        self._order = itertools.count()
+        self._running = 0
+        self._changed = threading.Condition()
+        self._closed = False
+        self._pool = ThreadPoolExecutor(4, "stand-in")
+        self._thread = threading.Thread(target=self._dispatch, daemon=True)
+        self._thread.start()
+
+    def after(self, delay: float, task: Task) -> None:
+        with self._changed:
+            heapq.heappush(self._heap, (self._clock.now() + delay, next(self._order), task))
+            self._changed.notify_all()
+
+    def fail(self, error: Exception) -> None:
+        self.error = self.error or error
+
+    def next_due(self) -> float:
+        with self._changed:
+            return self._heap[0][0] if self._heap else math.inf
+
+    def finish_due(self) -> bool:
+        """Waits for all that is due. Returns whether there was anything."""
+        busy = False
+        with self._changed:
+            while not self._closed and (self._running or self.next_due() <= self._clock.now()):
+                busy = True
+                self._changed.notify_all()
+                self._changed.wait(0.01)
+        return busy
+
+    def close(self) -> None:
+        with self._changed:
+            self._closed = True
+            self._changed.notify_all()
+        self._thread.join()
+        self._pool.shutdown(cancel_futures=True)
+
+    def _dispatch(self) -> None:
+        with self._changed:
+            while not self._closed:
+                wait = self.next_due() - self._clock.now()
+                if wait > 0:
+                    self._changed.wait(min(wait, 1.0))
+                else:
+                    self._running += 1
+                    self._pool.submit(self._run, heapq.heappop(self._heap)[2])
+
+    def _run(self, task: Task) -> None:
+        try:
+            task()
+        except Exception as error:
+            self.fail(error)
+        finally:
+            with self._changed:
+                self._running -= 1
+                self._changed.notify_all()
