@@ -64,6 +64,11 @@ def variable(field: str) -> str:
     return PREFIX + field.upper()
 
 
+def parameter(field: str) -> str:
+    """The stack parameter that sets a field."""
+    return field.title().replace("_", "")
+
+
 def load_settings(variables: Mapping[str, str] = os.environ) -> Settings:
     """An empty variable counts as unset, because that is how a stack passes "no value"."""
     given = {name: variables.get(variable(name), "").strip() for name in Settings.model_fields}

@@ -35,7 +35,7 @@ class Survey:
     def read(self) -> None:
         """Reads the balancers that are due, then goes on with the search for others."""
         now = self._run.clock.now()
-        due = self._known(lambda drain, each: balancers.next_reading(drain, each) <= now)
+        due = self._known(lambda drain, each: balancers.wants_reading(drain, each, now))
         searches = self._searches()
         wanted = dict.fromkeys(due)
         for drain, listed in searches:

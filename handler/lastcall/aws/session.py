@@ -1,5 +1,7 @@
 """boto3 clients with short timeouts, and their errors as ours."""
 
+import os
+import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,7 +12,14 @@ from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError
 from botocore.exceptions import ConnectionError as NoConnectionError
 
-from lastcall.errors import ApiError, ConflictError, DeniedError, ThrottledError, UnreachableError
+from lastcall.errors import (
+    ApiError,
+    ConflictError,
+    DeniedError,
+    LastcallError,
+    ThrottledError,
+    UnreachableError,
+)
 
 T = TypeVar("T")
 
@@ -33,6 +42,23 @@ class Aws:
         self._endpoint = endpoint
         self._clients: dict[str, Any] = {}
         self._lock = threading.Lock()
+
+    @classmethod
+    def for_user(cls, profile: str | None, region: str | None) -> "Aws":
+        """Finds the profile and the region as the AWS CLI does."""
+        try:
+            region = region or os.environ.get("AWS_REGION")
+            session = boto3.Session(profile_name=profile, region_name=region)
+            found = session.region_name
+        except BotoCoreError as error:
+            raise LastcallError(
+                f"{error}. List yours with `aws configure list-profiles`."
+            ) from error
+        if not found:
+            raise LastcallError("No AWS region is set. Pass --region, or set AWS_REGION.")
+        if not re.fullmatch(r"[a-z]+(-[a-z]+)+-[0-9]+", found):
+            raise LastcallError(f"{found!r} is no AWS region. Pass one such as --region eu-west-1.")
+        return cls(session)
 
     def client(self, service: Any) -> Any:
         with self._lock:

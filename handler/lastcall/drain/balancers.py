@@ -100,7 +100,20 @@ def deregistration_denied(drain: Drain, membership: Membership, cause: str, now:
     drain.note(now, text, "DeregistrationDenied", warning=True)
 
 
-def next_reading(drain: Drain, membership: Membership) -> float:
+def wants_reading(drain: Drain, membership: Membership, now: float) -> bool:
+    """Besides the readings that are needed, a few on the way catch a new registration."""
+    needed = _next_reading(drain, membership)
+    if now >= needed:
+        return True
+    waited = membership.seen_at - (membership.began_before or membership.seen_at)
+    pause = max(_FIRST_LOOK, min(3 * waited, 2 * pacing.TICK))
+    return (
+        membership.state == "draining"
+        and membership.seen_at + pause <= now < needed - 2 * _FIRST_LOOK
+    )
+
+
+def _next_reading(drain: Drain, membership: Membership) -> float:
     seen = membership.seen_at
     if membership.error:
         return min(seen + pacing.TICK, pacing.retry(seen, drain.started_at))
@@ -111,16 +124,12 @@ def next_reading(drain: Drain, membership: Membership) -> float:
     slack = max(3.0, 0.04 * (seen - drain.started_at))
     if membership.state != "draining":
         return seen + min(slack, max(1.0, (seen - drain.started_at) / 4))
-    began = membership.began_after or seen
     # A target drains for its whole delay, even when idle. A Classic one may end at any time.
     delay = _FIRST_LOOK if membership.delay is None else membership.delay
-    end = began + (0.0 if membership.kind == "classic" else delay)
-    if seen >= end:
-        return seen + min(slack, max(1.0, (seen - end) / 2))
-    # Nothing can end yet. A few looks on the way catch a controller that registers it again.
-    waited = seen - (membership.began_before or seen)
-    on_the_way = seen + max(_FIRST_LOOK, min(3 * waited, 2 * pacing.TICK))
-    return on_the_way if on_the_way < end - 2 * _FIRST_LOOK else end + _STATE_LAG
+    end = (membership.began_after or seen) + (0.0 if membership.kind == "classic" else delay)
+    if seen < end:
+        return end + _STATE_LAG
+    return seen + min(slack, max(1.0, (seen - end) / 2))
 
 
 def expected_end(membership: Membership, settings: Settings, now: float) -> float:
@@ -136,7 +145,7 @@ def leave(drain: Drain, settings: Settings, plan: Plan, now: float) -> None:
         plan.wait(Stage.LEAVE_BALANCERS, "scan", "", "the search for its load balancers")
         plan.look_by(pacing.poll(now, drain.started_at))
     for membership in drain.balancers.values():
-        plan.look_by(max(now + 0.5, next_reading(drain, membership)))
+        plan.look_by(max(now + 0.5, _next_reading(drain, membership)))
         if wants_deregistering(drain, membership, settings) and not membership.error:
             plan.look_by(now + 0.5)
         if membership.state == "draining" and membership.delay is None:

@@ -84,7 +84,7 @@ class Waves:
                 plan.look_by(pacing.poll(now, drain.started_at))
         else:
             plan.evict.append(pod)
-            plan.look_by(pacing.poll(now, drain.progress_at))
+            plan.look_by(pacing.poll(now, drain.progress_at if refusal else now))
             if refusal:
                 plan.wait(stage, "refusal", pod.title, f"{pod.title}: {refusal}", until)
             else:

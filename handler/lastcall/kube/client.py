@@ -5,14 +5,23 @@ import than the rest of the function together, and a drain reads only a few fiel
 """
 
 import json
+import os
 import ssl
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
 
 import urllib3
 
-from lastcall.errors import ApiError, ConflictError, DeniedError, ThrottledError, UnreachableError
+from lastcall.errors import (
+    ApiError,
+    ConflictError,
+    DeniedError,
+    LastcallError,
+    ThrottledError,
+    UnreachableError,
+)
 
 if TYPE_CHECKING:
     from kubernetes.client import ApiClient
@@ -48,15 +57,35 @@ class Kube:
         configuration.retries = False
         configuration.connection_pool_maxsize = 32
         api = ApiClient(configuration)
-        try:
-            context = ssl.create_default_context(cadata=ca_bundle)
-        except (ssl.SSLError, ValueError) as error:
-            raise ApiError("reading the cluster's CA", str(error)) from error
-        # The CA of a cluster made on Kubernetes 1.16 or earlier has no key identifiers, which
-        # Python 3.13 refuses by default. The chain and the host name are still checked.
-        context.verify_flags &= ~ssl.VERIFY_X509_STRICT
-        api.rest_client.pool_manager.connection_pool_kw["ssl_context"] = context
+        _trust(api, ca_bundle)
         return cls(api)
+
+    @classmethod
+    def from_kubeconfig(cls, context: str | None) -> "Kube":
+        from kubernetes.client import ApiClient, Configuration
+        from kubernetes.config import load_kube_config
+
+        configuration = Configuration()
+        try:
+            files = os.environ.get("KUBECONFIG") or "~/.kube/config"
+            load_kube_config(files, context, configuration, persist_config=False)  # type: ignore[no-untyped-call]
+        except Exception as error:
+            raise LastcallError(
+                f"The kubeconfig cannot be used: {error}. "
+                "Run `aws eks update-kubeconfig --name CLUSTER`, or pass --context."
+            ) from error
+        configuration.retries = False
+        configuration.connection_pool_maxsize = 32
+        api = ApiClient(configuration)
+        if configuration.verify_ssl and configuration.ssl_ca_cert:
+            _trust(api, Path(configuration.ssl_ca_cert).read_text())
+        return cls(api)
+
+    @property
+    def ca_bundle(self) -> str:
+        """Of a kubeconfig's cluster."""
+        file = self._api.configuration.ssl_ca_cert
+        return Path(file).read_text() if file else ""
 
     @property
     def endpoint(self) -> str:
@@ -122,6 +151,17 @@ class Kube:
             "SecurityGroupIds)",
         )
         return self.outage
+
+
+def _trust(api: "ApiClient", ca_bundle: str) -> None:
+    try:
+        context = ssl.create_default_context(cadata=ca_bundle)
+    except (ssl.SSLError, ValueError) as error:
+        raise ApiError("reading the cluster's CA", str(error)) from error
+    # The CA of a cluster made on Kubernetes 1.16 or earlier has no key identifiers, which
+    # Python 3.13 refuses by default. The chain and the host name are still checked.
+    context.verify_flags &= ~ssl.VERIFY_X509_STRICT
+    api.rest_client.pool_manager.connection_pool_kw["ssl_context"] = context
 
 
 def _decode(operation: str, status: int, data: bytes) -> Json:

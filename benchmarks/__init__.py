@@ -1,0 +1,1 @@
+"""Measurements in the sandbox. Run them with `uv run python -m benchmarks`."""

@@ -1,0 +1,61 @@
+"""Everything that a command prints. Names and messages from a cluster stay plain text."""
+
+import json
+import sys
+from collections.abc import Iterable, Sequence
+
+import typer
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from lastcall.cli.options import Exit
+from lastcall.errors import LastcallError
+
+
+def console(*, stderr: bool = False) -> Console:
+    """In a pipe there is no colour, and no line is wrapped."""
+    is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
+    width = None if is_terminal else 10_000
+    return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
+
+
+def plain(value: object, style: str = "") -> Text:
+    """Shows escape codes and line breaks instead of obeying them."""
+    shown = (each if each.isprintable() else ascii(each)[1:-1] for each in str(value))
+    return Text("".join(shown), style=style)
+
+
+def say(line: object = "", style: str = "", *, stderr: bool = False) -> None:
+    console(stderr=stderr).print(plain(line, style), soft_wrap=True)
+
+
+def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
+    made = Table(box=None, pad_edge=False, header_style="bold")
+    for column in columns:
+        made.add_column(plain(column), overflow="fold")
+    for row in rows:
+        made.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    return made
+
+
+def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    console().print(table(columns, rows))
+
+
+def show_json(value: object) -> None:
+    print(json.dumps(value, indent=2), flush=True)
+
+
+def confirm(question: str, *, yes: bool) -> None:
+    """Returns only if the answer is yes."""
+    if yes:
+        return
+    console(stderr=True).print(plain(f"{question} [y/N] "), end="", soft_wrap=True)
+    answer = sys.stdin.readline()
+    if not answer:
+        say(stderr=True)
+        raise LastcallError("There was no answer, so nothing was changed. In a script, pass --yes.")
+    if answer.strip().lower() not in ("y", "yes"):
+        say("Nothing was changed.", stderr=True)
+        raise typer.Exit(Exit.NO)

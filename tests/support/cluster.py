@@ -1,0 +1,102 @@
+"""A sandbox with two nodes, and the questions that tests ask of it."""
+
+import json
+from typing import NamedTuple
+
+from lastcall_sandbox.sandbox import Sandbox
+
+EXCLUDE = "node.kubernetes.io/exclude-from-external-load-balancers"
+
+
+class CommandResult(NamedTuple):
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+class Cluster(Sandbox):
+    """`leaving` is the instance that a test removes, and `staying` takes its pods."""
+
+    def __init__(self, *args, **kwargs):
+        super().__init__(*args, **kwargs)
+        self.leaving, self.staying = self.add_node(), self.add_node()
+        self.node = self.leaving.node
+        self.admin = self.cluster.admin
+
+    def begin(self, instance=None, **how):
+        """Terminates the instance, and lets the function make its first pass."""
+        instance = instance or self.leaving
+        self.groups.terminate(instance, **how)
+        self.run(
+            lambda: self.record(instance).stage != "confirm" if self.record(instance) else None
+        )
+
+    def finish(self, instance=None, limit="20m"):
+        """Runs until the drain is over, and returns its record."""
+        instance = instance or self.leaving
+        self.run(lambda: self.lines("Drain finished", instance), limit, "The release")
+        self.run(lambda: self.record(instance).released_at)
+        return self.record(instance)
+
+    def scale_in(self, instance=None, limit="20m", **how):
+        self.groups.terminate(instance or self.leaving, **how)
+        return self.finish(instance, limit)
+
+    def record(self, instance=None):
+        wanted = (instance or self.leaving).id
+        drains = self.open_drains() + self.finished_drains()
+        return next((each for each in drains if each.instance_id == wanted), None)
+
+    def action(self, instance=None):
+        """The latest lifecycle action of our hook."""
+        return [each for each in (instance or self.leaving).actions if each.hook == self.hook][-1]
+
+    def held(self, instance=None):
+        action = self.action(instance)
+        return action.closed_at - action.opened_at
+
+    def is_held(self, instance=None):
+        return self.action(instance).closed_at is None
+
+    def blockers(self, instance=None):
+        return " | ".join(each.text for each in self.record(instance).blockers)
+
+    def lines(self, message, instance=None):
+        return [
+            line
+            for line in self.function.lines
+            if line["message"] == message and (instance is None or line["instance"] == instance.id)
+        ]
+
+    def metric(self, name):
+        return sum(sum(each.get(name, [])) for each in self.function.metrics)
+
+    def marks(self, instance=None):
+        """Which of cordon, taint and label the Node has."""
+        node = self.cluster.node((instance or self.leaving).node)
+        found = {
+            "cordon": node["spec"].get("unschedulable"),
+            "taint": any(
+                each["key"] == "lastcall/draining" for each in node["spec"].get("taints", [])
+            ),
+            "label": EXCLUDE in node["metadata"]["labels"],
+        }
+        return {name for name, there in found.items() if there}
+
+    def patch_node(self, patch, instance=None, subresource=""):
+        name = (instance or self.leaving).node
+        self.admin.request("PATCH", f"/api/v1/nodes/{name}{subresource}", patch)
+
+    def events_about(self, name):
+        namespace = "default" if name.startswith("ip-") else self.apps.namespace
+        return self.admin.items(
+            f"/api/v1/namespaces/{namespace}/events", fieldSelector=f"involvedObject.name={name}"
+        )
+
+    def assert_completed_once(self, instance=None):
+        action = self.action(instance)
+        assert (action.closed_by, action.completions) == ("api", 1)
