@@ -114,6 +114,14 @@ class Kube:
             if not query["continue"]:
                 return
 
+    def list_if_installed(self, url: str) -> Iterator[Json]:
+        """For a custom resource. Without its definition, the API server does not know the path."""
+        try:
+            yield from self.list(url)
+        except ApiError as error:
+            if error.code not in ("NotFound", "HTTP 404"):
+                raise
+
     def request(
         self,
         method: str,
@@ -173,7 +181,7 @@ def _decode(operation: str, status: int, data: bytes) -> Json:
         reply = {"message": data[:200].decode(errors="replace").strip()}
     elif 200 <= status < 300:
         return reply
-    message, code = str(reply.get("message", "")), str(reply.get("reason", ""))
+    message, code = str(reply.get("message", "")), str(reply.get("reason", f"HTTP {status}"))
     for cause in (reply.get("details") or {}).get("causes") or []:
         if cause.get("reason") in ("DisruptionBudget", "NamespaceTerminating"):
             message, code = cause.get("message", message), cause["reason"]

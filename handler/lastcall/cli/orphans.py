@@ -1,0 +1,91 @@
+"""Shows orphaned ShinyProxy pods, and deletes the proven ones."""
+
+from dataclasses import dataclass, field
+
+from lastcall.cli.options import Format
+from lastcall.cli.output import confirm, say, show_json, show_table
+from lastcall.clock import Clock
+from lastcall.drain.orphans import NO_SERVER_FOR, Census, Orphan, Rule, Store, find_orphans
+from lastcall.kube import pods
+from lastcall.kube.client import Kube
+from lastcall.kube.shinyproxy import take_census
+from lastcall.label_selectors import Selector
+
+_TO_PROVE = {
+    Rule.RESTARTED_SERVER: "If the servers use no Redis and no app recovery, pass --memory-store",
+    Rule.NO_SERVER: "If no server runs unlabelled or outside the cluster, pass --confirm-no-server",
+}
+
+
+@dataclass
+class Search:
+    kube: Kube
+    server_selector: Selector
+    store: Store
+    clock: Clock = field(default_factory=Clock)
+    earlier: Census | None = None
+
+    def orphans(self) -> list[Orphan]:
+        return find_orphans(self._census(), self.store, self.earlier)
+
+    def wait_for_servers(self) -> None:
+        """A server may only be on its way to another node."""
+        census = self._census()
+        if any(each.rule is Rule.NO_SERVER for each in find_orphans(census, self.store)):
+            say("Some pods have no server. Looking again in 10 minutes.", stderr=True)
+            self.clock.sleep(NO_SERVER_FOR + 1)
+            self.earlier = census
+
+    def _census(self) -> Census:
+        return take_census(self.kube, self.server_selector, self.clock.now())
+
+
+def show_and_delete(search: Search, *, delete: bool, yes: bool, output: Format) -> None:
+    found = search.orphans()
+    if output is Format.TEXT:
+        _show(found)
+    proven = {each.pod.uid: each.pod.title for each in found if each.proven}
+    deleted = []
+    if delete and proven:
+        confirm(f"Delete {', '.join(proven.values())}? Work in them is lost.", yes=yes)
+        # The answer may have taken a while, so the proof is made again.
+        for each in search.orphans():
+            if each.proven and each.pod.uid in proven:
+                pods.delete(search.kube, each.pod)
+                deleted.append(each.pod.uid)
+                say(f"Deleted {each.pod.title}", stderr=output is Format.JSON)
+    elif delete and found:
+        say("None is proven, so nothing was deleted.", stderr=True)
+    if output is Format.JSON:
+        show_json({"orphans": [_as_json(each, deleted=each.pod.uid in deleted) for each in found]})
+
+
+def _show(found: list[Orphan]) -> None:
+    if not found:
+        say("No orphans.")
+        return
+    show_table(
+        ["POD", "NODE", "STATUS", "RULE", "EVIDENCE"],
+        [
+            [each.pod.title, each.pod.node, _status(each), each.rule, each.evidence]
+            for each in found
+        ],
+    )
+    for rule in sorted({each.rule for each in found if not each.proven}):
+        say(f"{_TO_PROVE[rule]} to prove {rule}.", stderr=True)
+
+
+def _status(orphan: Orphan) -> str:
+    return "proven" if orphan.proven else "suspected"
+
+
+def _as_json(orphan: Orphan, *, deleted: bool) -> dict[str, object]:
+    return {
+        "namespace": orphan.pod.namespace,
+        "name": orphan.pod.name,
+        "node": orphan.pod.node,
+        "status": _status(orphan),
+        "rule": orphan.rule,
+        "evidence": orphan.evidence,
+        "deleted": deleted,
+    }
