@@ -2,11 +2,18 @@ import io
 from contextlib import ExitStack
 
 import pytest
+from hypothesis import HealthCheck, settings
 
 from lastcall.cli.main import run
 from lastcall.settings import parameter
 from lastcall_sandbox.rig import start_rig
 from tests.support.cluster import Cluster, CommandResult
+
+# The same examples on every run. For a longer, random one: --hypothesis-profile long
+_UNTIMED = {"deadline": None, "database": None, "suppress_health_check": [HealthCheck.too_slow]}
+settings.register_profile("quick", max_examples=150, derandomize=True, **_UNTIMED)
+settings.register_profile("long", max_examples=5000, derandomize=False, **_UNTIMED)
+settings.load_profile("quick")
 
 
 @pytest.fixture(scope="session")
@@ -20,9 +27,9 @@ def make_cluster(rig):
     """Takes settings by their field names, which reach the function as stack parameters."""
     with ExitStack() as exits:
 
-        def make(*, fast=True, head_start="72h", **settings):
+        def make(*, fast=True, head_start="72h", **values):
             exits.close()
-            parameters = {parameter(name): str(value) for name, value in settings.items()}
+            parameters = {parameter(name): str(value) for name, value in values.items()}
             return exits.enter_context(Cluster(rig, parameters, fast=fast, head_start=head_start))
 
         yield make

@@ -38,8 +38,15 @@ class Cluster(Sandbox):
     def finish(self, instance=None, limit="20m"):
         """Runs until the drain is over, and returns its record."""
         instance = instance or self.leaving
-        self.run(lambda: self.lines("Drain finished", instance), limit, "The release")
-        self.run(lambda: self.record(instance).released_at)
+        checked = None
+
+        def is_over():
+            nonlocal checked
+            changed, checked = checked != self.function.invocations, self.function.invocations
+            record = self.record(instance) if changed or not self._fast else None
+            return record and record.released_at
+
+        self.run(is_over, limit, "The release")
         return self.record(instance)
 
     def scale_in(self, instance=None, limit="20m", **how):

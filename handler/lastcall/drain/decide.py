@@ -62,7 +62,8 @@ def decide_blind(drain: Drain, error: str, settings: Settings, now: float) -> Pl
         drain.failing_since = now
         drain.note(now, f"Holding and trying again: {error}", warning=True)
     plan = Plan()
-    plan.wait(drain.stage, "error", "", f"an answer: {error}")
+    just_closed = drain.stage is Stage.CONFIRM and drain.labelled_at is not None
+    plan.wait(Stage.EVICT if just_closed else drain.stage, "error", "", f"an answer: {error}")
     if drain.labelled_at is not None:
         balancers.leave(drain, settings, plan, now)
     plan.look_by(pacing.retry(now, drain.failing_since))
@@ -72,7 +73,8 @@ def decide_blind(drain: Drain, error: str, settings: Settings, now: float) -> Pl
 def settle_unseen(drain: Drain, now: float) -> bool:
     """Ends a drain that has nothing to protect, whatever Kubernetes says."""
     if drain.dead:
-        settle(drain, Outcome.NO_NODE, f"the instance is already {drain.dead}", now)
+        drain.cut += drain.sessions.values()
+        settle(drain, *_outcome(drain, f"the instance is already {drain.dead}"), now)
     elif drain.warm_pool == "leaving":
         settle(drain, Outcome.NO_NODE, "the instance was in the warm pool, not in service", now)
     return drain.outcome is not None
@@ -116,7 +118,7 @@ def _outcome(drain: Drain, absence: str) -> tuple[Outcome, str]:
     if stuck := [each.name for each in drain.balancers.values() if each.given_up]:
         return Outcome.TIMED_OUT, f"the instance is still registered in {', '.join(stuck)}"
     if drain.cut:
-        return Outcome.INTERRUPTED, f"someone else may have cut {', '.join(drain.cut)}"
+        return Outcome.INTERRUPTED, f"something else may have cut {', '.join(drain.cut)}"
     if absence:
         return Outcome.NO_NODE, absence
     return Outcome.CLEAN, "nothing is left to wait for"

@@ -10,6 +10,7 @@ SPOT_NOTICE = 120.0
 RETURNING_TO_POOL = "Warmed:Pending:Wait"
 LEAVING_POOL = "Warmed:Terminating:Wait"
 WAITING_STATES = ("Terminating:Wait", RETURNING_TO_POOL, LEAVING_POOL)
+_SPOT_MARGIN = 3.0  # So that the last pass still sees the node as it was.
 _LONGEST_DELIVERY = 24 * 3600.0
 
 
@@ -66,10 +67,11 @@ def spot_deadline(issued_at: float | None, now: float) -> float:
 
 
 def add_spot_warning(drain: Drain, deadline: float, now: float) -> None:
-    if drain.spot and drain.ceiling <= deadline:
+    ceiling = deadline - _SPOT_MARGIN
+    if drain.spot and drain.ceiling <= ceiling:
         return
     drain.spot = True
-    _cap(drain, deadline)
+    _cap(drain, ceiling)
     text = f"Spot interruption: AWS takes the instance at {format_time(deadline)}"
     drain.note(now, text, "SpotInterruption", warning=True)
 

@@ -71,6 +71,8 @@ def track(drain: Drain, judged: Sequence[Judged], now: float) -> None:
         if drain.managed:
             # Between two passes, an eviction looks the same as a user who logs out.
             _cut(drain, title, "ended unseen while EKS was draining the node too", now)
+        elif drain.node_absent:
+            _cut(drain, title, "went with its Node", now)
         else:
             drain.note(now, f"Session {title} ended")
 

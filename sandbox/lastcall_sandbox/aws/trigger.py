@@ -55,7 +55,7 @@ class Trigger:
         with self._cloud.lock:
             sqs = self._cloud.backend("sqs")
             for message in self._failed:  # moto's visibility timeout runs on real time.
-                message.change_visibility(-1)
+                sqs.change_message_visibility(self._name, message.receipt_handle, 0)
             self._failed = []
             return list(sqs.receive_message(self._name, size, 0, 3600))
 

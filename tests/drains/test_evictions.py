@@ -1,0 +1,208 @@
+"""Ordinary pods, budgets and refusals."""
+
+from itertools import pairwise
+
+import pytest
+
+from lastcall.clock import format_time
+from lastcall_sandbox.cluster.admin import path_of, pod_path
+from tests.support.webhook import eviction_webhook
+
+
+def test_report_18_the_node_is_held_until_an_evicted_pod_is_gone(cluster):
+    app = cluster.apps.deployment("app", on=cluster.node, pre_stop="60s")
+
+    cluster.scale_in()
+
+    assert app.first.signalled_at + 60 <= app.first.gone_at <= cluster.action().closed_at
+    assert not app.first.killed
+
+
+def test_pods_stop_while_the_balancer_drains_so_the_waits_do_not_add_up(cluster):
+    app = cluster.apps.deployment("app", on=cluster.node, shutdown="8s")
+    pool = cluster.add_balancer("web", "alb", delay="40s")
+
+    cluster.scale_in()
+
+    assert app.first.gone_at < pool.unused_at(*pool.of(cluster.leaving.id))
+
+
+def test_strict_order_evicts_nothing_until_the_balancers_are_left(make_cluster):
+    cluster = make_cluster(order="strict")
+    app = cluster.apps.deployment("app", on=cluster.node)
+    pool = cluster.add_balancer("web", "alb", delay="20s")
+
+    cluster.scale_in()
+
+    assert app.first.signalled_at >= pool.unused_at(*pool.of(cluster.leaving.id))
+
+
+def test_a_budget_lets_pods_go_one_at_a_time(cluster):
+    app = cluster.apps.deployment("app", 3, on=cluster.node, start="10s")
+    cluster.apps.budget(app, max_unavailable=1)
+
+    assert cluster.scale_in().outcome == "clean"
+
+    signals = sorted(each.signalled_at for each in app.on(cluster.node))
+    assert len(signals) == 3
+    assert all(later - earlier >= 10 for earlier, later in pairwise(signals))
+
+
+def test_a_refusal_names_its_budget_and_stops_no_other_pod(cluster):
+    blocked = cluster.apps.deployment("cart", on=cluster.node)
+    free = cluster.apps.deployment("web", on=cluster.node)
+    cluster.apps.budget(blocked, max_unavailable=0)
+    cluster.begin()
+
+    cluster.run_for("5s")
+
+    assert free.first.gone_at is not None
+    assert f"{blocked.first.name}: The disruption budget cart needs 1 healthy" in cluster.blockers()
+
+
+def test_a_new_pod_of_the_same_name_is_not_waited_for(cluster):
+    database = cluster.apps.statefulset("db", on=cluster.node, shutdown="3s")
+
+    assert cluster.scale_in().outcome == "clean"
+
+    cluster.run(lambda: database.running)
+    (again,) = database.running
+    assert (again.name, again.node, again.signalled_at) == ("db-0", cluster.staying.node, None)
+
+
+def test_report_20_a_namespace_that_is_being_deleted_is_waited_for(cluster):
+    app = cluster.apps.deployment("app", on=cluster.node, shutdown="25s")
+    cluster.admin.request("DELETE", f"/api/v1/namespaces/{cluster.apps.namespace}")
+    cluster.begin()
+    cluster.run_for("5s")
+
+    # The real namespace controller starts after 5 seconds, and may have got there first.
+    assert app.first.signalled_at or "its namespace is being deleted" in cluster.blockers()
+    assert cluster.is_held()
+    cluster.admin.attempt("DELETE", pod_path(app.first.pod))
+    assert cluster.finish().outcome == "clean"
+    assert not app.first.killed
+
+
+@pytest.mark.parametrize("status", [400, 403, 429, 500])
+def test_report_21_a_webhooks_refusal_is_shown_and_retried(cluster, status):
+    kafka = cluster.apps.statefulset("kafka", on=cluster.node)
+    web = cluster.apps.deployment("web", on=cluster.node)
+
+    with eviction_webhook(cluster, kafka.first, status, "the operator will move it"):
+        cluster.begin()
+        cluster.run_for("5s")
+        assert "the operator will move it" in cluster.blockers()
+        assert (kafka.first.signalled_at, web.first.running) == (None, False)
+
+    assert cluster.finish().outcome == "clean"
+    assert not kafka.first.killed
+
+
+def test_report_22_emptydir_pods_go_and_mirror_and_finished_pods_hold_nothing(cluster):
+    apps, on = cluster.apps, cluster.node
+    scratch = apps.deployment("app", on=on, spec={"volumes": [{"name": "tmp", "emptyDir": {}}]})
+    job = apps.job("report", on=on)
+    mirror = apps.pod(
+        "static", annotations={"kubernetes.io/config.mirror": "1"}, spec={"nodeName": on}
+    )
+    done = apps.pod("done", on=on)
+    cluster.cluster.kubelet.exit(done.first)
+
+    assert cluster.scale_in().outcome == "clean"
+
+    assert not scratch.first.killed
+    assert not job.first.killed
+    assert mirror.first.signalled_at is done.first.signalled_at is None
+
+
+def test_report_23_a_pod_stuck_terminating_is_given_its_grace_and_a_margin(make_cluster):
+    cluster = make_cluster(head_start="0s")
+    app = cluster.apps.deployment("app", on=cluster.node, grace="10s")
+    cluster.admin.request(
+        "PATCH", pod_path(app.first.pod), {"metadata": {"finalizers": ["a.b/keep"]}}
+    )
+    cluster.cluster.kubelet.silent.add(cluster.node)
+
+    record = cluster.scale_in()
+
+    assert 65 <= cluster.held() < 120
+    assert any("stuck terminating" in each.text for each in record.timeline)
+    assert cluster.admin.request("GET", pod_path(app.first.pod))["metadata"]["finalizers"]
+
+
+@pytest.mark.parametrize(("silent_for", "held"), [(600, False), (10, True)])
+def test_report_23_a_node_that_stopped_reporting_minutes_ago_holds_nothing(
+    cluster, silent_for, held
+):
+    cluster.apps.pod("session", on=cluster.node)
+    app = cluster.apps.deployment("app", on=cluster.node)
+    cluster.cluster.kubelet.silent.add(cluster.node)
+    since = format_time(cluster.clock.now() - silent_for)
+    unknown = {"type": "Ready", "status": "Unknown", "lastTransitionTime": since}
+    cluster.patch_node({"status": {"conditions": [unknown]}}, subresource="/status")
+
+    cluster.begin()
+
+    assert cluster.is_held() is held
+    assert cluster.record().outcome == (None if held else "no-node")
+    assert "deletionTimestamp" in cluster.admin.request("GET", pod_path(app.first.pod))["metadata"]
+
+
+@pytest.mark.parametrize("tolerant", [True, False], ids=["tolerates the taint", "pinned by name"])
+def test_a_pod_that_returns_is_evicted_once_and_holds_nothing(cluster, tolerant):
+    spec = {"tolerations": [{"operator": "Exists"}]} if tolerant else {"nodeName": cluster.node}
+    app = cluster.apps.deployment("app", on=cluster.node, shutdown="8s", spec=spec)
+    cluster.begin()
+    cluster.run(lambda: len(app.on(cluster.node)) == 2)
+
+    assert cluster.finish().outcome == "clean"
+    assert [each.signalled_at is not None for each in app.on(cluster.node)] == [True, False]
+
+
+def attach(cluster, volume):
+    spec = {"attacher": "ebs.csi.aws.com", "nodeName": cluster.node}
+    return cluster.admin.create(
+        {
+            "apiVersion": "storage.k8s.io/v1",
+            "kind": "VolumeAttachment",
+            "metadata": {"name": volume},
+            "spec": {**spec, "source": {"persistentVolumeName": volume}},
+        }
+    )
+
+
+def mounting(cluster, volume):
+    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+    cluster.admin.create(
+        cluster.apps.manifest("v1", "PersistentVolumeClaim", volume, {**spec, "volumeName": volume})
+    )
+    return {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": volume}}]}
+
+
+def test_report_24_the_csi_driver_outlives_the_volumes_of_evicted_pods(cluster):
+    cluster.apps.statefulset("db", on=cluster.node, spec=mounting(cluster, "pv-db"))
+    stays = {"lastcall/drain": "skip"}
+    cluster.apps.pod(
+        "cache", on=cluster.node, annotations=stays, spec=mounting(cluster, "pv-cache")
+    )
+    (driver,) = cluster.apps.daemonset("ebs-csi-node").on(cluster.node)
+    attachment, _ = attach(cluster, "pv-db"), attach(cluster, "pv-cache")
+    cluster.begin()
+    cluster.run_for("15s")
+    assert (cluster.record().stage, driver.signalled_at) == ("volumes", None)
+
+    cluster.admin.request("DELETE", path_of(attachment))
+
+    assert cluster.finish(limit="60s").outcome == "clean"
+    assert not driver.killed
+
+
+def test_report_24_the_wait_for_volumes_is_bounded(make_cluster):
+    cluster = make_cluster(volume_wait="15s")
+    attach(cluster, "pv-stuck")
+
+    record = cluster.scale_in()
+
+    assert 15 <= cluster.held() < 45
+    assert any("pv-stuck" in each.text and each.warning for each in record.timeline)

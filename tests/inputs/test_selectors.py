@@ -1,0 +1,55 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lastcall.label_selectors import parse_selector
+
+KEYS = st.sampled_from(["app", "tier", "example.com/in", "notinuse"])
+VALUES = st.sampled_from(["a", "b", "in", "v1.2_x"])
+REQUIREMENT = st.one_of(
+    st.builds("{}{}".format, st.sampled_from(["", "!"]), KEYS),
+    st.builds("{}{}{}".format, KEYS, st.sampled_from(["=", "==", " != ", " = "]), VALUES),
+    st.builds(
+        "{} {} ({})".format,
+        KEYS,
+        st.sampled_from(["in", "notin"]),
+        st.lists(VALUES, min_size=1, max_size=3).map(", ".join),
+    ),
+)
+
+
+def test_selectors_pick_what_the_api_server_picks(cluster):
+    labelled = [{}, {"app": "a"}, {"app": "b", "tier": "in"}, {"example.com/in": "a", "tier": ""}]
+    labelled += [{"notinuse": "v1.2_x", "app": "in"}]
+    path = f"/api/v1/namespaces/{cluster.apps.namespace}/configmaps"
+    for number, labels in enumerate(labelled):
+        cluster.admin.request("POST", path, {"metadata": {"name": str(number), "labels": labels}})
+
+    @given(st.lists(REQUIREMENT, min_size=1, max_size=3).map(",".join))
+    def agree(text):
+        theirs = [
+            int(each["metadata"]["name"]) for each in cluster.admin.items(path, labelSelector=text)
+        ]
+        selector = parse_selector(text)
+        assert [
+            number for number, labels in enumerate(labelled) if selector.matches(labels)
+        ] == theirs
+
+    agree()
+
+
+@pytest.mark.parametrize(
+    ("text", "column"), [("", 1), ("a=b,", 5), ("a=b c", 5), ("a in b", 6), ("a=é", 3), ("!a=b", 3)]
+)
+def test_a_mistake_is_given_with_its_column(text, column):
+    with pytest.raises(ValueError, match=f"at column {column}$"):
+        parse_selector(text)
+
+
+@given(st.text("ab=!(), in/.-é\n"))
+def test_any_text_is_a_selector_or_an_error_with_a_column(text):
+    try:
+        outcome = parse_selector(text).text
+    except ValueError as error:
+        outcome = str(error)
+    assert outcome == text.strip() or "at column" in outcome

@@ -1,0 +1,30 @@
+"""Events in the shapes that AWS sends."""
+
+import json
+
+HOOK = "EC2 Instance-terminate Lifecycle Action"
+FIELDS = {
+    "LifecycleActionToken": "0f6b3c1e-58d2-4a97-b6e4-2c9d71a0835f",
+    "AutoScalingGroupName": "workers",
+    "LifecycleHookName": "lastcall",
+    "EC2InstanceId": "i-0123456789abcdef0",
+    "LifecycleTransition": "autoscaling:EC2_INSTANCE_TERMINATING",
+}
+TICK = {"source": "aws.events", "detail-type": "Scheduled Event", "detail": {}}
+
+
+def bridged(detail, kind=HOOK):
+    return {"source": "aws.autoscaling", "detail-type": kind, "detail": detail}
+
+
+def in_sqs(*bodies):
+    texts = [each if isinstance(each, str) else json.dumps(each) for each in bodies]
+    return {"Records": [{"eventSource": "aws:sqs", "body": text} for text in texts]}
+
+
+def in_sns(message):
+    return {"Records": [{"EventSource": "aws:sns", "Sns": {"Message": json.dumps(message)}}]}
+
+
+def in_sns_in_sqs(message):
+    return in_sqs({"Type": "Notification", "Message": json.dumps(message)})
