@@ -1,0 +1,87 @@
+"""What teams use today, each with the best settings that it could fairly be given.
+
+Each acts the moment the hook opens, with no event delivery and no cold start, and is told which
+target groups there are. lastcall gets none of those favours.
+"""
+
+import subprocess
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+from benchmarks.scenarios import Scenario, Scene
+from lastcall_sandbox.aws.groups import Instance
+from lastcall_sandbox.cluster.controller import EXCLUDE_LABEL
+from lastcall_sandbox.sandbox import Sandbox
+
+
+@dataclass(frozen=True)
+class Worker:
+    """One per node, as these tools work."""
+
+    sandbox: Sandbox
+    scenario: Scenario
+    scene: Scene
+    instance: Instance
+
+    def label(self) -> None:
+        patch = {"metadata": {"labels": {EXCLUDE_LABEL: "true"}}}
+        self.sandbox.cluster.admin.request("PATCH", f"/api/v1/nodes/{self.instance.node}", patch)
+
+    def kubectl_drain(self) -> None:
+        # Without --force, kubectl refuses to drain a node that has an ownerless pod.
+        flags = ["--ignore-daemonsets", "--delete-emptydir-data", "--force", "--timeout=5m"]
+        rig = self.sandbox.rig
+        cache = f"--cache-dir={rig.control_plane.kubeconfig.parent / 'cache'}"
+        command = [str(rig.binaries / "kubectl"), cache, "drain", self.instance.node, *flags]
+        subprocess.run(command, check=True, capture_output=True)
+
+    def complete(self) -> None:
+        self.sandbox.groups.close(self.instance.actions[-1], "CONTINUE", by="api")
+
+
+def _label_and_drain(worker: Worker) -> None:
+    worker.label()
+    worker.kubectl_drain()
+    worker.complete()
+
+
+def _fixed_wait(worker: Worker) -> None:
+    """A fixed wait must cover the slowest drain. This one is tuned to each scenario instead."""
+    sandbox = worker.sandbox
+    end = sandbox.clock.now() + worker.scenario.floor + sandbox.cluster.controller.lag + 1
+    worker.label()
+    worker.kubectl_drain()
+    sandbox.clock.sleep(end - sandbox.clock.now())
+    worker.complete()
+
+
+def _drain_then_deregister(worker: Worker) -> None:
+    """It learns at once, and at no cost, when its targets are gone."""
+    worker.kubectl_drain()
+    worker.label()
+    ends = []
+    for pool in worker.scene.pools:
+        pool.deregister(worker.instance.id, pool.port, by="api")
+        ends += [pool.quiet_at(target) for target in pool.of(worker.instance.id)]
+    worker.sandbox.clock.sleep(max(ends) - worker.sandbox.clock.now())
+    worker.complete()
+
+
+NO_HOOK, LASTCALL = "no hook", "lastcall"
+BASELINES: dict[str, Callable[[Worker], None]] = {
+    "label, kubectl drain": _label_and_drain,
+    "fixed wait": _fixed_wait,
+    "drain, then deregister": _drain_then_deregister,
+}
+METHODS = (NO_HOOK, *BASELINES, LASTCALL)
+
+
+def remove_nodes(sandbox: Sandbox, scenario: Scenario, scene: Scene, method: str) -> None:
+    for instance in scene.leaving:
+        sandbox.groups.terminate(instance)
+    if method in BASELINES:
+        workers = [Worker(sandbox, scenario, scene, each) for each in scene.leaving]
+        with ThreadPoolExecutor(len(workers)) as pool:
+            list(pool.map(BASELINES[method], workers))
+    sandbox.run(lambda: all(each.off_at for each in scene.leaving))

@@ -1,0 +1,134 @@
+"""Every scenario with every method, in real time and under real traffic."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from matplotlib.figure import Figure
+
+from benchmarks.baselines import LASTCALL, METHODS, NO_HOOK, remove_nodes
+from benchmarks.measure import gb_seconds, lambda_cost, longest_hold, markdown
+from benchmarks.scenarios import NLB_LAG, SCENARIOS, Scenario
+from lastcall_sandbox.rig import Rig
+from lastcall_sandbox.sandbox import Sandbox
+
+_CLIENTS = 20
+
+
+@dataclass(frozen=True)
+class Result:
+    scenario: Scenario
+    method: str
+    requests: int
+    failed: int
+    cut: int
+    held: float
+    aws_calls: int
+    balancer_calls: int
+    gb_seconds: float
+    cost: float
+
+    @property
+    def over(self) -> float:
+        return self.held - self.scenario.floor
+
+
+def measure(rig: Rig, scenario: Scenario, method: str) -> Result:
+    with Sandbox(rig, {"NlbMinDrain": f"{NLB_LAG + 1}s"}) as sandbox:
+        sandbox.add_group(hook_timeout=None if method == NO_HOOK else 1800)
+        if method == LASTCALL:
+            sandbox.start_trigger()
+            # In a deployed stack, the tick keeps the function's process alive.
+            sandbox.function.invoke({"detail-type": "Scheduled Event"})
+        scene = scenario.build(sandbox)
+        sandbox.function.invocations, sandbox.function.billed_seconds = 0, 0.0
+        sandbox.gate.calls.clear()
+        load = sandbox.network.start_clients(scene.pools[0], _CLIENTS)
+
+        remove_nodes(sandbox, scenario, scene, method)
+
+        # Requests fail for as long as the balancer still picks a node that is off.
+        gone = {each.id for each in scene.leaving}
+        sandbox.run(
+            lambda: not any(each.instance_id in gone for each in scene.pools[0].taking_new_flows())
+        )
+        sandbox.run_for("1s")
+        return Result(
+            scenario,
+            method,
+            load.requests,
+            load.failures,
+            scene.users.cut,
+            longest_hold(scene.leaving),
+            len(sandbox.gate.by_function()),
+            len(sandbox.gate.by_function("elasticloadbalancing:*")),
+            gb_seconds(sandbox),
+            lambda_cost(sandbox),
+        )
+
+
+def tables(results: list[Result]) -> str:
+    compared = markdown(
+        ["Scenario (floor)", "Method", "Failed requests", "Sessions cut", "Held", "Over the floor"],
+        [
+            [
+                f"{each.scenario.name} ({each.scenario.floor:.0f} s)" * (each.method == NO_HOOK),
+                f"**{each.method}**" if each.method == LASTCALL else each.method,
+                f"{each.failed} of {each.requests}",
+                each.cut,
+                f"{each.held:.1f} s",
+                f"{each.over:+.1f} s",
+            ]
+            for each in results
+        ],
+    )
+    costs = markdown(
+        ["lastcall in", "AWS calls", "Of them to ELB", "Lambda GB-seconds", "Lambda cost"],
+        [
+            [
+                each.scenario.name,
+                each.aws_calls,
+                each.balancer_calls,
+                f"{each.gb_seconds:.1f}",
+                f"${each.cost:.5f}",
+            ]
+            for each in results
+            if each.method == LASTCALL
+        ],
+    )
+    return f"{compared}\n\n{costs}"
+
+
+def plot(results: list[Result], file: Path) -> None:
+    figure = Figure(figsize=(12, 5), layout="constrained")
+    harm, time = figure.subplots(2, len(SCENARIOS), sharey=True, sharex="row")
+    colours = ["#0b7a4b" if method == LASTCALL else "#9aa0a6" for method in METHODS]
+    for scenario, top, bottom in zip(SCENARIOS, harm, time, strict=True):
+        rows = [each for each in results if each.scenario is scenario]
+        bars = top.barh(
+            METHODS, [100 * each.failed / each.requests for each in rows], color=colours
+        )
+        top.bar_label(
+            bars,
+            [f"{each.failed}" + f" (+{each.cut} sessions)" * bool(each.cut) for each in rows],
+            padding=2,
+            fontsize=8,
+        )
+        top.set(title=scenario.name, xlabel="% of requests failed", xlim=(0, 100))
+        bars = bottom.barh(METHODS, [each.held for each in rows], color=colours)
+        bottom.bar_label(bars, fmt="%.0f", padding=2, fontsize=8)
+        bottom.axvline(scenario.floor, color="black", linestyle=":", linewidth=1)
+        bottom.set(xlabel="seconds held (dots: floor)")
+        bottom.margins(x=0.15)
+    harm[0].invert_yaxis()
+    figure.suptitle("Removing nodes under load, in the sandbox (AWS is a stand-in)")
+    figure.savefig(file, dpi=90)
+
+
+def run(rig: Rig, docs: Path) -> str:
+    results = []
+    for scenario in SCENARIOS:
+        for method in METHODS:
+            results.append(result := measure(rig, scenario, method))
+            print(f"{scenario.name}, {method}: {result.failed} failed, {result.over:+.1f} s")
+    plot(results, docs / "benchmarks.png")
+    return tables(results)

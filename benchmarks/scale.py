@@ -1,0 +1,87 @@
+"""Many full nodes leave a large cluster at once, through the queue and in real time."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from benchmarks.measure import gb_seconds, longest_hold, markdown
+from lastcall_sandbox.aws.functions import UnderLambda
+from lastcall_sandbox.cluster.admin import Json
+from lastcall_sandbox.cluster.controller import EXCLUDE_LABEL
+from lastcall_sandbox.rig import start_rig
+from lastcall_sandbox.sandbox import Sandbox
+
+CLUSTER_NODES, PODS_PER_NODE = 2000, 30
+
+
+def _fill(sandbox: Sandbox, nodes: list[str]) -> None:
+    """The pods' owners are of a kind that no controller here knows, so none is made again.
+
+    Their replacements would only load the machine that the function is being timed on.
+    """
+    admin, apps = sandbox.cluster.admin, sandbox.apps
+    owners = [
+        admin.request(
+            "POST",
+            f"/api/v1/namespaces/{apps.namespace}/configmaps",
+            {"metadata": {"name": f"app-{n}"}},
+        )["metadata"]
+        for n in range(PODS_PER_NODE)
+    ]
+
+    def create(node: str) -> None:
+        for owner in owners:
+            spec = {"nodeName": node, "containers": [{"name": "main", "image": "none"}]}
+            pod = apps.manifest("v1", "Pod", f"{owner['name']}-{node.partition('.')[0]}", spec)
+            reference = {"apiVersion": "v1", "kind": "ConfigMap", "controller": True}
+            pod["metadata"]["ownerReferences"] = [
+                {**reference, "name": owner["name"], "uid": owner["uid"]}
+            ]
+            admin.create(pod)
+
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(create, nodes))
+    sandbox.run(
+        lambda: (
+            sum(each["status"]["phase"] == "Running" for each in sandbox.cluster.pods.all())
+            >= len(nodes) * PODS_PER_NODE
+        )
+    )
+
+
+def measure(size: int) -> list[object]:
+    # A control plane of its own, so that one size does not pay for the history of another.
+    with start_rig() as rig, Sandbox(rig) as sandbox:
+        sandbox.add_group(hook_timeout=120)
+        leaving = [sandbox.add_node() for _ in range(size)]
+        with ThreadPoolExecutor(8) as pool:
+            others = range(CLUSTER_NODES - size)
+            list(pool.map(lambda n: sandbox.cluster.join(f"node-{n}", f"i-{n:017x}"), others))
+        _fill(sandbox, [each.node for each in leaving])
+        closed: dict[str, float] = {}
+
+        def on_node(node: Json, deleted: bool) -> None:
+            if node["spec"].get("unschedulable") and EXCLUDE_LABEL in node["metadata"]["labels"]:
+                closed.setdefault(node["metadata"]["name"], sandbox.clock.now())
+
+        sandbox.cluster.nodes.listeners.append(on_node)
+        for instance in leaving:
+            sandbox.groups.terminate(instance)
+        started = sandbox.clock.now()
+        sandbox.start_trigger()
+        sandbox.run(lambda: all(each.off_at for each in leaving), "30m")
+        assert isinstance(sandbox.function, UnderLambda)
+        return [
+            size,
+            f"{max(closed.values()) - started:.1f} s",
+            f"{longest_hold(leaving):.0f} s",
+            sum(each.actions[0].closed_by != "api" for each in leaving),
+            sum(each.killed for each in sandbox.cluster.kubelet.lives.values()),
+            len(sandbox.trigger.crashes),
+            f"{sandbox.function.peak_memory / 2**20:.0f} MB",
+            f"{sandbox.function.cpu_seconds:.0f} s",
+            f"{gb_seconds(sandbox):.0f}",
+        ]
+
+
+def run(sizes: tuple[int, ...] = (20, 60, 200)) -> str:
+    columns = ["Nodes", "All closed", "All released", "Hooks expired", "Pods killed", "Crashes"]
+    return markdown([*columns, "Peak memory", "Function's CPU", "GB-seconds"], map(measure, sizes))

@@ -1,0 +1,113 @@
+"""The situations that are measured. Each computes its floor from its own inputs."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from lastcall_sandbox.aws.balancers import Pool
+from lastcall_sandbox.aws.groups import Instance
+from lastcall_sandbox.cluster.apps import App
+from lastcall_sandbox.demos.sessions import Users, start_shinyproxy
+from lastcall_sandbox.sandbox import Sandbox
+
+DELAY = 12  # Seconds of deregistration delay.
+NLB_LAG = 10
+PRE_STOP, SHUTDOWN, START = 3, 5, 4
+STOP = PRE_STOP + SHUTDOWN
+SESSIONS = (10.0, 15.0, 20.0)
+FLEET_NODES, FLEET_GROUPS, FLEET_DELAY = 40, 30, 40
+
+
+@dataclass
+class Scene:
+    leaving: list[Instance]
+    pools: list[Pool]  # Clients call the first.
+    users: Users = field(default_factory=Users)
+
+
+@dataclass(frozen=True)
+class Scenario:
+    name: str
+    floor: float
+    build: Callable[[Sandbox], Scene]
+
+
+def _web(sandbox: Sandbox, replicas: int, on: Instance | None) -> App:
+    return sandbox.apps.deployment(
+        "web",
+        replicas,
+        on=on.node if on else "",
+        serves=True,
+        start=START,
+        pre_stop=PRE_STOP,
+        shutdown=SHUTDOWN,
+    )
+
+
+def _nlb(sandbox: Sandbox, port: int, name: str = "web", delay: float = DELAY) -> Pool:
+    pool = sandbox.add_balancer(name, port=port, delay=delay, nlb_lag=NLB_LAG)
+    pool.check_time = 5
+    for target in pool.listed():
+        target.health = "healthy" if sandbox.network.passes_health_check(target) else "unhealthy"
+    return pool
+
+
+def _empty_node(sandbox: Sandbox) -> Scene:
+    leaving, staying = sandbox.add_node(), sandbox.add_node()
+    return Scene([leaving], [_nlb(sandbox, sandbox.apps.service(_web(sandbox, 4, staying)))])
+
+
+def _busy_node(sandbox: Sandbox) -> Scene:
+    leaving = sandbox.add_node()
+    web = _web(sandbox, 30, leaving)
+    sandbox.add_node()
+    _grow(sandbox, web, 40)
+    return Scene([leaving], [_nlb(sandbox, sandbox.apps.service(web))])
+
+
+def _grow(sandbox: Sandbox, app: App, replicas: int) -> None:
+    """Adds replicas on the other nodes."""
+    node = f"/api/v1/nodes/{app.first.node}"
+    sandbox.cluster.admin.request("PATCH", node, {"spec": {"unschedulable": True}})
+    sandbox.run_for("0.5s")
+    sandbox.apps.scale(app, replicas)
+    sandbox.run(lambda: len(app.running) == replicas)
+    sandbox.cluster.admin.request("PATCH", node, {"spec": {"unschedulable": False}})
+
+
+def _tight_budget(sandbox: Sandbox) -> Scene:
+    leaving, _ = sandbox.add_node(), sandbox.add_node()
+    web = _web(sandbox, 3, leaving)
+    sandbox.apps.budget(web, max_unavailable=1)
+    return Scene([leaving], [_nlb(sandbox, sandbox.apps.service(web))])
+
+
+def _local_service(sandbox: Sandbox) -> Scene:
+    leaving, _ = sandbox.add_node(), sandbox.add_node()
+    port = sandbox.apps.service(_web(sandbox, 2, None), local=True)
+    sandbox.run_for("0.5s")
+    return Scene([leaving], [_nlb(sandbox, port)])
+
+
+def _sessions(sandbox: Sandbox) -> Scene:
+    scene = _empty_node(sandbox)
+    (leaving,), (_, staying) = scene.leaving, sandbox.groups.instances.values()
+    scene.users = start_shinyproxy(sandbox, staying, [(leaving, each) for each in SESSIONS])
+    return scene
+
+
+def _fleet(sandbox: Sandbox) -> Scene:
+    nodes = [sandbox.add_node() for _ in range(FLEET_NODES + 10)]
+    port = sandbox.apps.service(_web(sandbox, 2 * len(nodes), None))
+    pools = [_nlb(sandbox, port, f"web-{number:02}", FLEET_DELAY) for number in range(FLEET_GROUPS)]
+    return Scene(nodes[:FLEET_NODES], pools)
+
+
+SCENARIOS = (
+    Scenario("empty node", DELAY, _empty_node),
+    Scenario("busy node", max(DELAY, STOP), _busy_node),
+    # Each eviction but the first must wait until the last one's replacement is ready.
+    Scenario("tight budget", max(DELAY, 2 * START + STOP), _tight_budget),
+    Scenario("Local Service", DELAY + STOP, _local_service),
+    Scenario("sessions", max(DELAY, *SESSIONS), _sessions),
+    Scenario("fleet", max(FLEET_DELAY, STOP), _fleet),
+)

@@ -1,0 +1,69 @@
+"""Builds the Lambda package with SAM, and runs it with no way to the checkout."""
+
+import os
+import shutil
+import subprocess
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+
+from lastcall_sandbox.aws.functions import UnderLambda
+from lastcall_sandbox.binaries import conda_bin
+from lastcall_sandbox.errors import SandboxError
+from lastcall_sandbox.sandbox import Sandbox
+
+SAM = ("uvx", "--quiet", "--from", "aws-sam-cli==1.170.0", "sam")
+
+
+@dataclass(frozen=True)
+class Artifact:
+    package: Path
+    python: Path
+    runtime_client: Path
+
+    @property
+    def command(self) -> list[str]:
+        """No site-packages and no writing of bytecode, as on Lambda's read-only file system."""
+        return [str(self.python), "-S", "-B"]
+
+    def deploy(self, sandbox: Sandbox) -> None:
+        assert isinstance(sandbox.function, UnderLambda)
+        sandbox.function.python = self.command
+        sandbox.function.task_root = self.package
+        sandbox.function.variables = {"PYTHONPATH": str(self.runtime_client)}
+
+
+def sam(folder: Path, *arguments: str) -> None:
+    """Runs SAM in a folder, with Lambda's Python on the PATH."""
+    _run([*SAM, *arguments], folder)
+
+
+def build_artifact(checkout: Path, folder: Path) -> Artifact:
+    source = folder / "source"
+    shutil.copytree(checkout / "handler", source / "handler")
+    shutil.copy(checkout / "template.yaml", source)
+    sam(source, "validate", "--lint", "--region", "eu-west-1")
+    sam(source, "build", "--build-dir", str(folder / "build"))
+    shutil.rmtree(source)
+    # A zip file, as Lambda gets it, does not keep the files' times.
+    for file in (folder / "build").rglob("*.py"):
+        os.utime(file, (0, 0))
+
+    artifact = Artifact(folder / "build" / "Function", _lambda_python(), folder / "runtime")
+    client = f"awslambdaric=={version('awslambdaric')}"
+    _run([str(artifact.python), "-m", "pip", "install", "--target", "runtime", client], folder)
+    return artifact
+
+
+def _lambda_python() -> Path:
+    return conda_bin("python-3.13", ["python=3.13", "pip"]) / "python3.13"
+
+
+def _run(command: list[str], folder: Path) -> None:
+    path = os.pathsep.join([os.environ["PATH"], str(_lambda_python().parent)])
+    env = {"PATH": path, "PYTHON": str(_lambda_python()), "SAM_CLI_TELEMETRY": "0"}
+    done = subprocess.run(
+        command, cwd=folder, env=os.environ | env, capture_output=True, text=True, check=False
+    )
+    if done.returncode:
+        raise SandboxError(f"{' '.join(command)} failed:\n{done.stdout}{done.stderr}")
