@@ -1,7 +1,7 @@
 """The Lambda entry point."""
 
 from functools import lru_cache
-from typing import Protocol
+from typing import Any, Protocol
 
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
@@ -9,6 +9,7 @@ from lastcall.function import handle
 from lastcall.runtime import Runtime
 from lastcall.settings import Settings, load_settings
 
+DOCTOR_TYPE = "lastcall Doctor"
 _USUAL_TIMEOUT = 30.0
 
 
@@ -16,10 +17,16 @@ class Context(Protocol):
     def get_remaining_time_in_millis(self) -> int: ...
 
 
-def handler(event: object, context: Context | None = None) -> dict[str, list[str]]:
-    """Takes one event, or an SQS or SNS batch of them."""
+def handler(event: object, context: Context | None = None) -> dict[str, Any]:
+    """Takes one event, or an SQS or SNS batch of them, or a request from `lastcall doctor`."""
     seconds_left = context.get_remaining_time_in_millis() / 1000 if context else _USUAL_TIMEOUT
-    handle(_runtime(load_settings()), event, seconds_left)
+    runtime = _runtime(load_settings())
+    if isinstance(event, dict) and event.get("detail-type") == DOCTOR_TYPE:
+        # Imported here, because no pass needs it.
+        from lastcall.doctor.in_function import answer
+
+        return answer(runtime.aws, runtime.settings, event, seconds_left)
+    handle(runtime, event, seconds_left)
     # A record that is handed back blocks its whole FIFO group, so none ever is.
     return {"batchItemFailures": []}
 

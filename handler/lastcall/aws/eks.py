@@ -19,6 +19,9 @@ class ClusterAddress:
     endpoint: str
     ca_bundle: str
     deleting: bool
+    # For `doctor`, to say why the cluster cannot be reached or refuses a role.
+    public_to: tuple[str, ...] | None = None  # Empty for a private endpoint. None: not told.
+    authentication_mode: str = ""
 
 
 def describe_cluster(aws: Aws, name: str) -> ClusterAddress:
@@ -34,7 +37,17 @@ def describe_cluster(aws: Aws, name: str) -> ClusterAddress:
     endpoint = cluster.get("endpoint")
     bundle = cluster.get("certificateAuthority", {}).get("data")
     if endpoint and bundle:
-        return ClusterAddress(endpoint, base64.b64decode(bundle).decode(), deleting)
+        network = cluster.get("resourcesVpcConfig", {})
+        ranges = (
+            network.get("publicAccessCidrs") if network.get("endpointPublicAccess", True) else []
+        )
+        return ClusterAddress(
+            endpoint,
+            base64.b64decode(bundle).decode(),
+            deleting,
+            public_to=None if ranges is None else tuple(ranges),
+            authentication_mode=cluster.get("accessConfig", {}).get("authenticationMode", ""),
+        )
     if deleting:
         raise ClusterGoneError(f"cluster {name} is being deleted")
     raise ApiError("eks:DescribeCluster", f"cluster {name} has no endpoint yet")

@@ -1,0 +1,59 @@
+"""Auto Scaling: the lifecycle hooks of a group, as the commands read and change them."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from lastcall.aws.session import Aws, calling, chunks
+from lastcall.doctor.hook_fit import Hook
+from lastcall.events import TERMINATING
+
+if TYPE_CHECKING:
+    from mypy_boto3_autoscaling import AutoScalingClient
+
+
+def hooks_on(aws: Aws, group: str) -> dict[str, Hook]:
+    """By name. Launch hooks too, since a group's hooks share one set of names."""
+    with calling("autoscaling:DescribeLifecycleHooks"):
+        reply = _client(aws).describe_lifecycle_hooks(AutoScalingGroupName=group)
+    return {
+        each["LifecycleHookName"]: Hook(
+            heartbeat_timeout=each.get("HeartbeatTimeout", 3600),
+            default_result=each.get("DefaultResult", "ABANDON"),
+            on_termination=each.get("LifecycleTransition") == TERMINATING,
+        )
+        for each in reply["LifecycleHooks"]
+    }
+
+
+def put_hook(aws: Aws, group: str, name: str, hook: Hook) -> None:
+    with calling("autoscaling:PutLifecycleHook"):
+        _client(aws).put_lifecycle_hook(
+            AutoScalingGroupName=group,
+            LifecycleHookName=name,
+            LifecycleTransition=TERMINATING,
+            HeartbeatTimeout=hook.heartbeat_timeout,
+            DefaultResult=hook.default_result,
+        )
+
+
+def delete_hook(aws: Aws, group: str, name: str) -> None:
+    """AWS first releases every instance that the hook holds."""
+    with calling("autoscaling:DeleteLifecycleHook"):
+        _client(aws).delete_lifecycle_hook(AutoScalingGroupName=group, LifecycleHookName=name)
+
+
+def groups_by_instance(aws: Aws, instance_ids: Sequence[str]) -> dict[str, str]:
+    """An instance that is in no group is left out."""
+    with calling("autoscaling:DescribeAutoScalingInstances"):
+        return {
+            each["InstanceId"]: each["AutoScalingGroupName"]
+            for some in chunks(instance_ids, 50)
+            for each in _client(aws).describe_auto_scaling_instances(InstanceIds=some)[
+                "AutoScalingInstances"
+            ]
+        }
+
+
+def _client(aws: Aws) -> "AutoScalingClient":
+    client: AutoScalingClient = aws.client("autoscaling")
+    return client

@@ -1,0 +1,1 @@
+"""The checks of `lastcall doctor`. None of them changes anything."""

@@ -1,0 +1,54 @@
+"""Runs the access checks side by side, and gives up on those that take too long."""
+
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+
+from lastcall.aws.doctor_probes import Prober
+from lastcall.aws.eks import ClusterAddress
+from lastcall.aws.session import Aws
+from lastcall.doctor import iam
+from lastcall.doctor.cluster_access import CLUSTER_CHECKS, ClusterAccess
+from lastcall.doctor.findings import Result, run_check, unknown
+from lastcall.doctor.needs import IAM_ACTIONS
+from lastcall.errors import OutOfTimeError
+from lastcall.kube.client import Kube
+from lastcall.settings import Settings
+
+ACCESS_CHECKS = (*CLUSTER_CHECKS, "iam")
+
+_WORKERS = 8
+_LATE = "no answer came in time"
+
+
+def check_access(
+    aws: Aws,
+    settings: Settings,
+    connect: Callable[[ClusterAddress], Kube],
+    role: str | None,
+    seconds: float,
+) -> list[Result]:
+    """`role` is the function's. None means that the caller is being checked."""
+    prober, cluster = Prober(aws, settings), ClusterAccess(aws, settings, connect, role)
+    actions = [each for each in IAM_ACTIONS if each.needed(settings)]
+    pool = ThreadPoolExecutor(_WORKERS, "doctor")
+    walk = pool.submit(cluster.check)
+    probes = {
+        each.name: pool.submit(prober.attempt, each.name, each.probe)
+        for each in actions
+        if each.probe
+    }
+    wait([walk, *probes.values()], seconds)
+    failures = {name: _failure(probe) for name, probe in probes.items()}
+    pool.shutdown(wait=False, cancel_futures=True)
+
+    if walk.done() and not walk.cancelled():
+        walk.result()  # A bug must not pass for a slow network.
+    late = unknown(f"{_LATE.capitalize()}.", "Check the network, then run doctor again.")
+    return [
+        *(cluster.results.get(name, Result(name=name, findings=[late])) for name in CLUSTER_CHECKS),
+        run_check("iam", lambda: iam.judge(actions, failures, role)),
+    ]
+
+
+def _failure(probe: Future[None]) -> BaseException | None:
+    return probe.exception() if probe.done() else OutOfTimeError(_LATE)

@@ -1,0 +1,69 @@
+"""Disruption budgets that would hold every drain until its deadline."""
+
+import math
+from collections import defaultdict
+from collections.abc import Sequence
+
+from lastcall.doctor.findings import Said, sentence, some, warning
+from lastcall.doctor.inventory import Inventory
+from lastcall.drain.observed import Pod
+from lastcall.drain.verdicts import Action, judge
+from lastcall.kube import doctor_inventory
+from lastcall.kube.doctor_inventory import DisruptionBudget
+
+_BY_COUNT = "Use minAvailable with a whole number that is below the number of pods."
+
+
+def budgets(seen: Inventory) -> Said:
+    covering: dict[str, list[str]] = defaultdict(list)
+    now = seen.clock.now()
+    for budget in doctor_inventory.budgets(seen.kube):
+        near = (each.pod for each in seen.members_in(budget.namespace))
+        pods = [pod for pod in near if budget.selector.matches(pod.labels)]
+        # A budget matters only for the pods that a drain would evict.
+        evicted = [pod for pod in pods if judge(pod, seen.settings, now).action is Action.EVICT]
+        for pod in evicted:
+            covering[pod.title].append(budget.title)
+        if evicted and (found := _why_never(budget, pods)):
+            why, fix = found
+            problem = f"Budget {budget.title} can never allow an eviction: {sentence(why)}"
+            yield warning(budget.title, f"{problem} Drains wait for their deadline.", fix)
+
+    overlaps = defaultdict(list)
+    for pod_title, titles in covering.items():
+        if len(titles) > 1:
+            overlaps[", ".join(sorted(titles))].append(pod_title)
+    for listed, pod_titles in sorted(overlaps.items()):
+        yield warning(
+            listed,
+            f"Budgets {listed} overlap on {some(pod_titles)}. Kubernetes refuses to evict a pod "
+            "that has more than one.",
+            "Narrow the selectors, or delete all but one of the budgets.",
+        )
+
+
+def _why_never(budget: DisruptionBudget, pods: Sequence[Pod]) -> tuple[str, str] | None:
+    """The reason and the fix, if even with every pod healthy none may go."""
+    least, most = budget.min_available, budget.max_unavailable
+    total = budget.expected_pods or len(pods)
+    if budget.sync_failure:
+        return f"Kubernetes cannot work it out ({budget.sync_failure})", _BY_COUNT
+    if not isinstance(least, int) and not any(pod.owner_kind for pod in pods):
+        return "its pods have no controller to say how many there should be", _BY_COUNT
+    if most is not None:
+        if _pods(most, total) > 0:
+            return None
+        return f"maxUnavailable is {most}", "Set maxUnavailable to 1 or more."
+    if least is None:
+        return "it has neither minAvailable nor maxUnavailable", "Set maxUnavailable to 1."
+    if _pods(least, total) < total:
+        return None
+    return (
+        f"minAvailable is {least}, of {total} pod{'s' * (total > 1)}",
+        "Add a replica, lower minAvailable, or use maxUnavailable: 1.",
+    )
+
+
+def _pods(amount: int | str, total: int) -> int:
+    """Kubernetes rounds a percentage up."""
+    return amount if isinstance(amount, int) else math.ceil(int(amount.rstrip("%")) * total / 100)

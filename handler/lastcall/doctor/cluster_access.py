@@ -1,0 +1,129 @@
+"""The way into the cluster: its endpoint, then the access entry, then RBAC."""
+
+from collections.abc import Callable
+
+from lastcall.aws import eks
+from lastcall.aws.session import Aws
+from lastcall.doctor.findings import Result, Said, error, run_check, sentence, unknown
+from lastcall.doctor.needs import RBAC_VERBS
+from lastcall.errors import ClusterGoneError, DeniedError, UnreachableError
+from lastcall.kube import doctor_access
+from lastcall.kube.client import Kube
+from lastcall.settings import Settings
+
+CLUSTER_CHECKS = ("endpoint", "access-entry", "rbac")
+
+_GROUP = "lastcall"  # infra/rbac.yaml binds it.
+_JOIN_VPC = (
+    "Deploy with SubnetIds in the cluster's VPC, and SecurityGroupIds that the control plane "
+    "admits on port 443."
+)
+
+
+class ClusterAccess:
+    """`role` is the function's. None means that the caller is being checked."""
+
+    def __init__(
+        self,
+        aws: Aws,
+        settings: Settings,
+        connect: Callable[[eks.ClusterAddress], Kube],
+        role: str | None,
+    ) -> None:
+        self.results: dict[str, Result] = {}  # Filled one by one, as time may run out.
+        self._aws = aws
+        self._cluster = settings.cluster_name
+        self._connect = connect
+        self._role = role
+        self._who = f"role {role}" if role else "your kubeconfig's user"
+
+    def check(self) -> None:
+        """Each step needs the one before it."""
+        steps = self._endpoint, self._access_entry, self._rbac
+        blocker = None
+        for name, step in zip(CLUSTER_CHECKS, steps, strict=True):
+            if blocker:
+                finding = unknown(f"The {blocker} check did not pass.", "Mend that first.")
+                self.results[name] = Result(name=name, findings=[finding])
+            else:
+                self.results[name] = run_check(name, step)
+                blocker = name if self.results[name].findings else None
+
+    def _endpoint(self) -> Said:
+        try:
+            self._address = eks.describe_cluster(self._aws, self._cluster)
+        except ClusterGoneError as gone:
+            fix = "Deploy with the right ClusterName, in the cluster's region."
+            yield error(self._cluster, sentence(f"EKS says that {gone}"), fix)
+            return
+        self._kube = self._connect(self._address)
+        try:
+            doctor_access.server_version(self._kube)
+        except DeniedError:
+            pass  # A refusal is an answer.
+        except UnreachableError as failure:
+            yield error(self._kube.endpoint, *self._why_unreachable(failure))
+
+    def _why_unreachable(self, failure: UnreachableError) -> tuple[str, str]:
+        endpoint, public_to = self._kube.endpoint, self._address.public_to
+        cause = sentence(failure.cause.partition(". If the endpoint")[0])
+        if "CERTIFICATE_VERIFY_FAILED" in cause:
+            return (
+                f"The certificate of {endpoint} does not match the cluster's CA or name: {cause}",
+                "Exempt the endpoint from any proxy or firewall that inspects TLS.",
+            )
+        problem = f"{endpoint} cannot be reached: {cause}"
+        fix = _JOIN_VPC if self._role else "Connect to the cluster's VPC, or check --context."
+        if public_to == ():
+            problem += " The endpoint is private."
+        elif public_to and "0.0.0.0/0" not in public_to:
+            problem += f" From the internet it admits only {', '.join(public_to)}."
+            fix += " Or allow the address that the calls come from."
+        elif public_to and self._role:
+            fix = f"In a VPC, the function needs a NAT gateway or the private endpoint. {fix}"
+        return problem, fix
+
+    def _access_entry(self) -> Said:
+        subject = self._role or "kubeconfig"
+        try:
+            groups = doctor_access.own_groups(self._kube)
+        except DeniedError:
+            problem = f"Cluster {self._cluster} does not know {self._who} (HTTP 401)."
+            yield error(subject, problem, self._how_to_enter("create"))
+            return
+        # Another group, or an access policy, serves as well if it grants enough.
+        outside = self._role and groups is not None and _GROUP not in groups
+        if outside and self._denied_verbs():
+            problem = f"The cluster knows {self._who}, but not as a member of group {_GROUP}."
+            yield error(subject, problem, self._how_to_enter("update"))
+
+    def _how_to_enter(self, verb: str) -> str:
+        if self._role is None:
+            return f"Run `aws eks update-kubeconfig --name {self._cluster}`, or pass --context."
+        if self._address.authentication_mode == "CONFIG_MAP":
+            return (
+                "The cluster takes no access entries. Add the stack's output AwsAuthEntry to "
+                "mapRoles in kube-system/aws-auth. The role's ARN must have no path there."
+            )
+        again = " If it has an entry from before it was recreated, delete that first."
+        return (
+            f"Run `aws eks {verb}-access-entry --cluster-name {self._cluster} --principal-arn "
+            f"{self._role} --kubernetes-groups {_GROUP}`.{again if verb == 'create' else ''}"
+        )
+
+    def _rbac(self) -> Said:
+        if denied := self._denied_verbs():
+            fix = "Run `kubectl apply -f infra/rbac.yaml`."
+            if self._role is None:
+                fix = f"To run passes yourself, join group {_GROUP}. The function does not need it."
+            problem = f"The cluster does not let {self._who} {', '.join(denied)}."
+            yield error(self._role or "kubeconfig", problem, fix)
+
+    def _denied_verbs(self) -> list[str]:
+        return [
+            str(each)
+            for each in RBAC_VERBS
+            if not doctor_access.may(
+                self._kube, each.verb, each.resource, each.group, each.namespace, each.name
+            )
+        ]

@@ -1,0 +1,106 @@
+"""Other programs in the cluster that act on a leaving node. They are known by their images."""
+
+import re
+from collections.abc import Iterator
+
+from lastcall.doctor.findings import Said, error, some, unknown, warning
+from lastcall.doctor.inventory import Inventory
+from lastcall.kube import doctor_access
+from lastcall.kube.doctor_inventory import Container, Member
+
+_DRAINERS = (
+    "aws-node-termination-handler",
+    "kube-spot-termination-notice-handler",
+    "kubedrainer",
+    "lifecycle-manager",
+)
+_BALANCER_CONTROLLERS = ("aws-load-balancer-controller", "aws-alb-ingress-controller")
+_DAEMONSET_FLAGS = {  # With their defaults.
+    "daemonset-eviction-for-occupied-nodes": True,
+    "daemonset-eviction-for-empty-nodes": False,
+}
+_LABEL_SINCE = (1, 19)
+_EVICTION_SINCE = (1, 22)  # policy/v1
+_CONTROLLER_SINCE = (2, 0)
+
+
+def rival_drainers(seen: Inventory) -> Said:
+    for member, container in _running(seen, _DRAINERS):
+        yield warning(
+            member.workload,
+            f"{member.workload} runs {container.program}, which evicts a leaving node's pods "
+            "without waiting for lastcall.",
+            "Uninstall it, or keep it away from the groups that have lastcall's hook.",
+        )
+
+
+def autoscaler(seen: Inventory) -> Said:
+    for member, container in _running(seen, ("cluster-autoscaler",)):
+        if on := [
+            flag
+            for flag, default in _DAEMONSET_FLAGS.items()
+            if _is_on(container.command, flag, default)
+        ]:
+            yield warning(
+                member.workload,
+                f"Cluster Autoscaler ({member.workload}) evicts DaemonSet pods itself, before "
+                "the hook fires. Log shippers and the like stop too early.",
+                f"Start it with {' '.join(f'--{flag}=false' for flag in on)}.",
+            )
+
+
+def versions(seen: Inventory) -> Said:
+    yield from judge_server(doctor_access.server_version(seen.kube))
+    kubelets = {each.node: _version(each.kubelet_version) for each in seen.machines}
+    if old := [node for node, found in kubelets.items() if found and found < _LABEL_SINCE]:
+        problem = f"The kubelet on {some(old)} is older than 1.19, and so than the exclusion label."
+        yield warning("kubelet", problem, "Replace these nodes with ones of the cluster's version.")
+    if silent := [node for node, found in kubelets.items() if found is None]:
+        problem = f"No kubelet version is reported by {some(silent)}."
+        yield unknown(problem, "Run doctor again once they have started.", "kubelet")
+
+    for member, container in _running(seen, _BALANCER_CONTROLLERS):
+        label = member.pod.labels.get("app.kubernetes.io/version", "")
+        found = _version(container.tag) or _version(label)
+        if found is None:
+            problem = f"Neither the image nor the labels of {member.workload} give its version."
+            yield unknown(problem, "Use an image tag such as v2.13.0.", member.workload)
+        elif found < _CONTROLLER_SINCE:
+            yield warning(
+                member.workload,
+                f"{member.workload} runs {container.program} {container.tag or label}. Before "
+                "2.0 it may ignore the exclusion label, and register a leaving node again.",
+                "Move to AWS Load Balancer Controller 2.0 or later.",
+            )
+
+
+def judge_server(text: str) -> Said:
+    found = _version(text)
+    if found is None:
+        yield unknown(f"The API server's version is {text!r}.", "Check --context.", "kubernetes")
+    elif found < _EVICTION_SINCE:
+        problem = f"Kubernetes {text} has no policy/v1 Eviction API"
+        problem += ", and ignores the exclusion label." if found < _LABEL_SINCE else "."
+        yield error("kubernetes", problem, "Upgrade the cluster to 1.22 or later.")
+
+
+def _running(seen: Inventory, programs: tuple[str, ...]) -> Iterator[tuple[Member, Container]]:
+    """Once for each workload, or twice while its pods differ."""
+    found = {
+        (member.workload, container): (member, container)
+        for member in seen.members
+        for container in member.containers
+        if re.sub(r"-(amd64|arm64)$", "", container.program) in programs
+    }
+    return iter(found.values())
+
+
+def _is_on(command: str, flag: str, default: bool) -> bool:
+    """As Go reads it: the last one counts, and a value needs the equals sign."""
+    values = re.findall(rf"--{flag}(?:=[\"']?(\w*))?", command)
+    return values[-1].lower() not in ("false", "f", "0") if values else default
+
+
+def _version(text: str) -> tuple[int, int] | None:
+    found = re.match(r"v?([0-9]{1,4})\.([0-9]{1,4})", text)
+    return (int(found[1]), int(found[2])) if found else None

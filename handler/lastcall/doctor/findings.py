@@ -1,0 +1,81 @@
+"""What a check has to say."""
+
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+from pydantic import BaseModel
+
+from lastcall.errors import DeniedError, LastcallError, UnreachableError
+
+# error: drains fail. warning: they can drop requests or last too long. unknown: not checked.
+Severity = Literal["error", "warning", "unknown"]
+
+
+class Finding(BaseModel):
+    severity: Severity
+    subject: str
+    problem: str
+    fix: str
+
+
+class Result(BaseModel):
+    name: str
+    findings: list[Finding] = []
+    notes: list[str] = []  # What is outside the check's reach, and needs no fix.
+    skipped: bool = False
+
+    @property
+    def status(self) -> str:
+        severities = {each.severity for each in self.findings}
+        worst = next((each for each in ("error", "warning", "unknown") if each in severities), "ok")
+        return "skipped" if self.skipped else worst
+
+
+# A check yields findings, and notes as plain strings.
+Said = Iterable[Finding | str]
+
+
+def error(subject: str, problem: str, fix: str) -> Finding:
+    return Finding(severity="error", subject=subject, problem=problem, fix=fix)
+
+
+def warning(subject: str, problem: str, fix: str) -> Finding:
+    return Finding(severity="warning", subject=subject, problem=problem, fix=fix)
+
+
+def unknown(problem: str, fix: str, subject: str = "") -> Finding:
+    return Finding(severity="unknown", subject=subject, problem=problem, fix=fix)
+
+
+def could_not_run(failure: LastcallError) -> Finding:
+    if isinstance(failure, DeniedError):
+        fix = "Get this permission, then run doctor again."
+    elif isinstance(failure, UnreachableError):
+        fix = "Check the network, then run doctor again."
+    else:
+        fix = "Run doctor again once that is mended."
+    return unknown(sentence(failure), fix)
+
+
+def run_check(name: str, check: Callable[[], Said]) -> Result:
+    """A check that fails half-way keeps what it had found."""
+    result = Result(name=name)
+    try:
+        for said in check():
+            if isinstance(said, str):
+                result.notes.append(said)
+            else:
+                result.findings.append(said)
+    except LastcallError as failure:
+        result.findings.append(could_not_run(failure))
+    return result
+
+
+def sentence(text: object) -> str:
+    return " ".join(str(text).split()).rstrip(".") + "."
+
+
+def some(names: Iterable[str]) -> str:
+    """The first few, and how many more."""
+    ordered = sorted(set(names))
+    return ", ".join(ordered[:3]) + (f" and {len(ordered) - 3} more" if len(ordered) > 3 else "")

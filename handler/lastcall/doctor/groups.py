@@ -1,0 +1,105 @@
+"""Checks of the cluster's Auto Scaling groups and their hooks."""
+
+import shlex
+from collections import defaultdict
+
+from lastcall.aws.hooks import groups_by_instance
+from lastcall.doctor import hook_fit
+from lastcall.doctor.findings import Said, error, some, warning
+from lastcall.doctor.inventory import Inventory
+from lastcall.drain.observed import Group
+from lastcall.drain.opening import MAX_HOLD_TAG, ownership_tags
+from lastcall.durations import format_duration
+from lastcall.settings import Settings, parse_hold
+
+NAME_TAKEN = "A launch hook has our hook's name, so ours cannot be added."
+TAKEN_FIX = "Rename that hook, or deploy with another HookName."
+_EKS_HOOK = "Terminate-LC-Hook"
+
+
+def is_managed(group: Group) -> bool:
+    return "eks:nodegroup-name" in group.tags
+
+
+def no_groups(cluster: str) -> tuple[str, str]:
+    """The problem, and its fix."""
+    return (
+        f"No Auto Scaling group is tagged as part of cluster {cluster}.",
+        f"Give its groups the tag {ownership_tags(cluster)[0]}.",
+    )
+
+
+def hooks(seen: Inventory) -> Said:
+    settings = seen.settings
+    if not seen.groups:
+        yield error(settings.cluster_name, *no_groups(settings.cluster_name))
+    for group in seen.groups:
+        hook = seen.hooks(group).get(settings.hook_name)
+        fix = f"Run `lastcall hooks add {shlex.quote(group.name)}`."
+        if hook is None:
+            problem = f"Group {group.name} has no hook {settings.hook_name}, so it is not drained."
+            yield error(group.name, problem, fix)
+        elif not hook.on_termination:
+            yield error(group.name, f"Group {group.name}: {NAME_TAKEN}", TAKEN_FIX)
+        else:
+            for fault in hook_fit.faults(hook, group, settings):
+                yield warning(group.name, f"The hook on {group.name} does not fit: {fault}.", fix)
+        yield from _maximum_hold(group, settings)
+
+
+def _maximum_hold(group: Group, settings: Settings) -> Said:
+    if (text := group.tags.get(MAX_HOLD_TAG)) is not None:
+        try:
+            parse_hold(text)
+        except ValueError as why:
+            problem = f"The tag {MAX_HOLD_TAG}={text} of group {group.name} is ignored: {why}."
+            yield warning(group.name, problem, "Set it to a duration such as 1h30m, or remove it.")
+    wanted = hook_fit.wanted_hold(group, settings)
+    if wanted > 48 * 3600:
+        problem = f"Group {group.name} has a maximum hold of {format_duration(wanted)}."
+        fix = f"Lower MaxHold, or the group's tag {MAX_HOLD_TAG}."
+        yield warning(group.name, f"{problem} AWS allows no more than 48h.", fix)
+
+
+def group_tags(seen: Inventory) -> Said:
+    """Finds groups from their nodes, since a group without the tag is invisible to the rest."""
+    instances = {each.instance_id: each.node for each in seen.machines if each.instance_id}
+    homes = groups_by_instance(seen.aws, list(instances))
+    nodes = defaultdict(list)
+    for instance_id, group in homes.items():
+        nodes[group].append(instances[instance_id])
+    tag = ownership_tags(seen.settings.cluster_name)[0]
+    for name in sorted(nodes.keys() - {group.name for group in seen.groups}):
+        yield error(
+            name,
+            f"Group {name} lacks the cluster's tag, so its nodes ({some(nodes[name])}) are not "
+            "drained.",
+            f"Tag it {tag}=owned, then run `lastcall hooks add {shlex.quote(name)}`.",
+        )
+    if outside := [each.node for each in seen.machines if each.instance_id not in homes]:
+        yield f"In no Auto Scaling group, so not drained by lastcall: {some(outside)}."
+
+
+def other_hooks(seen: Inventory) -> Said:
+    """A drainer that runs outside the cluster shows only by its hook."""
+    for group in seen.groups:
+        expected = {seen.settings.hook_name, _EKS_HOOK if is_managed(group) else None}
+        for name, hook in sorted(seen.hooks(group).items()):
+            if hook.on_termination and name not in expected:
+                yield warning(
+                    group.name,
+                    f"Group {group.name} has another termination hook, {name}. A drainer behind "
+                    "it would evict pods out of turn, and an unanswered hook delays each scale-in.",
+                    "Delete that hook, unless it does other work than draining.",
+                )
+
+
+def managed_groups(seen: Inventory) -> Said:
+    for group in filter(is_managed, seen.groups):
+        yield warning(
+            group.name,
+            f"Group {group.name} belongs to a managed node group. EKS evicts its pods without "
+            "waiting for load balancers or sessions.",
+            "Run sessions and Local Services on a self-managed group, or give their pods a "
+            "disruption budget and a preStop delay.",
+        )

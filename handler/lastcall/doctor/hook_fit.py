@@ -1,0 +1,76 @@
+"""Whether a group's hook lets lastcall do its work. `doctor` and `hooks` both go by this."""
+
+from dataclasses import dataclass
+
+from lastcall.drain import pacing
+from lastcall.drain.observed import Group, HookSettings
+from lastcall.drain.opening import add_hook, open_drain
+from lastcall.durations import format_duration
+from lastcall.settings import Settings
+
+# If an event is lost, the next tick finds the instance. One more tick allows for a failed pass.
+SHORTEST_TIMEOUT = 2 * pacing.TICK
+
+
+@dataclass(frozen=True)
+class Hook:
+    heartbeat_timeout: int
+    default_result: str
+    on_termination: bool = True
+
+    def __str__(self) -> str:
+        return f"timeout {format_duration(self.heartbeat_timeout)}, then {self.default_result}"
+
+
+USUAL = Hook(1800, "CONTINUE")  # As in infra/. AWS's limit of 48 hours needs no longer timeout.
+
+
+def wanted_hold(group: Group, settings: Settings) -> float:
+    return open_drain("", group, settings, 0).deadline
+
+
+def longest_hold(hook: Hook, group: Group, settings: Settings) -> float:
+    """The ceiling that a drain would be given."""
+    drain = open_drain("", group, settings, 0)
+    limits = HookSettings(hook.heartbeat_timeout, min(48 * 3600, 100 * hook.heartbeat_timeout))
+    add_hook(drain, settings.hook_name, limits, "", 0)
+    return drain.ceiling
+
+
+def timeout_fault(hook: Hook, group: Group, settings: Settings) -> str | None:
+    """Only what another timeout would mend."""
+    timeout = format_duration(hook.heartbeat_timeout)
+    wanted, allowed = wanted_hold(group, settings), longest_hold(hook, group, settings)
+    # Once 100 timeouts reach AWS's limit of 48 hours, a longer one gains nothing.
+    if allowed < wanted and 100 * hook.heartbeat_timeout < 48 * 3600:
+        return (
+            f"its timeout of {timeout} allows a hold of {format_duration(allowed)}, "
+            f"but the maximum hold is {format_duration(wanted)}"
+        )
+    if hook.heartbeat_timeout < SHORTEST_TIMEOUT:
+        return f"its timeout of {timeout} can run out before a lost event is noticed"
+    return None
+
+
+def result_fault(hook: Hook, settings: Settings) -> str | None:
+    if hook.default_result == USUAL.default_result or settings.at_deadline == "abandon":
+        return None
+    return (
+        f"its default result is {hook.default_result}, so a timeout cuts other hooks short "
+        "and can leave the instance retained"
+    )
+
+
+def faults(hook: Hook, group: Group, settings: Settings) -> list[str]:
+    found = timeout_fault(hook, group, settings), result_fault(hook, settings)
+    return [each for each in found if each]
+
+
+def mended(hook: Hook | None, group: Group, settings: Settings) -> Hook:
+    """Keeps whatever already fits, so as not to fight the tool that made the hook."""
+    if hook is None:
+        return USUAL
+    return Hook(
+        (USUAL if timeout_fault(hook, group, settings) else hook).heartbeat_timeout,
+        (USUAL if result_fault(hook, settings) else hook).default_result,
+    )

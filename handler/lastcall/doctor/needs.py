@@ -1,0 +1,80 @@
+"""What the function must be allowed. Tests compare this with template.yaml and infra/rbac.yaml."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from lastcall.aws import doctor_probes as probes
+from lastcall.settings import Settings
+
+
+@dataclass(frozen=True)
+class Verb:
+    verb: str
+    resource: str  # Or resource/subresource.
+    group: str = ""
+    namespace: str = ""  # Empty: in every namespace.
+    name: str = ""  # For a rule with resourceNames.
+
+    def __str__(self) -> str:
+        parts = (self.verb, f"{self.resource}.{self.group}".rstrip("."), self.name)
+        return " ".join(filter(None, parts)) + (f" in {self.namespace}" if self.namespace else "")
+
+
+RBAC_VERBS = (
+    Verb("get", "nodes"),
+    Verb("list", "nodes"),
+    Verb("patch", "nodes"),
+    Verb("list", "pods"),
+    Verb("patch", "pods"),
+    Verb("delete", "pods"),
+    Verb("create", "pods/eviction"),
+    Verb("create", "events"),
+    Verb("list", "services"),
+    Verb("list", "endpointslices", "discovery.k8s.io"),
+    Verb("list", "volumeattachments", "storage.k8s.io"),
+    Verb("get", "persistentvolumeclaims"),
+)
+
+
+@dataclass(frozen=True)
+class Action:
+    name: str
+    probe: probes.Probe | None = None  # None if no call is harmless. The report then says so.
+    needed: Callable[[Settings], bool] = lambda settings: True
+
+
+def _deregisters(settings: Settings) -> bool:
+    return not settings.watch_only
+
+
+_ELB = "elasticloadbalancing"
+
+IAM_ACTIONS = (
+    Action("autoscaling:CompleteLifecycleAction", probes.complete),
+    Action("autoscaling:RecordLifecycleActionHeartbeat", probes.heartbeat),
+    Action("autoscaling:DescribeAutoScalingGroups", probes.groups),
+    Action("autoscaling:DescribeAutoScalingInstances", probes.group_instances),
+    Action("autoscaling:DescribeLifecycleHooks", probes.hooks),
+    Action("autoscaling:DescribeWarmPool", probes.warm_pool),
+    Action("dynamodb:DeleteItem", probes.delete_item),
+    Action("dynamodb:PutItem", probes.put_item),
+    Action("dynamodb:Query", probes.query),
+    Action("ec2:DescribeInstances", probes.instances),
+    Action("eks:DescribeCluster", probes.cluster),
+    Action(f"{_ELB}:DeregisterInstancesFromLoadBalancer", probes.deregister_classic, _deregisters),
+    Action(f"{_ELB}:DeregisterTargets", probes.deregister_targets, _deregisters),
+    Action(f"{_ELB}:DescribeInstanceHealth", probes.classic_health),
+    Action(f"{_ELB}:DescribeLoadBalancerAttributes", probes.classic_attributes),
+    Action(f"{_ELB}:DescribeLoadBalancers", probes.classic_balancers),
+    Action(f"{_ELB}:DescribeTags", probes.target_group_tags),
+    Action(f"{_ELB}:DescribeTargetGroupAttributes", probes.target_group_attributes),
+    Action(f"{_ELB}:DescribeTargetGroups", probes.target_groups),
+    Action(f"{_ELB}:DescribeTargetHealth", probes.target_health),
+    Action("sqs:SendMessage", probes.send_message),
+    # Lambda makes these calls for the function.
+    Action("logs:CreateLogStream"),
+    Action("logs:PutLogEvents"),
+    Action("sqs:DeleteMessage"),
+    Action("sqs:GetQueueAttributes"),
+    Action("sqs:ReceiveMessage"),
+)

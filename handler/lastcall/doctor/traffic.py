@@ -1,0 +1,48 @@
+"""Services that lose requests when a pod moves, however well its node is drained."""
+
+from lastcall.doctor.findings import Said, some, warning
+from lastcall.doctor.inventory import Inventory
+from lastcall.kube import doctor_inventory, services
+
+_GATE_PREFIX = "target-health."
+
+
+def ip_targets(seen: Inventory) -> Said:
+    for service in doctor_inventory.ip_services(seen.kube):
+        title = f"{service.namespace}/{service.name}"
+        behind = [
+            each
+            for each in seen.members_in(service.namespace)
+            if service.selector and service.selector.items() <= each.pod.labels.items()
+        ]
+        if abrupt := [each.workload for each in behind if not each.delays_stop]:
+            yield warning(
+                title,
+                f"Service {title} has ip targets, which the node's label does not cover, and the "
+                f"pods of {some(abrupt)} have no preStop delay. They stop while requests arrive.",
+                "Add a preStop sleep that outlasts deregistration (about 120s behind an NLB), "
+                "and a longer terminationGracePeriodSeconds.",
+            )
+        if ungated := [
+            each.workload
+            for each in behind
+            if not any(gate.startswith(_GATE_PREFIX) for gate in each.readiness_gates)
+        ]:
+            yield warning(
+                title,
+                f"Service {title} has ip targets, and the pods of {some(ungated)} have no "
+                "readiness gate. A budget counts a new pod before the balancer uses it.",
+                f"Run `kubectl label namespace {service.namespace} "
+                "elbv2.k8s.aws/pod-readiness-gate-inject=enabled`, then restart the pods.",
+            )
+
+
+def local_services(seen: Inventory) -> Said:
+    for service in services.local_services(seen.kube):
+        if len(services.with_endpoints(seen.kube, service).ready) == 1:
+            yield warning(
+                service.title,
+                f"Service {service.title} has externalTrafficPolicy: Local and one ready pod, so "
+                "it is down while that pod moves.",
+                "Run two or more replicas, on different nodes.",
+            )

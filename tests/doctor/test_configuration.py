@@ -1,0 +1,212 @@
+from contextlib import contextmanager
+
+import pytest
+
+from lastcall.doctor.controllers import judge_server
+from lastcall_sandbox.cluster.admin import RefusedError, path_of
+from lastcall_sandbox.timing import wait_until
+from tests.doctor.reports import WITHOUT_ACCESS, Report
+
+GATED = {"readinessGates": [{"conditionType": "target-health.elbv2.k8s.aws/web"}]}
+OCCUPIED = "--daemonset-eviction-for-occupied-nodes"
+
+
+@pytest.fixture
+def examine(lastcall):
+    return lambda *flags: Report(lastcall, *WITHOUT_ACCESS, *flags)
+
+
+def run(cluster, name, image, *args, replicas=1, **options):
+    container = {"name": "main", "image": f"registry.invalid/{image}", "args": list(args)}
+    cluster.apps.deployment(name, replicas, spec={"containers": [container]}, **options)
+    return f"{cluster.apps.namespace}/{name}"
+
+
+def budget(cluster, name, selector, **spec):
+    manifest = cluster.apps.manifest("policy/v1", "PodDisruptionBudget", name, spec)
+    manifest["spec"]["selector"] = selector
+    path = path_of(cluster.admin.create(manifest))
+    wait_until(lambda: cluster.admin.request("GET", path)["status"].get("conditions"), name)
+    return f"{cluster.apps.namespace}/{name}"
+
+
+def of(app):
+    return {"matchLabels": {"sandbox.lastcall/app": app.name}}
+
+
+@contextmanager
+def binding_api(admin):
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    crd = {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {"name": "targetgroupbindings.elbv2.k8s.aws"},
+        "spec": {
+            "group": "elbv2.k8s.aws",
+            "scope": "Namespaced",
+            "names": {"plural": "targetgroupbindings", "kind": "TargetGroupBinding"},
+            "versions": [{"name": "v1beta1", "served": True, "storage": True, "schema": schema}],
+        },
+    }
+
+    def served():
+        return "elbv2.k8s.aws" in {each["name"] for each in admin.request("GET", "/apis")["groups"]}
+
+    admin.create(crd)
+    try:
+        wait_until(served, "the CRD")
+        yield
+    finally:
+        admin.request("DELETE", path_of(crd))
+        wait_until(lambda: not served() and not admin.attempt("GET", path_of(crd)), "it to go")
+
+
+def test_faults_of_groups_and_hooks(cluster, examine):
+    owned = {"kubernetes.io/cluster/sandbox": "owned"}
+    cluster.add_group("bare", hook_timeout=None)
+    cluster.add_group("short", hook_timeout=200)
+    cluster.add_group("hasty", 60, owned | {"lastcall/max-hold": "10m"})
+    cluster.add_group("typo", tags=owned | {"lastcall/max-hold": "2 days"})
+    cluster.add_group("endless", tags=owned | {"lastcall/max-hold": "72h"})
+    cluster.add_group("longest", tags=owned | {"lastcall/max-hold": "48h"})
+    cluster.add_group("abandons", hook_timeout=None)
+    cluster.cloud.client("autoscaling").put_lifecycle_hook(
+        AutoScalingGroupName="abandons",
+        LifecycleHookName="lastcall",
+        LifecycleTransition="autoscaling:EC2_INSTANCE_TERMINATING",
+        HeartbeatTimeout=1800,
+        DefaultResult="ABANDON",
+    )
+    cluster.add_group("untagged", tags={})
+    stray = cluster.add_node("untagged")
+    cluster.cluster.join("karpenter-node", "i-0123456789abcdef0")
+    cluster.add_managed_group("eks")
+    cluster.groups.put_hook("workers", "node-drainer")
+
+    report = examine()
+
+    assert report.code == 1
+    assert report.subjects("hooks") == ["abandons", "bare", "endless", "hasty", "short", "typo"]
+    assert "lastcall hooks add bare" in report.about("hooks", "bare")
+    assert "a hold of 5h30m, but the maximum hold is 6h" in report.about("hooks", "short")
+    assert "lost event" in report.about("hooks", "hasty")
+    assert report.subjects("group-tags") == ["untagged"]
+    assert stray.node in report.about("group-tags")
+    assert "karpenter-node" in report.checks["group-tags"]["notes"][0]
+    assert report.subjects("other-hooks") == ["workers"]
+    assert report.subjects("managed-groups") == ["eks"]
+    assert examine(*(f"--skip={name}" for name in report.trouble)).code == 0
+
+
+def test_rivals_autoscalers_and_old_versions(cluster, examine):
+    rival = run(cluster, "nth", "aws-ec2/aws-node-termination-handler:v1.25.0", replicas=2)
+    default = run(cluster, "ca", "cluster-autoscaler:v1.34.0")
+    spaced = run(cluster, "ca-spaced", "cluster-autoscaler:v1.34.0", OCCUPIED, "false")
+    run(cluster, "ca-good", "cluster-autoscaler:v1.34.0", f"{OCCUPIED}=false")
+    old = run(cluster, "alb", "aws-alb-ingress-controller:v1.1.4")
+    run(cluster, "lbc", "aws-load-balancer-controller:v2.13.0")
+    pinned = run(cluster, "pinned", f"aws-load-balancer-controller@sha256:{'0' * 64}")
+    cluster.patch_node({"status": {"nodeInfo": {"kubeletVersion": "v1.18.9-eks"}}}, None, "/status")
+
+    report = examine()
+
+    assert report.subjects("rival-drainers") == [rival]
+    assert report.subjects("autoscaler") == [default, spaced]
+    assert f"{OCCUPIED}=false" in report.about("autoscaler", default)
+    assert {
+        each["subject"]: each["severity"] for each in report.checks["versions"]["findings"]
+    } == {
+        "kubelet": "warning",
+        old: "warning",
+        pinned: "unknown",
+    }
+    assert cluster.node in report.about("versions", "kubelet")
+
+
+@pytest.mark.parametrize(
+    ("version", "severities"),
+    [("v1.21.14-eks-1", ["error"]), ("v1.22.0", []), ("v1.100.0", []), ("", ["unknown"])],
+)
+def test_the_api_server_must_have_the_eviction_api(version, severities):
+    assert [each.severity for each in judge_server(version)] == severities
+
+
+def test_budgets_are_reported_if_and_only_if_kubernetes_refuses_the_eviction(cluster, examine):
+    specs = {
+        "none-unavailable": {"maxUnavailable": 0},
+        "all-available": {"minAvailable": 2},
+        "rounded-up": {"minAvailable": "51%"},
+        "no-rule": {},
+        "half": {"minAvailable": "50%"},
+        "one-percent": {"maxUnavailable": "1%"},
+    }
+    apps = {name: cluster.apps.deployment(name, 2) for name in specs}
+    titles = {name: budget(cluster, name, of(apps[name]), **specs[name]) for name in specs}
+    apps["daemon"] = cluster.apps.daemonset("daemon")
+    titles["daemon"] = budget(cluster, "daemon", of(apps["daemon"]), maxUnavailable=1)
+    apps["twice"] = cluster.apps.deployment("twice", 2, labels={"tier": "web"})
+    by_tier = {"matchExpressions": [{"key": "tier", "operator": "In", "values": ["web"]}]}
+    titles["twice"] = ", ".join(
+        budget(cluster, name, selector, maxUnavailable=1)
+        for name, selector in (("by-app", of(apps["twice"])), ("by-tier", by_tier))
+    )
+    # lastcall waits for an ownerless pod, and so never meets its budget.
+    budget(cluster, "session", of(cluster.apps.pod("session")), minAvailable=1)
+
+    def refused(app):
+        pod = f"/api/v1/namespaces/{cluster.apps.namespace}/pods/{app.first.name}"
+        body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": app.first.name}}
+        try:
+            cluster.admin.request("POST", f"{pod}/eviction", body, dryRun="All")
+        except RefusedError:
+            return True
+        return False
+
+    blocked = sorted(titles[name] for name, app in apps.items() if refused(app))
+
+    assert len(blocked) == 6
+    assert examine().subjects("budgets") == blocked
+
+
+def test_services_that_lose_requests_when_a_pod_moves(cluster, examine):
+    apps, namespace = cluster.apps, cluster.apps.namespace
+    apps.service(apps.deployment("alone"), local=True)
+    apps.service(apps.deployment("pair", 2), local=True)
+    bound = {
+        "abrupt": ("ip", {"spec": GATED}),
+        "ungated": ("ip", {"pre_stop": "120s"}),
+        "careful": ("ip", {"pre_stop": "120s", "spec": GATED}),
+        "by-node": ("instance", {}),
+    }
+    apps.service(apps.deployment("annotated", spec=GATED))
+    annotations = {"service.beta.kubernetes.io/aws-load-balancer-nlb-target-type": "ip"}
+    path = f"/api/v1/namespaces/{namespace}/services/annotated"
+    cluster.admin.request("PATCH", path, {"metadata": {"annotations": annotations}})
+    with binding_api(cluster.admin):
+        for name, (kind, options) in bound.items():
+            apps.service(apps.deployment(name, **options))
+            spec = {"targetType": kind, "serviceRef": {"name": name, "port": 80}}
+            cluster.admin.create(
+                apps.manifest("elbv2.k8s.aws/v1beta1", "TargetGroupBinding", name, spec)
+            )
+
+        report = examine()
+
+    assert report.subjects("local-services") == [f"{namespace}/alone"]
+    assert report.subjects("ip-targets") == [
+        f"{namespace}/{name}" for name in ("abrupt", "annotated", "ungated")
+    ]
+    assert "no preStop" in report.about("ip-targets", f"{namespace}/abrupt")
+    assert "no readiness gate" in report.about("ip-targets", f"{namespace}/ungated")
+
+
+def test_without_a_kubeconfig_the_clusters_checks_have_not_passed(cluster, examine, lastcall):
+    report = examine("--context", "nowhere")
+    shown = lastcall("doctor", "--context", "nowhere", *WITHOUT_ACCESS).out
+
+    assert report.code == 3
+    assert set(report.trouble.values()) == {"unknown"}
+    passed = [name for name, each in report.checks.items() if each["status"] == "ok"]
+    assert passed == ["hooks", "other-hooks", "managed-groups"]
+    assert "update-kubeconfig" in report.about("budgets")
+    assert "not checked, for the same reason" in shown

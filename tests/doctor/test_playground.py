@@ -1,0 +1,13 @@
+import subprocess
+import sys
+
+
+def test_a_plain_sandbox_is_healthy():
+    lastcall = [sys.executable, "-m", "lastcall.cli"]
+
+    ran = subprocess.run(
+        [*lastcall, "sandbox", "run", "--", *lastcall, "doctor"], capture_output=True, text=True
+    )
+
+    assert (ran.returncode, ran.stdout.splitlines()[-1:]) == (0, ["Found no problem."]), ran
+    assert "Traceback" not in ran.stderr
