@@ -1,0 +1,102 @@
+"""What `lastcall hooks` prints."""
+
+from collections.abc import Sequence
+
+from lastcall.cli.hooks_plan import Change, HookedGroup
+from lastcall.cli.options import Format
+from lastcall.cli.output import console, say, show_json, show_table, table
+from lastcall.doctor import hook_fit
+from lastcall.doctor.groups import is_managed, no_groups
+from lastcall.doctor.hook_fit import Hook
+from lastcall.durations import format_duration
+from lastcall.settings import Settings
+
+
+def show_groups(groups: Sequence[HookedGroup], settings: Settings, output: Format) -> None:
+    if output is Format.JSON:
+        show_json(_about(settings) | {"groups": [_group_json(each, settings) for each in groups]})
+        return
+    show_table(
+        ("GROUP", "KIND", "INSTANCES", "WAITING", "HOOK", "TIMEOUT", "LONGEST HOLD", "OTHER HOOKS"),
+        (_row(each, settings) for each in groups),
+    )
+    if not groups:
+        say(" ".join(no_groups(settings.cluster_name)), stderr=True)
+    states = {_state(each, settings) for each in groups}
+    if states & {"missing", "unfit"}:
+        say("To add or mend the hook: lastcall hooks add", stderr=True)
+    if states & {"unfit", "conflict"}:
+        say("To see what is wrong: lastcall doctor", stderr=True)
+
+
+def show_changes(changes: Sequence[Change], settings: Settings, *, stderr: bool) -> None:
+    say(
+        f"Hook {settings.hook_name} on the groups of cluster {settings.cluster_name}:",
+        stderr=stderr,
+    )
+    rows = ((each.group, each.action, each.before or "-", each.after or "-") for each in changes)
+    console(stderr=stderr).print(table(("GROUP", "CHANGE", "BEFORE", "AFTER"), rows))
+    for change in changes:
+        for warning in change.warnings:
+            say(f"Warning: group {change.group}: {warning}", "yellow", stderr=True)
+
+
+def show_changes_as_json(changes: Sequence[Change], settings: Settings) -> None:
+    shown = [
+        {
+            "group": each.group,
+            "action": each.action,
+            "before": _hook_json(each.before),
+            "after": _hook_json(each.after),
+            "waiting": each.waiting,
+            "warnings": each.warnings,
+            "applied": each.applied,
+            "error": each.error,
+        }
+        for each in changes
+    ]
+    show_json(_about(settings) | {"changes": shown})
+
+
+def _about(settings: Settings) -> dict[str, object]:
+    return {"cluster": settings.cluster_name, "hook_name": settings.hook_name}
+
+
+def _state(found: HookedGroup, settings: Settings) -> str:
+    if found.ours is None:
+        return "conflict" if found.name_taken else "missing"
+    return "unfit" if hook_fit.faults(found.ours, found.group, settings) else "ok"
+
+
+def _row(found: HookedGroup, settings: Settings) -> tuple[object, ...]:
+    group, hook = found.group, found.ours
+    return (
+        group.name,
+        "managed" if is_managed(group) else "self-managed",
+        len(group.states),
+        len(found.waiting),
+        _state(found, settings),
+        format_duration(hook.heartbeat_timeout) if hook else "-",
+        format_duration(hook_fit.longest_hold(hook, group, settings)) if hook else "-",
+        ", ".join(found.others) or "-",
+    )
+
+
+def _group_json(found: HookedGroup, settings: Settings) -> dict[str, object]:
+    group, hook = found.group, found.ours
+    return {
+        "group": group.name,
+        "managed": is_managed(group),
+        "instances": len(group.states),
+        "waiting": found.waiting,
+        "state": _state(found, settings),
+        "hook": _hook_json(hook),
+        "longest_hold_seconds": hook and round(hook_fit.longest_hold(hook, group, settings)),
+        "other_hooks": found.others,
+    }
+
+
+def _hook_json(hook: Hook | None) -> dict[str, object] | None:
+    if hook is None:
+        return None
+    return {"timeout_seconds": hook.heartbeat_timeout, "default_result": hook.default_result}

@@ -1,0 +1,21 @@
+# eksctl has no setting for lifecycle hooks, so add the hook after each new node group:
+#
+#   eksctl create nodegroup --config-file infra/hook-eksctl.yaml
+#   lastcall hooks add --yes
+#
+# eksctl gives the group the cluster's tag, by which lastcall finds it.
+apiVersion: eksctl.io/v1alpha5
+kind: ClusterConfig
+metadata:
+  name: prod
+  region: eu-west-1
+
+# Not managedNodeGroups: there, EKS evicts pods without waiting for lastcall.
+nodeGroups:
+  - name: workers
+    instanceType: m5.large
+    minSize: 2
+    maxSize: 10
+    tags:
+      # Optional. For this group, it overrides the stack's MaxHold.
+      lastcall/max-hold: 2h

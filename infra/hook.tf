@@ -1,0 +1,32 @@
+# Puts lastcall's termination hook on existing Auto Scaling groups. Use this folder as a module, or
+# copy the resource.
+#
+# If your own configuration defines the group, put the four hook arguments below in the group's
+# initial_lifecycle_hook block instead. Terraform destroys a separate hook before its group, so
+# that would drain nothing. The block counts only when the group is created.
+
+variable "groups" {
+  description = <<-TEXT
+    Group names, under keys that are known before the apply. For a managed node group:
+    { web = aws_eks_node_group.web.resources[0].autoscaling_groups[0].name }
+  TEXT
+  type        = map(string)
+}
+
+variable "hook_name" {
+  description = "The stack's parameter HookName."
+  type        = string
+  default     = "lastcall"
+}
+
+resource "aws_autoscaling_lifecycle_hook" "lastcall" {
+  for_each               = var.groups
+  autoscaling_group_name = each.value
+
+  name                 = var.hook_name
+  lifecycle_transition = "autoscaling:EC2_INSTANCE_TERMINATING"
+  # AWS allows a hold of 100 timeouts, up to 48 hours. This is enough for all 48.
+  heartbeat_timeout = 1800
+  # Should lastcall be gone, the instance still terminates.
+  default_result = "CONTINUE"
+}

@@ -1,0 +1,213 @@
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from lastcall.aws import hooks as hooks_api
+from lastcall.doctor.hook_fit import USUAL
+from lastcall.errors import DeniedError
+from lastcall.events import TERMINATING
+
+INFRA = Path(__file__).parents[2] / "infra"
+
+
+def hooks_of(cluster, group):
+    reply = cluster.cloud.client("autoscaling").describe_lifecycle_hooks(AutoScalingGroupName=group)
+    return {
+        each["LifecycleHookName"]: (each["HeartbeatTimeout"], each["DefaultResult"])
+        for each in reply["LifecycleHooks"]
+    }
+
+
+def writes(cluster):
+    changing = ("autoscaling:PutLifecycleHook", "autoscaling:DeleteLifecycleHook")
+    return [each for each in cluster.gate.calls if each.action in changing]
+
+
+def test_add_puts_the_hook_on_the_clusters_groups_only_and_is_safe_to_repeat(cluster, lastcall):
+    cluster.add_group("bare", hook_timeout=None)
+    cluster.groups.put_hook("bare", "backup", 300)
+    cluster.add_group("foreign", hook_timeout=None, tags={"eks:cluster-name": "other"})
+
+    first = lastcall("hooks", "add", stdin="y\n")
+    cluster.gate.calls.clear()
+    again = lastcall("hooks", "add")
+
+    assert (first.code, again.code) == (0, 0)
+    assert re.search(r"bare +add +- +timeout 30m", first.out)
+    assert hooks_of(cluster, "bare") == {
+        "backup": (300, "CONTINUE"),
+        "lastcall": (1800, "CONTINUE"),
+    }
+    assert hooks_of(cluster, "foreign") == {}
+    assert "Nothing to change" in again.out
+    assert writes(cluster) == []
+
+
+def test_nothing_changes_without_a_yes(cluster, lastcall):
+    cluster.add_group("bare", hook_timeout=None)
+    cluster.gate.calls.clear()
+
+    declined = lastcall("hooks", "add", stdin="n\n")
+    unanswered = lastcall("hooks", "remove")
+    dry = lastcall("hooks", "add", "--dry-run", "--yes", "-o", "json")
+
+    assert (declined.code, unanswered.code, dry.code) == (1, 3, 0)
+    assert "bare" in declined.out
+    assert "--yes" in unanswered.err
+    assert [(each["action"], each["applied"]) for each in dry.json["changes"]] == [
+        ("add", False),
+        ("none", False),
+    ]
+    assert writes(cluster) == []
+
+
+def test_add_mends_only_hooks_that_do_not_fit(cluster, lastcall):
+    cluster.add_group("short", hook_timeout=200)
+    cluster.add_group("enough", hook_timeout=300)
+    cluster.add_group("long-hold", 300, {"eks:cluster-name": "sandbox", "lastcall/max-hold": "24h"})
+
+    listed = lastcall("hooks", "list", "-o", "json").json["groups"]
+    lastcall("hooks", "add", "--yes")
+
+    assert {each["group"]: (each["state"], each["longest_hold_seconds"]) for each in listed} == {
+        "short": ("unfit", 19_800),
+        "enough": ("ok", 29_700),
+        "long-hold": ("unfit", 29_700),
+        "workers": ("ok", 171_000),
+    }
+    timeouts = [hooks_of(cluster, each)["lastcall"][0] for each in ("short", "enough", "long-hold")]
+    assert timeouts == [1800, 300, 1800]
+
+    chosen = lastcall("hooks", "add", "enough", "--timeout", "1m", "--yes")
+
+    assert "will not fit" in chosen.err
+    assert hooks_of(cluster, "enough")["lastcall"][0] == 60
+    assert hooks_of(cluster, "short")["lastcall"][0] == 1800
+
+
+def test_a_launch_hook_of_the_same_name_is_left_alone(cluster, lastcall):
+    cluster.add_group("odd", hook_timeout=None)
+    cluster.cloud.client("autoscaling").put_lifecycle_hook(
+        AutoScalingGroupName="odd",
+        LifecycleHookName="lastcall",
+        LifecycleTransition="autoscaling:EC2_INSTANCE_LAUNCHING",
+        HeartbeatTimeout=90,
+        DefaultResult="ABANDON",
+    )
+
+    added = lastcall("hooks", "add", "odd", "--yes")
+    removed = lastcall("hooks", "remove", "odd", "--yes")
+
+    assert (added.code, removed.code) == (1, 0)
+    assert "HookName" in added.err
+    assert hooks_of(cluster, "odd") == {"lastcall": (90, "ABANDON")}
+
+
+def test_remove_warns_of_a_held_instance_and_takes_only_our_hook(make_cluster, lastcall):
+    cluster = make_cluster(hook_name="drain")
+    cluster.groups.put_hook("workers", "lastcall", 600)
+    cluster.groups.terminate(cluster.leaving)
+
+    declined = lastcall("hooks", "remove", stdin="n\n")
+
+    assert declined.err.index(cluster.leaving.id) < declined.err.index("[y/N]")
+    assert cluster.is_held()
+
+    removed = lastcall("hooks", "remove", "--yes", "-o", "json")
+
+    assert removed.json["changes"][0]["waiting"] == [cluster.leaving.id]
+    assert removed.json["changes"][0]["applied"]
+    assert not cluster.is_held()
+    assert hooks_of(cluster, "workers") == {"lastcall": (600, "CONTINUE")}
+    assert lastcall("hooks", "remove").code == 0
+
+
+def test_remove_stops_if_a_scale_in_began_while_it_asked(cluster, lastcall, monkeypatch):
+    def answer_late(question, yes):
+        cluster.groups.terminate(cluster.leaving)
+
+    monkeypatch.setattr("lastcall.cli.hooks_apply.confirm", answer_late)
+
+    result = lastcall("hooks", "remove")
+
+    assert result.code == 3
+    assert "no longer as it was shown" in result.err
+    assert cluster.is_held()
+
+
+def test_one_denied_group_stops_no_other(cluster, lastcall, monkeypatch):
+    def put_hook(aws, group, *rest):
+        if group == "a":
+            raise DeniedError("autoscaling:PutLifecycleHook", "AccessDenied")
+        hooks_api.put_hook(aws, group, *rest)
+
+    monkeypatch.setattr("lastcall.cli.hooks_apply.put_hook", put_hook)
+    for name in "ab":
+        cluster.add_group(name, hook_timeout=None)
+
+    result = lastcall("hooks", "add", "a", "b", "--yes", "-o", "json")
+
+    denied, added = result.json["changes"]
+    assert (result.code, denied["applied"], added["applied"]) == (3, False, True)
+    assert "PutLifecycleHook" in denied["error"]
+    assert "lastcall" in hooks_of(cluster, "b")
+
+
+def test_a_cluster_with_no_tagged_group(cluster, lastcall):
+    tag = {"ResourceId": "workers", "Key": "kubernetes.io/cluster/sandbox"}
+    cluster.cloud.client("autoscaling").delete_tags(Tags=[tag])
+
+    listed, added, removed = (lastcall("hooks", each) for each in ("list", "add", "remove"))
+
+    assert (listed.code, added.code, removed.code) == (0, 3, 0)
+    assert tag["Key"] in listed.err
+    assert tag["Key"] in added.err
+    assert "lastcall" in hooks_of(cluster, "workers")
+
+
+def test_bad_input_gets_one_line(cluster, lastcall):
+    for arguments, code, words in (
+        (("hooks", "add", "wrokers"), 3, "no group 'wrokers'"),
+        (("hooks", "list", "--stack", "nope"), 3, "no stack 'nope'"),
+        (("doctor", "--region", "eu-north-1"), 3, "eu-north-1"),
+        (("hooks", "add", "--timeout", "3h"), 2, "30s to 2h"),
+        (("hooks", "add", "--timeout", "300"), 2, "Example"),
+        (("doctor", "--skip", "budget"), 2, "budgets"),
+    ):
+        result = lastcall(*arguments)
+
+        assert (result.code, result.out) == (code, "")
+        assert words in result.err.splitlines()[-1]
+
+
+def test_names_and_tags_stay_text(cluster, lastcall):
+    tags = {"eks:cluster-name": "sandbox", "lastcall/max-hold": "\u009b2J"}
+    cluster.add_group("[red]a b", hook_timeout=None, tags=tags)
+
+    listed, examined = lastcall("hooks", "list"), lastcall("doctor", "--local")
+
+    assert "[red]a b" in listed.out
+    assert "lastcall hooks add '[red]a b'" in examined.out
+    assert "\\x9b2J" in examined.out
+
+
+@pytest.mark.parametrize("file", ["hook.yaml", "hook.tf"])
+def test_snippets_make_the_same_hook_as_the_command(file):
+    text = (INFRA / file).read_text()
+
+    def value(name):
+        return re.search(rf'^ *{name} *[:=] "?([^"\n]+)', text, re.IGNORECASE | re.MULTILINE)[1]
+
+    assert int(value("heartbeat_?timeout")) == USUAL.heartbeat_timeout
+    assert value("default_?result") == USUAL.default_result
+    assert value("lifecycle_?transition") == TERMINATING
+
+
+def test_eksctl_snippet_sets_a_hold_that_lastcall_reads(cluster, lastcall):
+    tags = yaml.safe_load((INFRA / "hook-eksctl.yaml").read_text())["nodeGroups"][0]["tags"]
+    # 2 minutes are too few for the stack's 6 hours, and enough for the snippet's 2.
+    cluster.add_group("eksctl", 120, {"kubernetes.io/cluster/sandbox": "owned", **tags})
+
+    assert lastcall("hooks", "list", "eksctl", "-o", "json").json["groups"][0]["state"] == "ok"
