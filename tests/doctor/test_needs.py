@@ -1,0 +1,59 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import yaml
+
+from lastcall.cli.doctor import CHECKS
+from lastcall.doctor.needs import IAM_ACTIONS, RBAC_VERBS, Verb
+from lastcall.settings import load_settings
+from lastcall_sandbox.aws.iam import as_list
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_doctor_checks_exactly_the_verbs_of_the_rbac_file():
+    granted = {
+        Verb(verb, resource, group, role["metadata"].get("namespace", ""), name)
+        for role in yaml.safe_load_all((ROOT / "infra/rbac.yaml").read_text())
+        for rule in role.get("rules", [])
+        for group in rule["apiGroups"]
+        for resource in rule["resources"]
+        for verb in rule["verbs"]
+        for name in rule.get("resourceNames", [""])
+    }
+
+    assert set(RBAC_VERBS) == granted
+
+
+@pytest.mark.parametrize("settings", [{}, {"watch_only": "true"}])
+def test_doctor_checks_exactly_the_actions_of_the_role(make_cluster, settings):
+    stack = make_cluster(**settings).stack
+    deployed = load_settings(stack.variables)
+
+    granted = {action for each in stack.role.statements for action in as_list(each["Action"])}
+
+    assert {each.name for each in IAM_ACTIONS if each.needed(deployed)} == granted
+
+
+def test_the_page_lists_every_check():
+    page = (ROOT / "docs/doctor.md").read_text().partition("## Doctor")[2].partition("## JSON")[0]
+
+    assert tuple(re.findall(r"^\| `([a-z-]+)` \|", page, re.MULTILINE)) == CHECKS
+
+
+def test_a_tick_does_not_import_doctor(cluster):
+    script = (
+        "import sys; from lastcall.app import handler; "
+        "handler({'source': 'aws.events', 'detail-type': 'Scheduled Event', 'detail': {}}); "
+        "print([name for name in sys.modules if name.startswith('lastcall') and 'doctor' in name])"
+    )
+    env = cluster.rig.variables() | cluster.stack.variables
+    cluster.gate.calls.clear()
+
+    ran = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, check=True)
+
+    assert "autoscaling:DescribeAutoScalingGroups" in {each.action for each in cluster.gate.calls}
+    assert ran.stdout.splitlines()[-1] == b"[]"
