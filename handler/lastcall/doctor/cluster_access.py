@@ -113,10 +113,10 @@ class ClusterAccess:
 
     def _rbac(self) -> Said:
         if denied := self._denied_verbs():
-            fix = "Run `kubectl apply -f infra/rbac.yaml`."
+            fix = "In lastcall's repository, run `kubectl apply -f infra/rbac.yaml`."
             if self._role is None:
                 fix = f"To run passes yourself, join group {_GROUP}. The function does not need it."
-            problem = f"The cluster does not let {self._who} {', '.join(denied)}."
+            problem = f"The cluster denies {self._who}: {', '.join(denied)}."
             yield error(self._role or "kubeconfig", problem, fix)
 
     def _denied_verbs(self) -> list[str]:

@@ -9,7 +9,7 @@ from lastcall.durations import parse_duration
 
 Groups = Annotated[
     list[str] | None,
-    typer.Argument(metavar="[GROUP]...", help="Auto Scaling groups. Default: all the cluster's."),
+    typer.Argument(metavar="GROUP", help="Auto Scaling groups. Default: all the cluster's."),
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the change, and stop.")]
 Timeout = Annotated[
