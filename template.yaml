@@ -55,8 +55,8 @@ Parameters:
     Description: Load balancer reads a second, and as many writes. An account gets about 10 reads.
   BalancerBurst:
     Type: String
-    Default: "20"
-    Description: Load balancer calls that may be made at once after a pause.
+    Default: "30"
+    Description: Load balancer reads that may be made at once after a pause. An account gets 40.
     AllowedPattern: "[5-9]|[1-9][0-9]+"
     ConstraintDescription: must be a whole number of 5 or more
 
@@ -113,6 +113,22 @@ Parameters:
     AllowedValues: ["true", "false"]
     Description: true lets a drain stop ShinyProxy pods that are well past their maximum lifetime.
 
+  AlarmTopicArn:
+    Type: String
+    Default: ""
+    Description: An SNS topic that the alarms notify. Without one, they only change state.
+    AllowedPattern: "(arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)?"
+  OutcomeTopicArn:
+    Type: String
+    Default: ""
+    Description: An SNS topic in this region for finished drains, in a form that Slack shows.
+    AllowedPattern: "(arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)?"
+  CreateDashboard:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: true adds a CloudWatch dashboard.
+
   CreateAccessEntry:
     Type: String
     Default: "true"
@@ -148,6 +164,9 @@ Conditions:
   InVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
   Deregisters: !Equals [!Ref WatchOnly, "false"]
   HasAccessEntry: !Equals [!Ref CreateAccessEntry, "true"]
+  HasAlarmTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
+  HasOutcomeTopic: !Not [!Equals [!Ref OutcomeTopicArn, ""]]
+  HasDashboard: !Equals [!Ref CreateDashboard, "true"]
 
 Resources:
   Queue:
@@ -301,6 +320,19 @@ Resources:
                 Effect: Allow
                 Action: [dynamodb:Query, dynamodb:PutItem, dynamodb:DeleteItem]
                 Resource: !GetAtt Journal.Arn
+              - Sid: OutcomeEvents
+                Effect: Allow
+                Action: events:PutEvents
+                Resource: !Sub arn:${AWS::Partition}:events:${AWS::Region}:${AWS::AccountId}:event-bus/default
+                Condition:
+                  StringEquals: { "events:source": lastcall }
+              - !If
+                - HasOutcomeTopic
+                - Sid: OutcomeMessages
+                  Effect: Allow
+                  Action: sns:Publish
+                  Resource: !Ref OutcomeTopicArn
+                - !Ref AWS::NoValue
               - Sid: Cluster
                 Effect: Allow
                 Action: eks:DescribeCluster
@@ -401,6 +433,7 @@ Resources:
           LASTCALL_SHINYPROXY_SERVER_SELECTOR: !Ref ShinyproxyServerSelector
           LASTCALL_SHINYPROXY_SESSIONS_SURVIVE: !Ref ShinyproxySessionsSurvive
           LASTCALL_STOP_ORPHANS: !Ref StopOrphans
+          LASTCALL_OUTCOME_TOPIC_ARN: !Ref OutcomeTopicArn
       Events:
         Queue:
           Type: SQS
@@ -416,6 +449,173 @@ Resources:
       ClusterName: !Ref ClusterName
       PrincipalArn: !GetAtt Role.Arn
       KubernetesGroups: [lastcall]
+
+  # No alarm has a dimension for the node, so fifty stuck nodes give one page.
+  NearDeadlineAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub >-
+        A node of ${ClusterName} is near the deadline at which its pods are stopped.
+        See why: lastcall status --stack ${AWS::StackName}
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      Namespace: lastcall
+      MetricName: DrainsNearDeadline
+      Dimensions: [{ Name: cluster, Value: !Ref ClusterName }]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+
+  UncleanOutcomeAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub >-
+        A node of ${ClusterName} left before its work or traffic had ended.
+        See what was cut: lastcall history --stack ${AWS::StackName}
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      Metrics:
+        - { Id: total, Expression: SUM(METRICS()) }
+        - Id: forced
+          ReturnData: false
+          MetricStat:
+            Period: 900
+            Stat: Sum
+            Metric:
+              Namespace: lastcall
+              MetricName: Drains
+              Dimensions: [{ Name: cluster, Value: !Ref ClusterName }, { Name: outcome, Value: forced }]
+        - Id: timed_out
+          ReturnData: false
+          MetricStat:
+            Period: 900
+            Stat: Sum
+            Metric:
+              Namespace: lastcall
+              MetricName: Drains
+              Dimensions: [{ Name: cluster, Value: !Ref ClusterName }, { Name: outcome, Value: timed-out }]
+        - Id: interrupted
+          ReturnData: false
+          MetricStat:
+            Period: 900
+            Stat: Sum
+            Metric:
+              Namespace: lastcall
+              MetricName: Drains
+              Dimensions: [{ Name: cluster, Value: !Ref ClusterName }, { Name: outcome, Value: interrupted }]
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+
+  FailingPassesAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub >-
+        lastcall keeps failing in ${ClusterName}, so nodes are held and not drained.
+        Find the cause: lastcall doctor --stack ${AWS::StackName}
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      Metrics:
+        - { Id: total, Expression: SUM(METRICS()) }
+        - Id: handled
+          ReturnData: false
+          MetricStat:
+            Period: 60
+            Stat: Sum
+            Metric:
+              Namespace: lastcall
+              MetricName: Errors
+              Dimensions: [{ Name: cluster, Value: !Ref ClusterName }]
+        - Id: crashed
+          ReturnData: false
+          MetricStat:
+            Period: 60
+            Stat: Sum
+            Metric:
+              Namespace: AWS/Lambda
+              MetricName: Errors
+              Dimensions: [{ Name: FunctionName, Value: !Ref Function }]
+      EvaluationPeriods: 5
+      DatapointsToAlarm: 3
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+
+  DeadLettersAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub >-
+        Events for ${ClusterName} could not be delivered to lastcall, or kept crashing it.
+        Read them in the dead-letter queues of stack ${AWS::StackName}.
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      Metrics:
+        - { Id: total, Expression: SUM(METRICS()) }
+        - Id: queue
+          ReturnData: false
+          MetricStat:
+            Period: 300
+            Stat: Maximum
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateNumberOfMessagesVisible
+              Dimensions: [{ Name: QueueName, Value: !GetAtt QueueDeadLetters.QueueName }]
+        - Id: rules
+          ReturnData: false
+          MetricStat:
+            Period: 300
+            Stat: Maximum
+            Metric:
+              Namespace: AWS/SQS
+              MetricName: ApproximateNumberOfMessagesVisible
+              Dimensions: [{ Name: QueueName, Value: !GetAtt RuleDeadLetters.QueueName }]
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+
+  NoTickAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Properties:
+      AlarmDescription: !Sub >-
+        lastcall has stopped running in ${ClusterName}, so waiting nodes get no heartbeat.
+        Find the cause: lastcall doctor --stack ${AWS::StackName}
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      Namespace: lastcall
+      MetricName: Ticks
+      Dimensions: [{ Name: cluster, Value: !Ref ClusterName }]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 2
+      ComparisonOperator: LessThanThreshold
+      Threshold: 1
+      TreatMissingData: breaching
+
+  Dashboard:
+    Type: AWS::CloudWatch::Dashboard
+    Condition: HasDashboard
+    Properties:
+      DashboardBody: !Sub |
+        {"widgets": [
+          {"type": "alarm", "width": 24, "height": 3, "properties": {"title": "Alarms", "alarms": [
+            "${NearDeadlineAlarm.Arn}", "${UncleanOutcomeAlarm.Arn}", "${FailingPassesAlarm.Arn}",
+            "${DeadLettersAlarm.Arn}", "${NoTickAlarm.Arn}"]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Drains by outcome", "region": "${AWS::Region}", "view": "timeSeries", "stacked": true,
+            "metrics": [[{"expression": "SEARCH('{lastcall,cluster,outcome} cluster=\"${ClusterName}\" MetricName=\"Drains\"', 'Sum', 300)"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Longest hold, in seconds", "region": "${AWS::Region}", "view": "timeSeries",
+            "metrics": [[{"expression": "SEARCH('{lastcall,cluster,outcome} cluster=\"${ClusterName}\" MetricName=\"TimeHeld\"', 'Maximum', 300)"}]]}},
+          {"type": "metric", "width": 8, "height": 6, "properties": {
+            "title": "Health", "region": "${AWS::Region}", "view": "timeSeries", "stat": "Sum", "period": 60,
+            "metrics": [
+              ["lastcall", "Ticks", "cluster", "${ClusterName}"],
+              ["lastcall", "Errors", "cluster", "${ClusterName}"],
+              ["lastcall", "DrainsNearDeadline", "cluster", "${ClusterName}"]]}},
+          {"type": "log", "width": 24, "height": 9, "properties": {
+            "title": "Finished drains", "region": "${AWS::Region}", "view": "table",
+            "query": "SOURCE '${Logs}' | filter message = 'Drain finished' | fields @timestamp, node, instance, outcome, held_seconds, reason | sort @timestamp desc | limit 50"}}
+        ]}
 
 Outputs:
   FunctionName:

@@ -67,7 +67,7 @@ def run(rig: Rig, checkout: Path) -> str:
             + len(metrics) * measure.METRIC_MONTH
         )
         size = sum(each.stat().st_size for each in artifact.package.rglob("*") if each.is_file())
-        rows = [
+        rows: list[list[object]] = [
             ["Package, unzipped", f"{size / 1e6:.0f} MB"],
             ["Imports for an idle tick", f"{_import_time(artifact, 'lastcall.app'):.2f} s"],
             [

@@ -25,7 +25,7 @@ resource "aws_autoscaling_lifecycle_hook" "lastcall" {
 
   name                 = var.hook_name
   lifecycle_transition = "autoscaling:EC2_INSTANCE_TERMINATING"
-  # AWS allows a hold of 100 timeouts, up to 48 hours. This is enough for all 48.
+  # AWS allows a hold of 100 timeouts, up to 48 hours. 1800 reaches that limit.
   heartbeat_timeout = 1800
   # Should lastcall be gone, the instance still terminates.
   default_result = "CONTINUE"

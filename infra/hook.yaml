@@ -19,7 +19,7 @@ Resources:
       AutoScalingGroupName: !Ref GroupName
       LifecycleHookName: !Ref HookName
       LifecycleTransition: autoscaling:EC2_INSTANCE_TERMINATING
-      # AWS allows a hold of 100 timeouts, up to 48 hours. This is enough for all 48.
+      # AWS allows a hold of 100 timeouts, up to 48 hours. 1800 reaches that limit.
       HeartbeatTimeout: 1800
       # Should lastcall be gone, the instance still terminates.
       DefaultResult: CONTINUE

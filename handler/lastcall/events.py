@@ -14,6 +14,8 @@ HOOK_TYPE = "EC2 Instance-terminate Lifecycle Action"
 SPOT_TYPE = "EC2 Spot Instance Interruption Warning"
 TICK_TYPE = "Scheduled Event"
 WAKE_UP_TYPE = "lastcall Wake-up"
+COMMAND_TYPE = "lastcall Command"
+VERBS = ("extend", "force", "release")
 
 MESSAGE_FORMAT = 1
 MAX_MESSAGE_LENGTH = 2 * 1024 * 1024  # SQS allows 1 MiB.
@@ -57,12 +59,24 @@ class WakeUp:
 
 
 @dataclass(frozen=True)
+class Command:
+    """An operator's. It comes through the queue, so that it cannot race a pass."""
+
+    id: str
+    verb: str
+    instance_id: str
+    caller: str
+    sent_at: float
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
 class Ignored:
     reason: str
     instance_id: str | None = None
 
 
-Event = HookEvent | SpotWarning | Tick | WakeUp | Ignored
+Event = HookEvent | SpotWarning | Tick | WakeUp | Command | Ignored
 
 
 def read_events(payload: object) -> list[Event]:
@@ -87,6 +101,19 @@ def write_wake_up(wake_up: WakeUp) -> str:
         "warnings": warnings,
     }
     return json.dumps({"source": "lastcall", "detail-type": WAKE_UP_TYPE, "detail": detail})
+
+
+def write_command(command: Command) -> str:
+    detail = {
+        "format": MESSAGE_FORMAT,
+        "id": command.id,
+        "verb": command.verb,
+        "instance-id": command.instance_id,
+        "caller": command.caller,
+        "time": format_time(command.sent_at),
+        "seconds": command.seconds,
+    }
+    return json.dumps({"source": "lastcall", "detail-type": COMMAND_TYPE, "detail": detail})
 
 
 def _unwrap(value: object, depth: int) -> Iterator[Event]:
@@ -129,7 +156,7 @@ def _event(message: Mapping[str, Any]) -> Event:
         return _notification(message)
     if kind == TICK_TYPE:
         return Tick()
-    if kind not in (HOOK_TYPE, SPOT_TYPE, WAKE_UP_TYPE):
+    if kind not in (HOOK_TYPE, SPOT_TYPE, WAKE_UP_TYPE, COMMAND_TYPE):
         return Ignored(f"events of type {_quote(kind)} start no drain")
     detail = message.get("detail")
     if not isinstance(detail, Mapping):
@@ -138,7 +165,7 @@ def _event(message: Mapping[str, Any]) -> Event:
         return _hook_event({"LifecycleTransition": TERMINATING, **detail})
     if kind == SPOT_TYPE:
         return _spot_warning(detail.get("instance-id"), message.get("time"))
-    return _wake_up(detail)
+    return _command(detail) if kind == COMMAND_TYPE else _wake_up(detail)
 
 
 def _notification(message: Mapping[str, Any]) -> Event:
@@ -189,6 +216,20 @@ def _wake_up(detail: Mapping[str, Any]) -> WakeUp:
         failed_intakes=max(0, failed) if isinstance(failed, int) else 0,
         warnings=tuple(each for each in warnings if isinstance(each, SpotWarning)),
     )
+
+
+def _command(detail: Mapping[str, Any]) -> Event:
+    key, verb, instance_id, caller = (
+        _text(detail.get(name))[:300] for name in ("id", "verb", "instance-id", "caller")
+    )
+    sent_at, seconds = parse_time(detail.get("time")), detail.get("seconds", 0)
+    if detail.get("format") != MESSAGE_FORMAT or verb not in VERBS:
+        return Ignored("this release does not know the command's format or verb")
+    if not (key and caller and sent_at and _INSTANCE_ID.fullmatch(instance_id)):
+        return Ignored("the command lacks a valid id, caller, time or instance-id")
+    if not isinstance(seconds, int | float) or not 0 <= seconds < 1e15:
+        return Ignored("the command's seconds are not a duration", instance_id)
+    return Command(key, verb, instance_id, caller, sent_at, seconds)
 
 
 def _text(value: object) -> str:

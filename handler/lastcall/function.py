@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from lastcall import hold, intake
 from lastcall.aws import queue
 from lastcall.drain import pacing
+from lastcall.drain.deadline import is_near_deadline
 from lastcall.drain.opening import SPOT_NOTICE, spot_deadline
 from lastcall.errors import ApiError
 from lastcall.events import (
+    Command,
     Event,
     HookEvent,
     Ignored,
@@ -20,6 +22,7 @@ from lastcall.events import (
 )
 from lastcall.invocation import Invocation
 from lastcall.ledger import Ledger
+from lastcall.outcomes import announce_outcomes
 from lastcall.reconcile import Pass
 from lastcall.runtime import Runtime
 from lastcall.warm_pool import reopen_returned_nodes
@@ -82,20 +85,25 @@ def _work(run: Invocation, events: Sequence[Event], wake_up: WakeUp) -> WakeUp:
     hold.send_heartbeats(run, ledger)
     hold.notice_closed_actions(run, ledger)
 
-    hooks = []
-    for event in events:
-        if isinstance(event, HookEvent) and intake.is_held(ledger, event.instance_id):
-            run.log.ignored("a drain is already open for the instance", event.instance_id)
-        elif isinstance(event, HookEvent):
-            hooks.append(event)
+    hooks = intake.without_repeats(
+        run, ledger, [each for each in events if isinstance(each, HookEvent)]
+    )
     taken_in = True
     if tick or hooks or wake_up.failed_intakes:
         taken_in = intake.take_in_hooks(run, ledger, hooks)
     unheard = _take_in_warnings(run, ledger, warnings)
+    for event in events:
+        if isinstance(event, Command):
+            intake.take_in_command(run, ledger, event)
     if tick:
         reopen_returned_nodes(run, ledger)
+        now = run.clock.now()
+        run.log.count(
+            "DrainsNearDeadline", sum(is_near_deadline(each, now) for each in ledger.all())
+        )
 
     due = Pass(run, ledger).run() if ledger.drains else pacing.AT_THE_TICK
+    announce_outcomes(run, ledger.finished)
     failed = (
         0 if taken_in or wake_up.failed_intakes >= _INTAKE_RETRIES else wake_up.failed_intakes + 1
     )

@@ -4,9 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lastcall.drain import opening
+from lastcall.drain.commands import obey
 from lastcall.drain.observed import Group, HookSettings
 from lastcall.errors import ApiError, ConflictError, OutOfTimeError
-from lastcall.events import HookEvent, SpotWarning
+from lastcall.events import Command, HookEvent, SpotWarning
 from lastcall.invocation import Invocation
 from lastcall.ledger import Ledger
 
@@ -38,7 +39,7 @@ def take_in_hooks(run: Invocation, ledger: Ledger, events: Sequence[HookEvent]) 
             reason = f"group {event.group!r} is not one of cluster {run.settings.cluster_name}"
             run.log.ignored(reason, event.instance_id)
 
-    new = [each for each in waiting.values() if not is_held(ledger, each.instance_id)]
+    new = [each for each in waiting.values() if not _is_held(ledger, each.instance_id)]
     room = max(0, MAX_OPEN_DRAINS - len(ledger.drains))
     failures = run.budget.each(lambda each: _confirm(run, ledger, each), new[:room])
     for each, cause in failures:
@@ -68,7 +69,25 @@ def take_in_spot_warning(run: Invocation, ledger: Ledger, warning: SpotWarning) 
     ledger.save(drain)
 
 
-def is_held(ledger: Ledger, instance_id: str) -> bool:
+def take_in_command(run: Invocation, ledger: Ledger, command: Command) -> None:
+    """The pass that follows saves the receipt, for which the operator's command waits."""
+    drain = ledger.drains.get(command.instance_id)
+    if drain is None:
+        run.log.ignored(f"there is no open drain to {command.verb}", command.instance_id)
+    else:
+        obey(drain, command, run.clock.now())
+
+
+def without_repeats(
+    run: Invocation, ledger: Ledger, events: Sequence[HookEvent]
+) -> list[HookEvent]:
+    for event in events:
+        if _is_held(ledger, event.instance_id):
+            run.log.ignored("a drain is already open for the instance", event.instance_id)
+    return [event for event in events if not _is_held(ledger, event.instance_id)]
+
+
+def _is_held(ledger: Ledger, instance_id: str) -> bool:
     drain = ledger.drains.get(instance_id)
     return drain is not None and drain.hook is not None
 

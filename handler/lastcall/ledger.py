@@ -15,6 +15,7 @@ class Ledger:
         contents = self._journal.read_open()
         self.drains = {drain.instance_id: drain for drain in contents.drains}
         self.parked = {parked.instance_id: parked for parked in contents.parked}
+        self.finished: list[Drain] = []
         self.unreadable = set(contents.unreadable)
         self._saved = {drain.instance_id: serialise(drain) for drain in contents.drains}
         self._told = {drain.instance_id: len(drain.timeline) for drain in contents.drains}
@@ -51,10 +52,12 @@ class Ledger:
             )
         elif drain.instance_id in self.parked:
             self._journal.unpark(drain.instance_id)
-        self._journal.finish(drain.model_copy(update={"released_at": now}))
+        finished = drain.model_copy(update={"released_at": now})
+        self._journal.finish(finished)
         del self.drains[drain.instance_id]
         self._run.runtime.visited.pop(drain.instance_id, None)
         self._run.log.released(drain, now - drain.started_at)
+        self.finished.append(finished)
 
     def _tell(self, drain: Drain, entry: Entry) -> None:
         log = self._run.log

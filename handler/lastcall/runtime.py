@@ -26,8 +26,10 @@ class Runtime:
         self.log = Telemetry(settings.cluster_name)
         self.journal = Journal(aws, settings)
         self.autoscaling = AutoScaling(aws)
-        rate = clock, settings.balancer_rate, settings.balancer_burst
-        self.balancers = Balancers(aws, reads=RateLimit(*rate), writes=RateLimit(*rate))
+        rate, burst = settings.balancer_rate, settings.balancer_burst
+        # AWS allows half as many writes at once as reads.
+        reads, writes = RateLimit(clock, rate, burst), RateLimit(clock, rate, burst // 2)
+        self.balancers = Balancers(aws, reads, writes)
         self.cache = Memo(clock)
         self.visited: dict[str, float] = {}  # When a pass last got to each drain.
         self._kube: Kube | None = None

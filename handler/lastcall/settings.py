@@ -45,7 +45,7 @@ class Settings(BaseModel):
     controller_wait: Annotated[Duration, Field(default="5m")]
     replacement_wait: Annotated[Duration, Field(default="5m")]
     balancer_rate: float = Field(default=3, gt=0, allow_inf_nan=False)
-    balancer_burst: int = Field(default=20, ge=5)
+    balancer_burst: int = Field(default=30, ge=5)
 
     order: Annotated[Literal["overlap", "strict"], _AnyCase] = "overlap"
     max_parallel: int | None = Field(default=None, ge=1, examples=["3"])
@@ -58,6 +58,12 @@ class Settings(BaseModel):
     shinyproxy_server_selector: Annotated[LabelSelector, Field(default="app=shinyproxy")]
     shinyproxy_sessions_survive: bool = Field(default=False, examples=["true"])
     stop_orphans: bool = Field(default=False, examples=["true"])
+
+    outcome_topic_arn: str | None = Field(
+        default=None,
+        pattern=r"^arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+$",
+        examples=["arn:aws:sns:eu-west-1:111122223333:drains"],
+    )
 
 
 def variable(field: str) -> str:

@@ -70,9 +70,9 @@ class Survey:
 
         self._each(deregister, wanted)
 
-    def learn_delays(self) -> None:
+    def learn_delays(self, states: Sequence[str] = ("draining",)) -> None:
         """Comes last, because a delay only tells when to look again."""
-        wanted = self._known(lambda _, each: each.state == "draining" and each.delay is None)
+        wanted = self._known(lambda _, each: each.state in states and each.delay is None)
 
         def learn(balancer: Balancer) -> None:
             delay = self._delay(balancer)

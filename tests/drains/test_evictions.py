@@ -6,6 +6,7 @@ import pytest
 
 from lastcall.clock import format_time
 from lastcall_sandbox.cluster.admin import path_of, pod_path
+from tests.support.volumes import attach, mounting
 from tests.support.webhook import eviction_webhook
 
 
@@ -158,26 +159,6 @@ def test_a_pod_that_returns_is_evicted_once_and_holds_nothing(cluster, tolerant)
 
     assert cluster.finish().outcome == "clean"
     assert [each.signalled_at is not None for each in app.on(cluster.node)] == [True, False]
-
-
-def attach(cluster, volume):
-    spec = {"attacher": "ebs.csi.aws.com", "nodeName": cluster.node}
-    return cluster.admin.create(
-        {
-            "apiVersion": "storage.k8s.io/v1",
-            "kind": "VolumeAttachment",
-            "metadata": {"name": volume},
-            "spec": {**spec, "source": {"persistentVolumeName": volume}},
-        }
-    )
-
-
-def mounting(cluster, volume):
-    spec = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
-    cluster.admin.create(
-        cluster.apps.manifest("v1", "PersistentVolumeClaim", volume, {**spec, "volumeName": volume})
-    )
-    return {"volumes": [{"name": "data", "persistentVolumeClaim": {"claimName": volume}}]}
 
 
 def test_report_24_the_csi_driver_outlives_the_volumes_of_evicted_pods(cluster):

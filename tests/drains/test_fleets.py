@@ -35,7 +35,7 @@ def test_report_17_calls_grow_with_groups_and_stay_under_the_rate(cluster):
     assert len(cluster.gate.by_function("*:DeregisterTargets")) == 3
     times = [each.at for each in cluster.gate.by_function("elasticloadbalancing:Describe*")]
     # A call is seen here a moment after its turn, which the allowance of 6 covers.
-    assert all(count < 20 + 6 + 3 * (at - times[0]) for count, at in enumerate(times))
+    assert all(count < 30 + 6 + 3 * (at - times[0]) for count, at in enumerate(times))
     for pool in pools:
         assert all(pool.quiet_at(*pool.of(each.id)) <= each.off_at for each in nodes)
 

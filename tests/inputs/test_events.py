@@ -6,8 +6,8 @@ from hypothesis import strategies as st
 
 from lastcall.events import (
     MAX_MESSAGE_LENGTH,
+    Event,
     HookEvent,
-    Ignored,
     SpotWarning,
     Tick,
     WakeUp,
@@ -74,9 +74,7 @@ def test_any_json_gives_events_and_never_an_error(value, kind):
     for payload in (value, in_sqs(value), bridged(value, kind)):
         events = read_events(payload)
         assert events
-        assert all(
-            isinstance(each, HookEvent | SpotWarning | Tick | WakeUp | Ignored) for each in events
-        )
+        assert all(isinstance(each, Event) for each in events)
 
 
 @given(st.floats(1, 4e9), st.integers(0, 9), st.integers(1, 4 * 10**9))

@@ -59,6 +59,22 @@ class Journal:
         """Newest first."""
         return (_drain(item) for item in self._query(self._done, newest_first=True))
 
+    def read_again(self, drain: Drain) -> Drain | None:
+        """The same drain as it is now, whether open or finished."""
+        for partition, key in (
+            (self._open, f"drain#{drain.instance_id}"),
+            (self._done, _done_key(drain)),
+        ):
+            with calling("dynamodb:GetItem"):
+                reply = self._client.get_item(
+                    TableName=self._table,
+                    Key={"pk": {"S": partition}, "sk": {"S": key}},
+                    ConsistentRead=True,
+                )
+            if "Item" in reply and (found := _drain(reply["Item"])).started_at == drain.started_at:
+                return found
+        return None
+
     def save(self, drain: Drain) -> None:
         """Raises ConflictError if the record changed since it was read."""
         item = _drain_item(self._open, f"drain#{drain.instance_id}", drain, drain.revision + 1)
@@ -68,8 +84,7 @@ class Journal:
 
     def finish(self, drain: Drain) -> None:
         """Moves a drain to the history. A crash between the two writes only repeats the first."""
-        key = f"{format_time(drain.started_at)}#{drain.instance_id}"
-        self._put(_drain_item(self._done, key, drain, drain.revision))
+        self._put(_drain_item(self._done, _done_key(drain), drain, drain.revision))
         self._delete(f"drain#{drain.instance_id}", **_unchanged(drain))
 
     def park(self, parked: Parked) -> None:
@@ -103,6 +118,10 @@ class Journal:
 
 def serialise(record: Stored) -> str:
     return record.model_dump_json(exclude_defaults=True, exclude={"revision"})
+
+
+def _done_key(drain: Drain) -> str:
+    return f"{format_time(drain.started_at)}#{drain.instance_id}"
 
 
 def _item(partition: str, key: str, record: Stored, expires_at: float) -> Item:

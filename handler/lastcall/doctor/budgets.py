@@ -6,10 +6,9 @@ from collections.abc import Sequence
 
 from lastcall.doctor.findings import Said, sentence, some, warning
 from lastcall.doctor.inventory import Inventory
-from lastcall.drain.observed import Pod
+from lastcall.drain.observed import Budget, Pod
 from lastcall.drain.verdicts import Action, judge
-from lastcall.kube import doctor_inventory
-from lastcall.kube.doctor_inventory import DisruptionBudget
+from lastcall.kube.budgets import list_budgets
 
 _BY_COUNT = "Use minAvailable with a whole number that is below the number of pods."
 
@@ -17,9 +16,9 @@ _BY_COUNT = "Use minAvailable with a whole number that is below the number of po
 def budgets(seen: Inventory) -> Said:
     covering: dict[str, list[str]] = defaultdict(list)
     now = seen.clock.now()
-    for budget in doctor_inventory.budgets(seen.kube):
+    for budget in list_budgets(seen.kube):
         near = (each.pod for each in seen.members_in(budget.namespace))
-        pods = [pod for pod in near if budget.selector.matches(pod.labels)]
+        pods = [pod for pod in near if budget.covers(pod)]
         # A budget matters only for the pods that a drain would evict.
         evicted = [pod for pod in pods if judge(pod, seen.settings, now).action is Action.EVICT]
         for pod in evicted:
@@ -42,7 +41,7 @@ def budgets(seen: Inventory) -> Said:
         )
 
 
-def _why_never(budget: DisruptionBudget, pods: Sequence[Pod]) -> tuple[str, str] | None:
+def _why_never(budget: Budget, pods: Sequence[Pod]) -> tuple[str, str] | None:
     """The reason and the fix, if even with every pod healthy none may go."""
     least, most = budget.min_available, budget.max_unavailable
     total = budget.expected_pods or len(pods)

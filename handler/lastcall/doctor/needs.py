@@ -71,6 +71,9 @@ IAM_ACTIONS = (
     Action(f"{_ELB}:DescribeTargetGroups", probes.target_groups),
     Action(f"{_ELB}:DescribeTargetHealth", probes.target_health),
     Action("sqs:SendMessage", probes.send_message),
+    # Any call would be a real event or message.
+    Action("events:PutEvents"),
+    Action("sns:Publish", needed=lambda settings: settings.outcome_topic_arn is not None),
     # Lambda makes these calls for the function.
     Action("logs:CreateLogStream"),
     Action("logs:PutLogEvents"),

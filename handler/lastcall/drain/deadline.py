@@ -6,6 +6,7 @@ from lastcall.drain.record import Drain
 from lastcall.drain.residents import Judged
 
 _MARGIN = 10.0
+_WARNING = 30 * 60.0
 
 
 def stop_times(drain: Drain, holding: Sequence[Judged]) -> dict[str, float]:
@@ -27,3 +28,10 @@ def stop_times(drain: Drain, holding: Sequence[Judged]) -> dict[str, float]:
         room = min(later, hold / 4, (latest - drain.started_at) / 2)
         times[each.pod.uid] = latest - room
     return times
+
+
+def is_near_deadline(drain: Drain, now: float) -> bool:
+    """Whether to page, while there is time to act. Nobody can act on a Spot warning."""
+    stops = [each.until for each in drain.blockers if each.kind in ("session", "refusal")]
+    first = min([drain.deadline, *filter(None, stops)])
+    return not drain.spot and first - now <= min(_WARNING, (first - drain.started_at) / 2)

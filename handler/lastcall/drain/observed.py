@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lastcall.drain.record import BalancerKind, Target
+from lastcall.label_selectors import Selector
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,25 @@ class Pod:
     @property
     def is_daemon(self) -> bool:
         return self.owner_kind == "DaemonSet"
+
+
+@dataclass(frozen=True)
+class Budget:
+    namespace: str
+    name: str
+    selector: Selector
+    min_available: int | str | None
+    max_unavailable: int | str | None
+    expected_pods: int
+    sync_failure: str | None
+    allowed: int
+
+    @property
+    def title(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    def covers(self, pod: Pod) -> bool:
+        return pod.namespace == self.namespace and self.selector.matches(pod.labels)
 
 
 @dataclass(frozen=True)

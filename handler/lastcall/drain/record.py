@@ -31,6 +31,7 @@ class Outcome(StrEnum):
     INTERRUPTED = "interrupted"
     NO_NODE = "no-node"
     RELEASED_ELSEWHERE = "released-elsewhere"
+    RELEASED_BY_OPERATOR = "released-by-operator"
 
 
 BalancerKind = Literal["nlb", "alb", "classic"]
@@ -98,6 +99,17 @@ class Entry(Stored):
     warning: bool = False
 
 
+class Receipt(Stored):
+    """What became of an operator's command."""
+
+    id: str
+    verb: str
+    caller: str
+    at: float
+    accepted: bool
+    result: str
+
+
 class Drain(Stored):
     instance_id: str
     group: str
@@ -141,6 +153,9 @@ class Drain(Stored):
     volumes_done: bool = False
     pods_gone_at: float | None = None
     failing_since: float | None = None
+
+    forcing: bool = False  # An operator has said not to wait for sessions and budgets.
+    commands: list[Receipt] = Field(default_factory=list)
 
     stage: Stage = Stage.CONFIRM
     blockers: list[Blocker] = Field(default_factory=list)

@@ -23,6 +23,16 @@ _STAGES = {
 }
 
 
+def goes_after_balancers(pod: Pod, seen: Observation, settings: Settings) -> bool:
+    """Any other pod may go at once, because kube-proxy sends its traffic on to other nodes."""
+    if settings.order == "strict" or pod.is_daemon:
+        return True
+    services = [service for service in seen.services if service.selects(pod)]
+    if any(service.stranded_on(seen.leaving) for service in services):
+        return False  # The label has taken the Service down. Only a new pod brings it back.
+    return bool(services) or pod.on_host_network
+
+
 @dataclass(frozen=True)
 class Waves:
     """Adds the pods' part to a plan that already has the balancers' blockers."""
@@ -72,7 +82,9 @@ class Waves:
         refusal = drain.refusals.get(pod.uid)
         lasting = self._lasting_hold(each)
         turn = self._turn(each, waves, stop_at, in_balancers=in_balancers)
-        if overdue and (lasting or refusal or (turn and each.is_workload)):
+        if ((overdue or drain.forcing) and (lasting or refusal)) or (
+            overdue and turn and each.is_workload
+        ):
             self._force(pod, stage)
         elif lasting:
             plan.wait(stage, "session", pod.title, f"{pod.title}: {lasting}", until)
@@ -114,20 +126,15 @@ class Waves:
             return "the pods of earlier waves"
         if self.seen.queued and each.is_workload:
             return "older drains of its group (LASTCALL_MAX_PARALLEL)"
-        if in_balancers and self._needs_balancers_left(each) and self._can_leave_by(stop_at):
+        if (
+            in_balancers
+            and goes_after_balancers(each.pod, self.seen, self.settings)
+            and self._can_leave_by(stop_at)
+        ):
             return "the node has left its load balancers"
         if wave >= Wave.DAEMONS and not self.drain.volumes_done:
             return "the volumes are detached"
         return None
-
-    def _needs_balancers_left(self, each: Judged) -> bool:
-        pod = each.pod
-        if self.settings.order == "strict" or pod.is_daemon:
-            return True
-        services = [service for service in self.seen.services if service.selects(pod)]
-        if any(service.stranded_on(self.seen.leaving) for service in services):
-            return False  # The label has taken the Service down. Only a new pod brings it back.
-        return bool(services) or pod.on_host_network
 
     def _can_leave_by(self, stop_at: float) -> bool:
         """After a Spot warning, time is better spent on stopping than on a hopeless wait."""
@@ -139,7 +146,8 @@ class Waves:
     def _force(self, pod: Pod, stage: Stage) -> None:
         if pod.title not in self.drain.forced:
             self.drain.forced.append(pod.title)
-            text = f"Stopping {pod.title}, so that its grace period ends before the deadline"
+            why = "so that its grace period ends before the deadline"
+            text = f"Stopping {pod.title}, {'on command' if self.drain.forcing else why}"
             self.drain.note(self.now, text, "Forced", warning=True)
         self.plan.delete.append(pod)
         self.plan.wait(stage, "pod", pod.title, f"{pod.title} to stop")

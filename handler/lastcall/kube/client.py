@@ -71,7 +71,7 @@ class Kube:
             load_kube_config(files, context, configuration, persist_config=False)  # type: ignore[no-untyped-call]
         except Exception as error:
             raise LastcallError(
-                f"The kubeconfig cannot be used: {error}. "
+                f"The kubeconfig cannot be used: {str(error).rstrip('.')}. "
                 "Run `aws eks update-kubeconfig --name CLUSTER`, or pass --context."
             ) from error
         configuration.retries = False
@@ -155,7 +155,7 @@ class Kube:
         self.outage = UnreachableError(
             f"reaching {self.endpoint}",
             f"{type(error).__name__}: {cause}. If the endpoint is private or limited to some "
-            "addresses, the caller must be in its VPC (stack parameters SubnetIds and "
+            "addresses, the caller must be in its VPC (for the function, set SubnetIds and "
             "SecurityGroupIds)",
         )
         return self.outage
@@ -186,5 +186,5 @@ def _decode(operation: str, status: int, data: bytes) -> Json:
         if cause.get("reason") in ("DisruptionBudget", "NamespaceTerminating"):
             message, code = cause.get("message", message), cause["reason"]
     if status == 401:
-        message = "the cluster does not know this IAM role. Give it an access entry"
+        message = "the cluster does not know this IAM identity. Give it an access entry"
     raise _BY_STATUS.get(status, ApiError)(operation, f"{message} (HTTP {status})", code)

@@ -7,7 +7,6 @@ from lastcall.drain.observed import Pod
 from lastcall.kube.client import Json, Kube
 from lastcall.kube.nodes import NODES, parse_node
 from lastcall.kube.pods import PODS, parse_pod
-from lastcall.label_selectors import Requirement, Selector
 
 _BINDING_APIS = ("elbv2.k8s.aws/v1beta1", "eks.amazonaws.com/v1")  # The second is Auto Mode's.
 _IP_ANNOTATIONS = {
@@ -42,21 +41,6 @@ class Machine:
 
 
 @dataclass(frozen=True)
-class DisruptionBudget:
-    namespace: str
-    name: str
-    selector: Selector
-    min_available: int | str | None
-    max_unavailable: int | str | None
-    expected_pods: int
-    sync_failure: str | None
-
-    @property
-    def title(self) -> str:
-        return f"{self.namespace}/{self.name}"
-
-
-@dataclass(frozen=True)
 class IpService:
     """A Service whose pods are a load balancer's targets."""
 
@@ -81,12 +65,6 @@ def machines(kube: Kube) -> list[Machine]:
         )
         for node in kube.list(NODES)
     ]
-
-
-def budgets(kube: Kube) -> list[DisruptionBudget]:
-    """Leaves out those without a selector, which cover nothing. An empty one covers all."""
-    found = kube.list("/apis/policy/v1/poddisruptionbudgets")
-    return [_budget(each) for each in found if each["spec"].get("selector") is not None]
 
 
 def ip_services(kube: Kube) -> list[IpService]:
@@ -134,33 +112,3 @@ def _container(container: Json) -> Container:
     program, _, tag = image.rpartition("/")[2].partition(":")
     command = [*container.get("command", []), *container.get("args", [])]
     return Container(program, tag, " ".join(command))
-
-
-def _budget(budget: Json) -> DisruptionBudget:
-    spec, status = budget["spec"], budget.get("status", {})
-    failures = (each for each in status.get("conditions") or [] if each["reason"] == "SyncFailed")
-    return DisruptionBudget(
-        namespace=budget["metadata"]["namespace"],
-        name=budget["metadata"]["name"],
-        selector=_selector(spec["selector"]),
-        min_available=spec.get("minAvailable"),
-        max_unavailable=spec.get("maxUnavailable"),
-        expected_pods=status.get("expectedPods", 0),
-        sync_failure=next((each["message"] for each in failures), None),
-    )
-
-
-def _selector(selector: Json) -> Selector:
-    labels = [
-        Requirement(key, frozenset([value]), negated=False)
-        for key, value in selector.get("matchLabels", {}).items()
-    ]
-    expressions = [
-        Requirement(
-            each["key"],
-            frozenset(each["values"]) if each.get("values") else None,
-            negated=each["operator"] in ("NotIn", "DoesNotExist"),
-        )
-        for each in selector.get("matchExpressions", [])
-    ]
-    return Selector("", (*labels, *expressions))

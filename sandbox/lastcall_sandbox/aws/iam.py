@@ -22,16 +22,17 @@ class Role:
         ]
 
     def allows(self, call: Call) -> bool:
-        resource, tags = self._resource(call)
+        resource, keys = self._resource(call)
         return any(
             each["Effect"] == "Allow"
             and call.action in as_list(each["Action"])
             and any(fnmatchcase(resource, pattern) for pattern in as_list(each["Resource"]))
-            and _meets(each.get("Condition", {}), tags)
+            and _meets(each.get("Condition", {}), keys)
             for each in self.statements
         )
 
     def _resource(self, call: Call) -> tuple[str, dict[str, str]]:
+        """The call's resource, and its condition keys."""
         service, _, action = call.action.partition(":")
         params, arn = call.params, f"arn:aws:{service}:{REGION}:{ACCOUNT}"
         if service == "eks":
@@ -42,11 +43,16 @@ class Role:
             name = params["AutoScalingGroupName"]
             group = self._cloud.backend("autoscaling").autoscaling_groups.get(name)
             tags = {tag["Key"]: tag["Value"] for tag in group.tags} if group else {}
-            return f"{arn}:autoScalingGroup:id:autoScalingGroupName/{name}", tags
+            keys = {f"aws:ResourceTag/{key}": value for key, value in tags.items()}
+            return f"{arn}:autoScalingGroup:id:autoScalingGroupName/{name}", keys
+        if service == "events":
+            sources = {entry["Source"] for entry in params["Entries"]}
+            return f"{arn}:event-bus/default", {"events:source": ",".join(sources)}
         for key, resource in (
             ("TableName", f"{arn}:table/{params.get('TableName')}"),
             ("QueueUrl", f"{arn}:{params.get('QueueUrl', '').rpartition('/')[2]}"),
             ("LoadBalancerName", f"{arn}:loadbalancer/{params.get('LoadBalancerName')}"),
+            ("TopicArn", params.get("TopicArn", "")),
             ("TargetGroupArn", params.get("TargetGroupArn", "")),
         ):
             if key in params:
@@ -58,11 +64,11 @@ def as_list(value: str | list[str]) -> list[str]:
     return [value] if isinstance(value, str) else value
 
 
-def _meets(conditions: Mapping[str, Mapping[str, str]], tags: Mapping[str, str]) -> bool:
+def _meets(conditions: Mapping[str, Mapping[str, str]], keys: Mapping[str, str]) -> bool:
     results = []
     for operator, tests in conditions.items():
         for key, wanted in tests.items():
-            value = tags.get(key.removeprefix("aws:ResourceTag/"))
+            value = keys.get(key)
             if operator == "Null":
                 results.append((value is None) == (wanted == "true"))
             elif operator == "StringEquals":

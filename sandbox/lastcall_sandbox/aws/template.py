@@ -47,6 +47,7 @@ class Template:
             "AWS::AccountId": ACCOUNT,
             "AWS::Region": REGION,
             "AWS::Partition": "aws",
+            "AWS::StackName": "lastcall",
             "AWS::NoValue": None,
         }
         for name, text in self.parameters.items():

@@ -1,0 +1,173 @@
+"""`lastcall plan`."""
+
+import re
+
+from lastcall.cli.connect import Connection
+from lastcall.cli.naming import title
+from lastcall.cli.options import Format
+from lastcall.cli.output import say, show_json, show_table
+from lastcall.drain.forecast import Forecast, PodForecast
+from lastcall.drain.verdicts import Action
+from lastcall.durations import format_duration
+from lastcall.errors import LastcallError
+from lastcall.kube.client import Kube
+from lastcall.kube.nodes import get_node, names_by_instance
+from lastcall.rehearsal import Rehearsal
+
+
+def show_plan(connection: Connection, name: str, output: Format) -> None:
+    settings = connection.settings
+    rehearsal = Rehearsal(settings, connection.aws, connection.kube)
+    instance_id = _instance_id(connection.kube, name)
+    groups = rehearsal.autoscaling.groups_of(settings.cluster_name).values()
+    group = next((each for each in groups if instance_id in each.states), None)
+    if group is None:
+        raise LastcallError(
+            f"{name!r} is in no Auto Scaling group of cluster {settings.cluster_name}, so lastcall "
+            "would never drain it. See the groups with `lastcall hooks list`."
+        )
+    (found,) = rehearsal.forecasts(group, [instance_id])
+    if rehearsal.autoscaling.termination_hook(group.name, settings.hook_name) is None:
+        found.warnings.append(
+            f"Group {group.name} has no hook {settings.hook_name}, so none of this would happen. "
+            "Run `lastcall hooks add`."
+        )
+    if output is Format.JSON:
+        show_json(_as_json(found))
+    else:
+        _show(found)
+
+
+def show_ranking(connection: Connection, name: str, output: Format) -> None:
+    cluster = connection.settings.cluster_name
+    rehearsal = Rehearsal(connection.settings, connection.aws, connection.kube)
+    groups = rehearsal.autoscaling.groups_of(cluster)
+    if name not in groups:
+        raise LastcallError(
+            f"Cluster {cluster} has no group {name!r}. Name one of: {', '.join(groups) or 'none'}."
+        )
+    in_service = [key for key, state in groups[name].states.items() if state == "InService"]
+    ranked = sorted(
+        rehearsal.forecasts(groups[name], in_service),
+        key=lambda each: (
+            len(each.blockers),
+            each.hold,
+            each.count(Action.EVICT),
+            title(each.drain),
+        ),
+    )
+    if output is Format.JSON:
+        show_json({"group": name, "nodes": [_as_json(each) for each in ranked]})
+        return
+    say(f"The nodes of group {name}, cheapest to remove first.", stderr=True)
+    show_table(
+        ["NODE", "INSTANCE", "HOLD", "EVICTIONS", "SESSIONS", "FIRST BLOCKER"],
+        [
+            [
+                each.drain.node or "-",
+                each.drain.instance_id,
+                f"up to {format_duration(_longest(each))}",
+                each.count(Action.EVICT),
+                each.count(Action.WAIT),
+                next(iter(each.blockers), "-"),
+            ]
+            for each in ranked
+        ],
+    )
+
+
+def _instance_id(kube: Kube, given: str) -> str:
+    name = given.strip().lower().removeprefix("node/")
+    if re.fullmatch(r"i-[0-9a-f]+", name):
+        return name
+    node = get_node(kube, name) if name.strip(".") else None
+    if node is not None:
+        return node.instance_id or name
+    short = [key for key, each in names_by_instance(kube).items() if each.partition(".")[0] == name]
+    if len(short) != 1:
+        raise LastcallError(f"There is no node {given!r}. List them with `kubectl get nodes`.")
+    return short[0]
+
+
+def _longest(found: Forecast) -> float:
+    return found.drain.deadline - found.drain.started_at if found.blockers else found.hold
+
+
+def _wave(each: PodForecast) -> str | None:
+    wave = each.verdict.wave.name.lower().replace("_", "-")
+    return None if each.verdict.action is Action.SKIP else wave
+
+
+def _as_json(found: Forecast) -> dict[str, object]:
+    return {
+        "instance": found.drain.instance_id,
+        "node": found.drain.node,
+        "group": found.drain.group,
+        "targets": [
+            {
+                "balancer": each.name,
+                "kind": each.kind,
+                "state": each.state,
+                "ports": [target["Port"] for target in each.targets if "Port" in target],
+                "delay_seconds": each.delay,
+            }
+            for each in found.drain.balancers.values()
+        ],
+        "pods": [
+            {
+                "namespace": each.pod.namespace,
+                "name": each.pod.name,
+                "rule": each.verdict.action,
+                "wave": _wave(each),
+                "reason": each.verdict.reason,
+                "after_balancers": each.after_balancers,
+                "grace_seconds": each.pod.grace,
+            }
+            for each in found.pods
+        ],
+        "blockers": found.blockers,
+        "warnings": found.warnings,
+        "hold_seconds": round(found.hold),
+        "longest_hold_seconds": round(_longest(found)),
+    }
+
+
+def _show(found: Forecast) -> None:
+    say(f"{title(found.drain)} in group {found.drain.group}", "bold")
+    say()
+    targets = [
+        [
+            each.name,
+            each.kind,
+            ", ".join(str(target.get("Port", "-")) for target in each.targets),
+            each.state,
+            format_duration(each.delay or 0),
+        ]
+        for each in found.drain.balancers.values()
+    ]
+    pods = [
+        [
+            each.pod.title,
+            each.verdict.action,
+            _wave(each) or "-",
+            format_duration(each.pod.grace),
+            each.verdict.reason + "; it goes after the balancers" * each.after_balancers,
+        ]
+        for each in found.pods
+    ]
+    for columns, rows, otherwise in (
+        (["BALANCER", "KIND", "PORT", "STATE", "DELAY"], targets, "It is in no load balancer."),
+        (["POD", "RULE", "WAVE", "GRACE", "REASON"], pods, "It has no pods."),
+    ):
+        if rows:
+            show_table(columns, rows)
+        else:
+            say(otherwise)
+        say()
+    for line in [f"Would block: {each}" for each in found.blockers] + found.warnings:
+        say(line, "yellow")
+    hold = format_duration(found.hold)
+    if found.blockers:
+        say(f"Hold: up to {format_duration(_longest(found))}, the deadline. Unblocked: {hold}.")
+    else:
+        say(f"Hold: up to {hold}, if each pod takes its whole grace period.")

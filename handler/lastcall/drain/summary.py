@@ -1,0 +1,44 @@
+"""A drain as JSON, for `-o json` and for outcome events. Keys are only ever added."""
+
+from lastcall.clock import format_time
+from lastcall.drain.record import Drain
+
+
+def summarise(drain: Drain) -> dict[str, object]:
+    held = drain.released_at and round(drain.released_at - drain.started_at, 1)
+    return {
+        "instance": drain.instance_id,
+        "node": drain.node,
+        "group": drain.group,
+        "spot": drain.spot,
+        "stage": drain.stage,
+        "started_at": format_time(drain.started_at),
+        "deadline": format_time(drain.deadline),
+        "ceiling": format_time(drain.ceiling),
+        "released_at": drain.released_at and format_time(drain.released_at),
+        "held_seconds": held,
+        "outcome": drain.outcome,
+        "reason": drain.reason or None,
+        "forced": drain.forced,
+        "cut": drain.cut,
+    }
+
+
+def in_full(drain: Drain) -> dict[str, object]:
+    return summarise(drain) | {
+        "blockers": [
+            {
+                "stage": each.stage,
+                "kind": each.kind,
+                "subject": each.subject,
+                "text": each.text,
+                "until": each.until and format_time(each.until),
+            }
+            for each in drain.blockers
+        ],
+        "commands": [{**each.model_dump(), "at": format_time(each.at)} for each in drain.commands],
+        "timeline": [
+            {"at": format_time(each.at), "text": each.text, "warning": each.warning}
+            for each in drain.timeline
+        ],
+    }

@@ -1,0 +1,61 @@
+"""Publishes finished drains. It comes after the release, so that a failure here holds no node."""
+
+from collections import Counter
+from collections.abc import Callable, Sequence
+from functools import partial
+
+from lastcall.aws import notify
+from lastcall.aws.session import chunks
+from lastcall.drain.record import Drain, Outcome
+from lastcall.drain.summary import summarise
+from lastcall.durations import format_duration
+from lastcall.invocation import Invocation
+
+EVENT_TYPE = "lastcall Drain Finished"
+_HARMLESS = (Outcome.CLEAN, Outcome.NO_NODE)
+_LINES = 15  # A description holds 8,000 characters.
+
+
+def announce_outcomes(run: Invocation, drains: Sequence[Drain]) -> None:
+    aws, cluster, topic = run.runtime.aws, run.settings.cluster_name, run.settings.outcome_topic_arn
+    details = [{"format": 1, "cluster": cluster, **summarise(drain)} for drain in drains]
+    sends: list[Callable[[], None]] = [
+        partial(notify.put_events, aws, EVENT_TYPE, some)
+        for some in chunks(details, notify.MAX_EVENTS)
+    ]
+    if topic and drains:
+        sends.append(partial(notify.publish, aws, topic, chat_message(cluster, drains)))
+    for _, error in run.closing_budget.each(lambda send: send(), sends):
+        run.log.failure("Outcome not published", error)
+
+
+def chat_message(cluster: str, drains: Sequence[Drain]) -> dict[str, object]:
+    """One custom notification for Amazon Q Developer in chat applications, for a whole pass."""
+    counts = Counter(str(drain.outcome) for drain in drains)
+    worst_first = sorted(drains, key=lambda drain: drain.outcome in _HARMLESS)
+    lines = [
+        _inert(
+            f"{drain.node or drain.instance_id}: {drain.outcome} after "
+            f"{format_duration((drain.released_at or 0) - drain.started_at)}, {drain.reason}"
+        )
+        for drain in worst_first[:_LINES]
+    ]
+    if len(drains) > _LINES:
+        lines.append(f"and {len(drains) - _LINES} more")
+    icon = ":white_check_mark:" if worst_first[0].outcome in _HARMLESS else ":warning:"
+    tally = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
+    return {
+        "version": "1.0",
+        "source": "custom",
+        "content": {
+            "textType": "client-markdown",
+            "title": f"{icon} Nodes left `{cluster}`: {tally}",
+            "description": "```\n" + "\n".join(lines) + "\n```",
+        },
+    }
+
+
+def _inert(text: str) -> str:
+    """A webhook's refusal must not be able to end the code block, link, or mention @channel."""
+    text = " ".join(text.replace("`", "'").replace("@", "(at)").split())
+    return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")[:480]

@@ -1,0 +1,106 @@
+"""The commands as a user types them, each in a process and a sandbox of its own."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from lastcall_sandbox.timing import wait_until
+
+LASTCALL = str(Path(sys.executable).with_name("lastcall"))
+CHECKOUT = Path(__file__).parents[2]
+
+
+def run(*arguments, command=LASTCALL, **options):
+    return subprocess.run(
+        [command, *arguments], capture_output=True, text=True, check=False, **options
+    )
+
+
+def demo(*name):
+    done = run("demo", *name, "-o", "json")
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Delays are shortened" in done.stderr
+    return json.loads(done.stdout)["runs"]
+
+
+def test_requests_fail_with_no_hook_and_not_with_lastcall():
+    without, with_lastcall = demo()
+    assert without["failures"] > 0
+    assert with_lastcall["failures"] == 0
+    assert with_lastcall["requests"] > 500
+
+
+def test_a_plain_drain_cuts_sessions_and_lastcall_does_not():
+    counts = [(each["sessions finished"], each["sessions cut"]) for each in demo("sessions")]
+    assert counts == [(0, 5), (5, 0)]
+
+
+def test_daemonsets_are_safe_with_lastcall_unless_the_autoscaler_evicts_them():
+    harmed = [
+        (each["lookups failed"] > 0, each["log lines lost"] > 0) for each in demo("daemonsets")
+    ]
+    assert harmed == [(False, True), (False, False), (True, True), (False, False)]
+
+
+def test_invoke_prints_the_timeline_of_a_sample():
+    done = run("invoke", "events/terminate-sns-in-sqs.json", cwd=CHECKOUT)
+    assert done.returncode == 0, done.stderr
+    assert "Deregistered from web-nlb" in done.stdout
+    assert "Drain finished: clean" in done.stdout
+
+
+def test_sandbox_run_gives_the_command_a_cluster_and_passes_on_its_exit_code():
+    done = run("sandbox", "run", "--", "sh", "-c", "kubectl get nodes -o name | wc -l; exit 7")
+    assert (done.returncode, done.stdout.strip()) == (7, "3")
+
+
+@pytest.mark.parametrize(
+    "how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda s: s.name
+)
+def test_a_sandbox_leaves_no_process_behind(tmp_path, how):
+    with subprocess.Popen(
+        [LASTCALL, "sandbox", "up"],
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        text=True,
+        env=os.environ | {"TMPDIR": str(tmp_path)},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as sandbox:
+        assert any(line.startswith("export PATH") for line in sandbox.stdout)
+        tasks = Path(f"/proc/{sandbox.pid}/task")
+        children = [pid for each in tasks.glob("*/children") for pid in each.read_text().split()]
+        sandbox.send_signal(how)
+
+    def is_running(pid):
+        try:
+            return bool(Path(f"/proc/{pid}/cmdline").read_bytes())
+        except OSError:
+            return False
+
+    assert len(children) >= 3
+    wait_until(lambda: not any(map(is_running, children)), "the control plane to stop", timeout=10)
+    assert how == signal.SIGKILL or list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.artifact
+@pytest.mark.timeout(900)
+def test_the_wheel_works_outside_the_checkout(tmp_path):
+    source = tmp_path / "source"
+    shutil.copytree(CHECKOUT, source, symlinks=True, ignore=shutil.ignore_patterns(".*", "build"))
+    subprocess.run(["uv", "build", "--quiet", "--wheel", "--out-dir", tmp_path, source], check=True)
+    shutil.rmtree(source)
+    (wheel,) = tmp_path.glob("*.whl")
+    env = os.environ | {"UV_TOOL_DIR": str(tmp_path / "tools"), "UV_TOOL_BIN_DIR": str(tmp_path)}
+    installed = {"command": str(tmp_path / "lastcall"), "cwd": tmp_path}
+
+    subprocess.run(["uv", "tool", "install", "--quiet", wheel], check=True, env=env)
+    assert "lastcall[sandbox]" in run("demo", **installed).stderr
+
+    subprocess.run(["uv", "tool", "install", "--quiet", f"{wheel}[sandbox]"], check=True, env=env)
+    assert "Drain finished: clean" in run("invoke", "terminate", **installed).stdout

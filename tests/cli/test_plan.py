@@ -1,0 +1,59 @@
+from lastcall.kube.client import Kube
+
+
+def test_plan_gives_each_target_and_pod_and_writes_nothing(cluster, lastcall, monkeypatch):
+    apps, on = cluster.apps, cluster.node
+    apps.deployment("web", on=on, grace="40s")
+    apps.deployment("edge", on=on, host_port=80, grace="20s")
+    apps.daemonset("shipper", grace="10s")
+    apps.daemonset("kube-proxy", spec={"tolerations": [{"operator": "Exists"}]})
+    cluster.add_balancer("web", "nlb", port=31001, delay="90s")
+    cluster.gate.calls.clear()
+    methods, request = set(), Kube.request
+    monkeypatch.setattr(Kube, "request", lambda *a, **k: methods.add(a[1]) or request(*a, **k))
+
+    plan = lastcall("plan", cluster.node, "-o", "json").json
+
+    (target,) = plan["targets"]
+    assert (target["balancer"], target["ports"], target["delay_seconds"]) == ("web", [31001], 90)
+    assert [
+        (each["name"].split("-")[0], each["rule"], each["wave"], each["after_balancers"])
+        for each in plan["pods"]
+    ] == [
+        ("edge", "evict", "ordinary", True),
+        ("web", "evict", "ordinary", False),
+        ("shipper", "evict", "daemons", True),
+        ("kube", "skip", None, False),
+    ]
+    assert (plan["hold_seconds"], plan["blockers"]) == (120 + 20 + 10, [])
+    assert methods == {"GET"}
+    assert all(":Describe" in each.action for each in cluster.gate.calls)
+
+
+def test_plan_names_what_would_block_and_a_missing_hook(cluster, lastcall):
+    cluster.add_group("bare", hook_timeout=None)
+    instance = cluster.add_node("bare")
+    cluster.apps.budget(cluster.apps.deployment("cart", on=instance.node), max_unavailable=0)
+    cluster.apps.pod("notebook", on=instance.node)
+
+    shown = lastcall("plan", instance.id).out
+
+    assert f"budget {cluster.apps.namespace}/cart allows 0 disruptions" in shown
+    assert f"Would block: {cluster.apps.namespace}/notebook" in shown
+    assert "Group bare has no hook" in shown
+    assert "Hold: up to 6h, the deadline" in shown
+
+
+def test_a_groups_nodes_are_ranked_by_what_removing_each_would_cost(cluster, lastcall):
+    empty = cluster.add_node()
+    cluster.apps.pod("notebook", on=cluster.node)
+    cluster.apps.deployment("web", 3, on=cluster.staying.node)
+
+    ranked = lastcall("plan", "--group", "workers", "-o", "json").json["nodes"]
+
+    assert [each["instance"] for each in ranked] == [
+        empty.id,
+        cluster.staying.id,
+        cluster.leaving.id,
+    ]
+    assert lastcall("plan", "--group", "workers").out.splitlines()[1].startswith(empty.node)

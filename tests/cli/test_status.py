@@ -1,0 +1,123 @@
+"""`status` and `history`."""
+
+import json
+import time
+
+import pytest
+
+from tests.support.proxy import behind_proxy
+from tests.support.webhook import eviction_webhook
+
+
+@pytest.fixture
+def cluster(make_cluster):
+    return make_cluster(head_start="0s")
+
+
+def test_status_says_what_is_waited_for_and_what_happens_then(cluster, lastcall):
+    cart = cluster.apps.deployment("cart", on=cluster.node)
+    cluster.apps.budget(cart, max_unavailable=0)
+    cluster.apps.pod("notebook", on=cluster.node)
+    cluster.add_balancer("web", delay="300s")
+    cluster.begin()
+    cluster.run_for("3s")
+    cluster.eks = None  # It needs neither EKS nor the cluster.
+
+    result = lastcall("status")
+
+    assert result.code == 0
+    assert f"{cluster.node} ({cluster.leaving.id})  stage leave-balancers" in result.out
+    assert "the 5m deregistration delay of web (" in result.out
+    assert f"{cart.first.name}: The disruption budget cart needs 1" in result.out
+    assert "notebook: it has no owner to start it again (will be stopped in 5h" in result.out
+    assert f"lastcall force {cluster.leaving.id}" in result.out
+    assert "\x1b" not in result.out
+
+
+def test_a_node_can_be_named_in_any_way_and_flags_can_come_first(cluster, lastcall):
+    cluster.apps.pod("notebook", on=cluster.node)
+    cluster.begin()
+
+    for name in (
+        cluster.leaving.id,
+        cluster.node,
+        f"node/{cluster.node}",
+        cluster.node.split(".")[0],
+    ):
+        (drain,) = lastcall("--region", "eu-west-1", "-o", "json", "status", name).json["drains"]
+        assert (drain["instance"], drain["blockers"][0]["kind"]) == (cluster.leaving.id, "session")
+
+
+def test_status_shows_why_a_node_is_held_while_kubernetes_is_down(cluster, lastcall):
+    with behind_proxy(cluster) as proxy:
+        proxy.mode = "down"
+        cluster.groups.terminate(cluster.leaving)
+        cluster.run_for("3s")
+
+    assert f"reaching {proxy.url} failed" in lastcall("status").out
+
+
+def test_a_refusals_text_stays_text(cluster, lastcall):
+    hostile = "[red]no[/bold] :smile: \x1b[2J\x07\nfake line"
+    app = cluster.apps.deployment("app", on=cluster.node)
+    with eviction_webhook(cluster, app.first, 400, hostile):
+        cluster.begin()
+        cluster.run_for("3s")
+        shown, as_json = lastcall("status").out, lastcall("status", "-o", "json")
+
+    assert r"[red]no[/bold] :smile: \x1b[2J\x07\nfake line" in shown
+    assert hostile in as_json.json["drains"][0]["blockers"][0]["text"]
+    assert "\x1b" not in as_json.out
+
+
+def test_watch_prints_once_for_each_change(cluster, lastcall, monkeypatch):
+    session = cluster.apps.pod("notebook", on=cluster.node).first
+    cluster.begin()
+
+    def end():
+        cluster.cluster.kubelet.exit(session)
+        cluster.finish()
+
+    def interrupt():
+        raise KeyboardInterrupt
+
+    steps = iter([lambda: None, end, lambda: None, interrupt])
+
+    class Time:
+        time = time.time
+
+        def sleep(self, seconds):
+            next(steps)()
+
+    monkeypatch.setattr("lastcall.cli.status.time", Time())
+    result = lastcall("status", "--watch", "-o", "json")
+
+    assert [len(json.loads(line)["drains"]) for line in result.out.splitlines()] == [1, 0]
+    assert result.code == 130
+
+
+def test_history_shows_each_finished_drain_as_a_timeline(cluster, lastcall):
+    other = cluster.add_node()
+    app = cluster.apps.deployment("app", on=cluster.node, shutdown="3s")
+    cluster.add_balancer("web", "alb", delay="5s")
+    cluster.scale_in()
+    cluster.scale_in(other)
+
+    shown = lastcall("history", cluster.node).out
+
+    steps = [
+        "clean",
+        "Found node",
+        "cordoned",
+        "Deregistered from web",
+        f"{app.first.name} is gone",
+        "Left web",
+        "Releasing",
+    ]
+    assert [shown.index(each) for each in steps] == sorted(shown.index(each) for each in steps)
+    assert other.id not in shown
+    assert [
+        each["instance"]
+        for each in lastcall("history", "--limit", "1", "-o", "json").json["drains"]
+    ] == [other.id]
+    assert "No drain is open" in lastcall("status").out

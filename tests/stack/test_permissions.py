@@ -1,0 +1,66 @@
+"""The role and the RBAC allow what the code calls, and nothing else."""
+
+import pytest
+
+from lastcall.doctor.needs import RBAC_VERBS
+from lastcall.kube.client import Kube
+from lastcall_sandbox.aws.iam import as_list
+from tests.support.volumes import attach, mounting
+
+MADE_BY_LAMBDA = {"logs:CreateLogStream", "logs:PutLogEvents"}
+MADE_BY_LAMBDA |= {"sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:GetQueueAttributes"}
+TOPIC = "arn:aws:sns:eu-west-1:123456789012:drains"
+
+
+def rbac_of(method, url):
+    parts = url.strip("/").split("/")
+    group, rest = ("", parts[2:]) if parts[0] == "api" else (parts[1], parts[3:])
+    rest = rest[2:] if rest[0] == "namespaces" and len(rest) > 2 else rest
+    verb = {"POST": "create", "GET": "get" if len(rest) > 1 else "list"}.get(method, method.lower())
+    return verb, "/".join(rest[::2]), group
+
+
+def test_one_of_everything_uses_every_permission_and_needs_no_other(make_cluster, monkeypatch):
+    cluster = make_cluster(max_hold="90s", outcome_topic_arn=TOPIC, nlb_min_drain="20s")
+    cluster.cloud.client("sns").create_topic(Name="drains")
+    cluster.cloud.client("autoscaling").put_warm_pool(AutoScalingGroupName="workers")
+    apps, on, members = cluster.apps, cluster.node, [cluster.leaving, cluster.staying]
+    apps.service(apps.deployment("edge", 2), local=True)
+    apps.pod("session", on=on)
+    apps.pod("cache", on=on, annotations={"lastcall/drain": "skip"}, spec=mounting(cluster, "pv"))
+    attach(cluster, "pv")
+    cluster.add_balancer("alb", "alb", delay="5s", members=members)
+    cluster.add_balancer("classic", "classic", delay="5s", members=members)
+    cluster.balancers.create("emptied", "nlb", 80, 0, {})
+    cluster.cluster.drainers.taint_as_autoscaler(on)
+    never_joined = cluster.groups.add("workers")
+    used, request = set(), Kube.request
+    monkeypatch.setattr(
+        Kube, "request", lambda *a, **k: used.add(rbac_of(*a[1:3])) or request(*a, **k)
+    )
+
+    assert cluster.scale_in().outcome == "forced"
+    assert cluster.scale_in(never_joined).outcome == "no-node"
+
+    granted = {
+        action for each in cluster.stack.role.statements for action in as_list(each["Action"])
+    }
+    assert {each.action for each in cluster.gate.by_function()} == granted - MADE_BY_LAMBDA
+    # Another test holds RBAC_VERBS to infra/rbac.yaml.
+    assert used == {(each.verb, each.resource, each.group) for each in RBAC_VERBS}
+    assert cluster.metric("Errors") == 0
+
+
+def test_the_role_cannot_complete_another_clusters_actions(cluster):
+    cluster.add_group("theirs", tags={"kubernetes.io/cluster/other": "owned"})
+    theirs = cluster.add_node("theirs")
+    cluster.groups.terminate(theirs)
+    client = cluster.cloud.as_function.client("autoscaling")
+
+    with pytest.raises(client.exceptions.ClientError, match="AccessDenied"):
+        client.complete_lifecycle_action(
+            AutoScalingGroupName="theirs",
+            LifecycleHookName=cluster.hook,
+            InstanceId=theirs.id,
+            LifecycleActionResult="CONTINUE",
+        )
