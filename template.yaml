@@ -147,6 +147,12 @@ Parameters:
     Default: arm64
     AllowedValues: [arm64, x86_64]
     Description: The function's processor.
+  MemorySize:
+    Type: Number
+    Default: 512
+    MinValue: 256
+    MaxValue: 10240
+    Description: In MB. Lambda gives processor time in proportion, and a large fleet needs that.
   LogRetentionDays:
     Type: Number
     Default: 30
@@ -155,9 +161,9 @@ Parameters:
 
 Rules:
   VpcSettingsGoTogether:
-    RuleCondition: !Not [!EachMemberEquals [!Ref SubnetIds, ""]]
+    RuleCondition: !Not [{ "Fn::EachMemberEquals": [!Ref SubnetIds, ""] }]
     Assertions:
-      - Assert: !Not [!EachMemberEquals [!Ref SecurityGroupIds, ""]]
+      - Assert: !Not [{ "Fn::EachMemberEquals": [!Ref SecurityGroupIds, ""] }]
         AssertDescription: SubnetIds needs SecurityGroupIds too.
 
 Conditions:
@@ -398,7 +404,7 @@ Resources:
       Handler: lastcall.app.handler
       Runtime: python3.13
       Architectures: [!Ref Architecture]
-      MemorySize: 256
+      MemorySize: !Ref MemorySize
       Timeout: 30
       Role: !GetAtt Role.Arn
       # The function wakes itself through its own queue. Each drain's deadline bounds that loop.

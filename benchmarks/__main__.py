@@ -4,15 +4,17 @@ import argparse
 import re
 from pathlib import Path
 
-from benchmarks import cold_start, compare, long_waits, scale
+from benchmarks import cold_start, compare, demos, long_waits, scale
 from lastcall_sandbox.rig import start_rig
 
 CHECKOUT = Path(__file__).parent.parent
 PAGE = CHECKOUT / "docs" / "benchmarks.md"
-PARTS = ("compare", "long-waits", "scale", "cold-start")
+PARTS = ("demo", "compare", "long-waits", "scale", "cold-start")
 
 
 def measure(part: str) -> str:
+    if part == "demo":
+        return demos.run(PAGE.parent)
     if part == "scale":
         return scale.run()
     with start_rig() as rig:

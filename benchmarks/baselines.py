@@ -78,8 +78,9 @@ METHODS = (NO_HOOK, *BASELINES, LASTCALL)
 
 
 def remove_nodes(sandbox: Sandbox, scenario: Scenario, scene: Scene, method: str) -> None:
-    for instance in scene.leaving:
-        sandbox.groups.terminate(instance)
+    with sandbox.cloud.lock:  # All at once, as when a group's desired capacity is lowered.
+        for instance in scene.leaving:
+            sandbox.groups.terminate(instance)
     if method in BASELINES:
         workers = [Worker(sandbox, scenario, scene, each) for each in scene.leaving]
         with ThreadPoolExecutor(len(workers)) as pool:

@@ -55,7 +55,7 @@ def run(rig: Rig, checkout: Path) -> str:
         metrics = sandbox.function.metrics[-1]["_aws"]["CloudWatchMetrics"][0]["Metrics"]
         assert len(json.dumps(sandbox.function.metrics[-1])) < _LOG_BYTES
         per_tick = (
-            _TICK_SECONDS * sandbox.stack.function["MemorySize"] / 1024 * measure.GB_SECOND
+            _TICK_SECONDS * measure.gigabytes(sandbox) * measure.GB_SECOND
             + measure.INVOCATION
             + 3 * measure.FIFO_REQUEST
             + measure.READ_UNIT

@@ -19,7 +19,11 @@ def longest_hold(instances: Iterable[Instance]) -> float:
 
 
 def gb_seconds(sandbox: Sandbox) -> float:
-    return float(sandbox.function.billed_seconds * sandbox.stack.function["MemorySize"] / 1024)
+    return sandbox.function.billed_seconds * gigabytes(sandbox)
+
+
+def gigabytes(sandbox: Sandbox) -> float:
+    return int(sandbox.stack.function["MemorySize"]) / 1024
 
 
 def lambda_cost(sandbox: Sandbox) -> float:

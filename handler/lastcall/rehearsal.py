@@ -63,7 +63,7 @@ class Rehearsal(Runtime):
         while not all(drain.scan.done for drain in drains):
             survey.read()
         while any(each.delay is None for drain in drains for each in drain.balancers.values()):
-            survey.learn_delays(("registered", "draining", "left"))
+            survey.learn_delays(("registered", "draining", "left"), patience=2)
         budgets, found = list_budgets(run.kube), []
 
         def rehearse(drain: Drain) -> None:

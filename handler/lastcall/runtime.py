@@ -9,6 +9,7 @@ from lastcall.aws.journal import Journal
 from lastcall.aws.rate import RateLimit
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
+from lastcall.drain.observed import Reading
 from lastcall.errors import ClusterGoneError
 from lastcall.kube.client import Kube
 from lastcall.settings import Settings
@@ -27,11 +28,12 @@ class Runtime:
         self.journal = Journal(aws, settings)
         self.autoscaling = AutoScaling(aws)
         rate, burst = settings.balancer_rate, settings.balancer_burst
-        # AWS allows half as many writes at once as reads.
-        reads, writes = RateLimit(clock, rate, burst), RateLimit(clock, rate, burst // 2)
+        # AWS allows fewer writes at once than reads: about 20, against 40.
+        reads, writes = RateLimit(clock, rate, burst), RateLimit(clock, rate, burst * 2 // 3)
         self.balancers = Balancers(aws, reads, writes)
         self.cache = Memo(clock)
         self.visited: dict[str, float] = {}  # When a pass last got to each drain.
+        self.readings: dict[str, Reading] = {}  # The latest of each balancer with leaving nodes.
         self._kube: Kube | None = None
         self._lock = threading.Lock()
 

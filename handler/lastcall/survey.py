@@ -3,6 +3,7 @@
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
 from lastcall.aws.balancers import INVALID_TARGET
 from lastcall.aws.session import chunks
@@ -14,6 +15,7 @@ from lastcall.invocation import Invocation
 
 _PATIENCE = 2.0  # How long one step waits for the rate limit. The next pass does the rest.
 _CACHE_FOR = 300.0
+_SHARE_FOR = 20.0
 _CLUSTER_TAGS = (
     "elbv2.k8s.aws/cluster",
     "ingress.k8s.aws/cluster",
@@ -39,9 +41,9 @@ class Survey:
         searches = self._searches()
         wanted = dict.fromkeys(due)
         for drain, listed in searches:
-            wanted |= dict.fromkeys(
-                listed[each] for each in scan.remaining(drain.scan, list(listed))
-            )
+            self._share_recent_readings(drain, now)
+            unread = scan.remaining(drain.scan, list(listed))
+            wanted |= dict.fromkeys(listed[key] for key in unread if key not in drain.balancers)
         todo = list({balancer.id: balancer for balancer in wanted}.values())
 
         read = {balancer.id for balancer in todo}
@@ -53,7 +55,7 @@ class Survey:
                 if _reaches(balancer, drain):
                     balancers.take_failure(drain, balancer, str(error), self._run.clock.now())
         for drain, listed in searches:
-            scan.advance(drain.scan, list(listed), read)
+            scan.advance(drain.scan, list(listed), read | drain.balancers.keys())
 
     def deregister(self, drains: Sequence[Drain]) -> None:
         """One call per balancer, for all of these drains."""
@@ -70,8 +72,8 @@ class Survey:
 
         self._each(deregister, wanted)
 
-    def learn_delays(self, states: Sequence[str] = ("draining",)) -> None:
-        """Comes last, because a delay only tells when to look again."""
+    def learn_delays(self, states: Sequence[str] = ("draining",), patience: float = 0) -> None:
+        """A pass does not wait for a turn for these, as a delay only tells when to look again."""
         wanted = self._known(lambda _, each: each.state in states and each.delay is None)
 
         def learn(balancer: Balancer) -> None:
@@ -79,7 +81,29 @@ class Survey:
             for drain in wanted[balancer]:
                 drain.balancers[balancer.id].delay = delay
 
-        self._each(learn, wanted)
+        self._each(learn, wanted, patience)
+
+    def _share_recent_readings(self, drain: Drain, now: float) -> None:
+        """A fleet's nodes leave seconds apart. A reading that listed one saves reading again.
+
+        One that did not list it is not trusted: it may have been registered since.
+        """
+        readings = self._run.runtime.readings
+        for key, reading in list(readings.items()):
+            if now - reading.at > _SHARE_FOR:
+                del readings[key]
+            elif (
+                drain.excluded_at is None
+                and drain.labelled_at is None
+                and key not in drain.balancers
+                and any(
+                    each.instance_id == drain.instance_id and each.state != "draining"
+                    for each in reading.targets
+                )
+            ):
+                balancers.take_reading(
+                    drain, replace(reading, at=now), self._leaving, self._run.settings
+                )
 
     def _known(self, wanted: Callable[[Drain, Membership], bool]) -> dict[Balancer, list[Drain]]:
         """The balancers of the wanted memberships, least recently read first."""
@@ -112,10 +136,13 @@ class Survey:
         ]
 
     def _each(
-        self, task: Callable[[Balancer], None], todo: Iterable[Balancer]
+        self,
+        task: Callable[[Balancer], None],
+        todo: Iterable[Balancer],
+        patience: float = _PATIENCE,
     ) -> list[tuple[Balancer, Exception]]:
         run = self._run
-        self._until = min(run.budget.until, run.clock.now() + _PATIENCE)
+        self._until = min(run.budget.until, run.clock.now() + patience)
         # A slow balancer API must leave time for closing nodes and evicting pods.
         budget = run.budget.at_most(2 * _PATIENCE)
         failures = budget.each(task, todo, workers=4)
@@ -146,6 +173,8 @@ class Survey:
         delay = self._delay(balancer) if needs_delay else None
         reading = Reading(balancer, tuple(targets), now, delay, serves_cluster)
         with self._lock:
+            if listed.keys() & self._leaving:
+                self._run.runtime.readings[balancer.id] = reading
             for drain in drains:
                 balancers.take_reading(drain, reading, self._leaving, settings)
 

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from lastcall.events import Command, write_command
+from tests.support.shinyproxy import server, session
 
 
 @pytest.fixture
@@ -76,6 +77,20 @@ def test_force_does_not_cut_a_balancers_traffic(make_cluster):
     assert edge.signalled_at >= pool.unused_at(*pool.of(cluster.leaving.id))
 
 
+def test_force_stops_a_shinyproxy_server_after_the_sessions_beside_it(cluster):
+    life = server(cluster, cluster.node)
+    beside = session(cluster, "sp-pod-1", cluster.node, shutdown="10s")
+    session(cluster, "sp-pod-2", cluster.staying.node)
+    cluster.begin()
+
+    cluster.trigger.send(
+        write_command(Command("1", "force", cluster.leaving.id, "me", time.time()))
+    )
+
+    assert cluster.finish(limit="1m").outcome == "forced"
+    assert beside.gone_at <= life.signalled_at
+
+
 def test_release_completes_the_action_now(stuck, lastcall):
     cluster = stuck()
 
@@ -114,6 +129,7 @@ def test_a_redelivered_command_works_once_and_a_stale_one_not_at_all(stuck):
 def test_a_function_that_does_not_answer_is_reported(stuck, lastcall, monkeypatch):
     cluster = stuck()
     monkeypatch.setattr(cluster.trigger, "deliver", lambda: False)
+    monkeypatch.setattr("lastcall.cli.intervene._POLL", 20)
 
     result = lastcall("extend", cluster.node, "1h")
 

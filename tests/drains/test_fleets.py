@@ -131,3 +131,19 @@ def test_instances_over_the_limit_of_open_drains_are_held_until_there_is_room(cl
 
     assert cluster.lines("Too many open drains")
     assert max(len(cluster.action(each).heartbeats) for each in nodes) == 2
+
+
+def test_a_node_that_leaves_moments_later_shares_the_readings_that_listed_it(cluster):
+    later = cluster.add_node()
+    shared = cluster.add_balancer("shared", "alb", delay="20s", members=[cluster.leaving, later])
+    joined = cluster.add_balancer("joined", "alb", delay="20s", members=[cluster.leaving])
+    cluster.begin()
+    joined.register(later.id, joined.port, healthy=True)
+    cluster.gate.calls.clear()
+
+    cluster.begin(later)
+
+    read = [each.params["TargetGroupArn"] for each in cluster.gate.by_function("*TargetHealth")]
+    assert read == [joined.id]
+    assert shared.of(later.id)[0].leaving
+    assert joined.of(later.id)[0].leaving

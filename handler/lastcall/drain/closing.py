@@ -25,6 +25,8 @@ def meet(drain: Drain, node: Node, now: float) -> None:
     if drain.labelled_at is not None and not marks.is_excluded(node):
         # A controller may have registered the node again, anywhere.
         drain.labelled_at, drain.scan = now, Scan()
+        for membership in drain.balancers.values():
+            membership.recheck = True
 
 
 def closed(drain: Drain, now: float, *, labelled: bool) -> None:

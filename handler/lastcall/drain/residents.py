@@ -68,6 +68,8 @@ def track(drain: Drain, judged: Sequence[Judged], now: float) -> None:
         _track_session(drain, each, now)
     for uid in drain.sessions.keys() - listed.keys():
         title, drain.progress_at = drain.sessions.pop(uid), now
+        if title in drain.forced:
+            continue
         if drain.managed:
             # Between two passes, an eviction looks the same as a user who logs out.
             _cut(drain, title, "ended unseen while EKS was draining the node too", now)

@@ -82,9 +82,10 @@ class Waves:
         refusal = drain.refusals.get(pod.uid)
         lasting = self._lasting_hold(each)
         turn = self._turn(each, waves, stop_at, in_balancers=in_balancers)
-        if ((overdue or drain.forcing) and (lasting or refusal)) or (
-            overdue and turn and each.is_workload
-        ):
+        # A server deletes its sessions with no grace period, so those beside it go first.
+        commanded = drain.forcing and not (wave is Wave.SERVERS and Wave.SESSIONS in waves)
+        blocked = lasting or refusal
+        if (commanded and blocked) or (overdue and (blocked or (turn and each.is_workload))):
             self._force(pod, stage)
         elif lasting:
             plan.wait(stage, "session", pod.title, f"{pod.title}: {lasting}", until)

@@ -1,0 +1,74 @@
+"""What a release stored opens, whole, in this one."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from lastcall.aws.journal import serialise
+from lastcall.drain.record import Drain, Parked
+from lastcall.events import Command, SpotWarning, WakeUp, read_events
+from tests.support.shop import Shop
+
+FILES = sorted((Path(__file__).parent / "formats").glob("*.json"))
+TABLE = "lastcall-Journal"
+
+
+@pytest.fixture(params=FILES, ids=lambda file: f"format {file.stem}")
+def stored(request):
+    return json.loads(request.param.read_text())
+
+
+def test_journal_records_open_whole(cluster, stored):
+    for item in stored["journal"]:
+        cluster.cloud.client("dynamodb").put_item(TableName=TABLE, Item=item)
+
+    contents = cluster.journal.read_open()
+    records = [*contents.drains, *contents.parked, *cluster.finished_drains()]
+
+    assert sorted(map(serialise, records)) == sorted(
+        each["body"]["S"] for each in stored["journal"]
+    )
+    assert [each.model_extra for each in records] == [{}, {}, {}]
+
+
+def test_queued_messages_open_whole(stored):
+    instance, sent = "i-0123456789abcdef0", 1798000000
+    assert read_events(stored["wake_up"]) == [WakeUp(sent + 0.5, 2, (SpotWarning(instance, sent),))]
+    assert read_events(stored["command"]) == [
+        Command("6d1f", "extend", instance, "operator", sent, 3600)
+    ]
+
+
+def test_marks_on_a_node_can_be_taken_off(cluster, stored):
+    cluster.patch_node(stored["node"])
+    now = cluster.clock.now()
+    cluster.journal.park(Parked(instance_id=cluster.leaving.id, node=cluster.node, parked_at=now))
+    assert cluster.marks() == {"cordon", "taint", "label"}
+
+    cluster.run_for("65s")
+
+    assert cluster.marks() == set()
+
+
+def test_a_deploy_in_mid_drain_keeps_the_deadline_and_another_releases_fields(cluster):
+    shop = Shop(cluster)
+    cluster.begin()
+    record = cluster.record()
+    record.from_a_newer_release = "kept"
+    cluster.journal.save(record)
+
+    cluster.stack.variables["LASTCALL_MAX_HOLD"] = "1s"
+    cluster.function.stop()
+
+    finished = shop.assert_drained_safely()
+    assert (finished.deadline, finished.from_a_newer_release) == (record.deadline, "kept")
+
+
+def test_a_record_too_large_for_an_item_is_compressed(cluster):
+    pods = {f"{number:036}": f"shop/{'x' * 200}-{number}" for number in range(2000)}
+    drain = Drain(instance_id="i-1", group="g", started_at=1, deadline=2, ceiling=2, stopping=pods)
+
+    cluster.journal.save(drain)
+
+    assert cluster.open_drains() == [drain]
