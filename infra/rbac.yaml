@@ -33,6 +33,11 @@ rules:
   - apiGroups: [""]
     resources: [persistentvolumeclaims]
     verbs: [get]
+  # See whether the whole cluster is being deleted.
+  - apiGroups: [""]
+    resources: [configmaps]
+    resourceNames: [lastcall-teardown]
+    verbs: [get]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -7,9 +7,11 @@ from lastcall.drain import shinyproxy
 from lastcall.drain.observed import LocalService, Node, Observation, Pod
 from lastcall.drain.record import Drain
 from lastcall.drain.residents import judge_all
-from lastcall.errors import ApiError, ClusterGoneError
+from lastcall.drain.teardown import Marker
+from lastcall.errors import ApiError, ClusterGoneError, DeniedError
 from lastcall.invocation import Invocation
 from lastcall.kube import nodes, pods, services, volumes
+from lastcall.kube.teardown_marker import BadMarkerError, read_marker
 
 _CACHE_FOR = 20.0
 
@@ -95,7 +97,16 @@ class Observer:
             shinyproxy_apps=apps,
             volumes=attached,
             queued=drain.instance_id in self._queued,
+            teardown=self._run.memo.get("teardown", self._teardown),
         )
+
+    def _teardown(self) -> Marker | None:
+        """A bad marker, or RBAC that predates markers, must not hold every drain."""
+        try:
+            return read_marker(self._run.kube, self._run.settings.cluster_name)
+        except (BadMarkerError, DeniedError) as error:
+            self._run.log.failure("Teardown marker not read", error)
+            return None
 
     def _pods(self, node: str) -> tuple[Pod, ...]:
         return pods.pods_on(self._run.kube, node)

@@ -1,6 +1,6 @@
 """From one observation to one plan. These functions update the record that they are given."""
 
-from lastcall.drain import balancers, closing, pacing, residents
+from lastcall.drain import balancers, closing, pacing, residents, teardown
 from lastcall.drain.observed import Observation
 from lastcall.drain.plan import Notice, Plan
 from lastcall.drain.record import MAX_TEXT, Drain, Outcome, Stage
@@ -27,6 +27,7 @@ def decide(drain: Drain, seen: Observation, settings: Settings, now: float) -> P
         if not plan.blockers:
             plan.wait(Stage.CLOSE, "label", "", "the exclusion label")
             plan.look_by(now)
+        teardown.overrule_budgets(plan, seen.teardown)
         return _conclude(drain, plan, settings, now)
 
     plan = Plan()
@@ -51,6 +52,7 @@ def decide(drain: Drain, seen: Observation, settings: Settings, now: float) -> P
     if not plan.blockers and now < drain.deadline and balancers.ask_for_last_look(drain, now):
         balancers.leave(drain, settings, plan, now)
         plan.look_by(now)
+    teardown.overrule_budgets(plan, seen.teardown)
     return _conclude(drain, plan, settings, now, absence)
 
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lastcall.drain.record import BalancerKind, Target
+from lastcall.drain.teardown import Marker
 
 
 @dataclass(frozen=True)
@@ -101,6 +102,7 @@ class Observation:
     shinyproxy_apps: tuple[Pod, ...] = ()  # On every node. Read only if a server is here.
     volumes: tuple[str, ...] | None = None  # Still attached for pods that left. None: not read.
     queued: bool = False  # Older drains of the group use up LASTCALL_MAX_PARALLEL.
+    teardown: Marker | None = None  # The whole cluster is being deleted.
 
 
 @dataclass(frozen=True)

@@ -92,6 +92,8 @@ class Waves:
 
     def _lasting_hold(self, each: Judged) -> str | None:
         """Why a pod is left alone for what may be hours."""
+        if self.seen.teardown and (needed := self.seen.teardown.hold_on(each.pod, self.now)):
+            return needed
         if each.verdict.action is Action.WAIT:
             return each.verdict.reason
         if each.verdict.wave is not Wave.SERVERS:

@@ -1,0 +1,112 @@
+"""`lastcall teardown` and `leaks`: emptying a cluster, and finding what one left behind."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from lastcall.cli.options import DEFAULT_STACK, Context, Format, Output, Profile, Region, Stack, Yes
+from lastcall.durations import parse_duration
+
+_LONGEST_WAIT = 48 * 3600
+
+
+def _cluster_name(name: str) -> str:
+    if not re.fullmatch(r"[0-9A-Za-z][A-Za-z0-9_-]{0,99}", name):
+        raise typer.BadParameter(f"{name!r} is no EKS cluster's name. Give the name, not the ARN.")
+    return name
+
+
+Cluster = Annotated[str, typer.Argument(callback=_cluster_name, help="The EKS cluster's name.")]
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(teardown)
+    app.command()(leaks)
+
+
+def teardown(
+    cluster: Cluster,
+    execute: Annotated[
+        bool, typer.Option("--execute", help="Do it. Otherwise only the plan is shown.")
+    ] = False,
+    abort: Annotated[
+        bool, typer.Option("--abort", help="Call a teardown off, and list what it deleted.")
+    ] = False,
+    delete_volumes: Annotated[
+        bool, typer.Option("--delete-volumes", help="Delete every claim, and with it its data.")
+    ] = False,
+    timeout: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="The time until the deadline.  [default: 30m]"),
+    ] = None,
+    acknowledge_wait: Annotated[
+        str, typer.Option(metavar="DURATION", help="The longest wait for registered pods.")
+    ] = "5m",
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SELECTOR", help="Labels of more pods to leave running. Repeatable."),
+    ] = None,
+    yes: Yes = False,
+    stack: Stack = DEFAULT_STACK,
+    profile: Profile = None,
+    region: Region = None,
+    context: Context = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """Empty a cluster in order, so that deleting it leaks nothing."""
+    if abort and (execute or delete_volumes):
+        raise typer.BadParameter(
+            "It excludes --execute and --delete-volumes.", param_hint="--abort"
+        )
+    limit = None if timeout is None else _duration(timeout, "--timeout", least=1)
+    wait = _duration(acknowledge_wait, "--acknowledge-wait", least=0)
+    selectors = tuple(map(_selector, keep or ()))
+
+    from lastcall.cli.connect import Connection
+    from lastcall.teardown.command import Command
+    from lastcall.teardown.notify import Wishes
+
+    command = Command(cluster, Connection(profile, region, context, stack), output is Format.JSON)
+    if abort:
+        raise typer.Exit(command.abort())
+    wishes = Wishes(limit, wait, delete_volumes, selectors)
+    raise typer.Exit(command.execute(wishes, yes=yes) if execute else command.plan(wishes))
+
+
+def leaks(
+    cluster: Cluster,
+    count_volumes: Annotated[
+        bool, typer.Option("--count-volumes", help="Count volumes as leaked, not as kept.")
+    ] = False,
+    profile: Profile = None,
+    region: Region = None,
+    context: Context = None,
+    output: Output = Format.TEXT,
+) -> None:
+    """List what AWS still holds for a cluster, even a deleted one."""
+    from lastcall.cli.connect import Connection
+    from lastcall.teardown.command import Command
+
+    connection = Connection(profile, region, context, DEFAULT_STACK)
+    command = Command(cluster, connection, output is Format.JSON)
+    raise typer.Exit(command.leaks(volumes_leak=count_volumes))
+
+
+def _duration(text: str, flag: str, least: int) -> float:
+    try:
+        seconds = parse_duration(text)
+    except ValueError as error:
+        raise typer.BadParameter(f"{text!r}: {error}, such as 10m.", param_hint=flag) from error
+    if not least <= seconds <= _LONGEST_WAIT:
+        raise typer.BadParameter(f"{text!r} is not between {least}s and 48h.", param_hint=flag)
+    return seconds
+
+
+def _selector(text: str) -> str:
+    from lastcall.label_selectors import parse_selector
+
+    try:
+        return " ".join(parse_selector(text).text.split())
+    except ValueError as error:
+        raise typer.BadParameter(f"{text!r}: {error}.", param_hint="--keep") from error

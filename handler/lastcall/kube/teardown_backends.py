@@ -1,0 +1,29 @@
+"""The Services that the API server itself calls. Without them, deletes fail or hang."""
+
+from lastcall.drain.observed import LocalService
+from lastcall.kube.client import Kube
+
+RESOURCES = (
+    "validatingwebhookconfigurations.admissionregistration.k8s.io",
+    "mutatingwebhookconfigurations.admissionregistration.k8s.io",
+    "apiservices.apiregistration.k8s.io",
+)
+
+
+def api_backends(kube: Kube) -> list[LocalService]:
+    """Those behind webhooks that fail closed, and behind aggregated APIs."""
+    references = []
+    for plural, _, group in (each.partition(".") for each in RESOURCES):
+        for thing in kube.list(f"/apis/{group}/v1/{plural}"):
+            references.append(thing.get("spec", {}).get("service"))
+            references += [
+                hook["clientConfig"].get("service")
+                for hook in thing.get("webhooks") or []
+                if hook.get("failurePolicy") != "Ignore"
+            ]
+    wanted = {(each["namespace"], each["name"]) for each in references if each}
+    return [
+        LocalService(*key, selector=service["spec"].get("selector", {}))
+        for service in (kube.list("/api/v1/services") if wanted else ())
+        if (key := (service["metadata"]["namespace"], service["metadata"]["name"])) in wanted
+    ]

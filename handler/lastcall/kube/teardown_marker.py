@@ -1,0 +1,90 @@
+"""The teardown's two ConfigMaps: the public marker, and the private list of what was deleted."""
+
+from collections.abc import Iterable
+
+from lastcall.drain.teardown import FORMAT, Marker
+from lastcall.errors import LastcallError
+from lastcall.kube.client import Kube, path
+from lastcall.kube.teardown_api import create_if_absent, create_or_patch, delete_if_there
+
+NAMESPACE = "kube-public"  # It cannot be deleted.
+NAME = "lastcall-teardown"
+LOG_NAME = "lastcall-teardown-deleted"
+CONFIG_MAPS = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
+MAX_LOG_SIZE = 900_000  # A ConfigMap holds 1 MiB.
+
+_RBAC_GROUP = "rbac.authorization.k8s.io"
+_RBAC = f"/apis/{_RBAC_GROUP}/v1/namespaces/{NAMESPACE}"
+
+
+class BadMarkerError(LastcallError):
+    """The ConfigMap is there, but it is no marker of this cluster."""
+
+
+def read_marker(kube: Kube, cluster: str) -> Marker | None:
+    found = kube.get(path(CONFIG_MAPS, NAME))
+    if found is None:
+        return None
+    try:
+        marker = Marker.from_data(found.get("data") or {})
+        if marker.cluster != cluster:
+            # As after restoring a backup that was made during another cluster's teardown.
+            raise ValueError(f"it is about cluster {marker.cluster!r}")
+    except ValueError as error:
+        raise BadMarkerError(
+            f"ConfigMap {NAMESPACE}/{NAME} cannot be used: {error}. "
+            f"Remove it with `lastcall teardown {cluster} --abort`."
+        ) from error
+    return marker
+
+
+def publish(kube: Kube, marker: Marker) -> None:
+    """Everyone who can sign in to the cluster may read it."""
+    metadata = {"name": NAME}
+    rule = {
+        "apiGroups": [""],
+        "resources": ["configmaps"],
+        "resourceNames": [NAME],
+        "verbs": ["get", "list", "watch"],
+    }
+    create_if_absent(kube, f"{_RBAC}/roles", {"metadata": metadata, "rules": [rule]})
+    binding = {
+        "metadata": metadata,
+        "roleRef": {"apiGroup": _RBAC_GROUP, "kind": "Role", "name": NAME},
+        "subjects": [{"apiGroup": _RBAC_GROUP, "kind": "Group", "name": "system:authenticated"}],
+    }
+    create_if_absent(kube, f"{_RBAC}/rolebindings", binding)
+    create_or_patch(kube, CONFIG_MAPS, {"metadata": metadata, "data": marker.to_data()})
+
+
+def update(kube: Kube, marker: Marker) -> None:
+    """Never brings back a marker that was withdrawn."""
+    kube.request("PATCH", path(CONFIG_MAPS, NAME), {"data": marker.to_data()})
+
+
+def withdraw(kube: Kube) -> bool:
+    """Returns whether there was a marker."""
+    found = delete_if_there(kube, path(CONFIG_MAPS, NAME))
+    delete_if_there(kube, f"{_RBAC}/rolebindings/{NAME}")
+    delete_if_there(kube, f"{_RBAC}/roles/{NAME}")
+    return found
+
+
+def read_log(kube: Kube) -> list[str]:
+    found = kube.get(path(CONFIG_MAPS, LOG_NAME)) or {}
+    return str((found.get("data") or {}).get("deleted", "")).splitlines()
+
+
+def add_to_log(kube: Kube, titles: Iterable[str]) -> None:
+    """Called before the deletions, so that being killed loses no name."""
+    known = read_log(kube)
+    text = "\n".join(dict.fromkeys([*known, *titles]))
+    if len(text) > MAX_LOG_SIZE:
+        text = text[:MAX_LOG_SIZE].rpartition("\n")[0]
+    if text != "\n".join(known):
+        data = {"format": FORMAT, "deleted": text}
+        create_or_patch(kube, CONFIG_MAPS, {"metadata": {"name": LOG_NAME}, "data": data})
+
+
+def drop_log(kube: Kube) -> None:
+    delete_if_there(kube, path(CONFIG_MAPS, LOG_NAME))

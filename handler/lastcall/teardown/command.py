@@ -1,0 +1,191 @@
+"""What `lastcall teardown` and `lastcall leaks` do, once their flags are read."""
+
+import sys
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from lastcall.aws import eks
+from lastcall.aws.leaks import Inventory
+from lastcall.cli.connect import Connection
+from lastcall.cli.options import DEFAULT_STACK, Exit
+from lastcall.cli.output import console, plain, say, show_json
+from lastcall.clock import Clock
+from lastcall.errors import ApiError, ClusterGoneError, DeniedError, LastcallError, SettingsError
+from lastcall.settings import Settings
+from lastcall.teardown import preflight, report, steps, view
+from lastcall.teardown.leftovers import Circumstances, Leftover
+from lastcall.teardown.notify import Wishes
+from lastcall.teardown.site import Site
+
+
+@dataclass
+class Command:
+    """Progress goes to stderr, and the result to stdout."""
+
+    cluster: str
+    connection: Connection
+    as_json: bool
+
+    def plan(self, wishes: Wishes) -> Exit:
+        plan = steps.preview(self._site, wishes, self._check(wishes, execute=False))
+        found = self._report(plan.leftovers)
+        if self.as_json:
+            self._show_json(mode="plan", **view.plan_json(plan), **found.to_json())
+            return Exit.OK
+        view.show_plan(plan, stderr=False)
+        say()
+        say("If the cluster were deleted now, without a teardown:", "bold")
+        found.show(foreseen=True)
+        say("Nothing was changed. To go ahead, add --execute.")
+        return Exit.OK
+
+    def execute(self, wishes: Wishes, *, yes: bool) -> Exit:
+        site, settings = self._site, self._check(wishes, execute=True)
+        if not yes:
+            view.show_plan(steps.preview(site, wishes, settings), stderr=True)
+            if not self._name_is_typed():
+                say("That is not the cluster's name. Nothing was changed.", stderr=True)
+                return Exit.NO
+        site.marker()  # A bad one is refused before any write.
+        try:
+            result = steps.execute(
+                site, wishes, settings, lambda step: say(view.step_line(step), "bold", stderr=True)
+            )
+        except (KeyboardInterrupt, ApiError):
+            say(f"The teardown is not finished. {self._ways_on()}", stderr=True)
+            raise
+        found = self._report(result.leftovers)
+        if self.as_json:
+            self._show_json(
+                mode="execute",
+                finished=not result.blockers,
+                blockers=result.blockers,
+                warnings=site.warnings,
+                deleted=result.deleted,
+                **found.to_json(),
+            )
+        else:
+            found.show()
+            for blocker in result.blockers:
+                say(blocker, "red")
+            if result.blockers:
+                say(f"The workloads were not touched. {self._ways_on()}")
+            elif not found.leaks:
+                say(f"Cluster {self.cluster} can be deleted now.", "green")
+        return Exit.NO if result.blockers or found.leaks else Exit.OK
+
+    def abort(self) -> Exit:
+        preflight.check_permissions(self._site, preflight.to_abort(self._site), [])
+        found, deleted = steps.abort(self._site)
+        if self.as_json:
+            self._show_json(mode="abort", aborted=found, deleted=deleted)
+        elif not found and not deleted:
+            say(f"No teardown of cluster {self.cluster} is under way.")
+        else:
+            say("The policies and the marker are lifted. Controllers restart any stopped pods.")
+            say("Already deleted, and not restored:" if deleted else "Nothing else was deleted.")
+            for title in deleted:
+                say(f"  {title}")
+        return Exit.OK
+
+    def leaks(self, *, volumes_leak: bool) -> Exit:
+        aws, state = self.connection.aws, "gone"
+        try:
+            state = "deleting" if eks.describe_cluster(aws, self.cluster).deleting else "active"
+        except ClusterGoneError as error:
+            state = "gone" if error.__cause__ else "deleting"
+        inventory = Inventory(aws, self.cluster, Clock())
+        if state == "active":
+            site = self._site
+            preflight.check_permissions(site, preflight.to_report(site), inventory.denied_actions())
+            volumes_leak |= bool((marker := site.marker()) and marker.delete_volumes)
+            known = report.circumstances(site, volumes_leak=volumes_leak)
+        else:
+            preflight.refuse_if_any([], inventory.denied_actions())
+            known = Circumstances(self.cluster, state != "gone", volumes_leak=volumes_leak)
+        found = self._report(report.with_protection(inventory, report.leftovers(inventory, known)))
+        if self.as_json:
+            self._show_json(mode="leaks", state=state, **found.to_json())
+        else:
+            headings = {
+                "active": "exists. A leak is what would be left if it were deleted now",
+                "deleting": "is being deleted",
+                "gone": f"does not exist in {aws.session.region_name}",
+            }
+            say(f"Cluster {self.cluster} {headings[state]}.")
+            found.show()
+        return Exit.NO if found.leaks else Exit.OK
+
+    @cached_property
+    def _site(self) -> Site:
+        aws = self.connection.aws
+        try:
+            kube = self.connection.kube_for(self.cluster)
+        except ClusterGoneError as error:
+            raise LastcallError(
+                f"In {aws.session.region_name}, {error}. Check the name and --region. "
+                f"For what a deleted cluster left behind: lastcall leaks {self.cluster}"
+            ) from error
+        return Site(self.cluster, aws, kube, lambda text: say(f"      {text}", stderr=True))
+
+    def _check(self, wishes: Wishes, *, execute: bool) -> Settings:
+        site = self._site
+        preflight.check_version(site)
+        denied, settings = site.inventory.denied_actions(), None
+        try:
+            settings = self._stack_settings()
+        except DeniedError as error:
+            denied.append(error.operation)
+        needed = preflight.to_plan(site)
+        if execute:
+            needed = preflight.to_execute(site, delete_volumes=wishes.delete_volumes)
+        preflight.check_permissions(site, needed, denied)
+        # The rules for pods read neither the queue nor the table.
+        unused = {"queue_url": "https://none.invalid/.fifo", "table_name": "none"}
+        return settings or Settings.model_validate({"cluster_name": self.cluster, **unused})
+
+    def _stack_settings(self) -> Settings | None:
+        """Only a stack that was asked for by name has to be there."""
+        name = self.connection.stack_name
+        try:
+            settings = self.connection.settings
+            if settings.cluster_name != self.cluster:
+                raise LastcallError(
+                    f"Stack {name!r} serves cluster {settings.cluster_name}, not {self.cluster}."
+                )
+        except LastcallError as error:
+            if name != DEFAULT_STACK or isinstance(error, ApiError | SettingsError):
+                raise
+            text = f"No stack {name!r} serves this cluster, so pods get the default settings."
+            say(text, "dim", stderr=True)
+            return None
+        return settings
+
+    def _name_is_typed(self) -> bool:
+        question = (
+            f"This stops everything in the cluster. Type its name, {self.cluster}, to go on: "
+        )
+        console(stderr=True).print(plain(question), end="", soft_wrap=True)
+        answer = sys.stdin.readline()
+        if not answer:
+            say(stderr=True)
+            raise LastcallError(
+                "No name was typed, so nothing was changed. In a script, pass --yes."
+            )
+        return answer.strip() == self.cluster
+
+    def _ways_on(self) -> str:
+        return f"Run this again to go on, or call it off: lastcall teardown {self.cluster} --abort"
+
+    def _report(self, leftovers: list[Leftover]) -> view.Report:
+        given = self.connection
+        profile = ["--profile", given.profile] if given.profile else []
+        context = ["--context", given.context] if given.context else []
+        return view.Report(
+            leftovers, ["--region", given.aws.session.region_name, *profile], context
+        )
+
+    def _show_json(self, **fields: Any) -> None:
+        region = self.connection.aws.session.region_name
+        show_json({"format": view.FORMAT, "cluster": self.cluster, "region": region, **fields})

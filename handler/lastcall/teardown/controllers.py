@@ -1,0 +1,32 @@
+"""The controllers step: their last work. They are never stopped, and go with their nodes.
+
+What deletes the cluster still needs them: a webhook that is down refuses deletes, Karpenter must
+end its own nodes, and all of them need DNS, the CNI and their credentials.
+"""
+
+from collections.abc import Sequence
+
+from lastcall.drain.residents import STUCK_AFTER, Judged
+from lastcall.drain.teardown import Marker
+from lastcall.kube.teardown_storage import list_claims, list_volumes
+from lastcall.teardown.site import Site, summary
+from lastcall.teardown.workloads import claims_of
+
+
+def delete_volumes(site: Site, marker: Marker, running: Sequence[Judged]) -> None:
+    in_use = claims_of(running)
+    if in_use:
+        site.warn(f"Not deleting the claims of pods that still run: {summary(sorted(in_use))}")
+
+    def look() -> list[str]:
+        claims = [each for each in list_claims(site.kube) if each.key not in in_use]
+        site.delete(claims)
+        return [f"{each.title} to go" for each in claims] + [
+            f"the CSI driver to delete volume {each.name}"
+            for each in list_volumes(site.kube)
+            if each.claim and each.claim not in in_use and not each.retained
+        ]
+
+    # Sessions may have used up all the time.
+    if left := site.wait(look, max(marker.deadline, site.clock.now() + STUCK_AFTER)):
+        site.warn(f"Gave up waiting for {summary(left)}")

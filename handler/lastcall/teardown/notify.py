@@ -1,0 +1,77 @@
+"""The notify step: publishes the marker, and waits for the workloads that have registered."""
+
+import uuid
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from math import ceil
+
+from lastcall.clock import format_time
+from lastcall.drain.observed import Pod
+from lastcall.drain.record import Entry
+from lastcall.drain.teardown import DONE_LABEL, ROLE_LABEL, Marker, Step
+from lastcall.errors import ApiError
+from lastcall.kube import events, pods, teardown_marker
+from lastcall.teardown.site import Site, summary
+
+DEFAULT_TIMEOUT = 30 * 60.0
+
+
+@dataclass(frozen=True)
+class Wishes:
+    timeout: float | None
+    acknowledge_wait: float
+    delete_volumes: bool
+    keep: tuple[str, ...]
+
+
+def next_marker(cluster: str, found: Marker | None, wishes: Wishes, now: float) -> Marker:
+    """A rerun keeps the deadline, unless it has passed or a new timeout is given."""
+    timeout = wishes.timeout or DEFAULT_TIMEOUT
+    deadline = ceil(now + timeout)
+    if found is None:
+        # Half of the time is kept for the steps that follow.
+        acknowledge_by = ceil(now + min(wishes.acknowledge_wait, timeout / 2))
+        found = Marker(cluster, uuid.uuid4().hex, Step.NOTIFY, int(now), acknowledge_by, deadline)
+    elif wishes.timeout is not None or now >= found.deadline:
+        acknowledge_by = ceil(now + timeout / 2)
+        found = replace(
+            found, deadline=deadline, acknowledge_by=min(found.acknowledge_by, acknowledge_by)
+        )
+    keep = tuple(dict.fromkeys((*found.keep, *wishes.keep)))
+    return replace(found, delete_volumes=wishes.delete_volumes, keep=keep)
+
+
+def notify(site: Site, marker: Marker, everyone: Sequence[Pod]) -> None:
+    site.insist(lambda: teardown_marker.publish(site.kube, marker))
+    site.marker_id = marker.id
+    if marker.step.is_after(Step.NOTIFY):
+        return
+    text = f"Cluster {site.cluster} is being deleted. Deadline: {format_time(marker.deadline)}."
+    entry = Entry(at=marker.started_at, text=text, reason="ClusterTeardown", warning=True)
+    with suppress(ApiError):  # The marker is the signal. Events only repeat it for people.
+        site.each(lambda pod: events.tell_pod(site.kube, pod, entry), awaited(everyone, marker))
+    with suppress(ApiError):
+        nodes = {pod.node for pod in everyone if pod.node}
+        site.each(lambda node: events.tell_node(site.kube, node, entry), nodes)
+
+    def look() -> list[str]:
+        registered = pods.pods_matching(site.kube, f"{ROLE_LABEL}=wait")
+        return [f"{pod.title} to acknowledge" for pod in awaited(registered, marker)]
+
+    if silent := site.wait(look, marker.acknowledge_by):
+        site.warn(f"Gave up waiting for {summary(silent)}")
+
+
+def awaited(everyone: Sequence[Pod], marker: Marker) -> list[Pod]:
+    return [
+        pod
+        for pod in everyone
+        if pod.labels.get(ROLE_LABEL) == "wait"
+        and not (pod.finished or has_acknowledged(pod, marker))
+    ]
+
+
+def has_acknowledged(pod: Pod, marker: Marker) -> bool:
+    """An answer to an earlier, aborted teardown does not count."""
+    return pod.labels.get(DONE_LABEL) == marker.id

@@ -1,0 +1,84 @@
+"""The checks that come before any write."""
+
+from collections.abc import Sequence
+
+from lastcall.errors import LastcallError
+from lastcall.kube import teardown_backends
+from lastcall.kube import teardown_policy as policy
+from lastcall.kube.teardown_api import Permission, is_allowed, served_at, server_version
+from lastcall.kube.teardown_marker import LOG_NAME, NAME, NAMESPACE
+from lastcall.teardown.site import Site
+
+_ROLES = ("roles.rbac.authorization.k8s.io", "rolebindings.rbac.authorization.k8s.io")
+_POLICIES = (policy.POLICIES, policy.BINDINGS)
+
+
+def check_version(site: Site) -> None:
+    if policy.ROOT not in served_at(site.kube, policy.POLICIES):
+        raise LastcallError(
+            f"Cluster {site.cluster} ({server_version(site.kube)}) has no admission policies, "
+            "which came with Kubernetes 1.30. Without them, deleted load balancers come back. "
+            "Nothing was changed. Upgrade it, or empty it by hand and check with `lastcall leaks`."
+        )
+
+
+def check_permissions(site: Site, needed: Sequence[Permission], in_aws: Sequence[str]) -> None:
+    """`in_aws` are the actions that AWS has denied."""
+    missing = [str(each) for each in needed if not is_allowed(site.kube, each)]
+    refuse_if_any(missing, in_aws)
+
+
+def refuse_if_any(missing: Sequence[str], in_aws: Sequence[str]) -> None:
+    parts = [
+        f"{where}: {', '.join(names)}."
+        for where, names in (("In Kubernetes", missing), ("In AWS", in_aws))
+        if names
+    ]
+    if parts:
+        raise LastcallError(
+            f"Permissions are missing, so nothing was changed. {' '.join(parts)} "
+            "infra/teardown-rbac.yaml and docs/teardown.md have all that is needed."
+        )
+
+
+def to_report(site: Site) -> list[Permission]:
+    listed = (*site.owners.roots, "persistentvolumes")
+    return [
+        Permission("get", "configmaps", NAMESPACE, NAME),
+        *(Permission("list", each) for each in listed),
+    ]
+
+
+def to_plan(site: Site) -> list[Permission]:
+    listed = ("pods", "persistentvolumeclaims", *teardown_backends.RESOURCES)
+    return [*to_report(site), *(Permission("list", each) for each in listed)]
+
+
+def to_abort(site: Site) -> list[Permission]:
+    return [
+        *(Permission("list", each) for each in (*site.owners.roots, "persistentvolumeclaims")),
+        Permission("create", "configmaps", NAMESPACE),
+        Permission("get", "configmaps", NAMESPACE, LOG_NAME),
+        *(Permission("delete", "configmaps", NAMESPACE, name) for name in (NAME, LOG_NAME)),
+        *(Permission("delete", each, NAMESPACE, NAME) for each in _ROLES),
+        *(Permission("delete", each, name=name) for each in _POLICIES for name in policy.NAMES),
+    ]
+
+
+def to_execute(site: Site, *, delete_volumes: bool) -> list[Permission]:
+    """Whoever starts a teardown must be able to abort it."""
+    deleted = ["pods", *site.owners.deletable, *["persistentvolumeclaims"] * delete_volumes]
+    needed = [
+        *to_plan(site),
+        *(Permission("create", each) for each in (*_POLICIES, "events")),
+        *(Permission("patch", each, name=name) for each in _POLICIES for name in policy.NAMES),
+        *(Permission("create", each, NAMESPACE) for each in _ROLES),
+        # RBAC lets nobody grant more than they have.
+        *(Permission(verb, "configmaps", NAMESPACE, NAME) for verb in ("list", "watch", "patch")),
+        Permission("patch", "configmaps", NAMESPACE, LOG_NAME),
+        Permission("patch", "pods"),
+        Permission("list", "volumeattachments.storage.k8s.io"),
+        *(Permission("delete", each) for each in deleted),
+        *to_abort(site),
+    ]
+    return list(dict.fromkeys(needed))

@@ -1,0 +1,90 @@
+"""The release step: deletes the owners of balancers, while their controllers still run."""
+
+from collections.abc import Sequence
+
+from lastcall.aws.leaks import Kind
+from lastcall.drain.teardown import BALANCER_CONTROLLERS, Marker, is_named
+from lastcall.kube import pods, teardown_marker
+from lastcall.kube.teardown_owners import BINDING, Owner
+from lastcall.teardown.leftovers import Circumstances, Fate, is_owner, owner_title
+from lastcall.teardown.site import Site, summary
+
+_EXPLAIN_AFTER = 20.0
+_AWS_LAG = 120.0  # How long a resource may outlive its owner before it counts as leaked.
+_KINDS = (Kind.BALANCER, Kind.CLASSIC, Kind.TARGET_GROUP, Kind.SECURITY_GROUP)
+
+
+def release(site: Site, marker: Marker) -> list[str]:
+    """Returns why some owners are still there. The teardown cannot go on while any is."""
+    explain_at = min(marker.deadline, site.clock.now() + _EXPLAIN_AFTER)
+    if site.wait(lambda: _delete_owners(site), explain_at) and explain_at < marker.deadline:
+        for cause in site.insist(lambda: _causes(site, site.owners.find())):
+            site.tell(cause)
+        site.wait(lambda: _delete_owners(site), marker.deadline)
+    if left := site.insist(site.owners.find):
+        stuck = [_blocker(each) for each in left if each.deleting and not each.protected_by]
+        late = [f"The deadline came while waiting for {summary(stuck)}."] if stuck else []
+        causes = [*late, *site.insist(lambda: _causes(site, left))]
+        return causes or [f"{summary([each.title for each in left])} came back."]
+
+    until = min(marker.deadline, site.clock.now() + _AWS_LAG)
+    if lingering := site.wait(lambda: _delete_owners(site) or _still_in_aws(site), until):
+        site.warn(f"Gave up waiting for {summary(lingering)}")
+    return []
+
+
+def protection_notes(owners: Sequence[Owner]) -> list[str]:
+    return [
+        f"{each.title} has deletion protection, so it is not deleted. To allow it, set "
+        f"deletion_protection.enabled=false in its annotation {each.protected_by}."
+        for each in owners
+        if each.protected_by
+    ]
+
+
+def _delete_owners(site: Site) -> list[str]:
+    """Bindings go last, because the controller removes those that it made."""
+    owners = site.owners.find()
+    parents = [each for each in owners if each.kind != BINDING]
+    # A protected owner would hang on its finalizer, and no abort could bring it back.
+    due = [each for each in parents or owners if not each.protected_by]
+    site.delete(due)
+    return [_blocker(each) for each in due]
+
+
+def _blocker(owner: Owner) -> str:
+    held = f" (finalizer {', '.join(owner.finalizers)})" if owner.finalizers else ""
+    return f"{owner.title} to go{held}"
+
+
+def _causes(site: Site, owners: Sequence[Owner]) -> list[str]:
+    causes = protection_notes(owners)
+    hanging = [each for each in owners if each.deleting and not each.protected_by]
+    for balancer in site.inventory.read(Kind.BALANCER) if hanging else ():
+        owner = next((each for each in hanging if is_owner(each, balancer)), None)
+        if owner and site.inventory.is_protected(balancer):
+            causes.append(
+                f"{owner.title} cannot go, because load balancer {balancer.name} has deletion "
+                "protection. Turn its attribute deletion_protection.enabled off."
+            )
+    if any(".k8s.aws/" in name for each in hanging for name in each.finalizers) and not any(
+        pod.phase == "Running" and is_named(pod, BALANCER_CONTROLLERS)
+        for pod in pods.pods_matching(site.kube, "")
+    ):
+        causes.append(
+            "No pod of the AWS Load Balancer Controller seems to run. Start it: "
+            "removing its finalizers by hand would leak the load balancers."
+        )
+    return causes
+
+
+def _still_in_aws(site: Site) -> list[str]:
+    """What an owner leaked before this teardown will not go, so it is not waited for."""
+    deleted = set(teardown_marker.read_log(site.kube))
+    known = Circumstances(site.cluster, exists=True)
+    return [
+        f"AWS to delete {each.kind} {each.name}"
+        for each in (site.inventory.read(*_KINDS) if deleted else ())
+        if known.judge(each).fate is Fate.LEAKED
+        and ((title := owner_title(each)) in deleted or "/" not in title)
+    ]
