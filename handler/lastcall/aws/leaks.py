@@ -117,7 +117,9 @@ class Inventory:
         return self._tagged(Kind.CLASSIC, names)
 
     def _interfaces(self) -> Iterator[Resource]:
-        for each in self._ec2("describe_network_interfaces", "NetworkInterfaces"):
+        for each in self._ec2(
+            "describe_network_interfaces", "NetworkInterfaces", "NetworkInterfaceId"
+        ):
             yield Resource(
                 Kind.INTERFACE,
                 each["NetworkInterfaceId"],
@@ -127,12 +129,12 @@ class Inventory:
             )
 
     def _security_groups(self) -> Iterator[Resource]:
-        for each in self._ec2("describe_security_groups", "SecurityGroups"):
+        for each in self._ec2("describe_security_groups", "SecurityGroups", "GroupId"):
             tags = _tags(each.get("Tags"))
             yield Resource(Kind.SECURITY_GROUP, each["GroupId"], each["GroupName"], tags)
 
     def _volumes(self) -> Iterator[Resource]:
-        for each in self._ec2("describe_volumes", "Volumes"):
+        for each in self._ec2("describe_volumes", "Volumes", "VolumeId"):
             if each["State"] not in ("deleting", "deleted"):
                 tags, attachments = _tags(each.get("Tags")), each.get("Attachments", [])
                 yield Resource(
@@ -144,15 +146,22 @@ class Inventory:
                     dies_with_instance=any(one.get("DeleteOnTermination") for one in attachments),
                 )
 
-    def _ec2(self, method: str, key: str) -> list[Any]:
-        """Filters are ANDed, so this asks for any of the keys, and `_is_ours` checks values."""
+    def _ec2(self, method: str, noun: str, id_key: str) -> list[Any]:
+        """Filters are ANDed, so each tag takes a call of its own."""
+        filters = {"tag-key": self._key} | {f"tag:{key}": self._cluster for key in _NAMING_TAGS}
+        found = {}
         with calling(f"ec2:{_action(method)}"):
-            paginator = self._aws.client("ec2").get_paginator(method)
-            pages = paginator.paginate(
-                Filters=[{"Name": "tag-key", "Values": [self._key, *_NAMING_TAGS]}],
-                PaginationConfig={"PageSize": 500},
-            )
-            return [each for page in pages for each in page[key]]
+            for name, value in filters.items():
+                pages = (
+                    self._aws.client("ec2")
+                    .get_paginator(method)
+                    .paginate(
+                        Filters=[{"Name": name, "Values": [value]}],
+                        PaginationConfig={"PageSize": 500},
+                    )
+                )
+                found |= {each[id_key]: each for page in pages for each in page[noun]}
+        return list(found.values())
 
     def _listed(self, service: str, method: str, key: str) -> Iterator[Any]:
         page = self._elb(service, method, PageSize=400)

@@ -73,5 +73,10 @@ class Cloud:
         with self.lock:
             for service in _STATEFUL:
                 self.backend(service).reset()
-            self.backend("ec2").reservations.clear()
+            ec2 = self.backend("ec2")
+            for made in (ec2.reservations, ec2.enis, ec2.volumes, ec2.tags):
+                made.clear()
+            groups = ec2.groups[self.vpc_id]
+            for key in [key for key, group in groups.items() if group.name != "default"]:
+                del groups[key]
             self.gate.reset(clock)

@@ -11,6 +11,7 @@ from lastcall_sandbox.cluster.controller import BalancerController
 from lastcall_sandbox.cluster.drainers import Drainers
 from lastcall_sandbox.cluster.kubelet import Kubelet
 from lastcall_sandbox.cluster.scheduler import Scheduler
+from lastcall_sandbox.cluster.teardown import undo_teardown
 from lastcall_sandbox.timing import Timers, wait_until
 
 _NAMESPACED = (
@@ -98,6 +99,7 @@ class Cluster:
 
 def empty(admin: Admin) -> None:
     """Removes what an earlier sandbox left on the control plane."""
+    undo_teardown(admin)
     for api_version, kind in _CLUSTER_WIDE:
         admin.request("DELETE", collection(api_version, kind))
     for api_version, kind in _NAMESPACED:

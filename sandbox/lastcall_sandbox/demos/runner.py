@@ -13,7 +13,7 @@ from lastcall_sandbox.demos.view import live_view
 from lastcall_sandbox.rig import Rig, start_rig
 from lastcall_sandbox.sandbox import Sandbox
 
-NAMES = ("scale-in", "sessions", "daemonsets")
+NAMES = ("scale-in", "sessions", "daemonsets", "teardown")
 
 
 def run_demo(name: str, *, as_json: bool) -> Exit:

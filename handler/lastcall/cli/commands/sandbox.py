@@ -27,7 +27,9 @@ def register(app: typer.Typer) -> None:
 
 
 def demo(
-    name: Annotated[str, typer.Argument(help="scale-in, sessions or daemonsets.")] = "scale-in",
+    name: Annotated[
+        str, typer.Argument(help="scale-in, sessions, daemonsets or teardown.")
+    ] = "scale-in",
     output: Output = Format.TEXT,
 ) -> None:
     """Show what goes wrong without lastcall, and not with it."""

@@ -1,0 +1,146 @@
+"""Stand-ins for controllers that run in the cluster. Each works only while its own pod runs."""
+
+import threading
+from collections.abc import Callable
+from functools import partial
+
+from lastcall_sandbox.aws.resources import Resources
+from lastcall_sandbox.cluster.admin import Admin, Json, RefusedError, Watch, path_of
+from lastcall_sandbox.cluster.apps import App
+from lastcall_sandbox.timing import Timers
+
+_RETRY = 0.3
+_FINALIZERS = {
+    "Service": "service.k8s.aws/resources",
+    "Ingress": "ingress.k8s.aws/resources",
+}
+
+
+class Operator:
+    def __init__(self, admin: Admin, timers: Timers, app: App) -> None:
+        self.app = app
+        self._admin = admin
+        self._timers = timers
+        self._stopped = False
+        self._busy = threading.Lock()
+
+    def stop(self) -> None:
+        with self._busy:
+            self._stopped = True
+
+    def _queue(self, work: Callable[[], bool], delay: float = 0.0) -> None:
+        """Comes back to `work` until it says that it is done."""
+
+        def attempt() -> None:
+            with self._busy:
+                if not self._stopped and not (self.app.running and work()):
+                    self._timers.after(_RETRY, attempt)
+
+        self._timers.after(delay, attempt)
+
+
+class Provisioner(Operator):
+    """The AWS Load Balancer Controller: a balancer for each LoadBalancer Service and `alb` Ingress.
+
+    It adds its finalizer before it creates anything, and removes it after it has deleted all.
+    """
+
+    def __init__(
+        self, admin: Admin, timers: Timers, app: App, resources: Resources, cluster: str
+    ) -> None:
+        super().__init__(admin, timers, app)
+        self.delete_time = 0.0
+        self.made: dict[str, list[str]] = {}  # By the owner's UID. The balancer comes first.
+        self._resources = resources
+        self._cluster = cluster
+        self._seen: set[tuple[str, bool]] = set()
+
+    def follow(self, watch: Watch) -> None:
+        watch.listeners.append(self._on_change)
+
+    def _on_change(self, thing: Json, deleted: bool) -> None:
+        spec, metadata = thing["spec"], thing["metadata"]
+        ours = spec.get("type") == "LoadBalancer" or spec.get("ingressClassName") == "alb"
+        deleting = "deletionTimestamp" in metadata
+        if ours and not deleted and (metadata["uid"], deleting) not in self._seen:
+            self._seen.add((metadata["uid"], deleting))
+            if deleting:
+                self._queue(partial(self._clean_up, thing), self.delete_time)
+            else:
+                self._queue(partial(self._provision, thing))
+
+    def _provision(self, thing: Json) -> bool:
+        kind, metadata = thing["kind"], thing["metadata"]
+        patch = {"metadata": {"uid": metadata["uid"], "finalizers": [_FINALIZERS[kind]]}}
+        if self._admin.attempt("PATCH", path_of(thing), patch):
+            name = f"k8s-{metadata['name'][:14]}-{metadata['uid'][:8]}"
+            tags = {
+                "elbv2.k8s.aws/cluster": self._cluster,
+                f"{kind.lower()}.k8s.aws/stack": f"{metadata['namespace']}/{metadata['name']}",
+            }
+            resources = self._resources
+            self.made[metadata["uid"]] = [
+                resources.balancer(name, tags, "network" if kind == "Service" else "application"),
+                resources.target_group(name, tags),
+                resources.security_group(name, tags),
+            ]
+        return True
+
+    def _clean_up(self, thing: Json) -> bool:
+        made = self.made.get(thing["metadata"]["uid"], [])
+        if any(map(self._resources.is_protected, made)):
+            return False
+        for key in made:
+            self._resources.delete(key)
+        self._admin.attempt("PATCH", path_of(thing), {"metadata": {"finalizers": None}})
+        return True
+
+
+class GitOps(Operator):
+    """Argo CD or Flux: a Service that is in Git is made again whenever it is deleted."""
+
+    def __init__(self, admin: Admin, timers: Timers, app: App, services: Watch) -> None:
+        super().__init__(admin, timers, app)
+        self.recreated = 0
+        self.refusals: list[str] = []
+        self._git: dict[str, Json] = {}
+        services.listeners.append(self._on_service)
+
+    def track(self, manifest: Json) -> None:
+        self._git[path_of(manifest)] = manifest
+
+    def _on_service(self, service: Json, deleted: bool) -> None:
+        if deleted and (manifest := self._git.get(path_of(service))):
+            self._queue(partial(self._sync, manifest))
+
+    def _sync(self, manifest: Json) -> bool:
+        try:
+            self._admin.create(manifest)
+        except RefusedError as error:
+            self.refusals.append(str(error))
+            return error.status == 409
+        self.recreated += 1
+        return True
+
+
+class CsiDriver(Operator):
+    """The EBS CSI controller: deletes a volume once its claim is gone, unless it is retained."""
+
+    def __init__(
+        self, admin: Admin, timers: Timers, app: App, resources: Resources, claims: Watch
+    ) -> None:
+        super().__init__(admin, timers, app)
+        self._resources = resources
+        claims.listeners.append(self._on_claim)
+
+    def _on_claim(self, claim: Json, deleted: bool) -> None:
+        if deleted:
+            self._queue(partial(self._reclaim, claim["spec"].get("volumeName", "none")))
+
+    def _reclaim(self, name: str) -> bool:
+        path = f"/api/v1/persistentvolumes/{name}"
+        volume = self._admin.attempt("GET", path)
+        if volume and volume["spec"]["persistentVolumeReclaimPolicy"] == "Delete":
+            self._resources.delete(volume["spec"]["csi"]["volumeHandle"])
+            self._admin.attempt("DELETE", path)
+        return True

@@ -1,0 +1,45 @@
+"""Clears the control plane of a teardown, and of the objects that one would have deleted."""
+
+from lastcall_sandbox.cluster.admin import Admin, RefusedError, collection
+from lastcall_sandbox.timing import wait_until
+
+_POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies"
+_BINDINGS = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings"
+_CONFIG_MAPS = collection("v1", "ConfigMap", "kube-public")
+_NAME = "lastcall-teardown"
+_WITH_FINALIZERS = (
+    ("v1", "Service"),
+    ("networking.k8s.io/v1", "Ingress"),
+    ("v1", "PersistentVolumeClaim"),
+    ("v1", "PersistentVolume"),
+)
+
+
+def undo_teardown(admin: Admin) -> None:
+    if policies := admin.items(_POLICIES):
+        admin.request("DELETE", _BINDINGS)
+        admin.request("DELETE", _POLICIES)
+    for name in (_NAME, f"{_NAME}-deleted"):
+        admin.attempt("DELETE", f"{_CONFIG_MAPS}/{name}")
+    for kind in ("Role", "RoleBinding"):
+        folder = collection("rbac.authorization.k8s.io/v1", kind, "kube-public")
+        admin.attempt("DELETE", f"{folder}/{_NAME}")
+    for api_version, kind in _WITH_FINALIZERS:
+        for thing in admin.items(collection(api_version, kind)):
+            metadata = thing["metadata"]
+            path = f"{collection(api_version, kind, metadata.get('namespace'))}/{metadata['name']}"
+            if kind != "Service" or metadata.get("finalizers"):
+                admin.attempt("DELETE", path)
+                admin.attempt("PATCH", path, {"metadata": {"finalizers": None}})
+    names = [each["metadata"]["name"] for each in policies]
+    wait_until(lambda: not any(_refuses(admin, name) for name in names), "the policies to end")
+
+
+def _refuses(admin: Admin, policy: str) -> bool:
+    """The API server goes on applying a deleted policy for up to a second."""
+    probe = {"metadata": {"name": f"{_NAME}-probe.{policy}"}}
+    try:
+        admin.request("POST", _CONFIG_MAPS, probe, dryRun="All")
+    except RefusedError:
+        return True
+    return False

@@ -1,0 +1,122 @@
+"""A sandbox's cluster with what it owns in AWS: balancers, volumes, groups and interfaces."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
+from typing import TypeVar, Unpack
+
+from lastcall_sandbox.aws.groups import Instance
+from lastcall_sandbox.aws.resources import Resources
+from lastcall_sandbox.cluster.admin import Json, Watch, collection
+from lastcall_sandbox.cluster.apps import PodOptions
+from lastcall_sandbox.cluster.operators import CsiDriver, GitOps, Operator, Provisioner
+from lastcall_sandbox.sandbox import Sandbox
+from lastcall_sandbox.timing import wait_until
+
+OperatorT = TypeVar("OperatorT", bound=Operator)
+
+
+@contextmanager
+def estate_of(sandbox: Sandbox, **controller: Unpack[PodOptions]) -> Iterator["Estate"]:
+    """The sandbox must have its nodes. The options are for the balancer controller's pod."""
+    with ExitStack() as exits:
+        yield Estate(sandbox, exits, controller)
+
+
+class Estate:
+    def __init__(self, sandbox: Sandbox, exits: ExitStack, controller: PodOptions) -> None:
+        self.sandbox = sandbox
+        self.resources = resources = Resources(sandbox.cloud)
+        self._exits = exits
+        self._admin, self._apps = sandbox.cluster.admin, sandbox.apps
+        name = sandbox.name
+        self._owned = {f"kubernetes.io/cluster/{name}": "owned"}
+
+        tags = {**self._owned, "aws:eks:cluster-name": name}
+        self._of_eks = resources.security_group(f"eks-cluster-sg-{name}-1", tags)
+        self._interfaces = {
+            key: resources.interface({"cluster.k8s.amazonaws.com/name": name}, key)
+            for key in sandbox.groups.instances
+        }
+        sandbox.groups.listeners.append(self._on_power)
+
+        app = self._apps.deployment("aws-load-balancer-controller", **controller)
+        self.provisioner = self._run(Provisioner(self._admin, sandbox.timers, app, resources, name))
+        self.provisioner.follow(sandbox.cluster.services)
+        self.provisioner.follow(self._watch("networking.k8s.io/v1", "Ingress"))
+
+    @cached_property
+    def gitops(self) -> GitOps:
+        """Labelled to be kept, so that it goes on trying for the whole of a teardown."""
+        app = self._apps.deployment("gitops", labels={"lastcall/teardown": "keep"})
+        return self._run(
+            GitOps(self._admin, self.sandbox.timers, app, self.sandbox.cluster.services)
+        )
+
+    @cached_property
+    def csi(self) -> CsiDriver:
+        app = self._apps.deployment("ebs-csi-controller")
+        claims = self._watch("v1", "PersistentVolumeClaim")
+        return self._run(CsiDriver(self._admin, self.sandbox.timers, app, self.resources, claims))
+
+    def service(self, name: str, *, in_git: bool = False) -> str:
+        """A LoadBalancer Service. Returns its balancer's ARN."""
+        spec = {"type": "LoadBalancer", "ports": [{"port": 80}]}
+        manifest = self._apps.manifest("v1", "Service", name, spec)
+        if in_git:
+            self.gitops.track(manifest)
+        return self._provisioned(manifest)
+
+    def ingress(self, name: str) -> str:
+        backend = {"service": {"name": name, "port": {"number": 80}}}
+        spec = {"ingressClassName": "alb", "defaultBackend": backend}
+        return self._provisioned(self._apps.manifest("networking.k8s.io/v1", "Ingress", name, spec))
+
+    def claim(self, name: str, reclaim: str = "Delete") -> str:
+        """A claim with its volume. Returns the volume's id."""
+        assert self.csi.app.lives
+        namespace, made_for = self._apps.namespace, "kubernetes.io/created-for/pvc"
+        tags = {**self._owned, f"{made_for}/namespace": namespace, f"{made_for}/name": name}
+        volume_id = self.resources.volume(tags)
+        size, modes = {"storage": "8Gi"}, ["ReadWriteOnce"]
+        spec: Json = {
+            "capacity": size,
+            "accessModes": modes,
+            "persistentVolumeReclaimPolicy": reclaim,
+            "claimRef": {"namespace": namespace, "name": name},
+            "csi": {"driver": "ebs.csi.aws.com", "volumeHandle": volume_id},
+        }
+        volume = {"metadata": {"name": volume_id}, "spec": spec}
+        self._admin.request("POST", collection("v1", "PersistentVolume"), volume)
+        spec = {"accessModes": modes, "resources": {"requests": size}, "volumeName": volume_id}
+        self._admin.create(self._apps.manifest("v1", "PersistentVolumeClaim", name, spec))
+        return volume_id
+
+    def delete_cluster(self) -> None:
+        """As Terraform does: the nodes, then the cluster, with which EKS deletes its own group."""
+        sandbox = self.sandbox
+        instances = list(sandbox.groups.instances.values())
+        for group in {each.group for each in instances if each.off_at is None}:
+            sandbox.cloud.client("autoscaling").delete_auto_scaling_group(
+                AutoScalingGroupName=group, ForceDelete=True
+            )
+        self.resources.delete(self._of_eks)
+        sandbox.eks = None
+
+    def _provisioned(self, manifest: Json) -> str:
+        uid, made = self._admin.create(manifest)["metadata"]["uid"], self.provisioner.made
+        wait_until(lambda: uid in made, f"the balancer of {manifest['metadata']['name']}")
+        return made[uid][0]
+
+    def _on_power(self, instance: Instance, what: str) -> None:
+        if what == "off":
+            self.resources.delete(self._interfaces.get(instance.id, ""))
+
+    def _watch(self, api_version: str, kind: str) -> Watch:
+        watch = Watch(self._admin, collection(api_version, kind), self.sandbox.timers.fail)
+        self._exits.callback(watch.close)
+        return watch
+
+    def _run(self, operator: OperatorT) -> OperatorT:
+        self._exits.callback(operator.stop)
+        return operator

@@ -1,0 +1,40 @@
+from pathlib import Path
+
+import yaml
+
+from lastcall_sandbox.cluster.admin import RefusedError
+
+ROOT = Path(__file__).parents[2]
+MARKER = "/api/v1/namespaces/kube-public/configmaps/lastcall-teardown"
+POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies"
+BALANCED = {"type": "LoadBalancer", "ports": [{"port": 80}]}
+
+
+def manifests(name):
+    return list(yaml.safe_load_all((ROOT / "infra" / name).read_text()))
+
+
+def marker(cluster):
+    found = cluster.admin.attempt("GET", MARKER)
+    return found and found["data"]
+
+
+def is_untouched(cluster):
+    return marker(cluster) is None and not cluster.admin.items(POLICIES)
+
+
+def fates(result):
+    return {each["id"]: each["fate"] for each in result.json["resources"]}
+
+
+def token_of(cluster, account):
+    path = f"/api/v1/namespaces/default/serviceaccounts/{account}/token"
+    return cluster.admin.request("POST", path, {"spec": {}})["status"]["token"]
+
+
+def refusal(attempt, *arguments):
+    try:
+        attempt(*arguments)
+    except RefusedError as error:
+        return str(error)
+    return ""

@@ -1,0 +1,340 @@
+"""The command, from plan to report."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from lastcall.clock import parse_time
+from lastcall.drain.teardown import Step
+from lastcall_sandbox.cluster.admin import collection, path_of
+from lastcall_sandbox.estate import estate_of
+from lastcall_sandbox.timing import wait_until
+from tests.teardown.support import (
+    BALANCED,
+    fates,
+    is_untouched,
+    manifests,
+    marker,
+    refusal,
+    token_of,
+)
+
+PROTECTION = "service.beta.kubernetes.io/aws-load-balancer-attributes"
+COMMAND = ["teardown", "sandbox", "--execute", "--yes", "-o", "json"]
+
+# The real command, which is killed as it is about to print a given text.
+KILLED_AT = """
+import os, sys
+from lastcall.cli.main import run
+class Fuse:
+    def __getattr__(self, name): return getattr(sys.__stdout__, name)
+    def write(self, text):
+        if sys.argv[1] in text: os.kill(os.getpid(), 9)
+sys.stderr = sys.stdout = Fuse()
+run(sys.argv[2:])
+"""
+
+
+def test_the_plan_changes_nothing_and_says_what_would_leak(cluster, estate, lastcall):
+    balancer, volume = estate.service("web"), estate.claim("orders")
+    cluster.apps.pod("notebook")
+
+    text, result = lastcall("teardown", "sandbox"), lastcall("teardown", "sandbox", "-o", "json")
+
+    namespace = cluster.apps.namespace
+    assert (text.code, result.code) == (0, 0)
+    assert "3 would leak, 1 kept, 3 with the cluster." in text.out
+    assert f"wait for sessions (1): {namespace}/notebook" in text.out
+    assert result.json["deletes"] == [f"Service {namespace}/web"]
+    assert (fates(result)[balancer], fates(result)[volume]) == ("leaked", "kept")
+    assert is_untouched(cluster)
+    assert estate.resources.balancers == 1
+
+
+def test_a_cluster_is_emptied_in_order_and_nothing_comes_back(cluster, estate, teardown, lastcall):
+    apps = cluster.apps
+    estate.provisioner.delete_time = 0.5
+    estate.service("web", in_git=True)
+    estate.ingress("shop")
+    volume = estate.claim("orders")
+    web, critical = (
+        apps.deployment("web", 2, shutdown="0.3s"),
+        apps.deployment("dsp", critical=True),
+    )
+    apps.budget(web, max_unavailable=0)
+    shipper, dns = apps.daemonset("fluent-bit"), apps.deployment("coredns")
+    balancers_at_sigterm = []
+    cluster.cluster.kubelet.listeners.append(
+        lambda life, what: balancers_at_sigterm.append(estate.resources.balancers)
+    )
+
+    result = teardown()
+
+    assert (result.code, result.json["leaks"], result.json["warnings"]) == (0, 0, [])
+    assert set(balancers_at_sigterm) == {0}
+    assert max(each.gone_at for each in web.lives) < critical.first.signalled_at
+    assert critical.first.gone_at < min(each.signalled_at for each in shipper.lives)
+    assert [len(app.lives) for app in (web, critical, shipper)] == [2, 1, 2]
+    assert not web.running + shipper.running
+    assert all(app.first.running for app in (dns, estate.provisioner.app, estate.csi.app))
+    assert estate.gitops.recreated == 0
+    assert "Cluster sandbox is being deleted" in estate.gitops.refusals[0]
+    assert fates(result)[volume] == "kept"
+    assert sorted(fates(result).values()) == ["goes-with-cluster"] * 3 + ["kept"]
+    assert lastcall("leaks", "sandbox", "-o", "json").json["resources"] == result.json["resources"]
+    assert [each["reason"] for each in cluster.events_about(cluster.node)] == ["ClusterTeardown"]
+
+    # A controller whose pod is lost must still get a new one.
+    cluster.admin.remove_now(dns.first.pod)
+    wait_until(lambda: len(dns.lives) == 2, "a new DNS pod", timeout=20)
+
+
+@pytest.mark.parametrize("line", [*(f"] {step}:" for step in list(Step)[1:]), '"finished"'])
+def test_a_rerun_after_a_kill_ends_the_same_way(cluster, estate, teardown, line):
+    estate.service("web", in_git=True)
+    estate.claim("orders")
+    web = cluster.apps.deployment("web")
+
+    command = [sys.executable, "-c", KILLED_AT, line, *COMMAND, "--delete-volumes"]
+    assert subprocess.run(command, check=False).returncode == -signal.SIGKILL
+    before = marker(cluster)
+    result = teardown("--delete-volumes")
+
+    namespace = cluster.apps.namespace
+    assert (result.code, result.json["finished"], result.json["warnings"]) == (0, True, [])
+    assert result.json["deleted"] == [
+        f"Service {namespace}/web",
+        f"PersistentVolumeClaim {namespace}/orders",
+    ]
+    assert list(fates(result).values()) == ["goes-with-cluster"] * 3
+    assert (len(web.lives), web.running, estate.gitops.recreated) == (1, [], 0)
+    assert before is None or marker(cluster) == {**before, "step": "report"}
+
+
+def test_sessions_get_until_the_deadline_by_the_stacks_settings(make_cluster, teardown):
+    cluster = make_cluster(fast=False, session_selector="app=desktop")
+    with estate_of(cluster) as estate:
+        desktop = cluster.apps.deployment("desktop", labels={"app": "desktop"}, grace="1s")
+        silent = cluster.apps.deployment("silent", labels={"lastcall/teardown": "wait"})
+        mine = cluster.apps.deployment("mine", labels={"team": "ops"})
+        retained, deleted = estate.claim("ledger", "Retain"), estate.claim("cache")
+
+        flags = "--timeout=6s", "--acknowledge-wait=0s", "--keep=team=ops", "--delete-volumes"
+        result = teardown(*flags)
+
+    stop_at = desktop.first.pod["metadata"]["annotations"]["lastcall/stop-at"]
+    assert silent.first.gone_at < desktop.first.signalled_at
+    assert parse_time(stop_at) <= desktop.first.signalled_at
+    assert parse_time(stop_at) < parse_time(marker(cluster)["deadline"])
+    assert f"{silent.first.name} to acknowledge" in result.json["warnings"][0]
+    assert mine.first.running
+    assert (result.code, fates(result)[retained]) == (0, "kept")
+    assert deleted not in fates(result)
+
+
+def test_the_example_is_waited_for_until_it_acknowledges(
+    cluster, rig, create, kubeconfig, teardown
+):
+    deployment, *access = manifests("teardown-example.yaml")
+    create(*access)
+    cluster.admin.create(deployment)
+    lives = cluster.cluster.kubelet.lives
+    wait_until(lambda: any(each.running for each in list(lives.values())), "the example's pod")
+    (life,) = lives.values()
+    container = life.pod["spec"]["containers"][0]
+    config = kubeconfig(token_of(cluster, "last-backup"))
+    variables = {
+        "PATH": f"{rig.binaries}:{os.defpath}",
+        "KUBECONFIG": config,
+        "HOME": config + ".home",
+        "POD": life.name,
+    }
+    script = [*container["command"], *container["args"]]
+
+    with subprocess.Popen(script, env=variables, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            result = teardown("--acknowledge-wait=30s")
+        finally:
+            process.kill()
+        printed = process.stdout.readline()
+
+    assert (result.code, result.json["warnings"]) == (0, [])
+    assert printed == "Making the last backup\n"
+    assert life.labels["lastcall/teardown-done"] == marker(cluster)["id"]
+    assert life.gone_at
+
+
+def test_protection_stops_it_and_abort_lifts_everything(cluster, estate, teardown, lastcall):
+    admin, apps = cluster.admin, cluster.apps
+    estate.service("web", in_git=True)
+    estate.service("bank")
+    services = collection("v1", "Service", apps.namespace)
+    protect = {"metadata": {"annotations": {PROTECTION: "a=b,deletion_protection.enabled=true"}}}
+    admin.request("PATCH", f"{services}/bank", protect)
+    app = apps.deployment("app")
+
+    result = teardown()
+
+    assert (result.code, result.json["finished"], estate.resources.balancers) == (1, False, 1)
+    assert f"Service {apps.namespace}/bank has deletion protection" in result.json["blockers"][0]
+    assert app.first.running
+
+    # While the policy is in force:
+    size = {"requests": {"storage": "1Gi"}}
+    backend = {"service": {"name": "a", "port": {"number": 80}}}
+    for new in (
+        ("v1", "Service", "new", BALANCED),
+        (
+            "v1",
+            "PersistentVolumeClaim",
+            "new",
+            {"accessModes": ["ReadWriteOnce"], "resources": size},
+        ),
+        ("networking.k8s.io/v1", "Ingress", "new", {"defaultBackend": backend}),
+    ):
+        assert "is being deleted" in refusal(admin.create, apps.manifest(*new))
+    inner = admin.create(apps.manifest("v1", "Service", "inner", {"ports": [{"port": 80}]}))
+    assert "is being deleted" in refusal(admin.request, "PATCH", path_of(inner), {"spec": BALANCED})
+    assert not refusal(admin.request, "PATCH", f"{services}/bank", {"metadata": {"finalizers": []}})
+
+    aborted = lastcall("teardown", "sandbox", "--abort")
+
+    assert aborted.code == 0
+    assert aborted.out.endswith(f"not restored:\n  Service {apps.namespace}/web\n")
+    assert is_untouched(cluster)
+    assert not refusal(admin.create, apps.manifest("v1", "Service", "new", BALANCED))
+    wait_until(lambda: estate.gitops.recreated, "the Service to come back")
+    assert "No teardown" in lastcall("teardown", "sandbox", "--abort").out
+
+
+def test_a_hanging_finalizer_is_explained_and_never_stripped(cluster, estate, teardown):
+    balancer = estate.service("bank")
+    cluster.cloud.client("elbv2").modify_load_balancer_attributes(
+        LoadBalancerArn=balancer,
+        Attributes=[{"Key": "deletion_protection.enabled", "Value": "true"}],
+    )
+    cluster.apps.scale(estate.provisioner.app, 0)
+    wait_until(lambda: not cluster.admin.items("/api/v1/pods"), "the controller to stop")
+
+    result = teardown("--timeout=1s")
+
+    late, protected, absent = result.json["blockers"]
+    assert result.code == 1
+    assert "bank to go (finalizer service.k8s.aws/resources)" in late
+    assert "has deletion protection" in protected
+    assert "No pod of the AWS Load Balancer Controller" in absent
+    (service,) = cluster.admin.items(collection("v1", "Service", cluster.apps.namespace))
+    assert service["metadata"]["finalizers"] == ["service.k8s.aws/resources"]
+
+
+def test_abort_stops_a_teardown_that_is_running(cluster, lastcall):
+    waiting = cluster.apps.deployment("backup", labels={"lastcall/teardown": "wait"})
+    command = [sys.executable, "-m", "lastcall.cli", *COMMAND, "--acknowledge-wait=30s"]
+
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(subprocess.run, command, capture_output=True, text=True)
+        wait_until(lambda: marker(cluster), "the marker")
+        aborted = lastcall("teardown", "sandbox", "--abort", "-o", "json")
+
+    assert json.loads(aborted.out)["aborted"]
+    assert running.result().returncode == 3
+    assert "aborted this teardown" in running.result().stderr
+    assert waiting.first.running
+    assert is_untouched(cluster)
+
+
+def test_owners_are_found_by_type_class_and_finalizer(cluster, create, teardown):
+    admin, apps = cluster.admin, cluster.apps
+    gateways, bindings = "gateway.networking.k8s.io/v1", "elbv2.k8s.aws/v1beta1"
+    for api_version, kind in (
+        (gateways, "Gateway"),
+        (gateways, "GatewayClass"),
+        (bindings, "TargetGroupBinding"),
+    ):
+        create(_definition(api_version, kind))
+        path = collection(api_version, kind)
+        wait_until(lambda path=path: not refusal(admin.items, path), f"{kind} to be served")
+    for api_version, kind, spec in (
+        (gateways, "GatewayClass", {"controllerName": "gateway.k8s.aws/alb"}),
+        ("networking.k8s.io/v1", "IngressClass", {"controller": "ingress.k8s.aws/alb"}),
+    ):
+        create({"apiVersion": api_version, "kind": kind, "metadata": {"name": "pub"}, "spec": spec})
+    backend = {"defaultBackend": {"service": {"name": "a", "port": {"number": 80}}}}
+    annotated = apps.manifest("v1", "Service", "nlb", {"ports": [{"port": 80}]})
+    annotated["metadata"]["annotations"] = {
+        "service.beta.kubernetes.io/aws-load-balancer-type": "external"
+    }
+    finalized = apps.manifest("v1", "Service", "was", {"ports": [{"port": 80}]})
+    finalized["metadata"]["finalizers"] = ["service.kubernetes.io/load-balancer-cleanup"]
+    owners = [
+        apps.manifest(gateways, "Gateway", "aws", {"gatewayClassName": "pub"}),
+        apps.manifest(
+            "networking.k8s.io/v1", "Ingress", "a", {"ingressClassName": "pub", **backend}
+        ),
+        annotated,
+        finalized,
+        apps.manifest(bindings, "TargetGroupBinding", "mine", {}),
+    ]
+    others = [
+        apps.manifest(gateways, "Gateway", "mesh", {"gatewayClassName": "istio"}),
+        apps.manifest("networking.k8s.io/v1", "Ingress", "b", {"ingressClassName": "x", **backend}),
+    ]
+    for each in owners + others:
+        admin.create(each)
+
+    def finalize(service, deleted):
+        if "deletionTimestamp" in service["metadata"]:
+            admin.attempt("PATCH", path_of(service), {"metadata": {"finalizers": None}})
+
+    cluster.cluster.services.listeners.append(finalize)
+    webhook = apps.deployment("policy-engine")
+    apps.service(webhook)
+    create(_webhook(apps.namespace, webhook.name))
+
+    result = teardown()
+
+    titles = [f"{each['kind']} {apps.namespace}/{each['metadata']['name']}" for each in owners]
+    assert (result.code, result.json["deleted"]) == (0, titles)
+    assert all(admin.attempt("GET", path_of(each)) for each in others)
+    assert all("is being deleted" in refusal(admin.create, owners[at]) for at in (0, 2, 4))
+    assert webhook.first.running
+
+
+def _definition(api_version, kind):
+    (group, version), plural = api_version.split("/"), collection("v1", kind).rpartition("/")[2]
+    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+    return {
+        "apiVersion": "apiextensions.k8s.io/v1",
+        "kind": "CustomResourceDefinition",
+        "metadata": {
+            "name": f"{plural}.{group}",
+            "annotations": {"api-approved.kubernetes.io": "unapproved, for a test"},
+        },
+        "spec": {
+            "group": group,
+            "scope": "Cluster" if kind == "GatewayClass" else "Namespaced",
+            "names": {"plural": plural, "kind": kind},
+            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
+        },
+    }
+
+
+def _webhook(namespace, service):
+    """It has no rules, so the API server never calls it."""
+    hook = {
+        "name": "check.sandbox.invalid",
+        "clientConfig": {"service": {"namespace": namespace, "name": service}},
+        "sideEffects": "None",
+        "admissionReviewVersions": ["v1"],
+    }
+    return {
+        "apiVersion": "admissionregistration.k8s.io/v1",
+        "kind": "ValidatingWebhookConfiguration",
+        "metadata": {"name": service},
+        "webhooks": [hook],
+    }
