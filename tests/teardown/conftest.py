@@ -49,14 +49,11 @@ def create(rig):
 
 @pytest.fixture
 def kubeconfig(rig, tmp_path):
-    """Writes a kubeconfig with another token, or another cluster."""
+    """Writes a kubeconfig with another token."""
 
-    def write(token=None, cluster=None, of=None):
-        config = json.loads((of or rig.control_plane).kubeconfig.read_text())
-        if token:
-            config["users"][0]["user"] = {"token": token}
-        if cluster:
-            config["clusters"][0]["cluster"] = cluster
+    def write(token):
+        config = json.loads(rig.control_plane.kubeconfig.read_text())
+        config["users"][0]["user"] = {"token": token}
         file = tmp_path / "kubeconfig"
         file.write_text(json.dumps(config))
         return str(file)

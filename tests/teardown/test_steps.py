@@ -11,6 +11,8 @@ import pytest
 
 from lastcall.clock import parse_time
 from lastcall.drain.teardown import Step
+from lastcall_sandbox.aws.account import FUNCTION_KEY
+from lastcall_sandbox.aws.gate import Fault
 from lastcall_sandbox.cluster.admin import collection, path_of
 from lastcall_sandbox.estate import estate_of
 from lastcall_sandbox.timing import wait_until
@@ -230,6 +232,32 @@ def test_a_hanging_finalizer_is_explained_and_never_stripped(cluster, estate, te
     assert "No pod of the AWS Load Balancer Controller" in absent
     (service,) = cluster.admin.items(collection("v1", "Service", cluster.apps.namespace))
     assert service["metadata"]["finalizers"] == ["service.k8s.aws/resources"]
+
+
+def test_workloads_wait_until_aws_itself_says_gone(cluster, estate, teardown, monkeypatch):
+    estate.service("web")
+    owner = f"{cluster.apps.namespace}/web"
+    tags = {"elbv2.k8s.aws/cluster": "sandbox", "service.k8s.aws/stack": owner}
+    lagging, app = estate.resources.balancer("k8s-lagging", tags), cluster.apps.deployment("app")
+    app_ran = []
+
+    def fails_once_and_lags(call):
+        if estate.resources.balancers == 1:
+            app_ran.append(app.first.signalled_at is None)
+            if len(app_ran) == 3:
+                estate.resources.delete(lagging)
+            return len(app_ran) == 1
+        return False
+
+    # Faults reach only the function's key.
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", FUNCTION_KEY)
+    cluster.gate.allows = lambda call: True
+    cluster.gate.faults.append(Fault("*:DescribeTargetGroups", "error", when=fails_once_and_lags))
+
+    result = teardown()
+
+    assert (result.code, app_ran) == (0, [True] * 3)
+    assert "Trying again: elasticloadbalancing:DescribeTargetGroups failed" in result.err
 
 
 def test_abort_stops_a_teardown_that_is_running(cluster, lastcall):

@@ -52,7 +52,9 @@ class Leftover:
             off = ["--attributes", "Key=deletion_protection.enabled,Value=false"]
             steps.append([*modify.split(), resource.id, *off, *aws_flags])
         if owner := self.in_use_by:
-            what = [owner.kind.lower(), owner.name, "--namespace", owner.namespace]
+            # Istio has a Gateway too.
+            kind = owner.kind.lower() + ".gateway.networking.k8s.io" * (owner.kind == "Gateway")
+            what = [kind, owner.name, "--namespace", owner.namespace]
             steps.append(["kubectl", "delete", *what, *kubectl_flags])
         else:
             steps.append(["aws", *_DELETE[resource.kind].split(), resource.id, *aws_flags])

@@ -73,7 +73,7 @@ class Site:
             if text != told and now >= told_at + _TELL_EVERY:
                 self.tell(text)
                 told, told_at = text, now
-            self.clock.sleep(min(0.2 + (now - started) / 10, 5, until - now))
+            self.clock.sleep(min(0.2 + (now - started) / 25, 5, until - now))
         return blockers
 
     def each(self, task: Callable[[T], object], items: Iterable[T]) -> None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 from lastcall.drain import shinyproxy
 from lastcall.drain.observed import LocalService, Observation, Pod
@@ -41,12 +42,10 @@ class Workloads:
 
     def stop(self) -> None:
         site = self._site
-        staying = {
-            each.pod.owner_uid
-            for each in site.insist(self.judge)
-            if not each.holds and each.pod.owner_uid and each.pod.kill_at is None
-        }
-        site.enforce(pod_policy(site.cluster, staying))
+        judged = site.insist(self.judge)
+        staying = {each.pod.owner_uid for each in judged if not each.holds and not each.pod.kill_at}
+        staying -= {each.pod.owner_uid for each in judged if each.holds}
+        site.enforce(pod_policy(site.cluster, [uid for uid in staying if uid]))
         # Past the deadline, the later waves still get a little time to follow in order.
         if left := site.wait(self._look, self._drain.deadline + STUCK_AFTER):
             site.warn(f"Gave up waiting for {summary(left)}")
@@ -62,6 +61,8 @@ class Workloads:
                 return Verdict(Action.EVICT, "it has not started")
             if has_acknowledged(pod, self._marker):
                 return Verdict(Action.EVICT, "it has acknowledged")
+        if verdict.action is Action.EVICT and verdict.wave <= Wave.CRITICAL:
+            return replace(verdict, reason="it is a workload")  # Nothing starts it again.
         return verdict
 
     def _look(self) -> list[str]:
