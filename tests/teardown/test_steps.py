@@ -8,11 +8,10 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from werkzeug import Response
 
 from lastcall.clock import parse_time
 from lastcall.drain.teardown import Step
-from lastcall_sandbox.aws.account import FUNCTION_KEY
-from lastcall_sandbox.aws.gate import Fault
 from lastcall_sandbox.cluster.admin import collection, path_of
 from lastcall_sandbox.estate import estate_of
 from lastcall_sandbox.timing import wait_until
@@ -234,25 +233,25 @@ def test_a_hanging_finalizer_is_explained_and_never_stripped(cluster, estate, te
     assert service["metadata"]["finalizers"] == ["service.k8s.aws/resources"]
 
 
-def test_workloads_wait_until_aws_itself_says_gone(cluster, estate, teardown, monkeypatch):
+def test_workloads_wait_until_aws_itself_says_gone(cluster, estate, teardown):
     estate.service("web")
     owner = f"{cluster.apps.namespace}/web"
     tags = {"elbv2.k8s.aws/cluster": "sandbox", "service.k8s.aws/stack": owner}
     lagging, app = estate.resources.balancer("k8s-lagging", tags), cluster.apps.deployment("app")
     app_ran = []
 
-    def fails_once_and_lags(call):
+    def describe(request):
+        """Once the Service is gone, AWS fails one look, and shows its balancer for two more."""
         if estate.resources.balancers == 1:
             app_ran.append(app.first.signalled_at is None)
+            if len(app_ran) == 1:
+                return Response("<E><Error><Code>ServiceUnavailable</Code></Error></E>", 503)
             if len(app_ran) == 3:
                 estate.resources.delete(lagging)
-            return len(app_ran) == 1
-        return False
+        result = "DescribeTargetGroupsResult"
+        return Response(f"<R><{result}><TargetGroups/></{result}></R>")
 
-    # Faults reach only the function's key.
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", FUNCTION_KEY)
-    cluster.gate.allows = lambda call: True
-    cluster.gate.faults.append(Fault("*:DescribeTargetGroups", "error", when=fails_once_and_lags))
+    cluster.gate.stand_ins["elasticloadbalancing:DescribeTargetGroups"] = describe
 
     result = teardown()
 

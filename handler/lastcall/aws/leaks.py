@@ -149,7 +149,7 @@ class Inventory:
     def _ec2(self, method: str, noun: str, id_key: str) -> list[Any]:
         """Filters are ANDed, so each tag takes a call of its own."""
         filters = {"tag-key": self._key} | {f"tag:{key}": self._cluster for key in _NAMING_TAGS}
-        found = {}
+        found: dict[str, Any] = {}
         with calling(f"ec2:{_action(method)}"):
             for name, value in filters.items():
                 pages = (
