@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from lastcall.drain.record import BalancerKind, Target
+from lastcall.drain.teardown import Marker
 from lastcall.label_selectors import Selector
 
 
@@ -121,6 +122,7 @@ class Observation:
     shinyproxy_apps: tuple[Pod, ...] = ()  # On every node. Read only if a server is here.
     volumes: tuple[str, ...] | None = None  # Still attached for pods that left. None: not read.
     queued: bool = False  # Older drains of the group use up LASTCALL_MAX_PARALLEL.
+    teardown: Marker | None = None  # The whole cluster is being deleted.
 
 
 @dataclass(frozen=True)
