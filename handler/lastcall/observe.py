@@ -8,7 +8,7 @@ from lastcall.drain.observed import LocalService, Node, Observation, Pod
 from lastcall.drain.record import Drain
 from lastcall.drain.residents import judge_all
 from lastcall.drain.teardown import Marker
-from lastcall.errors import ApiError, ClusterGoneError, DeniedError
+from lastcall.errors import ApiError, ClusterGoneError
 from lastcall.invocation import Invocation
 from lastcall.kube import nodes, pods, services, volumes
 from lastcall.kube.teardown_marker import BadMarkerError, read_marker
@@ -101,10 +101,10 @@ class Observer:
         )
 
     def _teardown(self) -> Marker | None:
-        """A bad marker, or RBAC that predates markers, must not hold every drain."""
+        """A marker that is broken, or another cluster's, must not hold every drain."""
         try:
             return read_marker(self._run.kube, self._run.settings.cluster_name)
-        except (BadMarkerError, DeniedError) as error:
+        except BadMarkerError as error:
             self._run.log.failure("Teardown marker not read", error)
             return None
 

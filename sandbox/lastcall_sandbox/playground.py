@@ -9,6 +9,7 @@ from contextlib import contextmanager
 
 from lastcall.cli.output import say
 from lastcall.errors import LastcallError
+from lastcall_sandbox.estate import estate_of
 from lastcall_sandbox.invoke import timeline_printer
 from lastcall_sandbox.rig import start_rig
 from lastcall_sandbox.sandbox import GROUP, Sandbox
@@ -28,9 +29,15 @@ def playground(parameters: Mapping[str, str], *, hook: bool) -> Iterator[Sandbox
         web = sandbox.apps.deployment("web", 6, serves=True, pre_stop="2s", shutdown="1s")
         sandbox.apps.daemonset("log-shipper", shutdown="1s")
         port = sandbox.apps.service(web)
-        sandbox.add_balancer("web-nlb", port=port, delay="10s", nlb_lag="5s").check_time = 2
-        sandbox.start_trigger()
-        yield sandbox
+        # The user's own group, which has no cluster tag, and which the controller fills.
+        pool = sandbox.add_balancer("web-nlb", port=port, delay="10s", nlb_lag="5s", members=[])
+        pool.check_time = 2
+        sandbox.cluster.controller.manage(pool)
+        with estate_of(sandbox) as estate:  # Something for a teardown to release.
+            estate.service("storefront")
+            estate.claim("uploads")
+            sandbox.start_trigger()
+            yield sandbox
 
 
 def keep_running(parameters: Mapping[str, str], *, hook: bool) -> None:

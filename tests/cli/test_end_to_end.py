@@ -48,6 +48,12 @@ def test_daemonsets_are_safe_with_lastcall_unless_the_autoscaler_evicts_them():
     assert harmed == [(False, True), (False, False), (True, True), (False, False)]
 
 
+def test_deleting_a_cluster_leaks_balancers_unless_it_is_torn_down_first():
+    *without, with_lastcall = [each["balancers leaked"] for each in demo("teardown")]
+    assert all(without)
+    assert with_lastcall == 0
+
+
 def test_invoke_prints_the_timeline_of_a_sample():
     done = run("invoke", "events/terminate-sns-in-sqs.json", cwd=CHECKOUT)
     assert done.returncode == 0, done.stderr

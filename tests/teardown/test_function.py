@@ -60,3 +60,12 @@ def test_another_clusters_marker_changes_nothing(cluster):
     assert app.first.running
     assert "budget" in cluster.blockers()
     assert "sandbox-2" in cluster.lines("Teardown marker not read")[0]["error"]
+
+
+def test_the_last_healthy_target_does_not_wait_for_a_replacement(cluster):
+    cluster.add_balancer("web", "alb", members=[cluster.leaving])
+    publish(cluster)
+
+    cluster.begin(replace=True)
+
+    assert "label" in cluster.marks()

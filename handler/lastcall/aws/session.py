@@ -11,6 +11,7 @@ import boto3
 from botocore.config import Config
 from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError
 from botocore.exceptions import ConnectionError as NoConnectionError
+from botocore.parsers import ResponseParserError
 
 from lastcall.errors import (
     ApiError,
@@ -90,8 +91,8 @@ def calling(operation: str) -> Iterator[None]:
         raise kind(operation, f"{code}: {detail.get('Message', '')}", code) from error
     except (NoConnectionError, HTTPClientError) as error:
         raise UnreachableError(operation, str(error)) from error
-    except BotoCoreError as error:
-        raise ApiError(operation, str(error)) from error
+    except (BotoCoreError, ResponseParserError) as error:
+        raise ApiError(operation, str(error)[:300]) from error
 
 
 def chunks(items: Sequence[T], size: int) -> Iterator[list[T]]:

@@ -1,5 +1,6 @@
 """The entry point: gathers the commands, and turns a failure into one line."""
 
+import io
 import os
 import pkgutil
 import sys
@@ -42,6 +43,8 @@ def make_app() -> typer.Typer:
 
 
 def run(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For a terminal that is not UTF-8.
     try:
         make_app()(_flags_last(sys.argv[1:] if arguments is None else arguments), "lastcall")
     except LastcallError as error:

@@ -33,6 +33,7 @@ RBAC_VERBS = (
     Verb("list", "endpointslices", "discovery.k8s.io"),
     Verb("list", "volumeattachments", "storage.k8s.io"),
     Verb("get", "persistentvolumeclaims"),
+    Verb("get", "configmaps", name="lastcall-teardown"),
 )
 
 

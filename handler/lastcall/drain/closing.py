@@ -47,7 +47,7 @@ def hold_label(drain: Drain, seen: Observation, settings: Settings, now: float) 
     plan = Plan()
     if drain.labelled_at is not None or drain.dead or seen.node is None:
         return plan
-    if marks.is_excluded(seen.node):
+    if marks.is_excluded(seen.node) or seen.teardown:  # In a teardown, no replacement comes.
         return plan
     # Half of a short hold is kept for leaving the balancers and stopping the pods.
     until = drain.started_at + min(

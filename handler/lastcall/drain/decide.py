@@ -27,7 +27,6 @@ def decide(drain: Drain, seen: Observation, settings: Settings, now: float) -> P
         if not plan.blockers:
             plan.wait(Stage.CLOSE, "label", "", "the exclusion label")
             plan.look_by(now)
-        teardown.overrule_budgets(plan, seen.teardown)
         return _conclude(drain, plan, settings, now)
 
     plan = Plan()
