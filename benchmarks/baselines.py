@@ -51,6 +51,7 @@ def _fixed_wait(worker: Worker) -> None:
     sandbox = worker.sandbox
     end = sandbox.clock.now() + worker.scenario.floor + sandbox.cluster.controller.lag + 1
     worker.label()
+    sandbox.clock.sleep(worker.scenario.drain_after)
     worker.kubectl_drain()
     sandbox.clock.sleep(end - sandbox.clock.now())
     worker.complete()

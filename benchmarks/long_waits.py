@@ -9,7 +9,7 @@ from lastcall_sandbox.rig import Rig
 from lastcall_sandbox.sandbox import Sandbox
 
 _DELAY = 300
-_SESSION = 4 * 3600 + 1  # Just after a tick, which is the worst case.
+_SESSION = 4 * 3600 + 1
 
 
 def _balancer(sandbox: Sandbox, leaving: list[Instance]) -> float:

@@ -29,6 +29,7 @@ class Scenario:
     name: str
     floor: float
     build: Callable[[Sandbox], Scene]
+    drain_after: float = 0  # When a script that knew the scenario would start to evict.
 
 
 def _web(sandbox: Sandbox, replicas: int, on: Instance | None) -> App:
@@ -107,7 +108,7 @@ SCENARIOS = (
     Scenario("busy node", max(DELAY, STOP), _busy_node),
     # Each eviction but the first must wait until the last one's replacement is ready.
     Scenario("tight budget", max(DELAY, 2 * START + STOP), _tight_budget),
-    Scenario("Local Service", DELAY + STOP, _local_service),
-    Scenario("sessions", max(DELAY, *SESSIONS), _sessions),
+    Scenario("Local Service", DELAY + STOP, _local_service, drain_after=DELAY),
+    Scenario("sessions", max(DELAY, *SESSIONS), _sessions, drain_after=max(SESSIONS)),
     Scenario("fleet", max(FLEET_DELAY, STOP), _fleet),
 )
