@@ -109,18 +109,22 @@ def plot(results: list[Result], file: Path) -> None:
         )
         top.bar_label(
             bars,
-            [f"{each.failed}" + f" (+{each.cut} sessions)" * bool(each.cut) for each in rows],
+            [f"{each.failed}" + f"\n+{each.cut} sessions" * bool(each.cut) for each in rows],
             padding=2,
             fontsize=8,
         )
-        top.set(title=scenario.name, xlabel="% of requests failed", xlim=(0, 100))
+        top.set(
+            title=scenario.name, xlabel="% of requests failed", xlim=(0, 125), xticks=[0, 50, 100]
+        )
         bars = bottom.barh(METHODS, [each.held for each in rows], color=colours)
         bottom.bar_label(bars, fmt="%.0f", padding=2, fontsize=8)
         bottom.axvline(scenario.floor, color="black", linestyle=":", linewidth=1)
-        bottom.set(xlabel="seconds held (dots: floor)")
+        bottom.set(xlabel="seconds held")
         bottom.margins(x=0.15)
     harm[0].invert_yaxis()
-    figure.suptitle("Removing nodes under load, in the sandbox (AWS is a stand-in)")
+    figure.suptitle(
+        "Removing nodes under load, in the sandbox (AWS is a stand-in). Dots mark the floor."
+    )
     figure.savefig(file, dpi=90)
 
 
