@@ -46,9 +46,7 @@ def intervene(
 
 
 def _ask(drain: Drain, verb: str, *, yes: bool) -> None:
-    at_stake = [
-        each for each in drain.blockers if verb == "release" or each.kind in ("refusal", "session")
-    ]
+    at_stake = [each for each in drain.blockers if verb == "release" or each.can_be_forced]
     for blocker in at_stake if not yes else []:
         say(f"Waiting for {blocker.text}", stderr=True)
     if verb == "force":

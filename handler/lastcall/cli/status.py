@@ -106,7 +106,7 @@ def _drain_lines(drain: Drain, settings: Settings, now: float) -> Iterator[Text]
         then = "The action is then abandoned, which normally terminates the instance."
     left = format_duration(drain.deadline - now)
     yield plain(f"  deadline {format_time(drain.deadline)}, in {left}. {then}")
-    if any(blocker.kind in ("refusal", "session") for blocker in drain.blockers):
+    if any(blocker.can_be_forced for blocker in drain.blockers):
         name = drain.instance_id
         yield plain(f"  To stop them now: lastcall force {name}", "dim")
         yield plain(f"  To wait longer: lastcall extend {name} 2h", "dim")
@@ -121,6 +121,6 @@ def _time_left(blocker: Blocker, now: float) -> str:
     if blocker.until is None or blocker.kind == "turn":
         return ""
     left = format_duration(blocker.until - now)
-    if blocker.kind in ("refusal", "session"):
+    if blocker.can_be_forced:
         return f" (will be stopped in {left})"
     return f" ({left} left)" if blocker.kind in ("target", "flush") else f" ({left} at most)"

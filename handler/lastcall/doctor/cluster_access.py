@@ -9,6 +9,7 @@ from lastcall.doctor.needs import RBAC_VERBS
 from lastcall.errors import ClusterGoneError, DeniedError, UnreachableError
 from lastcall.kube import doctor_access
 from lastcall.kube.client import Kube
+from lastcall.kube.server import may, server_version
 from lastcall.settings import Settings
 
 CLUSTER_CHECKS = ("endpoint", "access-entry", "rbac")
@@ -58,7 +59,7 @@ class ClusterAccess:
             return
         self._kube = self._connect(self._address)
         try:
-            doctor_access.server_version(self._kube)
+            server_version(self._kube)
         except DeniedError:
             pass  # A refusal is an answer.
         except UnreachableError as failure:
@@ -123,7 +124,5 @@ class ClusterAccess:
         return [
             str(each)
             for each in RBAC_VERBS
-            if not doctor_access.may(
-                self._kube, each.verb, each.resource, each.group, each.namespace, each.name
-            )
+            if not may(self._kube, each.verb, each.resource, each.group, each.namespace, each.name)
         ]

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from lastcall.doctor.findings import Said, error, some, unknown, warning
 from lastcall.doctor.inventory import Inventory
-from lastcall.kube import doctor_access
 from lastcall.kube.doctor_inventory import Container, Member
+from lastcall.kube.server import server_version
 
 _DRAINERS = (
     "aws-node-termination-handler",
@@ -50,7 +50,7 @@ def autoscaler(seen: Inventory) -> Said:
 
 
 def versions(seen: Inventory) -> Said:
-    yield from judge_server(doctor_access.server_version(seen.kube))
+    yield from judge_server(server_version(seen.kube))
     kubelets = {each.node: _version(each.kubelet_version) for each in seen.machines}
     if old := [node for node, found in kubelets.items() if found and found < _LABEL_SINCE]:
         problem = f"The kubelet on {some(old)} is older than 1.19, and so than the exclusion label."

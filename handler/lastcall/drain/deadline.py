@@ -32,6 +32,6 @@ def stop_times(drain: Drain, holding: Sequence[Judged]) -> dict[str, float]:
 
 def is_near_deadline(drain: Drain, now: float) -> bool:
     """Whether to page, while there is time to act. Nobody can act on a Spot warning."""
-    stops = [each.until for each in drain.blockers if each.kind in ("session", "refusal")]
+    stops = [each.until for each in drain.blockers if each.can_be_forced]
     first = min([drain.deadline, *filter(None, stops)])
     return not drain.spot and first - now <= min(_WARNING, (first - drain.started_at) / 2)

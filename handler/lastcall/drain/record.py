@@ -89,6 +89,11 @@ class Blocker(Stored):
     text: str
     until: float | None = None
 
+    @property
+    def can_be_forced(self) -> bool:
+        """Whether it is a pod that only the deadline, or `lastcall force`, will stop."""
+        return self.kind in ("refusal", "session")
+
 
 class Entry(Stored):
     """One line of a drain's timeline. One with a `reason` also becomes an Event on the Node."""

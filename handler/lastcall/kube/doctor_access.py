@@ -4,21 +4,6 @@ from lastcall.errors import ApiError
 from lastcall.kube.client import Kube
 
 
-def may(kube: Kube, verb: str, resource: str, group: str, namespace: str, name: str) -> bool:
-    resource, _, subresource = resource.partition("/")
-    attributes = {
-        "verb": verb,
-        "group": group,
-        "resource": resource,
-        "subresource": subresource,
-        "namespace": namespace,
-        "name": name,
-    }
-    url = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-    review = kube.request("POST", url, {"spec": {"resourceAttributes": attributes}})
-    return bool(review["status"]["allowed"])
-
-
 def own_groups(kube: Kube) -> list[str] | None:
     """None if the server does not tell, as before Kubernetes 1.28."""
     body = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
@@ -29,7 +14,3 @@ def own_groups(kube: Kube) -> list[str] | None:
             return None
         raise
     return list(review["status"]["userInfo"].get("groups", []))
-
-
-def server_version(kube: Kube) -> str:
-    return str(kube.request("GET", "/version").get("gitVersion", ""))

@@ -7,6 +7,7 @@ from lastcall.drain.observed import Pod
 from lastcall.kube.client import Json, Kube
 from lastcall.kube.nodes import NODES, parse_node
 from lastcall.kube.pods import PODS, parse_pod
+from lastcall.kube.server import served_at
 
 _BINDING_APIS = ("elbv2.k8s.aws/v1beta1", "eks.amazonaws.com/v1")  # The second is Auto Mode's.
 _IP_ANNOTATIONS = {
@@ -83,12 +84,8 @@ def ip_services(kube: Kube) -> list[IpService]:
 
 
 def _bindings(kube: Kube) -> Iterator[Json]:
-    """Discovery comes first, because an unknown API's 404 looks like a proxy's."""
-    groups = kube.request("GET", "/apis")["groups"]
-    served = {version["groupVersion"] for group in groups for version in group["versions"]}
-    for api in (each for each in _BINDING_APIS if each in served):
-        resources = kube.request("GET", f"/apis/{api}")["resources"]
-        if any(each["name"] == "targetgroupbindings" for each in resources):
+    for api in _BINDING_APIS:
+        if f"/apis/{api}" in served_at(kube, f"targetgroupbindings.{api.partition('/')[0]}"):
             yield from kube.list(f"/apis/{api}/targetgroupbindings")
 
 

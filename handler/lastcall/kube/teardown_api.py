@@ -1,10 +1,11 @@
-"""What a teardown needs to know of the API server: what it serves, and what the caller may do."""
+"""A teardown's permissions, and its writes that are safe to repeat."""
 
 from contextlib import suppress
 from dataclasses import dataclass
 
 from lastcall.errors import ApiError, ConflictError
 from lastcall.kube.client import Json, Kube, path
+from lastcall.kube.server import may
 
 
 @dataclass(frozen=True)
@@ -21,35 +22,7 @@ class Permission:
 
 def is_allowed(kube: Kube, permission: Permission) -> bool:
     resource, _, group = permission.resource.partition(".")
-    attributes = {**vars(permission), "resource": resource, "group": group}
-    review = kube.request(
-        "POST",
-        "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
-        {"spec": {"resourceAttributes": attributes}},
-    )
-    return bool(review["status"]["allowed"])
-
-
-def served_at(kube: Kube, resource: str) -> list[str]:
-    """The roots that serve a resource, best first. Discovery proves absence; a 404 would not."""
-    plural, _, group = resource.partition(".")
-    if not group:
-        return ["/api/v1"]
-    roots = [
-        f"/apis/{version['groupVersion']}"
-        for each in kube.request("GET", "/apis")["groups"]
-        if each["name"] == group
-        for version in each["versions"]
-    ]
-    return [
-        root
-        for root in roots
-        if any(each["name"] == plural for each in kube.request("GET", root)["resources"])
-    ]
-
-
-def server_version(kube: Kube) -> str:
-    return str(kube.request("GET", "/version").get("gitVersion", "unknown"))
+    return may(kube, permission.verb, resource, group, permission.namespace, permission.name)
 
 
 def create_if_absent(kube: Kube, collection: str, thing: Json) -> None:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from lastcall.kube.client import Json, Kube, path
-from lastcall.kube.teardown_api import served_at
+from lastcall.kube.server import served_at
 
 NLB_ANNOTATION = "service.beta.kubernetes.io/aws-load-balancer-type"
 NLB_TYPES = ("external", "nlb-ip")  # These get an NLB whatever the Service's type.

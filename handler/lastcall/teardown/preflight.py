@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from lastcall.errors import LastcallError
 from lastcall.kube import teardown_backends
 from lastcall.kube import teardown_policy as policy
-from lastcall.kube.teardown_api import Permission, is_allowed, served_at, server_version
+from lastcall.kube.server import served_at, server_version
+from lastcall.kube.teardown_api import Permission, is_allowed
 from lastcall.kube.teardown_marker import LOG_NAME, NAME, NAMESPACE
 from lastcall.teardown.site import Site
 
@@ -15,8 +16,9 @@ _POLICIES = (policy.POLICIES, policy.BINDINGS)
 
 def check_version(site: Site) -> None:
     if policy.ROOT not in served_at(site.kube, policy.POLICIES):
+        version = server_version(site.kube) or "unknown"
         raise LastcallError(
-            f"Cluster {site.cluster} ({server_version(site.kube)}) has no admission policies, "
+            f"Cluster {site.cluster} ({version}) has no admission policies, "
             "which came with Kubernetes 1.30. Without them, deleted load balancers come back. "
             "Nothing was changed. Upgrade it, or empty it by hand and check with `lastcall leaks`."
         )
