@@ -6,7 +6,7 @@ from typing import Any, Protocol
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
 from lastcall.function import handle
-from lastcall.runtime import Runtime
+from lastcall.reconcile.runtime import Runtime
 from lastcall.settings import Settings, load_settings
 
 DOCTOR_TYPE = "lastcall Doctor"

@@ -176,7 +176,7 @@ def _notification(message: Mapping[str, Any]) -> Event:
         return _hook_event(message)
     if "Event" in message:
         return Ignored(f"{_quote(message['Event'])} is a notice, not a lifecycle action")
-    return Ignored("the message is no kind of event that lastcall knows")
+    return Ignored("the message is not a kind of event that lastcall knows")
 
 
 def _hook_event(fields: Mapping[str, Any]) -> Event:

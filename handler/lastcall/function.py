@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 
-from lastcall import hold, intake
 from lastcall.aws import queue
 from lastcall.drain import pacing
 from lastcall.drain.deadline import is_near_deadline
@@ -20,12 +19,13 @@ from lastcall.events import (
     read_events,
     write_wake_up,
 )
-from lastcall.invocation import Invocation
-from lastcall.ledger import Ledger
-from lastcall.outcomes import announce_outcomes
-from lastcall.reconcile import Pass
-from lastcall.runtime import Runtime
-from lastcall.warm_pool import reopen_returned_nodes
+from lastcall.reconcile import intake, lifecycle
+from lastcall.reconcile.invocation import Invocation
+from lastcall.reconcile.ledger import Ledger
+from lastcall.reconcile.one_pass import Pass
+from lastcall.reconcile.outcomes import announce_outcomes
+from lastcall.reconcile.runtime import Runtime
+from lastcall.reconcile.warm_pool import reopen_returned_nodes
 
 _FULL_BATCH = 10
 _LONGEST_NAP = 3.0  # New events wait in the queue meanwhile.
@@ -82,8 +82,8 @@ def _work(run: Invocation, events: Sequence[Event], wake_up: WakeUp) -> WakeUp:
         run.log.failure("Journal not read", error)
         return _hold_without_journal(run, warnings)
 
-    hold.send_heartbeats(run, ledger)
-    hold.notice_closed_actions(run, ledger)
+    lifecycle.send_heartbeats(run, ledger)
+    lifecycle.notice_closed_actions(run, ledger)
 
     hooks = intake.without_repeats(
         run, ledger, [each for each in events if isinstance(each, HookEvent)]

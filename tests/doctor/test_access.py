@@ -78,7 +78,7 @@ def access_entry(cluster, groups):
         time.sleep(1 - time.time() % 1)
 
 
-def test_report_29_a_role_that_the_cluster_rejects_is_named_with_its_fix(deployed, lastcall):
+def test_a_role_that_the_cluster_rejects_is_named_with_its_fix(deployed, lastcall):
     role = deployed.stack.template.values["Role.Arn"]
     with access_entry(deployed, None):
         report, local = Report(lastcall), Report(lastcall, "--local")
@@ -119,7 +119,7 @@ def test_each_missing_verb_is_named(cluster):
     assert "infra/rbac.yaml" in finding["fix"]
 
 
-def test_report_30_a_private_endpoint_is_named_instead_of_timing_out(deployed, lastcall):
+def test_a_private_endpoint_is_named_instead_of_timing_out(deployed, lastcall):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         endpoint = f"https://127.0.0.1:{silent.getsockname()[1]}"
         deployed.eks |= {
@@ -155,7 +155,7 @@ def strict_by_default(monkeypatch):
 
 
 @pytest.mark.usefixtures("strict_by_default")
-def test_report_31_a_ca_without_key_identifiers_is_trusted_but_still_checked(cluster, tmp_path):
+def test_a_ca_without_key_identifiers_is_trusted_but_still_checked(cluster, tmp_path):
     ca = OldCa()
     with ca.server(tmp_path) as url:
         strict = urllib3.PoolManager(ssl_context=ssl.create_default_context(cadata=ca.pem.decode()))

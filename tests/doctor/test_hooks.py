@@ -63,7 +63,7 @@ def test_nothing_changes_without_a_yes(cluster, lastcall):
     assert writes(cluster) == []
 
 
-def test_add_mends_only_hooks_that_do_not_fit(cluster, lastcall):
+def test_add_fixes_only_hooks_that_do_not_fit(cluster, lastcall):
     cluster.add_group("short", hook_timeout=200)
     cluster.add_group("enough", hook_timeout=300)
     cluster.add_group("long-hold", 300, {"eks:cluster-name": "sandbox", "lastcall/max-hold": "24h"})

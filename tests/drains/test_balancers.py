@@ -16,7 +16,7 @@ def assert_outlived(cluster, *pools):
 
 
 @pytest.mark.parametrize("kind", ["nlb", "alb", "classic"])
-def test_report_11_an_empty_node_is_held_until_its_target_has_left(cluster, kind):
+def test_an_empty_node_is_held_until_its_target_has_left(cluster, kind):
     pool = cluster.add_balancer("web", kind, delay="150s", members=both(cluster))
     pool.of(cluster.leaving.id)[0].connections = 1
 
@@ -62,7 +62,7 @@ def test_an_unhealthy_target_is_still_left_since_balancers_fail_open(cluster):
     assert_outlived(cluster, pool)
 
 
-def test_report_12_a_controller_that_ignores_the_label_does_not_matter(cluster):
+def test_a_controller_that_ignores_the_label_does_not_matter(cluster):
     cluster.cluster.controller.honours_label = False
     pool = cluster.add_balancer("web", "alb", delay="10s")
 
@@ -117,7 +117,7 @@ def test_a_denied_deregistration_falls_back_to_the_controller_and_names_the_grou
     assert_outlived(cluster, pool)
 
 
-def test_report_12_the_wait_for_a_controller_is_bounded_and_never_clean(make_cluster):
+def test_the_wait_for_a_controller_is_bounded_and_never_clean(make_cluster):
     cluster = make_cluster(watch_only="true", controller_wait="30s")
     cluster.add_balancer("forgotten", "alb", members=both(cluster))
 
@@ -130,7 +130,7 @@ def test_report_12_the_wait_for_a_controller_is_bounded_and_never_clean(make_clu
     assert 30 <= cluster.held() < 60
 
 
-def test_report_13_an_nlb_with_no_delay_still_gets_its_minimum_drain(cluster):
+def test_an_nlb_with_no_delay_still_gets_its_minimum_drain(cluster):
     pool = cluster.add_balancer("web", "nlb", delay="0s", nlb_lag="120s")
     cluster.scale_in()
 
@@ -147,7 +147,7 @@ def test_the_minimum_drain_is_for_nlbs_only_and_can_be_turned_off(make_cluster, 
 
 
 @pytest.mark.parametrize("delay", ["0s", "70s"])
-def test_report_13_the_minimum_counts_from_the_autoscalers_taint(cluster, delay):
+def test_the_minimum_counts_from_the_autoscalers_taint(cluster, delay):
     cluster.cluster.controller.lag = 0
     cluster.add_balancer("web", "nlb", delay=delay)
     tainted = cluster.clock.now()
@@ -175,7 +175,7 @@ def test_a_node_that_was_in_no_group_does_not_wait(cluster):
     assert cluster.function.invocations == 1
 
 
-def test_report_14_ip_targets_are_never_waited_on(cluster):
+def test_ip_targets_are_never_waited_on(cluster):
     app = cluster.apps.deployment("app", on=cluster.node)
     pool = cluster.balancers.create(
         "pods", "ip", 8080, 300, {"elbv2.k8s.aws/cluster": cluster.name}
@@ -188,7 +188,7 @@ def test_report_14_ip_targets_are_never_waited_on(cluster):
     assert cluster.gate.by_function("*:DescribeTargetHealth") == []
 
 
-def test_report_15_a_group_attached_to_the_auto_scaling_group_gets_no_second_wait(cluster):
+def test_a_group_attached_to_the_auto_scaling_group_gets_no_second_wait(cluster):
     pool = cluster.add_balancer("web", "nlb", delay="30s", members=both(cluster))
     cluster.cloud.backend("autoscaling").autoscaling_groups["workers"].target_group_arns.append(
         pool.id

@@ -10,7 +10,7 @@ from tests.support.volumes import attach, mounting
 from tests.support.webhook import eviction_webhook
 
 
-def test_report_18_the_node_is_held_until_an_evicted_pod_is_gone(cluster):
+def test_the_node_is_held_until_an_evicted_pod_is_gone(cluster):
     app = cluster.apps.deployment("app", on=cluster.node, pre_stop="60s")
 
     cluster.scale_in()
@@ -71,7 +71,7 @@ def test_a_new_pod_of_the_same_name_is_not_waited_for(cluster):
     assert (again.name, again.node, again.signalled_at) == ("db-0", cluster.staying.node, None)
 
 
-def test_report_20_a_namespace_that_is_being_deleted_is_waited_for(cluster):
+def test_a_namespace_that_is_being_deleted_is_waited_for(cluster):
     app = cluster.apps.deployment("app", on=cluster.node, shutdown="25s")
     cluster.admin.request("DELETE", f"/api/v1/namespaces/{cluster.apps.namespace}")
     cluster.begin()
@@ -86,7 +86,7 @@ def test_report_20_a_namespace_that_is_being_deleted_is_waited_for(cluster):
 
 
 @pytest.mark.parametrize("status", [400, 403, 429, 500])
-def test_report_21_a_webhooks_refusal_is_shown_and_retried(cluster, status):
+def test_a_webhooks_refusal_is_shown_and_retried(cluster, status):
     kafka = cluster.apps.statefulset("kafka", on=cluster.node)
     web = cluster.apps.deployment("web", on=cluster.node)
 
@@ -100,7 +100,7 @@ def test_report_21_a_webhooks_refusal_is_shown_and_retried(cluster, status):
     assert not kafka.first.killed
 
 
-def test_report_22_emptydir_pods_go_and_mirror_and_finished_pods_hold_nothing(cluster):
+def test_emptydir_pods_go_and_mirror_and_finished_pods_hold_nothing(cluster):
     apps, on = cluster.apps, cluster.node
     scratch = apps.deployment("app", on=on, spec={"volumes": [{"name": "tmp", "emptyDir": {}}]})
     job = apps.job("report", on=on)
@@ -117,7 +117,7 @@ def test_report_22_emptydir_pods_go_and_mirror_and_finished_pods_hold_nothing(cl
     assert mirror.first.signalled_at is done.first.signalled_at is None
 
 
-def test_report_23_a_pod_stuck_terminating_is_given_its_grace_and_a_margin(make_cluster):
+def test_a_pod_stuck_terminating_is_given_its_grace_and_a_margin(make_cluster):
     cluster = make_cluster(head_start="0s")
     app = cluster.apps.deployment("app", on=cluster.node, grace="10s")
     cluster.admin.request(
@@ -133,9 +133,7 @@ def test_report_23_a_pod_stuck_terminating_is_given_its_grace_and_a_margin(make_
 
 
 @pytest.mark.parametrize(("silent_for", "held"), [(600, False), (10, True)])
-def test_report_23_a_node_that_stopped_reporting_minutes_ago_holds_nothing(
-    cluster, silent_for, held
-):
+def test_a_node_that_stopped_reporting_minutes_ago_holds_nothing(cluster, silent_for, held):
     cluster.apps.pod("session", on=cluster.node)
     app = cluster.apps.deployment("app", on=cluster.node)
     cluster.cluster.kubelet.silent.add(cluster.node)
@@ -161,7 +159,7 @@ def test_a_pod_that_returns_is_evicted_once_and_holds_nothing(cluster, tolerant)
     assert [each.signalled_at is not None for each in app.on(cluster.node)] == [True, False]
 
 
-def test_report_24_the_csi_driver_outlives_the_volumes_of_evicted_pods(cluster):
+def test_the_csi_driver_outlives_the_volumes_of_evicted_pods(cluster):
     cluster.apps.statefulset("db", on=cluster.node, spec=mounting(cluster, "pv-db"))
     stays = {"lastcall/drain": "skip"}
     cluster.apps.pod(
@@ -179,7 +177,7 @@ def test_report_24_the_csi_driver_outlives_the_volumes_of_evicted_pods(cluster):
     assert not driver.killed
 
 
-def test_report_24_the_wait_for_volumes_is_bounded(make_cluster):
+def test_the_wait_for_volumes_is_bounded(make_cluster):
     cluster = make_cluster(volume_wait="15s")
     attach(cluster, "pv-stuck")
 

@@ -1,7 +1,7 @@
 """Many nodes at once."""
 
-from lastcall import intake
 from lastcall.kube import client, pods
+from lastcall.reconcile import intake
 from lastcall_sandbox.aws.gate import Fault
 
 
@@ -15,7 +15,7 @@ def remove(cluster, nodes):
     cluster.run(lambda: len(cluster.lines("Drain finished")) == len(nodes), "30m")
 
 
-def test_report_17_calls_grow_with_groups_and_stay_under_the_rate(cluster):
+def test_calls_grow_with_groups_and_stay_under_the_rate(cluster):
     nodes = fleet(cluster, 12)
     pools = [cluster.add_balancer(f"web-{n}", "alb", delay="40s") for n in range(3)]
     for number in range(60):
@@ -40,7 +40,7 @@ def test_report_17_calls_grow_with_groups_and_stay_under_the_rate(cluster):
         assert all(pool.quiet_at(*pool.of(each.id)) <= each.off_at for each in nodes)
 
 
-def test_report_17_throttled_never_means_deregistered(cluster):
+def test_throttled_never_means_deregistered(cluster):
     pool = cluster.add_balancer(
         "web", "alb", delay="10s", members=[cluster.leaving, cluster.staying]
     )
@@ -56,7 +56,7 @@ def test_report_17_throttled_never_means_deregistered(cluster):
     assert 0 < throttling.hits < 30
 
 
-def test_report_25_a_cap_lets_the_oldest_drain_evict_first_and_holds_the_rest(make_cluster):
+def test_a_cap_lets_the_oldest_drain_evict_first_and_holds_the_rest(make_cluster):
     cluster = make_cluster(max_parallel=1)
     cluster.groups.put_hook("workers", cluster.hook, timeout=30)
     second = cluster.add_node()
@@ -70,7 +70,7 @@ def test_report_25_a_cap_lets_the_oldest_drain_evict_first_and_holds_the_rest(ma
     cluster.assert_completed_once(second)
 
 
-def test_report_26_no_pod_moves_onto_a_node_that_is_also_leaving(cluster):
+def test_no_pod_moves_onto_a_node_that_is_also_leaving(cluster):
     nodes = fleet(cluster, 14)  # More than one batch of events.
     app = cluster.apps.deployment("app", 30)
     first = {each.uid for each in app.lives}
@@ -80,7 +80,7 @@ def test_report_26_no_pod_moves_onto_a_node_that_is_also_leaving(cluster):
     assert {each.node for each in app.lives if each.uid not in first} == {cluster.staying.node}
 
 
-def test_report_27_the_first_invocation_heartbeats_all_though_balancers_are_throttled(cluster):
+def test_the_first_invocation_heartbeats_all_though_balancers_are_throttled(cluster):
     nodes = fleet(cluster, 25)
     cluster.gate.faults.append(Fault("elasticloadbalancing:*", "throttle"))
     for instance in nodes:

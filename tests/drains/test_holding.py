@@ -12,7 +12,7 @@ def tag(cluster, value):
     return cluster.add_node("tagged")
 
 
-def test_report_04_a_drain_that_was_completed_by_hand_stops_quietly(cluster):
+def test_a_drain_that_was_completed_by_hand_stops_quietly(cluster):
     cluster.apps.pod("session", on=cluster.node)
     cluster.begin()
 
@@ -22,7 +22,7 @@ def test_report_04_a_drain_that_was_completed_by_hand_stops_quietly(cluster):
     assert cluster.action().completions == cluster.metric("Errors") == 0
 
 
-def test_report_04_other_validation_errors_surface_and_end_nothing(cluster):
+def test_other_validation_errors_surface_and_end_nothing(cluster):
     def refuse(params):
         raise ServiceException("ValidationError", "Something else is wrong")
 
@@ -35,7 +35,7 @@ def test_report_04_other_validation_errors_surface_and_end_nothing(cluster):
     assert len(cluster.open_drains()) == 1
 
 
-def test_report_05_the_chain_of_wake_ups_outlasts_the_recursion_guard(cluster):
+def test_the_chain_of_wake_ups_outlasts_the_recursion_guard(cluster):
     cluster.apps.deployment("app", on=cluster.node, shutdown="45s")
 
     assert cluster.scale_in().outcome == "clean"
@@ -43,7 +43,7 @@ def test_report_05_the_chain_of_wake_ups_outlasts_the_recursion_guard(cluster):
     assert cluster.trigger.crashes == []
 
 
-def test_report_06_heartbeats_carry_a_long_shutdown_past_the_hooks_timeout(cluster):
+def test_heartbeats_carry_a_long_shutdown_past_the_hooks_timeout(cluster):
     cluster.groups.put_hook("workers", cluster.hook, timeout=30)
     app = cluster.apps.deployment("app", on=cluster.node, shutdown="100s", grace="3h")
 
@@ -58,7 +58,7 @@ def test_report_06_heartbeats_carry_a_long_shutdown_past_the_hooks_timeout(clust
     cluster.assert_completed_once()
 
 
-def test_report_07_redeliveries_neither_move_the_deadline_nor_add_heartbeats(cluster):
+def test_redeliveries_neither_move_the_deadline_nor_add_heartbeats(cluster):
     cluster.apps.budget(cluster.apps.deployment("app", on=cluster.node), max_unavailable=0)
     cluster.begin()
     deadline = cluster.record().deadline
@@ -94,7 +94,7 @@ def test_the_hooks_ceiling_caps_the_deadline(cluster):
     assert 5800 < record.deadline - cluster.action().opened_at < 6000
 
 
-def test_report_19_a_pod_that_a_budget_blocks_is_stopped_in_time(make_cluster):
+def test_a_pod_that_a_budget_blocks_is_stopped_in_time(make_cluster):
     cluster = make_cluster(max_hold="2m")
     app = cluster.apps.deployment("app", on=cluster.node, shutdown="25s", grace="30s")
     cluster.apps.budget(app, max_unavailable=0)

@@ -16,7 +16,7 @@ def writes(cluster):
 
 
 @pytest.mark.parametrize("wrap", [bridged, in_sqs, in_sns, in_sns_in_sqs])
-def test_report_01_a_hook_payload_drains_in_any_envelope(cluster, wrap):
+def test_a_hook_payload_drains_in_any_envelope(cluster, wrap):
     cluster.lose_events = True
     cluster.groups.terminate(cluster.leaving)
 
@@ -26,7 +26,7 @@ def test_report_01_a_hook_payload_drains_in_any_envelope(cluster, wrap):
     cluster.assert_completed_once()
 
 
-def test_report_01_bad_records_are_counted_and_block_no_other(cluster):
+def test_bad_records_are_counted_and_block_no_other(cluster):
     cluster.lose_events = True
     cluster.groups.terminate(cluster.leaving)
 
@@ -36,7 +36,7 @@ def test_report_01_bad_records_are_counted_and_block_no_other(cluster):
     cluster.assert_completed_once()
 
 
-def test_report_02_a_test_notification_touches_nothing(cluster):
+def test_a_test_notification_touches_nothing(cluster):
     cluster.trigger.send({"Event": "autoscaling:TEST_NOTIFICATION", "Service": "AWS Auto Scaling"})
 
     cluster.run_for("5s")
@@ -45,7 +45,7 @@ def test_report_02_a_test_notification_touches_nothing(cluster):
     assert cluster.gate.by_function() == cluster.trigger.crashes == []
 
 
-def test_report_03_repeats_and_late_events_are_harmless(cluster):
+def test_repeats_and_late_events_are_harmless(cluster):
     app = cluster.apps.deployment("app", on=cluster.node, shutdown="10s")
     cluster.begin()
     deadline = cluster.record().deadline
@@ -63,7 +63,7 @@ def test_report_03_repeats_and_late_events_are_harmless(cluster):
     cluster.assert_completed_once()
 
 
-def test_report_04_an_action_that_is_no_longer_open_touches_nothing(cluster):
+def test_an_action_that_is_no_longer_open_touches_nothing(cluster):
     cluster.lose_events = True
     cluster.groups.put_hook("workers", "backup")
     cluster.groups.terminate(cluster.leaving)
@@ -79,7 +79,7 @@ def test_report_04_an_action_that_is_no_longer_open_touches_nothing(cluster):
 @pytest.mark.parametrize(
     "tags", [{}, {"kubernetes.io/cluster/sandbox-2": "owned"}, {"eks:cluster-name": "sandbox-2"}]
 )
-def test_report_08_another_clusters_group_is_never_touched(cluster, tags):
+def test_another_clusters_group_is_never_touched(cluster, tags):
     cluster.add_group("theirs", tags=tags)
     theirs = cluster.add_node("theirs")
 
@@ -91,7 +91,7 @@ def test_report_08_another_clusters_group_is_never_touched(cluster, tags):
     assert writes(cluster) == []
 
 
-def test_report_08_another_hook_is_never_completed(cluster):
+def test_another_hook_is_never_completed(cluster):
     cluster.groups.put_hook("workers", "backup")
     cluster.scale_in()
     (backup,) = [each for each in cluster.leaving.actions if each.hook == "backup"]

@@ -35,7 +35,7 @@ def test_a_pod_on_the_hosts_network_waits_for_the_balancers(cluster, options):
     assert app.first.signalled_at >= left_at(cluster, pool)
 
 
-def test_report_16_one_replica_goes_ahead_so_that_the_service_never_goes_dark(cluster):
+def test_one_replica_goes_ahead_so_that_the_service_never_goes_dark(cluster):
     app, pool = ingress(cluster, 2, on=cluster.node)
     cluster.groups.terminate(cluster.leaving)
 
@@ -50,7 +50,7 @@ def test_report_16_one_replica_goes_ahead_so_that_the_service_never_goes_dark(cl
     assert cluster.finish().outcome == "clean"
 
 
-def test_report_16_two_leaving_nodes_cannot_stand_in_for_each_other(cluster):
+def test_two_leaving_nodes_cannot_stand_in_for_each_other(cluster):
     app, _ = ingress(cluster, 2)
     third = cluster.add_node()
     cluster.groups.terminate(cluster.staying)
@@ -63,7 +63,7 @@ def test_report_16_two_leaving_nodes_cannot_stand_in_for_each_other(cluster):
     assert app.on(third.node)[0].running
 
 
-def test_report_16_a_single_replica_is_evicted_at_once_with_a_warning(cluster):
+def test_a_single_replica_is_evicted_at_once_with_a_warning(cluster):
     app, pool = ingress(cluster, 1, on=cluster.node)
 
     record = cluster.scale_in(replace=True)

@@ -7,7 +7,7 @@ from lastcall_sandbox.aws.gate import Fault
 from tests.support.cluster import EXCLUDE
 
 
-def test_report_09_an_instance_that_never_joined_leaves_its_balancers_and_goes(cluster):
+def test_an_instance_that_never_joined_leaves_its_balancers_and_goes(cluster):
     instance = cluster.groups.add("workers")
     pool = cluster.add_balancer("web", "alb", delay="20s", members=[instance, cluster.staying])
 
@@ -17,7 +17,7 @@ def test_report_09_an_instance_that_never_joined_leaves_its_balancers_and_goes(c
     assert pool.quiet_at(*pool.of(instance.id)) <= cluster.action(instance).closed_at
 
 
-def test_report_10_a_node_is_found_by_provider_id_whatever_its_name(cluster):
+def test_a_node_is_found_by_provider_id_whatever_its_name(cluster):
     instance = cluster.groups.add("workers")
     instance.node = "named-by-dhcp.example"
     cluster.cluster.join(instance.node, instance.id)
@@ -31,12 +31,12 @@ def test_report_10_a_node_is_found_by_provider_id_whatever_its_name(cluster):
     assert "unschedulable" not in cluster.cluster.node("lookalike")["spec"]
 
 
-def test_report_10_a_node_is_found_when_ec2_cannot_be_asked(cluster):
+def test_a_node_is_found_when_ec2_cannot_be_asked(cluster):
     cluster.gate.faults.append(Fault("ec2:*", "deny"))
     assert cluster.scale_in().node == cluster.node
 
 
-def test_report_10_a_dead_instance_is_released_at_once(cluster):
+def test_a_dead_instance_is_released_at_once(cluster):
     cluster.apps.pod("session", on=cluster.node)
     cluster.add_balancer("web")
     cluster.groups.power_off(cluster.leaving)
@@ -85,7 +85,7 @@ def test_an_exclusion_label_keeps_its_value_unless_that_reads_as_false(cluster, 
     assert cluster.cluster.node(cluster.node)["metadata"]["labels"][EXCLUDE] == after
 
 
-def test_report_28_a_taint_that_arrives_meanwhile_is_kept_and_so_are_ours(cluster, monkeypatch):
+def test_a_taint_that_arrives_meanwhile_is_kept_and_so_are_ours(cluster, monkeypatch):
     patch_node, raced = nodes.patch_node, []
 
     def after_the_autoscaler(kube, name, patch):

@@ -9,7 +9,7 @@ from botocore.client import BaseClient
 from lastcall.clock import Clock
 from lastcall.function import handle
 from lastcall.kube.client import Kube
-from lastcall.runtime import Runtime
+from lastcall.reconcile.runtime import Runtime
 from lastcall.settings import load_settings
 from lastcall_sandbox.aws.account import FUNCTION_KEY
 from lastcall_sandbox.aws.functions import CrashError

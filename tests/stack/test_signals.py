@@ -3,7 +3,7 @@
 import json
 
 from lastcall.drain.record import Drain, Outcome
-from lastcall.outcomes import chat_message
+from lastcall.reconcile.outcomes import chat_message
 from lastcall_sandbox.aws.gate import Fault
 from lastcall_sandbox.aws.template import source
 

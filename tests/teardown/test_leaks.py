@@ -2,7 +2,7 @@
 
 import shlex
 
-from lastcall.aws.leaks import Inventory, Kind
+from lastcall.aws.tagged_resources import Inventory, Kind
 from lastcall.clock import Clock
 from lastcall_sandbox.aws.gate import Fault
 from lastcall_sandbox.aws.resources import Resources

@@ -1,14 +1,25 @@
 """Auto Scaling: the lifecycle hooks of a group, as the commands read and change them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from lastcall.aws.session import Aws, calling, chunks
-from lastcall.doctor.hook_fit import Hook
+from lastcall.durations import format_duration
 from lastcall.events import TERMINATING
 
 if TYPE_CHECKING:
     from mypy_boto3_autoscaling import AutoScalingClient
+
+
+@dataclass(frozen=True)
+class Hook:
+    heartbeat_timeout: int
+    default_result: str
+    on_termination: bool = True
+
+    def __str__(self) -> str:
+        return f"timeout {format_duration(self.heartbeat_timeout)}, then {self.default_result}"
 
 
 def hooks_on(aws: Aws, group: str) -> dict[str, Hook]:

@@ -58,7 +58,7 @@ class Aws:
         if not found:
             raise LastcallError("No AWS region is set. Pass --region, or set AWS_REGION.")
         if not re.fullmatch(r"[a-z]+(-[a-z]+)+-[0-9]+", found):
-            raise LastcallError(f"{found!r} is no AWS region. Pass one such as --region eu-west-1.")
+            raise LastcallError(f"There is no AWS region {found!r}. Example: --region eu-west-1.")
         return cls(session)
 
     def client(self, service: Any) -> Any:

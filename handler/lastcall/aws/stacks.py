@@ -37,7 +37,7 @@ def read_stack(aws: Aws, name: str) -> DeployedStack:
     outputs = {each["OutputKey"]: each["OutputValue"] for each in stack.get("Outputs", [])}
     if not {"QueueUrl", "TableName", "FunctionName"} <= outputs.keys():
         raise LastcallError(
-            f"Stack {name!r} ({stack['StackStatus']}) is no finished lastcall stack. "
+            f"Stack {name!r} ({stack['StackStatus']}) is not a finished lastcall stack. "
             "Wait for its deploy, or name another with --stack."
         )
     values = parameters | outputs

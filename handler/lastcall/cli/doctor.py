@@ -6,7 +6,7 @@ from functools import partial
 from pydantic import ValidationError
 
 from lastcall.app import DOCTOR_TYPE
-from lastcall.aws.doctor_invoke import FunctionFailedError, invoke
+from lastcall.aws.functions import FunctionFailedError, invoke
 from lastcall.cli.connect import Connection
 from lastcall.cli.options import Exit
 from lastcall.doctor import budgets, controllers, groups, traffic
@@ -82,7 +82,7 @@ def _ask_function(connection: Connection) -> list[Result]:
 
 
 def _unanswered(why: Finding) -> list[Result]:
-    blocked = unknown("The function check did not pass.", "Mend that first.")
+    blocked = unknown("The function check did not pass.", "Fix that first.")
     return [
         Result(name="function", findings=[why]),
         *(Result(name=name, findings=[blocked]) for name in ACCESS_CHECKS),

@@ -7,8 +7,8 @@ import typer
 from lastcall.aws.hooks import delete_hook, put_hook
 from lastcall.cli import hooks_view
 from lastcall.cli.connect import Connection
+from lastcall.cli.failures import explain
 from lastcall.cli.hooks_plan import Change
-from lastcall.cli.main import explain
 from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import confirm, say
 from lastcall.errors import ApiError, LastcallError

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from lastcall.aws.autoscaling import AutoScaling
-from lastcall.aws.hooks import hooks_on
+from lastcall.aws.hooks import Hook, hooks_on
 from lastcall.cli.connect import Connection
 from lastcall.doctor import hook_fit
 from lastcall.doctor.groups import NAME_TAKEN, TAKEN_FIX, no_groups
-from lastcall.doctor.hook_fit import Hook
 from lastcall.drain.observed import Group
 from lastcall.drain.opening import WAITING_STATES
 from lastcall.errors import LastcallError
@@ -75,7 +74,7 @@ def plan_adding(
         if each.name_taken:
             change.warnings = [f"{NAME_TAKEN} {TAKEN_FIX}"]
         else:
-            hook = hook_fit.mended(each.ours, each.group, settings)
+            hook = hook_fit.fitted(each.ours, each.group, settings)
             change.after = replace(hook, heartbeat_timeout=timeout or hook.heartbeat_timeout)
             faults = hook_fit.faults(change.after, each.group, settings)
             change.warnings = [f"The hook will not fit: {fault}." for fault in faults]

@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 
+from lastcall.aws.hooks import Hook
 from lastcall.cli.hooks_plan import Change, HookedGroup
 from lastcall.cli.options import Format
 from lastcall.cli.output import console, say, show_json, show_table, table
 from lastcall.doctor import hook_fit
 from lastcall.doctor.groups import is_managed, no_groups
-from lastcall.doctor.hook_fit import Hook
 from lastcall.durations import format_duration
 from lastcall.settings import Settings
 
@@ -24,7 +24,7 @@ def show_groups(groups: Sequence[HookedGroup], settings: Settings, output: Forma
         say(" ".join(no_groups(settings.cluster_name)), stderr=True)
     states = {_state(each, settings) for each in groups}
     if states & {"missing", "unfit"}:
-        say("To add or mend the hook: lastcall hooks add", stderr=True)
+        say("To add or fix the hook: lastcall hooks add", stderr=True)
     if states & {"unfit", "conflict"}:
         say("To see what is wrong: lastcall doctor", stderr=True)
 

@@ -10,22 +10,9 @@ from typing import Annotated
 import typer
 
 from lastcall.cli import commands
+from lastcall.cli.failures import explain
 from lastcall.cli.options import GLOBAL_FLAGS, Exit
-from lastcall.errors import ApiError, DeniedError, LastcallError, UnreachableError
-
-_BAD_CREDENTIALS = (
-    "NoCredentialsError",
-    "PartialCredentialsError",
-    "CredentialRetrievalError",
-    "TokenRetrievalError",
-    "UnauthorizedSSOTokenError",
-    "SSOTokenLoadError",
-    "ExpiredToken",
-    "ExpiredTokenException",
-    "InvalidClientTokenId",
-    "UnrecognizedClientException",
-    "SignatureDoesNotMatch",
-)
+from lastcall.errors import LastcallError
 
 
 def make_app() -> typer.Typer:
@@ -54,22 +41,6 @@ def run(arguments: list[str] | None = None) -> None:
         sys.exit(Exit.FAILED)
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # As after `| head`.
-
-
-def explain(error: LastcallError) -> str:
-    """The cause, and the next step."""
-    text = " ".join(str(error).split())
-    if not isinstance(error, ApiError):
-        return text
-    if {error.code, type(error.__cause__).__name__} & set(_BAD_CREDENTIALS):
-        step = "Sign in to AWS (`aws sso login` or `aws configure`), or pass --profile."
-    elif isinstance(error, DeniedError):
-        step = "Use a --profile or --context that has this permission, or ask for it."
-    elif isinstance(error, UnreachableError):
-        step = "Check your network, --region and --context."
-    else:
-        step = "Try again."
-    return f"{text.rstrip('.')}. {step}"
 
 
 def _show_version(wanted: bool) -> None:

@@ -12,7 +12,7 @@ from lastcall.durations import format_duration
 from lastcall.errors import LastcallError
 from lastcall.kube.client import Kube
 from lastcall.kube.nodes import get_node, names_by_instance
-from lastcall.rehearsal import Rehearsal
+from lastcall.reconcile.rehearsal import Rehearsal
 
 
 def show_plan(connection: Connection, name: str, output: Format) -> None:

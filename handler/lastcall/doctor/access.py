@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 
-from lastcall.aws.doctor_probes import Prober
 from lastcall.aws.eks import ClusterAddress
+from lastcall.aws.iam_probes import Prober
 from lastcall.aws.session import Aws
 from lastcall.doctor import iam
 from lastcall.doctor.cluster_access import CLUSTER_CHECKS, ClusterAccess

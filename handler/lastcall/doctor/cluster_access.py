@@ -7,9 +7,9 @@ from lastcall.aws.session import Aws
 from lastcall.doctor.findings import Result, Said, error, run_check, sentence, unknown
 from lastcall.doctor.needs import RBAC_VERBS
 from lastcall.errors import ClusterGoneError, DeniedError, UnreachableError
-from lastcall.kube import doctor_access
+from lastcall.kube import access_reviews
 from lastcall.kube.client import Kube
-from lastcall.kube.server import may, server_version
+from lastcall.kube.server import server_version
 from lastcall.settings import Settings
 
 CLUSTER_CHECKS = ("endpoint", "access-entry", "rbac")
@@ -44,7 +44,7 @@ class ClusterAccess:
         blocker = None
         for name, step in zip(CLUSTER_CHECKS, steps, strict=True):
             if blocker:
-                finding = unknown(f"The {blocker} check did not pass.", "Mend that first.")
+                finding = unknown(f"The {blocker} check did not pass.", "Fix that first.")
                 self.results[name] = Result(name=name, findings=[finding])
             else:
                 self.results[name] = run_check(name, step)
@@ -87,7 +87,7 @@ class ClusterAccess:
     def _access_entry(self) -> Said:
         subject = self._role or "kubeconfig"
         try:
-            groups = doctor_access.own_groups(self._kube)
+            groups = access_reviews.own_groups(self._kube)
         except DeniedError:
             problem = f"Cluster {self._cluster} does not know {self._who} (HTTP 401)."
             yield error(subject, problem, self._how_to_enter("create"))
@@ -124,5 +124,7 @@ class ClusterAccess:
         return [
             str(each)
             for each in RBAC_VERBS
-            if not may(self._kube, each.verb, each.resource, each.group, each.namespace, each.name)
+            if not access_reviews.may(
+                self._kube, each.verb, each.resource, each.group, each.namespace, each.name
+            )
         ]

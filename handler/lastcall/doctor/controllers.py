@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from lastcall.doctor.findings import Said, error, some, unknown, warning
 from lastcall.doctor.inventory import Inventory
-from lastcall.kube.doctor_inventory import Container, Member
 from lastcall.kube.server import server_version
+from lastcall.kube.workloads import Container, Member
 
 _DRAINERS = (
     "aws-node-termination-handler",

@@ -53,7 +53,7 @@ def could_not_run(failure: LastcallError) -> Finding:
     elif isinstance(failure, UnreachableError):
         fix = "Check the network, then run doctor again."
     else:
-        fix = "Run doctor again once that is mended."
+        fix = "Run doctor again once that is fixed."
     return unknown(sentence(failure), fix)
 
 

@@ -1,7 +1,6 @@
 """Whether a group's hook lets lastcall do its work. `doctor` and `hooks` both go by this."""
 
-from dataclasses import dataclass
-
+from lastcall.aws.hooks import Hook
 from lastcall.drain import pacing
 from lastcall.drain.observed import Group, HookSettings
 from lastcall.drain.opening import add_hook, open_drain
@@ -10,16 +9,6 @@ from lastcall.settings import Settings
 
 # If an event is lost, the next tick finds the instance. One more tick allows for a failed pass.
 SHORTEST_TIMEOUT = 2 * pacing.TICK
-
-
-@dataclass(frozen=True)
-class Hook:
-    heartbeat_timeout: int
-    default_result: str
-    on_termination: bool = True
-
-    def __str__(self) -> str:
-        return f"timeout {format_duration(self.heartbeat_timeout)}, then {self.default_result}"
 
 
 USUAL = Hook(1800, "CONTINUE")  # As in infra/. AWS's limit of 48 hours needs no longer timeout.
@@ -38,7 +27,7 @@ def longest_hold(hook: Hook, group: Group, settings: Settings) -> float:
 
 
 def timeout_fault(hook: Hook, group: Group, settings: Settings) -> str | None:
-    """Only what another timeout would mend."""
+    """Only what another timeout would fix."""
     timeout = format_duration(hook.heartbeat_timeout)
     wanted, allowed = wanted_hold(group, settings), longest_hold(hook, group, settings)
     # Once 100 timeouts reach AWS's limit of 48 hours, a longer one gains nothing.
@@ -66,7 +55,7 @@ def faults(hook: Hook, group: Group, settings: Settings) -> list[str]:
     return [each for each in found if each]
 
 
-def mended(hook: Hook | None, group: Group, settings: Settings) -> Hook:
+def fitted(hook: Hook | None, group: Group, settings: Settings) -> Hook:
     """Keeps whatever already fits, so as not to fight the tool that made the hook."""
     if hook is None:
         return USUAL

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
-from lastcall.aws.doctor_probes import NothingToProbeError
+from lastcall.aws.iam_probes import NothingToProbeError
 from lastcall.doctor.findings import Said, error, sentence, unknown
 from lastcall.doctor.needs import Action
 from lastcall.errors import ApiError, DeniedError, UnreachableError
@@ -44,7 +44,7 @@ def judge(
     for cause, names in unanswered.items():
         listed = ", ".join(names)
         yield unknown(
-            f"{listed}: {sentence(cause)}", "Run doctor again once that is mended.", listed
+            f"{listed}: {sentence(cause)}", "Run doctor again once that is fixed.", listed
         )
     if untried := [each.name for each in actions if each.probe is None]:
         yield f"Not probed, as doctor cannot try them: {', '.join(untried)}."

@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from lastcall.aws.autoscaling import AutoScaling
-from lastcall.aws.hooks import hooks_on
+from lastcall.aws.hooks import Hook, hooks_on
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
-from lastcall.doctor.hook_fit import Hook
 from lastcall.drain.observed import Group
-from lastcall.kube import doctor_inventory
+from lastcall.kube import nodes, workloads
 from lastcall.kube.client import Kube
-from lastcall.kube.doctor_inventory import Machine, Member
+from lastcall.kube.nodes import Machine
+from lastcall.kube.workloads import Member
 from lastcall.settings import Settings
-from lastcall.work import Memo
+from lastcall.tasks import Memo
 
 
 class Inventory:
@@ -39,11 +39,11 @@ class Inventory:
 
     @property
     def machines(self) -> list[Machine]:
-        return self._memo.get("machines", lambda: doctor_inventory.machines(self.kube))
+        return self._memo.get("machines", lambda: nodes.machines(self.kube))
 
     @property
     def members(self) -> list[Member]:
-        return self._memo.get("members", lambda: doctor_inventory.members(self.kube))
+        return self._memo.get("members", lambda: workloads.members(self.kube))
 
     def members_in(self, namespace: str) -> list[Member]:
         return self._memo.get("namespaces", self._by_namespace).get(namespace, [])

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from lastcall.aws import doctor_probes as probes
+from lastcall.aws import iam_probes as probes
 from lastcall.settings import Settings
 
 

@@ -2,13 +2,13 @@
 
 from lastcall.doctor.findings import Said, some, warning
 from lastcall.doctor.inventory import Inventory
-from lastcall.kube import doctor_inventory, services
+from lastcall.kube import services, target_group_bindings
 
 _GATE_PREFIX = "target-health."
 
 
 def ip_targets(seen: Inventory) -> Said:
-    for service in doctor_inventory.ip_services(seen.kube):
+    for service in target_group_bindings.ip_services(seen.kube):
         title = f"{service.namespace}/{service.name}"
         behind = [
             each

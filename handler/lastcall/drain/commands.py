@@ -9,7 +9,7 @@ from lastcall.events import Command
 COMMAND_LIFETIME = 120.0
 
 
-def obey(drain: Drain, command: Command, now: float) -> None:
+def apply_command(drain: Drain, command: Command, now: float) -> None:
     """Leaves a receipt, which also keeps a redelivered command from working twice."""
     if any(receipt.id == command.id for receipt in drain.commands):
         return

@@ -1,11 +1,20 @@
 """Nodes."""
 
+from dataclasses import dataclass
+
 from lastcall.clock import parse_time
 from lastcall.drain.marks import EXCLUDE_LABEL, MARKS_ANNOTATION, Patch
 from lastcall.drain.observed import Node
 from lastcall.kube.client import Json, Kube, path
 
 NODES = "/api/v1/nodes"
+
+
+@dataclass(frozen=True)
+class Machine:
+    node: str
+    instance_id: str | None
+    kubelet_version: str
 
 
 def get_node(kube: Kube, name: str) -> Node | None:
@@ -20,6 +29,17 @@ def names_by_instance(kube: Kube) -> dict[str, str]:
         for node in kube.list(NODES)
         if (instance_id := _instance_id(node))
     }
+
+
+def machines(kube: Kube) -> list[Machine]:
+    return [
+        Machine(
+            node["metadata"]["name"],
+            parse_node(node).instance_id,
+            node.get("status", {}).get("nodeInfo", {}).get("kubeletVersion", ""),
+        )
+        for node in kube.list(NODES)
+    ]
 
 
 def patch_node(kube: Kube, name: str, patch: Patch) -> Node:

@@ -1,4 +1,4 @@
-"""What the API server tells any caller: its version, what it serves, and what they may do."""
+"""What the API server tells any caller: its version, and what it serves."""
 
 from lastcall.kube.client import Kube
 
@@ -23,18 +23,3 @@ def served_at(kube: Kube, resource: str) -> list[str]:
         for root in roots
         if any(each["name"] == plural for each in kube.request("GET", root)["resources"])
     ]
-
-
-def may(kube: Kube, verb: str, resource: str, group: str, namespace: str, name: str) -> bool:
-    resource, _, subresource = resource.partition("/")
-    attributes = {
-        "verb": verb,
-        "group": group,
-        "resource": resource,
-        "subresource": subresource,
-        "namespace": namespace,
-        "name": name,
-    }
-    url = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-    review = kube.request("POST", url, {"spec": {"resourceAttributes": attributes}})
-    return bool(review["status"]["allowed"])

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 
 from lastcall.drain.residents import STUCK_AFTER, Judged
 from lastcall.drain.teardown import Marker
-from lastcall.kube.teardown_storage import list_claims, list_volumes
-from lastcall.teardown.site import Site, summary
+from lastcall.kube.persistent_volumes import list_claims, list_volumes
+from lastcall.teardown.context import TeardownContext, summary
 from lastcall.teardown.workloads import claims_of
 
 
-def delete_volumes(site: Site, marker: Marker, running: Sequence[Judged]) -> None:
+def delete_volumes(site: TeardownContext, marker: Marker, running: Sequence[Judged]) -> None:
     in_use = claims_of(running)
     if in_use:
         site.warn(f"Not deleting the claims of pods that still run: {summary(sorted(in_use))}")

@@ -5,8 +5,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
-from lastcall.aws.leaks import Kind, Resource
-from lastcall.kube.teardown_owners import BINDING, Owner
+from lastcall.aws.tagged_resources import Kind, Resource
+from lastcall.kube.balancer_owners import BINDING, Owner
 
 _OWNER_TAGS = {
     "kubernetes.io/service-name": "Service",

@@ -11,21 +11,21 @@ from lastcall.drain.observed import Pod
 from lastcall.drain.record import Entry
 from lastcall.drain.teardown import DONE_LABEL, ROLE_LABEL, Marker, Step
 from lastcall.errors import ApiError
-from lastcall.kube import events, pods, teardown_marker
-from lastcall.teardown.site import Site, summary
+from lastcall.kube import config_maps, events, pods
+from lastcall.teardown.context import TeardownContext, summary
 
 DEFAULT_TIMEOUT = 30 * 60.0
 
 
 @dataclass(frozen=True)
-class Wishes:
+class TeardownOptions:
     timeout: float | None
     acknowledge_wait: float
     delete_volumes: bool
     keep: tuple[str, ...]
 
 
-def next_marker(cluster: str, found: Marker | None, wishes: Wishes, now: float) -> Marker:
+def next_marker(cluster: str, found: Marker | None, wishes: TeardownOptions, now: float) -> Marker:
     """A rerun keeps the deadline, unless it has passed or a new timeout is given."""
     timeout = wishes.timeout or DEFAULT_TIMEOUT
     deadline = ceil(now + timeout)
@@ -42,8 +42,8 @@ def next_marker(cluster: str, found: Marker | None, wishes: Wishes, now: float) 
     return replace(found, delete_volumes=wishes.delete_volumes, keep=keep)
 
 
-def notify(site: Site, marker: Marker, everyone: Sequence[Pod]) -> None:
-    site.insist(lambda: teardown_marker.publish(site.kube, marker))
+def notify(site: TeardownContext, marker: Marker, everyone: Sequence[Pod]) -> None:
+    site.insist(lambda: config_maps.publish(site.kube, marker))
     site.marker_id = marker.id
     if marker.step.is_after(Step.NOTIFY):
         return

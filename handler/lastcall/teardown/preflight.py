@@ -3,18 +3,18 @@
 from collections.abc import Sequence
 
 from lastcall.errors import LastcallError
-from lastcall.kube import teardown_backends
-from lastcall.kube import teardown_policy as policy
+from lastcall.kube import admission_policies as policy
+from lastcall.kube import api_backends
+from lastcall.kube.access_reviews import Permission, is_allowed
+from lastcall.kube.config_maps import LOG_NAME, NAME, NAMESPACE
 from lastcall.kube.server import served_at, server_version
-from lastcall.kube.teardown_api import Permission, is_allowed
-from lastcall.kube.teardown_marker import LOG_NAME, NAME, NAMESPACE
-from lastcall.teardown.site import Site
+from lastcall.teardown.context import TeardownContext
 
 _ROLES = ("roles.rbac.authorization.k8s.io", "rolebindings.rbac.authorization.k8s.io")
 _POLICIES = (policy.POLICIES, policy.BINDINGS)
 
 
-def check_version(site: Site) -> None:
+def check_version(site: TeardownContext) -> None:
     if policy.ROOT not in served_at(site.kube, policy.POLICIES):
         version = server_version(site.kube) or "unknown"
         raise LastcallError(
@@ -24,7 +24,9 @@ def check_version(site: Site) -> None:
         )
 
 
-def check_permissions(site: Site, needed: Sequence[Permission], in_aws: Sequence[str]) -> None:
+def check_permissions(
+    site: TeardownContext, needed: Sequence[Permission], in_aws: Sequence[str]
+) -> None:
     """`in_aws` are the actions that AWS has denied."""
     missing = [str(each) for each in needed if not is_allowed(site.kube, each)]
     refuse_if_any(missing, in_aws)
@@ -43,7 +45,7 @@ def refuse_if_any(missing: Sequence[str], in_aws: Sequence[str]) -> None:
         )
 
 
-def to_report(site: Site) -> list[Permission]:
+def to_report(site: TeardownContext) -> list[Permission]:
     listed = (*site.owners.roots, "persistentvolumes")
     return [
         Permission("get", "configmaps", NAMESPACE, NAME),
@@ -51,12 +53,12 @@ def to_report(site: Site) -> list[Permission]:
     ]
 
 
-def to_plan(site: Site) -> list[Permission]:
-    listed = ("pods", "persistentvolumeclaims", *teardown_backends.RESOURCES)
+def to_plan(site: TeardownContext) -> list[Permission]:
+    listed = ("pods", "persistentvolumeclaims", *api_backends.RESOURCES)
     return [*to_report(site), *(Permission("list", each) for each in listed)]
 
 
-def to_abort(site: Site) -> list[Permission]:
+def to_abort(site: TeardownContext) -> list[Permission]:
     return [
         *(Permission("list", each) for each in (*site.owners.roots, "persistentvolumeclaims")),
         Permission("create", "configmaps", NAMESPACE),
@@ -67,7 +69,7 @@ def to_abort(site: Site) -> list[Permission]:
     ]
 
 
-def to_execute(site: Site, *, delete_volumes: bool) -> list[Permission]:
+def to_execute(site: TeardownContext, *, delete_volumes: bool) -> list[Permission]:
     """Whoever starts a teardown must be able to abort it."""
     deleted = ["pods", *site.owners.deletable, *["persistentvolumeclaims"] * delete_volumes]
     needed = [

@@ -2,19 +2,19 @@
 
 from collections.abc import Sequence
 
-from lastcall.aws.leaks import Kind
+from lastcall.aws.tagged_resources import Kind
 from lastcall.drain.teardown import BALANCER_CONTROLLERS, Marker, is_named
-from lastcall.kube import pods, teardown_marker
-from lastcall.kube.teardown_owners import BINDING, Owner
+from lastcall.kube import config_maps, pods
+from lastcall.kube.balancer_owners import BINDING, Owner
+from lastcall.teardown.context import TeardownContext, summary
 from lastcall.teardown.leftovers import Circumstances, Fate, is_owner, owner_title
-from lastcall.teardown.site import Site, summary
 
 _EXPLAIN_AFTER = 20.0
 _AWS_LAG = 120.0  # How long a resource may outlive its owner before it counts as leaked.
 _KINDS = (Kind.BALANCER, Kind.CLASSIC, Kind.TARGET_GROUP, Kind.SECURITY_GROUP)
 
 
-def release(site: Site, marker: Marker) -> list[str]:
+def release(site: TeardownContext, marker: Marker) -> list[str]:
     """Returns why some owners are still there. The teardown cannot go on while any is."""
     explain_at = min(marker.deadline, site.clock.now() + _EXPLAIN_AFTER)
     if site.wait(lambda: _delete_owners(site), explain_at) and explain_at < marker.deadline:
@@ -42,7 +42,7 @@ def protection_notes(owners: Sequence[Owner]) -> list[str]:
     ]
 
 
-def _delete_owners(site: Site) -> list[str]:
+def _delete_owners(site: TeardownContext) -> list[str]:
     """Bindings go last, because the controller removes those that it made."""
     owners = site.owners.find()
     parents = [each for each in owners if each.kind != BINDING]
@@ -57,7 +57,7 @@ def _blocker(owner: Owner) -> str:
     return f"{owner.title} to go{held}"
 
 
-def _causes(site: Site, owners: Sequence[Owner]) -> list[str]:
+def _causes(site: TeardownContext, owners: Sequence[Owner]) -> list[str]:
     causes = protection_notes(owners)
     hanging = [each for each in owners if each.deleting and not each.protected_by]
     for balancer in site.inventory.read(Kind.BALANCER) if hanging else ():
@@ -78,9 +78,9 @@ def _causes(site: Site, owners: Sequence[Owner]) -> list[str]:
     return causes
 
 
-def _still_in_aws(site: Site) -> list[str]:
+def _still_in_aws(site: TeardownContext) -> list[str]:
     """What an owner leaked before this teardown will not go, so it is not waited for."""
-    deleted = set(teardown_marker.read_log(site.kube))
+    deleted = set(config_maps.read_log(site.kube))
     known = Circumstances(site.cluster, exists=True)
     return [
         f"AWS to delete {each.kind} {each.name}"

@@ -2,13 +2,13 @@
 
 from dataclasses import replace
 
-from lastcall.aws.leaks import Inventory, Kind
-from lastcall.kube.teardown_storage import list_volumes
+from lastcall.aws.tagged_resources import Inventory, Kind
+from lastcall.kube.persistent_volumes import list_volumes
+from lastcall.teardown.context import TeardownContext
 from lastcall.teardown.leftovers import Circumstances, Fate, Leftover
-from lastcall.teardown.site import Site
 
 
-def circumstances(site: Site, *, volumes_leak: bool) -> Circumstances:
+def circumstances(site: TeardownContext, *, volumes_leak: bool) -> Circumstances:
     volumes = list_volumes(site.kube) if volumes_leak else []
     retained = {each.ebs_id for each in volumes if each.retained}
     return Circumstances(site.cluster, True, site.owners.find(), volumes_leak, retained)

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 from lastcall.drain.residents import Judged
 from lastcall.drain.teardown import Marker, Step
-from lastcall.kube import teardown_marker, teardown_policy
-from lastcall.kube.teardown_owners import Owner
-from lastcall.kube.teardown_storage import list_claims
+from lastcall.kube import admission_policies, config_maps
+from lastcall.kube.balancer_owners import Owner
+from lastcall.kube.persistent_volumes import list_claims
 from lastcall.settings import Settings
 from lastcall.teardown import controllers, notify, release, report
+from lastcall.teardown.context import TeardownContext, summary
 from lastcall.teardown.leftovers import Leftover
-from lastcall.teardown.site import Site, summary
 from lastcall.teardown.workloads import Workloads
 
 
@@ -32,7 +32,7 @@ class Result:
     leftovers: list[Leftover]
 
 
-def preview(site: Site, wishes: notify.Wishes, settings: Settings) -> Preview:
+def preview(site: TeardownContext, wishes: notify.TeardownOptions, settings: Settings) -> Preview:
     found = site.marker()
     marker = notify.next_marker(site.cluster, found, wishes, site.clock.now())
     known = report.circumstances(site, volumes_leak=wishes.delete_volumes)
@@ -47,10 +47,13 @@ def preview(site: Site, wishes: notify.Wishes, settings: Settings) -> Preview:
 
 
 def execute(
-    site: Site, wishes: notify.Wishes, settings: Settings, announce: Callable[[Step], None]
+    site: TeardownContext,
+    wishes: notify.TeardownOptions,
+    settings: Settings,
+    announce: Callable[[Step], None],
 ) -> Result:
     announce(Step.DENY)
-    site.enforce(teardown_policy.cloud_policy(site.cluster))
+    site.enforce(admission_policies.cloud_policy(site.cluster))
 
     announce(Step.NOTIFY)
     marker = notify.next_marker(site.cluster, site.insist(site.marker), wishes, site.clock.now())
@@ -58,7 +61,7 @@ def execute(
     notify.notify(site, marker, [each.pod for each in site.insist(workloads.judge)])
 
     def begin(step: Step) -> None:
-        site.insist(lambda: teardown_marker.update(site.kube, replace(marker, step=step)))
+        site.insist(lambda: config_maps.update(site.kube, replace(marker, step=step)))
         announce(step)
 
     begin(Step.RELEASE)
@@ -77,30 +80,32 @@ def execute(
     return site.insist(lambda: _result(site, marker, blockers))
 
 
-def abort(site: Site) -> tuple[bool, list[str]]:
+def abort(site: TeardownContext) -> tuple[bool, list[str]]:
     """Returns whether a teardown was under way, and what it had deleted."""
     deleted = _deleted(site)  # While nothing can come back yet.
     # The marker first, since that stops a teardown that is still running.
-    found = teardown_marker.withdraw(site.kube) | teardown_policy.lift(site.kube)
+    found = config_maps.withdraw(site.kube) | admission_policies.lift(site.kube)
 
     def look() -> list[str]:
-        names = teardown_policy.NAMES
-        return [f"policy {each} to end" for each in names if teardown_policy.probe(site.kube, each)]
+        names = admission_policies.NAMES
+        return [
+            f"policy {each} to end" for each in names if admission_policies.probe(site.kube, each)
+        ]
 
     if left := site.wait(look, site.clock.now() + 60):
         site.warn(f"Gave up waiting for {summary(left)}")
-    teardown_marker.drop_log(site.kube)
+    config_maps.drop_log(site.kube)
     return found, deleted
 
 
-def _result(site: Site, marker: Marker, blockers: list[str]) -> Result:
+def _result(site: TeardownContext, marker: Marker, blockers: list[str]) -> Result:
     known = report.circumstances(site, volumes_leak=marker.delete_volumes)
     found = report.with_protection(site.inventory, report.leftovers(site.inventory, known))
     return Result(blockers, _deleted(site), found)
 
 
-def _deleted(site: Site) -> list[str]:
+def _deleted(site: TeardownContext) -> list[str]:
     """The log is written first, so it can name something that a killed run never got to."""
     things = (*site.owners.find(), *list_claims(site.kube))
     intact = {each.title for each in things if not each.deleting}
-    return [each for each in teardown_marker.read_log(site.kube) if each not in intact]
+    return [each for each in config_maps.read_log(site.kube) if each not in intact]

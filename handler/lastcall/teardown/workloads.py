@@ -13,17 +13,17 @@ from lastcall.drain.teardown import Marker
 from lastcall.drain.verdicts import STOP_AT, Action, Verdict, Wave
 from lastcall.drain.waves import Waves
 from lastcall.errors import ApiError
-from lastcall.kube import events, pods, teardown_marker, volumes
-from lastcall.kube.teardown_backends import api_backends
-from lastcall.kube.teardown_policy import pod_policy
-from lastcall.kube.teardown_storage import list_volumes
+from lastcall.kube import config_maps, events, pods, volumes
+from lastcall.kube.admission_policies import pod_policy
+from lastcall.kube.api_backends import api_backends
+from lastcall.kube.persistent_volumes import list_volumes
 from lastcall.settings import Settings
+from lastcall.teardown.context import TeardownContext, summary
 from lastcall.teardown.notify import has_acknowledged
-from lastcall.teardown.site import Site, summary
 
 
 class Workloads:
-    def __init__(self, site: Site, marker: Marker, settings: Settings) -> None:
+    def __init__(self, site: TeardownContext, marker: Marker, settings: Settings) -> None:
         self._site = site
         self._marker = marker
         self._settings = settings.model_copy(update={"at_deadline": "stop"})
@@ -91,7 +91,7 @@ class Workloads:
         if due:
             kube = self._site.kube
             lost = [f"Pod {pod.title}" for pod in due if pod.owner_kind is None]
-            teardown_marker.add_to_log(kube, lost)
+            config_maps.add_to_log(kube, lost)
             self._site.tell(f"Stopping {summary([pod.title for pod in due])}")
             self._site.each(lambda pod: pods.delete(kube, pod), due)
 

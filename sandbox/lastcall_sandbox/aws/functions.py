@@ -20,7 +20,7 @@ from werkzeug import Request, Response
 
 from lastcall.clock import Clock
 from lastcall.function import handle
-from lastcall.runtime import Runtime
+from lastcall.reconcile.runtime import Runtime
 from lastcall.settings import load_settings
 from lastcall_sandbox import processes
 from lastcall_sandbox.aws import account

@@ -89,7 +89,7 @@ def extend(
     try:
         seconds = parse_hold(duration)
     except ValueError as error:
-        problem = f"{duration!r} is no duration above zero. Example: 1h30m."
+        problem = f"{duration!r} is not a positive duration. Example: 1h30m."
         raise typer.BadParameter(problem, param_hint="DURATION") from error
     connection = Connection(profile, region, context, stack)
     intervene(connection, "extend", node, output, yes=yes, seconds=seconds)

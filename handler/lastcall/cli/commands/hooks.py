@@ -54,7 +54,7 @@ def add(
     stack: Stack = DEFAULT_STACK,
     output: Output = Format.TEXT,
 ) -> None:
-    """Add the hook where it is missing, and mend it where it does not fit."""
+    """Add the hook where it is missing, and fix it where it does not fit."""
     seconds = None if timeout is None else _heartbeat_timeout(timeout)
     from lastcall.cli.connect import Connection
     from lastcall.cli.hooks_apply import carry_out

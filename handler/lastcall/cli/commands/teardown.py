@@ -64,13 +64,13 @@ def teardown(
     selectors = tuple(map(_selector, keep or ()))
 
     from lastcall.cli.connect import Connection
-    from lastcall.teardown.command import Command
-    from lastcall.teardown.notify import Wishes
+    from lastcall.cli.teardown import Command
+    from lastcall.teardown.notify import TeardownOptions
 
     command = Command(cluster, Connection(profile, region, context, stack), output is Format.JSON)
     if abort:
         raise typer.Exit(command.abort())
-    wishes = Wishes(limit, wait, delete_volumes, selectors)
+    wishes = TeardownOptions(limit, wait, delete_volumes, selectors)
     raise typer.Exit(command.execute(wishes, yes=yes) if execute else command.plan(wishes))
 
 
@@ -86,7 +86,7 @@ def leaks(
 ) -> None:
     """List what AWS still holds for a cluster, even a deleted one."""
     from lastcall.cli.connect import Connection
-    from lastcall.teardown.command import Command
+    from lastcall.cli.teardown import Command
 
     connection = Connection(profile, region, context, DEFAULT_STACK)
     command = Command(cluster, connection, output is Format.JSON)

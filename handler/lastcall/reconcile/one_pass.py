@@ -3,17 +3,17 @@
 import random
 from collections.abc import Callable
 
-from lastcall import act, hold
 from lastcall.drain import balancers, closing, pacing
 from lastcall.drain.decide import decide, decide_blind
 from lastcall.drain.observed import Node, Observation
 from lastcall.drain.plan import Plan
 from lastcall.drain.record import Drain
 from lastcall.errors import ConflictError, LastcallError, OutOfTimeError
-from lastcall.invocation import Invocation
-from lastcall.ledger import Ledger
-from lastcall.observe import Observer
-from lastcall.survey import Survey
+from lastcall.reconcile import execute, lifecycle
+from lastcall.reconcile.invocation import Invocation
+from lastcall.reconcile.ledger import Ledger
+from lastcall.reconcile.observe import Observer
+from lastcall.reconcile.read_balancers import Survey
 
 
 class Pass:
@@ -63,7 +63,7 @@ class Pass:
         return not closing.hold_label(drain, seen, run.settings, run.clock.now()).blockers
 
     def _close(self, drain: Drain, node: Node, *, label: bool) -> None:
-        self._nodes[drain.instance_id] = act.close_node(self._run, node, label=label)
+        self._nodes[drain.instance_id] = execute.close_node(self._run, node, label=label)
         closing.closed(drain, self._run.clock.now(), labelled=label)
 
     def _saved_for_deregistering(self) -> list[Drain]:
@@ -99,11 +99,11 @@ class Pass:
             self._next_looks[drain.instance_id] = plan.next_look
             if plan.delete or (plan.evict and drain.moving):
                 self._ledger.save(drain)  # A repeated pass could not work these choices out again.
-            act.carry_out(run, drain, plan)
+            execute.carry_out(run, drain, plan)
         if drain.outcome is None:
             self._ledger.save(drain)
         else:
-            hold.release(run, self._ledger, drain)
+            lifecycle.release(run, self._ledger, drain)
 
     def _plan(self, drain: Drain) -> Plan:
         run = self._run

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lastcall.drain import opening
-from lastcall.drain.commands import obey
+from lastcall.drain.commands import apply_command
 from lastcall.drain.observed import Group, HookSettings
 from lastcall.errors import ApiError, ConflictError, OutOfTimeError
 from lastcall.events import Command, HookEvent, SpotWarning
-from lastcall.invocation import Invocation
-from lastcall.ledger import Ledger
+from lastcall.reconcile.invocation import Invocation
+from lastcall.reconcile.ledger import Ledger
 
 MAX_OPEN_DRAINS = 5000  # Kubernetes supports no more nodes than this.
 
@@ -75,7 +75,7 @@ def take_in_command(run: Invocation, ledger: Ledger, command: Command) -> None:
     if drain is None:
         run.log.ignored(f"there is no open drain to {command.verb}", command.instance_id)
     else:
-        obey(drain, command, run.clock.now())
+        apply_command(drain, command, run.clock.now())
 
 
 def without_repeats(

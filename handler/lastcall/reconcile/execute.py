@@ -9,9 +9,9 @@ from lastcall.drain.plan import Notice, Plan
 from lastcall.drain.record import Drain, Entry
 from lastcall.drain.verdicts import STOP_AT
 from lastcall.errors import ApiError, ConflictError, OutOfTimeError
-from lastcall.invocation import Invocation
 from lastcall.kube import events, nodes, pods
 from lastcall.kube.client import Kube
+from lastcall.reconcile.invocation import Invocation
 
 _PATCH_ATTEMPTS = 4
 _STOPS_AT_ONCE = 4  # For each drain.

@@ -6,17 +6,17 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TypeVar
 
-from lastcall.aws.leaks import Inventory
 from lastcall.aws.session import Aws
+from lastcall.aws.tagged_resources import Inventory
 from lastcall.clock import Clock
 from lastcall.drain.teardown import Marker
 from lastcall.errors import ApiError, DeniedError, LastcallError
-from lastcall.kube import teardown_marker
+from lastcall.kube import config_maps
+from lastcall.kube.admission_policies import Policy
+from lastcall.kube.balancer_owners import Owner, Owners
 from lastcall.kube.client import Kube
-from lastcall.kube.teardown_api import delete_if_there
-from lastcall.kube.teardown_owners import Owner, Owners
-from lastcall.kube.teardown_policy import Policy
-from lastcall.work import Budget
+from lastcall.kube.objects import delete_if_there
+from lastcall.tasks import TimeLimit
 
 T = TypeVar("T")
 
@@ -25,7 +25,7 @@ _TELL_EVERY = 2.0
 
 
 @dataclass
-class Site:
+class TeardownContext:
     cluster: str
     aws: Aws
     kube: Kube
@@ -43,7 +43,7 @@ class Site:
         return Owners(self.kube)
 
     def marker(self) -> Marker | None:
-        return teardown_marker.read_marker(self.kube, self.cluster)
+        return config_maps.read_marker(self.kube, self.cluster)
 
     def warn(self, text: str) -> None:
         if text not in self.warnings:
@@ -78,13 +78,13 @@ class Site:
 
     def each(self, task: Callable[[T], object], items: Iterable[T]) -> None:
         """Side by side. One failure stops no other, and is raised at the end."""
-        for _, error in Budget(self.clock, math.inf).each(task, items):
+        for _, error in TimeLimit(self.clock, math.inf).each(task, items):
             raise error
 
     def delete(self, things: Iterable[Owner]) -> None:
         if due := [each for each in things if not each.deleting]:
             titles = [each.title for each in due]
-            teardown_marker.add_to_log(self.kube, titles)
+            config_maps.add_to_log(self.kube, titles)
             self.each(lambda thing: delete_if_there(self.kube, thing.url), due)
             self.tell(f"Deleting {summary(titles)}")
 

@@ -6,17 +6,18 @@ from functools import cached_property
 from typing import Any
 
 from lastcall.aws import eks
-from lastcall.aws.leaks import Inventory
+from lastcall.aws.tagged_resources import Inventory
+from lastcall.cli import teardown_view
 from lastcall.cli.connect import Connection
 from lastcall.cli.options import DEFAULT_STACK, Exit
 from lastcall.cli.output import console, plain, say, show_json
 from lastcall.clock import Clock
 from lastcall.errors import ApiError, ClusterGoneError, DeniedError, LastcallError, SettingsError
 from lastcall.settings import Settings
-from lastcall.teardown import preflight, report, steps, view
+from lastcall.teardown import preflight, report, steps
+from lastcall.teardown.context import TeardownContext
 from lastcall.teardown.leftovers import Circumstances, Leftover
-from lastcall.teardown.notify import Wishes
-from lastcall.teardown.site import Site
+from lastcall.teardown.notify import TeardownOptions
 
 
 @dataclass
@@ -27,30 +28,33 @@ class Command:
     connection: Connection
     as_json: bool
 
-    def plan(self, wishes: Wishes) -> Exit:
+    def plan(self, wishes: TeardownOptions) -> Exit:
         plan = steps.preview(self._site, wishes, self._check(wishes, execute=False))
         found = self._report(plan.leftovers)
         if self.as_json:
-            self._show_json(mode="plan", **view.plan_json(plan), **found.to_json())
+            self._show_json(mode="plan", **teardown_view.plan_json(plan), **found.to_json())
             return Exit.OK
-        view.show_plan(plan, stderr=False)
+        teardown_view.show_plan(plan, stderr=False)
         say()
         say("If the cluster were deleted now, without a teardown:", "bold")
         found.show(foreseen=True)
         say("Nothing was changed. To go ahead, add --execute.")
         return Exit.OK
 
-    def execute(self, wishes: Wishes, *, yes: bool) -> Exit:
+    def execute(self, wishes: TeardownOptions, *, yes: bool) -> Exit:
         site, settings = self._site, self._check(wishes, execute=True)
         if not yes:
-            view.show_plan(steps.preview(site, wishes, settings), stderr=True)
+            teardown_view.show_plan(steps.preview(site, wishes, settings), stderr=True)
             if not self._name_is_typed():
                 say("That is not the cluster's name. Nothing was changed.", stderr=True)
                 return Exit.NO
         site.marker()  # A bad one is refused before any write.
         try:
             result = steps.execute(
-                site, wishes, settings, lambda step: say(view.step_line(step), "bold", stderr=True)
+                site,
+                wishes,
+                settings,
+                lambda step: say(teardown_view.step_line(step), "bold", stderr=True),
             )
         except (KeyboardInterrupt, ApiError):
             say(f"The teardown is not finished. {self._ways_on()}", stderr=True)
@@ -118,7 +122,7 @@ class Command:
         return Exit.NO if found.leaks else Exit.OK
 
     @cached_property
-    def _site(self) -> Site:
+    def _site(self) -> TeardownContext:
         aws = self.connection.aws
         try:
             kube = self.connection.kube_for(self.cluster)
@@ -127,9 +131,11 @@ class Command:
                 f"In {aws.session.region_name}, {error}. Check the name and --region. "
                 f"For what a deleted cluster left behind: lastcall leaks {self.cluster}"
             ) from error
-        return Site(self.cluster, aws, kube, lambda text: say(f"      {text}", stderr=True))
+        return TeardownContext(
+            self.cluster, aws, kube, lambda text: say(f"      {text}", stderr=True)
+        )
 
-    def _check(self, wishes: Wishes, *, execute: bool) -> Settings:
+    def _check(self, wishes: TeardownOptions, *, execute: bool) -> Settings:
         site = self._site
         preflight.check_version(site)
         denied, settings = site.inventory.denied_actions(), None
@@ -178,14 +184,16 @@ class Command:
     def _ways_on(self) -> str:
         return f"Run this again to go on, or call it off: lastcall teardown {self.cluster} --abort"
 
-    def _report(self, leftovers: list[Leftover]) -> view.Report:
+    def _report(self, leftovers: list[Leftover]) -> teardown_view.Report:
         given = self.connection
         profile = ["--profile", given.profile] if given.profile else []
         context = ["--context", given.context] if given.context else []
-        return view.Report(
+        return teardown_view.Report(
             leftovers, ["--region", given.aws.session.region_name, *profile], context
         )
 
     def _show_json(self, **fields: Any) -> None:
         region = self.connection.aws.session.region_name
-        show_json({"format": view.FORMAT, "cluster": self.cluster, "region": region, **fields})
+        show_json(
+            {"format": teardown_view.FORMAT, "cluster": self.cluster, "region": region, **fields}
+        )

@@ -9,10 +9,10 @@ from lastcall.cli.output import plain, say, show_table
 from lastcall.clock import format_time
 from lastcall.drain.teardown import Step
 from lastcall.drain.verdicts import Action
+from lastcall.teardown.context import summary
 from lastcall.teardown.leftovers import Fate, Leftover
 from lastcall.teardown.notify import awaited
 from lastcall.teardown.release import protection_notes
-from lastcall.teardown.site import summary
 from lastcall.teardown.steps import Preview
 
 FORMAT = 1

@@ -5,8 +5,8 @@ from lastcall.drain.decide import settle
 from lastcall.drain.opening import WAITING_STATES
 from lastcall.drain.record import Drain, Outcome
 from lastcall.errors import ApiError, OutOfTimeError
-from lastcall.invocation import Invocation
-from lastcall.ledger import Ledger
+from lastcall.reconcile.invocation import Invocation
+from lastcall.reconcile.ledger import Ledger
 
 
 def send_heartbeats(run: Invocation, ledger: Ledger) -> None:

@@ -17,18 +17,18 @@ _LONGEST_PASS = 15.0
 
 
 @dataclass(frozen=True)
-class Budget:
+class TimeLimit:
     """A pass starts no task after `until`. Calls under way then have the time to end."""
 
     clock: Clock
     until: float
 
     @classmethod
-    def share_of(cls, clock: Clock, seconds_left: float) -> "Budget":
+    def share_of(cls, clock: Clock, seconds_left: float) -> "TimeLimit":
         return cls(clock, clock.now() + min(_LONGEST_PASS, seconds_left * 0.45))
 
-    def at_most(self, seconds: float) -> "Budget":
-        return Budget(self.clock, min(self.until, self.clock.now() + seconds))
+    def at_most(self, seconds: float) -> "TimeLimit":
+        return TimeLimit(self.clock, min(self.until, self.clock.now() + seconds))
 
     @property
     def spent(self) -> bool:

@@ -3,9 +3,9 @@
 from lastcall.drain.marks import reopen_patch
 from lastcall.drain.record import Parked
 from lastcall.errors import ApiError
-from lastcall.invocation import Invocation
 from lastcall.kube.nodes import get_node, patch_node
-from lastcall.ledger import Ledger
+from lastcall.reconcile.invocation import Invocation
+from lastcall.reconcile.ledger import Ledger
 
 
 def reopen_returned_nodes(run: Invocation, ledger: Ledger) -> None:

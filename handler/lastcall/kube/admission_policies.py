@@ -6,10 +6,10 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from lastcall.errors import DeniedError
+from lastcall.kube.balancer_owners import NLB_ANNOTATION, NLB_TYPES
 from lastcall.kube.client import Json, Kube, path
-from lastcall.kube.teardown_api import create_or_patch, delete_if_there
-from lastcall.kube.teardown_marker import CONFIG_MAPS
-from lastcall.kube.teardown_owners import NLB_ANNOTATION, NLB_TYPES
+from lastcall.kube.config_maps import CONFIG_MAPS
+from lastcall.kube.objects import create_or_patch, delete_if_there
 
 POLICIES = "validatingadmissionpolicies.admissionregistration.k8s.io"
 BINDINGS = "validatingadmissionpolicybindings.admissionregistration.k8s.io"

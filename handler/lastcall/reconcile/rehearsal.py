@@ -11,15 +11,15 @@ from lastcall.drain.forecast import Forecast, forecast
 from lastcall.drain.observed import Group
 from lastcall.drain.record import Drain
 from lastcall.errors import ThrottledError
-from lastcall.invocation import Invocation
 from lastcall.kube.budgets import list_budgets
 from lastcall.kube.client import Kube
-from lastcall.observe import Observer
-from lastcall.runtime import Runtime
+from lastcall.reconcile.invocation import Invocation
+from lastcall.reconcile.observe import Observer
+from lastcall.reconcile.read_balancers import Survey
+from lastcall.reconcile.runtime import Runtime
+from lastcall.reconcile.telemetry import Telemetry
 from lastcall.settings import Settings
-from lastcall.survey import Survey
-from lastcall.telemetry import Telemetry
-from lastcall.work import Budget
+from lastcall.tasks import TimeLimit
 
 _HOUR = 3600.0
 _THROTTLED_AT_MOST = 20
@@ -52,7 +52,7 @@ class Rehearsal(Runtime):
     def forecasts(self, group: Group, instance_ids: Sequence[str]) -> list[Forecast]:
         """Each as if that node alone left now."""
         run = Invocation(self, _HOUR)
-        run.budget = Budget(self.clock, self.clock.now() + _HOUR)
+        run.budget = TimeLimit(self.clock, self.clock.now() + _HOUR)
         drains = [
             opening.open_drain(each, group, self.settings, self.clock.now())
             for each in instance_ids

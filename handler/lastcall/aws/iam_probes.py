@@ -17,7 +17,7 @@ from lastcall.clock import Clock
 from lastcall.drain.opening import ownership_tags
 from lastcall.errors import ApiError, LastcallError
 from lastcall.settings import Settings
-from lastcall.work import Memo
+from lastcall.tasks import Memo
 
 _NO_INSTANCE = "i-00000000000000000"
 _NO_ITEM = {"pk": {"S": "doctor"}, "sk": {"S": "doctor"}}

@@ -1,11 +1,11 @@
-"""The teardown's two ConfigMaps: the public marker, and the private list of what was deleted."""
+"""lastcall's ConfigMaps: a teardown's public marker, and its private list of what it deleted."""
 
 from collections.abc import Iterable
 
 from lastcall.drain.teardown import FORMAT, Marker
 from lastcall.errors import LastcallError
 from lastcall.kube.client import Kube, path
-from lastcall.kube.teardown_api import create_if_absent, create_or_patch, delete_if_there
+from lastcall.kube.objects import create_if_absent, create_or_patch, delete_if_there
 
 NAMESPACE = "kube-public"  # It cannot be deleted.
 NAME = "lastcall-teardown"
@@ -18,7 +18,7 @@ _RBAC = f"/apis/{_RBAC_GROUP}/v1/namespaces/{NAMESPACE}"
 
 
 class BadMarkerError(LastcallError):
-    """The ConfigMap is there, but it is no marker of this cluster."""
+    """The ConfigMap is there, but it is not a marker of this cluster."""
 
 
 def read_marker(kube: Kube, cluster: str) -> Marker | None:

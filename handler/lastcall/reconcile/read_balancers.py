@@ -11,7 +11,7 @@ from lastcall.drain import balancers, scan
 from lastcall.drain.observed import Balancer, Reading, TargetState
 from lastcall.drain.record import Drain, Membership
 from lastcall.errors import ApiError, DeniedError, OutOfTimeError, ThrottledError
-from lastcall.invocation import Invocation
+from lastcall.reconcile.invocation import Invocation
 
 _PATIENCE = 2.0  # How long one step waits for the rate limit. The next pass does the rest.
 _CACHE_FOR = 300.0

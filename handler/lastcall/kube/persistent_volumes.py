@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass
 
+from lastcall.kube.balancer_owners import Owner, parse_owner
 from lastcall.kube.client import Kube
-from lastcall.kube.teardown_owners import Owner, parse_owner
 
 
 @dataclass(frozen=True)

@@ -4,12 +4,12 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from lastcall.aws import notify
+from lastcall.aws import eventbridge, sns
 from lastcall.aws.session import chunks
 from lastcall.drain.record import Drain, Outcome
 from lastcall.drain.summary import summarise
 from lastcall.durations import format_duration
-from lastcall.invocation import Invocation
+from lastcall.reconcile.invocation import Invocation
 
 EVENT_TYPE = "lastcall Drain Finished"
 _HARMLESS = (Outcome.CLEAN, Outcome.NO_NODE)
@@ -20,11 +20,11 @@ def announce_outcomes(run: Invocation, drains: Sequence[Drain]) -> None:
     aws, cluster, topic = run.runtime.aws, run.settings.cluster_name, run.settings.outcome_topic_arn
     details = [{"format": 1, "cluster": cluster, **summarise(drain)} for drain in drains]
     sends: list[Callable[[], None]] = [
-        partial(notify.put_events, aws, EVENT_TYPE, some)
-        for some in chunks(details, notify.MAX_EVENTS)
+        partial(eventbridge.put_events, aws, EVENT_TYPE, some)
+        for some in chunks(details, eventbridge.MAX_EVENTS)
     ]
     if topic and drains:
-        sends.append(partial(notify.publish, aws, topic, chat_message(cluster, drains)))
+        sends.append(partial(sns.publish, aws, topic, chat_message(cluster, drains)))
     for _, error in run.closing_budget.each(lambda send: send(), sends):
         run.log.failure("Outcome not published", error)
 

@@ -3,8 +3,8 @@
 from lastcall.aws.journal import serialise
 from lastcall.drain.record import Drain, Entry, Parked
 from lastcall.errors import ConflictError, LastcallError
-from lastcall.invocation import Invocation
 from lastcall.kube.events import tell_node
+from lastcall.reconcile.invocation import Invocation
 
 
 class Ledger:

@@ -1,4 +1,4 @@
-"""EventBridge and SNS: where outcomes are published."""
+"""EventBridge: events on the default bus."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -9,7 +9,6 @@ from lastcall.errors import ApiError
 
 if TYPE_CHECKING:
     from mypy_boto3_events import EventBridgeClient
-    from mypy_boto3_sns import SNSClient
 
 MAX_EVENTS = 10
 
@@ -26,9 +25,3 @@ def put_events(aws: Aws, kind: str, details: Sequence[Mapping[str, object]]) -> 
     for entry in reply["Entries"]:
         if "ErrorCode" in entry:
             raise ApiError("events:PutEvents", entry.get("ErrorMessage", ""), entry["ErrorCode"])
-
-
-def publish(aws: Aws, topic: str, message: Mapping[str, object]) -> None:
-    client: SNSClient = aws.client("sns")
-    with calling("sns:Publish"):
-        client.publish(TopicArn=topic, Message=json.dumps(message))

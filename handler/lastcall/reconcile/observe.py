@@ -9,9 +9,9 @@ from lastcall.drain.record import Drain
 from lastcall.drain.residents import judge_all
 from lastcall.drain.teardown import Marker
 from lastcall.errors import ApiError, ClusterGoneError
-from lastcall.invocation import Invocation
 from lastcall.kube import nodes, pods, services, volumes
-from lastcall.kube.teardown_marker import BadMarkerError, read_marker
+from lastcall.kube.config_maps import BadMarkerError, read_marker
+from lastcall.reconcile.invocation import Invocation
 
 _CACHE_FOR = 20.0
 

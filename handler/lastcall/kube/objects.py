@@ -1,28 +1,9 @@
-"""A teardown's permissions, and its writes that are safe to repeat."""
+"""Writes to any kind of object that are safe to repeat."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 
 from lastcall.errors import ApiError, ConflictError
 from lastcall.kube.client import Json, Kube, path
-from lastcall.kube.server import may
-
-
-@dataclass(frozen=True)
-class Permission:
-    verb: str
-    resource: str  # As kubectl writes it: `pods`, `ingresses.networking.k8s.io`.
-    namespace: str = ""
-    name: str = ""
-
-    def __str__(self) -> str:
-        where = f" in {self.namespace}" if self.namespace else ""
-        return f"{self.verb} {self.resource}{self.name and '/' + self.name}{where}"
-
-
-def is_allowed(kube: Kube, permission: Permission) -> bool:
-    resource, _, group = permission.resource.partition(".")
-    return may(kube, permission.verb, resource, group, permission.namespace, permission.name)
 
 
 def create_if_absent(kube: Kube, collection: str, thing: Json) -> None:

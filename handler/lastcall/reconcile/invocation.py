@@ -2,8 +2,8 @@
 
 from lastcall.drain.observed import Group
 from lastcall.kube.client import Kube
-from lastcall.runtime import Runtime
-from lastcall.work import Budget, Memo
+from lastcall.reconcile.runtime import Runtime
+from lastcall.tasks import Memo, TimeLimit
 
 
 class Invocation:
@@ -12,9 +12,9 @@ class Invocation:
         self.settings = runtime.settings
         self.clock = runtime.clock
         self.log = runtime.log
-        self.budget = Budget.share_of(runtime.clock, seconds_left)
+        self.budget = TimeLimit.share_of(runtime.clock, seconds_left)
         # For writing down what was done, after the work has stopped.
-        self.closing_budget = Budget(runtime.clock, runtime.clock.now() + seconds_left * 0.7)
+        self.closing_budget = TimeLimit(runtime.clock, runtime.clock.now() + seconds_left * 0.7)
         self.memo = Memo(runtime.clock, keep_errors=True)
 
     @property

@@ -12,9 +12,9 @@ from lastcall.clock import Clock
 from lastcall.drain.observed import Reading
 from lastcall.errors import ClusterGoneError
 from lastcall.kube.client import Kube
+from lastcall.reconcile.telemetry import Telemetry
 from lastcall.settings import Settings
-from lastcall.telemetry import Telemetry
-from lastcall.work import Memo
+from lastcall.tasks import Memo
 
 
 class Runtime:

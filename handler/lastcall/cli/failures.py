@@ -1,0 +1,32 @@
+"""Turns a failure into one line: its cause, and the next step."""
+
+from lastcall.errors import ApiError, DeniedError, LastcallError, UnreachableError
+
+_BAD_CREDENTIALS = (
+    "NoCredentialsError",
+    "PartialCredentialsError",
+    "CredentialRetrievalError",
+    "TokenRetrievalError",
+    "UnauthorizedSSOTokenError",
+    "SSOTokenLoadError",
+    "ExpiredToken",
+    "ExpiredTokenException",
+    "InvalidClientTokenId",
+    "UnrecognizedClientException",
+    "SignatureDoesNotMatch",
+)
+
+
+def explain(error: LastcallError) -> str:
+    text = " ".join(str(error).split())
+    if not isinstance(error, ApiError):
+        return text
+    if {error.code, type(error.__cause__).__name__} & set(_BAD_CREDENTIALS):
+        step = "Sign in to AWS (`aws sso login` or `aws configure`), or pass --profile."
+    elif isinstance(error, DeniedError):
+        step = "Use a --profile or --context that has this permission, or ask for it."
+    elif isinstance(error, UnreachableError):
+        step = "Check your network, --region and --context."
+    else:
+        step = "Try again."
+    return f"{text.rstrip('.')}. {step}"

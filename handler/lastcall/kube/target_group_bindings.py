@@ -1,0 +1,43 @@
+"""TargetGroupBindings, and the Services whose pods are a load balancer's targets."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from lastcall.kube.client import Json, Kube
+from lastcall.kube.server import served_at
+
+_BINDING_APIS = ("elbv2.k8s.aws/v1beta1", "eks.amazonaws.com/v1")  # The second is Auto Mode's.
+_IP_ANNOTATIONS = {
+    "service.beta.kubernetes.io/aws-load-balancer-nlb-target-type": "ip",
+    "service.beta.kubernetes.io/aws-load-balancer-type": "nlb-ip",
+}
+
+
+@dataclass(frozen=True)
+class IpService:
+    """A Service whose pods are a load balancer's targets."""
+
+    namespace: str
+    name: str
+    selector: Mapping[str, str]
+
+
+def ip_services(kube: Kube) -> list[IpService]:
+    bound = {
+        (each["metadata"]["namespace"], each["spec"].get("serviceRef", {}).get("name"))
+        for each in _bindings(kube)
+        if each.get("spec", {}).get("targetType") == "ip"
+    }
+    found = []
+    for service in kube.list("/api/v1/services"):
+        metadata = service["metadata"]
+        key = metadata["namespace"], metadata["name"]
+        if key in bound or _IP_ANNOTATIONS.items() & metadata.get("annotations", {}).items():
+            found.append(IpService(*key, service["spec"].get("selector", {})))
+    return found
+
+
+def _bindings(kube: Kube) -> Iterator[Json]:
+    for api in _BINDING_APIS:
+        if f"/apis/{api}" in served_at(kube, f"targetgroupbindings.{api.partition('/')[0]}"):
+            yield from kube.list(f"/apis/{api}/targetgroupbindings")
