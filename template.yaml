@@ -16,9 +16,15 @@ Parameters:
   MaxHold:
     Type: String
     Default: 6h
-    Description: The longest that a node is held. A group's tag lastcall/max-hold overrides it.
+    Description: The time until a drain's deadline. A group's tag lastcall/max-hold overrides it.
     AllowedPattern: '(?=.*[1-9])([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
     ConstraintDescription: must be a duration above zero, such as 6h or 1h30m
+  MaxOvertime:
+    Type: String
+    Default: 1h
+    Description: How long past the deadline pods may take to stop gracefully. 0s allows no time.
+    AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
+    ConstraintDescription: must be a duration, such as 1h
   AtDeadline:
     Type: String
     Default: stop
@@ -81,6 +87,11 @@ Parameters:
     Default: evict
     AllowedValues: [evict, keep]
     Description: evict stops DaemonSet pods last. keep leaves them running to the end.
+  TaintEffect:
+    Type: String
+    Default: PreferNoSchedule
+    AllowedValues: [PreferNoSchedule, NoSchedule]
+    Description: The effect of lastcall's taint until DaemonSets are evicted. Then it is NoSchedule.
   VolumeWait:
     Type: String
     Default: 2m
@@ -422,6 +433,7 @@ Resources:
           LASTCALL_TABLE_NAME: !Ref Journal
           LASTCALL_HOOK_NAME: !Ref HookName
           LASTCALL_MAX_HOLD: !Ref MaxHold
+          LASTCALL_MAX_OVERTIME: !Ref MaxOvertime
           LASTCALL_AT_DEADLINE: !Ref AtDeadline
           LASTCALL_NLB_MIN_DRAIN: !Ref NlbMinDrain
           LASTCALL_WATCH_ONLY: !Ref WatchOnly
@@ -433,6 +445,7 @@ Resources:
           LASTCALL_MAX_PARALLEL: !Ref MaxParallel
           LASTCALL_BARE_PODS: !Ref BarePods
           LASTCALL_DAEMONSETS: !Ref Daemonsets
+          LASTCALL_TAINT_EFFECT: !Ref TaintEffect
           LASTCALL_VOLUME_WAIT: !Ref VolumeWait
           LASTCALL_FLUSH_PAUSE: !Ref FlushPause
           LASTCALL_SESSION_SELECTOR: !Ref SessionSelector

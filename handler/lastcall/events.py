@@ -4,7 +4,8 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from enum import StrEnum
 from typing import Any
 
 from lastcall.clock import format_time, parse_time
@@ -15,7 +16,6 @@ SPOT_TYPE = "EC2 Spot Instance Interruption Warning"
 TICK_TYPE = "Scheduled Event"
 WAKE_UP_TYPE = "lastcall Wake-up"
 COMMAND_TYPE = "lastcall Command"
-VERBS = ("extend", "force", "release")
 
 MESSAGE_FORMAT = 1
 MAX_MESSAGE_LENGTH = 2 * 1024 * 1024  # SQS allows 1 MiB.
@@ -24,9 +24,18 @@ _TEST_NOTIFICATION = "autoscaling:TEST_NOTIFICATION"
 _INSTANCE_ID = re.compile(r"i-[0-9a-zA-Z]{1,32}")
 
 
+class Verb(StrEnum):
+    EXTEND = "extend"
+    FORCE = "force"
+    RELEASE = "release"
+
+
+VERBS = tuple(Verb)
+
+
 @dataclass(frozen=True)
 class HookEvent:
-    """The action's token is dropped here: the instance id is enough, and is safe to log."""
+    """An instance waits on a hook. The token is dropped: the id is enough, and is safe to log."""
 
     instance_id: str
     group: str
@@ -47,6 +56,15 @@ class Tick:
 
 
 @dataclass(frozen=True)
+class Heartbeats:
+    """Those that an instance got while it could not be given a record."""
+
+    instance_id: str
+    first_at: float
+    last_at: float
+
+
+@dataclass(frozen=True)
 class WakeUp:
     """The function's message to itself.
 
@@ -56,18 +74,20 @@ class WakeUp:
     due: float = 0.0
     failed_intakes: int = 0  # Above 0, the next pass sweeps again.
     warnings: tuple[SpotWarning, ...] = ()  # No sweep can find these, so they travel along.
+    unrecorded: tuple[Heartbeats, ...] = ()  # AWS does not tell when an action began.
 
 
 @dataclass(frozen=True)
 class Command:
-    """An operator's. It comes through the queue, so that it cannot race a pass."""
+    """An operator's extend, force or release. It is queued, so that it cannot race a pass."""
 
     id: str
-    verb: str
+    verb: Verb
     instance_id: str
     caller: str
     sent_at: float
     seconds: float = 0.0
+    queued_at: float | None = field(default=None, compare=False)  # By the queue's clock.
 
 
 @dataclass(frozen=True)
@@ -94,12 +114,17 @@ def write_wake_up(wake_up: WakeUp) -> str:
         {"instance-id": each.instance_id, "time": each.issued_at and format_time(each.issued_at)}
         for each in wake_up.warnings
     ]
-    detail = {
+    detail: dict[str, object] = {
         "format": MESSAGE_FORMAT,
         "due": wake_up.due,
         "failed-intakes": wake_up.failed_intakes,
         "warnings": warnings,
     }
+    if wake_up.unrecorded:
+        detail["unrecorded"] = {
+            beats.instance_id: [int(beats.first_at), int(beats.last_at)]
+            for beats in wake_up.unrecorded
+        }
     return json.dumps({"source": "lastcall", "detail-type": WAKE_UP_TYPE, "detail": detail})
 
 
@@ -131,9 +156,17 @@ def _unwrap(value: object, depth: int) -> Iterator[Event]:
         for record in records:
             yield from _unwrap(record, depth + 1)
     elif envelope := next((key for key in ("body", "Sns", "Message") if key in value), None):
-        yield from _unwrap(value[envelope], depth + 1)
+        for event in _unwrap(value[envelope], depth + 1):
+            yield _with_queue_time(event, value) if isinstance(event, Command) else event
     else:
         yield _event(value)
+
+
+def _with_queue_time(command: Command, record: Mapping[str, Any]) -> Command:
+    attributes = record.get("attributes")
+    sent = _text(attributes.get("SentTimestamp")) if isinstance(attributes, Mapping) else ""
+    queued_at = int(sent) / 1000 if re.fullmatch(r"[0-9]{13}", sent) else None
+    return replace(command, queued_at=queued_at)
 
 
 def _decode(text: str, depth: int) -> Iterator[Event]:
@@ -204,7 +237,7 @@ def _spot_warning(instance_id: object, time: object) -> SpotWarning | Ignored:
 
 
 def _wake_up(detail: Mapping[str, Any]) -> WakeUp:
-    """A wake-up that cannot be read still wakes: an early pass is harmless, a lost one is not."""
+    """Skips the fields that cannot be read: an early pass is harmless, and a lost one is not."""
     due, failed, listed = (detail.get(key) for key in ("due", "failed-intakes", "warnings"))
     warnings = [
         _spot_warning(each.get("instance-id"), each.get("time"))
@@ -215,7 +248,15 @@ def _wake_up(detail: Mapping[str, Any]) -> WakeUp:
         due=due if isinstance(due, float) and math.isfinite(due) else 0.0,
         failed_intakes=max(0, failed) if isinstance(failed, int) else 0,
         warnings=tuple(each for each in warnings if isinstance(each, SpotWarning)),
+        unrecorded=tuple(_heartbeats(detail.get("unrecorded"))),
     )
+
+
+def _heartbeats(listed: object) -> Iterator[Heartbeats]:
+    for instance_id, times in listed.items() if isinstance(listed, Mapping) else ():
+        match times:
+            case [int(first), int(last)] if 0 < first <= last < 1e11:
+                yield Heartbeats(instance_id, first, last)
 
 
 def _command(detail: Mapping[str, Any]) -> Event:
@@ -229,7 +270,7 @@ def _command(detail: Mapping[str, Any]) -> Event:
         return Ignored("the command lacks a valid id, caller, time or instance-id")
     if not isinstance(seconds, int | float) or not 0 <= seconds < 1e15:
         return Ignored("the command's seconds are not a duration", instance_id)
-    return Command(key, verb, instance_id, caller, sent_at, seconds)
+    return Command(key, Verb(verb), instance_id, caller, sent_at, seconds)
 
 
 def _text(value: object) -> str:

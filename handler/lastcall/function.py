@@ -1,15 +1,17 @@
 """One invocation: take in, make one pass, come back."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
 from lastcall.aws import queue
 from lastcall.drain import pacing
-from lastcall.drain.deadline import is_near_deadline
-from lastcall.drain.opening import SPOT_NOTICE, spot_deadline
-from lastcall.errors import ApiError
+from lastcall.drain.deadline import SPOT_NOTICE, is_near_deadline
+from lastcall.drain.stages.confirm import spot_deadline
+from lastcall.errors import ApiError, SettingsError
 from lastcall.events import (
     Command,
     Event,
+    Heartbeats,
     HookEvent,
     Ignored,
     SpotWarning,
@@ -26,26 +28,54 @@ from lastcall.reconcile.one_pass import Pass
 from lastcall.reconcile.outcomes import announce_outcomes
 from lastcall.reconcile.runtime import Runtime
 from lastcall.reconcile.warm_pool import reopen_returned_nodes
+from lastcall.settings import Settings, load_settings, usable_settings
 
 _FULL_BATCH = 10
 _LONGEST_NAP = 3.0  # New events wait in the queue meanwhile.
 _NEXT_TICK_BY = pacing.TICK + 10  # A schedule is not exact.
-_INTAKE_RETRIES = 8  # After these, the tick's sweep takes over.
-_JOURNAL_RETRY = 10.0
+_INTAKE_RETRIES = 8  # If no instance is known to wait, the tick's sweep then takes over.
+_LONGEST_RETRY = 10.0
+
+
+def start(
+    variables: Mapping[str, str],
+    runtime_for: Callable[[Settings], Runtime],
+    payload: object,
+    seconds_left: float,
+) -> Runtime:
+    """The runtime for these variables. Raises SettingsError, but only after the heartbeats.
+
+    The queue then keeps the events, and delivers them again, until the settings are corrected.
+    """
+    try:
+        return runtime_for(load_settings(variables))
+    except SettingsError as error:
+        settings, bad = usable_settings(variables)
+        if settings and not all(isinstance(event, Ignored) for event in read_events(payload)):
+            run = Invocation(runtime_for(settings), seconds_left)
+            run.log.failure("Settings cannot be used, so nodes only get heartbeats", error)
+            _keep_waiting(run, can_record=not bad & {"table_name", "max_hold"})
+            run.log.flush()
+        raise
 
 
 def handle(runtime: Runtime, payload: object, seconds_left: float) -> None:
-    """Raises only if a Spot warning would otherwise be lost: a failed batch blocks the queue."""
+    """Handles one event or batch.
+
+    Raises only if a Spot warning would otherwise be lost: a failed batch blocks the queue.
+    """
     run = Invocation(runtime, seconds_left)
     try:
         events = _worth_a_pass(run, read_events(payload))
         if not events:
             return
         wake_up = _merge([event for event in events if isinstance(event, WakeUp)])
+        _recall_heartbeats(run, wake_up.unrecorded)
         now = run.clock.now()
         only_wake_ups = all(isinstance(event, WakeUp) for event in events)
         if not (only_wake_ups and now < wake_up.due <= now + _NEXT_TICK_BY):
             wake_up = _work(run, events, wake_up)
+            run.report_unfinished()
         _come_back(run, wake_up, nap=batch_size(payload) < _FULL_BATCH)
     finally:
         run.log.flush()
@@ -66,65 +96,87 @@ def _worth_a_pass(run: Invocation, events: Sequence[Event]) -> list[Event]:
 
 def _merge(wake_ups: Sequence[WakeUp]) -> WakeUp:
     return WakeUp(
-        due=min((each.due for each in wake_ups), default=0.0),
-        failed_intakes=max((each.failed_intakes for each in wake_ups), default=0),
-        warnings=tuple(warning for each in wake_ups for warning in each.warnings),
+        due=min((wake_up.due for wake_up in wake_ups), default=0.0),
+        failed_intakes=max((wake_up.failed_intakes for wake_up in wake_ups), default=0),
+        warnings=tuple(warning for wake_up in wake_ups for warning in wake_up.warnings),
+        unrecorded=tuple(beats for wake_up in wake_ups for beats in wake_up.unrecorded),
     )
+
+
+def _recall_heartbeats(run: Invocation, carried: Sequence[Heartbeats]) -> None:
+    """They may have been sent from another Lambda environment."""
+    for beats in carried:
+        known = run.runtime.unrecorded.get(beats.instance_id, beats)
+        run.runtime.unrecorded[beats.instance_id] = Heartbeats(
+            beats.instance_id,
+            min(known.first_at, beats.first_at),
+            max(known.last_at, beats.last_at),
+        )
 
 
 def _work(run: Invocation, events: Sequence[Event], wake_up: WakeUp) -> WakeUp:
     tick = any(isinstance(event, Tick) for event in events)
     run.log.count("Ticks", tick)
-    warnings = [*wake_up.warnings, *(each for each in events if isinstance(each, SpotWarning))]
+    warnings = [*wake_up.warnings, *(event for event in events if isinstance(event, SpotWarning))]
     try:
         ledger = Ledger(run)
     except ApiError as error:
         run.log.failure("Journal not read", error)
-        return _hold_without_journal(run, warnings)
+        return _wait_without_journal(run, warnings)
 
     lifecycle.send_heartbeats(run, ledger)
-    lifecycle.notice_closed_actions(run, ledger)
-
-    hooks = intake.without_repeats(
-        run, ledger, [each for each in events if isinstance(each, HookEvent)]
-    )
-    taken_in = True
-    if tick or hooks or wake_up.failed_intakes:
-        taken_in = intake.take_in_hooks(run, ledger, hooks)
-    unheard = _take_in_warnings(run, ledger, warnings)
     for event in events:
         if isinstance(event, Command):
             intake.take_in_command(run, ledger, event)
+    unheard = _take_in_warnings(run, ledger, warnings)
+    hooks = [event for event in events if isinstance(event, HookEvent)]
+    failed = _take_in_hooks(run, ledger, hooks, wake_up.failed_intakes, tick=tick)
+    if tick:
+        _on_tick(run, ledger)
+
+    due = Pass(run, ledger).run() if ledger.drains or ledger.unfiled else pacing.AT_THE_TICK
     if tick:
         reopen_returned_nodes(run, ledger)
-        now = run.clock.now()
-        run.log.count(
-            "DrainsNearDeadline", sum(is_near_deadline(each, now) for each in ledger.all())
-        )
-
-    due = Pass(run, ledger).run() if ledger.drains else pacing.AT_THE_TICK
     announce_outcomes(run, ledger.finished)
-    failed = (
-        0 if taken_in or wake_up.failed_intakes >= _INTAKE_RETRIES else wake_up.failed_intakes + 1
-    )
     if failed or unheard:
-        due = min(due, run.clock.now() + max(1, failed))
+        due = min(due, run.clock.now() + min(max(1, failed), _LONGEST_RETRY))
     return WakeUp(due, failed, unheard)
+
+
+def _take_in_hooks(
+    run: Invocation, ledger: Ledger, events: Sequence[HookEvent], failed: int, *, tick: bool
+) -> int:
+    """Returns how many times in a row that has now failed, or 0 if it need not be tried again."""
+    events = intake.without_repeats(run, ledger, events)
+    if not (tick or events or failed) or intake.take_in_hooks(run, ledger, events):
+        return 0
+    try:
+        some_wait = bool(run.groups)
+    except ApiError:
+        some_wait = False
+    return failed + 1 if some_wait or failed < _INTAKE_RETRIES else 0
+
+
+def _on_tick(run: Invocation, ledger: Ledger) -> None:
+    now = run.clock.now()
+    for drain in ledger.all():
+        ledger.look_now(drain)
+        run.log.count("DrainsNearDeadline", is_near_deadline(drain, now))
 
 
 def _take_in_warnings(
     run: Invocation, ledger: Ledger, warnings: Sequence[SpotWarning]
 ) -> tuple[SpotWarning, ...]:
-    """Returns the ones to try again."""
+    """Opens or shortens their drains, and returns the ones to try again."""
     unique = {warning.instance_id: warning for warning in reversed(warnings)}.values()
-    failures = run.budget.each(lambda each: intake.take_in_spot_warning(run, ledger, each), unique)
+    failures = run.writing.each(lambda one: intake.take_in_spot_warning(run, ledger, one), unique)
     for warning, error in failures:
         run.log.failure("Spot warning not taken in", error, instance=warning.instance_id)
     return _still_in_time(run, [warning for warning, _ in failures])
 
 
 def _still_in_time(run: Invocation, warnings: Sequence[SpotWarning]) -> tuple[SpotWarning, ...]:
-    """Gives each a usable time, so that trying again neither moves its deadline nor lasts."""
+    """The warnings that have not expired, each with a fixed time so that a retry cannot move it."""
     now = run.clock.now()
     return tuple(
         SpotWarning(warning.instance_id, deadline - SPOT_NOTICE)
@@ -133,18 +185,37 @@ def _still_in_time(run: Invocation, warnings: Sequence[SpotWarning]) -> tuple[Sp
     )
 
 
-def _hold_without_journal(run: Invocation, warnings: Sequence[SpotWarning]) -> WakeUp:
-    """With no record of what was waited for, no node may be released. All are kept waiting."""
+def _wait_without_journal(run: Invocation, warnings: Sequence[SpotWarning]) -> WakeUp:
+    """Keeps every instance waiting. With no record of what was waited for, none may be released."""
     unheard = _still_in_time(run, warnings)
+    if not _heartbeat_all(run) and not unheard:
+        return WakeUp(pacing.AT_THE_TICK)
+    return WakeUp(run.clock.now() + _LONGEST_RETRY, 1, unheard)
+
+
+def _heartbeat_all(run: Invocation) -> bool:
+    """Needs only the cluster's and the hook's names. Returns whether any instance waits."""
     try:
         waiting = list(intake.sweep(run).values())
     except ApiError as error:
         run.log.failure("The cluster's groups could not be listed", error)
-        waiting = []
-    intake.hold_unrecorded(run, waiting)
-    if not waiting and not unheard:
-        return WakeUp(pacing.AT_THE_TICK)
-    return WakeUp(run.clock.now() + _JOURNAL_RETRY, 1, unheard)
+        return bool(run.runtime.unrecorded)
+    lifecycle.heartbeat_unrecorded(run, waiting)
+    return bool(waiting)
+
+
+def _keep_waiting(run: Invocation, *, can_record: bool) -> None:
+    """Sends heartbeats and, if it can, records when each drain began. It touches no node."""
+    try:
+        ledger = Ledger(run) if can_record else None
+    except ApiError as error:
+        run.log.failure("Journal not read", error)
+        ledger = None
+    if ledger is None:
+        _heartbeat_all(run)
+    else:
+        lifecycle.send_heartbeats(run, ledger)
+        intake.take_in_hooks(run, ledger, [])
 
 
 def _come_back(run: Invocation, wake_up: WakeUp, *, nap: bool) -> None:
@@ -152,7 +223,8 @@ def _come_back(run: Invocation, wake_up: WakeUp, *, nap: bool) -> None:
     if wake_up.due > now + _NEXT_TICK_BY:
         return
     if nap:
-        run.clock.sleep(min(wake_up.due - now, _LONGEST_NAP, run.closing_budget.until - now))
+        run.clock.sleep(min(wake_up.due - now, _LONGEST_NAP, run.writing.until - now))
+    wake_up = replace(wake_up, unrecorded=tuple(run.runtime.unrecorded.values()))
     try:
         queue.send(run.runtime.aws, run.settings, write_wake_up(wake_up))
     except ApiError as error:

@@ -11,6 +11,8 @@ from lastcall.errors import SettingsError
 from lastcall.label_selectors import Selector, parse_selector
 
 PREFIX = "LASTCALL_"
+# For settings whose queue and table are not used.
+NO_STACK = {"queue_url": "https://none.invalid/.fifo", "table_name": "none"}
 
 _AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Duration = Annotated[float, PlainValidator(parse_duration)]
@@ -38,6 +40,7 @@ class Settings(BaseModel):
     hook_name: str = Field(default="lastcall", pattern=r"^[A-Za-z0-9_/-]{1,255}$")
 
     max_hold: Annotated[float, PlainValidator(parse_hold), Field(default="6h")]
+    max_overtime: Annotated[Duration, Field(default="1h")]
     at_deadline: Annotated[Literal["stop", "abandon"], _AnyCase] = "stop"
 
     nlb_min_drain: Annotated[Duration, Field(default="120s")]
@@ -51,6 +54,9 @@ class Settings(BaseModel):
     max_parallel: int | None = Field(default=None, ge=1, examples=["3"])
     bare_pods: Annotated[Literal["wait", "evict"], _AnyCase] = "wait"
     daemonsets: Annotated[Literal["evict", "keep"], _AnyCase] = "evict"
+    taint_effect: Annotated[
+        Literal["prefernoschedule", "noschedule"], _AnyCase, Field(default="PreferNoSchedule")
+    ]
     volume_wait: Annotated[Duration, Field(default="2m")]
     flush_pause: Annotated[Duration, Field(default="0s")]
 
@@ -75,9 +81,25 @@ def parameter(field: str) -> str:
     return field.title().replace("_", "")
 
 
+def usable_settings(variables: Mapping[str, str] = os.environ) -> tuple[Settings | None, set[str]]:
+    """The settings with a stand-in for each bad value, and the fields that have one.
+
+    None if the cluster or the hook is not known.
+    """
+    given = {name: text for name, text in _given(variables).items() if text}
+    try:
+        return Settings.model_validate(given), set()
+    except ValidationError as error:
+        bad = {str(problem["loc"][0]) for problem in error.errors()}
+    if bad & {"cluster_name", "hook_name"}:
+        return None, bad
+    good = {name: text for name, text in given.items() if name not in bad}
+    return Settings.model_validate(NO_STACK | good), bad
+
+
 def load_settings(variables: Mapping[str, str] = os.environ) -> Settings:
-    """An empty variable counts as unset, because that is how a stack passes "no value"."""
-    given = {name: variables.get(variable(name), "").strip() for name in Settings.model_fields}
+    """Raises SettingsError, which names every bad value."""
+    given = _given(variables)
     try:
         return Settings.model_validate({name: text for name, text in given.items() if text})
     except ValidationError as error:
@@ -86,6 +108,11 @@ def load_settings(variables: Mapping[str, str] = os.environ) -> Settings:
             for each in error.errors()
         )
         raise SettingsError(" ".join(problems)) from None
+
+
+def _given(variables: Mapping[str, str]) -> dict[str, str]:
+    """An empty variable counts as unset, because that is how a stack passes "no value"."""
+    return {name: variables.get(variable(name), "").strip() for name in Settings.model_fields}
 
 
 def _explain(name: str, text: str, problem: str) -> str:

@@ -1,4 +1,4 @@
-"""Runs a pass's tasks side by side, within its time, and shares what they look up."""
+"""Runs tasks side by side, within a time limit, and shares what they look up."""
 
 import math
 import threading
@@ -13,19 +13,19 @@ from lastcall.errors import LastcallError, OutOfTimeError
 T = TypeVar("T")
 
 _WORKERS = 8
-_LONGEST_PASS = 15.0
+_LONGEST_INVOCATION = 30.0
 
 
 @dataclass(frozen=True)
 class TimeLimit:
-    """A pass starts no task after `until`. Calls under way then have the time to end."""
+    """Starts no task after `until`. One that is under way is left to end."""
 
     clock: Clock
     until: float
 
     @classmethod
-    def share_of(cls, clock: Clock, seconds_left: float) -> "TimeLimit":
-        return cls(clock, clock.now() + min(_LONGEST_PASS, seconds_left * 0.45))
+    def share_of(cls, clock: Clock, seconds_left: float, share: float = 0.45) -> "TimeLimit":
+        return cls(clock, clock.now() + min(seconds_left, _LONGEST_INVOCATION) * share)
 
     def at_most(self, seconds: float) -> "TimeLimit":
         return TimeLimit(self.clock, min(self.until, self.clock.now() + seconds))
@@ -34,18 +34,23 @@ class TimeLimit:
     def spent(self) -> bool:
         return self.clock.now() >= self.until
 
+    def check(self) -> None:
+        if self.spent:
+            raise OutOfTimeError("the pass ran out of time")
+
     def each(
         self, task: Callable[[T], object], items: Iterable[T], workers: int = _WORKERS
     ) -> list[tuple[T, Exception]]:
         """Returns the items whose task failed or never started. One failure stops no other."""
 
         def attempt(item: T) -> tuple[T, Exception] | None:
-            if self.spent:
-                return item, OutOfTimeError("the pass ran out of time")
             try:
+                self.check()
                 task(item)
             except Exception as error:
-                return item, error
+                return item, error.with_traceback(None) if isinstance(
+                    error, LastcallError
+                ) else error
             return None
 
         items = list(items)

@@ -1,5 +1,6 @@
 """The sandbox's time: a clock that can skip ahead, and the timers that run on it."""
 
+import bisect
 import heapq
 import itertools
 import math
@@ -34,6 +35,7 @@ class SandboxClock(Clock):
 
     def __init__(self, offset: float = 0.0) -> None:
         self._offset = offset
+        self._offsets = [(0.0, offset)]  # Each with the real time from which it held.
         self.skip_with: Callable[[float], None] | None = None
 
     def now(self) -> float:
@@ -47,6 +49,12 @@ class SandboxClock(Clock):
 
     def jump_to(self, moment: float) -> None:
         self._offset += max(0.0, moment - self.now())
+        self._offsets.append((time.time(), self._offset))
+
+    def at(self, real_time: float) -> float:
+        """What this clock showed at a real time in the past."""
+        index = bisect.bisect_right(self._offsets, (real_time, math.inf)) - 1
+        return real_time + self._offsets[index][1]
 
 
 class Timers:

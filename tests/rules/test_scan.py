@@ -1,7 +1,7 @@
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lastcall.drain import scan
+from lastcall.compat import scan
 from lastcall.drain.record import Scan
 
 

@@ -5,13 +5,16 @@ from typing import TYPE_CHECKING
 
 from lastcall.aws.session import Aws, calling, chunks
 from lastcall.drain.observed import Group, HookSettings
-from lastcall.drain.opening import ownership_tags, owns
+from lastcall.drain.stages.confirm import ownership_tags, owns
 from lastcall.errors import ApiError
 from lastcall.events import TERMINATING
 
 if TYPE_CHECKING:
     from mypy_boto3_autoscaling import AutoScalingClient
-    from mypy_boto3_autoscaling.type_defs import AutoScalingGroupTypeDef
+    from mypy_boto3_autoscaling.type_defs import (
+        AutoScalingGroupTypeDef,
+        AutoScalingInstanceDetailsTypeDef,
+    )
 
 
 class AutoScaling:
@@ -45,13 +48,19 @@ class AutoScaling:
 
     def states(self, instance_ids: Sequence[str]) -> dict[str, str]:
         """Lifecycle states. An instance that is in no group is left out."""
-        states: dict[str, str] = {}
-        for some in chunks(instance_ids, 50):
-            with calling("autoscaling:DescribeAutoScalingInstances"):
-                reply = self._client.describe_auto_scaling_instances(InstanceIds=some)
-            for each in reply["AutoScalingInstances"]:
-                states[each["InstanceId"]] = each["LifecycleState"]
-        return states
+        members = self.members(instance_ids)
+        return {member["InstanceId"]: member["LifecycleState"] for member in members}
+
+    def members(self, instance_ids: Sequence[str]) -> "list[AutoScalingInstanceDetailsTypeDef]":
+        with calling("autoscaling:DescribeAutoScalingInstances"):
+            return [
+                member
+                for some in chunks(instance_ids, 50)
+                for page in self._client.get_paginator("describe_auto_scaling_instances").paginate(
+                    InstanceIds=some, PaginationConfig={"PageSize": 50}
+                )
+                for member in page["AutoScalingInstances"]
+            ]
 
     def termination_hook(self, group: str, name: str) -> HookSettings | None:
         with calling("autoscaling:DescribeLifecycleHooks"):
@@ -78,7 +87,7 @@ class AutoScaling:
         return True
 
     def complete(self, group: str, hook: str, instance_id: str, result: str) -> None:
-        """An action that is already closed is no error: it may be our own earlier call."""
+        """Closes the action. One that is closed already is no error: that may have been us."""
         try:
             with calling("autoscaling:CompleteLifecycleAction"):
                 self._client.complete_lifecycle_action(
@@ -108,4 +117,15 @@ def _group(group: "AutoScalingGroupTypeDef") -> Group:
         states={each["InstanceId"]: each["LifecycleState"] for each in group.get("Instances", [])},
         balancers=(*group.get("TargetGroupARNs", []), *group.get("LoadBalancerNames", [])),
         has_warm_pool=bool(group.get("WarmPoolConfiguration")),
+        weights=_weights(group),
     )
+
+
+def _weights(group: "AutoScalingGroupTypeDef") -> dict[str, int] | None:
+    """In a weighted group, the desired capacity counts units, vCPUs or memory."""
+    weights = {
+        member["InstanceId"]: int(member["WeightedCapacity"])
+        for member in group.get("Instances", [])
+        if member.get("WeightedCapacity", "").isdecimal()
+    }
+    return weights if weights or group.get("DesiredCapacityType", "units") == "units" else None

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, cast
 
 from lastcall.aws.rate import RateLimit
 from lastcall.aws.session import Aws, calling
-from lastcall.drain.observed import Balancer, TargetState
+from lastcall.drain.observed import Balancer, TargetHealth, TargetState
 from lastcall.drain.record import Target
 from lastcall.errors import ApiError, ThrottledError
 
@@ -16,8 +16,10 @@ if TYPE_CHECKING:
     from mypy_boto3_elb import ElasticLoadBalancingClient
     from mypy_boto3_elb.type_defs import InstanceStateTypeDef
     from mypy_boto3_elbv2 import ElasticLoadBalancingv2Client
+    from mypy_boto3_elbv2.type_defs import TargetHealthTypeDef
 
 _NOT_FOUND = ("TargetGroupNotFound", "LoadBalancerNotFound")
+_SECOND_CALL = 3.0  # Seconds more for the rate limit.
 INVALID_TARGET = ("InvalidTarget", "InvalidInstance")
 
 
@@ -31,6 +33,8 @@ class Balancers:
         self._aws = aws
         self._reads = reads
         self._writes = writes
+        # Instances that Classic balancers no longer know, and that fail any call that names them.
+        self._invalid: set[str] = set()
 
     @property
     def _v2(self) -> "ElasticLoadBalancingv2Client":
@@ -42,9 +46,16 @@ class Balancers:
         client: ElasticLoadBalancingClient = self._aws.client("elb")
         return client
 
+    @property
+    def spare_reads(self) -> int:
+        return self._reads.available
+
     def list_all(self) -> list[Balancer]:
-        """Leaves out `ip` groups: they follow pods, so a wait before eviction would never end."""
-        found = [
+        return sorted(self.list_target_groups() + self.list_classic(), key=lambda found: found.id)
+
+    def list_target_groups(self) -> list[Balancer]:
+        """Those of instances. `ip` groups follow pods, so a wait for one would never end."""
+        return [
             Balancer(
                 id=group["TargetGroupArn"],
                 name=group["TargetGroupName"],
@@ -55,14 +66,13 @@ class Balancers:
             for group in page["TargetGroups"]
             if group.get("TargetType", "instance") == "instance"
         ]
-        found += [
-            Balancer(
-                each["LoadBalancerName"], each["LoadBalancerName"], "classic", each.get("VPCId")
-            )
+
+    def list_classic(self) -> list[Balancer]:
+        return [
+            Balancer(one["LoadBalancerName"], one["LoadBalancerName"], "classic", one.get("VPCId"))
             for page in self._pages("DescribeLoadBalancers", self._classic.describe_load_balancers)
-            for each in page["LoadBalancerDescriptions"]
+            for one in page["LoadBalancerDescriptions"]
         ]
-        return sorted(found, key=lambda balancer: balancer.id)
 
     def targets(
         self, balancer: Balancer, leaving: Collection[str], until: float
@@ -74,9 +84,9 @@ class Balancers:
             with self._call("DescribeTargetHealth", self._reads, until):
                 reply = self._v2.describe_target_health(TargetGroupArn=balancer.id)
             return [
-                TargetState(each["Target"]["Id"], cast(Target, each["Target"]), state)
-                for each in reply["TargetHealthDescriptions"]
-                if (state := each["TargetHealth"]["State"]) != "unused"
+                TargetState(listed["Target"]["Id"], cast(Target, listed["Target"]), state)
+                for listed in reply["TargetHealthDescriptions"]
+                if (state := _v2_state(listed["TargetHealth"])) is not TargetHealth.UNUSED
             ]
         return []
 
@@ -96,13 +106,19 @@ class Balancers:
         return 0
 
     def target_group_tags(self, arn: str, until: float) -> dict[str, str]:
+        return self.tags_of_target_groups([arn], until).get(arn, {})
+
+    def tags_of_target_groups(self, arns: Sequence[str], until: float) -> dict[str, dict[str, str]]:
+        """By ARN, for up to 20. If one of them was deleted, there are none."""
         with _unless(_NOT_FOUND), self._call("DescribeTags", self._reads, until):
-            described = self._v2.describe_tags(ResourceArns=[arn])["TagDescriptions"]
-            return {tag["Key"]: tag.get("Value", "") for each in described for tag in each["Tags"]}
+            return {
+                group["ResourceArn"]: {tag["Key"]: tag.get("Value", "") for tag in group["Tags"]}
+                for group in self._v2.describe_tags(ResourceArns=arns)["TagDescriptions"]
+            }
         return {}
 
     def deregister(self, balancer: Balancer, targets: Sequence[Target], until: float) -> None:
-        """Without the port that a target was listed with, AWS answers 200 and does nothing."""
+        """Takes the targets as they were listed. Without its port, AWS ignores a target."""
         with _unless(_NOT_FOUND):
             if balancer.kind == "classic":
                 with self._call("DeregisterInstancesFromLoadBalancer", self._writes, until):
@@ -120,27 +136,35 @@ class Balancers:
         self, name: str, leaving: Collection[str], until: float
     ) -> list[TargetState]:
         registered = self._instance_health(name, [], until)
-        states = {each["InstanceId"]: _classic_state(each) for each in registered}
+        states = {listed["InstanceId"]: _classic_state(listed) for listed in registered}
+        self._invalid.intersection_update(leaving)
         # One that is draining may be reported only when it is asked for by name.
-        for each in self._named_health(name, sorted(set(leaving) - states.keys())):
-            if each["State"] == "InService" or _classic_state(each) == "draining":
-                states[each["InstanceId"]] = "draining"
+        unlisted = sorted(set(leaving) - states.keys() - self._invalid)
+        # With the first call made, stopping now would waste it.
+        for named in self._named_health(name, unlisted, until + _SECOND_CALL):
+            if named["State"] == "InService" or _classic_state(named) is TargetHealth.DRAINING:
+                states[named["InstanceId"]] = TargetHealth.DRAINING
         return [
             TargetState(instance_id, {"Id": instance_id}, state)
             for instance_id, state in states.items()
-            if state != "unused"
+            if state is not TargetHealth.UNUSED
         ]
 
-    def _named_health(self, name: str, ids: list[str]) -> "list[InstanceStateTypeDef]":
-        """One terminated instance fails the whole call, so halve the list until it is found."""
+    def _named_health(
+        self, name: str, ids: list[str], until: float
+    ) -> "list[InstanceStateTypeDef]":
+        """Halves the list until it finds each terminated instance, and remembers those."""
         if not ids:
             return []
         with _unless(INVALID_TARGET):
-            return self._instance_health(name, ids, math.inf)
-        half = len(ids) // 2
-        if not half:
+            return self._instance_health(name, ids, until)
+        if len(ids) == 1:
+            self._invalid.update(ids)
             return []
-        return self._named_health(name, ids[:half]) + self._named_health(name, ids[half:])
+        half = len(ids) // 2
+        return self._named_health(name, ids[:half], until) + self._named_health(
+            name, ids[half:], until
+        )
 
     def _instance_health(
         self, name: str, ids: list[str], until: float
@@ -182,10 +206,17 @@ def _unless(codes: Collection[str]) -> Iterator[None]:
             raise
 
 
-def _classic_state(state: "InstanceStateTypeDef") -> str:
+def _v2_state(health: "TargetHealthTypeDef") -> TargetHealth:
+    """An unhealthy target that is being deregistered is `unhealthy.draining`, with that reason."""
+    if health.get("Reason") == "Target.DeregistrationInProgress":
+        return TargetHealth.DRAINING
+    return TargetHealth(health["State"])
+
+
+def _classic_state(state: "InstanceStateTypeDef") -> TargetHealth:
     description = state.get("Description", "").lower()
     if "deregistration currently in progress" in description:
-        return "draining"
+        return TargetHealth.DRAINING
     if "not currently registered" in description:
-        return "unused"
-    return "healthy" if state["State"] == "InService" else "unhealthy"
+        return TargetHealth.UNUSED
+    return TargetHealth.HEALTHY if state["State"] == "InService" else TargetHealth.UNHEALTHY

@@ -1,24 +1,13 @@
 """EC2: where an instance is, and whether it still runs."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from lastcall.aws.session import Aws, calling, chunks
+from lastcall.drain.observed import Instance
 
 if TYPE_CHECKING:
     from mypy_boto3_ec2 import EC2Client
-
-
-@dataclass(frozen=True)
-class Instance:
-    state: str
-    vpc_id: str | None
-    dns_name: str | None
-
-    @property
-    def is_dead(self) -> bool:
-        return self.state in ("shutting-down", "terminated", "stopping", "stopped")
 
 
 def describe_instances(aws: Aws, instance_ids: Sequence[str]) -> dict[str, Instance]:

@@ -2,10 +2,13 @@
 
 import base64
 from dataclasses import dataclass
+from functools import cache
 from typing import TYPE_CHECKING
 
 from botocore.auth import SigV4QueryAuth
 from botocore.awsrequest import AWSRequest
+from botocore.loaders import create_loader
+from botocore.regions import EndpointResolver
 
 from lastcall.aws.session import Aws, calling
 from lastcall.errors import ApiError, ClusterGoneError
@@ -61,12 +64,21 @@ def make_token(aws: Aws, cluster: str) -> str:
         if credentials is None:
             raise ApiError("signing an EKS token", "there are no AWS credentials")
         region = session.region_name
-        # EKS accepts only a real STS host, whatever endpoint the SDK is told to call.
-        suffix = "amazonaws.com.cn" if region.startswith("cn-") else "amazonaws.com"
         request = AWSRequest(
             "GET",
-            f"https://sts.{region}.{suffix}/?Action=GetCallerIdentity&Version=2011-06-15",
+            f"https://{_sts_host(region)}/?Action=GetCallerIdentity&Version=2011-06-15",
             headers={"x-k8s-aws-id": cluster},
         )
         SigV4QueryAuth(credentials.get_frozen_credentials(), "sts", region, 60).add_auth(request)
     return "k8s-aws-v1." + base64.urlsafe_b64encode(str(request.url).encode()).decode().rstrip("=")
+
+
+@cache
+def _sts_host(region: str) -> str:
+    """The region's own. EKS accepts only a real STS host, whatever endpoint the SDK is given."""
+    endpoint = EndpointResolver(create_loader().load_data("endpoints")).construct_endpoint(
+        "sts", region
+    )
+    if endpoint is None:
+        raise ApiError("signing an EKS token", f"botocore knows no STS host for region {region}")
+    return str(endpoint["hostname"])

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-from lastcall.aws.session import Aws, calling, chunks
+from lastcall.aws.autoscaling import AutoScaling
+from lastcall.aws.session import Aws, calling
 from lastcall.durations import format_duration
 from lastcall.events import TERMINATING
 
@@ -55,14 +56,8 @@ def delete_hook(aws: Aws, group: str, name: str) -> None:
 
 def groups_by_instance(aws: Aws, instance_ids: Sequence[str]) -> dict[str, str]:
     """An instance that is in no group is left out."""
-    with calling("autoscaling:DescribeAutoScalingInstances"):
-        return {
-            each["InstanceId"]: each["AutoScalingGroupName"]
-            for some in chunks(instance_ids, 50)
-            for each in _client(aws).describe_auto_scaling_instances(InstanceIds=some)[
-                "AutoScalingInstances"
-            ]
-        }
+    members = AutoScaling(aws).members(instance_ids)
+    return {member["InstanceId"]: member["AutoScalingGroupName"] for member in members}
 
 
 def _client(aws: Aws) -> "AutoScalingClient":

@@ -1,13 +1,15 @@
-"""DynamoDB: the journal of open and finished drains. docs/journal.md gives the format."""
+"""DynamoDB: the journal of open and finished drains. docs/formats.md gives the format."""
 
 import gzip
-from collections.abc import Iterator
+import zlib
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from lastcall.aws.session import Aws, calling
 from lastcall.clock import format_time
 from lastcall.drain.record import Drain, Parked, Stored
+from lastcall.errors import ApiError
 from lastcall.settings import Settings
 
 if TYPE_CHECKING:
@@ -21,12 +23,15 @@ _COMPRESS_OVER = 64 * 1024  # An item holds 400 kB at most.
 
 Item = dict[str, Any]
 
+_UNREADABLE = (KeyError, ValueError, OSError, EOFError, zlib.error)
+
 
 @dataclass
 class Contents:
     drains: list[Drain] = field(default_factory=list)
     parked: list[Parked] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)  # Instance id -> why.
+    bodies: dict[str, str] = field(default_factory=dict)  # Of the drains, as they are stored.
 
 
 class Journal:
@@ -41,23 +46,37 @@ class Journal:
         client: DynamoDBClient = self._aws.client("dynamodb")
         return client
 
-    def read_open(self) -> Contents:
-        """One record that cannot be read hides no other."""
+    def read_open(self, known: Mapping[str, tuple[str, Drain]] | None = None) -> Contents:
+        """One record that cannot be read hides no other.
+
+        `known` has a body and a drain by instance id. While that body is stored, it is not parsed.
+        """
         contents = Contents()
         for item in self._query(self._open):
             kind, _, instance_id = item["sk"]["S"].partition("#")
             try:
                 if kind == "drain":
-                    contents.drains.append(_drain(item))
+                    body, drain = (known or {}).get(instance_id, ("", None))
+                    is_known = drain and str(drain.revision) == item["revision"]["N"]
+                    if not (drain and is_known and body == _body(item)):
+                        body, drain = _body(item), _drain(item)
+                    contents.drains.append(drain)
+                    contents.bodies[instance_id] = body
                 elif kind == "parked":
                     contents.parked.append(Parked.model_validate_json(_body(item)))
-            except (KeyError, ValueError, OSError, EOFError) as error:
-                contents.unreadable[instance_id] = str(error).partition("\n")[0]
+            except _UNREADABLE as error:
+                contents.unreadable[instance_id] = _first_line(error)
         return contents
 
-    def read_finished(self) -> Iterator[Drain]:
-        """Newest first."""
-        return (_drain(item) for item in self._query(self._done, newest_first=True))
+    def read_finished(self, skipped: Callable[[str], object] = lambda why: None) -> Iterator[Drain]:
+        """Newest first. `skipped` is told of each record that cannot be read."""
+        for item in self._query(self._done, newest_first=True):
+            try:
+                drain = _drain(item)
+            except _UNREADABLE as error:
+                skipped(_first_line(error))
+            else:
+                yield drain
 
     def read_again(self, drain: Drain) -> Drain | None:
         """The same drain as it is now, whether open or finished."""
@@ -71,7 +90,11 @@ class Journal:
                     Key={"pk": {"S": partition}, "sk": {"S": key}},
                     ConsistentRead=True,
                 )
-            if "Item" in reply and (found := _drain(reply["Item"])).started_at == drain.started_at:
+            try:
+                found = _drain(reply["Item"]) if "Item" in reply else None
+            except _UNREADABLE as error:
+                raise ApiError("reading the drain's record", _first_line(error)) from error
+            if found and found.started_at == drain.started_at:
                 return found
         return None
 
@@ -82,10 +105,19 @@ class Journal:
             self._client.put_item(TableName=self._table, Item=item, **_unchanged(drain))
         drain.revision += 1
 
+    def save_over(self, released: Drain, drain: Drain) -> None:
+        """Saves a new drain in the place of the same instance's last one."""
+        self.add_to_history(released)
+        drain.revision = released.revision
+        self.save(drain)
+
     def finish(self, drain: Drain) -> None:
         """Moves a drain to the history. A crash between the two writes only repeats the first."""
-        self._put(_drain_item(self._done, _done_key(drain), drain, drain.revision))
+        self.add_to_history(drain)
         self._delete(f"drain#{drain.instance_id}", **_unchanged(drain))
+
+    def add_to_history(self, drain: Drain) -> None:
+        self._put(_drain_item(self._done, _done_key(drain), drain, drain.revision))
 
     def park(self, parked: Parked) -> None:
         key = f"parked#{parked.instance_id}"
@@ -118,6 +150,10 @@ class Journal:
 
 def serialise(record: Stored) -> str:
     return record.model_dump_json(exclude_defaults=True, exclude={"revision"})
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).partition("\n")[0]
 
 
 def _done_key(drain: Drain) -> str:

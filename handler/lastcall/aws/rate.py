@@ -1,5 +1,6 @@
 """A token bucket, which keeps our calls to a share of what the account is allowed."""
 
+import math
 import threading
 
 from lastcall.clock import Clock
@@ -13,6 +14,12 @@ class RateLimit:
         self._burst = (burst - 1) * self._interval
         self._free_at = 0.0
         self._lock = threading.Lock()
+
+    @property
+    def available(self) -> int:
+        """How many calls could be made now with no wait."""
+        now = self._clock.now()
+        return max(0, math.floor(min(now - self._free_at, self._burst) / self._interval + 1e-6) + 1)
 
     def take(self, until: float) -> None:
         """Waits for a turn, unless that would last beyond `until`."""

@@ -14,15 +14,20 @@ from lastcall.errors import LastcallError
 
 
 def show_history(connection: Connection, node: str | None, limit: int, output: Format) -> None:
-    finished = Journal(connection.aws, connection.settings).read_finished()
+    skipped: list[str] = []
+    finished = Journal(connection.aws, connection.settings).read_finished(skipped.append)
     drains = list(islice((drain for drain in finished if is_named(drain, node)), limit))
+    if skipped:
+        count = f"{len(skipped)} record{'s' * (len(skipped) > 1)}"
+        text = f"Skipped {count} that this release cannot read: {skipped[0]}. Upgrade lastcall."
+        say(text, "yellow", stderr=True)
     if node is not None and not drains:
         raise LastcallError(
             f"No drain of {node!r} finished in the last 30 days. "
             "If it is still held, see `lastcall status`."
         )
     if output is Format.JSON:
-        show_json({"drains": [in_full(drain) for drain in drains]})
+        show_json({"drains": [in_full(drain) for drain in drains], "skipped": len(skipped)})
         return
     if not drains:
         say("No drain finished in the last 30 days.")

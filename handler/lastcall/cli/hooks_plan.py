@@ -9,7 +9,7 @@ from lastcall.cli.connect import Connection
 from lastcall.doctor import hook_fit
 from lastcall.doctor.groups import NAME_TAKEN, TAKEN_FIX, no_groups
 from lastcall.drain.observed import Group
-from lastcall.drain.opening import WAITING_STATES
+from lastcall.drain.stages.confirm import WAITING_STATES
 from lastcall.errors import LastcallError
 
 

@@ -16,17 +16,17 @@ from lastcall.drain.commands import COMMAND_LIFETIME
 from lastcall.drain.record import Drain, Receipt
 from lastcall.drain.summary import summarise
 from lastcall.errors import LastcallError
-from lastcall.events import Command, write_command
+from lastcall.events import Command, Verb, write_command
 
 _POLL = 0.5
 
 
 def intervene(
-    connection: Connection, verb: str, node: str, output: Format, *, yes: bool, seconds: float = 0
+    connection: Connection, verb: Verb, node: str, output: Format, *, yes: bool, seconds: float = 0
 ) -> None:
     journal = Journal(connection.aws, connection.settings)
     drain = find_open_drain(journal, node)
-    if verb != "extend":
+    if verb != Verb.EXTEND:
         _ask(drain, verb, yes=yes)
     caller = caller_arn(connection.aws)
     command = Command(uuid.uuid4().hex, verb, drain.instance_id, caller, time.time(), seconds)
@@ -45,11 +45,11 @@ def intervene(
         raise typer.Exit(Exit.NO)
 
 
-def _ask(drain: Drain, verb: str, *, yes: bool) -> None:
-    at_stake = [each for each in drain.blockers if verb == "release" or each.can_be_forced]
+def _ask(drain: Drain, verb: Verb, *, yes: bool) -> None:
+    at_stake = [each for each in drain.blockers if verb == Verb.RELEASE or each.can_be_forced]
     for blocker in at_stake if not yes else []:
         say(f"Waiting for {blocker.text}", stderr=True)
-    if verb == "force":
+    if verb == Verb.FORCE:
         confirm(
             f"Stop the sessions of {title(drain)}, and its pods despite their budgets?", yes=yes
         )
@@ -64,7 +64,7 @@ def _await_receipt(journal: Journal, drain: Drain, command: Command) -> tuple[Dr
         time.sleep(_POLL)
         drain = journal.read_again(drain) or drain
         receipt = next((each for each in drain.commands if each.id == command.id), None)
-        if receipt and (drain.released_at or command.verb != "release" or not receipt.accepted):
+        if receipt and (drain.released_at or command.verb != Verb.RELEASE or not receipt.accepted):
             return drain, receipt
         if drain.released_at:
             result = f"the drain ended first, as {drain.outcome}"

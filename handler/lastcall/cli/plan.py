@@ -90,7 +90,8 @@ def _instance_id(kube: Kube, given: str) -> str:
 
 
 def _longest(found: Forecast) -> float:
-    return found.drain.deadline - found.drain.started_at if found.blockers else found.hold
+    until_deadline = found.drain.deadline - found.drain.started_at
+    return max(until_deadline, found.hold) if found.blockers else found.hold
 
 
 def _wave(each: PodForecast) -> str | None:

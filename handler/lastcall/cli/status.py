@@ -14,7 +14,8 @@ from lastcall.cli.naming import find_open_drain, is_named, title
 from lastcall.cli.options import Format
 from lastcall.cli.output import console, plain, say, show_json
 from lastcall.clock import format_time
-from lastcall.drain.record import Blocker, Drain
+from lastcall.drain.deadline import Hold
+from lastcall.drain.record import Blocker, BlockerKind, Drain
 from lastcall.drain.summary import in_full
 from lastcall.durations import format_duration
 from lastcall.errors import ThrottledError, UnreachableError
@@ -96,7 +97,7 @@ def _drain_lines(drain: Drain, settings: Settings, now: float) -> Iterator[Text]
         yield plain(f"  being released as {drain.outcome}: {drain.reason}")
         return
     for blocker in drain.blockers[:_SHOWN]:
-        style = "yellow" if blocker.kind in ("refusal", "error") else ""
+        style = "yellow" if blocker.kind in (BlockerKind.REFUSAL, BlockerKind.ERROR) else ""
         yield plain(f"  waiting for {blocker.text}{_time_left(blocker, now)}", style)
     if len(drain.blockers) > _SHOWN:
         yield plain(f"  and for {len(drain.blockers) - _SHOWN} more, which -o json lists")
@@ -105,7 +106,11 @@ def _drain_lines(drain: Drain, settings: Settings, now: float) -> Iterator[Text]
     if settings.at_deadline == "abandon":
         then = "The action is then abandoned, which normally terminates the instance."
     left = format_duration(drain.deadline - now)
-    yield plain(f"  deadline {format_time(drain.deadline)}, in {left}. {then}")
+    latest = Hold.of(drain, settings).latest
+    if drain.deadline < now < latest:
+        then = f"Its pods get until {format_time(latest)} at most to stop."
+    when = f"in {left}" if now <= drain.deadline else "passed"
+    yield plain(f"  deadline {format_time(drain.deadline)}, {when}. {then}")
     if any(blocker.can_be_forced for blocker in drain.blockers):
         name = drain.instance_id
         yield plain(f"  To stop them now: lastcall force {name}", "dim")
@@ -118,9 +123,13 @@ def _drain_lines(drain: Drain, settings: Settings, now: float) -> Iterator[Text]
 
 
 def _time_left(blocker: Blocker, now: float) -> str:
-    if blocker.until is None or blocker.kind == "turn":
+    if blocker.until is None or blocker.kind is BlockerKind.TURN:
         return ""
     left = format_duration(blocker.until - now)
     if blocker.can_be_forced:
         return f" (will be stopped in {left})"
-    return f" ({left} left)" if blocker.kind in ("target", "flush") else f" ({left} at most)"
+    return (
+        f" ({left} left)"
+        if blocker.kind in (BlockerKind.TARGET, BlockerKind.FLUSH)
+        else f" ({left} at most)"
+    )

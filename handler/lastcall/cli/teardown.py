@@ -13,7 +13,7 @@ from lastcall.cli.options import DEFAULT_STACK, Exit
 from lastcall.cli.output import console, plain, say, show_json
 from lastcall.clock import Clock
 from lastcall.errors import ApiError, ClusterGoneError, DeniedError, LastcallError, SettingsError
-from lastcall.settings import Settings
+from lastcall.settings import NO_STACK, Settings
 from lastcall.teardown import preflight, report, steps
 from lastcall.teardown.context import TeardownContext
 from lastcall.teardown.leftovers import Circumstances, Leftover
@@ -147,9 +147,7 @@ class Command:
         if execute:
             needed = preflight.to_execute(site, delete_volumes=wishes.delete_volumes)
         preflight.check_permissions(site, needed, denied)
-        # The rules for pods read neither the queue nor the table.
-        unused = {"queue_url": "https://none.invalid/.fifo", "table_name": "none"}
-        return settings or Settings.model_validate({"cluster_name": self.cluster, **unused})
+        return settings or Settings.model_validate({"cluster_name": self.cluster, **NO_STACK})
 
     def _stack_settings(self) -> Settings | None:
         """Only a stack that was asked for by name has to be there."""

@@ -8,7 +8,7 @@ from lastcall.doctor import hook_fit
 from lastcall.doctor.findings import Said, error, some, warning
 from lastcall.doctor.inventory import Inventory
 from lastcall.drain.observed import Group
-from lastcall.drain.opening import MAX_HOLD_TAG, ownership_tags
+from lastcall.drain.stages.confirm import MAX_HOLD_TAG, ownership_tags
 from lastcall.durations import format_duration
 from lastcall.settings import Settings, parse_hold
 

@@ -3,7 +3,7 @@
 from lastcall.aws.hooks import Hook
 from lastcall.drain import pacing
 from lastcall.drain.observed import Group, HookSettings
-from lastcall.drain.opening import add_hook, open_drain
+from lastcall.drain.stages.confirm import max_hold, time_allowed
 from lastcall.durations import format_duration
 from lastcall.settings import Settings
 
@@ -15,15 +15,13 @@ USUAL = Hook(1800, "CONTINUE")  # As in infra/. AWS's limit of 48 hours needs no
 
 
 def wanted_hold(group: Group, settings: Settings) -> float:
-    return open_drain("", group, settings, 0).deadline
+    return max_hold(group, settings)[0]
 
 
 def longest_hold(hook: Hook, group: Group, settings: Settings) -> float:
     """The ceiling that a drain would be given."""
-    drain = open_drain("", group, settings, 0)
-    limits = HookSettings(hook.heartbeat_timeout, min(48 * 3600, 100 * hook.heartbeat_timeout))
-    add_hook(drain, settings.hook_name, limits, "", 0)
-    return drain.ceiling
+    timeout = hook.heartbeat_timeout
+    return time_allowed(HookSettings(timeout, min(48 * 3600, 100 * timeout)))
 
 
 def timeout_fault(hook: Hook, group: Group, settings: Settings) -> str | None:

@@ -1,71 +1,124 @@
-"""The leave-balancers stage: what a reading of a balancer means, and what is left to wait for."""
+"""What a reading of a balancer means for a drain, and when the next one is due."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Set
 
 from lastcall.clock import format_time
-from lastcall.drain import pacing
-from lastcall.drain.observed import Balancer, Reading
-from lastcall.drain.plan import Plan
-from lastcall.drain.record import MAX_TEXT, Drain, Membership, Stage
-from lastcall.durations import format_duration
+from lastcall.drain import pacing, search
+from lastcall.drain.observed import Balancer, Reading, TargetHealth, TargetState
+from lastcall.drain.record import MAX_TEXT, Drain, Membership
+from lastcall.drain.record import MembershipState as State
 from lastcall.settings import Settings
 
-_FRESH_FOR = 30.0
-_FIRST_LOOK = 15.0
+FRESH_FOR = 30.0
+_FIRST_LOOK = 15.0  # At a draining target whose delay is not known.
 _STATE_LAG = 0.2
+_CONTROLLER_LAG = 2.0  # From the label to a controller's deregistration, as a guess.
+_RETRY_DENIED_AFTER = 10.0
 
 
 def take_reading(
     drain: Drain, reading: Reading, leaving: Collection[str], settings: Settings
 ) -> None:
+    """Updates the drain's membership of one balancer."""
     balancer, now = reading.balancer, reading.at
-    mine = [each for each in reading.targets if each.instance_id == drain.instance_id]
+    mine = reading.by_instance.get(drain.instance_id, [])
     membership = drain.balancers.get(balancer.id)
-    if not mine and (membership is None or membership.state == "unknown"):
-        first = is_first_reading(drain, balancer)
-        drain.balancers.pop(balancer.id, None)
-        if first:
+    if not mine and (membership is None or membership.state == State.UNKNOWN):
+        if is_first_reading(drain, balancer):
+            drain.balancers.pop(balancer.id, None)
+            search.rule_out(drain, balancer)
             _presume(drain, reading, settings)
         return
 
     if membership is None:
-        membership = drain.balancers[balancer.id] = _new_membership(balancer, now)
+        membership = _add_membership(drain, balancer, now)
     membership.seen_at, membership.recheck, membership.error = now, False, ""
-    registered = [each for each in mine if each.state != "draining"]
     membership.presumed &= not mine
-    if reading.delay is not None:
+    if not mine and reading.delay is not None:
         membership.delay = reading.delay
-    if registered:
-        staying = {each.state for each in reading.targets if each.instance_id not in leaving}
-        membership.state = "registered"
-        membership.targets = [each.target for each in registered]
-        membership.began_after, membership.began_before = now, None
-        membership.last_healthy = "healthy" not in staying and any(
-            each.state == "healthy" for each in registered
-        )
-        drain.replacement_coming |= membership.last_healthy and "initial" in staying
+    if registered := [target for target in mine if not _is_leaving(target, membership)]:
+        _registered(membership, reading, registered, frozenset(leaving))
     elif mine:
-        if membership.state != "draining":
-            membership.state, membership.began_before, membership.given_up = "draining", now, False
-        if membership.began_after is None:
-            earliest = drain.excluded_at or drain.labelled_at or 0.0
-            membership.began_after = max(earliest, now - (membership.delay or 0.0))
-    elif membership.state != "left":
+        _draining(drain, membership, now)
+    elif membership.state != State.LEFT:
         _left(drain, membership, settings, now)
+    if reading.delay is not None:
+        take_delay(membership, reading.delay)
 
 
 def take_failure(drain: Drain, balancer: Balancer, error: str, now: float) -> None:
-    """A balancer that cannot be read may hold the instance, so it is waited for."""
-    if balancer.id not in drain.balancers and not drain.scan.done:
-        drain.balancers[balancer.id] = _new_membership(balancer, now)
+    """Records a failed reading. A balancer that may hold the instance is waited for."""
+    if balancer.id not in drain.balancers and not search.is_ruled_out(drain, balancer):
+        _add_membership(drain, balancer, now)
     if membership := drain.balancers.get(balancer.id):
         membership.seen_at, membership.error = now, error[:MAX_TEXT]
 
 
+def take_delay(membership: Membership, delay: float) -> None:
+    if membership.delay is None and membership.state == State.DRAINING:
+        # It was still draining when it was last seen.
+        earliest = min(membership.seen_at - delay, membership.began_before or math.inf)
+        membership.began_after = max(membership.began_after or 0.0, earliest)
+    membership.delay = delay
+
+
+def deregistered(drain: Drain, membership: Membership, now: float) -> None:
+    membership.state, membership.error = State.DRAINING, ""
+    membership.denied = membership.given_up = False
+    membership.seen_at = membership.began_before = now
+    drain.note(now, f"Deregistered from {membership.name}")
+
+
+def deregistration_failed(membership: Membership, cause: str) -> None:
+    membership.error = cause[:MAX_TEXT]
+
+
+def deregistration_denied(drain: Drain, membership: Membership, cause: str, now: float) -> None:
+    if not membership.denied:
+        text = f"May not deregister from {membership.name}, so its controller must do it. {cause}"
+        drain.note(now, text, "DeregistrationDenied", warning=True)
+    membership.denied, membership.denied_at = True, now
+
+
+def give_up(drain: Drain, membership: Membership, now: float) -> None:
+    if not membership.given_up:
+        membership.given_up = True
+        text = f"No controller deregistered the instance from {membership.name}."
+        drain.note(now, f"{text} Requests to it will fail", "StillRegistered", warning=True)
+
+
+def read_all_again(drain: Drain, now: float) -> None:
+    """For a node that was without the label. A controller may have registered it anywhere."""
+    search.restart(drain, now)
+    for membership in drain.balancers.values():
+        membership.recheck = True
+
+
+def begin_last_look(drain: Drain, now: float, rate: float) -> bool:
+    """Has old readings taken again, as the instance may have been put back. Says if any are due.
+
+    Age counts from the start of the last look, or a slow one would never end.
+    """
+    if drain.last_look_at is None:
+        drain.last_look_at = now
+    too_old = drain.last_look_at - FRESH_FOR
+    search.look_for_new(drain, max(too_old, drain.started_at))
+    too_old -= len(drain.balancers) / rate  # One round of readings takes that long.
+    for membership in drain.balancers.values():
+        if membership.state == State.LEFT and not membership.presumed:
+            membership.recheck |= membership.seen_at < too_old
+    return not drain.scan.done or any(known.recheck for known in drain.balancers.values())
+
+
+def cancel_last_look(drain: Drain) -> None:
+    drain.last_look_at = None
+
+
 def is_first_reading(drain: Drain, balancer: Balancer) -> bool:
-    membership = drain.balancers.get(balancer.id)
-    return membership.state == "unknown" if membership else not drain.scan.done
+    if membership := drain.balancers.get(balancer.id):
+        return membership.state == State.UNKNOWN
+    return not search.is_ruled_out(drain, balancer)
 
 
 def may_have_left_unseen(drain: Drain, balancer: Balancer, settings: Settings, now: float) -> bool:
@@ -79,129 +132,112 @@ def may_have_left_unseen(drain: Drain, balancer: Balancer, settings: Settings, n
     )
 
 
-def wants_deregistering(drain: Drain, membership: Membership, settings: Settings) -> bool:
-    """Controllers register a node again unless it has the label, so the label comes first."""
-    return (
-        membership.state == "registered"
-        and (drain.labelled_at is not None or drain.node_absent)
-        and not (settings.watch_only or membership.denied)
-    )
+def next_deregistration(drain: Drain, membership: Membership, settings: Settings) -> float:
+    """From when to ask for it. A denial is tried again, less and less often."""
+    if membership.state != State.REGISTERED or settings.watch_only:
+        return math.inf
+    if not membership.denied:
+        return 0.0
+    denied_at = membership.denied_at or drain.started_at
+    return denied_at + min(pacing.TICK, max(_RETRY_DENIED_AFTER, denied_at - drain.started_at))
 
 
-def deregistered(drain: Drain, membership: Membership, now: float) -> None:
-    membership.state, membership.error = "draining", ""
-    membership.seen_at = membership.began_after = membership.began_before = now
-    drain.note(now, f"Deregistered from {membership.name}")
-
-
-def deregistration_denied(drain: Drain, membership: Membership, cause: str, now: float) -> None:
-    membership.denied = True
-    text = f"May not deregister from {membership.name}, so its controller must do it. {cause}"
-    drain.note(now, text, "DeregistrationDenied", warning=True)
-
-
-def wants_reading(drain: Drain, membership: Membership, now: float) -> bool:
-    """Besides the readings that are needed, a few on the way catch a new registration."""
-    needed = _next_reading(drain, membership)
-    if now >= needed:
+def wants_reading(
+    drain: Drain, membership: Membership, now: float, *, watch_only: bool = True
+) -> bool:
+    """Whether to read now. Besides those that are due, a few catch a new registration."""
+    due = next_reading(drain, membership, watch_only=watch_only)
+    if now >= due:
         return True
     waited = membership.seen_at - (membership.began_before or membership.seen_at)
     pause = max(_FIRST_LOOK, min(3 * waited, 2 * pacing.TICK))
     return (
-        membership.state == "draining"
-        and membership.seen_at + pause <= now < needed - 2 * _FIRST_LOOK
+        membership.state == State.DRAINING
+        and membership.seen_at + pause <= now < due - 2 * _FIRST_LOOK
     )
 
 
-def _next_reading(drain: Drain, membership: Membership) -> float:
+def next_reading(drain: Drain, membership: Membership, *, watch_only: bool) -> float:
     seen = membership.seen_at
     if membership.error:
         return min(seen + pacing.TICK, pacing.retry(seen, drain.started_at))
     if membership.recheck:
         return seen
-    if membership.state == "left" or membership.given_up:
+    if membership.state == State.LEFT or membership.given_up:
         return math.inf
     slack = max(3.0, 0.04 * (seen - drain.started_at))
-    if membership.state != "draining":
-        return seen + min(slack, max(1.0, (seen - drain.started_at) / 4))
-    # A target drains for its whole delay, even when idle. A Classic one may end at any time.
-    delay = _FIRST_LOOK if membership.delay is None else membership.delay
-    end = (membership.began_after or seen) + (0.0 if membership.kind == "classic" else delay)
-    if seen < end:
-        return end + _STATE_LAG
-    return seen + min(slack, max(1.0, (seen - end) / 2))
+    if membership.state == State.DRAINING:
+        end = _likely_end(drain, membership)
+        return end + _STATE_LAG if seen < end else seen + min(slack, max(1.0, (seen - end) / 2))
+    awaits_controller = drain.labelled_at is not None and (watch_only or membership.denied)
+    if membership.state == State.REGISTERED and not (awaits_controller or membership.last_healthy):
+        return seen + FRESH_FOR  # The next change is ours to make.
+    return seen + min(slack, max(1.0, (seen - drain.started_at) / 4))
+
+
+def needs_delay(drain: Drain, membership: Membership) -> bool:
+    """Whether a call for the delay pays. A short one is over by the first look anyway."""
+    return drain.spot or membership.seen_at >= _likely_end(drain, membership)
 
 
 def expected_end(membership: Membership, settings: Settings, now: float) -> float:
-    if membership.state == "left":
+    if membership.state == State.LEFT:
         return membership.quiet_at
     lag = settings.nlb_min_drain if membership.kind == "nlb" else 0.0
     return (membership.began_before or now) + max(membership.delay or 0.0, lag)
 
 
-def leave(drain: Drain, settings: Settings, plan: Plan, now: float) -> None:
-    """Adds a blocker for each balancer that may still send traffic."""
-    if not drain.scan.done:
-        plan.wait(Stage.LEAVE_BALANCERS, "scan", "", "the search for its load balancers")
-        plan.look_by(pacing.poll(now, drain.started_at))
-    for membership in drain.balancers.values():
-        plan.look_by(max(now + 0.5, _next_reading(drain, membership)))
-        if wants_deregistering(drain, membership, settings) and not membership.error:
-            plan.look_by(now + 0.5)
-        if membership.state == "draining" and membership.delay is None:
-            plan.look_by(pacing.retry(now, drain.started_at))
-        if waiting := _waiting_for(drain, membership, settings, now):
-            text, until = waiting
-            if membership.error:
-                text += f" ({membership.error})"
-            plan.wait(Stage.LEAVE_BALANCERS, "target", membership.name, text, until)
-            if until is not None and until > now and membership.state != "draining":
-                plan.look_by(until)
+def _likely_end(drain: Drain, membership: Membership) -> float:
+    """A target drains for its whole delay, even when idle. A Classic one may end at any time."""
+    before = membership.began_before or membership.seen_at
+    began = membership.began_after or before
+    if drain.excluded_at is None and drain.labelled_at is not None:
+        # The rate limit can put our own call well behind the controller's.
+        began = min(before, max(began, drain.labelled_at + _CONTROLLER_LAG))
+    if membership.kind == "classic":
+        return began
+    return began + (_FIRST_LOOK if membership.delay is None else membership.delay)
 
 
-def ask_for_last_look(drain: Drain, now: float) -> bool:
-    """Before a release, old readings are taken again: the instance may have been put back."""
-    for membership in drain.balancers.values():
-        if membership.state == "left" and not membership.presumed:
-            membership.recheck |= now - membership.seen_at > _FRESH_FOR
-    return any(membership.recheck for membership in drain.balancers.values())
+def _is_leaving(target: TargetState, membership: Membership) -> bool:
+    if target.state == TargetHealth.UNHEALTHY_DRAINING:
+        return membership.state == State.DRAINING  # One that is put back starts as `initial`.
+    return target.state == TargetHealth.DRAINING
 
 
-def _waiting_for(
-    drain: Drain, membership: Membership, settings: Settings, now: float
-) -> tuple[str, float | None] | None:
-    name = membership.name
-    if membership.recheck:
-        return f"a last look at {name}", None
-    if membership.state == "unknown":
-        return f"a reading of {name}", None
-    if membership.state == "left":
-        if now >= membership.quiet_at:
-            return None
-        return f"the NLB of {name} to stop opening new flows", membership.quiet_at
-    if membership.state == "draining":
-        if membership.delay is None:
-            return f"the deregistration delay of {name}", None
-        text = f"the {format_duration(membership.delay)} deregistration delay of {name}"
-        return text, expected_end(membership, settings, now)
-    if not (settings.watch_only or membership.denied):
-        return f"deregistration from {name}", None
-    until = (drain.labelled_at or drain.started_at) + settings.controller_wait
-    if now < until:
-        return f"a controller to deregister it from {name}", until
-    if not membership.given_up:
-        membership.given_up = True
-        text = f"No controller deregistered the instance from {name}. Requests to it will fail"
-        drain.note(now, text, "StillRegistered", warning=True)
-    return None
+def _add_membership(drain: Drain, balancer: Balancer, now: float) -> Membership:
+    membership = drain.balancers[balancer.id] = Membership(
+        name=balancer.name,
+        kind=balancer.kind,
+        state=State.UNKNOWN,
+        seen_at=now,
+        found_late=drain.labelled_at is not None,
+    )
+    return membership
 
 
-def _new_membership(balancer: Balancer, now: float) -> Membership:
-    return Membership(name=balancer.name, kind=balancer.kind, state="unknown", seen_at=now)
+def _registered(
+    membership: Membership, reading: Reading, targets: list[TargetState], leaving: Set[str]
+) -> None:
+    membership.state = State.REGISTERED
+    membership.targets = [target.target for target in targets]
+    membership.began_after, membership.began_before = reading.at, None
+    membership.last_healthy = any(
+        target.state == TargetHealth.HEALTHY for target in targets
+    ) and not reading.has_outside(leaving, TargetHealth.HEALTHY)
+    if membership.last_healthy and reading.has_outside(leaving, TargetHealth.INITIAL):
+        membership.replacement_starting = True
+
+
+def _draining(drain: Drain, membership: Membership, now: float) -> None:
+    if membership.state != State.DRAINING:
+        membership.state, membership.began_before, membership.given_up = State.DRAINING, now, False
+    if membership.began_after is None:
+        membership.began_after = drain.excluded_at or drain.labelled_at
 
 
 def _left(drain: Drain, membership: Membership, settings: Settings, now: float) -> None:
-    membership.state, membership.targets, membership.given_up = "left", [], False
+    membership.state, membership.targets, membership.given_up = State.LEFT, [], False
     if membership.kind == "nlb":
         # The latest time at which deregistration can have begun, given that it is over.
         began = min(membership.began_before or now, now - (membership.delay or 0.0))
@@ -210,14 +246,15 @@ def _left(drain: Drain, membership: Membership, settings: Settings, now: float) 
 
 
 def _presume(drain: Drain, reading: Reading, settings: Settings) -> None:
+    """Waits for the NLB of a group that a controller may have emptied before we looked."""
     balancer, now = reading.balancer, reading.at
     if not reading.serves_cluster or not may_have_left_unseen(drain, balancer, settings, now):
         return
     since = drain.excluded_at or drain.labelled_at or now
     if drain.excluded_at is None and now < since + (reading.delay or 0.0):
         return  # Had our own label removed it, it would still be listed as draining.
-    membership = drain.balancers[balancer.id] = _new_membership(balancer, now)
-    membership.state, membership.presumed = "left", True
+    membership = _add_membership(drain, balancer, now)
+    membership.state, membership.presumed = State.LEFT, True
     membership.quiet_at = since + settings.nlb_min_drain
     drain.note(
         now,

@@ -1,16 +1,17 @@
 """What an operator's extend, force and release do to a drain."""
 
 from lastcall.clock import format_time
-from lastcall.drain.decide import settle
+from lastcall.drain.deadline import extend_deadline
 from lastcall.drain.record import Drain, Outcome, Receipt
-from lastcall.events import Command
+from lastcall.drain.stages.release import settle
+from lastcall.events import Command, Verb
 
 # A command that was stuck in the queue must not surprise someone who has given up on it.
 COMMAND_LIFETIME = 120.0
 
 
 def apply_command(drain: Drain, command: Command, now: float) -> None:
-    """Leaves a receipt, which also keeps a redelivered command from working twice."""
+    """Carries it out, and leaves a receipt. That keeps a redelivery from working twice."""
     if any(receipt.id == command.id for receipt in drain.commands):
         return
     refusal = _refusal(drain, command, now)
@@ -26,7 +27,7 @@ def apply_command(drain: Drain, command: Command, now: float) -> None:
         )
     )
     drain.note(now, f"{command.caller} asked to {command.verb}: {result}", "Command")
-    if command.verb == "release" and not refusal:
+    if command.verb == Verb.RELEASE and not refusal:
         left = "; ".join(blocker.text for blocker in drain.blockers[:10]) or "nothing"
         reason = f"{command.caller} released it while it waited for {left}"
         settle(drain, Outcome.RELEASED_BY_OPERATOR, reason, now)
@@ -39,20 +40,21 @@ def _describe_ceiling(drain: Drain) -> str:
 def _refusal(drain: Drain, command: Command, now: float) -> str:
     if drain.outcome is not None:
         return f"the drain is already ending as {drain.outcome}"
-    if now > command.sent_at + COMMAND_LIFETIME:
+    # The queue's clock is right, where the sender's may be minutes off.
+    if now > (command.queued_at or command.sent_at) + COMMAND_LIFETIME:
         return "the command waited too long in the queue, and was not carried out"
-    if command.verb == "extend" and drain.deadline >= drain.ceiling:
+    if command.verb == Verb.EXTEND and drain.deadline >= drain.ceiling:
         return f"the deadline is already {_describe_ceiling(drain)}"
     return ""
 
 
 def _apply(drain: Drain, command: Command) -> str:
-    if command.verb == "force":
+    if command.verb == Verb.FORCE:
         drain.forcing = True
         return "sessions and refused pods are being stopped, each with its grace period"
-    if command.verb == "release":
+    if command.verb == Verb.RELEASE:
         return "the action is being completed"
-    drain.deadline = min(drain.deadline + command.seconds, drain.ceiling)
+    extend_deadline(drain, command.seconds)
     ceiling = _describe_ceiling(drain)
     if drain.deadline == drain.ceiling:
         return f"the deadline is now {ceiling}, which nothing can extend"

@@ -1,37 +1,85 @@
-"""Works backwards from the deadline to the time at which each pod must be told to stop."""
+"""A drain's deadline, and from it the time at which each pod must be told to stop."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Self
 
 from lastcall.drain.record import Drain
 from lastcall.drain.residents import Judged
+from lastcall.settings import Settings
 
+SPOT_NOTICE = 120.0
 _MARGIN = 10.0
 _WARNING = 30 * 60.0
 
 
-def stop_times(drain: Drain, holding: Sequence[Judged]) -> dict[str, float]:
-    """By pod UID. Each leaves room for the pod's grace period and for the waves after it."""
-    hold = drain.deadline - drain.started_at
-    end = drain.deadline - min(_MARGIN, hold / 10)
-    longest: dict[int, float] = {}
-    for each in holding:
-        longest[each.verdict.wave] = max(longest.get(each.verdict.wave, 0.0), each.pod.grace)
+@dataclass(frozen=True)
+class Hold:
+    """The time that a drain has. Past the deadline, it waits only for pods to stop gracefully."""
 
-    times = {}
-    for each in holding:
-        later = sum(grace for wave, grace in longest.items() if wave > each.verdict.wave)
-        # One DaemonSet with a huge grace period must not cost people their sessions.
-        latest = end - each.pod.grace
-        if latest < drain.started_at:
-            # The grace period cannot fit. Share the hold between waiting and stopping.
-            latest = drain.started_at + hold / 2
-        room = min(later, hold / 4, (latest - drain.started_at) / 2)
-        times[each.pod.uid] = latest - room
-    return times
+    started_at: float
+    deadline: float
+    latest: float  # The end of that overtime.
+    late_by: float = 0.0  # For how long no pass ran after the deadline.
+
+    @classmethod
+    def of(cls, drain: Drain, settings: Settings) -> Self:
+        overtime = settings.max_overtime if settings.at_deadline == "stop" else 0.0
+        begins = max(drain.deadline, drain.overtime_from or 0.0) if overtime else drain.deadline
+        latest = max(drain.deadline, min(begins + overtime, drain.ceiling))
+        return cls(drain.started_at, drain.deadline, latest, min(begins, latest) - drain.deadline)
+
+    @property
+    def length(self) -> float:
+        return self.deadline - self.started_at
+
+    @property
+    def half_time(self) -> float:
+        """Waits that come before stopping the pods end here."""
+        return self.started_at + self.length / 2
+
+    @property
+    def slack(self) -> float:
+        """How late a pod may be told to stop. The other half of the overtime is for its grace."""
+        return (self.latest - self.deadline + self.late_by) / 2
+
+    def stop_times(self, pods: Sequence[Judged]) -> dict[str, float]:
+        """By pod UID. Each leaves room for the pod's grace period and for the waves after it."""
+        end = self.deadline - min(_MARGIN, self.length / 10)
+        # Long grace periods take half of the hold at most, and run on into the overtime. A Spot
+        # notice has none, and is too short to share.
+        most = max(self.length / 2, SPOT_NOTICE)
+        longest: dict[int, float] = {}
+        for judged in pods:
+            wave = judged.verdict.wave
+            longest[wave] = max(longest.get(wave, 0.0), judged.pod.grace)
+
+        times = {}
+        for judged in pods:
+            grace = judged.pod.grace
+            later = sum(span for wave, span in longest.items() if wave > judged.verdict.wave)
+            room = max(0.0, min(later, self.length / 4, (end - grace - self.started_at) / 2))
+            times[judged.pod.uid] = max(self.started_at, end - min(grace + room, most))
+        return times
+
+
+def lower_ceiling(drain: Drain, ceiling: float) -> None:
+    drain.ceiling = min(drain.ceiling, ceiling)
+    drain.deadline = min(drain.deadline, drain.ceiling)
+
+
+def notice_deadline(drain: Drain, now: float) -> None:
+    """Starts the overtime, so that an outage of lastcall itself cannot use it up."""
+    if now >= drain.deadline > (drain.overtime_from or 0.0):
+        drain.overtime_from = now
+
+
+def extend_deadline(drain: Drain, seconds: float) -> None:
+    drain.deadline = min(drain.deadline + seconds, drain.ceiling)
 
 
 def is_near_deadline(drain: Drain, now: float) -> bool:
     """Whether to page, while there is time to act. Nobody can act on a Spot warning."""
-    stops = [each.until for each in drain.blockers if each.can_be_forced]
+    stops = [blocker.until for blocker in drain.blockers if blocker.can_be_forced]
     first = min([drain.deadline, *filter(None, stops)])
     return not drain.spot and first - now <= min(_WARNING, (first - drain.started_at) / 2)

@@ -1,14 +1,19 @@
-"""What a drain that began now would wait for, and for how long at most."""
+"""What a drain that began now would wait for, and for how long.
+
+It runs the drain's own stages, on an imagined node that does as they ask.
+"""
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from lastcall.drain import balancers, shinyproxy
-from lastcall.drain.observed import Budget, Observation, Pod
-from lastcall.drain.record import Drain
-from lastcall.drain.residents import Judged, judge_all
-from lastcall.drain.verdicts import Action, Verdict, Wave
+from lastcall.drain import balancers, marks, residents, search
+from lastcall.drain.observed import Balancer, Budget, Observation, Pod, Reading
+from lastcall.drain.plan import Plan
+from lastcall.drain.record import BlockerKind, Drain, MembershipState
+from lastcall.drain.residents import Judged
+from lastcall.drain.stages import close, make_plan
+from lastcall.drain.verdicts import Action, Verdict
 from lastcall.drain.waves import goes_after_balancers
 from lastcall.settings import Settings
 
@@ -31,56 +36,117 @@ class Forecast:
 
     @property
     def blockers(self) -> list[str]:
-        return [f"{each.pod.title}: {each.blocker}" for each in self.pods if each.blocker]
+        return [f"{one.pod.title}: {one.blocker}" for one in self.pods if one.blocker]
 
     def count(self, action: Action) -> int:
-        return sum(each.verdict.action is action for each in self.pods)
+        return sum(one.verdict.action is action for one in self.pods)
 
 
 def forecast(
     drain: Drain, seen: Observation, budgets: Sequence[Budget], settings: Settings, now: float
 ) -> Forecast:
-    ends = (balancers.expected_end(each, settings, now) for each in drain.balancers.values())
-    balancer_wait = max([now, *ends]) - now
+    imagined = _ImaginedDrain(drain.model_copy(deep=True), seen, settings, now)
+    imagined.play()
     judged = sorted(
-        judge_all(drain, seen.pods, settings, now),
-        key=lambda each: (each.verdict.wave if each.holds else math.inf, each.pod.title),
+        residents.judge_all(drain, seen.pods, settings, now),
+        key=lambda one: (one.verdict.wave if one.blocks else math.inf, one.pod.title),
     )
     pods = [
         PodForecast(
-            each.pod,
-            each.verdict,
-            each.verdict.action is Action.EVICT and goes_after_balancers(each.pod, seen, settings),
-            _blocker(each, seen, budgets),
+            one.pod,
+            one.verdict,
+            one.verdict.action is Action.EVICT and goes_after_balancers(one.pod, seen, settings),
+            imagined.kept.get(one.pod.title)
+            or (_refusal(one.pod, budgets) if one.pod.uid in imagined.evicted else ""),
         )
-        for each in judged
+        for one in judged
     ]
-    hold = 0.0
-    for wave in Wave:
-        stops = [
-            max(hold, balancer_wait * each.after_balancers) + each.pod.grace
-            for each in pods
-            if each.verdict.wave is wave and each.verdict.action is Action.EVICT
-        ]
-        hold = max([hold, *stops])
-    if any(each.verdict.action is Action.SKIP and not each.pod.finished for each in pods):
-        hold += settings.flush_pause
-    hold = min(max(hold, balancer_wait), drain.deadline - drain.started_at)
-    return Forecast(drain, balancer_wait, pods, _warnings(seen, judged, budgets), hold)
+    ends = (balancers.expected_end(known, settings, now) for known in drain.balancers.values())
+    warnings = _warnings(seen, judged, budgets)
+    return Forecast(drain, max([now, *ends]) - now, pods, warnings, imagined.now - now)
 
 
-def _blocker(each: Judged, seen: Observation, budgets: Sequence[Budget]) -> str:
-    if each.verdict.action is Action.WAIT:
-        return each.verdict.reason
-    if not each.holds or each.pod.kill_at is not None:
-        return ""
-    if each.verdict.wave is Wave.SERVERS and any(
-        shinyproxy.may_serve(each.pod, app) and not app.finished for app in seen.shinyproxy_apps
-    ):
-        return each.verdict.reason
-    covering = [
-        budget for budget in budgets if budget.covers(each.pod) and each.pod.phase != "Pending"
-    ]
+class _ImaginedDrain:
+    """Each write succeeds, each pod takes its whole grace period, and open waits end at once."""
+
+    def __init__(self, drain: Drain, seen: Observation, settings: Settings, now: float) -> None:
+        self.now = now
+        self.kept: dict[str, str] = {}  # The pods that a real drain would wait for, with why.
+        self.evicted: set[str] = set()
+        self._drain = drain
+        self._seen = replace(seen, volumes=())
+        self._settings = settings
+
+    def play(self) -> None:
+        while not (plan := make_plan(self._drain, self._seen, self._settings, self.now)).release:
+            before = self._seen
+            self._apply(plan)
+            self._end_open_waits(plan)
+            changed = self._leave_balancers()
+            if self._seen == before and not changed:
+                self.now = self._next_change(plan)
+                pods = (pod for pod in before.pods if (pod.kill_at or math.inf) > self.now)
+                self._seen = replace(before, pods=tuple(pods))
+                self._leave_balancers()
+
+    def _apply(self, plan: Plan) -> None:
+        if plan.node is not None:
+            node = marks.with_marks(plan.node, plan.marks)
+            close.record_marks(self._drain, node, self.now)
+            self._seen = replace(self._seen, node=node)
+        self.evicted |= {pod.uid for pod in plan.evict}
+        stopped = {
+            pod.uid: replace(pod, kill_at=self.now + pod.grace) for pod in plan.evict + plan.delete
+        }
+        for pod in plan.delete:
+            self.kept[pod.title] = "the hold is too short to wait for it"
+        pods = tuple(stopped.get(pod.uid, pod) for pod in self._seen.pods)
+        self._seen = replace(self._seen, pods=pods)
+
+    def _end_open_waits(self, plan: Plan) -> None:
+        """Ends the waits for sessions and replacements, whose length nobody can tell."""
+        seen = self._seen
+        for blocker in plan.blockers:
+            if blocker.kind is BlockerKind.SESSION:
+                self.kept[blocker.subject] = blocker.text.removeprefix(f"{blocker.subject}: ")
+                pods = [one.pod for one in self._judged() if not _is_session(one, blocker.subject)]
+                if len(pods) == len(seen.pods):  # A server or a controller, which is then free.
+                    seen = replace(seen, shinyproxy_apps=(), teardown=None)
+                self._seen = seen = replace(seen, pods=tuple(pods))
+            elif blocker.kind is BlockerKind.REPLACEMENT:
+                self._seen = seen = replace(seen, leaving=frozenset())
+                self._settings = self._settings.model_copy(update={"replacement_wait": 0.0})
+
+    def _judged(self) -> list[Judged]:
+        return residents.judge_all(self._drain, self._seen.pods, self._settings, self.now)
+
+    def _leave_balancers(self) -> bool:
+        """Moves each target on, whether we or a controller would. Says if any has moved."""
+        drain, moved = self._drain, False
+        search.record_progress(drain, (), frozenset(), self.now, "")
+        for key, known in drain.balancers.items():
+            if known.state == MembershipState.REGISTERED:
+                if drain.labelled_at or drain.node_absent:
+                    balancers.deregistered(drain, known, self.now)
+                    moved = True
+            elif self.now >= (known.began_before or 0) + (known.delay or 0):
+                moved |= known.state != MembershipState.LEFT
+                reading = Reading(Balancer(key, known.name, known.kind), (), self.now)
+                balancers.take_reading(drain, reading, (), self._settings)
+        return moved
+
+    def _next_change(self, plan: Plan) -> float:
+        times = [self._drain.deadline, *(blocker.until or 0.0 for blocker in plan.blockers)]
+        return min((moment for moment in times if moment > self.now), default=plan.next_look)
+
+
+def _is_session(judged: Judged, title: str) -> bool:
+    return judged.pod.title == title and judged.verdict.action is Action.WAIT
+
+
+def _refusal(pod: Pod, budgets: Sequence[Budget]) -> str:
+    """What the API server would say against the pod's eviction."""
+    covering = [budget for budget in budgets if budget.covers(pod) and pod.phase != "Pending"]
     if len(covering) > 1:
         names = ", ".join(budget.name for budget in covering)
         return f"Kubernetes cannot evict a pod that has several budgets ({names})"
@@ -90,9 +156,9 @@ def _blocker(each: Judged, seen: Observation, budgets: Sequence[Budget]) -> str:
 
 
 def _warnings(seen: Observation, judged: Sequence[Judged], budgets: Sequence[Budget]) -> list[str]:
-    warnings = [each.verdict.warning for each in judged if each.verdict.warning]
+    warnings = [one.verdict.warning for one in judged if one.verdict.warning]
     for budget in budgets:
-        covered = sum(each.holds and budget.covers(each.pod) for each in judged)
+        covered = sum(one.blocks and budget.covers(one.pod) for one in judged)
         if 0 < budget.allowed < covered:
             warnings.append(
                 f"Budget {budget.title} lets {budget.allowed} of {covered} pods "

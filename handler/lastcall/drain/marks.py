@@ -1,7 +1,9 @@
 """The cordon, taint and label that close a Node, and the annotation that says which are ours."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
+from dataclasses import replace
+from enum import StrEnum
 from typing import Any
 
 from lastcall.drain.observed import Node, Pod
@@ -15,14 +17,29 @@ AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
 Patch = dict[str, Any]
 
 
+class Mark(StrEnum):
+    CORDON = "cordon"
+    SOFT_TAINT = "soft taint"  # Our taint, as PreferNoSchedule.
+    TAINT = "taint"  # As NoSchedule, which also keeps DaemonSets' pods away.
+    LABEL = "exclusion label"
+
+
+def marks_on(node: Node) -> set[Mark]:
+    """Those that are in effect, whoever set them."""
+    effects = {taint.get("effect") for taint in node.taints if _is_ours(taint)}
+    present = {
+        Mark.CORDON: node.unschedulable,
+        Mark.SOFT_TAINT: bool(effects),
+        Mark.TAINT: TAINT["effect"] in effects,
+        Mark.LABEL: is_excluded(node),
+    }
+    return {mark for mark, is_there in present.items() if is_there}
+
+
 def is_excluded(node: Node) -> bool:
-    """From Kubernetes 1.34 a value that reads as false keeps the node in its balancers."""
+    """Whether the label is on. From Kubernetes 1.34 a value that reads as false does not count."""
     value = node.labels.get(EXCLUDE_LABEL)
     return value is not None and value.lower() not in ("false", "f", "0")
-
-
-def is_closed(node: Node) -> bool:
-    return node.unschedulable and any(_is_ours(taint) for taint in node.taints)
 
 
 def excluded_at(node: Node, now: float) -> float | None:
@@ -36,22 +53,36 @@ def excluded_at(node: Node, now: float) -> float | None:
     return min(now, *times) if times else None
 
 
-def close_patch(node: Node, *, label: bool) -> Patch | None:
-    """One merge patch for all that is missing, or None if nothing is."""
-    ours = _read_marks(node)
+def marking_patch(node: Node, wanted: Set[Mark]) -> Patch | None:
+    """One merge patch for those that are missing, or None if none is."""
+    missing, ours = wanted - marks_on(node), _read_marks(node)
     labels: dict[str, str] = {}
     spec: Patch = {}
-    if not node.unschedulable:
+    if Mark.CORDON in missing:
         spec["unschedulable"] = True
         ours["cordon"] = True
-    if not any(_is_ours(taint) for taint in node.taints):
-        spec["taints"] = [*node.taints, TAINT]
-    if label and not is_excluded(node):
+    if missing & {Mark.TAINT, Mark.SOFT_TAINT}:
+        taint = TAINT if Mark.TAINT in missing else TAINT | {"effect": "PreferNoSchedule"}
+        spec["taints"] = [*(other for other in node.taints if not _is_ours(other)), taint]
+    if Mark.LABEL in missing:
         labels[EXCLUDE_LABEL] = "true"
         ours.setdefault("label", {"was": node.labels.get(EXCLUDE_LABEL)})
-    if not spec and not labels:
+    if not missing:
         return None
     return _patch(node, labels, json.dumps({**ours, "format": MARKS_FORMAT}), spec)
+
+
+def with_marks(node: Node, marks: Set[Mark]) -> Node:
+    """The Node as it would be with these marks."""
+    patch = marking_patch(node, marks)
+    if patch is None:
+        return node
+    return replace(
+        node,
+        unschedulable=patch["spec"].get("unschedulable", node.unschedulable),
+        taints=tuple(patch["spec"].get("taints", node.taints)),
+        labels={**node.labels, **patch["metadata"]["labels"]},
+    )
 
 
 def reopen_patch(node: Node) -> Patch | None:
@@ -81,7 +112,7 @@ def _tolerates(toleration: Mapping[str, Any]) -> bool:
 
 
 def _is_ours(taint: Mapping[str, Any]) -> bool:
-    return taint.get("key") == TAINT["key"] and taint.get("effect") == TAINT["effect"]
+    return taint.get("key") == TAINT["key"] and taint.get("effect") != "NoExecute"
 
 
 def _read_marks(node: Node) -> dict[str, Any]:

@@ -1,10 +1,13 @@
 """What a pass sees in Kubernetes and AWS, cut down to what the rules need."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, field
+from enum import StrEnum
+from functools import cached_property
 from typing import Any
 
-from lastcall.drain.record import BalancerKind, Target
+from lastcall.drain.record import BalancerKind, OpenEnum, Target
 from lastcall.drain.teardown import Marker
 from lastcall.label_selectors import Selector
 
@@ -20,6 +23,11 @@ class Node:
     annotations: Mapping[str, str] = field(default_factory=dict)
     label_written_at: float | None = None  # The exclusion label is at least this old.
     silent_since: float | None = None
+    has_provider_id: bool = True  # A Node that has just joined may have none.
+
+    def may_belong_to(self, instance_id: str) -> bool:
+        """For a Node that has the instance's name or address."""
+        return self.instance_id == instance_id or not self.has_provider_id
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,8 @@ class Pod:
 
 @dataclass(frozen=True)
 class Budget:
+    """A PodDisruptionBudget."""
+
     namespace: str
     name: str
     selector: Selector
@@ -110,9 +120,19 @@ class LocalService:
         return bool(self.ready) and all(endpoint.node in leaving for endpoint in self.ready)
 
 
+class Source(StrEnum):
+    """What an observation is read from. Each can fail alone."""
+
+    NODE = "node"
+    PODS = "pods"
+    SERVICES = "services"
+    SHINYPROXY_APPS = "shinyproxy-apps"
+    TEARDOWN = "teardown"
+
+
 @dataclass(frozen=True)
 class Observation:
-    """One leaving node and its surroundings."""
+    """One leaving node and its surroundings. An empty field proves nothing if it is in `unread`."""
 
     node: Node | None
     pods: tuple[Pod, ...] = ()
@@ -123,6 +143,7 @@ class Observation:
     volumes: tuple[str, ...] | None = None  # Still attached for pods that left. None: not read.
     queued: bool = False  # Older drains of the group use up LASTCALL_MAX_PARALLEL.
     teardown: Marker | None = None  # The whole cluster is being deleted.
+    unread: Mapping[Source, str] = field(default_factory=dict)  # With the causes.
 
 
 @dataclass(frozen=True)
@@ -131,15 +152,26 @@ class Balancer:
 
     id: str
     name: str
-    kind: BalancerKind
+    kind: BalancerKind | str
     vpc_id: str | None = None
+
+
+class TargetHealth(OpenEnum):
+    """As ELB names them. Others, such as `unavailable`, count as registered."""
+
+    INITIAL = "initial"
+    HEALTHY = "healthy"
+    UNHEALTHY = "unhealthy"
+    UNHEALTHY_DRAINING = "unhealthy.draining"  # It fails its checks, and may still be registered.
+    DRAINING = "draining"
+    UNUSED = "unused"
 
 
 @dataclass(frozen=True)
 class TargetState:
     instance_id: str
     target: Target
-    state: str  # As ELB names it. Unused targets are left out, as they get no traffic.
+    state: TargetHealth  # Unused targets are left out, as they get no traffic.
 
 
 @dataclass(frozen=True)
@@ -149,6 +181,24 @@ class Reading:
     at: float
     delay: float | None = None
     serves_cluster: bool = False
+
+    @cached_property
+    def by_instance(self) -> Mapping[str, list[TargetState]]:
+        found = defaultdict(list)
+        for target in self.targets:
+            found[target.instance_id].append(target)
+        return dict(found)
+
+    def has_outside(self, leaving: Set[str], state: TargetHealth) -> bool:
+        """Whether an instance that is not leaving has a target in this state."""
+        return not self._instances_by_state.get(state, set()) <= leaving
+
+    @cached_property
+    def _instances_by_state(self) -> Mapping[TargetHealth, set[str]]:
+        found = defaultdict(set)
+        for target in self.targets:
+            found[target.state].add(target.instance_id)
+        return dict(found)
 
 
 @dataclass(frozen=True)
@@ -161,6 +211,31 @@ class Group:
     states: Mapping[str, str]  # Instance id -> lifecycle state.
     balancers: tuple[str, ...] = ()
     has_warm_pool: bool = False
+    # What each instance counts towards `desired`, if not 1. None: AWS does not tell.
+    weights: Mapping[str, int] | None = field(default_factory=dict)
+
+    @cached_property
+    def is_growing(self) -> bool:
+        """Whether an instance is on its way into service, or about to be launched."""
+        if any(state.startswith("Pending") for state in self.states.values()):
+            return True
+        if self.weights is None:
+            return False
+        in_service = (key for key, state in self.states.items() if state == "InService")
+        return self.desired > sum(self.weights.get(key, 1) for key in in_service)
+
+
+@dataclass(frozen=True)
+class Instance:
+    """An EC2 instance."""
+
+    state: str
+    vpc_id: str | None
+    dns_name: str | None
+
+    @property
+    def is_dead(self) -> bool:
+        return self.state in ("shutting-down", "terminated", "stopping", "stopped")
 
 
 @dataclass(frozen=True)

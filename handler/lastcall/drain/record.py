@@ -5,7 +5,7 @@ Defaults are not stored, so they must never change either.
 """
 
 from enum import StrEnum
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -13,7 +13,19 @@ MAX_TIMELINE = 200
 MAX_TEXT = 500
 
 
-class Stage(StrEnum):
+class OpenEnum(StrEnum):
+    """A stored word. One that only a newer release knows is kept as it is, and is no error."""
+
+    @classmethod
+    def _missing_(cls, value: object) -> Self | None:
+        if not isinstance(value, str):
+            return None
+        member = str.__new__(cls, value)
+        member._name_ = member._value_ = value
+        return member
+
+
+class Stage(OpenEnum):
     CONFIRM = "confirm"
     CLOSE = "close"
     LEAVE_BALANCERS = "leave-balancers"
@@ -24,7 +36,7 @@ class Stage(StrEnum):
     RELEASE = "release"
 
 
-class Outcome(StrEnum):
+class Outcome(OpenEnum):
     CLEAN = "clean"
     FORCED = "forced"
     TIMED_OUT = "timed-out"
@@ -32,6 +44,27 @@ class Outcome(StrEnum):
     NO_NODE = "no-node"
     RELEASED_ELSEWHERE = "released-elsewhere"
     RELEASED_BY_OPERATOR = "released-by-operator"
+
+
+class BlockerKind(OpenEnum):
+    ERROR = "error"  # A read or a write that fails.
+    LABEL = "label"  # A mark that is not on the Node yet.
+    SCAN = "scan"
+    REPLACEMENT = "replacement"
+    TARGET = "target"
+    POD = "pod"  # One that is stopping.
+    TURN = "turn"  # A pod that goes after something else.
+    REFUSAL = "refusal"
+    SESSION = "session"
+    VOLUME = "volume"
+    FLUSH = "flush"
+
+
+class MembershipState(OpenEnum):
+    UNKNOWN = "unknown"
+    REGISTERED = "registered"
+    DRAINING = "draining"
+    LEFT = "left"
 
 
 BalancerKind = Literal["nlb", "alb", "classic"]
@@ -55,12 +88,12 @@ class Membership(Stored):
     """The instance's place in one target group or Classic load balancer."""
 
     name: str
-    kind: BalancerKind
-    state: Literal["unknown", "registered", "draining", "left"]
+    kind: BalancerKind | str  # A newer release may know more kinds.
+    state: MembershipState
     seen_at: float
     targets: list[Target] = Field(default_factory=list)
     delay: float | None = None  # Not read yet.
-    # When deregistration began is known exactly only if we began it.
+    # Deregistration began between these two times.
     began_after: float | None = None
     began_before: float | None = None
     quiet_at: float = 0.0  # Once left: when an NLB has stopped opening new flows.
@@ -70,21 +103,36 @@ class Membership(Stored):
     denied: bool = False
     given_up: bool = False
     error: str = ""
+    denied_at: float | None = None
+    replacement_starting: bool = False  # It was last_healthy, beside a target in `initial`.
+    found_late: bool = False  # After the label was set.
 
 
 class Scan(Stored):
-    """How far the search through the account's balancers has come, in a circle of sorted ids."""
+    """How far the search through the VPC's balancers has come."""
 
-    first: str | None = None
+    first: str | None = None  # With `last`, the place of an earlier release's search.
     last: str | None = None
     done: bool = False
+    likely_done: bool = False  # Those that are most likely to list the instance are read.
+    searched: str = ""  # Digests of the ids of those that did not list it.
+    listed_at: float | None = None
+    list_after: float = 0.0  # An older list of the balancers will not do.
+    error: str = ""
+
+
+class Failure(Stored):
+    """A read or a write that has not succeeded since it first failed."""
+
+    since: float
+    cause: str
 
 
 class Blocker(Stored):
     """One thing that a drain waits for."""
 
     stage: Stage
-    kind: str
+    kind: BlockerKind
     subject: str
     text: str
     until: float | None = None
@@ -92,7 +140,7 @@ class Blocker(Stored):
     @property
     def can_be_forced(self) -> bool:
         """Whether it is a pod that only the deadline, or `lastcall force`, will stop."""
-        return self.kind in ("refusal", "session")
+        return self.kind in (BlockerKind.REFUSAL, BlockerKind.SESSION)
 
 
 class Entry(Stored):
@@ -116,6 +164,8 @@ class Receipt(Stored):
 
 
 class Drain(Stored):
+    """One instance's departure. Each field has one module that writes it, which a test checks."""
+
     instance_id: str
     group: str
     revision: int = 0  # Raised by each write, which is conditional on it.
@@ -123,6 +173,7 @@ class Drain(Stored):
     started_at: float
     deadline: float
     ceiling: float  # The latest deadline that the hook or a Spot notice allows.
+    overtime_from: float | None = None  # When a pass first found the deadline passed.
     hook: Hook | None = None
     spot: bool = False
     warm_pool: Literal["", "returning", "leaving"] = ""
@@ -138,11 +189,13 @@ class Drain(Stored):
 
     cordoned_at: float | None = None
     labelled_at: float | None = None
+    tainted_at: float | None = None  # Since when our taint keeps DaemonSets' pods away.
     excluded_at: float | None = None  # When someone else told the controllers to drop the node.
     moving: dict[str, str] = Field(default_factory=dict)  # Local Service -> the pod sent ahead.
 
     scan: Scan = Field(default_factory=Scan)
     balancers: dict[str, Membership] = Field(default_factory=dict)
+    last_look_at: float | None = None
 
     # Pods are keyed by UID, and named as namespace/name.
     residents: list[str] | None = None  # The pods that were there when the node was closed.
@@ -150,14 +203,17 @@ class Drain(Stored):
     stopping: dict[str, str] = Field(default_factory=dict)
     sessions: dict[str, str] = Field(default_factory=dict)
     refusals: dict[str, str] = Field(default_factory=dict)
+    refused_since: dict[str, float] = Field(default_factory=dict)
     warned: list[str] = Field(default_factory=list)
+    to_force: dict[str, str] = Field(default_factory=dict)  # Decided, but not yet known to be done.
     forced: list[str] = Field(default_factory=list)
     cut: list[str] = Field(default_factory=list)
     progress_at: float = 0.0
     workloads_gone_at: float | None = None
     volumes_done: bool = False
     pods_gone_at: float | None = None
-    failing_since: float | None = None
+    failing_since: float | None = None  # Since when an error has been among the blockers.
+    failures: dict[str, Failure] = Field(default_factory=dict)  # By source or mark.
 
     forcing: bool = False  # An operator has said not to wait for sessions and budgets.
     commands: list[Receipt] = Field(default_factory=list)
@@ -175,12 +231,16 @@ class Drain(Stored):
         self.timeline.append(Entry(at=at, text=text[:MAX_TEXT], reason=reason, warning=warning))
 
     def warn_once(self, at: float, key: str, text: str, reason: str) -> bool:
-        """Returns whether the warning is new."""
+        """Notes a warning unless its key was used before. Returns whether it is new."""
         if key in self.warned:
             return False
         self.warned.append(key)
         self.note(at, text, reason, warning=True)
         return True
+
+    def take_over(self, stored: "Drain") -> None:
+        """Takes what saving has changed in a copy."""
+        self.revision, self.timeline = stored.revision, stored.timeline
 
     def trim(self) -> None:
         """Drops the middle of a long timeline, plain lines first, to bound the record's size."""

@@ -1,4 +1,4 @@
-"""Which pods hold a node, and what became of the ones that did."""
+"""Which pods block a node's release, and what became of the ones that did."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -19,114 +19,171 @@ class Judged:
     verdict: Verdict
 
     @property
-    def holds(self) -> bool:
+    def blocks(self) -> bool:
         return self.verdict.action is not Action.SKIP
 
     @property
     def is_workload(self) -> bool:
-        return self.holds and self.verdict.wave < Wave.DAEMONS
+        return self.blocks and self.verdict.wave < Wave.DAEMONS
+
+
+def judge_pod(pod: Pod, settings: Settings, now: float) -> Judged:
+    """The pod's verdict. One that is stuck terminating blocks nothing."""
+    judged = Judged(pod, judge(pod, settings, now))
+    is_stuck = pod.kill_at is not None and now >= pod.kill_at + STUCK_AFTER
+    return _skipped(judged, "it is stuck terminating") if judged.blocks and is_stuck else judged
 
 
 def judge_all(drain: Drain, pods: Sequence[Pod], settings: Settings, now: float) -> list[Judged]:
     """Each pod's verdict, corrected for what this drain knows about the pod."""
-    known = None if drain.residents is None else set(drain.residents)
-    judged = []
-    for pod in pods:
-        verdict = judge(pod, settings, now)
-        if verdict.action is not Action.SKIP:
-            if _is_stuck(pod, now):
-                verdict = replace(verdict, action=Action.SKIP, reason="it is stuck terminating")
-            elif known is not None and _came_back(drain, pod, verdict, known):
-                verdict = replace(verdict, action=Action.SKIP, reason="it came back to the node")
-        judged.append(Judged(pod, verdict))
-    return judged
+    known = set(drain.residents or ())
+    return [
+        _skipped(judged, "it came back to the node") if _came_back(drain, judged, known) else judged
+        for judged in (judge_pod(pod, settings, now) for pod in pods)
+    ]
 
 
 def is_silent(seen: Observation, now: float) -> bool:
-    """A kubelet that stopped reporting will never confirm that a pod has stopped."""
+    """Whether the kubelet has stopped reporting. It will never confirm that a pod has stopped."""
     since = seen.node.silent_since if seen.node else None
     return since is not None and now >= since + SILENT_AFTER
 
 
 def track(drain: Drain, judged: Sequence[Judged], now: float) -> None:
-    """Compares the pods with those of the last pass."""
-    if drain.residents is None and drain.cordoned_at is not None:
-        drain.residents = [each.pod.uid[:_UID_PREFIX] for each in judged]
-    listed = {each.pod.uid: each for each in judged}
-    holding = {uid for uid, each in listed.items() if each.holds}
-
-    for uid in drain.stopping.keys() - holding:
+    """Records what has changed among the pods since the last pass."""
+    listed = {entry.pod.uid: entry for entry in judged}
+    blocking = {uid for uid, entry in listed.items() if entry.blocks}
+    _track_residents(drain, judged)
+    for uid in list(drain.to_force):
+        if uid not in listed or listed[uid].pod.kill_at is not None:
+            _record_forced(drain, uid, now)  # The write went through, though no answer said so.
+    for uid in drain.stopping.keys() - blocking:
         title, drain.progress_at = drain.stopping.pop(uid), now
         if uid in listed and not listed[uid].pod.finished:
             text = f"No longer waiting for {title}: {listed[uid].verdict.reason}"
             drain.note(now, text, "StuckPod", warning=True)
         else:
             drain.note(now, f"Pod {title} is gone")
-    for uid in drain.refusals.keys() - holding:
-        del drain.refusals[uid]
-    for each in judged:
-        _track_session(drain, each, now)
+    for uid in drain.refusals.keys() - blocking:
+        _forget_refusal(drain, uid)
+    for entry in judged:
+        _track_session(drain, entry, now)
     for uid in drain.sessions.keys() - listed.keys():
-        title, drain.progress_at = drain.sessions.pop(uid), now
-        if title in drain.forced:
-            continue
-        if drain.managed:
-            # Between two passes, an eviction looks the same as a user who logs out.
-            _cut(drain, title, "ended unseen while EKS was draining the node too", now)
-        elif drain.node_absent:
-            _cut(drain, title, "went with its Node", now)
-        else:
-            drain.note(now, f"Session {title} ended")
+        _record_session_gone(drain, uid, now)
+    for uid in blocking:
+        if listed[uid].pod.kill_at is not None:
+            drain.stopping[uid] = listed[uid].pod.title
+
+
+def forget_residents(drain: Drain) -> None:
+    """For a node that was open again. Pods that came meanwhile are residents too."""
+    drain.residents = None
+
+
+def record_death(drain: Drain) -> None:
+    """Records that the instance died with its sessions."""
+    drain.cut += drain.sessions.values()
+
+
+def decide_to_force(drain: Drain, pod: Pod) -> None:
+    """Is saved before the write, so that a crash after it cannot hide who stopped the pod."""
+    drain.to_force[pod.uid] = pod.title
 
 
 def signalled(drain: Drain, pod: Pod, how: str, now: float) -> None:
     """Records that the API server accepted our eviction or deletion."""
-    drain.refusals.pop(pod.uid, None)
+    _forget_refusal(drain, pod.uid)
+    if pod.uid in drain.to_force:
+        _record_forced(drain, pod.uid, now)
     drain.stopping[pod.uid] = pod.title
     drain.progress_at = now
     drain.note(now, f"{how} {pod.title}")
 
 
-def refused(drain: Drain, pod: Pod, cause: str, now: float) -> None:
+def refused(drain: Drain, pod: Pod, cause: str, now: float, *, answered: bool = True) -> None:
+    """Records that an eviction or deletion failed. With no answer, it may yet have worked."""
     if pod.uid not in drain.refusals:
         drain.note(now, f"Cannot stop {pod.title} yet: {cause}", "EvictionRefused", warning=True)
+        drain.refused_since[pod.uid] = now
     drain.refusals[pod.uid] = cause[: MAX_TEXT // 2]
+    if answered:
+        drain.to_force.pop(pod.uid, None)
 
 
-def _track_session(drain: Drain, each: Judged, now: float) -> None:
-    pod = each.pod
-    is_session = each.verdict.action is Action.WAIT and not pod.is_daemon
-    ours = pod.uid in drain.stopping or pod.title in drain.forced
-    if is_session and pod.kill_at is None and not ours:
+def _skipped(judged: Judged, reason: str) -> Judged:
+    return Judged(judged.pod, replace(judged.verdict, action=Action.SKIP, reason=reason))
+
+
+def _track_residents(drain: Drain, judged: Sequence[Judged]) -> None:
+    if drain.cordoned_at is None:
+        return
+    if drain.residents is None:
+        drain.residents = [entry.pod.uid[:_UID_PREFIX] for entry in judged]
+    elif drain.tainted_at is None:  # A cordon does not keep DaemonSets away.
+        daemons = {entry.pod.uid[:_UID_PREFIX] for entry in judged if entry.pod.is_daemon}
+        drain.residents += sorted(daemons.difference(drain.residents))
+
+
+def _came_back(drain: Drain, judged: Judged, known: set[str]) -> bool:
+    """Whether a controller made the pod after the node closed. It would only do so again.
+
+    An older one was already on its way here, and a session is someone's work however it came.
+    """
+    pod = judged.pod
+    closed_at = drain.tainted_at if pod.is_daemon else drain.cordoned_at
+    return (
+        judged.blocks
+        and drain.residents is not None
+        and pod.owner_kind is not None
+        and (judged.verdict.action is Action.EVICT or pod.is_daemon)
+        and pod.uid[:_UID_PREFIX] not in known
+        and closed_at is not None
+        # Creation times are cut to whole seconds, and come from another machine's clock.
+        and pod.created_at >= closed_at - 2
+    )
+
+
+def _forget_refusal(drain: Drain, uid: str) -> None:
+    drain.refusals.pop(uid, None)
+    drain.refused_since.pop(uid, None)
+
+
+def _record_forced(drain: Drain, uid: str, now: float) -> None:
+    title = drain.to_force.pop(uid)
+    if title not in drain.forced:
+        drain.forced.append(title)
+        why = "on command" if drain.forcing else "as the deadline leaves no more time"
+        drain.note(now, f"Stopping {title}, {why}", "Forced", warning=True)
+
+
+def _track_session(drain: Drain, judged: Judged, now: float) -> None:
+    pod = judged.pod
+    is_session = judged.verdict.action is Action.WAIT and not pod.is_daemon
+    known = pod.uid in drain.stopping or pod.title in drain.forced
+    if is_session and pod.kill_at is None and not known:
         drain.sessions[pod.uid] = pod.title
         return
     tracked = drain.sessions.pop(pod.uid, None) is not None
-    if (is_session or (tracked and pod.finished)) and pod.evicted and not ours:
-        _cut(drain, pod.title, "was evicted by someone else", now)
-    elif tracked and not ours:
+    if (is_session or (tracked and pod.finished)) and pod.evicted and not known:
+        _record_cut(drain, pod.title, "was evicted by someone else", now)
+    elif tracked and not known:
         drain.note(now, f"No longer waiting for {pod.title} to end by itself")
 
 
-def _cut(drain: Drain, title: str, how: str, now: float) -> None:
+def _record_session_gone(drain: Drain, uid: str, now: float) -> None:
+    title, drain.progress_at = drain.sessions.pop(uid), now
+    if title in drain.forced:
+        return
+    if drain.managed:
+        # Between two passes, an eviction looks the same as a user who logs out.
+        _record_cut(drain, title, "ended unseen while EKS was draining the node too", now)
+    elif drain.node_absent:
+        _record_cut(drain, title, "went with its Node", now)
+    else:
+        drain.note(now, f"Session {title} ended")
+
+
+def _record_cut(drain: Drain, title: str, how: str, now: float) -> None:
     if title not in drain.cut:
         drain.cut.append(title)
         drain.note(now, f"Session {title} {how}", "SessionCut", warning=True)
-
-
-def _is_stuck(pod: Pod, now: float) -> bool:
-    return pod.kill_at is not None and now >= pod.kill_at + STUCK_AFTER
-
-
-def _came_back(drain: Drain, pod: Pod, verdict: Verdict, known: set[str]) -> bool:
-    """A controller's pod that was made after the node closed would only be made again.
-
-    An older one was already on its way here, and a session holds someone's work however it came.
-    """
-    return (
-        pod.owner_kind is not None
-        and (verdict.action is Action.EVICT or pod.is_daemon)
-        and pod.uid[:_UID_PREFIX] not in known
-        and drain.cordoned_at is not None
-        # Creation times are cut to whole seconds, and come from another machine's clock.
-        and pod.created_at >= drain.cordoned_at - 2
-    )

@@ -12,7 +12,6 @@ from lastcall.label_selectors import Selector, parse_selector
 
 if TYPE_CHECKING:
     from lastcall.drain.observed import Pod
-    from lastcall.drain.plan import Plan
 
 FORMAT = "1"
 ROLE_LABEL = "lastcall/teardown"  # On a pod: `wait` registers it, and `keep` keeps it running.
@@ -26,6 +25,7 @@ _CONTROLLERS = (
     *("aws-node", "kube-proxy", "cilium", "calico-node", "calico-typha", "tigera-operator"),
     *("eks-pod-identity-agent", "kube2iam", "kiam"),
 )
+_OUTLIVES_DEADLINE_BY = 24 * 3600.0
 _NAME_LABELS = ("app.kubernetes.io/name", "k8s-app", "app")
 
 
@@ -43,7 +43,7 @@ class Step(StrEnum):
 
 @dataclass(frozen=True)
 class Marker:
-    """Others read this too, so a later release may add keys but never change one."""
+    """A teardown's state. Others read it too, so a later release may only add keys."""
 
     cluster: str
     id: str
@@ -91,20 +91,25 @@ class Marker:
             keep=tuple(parse_selector(each).text for each in data.get("keep", "").splitlines()),
         )
 
+    @property
+    def expires_at(self) -> float:
+        """When drains stop heeding it.
+
+        A teardown that got as far as the workloads has emptied the cluster, whose groups are
+        deleted some time later. One that did not was given up, and the cluster lives on.
+        """
+        emptied = self.step.is_after(Step.RELEASE)
+        return self.deadline + (_OUTLIVES_DEADLINE_BY if emptied else 0.0)
+
     @cached_property
     def _selectors(self) -> list[Selector]:
         return [parse_selector(text) for text in self.keep]
 
     def keeps(self, pod: "Pod") -> bool:
         """Whether the pod is a controller, which must outlive what it looks after."""
-        return (
-            pod.labels.get(ROLE_LABEL) == "keep"
-            or is_named(pod, _CONTROLLERS)
-            or any("csi" in name.split("-") for name in _names(pod))
-            or any(selector.matches(pod.labels) for selector in self._selectors)
-        )
+        return is_controller(pod) or any(keep.matches(pod.labels) for keep in self._selectors)
 
-    def hold_on(self, pod: "Pod", now: float) -> str | None:
+    def reason_to_keep(self, pod: "Pod", now: float) -> str | None:
         """Why a drain must leave a pod running. DaemonSets stay anyway while such a pod does."""
         last_use = Step.CONTROLLERS if self.delete_volumes else Step.RELEASE
         if self.step.is_after(last_use) or now >= self.deadline:
@@ -114,10 +119,13 @@ class Marker:
         return "the cluster's teardown still needs it to release cloud resources"
 
 
-def overrule_budgets(plan: "Plan", marker: Marker | None) -> None:
-    """During a teardown no replacement comes, so no budget could ever be met."""
-    if marker is not None:
-        plan.evict, plan.delete = [], [*plan.delete, *plan.evict]
+def is_controller(pod: "Pod") -> bool:
+    """Whether every teardown keeps the pod running."""
+    return (
+        pod.labels.get(ROLE_LABEL) == "keep"
+        or is_named(pod, _CONTROLLERS)
+        or any("csi" in name.split("-") for name in _names(pod))
+    )
 
 
 def is_named(pod: "Pod", wanted: tuple[str, ...]) -> bool:

@@ -7,9 +7,10 @@ import than the rest of the function together, and a drain reads only a few fiel
 import json
 import os
 import ssl
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote, urlencode
 
 import urllib3
@@ -19,17 +20,24 @@ from lastcall.errors import (
     ConflictError,
     DeniedError,
     LastcallError,
+    OutOfTimeError,
     ThrottledError,
     UnreachableError,
 )
+from lastcall.tasks import TimeLimit
 
 if TYPE_CHECKING:
     from kubernetes.client import ApiClient
 
 Json = dict[str, Any]
+T = TypeVar("T")
 
 _TIMEOUT = (2, 5)  # To connect, and to read.
+_WRITE_TIMEOUT = 21  # An admission webhook gets 10 seconds by default, and there may be two.
 _PAGE = 250
+_PAGES_FOR = 4.0  # One long list must leave a pass the time to read others.
+_RESUME_WITHIN = 120.0  # The API server forgets a list after 5 minutes.
+_CONNECTIONS = 64
 _BY_STATUS: dict[int, type[ApiError]] = {
     401: DeniedError,
     403: DeniedError,
@@ -43,10 +51,29 @@ def path(*parts: str) -> str:
     return "/".join([parts[0], *(quote(part, safe="") for part in parts[1:])])
 
 
+@dataclass(frozen=True)
+class Limits:
+    """The time that one pass has."""
+
+    reading: TimeLimit  # No list goes on to another page after this.
+    ending: TimeLimit  # No answer is awaited after this.
+
+
+@dataclass
+class _PartList:
+    items: list[Any] = field(default_factory=list)
+    token: str = ""
+    read_at: float = 0.0
+
+
 class Kube:
     def __init__(self, api: "ApiClient") -> None:
         self._api = api
-        self.outage: UnreachableError | None = None
+        self.outage: UnreachableError | None = None  # Until it is cleared, no request is sent.
+        self._limits: Limits | None = None
+        self._part_lists: dict[str, _PartList] = {}
+        self._has_answered = False
+        self._silent: set[str] = set()  # The resources whose reads have timed out.
 
     @classmethod
     def at(cls, endpoint: str, ca_bundle: str) -> "Kube":
@@ -55,7 +82,7 @@ class Kube:
 
         configuration = Configuration(host=endpoint.rstrip("/"))
         configuration.retries = False
-        configuration.connection_pool_maxsize = 32
+        configuration.connection_pool_maxsize = _CONNECTIONS
         api = ApiClient(configuration)
         _trust(api, ca_bundle)
         return cls(api)
@@ -75,7 +102,7 @@ class Kube:
                 "Run `aws eks update-kubeconfig --name CLUSTER`, or pass --context."
             ) from error
         configuration.retries = False
-        configuration.connection_pool_maxsize = 32
+        configuration.connection_pool_maxsize = _CONNECTIONS
         api = ApiClient(configuration)
         if configuration.verify_ssl and configuration.ssl_ca_cert:
             _trust(api, Path(configuration.ssl_ca_cert).read_text())
@@ -94,6 +121,12 @@ class Kube:
     def use_token(self, token: str) -> None:
         self._api.set_default_header("Authorization", f"Bearer {token}")  # type: ignore[no-untyped-call]
 
+    def begin_pass(self, limits: Limits | None) -> None:
+        self._limits, self._has_answered, self._silent, self.outage = limits, False, set(), None
+
+    def drop_connections(self) -> None:
+        self._api.rest_client.pool_manager.clear()
+
     def get(self, url: str, query: Mapping[str, str] | None = None) -> Json | None:
         """None means that the API server itself said "not found"."""
         try:
@@ -103,15 +136,38 @@ class Kube:
                 return None
             raise
 
-    def list(self, url: str, **query: str) -> Iterator[Json]:
-        query["limit"] = str(_PAGE)
+    def collect(self, url: str, parse: Callable[[Json], T | None], **query: str) -> tuple[T, ...]:
+        """The whole list, parsed, without the items that give None.
+
+        In a pass, a long list raises OutOfTimeError, and the next call goes on where it stopped.
+        """
+        if self._limits is None:
+            return tuple(item for item in map(parse, self.list(url, **query)) if item is not None)
+        key, limit = f"{url} {query}", self._limits.reading.at_most(_PAGES_FOR)
+        for old_key, old in tuple(self._part_lists.items()):
+            if limit.clock.now() > old.read_at + _RESUME_WITHIN:
+                self._part_lists.pop(old_key, None)
+        part = self._part_lists.pop(key, None) or _PartList()
         while True:
-            page = self.request("GET", url, query=query)
-            if "items" not in page:
-                raise ApiError(f"GET {url}", "the reply is not a list")
-            yield from page["items"] or []
-            query["continue"] = page.get("metadata", {}).get("continue", "")
-            if not query["continue"]:
+            try:
+                items, part.token = self._page(url, query, part.token)
+            except (UnreachableError, ThrottledError):
+                self._part_lists[key] = part
+                raise
+            part.items += (item for item in map(parse, items) if item is not None)
+            part.read_at = limit.clock.now()
+            if not part.token:
+                return tuple(part.items)
+            if limit.spent:
+                self._part_lists[key] = part
+                raise OutOfTimeError(f"the list {url} is too long for one pass, so it goes on")
+
+    def list(self, url: str, **query: str) -> Iterator[Json]:
+        token = ""
+        while True:
+            items, token = self._page(url, query, token)
+            yield from items
+            if not token:
                 return
 
     def list_if_installed(self, url: str) -> Iterator[Json]:
@@ -129,10 +185,45 @@ class Kube:
         body: Json | None = None,
         query: Mapping[str, str] | None = None,
     ) -> Json:
-        """A PATCH is a JSON merge patch."""
+        """Sends one request. A PATCH is a JSON merge patch."""
         if self.outage is not None:
             raise self.outage.with_traceback(None)  # Spares each other drain the same timeout.
         operation = f"{method} {url}"
+        # Nobody waits for an Event, so it gets no more patience than a read.
+        is_write = method != "GET" and not url.endswith("/events")
+        patience = self._at_most(_WRITE_TIMEOUT if is_write else _TIMEOUT[1])
+        try:
+            status, data = self._send(method, url, body, query, patience)
+        except urllib3.exceptions.ReadTimeoutError as error:
+            raise self._no_answer(method, url, patience, error) from error
+        except Exception as error:
+            raise self._give_up(error) from error
+        self._has_answered = True
+        return _decode(operation, status, data)
+
+    def _page(self, url: str, query: Mapping[str, str], token: str) -> tuple[Sequence[Json], str]:
+        paging = {"limit": str(_PAGE)} | ({"continue": token} if token else {})
+        page = self.request("GET", url, query={**query, **paging})
+        if "items" not in page:
+            raise ApiError(f"GET {url}", "the reply is not a list")
+        return page["items"] or [], page.get("metadata", {}).get("continue", "")
+
+    def _at_most(self, seconds: float) -> float:
+        if self._limits is None:
+            return seconds
+        ending = self._limits.ending
+        ending.check()
+        return min(seconds, max(0.1, ending.until - ending.clock.now()))
+
+    def _send(
+        self,
+        method: str,
+        url: str,
+        body: Json | None,
+        query: Mapping[str, str] | None,
+        patience: float,
+    ) -> tuple[int, bytes]:
+        """Tries twice, as an idle connection can be reset while Lambda has the function frozen."""
         kind = "merge-patch+json" if method == "PATCH" else "json"
         headers = {"Accept": "application/json", "Content-Type": f"application/{kind}"}
         _, full_url, headers, _, _ = self._api.param_serialize(
@@ -140,24 +231,38 @@ class Kube:
         )
         if query:
             full_url += "?" + urlencode(query)
-        try:
-            response = self._api.call_api(method, full_url, headers, body, None, _TIMEOUT)
-            data: bytes = response.read()  # type: ignore[no-untyped-call]
-        except Exception as error:
-            raise self._no_answer(method, operation, error) from error
-        return _decode(operation, response.status, data)
 
-    def _no_answer(self, method: str, operation: str, error: Exception) -> UnreachableError:
-        if method != "GET" and isinstance(error, urllib3.exceptions.ReadTimeoutError):
-            # One slow admission webhook is no reason to give up on the whole cluster.
-            return UnreachableError(operation, f"no answer in {_TIMEOUT[1]}s")
-        cause = getattr(error, "reason", None) or error.__cause__ or error
-        self.outage = UnreachableError(
-            f"reaching {self.endpoint}",
-            f"{type(error).__name__}: {cause}. If the endpoint is private or limited to some "
-            "addresses, the caller must be in its VPC (for the function, set SubnetIds and "
-            "SecurityGroupIds)",
+        def send() -> tuple[int, bytes]:
+            timeout = _TIMEOUT[0], patience
+            response = self._api.call_api(method, full_url, headers, body, None, timeout)
+            return response.status, response.read()  # type: ignore[no-untyped-call]
+
+        try:
+            return send()
+        except urllib3.exceptions.TimeoutError:  # A refused connection is one of these too.
+            raise
+        except Exception:
+            self.drop_connections()
+            return send()
+
+    def _no_answer(self, method: str, url: str, waited: float, error: Exception) -> ApiError:
+        """One slow list or webhook is no outage. Silence on two resources, and no answer, is."""
+        if method == "GET":
+            self._silent.add("/".join(url.split("/")[:4]))
+        if len(self._silent) > 1 and not self._has_answered:
+            return self._give_up(error)
+        return UnreachableError(f"{method} {url}", f"TimeoutError: no answer in {waited:.0f}s")
+
+    def _give_up(self, error: Exception) -> UnreachableError:
+        cause = (
+            f"{type(error).__name__}: {getattr(error, 'reason', None) or error.__cause__ or error}"
         )
+        if isinstance(error, urllib3.exceptions.ConnectTimeoutError):
+            cause += (
+                ". If the endpoint is private or limited to some addresses, the caller must be in "
+                "its VPC (for the function, set SubnetIds and SecurityGroupIds)"
+            )
+        self.outage = UnreachableError(f"reaching {self.endpoint}", cause)
         return self.outage
 
 

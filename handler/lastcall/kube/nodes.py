@@ -17,18 +17,27 @@ class Machine:
     kubelet_version: str
 
 
+@dataclass(frozen=True)
+class Identity:
+    """What tells which instance a Node is."""
+
+    name: str
+    instance_id: str | None
+    host_names: frozenset[str]  # Only of a Node with no providerID, such as ip-10-0-3-7.
+
+
 def get_node(kube: Kube, name: str) -> Node | None:
     found = kube.get(path(NODES, name))
     return None if found is None else parse_node(found)
 
 
+def list_identities(kube: Kube) -> tuple[Identity, ...]:
+    """Reads every Node, since providerID is not a field selector."""
+    return kube.collect(NODES, _identity)
+
+
 def names_by_instance(kube: Kube) -> dict[str, str]:
-    """Reads every Node, since providerID is no field selector."""
-    return {
-        instance_id: node["metadata"]["name"]
-        for node in kube.list(NODES)
-        if (instance_id := _instance_id(node))
-    }
+    return {node.instance_id: node.name for node in list_identities(kube) if node.instance_id}
 
 
 def machines(kube: Kube) -> list[Machine]:
@@ -64,7 +73,19 @@ def parse_node(node: Json) -> Node:
         annotations={key: value for key, value in annotations.items() if key == MARKS_ANNOTATION},
         label_written_at=_label_written_at(metadata),
         silent_since=silent_since,
+        has_provider_id=bool(spec.get("providerID")),
     )
+
+
+def _identity(node: Json) -> Identity:
+    name, host_names = node["metadata"]["name"], set()
+    if not node.get("spec", {}).get("providerID"):
+        host_names = {name.partition(".")[0]} | {
+            "ip-" + address["address"].replace(".", "-")
+            for address in node.get("status", {}).get("addresses") or []
+            if address.get("type") == "InternalIP"
+        }
+    return Identity(name, _instance_id(node), frozenset(host_names))
 
 
 def _instance_id(node: Json) -> str | None:

@@ -9,22 +9,21 @@ from lastcall.kube.client import Json, Kube, path
 
 PODS = "/api/v1/pods"
 MAX_PODS_PER_NODE = 2000  # The largest EC2 instance types allow 737.
+_LONGEST_GRACE = 10 * 365 * 24 * 3600
 _CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
 
 
 def pods_on(kube: Kube, node: str) -> tuple[Pod, ...]:
-    pods, running = [], 0
-    for pod in map(parse_pod, kube.list(PODS, fieldSelector=f"spec.nodeName={node}")):
-        pods.append(pod)
-        running += not pod.finished  # Jobs can leave thousands of finished ones behind.
-        if running > MAX_PODS_PER_NODE:
-            limit = f"it has more than {MAX_PODS_PER_NODE} unfinished pods, which is the limit"
-            raise ApiError(f"listing the pods of {node}", limit)
-    return tuple(pods)
+    pods = kube.collect(PODS, parse_pod, fieldSelector=f"spec.nodeName={node}")
+    # Jobs can leave thousands of finished ones behind.
+    if sum(not pod.finished for pod in pods) > MAX_PODS_PER_NODE:
+        limit = f"it has more than {MAX_PODS_PER_NODE} unfinished pods, which is the limit"
+        raise ApiError(f"listing the pods of {node}", limit)
+    return pods
 
 
 def pods_matching(kube: Kube, label_selector: str) -> list[Pod]:
-    return [parse_pod(pod) for pod in kube.list(PODS, labelSelector=label_selector)]
+    return list(kube.collect(PODS, parse_pod, labelSelector=label_selector))
 
 
 def shinyproxy_apps(kube: Kube) -> tuple[Pod, ...]:
@@ -78,8 +77,8 @@ def parse_pod(pod: Json) -> Pod:
             parse_time(each.get("state", {}).get("running", {}).get("startedAt"))
             for each in status.get("containerStatuses", [])
         ),
-        grace=spec.get("terminationGracePeriodSeconds", 30),
-        kill_at=parse_time(metadata.get("deletionTimestamp")),
+        grace=min(spec.get("terminationGracePeriodSeconds", 30), _LONGEST_GRACE),
+        kill_at=_kill_at(metadata),
         evicted=any(
             each.get("type") == "DisruptionTarget" and each.get("status") == "True"
             for each in status.get("conditions", [])
@@ -90,6 +89,13 @@ def parse_pod(pod: Json) -> Pod:
         tolerations=tuple(spec.get("tolerations", ())),
         claims=tuple(_claims(metadata["name"], spec.get("volumes", []))),
     )
+
+
+def _kill_at(metadata: Json) -> float | None:
+    """With a grace period of centuries the API server's sum overflows, and gives a past time."""
+    if metadata.get("deletionGracePeriodSeconds", 0) > _LONGEST_GRACE:
+        return (parse_time(metadata.get("creationTimestamp")) or 0.0) + _LONGEST_GRACE
+    return parse_time(metadata.get("deletionTimestamp"))
 
 
 def _claims(pod_name: str, volumes: list[Json]) -> list[str]:

@@ -3,22 +3,25 @@
 from dataclasses import replace
 
 from lastcall.drain.observed import Endpoint, LocalService
-from lastcall.kube.client import Kube, path
+from lastcall.kube.client import Json, Kube, path
 
 
 def local_services(kube: Kube) -> tuple[LocalService, ...]:
     """NodePort Services count too, since ALBs target them."""
-    return tuple(
-        LocalService(
-            namespace=service["metadata"]["namespace"],
-            name=service["metadata"]["name"],
-            selector=spec.get("selector", {}),
-            node_ports=frozenset(
-                port["nodePort"] for port in spec.get("ports", []) if "nodePort" in port
-            ),
-        )
-        for service in kube.list("/api/v1/services")
-        if (spec := service["spec"]).get("externalTrafficPolicy") == "Local"
+    return kube.collect("/api/v1/services", _local_service)
+
+
+def _local_service(service: Json) -> LocalService | None:
+    spec = service["spec"]
+    if spec.get("externalTrafficPolicy") != "Local":
+        return None
+    return LocalService(
+        namespace=service["metadata"]["namespace"],
+        name=service["metadata"]["name"],
+        selector=spec.get("selector", {}),
+        node_ports=frozenset(
+            port["nodePort"] for port in spec.get("ports", []) if "nodePort" in port
+        ),
     )
 
 

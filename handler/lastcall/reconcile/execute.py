@@ -1,82 +1,209 @@
-"""Makes the Kubernetes writes that the rules ask for."""
+"""Carries out the effects of plans, and records what came of each."""
 
+import random
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence, Set
+from functools import partial
 
-from lastcall.drain import marks, residents
+from lastcall.drain import failures, marks, residents
+from lastcall.drain.marks import Mark, Patch
 from lastcall.drain.observed import Node, Pod
 from lastcall.drain.plan import Notice, Plan
-from lastcall.drain.record import Drain, Entry
+from lastcall.drain.record import Drain, Entry, Outcome
+from lastcall.drain.stages import close
 from lastcall.drain.verdicts import STOP_AT
-from lastcall.errors import ApiError, ConflictError, OutOfTimeError
+from lastcall.errors import ApiError, ConflictError, UnreachableError
 from lastcall.kube import events, nodes, pods
-from lastcall.kube.client import Kube
+from lastcall.reconcile.deregister import deregister
 from lastcall.reconcile.invocation import Invocation
+from lastcall.reconcile.ledger import Ledger
 
 _PATCH_ATTEMPTS = 4
-_STOPS_AT_ONCE = 4  # For each drain.
+_WRITES_AT_ONCE = 4  # For each drain.
+_EVENTS_FOR = 3.0
 
 
-def close_node(run: Invocation, node: Node, *, label: bool) -> Node:
-    """Returns the Node once the marks are on it. Kubelets write to it too, so conflicts happen."""
+class Executor:
+    """One write that fails or is refused stops no other."""
+
+    def __init__(self, run: Invocation, ledger: Ledger) -> None:
+        self._run = run
+        self._ledger = ledger
+        self._tried: set[tuple[str, Mark]] = set()
+        self._deregistrations: dict[str, tuple[Drain, list[str]]] = {}
+
+    def carry_out(self, drain: Drain, plan: Plan) -> None:
+        """Deregistrations are only gathered here, so that drains can share their calls."""
+        self.gather_deregistrations(drain, plan)
+        self._save_choices(drain, plan)
+        writes = pod_writes(self._run, drain, plan)
+        if plan.marks:
+            # One that keeps failing, perhaps slowly, must not take the pods' time.
+            place = 0 if plan.marks.isdisjoint(drain.failures) else len(writes)
+            writes.insert(place, partial(self.put_marks, drain, plan))
+        write_side_by_side(self._run, drain, writes)
+        if plan.release:
+            self.release(drain)
+
+    def put_marks(self, drain: Drain, plan: Plan) -> Node | None:
+        """Returns the Node as it is afterwards, or None if nothing was tried."""
+        wanted = {mark for mark in plan.marks if (drain.instance_id, mark) not in self._tried}
+        if plan.node is None or not wanted:
+            return None
+        self._tried |= {(drain.instance_id, mark) for mark in wanted}
+        node = self._put_marks(drain, plan.node, wanted)
+        close.record_marks(drain, node, self._run.clock.now())
+        return node
+
+    def reopen(self, plan: Plan) -> None:
+        if plan.node is not None and plan.reopen:
+            patch_node(self._run, plan.node, marks.reopen_patch)
+
+    def gather_deregistrations(self, drain: Drain, plan: Plan) -> None:
+        if plan.deregister and not plan.release:
+            self._deregistrations[drain.instance_id] = drain, plan.deregister
+
+    def deregister(self) -> list[Drain]:
+        """Carries out those that were gathered, and returns their drains."""
+        run, wanted, self._deregistrations = self._run, self._deregistrations, {}
+        # A target with no delay vanishes at once, so the journal must know of it first.
+        for drain, error in run.writing.each(
+            self._ledger.save, [pair[0] for pair in wanted.values()]
+        ):
+            run.report("Drain not saved or released", error, drain)
+            del wanted[drain.instance_id]
+        deregister(run, wanted.values())
+        return [drain for drain, _ in wanted.values()]
+
+    def release(self, drain: Drain) -> None:
+        """Saves the outcome first. Of two passes that race, only one can."""
+        run, hook = self._run, drain.hook
+        self._ledger.save(drain)
+        if hook and not drain.released_at and drain.outcome is not Outcome.RELEASED_ELSEWHERE:
+            complete = run.runtime.autoscaling.complete
+            run.call(
+                "autoscaling",
+                partial(complete, drain.group, hook.name, drain.instance_id, drain.result),
+            )
+        self._ledger.finish(drain)
+
+    def post_events(self) -> None:
+        """Repeats the saved timelines' news on the Nodes. Any that do not fit are in the log."""
+        run, news, self._ledger.news = self._run, self._ledger.news, []
+
+        def post(item: tuple[Drain, Entry]) -> None:
+            events.tell_node(run.kube, item[0].node or "", item[1])
+
+        warnings_first = sorted(news, key=lambda item: not item[1].warning)
+        failed = run.writing.at_most(_EVENTS_FOR).each(post, warnings_first)
+        if failed:
+            (drain, _), error = failed[0]
+            run.log.warning(
+                "Event not posted on the Node", drain, error=str(error), count=len(failed)
+            )
+
+    def _put_marks(self, drain: Drain, node: Node, wanted: Set[Mark]) -> Node:
+        run = self._run
+        try:
+            run.writing.check()
+            return patch_node(run, node, lambda fresh: marks.marking_patch(fresh, wanted))
+        except ApiError as error:
+            if len(wanted) > 1 and not isinstance(error, UnreachableError | ConflictError):
+                # A policy may forbid only one of them.
+                for mark in sorted(wanted):
+                    node = self._put_marks(drain, node, {mark})
+                return node
+            run.report("Node not marked", error, drain)
+            for mark in wanted:
+                failures.record_result(drain, mark, str(error), run.clock.now())
+            return node
+
+    def _save_choices(self, drain: Drain, plan: Plan) -> None:
+        """Saves what a repeated pass could not work out again, or else drops the writes."""
+        stopped = plan.evict + plan.delete
+        chosen = {pod.uid for pod in stopped} & {*drain.to_force, *drain.moving.values()}
+        if not chosen:
+            return
+        try:
+            self._ledger.save(drain)
+        except ConflictError:
+            raise
+        except ApiError as error:
+            self._run.report("Drain not saved or released", error, drain)
+            if not drain.spot:  # Which is taken away, whatever the journal says.
+                plan.evict = [pod for pod in plan.evict if pod.uid not in chosen]
+                plan.delete = [pod for pod in plan.delete if pod.uid not in chosen]
+
+
+def patch_node(run: Invocation, node: Node, make_patch: Callable[[Node], Patch | None]) -> Node:
+    """Returns the Node with the patch in. Kubelets write to it too, so a conflict is retried."""
     for attempts_left in reversed(range(_PATCH_ATTEMPTS)):
-        patch = marks.close_patch(node, label=label)
+        patch = make_patch(node)
         if patch is None:
             break
         try:
             return nodes.patch_node(run.kube, node.name, patch)
         except ConflictError:
-            fresh = nodes.get_node(run.kube, node.name) if attempts_left else None
+            may_retry = attempts_left and not run.writing.spent
+            fresh = nodes.get_node(run.kube, node.name) if may_retry else None
             if fresh is None or fresh.instance_id != node.instance_id:
                 raise
             node = fresh
     return node
 
 
-def carry_out(run: Invocation, drain: Drain, plan: Plan) -> None:
-    """A refusal is recorded with its cause, and stops no other pod."""
-
-    def stop(pod: Pod, how: Callable[[Kube, Pod], None], done: str) -> None:
-        try:
-            how(run.kube, pod)
-        except ApiError as error:
-            residents.refused(drain, pod, _refusal(error), run.clock.now())
-        else:
-            residents.signalled(drain, pod, done, run.clock.now())
+def pod_writes(run: Invocation, drain: Drain, plan: Plan) -> list[Callable[[], object]]:
+    """The plan's writes to pods, most urgent first."""
 
     def evict_in_turn(siblings: list[Pod]) -> None:
         for pod in siblings:
-            if not run.budget.spent:
-                stop(pod, pods.evict, "Evicted")
+            run.writing.check()
+            _stop(run, drain, pod, "Evicted")
 
     # Pods of one owner share a budget. Evicted at once, they conflict over it in the API server,
     # which then sleeps for half a second a time.
     by_owner: dict[str, list[Pod]] = defaultdict(list)
-    for pod in plan.evict:
+    # Those that were refused before go last, and in a new order, so that none starves another.
+    shuffled = random.sample(plan.evict, len(plan.evict))
+    for pod in sorted(shuffled, key=lambda pod: pod.uid in drain.refusals):
         by_owner[pod.owner_uid or pod.uid].append(pod)
-    # Pods that were refused before go last, so that slow refusals cannot starve the others.
-    owners = sorted(by_owner.values(), key=lambda each: each[0].uid in drain.refusals)
-
-    budget = run.budget
-    failures: list[tuple[object, Exception]] = [
-        *budget.each(lambda pod: stop(pod, pods.delete, "Deleted"), plan.delete, _STOPS_AT_ONCE),
-        *budget.each(evict_in_turn, owners, _STOPS_AT_ONCE),
-        *budget.each(lambda notice: _give(run, notice), plan.notices, _STOPS_AT_ONCE),
+    untried = [group for group in by_owner.values() if group[0].uid not in drain.refusals]
+    return [
+        *(partial(_stop, run, drain, pod, "Deleted") for pod in plan.delete),
+        *(partial(evict_in_turn, group) for group in untried),
+        *(partial(_give_notice, run, notice) for notice in plan.notices),
+        *(partial(evict_in_turn, group) for group in list(by_owner.values())[len(untried) :]),
     ]
-    for _, error in failures:
-        if not isinstance(error, OutOfTimeError):
-            run.log.failure("Write to a pod failed", error, drain)
 
 
-def _give(run: Invocation, notice: Notice) -> None:
-    """The annotation comes last: while it is missing, the next pass tries both again."""
+def write_side_by_side(
+    run: Invocation, drain: Drain, writes: Sequence[Callable[[], object]]
+) -> None:
+    for _, error in run.writing.each(lambda write: write(), writes, _WRITES_AT_ONCE):
+        run.report("Write to a pod failed", error, drain)
+
+
+def _stop(run: Invocation, drain: Drain, pod: Pod, how: str) -> None:
+    try:
+        (pods.delete if how == "Deleted" else pods.evict)(run.kube, pod)
+    except ApiError as error:
+        if error is run.kube.outage:
+            raise  # Nobody has refused anything.
+        cause, answered = error.cause, not isinstance(error, UnreachableError)
+        if error.code == "NamespaceTerminating":
+            cause = "its namespace is being deleted, which will remove it"
+        residents.refused(drain, pod, cause, run.clock.now(), answered=answered)
+    else:
+        residents.signalled(drain, pod, how, run.clock.now())
+
+
+def _give_notice(run: Invocation, notice: Notice) -> None:
+    """Posts the Event and sets the annotation. Either may be refused without the other."""
     entry = Entry(at=run.clock.now(), text=notice.text, reason=notice.reason, warning=True)
-    events.tell_pod(run.kube, notice.pod, entry)
+    try:
+        events.tell_pod(run.kube, notice.pod, entry)
+    except ApiError as error:
+        run.log.warning("Event not posted on the pod", pod=notice.pod.title, error=str(error))
     if notice.stop_at:
+        run.writing.check()
         pods.annotate(run.kube, notice.pod, STOP_AT, notice.stop_at)
-
-
-def _refusal(error: ApiError) -> str:
-    if error.code == "NamespaceTerminating":
-        return "its namespace is being deleted, which will remove it"
-    return error.cause

@@ -1,31 +1,23 @@
 """Turns events, and waiting instances whose events never came, into drains."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from functools import partial
 
-from lastcall.drain import opening
 from lastcall.drain.commands import apply_command
-from lastcall.drain.observed import Group, HookSettings
-from lastcall.errors import ApiError, ConflictError, OutOfTimeError
+from lastcall.drain.stages import confirm
+from lastcall.errors import ApiError, ConflictError
 from lastcall.events import Command, HookEvent, SpotWarning
+from lastcall.reconcile import lifecycle
 from lastcall.reconcile.invocation import Invocation
 from lastcall.reconcile.ledger import Ledger
+from lastcall.reconcile.lifecycle import Waiting
 
-MAX_OPEN_DRAINS = 5000  # Kubernetes supports no more nodes than this.
-
-
-@dataclass(frozen=True)
-class Waiting:
-    """An instance that may be waiting on our hook."""
-
-    instance_id: str
-    group: Group
-    state: str
-    announced: bool = False
+MAX_OPEN_DRAINS = 1000  # The most that the benchmarks have tried.
+_CONFIRM_FOR = 5.0  # Of one pass. Drains that are open already need the rest.
 
 
 def take_in_hooks(run: Invocation, ledger: Ledger, events: Sequence[HookEvent]) -> bool:
-    """Also sweeps the cluster's groups. Returns False if anything must be tried again."""
+    """Opens drains for these events and for the sweep's finds. False: some must be tried again."""
     try:
         waiting = sweep(run)
     except ApiError as error:
@@ -39,43 +31,54 @@ def take_in_hooks(run: Invocation, ledger: Ledger, events: Sequence[HookEvent]) 
             reason = f"group {event.group!r} is not one of cluster {run.settings.cluster_name}"
             run.log.ignored(reason, event.instance_id)
 
-    new = [each for each in waiting.values() if not _is_held(ledger, each.instance_id)]
-    room = max(0, MAX_OPEN_DRAINS - len(ledger.drains))
-    failures = run.budget.each(lambda each: _confirm(run, ledger, each), new[:room])
-    for each, cause in failures:
-        if not isinstance(cause, OutOfTimeError | ConflictError):
-            run.log.failure("Drain not opened", cause, instance=each.instance_id, stage="confirm")
-    if new[room:]:
-        run.log.warning("Too many open drains", limit=MAX_OPEN_DRAINS, only_held=len(new[room:]))
-        hold_unrecorded(run, new[room:])
+    held = ledger.drains.keys() | ledger.unreadable
+    room = max(0, MAX_OPEN_DRAINS - len(held))
+    new = [one for key, one in waiting.items() if not _is_held(ledger, key)]
+    readable = [one for one in new if one.instance_id not in ledger.unreadable]
+    # A Spot drain that gets its hook needs no more room.
+    readable = sorted(
+        lifecycle.longest_unheard_first(run, readable), key=lambda one: one.instance_id not in held
+    )
+    room += sum(one.instance_id in held for one in readable)
+    limit = run.writing.at_most(_CONFIRM_FOR)
+    failures = limit.each(lambda one: _confirm(run, ledger, one), readable[:room])
+    for instance, cause in failures:
+        if not isinstance(cause, ConflictError):
+            run.report("Drain not opened", cause, instance=instance.instance_id, stage="confirm")
+    if extra := readable[room:]:
+        run.log.warning("Too many open drains", limit=MAX_OPEN_DRAINS, only_held=len(extra))
+    unreadable = [one for one in new if one.instance_id in ledger.unreadable]
+    lifecycle.heartbeat_unrecorded(run, extra + unreadable)
     return not failures
 
 
 def take_in_spot_warning(run: Invocation, ledger: Ledger, warning: SpotWarning) -> None:
     now, instance_id = run.clock.now(), warning.instance_id
-    deadline = opening.spot_deadline(warning.issued_at, now)
+    deadline = confirm.spot_deadline(warning.issued_at, now)
     if deadline <= now:
         run.log.ignored("the Spot warning's two minutes are over", instance_id)
         return
     drain = ledger.drains.get(instance_id)
     if drain is None:
-        group = next((each for each in run.groups.values() if instance_id in each.states), None)
+        group = next((one for one in run.groups.values() if instance_id in one.states), None)
         if group is None:
             reason = f"the instance is in no group of cluster {run.settings.cluster_name}"
             run.log.ignored(reason, instance_id)
             return
-        drain = opening.open_drain(instance_id, group, run.settings, now)
-    opening.add_spot_warning(drain, deadline, now)
+        drain = confirm.open_drain(instance_id, group, run.settings, now)
+    confirm.add_spot_warning(drain, deadline, now)
+    ledger.look_now(drain)
     ledger.save(drain)
 
 
 def take_in_command(run: Invocation, ledger: Ledger, command: Command) -> None:
-    """The pass that follows saves the receipt, for which the operator's command waits."""
+    """Applies it to its drain. The pass saves the receipt, for which the operator waits."""
     drain = ledger.drains.get(command.instance_id)
     if drain is None:
         run.log.ignored(f"there is no open drain to {command.verb}", command.instance_id)
     else:
         apply_command(drain, command, run.clock.now())
+        ledger.look_now(drain)
 
 
 def without_repeats(
@@ -93,50 +96,41 @@ def _is_held(ledger: Ledger, instance_id: str) -> bool:
 
 
 def sweep(run: Invocation) -> dict[str, Waiting]:
+    """The waiting instances of the cluster's groups, whether or not their events have come."""
     waiting = {}
     for group in run.groups.values():
         states = dict(group.states)
         if group.has_warm_pool:
             try:
-                states |= run.runtime.autoscaling.warm_pool_states(group.name)
+                list_pool = partial(run.runtime.autoscaling.warm_pool_states, group.name)
+                states |= run.call("autoscaling", list_pool)
             except ApiError as error:
                 run.log.failure("Warm pool not listed", error, group=group.name)
         for instance_id, state in states.items():
-            if state in opening.WAITING_STATES:
+            if state in confirm.WAITING_STATES:
                 waiting[instance_id] = Waiting(instance_id, group, state)
+    for instance_id in run.runtime.unrecorded.keys() - waiting.keys():
+        del run.runtime.unrecorded[instance_id]
     return waiting
-
-
-def hold_unrecorded(run: Invocation, waiting: Sequence[Waiting]) -> None:
-    """Heartbeats instances that cannot be given a record, so that they are not lost meanwhile."""
-    for each, error in run.budget.each(lambda each: _open_hook(run, each), waiting):
-        run.log.failure("Heartbeat failed", error, instance=each.instance_id)
 
 
 def _confirm(run: Invocation, ledger: Ledger, waiting: Waiting) -> None:
     now, instance_id = run.clock.now(), waiting.instance_id
-    hook = _open_hook(run, waiting)
+    hook = lifecycle.prove_open(run, waiting)
     if hook is None:
         if waiting.announced:
             run.log.ignored("the lifecycle action is no longer open", instance_id)
         return
-    if instance_id in ledger.unreadable:
-        return
     drain = ledger.drains.get(instance_id)
     if drain is None:
-        drain = opening.open_drain(instance_id, waiting.group, run.settings, now)
-    opening.add_hook(drain, run.settings.hook_name, hook, waiting.state, now)
+        drain = confirm.open_drain(instance_id, waiting.group, run.settings, now)
+    held_since = run.runtime.unrecorded[instance_id].first_at
+    confirm.add_hook(drain, run.settings.hook_name, hook, waiting.state, now, held_since)
     ledger.save(drain)
-
-
-def _open_hook(run: Invocation, waiting: Waiting) -> HookSettings | None:
-    """Terminating:Wait may be another hook's doing. Only a heartbeat proves that ours is open."""
-    autoscaling, group, name = run.runtime.autoscaling, waiting.group.name, run.settings.hook_name
-    hook = run.memo.get(("hook", group), lambda: autoscaling.termination_hook(group, name))
-    return hook if hook and autoscaling.heartbeat(group, name, waiting.instance_id) else None
+    del run.runtime.unrecorded[instance_id]
 
 
 def _state_in(event: HookEvent) -> str:
     if event.origin == "WarmPool":
-        return opening.LEAVING_POOL
-    return opening.RETURNING_TO_POOL if event.destination == "WarmPool" else ""
+        return confirm.LEAVING_POOL
+    return confirm.RETURNING_TO_POOL if event.destination == "WarmPool" else ""

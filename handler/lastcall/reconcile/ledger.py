@@ -1,10 +1,13 @@
-"""The open drains of one invocation. Saves the ones that changed, and tells what is new."""
+"""The open drains of one invocation. Saves the ones that changed, and logs what is new in them."""
+
+from contextlib import suppress
 
 from lastcall.aws.journal import serialise
-from lastcall.drain.record import Drain, Entry, Parked
-from lastcall.errors import ConflictError, LastcallError
-from lastcall.kube.events import tell_node
+from lastcall.drain.record import MAX_TIMELINE, Drain, Entry, Parked
+from lastcall.drain.stages.release import record_release
+from lastcall.errors import ApiError, ConflictError, LastcallError
 from lastcall.reconcile.invocation import Invocation
+from lastcall.reconcile.runtime import Known
 
 
 class Ledger:
@@ -12,58 +15,100 @@ class Ledger:
         """Reads the journal. Raises ApiError if that is not possible."""
         self._run = run
         self._journal = run.runtime.journal
-        contents = self._journal.read_open()
-        self.drains = {drain.instance_id: drain for drain in contents.drains}
+        before = run.runtime.records
+        contents = self._journal.read_open(
+            {key: (known.body, known.drain) for key, known in before.items()}
+        )
+        self.known = run.runtime.records = {}
+        for drain in contents.drains:
+            key, known = drain.instance_id, before.get(drain.instance_id)
+            if known is None or known.drain is not drain:
+                known = Known(drain, contents.bodies[key], len(drain.timeline))
+            self.known[key] = known
+        self.drains = {one.instance_id: one for one in contents.drains if not one.released_at}
+        # Released, but a failure left them among the open ones.
+        self.unfiled = {one.instance_id: one for one in contents.drains if one.released_at}
         self.parked = {parked.instance_id: parked for parked in contents.parked}
         self.finished: list[Drain] = []
+        self.news: list[tuple[Drain, Entry]] = []  # Saved entries that are Events on the Node.
         self.unreadable = set(contents.unreadable)
-        self._saved = {drain.instance_id: serialise(drain) for drain in contents.drains}
-        self._told = {drain.instance_id: len(drain.timeline) for drain in contents.drains}
         for instance_id, why in contents.unreadable.items():
             run.log.failure("Journal record unreadable", LastcallError(why), instance=instance_id)
 
     def all(self) -> list[Drain]:
         return list(self.drains.values())
 
+    def look_now(self, drain: Drain) -> None:
+        """Has the drain taken through its stages in this pass, or the next."""
+        if known := self.known.get(drain.instance_id):
+            known.next_look = 0.0
+
     def save(self, drain: Drain) -> None:
         """After a conflict the drain belongs to the other pass, and this one forgets it."""
-        key = drain.instance_id
-        if self._saved.get(key) == serialise(drain):
+        key, body = drain.instance_id, serialise(drain)
+        known = self.known.get(key)
+        if known is None or known.drain is not drain:
+            known = Known(drain, "", 0)
+        if known.body == body:
             return
-        news = drain.timeline[self._told.get(key, 0) :]
-        trimmed = drain.model_copy()
-        trimmed.trim()
+        news, stored = drain.timeline[known.told :], drain.model_copy()
+        if len(stored.timeline) > MAX_TIMELINE:
+            stored.trim()
+            body = serialise(stored)
         try:
-            self._journal.save(trimmed)
+            self._run.call("dynamodb", lambda: self._store(stored))
         except ConflictError:
-            self.drains.pop(key, None)
+            self._forget(key)
             raise
-        drain.revision, drain.timeline = trimmed.revision, trimmed.timeline
-        self.drains[key] = drain
-        self._saved[key], self._told[key] = serialise(drain), len(drain.timeline)
+        drain.take_over(stored)
+        known.body, known.told = body, len(drain.timeline)
+        self.drains[key], self.known[key] = drain, known
         for entry in news:
-            self._tell(drain, entry)
+            log = self._run.log.warning if entry.warning else self._run.log.info
+            log("Drain progress", drain, detail=entry.text)
+            if entry.reason and drain.node:
+                self.news.append((drain, entry))
 
     def finish(self, drain: Drain) -> None:
-        now = self._run.clock.now()
-        if drain.warm_pool == "returning" and drain.node:
-            self._journal.park(
-                Parked(instance_id=drain.instance_id, node=drain.node, parked_at=now)
-            )
-        elif drain.instance_id in self.parked:
-            self._journal.unpark(drain.instance_id)
-        finished = drain.model_copy(update={"released_at": now})
-        self._journal.finish(finished)
-        del self.drains[drain.instance_id]
-        self._run.runtime.visited.pop(drain.instance_id, None)
-        self._run.log.released(drain, now - drain.started_at)
-        self.finished.append(finished)
+        """Files a drain whose action is closed."""
+        record_release(drain, self._run.clock.now())
+        try:
+            self.file(drain)
+        except ConflictError:
+            self._forget(drain.instance_id)
+            raise
+        except ApiError:
+            with suppress(ApiError):
+                self.save(drain)  # Or a later pass would complete the instance's next action.
+            self._announce(drain)
+            raise
+        self._announce(drain)
 
-    def _tell(self, drain: Drain, entry: Entry) -> None:
-        log = self._run.log
-        (log.warning if entry.warning else log.info)("Drain progress", drain, detail=entry.text)
-        if entry.reason and drain.node and not self._run.closing_budget.spent:
-            try:
-                tell_node(self._run.kube, drain.node, entry)
-            except LastcallError as error:
-                log.warning("Event not posted on the Node", drain, error=str(error))
+    def file(self, drain: Drain) -> None:
+        """Moves a released drain to the history."""
+        if drain.warm_pool == "returning" and drain.node:
+            at = drain.released_at or drain.started_at
+            parked = Parked(instance_id=drain.instance_id, node=drain.node, parked_at=at)
+            self._run.call("dynamodb", lambda: self._journal.park(parked))
+        elif drain.instance_id in self.parked:
+            self._run.call("dynamodb", lambda: self._journal.unpark(drain.instance_id))
+        self._run.call("dynamodb", lambda: self._journal.finish(drain))
+        self.unfiled.pop(drain.instance_id, None)
+        self.known.pop(drain.instance_id, None)
+
+    def _store(self, drain: Drain) -> None:
+        earlier = self.unfiled.get(drain.instance_id)
+        if earlier is None:
+            self._journal.save(drain)
+        else:
+            self._journal.save_over(earlier, drain)
+            del self.unfiled[drain.instance_id]
+
+    def _announce(self, drain: Drain) -> None:
+        self.drains.pop(drain.instance_id, None)
+        self._run.log.released(drain, (drain.released_at or 0.0) - drain.started_at)
+        self.finished.append(drain)
+
+    def _forget(self, instance_id: str) -> None:
+        self.drains.pop(instance_id, None)
+        self.known.pop(instance_id, None)

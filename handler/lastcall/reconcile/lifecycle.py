@@ -1,63 +1,123 @@
-"""Our lifecycle actions: keeps them open, notices when one has closed, and completes them."""
+"""Our lifecycle actions: keeps them open, and notices when one has closed."""
+
+import random
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 from lastcall.drain import pacing
-from lastcall.drain.decide import settle
-from lastcall.drain.opening import WAITING_STATES
-from lastcall.drain.record import Drain, Outcome
-from lastcall.errors import ApiError, OutOfTimeError
+from lastcall.drain.observed import Group, HookSettings
+from lastcall.drain.record import Drain, Hook, Outcome
+from lastcall.drain.stages import confirm
+from lastcall.drain.stages.release import record_release, settle
+from lastcall.errors import ApiError
+from lastcall.events import Heartbeats
 from lastcall.reconcile.invocation import Invocation
 from lastcall.reconcile.ledger import Ledger
 
+_HEARTBEATS_FOR = 5.0  # Of one pass. The next goes on with the most urgent.
+
+
+@dataclass(frozen=True)
+class Waiting:
+    """An instance that may be waiting on our hook."""
+
+    instance_id: str
+    group: Group
+    state: str
+    announced: bool = False
+
 
 def send_heartbeats(run: Invocation, ledger: Ledger) -> None:
-    """Those that are due, most urgent first."""
+    """Sends those that are due, most urgent first."""
     now = run.clock.now()
-    hooks = [(drain.hook, drain) for drain in ledger.all() if drain.hook]
     due = [
-        drain
-        for hook, drain in sorted(hooks, key=lambda each: pacing.heartbeat_needed_by(each[0]))
-        # Should completing fail for good, the hook's own timeout still ends the hold.
-        if pacing.heartbeat_wanted(hook, now) and not (drain.outcome and now > drain.deadline)
+        (pacing.heartbeat_needed_by(hook), drain)
+        for drain in ledger.all()
+        if (hook := hook_to_keep_open(drain, now)) and pacing.heartbeat_wanted(hook, now)
     ]
-    _beat(run, ledger, due)
+    _beat(run, [drain for _, drain in sorted(due, key=lambda pair: pair[0])])
 
 
-def notice_closed_actions(run: Invocation, ledger: Ledger) -> None:
-    """Finds actions that were completed by hand or timed out, between two heartbeats."""
-    hooked = [drain for drain in ledger.all() if drain.hook and not drain.outcome]
-    try:
-        states = run.runtime.autoscaling.states([drain.instance_id for drain in hooked])
-    except ApiError as error:
-        run.log.failure("Lifecycle states not read", error)
+def hook_to_keep_open(drain: Drain, now: float) -> Hook | None:
+    """Should completing fail for good, the hook's own timeout still ends the hold."""
+    return None if drain.outcome and now > drain.deadline else drain.hook
+
+
+def notice_closed_actions(
+    run: Invocation, ledger: Ledger, drains: Sequence[Drain] | None = None
+) -> None:
+    """Records the actions that timed out, or were completed by hand or by a pass that crashed."""
+    hooked = [one for one in (ledger.all() if drains is None else drains) if one.hook]
+    if not hooked:
         return
-    _beat(
-        run, ledger, [each for each in hooked if states.get(each.instance_id) not in WAITING_STATES]
+    ids = [drain.instance_id for drain in hooked]
+    try:
+        states = run.call("autoscaling", lambda: run.runtime.autoscaling.states(ids), can_wait=True)
+    except ApiError as error:
+        run.report("Lifecycle states not read", error)
+        return
+    _beat(run, [one for one in hooked if states.get(one.instance_id) not in confirm.WAITING_STATES])
+
+
+def heartbeat_unrecorded(run: Invocation, waiting: Sequence[Waiting]) -> None:
+    """Keeps instances waiting that cannot be given a record."""
+
+    def beat(instance: Waiting) -> None:
+        beats, hook = run.runtime.unrecorded.get(instance.instance_id), _hook(run, instance)
+        # The next chance may be a tick away, so these come twice as often as others.
+        if hook and (not beats or run.clock.now() >= beats.last_at + hook.heartbeat_timeout / 6):
+            prove_open(run, instance)
+
+    limit = run.writing.at_most(_HEARTBEATS_FOR)
+    for instance, error in limit.each(beat, longest_unheard_first(run, waiting)):
+        run.report("Heartbeat failed", error, instance=instance.instance_id)
+
+
+def longest_unheard_first(run: Invocation, waiting: Sequence[Waiting]) -> list[Waiting]:
+    """If AWS lets only some heartbeats through, they must not go to the same few each time."""
+    last = {key: beats.last_at for key, beats in run.runtime.unrecorded.items()}
+    shuffled = random.sample(waiting, len(waiting))
+    return sorted(shuffled, key=lambda instance: last.get(instance.instance_id, 0.0))
+
+
+def prove_open(run: Invocation, instance: Waiting) -> HookSettings | None:
+    """Our hook, if a heartbeat proves its action open. Terminating:Wait may be another hook's."""
+    key, hook = instance.instance_id, _hook(run, instance)
+    now, earlier = run.clock.now(), run.runtime.unrecorded.get(key)
+    if hook is None or not _heartbeat(run, instance.group.name, run.settings.hook_name, key):
+        run.runtime.unrecorded.pop(key, None)
+        return None
+    # An action with no heartbeat for longer would have expired, so this is another one.
+    same_action = earlier is not None and now <= earlier.last_at + hook.heartbeat_timeout
+    first_at = earlier.first_at if earlier and same_action else now
+    run.runtime.unrecorded[key] = Heartbeats(key, first_at, now)
+    return hook
+
+
+def _hook(run: Invocation, instance: Waiting) -> HookSettings | None:
+    autoscaling, group, name = run.runtime.autoscaling, instance.group.name, run.settings.hook_name
+    return run.memo.get(
+        ("hook", group),
+        lambda: run.call("autoscaling", lambda: autoscaling.termination_hook(group, name)),
     )
 
 
-def release(run: Invocation, ledger: Ledger, drain: Drain) -> None:
-    """The outcome is saved first. Of two passes that race, only one can save it."""
-    ledger.save(drain)
-    if drain.hook and drain.outcome is not Outcome.RELEASED_ELSEWHERE:
-        run.runtime.autoscaling.complete(
-            drain.group, drain.hook.name, drain.instance_id, drain.result
-        )
-    ledger.finish(drain)
+def _heartbeat(run: Invocation, group: str, hook: str, instance_id: str) -> bool:
+    autoscaling = run.runtime.autoscaling
+    return run.call("autoscaling", lambda: autoscaling.heartbeat(group, hook, instance_id))
 
 
-def _beat(run: Invocation, ledger: Ledger, drains: list[Drain]) -> None:
+def _beat(run: Invocation, drains: list[Drain]) -> None:
     def beat(drain: Drain) -> None:
         assert drain.hook is not None
         now = run.clock.now()
-        if run.runtime.autoscaling.heartbeat(drain.group, drain.hook.name, drain.instance_id):
-            drain.hook.heartbeat_at = now
-            return
-        if drain.outcome is None:
+        if _heartbeat(run, drain.group, drain.hook.name, drain.instance_id):
+            confirm.record_heartbeat(drain.hook, now)
+        elif drain.outcome is None:
             reason = "the action was completed by someone else, or timed out"
             settle(drain, Outcome.RELEASED_ELSEWHERE, reason, now)
-        ledger.save(drain)
-        ledger.finish(drain)
+        else:
+            record_release(drain, now)
 
-    for drain, error in run.budget.each(beat, drains):
-        if not isinstance(error, OutOfTimeError):
-            run.log.failure("Heartbeat failed", error, drain)
+    for drain, error in run.writing.at_most(_HEARTBEATS_FOR).each(beat, drains):
+        run.report("Heartbeat failed", error, drain)

@@ -1,104 +1,206 @@
 """Looks at the leaving instances and their Nodes. Writes nothing."""
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import TypeVar
 
 from lastcall.aws.ec2 import describe_instances
+from lastcall.aws.session import chunks
 from lastcall.drain import shinyproxy
-from lastcall.drain.observed import LocalService, Node, Observation, Pod
+from lastcall.drain.marks import Mark, marks_on
+from lastcall.drain.observed import LocalService, Node, Observation, Pod, Source
 from lastcall.drain.record import Drain
 from lastcall.drain.residents import judge_all
+from lastcall.drain.stages import confirm
+from lastcall.drain.stages.volumes import needs_attachments
 from lastcall.drain.teardown import Marker
-from lastcall.errors import ApiError, ClusterGoneError
+from lastcall.errors import ApiError, ClusterGoneError, LastcallError, OutOfTimeError
 from lastcall.kube import nodes, pods, services, volumes
 from lastcall.kube.config_maps import BadMarkerError, read_marker
 from lastcall.reconcile.invocation import Invocation
 
-_CACHE_FOR = 20.0
+T = TypeVar("T")
+
+CACHE_FOR = 20.0  # For what is costly to read, and changes slowly.
+_DESCRIBE_FOR = 2.0
+
+Unread = dict[Source, str]
 
 
 class Observer:
+    """Reads each thing once in a pass. A source that fails is named in the observation."""
+
     def __init__(self, run: Invocation, drains: Sequence[Drain]) -> None:
         self._run = run
         self._drains = drains
-        self._newest = max((drain.started_at for drain in drains), default=0.0)
         self._queued = _queued(drains, run.settings.max_parallel)
+        self._nodes: dict[str, Node | None] = {}  # As our own patches left them.
         self._without_pods: set[str] = set()  # Pods with their node's name are not theirs.
 
-    def look_at_instances(self) -> None:
-        """A failure here only makes the other look-ups slower."""
-        run, ids = self._run, [drain.instance_id for drain in self._drains]
-        try:
-            found = run.runtime.cache.get(
-                "instances", lambda: describe_instances(run.runtime.aws, ids), self._fresh_since()
+    def look_at_instances(self, drains: Sequence[Drain] | None = None) -> list[Drain]:
+        """Records what EC2 says, and returns the drains that it got to. Others can do without."""
+        run, described = self._run, list[Drain]()
+
+        def describe(some: list[Drain]) -> None:
+            request = partial(
+                describe_instances, run.runtime.aws, [one.instance_id for one in some]
             )
-        except ApiError as error:
-            run.log.failure("Instances not described", error)
-            return
-        for drain in self._drains:
-            if instance := found.get(drain.instance_id):
-                drain.vpc_id = instance.vpc_id or drain.vpc_id
-                drain.dns_name = instance.dns_name or drain.dns_name
-                drain.dead = instance.state if instance.is_dead else ""
+            found = run.call("ec2", request, can_wait=True)
+            for drain in some:
+                if instance := found.get(drain.instance_id):
+                    confirm.record_instance(drain, instance)
+            described.extend(some)
+
+        todo = chunks(self._drains if drains is None else drains, 100)
+        for _, error in run.reading.at_most(_DESCRIBE_FOR).each(describe, todo, workers=2):
+            if not isinstance(error, OutOfTimeError):
+                run.report("Instances not described", error)
+        return described
 
     def find_node(self, drain: Drain) -> Node | None:
-        """None is proof that there is no such Node. A failed look-up raises."""
-        try:
-            kube = self._run.kube
-        except ClusterGoneError:
-            self._without_pods.add(drain.instance_id)
-            return None
-        for name in [drain.node] if drain.node else [drain.dns_name, drain.instance_id]:
-            node = nodes.get_node(kube, name) if name else None
-            if node is not None and node.instance_id == drain.instance_id:
-                return node
-            if node is not None:
-                # A new instance got the same address, and so the same name.
-                self._without_pods.add(drain.instance_id)
-        if drain.node:
-            return None
-        names = self._run.memo.get(
-            "node names",
-            lambda: self._run.runtime.cache.get(
-                "node names", lambda: nodes.names_by_instance(kube), self._fresh_since()
-            ),
-        )
-        name = names.get(drain.instance_id)
-        node = nodes.get_node(kube, name) if name else None
-        return node if node is not None and node.instance_id == drain.instance_id else None
+        """The instance's Node. None is proof that it has none: a failed search raises."""
+        if drain.instance_id in self._nodes:
+            return self._nodes[drain.instance_id]
+        return self._run.memo.get(("node", drain.instance_id), partial(self._search, drain))
+
+    def remember_node(self, drain: Drain, node: Node) -> None:
+        self._nodes[drain.instance_id] = node
+
+    def look(self, drain: Drain, *, only_for_closing: bool = False) -> Observation:
+        """Raises OutOfTimeError only if the Node or its pods could not be read in time."""
+        unread: Unread = {}
+        node = None
+        with self._reading(Source.NODE, drain, unread):
+            node = self.find_node(drain)
+        if unread and drain.node is None:
+            return blind(unread[Source.NODE])
+        if only_for_closing:
+            seen = self.observe_for_closing(drain, node) if node else Observation(None)
+        else:
+            seen = self.observe(drain, node)
+        return replace(seen, unread={**seen.unread, **unread})
 
     def observe_for_closing(self, drain: Drain, node: Node) -> Observation:
-        """Pods matter to the label only where there are Local Services."""
-        return self._observe(drain, node, self._pods(node.name) if self._local_services() else ())
+        """What the label depends on. Pods matter to it only where there are Local Services."""
+        if drain.labelled_at is not None and Mark.LABEL in marks_on(node):
+            return Observation(node)
+        unread: Unread = {}
+        local: tuple[LocalService, ...] = ()
+        with self._reading(Source.SERVICES, drain, unread):
+            local = self._local_services(drain)
+        return self._observe(drain, node, node.name if local or unread else None)
 
-    def observe(self, drain: Drain, node: Node | None) -> Observation:
-        """The pods of a deleted Node still run, until the garbage collector removes them."""
-        if drain.node is None or (node is None and drain.instance_id in self._without_pods):
+    def observe(self, drain: Drain, node: Node | None, *, with_volumes: bool = True) -> Observation:
+        """All that the stages need. The pods of a deleted Node run on for a while."""
+        name = node.name if node else drain.node
+        if name is None or (node is None and drain.instance_id in self._without_pods):
             return Observation(None, volumes=())
-        run, here = self._run, self._pods(drain.node)
-        apps: tuple[Pod, ...] = ()
-        if any(shinyproxy.is_server(pod, run.settings) for pod in here):
-            apps = run.memo.get("apps", lambda: pods.shinyproxy_apps(run.kube))
-        return self._observe(drain, node, here, apps, self._volumes(drain, here))
+        run, seen = self._run, self._observe(drain, node, name)
+        if Source.PODS in seen.unread:
+            return seen
+        unread, apps = dict(seen.unread), seen.shinyproxy_apps
+        if any(shinyproxy.is_server(pod, run.settings) for pod in seen.pods):
+            with self._reading(Source.SHINYPROXY_APPS, drain, unread):
+                apps = self._shared("apps", drain, lambda: pods.shinyproxy_apps(run.kube))
+        attached = self._volumes(drain, name, seen.pods) if with_volumes else None
+        return replace(seen, shinyproxy_apps=apps, volumes=attached, unread=unread)
 
-    def _observe(
-        self,
-        drain: Drain,
-        node: Node | None,
-        here: tuple[Pod, ...],
-        apps: tuple[Pod, ...] = (),
-        attached: tuple[str, ...] | None = None,
-    ) -> Observation:
+    def _observe(self, drain: Drain, node: Node | None, pods_of: str | None) -> Observation:
+        run, unread = self._run, Unread()
+        here: tuple[Pod, ...] = ()
+        local: tuple[LocalService, ...] = ()
+        marker = None
+        if pods_of is not None:
+            with self._reading(Source.PODS, drain, unread):
+                here = run.memo.get(("pods", pods_of), partial(self._pods, pods_of))
+        with self._reading(Source.SERVICES, drain, unread):
+            local = self._services_of(drain, here, unread.get(Source.PODS))
+        with self._reading(Source.TEARDOWN, drain, unread):
+            marker = self._shared("teardown", drain, self._teardown)
+        leaving = self._leaving
         return Observation(
             node=node,
             pods=here,
-            services=self._services_of(drain, here),
-            leaving=frozenset(each.node for each in self._drains if each.node),
-            moving=frozenset(title for each in self._drains for title in list(each.moving)),
-            shinyproxy_apps=apps,
-            volumes=attached,
+            services=local,
+            leaving=leaving if node is None or node.name in leaving else leaving | {node.name},
+            moving=self._moving,
             queued=drain.instance_id in self._queued,
-            teardown=self._run.memo.get("teardown", self._teardown),
+            teardown=marker,
+            unread=unread,
         )
+
+    @contextmanager
+    def _reading(self, source: Source, drain: Drain, unread: Unread) -> Iterator[None]:
+        try:
+            yield
+        except LastcallError as error:
+            if isinstance(error, OutOfTimeError) and source in (Source.NODE, Source.PODS):
+                raise
+            unread[source] = str(error)
+            self._run.report(f"Cluster not read: {source}", error, drain)
+
+    def _shared(
+        self, key: Hashable, drain: Drain, load: Callable[[], T], keep_for: float = 0.0
+    ) -> T:
+        run = self._run
+        return run.runtime.lookups.get(
+            key, load, run.reading, since=drain.started_at, keep_for=keep_for
+        )
+
+    @cached_property
+    def _leaving(self) -> frozenset[str]:
+        """First asked for once the new nodes have been found."""
+        return frozenset(drain.node for drain in self._drains if drain.node)
+
+    @cached_property
+    def _moving(self) -> frozenset[str]:
+        return frozenset(title for drain in self._drains for title in list(drain.moving))
+
+    def _search(self, drain: Drain) -> Node | None:
+        try:
+            self._run.kube  # noqa: B018
+        except ClusterGoneError:
+            self._without_pods.add(drain.instance_id)
+            return None
+        if drain.node:
+            return self._get_node(drain, drain.node)
+        guesses = filter(None, (drain.dns_name, drain.instance_id))
+        # Once a search has found nothing, the list alone is enough.
+        for name in () if drain.node_absent else guesses:
+            if node := self._get_node(drain, name):
+                return node
+        listed = self._name_in_list(drain)
+        return self._get_node(drain, listed) if listed else None
+
+    def _get_node(self, drain: Drain, name: str) -> Node | None:
+        self._run.reading.check()
+        node = nodes.get_node(self._run.kube, name)
+        if node is not None and not node.may_belong_to(drain.instance_id):
+            # A new instance got the same address, and so the same name.
+            self._without_pods.add(drain.instance_id)
+            return None
+        return node
+
+    def _name_in_list(self, drain: Drain) -> str | None:
+        run = self._run
+
+        def load() -> tuple[dict[str, str], bool]:
+            listed = nodes.list_identities(run.kube)
+            names = {host: node.name for node in listed for host in node.host_names}
+            by_id = {node.instance_id: node.name for node in listed if node.instance_id}
+            return names | by_id, bool(names)
+
+        names, some_lack_an_id = run.runtime.lookups.get(
+            "nodes", load, run.reading, since=drain.started_at, keep_for=CACHE_FOR, strict=True
+        )
+        name = names.get(drain.instance_id) or names.get((drain.dns_name or "").partition(".")[0])
+        if name is None and some_lack_an_id and drain.dns_name is None:
+            cause = "some Nodes have no providerID, and EC2 has not given the instance's address"
+            raise ApiError("finding the Node", cause)
+        return name
 
     def _teardown(self) -> Marker | None:
         """A marker that is broken, or another cluster's, must not hold every drain."""
@@ -109,57 +211,58 @@ class Observer:
             return None
 
     def _pods(self, node: str) -> tuple[Pod, ...]:
+        self._run.reading.check()
         return pods.pods_on(self._run.kube, node)
 
-    def _local_services(self) -> tuple[LocalService, ...]:
+    def _local_services(self, drain: Drain) -> tuple[LocalService, ...]:
         run = self._run
-        return run.memo.get(
-            "services",
-            lambda: run.runtime.cache.get(
-                "services", lambda: services.local_services(run.kube), self._fresh_since()
-            ),
-        )
+        return self._shared("services", drain, lambda: services.local_services(run.kube), CACHE_FOR)
 
-    def _services_of(self, drain: Drain, here: Sequence[Pod]) -> tuple[LocalService, ...]:
+    def _services_of(
+        self, drain: Drain, here: Sequence[Pod], pods_unread: str | None
+    ) -> tuple[LocalService, ...]:
         def is_here(service: LocalService) -> bool:
             return service.title in drain.moving or any(service.selects(pod) for pod in here)
 
         def with_endpoints(service: LocalService) -> LocalService:
-            key = "endpoints", service.title
-            return self._run.memo.get(key, lambda: services.with_endpoints(self._run.kube, service))
+            load = partial(services.with_endpoints, self._run.kube, service)
+            return self._shared(("endpoints", service.title), drain, load)
 
+        if pods_unread and drain.labelled_at is None and self._local_services(drain):
+            raise LastcallError(pods_unread)  # Any of them may have its pods here.
         if not here and not drain.moving:
             return ()
         # Only its endpoints tell which pods a Service without a selector has.
-        maybe = [each for each in self._local_services() if not each.selector or is_here(each)]
+        maybe = [one for one in self._local_services(drain) if not one.selector or is_here(one)]
         return tuple(filter(is_here, map(with_endpoints, maybe)))
 
-    def _volumes(self, drain: Drain, here: Sequence[Pod]) -> tuple[str, ...] | None:
-        """Read only once the workloads are gone. A failure leaves a wait, which is bounded."""
+    def _volumes(self, drain: Drain, node: str, here: Sequence[Pod]) -> tuple[str, ...] | None:
+        """Those still attached for pods that left. A failure leaves a wait, which is bounded."""
         run = self._run
-        judged = judge_all(drain, here, run.settings, run.clock.now())
-        if drain.volumes_done or any(each.is_workload for each in judged):
+        if not needs_attachments(drain, judge_all(drain, here, run.settings, run.clock.now())):
             return None
         try:
-            by_node = run.memo.get("volumes", lambda: volumes.attached_volumes(run.kube))
-            attached = set(by_node.get(drain.node or "", ()))
+            by_node = self._shared("volumes", drain, lambda: volumes.attached_volumes(run.kube))
+            attached = set(by_node.get(node, ()))
             for pod in here:
-                if attached and not pod.finished:
-                    attached -= volumes.volumes_of(run.kube, pod)
-        except ApiError as error:
-            run.log.failure("Volume attachments not read", error, drain)
+                if attached and pod.claims and not pod.finished:
+                    load = partial(volumes.volumes_of, run.kube, pod)
+                    attached -= self._shared(("claims", pod.uid), drain, load, CACHE_FOR)
+        except LastcallError as error:
+            run.report("Volume attachments not read", error, drain)
             return None
         return tuple(sorted(attached))
 
-    def _fresh_since(self) -> float:
-        """Lists that are costly and change slowly serve a few passes, but never a newer drain."""
-        return max(self._newest, self._run.clock.now() - _CACHE_FOR)
+
+def blind(cause: str) -> Observation:
+    """An observation in which nothing could be read."""
+    return Observation(None, unread=dict.fromkeys(Source, cause))
 
 
 def _queued(drains: Sequence[Drain], limit: int | None) -> set[str]:
     """The drains that must let older ones of their group evict first. Spot cannot wait."""
-    queued, busy = set(), dict.fromkeys((drain.group for drain in drains), 0)
-    for drain in sorted(drains, key=lambda each: (each.started_at, each.instance_id)):
+    queued, busy = set(), Counter[str]()
+    for drain in sorted(drains, key=lambda one: (one.started_at, one.instance_id)):
         if limit is not None and drain.evicting and not drain.spot:
             busy[drain.group] += 1
             if busy[drain.group] > limit:

@@ -1,19 +1,29 @@
-"""One pass over all open drains: observe, decide, act."""
+"""One pass over the open drains. It does the work in order of harm, and saves whatever it did."""
 
 import random
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 
-from lastcall.drain import balancers, closing, pacing
-from lastcall.drain.decide import decide, decide_blind
-from lastcall.drain.observed import Node, Observation
+from lastcall.drain import pacing
+from lastcall.drain.context import Context
+from lastcall.drain.observed import Observation
 from lastcall.drain.plan import Plan
-from lastcall.drain.record import Drain
+from lastcall.drain.record import Drain, MembershipState, Stage
+from lastcall.drain.stages import close, confirm, make_plan, release
 from lastcall.errors import ConflictError, LastcallError, OutOfTimeError
-from lastcall.reconcile import execute, lifecycle
+from lastcall.reconcile import lifecycle
+from lastcall.reconcile.execute import Executor
 from lastcall.reconcile.invocation import Invocation
 from lastcall.reconcile.ledger import Ledger
-from lastcall.reconcile.observe import Observer
-from lastcall.reconcile.read_balancers import Survey
+from lastcall.reconcile.observe import CACHE_FOR, Observer, blind
+from lastcall.reconcile.read_balancers import BalancerReader
+from lastcall.tasks import TimeLimit
+
+_WORKERS = 16
+_SERVED_ANYWAY = 8  # So many drains get a slice in each pass, whether or not they are due.
+_URGENCY = 60.0  # A Spot or overdue drain counts as having waited this much longer.
+_STARVED_AFTER = 60.0
+_RELEASES_FOR = 4.0
 
 
 class Pass:
@@ -22,133 +32,235 @@ class Pass:
     def __init__(self, run: Invocation, ledger: Ledger) -> None:
         self._run = run
         self._ledger = ledger
-        self._undecided = [drain for drain in self._in_fair_order() if drain.outcome is None]
-        self._observer = Observer(run, self._undecided)
-        self._nodes: dict[str, Node | None] = {}
-        self._errors: dict[str, Exception] = {}
-        self._next_looks: dict[str, float] = {}
+        self._observer = Observer(run, self._open())
+        self._executor = Executor(run, ledger)
+        self._checked: set[str] = set()  # Their actions were open in this pass.
+        self._tried_release: set[str] = set()
+        self._touched: dict[str, Drain] = {}
 
     def run(self) -> float:
         """Returns when the next pass is due."""
-        self._observer.look_at_instances()
-        survey = Survey(self._run, self._undecided)
-        new = [drain for drain in self._undecided if drain.cordoned_at is None]
-
-        self._for_each(self._find, new)
-        survey.read()  # Before the label, or a quick controller could hide where the node was.
-        self._for_each(self._close_new, new)  # All of them, so that no pod moves onto one.
-        survey.deregister(self._saved_for_deregistering())
-        survey.learn_delays()
-        self._report(self._run.budget.each(self._advance, self._in_fair_order()))
-        self._report(self._run.closing_budget.each(self._ledger.save, self._ledger.all()))
-        return self._next_pass()
-
-    def _find(self, drain: Drain) -> None:
-        node = self._nodes[drain.instance_id] = self._observer.find_node(drain)
-        drain.node_absent = node is None
-        if node is not None:
-            closing.meet(drain, node, self._run.clock.now())
-
-    def _close_new(self, drain: Drain) -> None:
-        if node := self._nodes.get(drain.instance_id):
-            try:
-                seen = self._observer.observe_for_closing(drain, node)
-            except LastcallError:
-                self._close(drain, node, label=False)  # The cordon alone can do no harm.
-                raise
-            self._close(drain, node, label=self._may_label(drain, seen))
-
-    def _may_label(self, drain: Drain, seen: Observation) -> bool:
         run = self._run
-        return not closing.hold_label(drain, seen, run.settings, run.clock.now()).blockers
+        self._check_actions([drain for drain in self._ledger.all() if drain.outcome is not None])
+        self._release_what_is_over()
+        self._look_at_instances()
+        self._release_what_is_over()
 
-    def _close(self, drain: Drain, node: Node, *, label: bool) -> None:
-        self._nodes[drain.instance_id] = execute.close_node(self._run, node, label=label)
-        closing.closed(drain, self._run.clock.now(), labelled=label)
+        self._each(run.reading, self._cordon, self._new(), "Node not cordoned")
 
-    def _saved_for_deregistering(self) -> list[Drain]:
-        """A target with no delay vanishes at once, so the journal must know of it first."""
-        settings = self._run.settings
-        drains = [
+        # Before the label, or a quick controller could hide where a node was.
+        balancers = BalancerReader(run, self._open())
+        self._look_now(balancers.read())
+        half = run.reading.at_most((run.reading.until - run.clock.now()) / 2)
+        half.each(self._label, filter(_may_leave_balancers, self._due()), _WORKERS)
+        self._look_now(self._executor.deregister())
+        balancers.learn_spare_delays()
+
+        due = self._due()
+        self._check_actions(due)
+        self._each(run.reading, self._serve, due, "Drain not served")
+        self._touch(self._executor.deregister())
+
+        self._show_starvation(due)
+        self._save()
+        self._executor.post_events()
+        return min(self._next_look(), balancers.next_due())
+
+    def _release_what_is_over(self) -> None:
+        """Needs neither Kubernetes nor a balancer."""
+        run, ledger, now = self._run, self._ledger, self._run.clock.now()
+        limit = run.writing.at_most(_RELEASES_FOR)
+        over = [
             drain
-            for drain in self._undecided
-            if any(
-                balancers.wants_deregistering(drain, each, settings)
-                for each in drain.balancers.values()
-            )
+            for drain in ledger.all()
+            if drain.instance_id not in self._tried_release
+            and release.plan_unseen(drain, run.settings, now).release
         ]
-        # One that was closed in an earlier pass may have lost its label since.
-        self._for_each(self._assert_closed, drains)
-        drains = [drain for drain in drains if drain.instance_id in self._nodes]
-        self._for_each(self._ledger.save, drains)
-        if self._run.budget.spent:
-            return []
-        return [drain for drain in drains if drain.instance_id not in self._errors]
+        self._tried_release.update(drain.instance_id for drain in over)
+        random.shuffle(over)  # One that fails slowly must not always come first.
+        self._each(limit, self._executor.release, over, "Drain not saved or released")
+        unfiled = [one for key, one in ledger.unfiled.items() if key not in self._tried_release]
+        self._tried_release.update(ledger.unfiled)
+        for drain, error in limit.each(ledger.file, unfiled):
+            run.report("Drain not moved to the history", error, drain)
 
-    def _assert_closed(self, drain: Drain) -> None:
-        if drain.instance_id not in self._nodes:
-            self._find(drain)
-        if node := self._nodes[drain.instance_id]:
-            self._close(drain, node, label=drain.labelled_at is not None)
+    def _look_at_instances(self) -> None:
+        now, known = self._run.clock.now(), self._ledger.known
+        stale = [
+            one for one in self._open() if now >= known[one.instance_id].described_at + CACHE_FOR
+        ]
+        stale.sort(key=lambda drain: known[drain.instance_id].described_at)
+        described = self._observer.look_at_instances(stale)
+        for drain in described:
+            known[drain.instance_id].described_at = now
+        # If someone else released it, that is why it is dead.
+        self._check_actions([drain for drain in described if drain.dead])
 
-    def _advance(self, drain: Drain) -> None:
-        run = self._run
-        run.runtime.visited[drain.instance_id] = run.clock.now()
-        if drain.outcome is None:
-            plan = self._plan(drain)
-            self._next_looks[drain.instance_id] = plan.next_look
-            if plan.delete or (plan.evict and drain.moving):
-                self._ledger.save(drain)  # A repeated pass could not work these choices out again.
-            execute.carry_out(run, drain, plan)
-        if drain.outcome is None:
-            self._ledger.save(drain)
-        else:
-            lifecycle.release(run, self._ledger, drain)
+    def _check_actions(self, drains: Sequence[Drain]) -> None:
+        unchecked = [
+            drain
+            for drain in drains
+            if drain.instance_id not in self._checked
+            # A heartbeat of this invocation has proved it already.
+            and not (drain.hook and drain.hook.heartbeat_at >= self._run.started_at)
+        ]
+        self._checked.update(drain.instance_id for drain in unchecked)
+        lifecycle.notice_closed_actions(self._run, self._ledger, unchecked)
 
-    def _plan(self, drain: Drain) -> Plan:
+    def _cordon(self, drain: Drain) -> None:
+        """Comes before any eviction, so that no pod moves onto a node that is leaving too."""
         run = self._run
         try:
-            if error := self._errors.get(drain.instance_id):
-                raise error
-            self._assert_closed(drain)
-            node = self._nodes[drain.instance_id]
-            seen = self._observer.observe(drain, node)
-            if node and drain.labelled_at is None and self._may_label(drain, seen):
-                self._close(drain, node, label=True)
-            return decide(drain, seen, run.settings, run.clock.now())
+            node = self._observer.find_node(drain)
+        except OutOfTimeError:
+            raise
+        except LastcallError:
+            return  # Its slice reports that.
+        confirm.record_node(drain, node, run.clock.now())
+        if node is not None:
+            context = Context(drain, Observation(node), run.settings, run.clock.now())
+            close.cordon(context, node)
+            self._put_marks(context.drain, context.seen, context.plan)
+
+    def _label(self, drain: Drain) -> None:
+        """The first stages alone, so that the drains can share their deregistrations."""
+        self._touch([drain])
+        seen = self._close(drain, self._observer.look(drain, only_for_closing=True))
+        plan = self._plan(drain, seen, Stage.LEAVE_BALANCERS)
+        self._executor.gather_deregistrations(drain, plan)
+
+    def _serve(self, drain: Drain) -> None:
+        """One drain's slice: read, run every stage, write, save."""
+        run = self._run
+        if drain.outcome is not None:
+            self._executor.release(drain)
+            return
+        try:
+            plan = self._plan(drain, self._close(drain, self._observer.look(drain)))
+        except OutOfTimeError:
+            raise
         except Exception as error:
             # Even after a bug in a rule, the node is held, and its deadline still comes.
-            run.log.failure("Drain could not advance", error, drain)
-            return decide_blind(drain, str(error), run.settings, run.clock.now())
+            run.report("Drain could not advance", error, drain)
+            plan = self._plan(drain, blind(str(error)))
+        known = self._ledger.known[drain.instance_id]
+        known.served_at, known.next_look = run.clock.now(), plan.next_look
+        self._executor.carry_out(drain, plan)
+        if not plan.release:
+            self._ledger.save(drain)
 
-    def _for_each(self, step: Callable[[Drain], None], drains: list[Drain]) -> None:
-        """A drain whose step fails takes no further step, and is held."""
-        todo = [drain for drain in drains if drain.instance_id not in self._errors]
-        for drain, error in self._run.budget.each(step, todo):
-            if not isinstance(error, OutOfTimeError):
-                self._errors[drain.instance_id] = error
+    def _close(self, drain: Drain, seen: Observation) -> Observation:
+        """Puts on the marks that later stages wait for, and returns the observation with them."""
+        return self._put_marks(drain, seen, self._plan(drain, seen, Stage.CLOSE))
 
-    def _report(self, failures: list[tuple[Drain, Exception]]) -> None:
-        now = self._run.clock.now()
-        for drain, error in failures:
-            if not isinstance(error, OutOfTimeError | ConflictError):
-                self._run.log.failure("Drain not saved or released", error, drain)
-                since = min(now, drain.timeline[-1].at) if drain.timeline else now
-                self._next_looks[drain.instance_id] = pacing.retry(now, since)
+    def _put_marks(self, drain: Drain, seen: Observation, plan: Plan) -> Observation:
+        # One that keeps failing, perhaps slowly, is tried beside the pods' writes instead.
+        if not plan.marks.isdisjoint(drain.failures) and not plan.waits_in(Stage.CLOSE):
+            plan.marks.difference_update(drain.failures)
+        node = self._executor.put_marks(drain, plan)
+        if node is None:
+            return seen
+        self._observer.remember_node(drain, node)
+        return replace(seen, node=node)
 
-    def _in_fair_order(self) -> list[Drain]:
-        """Overdue drains first, then those that a pass has not reached for longest."""
-        now, visited = self._run.clock.now(), self._run.runtime.visited
-        drains = self._ledger.all()
-        random.shuffle(drains)  # After a cold start, chance is what keeps the order fair.
-        return sorted(
-            drains, key=lambda each: (each.deadline > now, visited.get(each.instance_id, 0.0))
+    def _plan(self, drain: Drain, seen: Observation, through: Stage = Stage.RELEASE) -> Plan:
+        return make_plan(drain, seen, self._run.settings, self._run.clock.now(), through)
+
+    def _show_starvation(self, due: Sequence[Drain]) -> None:
+        """Gives a blocker to each drain that passes keep missing. Its deadline holds as ever."""
+        run, known = self._run, self._ledger.known
+        now, seen = run.clock.now(), blind("passes run out of time before they get to it")
+
+        def is_starved(drain: Drain) -> bool:
+            if drain.outcome is not None or drain.instance_id not in known:
+                return False
+            served_at = known[drain.instance_id].served_at
+            waited = now - max(served_at, drain.started_at)
+            return served_at < run.started_at and (waited > _STARVED_AFTER or now >= drain.deadline)
+
+        def show(drain: Drain) -> None:
+            if self._plan(drain, seen).release:
+                self._executor.release(drain)
+
+        self._each(
+            run.saving.at_most(_RELEASES_FOR), show, filter(is_starved, due), "Drain not served"
         )
 
-    def _next_pass(self) -> float:
+    def _save(self) -> None:
+        drains = [one for key, one in self._touched.items() if key in self._ledger.drains]
+        self._each(self._run.saving, self._ledger.save, drains, "Drain not saved or released")
+
+    def _each(
+        self, limit: TimeLimit, step: Callable[[Drain], None], drains: Iterable[Drain], failed: str
+    ) -> None:
+        def touch_and_step(drain: Drain) -> None:
+            self._touch([drain])
+            step(drain)
+
+        run = self._run
+        for drain, error in limit.each(touch_and_step, drains, _WORKERS):
+            known = self._ledger.known.get(drain.instance_id)
+            if isinstance(error, OutOfTimeError):
+                run.report(failed, error)
+            elif not isinstance(error, ConflictError):
+                run.report("Drain not saved or released", error, drain)
+                since = drain.timeline[-1].at if drain.timeline else drain.started_at
+                if known is not None:
+                    known.next_look = pacing.retry(run.clock.now(), since)
+
+    def _touch(self, drains: Iterable[Drain]) -> None:
+        """Has them saved at the end of the pass."""
+        self._touched |= {drain.instance_id: drain for drain in drains}
+
+    def _look_now(self, drains: Sequence[Drain]) -> None:
+        self._touch(drains)
+        for drain in drains:
+            self._ledger.look_now(drain)
+
+    def _open(self) -> list[Drain]:
+        return [drain for drain in self._ledger.all() if drain.outcome is None]
+
+    def _new(self) -> list[Drain]:
+        """Those whose cordon has not been tried. One that fails is tried again in its slice."""
+        return [
+            drain
+            for drain in self._in_fair_order()
+            if drain.cordoned_at is None and not (drain.node_absent or drain.failures)
+        ]
+
+    def _due(self) -> list[Drain]:
+        now, known, drains = self._run.clock.now(), self._ledger.known, self._in_fair_order()
+        return [
+            drain
+            for place, drain in enumerate(drains)
+            if place < _SERVED_ANYWAY or known[drain.instance_id].next_look <= now
+        ]
+
+    def _in_fair_order(self) -> list[Drain]:
+        """Least recently served first."""
+        now, known, drains = self._run.clock.now(), self._ledger.known, self._open()
+        random.shuffle(drains)  # After a cold start, chance is what keeps the order fair.
+        return sorted(
+            drains,
+            key=lambda drain: (
+                known[drain.instance_id].served_at
+                - _URGENCY * (drain.spot or now >= drain.deadline)
+            ),
+        )
+
+    def _next_look(self) -> float:
         now, times = self._run.clock.now(), [pacing.AT_THE_TICK]
+        if self._run.unfinished:
+            return now
         for drain in self._ledger.all():
-            times.append(self._next_looks.get(drain.instance_id, now))
-            if drain.hook and now <= drain.deadline:
-                times.append(max(now + 1, pacing.heartbeat_needed_by(drain.hook)))
-        return min(times)
+            times.append(self._ledger.known[drain.instance_id].next_look)
+            if hook := lifecycle.hook_to_keep_open(drain, now):
+                times.append(max(now + 1, pacing.heartbeat_needed_by(hook)))
+        return max(now, min(times))
+
+
+def _may_leave_balancers(drain: Drain) -> bool:
+    """Whether the label or a deregistration may be due."""
+    return (drain.labelled_at is None and not drain.node_absent) or any(
+        membership.state == MembershipState.REGISTERED for membership in drain.balancers.values()
+    )

@@ -10,9 +10,11 @@ from lastcall.drain.record import Drain, Outcome
 from lastcall.drain.summary import summarise
 from lastcall.durations import format_duration
 from lastcall.reconcile.invocation import Invocation
+from lastcall.tasks import TimeLimit
 
 EVENT_TYPE = "lastcall Drain Finished"
 _HARMLESS = (Outcome.CLEAN, Outcome.NO_NODE)
+_LONGEST_CALL = 8.0
 _LINES = 15  # A description holds 8,000 characters.
 
 
@@ -25,8 +27,13 @@ def announce_outcomes(run: Invocation, drains: Sequence[Drain]) -> None:
     ]
     if topic and drains:
         sends.append(partial(sns.publish, aws, topic, chat_message(cluster, drains)))
-    for _, error in run.closing_budget.each(lambda send: send(), sends):
+    for _, error in _time_to_publish(run).each(lambda send: send(), sends):
         run.log.failure("Outcome not published", error)
+
+
+def _time_to_publish(run: Invocation) -> TimeLimit:
+    """A call that gets no answer must still end before the function's timeout."""
+    return TimeLimit(run.clock, run.saving.until - _LONGEST_CALL)
 
 
 def chat_message(cluster: str, drains: Sequence[Drain]) -> dict[str, object]:

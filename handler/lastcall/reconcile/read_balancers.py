@@ -1,234 +1,204 @@
-"""The load balancer calls of a pass, shared by all drains: one per balancer, never one per node."""
+"""The load balancer reads of a pass, shared by all drains: one per balancer, not one per node."""
 
+import math
 import threading
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain, zip_longest
 
-from lastcall.aws.balancers import INVALID_TARGET
-from lastcall.aws.session import chunks
-from lastcall.drain import balancers, scan
-from lastcall.drain.observed import Balancer, Reading, TargetState
-from lastcall.drain.record import Drain, Membership
-from lastcall.errors import ApiError, DeniedError, OutOfTimeError, ThrottledError
+from lastcall.drain import balancers, pacing, search
+from lastcall.drain.observed import Balancer, Reading, TargetHealth, TargetState
+from lastcall.drain.record import Drain, Membership, MembershipState
+from lastcall.errors import ThrottledError
+from lastcall.reconcile.balancer_calls import api_of, call_each
 from lastcall.reconcile.invocation import Invocation
+from lastcall.reconcile.list_balancers import clusters_named_by, likely_ours, list_balancers
 
-_PATIENCE = 2.0  # How long one step waits for the rate limit. The next pass does the rest.
-_CACHE_FOR = 300.0
+_KEEP_DELAYS_FOR = 300.0
 _SHARE_FOR = 20.0
-_CLUSTER_TAGS = (
-    "elbv2.k8s.aws/cluster",
-    "ingress.k8s.aws/cluster",
-    "eks:eks-cluster-name",
-    "KubernetesCluster",
-)
-_CLUSTER_KEY = "kubernetes.io/cluster/"
+_SOONEST = 0.3
 
 
-class Survey:
+class BalancerReader:
     def __init__(self, run: Invocation, drains: Iterable[Drain]) -> None:
         self._run = run
         self._api = run.runtime.balancers
-        self._drains = sorted(drains, key=lambda drain: drain.started_at)
+        self._drains = list(drains)
         self._leaving = frozenset(drain.instance_id for drain in self._drains)
         self._lock = threading.Lock()
-        self._until = 0.0
 
-    def read(self) -> None:
-        """Reads the balancers that are due, then goes on with the search for others."""
-        now = self._run.clock.now()
-        due = self._known(lambda drain, each: balancers.wants_reading(drain, each, now))
-        searches = self._searches()
-        wanted = dict.fromkeys(due)
-        for drain, listed in searches:
-            self._share_recent_readings(drain, now)
-            unread = scan.remaining(drain.scan, list(listed))
-            wanted |= dict.fromkeys(listed[key] for key in unread if key not in drain.balancers)
-        todo = list({balancer.id: balancer for balancer in wanted}.values())
+    def read(self) -> list[Drain]:
+        """Reads what is due, and goes on with the searches. Returns the drains that have news."""
+        run, now = self._run, self._run.clock.now()
+        before = [_gist(drain) for drain in self._drains]
+        self._share_recent_readings(now)
+        self._learn_delays(self._draining(balancers.needs_delay), patience=1.0)
+        watch_only = run.settings.watch_only
+        due = self._known(partial(balancers.wants_reading, now=now, watch_only=watch_only))
+        searching = [drain for drain in self._drains if not drain.scan.done]
+        if searching and not run.reading.spent:
+            self._search(searching, list(due))
+        else:
+            self._read_each(list(due))
+        return [one for one, was in zip(self._drains, before, strict=True) if _gist(one) != was]
 
-        read = {balancer.id for balancer in todo}
-        for balancer, error in self._each(self._read, todo):
-            if isinstance(error, OutOfTimeError | ThrottledError):
-                read.remove(balancer.id)
-                continue
-            for drain in self._drains:
-                if _reaches(balancer, drain):
-                    balancers.take_failure(drain, balancer, str(error), self._run.clock.now())
-        for drain, listed in searches:
-            scan.advance(drain.scan, list(listed), read | drain.balancers.keys())
-
-    def deregister(self, drains: Sequence[Drain]) -> None:
-        """One call per balancer, for all of these drains."""
-        settings, ready = self._run.settings, {drain.instance_id for drain in drains}
-        wanted = self._known(
-            lambda drain, each: (
-                drain.instance_id in ready and balancers.wants_deregistering(drain, each, settings)
-            )
-        )
-
-        def deregister(balancer: Balancer) -> None:
-            for some in chunks(wanted[balancer], 100):
-                self._deregister(balancer, some)
-
-        self._each(deregister, wanted)
+    def learn_spare_delays(self) -> None:
+        """A delay only tells when to look again, so it takes no call that a reading may need."""
+        spare = self._api.spare_reads - len(self._known(lambda drain, known: True))
+        if self._api.spare_reads == self._run.settings.balancer_burst:
+            spare = max(spare, 3)  # They would be lost otherwise.
+        wanted = self._draining(lambda drain, known: True)
+        self._learn_delays(dict(list(wanted.items())[: max(0, spare)]), patience=0.0)
 
     def learn_delays(self, states: Sequence[str] = ("draining",), patience: float = 0) -> None:
-        """A pass does not wait for a turn for these, as a delay only tells when to look again."""
-        wanted = self._known(lambda _, each: each.state in states and each.delay is None)
+        """Reads the delay of each balancer in which an instance is in one of these states."""
+        wanted = self._known(lambda _, known: known.state in states and known.delay is None)
+        self._learn_delays(wanted, patience)
 
-        def learn(balancer: Balancer) -> None:
-            delay = self._delay(balancer)
-            for drain in wanted[balancer]:
-                drain.balancers[balancer.id].delay = delay
+    def next_due(self) -> float:
+        now, due = self._run.clock.now(), math.inf
+        watch_only = self._run.settings.watch_only
+        for drain in self._drains:
+            if drain.outcome is not None:
+                continue
+            if not drain.scan.done:
+                due = min(due, pacing.retry(now, drain.started_at) if drain.scan.error else now)
+            for known in drain.balancers.values():
+                due = min(due, balancers.next_reading(drain, known, watch_only=watch_only))
+        return max(due, now + _SOONEST)
 
-        self._each(learn, wanted, patience)
+    def _search(self, searching: Sequence[Drain], due: list[Balancer]) -> None:
+        listing = list_balancers(self._run, searching)
+        unread = list(
+            dict.fromkeys(
+                one for drain in searching for one in search.unread(drain, listing.balancers)
+            )
+        )
+        likely = likely_ours(self._run, listing, unread)
+        first = [balancer for balancer in unread if balancer.id in likely]
+        later = [balancer for balancer in unread if balancer.id not in likely]
+        # Neither the rest of the search nor the readings that are due may starve the other.
+        in_turn = filter(None, chain.from_iterable(zip_longest(due, later)))
+        self._read_each([*first, *in_turn])
+        for drain in searching:
+            search.record_progress(drain, listing.balancers, likely, listing.at, listing.error)
 
-    def _share_recent_readings(self, drain: Drain, now: float) -> None:
-        """A fleet's nodes leave seconds apart. A reading that listed one saves reading again.
+    def _read_each(self, todo: Sequence[Balancer]) -> None:
+        run, unique = self._run, {balancer.id: balancer for balancer in reversed(todo)}
+        ordered = [unique[key] for key in dict.fromkeys(balancer.id for balancer in todo)]
+        for balancer, error in call_each(run, run.reading, self._read, ordered):
+            if not isinstance(error, ThrottledError):
+                for drain in self._drains:
+                    if search.may_hold(balancer, drain):
+                        balancers.take_failure(drain, balancer, str(error), run.clock.now())
+
+    def _share_recent_readings(self, now: float) -> None:
+        """Gives new drains the readings that listed their instances moments ago.
 
         One that did not list it is not trusted: it may have been registered since.
         """
         readings = self._run.runtime.readings
+        new = [
+            drain
+            for drain in self._drains
+            if not (drain.scan.done or drain.excluded_at or drain.labelled_at)
+        ]
         for key, reading in list(readings.items()):
             if now - reading.at > _SHARE_FOR:
                 del readings[key]
-            elif (
-                drain.excluded_at is None
-                and drain.labelled_at is None
-                and key not in drain.balancers
-                and any(
-                    each.instance_id == drain.instance_id and each.state != "draining"
-                    for each in reading.targets
-                )
-            ):
-                balancers.take_reading(
-                    drain, replace(reading, at=now), self._leaving, self._run.settings
-                )
+                continue
+            as_of_now = replace(reading, at=now)
+            for drain in new:
+                targets = reading.by_instance.get(drain.instance_id, ())
+                is_listed = any(target.state != TargetHealth.DRAINING for target in targets)
+                if is_listed and key not in drain.balancers:
+                    balancers.take_reading(drain, as_of_now, self._leaving, self._run.settings)
 
     def _known(self, wanted: Callable[[Drain, Membership], bool]) -> dict[Balancer, list[Drain]]:
         """The balancers of the wanted memberships, least recently read first."""
-        found = [
-            (each, key, drain)
-            for drain in self._drains
-            for key, each in drain.balancers.items()
-            if wanted(drain, each)
-        ]
-        drains: dict[Balancer, list[Drain]] = defaultdict(list)
-        for each, key, drain in sorted(found, key=lambda entry: entry[0].seen_at):
-            drains[Balancer(key, each.name, each.kind)].append(drain)
-        return drains
+        found: dict[str, list[Drain]] = defaultdict(list)
+        for drain in self._drains:
+            for key, membership in drain.balancers.items():
+                if wanted(drain, membership):
+                    found[key].append(drain)
+        known = {key: drains[0].balancers[key] for key, drains in found.items()}
+        return {
+            Balancer(key, known[key].name, known[key].kind): found[key]
+            for key in sorted(found, key=lambda key: known[key].seen_at)
+        }
 
-    def _searches(self) -> list[tuple[Drain, dict[str, Balancer]]]:
-        """Each drain that is still searching, with the balancers that it could be in."""
-        run = self._run
-        searching = [drain for drain in self._drains if not drain.scan.done]
-        if not searching or run.budget.spent:
-            return []
-        newest = max(drain.labelled_at or drain.started_at for drain in searching)
-        try:
-            listed = run.runtime.cache.get("balancers", self._api.list_all, newer_than=newest)
-        except ApiError as error:
-            run.log.failure("Load balancers not listed", error)
-            return []
-        return [
-            (drain, {each.id: each for each in listed if _reaches(each, drain)})
-            for drain in searching
-        ]
+    def _draining(self, also: Callable[[Drain, Membership], bool]) -> dict[Balancer, list[Drain]]:
+        """Those whose delay is not known."""
+        return self._known(
+            lambda drain, known: (
+                known.delay is None
+                and known.state == MembershipState.DRAINING
+                and also(drain, known)
+            )
+        )
 
-    def _each(
-        self,
-        task: Callable[[Balancer], None],
-        todo: Iterable[Balancer],
-        patience: float = _PATIENCE,
-    ) -> list[tuple[Balancer, Exception]]:
-        run = self._run
-        self._until = min(run.budget.until, run.clock.now() + patience)
-        # A slow balancer API must leave time for closing nodes and evicting pods.
-        budget = run.budget.at_most(2 * _PATIENCE)
-        failures = budget.each(task, todo, workers=4)
-        for balancer, error in failures:
-            if not isinstance(error, OutOfTimeError):
-                run.log.failure("Load balancer call failed", error, balancer=balancer.name)
-        return failures
+    def _learn_delays(self, wanted: dict[Balancer, list[Drain]], patience: float) -> None:
+        def learn(balancer: Balancer, until: float) -> None:
+            delay = self._delay(balancer, until)
+            with self._lock:
+                for drain in self._drains:
+                    if membership := drain.balancers.get(balancer.id):
+                        balancers.take_delay(membership, delay)
 
-    def _read(self, balancer: Balancer) -> None:
-        settings = self._run.settings
-        targets = self._api.targets(balancer, self._leaving, self._until)
-        now = self._run.clock.now()
-        listed = {each.instance_id: each.state for each in targets}
-        drains = [drain for drain in self._drains if _reaches(balancer, drain)]
-        unseen = [
-            drain
-            for drain in drains
-            if drain.instance_id not in listed
+        call_each(self._run, self._run.reading, learn, wanted, patience)
+
+    def _read(self, balancer: Balancer, until: float) -> None:
+        run, settings = self._run, self._run.settings
+        request = partial(self._api.targets, balancer, self._leaving, until)
+        targets = run.call(api_of(balancer), request, can_wait=True)
+        reading = Reading(balancer, tuple(targets), run.clock.now())
+        drains = [drain for drain in self._drains if search.may_hold(balancer, drain)]
+        unseen = any(
+            drain.instance_id not in reading.by_instance
             and balancers.is_first_reading(drain, balancer)
-            and balancers.may_have_left_unseen(drain, balancer, settings, now)
-        ]
-        serves_cluster = bool(unseen) and self._serves_cluster(balancer, targets)
-        needs_delay = serves_cluster or any(
-            listed.get(drain.instance_id) == "draining"
-            and balancers.is_first_reading(drain, balancer)
+            and balancers.may_have_left_unseen(drain, balancer, settings, reading.at)
             for drain in drains
         )
-        delay = self._delay(balancer) if needs_delay else None
-        reading = Reading(balancer, tuple(targets), now, delay, serves_cluster)
+        # With the first call made, stopping now would waste it.
+        if unseen and self._serves_cluster(balancer, targets, until + 2):
+            reading = replace(reading, delay=self._delay(balancer, until + 4), serves_cluster=True)
         with self._lock:
-            if listed.keys() & self._leaving:
-                self._run.runtime.readings[balancer.id] = reading
+            if not self._leaving.isdisjoint(reading.by_instance):
+                run.runtime.readings[balancer.id] = reading
             for drain in drains:
                 balancers.take_reading(drain, reading, self._leaving, settings)
 
-    def _delay(self, balancer: Balancer) -> float:
-        run = self._run
+    def _delay(self, balancer: Balancer, until: float) -> float:
+        run, request = self._run, partial(self._api.delay, balancer, until)
         return run.runtime.cache.get(
             ("delay", balancer.id),
-            lambda: self._api.delay(balancer, self._until),
-            newer_than=run.clock.now() - _CACHE_FOR,
+            lambda: run.call(api_of(balancer), request, can_wait=True),
+            newer_than=run.clock.now() - _KEEP_DELAYS_FOR,
         )
 
-    def _serves_cluster(self, balancer: Balancer, targets: Sequence[TargetState]) -> bool:
+    def _serves_cluster(
+        self, balancer: Balancer, targets: Sequence[TargetState], until: float
+    ) -> bool:
         """Whether a controller of this cluster may have filled the group. Doubt means yes."""
-        run, cluster = self._run, self._run.settings.cluster_name
+        run = self._run
         groups = run.groups.values()
         if any(balancer.id in group.balancers for group in groups):
             return False
-        if any(each.instance_id in group.states for each in targets for group in groups):
+        if any(target.instance_id in group.states for target in targets for group in groups):
             return True
-        tags = run.runtime.cache.get(
-            ("tags", balancer.id),
-            lambda: self._api.target_group_tags(balancer.id, self._until),
-            newer_than=run.clock.now() - _CACHE_FOR,
-        )
-        owners = {tags[key] for key in _CLUSTER_TAGS if key in tags}
-        owners |= {key.removeprefix(_CLUSTER_KEY) for key in tags if key.startswith(_CLUSTER_KEY)}
-        return cluster in owners if owners else not targets
-
-    def _deregister(self, balancer: Balancer, drains: list[Drain]) -> None:
-        memberships = [(drain, drain.balancers[balancer.id]) for drain in drains]
-        targets = [target for _, each in memberships for target in each.targets]
-        try:
-            self._api.deregister(balancer, targets, self._until)
-        except DeniedError as error:
-            for drain, each in memberships:
-                balancers.deregistration_denied(drain, each, str(error), self._run.clock.now())
-        except ApiError as error:
-            if error.code not in INVALID_TARGET or len(drains) == 1:
-                for _, each in memberships:
-                    each.error = str(error)
-                raise
-            # One instance that no longer exists fails the whole call.
-            self._deregister_apart(balancer, drains)
-        else:
-            for drain, each in memberships:
-                balancers.deregistered(drain, each, self._run.clock.now())
-
-    def _deregister_apart(self, balancer: Balancer, drains: list[Drain]) -> None:
-        half = len(drains) // 2
-        try:
-            self._deregister(balancer, drains[:half])
-        finally:
-            self._deregister(balancer, drains[half:])
+        tags = run.runtime.tags.get(balancer.id)
+        if tags is None:
+            tags = run.runtime.tags[balancer.id] = self._api.target_group_tags(balancer.id, until)
+        owners = clusters_named_by(tags)
+        return run.settings.cluster_name in owners if owners else not targets
 
 
-def _reaches(balancer: Balancer, drain: Drain) -> bool:
-    return not balancer.vpc_id or not drain.vpc_id or balancer.vpc_id == drain.vpc_id
+def _gist(drain: Drain) -> object:
+    """What the stages would act on."""
+    scan = drain.scan
+    return (scan.done, scan.likely_done, scan.error), [
+        (known.state, known.recheck, known.last_healthy, known.delay, known.error)
+        for known in drain.balancers.values()
+    ]

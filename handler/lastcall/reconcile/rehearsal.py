@@ -6,16 +6,16 @@ from typing import Any
 
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
-from lastcall.drain import opening
 from lastcall.drain.forecast import Forecast, forecast
 from lastcall.drain.observed import Group
 from lastcall.drain.record import Drain
+from lastcall.drain.stages import confirm
 from lastcall.errors import ThrottledError
 from lastcall.kube.budgets import list_budgets
 from lastcall.kube.client import Kube
 from lastcall.reconcile.invocation import Invocation
 from lastcall.reconcile.observe import Observer
-from lastcall.reconcile.read_balancers import Survey
+from lastcall.reconcile.read_balancers import BalancerReader
 from lastcall.reconcile.runtime import Runtime
 from lastcall.reconcile.telemetry import Telemetry
 from lastcall.settings import Settings
@@ -52,26 +52,33 @@ class Rehearsal(Runtime):
     def forecasts(self, group: Group, instance_ids: Sequence[str]) -> list[Forecast]:
         """Each as if that node alone left now."""
         run = Invocation(self, _HOUR)
-        run.budget = TimeLimit(self.clock, self.clock.now() + _HOUR)
+        run.logs_repeats = True
+        run.reading = run.answering = TimeLimit(self.clock, self.clock.now() + _HOUR)
         drains = [
-            opening.open_drain(each, group, self.settings, self.clock.now())
+            confirm.open_drain(each, group, self.settings, self.clock.now())
             for each in instance_ids
         ]
         observer = Observer(run, drains)
-        observer.look_at_instances()
-        survey = Survey(run, drains)
+        undescribed = drains
+        while undescribed:
+            undescribed = undescribed[len(observer.look_at_instances(undescribed)) :]
+        balancers = BalancerReader(run, drains)
         while not all(drain.scan.done for drain in drains):
-            survey.read()
+            balancers.read()
         while any(each.delay is None for drain in drains for each in drain.balancers.values()):
-            survey.learn_delays(("registered", "draining", "left"), patience=2)
+            balancers.learn_delays(("registered", "draining", "left"), patience=2)
+        run.kube.begin_pass(None)  # Lists are read whole, however long they take.
         budgets, found = list_budgets(run.kube), []
 
         def rehearse(drain: Drain) -> None:
             node = observer.find_node(drain)
-            drain.node, drain.volumes_done = node.name if node else None, True
-            seen = replace(observer.observe(drain, node), leaving=frozenset([drain.node or ""]))
+            confirm.record_node(drain, node, self.clock.now())
+            seen = replace(
+                observer.observe(drain, node, with_volumes=False),
+                leaving=frozenset([drain.node or ""]),
+            )
             found.append(forecast(drain, seen, budgets, self.settings, self.clock.now()))
 
-        for _, error in run.budget.each(rehearse, drains):
+        for _, error in run.reading.each(rehearse, drains):
             raise error
         return found

@@ -1,6 +1,7 @@
 """What lives as long as a Lambda environment does: clients, rate limits and caches."""
 
 import threading
+from dataclasses import dataclass
 
 from lastcall.aws import eks
 from lastcall.aws.autoscaling import AutoScaling
@@ -9,12 +10,29 @@ from lastcall.aws.journal import Journal
 from lastcall.aws.rate import RateLimit
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
-from lastcall.drain.observed import Reading
-from lastcall.errors import ClusterGoneError
+from lastcall.drain.observed import Balancer, Reading
+from lastcall.drain.record import Drain
+from lastcall.errors import ApiError, ClusterGoneError, UnreachableError
+from lastcall.events import Heartbeats
 from lastcall.kube.client import Kube
+from lastcall.reconcile.lookups import Lookups
 from lastcall.reconcile.telemetry import Telemetry
 from lastcall.settings import Settings
 from lastcall.tasks import Memo
+
+_IDLE_CONNECTION = 120.0
+
+
+@dataclass
+class Known:
+    """An open drain as this environment last had it. It is used while `body` is what is stored."""
+
+    drain: Drain
+    body: str
+    told: int  # How much of its timeline has been logged.
+    next_look: float = 0.0
+    served_at: float = 0.0
+    described_at: float = 0.0
 
 
 class Runtime:
@@ -32,8 +50,16 @@ class Runtime:
         reads, writes = RateLimit(clock, rate, burst), RateLimit(clock, rate, burst * 2 // 3)
         self.balancers = Balancers(aws, reads, writes)
         self.cache = Memo(clock)
-        self.visited: dict[str, float] = {}  # When a pass last got to each drain.
-        self.readings: dict[str, Reading] = {}  # The latest of each balancer with leaving nodes.
+        self.lookups = Lookups(clock)
+        self.silent_apis: dict[str, tuple[float, UnreachableError]] = {}
+        # By instance id.
+        self.records: dict[str, Known] = {}
+        self.unrecorded: dict[str, Heartbeats] = {}
+        # By balancer id, or by kind for the listings.
+        self.readings: dict[str, Reading] = {}  # The latest of those with leaving nodes.
+        self.tags: dict[str, dict[str, str] | None] = {}  # None: asking for them failed.
+        self.listings: dict[str, tuple[float, list[Balancer]]] = {}
+        self._connected_at = 0.0
         self._kube: Kube | None = None
         self._lock = threading.Lock()
 
@@ -41,12 +67,25 @@ class Runtime:
         """A connection with a fresh token. Raises ClusterGoneError if the cluster was deleted."""
         name = self.settings.cluster_name
         with self._lock:
-            if self._kube is None or self._kube.outage is not None:
-                # After an outage the CA may have rotated, or the cluster may be gone.
-                was_down = self._kube is not None
+            if self._kube is None:
                 address = eks.describe_cluster(self.aws, name)
-                if was_down and address.deleting:
-                    raise ClusterGoneError(f"cluster {name} is being deleted")
                 self._kube = Kube.at(address.endpoint, address.ca_bundle)
+            elif self._kube.outage is not None:
+                self._kube = self._reconnect(self._kube)
+            elif self.clock.now() > self._connected_at + _IDLE_CONNECTION:
+                self._kube.drop_connections()  # A NAT gateway may have, without a word.
+            self._connected_at = self.clock.now()
             self._kube.use_token(eks.make_token(self.aws, name))
             return self._kube
+
+    def _reconnect(self, kube: Kube) -> Kube:
+        """After an outage the CA may have rotated, or the cluster may be gone."""
+        name = self.settings.cluster_name
+        try:
+            address = eks.describe_cluster(self.aws, name)
+        except ApiError as error:
+            self.log.failure("Cluster not described", error)
+            return kube
+        if address.deleting:
+            raise ClusterGoneError(f"cluster {name} is being deleted")
+        return Kube.at(address.endpoint, address.ca_bundle)

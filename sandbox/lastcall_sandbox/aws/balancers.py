@@ -180,17 +180,19 @@ class Balancers:
             "TargetHealthDescriptions": [
                 {
                     "Target": {"Id": key[0], "Port": key[1]},
-                    "TargetHealth": self._target_health(listed.get(key)),
+                    "TargetHealth": self._target_health(pool, listed.get(key)),
                 }
                 for key in named or listed
             ]
         }
 
-    def _target_health(self, target: Target | None) -> dict[str, str]:
+    def _target_health(self, pool: Pool, target: Target | None) -> dict[str, str]:
         if target is None:
             return {"State": "unused", "Reason": "Target.NotRegistered"}
         if target.leaving:
-            return {"State": "draining", "Reason": "Target.DeregistrationInProgress"}
+            is_failing = pool.kind == "nlb" and target.health == "unhealthy"
+            state = "unhealthy.draining" if is_failing else "draining"
+            return {"State": state, "Reason": "Target.DeregistrationInProgress"}
         if self.is_dead(target.instance_id):
             return {"State": "unused", "Reason": "Target.InvalidState"}
         return {"State": target.health}

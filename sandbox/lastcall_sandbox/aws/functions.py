@@ -19,9 +19,9 @@ from typing import Any
 from werkzeug import Request, Response
 
 from lastcall.clock import Clock
-from lastcall.function import handle
+from lastcall.function import handle, start
 from lastcall.reconcile.runtime import Runtime
-from lastcall.settings import load_settings
+from lastcall.settings import Settings
 from lastcall_sandbox import processes
 from lastcall_sandbox.aws import account
 from lastcall_sandbox.aws.cloud import Cloud
@@ -95,17 +95,21 @@ class InProcess(Function):
     def stop(self) -> None:
         self._runtime = None
 
+    def _new_runtime(self, settings: Settings) -> Runtime:
+        return Runtime(settings, self._cloud.as_function, self._clock)
+
     def _invoke(self, payload: object) -> object:
-        if self._runtime is None:
-            settings = load_settings(self._stack.variables)
-            self._runtime = Runtime(settings, self._cloud.as_function, self._clock)
         output, started = io.StringIO(), self._clock.now()
         for handler in logging.getLogger("lastcall").handlers:
             if isinstance(handler, logging.StreamHandler):
                 handler.stream = output
         try:
             with redirect_stdout(output):
-                handle(self._runtime, payload, self._timeout)
+                runtime = self._runtime or start(
+                    self._stack.variables, self._new_runtime, payload, self._timeout
+                )
+                self._runtime = runtime
+                handle(runtime, payload, self._timeout)
         except Exception as error:
             raise CrashError(f"The function raised {error!r}") from error
         finally:

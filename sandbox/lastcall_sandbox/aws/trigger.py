@@ -7,6 +7,7 @@ from lastcall.clock import Clock
 from lastcall_sandbox.aws.cloud import Cloud
 from lastcall_sandbox.aws.functions import CrashError, Function
 from lastcall_sandbox.aws.stack import Stack
+from lastcall_sandbox.timing import SandboxClock
 
 _RECURSION_LIMIT = 16
 
@@ -73,11 +74,17 @@ class Trigger:
         )
 
     def _record(self, message: Any) -> dict[str, Any]:
+        sent = message.sent_timestamp / 1000
+        if isinstance(self._clock, SandboxClock):
+            sent = self._clock.at(sent)
         return {
             "messageId": message.id,
             "receiptHandle": message.receipt_handle,
             "body": message.body,
-            "attributes": {"ApproximateReceiveCount": str(message.approximate_receive_count)},
+            "attributes": {
+                "ApproximateReceiveCount": str(message.approximate_receive_count),
+                "SentTimestamp": str(int(sent * 1000)),
+            },
             "eventSource": "aws:sqs",
             "eventSourceARN": self._stack.template.values["Queue.Arn"],
         }

@@ -5,6 +5,7 @@ from typing import Annotated
 import typer
 
 from lastcall.cli import options as o
+from lastcall.events import Verb
 
 _NODE_HELP = "An instance id, or a Node's name."
 Node = Annotated[str, typer.Argument(help=_NODE_HELP)]
@@ -92,7 +93,7 @@ def extend(
         problem = f"{duration!r} is not a positive duration. Example: 1h30m."
         raise typer.BadParameter(problem, param_hint="DURATION") from error
     connection = Connection(profile, region, context, stack)
-    intervene(connection, "extend", node, output, yes=yes, seconds=seconds)
+    intervene(connection, Verb.EXTEND, node, output, yes=yes, seconds=seconds)
 
 
 def force(
@@ -108,7 +109,7 @@ def force(
     from lastcall.cli.connect import Connection
     from lastcall.cli.intervene import intervene
 
-    intervene(Connection(profile, region, context, stack), "force", node, output, yes=yes)
+    intervene(Connection(profile, region, context, stack), Verb.FORCE, node, output, yes=yes)
 
 
 def release(
@@ -124,4 +125,4 @@ def release(
     from lastcall.cli.connect import Connection
     from lastcall.cli.intervene import intervene
 
-    intervene(Connection(profile, region, context, stack), "release", node, output, yes=yes)
+    intervene(Connection(profile, region, context, stack), Verb.RELEASE, node, output, yes=yes)

@@ -1,4 +1,4 @@
-"""The search for the balancers that list an instance.
+"""The search of release 02a7f15, for a program that makes its own passes.
 
 AWS cannot be asked which target groups hold an instance, so each must be read. That can take many
 passes. All drains share the readings: a drain joins the circle of sorted ids wherever the search

@@ -1,0 +1,77 @@
+"""What each stage is given."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from lastcall.drain import failures, pacing, residents
+from lastcall.drain.deadline import Hold
+from lastcall.drain.marks import Mark
+from lastcall.drain.observed import Observation, Source
+from lastcall.drain.plan import Plan
+from lastcall.drain.record import BlockerKind, Drain, Stage
+from lastcall.drain.residents import Judged
+from lastcall.drain.teardown import Marker
+from lastcall.settings import Settings
+
+
+@dataclass
+class Context:
+    """A stage reads `seen`, keeps its notes in `drain`, and adds effects and blockers to `plan`."""
+
+    drain: Drain
+    seen: Observation
+    settings: Settings
+    now: float
+    plan: Plan = field(default_factory=Plan)
+
+    @cached_property
+    def hold(self) -> Hold:
+        return Hold.of(self.drain, self.settings)
+
+    @cached_property
+    def pods(self) -> list[Judged]:
+        return residents.judge_all(self.drain, self.seen.pods, self.settings, self.now)
+
+    @cached_property
+    def blocking_pods(self) -> list[Judged]:
+        return [judged for judged in self.pods if judged.blocks]
+
+    @property
+    def can_follow_pods(self) -> bool:
+        """Whether the pods were listed, and their kubelet would tell us of one that stops."""
+        return Source.PODS not in self.seen.unread and not residents.is_silent(self.seen, self.now)
+
+    @property
+    def teardown(self) -> Marker | None:
+        """The marker of a teardown that is in force."""
+        marker = self.seen.teardown
+        return marker if marker and self.now < marker.expires_at else None
+
+    def has_given_up(self, on: Source | Mark) -> bool:
+        return self.now >= failures.give_up_at(self.drain, on)
+
+    def wait_for_answer(self, stage: Stage, cause: str, until: float | None = None) -> None:
+        """Blocks on a failure. Stages that wait for the same one share a blocker."""
+        text = f"an answer: {cause}"
+        if not any(text.startswith(blocker.text) for blocker in self.plan.blockers):
+            self.plan.wait(stage, BlockerKind.ERROR, "", text, until)
+        self.plan.look_by(pacing.retry(self.now, self.drain.failing_since or self.now))
+        if until is not None:
+            self.plan.look_by(until)
+
+    def ask_for_mark(self, stage: Stage, mark: Mark, *, wait: bool = True) -> None:
+        """Has a missing mark put on the Node. One that keeps failing is tried, but not awaited."""
+        self.plan.node = self.seen.node
+        self.plan.marks.add(mark)
+        failure = self.drain.failures.get(mark)
+        if failure is None:
+            self.plan.look_by(self.now)
+            if wait:
+                self.plan.wait(stage, BlockerKind.LABEL, "", f"the {mark}")
+        elif self.has_given_up(mark):
+            text = f"Going on without the {mark}: {failure.cause}"
+            self.drain.warn_once(self.now, f"no {mark}", text, "MarkRefused")
+        elif wait:
+            self.wait_for_answer(stage, failure.cause, failures.give_up_at(self.drain, mark))
+        else:
+            self.plan.look_by(pacing.retry(self.now, failure.since))

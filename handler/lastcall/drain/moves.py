@@ -1,0 +1,114 @@
+"""What the three stages that stop pods share: from the order of the waves to a plan."""
+
+from collections.abc import Iterable
+
+from lastcall.clock import format_time
+from lastcall.drain import balancers, pacing, residents, teardown
+from lastcall.drain.context import Context
+from lastcall.drain.observed import Pod, Source
+from lastcall.drain.plan import Notice
+from lastcall.drain.record import BlockerKind, Stage
+from lastcall.drain.residents import STUCK_AFTER, Judged
+from lastcall.drain.verdicts import STOP_AT, Wave
+from lastcall.drain.waves import Move, PodOrder, Stop, goes_after_balancers
+
+
+def next_moves(context: Context, waves: Iterable[Wave]) -> list[tuple[Judged, Move]]:
+    """The move of each pod in these waves."""
+    drain, seen = context.drain, context.seen
+    order = PodOrder(
+        context.blocking_pods,
+        context.hold,
+        context.settings,
+        context.now,
+        shinyproxy_apps=None if Source.SHINYPROXY_APPS in seen.unread else seen.shinyproxy_apps,
+        still_needed=lambda pod: _teardown_needs(context, pod),
+        refusals=drain.refusals,
+        refused_since=drain.refused_since,
+        progress_at=drain.progress_at,
+        forcing=drain.forcing,
+        # During a teardown no replacement comes, so no budget could ever be met.
+        ignores_budgets=context.teardown is not None,
+    )
+    return [
+        (judged, order.move(judged, _goes_after(context, judged, order)))
+        for judged in context.blocking_pods
+        if judged.verdict.wave in waves
+    ]
+
+
+def add_move(context: Context, stage: Stage, judged: Judged, move: Move) -> None:
+    """Adds the move's effect and its blocker to the plan, and says when to look again."""
+    drain, plan, now, pod = context.drain, context.plan, context.now, judged.pod
+    plan.wait(stage, move.kind, pod.title, move.text, move.until)
+    if move.forced:
+        residents.decide_to_force(drain, pod)
+    if move.stop is Stop.DELETE:
+        plan.delete.append(pod)
+    elif move.stop is Stop.EVICT and pod not in plan.evict:
+        plan.evict.append(pod)
+
+    if pod.kill_at is not None:
+        plan.look_by(min(pacing.poll(now, drain.progress_at), pod.kill_at + STUCK_AFTER))
+        return
+    if move.until is not None and move.until > now:
+        plan.look_by(move.until)
+    if move.stop is not None:
+        plan.look_by(pacing.poll(now, drain.progress_at if pod.uid in drain.refusals else now))
+    elif move.kind is BlockerKind.SESSION:
+        plan.look_by(pacing.poll_session(now, drain))
+        plan.look_by(judged.verdict.until or pacing.AT_THE_TICK)
+        _announce(context, pod, move.until or drain.deadline)
+    elif context.seen.queued or context.seen.unread:
+        plan.look_by(pacing.poll(now, drain.started_at))
+
+
+def _teardown_needs(context: Context, pod: Pod) -> str | None:
+    return context.teardown.reason_to_keep(pod, context.now) if context.teardown else None
+
+
+def _goes_after(context: Context, judged: Judged, order: PodOrder) -> str | None:
+    """What must be over in the other stages before a pod may be evicted."""
+    drain, seen, plan, pod = context.drain, context.seen, context.plan, judged.pod
+    if drain.cordoned_at is None and not drain.node_absent:
+        return "the node is cordoned"
+    if plan.waits_in(Stage.CLOSE, BlockerKind.REPLACEMENT, BlockerKind.SCAN):
+        return "its load balancers have another way in"
+    if seen.queued and judged.is_workload and not _is_done_queueing(context):
+        return "older drains of its group (LASTCALL_MAX_PARALLEL)"
+    may_be_needed = Source.TEARDOWN in seen.unread and teardown.is_controller(pod)
+    if may_be_needed and not context.has_given_up(Source.TEARDOWN):
+        return "it is known whether a teardown needs it"
+    # Without the list of Services, any pod may be behind a Local one.
+    takes_traffic = Source.SERVICES in seen.unread or goes_after_balancers(
+        pod, seen, context.settings
+    )
+    if (
+        takes_traffic
+        and plan.waits_in(Stage.LEAVE_BALANCERS)
+        and _can_leave_by(context, order.stop_times[pod.uid])
+    ):
+        return "the node has left its load balancers"
+    if plan.waits_in(Stage.VOLUMES):
+        return "the volumes are detached"
+    return None
+
+
+def _is_done_queueing(context: Context) -> bool:
+    """An older drain that is stuck must leave this one the time to respect its own budgets."""
+    return context.drain.forcing or context.now >= context.hold.half_time
+
+
+def _can_leave_by(context: Context, stop_at: float) -> bool:
+    """After a Spot warning, time is better spent on stopping than on a hopeless wait."""
+    return not context.drain.spot or all(
+        balancers.expected_end(membership, context.settings, context.now) <= stop_at
+        for membership in context.drain.balancers.values()
+    )
+
+
+def _announce(context: Context, pod: Pod, stop_at: float) -> None:
+    when = format_time(stop_at)
+    if pod.annotations.get(STOP_AT) != when:
+        text = f"Node {context.drain.node} is leaving. This pod will be stopped at {when}."
+        context.plan.notices.append(Notice(pod, "StopScheduled", text, when))

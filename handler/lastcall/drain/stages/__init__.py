@@ -1,0 +1,46 @@
+"""The stages of a drain, in order. They overlap, so all of them run on each pass.
+
+A stage that must follow another asks the plan whether that one still waits.
+"""
+
+from collections.abc import Callable
+
+from lastcall.drain.context import Context
+from lastcall.drain.observed import Observation
+from lastcall.drain.plan import Plan
+from lastcall.drain.record import Drain, Stage
+from lastcall.drain.stages import (
+    close,
+    confirm,
+    daemons,
+    evict,
+    leave_balancers,
+    release,
+    sessions,
+    volumes,
+)
+from lastcall.settings import Settings
+
+# `reopen` is not here: it runs after the drain, for an instance that comes back.
+STAGES: list[tuple[Stage, Callable[[Context], None]]] = [
+    (Stage.CONFIRM, confirm.run),
+    (Stage.CLOSE, close.run),
+    (Stage.LEAVE_BALANCERS, leave_balancers.run),
+    (Stage.EVICT, evict.run),
+    (Stage.SESSIONS, sessions.run),
+    (Stage.VOLUMES, volumes.run),
+    (Stage.DAEMONS, daemons.run),
+    (Stage.RELEASE, release.run),
+]
+
+
+def make_plan(
+    drain: Drain, seen: Observation, settings: Settings, now: float, through: Stage = Stage.RELEASE
+) -> Plan:
+    """Runs the stages, which also bring the record up to date."""
+    context = Context(drain, seen, settings, now)
+    for stage, run in STAGES:
+        run(context)
+        if stage is through:
+            break
+    return context.plan

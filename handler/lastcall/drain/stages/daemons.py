@@ -1,0 +1,47 @@
+"""The daemons stage: keeps DaemonSets' pods away with the taint, then evicts them."""
+
+from lastcall.drain.context import Context
+from lastcall.drain.marks import Mark
+from lastcall.drain.moves import add_move, next_moves
+from lastcall.drain.observed import Source
+from lastcall.drain.record import BlockerKind, Stage
+from lastcall.drain.verdicts import Wave
+from lastcall.drain.waves import Move
+
+FLUSHING = "the pods that keep running to flush (LASTCALL_FLUSH_PAUSE)"
+
+
+def run(context: Context) -> None:
+    if not context.can_follow_pods:
+        return
+    moves = next_moves(context, (Wave.DAEMONS, Wave.CRITICAL_DAEMONS))
+    waits_for_taint = any(move.stop for _, move in moves) and _ask_for_taint(context)
+    for judged, move in moves:
+        if move.stop and waits_for_taint:
+            move = Move(BlockerKind.TURN, f"{judged.pod.title}, which goes after the taint")
+        add_move(context, Stage.DAEMONS, judged, move)
+    _pause_to_flush(context)
+
+
+def _ask_for_taint(context: Context) -> bool:
+    """Says whether to wait for it. Without it, an evicted pod comes straight back."""
+    drain, seen = context.drain, context.seen
+    if drain.tainted_at is not None or drain.node_absent:
+        return False
+    if Source.NODE in seen.unread:
+        return not context.has_given_up(Source.NODE)
+    context.ask_for_mark(Stage.DAEMONS, Mark.TAINT)
+    return not context.has_given_up(Mark.TAINT)
+
+
+def _pause_to_flush(context: Context) -> None:
+    drain, now = context.drain, context.now
+    if context.blocking_pods:
+        drain.pods_gone_at = None
+        return
+    if drain.pods_gone_at is None:
+        drain.pods_gone_at = now
+    until = min(drain.pods_gone_at + context.settings.flush_pause, drain.deadline)
+    if now < until and any(not judged.pod.finished for judged in context.pods):
+        context.plan.wait(Stage.DAEMONS, BlockerKind.FLUSH, "", FLUSHING, until)
+        context.plan.look_by(until)

@@ -1,0 +1,56 @@
+"""The evict stage: evicts ordinary pods, then critical ones, and waits until they are gone."""
+
+from lastcall.clock import format_time
+from lastcall.drain import residents
+from lastcall.drain.context import Context
+from lastcall.drain.moves import add_move, next_moves
+from lastcall.drain.observed import Source
+from lastcall.drain.plan import Notice
+from lastcall.drain.record import Stage
+from lastcall.drain.verdicts import Action, Wave
+
+_WAVES = (Wave.ORDINARY, Wave.CRITICAL)
+_LATER_STAGES = (Stage.SESSIONS, Stage.VOLUMES, Stage.DAEMONS)
+
+
+def run(context: Context) -> None:
+    drain, seen = context.drain, context.seen
+    if Source.PODS in seen.unread:
+        stage = drain.stage if drain.stage in _LATER_STAGES else Stage.EVICT
+        context.wait_for_answer(stage, seen.unread[Source.PODS])
+        return
+    residents.track(drain, context.pods, context.now)
+    _warn(context)
+    if residents.is_silent(seen, context.now):
+        _evict_without_waiting(context)
+        return
+    moves = next_moves(context, _WAVES)
+    drain.evicting = bool(moves)
+    for judged, move in moves:
+        add_move(context, Stage.EVICT, judged, move)
+
+
+def _evict_without_waiting(context: Context) -> None:
+    """A silent kubelet will not stop them, but their controllers then start others."""
+    context.plan.evict = [
+        judged.pod
+        for judged in context.pods
+        if judged.is_workload and judged.verdict.action is Action.EVICT and not judged.pod.kill_at
+    ]
+
+
+def _warn(context: Context) -> None:
+    drain, now = context.drain, context.now
+    for judged in context.pods:
+        warning = judged.verdict.warning
+        if warning and drain.warn_once(now, judged.pod.uid, warning, "UnknownAnnotationValue"):
+            context.plan.notices.append(Notice(judged.pod, "UnknownAnnotationValue", warning))
+    if context.teardown and context.blocking_pods:
+        text = "The cluster is being torn down, so disruption budgets are overruled"
+        drain.warn_once(now, "teardown", text, "ClusterTeardown")
+    elif (marker := context.seen.teardown) and not context.teardown:
+        text = (
+            f"Ignoring the marker of a teardown that expired at {format_time(marker.expires_at)}. "
+            f"Remove it with `lastcall teardown {marker.cluster} --abort`"
+        )
+        drain.warn_once(now, "old teardown", text, "TeardownExpired")

@@ -1,0 +1,183 @@
+"""The release stage: settles the outcome once nothing is left to wait for, or time is up."""
+
+from collections.abc import Sequence
+
+from lastcall.clock import format_time
+from lastcall.drain import balancers, residents
+from lastcall.drain.context import Context
+from lastcall.drain.deadline import Hold, notice_deadline
+from lastcall.drain.observed import Source
+from lastcall.drain.plan import Plan
+from lastcall.drain.record import (
+    MAX_TEXT,
+    Blocker,
+    BlockerKind,
+    Drain,
+    MembershipState,
+    Outcome,
+    Stage,
+)
+from lastcall.drain.stages import leave_balancers
+from lastcall.durations import format_duration
+from lastcall.settings import Settings
+
+MAX_BLOCKERS = 100
+_QUICKEST_RETURN = 120.0  # Through a warm pool, into service and out again.
+_SHOWN_FIRST = (BlockerKind.ERROR, BlockerKind.REFUSAL, BlockerKind.SESSION)
+_OF_PODS = (BlockerKind.POD, BlockerKind.TURN, BlockerKind.REFUSAL, BlockerKind.SESSION)
+
+
+def run(context: Context) -> None:
+    drain, plan, now = context.drain, context.plan, context.now
+    _take_last_look(context)
+    _record_blockers(drain, plan.blockers, now)
+    if not plan.blockers:
+        settle(drain, *_outcome(drain, _absence(context)), now)
+    elif now >= (end := _end_of_wait(context)):
+        plan.evict, plan.delete, plan.notices = [], [], []
+        _time_out(drain, plan.blockers, context.settings, now)
+    else:
+        plan.look_by(drain.deadline if now < drain.deadline else end)
+        _record_wait(drain, plan.blockers, end, now)
+    plan.release = drain.outcome is not None
+
+
+def plan_unseen(drain: Drain, settings: Settings, now: float) -> Plan:
+    """Releases a drain that is settled, dead or out of time. It needs no look at the cluster."""
+    if drain.outcome is not None:
+        if _may_have_come_back(drain, now):
+            record_release(drain, now)
+    elif not settle_unseen(drain, now) and now >= drain.deadline:
+        notice_deadline(drain, now)
+        if now >= Hold.of(drain, settings).latest:
+            _time_out(drain, drain.blockers, settings, now)
+    return Plan(release=drain.outcome is not None)
+
+
+def settle_unseen(drain: Drain, now: float) -> bool:
+    """Ends a drain that has nothing to protect, whatever Kubernetes says."""
+    if drain.dead:
+        residents.record_death(drain)
+        settle(drain, *_outcome(drain, f"the instance is already {drain.dead}"), now)
+    elif drain.warm_pool == "leaving":
+        settle(drain, Outcome.NO_NODE, "the instance was in the warm pool, not in service", now)
+    return drain.outcome is not None
+
+
+def settle(drain: Drain, outcome: Outcome, reason: str, now: float) -> None:
+    drain.outcome, drain.reason, drain.stage = outcome, reason[: 4 * MAX_TEXT], Stage.RELEASE
+    if outcome is not Outcome.TIMED_OUT:
+        drain.blockers = []
+    held = format_duration(now - drain.started_at)
+    text = f"Releasing after {held}, {outcome}: {reason}"
+    drain.note(now, text, "Released", warning=outcome not in (Outcome.CLEAN, Outcome.NO_NODE))
+
+
+def record_release(drain: Drain, now: float) -> None:
+    """Records that the action is closed. It is never completed again: it could be another one."""
+    if drain.released_at is None:
+        drain.released_at = now
+
+
+def _may_have_come_back(drain: Drain, now: float) -> bool:
+    """Whether an open action could be a second termination's. If so, it gets a drain of its own."""
+    settled_at = max(
+        (entry.at for entry in drain.timeline if entry.reason == "Released"), default=0
+    )
+    return drain.warm_pool == "returning" and now > settled_at + _QUICKEST_RETURN
+
+
+def _take_last_look(context: Context) -> None:
+    drain, plan = context.drain, context.plan
+    if not plan.blockers:
+        rate = context.settings.balancer_rate
+        if context.now < drain.deadline and balancers.begin_last_look(drain, context.now, rate):
+            leave_balancers.run(context)
+    elif any(map(_outlasts_last_look, plan.blockers)) or any(
+        membership.state == MembershipState.DRAINING for membership in drain.balancers.values()
+    ):
+        balancers.cancel_last_look(drain)
+
+
+def _outlasts_last_look(blocker: Blocker) -> bool:
+    """An error does not count. If every other pass had one, no last look would ever end."""
+    return blocker.stage is not Stage.LEAVE_BALANCERS and blocker.kind is not BlockerKind.ERROR
+
+
+def _end_of_wait(context: Context) -> float:
+    """The deadline, unless pods would then die without SIGTERM or their grace period."""
+    drain, hold = context.drain, context.hold
+    if any(blocker.kind in _OF_PODS for blocker in context.plan.blockers):
+        return hold.latest
+    if Source.PODS in context.seen.unread and drain.pods_gone_at is None:
+        # An outage that has lasted as long as the whole hold is not about to end.
+        hopeless_at = (drain.failing_since or context.now) + hold.length
+        return max(hold.deadline, min(hopeless_at, hold.deadline + hold.slack))
+    return hold.deadline
+
+
+def _record_blockers(drain: Drain, blockers: Sequence[Blocker], now: float) -> None:
+    drain.blockers = _worst_first(blockers)[:MAX_BLOCKERS]
+    error = next((blocker for blocker in blockers if blocker.kind is BlockerKind.ERROR), None)
+    if error is None:
+        drain.failing_since = None
+    elif drain.failing_since is None:
+        drain.failing_since = now
+        cause = error.text.removeprefix("an answer: ")
+        drain.note(now, f"Holding and trying again: {cause}", warning=True)
+
+
+def _record_wait(drain: Drain, blockers: Sequence[Blocker], end: float, now: float) -> None:
+    if blockers[0].stage != drain.stage:
+        drain.stage = blockers[0].stage
+        drain.note(now, f"Stage {drain.stage}: waiting for {_summary(blockers)}", "Waiting")
+    if now >= drain.deadline:
+        text = f"Past the deadline. Its pods get until {format_time(end)} at most to stop"
+        drain.warn_once(now, "overtime", text, "Overtime")
+
+
+def _time_out(drain: Drain, blockers: Sequence[Blocker], settings: Settings, now: float) -> None:
+    if settings.at_deadline == "abandon":
+        drain.result = "ABANDON"
+    unmet = f"the deadline came while waiting for {_summary(blockers)}"
+    if drain.forced:
+        settle(drain, Outcome.FORCED, f"{_forced(drain)}; {unmet}", now)
+    else:
+        settle(drain, Outcome.TIMED_OUT, unmet, now)
+
+
+def _absence(context: Context) -> str:
+    if residents.is_silent(context.seen, context.now):
+        return "its kubelet stopped reporting, so its pods were not waited for"
+    if context.drain.node_absent:
+        return "its Node was deleted" if context.drain.node else "the instance has no Node"
+    return ""
+
+
+def _outcome(drain: Drain, absence: str) -> tuple[Outcome, str]:
+    if drain.forced:
+        return Outcome.FORCED, _forced(drain)
+    if stuck := [known.name for known in drain.balancers.values() if known.given_up]:
+        return Outcome.TIMED_OUT, f"the instance is still registered in {', '.join(stuck)}"
+    if drain.cut:
+        return Outcome.INTERRUPTED, f"something else may have cut {', '.join(drain.cut)}"
+    if absence:
+        return Outcome.NO_NODE, absence
+    return Outcome.CLEAN, "nothing is left to wait for"
+
+
+def _forced(drain: Drain) -> str:
+    return f"stopped {', '.join(drain.forced)}"
+
+
+def _worst_first(blockers: Sequence[Blocker]) -> list[Blocker]:
+    return sorted(blockers, key=lambda blocker: blocker.kind not in _SHOWN_FIRST)
+
+
+def _summary(blockers: Sequence[Blocker]) -> str:
+    """Names the worst blocker of the first stage that waits."""
+    if not blockers:
+        return "its first look at the node"
+    first = _worst_first([one for one in blockers if one.stage == blockers[0].stage])[0]
+    others = sum(one.kind is not BlockerKind.TURN for one in blockers if one is not first)
+    return first.text + (f", and {others} more" if others else "")

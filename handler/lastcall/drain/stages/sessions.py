@@ -1,0 +1,12 @@
+"""The sessions stage: waits for pods that cannot be moved, then evicts the servers they need."""
+
+from lastcall.drain.context import Context
+from lastcall.drain.moves import add_move, next_moves
+from lastcall.drain.record import Stage
+from lastcall.drain.verdicts import Wave
+
+
+def run(context: Context) -> None:
+    if context.can_follow_pods:
+        for judged, move in next_moves(context, (Wave.SESSIONS, Wave.SERVERS)):
+            add_move(context, Stage.SESSIONS, judged, move)

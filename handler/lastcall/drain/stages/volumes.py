@@ -1,0 +1,40 @@
+"""The volumes stage: waits, within a bound, for the volumes of the pods that left to detach."""
+
+from collections.abc import Sequence
+
+from lastcall.drain import pacing
+from lastcall.drain.context import Context
+from lastcall.drain.record import BlockerKind, Drain, Stage
+from lastcall.drain.residents import Judged
+
+
+def run(context: Context) -> None:
+    drain, plan, now, volumes = context.drain, context.plan, context.now, context.seen.volumes
+    if not context.can_follow_pods:
+        return
+    if any(judged.is_workload for judged in context.pods):
+        drain.workloads_gone_at, drain.volumes_done = None, False
+        return
+    if drain.workloads_gone_at is None:
+        drain.workloads_gone_at = now
+    until = drain.workloads_gone_at + context.settings.volume_wait
+    if drain.volumes_done or volumes == ():
+        drain.volumes_done = True
+    elif now >= until:
+        drain.volumes_done = True
+        drain.note(now, gave_up_on(volumes), "VolumesStillAttached", warning=True)
+    else:
+        for volume in volumes or ("attachments",):
+            plan.wait(
+                Stage.VOLUMES, BlockerKind.VOLUME, volume, f"volume {volume} to detach", until
+            )
+        plan.look_by(min(until, pacing.poll(now, drain.workloads_gone_at)))
+
+
+def needs_attachments(drain: Drain, pods: Sequence[Judged]) -> bool:
+    """Whether the stage would use a reading of them."""
+    return not drain.volumes_done and not any(judged.is_workload for judged in pods)
+
+
+def gave_up_on(volumes: Sequence[str] | None) -> str:
+    return f"Gave up waiting for volumes to detach: {', '.join(volumes or ['not known'])}"
