@@ -34,11 +34,26 @@ CASES = {
     "bare": (BARE, {}, "wait", Wave.SESSIONS),
     "bare, evicted by setting": (BARE, EVICT_BARE, "evict", Wave.ORDINARY),
     "shinyproxy": (labelled(SP + "sp-proxied-app"), EVICT_BARE, "wait", Wave.SESSIONS),
-    "old shinyproxy": (labelled(SP + "containerproxy-proxied-app"), EVICT_BARE, "wait", None),
-    "shared shinyproxy": (labelled(SP + "sp-delegate-proxy"), EVICT_BARE, "wait", None),
-    "jupyterhub": (labelled("component", "singleuser-server"), EVICT_BARE, "wait", None),
-    "selected": ({"labels": {"app": "vnc"}}, {"session_selector": "app in (vnc)"}, "wait", None),
-    "not selected": ({"labels": {"app": "web"}}, {"session_selector": "app=vnc"}, "evict", None),
+    "old shinyproxy": (
+        labelled(SP + "containerproxy-proxied-app"),
+        EVICT_BARE,
+        "wait",
+        Wave.SESSIONS,
+    ),
+    "shared shinyproxy": (labelled(SP + "sp-delegate-proxy"), EVICT_BARE, "wait", Wave.SESSIONS),
+    "jupyterhub": (labelled("component", "singleuser-server"), EVICT_BARE, "wait", Wave.SESSIONS),
+    "selected": (
+        {"labels": {"app": "vnc"}},
+        {"session_selector": "app in (vnc)"},
+        "wait",
+        Wave.SESSIONS,
+    ),
+    "not selected": (
+        {"labels": {"app": "web"}},
+        {"session_selector": "app=vnc"},
+        "evict",
+        Wave.ORDINARY,
+    ),
     "server": ({"labels": {"app": "shinyproxy"}}, {}, "evict", Wave.SERVERS),
     "server, safe to evict": (
         {"labels": {SP + "sp-realm-id": "r"}, **noted(SAFE_TO_EVICT, "true")},
@@ -60,9 +75,14 @@ CASES = {
         {**DAEMON, **noted(DS_EVICTION, "true")},
         {"daemonsets": "keep"},
         "evict",
-        None,
+        Wave.DAEMONS,
     ),
-    "daemon, not safe to evict": ({**DAEMON, **noted(SAFE_TO_EVICT, "false")}, {}, "evict", None),
+    "daemon, not safe to evict": (
+        {**DAEMON, **noted(SAFE_TO_EVICT, "false")},
+        {},
+        "evict",
+        Wave.DAEMONS,
+    ),
     "daemon tolerating all": (
         {**DAEMON, "tolerations": ({"operator": "Exists"},)},
         {},
@@ -73,41 +93,47 @@ CASES = {
         {**DAEMON, "tolerations": ({"operator": "Exists", "effect": "NoExecute"},)},
         {},
         "evict",
-        None,
+        Wave.DAEMONS,
     ),
-    "told to wait": ({"owner_kind": "Job", **noted(OVERRIDE, " Wait ")}, {}, "wait", None),
+    "told to wait": ({"owner_kind": "Job", **noted(OVERRIDE, " Wait ")}, {}, "wait", Wave.SESSIONS),
     "told to evict": (
         {**labelled(SP + "sp-proxied-app"), **noted(OVERRIDE, "EVICT")},
         {},
         "evict",
-        None,
+        Wave.ORDINARY,
     ),
     "told to skip": (noted(OVERRIDE, "skip"), {}, "skip", None),
-    "do not disrupt": (noted(DO_NOT_DISRUPT, "true"), {}, "wait", None),
-    "do disrupt": (noted(DO_NOT_DISRUPT, "false"), {}, "evict", None),
+    "do not disrupt": (noted(DO_NOT_DISRUPT, "true"), {}, "wait", Wave.SESSIONS),
+    "do disrupt": (noted(DO_NOT_DISRUPT, "false"), {}, "evict", Wave.ORDINARY),
     "protected a while": (
         {**noted(DO_NOT_DISRUPT, "1h"), "started_at": NOW - 60},
         {},
         "wait",
-        None,
+        Wave.SESSIONS,
     ),
     "protection over": (
         {**noted(DO_NOT_DISRUPT, "1h"), "started_at": NOW - 3601},
         {},
         "evict",
-        None,
+        Wave.ORDINARY,
     ),
-    "protected, not started": (noted(DO_NOT_DISRUPT, "1h"), {}, "wait", None),
-    "not safe to evict": (noted(SAFE_TO_EVICT, "false"), {}, "wait", None),
-    "on completion": (noted(SAFE_TO_EVICT, "on-completion"), {}, "wait", None),
-    "bare but safe to evict": ({**BARE, **noted(SAFE_TO_EVICT, "true")}, {}, "evict", None),
+    "protected, not started": (noted(DO_NOT_DISRUPT, "1h"), {}, "wait", Wave.SESSIONS),
+    "not safe to evict": (noted(SAFE_TO_EVICT, "false"), {}, "wait", Wave.SESSIONS),
+    "on completion": (noted(SAFE_TO_EVICT, "on-completion"), {}, "wait", Wave.SESSIONS),
+    "bare but safe to evict": (
+        {**BARE, **noted(SAFE_TO_EVICT, "true")},
+        {},
+        "evict",
+        Wave.ORDINARY,
+    ),
 }
 
 
 @pytest.mark.parametrize(("fields", "values", "action", "wave"), CASES.values(), ids=CASES)
 def test_each_kind_of_pod_gets_its_rule(fields, values, action, wave):
     verdict = judge(pod(**fields), settings(**values), NOW)
-    assert (verdict.action, verdict.wave, verdict.warning) == (action, wave or verdict.wave, "")
+    place = None if verdict.action == "skip" else verdict.wave  # A skipped pod is in no wave.
+    assert (verdict.action, place, verdict.warning) == (action, wave, "")
 
 
 @pytest.mark.parametrize("key", [OVERRIDE, SAFE_TO_EVICT, DO_NOT_DISRUPT])

@@ -1,6 +1,19 @@
 """Inputs for the pure rules."""
 
-from lastcall.drain.observed import Pod
+from lastcall.drain import marks
+from lastcall.drain.marks import Mark
+from lastcall.drain.observed import (
+    Balancer,
+    Group,
+    HookSettings,
+    Node,
+    Observation,
+    Pod,
+    Reading,
+    TargetHealth,
+    TargetState,
+)
+from lastcall.drain.stages import confirm, make_plan
 from lastcall.settings import load_settings, variable
 
 REQUIRED = {
@@ -9,6 +22,9 @@ REQUIRED = {
     "LASTCALL_TABLE_NAME": "journal",
 }
 NOW = 1_800_000_000.0
+OPEN_NODE = Node("node", "i-1")
+CLOSED_NODE = marks.with_marks(OPEN_NODE, set(Mark))
+WEB = Balancer("arn:web", "web", "alb")
 
 
 def settings(**values):
@@ -17,3 +33,35 @@ def settings(**values):
 
 def pod(name="app", owner_kind="ReplicaSet", **fields):
     return Pod("shop", name, f"uid-{name}", owner_kind=owner_kind, **fields)
+
+
+def names(pods):
+    return sorted(one.name for one in pods)
+
+
+def reading(at=0, balancer=WEB, delay=None, **states):
+    """Takes each instance's state, as in i_1="healthy"."""
+    ids = {key.replace("_", "-"): TargetHealth(state) for key, state in states.items()}
+    targets = tuple(TargetState(key, {"Id": key, "Port": 30080}, ids[key]) for key in ids)
+    return Reading(balancer, targets, NOW + at, delay)
+
+
+class Scene:
+    """A drain of i-1 that began at NOW, and whose search for balancers is over."""
+
+    def __init__(self, *, replaced=False, hook=HookSettings(1800, 172800), **values):  # noqa: B008
+        self.settings = settings(**values)
+        group = Group("workers", {}, int(replaced), {})
+        self.drain = confirm.open_drain("i-1", group, self.settings, NOW)
+        confirm.add_hook(self.drain, "lastcall", hook, "", NOW)
+        self.drain.scan.done = True
+
+    def plan(self, *pods, at=0, node=CLOSED_NODE, **seen):
+        """`at` is in seconds from the start."""
+        self.drain.scan.listed_at = NOW + at
+        observation = Observation(node, pods, **{"volumes": (), **seen})
+        return make_plan(self.drain, observation, self.settings, NOW + at)
+
+    @property
+    def warnings(self):
+        return [entry.reason for entry in self.drain.timeline if entry.warning]
