@@ -1,0 +1,136 @@
+"""Nodes and pods in memory. It is a model for a pass's order and timing, and nothing else.
+
+What Kubernetes really does is tested on the real control plane.
+"""
+
+import json
+import math
+from dataclasses import dataclass, field
+
+import urllib3
+
+from lastcall.clock import format_time
+from lastcall.drain.marks import TAINT
+from lastcall.kube.client import Kube
+
+KINDS = {
+    "app": ("ReplicaSet", {}),
+    "budgeted": ("ReplicaSet", {}),
+    "critical": ("ReplicaSet", {"priorityClassName": "system-cluster-critical"}),
+    "edge": ("ReplicaSet", {"hostNetwork": True}),
+    "session": (None, {}),
+    "daemon": ("DaemonSet", {}),
+    "critical-daemon": ("DaemonSet", {"priorityClassName": "system-node-critical"}),
+}
+
+
+@dataclass
+class Pod:
+    name: str
+    kind: str
+    node: str
+    grace: float
+    needs: float  # To stop.
+    annotations: dict = field(default_factory=dict)
+    offered_at: float | None = None  # Its first eviction, whether or not that was refused.
+    signalled_at: float | None = None
+    how: str = ""
+    gone_at: float = math.inf
+    taint_at_signal: bool = False
+
+    @property
+    def is_daemon(self):
+        return KINDS[self.kind][0] == "DaemonSet"
+
+    def manifest(self):
+        owner, spec = KINDS[self.kind]
+        metadata = {"namespace": "shop", "name": self.name, "uid": self.name}
+        if owner:
+            metadata["ownerReferences"] = [{"kind": owner, "uid": self.kind, "controller": True}]
+        if self.signalled_at is not None:
+            metadata["deletionTimestamp"] = format_time(self.signalled_at + self.grace)
+        return {
+            "metadata": metadata | {"annotations": self.annotations},
+            "spec": {"containers": [], "terminationGracePeriodSeconds": self.grace, **spec},
+            "status": {"phase": "Running"},
+        }
+
+
+class Cluster(Kube):
+    """The real client, down to where it would open a connection."""
+
+    endpoint = "https://simulated.invalid"
+
+    def __init__(self, clock):
+        super().__init__(None)
+        self.latency = lambda method, url: 0.0
+        self.is_down = False
+        self.budget_allows = True
+        self.marker = None
+        self.nodes, self.pods, self.calls = {}, {}, []
+        self._clock = clock
+
+    def add_node(self, name, instance_id):
+        metadata = {"name": name, "resourceVersion": "1", "labels": {}, "annotations": {}}
+        self.nodes[name] = {"metadata": metadata, "spec": {"providerID": f"aws:///a/{instance_id}"}}
+
+    def living(self, node, at):
+        return [pod for pod in self.pods.values() if pod.node == node and pod.gone_at > at]
+
+    def _send(self, method, url, body, query, patience):
+        if self.is_down:
+            raise urllib3.exceptions.NewConnectionError(None, "Connection refused")
+        self.calls.append((method, url))
+        latency = self.latency(method, url)
+        self._clock.sleep(min(latency, patience))
+        if latency > patience:
+            raise urllib3.exceptions.ReadTimeoutError(None, url, "Read timed out")
+        status, reply = self._answer(method, url.split("/"), body, query)
+        return status, json.dumps(reply).encode()
+
+    def _answer(self, method, parts, body, query):
+        if parts[-2] == "nodes":
+            return self._node(self.nodes.get(parts[-1]), body)
+        if parts[-1] == "nodes":
+            return 200, {"items": list(self.nodes.values())}
+        if parts[-1] == "pods":
+            here = self.living(query["fieldSelector"].partition("=")[2], self._clock.now())
+            return 200, {"items": [pod.manifest() for pod in here]}
+        if "pods" in parts:
+            return self._write_pod(method, self.pods[parts[6]], body)
+        if parts[-1] == "lastcall-teardown":
+            return (200, {"data": self.marker.to_data()}) if self.marker else _NOT_FOUND
+        assert parts[-1] in ("services", "volumeattachments", "events"), parts
+        return 200, {"items": []}
+
+    def _node(self, node, patch):
+        if node is None:
+            return _NOT_FOUND
+        if patch is not None:
+            metadata = node["metadata"]
+            if patch["metadata"]["resourceVersion"] != metadata["resourceVersion"]:
+                return 409, {"reason": "Conflict"}
+            metadata["resourceVersion"] += "1"
+            metadata["labels"] |= patch["metadata"]["labels"]
+            metadata["annotations"] |= patch["metadata"]["annotations"]
+            node["spec"] |= patch["spec"]
+        return 200, node
+
+    def _write_pod(self, method, pod, body):
+        now = self._clock.now()
+        if now >= pod.gone_at:
+            return _NOT_FOUND
+        if method == "PATCH":
+            pod.annotations |= body["metadata"]["annotations"]
+        elif pod.signalled_at is None:
+            if method == "POST":
+                pod.offered_at = pod.offered_at or now
+                if pod.kind == "budgeted" and not self.budget_allows:
+                    return 429, {"reason": "TooManyRequests", "message": "The budget is used up"}
+            pod.how = "evicted" if method == "POST" else "deleted"
+            pod.signalled_at, pod.gone_at = now, now + min(pod.needs, pod.grace)
+            pod.taint_at_signal = TAINT in self.nodes[pod.node]["spec"].get("taints", [])
+        return 200, {}
+
+
+_NOT_FOUND = 404, {"reason": "NotFound"}

@@ -1,0 +1,114 @@
+"""One source, mark or write that fails stops only what needs it."""
+
+import math
+
+import pytest
+
+from tests.simulation.world import World
+
+
+@pytest.fixture
+def world():
+    world = World(max_hold="20m")
+    world.leaving = world.add_node()
+    world.app, world.shipper = (world.add_pod(world.leaving, kind) for kind in ("app", "daemon"))
+    world.web = world.add_target_group([world.leaving, world.add_node()])
+    return world
+
+
+def hang(world, ending, method="GET"):
+    world.kube.latency = lambda how, url: math.inf if url.endswith(ending) and how == method else 0
+
+
+@pytest.mark.parametrize(
+    ("resource", "method", "within"),
+    [
+        ("volumeattachments", "GET", 150),
+        ("services", "GET", 360),
+        ("lastcall-teardown", "GET", 45),
+        ("events", "POST", 45),
+    ],
+)
+def test_a_side_issue_in_kubernetes_is_a_bounded_wait(world, resource, method, within):
+    hang(world, resource, method)
+
+    record = world.scale_in(world.leaving)
+
+    assert (record.outcome, world.app.how, world.shipper.how) == ("clean", "evicted", "evicted")
+    assert world.leaving.closed_at < world.leaving.opened_at + within
+
+
+def test_without_the_pods_the_node_still_leaves_its_balancers(world):
+    hang(world, "pods")
+    world.terminate(world.leaving)
+    world.run_for("2m")
+
+    assert world.web.quiet_at(world.leaving) < world.now
+    assert world.leaving.is_held
+
+
+def test_a_node_that_cannot_be_patched_still_leaves_its_balancers_and_its_pods_stop(world):
+    hang(world, world.leaving.node, "PATCH")
+
+    world.scale_in(world.leaving)
+
+    assert world.web.quiet_at(world.leaving) < world.leaving.opened_at + 120
+    assert world.app.gone_at <= world.shipper.signalled_at < world.leaving.closed_at
+
+
+@pytest.mark.parametrize("kind", ["error", "hang"])
+@pytest.mark.parametrize(
+    ("calls", "is_left"), [("elb:*", True), ("elbv2:*", False), ("ec2:*", True)]
+)
+def test_an_aws_api_that_fails_stops_no_eviction(world, calls, kind, is_left):
+    world.aws.faults[calls] = kind
+    world.terminate(world.leaving)
+    world.run_for("1m")
+
+    assert world.app.how == "evicted"
+    assert (world.web.quiet_at(world.leaving) < world.now) is is_left
+    assert world.leaving.is_held is calls.startswith("elb")
+
+
+def test_a_spot_drain_goes_on_while_auto_scaling_hangs(world):
+    session = world.add_pod(world.leaving, "session")
+    world.aws.hook_timeout = 120
+    world.terminate(world.leaving)
+    world.run_for("30s")
+    world.interrupt(world.leaving)
+    world.aws.faults["autoscaling:*"] = "hang"
+
+    world.run_for("2m")
+
+    assert session.gone_at < world.leaving.off_at
+
+
+def test_with_the_journal_down_scarce_heartbeats_go_round():
+    world = World()
+    # Five fit in a pass.
+    world.aws.hook_timeout, world.aws.latency, world.aws.faults = 120, 1, {"dynamodb:*": "error"}
+    fleet = [world.add_node() for _ in range(25)]
+    for instance in fleet:
+        world.terminate(instance)
+
+    world.run_for("10m")
+
+    assert all(instance.is_held for instance in fleet)
+
+
+@pytest.mark.parametrize("cold_start", [False, True])
+def test_a_drain_that_is_recorded_late_ends_before_the_hook_does(cold_start):
+    world = World()
+    instance = world.add_node()
+    session = world.add_pod(instance, "session")
+    world.aws.hook_timeout, world.aws.faults = 30, {"dynamodb:*": "error"}
+    world.terminate(instance)
+    world.run_for("10m")
+    world.aws.faults = {}
+    if cold_start:
+        world.cold_start()
+
+    world.finish(instance)
+
+    assert instance.closed_by == "api"
+    assert session.gone_at <= instance.closed_at

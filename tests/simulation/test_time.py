@@ -1,0 +1,79 @@
+"""A pass that runs out of time still gets somewhere, and says that it ran out."""
+
+import math
+
+import pytest
+
+from tests.simulation.world import World
+
+
+@pytest.mark.parametrize("latency", [2, 4.7])
+def test_a_slow_api_server_slows_a_fleet_down_and_harms_no_pod(latency):
+    world = World()
+    fleet = [world.add_node() for _ in range(30)]
+    pods = [world.add_pod(instance) for instance in fleet]
+    world.kube.latency = lambda method, url: latency
+    for instance in fleet:
+        world.terminate(instance)
+
+    world.run(lambda: all(map(world.is_cordoned, fleet)), "20m")
+    world.run(lambda: not any(instance.is_held for instance in fleet))
+
+    assert {pod.how for pod in pods} == {"evicted"}
+    assert {drain.outcome for drain in world.drains()} == {"clean"}
+    assert world.metrics["Errors"] >= world.metrics["PassesOutOfTime"] > 0
+    assert world.kills == 0
+
+
+def test_the_deadline_needs_no_look_at_the_cluster():
+    world = World(max_hold="2m", max_overtime="0s")
+    fleet = [world.add_node() for _ in range(60)]
+    world.kube.latency = lambda method, url: 4.7
+    for instance in fleet:
+        world.add_pod(instance, "session")
+        world.terminate(instance)
+
+    world.run(lambda: not any(instance.is_held for instance in fleet))
+
+    assert all(drain.released_at < drain.deadline + 30 for drain in world.drains())
+
+
+def test_a_drain_that_passes_do_not_get_to_says_so():
+    world = World()
+    world.kube.latency = lambda method, url: 4.7
+    for _ in range(60):
+        world.terminate(world.add_node())
+
+    world.run_for("3m")
+
+    waiting = [drain for drain in world.drains() if not drain.outcome]
+    assert all(drain.blockers for drain in waiting)
+    assert any("passes run out of time" in drain.blockers[0].text for drain in waiting)
+
+
+def test_heartbeats_come_first_however_slow_the_rest_is():
+    world = World()
+    world.aws.hook_timeout, world.aws.latency = 120, 0.02
+    world.aws.faults = {"elb*:*": "hang", "ec2:*": "hang"}
+    world.kube.latency = lambda method, url: 4.7
+    fleet = [world.add_node() for _ in range(100)]
+    for instance in fleet:
+        world.terminate(instance)
+
+    world.run_for("15m")
+
+    assert all(instance.is_held for instance in fleet)
+
+
+def test_a_hanging_api_server_costs_two_timeouts_a_pass_however_many_drains_there_are():
+    world = World()
+    for _ in range(20):
+        instance = world.add_node()
+        world.add_pod(instance, "session")
+        world.terminate(instance)
+    world.run_for("30s")
+    world.kube.latency, world.kube.calls, world.aws.calls = lambda method, url: math.inf, [], []
+
+    world.run_for("5m")
+
+    assert 0 < len(world.kube.calls) <= 2 * world.aws.count("dynamodb:query")
