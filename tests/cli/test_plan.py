@@ -57,3 +57,19 @@ def test_a_groups_nodes_are_ranked_by_what_removing_each_would_cost(cluster, las
         cluster.leaving.id,
     ]
     assert lastcall("plan", "--group", "workers").out.splitlines()[1].startswith(empty.node)
+
+
+def test_plan_foretells_the_order_and_the_hold_of_the_real_drain(cluster, lastcall):
+    stops_slowly = {"on": cluster.node, "shutdown": "19s", "grace": "20s"}
+    apps = [
+        cluster.apps.deployment("web", **stops_slowly),
+        cluster.apps.deployment("dns", critical=True, **stops_slowly),
+        cluster.apps.deployment("server", labels={"app": "shinyproxy"}, **stops_slowly),
+    ]
+    plan = lastcall("plan", cluster.node, "-o", "json").json
+
+    cluster.scale_in()
+
+    in_order = sorted((app.first for app in apps), key=lambda life: life.signalled_at)
+    assert [pod["name"] for pod in plan["pods"]] == [life.name for life in in_order]
+    assert plan["hold_seconds"] == 60 > sum(life.gone_at - life.signalled_at for life in in_order)

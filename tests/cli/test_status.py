@@ -121,3 +121,19 @@ def test_history_shows_each_finished_drain_as_a_timeline(cluster, lastcall):
         for each in lastcall("history", "--limit", "1", "-o", "json").json["drains"]
     ] == [other.id]
     assert "No drain is open" in lastcall("status").out
+
+
+def test_history_shows_unknown_words_and_counts_records_of_a_newer_format(cluster, lastcall):
+    record, table = cluster.scale_in(), cluster.cloud.client("dynamodb")
+    (item,) = table.scan(TableName="lastcall-Journal")["Items"]
+    body = item["body"]["S"].replace('"outcome":"clean"', '"outcome":"splendid"')
+    table.put_item(TableName="lastcall-Journal", Item=item | {"body": {"S": body}})
+    newer = item | {"sk": {"S": "2999#i-new"}, "format": {"N": "2"}}
+    table.put_item(TableName="lastcall-Journal", Item=newer)
+
+    result = lastcall("history", "-o", "json")
+
+    (shown,) = result.json["drains"]
+    assert (shown["instance"], shown["outcome"]) == (record.instance_id, "splendid")
+    assert (result.code, result.json["skipped"]) == (0, 1)
+    assert "its format is 2" in result.err

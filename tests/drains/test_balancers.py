@@ -55,11 +55,13 @@ def test_each_port_of_an_instance_is_deregistered(cluster):
     assert_outlived(cluster, pool)
 
 
-def test_an_unhealthy_target_is_still_left_since_balancers_fail_open(cluster):
-    pool = cluster.add_balancer("web", "alb", delay="10s", members=[cluster.leaving])
-    pool.of(cluster.leaving.id)[0].health = "unhealthy"
+@pytest.mark.parametrize("kind", ["alb", "nlb"])
+def test_an_unhealthy_target_is_deregistered_once_since_balancers_fail_open(cluster, kind):
+    pool = cluster.add_balancer("web", kind, delay="40s", members=[cluster.leaving])
+    pool.of(cluster.leaving.id)[0].health, pool.check_time = "unhealthy", 3600
     cluster.scale_in()
     assert_outlived(cluster, pool)
+    assert len(cluster.gate.by_function("*:DeregisterTargets")) == 1
 
 
 def test_a_controller_that_ignores_the_label_does_not_matter(cluster):

@@ -185,3 +185,9 @@ def test_the_wait_for_volumes_is_bounded(make_cluster):
 
     assert 15 <= cluster.held() < 45
     assert any("pv-stuck" in each.text and each.warning for each in record.timeline)
+
+
+def test_a_grace_period_that_overflows_in_the_api_server_is_still_waited_for(cluster):
+    app = cluster.apps.deployment("app", on=cluster.node, shutdown="20s", grace=10**10 - 1).first
+    assert cluster.scale_in().outcome == "clean"
+    assert not app.killed

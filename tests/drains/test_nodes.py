@@ -109,3 +109,14 @@ def test_the_node_gets_one_event_for_each_change_not_for_each_pass(cluster):
     reasons = sorted(each["reason"] for each in cluster.events_about(cluster.node))
     assert reasons == ["Closed", "Released", "Waiting"]
     assert cluster.function.invocations > 10
+
+
+@pytest.mark.parametrize("named_by", ["its DNS name", "its address"])
+def test_a_node_without_a_provider_id_is_still_found(cluster, named_by):
+    instance = cluster.groups.add("workers")
+    address = instance.node.partition(".")[0].removeprefix("ip-").replace("-", ".")
+    name = instance.node if named_by == "its DNS name" else "custom-name"
+    status = {"addresses": [{"type": "InternalIP", "address": address}]}
+    cluster.admin.request("POST", "/api/v1/nodes", {"metadata": {"name": name}, "status": status})
+
+    assert cluster.scale_in(instance).node == name

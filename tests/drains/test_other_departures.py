@@ -194,3 +194,19 @@ def test_a_session_that_someone_evicts_is_not_clean_but_one_that_ends_is(cluster
     cluster.cluster.drainers.drain_as_kubectl(cluster.node, lambda: None)
 
     assert cluster.finish().cut == [f"{cluster.apps.namespace}/sp-pod-1"]
+
+
+def test_a_second_termination_gets_its_own_drain_though_the_first_was_never_filed(cluster):
+    cluster.cloud.client("autoscaling").put_warm_pool(AutoScalingGroupName="workers")
+    cluster.gate.faults.append(Fault("dynamodb:DeleteItem", "deny"))
+    cluster.groups.terminate(cluster.leaving, to_pool=True)
+    cluster.run(lambda: not cluster.is_held())
+    cluster.groups.return_to_service(cluster.leaving)
+    cluster.run(lambda: not cluster.marks(), "2m")
+    cluster.apps.pod("session", spec={"nodeName": cluster.node})
+
+    cluster.groups.terminate(cluster.leaving)
+    cluster.run_for("10s")
+
+    assert (cluster.is_held(), cluster.record().outcome) == (True, None)
+    assert [drain.outcome for drain in cluster.finished_drains()] == ["clean"]

@@ -138,3 +138,21 @@ def test_an_instance_that_dies_in_mid_drain_is_released_and_its_session_counted(
 
     assert cluster.finish(limit="2m").outcome == "interrupted"
     cluster.assert_completed_once()
+
+
+def test_a_bad_setting_keeps_every_node_waiting_until_it_is_corrected(cluster):
+    shop, late = Shop(cluster, delay="10m"), cluster.add_node()
+    cluster.begin()
+    cluster.stack.variables["LASTCALL_SESSION_SELECTOR"] = "app in (vnc"
+    cluster.function.stop()
+    cluster.groups.terminate(late)
+
+    cluster.run_for("5m")
+
+    assert cluster.is_held()
+    assert (cluster.is_held(late), cluster.marks(late)) == (True, set())
+    assert "LASTCALL_SESSION_SELECTOR" in str(cluster.trigger.crashes[0])
+    cluster.stack.variables["LASTCALL_SESSION_SELECTOR"] = ""
+    assert cluster.finish(late).started_at < cluster.action(late).opened_at + 60
+    cluster.finish()
+    assert not shop.app.killed

@@ -1,13 +1,16 @@
 """The API server is down, slow or unwilling, and others change the Node."""
 
+from collections import Counter
 from datetime import UTC, datetime, timedelta
 
 import pytest
+import urllib3
 
 from lastcall.kube import client
 from tests.support.cluster import EXCLUDE
 from tests.support.proxy import behind_proxy
 from tests.support.shop import Shop
+from tests.support.webhook import label_webhook
 
 
 @pytest.mark.parametrize("from_the_start", [True, False])
@@ -29,15 +32,25 @@ def test_an_api_server_that_is_down_for_minutes_holds_the_node(cluster, from_the
         shop.assert_drained_safely()
 
 
-def test_a_hanging_api_server_costs_one_timeout_a_pass(cluster, monkeypatch):
-    shop = Shop(cluster)
+def test_a_hanging_api_server_costs_two_timeouts_a_pass_at_most(cluster, monkeypatch):
+    shop, send, timeouts = Shop(cluster), client.Kube._send, Counter()
+
+    def counted(*request):
+        try:
+            return send(*request)
+        except urllib3.exceptions.TimeoutError:
+            timeouts[cluster.function.invocations] += 1
+            raise
+
     with behind_proxy(cluster) as proxy:
         cluster.begin()
         proxy.mode = "hanging"
         with monkeypatch.context() as patch:
             patch.setattr(client, "_TIMEOUT", (0.2, 0.2))
+            patch.setattr(client.Kube, "_send", counted)
             cluster.run_for("150s")
 
+        assert max(timeouts.values()) <= 2
         assert "TimeoutError" in cluster.blockers()
         assert cluster.trigger.crashes == []
         proxy.mode = "up"
@@ -126,3 +139,15 @@ def test_a_node_that_is_reopened_is_closed_again_and_its_new_pods_are_drained(cl
     shop.assert_drained_safely()
     assert not late.killed
     assert another.quiet_at(*another.of(cluster.leaving.id)) <= cluster.action().closed_at
+
+
+def test_a_policy_that_forbids_the_label_stops_no_other_mark_and_no_eviction(cluster):
+    shop = Shop(cluster)
+    with label_webhook(cluster, EXCLUDE):
+        cluster.begin()
+        assert cluster.marks() == {"cordon", "taint"}
+        assert cluster.record().stopping
+
+        record = shop.assert_drained_safely()
+
+    assert any("Going on without the exclusion label" in entry.text for entry in record.timeline)

@@ -7,10 +7,12 @@ import pytest
 
 from lastcall.aws.journal import serialise
 from lastcall.drain.record import Drain, Parked
+from lastcall.drain.teardown import Marker
 from lastcall.events import Command, SpotWarning, WakeUp, read_events
 from tests.support.shop import Shop
 
 FILES = sorted((Path(__file__).parent / "formats").glob("*.json"))
+MARKERS = sorted((Path(__file__).parent / "formats" / "teardown-marker").glob("*.json"))
 TABLE = "lastcall-Journal"
 
 
@@ -38,6 +40,14 @@ def test_queued_messages_open_whole(stored):
     assert read_events(stored["command"]) == [
         Command("6d1f", "extend", instance, "operator", sent, 3600)
     ]
+
+
+@pytest.mark.parametrize("file", MARKERS, ids=lambda file: f"format {file.stem}")
+def test_a_teardown_marker_opens_whole(file):
+    data = json.loads(file.read_text())
+    marker = Marker.from_data(data)
+    assert (marker.step, marker.deadline, len(marker.keep)) == ("release", 1798001800, 2)
+    assert data.items() <= marker.to_data().items()
 
 
 def test_marks_on_a_node_can_be_taken_off(cluster, stored):

@@ -1,9 +1,11 @@
-"""A real admission webhook on loopback, which refuses to let one pod be evicted."""
+"""Real admission webhooks on loopback."""
 
 import base64
 import json
 import threading
+import time
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 from werkzeug import Request, Response
 from werkzeug.serving import make_server
@@ -14,53 +16,111 @@ from lastcall_sandbox.timing import wait_until
 
 @contextmanager
 def eviction_webhook(cluster, life, status, message):
+    """Refuses to let one pod be evicted."""
+
+    def judge(asked):
+        allowed = asked["name"] != life.name
+        return {"allowed": allowed, "status": {"code": status, "message": message}}
+
+    def refuses():
+        return _is_refused(lambda: _evict_in_a_dry_run(cluster, life))
+
+    with _webhook(cluster, "pods/eviction", "CREATE", judge):
+        wait_until(refuses, "the webhook to be in force")
+        yield
+    wait_until(lambda: not refuses(), "the webhook to be lifted")
+
+
+@contextmanager
+def label_webhook(cluster, label):
+    """Refuses any Node that has the label."""
+
+    def judge(asked):
+        return {"allowed": label not in asked["object"]["metadata"]["labels"]}
+
+    def refuses():
+        path, patch = f"/api/v1/nodes/{cluster.staying.node}", {"metadata": {"labels": {label: ""}}}
+        return _is_refused(lambda: cluster.admin.request("PATCH", path, patch, dryRun="All"))
+
+    with _webhook(cluster, "nodes", "UPDATE", judge):
+        wait_until(refuses, "the webhook to be in force")
+        yield
+    wait_until(lambda: not refuses(), "the webhook to be lifted")
+
+
+@contextmanager
+def slow_webhook(cluster, resource, operation, seconds):
+    """Allows everything, after `seconds`. Those can be changed on what it yields."""
+    state = SimpleNamespace(seconds=0, calls=0)
+
+    def judge(asked):
+        state.calls += 1
+        time.sleep(state.seconds)
+        return {"allowed": True}
+
+    def is_called():
+        before = state.calls
+        if resource == "nodes":
+            cluster.admin.request("PATCH", f"/api/v1/nodes/{cluster.node}", {}, dryRun="All")
+        else:
+            _evict_in_a_dry_run(cluster, next(iter(cluster.cluster.kubelet.lives.values())))
+        return state.calls > before
+
+    with _webhook(cluster, resource, operation, judge, failurePolicy="Ignore"):
+        wait_until(is_called, "the webhook to be in force")
+        state.seconds = seconds
+        yield state
+
+
+def _is_refused(request):
+    try:
+        request()
+    except RefusedError:
+        return True
+    return False
+
+
+def _evict_in_a_dry_run(cluster, life):
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": life.name}}
+    cluster.admin.request("POST", pod_path(life.pod) + "/eviction", eviction, dryRun="All")
+
+
+@contextmanager
+def _webhook(cluster, resource, operation, judge, **fields):
     @Request.application
     def review(request):
         body = json.loads(request.data)
         asked = body.pop("request")
-        verdict = {
-            "allowed": asked["name"] != life.name,
-            "status": {"code": status, "message": message},
-        }
-        body["response"] = {"uid": asked["uid"], **verdict}
+        body["response"] = {"uid": asked["uid"], **judge(asked)}
         return Response(json.dumps(body), content_type="application/json")
-
-    def refuses():
-        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": life.name}}
-        try:
-            cluster.admin.request("POST", pod_path(life.pod) + "/eviction", eviction, dryRun="All")
-        except RefusedError:
-            return True
-        return False
 
     # The API server's own certificate is good for 127.0.0.1, and brings its CA along.
     certificate = cluster.rig.control_plane.ca_file
     tls = str(certificate), str(certificate.with_suffix(".key"))
     server = make_server("127.0.0.1", 0, review, threaded=True, ssl_context=tls)
     threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
-    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": ["pods/eviction"]}
+    rule = {"apiGroups": [""], "apiVersions": ["v1"], "resources": [resource]}
     webhook = {
-        "name": "evictions.example.com",
+        "name": "tests.example.com",
         "admissionReviewVersions": ["v1"],
         "sideEffects": "None",
-        "rules": [{**rule, "operations": ["CREATE"]}],
+        "rules": [{**rule, "operations": [operation]}],
         "clientConfig": {
             "url": f"https://127.0.0.1:{server.server_port}",
             "caBundle": base64.b64encode(certificate.read_bytes()).decode(),
         },
+        **fields,
     }
     configuration = cluster.admin.create(
         {
             "apiVersion": "admissionregistration.k8s.io/v1",
             "kind": "ValidatingWebhookConfiguration",
-            "metadata": {"name": "evictions"},
+            "metadata": {"name": "tests"},
             "webhooks": [webhook],
         }
     )
     try:
-        wait_until(refuses, "the webhook to be in force")
         yield
     finally:
         cluster.admin.request("DELETE", path_of(configuration))
         server.shutdown()
-    wait_until(lambda: not refuses(), "the webhook to be lifted")

@@ -1,0 +1,59 @@
+"""A deploy in mid-drain: an earlier release's own code opens the drain, and this one ends it."""
+
+import io
+import subprocess
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from tests.support.shop import Shop
+
+CHECKOUT = Path(__file__).parents[2]
+RELEASES = sorted(file.stem for file in (Path(__file__).parent / "releases").glob("*.txt"))
+
+
+def unpack(release, folder):
+    archive = subprocess.run(
+        ["git", "archive", release, "handler"], cwd=CHECKOUT, capture_output=True
+    )
+    if archive.returncode:
+        pytest.skip(f"This copy has no commit {release}. Run `git fetch --unshallow`.")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+    return folder / "handler"
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_drain_that_an_earlier_release_opened_is_finished(make_cluster, release, tmp_path):
+    old_code = unpack(release, tmp_path)
+    cluster = make_cluster(fast=False)
+    shop = Shop(cluster, shutdown="1s", delay="2s")
+    session = cluster.apps.pod("session", on=cluster.node).first
+    # More than one pass can read, so that the search is under way too.
+    more = [
+        cluster.add_balancer(f"x{number:02}", "alb", delay="1s", members=[cluster.leaving])
+        for number in range(36)
+    ]
+    cluster.function.task_root = old_code
+    cluster.groups.terminate(cluster.leaving)
+    cluster.run(cluster.trigger.deliver)
+    opened = cluster.record()
+    assert opened.scan.first, "only the earlier release writes this field"
+    assert (list(opened.sessions.values()), cluster.marks()) == (
+        [f"{cluster.apps.namespace}/session"],
+        {"cordon", "taint", "label"},
+    )
+
+    cluster.function.stop()
+    cluster.function.task_root = None
+    cluster.start_trigger()
+    cluster.run(lambda: cluster.record().scan.searched or cluster.record().tainted_at)
+    assert session.signalled_at is None
+    cluster.cluster.kubelet.exit(session)
+
+    finished = shop.assert_drained_safely()
+    assert (finished.started_at, finished.deadline) == (opened.started_at, opened.deadline)
+    assert finished.timeline[: len(opened.timeline)] == opened.timeline
+    quiet_at = max(pool.quiet_at(*pool.of(cluster.leaving.id)) for pool in more)
+    assert quiet_at <= cluster.action().closed_at
