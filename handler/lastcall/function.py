@@ -138,6 +138,8 @@ def _work(run: Invocation, events: Sequence[Event], wake_up: WakeUp) -> WakeUp:
     if tick:
         reopen_returned_nodes(run, ledger)
     announce_outcomes(run, ledger.finished)
+    if tick and not (ledger.drains or ledger.finished or failed or run.reading.spent):
+        run.runtime.warm_up()
     if failed or unheard:
         due = min(due, run.clock.now() + min(max(1, failed), _LONGEST_RETRY))
     return WakeUp(due, failed, unheard)

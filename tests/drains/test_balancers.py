@@ -3,6 +3,7 @@
 import pytest
 
 from lastcall_sandbox.aws.gate import Fault
+from lastcall_sandbox.timing import wait_until
 
 
 def both(cluster):
@@ -151,9 +152,10 @@ def test_the_minimum_drain_is_for_nlbs_only_and_can_be_turned_off(make_cluster, 
 @pytest.mark.parametrize("delay", ["0s", "70s"])
 def test_the_minimum_counts_from_the_autoscalers_taint(cluster, delay):
     cluster.cluster.controller.lag = 0
-    cluster.add_balancer("web", "nlb", delay=delay)
+    (target,) = cluster.add_balancer("web", "nlb", delay=delay).of(cluster.leaving.id)
     tainted = cluster.clock.now()
     cluster.cluster.drainers.taint_as_autoscaler(cluster.node)
+    wait_until(lambda: target.leaving, "the controller")
     cluster.run_for("60s")
 
     cluster.scale_in()

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 from functools import partial
+from types import SimpleNamespace
 
 from botocore.exceptions import ClientError, ReadTimeoutError
 
@@ -64,11 +65,12 @@ class Client:
         def paginate(**params):
             return Pages([self._call(action, **params)])
 
-        return type("Paginator", (), {"paginate": staticmethod(paginate)})
+        return SimpleNamespace(paginate=paginate)
 
 
 class Aws:
     def __init__(self, clock, cluster):
+        self.session = SimpleNamespace(region_name="eu-west-1")
         self.latency = 0.0
         self.faults = {}  # A pattern such as "dynamodb:*" -> deny, throttle, error or hang.
         self.calls = []

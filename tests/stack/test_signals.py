@@ -1,9 +1,11 @@
 """Alarms' metrics, and published outcomes."""
 
 import json
+from types import SimpleNamespace
 
 from lastcall.drain.record import Drain, Outcome
 from lastcall.reconcile.outcomes import chat_message
+from lastcall.reconcile.telemetry import Telemetry
 from lastcall_sandbox.aws.gate import Fault
 from lastcall_sandbox.aws.template import source
 
@@ -95,3 +97,15 @@ def test_fifty_drains_make_one_message_in_which_users_text_stays_text():
     assert content["description"].count("```") == 2
     assert not set("<>@") & set(content["description"])
     assert len(content["description"]) < 8000
+
+
+def test_a_metric_line_is_written_in_one_piece_so_that_no_log_line_can_split_it(monkeypatch):
+    log, pieces = Telemetry("prod"), []
+    monkeypatch.setattr("sys.stdout", SimpleNamespace(write=pieces.append))
+
+    log.count("Errors")
+    log.flush()
+
+    (line,) = pieces
+    assert line.endswith("\n")
+    assert json.loads(line)["Errors"] == [1]

@@ -66,7 +66,7 @@ def make_token(aws: Aws, cluster: str) -> str:
         region = session.region_name
         request = AWSRequest(
             "GET",
-            f"https://{_sts_host(region)}/?Action=GetCallerIdentity&Version=2011-06-15",
+            f"https://{sts_host(region)}/?Action=GetCallerIdentity&Version=2011-06-15",
             headers={"x-k8s-aws-id": cluster},
         )
         SigV4QueryAuth(credentials.get_frozen_credentials(), "sts", region, 60).add_auth(request)
@@ -74,7 +74,7 @@ def make_token(aws: Aws, cluster: str) -> str:
 
 
 @cache
-def _sts_host(region: str) -> str:
+def sts_host(region: str) -> str:
     """The region's own. EKS accepts only a real STS host, whatever endpoint the SDK is given."""
     endpoint = EndpointResolver(create_loader().load_data("endpoints")).construct_endpoint(
         "sts", region

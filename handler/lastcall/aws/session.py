@@ -36,7 +36,7 @@ _BY_CODE: dict[str, type[ApiError]] = {
 
 
 class Aws:
-    """Makes each client on first use: an idle tick needs only two."""
+    """Makes each client on first use, as that is slow, and a heartbeat needs only two."""
 
     def __init__(self, session: boto3.Session | None = None, endpoint: str | None = None) -> None:
         self.session = session or boto3.Session()

@@ -23,6 +23,7 @@ def carry_out(run: Invocation, drain: Drain, plan: Plan) -> None:
 
 def release(run: Invocation, ledger: Ledger, drain: Drain) -> None:
     execute.Executor(run, ledger).release(drain)
+    ledger.finish(drain)
 
 
 class Survey(BalancerReader):

@@ -63,6 +63,12 @@ def take_delay(membership: Membership, delay: float) -> None:
     membership.delay = delay
 
 
+def guess_delay(membership: Membership, delay: float) -> None:
+    """From another group's delay, as a cluster's groups mostly have the same."""
+    if delay < _FIRST_LOOK and membership.state != State.LEFT:
+        membership.likely_delay = delay
+
+
 def deregistered(drain: Drain, membership: Membership, now: float) -> None:
     membership.state, membership.error = State.DRAINING, ""
     membership.denied = membership.given_up = False
@@ -196,7 +202,10 @@ def _likely_end(drain: Drain, membership: Membership) -> float:
         began = min(before, max(began, drain.labelled_at + _CONTROLLER_LAG))
     if membership.kind == "classic":
         return began
-    return began + (_FIRST_LOOK if membership.delay is None else membership.delay)
+    guess = _FIRST_LOOK if membership.likely_delay is None else membership.likely_delay
+    delay = guess if membership.delay is None else membership.delay
+    # If it is still there, no controller was quicker than we.
+    return (began if membership.seen_at < began + delay else before) + delay
 
 
 def _is_leaving(target: TargetState, membership: Membership) -> bool:
@@ -261,3 +270,16 @@ def _presume(drain: Drain, reading: Reading, settings: Settings) -> None:
         f"A controller may have removed it from {balancer.name} already, "
         f"whose NLB can open new flows until {format_time(membership.quiet_at)}",
     )
+
+
+def news(drain: Drain) -> tuple[object, object]:
+    """Two values to compare with earlier ones: what stages would act on, and any progress at all.
+
+    Which of thirty groups the instance has left so far changes nothing for its pods.
+    """
+    scan, known = drain.scan, drain.balancers.values()
+    states = {(one.state, one.recheck, one.last_healthy, one.denied, one.error) for one in known}
+    gist = scan.done, scan.likely_done, scan.error, len(known), states
+    delays = [one.delay for one in known]
+    progress = scan.searched, delays, [(one.state, one.seen_at) for one in known]
+    return (gist, delays if drain.spot else None), progress

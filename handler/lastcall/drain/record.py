@@ -103,6 +103,7 @@ class Membership(Stored):
     denied: bool = False
     given_up: bool = False
     error: str = ""
+    likely_delay: float | None = None  # While `delay` is not known. It only says when to look.
     denied_at: float | None = None
     replacement_starting: bool = False  # It was last_healthy, beside a target in `initial`.
     found_late: bool = False  # After the label was set.

@@ -9,6 +9,7 @@ import os
 import ssl
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote, urlencode
@@ -51,6 +52,10 @@ def path(*parts: str) -> str:
     return "/".join([parts[0], *(quote(part, safe="") for part in parts[1:])])
 
 
+def load_library() -> None:
+    import_module("kubernetes.client.api_client")
+
+
 @dataclass(frozen=True)
 class Limits:
     """The time that one pass has."""
@@ -77,7 +82,7 @@ class Kube:
 
     @classmethod
     def at(cls, endpoint: str, ca_bundle: str) -> "Kube":
-        # Imported here, because an idle tick never needs it.
+        # Imported here, because no heartbeat should wait for it.
         from kubernetes.client import ApiClient, Configuration
 
         configuration = Configuration(host=endpoint.rstrip("/"))

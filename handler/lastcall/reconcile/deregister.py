@@ -14,8 +14,11 @@ from lastcall.reconcile.balancer_calls import api_of, call_each
 from lastcall.reconcile.invocation import Invocation
 
 
-def deregister(run: Invocation, wanted: Iterable[tuple[Drain, Sequence[str]]]) -> None:
-    """Takes each drain with its balancers' ids. Those that have waited longest go first."""
+def deregister(run: Invocation, wanted: Iterable[tuple[Drain, Sequence[str]]]) -> list[Drain]:
+    """Takes each drain with its balancers' ids, and returns those that it did not get to.
+
+    Those that have waited longest go first.
+    """
     by_balancer: dict[Balancer, list[Drain]] = defaultdict(list)
     for drain, keys in sorted(wanted, key=lambda pair: pair[0].started_at):
         for key in keys:
@@ -30,8 +33,12 @@ def deregister(run: Invocation, wanted: Iterable[tuple[Drain, Sequence[str]]]) -
             _deregister(run, balancer, some, until)
         for suspect in suspects:
             _deregister(run, balancer, [suspect], until)
+        tried.add(balancer)
 
-    call_each(run, run.writing, from_one, by_balancer)
+    tried: set[Balancer] = set()
+    failures = call_each(run, run.writing, from_one, by_balancer, patience=0.0)
+    untried = by_balancer.keys() - tried - {balancer for balancer, _ in failures}
+    return list({id(drain): drain for key in untried for drain in by_balancer[key]}.values())
 
 
 def _was_invalid(drain: Drain, balancer: Balancer) -> bool:

@@ -11,6 +11,7 @@ from lastcall.drain.observed import Node, Pod
 from lastcall.drain.plan import Notice, Plan
 from lastcall.drain.record import Drain, Entry, Outcome
 from lastcall.drain.stages import close
+from lastcall.drain.stages.release import record_release
 from lastcall.drain.verdicts import STOP_AT
 from lastcall.errors import ApiError, ConflictError, UnreachableError
 from lastcall.kube import events, nodes, pods
@@ -30,6 +31,7 @@ class Executor:
         self._run = run
         self._ledger = ledger
         self._tried: set[tuple[str, Mark]] = set()
+        self._released: list[Drain] = []
         self._deregistrations: dict[str, tuple[Drain, list[str]]] = {}
 
     def carry_out(self, drain: Drain, plan: Plan) -> None:
@@ -60,20 +62,20 @@ class Executor:
             patch_node(self._run, plan.node, marks.reopen_patch)
 
     def gather_deregistrations(self, drain: Drain, plan: Plan) -> None:
+        self._ledger.known[drain.instance_id].deregistering = False
         if plan.deregister and not plan.release:
             self._deregistrations[drain.instance_id] = drain, plan.deregister
 
-    def deregister(self) -> list[Drain]:
-        """Carries out those that were gathered, and returns their drains."""
+    def deregister(self) -> None:
+        """Carries out those that were gathered."""
         run, wanted, self._deregistrations = self._run, self._deregistrations, {}
         # A target with no delay vanishes at once, so the journal must know of it first.
-        for drain, error in run.writing.each(
-            self._ledger.save, [pair[0] for pair in wanted.values()]
-        ):
+        unsaved = [one for one, keys in wanted.values() if not self._ledger.has_saved(one, keys)]
+        for drain, error in run.writing.each(self._ledger.save, unsaved):
             run.report("Drain not saved or released", error, drain)
             del wanted[drain.instance_id]
-        deregister(run, wanted.values())
-        return [drain for drain, _ in wanted.values()]
+        for drain in deregister(run, wanted.values()):
+            self._ledger.known[drain.instance_id].deregistering = True
 
     def release(self, drain: Drain) -> None:
         """Saves the outcome first. Of two passes that race, only one can."""
@@ -85,7 +87,15 @@ class Executor:
                 "autoscaling",
                 partial(complete, drain.group, hook.name, drain.instance_id, drain.result),
             )
-        self._ledger.finish(drain)
+        record_release(drain, run.clock.now())
+        self._released.append(drain)
+
+    def file_released(self) -> None:
+        """Comes after all releases, as no instance waits for it."""
+        run, released, self._released = self._run, self._released, []
+        for drain, error in run.saving.each(self._ledger.finish, released):
+            if not isinstance(error, ConflictError):
+                run.report("Drain not moved to the history", error, drain)
 
     def post_events(self) -> None:
         """Repeats the saved timelines' news on the Nodes. Any that do not fit are in the log."""

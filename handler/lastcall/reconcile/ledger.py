@@ -1,5 +1,6 @@
 """The open drains of one invocation. Saves the ones that changed, and logs what is new in them."""
 
+from collections.abc import Iterable
 from contextlib import suppress
 
 from lastcall.aws.journal import serialise
@@ -50,6 +51,7 @@ class Ledger:
         if known is None or known.drain is not drain:
             known = Known(drain, "", 0)
         if known.body == body:
+            known.unsaved = False
             return
         news, stored = drain.timeline[known.told :], drain.model_copy()
         if len(stored.timeline) > MAX_TIMELINE:
@@ -62,12 +64,18 @@ class Ledger:
             raise
         drain.take_over(stored)
         known.body, known.told = body, len(drain.timeline)
+        known.saved_balancers = frozenset(drain.balancers)
+        known.saved_at, known.unsaved = self._run.clock.now(), False
         self.drains[key], self.known[key] = drain, known
         for entry in news:
             log = self._run.log.warning if entry.warning else self._run.log.info
             log("Drain progress", drain, detail=entry.text)
             if entry.reason and drain.node:
                 self.news.append((drain, entry))
+
+    def has_saved(self, drain: Drain, balancer_ids: Iterable[str]) -> bool:
+        known = self.known.get(drain.instance_id)
+        return known is not None and known.saved_balancers.issuperset(balancer_ids)
 
     def finish(self, drain: Drain) -> None:
         """Files a drain whose action is closed."""

@@ -1,10 +1,12 @@
 """One pass over the open drains. It does the work in order of harm, and saves whatever it did."""
 
 import random
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 
 from lastcall.drain import pacing
+from lastcall.drain.balancers import news as balancer_news
 from lastcall.drain.context import Context
 from lastcall.drain.observed import Observation
 from lastcall.drain.plan import Plan
@@ -24,6 +26,7 @@ _SERVED_ANYWAY = 8  # So many drains get a slice in each pass, whether or not th
 _URGENCY = 60.0  # A Spot or overdue drain counts as having waited this much longer.
 _STARVED_AFTER = 60.0
 _RELEASES_FOR = 4.0
+_UNSAVED_FOR = 10.0
 
 
 class Pass:
@@ -50,19 +53,23 @@ class Pass:
 
         # Before the label, or a quick controller could hide where a node was.
         balancers = BalancerReader(run, self._open())
-        self._look_now(balancers.read())
+        with self._noting_balancer_news():
+            balancers.read()
         half = run.reading.at_most((run.reading.until - run.clock.now()) / 2)
-        half.each(self._label, filter(_may_leave_balancers, self._due()), _WORKERS)
-        self._look_now(self._executor.deregister())
-        balancers.learn_spare_delays()
+        half.each(self._label, self._leaving_balancers(), _WORKERS)
+        with self._noting_balancer_news():
+            self._executor.deregister()
+            balancers.learn_spare_delays()
 
         due = self._due()
         self._check_actions(due)
         self._each(run.reading, self._serve, due, "Drain not served")
-        self._touch(self._executor.deregister())
+        with self._noting_balancer_news():
+            self._executor.deregister()
 
         self._show_starvation(due)
-        self._save()
+        self._executor.file_released()
+        self._save(min(self._next_look(), balancers.next_due()))
         self._executor.post_events()
         return min(self._next_look(), balancers.next_due())
 
@@ -79,6 +86,7 @@ class Pass:
         self._tried_release.update(drain.instance_id for drain in over)
         random.shuffle(over)  # One that fails slowly must not always come first.
         self._each(limit, self._executor.release, over, "Drain not saved or released")
+        self._executor.file_released()
         unfiled = [one for key, one in ledger.unfiled.items() if key not in self._tried_release]
         self._tried_release.update(ledger.unfiled)
         for drain, error in limit.each(ledger.file, unfiled):
@@ -124,10 +132,24 @@ class Pass:
 
     def _label(self, drain: Drain) -> None:
         """The first stages alone, so that the drains can share their deregistrations."""
-        self._touch([drain])
+        if drain.labelled_at is None:
+            self._touch([drain])
         seen = self._close(drain, self._observer.look(drain, only_for_closing=True))
         plan = self._plan(drain, seen, Stage.LEAVE_BALANCERS)
         self._executor.gather_deregistrations(drain, plan)
+
+    @contextmanager
+    def _noting_balancer_news(self) -> Iterator[None]:
+        drains = self._open()
+        before = [balancer_news(drain) for drain in drains]
+        yield
+        for drain, (gist, progress) in zip(drains, before, strict=True):
+            if known := self._ledger.known.get(drain.instance_id):
+                new_gist, new_progress = balancer_news(drain)
+                known.unsaved |= new_progress != progress
+                if new_gist != gist:
+                    self._touch([drain])
+                    known.next_look = 0.0
 
     def _serve(self, drain: Drain) -> None:
         """One drain's slice: read, run every stage, write, save."""
@@ -144,9 +166,10 @@ class Pass:
             run.report("Drain could not advance", error, drain)
             plan = self._plan(drain, blind(str(error)))
         known = self._ledger.known[drain.instance_id]
-        known.served_at, known.next_look = run.clock.now(), plan.next_look
+        known.served_at, known.next_look = run.started_at, plan.next_look
         self._executor.carry_out(drain, plan)
-        if not plan.release:
+        # One that has only deregistrations to make is saved after those.
+        if not plan.release and (plan.evict or plan.delete or not plan.deregister):
             self._ledger.save(drain)
 
     def _close(self, drain: Drain, seen: Observation) -> Observation:
@@ -186,8 +209,15 @@ class Pass:
             run.saving.at_most(_RELEASES_FOR), show, filter(is_starved, due), "Drain not served"
         )
 
-    def _save(self) -> None:
-        drains = [one for key, one in self._touched.items() if key in self._ledger.drains]
+    def _save(self, next_pass: float) -> None:
+        """Mere progress with the balancers may wait for a pass that is about to come."""
+        known = self._ledger.known
+        drains = [
+            drain
+            for key, drain in self._ledger.drains.items()
+            if key in self._touched
+            or (known[key].unsaved and next_pass > known[key].saved_at + _UNSAVED_FOR)
+        ]
         self._each(self._run.saving, self._ledger.save, drains, "Drain not saved or released")
 
     def _each(
@@ -212,11 +242,6 @@ class Pass:
         """Has them saved at the end of the pass."""
         self._touched |= {drain.instance_id: drain for drain in drains}
 
-    def _look_now(self, drains: Sequence[Drain]) -> None:
-        self._touch(drains)
-        for drain in drains:
-            self._ledger.look_now(drain)
-
     def _open(self) -> list[Drain]:
         return [drain for drain in self._ledger.all() if drain.outcome is None]
 
@@ -228,6 +253,16 @@ class Pass:
             if drain.cordoned_at is None and not (drain.node_absent or drain.failures)
         ]
 
+    def _leaving_balancers(self) -> list[Drain]:
+        """Those for which the label or a deregistration may be due."""
+        known, due = self._ledger.known, {drain.instance_id for drain in self._due()}
+        return [
+            drain
+            for drain in self._in_fair_order()
+            if known[drain.instance_id].deregistering
+            or (drain.instance_id in due and _is_in_reach_of_balancers(drain))
+        ]
+
     def _due(self) -> list[Drain]:
         now, known, drains = self._run.clock.now(), self._ledger.known, self._in_fair_order()
         return [
@@ -237,30 +272,30 @@ class Pass:
         ]
 
     def _in_fair_order(self) -> list[Drain]:
-        """Least recently served first."""
-        now, known, drains = self._run.clock.now(), self._ledger.known, self._open()
-        random.shuffle(drains)  # After a cold start, chance is what keeps the order fair.
-        return sorted(
-            drains,
-            key=lambda drain: (
-                known[drain.instance_id].served_at
-                - _URGENCY * (drain.spot or now >= drain.deadline)
-            ),
-        )
+        """Least recently served first, and of those the oldest."""
+        now, known = self._run.clock.now(), self._ledger.known
+
+        def place(drain: Drain) -> tuple[float, float]:
+            served_at = known[drain.instance_id].served_at
+            urgency = _URGENCY * (drain.spot or now >= drain.deadline)
+            # After a cold start, chance is what keeps the order fair.
+            return served_at - urgency, drain.started_at if served_at else random.random()
+
+        return sorted(self._open(), key=place)
 
     def _next_look(self) -> float:
         now, times = self._run.clock.now(), [pacing.AT_THE_TICK]
         if self._run.unfinished:
             return now
         for drain in self._ledger.all():
-            times.append(self._ledger.known[drain.instance_id].next_look)
+            known = self._ledger.known[drain.instance_id]
+            times.append(min(known.next_look, now + 1) if known.deregistering else known.next_look)
             if hook := lifecycle.hook_to_keep_open(drain, now):
                 times.append(max(now + 1, pacing.heartbeat_needed_by(hook)))
         return max(now, min(times))
 
 
-def _may_leave_balancers(drain: Drain) -> bool:
-    """Whether the label or a deregistration may be due."""
+def _is_in_reach_of_balancers(drain: Drain) -> bool:
     return (drain.labelled_at is None and not drain.node_absent) or any(
         membership.state == MembershipState.REGISTERED for membership in drain.balancers.values()
     )

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import chain, zip_longest
 
-from lastcall.drain import balancers, pacing, search
+from lastcall.drain import balancers, pacing, rounds, search
 from lastcall.drain.observed import Balancer, Reading, TargetHealth, TargetState
 from lastcall.drain.record import Drain, Membership, MembershipState
 from lastcall.errors import ThrottledError
@@ -29,20 +29,20 @@ class BalancerReader:
         self._leaving = frozenset(drain.instance_id for drain in self._drains)
         self._lock = threading.Lock()
 
-    def read(self) -> list[Drain]:
-        """Reads what is due, and goes on with the searches. Returns the drains that have news."""
+    def read(self) -> None:
+        """Reads what is due, and goes on with the searches."""
         run, now = self._run, self._run.clock.now()
-        before = [_gist(drain) for drain in self._drains]
         self._share_recent_readings(now)
+        self._share_delays(now)
         self._learn_delays(self._draining(balancers.needs_delay), patience=1.0)
-        watch_only = run.settings.watch_only
-        due = self._known(partial(balancers.wants_reading, now=now, watch_only=watch_only))
+        watch_only, later = run.settings.watch_only, self._put_off(now)
+        wanted = self._known(partial(balancers.wants_reading, now=now, watch_only=watch_only))
+        due = [balancer for balancer in wanted if balancer.id not in later]
         searching = [drain for drain in self._drains if not drain.scan.done]
         if searching and not run.reading.spent:
-            self._search(searching, list(due))
+            self._search(searching, due)
         else:
-            self._read_each(list(due))
-        return [one for one, was in zip(self._drains, before, strict=True) if _gist(one) != was]
+            self._read_each(due)
 
     def learn_spare_delays(self) -> None:
         """A delay only tells when to look again, so it takes no call that a reading may need."""
@@ -59,15 +59,45 @@ class BalancerReader:
 
     def next_due(self) -> float:
         now, due = self._run.clock.now(), math.inf
-        watch_only = self._run.settings.watch_only
+        watch_only, later = self._run.settings.watch_only, self._put_off(now)
         for drain in self._drains:
             if drain.outcome is not None:
                 continue
             if not drain.scan.done:
                 due = min(due, pacing.retry(now, drain.started_at) if drain.scan.error else now)
-            for known in drain.balancers.values():
-                due = min(due, balancers.next_reading(drain, known, watch_only=watch_only))
+            for key, known in drain.balancers.items():
+                moment = later.get(key) or balancers.next_reading(
+                    drain, known, watch_only=watch_only
+                )
+                due = min(due, moment)
         return max(due, now + _SOONEST)
+
+    def _put_off(self, now: float) -> dict[str, float]:
+        """The balancers whose reading is due, but will serve more nodes in a moment. With when."""
+        settings, due, read_at = self._run.settings, defaultdict(list), dict[str, float]()
+        for drain in self._drains:
+            for key, known in drain.balancers.items() if drain.outcome is None else ():
+                if known.state != MembershipState.LEFT or known.recheck:
+                    moment = balancers.next_reading(drain, known, watch_only=settings.watch_only)
+                    due[key].append(moment)
+                    read_at[key] = max(read_at.get(key, 0.0), _read_at(known))
+        planned = rounds.reading_times(
+            due, read_at, settings.balancer_rate, settings.balancer_burst
+        )
+        return {key: moment for key, moment in planned.items() if min(due[key]) <= now < moment}
+
+    def _share_delays(self, now: float) -> None:
+        """Gives each drain the delays that were read for others, and a guess at the rest."""
+        delays = self._run.runtime.delays
+        for key in [key for key, (at, _) in delays.items() if now > at + _KEEP_DELAYS_FOR]:
+            del delays[key]
+        guess = min((delay for _, delay in delays.values()), default=None)
+        for drain in self._drains if delays else ():
+            for key, known in drain.balancers.items():
+                if known.delay is None and key in delays:
+                    balancers.take_delay(known, delays[key][1])
+                elif known.delay is None and guess is not None:
+                    balancers.guess_delay(known, guess)
 
     def _search(self, searching: Sequence[Drain], due: list[Balancer]) -> None:
         listing = list_balancers(self._run, searching)
@@ -171,12 +201,14 @@ class BalancerReader:
                 balancers.take_reading(drain, reading, self._leaving, settings)
 
     def _delay(self, balancer: Balancer, until: float) -> float:
-        run, request = self._run, partial(self._api.delay, balancer, until)
-        return run.runtime.cache.get(
-            ("delay", balancer.id),
-            lambda: run.call(api_of(balancer), request, can_wait=True),
-            newer_than=run.clock.now() - _KEEP_DELAYS_FOR,
-        )
+        run, delays = self._run, self._run.runtime.delays
+        if balancer.id not in delays:
+            request = partial(self._api.delay, balancer, until)
+            delays[balancer.id] = (
+                run.clock.now(),
+                run.call(api_of(balancer), request, can_wait=True),
+            )
+        return delays[balancer.id][1]
 
     def _serves_cluster(
         self, balancer: Balancer, targets: Sequence[TargetState], until: float
@@ -195,10 +227,6 @@ class BalancerReader:
         return run.settings.cluster_name in owners if owners else not targets
 
 
-def _gist(drain: Drain) -> object:
-    """What the stages would act on."""
-    scan = drain.scan
-    return (scan.done, scan.likely_done, scan.error), [
-        (known.state, known.recheck, known.last_healthy, known.delay, known.error)
-        for known in drain.balancers.values()
-    ]
+def _read_at(known: Membership) -> float:
+    """When it was last seen draining. A deregistration also counts as seen, and is no reading."""
+    return known.seen_at if known.seen_at > (known.began_before or math.inf) else 0.0

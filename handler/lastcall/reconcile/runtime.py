@@ -14,13 +14,14 @@ from lastcall.drain.observed import Balancer, Reading
 from lastcall.drain.record import Drain
 from lastcall.errors import ApiError, ClusterGoneError, UnreachableError
 from lastcall.events import Heartbeats
-from lastcall.kube.client import Kube
+from lastcall.kube.client import Kube, load_library
 from lastcall.reconcile.lookups import Lookups
 from lastcall.reconcile.telemetry import Telemetry
 from lastcall.settings import Settings
 from lastcall.tasks import Memo
 
 _IDLE_CONNECTION = 120.0
+_SERVICES_OF_A_DRAIN = ("ec2", "eks", "elb", "elbv2", "events", "sqs")
 
 
 @dataclass
@@ -30,6 +31,10 @@ class Known:
     drain: Drain
     body: str
     told: int  # How much of its timeline has been logged.
+    saved_balancers: frozenset[str] = frozenset()
+    saved_at: float = 0.0
+    unsaved: bool = False  # It has progress with its balancers that can wait a moment.
+    deregistering: bool = False  # The rate limit has kept some back.
     next_look: float = 0.0
     served_at: float = 0.0
     described_at: float = 0.0
@@ -57,11 +62,19 @@ class Runtime:
         self.unrecorded: dict[str, Heartbeats] = {}
         # By balancer id, or by kind for the listings.
         self.readings: dict[str, Reading] = {}  # The latest of those with leaving nodes.
+        self.delays: dict[str, tuple[float, float]] = {}  # When each was read, and the delay.
         self.tags: dict[str, dict[str, str] | None] = {}  # None: asking for them failed.
         self.listings: dict[str, tuple[float, list[Balancer]]] = {}
         self._connected_at = 0.0
         self._kube: Kube | None = None
         self._lock = threading.Lock()
+
+    def warm_up(self) -> None:
+        """Loads what a drain needs, with no call. On a third of a core that takes seconds."""
+        for service in _SERVICES_OF_A_DRAIN:
+            self.aws.client(service)
+        eks.sts_host(self.aws.session.region_name)
+        load_library()
 
     def connect(self) -> Kube:
         """A connection with a fresh token. Raises ClusterGoneError if the cluster was deleted."""

@@ -1,5 +1,7 @@
 """Log lines and CloudWatch metrics."""
 
+import json
+import sys
 import threading
 from collections import Counter
 from typing import Any
@@ -59,8 +61,7 @@ class Telemetry:
         metrics.add_dimension("outcome", outcome)
         metrics.add_metric("Drains", MetricUnit.Count, 1)
         metrics.add_metric("TimeHeld", MetricUnit.Seconds, held)
-        with self._lock:
-            metrics.flush_metrics()
+        _write(metrics)
 
     def count(self, name: str, amount: int = 1) -> None:
         with self._lock:
@@ -74,7 +75,7 @@ class Telemetry:
             metrics = self._metrics()
             for name, amount in counts.items():
                 metrics.add_metric(name, MetricUnit.Count, amount)
-            metrics.flush_metrics()
+            _write(metrics)
 
     def _metrics(self) -> EphemeralMetrics:
         metrics = EphemeralMetrics(namespace=NAMESPACE)
@@ -87,3 +88,8 @@ class Telemetry:
             about |= {"instance": drain.instance_id, "node": drain.node or _NONE}
             about["stage"] = str(drain.stage)
         return about | fields
+
+
+def _write(metrics: EphemeralMetrics) -> None:
+    """In one piece. `print` takes two, and another thread's log line can come between them."""
+    sys.stdout.write(json.dumps(metrics.serialize_metric_set(), separators=(",", ":")) + "\n")

@@ -40,7 +40,8 @@ def _deregister(context: Context, key: str, membership: Membership) -> None:
     due = balancers.next_deregistration(drain, membership, context.settings)
     if now >= due:
         plan.deregister.append(key)
-        plan.look_by(pacing.retry(now, drain.started_at) if membership.error else now + 0.5)
+        if membership.error:
+            plan.look_by(pacing.retry(now, drain.started_at))
     elif due < math.inf:
         plan.look_by(due)
 
