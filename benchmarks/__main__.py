@@ -2,32 +2,37 @@
 
 import argparse
 import re
+from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import cold_start, compare, demos, long_waits, scale
-from lastcall_sandbox.rig import start_rig
+from benchmarks import cold_start, compare, demos, long_waits, open_drains, scale, target_groups
+from lastcall_sandbox.rig import Rig, start_rig
 
 CHECKOUT = Path(__file__).parent.parent
 PAGE = CHECKOUT / "docs" / "benchmarks.md"
-PARTS = ("demo", "compare", "long-waits", "scale", "cold-start")
 
 
-def measure(part: str) -> str:
-    if part == "demo":
-        return demos.run(PAGE.parent)
-    if part == "scale":
-        return scale.run()
+def _on_a_rig(run: Callable[[Rig], str]) -> str:
     with start_rig() as rig:
-        if part == "compare":
-            return compare.run(rig, PAGE.parent)
-        return long_waits.run(rig) if part == "long-waits" else cold_start.run(rig, CHECKOUT)
+        return run(rig)
+
+
+PARTS: dict[str, Callable[[], str]] = {
+    "demo": lambda: demos.run(PAGE.parent),
+    "compare": lambda: _on_a_rig(lambda rig: compare.run(rig, PAGE.parent)),
+    "long-waits": lambda: _on_a_rig(long_waits.run),
+    "target-groups": lambda: _on_a_rig(target_groups.run),
+    "scale": scale.run,
+    "open-drains": open_drains.run,
+    "cold-start": lambda: _on_a_rig(lambda rig: cold_start.run(rig, CHECKOUT)),
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--only", action="append", choices=PARTS, help="all parts by default")
     for part in parser.parse_args().only or PARTS:
-        table = measure(part)
+        table = PARTS[part]()
         print(table, end="\n\n", flush=True)
         before, rest = PAGE.read_text().split(f"<!-- {part} -->\n")
         after = re.split(r"(?=<!-- end -->)", rest, maxsplit=1)[1]

@@ -69,7 +69,7 @@ def run(rig: Rig, checkout: Path) -> str:
         size = sum(each.stat().st_size for each in artifact.package.rglob("*") if each.is_file())
         rows: list[list[object]] = [
             ["Package, unzipped", f"{size / 1e6:.0f} MB"],
-            ["Imports for an idle tick", f"{_import_time(artifact, 'lastcall.app'):.2f} s"],
+            ["Imports before a heartbeat", f"{_import_time(artifact, 'lastcall.app'):.2f} s"],
             [
                 "Imports for a drain",
                 f"{_import_time(artifact, 'lastcall.app, kubernetes.client.api_client'):.2f} s",

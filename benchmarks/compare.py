@@ -6,7 +6,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from benchmarks.baselines import LASTCALL, METHODS, NO_HOOK, remove_nodes
-from benchmarks.measure import gb_seconds, lambda_cost, longest_hold, markdown
+from benchmarks.measure import gb_seconds, lambda_cost, longest_hold, markdown, start_warm
 from benchmarks.scenarios import NLB_LAG, SCENARIOS, Scenario
 from lastcall_sandbox.rig import Rig
 from lastcall_sandbox.sandbox import Sandbox
@@ -36,9 +36,7 @@ def measure(rig: Rig, scenario: Scenario, method: str) -> Result:
     with Sandbox(rig, {"NlbMinDrain": f"{NLB_LAG + 1}s"}) as sandbox:
         sandbox.add_group(hook_timeout=None if method == NO_HOOK else 1800)
         if method == LASTCALL:
-            sandbox.start_trigger()
-            # In a deployed stack, the tick keeps the function's process alive.
-            sandbox.function.invoke({"detail-type": "Scheduled Event"})
+            start_warm(sandbox)
         scene = scenario.build(sandbox)
         sandbox.function.invocations, sandbox.function.billed_seconds = 0, 0.0
         sandbox.gate.calls.clear()

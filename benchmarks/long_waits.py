@@ -1,15 +1,25 @@
 """Real-sized waits on an injected clock: what backing off costs in time, and saves in passes."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 
-from benchmarks.measure import gb_seconds, lambda_cost, longest_hold, markdown
+from benchmarks.measure import (
+    gb_seconds,
+    lambda_cost,
+    longest_hold,
+    markdown,
+    slow_down_like_lambda,
+)
 from benchmarks.scenarios import FLEET_GROUPS, FLEET_NODES
-from lastcall_sandbox.aws.groups import Instance
+from lastcall_sandbox.aws.groups import Action, Instance
 from lastcall_sandbox.rig import Rig
 from lastcall_sandbox.sandbox import Sandbox
 
 _DELAY = 300
-_SESSION = 4 * 3600 + 1
+_SESSION = 4 * 3600
+_PHASES = (1, 16, 31, 46, 58)
+
+Case = Callable[[Sandbox, list[Instance]], float]  # Sets it up, and returns its floor.
 
 
 def _balancer(sandbox: Sandbox, leaving: list[Instance]) -> float:
@@ -37,7 +47,12 @@ def _budget(sandbox: Sandbox, leaving: list[Instance]) -> float:
 
 def _session(sandbox: Sandbox, leaving: list[Instance]) -> float:
     life = sandbox.apps.pod("session", on=leaving[0].node).first
-    sandbox.timers.after(_SESSION, lambda: sandbox.cluster.kubelet.exit(life))
+
+    def count_from_the_hook(action: Action) -> None:
+        announce(action)
+        sandbox.timers.after(_SESSION, lambda: sandbox.cluster.kubelet.exit(life))
+
+    announce, sandbox.groups.on_action = sandbox.groups.on_action, count_from_the_hook
     return _SESSION
 
 
@@ -48,7 +63,7 @@ def _fleet(sandbox: Sandbox, leaving: list[Instance]) -> float:
     return _DELAY
 
 
-_CASES: dict[str, Callable[[Sandbox, list[Instance]], float]] = {
+_CASES: dict[str, Case] = {
     "NLB with a 300 s delay": _balancer,
     "The same, 30 pods and two DaemonSet waves": _waves,
     "5 min preStop hook": _slow_pod,
@@ -58,26 +73,42 @@ _CASES: dict[str, Callable[[Sandbox, list[Instance]], float]] = {
 }
 
 
+@dataclass(frozen=True, order=True)
+class _Result:
+    over: float
+    floor: float
+    costs: tuple[int, int, int, str]
+
+
+def _measure(rig: Rig, build: Case, phase: float) -> _Result:
+    """The nodes leave `phase` seconds after a tick."""
+    with Sandbox(rig, fast=True) as sandbox:
+        first_tick = sandbox.clock.now() + sandbox.stack.tick_interval
+        leaving, _ = [sandbox.add_node()], sandbox.add_node()
+        floor = build(sandbox, leaving)
+        sandbox.run_for((first_tick + phase - sandbox.clock.now()) % sandbox.stack.tick_interval)
+        slow_down_like_lambda(sandbox)
+        sandbox.function.invocations, sandbox.function.billed_seconds = 0, 0.0
+        sandbox.gate.calls.clear()
+        for instance in leaving:
+            sandbox.groups.terminate(instance)
+        sandbox.run(lambda: all(instance.off_at for instance in leaving), "6h")
+        costs = (
+            len(sandbox.gate.by_function("dynamodb:Query")),
+            sandbox.function.invocations,
+            len(sandbox.gate.by_function("elasticloadbalancing:*")),
+            f"{gb_seconds(sandbox):.0f} (${lambda_cost(sandbox):.4f})",
+        )
+        return _Result(longest_hold(leaving) - floor, floor, costs)
+
+
 def run(rig: Rig) -> str:
     rows = []
     for name, build in _CASES.items():
-        with Sandbox(rig, fast=True) as sandbox:
-            leaving, _ = [sandbox.add_node()], sandbox.add_node()
-            floor = build(sandbox, leaving)
-            for instance in leaving:
-                sandbox.groups.terminate(instance)
-            sandbox.run(lambda nodes=leaving: all(each.off_at for each in nodes), "6h")  # type: ignore[misc]
-            rows.append(
-                [
-                    name,
-                    f"{floor} s",
-                    f"{longest_hold(leaving) - floor:+.1f} s",
-                    f"{max(5, floor / 20):.0f} s",
-                    len(sandbox.gate.by_function("dynamodb:Query")),
-                    sandbox.function.invocations,
-                    len(sandbox.gate.by_function("elasticloadbalancing:*")),
-                    f"{gb_seconds(sandbox):.0f} (${lambda_cost(sandbox):.4f})",
-                ]
-            )
+        best, *_, worst = sorted(_measure(rig, build, phase) for phase in _PHASES)
+        over = f"{best.over:+.1f} to {worst.over:+.1f} s"
+        rows.append(
+            [name, f"{worst.floor} s", over, f"{max(5, worst.floor / 20):.0f} s", *worst.costs]
+        )
     columns = ["Case", "Floor", "Over it", "Allowed", "Passes", "Invocations", "ELB calls"]
     return markdown([*columns, "GB-seconds"], rows)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from lastcall_sandbox.aws.functions import UnderLambda
 from lastcall_sandbox.aws.groups import Instance
 from lastcall_sandbox.sandbox import Sandbox
 
@@ -13,9 +14,36 @@ READ_UNIT = 0.125 / 1e6
 METRIC_MONTH = 0.30
 LOG_GB = 0.50
 
+AWS_LATENCY, QUEUE_LATENCY = 0.03, 0.1  # Assumed, in seconds: nothing here has run on real AWS.
+_MEGABYTES_FOR_A_CORE = 1769
+
+
+def slow_down_like_lambda(sandbox: Sandbox) -> None:
+    """The processor is capped only in real time, where the function has a process of its own."""
+    sandbox.gate.latency, sandbox.trigger.latency = AWS_LATENCY, QUEUE_LATENCY
+    if isinstance(sandbox.function, UnderLambda):
+        sandbox.function.cpu_share = 1024 * gigabytes(sandbox) / _MEGABYTES_FOR_A_CORE
+
+
+def start_warm(sandbox: Sandbox) -> None:
+    """In a deployed stack, the tick keeps the function's process alive."""
+    slow_down_like_lambda(sandbox)
+    sandbox.start_trigger()
+    sandbox.function.invoke({"detail-type": "Scheduled Event"})
+
 
 def longest_hold(instances: Iterable[Instance]) -> float:
     return max((each.off_at or 0) - (each.leaving_at or 0) for each in instances)
+
+
+def targets_cut_short(sandbox: Sandbox) -> int:
+    """Those whose instance was switched off while they could still get traffic."""
+    return sum(
+        off_at < pool.quiet_at(target)
+        for pool in sandbox.balancers.pools.values()
+        for target in pool.targets.values()
+        if (off_at := sandbox.groups.instances[target.instance_id].off_at)
+    )
 
 
 def gb_seconds(sandbox: Sandbox) -> float:

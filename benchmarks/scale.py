@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.measure import gb_seconds, longest_hold, markdown
+from benchmarks.measure import gb_seconds, longest_hold, markdown, start_warm
 from lastcall_sandbox.aws.functions import UnderLambda
 from lastcall_sandbox.cluster.admin import Json
 from lastcall_sandbox.cluster.controller import EXCLUDE_LABEL
@@ -63,10 +63,10 @@ def measure(size: int) -> list[object]:
                 closed.setdefault(node["metadata"]["name"], sandbox.clock.now())
 
         sandbox.cluster.nodes.listeners.append(on_node)
+        start_warm(sandbox)
+        started = sandbox.clock.now()
         for instance in leaving:
             sandbox.groups.terminate(instance)
-        started = sandbox.clock.now()
-        sandbox.start_trigger()
         sandbox.run(lambda: all(each.off_at for each in leaving), "30m")
         assert isinstance(sandbox.function, UnderLambda)
         return [

@@ -51,6 +51,7 @@ class Sandbox:
         self.cloud, self.gate = rig.cloud, rig.cloud.gate
         self.clock = SandboxClock(-seconds(head_start) if fast else 0)
         self.lose_events = False
+        self.checks_health = True  # Many thousands of targets would take a whole core.
         self.eks_lag = 10.0  # Before EKS starts to drain a node of a managed group.
         self.eks: dict[str, Any] | None = None  # What DescribeCluster says. None: deleted.
         self._fast = fast
@@ -218,7 +219,8 @@ class Sandbox:
             raise SandboxError(f"A stand-in failed: {self.timers.error!r}") from self.timers.error
 
     def _check_health(self) -> None:
-        self.balancers.check_health(self.network.passes_health_check)
+        if self.checks_health:
+            self.balancers.check_health(self.network.passes_health_check)
 
     def _step(self, end: float) -> None:
         if not self._fast:

@@ -23,7 +23,7 @@ from lastcall.function import handle, start
 from lastcall.reconcile.runtime import Runtime
 from lastcall.settings import Settings
 from lastcall_sandbox import processes
-from lastcall_sandbox.aws import account
+from lastcall_sandbox.aws import account, throttle
 from lastcall_sandbox.aws.cloud import Cloud
 from lastcall_sandbox.aws.stack import Stack
 from lastcall_sandbox.errors import SandboxError
@@ -129,6 +129,7 @@ class UnderLambda(Function):
         self.python = [sys.executable]
         self.task_root: Path | None = None
         self.variables: Mapping[str, str] = {}
+        self.cpu_share: float | None = None  # Of one core. It holds from the next cold start.
         self._process: subprocess.Popen[bytes] | None = None
         self._running = ExitStack()
         self._requests: queue.Queue[object] = queue.Queue()
@@ -184,6 +185,10 @@ class UnderLambda(Function):
         self._running.callback(self._requests.put, _STOP)
         self._running.callback(reader.join)
         self._running.callback(processes.stop, self._process)
+        if self.cpu_share is not None:
+            arguments = [throttle.__file__, str(self._process.pid), str(self.cpu_share)]
+            throttler = processes.start([sys.executable, "-IS", *arguments], subprocess.DEVNULL)
+            self._running.callback(processes.stop, throttler)
 
     def _read(self, process: subprocess.Popen[bytes], results: "queue.Queue[object]") -> None:
         assert process.stdout is not None

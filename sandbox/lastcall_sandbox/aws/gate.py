@@ -4,6 +4,7 @@ import json
 import math
 import re
 import threading
+import time
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -50,6 +51,7 @@ class Gate:
     def reset(self, clock: Clock) -> None:
         self.calls: list[Call] = []
         self.faults: list[Fault] = []
+        self.latency = 0.0  # Added to each of the function's calls, in real time.
         # Actions that never reach moto, and that run without its lock.
         self.stand_ins: dict[str, Callable[[Request], Response]] = {}
         self.allows: Callable[[Call], bool] = lambda call: False
@@ -67,6 +69,8 @@ class Gate:
         call = self._read(request)
         if not call.by_function and call.action in self.stand_ins:
             return self.stand_ins[call.action](request)(environ, start_response)
+        if call.by_function and self.latency:
+            time.sleep(self.latency)
         # moto is not thread-safe, and a conditional write must be atomic.
         with self._lock:
             self.calls.append(call)

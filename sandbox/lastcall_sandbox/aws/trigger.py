@@ -16,6 +16,7 @@ class Trigger:
     def __init__(self, cloud: Cloud, clock: Clock, stack: Stack, function: Function) -> None:
         self.crashes: list[CrashError] = []
         self.longest_chain = 0
+        self.latency = 0.0  # From the queue to the function.
         self._cloud = cloud
         self._clock = clock
         self._stack = stack
@@ -30,6 +31,7 @@ class Trigger:
         batch = self.receive()
         if not batch:
             return False
+        self._clock.sleep(self.latency)
         own = all('"source": "lastcall"' in each.body for each in batch)
         self._chain = self._chain + 1 if own else 1
         self.longest_chain = max(self.longest_chain, self._chain)
