@@ -1,4 +1,4 @@
-"""Real TCP on loopback: client -> balancer -> node -> pod.
+"""Real TCP on loopback: client -> balancer -> node -> pod, or with `ip` targets past the node.
 
 Nothing here decides that a request has failed. One fails when a socket on its path is closed.
 """
@@ -16,12 +16,14 @@ from typing import Any
 
 from lastcall.clock import Clock
 from lastcall_sandbox.aws.balancers import Pool, Target
-from lastcall_sandbox.cluster.admin import Json, Watch
+from lastcall_sandbox.cluster.admin import Watch
+from lastcall_sandbox.cluster.kube_proxy import KubeProxy
 from lastcall_sandbox.cluster.kubelet import Kubelet, Life
 
 Handler = Callable[[asyncio.StreamReader, asyncio.StreamWriter], Awaitable[None]]
 
 REQUEST_TIME = 0.4
+_LOOK_EVERY = 0.1
 _ANSWER = b"ok\n"
 
 
@@ -76,9 +78,9 @@ class Load:
 class Network:
     def __init__(self, clock: Clock, kubelet: Kubelet, services: Watch, slices: Watch) -> None:
         self._clock = clock
-        self._services = services
-        self._slices = slices
+        self._proxy = KubeProxy(clock, services, slices)
         self._pods: dict[str, Listener] = {}
+        self._addresses: dict[str, Listener] = {}
         self._nodes: dict[str, tuple[str, Listener]] = {}  # By instance id.
         self._balancers: list[Listener] = []
         self._tasks: set[asyncio.Task[None]] = set()
@@ -96,13 +98,11 @@ class Network:
             self._nodes[instance_id][1].close(cut=True)
 
     def passes_health_check(self, target: Target) -> bool:
+        if pod := self._addresses.get(target.instance_id):
+            return pod.port is not None
         node, listener = self._nodes.get(target.instance_id, ("", None))
-        if listener is None or listener.port is None:
-            return False
-        service = self._service(target.port)
-        if service is None or service["spec"].get("externalTrafficPolicy") != "Local":
-            return True
-        return any(each["conditions"]["ready"] for each in self._endpoints(service, node))
+        is_up = listener is not None and listener.port is not None
+        return is_up and self._proxy.is_healthy(node, target.port)
 
     def start_clients(self, pool: Pool, clients: int) -> Load:
         """Each client sends one request after another, on a new connection."""
@@ -120,6 +120,27 @@ class Network:
 
         for number in range(clients):
             self.spawn(client(number))
+        return load
+
+    def start_steady_load(self, pool: Pool, per_second: float) -> Load:
+        """Quick requests, each on a new connection, whether or not earlier ones were answered."""
+        balancer = Listener(self._loop, partial(self._balance, pool))
+        self._balancers.append(balancer)
+        load = Load()
+
+        async def request() -> None:
+            answered = await ask(balancer, b"ping\n")
+            load.requests += 1
+            load.failures += not answered
+
+        async def send() -> None:
+            due = self._loop.time()
+            while not load.stopped:
+                self.spawn(request())
+                due += 1 / per_second
+                await asyncio.sleep(due - self._loop.time())
+
+        self.spawn(send())
         return load
 
     def socket_of(self, life: Life) -> Listener | None:
@@ -150,7 +171,7 @@ class Network:
 
     def _on_life(self, life: Life, what: str) -> None:
         if what == "ready" and life.pod["spec"]["containers"][0].get("ports"):
-            self._pods[life.uid] = Listener(self._loop, _answer)
+            self._pods[life.uid] = self._addresses[life.address] = Listener(self._loop, _answer)
         elif listener := self._pods.get(life.uid):
             listener.close(cut=what == "gone")
 
@@ -162,11 +183,21 @@ class Network:
             return
         target = targets[next(self._turn) % len(targets)]
         target.connections += 1
-        try:
+        was_healthy = target.health == "healthy"
+        if pod := self._addresses.get(target.instance_id):
+            flow = asyncio.ensure_future(_exchange(pod, request))
+        else:
             # One listener stands for all of a node's ports, so the port goes in the request.
             node = self._nodes[target.instance_id][1]
-            writer.write(await _exchange(node, b"%d " % target.port + request))
+            flow = asyncio.ensure_future(_exchange(node, b"%d " % target.port + request))
+        try:
+            while not (await asyncio.wait([flow], timeout=_LOOK_EVERY))[0]:
+                if pool.cuts_flows_of(target, was_healthy=was_healthy):
+                    return
+            writer.write(flow.result())
         finally:
+            if not flow.cancel() and not flow.cancelled():
+                flow.exception()  # Or asyncio would report it as lost.
             target.connections -= 1
             target.idle_at = self._clock.now()
 
@@ -174,33 +205,8 @@ class Network:
         self, node: str, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
         port, _, request = (await reader.readline()).partition(b" ")
-        service = self._service(int(port or 0))
-        if service is None:
-            return
-        local = service["spec"].get("externalTrafficPolicy") == "Local"
-        endpoints = self._endpoints(service, node if local else None)
-        # With no ready endpoint, kube-proxy falls back to terminating ones that still serve.
-        usable = [each for each in endpoints if each["conditions"]["ready"]]
-        usable = usable or [each for each in endpoints if each["conditions"]["serving"]]
-        if usable:
-            pod = self._pods.get(random.choice(usable)["targetRef"]["uid"])
-            writer.write(await _exchange(pod, request))
-
-    def _service(self, node_port: int) -> Json | None:
-        for service in self._services.all():
-            if any(port.get("nodePort") == node_port for port in service["spec"].get("ports", [])):
-                return service
-        return None
-
-    def _endpoints(self, service: Json, node: str | None) -> list[Json]:
-        uid = service["metadata"]["uid"]
-        return [
-            endpoint
-            for each in self._slices.all()
-            if any(owner["uid"] == uid for owner in each["metadata"].get("ownerReferences", []))
-            for endpoint in each["endpoints"] or []
-            if node in (None, endpoint.get("nodeName"))
-        ]
+        if uids := self._proxy.pods_behind(node, int(port or 0)):
+            writer.write(await _exchange(self._pods.get(random.choice(uids)), request))
 
 
 async def ask(listener: Listener | None, request: bytes) -> bool:

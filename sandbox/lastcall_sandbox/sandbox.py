@@ -18,6 +18,7 @@ from lastcall_sandbox.aws.functions import Function, InProcess, UnderLambda
 from lastcall_sandbox.aws.groups import Action, Groups, Instance
 from lastcall_sandbox.aws.stack import Stack
 from lastcall_sandbox.aws.trigger import Trigger
+from lastcall_sandbox.cluster.apps import App
 from lastcall_sandbox.cluster.cluster import Cluster, empty
 from lastcall_sandbox.errors import SandboxError
 from lastcall_sandbox.network import Network
@@ -112,6 +113,17 @@ class Sandbox:
             self.cluster.controller.manage(pool)
         for instance in members or []:
             pool.register(instance.id, port, healthy=True)
+        return pool
+
+    def add_ip_balancer(
+        self, app: App, kind: str = "nlb", *, delay: Span = "300s", nlb_lag: Span = "120s"
+    ) -> Pool:
+        """Its targets are the ready pods of the app's Service, through a TargetGroupBinding."""
+        tags = {"elbv2.k8s.aws/cluster": self.name}
+        pool_kind = "ip" if kind == "nlb" else "alb-ip"
+        pool = self.balancers.create(app.name, pool_kind, 8080, seconds(delay), tags)
+        pool.nlb_lag = seconds(nlb_lag) if kind == "nlb" else 0.0
+        self.cluster.ip_controller.bind(pool, app)
         return pool
 
     def interrupt(self, instance: Instance) -> None:

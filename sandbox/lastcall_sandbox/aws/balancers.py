@@ -15,7 +15,7 @@ _DELAY = "deregistration_delay.timeout_seconds"
 
 @dataclass
 class Target:
-    instance_id: str
+    instance_id: str  # Or a pod's address.
     port: int
     health: str
     changing_since: float | None = None  # Since when the checks disagree with `health`.
@@ -70,6 +70,12 @@ class Pool:
         """From when the instance can be switched off with no harm."""
         return max(self.unused_at(target), (target.deregistered_at or 0) + self.nlb_lag)
 
+    def cuts_flows_of(self, target: Target, *, was_healthy: bool) -> bool:
+        """An NLB lets flows outlive the delay, but resets them if a target turns unhealthy."""
+        if self.kind in ("nlb", "ip"):
+            return was_healthy and target.health == "unhealthy" and not target.leaving
+        return self.clock.now() >= (target.deregistered_at or math.inf) + self.delay
+
     def listed(self) -> list[Target]:
         now = self.clock.now()
         return [each for each in list(self.targets.values()) if now < self.unused_at(each)]
@@ -107,7 +113,7 @@ class Balancers:
         tags: Mapping[str, str],
         vpc_id: str | None = None,
     ) -> Pool:
-        """`kind` is nlb, alb, classic, or ip for an NLB's group of pod addresses."""
+        """`kind` is nlb, alb, classic, or ip or alb-ip for a group of pod addresses."""
         tagged = {"Tags": [{"Key": k, "Value": v} for k, v in tags.items()]} if tags else {}
         if kind == "classic":
             key, elb = name, self._cloud.client("elb")
@@ -126,10 +132,10 @@ class Balancers:
             elbv2 = self._cloud.client("elbv2")
             key = elbv2.create_target_group(
                 Name=name,
-                Protocol="HTTP" if kind == "alb" else "TCP",
+                Protocol="HTTP" if kind.startswith("alb") else "TCP",
                 Port=80,  # Controllers give each target its own port instead.
                 VpcId=vpc_id or self._cloud.vpc_id,
-                TargetType="ip" if kind == "ip" else "instance",
+                TargetType="ip" if kind.endswith("ip") else "instance",
                 **tagged,
             )["TargetGroups"][0]["TargetGroupArn"]
             attributes = [{"Key": _DELAY, "Value": str(int(delay))}]
@@ -190,7 +196,7 @@ class Balancers:
         if target is None:
             return {"State": "unused", "Reason": "Target.NotRegistered"}
         if target.leaving:
-            is_failing = pool.kind == "nlb" and target.health == "unhealthy"
+            is_failing = pool.kind in ("nlb", "ip") and target.health == "unhealthy"
             state = "unhealthy.draining" if is_failing else "draining"
             return {"State": state, "Reason": "Target.DeregistrationInProgress"}
         if self.is_dead(target.instance_id):

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from typing import Any, TypedDict, Unpack
 
 from lastcall_sandbox.cluster.admin import Admin, Json, Watch, path_of
-from lastcall_sandbox.cluster.kubelet import SHUTDOWN, START, Kubelet, Life
+from lastcall_sandbox.cluster.kubelet import APP_LABEL, SHUTDOWN, START, Kubelet, Life
 from lastcall_sandbox.timing import Span, seconds, wait_until
-
-_APP_LABEL = "sandbox.lastcall/app"
 
 
 class PodOptions(TypedDict, total=False):
@@ -38,7 +36,7 @@ class App:
     def lives(self) -> list[Life]:
         """Every pod that it ever had, oldest first."""
         lives = list(self.kubelet.lives.values())
-        return [each for each in lives if each.labels.get(_APP_LABEL) == self.name]
+        return [each for each in lives if each.app == self.name]
 
     @property
     def first(self) -> Life:
@@ -85,8 +83,18 @@ class Apps:
     def scale(self, app: App, replicas: int) -> None:
         self._admin.request("PATCH", path_of(app.manifest), {"spec": {"replicas": replicas}})
 
-    def budget(self, app: App, max_unavailable: int | str) -> Json:
-        spec = {"maxUnavailable": max_unavailable, "selector": {"matchLabels": _selector(app.name)}}
+    def budget(
+        self,
+        app: App,
+        max_unavailable: int | str | None = None,
+        *,
+        min_available: int | str | None = None,
+    ) -> Json:
+        spec = {
+            "maxUnavailable": max_unavailable,
+            "minAvailable": min_available,
+            "selector": {"matchLabels": _selector(app.name)},
+        }
         budget = self._admin.create(
             self.manifest("policy/v1", "PodDisruptionBudget", app.name, spec)
         )
@@ -139,7 +147,7 @@ class Apps:
 
 
 def _selector(name: str) -> dict[str, str]:
-    return {_APP_LABEL: name}
+    return {APP_LABEL: name}
 
 
 def _template(name: str, options: PodOptions) -> Json:

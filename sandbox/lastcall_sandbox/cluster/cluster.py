@@ -9,6 +9,7 @@ from lastcall_sandbox.cluster.admin import Admin, Json, Watch, collection, pod_p
 from lastcall_sandbox.cluster.apps import Apps
 from lastcall_sandbox.cluster.controller import BalancerController
 from lastcall_sandbox.cluster.drainers import Drainers
+from lastcall_sandbox.cluster.ip_controller import IpController
 from lastcall_sandbox.cluster.kubelet import Kubelet
 from lastcall_sandbox.cluster.scheduler import Scheduler
 from lastcall_sandbox.cluster.teardown import undo_teardown
@@ -21,6 +22,7 @@ _NAMESPACED = (
     ("batch/v1", "Job"),
     ("apps/v1", "ReplicaSet"),
     ("policy/v1", "PodDisruptionBudget"),
+    ("networking.k8s.io/v1", "NetworkPolicy"),
     ("v1", "Service"),
 )
 _CLUSTER_WIDE = (("v1", "Node"), ("storage.k8s.io/v1", "VolumeAttachment"))
@@ -50,6 +52,7 @@ class Cluster:
         self.kubelet = Kubelet(admin, clock, timers, self.pods)
         self.scheduler = Scheduler(admin, timers, self.nodes, self.pods)
         self.controller = BalancerController(timers, self.nodes)
+        self.ip_controller = IpController(stack, admin, timers, self.slices)
         self.drainers = Drainers(admin, clock, timers)
         self.apps = Apps(admin, self.kubelet, self.nodes, self.namespace)
 

@@ -10,6 +10,7 @@ from lastcall.clock import Clock, format_time
 from lastcall_sandbox.cluster.admin import Admin, Json, Watch, pod_path
 from lastcall_sandbox.timing import Timers, seconds
 
+APP_LABEL = "sandbox.lastcall/app"
 START = "sandbox.lastcall/start"  # How long the pod takes to become ready.
 SHUTDOWN = "sandbox.lastcall/shutdown"  # How long it takes to exit after SIGTERM.
 
@@ -25,6 +26,8 @@ class Life:
     signalled_at: float | None = None  # The kubelet saw the deletion, and began the preStop hook.
     gone_at: float | None = None
     killed: bool = False  # It did not get to exit by itself.
+    address: str = ""
+    app: str = ""  # From its label, which may be taken off later.
 
     @property
     def uid(self) -> str:
@@ -86,6 +89,7 @@ class Kubelet:
         life = self.lives.get(metadata["uid"])
         if life is None:
             life = self.lives[metadata["uid"]] = Life(pod, metadata["name"], node)
+            life.app = life.labels.get(APP_LABEL, "")
             at_once = any(each.items() <= life.labels.items() for each in list(self._at_once))
             self._timers.after(0 if at_once else life.span(START), lambda: self._start(life))
         life.pod = pod
@@ -99,11 +103,11 @@ class Kubelet:
         with self._lock:
             if life.signalled_at is not None or life.gone_at is not None:
                 return
-            life.ready_at = self._clock.now()
+            life.ready_at, number = self._clock.now(), next(self._addresses)
+            # EndpointSlices refuse loopback addresses. This one is a label, and is never dialled.
+            life.address = f"198.18.{number // 250}.{number % 250 + 1}"
             self._tell(life, "ready")
-        now, number = format_time(life.ready_at), next(self._addresses)
-        # EndpointSlices refuse loopback addresses. This one is a label, and is never dialled.
-        address = f"198.18.{number // 250}.{number % 250 + 1}"
+        now, address = format_time(life.ready_at), life.address
         state = {"ready": True, "restartCount": 0, "state": {"running": {"startedAt": now}}}
         status = {
             "phase": "Running",

@@ -45,6 +45,7 @@ class Scheduler:
                 return
             fitting = [each["metadata"]["name"] for each in self._nodes.all() if _fits(pod, each)]
             if not fitting:
+                self._timers.after(0, lambda: self._report_no_node(pod))
                 return
             preferred = _named_nodes(pod, "preferred")
             name = min(fitting, key=lambda each: (each not in preferred, self._load[each], each))
@@ -52,6 +53,16 @@ class Scheduler:
             self._count(uid, name)
         binding = {"metadata": {"name": pod["metadata"]["name"]}, "target": {"name": name}}
         self._admin.attempt("POST", pod_path(pod) + "/binding", binding)
+
+    def _report_no_node(self, pod: Json) -> None:
+        if not pod["status"].get("conditions"):
+            message = f"0/{len(self._nodes.objects)} nodes are available."
+            condition = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+            patch = {
+                "metadata": {"resourceVersion": pod["metadata"]["resourceVersion"]},
+                "status": {"conditions": [condition | {"message": message}]},
+            }
+            self._admin.attempt("PATCH", pod_path(pod) + "/status", patch)
 
     def _count(self, uid: str, node: str) -> None:
         if uid not in self._placed:

@@ -1,0 +1,98 @@
+"""A stand-in for the AWS Load Balancer Controller, for groups whose targets are pods."""
+
+import threading
+from contextlib import ExitStack
+
+from lastcall_sandbox.aws.balancers import Pool
+from lastcall_sandbox.cluster.admin import Admin, Json, RefusedError, Watch, collection, path_of
+from lastcall_sandbox.cluster.apps import App
+from lastcall_sandbox.timing import Timers, wait_until
+
+_API, _KIND = "elbv2.k8s.aws/v1beta1", "TargetGroupBinding"
+_SCHEMA = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
+_DEFINITION = {
+    "apiVersion": "apiextensions.k8s.io/v1",
+    "kind": "CustomResourceDefinition",
+    "metadata": {"name": "targetgroupbindings.elbv2.k8s.aws"},
+    "spec": {
+        "group": "elbv2.k8s.aws",
+        "scope": "Namespaced",
+        "names": {"plural": "targetgroupbindings", "kind": _KIND},
+        "versions": [{"name": "v1beta1", "served": True, "storage": True, "schema": _SCHEMA}],
+    },
+}
+
+
+class IpController:
+    """`lag` after a Service's endpoints change, it makes its pool match the ready ones."""
+
+    def __init__(self, stack: ExitStack, admin: Admin, timers: Timers, slices: Watch) -> None:
+        self.lag = 0.5
+        self._stack = stack.enter_context(ExitStack())
+        self._admin = admin
+        self._timers = timers
+        self._slices = slices
+        self._pools: dict[tuple[str, str], Pool] = {}  # By the Service's namespace and name.
+        self._is_installed = False
+        self._lock = threading.Lock()
+        slices.listeners.append(self._on_slice)
+
+    def install(self) -> None:
+        """Defines TargetGroupBinding, for as long as this sandbox lasts."""
+        if not self._is_installed:
+            self._is_installed = True
+            self._admin.create(_DEFINITION)
+            self._stack.callback(self._uninstall)
+            wait_until(self._is_served, f"{_KIND} to be served")
+
+    def bind(self, pool: Pool, app: App) -> None:
+        self.install()
+        namespace = app.manifest["metadata"]["namespace"]
+        service = {"name": app.name, "port": 80}
+        spec = {"targetGroupARN": pool.id, "targetType": "ip", "serviceRef": service}
+        metadata = {"name": pool.name, "namespace": namespace}
+        self._admin.create({"apiVersion": _API, "kind": _KIND, "metadata": metadata, "spec": spec})
+        for life in app.running:
+            pool.register(life.address, pool.port, healthy=True)
+        self._pools[namespace, app.name] = pool
+
+    def _on_slice(self, part: Json, deleted: bool) -> None:
+        key = _service_of(part)
+        if key in self._pools:
+            self._timers.after(self.lag, lambda: self._reconcile(key))
+
+    def _reconcile(self, key: tuple[str, str]) -> None:
+        with self._lock:
+            pool = self._pools[key]
+            ready = {
+                endpoint["addresses"][0]
+                for part in self._slices.all()
+                if _service_of(part) == key
+                for endpoint in part["endpoints"] or []
+                if endpoint["conditions"]["ready"]
+            }
+            registered = {target.instance_id for target in pool.listed() if not target.leaving}
+            for address in registered - ready:
+                pool.deregister(address, pool.port, by="controller")
+            for address in ready - registered:
+                pool.register(address, pool.port)
+
+    def _is_served(self) -> bool:
+        groups = self._admin.request("GET", "/apis")["groups"]
+        try:
+            self._admin.items(collection(_API, _KIND))
+        except RefusedError:
+            return False
+        return any(group["name"] == "elbv2.k8s.aws" for group in groups)
+
+    def _uninstall(self) -> None:
+        path = path_of(_DEFINITION)
+        self._admin.request("DELETE", path)
+        wait_until(
+            lambda: not (self._admin.attempt("GET", path) or self._is_served()), f"{_KIND} to go"
+        )
+
+
+def _service_of(part: Json) -> tuple[str, str]:
+    metadata = part["metadata"]
+    return metadata["namespace"], metadata.get("labels", {}).get("kubernetes.io/service-name", "")
