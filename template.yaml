@@ -51,7 +51,7 @@ Parameters:
   ReplacementWait:
     Type: String
     Default: 5m
-    Description: How long a balancer's last healthy targets wait for a replacement.
+    Description: How long to wait for a successor or a replacement, with no sign of one.
     AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
     ConstraintDescription: must be a duration, such as 5m
   BalancerRate:
@@ -92,6 +92,50 @@ Parameters:
     Default: PreferNoSchedule
     AllowedValues: [PreferNoSchedule, NoSchedule]
     Description: The effect of lastcall's taint until DaemonSets are evicted. Then it is NoSchedule.
+  ReplacePods:
+    Type: String
+    Default: "true"
+    AllowedValues: ["true", "false"]
+    Description: false evicts a Deployment's pod without starting its successor first.
+  EndpointLag:
+    Type: String
+    Default: 3s
+    Description: How long kube-proxy may go on sending to a pod that has left its Service.
+    AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
+    ConstraintDescription: must be a duration, such as 3s
+  JobWait:
+    Type: String
+    Default: 15m
+    Description: How long to wait for pods that run to completion. 0s evicts them at once.
+    AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
+    ConstraintDescription: must be a duration, such as 15m
+  BudgetWait:
+    Type: String
+    Default: ""
+    Description: How long an eviction may be refused before the pod is deleted. Empty is until the deadline.
+    AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))*'
+    ConstraintDescription: must be a duration, such as 1h
+  UnreadyWait:
+    Type: String
+    Default: 5m
+    Description: How long a pod may be unready before its budget stops protecting it.
+    AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
+    ConstraintDescription: must be a duration, such as 5m
+  TemplateMarks:
+    Type: String
+    Default: move-last
+    AllowedValues: [move-last, wait]
+    Description: For a pod that never ends and whose template says not to evict it. move-last or wait.
+  BlockScaleDown:
+    Type: String
+    Default: "true"
+    AllowedValues: ["true", "false"]
+    Description: true keeps cluster-autoscaler off a node that is held.
+  ShinyproxyWaitForShared:
+    Type: String
+    Default: "false"
+    AllowedValues: ["true", "false"]
+    Description: true makes a server wait for its shared and pre-initialised containers too.
   VolumeWait:
     Type: String
     Default: 2m
@@ -446,6 +490,14 @@ Resources:
           LASTCALL_BARE_PODS: !Ref BarePods
           LASTCALL_DAEMONSETS: !Ref Daemonsets
           LASTCALL_TAINT_EFFECT: !Ref TaintEffect
+          LASTCALL_REPLACE_PODS: !Ref ReplacePods
+          LASTCALL_ENDPOINT_LAG: !Ref EndpointLag
+          LASTCALL_JOB_WAIT: !Ref JobWait
+          LASTCALL_BUDGET_WAIT: !Ref BudgetWait
+          LASTCALL_UNREADY_WAIT: !Ref UnreadyWait
+          LASTCALL_TEMPLATE_MARKS: !Ref TemplateMarks
+          LASTCALL_BLOCK_SCALE_DOWN: !Ref BlockScaleDown
+          LASTCALL_SHINYPROXY_WAIT_FOR_SHARED: !Ref ShinyproxyWaitForShared
           LASTCALL_VOLUME_WAIT: !Ref VolumeWait
           LASTCALL_FLUSH_PAUSE: !Ref FlushPause
           LASTCALL_SESSION_SELECTOR: !Ref SessionSelector
@@ -491,38 +543,14 @@ Resources:
     Type: AWS::CloudWatch::Alarm
     Properties:
       AlarmDescription: !Sub >-
-        A node of ${ClusterName} left before its work or traffic had ended.
-        See what was cut: lastcall history --stack ${AWS::StackName}
+        A node's drain in ${ClusterName} may have cost requests or work.
+        See its disruptions: lastcall history --stack ${AWS::StackName}
       AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
-      Metrics:
-        - { Id: total, Expression: SUM(METRICS()) }
-        - Id: forced
-          ReturnData: false
-          MetricStat:
-            Period: 900
-            Stat: Sum
-            Metric:
-              Namespace: lastcall
-              MetricName: Drains
-              Dimensions: [{ Name: cluster, Value: !Ref ClusterName }, { Name: outcome, Value: forced }]
-        - Id: timed_out
-          ReturnData: false
-          MetricStat:
-            Period: 900
-            Stat: Sum
-            Metric:
-              Namespace: lastcall
-              MetricName: Drains
-              Dimensions: [{ Name: cluster, Value: !Ref ClusterName }, { Name: outcome, Value: timed-out }]
-        - Id: interrupted
-          ReturnData: false
-          MetricStat:
-            Period: 900
-            Stat: Sum
-            Metric:
-              Namespace: lastcall
-              MetricName: Drains
-              Dimensions: [{ Name: cluster, Value: !Ref ClusterName }, { Name: outcome, Value: interrupted }]
+      Namespace: lastcall
+      MetricName: DrainsWithDisruptions
+      Dimensions: [{ Name: cluster, Value: !Ref ClusterName }]
+      Statistic: Sum
+      Period: 900
       EvaluationPeriods: 1
       ComparisonOperator: GreaterThanOrEqualToThreshold
       Threshold: 1

@@ -8,7 +8,8 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, patch]
-  # See its pods, tell a session when it will be stopped, and stop what is left at the deadline.
+  # See its pods, detach those that need a successor, tell a session when it will be stopped,
+  # and stop what is left at the deadline.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, patch, delete]
@@ -19,14 +20,32 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create]
-  # Find the pods behind Services with externalTrafficPolicy: Local.
+  # See which pods serve, and on which nodes.
   - apiGroups: [""]
     resources: [services]
     verbs: [list]
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list]
-  # Wait for volumes to detach, but not for those of pods that stay.
+  # See whether a pod needs a successor, and whether it may have one. None of these is written to.
+  - apiGroups: [apps]
+    resources: [replicasets, deployments, statefulsets]
+    verbs: [get]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [list]
+  # Never take a label off a pod if a policy selects it by that label.
+  - apiGroups: [networking.k8s.io]
+    resources: [networkpolicies]
+    verbs: [list]
+  - apiGroups: [vpcresources.k8s.aws]
+    resources: [securitygrouppolicies]
+    verbs: [list]
+  # Find the target groups whose targets are pods.
+  - apiGroups: [elbv2.k8s.aws, eks.amazonaws.com]
+    resources: [targetgroupbindings]
+    verbs: [list]
+  # Wait for volumes to detach, but not for those of pods that stay. See which can have one node only.
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [list]

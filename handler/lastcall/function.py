@@ -24,6 +24,7 @@ from lastcall.events import (
 from lastcall.reconcile import intake, lifecycle
 from lastcall.reconcile.invocation import Invocation
 from lastcall.reconcile.ledger import Ledger
+from lastcall.reconcile.leftovers import reattach_leftovers
 from lastcall.reconcile.one_pass import Pass
 from lastcall.reconcile.outcomes import announce_outcomes
 from lastcall.reconcile.runtime import Runtime
@@ -137,6 +138,7 @@ def _work(run: Invocation, events: Sequence[Event], wake_up: WakeUp) -> WakeUp:
     due = Pass(run, ledger).run() if ledger.drains or ledger.unfiled else pacing.AT_THE_TICK
     if tick:
         reopen_returned_nodes(run, ledger)
+        reattach_leftovers(run, ledger)
     announce_outcomes(run, ledger.finished)
     if tick and not (ledger.drains or ledger.finished or failed or run.reading.spent):
         run.runtime.warm_up()

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _KEY = re.compile(rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_NAME}")
@@ -39,6 +40,31 @@ def parse_selector(text: str) -> Selector:
     if not reader.at_end():
         raise reader.error("a comma or the end")
     return Selector(text.strip(), tuple(requirements))
+
+
+def from_manifest(selector: Mapping[str, Any]) -> Selector:
+    """Takes a LabelSelector as the API gives it. An empty one matches everything."""
+    labels = [
+        Requirement(key, frozenset([value]), negated=False)
+        for key, value in (selector.get("matchLabels") or {}).items()
+    ]
+    expressions = [
+        Requirement(
+            one["key"],
+            frozenset(one["values"]) if one.get("values") else None,
+            negated=one["operator"] in ("NotIn", "DoesNotExist"),
+        )
+        for one in selector.get("matchExpressions") or []
+    ]
+    requirements = (*labels, *expressions)
+    return Selector(",".join(map(_as_text, requirements)), requirements)
+
+
+def _as_text(requirement: Requirement) -> str:
+    if requirement.values is None:
+        return "!" * requirement.negated + requirement.key
+    operator = "notin" if requirement.negated else "in"
+    return f"{requirement.key} {operator} ({','.join(sorted(requirement.values))})"
 
 
 def _requirement(reader: "_Reader") -> Requirement:

@@ -57,12 +57,21 @@ class Settings(BaseModel):
     taint_effect: Annotated[
         Literal["prefernoschedule", "noschedule"], _AnyCase, Field(default="PreferNoSchedule")
     ]
+    block_scale_down: bool = Field(default=True, examples=["false"])
     volume_wait: Annotated[Duration, Field(default="2m")]
     flush_pause: Annotated[Duration, Field(default="0s")]
+
+    replace_pods: bool = Field(default=True, examples=["false"])
+    endpoint_lag: Annotated[Duration, Field(default="3s")]
+    job_wait: Annotated[Duration, Field(default="15m")]
+    budget_wait: Duration | None = Field(default=None, examples=["1h"])
+    unready_wait: Annotated[Duration, Field(default="5m")]
+    template_marks: Annotated[Literal["move-last", "wait"], _AnyCase] = "move-last"
 
     session_selector: LabelSelector | None = Field(default=None, examples=["app in (rstudio,vnc)"])
     shinyproxy_server_selector: Annotated[LabelSelector, Field(default="app=shinyproxy")]
     shinyproxy_sessions_survive: bool = Field(default=False, examples=["true"])
+    shinyproxy_wait_for_shared: bool = Field(default=False, examples=["true"])
     stop_orphans: bool = Field(default=False, examples=["true"])
 
     outcome_topic_arn: str | None = Field(

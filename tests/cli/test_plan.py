@@ -73,3 +73,46 @@ def test_plan_foretells_the_order_and_the_hold_of_the_real_drain(cluster, lastca
     in_order = sorted((app.first for app in apps), key=lambda life: life.signalled_at)
     assert [pod["name"] for pod in plan["pods"]] == [life.name for life in in_order]
     assert plan["hold_seconds"] == 60 > sum(life.gone_at - life.signalled_at for life in in_order)
+
+
+def test_plan_foretells_the_replacements_and_disruptions_of_the_real_drain(cluster, lastcall):
+    apps, on = cluster.apps, cluster.node
+    web = apps.deployment("web", 2, on=on, serves=True)
+    apps.service(web)
+    apps.budget(web, min_available=2)
+    cluster.add_ip_balancer(web, "alb").check_time = 2
+    port = apps.service(apps.deployment("edge", on=on, serves=True), local=True)
+    cluster.add_balancer("edge", "classic", port=port, delay="0s").check_time = 2
+    apps.service(apps.statefulset("db", on=on))
+    plan = lastcall("plan", on, "-o", "json").json
+    shown = lastcall("plan", on).out
+
+    record = cluster.scale_in()
+
+    foretold = sorted((one["kind"], one["subject"]) for one in plan["disruptions"])
+    assert foretold == sorted((one.kind, one.subject) for one in record.disruptions)
+    assert [kind for kind, _ in foretold] == [
+        "last-replica",
+        "no-connection-draining",
+        "uncovered-lag",
+    ]
+    assert ([pod["replaced"] for pod in plan["pods"]], plan["blockers"]) == (
+        [False, True, True, True],
+        [],
+    )
+    assert "Give it a preStop sleep of 3s" in shown
+    assert "Give it a preStop sleep of 3s" in lastcall("history").out
+
+
+def test_plan_ends_for_pods_that_are_kept_behind_a_local_service(cluster, lastcall):
+    apps, on = cluster.apps, cluster.node
+    held = apps.deployment("held", on=on)
+    apps.budget(held, max_unavailable=0)
+    for app in (held, apps.deployment("kept", on=on, annotations={"lastcall/drain": "wait"})):
+        cluster.add_balancer(app.name, "alb", port=apps.service(app, local=True), delay="30s")
+    apps.job("report", on=on)
+
+    plan = lastcall("plan", on, "-o", "json").json
+
+    assert [blocker.split("/")[1][:4] for blocker in plan["blockers"]] == ["held", "kept"]
+    assert plan["hold_seconds"] < 300

@@ -1,5 +1,3 @@
-from contextlib import contextmanager
-
 import pytest
 
 from lastcall.doctor.controllers import judge_server
@@ -8,6 +6,7 @@ from lastcall_sandbox.timing import wait_until
 from tests.doctor.reports import WITHOUT_ACCESS, Report
 
 GATED = {"readinessGates": [{"conditionType": "target-health.elbv2.k8s.aws/web"}]}
+NO_TWIN = {"lastcall/replace": "false"}
 OCCUPIED = "--daemonset-eviction-for-occupied-nodes"
 
 
@@ -32,33 +31,6 @@ def budget(cluster, name, selector, **spec):
 
 def of(app):
     return {"matchLabels": {"sandbox.lastcall/app": app.name}}
-
-
-@contextmanager
-def binding_api(admin):
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    crd = {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {"name": "targetgroupbindings.elbv2.k8s.aws"},
-        "spec": {
-            "group": "elbv2.k8s.aws",
-            "scope": "Namespaced",
-            "names": {"plural": "targetgroupbindings", "kind": "TargetGroupBinding"},
-            "versions": [{"name": "v1beta1", "served": True, "storage": True, "schema": schema}],
-        },
-    }
-
-    def served():
-        return "elbv2.k8s.aws" in {each["name"] for each in admin.request("GET", "/apis")["groups"]}
-
-    admin.create(crd)
-    try:
-        wait_until(served, "the CRD")
-        yield
-    finally:
-        admin.request("DELETE", path_of(crd))
-        wait_until(lambda: not served() and not admin.attempt("GET", path_of(crd)), "it to go")
 
 
 def test_faults_of_groups_and_hooks(cluster, examine):
@@ -131,7 +103,7 @@ def test_the_api_server_must_have_the_eviction_api(version, severities):
     assert [each.severity for each in judge_server(version)] == severities
 
 
-def test_budgets_are_reported_if_and_only_if_kubernetes_refuses_the_eviction(cluster, examine):
+def test_budgets_are_reported_if_kubernetes_refuses_and_no_successor_would_help(cluster, examine):
     specs = {
         "none-unavailable": {"maxUnavailable": 0},
         "all-available": {"minAvailable": 2},
@@ -165,32 +137,37 @@ def test_budgets_are_reported_if_and_only_if_kubernetes_refuses_the_eviction(clu
     blocked = sorted(titles[name] for name, app in apps.items() if refused(app))
 
     assert len(blocked) == 6
-    assert examine().subjects("budgets") == blocked
+    met_by_a_successor = titles["all-available"], titles["rounded-up"]
+    assert examine().subjects("budgets") == [
+        one for one in blocked if one not in met_by_a_successor
+    ]
 
 
 def test_services_that_lose_requests_when_a_pod_moves(cluster, examine):
     apps, namespace = cluster.apps, cluster.apps.namespace
-    apps.service(apps.deployment("alone"), local=True)
+    apps.service(apps.deployment("alone", annotations=NO_TWIN), local=True)
+    apps.service(apps.deployment("replaced"), local=True)
     apps.service(apps.deployment("pair", 2), local=True)
     bound = {
         "abrupt": ("ip", {"spec": GATED}),
         "ungated": ("ip", {"pre_stop": "120s"}),
         "careful": ("ip", {"pre_stop": "120s", "spec": GATED}),
         "by-node": ("instance", {}),
+        "replaced-too": ("ip", {"annotations": {}}),
     }
-    apps.service(apps.deployment("annotated", spec=GATED))
+    apps.service(apps.deployment("annotated", spec=GATED, annotations=NO_TWIN))
     annotations = {"service.beta.kubernetes.io/aws-load-balancer-nlb-target-type": "ip"}
     path = f"/api/v1/namespaces/{namespace}/services/annotated"
     cluster.admin.request("PATCH", path, {"metadata": {"annotations": annotations}})
-    with binding_api(cluster.admin):
-        for name, (kind, options) in bound.items():
-            apps.service(apps.deployment(name, **options))
-            spec = {"targetType": kind, "serviceRef": {"name": name, "port": 80}}
-            cluster.admin.create(
-                apps.manifest("elbv2.k8s.aws/v1beta1", "TargetGroupBinding", name, spec)
-            )
+    cluster.cluster.ip_controller.install()
+    for name, (kind, options) in bound.items():
+        apps.service(apps.deployment(name, **{"annotations": NO_TWIN, **options}))
+        spec = {"targetType": kind, "serviceRef": {"name": name, "port": 80}}
+        cluster.admin.create(
+            apps.manifest("elbv2.k8s.aws/v1beta1", "TargetGroupBinding", name, spec)
+        )
 
-        report = examine()
+    report = examine()
 
     assert report.subjects("local-services") == [f"{namespace}/alone"]
     assert report.subjects("ip-targets") == [
@@ -198,6 +175,22 @@ def test_services_that_lose_requests_when_a_pod_moves(cluster, examine):
     ]
     assert "no preStop" in report.about("ip-targets", f"{namespace}/abrupt")
     assert "no readiness gate" in report.about("ip-targets", f"{namespace}/ungated")
+
+
+def test_workloads_that_lastcall_cannot_protect_and_sessions_with_no_server(cluster, examine):
+    apps, namespace = cluster.apps, cluster.apps.namespace
+    apps.service(apps.deployment("replaced"))
+    apps.service(apps.deployment("careful", 2, pre_stop="5s", annotations=NO_TWIN))
+    apps.service(apps.deployment("abrupt", 2, annotations=NO_TWIN))
+    apps.statefulset("db")
+    apps.pod("sp-pod-1", labels={"openanalytics.eu/sp-proxied-app": "true"})
+
+    report = examine()
+    run(cluster, "portal", "shinyproxy:3.1")
+
+    assert report.subjects("workloads") == [f"{namespace}/abrupt", f"{namespace}/db"]
+    assert "Add a preStop sleep of 3s" in report.about("workloads", f"{namespace}/abrupt")
+    assert (report.subjects("shinyproxy"), examine().subjects("shinyproxy")) == (["shinyproxy"], [])
 
 
 def test_without_a_kubeconfig_the_clusters_checks_have_not_passed(cluster, examine, lastcall):

@@ -227,14 +227,14 @@ def test_the_last_healthy_target_waits_for_the_replacement(cluster):
     assert cluster.finish().outcome == "clean"
 
 
-def test_the_wait_for_a_replacement_is_bounded(make_cluster):
-    cluster = make_cluster(replacement_wait="20s")
+def test_a_launching_replacement_is_waited_for_during_half_of_the_hold(make_cluster):
+    cluster = make_cluster(replacement_wait="5s", max_hold="80s")
     cluster.groups.launch_time = 3600
     cluster.add_balancer("web", "alb", delay="5s", members=[cluster.leaving])
 
     record = cluster.scale_in(replace=True)
 
-    assert 20 <= record.labelled_at - record.started_at < 50
+    assert 40 <= record.labelled_at - record.started_at < 60
     assert "NoReplacement" in [each.reason for each in record.timeline]
 
 

@@ -38,7 +38,8 @@ def test_strict_order_evicts_nothing_until_the_balancers_are_left(make_cluster):
     assert app.first.signalled_at >= pool.unused_at(*pool.of(cluster.leaving.id))
 
 
-def test_a_budget_lets_pods_go_one_at_a_time(cluster):
+def test_a_budget_lets_pods_go_one_at_a_time(make_cluster):
+    cluster = make_cluster(replace_pods="false")
     app = cluster.apps.deployment("app", 3, on=cluster.node, start="10s")
     cluster.apps.budget(app, max_unavailable=1)
 
@@ -64,7 +65,7 @@ def test_a_refusal_names_its_budget_and_stops_no_other_pod(cluster):
 def test_a_new_pod_of_the_same_name_is_not_waited_for(cluster):
     database = cluster.apps.statefulset("db", on=cluster.node, shutdown="3s")
 
-    assert cluster.scale_in().outcome == "clean"
+    cluster.scale_in()
 
     cluster.run(lambda: database.running)
     (again,) = database.running
@@ -72,17 +73,17 @@ def test_a_new_pod_of_the_same_name_is_not_waited_for(cluster):
 
 
 def test_a_namespace_that_is_being_deleted_is_waited_for(cluster):
-    app = cluster.apps.deployment("app", on=cluster.node, shutdown="25s")
+    (app,) = cluster.apps.deployment("app", 2, shutdown="25s").on(cluster.node)
     cluster.admin.request("DELETE", f"/api/v1/namespaces/{cluster.apps.namespace}")
     cluster.begin()
     cluster.run_for("5s")
 
     # The real namespace controller starts after 5 seconds, and may have got there first.
-    assert app.first.signalled_at or "its namespace is being deleted" in cluster.blockers()
+    assert app.signalled_at or "its namespace is being deleted" in cluster.blockers()
     assert cluster.is_held()
-    cluster.admin.attempt("DELETE", pod_path(app.first.pod))
-    assert cluster.finish().outcome == "clean"
-    assert not app.first.killed
+    cluster.admin.attempt("DELETE", pod_path(app.pod))
+    cluster.finish()
+    assert not app.killed
 
 
 @pytest.mark.parametrize("status", [400, 403, 429, 500])
@@ -96,25 +97,53 @@ def test_a_webhooks_refusal_is_shown_and_retried(cluster, status):
         assert "the operator will move it" in cluster.blockers()
         assert (kafka.first.signalled_at, web.first.running) == (None, False)
 
-    assert cluster.finish().outcome == "clean"
+    assert cluster.finish().forced == []
     assert not kafka.first.killed
 
 
 def test_emptydir_pods_go_and_mirror_and_finished_pods_hold_nothing(cluster):
     apps, on = cluster.apps, cluster.node
     scratch = apps.deployment("app", on=on, spec={"volumes": [{"name": "tmp", "emptyDir": {}}]})
-    job = apps.job("report", on=on)
     mirror = apps.pod(
         "static", annotations={"kubernetes.io/config.mirror": "1"}, spec={"nodeName": on}
     )
-    done = apps.pod("done", on=on)
+    done = apps.job("done", on=on)
     cluster.cluster.kubelet.exit(done.first)
 
     assert cluster.scale_in().outcome == "clean"
 
     assert not scratch.first.killed
-    assert not job.first.killed
     assert mirror.first.signalled_at is done.first.signalled_at is None
+
+
+def test_a_job_is_waited_for_up_to_its_limit(make_cluster):
+    cluster = make_cluster(job_wait="40s")
+    quick, slow = (cluster.apps.job(name, on=cluster.node).first for name in ("quick", "slow"))
+    cluster.timers.after(20, lambda: cluster.cluster.kubelet.exit(quick))
+
+    record = cluster.scale_in()
+
+    assert (quick.signalled_at, slow.signalled_at >= record.started_at + 40) == (None, True)
+    assert [(one.kind, slow.name in one.subject) for one in record.disruptions] == [
+        ("work-cut-short", True)
+    ]
+
+
+def test_only_a_mark_that_is_not_in_the_template_holds_the_node(cluster):
+    mark = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
+    always = cluster.apps.deployment("always", on=cluster.node, annotations=mark).first
+    busy = cluster.apps.deployment("busy", on=cluster.node).first
+    cluster.admin.request("PATCH", pod_path(busy.pod), {"metadata": {"annotations": mark}})
+    cluster.begin()
+    cluster.run_for("20s")
+    assert always.signalled_at is busy.signalled_at is None
+
+    cluster.admin.request(
+        "PATCH", pod_path(busy.pod), {"metadata": {"annotations": dict.fromkeys(mark)}}
+    )
+
+    assert cluster.finish().outcome == "clean"
+    assert busy.gone_at <= always.signalled_at
 
 
 def test_a_pod_stuck_terminating_is_given_its_grace_and_a_margin(make_cluster):
@@ -144,8 +173,11 @@ def test_a_node_that_stopped_reporting_minutes_ago_holds_nothing(cluster, silent
     cluster.begin()
 
     assert cluster.is_held() is held
-    assert cluster.record().outcome == (None if held else "no-node")
-    assert "deletionTimestamp" in cluster.admin.request("GET", pod_path(app.first.pod))["metadata"]
+    assert cluster.record().outcome == (None if held else "interrupted")
+    assert (
+        held
+        or "deletionTimestamp" in cluster.admin.request("GET", pod_path(app.first.pod))["metadata"]
+    )
 
 
 @pytest.mark.parametrize("tolerant", [True, False], ids=["tolerates the taint", "pinned by name"])
@@ -155,7 +187,7 @@ def test_a_pod_that_returns_is_evicted_once_and_holds_nothing(cluster, tolerant)
     cluster.begin()
     cluster.run(lambda: len(app.on(cluster.node)) == 2)
 
-    assert cluster.finish().outcome == "clean"
+    assert "last-replica" in [one.kind for one in cluster.finish().disruptions]
     assert [each.signalled_at is not None for each in app.on(cluster.node)] == [True, False]
 
 
@@ -173,7 +205,7 @@ def test_the_csi_driver_outlives_the_volumes_of_evicted_pods(cluster):
 
     cluster.admin.request("DELETE", path_of(attachment))
 
-    assert cluster.finish(limit="60s").outcome == "clean"
+    assert [one.kind for one in cluster.finish(limit="60s").disruptions] == ["last-replica"]
     assert not driver.killed
 
 

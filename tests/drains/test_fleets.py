@@ -103,11 +103,12 @@ def test_passes_that_run_out_of_time_still_get_to_every_drain(cluster, monkeypat
     monkeypatch.setattr(pods, "pods_on", slowly)
     remove(cluster, nodes)
 
-    assert {each.outcome for each in cluster.finished_drains()} == {"clean"}
+    assert [one.reason for one in cluster.finished_drains() if one.outcome != "clean"] == []
     assert not any(each.killed for each in app.lives)
 
 
-def test_lists_are_paged(cluster, monkeypatch):
+def test_lists_are_paged(make_cluster, monkeypatch):
+    cluster = make_cluster(replace_pods="false")
     monkeypatch.setattr(client, "_PAGE", 2)
     app = cluster.apps.deployment("app", 5, on=cluster.node, shutdown="5s")
     cluster.begin()

@@ -35,35 +35,60 @@ def test_a_pod_on_the_hosts_network_waits_for_the_balancers(cluster, options):
     assert app.first.signalled_at >= left_at(cluster, pool)
 
 
-def test_one_replica_goes_ahead_so_that_the_service_never_goes_dark(cluster):
-    app, pool = ingress(cluster, 2, on=cluster.node)
-    cluster.groups.terminate(cluster.leaving)
-
+def remove_and_never_go_dark(cluster, pool, *instances):
     def released_and_never_dark():
-        assert any(each.health == "healthy" and not each.leaving for each in pool.listed())
-        return not cluster.is_held()
+        assert any(
+            target.health == "healthy" and cluster.network.passes_health_check(target)
+            for target in pool.listed()
+            if not target.leaving
+        )
+        return not any(map(cluster.is_held, instances))
 
     cluster.run(released_and_never_dark)
 
-    ahead, behind = sorted(each.signalled_at for each in app.on(cluster.node))
-    assert ahead < cluster.record().labelled_at < left_at(cluster, pool) <= behind
+
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_no_replica_stops_while_its_node_is_registered(cluster, replicas):
+    app, pool = ingress(cluster, replicas, on=cluster.node)
+    cluster.groups.terminate(cluster.leaving)
+
+    remove_and_never_go_dark(cluster, pool, cluster.leaving)
+
+    assert all(left_at(cluster, pool) <= life.signalled_at for life in app.on(cluster.node))
     assert cluster.finish().outcome == "clean"
 
 
-def test_two_leaving_nodes_cannot_stand_in_for_each_other(cluster):
-    app, _ = ingress(cluster, 2)
-    third = cluster.add_node()
+@pytest.mark.parametrize("apart", [0, 4])
+def test_two_leaving_nodes_cannot_stand_in_for_each_other(cluster, apart):
+    app, pool = ingress(cluster, 2)
+    nodes = cluster.leaving, cluster.staying
+    originals = [app.on(instance.node)[0] for instance in nodes]
+    cluster.groups.terminate(cluster.leaving)
+    cluster.run_for(apart)
+    cluster.add_node()
     cluster.groups.terminate(cluster.staying)
-    cluster.begin()
-    cluster.run_for("5s")
 
-    assert sum(each.signalled_at is not None for each in app.lives) == 1
-    assert cluster.marks() == cluster.marks(cluster.staying) == {"cordon", "taint"}
-    cluster.run(lambda: "label" in cluster.marks() and "label" in cluster.marks(cluster.staying))
-    assert app.on(third.node)[0].running
+    remove_and_never_go_dark(cluster, pool, *nodes)
+
+    for instance, life in zip(nodes, originals, strict=True):
+        assert pool.unused_at(*pool.of(instance.id)) <= life.signalled_at
+        assert cluster.finish(instance).outcome == "clean"
 
 
-def test_a_single_replica_is_evicted_at_once_with_a_warning(cluster):
+def test_with_no_twin_one_replica_goes_ahead_so_that_the_service_never_goes_dark(make_cluster):
+    cluster = make_cluster(replace_pods="false")
+    app, pool = ingress(cluster, 2, on=cluster.node)
+    cluster.groups.terminate(cluster.leaving)
+
+    remove_and_never_go_dark(cluster, pool, cluster.leaving)
+
+    ahead, behind = sorted(each.signalled_at for each in app.on(cluster.node))
+    assert ahead < cluster.record().labelled_at < left_at(cluster, pool) <= behind
+    assert {one.kind for one in cluster.finish().disruptions} == {"uncovered-lag"}
+
+
+def test_with_no_twin_a_single_replica_is_evicted_at_once_with_a_warning(make_cluster):
+    cluster = make_cluster(replace_pods="false")
     app, pool = ingress(cluster, 1, on=cluster.node)
 
     record = cluster.scale_in(replace=True)
@@ -71,3 +96,14 @@ def test_a_single_replica_is_evicted_at_once_with_a_warning(cluster):
     assert app.first.signalled_at < left_at(cluster, pool) - 20
     assert record.labelled_at - record.started_at < 20
     assert "SingleLocalEndpoint" in [each["reason"] for each in cluster.events_about(cluster.node)]
+
+
+def test_the_node_stays_in_its_balancers_while_a_pod_behind_them_is_kept(cluster):
+    app, pool = ingress(cluster, 1, on=cluster.node, annotations={"lastcall/drain": "wait"})
+    cluster.begin()
+    cluster.run_for("7m")
+    assert (cluster.marks(), pool.of(cluster.leaving.id)[0].leaving) == ({"cordon", "taint"}, False)
+
+    cluster.cluster.kubelet.exit(app.first)
+
+    assert cluster.finish().outcome == "clean"

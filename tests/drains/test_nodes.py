@@ -103,7 +103,7 @@ def test_a_taint_that_arrives_meanwhile_is_kept_and_so_are_ours(cluster, monkeyp
 
 
 def test_the_node_gets_one_event_for_each_change_not_for_each_pass(cluster):
-    cluster.apps.deployment("app", on=cluster.node, shutdown="20s")
+    cluster.apps.deployment("app", 2, shutdown="20s")
     cluster.scale_in()
 
     reasons = sorted(each["reason"] for each in cluster.events_about(cluster.node))

@@ -150,7 +150,7 @@ def test_a_group_that_is_deleted_drains_all_its_nodes(cluster):
     autoscaling.delete_auto_scaling_group(AutoScalingGroupName="workers")
 
     assert [cluster.finish(each).outcome for each in (cluster.leaving, cluster.staying)] == [
-        "clean"
+        "disrupted"  # No node is left for the app.
     ] * 2
     assert not any(each.killed for each in app.lives)
 

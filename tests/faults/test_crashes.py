@@ -4,69 +4,13 @@ import itertools
 import threading
 
 import pytest
-from botocore.client import BaseClient
 
 from lastcall.clock import Clock
 from lastcall.function import handle
-from lastcall.kube.client import Kube
 from lastcall.reconcile.runtime import Runtime
 from lastcall.settings import load_settings
-from lastcall_sandbox.aws.account import FUNCTION_KEY
-from lastcall_sandbox.aws.functions import CrashError
+from tests.support.killer import Killer
 from tests.support.shop import Shop
-
-
-class Killed(BaseException):
-    pass
-
-
-class Killer:
-    """Kills the function at one write. Its other threads then get no call through either."""
-
-    def __init__(self, cluster, patch, number, moment):
-        self.victim = None
-        self._dead = False
-        self._left = number
-        self._moment = moment
-        self._lock = threading.Lock()
-        aws, kube, invoke = BaseClient._make_api_call, Kube.request, cluster.function._invoke
-
-        def call_aws(client, name, params):
-            if client._request_signer._credentials.access_key != FUNCTION_KEY:
-                return aws(client, name, params)
-            writes = not name.startswith(("Describe", "Query"))
-            return self._call(name, writes, lambda: aws(client, name, params))
-
-        def call_kube(client, method, url, *rest, **named):
-            return self._call(
-                url, method != "GET", lambda: kube(client, method, url, *rest, **named)
-            )
-
-        def invoke_or_die(payload):
-            try:
-                return invoke(payload)
-            except Killed:
-                self._dead = False
-                cluster.function.stop()
-                raise CrashError("killed") from None
-
-        patch.setattr(BaseClient, "_make_api_call", call_aws)
-        patch.setattr(Kube, "request", call_kube)
-        patch.setattr(cluster.function, "_invoke", invoke_or_die)
-
-    def _call(self, name, writes, call):
-        with self._lock:
-            if self._dead:
-                raise Killed
-            fatal = writes and self._left == 0
-            self._left -= writes
-            if fatal:
-                self._dead, self.victim = True, name
-        if not fatal:
-            return call()
-        if self._moment == "after":
-            call()
-        raise Killed
 
 
 @pytest.mark.parametrize("moment", ["before", "after"])

@@ -146,8 +146,8 @@ def test_a_policy_that_forbids_the_label_stops_no_other_mark_and_no_eviction(clu
     with label_webhook(cluster, EXCLUDE):
         cluster.begin()
         assert cluster.marks() == {"cordon", "taint"}
-        assert cluster.record().stopping
 
         record = shop.assert_drained_safely()
 
+    assert shop.app.signalled_at < record.started_at + 20
     assert any("Going on without the exclusion label" in entry.text for entry in record.timeline)

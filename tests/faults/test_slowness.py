@@ -21,7 +21,7 @@ def test_a_slow_webhook_on_nodes_only_delays_the_drain(cluster):
 
 
 def test_a_slow_webhook_on_evictions_delays_no_other_write(cluster):
-    app = cluster.apps.deployment("app", on=cluster.node).first
+    (app,) = cluster.apps.deployment("app", 2).on(cluster.node)
     session = cluster.apps.pod("session", on=cluster.node).first
 
     with slow_webhook(cluster, "pods/eviction", "CREATE", LONGER_THAN_A_READ):

@@ -108,3 +108,17 @@ def test_the_search_ends_only_when_each_listed_group_was_read_however_the_list_c
     assert not drain.scan.done
     search.record_progress(drain, [a, c], set(), NOW, "")
     assert drain.scan.done
+
+
+def test_a_target_that_the_autoscalers_taint_removed_is_watched_closely_once_it_is_due():
+    scene = Scene()
+    scene.drain.excluded_at = NOW - 60
+    for at in (0, 10):
+        balancers.take_reading(
+            scene.drain, reading(at, delay=70, i_1="draining"), {"i-1"}, scene.settings
+        )
+
+    assert (
+        balancers.next_reading(scene.drain, scene.drain.balancers[WEB.id], watch_only=False)
+        < NOW + 15
+    )

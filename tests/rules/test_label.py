@@ -8,7 +8,7 @@ from lastcall.drain.observed import Endpoint, LocalService, Source
 from lastcall.drain.stages import confirm
 from tests.support.rules import NOW, OPEN_NODE, WEB, Scene, names, pod, reading
 
-CORDONED = marks.with_marks(OPEN_NODE, {Mark.CORDON, Mark.SOFT_TAINT})
+CORDONED = marks.with_marks(OPEN_NODE, {Mark.CORDON, Mark.SOFT_TAINT, Mark.NO_SCALE_DOWN})
 REPLICAS = [pod(f"ingress-{number}", labels={"app": "ingress"}) for number in (1, 2)]
 
 
@@ -80,7 +80,7 @@ def test_a_last_target_that_is_found_after_the_label_still_waits_for_its_replace
     assert scene.plan(at=300).deregister == [WEB.id]
 
 
-def test_one_replica_of_a_local_service_goes_ahead_of_the_label():
+def test_where_none_can_have_a_twin_one_replica_of_a_local_service_goes_ahead_of_the_label():
     plan = Scene().plan(*REPLICAS, pod("other"), node=CORDONED, **local(*REPLICAS))
     assert (names(plan.evict), plan.marks) == (["ingress-1"], set())
 

@@ -73,3 +73,11 @@ def test_a_missing_server_is_proven_by_two_lists_ten_minutes_apart():
     assert verdicts([app()], others, earlier=replace(earlier, at=NOW - 599))[0][1] is False
     assert verdicts([app()], others, earlier=replace(earlier, servers=[server(1)]))[0][1] is False
     assert verdicts([app()], others, realms=["r"], earlier=earlier) == []
+
+
+def test_an_app_with_no_realm_and_no_server_is_suspected_and_never_proven():
+    lost = replace(app(), annotations={})
+    earlier = Census(NOW - 600, [lost], [], frozenset())
+
+    assert verdicts([lost], [], earlier=earlier) == [("no-server", False)]
+    assert verdicts([lost], [server(9 * HOUR)]) == verdicts([lost], [], realms=["r"]) == []

@@ -67,7 +67,8 @@ def test_the_taint_becomes_no_schedule_only_when_the_daemons_turn_has_come():
     ("values", "taint"), [({}, Mark.SOFT_TAINT), ({"taint_effect": "NoSchedule"}, Mark.TAINT)]
 )
 def test_a_setting_brings_the_hard_taint_from_the_start(values, taint):
-    assert Scene(**values).plan(APP, node=OPEN_NODE).marks == {Mark.CORDON, Mark.LABEL, taint}
+    wanted = Scene(**values).plan(APP, node=OPEN_NODE).marks
+    assert wanted & {Mark.SOFT_TAINT, Mark.TAINT} == {taint}
 
 
 @pytest.mark.parametrize(

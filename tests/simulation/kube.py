@@ -52,7 +52,7 @@ class Pod:
         return {
             "metadata": metadata | {"annotations": self.annotations},
             "spec": {"containers": [], "terminationGracePeriodSeconds": self.grace, **spec},
-            "status": {"phase": "Running"},
+            "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]},
         }
 
 

@@ -21,20 +21,20 @@ def hang(world, ending, method="GET"):
 
 
 @pytest.mark.parametrize(
-    ("resource", "method", "within"),
+    ("resource", "method", "within", "outcome"),
     [
-        ("volumeattachments", "GET", 150),
-        ("services", "GET", 360),
-        ("lastcall-teardown", "GET", 45),
-        ("events", "POST", 45),
+        ("volumeattachments", "GET", 150, "clean"),
+        ("services", "GET", 360, "disrupted"),
+        ("lastcall-teardown", "GET", 45, "clean"),
+        ("events", "POST", 45, "clean"),
     ],
 )
-def test_a_side_issue_in_kubernetes_is_a_bounded_wait(world, resource, method, within):
+def test_a_side_issue_in_kubernetes_is_a_bounded_wait(world, resource, method, within, outcome):
     hang(world, resource, method)
 
     record = world.scale_in(world.leaving)
 
-    assert (record.outcome, world.app.how, world.shipper.how) == ("clean", "evicted", "evicted")
+    assert (record.outcome, world.app.how, world.shipper.how) == (outcome, "evicted", "evicted")
     assert world.leaving.closed_at < world.leaving.opened_at + within
 
 

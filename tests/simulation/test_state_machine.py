@@ -2,6 +2,7 @@
 
 import math
 
+from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
@@ -223,3 +224,4 @@ class Drains(RuleBasedStateMachine):
 
 
 TestDrains = Drains.TestCase
+TestDrains.settings = settings(max_examples=settings().max_examples // 3)

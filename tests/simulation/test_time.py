@@ -77,3 +77,18 @@ def test_a_hanging_api_server_costs_two_timeouts_a_pass_however_many_drains_ther
     world.run_for("5m")
 
     assert 0 < len(world.kube.calls) <= 2 * world.aws.count("dynamodb:query")
+
+
+def test_a_fleet_too_large_for_one_pass_is_drained_in_turns(monkeypatch):
+    monkeypatch.setattr("lastcall.reconcile.one_pass._IN_HAND", 4)
+    world = World()
+    nodes = [world.add_node() for _ in range(14)]
+    groups = [world.add_target_group([*nodes, world.add_node()], delay=40) for _ in range(3)]
+    for instance in nodes[:5]:
+        world.add_pod(instance, "session")
+    for instance in nodes:
+        world.terminate(instance)
+
+    world.run(lambda: not any(instance.is_held for instance in nodes[5:]), "70s")
+
+    assert all(group.quiet_at(one) <= one.closed_at for group in groups for one in nodes[5:])

@@ -27,6 +27,7 @@ def test_one_of_everything_uses_every_permission_and_needs_no_other(make_cluster
     apps, on, members = cluster.apps, cluster.node, [cluster.leaving, cluster.staying]
     apps.service(apps.deployment("edge", 2), local=True)
     apps.pod("session", on=on)
+    apps.statefulset("db", on=on)
     apps.pod("cache", on=on, annotations={"lastcall/drain": "skip"}, spec=mounting(cluster, "pv"))
     attach(cluster, "pv")
     cluster.add_balancer("alb", "alb", delay="5s", members=members)

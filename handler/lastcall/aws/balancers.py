@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from mypy_boto3_elb import ElasticLoadBalancingClient
     from mypy_boto3_elb.type_defs import InstanceStateTypeDef
     from mypy_boto3_elbv2 import ElasticLoadBalancingv2Client
-    from mypy_boto3_elbv2.type_defs import TargetHealthTypeDef
+    from mypy_boto3_elbv2.type_defs import TargetGroupTypeDef, TargetHealthTypeDef
 
 _NOT_FOUND = ("TargetGroupNotFound", "LoadBalancerNotFound")
 _SECOND_CALL = 3.0  # Seconds more for the rate limit.
@@ -54,18 +54,25 @@ class Balancers:
         return sorted(self.list_target_groups() + self.list_classic(), key=lambda found: found.id)
 
     def list_target_groups(self) -> list[Balancer]:
-        """Those of instances. `ip` groups follow pods, so a wait for one would never end."""
+        """Those of instances. `ip` groups follow pods, and are found through their bindings."""
         return [
-            Balancer(
-                id=group["TargetGroupArn"],
-                name=group["TargetGroupName"],
-                kind="alb" if group.get("Protocol") in ("HTTP", "HTTPS") else "nlb",
-                vpc_id=group.get("VpcId"),
-            )
+            _target_group(group)
             for page in self._pages("DescribeTargetGroups", self._v2.describe_target_groups)
             for group in page["TargetGroups"]
             if group.get("TargetType", "instance") == "instance"
         ]
+
+    def find_target_group(self, arn_or_name: str, until: float) -> Balancer | None:
+        """None if this account has no such group."""
+        key = "TargetGroupArns" if arn_or_name.startswith("arn:") else "Names"
+        wanted: dict[str, Any] = {key: [arn_or_name]}
+        with (
+            _unless((*_NOT_FOUND, "ValidationError")),
+            self._call("DescribeTargetGroups", self._reads, until),
+        ):
+            found = self._v2.describe_target_groups(**wanted)["TargetGroups"]
+            return next(map(_target_group, found), None)
+        return None
 
     def list_classic(self) -> list[Balancer]:
         return [
@@ -204,6 +211,15 @@ def _unless(codes: Collection[str]) -> Iterator[None]:
     except ApiError as error:
         if error.code not in codes:
             raise
+
+
+def _target_group(group: "TargetGroupTypeDef") -> Balancer:
+    return Balancer(
+        id=group["TargetGroupArn"],
+        name=group["TargetGroupName"],
+        kind="alb" if group.get("Protocol") in ("HTTP", "HTTPS") else "nlb",
+        vpc_id=group.get("VpcId"),
+    )
 
 
 def _v2_state(health: "TargetHealthTypeDef") -> TargetHealth:

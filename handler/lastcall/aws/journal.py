@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from lastcall.aws.session import Aws, calling
 from lastcall.clock import format_time
-from lastcall.drain.record import Drain, Parked, Stored
+from lastcall.drain.record import Drain, Leftover, Parked, Stored
 from lastcall.errors import ApiError
 from lastcall.settings import Settings
 
@@ -19,7 +19,7 @@ FORMAT = 1
 _DAY = 24 * 3600
 _KEEP_DRAINS = 30 * _DAY
 _KEEP_PARKED = 400 * _DAY
-_COMPRESS_OVER = 64 * 1024  # An item holds 400 kB at most.
+_COMPRESS_OVER = 8 * 1024  # Each pass reads all open drains, and a page holds 1 MB.
 
 Item = dict[str, Any]
 
@@ -32,6 +32,7 @@ class Contents:
     parked: list[Parked] = field(default_factory=list)
     unreadable: dict[str, str] = field(default_factory=dict)  # Instance id -> why.
     bodies: dict[str, str] = field(default_factory=dict)  # Of the drains, as they are stored.
+    leftovers: list[Leftover] = field(default_factory=list)
 
 
 class Journal:
@@ -64,6 +65,8 @@ class Journal:
                     contents.bodies[instance_id] = body
                 elif kind == "parked":
                     contents.parked.append(Parked.model_validate_json(_body(item)))
+                elif kind == "leftover":
+                    contents.leftovers.append(Leftover.model_validate_json(_body(item)))
             except _UNREADABLE as error:
                 contents.unreadable[instance_id] = _first_line(error)
         return contents
@@ -126,6 +129,13 @@ class Journal:
     def unpark(self, instance_id: str) -> None:
         self._delete(f"parked#{instance_id}")
 
+    def add_leftover(self, leftover: Leftover) -> None:
+        key = f"leftover#{leftover.instance_id}"
+        self._put(_item(self._open, key, leftover, leftover.released_at + _KEEP_PARKED))
+
+    def remove_leftover(self, instance_id: str) -> None:
+        self._delete(f"leftover#{instance_id}")
+
     def _put(self, item: Item) -> None:
         with calling("dynamodb:PutItem"):
             self._client.put_item(TableName=self._table, Item=item)
@@ -162,7 +172,7 @@ def _done_key(drain: Drain) -> str:
 
 def _item(partition: str, key: str, record: Stored, expires_at: float) -> Item:
     body = serialise(record)
-    stored = {"S": body} if len(body) <= _COMPRESS_OVER else {"B": gzip.compress(body.encode())}
+    stored = {"S": body} if len(body) <= _COMPRESS_OVER else {"B": gzip.compress(body.encode(), 3)}
     return {
         "pk": {"S": partition},
         "sk": {"S": key},

@@ -9,7 +9,7 @@ from lastcall.app import DOCTOR_TYPE
 from lastcall.aws.functions import FunctionFailedError, invoke
 from lastcall.cli.connect import Connection
 from lastcall.cli.options import Exit
-from lastcall.doctor import budgets, controllers, groups, traffic
+from lastcall.doctor import budgets, controllers, groups, traffic, workloads
 from lastcall.doctor.access import ACCESS_CHECKS, check_access
 from lastcall.doctor.findings import Finding, Result, Said, error, run_check, sentence, unknown
 from lastcall.doctor.in_function import Answer
@@ -26,6 +26,8 @@ _CONFIGURATION: dict[str, Callable[[Inventory], Said]] = {
     "budgets": budgets.budgets,
     "ip-targets": traffic.ip_targets,
     "local-services": traffic.local_services,
+    "workloads": workloads.unprotected,
+    "shinyproxy": workloads.shinyproxy_server,
     "versions": controllers.versions,
 }
 CHECKS = ("function", *ACCESS_CHECKS, *_CONFIGURATION)

@@ -36,4 +36,6 @@ def show_history(connection: Connection, node: str | None, limit: int, output: F
         for entry in drain.timeline:
             offset = "+" + format_duration(entry.at - drain.started_at)
             say(f"{offset:>11}  {entry.text}", "yellow" if entry.warning else "")
+        for disruption in drain.disruptions:
+            say(f"  Disruption ({disruption.kind}): {disruption.text}. {disruption.remedy}.", "red")
         say()

@@ -6,6 +6,7 @@ from lastcall.cli.options import Format
 from lastcall.cli.output import confirm, say, show_json, show_table
 from lastcall.clock import Clock
 from lastcall.drain.orphans import NO_SERVER_FOR, Census, Orphan, Rule, Store, find_orphans
+from lastcall.drain.shinyproxy import realm_of_app
 from lastcall.kube import pods
 from lastcall.kube.client import Kube
 from lastcall.kube.shinyproxy import take_census
@@ -31,7 +32,8 @@ class Search:
     def wait_for_servers(self) -> None:
         """A server may only be on its way to another node."""
         census = self._census()
-        if any(each.rule is Rule.NO_SERVER for each in find_orphans(census, self.store)):
+        found = find_orphans(census, self.store)
+        if any(one.rule is Rule.NO_SERVER and realm_of_app(one.pod) for one in found):
             say("Some pods have no server. Looking again in 10 minutes.", stderr=True)
             self.clock.sleep(NO_SERVER_FOR + 1)
             self.earlier = census
@@ -71,7 +73,10 @@ def _show(found: list[Orphan]) -> None:
             for each in found
         ],
     )
-    for rule in sorted({each.rule for each in found if not each.proven}):
+    unprovable = [one for one in found if one.rule is Rule.NO_SERVER and not realm_of_app(one.pod)]
+    if unprovable:
+        say("Without a realm, no-server cannot be proven. Delete such pods by hand.", stderr=True)
+    for rule in sorted({one.rule for one in found if not one.proven and one not in unprovable}):
         say(f"{_TO_PROVE[rule]} to prove {rule}.", stderr=True)
 
 

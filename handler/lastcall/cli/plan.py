@@ -7,11 +7,14 @@ from lastcall.cli.naming import title
 from lastcall.cli.options import Format
 from lastcall.cli.output import say, show_json, show_table
 from lastcall.drain.forecast import Forecast, PodForecast
-from lastcall.drain.verdicts import Action
+from lastcall.drain.shinyproxy import missing_server_warning
+from lastcall.drain.summary import describe
+from lastcall.drain.verdicts import Action, Follows
 from lastcall.durations import format_duration
 from lastcall.errors import LastcallError
 from lastcall.kube.client import Kube
 from lastcall.kube.nodes import get_node, names_by_instance
+from lastcall.kube.pods import pods_matching, shinyproxy_apps
 from lastcall.reconcile.rehearsal import Rehearsal
 
 
@@ -32,6 +35,9 @@ def show_plan(connection: Connection, name: str, output: Format) -> None:
             f"Group {group.name} has no hook {settings.hook_name}, so none of this would happen. "
             "Run `lastcall hooks add`."
         )
+    everyone = pods_matching(connection.kube, "") if shinyproxy_apps(connection.kube) else []
+    if missing := missing_server_warning(everyone, settings.shinyproxy_server_selector):
+        found.warnings.append(f"{missing} Set ShinyproxyServerSelector.")
     if output is Format.JSON:
         show_json(_as_json(found))
     else:
@@ -51,6 +57,7 @@ def show_ranking(connection: Connection, name: str, output: Format) -> None:
         rehearsal.forecasts(groups[name], in_service),
         key=lambda each: (
             len(each.blockers),
+            len(each.disruptions),
             each.hold,
             each.count(Action.EVICT),
             title(each.drain),
@@ -91,11 +98,14 @@ def _instance_id(kube: Kube, given: str) -> str:
 
 def _longest(found: Forecast) -> float:
     until_deadline = found.drain.deadline - found.drain.started_at
-    return max(until_deadline, found.hold) if found.blockers else found.hold
+    if found.blockers:
+        return max(until_deadline, found.hold)
+    return max(found.hold, min(until_deadline, found.hold + found.work_wait))
 
 
 def _wave(each: PodForecast) -> str | None:
     wave = each.verdict.wave.name.lower().replace("_", "-")
+    wave = "last" if each.verdict.follows is Follows.WORKLOADS else wave
     return None if each.verdict.action is Action.SKIP else wave
 
 
@@ -123,11 +133,13 @@ def _as_json(found: Forecast) -> dict[str, object]:
                 "reason": each.verdict.reason,
                 "after_balancers": each.after_balancers,
                 "grace_seconds": each.pod.grace,
+                "replaced": each.replaced,
             }
             for each in found.pods
         ],
         "blockers": found.blockers,
         "warnings": found.warnings,
+        "disruptions": [describe(disruption) for disruption in found.disruptions],
         "hold_seconds": round(found.hold),
         "longest_hold_seconds": round(_longest(found)),
     }
@@ -152,7 +164,9 @@ def _show(found: Forecast) -> None:
             each.verdict.action,
             _wave(each) or "-",
             format_duration(each.pod.grace),
-            each.verdict.reason + "; it goes after the balancers" * each.after_balancers,
+            each.verdict.reason
+            + "; it gets a successor first" * each.replaced
+            + "; it goes after the balancers" * each.after_balancers,
         ]
         for each in found.pods
     ]
@@ -167,8 +181,13 @@ def _show(found: Forecast) -> None:
         say()
     for line in [f"Would block: {each}" for each in found.blockers] + found.warnings:
         say(line, "yellow")
+    for disruption in found.disruptions:
+        say(f"Would disrupt: {disruption.text}. {disruption.remedy}.", "red")
     hold = format_duration(found.hold)
     if found.blockers:
         say(f"Hold: up to {format_duration(_longest(found))}, the deadline. Unblocked: {hold}.")
+    elif found.work_wait:
+        longest = format_duration(_longest(found))
+        say(f"Hold: up to {longest}, after which unfinished work is cut short. Without it: {hold}.")
     else:
         say(f"Hold: up to {hold}, if each pod takes its whole grace period.")

@@ -14,6 +14,7 @@ from lastcall.cli.naming import find_open_drain, is_named, title
 from lastcall.cli.options import Format
 from lastcall.cli.output import console, plain, say, show_json
 from lastcall.clock import format_time
+from lastcall.drain import disruptions
 from lastcall.drain.deadline import Hold
 from lastcall.drain.record import Blocker, BlockerKind, Drain
 from lastcall.drain.summary import in_full
@@ -111,6 +112,8 @@ def _drain_lines(drain: Drain, settings: Settings, now: float) -> Iterator[Text]
         then = f"Its pods get until {format_time(latest)} at most to stop."
     when = f"in {left}" if now <= drain.deadline else "passed"
     yield plain(f"  deadline {format_time(drain.deadline)}, {when}. {then}")
+    if drain.disruptions:
+        yield plain(f"  disrupted so far: {disruptions.summary(drain)}", "yellow")
     if any(blocker.can_be_forced for blocker in drain.blockers):
         name = drain.instance_id
         yield plain(f"  To stop them now: lastcall force {name}", "dim")
@@ -130,6 +133,6 @@ def _time_left(blocker: Blocker, now: float) -> str:
         return f" (will be stopped in {left})"
     return (
         f" ({left} left)"
-        if blocker.kind in (BlockerKind.TARGET, BlockerKind.FLUSH)
+        if blocker.kind in (BlockerKind.TARGET, BlockerKind.FLUSH, BlockerKind.LAG)
         else f" ({left} at most)"
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from lastcall.drain import balancers, marks, pacing
 from lastcall.drain.context import Context
 from lastcall.drain.deadline import Hold
+from lastcall.drain.label import wait_before_label
 from lastcall.drain.marks import Mark, Patch
 from lastcall.drain.observed import Node, Observation
 from lastcall.drain.plan import Plan
@@ -57,7 +58,7 @@ def closed(drain: Drain, now: float, *, labelled: bool) -> None:
 def hold_label(drain: Drain, seen: Observation, settings: Settings, now: float) -> Plan:
     context = Context(drain, seen, settings, now)
     if drain.labelled_at is None and seen.node and not marks.is_excluded(seen.node):
-        close.wait_before_label(context)
+        wait_before_label(context)
     return context.plan
 
 

@@ -23,7 +23,10 @@ def budgets(seen: Inventory) -> Said:
         evicted = [pod for pod in pods if judge(pod, seen.settings, now).action is Action.EVICT]
         for pod in evicted:
             covering[pod.title].append(budget.title)
-        if evicted and (found := _why_never(budget, pods)):
+        is_met_by_twins = budget.min_available is not None and all(
+            seen.has_twin(pod) for pod in evicted
+        )
+        if evicted and not is_met_by_twins and (found := _why_never(budget, pods)):
             why, fix = found
             problem = f"Budget {budget.title} can never allow an eviction: {sentence(why)}"
             yield warning(budget.title, f"{problem} Drains wait for their deadline.", fix)

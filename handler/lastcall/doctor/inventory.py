@@ -1,5 +1,6 @@
 """What the configuration checks look at. Each part is read once, when a check first wants it."""
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -7,13 +8,19 @@ from lastcall.aws.autoscaling import AutoScaling
 from lastcall.aws.hooks import Hook, hooks_on
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
-from lastcall.drain.observed import Group
+from lastcall.drain import twins
+from lastcall.drain.observed import Group, Pod, Surroundings
+from lastcall.drain.residents import Judged, judge_pod
+from lastcall.errors import DeniedError
 from lastcall.kube import nodes, workloads
 from lastcall.kube.client import Kube
 from lastcall.kube.nodes import Machine
+from lastcall.kube.services import list_services
 from lastcall.kube.workloads import Member
+from lastcall.reconcile.ip_groups import unseen
+from lastcall.reconcile.surroundings import SurroundingsReader
 from lastcall.settings import Settings
-from lastcall.tasks import Memo
+from lastcall.tasks import Memo, TimeLimit
 
 
 class Inventory:
@@ -45,6 +52,48 @@ class Inventory:
     def members(self) -> list[Member]:
         return self._memo.get("members", lambda: workloads.members(self.kube))
 
+    @property
+    def survey(self) -> dict[str, tuple[Judged, Surroundings]]:
+        """One ready pod of each workload, as a drain would see it."""
+        return self._memo.get("survey", self._survey)
+
+    def has_twin(self, pod: Pod) -> bool:
+        """Whether a drain could give it a successor first."""
+        found = self.survey.get(_owner_of(pod))
+        return bool(found and not twins.reason_against_twin(found[0].pod, found[1], self.settings))
+
+    def can_replace(self, member: Member) -> bool:
+        """Whether a drain would give it a successor first, and then take it out of its Services."""
+        found = self.survey.get(_owner_of(member.pod))
+        return bool(
+            found and self.has_twin(member.pod) and twins.labels_to_unlist(found[0].pod, found[1])
+        )
+
+    def _survey(self) -> dict[str, tuple[Judged, Surroundings]]:
+        reader = SurroundingsReader(
+            self.kube,
+            self.settings,
+            list_services(self.kube),
+            self._memo.get,
+            lambda namespace, key, load: self._memo.get((namespace, key), load),
+            lambda binding, with_targets: unseen(binding),
+        )
+        samples = {_owner_of(one.pod): one.pod for one in self.members if one.pod.is_serving}
+        found = {}
+
+        def read(pod: Pod) -> None:
+            judged = judge_pod(reader.with_template_marks(pod), self.settings, self.clock.now())
+            around = reader.read(judged)
+            if around.denied:
+                raise DeniedError(
+                    "reading workloads", f"you may not {', '.join(sorted(around.denied))}"
+                )
+            found[_owner_of(pod)] = judged, around
+
+        for _, error in TimeLimit(self.clock, math.inf).each(read, samples.values()):
+            raise error
+        return found
+
     def members_in(self, namespace: str) -> list[Member]:
         return self._memo.get("namespaces", self._by_namespace).get(namespace, [])
 
@@ -53,3 +102,7 @@ class Inventory:
         for member in self.members:
             found[member.pod.namespace].append(member)
         return found
+
+
+def _owner_of(pod: Pod) -> str:
+    return pod.owner_uid or pod.uid

@@ -33,6 +33,14 @@ RBAC_VERBS = (
     Verb("list", "endpointslices", "discovery.k8s.io"),
     Verb("list", "volumeattachments", "storage.k8s.io"),
     Verb("get", "persistentvolumeclaims"),
+    Verb("get", "replicasets", "apps"),
+    Verb("get", "deployments", "apps"),
+    Verb("get", "statefulsets", "apps"),
+    Verb("list", "poddisruptionbudgets", "policy"),
+    Verb("list", "networkpolicies", "networking.k8s.io"),
+    Verb("list", "securitygrouppolicies", "vpcresources.k8s.aws"),
+    Verb("list", "targetgroupbindings", "elbv2.k8s.aws"),
+    Verb("list", "targetgroupbindings", "eks.amazonaws.com"),
     Verb("get", "configmaps", name="lastcall-teardown"),
 )
 

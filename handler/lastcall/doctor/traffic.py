@@ -1,4 +1,4 @@
-"""Services that lose requests when a pod moves, however well its node is drained."""
+"""Services that lose requests when a pod moves, because it cannot be replaced first."""
 
 from lastcall.doctor.findings import Said, some, warning
 from lastcall.doctor.inventory import Inventory
@@ -13,7 +13,9 @@ def ip_targets(seen: Inventory) -> Said:
         behind = [
             each
             for each in seen.members_in(service.namespace)
-            if service.selector and service.selector.items() <= each.pod.labels.items()
+            if service.selector
+            and service.selector.items() <= each.pod.labels.items()
+            and not seen.can_replace(each)
         ]
         if abrupt := [each.workload for each in behind if not each.delays_stop]:
             yield warning(
@@ -39,7 +41,9 @@ def ip_targets(seen: Inventory) -> Said:
 
 def local_services(seen: Inventory) -> Said:
     for service in services.local_services(seen.kube):
-        if len(services.with_endpoints(seen.kube, service).ready) == 1:
+        ready = services.with_endpoints(seen.kube, service).ready
+        members = [one for one in seen.members_in(service.namespace) if service.selects(one.pod)]
+        if len(ready) == 1 and not any(map(seen.can_replace, members)):
             yield warning(
                 service.title,
                 f"Service {service.title} has externalTrafficPolicy: Local and one ready pod, so "

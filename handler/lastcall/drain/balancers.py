@@ -13,6 +13,7 @@ from lastcall.settings import Settings
 FRESH_FOR = 30.0
 _FIRST_LOOK = 15.0  # At a draining target whose delay is not known.
 _STATE_LAG = 0.2
+_PROXY_LAG = 10.0  # Of an ALB or a Classic balancer. An assumption: AWS gives no figure.
 _CONTROLLER_LAG = 2.0  # From the label to a controller's deregistration, as a guess.
 _RETRY_DENIED_AFTER = 10.0
 
@@ -177,7 +178,7 @@ def next_reading(drain: Drain, membership: Membership, *, watch_only: bool) -> f
         return end + _STATE_LAG if seen < end else seen + min(slack, max(1.0, (seen - end) / 2))
     awaits_controller = drain.labelled_at is not None and (watch_only or membership.denied)
     if membership.state == State.REGISTERED and not (awaits_controller or membership.last_healthy):
-        return seen + FRESH_FOR  # The next change is ours to make.
+        return seen + max(FRESH_FOR, slack)  # The next change is ours to make.
     return seen + min(slack, max(1.0, (seen - drain.started_at) / 4))
 
 
@@ -193,6 +194,20 @@ def expected_end(membership: Membership, settings: Settings, now: float) -> floa
     return (membership.began_before or now) + max(membership.delay or 0.0, lag)
 
 
+def new_flows_end(membership: Membership, settings: Settings) -> float:
+    """When the balancer stops sending the instance new connections."""
+    if membership.state == State.LEFT:
+        return membership.quiet_at
+    if membership.state != State.DRAINING:
+        return math.inf
+    return (membership.began_before or membership.seen_at) + lag_of(membership.kind, settings)
+
+
+def lag_of(kind: str, settings: Settings) -> float:
+    """For how long this kind of balancer goes on using a target that it reports as draining."""
+    return settings.nlb_min_drain if kind == "nlb" else _PROXY_LAG
+
+
 def _likely_end(drain: Drain, membership: Membership) -> float:
     """A target drains for its whole delay, even when idle. A Classic one may end at any time."""
     before = membership.began_before or membership.seen_at
@@ -204,8 +219,9 @@ def _likely_end(drain: Drain, membership: Membership) -> float:
         return began
     guess = _FIRST_LOOK if membership.likely_delay is None else membership.likely_delay
     delay = guess if membership.delay is None else membership.delay
-    # If it is still there, no controller was quicker than we.
-    return (began if membership.seen_at < began + delay else before) + delay
+    if drain.excluded_at is None and membership.seen_at >= began + delay:
+        began = before  # It is still there, so no controller was quicker than we.
+    return began + delay
 
 
 def _is_leaving(target: TargetState, membership: Membership) -> bool:
@@ -235,7 +251,7 @@ def _registered(
         target.state == TargetHealth.HEALTHY for target in targets
     ) and not reading.has_outside(leaving, TargetHealth.HEALTHY)
     if membership.last_healthy and reading.has_outside(leaving, TargetHealth.INITIAL):
-        membership.replacement_starting = True
+        membership.replacement_starting, membership.starting_seen_at = True, reading.at
 
 
 def _draining(drain: Drain, membership: Membership, now: float) -> None:

@@ -11,6 +11,7 @@ from lastcall.drain.plan import Plan
 from lastcall.drain.record import BlockerKind, Drain, Stage
 from lastcall.drain.residents import Judged
 from lastcall.drain.teardown import Marker
+from lastcall.drain.waves import PodOrder
 from lastcall.settings import Settings
 
 
@@ -35,6 +36,24 @@ class Context:
     @cached_property
     def blocking_pods(self) -> list[Judged]:
         return [judged for judged in self.pods if judged.blocks]
+
+    @cached_property
+    def order(self) -> PodOrder:
+        drain, seen, marker = self.drain, self.seen, self.teardown
+        return PodOrder(
+            self.blocking_pods,
+            self.hold,
+            self.settings,
+            self.now,
+            shinyproxy_apps=None if Source.SHINYPROXY_APPS in seen.unread else seen.shinyproxy_apps,
+            still_needed=lambda pod: marker.reason_to_keep(pod, self.now) if marker else None,
+            refusals=drain.refusals,
+            refused_since=drain.refused_since,
+            progress_at=drain.progress_at,
+            forcing=drain.forcing,
+            # During a teardown no replacement comes, so no budget could ever be met.
+            ignores_budgets=marker is not None,
+        )
 
     @property
     def can_follow_pods(self) -> bool:

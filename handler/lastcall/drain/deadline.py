@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from lastcall.drain.record import Drain
+from lastcall.drain.record import BlockerKind, Drain
 from lastcall.drain.residents import Judged
 from lastcall.settings import Settings
 
@@ -80,6 +80,11 @@ def extend_deadline(drain: Drain, seconds: float) -> None:
 
 def is_near_deadline(drain: Drain, now: float) -> bool:
     """Whether to page, while there is time to act. Nobody can act on a Spot warning."""
-    stops = [blocker.until for blocker in drain.blockers if blocker.can_be_forced]
+    stops = [
+        blocker.until
+        for blocker in drain.blockers
+        # Work has a limit of its own, which `lastcall extend` does not move.
+        if blocker.can_be_forced and blocker.kind is not BlockerKind.WORK
+    ]
     first = min([drain.deadline, *filter(None, stops)])
     return not drain.spot and first - now <= min(_WARNING, (first - drain.started_at) / 2)

@@ -12,6 +12,7 @@ EXCLUDE_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers"
 TAINT = {"key": "lastcall/draining", "value": "true", "effect": "NoSchedule"}
 MARKS_ANNOTATION = "lastcall/marks"
 MARKS_FORMAT = 1
+NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
 
 Patch = dict[str, Any]
@@ -22,6 +23,7 @@ class Mark(StrEnum):
     SOFT_TAINT = "soft taint"  # Our taint, as PreferNoSchedule.
     TAINT = "taint"  # As NoSchedule, which also keeps DaemonSets' pods away.
     LABEL = "exclusion label"
+    NO_SCALE_DOWN = "annotation for cluster-autoscaler"  # Or it would evict what we wait for.
 
 
 def marks_on(node: Node) -> set[Mark]:
@@ -32,6 +34,7 @@ def marks_on(node: Node) -> set[Mark]:
         Mark.SOFT_TAINT: bool(effects),
         Mark.TAINT: TAINT["effect"] in effects,
         Mark.LABEL: is_excluded(node),
+        Mark.NO_SCALE_DOWN: node.annotations.get(NO_SCALE_DOWN) == "true",
     }
     return {mark for mark, is_there in present.items() if is_there}
 
@@ -67,9 +70,14 @@ def marking_patch(node: Node, wanted: Set[Mark]) -> Patch | None:
     if Mark.LABEL in missing:
         labels[EXCLUDE_LABEL] = "true"
         ours.setdefault("label", {"was": node.labels.get(EXCLUDE_LABEL)})
+    annotations: dict[str, str | None] = {}
+    if Mark.NO_SCALE_DOWN in missing:
+        annotations[NO_SCALE_DOWN] = "true"
+        ours.setdefault("scale-down", {"was": node.annotations.get(NO_SCALE_DOWN)})
     if not missing:
         return None
-    return _patch(node, labels, json.dumps({**ours, "format": MARKS_FORMAT}), spec)
+    annotations[MARKS_ANNOTATION] = json.dumps({**ours, "format": MARKS_FORMAT})
+    return _patch(node, labels, annotations, spec)
 
 
 def with_marks(node: Node, marks: Set[Mark]) -> Node:
@@ -82,6 +90,7 @@ def with_marks(node: Node, marks: Set[Mark]) -> Node:
         unschedulable=patch["spec"].get("unschedulable", node.unschedulable),
         taints=tuple(patch["spec"].get("taints", node.taints)),
         labels={**node.labels, **patch["metadata"]["labels"]},
+        annotations={**node.annotations, **patch["metadata"]["annotations"]},
     )
 
 
@@ -96,7 +105,10 @@ def reopen_patch(node: Node) -> Patch | None:
     labels = {}
     if isinstance(ours.get("label"), dict) and node.labels.get(EXCLUDE_LABEL) == "true":
         labels[EXCLUDE_LABEL] = ours["label"].get("was")
-    return _patch(node, labels, None, spec)
+    annotations = {MARKS_ANNOTATION: None}
+    if isinstance(ours.get("scale-down"), dict) and Mark.NO_SCALE_DOWN in marks_on(node):
+        annotations[NO_SCALE_DOWN] = ours["scale-down"].get("was")
+    return _patch(node, labels, annotations, spec)
 
 
 def tolerates_our_taint(pod: Pod) -> bool:
@@ -123,12 +135,14 @@ def _read_marks(node: Node) -> dict[str, Any]:
     return marks if isinstance(marks, dict) else {}
 
 
-def _patch(node: Node, labels: Mapping[str, str | None], marks: str | None, spec: Patch) -> Patch:
+def _patch(
+    node: Node, labels: Mapping[str, str | None], annotations: Mapping[str, str | None], spec: Patch
+) -> Patch:
     # A merge patch replaces the whole list of taints. With the resourceVersion, a patch that is
     # based on an old list, or on another Node of the same name, is refused.
     metadata = {
         "resourceVersion": node.resource_version,
         "labels": dict(labels),
-        "annotations": {MARKS_ANNOTATION: marks},
+        "annotations": dict(annotations),
     }
     return {"metadata": metadata, "spec": spec}

@@ -14,27 +14,23 @@ from lastcall.drain.waves import Move, PodOrder, Stop, goes_after_balancers
 
 
 def next_moves(context: Context, waves: Iterable[Wave]) -> list[tuple[Judged, Move]]:
-    """The move of each pod in these waves."""
-    drain, seen = context.drain, context.seen
-    order = PodOrder(
-        context.blocking_pods,
-        context.hold,
-        context.settings,
-        context.now,
-        shinyproxy_apps=None if Source.SHINYPROXY_APPS in seen.unread else seen.shinyproxy_apps,
-        still_needed=lambda pod: _teardown_needs(context, pod),
-        refusals=drain.refusals,
-        refused_since=drain.refused_since,
-        progress_at=drain.progress_at,
-        forcing=drain.forcing,
-        # During a teardown no replacement comes, so no budget could ever be met.
-        ignores_budgets=context.teardown is not None,
-    )
+    """The move of each pod in these waves that the replace stage is done with."""
+    being_replaced = context.plan.subjects_of(Stage.REPLACE)
     return [
-        (judged, order.move(judged, _goes_after(context, judged, order)))
+        (judged, next_move(context, judged))
         for judged in context.blocking_pods
-        if judged.verdict.wave in waves
+        if judged.verdict.wave in waves and judged.pod.title not in being_replaced
     ]
+
+
+def next_move(context: Context, judged: Judged) -> Move:
+    return context.order.move(judged, _goes_after(context, judged, context.order))
+
+
+def is_queued(context: Context) -> bool:
+    """An older drain that is stuck must leave this one the time to respect its own budgets."""
+    is_done = context.drain.forcing or context.now >= context.hold.half_time
+    return context.seen.queued and not is_done
 
 
 def add_move(context: Context, stage: Stage, judged: Judged, move: Move) -> None:
@@ -55,7 +51,7 @@ def add_move(context: Context, stage: Stage, judged: Judged, move: Move) -> None
         plan.look_by(move.until)
     if move.stop is not None:
         plan.look_by(pacing.poll(now, drain.progress_at if pod.uid in drain.refusals else now))
-    elif move.kind is BlockerKind.SESSION:
+    elif move.kind in (BlockerKind.SESSION, BlockerKind.WORK):
         plan.look_by(pacing.poll_session(now, drain))
         plan.look_by(judged.verdict.until or pacing.AT_THE_TICK)
         _announce(context, pod, move.until or drain.deadline)
@@ -63,18 +59,15 @@ def add_move(context: Context, stage: Stage, judged: Judged, move: Move) -> None
         plan.look_by(pacing.poll(now, drain.started_at))
 
 
-def _teardown_needs(context: Context, pod: Pod) -> str | None:
-    return context.teardown.reason_to_keep(pod, context.now) if context.teardown else None
-
-
 def _goes_after(context: Context, judged: Judged, order: PodOrder) -> str | None:
     """What must be over in the other stages before a pod may be evicted."""
     drain, seen, plan, pod = context.drain, context.seen, context.plan, judged.pod
     if drain.cordoned_at is None and not drain.node_absent:
         return "the node is cordoned"
-    if plan.waits_in(Stage.CLOSE, BlockerKind.REPLACEMENT, BlockerKind.SCAN):
+    # One that is not ready may be the very successor that is awaited, on the wrong node.
+    if pod.ready and plan.waits_in(Stage.CLOSE, BlockerKind.REPLACEMENT, BlockerKind.SCAN):
         return "its load balancers have another way in"
-    if seen.queued and judged.is_workload and not _is_done_queueing(context):
+    if judged.is_workload and is_queued(context):
         return "older drains of its group (LASTCALL_MAX_PARALLEL)"
     may_be_needed = Source.TEARDOWN in seen.unread and teardown.is_controller(pod)
     if may_be_needed and not context.has_given_up(Source.TEARDOWN):
@@ -83,6 +76,8 @@ def _goes_after(context: Context, judged: Judged, order: PodOrder) -> str | None
     takes_traffic = Source.SERVICES in seen.unread or goes_after_balancers(
         pod, seen, context.settings
     )
+    if drain.kept_open and pod.ready:  # The label has cut off no Service yet.
+        takes_traffic |= any(service.selects(pod) for service in seen.services)
     if (
         takes_traffic
         and plan.waits_in(Stage.LEAVE_BALANCERS)
@@ -92,11 +87,6 @@ def _goes_after(context: Context, judged: Judged, order: PodOrder) -> str | None
     if plan.waits_in(Stage.VOLUMES):
         return "the volumes are detached"
     return None
-
-
-def _is_done_queueing(context: Context) -> bool:
-    """An older drain that is stuck must leave this one the time to respect its own budgets."""
-    return context.drain.forcing or context.now >= context.hold.half_time
 
 
 def _can_leave_by(context: Context, stop_at: float) -> bool:

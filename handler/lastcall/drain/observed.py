@@ -11,6 +11,8 @@ from lastcall.drain.record import BalancerKind, OpenEnum, Target
 from lastcall.drain.teardown import Marker
 from lastcall.label_selectors import Selector
 
+DAEMON_POD = "cluster-autoscaler.kubernetes.io/daemonset-pod"
+
 
 @dataclass(frozen=True)
 class Node:
@@ -31,7 +33,22 @@ class Node:
 
 
 @dataclass(frozen=True)
+class Detachment:
+    """What lastcall took off a pod so that it gets a successor. It is kept on the pod itself."""
+
+    deployment: str
+    owner_uid: str  # Of its ReplicaSet.
+    at: float
+    ready: int  # How many replicas were ready then, with this one.
+    labels: Mapping[str, str]
+    annotations: Mapping[str, str | None]  # As they were before we set ours.
+    lag: float | None = None  # Once it is unlisted: for how long traffic may still come.
+
+
+@dataclass(frozen=True)
 class Pod:
+    """A detached pod has its own labels, annotations and owner here, so rules see no change."""
+
     namespace: str
     name: str
     uid: str
@@ -52,6 +69,20 @@ class Pod:
     on_host_network: bool = False  # Or it has a host port.
     tolerations: tuple[Mapping[str, Any], ...] = ()
     claims: tuple[str, ...] = ()
+    owner_name: str | None = None
+    owners: tuple[Mapping[str, Any], ...] = ()  # Its owner references, as they are stored.
+    resource_version: str = ""
+    ready: bool = True
+    unready_since: float | None = None
+    addresses: tuple[str, ...] = ()
+    programs: tuple[str, ...] = ()  # Its images' names, without registry and tag.
+    pre_stop: float = 0.0  # For how long its preStop hook is known to delay SIGTERM.
+    runs_to_completion: bool = False
+    never_started: bool = False
+    cannot_start: bool = False  # Such as for an image that cannot be pulled.
+    unschedulable: str = ""  # What the scheduler says, if it found no node.
+    template_marks: frozenset[str] = frozenset()  # Annotations that its template has too.
+    detached: Detachment | None = None
 
     @property
     def title(self) -> str:
@@ -63,7 +94,22 @@ class Pod:
 
     @property
     def is_daemon(self) -> bool:
-        return self.owner_kind == "DaemonSet"
+        """Whether it is one of a set with a pod on each node, whichever controller makes them."""
+        marked = self.annotations.get(DAEMON_POD, "").strip().lower() == "true"
+        return marked or "DaemonSet" in (self.owner_kind or "")
+
+    @property
+    def is_live(self) -> bool:
+        return self.kill_at is None and not self.finished
+
+    @property
+    def is_unlisted(self) -> bool:
+        return self.detached is not None and self.detached.lag is not None
+
+    @property
+    def is_serving(self) -> bool:
+        """Whether the Services that select it list it as ready."""
+        return self.is_live and self.ready and not self.is_unlisted
 
 
 @dataclass(frozen=True)
@@ -78,6 +124,8 @@ class Budget:
     expected_pods: int
     sync_failure: str | None
     allowed: int
+    healthy: int = 0
+    needed: int = 0
 
     @property
     def title(self) -> str:
@@ -120,6 +168,68 @@ class LocalService:
         return bool(self.ready) and all(endpoint.node in leaving for endpoint in self.ready)
 
 
+@dataclass(frozen=True)
+class Service:
+    """Any Service that has a selector."""
+
+    namespace: str
+    name: str
+    selector: Mapping[str, str]
+    headless: bool = False  # kube-proxy sends it nothing.
+    forwards_from_outside: bool = False  # Any node sends outside traffic on to any of its pods.
+    wants_ip_targets: bool = False  # By its annotations.
+
+    @property
+    def title(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    def selects(self, labels: Mapping[str, str]) -> bool:
+        return self.selector.items() <= labels.items()
+
+
+@dataclass(frozen=True)
+class IpGroup:
+    """A target group of a Service's pods."""
+
+    name: str
+    service: str
+    kind: BalancerKind = "nlb"  # The slower kind, unless it is known.
+    targets: "Mapping[str, TargetHealth] | None" = None  # By address. None: it was not read.
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The replicas that a pod is one of."""
+
+    kind: str
+    namespace: str
+    name: str
+    pods: tuple[Pod, ...] = ()  # Detached ones too.
+    replicas: int = 0
+    max_surge: int = 0
+    no_twin: str = ""  # Why its owner allows no extra pod.
+    failure: str = ""  # Why it cannot make pods at present.
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What decides whether stopping one pod does harm. Only what its rules need is read."""
+
+    services: tuple[Service, ...] = ()
+    ip_groups: tuple[IpGroup, ...] = ()
+    workload: Workload | None = None
+    budgets: tuple[Budget, ...] = ()
+    policies: tuple[Selector, ...] = ()  # Of the network policies that may name it.
+    detached: tuple[Pod, ...] = ()  # All in its namespace.
+    sole_claim: str = ""  # A claim of its that only one node can mount.
+    denied: frozenset[str] = frozenset()  # The reads that RBAC does not allow.
+    unread: str = ""  # Why the rest proves nothing.
+
+
 class Source(StrEnum):
     """What an observation is read from. Each can fail alone."""
 
@@ -144,6 +254,12 @@ class Observation:
     queued: bool = False  # Older drains of the group use up LASTCALL_MAX_PARALLEL.
     teardown: Marker | None = None  # The whole cluster is being deleted.
     unread: Mapping[Source, str] = field(default_factory=dict)  # With the causes.
+    surroundings: Mapping[str, Surroundings] = field(default_factory=dict)  # By pod UID.
+    still_open: frozenset[str] = frozenset()  # Other leaving nodes that have no label yet.
+    launching: bool = False  # An instance of the cluster is on its way into service.
+
+    def around(self, pod: Pod) -> Surroundings:
+        return self.surroundings.get(pod.uid) or Surroundings()
 
 
 @dataclass(frozen=True)

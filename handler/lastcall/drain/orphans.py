@@ -72,7 +72,10 @@ def _overdue(app: Pod, census: Census) -> Orphan | None:
 def _no_server(app: Pod, census: Census, earlier: Census | None) -> Orphan | None:
     if not _is_serverless(app, census):
         return None
-    evidence = f"no pod, ReplicaSet or ShinyProxy has its realm {shinyproxy.realm_of_app(app)}"
+    realm = shinyproxy.realm_of_app(app)
+    if realm is None:  # Nothing could show that its server is gone for good.
+        return Orphan(app, Rule.NO_SERVER, False, "it has no realm, and no server was found")
+    evidence = f"no pod, ReplicaSet or ShinyProxy has its realm {realm}"
     if earlier and census.at - earlier.at >= NO_SERVER_FOR and _is_serverless(app, earlier):
         return Orphan(
             app, Rule.NO_SERVER, True, f"{evidence}, nor had at {format_time(earlier.at)}"
@@ -82,11 +85,8 @@ def _no_server(app: Pod, census: Census, earlier: Census | None) -> Orphan | Non
 
 def _is_serverless(app: Pod, census: Census) -> bool:
     realm = shinyproxy.realm_of_app(app)
-    return (
-        realm is not None
-        and realm not in census.realms
-        and not any(shinyproxy.may_serve(server, app) for server in census.servers)
-    )
+    may_come = bool(census.realms) if realm is None else realm in census.realms
+    return not may_come and not any(shinyproxy.may_serve(server, app) for server in census.servers)
 
 
 def _restarted(app: Pod, census: Census, store: Store) -> Orphan | None:

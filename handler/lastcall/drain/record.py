@@ -29,6 +29,7 @@ class Stage(OpenEnum):
     CONFIRM = "confirm"
     CLOSE = "close"
     LEAVE_BALANCERS = "leave-balancers"
+    REPLACE = "replace"
     EVICT = "evict"
     SESSIONS = "sessions"
     VOLUMES = "volumes"
@@ -38,6 +39,7 @@ class Stage(OpenEnum):
 
 class Outcome(OpenEnum):
     CLEAN = "clean"
+    DISRUPTED = "disrupted"
     FORCED = "forced"
     TIMED_OUT = "timed-out"
     INTERRUPTED = "interrupted"
@@ -58,6 +60,20 @@ class BlockerKind(OpenEnum):
     SESSION = "session"
     VOLUME = "volume"
     FLUSH = "flush"
+    WORK = "work"  # A pod that runs to completion.
+    KEPT = "kept"  # A pod that stays, and that the label would cut off.
+    SUCCESSOR = "successor"
+    LAG = "lag"  # Traffic may still reach a pod that has left its Services.
+
+
+class DisruptionKind(OpenEnum):
+    LAST_REPLICA = "last-replica"
+    UNCOVERED_LAG = "uncovered-lag"
+    WORK_CUT_SHORT = "work-cut-short"
+    WAIT_GIVEN_UP = "wait-given-up"
+    DIED_SERVING = "died-serving"
+    NO_CONNECTION_DRAINING = "no-connection-draining"
+    SESSION_LOST = "session-lost"
 
 
 class MembershipState(OpenEnum):
@@ -107,6 +123,7 @@ class Membership(Stored):
     denied_at: float | None = None
     replacement_starting: bool = False  # It was last_healthy, beside a target in `initial`.
     found_late: bool = False  # After the label was set.
+    starting_seen_at: float | None = None  # When that target was last seen in `initial`.
 
 
 class Scan(Stored):
@@ -141,7 +158,7 @@ class Blocker(Stored):
     @property
     def can_be_forced(self) -> bool:
         """Whether it is a pod that only the deadline, or `lastcall force`, will stop."""
-        return self.kind in (BlockerKind.REFUSAL, BlockerKind.SESSION)
+        return self.kind in (BlockerKind.REFUSAL, BlockerKind.SESSION, BlockerKind.WORK)
 
 
 class Entry(Stored):
@@ -162,6 +179,48 @@ class Receipt(Stored):
     at: float
     accepted: bool
     result: str
+
+
+class Disruption(Stored):
+    """Something that may have cost a request or someone's work."""
+
+    kind: DisruptionKind
+    subject: str
+    text: str
+    remedy: str
+    at: float
+
+
+class Exposure(Stored):
+    """What would be harmed if a pod stopped now."""
+
+    pod: str
+    serves: str = ""  # A Service that lists it as ready.
+    lag_of: str = ""  # A Service that would go on sending it traffic.
+    lag: float = 0.0
+    last_of: str = ""  # The workload whose last ready replica it is.
+    no_twin: str = ""
+    work: bool = False
+    shared_apps: int = 0  # ShinyProxy containers that stop with it, and may have users.
+    stopping: bool = False  # We are about to stop it.
+
+
+class Replacement(Stored):
+    """The wait for the successors of one workload's pods."""
+
+    since: float  # Its last progress.
+    ready_elsewhere: int = 0
+    unschedulable_since: float | None = None
+    given_up: str = ""
+    refused: bool = False  # The cluster does not let us change its pods.
+
+
+class Unlisting(Stored):
+    """The wait for traffic to stop reaching a pod that has left its Services."""
+
+    seen_at: float
+    left_at: float | None = None  # When no target group listed it any more.
+    recounted: bool = False  # Its budgets have been counted without it.
 
 
 class Drain(Stored):
@@ -194,6 +253,14 @@ class Drain(Stored):
     excluded_at: float | None = None  # When someone else told the controllers to drop the node.
     moving: dict[str, str] = Field(default_factory=dict)  # Local Service -> the pod sent ahead.
 
+    kept_open: bool = False  # The label waits for pods that stay.
+    label_due_at: float | None = None  # When that wait ended.
+    launch_seen_at: float | None = None
+
+    replacements: dict[str, Replacement] = Field(default_factory=dict)  # By workload.
+    detached: list[str] = Field(default_factory=list)  # Pods that may be, by UID.
+    unlisted: dict[str, Unlisting] = Field(default_factory=dict)
+
     scan: Scan = Field(default_factory=Scan)
     balancers: dict[str, Membership] = Field(default_factory=dict)
     last_look_at: float | None = None
@@ -209,6 +276,8 @@ class Drain(Stored):
     to_force: dict[str, str] = Field(default_factory=dict)  # Decided, but not yet known to be done.
     forced: list[str] = Field(default_factory=list)
     cut: list[str] = Field(default_factory=list)
+    exposures: dict[str, Exposure] = Field(default_factory=dict)
+    disruptions: list[Disruption] = Field(default_factory=list)
     progress_at: float = 0.0
     workloads_gone_at: float | None = None
     volumes_done: bool = False
@@ -258,3 +327,11 @@ class Parked(Stored):
     instance_id: str
     node: str
     parked_at: float
+
+
+class Leftover(Stored):
+    """A Node that may have detached pods, although its drain is over."""
+
+    instance_id: str
+    node: str
+    released_at: float

@@ -3,13 +3,15 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from lastcall.drain import disruptions
 from lastcall.drain.observed import Observation, Pod
 from lastcall.drain.record import MAX_TEXT, Drain
-from lastcall.drain.verdicts import Action, Verdict, Wave, judge
+from lastcall.drain.verdicts import Action, Verdict, Wave, in_its_wave, judge
 from lastcall.settings import Settings
 
 STUCK_AFTER = 60.0
 SILENT_AFTER = 120.0
+CAME_BACK = "it came back to the node"
 _UID_PREFIX = 13
 
 
@@ -36,10 +38,10 @@ def judge_pod(pod: Pod, settings: Settings, now: float) -> Judged:
 
 def judge_all(drain: Drain, pods: Sequence[Pod], settings: Settings, now: float) -> list[Judged]:
     """Each pod's verdict, corrected for what this drain knows about the pod."""
-    known = set(drain.residents or ())
+    known, work_ends = set(drain.residents or ()), drain.started_at + settings.job_wait
     return [
-        _skipped(judged, "it came back to the node") if _came_back(drain, judged, known) else judged
-        for judged in (judge_pod(pod, settings, now) for pod in pods)
+        _skipped(judged, CAME_BACK) if _came_back(drain, judged, known) else judged
+        for judged in (_limit_work(judge_pod(pod, settings, now), work_ends, now) for pod in pods)
     ]
 
 
@@ -57,6 +59,7 @@ def track(drain: Drain, judged: Sequence[Judged], now: float) -> None:
     for uid in list(drain.to_force):
         if uid not in listed or listed[uid].pod.kill_at is not None:
             _record_forced(drain, uid, now)  # The write went through, though no answer said so.
+    disruptions.notice_stops(drain, {uid: entry.pod for uid, entry in listed.items()}, now)
     for uid in drain.stopping.keys() - blocking:
         title, drain.progress_at = drain.stopping.pop(uid), now
         if uid in listed and not listed[uid].pod.finished:
@@ -82,7 +85,14 @@ def forget_residents(drain: Drain) -> None:
 
 def record_death(drain: Drain) -> None:
     """Records that the instance died with its sessions."""
-    drain.cut += drain.sessions.values()
+    record_lost_sessions(drain, drain.timeline[-1].at if drain.timeline else drain.started_at)
+
+
+def record_lost_sessions(drain: Drain, now: float) -> None:
+    """For a drain that ends. The sessions that it last saw go with the instance."""
+    for uid, title in drain.sessions.items():
+        if uid not in drain.stopping and title not in drain.forced:
+            _record_cut(drain, title, "was still running when the hold ended", now)
 
 
 def decide_to_force(drain: Drain, pod: Pod) -> None:
@@ -98,6 +108,13 @@ def signalled(drain: Drain, pod: Pod, how: str, now: float) -> None:
     drain.stopping[pod.uid] = pod.title
     drain.progress_at = now
     drain.note(now, f"{how} {pod.title}")
+    disruptions.record_stop(drain, pod.uid, now)
+
+
+def allowed_to_stop(drain: Drain, pod: Pod, now: float) -> None:
+    """Records that an eviction in a dry run was accepted."""
+    _forget_refusal(drain, pod.uid)
+    drain.progress_at = now
 
 
 def refused(drain: Drain, pod: Pod, cause: str, now: float, *, answered: bool = True) -> None:
@@ -112,6 +129,16 @@ def refused(drain: Drain, pod: Pod, cause: str, now: float, *, answered: bool = 
 
 def _skipped(judged: Judged, reason: str) -> Judged:
     return Judged(judged.pod, replace(judged.verdict, action=Action.SKIP, reason=reason))
+
+
+def _limit_work(judged: Judged, ends_at: float, now: float) -> Judged:
+    pod, verdict = judged.pod, judged.verdict
+    if not (verdict.is_work and verdict.action is Action.WAIT):
+        return judged
+    if now < ends_at:
+        return Judged(pod, replace(verdict, until=ends_at))
+    over = Verdict(Action.EVICT, "it did not finish within LASTCALL_JOB_WAIT", is_work=True)
+    return Judged(pod, in_its_wave(pod, over))
 
 
 def _track_residents(drain: Drain, judged: Sequence[Judged]) -> None:
@@ -152,13 +179,15 @@ def _record_forced(drain: Drain, uid: str, now: float) -> None:
     title = drain.to_force.pop(uid)
     if title not in drain.forced:
         drain.forced.append(title)
-        why = "on command" if drain.forcing else "as the deadline leaves no more time"
+        why = "on command" if drain.forcing else "as its time is up"
         drain.note(now, f"Stopping {title}, {why}", "Forced", warning=True)
+        disruptions.record_forced(drain, uid, title, why, now)
 
 
 def _track_session(drain: Drain, judged: Judged, now: float) -> None:
     pod = judged.pod
-    is_session = judged.verdict.action is Action.WAIT and not pod.is_daemon
+    is_awaited = judged.verdict.action is Action.WAIT
+    is_session = is_awaited and not (pod.is_daemon or judged.verdict.is_work)
     known = pod.uid in drain.stopping or pod.title in drain.forced
     if is_session and pod.kill_at is None and not known:
         drain.sessions[pod.uid] = pod.title
@@ -186,4 +215,4 @@ def _record_session_gone(drain: Drain, uid: str, now: float) -> None:
 def _record_cut(drain: Drain, title: str, how: str, now: float) -> None:
     if title not in drain.cut:
         drain.cut.append(title)
-        drain.note(now, f"Session {title} {how}", "SessionCut", warning=True)
+        disruptions.record_lost_session(drain, title, how, now)

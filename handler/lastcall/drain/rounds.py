@@ -6,7 +6,7 @@ due spends the whole burst on that node, and the rest then wait a full round for
 
 from collections.abc import Mapping, Sequence
 
-_PAUSE = 2 / 3  # Of a round. The least at which two rounds fit in one burst and its refill.
+_PAUSE = 0.75  # Of a round. With much less, two rounds do not fit in one burst and its refill.
 
 
 def reading_times(

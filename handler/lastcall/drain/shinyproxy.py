@@ -1,6 +1,9 @@
 """How to recognise ShinyProxy's pods, and which sessions depend on which server."""
 
+from collections.abc import Iterable
+
 from lastcall.drain.observed import Pod
+from lastcall.label_selectors import Selector
 from lastcall.settings import Settings
 
 PREFIX = "openanalytics.eu/"
@@ -11,6 +14,8 @@ MAX_LIFETIME = PREFIX + "sp-max-lifetime"
 SHARED_LABEL = PREFIX + "sp-delegate-proxy"
 APP_LABELS = (PREFIX + "sp-proxied-app", PREFIX + "containerproxy-proxied-app", SHARED_LABEL)
 
+_NAMING_LABELS = ("app", "run", "name", "k8s-app", "app.kubernetes.io/name")
+_NEIGHBOURS = ("operator", "redis", "demo", "exporter")  # Named after it, but no servers.
 _LIFETIME_MARGIN = 15 * 60.0  # A server checks lifetimes every 5 minutes.
 
 
@@ -19,8 +24,32 @@ def is_app(pod: Pod) -> bool:
 
 
 def is_server(pod: Pod, settings: Settings) -> bool:
-    return not is_app(pod) and (
-        REALM in pod.labels or settings.shinyproxy_server_selector.matches(pod.labels)
+    return is_server_by(pod, settings.shinyproxy_server_selector)
+
+
+def is_server_by(pod: Pod, selector: Selector) -> bool:
+    """A server that was deployed by hand has only its name or its image to show for it."""
+    names = [*pod.programs, *(pod.labels.get(label, "").lower() for label in _NAMING_LABELS)]
+    is_named = any("shinyproxy" in name for name in names) and not any(
+        "shinyproxy" in name and word in name for name in names for word in _NEIGHBOURS
+    )
+    return not is_app(pod) and (REALM in pod.labels or selector.matches(pod.labels) or is_named)
+
+
+def is_shared(pod: Pod) -> bool:
+    """A shared or pre-initialised container. It looks the same idle or busy, and never ends."""
+    return SHARED_LABEL in pod.labels
+
+
+def missing_server_warning(pods: Iterable[Pod], selector: Selector) -> str | None:
+    """Takes all pods of the cluster."""
+    live = [pod for pod in pods if pod.is_live]
+    sessions = sum(map(is_app, live))
+    if not sessions or any(is_server_by(pod, selector) for pod in live):
+        return None
+    return (
+        f"{sessions} ShinyProxy app{'s are' if sessions > 1 else ' is'} running, but no server "
+        "was found. A drain would evict it like any pod, which ends its sessions."
     )
 
 
@@ -36,7 +65,7 @@ def may_serve(server: Pod, app: Pod) -> bool:
 
 def overdue_since(pod: Pod) -> float | None:
     """From when the pod is a proven orphan, because any live server would have ended it."""
-    if not is_app(pod) or SHARED_LABEL in pod.labels:
+    if not is_app(pod) or is_shared(pod):
         return None
     try:
         lifetime = int(pod.annotations[MAX_LIFETIME]) * 60.0

@@ -1,7 +1,7 @@
 """A drain as JSON, for `-o json` and for outcome events. Keys are only ever added."""
 
 from lastcall.clock import format_time
-from lastcall.drain.record import Drain
+from lastcall.drain.record import Disruption, Drain
 
 
 def summarise(drain: Drain) -> dict[str, object]:
@@ -21,7 +21,15 @@ def summarise(drain: Drain) -> dict[str, object]:
         "reason": drain.reason or None,
         "forced": drain.forced,
         "cut": drain.cut,
+        "disruptions": [
+            {**describe(disruption), "at": format_time(disruption.at)}
+            for disruption in drain.disruptions
+        ],
     }
+
+
+def describe(disruption: Disruption) -> dict[str, object]:
+    return disruption.model_dump(include={"kind", "subject", "text", "remedy"})
 
 
 def in_full(drain: Drain) -> dict[str, object]:

@@ -1,12 +1,12 @@
 """Gives each pod its rule. The first rule in `_RULES` that has an answer wins."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from enum import IntEnum, StrEnum
+from enum import Enum, IntEnum, StrEnum, auto
 
 from lastcall.drain import marks, shinyproxy
-from lastcall.drain.observed import Pod
-from lastcall.durations import parse_duration
+from lastcall.drain.observed import DAEMON_POD, Pod
+from lastcall.durations import format_duration, parse_duration
 from lastcall.settings import Settings
 
 OVERRIDE = "lastcall/drain"
@@ -15,11 +15,18 @@ MIRROR = "kubernetes.io/config.mirror"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 DS_EVICTION = "cluster-autoscaler.kubernetes.io/enable-ds-eviction"
+REPLACE = "lastcall/replace"
+# On a pod that never ends, these ask for a wait that cannot end either.
+ENDLESS_MARKS = {SAFE_TO_EVICT: "false", DO_NOT_DISRUPT: "true"}
 ANNOTATIONS_READ = frozenset(
-    {OVERRIDE, STOP_AT, MIRROR, DO_NOT_DISRUPT, SAFE_TO_EVICT, DS_EVICTION}
+    {OVERRIDE, STOP_AT, REPLACE, MIRROR, DO_NOT_DISRUPT, SAFE_TO_EVICT, DS_EVICTION, DAEMON_POD}
     | {shinyproxy.REALM, shinyproxy.CREATED, shinyproxy.MAX_LIFETIME}
 )
 _JUPYTERHUB_LABELS = ("component", "app.kubernetes.io/component")
+_JUPYTERHUB_SERVERS = ("hub", "proxy", "autohttps")
+_KUBEFLOW_LABEL = "notebook-name"
+_RESTARTING_OWNERS = ("ReplicaSet", "StatefulSet", "ReplicationController")
+_TIME_TO_START = 120.0
 
 
 class Action(StrEnum):
@@ -37,6 +44,13 @@ class Wave(IntEnum):
     CRITICAL_DAEMONS = 6
 
 
+class Follows(Enum):
+    """What a pod in the servers' wave goes after, if it is no ShinyProxy server."""
+
+    SESSIONS = auto()  # Those on its node.
+    WORKLOADS = auto()  # All others on its node.
+
+
 @dataclass(frozen=True)
 class Verdict:
     action: Action
@@ -44,10 +58,22 @@ class Verdict:
     wave: Wave = Wave.ORDINARY
     until: float | None = None  # When this verdict gives way to another.
     warning: str = ""
+    is_work: bool = False  # It runs to completion, and is waited for up to LASTCALL_JOB_WAIT.
+    follows: Follows | None = None
+
+    @property
+    def is_shinyproxy_server(self) -> bool:
+        return self.wave is Wave.SERVERS and self.follows is None
 
 
 def judge(pod: Pod, settings: Settings, now: float) -> Verdict:
     verdict = next(found for rule in _RULES if (found := rule(pod, settings, now)))
+    if verdict.action is Action.WAIT and _has_failed_to_start(pod, now):
+        verdict = Verdict(Action.EVICT, "it never started, so it has no work to lose")
+    return in_its_wave(pod, verdict)
+
+
+def in_its_wave(pod: Pod, verdict: Verdict) -> Verdict:
     if pod.is_daemon:
         return replace(verdict, wave=Wave.CRITICAL_DAEMONS if pod.critical else Wave.DAEMONS)
     if verdict.action is Action.WAIT:
@@ -57,9 +83,30 @@ def judge(pod: Pod, settings: Settings, now: float) -> Verdict:
     return verdict
 
 
+def endless_marks(annotations: Mapping[str, str]) -> frozenset[str]:
+    return frozenset(
+        key
+        for key, value in ENDLESS_MARKS.items()
+        if annotations.get(key, "").strip().lower() == value
+    )
+
+
 def _annotation(pod: Pod, key: str) -> str | None:
     value = pod.annotations.get(key)
     return None if value is None else value.strip().lower()
+
+
+def _has_failed_to_start(pod: Pod, now: float) -> bool:
+    """One that is only pulling its image gets some time, as a Job may have no second try."""
+    is_late = now > (pod.started_at or pod.created_at) + _TIME_TO_START
+    return pod.never_started and (pod.cannot_start or is_late)
+
+
+def _marks_of_template(pod: Pod, settings: Settings) -> frozenset[str]:
+    """Those that the pod can neither outlive nor lose."""
+    if settings.template_marks == "wait":
+        return frozenset()
+    return pod.template_marks & endless_marks(pod.annotations)
 
 
 def _unknown_value(pod: Pod, key: str, valid: str, action: Action = Action.WAIT) -> Verdict:
@@ -110,7 +157,7 @@ def _daemon(pod: Pod, settings: Settings, now: float) -> Verdict | None:
 
 def _do_not_disrupt(pod: Pod, settings: Settings, now: float) -> Verdict | None:
     value = _annotation(pod, DO_NOT_DISRUPT)
-    if value in (None, "false"):
+    if value in (None, "false") or DO_NOT_DISRUPT in _marks_of_template(pod, settings):
         return None
     verdict = Verdict(Action.WAIT, f"it is annotated {DO_NOT_DISRUPT}")
     if value == "true":
@@ -131,10 +178,12 @@ def _safe_to_evict(pod: Pod, settings: Settings, now: float) -> Verdict | None:
         return None
     if value not in ("true", "false", "on-completion"):
         return _unknown_value(pod, SAFE_TO_EVICT, "true, false and on-completion")
-    if value == "true" and _server(pod, settings, now):
-        return None  # Often set only to allow an emptyDir. It says nothing of the sessions.
-    action = Action.EVICT if value == "true" else Action.WAIT
-    return Verdict(action, f"it is annotated {SAFE_TO_EVICT}: {value}")
+    if value == "true" or SAFE_TO_EVICT in _marks_of_template(pod, settings):
+        return None
+    is_owned_server = pod.owner_kind is not None and _server(pod, settings, now)
+    if value == "false" and is_owned_server and settings.template_marks != "wait":
+        return None  # It needs that, or cluster-autoscaler would evict it before the hook.
+    return Verdict(Action.WAIT, f"it is annotated {SAFE_TO_EVICT}: {value}")
 
 
 def _orphan(pod: Pod, settings: Settings, now: float) -> Verdict | None:
@@ -149,15 +198,31 @@ def _session(pod: Pod, settings: Settings, now: float) -> Verdict | None:
         return Verdict(Action.WAIT, "it is a ShinyProxy session")
     if any(pod.labels.get(label) == "singleuser-server" for label in _JUPYTERHUB_LABELS):
         return Verdict(Action.WAIT, "it is a JupyterHub session")
+    if pod.owner_kind == "StatefulSet" and _KUBEFLOW_LABEL in pod.labels:
+        return Verdict(Action.WAIT, "it is a Kubeflow notebook")
     if settings.session_selector and settings.session_selector.matches(pod.labels):
         return Verdict(Action.WAIT, "it matches LASTCALL_SESSION_SELECTOR")
     return None
 
 
 def _bare(pod: Pod, settings: Settings, now: float) -> Verdict | None:
-    if pod.owner_kind is None and settings.bare_pods == "wait":
+    """Policies call any pod with an emptyDir safe to evict, so no other rule heeds that mark."""
+    if pod.owner_kind is not None:
+        return None
+    if _annotation(pod, SAFE_TO_EVICT) == "true" and not _server(pod, settings, now):
+        return Verdict(Action.EVICT, f"it is annotated {SAFE_TO_EVICT}: true")
+    if settings.bare_pods == "wait":
         return Verdict(Action.WAIT, "it has no owner to start it again")
     return None
+
+
+def _work(pod: Pod, settings: Settings, now: float) -> Verdict | None:
+    if pod.owner_kind is None or not pod.runs_to_completion:
+        return None
+    if not settings.job_wait:
+        return Verdict(Action.EVICT, "LASTCALL_JOB_WAIT is 0s, so its work is lost", is_work=True)
+    reason = f"it runs to completion, and gets up to {format_duration(settings.job_wait)}"
+    return Verdict(Action.WAIT, reason, is_work=True)
 
 
 def _server(pod: Pod, settings: Settings, now: float) -> Verdict | None:
@@ -167,10 +232,27 @@ def _server(pod: Pod, settings: Settings, now: float) -> Verdict | None:
     return None
 
 
+def _marked(pod: Pod, settings: Settings, now: float) -> Verdict | None:
+    if marked := _marks_of_template(pod, settings):
+        reason = f"it never ends, and its template has {min(marked)}, so it moves last"
+        return Verdict(Action.EVICT, reason, Wave.SERVERS, follows=Follows.WORKLOADS)
+    return None
+
+
+def _jupyterhub(pod: Pod, settings: Settings, now: float) -> Verdict | None:
+    is_theirs = "jupyterhub" in (pod.labels.get("app"), pod.labels.get("app.kubernetes.io/name"))
+    if is_theirs and any(pod.labels.get(key) in _JUPYTERHUB_SERVERS for key in _JUPYTERHUB_LABELS):
+        reason = "JupyterHub's sessions need it, so it goes after those on its node"
+        return Verdict(Action.EVICT, reason, Wave.SERVERS, follows=Follows.SESSIONS)
+    return None
+
+
 def _ordinary(pod: Pod, settings: Settings, now: float) -> Verdict | None:
     if pod.owner_kind is None:
         return Verdict(Action.EVICT, "it has no owner, and LASTCALL_BARE_PODS is evict")
-    return Verdict(Action.EVICT, f"its {pod.owner_kind} starts it again elsewhere")
+    if pod.owner_kind in _RESTARTING_OWNERS:
+        return Verdict(Action.EVICT, f"its {pod.owner_kind} starts it again")
+    return Verdict(Action.EVICT, f"it is up to its {pod.owner_kind} whether it runs again")
 
 
 _RULES: tuple[Callable[[Pod, Settings, float], Verdict | None], ...] = (
@@ -183,6 +265,9 @@ _RULES: tuple[Callable[[Pod, Settings, float], Verdict | None], ...] = (
     _orphan,
     _session,
     _bare,
+    _work,
     _server,
+    _marked,
+    _jupyterhub,
     _ordinary,
 )

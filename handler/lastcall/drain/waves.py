@@ -1,5 +1,6 @@
 """The order in which pods are stopped. Drains and teardowns both go by it."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
@@ -7,14 +8,15 @@ from functools import cached_property
 
 from lastcall.drain import shinyproxy
 from lastcall.drain.deadline import Hold
-from lastcall.drain.observed import Observation, Pod
+from lastcall.drain.observed import LocalService, Observation, Pod
 from lastcall.drain.record import BlockerKind
 from lastcall.drain.residents import Judged
-from lastcall.drain.verdicts import Action, Wave, judge
+from lastcall.drain.verdicts import Action, Follows, Wave, judge
 from lastcall.settings import Settings
 
 # How long a budget gets to make room, if it was first asked just before the pod's stop time.
 _LONGEST_OFFER = 120.0
+_BY_A_BUDGET = re.compile("disruption ?budget", re.IGNORECASE)
 
 
 class Stop(Enum):
@@ -38,9 +40,16 @@ def goes_after_balancers(pod: Pod, seen: Observation, settings: Settings) -> boo
     if settings.order == "strict" or pod.is_daemon:
         return True
     services = [service for service in seen.services if service.selects(pod)]
-    if any(service.stranded_on(seen.leaving) for service in services):
-        return False  # The label has taken the Service down. Only a new pod brings it back.
+    if not pod.ready and not pod.on_host_network:
+        return False
+    if not pod.detached and any(_is_cut_off(service, seen) for service in services):
+        return False  # Only a new pod brings the Service back.
     return bool(services) or pod.on_host_network
+
+
+def _is_cut_off(service: LocalService, seen: Observation) -> bool:
+    """Whether the label takes it down. A replica on a leaving node with no label keeps it up."""
+    return service.stranded_on(seen.leaving - seen.still_open)
 
 
 @dataclass(frozen=True)
@@ -73,16 +82,41 @@ class PodOrder:
             return _turn(pod, "the workloads", None)
 
         stop_at = self.stop_times[pod.uid]
-        if reason := self._reason_to_keep(judged):
+        if reason := self.reason_to_keep(judged):
             return self._move_kept(judged, reason, stop_at)
         if pod.uid not in self.refusals:
             # A server waits for its own sessions only, not for every ownerless pod on the node.
             earlier = any(other < wave and other is not Wave.SESSIONS for other in self._waves)
             if earlier and not self._has_come(latest := stop_at + self.hold.slack):
                 return _turn(pod, "the pods of earlier waves", self._or_deadline(latest))
+            leaders = self._leaders(judged)
+            if leaders and not self._has_come(latest := stop_at + self.hold.slack):
+                return _turn(pod, leaders, self._or_deadline(latest))
             if after and not self._has_come(stop_at):
                 return _turn(pod, after, self._or_deadline(stop_at))
         return self._offer(pod, stop_at, forced=False)
+
+    def is_kept(self, judged: Judged) -> bool:
+        """Whether the pod is left running for what may be hours."""
+        if (
+            not judged.pod.is_live
+            or self.forcing
+            or self._has_come(self.stop_times[judged.pod.uid])
+        ):
+            return False
+        follows_sessions = judged.verdict.follows is not None and Wave.SESSIONS in self._waves
+        return follows_sessions or self.reason_to_keep(judged) is not None
+
+    def _leaders(self, judged: Judged) -> str | None:
+        """What a pod that follows others still goes after."""
+        follows = judged.verdict.follows
+        if follows is not None and Wave.SESSIONS in self._waves:
+            return "the sessions"
+        if follows is Follows.WORKLOADS and any(
+            other.is_workload and other.verdict.follows is not follows for other in self.pods
+        ):
+            return "the other workloads"
+        return None
 
     @cached_property
     def _waves(self) -> set[Wave]:
@@ -94,18 +128,19 @@ class PodOrder:
     def _or_deadline(self, moment: float) -> float:
         return moment if self.settings.at_deadline == "stop" else self.hold.deadline
 
-    def _reason_to_keep(self, judged: Judged) -> str | None:
-        """Why a pod is left alone for what may be hours."""
+    def reason_to_keep(self, judged: Judged) -> str | None:
+        """Why a pod is left alone for its own sake, or for its sessions'."""
         if needed := self.still_needed(judged.pod):
             return needed
         if judged.verdict.action is Action.WAIT:
             return judged.verdict.reason
-        if judged.verdict.wave is not Wave.SERVERS:
-            return None
+        if not judged.verdict.is_shinyproxy_server or judged.pod.is_unlisted:
+            return None  # No session can reach an unlisted one.
         if self.shinyproxy_apps is None:
             return f"{judged.verdict.reason} (they cannot be listed)"
         sessions = sum(
             shinyproxy.may_serve(judged.pod, app)
+            and (self.settings.shinyproxy_wait_for_shared or not shinyproxy.is_shared(app))
             and judge(app, self.settings, self.now).action is Action.WAIT
             and (app.kill_at is None or self.now < app.kill_at)
             for app in self.shinyproxy_apps
@@ -119,6 +154,9 @@ class PodOrder:
             is_due = self._has_come(stop_at + self.hold.slack)
         else:
             is_due = self.forcing or self._has_come(stop_at)
+        if not is_due and judged.verdict.is_work:
+            until = min(self._or_deadline(stop_at), judged.verdict.until or stop_at)
+            return Move(BlockerKind.WORK, f"{pod.title}: {reason}", until)
         if not is_due:
             return Move(BlockerKind.SESSION, f"{pod.title}: {reason}", self._or_deadline(stop_at))
         if pod.owner_kind is None:  # Nothing replaces it, so no budget could ever make room.
@@ -135,16 +173,29 @@ class PodOrder:
             return _stop(pod, Stop.DELETE, forced=forced)
         if self.forcing or self._has_come(delete_at):
             return _stop(pod, Stop.DELETE, forced=True)
+        if not pod.ready and _BY_A_BUDGET.search(refusal):
+            return self._move_unready(pod, forced=forced)
         until = self._or_deadline(delete_at)
         return Move(BlockerKind.REFUSAL, f"{pod.title}: {refusal}", until, Stop.EVICT, forced)
+
+    def _move_unready(self, pod: Pod, *, forced: bool) -> Move:
+        """Its budget protects nothing once it has been failing for minutes."""
+        since = min(pod.unready_since or self.now, self.refused_since.get(pod.uid, self.now))
+        gives_way_at = since + self.settings.unready_wait
+        if self._has_come(gives_way_at):
+            return _stop(pod, Stop.DELETE, forced=forced)
+        text = f"{pod.title} to become ready: {self.refusals[pod.uid]}"
+        until = min(self._or_deadline(gives_way_at), self.stop_times[pod.uid])
+        return Move(BlockerKind.TURN, text, until, Stop.EVICT, forced)
 
     def _delete_time(self, pod: Pod, stop_at: float) -> float:
         """A budget that was asked late keeps its say for as long as it lets pods go."""
         offer = min(_LONGEST_OFFER, self.hold.length / 4)
         asked_at = self.refused_since.get(pod.uid, self.hold.started_at)
-        if asked_at + offer <= stop_at:
-            return stop_at
-        return min(max(asked_at, self.progress_at) + offer, stop_at + self.hold.slack)
+        if asked_at + offer > stop_at:
+            stop_at = min(max(asked_at, self.progress_at) + offer, stop_at + self.hold.slack)
+        limit = self.settings.budget_wait
+        return stop_at if limit is None else min(stop_at, asked_at + limit)
 
 
 def _turn(pod: Pod, after: str, until: float | None) -> Move:

@@ -1,13 +1,14 @@
-"""PodDisruptionBudgets. Only commands read them: a drain learns of one from its refusal."""
+"""PodDisruptionBudgets."""
 
 from lastcall.drain.observed import Budget
-from lastcall.kube.client import Json, Kube
-from lastcall.label_selectors import Requirement, Selector
+from lastcall.kube.client import Json, Kube, path
+from lastcall.label_selectors import from_manifest
 
 
-def list_budgets(kube: Kube) -> list[Budget]:
+def list_budgets(kube: Kube, namespace: str | None = None) -> list[Budget]:
     """Leaves out those without a selector, which cover nothing. An empty one covers all."""
-    found = kube.list("/apis/policy/v1/poddisruptionbudgets")
+    within = () if namespace is None else ("namespaces", namespace)
+    found = kube.list(path("/apis/policy/v1", *within, "poddisruptionbudgets"))
     return [_budget(each) for each in found if each["spec"].get("selector") is not None]
 
 
@@ -17,26 +18,12 @@ def _budget(budget: Json) -> Budget:
     return Budget(
         namespace=budget["metadata"]["namespace"],
         name=budget["metadata"]["name"],
-        selector=_selector(spec["selector"]),
+        selector=from_manifest(spec["selector"]),
         min_available=spec.get("minAvailable"),
         max_unavailable=spec.get("maxUnavailable"),
         allowed=status.get("disruptionsAllowed", 0),
+        healthy=status.get("currentHealthy", 0),
+        needed=status.get("desiredHealthy", 0),
         expected_pods=status.get("expectedPods", 0),
         sync_failure=next((each["message"] for each in failures), None),
     )
-
-
-def _selector(selector: Json) -> Selector:
-    labels = [
-        Requirement(key, frozenset([value]), negated=False)
-        for key, value in selector.get("matchLabels", {}).items()
-    ]
-    expressions = [
-        Requirement(
-            each["key"],
-            frozenset(each["values"]) if each.get("values") else None,
-            negated=each["operator"] in ("NotIn", "DoesNotExist"),
-        )
-        for each in selector.get("matchExpressions", [])
-    ]
-    return Selector("", (*labels, *expressions))

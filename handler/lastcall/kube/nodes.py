@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from lastcall.clock import parse_time
-from lastcall.drain.marks import EXCLUDE_LABEL, MARKS_ANNOTATION, Patch
+from lastcall.drain.marks import EXCLUDE_LABEL, MARKS_ANNOTATION, NO_SCALE_DOWN, Patch
 from lastcall.drain.observed import Node
 from lastcall.kube.client import Json, Kube, path
 
@@ -70,7 +70,9 @@ def parse_node(node: Json) -> Node:
         unschedulable=spec.get("unschedulable", False),
         taints=tuple(spec.get("taints") or ()),
         labels=metadata.get("labels", {}),
-        annotations={key: value for key, value in annotations.items() if key == MARKS_ANNOTATION},
+        annotations={
+            key: annotations[key] for key in (MARKS_ANNOTATION, NO_SCALE_DOWN) if key in annotations
+        },
         label_written_at=_label_written_at(metadata),
         silent_since=silent_since,
         has_provider_id=bool(spec.get("providerID")),

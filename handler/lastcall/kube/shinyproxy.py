@@ -1,7 +1,7 @@
 """Everything in a cluster that bears on whether a ShinyProxy pod is an orphan."""
 
 from lastcall.drain.orphans import Census
-from lastcall.drain.shinyproxy import REALM, is_app
+from lastcall.drain.shinyproxy import REALM, is_server_by
 from lastcall.kube.client import Kube
 from lastcall.kube.pods import pods_matching, shinyproxy_apps
 from lastcall.label_selectors import Selector
@@ -10,15 +10,11 @@ from lastcall.label_selectors import Selector
 def take_census(kube: Kube, server_selector: Selector, now: float) -> Census:
     """Apps are listed first, so the server of each is in the later lists if it exists at all."""
     apps = shinyproxy_apps(kube)
-    servers = {
-        pod.uid: pod
-        for selector in (REALM, server_selector.text)
-        for pod in pods_matching(kube, selector)
-        if not is_app(pod)
-    }
+    everyone = pods_matching(kube, "") if apps else []  # No selector can ask for an image.
+    servers = tuple(pod for pod in everyone if is_server_by(pod, server_selector))
     replica_sets = kube.list("/apis/apps/v1/replicasets", labelSelector=REALM)
     realms = {each["metadata"]["labels"][REALM] for each in replica_sets}
     for each in kube.list_if_installed("/apis/openanalytics.eu/v1/shinyproxies"):
         name, namespace = each["metadata"]["name"], each["metadata"]["namespace"]
         realms |= {f"{namespace}-{name}", f"{name}-{namespace}"}  # Operator 2.2 swapped the order.
-    return Census(now, apps, tuple(servers.values()), frozenset(realms))
+    return Census(now, apps, servers, frozenset(realms))

@@ -5,12 +5,9 @@ from dataclasses import dataclass
 
 from lastcall.kube.client import Json, Kube
 from lastcall.kube.server import served_at
+from lastcall.kube.services import IP_ANNOTATIONS
 
 _BINDING_APIS = ("elbv2.k8s.aws/v1beta1", "eks.amazonaws.com/v1")  # The second is Auto Mode's.
-_IP_ANNOTATIONS = {
-    "service.beta.kubernetes.io/aws-load-balancer-nlb-target-type": "ip",
-    "service.beta.kubernetes.io/aws-load-balancer-type": "nlb-ip",
-}
 
 
 @dataclass(frozen=True)
@@ -20,6 +17,28 @@ class IpService:
     namespace: str
     name: str
     selector: Mapping[str, str]
+
+
+@dataclass(frozen=True)
+class Binding:
+    """Makes a Service's pods the targets of a group."""
+
+    service: str  # As namespace/name.
+    group: str  # Its ARN or its name.
+    is_foreign: bool  # The group is in another account.
+
+
+def ip_bindings(kube: Kube) -> tuple[Binding, ...]:
+    return tuple(
+        Binding(
+            f"{binding['metadata']['namespace']}/{spec.get('serviceRef', {}).get('name')}",
+            spec.get("targetGroupARN") or spec.get("targetGroupName") or "",
+            bool(spec.get("iamRoleArnToAssume")),
+        )
+        for api in _BINDING_APIS
+        for binding in kube.list_if_installed(f"/apis/{api}/targetgroupbindings")
+        if (spec := binding.get("spec", {})).get("targetType") == "ip"
+    )
 
 
 def ip_services(kube: Kube) -> list[IpService]:
@@ -32,7 +51,7 @@ def ip_services(kube: Kube) -> list[IpService]:
     for service in kube.list("/api/v1/services"):
         metadata = service["metadata"]
         key = metadata["namespace"], metadata["name"]
-        if key in bound or _IP_ANNOTATIONS.items() & metadata.get("annotations", {}).items():
+        if key in bound or IP_ANNOTATIONS.items() & metadata.get("annotations", {}).items():
             found.append(IpService(*key, service["spec"].get("selector", {})))
     return found
 

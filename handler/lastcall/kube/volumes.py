@@ -16,6 +16,17 @@ def attached_volumes(kube: Kube) -> dict[str, set[str]]:
     return dict(volumes)
 
 
+def sole_claim(kube: Kube, pod: Pod) -> str:
+    """A claim that the pod would share with a twin, and that only one node can mount."""
+    for name in pod.claims:
+        if not name.startswith(f"{pod.name}-"):  # An ephemeral one is the pod's own.
+            url = path("/api/v1/namespaces", pod.namespace, "persistentvolumeclaims", name)
+            modes = (kube.get(url) or {}).get("spec", {}).get("accessModes", [])
+            if not {"ReadWriteMany", "ReadOnlyMany"}.intersection(modes):
+                return name
+    return ""
+
+
 def volumes_of(kube: Kube, pod: Pod) -> set[str]:
     claims = (
         kube.get(path("/api/v1/namespaces", pod.namespace, "persistentvolumeclaims", name))

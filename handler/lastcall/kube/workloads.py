@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from lastcall.drain.observed import Pod
 from lastcall.kube.client import Json, Kube
-from lastcall.kube.pods import PODS, parse_pod
+from lastcall.kube.pods import PODS, parse_pod, program_of
 
 
 @dataclass(frozen=True)
@@ -48,7 +48,6 @@ def _member(manifest: Json) -> Member:
 
 
 def _container(container: Json) -> Container:
-    image = container.get("image", "").partition("@")[0]
-    program, _, tag = image.rpartition("/")[2].partition(":")
+    program, tag = program_of(container)
     command = [*container.get("command", []), *container.get("args", [])]
     return Container(program, tag, " ".join(command))

@@ -5,16 +5,18 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence, Set
 from functools import partial
 
-from lastcall.drain import failures, marks, residents
+from lastcall.drain import detachment, disruptions, failures, marks, residents
+from lastcall.drain.allowances import Allowances
 from lastcall.drain.marks import Mark, Patch
 from lastcall.drain.observed import Node, Pod
-from lastcall.drain.plan import Notice, Plan
+from lastcall.drain.plan import Notice, Plan, Step
 from lastcall.drain.record import Drain, Entry, Outcome
 from lastcall.drain.stages import close
 from lastcall.drain.stages.release import record_release
 from lastcall.drain.verdicts import STOP_AT
 from lastcall.errors import ApiError, ConflictError, UnreachableError
 from lastcall.kube import events, nodes, pods
+from lastcall.reconcile.change_pods import make_change, record_refusal
 from lastcall.reconcile.deregister import deregister
 from lastcall.reconcile.invocation import Invocation
 from lastcall.reconcile.ledger import Ledger
@@ -31,12 +33,14 @@ class Executor:
         self._run = run
         self._ledger = ledger
         self._tried: set[tuple[str, Mark]] = set()
+        self._allowances = Allowances()
         self._released: list[Drain] = []
         self._deregistrations: dict[str, tuple[Drain, list[str]]] = {}
 
     def carry_out(self, drain: Drain, plan: Plan) -> None:
         """Deregistrations are only gathered here, so that drains can share their calls."""
         self.gather_deregistrations(drain, plan)
+        self._allowances.trim(plan)
         self._save_choices(drain, plan)
         writes = pod_writes(self._run, drain, plan)
         if plan.marks:
@@ -44,6 +48,8 @@ class Executor:
             place = 0 if plan.marks.isdisjoint(drain.failures) else len(writes)
             writes.insert(place, partial(self.put_marks, drain, plan))
         write_side_by_side(self._run, drain, writes)
+        for pod in (*plan.evict, *plan.delete, *(change.pod for change in plan.changes)):
+            self._run.runtime.pods_written_at[pod.namespace] = self._run.clock.now()
         if plan.release:
             self.release(drain)
 
@@ -60,6 +66,8 @@ class Executor:
     def reopen(self, plan: Plan) -> None:
         if plan.node is not None and plan.reopen:
             patch_node(self._run, plan.node, marks.reopen_patch)
+        for change in plan.changes:
+            pods.patch(self._run.kube, change.pod, detachment.patch_for(change.pod, None))
 
     def gather_deregistrations(self, drain: Drain, plan: Plan) -> None:
         self._ledger.known[drain.instance_id].deregistering = False
@@ -132,7 +140,12 @@ class Executor:
         """Saves what a repeated pass could not work out again, or else drops the writes."""
         stopped = plan.evict + plan.delete
         chosen = {pod.uid for pod in stopped} & {*drain.to_force, *drain.moving.values()}
-        if not chosen:
+        detaches = any(change.step is Step.DETACH for change in plan.changes)
+        if not (
+            chosen
+            or detaches
+            or any(disruptions.must_be_saved_first(drain, pod) for pod in stopped)
+        ):
             return
         try:
             self._ledger.save(drain)
@@ -143,6 +156,7 @@ class Executor:
             if not drain.spot:  # Which is taken away, whatever the journal says.
                 plan.evict = [pod for pod in plan.evict if pod.uid not in chosen]
                 plan.delete = [pod for pod in plan.delete if pod.uid not in chosen]
+                plan.changes = [one for one in plan.changes if one.step is not Step.DETACH]
 
 
 def patch_node(run: Invocation, node: Node, make_patch: Callable[[Node], Patch | None]) -> Node:
@@ -180,6 +194,7 @@ def pod_writes(run: Invocation, drain: Drain, plan: Plan) -> list[Callable[[], o
     untried = [group for group in by_owner.values() if group[0].uid not in drain.refusals]
     return [
         *(partial(_stop, run, drain, pod, "Deleted") for pod in plan.delete),
+        *(partial(make_change, run, drain, change) for change in plan.changes),
         *(partial(evict_in_turn, group) for group in untried),
         *(partial(_give_notice, run, notice) for notice in plan.notices),
         *(partial(evict_in_turn, group) for group in list(by_owner.values())[len(untried) :]),
@@ -197,12 +212,7 @@ def _stop(run: Invocation, drain: Drain, pod: Pod, how: str) -> None:
     try:
         (pods.delete if how == "Deleted" else pods.evict)(run.kube, pod)
     except ApiError as error:
-        if error is run.kube.outage:
-            raise  # Nobody has refused anything.
-        cause, answered = error.cause, not isinstance(error, UnreachableError)
-        if error.code == "NamespaceTerminating":
-            cause = "its namespace is being deleted, which will remove it"
-        residents.refused(drain, pod, cause, run.clock.now(), answered=answered)
+        record_refusal(run, drain, pod, error)
     else:
         residents.signalled(drain, pod, how, run.clock.now())
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from lastcall.aws.journal import serialise
-from lastcall.drain.record import MAX_TIMELINE, Drain, Entry, Parked
+from lastcall.drain.record import MAX_TIMELINE, Drain, Entry, Leftover, Parked
 from lastcall.drain.stages.release import record_release
 from lastcall.errors import ApiError, ConflictError, LastcallError
 from lastcall.reconcile.invocation import Invocation
@@ -30,6 +30,7 @@ class Ledger:
         # Released, but a failure left them among the open ones.
         self.unfiled = {one.instance_id: one for one in contents.drains if one.released_at}
         self.parked = {parked.instance_id: parked for parked in contents.parked}
+        self.leftovers = contents.leftovers
         self.finished: list[Drain] = []
         self.news: list[tuple[Drain, Entry]] = []  # Saved entries that are Events on the Node.
         self.unreadable = set(contents.unreadable)
@@ -94,8 +95,11 @@ class Ledger:
 
     def file(self, drain: Drain) -> None:
         """Moves a released drain to the history."""
+        at = drain.released_at or drain.started_at
+        if drain.detached and drain.node:
+            leftover = Leftover(instance_id=drain.instance_id, node=drain.node, released_at=at)
+            self._run.call("dynamodb", lambda: self._journal.add_leftover(leftover))
         if drain.warm_pool == "returning" and drain.node:
-            at = drain.released_at or drain.started_at
             parked = Parked(instance_id=drain.instance_id, node=drain.node, parked_at=at)
             self._run.call("dynamodb", lambda: self._journal.park(parked))
         elif drain.instance_id in self.parked:

@@ -1,5 +1,6 @@
 """Looks at the leaving instances and their Nodes. Writes nothing."""
 
+import random
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
@@ -11,8 +12,8 @@ from lastcall.aws.ec2 import describe_instances
 from lastcall.aws.session import chunks
 from lastcall.drain import shinyproxy
 from lastcall.drain.marks import Mark, marks_on
-from lastcall.drain.observed import LocalService, Node, Observation, Pod, Source
-from lastcall.drain.record import Drain
+from lastcall.drain.observed import LocalService, Node, Observation, Pod, Source, Surroundings
+from lastcall.drain.record import BlockerKind, Drain
 from lastcall.drain.residents import judge_all
 from lastcall.drain.stages import confirm
 from lastcall.drain.stages.volumes import needs_attachments
@@ -21,11 +22,16 @@ from lastcall.errors import ApiError, ClusterGoneError, LastcallError, OutOfTime
 from lastcall.kube import nodes, pods, services, volumes
 from lastcall.kube.config_maps import BadMarkerError, read_marker
 from lastcall.reconcile.invocation import Invocation
+from lastcall.reconcile.ip_groups import read_ip_group
+from lastcall.reconcile.surroundings import SurroundingsReader
 
 T = TypeVar("T")
 
 CACHE_FOR = 20.0  # For what is costly to read, and changes slowly.
 _DESCRIBE_FOR = 2.0
+_LAUNCHES_FOR = 10.0
+_FRESH_IF_SLOW_FOR = 90.0
+_READS_AT_ONCE = 4  # For each drain.
 
 Unread = dict[Source, str]
 
@@ -38,6 +44,7 @@ class Observer:
         self._drains = drains
         self._queued = _queued(drains, run.settings.max_parallel)
         self._nodes: dict[str, Node | None] = {}  # As our own patches left them.
+        self._written_at = dict(run.runtime.pods_written_at)
         self._without_pods: set[str] = set()  # Pods with their node's name are not theirs.
 
     def look_at_instances(self, drains: Sequence[Drain] | None = None) -> list[Drain]:
@@ -91,7 +98,10 @@ class Observer:
         local: tuple[LocalService, ...] = ()
         with self._reading(Source.SERVICES, drain, unread):
             local = self._local_services(drain)
-        return self._observe(drain, node, node.name if local or unread else None)
+        seen = self._observe(drain, node, node.name if local or unread else None)
+        if seen.services:
+            return self.observe(drain, node, with_volumes=False)
+        return replace(seen, launching=self._is_launching(drain))
 
     def observe(self, drain: Drain, node: Node | None, *, with_volumes: bool = True) -> Observation:
         """All that the stages need. The pods of a deleted Node run on for a while."""
@@ -102,11 +112,76 @@ class Observer:
         if Source.PODS in seen.unread:
             return seen
         unread, apps = dict(seen.unread), seen.shinyproxy_apps
+        here, surroundings = self._surroundings(drain, seen)
+        seen = replace(seen, pods=here, surroundings=surroundings)
         if any(shinyproxy.is_server(pod, run.settings) for pod in seen.pods):
             with self._reading(Source.SHINYPROXY_APPS, drain, unread):
                 apps = self._shared("apps", drain, lambda: pods.shinyproxy_apps(run.kube))
         attached = self._volumes(drain, name, seen.pods) if with_volumes else None
-        return replace(seen, shinyproxy_apps=apps, volumes=attached, unread=unread)
+        launching = self._is_launching(drain)
+        return replace(
+            seen, shinyproxy_apps=apps, volumes=attached, unread=unread, launching=launching
+        )
+
+    def _surroundings(
+        self, drain: Drain, seen: Observation
+    ) -> tuple[tuple[Pod, ...], dict[str, Surroundings]]:
+        """The pods with their templates' marks, and what is around those that run."""
+        run, live = self._run, [pod for pod in seen.pods if pod.is_live]
+        if not live:
+            return seen.pods, {}
+        reader = SurroundingsReader(
+            run.kube,
+            run.settings,
+            None if Source.SERVICES in seen.unread else self._services(drain),
+            recent=lambda key, load: self._shared(key, drain, load, CACHE_FOR),
+            fresh=self._fresh,
+            read_group=partial(read_ip_group, run),
+        )
+        marked, found = dict[str, Pod](), dict[str, Surroundings]()
+
+        def read(pod: Pod) -> None:
+            pod = marked[pod.uid] = reader.with_template_marks(pod)
+            (judged,) = judge_all(drain, [pod], run.settings, run.clock.now())
+            unlisting = drain.unlisted.get(pod.uid)
+            found[pod.uid] = reader.read(judged, has_left=bool(unlisting and unlisting.left_at))
+
+        # A pod with no Service and no named owner needs no call, and so no time.
+        for pod in [pod for pod in live if not reader.needs_calls(pod)]:
+            read(pod)
+        todo = random.sample(live, len(live))  # So that a slow one cannot starve the others.
+        todo = sorted(
+            (pod for pod in todo if pod.uid not in found), key=lambda pod: not pod.detached
+        )
+        for pod, error in run.reading.each(read, todo, _READS_AT_ONCE):
+            run.report("Cluster not read: workloads", error, drain)
+            found[pod.uid] = Surroundings(reader.services_of(pod), unread=str(error))
+        return tuple(marked.get(pod.uid, pod) for pod in seen.pods), found
+
+    def _fresh(self, namespace: str, key: Hashable, load: Callable[[], T]) -> T:
+        """From this pass. If reads are slow, one from after our last write there will do."""
+        run = self._run
+        since = max(self._written_at.get(namespace, 0.0), run.started_at - _FRESH_IF_SLOW_FOR)
+        return run.runtime.lookups.get(
+            (namespace, key), load, run.reading, since=since, strict=True
+        )
+
+    def _is_launching(self, drain: Drain) -> bool:
+        """It only prolongs a wait for a replacement, so it is read for no other drain."""
+        run = self._run
+        awaited = (BlockerKind.REPLACEMENT, BlockerKind.SUCCESSOR)
+        if not any(blocker.kind in awaited for blocker in drain.blockers):
+            return False
+
+        def load() -> bool:
+            states = (state for group in run.groups.values() for state in group.states.values())
+            return any(state.startswith("Pending") for state in states)
+
+        try:
+            return self._shared("launching", drain, load, _LAUNCHES_FOR)
+        except LastcallError as error:
+            run.report("The cluster's groups could not be listed", error, drain)
+            return False
 
     def _observe(self, drain: Drain, node: Node | None, pods_of: str | None) -> Observation:
         run, unread = self._run, Unread()
@@ -127,6 +202,7 @@ class Observer:
             services=local,
             leaving=leaving if node is None or node.name in leaving else leaving | {node.name},
             moving=self._moving,
+            still_open=self._still_open - {node.name if node else ""},
             queued=drain.instance_id in self._queued,
             teardown=marker,
             unread=unread,
@@ -154,6 +230,10 @@ class Observer:
     def _leaving(self) -> frozenset[str]:
         """First asked for once the new nodes have been found."""
         return frozenset(drain.node for drain in self._drains if drain.node)
+
+    @cached_property
+    def _still_open(self) -> frozenset[str]:
+        return frozenset(one.node for one in self._drains if one.node and not one.labelled_at)
 
     @cached_property
     def _moving(self) -> frozenset[str]:
@@ -214,9 +294,12 @@ class Observer:
         self._run.reading.check()
         return pods.pods_on(self._run.kube, node)
 
-    def _local_services(self, drain: Drain) -> tuple[LocalService, ...]:
+    def _services(self, drain: Drain) -> services.Services:
         run = self._run
-        return self._shared("services", drain, lambda: services.local_services(run.kube), CACHE_FOR)
+        return self._shared("services", drain, lambda: services.list_services(run.kube), CACHE_FOR)
+
+    def _local_services(self, drain: Drain) -> tuple[LocalService, ...]:
+        return self._services(drain).local
 
     def _services_of(
         self, drain: Drain, here: Sequence[Pod], pods_unread: str | None

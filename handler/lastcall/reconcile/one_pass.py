@@ -27,6 +27,9 @@ _URGENCY = 60.0  # A Spot or overdue drain counts as having waited this much lon
 _STARVED_AFTER = 60.0
 _RELEASES_FOR = 4.0
 _UNSAVED_FOR = 10.0
+# What a pass does for all drains at once must not grow until it leaves no time for the slices.
+_IN_HAND = 100
+_STARVED = "passes run out of time before they get to it"
 
 
 class Pass:
@@ -40,6 +43,7 @@ class Pass:
         self._checked: set[str] = set()  # Their actions were open in this pass.
         self._tried_release: set[str] = set()
         self._touched: dict[str, Drain] = {}
+        self._in_hand: list[Drain] = []
 
     def run(self) -> float:
         """Returns when the next pass is due."""
@@ -52,7 +56,8 @@ class Pass:
         self._each(run.reading, self._cordon, self._new(), "Node not cordoned")
 
         # Before the label, or a quick controller could hide where a node was.
-        balancers = BalancerReader(run, self._open())
+        self._take_in_hand()
+        balancers = BalancerReader(run, self._open(), self._in_hand)
         with self._noting_balancer_news():
             balancers.read()
         half = run.reading.at_most((run.reading.until - run.clock.now()) / 2)
@@ -67,11 +72,31 @@ class Pass:
         with self._noting_balancer_news():
             self._executor.deregister()
 
-        self._show_starvation(due)
+        self._show_starvation()
         self._executor.file_released()
-        self._save(min(self._next_look(), balancers.next_due()))
+        next_reading = self._note_next_readings(balancers)
+        self._save(min(self._next_look(), next_reading))
         self._executor.post_events()
-        return min(self._next_look(), balancers.next_due())
+        return min(self._next_look(), next_reading)
+
+    def _take_in_hand(self) -> None:
+        """Chooses the drains whose balancers and stages this pass works on. Usually that is all."""
+        now, known = self._run.clock.now(), self._ledger.known
+
+        def can_wait(drain: Drain) -> bool:
+            mine = known[drain.instance_id]
+            return min(mine.next_look, mine.next_reading) > now and not mine.deregistering
+
+        self._in_hand = sorted(self._in_fair_order(), key=can_wait)[:_IN_HAND]
+
+    def _note_next_readings(self, balancers: BalancerReader) -> float:
+        """Returns the earliest, also of the drains that were not in hand."""
+        known = self._ledger.known
+        for key, moment in balancers.next_due_by_drain().items():
+            if key in known:
+                known[key].next_reading = moment
+        times = (known[drain.instance_id].next_reading for drain in self._open())
+        return min(times, default=pacing.AT_THE_TICK)
 
     def _release_what_is_over(self) -> None:
         """Needs neither Kubernetes nor a balancer."""
@@ -98,7 +123,7 @@ class Pass:
             one for one in self._open() if now >= known[one.instance_id].described_at + CACHE_FOR
         ]
         stale.sort(key=lambda drain: known[drain.instance_id].described_at)
-        described = self._observer.look_at_instances(stale)
+        described = self._observer.look_at_instances(stale[:_IN_HAND])
         for drain in described:
             known[drain.instance_id].described_at = now
         # If someone else released it, that is why it is dead.
@@ -140,7 +165,7 @@ class Pass:
 
     @contextmanager
     def _noting_balancer_news(self) -> Iterator[None]:
-        drains = self._open()
+        drains = self._in_hand
         before = [balancer_news(drain) for drain in drains]
         yield
         for drain, (gist, progress) in zip(drains, before, strict=True):
@@ -169,7 +194,7 @@ class Pass:
         known.served_at, known.next_look = run.started_at, plan.next_look
         self._executor.carry_out(drain, plan)
         # One that has only deregistrations to make is saved after those.
-        if not plan.release and (plan.evict or plan.delete or not plan.deregister):
+        if not plan.release and (plan.evict or plan.delete or plan.changes or not plan.deregister):
             self._ledger.save(drain)
 
     def _close(self, drain: Drain, seen: Observation) -> Observation:
@@ -189,25 +214,26 @@ class Pass:
     def _plan(self, drain: Drain, seen: Observation, through: Stage = Stage.RELEASE) -> Plan:
         return make_plan(drain, seen, self._run.settings, self._run.clock.now(), through)
 
-    def _show_starvation(self, due: Sequence[Drain]) -> None:
+    def _show_starvation(self) -> None:
         """Gives a blocker to each drain that passes keep missing. Its deadline holds as ever."""
         run, known = self._run, self._ledger.known
-        now, seen = run.clock.now(), blind("passes run out of time before they get to it")
+        now, seen = run.clock.now(), blind(_STARVED)
 
         def is_starved(drain: Drain) -> bool:
-            if drain.outcome is not None or drain.instance_id not in known:
+            mine = known[drain.instance_id]
+            if mine.served_at >= run.started_at or mine.next_look > run.started_at:
                 return False
-            served_at = known[drain.instance_id].served_at
-            waited = now - max(served_at, drain.started_at)
-            return served_at < run.started_at and (waited > _STARVED_AFTER or now >= drain.deadline)
+            waited = now - max(mine.served_at, mine.next_look, drain.started_at)
+            says_so = any(blocker.text.endswith(_STARVED) for blocker in drain.blockers)
+            return now >= drain.deadline or (waited > _STARVED_AFTER and not says_so)
 
         def show(drain: Drain) -> None:
             if self._plan(drain, seen).release:
                 self._executor.release(drain)
 
-        self._each(
-            run.saving.at_most(_RELEASES_FOR), show, filter(is_starved, due), "Drain not served"
-        )
+        starved = sorted(filter(is_starved, self._open()), key=lambda drain: drain.deadline)
+        limit = run.saving.at_most(_RELEASES_FOR)
+        self._each(limit, show, starved[:_IN_HAND], "Drain not served")
 
     def _save(self, next_pass: float) -> None:
         """Mere progress with the balancers may wait for a pass that is about to come."""
@@ -250,7 +276,9 @@ class Pass:
         return [
             drain
             for drain in self._in_fair_order()
-            if drain.cordoned_at is None and not (drain.node_absent or drain.failures)
+            if drain.cordoned_at is None
+            and not drain.node_absent
+            and all(failure.cause == _STARVED for failure in drain.failures.values())
         ]
 
     def _leaving_balancers(self) -> list[Drain]:
@@ -258,18 +286,22 @@ class Pass:
         known, due = self._ledger.known, {drain.instance_id for drain in self._due()}
         return [
             drain
-            for drain in self._in_fair_order()
+            for drain in self._still_in_hand()
             if known[drain.instance_id].deregistering
             or (drain.instance_id in due and _is_in_reach_of_balancers(drain))
         ]
 
     def _due(self) -> list[Drain]:
-        now, known, drains = self._run.clock.now(), self._ledger.known, self._in_fair_order()
+        now, known, drains = self._run.clock.now(), self._ledger.known, self._still_in_hand()
         return [
             drain
             for place, drain in enumerate(drains)
             if place < _SERVED_ANYWAY or known[drain.instance_id].next_look <= now
         ]
+
+    def _still_in_hand(self) -> list[Drain]:
+        still_open = {drain.instance_id for drain in self._open()}
+        return [drain for drain in self._in_hand if drain.instance_id in still_open]
 
     def _in_fair_order(self) -> list[Drain]:
         """Least recently served first, and of those the oldest."""

@@ -39,7 +39,7 @@ def _time_to_publish(run: Invocation) -> TimeLimit:
 def chat_message(cluster: str, drains: Sequence[Drain]) -> dict[str, object]:
     """One custom notification for Amazon Q Developer in chat applications, for a whole pass."""
     counts = Counter(str(drain.outcome) for drain in drains)
-    worst_first = sorted(drains, key=lambda drain: drain.outcome in _HARMLESS)
+    worst_first = sorted(drains, key=_is_harmless)
     lines = [
         _inert(
             f"{drain.node or drain.instance_id}: {drain.outcome} after "
@@ -49,7 +49,7 @@ def chat_message(cluster: str, drains: Sequence[Drain]) -> dict[str, object]:
     ]
     if len(drains) > _LINES:
         lines.append(f"and {len(drains) - _LINES} more")
-    icon = ":white_check_mark:" if worst_first[0].outcome in _HARMLESS else ":warning:"
+    icon = ":white_check_mark:" if _is_harmless(worst_first[0]) else ":warning:"
     tally = ", ".join(f"{count} {outcome}" for outcome, count in counts.items())
     return {
         "version": "1.0",
@@ -60,6 +60,13 @@ def chat_message(cluster: str, drains: Sequence[Drain]) -> dict[str, object]:
             "description": "```\n" + "\n".join(lines) + "\n```",
         },
     }
+
+
+def _is_harmless(drain: Drain) -> bool:
+    is_as_planned = drain.outcome in _HARMLESS or (
+        drain.spot and drain.outcome is Outcome.TIMED_OUT
+    )
+    return is_as_planned and not drain.disruptions
 
 
 def _inert(text: str) -> str:

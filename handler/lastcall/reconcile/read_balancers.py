@@ -22,17 +22,22 @@ _SOONEST = 0.3
 
 
 class BalancerReader:
-    def __init__(self, run: Invocation, drains: Iterable[Drain]) -> None:
+    def __init__(
+        self, run: Invocation, drains: Iterable[Drain], in_hand: Iterable[Drain] | None = None
+    ) -> None:
+        """It reads for the drains `in_hand`, or else for all."""
+        drains = list(drains)
         self._run = run
         self._api = run.runtime.balancers
-        self._drains = list(drains)
-        self._leaving = frozenset(drain.instance_id for drain in self._drains)
+        self._drains = drains if in_hand is None else list(in_hand)
+        self._leaving = frozenset(drain.instance_id for drain in drains)
         self._lock = threading.Lock()
 
     def read(self) -> None:
         """Reads what is due, and goes on with the searches."""
         run, now = self._run, self._run.clock.now()
         self._share_recent_readings(now)
+        self._share_missed_readings()
         self._share_delays(now)
         self._learn_delays(self._draining(balancers.needs_delay), patience=1.0)
         watch_only, later = run.settings.watch_only, self._put_off(now)
@@ -43,6 +48,7 @@ class BalancerReader:
             self._search(searching, due)
         else:
             self._read_each(due)
+        self._learn_delays(self._classic(), patience=1.0)
 
     def learn_spare_delays(self) -> None:
         """A delay only tells when to look again, so it takes no call that a reading may need."""
@@ -58,11 +64,15 @@ class BalancerReader:
         self._learn_delays(wanted, patience)
 
     def next_due(self) -> float:
-        now, due = self._run.clock.now(), math.inf
+        return min(self.next_due_by_drain().values(), default=math.inf)
+
+    def next_due_by_drain(self) -> dict[str, float]:
+        now, found = self._run.clock.now(), {}
         watch_only, later = self._run.settings.watch_only, self._put_off(now)
         for drain in self._drains:
             if drain.outcome is not None:
                 continue
+            due = math.inf
             if not drain.scan.done:
                 due = min(due, pacing.retry(now, drain.started_at) if drain.scan.error else now)
             for key, known in drain.balancers.items():
@@ -70,7 +80,8 @@ class BalancerReader:
                     drain, known, watch_only=watch_only
                 )
                 due = min(due, moment)
-        return max(due, now + _SOONEST)
+            found[drain.instance_id] = max(due, now + _SOONEST)
+        return found
 
     def _put_off(self, now: float) -> dict[str, float]:
         """The balancers whose reading is due, but will serve more nodes in a moment. With when."""
@@ -146,6 +157,16 @@ class BalancerReader:
                 if is_listed and key not in drain.balancers:
                     balancers.take_reading(drain, as_of_now, self._leaving, self._run.settings)
 
+    def _share_missed_readings(self) -> None:
+        """Gives each drain the readings that were taken while it was not in hand."""
+        readings, settings = self._run.runtime.readings, self._run.settings
+        for drain in self._drains:
+            for key, known in list(drain.balancers.items()):
+                reading = readings.get(key)
+                # A Classic balancer tells only of those that it is asked about.
+                if reading and reading.at > known.seen_at and known.kind != "classic":
+                    balancers.take_reading(drain, reading, self._leaving, settings)
+
     def _known(self, wanted: Callable[[Drain, Membership], bool]) -> dict[Balancer, list[Drain]]:
         """The balancers of the wanted memberships, least recently read first."""
         found: dict[str, list[Drain]] = defaultdict(list)
@@ -168,6 +189,10 @@ class BalancerReader:
                 and also(drain, known)
             )
         )
+
+    def _classic(self) -> dict[Balancer, list[Drain]]:
+        """Those that are not known to drain connections. One that does not is a disruption."""
+        return self._known(lambda _, known: known.kind == "classic" and known.delay is None)
 
     def _learn_delays(self, wanted: dict[Balancer, list[Drain]], patience: float) -> None:
         def learn(balancer: Balancer, until: float) -> None:

@@ -76,6 +76,7 @@ class Rehearsal(Runtime):
             seen = replace(
                 observer.observe(drain, node, with_volumes=False),
                 leaving=frozenset([drain.node or ""]),
+                still_open=frozenset(),
             )
             found.append(forecast(drain, seen, budgets, self.settings, self.clock.now()))
 

@@ -36,6 +36,7 @@ class Known:
     unsaved: bool = False  # It has progress with its balancers that can wait a moment.
     deregistering: bool = False  # The rate limit has kept some back.
     next_look: float = 0.0
+    next_reading: float = 0.0  # Of its balancers.
     served_at: float = 0.0
     described_at: float = 0.0
 
@@ -65,6 +66,7 @@ class Runtime:
         self.delays: dict[str, tuple[float, float]] = {}  # When each was read, and the delay.
         self.tags: dict[str, dict[str, str] | None] = {}  # None: asking for them failed.
         self.listings: dict[str, tuple[float, list[Balancer]]] = {}
+        self.pods_written_at: dict[str, float] = {}  # By namespace.
         self._connected_at = 0.0
         self._kube: Kube | None = None
         self._lock = threading.Lock()

@@ -56,7 +56,9 @@ class Telemetry:
             reason=drain.reason,
             held_seconds=round(held, 1),
             forced=drain.forced,
+            disruptions=[disruption.text for disruption in drain.disruptions],
         )
+        self.count("DrainsWithDisruptions", bool(drain.disruptions))
         metrics = self._metrics()
         metrics.add_dimension("outcome", outcome)
         metrics.add_metric("Drains", MetricUnit.Count, 1)

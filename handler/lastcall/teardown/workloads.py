@@ -29,7 +29,7 @@ class Workloads:
     def __init__(self, site: TeardownContext, marker: Marker, settings: Settings) -> None:
         self._site = site
         self._marker = marker
-        self._settings = settings.model_copy(update={"at_deadline": "stop"})
+        self._settings = settings.model_copy(update={"at_deadline": "stop", "job_wait": 0.0})
         self._backends: list[LocalService] = site.insist(lambda: api_backends(site.kube))
         now = site.clock.now()
         deadline = max(marker.deadline, now + 1)

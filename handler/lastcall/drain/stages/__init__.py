@@ -16,6 +16,7 @@ from lastcall.drain.stages import (
     evict,
     leave_balancers,
     release,
+    replace,
     sessions,
     volumes,
 )
@@ -26,6 +27,7 @@ STAGES: list[tuple[Stage, Callable[[Context], None]]] = [
     (Stage.CONFIRM, confirm.run),
     (Stage.CLOSE, close.run),
     (Stage.LEAVE_BALANCERS, leave_balancers.run),
+    (Stage.REPLACE, replace.run),
     (Stage.EVICT, evict.run),
     (Stage.SESSIONS, sessions.run),
     (Stage.VOLUMES, volumes.run),

@@ -25,7 +25,7 @@ def run(context: Context) -> None:
         _evict_without_waiting(context)
         return
     moves = next_moves(context, _WAVES)
-    drain.evicting = bool(moves)
+    drain.evicting = bool(moves) or context.plan.waits_in(Stage.REPLACE)
     for judged, move in moves:
         add_move(context, Stage.EVICT, judged, move)
 

@@ -2,12 +2,11 @@
 
 import math
 
-from lastcall.drain import balancers, pacing
+from lastcall.drain import balancers, label, pacing
 from lastcall.drain.context import Context
 from lastcall.drain.marks import Mark
 from lastcall.drain.record import BlockerKind, Membership, Stage
 from lastcall.drain.record import MembershipState as State
-from lastcall.drain.stages import close
 from lastcall.durations import format_duration
 
 
@@ -49,9 +48,9 @@ def _deregister(context: Context, key: str, membership: Membership) -> None:
 def _replacement_awaited_until(context: Context, membership: Membership) -> float | None:
     """A last healthy target that the close stage did not know of gets its wait here."""
     is_last = membership.state == State.REGISTERED and membership.last_healthy
-    if not (is_last and membership.found_late and close.expects_replacement(context.drain)):
+    if not (is_last and membership.found_late and label.expects_replacement(context.drain)):
         return None
-    until = close.replacement_wait_ends(context)
+    until = label.replacement_wait_ends(context)
     return until if context.now < until else None
 
 

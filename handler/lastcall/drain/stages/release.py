@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lastcall.clock import format_time
-from lastcall.drain import balancers, residents
+from lastcall.drain import balancers, disruptions, exposure, replacements, residents
 from lastcall.drain.context import Context
 from lastcall.drain.deadline import Hold, notice_deadline
 from lastcall.drain.observed import Source
@@ -23,18 +23,29 @@ from lastcall.settings import Settings
 
 MAX_BLOCKERS = 100
 _QUICKEST_RETURN = 120.0  # Through a warm pool, into service and out again.
+_LAG_IS_ROUGH_BY = 15.0  # An NLB's two minutes are an estimate, and as long as a Spot notice.
 _SHOWN_FIRST = (BlockerKind.ERROR, BlockerKind.REFUSAL, BlockerKind.SESSION)
-_OF_PODS = (BlockerKind.POD, BlockerKind.TURN, BlockerKind.REFUSAL, BlockerKind.SESSION)
+_OF_PODS = (
+    BlockerKind.POD,
+    BlockerKind.TURN,
+    BlockerKind.REFUSAL,
+    BlockerKind.SESSION,
+    BlockerKind.WORK,
+)
 
 
 def run(context: Context) -> None:
     drain, plan, now = context.drain, context.plan, context.now
+    if context.can_follow_pods:
+        disruptions.record_exposures(drain, exposure.of_all(context))
+        replacements.forget_ended(context)
+    disruptions.notice_balancers(drain, now)
     _take_last_look(context)
     _record_blockers(drain, plan.blockers, now)
     if not plan.blockers:
         settle(drain, *_outcome(drain, _absence(context)), now)
     elif now >= (end := _end_of_wait(context)):
-        plan.evict, plan.delete, plan.notices = [], [], []
+        plan.evict, plan.delete, plan.notices, plan.changes = [], [], [], []
         _time_out(drain, plan.blockers, context.settings, now)
     else:
         plan.look_by(drain.deadline if now < drain.deadline else end)
@@ -57,7 +68,6 @@ def plan_unseen(drain: Drain, settings: Settings, now: float) -> Plan:
 def settle_unseen(drain: Drain, now: float) -> bool:
     """Ends a drain that has nothing to protect, whatever Kubernetes says."""
     if drain.dead:
-        residents.record_death(drain)
         settle(drain, *_outcome(drain, f"the instance is already {drain.dead}"), now)
     elif drain.warm_pool == "leaving":
         settle(drain, Outcome.NO_NODE, "the instance was in the warm pool, not in service", now)
@@ -65,6 +75,15 @@ def settle_unseen(drain: Drain, now: float) -> bool:
 
 
 def settle(drain: Drain, outcome: Outcome, reason: str, now: float) -> None:
+    """Whatever still runs is lost with the instance, which can make the outcome a worse one."""
+    residents.record_lost_sessions(drain, now)
+    disruptions.record_end(drain, now)
+    if outcome is Outcome.RELEASED_BY_OPERATOR or outcome is Outcome.RELEASED_ELSEWHERE:
+        disruptions.record_unmet(drain, drain.blockers, now)
+    elif outcome in (Outcome.CLEAN, Outcome.NO_NODE) and drain.cut:
+        outcome, reason = Outcome.INTERRUPTED, f"something else may have cut {', '.join(drain.cut)}"
+    elif outcome is Outcome.CLEAN and drain.disruptions:
+        outcome, reason = Outcome.DISRUPTED, disruptions.summary(drain)
     drain.outcome, drain.reason, drain.stage = outcome, reason[: 4 * MAX_TEXT], Stage.RELEASE
     if outcome is not Outcome.TIMED_OUT:
         drain.blockers = []
@@ -139,11 +158,25 @@ def _record_wait(drain: Drain, blockers: Sequence[Blocker], end: float, now: flo
 def _time_out(drain: Drain, blockers: Sequence[Blocker], settings: Settings, now: float) -> None:
     if settings.at_deadline == "abandon":
         drain.result = "ABANDON"
+    harmful = [one for one in blockers if not _is_harmless(drain, one, settings, now)]
+    if harmful or not blockers:
+        disruptions.record_unmet(drain, harmful, now)
     unmet = f"the deadline came while waiting for {_summary(blockers)}"
     if drain.forced:
         settle(drain, Outcome.FORCED, f"{_forced(drain)}; {unmet}", now)
     else:
         settle(drain, Outcome.TIMED_OUT, unmet, now)
+
+
+def _is_harmless(drain: Drain, blocker: Blocker, settings: Settings, now: float) -> bool:
+    """Whether a Spot notice may end that wait. It is shorter than the usual delay."""
+    if not drain.spot or blocker.kind not in (BlockerKind.TARGET, BlockerKind.FLUSH):
+        return False
+    return all(
+        balancers.new_flows_end(membership, settings) <= now + _LAG_IS_ROUGH_BY
+        for membership in drain.balancers.values()
+        if membership.name == blocker.subject
+    )
 
 
 def _absence(context: Context) -> str:
@@ -159,8 +192,6 @@ def _outcome(drain: Drain, absence: str) -> tuple[Outcome, str]:
         return Outcome.FORCED, _forced(drain)
     if stuck := [known.name for known in drain.balancers.values() if known.given_up]:
         return Outcome.TIMED_OUT, f"the instance is still registered in {', '.join(stuck)}"
-    if drain.cut:
-        return Outcome.INTERRUPTED, f"something else may have cut {', '.join(drain.cut)}"
     if absence:
         return Outcome.NO_NODE, absence
     return Outcome.CLEAN, "nothing is left to wait for"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lastcall.drain import pacing
+from lastcall.drain import disruptions, pacing
 from lastcall.drain.context import Context
 from lastcall.drain.record import BlockerKind, Drain, Stage
 from lastcall.drain.residents import Judged
@@ -22,7 +22,7 @@ def run(context: Context) -> None:
         drain.volumes_done = True
     elif now >= until:
         drain.volumes_done = True
-        drain.note(now, gave_up_on(volumes), "VolumesStillAttached", warning=True)
+        _give_up(drain, volumes, now)
     else:
         for volume in volumes or ("attachments",):
             plan.wait(
@@ -38,3 +38,13 @@ def needs_attachments(drain: Drain, pods: Sequence[Judged]) -> bool:
 
 def gave_up_on(volumes: Sequence[str] | None) -> str:
     return f"Gave up waiting for volumes to detach: {', '.join(volumes or ['not known'])}"
+
+
+def _give_up(drain: Drain, volumes: Sequence[str] | None, now: float) -> None:
+    """Only a volume that is known to be attached is a disruption."""
+    text, reason = gave_up_on(volumes), "VolumesStillAttached"
+    if volumes is None:
+        drain.note(now, text, reason, warning=True)
+    else:
+        remedy = "Check the CSI driver, or raise VolumeWait. Its pods may wait 6 minutes to start"
+        disruptions.record_given_up(drain, ", ".join(volumes), text, remedy, now, reason)

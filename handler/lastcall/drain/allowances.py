@@ -1,0 +1,31 @@
+"""Shares a Deployment's surge, and what a budget allows, among the drains of one pass.
+
+They all plan from the same reading, so each alone would take the whole of it.
+"""
+
+import threading
+from collections import Counter
+
+from lastcall.drain.observed import Pod
+from lastcall.drain.plan import Plan, Step
+
+
+class Allowances:
+    def __init__(self) -> None:
+        self._used: Counter[str] = Counter()
+        self._lock = threading.Lock()
+
+    def trim(self, plan: Plan) -> None:
+        """Drops the effects for which there is no room left. A later pass plans them again."""
+
+        def take(pod: Pod) -> bool:
+            limits = plan.limits.get(pod.uid, {})
+            if any(self._used[key] >= room for key, room in limits.items()):
+                return False
+            self._used.update(limits.keys())
+            return True
+
+        with self._lock:
+            free = (Step.RECOUNT, Step.REATTACH)
+            plan.changes = [one for one in plan.changes if one.step in free or take(one.pod)]
+            plan.evict = list(filter(take, plan.evict))

@@ -1,0 +1,150 @@
+"""Records whatever a drain did or saw that may have cost a request or someone's work."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from lastcall.drain.observed import Pod
+from lastcall.drain.record import MAX_TEXT, Blocker, Disruption, Drain, Exposure, MembershipState
+from lastcall.drain.record import DisruptionKind as Kind
+from lastcall.durations import format_duration
+
+MAX_DISRUPTIONS = 40  # Ten drains' summaries must fit in one call to EventBridge.
+_MORE = "others"
+_LONGER_HOLD = "Raise the group's lastcall/max-hold, or use `lastcall extend` in time"
+
+Harm = tuple[Kind, str, str, str]  # With its subject, text and remedy.
+
+
+def harms_of(exposure: Exposure) -> Iterator[Harm]:
+    """What follows from stopping the pod."""
+    pod, why = exposure.pod, f", as {exposure.no_twin}" if exposure.no_twin else ""
+    if exposure.last_of:
+        text = f"{pod} stops as the last ready replica of {exposure.last_of}, with no successor"
+        remedy = "Run a replica on another node, under a disruption budget"
+        yield Kind.LAST_REPLICA, exposure.last_of, text + why, remedy
+    if exposure.lag_of:
+        text = f"{pod} stops while Service {exposure.lag_of} can still send it requests"
+        remedy = f"Give it a preStop sleep of {format_duration(exposure.lag)} or more"
+        yield Kind.UNCOVERED_LAG, pod, text + why, remedy
+    if exposure.work:
+        remedy = "Raise JobWait, or annotate it lastcall/drain: wait"
+        yield Kind.WORK_CUT_SHORT, pod, f"{pod} stops before its work is done", remedy
+    if exposure.shared_apps:
+        text = f"{pod} stops with {exposure.shared_apps} shared containers, which may have users"
+        remedy = "Keep sessions in Redis, and set ShinyproxySessionsSurvive"
+        yield Kind.SESSION_LOST, pod, text, remedy
+
+
+def record_exposures(drain: Drain, exposures: dict[str, Exposure]) -> None:
+    """Is saved before the writes, so that a crash after one cannot hide its harm."""
+    drain.exposures = exposures
+
+
+def must_be_saved_first(drain: Drain, pod: Pod) -> bool:
+    exposure = drain.exposures.get(pod.uid)
+    return exposure is not None and any(harms_of(exposure))
+
+
+def record_stop(drain: Drain, uid: str, now: float) -> None:
+    if exposure := drain.exposures.pop(uid, None):
+        for harm in harms_of(exposure):
+            _record(drain, harm, now)
+
+
+def notice_stops(drain: Drain, listed: Mapping[str, Pod], now: float) -> None:
+    """Records the evictions that we did not see happen. A rollout's deletions are not ours."""
+    for uid, exposure in list(drain.exposures.items()):
+        pod = listed.get(uid)
+        if pod is None:
+            was_evicted = exposure.stopping or drain.managed or drain.node_absent
+        else:
+            was_evicted = not pod.is_live and (
+                pod.evicted or (exposure.stopping and not pod.finished)
+            )
+        if was_evicted:
+            record_stop(drain, uid, now)
+
+
+def notice_balancers(drain: Drain, now: float) -> None:
+    for membership in drain.balancers.values():
+        name, has_left = membership.name, membership.state == MembershipState.LEFT
+        if membership.kind == "classic" and membership.delay == 0 and has_left:
+            text = f"Classic balancer {name} cuts open connections, as it does not drain them"
+            remedy = (
+                "Annotate its Service with "
+                'service.beta.kubernetes.io/aws-load-balancer-connection-draining-enabled: "true"'
+            )
+            _record(drain, (Kind.NO_CONNECTION_DRAINING, name, text, remedy), now)
+
+
+def record_forced(drain: Drain, uid: str, title: str, why: str, now: float) -> None:
+    if uid in drain.sessions:
+        harm = Kind.SESSION_LOST, title, f"Session {title} was stopped {why}", _LONGER_HOLD
+    elif uid in drain.exposures and drain.exposures[uid].work:
+        return  # Its stop is recorded as work that was cut short.
+    else:
+        text = f"{title} was stopped {why}, before its budget or its sessions allowed it"
+        harm = Kind.WAIT_GIVEN_UP, title, text, "See in the timeline what held it, and fix that"
+    _record(drain, harm, now, reason=None)
+
+
+def record_lost_session(drain: Drain, title: str, how: str, now: float) -> None:
+    remedy = "Keep sessions on On-Demand nodes of a self-managed group, with no other drainer"
+    _record(drain, (Kind.SESSION_LOST, title, f"Session {title} {how}", remedy), now, "SessionCut")
+
+
+def record_given_up(
+    drain: Drain, subject: str, text: str, remedy: str, now: float, reason: str
+) -> None:
+    _record(drain, (Kind.WAIT_GIVEN_UP, subject, text, remedy), now, reason)
+
+
+def record_unmet(drain: Drain, blockers: Sequence[Blocker], now: float) -> None:
+    """For a hold that ends before its waits do. Those that are recorded already are left out."""
+    known = {disruption.subject for disruption in drain.disruptions}
+    unmet = [blocker.text for blocker in blockers if blocker.subject not in known]
+    if unmet or not blockers:
+        more = f", and {len(unmet) - 1} more" if len(unmet) > 1 else ""
+        text = f"The hold ended while waiting for {next(iter(unmet), 'a look at the node')}{more}"
+        remedy = "Keep such work off Spot instances" if drain.spot else _LONGER_HOLD
+        _record(drain, (Kind.WAIT_GIVEN_UP, drain.instance_id, text, remedy), now, reason=None)
+
+
+def record_end(drain: Drain, now: float) -> None:
+    """Records what the instance takes with it."""
+    for uid, exposure in list(drain.exposures.items()):
+        if exposure.serves:
+            text = f"{exposure.pod} dies with the instance while Service {exposure.serves} lists it"
+            remedy = "Let lastcall evict it: `lastcall plan` shows which rule keeps it"
+            _record(drain, (Kind.DIED_SERVING, exposure.pod, text, remedy), now)
+        drain.exposures[uid] = exposure.model_copy(update={"lag_of": ""})
+        record_stop(drain, uid, now)
+    for membership in drain.balancers.values():
+        if membership.given_up:
+            text = f"The instance is released while it is a target of {membership.name}"
+            remedy = "Allow lastcall to deregister it, or repair the balancer's controller"
+            _record(drain, (Kind.WAIT_GIVEN_UP, membership.name, text, remedy), now, reason=None)
+
+
+def summary(drain: Drain) -> str:
+    first, *others = drain.disruptions
+    return first.text + (f", and {len(others)} more" if others else "")
+
+
+def _record(drain: Drain, harm: Harm, now: float, reason: str | None = "Disruption") -> None:
+    """`reason` is that of its Event. None: the timeline says it already."""
+    kind, subject, text, remedy = harm
+    if any((one.kind, one.subject) == (kind, subject[:MAX_TEXT]) for one in drain.disruptions):
+        return
+    if len(drain.disruptions) >= MAX_DISRUPTIONS:
+        if any((one.kind, one.subject) == (kind, _MORE) for one in drain.disruptions):
+            if kind is not Kind.NO_CONNECTION_DRAINING:  # Which each pass would note again.
+                drain.note(now, text, warning=True)
+            return
+        subject, text = _MORE, f"More of this kind are in the log. The first: {text}"
+    drain.disruptions.append(
+        Disruption(
+            kind=kind, subject=subject[:MAX_TEXT], text=text[:MAX_TEXT], remedy=remedy, at=now
+        )
+    )
+    if reason is not None:
+        drain.note(now, text, reason, warning=True)

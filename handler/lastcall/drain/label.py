@@ -1,0 +1,195 @@
+"""When the exclusion label must wait, as it would take away a Service's or a pod's last way in."""
+
+from collections import Counter
+
+from lastcall.drain import balancers, disruptions, pacing, replacements, twins
+from lastcall.drain.context import Context
+from lastcall.drain.observed import LocalService, Pod, Source
+from lastcall.drain.plan import Plan
+from lastcall.drain.record import BlockerKind, Drain, Membership, MembershipState, Stage
+from lastcall.drain.residents import Judged
+from lastcall.drain.verdicts import Action, judge
+
+_USUAL_DELAY = 300.0
+
+
+def replacement_wait_ends(context: Context) -> float:
+    """Each sign of a replacement starts the wait anew.
+
+    It leaves half of the hold for the other stages, and each pod its grace period.
+    """
+    drain, hold = context.drain, context.hold
+    if drain.forcing or context.teardown:  # In a teardown, no replacement comes.
+        return drain.started_at
+    began = drain.label_due_at or drain.started_at
+    signs = [
+        drain.launch_seen_at,
+        *(membership.starting_seen_at for membership in drain.balancers.values()),
+        *(replacement.since for replacement in drain.replacements.values()),
+    ]
+    latest = min([(began + hold.deadline) / 2, *context.order.stop_times.values()])
+    return min(max([began, *filter(None, signs)]) + context.settings.replacement_wait, latest)
+
+
+def expects_replacement(drain: Drain) -> bool:
+    return drain.replacement_coming or any(
+        membership.replacement_starting for membership in drain.balancers.values()
+    )
+
+
+def wait_before_label(context: Context) -> bool:
+    """Adds a blocker for each reason not to set the label yet, and says if there is one."""
+    drain, plan, now = context.drain, context.plan, context.now
+    kept_open = not (drain.dead or context.teardown) and _wait_for_kept_pods(context)
+    replacements.record_kept_open(drain, now, kept_open=kept_open)
+    if drain.dead or context.teardown or kept_open:
+        return kept_open
+    reasons, until = _reasons_to_wait(context), replacement_wait_ends(context)
+    if not reasons.blockers:
+        return False
+    if now >= until:
+        text = f"Gave up waiting for {reasons.blockers[0].text}. Requests may fail"
+        remedy = "Start the new node before this one leaves, or raise ReplacementWait"
+        subject = reasons.blockers[0].subject or drain.instance_id
+        disruptions.record_given_up(drain, subject, text, remedy, now, "NoReplacement")
+        return False
+    for blocker in reasons.blockers:
+        plan.wait(Stage.CLOSE, blocker.kind, blocker.subject, blocker.text, until)
+    plan.evict += reasons.evict
+    plan.look_by(min(until, pacing.poll(now, drain.started_at)))
+    return True
+
+
+def _wait_for_kept_pods(context: Context) -> bool:
+    """Adds a blocker for each pod that stays behind a Local Service, and says if there is one."""
+    drain, seen, plan = context.drain, context.seen, context.plan
+    cause = seen.unread.get(Source.PODS) or seen.unread.get(Source.SERVICES)
+    if drain.kept_open and cause and not drain.forcing and context.now < drain.deadline:
+        context.wait_for_answer(Stage.CLOSE, cause)
+        return True
+    for judged in context.blocking_pods:
+        pod = judged.pod
+        for service in seen.services if pod.is_serving and judged.is_workload else ():
+            if service.selects(pod) and context.now < (
+                until := _kept_until(context, judged, service)
+            ):
+                text = f"{pod.title}, which Service {service.title} must reach while it is kept"
+                plan.wait(Stage.CLOSE, BlockerKind.KEPT, pod.title, text, until)
+                plan.look_by(until)
+    return plan.waits_in(Stage.CLOSE, BlockerKind.KEPT)
+
+
+def _kept_until(context: Context, judged: Judged, service: LocalService) -> float:
+    """Early enough for the node to leave its balancers before the pod is stopped."""
+    drain, settings, pod = context.drain, context.settings, judged.pod
+    delays = [
+        max(_USUAL_DELAY if one.delay is None else one.delay, balancers.lag_of(one.kind, settings))
+        for one in drain.balancers.values()
+    ]
+    until = context.order.stop_times[pod.uid] - max(delays, default=0.0)
+    if context.order.is_kept(judged):
+        return until
+    around = context.seen.around(pod)
+    is_refused = pod.uid in drain.refusals or any(budget.allowed < 1 for budget in around.budgets)
+    if (
+        service.stranded_on(context.seen.leaving)
+        and (is_refused or twins.blocking_budget(around))
+        and not (drain.forcing or replacements.will_replace(context, judged))
+    ):
+        context.plan.look_by(pacing.poll(context.now, drain.progress_at))
+        limit = settings.budget_wait
+        return until if limit is None else min(until, drain.started_at + limit)
+    return 0.0
+
+
+def _reasons_to_wait(context: Context) -> Plan:
+    drain, seen, reasons = context.drain, context.seen, Plan()
+    if Source.SERVICES in seen.unread and (context.blocking_pods or Source.PODS in seen.unread):
+        text = f"an answer: {seen.unread[Source.SERVICES]}"
+        reasons.wait(Stage.CLOSE, BlockerKind.ERROR, "", text)
+    hopeless_ports: set[int] = set()
+    relieved_ports: set[int] = set()
+    for service in seen.services:
+        if not service.stranded_on(seen.leaving):
+            # A pod on a node that stays makes that node's target healthy, but not at once.
+            relieved_ports |= service.node_ports if service.ready else set()
+        elif not _wait_for_pod_elsewhere(context, service, reasons):
+            hopeless_ports |= service.node_ports
+
+    moving = any(service.title in seen.moving for service in seen.services) or bool(drain.moving)
+    is_expected = moving or expects_replacement(drain)
+    if is_expected or relieved_ports:
+        if not (drain.scan.done or drain.scan.likely_done):
+            reasons.wait(Stage.CLOSE, BlockerKind.SCAN, "", "the search for its load balancers")
+        for membership in drain.balancers.values():
+            # A Classic balancer's targets have no port.
+            ports = {target.get("Port") for target in membership.targets}
+            may_get_one = is_expected or not ports.isdisjoint({None, *relieved_ports})
+            if may_get_one and _would_empty(membership, hopeless_ports):
+                text = f"a healthy target in {membership.name} on a node that stays"
+                reasons.wait(Stage.CLOSE, BlockerKind.REPLACEMENT, membership.name, text)
+    return reasons
+
+
+def _would_empty(membership: Membership, hopeless_ports: set[int]) -> bool:
+    return (
+        membership.state == MembershipState.REGISTERED
+        and membership.last_healthy
+        and not any(target.get("Port") in hopeless_ports for target in membership.targets)
+    )
+
+
+def _wait_for_pod_elsewhere(context: Context, service: LocalService, plan: Plan) -> bool:
+    """For a Service that only leaving nodes serve. Returns False if waiting cannot help."""
+    if any(
+        service.selects(judged.pod) and replacements.will_replace(context, judged)
+        for judged in context.blocking_pods
+    ):
+        text = f"a ready pod of Service {service.title} on a node that stays"
+        plan.wait(Stage.CLOSE, BlockerKind.REPLACEMENT, service.title, text)
+        return True
+    is_served_here = any(endpoint.node == context.drain.node for endpoint in service.ready)
+    if is_served_here or service.title in context.drain.moving:
+        return _send_ahead(context, service, plan)
+    return True
+
+
+def _send_ahead(context: Context, service: LocalService, plan: Plan) -> bool:
+    """Evicts one replica, where none can have a twin. Returns False if waiting cannot help."""
+    drain, seen, now = context.drain, context.seen, context.now
+    here = {pod.uid: pod for pod in seen.pods if service.selects(pod) and pod.kill_at is None}
+    if here and all(pod.is_daemon for pod in here.values()):
+        return True  # Only a new node can help, and the rule for last targets waits for that.
+    if service.title not in seen.moving and service.title not in drain.moving:
+        if len(service.ready) == 1:
+            text = (
+                f"Service {service.title} has externalTrafficPolicy: Local and one ready pod, "
+                "so it is down until that pod runs elsewhere. Give it two replicas"
+            )
+            drain.warn_once(now, service.title, text, "SingleLocalEndpoint")
+            return False
+        # Every drain picks the same node, and one that keeps a ready pod if there is such a node.
+        counts = Counter(endpoint.node for endpoint in service.ready)
+        if max(sorted(counts), key=counts.__getitem__) == drain.node:
+            ready = {endpoint.pod_uid for endpoint in service.ready}
+            movable = [
+                pod for pod in here.values() if pod.uid in ready and _is_movable(pod, context)
+            ]
+            if not movable:
+                return False
+            chosen = min(movable, key=lambda pod: pod.name)
+            drain.moving[service.title] = chosen.uid
+            drain.note(now, f"Moving {chosen.title} first, to keep Service {service.title} up")
+
+    text = f"a ready pod of Service {service.title} on a node that stays"
+    if pod := here.get(drain.moving.get(service.title, "")):
+        plan.evict.append(pod)
+        if refusal := drain.refusals.get(pod.uid):
+            text += f" ({pod.title} cannot go ahead: {refusal})"
+    plan.wait(Stage.CLOSE, BlockerKind.REPLACEMENT, service.title, text)
+    return True
+
+
+def _is_movable(pod: Pod, context: Context) -> bool:
+    verdict = judge(pod, context.settings, context.now)
+    return pod.owner_kind is not None and verdict.action is Action.EVICT
