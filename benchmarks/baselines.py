@@ -4,12 +4,12 @@ Each acts the moment the hook opens, with no event delivery and no cold start, a
 target groups there are. lastcall gets none of those favours.
 """
 
-import subprocess
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
 from benchmarks.scenarios import Scenario, Scene
+from lastcall_sandbox import kubectl
 from lastcall_sandbox.aws.groups import Instance
 from lastcall_sandbox.cluster.controller import EXCLUDE_LABEL
 from lastcall_sandbox.sandbox import Sandbox
@@ -29,12 +29,7 @@ class Worker:
         self.sandbox.cluster.admin.request("PATCH", f"/api/v1/nodes/{self.instance.node}", patch)
 
     def kubectl_drain(self) -> None:
-        # Without --force, kubectl refuses to drain a node that has an ownerless pod.
-        flags = ["--ignore-daemonsets", "--delete-emptydir-data", "--force", "--timeout=5m"]
-        rig = self.sandbox.rig
-        cache = f"--cache-dir={rig.control_plane.kubeconfig.parent / 'cache'}"
-        command = [str(rig.binaries / "kubectl"), cache, "drain", self.instance.node, *flags]
-        subprocess.run(command, check=True, capture_output=True)
+        kubectl.drain(self.sandbox.rig, self.instance.node)
 
     def complete(self) -> None:
         self.sandbox.groups.close(self.instance.actions[-1], "CONTINUE", by="api")

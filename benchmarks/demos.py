@@ -7,12 +7,14 @@ import re
 import subprocess
 import sys
 import time
+from collections.abc import Iterable
 from pathlib import Path
 
 from rich.console import Console
 from rich.text import Text
 
 from benchmarks.measure import markdown
+from lastcall_sandbox.demos import mixed
 
 _RUNS = 5
 _WIDTH = 88
@@ -37,25 +39,40 @@ def _draw(output: str, file: Path) -> None:
     file.write_text(re.sub(r"@font-face \{.*?\}", "", picture, flags=re.S))  # No remote fonts.
 
 
+def _rows(output: str) -> dict[str, list[str]]:
+    """The lines of its tables, by their first cell."""
+    lines = (
+        re.split(r"\s{2,}", line.strip()) for line in Text.from_ansi(output).plain.splitlines()
+    )
+    return {first: cells for first, *cells in lines}
+
+
+def _span(values: Iterable[str]) -> str:
+    least, *_, most = sorted(values, key=float)
+    return least if least == most else f"{least} to {most}"
+
+
 def run(docs: Path) -> str:
-    rows: list[list[object]] = []
-    for number in range(1, _RUNS + 1):
+    runs, times = [], []
+    for _ in range(_RUNS):
         started = time.monotonic()
         output = _in_a_terminal()
-        took = time.monotonic() - started
-        without, held = (
-            line.split()[-3:] for line in Text.from_ansi(output).plain.strip().splitlines()[-2:]
-        )
-        rows.append(
-            [
-                number,
-                f"{without[1]} of {without[0]}",
-                f"{held[1]} of {held[0]}",
-                f"{held[2]} s",
-                f"{took:.0f} s",
-            ]
-        )
+        times.append(f"{time.monotonic() - started:.0f}")
+        runs.append(_rows(output))
     _draw(output, docs / "demo.svg")
-    return markdown(
-        ["Run", "Failed with no hook", "Failed with lastcall", "Held", "The demo took"], rows
+
+    def row(name: str) -> list[object]:
+        return [name, *map(_span, zip(*(rows[name] for rows in runs), strict=True))]
+
+    tables = (
+        markdown(
+            ["The mixed node", "kubectl drain", "lastcall"],
+            map(row, [*mixed.DEMO.harms, "seconds held"]),
+        ),
+        markdown(
+            ["The scale-in", "Requests", "Failures", "Seconds held"],
+            map(row, ["no hook", "lastcall"]),
+        ),
+        f"The demo took {_span(times)} s.",
     )
+    return "\n\n".join(tables)

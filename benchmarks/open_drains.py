@@ -35,5 +35,5 @@ def measure(size: int) -> list[object]:
 
 def run() -> str:
     columns = ["Drains", "All released", "Hooks expired", "Targets cut short", "Crashes"]
-    sizes = (MAX_OPEN_DRAINS // 4, MAX_OPEN_DRAINS // 2, MAX_OPEN_DRAINS)
+    sizes = (MAX_OPEN_DRAINS // 4, MAX_OPEN_DRAINS)
     return markdown([*columns, "Peak memory", "Function's CPU"], map(measure, sizes))

@@ -13,13 +13,10 @@ _GROUPS_IN_THE_VPC = 500
 
 def _add_groups(sandbox: Sandbox, delay: float, *, controller: bool) -> list[Pool]:
     """With no `controller`, lastcall must make every deregistration itself."""
-    members = None if controller else list(sandbox.groups.instances.values())
     kind = "nlb" if delay >= 120 else "alb"  # An NLB's minimum drain would raise the floor.
     sandbox.checks_health = False  # No app would answer.
-    return [
-        sandbox.add_balancer(f"web-{n:02}", kind, delay=delay, members=members)
-        for n in range(FLEET_GROUPS)
-    ]
+    sandbox.cluster.controller.honours_label = controller
+    return [sandbox.add_balancer(f"web-{n:02}", kind, delay=delay) for n in range(FLEET_GROUPS)]
 
 
 def _row(sandbox: Sandbox, case: str, result: str, aim: str) -> list[object]:

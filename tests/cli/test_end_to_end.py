@@ -22,25 +22,31 @@ def run(*arguments, command=LASTCALL, **options):
     )
 
 
-def demo(*name):
+def demo(*name, key="runs"):
     done = run("demo", *name, "-o", "json")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Delays are shortened" in done.stderr
-    return json.loads(done.stdout)["runs"]
+    return json.loads(done.stdout)[key] if key else json.loads(done.stdout)
 
 
+@pytest.mark.demo
 def test_requests_fail_with_no_hook_and_not_with_lastcall():
-    without, with_lastcall = demo()
+    both = demo(key=None)
+    harmed = [{name for name, count in list(run.items())[1:-1] if count} for run in both["mixed"]]
+    assert (len(harmed[0]) >= 6, harmed[1]) == (True, set())
+    without, with_lastcall = both["runs"]
     assert without["failures"] > 0
     assert with_lastcall["failures"] == 0
     assert with_lastcall["requests"] > 500
 
 
+@pytest.mark.demo
 def test_a_plain_drain_cuts_sessions_and_lastcall_does_not():
     counts = [(each["sessions finished"], each["sessions cut"]) for each in demo("sessions")]
     assert counts == [(0, 5), (5, 0)]
 
 
+@pytest.mark.demo
 def test_daemonsets_are_safe_with_lastcall_unless_the_autoscaler_evicts_them():
     harmed = [
         (each["lookups failed"] > 0, each["log lines lost"] > 0) for each in demo("daemonsets")
@@ -48,6 +54,7 @@ def test_daemonsets_are_safe_with_lastcall_unless_the_autoscaler_evicts_them():
     assert harmed == [(False, True), (False, False), (True, True), (False, False)]
 
 
+@pytest.mark.demo
 def test_deleting_a_cluster_leaks_balancers_unless_it_is_torn_down_first():
     *without, with_lastcall = [each["balancers leaked"] for each in demo("teardown")]
     assert all(without)

@@ -28,6 +28,7 @@ class Demo:
     runs: Sequence[Run]
     harms: Sequence[str]  # The counts that should be 0.
     parameters: Mapping[str, str] = field(default_factory=dict)
+    row_for_each_count: bool = False  # Else, one for each run.
 
 
 def longest_hold(sandbox: Sandbox) -> float:

@@ -1,6 +1,6 @@
 """Plays a demo's runs one after another, and prints what each counted."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
 
@@ -13,36 +13,52 @@ from lastcall_sandbox.demos.view import live_view
 from lastcall_sandbox.rig import Rig, start_rig
 from lastcall_sandbox.sandbox import Sandbox
 
-NAMES = ("scale-in", "sessions", "daemonsets", "teardown")
+NAMES = ("mixed", "scale-in", "sessions", "daemonsets", "teardown")
+
+Results = dict[str, Mapping[str, float]]  # By the run's name.
 
 
 def run_demo(name: str, *, as_json: bool) -> Exit:
     """Exits with 1 if lastcall let any harm through."""
-    demo: Demo = import_module(f"{__package__}.{name.replace('-', '_')}").DEMO
-    say(demo.story, stderr=as_json)
+    return run_demos([name], as_json=as_json)
+
+
+def run_demos(names: Sequence[str], *, as_json: bool) -> Exit:
+    """In JSON, the last one's runs are `runs`, and each other's are under its name."""
     say(
-        "The Kubernetes control plane and the sockets are real. AWS and the nodes are stand-ins. "
-        f"Delays are shortened: {demo.shortened}",
+        "The Kubernetes control plane and the sockets are real. AWS and the nodes are stand-ins.",
         "dim",
         stderr=as_json,
     )
+    runs, harmed = {}, False
     with start_rig() as rig:
-        results = {run.name: play(rig, demo, run) for run in demo.runs}
-
+        for name in names:
+            demo: Demo = import_module(f"{__package__}.{name.replace('-', '_')}").DEMO
+            say(stderr=as_json)
+            say(demo.story, stderr=as_json)
+            say(f"Delays are shortened: {demo.shortened}", "dim", stderr=as_json)
+            results = {run.name: play(rig, demo, run) for run in demo.runs}
+            runs[name] = [{"run": key, **row} for key, row in results.items()]
+            must_be_zero = (results[run.name] for run in demo.runs if run.must_be_harmless)
+            harmed |= any(counts[harm] for counts in must_be_zero for harm in demo.harms)
+            if not as_json:
+                _show(demo, results)
     if as_json:
-        show_json({"demo": name, "runs": [{"run": key, **row} for key, row in results.items()]})
-    else:
-        say()
-        columns = list(next(iter(results.values())))
-        rows = [
-            [key, *(plain(row[each], _style(demo, each, row[each])) for each in columns)]
-            for key, row in results.items()
-        ]
-        show_table(["", *columns], rows)
-    harmed = any(
-        results[run.name][harm] for run in demo.runs if run.must_be_harmless for harm in demo.harms
-    )
+        show_json({"demo": names[-1], "runs": runs.pop(names[-1]), **runs})
     return Exit.NO if harmed else Exit.OK
+
+
+def _show(demo: Demo, results: Results) -> None:
+    labels = list(next(iter(results.values())))
+    cells = [
+        [plain(counts[label], _style(demo, label, counts[label])) for label in labels]
+        for counts in results.values()
+    ]
+    say()
+    if demo.row_for_each_count:
+        show_table(["", *results], [list(row) for row in zip(labels, *cells, strict=True)])
+    else:
+        show_table(["", *labels], [[name, *row] for name, row in zip(results, cells, strict=True)])
 
 
 def play(rig: Rig, demo: Demo, run: Run) -> Mapping[str, float]:

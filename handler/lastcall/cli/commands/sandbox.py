@@ -28,17 +28,20 @@ def register(app: typer.Typer) -> None:
 
 def demo(
     name: Annotated[
-        str, typer.Argument(help="scale-in, sessions, daemonsets or teardown.")
-    ] = "scale-in",
+        str | None,
+        typer.Argument(
+            help="mixed, scale-in, sessions, daemonsets or teardown. By default, the first two."
+        ),
+    ] = None,
     output: Output = Format.TEXT,
 ) -> None:
     """Show what goes wrong without lastcall, and not with it."""
     _need_sandbox()
-    from lastcall_sandbox.demos.runner import NAMES, run_demo
+    from lastcall_sandbox.demos.runner import NAMES, run_demos
 
-    if name not in NAMES:
+    if name is not None and name not in NAMES:
         raise typer.BadParameter(f"{name!r} is not one of {', '.join(NAMES)}.", param_hint="NAME")
-    raise typer.Exit(run_demo(name, as_json=output is Format.JSON))
+    raise typer.Exit(run_demos([name] if name else NAMES[:2], as_json=output is Format.JSON))
 
 
 def invoke(

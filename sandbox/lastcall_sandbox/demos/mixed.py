@@ -1,0 +1,138 @@
+"""One node with nine ordinary workloads leaves, under load."""
+
+from contextlib import ExitStack
+from dataclasses import dataclass
+from functools import partial
+
+from lastcall_sandbox import kubectl
+from lastcall_sandbox.aws.balancers import Pool
+from lastcall_sandbox.aws.groups import Instance
+from lastcall_sandbox.cluster.apps import App
+from lastcall_sandbox.cluster.controller import EXCLUDE_LABEL
+from lastcall_sandbox.cluster.kubelet import APP_LABEL, Life
+from lastcall_sandbox.demos.demo import Board, Demo, Run, longest_hold
+from lastcall_sandbox.sandbox import GROUP, Sandbox
+
+_RATE, _START, _DELAY, _LAG, _HEALTH_CHECKS, _WORK = 25, 6.0, 12, 6, 4, 10.0
+_JOB, _SESSION = "A Job with no retries: lost", "A ShinyProxy session: lost"
+
+
+@dataclass(frozen=True)
+class _Web:
+    name: str
+    here: int  # Replicas on the leaving node.
+    elsewhere: int
+    pre_stop: float
+    targets: str = "instance"
+
+
+_SERVICES = {
+    "Three replicas with preStop": _Web("careful", 1, 2, 3),
+    "Three replicas without preStop": _Web("abrupt", 1, 2, 0),
+    "ip targets with preStop": _Web("careful-ip", 1, 2, _LAG + 3, "ip"),
+    "ip targets without preStop": _Web("abrupt-ip", 1, 2, 0, "ip"),
+    "One replica": _Web("single", 1, 0, 3),
+    "Two replicas, both on the node": _Web("pair", 2, 0, 3),
+    "externalTrafficPolicy: Local": _Web("edge", 1, 1, 0, "local"),
+}
+
+
+def _deploy(sandbox: Sandbox, leaving: Instance) -> dict[str, App]:
+    apps = {
+        label: sandbox.apps.deployment(
+            web.name, web.here, on=leaving.node, serves=True, start=_START, pre_stop=web.pre_stop
+        )
+        for label, web in _SERVICES.items()
+    }
+    path, cluster = f"/api/v1/nodes/{leaving.node}", sandbox.cluster
+    cluster.admin.request("PATCH", path, {"spec": {"unschedulable": True}})
+    sandbox.run(lambda: any(node["spec"].get("unschedulable") for node in cluster.nodes.all()))
+    with ExitStack() as at_once:
+        for label, web in _SERVICES.items():
+            at_once.enter_context(cluster.kubelet.starting_at_once({APP_LABEL: web.name}))
+            sandbox.apps.scale(apps[label], web.here + web.elsewhere)
+        wanted = sum(web.here + web.elsewhere for web in _SERVICES.values())
+        sandbox.run(
+            lambda: sum(pod["status"]["phase"] == "Running" for pod in cluster.pods.all()) >= wanted
+        )
+    cluster.admin.request("PATCH", path, {"spec": {"unschedulable": False}})
+    return apps
+
+
+def _expose(sandbox: Sandbox, app: App, web: _Web) -> Pool:
+    port = sandbox.apps.service(app, local=web.targets == "local")
+    if web.targets == "ip":
+        pool = sandbox.add_ip_balancer(app, delay=_DELAY, nlb_lag=_LAG)
+    else:
+        pool = sandbox.add_balancer(web.name, port=port, delay=_DELAY, nlb_lag=_LAG)
+    pool.check_time = _HEALTH_CHECKS
+    return pool
+
+
+def _drain_by_hand(sandbox: Sandbox, leaving: Instance, pools: list[Pool]) -> None:
+    """With the label, and a wait for the balancers, so that only the evictions can do harm."""
+    patch = {"metadata": {"labels": {EXCLUDE_LABEL: "true"}}}
+    sandbox.cluster.admin.request("PATCH", f"/api/v1/nodes/{leaving.node}", patch)
+    kubectl.drain(sandbox.rig, leaving.node)
+    now, targets = sandbox.clock.now, [(pool, one) for pool in pools for one in pool.of(leaving.id)]
+    sandbox.run(lambda: all(now() > pool.quiet_at(target) for pool, target in targets), "1m")
+    sandbox.groups.close(leaving.actions[-1], "CONTINUE", by="api")
+
+
+def _play(sandbox: Sandbox, board: Board, *, by_hand: bool) -> None:
+    sandbox.add_group(hook_timeout=None if by_hand else 1800)
+    if by_hand:
+        sandbox.groups.put_hook(GROUP, "script", 1800)
+    leaving, _, _ = (sandbox.add_node() for _ in range(3))
+    apps = _deploy(sandbox, leaving)
+    pools = {label: _expose(sandbox, apps[label], web) for label, web in _SERVICES.items()}
+    session = {"openanalytics.eu/sp-proxied-app": "true"}
+    on = {"nodeName": leaving.node}
+    work = {
+        _JOB: sandbox.apps.job("report", spec=on).first,
+        _SESSION: sandbox.apps.pod("sp-pod-1", labels=session, spec=on).first,
+    }
+    for target in (target for pool in pools.values() for target in pool.listed()):
+        target.health = "healthy" if sandbox.network.passes_health_check(target) else "unhealthy"
+
+    board.step = f"Each of {len(pools)} Services gets {_RATE} requests a second"
+    loads = {label: sandbox.network.start_steady_load(pool, _RATE) for label, pool in pools.items()}
+    finished: set[str] = set()
+    board.counts = lambda: {
+        **{label: load.failures for label, load in loads.items()},
+        **{label: int(label not in finished and not life.running) for label, life in work.items()},
+        "seconds held": longest_hold(sandbox),
+    }
+
+    def finish(label: str, life: Life) -> None:
+        if life.running:
+            finished.add(label)
+            sandbox.cluster.kubelet.exit(life)
+
+    sandbox.run_for("0.5s")
+    board.step = "The node leaves"
+    for label, life in work.items():
+        sandbox.timers.after(_WORK, partial(finish, label, life))
+    sandbox.groups.terminate(leaving)
+    if by_hand:
+        _drain_by_hand(sandbox, leaving, list(pools.values()))
+    sandbox.run(lambda: leaving.off_at, "2m", "The removal of the node")
+    sandbox.run_for("1s")
+    for load in loads.values():
+        load.stopped = True
+
+
+DEMO = Demo(
+    story=(
+        "A node with nine ordinary workloads leaves. "
+        f"The table counts failed requests, at {_RATE} a second to each Service, and lost work."
+    ),
+    shortened=f"deregistration takes {_DELAY}s, not 300s, and the NLB lags {_LAG}s, not 120s.",
+    runs=[
+        Run("kubectl drain", partial(_play, by_hand=True)),
+        Run("lastcall", partial(_play, by_hand=False), must_be_harmless=True),
+    ],
+    harms=[*_SERVICES, _JOB, _SESSION],
+    parameters={"NlbMinDrain": f"{_LAG}s"},
+    row_for_each_count=True,
+)
