@@ -12,6 +12,49 @@ Parameters:
     Default: lastcall
     Description: The name of the termination hook on your groups. No other hook is touched.
     AllowedPattern: "[A-Za-z0-9_/-]{1,255}"
+  Mode:
+    Type: String
+    Default: enforce
+    AllowedValues: [enforce, observe]
+    Description: observe only records what a drain would do. A group's tag lastcall/mode overrides it.
+
+  FollowAutoscaler:
+    Type: String
+    Default: "true"
+    AllowedValues: ["true", "false"]
+    Description: true starts a drain when cluster-autoscaler taints a node, ahead of the hook.
+  FollowMaintenance:
+    Type: String
+    Default: "true"
+    AllowedValues: ["true", "false"]
+    Description: true drains a node ahead of maintenance that AWS has scheduled.
+  OnRebalance:
+    Type: String
+    Default: ignore
+    AllowedValues: [ignore, cordon, drain]
+    Description: What to do on a Spot rebalance recommendation.
+  RebalanceWait:
+    Type: String
+    Default: 30m
+    Description: When to reopen a node, if nothing has followed its rebalance recommendation.
+    AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
+    ConstraintDescription: must be a duration, such as 30m
+  SteerRefresh:
+    Type: String
+    Default: "true"
+    AllowedValues: ["true", "false"]
+    Description: true keeps pods off the nodes that an instance refresh will replace.
+  LaunchWait:
+    Type: String
+    Default: 10m
+    Description: With the launch hook, how long a new instance may take to become a working node.
+    AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
+    ConstraintDescription: must be a duration, such as 10m
+  LastNodes:
+    Type: String
+    Default: release
+    AllowedValues: [release, wait]
+    Description: When no node stays, release waits for no budget or successor. wait does as for any node.
 
   MaxHold:
     Type: String
@@ -224,6 +267,8 @@ Rules:
 Conditions:
   InVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
   Deregisters: !Equals [!Ref WatchOnly, "false"]
+  FollowsMaintenance: !Equals [!Ref FollowMaintenance, "true"]
+  IgnoresRebalance: !Equals [!Ref OnRebalance, ignore]
   HasAccessEntry: !Equals [!Ref CreateAccessEntry, "true"]
   HasAlarmTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
   HasOutcomeTopic: !Not [!Equals [!Ref OutcomeTopicArn, ""]]
@@ -269,7 +314,12 @@ Resources:
             Resource: !GetAtt Queue.Arn
             Condition:
               ArnEquals:
-                aws:SourceArn: [!GetAtt HookRule.Arn, !GetAtt SpotRule.Arn, !GetAtt TickRule.Arn]
+                aws:SourceArn:
+                  - !GetAtt HookRule.Arn
+                  - !GetAtt SpotRule.Arn
+                  - !GetAtt MaintenanceRule.Arn
+                  - !GetAtt RebalanceRule.Arn
+                  - !GetAtt TickRule.Arn
 
   RuleDeadLettersPolicy:
     Type: AWS::SQS::QueuePolicy
@@ -284,17 +334,24 @@ Resources:
             Resource: !GetAtt RuleDeadLetters.Arn
             Condition:
               ArnEquals:
-                aws:SourceArn: [!GetAtt HookRule.Arn, !GetAtt SpotRule.Arn, !GetAtt TickRule.Arn]
+                aws:SourceArn:
+                  - !GetAtt HookRule.Arn
+                  - !GetAtt SpotRule.Arn
+                  - !GetAtt MaintenanceRule.Arn
+                  - !GetAtt RebalanceRule.Arn
+                  - !GetAtt TickRule.Arn
 
   HookRule:
     Type: AWS::Events::Rule
     Properties:
-      Description: Instances that wait on lastcall's hook.
+      # Of any name, as a group in observe mode may have only another drainer's hook.
+      Description: Instances that wait on a lifecycle hook, and instance refreshes.
       EventPattern:
         source: [aws.autoscaling]
-        detail-type: [EC2 Instance-terminate Lifecycle Action]
-        detail:
-          LifecycleHookName: [!Ref HookName]
+        detail-type:
+          - EC2 Instance-terminate Lifecycle Action
+          - EC2 Instance-launch Lifecycle Action
+          - prefix: EC2 Auto Scaling Instance Refresh
       Targets:
         - Id: queue
           Arn: !GetAtt Queue.Arn
@@ -308,6 +365,37 @@ Resources:
       EventPattern:
         source: [aws.ec2]
         detail-type: [EC2 Spot Instance Interruption Warning]
+      Targets:
+        - Id: queue
+          Arn: !GetAtt Queue.Arn
+          SqsParameters: { MessageGroupId: !Ref ClusterName }
+          DeadLetterConfig: { Arn: !GetAtt RuleDeadLetters.Arn }
+
+  MaintenanceRule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Maintenance that AWS has scheduled for an instance.
+      State: !If [FollowsMaintenance, ENABLED, DISABLED]
+      EventPattern:
+        source: [aws.health]
+        detail-type: [AWS Health Event]
+        detail:
+          service: [EC2]
+          eventTypeCategory: [scheduledChange]
+      Targets:
+        - Id: queue
+          Arn: !GetAtt Queue.Arn
+          SqsParameters: { MessageGroupId: !Ref ClusterName }
+          DeadLetterConfig: { Arn: !GetAtt RuleDeadLetters.Arn }
+
+  RebalanceRule:
+    Type: AWS::Events::Rule
+    Properties:
+      Description: Spot instances that are likely to be interrupted.
+      State: !If [IgnoresRebalance, DISABLED, ENABLED]
+      EventPattern:
+        source: [aws.ec2]
+        detail-type: [EC2 Instance Rebalance Recommendation]
       Targets:
         - Id: queue
           Arn: !GetAtt Queue.Arn
@@ -403,6 +491,7 @@ Resources:
                 Action:
                   - autoscaling:DescribeAutoScalingGroups
                   - autoscaling:DescribeAutoScalingInstances
+                  - autoscaling:DescribeInstanceRefreshes
                   - autoscaling:DescribeLifecycleHooks
                   - autoscaling:DescribeWarmPool
                   - ec2:DescribeInstances
@@ -422,6 +511,9 @@ Resources:
                   Action:
                     - elasticloadbalancing:DeregisterInstancesFromLoadBalancer
                     - elasticloadbalancing:DeregisterTargets
+                    # To put back an instance that stays after all.
+                    - elasticloadbalancing:RegisterInstancesWithLoadBalancer
+                    - elasticloadbalancing:RegisterTargets
                   Resource:
                     - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:loadbalancer/*
                     - !Sub arn:${AWS::Partition}:elasticloadbalancing:${AWS::Region}:${AWS::AccountId}:targetgroup/*
@@ -476,6 +568,14 @@ Resources:
           LASTCALL_QUEUE_URL: !Ref Queue
           LASTCALL_TABLE_NAME: !Ref Journal
           LASTCALL_HOOK_NAME: !Ref HookName
+          LASTCALL_MODE: !Ref Mode
+          LASTCALL_FOLLOW_AUTOSCALER: !Ref FollowAutoscaler
+          LASTCALL_FOLLOW_MAINTENANCE: !Ref FollowMaintenance
+          LASTCALL_ON_REBALANCE: !Ref OnRebalance
+          LASTCALL_REBALANCE_WAIT: !Ref RebalanceWait
+          LASTCALL_STEER_REFRESH: !Ref SteerRefresh
+          LASTCALL_LAUNCH_WAIT: !Ref LaunchWait
+          LASTCALL_LAST_NODES: !Ref LastNodes
           LASTCALL_MAX_HOLD: !Ref MaxHold
           LASTCALL_MAX_OVERTIME: !Ref MaxOvertime
           LASTCALL_AT_DEADLINE: !Ref AtDeadline

@@ -1,5 +1,7 @@
 """Where the limit on load balancer calls sets the pace, in real time."""
 
+from itertools import product
+
 from benchmarks.measure import longest_hold, markdown, start_warm, targets_cut_short
 from benchmarks.scenarios import FLEET_GROUPS, FLEET_NODES
 from lastcall_sandbox.aws.balancers import Pool
@@ -15,8 +17,14 @@ def _add_groups(sandbox: Sandbox, delay: float, *, controller: bool) -> list[Poo
     """With no `controller`, lastcall must make every deregistration itself."""
     kind = "nlb" if delay >= 120 else "alb"  # An NLB's minimum drain would raise the floor.
     sandbox.checks_health = False  # No app would answer.
-    sandbox.cluster.controller.honours_label = controller
-    return [sandbox.add_balancer(f"web-{n:02}", kind, delay=delay) for n in range(FLEET_GROUPS)]
+    names = [f"web-{number:02}" for number in range(FLEET_GROUPS)]
+    if controller:
+        return [sandbox.add_balancer(name, kind, delay=delay) for name in names]
+    tags = {"elbv2.k8s.aws/cluster": sandbox.name}
+    pools = [sandbox.balancers.create(name, kind, 30080, delay, tags) for name in names]
+    for pool, instance_id in product(pools, sandbox.groups.instances):
+        pool.register(instance_id, pool.port, healthy=True)
+    return pools
 
 
 def _row(sandbox: Sandbox, case: str, result: str, aim: str) -> list[object]:

@@ -1,11 +1,14 @@
 """One invocation: take in, make one pass, come back."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from lastcall.aws import queue
-from lastcall.drain import pacing
+from lastcall.drain import modes, pacing
 from lastcall.drain.deadline import SPOT_NOTICE, is_near_deadline
+from lastcall.drain.record import BlockerKind
+from lastcall.drain.reminders import Caution, Launch
 from lastcall.drain.stages.confirm import spot_deadline
 from lastcall.errors import ApiError, SettingsError
 from lastcall.events import (
@@ -14,6 +17,8 @@ from lastcall.events import (
     Heartbeats,
     HookEvent,
     Ignored,
+    LaunchEvent,
+    RefreshEvent,
     SpotWarning,
     Tick,
     WakeUp,
@@ -21,13 +26,17 @@ from lastcall.events import (
     read_events,
     write_wake_up,
 )
-from lastcall.reconcile import intake, lifecycle
+from lastcall.notices import Maintenance, Notice, Rebalance
+from lastcall.reconcile import early_intake, intake, launch_hook, lifecycle
 from lastcall.reconcile.invocation import Invocation
 from lastcall.reconcile.ledger import Ledger
 from lastcall.reconcile.leftovers import reattach_leftovers
+from lastcall.reconcile.node_sweep import sweep_nodes
 from lastcall.reconcile.one_pass import Pass
 from lastcall.reconcile.outcomes import announce_outcomes
 from lastcall.reconcile.runtime import Runtime
+from lastcall.reconcile.steer import steer
+from lastcall.reconcile.unheld import pass_unheld
 from lastcall.reconcile.warm_pool import reopen_returned_nodes
 from lastcall.settings import Settings, load_settings, usable_settings
 
@@ -36,6 +45,7 @@ _LONGEST_NAP = 3.0  # New events wait in the queue meanwhile.
 _NEXT_TICK_BY = pacing.TICK + 10  # A schedule is not exact.
 _INTAKE_RETRIES = 8  # If no instance is known to wait, the tick's sweep then takes over.
 _LONGEST_RETRY = 10.0
+_MOST_NOTICES = 500  # In one wake-up, which SQS limits.
 
 
 def start(
@@ -63,11 +73,11 @@ def start(
 def handle(runtime: Runtime, payload: object, seconds_left: float) -> None:
     """Handles one event or batch.
 
-    Raises only if a Spot warning would otherwise be lost: a failed batch blocks the queue.
+    Raises only if a warning or a notice would otherwise be lost: a failed batch blocks the queue.
     """
     run = Invocation(runtime, seconds_left)
     try:
-        events = _worth_a_pass(run, read_events(payload))
+        events = _worth_a_pass(run, read_events(payload, all_kinds=True))
         if not events:
             return
         wake_up = _merge([event for event in events if isinstance(event, WakeUp)])
@@ -87,12 +97,22 @@ def _worth_a_pass(run: Invocation, events: Sequence[Event]) -> list[Event]:
     for event in events:
         if isinstance(event, Ignored):
             run.log.ignored(event.reason, event.instance_id)
-        elif isinstance(event, HookEvent) and event.hook != run.settings.hook_name:
-            reason = f"hook {event.hook!r} is not ours ({run.settings.hook_name})"
-            run.log.ignored(reason, event.instance_id)
+            kept += [event] * event.matters
+        elif reason := _reason_to_ignore(run.settings, event):
+            run.log.ignored(reason, getattr(event, "instance_id", None))
         else:
             kept.append(event)
     return kept
+
+
+def _reason_to_ignore(settings: Settings, event: Event) -> str | None:
+    if isinstance(event, LaunchEvent) and event.hook != settings.launch_hook_name:
+        return f"hook {event.hook!r} is not ours ({settings.launch_hook_name})"
+    if isinstance(event, Rebalance) and settings.on_rebalance == "ignore":
+        return "LASTCALL_ON_REBALANCE is ignore"
+    if isinstance(event, Maintenance) and not settings.follow_maintenance:
+        return "LASTCALL_FOLLOW_MAINTENANCE is false"
+    return None
 
 
 def _merge(wake_ups: Sequence[WakeUp]) -> WakeUp:
@@ -100,6 +120,7 @@ def _merge(wake_ups: Sequence[WakeUp]) -> WakeUp:
         due=min((wake_up.due for wake_up in wake_ups), default=0.0),
         failed_intakes=max((wake_up.failed_intakes for wake_up in wake_ups), default=0),
         warnings=tuple(warning for wake_up in wake_ups for warning in wake_up.warnings),
+        notices=tuple(notice for wake_up in wake_ups for notice in wake_up.notices),
         unrecorded=tuple(beats for wake_up in wake_ups for beats in wake_up.unrecorded),
     )
 
@@ -119,11 +140,12 @@ def _work(run: Invocation, events: Sequence[Event], wake_up: WakeUp) -> WakeUp:
     tick = any(isinstance(event, Tick) for event in events)
     run.log.count("Ticks", tick)
     warnings = [*wake_up.warnings, *(event for event in events if isinstance(event, SpotWarning))]
+    notices = [*wake_up.notices, *(event for event in events if isinstance(event, Notice))]
     try:
         ledger = Ledger(run)
     except ApiError as error:
         run.log.failure("Journal not read", error)
-        return _wait_without_journal(run, warnings)
+        return _wait_without_journal(run, warnings, notices)
 
     lifecycle.send_heartbeats(run, ledger)
     for event in events:
@@ -132,19 +154,47 @@ def _work(run: Invocation, events: Sequence[Event], wake_up: WakeUp) -> WakeUp:
     unheard = _take_in_warnings(run, ledger, warnings)
     hooks = [event for event in events if isinstance(event, HookEvent)]
     failed = _take_in_hooks(run, ledger, hooks, wake_up.failed_intakes, tick=tick)
+    notices = early_intake.take_in_notices(run, ledger, notices)
+    launches = [event for event in events if isinstance(event, LaunchEvent)]
+    launch_hook.take_in_launches(run, ledger, launches, tick=tick)
+    for event in events:
+        if isinstance(event, Ignored):
+            ledger.reminders.warn(f"event {event.instance_id or ''}", f"Ignored: {event.reason}")
     if tick:
         _on_tick(run, ledger)
+    if not pass_unheld(run, ledger):
+        failed = wake_up.failed_intakes + 1
+    refreshed = [event.group for event in events if isinstance(event, RefreshEvent)]
+    is_steering = steer(run, ledger, refreshed, tick=tick)
 
     due = Pass(run, ledger).run() if ledger.drains or ledger.unfiled else pacing.AT_THE_TICK
-    if tick:
-        reopen_returned_nodes(run, ledger)
-        reattach_leftovers(run, ledger)
+    due = min(due, _after_the_pass(run, ledger, tick=tick))
+    if is_steering:
+        due = min(due, run.clock.now() + 1)
     announce_outcomes(run, ledger.finished)
     if tick and not (ledger.drains or ledger.finished or failed or run.reading.spent):
         run.runtime.warm_up()
-    if failed or unheard:
-        due = min(due, run.clock.now() + min(max(1, failed), _LONGEST_RETRY))
-    return WakeUp(due, failed, unheard)
+    if failed or unheard or notices:
+        pause = max(1, failed) if failed or unheard else _LONGEST_RETRY
+        due = min(due, run.clock.now() + min(pause, _LONGEST_RETRY))
+    return WakeUp(due, failed, unheard, notices=tuple(notices[:_MOST_NOTICES]))
+
+
+def _after_the_pass(run: Invocation, ledger: Ledger, *, tick: bool) -> float:
+    """What no held instance is waiting for. Returns when to come back."""
+    blockers = (blocker.kind for drain in ledger.all() for blocker in drain.blockers)
+    if tick or ledger.reminders.of(Launch) or BlockerKind.NEW_NODE in blockers:
+        reopen_returned_nodes(run, ledger)
+    due = launch_hook.follow_launches(run, ledger)
+    if tick:
+        reattach_leftovers(run, ledger)
+        run.runtime.owes_node_sweep = run.settings.follow_autoscaler
+    if run.runtime.owes_node_sweep and not run.reading.spent:
+        run.runtime.owes_node_sweep = False
+        if sweep_nodes(run, ledger):
+            due = run.clock.now()
+        pass_unheld(run, ledger)
+    return due
 
 
 def _take_in_hooks(
@@ -163,9 +213,24 @@ def _take_in_hooks(
 
 def _on_tick(run: Invocation, ledger: Ledger) -> None:
     now = run.clock.now()
+    ledger.reminders.drop_expired()
+    early_intake.begin_due_maintenance(run, ledger)
+    early_intake.call_off_unwanted(run, ledger)
     for drain in ledger.all():
         ledger.look_now(drain)
         run.log.count("DrainsNearDeadline", is_near_deadline(drain, now))
+    with suppress(ApiError):  # The sweep has reported it.
+        _check_mode_tags(run, ledger)
+
+
+def _check_mode_tags(run: Invocation, ledger: Ledger) -> None:
+    for group in run.groups.values():
+        topic, problem = f"mode {group.name}", modes.tag_problem(group, run.settings)
+        if problem is None:
+            ledger.reminders.drop(ledger.reminders.get(Caution, topic))
+        elif ledger.reminders.warn(topic, problem):
+            run.log.count("TagsIgnored")
+            run.log.warning("Tag ignored", reason=problem, group=group.name)
 
 
 def _take_in_warnings(
@@ -189,12 +254,14 @@ def _still_in_time(run: Invocation, warnings: Sequence[SpotWarning]) -> tuple[Sp
     )
 
 
-def _wait_without_journal(run: Invocation, warnings: Sequence[SpotWarning]) -> WakeUp:
+def _wait_without_journal(
+    run: Invocation, warnings: Sequence[SpotWarning], notices: Sequence[Notice]
+) -> WakeUp:
     """Keeps every instance waiting. With no record of what was waited for, none may be released."""
     unheard = _still_in_time(run, warnings)
-    if not _heartbeat_all(run) and not unheard:
+    if not (_heartbeat_all(run) or unheard or notices):
         return WakeUp(pacing.AT_THE_TICK)
-    return WakeUp(run.clock.now() + _LONGEST_RETRY, 1, unheard)
+    return WakeUp(run.clock.now() + _LONGEST_RETRY, 1, unheard, notices=(*notices[:_MOST_NOTICES],))
 
 
 def _heartbeat_all(run: Invocation) -> bool:
@@ -220,6 +287,8 @@ def _keep_waiting(run: Invocation, *, can_record: bool) -> None:
     else:
         lifecycle.send_heartbeats(run, ledger)
         intake.take_in_hooks(run, ledger, [])
+        ledger.to_observe.clear()  # A forecast with stand-in settings would mislead.
+        pass_unheld(run, ledger)
 
 
 def _come_back(run: Invocation, wake_up: WakeUp, *, nap: bool) -> None:
@@ -233,5 +302,5 @@ def _come_back(run: Invocation, wake_up: WakeUp, *, nap: bool) -> None:
         queue.send(run.runtime.aws, run.settings, write_wake_up(wake_up))
     except ApiError as error:
         run.log.failure("Wake-up not sent, so the next tick goes on", error)
-        if wake_up.warnings:
+        if wake_up.warnings or wake_up.notices:
             raise

@@ -39,6 +39,16 @@ class Settings(BaseModel):
     table_name: str = Field(pattern=r"^[A-Za-z0-9_.-]{3,255}$", examples=["lastcall-journal"])
     hook_name: str = Field(default="lastcall", pattern=r"^[A-Za-z0-9_/-]{1,255}$")
 
+    mode: Annotated[Literal["enforce", "observe"], _AnyCase] = "enforce"
+
+    follow_autoscaler: bool = Field(default=True, examples=["false"])
+    follow_maintenance: bool = Field(default=True, examples=["false"])
+    on_rebalance: Annotated[Literal["ignore", "cordon", "drain"], _AnyCase] = "ignore"
+    rebalance_wait: Annotated[Duration, Field(default="30m")]
+    steer_refresh: bool = Field(default=True, examples=["false"])
+    launch_wait: Annotated[Duration, Field(default="10m")]
+    last_nodes: Annotated[Literal["release", "wait"], _AnyCase] = "release"
+
     max_hold: Annotated[float, PlainValidator(parse_hold), Field(default="6h")]
     max_overtime: Annotated[Duration, Field(default="1h")]
     at_deadline: Annotated[Literal["stop", "abandon"], _AnyCase] = "stop"
@@ -79,6 +89,10 @@ class Settings(BaseModel):
         pattern=r"^arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+$",
         examples=["arn:aws:sns:eu-west-1:111122223333:drains"],
     )
+
+    @property
+    def launch_hook_name(self) -> str:
+        return f"{self.hook_name[:248]}-launch"
 
 
 def variable(field: str) -> str:

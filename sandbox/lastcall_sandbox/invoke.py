@@ -8,8 +8,18 @@ from typing import Any
 
 from lastcall.cli.event_files import read_event_file
 from lastcall.cli.output import say
+from lastcall.drain.reminders import Launch
 from lastcall.errors import LastcallError
-from lastcall.events import Event, HookEvent, SpotWarning, Tick, read_events
+from lastcall.events import (
+    Event,
+    HookEvent,
+    LaunchEvent,
+    RefreshEvent,
+    SpotWarning,
+    Tick,
+    read_events,
+)
+from lastcall.notices import Notice
 from lastcall_sandbox import DATA
 from lastcall_sandbox.aws.groups import Instance
 from lastcall_sandbox.rig import start_rig
@@ -20,9 +30,9 @@ _SAMPLES = DATA / "events"
 
 def invoke_in_sandbox(file: Path) -> None:
     payload = read_event_file(_find(file))
-    events = read_events(payload)
+    events = read_events(payload, all_kinds=True)
     hooks = [each.hook for each in events if isinstance(each, HookEvent)]
-    parameters = {"NlbMinDrain": "3s"}
+    parameters = {"NlbMinDrain": "3s", "OnRebalance": "drain", "RebalanceWait": "87600h"}
     if hooks and re.fullmatch(r"[A-Za-z0-9_/-]+", hooks[0]):
         parameters["HookName"] = hooks[0]
 
@@ -32,8 +42,15 @@ def invoke_in_sandbox(file: Path) -> None:
         sandbox.function.listeners.append(timeline_printer())
         sandbox.function.invoke(payload)
         sandbox.start_trigger()
-        sandbox.run(lambda: not sandbox.open_drains(), "3m", "The end of the drain")
+        sandbox.run(lambda: _is_quiet(sandbox), "3m", "The end of the drain")
         sandbox.run_for(0.3)  # For the function's last lines.
+
+
+def _is_quiet(sandbox: Sandbox) -> bool:
+    """An early drain stays open, as nothing ends its instance here."""
+    contents = sandbox.journal.read_open()
+    is_launching = any(isinstance(each, Launch) for each in contents.reminders)
+    return not is_launching and all(drain.emptied_at for drain in contents.drains)
 
 
 def timeline_printer(*, stderr: bool = False) -> Callable[[dict[str, Any]], None]:
@@ -69,7 +86,7 @@ def _prepare(sandbox: Sandbox, events: list[Event]) -> None:
     sandbox.add_node()
     leaving: dict[str, tuple[Instance, Event]] = {}
     for event in events:
-        if isinstance(event, HookEvent | SpotWarning) and event.instance_id not in leaving:
+        if isinstance(event, HookEvent | SpotWarning | Notice) and event.instance_id not in leaving:
             group = event.group if isinstance(event, HookEvent) else "spot-workers"
             leaving[event.instance_id] = sandbox.add_node(group, event.instance_id), event
         elif isinstance(event, Tick):
@@ -80,6 +97,25 @@ def _prepare(sandbox: Sandbox, events: list[Event]) -> None:
     sandbox.apps.daemonset("log-shipper", shutdown="1s")
     sandbox.add_balancer("web-nlb", delay="4s", nlb_lag="3s")
     for instance, event in leaving.values():
-        if not isinstance(event, SpotWarning):
-            to_pool = isinstance(event, HookEvent) and event.destination == "WarmPool"
-            sandbox.groups.terminate(instance, to_pool=to_pool)
+        destination = event.destination if isinstance(event, HookEvent) else ""
+        if destination == "AutoScalingGroup":
+            sandbox.groups.replace_root_volume(instance)
+        elif isinstance(event, HookEvent | Tick):
+            sandbox.groups.terminate(instance, to_pool=destination == "WarmPool")
+    for event in events:
+        if isinstance(event, LaunchEvent):
+            _launch(sandbox, event)
+        elif isinstance(event, RefreshEvent):
+            sandbox.add_node(event.group)
+            sandbox.run_for("1s")  # Launch times are in whole seconds.
+            sandbox.cloud.client("autoscaling").start_instance_refresh(
+                AutoScalingGroupName=event.group, Preferences={"MinHealthyPercentage": 100}
+            )
+
+
+def _launch(sandbox: Sandbox, event: LaunchEvent) -> None:
+    sandbox.add_node(event.group)
+    sandbox.add_launch_hook(event.group)
+    sandbox.groups.launch_time, sandbox.groups.join_time = 0.0, 3.0
+    instance = sandbox.groups.launch(event.group, event.instance_id)
+    sandbox.run(lambda: instance.actions, "10s", "The launch")

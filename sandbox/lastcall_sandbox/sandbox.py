@@ -4,6 +4,7 @@ import base64
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
+from email.utils import formatdate
 from types import TracebackType
 from typing import Any, Self
 
@@ -12,13 +13,16 @@ from moto.core.exceptions import ServiceException
 from lastcall.aws.journal import Journal
 from lastcall.drain.record import Drain
 from lastcall.settings import load_settings
+from lastcall_sandbox.aws.account import REGION
 from lastcall_sandbox.aws.balancers import Balancers, Pool
 from lastcall_sandbox.aws.cloud import Params
 from lastcall_sandbox.aws.functions import Function, InProcess, UnderLambda
-from lastcall_sandbox.aws.groups import Action, Groups, Instance
+from lastcall_sandbox.aws.groups import LAUNCHING, Action, Groups, Instance
+from lastcall_sandbox.aws.refreshes import Refreshes
 from lastcall_sandbox.aws.stack import Stack
 from lastcall_sandbox.aws.trigger import Trigger
 from lastcall_sandbox.cluster.apps import App
+from lastcall_sandbox.cluster.autoscaler import Removal
 from lastcall_sandbox.cluster.cluster import Cluster, empty
 from lastcall_sandbox.errors import SandboxError
 from lastcall_sandbox.network import Network
@@ -134,8 +138,51 @@ class Sandbox:
         )
         self.timers.after(SPOT_NOTICE, lambda: self.groups.power_off(instance))
 
+    def scale_down(self, instance: Instance) -> Removal:
+        """As cluster-autoscaler does it."""
+        return self.cluster.autoscaler.remove(
+            instance.node, lambda: self.groups.terminate(instance)
+        )
+
+    def add_launch_hook(self, group: str = GROUP) -> None:
+        self.groups.put_hook(group, f"{self.hook}-launch", 180, LAUNCHING)
+
+    def announce_maintenance(
+        self,
+        instance: Instance,
+        code: str = "AWS_EC2_INSTANCE_REBOOT_MAINTENANCE_SCHEDULED",
+        starts_in: Span | None = None,
+        lasts: Span | None = None,
+        status: str = "upcoming",
+    ) -> None:
+        """An AWS Health event. One with the same instance and code is an update of it."""
+        detail: dict[str, Any] = {
+            "eventArn": f"arn:aws:health:{REGION}::event/EC2/{code}/{code}_{instance.id}",
+            "service": "EC2",
+            "eventTypeCode": code,
+            "eventTypeCategory": "scheduledChange",
+            "statusCode": status,
+            "affectedEntities": [{"entityValue": instance.id}],
+        }
+        if starts_in is not None:
+            start = self.clock.now() + seconds(starts_in)
+            detail["startTime"] = formatdate(start, usegmt=True)
+            if lasts is not None:
+                detail["endTime"] = formatdate(start + seconds(lasts), usegmt=True)
+        self.stack.publish(self.stack.event("aws.health", "AWS Health Event", detail))
+
+    def recommend_rebalance(self, instance: Instance) -> None:
+        kind = "EC2 Instance Rebalance Recommendation"
+        self.stack.publish(self.stack.event("aws.ec2", kind, {"instance-id": instance.id}))
+
+    def reboot(self, instance: Instance, down_for: Span = "60s") -> None:
+        """Its group does not notice."""
+        self._shut_down(instance, keep_node=True)
+        self.timers.after(seconds(down_for), lambda: self._boot(instance))
+
     def hook_event(self, action: Action) -> dict[str, Any]:
-        kind = "EC2 Instance-terminate Lifecycle Action"
+        verb = "launch" if action.transition == LAUNCHING else "terminate"
+        kind = f"EC2 Instance-{verb} Lifecycle Action"
         return self.stack.event("aws.autoscaling", kind, action.fields())
 
     def start_trigger(self) -> None:
@@ -193,6 +240,7 @@ class Sandbox:
         self.groups = Groups(cloud, clock, self.timers, self.balancers)
         self.groups.listeners.append(self._on_power)
         self.groups.on_action = self._on_action
+        self.refreshes = Refreshes(cloud, clock, self.timers, self.groups, self._on_refresh)
 
         runner = InProcess if self._fast else UnderLambda
         self.function: Function = runner(self.stack, clock, cloud)
@@ -279,10 +327,21 @@ class Sandbox:
         if what == "on":
             self.timers.after(0, lambda: self._boot(instance))
             return
+        state = instance.state.lifecycle_state
+        self._shut_down(instance, keep_node=state.startswith(("Warmed:Pending", "ReplacingRoot")))
+
+    def _shut_down(self, instance: Instance, *, keep_node: bool) -> None:
+        def forget() -> None:
+            if instance.node in self.cluster.kubelet.silent:
+                self.cluster.forget(instance.node, keep_node=keep_node)
+
         self.network.unplug(instance.id)
         self.cluster.kubelet.power_off(instance.node)
-        stopped = instance.state.lifecycle_state.startswith("Warmed:Pending")
-        self.timers.after(3, lambda: self.cluster.forget(instance.node, keep_node=stopped))
+        self.timers.after(3, forget)
+
+    def _on_refresh(self, kind: str, detail: Mapping[str, str]) -> None:
+        if not self.lose_events:
+            self.stack.publish(self.stack.event("aws.autoscaling", kind, detail))
 
     def _on_action(self, action: Action) -> None:
         if not self.lose_events:

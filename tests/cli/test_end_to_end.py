@@ -61,6 +61,7 @@ def test_deleting_a_cluster_leaks_balancers_unless_it_is_torn_down_first():
     assert with_lastcall == 0
 
 
+@pytest.mark.slow
 def test_invoke_prints_the_timeline_of_a_sample():
     done = run("invoke", "events/terminate-sns-in-sqs.json", cwd=CHECKOUT)
     assert done.returncode == 0, done.stderr
@@ -117,3 +118,25 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
 
     subprocess.run(["uv", "tool", "install", "--quiet", f"{wheel}[sandbox]"], check=True, env=env)
     assert "Drain finished: clean" in run("invoke", "terminate", **installed).stdout
+
+
+@pytest.mark.demo
+def test_the_autoscaler_harms_the_mixed_node_only_without_its_flag():
+    harmed = [sum(map(bool, list(run.values())[1:-1])) for run in demo("autoscaler")]
+    assert (harmed[0] >= 5, harmed[1]) == (True, 0)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("sample", "last_words"),
+    [
+        ("maintenance", "waiting for the maintenance to be over"),
+        ("rebalance", "waiting for an interruption"),
+        ("replace-root-volume", "Drain finished: clean"),
+        ("launch", "is ready, and its DaemonSets run"),
+        ("refresh-started", "Keeping pods off"),
+    ],
+)
+def test_invoke_plays_the_other_kinds_of_event(sample, last_words):
+    done = run("invoke", sample)
+    assert (done.returncode, last_words in done.stdout) == (0, True), done.stdout + done.stderr

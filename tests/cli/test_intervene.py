@@ -10,10 +10,11 @@ from tests.support.shinyproxy import server, session
 
 @pytest.fixture
 def stuck(make_cluster, monkeypatch):
-    def make(**settings):
+    def make(more=lambda cluster: None, **settings):
         cluster = make_cluster(head_start="1m", **settings)
         cluster.cart = cluster.apps.deployment("cart", on=cluster.node, shutdown="5s")
         cluster.apps.budget(cluster.cart, max_unavailable=0)
+        more(cluster)
         cluster.begin()
         cluster.run_for("2s")
 
@@ -135,3 +136,29 @@ def test_a_function_that_does_not_answer_is_reported(stuck, lastcall, monkeypatc
 
     assert result.code == 3
     assert "did not answer" in result.err
+
+
+def test_force_can_pass_the_budgets_or_one_pod_and_spare_the_sessions(stuck, lastcall):
+    cluster = stuck(lambda one: [session(one, name, one.node) for name in ("ada", "bo")])
+
+    assert "does not wait for a pod 'cy'" in lastcall("force", cluster.node, "--pod", "cy").err
+    assert lastcall("force", cluster.node, "--budgets", "--yes").code == 0
+    assert lastcall("force", cluster.node, "--pod", "ada", stdin="y\n").code == 0
+
+    stopped = {life.name for life in cluster.cluster.kubelet.on(cluster.node) if life.signalled_at}
+    assert stopped == {cluster.cart.first.name, "ada"}
+
+
+def test_an_earlier_deadline_is_asked_about_and_a_time_needs_its_zone(stuck, lastcall):
+    cluster = stuck()
+    before = cluster.record().deadline
+
+    assert lastcall("extend", cluster.node, "--deadline", "10m", stdin="n\n").code == 1
+    assert lastcall("extend", cluster.node, "--deadline", "2031-01-01T10:00").code == 2
+    assert cluster.record().deadline == before
+
+    assert lastcall("extend", cluster.node, "--deadline", "10m", "--yes").code == 0
+    assert cluster.record().deadline == pytest.approx(cluster.clock.now() + 600, abs=10)
+    assert "lastcall extend" in lastcall("status").out
+    assert lastcall("extend", cluster.node, "--deadline", "2099-01-01T10:00Z").code == 0
+    assert "lastcall extend" not in lastcall("status").out

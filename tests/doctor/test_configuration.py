@@ -7,6 +7,7 @@ from tests.doctor.reports import WITHOUT_ACCESS, Report
 
 GATED = {"readinessGates": [{"conditionType": "target-health.elbv2.k8s.aws/web"}]}
 NO_TWIN = {"lastcall/replace": "false"}
+DELAY = "--node-delete-delay-after-taint"
 OCCUPIED = "--daemonset-eviction-for-occupied-nodes"
 
 
@@ -74,7 +75,7 @@ def test_rivals_autoscalers_and_old_versions(cluster, examine):
     rival = run(cluster, "nth", "aws-ec2/aws-node-termination-handler:v1.25.0", replicas=2)
     default = run(cluster, "ca", "cluster-autoscaler:v1.34.0")
     spaced = run(cluster, "ca-spaced", "cluster-autoscaler:v1.34.0", OCCUPIED, "false")
-    run(cluster, "ca-good", "cluster-autoscaler:v1.34.0", f"{OCCUPIED}=false")
+    run(cluster, "ca-good", "cluster-autoscaler:v1.34.0", f"{OCCUPIED}=false", f"{DELAY}=5m")
     old = run(cluster, "alb", "aws-alb-ingress-controller:v1.1.4")
     run(cluster, "lbc", "aws-load-balancer-controller:v2.13.0")
     pinned = run(cluster, "pinned", f"aws-load-balancer-controller@sha256:{'0' * 64}")
@@ -83,7 +84,8 @@ def test_rivals_autoscalers_and_old_versions(cluster, examine):
     report = examine()
 
     assert report.subjects("rival-drainers") == [rival]
-    assert report.subjects("autoscaler") == [default, spaced]
+    assert report.subjects("autoscaler") == [default, default, spaced, spaced]
+    assert f"{DELAY}=5m," in report.about("autoscaler", default)
     assert f"{OCCUPIED}=false" in report.about("autoscaler", default)
     assert {
         each["subject"]: each["severity"] for each in report.checks["versions"]["findings"]

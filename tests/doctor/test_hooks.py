@@ -7,7 +7,8 @@ import yaml
 from lastcall.aws import hooks as hooks_api
 from lastcall.doctor.hook_fit import USUAL
 from lastcall.errors import DeniedError
-from lastcall.events import TERMINATING
+from lastcall.events import LAUNCHING, TERMINATING
+from tests.doctor.reports import WITHOUT_ACCESS, Report
 
 INFRA = Path(__file__).parents[2] / "infra"
 
@@ -211,3 +212,33 @@ def test_eksctl_snippet_sets_a_hold_that_lastcall_reads(cluster, lastcall):
     cluster.add_group("eksctl", 120, {"kubernetes.io/cluster/sandbox": "owned", **tags})
 
     assert lastcall("hooks", "list", "eksctl", "-o", "json").json["groups"][0]["state"] == "ok"
+
+
+def test_the_launch_hook_is_added_on_request_fixed_and_removed(cluster, lastcall):
+    def launch_hook():
+        return lastcall("hooks", "list", "-o", "json").json["groups"][0]["launch_hook"]
+
+    lastcall("hooks", "add", "--yes")
+    assert launch_hook() is None
+    cluster.groups.put_hook("workers", "lastcall-launch", 30, LAUNCHING)
+    assert "add --launch workers" in Report(lastcall, *WITHOUT_ACCESS).about("hooks")
+
+    assert lastcall("hooks", "add", "--launch", stdin="y\n").code == 0
+    assert launch_hook() == {"timeout_seconds": 180, "default_result": "CONTINUE"}
+    lastcall("hooks", "remove", "--launch", "--yes")
+    assert list(hooks_of(cluster, "workers")) == ["lastcall"]
+
+    lastcall("hooks", "add", "--launch", "--yes")
+    lastcall("hooks", "remove", "--yes")
+    assert hooks_of(cluster, "workers") == {}
+
+
+def test_an_observed_group_may_keep_its_old_drainer_and_a_bad_mode_is_reported(cluster, lastcall):
+    cluster.add_group("old", None, {"eks:cluster-name": cluster.name, "lastcall/mode": "observe"})
+    cluster.groups.put_hook("old", "nth")
+    assert Report(lastcall, *WITHOUT_ACCESS).trouble == {}
+
+    cluster.groups.tag("old", "lastcall/mode", "obsreve")
+
+    assert "cannot be 'obsreve'" in Report(lastcall, *WITHOUT_ACCESS).about("hooks")
+    assert "cannot be 'obsreve'" in lastcall("hooks", "list").err

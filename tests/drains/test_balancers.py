@@ -199,7 +199,7 @@ def test_a_group_attached_to_the_auto_scaling_group_gets_no_second_wait(cluster)
     )
     cluster.cluster.drainers.taint_as_autoscaler(cluster.node)
 
-    assert cluster.scale_in().outcome == "clean"
+    assert cluster.scale_in().outcome == "unverified"  # The autoscaler had it first.
 
     assert pool.of(cluster.leaving.id)[0].deregistered_by == "group"
     assert cluster.function.invocations == 1

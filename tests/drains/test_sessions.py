@@ -2,10 +2,13 @@
 
 import json
 
+import pytest
+
 from lastcall.clock import parse_time
 from tests.support.shinyproxy import log_out, server, session
 
 
+@pytest.mark.slow
 def test_a_four_hour_session_costs_little_and_its_end_is_noticed_within_a_tick(cluster):
     life = session(cluster, "sp-pod-1", cluster.node)
     cluster.begin()

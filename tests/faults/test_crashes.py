@@ -14,7 +14,7 @@ from tests.support.shop import Shop
 
 
 @pytest.mark.parametrize("moment", ["before", "after"])
-@pytest.mark.parametrize("share", range(3))
+@pytest.mark.parametrize("share", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
 def test_the_function_can_be_killed_at_every_write(make_cluster, moment, share):
     victims = []
     for number in itertools.count(share, 3):

@@ -8,6 +8,7 @@ from lastcall.events import (
     MAX_MESSAGE_LENGTH,
     Event,
     HookEvent,
+    Ignored,
     SpotWarning,
     Tick,
     WakeUp,
@@ -20,7 +21,8 @@ from tests.support.events import FIELDS, HOOK, TICK, bridged, in_sns, in_sns_in_
 EXPECTED = HookEvent("i-0123456789abcdef0", "workers", "lastcall")
 WORDS = [*FIELDS, *FIELDS.values(), HOOK, "Records", "body", "Sns", "Message", "detail", "time"]
 WORDS += ["detail-type", "lastcall Wake-up", "lastcall Command", "due", "warnings", "instance-id"]
-WORDS += ["EC2 Spot Instance Interruption Warning", "Event"]
+WORDS += ["EC2 Spot Instance Interruption Warning", "Event", "AWS Health Event", "notices"]
+WORDS += ["EC2 Instance Rebalance Recommendation", "EC2 Instance-launch Lifecycle Action"]
 TEXT = st.sampled_from(WORDS) | st.text(max_size=8)
 ANY_JSON = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats() | TEXT,
@@ -40,8 +42,8 @@ def test_a_hook_event_reads_the_same_in_every_envelope(wrap, message):
 
 @pytest.mark.parametrize("sample", sorted((DATA / "events").glob("*.json")), ids=lambda p: p.stem)
 def test_each_sample_is_accepted(sample):
-    (event,) = read_events(json.loads(sample.read_text()))
-    assert isinstance(event, HookEvent | SpotWarning | Tick)
+    (event,) = read_events(json.loads(sample.read_text()), all_kinds=True)
+    assert not isinstance(event, Ignored)
 
 
 @pytest.mark.parametrize(
@@ -72,7 +74,7 @@ def test_a_record_that_starts_no_drain_says_why_and_hides_no_other(message, reas
 @given(ANY_JSON, st.sampled_from(WORDS))
 def test_any_json_gives_events_and_never_an_error(value, kind):
     for payload in (value, in_sqs(value), bridged(value, kind)):
-        events = read_events(payload)
+        events = read_events(payload, all_kinds=True)
         assert events
         assert all(isinstance(each, Event) for each in events)
 

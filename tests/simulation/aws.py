@@ -171,6 +171,9 @@ class Aws:
         found = [member for member in self._members() if member["InstanceId"] in wanted]
         return {"AutoScalingInstances": found}
 
+    def _describe_instance_refreshes(self, **_):
+        return {"InstanceRefreshes": []}
+
     def _describe_lifecycle_hooks(self, **_):
         hook = {"LifecycleTransition": TERMINATING, "HeartbeatTimeout": self.hook_timeout}
         return {"LifecycleHooks": [hook | {"GlobalTimeout": global_timeout(self.hook_timeout)}]}

@@ -50,8 +50,9 @@ class Drains(RuleBasedStateMachine):
         for instance, pods in zip(self.nodes, nodes, strict=True):
             for kind, grace, share in pods:
                 world.add_pod(instance, kind, grace, grace * share)
+        staying = world.add_node()
         if delay is not None:
-            world.add_target_group([*self.nodes, world.add_node()], delay, "TCP")
+            world.add_target_group([*self.nodes, staying], delay, "TCP")
         world.kube.budget_allows = False
         self.aws_hung = False
         self.outages = []  # Of the API server, each with its start and end.

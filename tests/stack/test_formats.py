@@ -8,11 +8,12 @@ import pytest
 from lastcall.aws.journal import serialise
 from lastcall.drain.record import Drain, Parked
 from lastcall.drain.teardown import Marker
-from lastcall.events import Command, SpotWarning, WakeUp, read_events
+from lastcall.events import Command, SpotWarning, WakeUp, read_events, write_command, write_wake_up
 from tests.support.shop import Shop
 
 FILES = sorted((Path(__file__).parent / "formats").glob("*.json"))
 MARKERS = sorted((Path(__file__).parent / "formats" / "teardown-marker").glob("*.json"))
+EARLY = sorted((Path(__file__).parent / "formats" / "early").glob("*.json"))
 TABLE = "lastcall-Journal"
 
 
@@ -48,6 +49,21 @@ def test_a_teardown_marker_opens_whole(file):
     marker = Marker.from_data(data)
     assert (marker.step, marker.deadline, len(marker.keep)) == ("release", 1798001800, 2)
     assert data.items() <= marker.to_data().items()
+
+
+@pytest.mark.parametrize("file", EARLY, ids=lambda file: f"format {file.stem}")
+def test_early_drains_reminders_and_their_messages_open_whole(cluster, file):
+    stored = json.loads(file.read_text())
+    for item in stored["journal"]:
+        cluster.cloud.client("dynamodb").put_item(TableName=TABLE, Item=item)
+
+    contents = cluster.journal.read_open()
+    records = [*contents.drains, *contents.reminders]
+
+    assert set(map(serialise, records)) == {each["body"]["S"] for each in stored["journal"]}
+    assert [each.model_extra for each in records] == [{}] * 6
+    for key, write in (("wake_up", write_wake_up), ("command", write_command)):
+        assert json.loads(write(*read_events(stored[key]))) == stored[key]
 
 
 def test_marks_on_a_node_can_be_taken_off(cluster, stored):

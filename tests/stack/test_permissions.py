@@ -5,6 +5,7 @@ import pytest
 from lastcall.doctor.needs import RBAC_VERBS
 from lastcall.kube.client import Kube
 from lastcall_sandbox.aws.iam import as_list
+from tests.support.events import FIELDS, bridged
 from tests.support.volumes import attach, mounting
 
 MADE_BY_LAMBDA = {"logs:CreateLogStream", "logs:PutLogEvents"}
@@ -40,7 +41,10 @@ def test_one_of_everything_uses_every_permission_and_needs_no_other(make_cluster
         Kube, "request", lambda *a, **k: used.add(rbac_of(*a[1:3])) or request(*a, **k)
     )
 
-    assert cluster.scale_in().outcome == "forced"
+    assert cluster.scale_in(to_pool=True).outcome == "forced"
+    cluster.groups.return_to_service(cluster.leaving)
+    cluster.function.invoke(bridged(FIELDS, "EC2 Auto Scaling Instance Refresh Started"))
+    cluster.tick()
     assert cluster.scale_in(never_joined).outcome == "no-node"
 
     granted = {

@@ -24,6 +24,7 @@ def unpack(release, folder):
     return folder / "handler"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("release", RELEASES)
 def test_a_drain_that_an_earlier_release_opened_is_finished(make_cluster, release, tmp_path):
     old_code = unpack(release, tmp_path)

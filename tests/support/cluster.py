@@ -49,6 +49,15 @@ class Cluster(Sandbox):
         self.run(is_over, limit, "The release")
         return self.record(instance)
 
+    def tick(self):
+        """Brings the next tick forward, and lets the function handle it."""
+        self.stack.tick()
+        self.run_for("0.5s")
+
+    def wait_until_empty(self, instance=None):
+        """For a drain that began before any hook."""
+        self.run(lambda: (record := self.record(instance)) and record.emptied_at, what="Emptying")
+
     def scale_in(self, instance=None, limit="20m", **how):
         self.groups.terminate(instance or self.leaving, **how)
         return self.finish(instance, limit)

@@ -1,19 +1,21 @@
 """Auto Scaling: the cluster's groups, and our lifecycle actions."""
 
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from lastcall.aws.session import Aws, calling, chunks
-from lastcall.drain.observed import Group, HookSettings
+from lastcall.drain.observed import Group, HookSettings, Refresh
 from lastcall.drain.stages.confirm import ownership_tags, owns
 from lastcall.errors import ApiError
-from lastcall.events import TERMINATING
+from lastcall.events import LAUNCHING, TERMINATING
 
 if TYPE_CHECKING:
     from mypy_boto3_autoscaling import AutoScalingClient
     from mypy_boto3_autoscaling.type_defs import (
         AutoScalingGroupTypeDef,
         AutoScalingInstanceDetailsTypeDef,
+        InstanceRefreshTypeDef,
     )
 
 
@@ -63,12 +65,32 @@ class AutoScaling:
             ]
 
     def termination_hook(self, group: str, name: str) -> HookSettings | None:
+        return self._hook(group, name, TERMINATING)
+
+    def launch_hook(self, group: str, name: str) -> HookSettings | None:
+        return self._hook(group, name, LAUNCHING)
+
+    def refresh_under_way(self, group: str) -> Refresh | None:
+        with calling("autoscaling:DescribeInstanceRefreshes"):
+            reply = self._client.describe_instance_refreshes(
+                AutoScalingGroupName=group, MaxRecords=1
+            )
+        return next(map(_refresh, reply["InstanceRefreshes"]), None)  # The newest comes first.
+
+    def terminate(self, instance_id: str, *, decrement: bool) -> None:
+        """Only for the command line. The function's role may not."""
+        with calling("autoscaling:TerminateInstanceInAutoScalingGroup"):
+            self._client.terminate_instance_in_auto_scaling_group(
+                InstanceId=instance_id, ShouldDecrementDesiredCapacity=decrement
+            )
+
+    def _hook(self, group: str, name: str, transition: str) -> HookSettings | None:
         with calling("autoscaling:DescribeLifecycleHooks"):
             reply = self._client.describe_lifecycle_hooks(
                 AutoScalingGroupName=group, LifecycleHookNames=[name]
             )
         for hook in reply["LifecycleHooks"]:
-            if hook.get("LifecycleTransition") == TERMINATING:
+            if hook.get("LifecycleTransition") == transition:
                 timeout = hook.get("HeartbeatTimeout", 3600)
                 longest = hook.get("GlobalTimeout") or min(48 * 3600, 100 * timeout)
                 return HookSettings(timeout, longest)
@@ -110,14 +132,41 @@ class AutoScaling:
 
 
 def _group(group: "AutoScalingGroupTypeDef") -> Group:
+    members = group.get("Instances", [])
+    versions = {
+        (one.get("LaunchConfigurationName"), str(one.get("LaunchTemplate")), one.get("ImageId"))
+        for one in members
+    }
     return Group(
         name=group["AutoScalingGroupName"],
         tags={tag.get("Key", ""): tag.get("Value", "") for tag in group.get("Tags", [])},
         desired=group["DesiredCapacity"],
-        states={each["InstanceId"]: each["LifecycleState"] for each in group.get("Instances", [])},
+        states={each["InstanceId"]: each["LifecycleState"] for each in members},
         balancers=(*group.get("TargetGroupARNs", []), *group.get("LoadBalancerNames", [])),
         has_warm_pool=bool(group.get("WarmPoolConfiguration")),
         weights=_weights(group),
+        versions=len(versions),
+        protected=frozenset(
+            one["InstanceId"] for one in members if one.get("ProtectedFromScaleIn")
+        ),
+    )
+
+
+def _refresh(refresh: "InstanceRefreshTypeDef") -> Refresh | None:
+    status = refresh.get("Status")
+    if status not in ("Pending", "InProgress", "RollbackInProgress"):
+        return None
+    began = refresh["StartTime"].timestamp() if "StartTime" in refresh else math.inf
+    after, before = 0.0, began
+    if status == "RollbackInProgress":  # Which replaces what the refresh has launched.
+        rolled_back = refresh.get("RollbackDetails", {}).get("RollbackStartTime")
+        after, before = began, rolled_back.timestamp() if rolled_back else began
+    return Refresh(
+        f"{refresh['InstanceRefreshId']}{' rollback' * (status == 'RollbackInProgress')}",
+        after,
+        before,
+        keeps_instances=refresh.get("Strategy") == "ReplaceRootVolume",
+        skips_protected=refresh.get("Preferences", {}).get("ScaleInProtectedInstances") == "Ignore",
     )
 
 

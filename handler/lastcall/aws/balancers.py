@@ -139,6 +139,21 @@ class Balancers:
                         TargetGroupArn=balancer.id, Targets=cast(Any, list(targets))
                     )
 
+    def register(self, balancer: Balancer, targets: Sequence[Target], until: float) -> None:
+        """Takes the targets as they were listed. A balancer that was deleted is no error."""
+        with _unless(_NOT_FOUND):
+            if balancer.kind == "classic":
+                with self._call("RegisterInstancesWithLoadBalancer", self._writes, until):
+                    self._classic.register_instances_with_load_balancer(
+                        LoadBalancerName=balancer.id,
+                        Instances=[{"InstanceId": str(target["Id"])} for target in targets],
+                    )
+            else:
+                with self._call("RegisterTargets", self._writes, until):
+                    self._v2.register_targets(
+                        TargetGroupArn=balancer.id, Targets=cast(Any, list(targets))
+                    )
+
     def _classic_targets(
         self, name: str, leaving: Collection[str], until: float
     ) -> list[TargetState]:

@@ -22,6 +22,9 @@ def describe_instances(aws: Aws, instance_ids: Sequence[str]) -> dict[str, Insta
             )
             for each in pages.search("Reservations[].Instances[]"):
                 found[each["InstanceId"]] = Instance(
-                    each["State"]["Name"], each.get("VpcId"), each.get("PrivateDnsName") or None
+                    each["State"]["Name"],
+                    each.get("VpcId"),
+                    each.get("PrivateDnsName") or None,
+                    each["LaunchTime"].timestamp() if "LaunchTime" in each else None,
                 )
     return found

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from lastcall.aws.autoscaling import AutoScaling
 from lastcall.aws.session import Aws, calling
 from lastcall.durations import format_duration
-from lastcall.events import TERMINATING
+from lastcall.events import LAUNCHING, TERMINATING
 
 if TYPE_CHECKING:
     from mypy_boto3_autoscaling import AutoScalingClient
@@ -20,7 +20,10 @@ class Hook:
     on_termination: bool = True
 
     def __str__(self) -> str:
-        return f"timeout {format_duration(self.heartbeat_timeout)}, then {self.default_result}"
+        when = "" if self.on_termination else "on launch, "
+        return (
+            f"{when}timeout {format_duration(self.heartbeat_timeout)}, then {self.default_result}"
+        )
 
 
 def hooks_on(aws: Aws, group: str) -> dict[str, Hook]:
@@ -42,7 +45,7 @@ def put_hook(aws: Aws, group: str, name: str, hook: Hook) -> None:
         _client(aws).put_lifecycle_hook(
             AutoScalingGroupName=group,
             LifecycleHookName=name,
-            LifecycleTransition=TERMINATING,
+            LifecycleTransition=TERMINATING if hook.on_termination else LAUNCHING,
             HeartbeatTimeout=hook.heartbeat_timeout,
             DefaultResult=hook.default_result,
         )

@@ -86,6 +86,11 @@ def warm_pool(on: Prober) -> None:
         on.aws.client("autoscaling").describe_warm_pool(AutoScalingGroupName=on.no_name)
 
 
+def refreshes(on: Prober) -> None:
+    with _expecting("ValidationError"):
+        on.aws.client("autoscaling").describe_instance_refreshes(AutoScalingGroupName=on.no_name)
+
+
 def heartbeat(on: Prober) -> None:
     _on_no_action(on, on.aws.client("autoscaling").record_lifecycle_action_heartbeat)
 
@@ -152,6 +157,11 @@ def deregister_classic(on: Prober) -> None:
     _on_no_classic(on, call, Instances=[{"InstanceId": _NO_INSTANCE}])
 
 
+def register_classic(on: Prober) -> None:
+    call = on.aws.client("elb").register_instances_with_load_balancer
+    _on_no_classic(on, call, Instances=[{"InstanceId": _NO_INSTANCE}])
+
+
 def target_groups(on: Prober) -> None:
     on.aws.client("elbv2").describe_target_groups(PageSize=1)
 
@@ -171,6 +181,11 @@ def target_health(on: Prober) -> None:
 
 def deregister_targets(on: Prober) -> None:
     call = on.aws.client("elbv2").deregister_targets
+    _on_no_target_group(on, call, Targets=[{"Id": _NO_INSTANCE}])
+
+
+def register_targets(on: Prober) -> None:
+    call = on.aws.client("elbv2").register_targets
     _on_no_target_group(on, call, Targets=[{"Id": _NO_INSTANCE}])
 
 

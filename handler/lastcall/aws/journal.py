@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from lastcall.aws.session import Aws, calling
 from lastcall.clock import format_time
 from lastcall.drain.record import Drain, Leftover, Parked, Stored
+from lastcall.drain.reminders import KINDS, Reminder
 from lastcall.errors import ApiError
 from lastcall.settings import Settings
 
@@ -33,6 +34,7 @@ class Contents:
     unreadable: dict[str, str] = field(default_factory=dict)  # Instance id -> why.
     bodies: dict[str, str] = field(default_factory=dict)  # Of the drains, as they are stored.
     leftovers: list[Leftover] = field(default_factory=list)
+    reminders: list[Reminder] = field(default_factory=list)
 
 
 class Journal:
@@ -67,8 +69,12 @@ class Journal:
                     contents.parked.append(Parked.model_validate_json(_body(item)))
                 elif kind == "leftover":
                     contents.leftovers.append(Leftover.model_validate_json(_body(item)))
+                elif kind in KINDS:
+                    contents.reminders.append(KINDS[kind].model_validate_json(_body(item)))
             except _UNREADABLE as error:
-                contents.unreadable[instance_id] = _first_line(error)
+                # A reminder that cannot be read must not pass for its instance's drain.
+                key = item["sk"]["S"] if kind in KINDS else instance_id
+                contents.unreadable[key] = _first_line(error)
         return contents
 
     def read_finished(self, skipped: Callable[[str], object] = lambda why: None) -> Iterator[Drain]:
@@ -100,6 +106,23 @@ class Journal:
             if found and found.started_at == drain.started_at:
                 return found
         return None
+
+    def find_finished(self, instance_id: str, started_at: float) -> Drain | None:
+        """By a query, which is the only read that the function may make."""
+        with calling("dynamodb:Query"):
+            reply = self._client.query(
+                TableName=self._table,
+                KeyConditionExpression="pk = :pk AND sk = :sk",
+                ExpressionAttributeValues={
+                    ":pk": {"S": self._done},
+                    ":sk": {"S": f"{format_time(started_at)}#{instance_id}"},
+                },
+                ConsistentRead=True,
+            )
+        try:
+            return next(map(_drain, reply["Items"]), None)
+        except _UNREADABLE:
+            return None
 
     def save(self, drain: Drain) -> None:
         """Raises ConflictError if the record changed since it was read."""
@@ -135,6 +158,13 @@ class Journal:
 
     def remove_leftover(self, instance_id: str) -> None:
         self._delete(f"leftover#{instance_id}")
+
+    def keep(self, reminder: Reminder) -> None:
+        key = f"{reminder.KIND}#{reminder.key}"
+        self._put(_item(self._open, key, reminder, reminder.expires_at))
+
+    def drop(self, reminder: Reminder) -> None:
+        self._delete(f"{reminder.KIND}#{reminder.key}")
 
     def _put(self, item: Item) -> None:
         with calling("dynamodb:PutItem"):

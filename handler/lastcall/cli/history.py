@@ -38,4 +38,6 @@ def show_history(connection: Connection, node: str | None, limit: int, output: F
             say(f"{offset:>11}  {entry.text}", "yellow" if entry.warning else "")
         for disruption in drain.disruptions:
             say(f"  Disruption ({disruption.kind}): {disruption.text}. {disruption.remedy}.", "red")
+        for foreseen in drain.foreseen:
+            say(f"  Foreseen ({foreseen.kind}): {foreseen.text}. {foreseen.remedy}.", "yellow")
         say()

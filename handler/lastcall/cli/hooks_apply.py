@@ -30,7 +30,8 @@ def carry_out(
     if dry_run or not pending:
         say("Nothing was changed." if pending else "Nothing to change.", stderr=as_json)
     else:
-        confirm(f"Change {len(pending)} group{'s' * (len(pending) > 1)}?", yes=yes)
+        count = len({each.group for each in pending})
+        confirm(f"Change {count} group{'s' * (count > 1)}?", yes=yes)
         if not yes:
             _check_unchanged(pending, plan())
         for change in pending:
@@ -44,9 +45,9 @@ def carry_out(
 
 def _check_unchanged(agreed: Sequence[Change], now: Sequence[Change]) -> None:
     """A question can stay open for long, and a scale-in may begin meanwhile."""
-    fresh = {each.group: each for each in now}
+    fresh = {(each.group, each.launch): each for each in now}
     for old in agreed:
-        new = fresh.get(old.group)
+        new = fresh.get((old.group, old.launch))
         if (
             new is None
             or (new.before, new.after) != (old.before, old.after)
@@ -60,7 +61,8 @@ def _check_unchanged(agreed: Sequence[Change], now: Sequence[Change]) -> None:
 
 def _apply(connection: Connection, change: Change, *, stderr: bool) -> None:
     """One group's failure stops no other."""
-    name = connection.settings.hook_name
+    settings = connection.settings
+    name = settings.launch_hook_name if change.launch else settings.hook_name
     try:
         if change.after is None:
             delete_hook(connection.aws, change.group, name)

@@ -20,6 +20,7 @@ class HookedGroup:
     others: tuple[str, ...]
     name_taken: bool  # A launch hook has our hook's name.
     waiting: tuple[str, ...]  # On any hook: AWS does not tell which.
+    launch: Hook | None = None  # Whatever has our launch hook's name.
 
 
 @dataclass
@@ -32,6 +33,7 @@ class Change:
     conflict: bool = False
     applied: bool = False
     error: str | None = None
+    launch: bool = False  # It is of the launch hook.
 
     @property
     def action(self) -> str:
@@ -58,12 +60,19 @@ def read_groups(connection: Connection, names: Sequence[str] | None) -> list[Hoo
         taken = settings.hook_name in hooks and not hooks[settings.hook_name].on_termination
         ours = None if taken else hooks.pop(settings.hook_name, None)
         waiting = sorted(key for key, state in states.items() if state in WAITING_STATES)
-        found.append(HookedGroup(group, ours, tuple(sorted(hooks)), taken, tuple(waiting)))
+        launch = hooks.get(settings.launch_hook_name)
+        if launch is not None and not launch.on_termination:
+            del hooks[settings.launch_hook_name]
+        found.append(HookedGroup(group, ours, tuple(sorted(hooks)), taken, tuple(waiting), launch))
     return found
 
 
 def plan_adding(
-    connection: Connection, names: Sequence[str] | None, timeout: int | None
+    connection: Connection,
+    names: Sequence[str] | None,
+    timeout: int | None,
+    *,
+    launch: bool = False,
 ) -> list[Change]:
     settings, changes = connection.settings, []
     groups = read_groups(connection, names)
@@ -79,10 +88,23 @@ def plan_adding(
             faults = hook_fit.faults(change.after, each.group, settings)
             change.warnings = [f"The hook will not fit: {fault}." for fault in faults]
         changes.append(change)
+        if launch:
+            changes.append(_adding_launch_hook(each))
     return changes
 
 
-def plan_removing(connection: Connection, names: Sequence[str] | None) -> list[Change]:
+def _adding_launch_hook(found: HookedGroup) -> Change:
+    if found.launch is not None and found.launch.on_termination:
+        warning = f"A termination hook has our launch hook's name. {TAKEN_FIX}"
+        return Change(found.group.name, None, None, warnings=[warning], conflict=True, launch=True)
+    fits = found.launch is not None and not hook_fit.launch_fault(found.launch)
+    after = found.launch if fits else hook_fit.USUAL_LAUNCH
+    return Change(found.group.name, found.launch, after, launch=True)
+
+
+def plan_removing(
+    connection: Connection, names: Sequence[str] | None, *, only_launch: bool = False
+) -> list[Change]:
     changes = []
     for each in read_groups(connection, names):
         change = Change(each.group.name, each.ours, None, each.waiting)
@@ -91,5 +113,7 @@ def plan_removing(connection: Connection, names: Sequence[str] | None) -> list[C
                 f"Removing the hook ends its hold on {', '.join(each.waiting)} at once, drained "
                 "or not. It is safer to wait until `lastcall status` shows no drain."
             ]
-        changes.append(change)
+        changes += [] if only_launch else [change]
+        if each.launch is not None and not each.launch.on_termination:
+            changes.append(Change(each.group.name, each.launch, None, launch=True))
     return changes

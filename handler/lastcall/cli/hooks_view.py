@@ -8,6 +8,7 @@ from lastcall.cli.options import Format
 from lastcall.cli.output import console, say, show_json, show_table, table
 from lastcall.doctor import hook_fit
 from lastcall.doctor.groups import is_managed, no_groups
+from lastcall.drain.modes import mode_of, tag_problem
 from lastcall.durations import format_duration
 from lastcall.settings import Settings
 
@@ -17,11 +18,24 @@ def show_groups(groups: Sequence[HookedGroup], settings: Settings, output: Forma
         show_json(_about(settings) | {"groups": [_group_json(each, settings) for each in groups]})
         return
     show_table(
-        ("GROUP", "KIND", "INSTANCES", "WAITING", "HOOK", "TIMEOUT", "LONGEST HOLD", "OTHER HOOKS"),
+        (
+            "GROUP",
+            "KIND",
+            "INSTANCES",
+            "WAITING",
+            "HOOK",
+            "TIMEOUT",
+            "LONGEST HOLD",
+            "OTHER HOOKS",
+            "MODE",
+            "LAUNCH HOOK",
+        ),
         (_row(each, settings) for each in groups),
     )
     if not groups:
         say(" ".join(no_groups(settings.cluster_name)), stderr=True)
+    for problem in filter(None, (tag_problem(each.group, settings) for each in groups)):
+        say(f"Warning: {problem}.", "yellow", stderr=True)
     states = {_state(each, settings) for each in groups}
     if states & {"missing", "unfit"}:
         say("To add or fix the hook: lastcall hooks add", stderr=True)
@@ -52,6 +66,7 @@ def show_changes_as_json(changes: Sequence[Change], settings: Settings) -> None:
             "warnings": each.warnings,
             "applied": each.applied,
             "error": each.error,
+            "launch": each.launch,
         }
         for each in changes
     ]
@@ -79,6 +94,8 @@ def _row(found: HookedGroup, settings: Settings) -> tuple[object, ...]:
         format_duration(hook.heartbeat_timeout) if hook else "-",
         format_duration(hook_fit.longest_hold(hook, group, settings)) if hook else "-",
         ", ".join(found.others) or "-",
+        mode_of(group, settings),
+        "yes" if _launch_hook(found) else "-",
     )
 
 
@@ -93,7 +110,13 @@ def _group_json(found: HookedGroup, settings: Settings) -> dict[str, object]:
         "hook": _hook_json(hook),
         "longest_hold_seconds": hook and round(hook_fit.longest_hold(hook, group, settings)),
         "other_hooks": found.others,
+        "mode": mode_of(group, settings),
+        "launch_hook": _hook_json(_launch_hook(found)),
     }
+
+
+def _launch_hook(found: HookedGroup) -> Hook | None:
+    return found.launch if found.launch and not found.launch.on_termination else None
 
 
 def _hook_json(hook: Hook | None) -> dict[str, object] | None:

@@ -1,7 +1,9 @@
-"""`lastcall extend`, `force` and `release`: sends a command, and waits for its receipt."""
+"""`lastcall extend`, `force`, `release` and `reopen`: sends a command, and awaits its receipt."""
 
 import time
 import uuid
+from collections.abc import Sequence
+from dataclasses import replace
 
 import typer
 
@@ -13,7 +15,7 @@ from lastcall.cli.naming import find_open_drain, title
 from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import confirm, say, show_json
 from lastcall.drain.commands import COMMAND_LIFETIME
-from lastcall.drain.record import Drain, Receipt
+from lastcall.drain.record import BlockerKind, Cause, CauseKind, Drain, Outcome, Receipt
 from lastcall.drain.summary import summarise
 from lastcall.errors import LastcallError
 from lastcall.events import Command, Verb, write_command
@@ -22,21 +24,30 @@ _POLL = 0.5
 
 
 def intervene(
-    connection: Connection, verb: Verb, node: str, output: Format, *, yes: bool, seconds: float = 0
+    connection: Connection,
+    verb: Verb,
+    node: str,
+    output: Format,
+    *,
+    yes: bool,
+    seconds: float = 0,
+    at: float | None = None,
+    budgets: bool = False,
+    pods: Sequence[str] = (),
 ) -> None:
     journal = Journal(connection.aws, connection.settings)
     drain = find_open_drain(journal, node)
-    if verb != Verb.EXTEND:
-        _ask(drain, verb, yes=yes)
-    caller = caller_arn(connection.aws)
-    command = Command(uuid.uuid4().hex, verb, drain.instance_id, caller, time.time(), seconds)
-    queue.send(connection.aws, connection.settings, write_command(command))
+    titles = tuple(_pod_title(drain, name) for name in pods)
+    command = Command("", verb, drain.instance_id, "", 0, seconds, None, budgets, titles, at)
+    _ask(drain, command, yes=yes)
 
-    drain, receipt = _await_receipt(journal, drain, command)
+    drain, receipt = _await_receipt(journal, drain, send(connection, command))
     if output is Format.JSON:
         show_json(
             {"accepted": receipt.accepted, "result": receipt.result, "drain": summarise(drain)}
         )
+    elif receipt.accepted and drain.outcome is Outcome.CALLED_OFF:
+        say(f"{title(drain)} is open again.")
     elif receipt.accepted and drain.released_at:
         say(f"{title(drain)} is released, as {drain.outcome}.")
     else:
@@ -45,16 +56,59 @@ def intervene(
         raise typer.Exit(Exit.NO)
 
 
-def _ask(drain: Drain, verb: Verb, *, yes: bool) -> None:
-    at_stake = [each for each in drain.blockers if verb == Verb.RELEASE or each.can_be_forced]
+def send(connection: Connection, command: Command) -> Command:
+    """Returns it as it was sent, with its id, caller and time."""
+    caller = caller_arn(connection.aws)
+    command = replace(command, id=uuid.uuid4().hex, caller=caller, sent_at=time.time())
+    queue.send(connection.aws, connection.settings, write_command(command))
+    return command
+
+
+def _pod_title(drain: Drain, name: str) -> str:
+    name = name.strip()
+    subjects = {blocker.subject for blocker in drain.blockers if "/" in blocker.subject}
+    found = sorted(one for one in subjects if name in (one, one.partition("/")[2]))
+    if len(found) > 1:
+        raise LastcallError(f"{name!r} could be {' or '.join(found)}. Give its namespace too.")
+    if not found and "/" not in name:
+        raise LastcallError(
+            f"{title(drain)} does not wait for a pod {name!r}. "
+            f"See what it waits for with `lastcall status {drain.instance_id}`."
+        )
+    return found[0] if found else name
+
+
+def _ask(drain: Drain, command: Command, *, yes: bool) -> None:
+    """Returns only if nothing is at stake, or the answer is yes."""
+    name, at_stake = title(drain), [one for one in drain.blockers if one.can_be_forced]
+    match command.verb:
+        case Verb.FORCE:
+            question = f"Stop the sessions of {name}, and its pods despite their budgets?"
+        case Verb.FORCE_SOME:
+            at_stake = [
+                one
+                for one in drain.blockers
+                if one.subject in command.pods
+                or (command.budgets and one.kind is BlockerKind.REFUSAL)
+            ]
+            named = [*command.pods, *["each pod whose eviction is refused"] * command.budgets]
+            question = f"On {name}, stop {' and '.join(named)}?"
+        case Verb.RELEASE if not drain.is_early:
+            at_stake = drain.blockers
+            question = f"Let {name} terminate now, with whatever still runs on it?"
+        case Verb.SET_DEADLINE if (command.at or time.time() + command.seconds) < drain.deadline:
+            question = f"Bring the deadline of {name} forward? What is left then is stopped."
+        case Verb.REOPEN if due := [one.text for one in drain.causes.values() if _is_aws(one)]:
+            at_stake, question = [], f"{due[0]}. Let pods onto {name} anyway?"
+        case _:
+            return
     for blocker in at_stake if not yes else []:
         say(f"Waiting for {blocker.text}", stderr=True)
-    if verb == Verb.FORCE:
-        confirm(
-            f"Stop the sessions of {title(drain)}, and its pods despite their budgets?", yes=yes
-        )
-    else:
-        confirm(f"Let {title(drain)} terminate now, with whatever still runs on it?", yes=yes)
+    confirm(question, yes=yes)
+
+
+def _is_aws(cause: Cause) -> bool:
+    return cause.kind in (CauseKind.MAINTENANCE, CauseKind.REBALANCE)
 
 
 def _await_receipt(journal: Journal, drain: Drain, command: Command) -> tuple[Drain, Receipt]:
@@ -64,7 +118,8 @@ def _await_receipt(journal: Journal, drain: Drain, command: Command) -> tuple[Dr
         time.sleep(_POLL)
         drain = journal.read_again(drain) or drain
         receipt = next((each for each in drain.commands if each.id == command.id), None)
-        if receipt and (drain.released_at or command.verb != Verb.RELEASE or not receipt.accepted):
+        ends_it = receipt and receipt.accepted and command.verb in (Verb.RELEASE, Verb.REOPEN)
+        if receipt and (drain.released_at or not ends_it):
             return drain, receipt
         if drain.released_at:
             result = f"the drain ended first, as {drain.outcome}"
@@ -77,7 +132,7 @@ def _await_receipt(journal: Journal, drain: Drain, command: Command) -> tuple[Dr
                 result=result,
             )
     state = (
-        "accepted the release but cannot complete the action"
+        f"accepted the command, but cannot {command.verb} the node yet"
         if receipt
         else "did not answer, and the command has expired"
     )

@@ -1,12 +1,16 @@
 """`lastcall plan`."""
 
 import re
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 from lastcall.cli.connect import Connection
 from lastcall.cli.naming import title
 from lastcall.cli.options import Format
-from lastcall.cli.output import say, show_json, show_table
+from lastcall.cli.output import console, say, show_json, show_table, table
 from lastcall.drain.forecast import Forecast, PodForecast
+from lastcall.drain.modes import Mode, mode_of
+from lastcall.drain.observed import Group
 from lastcall.drain.shinyproxy import missing_server_warning
 from lastcall.drain.summary import describe
 from lastcall.drain.verdicts import Action, Follows
@@ -21,15 +25,10 @@ from lastcall.reconcile.rehearsal import Rehearsal
 def show_plan(connection: Connection, name: str, output: Format) -> None:
     settings = connection.settings
     rehearsal = Rehearsal(settings, connection.aws, connection.kube)
-    instance_id = _instance_id(connection.kube, name)
-    groups = rehearsal.autoscaling.groups_of(settings.cluster_name).values()
-    group = next((each for each in groups if instance_id in each.states), None)
-    if group is None:
-        raise LastcallError(
-            f"{name!r} is in no Auto Scaling group of cluster {settings.cluster_name}, so lastcall "
-            "would never drain it. See the groups with `lastcall hooks list`."
-        )
+    ((instance_id, group),) = locate(connection, rehearsal, [name])
     (found,) = rehearsal.forecasts(group, [instance_id])
+    if (mode := mode_of(group, settings)) is not Mode.ENFORCE:
+        found.warnings.append(f"The mode of group {group.name} is {mode}, so nothing is drained.")
     if rehearsal.autoscaling.termination_hook(group.name, settings.hook_name) is None:
         found.warnings.append(
             f"Group {group.name} has no hook {settings.hook_name}, so none of this would happen. "
@@ -39,9 +38,26 @@ def show_plan(connection: Connection, name: str, output: Format) -> None:
     if missing := missing_server_warning(everyone, settings.shinyproxy_server_selector):
         found.warnings.append(f"{missing} Set ShinyproxyServerSelector.")
     if output is Format.JSON:
-        show_json(_as_json(found))
+        show_json(as_json(found))
     else:
-        _show(found)
+        show_forecast(found)
+
+
+def locate(
+    connection: Connection, rehearsal: Rehearsal, names: Sequence[str]
+) -> Iterator[tuple[str, Group]]:
+    """Each one's instance id and group."""
+    cluster = connection.settings.cluster_name
+    groups = rehearsal.autoscaling.groups_of(cluster).values()
+    for name in names:
+        instance_id = _instance_id(connection.kube, name)
+        group = next((each for each in groups if instance_id in each.states), None)
+        if group is None:
+            raise LastcallError(
+                f"{name!r} is in no Auto Scaling group of cluster {cluster}, so lastcall "
+                "would never drain it. See the groups with `lastcall hooks list`."
+            )
+        yield instance_id, group
 
 
 def show_ranking(connection: Connection, name: str, output: Format) -> None:
@@ -64,7 +80,7 @@ def show_ranking(connection: Connection, name: str, output: Format) -> None:
         ),
     )
     if output is Format.JSON:
-        show_json({"group": name, "nodes": [_as_json(each) for each in ranked]})
+        show_json({"group": name, "nodes": [as_json(each) for each in ranked]})
         return
     say(f"The nodes of group {name}, cheapest to remove first.", stderr=True)
     show_table(
@@ -109,7 +125,7 @@ def _wave(each: PodForecast) -> str | None:
     return None if each.verdict.action is Action.SKIP else wave
 
 
-def _as_json(found: Forecast) -> dict[str, object]:
+def as_json(found: Forecast) -> dict[str, object]:
     return {
         "instance": found.drain.instance_id,
         "node": found.drain.node,
@@ -145,9 +161,10 @@ def _as_json(found: Forecast) -> dict[str, object]:
     }
 
 
-def _show(found: Forecast) -> None:
-    say(f"{title(found.drain)} in group {found.drain.group}", "bold")
-    say()
+def show_forecast(found: Forecast, *, stderr: bool = False) -> None:
+    tell = partial(say, stderr=stderr)
+    tell(f"{title(found.drain)} in group {found.drain.group}", "bold")
+    tell()
     targets = [
         [
             each.name,
@@ -175,19 +192,21 @@ def _show(found: Forecast) -> None:
         (["POD", "RULE", "WAVE", "GRACE", "REASON"], pods, "It has no pods."),
     ):
         if rows:
-            show_table(columns, rows)
+            console(stderr=stderr).print(table(columns, rows))
         else:
-            say(otherwise)
-        say()
+            tell(otherwise)
+        tell()
     for line in [f"Would block: {each}" for each in found.blockers] + found.warnings:
-        say(line, "yellow")
+        tell(line, "yellow")
     for disruption in found.disruptions:
-        say(f"Would disrupt: {disruption.text}. {disruption.remedy}.", "red")
+        tell(f"Would disrupt: {disruption.text}. {disruption.remedy}.", "red")
     hold = format_duration(found.hold)
     if found.blockers:
-        say(f"Hold: up to {format_duration(_longest(found))}, the deadline. Unblocked: {hold}.")
+        tell(f"Hold: up to {format_duration(_longest(found))}, the deadline. Unblocked: {hold}.")
     elif found.work_wait:
         longest = format_duration(_longest(found))
-        say(f"Hold: up to {longest}, after which unfinished work is cut short. Without it: {hold}.")
+        tell(
+            f"Hold: up to {longest}, after which unfinished work is cut short. Without it: {hold}."
+        )
     else:
-        say(f"Hold: up to {hold}, if each pod takes its whole grace period.")
+        tell(f"Hold: up to {hold}, if each pod takes its whole grace period.")

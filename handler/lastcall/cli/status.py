@@ -3,18 +3,22 @@
 import json
 import time
 from collections.abc import Iterator
+from contextlib import nullcontext
 
+import typer
 from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
 from lastcall.aws.journal import Contents, Journal
+from lastcall.cli import follow, reminders_view
 from lastcall.cli.connect import Connection
-from lastcall.cli.naming import find_open_drain, is_named, title
+from lastcall.cli.naming import find_open_drain, title
 from lastcall.cli.options import Format
 from lastcall.cli.output import console, plain, say, show_json
 from lastcall.clock import format_time
 from lastcall.drain import disruptions
+from lastcall.drain.commands import refusal_to_extend
 from lastcall.drain.deadline import Hold
 from lastcall.drain.record import Blocker, BlockerKind, Drain
 from lastcall.drain.summary import in_full
@@ -24,6 +28,7 @@ from lastcall.settings import Settings
 
 _SHOWN = 8
 _REFRESH = 2.0
+_FAR = 48 * 3600.0
 _STALE_AFTER = 5 * 60.0  # Heartbeats are at most three minutes apart.
 
 
@@ -38,32 +43,47 @@ def show_status(connection: Connection, node: str | None, output: Format) -> Non
 
 
 def watch_status(connection: Connection, node: str | None, output: Format) -> None:
-    """A terminal is redrawn. A pipe gets the status, or a line of JSON, at each change."""
+    """A terminal is redrawn. A pipe gets the status, or a line of JSON, at each change.
+
+    With a node, it ends when that node's drain does, and exits with 1 if that has disruptions.
+    """
     settings, screen = connection.settings, console()
-    readings = _readings(Journal(connection.aws, settings), node)
-    if output is Format.TEXT and screen.is_terminal:
-        with Live(console=screen, auto_refresh=False) as live:
-            for contents in readings:
+    journal, last = Journal(connection.aws, settings), None
+    is_live = output is Format.TEXT and screen.is_terminal
+    with Live(console=screen, auto_refresh=False) if is_live else nullcontext() as live:
+        for contents in _readings(journal, node):
+            ended = next(filter(_has_ended, contents.drains if node else ()), None)
+            current = _as_json(contents, settings)
+            if live is not None:
                 live.update(Group(*_lines(contents, settings, time.time())), refresh=True)
-    last = None
-    for contents in readings:
-        current = _as_json(contents, settings)
-        if current != last and output is Format.JSON:
-            print(json.dumps(current), flush=True)
-        elif current != last:
-            screen.print(Group(*_lines(contents, settings, time.time()), ""))
-        last = current
+            elif current != last and output is Format.JSON:
+                print(json.dumps(current), flush=True)
+            elif current != last and ended is None:
+                screen.print(Group(*_lines(contents, settings, time.time()), ""))
+            last = current
+            if ended is not None:
+                break
+    if ended is not None:
+        follow.show_end(ended, stderr=output is Format.JSON)
+        raise typer.Exit(follow.exit_code(ended))
+
+
+def _has_ended(drain: Drain) -> bool:
+    return drain.released_at is not None or follow.is_kept_empty(drain)
 
 
 def _readings(journal: Journal, node: str | None) -> Iterator[Contents]:
+    follower = None if node is None else follow.Follower(journal, node, time.time())
+    if follower and follower.earlier and follow.has_left_for_good(follower.earlier[0]):
+        yield Contents(follower.earlier[:1])
     while True:
         try:
-            contents = journal.read_open()
+            if follower is None:
+                yield journal.read_open()
+            else:
+                yield Contents([drain] if (drain := follower.read()) else [])
         except (ThrottledError, UnreachableError) as error:
             say(f"{error}. Trying again.", "yellow", stderr=True)
-        else:
-            contents.drains = [drain for drain in contents.drains if is_named(drain, node)]
-            yield contents
         time.sleep(_REFRESH)
 
 
@@ -71,7 +91,9 @@ def _as_json(contents: Contents, settings: Settings) -> dict[str, object]:
     drains = [
         in_full(drain) | {"at_deadline": settings.at_deadline} for drain in _by_deadline(contents)
     ]
-    return {"drains": drains, "unreadable": contents.unreadable}
+    return {"drains": drains, "unreadable": contents.unreadable} | reminders_view.as_json(
+        contents.reminders, time.time()
+    )
 
 
 def _by_deadline(contents: Contents) -> list[Drain]:
@@ -87,42 +109,61 @@ def _lines(contents: Contents, settings: Settings, now: float) -> Iterator[Text]
         yield from _drain_lines(drain, settings, now)
     for instance_id, why in contents.unreadable.items():
         yield plain(f"{instance_id} is held, but its record cannot be read: {why}", "red")
+    yield from reminders_view.lines(contents.reminders, now)
 
 
 def _drain_lines(drain: Drain, settings: Settings, now: float) -> Iterator[Text]:
     held = format_duration(now - drain.started_at)
-    yield Text.assemble(
-        plain(title(drain), "bold"), plain(f"  stage {drain.stage}, held for {held}")
-    )
+    state = f"  stage {drain.stage}, {'open' if drain.is_early else 'held'} for {held}"
+    yield Text.assemble(plain(title(drain), "bold"), plain(state))
     if drain.outcome is not None:
         yield plain(f"  being released as {drain.outcome}: {drain.reason}")
         return
+    for cause in drain.causes.values():
+        yield plain(f"  began early, as {cause.text}")
     for blocker in drain.blockers[:_SHOWN]:
         style = "yellow" if blocker.kind in (BlockerKind.REFUSAL, BlockerKind.ERROR) else ""
-        yield plain(f"  waiting for {blocker.text}{_time_left(blocker, now)}", style)
+        is_far = drain.open_ended and (blocker.until or 0) > now + _FAR
+        yield plain(
+            f"  waiting for {blocker.text}{'' if is_far else _time_left(blocker, now)}", style
+        )
     if len(drain.blockers) > _SHOWN:
         yield plain(f"  and for {len(drain.blockers) - _SHOWN} more, which -o json lists")
-
-    then = "What is left is stopped in time for it, and the instance terminates."
-    if settings.at_deadline == "abandon":
-        then = "The action is then abandoned, which normally terminates the instance."
-    left = format_duration(drain.deadline - now)
-    latest = Hold.of(drain, settings).latest
-    if drain.deadline < now < latest:
-        then = f"Its pods get until {format_time(latest)} at most to stop."
-    when = f"in {left}" if now <= drain.deadline else "passed"
-    yield plain(f"  deadline {format_time(drain.deadline)}, {when}. {then}")
+    if not drain.open_ended and drain.emptied_at is None:
+        yield plain(f"  {_deadline(drain, settings, now)}")
     if drain.disruptions:
         yield plain(f"  disrupted so far: {disruptions.summary(drain)}", "yellow")
-    if any(blocker.can_be_forced for blocker in drain.blockers):
-        name = drain.instance_id
-        yield plain(f"  To stop them now: lastcall force {name}", "dim")
-        yield plain(f"  To wait longer: lastcall extend {name} 2h", "dim")
+    for hint in _hints(drain):
+        yield plain(f"  {hint}", "dim")
     if drain.hook and now - drain.hook.heartbeat_at > _STALE_AFTER:
         quiet = format_duration(now - drain.hook.heartbeat_at)
         yield plain(
             f"  No heartbeat for {quiet}, so this may be old. Run `lastcall doctor`.", "red"
         )
+
+
+def _deadline(drain: Drain, settings: Settings, now: float) -> str:
+    then = "What is left is stopped in time for it"
+    then += "." if drain.is_early else ", and the instance terminates."
+    if settings.at_deadline == "abandon":
+        then = "The action is then abandoned, which normally terminates the instance."
+        then = "No pod is stopped for it." if drain.is_early else then
+    latest = Hold.of(drain, settings).latest
+    if drain.deadline < now < latest and not drain.is_early:
+        then = f"Its pods get until {format_time(latest)} at most to stop."
+    when = f"in {format_duration(drain.deadline - now)}" if now <= drain.deadline else "passed"
+    return f"deadline {format_time(drain.deadline)}, {when}. {then}"
+
+
+def _hints(drain: Drain) -> Iterator[str]:
+    name, kinds = drain.instance_id, {one.kind for one in drain.blockers if one.can_be_forced}
+    if kinds:
+        yield f"To stop them now: lastcall force {name}"
+    if BlockerKind.REFUSAL in kinds and len(kinds) > 1:
+        yield f"To stop only the refused ones: lastcall force {name} --budgets"
+    # Work has a limit of its own, which the deadline does not move.
+    if kinds - {BlockerKind.WORK} and not refusal_to_extend(drain):
+        yield f"To wait longer: lastcall extend {name} 2h"
 
 
 def _time_left(blocker: Blocker, now: float) -> str:

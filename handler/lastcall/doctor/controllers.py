@@ -4,7 +4,11 @@ import re
 from collections.abc import Iterator
 
 from lastcall.doctor.findings import Said, error, some, unknown, warning
+from lastcall.doctor.groups import enforced
 from lastcall.doctor.inventory import Inventory
+from lastcall.drain import pacing
+from lastcall.durations import format_duration, parse_duration
+from lastcall.kube.nodes import FEW_NODES
 from lastcall.kube.server import server_version
 from lastcall.kube.workloads import Container, Member
 
@@ -19,6 +23,9 @@ _DAEMONSET_FLAGS = {  # With their defaults.
     "daemonset-eviction-for-occupied-nodes": True,
     "daemonset-eviction-for-empty-nodes": False,
 }
+_DELAY_FLAG, _USUAL_DELAY = "node-delete-delay-after-taint", 5.0
+_CORDON_FLAG = "cordon-node-before-terminating"
+_TIME_TO_START = 120.0
 _LABEL_SINCE = (1, 19)
 _EVICTION_SINCE = (1, 22)  # policy/v1
 _CONTROLLER_SINCE = (2, 0)
@@ -26,6 +33,9 @@ _CONTROLLER_SINCE = (2, 0)
 
 def rival_drainers(seen: Inventory) -> Said:
     for member, container in _running(seen, _DRAINERS):
+        if seen.groups and not enforced(seen):
+            yield f"{member.workload} runs {container.program}, and no group is enforced yet."
+            continue
         yield warning(
             member.workload,
             f"{member.workload} runs {container.program}, which evicts a leaving node's pods "
@@ -47,6 +57,33 @@ def autoscaler(seen: Inventory) -> Said:
                 "the hook fires. Log shippers and the like stop too early.",
                 f"Start it with {' '.join(f'--{flag}=false' for flag in on)}.",
             )
+        if seen.settings.follow_autoscaler:
+            yield from _head_start(seen, member.workload, container)
+
+
+def _head_start(seen: Inventory, workload: str, container: Container) -> Said:
+    """The delay must cover a late tick, a successor's start, and the lag of an NLB."""
+    needed = pacing.TICK + _TIME_TO_START + seen.settings.nlb_min_drain
+    given = re.findall(rf"--{_DELAY_FLAG}[= ]+[\"']?([\w.]+)", container.command)
+    try:
+        delay = parse_duration(given[-1]) if given else _USUAL_DELAY
+    except ValueError:
+        delay = 0.0
+    if delay < needed:
+        yield warning(
+            workload,
+            f"Cluster Autoscaler ({workload}) evicts a node's pods {format_duration(delay)} after "
+            "it taints the node, before lastcall can replace them or wait for their work.",
+            f"Start it with --{_DELAY_FLAG}={format_duration(needed)}, or longer for long Jobs.",
+        )
+    cordons = _is_on(container.command, _CORDON_FLAG, (_version(container.tag) or ()) >= (1, 34))
+    if not cordons and len(seen.machines) > FEW_NODES:
+        yield warning(
+            workload,
+            f"Cluster Autoscaler ({workload}) does not cordon a node that it removes. Among more "
+            f"than {FEW_NODES} nodes, lastcall finds only those that are cordoned.",
+            f"Start it with --{_CORDON_FLAG}=true.",
+        )
 
 
 def versions(seen: Inventory) -> Said:

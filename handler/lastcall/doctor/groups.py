@@ -7,6 +7,7 @@ from lastcall.aws.hooks import groups_by_instance
 from lastcall.doctor import hook_fit
 from lastcall.doctor.findings import Said, error, some, warning
 from lastcall.doctor.inventory import Inventory
+from lastcall.drain.modes import MODE_TAG, Mode, mode_of, tag_problem
 from lastcall.drain.observed import Group
 from lastcall.drain.stages.confirm import MAX_HOLD_TAG, ownership_tags
 from lastcall.durations import format_duration
@@ -36,7 +37,12 @@ def hooks(seen: Inventory) -> Said:
     for group in seen.groups:
         hook = seen.hooks(group).get(settings.hook_name)
         fix = f"Run `lastcall hooks add {shlex.quote(group.name)}`."
-        if hook is None:
+        if (mode := mode_of(group, settings)) is not Mode.ENFORCE:
+            yield f"The mode of group {group.name} is {mode}, so it is not drained."
+            if hook is None and mode is Mode.OBSERVE and not _has_termination_hook(seen, group):
+                problem = f"Group {group.name} has no termination hook, so no scale-in is observed."
+                yield warning(group.name, problem, fix)
+        elif hook is None:
             problem = f"Group {group.name} has no hook {settings.hook_name}, so it is not drained."
             yield error(group.name, problem, fix)
         elif not hook.on_termination:
@@ -45,6 +51,20 @@ def hooks(seen: Inventory) -> Said:
             for fault in hook_fit.faults(hook, group, settings):
                 yield warning(group.name, f"The hook on {group.name} does not fit: {fault}.", fix)
         yield from _maximum_hold(group, settings)
+        if bad_tag := tag_problem(group, settings):
+            yield warning(group.name, f"{bad_tag}.", f"Correct {MODE_TAG}, or remove it.")
+        launch = seen.hooks(group).get(settings.launch_hook_name)
+        if launch and not launch.on_termination and (flaw := hook_fit.launch_fault(launch)):
+            problem = f"The launch hook on {group.name} does not fit: {flaw}."
+            yield warning(group.name, problem, fix.replace(" add ", " add --launch ", 1))
+
+
+def enforced(seen: Inventory) -> list[Group]:
+    return [group for group in seen.groups if mode_of(group, seen.settings) is Mode.ENFORCE]
+
+
+def _has_termination_hook(seen: Inventory, group: Group) -> bool:
+    return any(hook.on_termination for hook in seen.hooks(group).values())
 
 
 def _maximum_hold(group: Group, settings: Settings) -> Said:
@@ -82,7 +102,7 @@ def group_tags(seen: Inventory) -> Said:
 
 def other_hooks(seen: Inventory) -> Said:
     """A drainer that runs outside the cluster shows only by its hook."""
-    for group in seen.groups:
+    for group in enforced(seen):
         expected = {seen.settings.hook_name, _EKS_HOOK if is_managed(group) else None}
         for name, hook in sorted(seen.hooks(group).items()):
             if hook.on_termination and name not in expected:

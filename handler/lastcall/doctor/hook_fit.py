@@ -12,6 +12,17 @@ SHORTEST_TIMEOUT = 2 * pacing.TICK
 
 
 USUAL = Hook(1800, "CONTINUE")  # As in infra/. AWS's limit of 48 hours needs no longer timeout.
+# Without lastcall, each launch waits this long, and then goes on.
+USUAL_LAUNCH = Hook(180, "CONTINUE", on_termination=False)
+
+
+def launch_fault(hook: Hook) -> str | None:
+    if hook.default_result != USUAL_LAUNCH.default_result:
+        return f"its default result is {hook.default_result}, so no node joins if lastcall fails"
+    if hook.heartbeat_timeout < SHORTEST_TIMEOUT:
+        timeout = format_duration(hook.heartbeat_timeout)
+        return f"its timeout of {timeout} can run out between two heartbeats"
+    return None
 
 
 def wanted_hold(group: Group, settings: Settings) -> float:

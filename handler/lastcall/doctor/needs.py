@@ -63,6 +63,7 @@ IAM_ACTIONS = (
     Action("autoscaling:RecordLifecycleActionHeartbeat", probes.heartbeat),
     Action("autoscaling:DescribeAutoScalingGroups", probes.groups),
     Action("autoscaling:DescribeAutoScalingInstances", probes.group_instances),
+    Action("autoscaling:DescribeInstanceRefreshes", probes.refreshes),
     Action("autoscaling:DescribeLifecycleHooks", probes.hooks),
     Action("autoscaling:DescribeWarmPool", probes.warm_pool),
     Action("dynamodb:DeleteItem", probes.delete_item),
@@ -79,6 +80,8 @@ IAM_ACTIONS = (
     Action(f"{_ELB}:DescribeTargetGroupAttributes", probes.target_group_attributes),
     Action(f"{_ELB}:DescribeTargetGroups", probes.target_groups),
     Action(f"{_ELB}:DescribeTargetHealth", probes.target_health),
+    Action(f"{_ELB}:RegisterInstancesWithLoadBalancer", probes.register_classic, _deregisters),
+    Action(f"{_ELB}:RegisterTargets", probes.register_targets, _deregisters),
     Action("sqs:SendMessage", probes.send_message),
     # Any call would be a real event or message.
     Action("events:PutEvents"),

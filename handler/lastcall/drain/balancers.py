@@ -38,7 +38,11 @@ def take_reading(
     membership.presumed &= not mine
     if not mine and reading.delay is not None:
         membership.delay = reading.delay
-    if registered := [target for target in mine if not _is_leaving(target, membership)]:
+    registered = [target for target in mine if not _is_leaving(target, membership)]
+    may_be_our_doing = drain.labelled_at and not (settings.watch_only or membership.denied)
+    if membership.state == State.REGISTERED and not registered and may_be_our_doing:
+        _remember_targets(drain, membership)  # A crash may have hidden our call.
+    if registered:
         _registered(membership, reading, registered, frozenset(leaving))
     elif mine:
         _draining(drain, membership, now)
@@ -73,8 +77,14 @@ def guess_delay(membership: Membership, delay: float) -> None:
 def deregistered(drain: Drain, membership: Membership, now: float) -> None:
     membership.state, membership.error = State.DRAINING, ""
     membership.denied = membership.given_up = False
+    _remember_targets(drain, membership)
     membership.seen_at = membership.began_before = now
     drain.note(now, f"Deregistered from {membership.name}")
+
+
+def put_back(membership: Membership) -> None:
+    """Records that the instance is registered again, or that this was given up."""
+    membership.taken_out, membership.error, membership.recheck = [], "", True
 
 
 def deregistration_failed(membership: Membership, cause: str) -> None:
@@ -228,6 +238,11 @@ def _is_leaving(target: TargetState, membership: Membership) -> bool:
     if target.state == TargetHealth.UNHEALTHY_DRAINING:
         return membership.state == State.DRAINING  # One that is put back starts as `initial`.
     return target.state == TargetHealth.DRAINING
+
+
+def _remember_targets(drain: Drain, membership: Membership) -> None:
+    if drain.is_early or drain.comes_back:
+        membership.taken_out = membership.targets
 
 
 def _add_membership(drain: Drain, balancer: Balancer, now: float) -> Membership:

@@ -11,6 +11,7 @@ from lastcall.drain.plan import Plan
 from lastcall.drain.record import BlockerKind, Drain, Stage
 from lastcall.drain.residents import Judged
 from lastcall.drain.teardown import Marker
+from lastcall.drain.verdicts import Wave
 from lastcall.drain.waves import PodOrder
 from lastcall.settings import Settings
 
@@ -51,9 +52,21 @@ class Context:
             refused_since=drain.refused_since,
             progress_at=drain.progress_at,
             forcing=drain.forcing,
-            # During a teardown no replacement comes, so no budget could ever be met.
-            ignores_budgets=marker is not None,
+            ignores_budgets=self.overrules_budgets,
+            forcing_budgets=drain.forcing_budgets,
+            forcing_pods=frozenset(drain.forcing_pods),
         )
+
+    @property
+    def expects_no_successor(self) -> bool:
+        """In a teardown, and on a cluster's last nodes."""
+        return self.teardown is not None or self.seen.no_node_stays
+
+    @property
+    def overrules_budgets(self) -> bool:
+        """None could be met. But while sessions hold the node anyway, budgets keep their DNS up."""
+        has_sessions = any(one.verdict.wave is Wave.SESSIONS for one in self.blocking_pods)
+        return self.teardown is not None or (self.seen.no_node_stays and not has_sessions)
 
     @property
     def can_follow_pods(self) -> bool:

@@ -11,6 +11,7 @@ from lastcall.settings import Settings
 SPOT_NOTICE = 120.0
 _MARGIN = 10.0
 _WARNING = 30 * 60.0
+_FAR_AWAY = 400 * 24 * 3600.0
 
 
 @dataclass(frozen=True)
@@ -27,7 +28,8 @@ class Hold:
         overtime = settings.max_overtime if settings.at_deadline == "stop" else 0.0
         begins = max(drain.deadline, drain.overtime_from or 0.0) if overtime else drain.deadline
         latest = max(drain.deadline, min(begins + overtime, drain.ceiling))
-        return cls(drain.started_at, drain.deadline, latest, min(begins, latest) - drain.deadline)
+        late_by = min(begins, latest) - drain.deadline
+        return cls(drain.held_from or drain.started_at, drain.deadline, latest, late_by)
 
     @property
     def length(self) -> float:
@@ -68,6 +70,28 @@ def lower_ceiling(drain: Drain, ceiling: float) -> None:
     drain.deadline = min(drain.deadline, drain.ceiling)
 
 
+def set_early_deadline(drain: Drain, now: float) -> None:
+    """The earliest of its causes' deadlines. No hook limits it yet."""
+    deadlines = [cause.deadline for cause in drain.causes.values() if cause.deadline is not None]
+    if deadlines and (drain.open_ended or now >= drain.deadline):
+        drain.held_from = now
+    drain.ceiling = drain.started_at + _FAR_AWAY
+    drain.deadline, drain.open_ended = min([drain.ceiling, *deadlines]), not deadlines
+
+
+def begin_hold(drain: Drain, hold: float, now: float) -> None:
+    """For an early drain whose instance is now leaving for certain. A nearer deadline stays."""
+    if not now < drain.deadline <= now + hold:
+        drain.deadline, drain.held_from, drain.overtime_from = now + hold, now, None
+    drain.open_ended = False
+
+
+def set_deadline(drain: Drain, deadline: float, now: float) -> None:
+    if drain.open_ended:
+        drain.held_from = now
+    drain.deadline, drain.open_ended = min(deadline, drain.ceiling), False
+
+
 def notice_deadline(drain: Drain, now: float) -> None:
     """Starts the overtime, so that an outage of lastcall itself cannot use it up."""
     if now >= drain.deadline > (drain.overtime_from or 0.0):
@@ -87,4 +111,8 @@ def is_near_deadline(drain: Drain, now: float) -> bool:
         if blocker.can_be_forced and blocker.kind is not BlockerKind.WORK
     ]
     first = min([drain.deadline, *filter(None, stops)])
-    return not drain.spot and first - now <= min(_WARNING, (first - drain.started_at) / 2)
+    if drain.open_ended or drain.emptied_at is not None:
+        return False
+    return not drain.spot and first - now <= min(
+        _WARNING, (first - (drain.held_from or drain.started_at)) / 2
+    )

@@ -78,7 +78,7 @@ def notice_balancers(drain: Drain, now: float) -> None:
 
 def record_forced(drain: Drain, uid: str, title: str, why: str, now: float) -> None:
     if uid in drain.sessions:
-        harm = Kind.SESSION_LOST, title, f"Session {title} was stopped {why}", _LONGER_HOLD
+        harm = Kind.SESSION_LOST, title, f"Session {title} was stopped {why}", _more_time(drain)
     elif uid in drain.exposures and drain.exposures[uid].work:
         return  # Its stop is recorded as work that was cut short.
     else:
@@ -105,8 +105,8 @@ def record_unmet(drain: Drain, blockers: Sequence[Blocker], now: float) -> None:
     if unmet or not blockers:
         more = f", and {len(unmet) - 1} more" if len(unmet) > 1 else ""
         text = f"The hold ended while waiting for {next(iter(unmet), 'a look at the node')}{more}"
-        remedy = "Keep such work off Spot instances" if drain.spot else _LONGER_HOLD
-        _record(drain, (Kind.WAIT_GIVEN_UP, drain.instance_id, text, remedy), now, reason=None)
+        harm = Kind.WAIT_GIVEN_UP, drain.instance_id, text, _more_time(drain)
+        _record(drain, harm, now, reason=None)
 
 
 def record_end(drain: Drain, now: float) -> None:
@@ -128,6 +128,10 @@ def record_end(drain: Drain, now: float) -> None:
 def summary(drain: Drain) -> str:
     first, *others = drain.disruptions
     return first.text + (f", and {len(others)} more" if others else "")
+
+
+def _more_time(drain: Drain) -> str:
+    return "Keep such work off Spot instances" if drain.spot else _LONGER_HOLD
 
 
 def _record(drain: Drain, harm: Harm, now: float, reason: str | None = "Disruption") -> None:

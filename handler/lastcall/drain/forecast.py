@@ -139,7 +139,7 @@ class _ImaginedDrain:
     def _end_open_waits(self, plan: Plan) -> None:
         """Ends the waits for sessions and replacements, whose length nobody can tell."""
         seen = self._seen
-        for blocker in plan.blockers:
+        for blocker in () if self._drain.spot else plan.blockers:  # Which ends them soon enough.
             if blocker.kind in (BlockerKind.SESSION, BlockerKind.WORK):
                 if blocker.kind is BlockerKind.SESSION:
                     self.kept[blocker.subject] = blocker.text.removeprefix(f"{blocker.subject}: ")

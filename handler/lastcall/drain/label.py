@@ -19,7 +19,7 @@ def replacement_wait_ends(context: Context) -> float:
     It leaves half of the hold for the other stages, and each pod its grace period.
     """
     drain, hold = context.drain, context.hold
-    if drain.forcing or context.teardown:  # In a teardown, no replacement comes.
+    if drain.forcing or context.expects_no_successor:
         return drain.started_at
     began = drain.label_due_at or drain.started_at
     signs = [
@@ -27,7 +27,9 @@ def replacement_wait_ends(context: Context) -> float:
         *(membership.starting_seen_at for membership in drain.balancers.values()),
         *(replacement.since for replacement in drain.replacements.values()),
     ]
-    latest = min([(began + hold.deadline) / 2, *context.order.stop_times.values()])
+    latest = min(
+        [(max(began, hold.started_at) + hold.deadline) / 2, *context.order.stop_times.values()]
+    )
     return min(max([began, *filter(None, signs)]) + context.settings.replacement_wait, latest)
 
 
@@ -44,6 +46,8 @@ def wait_before_label(context: Context) -> bool:
     replacements.record_kept_open(drain, now, kept_open=kept_open)
     if drain.dead or context.teardown or kept_open:
         return kept_open
+    if context.seen.no_node_stays:
+        return False
     reasons, until = _reasons_to_wait(context), replacement_wait_ends(context)
     if not reasons.blockers:
         return False
@@ -94,7 +98,8 @@ def _kept_until(context: Context, judged: Judged, service: LocalService) -> floa
     if (
         service.stranded_on(context.seen.leaving)
         and (is_refused or twins.blocking_budget(around))
-        and not (drain.forcing or replacements.will_replace(context, judged))
+        and not (drain.is_forcing(pod.title) or drain.forcing_budgets or context.overrules_budgets)
+        and not replacements.will_replace(context, judged)
     ):
         context.plan.look_by(pacing.poll(context.now, drain.progress_at))
         limit = settings.budget_wait

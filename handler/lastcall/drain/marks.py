@@ -14,6 +14,7 @@ MARKS_ANNOTATION = "lastcall/marks"
 MARKS_FORMAT = 1
 NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
+STEERING_TAINT = {"key": "lastcall/refresh", "value": "true", "effect": "PreferNoSchedule"}
 
 Patch = dict[str, Any]
 
@@ -43,6 +44,22 @@ def is_excluded(node: Node) -> bool:
     """Whether the label is on. From Kubernetes 1.34 a value that reads as false does not count."""
     value = node.labels.get(EXCLUDE_LABEL)
     return value is not None and value.lower() not in ("false", "f", "0")
+
+
+def is_autoscalers(node: Node) -> bool:
+    """Whether cluster-autoscaler means to remove it."""
+    return any(taint.get("key") == AUTOSCALER_TAINT for taint in node.taints)
+
+
+def is_steered(node: Node) -> bool:
+    return any(taint.get("key") == STEERING_TAINT["key"] for taint in node.taints)
+
+
+def steering_patch(node: Node, *, steered: bool) -> Patch | None:
+    if is_steered(node) == steered:
+        return None
+    others = [taint for taint in node.taints if taint.get("key") != STEERING_TAINT["key"]]
+    return _patch(node, {}, {}, {"taints": others + [STEERING_TAINT] * steered})
 
 
 def excluded_at(node: Node, now: float) -> float | None:

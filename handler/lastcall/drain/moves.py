@@ -54,7 +54,8 @@ def add_move(context: Context, stage: Stage, judged: Judged, move: Move) -> None
     elif move.kind in (BlockerKind.SESSION, BlockerKind.WORK):
         plan.look_by(pacing.poll_session(now, drain))
         plan.look_by(judged.verdict.until or pacing.AT_THE_TICK)
-        _announce(context, pod, move.until or drain.deadline)
+        if move.kind is BlockerKind.WORK or not drain.open_ended:
+            _announce(context, pod, move.until or drain.deadline)
     elif context.seen.queued or context.seen.unread:
         plan.look_by(pacing.poll(now, drain.started_at))
 
@@ -67,6 +68,8 @@ def _goes_after(context: Context, judged: Judged, order: PodOrder) -> str | None
     # One that is not ready may be the very successor that is awaited, on the wrong node.
     if pod.ready and plan.waits_in(Stage.CLOSE, BlockerKind.REPLACEMENT, BlockerKind.SCAN):
         return "its load balancers have another way in"
+    if judged.is_workload and plan.waits_in(Stage.CLOSE, BlockerKind.NEW_NODE):
+        return "a new node is ready"
     if judged.is_workload and is_queued(context):
         return "older drains of its group (LASTCALL_MAX_PARALLEL)"
     may_be_needed = Source.TEARDOWN in seen.unread and teardown.is_controller(pod)

@@ -26,10 +26,27 @@ class Node:
     label_written_at: float | None = None  # The exclusion label is at least this old.
     silent_since: float | None = None
     has_provider_id: bool = True  # A Node that has just joined may have none.
+    ready: bool = True
+    boot_id: str = ""
 
     def may_belong_to(self, instance_id: str) -> bool:
         """For a Node that has the instance's name or address."""
         return self.instance_id == instance_id or not self.has_provider_id
+
+
+@dataclass(frozen=True)
+class Member:
+    """The little that is kept of each Node in a list of them all."""
+
+    name: str
+    instance_id: str | None
+    host_names: frozenset[str] = frozenset()  # Only of a Node with no providerID: ip-10-0-3-7.
+    takes_pods: bool = True
+    steered: bool = False
+
+    @property
+    def is_usable_or_old(self) -> bool:
+        return self.takes_pods or self.steered
 
 
 @dataclass(frozen=True)
@@ -257,6 +274,8 @@ class Observation:
     surroundings: Mapping[str, Surroundings] = field(default_factory=dict)  # By pod UID.
     still_open: frozenset[str] = frozenset()  # Other leaving nodes that have no label yet.
     launching: bool = False  # An instance of the cluster is on its way into service.
+    lacks_new_node: bool = False  # In a refresh, its group is still short of a ready Node.
+    no_node_stays: bool = False  # And none is coming.
 
     def around(self, pod: Pod) -> Surroundings:
         return self.surroundings.get(pod.uid) or Surroundings()
@@ -329,12 +348,19 @@ class Group:
     has_warm_pool: bool = False
     # What each instance counts towards `desired`, if not 1. None: AWS does not tell.
     weights: Mapping[str, int] | None = field(default_factory=dict)
+    versions: int = 1  # How many launch template versions and images its instances have.
+    protected: frozenset[str] = frozenset()  # From scale-in.
 
     @cached_property
     def is_growing(self) -> bool:
         """Whether an instance is on its way into service, or about to be launched."""
         if any(state.startswith("Pending") for state in self.states.values()):
             return True
+        return self.is_short
+
+    @cached_property
+    def is_short(self) -> bool:
+        """Whether less is in service than is desired."""
         if self.weights is None:
             return False
         in_service = (key for key, state in self.states.items() if state == "InService")
@@ -348,10 +374,22 @@ class Instance:
     state: str
     vpc_id: str | None
     dns_name: str | None
+    launched_at: float | None = None
 
     @property
     def is_dead(self) -> bool:
         return self.state in ("shutting-down", "terminated", "stopping", "stopped")
+
+
+@dataclass(frozen=True)
+class Refresh:
+    """An instance refresh that is under way. It replaces what was launched between two times."""
+
+    id: str
+    launched_after: float
+    launched_before: float
+    keeps_instances: bool  # It only replaces their root volumes.
+    skips_protected: bool
 
 
 @dataclass(frozen=True)

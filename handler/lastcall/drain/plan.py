@@ -50,6 +50,8 @@ class Plan:
     marks: set[Mark] = field(default_factory=set)  # To put on.
     reopen: bool = False  # Take all our marks off.
     deregister: list[str] = field(default_factory=list)  # Balancer ids.
+    register: list[str] = field(default_factory=list)  # Those that we took it out of.
+    unannounce: list[Pod] = field(default_factory=list)  # Their stop time is taken off.
     release: bool = False  # Complete the action, and file the record.
     changes: list[Change] = field(default_factory=list)
     # By pod UID: what its change or eviction uses up, and how much of that all drains have.

@@ -34,6 +34,7 @@ class Stage(OpenEnum):
     SESSIONS = "sessions"
     VOLUMES = "volumes"
     DAEMONS = "daemons"
+    REOPEN = "reopen"
     RELEASE = "release"
 
 
@@ -46,6 +47,9 @@ class Outcome(OpenEnum):
     NO_NODE = "no-node"
     RELEASED_ELSEWHERE = "released-elsewhere"
     RELEASED_BY_OPERATOR = "released-by-operator"
+    UNVERIFIED = "unverified"
+    CALLED_OFF = "called-off"
+    OBSERVED = "observed"
 
 
 class BlockerKind(OpenEnum):
@@ -64,6 +68,15 @@ class BlockerKind(OpenEnum):
     KEPT = "kept"  # A pod that stays, and that the label would cut off.
     SUCCESSOR = "successor"
     LAG = "lag"  # Traffic may still reach a pod that has left its Services.
+    NEW_NODE = "new-node"  # In a refresh, so that its pods move only once.
+    DEPARTURE = "departure"  # The node is empty, and its instance may yet stay.
+
+
+class CauseKind(OpenEnum):
+    AUTOSCALER = "autoscaler"
+    MAINTENANCE = "maintenance"
+    REBALANCE = "rebalance"
+    OPERATOR = "operator"
 
 
 class DisruptionKind(OpenEnum):
@@ -124,6 +137,7 @@ class Membership(Stored):
     replacement_starting: bool = False  # It was last_healthy, beside a target in `initial`.
     found_late: bool = False  # After the label was set.
     starting_seen_at: float | None = None  # When that target was last seen in `initial`.
+    taken_out: list[Target] = Field(default_factory=list)  # By us, so ours to put back.
 
 
 class Scan(Stored):
@@ -223,6 +237,18 @@ class Unlisting(Stored):
     recounted: bool = False  # Its budgets have been counted without it.
 
 
+class Cause(Stored):
+    """Why a drain began before any hook. A drain whose last cause ends is called off."""
+
+    kind: CauseKind
+    text: str
+    deadline: float | None = None  # Without one, no session or budget is overruled.
+    lapses_at: float | None = None
+    only_cordons: bool = False
+    reboots_from: float | None = None  # A reboot after this time ends the cause.
+    boot_id: str = ""  # The Node's, before that.
+
+
 class Drain(Stored):
     """One instance's departure. Each field has one module that writes it, which a test checks."""
 
@@ -237,6 +263,12 @@ class Drain(Stored):
     hook: Hook | None = None
     spot: bool = False
     warm_pool: Literal["", "returning", "leaving"] = ""
+    root_volume: bool = False  # A refresh replaces that, and the instance stays.
+    causes: dict[str, Cause] = Field(default_factory=dict)
+    called_off: str = ""  # Why the node is being reopened.
+    open_ended: bool = False  # It has no deadline yet, so `deadline` is only far away.
+    held_from: float | None = None  # When its deadline was given, if not at its start.
+    emptied_at: float | None = None  # Since when it waits for nothing but the departure.
     managed: bool = False  # EKS drains this node too, on its own schedule.
     replacement_coming: bool = False
     attached_balancers: list[str] = Field(default_factory=list)
@@ -256,6 +288,8 @@ class Drain(Stored):
     kept_open: bool = False  # The label waits for pods that stay.
     label_due_at: float | None = None  # When that wait ended.
     launch_seen_at: float | None = None
+    new_node_came: bool = False  # Or the wait for it is over.
+    no_node_stays: bool = False
 
     replacements: dict[str, Replacement] = Field(default_factory=dict)  # By workload.
     detached: list[str] = Field(default_factory=list)  # Pods that may be, by UID.
@@ -278,6 +312,9 @@ class Drain(Stored):
     cut: list[str] = Field(default_factory=list)
     exposures: dict[str, Exposure] = Field(default_factory=dict)
     disruptions: list[Disruption] = Field(default_factory=list)
+    foreseen: list[Disruption] = Field(default_factory=list)  # In observe mode.
+    autoscaler_seen_at: float | None = None
+    unvouched: list[str] = Field(default_factory=list)  # What it may have evicted unseen.
     progress_at: float = 0.0
     workloads_gone_at: float | None = None
     volumes_done: bool = False
@@ -286,6 +323,8 @@ class Drain(Stored):
     failures: dict[str, Failure] = Field(default_factory=dict)  # By source or mark.
 
     forcing: bool = False  # An operator has said not to wait for sessions and budgets.
+    forcing_budgets: bool = False  # The same, for budgets alone.
+    forcing_pods: list[str] = Field(default_factory=list)  # And for these pods alone.
     commands: list[Receipt] = Field(default_factory=list)
 
     stage: Stage = Stage.CONFIRM
@@ -296,6 +335,24 @@ class Drain(Stored):
     reason: str = ""
     result: Literal["CONTINUE", "ABANDON"] = "CONTINUE"
     released_at: float | None = None
+
+    @property
+    def is_early(self) -> bool:
+        """Whether the instance may yet stay, as neither a hook nor a Spot warning has come."""
+        return self.hook is None and not self.spot and bool(self.causes or self.called_off)
+
+    @property
+    def is_emptying(self) -> bool:
+        """False while the node is only cordoned, or is being reopened."""
+        return not self.is_early or any(not one.only_cordons for one in self.causes.values())
+
+    @property
+    def comes_back(self) -> bool:
+        """Whether the instance goes into service again after its hook."""
+        return self.warm_pool == "returning" or self.root_volume
+
+    def is_forcing(self, pod_title: str) -> bool:
+        return self.forcing or pod_title in self.forcing_pods
 
     def note(self, at: float, text: str, reason: str = "", *, warning: bool = False) -> None:
         self.timeline.append(Entry(at=at, text=text[:MAX_TEXT], reason=reason, warning=warning))
@@ -322,11 +379,12 @@ class Drain(Stored):
 
 
 class Parked(Stored):
-    """An instance in a warm pool, whose Node still has our marks."""
+    """An instance in a warm pool, or getting a new root volume, whose Node has our marks."""
 
     instance_id: str
     node: str
     parked_at: float
+    balancers: dict[str, Membership] = Field(default_factory=dict)  # Those that we took it out of.
 
 
 class Leftover(Stored):

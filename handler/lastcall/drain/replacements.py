@@ -25,7 +25,9 @@ def will_replace(context: Context, judged: Judged) -> bool:
     drain, pod, around = context.drain, judged.pod, context.seen.around(judged.pod)
     if judged.verdict.action is not Action.EVICT or is_given_up(drain, pod):
         return False
-    if drain.forcing or drain.node_absent or context.teardown or not pod.is_live:
+    if drain.is_forcing(pod.title) or drain.node_absent or context.expects_no_successor:
+        return False
+    if not pod.is_live:
         return False
     if pod.detached:
         return True
@@ -113,6 +115,10 @@ def forget_ended(context: Context) -> None:
 def record_launch(context: Context) -> None:
     if context.seen.launching:
         context.drain.launch_seen_at = context.now
+
+
+def record_last_nodes(context: Context) -> None:
+    context.drain.no_node_stays = context.seen.no_node_stays
 
 
 def record_kept_open(drain: Drain, now: float, *, kept_open: bool) -> None:

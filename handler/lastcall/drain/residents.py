@@ -179,7 +179,8 @@ def _record_forced(drain: Drain, uid: str, now: float) -> None:
     title = drain.to_force.pop(uid)
     if title not in drain.forced:
         drain.forced.append(title)
-        why = "on command" if drain.forcing else "as its time is up"
+        was_refused = drain.forcing_budgets and uid not in drain.sessions
+        why = "on command" if drain.is_forcing(title) or was_refused else "as its time is up"
         drain.note(now, f"Stopping {title}, {why}", "Forced", warning=True)
         disruptions.record_forced(drain, uid, title, why, now)
 

@@ -25,6 +25,11 @@ def summarise(drain: Drain) -> dict[str, object]:
             {**describe(disruption), "at": format_time(disruption.at)}
             for disruption in drain.disruptions
         ],
+        "causes": [{"kind": cause.kind, "text": cause.text} for cause in drain.causes.values()],
+        "open_ended": drain.open_ended,
+        "emptied_at": drain.emptied_at and format_time(drain.emptied_at),
+        "unvouched": drain.unvouched,
+        "foreseen": [describe(disruption) for disruption in drain.foreseen],
     }
 
 

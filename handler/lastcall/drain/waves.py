@@ -1,7 +1,7 @@
 """The order in which pods are stopped. Drains and teardowns both go by it."""
 
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
@@ -67,6 +67,8 @@ class PodOrder:
     progress_at: float = 0.0
     forcing: bool = False
     ignores_budgets: bool = False
+    forcing_budgets: bool = False
+    forcing_pods: Set[str] = frozenset()  # By title.
 
     @cached_property
     def stop_times(self) -> dict[str, float]:
@@ -100,12 +102,15 @@ class PodOrder:
         """Whether the pod is left running for what may be hours."""
         if (
             not judged.pod.is_live
-            or self.forcing
+            or self._is_forced(judged.pod)
             or self._has_come(self.stop_times[judged.pod.uid])
         ):
             return False
         follows_sessions = judged.verdict.follows is not None and Wave.SESSIONS in self._waves
         return follows_sessions or self.reason_to_keep(judged) is not None
+
+    def _is_forced(self, pod: Pod) -> bool:
+        return self.forcing or pod.title in self.forcing_pods
 
     def _leaders(self, judged: Judged) -> str | None:
         """What a pod that follows others still goes after."""
@@ -151,9 +156,9 @@ class PodOrder:
         pod = judged.pod
         # A server deletes its sessions with no grace period, so those beside it go first.
         if judged.verdict.wave is Wave.SERVERS and Wave.SESSIONS in self._waves:
-            is_due = self._has_come(stop_at + self.hold.slack)
+            is_due = pod.title in self.forcing_pods or self._has_come(stop_at + self.hold.slack)
         else:
-            is_due = self.forcing or self._has_come(stop_at)
+            is_due = self._is_forced(pod) or self._has_come(stop_at)
         if not is_due and judged.verdict.is_work:
             until = min(self._or_deadline(stop_at), judged.verdict.until or stop_at)
             return Move(BlockerKind.WORK, f"{pod.title}: {reason}", until)
@@ -171,7 +176,7 @@ class PodOrder:
         delete_at = self._delete_time(pod, stop_at)
         if self.ignores_budgets:
             return _stop(pod, Stop.DELETE, forced=forced)
-        if self.forcing or self._has_come(delete_at):
+        if self._is_forced(pod) or self.forcing_budgets or self._has_come(delete_at):
             return _stop(pod, Stop.DELETE, forced=True)
         if not pod.ready and _BY_A_BUDGET.search(refusal):
             return self._move_unready(pod, forced=forced)

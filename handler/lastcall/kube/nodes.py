@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 
 from lastcall.clock import parse_time
-from lastcall.drain.marks import EXCLUDE_LABEL, MARKS_ANNOTATION, NO_SCALE_DOWN, Patch
-from lastcall.drain.observed import Node
+from lastcall.drain.marks import EXCLUDE_LABEL, MARKS_ANNOTATION, NO_SCALE_DOWN, Patch, is_steered
+from lastcall.drain.observed import Member, Node
 from lastcall.kube.client import Json, Kube, path
 
 NODES = "/api/v1/nodes"
+FEW_NODES = 100  # So many are cheap to list each minute.
 
 
 @dataclass(frozen=True)
@@ -17,23 +18,28 @@ class Machine:
     kubelet_version: str
 
 
-@dataclass(frozen=True)
-class Identity:
-    """What tells which instance a Node is."""
-
-    name: str
-    instance_id: str | None
-    host_names: frozenset[str]  # Only of a Node with no providerID, such as ip-10-0-3-7.
-
-
 def get_node(kube: Kube, name: str) -> Node | None:
     found = kube.get(path(NODES, name))
     return None if found is None else parse_node(found)
 
 
-def list_identities(kube: Kube) -> tuple[Identity, ...]:
+def list_identities(kube: Kube) -> tuple[Member, ...]:
     """Reads every Node, since providerID is not a field selector."""
     return kube.collect(NODES, _identity)
+
+
+def list_if_few(kube: Kube) -> list[Node] | None:
+    """All Nodes in one call, or None if there are too many for that."""
+    page = kube.request("GET", NODES, query={"limit": str(FEW_NODES)})
+    if page.get("metadata", {}).get("continue"):
+        return None
+    return [parse_node(node) for node in page.get("items") or []]
+
+
+def list_cordoned(kube: Kube) -> list[Node]:
+    """From the API server's cache. A taint cannot be selected by, but a cordon can."""
+    query = {"fieldSelector": "spec.unschedulable=true", "resourceVersion": "0"}
+    return [parse_node(node) for node in kube.request("GET", NODES, query=query).get("items") or []]
 
 
 def names_by_instance(kube: Kube) -> dict[str, str]:
@@ -76,10 +82,12 @@ def parse_node(node: Json) -> Node:
         label_written_at=_label_written_at(metadata),
         silent_since=silent_since,
         has_provider_id=bool(spec.get("providerID")),
+        ready=ready.get("status") == "True",
+        boot_id=node.get("status", {}).get("nodeInfo", {}).get("bootID", ""),
     )
 
 
-def _identity(node: Json) -> Identity:
+def _identity(node: Json) -> Member:
     name, host_names = node["metadata"]["name"], set()
     if not node.get("spec", {}).get("providerID"):
         host_names = {name.partition(".")[0]} | {
@@ -87,7 +95,9 @@ def _identity(node: Json) -> Identity:
             for address in node.get("status", {}).get("addresses") or []
             if address.get("type") == "InternalIP"
         }
-    return Identity(name, _instance_id(node), frozenset(host_names))
+    parsed = parse_node(node)
+    takes_pods = parsed.ready and not parsed.unschedulable
+    return Member(name, parsed.instance_id, frozenset(host_names), takes_pods, is_steered(parsed))
 
 
 def _instance_id(node: Json) -> str | None:

@@ -63,7 +63,7 @@ def delete(kube: Kube, pod: Pod) -> None:
     _stop(kube, "DELETE", _path(pod), options)
 
 
-def annotate(kube: Kube, pod: Pod, key: str, value: str) -> None:
+def annotate(kube: Kube, pod: Pod, key: str, value: str | None) -> None:
     # The UID cannot change, so the patch fails on a new pod of the same name.
     kube.request("PATCH", _path(pod), {"metadata": {"uid": pod.uid, "annotations": {key: value}}})
 

@@ -20,6 +20,7 @@ from lastcall.reconcile.change_pods import make_change, record_refusal
 from lastcall.reconcile.deregister import deregister
 from lastcall.reconcile.invocation import Invocation
 from lastcall.reconcile.ledger import Ledger
+from lastcall.reconcile.register import register
 
 _PATCH_ATTEMPTS = 4
 _WRITES_AT_ONCE = 4  # For each drain.
@@ -47,7 +48,10 @@ class Executor:
             # One that keeps failing, perhaps slowly, must not take the pods' time.
             place = 0 if plan.marks.isdisjoint(drain.failures) else len(writes)
             writes.insert(place, partial(self.put_marks, drain, plan))
+        if plan.reopen and plan.node is not None:
+            writes.insert(0, partial(patch_node, self._run, plan.node, marks.reopen_patch))
         write_side_by_side(self._run, drain, writes)
+        register(self._run, {key: drain.balancers[key] for key in plan.register})
         for pod in (*plan.evict, *plan.delete, *(change.pod for change in plan.changes)):
             self._run.runtime.pods_written_at[pod.namespace] = self._run.clock.now()
         if plan.release:
@@ -68,6 +72,8 @@ class Executor:
             patch_node(self._run, plan.node, marks.reopen_patch)
         for change in plan.changes:
             pods.patch(self._run.kube, change.pod, detachment.patch_for(change.pod, None))
+        for pod in plan.unannounce:
+            pods.annotate(self._run.kube, pod, STOP_AT, None)
 
     def gather_deregistrations(self, drain: Drain, plan: Plan) -> None:
         self._ledger.known[drain.instance_id].deregistering = False
@@ -196,6 +202,7 @@ def pod_writes(run: Invocation, drain: Drain, plan: Plan) -> list[Callable[[], o
         *(partial(_stop, run, drain, pod, "Deleted") for pod in plan.delete),
         *(partial(make_change, run, drain, change) for change in plan.changes),
         *(partial(evict_in_turn, group) for group in untried),
+        *(partial(pods.annotate, run.kube, pod, STOP_AT, None) for pod in plan.unannounce),
         *(partial(_give_notice, run, notice) for notice in plan.notices),
         *(partial(evict_in_turn, group) for group in list(by_owner.values())[len(untried) :]),
     ]

@@ -3,10 +3,14 @@
 from collections.abc import Sequence
 from functools import partial
 
-from lastcall.drain.commands import apply_command
+from lastcall.drain.commands import apply_command, is_stale
+from lastcall.drain.modes import Mode, mode_of
+from lastcall.drain.observed import Group
+from lastcall.drain.record import Drain
+from lastcall.drain.reminders import Recorded
 from lastcall.drain.stages import confirm
 from lastcall.errors import ApiError, ConflictError
-from lastcall.events import Command, HookEvent, SpotWarning
+from lastcall.events import Command, HookEvent, SpotWarning, Verb
 from lastcall.reconcile import lifecycle
 from lastcall.reconcile.invocation import Invocation
 from lastcall.reconcile.ledger import Ledger
@@ -14,6 +18,7 @@ from lastcall.reconcile.lifecycle import Waiting
 
 MAX_OPEN_DRAINS = 1000  # The most that the benchmarks have tried.
 _CONFIRM_FOR = 5.0  # Of one pass. Drains that are open already need the rest.
+_PAST_ITS_HOOKS = ("Terminating:Proceed", "Terminated")
 
 
 def take_in_hooks(run: Invocation, ledger: Ledger, events: Sequence[HookEvent]) -> bool:
@@ -24,7 +29,10 @@ def take_in_hooks(run: Invocation, ledger: Ledger, events: Sequence[HookEvent]) 
         run.log.failure("The cluster's groups could not be listed", error)
         return False
     for event in events:
-        if group := run.groups.get(event.group):
+        group, ours = run.groups.get(event.group), run.settings.hook_name
+        if event.hook != ours and not (group and mode_of(group, run.settings) is Mode.OBSERVE):
+            run.log.ignored(f"hook {event.hook!r} is not ours ({ours})", event.instance_id)
+        elif group is not None:
             state = _state_in(event) or group.states.get(event.instance_id, "")
             waiting[event.instance_id] = Waiting(event.instance_id, group, state, announced=True)
         else:
@@ -33,7 +41,11 @@ def take_in_hooks(run: Invocation, ledger: Ledger, events: Sequence[HookEvent]) 
 
     held = ledger.drains.keys() | ledger.unreadable
     room = max(0, MAX_OPEN_DRAINS - len(held))
-    new = [one for key, one in waiting.items() if not _is_held(ledger, key)]
+    new = [
+        one
+        for key, one in waiting.items()
+        if not _is_held(ledger, key) and not _passes_unheld(run, ledger, one)
+    ]
     readable = [one for one in new if one.instance_id not in ledger.unreadable]
     # A Spot drain that gets its hook needs no more room.
     readable = sorted(
@@ -60,25 +72,98 @@ def take_in_spot_warning(run: Invocation, ledger: Ledger, warning: SpotWarning) 
         return
     drain = ledger.drains.get(instance_id)
     if drain is None:
-        group = next((one for one in run.groups.values() if instance_id in one.states), None)
+        group = group_of(run, instance_id)
         if group is None:
-            reason = f"the instance is in no group of cluster {run.settings.cluster_name}"
-            run.log.ignored(reason, instance_id)
+            run.log.ignored(not_ours(run), instance_id)
             return
-        drain = confirm.open_drain(instance_id, group, run.settings, now)
-    confirm.add_spot_warning(drain, deadline, now)
-    ledger.look_now(drain)
-    ledger.save(drain)
+        if group.states[instance_id] in _PAST_ITS_HOOKS:
+            run.log.ignored("the instance's hooks are over already", instance_id)
+            return
+        drain = begin(run, ledger, instance_id, group)
+    if drain is not None:
+        confirm.make_certain(drain, None, run.settings, now)
+        confirm.add_spot_warning(drain, deadline, now)
+        save(ledger, drain)
+
+
+def group_of(run: Invocation, instance_id: str) -> Group | None:
+    return next((group for group in run.groups.values() if instance_id in group.states), None)
+
+
+def not_ours(run: Invocation) -> str:
+    return f"the instance is in no group of cluster {run.settings.cluster_name}"
+
+
+def begin(run: Invocation, ledger: Ledger, instance_id: str, group: Group) -> Drain | None:
+    """The record for a departure that is announced ahead of its hook. None: it gets none."""
+    mode = mode_of(group, run.settings)
+    if known := ledger.drains.get(instance_id) or ledger.to_observe.get(instance_id):
+        return known
+    if mode is Mode.OFF:
+        run.log.ignored(f"the mode of group {group.name} is off", instance_id)
+    elif _recorded(ledger, instance_id, mode):
+        run.log.ignored("the instance's departure is recorded already", instance_id)
+    else:
+        drain = confirm.open_drain(instance_id, group, run.settings, run.clock.now())
+        if mode is Mode.OBSERVE:
+            ledger.to_observe[instance_id] = drain
+        return drain
+    return None
+
+
+def save(ledger: Ledger, drain: Drain) -> None:
+    if ledger.to_observe.get(drain.instance_id) is not drain:
+        ledger.look_now(drain)
+        ledger.save(drain)
+
+
+def _recorded(ledger: Ledger, instance_id: str, mode: Mode) -> bool:
+    """A record that only observed does not count once its group is enforced."""
+    known = ledger.reminders.get(Recorded, instance_id)
+    return known is not None and not (known.observed and mode is Mode.ENFORCE)
+
+
+def _passes_unheld(run: Invocation, ledger: Ledger, waiting: Waiting) -> bool:
+    """Has an instance let go, if its group is not enforced or its drain is over. Says if so."""
+    key, mode = waiting.instance_id, mode_of(waiting.group, run.settings)
+    is_recorded = _recorded(ledger, key, mode)
+    if (
+        key in ledger.drains
+        or key in ledger.unreadable
+        or (mode is Mode.ENFORCE and not is_recorded)
+    ):
+        return False
+    ledger.to_let_go[key] = waiting.group.name
+    if mode is Mode.OBSERVE and not is_recorded and waiting.state != confirm.LEAVING_POOL:
+        begin(run, ledger, key, waiting.group)
+    return True
 
 
 def take_in_command(run: Invocation, ledger: Ledger, command: Command) -> None:
     """Applies it to its drain. The pass saves the receipt, for which the operator waits."""
-    drain = ledger.drains.get(command.instance_id)
-    if drain is None:
-        run.log.ignored(f"there is no open drain to {command.verb}", command.instance_id)
+    key, now = command.instance_id, run.clock.now()
+    drain = ledger.drains.get(key)
+    if command.verb == Verb.KEEP and not is_stale(command, now):
+        _take_in_keep(run, ledger, command)
+    elif drain is None:
+        run.log.ignored(f"there is no open drain to {command.verb}", key)
     else:
-        apply_command(drain, command, run.clock.now())
+        apply_command(drain, command, now)
         ledger.look_now(drain)
+
+
+def _take_in_keep(run: Invocation, ledger: Ledger, command: Command) -> None:
+    key = command.instance_id
+    try:
+        group = group_of(run, key)
+        if group is None or mode_of(group, run.settings) is not Mode.ENFORCE:
+            run.log.ignored("the instance is in no group that lastcall enforces", key)
+        elif drain := begin(run, ledger, key, group):
+            hold = confirm.max_hold(group, run.settings)[0]
+            apply_command(drain, command, run.clock.now(), hold)
+            save(ledger, drain)
+    except ApiError as error:
+        run.log.failure("Command not taken in", error, instance=key)
 
 
 def without_repeats(
@@ -103,7 +188,9 @@ def sweep(run: Invocation) -> dict[str, Waiting]:
         if group.has_warm_pool:
             try:
                 list_pool = partial(run.runtime.autoscaling.warm_pool_states, group.name)
-                states |= run.call("autoscaling", list_pool)
+                pool = run.call("autoscaling", list_pool)
+                run.pooled |= {key: (group.name, state) for key, state in pool.items()}
+                states |= pool
             except ApiError as error:
                 run.log.failure("Warm pool not listed", error, group=group.name)
         for instance_id, state in states.items():
@@ -125,7 +212,9 @@ def _confirm(run: Invocation, ledger: Ledger, waiting: Waiting) -> None:
     if drain is None:
         drain = confirm.open_drain(instance_id, waiting.group, run.settings, now)
     held_since = run.runtime.unrecorded[instance_id].first_at
+    confirm.make_certain(drain, waiting.group, run.settings, now)
     confirm.add_hook(drain, run.settings.hook_name, hook, waiting.state, now, held_since)
+    ledger.look_now(drain)
     ledger.save(drain)
     del run.runtime.unrecorded[instance_id]
 
@@ -133,4 +222,6 @@ def _confirm(run: Invocation, ledger: Ledger, waiting: Waiting) -> None:
 def _state_in(event: HookEvent) -> str:
     if event.origin == "WarmPool":
         return confirm.LEAVING_POOL
+    if event.destination == "AutoScalingGroup":
+        return confirm.NEW_ROOT_VOLUME
     return confirm.RETURNING_TO_POOL if event.destination == "WarmPool" else ""

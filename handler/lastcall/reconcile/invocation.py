@@ -34,6 +34,7 @@ class Invocation:
         self.saving = TimeLimit.share_of(self.clock, seconds_left, 28.7 / 30)
         self.memo = Memo(self.clock, keep_errors=True)
         self.unfinished: set[str] = set()  # The work that ran out of time.
+        self.pooled: dict[str, tuple[str, str]] = {}  # By the sweep: each one's group and state.
         self.logs_repeats = False
         self._reported: set[tuple[str, str]] = set()
         self._silent: dict[str, UnreachableError] = {}

@@ -4,11 +4,15 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from lastcall.aws.journal import serialise
-from lastcall.drain.record import MAX_TIMELINE, Drain, Entry, Leftover, Parked
+from lastcall.drain.record import MAX_TIMELINE, Drain, Entry, Leftover, Outcome, Parked
+from lastcall.drain.reminders import Recorded
 from lastcall.drain.stages.release import record_release
 from lastcall.errors import ApiError, ConflictError, LastcallError
 from lastcall.reconcile.invocation import Invocation
+from lastcall.reconcile.remember import Reminders
 from lastcall.reconcile.runtime import Known
+
+HOOK_MAY_COME_FOR = 3600.0  # A group can take minutes to notice that an instance is dead.
 
 
 class Ledger:
@@ -31,6 +35,11 @@ class Ledger:
         self.unfiled = {one.instance_id: one for one in contents.drains if one.released_at}
         self.parked = {parked.instance_id: parked for parked in contents.parked}
         self.leftovers = contents.leftovers
+        self.reminders = Reminders(run, contents.reminders)
+        self.to_observe: dict[str, Drain] = {}  # These are never stored as open drains.
+        self.to_let_go: dict[
+            str, str
+        ] = {}  # Waiting instances that get no hold, with their groups.
         self.finished: list[Drain] = []
         self.news: list[tuple[Drain, Entry]] = []  # Saved entries that are Events on the Node.
         self.unreadable = set(contents.unreadable)
@@ -99,8 +108,21 @@ class Ledger:
         if drain.detached and drain.node:
             leftover = Leftover(instance_id=drain.instance_id, node=drain.node, released_at=at)
             self._run.call("dynamodb", lambda: self._journal.add_leftover(leftover))
-        if drain.warm_pool == "returning" and drain.node:
-            parked = Parked(instance_id=drain.instance_id, node=drain.node, parked_at=at)
+        if drain.hook is None and drain.outcome is not Outcome.CALLED_OFF:
+            self.reminders.keep(
+                Recorded(
+                    key=drain.instance_id,
+                    expires_at=at + HOOK_MAY_COME_FOR,
+                    started_at=drain.started_at,
+                )
+            )
+        if drain.comes_back and drain.node:
+            parked = Parked(
+                instance_id=drain.instance_id,
+                node=drain.node,
+                parked_at=at,
+                balancers={key: one for key, one in drain.balancers.items() if one.taken_out},
+            )
             self._run.call("dynamodb", lambda: self._journal.park(parked))
         elif drain.instance_id in self.parked:
             self._run.call("dynamodb", lambda: self._journal.unpark(drain.instance_id))

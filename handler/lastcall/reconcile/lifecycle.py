@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lastcall.drain import pacing
+from lastcall.drain.modes import Mode, mode_of
 from lastcall.drain.observed import Group, HookSettings
 from lastcall.drain.record import Drain, Hook, Outcome
 from lastcall.drain.stages import confirm
@@ -60,10 +61,16 @@ def notice_closed_actions(
 
 
 def heartbeat_unrecorded(run: Invocation, waiting: Sequence[Waiting]) -> None:
-    """Keeps instances waiting that cannot be given a record."""
+    """Keeps instances waiting that cannot be given a record, if their groups are enforced."""
 
     def beat(instance: Waiting) -> None:
-        beats, hook = run.runtime.unrecorded.get(instance.instance_id), _hook(run, instance)
+        if mode_of(instance.group, run.settings) is not Mode.ENFORCE:
+            let_go(run, instance.instance_id, instance.group.name)
+            return
+        beats, hook = (
+            run.runtime.unrecorded.get(instance.instance_id),
+            _hook(run, instance.group.name),
+        )
         # The next chance may be a tick away, so these come twice as often as others.
         if hook and (not beats or run.clock.now() >= beats.last_at + hook.heartbeat_timeout / 6):
             prove_open(run, instance)
@@ -82,7 +89,7 @@ def longest_unheard_first(run: Invocation, waiting: Sequence[Waiting]) -> list[W
 
 def prove_open(run: Invocation, instance: Waiting) -> HookSettings | None:
     """Our hook, if a heartbeat proves its action open. Terminating:Wait may be another hook's."""
-    key, hook = instance.instance_id, _hook(run, instance)
+    key, hook = instance.instance_id, _hook(run, instance.group.name)
     now, earlier = run.clock.now(), run.runtime.unrecorded.get(key)
     if hook is None or not _heartbeat(run, instance.group.name, run.settings.hook_name, key):
         run.runtime.unrecorded.pop(key, None)
@@ -94,8 +101,15 @@ def prove_open(run: Invocation, instance: Waiting) -> HookSettings | None:
     return hook
 
 
-def _hook(run: Invocation, instance: Waiting) -> HookSettings | None:
-    autoscaling, group, name = run.runtime.autoscaling, instance.group.name, run.settings.hook_name
+def let_go(run: Invocation, instance_id: str, group: str) -> None:
+    """Completes our own action, if the instance has one."""
+    complete, name = run.runtime.autoscaling.complete, run.settings.hook_name
+    if _hook(run, group) is not None:
+        run.call("autoscaling", lambda: complete(group, name, instance_id, "CONTINUE"))
+
+
+def _hook(run: Invocation, group: str) -> HookSettings | None:
+    autoscaling, name = run.runtime.autoscaling, run.settings.hook_name
     return run.memo.get(
         ("hook", group),
         lambda: run.call("autoscaling", lambda: autoscaling.termination_hook(group, name)),

@@ -13,23 +13,24 @@ from lastcall.aws.session import chunks
 from lastcall.drain import shinyproxy
 from lastcall.drain.marks import Mark, marks_on
 from lastcall.drain.observed import LocalService, Node, Observation, Pod, Source, Surroundings
-from lastcall.drain.record import BlockerKind, Drain
+from lastcall.drain.record import Drain
 from lastcall.drain.residents import judge_all
 from lastcall.drain.stages import confirm
 from lastcall.drain.stages.volumes import needs_attachments
 from lastcall.drain.teardown import Marker
-from lastcall.errors import ApiError, ClusterGoneError, LastcallError, OutOfTimeError
-from lastcall.kube import nodes, pods, services, volumes
+from lastcall.errors import ClusterGoneError, LastcallError, OutOfTimeError
+from lastcall.kube import pods, services, volumes
 from lastcall.kube.config_maps import BadMarkerError, read_marker
 from lastcall.reconcile.invocation import Invocation
 from lastcall.reconcile.ip_groups import read_ip_group
+from lastcall.reconcile.node_search import NodeSearch
+from lastcall.reconcile.read_fleet import FleetReader
 from lastcall.reconcile.surroundings import SurroundingsReader
 
 T = TypeVar("T")
 
 CACHE_FOR = 20.0  # For what is costly to read, and changes slowly.
 _DESCRIBE_FOR = 2.0
-_LAUNCHES_FOR = 10.0
 _FRESH_IF_SLOW_FOR = 90.0
 _READS_AT_ONCE = 4  # For each drain.
 
@@ -42,10 +43,15 @@ class Observer:
     def __init__(self, run: Invocation, drains: Sequence[Drain]) -> None:
         self._run = run
         self._drains = drains
-        self._queued = _queued(drains, run.settings.max_parallel)
+        self._emptying = [drain for drain in drains if drain.is_emptying]
+        self._queued = _queued(self._emptying, run.settings.max_parallel)
         self._nodes: dict[str, Node | None] = {}  # As our own patches left them.
         self._written_at = dict(run.runtime.pods_written_at)
-        self._without_pods: set[str] = set()  # Pods with their node's name are not theirs.
+        self._node_search = NodeSearch(run)
+        self._without_pods = (
+            self._node_search.usurped
+        )  # Pods with their node's name are not theirs.
+        self._fleet = FleetReader(run, self._node_search)
 
     def look_at_instances(self, drains: Sequence[Drain] | None = None) -> list[Drain]:
         """Records what EC2 says, and returns the drains that it got to. Others can do without."""
@@ -101,7 +107,7 @@ class Observer:
         seen = self._observe(drain, node, node.name if local or unread else None)
         if seen.services:
             return self.observe(drain, node, with_volumes=False)
-        return replace(seen, launching=self._is_launching(drain))
+        return replace(seen, launching=self._fleet.is_launching(drain))
 
     def observe(self, drain: Drain, node: Node | None, *, with_volumes: bool = True) -> Observation:
         """All that the stages need. The pods of a deleted Node run on for a while."""
@@ -118,7 +124,7 @@ class Observer:
             with self._reading(Source.SHINYPROXY_APPS, drain, unread):
                 apps = self._shared("apps", drain, lambda: pods.shinyproxy_apps(run.kube))
         attached = self._volumes(drain, name, seen.pods) if with_volumes else None
-        launching = self._is_launching(drain)
+        launching = self._fleet.is_launching(drain)
         return replace(
             seen, shinyproxy_apps=apps, volumes=attached, unread=unread, launching=launching
         )
@@ -166,23 +172,6 @@ class Observer:
             (namespace, key), load, run.reading, since=since, strict=True
         )
 
-    def _is_launching(self, drain: Drain) -> bool:
-        """It only prolongs a wait for a replacement, so it is read for no other drain."""
-        run = self._run
-        awaited = (BlockerKind.REPLACEMENT, BlockerKind.SUCCESSOR)
-        if not any(blocker.kind in awaited for blocker in drain.blockers):
-            return False
-
-        def load() -> bool:
-            states = (state for group in run.groups.values() for state in group.states.values())
-            return any(state.startswith("Pending") for state in states)
-
-        try:
-            return self._shared("launching", drain, load, _LAUNCHES_FOR)
-        except LastcallError as error:
-            run.report("The cluster's groups could not be listed", error, drain)
-            return False
-
     def _observe(self, drain: Drain, node: Node | None, pods_of: str | None) -> Observation:
         run, unread = self._run, Unread()
         here: tuple[Pod, ...] = ()
@@ -195,7 +184,7 @@ class Observer:
             local = self._services_of(drain, here, unread.get(Source.PODS))
         with self._reading(Source.TEARDOWN, drain, unread):
             marker = self._shared("teardown", drain, self._teardown)
-        leaving = self._leaving
+        leaving, has_pods = self._leaving, any(pod.is_live and not pod.is_daemon for pod in here)
         return Observation(
             node=node,
             pods=here,
@@ -205,6 +194,8 @@ class Observer:
             still_open=self._still_open - {node.name if node else ""},
             queued=drain.instance_id in self._queued,
             teardown=marker,
+            lacks_new_node=has_pods and self._fleet.lacks_new_node(drain, node),
+            no_node_stays=has_pods and self._fleet.leaves_no_node(drain),
             unread=unread,
         )
 
@@ -229,58 +220,28 @@ class Observer:
     @cached_property
     def _leaving(self) -> frozenset[str]:
         """First asked for once the new nodes have been found."""
-        return frozenset(drain.node for drain in self._drains if drain.node)
+        return frozenset(drain.node for drain in self._emptying if drain.node)
 
     @cached_property
     def _still_open(self) -> frozenset[str]:
-        return frozenset(one.node for one in self._drains if one.node and not one.labelled_at)
+        return frozenset(one.node for one in self._emptying if one.node and not one.labelled_at)
 
     @cached_property
     def _moving(self) -> frozenset[str]:
         return frozenset(title for drain in self._drains for title in list(drain.moving))
 
     def _search(self, drain: Drain) -> Node | None:
+        key = drain.instance_id
         try:
             self._run.kube  # noqa: B018
         except ClusterGoneError:
-            self._without_pods.add(drain.instance_id)
+            self._without_pods.add(key)
             return None
         if drain.node:
-            return self._get_node(drain, drain.node)
-        guesses = filter(None, (drain.dns_name, drain.instance_id))
+            return self._node_search.by_name(key, drain.node)
         # Once a search has found nothing, the list alone is enough.
-        for name in () if drain.node_absent else guesses:
-            if node := self._get_node(drain, name):
-                return node
-        listed = self._name_in_list(drain)
-        return self._get_node(drain, listed) if listed else None
-
-    def _get_node(self, drain: Drain, name: str) -> Node | None:
-        self._run.reading.check()
-        node = nodes.get_node(self._run.kube, name)
-        if node is not None and not node.may_belong_to(drain.instance_id):
-            # A new instance got the same address, and so the same name.
-            self._without_pods.add(drain.instance_id)
-            return None
-        return node
-
-    def _name_in_list(self, drain: Drain) -> str | None:
-        run = self._run
-
-        def load() -> tuple[dict[str, str], bool]:
-            listed = nodes.list_identities(run.kube)
-            names = {host: node.name for node in listed for host in node.host_names}
-            by_id = {node.instance_id: node.name for node in listed if node.instance_id}
-            return names | by_id, bool(names)
-
-        names, some_lack_an_id = run.runtime.lookups.get(
-            "nodes", load, run.reading, since=drain.started_at, keep_for=CACHE_FOR, strict=True
-        )
-        name = names.get(drain.instance_id) or names.get((drain.dns_name or "").partition(".")[0])
-        if name is None and some_lack_an_id and drain.dns_name is None:
-            cause = "some Nodes have no providerID, and EC2 has not given the instance's address"
-            raise ApiError("finding the Node", cause)
-        return name
+        guess = not drain.node_absent
+        return self._node_search.find(key, drain.dns_name, drain.started_at, guess=guess)
 
     def _teardown(self) -> Marker | None:
         """A marker that is broken, or another cluster's, must not hold every drain."""

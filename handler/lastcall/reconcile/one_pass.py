@@ -57,7 +57,7 @@ class Pass:
 
         # Before the label, or a quick controller could hide where a node was.
         self._take_in_hand()
-        balancers = BalancerReader(run, self._open(), self._in_hand)
+        balancers = BalancerReader(run, _emptying(self._open()), _emptying(self._in_hand))
         with self._noting_balancer_news():
             balancers.read()
         half = run.reading.at_most((run.reading.until - run.clock.now()) / 2)
@@ -95,7 +95,7 @@ class Pass:
         for key, moment in balancers.next_due_by_drain().items():
             if key in known:
                 known[key].next_reading = moment
-        times = (known[drain.instance_id].next_reading for drain in self._open())
+        times = (known[drain.instance_id].next_reading for drain in _emptying(self._open()))
         return min(times, default=pacing.AT_THE_TICK)
 
     def _release_what_is_over(self) -> None:
@@ -225,7 +225,8 @@ class Pass:
                 return False
             waited = now - max(mine.served_at, mine.next_look, drain.started_at)
             says_so = any(blocker.text.endswith(_STARVED) for blocker in drain.blockers)
-            return now >= drain.deadline or (waited > _STARVED_AFTER and not says_so)
+            is_overdue = now >= drain.deadline and not drain.is_early
+            return is_overdue or (waited > _STARVED_AFTER and not says_so)
 
         def show(drain: Drain) -> None:
             if self._plan(drain, seen).release:
@@ -277,6 +278,7 @@ class Pass:
             drain
             for drain in self._in_fair_order()
             if drain.cordoned_at is None
+            and not drain.called_off
             and not drain.node_absent
             and all(failure.cause == _STARVED for failure in drain.failures.values())
         ]
@@ -286,7 +288,7 @@ class Pass:
         known, due = self._ledger.known, {drain.instance_id for drain in self._due()}
         return [
             drain
-            for drain in self._still_in_hand()
+            for drain in _emptying(self._still_in_hand())
             if known[drain.instance_id].deregistering
             or (drain.instance_id in due and _is_in_reach_of_balancers(drain))
         ]
@@ -309,7 +311,7 @@ class Pass:
 
         def place(drain: Drain) -> tuple[float, float]:
             served_at = known[drain.instance_id].served_at
-            urgency = _URGENCY * (drain.spot or now >= drain.deadline)
+            urgency = _URGENCY * (drain.spot or (now >= drain.deadline and not drain.is_early))
             # After a cold start, chance is what keeps the order fair.
             return served_at - urgency, drain.started_at if served_at else random.random()
 
@@ -325,6 +327,10 @@ class Pass:
             if hook := lifecycle.hook_to_keep_open(drain, now):
                 times.append(max(now + 1, pacing.heartbeat_needed_by(hook)))
         return max(now, min(times))
+
+
+def _emptying(drains: Iterable[Drain]) -> list[Drain]:
+    return [drain for drain in drains if drain.is_emptying]
 
 
 def _is_in_reach_of_balancers(drain: Drain) -> bool:

@@ -7,13 +7,14 @@ from functools import partial
 from lastcall.aws import eventbridge, sns
 from lastcall.aws.session import chunks
 from lastcall.drain.record import Drain, Outcome
+from lastcall.drain.stages.release import UNEVENTFUL
 from lastcall.drain.summary import summarise
 from lastcall.durations import format_duration
 from lastcall.reconcile.invocation import Invocation
 from lastcall.tasks import TimeLimit
 
 EVENT_TYPE = "lastcall Drain Finished"
-_HARMLESS = (Outcome.CLEAN, Outcome.NO_NODE)
+_HARMLESS = (*UNEVENTFUL, Outcome.UNVERIFIED)
 _LONGEST_CALL = 8.0
 _LINES = 15  # A description holds 8,000 characters.
 
@@ -66,7 +67,7 @@ def _is_harmless(drain: Drain) -> bool:
     is_as_planned = drain.outcome in _HARMLESS or (
         drain.spot and drain.outcome is Outcome.TIMED_OUT
     )
-    return is_as_planned and not drain.disruptions
+    return is_as_planned and not (drain.disruptions or drain.foreseen)
 
 
 def _inert(text: str) -> str:

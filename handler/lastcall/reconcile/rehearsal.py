@@ -1,6 +1,6 @@
 """The looking half of a pass, for nodes that are not leaving. It writes nothing."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -51,12 +51,20 @@ class Rehearsal(Runtime):
 
     def forecasts(self, group: Group, instance_ids: Sequence[str]) -> list[Forecast]:
         """Each as if that node alone left now."""
+        return self._forecasts(dict.fromkeys(instance_ids, group), together=False)
+
+    def forecasts_together(self, groups: Mapping[str, Group]) -> list[Forecast]:
+        """As if all these instances left now, in the order given."""
+        found = {one.drain.instance_id: one for one in self._forecasts(groups, together=True)}
+        return [found[instance_id] for instance_id in groups]
+
+    def _forecasts(self, groups: Mapping[str, Group], *, together: bool) -> list[Forecast]:
         run = Invocation(self, _HOUR)
         run.logs_repeats = True
         run.reading = run.answering = TimeLimit(self.clock, self.clock.now() + _HOUR)
         drains = [
             confirm.open_drain(each, group, self.settings, self.clock.now())
-            for each in instance_ids
+            for each, group in groups.items()
         ]
         observer = Observer(run, drains)
         undescribed = drains
@@ -70,16 +78,19 @@ class Rehearsal(Runtime):
         run.kube.begin_pass(None)  # Lists are read whole, however long they take.
         budgets, found = list_budgets(run.kube), []
 
+        def find(drain: Drain) -> None:
+            confirm.record_node(drain, observer.find_node(drain), self.clock.now())
+
         def rehearse(drain: Drain) -> None:
-            node = observer.find_node(drain)
-            confirm.record_node(drain, node, self.clock.now())
             seen = replace(
-                observer.observe(drain, node, with_volumes=False),
-                leaving=frozenset([drain.node or ""]),
+                observer.observe(drain, observer.find_node(drain), with_volumes=False),
+                leaving=frozenset(one.node or "" for one in (drains if together else [drain])),
+                queued=False,
                 still_open=frozenset(),
             )
             found.append(forecast(drain, seen, budgets, self.settings, self.clock.now()))
 
-        for _, error in run.reading.each(rehearse, drains):
-            raise error
+        for step in (find, rehearse):
+            for _, error in run.reading.each(step, drains):
+                raise error
         return found

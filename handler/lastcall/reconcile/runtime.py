@@ -67,6 +67,8 @@ class Runtime:
         self.tags: dict[str, dict[str, str] | None] = {}  # None: asking for them failed.
         self.listings: dict[str, tuple[float, list[Balancer]]] = {}
         self.pods_written_at: dict[str, float] = {}  # By namespace.
+        self.has_many_nodes = False
+        self.owes_node_sweep = False  # The tick's pass left no time for it.
         self._connected_at = 0.0
         self._kube: Kube | None = None
         self._lock = threading.Lock()

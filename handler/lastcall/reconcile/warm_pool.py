@@ -1,4 +1,4 @@
-"""Reopens the Node of an instance that is back in service from a warm pool."""
+"""Reopens the Node of an instance that is back from a warm pool, or with a new root volume."""
 
 from lastcall.drain.record import Parked
 from lastcall.drain.stages.reopen import plan_reopening
@@ -7,8 +7,11 @@ from lastcall.kube.nodes import get_node
 from lastcall.reconcile.execute import Executor
 from lastcall.reconcile.invocation import Invocation
 from lastcall.reconcile.ledger import Ledger
+from lastcall.reconcile.register import register
 
 _REOPEN_FOR = 2.0
+# A launch hook waits for DaemonSets, which our taint would keep away.
+_BACK = ("InService", "Pending:Wait")
 
 
 def reopen_returned_nodes(run: Invocation, ledger: Ledger) -> None:
@@ -17,7 +20,11 @@ def reopen_returned_nodes(run: Invocation, ledger: Ledger) -> None:
         Executor(run, ledger).reopen(plan)
         if plan.reopen:
             run.log.info("Node reopened", instance=parked.instance_id, node=parked.node)
-        run.runtime.journal.unpark(parked.instance_id)
+        register(run, {} if run.settings.watch_only else parked.balancers)
+        if run.settings.watch_only or not any(one.taken_out for one in parked.balancers.values()):
+            run.runtime.journal.unpark(parked.instance_id)
+        else:
+            run.runtime.journal.park(parked)
 
     if not ledger.parked:
         return
@@ -29,7 +36,7 @@ def reopen_returned_nodes(run: Invocation, ledger: Ledger) -> None:
         parked
         for instance_id, parked in ledger.parked.items()
         if instance_id not in ledger.drains
-        and any(group.states.get(instance_id) == "InService" for group in groups)
+        and any(group.states.get(instance_id) in _BACK for group in groups)
     ]
     for parked, error in run.reading.at_most(_REOPEN_FOR).each(reopen, returned):
         run.report("Node not reopened", error, instance=parked.instance_id, node=parked.node)

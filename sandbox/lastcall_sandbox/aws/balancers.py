@@ -102,6 +102,7 @@ class Balancers:
         cloud.answer("elbv2", "DeregisterTargets", self._deregister_targets)
         cloud.answer("elbv2", "DescribeTargetHealth", self._describe_target_health)
         cloud.answer("elb", "DeregisterInstancesFromLoadBalancer", self._deregister_instances)
+        cloud.answer("elb", "RegisterInstancesWithLoadBalancer", self._register_instances)
         cloud.answer("elb", "DescribeInstanceHealth", self._describe_instance_health)
 
     def create(
@@ -213,6 +214,12 @@ class Balancers:
         if dead := next(filter(self.is_dead, named), None):
             raise ServiceException("InvalidInstance", f"Could not find EC2 instance {dead}.")
         return self.pools[name], named
+
+    def _register_instances(self, params: Params) -> object:
+        pool, named = self._classic(params)
+        for instance_id in named:
+            pool.register(instance_id, pool.port)
+        return {"Instances": [{"InstanceId": each.instance_id} for each in pool.listed()]}
 
     def _deregister_instances(self, params: Params) -> object:
         pool, named = self._classic(params)

@@ -1,8 +1,9 @@
-"""Auto Scaling's lifecycle on top of moto's groups: hooks, heartbeats, timeouts and warm pools."""
+"""Auto Scaling's lifecycle on moto's groups: hooks, timeouts, warm pools and health checks."""
 
 import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Any
 
 from moto.autoscaling.models import InstanceState
@@ -15,6 +16,8 @@ from lastcall_sandbox.aws.cloud import Cloud, Params
 from lastcall_sandbox.timing import Timers
 
 TERMINATING = "autoscaling:EC2_INSTANCE_TERMINATING"
+LAUNCHING = "autoscaling:EC2_INSTANCE_LAUNCHING"
+_NEW_ROOT_VOLUME = "AutoScalingGroup"  # As a termination's destination.
 
 
 @dataclass
@@ -34,6 +37,7 @@ class Action:
     closed_at: float | None = None
     closed_by: str = ""  # api, timeout or group
     result: str = ""
+    transition: str = TERMINATING
 
     @property
     def expires_at(self) -> float:
@@ -41,12 +45,13 @@ class Action:
         return min(last + self.timeout, self.opened_at + global_timeout(self.timeout))
 
     def fields(self) -> dict[str, str]:
-        return {
+        keeps_instance = (self.transition, self.destination) == (TERMINATING, _NEW_ROOT_VOLUME)
+        return ({"Action": "ReplaceRootVolume"} if keeps_instance else {}) | {
             "LifecycleActionToken": self.token,
             "AutoScalingGroupName": self.group,
             "LifecycleHookName": self.hook,
             "EC2InstanceId": self.instance_id,
-            "LifecycleTransition": TERMINATING,
+            "LifecycleTransition": self.transition,
             "Origin": self.origin,
             "Destination": self.destination,
         }
@@ -61,6 +66,8 @@ class Instance:
     actions: list[Action] = field(default_factory=list)
     leaving_at: float | None = None
     off_at: float | None = None
+    joins: bool = True  # Its image makes a working node.
+    in_service_at: float | None = None
 
 
 def global_timeout(heartbeat_timeout: float) -> float:
@@ -75,6 +82,9 @@ class Groups:
         self.listeners: list[Callable[[Instance, str], None]] = []
         self.on_action: Callable[[Action], None] = lambda action: None
         self.launch_time = 30.0
+        self.join_time = 0.0  # From then until its kubelet starts.
+        self.health_check_time = 120.0  # Until a group notices an instance that does not run.
+        self.image_joins = True  # For the instances that are launched from now on.
         self._cloud = cloud
         self._clock = clock
         self._timers = timers
@@ -109,11 +119,13 @@ class Groups:
             Tags=[{"Key": k, "Value": v, "PropagateAtLaunch": True} for k, v in tags.items()],
         )
 
-    def put_hook(self, group: str, name: str, timeout: int = 1800) -> None:
+    def put_hook(
+        self, group: str, name: str, timeout: int = 1800, transition: str = TERMINATING
+    ) -> None:
         self._cloud.client("autoscaling").put_lifecycle_hook(
             AutoScalingGroupName=group,
             LifecycleHookName=name,
-            LifecycleTransition=TERMINATING,
+            LifecycleTransition=transition,
             HeartbeatTimeout=timeout,
             DefaultResult="CONTINUE",
         )
@@ -124,6 +136,38 @@ class Groups:
             self._group(group).desired_capacity += 1
             return self._launch(group, "InService", instance_id)
 
+    def tag(self, group: str, key: str, value: str) -> None:
+        tag = {"ResourceId": group, "ResourceType": "auto-scaling-group", "Key": key}
+        self._cloud.client("autoscaling").create_or_update_tags(
+            Tags=[tag | {"Value": value, "PropagateAtLaunch": False}]
+        )
+
+    def launch(self, group: str, instance_id: str | None = None) -> Instance:
+        """One that takes its time and passes the launch hooks. The desired capacity stays."""
+        with self._cloud.lock:
+            instance = self._launch(group, "Pending", instance_id)
+            self._boot_later(instance, origin="EC2")
+            return instance
+
+    def members(self, group: str) -> list[Instance]:
+        return [self.instances[each.instance_id] for each in self._group(group).instance_states]
+
+    def desired(self, group: str) -> int:
+        return int(self._group(group).desired_capacity)
+
+    def retire(self, instance: Instance) -> None:
+        """Terminates one whose replacement is launched apart. The desired capacity stays."""
+        with self._cloud.lock:
+            self._group(instance.group).desired_capacity += 1
+            self.terminate(instance)
+
+    def replace_root_volume(self, instance: Instance) -> None:
+        with self._cloud.lock:
+            instance.leaving_at = self._clock.now()
+            instance.state.lifecycle_state = "ReplacingRootVolume:Wait"
+            if not self._open(instance, TERMINATING, "AutoScalingGroup", _NEW_ROOT_VOLUME):
+                self._restart(instance)
+
     def terminate(
         self, instance: Instance, *, replace: bool = False, to_pool: bool = False
     ) -> None:
@@ -131,7 +175,7 @@ class Groups:
             group = self._group(instance.group)
             instance.leaving_at = self._clock.now()
             if replace:
-                self._start_replacement(instance.group)
+                self.launch(instance.group)
             elif instance.id not in self._pooled:
                 group.desired_capacity -= 1
             # The group first leaves the balancers that are attached to it. Only then come hooks.
@@ -155,6 +199,8 @@ class Groups:
                 self._tell(instance, "off")
             machine = instance.state.instance
             machine._state.name, machine._state.code = state, 48 if state == "terminated" else 80
+            if instance.leaving_at is None:
+                self._timers.after(self.health_check_time, lambda: self._check_health(instance))
 
     def return_to_service(self, instance: Instance) -> None:
         with self._cloud.lock:
@@ -162,9 +208,9 @@ class Groups:
             group, machine = self._group(instance.group), instance.state.instance
             group.instance_states.append(instance.state)
             group.desired_capacity += 1
-            instance.state.lifecycle_state, instance.off_at = "InService", None
+            instance.off_at = instance.leaving_at = None
             machine._state.name, machine._state.code = "running", 16
-            self._tell(instance, "on")
+            self._boot(instance, origin="WarmPool")
 
     def close(self, action: Action, result: str, by: str) -> None:
         with self._cloud.lock:
@@ -173,11 +219,11 @@ class Groups:
             action.closed_at, action.closed_by, action.result = self._clock.now(), by, result
             instance = self.instances[action.instance_id]
             others = [each for each in instance.actions if each.closed_at is None]
-            if not others:
-                self._proceed(instance, action.destination == "WarmPool")
-            elif result == "ABANDON":
+            if others and result == "ABANDON":
                 for other in others:
                     self.close(other, result, by="group")
+            elif not others:
+                self._go_on(instance, action)
 
     def _group(self, name: str) -> Any:
         if name not in self._backend.autoscaling_groups:
@@ -201,6 +247,7 @@ class Groups:
             .instances[0]
         )
         machine.id = instance_id or machine.id
+        machine.launch_time = datetime.fromtimestamp(self._clock.now(), UTC).replace(tzinfo=None)
         held = InstanceState(machine, state, autoscaling_group=group)
         group.instance_states.append(held)
         instance = self.instances[machine.id] = Instance(
@@ -208,15 +255,70 @@ class Groups:
         )
         return instance
 
-    def _start_replacement(self, group: str) -> None:
-        instance = self._launch(group, "Pending")
+    def _boot_later(self, instance: Instance, origin: str) -> None:
+        instance.joins = self.image_joins
 
-        def enter_service() -> None:
-            if instance.leaving_at is None:
-                instance.state.lifecycle_state = "InService"
+        def boot() -> None:
+            with self._cloud.lock:
+                if instance.leaving_at is None:
+                    self._boot(instance, origin)
+
+        self._timers.after(self.launch_time, boot)
+
+    def _boot(self, instance: Instance, origin: str) -> None:
+        def join() -> None:
+            if instance.joins and instance.off_at is None:
                 self._tell(instance, "on")
 
-        self._timers.after(self.launch_time, enter_service)
+        instance.state.lifecycle_state = "Pending:Wait"
+        if not self._open(instance, LAUNCHING, origin, "AutoScalingGroup"):
+            self._enter_service(instance)
+        if self.join_time:
+            self._timers.after(self.join_time, join)
+        else:
+            join()
+
+    def _enter_service(self, instance: Instance) -> None:
+        instance.state.lifecycle_state, instance.in_service_at = "InService", self._clock.now()
+
+    def _go_on(self, instance: Instance, action: Action) -> None:
+        """Once the instance's last action has closed."""
+        if action.transition == TERMINATING and action.destination == _NEW_ROOT_VOLUME:
+            self._restart(instance)
+        elif action.transition == TERMINATING:
+            self._proceed(instance, action.destination == "WarmPool")
+        elif action.result == "ABANDON":
+            self.terminate(instance, replace=True)
+        else:
+            self._enter_service(instance)
+
+    def _restart(self, instance: Instance) -> None:
+        """EC2 goes on reporting it as running."""
+        instance.state.lifecycle_state = "ReplacingRootVolume:Proceed"
+        self._tell(instance, "off")
+        instance.leaving_at = None
+        self._boot_later(instance, origin="AutoScalingGroup")
+
+    def _check_health(self, instance: Instance) -> None:
+        with self._cloud.lock:
+            is_there = instance.group in self._backend.autoscaling_groups
+            if is_there and instance.leaving_at is None and instance.off_at is not None:
+                self.terminate(instance, replace=True)
+
+    def _open(self, instance: Instance, transition: str, origin: str, destination: str) -> bool:
+        """Opens an action for each such hook of its group. Says if there is one."""
+        now = self._clock.now()
+        actions = [
+            Action(instance.group, hook.name, instance.id, origin, destination, now, timeout)
+            for hook in self._backend.describe_lifecycle_hooks(instance.group)
+            if hook.lifecycle_transition == transition and (timeout := hook.heartbeat_timeout)
+        ]
+        instance.actions += actions
+        for action in actions:
+            action.transition = transition
+            self._expire_when_due(action)
+            self.on_action(action)
+        return bool(actions)
 
     def _open_actions(self, instance: Instance, to_pool: bool) -> None:
         with self._cloud.lock:
@@ -228,24 +330,8 @@ class Groups:
                 instance.state.lifecycle_state = "Warmed:Pending:Wait"
             elif from_pool:
                 instance.state.lifecycle_state = "Warmed:Terminating:Wait"
-            actions = [
-                Action(
-                    instance.group,
-                    hook.name,
-                    instance.id,
-                    origin="WarmPool" if from_pool else "AutoScalingGroup",
-                    destination="WarmPool" if to_pool else "EC2",
-                    opened_at=self._clock.now(),
-                    timeout=hook.heartbeat_timeout,
-                )
-                for hook in self._backend.describe_lifecycle_hooks(instance.group)
-                if hook.lifecycle_transition == TERMINATING
-            ]
-            instance.actions += actions
-            for action in actions:
-                self._expire_when_due(action)
-                self.on_action(action)
-            if not actions:
+            origin = "WarmPool" if from_pool else "AutoScalingGroup"
+            if not self._open(instance, TERMINATING, origin, "WarmPool" if to_pool else "EC2"):
                 self._proceed(instance, to_pool)
 
     def _expire_when_due(self, action: Action) -> None:
@@ -274,9 +360,6 @@ class Groups:
     def _tell(self, instance: Instance, what: str) -> None:
         for listener in self.listeners:
             listener(instance, what)
-
-    def _members(self, group: str) -> list[Instance]:
-        return [self.instances[each.instance_id] for each in self._group(group).instance_states]
 
     def _find_action(self, params: Params, *, completing: bool = False) -> Action:
         self._group(params["AutoScalingGroupName"])
@@ -315,17 +398,17 @@ class Groups:
 
     def _set_desired_capacity(self, params: Params) -> None:
         name, wanted = params["AutoScalingGroupName"], int(params["DesiredCapacity"])
-        staying = [each for each in self._members(name) if each.leaving_at is None]
+        staying = [each for each in self.members(name) if each.leaving_at is None]
         for instance in staying[: max(0, len(staying) - wanted)]:
             self.terminate(instance)
         for _ in range(wanted - len(staying)):
-            self._start_replacement(name)
+            self.launch(name)
         self._group(name).desired_capacity = wanted
 
     def _delete_group(self, params: Params) -> None:
         """Force discards open actions. Without it, every instance must be leaving."""
         name = params["AutoScalingGroupName"]
-        members = self._members(name)
+        members = self.members(name)
         if not params.get("ForceDelete") and any(each.leaving_at is None for each in members):
             raise ServiceException("ResourceInUse", "The group still has instances")
         self._deleting.add(name)

@@ -136,11 +136,13 @@ class Stack:
     def _make_rule(self, logical: str) -> dict[str, Any]:
         events, name = self._cloud.client("events"), f"{self.name}-{logical}"
         rule = self.template.properties(logical)
+        state = rule.get("State", "ENABLED")
         if "EventPattern" in rule:
             when = {"EventPattern": json.dumps(rule["EventPattern"])}
         else:
             when = {"ScheduleExpression": rule["ScheduleExpression"]}
-        self._name(logical, name, events.put_rule(Name=name, **when)["RuleArn"])
-        if "EventPattern" in rule:  # moto would give a scheduled rule's targets every event.
+        self._name(logical, name, events.put_rule(Name=name, State=state, **when)["RuleArn"])
+        # moto would give every event to a scheduled rule's targets, and ignores a rule's state.
+        if "EventPattern" in rule and state == "ENABLED":
             events.put_targets(Rule=name, Targets=rule["Targets"])
         return rule

@@ -1,12 +1,14 @@
 """One sandbox's use of the control plane: its watches, its stand-ins, and cleaning up after it."""
 
 import itertools
+import uuid
 from contextlib import ExitStack
 
 from lastcall.clock import Clock, format_time
 from lastcall_sandbox.aws.account import ZONE
 from lastcall_sandbox.cluster.admin import Admin, Json, Watch, collection, pod_path
 from lastcall_sandbox.cluster.apps import Apps
+from lastcall_sandbox.cluster.autoscaler import Autoscaler
 from lastcall_sandbox.cluster.controller import BalancerController
 from lastcall_sandbox.cluster.drainers import Drainers
 from lastcall_sandbox.cluster.ip_controller import IpController
@@ -54,10 +56,11 @@ class Cluster:
         self.controller = BalancerController(timers, self.nodes)
         self.ip_controller = IpController(stack, admin, timers, self.slices)
         self.drainers = Drainers(admin, clock, timers)
+        self.autoscaler = Autoscaler(admin, clock, timers)
         self.apps = Apps(admin, self.kubelet, self.nodes, self.namespace)
 
     def join(self, name: str, instance_id: str, labels: dict[str, str] | None = None) -> None:
-        """A kubelet registers its Node, unless the Node is still there."""
+        """A kubelet registers its Node. If the Node is still there, it reports its new boot."""
         self.kubelet.silent.discard(name)
         now = format_time(self._clock.now())
         node = {
@@ -69,12 +72,14 @@ class Cluster:
             "status": {
                 "allocatable": {"cpu": "2", "memory": "8Gi", "pods": "250"},
                 "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": now}],
-                "nodeInfo": {"kubeletVersion": "v1.34.3"},
+                "nodeInfo": {"kubeletVersion": "v1.34.3", "bootID": str(uuid.uuid4())},
             },
         }
         if made := self.admin.attempt("POST", "/api/v1/nodes", node):
             version = int(made["metadata"]["resourceVersion"])
             wait_until(lambda: self.nodes.version >= version, f"node {name} to be seen")
+        else:
+            self.admin.attempt("PATCH", f"/api/v1/nodes/{name}/status", {"status": node["status"]})
 
     def node(self, name: str) -> Json:
         return self.admin.request("GET", f"/api/v1/nodes/{name}")
@@ -83,6 +88,11 @@ class Cluster:
         """What the cloud controller and the pod garbage collector do once an instance is off."""
         if not keep_node:
             self.admin.attempt("DELETE", f"/api/v1/nodes/{name}")
+        else:
+            silent = {"type": "Ready", "status": "Unknown"}
+            silent["lastTransitionTime"] = format_time(self._clock.now())
+            patch = {"status": {"conditions": [silent]}}
+            self.admin.attempt("PATCH", f"/api/v1/nodes/{name}/status", patch)
         for pod in self.admin.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}"):
             self.admin.remove_now(pod)
 

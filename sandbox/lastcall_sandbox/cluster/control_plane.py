@@ -56,6 +56,21 @@ class ControlPlane:
         for manifest in yaml.safe_load_all((DATA / "rbac.yaml").read_text()):
             self.admin.create(manifest)
 
+    def start_scheduler(self) -> str:
+        """Starts the real kube-scheduler, once. It places the pods that give the returned name."""
+        name = "kube-scheduler"
+        if name not in self._running:
+            config = {
+                "apiVersion": "kubescheduler.config.k8s.io/v1",
+                "kind": "KubeSchedulerConfiguration",
+                "clientConnection": {"kubeconfig": str(self.kubeconfig)},
+                "leaderElection": {"leaderElect": False},
+                "profiles": [{"schedulerName": name}],
+            }
+            (self._folder / "scheduler.json").write_text(json.dumps(config))
+            self._start(name, f"--config={self._folder / 'scheduler.json'}", "--secure-port=0")
+        return name
+
     def _start_etcd(self, url: str, peer_url: str) -> None:
         self._start(
             "etcd",

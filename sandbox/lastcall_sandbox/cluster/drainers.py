@@ -33,9 +33,9 @@ class Drainers:
     ) -> None:
         """`evict_daemonsets` is its flag --daemonset-eviction-for-occupied-nodes."""
         pods = self._pods(node)
-        if evict_daemonsets and not all(map(_is_daemon, pods)):
-            for pod in filter(_is_daemon, pods):
-                self._evict(pod)
+        if evict_daemonsets and not all(map(is_daemon, pods)):
+            for pod in filter(is_daemon, pods):
+                evict(self._admin, pod)
         self.drain(node, then)
 
     def drain_as_kubectl(
@@ -49,27 +49,29 @@ class Drainers:
 
     def drain(self, node: str, then: Callable[[], object], give_up_at: float | None = None) -> None:
         """Evicts all but DaemonSets at once, as `kubectl drain --force` does, and waits."""
-        pods = [pod for pod in self._pods(node) if not _is_daemon(pod)]
+        pods = [pod for pod in self._pods(node) if not is_daemon(pod)]
         if not pods or (give_up_at is not None and self._clock.now() >= give_up_at):
             then()
             return
         for pod in pods:
             if "deletionTimestamp" not in pod["metadata"]:
-                self._evict(pod)
+                evict(self._admin, pod)
         self._timers.after(_RETRY, lambda: self.drain(node, then, give_up_at))
 
     def _pods(self, node: str) -> list[Json]:
         return self._admin.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node}")
 
-    def _evict(self, pod: Json) -> None:
-        name = pod["metadata"]["name"]
-        eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
-        try:
-            self._admin.attempt("POST", pod_path(pod) + "/eviction", eviction)
-        except RefusedError as error:
-            if error.status != 429:
-                raise
+
+def evict(admin: Admin, pod: Json) -> None:
+    """A budget's refusal is no error."""
+    name = pod["metadata"]["name"]
+    eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
+    try:
+        admin.attempt("POST", pod_path(pod) + "/eviction", eviction)
+    except RefusedError as error:
+        if error.status != 429:
+            raise
 
 
-def _is_daemon(pod: Json) -> bool:
+def is_daemon(pod: Json) -> bool:
     return any(each["kind"] == "DaemonSet" for each in pod["metadata"].get("ownerReferences", []))

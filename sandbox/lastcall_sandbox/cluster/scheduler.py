@@ -43,12 +43,19 @@ class Scheduler:
             pod = self._pending.get(uid)
             if pod is None:
                 return
-            fitting = [each["metadata"]["name"] for each in self._nodes.all() if _fits(pod, each)]
+            fitting = {
+                each["metadata"]["name"]: _dislikes(pod, each)
+                for each in self._nodes.all()
+                if _fits(pod, each)
+            }
             if not fitting:
                 self._timers.after(0, lambda: self._report_no_node(pod))
                 return
             preferred = _named_nodes(pod, "preferred")
-            name = min(fitting, key=lambda each: (each not in preferred, self._load[each], each))
+            name = min(
+                fitting,
+                key=lambda each: (fitting[each], each not in preferred, self._load[each], each),
+            )
             del self._pending[uid]
             self._count(uid, name)
         binding = {"metadata": {"name": pod["metadata"]["name"]}, "target": {"name": name}}
@@ -81,6 +88,14 @@ def _fits(pod: Json, node: Json) -> bool:
             or any(_tolerates(each, taint) for each in spec.get("tolerations", []))
             for taint in taints
         )
+    )
+
+
+def _dislikes(pod: Json, node: Json) -> int:
+    return sum(
+        taint["effect"] == "PreferNoSchedule"
+        and not any(_tolerates(each, taint) for each in pod["spec"].get("tolerations", []))
+        for taint in node["spec"].get("taints", [])
     )
 
 

@@ -1,5 +1,6 @@
 """One node with nine ordinary workloads leaves, under load."""
 
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
@@ -79,7 +80,14 @@ def _drain_by_hand(sandbox: Sandbox, leaving: Instance, pools: list[Pool]) -> No
     sandbox.groups.close(leaving.actions[-1], "CONTINUE", by="api")
 
 
-def _play(sandbox: Sandbox, board: Board, *, by_hand: bool) -> None:
+def play(
+    sandbox: Sandbox,
+    board: Board,
+    *,
+    by_hand: bool = False,
+    remove: Callable[[Sandbox, Instance], object] | None = None,
+) -> None:
+    """Without `remove`, the group terminates the node."""
     sandbox.add_group(hook_timeout=None if by_hand else 1800)
     if by_hand:
         sandbox.groups.put_hook(GROUP, "script", 1800)
@@ -113,7 +121,10 @@ def _play(sandbox: Sandbox, board: Board, *, by_hand: bool) -> None:
     board.step = "The node leaves"
     for label, life in work.items():
         sandbox.timers.after(_WORK, partial(finish, label, life))
-    sandbox.groups.terminate(leaving)
+    if remove is None:
+        sandbox.groups.terminate(leaving)
+    else:
+        remove(sandbox, leaving)
     if by_hand:
         _drain_by_hand(sandbox, leaving, list(pools.values()))
     sandbox.run(lambda: leaving.off_at, "2m", "The removal of the node")
@@ -129,8 +140,8 @@ DEMO = Demo(
     ),
     shortened=f"deregistration takes {_DELAY}s, not 300s, and the NLB lags {_LAG}s, not 120s.",
     runs=[
-        Run("kubectl drain", partial(_play, by_hand=True)),
-        Run("lastcall", partial(_play, by_hand=False), must_be_harmless=True),
+        Run("kubectl drain", partial(play, by_hand=True)),
+        Run("lastcall", play, must_be_harmless=True),
     ],
     harms=[*_SERVICES, _JOB, _SESSION],
     parameters={"NlbMinDrain": f"{_LAG}s"},

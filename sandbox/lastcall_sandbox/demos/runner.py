@@ -13,7 +13,7 @@ from lastcall_sandbox.demos.view import live_view
 from lastcall_sandbox.rig import Rig, start_rig
 from lastcall_sandbox.sandbox import Sandbox
 
-NAMES = ("mixed", "scale-in", "sessions", "daemonsets", "teardown")
+NAMES = ("mixed", "scale-in", "sessions", "daemonsets", "autoscaler", "teardown")
 
 Results = dict[str, Mapping[str, float]]  # By the run's name.
 

@@ -12,7 +12,7 @@ def _play(sandbox: Sandbox, board: Board, *, hook: bool) -> None:
     sandbox.add_group(hook_timeout=1800 if hook else None)
     nodes = [sandbox.add_node() for _ in range(_NODES)]
     web = sandbox.apps.deployment("web", _BEFORE, serves=True, pre_stop="3s", shutdown="1s")
-    nlb = sandbox.add_balancer("web", port=sandbox.apps.service(web), delay="12s", nlb_lag="10s")
+    nlb = sandbox.add_balancer("web", port=sandbox.apps.service(web), delay="9s", nlb_lag="7s")
 
     board.step = f"{_CLIENTS} clients call {_BEFORE} replicas"
     load = sandbox.network.start_clients(nlb, _CLIENTS)
@@ -21,7 +21,7 @@ def _play(sandbox: Sandbox, board: Board, *, hook: bool) -> None:
         "failures": load.failures,
         "seconds held": longest_hold(sandbox),
     }
-    sandbox.run_for("2s")
+    sandbox.run_for("1s")
 
     board.step = f"The service scales to {_AFTER} replicas"
     sandbox.apps.scale(web, _AFTER)
@@ -49,11 +49,11 @@ DEMO = Demo(
         f"{_CLIENTS} clients call a service behind an NLB. It scales from {_BEFORE} to {_AFTER} "
         f"replicas, and cluster-autoscaler removes {_FREED} of {_NODES} nodes."
     ),
-    shortened="deregistration takes 12s, not 300s, and the NLB lags 10s, not 120s.",
+    shortened="deregistration takes 9s, not 300s, and the NLB lags 7s, not 120s.",
     runs=[
         Run("no hook", partial(_play, hook=False)),
         Run("lastcall", partial(_play, hook=True), must_be_harmless=True),
     ],
     harms=["failures"],
-    parameters={"NlbMinDrain": "11s"},
+    parameters={"NlbMinDrain": "8s"},
 )

@@ -1,10 +1,12 @@
 """`lastcall plan`, `status`, `history`, `extend`, `force` and `release`."""
 
+import re
 from typing import Annotated
 
 import typer
 
 from lastcall.cli import options as o
+from lastcall.clock import parse_time
 from lastcall.events import Verb
 
 _NODE_HELP = "An instance id, or a Node's name."
@@ -41,7 +43,9 @@ def plan(
 
 def status(
     node: AnyNode = None,
-    watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep showing changes.")] = False,
+    watch: Annotated[
+        bool, typer.Option("--watch", "-w", help="Keep showing changes. With NODE, until its end.")
+    ] = False,
     profile: o.Profile = None,
     region: o.Region = None,
     context: o.Context = None,
@@ -74,26 +78,50 @@ def history(
 
 def extend(
     node: Node,
-    duration: Annotated[str, typer.Argument(help="How much later, such as 2h.")],
-    yes: Annotated[bool, typer.Option("--yes", "-y", hidden=True)] = False,
+    duration: Annotated[str | None, typer.Argument(help="How much later, such as 2h.")] = None,
+    yes: o.Yes = False,
     profile: o.Profile = None,
     region: o.Region = None,
     context: o.Context = None,
     stack: o.Stack = o.DEFAULT_STACK,
     output: o.Output = o.Format.TEXT,
+    deadline: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WHEN",
+            help="Set it instead, earlier too: 30m from now, or 2026-03-09T18:00:00Z.",
+        ),
+    ] = None,
 ) -> None:
     """Move a drain's deadline, up to the hook's ceiling."""
+    if (duration is None) == (deadline is None):
+        raise typer.BadParameter("Give either DURATION or --deadline WHEN.")
     from lastcall.cli.connect import Connection
     from lastcall.cli.intervene import intervene
+
+    connection = Connection(profile, region, context, stack)
+    if duration is not None:
+        problem = f"{duration!r} is not a positive duration. Example: 1h30m."
+        seconds = _seconds(duration, problem, "DURATION")
+        intervene(connection, Verb.EXTEND, node, output, yes=yes, seconds=seconds)
+    elif deadline is not None:
+        # Without its zone, a time could be hours off.
+        at = parse_time(deadline) if re.search(r"T.*(Z|[+-][0-9:]+)$", deadline) else None
+        problem = (
+            f"{deadline!r} is neither a positive duration nor a time with its zone. "
+            "Examples: 30m, 2026-03-09T18:00:00Z."
+        )
+        seconds = 0.0 if at else _seconds(deadline, problem, "--deadline")
+        intervene(connection, Verb.SET_DEADLINE, node, output, yes=yes, seconds=seconds, at=at)
+
+
+def _seconds(text: str, problem: str, hint: str) -> float:
     from lastcall.settings import parse_hold
 
     try:
-        seconds = parse_hold(duration)
+        return parse_hold(text)
     except ValueError as error:
-        problem = f"{duration!r} is not a positive duration. Example: 1h30m."
-        raise typer.BadParameter(problem, param_hint="DURATION") from error
-    connection = Connection(profile, region, context, stack)
-    intervene(connection, Verb.EXTEND, node, output, yes=yes, seconds=seconds)
+        raise typer.BadParameter(problem, param_hint=hint) from error
 
 
 def force(
@@ -104,12 +132,21 @@ def force(
     context: o.Context = None,
     stack: o.Stack = o.DEFAULT_STACK,
     output: o.Output = o.Format.TEXT,
+    budgets: Annotated[
+        bool, typer.Option("--budgets", help="Only the pods whose eviction is refused.")
+    ] = False,
+    pod: Annotated[
+        list[str] | None,
+        typer.Option(metavar="[NAMESPACE/]NAME", help="Only this pod. It can be repeated."),
+    ] = None,
 ) -> None:
     """Stop the pods that block a drain, gracefully."""
     from lastcall.cli.connect import Connection
     from lastcall.cli.intervene import intervene
 
-    intervene(Connection(profile, region, context, stack), Verb.FORCE, node, output, yes=yes)
+    connection = Connection(profile, region, context, stack)
+    verb = Verb.FORCE_SOME if budgets or pod else Verb.FORCE
+    intervene(connection, verb, node, output, yes=yes, budgets=budgets, pods=pod or ())
 
 
 def release(

@@ -1,5 +1,6 @@
-"""`lastcall hooks`: our termination hook on the cluster's groups."""
+"""`lastcall hooks`: our hooks on the cluster's groups."""
 
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -53,6 +54,12 @@ def add(
     context: Context = None,
     stack: Stack = DEFAULT_STACK,
     output: Output = Format.TEXT,
+    launch: Annotated[
+        bool,
+        typer.Option(
+            "--launch", help="Also add the hook that holds a new instance until it works."
+        ),
+    ] = False,
 ) -> None:
     """Add the hook where it is missing, and fix it where it does not fit."""
     seconds = None if timeout is None else _heartbeat_timeout(timeout)
@@ -61,7 +68,8 @@ def add(
     from lastcall.cli.hooks_plan import plan_adding
 
     connection = Connection(profile, region, context, stack)
-    carry_out(connection, lambda: plan_adding(connection, groups, seconds), output, dry_run, yes)
+    plan = partial(plan_adding, connection, groups, seconds, launch=launch)
+    carry_out(connection, plan, output, dry_run, yes)
 
 
 def remove(
@@ -73,14 +81,16 @@ def remove(
     context: Context = None,
     stack: Stack = DEFAULT_STACK,
     output: Output = Format.TEXT,
+    launch: Annotated[bool, typer.Option("--launch", help="Remove only the launch hook.")] = False,
 ) -> None:
-    """Remove the hook. An instance that it holds is released at once."""
+    """Remove the hooks. An instance that they hold is released at once."""
     from lastcall.cli.connect import Connection
     from lastcall.cli.hooks_apply import carry_out
     from lastcall.cli.hooks_plan import plan_removing
 
     connection = Connection(profile, region, context, stack)
-    carry_out(connection, lambda: plan_removing(connection, groups), output, dry_run, yes)
+    plan = partial(plan_removing, connection, groups, only_launch=launch)
+    carry_out(connection, plan, output, dry_run, yes)
 
 
 def _heartbeat_timeout(text: str) -> int:

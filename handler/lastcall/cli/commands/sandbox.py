@@ -30,7 +30,8 @@ def demo(
     name: Annotated[
         str | None,
         typer.Argument(
-            help="mixed, scale-in, sessions, daemonsets or teardown. By default, the first two."
+            help="mixed, scale-in, sessions, daemonsets, autoscaler or teardown. "
+            "By default, the first two."
         ),
     ] = None,
     output: Output = Format.TEXT,

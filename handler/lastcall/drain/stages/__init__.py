@@ -16,13 +16,13 @@ from lastcall.drain.stages import (
     evict,
     leave_balancers,
     release,
+    reopen,
     replace,
     sessions,
     volumes,
 )
 from lastcall.settings import Settings
 
-# `reopen` is not here: it runs after the drain, for an instance that comes back.
 STAGES: list[tuple[Stage, Callable[[Context], None]]] = [
     (Stage.CONFIRM, confirm.run),
     (Stage.CLOSE, close.run),
@@ -32,6 +32,7 @@ STAGES: list[tuple[Stage, Callable[[Context], None]]] = [
     (Stage.SESSIONS, sessions.run),
     (Stage.VOLUMES, volumes.run),
     (Stage.DAEMONS, daemons.run),
+    (Stage.REOPEN, reopen.run),
     (Stage.RELEASE, release.run),
 ]
 
@@ -42,7 +43,16 @@ def make_plan(
     """Runs the stages, which also bring the record up to date."""
     context = Context(drain, seen, settings, now)
     for stage, run in STAGES:
-        run(context)
+        if _applies(stage, drain):
+            run(context)
         if stage is through:
             break
     return context.plan
+
+
+def _applies(stage: Stage, drain: Drain) -> bool:
+    if stage in (Stage.CONFIRM, Stage.RELEASE):
+        return True
+    if drain.called_off:
+        return stage is Stage.REOPEN
+    return stage is not Stage.REOPEN if drain.is_emptying else stage is Stage.CLOSE

@@ -3,12 +3,12 @@
 The label waits while it would itself cause an outage: see `drain/label.py`.
 """
 
-from lastcall.drain import balancers, failures, marks, replacements, residents, search
+from lastcall.drain import balancers, failures, marks, pacing, replacements, residents, search
 from lastcall.drain.context import Context
 from lastcall.drain.label import wait_before_label
 from lastcall.drain.marks import Mark
 from lastcall.drain.observed import Node, Source
-from lastcall.drain.record import Drain, Stage
+from lastcall.drain.record import BlockerKind, CauseKind, Drain, Stage
 
 
 def run(context: Context) -> None:
@@ -18,8 +18,23 @@ def run(context: Context) -> None:
     replacements.record_launch(context)
     if seen.node is not None:
         cordon(context, seen.node)
-        if drain.labelled_at is None and not wait_before_label(context):
+        if drain.is_emptying and drain.labelled_at is None and not wait_before_label(context):
             context.ask_for_mark(Stage.CLOSE, Mark.LABEL)
+        _wait_for_new_node(context)
+
+
+def _wait_for_new_node(context: Context) -> None:
+    """In a refresh that terminates first, pods would go to old nodes, and have to move again."""
+    drain, now = context.drain, context.now
+    if drain.new_node_came or not any(judged.is_workload for judged in context.pods):
+        return
+    until = min(context.hold.started_at + context.settings.replacement_wait, context.hold.half_time)
+    if context.seen.lacks_new_node and now < until and not (drain.forcing or drain.spot):
+        text = "a new node of its group to be ready, so that its pods move only once"
+        context.plan.wait(Stage.CLOSE, BlockerKind.NEW_NODE, drain.group, text, until)
+        context.plan.look_by(min(until, pacing.poll(now, drain.started_at, least=2.0)))
+    elif drain.hook is not None:
+        drain.new_node_came = True
 
 
 def cordon(context: Context, node: Node) -> None:
@@ -30,7 +45,8 @@ def cordon(context: Context, node: Node) -> None:
     # With the hard taint, an updated DaemonSet's pod could not come back for hours.
     hard = context.settings.taint_effect == "noschedule" or Mark.CORDON in drain.failures
     wanted = {Mark.CORDON, Mark.TAINT if hard else Mark.SOFT_TAINT}
-    if context.settings.block_scale_down:
+    is_autoscalers = drain.is_early and CauseKind.AUTOSCALER in drain.causes
+    if context.settings.block_scale_down and drain.is_emptying and not is_autoscalers:
         wanted.add(Mark.NO_SCALE_DOWN)
     for mark in wanted - marks.marks_on(node):
         context.ask_for_mark(
@@ -51,7 +67,8 @@ def notice_changes(drain: Drain, node: Node, now: float) -> None:
     if drain.cordoned_at is not None and not present & {Mark.CORDON, Mark.TAINT}:
         drain.cordoned_at = None
         residents.forget_residents(drain)
-        text = "The node was reopened, which cannot cancel its termination. Closing it again"
+        ends = "end its drain" if drain.is_early else "cancel its termination"
+        text = f"The node was reopened, which cannot {ends}. Closing it again"
         drain.note(now, text, "Reopened", warning=True)
 
 

@@ -1,9 +1,9 @@
 """The confirm stage: whose instance this is, which Node it has, and how long it may be held."""
 
 from lastcall.clock import format_time
-from lastcall.drain import failures
+from lastcall.drain import balancers, causes, failures, modes, vouching
 from lastcall.drain.context import Context
-from lastcall.drain.deadline import SPOT_NOTICE, lower_ceiling
+from lastcall.drain.deadline import SPOT_NOTICE, begin_hold, lower_ceiling
 from lastcall.drain.observed import Group, HookSettings, Instance, Node, Source
 from lastcall.drain.record import Drain, Hook, Stage
 from lastcall.settings import Settings, parse_hold
@@ -11,7 +11,8 @@ from lastcall.settings import Settings, parse_hold
 MAX_HOLD_TAG = "lastcall/max-hold"
 RETURNING_TO_POOL = "Warmed:Pending:Wait"
 LEAVING_POOL = "Warmed:Terminating:Wait"
-WAITING_STATES = ("Terminating:Wait", RETURNING_TO_POOL, LEAVING_POOL)
+NEW_ROOT_VOLUME = "ReplacingRootVolume:Wait"
+WAITING_STATES = ("Terminating:Wait", RETURNING_TO_POOL, LEAVING_POOL, NEW_ROOT_VOLUME)
 _SPOT_MARGIN = 3.0  # So that the last pass still sees the node as it was.
 _LONGEST_DELIVERY = 24 * 3600.0
 
@@ -22,6 +23,7 @@ def run(context: Context) -> None:
         failures.record_result(drain, source, seen.unread.get(source), context.now)
     if Source.NODE not in seen.unread:
         record_node(drain, seen.node, context.now)
+        causes.review(drain, seen.node, context.now)
     elif drain.node is None:
         context.wait_for_answer(Stage.CONFIRM, seen.unread[Source.NODE])
 
@@ -80,7 +82,20 @@ def open_drain(instance_id: str, group: Group, settings: Settings, now: float) -
     )
     if problem:
         drain.note(now, problem, "BadMaxHold", warning=True)
+    if bad_mode := modes.tag_problem(group, settings):
+        drain.note(now, bad_mode, "BadMode", warning=True)
     return drain
+
+
+def make_certain(drain: Drain, group: Group | None, settings: Settings, now: float) -> None:
+    """Is called just before an early drain gets its hook or a Spot warning."""
+    if not drain.is_early:
+        return
+    causes.make_certain(drain)
+    begin_hold(drain, max_hold(group, settings)[0] if group else settings.max_hold, now)
+    balancers.cancel_last_look(drain)
+    vouching.notice_hook(drain, now)
+    drain.replacement_coming = group.is_growing if group else drain.replacement_coming
 
 
 def add_hook(
@@ -98,6 +113,7 @@ def add_hook(
         drain.warm_pool = "returning"
     elif state == LEAVING_POOL:
         drain.warm_pool = "leaving"
+    drain.root_volume = state == NEW_ROOT_VOLUME
     deadline = format_time(drain.deadline)
     drain.note(now, f"Holding the instance for group {drain.group}, with the deadline {deadline}")
 
@@ -110,6 +126,11 @@ def add_spot_warning(drain: Drain, deadline: float, now: float) -> None:
     lower_ceiling(drain, ceiling)
     text = f"Spot interruption: AWS takes the instance at {format_time(deadline)}"
     drain.note(now, text, "SpotInterruption", warning=True)
+
+
+def record_late_hook(drain: Drain, now: float) -> None:
+    """For a drain that is in the history already."""
+    drain.note(now, "Its group began to terminate the instance, and lastcall did not hold it")
 
 
 def record_heartbeat(hook: Hook, at: float) -> None:

@@ -1,7 +1,7 @@
 """The evict stage: evicts ordinary pods, then critical ones, and waits until they are gone."""
 
 from lastcall.clock import format_time
-from lastcall.drain import residents
+from lastcall.drain import replacements, residents, vouching
 from lastcall.drain.context import Context
 from lastcall.drain.moves import add_move, next_moves
 from lastcall.drain.observed import Source
@@ -19,7 +19,9 @@ def run(context: Context) -> None:
         stage = drain.stage if drain.stage in _LATER_STAGES else Stage.EVICT
         context.wait_for_answer(stage, seen.unread[Source.PODS])
         return
+    vouching.notice_pods(drain, seen.node, seen.pods, context.now)
     residents.track(drain, context.pods, context.now)
+    replacements.record_last_nodes(context)
     _warn(context)
     if residents.is_silent(seen, context.now):
         _evict_without_waiting(context)
@@ -48,6 +50,9 @@ def _warn(context: Context) -> None:
     if context.teardown and context.blocking_pods:
         text = "The cluster is being torn down, so disruption budgets are overruled"
         drain.warn_once(now, "teardown", text, "ClusterTeardown")
+    elif context.overrules_budgets and context.blocking_pods:
+        text = "No node stays and none is coming, so budgets and successors are not waited for"
+        drain.warn_once(now, "last nodes", text, "LastNodes")
     elif (marker := context.seen.teardown) and not context.teardown:
         text = (
             f"Ignoring the marker of a teardown that expired at {format_time(marker.expires_at)}. "

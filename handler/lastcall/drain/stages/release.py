@@ -3,7 +3,15 @@
 from collections.abc import Sequence
 
 from lastcall.clock import format_time
-from lastcall.drain import balancers, disruptions, exposure, replacements, residents
+from lastcall.drain import (
+    balancers,
+    causes,
+    disruptions,
+    exposure,
+    replacements,
+    residents,
+    vouching,
+)
 from lastcall.drain.context import Context
 from lastcall.drain.deadline import Hold, notice_deadline
 from lastcall.drain.observed import Source
@@ -22,6 +30,7 @@ from lastcall.durations import format_duration
 from lastcall.settings import Settings
 
 MAX_BLOCKERS = 100
+UNEVENTFUL = (Outcome.CLEAN, Outcome.NO_NODE, Outcome.CALLED_OFF, Outcome.OBSERVED)
 _QUICKEST_RETURN = 120.0  # Through a warm pool, into service and out again.
 _LAG_IS_ROUGH_BY = 15.0  # An NLB's two minutes are an estimate, and as long as a Spot notice.
 _SHOWN_FIRST = (BlockerKind.ERROR, BlockerKind.REFUSAL, BlockerKind.SESSION)
@@ -36,13 +45,17 @@ _OF_PODS = (
 
 def run(context: Context) -> None:
     drain, plan, now = context.drain, context.plan, context.now
-    if context.can_follow_pods:
+    if context.can_follow_pods and (drain.is_emptying or drain.called_off):
         disruptions.record_exposures(drain, exposure.of_all(context))
         replacements.forget_ended(context)
     disruptions.notice_balancers(drain, now)
-    _take_last_look(context)
+    if drain.is_emptying:
+        _take_last_look(context)
+    _record_emptiness(context)
     _record_blockers(drain, plan.blockers, now)
-    if not plan.blockers:
+    if drain.is_early:
+        _await_departure(context)
+    elif not plan.blockers:
         settle(drain, *_outcome(drain, _absence(context)), now)
     elif now >= (end := _end_of_wait(context)):
         plan.evict, plan.delete, plan.notices, plan.changes = [], [], [], []
@@ -53,12 +66,37 @@ def run(context: Context) -> None:
     plan.release = drain.outcome is not None
 
 
+def _record_emptiness(context: Context) -> None:
+    """An early drain that has nothing else to wait for, waits for what comes of its causes."""
+    drain, plan = context.drain, context.plan
+    if not (drain.is_early and drain.causes):
+        drain.emptied_at = None
+    elif not plan.blockers:
+        drain.emptied_at = drain.emptied_at or context.now
+        plan.wait(Stage.RELEASE, BlockerKind.DEPARTURE, "", causes.awaited(drain))
+    elif any(blocker.kind is not BlockerKind.ERROR for blocker in plan.blockers):
+        drain.emptied_at = None
+
+
+def _await_departure(context: Context) -> None:
+    """Nothing holds the instance, so there is nothing to release, whatever the time."""
+    drain, plan, now = context.drain, context.plan, context.now
+    if not plan.blockers:
+        record_outcome(drain, Outcome.CALLED_OFF, drain.called_off, now)
+        return
+    moments = [drain.deadline, *(cause.lapses_at or 0.0 for cause in drain.causes.values())]
+    for moment in moments:
+        if moment > now:
+            plan.look_by(moment)
+    _record_stage(drain, plan.blockers, now)
+
+
 def plan_unseen(drain: Drain, settings: Settings, now: float) -> Plan:
     """Releases a drain that is settled, dead or out of time. It needs no look at the cluster."""
     if drain.outcome is not None:
         if _may_have_come_back(drain, now):
             record_release(drain, now)
-    elif not settle_unseen(drain, now) and now >= drain.deadline:
+    elif not settle_unseen(drain, now) and now >= drain.deadline and not drain.is_early:
         notice_deadline(drain, now)
         if now >= Hold.of(drain, settings).latest:
             _time_out(drain, drain.blockers, settings, now)
@@ -67,7 +105,9 @@ def plan_unseen(drain: Drain, settings: Settings, now: float) -> Plan:
 
 def settle_unseen(drain: Drain, now: float) -> bool:
     """Ends a drain that has nothing to protect, whatever Kubernetes says."""
-    if drain.dead:
+    if drain.dead and drain.emptied_at is not None and drain.is_emptying and drain.node:
+        settle(drain, *_outcome(drain, ""), now)
+    elif drain.dead:
         settle(drain, *_outcome(drain, f"the instance is already {drain.dead}"), now)
     elif drain.warm_pool == "leaving":
         settle(drain, Outcome.NO_NODE, "the instance was in the warm pool, not in service", now)
@@ -84,12 +124,19 @@ def settle(drain: Drain, outcome: Outcome, reason: str, now: float) -> None:
         outcome, reason = Outcome.INTERRUPTED, f"something else may have cut {', '.join(drain.cut)}"
     elif outcome is Outcome.CLEAN and drain.disruptions:
         outcome, reason = Outcome.DISRUPTED, disruptions.summary(drain)
+    elif outcome is Outcome.CLEAN and drain.unvouched:
+        outcome, reason = Outcome.UNVERIFIED, vouching.summary(drain)
+    record_outcome(drain, outcome, reason, now)
+
+
+def record_outcome(drain: Drain, outcome: Outcome, reason: str, now: float) -> None:
     drain.outcome, drain.reason, drain.stage = outcome, reason[: 4 * MAX_TEXT], Stage.RELEASE
     if outcome is not Outcome.TIMED_OUT:
         drain.blockers = []
     held = format_duration(now - drain.started_at)
-    text = f"Releasing after {held}, {outcome}: {reason}"
-    drain.note(now, text, "Released", warning=outcome not in (Outcome.CLEAN, Outcome.NO_NODE))
+    ending = "Ending" if drain.is_early or outcome is Outcome.OBSERVED else "Releasing"
+    text = f"{ending} after {held}, {outcome}: {reason}"
+    drain.note(now, text, "Released", warning=outcome not in UNEVENTFUL)
 
 
 def record_release(drain: Drain, now: float) -> None:
@@ -103,7 +150,7 @@ def _may_have_come_back(drain: Drain, now: float) -> bool:
     settled_at = max(
         (entry.at for entry in drain.timeline if entry.reason == "Released"), default=0
     )
-    return drain.warm_pool == "returning" and now > settled_at + _QUICKEST_RETURN
+    return drain.comes_back and now > settled_at + _QUICKEST_RETURN
 
 
 def _take_last_look(context: Context) -> None:
@@ -146,10 +193,14 @@ def _record_blockers(drain: Drain, blockers: Sequence[Blocker], now: float) -> N
         drain.note(now, f"Holding and trying again: {cause}", warning=True)
 
 
-def _record_wait(drain: Drain, blockers: Sequence[Blocker], end: float, now: float) -> None:
+def _record_stage(drain: Drain, blockers: Sequence[Blocker], now: float) -> None:
     if blockers[0].stage != drain.stage:
         drain.stage = blockers[0].stage
         drain.note(now, f"Stage {drain.stage}: waiting for {_summary(blockers)}", "Waiting")
+
+
+def _record_wait(drain: Drain, blockers: Sequence[Blocker], end: float, now: float) -> None:
+    _record_stage(drain, blockers, now)
     if now >= drain.deadline:
         text = f"Past the deadline. Its pods get until {format_time(end)} at most to stop"
         drain.warn_once(now, "overtime", text, "Overtime")

@@ -31,6 +31,11 @@ def run(context: Context) -> None:
             _Handover(context, judged, pod, context.seen.around(pod)).advance()
 
 
+def finish_handover(context: Context, judged: Judged) -> None:
+    """For an unlisted pod of a drain that is called off."""
+    _Handover(context, judged, judged.pod, context.seen.around(judged.pod)).advance()
+
+
 def _warn_of_rights(context: Context) -> None:
     denied = {right for around in context.seen.surroundings.values() for right in around.denied}
     if denied:
@@ -181,7 +186,8 @@ class _Handover:
         is_urgent = any(
             one.selects(self.pod) and one.stranded_on(seen.leaving) for one in seen.services
         )
-        return context.drain.cordoned_at is not None and (is_urgent or not is_queued(context))
+        waits = is_queued(context) or context.plan.waits_in(Stage.CLOSE, BlockerKind.NEW_NODE)
+        return context.drain.cordoned_at is not None and (is_urgent or not waits)
 
     def _lacks_services(self) -> bool:
         context, pod = self.context, self.pod

@@ -1,0 +1,60 @@
+"""`lastcall drain` and `reopen`."""
+
+from typing import Annotated
+
+import typer
+
+from lastcall.cli import options as o
+from lastcall.events import Verb
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(drain)
+    app.command()(reopen)
+
+
+def drain(
+    nodes: Annotated[
+        list[str], typer.Argument(metavar="NODE...", help="Instance ids, or Nodes' names.")
+    ],
+    decrement: Annotated[
+        bool, typer.Option("--decrement", help="Lower the desired capacity, and launch no other.")
+    ] = False,
+    keep: Annotated[
+        bool, typer.Option("--keep", help="Empty the node, and leave the instance running.")
+    ] = False,
+    wait: Annotated[
+        bool, typer.Option("--wait", help="Follow the drain. Exits with 1 if it has disruptions.")
+    ] = False,
+    yes: o.Yes = False,
+    profile: o.Profile = None,
+    region: o.Region = None,
+    context: o.Context = None,
+    stack: o.Stack = o.DEFAULT_STACK,
+    output: o.Output = o.Format.TEXT,
+) -> None:
+    """Drain nodes, and have their group terminate and replace them."""
+    if keep and decrement:
+        raise typer.BadParameter("--keep terminates nothing, so it cannot go with --decrement.")
+    from lastcall.cli.connect import Connection
+    from lastcall.cli.drain import Ending, drain_nodes
+
+    ending = Ending.KEEP if keep else Ending.DECREMENT if decrement else Ending.REPLACE
+    connection = Connection(profile, region, context, stack)
+    raise typer.Exit(drain_nodes(connection, nodes, ending, output, yes=yes, wait=wait))
+
+
+def reopen(
+    node: Annotated[str, typer.Argument(help="An instance id, or a Node's name.")],
+    yes: o.Yes = False,
+    profile: o.Profile = None,
+    region: o.Region = None,
+    context: o.Context = None,
+    stack: o.Stack = o.DEFAULT_STACK,
+    output: o.Output = o.Format.TEXT,
+) -> None:
+    """Call off the drain of an instance that is not being terminated."""
+    from lastcall.cli.connect import Connection
+    from lastcall.cli.intervene import intervene
+
+    intervene(Connection(profile, region, context, stack), Verb.REOPEN, node, output, yes=yes)

@@ -1,0 +1,66 @@
+"""Follows drains in the journal until they end, for `drain --wait` and `status NODE --watch`."""
+
+from collections.abc import Iterator
+from itertools import takewhile
+
+from lastcall.aws.journal import Journal
+from lastcall.cli.naming import is_named, title
+from lastcall.cli.options import Exit
+from lastcall.cli.output import say
+from lastcall.drain.record import CauseKind, Drain, Outcome
+from lastcall.durations import format_duration
+
+_CLOCK_SKEW = 3600.0
+
+
+class Follower:
+    """Finds the drain of one node that is open now, or else the next that begins."""
+
+    def __init__(self, journal: Journal, name: str, now: float) -> None:
+        self._journal = journal
+        self._name = name
+        self._since = now - _CLOCK_SKEW
+        self._drain = self._find_open()
+        self.earlier = [] if self._drain else list(self._recent())
+
+    def read(self) -> Drain | None:
+        if self._drain is not None:
+            self._drain = self._journal.read_again(self._drain) or self._drain
+            return self._drain
+        known = {drain.started_at for drain in self.earlier}
+        ended = (drain for drain in self._recent() if drain.started_at not in known)
+        self._drain = self._find_open() or next(ended, None)
+        return self._drain
+
+    def _find_open(self) -> Drain | None:
+        drains = self._journal.read_open().drains
+        return next((drain for drain in drains if is_named(drain, self._name)), None)
+
+    def _recent(self) -> Iterator[Drain]:
+        finished = self._journal.read_finished()
+        recent = takewhile(lambda drain: drain.started_at >= self._since, finished)
+        return (drain for drain in recent if is_named(drain, self._name))
+
+
+def is_kept_empty(drain: Drain) -> bool:
+    """Such a drain stays open, but nothing more happens to it."""
+    return drain.is_early and drain.emptied_at is not None and CauseKind.OPERATOR in drain.causes
+
+
+def has_left_for_good(drain: Drain) -> bool:
+    return not drain.comes_back and drain.outcome not in (Outcome.CALLED_OFF, Outcome.OBSERVED)
+
+
+def show_end(drain: Drain, *, stderr: bool = False) -> None:
+    held = format_duration((drain.released_at or drain.emptied_at or 0) - drain.started_at)
+    if drain.outcome is None:
+        end = f"is empty after {held}, and stays so until `lastcall reopen {drain.instance_id}`"
+    else:
+        end = f"ended as {drain.outcome} after {held}: {drain.reason}"
+    say(f"{title(drain)} {end}.", "bold", stderr=stderr)
+    for one in drain.disruptions:
+        say(f"  Disruption ({one.kind}): {one.text}. {one.remedy}.", "red", stderr=stderr)
+
+
+def exit_code(drain: Drain) -> Exit:
+    return Exit.NO if drain.disruptions else Exit.OK

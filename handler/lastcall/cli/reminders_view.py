@@ -1,0 +1,60 @@
+"""What `lastcall status` shows beside the drains: launches, refreshes, maintenance and warnings."""
+
+from collections.abc import Iterator, Sequence
+from typing import TypeVar
+
+from rich.text import Text
+
+from lastcall.cli.output import plain
+from lastcall.clock import format_time
+from lastcall.drain.reminders import Caution, Launch, Reminder, Scheduled, Steering
+
+R = TypeVar("R", bound=Reminder)
+
+
+def lines(reminders: Sequence[Reminder], now: float) -> Iterator[Text]:
+    for launch in _of(Launch, reminders, now):
+        yield plain(f"{launch.key} is being launched, and waits for {launch.waiting_for}.")
+    for steering in _of(Steering, reminders, now):
+        count = len(steering.nodes)
+        yield plain(f"Group {steering.key} is being refreshed. Pods avoid {count} of its nodes.")
+    for scheduled in _of(Scheduled, reminders, now):
+        start = format_time(scheduled.starts_at or now)
+        yield plain(
+            f"{scheduled.instance_id} will be drained ahead of {scheduled.code} at {start}."
+        )
+    for caution in _of(Caution, reminders, now):
+        yield plain(f"Warning, {format_time(caution.at)}: {caution.text}.", "yellow")
+
+
+def as_json(reminders: Sequence[Reminder], now: float) -> dict[str, object]:
+    return {
+        "launches": [
+            {
+                "instance": one.key,
+                "group": one.group,
+                "started_at": format_time(one.started_at),
+                "waiting_for": one.waiting_for,
+            }
+            for one in _of(Launch, reminders, now)
+        ],
+        "refreshes": [
+            {"group": one.key, "nodes": sorted(one.nodes.values())}
+            for one in _of(Steering, reminders, now)
+        ],
+        "scheduled": [
+            {
+                "instance": one.instance_id,
+                "code": one.code,
+                "starts_at": one.starts_at and format_time(one.starts_at),
+            }
+            for one in _of(Scheduled, reminders, now)
+        ],
+        "warnings": [
+            {"at": format_time(one.at), "text": one.text} for one in _of(Caution, reminders, now)
+        ],
+    }
+
+
+def _of(kind: type[R], reminders: Sequence[Reminder], now: float) -> list[R]:
+    return [one for one in reminders if isinstance(one, kind) and now < one.expires_at]

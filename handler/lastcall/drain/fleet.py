@@ -1,0 +1,54 @@
+"""Questions about the cluster's other nodes: which go next, whether one is coming, if any stays."""
+
+from collections.abc import Collection, Iterable, Mapping, Set
+
+from lastcall.drain.observed import Group, Instance, Member, Refresh
+
+IN_SERVICE = "InService"
+
+
+def may_be_refreshing(group: Group) -> bool:
+    """Whether asking AWS is worth a call."""
+    has_new_volume = any("RootVolume" in state for state in group.states.values())
+    return has_new_volume or group.is_growing or group.versions > 1
+
+
+def going_next(
+    group: Group, refresh: Refresh, instances: Mapping[str, Instance], renewed: Set[str]
+) -> set[str]:
+    """The instances that the refresh has yet to replace, or is replacing."""
+    spared = renewed | (group.protected if refresh.skips_protected else frozenset())
+    return {
+        key
+        for key in group.states.keys() - spared
+        if key in instances
+        and refresh.launched_after <= (instances[key].launched_at or 0) < refresh.launched_before
+    }
+
+
+def lacks_new_node(group: Group, members: Iterable[Member], own_id: str) -> bool:
+    """Whether a node that could take pods for good is still on its way."""
+    if group.states.get(own_id, "").startswith("ReplacingRootVolume"):
+        # No instance is launched, but the one before this may not be back yet.
+        return any(
+            group.states.get(one.instance_id or "") == IN_SERVICE and not one.is_usable_or_old
+            for one in members
+        )
+    known = {member.instance_id for member in members if member.is_usable_or_old}
+    in_service = {key for key, state in group.states.items() if state == IN_SERVICE}
+    return group.is_short or not in_service <= known
+
+
+def are_all_leaving(groups: Collection[Group]) -> bool:
+    return not any(
+        group.desired or group.is_growing or IN_SERVICE in group.states.values() for group in groups
+    )
+
+
+def has_node_that_stays(groups: Collection[Group], members: Iterable[Member]) -> bool:
+    """Where `are_all_leaving`. Such as Karpenter's, Fargate's, or one in standby."""
+    states = {key: state for group in groups for key, state in group.states.items()}
+    return any(
+        member.takes_pods and "Standby" in states.get(member.instance_id or "", "Standby")
+        for member in members
+    )

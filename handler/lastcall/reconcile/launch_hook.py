@@ -1,0 +1,151 @@
+"""Holds new instances on our launch hook until their Nodes work. If this fails, they go on."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from lastcall.aws.ec2 import describe_instances
+from lastcall.drain import launches, pacing
+from lastcall.drain.launches import Ending
+from lastcall.drain.modes import Mode, mode_of
+from lastcall.drain.reminders import Launch
+from lastcall.drain.stages.confirm import RETURNING_TO_POOL
+from lastcall.errors import ApiError, LastcallError, OutOfTimeError
+from lastcall.events import LaunchEvent
+from lastcall.kube.pods import pods_on
+from lastcall.reconcile.invocation import Invocation
+from lastcall.reconcile.ledger import Ledger
+from lastcall.reconcile.node_search import NodeSearch
+
+_WORK_FOR = 4.0
+_POLL = 3.0
+_HEARTBEAT_EVERY = 20.0
+_LIST_IS_FRESH_FOR = 20.0
+_KEPT_FOR = 3 * 24 * 3600.0
+
+
+def take_in_launches(
+    run: Invocation, ledger: Ledger, events: Sequence[LaunchEvent], *, tick: bool
+) -> None:
+    """The tick finds those whose events were lost, or failed here."""
+    if not (events or tick):
+        return
+    try:
+        groups = run.groups
+    except ApiError as error:
+        if not tick:  # Whose sweep has reported it.
+            run.report("The cluster's groups could not be listed", error)
+        return
+    # By instance: its group, and whether it goes into a warm pool.
+    waiting = {
+        key: (group.name, False)
+        for group in groups.values()
+        for key, state in group.states.items()
+        if state == launches.WAITING
+    }
+    waiting |= {
+        key: (name, True)
+        for key, (name, state) in run.pooled.items()
+        if state == RETURNING_TO_POOL and key not in ledger.drains
+    }
+    for event in events:
+        if event.group in groups:
+            waiting[event.instance_id] = event.group, event.destination == "WarmPool"
+        else:
+            reason = f"group {event.group!r} is not one of cluster {run.settings.cluster_name}"
+            run.log.ignored(reason, event.instance_id)
+
+    def take_in(key: str) -> None:
+        (name, to_pool), now = waiting[key], run.clock.now()
+        if not _has_hook(run, name):
+            return
+        if to_pool or mode_of(groups[name], run.settings) is not Mode.ENFORCE:
+            _complete(run, name, key, "CONTINUE")
+        elif _heartbeat(run, name, key):
+            expires_at = now + _KEPT_FOR
+            ledger.reminders.keep(
+                Launch(key=key, expires_at=expires_at, group=name, started_at=now, heartbeat_at=now)
+            )
+
+    new = [key for key in waiting if ledger.reminders.get(Launch, key) is None]
+    for key, failure in run.writing.at_most(_WORK_FOR).each(take_in, new):
+        run.report("Launch not taken in", failure, instance=key)
+
+
+def follow_launches(run: Invocation, ledger: Ledger) -> float:
+    """Returns when to look again."""
+    now, held = run.clock.now(), ledger.reminders.of(Launch)
+    due = [launch for launch in held if now >= _next_look(launch)]
+    due.sort(key=lambda launch: launch.looked_at or 0.0)
+    _learn_addresses(run, [launch for launch in due if launch.dns_name is None])
+    for launch, error in run.reading.at_most(_WORK_FOR).each(partial(_follow, run, ledger), due):
+        run.report("Launch not followed", error, instance=launch.key)
+    soonest = min(map(_next_look, ledger.reminders.of(Launch)), default=pacing.AT_THE_TICK)
+    return max(soonest, run.clock.now() + _POLL)
+
+
+def _next_look(launch: Launch) -> float:
+    return 0.0 if launch.looked_at is None else pacing.poll(launch.looked_at, launch.started_at)
+
+
+def _learn_addresses(run: Invocation, held: Sequence[Launch]) -> None:
+    """Without them, a Node is still found by its providerID."""
+    request = partial(describe_instances, run.runtime.aws, [launch.key for launch in held])
+    try:
+        found = run.call("ec2", request, can_wait=True) if held else {}
+    except ApiError as error:
+        run.report("Instances not described", error)
+        return
+    for launch in held:
+        launch.dns_name = found[launch.key].dns_name if launch.key in found else None
+
+
+def _follow(run: Invocation, ledger: Ledger, launch: Launch) -> None:
+    if run.clock.now() >= launch.heartbeat_at + _HEARTBEAT_EVERY:
+        if not _heartbeat(run, launch.group, launch.key):
+            run.log.info("Launch ended elsewhere", instance=launch.key)
+            ledger.reminders.drop(launch)
+            return
+        launch.heartbeat_at = run.clock.now()
+    ending = _judge(run, launch)
+    if ending is None:
+        ledger.reminders.keep(launch)
+        return
+    _complete(run, launch.group, launch.key, ending.result)
+    log = run.log.warning if ending.warning else run.log.info
+    log("Launch finished", instance=launch.key, result=ending.result, reason=ending.reason)
+    if ending.warning:
+        abandoned = ending.result == "ABANDON"
+        run.log.count("LaunchesAbandoned" if abandoned else "LaunchesUnproven")
+        done = "Abandoned the launch of" if abandoned else "Let into service"
+        text = f"{done} {launch.key} in group {launch.group}: {ending.reason}"
+        ledger.reminders.warn(f"launch {launch.group}", text)
+    ledger.reminders.drop(launch)
+
+
+def _judge(run: Invocation, launch: Launch) -> Ending | None:
+    since = max(launch.started_at, run.clock.now() - _LIST_IS_FRESH_FOR)
+    try:
+        node = NodeSearch(run).find(launch.key, launch.dns_name, since)
+        pods = pods_on(run.kube, node.name) if node and node.ready else ()
+    except LastcallError as error:
+        if not isinstance(error, OutOfTimeError):
+            run.report("Launch not followed", error, instance=launch.key)
+        return launches.judge_failure(launch, str(error), run.clock.now())
+    return launches.judge(launch, node, pods, run.settings, run.clock.now())
+
+
+def _has_hook(run: Invocation, group: str) -> bool:
+    request = partial(run.runtime.autoscaling.launch_hook, group, run.settings.launch_hook_name)
+    return (
+        run.memo.get(("launch hook", group), lambda: run.call("autoscaling", request)) is not None
+    )
+
+
+def _heartbeat(run: Invocation, group: str, key: str) -> bool:
+    autoscaling, name = run.runtime.autoscaling, run.settings.launch_hook_name
+    return run.call("autoscaling", lambda: autoscaling.heartbeat(group, name, key))
+
+
+def _complete(run: Invocation, group: str, key: str, result: str) -> None:
+    autoscaling, name = run.runtime.autoscaling, run.settings.launch_hook_name
+    run.call("autoscaling", lambda: autoscaling.complete(group, name, key, result))

@@ -1,0 +1,83 @@
+"""The tick's one look at the Nodes: for cluster-autoscaler's taint, and for stray marks of ours."""
+
+from lastcall.drain import causes, marks
+from lastcall.drain.fleet import IN_SERVICE
+from lastcall.drain.modes import Mode, mode_of
+from lastcall.drain.observed import Group, Node
+from lastcall.drain.record import CauseKind
+from lastcall.drain.reminders import Recorded
+from lastcall.drain.stages.reopen import plan_reopening
+from lastcall.errors import LastcallError
+from lastcall.kube import nodes
+from lastcall.reconcile.early_intake import add_cause
+from lastcall.reconcile.execute import Executor
+from lastcall.reconcile.invocation import Invocation
+from lastcall.reconcile.ledger import Ledger
+
+_ACT_FOR = 3.0
+
+
+def sweep_nodes(run: Invocation, ledger: Ledger) -> bool:
+    """Says whether a drain got a new cause. An API server that is down is no error here."""
+    try:
+        in_service = {
+            key: group
+            for group in run.groups.values()
+            for key, state in group.states.items()
+            if state == IN_SERVICE and mode_of(group, run.settings) is not Mode.OFF
+        }
+        listed = _list(run, len(in_service)) if in_service else []
+    except LastcallError as error:
+        run.log.info("Nodes not listed, so the next tick tries again", reason=str(error))
+        return False
+    ours = {node.instance_id: node for node in listed if node.instance_id in in_service}
+    before = _followed(ledger)
+
+    def act(key: str) -> None:
+        node, group = ours.get(key), in_service[key]
+        recorded = ledger.reminders.get(Recorded, key)
+        if node is not None and marks.is_autoscalers(node):
+            if key not in before and not (
+                recorded and recorded.by_autoscaler and _observes(run, group)
+            ):
+                add_cause(run, ledger, key, group, CauseKind.AUTOSCALER, causes.by_autoscaler())
+        elif recorded is not None and recorded.by_autoscaler:
+            ledger.reminders.drop(recorded)  # It changed its mind, so a hook is another departure.
+        elif node is not None and _is_stray(ledger, key, node) and not _observes(run, group):
+            Executor(run, ledger).reopen(plan_reopening(key, node))
+            run.log.info("Node reopened", instance=key, node=node.name)
+
+    marked = {key for key, node in ours.items() if node.taints or node.annotations}
+    todo = in_service.keys() & (marked | {one.key for one in ledger.reminders.of(Recorded)})
+    for key, failure in run.writing.at_most(_ACT_FOR).each(act, sorted(todo)):
+        run.report("Node not taken in or reopened", failure, instance=key)
+    return bool(_followed(ledger) - before)
+
+
+def _list(run: Invocation, instances: int) -> list[Node]:
+    """Before 1.34 the autoscaler does not cordon by default, so a small cluster is read whole."""
+    runtime = run.runtime
+    if instances <= nodes.FEW_NODES and not runtime.has_many_nodes:
+        if (listed := nodes.list_if_few(run.kube)) is not None:
+            return listed
+        runtime.has_many_nodes = True
+    return nodes.list_cordoned(run.kube)
+
+
+def _followed(ledger: Ledger) -> set[str]:
+    return {drain.instance_id for drain in ledger.all() if CauseKind.AUTOSCALER in drain.causes}
+
+
+def _observes(run: Invocation, group: Group) -> bool:
+    return mode_of(group, run.settings) is Mode.OBSERVE
+
+
+def _is_stray(ledger: Ledger, key: str, node: Node) -> bool:
+    """Such as one that an earlier release drained for a new root volume."""
+    finished = (drain.instance_id for drain in ledger.finished)
+    accounted_for = (ledger.drains, ledger.unfiled, ledger.unreadable, ledger.parked, finished)
+    return (
+        marks.MARKS_ANNOTATION in node.annotations
+        and not any(key in keys for keys in accounted_for)
+        and ledger.reminders.get(Recorded, key) is None
+    )

@@ -1,0 +1,57 @@
+"""Reads what a drain needs to know of the other instances. Each answer can be done without."""
+
+from lastcall.drain import fleet, marks
+from lastcall.drain.observed import Group, Node
+from lastcall.drain.record import BlockerKind, Drain
+from lastcall.errors import LastcallError
+from lastcall.reconcile.invocation import Invocation
+from lastcall.reconcile.node_search import NodeSearch
+
+_KEPT_FOR = 10.0
+_KEPT_WHILE_WAITING_FOR = 2.0
+
+
+class FleetReader:
+    def __init__(self, run: Invocation, nodes: NodeSearch) -> None:
+        self._run = run
+        self._nodes = nodes
+
+    def is_launching(self, drain: Drain) -> bool:
+        """It only prolongs a wait for a replacement, so it is read for no other drain."""
+        awaited = (BlockerKind.REPLACEMENT, BlockerKind.SUCCESSOR)
+        if not any(blocker.kind in awaited for blocker in drain.blockers):
+            return False
+        try:
+            groups = self._groups(drain, _KEPT_FOR).values()
+        except LastcallError as error:
+            self._run.report("The cluster's groups could not be listed", error, drain)
+            return False
+        return any(state.startswith("Pending") for one in groups for state in one.states.values())
+
+    def lacks_new_node(self, drain: Drain, node: Node | None) -> bool:
+        if drain.hook is None or drain.new_node_came or not (node and marks.is_steered(node)):
+            return False
+        try:
+            group = self._groups(drain, _KEPT_WHILE_WAITING_FOR).get(drain.group)
+            members = self._nodes.members(drain.started_at, _KEPT_WHILE_WAITING_FOR)
+        except LastcallError:
+            return any(blocker.kind is BlockerKind.NEW_NODE for blocker in drain.blockers)
+        return group is not None and fleet.lacks_new_node(group, members, drain.instance_id)
+
+    def leaves_no_node(self, drain: Drain) -> bool:
+        """In doubt, budgets hold."""
+        if self._run.settings.last_nodes == "wait" or drain.is_early:
+            return False
+        try:
+            groups = self._groups(drain, _KEPT_FOR).values()
+            return fleet.are_all_leaving(groups) and not fleet.has_node_that_stays(
+                groups, self._nodes.members(drain.started_at, _KEPT_FOR)
+            )
+        except LastcallError:
+            return False
+
+    def _groups(self, drain: Drain, keep_for: float) -> dict[str, Group]:
+        run = self._run
+        return run.runtime.lookups.get(
+            "groups", lambda: run.groups, run.reading, since=drain.started_at, keep_for=keep_for
+        )

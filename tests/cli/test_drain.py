@@ -1,0 +1,101 @@
+"""`drain`, `reopen`, and `status NODE --watch`."""
+
+import pytest
+
+
+@pytest.fixture
+def cluster(make_cluster, monkeypatch):
+    cluster = make_cluster(head_start="1m")
+
+    class Time:
+        """The function runs while the command waits for it."""
+
+        time, monotonic = staticmethod(cluster.clock.now), staticmethod(cluster.clock.now)
+        sleep = staticmethod(cluster.run_for)
+
+    for module in ("drain", "intervene", "status"):
+        monkeypatch.setattr(f"lastcall.cli.{module}.time", Time)
+    return cluster
+
+
+@pytest.mark.parametrize(("flags", "desired"), [([], 2), (["--decrement"], 1)])
+def test_drain_shows_the_plan_asks_and_terminates_through_the_group(
+    cluster, lastcall, flags, desired
+):
+    app = cluster.apps.deployment("app", on=cluster.node).first
+
+    result = lastcall("drain", cluster.node, "--wait", *flags, stdin="y\n")
+
+    assert (result.code, cluster.groups.desired("workers")) == (0, desired)
+    assert (app.name in result.out, "ended as clean" in result.out) == (True, True)
+    assert not app.killed
+    assert cluster.gate.by_function("autoscaling:Terminate*") == []
+
+
+def test_waiting_exits_with_1_for_a_drain_that_has_disruptions(cluster, lastcall):
+    cluster.apps.statefulset("db", on=cluster.node)
+
+    result = lastcall("drain", cluster.leaving.id, "--wait", "--yes", "-o", "json")
+
+    (node,) = result.json["nodes"]
+    assert (result.code, node["drain"]["outcome"]) == (1, "disrupted")
+    assert node["plan"]["disruptions"][0]["kind"] == node["drain"]["disruptions"][0]["kind"]
+    assert lastcall("status", cluster.node, "--watch").code == 1
+
+
+def test_nodes_that_go_together_cannot_stand_in_for_each_other_in_the_plan(cluster, lastcall):
+    cluster.add_node()
+    cluster.apps.deployment("app", 2, pre_stop=5)
+
+    alone = lastcall("drain", cluster.node, stdin="n\n")
+    both = lastcall(
+        "drain", *(life.node for life in cluster.cluster.kubelet.lives.values()), stdin="n\n"
+    )
+
+    assert ("gets a successor" in alone.out, "gets a successor" in both.out) == (False, True)
+    assert (alone.code, both.code, cluster.groups.desired("workers")) == (1, 1, 3)
+    assert cluster.leaving.leaving_at is None
+
+
+def test_nothing_is_terminated_if_one_node_would_die_undrained(cluster, lastcall):
+    cluster.add_group("bare", hook_timeout=None)
+    cluster.add_group(
+        "watched", tags={"eks:cluster-name": cluster.name, "lastcall/mode": "observe"}
+    )
+
+    for group, cause in (("bare", "has no hook"), ("watched", "is observe")):
+        result = lastcall("drain", cluster.node, cluster.add_node(group).node, "--yes")
+        assert (result.code, cause in result.err) == (3, True)
+    assert lastcall("drain", cluster.node, "--keep", "--decrement").code == 2
+    assert cluster.leaving.leaving_at is None
+
+
+def test_keep_empties_the_node_until_it_is_reopened(cluster, lastcall):
+    app = cluster.apps.deployment("app", on=cluster.node).first
+
+    kept = lastcall("drain", cluster.node, "--keep", "--wait", "--yes")
+
+    assert (kept.code, "is empty" in kept.out, app.running) == (0, True, False)
+    assert (cluster.marks(), cluster.leaving.leaving_at) == ({"cordon", "taint", "label"}, None)
+    assert "deadline" not in lastcall("status").out
+
+    assert "is open again" in lastcall("reopen", cluster.node).out
+    assert cluster.marks() == set()
+
+
+def test_a_kept_node_is_terminated_in_the_same_drain(cluster, lastcall):
+    assert lastcall("drain", cluster.node, "--keep", "--yes").code == 0
+
+    assert lastcall("drain", cluster.node, "--yes", "--wait").code == 0
+
+    assert [list(one.causes) for one in cluster.finished_drains()] == [["operator"]]
+
+
+def test_watching_a_node_ends_with_its_outcome(cluster, lastcall):
+    cluster.apps.deployment("app", on=cluster.node, shutdown="5s")
+    cluster.begin()
+
+    result = lastcall("status", cluster.node, "--watch")
+
+    assert (result.code, "waiting for" in result.out) == (0, True)
+    assert "ended as clean" in result.out.splitlines()[-1]

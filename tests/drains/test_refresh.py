@@ -1,0 +1,190 @@
+"""Instance refresh, the launch hook, and a cluster's last nodes."""
+
+from collections import Counter
+
+import pytest
+
+from lastcall.drain.marks import STEERING_TAINT
+from lastcall_sandbox.aws.gate import Fault
+from lastcall_sandbox.timing import wait_until
+from tests.support.shinyproxy import log_out, session
+
+LAUNCH_FIRST = {"MinHealthyPercentage": 100, "MaxHealthyPercentage": 110}
+
+
+def start_refresh(cluster, **how):
+    cluster.run_for("1.1s")  # Launch times are in whole seconds.
+    cluster.cloud.client("autoscaling").start_instance_refresh(
+        AutoScalingGroupName="workers", **how
+    )
+    return cluster.refreshes.all[-1]
+
+
+def steered(cluster):
+    nodes = cluster.admin.items("/api/v1/nodes")
+    return {
+        one["metadata"]["name"] for one in nodes if STEERING_TAINT in one["spec"].get("taints", [])
+    }
+
+
+def launch(cluster):
+    cluster.add_launch_hook()
+    cluster.groups.launch_time = 0
+    instance = cluster.groups.launch("workers")
+    cluster.run(lambda: instance.actions)
+    return instance, instance.actions[0]
+
+
+@pytest.mark.parametrize("lost", [False, True], ids=["by its events", "events lost"])
+def test_a_refresh_that_terminates_first_moves_each_pod_once(cluster, lost):
+    cluster.lose_events, cluster.groups.launch_time = lost, 65 if lost else 10
+    app = cluster.apps.deployment("app", 2)
+
+    refresh = start_refresh(cluster)
+    cluster.run(lambda: refresh.status == "Successful")
+
+    assert len(app.lives) == 4
+    assert [one.outcome for one in cluster.finished_drains()] == ["clean"] * 2
+
+
+def test_steering_is_taken_off_when_the_refresh_stops(cluster):
+    cluster.groups.launch_time = 3600
+    start_refresh(cluster, Preferences=LAUNCH_FIRST)
+    cluster.run_for("2s")
+    assert steered(cluster) == {cluster.node, cluster.staying.node}
+
+    cluster.lose_events = True
+    cluster.cloud.client("autoscaling").cancel_instance_refresh(AutoScalingGroupName="workers")
+    cluster.tick()
+
+    assert (steered(cluster), cluster.journal.read_open().reminders) == (set(), [])
+
+
+@pytest.mark.parametrize("lost", [False, True], ids=["with a launch hook", "events lost"])
+def test_each_node_is_reopened_after_its_new_root_volume(cluster, lost):
+    cluster.lose_events, cluster.groups.launch_time = lost, 10
+    if not lost:
+        cluster.add_launch_hook()
+    app, both = cluster.apps.deployment("app", 2), [cluster.leaving, cluster.staying]
+    pool = cluster.add_balancer("by-hand", "alb", delay="2s", members=both)
+
+    refresh = start_refresh(cluster, Strategy="ReplaceRootVolume")
+    cluster.run(lambda: refresh.status == "Successful")
+    cluster.tick()
+
+    assert [one.outcome for one in cluster.finished_drains()] == ["clean"] * 2
+    assert [cluster.marks(one) for one in both] + [steered(cluster)] == [set()] * 3
+    assert [target.leaving for target in pool.listed()] == [False] * 2
+    assert not any(life.killed for life in app.lives)
+
+
+def test_a_node_that_an_earlier_release_left_closed_is_reopened(cluster):
+    annotations = {"lastcall/marks": '{"cordon": true, "format": 1}'}
+    cluster.patch_node({"metadata": {"annotations": annotations}, "spec": {"unschedulable": True}})
+    cluster.patch_node({"spec": {"unschedulable": True}}, cluster.staying)
+
+    cluster.tick()
+
+    assert (cluster.marks(), cluster.marks(cluster.staying)) == (set(), {"cordon"})
+
+
+def test_a_launch_is_held_until_its_daemonsets_run(cluster):
+    shipper = cluster.apps.daemonset("shipper", start="20s")
+    cluster.groups.join_time = 10
+    instance, action = launch(cluster)
+    cluster.run(
+        lambda: instance.node in {one["metadata"]["name"] for one in cluster.cluster.nodes.all()}
+    )
+    wait_until(lambda: shipper.on(instance.node), "the DaemonSet's pod")
+
+    cluster.run(lambda: action.closed_at)
+
+    assert (action.result, action.closed_by) == ("CONTINUE", "api")
+    assert 0 < action.closed_at - shipper.on(instance.node)[0].ready_at < 10
+
+
+def test_with_an_image_whose_nodes_never_join_no_old_node_is_lost(make_cluster):
+    cluster = make_cluster(launch_wait="20s")
+    cluster.add_launch_hook()
+    cluster.groups.image_joins, cluster.groups.launch_time = False, 5
+
+    start_refresh(cluster, Preferences=LAUNCH_FIRST)
+    cluster.run(lambda: cluster.metric("LaunchesAbandoned") == 2)
+
+    assert (cluster.leaving.leaving_at, cluster.staying.leaving_at) == (None, None)
+
+
+@pytest.mark.parametrize("broken", ["journal", "kubernetes"])
+def test_a_new_instance_goes_into_service_if_lastcall_is_broken(make_cluster, broken):
+    cluster = make_cluster(launch_wait="30s")
+    cluster.groups.image_joins = False
+    if broken == "journal":
+        cluster.gate.faults.append(Fault("dynamodb:*", "deny"))
+    else:
+        cluster.rig.control_plane.authenticator.groups = None
+    instance, action = launch(cluster)
+
+    cluster.run(lambda: action.closed_at, "4m")
+
+    assert (action.result, instance.state.lifecycle_state) == ("CONTINUE", "InService")
+
+
+def test_an_instance_that_is_launched_into_a_warm_pool_is_not_held(cluster):
+    cluster.lose_events = True
+    _, action = launch(cluster)
+    action.destination = "WarmPool"
+    cluster.function.invoke(cluster.hook_event(action))
+    assert (action.result, cluster.journal.read_open().reminders) == ("CONTINUE", [])
+
+
+@pytest.mark.parametrize("setting", ["release", "wait"])
+def test_scaling_to_zero_waits_for_sessions_but_not_for_budgets(make_cluster, setting):
+    cluster = make_cluster(last_nodes=setting)
+    dns = cluster.apps.deployment("coredns", 2, on=cluster.node, critical=True)
+    cluster.apps.budget(dns, max_unavailable=1)
+    life = session(cluster, "sp-pod-1", cluster.staying.node)
+
+    cluster.cloud.client("autoscaling").set_desired_capacity(
+        AutoScalingGroupName="workers", DesiredCapacity=0
+    )
+    cluster.run_for("20s")
+
+    assert (cluster.is_held(), cluster.is_held(cluster.staying)) == (setting == "wait", True)
+    assert not any(one.killed for one in dns.lives)
+    log_out(cluster, life)
+    assert cluster.finish(cluster.staying, "1m").outcome == "clean"
+
+
+@pytest.mark.demo
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("preferences", [LAUNCH_FIRST, {}], ids=["launch first", "terminate first"])
+def test_a_refresh_of_six_nodes_under_load_harms_nothing_and_moves_no_pod_twice(
+    make_cluster, preferences
+):
+    cluster = make_cluster(fast=False, nlb_min_drain="3s")
+    old = {one.node for one in (cluster.leaving, cluster.staying)}
+    old |= {cluster.add_node().node for _ in range(4)}
+    cluster.groups.launch_time = 2
+    cluster.add_launch_hook()
+    spec = {"schedulerName": cluster.rig.control_plane.start_scheduler()}
+    sizes = {"single": 1, "pair": 2, "many": 9}
+    apps = [
+        cluster.apps.deployment(name, size, serves=True, start="1s", spec=spec)
+        for name, size in sizes.items()
+    ]
+    pools = [
+        cluster.add_balancer(app.name, port=cluster.apps.service(app), delay="4s", nlb_lag="2s")
+        for app in apps
+    ]
+    for pool in pools:
+        pool.check_time = 1
+    cluster.start_trigger()
+    cluster.run_for("2s")
+    loads = [cluster.network.start_steady_load(pool, 10) for pool in pools]
+
+    refresh = start_refresh(cluster, Preferences=preferences)
+    cluster.run(lambda: refresh.status == "Successful", "8m")
+
+    assert [(load.failures, load.requests > 200) for load in loads] == [(0, True)] * 3
+    assert [one.outcome for one in cluster.finished_drains()] == ["clean"] * 6
+    assert Counter(life.node in old for app in apps for life in app.lives) == {True: 12, False: 12}

@@ -1,0 +1,131 @@
+"""Modes, refreshes, launches and a cluster's last nodes."""
+
+from dataclasses import replace
+
+import pytest
+
+from lastcall.drain import fleet, launches
+from lastcall.drain.modes import mode_of, tag_problem
+from lastcall.drain.observed import Group, Instance, Member, Node, Refresh
+from lastcall.drain.reminders import Launch
+from tests.support import replicas
+from tests.support.rules import NOW, Scene, names, pod, settings
+
+NODE = Node("node", "i-1")
+
+
+def group(desired=0, tags=None, **states):
+    return Group("workers", tags or {}, desired, states)
+
+
+@pytest.mark.parametrize(
+    ("stack", "tag", "mode", "is_bad"),
+    [
+        ("enforce", None, "enforce", False),
+        ("observe", " Enforce ", "enforce", False),
+        ("enforce", "off", "off", False),
+        ("observe", "on", "observe", True),
+        ("enforce", "", "enforce", True),
+    ],
+)
+def test_a_groups_tag_overrides_the_stacks_mode_if_it_is_known(stack, tag, mode, is_bad):
+    tagged, given = (
+        group(tags=None if tag is None else {"lastcall/mode": tag}),
+        settings(mode=stack),
+    )
+    assert (mode_of(tagged, given), bool(tag_problem(tagged, given))) == (mode, is_bad)
+
+
+@pytest.mark.parametrize(
+    ("groups", "others", "expected"),
+    [
+        ([group(a="Terminating:Wait"), group(b="Terminating")], [Member("b", "b")], True),
+        ([group(a="Terminating:Wait")], [Member("k", "i-karpenter", takes_pods=False)], True),
+        ([group(a="Terminating:Wait")], [Member("k", "i-karpenter")], False),
+        ([group(a="Terminating:Wait", b="Standby")], [Member("b", "b")], False),
+        ([group(1, a="Terminating:Wait")], [], False),
+        ([group(a="Terminating:Wait"), group(1, b="InService")], [], False),
+    ],
+)
+def test_nodes_are_the_last_only_if_none_stays_and_none_is_coming(groups, others, expected):
+    is_last = fleet.are_all_leaving(groups) and not fleet.has_node_that_stays(groups, others)
+    assert is_last == expected
+
+
+def test_the_last_nodes_wait_for_no_successor_and_no_budget():
+    scene, last = Scene(), {"no_node_stays": True}
+    assert replicas.steps(replicas.plan(scene, replicas.replica(), seen=last)) == ["evict old"]
+    scene.drain.refusals["uid-old"] = "its disruption budget"
+    assert replicas.steps(replicas.plan(scene, replicas.replica(), seen=last)) == ["delete old"]
+
+
+def test_a_last_node_keeps_its_budgets_for_as_long_as_its_sessions_hold_it():
+    scene, dns = Scene(), pod("dns", critical=True)
+    scene.drain.refusals["uid-dns"] = "its disruption budget"
+    assert scene.plan(dns, pod("session", None), no_node_stays=True).delete == []
+    assert names(scene.plan(dns, no_node_stays=True).delete) == ["dns"]
+
+
+def test_a_refresh_replaces_what_is_older_than_it_and_not_spared():
+    members = replace(group(**dict.fromkeys("abcd", "InService")), protected=frozenset("b"))
+    instances = {key: Instance("running", None, None, 20 if key == "d" else 5) for key in "abcd"}
+    refresh = Refresh("1", 0, 10, keeps_instances=False, skips_protected=True)
+    assert fleet.going_next(members, refresh, instances, {"c"}) == {"a"}
+    rollback = replace(refresh, launched_after=10, launched_before=30)
+    assert fleet.going_next(members, rollback, instances, set()) == {"d"}
+
+
+def test_pods_wait_for_the_new_node_of_a_refresh_but_not_for_ever():
+    scene = Scene()
+    assert scene.plan(pod(), at=299, lacks_new_node=True).evict == []
+    assert names(scene.plan(pod(), at=300, lacks_new_node=True).evict) == ["app"]
+    assert scene.drain.disruptions == []
+
+
+def follow(look, until=3600):
+    """Looks every 10 s. `look` gives a Node and its pods, or a failure's cause."""
+    launch = Launch(key="i-1", expires_at=0, group="g", started_at=NOW, heartbeat_at=NOW)
+    for at in range(0, until, 10):
+        seen = look(at)
+        if isinstance(seen, str):
+            ending = launches.judge_failure(launch, seen, NOW + at)
+        else:
+            ending = seen and launches.judge(launch, *seen, settings(), NOW + at)
+        if ending:
+            return ending.result, at
+    return None
+
+
+def daemon(ready):
+    return [pod("cni", "DaemonSet", ready=ready), pod("app", ready=False)]
+
+
+@pytest.mark.parametrize(
+    ("look", "expected"),
+    [
+        (lambda at: (NODE, daemon(at >= 50)), ("CONTINUE", 60)),
+        (lambda at: (NODE if at >= 500 else None, []), ("CONTINUE", 510)),
+        (lambda at: (None, []), ("ABANDON", 600)),
+        (lambda at: (replace(NODE, ready=False, silent_since=NOW - 99), []), ("ABANDON", 600)),
+        (lambda at: (replace(NODE, ready=False), []), ("CONTINUE", 600)),
+        (lambda at: (NODE, daemon(False)), ("CONTINUE", 600)),
+        (lambda at: "down", ("CONTINUE", 120)),
+        (lambda at: "down" if at == 300 else (None, []), ("ABANDON", 910)),
+        (lambda at: "down" if at % 400 == 0 else (None, []), ("CONTINUE", 1210)),
+        (lambda at: None if 10 < at < 700 else (None, []), ("CONTINUE", 1200)),
+    ],
+    ids=[
+        "daemons start",
+        "late node",
+        "no node",
+        "only the node of its last life",
+        "never ready",
+        "daemon never ready",
+        "outage",
+        "one failure",
+        "flapping",
+        "lastcall was down",
+    ],
+)
+def test_a_launch_is_abandoned_only_if_its_node_provably_did_not_come(look, expected):
+    assert follow(look) == expected
