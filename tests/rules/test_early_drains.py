@@ -138,6 +138,21 @@ def test_sessions_are_stopped_before_the_window(starts_in):
     assert scene.plan(SESSION, at=scene.drain.deadline - NOW).delete
 
 
+def test_maintenance_shortens_a_hold_that_would_run_into_its_window():
+    scene = Scene()
+    cause = causes.by_maintenance(maintenance(starts_at=NOW + HOUR), 6 * HOUR, NOW)
+    causes.add(scene.drain, "k", cause, NOW)
+    assert scene.drain.deadline == NOW + HOUR - 300
+
+
+def test_a_session_that_ends_on_a_managed_node_before_its_hook_was_not_cut():
+    scene = by_autoscaler()
+    scene.drain.managed = True
+    scene.plan(SESSION, node=TAINTED)
+    scene.plan(at=5, node=TAINTED)
+    assert scene.drain.cut == []
+
+
 def test_a_drain_begins_in_time_for_a_whole_hold_before_the_window():
     scheduled = maintenance(starts_at=NOW + 100 * HOUR)
     begins = causes.maintenance_drain_begins(scheduled, 6 * HOUR) + 120  # A late tick.
@@ -169,7 +184,7 @@ def test_a_cordon_alone_moves_nothing_and_lapses():
     scene = early("rebalance", causes.by_rebalance(NOW, settings, NOW))
     plan = scene.plan(pod(), node=OPEN_NODE)
     assert plan.marks == {marks.Mark.CORDON, marks.Mark.SOFT_TAINT}
-    assert scene.plan(pod(), at=1799).evict == []
+    assert (scene.plan(pod(), at=1799).evict, scene.drain.emptied_at) == ([], None)
     assert scene.plan(pod(), at=1800).reopen
 
 

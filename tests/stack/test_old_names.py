@@ -7,8 +7,10 @@ from pathlib import Path
 
 import pytest
 
+from lastcall.drain.observed import Observation
 from lastcall.old_names import OLD_NAMES
 from tests.support.api import arguments
+from tests.support.rules import NOW, OPEN_NODE, Scene, pod
 
 RELEASES = sorted((Path(__file__).parent / "releases").glob("*.txt"))
 
@@ -85,3 +87,10 @@ def test_each_old_name_imports_in_a_new_process_that_began_with_the_function():
     ]
     program = "import sys, lastcall.app\nassert 'lastcall.compat' not in sys.modules\n"
     subprocess.run([sys.executable, "-c", program + "\n".join(lines)], check=True)
+
+
+def test_a_program_that_makes_its_own_passes_is_never_told_to_look_again_at_once():
+    scene, decide = Scene(), resolve("lastcall.drain.decide:decide")
+    resolve("lastcall.drain.closing:closed")(scene.drain, NOW, labelled=True)
+    seen = Observation(OPEN_NODE, (pod("session", None),), volumes=())
+    assert decide(scene.drain, seen, scene.settings, NOW).next_look > NOW

@@ -120,7 +120,7 @@ def _drain_lines(drain: Drain, settings: Settings, now: float) -> Iterator[Text]
         yield plain(f"  being released as {drain.outcome}: {drain.reason}")
         return
     for cause in drain.causes.values():
-        yield plain(f"  began early, as {cause.text}")
+        yield plain(f"  cause: {cause.text}")
     for blocker in drain.blockers[:_SHOWN]:
         style = "yellow" if blocker.kind in (BlockerKind.REFUSAL, BlockerKind.ERROR) else ""
         is_far = drain.open_ended and (blocker.until or 0) > now + _FAR

@@ -37,7 +37,7 @@ def decide(drain: Drain, seen: Observation, settings: Settings, now: float) -> P
     if seen.node is not None and drain.cordoned_at is not None:
         # Such a program puts the marks on by itself, and then calls `closed`.
         seen = replace(seen, node=marks.with_marks(seen.node, _wanted(bool(drain.labelled_at))))
-    plan = make_plan(drain, seen, _without_overtime(settings), now)
+    plan = make_plan(drain, seen, _as_it_was(settings), now)
     _look_at_balancers(drain, plan, now)
     return plan
 
@@ -103,9 +103,7 @@ class Waves:
     now: float
 
     def decide(self, judged: Sequence[Judged]) -> None:
-        context = Context(
-            self.drain, self.seen, _without_overtime(self.settings), self.now, self.plan
-        )
+        context = Context(self.drain, self.seen, _as_it_was(self.settings), self.now, self.plan)
         context.pods = list(judged)
         closed(self.drain, self.now, labelled=False)  # The marks are the caller's business.
         for stage in (evict, sessions, volumes, daemons):
@@ -116,9 +114,9 @@ def _wanted(label: bool) -> frozenset[Mark]:
     return _CLOSED | {Mark.LABEL} if label else _CLOSED
 
 
-def _without_overtime(settings: Settings) -> Settings:
-    """Such a program expects an outcome by the deadline."""
-    return settings.model_copy(update={"max_overtime": 0.0})
+def _as_it_was(settings: Settings) -> Settings:
+    """Such a program expects an outcome by the deadline, and puts on no mark that is newer."""
+    return settings.model_copy(update={"max_overtime": 0.0, "block_scale_down": False})
 
 
 def _look_at_balancers(drain: Drain, plan: Plan, now: float) -> None:

@@ -2,7 +2,7 @@
 
 from lastcall.clock import format_time
 from lastcall.drain import disruptions, marks, residents
-from lastcall.drain.deadline import set_early_deadline
+from lastcall.drain.deadline import set_deadline, set_early_deadline
 from lastcall.drain.observed import Node
 from lastcall.drain.record import Cause, CauseKind, Drain
 from lastcall.drain.reminders import Scheduled
@@ -53,16 +53,19 @@ def is_over(cause: Cause, now: float) -> bool:
 
 
 def add(drain: Drain, key: str, cause: Cause, now: float) -> None:
-    """Adds it, or brings it up to date. On a drain that has its hook, it is only recorded."""
+    """Adds it, or brings it up to date. For a held node, it can only shorten the hold."""
     known = drain.causes.get(key)
     if known is not None and known.text == cause.text:
         known.lapses_at = cause.lapses_at
         return
     drain.causes[key], drain.called_off = cause, ""
-    doing = "Cordoning" if cause.only_cordons else "Draining"
-    drain.note(now, f"{doing} early, as {cause.text}", "DrainingEarly")
     if drain.is_early:
+        doing = "Cordoning" if cause.only_cordons else "Draining"
+        drain.note(now, f"{doing} early, as {cause.text}", "DrainingEarly")
         set_early_deadline(drain, now)
+    else:
+        drain.note(now, f"Also, {cause.text}")
+        set_deadline(drain, min(drain.deadline, cause.deadline or drain.deadline), now)
 
 
 def end(drain: Drain, key: str, why: str, now: float) -> None:

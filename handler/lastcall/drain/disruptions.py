@@ -55,7 +55,7 @@ def notice_stops(drain: Drain, listed: Mapping[str, Pod], now: float) -> None:
     for uid, exposure in list(drain.exposures.items()):
         pod = listed.get(uid)
         if pod is None:
-            was_evicted = exposure.stopping or drain.managed or drain.node_absent
+            was_evicted = exposure.stopping or drain.is_drained_by_eks or drain.node_absent
         else:
             was_evicted = not pod.is_live and (
                 pod.evicted or (exposure.stopping and not pod.finished)

@@ -351,6 +351,10 @@ class Drain(Stored):
         """Whether the instance goes into service again after its hook."""
         return self.warm_pool == "returning" or self.root_volume
 
+    @property
+    def is_drained_by_eks(self) -> bool:
+        return self.managed and not self.is_early
+
     def is_forcing(self, pod_title: str) -> bool:
         return self.forcing or pod_title in self.forcing_pods
 

@@ -68,10 +68,11 @@ class Apps:
     def daemonset(self, name: str, **options: Unpack[PodOptions]) -> App:
         return self._replicated("DaemonSet", name, len(self._nodes.objects), {}, options)
 
-    def job(self, name: str, **options: Unpack[PodOptions]) -> App:
+    def job(self, name: str, *, retries: int = 6, **options: Unpack[PodOptions]) -> App:
         template = _template(name, options)
         template["spec"]["restartPolicy"] = "Never"
-        return self._start(self.manifest("batch/v1", "Job", name, {"template": template}), 1)
+        spec = {"template": template, "backoffLimit": retries}
+        return self._start(self.manifest("batch/v1", "Job", name, spec), 1)
 
     def pod(self, name: str, **options: Unpack[PodOptions]) -> App:
         """An ownerless pod."""

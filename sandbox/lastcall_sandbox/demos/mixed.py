@@ -97,7 +97,7 @@ def play(
     session = {"openanalytics.eu/sp-proxied-app": "true"}
     on = {"nodeName": leaving.node}
     work = {
-        _JOB: sandbox.apps.job("report", spec=on).first,
+        _JOB: sandbox.apps.job("report", retries=0, spec=on).first,
         _SESSION: sandbox.apps.pod("sp-pod-1", labels=session, spec=on).first,
     }
     for target in (target for pool in pools.values() for target in pool.listed()):

@@ -72,7 +72,7 @@ def _record_emptiness(context: Context) -> None:
     if not (drain.is_early and drain.causes):
         drain.emptied_at = None
     elif not plan.blockers:
-        drain.emptied_at = drain.emptied_at or context.now
+        drain.emptied_at = (drain.emptied_at or context.now) if drain.is_emptying else None
         plan.wait(Stage.RELEASE, BlockerKind.DEPARTURE, "", causes.awaited(drain))
     elif any(blocker.kind is not BlockerKind.ERROR for blocker in plan.blockers):
         drain.emptied_at = None
@@ -105,7 +105,7 @@ def plan_unseen(drain: Drain, settings: Settings, now: float) -> Plan:
 
 def settle_unseen(drain: Drain, now: float) -> bool:
     """Ends a drain that has nothing to protect, whatever Kubernetes says."""
-    if drain.dead and drain.emptied_at is not None and drain.is_emptying and drain.node:
+    if drain.dead and drain.emptied_at is not None and drain.node:
         settle(drain, *_outcome(drain, ""), now)
     elif drain.dead:
         settle(drain, *_outcome(drain, f"the instance is already {drain.dead}"), now)
