@@ -92,3 +92,17 @@ def test_a_fleet_too_large_for_one_pass_is_drained_in_turns(monkeypatch):
     world.run(lambda: not any(instance.is_held for instance in nodes[5:]), "70s")
 
     assert all(group.quiet_at(one) <= one.closed_at for group in groups for one in nodes[5:])
+
+
+def test_every_node_is_labelled_before_a_pass_returns_to_those_that_it_could_not_serve(monkeypatch):
+    monkeypatch.setattr("lastcall.reconcile.one_pass._IN_HAND", 10)
+    world = World()
+    fleet = [world.add_node() for _ in range(30)]
+    world.kube.latency = lambda method, url: 4.0 * url.endswith("/pods")
+    for instance in fleet:
+        world.add_pod(instance, "session")
+        world.terminate(instance)
+
+    world.run(lambda: all(map(world.is_labelled, fleet)))
+
+    assert world.aws.count("dynamodb:query") == 3

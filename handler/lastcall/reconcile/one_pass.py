@@ -87,7 +87,13 @@ class Pass:
             mine = known[drain.instance_id]
             return min(mine.next_look, mine.next_reading) > now and not mine.deregistering
 
-        self._in_hand = sorted(self._in_fair_order(), key=can_wait)[:_IN_HAND]
+        def place(drain: Drain) -> tuple[bool, bool]:
+            # A label starts the balancers' delay, so each node's first turn comes before a second.
+            return can_wait(drain), known[drain.instance_id].had_turn and not drain.spot
+
+        self._in_hand = sorted(self._in_fair_order(), key=place)[:_IN_HAND]
+        for drain in self._in_hand:
+            known[drain.instance_id].had_turn = True
 
     def _note_next_readings(self, balancers: BalancerReader) -> float:
         """Returns the earliest, also of the drains that were not in hand."""

@@ -38,6 +38,7 @@ class Known:
     next_look: float = 0.0
     next_reading: float = 0.0  # Of its balancers.
     served_at: float = 0.0
+    had_turn: bool = False  # A pass has had it in hand, whether or not it was served.
     described_at: float = 0.0
 
 
