@@ -8,8 +8,6 @@ from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
-
 from lastcall import notices
 from lastcall.clock import format_time, parse_time
 from lastcall.notices import INSTANCE_ID, Notice, Rebalance
@@ -355,8 +353,13 @@ def _wake_up(detail: Mapping[str, Any]) -> WakeUp:
 
 
 def _notices(listed: object) -> tuple[Notice, ...]:
+    if not listed:
+        return ()
+    # Imported here, because `lastcall --help` loads this module.
+    from pydantic import TypeAdapter, ValidationError
+
     try:
-        return TypeAdapter(tuple[Notice, ...]).validate_python(listed) if listed else ()
+        return TypeAdapter(tuple[Notice, ...]).validate_python(listed)
     except ValidationError:
         return ()
 
