@@ -91,7 +91,7 @@ class Journal:
         """The same drain as it is now, whether open or finished."""
         for partition, key in (
             (self._open, f"drain#{drain.instance_id}"),
-            (self._done, _done_key(drain)),
+            (self._done, _done_key(drain.instance_id, drain.started_at)),
         ):
             with calling("dynamodb:GetItem"):
                 reply = self._client.get_item(
@@ -115,7 +115,7 @@ class Journal:
                 KeyConditionExpression="pk = :pk AND sk = :sk",
                 ExpressionAttributeValues={
                     ":pk": {"S": self._done},
-                    ":sk": {"S": f"{format_time(started_at)}#{instance_id}"},
+                    ":sk": {"S": _done_key(instance_id, started_at)},
                 },
                 ConsistentRead=True,
             )
@@ -143,7 +143,11 @@ class Journal:
         self._delete(f"drain#{drain.instance_id}", **_unchanged(drain))
 
     def add_to_history(self, drain: Drain) -> None:
-        self._put(_drain_item(self._done, _done_key(drain), drain, drain.revision))
+        self._put(
+            _drain_item(
+                self._done, _done_key(drain.instance_id, drain.started_at), drain, drain.revision
+            )
+        )
 
     def park(self, parked: Parked) -> None:
         key = f"parked#{parked.instance_id}"
@@ -196,8 +200,8 @@ def _first_line(error: Exception) -> str:
     return str(error).partition("\n")[0]
 
 
-def _done_key(drain: Drain) -> str:
-    return f"{format_time(drain.started_at)}#{drain.instance_id}"
+def _done_key(instance_id: str, started_at: float) -> str:
+    return f"{format_time(started_at)}#{instance_id}"
 
 
 def _item(partition: str, key: str, record: Stored, expires_at: float) -> Item:

@@ -168,7 +168,7 @@ def _look(connection: Connection, job: _Job, *, to_the_end: bool, stderr: bool) 
         for entry in drain.timeline[job.told :]:
             say(f"{drain.node or drain.instance_id}: {entry.text}", "dim", stderr=True)
         job.told = len(drain.timeline)
-        if drain.released_at or follow.is_kept_empty(drain):
+        if follow.has_ended(drain):
             job.is_over = True
             follow.show_end(drain, stderr=stderr)
             if job.command and drain.released_at and CauseKind.OPERATOR not in drain.causes:

@@ -42,9 +42,10 @@ class Follower:
         return (drain for drain in recent if is_named(drain, self._name))
 
 
-def is_kept_empty(drain: Drain) -> bool:
-    """Such a drain stays open, but nothing more happens to it."""
-    return drain.is_early and drain.emptied_at is not None and CauseKind.OPERATOR in drain.causes
+def has_ended(drain: Drain) -> bool:
+    """One that an operator keeps empty stays open, but nothing more happens to it."""
+    is_kept = drain.is_early and CauseKind.OPERATOR in drain.causes
+    return drain.released_at is not None or (is_kept and drain.emptied_at is not None)
 
 
 def has_left_for_good(drain: Drain) -> bool:
@@ -58,6 +59,10 @@ def show_end(drain: Drain, *, stderr: bool = False) -> None:
     else:
         end = f"ended as {drain.outcome} after {held}: {drain.reason}"
     say(f"{title(drain)} {end}.", "bold", stderr=stderr)
+    show_disruptions(drain, stderr=stderr)
+
+
+def show_disruptions(drain: Drain, *, stderr: bool = False) -> None:
     for one in drain.disruptions:
         say(f"  Disruption ({one.kind}): {one.text}. {one.remedy}.", "red", stderr=stderr)
 

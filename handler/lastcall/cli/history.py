@@ -4,6 +4,7 @@ from itertools import islice
 
 from lastcall.aws.journal import Journal
 from lastcall.cli.connect import Connection
+from lastcall.cli.follow import show_disruptions
 from lastcall.cli.naming import is_named, title
 from lastcall.cli.options import Format
 from lastcall.cli.output import say, show_json
@@ -36,8 +37,7 @@ def show_history(connection: Connection, node: str | None, limit: int, output: F
         for entry in drain.timeline:
             offset = "+" + format_duration(entry.at - drain.started_at)
             say(f"{offset:>11}  {entry.text}", "yellow" if entry.warning else "")
-        for disruption in drain.disruptions:
-            say(f"  Disruption ({disruption.kind}): {disruption.text}. {disruption.remedy}.", "red")
+        show_disruptions(drain)
         for foreseen in drain.foreseen:
             say(f"  Foreseen ({foreseen.kind}): {foreseen.text}. {foreseen.remedy}.", "yellow")
         say()

@@ -52,7 +52,7 @@ def watch_status(connection: Connection, node: str | None, output: Format) -> No
     is_live = output is Format.TEXT and screen.is_terminal
     with Live(console=screen, auto_refresh=False) if is_live else nullcontext() as live:
         for contents in _readings(journal, node):
-            ended = next(filter(_has_ended, contents.drains if node else ()), None)
+            ended = next(filter(follow.has_ended, contents.drains if node else ()), None)
             current = _as_json(contents, settings)
             if live is not None:
                 live.update(Group(*_lines(contents, settings, time.time())), refresh=True)
@@ -66,10 +66,6 @@ def watch_status(connection: Connection, node: str | None, output: Format) -> No
     if ended is not None:
         follow.show_end(ended, stderr=output is Format.JSON)
         raise typer.Exit(follow.exit_code(ended))
-
-
-def _has_ended(drain: Drain) -> bool:
-    return drain.released_at is not None or follow.is_kept_empty(drain)
 
 
 def _readings(journal: Journal, node: str | None) -> Iterator[Contents]:

@@ -289,7 +289,6 @@ class Drain(Stored):
     label_due_at: float | None = None  # When that wait ended.
     launch_seen_at: float | None = None
     new_node_came: bool = False  # Or the wait for it is over.
-    no_node_stays: bool = False
 
     replacements: dict[str, Replacement] = Field(default_factory=dict)  # By workload.
     detached: list[str] = Field(default_factory=list)  # Pods that may be, by UID.

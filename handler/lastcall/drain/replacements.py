@@ -117,10 +117,6 @@ def record_launch(context: Context) -> None:
         context.drain.launch_seen_at = context.now
 
 
-def record_last_nodes(context: Context) -> None:
-    context.drain.no_node_stays = context.seen.no_node_stays
-
-
 def record_kept_open(drain: Drain, now: float, *, kept_open: bool) -> None:
     if drain.kept_open and not kept_open:
         drain.label_due_at = now

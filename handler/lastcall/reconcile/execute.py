@@ -16,6 +16,7 @@ from lastcall.drain.stages.release import record_release
 from lastcall.drain.verdicts import STOP_AT
 from lastcall.errors import ApiError, ConflictError, UnreachableError
 from lastcall.kube import events, nodes, pods
+from lastcall.reconcile import lifecycle
 from lastcall.reconcile.change_pods import make_change, record_refusal
 from lastcall.reconcile.deregister import deregister
 from lastcall.reconcile.invocation import Invocation
@@ -96,11 +97,7 @@ class Executor:
         run, hook = self._run, drain.hook
         self._ledger.save(drain)
         if hook and not drain.released_at and drain.outcome is not Outcome.RELEASED_ELSEWHERE:
-            complete = run.runtime.autoscaling.complete
-            run.call(
-                "autoscaling",
-                partial(complete, drain.group, hook.name, drain.instance_id, drain.result),
-            )
+            lifecycle.complete(run, drain.group, hook.name, drain.instance_id, drain.result)
         record_release(drain, run.clock.now())
         self._released.append(drain)
 

@@ -12,6 +12,7 @@ from lastcall.drain.stages.confirm import RETURNING_TO_POOL
 from lastcall.errors import ApiError, LastcallError, OutOfTimeError
 from lastcall.events import LaunchEvent
 from lastcall.kube.pods import pods_on
+from lastcall.reconcile import lifecycle
 from lastcall.reconcile.invocation import Invocation
 from lastcall.reconcile.ledger import Ledger
 from lastcall.reconcile.node_search import NodeSearch
@@ -56,11 +57,12 @@ def take_in_launches(
 
     def take_in(key: str) -> None:
         (name, to_pool), now = waiting[key], run.clock.now()
+        hook = run.settings.launch_hook_name
         if not _has_hook(run, name):
             return
         if to_pool or mode_of(groups[name], run.settings) is not Mode.ENFORCE:
-            _complete(run, name, key, "CONTINUE")
-        elif _heartbeat(run, name, key):
+            lifecycle.complete(run, name, hook, key, "CONTINUE")
+        elif lifecycle.heartbeat(run, name, hook, key):
             expires_at = now + _KEPT_FOR
             ledger.reminders.keep(
                 Launch(key=key, expires_at=expires_at, group=name, started_at=now, heartbeat_at=now)
@@ -100,8 +102,9 @@ def _learn_addresses(run: Invocation, held: Sequence[Launch]) -> None:
 
 
 def _follow(run: Invocation, ledger: Ledger, launch: Launch) -> None:
+    hook = run.settings.launch_hook_name
     if run.clock.now() >= launch.heartbeat_at + _HEARTBEAT_EVERY:
-        if not _heartbeat(run, launch.group, launch.key):
+        if not lifecycle.heartbeat(run, launch.group, hook, launch.key):
             run.log.info("Launch ended elsewhere", instance=launch.key)
             ledger.reminders.drop(launch)
             return
@@ -110,7 +113,7 @@ def _follow(run: Invocation, ledger: Ledger, launch: Launch) -> None:
     if ending is None:
         ledger.reminders.keep(launch)
         return
-    _complete(run, launch.group, launch.key, ending.result)
+    lifecycle.complete(run, launch.group, hook, launch.key, ending.result)
     log = run.log.warning if ending.warning else run.log.info
     log("Launch finished", instance=launch.key, result=ending.result, reason=ending.reason)
     if ending.warning:
@@ -139,13 +142,3 @@ def _has_hook(run: Invocation, group: str) -> bool:
     return (
         run.memo.get(("launch hook", group), lambda: run.call("autoscaling", request)) is not None
     )
-
-
-def _heartbeat(run: Invocation, group: str, key: str) -> bool:
-    autoscaling, name = run.runtime.autoscaling, run.settings.launch_hook_name
-    return run.call("autoscaling", lambda: autoscaling.heartbeat(group, name, key))
-
-
-def _complete(run: Invocation, group: str, key: str, result: str) -> None:
-    autoscaling, name = run.runtime.autoscaling, run.settings.launch_hook_name
-    run.call("autoscaling", lambda: autoscaling.complete(group, name, key, result))

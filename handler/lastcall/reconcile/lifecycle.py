@@ -91,7 +91,7 @@ def prove_open(run: Invocation, instance: Waiting) -> HookSettings | None:
     """Our hook, if a heartbeat proves its action open. Terminating:Wait may be another hook's."""
     key, hook = instance.instance_id, _hook(run, instance.group.name)
     now, earlier = run.clock.now(), run.runtime.unrecorded.get(key)
-    if hook is None or not _heartbeat(run, instance.group.name, run.settings.hook_name, key):
+    if hook is None or not heartbeat(run, instance.group.name, run.settings.hook_name, key):
         run.runtime.unrecorded.pop(key, None)
         return None
     # An action with no heartbeat for longer would have expired, so this is another one.
@@ -103,9 +103,13 @@ def prove_open(run: Invocation, instance: Waiting) -> HookSettings | None:
 
 def let_go(run: Invocation, instance_id: str, group: str) -> None:
     """Completes our own action, if the instance has one."""
-    complete, name = run.runtime.autoscaling.complete, run.settings.hook_name
     if _hook(run, group) is not None:
-        run.call("autoscaling", lambda: complete(group, name, instance_id, "CONTINUE"))
+        complete(run, group, run.settings.hook_name, instance_id, "CONTINUE")
+
+
+def complete(run: Invocation, group: str, hook: str, instance_id: str, result: str) -> None:
+    autoscaling = run.runtime.autoscaling
+    run.call("autoscaling", lambda: autoscaling.complete(group, hook, instance_id, result))
 
 
 def _hook(run: Invocation, group: str) -> HookSettings | None:
@@ -116,7 +120,7 @@ def _hook(run: Invocation, group: str) -> HookSettings | None:
     )
 
 
-def _heartbeat(run: Invocation, group: str, hook: str, instance_id: str) -> bool:
+def heartbeat(run: Invocation, group: str, hook: str, instance_id: str) -> bool:
     autoscaling = run.runtime.autoscaling
     return run.call("autoscaling", lambda: autoscaling.heartbeat(group, hook, instance_id))
 
@@ -125,7 +129,7 @@ def _beat(run: Invocation, drains: list[Drain]) -> None:
     def beat(drain: Drain) -> None:
         assert drain.hook is not None
         now = run.clock.now()
-        if _heartbeat(run, drain.group, drain.hook.name, drain.instance_id):
+        if heartbeat(run, drain.group, drain.hook.name, drain.instance_id):
             confirm.record_heartbeat(drain.hook, now)
         elif drain.outcome is None:
             reason = "the action was completed by someone else, or timed out"

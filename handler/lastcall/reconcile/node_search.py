@@ -1,11 +1,30 @@
 """Finds an instance's Node. None is proof that it has none: a failed search raises."""
 
+from dataclasses import dataclass
+from functools import cached_property
+
 from lastcall.drain.observed import Member, Node
 from lastcall.errors import ApiError
 from lastcall.kube import nodes
 from lastcall.reconcile.invocation import Invocation
 
 _LIST_KEPT_FOR = 20.0
+
+
+@dataclass(frozen=True)
+class _Listing:
+    """All drains share one, so it is indexed once."""
+
+    members: tuple[Member, ...]
+
+    @cached_property
+    def by_instance(self) -> dict[str, str]:
+        return {one.instance_id: one.name for one in reversed(self.members) if one.instance_id}
+
+    @cached_property
+    def by_host(self) -> dict[str, str]:
+        """Of the Nodes that have no providerID."""
+        return {host: one.name for one in reversed(self.members) for host in one.host_names}
 
 
 class NodeSearch:
@@ -33,10 +52,13 @@ class NodeSearch:
         return self.by_name(instance_id, listed) if listed else None
 
     def members(self, since: float, keep_for: float = _LIST_KEPT_FOR) -> tuple[Member, ...]:
+        return self._listing(since, keep_for).members
+
+    def _listing(self, since: float, keep_for: float) -> _Listing:
         run = self._run
         return run.runtime.lookups.get(
             "nodes",
-            lambda: nodes.list_identities(run.kube),
+            lambda: _Listing(nodes.list_identities(run.kube)),
             run.reading,
             since=since,
             keep_for=keep_for,
@@ -44,10 +66,9 @@ class NodeSearch:
         )
 
     def _name_in_list(self, instance_id: str, dns_name: str | None, since: float) -> str | None:
-        members, host = self.members(since), (dns_name or "").partition(".")[0]
-        found = [one for one in members if one.instance_id == instance_id]
-        found = found or [one for one in members if host in one.host_names]
-        if not found and dns_name is None and any(one.host_names for one in members):
+        listing, host = self._listing(since, _LIST_KEPT_FOR), (dns_name or "").partition(".")[0]
+        name = listing.by_instance.get(instance_id) or listing.by_host.get(host)
+        if name is None and dns_name is None and listing.by_host:
             cause = "some Nodes have no providerID, and EC2 has not given the instance's address"
             raise ApiError("finding the Node", cause)
-        return found[0].name if found else None
+        return name

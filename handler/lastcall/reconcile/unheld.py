@@ -27,6 +27,8 @@ _ROUNDS = 3  # Of balancer readings.
 
 def pass_unheld(run: Invocation, ledger: Ledger) -> bool:
     """Lets the waiting ones go, and records the observed ones. False: try a hook again."""
+    if not (ledger.to_observe or ledger.to_let_go):
+        return True
     drains, ledger.to_observe = list(ledger.to_observe.values()), {}
     waiting, ledger.to_let_go = ledger.to_let_go, {}
     observer, seen = Observer(run, [*ledger.all(), *drains]), dict[str, Observation]()

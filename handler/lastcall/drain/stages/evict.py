@@ -1,7 +1,7 @@
 """The evict stage: evicts ordinary pods, then critical ones, and waits until they are gone."""
 
 from lastcall.clock import format_time
-from lastcall.drain import replacements, residents, vouching
+from lastcall.drain import residents, vouching
 from lastcall.drain.context import Context
 from lastcall.drain.moves import add_move, next_moves
 from lastcall.drain.observed import Source
@@ -21,7 +21,6 @@ def run(context: Context) -> None:
         return
     vouching.notice_pods(drain, seen.node, seen.pods, context.now)
     residents.track(drain, context.pods, context.now)
-    replacements.record_last_nodes(context)
     _warn(context)
     if residents.is_silent(seen, context.now):
         _evict_without_waiting(context)
