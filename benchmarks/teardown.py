@@ -5,7 +5,6 @@ import subprocess
 import sys
 import time
 
-from lastcall_sandbox.cluster.admin import Json, Watch
 from lastcall_sandbox.estate import estate_of
 from lastcall_sandbox.rig import start_rig
 from lastcall_sandbox.sandbox import Sandbox
@@ -24,25 +23,6 @@ run()
 """
 
 
-class Tail:
-    """The controllers' own time: from the last request to delete, until the last object is gone."""
-
-    def __init__(self, watch: Watch) -> None:
-        self._asked: dict[str, float] = {}
-        self._gone_at = 0.0
-        watch.listeners.append(self._on_change)
-
-    @property
-    def seconds(self) -> float:
-        return self._gone_at - max(self._asked.values())
-
-    def _on_change(self, thing: Json, deleted: bool) -> None:
-        if deleted or "deletionTimestamp" in thing["metadata"]:
-            self._asked.setdefault(thing["metadata"]["uid"], time.monotonic())
-        if deleted:
-            self._gone_at = time.monotonic()
-
-
 def main() -> int:
     with start_rig() as rig, Sandbox(rig, namespace="shop") as sandbox:
         for _ in range(NODES):
@@ -56,15 +36,14 @@ def main() -> int:
             for app in apps:
                 estate.service(app.name)
             sandbox.run_for("5s")  # For the control plane to come to rest.
-            tails = Tail(sandbox.cluster.services), Tail(sandbox.cluster.pods)
             seconds, megabytes, leaks = _time_teardown(sandbox.name)
             leaks += estate.resources.balancers
             running = sum(len(app.running) for app in apps)
 
-    own = sum(tail.seconds for tail in tails)
+    own = BALANCER_DELETION + POD_SHUTDOWN
     overhead = seconds - own
     print(f"{SERVICES} Services and {PODS} pods on {NODES} nodes. AWS is a stand-in.")
-    print(f"{seconds:.1f}s in all: {own:.1f}s of the controllers' own, and {overhead:.1f}s more.")
+    print(f"{seconds:.1f}s in all: {own:.1f}s that the controllers take, and {overhead:.1f}s more.")
     print(f"{megabytes:.0f} MB at the peak, {leaks} leaks, {running} pods left.")
     return int(overhead > MAX_OVERHEAD or megabytes >= MAX_MEGABYTES or leaks + running > 0)
 

@@ -1,9 +1,12 @@
 # Puts lastcall's termination hook on existing Auto Scaling groups. Use this folder as a module, or
 # copy the resource.
 #
-# If your own configuration defines the group, put the four hook arguments below in the group's
-# initial_lifecycle_hook block instead. Terraform destroys a separate hook before its group, so
-# that would drain nothing. The block counts only when the group is created.
+# DANGER: never add an initial_lifecycle_hook block to a group that exists. Terraform then replaces
+# the group, and its nodes die undrained. Use this separate resource for such a group.
+#
+# The block is only for a group that is yet to be created. There it has one advantage: Terraform
+# destroys a separate hook before its group, so destroying that group drains nothing. With a
+# separate hook, scale the group to zero first.
 
 variable "groups" {
   description = <<-TEXT

@@ -64,6 +64,7 @@ OLD_NAMES = {
     "lastcall.drain.decide:decide_blind": "lastcall.compat.rules:decide_blind",
     "lastcall.drain.marks:close_patch": "lastcall.compat.rules:close_patch",
     "lastcall.drain.marks:is_closed": "lastcall.compat.rules:is_closed",
+    "lastcall.drain.teardown:is_named": "lastcall.compat.rules:is_named",
     "lastcall.drain.teardown:overrule_budgets": "lastcall.compat.rules:overrule_budgets",
     "lastcall.drain.waves:Waves": "lastcall.compat.rules:Waves",
     "lastcall.hold:release": "lastcall.compat.passes:release",

@@ -1,4 +1,8 @@
-# Runs `lastcall teardown` at the start of `terraform destroy`. See docs/teardown.md.
+# DANGER: this module empties the whole cluster whenever Terraform destroys it, and asks nobody.
+# `terraform destroy -target` on anything that it depends on, even one node group, does that.
+# Use ../teardown-armed instead. docs/teardown.md says how to change over.
+#
+# Runs `lastcall teardown` at the start of `terraform destroy`.
 
 terraform {
   required_version = ">= 1.4"

@@ -7,9 +7,13 @@ from typing import TypeVar, Unpack
 
 from lastcall_sandbox.aws.groups import Instance
 from lastcall_sandbox.aws.resources import Resources
+from lastcall_sandbox.cluster import karpenter
 from lastcall_sandbox.cluster.admin import Json, Watch, collection
 from lastcall_sandbox.cluster.apps import PodOptions
-from lastcall_sandbox.cluster.operators import CsiDriver, GitOps, Operator, Provisioner
+from lastcall_sandbox.cluster.definitions import defined
+from lastcall_sandbox.cluster.external_dns import ExternalDns
+from lastcall_sandbox.cluster.karpenter import Karpenter
+from lastcall_sandbox.cluster.operators import GATEWAY_API, CsiDriver, GitOps, Operator, Provisioner
 from lastcall_sandbox.sandbox import Sandbox
 from lastcall_sandbox.timing import wait_until
 
@@ -29,11 +33,12 @@ class Estate:
         self.resources = resources = Resources(sandbox.cloud)
         self._exits = exits
         self._admin, self._apps = sandbox.cluster.admin, sandbox.apps
+        self._has_gateways = False
         name = sandbox.name
         self._owned = {f"kubernetes.io/cluster/{name}": "owned"}
 
         tags = {**self._owned, "aws:eks:cluster-name": name}
-        self._of_eks = resources.security_group(f"eks-cluster-sg-{name}-1", tags)
+        self.cluster_group = resources.security_group(f"eks-cluster-sg-{name}-1", tags)
         self._interfaces = {
             key: resources.interface({"cluster.k8s.amazonaws.com/name": name}, key)
             for key in sandbox.groups.instances
@@ -58,6 +63,34 @@ class Estate:
         app = self._apps.deployment("ebs-csi-controller")
         claims = self._watch("v1", "PersistentVolumeClaim")
         return self._run(CsiDriver(self._admin, self.sandbox.timers, app, self.resources, claims))
+
+    @cached_property
+    def karpenter(self) -> Karpenter:
+        """Its pod runs on a node of a group."""
+        for kind in ("NodePool", "NodeClaim"):
+            self._exits.enter_context(defined(self._admin, karpenter.API, kind, "Cluster"))
+        sandbox, app = self.sandbox, self._apps.deployment("karpenter")
+        made = Karpenter(sandbox.cluster, sandbox.timers, app, self.resources, sandbox.name)
+        made.follow(self._watch(karpenter.API, "NodePool"), self._watch(karpenter.API, "NodeClaim"))
+        return self._run(made)
+
+    def external_dns(self, owner: str, policy: str = "sync", interval: str = "1s") -> ExternalDns:
+        flags = {"provider": "aws", "txt-owner-id": owner, "policy": policy, "interval": interval}
+        arguments = [f"--{name}={value}" for name, value in flags.items()]
+        app = self._apps.deployment("external-dns", args=arguments)
+        return self._run(ExternalDns(self._admin, self.sandbox.timers, app, self.sandbox.cloud))
+
+    def gateway(self, name: str) -> str:
+        """A Gateway with a route. Returns its balancer's ARN."""
+        if not self._has_gateways:
+            self._has_gateways = True
+            for kind in ("Gateway", "HTTPRoute"):
+                self._exits.enter_context(defined(self._admin, GATEWAY_API, kind))
+            self.provisioner.follow(self._watch(GATEWAY_API, "Gateway"))
+        route = {"parentRefs": [{"name": name}]}
+        self._admin.create(self._apps.manifest(GATEWAY_API, "HTTPRoute", name, route))
+        spec = {"gatewayClassName": "alb"}
+        return self._provisioned(self._apps.manifest(GATEWAY_API, "Gateway", name, spec))
 
     def service(self, name: str, *, in_git: bool = False) -> str:
         """A LoadBalancer Service. Returns its balancer's ARN."""
@@ -100,7 +133,7 @@ class Estate:
             sandbox.cloud.client("autoscaling").delete_auto_scaling_group(
                 AutoScalingGroupName=group, ForceDelete=True
             )
-        self.resources.delete(self._of_eks)
+        self.resources.delete(self.cluster_group)
         sandbox.eks = None
 
     def _provisioned(self, manifest: Json) -> str:

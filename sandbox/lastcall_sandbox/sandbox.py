@@ -229,6 +229,7 @@ class Sandbox:
             "certificateAuthority": {"data": base64.b64encode(plane.ca_file.read_bytes()).decode()},
         }
         cloud.answer("eks", "DescribeCluster", self._describe_cluster)
+        cloud.answer("eks", "ListClusters", lambda _: {"clusters": [self.name] * bool(self.eks)})
 
         empty(plane.admin)
         self.timers = Timers(clock)

@@ -134,7 +134,7 @@ def test_only_a_teardown_in_force_overrules_a_budget(teardown, overruled):
 
 
 def test_a_marker_that_cannot_be_read_delays_only_controllers_and_not_for_long():
-    scene, controller = Scene(), pod("aws-load-balancer-controller-5d8f")
+    scene, controller = Scene(), pod("elb", owner_name="aws-load-balancer-controller")
     unread = {Source.TEARDOWN: "timed out"}
 
     assert scene.plan(APP, controller, unread=unread).evict == [APP]

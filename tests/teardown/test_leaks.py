@@ -1,11 +1,16 @@
 """The report on its own."""
 
+import json
 import shlex
+
+import pytest
 
 from lastcall.aws.tagged_resources import Inventory, Kind
 from lastcall.clock import Clock
+from lastcall_sandbox.aws.account import FUNCTION_KEY
 from lastcall_sandbox.aws.gate import Fault
 from lastcall_sandbox.aws.resources import Resources
+from lastcall_sandbox.timing import wait_until
 from tests.teardown.support import fates
 
 
@@ -18,7 +23,7 @@ def test_a_deleted_clusters_commands_remove_its_leaks(cluster, estate, lastcall)
 
     gone = lastcall("leaks", "sandbox", "-o", "json")
 
-    assert live.json["resources"][0]["command"].startswith("kubectl delete service web ")
+    assert {each["command"] for each in live.json["resources"]} == {None}
     assert (gone.code, gone.json["state"], gone.json["leaks"]) == (1, "gone", 5)
     assert {fates(gone)[each] for each in (balancer, interface, "a1")} == {"leaked"}
     for each in gone.json["resources"][:5]:
@@ -107,3 +112,119 @@ def test_a_balancer_deleted_during_the_scan_hides_no_other(cluster):
     found = Inventory(cluster.cloud.as_function, "sandbox", Clock()).read(Kind.CLASSIC)
 
     assert [each.name for each in found] == ["a", "c"]
+
+
+def commands(result):
+    return {each["id"]: each["command"] for each in result.json["resources"] if each["command"]}
+
+
+def test_a_live_cluster_gets_commands_only_for_what_nothing_uses(cluster, estate, lastcall):
+    estate.service("web")
+    estate.claim("orders")
+    estate.karpenter.launch("default")
+    resources, ours = estate.resources, {"elbv2.k8s.aws/cluster": "sandbox"}
+    resources.security_group("k8s-traffic", ours)
+    resources.interface({"cluster.k8s.amazonaws.com/name": "sandbox"})
+    orphan = resources.balancer("orphan", {**ours, "service.k8s.aws/stack": "a/gone"})
+    tags = {**ours, "service.k8s.aws/stack": "a/adopted"}
+    resources.balancer("adopted", tags)
+    cluster.checks_health = False
+    cluster.balancers.create("adopted", "nlb", 80, 0, tags).register("i-1", 80, healthy=True)
+
+    result, text = lastcall("leaks", "sandbox", "-o", "json"), lastcall("leaks", "sandbox").out
+
+    assert (result.code, list(commands(result))) == (1, [orphan])
+    assert "11 would leak" in text
+    assert "leaked" not in text
+    assert text.count("and still serves traffic") == 2
+
+
+def test_what_another_cluster_owns_too_is_kept_while_that_exists(cluster, lastcall):
+    resources, old = Resources(cluster.cloud), {"kubernetes.io/cluster/old": "owned"}
+    both = resources.security_group("both", {**old, "kubernetes.io/cluster/sandbox": "owned"})
+    stale = resources.security_group("stale", {**old, "kubernetes.io/cluster/older": "owned"})
+    shared = resources.security_group("all", {"kubernetes.io/cluster/old": "shared"})
+
+    result = lastcall("leaks", "old", "-o", "json")
+
+    assert fates(result) == {both: "kept", stale: "leaked", shared: "kept"}
+    assert list(commands(result)) == [stale]
+
+
+@pytest.mark.parametrize(
+    ("name", "similar"), [("SandBox", ["sandbox"]), ("prod", ["prod-eu"]), ("zebra", [])]
+)
+def test_a_name_that_matches_nothing_gets_the_near_ones(cluster, lastcall, name, similar):
+    Resources(cluster.cloud).security_group("nodes", {"kubernetes.io/cluster/prod-eu": "owned"})
+
+    assert lastcall("leaks", name, "-o", "json").json["similar"] == similar
+    assert ("Did you mean" in lastcall("leaks", name).out) == bool(similar)
+
+
+def test_untagged_interfaces_in_the_clusters_groups_block_the_vpc(cluster, estate, lastcall):
+    def interface(description):
+        return estate.resources.interface(
+            {}, description=description, groups=[estate.cluster_group]
+        )
+
+    interface("Amazon EKS sandbox")
+    own = interface("AWS Lambda VPC ENI-lastcall-Function-3d1f2a9c-0b7e-4c55-9a10-6f2e8d4b7c31")
+    database = interface("RDSNetworkInterface")
+    estate.resources.interface({}, description="in another group")
+
+    done = lastcall("teardown", "sandbox", "--execute", "--yes")
+    cluster.eks = None
+    gone = lastcall("leaks", "sandbox", "-o", "json")
+
+    assert done.code == 0
+    assert done.out.endswith("Delete what blocks the VPC first, and then cluster sandbox.\n")
+    for advice in ("lastcall's own function", "delete stack lastcall", "-nodegroup-eviction"):
+        assert advice in done.out
+    assert {key for key, fate in fates(gone).items() if fate == "blocks-vpc"} == {own, database}
+    assert not commands(gone)
+
+
+def test_an_instance_of_a_group_goes_with_that_group(cluster, lastcall):
+    tags = {"kubernetes.io/cluster/sandbox": "owned"}
+    resources = Resources(cluster.cloud)
+    resources.instance({**tags, "aws:autoscaling:groupName": "web"})
+    resources.terminate(resources.instance({**tags, "karpenter.sh/nodepool": "default"}))
+    bastion = resources.instance(tags)
+
+    assert fates(lastcall("leaks", "sandbox", "-o", "json")) == {bastion: "goes-with-cluster"}
+
+
+def test_a_deleted_clusters_records_are_found_and_their_commands_work(cluster, estate, lastcall):
+    estate.service("web")
+    dns = estate.external_dns("blue")
+    wait_until(lambda: dns.published, "the records")
+    estate.delete_cluster()
+
+    def records(*flags):
+        found = commands(lastcall("leaks", "sandbox", "-o", "json", *flags))
+        return [shlex.split(each) for each in found.values() if "route53" in each]
+
+    assert records() == []
+    alias, claim = records("--dns-owner", "blue")
+    for command in (alias, claim):
+        cluster.cloud.client("route53").change_resource_record_sets(
+            HostedZoneId=command[4], ChangeBatch=json.loads(command[6])
+        )
+    assert records("--dns-owner", "blue") == []
+
+
+def test_what_may_not_be_read_is_not_checked_and_never_called_clean(
+    cluster, estate, lastcall, monkeypatch
+):
+    estate.external_dns("blue")
+    cluster.stack.name = "another"
+    new = ("route53:", "ec2:DescribeInstances")
+    cluster.gate.allows = lambda call: not call.action.startswith(new)
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", FUNCTION_KEY)
+
+    result = lastcall("teardown", "sandbox", "--execute", "--yes")
+
+    assert result.code == 0
+    assert "DNS records were not checked: route53:ListHostedZones failed" in result.out
+    assert "Instances were not checked: ec2:DescribeInstances failed" in result.out
+    assert "can be deleted now" not in result.out

@@ -92,12 +92,15 @@ def test_the_shipped_role_is_enough_with_no_stack(
     monkeypatch.setenv("KUBECONFIG", kubeconfig(token_of(cluster, "caller")))
     cluster.stack.name = "deployed-under-another-name"
     estate.service("web")
-    cluster.apps.deployment("web")
+    estate.gateway("edge")
+    estate.karpenter.launch("default")
+    cluster.apps.deployment("web", annotations={"karpenter.sh/do-not-disrupt": "true"})
 
     refused, first, again = teardown("--delete-volumes"), teardown(), teardown()
 
     assert "In Kubernetes: delete persistentvolumeclaims. " in refused.err
     assert (first.code, again.code, estate.resources.balancers) == (0, 0, 0)
+    assert (first.json["warnings"], first.json["not_checked"]) == ([], [])
     assert "default settings" in first.err
     assert lastcall("teardown", "sandbox", "--abort").code == 0
     assert is_untouched(cluster)

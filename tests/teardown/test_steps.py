@@ -13,6 +13,7 @@ from werkzeug import Response
 from lastcall.clock import parse_time
 from lastcall.drain.teardown import Step
 from lastcall_sandbox.cluster.admin import collection, path_of
+from lastcall_sandbox.cluster.definitions import definition
 from lastcall_sandbox.estate import estate_of
 from lastcall_sandbox.timing import wait_until
 from tests.teardown.support import (
@@ -214,20 +215,15 @@ def test_protection_stops_it_and_abort_lifts_everything(cluster, estate, teardow
 
 
 def test_a_hanging_finalizer_is_explained_and_never_stripped(cluster, estate, teardown):
-    balancer = estate.service("bank")
-    cluster.cloud.client("elbv2").modify_load_balancer_attributes(
-        LoadBalancerArn=balancer,
-        Attributes=[{"Key": "deletion_protection.enabled", "Value": "true"}],
-    )
+    estate.service("bank")
     cluster.apps.scale(estate.provisioner.app, 0)
     wait_until(lambda: not cluster.admin.items("/api/v1/pods"), "the controller to stop")
 
     result = teardown("--timeout=1s")
 
-    late, protected, absent = result.json["blockers"]
+    late, absent = result.json["blockers"]
     assert result.code == 1
     assert "bank to go (finalizer service.k8s.aws/resources)" in late
-    assert "has deletion protection" in protected
     assert "No pod of the AWS Load Balancer Controller" in absent
     (service,) = cluster.admin.items(collection("v1", "Service", cluster.apps.namespace))
     assert service["metadata"]["finalizers"] == ["service.k8s.aws/resources"]
@@ -283,7 +279,7 @@ def test_owners_are_found_by_type_class_and_finalizer(cluster, create, teardown)
         (gateways, "GatewayClass"),
         (bindings, "TargetGroupBinding"),
     ):
-        create(_definition(api_version, kind))
+        create(definition(api_version, kind, "Cluster" if "Class" in kind else "Namespaced"))
         path = collection(api_version, kind)
         wait_until(lambda path=path: not refusal(admin.items, path), f"{kind} to be served")
     for api_version, kind, spec in (
@@ -330,25 +326,6 @@ def test_owners_are_found_by_type_class_and_finalizer(cluster, create, teardown)
     assert all(admin.attempt("GET", path_of(each)) for each in others)
     assert all("is being deleted" in refusal(admin.create, owners[at]) for at in (0, 2, 4))
     assert webhook.first.running
-
-
-def _definition(api_version, kind):
-    (group, version), plural = api_version.split("/"), collection("v1", kind).rpartition("/")[2]
-    schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-    return {
-        "apiVersion": "apiextensions.k8s.io/v1",
-        "kind": "CustomResourceDefinition",
-        "metadata": {
-            "name": f"{plural}.{group}",
-            "annotations": {"api-approved.kubernetes.io": "unapproved, for a test"},
-        },
-        "spec": {
-            "group": group,
-            "scope": "Cluster" if kind == "GatewayClass" else "Namespaced",
-            "names": {"plural": plural, "kind": kind},
-            "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
-        },
-    }
 
 
 def _webhook(namespace, service):

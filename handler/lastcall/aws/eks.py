@@ -56,6 +56,25 @@ def describe_cluster(aws: Aws, name: str) -> ClusterAddress:
     raise ApiError("eks:DescribeCluster", f"cluster {name} has no endpoint yet")
 
 
+def cluster_exists(aws: Aws, name: str) -> bool:
+    try:
+        with calling("eks:DescribeCluster"):
+            aws.client("eks").describe_cluster(name=name)
+    except ApiError as error:
+        # A tag can hold what is no cluster's name.
+        if error.code not in ("ResourceNotFoundException", "InvalidParameterException"):
+            raise
+        return False
+    return True
+
+
+def list_clusters(aws: Aws) -> list[str]:
+    client: EKSClient = aws.client("eks")
+    with calling("eks:ListClusters"):
+        pages = client.get_paginator("list_clusters").paginate()
+        return [name for page in pages for name in page["clusters"]]
+
+
 def make_token(aws: Aws, cluster: str) -> str:
     """A presigned STS request, valid for 15 minutes. Signing is local and needs no permission."""
     session = aws.session

@@ -2,8 +2,8 @@
 
 import math
 import random
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import partial
 from typing import Any
@@ -26,6 +26,7 @@ _NAMING_TAGS = (
     "ebs.csi.aws.com/cluster-name",
     "KubernetesCluster",
 )
+_KEY_PREFIX = "kubernetes.io/cluster/"
 _NOT_FOUND = ("LoadBalancerNotFound", "TargetGroupNotFound")
 _ATTEMPTS = 6
 
@@ -36,9 +37,22 @@ class Kind(StrEnum):
     BALANCER = "load-balancer"
     CLASSIC = "classic-load-balancer"
     TARGET_GROUP = "target-group"
+    INSTANCE = "instance"
     INTERFACE = "network-interface"
     SECURITY_GROUP = "security-group"
     VOLUME = "volume"
+    RECORD = "dns-record"
+
+    @property
+    def position(self) -> int:
+        return list(Kind).index(self)
+
+
+_IN_EC2 = {
+    Kind.INTERFACE: ("describe_network_interfaces", "NetworkInterfaces"),
+    Kind.SECURITY_GROUP: ("describe_security_groups", "SecurityGroups"),
+    Kind.VOLUME: ("describe_volumes", "Volumes"),
+}
 
 
 @dataclass(frozen=True)
@@ -49,21 +63,28 @@ class Resource:
     tags: Mapping[str, str] = field(default_factory=dict)
     attached: bool = False
     dies_with_instance: bool = False
+    host: str = ""  # A balancer's DNS name.
+    used_by: tuple[str, ...] = ()  # A target group's balancers.
+    arguments: tuple[str, ...] = ()  # What deleting it takes, if not its id.
 
 
 class Inventory:
     """Asks each service, not the tagging API, which lists deleted resources for hours."""
 
     def __init__(self, aws: Aws, cluster: str, clock: Clock) -> None:
-        self._aws = aws
+        self.aws = aws
         self._cluster = cluster
-        self._key = f"kubernetes.io/cluster/{cluster}"
-        # Half of the account's 10 calls a second. The controllers need theirs to delete.
-        self._rate = RateLimit(clock, per_second=5, burst=30)
+        self._key = _KEY_PREFIX + cluster
+        # An account has 10 calls a second. Most of ours come before the controllers need theirs.
+        self._rate = RateLimit(clock, per_second=9, burst=36)
         self._known_tags: dict[str, Tags] = {}
 
     def read(self, *kinds: Kind) -> list[Resource]:
-        """With no kind, all of them."""
+        """With no kind, all but instances and DNS records, which have readers of their own."""
+        return [each for each in self.all_of(*kinds) if self.owns(each)]
+
+    def all_of(self, *kinds: Kind) -> list[Resource]:
+        """Of balancers and target groups, those of other clusters too."""
         readers: dict[Kind, Callable[[], Iterator[Resource]]] = {
             Kind.BALANCER: self._balancers,
             Kind.CLASSIC: self._classic,
@@ -72,7 +93,42 @@ class Inventory:
             Kind.SECURITY_GROUP: self._security_groups,
             Kind.VOLUME: self._volumes,
         }
-        return [each for kind in kinds or Kind for each in readers[kind]() if self._is_ours(each)]
+        return [each for kind in kinds or readers for each in readers[kind]()]
+
+    def owns(self, resource: Resource) -> bool:
+        named = {resource.tags[key] for key in _NAMING_TAGS if key in resource.tags}
+        return self._cluster in named if named else self._key in resource.tags
+
+    def tagged_clusters(self) -> set[str]:
+        """The names that the account's balancers and security groups are tagged with."""
+        keys = [f"{_KEY_PREFIX}*", *_NAMING_TAGS]
+        groups = ec2_items(self.aws, "describe_security_groups", "SecurityGroups", "tag-key", keys)
+        tags = [tags_of(each.get("Tags")) for each in groups]
+        tags += [dict(each.tags) for each in self.all_of(Kind.BALANCER, Kind.CLASSIC)]
+        return {name for each in tags for name in clusters_in(each)}
+
+    def serves(self, resource: Resource) -> bool:
+        """Whether a target group or a classic balancer has a healthy target."""
+        try:
+            if resource.kind is Kind.CLASSIC:
+                reply = self._elb("elb", "describe_instance_health", LoadBalancerName=resource.id)
+                return any(each["State"] == "InService" for each in reply["InstanceStates"])
+            reply = self._elb("elbv2", "describe_target_health", TargetGroupArn=resource.id)
+        except ApiError as error:
+            if error.code in _NOT_FOUND:
+                return False
+            raise
+        states = (each["TargetHealth"]["State"] for each in reply["TargetHealthDescriptions"])
+        return "healthy" in states
+
+    def tagged_in_ec2(self, method: str, noun: str) -> list[Any]:
+        """Filters are ANDed, so each tag takes a call of its own. An item can come twice."""
+        filters = {"tag-key": self._key} | {f"tag:{key}": self._cluster for key in _NAMING_TAGS}
+        return [
+            each
+            for name, value in filters.items()
+            for each in ec2_items(self.aws, method, noun, name, [value])
+        ]
 
     def is_protected(self, balancer: Resource) -> bool:
         try:
@@ -86,9 +142,16 @@ class Inventory:
         return {"Key": "deletion_protection.enabled", "Value": "true"} in reply["Attributes"]
 
     def denied_actions(self) -> list[str]:
-        """Tries every read, and goes on after a denial."""
-        reads: list[Callable[[], object]] = [partial(self.read, kind) for kind in Kind]
-        reads.append(lambda: [self.is_protected(each) for each in self.read(Kind.BALANCER)[:1]])
+        """Tries every read that a report cannot do without, and goes on after a denial."""
+        reads: list[Callable[[], object]] = [
+            lambda: [self.is_protected(each) for each in self.read(Kind.BALANCER)[:1]],
+            partial(self.read, Kind.CLASSIC),
+            partial(self._elb, "elbv2", "describe_target_groups", PageSize=1),
+            *(
+                partial(ec2_items, self.aws, method, noun, "tag-key", [self._key])
+                for method, noun in _IN_EC2.values()
+            ),
+        ]
         denied = set()
         for read in reads:
             try:
@@ -97,46 +160,37 @@ class Inventory:
                 denied.add(error.operation)
         return sorted(denied)
 
-    def _is_ours(self, resource: Resource) -> bool:
-        named = {resource.tags[key] for key in _NAMING_TAGS if key in resource.tags}
-        return self._cluster in named if named else self._key in resource.tags
-
     def _balancers(self) -> Iterator[Resource]:
         listed = self._listed("elbv2", "describe_load_balancers", "LoadBalancers")
-        names = {each["LoadBalancerArn"]: each["LoadBalancerName"] for each in listed}
-        return self._tagged(Kind.BALANCER, names)
+        return self._tagged([_balancer(Kind.BALANCER, "LoadBalancerArn", one) for one in listed])
 
     def _target_groups(self) -> Iterator[Resource]:
         listed = self._listed("elbv2", "describe_target_groups", "TargetGroups")
-        names = {each["TargetGroupArn"]: each["TargetGroupName"] for each in listed}
-        return self._tagged(Kind.TARGET_GROUP, names)
+        return self._tagged(list(map(_target_group, listed)))
 
     def _classic(self) -> Iterator[Resource]:
         listed = self._listed("elb", "describe_load_balancers", "LoadBalancerDescriptions")
-        names = {each["LoadBalancerName"]: each["LoadBalancerName"] for each in listed}
-        return self._tagged(Kind.CLASSIC, names)
+        return self._tagged([_balancer(Kind.CLASSIC, "LoadBalancerName", one) for one in listed])
 
     def _interfaces(self) -> Iterator[Resource]:
-        for each in self._ec2(
-            "describe_network_interfaces", "NetworkInterfaces", "NetworkInterfaceId"
-        ):
+        for each in self._ec2(Kind.INTERFACE, "NetworkInterfaceId"):
             yield Resource(
                 Kind.INTERFACE,
                 each["NetworkInterfaceId"],
                 each.get("Description", ""),
-                _tags(each.get("TagSet")),
+                tags_of(each.get("TagSet")),
                 attached=each["Status"] != "available",
             )
 
     def _security_groups(self) -> Iterator[Resource]:
-        for each in self._ec2("describe_security_groups", "SecurityGroups", "GroupId"):
-            tags = _tags(each.get("Tags"))
+        for each in self._ec2(Kind.SECURITY_GROUP, "GroupId"):
+            tags = tags_of(each.get("Tags"))
             yield Resource(Kind.SECURITY_GROUP, each["GroupId"], each["GroupName"], tags)
 
     def _volumes(self) -> Iterator[Resource]:
-        for each in self._ec2("describe_volumes", "Volumes", "VolumeId"):
+        for each in self._ec2(Kind.VOLUME, "VolumeId"):
             if each["State"] not in ("deleting", "deleted"):
-                tags, attachments = _tags(each.get("Tags")), each.get("Attachments", [])
+                tags, attachments = tags_of(each.get("Tags")), each.get("Attachments", [])
                 yield Resource(
                     Kind.VOLUME,
                     each["VolumeId"],
@@ -146,22 +200,8 @@ class Inventory:
                     dies_with_instance=any(one.get("DeleteOnTermination") for one in attachments),
                 )
 
-    def _ec2(self, method: str, noun: str, id_key: str) -> list[Any]:
-        """Filters are ANDed, so each tag takes a call of its own."""
-        filters = {"tag-key": self._key} | {f"tag:{key}": self._cluster for key in _NAMING_TAGS}
-        found: dict[str, Any] = {}
-        with calling(f"ec2:{_action(method)}"):
-            for name, value in filters.items():
-                pages = (
-                    self._aws.client("ec2")
-                    .get_paginator(method)
-                    .paginate(
-                        Filters=[{"Name": name, "Values": [value]}],
-                        PaginationConfig={"PageSize": 500},
-                    )
-                )
-                found |= {each[id_key]: each for page in pages for each in page[noun]}
-        return list(found.values())
+    def _ec2(self, kind: Kind, id_key: str) -> list[Any]:
+        return list({each[id_key]: each for each in self.tagged_in_ec2(*_IN_EC2[kind])}.values())
 
     def _listed(self, service: str, method: str, key: str) -> Iterator[Any]:
         page = self._elb(service, method, PageSize=400)
@@ -170,12 +210,12 @@ class Inventory:
             page = self._elb(service, method, PageSize=400, Marker=page["NextMarker"])
             yield from page[key]
 
-    def _tagged(self, kind: Kind, names: Mapping[str, str]) -> Iterator[Resource]:
+    def _tagged(self, found: Sequence[Resource]) -> Iterator[Resource]:
         """Tags are read once, or each look would cost a call for every 20 in the account."""
-        for some in chunks([each for each in names if not self._known_tags.get(each)], 20):
-            self._read_tags(kind, some)
-        for key, name in names.items():
-            yield Resource(kind, key, name, self._known_tags.get(key, {}))
+        for some in chunks([each.id for each in found if not self._known_tags.get(each.id)], 20):
+            self._read_tags(found[0].kind, some)
+        for each in found:
+            yield replace(each, tags=self._known_tags.get(each.id, {}))
 
     def _read_tags(self, kind: Kind, ids: list[str]) -> None:
         service, key = (
@@ -191,7 +231,7 @@ class Inventory:
                 self._read_tags(kind, half)
         else:
             for each in reply["TagDescriptions"]:
-                self._known_tags[each[key]] = _tags(each.get("Tags"))
+                self._known_tags[each[key]] = tags_of(each.get("Tags"))
 
     def _elb(self, service: str, method: str, **parameters: object) -> Any:
         attempts_left = _ATTEMPTS
@@ -200,16 +240,54 @@ class Inventory:
             self._rate.take(math.inf)
             try:
                 with calling(f"elasticloadbalancing:{_action(method)}"):
-                    return getattr(self._aws.client(service), method)(**parameters)
+                    return getattr(self.aws.client(service), method)(**parameters)
             except ThrottledError:
                 if not attempts_left:
                     raise
                 self._rate.back_off(random.uniform(1, 3))
 
 
+def clusters_in(tags: Mapping[str, str]) -> set[str]:
+    """Every cluster that these tags name."""
+    by_key = {key.removeprefix(_KEY_PREFIX) for key in tags if key.startswith(_KEY_PREFIX)}
+    return (by_key | {tags[key] for key in _NAMING_TAGS if key in tags}) - {""}
+
+
+def host_name(text: str) -> str:
+    """A balancer's name in DNS, however a record spells it."""
+    return text.lower().rstrip(".").removeprefix("dualstack.")
+
+
+def ec2_items(aws: Aws, method: str, noun: str, by: str, values: Sequence[str]) -> list[Any]:
+    # An account can hide what Auto Mode manages from the lists that do not ask for it.
+    managed = {} if noun == "SecurityGroups" else {"IncludeManagedResources": True}
+    with calling(f"ec2:{_action(method)}"):
+        pages = (
+            aws.client("ec2")
+            .get_paginator(method)
+            .paginate(
+                Filters=[{"Name": by, "Values": list(values)}],
+                PaginationConfig={"PageSize": 500},
+                **managed,
+            )
+        )
+        return [each for page in pages for each in page[noun]]
+
+
+def _balancer(kind: Kind, id_key: str, described: Any) -> Resource:
+    host = host_name(described.get("DNSName", ""))
+    return Resource(kind, described[id_key], described["LoadBalancerName"], host=host)
+
+
+def _target_group(described: Any) -> Resource:
+    key, name = described["TargetGroupArn"], described["TargetGroupName"]
+    used_by = tuple(described.get("LoadBalancerArns", ()))
+    return Resource(Kind.TARGET_GROUP, key, name, used_by=used_by)
+
+
 def _action(method: str) -> str:
     return method.title().replace("_", "")
 
 
-def _tags(listed: list[dict[str, str]] | None) -> Tags:
+def tags_of(listed: list[dict[str, str]] | None) -> Tags:
     return {each["Key"]: each.get("Value", "") for each in listed or []}

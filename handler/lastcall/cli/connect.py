@@ -1,5 +1,6 @@
 """The caller's way to AWS, to the deployed stack and to its cluster."""
 
+import time
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,6 +9,7 @@ from lastcall.aws.session import Aws
 from lastcall.aws.stacks import DeployedStack, read_stack
 from lastcall.errors import LastcallError
 from lastcall.kube.client import Kube
+from lastcall.kube.teardown_signs import teardown_signs, way_out
 from lastcall.settings import Settings
 
 
@@ -35,6 +37,12 @@ class Connection:
     @cached_property
     def kube(self) -> Kube:
         return self.kube_for(self.settings.cluster_name)
+
+    def teardown_notes(self) -> list[str]:
+        """What a teardown has put in force, and how to lift it."""
+        cluster = self.settings.cluster_name
+        signs = teardown_signs(self.kube, cluster, time.time())
+        return [*signs, way_out(cluster)] if signs else []
 
     def kube_for(self, cluster: str) -> Kube:
         """The kubeconfig's cluster, once it is known to be the one meant."""

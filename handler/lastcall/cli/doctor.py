@@ -29,6 +29,7 @@ _CONFIGURATION: dict[str, Callable[[Inventory], Said]] = {
     "workloads": workloads.unprotected,
     "shinyproxy": workloads.shinyproxy_server,
     "versions": controllers.versions,
+    "teardown": controllers.teardown,
 }
 CHECKS = ("function", *ACCESS_CHECKS, *_CONFIGURATION)
 

@@ -37,6 +37,7 @@ def show_plan(connection: Connection, name: str, output: Format) -> None:
     everyone = pods_matching(connection.kube, "") if shinyproxy_apps(connection.kube) else []
     if missing := missing_server_warning(everyone, settings.shinyproxy_server_selector):
         found.warnings.append(f"{missing} Set ShinyproxyServerSelector.")
+    found.warnings.extend(connection.teardown_notes())
     if output is Format.JSON:
         show_json(as_json(found))
     else:
@@ -79,9 +80,12 @@ def show_ranking(connection: Connection, name: str, output: Format) -> None:
             title(each.drain),
         ),
     )
+    notes = connection.teardown_notes()
     if output is Format.JSON:
-        show_json({"group": name, "nodes": [as_json(each) for each in ranked]})
+        show_json({"group": name, "nodes": [as_json(each) for each in ranked], "warnings": notes})
         return
+    for note in notes:
+        say(note, "yellow", stderr=True)
     say(f"The nodes of group {name}, cheapest to remove first.", stderr=True)
     show_table(
         ["NODE", "INSTANCE", "HOLD", "EVICTIONS", "SESSIONS", "FIRST BLOCKER"],

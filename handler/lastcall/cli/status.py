@@ -1,9 +1,10 @@
-"""`lastcall status`. It reads only the journal, so it works while Kubernetes is down."""
+"""`lastcall status`. Drains come from the journal alone, so it works while Kubernetes is down."""
 
 import json
+import threading
 import time
 from collections.abc import Iterator
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 
 import typer
 from rich.console import Group
@@ -23,11 +24,12 @@ from lastcall.drain.deadline import Hold
 from lastcall.drain.record import Blocker, BlockerKind, Drain
 from lastcall.drain.summary import in_full
 from lastcall.durations import format_duration
-from lastcall.errors import ThrottledError, UnreachableError
+from lastcall.errors import LastcallError, ThrottledError, UnreachableError
 from lastcall.settings import Settings
 
 _SHOWN = 8
 _REFRESH = 2.0
+_KUBE_PATIENCE = 3.0
 _FAR = 48 * 3600.0
 _STALE_AFTER = 5 * 60.0  # Heartbeats are at most three minutes apart.
 
@@ -36,10 +38,26 @@ def show_status(connection: Connection, node: str | None, output: Format) -> Non
     settings = connection.settings
     journal = Journal(connection.aws, settings)
     contents = journal.read_open() if node is None else Contents([find_open_drain(journal, node)])
+    notes = _teardown_notes(connection)
     if output is Format.JSON:
-        show_json(_as_json(contents, settings))
+        show_json(_as_json(contents, settings) | ({"teardown": notes} if notes else {}))
     else:
-        console().print(Group(*_lines(contents, settings, time.time())))
+        warnings = (plain(note, "yellow") for note in notes)
+        console().print(Group(*_lines(contents, settings, time.time()), *warnings))
+
+
+def _teardown_notes(connection: Connection) -> list[str]:
+    """Nothing, if the cluster does not answer soon. A sign-in plugin can wait for ever."""
+    notes: list[str] = []
+
+    def read() -> None:
+        with suppress(LastcallError):
+            notes.extend(connection.teardown_notes())
+
+    reader = threading.Thread(target=read, daemon=True)
+    reader.start()
+    reader.join(_KUBE_PATIENCE)
+    return list(notes)
 
 
 def watch_status(connection: Connection, node: str | None, output: Format) -> None:
@@ -49,6 +67,8 @@ def watch_status(connection: Connection, node: str | None, output: Format) -> No
     """
     settings, screen = connection.settings, console()
     journal, last = Journal(connection.aws, settings), None
+    for note in _teardown_notes(connection):
+        say(note, "yellow", stderr=True)
     is_live = output is Format.TEXT and screen.is_terminal
     with Live(console=screen, auto_refresh=False) if is_live else nullcontext() as live:
         for contents in _readings(journal, node):

@@ -13,10 +13,13 @@ from lastcall.cli.options import DEFAULT_STACK, Exit
 from lastcall.cli.output import console, plain, say, show_json
 from lastcall.clock import Clock
 from lastcall.errors import ApiError, ClusterGoneError, DeniedError, LastcallError, SettingsError
+from lastcall.kube.external_dns import ExternalDns
 from lastcall.settings import NO_STACK, Settings
 from lastcall.teardown import preflight, report, steps
-from lastcall.teardown.context import TeardownContext
+from lastcall.teardown.context import AbortedError, TeardownContext
+from lastcall.teardown.gaps import Gaps
 from lastcall.teardown.leftovers import Circumstances, Leftover
+from lastcall.teardown.near_names import near_names
 from lastcall.teardown.notify import TeardownOptions
 
 
@@ -30,7 +33,7 @@ class Command:
 
     def plan(self, wishes: TeardownOptions) -> Exit:
         plan = steps.preview(self._site, wishes, self._check(wishes, execute=False))
-        found = self._report(plan.leftovers)
+        found = self._report(plan.leftovers, self._site.gaps)
         if self.as_json:
             self._show_json(mode="plan", **teardown_view.plan_json(plan), **found.to_json())
             return Exit.OK
@@ -56,10 +59,17 @@ class Command:
                 settings,
                 lambda step: say(teardown_view.step_line(step), "bold", stderr=True),
             )
+        except AbortedError as error:
+            if self.as_json:
+                said = {"blockers": [str(error)], "warnings": site.warnings}
+                self._show_json(
+                    mode="execute", finished=False, aborted=True, deleted=site.deleted, **said
+                )
+            raise
         except (KeyboardInterrupt, ApiError):
             say(f"The teardown is not finished. {self._ways_on()}", stderr=True)
             raise
-        found = self._report(result.leftovers)
+        found = self._report(result.leftovers, site.gaps)
         if self.as_json:
             self._show_json(
                 mode="execute",
@@ -74,9 +84,11 @@ class Command:
             for blocker in result.blockers:
                 say(blocker, "red")
             if result.blockers:
-                say(f"The workloads were not touched. {self._ways_on()}")
+                but = ", but for the sessions" if result.stopped_sessions else ""
+                say(f"The workloads were not touched{but}. {self._ways_on()}")
             elif not found.leaks:
-                say(f"Cluster {self.cluster} can be deleted now.", "green")
+                stack = self.connection.stack_name if site.function_name else None
+                teardown_view.show_next_steps(self.cluster, stack, found)
         return Exit.NO if result.blockers or found.leaks else Exit.OK
 
     def abort(self) -> Exit:
@@ -93,24 +105,33 @@ class Command:
                 say(f"  {title}")
         return Exit.OK
 
-    def leaks(self, *, volumes_leak: bool) -> Exit:
+    def leaks(
+        self, *, volumes_leak: bool, dns: ExternalDns | None = None, skip_dns: bool = False
+    ) -> Exit:
+        """`dns` stands in for what the pods of external-dns would tell."""
         aws, state = self.connection.aws, "gone"
         try:
             state = "deleting" if eks.describe_cluster(aws, self.cluster).deleting else "active"
         except ClusterGoneError as error:
             state = "gone" if error.__cause__ else "deleting"
-        inventory = Inventory(aws, self.cluster, Clock())
         if state == "active":
             site = self._site
+            inventory, gaps = site.inventory, site.gaps
             preflight.check_permissions(site, preflight.to_report(site), inventory.denied_actions())
             volumes_leak |= bool((marker := site.marker()) and marker.delete_volumes)
-            known = report.circumstances(site, volumes_leak=volumes_leak)
+            left = report.of_live_cluster(
+                site, volumes_leak=volumes_leak, with_dns=not skip_dns, keepers=[dns] if dns else []
+            )
         else:
+            inventory, gaps = Inventory(aws, self.cluster, Clock()), Gaps()
             preflight.refuse_if_any([], inventory.denied_actions())
             known = Circumstances(self.cluster, state != "gone", volumes_leak=volumes_leak)
-        found = self._report(report.with_protection(inventory, report.leftovers(inventory, known)))
+            keepers = [] if skip_dns else [dns or ExternalDns(self.cluster)]
+            left = report.leftovers(inventory, known, gaps, keepers)
+        found = self._report(report.with_protection(inventory, left), gaps)
+        similar = near_names(inventory, self.cluster) if state == "gone" and not left else []
         if self.as_json:
-            self._show_json(mode="leaks", state=state, **found.to_json())
+            self._show_json(mode="leaks", state=state, similar=similar, **found.to_json())
         else:
             headings = {
                 "active": "exists. A leak is what would be left if it were deleted now",
@@ -118,7 +139,10 @@ class Command:
                 "gone": f"does not exist in {aws.session.region_name}",
             }
             say(f"Cluster {self.cluster} {headings[state]}.")
-            found.show()
+            found.show(live=state == "active")
+            if state == "gone" and not left:
+                meant = f"Did you mean {', '.join(similar)}?" if similar else "Check --region too."
+                say(f"Nothing is tagged with exactly that name. {meant}", "yellow")
         return Exit.NO if found.leaks else Exit.OK
 
     @cached_property
@@ -164,6 +188,7 @@ class Command:
             text = f"No stack {name!r} serves this cluster, so pods get the default settings."
             say(text, "dim", stderr=True)
             return None
+        self._site.function_name = self.connection.stack.outputs.get("FunctionName", "")
         return settings
 
     def _name_is_typed(self) -> bool:
@@ -182,12 +207,12 @@ class Command:
     def _ways_on(self) -> str:
         return f"Run this again to go on, or call it off: lastcall teardown {self.cluster} --abort"
 
-    def _report(self, leftovers: list[Leftover]) -> teardown_view.Report:
+    def _report(self, leftovers: list[Leftover], gaps: Gaps) -> teardown_view.Report:
         given = self.connection
         profile = ["--profile", given.profile] if given.profile else []
         context = ["--context", given.context] if given.context else []
         return teardown_view.Report(
-            leftovers, ["--region", given.aws.session.region_name, *profile], context
+            leftovers, ["--region", given.aws.session.region_name, *profile], context, gaps.notes
         )
 
     def _show_json(self, **fields: Any) -> None:

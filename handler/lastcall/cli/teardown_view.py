@@ -12,7 +12,8 @@ from lastcall.drain.verdicts import Action
 from lastcall.teardown.context import summary
 from lastcall.teardown.leftovers import Fate, Leftover
 from lastcall.teardown.notify import awaited
-from lastcall.teardown.release import protection_notes
+from lastcall.teardown.protection import protection_notes
+from lastcall.teardown.sessions import sessions_end_by
 from lastcall.teardown.steps import Preview
 
 FORMAT = 1
@@ -22,10 +23,15 @@ _STEPS = {
     Step.NOTIFY: "Publish the marker, and wait for registered pods",
     Step.RELEASE: "Delete the owners of load balancers, and confirm in AWS",
     Step.WORKLOADS: "Stop the workloads in waves",
-    Step.CONTROLLERS: "Let the controllers finish, and leave them running",
+    Step.CONTROLLERS: "Let the controllers finish: volumes, DNS records and NodePools",
     Step.REPORT: "List what is left in AWS",
 }
-_STYLES = {Fate.LEAKED: "bold red", Fate.KEPT: "yellow", Fate.WITH_CLUSTER: "dim"}
+_STYLES = {
+    Fate.LEAKED: "bold red",
+    Fate.KEPT: "yellow",
+    Fate.WITH_CLUSTER: "dim",
+    Fate.BLOCKS_VPC: "yellow",
+}
 
 
 @dataclass(frozen=True)
@@ -33,6 +39,7 @@ class Report:
     leftovers: Sequence[Leftover]
     aws_flags: Sequence[str]
     kubectl_flags: Sequence[str]
+    not_checked: Sequence[str] = ()
 
     @property
     def leaks(self) -> int:
@@ -50,12 +57,16 @@ class Report:
             }
             for each in self.leftovers
         ]
-        return {"leaks": self.leaks, "resources": resources}
+        return {"leaks": self.leaks, "resources": resources, "not_checked": list(self.not_checked)}
 
-    def show(self, *, foreseen: bool = False) -> None:
-        """`foreseen` words it as what would happen, and gives no commands."""
-        words = {Fate.LEAKED: "would leak" if foreseen else "leaked", Fate.KEPT: "kept"}
-        words[Fate.WITH_CLUSTER] = "with the cluster"
+    def show(self, *, foreseen: bool = False, live: bool = False) -> None:
+        """Both word it as what would happen. `foreseen` also gives no commands."""
+        words = {
+            Fate.LEAKED: "would leak" if foreseen or live else "leaked",
+            Fate.KEPT: "kept",
+            Fate.WITH_CLUSTER: "with the cluster",
+            Fate.BLOCKS_VPC: "blocking the VPC",
+        }
         rows = [
             (plain(words[each.fate], _STYLES[each.fate]), each.resource.kind, name, each.reason)
             for each in self.leftovers
@@ -63,20 +74,40 @@ class Report:
         ]
         if rows:
             show_table(["", "kind", "resource", "why"], rows)
-        for fate, heading in (
-            (Fate.LEAKED, "the leaks, in this order"),
-            (Fate.KEPT, "what is kept"),
-        ):
-            of_fate = [each for each in self.leftovers if each.fate is fate]
-            if of_fate and not foreseen:
-                say()
-                say(f"To remove {heading}:")
-                flags = self.aws_flags, self.kubectl_flags
-                for command in dict.fromkeys(each.command(*flags) for each in of_fate):
-                    say(f"  {command}")
+        if not foreseen:
+            self._show_commands(Fate.LEAKED, "the leaks that nothing uses, in this order")
+            self._show_commands(Fate.KEPT, "what is kept, with any data in it")
         counts = Counter(each.fate for each in self.leftovers)
+        shown = [fate for fate in Fate if counts[fate] or fate is not Fate.BLOCKS_VPC]
         say()
-        say(", ".join(f"{counts[fate]} {words[fate]}" for fate in Fate) + ".", "bold")
+        for note in self.not_checked:
+            say(note, "yellow")
+        say(", ".join(f"{counts[fate]} {words[fate]}" for fate in shown) + ".", "bold")
+
+    def _show_commands(self, fate: Fate, what: str) -> None:
+        flags = self.aws_flags, self.kubectl_flags
+        commands = (each.command(*flags) for each in self.leftovers if each.fate is fate)
+        if unique := dict.fromkeys(filter(None, commands)):
+            say()
+            say(f"To remove {what}:")
+            for command in unique:
+                say(f"  {command}")
+
+
+def show_next_steps(cluster: str, stack: str | None, found: Report) -> None:
+    """For a teardown that has left no leak."""
+    if stack is not None:
+        say(
+            f"Before the cluster, run `lastcall hooks remove` and then delete stack {stack}. "
+            "A hook with no function holds each node for its whole timeout."
+        )
+    say("With eksctl, add --disable-nodegroup-eviction: the controllers' budgets cannot be met.")
+    if any(each.fate is Fate.BLOCKS_VPC for each in found.leftovers):
+        say(f"Delete what blocks the VPC first, and then cluster {cluster}.", "yellow")
+    elif found.not_checked:
+        say(f"Of what was checked, nothing would outlive cluster {cluster}.", "yellow")
+    else:
+        say(f"Cluster {cluster} can be deleted now.", "green")
 
 
 def step_line(step: Step) -> str:
@@ -89,7 +120,7 @@ def plan_json(plan: Preview) -> dict[str, Any]:
         "resumes": plan.resumes,
         "deadline": format_time(plan.marker.deadline),
         "awaits": [pod.title for pod in awaited([each.pod for each in plan.pods], plan.marker)],
-        "deletes": [each.title for each in plan.owners if not each.protected_by] + claims,
+        "deletes": [*_released(plan), *claims, *(each.title for each in plan.node_pools)],
         "blockers": protection_notes(plan.owners),
         "pods": [
             {"pod": each.pod.title, "action": each.verdict.action, "reason": each.verdict.reason}
@@ -98,18 +129,26 @@ def plan_json(plan: Preview) -> dict[str, Any]:
     }
 
 
+def _released(plan: Preview) -> list[str]:
+    if plan.sessions_first and protection_notes(plan.owners):
+        return []
+    return [each.title for each in (*plan.routes, *plan.owners) if not each.is_protected]
+
+
 def show_plan(plan: Preview, *, stderr: bool) -> None:
     def pods(action: Action) -> list[str]:
         return [each.pod.title for each in plan.pods if each.verdict.action is action]
 
     marker, facts = plan.marker, plan_json(plan)
     claims = "DELETE, with their data" if marker.delete_volumes else "keep claims"
+    sessions = {"wait for sessions": pods(Action.WAIT)}
     details = {
         Step.NOTIFY: {f"wait until {format_time(marker.acknowledge_by)}": facts["awaits"]},
-        Step.RELEASE: {"delete": [each.title for each in plan.owners if not each.protected_by]},
-        Step.WORKLOADS: {"stop": pods(Action.EVICT), "wait for sessions": pods(Action.WAIT)},
+        Step.RELEASE: {**(sessions if plan.sessions_first else {}), "delete": _released(plan)},
+        Step.WORKLOADS: {"stop": pods(Action.EVICT), **({} if plan.sessions_first else sessions)},
         Step.CONTROLLERS: {
             claims: [each.key for each in plan.claims],
+            "delete, with their nodes": [each.title for each in plan.node_pools],
             "leave running": pods(Action.SKIP),
         },
     }
@@ -121,5 +160,8 @@ def show_plan(plan: Preview, *, stderr: bool) -> None:
         for verb, names in details.get(step, {}).items():
             if names:
                 say(f"      {verb} ({len(names)}): {summary(names, 10)}", stderr=stderr)
+    if plan.sessions_first:
+        until = format_time(sessions_end_by(marker))
+        say(f"Sessions keep their load balancers, and get until {until}.", stderr=stderr)
     for note in facts["blockers"]:
         say(f"It would stop after step 3: {note}", "yellow", stderr=stderr)

@@ -9,7 +9,7 @@ from lastcall.drain.context import Context
 from lastcall.drain.deadline import Hold
 from lastcall.drain.label import wait_before_label
 from lastcall.drain.marks import Mark, Patch
-from lastcall.drain.observed import Node, Observation
+from lastcall.drain.observed import Node, Observation, Pod
 from lastcall.drain.plan import Plan
 from lastcall.drain.record import Drain, Membership
 from lastcall.drain.residents import Judged
@@ -124,3 +124,8 @@ def _look_at_balancers(drain: Drain, plan: Plan, now: float) -> None:
         plan.look_by(pacing.poll(now, drain.started_at))
     for membership in drain.balancers.values():
         plan.look_by(max(now + 0.5, balancers.next_reading(drain, membership, watch_only=True)))
+
+
+def is_named(pod: Pod, wanted: tuple[str, ...]) -> bool:
+    labels = (pod.labels.get(key, "") for key in ("app.kubernetes.io/name", "k8s-app", "app"))
+    return any(f"{name}-".startswith(f"{each}-") for name in (pod.name, *labels) for each in wanted)

@@ -7,9 +7,11 @@ from lastcall.doctor.findings import Said, error, some, unknown, warning
 from lastcall.doctor.groups import enforced
 from lastcall.doctor.inventory import Inventory
 from lastcall.drain import pacing
+from lastcall.drain.teardown import BALANCER_CONTROLLERS
 from lastcall.durations import format_duration, parse_duration
 from lastcall.kube.nodes import FEW_NODES
 from lastcall.kube.server import server_version
+from lastcall.kube.teardown_signs import teardown_signs, way_out
 from lastcall.kube.workloads import Container, Member
 
 _DRAINERS = (
@@ -18,7 +20,6 @@ _DRAINERS = (
     "kubedrainer",
     "lifecycle-manager",
 )
-_BALANCER_CONTROLLERS = ("aws-load-balancer-controller", "aws-alb-ingress-controller")
 _DAEMONSET_FLAGS = {  # With their defaults.
     "daemonset-eviction-for-occupied-nodes": True,
     "daemonset-eviction-for-empty-nodes": False,
@@ -86,6 +87,12 @@ def _head_start(seen: Inventory, workload: str, container: Container) -> Said:
         )
 
 
+def teardown(seen: Inventory) -> Said:
+    cluster = seen.settings.cluster_name
+    for sign in teardown_signs(seen.kube, cluster, seen.clock.now()):
+        yield warning("teardown", sign, way_out(cluster))
+
+
 def versions(seen: Inventory) -> Said:
     yield from judge_server(server_version(seen.kube))
     kubelets = {each.node: _version(each.kubelet_version) for each in seen.machines}
@@ -96,7 +103,7 @@ def versions(seen: Inventory) -> Said:
         problem = f"No kubelet version is reported by {some(silent)}."
         yield unknown(problem, "Run doctor again once they have started.", "kubelet")
 
-    for member, container in _running(seen, _BALANCER_CONTROLLERS):
+    for member, container in _running(seen, BALANCER_CONTROLLERS):
         label = member.pod.labels.get("app.kubernetes.io/version", "")
         found = _version(container.tag) or _version(label)
         if found is None:

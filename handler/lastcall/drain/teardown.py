@@ -1,6 +1,7 @@
 """The marker that says the cluster is being deleted, and what it changes for a drain."""
 
 import json
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
@@ -18,13 +19,18 @@ ROLE_LABEL = "lastcall/teardown"  # On a pod: `wait` registers it, and `keep` ke
 DONE_LABEL = "lastcall/teardown-done"  # Acknowledges, with the marker's id.
 
 BALANCER_CONTROLLERS = ("aws-load-balancer-controller", "aws-alb-ingress-controller")
+KARPENTER = ("karpenter",)
+EXTERNAL_DNS = ("external-dns",)
 _CONTROLLERS = (
-    *BALANCER_CONTROLLERS,
-    *("aws-cloud-controller-manager", "aws-gateway-controller", "karpenter"),
-    *("coredns", "kube-dns", "node-local-dns", "external-dns"),
-    *("aws-node", "kube-proxy", "cilium", "calico-node", "calico-typha", "tigera-operator"),
-    *("eks-pod-identity-agent", "kube2iam", "kiam"),
+    *(*BALANCER_CONTROLLERS, *KARPENTER, *EXTERNAL_DNS),
+    *("aws-cloud-controller-manager", "aws-gateway-controller", "gateway-api-controller"),
+    *("coredns", "kube-dns", "node-local-dns", "aws-node", "kube-proxy"),
+    *("cilium", "cilium-agent", "cilium-envoy", "cilium-operator"),
+    *("calico-node", "calico-typha", "tigera-operator"),
+    *("eks-pod-identity-agent", "kube2iam", "kiam", "kiam-agent", "kiam-server"),
 )
+_CSI_SIDECAR = re.compile(r"(csi|external)-(provisioner|attacher)|(csi-)?node-driver-registrar")
+_CSI_DRIVER = re.compile(r"(.+-)?csi-(controller|node|driver)(-windows)?")
 _OUTLIVES_DEADLINE_BY = 24 * 3600.0
 _NAME_LABELS = ("app.kubernetes.io/name", "k8s-app", "app")
 
@@ -53,6 +59,7 @@ class Marker:
     deadline: float
     delete_volumes: bool = False
     keep: tuple[str, ...] = ()
+    needs_controllers: bool = False  # After the workloads, for DNS records or NodePools.
 
     def to_data(self) -> dict[str, str]:
         return {
@@ -65,6 +72,7 @@ class Marker:
             "deadline": format_time(self.deadline),
             "deleteVolumes": json.dumps(self.delete_volumes),
             "keep": "\n".join(self.keep),
+            "needsControllers": json.dumps(self.needs_controllers),
         }
 
     @classmethod
@@ -89,6 +97,7 @@ class Marker:
             deadline=time("deadline"),
             delete_volumes=data.get("deleteVolumes") == "true",
             keep=tuple(parse_selector(each).text for each in data.get("keep", "").splitlines()),
+            needs_controllers=data.get("needsControllers") == "true",
         )
 
     @property
@@ -111,7 +120,8 @@ class Marker:
 
     def reason_to_keep(self, pod: "Pod", now: float) -> str | None:
         """Why a drain must leave a pod running. DaemonSets stay anyway while such a pod does."""
-        last_use = Step.CONTROLLERS if self.delete_volumes else Step.RELEASE
+        has_late_work = self.delete_volumes or self.needs_controllers
+        last_use = Step.CONTROLLERS if has_late_work else Step.RELEASE
         if self.step.is_after(last_use) or now >= self.deadline:
             return None
         if pod.is_daemon or pod.phase != "Running" or not self.keeps(pod):
@@ -123,14 +133,25 @@ def is_controller(pod: "Pod") -> bool:
     """Whether every teardown keeps the pod running."""
     return (
         pod.labels.get(ROLE_LABEL) == "keep"
-        or is_named(pod, _CONTROLLERS)
-        or any("csi" in name.split("-") for name in _names(pod))
+        or runs(pod, _CONTROLLERS)
+        or any(map(_CSI_DRIVER.fullmatch, _names(pod)))
+        or (pod.owner_kind is not None and any(map(_CSI_SIDECAR.fullmatch, pod.programs)))
     )
 
 
-def is_named(pod: "Pod", wanted: tuple[str, ...]) -> bool:
-    return any(f"{name}-".startswith(f"{each}-") for name in _names(pod) for each in wanted)
+def runs(pod: "Pod", wanted: tuple[str, ...]) -> bool:
+    """Whether the pod is one of these programs. Only in kube-system is a name's start enough."""
+    names = _names(pod)
+    if pod.namespace == "kube-system":
+        return any(f"{name}-".startswith(f"{each}-") for name in names for each in wanted)
+    return any(name in wanted for name in names)
 
 
 def _names(pod: "Pod") -> list[str]:
-    return [pod.name, *(pod.labels[key] for key in _NAME_LABELS if key in pod.labels)]
+    """Not the pod's own name, nor any name of a notebook: their users choose those."""
+    if pod.owner_kind not in ("ReplicaSet", "DaemonSet"):
+        return []
+    # A Deployment's ReplicaSet is named after it and this label.
+    workload = (pod.owner_name or "").removesuffix(f"-{pod.labels.get('pod-template-hash')}")
+    labels = (pod.labels[key] for key in _NAME_LABELS if key in pod.labels)
+    return [workload, *labels, *pod.programs[:1]]

@@ -6,9 +6,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from lastcall.errors import DeniedError
+from lastcall.kube import gateway_routes, node_pools
 from lastcall.kube.balancer_owners import NLB_ANNOTATION, NLB_TYPES
 from lastcall.kube.client import Json, Kube, path
 from lastcall.kube.config_maps import CONFIG_MAPS
+from lastcall.kube.jobs import UNINSTALL_HOOKS
 from lastcall.kube.objects import create_or_patch, delete_if_there
 
 POLICIES = "validatingadmissionpolicies.admissionregistration.k8s.io"
@@ -19,6 +21,8 @@ CLOUD, PODS = NAMES = ("lastcall-teardown", "lastcall-teardown-pods")
 _POLICIES = f"{ROOT}/validatingadmissionpolicies"
 _BINDINGS = f"{ROOT}/validatingadmissionpolicybindings"
 _PROBE = "lastcall-teardown-probe"
+_OWNERS = "object.metadata.ownerReferences"
+_UID_PREFIX = 8  # An expression holds 100,000 characters, and there can be thousands of Jobs.
 
 
 @dataclass(frozen=True)
@@ -73,6 +77,8 @@ def cloud_policy(cluster: str) -> Policy:
         _rule("gateway.networking.k8s.io", "gateways"),
         _rule("elbv2.k8s.aws", "targetgroupbindings"),
         _rule("eks.amazonaws.com", "targetgroupbindings"),
+        *(_rule(gateway_routes.GROUP, resource) for resource in gateway_routes.KINDS),
+        _rule(node_pools.GROUP, "nodepools"),
     ]
     allows = (
         f"(request.resource.resource == 'services' && (!{wants_balancer('object')}"
@@ -81,12 +87,35 @@ def cloud_policy(cluster: str) -> Policy:
     return Policy(CLOUD, rules, allows, _message(cluster, "load balancers or volumes"))
 
 
-def pod_policy(cluster: str, owner_uids: Collection[str]) -> Policy:
-    """Unlike a cordon, it leaves no Pending pods for an autoscaler to buy nodes for."""
-    owners = "object.metadata.ownerReferences"
+def pod_policy(
+    cluster: str, owner_uids: Collection[str], stopped_jobs: Collection[str] = ()
+) -> Policy:
+    """Unlike a cordon, it leaves no Pending pods for an autoscaler to buy nodes for.
+
+    A hook's pod looks like any Job's. So the Jobs of today are refused their pods by UID,
+    and of new Jobs only the uninstall hooks are let in.
+    """
+    stopped = json.dumps(sorted(uid[:_UID_PREFIX] for uid in stopped_jobs))
+    is_new_job = f"owner.kind == 'Job' && !(owner.uid.substring(0, {_UID_PREFIX}) in {stopped})"
+    may_make_pods = f"owner.uid in {json.dumps(sorted(owner_uids))} || ({is_new_job})"
+    allows = f"({_is_hook()} || (has({_OWNERS}) && {_OWNERS}.exists(owner, {may_make_pods})))"
+    rules = [_rule("", "pods"), _rule("batch", "jobs")]
+    return Policy(PODS, rules, allows, _message(cluster, "pods"))
+
+
+def session_policy(cluster: str, owner_uids: Collection[str]) -> Policy:
+    """Refuses new sessions: pods with no owner, and those of the given owners."""
     uids = json.dumps(sorted(owner_uids))
-    allows = f"(has({owners}) && {owners}.exists(owner, owner.uid in {uids}))"
-    return Policy(PODS, [_rule("", "pods")], allows, _message(cluster, "pods"))
+    allows = f"({_is_hook()} || (has({_OWNERS}) && !{_OWNERS}.exists(owner, owner.uid in {uids})))"
+    return Policy(PODS, [_rule("", "pods")], allows, _message(cluster, "sessions"))
+
+
+def is_bound(kube: Kube, name: str) -> bool:
+    """Takes the right to get the policy's binding, or the one to probe it."""
+    try:
+        return kube.get(path(_BINDINGS, name)) is not None
+    except DeniedError:
+        return bool(probe(kube, name))
 
 
 def probe(kube: Kube, name: str) -> str:
@@ -105,6 +134,15 @@ def lift(kube: Kube) -> bool:
     """Returns whether there was a policy."""
     urls = [path(folder, name) for folder in (_BINDINGS, _POLICIES) for name in NAMES]
     return sum(delete_if_there(kube, url) for url in urls) > 0
+
+
+def _is_hook() -> str:
+    annotations = "object.metadata.annotations"
+    tests = (
+        f"('{key}' in {annotations} && {annotations}['{key}'].matches('{pattern}'))"
+        for key, pattern in UNINSTALL_HOOKS.items()
+    )
+    return f"(has({annotations}) && ({' || '.join(tests)}))"
 
 
 def _rule(group: str, resource: str) -> Json:

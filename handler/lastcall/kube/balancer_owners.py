@@ -43,10 +43,16 @@ class Owner:
     finalizers: tuple[str, ...]
     deleting: bool
     protected_by: str = ""  # The annotation that turns deletion protection on.
+    protected_balancer: str = ""  # The name of its balancer, if AWS says that it is protected.
+    hosts: tuple[str, ...] = ()  # Its balancers' host names.
 
     @property
     def key(self) -> str:
-        return f"{self.namespace}/{self.name}"
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
+    @property
+    def is_protected(self) -> bool:
+        return bool(self.protected_by or self.protected_balancer)
 
     @property
     def title(self) -> str:
@@ -96,18 +102,24 @@ class Owners:
 
 def parse_owner(kind: str, root: str, resource: str, thing: Json) -> Owner:
     metadata = thing["metadata"]
-    namespace, name = metadata["namespace"], metadata["name"]
-    annotations = metadata.get("annotations", {})
+    namespace, name = metadata.get("namespace", ""), metadata["name"]
+    annotations, status = metadata.get("annotations", {}), thing.get("status") or {}
+    scope = ("namespaces", namespace) if namespace else ()
+    hosts = [
+        *(each.get("hostname") for each in status.get("loadBalancer", {}).get("ingress", [])),
+        *(each.get("value") for each in status.get("addresses", [])),
+    ]
     return Owner(
         kind=kind,
         namespace=namespace,
         name=name,
-        url=path(f"{root}/namespaces", namespace, resource.partition(".")[0], name),
+        url=path(root, *scope, resource.partition(".")[0], name),
         finalizers=tuple(metadata.get("finalizers", ())),
         deleting="deletionTimestamp" in metadata,
         protected_by=next(
             (key for key in _ATTRIBUTES if _PROTECTED.search(annotations.get(key, ""))), ""
         ),
+        hosts=tuple(host.lower() for host in hosts if host),
     )
 
 

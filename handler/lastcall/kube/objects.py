@@ -18,10 +18,19 @@ def create_or_patch(kube: Kube, collection: str, thing: Json) -> None:
         kube.request("PATCH", path(collection, thing["metadata"]["name"]), thing)
 
 
+def patch_if_there(kube: Kube, url: str, patch: Json) -> bool:
+    """Returns whether it was there."""
+    return _if_there(kube, "PATCH", url, patch)
+
+
 def delete_if_there(kube: Kube, url: str) -> bool:
     """Returns whether it was there. Finalizers are left to their controllers."""
+    return _if_there(kube, "DELETE", url, None)
+
+
+def _if_there(kube: Kube, method: str, url: str, body: Json | None) -> bool:
     try:
-        kube.request("DELETE", url)
+        kube.request(method, url, body)
     except ApiError as error:
         if error.code != "NotFound":
             raise

@@ -11,17 +11,25 @@ from lastcall.aws.tagged_resources import Inventory
 from lastcall.clock import Clock
 from lastcall.drain.teardown import Marker
 from lastcall.errors import ApiError, DeniedError, LastcallError
-from lastcall.kube import config_maps
+from lastcall.kube import config_maps, teardown_runs
 from lastcall.kube.admission_policies import Policy
 from lastcall.kube.balancer_owners import Owner, Owners
 from lastcall.kube.client import Kube
+from lastcall.kube.gateway_routes import Route, Routes
+from lastcall.kube.node_pools import NodeClaim, NodePools
 from lastcall.kube.objects import delete_if_there
-from lastcall.tasks import TimeLimit
+from lastcall.tasks import Memo, TimeLimit
+from lastcall.teardown.gaps import Gaps
 
 T = TypeVar("T")
 
 _PATIENCE = 60.0  # With an API that keeps failing, or a policy that does not take effect.
 _TELL_EVERY = 2.0
+_CHECK_EVERY = 0.5  # Among many writes in a row.
+
+
+class AbortedError(LastcallError):
+    """Someone has called the teardown off."""
 
 
 @dataclass
@@ -33,6 +41,10 @@ class TeardownContext:
     clock: Clock = field(default_factory=Clock)
     warnings: list[str] = field(default_factory=list)
     marker_id: str | None = None  # Once published, every wait ends if the marker is withdrawn.
+    run_id: str | None = None  # Once it has begun, every wait ends if this run is aborted.
+    function_name: str = ""  # Of the stack that serves the cluster.
+    deleted: list[str] = field(default_factory=list)  # By this run. An abort drops the log.
+    gaps: Gaps = field(default_factory=Gaps)
 
     @cached_property
     def inventory(self) -> Inventory:
@@ -41,6 +53,15 @@ class TeardownContext:
     @cached_property
     def owners(self) -> Owners:
         return Owners(self.kube)
+
+    def routes(self) -> list[Route]:
+        return self.gaps.attempt("Gateways' routes", self._routes.find)
+
+    def node_pools(self) -> list[Owner]:
+        return self.gaps.attempt("NodePools", self._node_pools.find)
+
+    def node_claims(self) -> list[NodeClaim]:
+        return self.gaps.attempt("NodePools", self._node_pools.claims)
 
     def marker(self) -> Marker | None:
         return config_maps.read_marker(self.kube, self.cluster)
@@ -55,7 +76,7 @@ class TeardownContext:
         give_up_at = self.clock.now() + _PATIENCE
         while True:
             try:
-                self._check_marker()
+                self.check()
                 return task()
             except ApiError as error:
                 if isinstance(error, DeniedError) or self.clock.now() >= give_up_at:
@@ -64,7 +85,9 @@ class TeardownContext:
                 self.clock.sleep(_TELL_EVERY)
                 self.kube.outage = None
 
-    def wait(self, look: Callable[[], Sequence[str]], until: float) -> Sequence[str]:
+    def wait(
+        self, look: Callable[[], Sequence[str]], until: float, pause: float = 0.2
+    ) -> Sequence[str]:
         """Looks until there is no blocker. Returns those that are left when the time is up."""
         started = told_at = self.clock.now()
         told = ""
@@ -73,19 +96,26 @@ class TeardownContext:
             if text != told and now >= told_at + _TELL_EVERY:
                 self.tell(text)
                 told, told_at = text, now
-            self.clock.sleep(min(0.2 + (now - started) / 25, 5, until - now))
+            self.clock.sleep(min(pause + (now - started) / 25, 5, until - now))
         return blockers
 
     def each(self, task: Callable[[T], object], items: Iterable[T]) -> None:
         """Side by side. One failure stops no other, and is raised at the end."""
-        for _, error in TimeLimit(self.clock, math.inf).each(task, items):
+        checks = Memo(self.clock, keep_errors=True)
+
+        def unless_aborted(item: T) -> None:
+            checks.get("run", self.check, newer_than=self.clock.now() - _CHECK_EVERY)
+            task(item)
+
+        for _, error in TimeLimit(self.clock, math.inf).each(unless_aborted, items):
             raise error
 
-    def delete(self, things: Iterable[Owner]) -> None:
+    def delete(self, things: Iterable[Owner], *, log: bool = True) -> None:
         if due := [each for each in things if not each.deleting]:
             titles = [each.title for each in due]
-            config_maps.add_to_log(self.kube, titles)
-            self.each(lambda thing: delete_if_there(self.kube, thing.url), due)
+            self.check()
+            config_maps.add_to_log(self.kube, titles if log else ())
+            self.each(lambda thing: self._delete(thing, log=log), due)
             self.tell(f"Deleting {summary(titles)}")
 
     def enforce(self, policy: Policy) -> None:
@@ -99,11 +129,31 @@ class TeardownContext:
                 "Check that the API server runs that admission plugin, and run this again."
             )
 
-    def _check_marker(self) -> None:
+    def check(self) -> None:
+        """Raises unless this run may go on."""
+        aborted = AbortedError("Someone has aborted this teardown, so it stops here.")
+        if self.run_id is not None:
+            run = teardown_runs.latest_run(self.kube)
+            if run is None or run.aborted:
+                raise aborted
+            if run.id != self.run_id:
+                raise LastcallError("Another run has taken this teardown over, so this one stops.")
         if self.marker_id is not None:
             marker = self.marker()
             if marker is None or marker.id != self.marker_id:
-                raise LastcallError("Someone has aborted this teardown, so it stops here.")
+                raise aborted
+
+    def _delete(self, thing: Owner, *, log: bool) -> None:
+        if delete_if_there(self.kube, thing.url) and log:
+            self.deleted.append(thing.title)
+
+    @cached_property
+    def _routes(self) -> Routes:
+        return Routes(self.kube)
+
+    @cached_property
+    def _node_pools(self) -> NodePools:
+        return NodePools(self.kube)
 
 
 def summary(items: Sequence[str], shown: int = 3) -> str:

@@ -1,11 +1,13 @@
 """Says of each AWS resource whether it leaks, is kept on purpose, or goes with the cluster."""
 
+import re
 import shlex
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 
-from lastcall.aws.tagged_resources import Kind, Resource
+from lastcall.aws.cluster_machines import pool_of
+from lastcall.aws.tagged_resources import Kind, Resource, clusters_in
 from lastcall.kube.balancer_owners import BINDING, Owner
 
 _OWNER_TAGS = {
@@ -17,14 +19,19 @@ _OWNER_TAGS = {
     "gateway.k8s.aws.alb/stack": "Gateway",
     "gateway.k8s.aws.nlb/stack": "Gateway",
 }
+_CONTROLLER_TAGS = ("elbv2.k8s.aws/cluster", "ingress.k8s.aws/cluster", *_OWNER_TAGS)
+# The cloud controller tags a group for the cluster alone, and names it after the Service's UID.
+_OF_CLOUD_CONTROLLER = re.compile(r"k8s-elb-a[0-9a-f]+")
 _CLAIM_TAG = "kubernetes.io/created-for/pvc/"
 _DELETE = {
     Kind.BALANCER: "elbv2 delete-load-balancer --load-balancer-arn",
     Kind.CLASSIC: "elb delete-load-balancer --load-balancer-name",
     Kind.TARGET_GROUP: "elbv2 delete-target-group --target-group-arn",
+    Kind.INSTANCE: "ec2 terminate-instances --instance-ids",
     Kind.INTERFACE: "ec2 delete-network-interface --network-interface-id",
     Kind.SECURITY_GROUP: "ec2 delete-security-group --group-id",
     Kind.VOLUME: "ec2 delete-volume --volume-id",
+    Kind.RECORD: "route53 change-resource-record-sets --hosted-zone-id",
 }
 
 
@@ -32,6 +39,7 @@ class Fate(StrEnum):
     LEAKED = "leaked"
     KEPT = "kept"
     WITH_CLUSTER = "goes-with-cluster"
+    BLOCKS_VPC = "blocks-vpc"
 
 
 @dataclass(frozen=True)
@@ -41,23 +49,19 @@ class Leftover:
     reason: str
     in_use_by: Owner | None = None
     protected: bool = False
+    in_use: bool = False  # Or it may be.
 
     def command(self, aws_flags: Sequence[str], kubectl_flags: Sequence[str]) -> str | None:
-        """What would remove it. A controller would make it again while its owner exists."""
-        if self.fate is Fate.WITH_CLUSTER:
+        """What would remove it. There is none for what is in use, as it might be pasted."""
+        if self.in_use or self.in_use_by or self.fate not in (Fate.LEAKED, Fate.KEPT):
             return None
         resource, steps = self.resource, []
         if self.protected:
             modify = "aws elbv2 modify-load-balancer-attributes --load-balancer-arn"
             off = ["--attributes", "Key=deletion_protection.enabled,Value=false"]
             steps.append([*modify.split(), resource.id, *off, *aws_flags])
-        if owner := self.in_use_by:
-            # Istio has a Gateway too.
-            kind = owner.kind.lower() + ".gateway.networking.k8s.io" * (owner.kind == "Gateway")
-            what = [kind, owner.name, "--namespace", owner.namespace]
-            steps.append(["kubectl", "delete", *what, *kubectl_flags])
-        else:
-            steps.append(["aws", *_DELETE[resource.kind].split(), resource.id, *aws_flags])
+        what = resource.arguments or (resource.id,)
+        steps.append(["aws", *_DELETE[resource.kind].split(), *what, *aws_flags])
         return " && ".join(map(shlex.join, steps))
 
 
@@ -68,21 +72,51 @@ class Circumstances:
     owners: Sequence[Owner] = ()
     volumes_leak: bool = False
     retained: Collection[str] = ()  # Volumes that stay even when the others are deleted.
+    emptied: bool = False  # A teardown has stopped its workloads.
+    pools_stay: bool = False  # The caller will delete the NodePools.
+    deleted: Collection[str] = ()  # By that teardown.
+    bound: Collection[str] = ()  # Volumes that a PersistentVolume stands for.
+    other_clusters: Mapping[str, str] = field(default_factory=dict)  # Each with "exists" or so.
+
+    @property
+    def is_live(self) -> bool:
+        return self.exists and not self.emptied
 
     def judge(self, resource: Resource) -> Leftover:
         if resource.tags.get(f"kubernetes.io/cluster/{self.cluster}") == "shared":
-            return Leftover(resource, Fate.KEPT, "it is tagged as shared")
+            return Leftover(resource, Fate.KEPT, "it is tagged as shared", in_use=True)
+        if others := sorted(clusters_in(resource.tags) & self.other_clusters.keys()):
+            reason = f"it is tagged for cluster {others[0]} too, which "
+            return Leftover(
+                resource, Fate.KEPT, reason + self.other_clusters[others[0]], in_use=True
+            )
         if resource.kind is Kind.VOLUME:
-            return Leftover(resource, *self._of_volume(resource))
+            is_bound = self.is_live and resource.id in self.bound
+            in_use = resource.attached or is_bound
+            return Leftover(resource, *self._of_volume(resource), in_use=in_use)
         if resource.kind is Kind.INTERFACE:
-            return Leftover(resource, *self._of_interface(resource))
+            # The CNI makes an interface some time before it attaches it.
+            in_use = resource.attached or self.is_live
+            return Leftover(resource, *self._of_interface(resource), in_use=in_use)
+        if resource.kind is Kind.INSTANCE:
+            return self._of_instance(resource)
         if resource.kind is Kind.SECURITY_GROUP and not _is_for_balancers(resource):
             return Leftover(resource, *self._of_cluster_group(resource))
-        title = owner_title(resource)
+        return self._of_balancing(resource)
+
+    def _of_balancing(self, resource: Resource) -> Leftover:
         if owner := next((each for each in self.owners if is_owner(each, resource)), None):
             return Leftover(resource, Fate.LEAKED, f"{owner.title} still exists", owner)
-        reason = f"it was made for {title}" if title else "it is tagged for the cluster"
-        return Leftover(resource, Fate.LEAKED, reason)
+        if title := owner_title(resource):
+            return Leftover(resource, Fate.LEAKED, f"it was made for {title}")
+        return Leftover(resource, Fate.LEAKED, "it is tagged for the cluster", in_use=self.is_live)
+
+    def _of_instance(self, instance: Resource) -> Leftover:
+        if not (pool := pool_of(instance)):
+            return Leftover(instance, *self._with_cluster("it was made with the cluster"))
+        reason = f"it belongs to NodePool {pool}, and no group takes it along"
+        found = Leftover(instance, Fate.LEAKED, reason, in_use=self.is_live)
+        return replace(found, fate=Fate.KEPT, in_use=True) if self.pools_stay else found
 
     def _of_volume(self, volume: Resource) -> tuple[Fate, str]:
         if volume.dies_with_instance:
@@ -120,8 +154,12 @@ def owner_title(resource: Resource) -> str:
 def is_owner(owner: Owner, resource: Resource) -> bool:
     title = owner_title(resource)
     groups = (each.partition("/")[2] for each in owner.finalizers if each.startswith("group."))
-    return owner.kind != BINDING and title in (owner.title, *(f"Ingress {g}" for g in groups))
+    return owner.kind != BINDING and (
+        title in (owner.title, *(f"Ingress {g}" for g in groups)) or resource.host in owner.hosts
+    )
 
 
 def _is_for_balancers(group: Resource) -> bool:
-    return group.name.startswith("k8s-") or "elbv2.k8s.aws/cluster" in group.tags
+    return any(key in group.tags for key in _CONTROLLER_TAGS) or bool(
+        _OF_CLOUD_CONTROLLER.fullmatch(group.name)
+    )

@@ -23,6 +23,9 @@ class TeardownOptions:
     acknowledge_wait: float
     delete_volumes: bool
     keep: tuple[str, ...]
+    balancers_first: bool = False
+    keep_node_pools: bool = False
+    skip_dns: bool = False
 
 
 def next_marker(cluster: str, found: Marker | None, wishes: TeardownOptions, now: float) -> Marker:

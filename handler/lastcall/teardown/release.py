@@ -3,11 +3,13 @@
 from collections.abc import Sequence
 
 from lastcall.aws.tagged_resources import Kind
-from lastcall.drain.teardown import BALANCER_CONTROLLERS, Marker, is_named
+from lastcall.drain.teardown import BALANCER_CONTROLLERS, Marker, runs
+from lastcall.errors import DeniedError
 from lastcall.kube import config_maps, pods
 from lastcall.kube.balancer_owners import BINDING, Owner
 from lastcall.teardown.context import TeardownContext, summary
 from lastcall.teardown.leftovers import Circumstances, Fate, is_owner, owner_title
+from lastcall.teardown.protection import protection_notes, with_protection_in_aws
 
 _EXPLAIN_AFTER = 20.0
 _AWS_LAG = 120.0  # How long a resource may outlive its owner before it counts as leaked.
@@ -17,12 +19,12 @@ _KINDS = (Kind.BALANCER, Kind.CLASSIC, Kind.TARGET_GROUP, Kind.SECURITY_GROUP)
 def release(site: TeardownContext, marker: Marker) -> list[str]:
     """Returns why some owners are still there. The teardown cannot go on while any is."""
     explain_at = min(marker.deadline, site.clock.now() + _EXPLAIN_AFTER)
-    if site.wait(lambda: _delete_owners(site), explain_at) and explain_at < marker.deadline:
-        for cause in site.insist(lambda: _causes(site, site.owners.find())):
+    stuck = site.wait(lambda: _delete_owners(site), explain_at)
+    if stuck and explain_at < marker.deadline:
+        for cause in site.insist(lambda: _causes(site, find_owners(site))):
             site.tell(cause)
-        site.wait(lambda: _delete_owners(site), marker.deadline)
-    if left := site.insist(site.owners.find):
-        stuck = [_blocker(each) for each in left if each.deleting and not each.protected_by]
+        stuck = site.wait(lambda: _delete_owners(site), marker.deadline)
+    if left := site.insist(lambda: find_owners(site)):
         late = [f"The deadline came while waiting for {summary(stuck)}."] if stuck else []
         causes = [*late, *site.insist(lambda: _causes(site, left))]
         return causes or [f"{summary([each.title for each in left])} came back."]
@@ -33,23 +35,35 @@ def release(site: TeardownContext, marker: Marker) -> list[str]:
     return []
 
 
-def protection_notes(owners: Sequence[Owner]) -> list[str]:
-    return [
-        f"{each.title} has deletion protection, so it is not deleted. To allow it, set "
-        f"deletion_protection.enabled=false in its annotation {each.protected_by}."
-        for each in owners
-        if each.protected_by
-    ]
+def find_owners(site: TeardownContext) -> list[Owner]:
+    return with_protection_in_aws(site, site.owners.find())
+
+
+def due_now(site: TeardownContext, owners: Sequence[Owner]) -> tuple[list[Owner], list[Owner]]:
+    """The routes and the owners that may be deleted."""
+    gateways = {each.key: each for each in owners if each.kind == "Gateway"}
+    routes = [each for each in site.routes() if each.gateways & gateways.keys()] if gateways else []
+    protected = {key for key, each in gateways.items() if each.is_protected}
+    staying = [each for each in routes if each.gateways & protected]
+    held = {f"Gateway {key}" for each in staying for key in each.gateways}
+    return (
+        [each.owner for each in routes if each not in staying],
+        [each for each in owners if not each.is_protected and each.title not in held],
+    )
 
 
 def _delete_owners(site: TeardownContext) -> list[str]:
-    """Bindings go last, because the controller removes those that it made."""
-    owners = site.owners.find()
-    parents = [each for each in owners if each.kind != BINDING]
-    # A protected owner would hang on its finalizer, and no abort could bring it back.
-    due = [each for each in parents or owners if not each.protected_by]
+    """The controller refuses a Gateway that has routes, and removes the bindings that it made."""
+    owners = find_owners(site)
+    routes, due = due_now(site, [each for each in owners if each.kind != BINDING] or owners)
+    try:
+        site.delete(routes)
+    except DeniedError as error:
+        site.warn(f"A Gateway may not go, as its routes were not deleted: {error}")
+        routes = []
+    due = [each for each in due if not (routes and each.kind == "Gateway")]
     site.delete(due)
-    return [_blocker(each) for each in due]
+    return [_blocker(each) for each in (*routes, *due)]
 
 
 def _blocker(owner: Owner) -> str:
@@ -68,7 +82,7 @@ def _causes(site: TeardownContext, owners: Sequence[Owner]) -> list[str]:
                 "protection. Turn its attribute deletion_protection.enabled off."
             )
     if any(".k8s.aws/" in name for each in hanging for name in each.finalizers) and not any(
-        pod.phase == "Running" and is_named(pod, BALANCER_CONTROLLERS)
+        pod.phase == "Running" and runs(pod, BALANCER_CONTROLLERS)
         for pod in pods.pods_matching(site.kube, "")
     ):
         causes.append(

@@ -1,17 +1,20 @@
 """A teardown from start to end. Every step is safe to repeat, so a rerun takes them all again."""
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
 
-from lastcall.drain.residents import Judged
-from lastcall.drain.teardown import Marker, Step
+from lastcall.drain.residents import STUCK_AFTER, Judged
+from lastcall.drain.teardown import EXTERNAL_DNS, KARPENTER, Marker, Step, runs
 from lastcall.kube import admission_policies, config_maps
 from lastcall.kube.balancer_owners import Owner
 from lastcall.kube.persistent_volumes import list_claims
 from lastcall.settings import Settings
-from lastcall.teardown import controllers, notify, release, report
+from lastcall.teardown import controllers, dns, node_pools, notify, release, report, sessions
+from lastcall.teardown.abort import abort as abort
+from lastcall.teardown.abort import abortable, deleted_so_far
 from lastcall.teardown.context import TeardownContext, summary
 from lastcall.teardown.leftovers import Leftover
+from lastcall.teardown.protection import protection_notes
 from lastcall.teardown.workloads import Workloads
 
 
@@ -23,6 +26,9 @@ class Preview:
     pods: list[Judged]
     claims: list[Owner]
     leftovers: list[Leftover]  # If the cluster were deleted now.
+    routes: list[Owner] = field(default_factory=list)
+    node_pools: list[Owner] = field(default_factory=list)
+    sessions_first: bool = False
 
 
 @dataclass(frozen=True)
@@ -30,19 +36,25 @@ class Result:
     blockers: list[str]  # Why it stopped early.
     deleted: list[str]
     leftovers: list[Leftover]
+    stopped_sessions: bool = False  # It waited for them before the balancers.
 
 
 def preview(site: TeardownContext, wishes: notify.TeardownOptions, settings: Settings) -> Preview:
     found = site.marker()
     marker = notify.next_marker(site.cluster, found, wishes, site.clock.now())
-    known = report.circumstances(site, volumes_leak=wishes.delete_volumes)
+    owners, judged = release.find_owners(site), Workloads(site, marker, settings).judge()
     return Preview(
         marker=marker,
         resumes=found is not None,
-        owners=list(known.owners),
-        pods=Workloads(site, marker, settings).judge(),
+        owners=owners,
+        pods=judged,
         claims=list_claims(site.kube),
-        leftovers=report.leftovers(site.inventory, known),
+        leftovers=report.of_live_cluster(
+            site, volumes_leak=wishes.delete_volumes, with_dns=not wishes.skip_dns
+        ),
+        routes=release.due_now(site, owners)[0],
+        node_pools=[] if wishes.keep_node_pools else site.node_pools(),
+        sessions_first=_sessions_go_first(site, wishes, judged),
     )
 
 
@@ -52,60 +64,87 @@ def execute(
     settings: Settings,
     announce: Callable[[Step], None],
 ) -> Result:
-    announce(Step.DENY)
-    site.enforce(admission_policies.cloud_policy(site.cluster))
+    with abortable(site):
+        return _Teardown(site, wishes, settings, announce).run()
 
-    announce(Step.NOTIFY)
-    marker = notify.next_marker(site.cluster, site.insist(site.marker), wishes, site.clock.now())
-    workloads = Workloads(site, marker, settings)
-    notify.notify(site, marker, [each.pod for each in site.insist(workloads.judge)])
 
-    def begin(step: Step) -> None:
-        site.insist(lambda: config_maps.update(site.kube, replace(marker, step=step)))
-        announce(step)
+@dataclass
+class _Teardown:
+    site: TeardownContext
+    wishes: notify.TeardownOptions
+    settings: Settings
+    announce: Callable[[Step], None]
 
-    begin(Step.RELEASE)
-    blockers = release.release(site, marker)
-    if not blockers:
-        begin(Step.WORKLOADS)
-        workloads.stop()
+    def run(self) -> Result:
+        site, wishes = self.site, self.wishes
+        self.announce(Step.DENY)
+        site.enforce(admission_policies.cloud_policy(site.cluster))
 
-        begin(Step.CONTROLLERS)
+        self.announce(Step.NOTIFY)
+        marker = notify.next_marker(
+            site.cluster, site.insist(site.marker), wishes, site.clock.now()
+        )
+        workloads = Workloads(site, marker, self.settings)
+        judged = site.insist(workloads.judge)
+        if any(runs(each.pod, (*KARPENTER, *EXTERNAL_DNS)) for each in judged):
+            marker = replace(marker, needs_controllers=True)
+        notify.notify(site, marker, [each.pod for each in judged])
+
+        self._begin(marker, Step.RELEASE)
+        if notify.awaited([each.pod for each in judged], marker):
+            judged = site.insist(workloads.judge)  # Minutes may have passed.
+        blockers, timed, waited = [], marker, False
+        if site.insist(lambda: _sessions_go_first(site, wishes, judged)):
+            # No session is stopped, and none loses its way in, for a teardown that cannot finish.
+            blockers = protection_notes(site.insist(lambda: release.find_owners(site)))
+            if waited := not blockers:
+                sessions.wait_for_sessions(site, marker, workloads.settings, workloads.judge)
+                timed = replace(marker, deadline=max(marker.deadline, _in_a_minute(site)))
+        blockers = blockers or release.release(site, timed)
+        if not blockers:
+            self._begin(marker, Step.WORKLOADS)
+            workloads = Workloads(site, timed, self.settings) if waited else workloads
+            workloads.stop()
+            self._begin(marker, Step.CONTROLLERS)
+            self._finish_controllers(marker, workloads)
+            self._begin(marker, Step.REPORT)
+        return site.insist(lambda: self._result(marker, blockers, waited))
+
+    def _begin(self, marker: Marker, step: Step) -> None:
+        self.site.insist(lambda: config_maps.update(self.site.kube, replace(marker, step=step)))
+        self.announce(step)
+
+    def _finish_controllers(self, marker: Marker, workloads: Workloads) -> None:
+        """NodePools go last, as the other controllers may run on their nodes."""
+        site = self.site
         running = site.insist(workloads.judge)
         if marker.delete_volumes:
             controllers.delete_volumes(site, marker, running)
+        if not self.wishes.skip_dns:
+            dns.wait_for_removal(site)
         if running:
             site.tell(f"These go with their nodes: {summary([each.pod.title for each in running])}")
-        begin(Step.REPORT)
-    return site.insist(lambda: _result(site, marker, blockers))
+        if not self.wishes.keep_node_pools:
+            node_pools.delete_node_pools(site, marker)
+
+    def _result(self, marker: Marker, blockers: list[str], stopped_sessions: bool) -> Result:
+        found = report.of_live_cluster(
+            self.site,
+            volumes_leak=marker.delete_volumes,
+            with_dns=not self.wishes.skip_dns,
+            pools_stay=self.wishes.keep_node_pools,
+        )
+        found = report.with_protection(self.site.inventory, found)
+        return Result(blockers, deleted_so_far(self.site), found, stopped_sessions)
 
 
-def abort(site: TeardownContext) -> tuple[bool, list[str]]:
-    """Returns whether a teardown was under way, and what it had deleted."""
-    deleted = _deleted(site)  # While nothing can come back yet.
-    # The marker first, since that stops a teardown that is still running.
-    found = config_maps.withdraw(site.kube) | admission_policies.lift(site.kube)
-
-    def look() -> list[str]:
-        names = admission_policies.NAMES
-        return [
-            f"policy {each} to end" for each in names if admission_policies.probe(site.kube, each)
-        ]
-
-    if left := site.wait(look, site.clock.now() + 60):
-        site.warn(f"Gave up waiting for {summary(left)}")
-    config_maps.drop_log(site.kube)
-    return found, deleted
+def _sessions_go_first(
+    site: TeardownContext, wishes: notify.TeardownOptions, judged: Sequence[Judged]
+) -> bool:
+    if wishes.balancers_first or not sessions.sessions_among(judged):
+        return False
+    return sessions.has_way_in(site, site.owners.find())
 
 
-def _result(site: TeardownContext, marker: Marker, blockers: list[str]) -> Result:
-    known = report.circumstances(site, volumes_leak=marker.delete_volumes)
-    found = report.with_protection(site.inventory, report.leftovers(site.inventory, known))
-    return Result(blockers, _deleted(site), found)
-
-
-def _deleted(site: TeardownContext) -> list[str]:
-    """The log is written first, so it can name something that a killed run never got to."""
-    things = (*site.owners.find(), *list_claims(site.kube))
-    intact = {each.title for each in things if not each.deleting}
-    return [each for each in config_maps.read_log(site.kube) if each not in intact]
+def _in_a_minute(site: TeardownContext) -> float:
+    return site.clock.now() + STUCK_AFTER

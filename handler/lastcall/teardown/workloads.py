@@ -1,26 +1,24 @@
 """The workloads step: a drain of every node at once, in which nothing comes back."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
 
-from lastcall.clock import format_time
 from lastcall.drain import shinyproxy
 from lastcall.drain.deadline import Hold
 from lastcall.drain.observed import LocalService, Pod
-from lastcall.drain.record import BlockerKind, Entry
 from lastcall.drain.residents import STUCK_AFTER, Judged, judge_pod
 from lastcall.drain.stages.daemons import FLUSHING
 from lastcall.drain.stages.volumes import gave_up_on
 from lastcall.drain.teardown import Marker
-from lastcall.drain.verdicts import STOP_AT, Action, Verdict, Wave
-from lastcall.drain.waves import Move, PodOrder
-from lastcall.errors import ApiError
-from lastcall.kube import config_maps, events, pods, volumes
+from lastcall.drain.verdicts import Action, Verdict, Wave, endless_marks
+from lastcall.drain.waves import PodOrder
+from lastcall.errors import DeniedError
+from lastcall.kube import jobs, owners, pods, volumes
 from lastcall.kube.admission_policies import pod_policy
 from lastcall.kube.api_backends import api_backends
 from lastcall.kube.persistent_volumes import list_volumes
 from lastcall.settings import Settings
+from lastcall.teardown import stopping
 from lastcall.teardown.context import TeardownContext, summary
 from lastcall.teardown.notify import has_acknowledged
 
@@ -29,31 +27,70 @@ class Workloads:
     def __init__(self, site: TeardownContext, marker: Marker, settings: Settings) -> None:
         self._site = site
         self._marker = marker
-        self._settings = settings.model_copy(update={"at_deadline": "stop", "job_wait": 0.0})
+        self.settings = settings.model_copy(update={"at_deadline": "stop", "job_wait": 0.0})
         self._backends: list[LocalService] = site.insist(lambda: api_backends(site.kube))
         now = site.clock.now()
         deadline = max(marker.deadline, now + 1)
         self._hold = Hold(now, deadline, deadline)
+        self._template_marks: dict[str | None, frozenset[str]] = {}  # By the owner's UID.
+        self._staying: set[str] = set()  # The owners that may still make pods.
+        self._jobs: dict[str, bool] = {}  # By UID: whether it is an uninstall hook.
         self._workloads_gone_at: float | None = None
         self._volumes_done = False
         self._pods_gone_at: float | None = None
 
     def judge(self) -> list[Judged]:
         everyone, now = pods.pods_matching(self._site.kube, ""), self._site.clock.now()
-        judged = (judge_pod(pod, self._settings, now) for pod in everyone if not pod.finished)
+        marked = (self._with_template_marks(pod) for pod in everyone if not pod.finished)
+        judged = (judge_pod(pod, self.settings, now) for pod in marked)
         return [Judged(one.pod, self._verdict(one)) for one in judged]
 
     def stop(self) -> None:
         site = self._site
+        self._jobs = site.insist(self._list_jobs)
         judged = site.insist(self.judge)
         staying = {
             each.pod.owner_uid for each in judged if not each.blocks and not each.pod.kill_at
         }
         staying -= {each.pod.owner_uid for each in judged if each.blocks}
-        site.enforce(pod_policy(site.cluster, [uid for uid in staying if uid]))
+        self._staying = set(filter(None, staying))
+        self._refuse_replacements(judged)
         # Past the deadline, the later waves still get a little time to follow in order.
         if left := site.wait(self._look, self._hold.deadline + STUCK_AFTER):
             site.warn(f"Gave up waiting for {summary(left)}")
+
+    def _list_jobs(self) -> dict[str, bool]:
+        """Without that permission, each Job is known once it has a pod."""
+        try:
+            return jobs.unfinished_jobs(self._site.kube)
+        except DeniedError:
+            return {}
+
+    def _new_jobs(self, judged: Sequence[Judged]) -> set[str]:
+        of_jobs = (one.pod for one in judged if one.blocks and one.pod.owner_kind == "Job")
+        return {pod.owner_uid for pod in of_jobs if pod.owner_uid} - self._jobs.keys()
+
+    def _refuse_replacements(self, judged: Sequence[Judged]) -> None:
+        known = dict.fromkeys(self._new_jobs(judged), False) | self._jobs
+        stopped = [uid for uid, is_hook in known.items() if not is_hook]
+        self._site.enforce(pod_policy(self._site.cluster, self._staying, stopped))
+        self._jobs = known
+
+    def _with_template_marks(self, pod: Pod) -> Pod:
+        if not (endless_marks(pod.annotations) and pod.owner_kind in owners.KINDS):
+            return pod
+        if pod.owner_uid not in self._template_marks:
+            site, where = self._site, (pod.owner_kind or "", pod.namespace, pod.owner_name or "")
+            try:
+                owner = owners.get_owner(site.kube, *where)
+            except DeniedError:
+                site.warn(
+                    "Pods with a do-not-evict mark are waited for even if they never end, "
+                    "as you may not get replicasets and statefulsets"
+                )
+                owner = None
+            self._template_marks[pod.owner_uid] = owner.template_marks if owner else frozenset()
+        return replace(pod, template_marks=self._template_marks[pod.owner_uid])
 
     def _verdict(self, each: Judged) -> Verdict:
         pod, verdict = each.pod, each.verdict
@@ -61,6 +98,8 @@ class Workloads:
             return Verdict(Action.SKIP, "it is a controller")
         if any(service.selects(pod) for service in self._backends):
             return Verdict(Action.SKIP, "the API server calls it")
+        if self._jobs.get(pod.owner_uid or ""):
+            return Verdict(Action.SKIP, "it is an uninstall hook")
         if verdict.wave is Wave.SESSIONS and verdict.action is Action.WAIT:
             if not pod.node:
                 return Verdict(Action.EVICT, "it has not started")
@@ -73,52 +112,26 @@ class Workloads:
     def _look(self) -> list[str]:
         """Stops the pods whose turn it is, and returns what is waited for."""
         site, judged = self._site, self.judge()
+        if self._new_jobs(judged):
+            self._jobs |= self._list_jobs()
+            self._refuse_replacements(judged)
+            judged = self.judge()
         now, blocking = site.clock.now(), [one for one in judged if one.blocks]
         attached = self._volumes_awaited(judged, now)
         apps = [one.pod for one in blocking if shinyproxy.is_app(one.pod)]
-        order = PodOrder(blocking, self._hold, self._settings, now, apps)
+        order = PodOrder(blocking, self._hold, self.settings, now, apps)
         after = "the volumes are detached" if attached else None
         moves = [(one.pod, order.move(one, after)) for one in blocking]
 
-        self._delete([pod for pod, move in moves if move.stop])
-        with suppress(ApiError):  # The next look tries again.
-            site.each(
-                self._announce, [pair for pair in moves if pair[1].kind is BlockerKind.SESSION]
-            )
-        for pod, move in moves:
-            if move.forced:
-                site.warn(
-                    f"Stopping {pod.title}, so that its grace period ends before the deadline"
-                )
+        awaited = stopping.carry_out(site, moves, self._hold.deadline)
         for one in judged:
             if one.pod.kill_at is not None and now >= one.pod.kill_at + STUCK_AFTER:
                 site.warn(f"No longer waiting for {one.pod.title}: it is stuck terminating")
         return [
             *(f"volume {volume} to detach" for volume in attached),
-            *(
-                move.text
-                for _, move in sorted(moves, key=lambda pair: pair[1].kind is BlockerKind.TURN)
-            ),
+            *awaited,
             *([FLUSHING] if self._is_flushing(judged, now) else []),
         ]
-
-    def _delete(self, due: Sequence[Pod]) -> None:
-        """Not evictions: with no replacement, no budget could ever be met."""
-        if due:
-            kube = self._site.kube
-            lost = [f"Pod {pod.title}" for pod in due if pod.owner_kind is None]
-            config_maps.add_to_log(kube, lost)
-            self._site.tell(f"Stopping {summary([pod.title for pod in due])}")
-            self._site.each(lambda pod: pods.delete(kube, pod), due)
-
-    def _announce(self, waiting: tuple[Pod, Move]) -> None:
-        site, (pod, move) = self._site, waiting
-        stop_at = format_time(move.until or self._hold.deadline)
-        if pod.annotations.get(STOP_AT) != stop_at:
-            text = f"The cluster is being deleted. This pod will be stopped at {stop_at}."
-            entry = Entry(at=site.clock.now(), text=text, reason="StopScheduled", warning=True)
-            events.tell_pod(site.kube, pod, entry)
-            pods.annotate(site.kube, pod, STOP_AT, stop_at)
 
     def _volumes_awaited(self, judged: Sequence[Judged], now: float) -> list[str]:
         if self._volumes_done or any(one.is_workload for one in judged):
@@ -127,7 +140,7 @@ class Workloads:
         kube, in_use = self._site.kube, claims_of(judged)
         attached = {name for names in volumes.attached_volumes(kube).values() for name in names}
         left = sorted(attached - {one.name for one in list_volumes(kube) if one.claim in in_use})
-        if left and now < self._workloads_gone_at + self._settings.volume_wait:
+        if left and now < self._workloads_gone_at + self.settings.volume_wait:
             return left
         if left:
             self._site.warn(gave_up_on(left))
@@ -138,7 +151,7 @@ class Workloads:
         if not judged or any(one.blocks for one in judged):
             return False
         self._pods_gone_at = self._pods_gone_at or now
-        return now < min(self._pods_gone_at + self._settings.flush_pause, self._hold.deadline)
+        return now < min(self._pods_gone_at + self.settings.flush_pause, self._hold.deadline)
 
 
 def claims_of(judged: Sequence[Judged]) -> set[str]:

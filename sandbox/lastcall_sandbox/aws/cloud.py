@@ -73,6 +73,8 @@ class Cloud:
         with self.lock:
             for service in _STATEFUL:
                 self.backend(service).reset()
+            for backend in get_backend("route53")[ACCOUNT].values():
+                backend.reset()
             ec2 = self.backend("ec2")
             for made in (ec2.reservations, ec2.enis, ec2.volumes, ec2.tags):
                 made.clear()

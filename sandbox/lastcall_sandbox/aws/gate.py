@@ -67,7 +67,7 @@ class Gate:
         request = Request(environ)
         environ["wsgi.input"] = BytesIO(request.get_data())
         call = self._read(request)
-        if not call.by_function and call.action in self.stand_ins:
+        if call.action in self.stand_ins and (not call.by_function or self.allows(call)):
             return self.stand_ins[call.action](request)(environ, start_response)
         if call.by_function and self.latency:
             time.sleep(self.latency)
@@ -78,7 +78,8 @@ class Gate:
             if kind is None:
                 response = Response.from_app(self._moto, environ, buffered=True)
             else:
-                response = _error(call, kind, as_xml="Action" in request.form)
+                as_xml = "Action" in request.form or call.action.startswith("route53:")
+                response = _error(call, kind, as_xml=as_xml)
             call.status = response.status_code
         return response(environ, start_response)
 
@@ -91,6 +92,10 @@ class Gate:
             params.pop("Item", None)  # Large, and kept for every call otherwise.
         elif service == "eks" and request.method == "GET" and request.path.count("/") == 2:
             name, params = "DescribeCluster", {"name": request.path.rpartition("/")[2]}
+        elif service == "eks" and (request.method, request.path) == ("GET", "/clusters"):
+            name = "ListClusters"
+        elif service == "route53" and request.method == "GET":
+            name = "ListResourceRecordSets" if "/rrset" in request.path else "ListHostedZones"
         elif service == "lambda" and request.path.endswith("/invocations"):
             name = "InvokeFunction"
         else:

@@ -1,6 +1,6 @@
 """Makes and deletes the AWS resources of a cluster in moto, tagged as their real makers do."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lastcall_sandbox.aws.account import ZONE
@@ -41,10 +41,39 @@ class Resources:
             made = self._ec2.create_security_group(name, name, self._cloud.vpc_id)
             return self._tag(made, tags)
 
-    def interface(self, tags: Tags, instance_id: str | None = None) -> str:
+    def instance(self, tags: Tags) -> str:
+        """In no group, with an interface and a disk that go with it."""
+        with self._cloud.lock:
+            made = self._ec2.run_instances(
+                "ami-0123456789abcdef0",
+                1,
+                None,
+                [],
+                instance_type="m5.large",
+                is_instance_type_default=False,
+                subnet_id=self._cloud.subnet_id,
+                placement=ZONE,
+            ).instances[0]
+            made.nics[0].delete_on_termination = True
+            return self._tag(made, tags)
+
+    def terminate(self, instance_id: str) -> None:
+        with self._cloud.lock:
+            self._ec2.terminate_instances([instance_id])
+
+    def interface(
+        self,
+        tags: Tags,
+        instance_id: str | None = None,
+        *,
+        description: str = "aws-K8S-",
+        groups: Sequence[str] = (),
+    ) -> str:
         with self._cloud.lock:
             subnet = self._ec2.get_subnet(self._cloud.subnet_id)
-            made = self._ec2.create_network_interface(subnet, None, description="aws-K8S-")
+            made = self._ec2.create_network_interface(
+                subnet, None, group_ids=list(groups), description=description
+            )
             if instance_id:
                 self._ec2.attach_network_interface(made.id, instance_id, 1)
             return self._tag(made, tags)
@@ -56,6 +85,13 @@ class Resources:
     def is_protected(self, key: str) -> bool:
         balancer = self._elbv2.load_balancers.get(key)
         return bool(balancer) and balancer.attrs.get("deletion_protection.enabled") == "true"
+
+    def protect(self, balancer: str, *, on: bool = True) -> None:
+        attributes = self._elbv2.load_balancers[balancer].attrs
+        attributes["deletion_protection.enabled"] = str(on).lower()
+
+    def host_of(self, balancer: str) -> str:
+        return str(self._elbv2.load_balancers[balancer].dns_name)
 
     def delete(self, key: str) -> None:
         with self._cloud.lock:
@@ -71,6 +107,15 @@ class Resources:
     @property
     def balancers(self) -> int:
         return len(self._elbv2.load_balancers)
+
+    @property
+    def loose_instances(self) -> int:
+        """Those that run, and that Karpenter launched."""
+        return sum(
+            each.state == "running"
+            and any(tag["key"] == "karpenter.sh/nodepool" for tag in each.get_tags())
+            for each in self._ec2.all_instances()
+        )
 
     def _tag(self, made: Any, tags: Tags) -> str:
         self._ec2.create_tags([made.id], dict(tags))

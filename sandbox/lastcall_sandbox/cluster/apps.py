@@ -1,6 +1,6 @@
 """Puts workloads on the sandbox's cluster, and tells what became of their pods."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypedDict, Unpack
 
@@ -21,6 +21,7 @@ class PodOptions(TypedDict, total=False):
     annotations: Mapping[str, str]
     spec: Mapping[str, Any]  # More fields of the pod's spec.
     host_port: int
+    args: Sequence[str]
 
 
 @dataclass
@@ -161,6 +162,8 @@ def _template(name: str, options: PodOptions) -> Json:
         )
     )
     container: Json = {"name": "main", "image": "sandbox.invalid/none"}
+    if "args" in options:
+        container["args"] = list(options["args"])
     if pre_stop:
         container["lifecycle"] = {"preStop": {"sleep": {"seconds": int(pre_stop)}}}
     if options.get("serves") or "host_port" in options:

@@ -4,23 +4,12 @@ import threading
 from contextlib import ExitStack
 
 from lastcall_sandbox.aws.balancers import Pool
-from lastcall_sandbox.cluster.admin import Admin, Json, RefusedError, Watch, collection, path_of
+from lastcall_sandbox.cluster.admin import Admin, Json, Watch
 from lastcall_sandbox.cluster.apps import App
-from lastcall_sandbox.timing import Timers, wait_until
+from lastcall_sandbox.cluster.definitions import defined
+from lastcall_sandbox.timing import Timers
 
 _API, _KIND = "elbv2.k8s.aws/v1beta1", "TargetGroupBinding"
-_SCHEMA = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-_DEFINITION = {
-    "apiVersion": "apiextensions.k8s.io/v1",
-    "kind": "CustomResourceDefinition",
-    "metadata": {"name": "targetgroupbindings.elbv2.k8s.aws"},
-    "spec": {
-        "group": "elbv2.k8s.aws",
-        "scope": "Namespaced",
-        "names": {"plural": "targetgroupbindings", "kind": _KIND},
-        "versions": [{"name": "v1beta1", "served": True, "storage": True, "schema": _SCHEMA}],
-    },
-}
 
 
 class IpController:
@@ -41,9 +30,7 @@ class IpController:
         """Defines TargetGroupBinding, for as long as this sandbox lasts."""
         if not self._is_installed:
             self._is_installed = True
-            self._admin.create(_DEFINITION)
-            self._stack.callback(self._uninstall)
-            wait_until(self._is_served, f"{_KIND} to be served")
+            self._stack.enter_context(defined(self._admin, _API, _KIND))
 
     def bind(self, pool: Pool, app: App) -> None:
         self.install()
@@ -76,21 +63,6 @@ class IpController:
                 pool.deregister(address, pool.port, by="controller")
             for address in ready - registered:
                 pool.register(address, pool.port)
-
-    def _is_served(self) -> bool:
-        groups = self._admin.request("GET", "/apis")["groups"]
-        try:
-            self._admin.items(collection(_API, _KIND))
-        except RefusedError:
-            return False
-        return any(group["name"] == "elbv2.k8s.aws" for group in groups)
-
-    def _uninstall(self) -> None:
-        path = path_of(_DEFINITION)
-        self._admin.request("DELETE", path)
-        wait_until(
-            lambda: not (self._admin.attempt("GET", path) or self._is_served()), f"{_KIND} to go"
-        )
 
 
 def _service_of(part: Json) -> tuple[str, str]:

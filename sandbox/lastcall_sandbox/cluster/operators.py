@@ -1,11 +1,12 @@
 """Stand-ins for controllers that run in the cluster. Each works only while its own pod runs."""
 
+import re
 import threading
 from collections.abc import Callable
 from functools import partial
 
 from lastcall_sandbox.aws.resources import Resources
-from lastcall_sandbox.cluster.admin import Admin, Json, RefusedError, Watch, path_of
+from lastcall_sandbox.cluster.admin import Admin, Json, RefusedError, Watch, collection, path_of
 from lastcall_sandbox.cluster.apps import App
 from lastcall_sandbox.timing import Timers
 
@@ -13,7 +14,14 @@ _RETRY = 0.3
 _FINALIZERS = {
     "Service": "service.k8s.aws/resources",
     "Ingress": "ingress.k8s.aws/resources",
+    "Gateway": "gateway.k8s.aws/alb",
 }
+_STACK_TAGS = {
+    "Service": "service.k8s.aws/stack",
+    "Ingress": "ingress.k8s.aws/stack",
+    "Gateway": "gateway.k8s.aws.alb/stack",
+}
+GATEWAY_API = "gateway.networking.k8s.io/v1"
 
 
 class Operator:
@@ -40,9 +48,10 @@ class Operator:
 
 
 class Provisioner(Operator):
-    """The AWS Load Balancer Controller: a balancer for each LoadBalancer Service and `alb` Ingress.
+    """The AWS Load Balancer Controller: balancers for Services, `alb` Ingresses and Gateways.
 
     It adds its finalizer before it creates anything, and removes it after it has deleted all.
+    Only an annotation stops it: any other deletion protection, it switches off.
     """
 
     def __init__(
@@ -60,7 +69,8 @@ class Provisioner(Operator):
 
     def _on_change(self, thing: Json, deleted: bool) -> None:
         spec, metadata = thing["spec"], thing["metadata"]
-        ours = spec.get("type") == "LoadBalancer" or spec.get("ingressClassName") == "alb"
+        its_class = spec.get("ingressClassName") or spec.get("gatewayClassName")
+        ours = spec.get("type") == "LoadBalancer" or its_class == "alb"
         deleting = "deletionTimestamp" in metadata
         if ours and not deleted and (metadata["uid"], deleting) not in self._seen:
             self._seen.add((metadata["uid"], deleting))
@@ -73,22 +83,44 @@ class Provisioner(Operator):
         kind, metadata = thing["kind"], thing["metadata"]
         patch = {"metadata": {"uid": metadata["uid"], "finalizers": [_FINALIZERS[kind]]}}
         if self._admin.attempt("PATCH", path_of(thing), patch):
-            name = f"k8s-{metadata['name'][:14]}-{metadata['uid'][:8]}"
+            name = f"k8s-{re.sub('[^a-z0-9]', '', metadata['name'])[:14]}-{metadata['uid'][:8]}"
             tags = {
                 "elbv2.k8s.aws/cluster": self._cluster,
-                f"{kind.lower()}.k8s.aws/stack": f"{metadata['namespace']}/{metadata['name']}",
+                _STACK_TAGS[kind]: f"{metadata['namespace']}/{metadata['name']}",
             }
             resources = self._resources
-            self.made[metadata["uid"]] = [
+            made = [
                 resources.balancer(name, tags, "network" if kind == "Service" else "application"),
                 resources.target_group(name, tags),
                 resources.security_group(name, tags),
             ]
+            self._publish(thing, resources.host_of(made[0]))
+            self.made[metadata["uid"]] = made
         return True
+
+    def _publish(self, thing: Json, host: str) -> None:
+        if thing["kind"] == "Gateway":
+            addresses = [{"type": "Hostname", "value": host}]
+            self._admin.attempt("PATCH", path_of(thing), {"status": {"addresses": addresses}})
+        else:
+            status = {"loadBalancer": {"ingress": [{"hostname": host}]}}
+            self._admin.attempt("PATCH", f"{path_of(thing)}/status", {"status": status})
+
+    def _refuses_to_delete(self, thing: Json) -> bool:
+        current = self._admin.attempt("GET", path_of(thing)) or thing
+        metadata = current["metadata"]
+        if thing["kind"] == "Gateway":
+            routes = self._admin.items(collection(GATEWAY_API, "HTTPRoute", metadata["namespace"]))
+            parents = (one for route in routes for one in route["spec"]["parentRefs"])
+            return any(parent["name"] == metadata["name"] for parent in parents)
+        return any(
+            key.endswith("load-balancer-attributes") and "deletion_protection.enabled=true" in value
+            for key, value in metadata.get("annotations", {}).items()
+        )
 
     def _clean_up(self, thing: Json) -> bool:
         made = self.made.get(thing["metadata"]["uid"], [])
-        if any(map(self._resources.is_protected, made)):
+        if self._refuses_to_delete(thing):
             return False
         for key in made:
             self._resources.delete(key)

@@ -16,7 +16,7 @@ _WITH_FINALIZERS = (
 
 
 def undo_teardown(admin: Admin) -> None:
-    if policies := admin.items(_POLICIES):
+    if admin.items(_POLICIES):
         admin.request("DELETE", _BINDINGS)
         admin.request("DELETE", _POLICIES)
     for name in (_NAME, f"{_NAME}-deleted"):
@@ -31,7 +31,7 @@ def undo_teardown(admin: Admin) -> None:
             if kind != "Service" or metadata.get("finalizers"):
                 admin.attempt("DELETE", path)
                 admin.attempt("PATCH", path, {"metadata": {"finalizers": None}})
-    names = [each["metadata"]["name"] for each in policies]
+    names = (_NAME, f"{_NAME}-pods")
     wait_until(lambda: not any(_refuses(admin, name) for name in names), "the policies to end")
 
 

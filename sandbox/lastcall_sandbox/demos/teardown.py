@@ -56,9 +56,12 @@ def _play(sandbox: Sandbox, board: Board, *, prepare: Callable[[Estate, Board], 
             estate.service(name, in_git=True)
         estate.ingress("shop")
         estate.claim("orders")
+        estate.karpenter.terminate_time = 1
+        sandbox.apps.deployment("batch", on=estate.karpenter.launch("default"))
         left: Counter[str] = Counter()
         board.counts = lambda: {
             "balancers leaked": estate.resources.balancers,
+            "instances leaked": estate.resources.loose_instances,
             "all leaks": left["leaked"],
             "volumes kept": left["kept"],
             "Services recreated": estate.gitops.recreated,
@@ -73,14 +76,14 @@ def _play(sandbox: Sandbox, board: Board, *, prepare: Callable[[Estate, Board], 
 
 DEMO = Demo(
     story=(
-        "A cluster with 5 load balancers and a volume is deleted. "
+        "A cluster with 5 load balancers, a volume and a node from Karpenter is deleted. "
         "Its GitOps controller makes each deleted Service again."
     ),
-    shortened="a balancer takes 2s to delete, not a minute.",
+    shortened="a balancer takes 2s to delete and an instance 1s, not a minute.",
     runs=[
         Run("delete the nodes, then the cluster", partial(_play, prepare=_nothing)),
         Run("kubectl delete first", partial(_play, prepare=_kubectl)),
         Run("lastcall teardown first", partial(_play, prepare=_teardown), must_be_harmless=True),
     ],
-    harms=["balancers leaked", "all leaks"],
+    harms=["balancers leaked", "instances leaked", "all leaks"],
 )

@@ -18,6 +18,7 @@ def _cluster_name(name: str) -> str:
 
 
 Cluster = Annotated[str, typer.Argument(callback=_cluster_name, help="The EKS cluster's name.")]
+SkipDns = Annotated[bool, typer.Option("--skip-dns", help="Leave Route 53's records out.")]
 
 
 def register(app: typer.Typer) -> None:
@@ -53,6 +54,13 @@ def teardown(
     region: Region = None,
     context: Context = None,
     output: Output = Format.TEXT,
+    balancers_first: Annotated[
+        bool, typer.Option("--balancers-first", help="Delete balancers before sessions have ended.")
+    ] = False,
+    keep_node_pools: Annotated[
+        bool, typer.Option("--keep-node-pools", help="Leave Karpenter's NodePools and instances.")
+    ] = False,
+    skip_dns: SkipDns = False,
 ) -> None:
     """Empty a cluster in order, so that deleting it leaks nothing."""
     if abort and (execute or delete_volumes):
@@ -70,7 +78,9 @@ def teardown(
     command = Command(cluster, Connection(profile, region, context, stack), output is Format.JSON)
     if abort:
         raise typer.Exit(command.abort())
-    wishes = TeardownOptions(limit, wait, delete_volumes, selectors)
+    wishes = TeardownOptions(
+        limit, wait, delete_volumes, selectors, balancers_first, keep_node_pools, skip_dns
+    )
     raise typer.Exit(command.execute(wishes, yes=yes) if execute else command.plan(wishes))
 
 
@@ -83,14 +93,24 @@ def leaks(
     region: Region = None,
     context: Context = None,
     output: Output = Format.TEXT,
+    dns_owner: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="external-dns's --txt-owner-id.  [default: the name]"),
+    ] = None,
+    dns_prefix: Annotated[str, typer.Option(metavar="TEXT", help="Its --txt-prefix.")] = "",
+    skip_dns: SkipDns = False,
 ) -> None:
     """List what AWS still holds for a cluster, even a deleted one."""
+    if skip_dns and (dns_owner or dns_prefix):
+        raise typer.BadParameter("It excludes the other DNS flags.", param_hint="--skip-dns")
     from lastcall.cli.connect import Connection
     from lastcall.cli.teardown import Command
+    from lastcall.kube.external_dns import ExternalDns
 
     connection = Connection(profile, region, context, DEFAULT_STACK)
     command = Command(cluster, connection, output is Format.JSON)
-    raise typer.Exit(command.leaks(volumes_leak=count_volumes))
+    given = ExternalDns(dns_owner or cluster, dns_prefix) if dns_owner or dns_prefix else None
+    raise typer.Exit(command.leaks(volumes_leak=count_volumes, dns=given, skip_dns=skip_dns))
 
 
 def _duration(text: str, flag: str, least: int) -> float:

@@ -1,0 +1,43 @@
+"""NodePools and NodeClaims, which Karpenter and EKS Auto Mode share."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from lastcall.kube.balancer_owners import Owner, parse_owner
+from lastcall.kube.client import Json, Kube
+from lastcall.kube.server import served_at
+
+GROUP = "karpenter.sh"
+
+
+@dataclass(frozen=True)
+class NodeClaim:
+    owner: Owner
+    node: str
+    of_auto_mode: bool  # Its controller runs in EKS's control plane, and has no pod.
+
+
+class NodePools:
+    def __init__(self, kube: Kube) -> None:
+        self._kube = kube
+
+    @cached_property
+    def _root(self) -> str:
+        return next(iter(served_at(self._kube, f"nodepools.{GROUP}")), "")
+
+    def find(self) -> list[Owner]:
+        listed = self._list("nodepools")
+        return [parse_owner("NodePool", self._root, "nodepools", each) for each in listed]
+
+    def claims(self) -> list[NodeClaim]:
+        return [
+            NodeClaim(
+                parse_owner("NodeClaim", self._root, "nodeclaims", each),
+                each.get("status", {}).get("nodeName", ""),
+                each.get("spec", {}).get("nodeClassRef", {}).get("group") == "eks.amazonaws.com",
+            )
+            for each in self._list("nodeclaims")
+        ]
+
+    def _list(self, resource: str) -> list[Json]:
+        return list(self._kube.list(f"{self._root}/{resource}")) if self._root else []

@@ -1,0 +1,82 @@
+"""Both sides of calling a teardown off. Whichever of the two ends last clears up."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from lastcall.errors import ApiError, DeniedError
+from lastcall.kube import admission_policies, config_maps, teardown_runs
+from lastcall.kube.client import Kube
+from lastcall.kube.persistent_volumes import list_claims
+from lastcall.teardown.context import TeardownContext, summary
+
+# A run looks at least every 5s, and a write that it has sent is answered within 21s.
+_TIME_TO_STOP = 30.0
+
+
+@contextmanager
+def abortable(site: TeardownContext) -> Iterator[None]:
+    """Must enclose every write of a teardown."""
+    run_id = uuid.uuid4().hex
+    site.insist(lambda: teardown_runs.begin_run(site.kube, run_id))
+    site.run_id = run_id
+    try:
+        yield
+        site.insist(lambda: None)  # An abort during the last step counts too.
+    finally:
+        site.run_id = site.marker_id = None
+        with suppress(ApiError):  # Then an abort waits for this run in vain, and goes on.
+            _end(site.kube, run_id)
+
+
+def abort(site: TeardownContext) -> tuple[bool, list[str]]:
+    """Returns whether a teardown was under way, and what it had deleted."""
+    kube = site.kube
+    run = teardown_runs.latest_run(kube)
+    is_running = run is not None and not run.ended
+    if run and is_running:
+        with suppress(DeniedError):  # It also stops when the marker or its own entry goes.
+            teardown_runs.abort_run(kube, run.id)
+    found = config_maps.withdraw(kube)
+    if is_running and site.wait(lambda: _running(kube), site.clock.now() + _TIME_TO_STOP):
+        site.warn(
+            "The teardown did not answer, so it was probably killed. "
+            "If it still runs, it stops before its next write"
+        )
+
+    deleted = deleted_so_far(site)  # While nothing can come back yet.
+    found |= _lift(kube)
+    config_maps.drop_log(kube)
+    found |= _lift(kube)  # What a slow run wrote meanwhile. From now on it lifts that itself.
+
+    def look() -> list[str]:
+        names = admission_policies.NAMES
+        return [f"policy {each} to end" for each in names if admission_policies.probe(kube, each)]
+
+    if left := site.wait(look, site.clock.now() + 60):
+        site.warn(f"Gave up waiting for {summary(left)}")
+    return found or is_running, deleted
+
+
+def deleted_so_far(site: TeardownContext) -> list[str]:
+    """The log is written first, so it can name something that a killed run never got to."""
+    routes = (each.owner for each in site.routes())
+    things = (*site.owners.find(), *list_claims(site.kube), *routes, *site.node_pools())
+    intact = {each.title for each in things if not each.deleting}
+    return [each for each in config_maps.read_log(site.kube) if each not in intact]
+
+
+def _running(kube: Kube) -> list[str]:
+    run = teardown_runs.latest_run(kube)
+    return ["the running teardown to stop"] if run and not run.ended else []
+
+
+def _end(kube: Kube, run_id: str) -> None:
+    run = teardown_runs.latest_run(kube)
+    if run is None or (run.id == run_id and not teardown_runs.end_run(kube, run_id)):
+        _lift(kube)
+        config_maps.drop_log(kube)
+
+
+def _lift(kube: Kube) -> bool:
+    return config_maps.withdraw(kube) | admission_policies.lift(kube)

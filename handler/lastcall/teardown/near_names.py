@@ -1,0 +1,19 @@
+"""For a name that matches nothing: the names that the caller may have meant."""
+
+from contextlib import suppress
+from difflib import get_close_matches
+
+from lastcall.aws import eks
+from lastcall.aws.tagged_resources import Inventory
+from lastcall.errors import DeniedError
+
+
+def near_names(inventory: Inventory, wanted: str) -> list[str]:
+    """Of clusters that exist, and of those that only tags remember."""
+    names = inventory.tagged_clusters()
+    with suppress(DeniedError):
+        names |= set(eks.list_clusters(inventory.aws))
+    names.discard(wanted)
+    wanted = wanted.lower()
+    close = get_close_matches(wanted, {name.lower() for name in names}, n=5, cutoff=0.7)
+    return sorted(name for name in names if name.lower() in close or wanted in name.lower())[:8]

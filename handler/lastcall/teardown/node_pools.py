@@ -1,0 +1,84 @@
+"""Has Karpenter and Auto Mode end their instances. No group would take those along."""
+
+from collections.abc import Sequence
+
+from lastcall.aws.cluster_machines import machines_of
+from lastcall.drain.observed import Pod
+from lastcall.drain.residents import STUCK_AFTER
+from lastcall.drain.teardown import KARPENTER, Marker, runs
+from lastcall.errors import DeniedError
+from lastcall.kube import config_maps, pods
+from lastcall.kube.node_pools import NodeClaim
+from lastcall.teardown.context import TeardownContext, summary
+from lastcall.teardown.stopping import stop_pods
+
+_EXPLAIN_AFTER = 20.0  # Also how long a pod's budget may hold up its node.
+
+
+def delete_node_pools(site: TeardownContext, marker: Marker) -> None:
+    """What is left afterwards is in the report, as leaked instances."""
+    pools, claims = site.insist(site.node_pools), site.insist(site.node_claims)
+    if not pools and not claims:
+        return
+    _warn_if_no_node_stays(site, claims)
+    until = max(marker.deadline, site.clock.now() + STUCK_AFTER)
+    try:
+        left = site.wait(lambda: _delete(site), site.clock.now() + _EXPLAIN_AFTER, pause=1.0)
+        has_controller = site.insist(lambda: _has_controller(site))
+        if left and has_controller:
+            left = site.wait(lambda: _delete(site, insisting=True), until, pause=1.0)
+        elif left:
+            site.warn("No pod of Karpenter seems to run. Start it, and run this again")
+    except DeniedError as error:
+        site.warn(f"The NodePools were not deleted: {error}")
+        return
+    if left:
+        site.warn(f"Gave up waiting for {summary(left)}")
+
+
+def _delete(site: TeardownContext, *, insisting: bool = False) -> list[str]:
+    """A NodeClaim goes with its pool, unless someone made it by hand."""
+    pools, claims = site.node_pools(), site.node_claims()
+    site.delete(pools)
+    site.delete((each.owner for each in claims), log=False)
+    if insisting:
+        _clear(site, {each.node for each in claims if each.node})
+    if left := [f"{each.title} to go" for each in (*pools, *(one.owner for one in claims))]:
+        return left
+    deleted = config_maps.read_log(site.kube)
+    return [
+        f"instance {each.instance.id} to terminate"
+        for each in site.gaps.attempt("Instances", lambda: machines_of(site.inventory))
+        if not each.ended and f"NodePool {each.pool}" in deleted
+    ]
+
+
+def _clear(site: TeardownContext, nodes: set[str]) -> None:
+    """Karpenter evicts, and waits for ever for a budget that cannot be met without nodes."""
+    due = [
+        pod
+        for pod in _live_pods(site)
+        if pod.node in nodes and not pod.is_daemon and not runs(pod, KARPENTER)
+    ]
+    stop_pods(site, due)
+
+
+def _has_controller(site: TeardownContext) -> bool:
+    return all(each.of_auto_mode for each in site.node_claims()) or any(
+        pod.phase == "Running" and runs(pod, KARPENTER) for pod in _live_pods(site)
+    )
+
+
+def _warn_if_no_node_stays(site: TeardownContext, claims: Sequence[NodeClaim]) -> None:
+    """A pod that Karpenter's own Fargate node runs does not show that another pod could run."""
+    doomed = {each.node for each in claims}
+    hosts = {pod.node for pod in site.insist(lambda: _live_pods(site)) if pod.node}
+    if claims and all(node in doomed or node.startswith("fargate-") for node in hosts):
+        site.warn(
+            "Every node that runs a pod belongs to a NodePool. Without them no uninstall hook "
+            "and no webhook can run, so uninstall charts with `helm uninstall --no-hooks`"
+        )
+
+
+def _live_pods(site: TeardownContext) -> list[Pod]:
+    return [pod for pod in pods.pods_matching(site.kube, "") if pod.is_live]

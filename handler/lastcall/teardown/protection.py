@@ -1,0 +1,54 @@
+"""Deletion protection as AWS has it. The controller would switch it off, and delete."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from lastcall.aws.tagged_resources import Kind, Resource
+from lastcall.kube.balancer_owners import BINDING, Owner
+from lastcall.teardown.context import TeardownContext
+from lastcall.teardown.leftovers import is_owner
+
+
+def with_protection_in_aws(site: TeardownContext, owners: Sequence[Owner]) -> list[Owner]:
+    """Costs a call for each balancer whose owner could still be deleted."""
+    undecided = [
+        each for each in owners if not (each.deleting or each.protected_by or each.kind == BINDING)
+    ]
+    # Not only those tagged for the cluster: its controller may call it by another name.
+    everything = site.inventory.all_of(Kind.BALANCER) if undecided else []
+    protected: dict[Owner, Resource] = {}
+
+    def check(balancer: Resource) -> None:
+        is_ours = site.inventory.owns(balancer)
+        its_owners = [
+            each
+            for each in undecided
+            if balancer.host in each.hosts or (is_ours and is_owner(each, balancer))
+        ]
+        if its_owners and site.inventory.is_protected(balancer):
+            protected.update(dict.fromkeys(its_owners, balancer))
+
+    site.each(check, everything)
+    return [
+        replace(each, protected_balancer=protected[each].name) if each in protected else each
+        for each in owners
+    ]
+
+
+def protection_notes(owners: Sequence[Owner]) -> list[str]:
+    return [
+        f"{each.title} has deletion protection, so it is not deleted. To allow it, {_remedy(each)}."
+        for each in owners
+        if each.is_protected
+    ]
+
+
+def _remedy(owner: Owner) -> str:
+    if owner.protected_by:
+        return f"set deletion_protection.enabled=false in its annotation {owner.protected_by}"
+    source = {"Gateway": "LoadBalancerConfiguration", "Ingress": "IngressClassParams"}
+    also = f", and in its {source[owner.kind]} if it is set there" if owner.kind in source else ""
+    return (
+        f"turn the attribute deletion_protection.enabled off on load balancer "
+        f"{owner.protected_balancer}{also}"
+    )

@@ -1,0 +1,53 @@
+"""Waits for sessions before anything is deleted, so that their users can still reach them."""
+
+from collections.abc import Callable, Sequence
+
+from lastcall.drain.deadline import Hold
+from lastcall.drain.residents import STUCK_AFTER, Judged
+from lastcall.drain.teardown import Marker
+from lastcall.drain.verdicts import Action, Wave
+from lastcall.drain.waves import PodOrder
+from lastcall.kube.admission_policies import session_policy
+from lastcall.kube.balancer_owners import Owner
+from lastcall.settings import Settings
+from lastcall.teardown import stopping
+from lastcall.teardown.context import TeardownContext, summary
+
+_FOR_THE_REST = 300.0
+
+
+def sessions_among(judged: Sequence[Judged]) -> list[Judged]:
+    return [
+        each
+        for each in judged
+        if each.verdict.action is Action.WAIT and each.verdict.wave is Wave.SESSIONS
+    ]
+
+
+def has_way_in(site: TeardownContext, owners: Sequence[Owner]) -> bool:
+    """A balancer that was made outside the cluster comes in through a node port."""
+    return any(not each.deleting for each in owners) or any(
+        each["spec"].get("type") == "NodePort" for each in site.kube.list("/api/v1/services")
+    )
+
+
+def sessions_end_by(marker: Marker) -> float:
+    return marker.deadline - min(_FOR_THE_REST, (marker.deadline - marker.started_at) // 4)
+
+
+def wait_for_sessions(
+    site: TeardownContext, marker: Marker, settings: Settings, judge: Callable[[], list[Judged]]
+) -> None:
+    now = site.clock.now()
+    end = max(sessions_end_by(marker), now + 1)
+    hold = Hold(now, end, end)
+
+    def look() -> list[str]:
+        sessions = sessions_among(judge())
+        order = PodOrder(sessions, hold, settings, site.clock.now())
+        return stopping.carry_out(site, [(each.pod, order.move(each)) for each in sessions], end)
+
+    owners = {each.pod.owner_uid for each in sessions_among(site.insist(judge))}
+    site.enforce(session_policy(site.cluster, list(filter(None, owners))))
+    if left := site.wait(look, end + STUCK_AFTER):
+        site.warn(f"Gave up waiting for {summary(left)}")

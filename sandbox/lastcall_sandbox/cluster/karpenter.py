@@ -1,0 +1,94 @@
+"""A stand-in for Karpenter: an instance for each NodeClaim, which it ends when the claim goes."""
+
+from functools import partial
+
+from lastcall_sandbox.aws.resources import Resources
+from lastcall_sandbox.cluster.admin import Json, RefusedError, Watch, path_of, pod_path
+from lastcall_sandbox.cluster.apps import App
+from lastcall_sandbox.cluster.cluster import Cluster
+from lastcall_sandbox.cluster.operators import Operator
+from lastcall_sandbox.timing import Timers
+
+API = "karpenter.sh/v1"
+_POOL = "karpenter.sh/nodepool"
+
+
+class Karpenter(Operator):
+    """It drains a node by eviction, so a budget that cannot be met holds the instance for ever.
+
+    Kubernetes deletes a pool's claims after the pool, as their owner. The garbage collector learns
+    of a new kind only every 30s, so this does that in its place.
+    """
+
+    def __init__(
+        self, cluster: Cluster, timers: Timers, app: App, resources: Resources, name: str
+    ) -> None:
+        super().__init__(cluster.admin, timers, app)
+        self.terminate_time = 0.0
+        self._cluster = cluster
+        self._resources = resources
+        self._cluster_name = name
+        self._claims: dict[str, Json] = {}  # By the instance's id.
+        self._ending: set[str] = set()
+
+    def follow(self, pools: Watch, claims: Watch) -> None:
+        pools.listeners.append(self._on_pool)
+        claims.listeners.append(self._on_claim)
+
+    def launch(self, pool: str) -> str:
+        """Returns the instance's id, which is also the name of its Node."""
+        tags = {
+            f"kubernetes.io/cluster/{self._cluster_name}": "owned",
+            "eks:eks-cluster-name": self._cluster_name,
+            _POOL: pool,
+        }
+        instance_id = self._resources.instance(tags)
+        self._admin.attempt("POST", f"/apis/{API}/nodepools", _manifest("NodePool", pool))
+        claim = _manifest("NodeClaim", instance_id)
+        claim["metadata"] |= {"labels": {_POOL: pool}, "finalizers": ["karpenter.sh/termination"]}
+        claim["spec"] = {"nodeClassRef": {"group": "karpenter.k8s.aws"}}
+        claim["status"] = {"nodeName": instance_id}
+        self._claims[instance_id] = self._admin.create(claim)
+        self._cluster.join(instance_id, instance_id, {_POOL: pool})
+        return instance_id
+
+    def _on_pool(self, pool: Json, deleted: bool) -> None:
+        for claim in list(self._claims.values()) if deleted else ():
+            if claim["metadata"]["labels"][_POOL] == pool["metadata"]["name"]:
+                self._admin.attempt("DELETE", path_of(claim))
+
+    def _on_claim(self, claim: Json, deleted: bool) -> None:
+        name = claim["metadata"]["name"]
+        if "deletionTimestamp" in claim["metadata"] and name not in self._ending:
+            self._ending.add(name)
+            self._queue(partial(self._drain, name))
+
+    def _drain(self, node: str) -> bool:
+        self._admin.attempt("PATCH", f"/api/v1/nodes/{node}", {"spec": {"unschedulable": True}})
+        pods = [
+            pod
+            for pod in self._admin.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node}")
+            if all(one["kind"] != "DaemonSet" for one in pod["metadata"].get("ownerReferences", []))
+        ]
+        for pod in pods:
+            eviction = _manifest("Eviction", pod["metadata"]["name"]) | {"apiVersion": "policy/v1"}
+            try:
+                self._admin.attempt("POST", f"{pod_path(pod)}/eviction", eviction)
+            except RefusedError as error:
+                if error.status != 429:
+                    raise
+        if not pods:
+            self._queue(partial(self._terminate, node), self.terminate_time)
+        return not pods
+
+    def _terminate(self, node: str) -> bool:
+        self._resources.terminate(node)
+        self._cluster.kubelet.power_off(node)
+        self._cluster.forget(node, keep_node=False)
+        claim = self._claims.pop(node)
+        self._admin.attempt("PATCH", path_of(claim), {"metadata": {"finalizers": None}})
+        return True
+
+
+def _manifest(kind: str, name: str) -> Json:
+    return {"apiVersion": API, "kind": kind, "metadata": {"name": name}}

@@ -1,0 +1,119 @@
+"""Who counts as a controller, and whose a resource or a DNS record is."""
+
+import pytest
+
+from lastcall.aws.route53 import RecordSet
+from lastcall.aws.tagged_resources import Kind, Resource
+from lastcall.drain.observed import Pod
+from lastcall.drain.teardown import Marker, Step, is_controller
+from lastcall.kube.external_dns import ExternalDns, _flags, _set_up
+from lastcall.teardown.dns import judge_record, owned_records
+from lastcall.teardown.leftovers import Circumstances
+
+OWNED = {"kubernetes.io/cluster/k8s-dev": "owned"}
+
+
+def pod(workload, kind="ReplicaSet", namespace="apps", labels=(), programs=()):
+    labels = {"pod-template-hash": "5d8f", **dict(labels)}
+    owner = {"owner_kind": kind, "owner_name": f"{workload}-5d8f" if kind else None}
+    return Pod(namespace, f"{workload}-5d8f-x", "1", labels=labels, programs=programs, **owner)
+
+
+@pytest.mark.parametrize(
+    ("made", "expected"),
+    [
+        (pod("karpenter"), True),
+        (pod("edge-dns", labels={"app.kubernetes.io/name": "external-dns"}), True),
+        (pod("elb", programs=("aws-load-balancer-controller",)), True),
+        (pod("ebs-csi-controller"), True),
+        (pod("disks", "StatefulSet", programs=("plugin", "csi-provisioner")), True),
+        (pod("coredns-autoscaler", namespace="kube-system"), True),
+        (pod("jupyter-csi", None), False),
+        (pod("karpenter", None, labels={"app": "karpenter"}), False),
+        (pod("coredns", "StatefulSet", labels={"app": "coredns"}), False),
+        (pod("karpenter-demo-shop"), False),
+        (pod("csi-miami-fan-site"), False),
+    ],
+    ids=lambda value: getattr(value, "name", value),
+)
+def test_a_controller_is_known_by_its_owner_label_or_image(made, expected):
+    assert is_controller(made) is expected
+
+
+@pytest.mark.parametrize("needed", [True, False])
+def test_a_drain_keeps_a_controller_that_has_work_after_the_workloads(needed):
+    data = Marker("a", "1", Step.WORKLOADS, 1, 1, 600, needs_controllers=needed).to_data()
+    assert bool(Marker.from_data(data).reason_to_keep(pod("karpenter"), 2)) is needed
+
+
+@pytest.mark.parametrize(
+    ("name", "tags", "fate"),
+    [
+        ("k8s-dev-node-2026010100000001", OWNED, "goes-with-cluster"),
+        ("k8s-elb-admins", OWNED, "goes-with-cluster"),
+        ("k8s-elb-a0123456789abcdef0123456789abcde", OWNED, "leaked"),
+        ("front", {"elbv2.k8s.aws/cluster": "k8s-dev"}, "leaked"),
+        ("front", {**OWNED, "service.eks.amazonaws.com/stack": "shop/web"}, "leaked"),
+    ],
+)
+def test_a_security_group_is_judged_by_its_maker(name, tags, fate):
+    group = Resource(Kind.SECURITY_GROUP, "sg-1", name, tags)
+    assert Circumstances("k8s-dev", exists=True).judge(group).fate == fate
+
+
+def records(claim_name, owner="blue"):
+    claim = f'"heritage=external-dns,external-dns/owner={owner},external-dns/resource=service/a/b"'
+    stored = [
+        {"Name": "web.a.test.", "Type": "A", "AliasTarget": {"DNSName": "dualstack.LB.test."}},
+        {"Name": "web.a.test.", "Type": "MX", "ResourceRecords": [{"Value": "1 mail.test"}]},
+        {"Name": "www.a.test.", "Type": "A", "ResourceRecords": [{"Value": "192.0.2.1"}]},
+        {"Name": f"{claim_name}.a.test.", "Type": "TXT", "ResourceRecords": [{"Value": claim}]},
+    ]
+    return [RecordSet("Z1", each) for each in stored]
+
+
+@pytest.mark.parametrize(
+    ("claim_name", "keeper", "types"),
+    [
+        ("web", ExternalDns("blue"), ["A", "TXT"]),
+        ("cname-web", ExternalDns("blue"), ["A", "TXT"]),
+        ("own.a-web", ExternalDns("blue", prefix="own."), ["A", "TXT"]),
+        ("web-a", ExternalDns("blue", suffix="-%{record_type}"), ["A", "TXT"]),
+        ("own.a-web", ExternalDns("blue"), ["TXT"]),
+        ("a-web", ExternalDns("blu"), []),
+    ],
+)
+def test_a_record_is_the_clusters_only_if_a_txt_record_says_so(claim_name, keeper, types):
+    assert [each.found.type for each in owned_records(records(claim_name), [keeper])] == types
+
+
+@pytest.mark.parametrize(
+    ("owner", "known", "of_others", "expected"),
+    [
+        ("blue", Circumstances("c", exists=False), [], ("leaked", True)),
+        ("blue", Circumstances("c", exists=False), ["lb.test"], ("kept", False)),
+        ("default", Circumstances("c", exists=False), [], ("kept", False)),
+        ("blue", Circumstances("c", exists=True), [], ("leaked", False)),
+        ("blue", Circumstances("c", exists=True, emptied=True), [], ("kept", False)),
+        ("blue", Circumstances("c", exists=True, deleted=["Service a/b"]), [], ("leaked", True)),
+    ],
+)
+def test_only_a_record_that_nobody_uses_gets_a_command(owner, known, of_others, expected):
+    found = owned_records(records("a-web", owner), [ExternalDns(owner)])
+    judged = [judge_record(each, known, of_others) for each in found]
+    assert [(each.fate, bool(each.command([], []))) for each in judged] == [expected] * 2
+
+
+@pytest.mark.parametrize(
+    ("container", "owner", "opaque"),
+    [
+        ({"args": ["--once", "--txt-owner-id", "blue", "--interval=bad"]}, "blue", ""),
+        ({"env": [{"name": "EXTERNAL_DNS_TXT_OWNER_ID", "value": "red"}]}, "red", ""),
+        ({"args": ["--txt-owner-id=$(ID)"]}, "$(ID)", "takes its owner id from a variable"),
+        ({"args": ["--registry=dynamodb"]}, "default", "keeps no TXT records"),
+        ({"args": ["--txt-encrypt-enabled"]}, "default", "encrypts its TXT records"),
+    ],
+)
+def test_external_dns_is_read_from_flags_and_variables(container, owner, opaque):
+    found = _set_up(_flags([container]), running=True)
+    assert (found.owner, found.opaque, found.interval) == (owner, opaque, 60)

@@ -1,0 +1,212 @@
+"""A teardown beside Karpenter, Helm, Gateways, external-dns and sessions."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from lastcall.clock import parse_time
+from lastcall.teardown import node_pools
+from lastcall_sandbox.cluster.admin import collection, path_of
+from lastcall_sandbox.cluster.operators import GATEWAY_API
+from lastcall_sandbox.timing import wait_until
+from tests.teardown.support import fates, marker, refusal
+
+SESSION = {"component": "singleuser-server"}
+
+
+def job(cluster, name, annotations):
+    pod = {"containers": [{"name": "main", "image": "none"}], "restartPolicy": "Never"}
+    made = cluster.apps.manifest("batch/v1", "Job", name, {"template": {"spec": pod}})
+    made["metadata"]["annotations"] = annotations
+    return made
+
+
+def kinds(result, fate):
+    return [each["kind"] for each in result.json["resources"] if each["fate"] == fate]
+
+
+def test_node_pools_go_after_the_workloads_even_past_a_controllers_budget(
+    cluster, estate, teardown, lastcall, monkeypatch
+):
+    monkeypatch.setattr(node_pools, "_EXPLAIN_AFTER", 1.0)
+    node = estate.karpenter.launch("default")
+    app, dns = (cluster.apps.deployment(name, on=node) for name in ("app", "coredns"))
+    cluster.apps.budget(dns, max_unavailable=0)
+    plan = lastcall("teardown", "sandbox", "-o", "json")
+
+    result = teardown()
+
+    assert (plan.json["deletes"], fates(plan)[node]) == (["NodePool default"], "leaked")
+    assert (result.code, result.json["warnings"]) == (0, [])
+    assert (result.json["deleted"], estate.resources.loose_instances) == (["NodePool default"], 0)
+    assert app.first.gone_at < dns.first.signalled_at
+    assert marker(cluster)["needsControllers"] == "true"
+    assert "is being deleted" in refusal(estate.karpenter.launch, "again")
+
+
+def test_an_instance_that_no_controller_ends_leaks_with_its_parts(
+    cluster, estate, teardown, monkeypatch
+):
+    monkeypatch.setattr(node_pools, "_EXPLAIN_AFTER", 0.5)
+    node = estate.karpenter.launch("default")
+    kept = teardown("--keep-node-pools")
+    cluster.admin.remove_now(estate.karpenter.app.first.pod)
+    cluster.apps.scale(estate.karpenter.app, 0)
+    wait_until(lambda: not estate.karpenter.app.running, "Karpenter to stop")
+
+    result = teardown()
+
+    assert (kept.code, kept.json["deleted"], fates(kept)[node]) == (0, [], "kept")
+    assert result.code == 1
+    assert "No pod of Karpenter seems to run" in result.json["warnings"][0]
+    assert kinds(result, "leaked") == ["instance", "network-interface", "volume"]
+    instance, *parts = (each["command"] for each in result.json["resources"][:3])
+    assert instance.startswith(f"aws ec2 terminate-instances --instance-ids {node} ")
+    assert parts == [None, None]
+
+
+def test_uninstall_hooks_run_afterwards_and_no_other_job_does(cluster, teardown):
+    batch = cluster.apps.job("batch")
+    paused = job(cluster, "paused", {})
+    paused["spec"]["suspend"] = True
+    cluster.admin.create(paused)
+    assert teardown().code == teardown().code == 0
+
+    cluster.admin.request("PATCH", path_of(paused), {"spec": {"suspend": False}})
+    cluster.admin.create(job(cluster, "helm", {"helm.sh/hook": "pre-upgrade,pre-delete"}))
+    cluster.admin.create(job(cluster, "argo", {"argocd.argoproj.io/hook": "PostDelete"}))
+
+    def running():
+        lives = list(cluster.cluster.kubelet.lives.values())
+        return sorted(each.name[:4] for each in lives if each.running)
+
+    wait_until(lambda: len(running()) >= 2, "the hooks' pods")
+    wait_until(lambda: "being deleted" in str(cluster.events_about("paused")), "a refused pod")
+    for annotations in ({}, {"helm.sh/hook": "pre-install"}):
+        assert "being deleted" in refusal(cluster.admin.create, job(cluster, "new", annotations))
+    assert teardown().code == 0
+    assert (running(), len(batch.lives)) == (["argo", "helm"], 1)
+
+
+def test_a_gateway_goes_after_its_routes_and_others_routes_stay(cluster, estate, teardown):
+    estate.gateway("edge")
+    apps = cluster.apps
+    of_mesh = {"parentRefs": [{"name": "edge-2"}, {"name": "x", "kind": "Service", "group": ""}]}
+    mesh = cluster.admin.create(apps.manifest(GATEWAY_API, "HTTPRoute", "mesh", of_mesh))
+
+    result = teardown("--timeout=20s")
+
+    assert (result.code, estate.resources.balancers) == (0, 0)
+    assert result.json["deleted"] == [
+        f"{k} {apps.namespace}/edge" for k in ("HTTPRoute", "Gateway")
+    ]
+    assert cluster.admin.attempt("GET", path_of(mesh))
+
+
+def test_protection_that_only_aws_knows_of_is_respected(cluster, estate, teardown, lastcall):
+    for balancer in (estate.service("bank"), estate.ingress("till"), estate.gateway("edge")):
+        estate.resources.protect(balancer)
+    # As with a controller whose --cluster-name is not the cluster's.
+    cluster.cloud.client("elbv2").add_tags(
+        ResourceArns=[balancer], Tags=[{"Key": "elbv2.k8s.aws/cluster", "Value": "alias"}]
+    )
+    estate.service("web")
+    plan = lastcall("teardown", "sandbox", "-o", "json").json
+
+    result = teardown()
+
+    namespace = cluster.apps.namespace
+    assert (result.code, estate.resources.balancers) == (1, 3)
+    assert result.json["deleted"] == plan["deletes"] == [f"Service {namespace}/web"]
+    assert result.json["blockers"] == plan["blockers"]
+    assert [each.split()[0] for each in plan["blockers"]] == ["Gateway", "Ingress", "Service"]
+    assert "LoadBalancerConfiguration" in plan["blockers"][0]
+    cluster.admin.request("DELETE", f"{collection('v1', 'Service', namespace)}/bank")
+    wait_until(lambda: estate.resources.balancers == 2, "the controller to overrule it")
+
+
+@pytest.mark.parametrize(("policy", "kept"), [("sync", 0), ("upsert-only", 2)])
+def test_dns_records_are_waited_for_if_they_will_go(cluster, estate, teardown, policy, kept):
+    estate.service("web")
+    dns = estate.external_dns("blue", policy, interval="4s")
+    wait_until(lambda: dns.published, "the records")
+
+    result = teardown()
+
+    assert (result.code, result.json["warnings"], result.json["not_checked"]) == (0, [], [])
+    assert (kinds(result, "kept"), len(dns.published) * 2) == (["dns-record"] * kept, kept)
+
+
+def test_a_record_that_external_dns_fails_to_remove_is_a_leak(cluster, estate, teardown):
+    estate.service("web")
+    dns = estate.external_dns("blue", interval="0.1s")
+    wait_until(lambda: dns.published, "the records")
+    dns.stop()
+
+    result, skipped = teardown(), teardown("--skip-dns")
+
+    assert (result.code, kinds(result, "leaked"), skipped.code) == (1, ["dns-record"] * 2, 0)
+    assert "external-dns to remove web.sandbox.invalid A" in result.json["warnings"][0]
+
+
+def test_a_session_keeps_its_way_in_and_no_new_one_starts(cluster, estate, teardown):
+    estate.service("hub")
+    ingress = cluster.apps.deployment("ingress")
+    session = cluster.apps.pod("jupyter-csi", labels=SESSION)
+
+    def log_out():
+        annotations = lambda: session.first.pod["metadata"]["annotations"]  # noqa: E731
+        try:
+            wait_until(lambda: "lastcall/stop-at" in annotations(), "the session to be told")
+            cluster.run_for("1s")
+            refused = refusal(cluster.apps.pod, "jupyter-anna")
+            way_in = estate.resources.balancers, ingress.first.signalled_at
+            return way_in, refused, parse_time(annotations()["lastcall/stop-at"])
+        finally:
+            cluster.admin.remove_now(session.first.pod)
+
+    with ThreadPoolExecutor(1) as pool:
+        user = pool.submit(log_out)
+        result = teardown()
+
+    way_in, refused, stop_at = user.result()
+    assert (result.code, result.json["warnings"], way_in) == (0, [], (1, None))
+    assert "takes no new sessions" in refused
+    assert stop_at <= parse_time(marker(cluster)["deadline"]) - 300
+
+
+@pytest.mark.parametrize(("flags", "balancers"), [((), 1), (("--balancers-first",), 0)])
+def test_a_session_that_stays_is_stopped_in_time(cluster, estate, teardown, flags, balancers):
+    estate.service("hub")
+    session, at_sigterm = cluster.apps.pod("notebook", grace="1s"), []
+    cluster.cluster.kubelet.listeners.append(
+        lambda life, what: what == "sigterm" and at_sigterm.append(estate.resources.balancers)
+    )
+
+    result = teardown("--timeout=8s", *flags)
+
+    assert (result.code, estate.resources.balancers, at_sigterm) == (0, 0, [balancers])
+    assert session.first.gone_at < parse_time(marker(cluster)["deadline"]) + 1
+
+
+def test_no_session_is_touched_for_a_teardown_that_cannot_finish(cluster, estate, teardown):
+    estate.resources.protect(estate.service("bank"))
+    estate.service("hub")
+    session = cluster.apps.pod("notebook")
+
+    result = teardown("--timeout=5s")
+
+    assert (result.code, result.json["deleted"], session.first.signalled_at) == (1, [], None)
+
+
+def test_a_mark_that_can_never_end_does_not_use_up_the_time(cluster, teardown):
+    marked = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
+    worker, app = (
+        cluster.apps.deployment("worker", annotations=marked),
+        cluster.apps.deployment("a"),
+    )
+
+    result = teardown("--timeout=60s")
+
+    assert (result.code, result.json["warnings"]) == (0, [])
+    assert app.first.gone_at <= worker.first.signalled_at
