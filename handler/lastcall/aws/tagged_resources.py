@@ -3,6 +3,7 @@
 import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import partial
@@ -12,6 +13,7 @@ from lastcall.aws.rate import RateLimit
 from lastcall.aws.session import Aws, calling, chunks
 from lastcall.clock import Clock
 from lastcall.errors import ApiError, DeniedError, ThrottledError
+from lastcall.tasks import Memo
 
 Tags = dict[str, str]
 
@@ -29,6 +31,7 @@ _NAMING_TAGS = (
 _KEY_PREFIX = "kubernetes.io/cluster/"
 _NOT_FOUND = ("LoadBalancerNotFound", "TargetGroupNotFound")
 _ATTEMPTS = 6
+_PROTECTION_HOLDS = 15.0
 
 
 class Kind(StrEnum):
@@ -78,6 +81,8 @@ class Inventory:
         # An account has 10 calls a second. Most of ours come before the controllers need theirs.
         self._rate = RateLimit(clock, per_second=9, burst=36)
         self._known_tags: dict[str, Tags] = {}
+        self._clock = clock
+        self._protection = Memo(clock)
 
     def read(self, *kinds: Kind) -> list[Resource]:
         """With no kind, all but instances and DNS records, which have readers of their own."""
@@ -124,13 +129,17 @@ class Inventory:
     def tagged_in_ec2(self, method: str, noun: str) -> list[Any]:
         """Filters are ANDed, so each tag takes a call of its own. An item can come twice."""
         filters = {"tag-key": self._key} | {f"tag:{key}": self._cluster for key in _NAMING_TAGS}
-        return [
-            each
-            for name, value in filters.items()
-            for each in ec2_items(self.aws, method, noun, name, [value])
-        ]
+        with ThreadPoolExecutor(3) as pool:
+            read = partial(ec2_items, self.aws, method, noun)
+            lists = pool.map(read, filters, ([value] for value in filters.values()))
+            return [each for one in lists for each in one]
 
     def is_protected(self, balancer: Resource) -> bool:
+        """An answer is good for a few seconds, as each costs a share of the account's calls."""
+        read = partial(self._read_protection, balancer)
+        return self._protection.get(balancer.id, read, self._clock.now() - _PROTECTION_HOLDS)
+
+    def _read_protection(self, balancer: Resource) -> bool:
         try:
             reply = self._elb(
                 "elbv2", "describe_load_balancer_attributes", LoadBalancerArn=balancer.id

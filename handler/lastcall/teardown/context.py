@@ -89,14 +89,15 @@ class TeardownContext:
         self, look: Callable[[], Sequence[str]], until: float, pause: float = 0.2
     ) -> Sequence[str]:
         """Looks until there is no blocker. Returns those that are left when the time is up."""
-        started = told_at = self.clock.now()
-        told = ""
-        while (blockers := self.insist(look)) and (now := self.clock.now()) < until:
+        blockers, told = self.insist(look), ""
+        started = told_at = self.clock.now()  # The first look does the work, and can be long.
+        while blockers and (now := self.clock.now()) < until:
             text = f"Waiting for {summary(blockers)}"
             if text != told and now >= told_at + _TELL_EVERY:
                 self.tell(text)
                 told, told_at = text, now
             self.clock.sleep(min(pause + (now - started) / 25, 5, until - now))
+            blockers = self.insist(look)
         return blockers
 
     def each(self, task: Callable[[T], object], items: Iterable[T]) -> None:
