@@ -221,6 +221,16 @@ Parameters:
     Default: ""
     Description: An SNS topic in this region for finished drains, in a form that Slack shows.
     AllowedPattern: "(arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)?"
+  PublishProgress:
+    Type: String
+    Default: "true"
+    AllowedValues: ["true", "false"]
+    Description: true also publishes an event when a drain starts, and when it is blocked.
+  CreateAlarms:
+    Type: String
+    Default: "true"
+    AllowedValues: ["true", "false"]
+    Description: false leaves the alarms out, for those who alert on the metrics themselves.
   CreateDashboard:
     Type: String
     Default: "false"
@@ -232,6 +242,12 @@ Parameters:
     Default: "true"
     AllowedValues: ["true", "false"]
     Description: Set to false if the cluster uses only aws-auth, then add the output AwsAuthEntry.
+  PermissionsBoundaryArn:
+    Type: String
+    Default: ""
+    Description: A managed policy that bounds the function's role.
+    AllowedPattern: "(arn:[a-z-]+:iam::(aws|[0-9]{12}):policy/.+)?"
+    ConstraintDescription: must be empty or the ARN of a managed policy
   SubnetIds:
     Type: CommaDelimitedList
     Default: ""
@@ -270,6 +286,8 @@ Conditions:
   FollowsMaintenance: !Equals [!Ref FollowMaintenance, "true"]
   IgnoresRebalance: !Equals [!Ref OnRebalance, ignore]
   HasAccessEntry: !Equals [!Ref CreateAccessEntry, "true"]
+  HasBoundary: !Not [!Equals [!Ref PermissionsBoundaryArn, ""]]
+  HasAlarms: !Equals [!Ref CreateAlarms, "true"]
   HasAlarmTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
   HasOutcomeTopic: !Not [!Equals [!Ref OutcomeTopicArn, ""]]
   HasDashboard: !Equals [!Ref CreateDashboard, "true"]
@@ -444,6 +462,7 @@ Resources:
           - Effect: Allow
             Principal: { Service: lambda.amazonaws.com }
             Action: sts:AssumeRole
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
       ManagedPolicyArns: !If
         - InVpc
         - [!Sub "arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole"]
@@ -604,6 +623,7 @@ Resources:
           LASTCALL_SHINYPROXY_SERVER_SELECTOR: !Ref ShinyproxyServerSelector
           LASTCALL_SHINYPROXY_SESSIONS_SURVIVE: !Ref ShinyproxySessionsSurvive
           LASTCALL_STOP_ORPHANS: !Ref StopOrphans
+          LASTCALL_PUBLISH_PROGRESS: !Ref PublishProgress
           LASTCALL_OUTCOME_TOPIC_ARN: !Ref OutcomeTopicArn
       Events:
         Queue:
@@ -622,13 +642,34 @@ Resources:
       KubernetesGroups: [lastcall]
 
   # No alarm has a dimension for the node, so fifty stuck nodes give one page.
+  BlockedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasAlarms
+    Properties:
+      AlarmDescription: !Sub >-
+        A budget, a refusal or an error has blocked a node of ${ClusterName} for 15 minutes.
+        See which: lastcall status --cluster ${ClusterName}
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      Namespace: lastcall
+      MetricName: DrainsBlocked
+      Dimensions: [{ Name: cluster, Value: !Ref ClusterName }]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 1
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+
   NearDeadlineAlarm:
     Type: AWS::CloudWatch::Alarm
+    Condition: HasAlarms
     Properties:
       AlarmDescription: !Sub >-
         A node of ${ClusterName} is near the deadline at which its pods are stopped.
-        See why: lastcall status --stack ${AWS::StackName}
+        See why: lastcall status --cluster ${ClusterName}
       AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       Namespace: lastcall
       MetricName: DrainsNearDeadline
       Dimensions: [{ Name: cluster, Value: !Ref ClusterName }]
@@ -641,11 +682,13 @@ Resources:
 
   UncleanOutcomeAlarm:
     Type: AWS::CloudWatch::Alarm
+    Condition: HasAlarms
     Properties:
       AlarmDescription: !Sub >-
         A node's drain in ${ClusterName} may have cost requests or work.
-        See its disruptions: lastcall history --stack ${AWS::StackName}
+        See its disruptions: lastcall history --cluster ${ClusterName}
       AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       Namespace: lastcall
       MetricName: DrainsWithDisruptions
       Dimensions: [{ Name: cluster, Value: !Ref ClusterName }]
@@ -656,13 +699,34 @@ Resources:
       Threshold: 1
       TreatMissingData: notBreaching
 
+  MissingHookAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasAlarms
+    Properties:
+      AlarmDescription: !Sub >-
+        A group of ${ClusterName} has no hook, so its nodes would die undrained.
+        See which: lastcall hooks list --cluster ${ClusterName}
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      Namespace: lastcall
+      MetricName: GroupsWithoutHook
+      Dimensions: [{ Name: cluster, Value: !Ref ClusterName }]
+      Statistic: Sum
+      Period: 300
+      EvaluationPeriods: 3
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+
   FailingPassesAlarm:
     Type: AWS::CloudWatch::Alarm
+    Condition: HasAlarms
     Properties:
       AlarmDescription: !Sub >-
         lastcall keeps failing in ${ClusterName}, so nodes are held and not drained.
-        Find the cause: lastcall doctor --stack ${AWS::StackName}
+        Find the cause: lastcall doctor --cluster ${ClusterName}
       AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       Metrics:
         - { Id: total, Expression: SUM(METRICS()) }
         - Id: handled
@@ -691,11 +755,13 @@ Resources:
 
   DeadLettersAlarm:
     Type: AWS::CloudWatch::Alarm
+    Condition: HasAlarms
     Properties:
       AlarmDescription: !Sub >-
         Events for ${ClusterName} could not be delivered to lastcall, or kept crashing it.
-        Read them in the dead-letter queues of stack ${AWS::StackName}.
+        Read them in its two dead-letter queues.
       AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       Metrics:
         - { Id: total, Expression: SUM(METRICS()) }
         - Id: queue
@@ -723,11 +789,13 @@ Resources:
 
   NoTickAlarm:
     Type: AWS::CloudWatch::Alarm
+    Condition: HasAlarms
     Properties:
       AlarmDescription: !Sub >-
         lastcall has stopped running in ${ClusterName}, so waiting nodes get no heartbeat.
-        Find the cause: lastcall doctor --stack ${AWS::StackName}
+        Find the cause: lastcall doctor --cluster ${ClusterName}
       AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
       Namespace: lastcall
       MetricName: Ticks
       Dimensions: [{ Name: cluster, Value: !Ref ClusterName }]
@@ -742,29 +810,38 @@ Resources:
     Type: AWS::CloudWatch::Dashboard
     Condition: HasDashboard
     Properties:
-      DashboardBody: !Sub |
-        {"widgets": [
-          {"type": "alarm", "width": 24, "height": 3, "properties": {"title": "Alarms", "alarms": [
-            "${NearDeadlineAlarm.Arn}", "${UncleanOutcomeAlarm.Arn}", "${FailingPassesAlarm.Arn}",
-            "${DeadLettersAlarm.Arn}", "${NoTickAlarm.Arn}"]}},
-          {"type": "metric", "width": 8, "height": 6, "properties": {
-            "title": "Drains by outcome", "region": "${AWS::Region}", "view": "timeSeries", "stacked": true,
-            "metrics": [[{"expression": "SEARCH('{lastcall,cluster,outcome} cluster=\"${ClusterName}\" MetricName=\"Drains\"', 'Sum', 300)"}]]}},
-          {"type": "metric", "width": 8, "height": 6, "properties": {
-            "title": "Longest hold, in seconds", "region": "${AWS::Region}", "view": "timeSeries",
-            "metrics": [[{"expression": "SEARCH('{lastcall,cluster,outcome} cluster=\"${ClusterName}\" MetricName=\"TimeHeld\"', 'Maximum', 300)"}]]}},
-          {"type": "metric", "width": 8, "height": 6, "properties": {
-            "title": "Health", "region": "${AWS::Region}", "view": "timeSeries", "stat": "Sum", "period": 60,
-            "metrics": [
-              ["lastcall", "Ticks", "cluster", "${ClusterName}"],
-              ["lastcall", "Errors", "cluster", "${ClusterName}"],
-              ["lastcall", "DrainsNearDeadline", "cluster", "${ClusterName}"]]}},
-          {"type": "log", "width": 24, "height": 9, "properties": {
-            "title": "Finished drains", "region": "${AWS::Region}", "view": "table",
-            "query": "SOURCE '${Logs}' | filter message = 'Drain finished' | fields @timestamp, node, instance, outcome, held_seconds, reason | sort @timestamp desc | limit 50"}}
-        ]}
+      DashboardBody: !Sub
+        - |
+          {"widgets": [${Alarms}
+            {"type": "metric", "width": 8, "height": 6, "properties": {
+              "title": "Drains by outcome", "region": "${AWS::Region}", "view": "timeSeries", "stacked": true,
+              "metrics": [[{"expression": "SEARCH('{lastcall,cluster,outcome} cluster=\"${ClusterName}\" MetricName=\"Drains\"', 'Sum', 300)"}]]}},
+            {"type": "metric", "width": 8, "height": 6, "properties": {
+              "title": "Longest hold, in seconds", "region": "${AWS::Region}", "view": "timeSeries",
+              "metrics": [[{"expression": "SEARCH('{lastcall,cluster,outcome} cluster=\"${ClusterName}\" MetricName=\"TimeHeld\"', 'Maximum', 300)"}]]}},
+            {"type": "metric", "width": 8, "height": 6, "properties": {
+              "title": "Health", "region": "${AWS::Region}", "view": "timeSeries", "stat": "Sum", "period": 60,
+              "metrics": [
+                ["lastcall", "Ticks", "cluster", "${ClusterName}"],
+                ["lastcall", "Errors", "cluster", "${ClusterName}"],
+                ["lastcall", "DrainsBlocked", "cluster", "${ClusterName}"],
+                ["lastcall", "DrainsNearDeadline", "cluster", "${ClusterName}"]]}},
+            {"type": "log", "width": 24, "height": 9, "properties": {
+              "title": "Finished drains", "region": "${AWS::Region}", "view": "table",
+              "query": "SOURCE '${Logs}' | filter message = 'Drain finished' | fields @timestamp, node, instance, outcome, held_seconds, reason | sort @timestamp desc | limit 50"}}
+          ]}
+        - Alarms: !If
+            - HasAlarms
+            - !Sub |
+              {"type": "alarm", "width": 24, "height": 3, "properties": {"title": "Alarms", "alarms": [
+                "${BlockedAlarm.Arn}", "${NearDeadlineAlarm.Arn}", "${UncleanOutcomeAlarm.Arn}",
+                "${MissingHookAlarm.Arn}", "${FailingPassesAlarm.Arn}", "${DeadLettersAlarm.Arn}",
+                "${NoTickAlarm.Arn}"]}},
+            - ""
 
 Outputs:
+  Version:
+    Value: 0.2.0
   FunctionName:
     Value: !Ref Function
   QueueUrl:

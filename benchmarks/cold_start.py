@@ -1,15 +1,19 @@
 """The built package: its size, its import time, and what it costs to leave it idle."""
 
 import json
+import os
 import statistics
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
+from unittest import mock
 
 from benchmarks import measure
+from lastcall.packaging import build_zip
 from lastcall_sandbox.artifact import Artifact, build_artifact
+from lastcall_sandbox.aws.template import source
 from lastcall_sandbox.rig import Rig
 from lastcall_sandbox.sandbox import Sandbox
 
@@ -41,6 +45,15 @@ def _help_time() -> float:
     return statistics.median(once() for _ in range(_RUNS))
 
 
+def _alarms() -> float:
+    alarms = [one for one in source()["Resources"].values() if one["Type"].endswith("::Alarm")]
+    reads = (
+        sum("MetricStat" in query for query in alarm["Properties"].get("Metrics", [])) or 1
+        for alarm in alarms
+    )
+    return sum(reads) * measure.ALARM_MONTH
+
+
 def run(rig: Rig, checkout: Path) -> str:
     with tempfile.TemporaryDirectory() as folder, Sandbox(rig) as sandbox:
         artifact = build_artifact(checkout, Path(folder))
@@ -67,7 +80,11 @@ def run(rig: Rig, checkout: Path) -> str:
             + len(metrics) * measure.METRIC_MONTH
         )
         size = sum(each.stat().st_size for each in artifact.package.rglob("*") if each.is_file())
+        archive, code = Path(folder, "lastcall.zip"), checkout / "handler"
+        with mock.patch.dict(os.environ, PYTHON=str(artifact.python)):
+            build_zip(code / "lastcall", code / "requirements.txt", archive, print)
         rows: list[list[object]] = [
+            ["Package, zipped", f"{archive.stat().st_size / 1e6:.1f} MB"],
             ["Package, unzipped", f"{size / 1e6:.0f} MB"],
             ["Imports before a heartbeat", f"{_import_time(artifact, 'lastcall.app'):.2f} s"],
             [
@@ -76,7 +93,8 @@ def run(rig: Rig, checkout: Path) -> str:
             ],
             ["AWS calls of an idle tick", len(sandbox.gate.by_function())],
             ["Time of an idle tick", f"{sandbox.function.billed_seconds:.2f} s"],
-            ["An idle stack, without alarms and dashboard", f"${idle:.2f} a month"],
+            ["An idle stack, with its alarms", f"${idle + _alarms():.2f} a month"],
+            ["The same, with `CreateAlarms=false`", f"${idle:.2f} a month"],
             ["`lastcall --help`", f"{_help_time():.2f} s"],
         ]
     return measure.markdown(["What", "Measured"], rows)

@@ -12,6 +12,7 @@ INVOCATION = 0.20 / 1e6
 FIFO_REQUEST = 0.50 / 1e6
 READ_UNIT = 0.125 / 1e6
 METRIC_MONTH = 0.30
+ALARM_MONTH = 0.10  # For each metric that it reads.
 LOG_GB = 0.50
 
 AWS_LATENCY, QUEUE_LATENCY = 0.03, 0.1  # Assumed, in seconds: nothing here has run on real AWS.

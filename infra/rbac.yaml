@@ -1,8 +1,11 @@
-# What the function may do in the cluster. Apply once: kubectl apply -f infra/rbac.yaml
+# What the function may do in the cluster. Apply it with each release:
+#   lastcall rbac | kubectl apply -f -
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: lastcall
+  annotations:
+    lastcall/version: 0.2.0
 rules:
   # Find the leaving node, then cordon, taint and label it.
   - apiGroups: [""]

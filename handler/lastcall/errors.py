@@ -1,5 +1,7 @@
 """Failures, told apart by what the caller should do about them."""
 
+SIGN_IN = "Sign in to AWS (`aws sso login`, `aws login` or `aws configure`), or pass --profile."
+
 
 class LastcallError(Exception):
     """A failure whose message is fit to show to an operator."""
@@ -7,6 +9,10 @@ class LastcallError(Exception):
 
 class SettingsError(LastcallError):
     """A setting is missing or wrong. Trying again cannot help."""
+
+
+class SignInError(LastcallError):
+    """The caller has no credentials that work."""
 
 
 class ApiError(LastcallError):

@@ -10,6 +10,7 @@ from lastcall.drain.deadline import SPOT_NOTICE, is_near_deadline
 from lastcall.drain.record import BlockerKind
 from lastcall.drain.reminders import Caution, Launch
 from lastcall.drain.stages.confirm import spot_deadline
+from lastcall.drain.waits import blocked_since
 from lastcall.errors import ApiError, SettingsError
 from lastcall.events import (
     Command,
@@ -28,12 +29,13 @@ from lastcall.events import (
 )
 from lastcall.notices import Maintenance, Notice, Rebalance
 from lastcall.reconcile import early_intake, intake, launch_hook, lifecycle
+from lastcall.reconcile.hook_watch import watch_hooks
 from lastcall.reconcile.invocation import Invocation
 from lastcall.reconcile.ledger import Ledger
 from lastcall.reconcile.leftovers import reattach_leftovers
 from lastcall.reconcile.node_sweep import sweep_nodes
 from lastcall.reconcile.one_pass import Pass
-from lastcall.reconcile.outcomes import announce_outcomes
+from lastcall.reconcile.outcomes import announce_outcomes, announce_progress
 from lastcall.reconcile.runtime import Runtime
 from lastcall.reconcile.steer import steer
 from lastcall.reconcile.unheld import pass_unheld
@@ -171,6 +173,7 @@ def _work(run: Invocation, events: Sequence[Event], wake_up: WakeUp) -> WakeUp:
     due = min(due, _after_the_pass(run, ledger, tick=tick))
     if is_steering:
         due = min(due, run.clock.now() + 1)
+    announce_progress(run, ledger.started, ledger.blocked)
     announce_outcomes(run, ledger.finished)
     if tick and not (ledger.drains or ledger.finished or failed or run.reading.spent):
         run.runtime.warm_up()
@@ -188,6 +191,8 @@ def _after_the_pass(run: Invocation, ledger: Ledger, *, tick: bool) -> float:
     due = launch_hook.follow_launches(run, ledger)
     if tick:
         reattach_leftovers(run, ledger)
+        with suppress(ApiError):  # The sweep has reported it.
+            watch_hooks(run, ledger)
         run.runtime.owes_node_sweep = run.settings.follow_autoscaler
     if run.runtime.owes_node_sweep and not run.reading.spent:
         run.runtime.owes_node_sweep = False
@@ -219,6 +224,7 @@ def _on_tick(run: Invocation, ledger: Ledger) -> None:
     for drain in ledger.all():
         ledger.look_now(drain)
         run.log.count("DrainsNearDeadline", is_near_deadline(drain, now))
+        run.log.count("DrainsBlocked", blocked_since(drain, now) is not None)
     with suppress(ApiError):  # The sweep has reported it.
         _check_mode_tags(run, ledger)
 

@@ -84,6 +84,7 @@ class Settings(BaseModel):
     shinyproxy_wait_for_shared: bool = Field(default=False, examples=["true"])
     stop_orphans: bool = Field(default=False, examples=["true"])
 
+    publish_progress: bool = Field(default=True, examples=["false"])
     outcome_topic_arn: str | None = Field(
         default=None,
         pattern=r"^arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+$",

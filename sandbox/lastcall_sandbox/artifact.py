@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 
+from filelock import FileLock
+
 from lastcall_sandbox.aws.functions import UnderLambda
 from lastcall_sandbox.binaries import conda_bin
 from lastcall_sandbox.errors import SandboxError
@@ -49,10 +51,19 @@ def build_artifact(checkout: Path, folder: Path) -> Artifact:
     for file in (folder / "build").rglob("*.py"):
         os.utime(file, (0, 0))
 
-    artifact = Artifact(folder / "build" / "Function", _lambda_python(), folder / "runtime")
-    client = f"awslambdaric=={version('awslambdaric')}"
-    _run([str(artifact.python), "-m", "pip", "install", "--target", "runtime", client], folder)
-    return artifact
+    return runnable(folder / "build" / "Function")
+
+
+def runnable(package: Path) -> Artifact:
+    """With Lambda's Python and its runtime client, which are fetched once."""
+    python, release = _lambda_python(), version("awslambdaric")
+    client = python.parents[1] / f"awslambdaric-{release}"
+    with FileLock(f"{client}.lock"):
+        if not (client / ".complete").exists():
+            install = [str(python), "-m", "pip", "install", "--upgrade", "--target", str(client)]
+            _run([*install, f"awslambdaric=={release}"], package)
+            (client / ".complete").touch()
+    return Artifact(package, python, client)
 
 
 def _lambda_python() -> Path:

@@ -14,6 +14,7 @@ from lastcall_sandbox.cluster.definitions import defined
 from lastcall_sandbox.cluster.external_dns import ExternalDns
 from lastcall_sandbox.cluster.karpenter import Karpenter
 from lastcall_sandbox.cluster.operators import GATEWAY_API, CsiDriver, GitOps, Operator, Provisioner
+from lastcall_sandbox.cluster.service_balancers import ServiceBalancers
 from lastcall_sandbox.sandbox import Sandbox
 from lastcall_sandbox.timing import wait_until
 
@@ -47,6 +48,8 @@ class Estate:
 
         app = self._apps.deployment("aws-load-balancer-controller", **controller)
         self.provisioner = self._run(Provisioner(self._admin, sandbox.timers, app, resources, name))
+        self.traffic = ServiceBalancers(sandbox.cluster, sandbox.balancers, sandbox.network)
+        self.provisioner.traffic = self.traffic
         self.provisioner.follow(sandbox.cluster.services)
         self.provisioner.follow(self._watch("networking.k8s.io/v1", "Ingress"))
 

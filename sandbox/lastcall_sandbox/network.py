@@ -8,7 +8,8 @@ import itertools
 import random
 import socket
 import threading
-from collections.abc import Awaitable, Callable, Coroutine
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Coroutine, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -30,10 +31,17 @@ _ANSWER = b"ok\n"
 class Listener:
     """A loopback port. It is bound at once, from any thread, and served on the loop."""
 
-    def __init__(self, loop: asyncio.AbstractEventLoop, handler: Handler) -> None:
+    def __init__(
+        self,
+        loop: asyncio.AbstractEventLoop,
+        handler: Handler,
+        address: str = "127.0.0.1",
+        port: int = 0,
+    ) -> None:
+        self.address = address
         self._loop = loop
         self._handler = handler
-        self._socket = socket.create_server(("127.0.0.1", 0), backlog=256)
+        self._socket = socket.create_server((address, port), backlog=256)
         self._socket.setblocking(False)
         self.port: int | None = self._socket.getsockname()[1]
         self._connections: set[asyncio.Task[None]] = set()
@@ -84,7 +92,7 @@ class Network:
         self._nodes: dict[str, tuple[str, Listener]] = {}  # By instance id.
         self._balancers: list[Listener] = []
         self._tasks: set[asyncio.Task[None]] = set()
-        self._turn = itertools.count()
+        self._turns: dict[str, Iterator[int]] = defaultdict(itertools.count)  # By pool.
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
         self._thread.start()
@@ -143,6 +151,15 @@ class Network:
         self.spawn(send())
         return load
 
+    def open_front(self, pool: Pool, port: int) -> Listener | None:
+        """A balancer for any HTTP client, at an address of its own. None: the port is barred."""
+        address = "127." + ".".join(str(random.randint(1, 254)) for _ in range(3))
+        try:
+            self._balancers.append(Listener(self._loop, partial(self._http, pool), address, port))
+        except OSError:
+            return None
+        return self._balancers[-1]
+
     def socket_of(self, life: Life) -> Listener | None:
         return self._pods.get(life.uid)
 
@@ -171,17 +188,32 @@ class Network:
 
     def _on_life(self, life: Life, what: str) -> None:
         if what == "ready" and life.pod["spec"]["containers"][0].get("ports"):
-            self._pods[life.uid] = self._addresses[life.address] = Listener(self._loop, _answer)
+            self._pods[life.uid] = self._addresses[life.address] = Listener(
+                self._loop, partial(_answer, name=life.name)
+            )
         elif listener := self._pods.get(life.uid):
             listener.close(cut=what == "gone")
 
     async def _balance(
         self, pool: Pool, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
     ) -> None:
-        request, targets = await reader.readline(), pool.taking_new_flows()
+        writer.write(await self._forward(pool, await reader.readline()))
+
+    async def _http(
+        self, pool: Pool, reader: asyncio.StreamReader, writer: asyncio.StreamWriter
+    ) -> None:
+        while (await reader.readline()).strip():
+            pass
+        if body := await self._forward(pool, b"name\n"):
+            head = b"HTTP/1.1 200 OK\r\nConnection: close\r\nContent-Length: %d\r\n\r\n"
+            writer.write(head % len(body) + body)
+
+    async def _forward(self, pool: Pool, request: bytes) -> bytes:
+        """Empty if no answer came."""
+        targets = pool.taking_new_flows()
         if not targets:
-            return
-        target = targets[next(self._turn) % len(targets)]
+            return b""
+        target = targets[next(self._turns[pool.id]) % len(targets)]
         target.connections += 1
         was_healthy = target.health == "healthy"
         if pod := self._addresses.get(target.instance_id):
@@ -193,8 +225,8 @@ class Network:
         try:
             while not (await asyncio.wait([flow], timeout=_LOOK_EVERY))[0]:
                 if pool.cuts_flows_of(target, was_healthy=was_healthy):
-                    return
-            writer.write(flow.result())
+                    return b""
+            return flow.result()
         finally:
             if not flow.cancel() and not flow.cancelled():
                 flow.exception()  # Or asyncio would report it as lost.
@@ -227,8 +259,8 @@ async def _exchange(listener: Listener | None, request: bytes) -> bytes:
         writer.close()
 
 
-async def _answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    """A pod's program. `work` takes a while, `stay SECONDS` that long, the rest no time."""
+async def _answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, name: str) -> None:
+    """A pod's program. `work` takes a while, `stay SECONDS` that long, and `name` gives its own."""
     verb, _, argument = (await reader.readline()).strip().partition(b" ")
     await asyncio.sleep(float(argument) if verb == b"stay" else REQUEST_TIME * (verb == b"work"))
-    writer.write(_ANSWER)
+    writer.write(f"{name}\n".encode() if verb == b"name" else _ANSWER)

@@ -12,12 +12,14 @@ from moto.core.exceptions import ServiceException
 
 from lastcall.aws.journal import Journal
 from lastcall.drain.record import Drain
-from lastcall.settings import load_settings
+from lastcall.settings import usable_settings
 from lastcall_sandbox.aws.account import REGION
 from lastcall_sandbox.aws.balancers import Balancers, Pool
 from lastcall_sandbox.aws.cloud import Params
+from lastcall_sandbox.aws.deployment import Deployment
 from lastcall_sandbox.aws.functions import Function, InProcess, UnderLambda
 from lastcall_sandbox.aws.groups import LAUNCHING, Action, Groups, Instance
+from lastcall_sandbox.aws.missing_apis import serve_missing_apis
 from lastcall_sandbox.aws.refreshes import Refreshes
 from lastcall_sandbox.aws.stack import Stack
 from lastcall_sandbox.aws.trigger import Trigger
@@ -185,9 +187,21 @@ class Sandbox:
         kind = f"EC2 Instance-{verb} Lifecycle Action"
         return self.stack.event("aws.autoscaling", kind, action.fields())
 
+    def grant(self, deployment: Deployment) -> None:
+        """From now on the function has that one's rights, in AWS and in the cluster."""
+        self.rig.control_plane.authenticator.groups = deployment.kubernetes_groups
+        self.gate.allows = deployment.role.allows
+
+    def serve(self, deployment: Deployment) -> None:
+        """Runs that one's function from now on."""
+        earlier = self.function
+        earlier.stop()
+        self._connect(deployment)
+        self.function.listeners = earlier.listeners
+
     def start_trigger(self) -> None:
         """From now on the queue invokes the function. Only for a sandbox in real time."""
-        self._repeat(self.trigger.deliver, 0.02)
+        self.repeat(self.trigger.deliver, 0.02)
         self._exits.callback(self.function.stop)  # First, so as not to wait for an invocation.
         self._exits.callback(self._stopping.set)
 
@@ -217,17 +231,17 @@ class Sandbox:
         exits, plane, clock, cloud = self._exits, self.rig.control_plane, self.clock, self.cloud
         cloud.reset(clock)
         self.stack = Stack(cloud, clock, "lastcall", parameters)
-        self.journal = Journal(cloud.admin, load_settings(self.stack.variables))
         self.name = plane.authenticator.cluster = parameters["ClusterName"]
         self.hook = self.stack.template.parameters["HookName"]
-        plane.authenticator.groups = self.stack.kubernetes_groups
-        self.gate.allows = self.stack.role.allows
+        self.grant(self.stack)
         self.eks = {
             "name": self.name,
             "status": "ACTIVE",
             "endpoint": plane.url,
             "certificateAuthority": {"data": base64.b64encode(plane.ca_file.read_bytes()).decode()},
+            "accessConfig": {"authenticationMode": "API_AND_CONFIG_MAP"},
         }
+        serve_missing_apis(cloud, lambda: self.eks)
         cloud.answer("eks", "DescribeCluster", self._describe_cluster)
         cloud.answer("eks", "ListClusters", lambda _: {"clusters": [self.name] * bool(self.eks)})
 
@@ -243,15 +257,20 @@ class Sandbox:
         self.groups.on_action = self._on_action
         self.refreshes = Refreshes(cloud, clock, self.timers, self.groups, self._on_refresh)
 
-        runner = InProcess if self._fast else UnderLambda
-        self.function: Function = runner(self.stack, clock, cloud)
-        self.trigger = Trigger(cloud, clock, self.stack, self.function)
+        self._connect(self.stack)
         exits.callback(self._stop_stand_ins)
         self.timers.after(self.stack.tick_interval, self._tick)
         if self._fast:
             clock.skip_with = self._skip_to
         else:
-            self._repeat(self._check_health, 0.2)
+            self.repeat(self._check_health, 0.2)
+
+    def _connect(self, deployment: Deployment) -> None:
+        runner = InProcess if self._fast else UnderLambda
+        self.function: Function = runner(deployment, self.clock, self.cloud)
+        self.trigger = Trigger(self.cloud, self.clock, deployment, self.function)
+        if settings := usable_settings(deployment.variables)[0]:
+            self.journal = Journal(self.cloud.admin, settings)
 
     def _stop_stand_ins(self) -> None:
         self.function.stop()
@@ -259,16 +278,17 @@ class Sandbox:
         self.cluster.kubelet.listeners.clear()
         self.network.close()
 
-    def _repeat(self, task: Callable[[], object], pause: float) -> None:
+    def repeat(self, task: Callable[[], object], pause: float) -> None:
         """Pauses whenever the task says that it had nothing to do."""
 
         def loop() -> None:
-            try:
-                while not self._stopping.is_set():
+            while not self._stopping.is_set():
+                try:
                     if not task():
                         self._stopping.wait(pause)
-            except Exception as error:
-                self.timers.fail(error)
+                except Exception as error:
+                    self.timers.fail(error)
+                    self._stopping.wait(1)
 
         thread = threading.Thread(target=loop, daemon=True)
         thread.start()

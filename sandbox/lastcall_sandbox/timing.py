@@ -58,10 +58,14 @@ class SandboxClock(Clock):
 
 
 class Timers:
-    """Runs the stand-ins' work. The first error in any of it is kept, and fails the sandbox."""
+    """Runs the stand-ins' work. The first error in any of it is kept, and fails the sandbox.
+
+    With `on_error`, each is passed to that instead, and the sandbox goes on.
+    """
 
     def __init__(self, clock: Clock) -> None:
         self.error: Exception | None = None
+        self.on_error: Callable[[Exception], object] | None = None
         self._clock = clock
         self._heap: list[tuple[float, int, Task]] = []
         self._order = itertools.count()
@@ -78,7 +82,10 @@ class Timers:
             self._changed.notify_all()
 
     def fail(self, error: Exception) -> None:
-        self.error = self.error or error
+        if self.on_error is not None:
+            self.on_error(error)
+        else:
+            self.error = self.error or error
 
     def next_due(self) -> float:
         with self._changed:

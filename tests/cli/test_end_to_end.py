@@ -56,9 +56,17 @@ def test_daemonsets_are_safe_with_lastcall_unless_the_autoscaler_evicts_them():
 
 @pytest.mark.demo
 def test_deleting_a_cluster_leaks_balancers_unless_it_is_torn_down_first():
-    *without, with_lastcall = [each["balancers leaked"] for each in demo("teardown")]
-    assert all(without)
-    assert with_lastcall == 0
+    runs = demo("teardown")
+    assert [each["balancers leaked"] > 0 for each in runs] == [True, True, False]
+    assert [each["instances leaked"] for each in runs] == [1, 1, 0]
+
+
+@pytest.mark.demo
+def test_the_drill_passes_in_the_sandbox_and_fails_there_without_the_hook():
+    drill = ("--", sys.executable, "-m", "lastcall.cli", "drill", "--yes")
+    passed, failed = run("sandbox", "run", *drill), run("sandbox", "run", "--no-hook", *drill)
+    assert (passed.returncode, passed.stdout.splitlines()[-1]) == (0, "The drill passed.")
+    assert (failed.returncode, "has no hook" in failed.stdout) == (1, True)
 
 
 @pytest.mark.slow

@@ -101,7 +101,7 @@ def test_plan_foretells_the_replacements_and_disruptions_of_the_real_drain(clust
         [],
     )
     assert "Give it a preStop sleep of 3s" in shown
-    assert "Give it a preStop sleep of 3s" in lastcall("history").out
+    assert "Give it a preStop sleep of 3s" in lastcall("history", cluster.node).out
 
 
 def test_plan_ends_for_pods_that_are_kept_behind_a_local_service(cluster, lastcall):
@@ -115,4 +115,6 @@ def test_plan_ends_for_pods_that_are_kept_behind_a_local_service(cluster, lastca
     plan = lastcall("plan", on, "-o", "json").json
 
     assert [blocker.split("/")[1][:4] for blocker in plan["blockers"]] == ["held", "kept"]
-    assert plan["hold_seconds"] < 300
+    assert (
+        plan["unblocked_hold_seconds"] < 300 < plan["hold_seconds"] == plan["longest_hold_seconds"]
+    )

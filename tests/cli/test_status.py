@@ -1,7 +1,11 @@
 """`status` and `history`."""
 
 import json
+import os
+import re
+import subprocess
 import time
+from pathlib import Path
 
 import pytest
 
@@ -32,6 +36,25 @@ def test_status_says_what_is_waited_for_and_what_happens_then(cluster, lastcall)
     assert "notebook: it has no owner to start it again (will be stopped in 5h" in result.out
     assert f"lastcall force {cluster.leaving.id}" in result.out
     assert "\x1b" not in result.out
+
+
+@pytest.mark.parametrize("key", ["openanalytics.eu/sp-user-id", "hub.jupyter.org/username"])
+def test_the_command_that_names_a_sessions_user_does_and_lastcall_never(
+    cluster, rig, lastcall, key
+):
+    cluster.apps.pod("notebook", on=cluster.node, annotations={key: "jo@example.com"})
+    cluster.begin()
+    shown = lastcall("status").out
+
+    (command,) = re.findall("To see whose it is: (.*)", shown)
+    path = os.pathsep.join([str(rig.binaries), os.defpath])
+    named = subprocess.check_output(command, shell=True, env=os.environ | {"PATH": path}, text=True)
+
+    assert named == "jo@example.com"
+    assert (
+        command.rpartition(" -o ")[2] in (Path(__file__).parents[2] / "docs/runbook.md").read_text()
+    )
+    assert "jo@" not in shown + str(cluster.record()) + str(cluster.function.lines)
 
 
 def test_a_node_can_be_named_in_any_way_and_flags_can_come_first(cluster, lastcall):

@@ -202,6 +202,6 @@ def test_without_a_kubeconfig_the_clusters_checks_have_not_passed(cluster, exami
     assert report.code == 3
     assert set(report.trouble.values()) == {"unknown"}
     passed = [name for name, each in report.checks.items() if each["status"] == "ok"]
-    assert passed == ["hooks", "other-hooks", "managed-groups"]
+    assert passed == ["delivery", "hooks", "other-hooks", "managed-groups"]
     assert "update-kubeconfig" in report.about("budgets")
     assert "not checked, for the same reason" in shown

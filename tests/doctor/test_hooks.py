@@ -72,11 +72,12 @@ def test_add_fixes_only_hooks_that_do_not_fit(cluster, lastcall):
     listed = lastcall("hooks", "list", "-o", "json").json["groups"]
     lastcall("hooks", "add", "--yes")
 
-    assert {each["group"]: (each["state"], each["longest_hold_seconds"]) for each in listed} == {
-        "short": ("unfit", 19_800),
-        "enough": ("ok", 29_700),
-        "long-hold": ("unfit", 29_700),
-        "workers": ("ok", 171_000),
+    shown = ("state", "longest_hold_seconds", "ceiling_seconds")
+    assert {each["group"]: tuple(map(each.get, shown)) for each in listed} == {
+        "short": ("unfit", 19_800, 19_800),
+        "enough": ("ok", 21_600, 29_700),
+        "long-hold": ("unfit", 29_700, 29_700),
+        "workers": ("ok", 21_600, 171_000),
     }
     timeouts = [hooks_of(cluster, each)["lastcall"][0] for each in ("short", "enough", "long-hold")]
     assert timeouts == [1800, 300, 1800]

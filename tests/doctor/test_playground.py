@@ -1,7 +1,10 @@
 import subprocess
 import sys
 
+import pytest
 
+
+@pytest.mark.slow
 def test_a_plain_sandbox_is_healthy():
     lastcall = [sys.executable, "-m", "lastcall.cli"]
 

@@ -1,5 +1,7 @@
 """The order of the waves."""
 
+import pytest
+
 EVERYTHING = {"tolerations": [{"operator": "Exists"}]}
 
 
@@ -19,6 +21,7 @@ def test_each_wave_starts_when_the_one_before_is_gone(cluster):
     assert not any(life.killed for life in waves)
 
 
+@pytest.mark.slow
 def test_a_log_shipper_outlives_a_five_minute_pre_stop_hook(cluster):
     app = cluster.apps.deployment("app", on=cluster.node, pre_stop="5m", grace="6000s").first
     (shipper,) = cluster.apps.daemonset("fluent-bit", shutdown="25s").on(cluster.node)

@@ -98,6 +98,7 @@ def test_with_no_twin_a_single_replica_is_evicted_at_once_with_a_warning(make_cl
     assert "SingleLocalEndpoint" in [each["reason"] for each in cluster.events_about(cluster.node)]
 
 
+@pytest.mark.slow
 def test_the_node_stays_in_its_balancers_while_a_pod_behind_them_is_kept(cluster):
     app, pool = ingress(cluster, 1, on=cluster.node, annotations={"lastcall/drain": "wait"})
     cluster.begin()

@@ -40,7 +40,7 @@ def test_a_scale_in_is_let_go_at_once_and_recorded_as_it_would_have_been(observe
         assert f"Would {line}" in story(record)
     assert [one.kind for one in record.foreseen] == ["last-replica"]
     assert (record.disruptions, observed.metric("DrainsWithDisruptions")) == ([], 0)
-    shown = lastcall("history").out
+    shown = lastcall("history", observed.node).out
     assert ("observed" in shown, "Foreseen (last-replica)" in shown) == (True, True)
 
 

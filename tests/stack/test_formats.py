@@ -8,12 +8,14 @@ import pytest
 from lastcall.aws.journal import serialise
 from lastcall.drain.record import Drain, Parked
 from lastcall.drain.teardown import Marker
+from lastcall.drain.waits import record_waits
 from lastcall.events import Command, SpotWarning, WakeUp, read_events, write_command, write_wake_up
 from tests.support.shop import Shop
 
 FILES = sorted((Path(__file__).parent / "formats").glob("*.json"))
 MARKERS = sorted((Path(__file__).parent / "formats" / "teardown-marker").glob("*.json"))
 EARLY = sorted((Path(__file__).parent / "formats" / "early").glob("*.json"))
+WAITS = sorted((Path(__file__).parent / "formats" / "waits").glob("*.json"))
 TABLE = "lastcall-Journal"
 
 
@@ -98,3 +100,14 @@ def test_a_record_too_large_for_an_item_is_compressed(cluster):
     cluster.journal.save(drain)
 
     assert cluster.open_drains() == [drain]
+
+
+@pytest.mark.parametrize("file", WAITS, ids=lambda file: file.stem)
+def test_a_wait_that_a_release_began_is_counted_on(file):
+    drain = Drain.model_validate_json(file.read_text())
+    assert json.loads(serialise(drain)) == json.loads(file.read_text())
+    assert not any(one.model_extra for one in (drain, drain.hook, *drain.waits))
+
+    record_waits(drain, [], drain.started_at + 1000)
+
+    assert [one.seconds for one in drain.waits] == [940, 940]

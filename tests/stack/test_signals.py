@@ -3,11 +3,14 @@
 import json
 from types import SimpleNamespace
 
+import pytest
+
 from lastcall.drain.record import Drain, Outcome
 from lastcall.reconcile.outcomes import chat_message
 from lastcall.reconcile.telemetry import Telemetry
 from lastcall_sandbox.aws.gate import Fault
 from lastcall_sandbox.aws.template import source
+from tests.support.webhook import eviction_webhook
 
 TOPIC = "arn:aws:sns:eu-west-1:123456789012:drains"
 
@@ -51,13 +54,92 @@ def test_each_alarm_watches_a_metric_that_its_trouble_really_emits(make_cluster)
     cluster.run_for("2m")
     assert alarms_with_data(cluster) == {"NoTickAlarm", "NearDeadlineAlarm"}
 
+    cluster.add_group("bare", hook_timeout=None)
     cluster.gate.faults.append(Fault("ec2:*", "deny"))
     cluster.finish()
-    assert alarms_with_data(cluster) == {name for name, _ in watched_metrics(cluster)}
+    # The next test has that one.
+    assert alarms_with_data(cluster) == {name for name, _ in watched_metrics(cluster)} - {
+        "BlockedAlarm"
+    }
     assert {name for metric in emitted_metrics(cluster) for name, _ in metric[1:]} == {
         "cluster",
         "outcome",
     }
+
+
+def published(cluster, kind):
+    calls = cluster.gate.by_function("events:PutEvents")
+    entries = [entry for call in calls for entry in call.params["Entries"]]
+    assert {entry["Source"] for entry in entries} <= {"lastcall"}
+    return [
+        json.loads(one["Detail"])
+        for one in entries
+        if one["DetailType"] == f"lastcall Drain {kind}"
+    ]
+
+
+@pytest.mark.slow
+def test_a_budget_that_blocks_for_fifteen_minutes_is_told_once_and_alarms(cluster, lastcall):
+    cart = cluster.apps.deployment("cart", 3, on=cluster.node, spec={"hostNetwork": True})
+    cluster.apps.budget(cart, max_unavailable=0)
+    cluster.begin()
+    cluster.run_for("14m")
+    assert ("BlockedAlarm" in alarms_with_data(cluster), published(cluster, "Blocked")) == (
+        False,
+        [],
+    )
+
+    cluster.run_for("4m")
+
+    assert "BlockedAlarm" in alarms_with_data(cluster)
+    (started,), (blocked,) = published(cluster, "Started"), published(cluster, "Blocked")
+    assert started["node"] == blocked["node"] == cluster.node
+    assert [one["subject"] for one in blocked["blockers"]] == [
+        f"budget {cluster.apps.namespace}/cart"
+    ]
+    reasons = [one["reason"] for one in cluster.events_about(cluster.node)]
+    assert (reasons.count("EvictionRefused"), reasons.count("Blocked")) == (1, 1)
+    for life in cart.lives:
+        assert [one["reason"] for one in cluster.events_about(life.name)] == ["EvictionRefused"]
+    assert lastcall("status").out.count("The disruption budget cart") == 1
+
+
+def test_a_group_without_a_hook_is_counted_until_it_has_one_or_is_off(make_cluster, lastcall):
+    cluster = make_cluster(head_start="0s")
+    for name in ("bare", "exempt"):
+        cluster.add_group(name, hook_timeout=None)
+    cluster.tick()
+    assert cluster.metric("GroupsWithoutHook") == 2
+    assert "Group bare has no hook lastcall" in lastcall("status").out
+
+    cluster.groups.put_hook("bare", cluster.hook)
+    cluster.groups.tag("exempt", "lastcall/mode", "off")
+    cluster.tick()
+    assert cluster.metric("GroupsWithoutHook") == 2
+    assert "has no hook" not in lastcall("status").out
+
+
+def test_progress_can_be_left_unpublished(make_cluster):
+    cluster = make_cluster(publish_progress="false")
+    cluster.scale_in()
+    assert (published(cluster, "Started"), len(published(cluster, "Finished"))) == ([], 1)
+
+
+def test_a_webhooks_escape_codes_reach_no_event_and_no_chat(make_cluster):
+    cluster = make_cluster(outcome_topic_arn=TOPIC, max_hold="20s", at_deadline="abandon")
+    cluster.cloud.client("sns").create_topic(Name="drains")
+    app = cluster.apps.deployment("app", on=cluster.node)
+    with eviction_webhook(cluster, app.first, 400, "no \x1b[2J\x07 \u202e"):
+        cluster.scale_in()
+
+    (message,) = cluster.gate.by_function("sns:Publish")
+    for said in (
+        " ".join(one["message"] for one in cluster.events_about(cluster.node)),
+        " ".join(one["message"] for one in cluster.events_about(app.first.name)),
+        published(cluster, "Finished")[0]["reason"],
+        json.loads(message.params["Message"])["content"]["description"],
+    ):
+        assert r"no \x1b[2J\x07 \u202e" in said
 
 
 def test_an_outcome_is_published_to_eventbridge_and_the_topic(make_cluster):
@@ -66,17 +148,15 @@ def test_an_outcome_is_published_to_eventbridge_and_the_topic(make_cluster):
 
     cluster.scale_in()
 
-    ((entry,),) = [each.params["Entries"] for each in cluster.gate.by_function("events:PutEvents")]
-    detail = json.loads(entry["Detail"])
-    assert (entry["Source"], entry["DetailType"]) == ("lastcall", "lastcall Drain Finished")
+    (detail,) = published(cluster, "Finished")
     assert (detail["cluster"], detail["node"], detail["outcome"]) == (
         cluster.name,
         cluster.node,
         "clean",
     )
-    (published,) = cluster.gate.by_function("sns:Publish")
-    message = json.loads(published.params["Message"])
-    assert (published.status, message["version"], message["source"]) == (200, "1.0", "custom")
+    (sent,) = cluster.gate.by_function("sns:Publish")
+    message = json.loads(sent.params["Message"])
+    assert (sent.status, message["version"], message["source"]) == (200, "1.0", "custom")
     assert cluster.node in message["content"]["description"]
 
 

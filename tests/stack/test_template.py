@@ -2,8 +2,10 @@ import json
 import re
 from pathlib import Path
 
+import pytest
+
 from lastcall.settings import Settings, load_settings, parameter, variable
-from lastcall_sandbox.aws.template import source
+from lastcall_sandbox.aws.template import Template, source
 from tests.support.rules import settings
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -66,6 +68,18 @@ def test_each_alarm_has_a_runbook():
     assert set(re.findall(r"^## (\w+Alarm)$", (DOCS / "runbook.md").read_text(), re.M)) == alarms
 
 
-def test_the_dashboard_is_valid_json():
-    body = source()["Resources"]["Dashboard"]["Properties"]["DashboardBody"]["!Sub"]
-    assert {each["type"] for each in json.loads(body)["widgets"]} == {"alarm", "metric", "log"}
+@pytest.mark.parametrize("alarms", [True, False])
+def test_the_dashboard_shows_the_alarms_that_there_are(alarms):
+    topic = "arn:aws:sns:eu-west-1:123456789012:pages"
+    given = {"ClusterName": "prod", "CreateAlarms": str(alarms).lower(), "AlarmTopicArn": topic}
+    template = Template(given)
+    names = template.names("AWS::CloudWatch::Alarm")
+    template.values |= {f"{name}.Arn": name for name in names} | {"Logs": "logs"}
+
+    widgets = json.loads(template.properties("Dashboard")["DashboardBody"])["widgets"]
+
+    assert bool(names) == alarms
+    assert sorted(widgets[0]["properties"].get("alarms", [])) == sorted(names)
+    for name in names:
+        alarm = source()["Resources"][name]["Properties"]
+        assert template.evaluate([alarm["AlarmActions"], alarm["OKActions"]]) == [[topic]] * 2

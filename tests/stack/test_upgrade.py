@@ -1,27 +1,9 @@
 """A deploy in mid-drain: an earlier release's own code opens the drain, and this one ends it."""
 
-import io
-import subprocess
-import tarfile
-from pathlib import Path
-
 import pytest
 
+from tests.support.releases import RELEASES, unpack
 from tests.support.shop import Shop
-
-CHECKOUT = Path(__file__).parents[2]
-RELEASES = sorted(file.stem for file in (Path(__file__).parent / "releases").glob("*.txt"))
-
-
-def unpack(release, folder):
-    archive = subprocess.run(
-        ["git", "archive", release, "handler"], cwd=CHECKOUT, capture_output=True
-    )
-    if archive.returncode:
-        pytest.skip(f"This copy has no commit {release}. Run `git fetch --unshallow`.")
-    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
-        files.extractall(folder, filter="data")
-    return folder / "handler"
 
 
 @pytest.mark.slow

@@ -10,7 +10,7 @@ class Shop:
         members = [cluster.leaving, cluster.staying]
         self.pool = cluster.add_balancer("web", "alb", delay=delay, members=members)
 
-    def assert_drained_safely(self, outcome="clean"):
+    def assert_drained_safely(self, outcome="clean", earlier=()):
         """Not released early, never without a heartbeat, and completed once."""
         cluster = self.cluster
         record = cluster.finish()
@@ -19,6 +19,6 @@ class Shop:
         assert not self.app.killed
         assert not self.shipper.killed
         assert self.app.gone_at <= self.shipper.signalled_at
-        assert [each.outcome for each in cluster.finished_drains()] == [outcome]
+        assert [each.outcome for each in cluster.finished_drains()] == [outcome, *earlier]
         assert cluster.open_drains() == []
         return record

@@ -217,7 +217,7 @@ def test_what_may_not_be_read_is_not_checked_and_never_called_clean(
     cluster, estate, lastcall, monkeypatch
 ):
     estate.external_dns("blue")
-    cluster.stack.name = "another"
+    cluster.stack.delete()
     new = ("route53:", "ec2:DescribeInstances")
     cluster.gate.allows = lambda call: not call.action.startswith(new)
     monkeypatch.setenv("AWS_ACCESS_KEY_ID", FUNCTION_KEY)

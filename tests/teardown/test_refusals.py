@@ -90,7 +90,7 @@ def test_the_shipped_role_is_enough_with_no_stack(
         binding["subjects"] = [{"kind": "ServiceAccount", **ACCOUNT["metadata"]}]
     create(ACCOUNT, *rbac)
     monkeypatch.setenv("KUBECONFIG", kubeconfig(token_of(cluster, "caller")))
-    cluster.stack.name = "deployed-under-another-name"
+    cluster.stack.delete()
     estate.service("web")
     estate.gateway("edge")
     estate.karpenter.launch("default")

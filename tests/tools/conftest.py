@@ -45,6 +45,7 @@ class Workspace:
             "PATH": os.pathsep.join(map(str, folders)),
             "HOME": str(self.folder),
             "CHECKPOINT_DISABLE": "1",
+            "TF_CLI_CONFIG_FILE": os.devnull,
             "TF_CLI_ARGS": "-no-color",
             "KUBE_CONFIG_PATH": os.environ["KUBECONFIG"],
             **variables,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from lastcall.aws.session import Aws, calling, chunks
 from lastcall.drain.observed import Group, HookSettings, Refresh
 from lastcall.drain.stages.confirm import ownership_tags, owns
-from lastcall.errors import ApiError
+from lastcall.errors import ApiError, DeniedError, ThrottledError, UnreachableError
 from lastcall.events import LAUNCHING, TERMINATING
 
 if TYPE_CHECKING:
@@ -99,14 +99,27 @@ class AutoScaling:
     def heartbeat(self, group: str, hook: str, instance_id: str) -> bool:
         """Returns whether the action is open."""
         try:
-            with calling("autoscaling:RecordLifecycleActionHeartbeat"):
-                self._client.record_lifecycle_action_heartbeat(
-                    AutoScalingGroupName=group, LifecycleHookName=hook, InstanceId=instance_id
-                )
+            self._send_heartbeat(group, hook, instance_id)
         except ApiError as error:
             self._raise_unless_closed(error, instance_id)
             return False
         return True
+
+    def answer_to_heartbeat(self, group: str, hook: str, instance_id: str) -> tuple[str, str]:
+        """For the drill: the code and the text of AWS's refusal. Both are empty if it accepts."""
+        try:
+            self._send_heartbeat(group, hook, instance_id)
+        except (DeniedError, ThrottledError, UnreachableError):
+            raise
+        except ApiError as error:
+            return error.code, error.cause
+        return "", ""
+
+    def _send_heartbeat(self, group: str, hook: str, instance_id: str) -> None:
+        with calling("autoscaling:RecordLifecycleActionHeartbeat"):
+            self._client.record_lifecycle_action_heartbeat(
+                AutoScalingGroupName=group, LifecycleHookName=hook, InstanceId=instance_id
+            )
 
     def complete(self, group: str, hook: str, instance_id: str, result: str) -> None:
         """Closes the action. One that is closed already is no error: that may have been us."""
@@ -122,13 +135,18 @@ class AutoScaling:
             self._raise_unless_closed(error, instance_id)
 
     def _raise_unless_closed(self, error: ApiError, instance_id: str) -> None:
-        if error.code == "ValidationError" and "No active Lifecycle Action" in error.cause:
+        if says_closed(error.code, error.cause):
             return
         # A deleted group gives other messages, or a denial, as its tags went with it. Only a
         # successful look-up shows that the instance has left.
         suspect = error.code in ("ValidationError", "AccessDenied")
         if not suspect or instance_id in self.states([instance_id]):
             raise error
+
+
+def says_closed(code: str, text: str) -> bool:
+    """AWS does not document this answer, so `lastcall drill` checks it."""
+    return code == "ValidationError" and "No active Lifecycle Action" in text
 
 
 def _group(group: "AutoScalingGroupTypeDef") -> Group:

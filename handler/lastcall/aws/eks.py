@@ -25,6 +25,10 @@ class ClusterAddress:
     # For `doctor`, to say why the cluster cannot be reached or refuses a role.
     public_to: tuple[str, ...] | None = None  # Empty for a private endpoint. None: not told.
     authentication_mode: str = ""
+    has_private_endpoint: bool = False
+    vpc_id: str = ""
+    subnets: tuple[str, ...] = ()
+    security_group: str = ""  # The one that EKS made. Its members may reach the control plane.
 
 
 def describe_cluster(aws: Aws, name: str) -> ClusterAddress:
@@ -50,6 +54,10 @@ def describe_cluster(aws: Aws, name: str) -> ClusterAddress:
             deleting,
             public_to=None if ranges is None else tuple(ranges),
             authentication_mode=cluster.get("accessConfig", {}).get("authenticationMode", ""),
+            has_private_endpoint=network.get("endpointPrivateAccess", False),
+            vpc_id=network.get("vpcId", ""),
+            subnets=tuple(network.get("subnetIds", ())),
+            security_group=network.get("clusterSecurityGroupId", ""),
         )
     if deleting:
         raise ClusterGoneError(f"cluster {name} is being deleted")

@@ -77,9 +77,15 @@ class Journal:
                 contents.unreadable[key] = _first_line(error)
         return contents
 
-    def read_finished(self, skipped: Callable[[str], object] = lambda why: None) -> Iterator[Drain]:
-        """Newest first. `skipped` is told of each record that cannot be read."""
-        for item in self._query(self._done, newest_first=True):
+    def read_finished(
+        self, skipped: Callable[[str], object] = lambda why: None, since: float | None = None
+    ) -> Iterator[Drain]:
+        """Newest first. `skipped` is told of each record that cannot be read.
+
+        `since` goes by the end, which a record's expiry gives. Its key has only the start.
+        """
+        expiry = None if since is None else int(since + _KEEP_DRAINS)
+        for item in self._query(self._done, newest_first=True, expires_from=expiry):
             try:
                 drain = _drain(item)
             except _UNREADABLE as error:
@@ -180,14 +186,22 @@ class Journal:
                 TableName=self._table, Key={"pk": {"S": self._open}, "sk": {"S": key}}, **condition
             )
 
-    def _query(self, partition: str, *, newest_first: bool = False) -> Iterator[Item]:
+    def _query(
+        self, partition: str, *, newest_first: bool = False, expires_from: int | None = None
+    ) -> Iterator[Item]:
+        values: Item = {":pk": {"S": partition}}
+        chosen: Item = {}
+        if expires_from is not None:
+            values[":from"] = {"N": str(expires_from)}
+            chosen = {"FilterExpression": "expires_at >= :from"}
         with calling("dynamodb:Query"):
             for page in self._client.get_paginator("query").paginate(
                 TableName=self._table,
                 KeyConditionExpression="pk = :pk",
-                ExpressionAttributeValues={":pk": {"S": partition}},
+                ExpressionAttributeValues=values,
                 ConsistentRead=True,
                 ScanIndexForward=not newest_first,
+                **chosen,
             ):
                 yield from page["Items"]
 

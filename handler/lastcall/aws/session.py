@@ -1,4 +1,4 @@
-"""boto3 clients with short timeouts, and their errors as ours."""
+"""boto3 clients with fitting timeouts, and their errors as ours."""
 
 import os
 import re
@@ -9,20 +9,26 @@ from typing import Any, TypeVar
 
 import boto3
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError
+from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError, NoCredentialsError
 from botocore.exceptions import ConnectionError as NoConnectionError
 from botocore.parsers import ResponseParserError
 
 from lastcall.errors import (
+    SIGN_IN,
     ApiError,
     ConflictError,
     DeniedError,
     LastcallError,
+    SignInError,
     ThrottledError,
     UnreachableError,
 )
 
 T = TypeVar("T")
+
+# To connect, and to read. A call must fail well inside the function's timeout.
+_IN_THE_FUNCTION = (2, 4)
+_FOR_A_USER = (10, 30)
 
 _BY_CODE: dict[str, type[ApiError]] = {
     "AccessDenied": DeniedError,
@@ -38,7 +44,13 @@ _BY_CODE: dict[str, type[ApiError]] = {
 class Aws:
     """Makes each client on first use, as that is slow, and a heartbeat needs only two."""
 
-    def __init__(self, session: boto3.Session | None = None, endpoint: str | None = None) -> None:
+    def __init__(
+        self,
+        session: boto3.Session | None = None,
+        endpoint: str | None = None,
+        timeouts: tuple[float, float] = _IN_THE_FUNCTION,
+    ) -> None:
+        self._timeouts = timeouts
         self.session = session or boto3.Session()
         self._endpoint = endpoint
         self._clients: dict[str, Any] = {}
@@ -59,24 +71,40 @@ class Aws:
             raise LastcallError("No AWS region is set. Pass --region, or set AWS_REGION.")
         if not re.fullmatch(r"[a-z]+(-[a-z]+)+-[0-9]+", found):
             raise LastcallError(f"There is no AWS region {found!r}. Example: --region eu-west-1.")
-        return cls(session)
+        _sign_in(session)
+        return cls(session, timeouts=_FOR_A_USER)
 
     def client(self, service: Any) -> Any:
         with self._lock:
             if service not in self._clients:
-                # A call must fail well inside the function's timeout. Balancer calls are not
-                # retried here, since each must pass the rate limit. The next pass repeats them.
+                # Balancer calls are not retried here, since each must pass the rate limit.
                 attempts = 1 if service in ("elb", "elbv2") else 2
                 config = Config(
-                    connect_timeout=2,
-                    read_timeout=4,
+                    connect_timeout=self._timeouts[0],
+                    read_timeout=self._timeouts[1],
                     retries={"mode": "standard", "total_max_attempts": attempts},
                     max_pool_connections=16,
                 )
-                self._clients[service] = self.session.client(
-                    service, config=config, endpoint_url=self._endpoint
-                )
+                try:
+                    made = self.session.client(service, config=config, endpoint_url=self._endpoint)
+                except (BotoCoreError, ValueError) as error:
+                    raise LastcallError(f"The AWS configuration cannot be used: {error}") from error
+                self._clients[service] = made
             return self._clients[service]
+
+
+def _sign_in(session: boto3.Session) -> None:
+    """Now, or a failure would pass for that of the first call. Providers raise all sorts."""
+    try:
+        credentials = session.get_credentials()
+        if credentials is None:
+            raise NoCredentialsError
+        credentials.get_frozen_credentials()
+    except Exception as error:
+        cause = str(error)[:400].strip().rstrip(".")
+        if not isinstance(error, BotoCoreError | ClientError):
+            cause = f"{type(error).__name__}: {cause}"
+        raise SignInError(f"Signing in to AWS failed: {cause}. {SIGN_IN}") from error
 
 
 @contextmanager

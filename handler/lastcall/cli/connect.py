@@ -1,13 +1,16 @@
-"""The caller's way to AWS, to the deployed stack and to its cluster."""
+"""The caller's way to AWS, to the installation and to its cluster."""
 
 import time
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from lastcall.aws import eks
+from lastcall.aws.installations import Installation, find_installation, list_installations
 from lastcall.aws.session import Aws
-from lastcall.aws.stacks import DeployedStack, read_stack
-from lastcall.errors import LastcallError
+from lastcall.aws.stacks import DeployedStack, NoStackError, read_stack
+from lastcall.cli.options import DEFAULT_STACK
+from lastcall.errors import ApiError, LastcallError
 from lastcall.kube.client import Kube
 from lastcall.kube.teardown_signs import teardown_signs, way_out
 from lastcall.settings import Settings
@@ -21,6 +24,14 @@ class Connection:
     region: str | None
     context: str | None
     stack_name: str
+    cluster: str | None = None  # It finds the installation, unless a stack is named too.
+    installation: Installation | None = field(default=None, repr=False)
+
+    def to(self, installation: Installation) -> "Connection":
+        """With the same sign-in."""
+        other = replace(self, cluster=installation.cluster, installation=installation)
+        other.aws = self.aws
+        return other
 
     @cached_property
     def aws(self) -> Aws:
@@ -28,11 +39,37 @@ class Connection:
 
     @cached_property
     def stack(self) -> DeployedStack:
-        return read_stack(self.aws, self.stack_name)
+        if self.installation is not None:
+            return self.installation.read()
+        if self.cluster is not None and self.stack_name == DEFAULT_STACK:
+            if found := find_installation(self.aws, self.cluster):
+                return found.read()
+            step = self._others() or "Check --region and --profile."
+            raise LastcallError(
+                f"lastcall is not installed for cluster {self.cluster!r} in "
+                f"{self.aws.session.region_name}. {step}"
+            )
+        try:
+            stack = read_stack(self.aws, self.stack_name)
+        except NoStackError as error:
+            raise NoStackError(f"{error} {self._others()}".strip()) from error
+        if self.cluster not in (None, stack.settings.cluster_name):
+            raise LastcallError(
+                f"Stack {stack.name} serves cluster {stack.settings.cluster_name}, not "
+                f"{self.cluster}. Drop --stack or --cluster, or unset its LASTCALL_ variable."
+            )
+        return stack
 
     @property
     def settings(self) -> Settings:
         return self.stack.settings
+
+    @property
+    def flag(self) -> str:
+        """What a command that we suggest needs, to find this installation again."""
+        if self.stack_name != DEFAULT_STACK and self.installation is None:
+            return f" --stack {self.stack_name}"
+        return f" --cluster {self.cluster}" if self.cluster else ""
 
     @cached_property
     def kube(self) -> Kube:
@@ -46,8 +83,12 @@ class Connection:
 
     def kube_for(self, cluster: str) -> Kube:
         """The kubeconfig's cluster, once it is known to be the one meant."""
-        address = eks.describe_cluster(self.aws, cluster)
-        kube = Kube.from_kubeconfig(self.context)
+        from lastcall.kube.kubeconfig import context_for
+
+        address, context = eks.describe_cluster(self.aws, cluster), self.context
+        if context is None and self.cluster is not None:
+            context = context_for(address.endpoint)
+        kube = Kube.from_kubeconfig(context)
         # Through a tunnel the address differs, but each EKS cluster has a CA of its own.
         same_ca = bool(kube.ca_bundle.strip()) and kube.ca_bundle.strip() in address.ca_bundle
         if kube.endpoint.lower().rstrip("/") != address.endpoint.lower() and not same_ca:
@@ -57,3 +98,9 @@ class Connection:
                 f"`aws eks update-kubeconfig --name {cluster}`."
             )
         return kube
+
+    def _others(self) -> str:
+        with suppress(ApiError):
+            if names := [one.cluster for one in list_installations(self.aws)]:
+                return f"It is installed for: {', '.join(names)}. Pass one as --cluster."
+        return ""

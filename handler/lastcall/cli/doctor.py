@@ -1,19 +1,23 @@
 """Runs doctor's checks: access in the function, and configuration as the caller."""
 
 from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass
 from functools import partial
 
 from pydantic import ValidationError
 
 from lastcall.app import DOCTOR_TYPE
 from lastcall.aws.functions import FunctionFailedError, invoke
+from lastcall.aws.stacks import DeployedStack
 from lastcall.cli.connect import Connection
 from lastcall.cli.options import Exit
 from lastcall.doctor import budgets, controllers, groups, traffic, workloads
 from lastcall.doctor.access import ACCESS_CHECKS, check_access
+from lastcall.doctor.delivery import delivery
 from lastcall.doctor.findings import Finding, Result, Said, error, run_check, sentence, unknown
 from lastcall.doctor.in_function import Answer
 from lastcall.doctor.inventory import Inventory
+from lastcall.doctor.release import release
 from lastcall.errors import ApiError
 
 _CONFIGURATION: dict[str, Callable[[Inventory], Said]] = {
@@ -31,27 +35,45 @@ _CONFIGURATION: dict[str, Callable[[Inventory], Said]] = {
     "versions": controllers.versions,
     "teardown": controllers.teardown,
 }
-CHECKS = ("function", *ACCESS_CHECKS, *_CONFIGURATION)
+CHECKS = ("function", *ACCESS_CHECKS, "delivery", "release", *_CONFIGURATION)
 
 _LOCAL_PATIENCE = 60.0
 
 
+@dataclass(frozen=True)
+class Report:
+    stack: DeployedStack
+    results: list[Result]
+    version: str | None  # The function's.
+
+
 def examine(connection: Connection, *, local: bool, skip: Set[str]) -> list[Result]:
-    aws, settings = connection.aws, connection.settings
+    return report(connection, local=local, skip=skip).results
+
+
+def report(connection: Connection, *, local: bool, skip: Set[str]) -> Report:
+    aws, settings, outputs = connection.aws, connection.settings, connection.stack.outputs
+    version = outputs.get("Version")
     seen = Inventory(aws, settings, lambda: connection.kube)
     if skip >= {"function", *ACCESS_CHECKS}:
         results = []
     elif local:
         results = check_access(aws, settings, lambda address: seen.kube, None, _LOCAL_PATIENCE)
     else:
-        results = _ask_function(connection)
+        results, answered = _ask_function(connection)
+        version = answered or version
+    checks: dict[str, Callable[[Inventory], Said]] = {
+        "delivery": partial(delivery, function=outputs["FunctionName"]),
+        "release": partial(release, function_version=version),
+    }
     results += [
         run_check(name, partial(check, seen))
-        for name, check in _CONFIGURATION.items()
+        for name, check in (checks | _CONFIGURATION).items()
         if name not in skip
     ]
     ran = {each.name: each for each in results if each.name not in skip}
-    return list(({name: Result(name=name, skipped=True) for name in CHECKS} | ran).values())
+    listed = {name: Result(name=name, skipped=True) for name in CHECKS} | ran
+    return Report(connection.stack, list(listed.values()), version)
 
 
 def exit_code(results: Sequence[Result]) -> Exit:
@@ -61,12 +83,13 @@ def exit_code(results: Sequence[Result]) -> Exit:
     return Exit.FAILED if "unknown" in statuses else Exit.OK
 
 
-def _ask_function(connection: Connection) -> list[Result]:
+def _ask_function(connection: Connection) -> tuple[list[Result], str | None]:
+    """Its results, and its version."""
     outputs = connection.stack.outputs
     name, detail = outputs["FunctionName"], {"role": outputs.get("RoleArn")}
     request = {"source": "lastcall", "detail-type": DOCTOR_TYPE, "detail": detail}
     try:
-        results = Answer.model_validate(invoke(connection.aws, name, request)).results
+        answer = Answer.model_validate(invoke(connection.aws, name, request))
     except FunctionFailedError as failure:
         fix = f"Read its log: `aws logs tail {outputs.get('LogGroupName', 'LOG_GROUP')}`."
         return _unanswered(error(name, f"Function {name} failed: {sentence(failure)}", fix))
@@ -77,16 +100,16 @@ def _ask_function(connection: Connection) -> list[Result]:
         fix = "Run doctor again when you can invoke it, or check your own access with --local."
         return _unanswered(unknown(sentence(failure), fix, name))
     except ValidationError:
-        results = []
-    if {each.name for each in results} >= set(ACCESS_CHECKS):
-        return [Result(name="function"), *results]
+        answer = Answer(format=1, results=[])
+    if {each.name for each in answer.results} >= set(ACCESS_CHECKS):
+        return [Result(name="function"), *answer.results], answer.version
     problem = f"Function {name} gave no report that this release can read."
     return _unanswered(unknown(problem, "Deploy the same release as this command.", name))
 
 
-def _unanswered(why: Finding) -> list[Result]:
+def _unanswered(why: Finding) -> tuple[list[Result], None]:
     blocked = unknown("The function check did not pass.", "Fix that first.")
     return [
         Result(name="function", findings=[why]),
         *(Result(name=name, findings=[blocked]) for name in ACCESS_CHECKS),
-    ]
+    ], None

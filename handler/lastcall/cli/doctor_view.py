@@ -4,9 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 
 from lastcall.aws.stacks import DeployedStack
+from lastcall.cli.doctor import Report
 from lastcall.cli.options import Format
 from lastcall.cli.output import say, show_json
 from lastcall.doctor.findings import Finding, Result
+from lastcall.text import counted
 
 _LOOKS = {
     "ok": ("ok", "green"),
@@ -19,19 +21,42 @@ _INDENT = " " * 4
 
 
 def show(results: Sequence[Result], stack: DeployedStack, output: Format, *, local: bool) -> None:
-    cluster = stack.settings.cluster_name
+    report = Report(stack, list(results), stack.outputs.get("Version"))
     if output is Format.JSON:
-        checks = [
-            {"name": each.name, "status": each.status}
-            | each.model_dump(include={"findings", "notes"})
-            for each in results
-        ]
-        access = "caller" if local else "function"
-        show_json({"cluster": cluster, "stack": stack.name, "access_of": access, "checks": checks})
-        return
+        show_json(as_json(report, local=local))
+    else:
+        show_report(report, local=local)
 
+
+def as_json(report: Report, *, local: bool) -> dict[str, object]:
+    stack = report.stack
+    return {
+        "cluster": stack.settings.cluster_name,
+        "stack": stack.name if stack.is_stack else None,
+        "function": stack.outputs.get("FunctionName"),
+        "version": report.version,
+        "access_of": "caller" if local else "function",
+        "checks": checks_json(report.results),
+    }
+
+
+def checks_json(results: Sequence[Result]) -> list[dict[str, object]]:
+    return [
+        {"name": each.name, "status": each.status} | each.model_dump(include={"findings", "notes"})
+        for each in results
+    ]
+
+
+def show_report(report: Report, *, local: bool) -> None:
+    stack = report.stack
+    what = f"{'stack' if stack.is_stack else 'function'} {stack.name}"
+    version = f"version {report.version or 'unknown'}"
     whose = "your own access, not the function's" if local else "the function's access"
-    say(f"Cluster {cluster}, stack {stack.name}, {whose}.", "bold")
+    say(f"Cluster {stack.settings.cluster_name}, {what}, {version}, {whose}.", "bold")
+    show_checks(report.results)
+
+
+def show_checks(results: Sequence[Result]) -> None:
     before: list[Finding] = []
     for result in results:
         word, style = _LOOKS[result.status]
@@ -50,11 +75,7 @@ def show(results: Sequence[Result], stack: DeployedStack, output: Format, *, loc
 
 def _summary(results: Sequence[Result]) -> str:
     counts = Counter(finding.severity for each in results for finding in each.findings)
-    found = [_count(counts[kind], kind) for kind in ("error", "warning") if counts[kind]]
+    found = [counted(counts[kind], kind) for kind in ("error", "warning") if counts[kind]]
     text = f"Found {' and '.join(found)}." if found else "Found no problem."
     incomplete = sum(any(f.severity == "unknown" for f in each.findings) for each in results)
-    return f"{text} {_count(incomplete, 'check')} could not be completed." if incomplete else text
-
-
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    return f"{text} {counted(incomplete, 'check')} could not be completed." if incomplete else text

@@ -1,6 +1,6 @@
 """Turns a failure into one line: its cause, and the next step."""
 
-from lastcall.errors import ApiError, DeniedError, LastcallError, UnreachableError
+from lastcall.errors import SIGN_IN, ApiError, DeniedError, LastcallError, UnreachableError
 
 _BAD_CREDENTIALS = (
     "NoCredentialsError",
@@ -9,6 +9,11 @@ _BAD_CREDENTIALS = (
     "TokenRetrievalError",
     "UnauthorizedSSOTokenError",
     "SSOTokenLoadError",
+    "LoginRefreshRequired",
+    "LoginTokenLoadError",
+    "AuthFailure",
+    "InvalidSignatureException",
+    "RequestExpired",
     "ExpiredToken",
     "ExpiredTokenException",
     "InvalidClientTokenId",
@@ -22,7 +27,7 @@ def explain(error: LastcallError) -> str:
     if not isinstance(error, ApiError):
         return text
     if {error.code, type(error.__cause__).__name__} & set(_BAD_CREDENTIALS):
-        step = "Sign in to AWS (`aws sso login` or `aws configure`), or pass --profile."
+        step = SIGN_IN
     elif isinstance(error, DeniedError):
         step = "Use a --profile or --context that has this permission, or ask for it."
     elif isinstance(error, UnreachableError):

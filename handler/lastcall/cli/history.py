@@ -1,43 +1,149 @@
-"""`lastcall history`."""
+"""`lastcall history`: chooses finished drains, and lists them."""
 
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from itertools import islice
 
 from lastcall.aws.journal import Journal
+from lastcall.cli import history_detail
 from lastcall.cli.connect import Connection
-from lastcall.cli.follow import show_disruptions
-from lastcall.cli.naming import is_named, title
-from lastcall.cli.options import Format
-from lastcall.cli.output import say, show_json
+from lastcall.cli.fleet import Fleet
+from lastcall.cli.naming import is_named
+from lastcall.cli.options import Exit, Format
+from lastcall.cli.output import plain, say, show_json, show_table
 from lastcall.clock import format_time
+from lastcall.drain.record import Drain
 from lastcall.drain.summary import in_full
+from lastcall.drain.waits import longest_wait
 from lastcall.durations import format_duration
 from lastcall.errors import LastcallError
+from lastcall.text import counted
+
+_MOST_TEXT = 60
+
+
+@dataclass(frozen=True)
+class Choice:
+    """Which drains to show."""
+
+    node: str | None = None
+    limit: int | None = None
+    since: float | None = None
+    outcomes: Sequence[str] = ()
+    groups: Sequence[str] = ()
+
+    def takes(self, drain: Drain) -> bool:
+        return (
+            is_named(drain, self.node)
+            and (not self.outcomes or drain.outcome in self.outcomes)
+            and (not self.groups or drain.group in self.groups)
+        )
+
+    def __str__(self) -> str:
+        return "".join(
+            [
+                "" if self.node is None else f" of {self.node!r}",
+                f" in group {' or '.join(self.groups)}" * bool(self.groups),
+                " finished",
+                f" as {' or '.join(self.outcomes)}" * bool(self.outcomes),
+                f" since {format_time(self.since)}" if self.since else " in the last 30 days",
+            ]
+        )
+
+
+@dataclass
+class _Found:
+    connection: Connection
+    drains: list[Drain]  # Newest first.
+    has_more: bool
+    skipped: list[str] = field(default_factory=list)
 
 
 def show_history(connection: Connection, node: str | None, limit: int, output: Format) -> None:
+    """Each drain as a timeline."""
+    show_drains(Fleet([connection]), Choice(node, limit), output, timelines=True)
+
+
+def show_drains(fleet: Fleet, choice: Choice, output: Format, *, timelines: bool) -> Exit:
+    found = fleet.each(partial(_read, choice))
+    drains = sorted(
+        ((one.connection, drain) for one in found for drain in one.drains),
+        key=lambda pair: pair[1].started_at,  # The newest ends up next to the prompt.
+    )
+    if choice.node is not None and not drains and not fleet.failures:
+        raise LastcallError(f"No drain{choice}. If it is still held, see `lastcall status`.")
+    if output is Format.JSON:
+        show_json(fleet.as_json([_as_json(one, choice) for one in found]))
+        return fleet.exit_code()
+    if not drains:
+        say(f"No drain{choice}{' in the clusters that could be read' * bool(fleet.failures)}.")
+    elif timelines or choice.node is not None:
+        for connection, drain in drains:
+            if fleet.is_all:
+                say(f"In cluster {connection.settings.cluster_name}:")
+            history_detail.show(drain, None if timelines else connection.aws)
+    else:
+        _show_lines(drains, with_cluster=fleet.is_all)
+    if any(one.has_more for one in found):
+        say("There are older ones. For those, pass --since or a higher --limit.", stderr=True)
+    return fleet.exit_code()
+
+
+def _read(choice: Choice, connection: Connection) -> _Found:
     skipped: list[str] = []
-    finished = Journal(connection.aws, connection.settings).read_finished(skipped.append)
-    drains = list(islice((drain for drain in finished if is_named(drain, node)), limit))
+    journal = Journal(connection.aws, connection.settings)
+    chosen = filter(choice.takes, journal.read_finished(skipped.append, since=choice.since))
+    drains = list(islice(chosen, choice.limit and choice.limit + 1))
     if skipped:
-        count = f"{len(skipped)} record{'s' * (len(skipped) > 1)}"
+        count = counted(len(skipped), "record")
         text = f"Skipped {count} that this release cannot read: {skipped[0]}. Upgrade lastcall."
         say(text, "yellow", stderr=True)
-    if node is not None and not drains:
-        raise LastcallError(
-            f"No drain of {node!r} finished in the last 30 days. "
-            "If it is still held, see `lastcall status`."
-        )
-    if output is Format.JSON:
-        show_json({"drains": [in_full(drain) for drain in drains], "skipped": len(skipped)})
-        return
-    if not drains:
-        say("No drain finished in the last 30 days.")
-    for drain in reversed(drains):  # The newest ends up next to the prompt.
-        say(f"{title(drain)}  {drain.outcome}, from {format_time(drain.started_at)}", "bold")
-        for entry in drain.timeline:
-            offset = "+" + format_duration(entry.at - drain.started_at)
-            say(f"{offset:>11}  {entry.text}", "yellow" if entry.warning else "")
-        show_disruptions(drain)
-        for foreseen in drain.foreseen:
-            say(f"  Foreseen ({foreseen.kind}): {foreseen.text}. {foreseen.remedy}.", "yellow")
-        say()
+    shown = drains[: choice.limit]
+    return _Found(connection, shown, len(drains) > len(shown), skipped)
+
+
+def _as_json(found: _Found, choice: Choice) -> dict[str, object]:
+    drains = [in_full(drain) for drain in found.drains]
+    if choice.node is not None:
+        for shown, drain in zip(drains, found.drains, strict=True):
+            shown["why"] = history_detail.why_it_left(drain, found.connection.aws)
+    return {
+        "cluster": found.connection.settings.cluster_name,
+        "drains": drains,
+        "skipped": len(found.skipped),
+        "has_more": found.has_more,
+    }
+
+
+def _show_lines(drains: Sequence[tuple[Connection, Drain]], *, with_cluster: bool) -> None:
+    columns = ["CLUSTER", "STARTED", "NODE", "GROUP", "OUTCOME", "HELD", "HARMS", "LONGEST WAIT"]
+    rows = ([one.settings.cluster_name, *_row(drain)] for one, drain in drains)
+    first = 0 if with_cluster else 1
+    show_table(columns[first:], (row[first:] for row in rows), one_line=True)
+
+    harmful = sum(bool(drain.disruptions) for _, drain in drains)
+    connection, worst = max(drains, key=lambda pair: _badness(pair[1]))
+    command = f"lastcall history {worst.instance_id}{connection.flag}"
+    say()
+    say(f"{counted(len(drains), 'drain')}, {harmful or 'none'} with disruptions.")
+    say(f"The {'worst' if worst.disruptions or worst.foreseen else 'longest'}: {command}")
+
+
+def _row(drain: Drain) -> list[object]:
+    wait = longest_wait(drain)
+    text = (wait.text or f"stage {wait.stage}") if wait else "-"
+    harms = f"{len(drain.foreseen)} foreseen" if drain.foreseen else len(drain.disruptions)
+    return [
+        format_time(drain.started_at),
+        (drain.node or drain.instance_id).partition(".")[0],
+        drain.group,
+        plain(drain.outcome, "red" if drain.disruptions else ""),
+        format_duration(history_detail.held(drain)),
+        harms,
+        text if len(text) <= _MOST_TEXT else text[: _MOST_TEXT - 3] + "...",
+    ]
+
+
+def _badness(drain: Drain) -> tuple[int, int, float]:
+    return len(drain.disruptions), len(drain.foreseen), history_detail.held(drain)

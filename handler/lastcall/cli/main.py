@@ -4,6 +4,7 @@ import io
 import os
 import pkgutil
 import sys
+import traceback
 from importlib import import_module
 from typing import Annotated
 
@@ -13,6 +14,7 @@ from lastcall.cli import commands
 from lastcall.cli.failures import explain
 from lastcall.cli.options import GLOBAL_FLAGS, Exit
 from lastcall.errors import LastcallError
+from lastcall.version import VERSION
 
 
 def make_app() -> typer.Typer:
@@ -35,19 +37,26 @@ def run(arguments: list[str] | None = None) -> None:
     try:
         make_app()(_flags_last(sys.argv[1:] if arguments is None else arguments), "lastcall")
     except LastcallError as error:
-        from lastcall.cli.output import say
-
-        say(f"Error: {explain(error)}", "red", stderr=True)
-        sys.exit(Exit.FAILED)
+        _fail(explain(error))
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # As after `| head`.
+    except Exception as error:  # Python would exit with 1, which says that a problem was found.
+        if os.environ.get("LASTCALL_TRACEBACK"):
+            traceback.print_exc()
+        cause = " ".join(str(error).split()).rstrip(".")
+        _fail(f"{type(error).__name__}: {cause}. For a bug report, set LASTCALL_TRACEBACK=1.")
+
+
+def _fail(message: str) -> None:
+    from lastcall.cli.output import say
+
+    say(f"Error: {message}", "red", stderr=True)
+    sys.exit(Exit.FAILED)
 
 
 def _show_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print(f"lastcall {version('lastcall')}")
+        print(f"lastcall {VERSION}")
         raise typer.Exit
 
 

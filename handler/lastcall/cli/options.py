@@ -28,8 +28,17 @@ Stack = Annotated[
     str,
     typer.Option("--stack", envvar="LASTCALL_STACK", help="lastcall's stack."),
 ]
+Cluster = Annotated[
+    str | None,
+    typer.Option(
+        "--cluster",
+        envvar="LASTCALL_CLUSTER",
+        help="The EKS cluster. It finds lastcall, however that was deployed.",
+    ),
+]
+All = Annotated[bool, typer.Option("--all", help="Every installation in the account and region.")]
 Output = Annotated[Format, typer.Option("--output", "-o", help="The output format.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
 
 # These may also come before the command's name, as with `aws` and `kubectl`.
-GLOBAL_FLAGS = ("--profile", "--region", "--context", "--stack", "--output", "-o")
+GLOBAL_FLAGS = ("--profile", "--region", "--context", "--stack", "--cluster", "--output", "-o")

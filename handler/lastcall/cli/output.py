@@ -11,6 +11,7 @@ from rich.text import Text
 
 from lastcall.cli.options import Exit
 from lastcall.errors import LastcallError
+from lastcall.text import printable
 
 
 def console(*, stderr: bool = False) -> Console:
@@ -22,8 +23,7 @@ def console(*, stderr: bool = False) -> Console:
 
 def plain(value: object, style: str = "") -> Text:
     """Shows escape codes and line breaks instead of obeying them."""
-    shown = (each if each.isprintable() else ascii(each)[1:-1] for each in str(value))
-    return Text("".join(shown), style=style)
+    return Text(printable(value), style=style)
 
 
 def say(line: object = "", style: str = "", *, stderr: bool = False) -> None:
@@ -39,8 +39,18 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
     return made
 
 
-def show_table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    console().print(table(columns, rows))
+def show_table(
+    columns: Sequence[str], rows: Iterable[Sequence[object]], *, one_line: bool = False
+) -> None:
+    """With `one_line`, a row that is too wide loses its end, and is not folded."""
+    made, screen = table(columns, rows), console()
+    if not one_line:
+        screen.print(made)
+        return
+    for line in screen.render_lines(made, screen.options.update_width(10_000), pad=False):
+        text = Text.assemble(*((part.text, part.style or "") for part in line))
+        text.rstrip()
+        screen.print(text, no_wrap=True, overflow="ellipsis")
 
 
 def show_json(value: object) -> None:

@@ -160,7 +160,8 @@ def as_json(found: Forecast) -> dict[str, object]:
         "blockers": found.blockers,
         "warnings": found.warnings,
         "disruptions": [describe(disruption) for disruption in found.disruptions],
-        "hold_seconds": round(found.hold),
+        "hold_seconds": round(_longest(found)),
+        "unblocked_hold_seconds": round(found.hold),
         "longest_hold_seconds": round(_longest(found)),
     }
 

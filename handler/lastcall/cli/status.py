@@ -1,9 +1,10 @@
 """`lastcall status`. Drains come from the journal alone, so it works while Kubernetes is down."""
 
 import json
+import shlex
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 
 import typer
@@ -14,11 +15,12 @@ from rich.text import Text
 from lastcall.aws.journal import Contents, Journal
 from lastcall.cli import follow, reminders_view
 from lastcall.cli.connect import Connection
+from lastcall.cli.fleet import Fleet
 from lastcall.cli.naming import find_open_drain, title
-from lastcall.cli.options import Format
+from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import console, plain, say, show_json
 from lastcall.clock import format_time
-from lastcall.drain import disruptions
+from lastcall.drain import disruptions, refusals
 from lastcall.drain.commands import refusal_to_extend
 from lastcall.drain.deadline import Hold
 from lastcall.drain.record import Blocker, BlockerKind, Drain
@@ -28,6 +30,7 @@ from lastcall.errors import LastcallError, ThrottledError, UnreachableError
 from lastcall.settings import Settings
 
 _SHOWN = 8
+_USER_KEYS = ("openanalytics.eu/sp-user-id", "hub.jupyter.org/username")
 _REFRESH = 2.0
 _KUBE_PATIENCE = 3.0
 _FAR = 48 * 3600.0
@@ -35,15 +38,46 @@ _STALE_AFTER = 5 * 60.0  # Heartbeats are at most three minutes apart.
 
 
 def show_status(connection: Connection, node: str | None, output: Format) -> None:
+    as_json, lines = _read(connection, node, _teardown_notes)
+    if output is Format.JSON:
+        show_json(as_json)
+    else:
+        console().print(Group(*lines))
+
+
+def show_fleet(fleet: Fleet, output: Format, *, watch: bool) -> Exit:
+    """With `watch`, again at each change."""
+    notes: dict[int, list[str]] = {}
+
+    def first_notes(connection: Connection) -> list[str]:
+        if id(connection) not in notes:
+            notes[id(connection)] = _teardown_notes(connection)
+        return notes[id(connection)]
+
+    last = None
+    while True:
+        found = fleet.each(lambda connection: _read(connection, None, first_notes))
+        current = fleet.as_json([as_json for as_json, _ in found])
+        if current != last and output is Format.JSON:
+            print(json.dumps(current, indent=None if watch else 2), flush=True)
+        elif current != last:
+            for as_json, lines in found:
+                console().print(Group(plain(f"Cluster {as_json['cluster']}", "bold"), *lines, ""))
+        if not watch:
+            return fleet.exit_code()
+        last = current
+        time.sleep(_REFRESH)
+
+
+def _read(
+    connection: Connection, node: str | None, notes_of: Callable[[Connection], list[str]]
+) -> tuple[dict[str, object], list[Text]]:
     settings = connection.settings
     journal = Journal(connection.aws, settings)
     contents = journal.read_open() if node is None else Contents([find_open_drain(journal, node)])
-    notes = _teardown_notes(connection)
-    if output is Format.JSON:
-        show_json(_as_json(contents, settings) | ({"teardown": notes} if notes else {}))
-    else:
-        warnings = (plain(note, "yellow") for note in notes)
-        console().print(Group(*_lines(contents, settings, time.time()), *warnings))
+    notes = notes_of(connection)
+    lines = [*_lines(contents, connection, time.time()), *(plain(one, "yellow") for one in notes)]
+    return _as_json(contents, settings) | ({"teardown": notes} if notes else {}), lines
 
 
 def _teardown_notes(connection: Connection) -> list[str]:
@@ -75,11 +109,11 @@ def watch_status(connection: Connection, node: str | None, output: Format) -> No
             ended = next(filter(follow.has_ended, contents.drains if node else ()), None)
             current = _as_json(contents, settings)
             if live is not None:
-                live.update(Group(*_lines(contents, settings, time.time())), refresh=True)
+                live.update(Group(*_lines(contents, connection, time.time())), refresh=True)
             elif current != last and output is Format.JSON:
                 print(json.dumps(current), flush=True)
             elif current != last and ended is None:
-                screen.print(Group(*_lines(contents, settings, time.time()), ""))
+                screen.print(Group(*_lines(contents, connection, time.time()), ""))
             last = current
             if ended is not None:
                 break
@@ -107,28 +141,28 @@ def _as_json(contents: Contents, settings: Settings) -> dict[str, object]:
     drains = [
         in_full(drain) | {"at_deadline": settings.at_deadline} for drain in _by_deadline(contents)
     ]
-    return {"drains": drains, "unreadable": contents.unreadable} | reminders_view.as_json(
-        contents.reminders, time.time()
-    )
+    shown = {"cluster": settings.cluster_name, "drains": drains, "unreadable": contents.unreadable}
+    return shown | reminders_view.as_json(contents.reminders, time.time())
 
 
 def _by_deadline(contents: Contents) -> list[Drain]:
     return sorted(contents.drains, key=lambda drain: drain.deadline)
 
 
-def _lines(contents: Contents, settings: Settings, now: float) -> Iterator[Text]:
+def _lines(contents: Contents, connection: Connection, now: float) -> Iterator[Text]:
+    settings = connection.settings
     if not contents.drains and not contents.unreadable:
         yield plain(f"No drain is open in cluster {settings.cluster_name}.")
     for number, drain in enumerate(_by_deadline(contents)):
         if number:
             yield plain("")
-        yield from _drain_lines(drain, settings, now)
+        yield from _drain_lines(drain, settings, connection.flag, now)
     for instance_id, why in contents.unreadable.items():
         yield plain(f"{instance_id} is held, but its record cannot be read: {why}", "red")
     yield from reminders_view.lines(contents.reminders, now)
 
 
-def _drain_lines(drain: Drain, settings: Settings, now: float) -> Iterator[Text]:
+def _drain_lines(drain: Drain, settings: Settings, flag: str, now: float) -> Iterator[Text]:
     held = format_duration(now - drain.started_at)
     state = f"  stage {drain.stage}, {'open' if drain.is_early else 'held'} for {held}"
     yield Text.assemble(plain(title(drain), "bold"), plain(state))
@@ -137,19 +171,20 @@ def _drain_lines(drain: Drain, settings: Settings, now: float) -> Iterator[Text]
         return
     for cause in drain.causes.values():
         yield plain(f"  cause: {cause.text}")
-    for blocker in drain.blockers[:_SHOWN]:
+    blockers = refusals.grouped(drain.blockers)
+    for blocker in blockers[:_SHOWN]:
         style = "yellow" if blocker.kind in (BlockerKind.REFUSAL, BlockerKind.ERROR) else ""
         is_far = drain.open_ended and (blocker.until or 0) > now + _FAR
         yield plain(
             f"  waiting for {blocker.text}{'' if is_far else _time_left(blocker, now)}", style
         )
-    if len(drain.blockers) > _SHOWN:
-        yield plain(f"  and for {len(drain.blockers) - _SHOWN} more, which -o json lists")
+    if len(blockers) > _SHOWN:
+        yield plain(f"  and for {len(blockers) - _SHOWN} more, which -o json lists")
     if not drain.open_ended and drain.emptied_at is None:
         yield plain(f"  {_deadline(drain, settings, now)}")
     if drain.disruptions:
         yield plain(f"  disrupted so far: {disruptions.summary(drain)}", "yellow")
-    for hint in _hints(drain):
+    for hint in _hints(drain, flag):
         yield plain(f"  {hint}", "dim")
     if drain.hook and now - drain.hook.heartbeat_at > _STALE_AFTER:
         quiet = format_duration(now - drain.hook.heartbeat_at)
@@ -171,15 +206,24 @@ def _deadline(drain: Drain, settings: Settings, now: float) -> str:
     return f"deadline {format_time(drain.deadline)}, {when}. {then}"
 
 
-def _hints(drain: Drain) -> Iterator[str]:
+def _hints(drain: Drain, flag: str) -> Iterator[str]:
     name, kinds = drain.instance_id, {one.kind for one in drain.blockers if one.can_be_forced}
+    if session := next((one for one in drain.blockers if one.kind is BlockerKind.SESSION), None):
+        yield f"To see whose it is: {user_command(session.subject)}"
     if kinds:
-        yield f"To stop them now: lastcall force {name}"
+        yield f"To stop them now: lastcall force {name}{flag}"
     if BlockerKind.REFUSAL in kinds and len(kinds) > 1:
-        yield f"To stop only the refused ones: lastcall force {name} --budgets"
+        yield f"To stop only the refused ones: lastcall force {name} --budgets{flag}"
     # Work has a limit of its own, which the deadline does not move.
     if kinds - {BlockerKind.WORK} and not refusal_to_extend(drain):
-        yield f"To wait longer: lastcall extend {name} 2h"
+        yield f"To wait longer: lastcall extend {name} 2h{flag}"
+
+
+def user_command(pod_title: str) -> str:
+    """Names are personal data, so lastcall leaves them on the pod, and never stores one."""
+    namespace, _, name = pod_title.partition("/")
+    paths = "".join("{.metadata.annotations." + key.replace(".", r"\.") + "}" for key in _USER_KEYS)
+    return shlex.join(["kubectl", "-n", namespace, "get", "pod", name, "-o", f"jsonpath={paths}"])
 
 
 def _time_left(blocker: Blocker, now: float) -> str:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 from lastcall.aws import eks
+from lastcall.aws.installations import Installation, find_installation
 from lastcall.aws.tagged_resources import Inventory
 from lastcall.cli import teardown_view
 from lastcall.cli.connect import Connection
@@ -87,7 +88,9 @@ class Command:
                 but = ", but for the sessions" if result.stopped_sessions else ""
                 say(f"The workloads were not touched{but}. {self._ways_on()}")
             elif not found.leaks:
-                stack = self.connection.stack_name if site.function_name else None
+                stack = None
+                if site.function_name:
+                    stack = self.connection.stack.name if self.connection.stack.is_stack else ""
                 teardown_view.show_next_steps(self.cluster, stack, found)
         return Exit.NO if result.blockers or found.leaks else Exit.OK
 
@@ -185,11 +188,22 @@ class Command:
         except LastcallError as error:
             if name != DEFAULT_STACK or isinstance(error, ApiError | SettingsError):
                 raise
-            text = f"No stack {name!r} serves this cluster, so pods get the default settings."
-            say(text, "dim", stderr=True)
-            return None
+            found = self._find_installation()
+            if found is None:
+                text = "No installation of lastcall was found, so pods get the default settings."
+                say(text, "dim", stderr=True)
+                return None
+            self.connection = self.connection.to(found)
+            settings = self.connection.settings
         self._site.function_name = self.connection.stack.outputs.get("FunctionName", "")
         return settings
+
+    def _find_installation(self) -> Installation | None:
+        """A role that was made for teardowns alone may not look."""
+        try:
+            return find_installation(self.connection.aws, self.cluster)
+        except DeniedError:
+            return None
 
     def _name_is_typed(self) -> bool:
         question = (

@@ -95,10 +95,11 @@ class Report:
 
 
 def show_next_steps(cluster: str, stack: str | None, found: Report) -> None:
-    """For a teardown that has left no leak."""
+    """For a teardown that has left no leak. `stack` is empty if lastcall's is not known."""
     if stack is not None:
+        removal = f"delete stack {stack}" if stack else "uninstall lastcall"
         say(
-            f"Before the cluster, run `lastcall hooks remove` and then delete stack {stack}. "
+            f"Before the cluster, run `lastcall hooks remove` and then {removal}. "
             "A hook with no function holds each node for its whole timeout."
         )
     say("With eksctl, add --disable-nodegroup-eviction: the controllers' budgets cannot be met.")

@@ -114,7 +114,7 @@ class ClusterAccess:
 
     def _rbac(self) -> Said:
         if denied := self._denied_verbs():
-            fix = "In lastcall's repository, run `kubectl apply -f infra/rbac.yaml`."
+            fix = "Apply infra/rbac.yaml: `lastcall rbac | kubectl apply -f -`."
             if self._role is None:
                 fix = f"To run passes yourself, join group {_GROUP}. The function does not need it."
             problem = f"The cluster denies {self._who}: {', '.join(denied)}."

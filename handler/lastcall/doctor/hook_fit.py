@@ -35,6 +35,11 @@ def longest_hold(hook: Hook, group: Group, settings: Settings) -> float:
     return time_allowed(HookSettings(timeout, min(48 * 3600, 100 * timeout)))
 
 
+def real_hold(hook: Hook, group: Group, settings: Settings) -> float:
+    """The time until a drain's deadline."""
+    return min(wanted_hold(group, settings), longest_hold(hook, group, settings))
+
+
 def timeout_fault(hook: Hook, group: Group, settings: Settings) -> str | None:
     """Only what another timeout would fix."""
     timeout = format_duration(hook.heartbeat_timeout)

@@ -11,6 +11,7 @@ from lastcall.doctor.access import check_access
 from lastcall.doctor.findings import Result
 from lastcall.kube.client import Kube
 from lastcall.settings import Settings
+from lastcall.version import VERSION
 
 _TIME_TO_ANSWER = 5.0
 
@@ -18,6 +19,7 @@ _TIME_TO_ANSWER = 5.0
 class Answer(BaseModel):
     format: Literal[1]
     results: list[Result]
+    version: str | None = None
 
 
 def answer(
@@ -33,4 +35,4 @@ def answer(
     detail = request.get("detail")
     role = str((isinstance(detail, Mapping) and detail.get("role")) or "ROLE_ARN")
     results = check_access(aws, settings, connect, role, seconds_left - _TIME_TO_ANSWER)
-    return Answer(format=1, results=results).model_dump()
+    return Answer(format=1, results=results, version=VERSION).model_dump()

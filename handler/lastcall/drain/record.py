@@ -111,6 +111,7 @@ class Hook(Stored):
     name: str
     heartbeat_timeout: float
     heartbeat_at: float
+    heard_by: str = ""  # "event", or "sweep" if that found the instance first.
 
 
 class Membership(Stored):
@@ -173,6 +174,23 @@ class Blocker(Stored):
     def can_be_forced(self) -> bool:
         """Whether it is a pod that only the deadline, or `lastcall force`, will stop."""
         return self.kind in (BlockerKind.REFUSAL, BlockerKind.SESSION, BlockerKind.WORK)
+
+
+class Wait(Stored):
+    """How long a blocker held a drain. Without a kind, how long its stage did."""
+
+    stage: Stage
+    kind: BlockerKind | None = None
+    subject: str = ""
+    text: str = ""  # Of its blocker's texts, the one that stood longest.
+    text_stood: float = 0.0
+    began_at: float
+    seconds: float = 0.0  # Up to `ended_at`, without its breaks.
+    ended_at: float | None = None
+    breaks: list[tuple[float, float]] = Field(default_factory=list)  # Only the longest few.
+    # While it lasts: its blocker's text, and since when that stands.
+    saying: str = ""
+    since: float | None = None
 
 
 class Entry(Stored):
@@ -328,7 +346,9 @@ class Drain(Stored):
 
     stage: Stage = Stage.CONFIRM
     blockers: list[Blocker] = Field(default_factory=list)
+    waits: list[Wait] = Field(default_factory=list)
     timeline: list[Entry] = Field(default_factory=list)
+    dropped: int = 0  # Lines that were cut from the timeline.
     # Written before the action is completed, so that a crash in between does not lose it.
     outcome: Outcome | None = None
     reason: str = ""
@@ -370,7 +390,11 @@ class Drain(Stored):
 
     def take_over(self, stored: "Drain") -> None:
         """Takes what saving has changed in a copy."""
-        self.revision, self.timeline = stored.revision, stored.timeline
+        self.revision, self.timeline, self.dropped = (
+            stored.revision,
+            stored.timeline,
+            stored.dropped,
+        )
 
     def trim(self) -> None:
         """Drops the middle of a long timeline, plain lines first, to bound the record's size."""
@@ -379,6 +403,7 @@ class Drain(Stored):
             middle = range(10, len(self.timeline) - 10)
             dropped = set(sorted(middle, key=lambda at: bool(self.timeline[at].reason))[:excess])
             self.timeline = [each for at, each in enumerate(self.timeline) if at not in dropped]
+            self.dropped += len(dropped)
 
 
 class Parked(Stored):

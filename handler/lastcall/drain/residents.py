@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from lastcall.drain import disruptions
+from lastcall.drain import disruptions, refusals
 from lastcall.drain.observed import Observation, Pod
 from lastcall.drain.record import MAX_TEXT, Drain
 from lastcall.drain.verdicts import Action, Verdict, Wave, in_its_wave, judge
@@ -120,7 +120,8 @@ def allowed_to_stop(drain: Drain, pod: Pod, now: float) -> None:
 def refused(drain: Drain, pod: Pod, cause: str, now: float, *, answered: bool = True) -> None:
     """Records that an eviction or deletion failed. With no answer, it may yet have worked."""
     if pod.uid not in drain.refusals:
-        drain.note(now, f"Cannot stop {pod.title} yet: {cause}", "EvictionRefused", warning=True)
+        key, text = refusals.refuser(pod.title, cause), f"Cannot stop {pod.title} yet: {cause}"
+        drain.warn_once(now, f"refused by {key}", text, "EvictionRefused")
         drain.refused_since[pod.uid] = now
     drain.refusals[pod.uid] = cause[: MAX_TEXT // 2]
     if answered:

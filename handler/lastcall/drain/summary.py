@@ -1,7 +1,8 @@
 """A drain as JSON, for `-o json` and for outcome events. Keys are only ever added."""
 
 from lastcall.clock import format_time
-from lastcall.drain.record import Disruption, Drain
+from lastcall.drain.record import Blocker, Disruption, Drain, Wait
+from lastcall.drain.waits import waits_of
 
 
 def summarise(drain: Drain) -> dict[str, object]:
@@ -37,21 +38,28 @@ def describe(disruption: Disruption) -> dict[str, object]:
     return disruption.model_dump(include={"kind", "subject", "text", "remedy"})
 
 
+def describe_blocker(blocker: Blocker) -> dict[str, object]:
+    shown = blocker.model_dump(include={"stage", "kind", "subject", "text"})
+    return shown | {"until": blocker.until and format_time(blocker.until)}
+
+
 def in_full(drain: Drain) -> dict[str, object]:
     return summarise(drain) | {
-        "blockers": [
-            {
-                "stage": each.stage,
-                "kind": each.kind,
-                "subject": each.subject,
-                "text": each.text,
-                "until": each.until and format_time(each.until),
-            }
-            for each in drain.blockers
-        ],
+        "blockers": list(map(describe_blocker, drain.blockers)),
         "commands": [{**each.model_dump(), "at": format_time(each.at)} for each in drain.commands],
         "timeline": [
             {"at": format_time(each.at), "text": each.text, "warning": each.warning}
             for each in drain.timeline
         ],
+        "timeline_dropped": drain.dropped,
+        "waits": list(map(_describe_wait, waits_of(drain))),
+    }
+
+
+def _describe_wait(wait: Wait) -> dict[str, object]:
+    is_over = wait.since is None and wait.ended_at is not None
+    return wait.model_dump(include={"stage", "kind", "subject", "text"}) | {
+        "began_at": format_time(wait.began_at),
+        "ended_at": format_time(wait.ended_at or 0) if is_over else None,
+        "seconds": round(wait.seconds, 1) if is_over else None,
     }

@@ -5,7 +5,6 @@ import than the rest of the function together, and a drain reads only a few fiel
 """
 
 import json
-import os
 import ssl
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -22,6 +21,7 @@ from lastcall.errors import (
     DeniedError,
     LastcallError,
     OutOfTimeError,
+    SignInError,
     ThrottledError,
     UnreachableError,
 )
@@ -34,6 +34,7 @@ Json = dict[str, Any]
 T = TypeVar("T")
 
 _TIMEOUT = (2, 5)  # To connect, and to read.
+_FOR_A_USER = (10, 30)
 _WRITE_TIMEOUT = 21  # An admission webhook gets 10 seconds by default, and there may be two.
 _PAGE = 250
 _PAGES_FOR = 4.0  # One long list must leave a pass the time to read others.
@@ -72,8 +73,9 @@ class _PartList:
 
 
 class Kube:
-    def __init__(self, api: "ApiClient") -> None:
+    def __init__(self, api: "ApiClient", timeouts: tuple[float, float] | None = None) -> None:
         self._api = api
+        self._own_timeouts = timeouts
         self.outage: UnreachableError | None = None  # Until it is cleared, no request is sent.
         self._limits: Limits | None = None
         self._part_lists: dict[str, _PartList] = {}
@@ -94,24 +96,29 @@ class Kube:
 
     @classmethod
     def from_kubeconfig(cls, context: str | None) -> "Kube":
-        from kubernetes.client import ApiClient, Configuration
-        from kubernetes.config import load_kube_config
+        from kubernetes.client import ApiClient
 
-        configuration = Configuration()
+        from lastcall.kube import kubeconfig
+
         try:
-            files = os.environ.get("KUBECONFIG") or "~/.kube/config"
-            load_kube_config(files, context, configuration, persist_config=False)  # type: ignore[no-untyped-call]
+            configuration = kubeconfig.load(context)
+            configuration.retries = False
+            configuration.connection_pool_maxsize = _CONNECTIONS
+            api = ApiClient(configuration)
+            if configuration.verify_ssl and configuration.ssl_ca_cert:
+                _trust(api, Path(configuration.ssl_ca_cert).read_text())
+        except SignInError:
+            raise
         except Exception as error:
             raise LastcallError(
-                f"The kubeconfig cannot be used: {str(error).rstrip('.')}. "
+                f"The kubeconfig cannot be used: {kubeconfig.cause_of(error)}. "
                 "Run `aws eks update-kubeconfig --name CLUSTER`, or pass --context."
             ) from error
-        configuration.retries = False
-        configuration.connection_pool_maxsize = _CONNECTIONS
-        api = ApiClient(configuration)
-        if configuration.verify_ssl and configuration.ssl_ca_cert:
-            _trust(api, Path(configuration.ssl_ca_cert).read_text())
-        return cls(api)
+        return cls(api, _FOR_A_USER)
+
+    @property
+    def _timeouts(self) -> tuple[float, float]:
+        return self._own_timeouts or _TIMEOUT
 
     @property
     def ca_bundle(self) -> str:
@@ -196,11 +203,13 @@ class Kube:
         operation = f"{method} {url}"
         # Nobody waits for an Event, so it gets no more patience than a read.
         is_write = method != "GET" and not url.endswith("/events")
-        patience = self._at_most(_WRITE_TIMEOUT if is_write else _TIMEOUT[1])
+        patience = self._at_most(max(_WRITE_TIMEOUT * is_write, self._timeouts[1]))
         try:
             status, data = self._send(method, url, body, query, patience)
         except urllib3.exceptions.ReadTimeoutError as error:
             raise self._no_answer(method, url, patience, error) from error
+        except SignInError:  # A plugin's token ran out, and it gave no other.
+            raise
         except Exception as error:
             raise self._give_up(error) from error
         self._has_answered = True
@@ -238,7 +247,7 @@ class Kube:
             full_url += "?" + urlencode(query)
 
         def send() -> tuple[int, bytes]:
-            timeout = _TIMEOUT[0], patience
+            timeout = self._timeouts[0], patience
             response = self._api.call_api(method, full_url, headers, body, None, timeout)
             return response.status, response.read()  # type: ignore[no-untyped-call]
 

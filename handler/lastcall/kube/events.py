@@ -8,6 +8,7 @@ from lastcall.drain.observed import Pod
 from lastcall.drain.record import Entry
 from lastcall.errors import ConflictError
 from lastcall.kube.client import Json, Kube, path
+from lastcall.text import printable
 
 
 def tell_node(kube: Kube, node: str, entry: Entry) -> None:
@@ -28,7 +29,7 @@ def _post(kube: Kube, namespace: str, subject: Json, entry: Entry, occasion: str
         "involvedObject": {"apiVersion": "v1", **subject},
         "type": "Warning" if entry.warning else "Normal",
         "reason": entry.reason,
-        "message": entry.text,
+        "message": printable(entry.text),  # kubectl shows it as it is.
         "source": {"component": "lastcall"},
         "firstTimestamp": format_time(entry.at),
         "lastTimestamp": format_time(entry.at),

@@ -102,7 +102,8 @@ def _identity(node: Json) -> Member:
 
 def _instance_id(node: Json) -> str | None:
     provider_id: str = node.get("spec", {}).get("providerID", "")
-    return provider_id.rpartition("/")[2] if provider_id.startswith("aws://") else None
+    last = provider_id.rpartition("/")[2]  # On Fargate, that is the Node's name.
+    return last if provider_id.startswith("aws://") and last.startswith("i-") else None
 
 
 def _label_written_at(metadata: Json) -> float | None:

@@ -23,3 +23,11 @@ def served_at(kube: Kube, resource: str) -> list[str]:
         for root in roots
         if any(each["name"] == plural for each in kube.request("GET", root)["resources"])
     ]
+
+
+def rbac_version(kube: Kube) -> str | None:
+    """Of the function's ClusterRole. Empty if it gives none, and None if it is not there."""
+    role = kube.get("/apis/rbac.authorization.k8s.io/v1/clusterroles/lastcall")
+    if role is None:
+        return None
+    return str(role["metadata"].get("annotations", {}).get("lastcall/version", ""))

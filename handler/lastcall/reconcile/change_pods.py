@@ -2,8 +2,8 @@
 
 from lastcall.drain import detachment, replacements, residents
 from lastcall.drain.observed import Pod
-from lastcall.drain.plan import Change, Step
-from lastcall.drain.record import Drain
+from lastcall.drain.plan import Change, Notice, Step
+from lastcall.drain.record import MAX_TEXT, Drain
 from lastcall.errors import ApiError, ConflictError, UnreachableError
 from lastcall.kube import pods
 from lastcall.reconcile.invocation import Invocation
@@ -35,6 +35,9 @@ def record_refusal(run: Invocation, drain: Drain, pod: Pod, error: ApiError) -> 
     cause, answered = error.cause, not isinstance(error, UnreachableError)
     if error.code == "NamespaceTerminating":
         cause = "its namespace is being deleted, which will remove it"
+    if pod.uid not in drain.refusals:
+        text = f"Node {drain.node} is leaving, and waits until this pod can be evicted: {cause}"
+        run.refused_pods.append(Notice(pod, "EvictionRefused", text[:MAX_TEXT]))
     residents.refused(drain, pod, cause, run.clock.now(), answered=answered)
 
 

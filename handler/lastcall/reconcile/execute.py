@@ -109,14 +109,17 @@ class Executor:
                 run.report("Drain not moved to the history", error, drain)
 
     def post_events(self) -> None:
-        """Repeats the saved timelines' news on the Nodes. Any that do not fit are in the log."""
+        """Tells the Nodes and the refused pods. What does not fit in the time is in the log."""
         run, news, self._ledger.news = self._run, self._ledger.news, []
 
         def post(item: tuple[Drain, Entry]) -> None:
             events.tell_node(run.kube, item[0].node or "", item[1])
 
         warnings_first = sorted(news, key=lambda item: not item[1].warning)
-        failed = run.writing.at_most(_EVENTS_FOR).each(post, warnings_first)
+        limit = run.writing.at_most(_EVENTS_FOR)
+        failed = limit.each(post, warnings_first)
+        refused, run.refused_pods = run.refused_pods, []
+        limit.each(partial(_give_notice, run), refused)
         if failed:
             (drain, _), error = failed[0]
             run.log.warning(

@@ -53,7 +53,7 @@ def take_in_hooks(run: Invocation, ledger: Ledger, events: Sequence[HookEvent]) 
     )
     room += sum(one.instance_id in held for one in readable)
     limit = run.writing.at_most(_CONFIRM_FOR)
-    failures = limit.each(lambda one: _confirm(run, ledger, one), readable[:room])
+    failures = limit.each(lambda one: _confirm(run, ledger, one, events), readable[:room])
     for instance, cause in failures:
         if not isinstance(cause, ConflictError):
             run.report("Drain not opened", cause, instance=instance.instance_id, stage="confirm")
@@ -201,7 +201,9 @@ def sweep(run: Invocation) -> dict[str, Waiting]:
     return waiting
 
 
-def _confirm(run: Invocation, ledger: Ledger, waiting: Waiting) -> None:
+def _confirm(
+    run: Invocation, ledger: Ledger, waiting: Waiting, events: Sequence[HookEvent]
+) -> None:
     now, instance_id = run.clock.now(), waiting.instance_id
     hook = lifecycle.prove_open(run, waiting)
     if hook is None:
@@ -213,7 +215,8 @@ def _confirm(run: Invocation, ledger: Ledger, waiting: Waiting) -> None:
         drain = confirm.open_drain(instance_id, waiting.group, run.settings, now)
     held_since = run.runtime.unrecorded[instance_id].first_at
     confirm.make_certain(drain, waiting.group, run.settings, now)
-    confirm.add_hook(drain, run.settings.hook_name, hook, waiting.state, now, held_since)
+    heard_by = "event" if any(one.instance_id == instance_id for one in events) else "sweep"
+    confirm.add_hook(drain, run.settings.hook_name, hook, waiting.state, now, held_since, heard_by)
     ledger.look_now(drain)
     ledger.save(drain)
     del run.runtime.unrecorded[instance_id]

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from lastcall.drain.observed import Group
+from lastcall.drain.plan import Notice
 from lastcall.drain.record import Drain
 from lastcall.errors import OutOfTimeError, UnreachableError
 from lastcall.kube.client import Kube, Limits
@@ -35,6 +36,7 @@ class Invocation:
         self.memo = Memo(self.clock, keep_errors=True)
         self.unfinished: set[str] = set()  # The work that ran out of time.
         self.pooled: dict[str, tuple[str, str]] = {}  # By the sweep: each one's group and state.
+        self.refused_pods: list[Notice] = []  # Their Events wait until the pass has done its work.
         self.logs_repeats = False
         self._reported: set[tuple[str, str]] = set()
         self._silent: dict[str, UnreachableError] = {}

@@ -6,7 +6,7 @@ from contextlib import suppress
 from lastcall.aws.journal import serialise
 from lastcall.drain.record import MAX_TIMELINE, Drain, Entry, Leftover, Outcome, Parked
 from lastcall.drain.reminders import Recorded
-from lastcall.drain.stages.release import record_release
+from lastcall.drain.stages.release import BLOCKED, record_release
 from lastcall.errors import ApiError, ConflictError, LastcallError
 from lastcall.reconcile.invocation import Invocation
 from lastcall.reconcile.remember import Reminders
@@ -40,6 +40,8 @@ class Ledger:
         self.to_let_go: dict[
             str, str
         ] = {}  # Waiting instances that get no hold, with their groups.
+        self.started: list[Drain] = []
+        self.blocked: list[Drain] = []
         self.finished: list[Drain] = []
         self.news: list[tuple[Drain, Entry]] = []  # Saved entries that are Events on the Node.
         self.unreadable = set(contents.unreadable)
@@ -72,6 +74,10 @@ class Ledger:
         except ConflictError:
             self._forget(key)
             raise
+        if drain.revision == 0:
+            self.started.append(drain)
+        if any(entry.reason == BLOCKED for entry in news):
+            self.blocked.append(drain)
         drain.take_over(stored)
         known.body, known.told = body, len(drain.timeline)
         known.saved_balancers = frozenset(drain.balancers)

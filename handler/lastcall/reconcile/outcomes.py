@@ -1,35 +1,68 @@
-"""Publishes finished drains. It comes after the release, so that a failure here holds no node."""
+"""Publishes news of drains. It comes after the release, so that a failure here holds no node."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
+from typing import Any
 
 from lastcall.aws import eventbridge, sns
 from lastcall.aws.session import chunks
 from lastcall.drain.record import Drain, Outcome
 from lastcall.drain.stages.release import UNEVENTFUL
-from lastcall.drain.summary import summarise
+from lastcall.drain.summary import describe_blocker, summarise
+from lastcall.drain.waits import what_blocks
 from lastcall.durations import format_duration
 from lastcall.reconcile.invocation import Invocation
 from lastcall.tasks import TimeLimit
+from lastcall.text import printable
 
 EVENT_TYPE = "lastcall Drain Finished"
+STARTED_TYPE = "lastcall Drain Started"
+BLOCKED_TYPE = "lastcall Drain Blocked"
 _HARMLESS = (*UNEVENTFUL, Outcome.UNVERIFIED)
 _LONGEST_CALL = 8.0
 _LINES = 15  # A description holds 8,000 characters.
 
 
+def announce_progress(run: Invocation, started: Sequence[Drain], blocked: Sequence[Drain]) -> None:
+    if run.settings.publish_progress:
+        sends = _events(run, STARTED_TYPE, map(summarise, started))
+        sends += _events(run, BLOCKED_TYPE, map(_blockage, blocked))
+        for _, error in _time_to_publish(run).each(lambda send: send(), sends):
+            run.report("Progress not published", error)
+
+
 def announce_outcomes(run: Invocation, drains: Sequence[Drain]) -> None:
     aws, cluster, topic = run.runtime.aws, run.settings.cluster_name, run.settings.outcome_topic_arn
-    details = [{"format": 1, "cluster": cluster, **summarise(drain)} for drain in drains]
-    sends: list[Callable[[], None]] = [
-        partial(eventbridge.put_events, aws, EVENT_TYPE, some)
-        for some in chunks(details, eventbridge.MAX_EVENTS)
-    ]
+    sends = _events(run, EVENT_TYPE, map(summarise, drains))
     if topic and drains:
         sends.append(partial(sns.publish, aws, topic, chat_message(cluster, drains)))
     for _, error in _time_to_publish(run).each(lambda send: send(), sends):
         run.log.failure("Outcome not published", error)
+
+
+def _events(
+    run: Invocation, kind: str, summaries: Iterable[dict[str, object]]
+) -> list[Callable[[], None]]:
+    about = {"format": 1, "cluster": run.settings.cluster_name}
+    details = [about | _all_printable(summary) for summary in summaries]
+    return [
+        partial(eventbridge.put_events, run.runtime.aws, kind, some)
+        for some in chunks(details, eventbridge.MAX_EVENTS)
+    ]
+
+
+def _blockage(drain: Drain) -> dict[str, object]:
+    return summarise(drain) | {"blockers": list(map(describe_blocker, what_blocks(drain)[:_LINES]))}
+
+
+def _all_printable(value: Any) -> Any:
+    """A rule may pass any field straight on to a chat."""
+    if isinstance(value, dict):
+        return {key: _all_printable(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(_all_printable, value))
+    return printable(value) if isinstance(value, str) else value
 
 
 def _time_to_publish(run: Invocation) -> TimeLimit:
@@ -72,5 +105,5 @@ def _is_harmless(drain: Drain) -> bool:
 
 def _inert(text: str) -> str:
     """A webhook's refusal must not be able to end the code block, link, or mention @channel."""
-    text = " ".join(text.replace("`", "'").replace("@", "(at)").split())
+    text = printable(" ".join(text.replace("`", "'").replace("@", "(at)").split()))
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")[:480]

@@ -68,6 +68,7 @@ class Runtime:
         self.tags: dict[str, dict[str, str] | None] = {}  # None: asking for them failed.
         self.listings: dict[str, tuple[float, list[Balancer]]] = {}
         self.pods_written_at: dict[str, float] = {}  # By namespace.
+        self.hooks_seen_at: dict[str, float] = {}  # By group.
         self.has_many_nodes = False
         self.owes_node_sweep = False  # The tick's pass left no time for it.
         self._connected_at = 0.0

@@ -144,6 +144,14 @@ class Balancers:
         self.pools[key] = Pool(self._clock, key, name, kind, port, delay)
         return self.pools[key]
 
+    def adopt(self, arn: str, kind: str, port: int, delay: int) -> Pool:
+        """For a target group that is in moto already."""
+        with self._cloud.lock:
+            group = self._cloud.backend("elbv2").target_groups[arn]
+            group.attributes[_DELAY] = str(delay)
+            self.pools[arn] = Pool(self._clock, arn, group.name, kind, port, delay)
+        return self.pools[arn]
+
     def check_health(self, passes: Callable[[Target], bool]) -> None:
         now = self._clock.now()
         for pool in list(self.pools.values()):

@@ -18,6 +18,7 @@ from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_ba
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
 from lastcall_sandbox.aws.account import ACCOUNT, ADMIN_KEY, FUNCTION_KEY, REGION, SECRET, ZONE
+from lastcall_sandbox.aws.corrections import correct_moto
 from lastcall_sandbox.aws.gate import Gate
 from lastcall_sandbox.serving import serve
 
@@ -30,6 +31,7 @@ _RESPONSES: dict[str, type[BaseResponse]] = {
     "elbv2": ELBV2Response,
 }
 _STATEFUL = ("autoscaling", "dynamodb", "elb", "elbv2", "events", "sqs")
+_OF_A_DEPLOYMENT = ("cloudwatch", "lambda", "logs")
 
 
 class Cloud:
@@ -45,6 +47,12 @@ class Cloud:
         )
         self._clients: dict[str, Any] = {}
         self._clients_lock = threading.Lock()
+        # What moto does not keep.
+        self.stacks: list[Any] = []
+        self.access_entries: dict[str, dict[str, Any]] = {}  # By principal.
+        self.recursion: dict[str, str] = {}  # By function.
+        self.iam: Any = get_backend("iam")[ACCOUNT]["aws"]
+        correct_moto()
         ec2 = self.backend("ec2")
         self.vpc_id: str = ec2.create_vpc("10.0.0.0/16").id
         self.subnet_id: str = ec2.create_subnet(self.vpc_id, "10.0.0.0/17", None, ZONE).id
@@ -59,6 +67,10 @@ class Cloud:
     def backend(self, service: Any) -> Any:
         return get_backend(service)[ACCOUNT][REGION]
 
+    def mappings_of(self, function_arn: str) -> list[Any]:
+        mappings = list(self.backend("lambda")._event_source_mappings.values())
+        return [each for each in mappings if each.function_arn == function_arn]
+
     def answer(self, service: str, action: str, stand_in: Callable[[Params], object]) -> None:
         """Has a stand-in answer one action. moto still parses the call and writes the reply."""
 
@@ -71,8 +83,10 @@ class Cloud:
 
     def reset(self, clock: Clock) -> None:
         with self.lock:
-            for service in _STATEFUL:
+            for service in (*_STATEFUL, *_OF_A_DEPLOYMENT):
                 self.backend(service).reset()
+            for made in (self.stacks, self.access_entries, self.recursion, self.iam.roles):
+                made.clear()
             for backend in get_backend("route53")[ACCOUNT].values():
                 backend.reset()
             ec2 = self.backend("ec2")

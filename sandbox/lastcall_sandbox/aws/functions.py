@@ -25,7 +25,7 @@ from lastcall.settings import Settings
 from lastcall_sandbox import processes
 from lastcall_sandbox.aws import account, throttle
 from lastcall_sandbox.aws.cloud import Cloud
-from lastcall_sandbox.aws.stack import Stack
+from lastcall_sandbox.aws.deployment import Deployment
 from lastcall_sandbox.errors import SandboxError
 from lastcall_sandbox.serving import serve
 
@@ -37,7 +37,7 @@ class CrashError(SandboxError):
 class Function(ABC):
     """Keeps what the function printed: `lines` for its log, `metrics` for CloudWatch."""
 
-    def __init__(self, stack: Stack, clock: Clock, cloud: Cloud) -> None:
+    def __init__(self, stack: Deployment, clock: Clock, cloud: Cloud) -> None:
         self.lines: list[dict[str, Any]] = []
         self.metrics: list[dict[str, Any]] = []
         self.listeners: list[Callable[[dict[str, Any]], None]] = []
@@ -61,6 +61,11 @@ class Function(ABC):
 
     def answer_invoke(self, request: Request) -> Response:
         """The Lambda API's Invoke."""
+        name = self._stack.function_name
+        known = [one.function_name for one in self._cloud.backend("lambda").list_functions()]
+        if name not in known or not request.path.endswith(f"{name}/invocations"):
+            headers = {"x-amzn-ErrorType": "ResourceNotFoundException"}
+            return Response(json.dumps({"message": "Function not found"}), 404, headers)
         try:
             return Response(json.dumps(self.invoke(json.loads(request.data or "{}"))))
         except CrashError as error:
@@ -81,14 +86,25 @@ class Function(ABC):
             line = {"level": "RAW", "message": text.strip()}
         if "_aws" in line:
             self.metrics.append(line)
+            self._put_metrics(line)
             return
         self.lines.append(line)
         for listener in self.listeners:
             listener(line)
 
+    def _put_metrics(self, line: dict[str, Any]) -> None:
+        """As CloudWatch Logs does with a line in the embedded format."""
+        for group in line["_aws"]["CloudWatchMetrics"]:
+            dimensions = [{"Name": name, "Value": line[name]} for name in group["Dimensions"][0]]
+            data = [
+                {"MetricName": name, "Values": line[name], "Dimensions": dimensions}
+                for name in (metric["Name"] for metric in group["Metrics"])
+            ]
+            self._cloud.backend("cloudwatch").put_metric_data(group["Namespace"], data)
+
 
 class InProcess(Function):
-    def __init__(self, stack: Stack, clock: Clock, cloud: Cloud) -> None:
+    def __init__(self, stack: Deployment, clock: Clock, cloud: Cloud) -> None:
         super().__init__(stack, clock, cloud)
         self._runtime: Runtime | None = None
 
@@ -123,7 +139,7 @@ class InProcess(Function):
 class UnderLambda(Function):
     """A process of AWS's own runtime client, to which this class is the Lambda Runtime API."""
 
-    def __init__(self, stack: Stack, clock: Clock, cloud: Cloud) -> None:
+    def __init__(self, stack: Deployment, clock: Clock, cloud: Cloud) -> None:
         super().__init__(stack, clock, cloud)
         # To run a built package instead of the checkout, change these three.
         self.python = [sys.executable]
@@ -173,7 +189,7 @@ class UnderLambda(Function):
             **self._stack.variables,
             **self.variables,
             "AWS_LAMBDA_RUNTIME_API": address,
-            "AWS_LAMBDA_FUNCTION_NAME": self._stack.template.values["Function"],
+            "AWS_LAMBDA_FUNCTION_NAME": self._stack.function_name,
             "PYTHONUNBUFFERED": "1",
         }
         command = [*self.python, "-m", "awslambdaric", self._stack.function["Handler"]]
@@ -213,7 +229,7 @@ class UnderLambda(Function):
         headers = {
             "Lambda-Runtime-Aws-Request-Id": str(uuid.uuid4()),
             "Lambda-Runtime-Deadline-Ms": str(int((time.time() + self._timeout) * 1000)),
-            "Lambda-Runtime-Invoked-Function-Arn": self._stack.template.values["Function.Arn"],
+            "Lambda-Runtime-Invoked-Function-Arn": self._stack.function_arn,
         }
         return Response(json.dumps(payload), headers=headers, content_type="application/json")
 

@@ -54,6 +54,7 @@ class Gate:
         self.latency = 0.0  # Added to each of the function's calls, in real time.
         # Actions that never reach moto, and that run without its lock.
         self.stand_ins: dict[str, Callable[[Request], Response]] = {}
+        self.routes: dict[str, Callable[[Request, re.Match[str]], Response]] = {}  # By path.
         self.allows: Callable[[Call], bool] = lambda call: False
         self._clock = clock
         self._describes, self._describes_at = 40.0, clock.now()
@@ -76,12 +77,18 @@ class Gate:
             self.calls.append(call)
             kind = self._refusal(call) if call.by_function else None
             if kind is None:
-                response = Response.from_app(self._moto, environ, buffered=True)
+                response = self._route(request) or Response.from_app(self._moto, environ, True)
             else:
                 as_xml = "Action" in request.form or call.action.startswith("route53:")
                 response = _error(call, kind, as_xml=as_xml)
             call.status = response.status_code
         return response(environ, start_response)
+
+    def _route(self, request: Request) -> Response | None:
+        for pattern, stand_in in self.routes.items():
+            if found := re.fullmatch(pattern, request.path):
+                return stand_in(request, found)
+        return None
 
     def _read(self, request: Request) -> Call:
         found = _CREDENTIAL.search(request.headers.get("Authorization", ""))
@@ -98,6 +105,8 @@ class Gate:
             name = "ListResourceRecordSets" if "/rrset" in request.path else "ListHostedZones"
         elif service == "lambda" and request.path.endswith("/invocations"):
             name = "InvokeFunction"
+        elif service == "lambda" and request.path.rstrip("/") == "/2015-03-31/functions":
+            name = "ListFunctions" if request.method == "GET" else "CreateFunction"
         else:
             name = params.get("Action", f"{request.method} {request.path}")
         return Call(self._clock.now(), f"{service}:{name}", params, key == FUNCTION_KEY)

@@ -11,6 +11,7 @@ from moto.core.exceptions import ServiceException
 
 from lastcall.clock import Clock
 from lastcall_sandbox.aws.account import ZONE
+from lastcall_sandbox.aws.activities import Activities
 from lastcall_sandbox.aws.balancers import Balancers
 from lastcall_sandbox.aws.cloud import Cloud, Params
 from lastcall_sandbox.timing import Timers
@@ -92,12 +93,14 @@ class Groups:
         self._backend = cloud.backend("autoscaling")
         self._pooled: dict[str, Instance] = {}
         self._deleting: set[str] = set()
+        self._activities = Activities(clock)
         balancers.is_dead = lambda key: key in self.instances and bool(self.instances[key].off_at)
         for name, stand_in in (
             ("CompleteLifecycleAction", self._complete),
             ("DeleteAutoScalingGroup", self._delete_group),
             ("DeleteLifecycleHook", self._delete_hook),
             ("DescribeLifecycleHooks", self._describe_hooks),
+            ("DescribeScalingActivities", self._activities.describe),
             ("DescribeWarmPool", self._describe_warm_pool),
             ("RecordLifecycleActionHeartbeat", self._heartbeat),
             ("SetDesiredCapacity", self._set_desired_capacity),
@@ -159,7 +162,7 @@ class Groups:
         """Terminates one whose replacement is launched apart. The desired capacity stays."""
         with self._cloud.lock:
             self._group(instance.group).desired_capacity += 1
-            self.terminate(instance)
+            self.terminate(instance, cause="an instance refresh")
 
     def replace_root_volume(self, instance: Instance) -> None:
         with self._cloud.lock:
@@ -169,9 +172,15 @@ class Groups:
                 self._restart(instance)
 
     def terminate(
-        self, instance: Instance, *, replace: bool = False, to_pool: bool = False
+        self,
+        instance: Instance,
+        *,
+        replace: bool = False,
+        to_pool: bool = False,
+        cause: str = "a user request",
     ) -> None:
         with self._cloud.lock:
+            self._activities.record_removal(instance.group, instance.id, cause)
             group = self._group(instance.group)
             instance.leaving_at = self._clock.now()
             if replace:
@@ -303,7 +312,7 @@ class Groups:
         with self._cloud.lock:
             is_there = instance.group in self._backend.autoscaling_groups
             if is_there and instance.leaving_at is None and instance.off_at is not None:
-                self.terminate(instance, replace=True)
+                self.terminate(instance, replace=True, cause="an EC2 health check")
 
     def _open(self, instance: Instance, transition: str, origin: str, destination: str) -> bool:
         """Opens an action for each such hook of its group. Says if there is one."""
@@ -400,7 +409,7 @@ class Groups:
         name, wanted = params["AutoScalingGroupName"], int(params["DesiredCapacity"])
         staying = [each for each in self.members(name) if each.leaving_at is None]
         for instance in staying[: max(0, len(staying) - wanted)]:
-            self.terminate(instance)
+            self.terminate(instance, cause="a difference between desired and actual capacity")
         for _ in range(wanted - len(staying)):
             self.launch(name)
         self._group(name).desired_capacity = wanted

@@ -23,17 +23,20 @@ class Resources:
             )
             return str(made.arn)
 
-    def target_group(self, name: str, tags: Tags) -> str:
+    def target_group(
+        self, name: str, tags: Tags, target_type: str = "ip", balancer: str | None = None
+    ) -> str:
         with self._cloud.lock:
             made = self._elbv2.create_target_group(
                 name,
                 protocol="TCP",
                 port=80,
                 vpc_id=self._cloud.vpc_id,
-                target_type="ip",
+                target_type=target_type,
                 healthcheck_protocol="TCP",
                 tags=_listed(tags),
             )
+            made.load_balancer_arns = [balancer] if balancer else []
             return str(made.arn)
 
     def security_group(self, name: str, tags: Tags) -> str:

@@ -1,31 +1,32 @@
-"""Makes the queues, table, rules and role of template.yaml in moto, so the two cannot drift."""
+"""Makes the resources of template.yaml in moto, so that the two cannot drift."""
 
+import io
 import json
-import uuid
+import zipfile
 from collections.abc import Mapping
 from typing import Any
 from xml.sax.saxutils import escape
 
 from werkzeug import Request, Response
 
-from lastcall.clock import Clock, format_time
+from lastcall.clock import Clock
 from lastcall_sandbox.aws.account import ACCOUNT, REGION
 from lastcall_sandbox.aws.cloud import Cloud
-from lastcall_sandbox.aws.iam import Role
+from lastcall_sandbox.aws.deployment import Deployment
 from lastcall_sandbox.aws.template import Template, source
-from lastcall_sandbox.errors import SandboxError
 
 
-class Stack:
+class Stack(Deployment):
+    """Its function has no code of its own. The sandbox runs the installed lastcall for it."""
+
     def __init__(
         self, cloud: Cloud, clock: Clock, name: str, parameters: Mapping[str, str]
     ) -> None:
         self.name = name
+        self.status = "CREATE_COMPLETE"
         self._cloud = cloud
-        self._clock = clock
         self.template = template = Template(parameters)
-        for logical, kind in (("Logs", "logs"), ("Role", "iam"), ("Function", "lambda")):
-            self._name(logical, f"{name}-{logical}", f"arn:aws:{kind}:{REGION}:{ACCOUNT}:{logical}")
+        self._name("Logs", f"{name}-Logs", f"arn:aws:logs:{REGION}:{ACCOUNT}:Logs")
 
         queues = template.names("AWS::SQS::Queue")
         resources = source()["Resources"]
@@ -33,70 +34,51 @@ class Stack:
             self._make_queue(each)
         for each in template.names("AWS::DynamoDB::Table"):
             self._make_table(each)
-        rules = [self._make_rule(each) for each in template.names("AWS::Events::Rule")]
-        self._scheduled = [rule for rule in rules if "ScheduleExpression" in rule]
+        for each in template.names("AWS::Events::Rule"):
+            self._make_rule(each)
+        for each in template.names("AWS::SQS::QueuePolicy"):
+            self._put_policy(template.properties(each))
+        self._make_role()
+        self._make_function()
+        for entry in map(template.properties, template.names("AWS::EKS::AccessEntry")):
+            groups = {"kubernetesGroups": entry["KubernetesGroups"]}
+            cloud.access_entries[entry["PrincipalArn"]] = groups
 
-        self.role = Role(cloud, template.properties("Role"))
-        self.function = template.properties("Function")
-        self.variables: dict[str, str] = self.function["Environment"]["Variables"]
-        self.queue_url: str = template.values["Queue"]
-        self.visibility_timeout: int = template.properties("Queue")["VisibilityTimeout"]
-        entries = [template.properties(each) for each in template.names("AWS::EKS::AccessEntry")]
-        self.kubernetes_groups: list[str] | None = (
-            entries[0]["KubernetesGroups"] if entries else None
-        )
-
+        super().__init__(cloud, clock, template.values["Function"])
+        cloud.stacks.append(self)
         cloud.gate.stand_ins["cloudformation:DescribeStacks"] = self._describe
 
-    @property
-    def tick_interval(self) -> float:
-        match [rule["ScheduleExpression"] for rule in self._scheduled]:
-            case ["rate(1 minute)"]:
-                return 60.0
-            case other:
-                raise SandboxError(f"The sandbox cannot run the schedules {other}")
-
-    def tick(self) -> None:
-        """moto runs no schedules."""
-        event = self.event("aws.events", "Scheduled Event", {})
-        for target in (target for rule in self._scheduled for target in rule["Targets"]):
-            queue = target["Arn"].rpartition(":")[2]
-            group = target["SqsParameters"]["MessageGroupId"]
-            with self._cloud.lock:
-                self._cloud.backend("sqs").send_message(queue, json.dumps(event), group_id=group)
-
-    def publish(self, event: Mapping[str, Any]) -> None:
-        """Puts an event on the default bus, where the rules pick it up or do not."""
-        entry = {
-            "Source": event["source"],
-            "DetailType": event["detail-type"],
-            "Detail": json.dumps(event["detail"]),
-            "Time": self._clock.now(),
-        }
-        with self._cloud.lock:
-            self._cloud.backend("events").put_events([entry])
-
-    def event(self, source: str, kind: str, detail: Mapping[str, Any]) -> dict[str, Any]:
-        return {
-            "version": "0",
-            "id": str(uuid.uuid4()),
-            "source": source,
-            "detail-type": kind,
-            "account": ACCOUNT,
-            "time": format_time(self._clock.now()),
-            "region": REGION,
-            "resources": [],
-            "detail": dict(detail),
-        }
+    def delete(self) -> None:
+        cloud, template, values = self._cloud, self.template, self.template.values
+        with cloud.lock:
+            cloud.stacks.remove(self)
+            cloud.access_entries.pop(self.role_arn, None)
+            for mapping in cloud.mappings_of(self.function_arn):
+                cloud.backend("lambda").delete_event_source_mapping(mapping.uuid)
+            cloud.backend("lambda").delete_function(self.function_name)
+            del cloud.iam.roles[cloud.iam.get_role_by_arn(self.role_arn).id]
+            for each in template.names("AWS::Events::Rule"):
+                del cloud.backend("events").event_buses["default"].rules[values[each]]
+            for each in template.names("AWS::SQS::Queue"):
+                cloud.backend("sqs").delete_queue(values[f"{each}.QueueName"])
+            cloud.backend("dynamodb").delete_table(values["Journal"])
 
     def _describe(self, request: Request) -> Response:
-        """The CloudFormation API's DescribeStacks."""
-        name = request.form.get("StackName")
-        if name != self.name or f"/{REGION}/" not in request.headers["Authorization"]:
+        """The CloudFormation API's DescribeStacks, for all of the account's stacks."""
+        name, is_here = (
+            request.form.get("StackName"),
+            f"/{REGION}/" in request.headers["Authorization"],
+        )
+        stacks = [one for one in self._cloud.stacks if is_here and name in (None, one.name)]
+        if name is not None and not stacks:
             text = escape(f"Stack with id {name} does not exist")
             error = f"<Error><Code>ValidationError</Code><Message>{text}</Message></Error>"
             return Response(f"<ErrorResponse>{error}</ErrorResponse>", 400)
+        result = "".join(f"<member>{one._as_xml()}</member>" for one in stacks)
+        result = f"<DescribeStacksResult><Stacks>{result}</Stacks></DescribeStacksResult>"
+        return Response(f"<DescribeStacksResponse>{result}</DescribeStacksResponse>")
 
+    def _as_xml(self) -> str:
         def members(kind: str, values: Mapping[str, str]) -> str:
             pairs = (
                 f"<member><{kind}Key>{key}</{kind}Key>"
@@ -106,14 +88,11 @@ class Stack:
             return f"<{kind}s>{''.join(pairs)}</{kind}s>"
 
         outputs = self.template.evaluate(source()["Outputs"])
-        stack = (
-            f"<StackName>{name}</StackName><StackStatus>CREATE_COMPLETE</StackStatus>"
+        return (
+            f"<StackName>{self.name}</StackName><StackStatus>{self.status}</StackStatus>"
             + members("Parameter", self.template.parameters)
             + members("Output", {key: each["Value"] for key, each in outputs.items()})
         )
-        result = f"<Stacks><member>{stack}</member></Stacks>"
-        result = f"<DescribeStacksResult>{result}</DescribeStacksResult>"
-        return Response(f"<DescribeStacksResponse>{result}</DescribeStacksResponse>")
 
     def _name(self, logical: str, ref: str, arn: str) -> None:
         self.template.values |= {logical: ref, f"{logical}.Arn": arn}
@@ -124,6 +103,12 @@ class Stack:
         attributes = {key: json.dumps(value) for key, value in properties.items()}
         made = self._cloud.client("sqs").create_queue(QueueName=name, Attributes=attributes)
         self._name(logical, made["QueueUrl"], f"arn:aws:sqs:{REGION}:{ACCOUNT}:{name}")
+        self.template.values[f"{logical}.QueueName"] = name
+
+    def _put_policy(self, policy: Mapping[str, Any]) -> None:
+        for url in policy["Queues"]:
+            attributes = {"Policy": json.dumps(policy["PolicyDocument"])}
+            self._cloud.client("sqs").set_queue_attributes(QueueUrl=url, Attributes=attributes)
 
     def _make_table(self, logical: str) -> None:
         dynamodb, name = self._cloud.client("dynamodb"), f"{self.name}-{logical}"
@@ -133,16 +118,44 @@ class Stack:
         dynamodb.update_time_to_live(TableName=name, TimeToLiveSpecification=expiry)
         self._name(logical, name, made["TableDescription"]["TableArn"])
 
-    def _make_rule(self, logical: str) -> dict[str, Any]:
+    def _make_rule(self, logical: str) -> None:
         events, name = self._cloud.client("events"), f"{self.name}-{logical}"
         rule = self.template.properties(logical)
-        state = rule.get("State", "ENABLED")
+        targets = rule.pop("Targets")
         if "EventPattern" in rule:
-            when = {"EventPattern": json.dumps(rule["EventPattern"])}
-        else:
-            when = {"ScheduleExpression": rule["ScheduleExpression"]}
-        self._name(logical, name, events.put_rule(Name=name, State=state, **when)["RuleArn"])
-        # moto would give every event to a scheduled rule's targets, and ignores a rule's state.
-        if "EventPattern" in rule and state == "ENABLED":
-            events.put_targets(Rule=name, Targets=rule["Targets"])
-        return rule
+            rule["EventPattern"] = json.dumps(rule["EventPattern"])
+        self._name(
+            logical, name, events.put_rule(Name=name, **{"State": "ENABLED"} | rule)["RuleArn"]
+        )
+        events.put_targets(Rule=name, Targets=targets)
+
+    def _make_role(self) -> None:
+        iam, name, role = self._cloud.iam, f"{self.name}-Role", self.template.properties("Role")
+        trust, boundary = (
+            json.dumps(role["AssumeRolePolicyDocument"]),
+            role.get("PermissionsBoundary"),
+        )
+        with self._cloud.lock:
+            made = iam.create_role(name, trust, "/", boundary, "", [], None)
+            for policy in role["Policies"]:
+                document = policy["PolicyDocument"]
+                text = document if isinstance(document, str) else json.dumps(document)
+                iam.put_role_policy(name, policy["PolicyName"], text)
+        self._name("Role", name, made.arn)
+
+    def _make_function(self) -> None:
+        client, name = self._cloud.client("lambda"), f"{self.name}-Function"
+        function, code = self.template.properties("Function"), io.BytesIO()
+        zipfile.ZipFile(code, "w").close()
+        del function["CodeUri"]
+        self._cloud.recursion[name] = function.pop("RecursiveLoop", "Terminate")
+        trigger = function.pop("Events")["Queue"]["Properties"]
+        function["MemorySize"] = int(function["MemorySize"])
+        function.pop("VpcConfig", None)  # The sandbox's function is on loopback in any case.
+        made = client.create_function(
+            FunctionName=name, Code={"ZipFile": code.getvalue()}, **function
+        )
+        client.create_event_source_mapping(
+            FunctionName=name, EventSourceArn=trigger.pop("Queue"), **trigger
+        )
+        self._name("Function", name, made["FunctionArn"])

@@ -80,7 +80,9 @@ class Template:
         if name in ("!Ref", "!GetAtt"):
             return self.values[argument]
         if name == "!Sub":
-            return re.sub(r"\$\{([^}]+)\}", lambda found: self.values[found[1]], argument)
+            text, own = (argument, {}) if isinstance(argument, str) else argument
+            values = self.values | self.evaluate(own)
+            return re.sub(r"\$\{([^}]+)\}", lambda found: values[found[1]], text)
         if name == "!If":
             return self.evaluate(argument[1 if self._holds(argument[0]) else 2])
         match name, self.evaluate(argument):

@@ -5,15 +5,15 @@ from typing import Any
 
 from lastcall.clock import Clock
 from lastcall_sandbox.aws.cloud import Cloud
+from lastcall_sandbox.aws.deployment import Deployment
 from lastcall_sandbox.aws.functions import CrashError, Function
-from lastcall_sandbox.aws.stack import Stack
 from lastcall_sandbox.timing import SandboxClock
 
 _RECURSION_LIMIT = 16
 
 
 class Trigger:
-    def __init__(self, cloud: Cloud, clock: Clock, stack: Stack, function: Function) -> None:
+    def __init__(self, cloud: Cloud, clock: Clock, stack: Deployment, function: Function) -> None:
         self.crashes: list[CrashError] = []
         self.longest_chain = 0
         self.latency = 0.0  # From the queue to the function.
@@ -54,9 +54,10 @@ class Trigger:
     def receive(self) -> list[Any]:
         if self._clock.now() < self._blocked_until:
             return []
-        size = self._stack.function["Events"]["Queue"]["Properties"]["BatchSize"]
         with self._cloud.lock:
-            sqs = self._cloud.backend("sqs")
+            sqs, size = self._cloud.backend("sqs"), self._stack.batch_size
+            if not self._stack.is_triggered:
+                return []
             for message in self._failed:  # moto's visibility timeout runs on real time.
                 sqs.change_message_visibility(self._name, message.receipt_handle, 0)
             self._failed = []
@@ -72,7 +73,7 @@ class Trigger:
         self._cloud.client("sqs").send_message(
             QueueUrl=self._stack.queue_url,
             MessageBody=body if isinstance(body, str) else json.dumps(body),
-            MessageGroupId=self._stack.template.parameters["ClusterName"],
+            MessageGroupId=self._stack.variables["LASTCALL_CLUSTER_NAME"],
         )
 
     def _record(self, message: Any) -> dict[str, Any]:
@@ -88,5 +89,5 @@ class Trigger:
                 "SentTimestamp": str(int(sent * 1000)),
             },
             "eventSource": "aws:sqs",
-            "eventSourceARN": self._stack.template.values["Queue.Arn"],
+            "eventSourceARN": self._stack.queue_arn,
         }

@@ -136,6 +136,9 @@ class Watch:
 
     def _take(self, event: Json) -> None:
         thing, deleted = event["object"], event["type"] == "DELETED"
+        if event["type"] == "ERROR" and thing.get("code") == 410:
+            self.version = 0  # Too old to go on from, so the next watch starts with all there is.
+            return
         if event["type"] == "ERROR":
             raise SandboxError(f"The watch on {self._path} broke: {thing.get('message')}")
         thing["metadata"].pop("managedFields", None)
@@ -144,5 +147,8 @@ class Watch:
         else:
             self.objects[thing["metadata"]["uid"]] = thing
         for listener in self.listeners:
-            listener(thing, deleted)
+            try:
+                listener(thing, deleted)
+            except Exception as error:  # The others, and later changes, still get their turn.
+                self._on_error(error)
         self.version = max(self.version, int(thing["metadata"]["resourceVersion"]))

@@ -26,11 +26,11 @@ class BalancerController:
         self._lock = threading.Lock()
         nodes.listeners.append(self._on_node)
 
-    def manage(self, pool: Pool) -> None:
+    def manage(self, pool: Pool, *, healthy: bool = True) -> None:
         with self._lock:
             self._pools.append(pool)
             for instance_id in self._eligible:
-                pool.register(instance_id, pool.port, healthy=True)
+                pool.register(instance_id, pool.port, healthy=healthy)
 
     def _on_node(self, node: Json, deleted: bool) -> None:
         instance_id = node["spec"].get("providerID", "").rpartition("/")[2]

@@ -4,7 +4,7 @@ import threading
 from contextlib import ExitStack
 
 from lastcall_sandbox.aws.balancers import Pool
-from lastcall_sandbox.cluster.admin import Admin, Json, Watch
+from lastcall_sandbox.cluster.admin import Admin, Json, Watch, collection
 from lastcall_sandbox.cluster.apps import App
 from lastcall_sandbox.cluster.definitions import defined
 from lastcall_sandbox.timing import Timers
@@ -33,15 +33,28 @@ class IpController:
             self._stack.enter_context(defined(self._admin, _API, _KIND))
 
     def bind(self, pool: Pool, app: App) -> None:
+        for life in app.running:
+            pool.register(life.address, pool.port, healthy=True)
+        self._bind(pool, app.manifest["metadata"]["namespace"], app.name)
+
+    def bind_service(self, pool: Pool, namespace: str, name: str) -> None:
+        """Its targets start with their health checks."""
+        self._bind(pool, namespace, name)
+        self._reconcile((namespace, name))
+
+    def unbind(self, pool: Pool) -> None:
+        with self._lock:
+            for namespace, name in [key for key, one in self._pools.items() if one is pool]:
+                del self._pools[namespace, name]
+                self._admin.attempt("DELETE", f"{collection(_API, _KIND, namespace)}/{pool.name}")
+
+    def _bind(self, pool: Pool, namespace: str, name: str) -> None:
         self.install()
-        namespace = app.manifest["metadata"]["namespace"]
-        service = {"name": app.name, "port": 80}
+        service = {"name": name, "port": 80}
         spec = {"targetGroupARN": pool.id, "targetType": "ip", "serviceRef": service}
         metadata = {"name": pool.name, "namespace": namespace}
         self._admin.create({"apiVersion": _API, "kind": _KIND, "metadata": metadata, "spec": spec})
-        for life in app.running:
-            pool.register(life.address, pool.port, healthy=True)
-        self._pools[namespace, app.name] = pool
+        self._pools[namespace, name] = pool
 
     def _on_slice(self, part: Json, deleted: bool) -> None:
         key = _service_of(part)
@@ -50,7 +63,9 @@ class IpController:
 
     def _reconcile(self, key: tuple[str, str]) -> None:
         with self._lock:
-            pool = self._pools[key]
+            pool = self._pools.get(key)
+            if pool is None:
+                return
             ready = {
                 endpoint["addresses"][0]
                 for part in self._slices.all()

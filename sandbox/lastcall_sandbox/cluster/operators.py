@@ -8,6 +8,7 @@ from functools import partial
 from lastcall_sandbox.aws.resources import Resources
 from lastcall_sandbox.cluster.admin import Admin, Json, RefusedError, Watch, collection, path_of
 from lastcall_sandbox.cluster.apps import App
+from lastcall_sandbox.cluster.service_balancers import ServiceBalancers, target_type
 from lastcall_sandbox.timing import Timers
 
 _RETRY = 0.3
@@ -60,6 +61,7 @@ class Provisioner(Operator):
         super().__init__(admin, timers, app)
         self.delete_time = 0.0
         self.made: dict[str, list[str]] = {}  # By the owner's UID. The balancer comes first.
+        self.traffic: ServiceBalancers | None = None  # Without it, no balancer has targets.
         self._resources = resources
         self._cluster = cluster
         self._seen: set[tuple[str, bool]] = set()
@@ -89,21 +91,29 @@ class Provisioner(Operator):
                 _STACK_TAGS[kind]: f"{metadata['namespace']}/{metadata['name']}",
             }
             resources = self._resources
-            made = [
-                resources.balancer(name, tags, "network" if kind == "Service" else "application"),
-                resources.target_group(name, tags),
-                resources.security_group(name, tags),
-            ]
-            self._publish(thing, resources.host_of(made[0]))
+            front = resources.balancer(
+                name, tags, "network" if kind == "Service" else "application"
+            )
+            group = resources.target_group(name, tags, target_type(thing), front)
+            made = [front, group, resources.security_group(name, tags)]
+            address = None
+            if self.traffic is not None and thing["spec"].get("selector"):
+                address = self.traffic.open(thing, group)
+            self._publish(thing, resources.host_of(front), address)
             self.made[metadata["uid"]] = made
         return True
 
-    def _publish(self, thing: Json, host: str) -> None:
+    def _publish(self, thing: Json, host: str, address: str | None) -> None:
+        """No name can be looked up here, so a balancer that answers gives its address too."""
         if thing["kind"] == "Gateway":
             addresses = [{"type": "Hostname", "value": host}]
             self._admin.attempt("PATCH", path_of(thing), {"status": {"addresses": addresses}})
         else:
-            status = {"loadBalancer": {"ingress": [{"hostname": host}]}}
+            status = {
+                "loadBalancer": {
+                    "ingress": [{"hostname": host} | ({"ip": address} if address else {})]
+                }
+            }
             self._admin.attempt("PATCH", f"{path_of(thing)}/status", {"status": status})
 
     def _refuses_to_delete(self, thing: Json) -> bool:
@@ -122,6 +132,8 @@ class Provisioner(Operator):
         made = self.made.get(thing["metadata"]["uid"], [])
         if self._refuses_to_delete(thing):
             return False
+        if self.traffic is not None:
+            self.traffic.close(thing)
         for key in made:
             self._resources.delete(key)
         self._admin.attempt("PATCH", path_of(thing), {"metadata": {"finalizers": None}})

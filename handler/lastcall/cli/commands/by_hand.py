@@ -32,6 +32,7 @@ def drain(
     context: o.Context = None,
     stack: o.Stack = o.DEFAULT_STACK,
     output: o.Output = o.Format.TEXT,
+    cluster: o.Cluster = None,
 ) -> None:
     """Drain nodes, and have their group terminate and replace them."""
     if keep and decrement:
@@ -40,7 +41,7 @@ def drain(
     from lastcall.cli.drain import Ending, drain_nodes
 
     ending = Ending.KEEP if keep else Ending.DECREMENT if decrement else Ending.REPLACE
-    connection = Connection(profile, region, context, stack)
+    connection = Connection(profile, region, context, stack, cluster)
     raise typer.Exit(drain_nodes(connection, nodes, ending, output, yes=yes, wait=wait))
 
 
@@ -52,9 +53,12 @@ def reopen(
     context: o.Context = None,
     stack: o.Stack = o.DEFAULT_STACK,
     output: o.Output = o.Format.TEXT,
+    cluster: o.Cluster = None,
 ) -> None:
     """Call off the drain of an instance that is not being terminated."""
     from lastcall.cli.connect import Connection
     from lastcall.cli.intervene import intervene
 
-    intervene(Connection(profile, region, context, stack), Verb.REOPEN, node, output, yes=yes)
+    intervene(
+        Connection(profile, region, context, stack, cluster), Verb.REOPEN, node, output, yes=yes
+    )

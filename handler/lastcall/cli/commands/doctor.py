@@ -4,7 +4,18 @@ from typing import Annotated
 
 import typer
 
-from lastcall.cli.options import DEFAULT_STACK, Context, Format, Output, Profile, Region, Stack
+from lastcall.cli.options import (
+    DEFAULT_STACK,
+    All,
+    Cluster,
+    Context,
+    Exit,
+    Format,
+    Output,
+    Profile,
+    Region,
+    Stack,
+)
 
 Local = Annotated[
     bool, typer.Option("--local", help="Check your own access instead of the function's.")
@@ -26,20 +37,39 @@ def doctor(
     context: Context = None,
     stack: Stack = DEFAULT_STACK,
     output: Output = Format.TEXT,
+    cluster: Cluster = None,
+    every: All = False,
+    before_install: Annotated[
+        bool, typer.Option("--before-install", help="Print the parameters that --cluster needs.")
+    ] = False,
 ) -> None:
     """Find what would spoil a drain, and say how to fix it.
 
     Changes nothing. Exits with 1 if it finds something, or else 3 if a check could not run.
     """
+    if before_install and (cluster is None or every or local or skip):
+        message = "It needs --cluster NAME, and excludes --all, --local and --skip."
+        raise typer.BadParameter(message, param_hint="--before-install")
+    from lastcall.cli import doctor_view
+    from lastcall.cli.before_install import survey
     from lastcall.cli.connect import Connection
-    from lastcall.cli.doctor import CHECKS, examine, exit_code
-    from lastcall.cli.doctor_view import show
+    from lastcall.cli.doctor import CHECKS, exit_code, report
+    from lastcall.cli.fleet import Fleet
+    from lastcall.cli.output import show_json
 
     for name in skip or []:
         if name not in CHECKS:
             message = f"{name!r} is not one of {', '.join(CHECKS)}."
             raise typer.BadParameter(message, param_hint="--skip")
-    connection = Connection(profile, region, context, stack)
-    results = examine(connection, local=local, skip=set(skip or []))
-    show(results, connection.stack, output, local=local)
-    raise typer.Exit(exit_code(results))
+    connection = Connection(profile, region, context, stack, cluster)
+    if before_install and cluster is not None:
+        raise typer.Exit(survey(connection, cluster, output))
+    fleet = Fleet.of(connection, is_all=every)
+    reports = fleet.each(lambda one: report(one, local=local, skip=set(skip or [])))
+    if output is Format.JSON:
+        show_json(fleet.as_json([doctor_view.as_json(one, local=local) for one in reports]))
+    else:
+        for one in reports:
+            doctor_view.show_report(one, local=local)
+    code = exit_code([result for one in reports for result in one.results])
+    raise typer.Exit(code if code is not Exit.OK else fleet.exit_code())

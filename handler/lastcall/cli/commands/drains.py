@@ -1,6 +1,7 @@
 """`lastcall plan`, `status`, `history`, `extend`, `force` and `release`."""
 
 import re
+import time
 from typing import Annotated
 
 import typer
@@ -9,6 +10,7 @@ from lastcall.cli import options as o
 from lastcall.clock import parse_time
 from lastcall.events import Verb
 
+_ZONED = r"T.*(Z|[+-][0-9:]+)"  # Without its zone, a time could be hours off.
 _NODE_HELP = "An instance id, or a Node's name."
 Node = Annotated[str, typer.Argument(help=_NODE_HELP)]
 AnyNode = Annotated[str | None, typer.Argument(help=_NODE_HELP)]
@@ -27,6 +29,7 @@ def plan(
     context: o.Context = None,
     stack: o.Stack = o.DEFAULT_STACK,
     output: o.Output = o.Format.TEXT,
+    cluster: o.Cluster = None,
 ) -> None:
     """Show what draining a node would do. Writes nothing."""
     if (node is None) == (group is None):
@@ -34,7 +37,7 @@ def plan(
     from lastcall.cli.connect import Connection
     from lastcall.cli.plan import show_plan, show_ranking
 
-    connection = Connection(profile, region, context, stack)
+    connection = Connection(profile, region, context, stack, cluster)
     if node is not None:
         show_plan(connection, node, output)
     elif group is not None:
@@ -51,29 +54,80 @@ def status(
     context: o.Context = None,
     stack: o.Stack = o.DEFAULT_STACK,
     output: o.Output = o.Format.TEXT,
+    cluster: o.Cluster = None,
+    every: o.All = False,
 ) -> None:
     """Show each open drain, and what it waits for."""
+    if every and node is not None:
+        raise typer.BadParameter("It excludes NODE.", param_hint="--all")
     from lastcall.cli.connect import Connection
-    from lastcall.cli.status import show_status, watch_status
+    from lastcall.cli.fleet import Fleet
+    from lastcall.cli.status import show_fleet, show_status, watch_status
 
-    show = watch_status if watch else show_status
-    show(Connection(profile, region, context, stack), node, output)
+    connection = Connection(profile, region, context, stack, cluster)
+    if every:
+        raise typer.Exit(show_fleet(Fleet.of(connection, is_all=True), output, watch=watch))
+    (watch_status if watch else show_status)(connection, node, output)
 
 
 def history(
     node: AnyNode = None,
-    limit: Annotated[int, typer.Option(min=1, help="How many drains to show.")] = 10,
+    limit: Annotated[
+        int | None,
+        typer.Option(min=1, help="How many to show.  [default: 10, or with --since all]"),
+    ] = None,
     profile: o.Profile = None,
     region: o.Region = None,
     context: o.Context = None,
     stack: o.Stack = o.DEFAULT_STACK,
     output: o.Output = o.Format.TEXT,
+    cluster: o.Cluster = None,
+    every: o.All = False,
+    since: Annotated[
+        str | None,
+        typer.Option(
+            metavar="WHEN", help="Ended since then: 12h, 3d, 2026-03-09 or 2026-03-09T18:00:00Z."
+        ),
+    ] = None,
+    outcome: Annotated[
+        list[str] | None, typer.Option(metavar="WORD", help="Only this outcome. Repeatable.")
+    ] = None,
+    group: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Only this group. Repeatable.")
+    ] = None,
+    timelines: Annotated[
+        bool, typer.Option("--timelines", help="Show each drain as a timeline, not as a line.")
+    ] = False,
 ) -> None:
-    """Show finished drains, each as a timeline."""
+    """List finished drains. With NODE, show why it left and where the time went."""
     from lastcall.cli.connect import Connection
-    from lastcall.cli.history import show_history
+    from lastcall.cli.fleet import Fleet
+    from lastcall.cli.history import Choice, show_drains
+    from lastcall.drain.record import Outcome
 
-    show_history(Connection(profile, region, context, stack), node, limit, output)
+    outcomes, known = [each.strip().lower() for each in outcome or ()], list(map(str, Outcome))
+    if wrong := [each for each in outcomes if each not in known]:
+        message = f"{wrong[0]!r} is not one of {', '.join(known)}."
+        raise typer.BadParameter(message, param_hint="--outcome")
+    start = None if since is None else _past_moment(since.strip())
+    choice = Choice(node, limit or (10 if since is None else None), start, outcomes, group or ())
+    fleet = Fleet.of(Connection(profile, region, context, stack, cluster), is_all=every)
+    raise typer.Exit(show_drains(fleet, choice, output, timelines=timelines))
+
+
+def _past_moment(text: str) -> float:
+    """A date alone is midnight in UTC."""
+    problem = (
+        f"{text!r} is not a duration, a date, or a time with its zone. "
+        "Examples: 12h, 3d, 2026-03-09, 2026-03-09T18:00:00Z."
+    )
+    moment = parse_time(text) if re.fullmatch(rf"[0-9-]{{10}}({_ZONED})?", text) else None
+    if moment is None:
+        hours = re.sub(r"^([0-9]{1,4})d", lambda days: f"{int(days[1]) * 24}h", text.lower())
+        moment = time.time() - _seconds(hours, problem, "--since")
+    if moment > time.time():
+        raise typer.BadParameter(f"{text!r} is in the future.", param_hint="--since")
+    return max(moment, 1.0)
 
 
 def extend(
@@ -92,6 +146,7 @@ def extend(
             help="Set it instead, earlier too: 30m from now, or 2026-03-09T18:00:00Z.",
         ),
     ] = None,
+    cluster: o.Cluster = None,
 ) -> None:
     """Move a drain's deadline, up to the hook's ceiling."""
     if (duration is None) == (deadline is None):
@@ -99,14 +154,13 @@ def extend(
     from lastcall.cli.connect import Connection
     from lastcall.cli.intervene import intervene
 
-    connection = Connection(profile, region, context, stack)
+    connection = Connection(profile, region, context, stack, cluster)
     if duration is not None:
         problem = f"{duration!r} is not a positive duration. Example: 1h30m."
         seconds = _seconds(duration, problem, "DURATION")
         intervene(connection, Verb.EXTEND, node, output, yes=yes, seconds=seconds)
     elif deadline is not None:
-        # Without its zone, a time could be hours off.
-        at = parse_time(deadline) if re.search(r"T.*(Z|[+-][0-9:]+)$", deadline) else None
+        at = parse_time(deadline) if re.search(f"{_ZONED}$", deadline) else None
         problem = (
             f"{deadline!r} is neither a positive duration nor a time with its zone. "
             "Examples: 30m, 2026-03-09T18:00:00Z."
@@ -139,12 +193,13 @@ def force(
         list[str] | None,
         typer.Option(metavar="[NAMESPACE/]NAME", help="Only this pod. It can be repeated."),
     ] = None,
+    cluster: o.Cluster = None,
 ) -> None:
     """Stop the pods that block a drain, gracefully."""
     from lastcall.cli.connect import Connection
     from lastcall.cli.intervene import intervene
 
-    connection = Connection(profile, region, context, stack)
+    connection = Connection(profile, region, context, stack, cluster)
     verb = Verb.FORCE_SOME if budgets or pod else Verb.FORCE
     intervene(connection, verb, node, output, yes=yes, budgets=budgets, pods=pod or ())
 
@@ -157,9 +212,12 @@ def release(
     context: o.Context = None,
     stack: o.Stack = o.DEFAULT_STACK,
     output: o.Output = o.Format.TEXT,
+    cluster: o.Cluster = None,
 ) -> None:
     """Let the instance terminate now, whatever is left."""
     from lastcall.cli.connect import Connection
     from lastcall.cli.intervene import intervene
 
-    intervene(Connection(profile, region, context, stack), Verb.RELEASE, node, output, yes=yes)
+    intervene(
+        Connection(profile, region, context, stack, cluster), Verb.RELEASE, node, output, yes=yes
+    )

@@ -5,7 +5,17 @@ from typing import Annotated
 
 import typer
 
-from lastcall.cli.options import DEFAULT_STACK, Context, Format, Output, Profile, Region, Stack, Yes
+from lastcall.cli.options import (
+    DEFAULT_STACK,
+    Cluster,
+    Context,
+    Format,
+    Output,
+    Profile,
+    Region,
+    Stack,
+    Yes,
+)
 from lastcall.durations import parse_duration
 
 Groups = Annotated[
@@ -34,13 +44,14 @@ def list_hooks(
     context: Context = None,
     stack: Stack = DEFAULT_STACK,
     output: Output = Format.TEXT,
+    cluster: Cluster = None,
 ) -> None:
     """Show each of the cluster's groups, and its hook."""
     from lastcall.cli import hooks_view
     from lastcall.cli.connect import Connection
     from lastcall.cli.hooks_plan import read_groups
 
-    connection = Connection(profile, region, context, stack)
+    connection = Connection(profile, region, context, stack, cluster)
     hooks_view.show_groups(read_groups(connection, groups), connection.settings, output)
 
 
@@ -60,6 +71,7 @@ def add(
             "--launch", help="Also add the hook that holds a new instance until it works."
         ),
     ] = False,
+    cluster: Cluster = None,
 ) -> None:
     """Add the hook where it is missing, and fix it where it does not fit."""
     seconds = None if timeout is None else _heartbeat_timeout(timeout)
@@ -67,7 +79,7 @@ def add(
     from lastcall.cli.hooks_apply import carry_out
     from lastcall.cli.hooks_plan import plan_adding
 
-    connection = Connection(profile, region, context, stack)
+    connection = Connection(profile, region, context, stack, cluster)
     plan = partial(plan_adding, connection, groups, seconds, launch=launch)
     carry_out(connection, plan, output, dry_run, yes)
 
@@ -82,13 +94,14 @@ def remove(
     stack: Stack = DEFAULT_STACK,
     output: Output = Format.TEXT,
     launch: Annotated[bool, typer.Option("--launch", help="Remove only the launch hook.")] = False,
+    cluster: Cluster = None,
 ) -> None:
     """Remove the hooks. An instance that they hold is released at once."""
     from lastcall.cli.connect import Connection
     from lastcall.cli.hooks_apply import carry_out
     from lastcall.cli.hooks_plan import plan_removing
 
-    connection = Connection(profile, region, context, stack)
+    connection = Connection(profile, region, context, stack, cluster)
     plan = partial(plan_removing, connection, groups, only_launch=launch)
     carry_out(connection, plan, output, dry_run, yes)
 

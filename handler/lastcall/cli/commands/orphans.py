@@ -44,6 +44,7 @@ def orphans(
     context: o.Context = None,
     stack: o.Stack = o.DEFAULT_STACK,
     output: o.Output = o.Format.TEXT,
+    cluster: o.Cluster = None,
 ) -> None:
     """List ShinyProxy pods that their server has forgotten."""
     from lastcall.cli.connect import Connection
@@ -61,7 +62,7 @@ def orphans(
     if no_stack:
         kube = Kube.from_kubeconfig(context)
     else:
-        connection = Connection(profile, region, context, stack)
+        connection = Connection(profile, region, context, stack, cluster)
         kube = connection.kube
         sessions_survive |= connection.settings.shinyproxy_sessions_survive
         if server_selector is None:

@@ -15,6 +15,12 @@ Parameters = Annotated[
     typer.Option("--set", metavar="NAME=VALUE", help="A stack parameter, such as MaxHold=5m."),
 ]
 Hook = Annotated[bool, typer.Option(help="Start with lastcall's hook on the group.")]
+WithStack = Annotated[
+    bool,
+    typer.Option(
+        "--stack/--no-stack", help="Start with lastcall installed, or run one that you deploy."
+    ),
+]
 
 
 def register(app: typer.Typer) -> None:
@@ -55,27 +61,30 @@ def invoke(
     invoke_in_sandbox(event)
 
 
-def up(parameters: Parameters = None, hook: Hook = True) -> None:
+def up(parameters: Parameters = None, hook: Hook = True, stack: WithStack = True) -> None:
     """Keep a sandbox running, and print its variables."""
     _need_sandbox()
     from lastcall_sandbox.playground import keep_running
 
-    keep_running(_pairs(parameters), hook=hook)
+    keep_running(_pairs(parameters, stack), hook=hook, stack=stack)
 
 
 def run(
     command: Annotated[list[str], typer.Argument(help="The command, after --.")],
     parameters: Parameters = None,
     hook: Hook = True,
+    stack: WithStack = True,
 ) -> None:
     """Run one command in a sandbox, and exit as it does."""
     _need_sandbox()
     from lastcall_sandbox.playground import run_command
 
-    raise typer.Exit(run_command(command, _pairs(parameters), hook=hook))
+    raise typer.Exit(run_command(command, _pairs(parameters, stack), hook=hook, stack=stack))
 
 
-def _pairs(parameters: list[str] | None) -> dict[str, str]:
+def _pairs(parameters: list[str] | None, stack: bool) -> dict[str, str]:
+    if parameters and not stack:
+        raise typer.BadParameter("With --no-stack, there is none to set.", param_hint="--set")
     for each in parameters or []:
         if "=" not in each:
             raise typer.BadParameter(f"{each!r} is not NAME=VALUE.", param_hint="--set")

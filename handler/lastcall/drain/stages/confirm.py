@@ -105,9 +105,12 @@ def add_hook(
     state: str,
     now: float,
     held_since: float | None = None,
+    heard_by: str = "",
 ) -> None:
     """Records an action that a heartbeat has just proved open. `held_since` was the first one."""
-    drain.hook = Hook(name=name, heartbeat_timeout=hook.heartbeat_timeout, heartbeat_at=now)
+    drain.hook = Hook(
+        name=name, heartbeat_timeout=hook.heartbeat_timeout, heartbeat_at=now, heard_by=heard_by
+    )
     lower_ceiling(drain, min(now, held_since or now) + time_allowed(hook))
     if state == RETURNING_TO_POOL:
         drain.warm_pool = "returning"

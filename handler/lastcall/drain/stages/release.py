@@ -8,9 +8,11 @@ from lastcall.drain import (
     causes,
     disruptions,
     exposure,
+    refusals,
     replacements,
     residents,
     vouching,
+    waits,
 )
 from lastcall.drain.context import Context
 from lastcall.drain.deadline import Hold, notice_deadline
@@ -30,6 +32,7 @@ from lastcall.durations import format_duration
 from lastcall.settings import Settings
 
 MAX_BLOCKERS = 100
+BLOCKED = "Blocked"  # The reason of a timeline's entry.
 UNEVENTFUL = (Outcome.CLEAN, Outcome.NO_NODE, Outcome.CALLED_OFF, Outcome.OBSERVED)
 _QUICKEST_RETURN = 120.0  # Through a warm pool, into service and out again.
 _LAG_IS_ROUGH_BY = 15.0  # An NLB's two minutes are an estimate, and as long as a Spot notice.
@@ -131,6 +134,7 @@ def settle(drain: Drain, outcome: Outcome, reason: str, now: float) -> None:
 
 def record_outcome(drain: Drain, outcome: Outcome, reason: str, now: float) -> None:
     drain.outcome, drain.reason, drain.stage = outcome, reason[: 4 * MAX_TEXT], Stage.RELEASE
+    waits.record_waits(drain, [], now)
     if outcome is not Outcome.TIMED_OUT:
         drain.blockers = []
     held = format_duration(now - drain.started_at)
@@ -184,6 +188,7 @@ def _end_of_wait(context: Context) -> float:
 
 def _record_blockers(drain: Drain, blockers: Sequence[Blocker], now: float) -> None:
     drain.blockers = _worst_first(blockers)[:MAX_BLOCKERS]
+    waits.record_waits(drain, blockers, now)
     error = next((blocker for blocker in blockers if blocker.kind is BlockerKind.ERROR), None)
     if error is None:
         drain.failing_since = None
@@ -191,6 +196,10 @@ def _record_blockers(drain: Drain, blockers: Sequence[Blocker], now: float) -> N
         drain.failing_since = now
         cause = error.text.removeprefix("an answer: ")
         drain.note(now, f"Holding and trying again: {cause}", warning=True)
+    if since := waits.blocked_since(drain, now):
+        stuck = _summary(waits.what_blocks(drain))
+        text = f"Blocked for {format_duration(now - since)}, waiting for {stuck}"
+        drain.warn_once(now, "blocked", text, BLOCKED)
 
 
 def _record_stage(drain: Drain, blockers: Sequence[Blocker], now: float) -> None:
@@ -260,6 +269,7 @@ def _summary(blockers: Sequence[Blocker]) -> str:
     """Names the worst blocker of the first stage that waits."""
     if not blockers:
         return "its first look at the node"
+    blockers = refusals.grouped(blockers)
     first = _worst_first([one for one in blockers if one.stage == blockers[0].stage])[0]
     others = sum(one.kind is not BlockerKind.TURN for one in blockers if one is not first)
     return first.text + (f", and {others} more" if others else "")

@@ -1,0 +1,78 @@
+"""Finds lastcall's installations by their functions, whatever deployed them."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from lastcall.aws.session import Aws, calling
+from lastcall.aws.stacks import DeployedStack, read_stack, stacks_by_cluster
+from lastcall.errors import DeniedError, LastcallError
+from lastcall.settings import Settings, load_settings, parameter, variable
+
+if TYPE_CHECKING:
+    from mypy_boto3_lambda import LambdaClient
+
+HANDLER = "lastcall.app.handler"
+
+
+@dataclass(frozen=True)
+class Installation:
+    """Its settings are read apart, so that bad ones in one installation hide no other."""
+
+    cluster: str
+    name: str
+    read: Callable[[], DeployedStack]
+
+
+def list_installations(aws: Aws) -> list[Installation]:
+    """By cluster. Without the right to list functions, only those that are stacks."""
+    try:
+        client: LambdaClient = aws.client("lambda")
+        with calling("lambda:ListFunctions"):
+            pages = client.get_paginator("list_functions").paginate()
+            functions = [one for page in pages for one in page["Functions"]]
+        found = [_installation(one) for one in functions if one.get("Handler") == HANDLER]
+    except DeniedError as denial:
+        try:
+            stacks = stacks_by_cluster(aws)
+        except DeniedError:
+            raise denial from None
+        if not stacks:
+            raise  # One that Terraform made may well be there.
+        found = [Installation(key, name, partial(read_stack, aws, name)) for key, name in stacks]
+    return sorted(found, key=lambda one: (one.cluster, one.name))
+
+
+def find_installation(aws: Aws, cluster: str) -> Installation | None:
+    found = [one for one in list_installations(aws) if one.cluster == cluster]
+    if len(found) > 1:
+        raise LastcallError(
+            f"Cluster {cluster} has more than one installation, and they would fight over its "
+            f"nodes: {', '.join(one.name for one in found)}. Remove one, or name one with --stack."
+        )
+    return next(iter(found), None)
+
+
+def _installation(function: Mapping[str, Any]) -> Installation:
+    name, environment = function["FunctionName"], function.get("Environment", {})
+    variables = environment.get("Variables", {})
+
+    def read() -> DeployedStack:
+        if "Error" in environment:
+            cause = environment["Error"].get("Message", "").rstrip(".")
+            raise LastcallError(f"The settings of function {name} cannot be read: {cause}.")
+        settings = load_settings(variables)
+        outputs = {
+            "FunctionName": name,
+            "QueueUrl": settings.queue_url,
+            "TableName": settings.table_name,
+            "RoleArn": function["Role"],
+            "LogGroupName": function.get("LoggingConfig", {}).get(
+                "LogGroup", f"/aws/lambda/{name}"
+            ),
+        }
+        given = {parameter(one): variables.get(variable(one), "") for one in Settings.model_fields}
+        return DeployedStack(name, settings, given, outputs, is_stack=False)
+
+    return Installation(variables.get(variable("cluster_name"), f"unknown ({name})"), name, read)

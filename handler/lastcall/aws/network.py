@@ -1,0 +1,49 @@
+"""EC2: the ways from a VPC's subnets to AWS's APIs."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from lastcall.aws.session import Aws, calling
+
+if TYPE_CHECKING:
+    from mypy_boto3_ec2 import EC2Client
+
+
+def subnets_with_a_way_out(aws: Aws, vpc_id: str, subnets: Sequence[str]) -> list[str]:
+    """An internet gateway does not count, as a function gets no public address."""
+    client: EC2Client = aws.client("ec2")
+    with calling("ec2:DescribeRouteTables"):
+        pages = client.get_paginator("describe_route_tables").paginate(
+            Filters=[{"Name": "vpc-id", "Values": [vpc_id]}]
+        )
+        tables = [table for page in pages for table in page["RouteTables"]]
+    leads_out = {
+        "main" if link.get("Main") else link.get("SubnetId"): any(
+            route.get("DestinationCidrBlock") == "0.0.0.0/0"
+            and route.get("State") != "blackhole"
+            and not route.get("GatewayId", "").startswith("igw-")
+            for route in table["Routes"]
+        )
+        for table in tables
+        for link in table["Associations"]
+    }
+    return [one for one in subnets if leads_out.get(one, leads_out.get("main"))]
+
+
+def services_with_endpoints(aws: Aws, vpc_id: str) -> set[str]:
+    """Those whose usual name leads to one. DynamoDB's does so only through a gateway."""
+    client: EC2Client = aws.client("ec2")
+    with calling("ec2:DescribeVpcEndpoints"):
+        pages = client.get_paginator("describe_vpc_endpoints").paginate(
+            Filters=[{"Name": "vpc-id", "Values": [vpc_id]}]
+        )
+        endpoints = [one for page in pages for one in page["VpcEndpoints"]]
+    return {
+        service
+        for one in endpoints
+        if (service := one["ServiceName"].rpartition(".")[2])
+        and (
+            one.get("VpcEndpointType") == "Gateway"
+            or (one.get("PrivateDnsEnabled") and service != "dynamodb")
+        )
+    }

@@ -1,0 +1,56 @@
+"""`lastcall doctor --before-install`."""
+
+import json
+import re
+import shlex
+
+from lastcall.aws import eks
+from lastcall.cli import doctor_view
+from lastcall.cli.connect import Connection
+from lastcall.cli.doctor import exit_code
+from lastcall.cli.options import Exit, Format
+from lastcall.cli.output import say, show_json
+from lastcall.doctor.before_install import Survey
+from lastcall.doctor.inventory import Inventory
+from lastcall.errors import ClusterGoneError, LastcallError
+from lastcall.settings import NO_STACK, Settings
+
+
+def survey(connection: Connection, cluster: str, output: Format) -> Exit:
+    aws = connection.aws
+    try:
+        address = eks.describe_cluster(aws, cluster)
+    except ClusterGoneError as error:
+        raise LastcallError(
+            f"There is no cluster {cluster!r} in {aws.session.region_name}, or it is being "
+            "deleted. List yours with `aws eks list-clusters`."
+        ) from error
+    settings = Settings.model_validate({"cluster_name": cluster, **NO_STACK})
+    seen = Inventory(aws, settings, lambda: connection.kube_for(cluster))
+    found = Survey(seen, connection.stack_name, address)
+    results = found.run()
+    parameters = {name: _as_parameter(value) for name, value in found.parameters.items()}
+    if output is Format.JSON:
+        checks = doctor_view.checks_json(results)
+        show_json({"cluster": cluster, "parameters": parameters, "checks": checks})
+        return exit_code(results)
+
+    say(f"Cluster {cluster}, before lastcall is installed.", "bold")
+    doctor_view.show_checks(results)
+    say()
+    say("With SAM, after `sam build`:", "bold")
+    where = ["--region", aws.session.region_name]
+    where += ["--profile", connection.profile] if connection.profile else []
+    command = ["sam", "deploy", "--stack-name", connection.stack_name, *where, "--resolve-s3"]
+    say(f"  {shlex.join(command)} --capabilities CAPABILITY_IAM \\")
+    say(f"    --parameter-overrides {shlex.join(map('='.join, parameters.items()))}")
+    say("With Terraform, in the module's block:", "bold")
+    for name, value in found.parameters.items():
+        say(f"  {re.sub('(?<=.)(?=[A-Z])', '_', name).lower()} = {json.dumps(value)}")
+    return exit_code(results)
+
+
+def _as_parameter(value: str | bool | list[str]) -> str:
+    if isinstance(value, bool):
+        return str(value).lower()
+    return value if isinstance(value, str) else ",".join(value)

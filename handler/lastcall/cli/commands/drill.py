@@ -1,0 +1,62 @@
+"""`lastcall drill`."""
+
+import re
+from typing import Annotated
+
+import typer
+
+from lastcall.cli import options as o
+from lastcall.durations import parse_duration
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(drill)
+
+
+def drill(
+    node: Annotated[
+        str | None, typer.Option(help="The node to terminate.  [default: one that harms nothing]")
+    ] = None,
+    image: Annotated[str, typer.Option(help="A copy of busybox, for the canary.")] = "busybox:1.37",
+    url: Annotated[str | None, typer.Option(help="Send GET requests to this service too.")] = None,
+    internal: Annotated[
+        bool, typer.Option("--internal", help="Make internal NLBs. Run it from inside the VPC.")
+    ] = False,
+    timeout: Annotated[
+        str, typer.Option(metavar="DURATION", help="How long to follow the drain.")
+    ] = "30m",
+    clean_up: Annotated[
+        bool, typer.Option("--clean-up", help="Only remove what a drill that crashed has left.")
+    ] = False,
+    yes: o.Yes = False,
+    profile: o.Profile = None,
+    region: o.Region = None,
+    context: o.Context = None,
+    stack: o.Stack = o.DEFAULT_STACK,
+    cluster: o.Cluster = None,
+    output: o.Output = o.Format.TEXT,
+) -> None:
+    """Terminate one node under load, to prove an installation. For a test cluster.
+
+    It says what it will do, and asks. Exits with 1 on harm, or if an assumption fails.
+    """
+    if url is not None and not re.fullmatch(r"https?://[^\s/]\S*", url):
+        raise typer.BadParameter("It must begin with http:// or https://.", param_hint="--url")
+    if not re.fullmatch(r"\S+", image):
+        raise typer.BadParameter(f"{image!r} is no image's name.", param_hint="--image")
+    if clean_up and (node or url):
+        raise typer.BadParameter("It excludes --node and --url.", param_hint="--clean-up")
+    try:
+        patience = parse_duration(timeout)
+    except ValueError as error:
+        raise typer.BadParameter(f"{error}, such as 30m.", param_hint="--timeout") from error
+    if patience < 1:
+        raise typer.BadParameter("It must be 1s or more.", param_hint="--timeout")
+    from lastcall.cli import drill as drills
+    from lastcall.cli.connect import Connection
+
+    connection = Connection(profile, region, context, stack, cluster)
+    if clean_up:
+        raise typer.Exit(drills.clean_up(connection, output))
+    wishes = drills.Wishes(node, image, url, internal, patience)
+    raise typer.Exit(drills.drill(connection, wishes, output, yes=yes))

@@ -1,0 +1,77 @@
+"""What `lastcall drill` prints."""
+
+from functools import partial
+
+from lastcall.cli.output import say, show_table
+from lastcall.doctor.groups import is_managed
+from lastcall.drill import traffic
+from lastcall.drill.canary import NAMESPACE, PORT, Canary
+from lastcall.drill.choice import Victim, harms
+from lastcall.drill.report import Report
+from lastcall.drill.site import second_hook
+from lastcall.durations import format_duration
+from lastcall.settings import Settings
+from lastcall.text import counted
+
+# At us-east-1's list prices: an NLB, and a public address in each of three zones.
+_NLB_HOUR, _ADDRESSES_HOUR = 0.0225, 3 * 0.005
+_COLOURS = {"ok": "green", "failed": "red", "not checked": "magenta"}
+
+
+def show_intent(victim: Victim, canary: Canary, settings: Settings, *, has_url: bool) -> None:
+    tell, count = partial(say, stderr=True), len(canary.workloads)
+    reach = "the VPC" if canary.internal else "the internet"
+    tell(f"A drill in cluster {settings.cluster_name} will make, and remove again:", "bold")
+    tell(f"  namespace {NAMESPACE}, with pods of {canary.image}")
+    for workload in canary.workloads:
+        tell(f"    {workload.name}: {workload.about}")
+    tell(f"  {count} NLBs, open to {reach} on port {PORT}. They answer with a pod's name.")
+    tell(f"  hook {second_hook(settings)} on group {victim.group.name}, until it has been tried")
+    tell(f"It sends {traffic.PER_SECOND} requests a second to each NLB{' and to --url' * has_url}.")
+    cost = count * (_NLB_HOUR + _ADDRESSES_HOUR * (not canary.internal))
+    tell(f"That costs about ${cost:.2f}, an hour at list price, and takes about 15 minutes on AWS.")
+    tell(
+        f"It TERMINATES {victim.node.name} ({victim.instance_id}), with what is on its disks. "
+        "Its group launches a replacement.",
+        "bold",
+    )
+    for harm in harms(victim.forecast):
+        tell(f"  At risk: {harm}", "red")
+    if not harms(victim.forecast):
+        tell("  Its other pods move, and `lastcall plan` foresees no harm to them.")
+    if is_managed(victim.group):
+        tell("  It is of a managed node group, so EKS evicts its pods too.", "yellow")
+    if not canary.has_controller:
+        tell("Without the AWS Load Balancer Controller, ip targets are not checked.", "yellow")
+
+
+def show_report(report: Report) -> None:
+    if report["workloads"]:
+        say()
+        show_table(["WORKLOAD", "REQUESTS", "FAILED", "HOW"], map(_row, report["workloads"]))
+        say()
+    if report["hold_seconds"] is not None:
+        hold, floor = (format_duration(report[key]) for key in ("hold_seconds", "floor_seconds"))
+        outcome = report["drain"]["outcome"]
+        say(f"Held for {hold}, against a floor of {floor}. The outcome is {outcome}.")
+        say()
+    for one in report["assumptions"] if report["workloads"] else []:
+        say(f"{one['name']:<20}{one['status']}", _COLOURS[one["status"]])
+        say(f"    {one['text']}")
+    say()
+    for problem in report["problems"]:
+        say(problem, "red")
+    unchecked = sum(one["status"] == "not checked" for one in report["assumptions"])
+    if not report["passed"]:
+        say("The drill failed.", "bold red")
+    elif unchecked:
+        say(f"No harm was done, but {counted(unchecked, 'assumption')} went unchecked.", "bold")
+    else:
+        say("The drill passed.", "bold green")
+
+
+def _row(tally: Report) -> list[object]:
+    how = [f"{count} {error}" for error, count in tally["errors"].items()]
+    if tally["failed_before"]:
+        how.append(f"{tally['failed_before']} more before the termination")
+    return [tally["name"], tally["requests"], tally["failed"], ", ".join(how) or "-"]

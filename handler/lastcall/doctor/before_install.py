@@ -1,0 +1,102 @@
+"""Reads a cluster that has no lastcall yet, and works out the parameters that it needs."""
+
+import shlex
+from dataclasses import dataclass, field
+
+from lastcall.aws import eks, network
+from lastcall.aws.installations import list_installations
+from lastcall.aws.stacks import stack_status
+from lastcall.doctor import controllers, groups
+from lastcall.doctor.findings import Result, Said, error, run_check, some, warning
+from lastcall.doctor.inventory import Inventory
+
+_SERVICES = ("autoscaling", "dynamodb", "ec2", "eks", "elasticloadbalancing", "events", "sqs")
+_CANNOT_BE_UPDATED = ("ROLLBACK_COMPLETE", "ROLLBACK_FAILED", "CREATE_FAILED", "DELETE_FAILED")
+
+
+@dataclass
+class Survey:
+    seen: Inventory
+    stack_name: str
+    address: eks.ClusterAddress
+    parameters: dict[str, str | bool | list[str]] = field(default_factory=dict)
+
+    def run(self) -> list[Result]:
+        self.parameters["ClusterName"] = self.seen.settings.cluster_name
+        checks = {
+            "stack": self._stack,
+            "access-entry": self._access_entry,
+            "endpoint": self._endpoint,
+            "groups": self._groups,
+            "group-tags": lambda: groups.group_tags(self.seen),
+            "rival-drainers": self._rivals,
+            "autoscaler": lambda: controllers.autoscaler(self.seen),
+            "versions": lambda: controllers.versions(self.seen),
+        }
+        return [run_check(name, check) for name, check in checks.items()]
+
+    def _stack(self) -> Said:
+        name, cluster = self.stack_name, self.seen.settings.cluster_name
+        status = stack_status(self.seen.aws, name)
+        if status in _CANNOT_BE_UPDATED:
+            yield error(
+                name,
+                f"Stack {name} is in {status} after a failed deploy, and takes no other.",
+                f"Run `sam delete --stack-name {shlex.quote(name)}`, which deletes all of it.",
+            )
+        elif ours := [one for one in list_installations(self.seen.aws) if one.cluster == cluster]:
+            problem = f"lastcall is installed for this cluster already, as {ours[0].name}."
+            yield warning(ours[0].name, problem, "Upgrade that. Two would fight over its nodes.")
+        elif status is not None:
+            problem = f"Stack {name} exists, and does not serve this cluster."
+            yield error(
+                name, problem, "Deploying would change it. Choose another name with --stack."
+            )
+
+    def _access_entry(self) -> Said:
+        # A cluster that does not say is older than access entries.
+        if self.address.authentication_mode in ("CONFIG_MAP", ""):
+            self.parameters["CreateAccessEntry"] = False
+            yield (
+                "The cluster takes no access entries. After the deploy, add the output "
+                "AwsAuthEntry to mapRoles in kube-system/aws-auth."
+            )
+
+    def _endpoint(self) -> Said:
+        address, aws = self.address, self.seen.aws
+        if address.public_to is None or "0.0.0.0/0" in address.public_to:
+            return
+        yield "The endpoint is not open to the internet, so the function must run in the VPC."
+        # Set first, so that a read that fails does not leave them out.
+        self.parameters["SubnetIds"] = list(address.subnets)
+        self.parameters["SecurityGroupIds"] = [address.security_group]
+        if routed := network.subnets_with_a_way_out(aws, address.vpc_id, address.subnets):
+            self.parameters["SubnetIds"] = routed
+        elif missing := sorted({*_SERVICES} - network.services_with_endpoints(aws, address.vpc_id)):
+            yield error(
+                address.vpc_id,
+                f"None of the cluster's subnets has NAT, and the VPC has no usable endpoint for "
+                f"{', '.join(missing)}.",
+                "Give subnets that have NAT as SubnetIds, or add the endpoints. DynamoDB's must be "
+                "a gateway endpoint, and the others need private DNS.",
+            )
+        if not address.has_private_endpoint:
+            yield warning(
+                address.endpoint,
+                f"The cluster has no private endpoint, and admits only {some(address.public_to)}.",
+                "Turn the private endpoint on, or admit the address of the subnets' NAT gateway.",
+            )
+
+    def _groups(self) -> Said:
+        seen = self.seen
+        if not seen.groups:
+            yield error(seen.settings.cluster_name, *groups.no_groups(seen.settings.cluster_name))
+        else:
+            yield f"lastcall would serve {some(group.name for group in seen.groups)}."
+        yield from groups.managed_groups(seen)
+
+    def _rivals(self) -> Said:
+        for found in (*controllers.rival_drainers(self.seen), *groups.other_hooks(self.seen)):
+            if not isinstance(found, str):
+                self.parameters["Mode"] = "observe"
+                yield f"{found.problem} Observe first, and remove it before you enforce."

@@ -1,0 +1,25 @@
+"""Checks that the parts of an installation are of one release."""
+
+from lastcall.doctor.findings import Said, warning
+from lastcall.doctor.inventory import Inventory
+from lastcall.kube.server import rbac_version
+from lastcall.version import VERSION, is_older
+
+
+def release(seen: Inventory, function_version: str | None) -> Said:
+    if function_version is None:
+        yield "The function gave no version, so its RBAC was not compared with it."
+        return
+    if function_version != VERSION:
+        yield f"The function is version {function_version}, and this command {VERSION}."
+    version = rbac_version(seen.kube)
+    if version is None:
+        yield "There is no ClusterRole lastcall, whose version could be compared."
+    elif is_older(version, function_version):
+        its = f"version {version}" if version else "an earlier release"
+        yield warning(
+            "lastcall",
+            f"ClusterRole lastcall is of {its}, and the function of {function_version}. "
+            "It may lack rights that drains now use.",
+            f"With the command of {function_version}, run `lastcall rbac | kubectl apply -f -`.",
+        )

@@ -1,0 +1,103 @@
+"""Chooses the node that a drill removes, and the nodes that help to watch it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from lastcall.doctor.groups import is_managed
+from lastcall.drain.forecast import Forecast
+from lastcall.drain.marks import EXCLUDE_LABEL
+from lastcall.drain.modes import Mode, mode_of
+from lastcall.drain.observed import Group, Node
+from lastcall.drain.verdicts import Action
+from lastcall.drill.canary import NAMESPACE
+from lastcall.errors import LastcallError
+from lastcall.reconcile.rehearsal import Rehearsal
+
+_OTHER_NODES = 2
+
+
+class NotDrainedError(LastcallError):
+    """lastcall would not drain the node. That is the drill's finding, and not its failure."""
+
+
+@dataclass(frozen=True)
+class Victim:
+    group: Group
+    node: Node
+    forecast: Forecast
+    others: Sequence[Node]
+
+    @property
+    def instance_id(self) -> str:
+        return self.forecast.drain.instance_id
+
+
+def harms(found: Forecast) -> list[str]:
+    """What a drain would harm or wait long for, other than the canary."""
+    awaited = [
+        f"{one.pod.title}: {one.verdict.reason}"
+        for one in found.pods
+        if one.verdict.action is Action.WAIT
+    ]
+    texts = (*found.blockers, *awaited, *(one.text for one in found.disruptions))
+    return [text for text in dict.fromkeys(texts) if f"{NAMESPACE}/" not in text]
+
+
+def choose(rehearsal: Rehearsal, nodes: Sequence[Node], named: tuple[str, Group] | None) -> Victim:
+    """The named one, or else the quickest of those whose drain would harm nothing."""
+    groups = rehearsal.autoscaling.groups_of(rehearsal.settings.cluster_name)
+    in_service = {
+        key for one in groups.values() for key, state in one.states.items() if state == "InService"
+    }
+    usable = {
+        one.instance_id or "": one
+        for one in nodes
+        if one.instance_id in in_service and _serves(one)
+    }
+    if named is not None and named[0] not in usable:
+        raise LastcallError(
+            f"{named[0]} is not a ready Linux node in service that takes pods and traffic. "
+            "Name another, or leave --node out."
+        )
+    candidates = _drained(rehearsal, [named[1]] if named else list(groups.values()))
+    if len(usable) < 2:
+        raise LastcallError("A drill needs two ready Linux nodes in the cluster's groups.")
+    doubts = []
+    for group in sorted(candidates, key=lambda one: (is_managed(one), one.name)):
+        ids = [named[0]] if named else sorted(usable.keys() & group.states.keys())
+        ranked = sorted(rehearsal.forecasts(group, ids), key=lambda one: one.hold) if ids else []
+        for found in ranked:
+            if named or not harms(found):
+                return _victim(group, found, usable)
+            doubts.append(f"{found.drain.node}: {harms(found)[0]}")
+    raise LastcallError(
+        f"No node can leave without harm or a long wait ({next(iter(doubts), 'none is ready')}). "
+        "Compare them with `lastcall plan --group NAME`, and name one with --node."
+    )
+
+
+def _drained(rehearsal: Rehearsal, groups: Sequence[Group]) -> list[Group]:
+    settings, faults = rehearsal.settings, {}
+    for group in groups:
+        if (mode := mode_of(group, settings)) is not Mode.ENFORCE:
+            faults[group.name] = f"the mode of group {group.name} is {mode}"
+        elif rehearsal.autoscaling.termination_hook(group.name, settings.hook_name) is None:
+            faults[group.name] = f"group {group.name} has no hook {settings.hook_name}"
+    if len(faults) == len(groups):
+        cause = "; ".join(list(faults.values())[:3]) or "the cluster has no Auto Scaling group"
+        raise NotDrainedError(
+            f"A node would die undrained, as {cause}. Nothing was changed. "
+            "See `lastcall hooks list`."
+        )
+    return [group for group in groups if group.name not in faults]
+
+
+def _victim(group: Group, found: Forecast, usable: Mapping[str, Node]) -> Victim:
+    key = found.drain.instance_id
+    others = sorted(usable.keys() - {key}, key=lambda one: (one not in group.states, one))
+    return Victim(group, usable[key], found, [usable[one] for one in others[:_OTHER_NODES]])
+
+
+def _serves(node: Node) -> bool:
+    is_linux = node.labels.get("kubernetes.io/os", "linux") == "linux"
+    return node.ready and is_linux and not node.unschedulable and EXCLUDE_LABEL not in node.labels

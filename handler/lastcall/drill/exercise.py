@@ -1,0 +1,156 @@
+"""Terminates the instance, and watches what AWS and the function make of it."""
+
+import time
+import uuid
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+
+from lastcall.aws import hooks, nlbs, queue
+from lastcall.aws.autoscaling import AutoScaling
+from lastcall.drain.record import Drain
+from lastcall.drain.stages.confirm import WAITING_STATES
+from lastcall.drill.choice import Victim
+from lastcall.drill.measures import UNLISTED, Measures
+from lastcall.drill.site import Front, Site, second_hook, target_of
+from lastcall.errors import ApiError, ThrottledError, UnreachableError
+from lastcall.events import Command, Verb, write_command
+
+_POLL = 0.4
+_READ_TARGETS_EVERY = 1.0  # The account's rate is shared with the function.
+_WAKE_UPS = 3
+# If the drill dies, its hook holds an instance of the group this long at most.
+_SECOND_HOOK = hooks.Hook(120, "CONTINUE")
+_SECOND_ACTION_WITHIN = 20.0
+_RECORD_WITHIN = 180.0  # Three ticks.
+_GONE_WITHIN = 300.0
+
+
+class Exercise:
+    def __init__(
+        self,
+        site: Site,
+        victim: Victim,
+        fronts: Sequence[Front],
+        read_drain: Callable[[], Drain | None],
+        tell: Callable[[str], object],
+    ) -> None:
+        self._aws, self._settings = site.aws, site.settings
+        self._groups = AutoScaling(site.aws)
+        self._group, self._id = victim.group.name, victim.instance_id
+        self._fronts = fronts
+        self._read_drain = read_drain
+        self._tell = tell
+        self._hook = second_hook(site.settings)
+        self._has_hook = False
+        self._told: set[tuple[float, str]] = set()
+        self._command: tuple[str, float] | None = None
+        self._targets_read_at = 0.0
+        self._released_at: float | None = None
+        self.measures = Measures(time.monotonic(), time.monotonic())
+
+    def run(self, patience: float) -> Measures:
+        seen = self.measures
+        self._read_targets()
+        try:
+            hooks.put_hook(self._aws, self._group, self._hook, _SECOND_HOOK)
+            self._has_hook = True
+        except ApiError as error:
+            seen.hook_trouble = str(error)
+        seen.terminated_at = seen.unheld_at = time.monotonic()
+        self._groups.terminate(self._id, decrement=False)
+        while not self._is_over() and time.monotonic() < seen.terminated_at + patience:
+            for step in (self._read_state, self._follow, self._try_hook, self._read_targets):
+                with suppress(ThrottledError, UnreachableError):
+                    step()
+            time.sleep(_POLL)
+        return seen
+
+    def _is_over(self) -> bool:
+        seen, now = self.measures, time.monotonic()
+        if seen.drain is None:
+            since = seen.gone_at or seen.held_at
+            return since is not None and now > since + _RECORD_WITHIN
+        if self._released_at is None:
+            return False
+        has_left = all(states[-1].state == UNLISTED for states in seen.targets.values())
+        return (seen.gone_at is not None and has_left) or now > self._released_at + _GONE_WITHIN
+
+    def _read_state(self) -> None:
+        seen, asked_at = self.measures, time.monotonic()
+        state = self._groups.states([self._id]).get(self._id, "Terminated")
+        if state in WAITING_STATES:
+            seen.held_at = seen.held_at or time.monotonic()
+        elif state == "Terminated" or state.startswith("Warmed:"):
+            seen.gone_at = seen.gone_at or time.monotonic()
+        elif seen.held_at is None and seen.recorded_at is None:
+            seen.unheld_at = asked_at
+
+    def _follow(self) -> None:
+        seen = self.measures
+        drain = seen.drain = self._read_drain()
+        if drain is None:
+            return
+        now = time.monotonic()
+        seen.recorded_at = seen.recorded_at or now
+        for entry in drain.timeline:
+            if entry.reason not in ("", "Command") and (entry.at, entry.text) not in self._told:
+                self._told.add((entry.at, entry.text))
+                self._tell(entry.text)
+        if self._command and any(one.id == self._command[0] for one in drain.commands):
+            seen.wake_ups.append(now - self._command[1])
+            self._command = None
+        if drain.released_at:
+            self._released_at = self._released_at or now
+        elif self._command is None and len(seen.wake_ups) < _WAKE_UPS and drain.outcome is None:
+            self._send_wake_up()
+
+    def _send_wake_up(self) -> None:
+        """A command that changes nothing. Unlike a real wake-up, it leaves a receipt."""
+        self._command = uuid.uuid4().hex, time.monotonic()
+        command = Command(self._command[0], Verb.EXTEND, self._id, "lastcall drill", time.time(), 0)
+        with suppress(ApiError):  # It is then reported as not checked.
+            queue.send(self._aws, self._settings, write_command(command))
+
+    def _try_hook(self) -> None:
+        """Ends the second action early, so that it cannot keep alive what lastcall lets go."""
+        seen = self.measures
+        if not self._has_hook or (seen.held_at or seen.gone_at) is None:
+            return
+        is_late = time.monotonic() > (seen.held_at or 0.0) + _SECOND_ACTION_WITHIN
+        if seen.drain is None and not is_late:
+            return
+        try:
+            is_open = self._groups.heartbeat(self._group, self._hook, self._id)
+            is_held = self._is_held_by_lastcall()
+            if is_held and not is_open and not is_late:
+                return
+            seen.side_by_side = is_open if is_held else None
+            if is_open:
+                self._complete_second_action(is_held)
+        except ApiError as error:
+            seen.hook_trouble = str(error)
+        hooks.delete_hook(self._aws, self._group, self._hook)
+        self._has_hook = False
+
+    def _complete_second_action(self, is_held: bool) -> None:
+        seen, action = self.measures, (self._group, self._hook, self._id)
+        self._groups.complete(*action, "CONTINUE")
+        time.sleep(2 * _POLL)  # For AWS to act on it.
+        seen.closed_heartbeat = self._groups.answer_to_heartbeat(*action)
+        waits = self._groups.states([self._id]).get(self._id) in WAITING_STATES
+        if is_held and (waits or self._is_held_by_lastcall(unless_settled=True)):
+            seen.still_held = waits
+
+    def _is_held_by_lastcall(self, *, unless_settled: bool = False) -> bool:
+        drain = self._read_drain()
+        if unless_settled:  # Then lastcall may have let it go itself.
+            return drain is not None and drain.outcome in (None, "released-elsewhere")
+        return drain is not None and drain.hook is not None and drain.outcome is None
+
+    def _read_targets(self) -> None:
+        if time.monotonic() >= self._targets_read_at + _READ_TARGETS_EVERY:
+            self._targets_read_at = time.monotonic()
+            for front in self._fronts:
+                states = nlbs.target_states(self._aws, front.target_group)
+                state = states.get(target_of(front, self._id), UNLISTED)
+                self.measures.see(front.workload.name, state, time.monotonic())

@@ -1,0 +1,49 @@
+"""What a drill saw. Times are monotonic and the drill's own, so no other clock can bend them."""
+
+from dataclasses import dataclass, field
+
+from lastcall.drain.record import Drain
+from lastcall.drill.traffic import Answer
+
+UNLISTED = "unlisted"
+
+
+@dataclass
+class Sighting:
+    """One state of a target."""
+
+    state: str
+    first_at: float
+    last_at: float
+
+
+@dataclass
+class Measures:
+    terminated_at: float
+    unheld_at: float  # The last time at which the instance was known not to wait yet.
+    held_at: float | None = None  # When it was first seen waiting.
+    recorded_at: float | None = None
+    drain: Drain | None = None
+    gone_at: float | None = None  # When its group no longer listed it.
+    wake_ups: list[float] = field(default_factory=list)
+    targets: dict[str, list[Sighting]] = field(default_factory=dict)  # By workload.
+    answers: dict[str, list[Answer]] = field(default_factory=dict)
+    witness: str = ""  # The pod that serves only the leaving node.
+
+    # Of the second hook. None: not found out.
+    side_by_side: bool | None = None
+    still_held: bool | None = None  # After that hook's action was completed.
+    closed_heartbeat: tuple[str, str] | None = None  # The error's code and text. Empty: none came.
+    hook_trouble: str = ""
+
+    def see(self, workload: str, state: str, now: float) -> None:
+        seen = self.targets.setdefault(workload, [])
+        if seen and seen[-1].state == state:
+            seen[-1].last_at = now
+        else:
+            seen.append(Sighting(state, now, now))
+
+    def failures(self, workload: str) -> list[Answer]:
+        """From the termination on."""
+        answers = self.answers.get(workload, [])
+        return [one for one in answers if one.error and one.sent_at >= self.terminated_at]

@@ -1,0 +1,77 @@
+"""A drill's result, as plain data. It has no account id, so it can go into a bug report."""
+
+import re
+from collections import Counter
+from dataclasses import asdict
+from typing import Any
+
+from lastcall.drain.record import Outcome
+from lastcall.drain.summary import in_full
+from lastcall.drill import verdicts
+from lastcall.drill.measures import Measures
+from lastcall.settings import Settings
+from lastcall.version import VERSION
+
+Report = dict[str, Any]
+
+_OF_THE_DRAIN = ("instance", "node", "group", "outcome", "disruptions", "waits")
+_CALLER = re.compile(r"arn:[a-z-]+:(iam|sts)::\S+")
+_ACCOUNT = re.compile(r"(?<![0-9a-z])[0-9]{12}(?![0-9a-z])")
+
+
+def unplayed(settings: Settings, problem: str) -> Report:
+    """For a drill that would have been certain harm."""
+    return _report(Measures(0, 0), settings, [problem])
+
+
+def played(seen: Measures, settings: Settings) -> Report:
+    drain, problems = seen.drain, []
+    for name in seen.answers:
+        if failed := len(seen.failures(name)):
+            problems.append(f"{failed} of the requests to {name} failed.")
+    if drain is None:
+        problems.append("lastcall did not drain the node.")
+    elif not drain.released_at:
+        problems.append(f"The drain has not ended. See `lastcall status {drain.instance_id}`.")
+    elif drain.outcome is not Outcome.CLEAN:
+        problems.append(f"The drain ended as {drain.outcome}: {drain.reason}.")
+    return _report(seen, settings, problems)
+
+
+def scrubbed(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: scrubbed(each) for key, each in value.items()}
+    if isinstance(value, list):
+        return list(map(scrubbed, value))
+    if isinstance(value, str):
+        return _ACCOUNT.sub("ACCOUNT", _CALLER.sub("CALLER", value))
+    return value
+
+
+def _report(seen: Measures, settings: Settings, problems: list[str]) -> Report:
+    judged, drain = verdicts.judge(seen, settings), seen.drain
+    full = in_full(drain) if drain else {}
+    report: Report = {
+        "format": 1,
+        "version": VERSION,
+        "cluster": settings.cluster_name,
+        "passed": not problems and all(one.status != "failed" for one in judged),
+        "problems": problems,
+        "workloads": [_tally(seen, name) for name in seen.answers],
+        "hold_seconds": full.get("held_seconds"),
+        "floor_seconds": drain and verdicts.floor(drain, settings),
+        "assumptions": list(map(asdict, judged)),
+        "drain": drain and {key: full[key] for key in _OF_THE_DRAIN},
+    }
+    return dict(scrubbed(report))
+
+
+def _tally(seen: Measures, name: str) -> dict[str, object]:
+    answers, failures = seen.answers[name], seen.failures(name)
+    return {
+        "name": name,
+        "requests": sum(one.sent_at >= seen.terminated_at for one in answers),
+        "failed": len(failures),
+        "failed_before": sum(bool(one.error) for one in answers) - len(failures),
+        "errors": dict(Counter(one.error for one in failures)),
+    }

@@ -1,0 +1,201 @@
+"""Puts the canary on the cluster, waits until its balancers work, and removes it all again."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+from lastcall.aws import hooks, nlbs
+from lastcall.aws.autoscaling import AutoScaling
+from lastcall.aws.session import Aws
+from lastcall.drill.canary import LABEL, NAMESPACE, PORT, Canary, Workload
+from lastcall.drill.traffic import get
+from lastcall.drill.waiting import wait_for
+from lastcall.errors import ConflictError, LastcallError
+from lastcall.kube.client import Json, Kube, path
+from lastcall.kube.objects import delete_if_there
+from lastcall.settings import Settings
+
+_NAMESPACE = path("/api/v1/namespaces", NAMESPACE)
+_PODS, _SERVICES = f"{_NAMESPACE}/pods", f"{_NAMESPACE}/services"
+_PATIENCE = 900.0  # A new NLB takes about five minutes to answer.
+_PLACEMENTS = 4
+_ANSWERS_IN_A_ROW = 10
+_CANNOT_START = ("ImagePullBackOff", "InvalidImageName", "CrashLoopBackOff")
+
+
+class LeftoverError(LastcallError):
+    """The namespace was there before, so it is not this drill's to remove."""
+
+
+@dataclass
+class Front:
+    """One workload's balancer, and its pod on the node that will leave."""
+
+    workload: Workload
+    pod: str = ""
+    pod_address: str = ""
+    host: str = ""
+    url: str = ""
+    target_group: str = ""
+
+
+def second_hook(settings: Settings) -> str:
+    return f"{settings.hook_name[:249]}-drill"
+
+
+@dataclass
+class Site:
+    aws: Aws
+    kube: Kube
+    settings: Settings
+    _misplaced: Counter[str] = field(default_factory=Counter)
+
+    def refuse_leftovers(self) -> None:
+        if self._is_there():
+            raise LeftoverError(
+                f"Namespace {NAMESPACE} is there, from a drill that runs or that crashed. Once "
+                "none runs, remove it with `lastcall drill --clean-up`."
+            )
+
+    def build(self, canary: Canary) -> None:
+        try:
+            namespace = {"metadata": {"name": NAMESPACE, "labels": {LABEL: "true"}}}
+            self.kube.request("POST", "/api/v1/namespaces", namespace)
+        except ConflictError as error:
+            raise LeftoverError(f"Another drill has just made namespace {NAMESPACE}.") from error
+        for workload in canary.workloads:
+            controller = canary.controller_of(workload)
+            kinds = f"{controller['kind'].lower()}s"
+            self.kube.request("POST", f"/apis/apps/v1/namespaces/{NAMESPACE}/{kinds}", controller)
+            self.kube.request("POST", _SERVICES, canary.service_of(workload))
+
+    def wait_until_it_serves(self, canary: Canary, instance_id: str) -> list[Front]:
+        fronts = [Front(workload) for workload in canary.workloads]
+        for step in (
+            lambda front: self._missing_pod(front, canary.node),
+            self._missing_balancer,
+            lambda front: self._missing_target(front, instance_id),
+            _missing_answers,
+        ):
+            for front in fronts:
+                wait_for(lambda step=step, front=front: step(front), _PATIENCE)  # type: ignore[misc]
+        return fronts
+
+    def remove(self) -> list[str]:
+        """Whatever any drill made. Returns what there was."""
+        removed, failure = [], None
+        try:
+            removed += self._remove_hooks()
+        except LastcallError as error:  # The balancers cost money, so go on.
+            failure = error
+        if self._is_there():
+            hosts = {_ingress(one).get("hostname", "").lower() for one in self.kube.list(_SERVICES)}
+            delete_if_there(self.kube, _NAMESPACE)
+            what = f"namespace {NAMESPACE} to go. See why: kubectl describe namespace {NAMESPACE}"
+            wait_for(lambda: what * self._is_there(), _PATIENCE)
+            wait_for(lambda: self._left_of(hosts), _PATIENCE)
+            removed.append(f"namespace {NAMESPACE} with its load balancers")
+        if failure is not None:
+            raise failure
+        return removed
+
+    def _remove_hooks(self) -> list[str]:
+        name, groups = second_hook(self.settings), AutoScaling(self.aws).groups_of
+        hooked = [
+            one
+            for one in groups(self.settings.cluster_name)
+            if name in hooks.hooks_on(self.aws, one)
+        ]
+        for group in hooked:
+            hooks.delete_hook(self.aws, group, name)
+        return [f"hook {name} of group {group}" for group in hooked]
+
+    def _left_of(self, hosts: set[str]) -> str:
+        left = [arn for host, arn in nlbs.balancers_by_host(self.aws).items() if host in hosts]
+        return f"the deletion of load balancer {' and '.join(left)}" if left else ""
+
+    def _is_there(self) -> bool:
+        self.kube.begin_pass(None)  # Forgets an outage, so that a wait can outlast one.
+        found = self.kube.get(_NAMESPACE)
+        if found is not None and LABEL not in found["metadata"].get("labels", {}):
+            raise LeftoverError(
+                f"Namespace {NAMESPACE} was not made by a drill, and is left alone."
+            )
+        return found is not None
+
+    def _missing_pod(self, front: Front, node: str) -> str:
+        self.kube.begin_pass(None)
+        name = front.workload.name
+        pods = self.kube.list(_PODS, labelSelector=f"{LABEL}={name}")
+        for pod in (one for one in pods if "deletionTimestamp" not in one["metadata"]):
+            home, status = pod["spec"].get("nodeName"), pod["status"]
+            if home == node and _is_ready(pod):
+                front.pod, front.pod_address = pod["metadata"]["name"], status["podIP"]
+                return ""
+            if home not in (None, node) and not front.workload.is_witness:
+                self._place_again(pod, name, node)
+        return f"a ready pod of {name} on {node}. See why: kubectl -n {NAMESPACE} get events"
+
+    def _place_again(self, pod: Json, name: str, node: str) -> None:
+        """It may only prefer the node, or its successor could go nowhere."""
+        self._misplaced[name] += 1
+        if self._misplaced[name] >= _PLACEMENTS:
+            raise LastcallError(
+                f"The scheduler keeps the canary off {node}, which may be full. Try another --node."
+            )
+        delete_if_there(self.kube, path(_PODS, pod["metadata"]["name"]))
+
+    def _missing_balancer(self, front: Front) -> str:
+        self.kube.begin_pass(None)
+        name = front.workload.name
+        ingress = _ingress(self.kube.request("GET", path(_SERVICES, name)))
+        front.host = ingress.get("hostname", "").lower()
+        balancer = nlbs.balancers_by_host(self.aws).get(front.host) if front.host else None
+        front.target_group = (balancer and nlbs.first_target_group(self.aws, balancer)) or ""
+        front.url = f"http://{ingress.get('ip') or front.host}:{PORT}/"
+        if front.target_group:
+            return ""
+        return f"the NLB of {name}. See why: kubectl -n {NAMESPACE} describe service {name}"
+
+    def _missing_target(self, front: Front, instance_id: str) -> str:
+        states, target = (
+            nlbs.target_states(self.aws, front.target_group),
+            target_of(front, instance_id),
+        )
+        if states.get(target) == "healthy" and "initial" not in states.values():
+            return ""
+        state = states.get(target, "not registered")
+        return f"the targets of {front.workload.name} to be healthy. {target} is {state}"
+
+
+def target_of(front: Front, instance_id: str) -> str:
+    return front.pod_address if front.workload.target_type == "ip" else instance_id
+
+
+def _missing_answers(front: Front) -> str:
+    answers = []
+    for _ in range(_ANSWERS_IN_A_ROW):
+        answer = get(front.url)
+        if answer.error:
+            return (
+                f"an answer from {front.url} ({answer.error}). This machine must reach that "
+                "port. From inside the VPC, pass --internal"
+            )
+        answers.append(answer.body)
+    return "" if front.pod in answers else f"an answer from pod {front.pod} at {front.url}"
+
+
+def _is_ready(pod: Json) -> bool:
+    status = pod["status"]
+    for container in status.get("containerStatuses", []):
+        waiting = container.get("state", {}).get("waiting", {})
+        if waiting.get("reason") in _CANNOT_START:
+            raise LastcallError(
+                f"The canary cannot start: {waiting['reason']}, {waiting.get('message', '')}. "
+                "Name a copy of busybox that the nodes can pull with --image."
+            )
+    conditions = {one["type"]: one["status"] for one in status.get("conditions", [])}
+    return conditions.get("Ready") == "True"
+
+
+def _ingress(service: Json) -> Json:
+    return dict(next(iter(service["status"].get("loadBalancer", {}).get("ingress", [])), {}))

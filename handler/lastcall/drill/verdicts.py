@@ -1,0 +1,148 @@
+"""Judges what a drill saw. What it could not measure is "not checked", never "ok"."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+from lastcall.aws.autoscaling import says_closed
+from lastcall.drain.record import Drain
+from lastcall.drill.canary import DELAY, WITNESS
+from lastcall.drill.measures import UNLISTED, Measures
+from lastcall.durations import format_duration
+from lastcall.settings import Settings
+
+Status = Literal["ok", "failed", "not checked"]
+
+_EVENT_WITHIN = 30.0  # Any later, and the tick would do as well.
+_WAKE_UP_WITHIN = 15.0
+_LEAVING = ("draining", "unhealthy.draining")
+_KNOWN = ("initial", "healthy", "unhealthy", *_LEAVING, "unused", UNLISTED)
+
+
+@dataclass(frozen=True)
+class Verdict:
+    name: str
+    status: Status
+    text: str
+    values: dict[str, object] = field(default_factory=dict)
+
+
+def judge(seen: Measures, settings: Settings) -> list[Verdict]:
+    return [
+        event(seen),
+        wake_up(seen),
+        nlb_lag(seen, settings),
+        target_states(seen),
+        closed_heartbeat(seen),
+        hooks_side_by_side(seen),
+    ]
+
+
+def floor(drain: Drain, settings: Settings) -> float:
+    """The shortest safe hold: the longest delay of its balancers, or an NLB's lag."""
+    delays = [membership.delay or 0.0 for membership in drain.balancers.values()]
+    return max(DELAY, settings.nlb_min_drain, *delays)
+
+
+def event(seen: Measures) -> Verdict:
+    name, hook = "event", seen.drain and seen.drain.hook
+    if seen.held_at is None and seen.recorded_at is None:
+        return Verdict(name, "not checked", "The instance was never seen to wait on a hook.")
+    if seen.recorded_at is None or not hook:
+        return Verdict(name, "failed", "The function never took it up. Run `lastcall doctor`.")
+    took = seen.recorded_at - seen.unheld_at
+    values: dict[str, object] = {"seconds": round(took, 1)}
+    if took > _EVENT_WITHIN:
+        text = f"The drain began only after {took:.0f}s. Run `lastcall doctor`."
+        return Verdict(name, "failed", text, values)
+    if hook.heard_by != "event":
+        cause = "A sweep found the instance first" if hook.heard_by else "The function does not say"
+        return Verdict(name, "not checked", f"{cause}, so the event was not timed.")
+    return Verdict(name, "ok", f"The drain began within {took:.1f}s of the hook.", values)
+
+
+def wake_up(seen: Measures) -> Verdict:
+    if not seen.wake_ups:
+        return Verdict("wake-up", "not checked", "No message was answered while the node was held.")
+    slowest = max(seen.wake_ups)
+    text = (
+        f"A message on the queue was answered within {slowest:.1f}s, of {len(seen.wake_ups)} sent."
+    )
+    status: Status = "ok" if slowest <= _WAKE_UP_WITHIN else "failed"
+    return Verdict("wake-up", status, text, {"seconds": round(slowest, 1)})
+
+
+def nlb_lag(seen: Measures, settings: Settings) -> Verdict:
+    """Only the leaving node's own pod answers for it, so its last answer is its last new flow."""
+    name, states = "nlb-lag", seen.targets.get(WITNESS.name, [])
+    flows = [one.sent_at for one in seen.answers.get(WITNESS.name, []) if one.body == seen.witness]
+    place = next((at for at, one in enumerate(states) if one.state in _LEAVING), 0)
+    if not (place and flows):
+        return Verdict(name, "not checked", "The node was not seen to serve, and then to drain.")
+    failed = [one.sent_at for one in seen.failures(WITNESS.name)]
+    # It was deregistered between two looks.
+    least = max(flows) - states[place].first_at
+    most = max(0.0, max(flows + failed) - states[place - 1].last_at)
+    advice = format_duration(10 * math.ceil((1.5 * most + 5) / 10))
+    values: dict[str, object] = {"seconds": round(most, 1), "nlb_min_drain": advice}
+    has = format_duration(settings.nlb_min_drain)
+    if failed:
+        text = f"Its requests failed until {most:.0f}s after it was deregistered, so the lag may be"
+        text += f" that long or longer. Raise NlbMinDrain from {has} to {advice}, and drill again."
+        if most > settings.nlb_min_drain:
+            return Verdict(name, "failed", text, values)
+        return Verdict(name, "not checked", "Requests failed, and hide which node they went to.")
+    text = f"The NLB opened flows to the node for up to {most:.0f}s after it was deregistered."
+    text += f" NlbMinDrain is {has}. With a margin, this one drill suggests {advice}."
+    return Verdict(name, "failed" if least > settings.nlb_min_drain else "ok", text, values)
+
+
+def target_states(seen: Measures) -> Verdict:
+    name = "target-states"
+    paths = {key: [one.state for one in states] for key, states in seen.targets.items()}
+    values: dict[str, object] = {"states": paths}
+    text = "; ".join(f"{key}: {' > '.join(path)}" for key, path in paths.items()) + "."
+    if any(map(_is_odd, paths.values())):
+        return Verdict(name, "failed", f"lastcall does not expect these. {text}", values)
+    if not paths or not all(map(_has_drained, paths.values())):
+        return Verdict(name, "not checked", f"Not each was seen to drain and leave. {text}", values)
+    return Verdict(name, "ok", text, values)
+
+
+def closed_heartbeat(seen: Measures) -> Verdict:
+    name = "closed-heartbeat"
+    if seen.closed_heartbeat is None:
+        return Verdict(name, "not checked", _why_no_second_action(seen))
+    code, text = seen.closed_heartbeat
+    values: dict[str, object] = {"code": code, "message": text}
+    if says_closed(code, text):
+        return Verdict(name, "ok", f"AWS answers {text.rstrip('.')}.", values)
+    said = f"AWS answers {text.rstrip('.')}" if code else "AWS accepts it"
+    return Verdict(name, "failed", f"{said}, which lastcall does not read as closed.", values)
+
+
+def hooks_side_by_side(seen: Measures) -> Verdict:
+    name = "hooks-side-by-side"
+    if seen.side_by_side is False:
+        return Verdict(name, "failed", "A second hook had no action while lastcall's was open.")
+    if seen.still_held is False:
+        return Verdict(name, "failed", "Completing a second hook ended lastcall's hold too.")
+    if seen.side_by_side is None or seen.still_held is None:
+        return Verdict(name, "not checked", _why_no_second_action(seen))
+    return Verdict(name, "ok", "Two were open at once, and completing one left the other open.")
+
+
+def _why_no_second_action(seen: Measures) -> str:
+    if seen.hook_trouble:
+        return f"The second hook could not be tried: {seen.hook_trouble.rstrip('.')}."
+    return "The second hook's action was not seen open beside lastcall's."
+
+
+def _is_odd(path: list[str]) -> bool:
+    left_at = next((at for at, state in enumerate(path) if state in _LEAVING), len(path))
+    comes_back = {"initial", "healthy"} & {*path[left_at:]}
+    return bool(comes_back or {*path} - {*_KNOWN})
+
+
+def _has_drained(path: list[str]) -> bool:
+    return bool({*path} & {*_LEAVING}) and path[-1] in ("unused", UNLISTED)

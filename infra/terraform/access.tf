@@ -1,0 +1,130 @@
+# docs/permissions.md gives the reason for each statement.
+
+resource "aws_iam_role" "function" {
+  # Roles are global, and two regions may each have a cluster of this name.
+  name                 = "${local.name}-${local.region}"
+  permissions_boundary = var.permissions_boundary_arn == "" ? null : var.permissions_boundary_arn
+  tags                 = var.tags
+  assume_role_policy = jsonencode({
+    Version   = "2012-10-17"
+    Statement = [{ Effect = "Allow", Principal = { Service = "lambda.amazonaws.com" }, Action = "sts:AssumeRole" }]
+  })
+}
+
+resource "aws_iam_role_policy_attachment" "vpc" {
+  count      = local.in_vpc ? 1 : 0
+  role       = aws_iam_role.function.name
+  policy_arn = "arn:${local.partition}:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole"
+}
+
+locals {
+  always = [
+    {
+      Sid      = "Logs"
+      Action   = ["logs:CreateLogStream", "logs:PutLogEvents"]
+      Resource = "${aws_cloudwatch_log_group.function.arn}:*"
+    },
+    {
+      Sid      = "Trigger"
+      Action   = ["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:GetQueueAttributes"]
+      Resource = aws_sqs_queue.main.arn
+    },
+    {
+      Sid      = "WakeUps"
+      Action   = "sqs:SendMessage"
+      Resource = aws_sqs_queue.main.arn
+    },
+    {
+      Sid      = "Journal"
+      Action   = ["dynamodb:Query", "dynamodb:PutItem", "dynamodb:DeleteItem"]
+      Resource = aws_dynamodb_table.journal.arn
+    },
+    {
+      Sid       = "OutcomeEvents"
+      Action    = "events:PutEvents"
+      Resource  = "arn:${local.partition}:events:${local.here}:event-bus/default"
+      Condition = { StringEquals = { "events:source" = "lastcall" } }
+    },
+    {
+      Sid      = "Cluster"
+      Action   = "eks:DescribeCluster"
+      Resource = "arn:${local.partition}:eks:${local.here}:cluster/${var.cluster_name}"
+    },
+    {
+      Sid = "ReadsThatTakeNoResource"
+      Action = [
+        "autoscaling:DescribeAutoScalingGroups",
+        "autoscaling:DescribeAutoScalingInstances",
+        "autoscaling:DescribeInstanceRefreshes",
+        "autoscaling:DescribeLifecycleHooks",
+        "autoscaling:DescribeWarmPool",
+        "ec2:DescribeInstances",
+        "elasticloadbalancing:DescribeInstanceHealth",
+        "elasticloadbalancing:DescribeLoadBalancerAttributes",
+        "elasticloadbalancing:DescribeLoadBalancers",
+        "elasticloadbalancing:DescribeTags",
+        "elasticloadbalancing:DescribeTargetGroupAttributes",
+        "elasticloadbalancing:DescribeTargetGroups",
+        "elasticloadbalancing:DescribeTargetHealth",
+      ]
+      Resource = "*"
+    },
+  ]
+
+  publishing = var.outcome_topic_arn == "" ? [] : [{
+    Sid      = "OutcomeMessages"
+    Action   = "sns:Publish"
+    Resource = var.outcome_topic_arn
+  }]
+
+  deregistering = var.watch_only ? [] : [{
+    Sid = "Deregister"
+    Action = [
+      "elasticloadbalancing:DeregisterInstancesFromLoadBalancer",
+      "elasticloadbalancing:DeregisterTargets",
+      "elasticloadbalancing:RegisterInstancesWithLoadBalancer",
+      "elasticloadbalancing:RegisterTargets",
+    ]
+    Resource = [
+      "arn:${local.partition}:elasticloadbalancing:${local.here}:loadbalancer/*",
+      "arn:${local.partition}:elasticloadbalancing:${local.here}:targetgroup/*",
+    ]
+  }]
+
+  our_groups = {
+    SelfManagedGroups = { Null = { "aws:ResourceTag/kubernetes.io/cluster/${var.cluster_name}" = "false" } }
+    ManagedGroups     = { StringEquals = { "aws:ResourceTag/eks:cluster-name" = var.cluster_name } }
+  }
+}
+
+resource "aws_iam_role_policy" "run" {
+  name = "run"
+  role = aws_iam_role.function.name
+  policy = jsonencode({
+    Version   = "2012-10-17"
+    Statement = [for one in concat(local.always, local.publishing, local.deregistering) : merge(one, { Effect = "Allow" })]
+  })
+}
+
+resource "aws_iam_role_policy" "lifecycle_actions" {
+  name = "lifecycle-actions"
+  role = aws_iam_role.function.name
+  policy = jsonencode({
+    Version = "2012-10-17"
+    Statement = [for sid, condition in local.our_groups : {
+      Sid       = sid
+      Effect    = "Allow"
+      Action    = ["autoscaling:CompleteLifecycleAction", "autoscaling:RecordLifecycleActionHeartbeat"]
+      Resource  = "arn:${local.partition}:autoscaling:${local.here}:autoScalingGroup:*:autoScalingGroupName/*"
+      Condition = condition
+    }]
+  })
+}
+
+resource "aws_eks_access_entry" "function" {
+  count             = var.create_access_entry ? 1 : 0
+  cluster_name      = var.cluster_name
+  principal_arn     = aws_iam_role.function.arn
+  kubernetes_groups = ["lastcall"]
+  tags              = var.tags
+}

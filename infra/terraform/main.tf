@@ -1,0 +1,48 @@
+# lastcall as native resources. It makes what template.yaml makes, and a test holds it to that.
+# See docs/install.md, and example/ for its place beside terraform-aws-modules/eks.
+
+terraform {
+  required_version = ">= 1.5"
+  required_providers {
+    aws = {
+      source  = "hashicorp/aws"
+      version = ">= 6.20"
+    }
+  }
+}
+
+variable "package" {
+  description = "The path of the zip that `lastcall package --output FILE` wrote."
+  type        = string
+}
+
+variable "name" {
+  description = "What the resources' names begin with. By default, lastcall and the cluster's name. Changing it replaces the journal."
+  type        = string
+  default     = null
+  validation {
+    condition     = var.name == null || can(regex("^[0-9A-Za-z][A-Za-z0-9_-]{0,40}$", var.name))
+    error_message = "name must be at most 41 letters, digits, _ and -."
+  }
+}
+
+variable "tags" {
+  description = "For each resource that takes tags."
+  type        = map(string)
+  default     = {}
+}
+
+data "aws_caller_identity" "this" {}
+data "aws_partition" "this" {}
+data "aws_region" "this" {}
+
+locals {
+  # A role's or a rule's name has 64 characters at most, and a cluster's has 100.
+  short_cluster = length(var.cluster_name) <= 32 ? var.cluster_name : "${substr(var.cluster_name, 0, 23)}-${substr(sha1(var.cluster_name), 0, 8)}"
+
+  name      = coalesce(var.name, "lastcall-${local.short_cluster}")
+  partition = data.aws_partition.this.partition
+  region    = data.aws_region.this.region
+  here      = "${local.region}:${data.aws_caller_identity.this.account_id}"
+  in_vpc    = length(var.subnet_ids) > 0
+}

@@ -1,0 +1,481 @@
+# The parameters of template.yaml, in snake case. docs/settings.md explains each.
+
+variable "cluster_name" {
+  description = "The EKS cluster that this module serves."
+  type        = string
+  nullable    = false
+  validation {
+    condition     = can(regex("^([0-9A-Za-z][A-Za-z0-9_-]{0,99})$", var.cluster_name))
+    error_message = "cluster_name must be an EKS cluster's name."
+  }
+}
+
+variable "hook_name" {
+  description = "The name of the termination hook on your groups. No other hook is touched."
+  type        = string
+  default     = "lastcall"
+  nullable    = false
+  validation {
+    condition     = can(regex("^([A-Za-z0-9_/-]{1,255})$", var.hook_name))
+    error_message = "hook_name must have only letters, digits, _, / and -."
+  }
+}
+
+variable "mode" {
+  description = "observe only records what a drain would do. A group's tag lastcall/mode overrides it."
+  type        = string
+  default     = "enforce"
+  nullable    = false
+  validation {
+    condition     = contains(["enforce", "observe"], var.mode)
+    error_message = "mode must be one of enforce, observe."
+  }
+}
+
+variable "follow_autoscaler" {
+  description = "true starts a drain when cluster-autoscaler taints a node, ahead of the hook."
+  type        = bool
+  default     = true
+  nullable    = false
+}
+
+variable "follow_maintenance" {
+  description = "true drains a node ahead of maintenance that AWS has scheduled."
+  type        = bool
+  default     = true
+  nullable    = false
+}
+
+variable "on_rebalance" {
+  description = "What to do on a Spot rebalance recommendation."
+  type        = string
+  default     = "ignore"
+  nullable    = false
+  validation {
+    condition     = contains(["ignore", "cordon", "drain"], var.on_rebalance)
+    error_message = "on_rebalance must be one of ignore, cordon, drain."
+  }
+}
+
+variable "rebalance_wait" {
+  description = "When to reopen a node, if nothing has followed its rebalance recommendation."
+  type        = string
+  default     = "30m"
+  nullable    = false
+  validation {
+    condition     = can(regex("^(([0-9]+(\\.[0-9]+)?(h|m|s|ms))+)$", var.rebalance_wait))
+    error_message = "rebalance_wait must be a duration, such as 30m."
+  }
+}
+
+variable "steer_refresh" {
+  description = "true keeps pods off the nodes that an instance refresh will replace."
+  type        = bool
+  default     = true
+  nullable    = false
+}
+
+variable "launch_wait" {
+  description = "With the launch hook, how long a new instance may take to become a working node."
+  type        = string
+  default     = "10m"
+  nullable    = false
+  validation {
+    condition     = can(regex("^(([0-9]+(\\.[0-9]+)?(h|m|s|ms))+)$", var.launch_wait))
+    error_message = "launch_wait must be a duration, such as 10m."
+  }
+}
+
+variable "last_nodes" {
+  description = "When no node stays, release waits for no budget or successor. wait does as for any node."
+  type        = string
+  default     = "release"
+  nullable    = false
+  validation {
+    condition     = contains(["release", "wait"], var.last_nodes)
+    error_message = "last_nodes must be one of release, wait."
+  }
+}
+
+variable "max_hold" {
+  description = "The time until a drain's deadline. A group's tag lastcall/max-hold overrides it."
+  type        = string
+  default     = "6h"
+  nullable    = false
+  validation {
+    condition     = can(regex("^(([0-9]+(\\.[0-9]+)?(h|m|s|ms))+)$", var.max_hold)) && can(regex("[1-9]", var.max_hold))
+    error_message = "max_hold must be a duration above zero, such as 6h or 1h30m."
+  }
+}
+
+variable "max_overtime" {
+  description = "How long past the deadline pods may take to stop gracefully. 0s allows no time."
+  type        = string
+  default     = "1h"
+  nullable    = false
+  validation {
+    condition     = can(regex("^(([0-9]+(\\.[0-9]+)?(h|m|s|ms))+)$", var.max_overtime))
+    error_message = "max_overtime must be a duration, such as 1h."
+  }
+}
+
+variable "at_deadline" {
+  description = "stop deletes what is left in time for its grace period. abandon stops no pod."
+  type        = string
+  default     = "stop"
+  nullable    = false
+  validation {
+    condition     = contains(["stop", "abandon"], var.at_deadline)
+    error_message = "at_deadline must be one of stop, abandon."
+  }
+}
+
+variable "nlb_min_drain" {
+  description = "How long an NLB may go on opening flows to a deregistered target. 0s turns it off."
+  type        = string
+  default     = "120s"
+  nullable    = false
+  validation {
+    condition     = can(regex("^(([0-9]+(\\.[0-9]+)?(h|m|s|ms))+)$", var.nlb_min_drain))
+    error_message = "nlb_min_drain must be a duration, such as 120s."
+  }
+}
+
+variable "watch_only" {
+  description = "true leaves deregistering to the cluster's controller, and drops the permission."
+  type        = bool
+  default     = false
+  nullable    = false
+}
+
+variable "controller_wait" {
+  description = "How long to wait for a controller to deregister a node, where lastcall does not."
+  type        = string
+  default     = "5m"
+  nullable    = false
+  validation {
+    condition     = can(regex("^(([0-9]+(\\.[0-9]+)?(h|m|s|ms))+)$", var.controller_wait))
+    error_message = "controller_wait must be a duration, such as 5m."
+  }
+}
+
+variable "replacement_wait" {
+  description = "How long to wait for a successor or a replacement, with no sign of one."
+  type        = string
+  default     = "5m"
+  nullable    = false
+  validation {
+    condition     = can(regex("^(([0-9]+(\\.[0-9]+)?(h|m|s|ms))+)$", var.replacement_wait))
+    error_message = "replacement_wait must be a duration, such as 5m."
+  }
+}
+
+variable "balancer_rate" {
+  description = "Load balancer reads a second, and as many writes. An account gets about 10 reads."
+  type        = number
+  default     = 3
+  nullable    = false
+  validation {
+    condition     = var.balancer_rate >= 0.1
+    error_message = "balancer_rate must be 0.1 or more."
+  }
+}
+
+variable "balancer_burst" {
+  description = "Load balancer reads that may be made at once after a pause. An account gets 40."
+  type        = number
+  default     = 30
+  nullable    = false
+  validation {
+    condition     = can(regex("^([5-9]|[1-9][0-9]+)$", var.balancer_burst))
+    error_message = "balancer_burst must be a whole number of 5 or more."
+  }
+}
+
+variable "order" {
+  description = "strict evicts nothing until the node has left its load balancers."
+  type        = string
+  default     = "overlap"
+  nullable    = false
+  validation {
+    condition     = contains(["overlap", "strict"], var.order)
+    error_message = "order must be one of overlap, strict."
+  }
+}
+
+variable "max_parallel" {
+  description = "How many nodes of one group may evict at once, oldest first. null is no limit."
+  type        = number
+  default     = null
+  validation {
+    condition     = var.max_parallel == null || can(regex("^[1-9][0-9]*$", var.max_parallel))
+    error_message = "max_parallel must be null, or a whole number of 1 or more."
+  }
+}
+
+variable "bare_pods" {
+  description = "What to do with an ownerless pod that is no known kind of session."
+  type        = string
+  default     = "wait"
+  nullable    = false
+  validation {
+    condition     = contains(["wait", "evict"], var.bare_pods)
+    error_message = "bare_pods must be one of wait, evict."
+  }
+}
+
+variable "daemonsets" {
+  description = "evict stops DaemonSet pods last. keep leaves them running to the end."
+  type        = string
+  default     = "evict"
+  nullable    = false
+  validation {
+    condition     = contains(["evict", "keep"], var.daemonsets)
+    error_message = "daemonsets must be one of evict, keep."
+  }
+}
+
+variable "taint_effect" {
+  description = "The effect of lastcall's taint until DaemonSets are evicted. Then it is NoSchedule."
+  type        = string
+  default     = "PreferNoSchedule"
+  nullable    = false
+  validation {
+    condition     = contains(["PreferNoSchedule", "NoSchedule"], var.taint_effect)
+    error_message = "taint_effect must be one of PreferNoSchedule, NoSchedule."
+  }
+}
+
+variable "replace_pods" {
+  description = "false evicts a Deployment's pod without starting its successor first."
+  type        = bool
+  default     = true
+  nullable    = false
+}
+
+variable "endpoint_lag" {
+  description = "How long kube-proxy may go on sending to a pod that has left its Service."
+  type        = string
+  default     = "3s"
+  nullable    = false
+  validation {
+    condition     = can(regex("^(([0-9]+(\\.[0-9]+)?(h|m|s|ms))+)$", var.endpoint_lag))
+    error_message = "endpoint_lag must be a duration, such as 3s."
+  }
+}
+
+variable "job_wait" {
+  description = "How long to wait for pods that run to completion. 0s evicts them at once."
+  type        = string
+  default     = "15m"
+  nullable    = false
+  validation {
+    condition     = can(regex("^(([0-9]+(\\.[0-9]+)?(h|m|s|ms))+)$", var.job_wait))
+    error_message = "job_wait must be a duration, such as 15m."
+  }
+}
+
+variable "budget_wait" {
+  description = "How long an eviction may be refused before the pod is deleted. Empty is until the deadline."
+  type        = string
+  default     = ""
+  nullable    = false
+  validation {
+    condition     = can(regex("^(([0-9]+(\\.[0-9]+)?(h|m|s|ms))*)$", var.budget_wait))
+    error_message = "budget_wait must be a duration, such as 1h."
+  }
+}
+
+variable "unready_wait" {
+  description = "How long a pod may be unready before its budget stops protecting it."
+  type        = string
+  default     = "5m"
+  nullable    = false
+  validation {
+    condition     = can(regex("^(([0-9]+(\\.[0-9]+)?(h|m|s|ms))+)$", var.unready_wait))
+    error_message = "unready_wait must be a duration, such as 5m."
+  }
+}
+
+variable "template_marks" {
+  description = "For a pod that never ends and whose template says not to evict it. move-last or wait."
+  type        = string
+  default     = "move-last"
+  nullable    = false
+  validation {
+    condition     = contains(["move-last", "wait"], var.template_marks)
+    error_message = "template_marks must be one of move-last, wait."
+  }
+}
+
+variable "block_scale_down" {
+  description = "true keeps cluster-autoscaler off a node that is held."
+  type        = bool
+  default     = true
+  nullable    = false
+}
+
+variable "shinyproxy_wait_for_shared" {
+  description = "true makes a server wait for its shared and pre-initialised containers too."
+  type        = bool
+  default     = false
+  nullable    = false
+}
+
+variable "volume_wait" {
+  description = "How long to wait for the volumes of evicted pods to detach."
+  type        = string
+  default     = "2m"
+  nullable    = false
+  validation {
+    condition     = can(regex("^(([0-9]+(\\.[0-9]+)?(h|m|s|ms))+)$", var.volume_wait))
+    error_message = "volume_wait must be a duration, such as 2m."
+  }
+}
+
+variable "flush_pause" {
+  description = "A pause after the last pod, for log shippers that keep running."
+  type        = string
+  default     = "0s"
+  nullable    = false
+  validation {
+    condition     = can(regex("^(([0-9]+(\\.[0-9]+)?(h|m|s|ms))+)$", var.flush_pause))
+    error_message = "flush_pause must be a duration, such as 15s."
+  }
+}
+
+variable "session_selector" {
+  description = "A label selector for more pods that must be waited for and not evicted."
+  type        = string
+  default     = ""
+  nullable    = false
+}
+
+variable "shinyproxy_server_selector" {
+  description = "A label selector for ShinyProxy servers that the operator did not make."
+  type        = string
+  default     = "app=shinyproxy"
+  nullable    = false
+}
+
+variable "shinyproxy_sessions_survive" {
+  description = "true says that sessions outlive their server (Redis store, or app recovery)."
+  type        = bool
+  default     = false
+  nullable    = false
+}
+
+variable "stop_orphans" {
+  description = "true lets a drain stop ShinyProxy pods that are well past their maximum lifetime."
+  type        = bool
+  default     = false
+  nullable    = false
+}
+
+variable "alarm_topic_arn" {
+  description = "An SNS topic that the alarms notify. Without one, they only change state."
+  type        = string
+  default     = ""
+  nullable    = false
+  validation {
+    condition     = can(regex("^((arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)?)$", var.alarm_topic_arn))
+    error_message = "alarm_topic_arn must be empty, or the ARN of an SNS topic."
+  }
+}
+
+variable "outcome_topic_arn" {
+  description = "An SNS topic in this region for finished drains, in a form that Slack shows."
+  type        = string
+  default     = ""
+  nullable    = false
+  validation {
+    condition     = can(regex("^((arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)?)$", var.outcome_topic_arn))
+    error_message = "outcome_topic_arn must be empty, or the ARN of an SNS topic."
+  }
+}
+
+variable "publish_progress" {
+  description = "true also publishes an event when a drain starts, and when it is blocked."
+  type        = bool
+  default     = true
+  nullable    = false
+}
+
+variable "create_alarms" {
+  description = "false leaves the alarms out, for those who alert on the metrics themselves."
+  type        = bool
+  default     = true
+  nullable    = false
+}
+
+variable "create_dashboard" {
+  description = "true adds a CloudWatch dashboard."
+  type        = bool
+  default     = false
+  nullable    = false
+}
+
+variable "create_access_entry" {
+  description = "Set to false if the cluster uses only aws-auth, then add the output aws_auth_entry."
+  type        = bool
+  default     = true
+  nullable    = false
+}
+
+variable "permissions_boundary_arn" {
+  description = "A managed policy that bounds the function's role."
+  type        = string
+  default     = ""
+  nullable    = false
+  validation {
+    condition     = can(regex("^((arn:[a-z-]+:iam::(aws|[0-9]{12}):policy/.+)?)$", var.permissions_boundary_arn))
+    error_message = "permissions_boundary_arn must be empty or the ARN of a managed policy."
+  }
+}
+
+variable "subnet_ids" {
+  description = "For a private endpoint, subnets in the cluster's VPC that can reach AWS's APIs."
+  type        = list(string)
+  default     = []
+  nullable    = false
+}
+
+variable "security_group_ids" {
+  description = "With subnet_ids, security groups that the control plane admits on port 443."
+  type        = list(string)
+  default     = []
+  nullable    = false
+}
+
+variable "architecture" {
+  description = "The function's processor."
+  type        = string
+  default     = "arm64"
+  nullable    = false
+  validation {
+    condition     = contains(["arm64", "x86_64"], var.architecture)
+    error_message = "architecture must be one of arm64, x86_64."
+  }
+}
+
+variable "memory_size" {
+  description = "In MB. Lambda gives processor time in proportion, and a large fleet needs that."
+  type        = number
+  default     = 512
+  nullable    = false
+  validation {
+    condition     = var.memory_size >= 256 && var.memory_size <= 10240
+    error_message = "memory_size must be from 256 to 10240."
+  }
+}
+
+variable "log_retention_days" {
+  description = "How long the function's logs are kept."
+  type        = number
+  default     = 30
+  nullable    = false
+  validation {
+    condition     = contains([1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1827, 3653], var.log_retention_days)
+    error_message = "log_retention_days must be one of 1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1827, 3653."
+  }
+}

@@ -1,0 +1,51 @@
+"""An installation of lastcall, as the account holds it. That is what the sandbox runs."""
+
+import json
+from typing import Any
+
+from lastcall.clock import Clock
+from lastcall_sandbox.aws.account import ACCOUNT
+from lastcall_sandbox.aws.bus import Bus
+from lastcall_sandbox.aws.cloud import Cloud
+from lastcall_sandbox.aws.iam import Role
+
+
+class Deployment(Bus):
+    """Whatever made the function, its role and its trigger."""
+
+    def __init__(self, cloud: Cloud, clock: Clock, function_name: str) -> None:
+        super().__init__(cloud, clock)
+        self.function_name = function_name
+        made = self._made = cloud.backend("lambda").get_function(function_name)
+        self.function_arn: str = made.function_arn
+        self.role_arn: str = made.role
+        self.variables: dict[str, str] = dict(made.environment_vars)
+        self.function: dict[str, Any] = {
+            "Handler": made.handler,
+            "Timeout": made.timeout,
+            "MemorySize": made.memory_size,
+            "RecursiveLoop": cloud.recursion.get(function_name, "Terminate"),
+        }
+        (mapping,) = cloud.mappings_of(self.function_arn)
+        self.batch_size: int = mapping.batch_size
+        self.queue_arn: str = mapping.event_source_arn
+        queue = cloud.backend("sqs").queues[self.queue_arn.rpartition(":")[2]]
+        self.queue_url = f"{cloud.endpoint}/{ACCOUNT}/{queue.name}"
+        self.visibility_timeout = int(queue.visibility_timeout)
+        policies = cloud.iam.get_role_by_arn(made.role).policies.values()
+        self.role = Role(cloud, {"Policies": [{"PolicyDocument": json.loads(p)} for p in policies]})
+
+    @property
+    def kubernetes_groups(self) -> list[str] | None:
+        entry = self._cloud.access_entries.get(self.role_arn)
+        return None if entry is None else list(entry["kubernetesGroups"])
+
+    @property
+    def code(self) -> bytes:
+        return bytes(self._made.code_bytes)
+
+    @property
+    def is_triggered(self) -> bool:
+        """Whether messages on the queue reach the function now."""
+        enabled = any(each.enabled for each in self._cloud.mappings_of(self.function_arn))
+        return enabled and self._made.reserved_concurrency != 0

@@ -1,0 +1,72 @@
+"""What moto lacks and Terraform calls: EKS's access entries, and Lambda's recursion setting."""
+
+import json
+import re
+import time
+from collections.abc import Callable
+from typing import Any
+
+from werkzeug import Request, Response
+
+from lastcall_sandbox.aws.account import ACCOUNT, REGION
+from lastcall_sandbox.aws.cloud import Cloud
+
+Json = dict[str, Any]
+
+
+def serve_missing_apis(cloud: Cloud, cluster: Callable[[], Json | None]) -> None:
+    """`cluster` gives what DescribeCluster says."""
+
+    def access_entries(request: Request, found: re.Match[str]) -> Response:
+        described, entries, principal = cluster(), cloud.access_entries, found[2]
+        if described is None or described["name"] != found[1]:
+            return _refusal(404, "ResourceNotFoundException", f"No cluster found: {found[1]}")
+        if described["accessConfig"]["authenticationMode"] == "CONFIG_MAP":
+            text = "The cluster's authentication mode must be API or API_AND_CONFIG_MAP."
+            return _refusal(400, "InvalidRequestException", text)
+        if principal is None and request.method == "GET":
+            return _answer({"accessEntries": list(entries)})
+        if principal is None:
+            return _create_entry(entries, found[1], json.loads(request.data))
+        if principal not in entries:
+            return _refusal(404, "ResourceNotFoundException", "There is no such access entry.")
+        if request.method == "POST":
+            entries[principal] |= json.loads(request.data)
+        entry = entries.pop(principal) if request.method == "DELETE" else entries[principal]
+        return _answer({"accessEntry": entry})
+
+    def recursion(request: Request, found: re.Match[str]) -> Response:
+        if found[1] not in [one.function_name for one in cloud.backend("lambda").list_functions()]:
+            return _refusal(404, "ResourceNotFoundException", f"Function not found: {found[1]}")
+        if request.method == "PUT":
+            cloud.recursion[found[1]] = json.loads(request.data)["RecursiveLoop"]
+        return _answer({"RecursiveLoop": cloud.recursion.get(found[1], "Terminate")})
+
+    cloud.gate.routes = {
+        r"/clusters/([^/]+)/access-entries(?:/(.+))?": access_entries,
+        r"/2024-08-31/functions/([^/]+)/recursion-config": recursion,
+    }
+
+
+def _create_entry(entries: dict[str, Json], cluster: str, given: Json) -> Response:
+    principal = given["principalArn"]
+    if principal in entries:
+        return _refusal(409, "ResourceInUseException", "The access entry exists already.")
+    entries[principal] = {
+        "clusterName": cluster,
+        "accessEntryArn": f"arn:aws:eks:{REGION}:{ACCOUNT}:access-entry/{cluster}/{len(entries)}",
+        "createdAt": time.time(),
+        "modifiedAt": time.time(),
+        "kubernetesGroups": [],
+        "type": "STANDARD",
+        "username": principal,
+    } | given
+    return _answer({"accessEntry": entries[principal]})
+
+
+def _answer(body: Json) -> Response:
+    return Response(json.dumps(body), content_type="application/json")
+
+
+def _refusal(status: int, code: str, message: str) -> Response:
+    return Response(json.dumps({"message": message}), status, {"x-amzn-ErrorType": code})

@@ -1,0 +1,58 @@
+"""Runs a lastcall that the user deploys into the sandbox's account, as with Terraform."""
+
+import io
+import tempfile
+import zipfile
+from contextlib import ExitStack
+from pathlib import Path
+
+from lastcall.aws.installations import HANDLER
+from lastcall_sandbox.artifact import runnable
+from lastcall_sandbox.aws.deployment import Deployment
+from lastcall_sandbox.sandbox import Sandbox
+
+
+class Host:
+    """Follows the function: its zip, variables, role and access entry. For a real-time sandbox."""
+
+    def __init__(self, sandbox: Sandbox, exits: ExitStack) -> None:
+        self._sandbox = sandbox
+        self._folder = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="lastcall-")))
+        exits.callback(lambda: sandbox.function.stop())
+        self._running: object = None
+        self._deploys = 0
+        sandbox.stack.delete()
+        sandbox.repeat(self._serve, 0.05)
+
+    def _serve(self) -> bool:
+        """Between two invocations, so that a deploy cuts none short."""
+        sandbox = self._sandbox
+        with sandbox.cloud.lock:
+            found = self._find()
+            state = found and (found.code, found.variables, found.function)
+        if found is None:
+            sandbox.function.stop()
+            self._running = None
+            return False
+        sandbox.grant(found)
+        if state != self._running:
+            self._deploys += 1
+            package = self._folder / str(self._deploys)
+            with zipfile.ZipFile(io.BytesIO(found.code)) as files:
+                files.extractall(package)
+            artifact = runnable(package)
+            sandbox.serve(found)
+            artifact.deploy(sandbox)
+            self._running = state
+        return sandbox.trigger.deliver()
+
+    def _find(self) -> Deployment | None:
+        cloud = self._sandbox.cloud
+        queues = {queue.queue_arn for queue in cloud.backend("sqs").queues.values()}
+        roles = {role.arn for role in cloud.iam.roles.values()}
+        for function in cloud.backend("lambda").list_functions():
+            sources = [one.event_source_arn for one in cloud.mappings_of(function.function_arn)]
+            is_whole = len(sources) == 1 and sources[0] in queues and function.role in roles
+            if function.handler == HANDLER and is_whole:
+                return Deployment(cloud, self._sandbox.clock, function.function_name)
+        return None

@@ -1,0 +1,149 @@
+"""`lastcall drill`, in real time, against balancers that carry real requests."""
+
+import signal
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from lastcall.drill.canary import NAMESPACE
+from lastcall_sandbox.estate import estate_of
+
+
+@pytest.fixture
+def site(make_cluster):
+    cluster = make_cluster(fast=False, nlb_min_drain="3s")
+    cluster.groups.launch_time = 2
+    cluster.cluster.ip_controller.install()
+    with estate_of(cluster, on=cluster.staying.node) as estate:
+        estate.traffic.nlb_lag, estate.traffic.check_time = 3, 1
+        cluster.start_trigger()
+        yield estate
+
+
+def what_is_left(site):
+    cluster = site.sandbox
+    hooks = cluster.cloud.backend("autoscaling").describe_lifecycle_hooks("workers")
+    namespace = cluster.admin.attempt("GET", f"/api/v1/namespaces/{NAMESPACE}")
+    return (
+        site.resources.balancers,
+        bool(namespace),
+        [one.name for one in hooks if one.name != "lastcall"],
+    )
+
+
+def terminated(cluster):
+    return [one for one in cluster.groups.instances.values() if one.leaving_at]
+
+
+class Up(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_response(204)
+        self.end_headers()
+
+    def log_message(self, *arguments):
+        pass
+
+
+@pytest.mark.slow
+def test_a_drill_spares_a_session_measures_each_assumption_and_leaves_nothing(site, lastcall):
+    cluster = site.sandbox
+    spare = cluster.add_node()
+    for node in (cluster.leaving.node, cluster.staying.node):
+        cluster.apps.pod(f"notebook-{node.split('.')[0]}", on=node)
+    with ThreadingHTTPServer(("127.0.0.1", 0), Up) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}/?key=secret"
+        result = lastcall("drill", "--url", url, "-o", "json", stdin="y\n")
+        server.shutdown()
+
+    report = result.json
+    assert (result.code, report["problems"], terminated(cluster)) == (0, [], [spare])
+    assert {one["name"]: one["failed"] for one in report["workloads"] if one["requests"] > 50} == {
+        "instance": 0,
+        "ip": 0,
+        "local": 0,
+        "url": 0,
+    }
+    verdicts = {one["name"]: one for one in report["assumptions"]}
+    assert {one["status"] for one in verdicts.values()} == {"ok"}, verdicts
+    assert 2 <= verdicts["nlb-lag"]["values"]["seconds"] < 8
+    assert report["floor_seconds"] == 10 <= report["hold_seconds"]
+    assert "123456789012" not in result.out
+    assert "secret" not in result.out + result.err
+    assert (what_is_left(site), cluster.groups.desired("workers")) == ((0, False, []), 3)
+
+
+@pytest.mark.slow
+def test_an_nlb_that_lags_for_longer_than_the_setting_fails_the_drill(site, lastcall):
+    site.traffic.nlb_lag = 25
+
+    result = lastcall("drill", "--node", site.sandbox.node, "--yes")
+
+    assert result.code == 1
+    assert "of the requests to instance failed" in result.out
+    assert "Raise NlbMinDrain from 3s to" in result.out
+    assert what_is_left(site) == (0, False, [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda s: s.name
+)
+def test_a_drill_that_is_stopped_leaves_nothing(site, lastcall, how):
+    site.traffic.check_time = 600
+    drill = subprocess.Popen(
+        [sys.executable, "-m", "lastcall.cli", "drill", "--yes"],
+        stderr=subprocess.DEVNULL,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    )
+    try:
+        site.sandbox.run(lambda: site.resources.balancers == 3, "60s")
+    finally:
+        drill.send_signal(how)
+        code = drill.wait(90)
+
+    if how is signal.SIGKILL:
+        site.sandbox.groups.put_hook("workers", "lastcall-drill")
+        assert "--clean-up" in lastcall("drill", "--yes").err
+        assert what_is_left(site) == (3, True, ["lastcall-drill"])
+        assert lastcall("drill", "--clean-up").code == 0
+    else:
+        assert code == 130
+    assert (what_is_left(site), terminated(site.sandbox)) == ((0, False, []), [])
+
+
+def test_nothing_is_made_without_a_yes_a_hook_or_a_node_that_can_be_spared(cluster, lastcall):
+    declined = lastcall("drill", stdin="n\n")
+    for one in (cluster.leaving, cluster.staying):
+        cluster.apps.pod(f"notebook-{one.id}", on=one.node)
+    crowded = lastcall("drill", "--yes")
+    named = lastcall("drill", "--node", cluster.node, stdin="n\n")
+    cluster.cloud.backend("autoscaling").delete_lifecycle_hook("workers", "lastcall")
+    unhooked = lastcall("drill", "--yes", "-o", "json")
+
+    assert [one.code for one in (declined, crowded, named, unhooked)] == [1, 3, 1, 1]
+    for words in ("2 NLBs", "$0.07", "TERMINATES", "ip targets are not checked"):
+        assert words in declined.err
+    assert "No node can leave without harm" in crowded.err
+    assert f"At risk: {cluster.apps.namespace}/notebook-{cluster.leaving.id}" in named.err
+    assert "has no hook lastcall" in unhooked.json["problems"][0]
+    assert {one["status"] for one in unhooked.json["assumptions"]} == {"not checked"}
+    assert cluster.admin.attempt("GET", f"/api/v1/namespaces/{NAMESPACE}") is None
+    assert terminated(cluster) == []
+
+
+@pytest.mark.slow
+def test_someone_elses_namespace_of_that_name_is_left_alone(cluster, lastcall):
+    path = f"/api/v1/namespaces/{NAMESPACE}"
+    cluster.admin.request("POST", "/api/v1/namespaces", {"metadata": {"name": NAMESPACE}})
+
+    results = lastcall("drill", "--yes"), lastcall("drill", "--clean-up")
+
+    is_kept = "deletionTimestamp" not in cluster.admin.request("GET", path)["metadata"]
+    cluster.admin.request("PATCH", path, {"metadata": {"labels": {"lastcall/drill": "true"}}})
+    assert lastcall("drill", "--clean-up").code == 0
+    assert is_kept
+    assert [(one.code, "not made by a drill" in one.err) for one in results] == [(3, True)] * 2

@@ -1,0 +1,78 @@
+import pytest
+
+from lastcall_sandbox.aws.template import Template
+
+
+@pytest.fixture
+def survey(cluster, lastcall):
+    def run(*flags):
+        result = lastcall(
+            "doctor", "--before-install", "--cluster", "sandbox", "-o", "json", *flags
+        )
+        found = [one for check in result.json["checks"] for one in check["findings"]]
+        Template(result.json["parameters"])  # Which refuses what the stack would.
+        return (
+            result.code,
+            result.json["parameters"],
+            " ".join(f"{f['problem']} {f['fix']}" for f in found),
+        )
+
+    return run
+
+
+def test_an_ordinary_cluster_needs_only_its_name(cluster, survey):
+    assert "installed for this cluster already" in survey()[2]
+    cluster.stack.delete()
+    assert survey() == (0, {"ClusterName": "sandbox"}, "")
+
+
+def test_a_config_map_cluster_whose_first_deploy_rolled_back(cluster, survey, lastcall):
+    cluster.eks["accessConfig"]["authenticationMode"] = "CONFIG_MAP"
+    cluster.stack.status = "ROLLBACK_COMPLETE"
+    cluster.groups.put_hook("workers", "termination-handler")
+
+    code, parameters, problems = survey()
+    text = lastcall("doctor", "--before-install", "--cluster", "sandbox").out
+
+    assert (code, parameters["CreateAccessEntry"], parameters["Mode"]) == (1, "false", "observe")
+    assert "sam delete --stack-name lastcall" in problems
+    assert "--parameter-overrides ClusterName=sandbox CreateAccessEntry=false Mode=observe" in text
+    assert "create_access_entry = false" in text
+
+
+def test_a_private_endpoint_gets_the_subnets_that_can_reach_aws(cluster, survey):
+    cluster.stack.delete()
+    ec2 = cluster.cloud.client("ec2")
+    vpc = ec2.create_vpc(CidrBlock="10.9.0.0/16")["Vpc"]["VpcId"]
+    public, private = (
+        ec2.create_subnet(VpcId=vpc, CidrBlock=f"10.9.{n}.0/24")["Subnet"]["SubnetId"]
+        for n in (1, 2)
+    )
+
+    def route(subnet, **way):
+        table = ec2.create_route_table(VpcId=vpc)["RouteTable"]["RouteTableId"]
+        ec2.associate_route_table(RouteTableId=table, SubnetId=subnet)
+        ec2.create_route(RouteTableId=table, DestinationCidrBlock="0.0.0.0/0", **way)
+
+    route(public, GatewayId=ec2.create_internet_gateway()["InternetGateway"]["InternetGatewayId"])
+    for service in ("dynamodb", "sqs"):
+        ec2.create_vpc_endpoint(
+            VpcId=vpc,
+            ServiceName=f"com.amazonaws.eu-west-1.{service}",
+            VpcEndpointType="Interface",
+            PrivateDnsEnabled=True,
+        )
+    cluster.eks["resourcesVpcConfig"] = {
+        "endpointPublicAccess": False,
+        "endpointPrivateAccess": True,
+        "vpcId": vpc,
+        "subnetIds": [public, private],
+        "clusterSecurityGroupId": "sg-1",
+    }
+    assert "autoscaling, dynamodb, ec2, eks, elasticloadbalancing, events." in survey()[2]
+
+    route(
+        private, NatGatewayId=ec2.create_nat_gateway(SubnetId=public)["NatGateway"]["NatGatewayId"]
+    )
+    wanted = {"ClusterName": "sandbox", "SubnetIds": private, "SecurityGroupIds": "sg-1"}
+    assert survey() == (0, wanted, "")

@@ -1,0 +1,87 @@
+"""A drill says "ok" only of what it has measured."""
+
+import pytest
+
+from lastcall.drain.record import Drain, Hook
+from lastcall.drill import report, verdicts
+from lastcall.drill.measures import Measures
+from lastcall.drill.traffic import Answer
+from tests.support.rules import settings
+
+
+def good(lag=40, heard_by="event"):
+    """Terminated at 100, and deregistered between 102 and 103."""
+    hook = Hook(name="lastcall", heartbeat_timeout=1800, heartbeat_at=0, heard_by=heard_by)
+    times = {"started_at": 0, "deadline": 1, "ceiling": 1, "released_at": 125}
+    drain = Drain(instance_id="i-1", group="g", hook=hook, outcome="clean", **times)
+    seen = Measures(100, 100, 101, 102, drain, 230, [1.0], witness="here")
+    for state, now in (("healthy", 102), ("draining", 103), ("unlisted", 113)):
+        seen.see("local", state, now)
+    seen.answers["local"] = [Answer(102 + lag, "here"), Answer(229, "elsewhere")]
+    seen.side_by_side = seen.still_held = True
+    seen.closed_heartbeat = "ValidationError", "No active Lifecycle Action found"
+    return seen
+
+
+def trouble(seen):
+    return {one.name: one.status for one in verdicts.judge(seen, settings()) if one.status != "ok"}
+
+
+def test_a_good_drill_passes_and_suggests_a_lag_with_a_margin():
+    assert trouble(good()) == {}
+    assert report.played(good(), settings())["passed"]
+    assert verdicts.nlb_lag(good(), settings()).values == {"seconds": 40, "nlb_min_drain": "1m10s"}
+
+
+def test_with_nothing_measured_nothing_is_ok():
+    assert [one.status for one in verdicts.judge(Measures(0, 0), settings())] == ["not checked"] * 6
+    assert trouble(good(heard_by="sweep")) == {"event": "not checked"}
+
+
+@pytest.mark.parametrize(
+    ("change", "name"),
+    [
+        ({"recorded_at": 160}, "event"),
+        ({"drain": None, "recorded_at": None}, "event"),
+        ({"wake_ups": [1, 40]}, "wake-up"),
+        ({"answers": good(lag=122).answers}, "nlb-lag"),
+        ({"answers": {"local": [Answer(200, "here"), Answer(260, error="reset")]}}, "nlb-lag"),
+        ({"closed_heartbeat": ("", "")}, "closed-heartbeat"),
+        ({"closed_heartbeat": ("ResourceContention", "busy")}, "closed-heartbeat"),
+        ({"side_by_side": False}, "hooks-side-by-side"),
+        ({"still_held": False}, "hooks-side-by-side"),
+    ],
+)
+def test_each_assumption_can_fail(change, name):
+    seen = good()
+    vars(seen).update(change)
+    assert trouble(seen) == {name: "failed"}
+    assert not report.played(seen, settings())["passed"]
+
+
+@pytest.mark.parametrize("state", ["healthy", "unavailable"])
+def test_a_target_that_comes_back_or_has_a_strange_state_fails(state):
+    seen = good()
+    seen.see("local", state, 120)
+    assert trouble(seen) == {"target-states": "failed"}
+
+
+def test_only_failures_from_the_termination_on_are_harm_and_no_account_is_named():
+    seen = good()
+    seen.answers["url"] = [Answer(99, error="HTTP 502"), Answer(101)]
+    seen.side_by_side = None
+    seen.hook_trouble = (
+        "arn:aws:sts::111122223333:assumed-role/a/jo may not on arn:aws:x:111122223333:g"
+    )
+
+    result = report.played(seen, settings())
+
+    assert result["passed"]
+    assert result["workloads"][1] == {
+        "name": "url",
+        "requests": 1,
+        "failed": 0,
+        "failed_before": 1,
+        "errors": {},
+    }
+    assert "CALLER may not on arn:aws:x:ACCOUNT:g" in str(result)

@@ -1,0 +1,94 @@
+"""Where a drain's time went, and when it counts as blocked."""
+
+from lastcall.aws.journal import serialise
+from lastcall.drain import refusals, waits
+from lastcall.drain.record import Blocker, BlockerKind, Drain, Stage
+
+BUDGET = "The disruption budget cart needs 2 healthy pods and has 2 currently (HTTP 429)"
+
+
+def new_drain():
+    return Drain(instance_id="i-1", group="g", started_at=0, deadline=9e9, ceiling=9e9)
+
+
+def blocker(kind, subject, text=""):
+    return Blocker(stage=Stage.EVICT, kind=kind, subject=subject, text=f"{subject}: {text}")
+
+
+def refused(pod, cause=BUDGET):
+    return blocker(BlockerKind.REFUSAL, pod, cause)
+
+
+def spent(drain):
+    return {(one.kind, one.subject): one.seconds for one in drain.waits}
+
+
+def test_a_wait_counts_without_its_breaks_and_a_budget_once_for_all_its_pods():
+    drain, session = new_drain(), blocker(BlockerKind.SESSION, "a/notebook")
+    for now, blockers in (
+        (0, [refused("a/cart-1"), refused("a/cart-2"), blocker(BlockerKind.TURN, "a/logs")]),
+        (10, [refused("a/cart-2"), session]),
+        (30, [session]),
+        (100, [refused("a/cart-3")]),
+        (105, []),
+    ):
+        waits.record_waits(drain, blockers, now)
+
+    assert spent(drain) == {
+        (None, ""): 105,
+        ("refusal", "budget a/cart"): 35,
+        ("session", "a/notebook"): 90,
+    }
+    assert waits.longest_wait(drain).subject == "a/notebook"
+
+
+def test_a_wait_that_goes_on_costs_no_write_and_many_stay_few():
+    drain, sessions = new_drain(), [blocker(BlockerKind.SESSION, f"a/s{n}") for n in range(200)]
+    waits.record_waits(drain, sessions, 0)
+    body = serialise(drain)
+    waits.record_waits(drain, sessions[::-1], 60)
+    assert serialise(drain) == body
+
+    waits.record_waits(drain, sessions[-1:], 120)
+    waits.record_waits(drain, [], 900)
+    assert len(drain.waits) < 10
+    assert waits.longest_wait(drain).seconds == 900
+
+
+def test_an_earlier_releases_record_gives_its_stages_also_after_an_upgrade():
+    drain = new_drain()
+    drain.note(1, "Stage leave-balancers: waiting for web")
+    drain.note(61, "Stage sessions: waiting for a/notebook")
+    drain.released_at = 661
+    assert [(one.stage, one.seconds) for one in waits.waits_of(drain)] == [
+        ("leave-balancers", 60),
+        ("sessions", 600),
+    ]
+
+    waits.record_waits(drain, [blocker(BlockerKind.SESSION, "a/notebook")], 161)
+    waits.record_waits(drain, [], 661)
+    assert [one.seconds for one in waits.waits_of(drain) if not one.kind] == [60, 100, 500]
+
+
+def test_refusals_are_grouped_by_who_refuses():
+    denied = 'admission webhook "db.example.com" denied the request: '
+    blockers = [
+        *(refused(f"a/cart-{n}") for n in range(5)),
+        refused("b/cart-1"),
+        *(refused(f"a/db-{n}", f"{denied}db-{n} is the primary") for n in range(2)),
+    ]
+    assert [one.text.partition(":")[0] for one in refusals.grouped(blockers)] == [
+        "5 pods (a/cart-0, a/cart-1 and 3 more)",
+        "b/cart-1",
+        "2 pods (a/db-0, a/db-1)",
+    ]
+
+
+def test_only_a_refusal_or_an_error_of_fifteen_minutes_blocks():
+    drain = new_drain()
+    drain.blockers = [blocker(BlockerKind.SESSION, "a/notebook")]
+    assert waits.blocked_since(drain, 9000) is None
+
+    drain.blockers.append(blocker(BlockerKind.ERROR, ""))
+    drain.failing_since = 9000
+    assert [waits.blocked_since(drain, now) for now in (9899, 9900)] == [None, 9000]

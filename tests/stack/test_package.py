@@ -1,0 +1,105 @@
+"""`lastcall package`, and the files that must be of one release."""
+
+import os
+import re
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+import yaml
+
+from lastcall import packaging
+from lastcall.version import VERSION
+from lastcall_sandbox.artifact import runnable
+from lastcall_sandbox.aws.template import source
+
+ROOT = Path(__file__).parents[2]
+
+
+def test_every_part_gives_the_same_version(lastcall):
+    role, _ = yaml.safe_load_all(lastcall("rbac").out)
+    assert role["metadata"]["annotations"]["lastcall/version"] == VERSION
+    assert source()["Outputs"]["Version"]["Value"] == VERSION
+    assert f'"{VERSION}"' in (ROOT / "infra/terraform/outputs.tf").read_text()
+    assert lastcall("--version").out == f"lastcall {VERSION}\n"
+
+
+def test_the_module_has_each_parameter_as_a_variable_with_its_default():
+    text = (ROOT / "infra/terraform/settings.tf").read_text()
+    variables = {
+        name: next(iter(re.findall(r'default += "?(.*?)"?\n', body)), None)
+        for name, body in re.findall(r'(?ms)^variable "(\w+)" \{(.*?)^\}', text)
+    }
+    assert {
+        name: "" if value in ("null", "[]") else value for name, value in variables.items()
+    } == {
+        re.sub("(?<=.)(?=[A-Z])", "_", name).lower(): str(each["Default"])
+        if "Default" in each
+        else None
+        for name, each in source()["Parameters"].items()
+    }
+
+
+def test_the_package_keeps_the_data_of_each_service_that_the_function_may_call(make_cluster):
+    role = make_cluster(outcome_topic_arn="arn:aws:sns:eu-west-1:123456789012:t").stack.role
+    allowed = set(
+        re.findall(r"'([a-z0-9]+):[A-Z]\w+'", str([one["Action"] for one in role.statements]))
+    )
+    assert (allowed - {"logs", "elasticloadbalancing"}) | {"elb", "elbv2", "sts"} == set(
+        packaging.SERVICES
+    )
+
+
+def test_a_python_that_is_only_a_shim_is_passed_over(tmp_path, monkeypatch):
+    for folder, script in (("shims", "exit 127"), ("real", "echo cpython 3.13")):
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "python3.13").write_text(f"#!/bin/sh\n{script}\n")
+        (tmp_path / folder / "python3.13").chmod(0o755)
+    monkeypatch.delenv("PYTHON", raising=False)
+    monkeypatch.setattr("sys.executable", "/nowhere")
+    monkeypatch.setenv("PATH", f"{tmp_path}/shims:{tmp_path}/real")
+
+    assert packaging.find_lambda_python() == f"{tmp_path}/real/python3.13"
+
+
+def test_a_file_that_cannot_be_written_is_one_line(lastcall, tmp_path):
+    result = lastcall("package", "--output", str(tmp_path / "missing/lastcall.zip"))
+    assert (result.code, "cannot be written: No such file" in result.err) == (3, True)
+
+
+@pytest.mark.artifact
+@pytest.mark.timeout(900)
+def test_pip_and_uv_build_the_same_small_zip_and_doctor_runs_in_it(
+    make_cluster, lastcall, tmp_path
+):
+    def build(name, **variables):
+        command = [sys.executable, "-m", "lastcall.cli", "package", "--output", tmp_path / name]
+        variables["PYTHON"] = str(runnable(tmp_path).python)
+        subprocess.run(command, env=os.environ | variables, check=True)
+        return (tmp_path / name).read_bytes()
+
+    first, second = build("uv.zip"), build("pip.zip", UV="/nowhere", TZ="Asia/Tokyo")
+    zipfile.ZipFile(tmp_path / "uv.zip").extractall(tmp_path / "code")
+    runnable(tmp_path / "code").deploy(make_cluster(fast=False))
+    report = lastcall("doctor", "-o", "json")
+
+    assert first == second
+    assert len(first) < 30e6
+    assert (report.code, report.json["version"]) == (0, VERSION)
+
+
+@pytest.mark.artifact
+def test_sams_makefile_needs_no_python_313(tmp_path):
+    for name in ("python3", "python3.13"):
+        (tmp_path / name).write_text("#!/bin/sh\nexit 127\n")
+        (tmp_path / name).chmod(0o755)
+    variables = {"PATH": f"{tmp_path}:{os.environ['PATH']}", "ARTIFACTS_DIR": str(tmp_path / "out")}
+
+    subprocess.run(
+        ["make", "build-Function"], cwd=ROOT / "handler", env=os.environ | variables, check=True
+    )
+
+    assert (tmp_path / "out/lastcall/app.py").exists()
+    assert (tmp_path / "out/botocore/data/sqs").exists()

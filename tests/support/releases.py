@@ -1,0 +1,22 @@
+"""The code of earlier releases."""
+
+import io
+import subprocess
+import tarfile
+from pathlib import Path
+
+import pytest
+
+CHECKOUT = Path(__file__).parents[2]
+RELEASES = sorted(file.stem for file in (CHECKOUT / "tests/stack/releases").glob("*.txt"))
+
+
+def unpack(release, folder):
+    archive = subprocess.run(
+        ["git", "archive", release, "handler"], cwd=CHECKOUT, capture_output=True
+    )
+    if archive.returncode:
+        pytest.skip(f"This copy has no commit {release}. Run `git fetch --unshallow`.")
+    with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
+        files.extractall(folder, filter="data")
+    return folder / "handler"

@@ -1,0 +1,349 @@
+"""infra/terraform, applied with real Terraform. The sandbox runs the zip that it uploads."""
+
+import json
+import os
+import re
+import sys
+from contextlib import ExitStack
+
+import pytest
+import yaml
+
+from lastcall.version import VERSION
+from lastcall_sandbox.artifact import runnable
+from lastcall_sandbox.aws.template import Template, source
+from lastcall_sandbox.hosting import Host
+from tests.support.releases import RELEASES, unpack
+from tests.support.shop import Shop
+from tests.tools.conftest import AWS_PROVIDER, ROOT
+
+pytestmark = [pytest.mark.tools, pytest.mark.timeout(1500)]
+
+TOPIC = "arn:aws:sns:eu-west-1:123456789012:pages"
+OTHER_WAY = {
+    "WatchOnly": "true",
+    "FollowMaintenance": "false",
+    "OnRebalance": "drain",
+    "MaxParallel": "3",
+    "BalancerRate": "1.5",
+    "AlarmTopicArn": TOPIC,
+    "OutcomeTopicArn": TOPIC,
+    "CreateDashboard": "true",
+    "CreateAccessEntry": "false",
+    "PermissionsBoundaryArn": "arn:aws:iam::123456789012:policy/bounds",
+    "MemorySize": "1024",
+}
+
+
+def snake(name):
+    return re.sub("(?<=.)(?=[A-Z])", "_", name).lower()
+
+
+@pytest.fixture
+def module(cluster, workspace):
+    """Applies the module with these parameters, and other variables."""
+    workspace.copy("infra/terraform", "lastcall")
+
+    def apply(parameters=(), package="lastcall.zip", **variables):
+        given = {snake(name): value for name, value in dict(parameters).items()} | variables
+        given |= {"source": "./lastcall", "cluster_name": cluster.name, "package": package}
+        outputs = {"lastcall": {"value": "${module.lastcall}"}}
+        workspace.write("provider.tf", AWS_PROVIDER)
+        workspace.write(
+            "main.tf.json", json.dumps({"module": {"lastcall": given}, "output": outputs})
+        )
+        if not (workspace.folder / ".terraform").exists():
+            workspace.init()
+        workspace.apply()
+        return json.loads((workspace.folder / "terraform.tfstate").read_text())
+
+    return apply
+
+
+def canonical(value):
+    """Without the differences that mean nothing: order, a list of one, or a number as text."""
+    if isinstance(value, dict):
+        return {key: canonical(each) for key, each in value.items() if each not in (None, [])}
+    if isinstance(value, list):
+        items = sorted(map(canonical, value), key=lambda one: json.dumps(one, sort_keys=True))
+        return items[0] if len(items) == 1 else items
+    return str(value).lower().removesuffix(".0") if isinstance(value, int | float) else value
+
+
+class Made:
+    """What is in the account, beside the template with the same names filled in."""
+
+    def __init__(self, cluster, parameters):
+        self.client = cluster.cloud.client
+        self.template = Template({"ClusterName": cluster.name, **parameters})
+        name, here = f"lastcall-{cluster.name}", "eu-west-1:123456789012"
+        values = self.template.values
+        for logical, queue in (
+            ("Queue", f"{name}.fifo"),
+            ("QueueDeadLetters", f"{name}-queue-dead-letters.fifo"),
+            ("RuleDeadLetters", f"{name}-rule-dead-letters"),
+        ):
+            values[logical] = self.client("sqs").get_queue_url(QueueName=queue)["QueueUrl"]
+            values[f"{logical}.Arn"], values[f"{logical}.QueueName"] = (
+                f"arn:aws:sqs:{here}:{queue}",
+                queue,
+            )
+        for logical in self.template.names("AWS::Events::Rule"):
+            values[logical] = f"{name}-{logical.removesuffix('Rule').lower()}"
+            values[f"{logical}.Arn"] = f"arn:aws:events:{here}:rule/{values[logical]}"
+        for logical in self.template.names("AWS::CloudWatch::Alarm"):
+            values[logical] = f"{name}-{logical}"
+            values[f"{logical}.Arn"] = f"arn:aws:cloudwatch:{here}:alarm:{values[logical]}"
+        values |= {"Function": name, "Role": f"{name}-eu-west-1", "Logs": f"/aws/lambda/{name}"}
+        values["Role.Arn"] = f"arn:aws:iam::123456789012:role/{values['Role']}"
+        values["Logs.Arn"] = f"arn:aws:logs:{here}:log-group:{values['Logs']}:*"
+        values["Journal"] = f"{name}-journal"
+        values["Journal.Arn"] = f"arn:aws:dynamodb:{here}:table/{name}-journal"
+
+    def assert_is_the_template(self):
+        readers = {
+            "AWS::SQS::Queue": self.queue,
+            "AWS::SQS::QueuePolicy": self.queue_policy,
+            "AWS::Events::Rule": self.rule,
+            "AWS::DynamoDB::Table": self.table,
+            "AWS::Logs::LogGroup": self.log_group,
+            "AWS::IAM::Role": self.role,
+            "AWS::Serverless::Function": self.function,
+            "AWS::EKS::AccessEntry": self.access_entry,
+            "AWS::CloudWatch::Alarm": self.alarm,
+            "AWS::CloudWatch::Dashboard": self.dashboard,
+        }
+        assert readers.keys() == {each["Type"] for each in source()["Resources"].values()}
+        for kind, read in readers.items():
+            for logical in self.template.names(kind):
+                wanted = self.template.properties(logical)
+                found = read(self.template.values.get(logical), wanted)
+                assert canonical({key: found.get(key) for key in wanted}) == canonical(wanted), (
+                    logical
+                )
+        for kind, made in (
+            ("Events::Rule", self.client("events").list_rules()["Rules"]),
+            ("CloudWatch::Alarm", self.client("cloudwatch").describe_alarms()["MetricAlarms"]),
+            (
+                "CloudWatch::Dashboard",
+                self.client("cloudwatch").list_dashboards()["DashboardEntries"],
+            ),
+            (
+                "EKS::AccessEntry",
+                self.client("eks").list_access_entries(clusterName="sandbox")["accessEntries"],
+            ),
+        ):
+            assert len(made) == len(self.template.names(f"AWS::{kind}")), kind
+
+    def queue(self, url, wanted):
+        found = self.client("sqs").get_queue_attributes(QueueUrl=url, AttributeNames=["All"])
+        found = found["Attributes"]
+        return found | {"RedrivePolicy": json.loads(found.get("RedrivePolicy", "null"))}
+
+    def queue_policy(self, _, wanted):
+        policy = json.loads(self.queue(wanted["Queues"][0], wanted)["Policy"])
+        return wanted | {"PolicyDocument": policy}
+
+    def rule(self, name, wanted):
+        wanted.setdefault("State", "ENABLED")
+        found = self.client("events").describe_rule(Name=name)
+        pattern = json.loads(found.get("EventPattern", "null"))
+        return (
+            found
+            | self.client("events").list_targets_by_rule(Rule=name)
+            | {"EventPattern": pattern}
+        )
+
+    def table(self, name, wanted):
+        found = self.client("dynamodb").describe_table(TableName=name)["Table"]
+        expiry = self.client("dynamodb").describe_time_to_live(TableName=name)[
+            "TimeToLiveDescription"
+        ]
+        expiry["Enabled"] = expiry.pop("TimeToLiveStatus") == "ENABLED"
+        return found | found["BillingModeSummary"] | {"TimeToLiveSpecification": expiry}
+
+    def log_group(self, name, wanted):
+        (found,) = self.client("logs").describe_log_groups(logGroupNamePrefix=name)["logGroups"]
+        return {"RetentionInDays": found["retentionInDays"]}
+
+    def role(self, name, wanted):
+        iam = self.client("iam")
+        for policy in wanted["Policies"]:
+            if isinstance(policy["PolicyDocument"], str):
+                policy["PolicyDocument"] = json.loads(policy["PolicyDocument"])
+        found = iam.get_role(RoleName=name)["Role"]
+        policies = [
+            {
+                key: iam.get_role_policy(RoleName=name, PolicyName=one)[key]
+                for key in wanted["Policies"][0]
+            }
+            for one in iam.list_role_policies(RoleName=name)["PolicyNames"]
+        ]
+        boundary = found.get("PermissionsBoundary", {}).get("PermissionsBoundaryArn")
+        return found | {"Policies": policies, "PermissionsBoundary": boundary}
+
+    def function(self, name, wanted):
+        client = self.client("lambda")
+        found = client.get_function_configuration(FunctionName=name)
+        found |= client.get_function_recursion_config(FunctionName=name)
+        (trigger,) = client.list_event_source_mappings(FunctionName=name)["EventSourceMappings"]
+        trigger["Queue"] = trigger["EventSourceArn"]
+        trigger = {key: trigger[key] for key in wanted["Events"]["Queue"]["Properties"]}
+        return found | {
+            "CodeUri": wanted["CodeUri"],
+            "LoggingConfig": {"LogGroup": found["LoggingConfig"]["LogGroup"]},
+            "Events": {"Queue": {"Type": "SQS", "Properties": trigger}},
+        }
+
+    def access_entry(self, _, wanted):
+        found = self.client("eks").describe_access_entry(
+            clusterName=wanted["ClusterName"], principalArn=wanted["PrincipalArn"]
+        )
+        return {key[0].upper() + key[1:]: value for key, value in found["accessEntry"].items()}
+
+    def alarm(self, name, wanted):
+        (found,) = self.client("cloudwatch").describe_alarms(AlarmNames=[name])["MetricAlarms"]
+        for query in wanted.get("Metrics", []):
+            query.setdefault("ReturnData", True)
+        return found
+
+    def dashboard(self, _, wanted):
+        wanted["DashboardBody"] = json.loads(wanted["DashboardBody"])
+        found = self.client("cloudwatch").get_dashboard(DashboardName=self.template.values["Role"])
+        return {"DashboardBody": json.loads(found["DashboardBody"])}
+
+
+def test_it_makes_what_the_template_makes_whichever_way_each_switch_is_set(
+    cluster, workspace, module
+):
+    cluster.stack.delete()
+    workspace.run(sys.executable, "-m", "zipfile", "-c", "lastcall.zip", "lastcall/main.tf")
+
+    state = module(tags={"team": "platform"})
+
+    workspace.run("terraform", "plan", "-detailed-exitcode")
+    made = Made(cluster, {})
+    made.assert_is_the_template()
+    wanted = made.template.evaluate(source()["Outputs"])
+    assert state["outputs"]["lastcall"]["value"] == {
+        snake(name): each["Value"] for name, each in wanted.items()
+    }
+    resources = [one["attributes"] for each in state["resources"] for one in each["instances"]]
+    tags = [one["tags"] for one in resources if "tags" in one]
+    assert len(tags) > 15
+    assert all(each == {"team": "platform"} for each in tags)
+
+    for parameters in (OTHER_WAY, OTHER_WAY | {"CreateAlarms": "false"}):
+        module(parameters, tags={"team": "platform"})
+        Made(cluster, parameters).assert_is_the_template()
+
+
+def test_install_observe_enforce_upgrade_in_mid_drain_and_uninstall(
+    cluster, workspace, module, tmp_path
+):
+    def lastcall(*arguments, **how):
+        return workspace.run("lastcall", *arguments, LASTCALL_CLUSTER=cluster.name, **how).stdout
+
+    def wait_for_deploy(before):
+        cluster.run(lambda: cluster.function is not before, "60s", "The deploy")
+
+    build = {"PYTHON": str(runnable(tmp_path).python), "PATH": os.environ["PATH"]}
+    build["HOME"] = os.environ["HOME"]  # For the index that pip or uv is set to.
+    old = unpack(RELEASES[0], tmp_path / "old").parent
+    lastcall("package", "--output", "lastcall.zip", **build)
+    lastcall("package", "--output", "old.zip", "--source", str(old), **build)
+    first, second = cluster.add_node(), cluster.add_node()
+    cluster.cloud.client("autoscaling").delete_lifecycle_hook(
+        AutoScalingGroupName="workers", LifecycleHookName="lastcall"
+    )
+    hooks = {"groups": {"workers": "workers"}}
+    with ExitStack() as exits:
+        Host(cluster, exits)
+
+        module(mode="observe")
+        report = lastcall("doctor", "--skip", "hooks")
+        assert f"function lastcall-sandbox, version {VERSION}" in report
+        module(mode="observe", **hooks)
+        assert cluster.scale_in(first, "1m").outcome == "observed"
+
+        before = cluster.function
+        module(**hooks)
+        wait_for_deploy(before)
+        assert cluster.scale_in(second, "1m").outcome == "clean"
+
+        before = cluster.function
+        module(package="old.zip", **hooks)
+        wait_for_deploy(before)
+        shop = Shop(cluster, 1800, shutdown="1s", delay="2s")
+        session = cluster.apps.pod("session", on=cluster.node).first
+        cluster.begin()
+        cluster.run(lambda: cluster.record().sessions)
+        opened, before = cluster.record(), cluster.function
+        assert not opened.waits, "the earlier release keeps none"
+        module(**hooks)
+        wait_for_deploy(before)
+        cluster.stack.tick()
+        cluster.run(lambda: cluster.record().waits)
+        assert session.signalled_at is None
+        cluster.cluster.kubelet.exit(session)
+        finished = shop.assert_drained_safely(earlier=["clean", "observed"])
+        assert (finished.started_at, finished.deadline) == (opened.started_at, opened.deadline)
+        assert "3 drains" in lastcall("history", "--since", "1h")
+
+        (workspace.folder / "lastcall.zip").unlink()
+        workspace.destroy()
+
+    client = cluster.cloud.client
+    assert not any(
+        [
+            client("lambda").list_functions()["Functions"],
+            client("lambda").list_event_source_mappings()["EventSourceMappings"],
+            client("sqs").list_queues().get("QueueUrls"),
+            client("dynamodb").list_tables()["TableNames"],
+            client("events").list_rules()["Rules"],
+            client("iam").list_roles()["Roles"],
+            client("logs").describe_log_groups()["logGroups"],
+            client("cloudwatch").describe_alarms()["MetricAlarms"],
+            client("eks").list_access_entries(clusterName=cluster.name)["accessEntries"],
+            client("autoscaling").describe_lifecycle_hooks(AutoScalingGroupName="workers")[
+                "LifecycleHooks"
+            ],
+        ]
+    )
+
+
+def test_the_example_plans_and_a_bad_setting_is_named(cluster, workspace):
+    """The registry cannot be reached, so a stub with the outputs that it uses stands in for eks."""
+    workspace.copy("infra/terraform", "lastcall")
+    example = (ROOT / "infra/terraform/example/main.tf").read_text()
+    example = re.sub(r'(?ms)^module "eks" \{.*?^\}', 'module "eks" { source = "./eks" }', example)
+    example = example.replace('"../"', '"./lastcall"')
+    outputs = {
+        "cluster_name": "staging",
+        "cluster_primary_security_group_id": "sg-1",
+        "self_managed_node_groups": {"workers": {"autoscaling_group_name": "workers-1"}},
+    }
+    outputs = {name: {"value": value} for name, value in outputs.items()}
+    workspace.write("eks/main.tf.json", json.dumps({"output": outputs}))
+    workspace.write("main.tf", example + AWS_PROVIDER)
+    workspace.write("terraform.tfvars", 'vpc_id = "vpc-1"\nprivate_subnet_ids = ["subnet-1"]')
+    workspace.init()
+
+    first, second = (
+        workspace.run("terraform", "plan", f"-var=hooks={on}") for on in ("false", "true")
+    )
+    workspace.write(
+        "main.tf", example.replace("  tags ", '  max_hold = "0s"\n  tags ') + AWS_PROVIDER
+    )
+    refused = workspace.run("terraform", "plan", check=False)
+
+    assert "AWSLambdaVPCAccessExecutionRole" in first.stdout
+    assert ('"workers-1"' in first.stdout, '"workers-1"' in second.stdout) == (False, True)
+    assert "max_hold must be a duration above zero" in refused.stdout
+    workspace.run("terraform", "fmt", "-check", "-recursive", str(ROOT / "infra"))
+
+
+def test_the_kustomize_base_is_the_rbac_that_the_command_prints(workspace):
+    built = workspace.run("kustomize", "build", str(ROOT / "infra")).stdout
+    printed = workspace.run("lastcall", "rbac").stdout
+    assert list(yaml.safe_load_all(built)) == list(yaml.safe_load_all(printed))
