@@ -1,9 +1,21 @@
 """Text that came from a cluster, made safe to show."""
 
+from collections.abc import Callable
+from typing import Any
+
 
 def printable(value: object) -> str:
     """Spells escape codes and line breaks out, so that no terminal or chat obeys them."""
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(value))
+
+
+def each_text(change: Callable[[str], str], value: Any) -> Any:
+    """The same JSON, with each string among its values changed."""
+    if isinstance(value, dict):
+        return {key: each_text(change, each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [each_text(change, each) for each in value]
+    return change(value) if isinstance(value, str) else value
 
 
 def counted(number: int, noun: str) -> str:

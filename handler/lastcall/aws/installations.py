@@ -1,6 +1,6 @@
 """Finds lastcall's installations by their functions, whatever deployed them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -44,8 +44,8 @@ def list_installations(aws: Aws) -> list[Installation]:
     return sorted(found, key=lambda one: (one.cluster, one.name))
 
 
-def find_installation(aws: Aws, cluster: str) -> Installation | None:
-    found = [one for one in list_installations(aws) if one.cluster == cluster]
+def find_installation(among: Iterable[Installation], cluster: str) -> Installation | None:
+    found = [one for one in among if one.cluster == cluster]
     if len(found) > 1:
         raise LastcallError(
             f"Cluster {cluster} has more than one installation, and they would fight over its "

@@ -38,11 +38,16 @@ class Connection:
         return Aws.for_user(self.profile, self.region)
 
     @cached_property
+    def installations(self) -> list[Installation]:
+        """Listed once, as that reads every function in the region."""
+        return list_installations(self.aws)
+
+    @cached_property
     def stack(self) -> DeployedStack:
         if self.installation is not None:
             return self.installation.read()
         if self.cluster is not None and self.stack_name == DEFAULT_STACK:
-            if found := find_installation(self.aws, self.cluster):
+            if found := find_installation(self.installations, self.cluster):
                 return found.read()
             step = self._others() or "Check --region and --profile."
             raise LastcallError(
@@ -101,6 +106,6 @@ class Connection:
 
     def _others(self) -> str:
         with suppress(ApiError):
-            if names := [one.cluster for one in list_installations(self.aws)]:
+            if names := [one.cluster for one in self.installations]:
                 return f"It is installed for: {', '.join(names)}. Pass one as --cluster."
         return ""

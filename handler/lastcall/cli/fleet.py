@@ -4,7 +4,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from lastcall.aws.installations import list_installations
 from lastcall.cli.connect import Connection
 from lastcall.cli.failures import explain
 from lastcall.cli.options import Exit
@@ -24,11 +23,10 @@ class Fleet:
     def of(cls, connection: Connection, *, is_all: bool) -> "Fleet":
         if not is_all:
             return cls([connection])
-        aws = connection.aws
-        found = list_installations(aws)
+        found = connection.installations
         if not found:
             raise LastcallError(
-                f"lastcall is not installed in {aws.session.region_name}. "
+                f"lastcall is not installed in {connection.aws.session.region_name}. "
                 "Check --region and --profile."
             )
         return cls([connection.to(each) for each in found], is_all=True)

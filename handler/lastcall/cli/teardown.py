@@ -201,7 +201,7 @@ class Command:
     def _find_installation(self) -> Installation | None:
         """A role that was made for teardowns alone may not look."""
         try:
-            return find_installation(self.connection.aws, self.cluster)
+            return find_installation(self.connection.installations, self.cluster)
         except DeniedError:
             return None
 

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from lastcall.drain import refusals
 from lastcall.drain.record import Blocker, BlockerKind, Drain, Stage, Wait
@@ -25,7 +25,7 @@ _Key = tuple[Stage, BlockerKind | None, str]
 def record_waits(drain: Drain, blockers: Sequence[Blocker], now: float) -> None:
     """Changes the record only when a blocker changes, so that a long wait costs no write."""
     now, known = round(now, 1), {(one.stage, one.kind, one.subject): one for one in drain.waits}
-    current = _current(blockers, list(known))
+    current = _current(blockers, known)
     for key, wait in known.items():
         has_changed = key[2] != _OTHERS and current.get(key) != wait.saying
         if wait.since is not None and (key not in current or has_changed):
@@ -81,7 +81,7 @@ def what_blocks(drain: Drain) -> list[Blocker]:
     return refusals.grouped(one for one in drain.blockers if one.kind in _STUCK)
 
 
-def _current(blockers: Sequence[Blocker], known: Sequence[_Key]) -> dict[_Key, str]:
+def _current(blockers: Sequence[Blocker], known: Collection[_Key]) -> dict[_Key, str]:
     current: dict[_Key, str] = {}
     counts = Counter(kind for _, kind, _ in known)
     for blocker in blockers:
@@ -93,7 +93,8 @@ def _current(blockers: Sequence[Blocker], known: Sequence[_Key]) -> dict[_Key, s
             subject, text = "", _ROUTINE[kind]
         elif subject != blocker.subject:
             text = f"{subject}: {text.removeprefix(f'{blocker.subject}: ')}"
-        if subject and (stage, kind, subject) not in (*known, *current):
+        key = stage, kind, subject
+        if subject and key not in known and key not in current:
             counts[kind] += 1
             if counts[kind] > _MOST_OF_A_KIND:
                 subject, text = _OTHERS, f"others, such as {text}"

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from lastcall.aws import hooks, nlbs, queue
 from lastcall.aws.autoscaling import AutoScaling
-from lastcall.drain.record import Drain
+from lastcall.drain.record import Drain, Outcome
 from lastcall.drain.stages.confirm import WAITING_STATES
 from lastcall.drill.choice import Victim
 from lastcall.drill.measures import UNLISTED, Measures
@@ -138,13 +138,15 @@ class Exercise:
         time.sleep(2 * _POLL)  # For AWS to act on it.
         seen.closed_heartbeat = self._groups.answer_to_heartbeat(*action)
         waits = self._groups.states([self._id]).get(self._id) in WAITING_STATES
-        if is_held and (waits or self._is_held_by_lastcall(unless_settled=True)):
+        if is_held and (waits or not self._may_be_released_by_lastcall()):
             seen.still_held = waits
 
-    def _is_held_by_lastcall(self, *, unless_settled: bool = False) -> bool:
+    def _may_be_released_by_lastcall(self) -> bool:
         drain = self._read_drain()
-        if unless_settled:  # Then lastcall may have let it go itself.
-            return drain is not None and drain.outcome in (None, "released-elsewhere")
+        return drain is None or drain.outcome not in (None, Outcome.RELEASED_ELSEWHERE)
+
+    def _is_held_by_lastcall(self) -> bool:
+        drain = self._read_drain()
         return drain is not None and drain.hook is not None and drain.outcome is None
 
     def _read_targets(self) -> None:

@@ -10,6 +10,7 @@ from lastcall.drain.summary import in_full
 from lastcall.drill import verdicts
 from lastcall.drill.measures import Measures
 from lastcall.settings import Settings
+from lastcall.text import each_text
 from lastcall.version import VERSION
 
 Report = dict[str, Any]
@@ -38,16 +39,6 @@ def played(seen: Measures, settings: Settings) -> Report:
     return _report(seen, settings, problems)
 
 
-def scrubbed(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: scrubbed(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return list(map(scrubbed, value))
-    if isinstance(value, str):
-        return _ACCOUNT.sub("ACCOUNT", _CALLER.sub("CALLER", value))
-    return value
-
-
 def _report(seen: Measures, settings: Settings, problems: list[str]) -> Report:
     judged, drain = verdicts.judge(seen, settings), seen.drain
     full = in_full(drain) if drain else {}
@@ -63,7 +54,11 @@ def _report(seen: Measures, settings: Settings, problems: list[str]) -> Report:
         "assumptions": list(map(asdict, judged)),
         "drain": drain and {key: full[key] for key in _OF_THE_DRAIN},
     }
-    return dict(scrubbed(report))
+    return dict(each_text(_scrubbed, report))
+
+
+def _scrubbed(text: str) -> str:
+    return _ACCOUNT.sub("ACCOUNT", _CALLER.sub("CALLER", text))
 
 
 def _tally(seen: Measures, name: str) -> dict[str, object]:

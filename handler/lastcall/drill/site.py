@@ -33,7 +33,6 @@ class Front:
     workload: Workload
     pod: str = ""
     pod_address: str = ""
-    host: str = ""
     url: str = ""
     target_group: str = ""
 
@@ -148,10 +147,10 @@ class Site:
         self.kube.begin_pass(None)
         name = front.workload.name
         ingress = _ingress(self.kube.request("GET", path(_SERVICES, name)))
-        front.host = ingress.get("hostname", "").lower()
-        balancer = nlbs.balancers_by_host(self.aws).get(front.host) if front.host else None
+        host = ingress.get("hostname", "").lower()
+        balancer = nlbs.balancers_by_host(self.aws).get(host) if host else None
         front.target_group = (balancer and nlbs.first_target_group(self.aws, balancer)) or ""
-        front.url = f"http://{ingress.get('ip') or front.host}:{PORT}/"
+        front.url = f"http://{ingress.get('ip') or host}:{PORT}/"
         if front.target_group:
             return ""
         return f"the NLB of {name}. See why: kubectl -n {NAMESPACE} describe service {name}"

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
-from typing import Any
 
 from lastcall.aws import eventbridge, sns
 from lastcall.aws.session import chunks
@@ -14,7 +13,7 @@ from lastcall.drain.waits import what_blocks
 from lastcall.durations import format_duration
 from lastcall.reconcile.invocation import Invocation
 from lastcall.tasks import TimeLimit
-from lastcall.text import printable
+from lastcall.text import each_text, printable
 
 EVENT_TYPE = "lastcall Drain Finished"
 STARTED_TYPE = "lastcall Drain Started"
@@ -45,7 +44,8 @@ def _events(
     run: Invocation, kind: str, summaries: Iterable[dict[str, object]]
 ) -> list[Callable[[], None]]:
     about = {"format": 1, "cluster": run.settings.cluster_name}
-    details = [about | _all_printable(summary) for summary in summaries]
+    # A rule may pass any field straight on to a chat.
+    details = [about | each_text(printable, summary) for summary in summaries]
     return [
         partial(eventbridge.put_events, run.runtime.aws, kind, some)
         for some in chunks(details, eventbridge.MAX_EVENTS)
@@ -54,15 +54,6 @@ def _events(
 
 def _blockage(drain: Drain) -> dict[str, object]:
     return summarise(drain) | {"blockers": list(map(describe_blocker, what_blocks(drain)[:_LINES]))}
-
-
-def _all_printable(value: Any) -> Any:
-    """A rule may pass any field straight on to a chat."""
-    if isinstance(value, dict):
-        return {key: _all_printable(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return list(map(_all_printable, value))
-    return printable(value) if isinstance(value, str) else value
 
 
 def _time_to_publish(run: Invocation) -> TimeLimit:
