@@ -50,11 +50,6 @@ Parameters:
     Description: With the launch hook, how long a new instance may take to become a working node.
     AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
     ConstraintDescription: must be a duration, such as 10m
-  LastNodes:
-    Type: String
-    Default: release
-    AllowedValues: [release, wait]
-    Description: When no node stays, release waits for no budget or successor. wait does as for any node.
 
   MaxHold:
     Type: String
@@ -130,11 +125,6 @@ Parameters:
     Default: evict
     AllowedValues: [evict, keep]
     Description: evict stops DaemonSet pods last. keep leaves them running to the end.
-  TaintEffect:
-    Type: String
-    Default: PreferNoSchedule
-    AllowedValues: [PreferNoSchedule, NoSchedule]
-    Description: The effect of lastcall's taint until DaemonSets are evicted. Then it is NoSchedule.
   ReplacePods:
     Type: String
     Default: "true"
@@ -164,21 +154,6 @@ Parameters:
     Description: How long a pod may be unready before its budget stops protecting it.
     AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
     ConstraintDescription: must be a duration, such as 5m
-  TemplateMarks:
-    Type: String
-    Default: move-last
-    AllowedValues: [move-last, wait]
-    Description: For a pod that never ends and whose template says not to evict it. move-last or wait.
-  BlockScaleDown:
-    Type: String
-    Default: "true"
-    AllowedValues: ["true", "false"]
-    Description: true keeps cluster-autoscaler off a node that is held.
-  ShinyproxyWaitForShared:
-    Type: String
-    Default: "false"
-    AllowedValues: ["true", "false"]
-    Description: true makes a server wait for its shared and pre-initialised containers too.
   VolumeWait:
     Type: String
     Default: 2m
@@ -221,11 +196,6 @@ Parameters:
     Default: ""
     Description: An SNS topic in this region for finished drains, in a form that Slack shows.
     AllowedPattern: "(arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)?"
-  PublishProgress:
-    Type: String
-    Default: "true"
-    AllowedValues: ["true", "false"]
-    Description: true also publishes an event when a drain starts, and when it is blocked.
   CreateAlarms:
     Type: String
     Default: "true"
@@ -513,6 +483,7 @@ Resources:
                   - autoscaling:DescribeInstanceRefreshes
                   - autoscaling:DescribeLifecycleHooks
                   - autoscaling:DescribeWarmPool
+                  - ec2:DescribeInstanceStatus
                   - ec2:DescribeInstances
                   - elasticloadbalancing:DescribeInstanceHealth
                   - elasticloadbalancing:DescribeLoadBalancerAttributes
@@ -594,7 +565,6 @@ Resources:
           LASTCALL_REBALANCE_WAIT: !Ref RebalanceWait
           LASTCALL_STEER_REFRESH: !Ref SteerRefresh
           LASTCALL_LAUNCH_WAIT: !Ref LaunchWait
-          LASTCALL_LAST_NODES: !Ref LastNodes
           LASTCALL_MAX_HOLD: !Ref MaxHold
           LASTCALL_MAX_OVERTIME: !Ref MaxOvertime
           LASTCALL_AT_DEADLINE: !Ref AtDeadline
@@ -608,22 +578,17 @@ Resources:
           LASTCALL_MAX_PARALLEL: !Ref MaxParallel
           LASTCALL_BARE_PODS: !Ref BarePods
           LASTCALL_DAEMONSETS: !Ref Daemonsets
-          LASTCALL_TAINT_EFFECT: !Ref TaintEffect
           LASTCALL_REPLACE_PODS: !Ref ReplacePods
           LASTCALL_ENDPOINT_LAG: !Ref EndpointLag
           LASTCALL_JOB_WAIT: !Ref JobWait
           LASTCALL_BUDGET_WAIT: !Ref BudgetWait
           LASTCALL_UNREADY_WAIT: !Ref UnreadyWait
-          LASTCALL_TEMPLATE_MARKS: !Ref TemplateMarks
-          LASTCALL_BLOCK_SCALE_DOWN: !Ref BlockScaleDown
-          LASTCALL_SHINYPROXY_WAIT_FOR_SHARED: !Ref ShinyproxyWaitForShared
           LASTCALL_VOLUME_WAIT: !Ref VolumeWait
           LASTCALL_FLUSH_PAUSE: !Ref FlushPause
           LASTCALL_SESSION_SELECTOR: !Ref SessionSelector
           LASTCALL_SHINYPROXY_SERVER_SELECTOR: !Ref ShinyproxyServerSelector
           LASTCALL_SHINYPROXY_SESSIONS_SURVIVE: !Ref ShinyproxySessionsSurvive
           LASTCALL_STOP_ORPHANS: !Ref StopOrphans
-          LASTCALL_PUBLISH_PROGRESS: !Ref PublishProgress
           LASTCALL_OUTCOME_TOPIC_ARN: !Ref OutcomeTopicArn
       Events:
         Queue:
@@ -841,7 +806,7 @@ Resources:
 
 Outputs:
   Version:
-    Value: 0.2.0
+    Value: 0.3.0
   FunctionName:
     Value: !Ref Function
   QueueUrl:

@@ -47,7 +47,6 @@ class Settings(BaseModel):
     rebalance_wait: Annotated[Duration, Field(default="30m")]
     steer_refresh: bool = Field(default=True, examples=["false"])
     launch_wait: Annotated[Duration, Field(default="10m")]
-    last_nodes: Annotated[Literal["release", "wait"], _AnyCase] = "release"
 
     max_hold: Annotated[float, PlainValidator(parse_hold), Field(default="6h")]
     max_overtime: Annotated[Duration, Field(default="1h")]
@@ -64,10 +63,6 @@ class Settings(BaseModel):
     max_parallel: int | None = Field(default=None, ge=1, examples=["3"])
     bare_pods: Annotated[Literal["wait", "evict"], _AnyCase] = "wait"
     daemonsets: Annotated[Literal["evict", "keep"], _AnyCase] = "evict"
-    taint_effect: Annotated[
-        Literal["prefernoschedule", "noschedule"], _AnyCase, Field(default="PreferNoSchedule")
-    ]
-    block_scale_down: bool = Field(default=True, examples=["false"])
     volume_wait: Annotated[Duration, Field(default="2m")]
     flush_pause: Annotated[Duration, Field(default="0s")]
 
@@ -76,15 +71,12 @@ class Settings(BaseModel):
     job_wait: Annotated[Duration, Field(default="15m")]
     budget_wait: Duration | None = Field(default=None, examples=["1h"])
     unready_wait: Annotated[Duration, Field(default="5m")]
-    template_marks: Annotated[Literal["move-last", "wait"], _AnyCase] = "move-last"
 
     session_selector: LabelSelector | None = Field(default=None, examples=["app in (rstudio,vnc)"])
     shinyproxy_server_selector: Annotated[LabelSelector, Field(default="app=shinyproxy")]
     shinyproxy_sessions_survive: bool = Field(default=False, examples=["true"])
-    shinyproxy_wait_for_shared: bool = Field(default=False, examples=["true"])
     stop_orphans: bool = Field(default=False, examples=["true"])
 
-    publish_progress: bool = Field(default=True, examples=["false"])
     outcome_topic_arn: str | None = Field(
         default=None,
         pattern=r"^arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+$",

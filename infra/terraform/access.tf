@@ -58,6 +58,7 @@ locals {
         "autoscaling:DescribeInstanceRefreshes",
         "autoscaling:DescribeLifecycleHooks",
         "autoscaling:DescribeWarmPool",
+        "ec2:DescribeInstanceStatus",
         "ec2:DescribeInstances",
         "elasticloadbalancing:DescribeInstanceHealth",
         "elasticloadbalancing:DescribeLoadBalancerAttributes",

@@ -65,7 +65,6 @@ resource "aws_lambda_function" "main" {
       LASTCALL_REBALANCE_WAIT              = var.rebalance_wait
       LASTCALL_STEER_REFRESH               = var.steer_refresh
       LASTCALL_LAUNCH_WAIT                 = var.launch_wait
-      LASTCALL_LAST_NODES                  = var.last_nodes
       LASTCALL_MAX_HOLD                    = var.max_hold
       LASTCALL_MAX_OVERTIME                = var.max_overtime
       LASTCALL_AT_DEADLINE                 = var.at_deadline
@@ -79,8 +78,6 @@ resource "aws_lambda_function" "main" {
       LASTCALL_MAX_PARALLEL                = var.max_parallel == null ? "" : tostring(var.max_parallel)
       LASTCALL_BARE_PODS                   = var.bare_pods
       LASTCALL_DAEMONSETS                  = var.daemonsets
-      LASTCALL_TAINT_EFFECT                = var.taint_effect
-      LASTCALL_BLOCK_SCALE_DOWN            = var.block_scale_down
       LASTCALL_VOLUME_WAIT                 = var.volume_wait
       LASTCALL_FLUSH_PAUSE                 = var.flush_pause
       LASTCALL_REPLACE_PODS                = var.replace_pods
@@ -88,13 +85,10 @@ resource "aws_lambda_function" "main" {
       LASTCALL_JOB_WAIT                    = var.job_wait
       LASTCALL_BUDGET_WAIT                 = var.budget_wait
       LASTCALL_UNREADY_WAIT                = var.unready_wait
-      LASTCALL_TEMPLATE_MARKS              = var.template_marks
       LASTCALL_SESSION_SELECTOR            = var.session_selector
       LASTCALL_SHINYPROXY_SERVER_SELECTOR  = var.shinyproxy_server_selector
       LASTCALL_SHINYPROXY_SESSIONS_SURVIVE = var.shinyproxy_sessions_survive
-      LASTCALL_SHINYPROXY_WAIT_FOR_SHARED  = var.shinyproxy_wait_for_shared
       LASTCALL_STOP_ORPHANS                = var.stop_orphans
-      LASTCALL_PUBLISH_PROGRESS            = var.publish_progress
       LASTCALL_OUTCOME_TOPIC_ARN           = var.outcome_topic_arn
     }
   }

@@ -86,17 +86,6 @@ variable "launch_wait" {
   }
 }
 
-variable "last_nodes" {
-  description = "When no node stays, release waits for no budget or successor. wait does as for any node."
-  type        = string
-  default     = "release"
-  nullable    = false
-  validation {
-    condition     = contains(["release", "wait"], var.last_nodes)
-    error_message = "last_nodes must be one of release, wait."
-  }
-}
-
 variable "max_hold" {
   description = "The time until a drain's deadline. A group's tag lastcall/max-hold overrides it."
   type        = string
@@ -235,17 +224,6 @@ variable "daemonsets" {
   }
 }
 
-variable "taint_effect" {
-  description = "The effect of lastcall's taint until DaemonSets are evicted. Then it is NoSchedule."
-  type        = string
-  default     = "PreferNoSchedule"
-  nullable    = false
-  validation {
-    condition     = contains(["PreferNoSchedule", "NoSchedule"], var.taint_effect)
-    error_message = "taint_effect must be one of PreferNoSchedule, NoSchedule."
-  }
-}
-
 variable "replace_pods" {
   description = "false evicts a Deployment's pod without starting its successor first."
   type        = bool
@@ -295,31 +273,6 @@ variable "unready_wait" {
     condition     = can(regex("^(([0-9]+(\\.[0-9]+)?(h|m|s|ms))+)$", var.unready_wait))
     error_message = "unready_wait must be a duration, such as 5m."
   }
-}
-
-variable "template_marks" {
-  description = "For a pod that never ends and whose template says not to evict it. move-last or wait."
-  type        = string
-  default     = "move-last"
-  nullable    = false
-  validation {
-    condition     = contains(["move-last", "wait"], var.template_marks)
-    error_message = "template_marks must be one of move-last, wait."
-  }
-}
-
-variable "block_scale_down" {
-  description = "true keeps cluster-autoscaler off a node that is held."
-  type        = bool
-  default     = true
-  nullable    = false
-}
-
-variable "shinyproxy_wait_for_shared" {
-  description = "true makes a server wait for its shared and pre-initialised containers too."
-  type        = bool
-  default     = false
-  nullable    = false
 }
 
 variable "volume_wait" {
@@ -392,13 +345,6 @@ variable "outcome_topic_arn" {
     condition     = can(regex("^((arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)?)$", var.outcome_topic_arn))
     error_message = "outcome_topic_arn must be empty, or the ARN of an SNS topic."
   }
-}
-
-variable "publish_progress" {
-  description = "true also publishes an event when a drain starts, and when it is blocked."
-  type        = bool
-  default     = true
-  nullable    = false
 }
 
 variable "create_alarms" {

@@ -137,9 +137,7 @@ def test_an_instance_that_is_launched_into_a_warm_pool_is_not_held(cluster):
     assert (action.result, cluster.journal.read_open().reminders) == ("CONTINUE", [])
 
 
-@pytest.mark.parametrize("setting", ["release", "wait"])
-def test_scaling_to_zero_waits_for_sessions_but_not_for_budgets(make_cluster, setting):
-    cluster = make_cluster(last_nodes=setting)
+def test_scaling_to_zero_waits_for_sessions_but_not_for_budgets(cluster):
     dns = cluster.apps.deployment("coredns", 2, on=cluster.node, critical=True)
     cluster.apps.budget(dns, max_unavailable=1)
     life = session(cluster, "sp-pod-1", cluster.staying.node)
@@ -149,7 +147,7 @@ def test_scaling_to_zero_waits_for_sessions_but_not_for_budgets(make_cluster, se
     )
     cluster.run_for("20s")
 
-    assert (cluster.is_held(), cluster.is_held(cluster.staying)) == (setting == "wait", True)
+    assert (cluster.is_held(), cluster.is_held(cluster.staying)) == (False, True)
     assert not any(one.killed for one in dns.lives)
     log_out(cluster, life)
     assert cluster.finish(cluster.staying, "1m").outcome == "clean"

@@ -59,9 +59,8 @@ def test_every_way_of_writing_a_field_is_seen():
 def test_each_field_has_one_module_that_writes_it():
     writers = defaultdict(set)
     for file in SOURCE.rglob("*.py"):
-        if file.parent.name != "compat":
-            for field in written_fields(file.read_text()):
-                writers[field].add(str(file.relative_to(SOURCE)))
+        for field in written_fields(file.read_text()):
+            writers[field].add(str(file.relative_to(SOURCE)))
 
     assert len(writers) > 50
     assert {field: files for field, files in writers.items() if len(files) > 1} == {}

@@ -43,7 +43,6 @@ BY_BUDGET = "The disruption budget web needs 1 healthy pods and has 0 currently"
         (replace(JOB, never_started=True, created_at=NOW - 60), {}, "wait", Wave.SESSIONS),
         (replace(SESSION, never_started=True, created_at=NOW - 121), {}, "evict", Wave.ORDINARY),
         (MARKED, {}, "evict", Wave.SERVERS),
-        (MARKED, {"template_marks": "wait"}, "wait", Wave.SESSIONS),
         (replace(MARKED, template_marks=frozenset()), {}, "wait", Wave.SESSIONS),
         (
             replace(MARKED, annotations={SAFE_TO_EVICT: "false", DO_NOT_DISRUPT: "true"}),
@@ -107,10 +106,8 @@ def test_marked_pods_move_last_and_jupyterhub_after_the_sessions(present, evicte
     assert names(Scene().plan(*present).evict) == evicted
 
 
-@pytest.mark.parametrize(("wait", "evicted"), [("false", [SERVER]), ("true", [])])
-def test_a_server_does_not_wait_for_containers_that_wait_for_it(wait, evicted):
-    scene = Scene(shinyproxy_wait_for_shared=wait)
-    assert scene.plan(SERVER, shinyproxy_apps=(SHARED,)).evict == evicted
+def test_a_server_does_not_wait_for_containers_that_wait_for_it():
+    assert Scene().plan(SERVER, shinyproxy_apps=(SHARED,)).evict == [SERVER]
 
 
 EDGE = pod("edge", labels={"app": "edge"})
@@ -240,4 +237,3 @@ def test_the_autoscaler_is_kept_off_the_node_until_that_is_reopened(before):
 
     assert closed.annotations[NO_SCALE_DOWN] == "true"
     assert {key: value for key, value in undone.items() if value} == before
-    assert Mark.NO_SCALE_DOWN not in Scene(block_scale_down="false").plan(node=node).marks

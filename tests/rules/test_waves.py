@@ -63,12 +63,9 @@ def test_the_taint_becomes_no_schedule_only_when_the_daemons_turn_has_come():
     assert (plan.marks, plan.evict) == ({Mark.TAINT}, [])
 
 
-@pytest.mark.parametrize(
-    ("values", "taint"), [({}, Mark.SOFT_TAINT), ({"taint_effect": "NoSchedule"}, Mark.TAINT)]
-)
-def test_a_setting_brings_the_hard_taint_from_the_start(values, taint):
-    wanted = Scene(**values).plan(APP, node=OPEN_NODE).marks
-    assert wanted & {Mark.SOFT_TAINT, Mark.TAINT} == {taint}
+def test_the_taint_is_soft_at_first():
+    wanted = Scene().plan(APP, node=OPEN_NODE).marks
+    assert wanted & {Mark.SOFT_TAINT, Mark.TAINT} == {Mark.SOFT_TAINT}
 
 
 @pytest.mark.parametrize(

@@ -119,12 +119,6 @@ def test_a_group_without_a_hook_is_counted_until_it_has_one_or_is_off(make_clust
     assert "has no hook" not in lastcall("status").out
 
 
-def test_progress_can_be_left_unpublished(make_cluster):
-    cluster = make_cluster(publish_progress="false")
-    cluster.scale_in()
-    assert (published(cluster, "Started"), len(published(cluster, "Finished"))) == ([], 1)
-
-
 def test_a_webhooks_escape_codes_reach_no_event_and_no_chat(make_cluster):
     cluster = make_cluster(outcome_topic_arn=TOPIC, max_hold="20s", at_deadline="abandon")
     cluster.cloud.client("sns").create_topic(Name="drains")

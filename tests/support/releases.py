@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 CHECKOUT = Path(__file__).parents[2]
-RELEASES = sorted(file.stem for file in (CHECKOUT / "tests/stack/releases").glob("*.txt"))
+RELEASES = ("02a7f15", "9cbf804")
 
 
 def unpack(release, folder):

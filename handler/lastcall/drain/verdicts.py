@@ -102,10 +102,8 @@ def _has_failed_to_start(pod: Pod, now: float) -> bool:
     return pod.never_started and (pod.cannot_start or is_late)
 
 
-def _marks_of_template(pod: Pod, settings: Settings) -> frozenset[str]:
+def _marks_of_template(pod: Pod) -> frozenset[str]:
     """Those that the pod can neither outlive nor lose."""
-    if settings.template_marks == "wait":
-        return frozenset()
     return pod.template_marks & endless_marks(pod.annotations)
 
 
@@ -157,7 +155,7 @@ def _daemon(pod: Pod, settings: Settings, now: float) -> Verdict | None:
 
 def _do_not_disrupt(pod: Pod, settings: Settings, now: float) -> Verdict | None:
     value = _annotation(pod, DO_NOT_DISRUPT)
-    if value in (None, "false") or DO_NOT_DISRUPT in _marks_of_template(pod, settings):
+    if value in (None, "false") or DO_NOT_DISRUPT in _marks_of_template(pod):
         return None
     verdict = Verdict(Action.WAIT, f"it is annotated {DO_NOT_DISRUPT}")
     if value == "true":
@@ -178,10 +176,10 @@ def _safe_to_evict(pod: Pod, settings: Settings, now: float) -> Verdict | None:
         return None
     if value not in ("true", "false", "on-completion"):
         return _unknown_value(pod, SAFE_TO_EVICT, "true, false and on-completion")
-    if value == "true" or SAFE_TO_EVICT in _marks_of_template(pod, settings):
+    if value == "true" or SAFE_TO_EVICT in _marks_of_template(pod):
         return None
     is_owned_server = pod.owner_kind is not None and _server(pod, settings, now)
-    if value == "false" and is_owned_server and settings.template_marks != "wait":
+    if value == "false" and is_owned_server:
         return None  # It needs that, or cluster-autoscaler would evict it before the hook.
     return Verdict(Action.WAIT, f"it is annotated {SAFE_TO_EVICT}: {value}")
 
@@ -233,7 +231,7 @@ def _server(pod: Pod, settings: Settings, now: float) -> Verdict | None:
 
 
 def _marked(pod: Pod, settings: Settings, now: float) -> Verdict | None:
-    if marked := _marks_of_template(pod, settings):
+    if marked := _marks_of_template(pod):
         reason = f"it never ends, and its template has {min(marked)}, so it moves last"
         return Verdict(Action.EVICT, reason, Wave.SERVERS, follows=Follows.WORKLOADS)
     return None

@@ -145,7 +145,7 @@ class PodOrder:
             return f"{judged.verdict.reason} (they cannot be listed)"
         sessions = sum(
             shinyproxy.may_serve(judged.pod, app)
-            and (self.settings.shinyproxy_wait_for_shared or not shinyproxy.is_shared(app))
+            and not shinyproxy.is_shared(app)
             and judge(app, self.settings, self.now).action is Action.WAIT
             and (app.kill_at is None or self.now < app.kill_at)
             for app in self.shinyproxy_apps

@@ -24,11 +24,10 @@ _LINES = 15  # A description holds 8,000 characters.
 
 
 def announce_progress(run: Invocation, started: Sequence[Drain], blocked: Sequence[Drain]) -> None:
-    if run.settings.publish_progress:
-        sends = _events(run, STARTED_TYPE, map(summarise, started))
-        sends += _events(run, BLOCKED_TYPE, map(_blockage, blocked))
-        for _, error in _time_to_publish(run).each(lambda send: send(), sends):
-            run.report("Progress not published", error)
+    sends = _events(run, STARTED_TYPE, map(summarise, started))
+    sends += _events(run, BLOCKED_TYPE, map(_blockage, blocked))
+    for _, error in _time_to_publish(run).each(lambda send: send(), sends):
+        run.report("Progress not published", error)
 
 
 def announce_outcomes(run: Invocation, drains: Sequence[Drain]) -> None:

@@ -40,7 +40,7 @@ class FleetReader:
 
     def leaves_no_node(self, drain: Drain) -> bool:
         """In doubt, budgets hold."""
-        if self._run.settings.last_nodes == "wait" or drain.is_early:
+        if drain.is_early:
             return False
         try:
             groups = self._groups(drain, _KEPT_FOR).values()

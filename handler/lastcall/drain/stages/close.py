@@ -43,10 +43,10 @@ def cordon(context: Context, node: Node) -> None:
     notice_changes(drain, node, context.now)
     record_marks(drain, node, context.now)
     # With the hard taint, an updated DaemonSet's pod could not come back for hours.
-    hard = context.settings.taint_effect == "noschedule" or Mark.CORDON in drain.failures
+    hard = Mark.CORDON in drain.failures
     wanted = {Mark.CORDON, Mark.TAINT if hard else Mark.SOFT_TAINT}
     is_autoscalers = drain.is_early and CauseKind.AUTOSCALER in drain.causes
-    if context.settings.block_scale_down and drain.is_emptying and not is_autoscalers:
+    if drain.is_emptying and not is_autoscalers:
         wanted.add(Mark.NO_SCALE_DOWN)
     for mark in wanted - marks.marks_on(node):
         context.ask_for_mark(
