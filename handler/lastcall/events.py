@@ -3,14 +3,14 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
 from lastcall import notices
 from lastcall.clock import format_time, parse_time
-from lastcall.notices import INSTANCE_ID, Notice, Rebalance
+from lastcall.notices import INSTANCE_ID, SPOT_NOTICE, Notice, Rebalance
 
 TERMINATING = "autoscaling:EC2_INSTANCE_TERMINATING"
 LAUNCHING = "autoscaling:EC2_INSTANCE_LAUNCHING"
@@ -20,6 +20,7 @@ REFRESH_TYPES = "EC2 Auto Scaling Instance Refresh "  # Then Started, Cancelled 
 HEALTH_TYPE = "AWS Health Event"
 REBALANCE_TYPE = "EC2 Instance Rebalance Recommendation"
 SPOT_TYPE = "EC2 Spot Instance Interruption Warning"
+RECLAIM_TYPE = "EC2 Capacity Reservation Instance Interruption Warning"
 TICK_TYPE = "Scheduled Event"
 WAKE_UP_TYPE = "lastcall Wake-up"
 COMMAND_TYPE = "lastcall Command"
@@ -28,6 +29,8 @@ MESSAGE_FORMAT = 1
 MAX_MESSAGE_LENGTH = 2 * 1024 * 1024  # SQS allows 1 MiB.
 _MAX_NESTING = 8
 _TEST_NOTIFICATION = "autoscaling:TEST_NOTIFICATION"
+
+Fields = Mapping[str, Any]
 
 
 class Verb(StrEnum):
@@ -74,6 +77,8 @@ class RefreshEvent:
 
 @dataclass(frozen=True)
 class SpotWarning:
+    """AWS takes the instance two minutes after `issued_at`: Spot, or a capacity reservation."""
+
     instance_id: str
     issued_at: float | None
 
@@ -142,12 +147,9 @@ Event = (
 )
 
 
-def read_events(payload: object, *, all_kinds: bool = False) -> list[Event]:
-    """Never raises: what cannot be used comes back as Ignored, beside the rest.
-
-    Without `all_kinds`, so do launches, refreshes and notices.
-    """
-    return [event for message in _unwrap(payload, 0) for event in _read(message, all_kinds)]
+def read_events(payload: object) -> list[Event]:
+    """The events in a payload. What cannot be used comes back as Ignored, so this never raises."""
+    return [event for message in _unwrap(payload, 0) for event in _read(message)]
 
 
 def batch_size(payload: object) -> int:
@@ -195,7 +197,7 @@ def write_command(command: Command) -> str:
 class _Message:
     """One that is out of its envelopes."""
 
-    fields: Mapping[str, Any]
+    fields: Fields
     queued_at: float | None = None
 
 
@@ -220,7 +222,7 @@ def _unwrap(value: object, depth: int) -> Iterator[_Message | Ignored]:
         yield _Message(value)
 
 
-def _with_queue_time(message: _Message, record: Mapping[str, Any]) -> _Message:
+def _with_queue_time(message: _Message, record: Fields) -> _Message:
     attributes = record.get("attributes")
     sent = _text(attributes.get("SentTimestamp")) if isinstance(attributes, Mapping) else ""
     queued_at = int(sent) / 1000 if re.fullmatch(r"[0-9]{13}", sent) else None
@@ -241,105 +243,91 @@ def _decode(text: str, depth: int) -> Iterator[_Message | Ignored]:
         yield from _unwrap(value, depth + 1)
 
 
-def _read(message: _Message | Ignored, all_kinds: bool) -> list[Event]:
+def _read(message: _Message | Ignored) -> Sequence[Event]:
     if isinstance(message, Ignored):
         return [message]
-    if all_kinds and (events := _other_kinds(message.fields)):
-        return events
-    event = _event(message.fields)
-    return [replace(event, queued_at=message.queued_at) if isinstance(event, Command) else event]
-
-
-def _other_kinds(message: Mapping[str, Any]) -> list[Event]:
-    """A launch, a refresh or a notice. Empty for anything else."""
-    kind, detail = _text(message.get("detail-type")), message.get("detail")
-    if not kind and message.get("LifecycleTransition") == LAUNCHING:
-        return [_launch_event(message)]
-    if not isinstance(detail, Mapping):
-        return []
-    if kind == LAUNCH_TYPE:
-        return [_launch_event(detail)]
-    if kind.startswith(REFRESH_TYPES):
-        group = _text(detail.get("AutoScalingGroupName"))[:255]
-        return [RefreshEvent(group) if group else Ignored("the refresh event names no group")]
-    if kind == REBALANCE_TYPE:
-        instance_id = _text(detail.get("instance-id"))
-        if not INSTANCE_ID.fullmatch(instance_id):
-            return [Ignored("the rebalance recommendation has no valid instance-id", matters=True)]
-        return [Rebalance(instance_id, parse_time(message.get("time")))]
-    if kind != HEALTH_TYPE or not notices.is_ec2_maintenance(detail):
-        return []
-    try:
-        return [*notices.read_maintenance(detail, message.get("resources"))]
-    except notices.BadNoticeError as error:
-        return [Ignored(str(error), error.instance_id, matters=True)]
-
-
-def _launch_event(fields: Mapping[str, Any]) -> Event:
-    event = _hook_event({**fields, "LifecycleTransition": TERMINATING})
-    if isinstance(event, HookEvent):
-        return LaunchEvent(event.instance_id, event.group, event.hook, event.destination)
-    return event
-
-
-def _event(message: Mapping[str, Any]) -> Event:
-    kind = message.get("detail-type")
-    if kind is None:
-        return _notification(message)
+    fields = message.fields
+    if fields.get("detail-type") is None:
+        return [_notification(fields)]
+    kind, detail = _text(fields["detail-type"]), fields.get("detail")
     if kind == TICK_TYPE:
-        return Tick()
-    if kind not in (HOOK_TYPE, SPOT_TYPE, WAKE_UP_TYPE, COMMAND_TYPE):
-        return Ignored(f"events of type {_quote(kind)} start no drain")
-    detail = message.get("detail")
+        return [Tick()]
+    reader = _refresh_event if kind.startswith(REFRESH_TYPES) else _READERS.get(kind)
+    if reader is None:
+        return [Ignored(f"events of type {_quote(kind)} start no drain")]
     if not isinstance(detail, Mapping):
-        return Ignored(f"the {kind} event has no detail")
-    if kind == HOOK_TYPE:
-        return _hook_event({"LifecycleTransition": TERMINATING, **detail})
-    if kind == SPOT_TYPE:
-        return _spot_warning(detail.get("instance-id"), message.get("time"))
-    return _command(detail) if kind == COMMAND_TYPE else _wake_up(detail)
+        return [Ignored(f"the {kind[:100]} event has no detail")]
+    found = reader(detail, message)
+    return found if isinstance(found, Sequence) else [found]
 
 
-def _notification(message: Mapping[str, Any]) -> Event:
+def _refresh_event(detail: Fields, _: _Message) -> Event:
+    group = _text(detail.get("AutoScalingGroupName"))[:255]
+    return RefreshEvent(group) if group else Ignored("the refresh event names no group")
+
+
+def _rebalance(detail: Fields, message: _Message) -> Event:
+    instance_id = _text(detail.get("instance-id"))
+    if not INSTANCE_ID.fullmatch(instance_id):
+        return Ignored("the rebalance recommendation has no valid instance-id", matters=True)
+    return Rebalance(instance_id, parse_time(message.fields.get("time")))
+
+
+def _health_event(detail: Fields, message: _Message) -> Sequence[Event]:
+    if not notices.is_ec2_maintenance(detail):
+        return [Ignored("the Health event is not about scheduled maintenance of EC2")]
+    if notices.is_from_elsewhere(detail, message.fields.get("region")):
+        return [Ignored("the Health event is a backup copy of another region's")]
+    found = notices.read_maintenance(detail, message.fields.get("resources"))
+    return found or [Ignored("the Health event names no instance")]
+
+
+def _reclaimed_capacity(detail: Fields, message: _Message) -> Event:
+    """The same two minutes as on Spot, but the event says when they end."""
+    ends_at = parse_time(detail.get("instance-termination-time"))
+    issued_at = ends_at - SPOT_NOTICE if ends_at else parse_time(message.fields.get("time"))
+    return _spot_warning(detail.get("instance-id"), issued_at)
+
+
+def _notification(message: Fields) -> Event:
     """A hook that targets SNS or SQS sends its fields flat, with no EventBridge envelope."""
     if _TEST_NOTIFICATION in (message.get("Event"), message.get("LifecycleTransition")):
         return Ignored("a test notification, which Auto Scaling sends when a hook is created")
     if "LifecycleTransition" in message:
-        return _hook_event(message)
+        return _hook_event(message, TERMINATING)
     if "Event" in message:
         return Ignored(f"{_quote(message['Event'])} is a notice, not a lifecycle action")
     return Ignored("the message is not a kind of event that lastcall knows")
 
 
-def _hook_event(fields: Mapping[str, Any]) -> Event:
-    if fields["LifecycleTransition"] != TERMINATING:
-        return Ignored(f"the transition {_quote(fields['LifecycleTransition'])} starts no drain")
+def _hook_event(fields: Fields, usual_transition: str) -> Event:
+    transition = fields.get("LifecycleTransition", usual_transition)
+    if transition not in (TERMINATING, LAUNCHING):
+        return Ignored(f"the transition {_quote(transition)} starts no drain")
     instance_id = fields.get("EC2InstanceId")
     if not isinstance(instance_id, str) or not INSTANCE_ID.fullmatch(instance_id):
         return Ignored("the lifecycle action has no valid EC2InstanceId")
     for name in ("AutoScalingGroupName", "LifecycleHookName"):
         if not isinstance(fields.get(name), str) or not 0 < len(fields[name]) <= 255:
             return Ignored(f"the lifecycle action has no valid {name}", instance_id)
-    return HookEvent(
-        instance_id,
-        group=fields["AutoScalingGroupName"],
-        hook=fields["LifecycleHookName"],
-        origin=_text(fields.get("Origin")),
-        destination=_text(fields.get("Destination")),
-    )
+    group, hook = fields["AutoScalingGroupName"], fields["LifecycleHookName"]
+    destination = _text(fields.get("Destination"))
+    if transition == LAUNCHING:
+        return LaunchEvent(instance_id, group, hook, destination)
+    return HookEvent(instance_id, group, hook, _text(fields.get("Origin")), destination)
 
 
-def _spot_warning(instance_id: object, time: object) -> SpotWarning | Ignored:
+def _spot_warning(instance_id: object, issued_at: float | None) -> SpotWarning | Ignored:
     if not isinstance(instance_id, str) or not INSTANCE_ID.fullmatch(instance_id):
         return Ignored("the Spot warning has no valid instance-id")
-    return SpotWarning(instance_id, parse_time(time))
+    return SpotWarning(instance_id, issued_at)
 
 
-def _wake_up(detail: Mapping[str, Any]) -> WakeUp:
+def _wake_up(detail: Fields) -> WakeUp:
     """Skips the fields that cannot be read: an early pass is harmless, and a lost one is not."""
     due, failed, listed = (detail.get(key) for key in ("due", "failed-intakes", "warnings"))
     warnings = [
-        _spot_warning(each.get("instance-id"), each.get("time"))
+        _spot_warning(each.get("instance-id"), parse_time(each.get("time")))
         for each in (listed if isinstance(listed, list) else [])
         if isinstance(each, Mapping)
     ]
@@ -371,7 +359,7 @@ def _heartbeats(listed: object) -> Iterator[Heartbeats]:
                 yield Heartbeats(instance_id, first, last)
 
 
-def _command(detail: Mapping[str, Any]) -> Event:
+def _command(detail: Fields, message: _Message) -> Event:
     key, verb, instance_id, caller = (
         _text(detail.get(name))[:300] for name in ("id", "verb", "instance-id", "caller")
     )
@@ -385,7 +373,7 @@ def _command(detail: Mapping[str, Any]) -> Event:
     pods, at = detail.get("pods", []), detail.get("at")
     if not isinstance(pods, list) or not (at is None or isinstance(at, int | float)):
         return Ignored("the command's pods or time cannot be read", instance_id)
-    command = Command(key, Verb(verb), instance_id, caller, sent_at, seconds)
+    command = Command(key, Verb(verb), instance_id, caller, sent_at, seconds, message.queued_at)
     return replace(command, budgets=detail.get("budgets") is True, pods=(*map(_text, pods),), at=at)
 
 
@@ -395,3 +383,17 @@ def _text(value: object) -> str:
 
 def _quote(value: object) -> str:
     return repr(_text(value)[:100])
+
+
+_READERS: dict[str, Callable[[Fields, _Message], Event | Sequence[Event]]] = {
+    HOOK_TYPE: lambda detail, _: _hook_event(detail, TERMINATING),
+    LAUNCH_TYPE: lambda detail, _: _hook_event(detail, LAUNCHING),
+    SPOT_TYPE: lambda detail, message: _spot_warning(
+        detail.get("instance-id"), parse_time(message.fields.get("time"))
+    ),
+    RECLAIM_TYPE: _reclaimed_capacity,
+    REBALANCE_TYPE: _rebalance,
+    HEALTH_TYPE: _health_event,
+    WAKE_UP_TYPE: lambda detail, _: _wake_up(detail),
+    COMMAND_TYPE: _command,
+}

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from lastcall.aws import queue
 from lastcall.drain import modes, pacing
-from lastcall.drain.deadline import SPOT_NOTICE, is_near_deadline
+from lastcall.drain.deadline import is_near_deadline
 from lastcall.drain.record import BlockerKind
 from lastcall.drain.reminders import Caution, Launch
 from lastcall.drain.stages.confirm import spot_deadline
@@ -27,7 +27,7 @@ from lastcall.events import (
     read_events,
     write_wake_up,
 )
-from lastcall.notices import Maintenance, Notice, Rebalance
+from lastcall.notices import SPOT_NOTICE, Maintenance, Notice, Rebalance
 from lastcall.reconcile import early_intake, intake, launch_hook, lifecycle
 from lastcall.reconcile.hook_watch import watch_hooks
 from lastcall.reconcile.invocation import Invocation
@@ -79,7 +79,7 @@ def handle(runtime: Runtime, payload: object, seconds_left: float) -> None:
     """
     run = Invocation(runtime, seconds_left)
     try:
-        events = _worth_a_pass(run, read_events(payload, all_kinds=True))
+        events = _worth_a_pass(run, read_events(payload))
         if not events:
             return
         wake_up = _merge([event for event in events if isinstance(event, WakeUp)])

@@ -9,18 +9,16 @@ from typing import Any
 from lastcall.clock import parse_time
 
 INSTANCE_ID = re.compile(r"i-[0-9a-zA-Z]{1,32}")
+SPOT_NOTICE = 120.0
 _LATEST = 4e9  # A later time is a mistake.
-
-
-class BadNoticeError(ValueError):
-    def __init__(self, reason: str, instance_id: str | None = None) -> None:
-        super().__init__(reason)
-        self.instance_id = instance_id
 
 
 @dataclass(frozen=True)
 class Maintenance:
-    """One instance's part in an AWS Health event. AWS sends it again at each change."""
+    """One instance's part in an AWS Health event.
+
+    It is only a hint to ask EC2 what is scheduled, as events come twice, late or never.
+    """
 
     instance_id: str
     event: str  # Its ARN.
@@ -43,28 +41,28 @@ def is_ec2_maintenance(detail: Mapping[str, Any]) -> bool:
     return (detail.get("service"), detail.get("eventTypeCategory")) == ("EC2", "scheduledChange")
 
 
+def is_from_elsewhere(detail: Mapping[str, Any], region: object) -> bool:
+    """Whether it is one of the copies that us-west-2 and us-east-1 get of other regions' events."""
+    is_backup = str(detail.get("backupEvent")).lower() == "true"
+    return is_backup or (region is not None and detail.get("eventRegion", region) != region)
+
+
 def read_maintenance(detail: Mapping[str, Any], resources: object) -> list[Maintenance]:
-    """Raises BadNoticeError if the event names no instance, or has a time that cannot be read."""
+    """One for each instance that the event names, by its id or its ARN."""
     code = re.sub(r"\W", "", str(detail.get("eventTypeCode") or "maintenance"), flags=re.A)[:100]
     listed = detail.get("affectedEntities")
     entities = [one for one in _as_list(listed) if isinstance(one, Mapping)]
     statuses = {str(one.get("entityValue")): one.get("status") for one in entities}
     statuses = statuses or dict.fromkeys(map(str, _as_list(resources)))
-    ids = [name for name in statuses if INSTANCE_ID.fullmatch(name)]
-    if not ids:
-        raise BadNoticeError(f"the Health event {code} names no instance")
-
-    event = str(detail.get("eventArn") or code)[:300]
-    if detail.get("statusCode") == "closed":
-        return [Maintenance(name, event, code, closed=True) for name in ids]
-    try:
-        starts_at, ends_at = (_time(detail.get(key)) for key in ("startTime", "endTime"))
-    except ValueError as error:
-        reason = f"the Health event {code} for {', '.join(ids[:10])} has {error}"
-        raise BadNoticeError(reason, ids[0]) from None
+    event, is_closed = (
+        str(detail.get("eventArn") or code)[:300],
+        detail.get("statusCode") == "closed",
+    )
+    starts_at, ends_at = _time(detail.get("startTime")), _time(detail.get("endTime"))
     return [
-        Maintenance(name, event, code, starts_at, ends_at, closed=statuses[name] == "RESOLVED")
-        for name in ids
+        Maintenance(key, event, code, starts_at, ends_at, is_closed or status == "RESOLVED")
+        for name, status in statuses.items()
+        if INSTANCE_ID.fullmatch(key := name.rpartition(":instance/")[2])
     ]
 
 
@@ -73,7 +71,7 @@ def _as_list(value: object) -> list[object]:
 
 
 def _time(value: object) -> float | None:
-    """Health writes times as e-mail does."""
+    """A time as Health writes it, which is as e-mail does. None if it cannot be read."""
     if value in (None, ""):
         return None
     # Imported here, because no other event needs it.
@@ -84,6 +82,4 @@ def _time(value: object) -> float | None:
         seconds: float | None = moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
     except (ValueError, OverflowError):
         seconds = parse_time(value)
-    if seconds is None or not 0 < seconds < _LATEST:
-        raise ValueError(f"a time that cannot be read: {str(value)[:60]!r}")
-    return seconds
+    return seconds if 0 < (seconds or 0) < _LATEST else None

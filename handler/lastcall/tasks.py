@@ -24,7 +24,7 @@ class TimeLimit:
     until: float
 
     @classmethod
-    def share_of(cls, clock: Clock, seconds_left: float, share: float = 0.45) -> "TimeLimit":
+    def share_of(cls, clock: Clock, seconds_left: float, share: float) -> "TimeLimit":
         return cls(clock, clock.now() + min(seconds_left, _LONGEST_INVOCATION) * share)
 
     def at_most(self, seconds: float) -> "TimeLimit":

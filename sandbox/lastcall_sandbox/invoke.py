@@ -30,7 +30,7 @@ _SAMPLES = DATA / "events"
 
 def invoke_in_sandbox(file: Path) -> None:
     payload = read_event_file(_find(file))
-    events = read_events(payload, all_kinds=True)
+    events = read_events(payload)
     hooks = [each.hook for each in events if isinstance(each, HookEvent)]
     parameters = {"NlbMinDrain": "3s", "OnRebalance": "drain", "RebalanceWait": "87600h"}
     if hooks and re.fullmatch(r"[A-Za-z0-9_/-]+", hooks[0]):

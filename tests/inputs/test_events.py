@@ -42,7 +42,7 @@ def test_a_hook_event_reads_the_same_in_every_envelope(wrap, message):
 
 @pytest.mark.parametrize("sample", sorted((DATA / "events").glob("*.json")), ids=lambda p: p.stem)
 def test_each_sample_is_accepted(sample):
-    (event,) = read_events(json.loads(sample.read_text()), all_kinds=True)
+    (event,) = read_events(json.loads(sample.read_text()))
     assert not isinstance(event, Ignored)
 
 
@@ -52,9 +52,9 @@ def test_each_sample_is_accepted(sample):
         ({"Event": "autoscaling:TEST_NOTIFICATION"}, "test notification"),
         ({"LifecycleTransition": "autoscaling:TEST_NOTIFICATION"}, "test notification"),
         ({"Event": "autoscaling:EC2_INSTANCE_TERMINATE"}, "a notice"),
-        ({**FIELDS, "LifecycleTransition": "autoscaling:EC2_INSTANCE_LAUNCHING"}, "LAUNCHING"),
-        (bridged(FIELDS, "EC2 Instance-launch Lifecycle Action"), "Instance-launch"),
-        (bridged({"instance-id": "i-1"}, "EC2 Instance Rebalance Recommendation"), "Rebalance"),
+        ({**FIELDS, "LifecycleTransition": "autoscaling:DOZING"}, "DOZING"),
+        (bridged(FIELDS, "EC2 Instance Launch Successful"), "Launch Successful"),
+        (bridged({"instance-id": 1}, "EC2 Instance Rebalance Recommendation"), "rebalance"),
         (bridged({**FIELDS, "EC2InstanceId": "i-1,status.phase=Running"}), "EC2InstanceId"),
         (bridged({**FIELDS, "AutoScalingGroupName": None}), "AutoScalingGroupName"),
         (bridged("text"), "no detail"),
@@ -74,7 +74,7 @@ def test_a_record_that_starts_no_drain_says_why_and_hides_no_other(message, reas
 @given(ANY_JSON, st.sampled_from(WORDS))
 def test_any_json_gives_events_and_never_an_error(value, kind):
     for payload in (value, in_sqs(value), bridged(value, kind)):
-        events = read_events(payload, all_kinds=True)
+        events = read_events(payload)
         assert events
         assert all(isinstance(each, Event) for each in events)
 

@@ -7,6 +7,7 @@ from lastcall.events import (
     Ignored,
     LaunchEvent,
     RefreshEvent,
+    SpotWarning,
     Verb,
     WakeUp,
     read_events,
@@ -27,7 +28,7 @@ NOON = 1773057600.0
 
 
 def read(message):
-    return read_events(in_sqs(message), all_kinds=True)
+    return read_events(in_sqs(message))
 
 
 def health(**changes):
@@ -58,22 +59,41 @@ def test_a_closed_event_needs_no_readable_time():
 
 
 @pytest.mark.parametrize(
-    ("changes", "reason"),
+    "time", ["next Tuesday", "Mon, 31 Feb 2026 12:00:00 GMT", "9999-01-01T00:00:00Z", {"a": 1}]
+)
+def test_an_event_with_an_unreadable_time_is_still_a_hint(time):
+    assert health(startTime=time) == [Maintenance("i-1", "arn", "STOP")]
+
+
+def test_an_instance_may_be_named_by_its_arn():
+    names = [f"arn:aws:ec2:eu-west-1:111122223333:{one}" for one in ("instance/i-2", "volume/i-3")]
+    (hint,) = health(affectedEntities=[{"entityValue": name} for name in names])
+    assert hint.instance_id == "i-2"
+
+
+@pytest.mark.parametrize(
+    ("changes", "kind"),
     [
-        ({"affectedEntities": []}, "names no instance"),
-        ({"affectedEntities": "i-1"}, "names no instance"),
-        ({"startTime": "next Tuesday"}, "cannot be read: 'next Tuesday'"),
-        ({"endTime": "Mon, 31 Feb 2026 12:00:00 GMT"}, "cannot be read"),
-        ({"startTime": "9999-01-01T00:00:00Z"}, "cannot be read"),
-        ({"startTime": {"a": 1}}, "cannot be read"),
+        ({"backupEvent": "true"}, Ignored),
+        ({"eventRegion": "eu-west-1"}, Ignored),
+        ({"backupEvent": "false", "eventRegion": "us-west-2"}, Maintenance),
     ],
 )
-def test_an_event_that_cannot_be_used_says_why_and_matters(changes, reason):
-    (ignored,) = health(**changes)
-    assert (reason in ignored.reason, ignored.matters) == (True, True)
+def test_only_this_regions_events_are_taken_in(changes, kind):
+    (event,) = read(bridged(DETAIL | changes, "AWS Health Event") | {"region": "us-west-2"})
+    assert type(event) is kind
 
 
-@pytest.mark.parametrize("changes", [{"eventTypeCategory": "issue"}, {"service": "RDS"}])
+@pytest.mark.parametrize(("ends", "issued_at"), [("2026-03-09T12:01:30Z", NOON - 30), (7, NOON)])
+def test_a_reclaimed_capacity_reservation_is_a_two_minute_warning(ends, issued_at):
+    detail = {"instance-id": "i-1", "instance-termination-time": ends}
+    event = bridged(detail, "EC2 Capacity Reservation Instance Interruption Warning")
+    assert read(event | {"time": "2026-03-09T12:00:00Z"}) == [SpotWarning("i-1", issued_at)]
+
+
+@pytest.mark.parametrize(
+    "changes", [{"eventTypeCategory": "issue"}, {"service": "RDS"}, {"affectedEntities": "i-1"}]
+)
 def test_other_health_events_are_ignored_without_a_warning(changes):
     (ignored,) = health(**changes)
     assert (type(ignored), ignored.matters) == (Ignored, False)

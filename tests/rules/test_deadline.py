@@ -81,7 +81,7 @@ def test_the_overtime_never_passes_the_hooks_ceiling():
 
 def test_the_ceiling_of_a_drain_that_is_recorded_late_counts_from_its_first_heartbeat():
     drain = Scene().drain
-    confirm.add_hook(drain, "lastcall", HookSettings(30, 3000), "", NOW, held_since=NOW - 120)
+    confirm.add_hook(drain, "lastcall", HookSettings(30, 3000), "", NOW, NOW - 120, "event")
     assert drain.ceiling == drain.deadline == NOW + 3000 - 120 - 30
 
 
@@ -90,7 +90,7 @@ def test_a_pod_whose_turn_comes_late_is_offered_an_eviction_and_its_budget_gets_
     plan = scene.plan(*replicas, at=590)
     assert (plan.evict, plan.delete) == (replicas, [])
     for replica in replicas:
-        residents.refused(scene.drain, replica, "budget", NOW + 590)
+        residents.refused(scene.drain, replica, "budget", NOW + 590, answered=True)
 
     assert scene.plan(*replicas, at=709).delete == []
     assert scene.plan(*replicas, at=710).delete == replicas
@@ -98,7 +98,7 @@ def test_a_pod_whose_turn_comes_late_is_offered_an_eviction_and_its_budget_gets_
 
 def test_a_stuck_budget_takes_no_other_pod_with_it():
     scene, dns = Scene(max_hold="10m"), pod("dns", critical=True)
-    residents.refused(scene.drain, APP, "budget", NOW)
+    residents.refused(scene.drain, APP, "budget", NOW, answered=True)
 
     plan = scene.plan(APP, dns, at=599)
 

@@ -47,7 +47,9 @@ def maintenance(code="REBOOT", starts_at=None, ends_at=None):
 
 def hook(scene, at):
     confirm.make_certain(scene.drain, GROUP, scene.settings, NOW + at)
-    confirm.add_hook(scene.drain, "lastcall", HookSettings(1800, 172800), "", NOW + at)
+    confirm.add_hook(
+        scene.drain, "lastcall", HookSettings(1800, 172800), "", NOW + at, NOW + at, "event"
+    )
 
 
 def ask(scene, verb, at=0, **fields):

@@ -102,7 +102,7 @@ class Deployment:
         if self.allows(pod):
             residents.allowed_to_stop(drain, pod, NOW + self.now)
         else:
-            residents.refused(drain, pod, "the budget", NOW + self.now)
+            residents.refused(drain, pod, "the budget", NOW + self.now, answered=True)
         return self.allows(pod)
 
 

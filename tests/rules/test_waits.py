@@ -127,7 +127,7 @@ def test_no_two_pods_wait_for_each_other(chosen, order):
 
 def stop_after_refusal(one, cause, at, **values):
     scene = Scene(**values)
-    residents.refused(scene.drain, one, cause, NOW)
+    residents.refused(scene.drain, one, cause, NOW, answered=True)
     return steps(scene.plan(one, at=at))[0].split()[0], list(scene.drain.to_force.values())
 
 
@@ -237,3 +237,23 @@ def test_the_autoscaler_is_kept_off_the_node_until_that_is_reopened(before):
 
     assert closed.annotations[NO_SCALE_DOWN] == "true"
     assert {key: value for key, value in undone.items() if value} == before
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "[" * 200_000,
+        '{"a":' * 600,
+        "1" * 5000,
+        '{"label": {"was": "not a value"}}',
+        '{"label": {"was": []}}',
+    ],
+    ids=lambda text: text[:20],
+)
+def test_marks_that_we_cannot_have_written_stop_neither_closing_nor_reopening(text):
+    node = replace(OPEN_NODE, annotations={marks.MARKS_ANNOTATION: text})
+
+    closed = marks.with_marks(node, set(Mark))
+
+    assert marks.marks_on(closed) == set(Mark)
+    assert marks.reopen_patch(closed)["metadata"]["labels"] == {marks.EXCLUDE_LABEL: None}

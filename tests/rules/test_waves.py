@@ -122,7 +122,7 @@ def test_a_queued_drain_waits_for_half_its_hold_at_most_and_then_evicts():
 def test_only_a_teardown_in_force_overrules_a_budget(teardown, overruled):
     scene = Scene()
     assert scene.plan(APP, teardown=teardown).evict == [APP]
-    residents.refused(scene.drain, APP, "budget", NOW)
+    residents.refused(scene.drain, APP, "budget", NOW, answered=True)
 
     plan = scene.plan(APP, at=1, teardown=teardown)
 

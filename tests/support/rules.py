@@ -53,7 +53,7 @@ class Scene:
         self.settings = settings(**values)
         group = Group("workers", {}, int(replaced), {})
         self.drain = confirm.open_drain("i-1", group, self.settings, NOW)
-        confirm.add_hook(self.drain, "lastcall", hook, "", NOW)
+        confirm.add_hook(self.drain, "lastcall", hook, "", NOW, NOW, "event")
         self.drain.scan.done = True
 
     def plan(self, *pods, at=0, node=CLOSED_NODE, **seen):

@@ -159,9 +159,7 @@ def next_deregistration(drain: Drain, membership: Membership, settings: Settings
     return denied_at + min(pacing.TICK, max(_RETRY_DENIED_AFTER, denied_at - drain.started_at))
 
 
-def wants_reading(
-    drain: Drain, membership: Membership, now: float, *, watch_only: bool = True
-) -> bool:
+def wants_reading(drain: Drain, membership: Membership, now: float, *, watch_only: bool) -> bool:
     """Whether to read now. Besides those that are due, a few catch a new registration."""
     due = next_reading(drain, membership, watch_only=watch_only)
     if now >= due:

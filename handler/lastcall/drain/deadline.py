@@ -6,9 +6,9 @@ from typing import Self
 
 from lastcall.drain.record import BlockerKind, Drain
 from lastcall.drain.residents import Judged
+from lastcall.notices import SPOT_NOTICE
 from lastcall.settings import Settings
 
-SPOT_NOTICE = 120.0
 _MARGIN = 10.0
 _WARNING = 30 * 60.0
 _FAR_AWAY = 400 * 24 * 3600.0

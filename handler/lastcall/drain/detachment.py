@@ -18,6 +18,7 @@ FORMAT = 1
 # Without these, an earlier release would wait for the pod as an ownerless one, and
 # cluster-autoscaler would refuse its node.
 _EVICTABLE = {OVERRIDE: "evict", SAFE_TO_EVICT: "true"}
+_LATEST = 1e10
 _STORED = TypeAdapter(Detachment)
 
 
@@ -74,6 +75,8 @@ def as_it_was(pod: Pod, stored: str | None) -> Pod:
 def _read(stored: str | None) -> Detachment | None:
     """A pod whose details cannot be read is simply evicted, as its other annotation says."""
     try:
-        return None if stored is None else _STORED.validate_json(stored)
+        found = None if stored is None else _STORED.validate_json(stored)
     except ValidationError:
         return None
+    is_sound = found and 0 <= found.at < _LATEST and 0 <= (found.lag or 0) < _LATEST
+    return found if is_sound else None

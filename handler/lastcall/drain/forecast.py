@@ -39,7 +39,6 @@ class PodForecast:
 @dataclass(frozen=True)
 class Forecast:
     drain: Drain
-    balancer_wait: float
     pods: list[PodForecast]
     warnings: list[str]
     hold: float  # If nothing blocks, and each pod takes its whole grace period.
@@ -79,12 +78,10 @@ def forecast(
         )
         for one in judged
     ]
-    ends = (balancers.expected_end(known, settings, now) for known in drain.balancers.values())
     warnings = _warnings(seen, judged, budgets, replaced) + imagined.warnings
     has_work = any(one.verdict.is_work and one.verdict.action is Action.WAIT for one in judged)
     return Forecast(
         drain,
-        max([now, *ends]) - now,
         pods,
         warnings,
         imagined.now - now,

@@ -1,10 +1,13 @@
 """The cordon, taint and label that close a Node, and the annotation that says which are ours."""
 
 import json
+import re
 from collections.abc import Mapping, Set
 from dataclasses import replace
 from enum import StrEnum
 from typing import Any
+
+from pydantic import TypeAdapter, ValidationError
 
 from lastcall.drain.observed import Node, Pod
 
@@ -15,6 +18,10 @@ MARKS_FORMAT = 1
 NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
 STEERING_TAINT = {"key": "lastcall/refresh", "value": "true", "effect": "PreferNoSchedule"}
+
+_LONGEST_MARKS = 4096
+_LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
+_STORED = TypeAdapter(dict[str, Any])
 
 Patch = dict[str, Any]
 
@@ -121,10 +128,10 @@ def reopen_patch(node: Node) -> Patch | None:
         spec["unschedulable"] = False
     labels = {}
     if isinstance(ours.get("label"), dict) and node.labels.get(EXCLUDE_LABEL) == "true":
-        labels[EXCLUDE_LABEL] = ours["label"].get("was")
-    annotations = {MARKS_ANNOTATION: None}
+        labels[EXCLUDE_LABEL] = _earlier_value(ours["label"])
+    annotations: dict[str, str | None] = {MARKS_ANNOTATION: None}
     if isinstance(ours.get("scale-down"), dict) and Mark.NO_SCALE_DOWN in marks_on(node):
-        annotations[NO_SCALE_DOWN] = ours["scale-down"].get("was")
+        annotations[NO_SCALE_DOWN] = _earlier_value(ours["scale-down"])
     return _patch(node, labels, annotations, spec)
 
 
@@ -145,11 +152,18 @@ def _is_ours(taint: Mapping[str, Any]) -> bool:
 
 
 def _read_marks(node: Node) -> dict[str, Any]:
+    """What our annotation says. Text that we cannot have written counts as no marks."""
+    text = node.annotations.get(MARKS_ANNOTATION, "{}")
     try:
-        marks = json.loads(node.annotations.get(MARKS_ANNOTATION, "{}"))
-    except ValueError:
+        return _STORED.validate_json(text) if len(text) <= _LONGEST_MARKS else {}
+    except ValidationError:
         return {}
-    return marks if isinstance(marks, dict) else {}
+
+
+def _earlier_value(mark: Mapping[str, Any]) -> str | None:
+    """The value to put back. One that the API server would refuse must not keep a node closed."""
+    value = mark.get("was")
+    return value if isinstance(value, str) and _LABEL_VALUE.fullmatch(value) else None
 
 
 def _patch(

@@ -144,8 +144,6 @@ class Membership(Stored):
 class Scan(Stored):
     """How far the search through the VPC's balancers has come."""
 
-    first: str | None = None  # With `last`, the place of an earlier release's search.
-    last: str | None = None
     done: bool = False
     likely_done: bool = False  # Those that are most likely to list the instance are read.
     searched: str = ""  # Digests of the ids of those that did not list it.

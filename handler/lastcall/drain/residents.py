@@ -83,11 +83,6 @@ def forget_residents(drain: Drain) -> None:
     drain.residents = None
 
 
-def record_death(drain: Drain) -> None:
-    """Records that the instance died with its sessions."""
-    record_lost_sessions(drain, drain.timeline[-1].at if drain.timeline else drain.started_at)
-
-
 def record_lost_sessions(drain: Drain, now: float) -> None:
     """For a drain that ends. The sessions that it last saw go with the instance."""
     for uid, title in drain.sessions.items():
@@ -117,7 +112,7 @@ def allowed_to_stop(drain: Drain, pod: Pod, now: float) -> None:
     drain.progress_at = now
 
 
-def refused(drain: Drain, pod: Pod, cause: str, now: float, *, answered: bool = True) -> None:
+def refused(drain: Drain, pod: Pod, cause: str, now: float, *, answered: bool) -> None:
     """Records that an eviction or deletion failed. With no answer, it may yet have worked."""
     if pod.uid not in drain.refusals:
         key, text = refusals.refuser(pod.title, cause), f"Cannot stop {pod.title} yet: {cause}"

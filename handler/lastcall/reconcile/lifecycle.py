@@ -44,11 +44,9 @@ def hook_to_keep_open(drain: Drain, now: float) -> Hook | None:
     return None if drain.outcome and now > drain.deadline else drain.hook
 
 
-def notice_closed_actions(
-    run: Invocation, ledger: Ledger, drains: Sequence[Drain] | None = None
-) -> None:
+def notice_closed_actions(run: Invocation, drains: Sequence[Drain]) -> None:
     """Records the actions that timed out, or were completed by hand or by a pass that crashed."""
-    hooked = [one for one in (ledger.all() if drains is None else drains) if one.hook]
+    hooked = [drain for drain in drains if drain.hook]
     if not hooked:
         return
     ids = [drain.instance_id for drain in hooked]

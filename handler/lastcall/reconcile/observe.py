@@ -53,7 +53,7 @@ class Observer:
         )  # Pods with their node's name are not theirs.
         self._fleet = FleetReader(run, self._node_search)
 
-    def look_at_instances(self, drains: Sequence[Drain] | None = None) -> list[Drain]:
+    def look_at_instances(self, drains: Sequence[Drain]) -> list[Drain]:
         """Records what EC2 says, and returns the drains that it got to. Others can do without."""
         run, described = self._run, list[Drain]()
 
@@ -67,7 +67,7 @@ class Observer:
                     confirm.record_instance(drain, instance)
             described.extend(some)
 
-        todo = chunks(self._drains if drains is None else drains, 100)
+        todo = chunks(drains, 100)
         for _, error in run.reading.at_most(_DESCRIBE_FOR).each(describe, todo, workers=2):
             if not isinstance(error, OutOfTimeError):
                 run.report("Instances not described", error)

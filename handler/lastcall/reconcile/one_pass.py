@@ -144,7 +144,7 @@ class Pass:
             and not (drain.hook and drain.hook.heartbeat_at >= self._run.started_at)
         ]
         self._checked.update(drain.instance_id for drain in unchecked)
-        lifecycle.notice_closed_actions(self._run, self._ledger, unchecked)
+        lifecycle.notice_closed_actions(self._run, unchecked)
 
     def _cordon(self, drain: Drain) -> None:
         """Comes before any eviction, so that no pod moves onto a node that is leaving too."""

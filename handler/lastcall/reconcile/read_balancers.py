@@ -58,13 +58,12 @@ class BalancerReader:
         wanted = self._draining(lambda drain, known: True)
         self._learn_delays(dict(list(wanted.items())[: max(0, spare)]), patience=0.0)
 
-    def learn_delays(self, states: Sequence[str] = ("draining",), patience: float = 0) -> None:
-        """Reads the delay of each balancer in which an instance is in one of these states."""
-        wanted = self._known(lambda _, known: known.state in states and known.delay is None)
+    def learn_all_delays(self, patience: float) -> None:
+        """Reads the delay of each balancer that is known to list an instance, or to have."""
+        wanted = self._known(
+            lambda _, known: known.state != MembershipState.UNKNOWN and known.delay is None
+        )
         self._learn_delays(wanted, patience)
-
-    def next_due(self) -> float:
-        return min(self.next_due_by_drain().values(), default=math.inf)
 
     def next_due_by_drain(self) -> dict[str, float]:
         now, found = self._run.clock.now(), {}

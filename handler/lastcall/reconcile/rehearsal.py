@@ -74,7 +74,7 @@ class Rehearsal(Runtime):
         while not all(drain.scan.done for drain in drains):
             balancers.read()
         while any(each.delay is None for drain in drains for each in drain.balancers.values()):
-            balancers.learn_delays(("registered", "draining", "left"), patience=2)
+            balancers.learn_all_delays(patience=2)
         run.kube.begin_pass(None)  # Lists are read whole, however long they take.
         budgets, found = list_budgets(run.kube), []
 

@@ -43,7 +43,7 @@ class Telemetry:
             stacklevel=3,
         )
 
-    def ignored(self, reason: str, instance_id: str | None = None) -> None:
+    def ignored(self, reason: str, instance_id: str | None) -> None:
         self.count("EventsIgnored")
         self.info("Event ignored", reason=reason, instance=instance_id or _NONE, stage="confirm")
 

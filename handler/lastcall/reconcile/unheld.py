@@ -79,7 +79,7 @@ def _foresee(
     for _ in range(_ROUNDS):
         if not all(drain.scan.done for drain in drains):
             balancers.read()
-    balancers.learn_delays(("registered", "draining", "left"), patience=1)
+    balancers.learn_all_delays(patience=1)
     with suppress(LastcallError):  # They only add to the list of what would block.
         budgets = run.memo.get("budgets", lambda: list_budgets(run.kube))
 

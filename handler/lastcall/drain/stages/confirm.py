@@ -3,9 +3,10 @@
 from lastcall.clock import format_time
 from lastcall.drain import balancers, causes, failures, modes, vouching
 from lastcall.drain.context import Context
-from lastcall.drain.deadline import SPOT_NOTICE, begin_hold, lower_ceiling
+from lastcall.drain.deadline import begin_hold, lower_ceiling
 from lastcall.drain.observed import Group, HookSettings, Instance, Node, Source
 from lastcall.drain.record import Drain, Hook, Stage
+from lastcall.notices import SPOT_NOTICE
 from lastcall.settings import Settings, parse_hold
 
 MAX_HOLD_TAG = "lastcall/max-hold"
@@ -104,14 +105,14 @@ def add_hook(
     hook: HookSettings,
     state: str,
     now: float,
-    held_since: float | None = None,
-    heard_by: str = "",
+    held_since: float,
+    heard_by: str,
 ) -> None:
     """Records an action that a heartbeat has just proved open. `held_since` was the first one."""
     drain.hook = Hook(
         name=name, heartbeat_timeout=hook.heartbeat_timeout, heartbeat_at=now, heard_by=heard_by
     )
-    lower_ceiling(drain, min(now, held_since or now) + time_allowed(hook))
+    lower_ceiling(drain, min(now, held_since) + time_allowed(hook))
     if state == RETURNING_TO_POOL:
         drain.warm_pool = "returning"
     elif state == LEAVING_POOL:
@@ -127,7 +128,7 @@ def add_spot_warning(drain: Drain, deadline: float, now: float) -> None:
         return
     drain.spot = True
     lower_ceiling(drain, ceiling)
-    text = f"Spot interruption: AWS takes the instance at {format_time(deadline)}"
+    text = f"Two-minute warning: AWS takes the instance at {format_time(deadline)}"
     drain.note(now, text, "SpotInterruption", warning=True)
 
 
