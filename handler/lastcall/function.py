@@ -33,6 +33,7 @@ from lastcall.reconcile.hook_watch import watch_hooks
 from lastcall.reconcile.invocation import Invocation
 from lastcall.reconcile.ledger import Ledger
 from lastcall.reconcile.leftovers import reattach_leftovers
+from lastcall.reconcile.maintenance import follow_maintenance
 from lastcall.reconcile.node_sweep import sweep_nodes
 from lastcall.reconcile.one_pass import Pass
 from lastcall.reconcile.outcomes import announce_outcomes, announce_progress
@@ -194,12 +195,21 @@ def _after_the_pass(run: Invocation, ledger: Ledger, *, tick: bool) -> float:
         with suppress(ApiError):  # The sweep has reported it.
             watch_hooks(run, ledger)
         run.runtime.owes_node_sweep = run.settings.follow_autoscaler
-    if run.runtime.owes_node_sweep and not run.reading.spent:
-        run.runtime.owes_node_sweep = False
-        if sweep_nodes(run, ledger):
-            due = run.clock.now()
-        pass_unheld(run, ledger)
-    return due
+        run.runtime.owes_maintenance = True
+    return run.clock.now() if _look_for_causes(run, ledger) else due
+
+
+def _look_for_causes(run: Invocation, ledger: Ledger) -> bool:
+    """Asks EC2 and the Nodes, if that is owed and there is time. Says whether to come back now."""
+    runtime, has_news = run.runtime, False
+    if runtime.owes_maintenance and not run.reading.spent:
+        runtime.owes_maintenance = False
+        has_news = follow_maintenance(run, ledger) or runtime.owes_maintenance
+    if runtime.owes_node_sweep and not run.reading.spent:
+        runtime.owes_node_sweep = False
+        has_news |= sweep_nodes(run, ledger)
+    pass_unheld(run, ledger)
+    return has_news
 
 
 def _take_in_hooks(
@@ -219,7 +229,6 @@ def _take_in_hooks(
 def _on_tick(run: Invocation, ledger: Ledger) -> None:
     now = run.clock.now()
     ledger.reminders.drop_expired()
-    early_intake.begin_due_maintenance(run, ledger)
     early_intake.call_off_unwanted(run, ledger)
     for drain in ledger.all():
         ledger.look_now(drain)

@@ -19,7 +19,7 @@ from lastcall.events import (
     Tick,
     read_events,
 )
-from lastcall.notices import Notice
+from lastcall.notices import Maintenance, Notice
 from lastcall_sandbox import DATA
 from lastcall_sandbox.aws.groups import Instance
 from lastcall_sandbox.rig import start_rig
@@ -103,7 +103,11 @@ def _prepare(sandbox: Sandbox, events: list[Event]) -> None:
         elif isinstance(event, HookEvent | Tick):
             sandbox.groups.terminate(instance, to_pool=destination == "WarmPool")
     for event in events:
-        if isinstance(event, LaunchEvent):
+        if isinstance(event, Maintenance) and not event.closed:
+            sandbox.maintenance.schedule(
+                event.instance_id, event.code, event.starts_at, event.ends_at
+            )
+        elif isinstance(event, LaunchEvent):
             _launch(sandbox, event)
         elif isinstance(event, RefreshEvent):
             sandbox.add_node(event.group)

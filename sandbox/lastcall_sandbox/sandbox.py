@@ -19,6 +19,7 @@ from lastcall_sandbox.aws.cloud import Params
 from lastcall_sandbox.aws.deployment import Deployment
 from lastcall_sandbox.aws.functions import Function, InProcess, UnderLambda
 from lastcall_sandbox.aws.groups import LAUNCHING, Action, Groups, Instance
+from lastcall_sandbox.aws.maintenance import ScheduledEvents
 from lastcall_sandbox.aws.missing_apis import serve_missing_apis
 from lastcall_sandbox.aws.refreshes import Refreshes
 from lastcall_sandbox.aws.stack import Stack
@@ -157,7 +158,7 @@ class Sandbox:
         lasts: Span | None = None,
         status: str = "upcoming",
     ) -> None:
-        """An AWS Health event. One with the same instance and code is an update of it."""
+        """Schedules it, with an AWS Health event. The same instance and code update it."""
         detail: dict[str, Any] = {
             "eventArn": f"arn:aws:health:{REGION}::event/EC2/{code}/{code}_{instance.id}",
             "service": "EC2",
@@ -166,12 +167,16 @@ class Sandbox:
             "statusCode": status,
             "affectedEntities": [{"entityValue": instance.id}],
         }
-        if starts_in is not None:
-            start = self.clock.now() + seconds(starts_in)
-            detail["startTime"] = formatdate(start, usegmt=True)
-            if lasts is not None:
-                detail["endTime"] = formatdate(start + seconds(lasts), usegmt=True)
-        self.stack.publish(self.stack.event("aws.health", "AWS Health Event", detail))
+        start = None if starts_in is None else self.clock.now() + seconds(starts_in)
+        end = None if start is None or lasts is None else start + seconds(lasts)
+        times = {"startTime": start, "endTime": end}
+        detail |= {key: formatdate(at, usegmt=True) for key, at in times.items() if at}
+        if status == "closed":
+            self.maintenance.cancel(instance.id, code)
+        else:
+            self.maintenance.schedule(instance.id, code, start, end)
+        if not self.lose_events:
+            self.stack.publish(self.stack.event("aws.health", "AWS Health Event", detail))
 
     def recommend_rebalance(self, instance: Instance) -> None:
         kind = "EC2 Instance Rebalance Recommendation"
@@ -181,6 +186,13 @@ class Sandbox:
         """Its group does not notice."""
         self._shut_down(instance, keep_node=True)
         self.timers.after(seconds(down_for), lambda: self._boot(instance))
+
+    def start_again(self, instance: Instance) -> None:
+        """Starts a stopped instance that its group has not replaced."""
+        with self.cloud.lock:
+            state = instance.state.instance._state
+            instance.off_at, state.name, state.code = None, "running", 16
+        self._boot(instance)
 
     def hook_event(self, action: Action) -> dict[str, Any]:
         verb = "launch" if action.transition == LAUNCHING else "terminate"
@@ -255,6 +267,8 @@ class Sandbox:
         self.groups = Groups(cloud, clock, self.timers, self.balancers)
         self.groups.listeners.append(self._on_power)
         self.groups.on_action = self._on_action
+        self.maintenance = ScheduledEvents(lambda key: self.groups.instances[key].off_at is None)
+        cloud.answer("ec2", "DescribeInstanceStatus", self.maintenance.describe)
         self.refreshes = Refreshes(cloud, clock, self.timers, self.groups, self._on_refresh)
 
         self._connect(self.stack)
@@ -348,6 +362,7 @@ class Sandbox:
         if what == "on":
             self.timers.after(0, lambda: self._boot(instance))
             return
+        self.maintenance.complete(instance.id)
         state = instance.state.lifecycle_state
         self._shut_down(instance, keep_node=state.startswith(("Warmed:Pending", "ReplacingRoot")))
 

@@ -29,6 +29,8 @@ class Instance:
     closed_by: str = ""
     heartbeats: list = field(default_factory=list)
     off_at: float = math.inf
+    is_stopped: bool = False
+    events: dict = field(default_factory=dict)  # Its scheduled maintenance, by code.
 
     @property
     def is_held(self):
@@ -198,7 +200,7 @@ class Aws:
         found = [
             {
                 "InstanceId": instance.id,
-                "State": {"Name": "running" if self._runs(instance.id) else "terminated"},
+                "State": {"Name": self._state(instance)},
                 "VpcId": "vpc-1",
                 "PrivateDnsName": instance.node,
             }
@@ -206,8 +208,21 @@ class Aws:
         ]
         return {"Reservations": [{"Instances": found}]}
 
+    def _state(self, instance):
+        if self._clock.now() >= instance.off_at:
+            return "terminated"
+        return "stopped" if instance.is_stopped else "running"
+
+    def _describe_instance_status(self, **_):
+        found = [
+            {"InstanceId": instance.id, "Events": list(instance.events.values())}
+            for instance in self.instances.values()
+            if instance.events
+        ]
+        return {"InstanceStatuses": found}
+
     def _runs(self, instance_id):
-        return self._clock.now() < self.instances[instance_id].off_at
+        return self._state(self.instances[instance_id]) == "running"
 
     def _describe_load_balancers(self, **_):
         return {"LoadBalancerDescriptions": []}
@@ -258,3 +273,9 @@ class Aws:
         for target in params["Targets"]:
             if target["Id"] in times and target.get("Port") == 30080:
                 times[target["Id"]] = min(times[target["Id"]], self._clock.now())
+
+    def _register_targets(self, **params):
+        if not all(self._runs(target["Id"]) for target in params["Targets"]):
+            refuse("InvalidTarget", "The targets are not in a running state")
+        times = self._target_group(params["TargetGroupArn"]).deregistered_at
+        times |= {target["Id"]: math.inf for target in params["Targets"]}

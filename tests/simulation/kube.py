@@ -22,6 +22,11 @@ KINDS = {
     "daemon": ("DaemonSet", {}),
     "critical-daemon": ("DaemonSet", {"priorityClassName": "system-node-critical"}),
 }
+# Stopping one of these always does harm.
+FRAGILE = {
+    "job": ("Job", {"restartPolicy": "OnFailure"}),
+    "single": ("Operator", {}),  # The only pod of its Service.
+}
 
 
 @dataclass
@@ -31,6 +36,7 @@ class Pod:
     node: str
     grace: float
     needs: float  # To stop.
+    made_at: float = 0.0
     annotations: dict = field(default_factory=dict)
     offered_at: float | None = None  # Its first eviction, whether or not that was refused.
     signalled_at: float | None = None
@@ -40,18 +46,20 @@ class Pod:
 
     @property
     def is_daemon(self):
-        return KINDS[self.kind][0] == "DaemonSet"
+        return self.kind.endswith("daemon")
 
     def manifest(self):
-        owner, spec = KINDS[self.kind]
+        owner, spec = (KINDS | FRAGILE)[self.kind]
         metadata = {"namespace": "shop", "name": self.name, "uid": self.name}
+        metadata |= {"labels": {"pod": self.name}, "creationTimestamp": format_time(self.made_at)}
         if owner:
             metadata["ownerReferences"] = [{"kind": owner, "uid": self.kind, "controller": True}]
         if self.signalled_at is not None:
             metadata["deletionTimestamp"] = format_time(self.signalled_at + self.grace)
         return {
             "metadata": metadata | {"annotations": self.annotations},
-            "spec": {"containers": [], "terminationGracePeriodSeconds": self.grace, **spec},
+            "spec": {"containers": [], "terminationGracePeriodSeconds": self.grace, **spec}
+            | {"nodeName": self.node},
             "status": {"phase": "Running", "conditions": [{"type": "Ready", "status": "True"}]},
         }
 
@@ -72,7 +80,15 @@ class Cluster(Kube):
 
     def add_node(self, name, instance_id):
         metadata = {"name": name, "resourceVersion": "1", "labels": {}, "annotations": {}}
-        self.nodes[name] = {"metadata": metadata, "spec": {"providerID": f"aws:///a/{instance_id}"}}
+        spec = {"providerID": f"aws:///a/{instance_id}"}
+        self.nodes[name] = {"metadata": metadata, "spec": spec}
+        self.boot(name)
+
+    def boot(self, name):
+        self.nodes[name]["status"] = {
+            "conditions": [{"type": "Ready", "status": "True"}],
+            "nodeInfo": {"bootID": str(self._clock.now())},
+        }
 
     def living(self, node, at):
         return [pod for pod in self.pods.values() if pod.node == node and pod.gone_at > at]
@@ -94,14 +110,23 @@ class Cluster(Kube):
         if parts[-1] == "nodes":
             return 200, {"items": list(self.nodes.values())}
         if parts[-1] == "pods":
-            here = self.living(query["fieldSelector"].partition("=")[2], self._clock.now())
-            return 200, {"items": [pod.manifest() for pod in here]}
+            return 200, {"items": [pod.manifest() for pod in self._select(query)]}
+        if parts[-1] == "services":
+            singles = [pod.name for pod in self.pods.values() if pod.kind == "single"]
+            return 200, {"items": list(map(_service, singles))}
         if "pods" in parts:
             return self._write_pod(method, self.pods[parts[6]], body)
         if parts[-1] == "lastcall-teardown":
             return (200, {"data": self.marker.to_data()}) if self.marker else _NOT_FOUND
-        assert parts[-1] in ("services", "volumeattachments", "events"), parts
+        assert parts[-1] in ("volumeattachments", "events", "targetgroupbindings"), parts
         return 200, {"items": []}
+
+    def _select(self, query):
+        now = self._clock.now()
+        if "fieldSelector" in query:
+            return self.living(query["fieldSelector"].partition("=")[2], now)
+        name = query["labelSelector"].partition("=")[2]
+        return [pod for pod in self.pods.values() if pod.name == name and pod.gone_at > now]
 
     def _node(self, node, patch):
         if node is None:
@@ -111,8 +136,8 @@ class Cluster(Kube):
             if patch["metadata"]["resourceVersion"] != metadata["resourceVersion"]:
                 return 409, {"reason": "Conflict"}
             metadata["resourceVersion"] += "1"
-            metadata["labels"] |= patch["metadata"]["labels"]
-            metadata["annotations"] |= patch["metadata"]["annotations"]
+            for key in ("labels", "annotations"):
+                metadata[key] = _merged(metadata[key], patch["metadata"][key])
             node["spec"] |= patch["spec"]
         return 200, node
 
@@ -121,7 +146,7 @@ class Cluster(Kube):
         if now >= pod.gone_at:
             return _NOT_FOUND
         if method == "PATCH":
-            pod.annotations |= body["metadata"]["annotations"]
+            pod.annotations = _merged(pod.annotations, body["metadata"]["annotations"])
         elif pod.signalled_at is None:
             if method == "POST":
                 pod.offered_at = pod.offered_at or now
@@ -131,6 +156,14 @@ class Cluster(Kube):
             pod.signalled_at, pod.gone_at = now, now + min(pod.needs, pod.grace)
             pod.taint_at_signal = TAINT in self.nodes[pod.node]["spec"].get("taints", [])
         return 200, {}
+
+
+def _merged(found, patch):
+    return {key: value for key, value in (found | patch).items() if value is not None}
+
+
+def _service(name):
+    return {"metadata": {"namespace": "shop", "name": name}, "spec": {"selector": {"pod": name}}}
 
 
 _NOT_FOUND = 404, {"reason": "NotFound"}

@@ -98,7 +98,7 @@ class World:
 
     def add_pod(self, instance, kind="app", grace=30, needs=1):
         name = f"{len(self.kube.pods):04}-{kind}"
-        pod = self.kube.pods[name] = Pod(name, kind, instance.node, grace, needs)
+        pod = self.kube.pods[name] = Pod(name, kind, instance.node, grace, needs, self.now)
         return pod
 
     def add_target_group(self, members, delay=10, protocol="HTTP", owner=None):
@@ -117,12 +117,12 @@ class World:
             "EC2InstanceId": instance.id,
             "LifecycleTransition": TERMINATING,
         }
-        self._publish("aws.autoscaling", HOOK_TYPE, detail)
+        self.publish("aws.autoscaling", HOOK_TYPE, detail)
 
     def interrupt(self, instance):
         instance.off_at = min(instance.off_at, self.now + 120)
         detail = {"instance-id": instance.id, "instance-action": "terminate"}
-        self._publish("aws.ec2", SPOT_TYPE, detail)
+        self.publish("aws.ec2", SPOT_TYPE, detail)
 
     def command(self, verb, instance, span=0):
         command = Command(str(self.now), verb, instance.id, "operator", self.now, span)
@@ -161,7 +161,7 @@ class World:
     def is_labelled(self, instance):
         return EXCLUDE_LABEL in self.kube.nodes[instance.node]["metadata"]["labels"]
 
-    def _publish(self, source, kind, detail):
+    def publish(self, source, kind, detail):
         event = {"source": source, "detail-type": kind, "time": format_time(self.now)}
         self.aws.queue.append(json.dumps(event | {"detail": detail}))
 
@@ -169,7 +169,7 @@ class World:
         self.aws.expire_actions()
         if self.now >= self._next_tick:
             self._next_tick += 60
-            self._publish("aws.events", TICK_TYPE, {})
+            self.publish("aws.events", TICK_TYPE, {})
         if not self.aws.queue:
             self.clock.time = min(end, self._next_tick)
             return

@@ -59,7 +59,7 @@ class Scene:
     def plan(self, *pods, at=0, node=CLOSED_NODE, **seen):
         """`at` is in seconds from the start."""
         self.drain.scan.listed_at = NOW + at
-        observation = Observation(node, pods, **{"volumes": (), **seen})
+        observation = Observation(node, pods, **{"volumes": (), "is_last_node": False, **seen})
         return make_plan(self.drain, observation, self.settings, NOW + at)
 
     @property

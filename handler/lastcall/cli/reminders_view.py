@@ -18,7 +18,7 @@ def lines(reminders: Sequence[Reminder], now: float) -> Iterator[Text]:
     for steering in _of(Steering, reminders, now):
         count = len(steering.nodes)
         yield plain(f"Group {steering.key} is being refreshed. Pods avoid {count} of its nodes.")
-    for scheduled in _of(Scheduled, reminders, now):
+    for scheduled in _upcoming(reminders, now):
         start = format_time(scheduled.starts_at or now)
         yield plain(
             f"{scheduled.instance_id} will be drained ahead of {scheduled.code} at {start}."
@@ -48,12 +48,16 @@ def as_json(reminders: Sequence[Reminder], now: float) -> dict[str, object]:
                 "code": one.code,
                 "starts_at": one.starts_at and format_time(one.starts_at),
             }
-            for one in _of(Scheduled, reminders, now)
+            for one in _upcoming(reminders, now)
         ],
         "warnings": [
             {"at": format_time(one.at), "text": one.text} for one in _of(Caution, reminders, now)
         ],
     }
+
+
+def _upcoming(reminders: Sequence[Reminder], now: float) -> list[Scheduled]:
+    return [one for one in _of(Scheduled, reminders, now) if not one.begun]
 
 
 def _of(kind: type[R], reminders: Sequence[Reminder], now: float) -> list[R]:

@@ -174,13 +174,10 @@ def _drain_lines(drain: Drain, settings: Settings, flag: str, now: float) -> Ite
     blockers = refusals.grouped(drain.blockers)
     for blocker in blockers[:_SHOWN]:
         style = "yellow" if blocker.kind in (BlockerKind.REFUSAL, BlockerKind.ERROR) else ""
-        is_far = drain.open_ended and (blocker.until or 0) > now + _FAR
-        yield plain(
-            f"  waiting for {blocker.text}{'' if is_far else _time_left(blocker, now)}", style
-        )
+        yield plain(f"  {_blocker_text(drain, blocker, now)}", style)
     if len(blockers) > _SHOWN:
         yield plain(f"  and for {len(blockers) - _SHOWN} more, which -o json lists")
-    if not drain.open_ended and drain.emptied_at is None:
+    if not (drain.open_ended or drain.is_stopped) and drain.emptied_at is None:
         yield plain(f"  {_deadline(drain, settings, now)}")
     if drain.disruptions:
         yield plain(f"  disrupted so far: {disruptions.summary(drain)}", "yellow")
@@ -191,6 +188,14 @@ def _drain_lines(drain: Drain, settings: Settings, flag: str, now: float) -> Ite
         yield plain(
             f"  No heartbeat for {quiet}, so this may be old. Run `lastcall doctor`.", "red"
         )
+
+
+def _blocker_text(drain: Drain, blocker: Blocker, now: float) -> str:
+    is_far = drain.open_ended and (blocker.until or 0) > now + _FAR
+    if blocker.kind is not BlockerKind.LATER:
+        return f"waiting for {blocker.text}{'' if is_far else _time_left(blocker, now)}"
+    when = f"{format_time(drain.due_from)} (in {format_duration(drain.due_from - now)})"
+    return f"left until {'the instance is terminated' if is_far else when}: {blocker.text}"
 
 
 def _deadline(drain: Drain, settings: Settings, now: float) -> str:
@@ -210,12 +215,14 @@ def _hints(drain: Drain, flag: str) -> Iterator[str]:
     name, kinds = drain.instance_id, {one.kind for one in drain.blockers if one.can_be_forced}
     if session := next((one for one in drain.blockers if one.kind is BlockerKind.SESSION), None):
         yield f"To see whose it is: {user_command(session.subject)}"
-    if kinds:
+    if kinds or any(blocker.kind is BlockerKind.LATER for blocker in drain.blockers):
         yield f"To stop them now: lastcall force {name}{flag}"
     if BlockerKind.REFUSAL in kinds and len(kinds) > 1:
         yield f"To stop only the refused ones: lastcall force {name} --budgets{flag}"
     # Work has a limit of its own, which the deadline does not move.
-    if kinds - {BlockerKind.WORK} and not refusal_to_extend(drain):
+    if (kinds - {BlockerKind.WORK} or (kinds and not drain.is_urgent)) and not refusal_to_extend(
+        drain
+    ):
         yield f"To wait longer: lastcall extend {name} 2h{flag}"
 
 

@@ -15,6 +15,8 @@ _FIRST_LOOK = 15.0  # At a draining target whose delay is not known.
 _STATE_LAG = 0.2
 _PROXY_LAG = 10.0  # Of an ALB or a Classic balancer. An assumption: AWS gives no figure.
 _CONTROLLER_LAG = 2.0  # From the label to a controller's deregistration, as a guess.
+_USUAL_DELAY = 300.0
+_NODE_PORTS = range(30000, 32768)
 _RETRY_DENIED_AFTER = 10.0
 
 
@@ -195,6 +197,17 @@ def needs_delay(drain: Drain, membership: Membership) -> bool:
     return drain.spot or membership.seen_at >= _likely_end(drain, membership)
 
 
+def needs_delay_ahead(drain: Drain, membership: Membership) -> bool:
+    """Whether the delay matters before any deregistration.
+
+    It says when a node that stays in its balancers must leave them. And a Classic balancer that has
+    none cuts connections, which is a disruption.
+    """
+    stays_in = drain.kept_open or not drain.is_urgent
+    is_wanted = membership.kind == "classic" or (stays_in and membership.state == State.REGISTERED)
+    return is_wanted and membership.delay is None
+
+
 def expected_end(membership: Membership, settings: Settings, now: float) -> float:
     if membership.state == State.LEFT:
         return membership.quiet_at
@@ -209,6 +222,24 @@ def new_flows_end(membership: Membership, settings: Settings) -> float:
     if membership.state != State.DRAINING:
         return math.inf
     return (membership.began_before or membership.seen_at) + lag_of(membership.kind, settings)
+
+
+def may_reach_host_ports(drain: Drain) -> bool:
+    """Whether a balancer may send to a port of the instance that is no Service's NodePort."""
+    return any(
+        target.get("Port") not in _NODE_PORTS
+        for membership in drain.balancers.values()
+        for target in membership.targets
+    )
+
+
+def time_to_leave(drain: Drain, settings: Settings) -> float:
+    """How long the slowest of its balancers takes to let the instance go."""
+    delays = (
+        max(_USUAL_DELAY if one.delay is None else one.delay, lag_of(one.kind, settings))
+        for one in drain.balancers.values()
+    )
+    return max(delays, default=0.0)
 
 
 def lag_of(kind: str, settings: Settings) -> float:
@@ -263,6 +294,7 @@ def _registered(
     membership.last_healthy = any(
         target.state == TargetHealth.HEALTHY for target in targets
     ) and not reading.has_outside(leaving, TargetHealth.HEALTHY)
+    membership.mostly_leaving = reading.is_mostly_on(leaving)
     if membership.last_healthy and reading.has_outside(leaving, TargetHealth.INITIAL):
         membership.replacement_starting, membership.starting_seen_at = True, reading.at
 

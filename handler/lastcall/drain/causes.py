@@ -1,8 +1,8 @@
 """Why a drain begins before any hook, and when it is called off."""
 
 from lastcall.clock import format_time
-from lastcall.drain import disruptions, marks, residents
-from lastcall.drain.deadline import set_deadline, set_early_deadline
+from lastcall.drain import disruptions, marks, residents, urgency
+from lastcall.drain.deadline import fit_before_maintenance, set_early_deadline
 from lastcall.drain.observed import Node
 from lastcall.drain.record import Cause, CauseKind, Drain
 from lastcall.drain.reminders import Scheduled
@@ -31,20 +31,21 @@ def by_rebalance(issued_at: float | None, settings: Settings, now: float) -> Cau
 
 
 def by_maintenance(scheduled: Scheduled, hold: float, now: float) -> Cause:
-    """A window that has begun, or that has no time, leaves the usual hold."""
+    """Its deadline is just before the window. One that has begun leaves the usual hold."""
     start, deadline = scheduled.starts_at, now + hold
     if start is not None and start > now:
         deadline = start - min(_BEFORE_THE_WINDOW, (start - now) / 10)
     when = f" for {format_time(start)}" if start else ""
     text = f"AWS has scheduled {scheduled.code}{when}"
     cause = Cause(kind=CauseKind.MAINTENANCE, text=text, deadline=deadline)
-    if not any(word in scheduled.code for word in _FOR_GOOD):
+    cause.overdue = start is not None and start <= now
+    if not any(word in scheduled.code.upper() for word in _FOR_GOOD):
         cause.lapses_at, cause.reboots_from = scheduled.ends_at, start or now
     return cause
 
 
 def maintenance_drain_begins(scheduled: Scheduled, hold: float) -> float:
-    """So that sessions get their whole hold, even if the tick is a minute or two late."""
+    """When to open its drain, so that sessions get their whole hold even after a late tick."""
     return scheduled.starts_at - hold - 1.5 * _BEFORE_THE_WINDOW if scheduled.starts_at else 0.0
 
 
@@ -58,6 +59,10 @@ def add(drain: Drain, key: str, cause: Cause, now: float) -> None:
     if known is not None and known.text == cause.text:
         known.lapses_at = cause.lapses_at
         return
+    if known is not None and known.chosen and cause.kind is CauseKind.OPERATOR:
+        cause.deadline, cause.chosen = known.deadline, True
+    if drain.called_off:
+        urgency.start_over(drain, now)
     drain.causes[key], drain.called_off = cause, ""
     if drain.is_early:
         doing = "Cordoning" if cause.only_cordons else "Draining"
@@ -65,22 +70,50 @@ def add(drain: Drain, key: str, cause: Cause, now: float) -> None:
         set_early_deadline(drain, now)
     else:
         drain.note(now, f"Also, {cause.text}")
-        set_deadline(drain, min(drain.deadline, cause.deadline or drain.deadline), now)
+        fit_before_maintenance(drain)
 
 
 def end(drain: Drain, key: str, why: str, now: float) -> None:
-    if not drain.is_early or drain.causes.pop(key, None) is None:
+    """Takes a cause away, with all that it changed. An early drain is called off with its last."""
+    was_early = drain.is_early
+    if drain.causes.pop(key, None) is None:
+        return
+    if not was_early:
+        fit_before_maintenance(drain)
+        drain.note(now, f"The deadline is {format_time(drain.deadline)}, as {why}")
         return
     if drain.causes:
         drain.note(now, f"{why[:1].upper()}{why[1:]}, but the drain has another cause")
     else:
         drain.called_off = why
+        drain.forget_orders()
         drain.note(now, f"Reopening the node, as {why}", "CalledOff")
     set_early_deadline(drain, now)
 
 
+def dismiss(drain: Drain, key: str, why: str, now: float) -> None:
+    """Ends a cause that EC2 may go on listing, so that it does not close the node again."""
+    if drain.causes[key].kind is CauseKind.MAINTENANCE:
+        drain.dismissed.append(key)
+    end(drain, key, why, now)
+
+
+def adopt_deadline(drain: Drain) -> None:
+    """Makes an operator's deadline that of each cause, so that it lasts as long as they do."""
+    for cause in drain.causes.values():
+        cause.deadline, cause.chosen = drain.deadline, True
+
+
+def renew_hold(drain: Drain, now: float) -> None:
+    """Gives a kept node that was started again past its deadline a new one, for its new pods."""
+    cause = drain.causes.get(CauseKind.OPERATOR)
+    if cause is not None and now >= drain.deadline:
+        cause.deadline = now + drain.deadline - (drain.held_from or drain.started_at)
+        set_early_deadline(drain, now)
+
+
 def make_certain(drain: Drain) -> None:
-    """For a hook or a Spot warning, which nothing calls off."""
+    """Ends any reopening, for a hook or a Spot warning, which nothing calls off."""
     drain.called_off = ""
 
 
@@ -90,7 +123,7 @@ def review(drain: Drain, node: Node | None, now: float) -> None:
         if _has_rebooted(cause, node, now):
             residents.record_lost_sessions(drain, now)
             disruptions.record_end(drain, now)
-            end(drain, key, "the reboot is over", now)
+            dismiss(drain, key, "the reboot is over", now)
         elif why := _why_over(cause, node, now):
             end(drain, key, why, now)
         elif node is not None and cause.reboots_from is not None:

@@ -106,12 +106,13 @@ def _apply(drain: Drain, command: Command, now: float, hold: float) -> str:
             return "the node is being emptied, and its instance stays"
         case Verb.REOPEN:
             for key in list(drain.causes):
-                causes.end(drain, key, f"{command.caller} asked for that", now)
+                causes.dismiss(drain, key, f"{command.caller} asked for that", now)
             return "the node is being reopened"
         case Verb.SET_DEADLINE:
             set_deadline(drain, _wanted_deadline(command, now), now)
         case _:
             extend_deadline(drain, command.seconds)
+    causes.adopt_deadline(drain)
     ceiling = _describe_ceiling(drain)
     if drain.deadline == drain.ceiling:
         return f"the deadline is now {ceiling}, which nothing can extend"

@@ -55,7 +55,17 @@ class Context:
             ignores_budgets=self.overrules_budgets,
             forcing_budgets=drain.forcing_budgets,
             forcing_pods=frozenset(drain.forcing_pods),
+            due_from=min(drain.due_from, self.now) if self.is_due else drain.due_from,
         )
+
+    @property
+    def is_due(self) -> bool:
+        """Whether the node must go. Until then, only what does no harm is done."""
+        return self.drain.is_due(self.now)
+
+    def wait_ends(self, since: float, length: float) -> float:
+        """The end of a short wait. Its clock stands still while the node need not go."""
+        return max(since, self.drain.due_from if self.drain.is_emptying else since) + length
 
     @property
     def expects_no_successor(self) -> bool:
@@ -64,7 +74,7 @@ class Context:
 
     @property
     def overrules_budgets(self) -> bool:
-        """None could be met. But while sessions hold the node anyway, budgets keep their DNS up."""
+        """Whether budgets are ignored, as none could be met. Sessions keep them, for their DNS."""
         has_sessions = any(one.verdict.wave is Wave.SESSIONS for one in self.blocking_pods)
         return self.teardown is not None or (self.seen.no_node_stays and not has_sessions)
 
@@ -76,8 +86,7 @@ class Context:
     @property
     def teardown(self) -> Marker | None:
         """The marker of a teardown that is in force."""
-        marker = self.seen.teardown
-        return marker if marker and self.now < marker.expires_at else None
+        return self.seen.teardown_in_force(self.now)
 
     def has_given_up(self, on: Source | Mark) -> bool:
         return self.now >= failures.give_up_at(self.drain, on)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
-from lastcall.drain.record import BlockerKind, Drain
+from lastcall.drain.record import BlockerKind, CauseKind, Drain
 from lastcall.drain.residents import Judged
 from lastcall.notices import SPOT_NOTICE
 from lastcall.settings import Settings
@@ -80,16 +80,35 @@ def set_early_deadline(drain: Drain, now: float) -> None:
 
 
 def begin_hold(drain: Drain, hold: float, now: float) -> None:
-    """For an early drain whose instance is now leaving for certain. A nearer deadline stays."""
-    if not now < drain.deadline <= now + hold:
+    """Gives an early drain the deadline that it has once its instance leaves for certain.
+
+    A nearer deadline stays, and so does one that an operator chose.
+    """
+    own = [cause for cause in drain.causes.values() if cause.deadline == drain.deadline]
+    is_chosen = any(cause.chosen for cause in own)
+    if now >= drain.deadline or not (is_chosen or drain.deadline <= now + hold):
         drain.deadline, drain.held_from, drain.overtime_from = now + hold, now, None
+    elif not is_chosen and own and all(cause.kind is CauseKind.MAINTENANCE for cause in own):
+        drain.usual_deadline = now + hold
     drain.open_ended = False
+
+
+def fit_before_maintenance(drain: Drain) -> None:
+    """Ends a hold before the first maintenance, or when it would have ended without any."""
+    usual = drain.usual_deadline = drain.usual_deadline or drain.deadline
+    windows = (
+        cause.deadline or usual
+        for cause in drain.causes.values()
+        if cause.kind is CauseKind.MAINTENANCE and not cause.chosen
+    )
+    drain.deadline = min([usual, drain.ceiling, *windows])
 
 
 def set_deadline(drain: Drain, deadline: float, now: float) -> None:
     if drain.open_ended:
         drain.held_from = now
     drain.deadline, drain.open_ended = min(deadline, drain.ceiling), False
+    drain.usual_deadline = None
 
 
 def notice_deadline(drain: Drain, now: float) -> None:
@@ -99,7 +118,7 @@ def notice_deadline(drain: Drain, now: float) -> None:
 
 
 def extend_deadline(drain: Drain, seconds: float) -> None:
-    drain.deadline = min(drain.deadline + seconds, drain.ceiling)
+    drain.deadline, drain.usual_deadline = min(drain.deadline + seconds, drain.ceiling), None
 
 
 def is_near_deadline(drain: Drain, now: float) -> bool:
@@ -108,10 +127,10 @@ def is_near_deadline(drain: Drain, now: float) -> bool:
         blocker.until
         for blocker in drain.blockers
         # Work has a limit of its own, which `lastcall extend` does not move.
-        if blocker.can_be_forced and blocker.kind is not BlockerKind.WORK
+        if blocker.can_be_forced and (blocker.kind is not BlockerKind.WORK or not drain.is_urgent)
     ]
     first = min([drain.deadline, *filter(None, stops)])
-    if drain.open_ended or drain.emptied_at is not None:
+    if drain.open_ended or drain.emptied_at is not None or drain.is_stopped:
         return False
     return not drain.spot and first - now <= min(
         _WARNING, (first - (drain.held_from or drain.started_at)) / 2

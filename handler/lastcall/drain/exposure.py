@@ -20,7 +20,7 @@ def of_all(context: Context) -> dict[str, Exposure]:
         if not pod.is_live:
             continue
         if known is None or not (seen.around(pod).unread or Source.SERVICES in seen.unread):
-            known = _exposure(context, judged, stopping)
+            known = of_pod(context, judged, stopping)
         if known.model_dump(exclude_defaults=True, exclude={"pod", "stopping"}):
             found[pod.uid] = known.model_copy(update={"stopping": pod.uid in stopping})
     return found
@@ -37,7 +37,8 @@ def services_that_count(pod: Pod, around: Surroundings) -> list[str]:
     ]
 
 
-def _exposure(context: Context, judged: Judged, stopping: set[str]) -> Exposure:
+def of_pod(context: Context, judged: Judged, stopping: set[str]) -> Exposure:
+    """What would be harmed if the pod stopped now, together with the pods `stopping`."""
     pod, around = judged.pod, context.seen.around(judged.pod)
     exposure = Exposure(pod=pod.title, work=judged.verdict.is_work and not pod.never_started)
     if context.teardown or not pod.ready:

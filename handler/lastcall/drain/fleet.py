@@ -2,9 +2,10 @@
 
 from collections.abc import Collection, Iterable, Mapping, Set
 
-from lastcall.drain.observed import Group, Instance, Member, Refresh
+from lastcall.drain.observed import Group, Instance, Member, Node, Refresh
 
 IN_SERVICE = "InService"
+STAYING = (IN_SERVICE, "Standby")
 
 
 def may_be_refreshing(group: Group) -> bool:
@@ -51,4 +52,17 @@ def has_node_that_stays(groups: Collection[Group], members: Iterable[Member]) ->
     return any(
         member.takes_pods and "Standby" in states.get(member.instance_id or "", "Standby")
         for member in members
+    )
+
+
+def is_last_node(node: Node, members: Iterable[Member], drained: Set[str]) -> bool:
+    """Whether no Node takes its pods, other than those of the `drained` instances.
+
+    One with a taint that this one lacks, as for GPUs or on Fargate, does not count.
+    """
+    repels = node.repels
+    return not any(
+        member.takes_pods and member.repels <= repels and member.instance_id not in drained
+        for member in members
+        if member.name != node.name
     )

@@ -2,15 +2,13 @@
 
 from collections import Counter
 
-from lastcall.drain import balancers, disruptions, pacing, replacements, twins
+from lastcall.drain import balancers, disruptions, later, pacing, replacements, twins
 from lastcall.drain.context import Context
 from lastcall.drain.observed import LocalService, Pod, Source
 from lastcall.drain.plan import Plan
 from lastcall.drain.record import BlockerKind, Drain, Membership, MembershipState, Stage
 from lastcall.drain.residents import Judged
 from lastcall.drain.verdicts import Action, judge
-
-_USUAL_DELAY = 300.0
 
 
 def replacement_wait_ends(context: Context) -> float:
@@ -21,7 +19,7 @@ def replacement_wait_ends(context: Context) -> float:
     drain, hold = context.drain, context.hold
     if drain.forcing or context.expects_no_successor:
         return drain.started_at
-    began = drain.label_due_at or drain.started_at
+    began = max(drain.label_due_at or 0.0, drain.due_from)
     signs = [
         drain.launch_seen_at,
         *(membership.starting_seen_at for membership in drain.balancers.values()),
@@ -46,6 +44,8 @@ def wait_before_label(context: Context) -> bool:
     replacements.record_kept_open(drain, now, kept_open=kept_open)
     if drain.dead or context.teardown or kept_open:
         return kept_open
+    if not context.is_due:
+        return _wait_until_harmless(context)
     if context.seen.no_node_stays:
         return False
     reasons, until = _reasons_to_wait(context), replacement_wait_ends(context)
@@ -64,8 +64,16 @@ def wait_before_label(context: Context) -> bool:
     return True
 
 
+def _wait_until_harmless(context: Context) -> bool:
+    """Adds a blocker for each harm that the label could do, and says if there is one."""
+    plan, due_from = context.plan, context.drain.due_from
+    for subject, text in later.reasons_to_stay_in(context):
+        plan.wait(Stage.CLOSE, BlockerKind.LATER, subject, text, due_from)
+    return plan.waits_in(Stage.CLOSE, BlockerKind.LATER)
+
+
 def _wait_for_kept_pods(context: Context) -> bool:
-    """Adds a blocker for each pod that stays behind a Local Service, and says if there is one."""
+    """Adds a blocker for each kept pod that balancers reach here, and says if there is one."""
     drain, seen, plan = context.drain, context.seen, context.plan
     cause = seen.unread.get(Source.PODS) or seen.unread.get(Source.SERVICES)
     if drain.kept_open and cause and not drain.forcing and context.now < drain.deadline:
@@ -73,37 +81,39 @@ def _wait_for_kept_pods(context: Context) -> bool:
         return True
     for judged in context.blocking_pods:
         pod = judged.pod
-        for service in seen.services if pod.is_serving and judged.is_workload else ():
-            if service.selects(pod) and context.now < (
-                until := _kept_until(context, judged, service)
-            ):
-                text = f"{pod.title}, which Service {service.title} must reach while it is kept"
+        for service in _ways_in(context, pod) if pod.is_serving and judged.is_workload else ():
+            if context.now < (until := _kept_until(context, judged, service)):
+                way_in = f"Service {service.title}" if service else "a load balancer"
+                text = f"{pod.title}, which {way_in} must reach while it is kept"
                 plan.wait(Stage.CLOSE, BlockerKind.KEPT, pod.title, text, until)
                 plan.look_by(until)
     return plan.waits_in(Stage.CLOSE, BlockerKind.KEPT)
 
 
-def _kept_until(context: Context, judged: Judged, service: LocalService) -> float:
+def _ways_in(context: Context, pod: Pod) -> list[LocalService | None]:
+    """How balancers reach the pod through this very node. None stands for a port of the host."""
+    found: list[LocalService | None] = [one for one in context.seen.services if one.selects(pod)]
+    return found or [None] * (pod.on_host_network and balancers.may_reach_host_ports(context.drain))
+
+
+def _kept_until(context: Context, judged: Judged, service: LocalService | None) -> float:
     """Early enough for the node to leave its balancers before the pod is stopped."""
     drain, settings, pod = context.drain, context.settings, judged.pod
-    delays = [
-        max(_USUAL_DELAY if one.delay is None else one.delay, balancers.lag_of(one.kind, settings))
-        for one in drain.balancers.values()
-    ]
-    until = context.order.stop_times[pod.uid] - max(delays, default=0.0)
+    until = context.order.stop_times[pod.uid] - balancers.time_to_leave(drain, settings)
     if context.order.is_kept(judged):
         return until
     around = context.seen.around(pod)
     is_refused = pod.uid in drain.refusals or any(budget.allowed < 1 for budget in around.budgets)
     if (
-        service.stranded_on(context.seen.leaving)
+        service is not None
+        and service.stranded_on(context.seen.leaving)
         and (is_refused or twins.blocking_budget(around))
         and not (drain.is_forcing(pod.title) or drain.forcing_budgets or context.overrules_budgets)
         and not replacements.will_replace(context, judged)
     ):
         context.plan.look_by(pacing.poll(context.now, drain.progress_at))
         limit = settings.budget_wait
-        return until if limit is None else min(until, drain.started_at + limit)
+        return until if limit is None else min(until, drain.due_from + limit)
     return 0.0
 
 

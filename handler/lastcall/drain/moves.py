@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from lastcall.clock import format_time
-from lastcall.drain import balancers, pacing, residents, teardown
+from lastcall.drain import balancers, later, pacing, residents, teardown, waves
 from lastcall.drain.context import Context
 from lastcall.drain.observed import Pod, Source
 from lastcall.drain.plan import Notice
@@ -13,18 +13,24 @@ from lastcall.drain.verdicts import STOP_AT, Wave
 from lastcall.drain.waves import Move, PodOrder, Stop, goes_after_balancers
 
 
-def next_moves(context: Context, waves: Iterable[Wave]) -> list[tuple[Judged, Move]]:
+def next_moves(context: Context, wanted: Iterable[Wave]) -> list[tuple[Judged, Move]]:
     """The move of each pod in these waves that the replace stage is done with."""
     being_replaced = context.plan.subjects_of(Stage.REPLACE)
     return [
-        (judged, next_move(context, judged))
+        (judged, _unless_harmful(context, judged, next_move(context, judged)))
         for judged in context.blocking_pods
-        if judged.verdict.wave in waves and judged.pod.title not in being_replaced
+        if judged.verdict.wave in wanted and judged.pod.title not in being_replaced
     ]
 
 
 def next_move(context: Context, judged: Judged) -> Move:
     return context.order.move(judged, _goes_after(context, judged, context.order))
+
+
+def _unless_harmful(context: Context, judged: Judged, move: Move) -> Move:
+    if move.stop and not move.forced and (reason := later.reason_to_leave(context, judged)):
+        return waves.later(judged.pod, reason, context.drain.due_from)
+    return move
 
 
 def is_queued(context: Context) -> bool:
@@ -54,7 +60,7 @@ def add_move(context: Context, stage: Stage, judged: Judged, move: Move) -> None
     elif move.kind in (BlockerKind.SESSION, BlockerKind.WORK):
         plan.look_by(pacing.poll_session(now, drain))
         plan.look_by(judged.verdict.until or pacing.AT_THE_TICK)
-        if move.kind is BlockerKind.WORK or not drain.open_ended:
+        if not drain.open_ended:
             _announce(context, pod, move.until or drain.deadline)
     elif context.seen.queued or context.seen.unread:
         plan.look_by(pacing.poll(now, drain.started_at))
@@ -79,7 +85,8 @@ def _goes_after(context: Context, judged: Judged, order: PodOrder) -> str | None
     takes_traffic = Source.SERVICES in seen.unread or goes_after_balancers(
         pod, seen, context.settings
     )
-    if drain.kept_open and pod.ready:  # The label has cut off no Service yet.
+    stays_in = drain.kept_open or plan.waits_in(Stage.CLOSE, BlockerKind.LATER)
+    if stays_in and pod.ready:  # The label has cut off no Service yet.
         takes_traffic |= any(service.selects(pod) for service in seen.services)
     if (
         takes_traffic

@@ -29,6 +29,12 @@ class Node:
     ready: bool = True
     boot_id: str = ""
 
+    @property
+    def repels(self) -> frozenset[str]:
+        """The keys of its taints that keep pods away."""
+        hard = (taint for taint in self.taints if taint.get("effect") != "PreferNoSchedule")
+        return frozenset(taint.get("key", "") for taint in hard)
+
     def may_belong_to(self, instance_id: str) -> bool:
         """For a Node that has the instance's name or address."""
         return self.instance_id == instance_id or not self.has_provider_id
@@ -43,6 +49,7 @@ class Member:
     host_names: frozenset[str] = frozenset()  # Only of a Node with no providerID: ip-10-0-3-7.
     takes_pods: bool = True
     steered: bool = False
+    repels: frozenset[str] = frozenset()  # The keys of its taints that keep pods away.
 
     @property
     def is_usable_or_old(self) -> bool:
@@ -276,6 +283,10 @@ class Observation:
     launching: bool = False  # An instance of the cluster is on its way into service.
     lacks_new_node: bool = False  # In a refresh, its group is still short of a ready Node.
     no_node_stays: bool = False  # And none is coming.
+    is_last_node: bool | None = None  # No node without a drain takes its pods. None: not known.
+
+    def teardown_in_force(self, now: float) -> Marker | None:
+        return self.teardown if self.teardown and now < self.teardown.expires_at else None
 
     def around(self, pod: Pod) -> Surroundings:
         return self.surroundings.get(pod.uid) or Surroundings()
@@ -328,6 +339,11 @@ class Reading:
         """Whether an instance that is not leaving has a target in this state."""
         return not self._instances_by_state.get(state, set()) <= leaving
 
+    def is_mostly_on(self, leaving: Set[str]) -> bool:
+        """Whether more than half of its healthy instances are leaving."""
+        healthy = self._instances_by_state.get(TargetHealth.HEALTHY, set())
+        return 2 * len(healthy & leaving) > len(healthy)
+
     @cached_property
     def _instances_by_state(self) -> Mapping[TargetHealth, set[str]]:
         found = defaultdict(set)
@@ -379,6 +395,17 @@ class Instance:
     @property
     def is_dead(self) -> bool:
         return self.state in ("shutting-down", "terminated", "stopping", "stopped")
+
+
+@dataclass(frozen=True)
+class ScheduledEvent:
+    """Maintenance of an instance, as EC2 lists it."""
+
+    instance_id: str
+    id: str
+    code: str
+    starts_at: float | None
+    ends_at: float | None
 
 
 @dataclass(frozen=True)

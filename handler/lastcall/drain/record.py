@@ -12,6 +12,15 @@ from pydantic import BaseModel, ConfigDict, Field
 MAX_TIMELINE = 200
 MAX_TEXT = 500
 
+# The fields of a drain that hold only while its node stays closed.
+_PROGRESS = (
+    *("due_at", "due_for", "standing_by", "reopening_since", "was_stopped", "overtime_from"),
+    *("cordoned_at", "labelled_at", "tainted_at", "excluded_at", "kept_open", "label_due_at"),
+    *("moving", "launch_seen_at", "new_node_came", "replacements", "last_look_at", "residents"),
+    *("evicting", "refusals", "refused_since", "to_force", "autoscaler_seen_at"),
+    *("workloads_gone_at", "volumes_done", "pods_gone_at"),
+)
+
 
 class OpenEnum(StrEnum):
     """A stored word. One that only a newer release knows is kept as it is, and is no error."""
@@ -69,6 +78,7 @@ class BlockerKind(OpenEnum):
     SUCCESSOR = "successor"
     LAG = "lag"  # Traffic may still reach a pod that has left its Services.
     NEW_NODE = "new-node"  # In a refresh, so that its pods move only once.
+    LATER = "later"  # Moving it could do harm, and the node need not go yet.
     DEPARTURE = "departure"  # The node is empty, and its instance may yet stay.
 
 
@@ -138,6 +148,7 @@ class Membership(Stored):
     replacement_starting: bool = False  # It was last_healthy, beside a target in `initial`.
     found_late: bool = False  # After the label was set.
     starting_seen_at: float | None = None  # When that target was last seen in `initial`.
+    mostly_leaving: bool = False  # Most of its healthy targets are on leaving instances.
     taken_out: list[Target] = Field(default_factory=list)  # By us, so ours to put back.
 
 
@@ -263,6 +274,8 @@ class Cause(Stored):
     only_cordons: bool = False
     reboots_from: float | None = None  # A reboot after this time ends the cause.
     boot_id: str = ""  # The Node's, before that.
+    overdue: bool = False  # Its window had begun when it became known.
+    chosen: bool = False  # An operator has set its deadline.
 
 
 class Drain(Stored):
@@ -284,6 +297,12 @@ class Drain(Stored):
     called_off: str = ""  # Why the node is being reopened.
     open_ended: bool = False  # It has no deadline yet, so `deadline` is only far away.
     held_from: float | None = None  # When its deadline was given, if not at its start.
+    usual_deadline: float | None = None  # What it would be, had maintenance not shortened it.
+    due_at: float | None = None  # From when the node of a drain that began early must go.
+    due_for: float | None = None  # The deadline from which that was worked out.
+    standing_by: bool = False  # The node stays open until then, as no other could take its pods.
+    reopening_since: float | None = None
+    dismissed: list[str] = Field(default_factory=list)  # Causes that must not come back.
     emptied_at: float | None = None  # Since when it waits for nothing but the departure.
     managed: bool = False  # EKS drains this node too, on its own schedule.
     replacement_coming: bool = False
@@ -292,6 +311,7 @@ class Drain(Stored):
     vpc_id: str | None = None
     dns_name: str | None = None
     dead: str = ""  # The EC2 state, once the instance is known not to run.
+    was_stopped: bool = False  # So its Node may be a new one, with new pods.
     node: str | None = None
     node_absent: bool = False  # A successful search found no Node.
 
@@ -359,9 +379,41 @@ class Drain(Stored):
         return self.hook is None and not self.spot and bool(self.causes or self.called_off)
 
     @property
+    def is_reopening(self) -> bool:
+        return bool(self.called_off) or self.standing_by
+
+    @property
     def is_emptying(self) -> bool:
-        """False while the node is only cordoned, or is being reopened."""
-        return not self.is_early or any(not one.only_cordons for one in self.causes.values())
+        """False while the node is only cordoned, or is to be open."""
+        wants_it_empty = any(not cause.only_cordons for cause in self.causes.values())
+        return not self.is_early or (wants_it_empty and not self.standing_by)
+
+    @property
+    def is_stopped(self) -> bool:
+        """Whether the instance is off, but may be started again."""
+        return self.is_early and self.dead in ("stopping", "stopped")
+
+    @property
+    def is_urgent(self) -> bool:
+        """Whether the node is to go now, however far off its deadline is."""
+        return not self.is_early or any(
+            cause.kind is CauseKind.OPERATOR or cause.overdue for cause in self.causes.values()
+        )
+
+    @property
+    def due_from(self) -> float:
+        """From when the node must go. Before that, only what does no harm is done."""
+        if self.due_at is not None:
+            return self.due_at
+        return (self.held_from or self.started_at) if self.is_urgent else self.deadline
+
+    def is_due(self, now: float) -> bool:
+        return self.is_urgent or now >= self.due_from
+
+    def forget_progress(self) -> None:
+        """Forgets how far the stages came, for a node that was open or off meanwhile."""
+        for name in _PROGRESS:
+            setattr(self, name, Drain.model_fields[name].get_default(call_default_factory=True))
 
     @property
     def comes_back(self) -> bool:
@@ -371,6 +423,10 @@ class Drain(Stored):
     @property
     def is_drained_by_eks(self) -> bool:
         return self.managed and not self.is_early
+
+    def forget_orders(self) -> None:
+        """Forgets `lastcall force`, which was meant for a departure that is called off."""
+        self.forcing, self.forcing_budgets, self.forcing_pods = False, False, []
 
     def is_forcing(self, pod_title: str) -> bool:
         return self.forcing or pod_title in self.forcing_pods

@@ -23,10 +23,11 @@ class Recorded(Reminder):
     observed: bool = False
     by_autoscaler: bool = False
     hook_came: bool = False
+    leaves_by: float = 0.0  # After that, it has left only if EC2 says so.
 
 
 class Scheduled(Reminder):
-    """Maintenance whose drain is not due yet."""
+    """Maintenance that EC2 lists. It is kept for as long as EC2 does."""
 
     KIND = "scheduled"
 
@@ -35,6 +36,9 @@ class Scheduled(Reminder):
     code: str
     starts_at: float | None = None
     ends_at: float | None = None
+    begun: bool = False  # Its drain has been opened.
+    observed: bool = False
+    dismissed: bool = False  # By its reboot, or by `lastcall reopen`.
 
 
 class Steering(Reminder):

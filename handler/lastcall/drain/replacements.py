@@ -2,7 +2,7 @@
 
 import math
 
-from lastcall.drain import disruptions, twins
+from lastcall.drain import disruptions, twins, urgency
 from lastcall.drain.context import Context
 from lastcall.drain.observed import Pod, Surroundings, TargetHealth
 from lastcall.drain.record import MAX_TEXT, Drain, Replacement, Unlisting
@@ -35,7 +35,10 @@ def will_replace(context: Context, judged: Judged) -> bool:
         return (
             pod.ready and twins.reason_against_twin(pod, around, context.settings) == around.unread
         )
-    is_needed = twins.reason_to_replace(pod, around, context.seen.leaving, context.settings)
+    is_needed = twins.reason_to_replace(pod, around, context.seen.leaving, context.settings) or (
+        # Evicted, it might find no room, and be missing for hours.
+        urgency.may_stand_by(drain, context.now) and pod.is_serving and around.workload
+    )
     return bool(is_needed) and not twins.reason_against_twin(pod, around, context.settings)
 
 
@@ -56,7 +59,9 @@ def wait_for_successor(context: Context, pod: Pod, latest: float) -> float | Non
     if replacement.given_up:
         return None
     _notice_progress(context, replacement, around)
-    until = min(replacement.since + context.settings.replacement_wait, latest)
+    until = min(context.wait_ends(replacement.since, context.settings.replacement_wait), latest)
+    if not context.is_due:
+        return until
     cause = _evident_failure(context, replacement, pod)
     if cause is None and now >= until:
         cause = around.unread or "none was ready in time"
@@ -70,7 +75,10 @@ def give_up(drain: Drain, workload: str, cause: str, now: float, *, refused: boo
     replacement = drain.replacements.setdefault(workload, Replacement(since=now))
     replacement.given_up, replacement.refused = cause[: MAX_TEXT // 2], refused
     text = f"Gave up replacing the pods of {workload}: {cause}"
-    disruptions.record_given_up(drain, workload, text, _REMEDY, now, "NoSuccessor")
+    if drain.is_due(now):
+        disruptions.record_given_up(drain, workload, text, _REMEDY, now, "NoSuccessor")
+    else:
+        drain.note(now, text, "NoSuccessor", warning=True)
 
 
 def expect_detachment(drain: Drain, pod: Pod) -> None:

@@ -38,10 +38,11 @@ def judge_pod(pod: Pod, settings: Settings, now: float) -> Judged:
 
 def judge_all(drain: Drain, pods: Sequence[Pod], settings: Settings, now: float) -> list[Judged]:
     """Each pod's verdict, corrected for what this drain knows about the pod."""
-    known, work_ends = set(drain.residents or ()), drain.started_at + settings.job_wait
+    known = set(drain.residents or ())
+    work_ends = drain.due_from + settings.job_wait if drain.is_urgent else None
     return [
         _skipped(judged, CAME_BACK) if _came_back(drain, judged, known) else judged
-        for judged in (_limit_work(judge_pod(pod, settings, now), work_ends, now) for pod in pods)
+        for judged in (limit_work(judge_pod(pod, settings, now), work_ends, now) for pod in pods)
     ]
 
 
@@ -127,10 +128,13 @@ def _skipped(judged: Judged, reason: str) -> Judged:
     return Judged(judged.pod, replace(judged.verdict, action=Action.SKIP, reason=reason))
 
 
-def _limit_work(judged: Judged, ends_at: float, now: float) -> Judged:
+def limit_work(judged: Judged, ends_at: float | None, now: float) -> Judged:
+    """Ends the wait for work at that time. With none, it gets all the time that its node has."""
     pod, verdict = judged.pod, judged.verdict
     if not (verdict.is_work and verdict.action is Action.WAIT):
         return judged
+    if ends_at is None:
+        return Judged(pod, replace(verdict, reason="it runs to completion"))
     if now < ends_at:
         return Judged(pod, replace(verdict, until=ends_at))
     over = Verdict(Action.EVICT, "it did not finish within LASTCALL_JOB_WAIT", is_work=True)

@@ -69,6 +69,7 @@ class PodOrder:
     ignores_budgets: bool = False
     forcing_budgets: bool = False
     forcing_pods: Set[str] = frozenset()  # By title.
+    due_from: float = 0.0  # Until then the node need not go, and no budget is overruled.
 
     @cached_property
     def stop_times(self) -> dict[str, float]:
@@ -86,9 +87,13 @@ class PodOrder:
         stop_at = self.stop_times[pod.uid]
         if reason := self.reason_to_keep(judged):
             return self._move_kept(judged, reason, stop_at)
+        if self._is_left_for_later(judged):
+            return later(pod, judged.verdict.reason, self.due_from)
         if pod.uid not in self.refusals:
             # A server waits for its own sessions only, not for every ownerless pod on the node.
             earlier = any(other < wave and other is not Wave.SESSIONS for other in self._waves)
+            # Until the node must go, earlier waves may stay for hours, and no move does harm.
+            earlier &= self.now >= self.due_from or wave >= Wave.DAEMONS
             if earlier and not self._has_come(latest := stop_at + self.hold.slack):
                 return _turn(pod, "the pods of earlier waves", self._or_deadline(latest))
             leaders = self._leaders(judged)
@@ -107,7 +112,13 @@ class PodOrder:
         ):
             return False
         follows_sessions = judged.verdict.follows is not None and Wave.SESSIONS in self._waves
-        return follows_sessions or self.reason_to_keep(judged) is not None
+        is_left = follows_sessions or self._is_left_for_later(judged)
+        return is_left or self.reason_to_keep(judged) is not None
+
+    def _is_left_for_later(self, judged: Judged) -> bool:
+        """Whether it is a pod whose owner or users mind any move, on a node that need not go."""
+        minds = judged.verdict.follows is not None and not self._is_forced(judged.pod)
+        return minds and self.now < self.due_from
 
     def _is_forced(self, pod: Pod) -> bool:
         return self.forcing or pod.title in self.forcing_pods
@@ -186,7 +197,7 @@ class PodOrder:
     def _move_unready(self, pod: Pod, *, forced: bool) -> Move:
         """Its budget protects nothing once it has been failing for minutes."""
         since = min(pod.unready_since or self.now, self.refused_since.get(pod.uid, self.now))
-        gives_way_at = since + self.settings.unready_wait
+        gives_way_at = max(since + self.settings.unready_wait, self.due_from)
         if self._has_come(gives_way_at):
             return _stop(pod, Stop.DELETE, forced=forced)
         text = f"{pod.title} to become ready: {self.refusals[pod.uid]}"
@@ -200,7 +211,11 @@ class PodOrder:
         if asked_at + offer > stop_at:
             stop_at = min(max(asked_at, self.progress_at) + offer, stop_at + self.hold.slack)
         limit = self.settings.budget_wait
-        return stop_at if limit is None else min(stop_at, asked_at + limit)
+        return stop_at if limit is None else min(stop_at, max(asked_at, self.due_from) + limit)
+
+
+def later(pod: Pod, reason: str, until: float) -> Move:
+    return Move(BlockerKind.LATER, f"{pod.title}: {reason}", until)
 
 
 def _turn(pod: Pod, after: str, until: float | None) -> Move:

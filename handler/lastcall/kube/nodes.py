@@ -97,7 +97,8 @@ def _identity(node: Json) -> Member:
         }
     parsed = parse_node(node)
     takes_pods = parsed.ready and not parsed.unschedulable
-    return Member(name, parsed.instance_id, frozenset(host_names), takes_pods, is_steered(parsed))
+    hosts = frozenset(host_names)
+    return Member(name, parsed.instance_id, hosts, takes_pods, is_steered(parsed), parsed.repels)
 
 
 def _instance_id(node: Json) -> str | None:

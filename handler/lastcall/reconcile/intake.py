@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from functools import partial
 
+from lastcall.aws.ec2 import describe_instances
 from lastcall.drain.commands import apply_command, is_stale
 from lastcall.drain.modes import Mode, mode_of
 from lastcall.drain.observed import Group
@@ -101,7 +102,7 @@ def begin(run: Invocation, ledger: Ledger, instance_id: str, group: Group) -> Dr
         return known
     if mode is Mode.OFF:
         run.log.ignored(f"the mode of group {group.name} is off", instance_id)
-    elif _recorded(ledger, instance_id, mode):
+    elif _is_recorded(run, ledger, instance_id, mode):
         run.log.ignored("the instance's departure is recorded already", instance_id)
     else:
         drain = confirm.open_drain(instance_id, group, run.settings, run.clock.now())
@@ -117,16 +118,39 @@ def save(ledger: Ledger, drain: Drain) -> None:
         ledger.save(drain)
 
 
-def _recorded(ledger: Ledger, instance_id: str, mode: Mode) -> bool:
-    """A record that only observed does not count once its group is enforced."""
+def _is_recorded(run: Invocation, ledger: Ledger, instance_id: str, mode: Mode) -> bool:
+    """Whether its departure is in the history, so that it needs no other drain.
+
+    An observation does not count once the group is enforced. Nor does a drain whose instance may
+    be running again.
+    """
     known = ledger.reminders.get(Recorded, instance_id)
-    return known is not None and not (known.observed and mode is Mode.ENFORCE)
+    if known is None or mode is not Mode.ENFORCE:
+        return known is not None
+    if known.observed:
+        return False
+    return run.clock.now() < known.leaves_by or instance_id in _recorded_and_dead(run, ledger)
+
+
+def _recorded_and_dead(run: Invocation, ledger: Ledger) -> set[str]:
+    def load() -> set[str]:
+        ids = [recorded.key for recorded in ledger.reminders.of(Recorded)]
+        try:
+            found = run.call(
+                "ec2", partial(describe_instances, run.runtime.aws, ids), can_wait=True
+            )
+        except ApiError as error:
+            run.report("Instances not described", error)
+            return set()
+        return {key for key, instance in found.items() if instance.is_dead}
+
+    return run.memo.get("recorded and dead", load)
 
 
 def _passes_unheld(run: Invocation, ledger: Ledger, waiting: Waiting) -> bool:
     """Has an instance let go, if its group is not enforced or its drain is over. Says if so."""
     key, mode = waiting.instance_id, mode_of(waiting.group, run.settings)
-    is_recorded = _recorded(ledger, key, mode)
+    is_recorded = _is_recorded(run, ledger, key, mode)
     if (
         key in ledger.drains
         or key in ledger.unreadable
@@ -149,7 +173,7 @@ def take_in_command(run: Invocation, ledger: Ledger, command: Command) -> None:
         run.log.ignored(f"there is no open drain to {command.verb}", key)
     else:
         apply_command(drain, command, now)
-        ledger.look_now(drain)
+        ledger.look_now(drain, at_instance=True)
 
 
 def _take_in_keep(run: Invocation, ledger: Ledger, command: Command) -> None:
@@ -217,7 +241,7 @@ def _confirm(
     confirm.make_certain(drain, waiting.group, run.settings, now)
     heard_by = "event" if any(one.instance_id == instance_id for one in events) else "sweep"
     confirm.add_hook(drain, run.settings.hook_name, hook, waiting.state, now, held_since, heard_by)
-    ledger.look_now(drain)
+    ledger.look_now(drain, at_instance=True)
     ledger.save(drain)
     del run.runtime.unrecorded[instance_id]
 

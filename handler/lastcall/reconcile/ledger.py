@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from lastcall.aws.journal import serialise
 from lastcall.drain.record import MAX_TIMELINE, Drain, Entry, Leftover, Outcome, Parked
-from lastcall.drain.reminders import Recorded
+from lastcall.drain.reminders import Recorded, Scheduled
 from lastcall.drain.stages.release import BLOCKED, record_release
 from lastcall.errors import ApiError, ConflictError, LastcallError
 from lastcall.reconcile.invocation import Invocation
@@ -13,6 +13,7 @@ from lastcall.reconcile.remember import Reminders
 from lastcall.reconcile.runtime import Known
 
 HOOK_MAY_COME_FOR = 3600.0  # A group can take minutes to notice that an instance is dead.
+_OFF_WITHIN = 30.0  # Of a two-minute warning's end.
 
 
 class Ledger:
@@ -51,10 +52,11 @@ class Ledger:
     def all(self) -> list[Drain]:
         return list(self.drains.values())
 
-    def look_now(self, drain: Drain) -> None:
+    def look_now(self, drain: Drain, *, at_instance: bool = False) -> None:
         """Has the drain taken through its stages in this pass, or the next."""
         if known := self.known.get(drain.instance_id):
             known.next_look = 0.0
+            known.described_at = 0.0 if at_instance else known.described_at
 
     def save(self, drain: Drain) -> None:
         """After a conflict the drain belongs to the other pass, and this one forgets it."""
@@ -120,8 +122,13 @@ class Ledger:
                     key=drain.instance_id,
                     expires_at=at + HOOK_MAY_COME_FOR,
                     started_at=drain.started_at,
+                    leaves_by=drain.ceiling + _OFF_WITHIN if drain.spot else 0.0,
                 )
             )
+        for key in drain.dismissed:
+            if scheduled := self.reminders.get(Scheduled, key):
+                scheduled.dismissed = True
+                self.reminders.keep(scheduled)
         if drain.comes_back and drain.node:
             parked = Parked(
                 instance_id=drain.instance_id,

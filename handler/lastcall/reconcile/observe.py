@@ -11,6 +11,7 @@ from typing import TypeVar
 from lastcall.aws.ec2 import describe_instances
 from lastcall.aws.session import chunks
 from lastcall.drain import shinyproxy
+from lastcall.drain.balancers import may_reach_host_ports
 from lastcall.drain.marks import Mark, marks_on
 from lastcall.drain.observed import LocalService, Node, Observation, Pod, Source, Surroundings
 from lastcall.drain.record import Drain
@@ -44,7 +45,7 @@ class Observer:
         self._run = run
         self._drains = drains
         self._emptying = [drain for drain in drains if drain.is_emptying]
-        self._queued = _queued(self._emptying, run.settings.max_parallel)
+        self._queued = _queued(self._emptying, run.settings.max_parallel, run.clock.now())
         self._nodes: dict[str, Node | None] = {}  # As our own patches left them.
         self._written_at = dict(run.runtime.pods_written_at)
         self._node_search = NodeSearch(run)
@@ -94,18 +95,20 @@ class Observer:
             seen = self.observe_for_closing(drain, node) if node else Observation(None)
         else:
             seen = self.observe(drain, node)
-        return replace(seen, unread={**seen.unread, **unread})
+        is_last = self._fleet.is_last_node(drain, node, self._drained)
+        return replace(seen, unread={**seen.unread, **unread}, is_last_node=is_last)
 
     def observe_for_closing(self, drain: Drain, node: Node) -> Observation:
-        """What the label depends on. Pods matter to it only where there are Local Services."""
+        """What the label depends on. Pods matter to it only where balancers may go to them."""
         if drain.labelled_at is not None and Mark.LABEL in marks_on(node):
             return Observation(node)
         unread: Unread = {}
         local: tuple[LocalService, ...] = ()
         with self._reading(Source.SERVICES, drain, unread):
             local = self._local_services(drain)
-        seen = self._observe(drain, node, node.name if local or unread else None)
-        if seen.services:
+        by_host_port = may_reach_host_ports(drain)
+        seen = self._observe(drain, node, node.name if local or unread or by_host_port else None)
+        if seen.services or any(pod.on_host_network and not pod.is_daemon for pod in seen.pods):
             return self.observe(drain, node, with_volumes=False)
         return replace(seen, launching=self._fleet.is_launching(drain))
 
@@ -223,6 +226,10 @@ class Observer:
         return frozenset(drain.node for drain in self._emptying if drain.node)
 
     @cached_property
+    def _drained(self) -> frozenset[str]:
+        return frozenset(drain.instance_id for drain in self._drains if not drain.called_off)
+
+    @cached_property
     def _still_open(self) -> frozenset[str]:
         return frozenset(one.node for one in self._emptying if one.node and not one.labelled_at)
 
@@ -303,10 +310,12 @@ def blind(cause: str) -> Observation:
     return Observation(None, unread=dict.fromkeys(Source, cause))
 
 
-def _queued(drains: Sequence[Drain], limit: int | None) -> set[str]:
-    """The drains that must let older ones of their group evict first. Spot cannot wait."""
+def _queued(drains: Sequence[Drain], limit: int | None, now: float) -> set[str]:
+    """The drains that must let older or more urgent ones of their group evict first."""
     queued, busy = set(), Counter[str]()
-    for drain in sorted(drains, key=lambda one: (one.started_at, one.instance_id)):
+    for drain in sorted(
+        drains, key=lambda one: (not one.is_due(now), one.started_at, one.instance_id)
+    ):
         if limit is not None and drain.evicting and not drain.spot:
             busy[drain.group] += 1
             if busy[drain.group] > limit:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from lastcall.drain import pacing
+from lastcall.drain import pacing, urgency
 from lastcall.drain.balancers import news as balancer_news
 from lastcall.drain.context import Context
 from lastcall.drain.observed import Observation
@@ -156,7 +156,8 @@ class Pass:
         except LastcallError:
             return  # Its slice reports that.
         confirm.record_node(drain, node, run.clock.now())
-        if node is not None:
+        # One that may be left open is cordoned with its label, once the other Nodes are known.
+        if node is not None and not urgency.may_stand_by(drain, run.clock.now()):
             context = Context(drain, Observation(node), run.settings, run.clock.now())
             close.cordon(context, node)
             self._put_marks(context.drain, context.seen, context.plan)
@@ -285,6 +286,7 @@ class Pass:
             for drain in self._in_fair_order()
             if drain.cordoned_at is None
             and not drain.called_off
+            and not drain.is_stopped
             and not drain.node_absent
             and all(failure.cause == _STARVED for failure in drain.failures.values())
         ]
@@ -317,9 +319,9 @@ class Pass:
 
         def place(drain: Drain) -> tuple[float, float]:
             served_at = known[drain.instance_id].served_at
-            urgency = _URGENCY * (drain.spot or (now >= drain.deadline and not drain.is_early))
+            head_start = _URGENCY * (drain.spot or (now >= drain.deadline and not drain.is_early))
             # After a cold start, chance is what keeps the order fair.
-            return served_at - urgency, drain.started_at if served_at else random.random()
+            return served_at - head_start, drain.started_at if served_at else random.random()
 
         return sorted(self._open(), key=place)
 
@@ -336,7 +338,8 @@ class Pass:
 
 
 def _emptying(drains: Iterable[Drain]) -> list[Drain]:
-    return [drain for drain in drains if drain.is_emptying]
+    """Those whose balancers matter. One that stands by must know how long they would take."""
+    return [drain for drain in drains if drain.is_emptying or drain.standing_by]
 
 
 def _is_in_reach_of_balancers(drain: Drain) -> bool:

@@ -48,7 +48,7 @@ class BalancerReader:
             self._search(searching, due)
         else:
             self._read_each(due)
-        self._learn_delays(self._classic(), patience=1.0)
+        self._learn_delays(self._known(balancers.needs_delay_ahead), patience=1.0)
 
     def learn_spare_delays(self) -> None:
         """A delay only tells when to look again, so it takes no call that a reading may need."""
@@ -188,10 +188,6 @@ class BalancerReader:
                 and also(drain, known)
             )
         )
-
-    def _classic(self) -> dict[Balancer, list[Drain]]:
-        """Those that are not known to drain connections. One that does not is a disruption."""
-        return self._known(lambda _, known: known.kind == "classic" and known.delay is None)
 
     def _learn_delays(self, wanted: dict[Balancer, list[Drain]], patience: float) -> None:
         def learn(balancer: Balancer, until: float) -> None:

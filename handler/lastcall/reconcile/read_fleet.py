@@ -1,6 +1,8 @@
 """Reads what a drain needs to know of the other instances. Each answer can be done without."""
 
-from lastcall.drain import fleet, marks
+from collections.abc import Set
+
+from lastcall.drain import fleet, marks, urgency
 from lastcall.drain.observed import Group, Node
 from lastcall.drain.record import BlockerKind, Drain
 from lastcall.errors import LastcallError
@@ -9,6 +11,7 @@ from lastcall.reconcile.node_search import NodeSearch
 
 _KEPT_FOR = 10.0
 _KEPT_WHILE_WAITING_FOR = 2.0
+_KEPT_AHEAD_FOR = 30.0
 
 
 class FleetReader:
@@ -38,8 +41,19 @@ class FleetReader:
             return any(blocker.kind is BlockerKind.NEW_NODE for blocker in drain.blockers)
         return group is not None and fleet.lacks_new_node(group, members, drain.instance_id)
 
+    def is_last_node(self, drain: Drain, node: Node | None, drained: Set[str]) -> bool | None:
+        """Whether no other node could take its pods. None if that is not known, or not needed."""
+        if node is None or not urgency.may_stand_by(drain, self._run.clock.now()):
+            return None
+        try:
+            members = self._nodes.members(drain.started_at, _KEPT_AHEAD_FOR)
+        except LastcallError as error:
+            self._run.report("Nodes not listed", error, drain)
+            return None
+        return fleet.is_last_node(node, members, drained)
+
     def leaves_no_node(self, drain: Drain) -> bool:
-        """In doubt, budgets hold."""
+        """Whether it is among the cluster's last nodes. In doubt it is not, so budgets hold."""
         if drain.is_early:
             return False
         try:

@@ -71,6 +71,7 @@ class Runtime:
         self.hooks_seen_at: dict[str, float] = {}  # By group.
         self.has_many_nodes = False
         self.owes_node_sweep = False  # The tick's pass left no time for it.
+        self.owes_maintenance = False  # Likewise, or a Health event has come.
         self._connected_at = 0.0
         self._kube: Kube | None = None
         self._lock = threading.Lock()

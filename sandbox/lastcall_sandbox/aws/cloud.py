@@ -10,6 +10,7 @@ from moto.autoscaling.responses import AutoScalingResponse
 from moto.backends import get_backend
 from moto.core.responses import ActionResult, BaseResponse
 from moto.core.utils import camelcase_to_underscores
+from moto.ec2.responses import EC2Response
 from moto.eks.responses import EKSResponse
 from moto.elb.responses import ELBResponse
 from moto.elbv2.responses import ELBV2Response
@@ -26,6 +27,7 @@ Params = dict[str, Any]
 
 _RESPONSES: dict[str, type[BaseResponse]] = {
     "autoscaling": AutoScalingResponse,
+    "ec2": EC2Response,
     "eks": EKSResponse,
     "elb": ELBResponse,
     "elbv2": ELBV2Response,

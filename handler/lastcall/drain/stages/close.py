@@ -3,7 +3,16 @@
 The label waits while it would itself cause an outage: see `drain/label.py`.
 """
 
-from lastcall.drain import balancers, failures, marks, pacing, replacements, residents, search
+from lastcall.drain import (
+    balancers,
+    failures,
+    marks,
+    pacing,
+    replacements,
+    residents,
+    search,
+    urgency,
+)
 from lastcall.drain.context import Context
 from lastcall.drain.label import wait_before_label
 from lastcall.drain.marks import Mark
@@ -16,11 +25,20 @@ def run(context: Context) -> None:
     if Source.NODE in seen.unread and drain.labelled_at is None:
         context.wait_for_answer(Stage.CLOSE, seen.unread[Source.NODE])
     replacements.record_launch(context)
-    if seen.node is not None:
+    if seen.node is not None and not _awaits_the_others(context):
         cordon(context, seen.node)
         if drain.is_emptying and drain.labelled_at is None and not wait_before_label(context):
             context.ask_for_mark(Stage.CLOSE, Mark.LABEL)
         _wait_for_new_node(context)
+
+
+def _awaits_the_others(context: Context) -> bool:
+    """Adds a blocker if the node need not go, and may be the last that takes pods. Says if so."""
+    drain = context.drain
+    is_unknown = context.seen.is_last_node is None and urgency.may_stand_by(drain, context.now)
+    if is_unknown and drain.cordoned_at is None:
+        context.wait_for_answer(Stage.CLOSE, "the other Nodes could not be listed", drain.due_from)
+    return is_unknown and drain.cordoned_at is None
 
 
 def _wait_for_new_node(context: Context) -> None:

@@ -1,7 +1,16 @@
 """The confirm stage: whose instance this is, which Node it has, and how long it may be held."""
 
 from lastcall.clock import format_time
-from lastcall.drain import balancers, causes, failures, modes, vouching
+from lastcall.drain import (
+    balancers,
+    causes,
+    disruptions,
+    failures,
+    modes,
+    residents,
+    urgency,
+    vouching,
+)
 from lastcall.drain.context import Context
 from lastcall.drain.deadline import begin_hold, lower_ceiling
 from lastcall.drain.observed import Group, HookSettings, Instance, Node, Source
@@ -20,6 +29,7 @@ _LONGEST_DELIVERY = 24 * 3600.0
 
 def run(context: Context) -> None:
     drain, seen = context.drain, context.seen
+    _notice_power(drain, context.now)
     for source in Source:
         failures.record_result(drain, source, seen.unread.get(source), context.now)
     if Source.NODE not in seen.unread:
@@ -27,6 +37,20 @@ def run(context: Context) -> None:
         causes.review(drain, seen.node, context.now)
     elif drain.node is None:
         context.wait_for_answer(Stage.CONFIRM, seen.unread[Source.NODE])
+    urgency.review(drain, seen, context.settings, context.now)
+
+
+def _notice_power(drain: Drain, now: float) -> None:
+    """Records what a stop took with it, and begins again after a start. The causes outlive both."""
+    if drain.is_stopped and not drain.was_stopped:
+        drain.was_stopped = True
+        drain.note(now, "The instance was stopped")
+        residents.record_lost_sessions(drain, now)
+        disruptions.record_end(drain, now)
+    elif drain.was_stopped and not drain.dead:
+        drain.note(now, "The instance was started again")
+        causes.renew_hold(drain, now)
+        urgency.start_over(drain, now)
 
 
 def ownership_tags(cluster: str) -> tuple[str, str]:
@@ -89,9 +113,14 @@ def open_drain(instance_id: str, group: Group, settings: Settings, now: float) -
 
 
 def make_certain(drain: Drain, group: Group | None, settings: Settings, now: float) -> None:
-    """Is called just before an early drain gets its hook or a Spot warning."""
+    """Turns an early drain into a held one, just before it gets its hook or a Spot warning."""
     if not drain.is_early:
         return
+    if drain.is_reopening or drain.was_stopped or drain.is_stopped:
+        urgency.start_over(drain, now)
+    urgency.make_due(drain, now)
+    if drain.is_stopped:
+        drain.dead = ""  # It may have been started since, so EC2 is asked again.
     causes.make_certain(drain)
     begin_hold(drain, max_hold(group, settings)[0] if group else settings.max_hold, now)
     balancers.cancel_last_look(drain)

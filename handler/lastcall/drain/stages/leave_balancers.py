@@ -60,8 +60,8 @@ def _controller_wait_ends(context: Context, membership: Membership) -> float | N
     if membership.state != State.REGISTERED or not (settings.watch_only or membership.denied):
         return None
     if context.plan.waits_in(Stage.CLOSE):
-        return context.now + settings.controller_wait  # It has not been told yet.
-    return (drain.labelled_at or drain.started_at) + settings.controller_wait
+        return context.wait_ends(context.now, settings.controller_wait)  # It has not been told yet.
+    return context.wait_ends(drain.labelled_at or drain.started_at, settings.controller_wait)
 
 
 def _controller_is_late(context: Context, membership: Membership) -> bool:

@@ -34,6 +34,8 @@ from lastcall.settings import Settings
 MAX_BLOCKERS = 100
 BLOCKED = "Blocked"  # The reason of a timeline's entry.
 UNEVENTFUL = (Outcome.CLEAN, Outcome.NO_NODE, Outcome.CALLED_OFF, Outcome.OBSERVED)
+_STOPPED = "the stopped instance to be started again, or terminated"
+_NOWHERE_TO_GO = "closing the node: no other could take its pods"
 _QUICKEST_RETURN = 120.0  # Through a warm pool, into service and out again.
 _LAG_IS_ROUGH_BY = 15.0  # An NLB's two minutes are an estimate, and as long as a Spot notice.
 _SHOWN_FIRST = (BlockerKind.ERROR, BlockerKind.REFUSAL, BlockerKind.SESSION)
@@ -48,7 +50,12 @@ _OF_PODS = (
 
 def run(context: Context) -> None:
     drain, plan, now = context.drain, context.plan, context.now
-    if context.can_follow_pods and (drain.is_emptying or drain.called_off):
+    if drain.is_stopped:
+        plan.wait(Stage.RELEASE, BlockerKind.DEPARTURE, "", _STOPPED)
+        _record_blockers(drain, plan.blockers, now)
+        _record_stage(drain, plan.blockers, now)
+        return
+    if context.can_follow_pods and (drain.is_emptying or drain.is_reopening):
         disruptions.record_exposures(drain, exposure.of_all(context))
         replacements.forget_ended(context)
     disruptions.notice_balancers(drain, now)
@@ -74,6 +81,9 @@ def _record_emptiness(context: Context) -> None:
     drain, plan = context.drain, context.plan
     if not (drain.is_early and drain.causes):
         drain.emptied_at = None
+    elif drain.standing_by:
+        drain.emptied_at = None
+        plan.wait(Stage.CLOSE, BlockerKind.LATER, "", _NOWHERE_TO_GO, drain.due_from)
     elif not plan.blockers:
         drain.emptied_at = (drain.emptied_at or context.now) if drain.is_emptying else None
         plan.wait(Stage.RELEASE, BlockerKind.DEPARTURE, "", causes.awaited(drain))
@@ -87,8 +97,8 @@ def _await_departure(context: Context) -> None:
     if not plan.blockers:
         record_outcome(drain, Outcome.CALLED_OFF, drain.called_off, now)
         return
-    moments = [drain.deadline, *(cause.lapses_at or 0.0 for cause in drain.causes.values())]
-    for moment in moments:
+    lapses = (cause.lapses_at or 0.0 for cause in drain.causes.values())
+    for moment in (drain.due_from, drain.deadline, *lapses):
         if moment > now:
             plan.look_by(moment)
     _record_stage(drain, plan.blockers, now)
@@ -108,6 +118,8 @@ def plan_unseen(drain: Drain, settings: Settings, now: float) -> Plan:
 
 def settle_unseen(drain: Drain, now: float) -> bool:
     """Ends a drain that has nothing to protect, whatever Kubernetes says."""
+    if drain.is_stopped:
+        return False
     if drain.dead and drain.emptied_at is not None and drain.node:
         settle(drain, *_outcome(drain, ""), now)
     elif drain.dead:

@@ -16,8 +16,9 @@ _RETRY_REGISTERING_FOR = 300.0
 
 
 def run(context: Context) -> None:
-    """For a drain that is called off. It is over once a look shows nothing left to undo."""
+    """Undoes a drain that is called off or stands by, until a look shows nothing left to undo."""
     drain, seen, plan = context.drain, context.seen, context.plan
+    drain.reopening_since = drain.reopening_since or context.now
     for source in (Source.NODE, Source.PODS):
         if source in seen.unread:
             context.wait_for_answer(Stage.REOPEN, seen.unread[source])
@@ -27,7 +28,7 @@ def run(context: Context) -> None:
     if Source.PODS not in seen.unread:
         _undo_pods(context)
     for key, membership in drain.balancers.items():
-        if membership.taken_out and not drain.node_absent:
+        if membership.taken_out:
             _register(context, key, membership)
 
 
@@ -57,7 +58,7 @@ def _is_changed(plan: Plan, pod: Pod) -> bool:
 def _register(context: Context, key: str, membership: Membership) -> None:
     """No controller will, if the balancer was made by hand."""
     drain, name = context.drain, membership.name
-    if membership.error and context.now > _called_off_at(context) + _RETRY_REGISTERING_FOR:
+    if membership.error and context.now > _began_at(context) + _RETRY_REGISTERING_FOR:
         text = f"The instance could not be put back into {name}: {membership.error}"
         remedy = "Register it by hand, unless a controller has"
         disruptions.record_given_up(drain, name, text, remedy, context.now, "NotRegistered")
@@ -68,14 +69,13 @@ def _register(context: Context, key: str, membership: Membership) -> None:
         _wait(context, BlockerKind.TARGET, name, f"registration in {name}{error}")
 
 
-def _called_off_at(context: Context) -> float:
-    times = (entry.at for entry in context.drain.timeline if entry.reason == "CalledOff")
-    return max(times, default=context.drain.started_at)
+def _began_at(context: Context) -> float:
+    return context.drain.reopening_since or context.now
 
 
 def _wait(context: Context, kind: BlockerKind, subject: str, text: str) -> None:
     context.plan.wait(Stage.REOPEN, kind, subject, text)
-    context.plan.look_by(pacing.poll(context.now, _called_off_at(context), share=0.25))
+    context.plan.look_by(pacing.poll(context.now, _began_at(context), share=0.25))
 
 
 def plan_reopening(instance_id: str, node: Node | None) -> Plan:

@@ -158,7 +158,7 @@ class _Handover:
         listing = [group.name for group in around.ip_groups if twins.is_target(pod, group)]
         if not (listing or around.unread or self._lacks_services()):
             return False
-        until = min(since + context.settings.controller_wait, self._stop_at)
+        until = min(context.wait_ends(since, context.settings.controller_wait), self._stop_at)
         awaited = f"{pod.title} to be deregistered from {', '.join(listing) or 'any target group'}"
         if context.now < until:
             self._wait(BlockerKind.LAG, awaited, until)
@@ -242,7 +242,7 @@ class _Handover:
         """The wait leaves the time for the lag, or half of what there is."""
         context = self.context
         lag = max(0.0, twins.lag(self.pod, self.around, context.settings)[1] - self.pod.pre_stop)
-        latest = self._stop_at - min(lag, (self._stop_at - context.drain.started_at) / 2)
+        latest = self._stop_at - min(lag, max(0.0, self._stop_at - context.drain.due_from) / 2)
         return replacements.wait_for_successor(context, self.pod, latest)
 
     @property

@@ -17,7 +17,7 @@ def run(context: Context) -> None:
         return
     if drain.workloads_gone_at is None:
         drain.workloads_gone_at = now
-    until = drain.workloads_gone_at + context.settings.volume_wait
+    until = context.wait_ends(drain.workloads_gone_at, context.settings.volume_wait)
     if drain.volumes_done or volumes == ():
         drain.volumes_done = True
     elif now >= until:
