@@ -5,57 +5,21 @@ from dataclasses import replace
 import pytest
 
 from lastcall.drain import causes, marks
-from lastcall.drain.commands import apply_command
 from lastcall.drain.deadline import is_near_deadline
-from lastcall.drain.observed import Group, HookSettings
-from lastcall.drain.reminders import Scheduled
-from lastcall.drain.stages import confirm, release
-from lastcall.events import Command, Verb
+from lastcall.drain.stages import release
+from lastcall.events import Verb
 from tests.support import replicas
+from tests.support.early import (
+    HOUR,
+    SESSION,
+    TAINTED,
+    ask,
+    by_autoscaler,
+    early,
+    hook,
+    maintenance,
+)
 from tests.support.rules import CLOSED_NODE, NOW, OPEN_NODE, Scene, names, pod
-
-HOUR = 3600
-GROUP = Group("workers", {}, 1, {"i-1": "InService"})
-TAINT = {"key": marks.AUTOSCALER_TAINT, "effect": "NoSchedule"}
-TAINTED = replace(CLOSED_NODE, taints=(*CLOSED_NODE.taints, TAINT))
-SESSION = pod("session", None)
-
-
-def early(key, cause, **values):
-    scene = Scene(**values)
-    scene.drain = confirm.open_drain("i-1", GROUP, scene.settings, NOW)
-    scene.drain.scan.done = True
-    causes.add(scene.drain, key, cause, NOW)
-    return scene
-
-
-def by_autoscaler():
-    return early("autoscaler", causes.by_autoscaler())
-
-
-def maintenance(code="REBOOT", starts_at=None, ends_at=None):
-    return Scheduled(
-        key="k",
-        expires_at=0,
-        instance_id="i-1",
-        event="",
-        code=code,
-        starts_at=starts_at,
-        ends_at=ends_at,
-    )
-
-
-def hook(scene, at):
-    confirm.make_certain(scene.drain, GROUP, scene.settings, NOW + at)
-    confirm.add_hook(
-        scene.drain, "lastcall", HookSettings(1800, 172800), "", NOW + at, NOW + at, "event"
-    )
-
-
-def ask(scene, verb, at=0, **fields):
-    command = Command(f"{verb} {at}", verb, "i-1", "me", NOW + at, **fields)
-    apply_command(scene.drain, command, NOW + at, 6 * HOUR)
-    return scene.drain.commands[-1]
 
 
 def test_an_emptied_node_waits_for_its_hook_and_is_then_released_at_once():

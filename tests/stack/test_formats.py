@@ -63,7 +63,7 @@ def test_early_drains_reminders_and_their_messages_open_whole(cluster, file):
     records = [*contents.drains, *contents.reminders]
 
     assert set(map(serialise, records)) == {each["body"]["S"] for each in stored["journal"]}
-    assert [each.model_extra for each in records] == [{}] * 6
+    assert [each.model_extra for each in records] == [{}] * len(stored["journal"])
     for key, write in (("wake_up", write_wake_up), ("command", write_command)):
         assert json.loads(write(*read_events(stored[key]))) == stored[key]
 

@@ -77,7 +77,7 @@ def drain_nodes(
     groups = dict(plan.locate(connection, rehearsal, names))
     for instance_id, group in groups.items():
         _check(connection, rehearsal.autoscaling, instance_id, group, ending)
-    forecasts = rehearsal.forecasts_together(groups)
+    forecasts = rehearsal.forecasts(groups, together=True)
     for found in forecasts:
         plan.show_forecast(found, stderr=as_json)
         say(stderr=as_json)

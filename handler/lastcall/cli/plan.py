@@ -26,7 +26,7 @@ def show_plan(connection: Connection, name: str, output: Format) -> None:
     settings = connection.settings
     rehearsal = Rehearsal(settings, connection.aws, connection.kube)
     ((instance_id, group),) = locate(connection, rehearsal, [name])
-    (found,) = rehearsal.forecasts(group, [instance_id])
+    (found,) = rehearsal.forecasts({instance_id: group}, together=False)
     if (mode := mode_of(group, settings)) is not Mode.ENFORCE:
         found.warnings.append(f"The mode of group {group.name} is {mode}, so nothing is drained.")
     if rehearsal.autoscaling.termination_hook(group.name, settings.hook_name) is None:
@@ -71,7 +71,7 @@ def show_ranking(connection: Connection, name: str, output: Format) -> None:
         )
     in_service = [key for key, state in groups[name].states.items() if state == "InService"]
     ranked = sorted(
-        rehearsal.forecasts(groups[name], in_service),
+        rehearsal.forecasts(dict.fromkeys(in_service, groups[name]), together=False),
         key=lambda each: (
             len(each.blockers),
             len(each.disruptions),

@@ -65,7 +65,14 @@ def choose(rehearsal: Rehearsal, nodes: Sequence[Node], named: tuple[str, Group]
     doubts = []
     for group in sorted(candidates, key=lambda one: (is_managed(one), one.name)):
         ids = [named[0]] if named else sorted(usable.keys() & group.states.keys())
-        ranked = sorted(rehearsal.forecasts(group, ids), key=lambda one: one.hold) if ids else []
+        ranked = (
+            sorted(
+                rehearsal.forecasts(dict.fromkeys(ids, group), together=False),
+                key=lambda one: one.hold,
+            )
+            if ids
+            else []
+        )
         for found in ranked:
             if named or not harms(found):
                 return _victim(group, found, usable)

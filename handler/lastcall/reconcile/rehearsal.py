@@ -1,6 +1,6 @@
 """The looking half of a pass, for nodes that are not leaving. It writes nothing."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -49,16 +49,8 @@ class Rehearsal(Runtime):
     def connect(self) -> Kube:
         return self._callers_kube
 
-    def forecasts(self, group: Group, instance_ids: Sequence[str]) -> list[Forecast]:
-        """Each as if that node alone left now."""
-        return self._forecasts(dict.fromkeys(instance_ids, group), together=False)
-
-    def forecasts_together(self, groups: Mapping[str, Group]) -> list[Forecast]:
-        """As if all these instances left now, in the order given."""
-        found = {one.drain.instance_id: one for one in self._forecasts(groups, together=True)}
-        return [found[instance_id] for instance_id in groups]
-
-    def _forecasts(self, groups: Mapping[str, Group], *, together: bool) -> list[Forecast]:
+    def forecasts(self, groups: Mapping[str, Group], *, together: bool) -> list[Forecast]:
+        """For each instance, in the order given: as if all left now, or that one alone."""
         run = Invocation(self, _HOUR)
         run.logs_repeats = True
         run.reading = run.answering = TimeLimit(self.clock, self.clock.now() + _HOUR)
@@ -76,7 +68,7 @@ class Rehearsal(Runtime):
         while any(each.delay is None for drain in drains for each in drain.balancers.values()):
             balancers.learn_all_delays(patience=2)
         run.kube.begin_pass(None)  # Lists are read whole, however long they take.
-        budgets, found = list_budgets(run.kube), []
+        budgets, found = list_budgets(run.kube), {}
 
         def find(drain: Drain) -> None:
             confirm.record_node(drain, observer.find_node(drain), self.clock.now())
@@ -88,9 +80,11 @@ class Rehearsal(Runtime):
                 queued=False,
                 still_open=frozenset(),
             )
-            found.append(forecast(drain, seen, budgets, self.settings, self.clock.now()))
+            found[drain.instance_id] = forecast(
+                drain, seen, budgets, self.settings, self.clock.now()
+            )
 
         for step in (find, rehearse):
             for _, error in run.reading.each(step, drains):
                 raise error
-        return found
+        return [found[instance_id] for instance_id in groups]

@@ -1,0 +1,59 @@
+"""Drains that begin before any hook, for the pure rules."""
+
+from dataclasses import replace
+
+from lastcall.drain import causes, marks
+from lastcall.drain.commands import apply_command
+from lastcall.drain.observed import Group, HookSettings
+from lastcall.drain.reminders import Scheduled
+from lastcall.drain.stages import confirm
+from lastcall.events import Command
+from tests.support.rules import CLOSED_NODE, NOW, Scene, pod
+
+HOUR = 3600
+GROUP = Group("workers", {}, 1, {"i-1": "InService"})
+TAINT = {"key": marks.AUTOSCALER_TAINT, "effect": "NoSchedule"}
+TAINTED = replace(CLOSED_NODE, taints=(*CLOSED_NODE.taints, TAINT))
+SESSION = pod("session", None)
+
+
+def early(key, cause, **values):
+    scene = Scene(**values)
+    scene.drain = confirm.open_drain("i-1", GROUP, scene.settings, NOW)
+    scene.drain.scan.done = True
+    causes.add(scene.drain, key, cause, NOW)
+    return scene
+
+
+def by_autoscaler(**values):
+    return early("autoscaler", causes.by_autoscaler(), **values)
+
+
+def maintenance(code="REBOOT", starts_at=None, ends_at=None):
+    return Scheduled(
+        key="k",
+        expires_at=0,
+        instance_id="i-1",
+        event="",
+        code=code,
+        starts_at=starts_at,
+        ends_at=ends_at,
+    )
+
+
+def hook(scene, at):
+    confirm.make_certain(scene.drain, GROUP, scene.settings, NOW + at)
+    confirm.add_hook(
+        scene.drain, "lastcall", HookSettings(1800, 172800), "", NOW + at, NOW + at, "event"
+    )
+
+
+def ask(scene, verb, at=0, **fields):
+    command = Command(f"{verb} {at}", verb, "i-1", "me", NOW + at, **fields)
+    apply_command(scene.drain, command, NOW + at, 6 * HOUR)
+    return scene.drain.commands[-1]
+
+
+def by_maintenance(starts_in=6 * HOUR, **values):
+    scheduled = maintenance("instance-stop", NOW + starts_in)
+    return early("k", causes.by_maintenance(scheduled, 6 * HOUR, NOW), **values)
