@@ -1,13 +1,15 @@
-"""Random histories of drains that begin before any hook, played against the real function."""
+"""Seeded histories of drains that begin before any hook, played against the real function.
+
+The steps are drawn by weight. Left to Hypothesis, most histories let no time pass with a cause.
+"""
 
 import math
+import random
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 
-from hypothesis import settings
-from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+import pytest
 
 from lastcall.drain.marks import AUTOSCALER_TAINT
 from lastcall.events import HEALTH_TYPE, REBALANCE_TYPE
@@ -16,11 +18,16 @@ from tests.simulation.world import World
 MINUTE = 60
 HOLD, JOB_WAIT = 90 * MINUTE, 15 * MINUTE
 NOTICES_WITHIN = 5 * MINUTE  # That a cause has gone: a tick, after the longest outage below.
-PODS = st.lists(
-    st.sampled_from(["session", "job", "single", "budgeted", "app", "edge", "daemon"]), max_size=4
-)
-NODE = st.sampled_from([0, 0, 0, 1])
-DELIVERY = st.sampled_from(["once", "twice", "late", "lost"])
+KINDS = ["session", "job", "single", "budgeted", "app", "edge", "daemon"]
+NODE = [0, 0, 0, 1]
+DELIVERY = ["once", "twice", "late", "lost"]
+
+
+STEPS = []
+
+
+def step(weight=1, **choices):
+    return lambda method: STEPS.extend([(method, choices)] * weight) or method
 
 
 @dataclass
@@ -39,9 +46,8 @@ class Need:
         return earliest <= at <= self.until + NOTICES_WITHIN
 
 
-class EarlyDrains(RuleBasedStateMachine):
-    @initialize(pods=st.tuples(PODS, PODS), spare=st.booleans(), delay=st.sampled_from([0, 300]))
-    def start(self, pods, spare, delay):
+class EarlyDrains:
+    def __init__(self, pods, spare, delay):
         world = self.world = World(max_hold=f"{HOLD}s", on_rebalance="drain")
         self.nodes = [world.add_node(), world.add_node()]
         for instance, kinds in zip(self.nodes, pods, strict=True):
@@ -53,17 +59,18 @@ class EarlyDrains(RuleBasedStateMachine):
         self.needs, self.windows, self.kept, self.late = [], {}, {}, []
         self.lost_with_power = set()
 
-    @rule(span=st.sampled_from([1, 30, 70, 400, 20 * MINUTE, 45 * MINUTE]))
+    @step(8, span=[1, 30, 70, 400, 20 * MINUTE, 45 * MINUTE])
     def time_passes(self, span):
         for _ in range(math.ceil(span / MINUTE)):
             self.world.run_for(min(span, MINUTE))
             self.check_way_in()
             self.check_windows()
 
-    @rule(
-        numbers=st.sampled_from([[0], [0], [1], [0, 1]]),
-        code=st.sampled_from(["instance-stop", "system-reboot"]),
-        starts_in=st.sampled_from([30 * MINUTE, 80 * MINUTE, 10 * HOLD]),
+    @step(
+        3,
+        numbers=[[0], [0], [1], [0, 1]],
+        code=["instance-stop", "system-reboot"],
+        starts_in=[30 * MINUTE, 80 * MINUTE, 10 * HOLD],
         delivery=DELIVERY,
     )
     def maintenance_is_scheduled_or_moved(self, numbers, code, starts_in, delivery):
@@ -84,34 +91,34 @@ class EarlyDrains(RuleBasedStateMachine):
             self.windows[instance.id] = start
             self.tell_health(instance, "upcoming", delivery)
 
-    @rule(number=NODE, delivery=DELIVERY)
+    @step(number=NODE, delivery=DELIVERY)
     def maintenance_is_cancelled(self, number, delivery):
         self.end_window(self.nodes[number])
         self.tell_health(self.nodes[number], "closed", delivery)
 
-    @rule(number=NODE, delivery=DELIVERY)
+    @step(number=NODE, delivery=DELIVERY)
     def a_rebalance_is_recommended(self, number, delivery):
         self.deliver("aws.ec2", REBALANCE_TYPE, {"instance-id": self.nodes[number].id}, delivery)
 
-    @rule()
+    @step()
     def late_events_come(self):
         self.world.aws.queue += reversed(self.late)
         self.late = []
 
-    @rule(number=NODE, taints=st.booleans())
+    @step(2, number=NODE, taints=[False, True])
     def the_autoscaler_decides(self, number, taints):
         if node := self.world.kube.nodes.get(self.nodes[number].node):
             taint = {"key": AUTOSCALER_TAINT, "effect": "NoSchedule"}
             others = [one for one in node["spec"].get("taints", []) if one != taint]
             node["spec"]["taints"] = others + [taint] * taints
 
-    @rule(number=NODE)
+    @step(number=NODE)
     def an_operator_keeps_a_node(self, number):
         for instance in self.staying(number):
             self.kept.setdefault(instance.id, self.need_now(instance))
             self.command("keep", instance)
 
-    @rule(number=NODE)
+    @step(number=NODE)
     def an_operator_reopens_a_node(self, number):
         for instance in self.staying(number):
             self.command("reopen", instance)
@@ -120,7 +127,7 @@ class EarlyDrains(RuleBasedStateMachine):
                 if need := self.kept.pop(instance.id, None):
                     need.until = self.world.now
 
-    @rule(number=NODE)
+    @step(number=NODE)
     def an_operator_extends_a_kept_node(self, number):
         instance = self.nodes[number]
         if instance.id in self.kept and self.staying(number) and not instance.events:
@@ -128,7 +135,7 @@ class EarlyDrains(RuleBasedStateMachine):
             self.command("extend", instance, HOLD)
             self.kept[instance.id].last_at += HOLD
 
-    @rule(number=NODE, warns=st.booleans())
+    @step(number=NODE, warns=[False, True])
     def the_instance_leaves(self, number, warns):
         for instance in self.staying(number):
             need = self.need_now(instance)
@@ -141,7 +148,7 @@ class EarlyDrains(RuleBasedStateMachine):
                     need.last_at = max(need.last_at, kept.last_at)
                 self.world.terminate(instance)
 
-    @rule(number=NODE)
+    @step(number=NODE)
     def the_instance_is_stopped_or_started(self, number):
         for instance in self.staying(number):
             instance.is_stopped ^= True
@@ -152,27 +159,25 @@ class EarlyDrains(RuleBasedStateMachine):
             else:
                 self.world.kube.add_node(instance.node, instance.id)
 
-    @rule(number=NODE, kind=st.sampled_from(["app", "job", "session"]))
+    @step(number=NODE, kind=["app", "job", "session"])
     def a_pod_comes_to_an_open_node(self, number, kind):
         for instance in self.staying(number):
             is_open = not instance.is_stopped and not self.world.is_cordoned(instance)
             if is_open and instance.id not in self.kept:
                 self.world.add_pod(instance, kind)
 
-    @rule(calls=st.sampled_from(["ec2:*", "dynamodb:*", "elb*:*"]), span=st.sampled_from([20, 100]))
+    @step(calls=["ec2:*", "dynamodb:*", "elb*:*"], span=[20, 100])
     def aws_fails_for_a_while(self, calls, span):
         self.world.aws.faults = {calls: "error"}
         self.world.run_for(span)
         self.world.aws.faults = {}
         self.world.run_for(70)
 
-    @rule()
+    @step()
     def the_function_starts_cold(self):
         self.world.cold_start()
 
-    def teardown(self):
-        if not hasattr(self, "world"):
-            return
+    def finish(self):
         world = self.world
         for number, instance in enumerate(self.nodes):
             self.end_window(instance)
@@ -193,6 +198,8 @@ class EarlyDrains(RuleBasedStateMachine):
 
     def check_pod(self, pod):
         is_harmed = pod.kind in ("session", "job", "single") or pod.how == "deleted"
+        if pod.kind == "budgeted" and pod.how and self.had_no_node_left(pod.signalled_at):
+            is_harmed = False  # Its budget could never be met again.
         if pod.signalled_at is not None and is_harmed:
             needs = [need for need in self.needs if need.node == pod.node]
             is_excused = any(need.excuses(pod.kind, pod.signalled_at) for need in needs)
@@ -200,6 +207,9 @@ class EarlyDrains(RuleBasedStateMachine):
         instance = next(one for one in self.nodes if one.node == pod.node)
         if instance.opened_at is not None and pod.name not in self.lost_with_power:
             assert pod.gone_at <= instance.closed_at, f"{pod.name} died with its instance"
+
+    def had_no_node_left(self, at):
+        return all(min(one.opened_at or math.inf, one.off_at) <= at for one in self.members)
 
     def check_way_in(self):
         """Unless one of the nodes must go or is off, lastcall leaves the balancer a target."""
@@ -266,7 +276,17 @@ class EarlyDrains(RuleBasedStateMachine):
         self.late += [message] * (delivery in ("late", "twice"))
 
 
-TestEarlyDrains = EarlyDrains.TestCase
-TestEarlyDrains.settings = settings(
-    max_examples=settings().max_examples // 3, stateful_step_count=25
+@pytest.mark.parametrize(
+    "seed", [*range(40), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(40, 200))]
 )
+def test_nothing_is_harmed_before_it_must_be_and_a_node_that_stays_ends_as_it_began(seed):
+    draw = random.Random(seed)
+    random.seed(seed)  # A pass shuffles its work.
+    pods = [draw.sample(KINDS, draw.randint(1, 5)) for _ in range(2)]
+    history = EarlyDrains(pods, spare=draw.random() < 0.7, delay=draw.choice([0, 300]))
+    print(pods, len(history.members))
+    for method, choices in draw.choices(STEPS, k=draw.randint(5, 25)):
+        arguments = {name: draw.choice(values) for name, values in choices.items()}
+        print(round(history.world.now), method.__name__, arguments)
+        method(history, **arguments)
+    history.finish()
