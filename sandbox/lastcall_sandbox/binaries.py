@@ -3,7 +3,6 @@
 import asyncio
 import os
 import shutil
-import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -51,21 +50,15 @@ def conda_bin(name: str, packages: Sequence[str]) -> Path:
 
 def _install(prefix: Path, packages: Sequence[str]) -> None:
     try:
-        if micromamba := shutil.which("micromamba"):
-            command = [micromamba, "create", "--yes", "--quiet", "--prefix", str(prefix)]
-            command += ["--override-channels", "--channel", "conda-forge", *packages]
-            subprocess.run(command, check=True, capture_output=True, text=True)
-        else:
-            asyncio.run(_install_with_rattler(prefix, packages))
+        asyncio.run(_solve_and_install(prefix, packages))
     except Exception as error:
-        cause = getattr(error, "stderr", None) or error
         raise SandboxError(
-            f"Could not fetch {', '.join(packages)} from conda-forge: {str(cause).strip()}\n"
+            f"Could not fetch {', '.join(packages)} from conda-forge: {str(error).strip()}\n"
             f"Without conda-forge, set LASTCALL_KUBE_BIN to a folder with {', '.join(_NEEDED)}."
         ) from error
 
 
-async def _install_with_rattler(prefix: Path, packages: Sequence[str]) -> None:
+async def _solve_and_install(prefix: Path, packages: Sequence[str]) -> None:
     from rattler import VirtualPackage, install, solve
 
     records = await solve(["conda-forge"], packages, virtual_packages=VirtualPackage.detect())

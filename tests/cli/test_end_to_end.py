@@ -22,19 +22,20 @@ def run(*arguments, command=LASTCALL, **options):
     )
 
 
-def demo(*name, key="runs"):
+def demo(*name):
     done = run("demo", *name, "-o", "json")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "Delays are shortened" in done.stderr
-    return json.loads(done.stdout)[key] if key else json.loads(done.stdout)
+    return json.loads(done.stdout)
 
 
 @pytest.mark.demo
 def test_requests_fail_with_no_hook_and_not_with_lastcall():
-    both = demo(key=None)
-    harmed = [{name for name, count in list(run.items())[1:-1] if count} for run in both["mixed"]]
+    runs = demo()
+    assert [run["demo"] for run in runs] == ["mixed"] * 2 + ["scale-in"] * 2
+    harmed = [{name for name, count in list(run.items())[2:-1] if count} for run in runs[:2]]
     assert (len(harmed[0]) >= 6, harmed[1]) == (True, set())
-    without, with_lastcall = both["runs"]
+    without, with_lastcall = runs[2:]
     assert without["failures"] > 0
     assert with_lastcall["failures"] == 0
     assert with_lastcall["requests"] > 500

@@ -154,7 +154,7 @@ def test_the_minimum_counts_from_the_autoscalers_taint(cluster, delay):
     cluster.cluster.controller.lag = 0
     (target,) = cluster.add_balancer("web", "nlb", delay=delay).of(cluster.leaving.id)
     tainted = cluster.clock.now()
-    cluster.cluster.drainers.taint_as_autoscaler(cluster.node)
+    cluster.cluster.autoscaler.taint(cluster.node)
     wait_until(lambda: target.leaving, "the controller")
     cluster.run_for("60s")
 
@@ -166,7 +166,7 @@ def test_the_minimum_counts_from_the_autoscalers_taint(cluster, delay):
 def test_an_autoscaled_node_does_not_wait_for_other_peoples_nlbs(cluster):
     cluster.balancers.create("theirs", "nlb", 80, 0, {"elbv2.k8s.aws/cluster": "sandbox-2"})
     cluster.balancers.create("database", "nlb", 80, 0, {}).register("i-0aaaaaaaaaaaaaaaa", 80)
-    cluster.cluster.drainers.taint_as_autoscaler(cluster.node)
+    cluster.cluster.autoscaler.taint(cluster.node)
 
     cluster.scale_in()
 
@@ -197,7 +197,7 @@ def test_a_group_attached_to_the_auto_scaling_group_gets_no_second_wait(cluster)
     cluster.cloud.backend("autoscaling").autoscaling_groups["workers"].target_group_arns.append(
         pool.id
     )
-    cluster.cluster.drainers.taint_as_autoscaler(cluster.node)
+    cluster.cluster.autoscaler.taint(cluster.node)
 
     assert cluster.scale_in().outcome == "unverified"  # The autoscaler had it first.
 

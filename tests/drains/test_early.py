@@ -44,7 +44,7 @@ def test_the_autoscalers_hook_joins_the_drain_that_its_taint_began(cluster, cord
 
 def test_a_large_cluster_is_searched_for_cordons_only(cluster, monkeypatch):
     monkeypatch.setattr("lastcall.kube.nodes.FEW_NODES", 1)
-    cluster.cluster.drainers.taint_as_autoscaler(cluster.staying.node)
+    cluster.cluster.autoscaler.taint(cluster.staying.node)
     scale_down(cluster)
     cluster.tick()
     assert [drain.instance_id for drain in cluster.open_drains()] == [cluster.leaving.id]

@@ -90,7 +90,7 @@ def test_a_taint_that_arrives_meanwhile_is_kept_and_so_are_ours(cluster, monkeyp
 
     def after_the_autoscaler(kube, name, patch):
         if not raced:
-            raced.append(cluster.cluster.drainers.taint_as_autoscaler(name))
+            raced.append(cluster.cluster.autoscaler.taint(name))
         return patch_node(kube, name, patch)
 
     monkeypatch.setattr(nodes, "patch_node", after_the_autoscaler)

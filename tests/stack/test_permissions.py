@@ -34,7 +34,7 @@ def test_one_of_everything_uses_every_permission_and_needs_no_other(make_cluster
     cluster.add_balancer("alb", "alb", delay="5s", members=members)
     cluster.add_balancer("classic", "classic", delay="5s", members=members)
     cluster.balancers.create("emptied", "nlb", 80, 0, {})
-    cluster.cluster.drainers.taint_as_autoscaler(on)
+    cluster.cluster.autoscaler.taint(on)
     never_joined = cluster.groups.add("workers")
     used, request = set(), Kube.request
     monkeypatch.setattr(

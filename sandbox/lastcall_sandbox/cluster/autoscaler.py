@@ -33,9 +33,12 @@ class Autoscaler:
         self._clock = clock
         self._timers = timers
 
+    def taint(self, node: str) -> None:
+        """Only adds its taint: no cordon, and nothing follows."""
+        self._mark(node, tainted=True, cordons=False)
+
     def remove(self, node: str, terminate: Callable[[], object]) -> Removal:
-        taint = {"key": AUTOSCALER_TAINT, "value": str(int(self._clock.now()))}
-        self._mark(node, [taint | {"effect": "NoSchedule"}])
+        self._mark(node, tainted=True, cordons=self.cordons)
         removal = Removal(node, terminate)
         self._timers.after(self.delay_after_taint, lambda: self._drain(removal))
         return removal
@@ -43,15 +46,17 @@ class Autoscaler:
     def call_off(self, removal: Removal) -> None:
         """As after a failure or a restart. It uncordons, whoever had cordoned."""
         removal.called_off = True
-        self._mark(removal.node, [])
+        self._mark(removal.node, tainted=False, cordons=self.cordons)
 
-    def _mark(self, node: str, taints: list[Json]) -> None:
+    def _mark(self, node: str, *, tainted: bool, cordons: bool) -> None:
+        now = str(int(self._clock.now()))
+        taints = [{"key": AUTOSCALER_TAINT, "value": now, "effect": "NoSchedule"}] * tainted
         path = f"/api/v1/nodes/{node}"
         for _ in range(10):
             found = self._admin.request("GET", path)
             others = [t for t in found["spec"].get("taints", []) if t["key"] != AUTOSCALER_TAINT]
             spec: Json = {"taints": others + taints}
-            spec |= {"unschedulable": bool(taints)} if self.cordons else {}
+            spec |= {"unschedulable": tainted} if cordons else {}
             guard = {"resourceVersion": found["metadata"]["resourceVersion"]}
             try:
                 self._admin.request("PATCH", path, {"metadata": guard, "spec": spec})

@@ -1,10 +1,9 @@
-"""Stand-ins for others that empty nodes: cluster-autoscaler, and EKS on a managed group."""
+"""Stand-ins for others that empty nodes: `kubectl drain`, and EKS on a managed group."""
 
 from collections.abc import Callable
 
 from lastcall.clock import Clock
 from lastcall_sandbox.cluster.admin import Admin, Json, RefusedError, pod_path
-from lastcall_sandbox.cluster.controller import AUTOSCALER_TAINT
 from lastcall_sandbox.timing import Timers
 
 _RETRY = 0.5
@@ -16,27 +15,6 @@ class Drainers:
         self._admin = admin
         self._clock = clock
         self._timers = timers
-
-    def taint_as_autoscaler(self, node: str) -> None:
-        taint = {
-            "key": AUTOSCALER_TAINT,
-            "value": str(int(self._clock.now())),
-            "effect": "NoSchedule",
-        }
-        taints = self._admin.request("GET", f"/api/v1/nodes/{node}")["spec"].get("taints", [])
-        self._admin.request(
-            "PATCH", f"/api/v1/nodes/{node}", {"spec": {"taints": [*taints, taint]}}
-        )
-
-    def drain_as_autoscaler(
-        self, node: str, then: Callable[[], object], *, evict_daemonsets: bool = True
-    ) -> None:
-        """`evict_daemonsets` is its flag --daemonset-eviction-for-occupied-nodes."""
-        pods = self._pods(node)
-        if evict_daemonsets and not all(map(is_daemon, pods)):
-            for pod in filter(is_daemon, pods):
-                evict(self._admin, pod)
-        self.drain(node, then)
 
     def drain_as_kubectl(
         self, node: str, then: Callable[[], object], give_up_at: float | None = None

@@ -56,16 +56,15 @@ def _play(sandbox: Sandbox, board: Board, *, hook: bool, remover: str) -> None:
     }
 
     board.step = "The node leaves"
-    drainers, terminate = sandbox.cluster.drainers, partial(sandbox.groups.terminate, leaving)
+    terminate = partial(sandbox.groups.terminate, leaving)
     if remover == "group":
         terminate()
     elif remover == "kubectl":
-        drainers.drain_as_kubectl(leaving.node, terminate)
+        sandbox.cluster.drainers.drain_as_kubectl(leaving.node, terminate)
     else:
-        drainers.taint_as_autoscaler(leaving.node)
-        drainers.drain_as_autoscaler(
-            leaving.node, terminate, evict_daemonsets=remover == "autoscaler"
-        )
+        autoscaler = sandbox.cluster.autoscaler
+        autoscaler.delay_after_taint, autoscaler.evicts_daemonsets = 0.5, remover == "autoscaler"
+        autoscaler.remove(leaving.node, terminate)
     sandbox.run(lambda: leaving.off_at, "1m", "The drain")
     sandbox.run(lambda: harm.lines == harm.lines_shipped + harm.lines_lost, "1m", "The last line")
 
@@ -75,7 +74,7 @@ DEMO = Demo(
         "5 workers look up names and write logs until they have stopped. Their node leaves. "
         "The autoscaler's flag is --daemonset-eviction-for-occupied-nodes=false."
     ),
-    shortened="a worker stops in 4s, not minutes.",
+    shortened="a worker stops in 4s, not minutes, and the autoscaler evicts after 0.5s, not 5s.",
     runs=[
         Run("plain drain", partial(_play, hook=False, remover="kubectl")),
         Run("lastcall", partial(_play, hook=True, remover="group"), must_be_harmless=True),

@@ -18,19 +18,15 @@ NAMES = ("mixed", "scale-in", "sessions", "daemonsets", "autoscaler", "teardown"
 Results = dict[str, Mapping[str, float]]  # By the run's name.
 
 
-def run_demo(name: str, *, as_json: bool) -> Exit:
-    """Exits with 1 if lastcall let any harm through."""
-    return run_demos([name], as_json=as_json)
-
-
 def run_demos(names: Sequence[str], *, as_json: bool) -> Exit:
-    """In JSON, the last one's runs are `runs`, and each other's are under its name."""
+    """Plays them in order. Exits with 1 if lastcall let any harm through."""
     say(
         "The Kubernetes control plane and the sockets are real. AWS and the nodes are stand-ins.",
         "dim",
         stderr=as_json,
     )
-    runs, harmed = {}, False
+    runs: list[dict[str, object]] = []
+    harmed = False
     with start_rig() as rig:
         for name in names:
             demo: Demo = import_module(f"{__package__}.{name.replace('-', '_')}").DEMO
@@ -38,13 +34,13 @@ def run_demos(names: Sequence[str], *, as_json: bool) -> Exit:
             say(demo.story, stderr=as_json)
             say(f"Delays are shortened: {demo.shortened}", "dim", stderr=as_json)
             results = {run.name: play(rig, demo, run) for run in demo.runs}
-            runs[name] = [{"run": key, **row} for key, row in results.items()]
+            runs += [{"demo": name, "run": key, **row} for key, row in results.items()]
             must_be_zero = (results[run.name] for run in demo.runs if run.must_be_harmless)
             harmed |= any(counts[harm] for counts in must_be_zero for harm in demo.harms)
             if not as_json:
                 _show(demo, results)
     if as_json:
-        show_json({"demo": names[-1], "runs": runs.pop(names[-1]), **runs})
+        show_json(runs)
     return Exit.NO if harmed else Exit.OK
 
 

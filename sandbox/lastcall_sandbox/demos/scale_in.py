@@ -28,11 +28,10 @@ def _play(sandbox: Sandbox, board: Board, *, hook: bool) -> None:
     sandbox.run(lambda: len(web.running) <= _AFTER, "1m", "The scale-in")
 
     board.step = f"The autoscaler taints, empties and terminates {_FREED} nodes"
-    freed, autoscaler = nodes[:_FREED], sandbox.cluster.drainers
+    freed, autoscaler = nodes[:_FREED], sandbox.cluster.autoscaler
+    autoscaler.delay_after_taint = 0.5
     for instance in freed:
-        autoscaler.taint_as_autoscaler(instance.node)
-    for instance in freed:
-        autoscaler.drain_as_autoscaler(instance.node, partial(sandbox.groups.terminate, instance))
+        autoscaler.remove(instance.node, partial(sandbox.groups.terminate, instance))
 
     def over() -> bool:
         now = sandbox.clock.now()
@@ -49,7 +48,10 @@ DEMO = Demo(
         f"{_CLIENTS} clients call a service behind an NLB. It scales from {_BEFORE} to {_AFTER} "
         f"replicas, and cluster-autoscaler removes {_FREED} of {_NODES} nodes."
     ),
-    shortened="deregistration takes 9s, not 300s, and the NLB lags 7s, not 120s.",
+    shortened=(
+        "deregistration takes 9s, not 300s, the NLB lags 7s, not 120s, "
+        "and the autoscaler evicts after 0.5s, not 5s."
+    ),
     runs=[
         Run("no hook", partial(_play, hook=False)),
         Run("lastcall", partial(_play, hook=True), must_be_harmless=True),
