@@ -45,7 +45,6 @@ def test_two_commands_find_the_worst_drain_and_its_cause(make_cluster, lastcall)
     assert chosen("--outcome", "clean", "--group", "workers") == [early.id]
     assert chosen("--outcome", "Forced", "--outcome", "timed-out") == [cluster.leaving.id]
     assert "older ones" in lastcall("history", "--limit", "2").err
-    assert lastcall("history", "--timelines").out.count("Releasing after") == 3
     assert "No drain in group x finished in the last" in lastcall("history", "--group", "x").out
 
 

@@ -115,6 +115,4 @@ def test_plan_ends_for_pods_that_are_kept_behind_a_local_service(cluster, lastca
     plan = lastcall("plan", on, "-o", "json").json
 
     assert [blocker.split("/")[1][:4] for blocker in plan["blockers"]] == ["held", "kept"]
-    assert (
-        plan["unblocked_hold_seconds"] < 300 < plan["hold_seconds"] == plan["longest_hold_seconds"]
-    )
+    assert plan["unblocked_hold_seconds"] < 300 < plan["hold_seconds"]

@@ -101,7 +101,7 @@ def test_a_record_is_the_clusters_only_if_a_txt_record_says_so(claim_name, keepe
 def test_only_a_record_that_nobody_uses_gets_a_command(owner, known, of_others, expected):
     found = owned_records(records("a-web", owner), [ExternalDns(owner)])
     judged = [judge_record(each, known, of_others) for each in found]
-    assert [(each.fate, bool(each.command([], []))) for each in judged] == [expected] * 2
+    assert [(each.fate, bool(each.command([]))) for each in judged] == [expected] * 2
 
 
 @pytest.mark.parametrize(

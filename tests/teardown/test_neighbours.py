@@ -175,17 +175,16 @@ def test_a_session_keeps_its_way_in_and_no_new_one_starts(cluster, estate, teard
     assert stop_at <= parse_time(marker(cluster)["deadline"]) - 300
 
 
-@pytest.mark.parametrize(("flags", "balancers"), [((), 1), (("--balancers-first",), 0)])
-def test_a_session_that_stays_is_stopped_in_time(cluster, estate, teardown, flags, balancers):
+def test_a_session_that_stays_is_stopped_in_time(cluster, estate, teardown):
     estate.service("hub")
     session, at_sigterm = cluster.apps.pod("notebook", grace="1s"), []
     cluster.cluster.kubelet.listeners.append(
         lambda life, what: what == "sigterm" and at_sigterm.append(estate.resources.balancers)
     )
 
-    result = teardown("--timeout=8s", *flags)
+    result = teardown("--timeout=8s")
 
-    assert (result.code, estate.resources.balancers, at_sigterm) == (0, 0, [balancers])
+    assert (result.code, estate.resources.balancers, at_sigterm) == (0, 0, [1])
     assert session.first.gone_at < parse_time(marker(cluster)["deadline"]) + 1
 
 

@@ -77,11 +77,8 @@ def test_only_an_armed_destroy_empties_the_cluster(cluster, workspace, hooks_run
         app = cluster.apps.deployment("app", on=estate.karpenter.launch("default"))
         workspace.run("helm", "install", "blog", "./chart", "--namespace", namespace)
         workspace.write("main.tf", STACK % namespace)
-        # As someone who used the unarmed module upgrades.
-        workspace.copy("infra/teardown", "teardown")
-        workspace.init()
-        workspace.apply()
         workspace.copy("infra/teardown-armed", "teardown")
+        workspace.init()
         workspace.apply()
         wait_until(lambda: estate.resources.balancers == 3, "the balancers")
 

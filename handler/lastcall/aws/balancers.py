@@ -50,9 +50,6 @@ class Balancers:
     def spare_reads(self) -> int:
         return self._reads.available
 
-    def list_all(self) -> list[Balancer]:
-        return sorted(self.list_target_groups() + self.list_classic(), key=lambda found: found.id)
-
     def list_target_groups(self) -> list[Balancer]:
         """Those of instances. `ip` groups follow pods, and are found through their bindings."""
         return [

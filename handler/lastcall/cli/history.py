@@ -60,12 +60,7 @@ class _Found:
     skipped: list[str] = field(default_factory=list)
 
 
-def show_history(connection: Connection, node: str | None, limit: int, output: Format) -> None:
-    """Each drain as a timeline."""
-    show_drains(Fleet([connection]), Choice(node, limit), output, timelines=True)
-
-
-def show_drains(fleet: Fleet, choice: Choice, output: Format, *, timelines: bool) -> Exit:
+def show_drains(fleet: Fleet, choice: Choice, output: Format) -> Exit:
     found = fleet.each(partial(_read, choice))
     drains = sorted(
         ((one.connection, drain) for one in found for drain in one.drains),
@@ -78,11 +73,11 @@ def show_drains(fleet: Fleet, choice: Choice, output: Format, *, timelines: bool
         return fleet.exit_code()
     if not drains:
         say(f"No drain{choice}{' in the clusters that could be read' * bool(fleet.failures)}.")
-    elif timelines or choice.node is not None:
+    elif choice.node is not None:
         for connection, drain in drains:
             if fleet.is_all:
                 say(f"In cluster {connection.settings.cluster_name}:")
-            history_detail.show(drain, None if timelines else connection.aws)
+            history_detail.show(drain, connection.aws)
     else:
         _show_lines(drains, with_cluster=fleet.is_all)
     if any(one.has_more for one in found):

@@ -28,21 +28,20 @@ def held(drain: Drain) -> float:
     return (drain.released_at or drain.started_at) - drain.started_at
 
 
-def show(drain: Drain, aws: Aws | None) -> None:
-    """Without `aws`, only the timeline and the disruptions."""
+def show(drain: Drain, aws: Aws) -> None:
+    """Prints one drain. The timeline comes first, so that the answer is next to the prompt."""
     say(f"{title(drain)}  {drain.outcome}, from {format_time(drain.started_at)}", "bold")
     _show_timeline(drain)
-    if aws is not None:  # Last, so that the answer is next to the prompt.
-        say()
-        say(f"Held for {format_duration(held(drain))}, in group {drain.group}.", "bold")
-        for line in chart(drain):
-            console().print(line, soft_wrap=True)
-        say()
-        for reason in why_it_left(drain, aws):
-            say(f"Why: {reason.rstrip('.')}.")
-        say(f"Ended as {drain.outcome}: {drain.reason}.")
-        if not drain.disruptions and drain.outcome is not Outcome.OBSERVED:
-            say("No disruption is recorded.")
+    say()
+    say(f"Held for {format_duration(held(drain))}, in group {drain.group}.", "bold")
+    for line in chart(drain):
+        console().print(line, soft_wrap=True)
+    say()
+    for reason in why_it_left(drain, aws):
+        say(f"Why: {reason.rstrip('.')}.")
+    say(f"Ended as {drain.outcome}: {drain.reason}.")
+    if not drain.disruptions and drain.outcome is not Outcome.OBSERVED:
+        say("No disruption is recorded.")
     show_disruptions(drain)
     for foreseen in drain.foreseen:
         say(f"  Foreseen ({foreseen.kind}): {foreseen.text}. {foreseen.remedy}.", "yellow")

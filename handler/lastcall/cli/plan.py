@@ -162,7 +162,6 @@ def as_json(found: Forecast) -> dict[str, object]:
         "disruptions": [describe(disruption) for disruption in found.disruptions],
         "hold_seconds": round(_longest(found)),
         "unblocked_hold_seconds": round(found.hold),
-        "longest_hold_seconds": round(_longest(found)),
     }
 
 

@@ -17,6 +17,7 @@ from lastcall.errors import ApiError, ClusterGoneError, DeniedError, LastcallErr
 from lastcall.kube.external_dns import ExternalDns
 from lastcall.settings import NO_STACK, Settings
 from lastcall.teardown import preflight, report, steps
+from lastcall.teardown.abort import abort
 from lastcall.teardown.context import AbortedError, TeardownContext
 from lastcall.teardown.gaps import Gaps
 from lastcall.teardown.leftovers import Circumstances, Leftover
@@ -96,7 +97,7 @@ class Command:
 
     def abort(self) -> Exit:
         preflight.check_permissions(self._site, preflight.to_abort(self._site), [])
-        found, deleted = steps.abort(self._site)
+        found, deleted = abort(self._site)
         if self.as_json:
             self._show_json(mode="abort", aborted=found, deleted=deleted)
         elif not found and not deleted:
@@ -108,9 +109,7 @@ class Command:
                 say(f"  {title}")
         return Exit.OK
 
-    def leaks(
-        self, *, volumes_leak: bool, dns: ExternalDns | None = None, skip_dns: bool = False
-    ) -> Exit:
+    def leaks(self, *, volumes_leak: bool, dns: ExternalDns | None, skip_dns: bool) -> Exit:
         """`dns` stands in for what the pods of external-dns would tell."""
         aws, state = self.connection.aws, "gone"
         try:
@@ -224,9 +223,8 @@ class Command:
     def _report(self, leftovers: list[Leftover], gaps: Gaps) -> teardown_view.Report:
         given = self.connection
         profile = ["--profile", given.profile] if given.profile else []
-        context = ["--context", given.context] if given.context else []
         return teardown_view.Report(
-            leftovers, ["--region", given.aws.session.region_name, *profile], context, gaps.notes
+            leftovers, ["--region", given.aws.session.region_name, *profile], gaps.notes
         )
 
     def _show_json(self, **fields: Any) -> None:

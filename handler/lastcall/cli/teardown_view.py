@@ -38,8 +38,7 @@ _STYLES = {
 class Report:
     leftovers: Sequence[Leftover]
     aws_flags: Sequence[str]
-    kubectl_flags: Sequence[str]
-    not_checked: Sequence[str] = ()
+    not_checked: Sequence[str]
 
     @property
     def leaks(self) -> int:
@@ -53,7 +52,7 @@ class Report:
                 "name": each.resource.name,
                 "fate": each.fate,
                 "reason": each.reason,
-                "command": each.command(self.aws_flags, self.kubectl_flags),
+                "command": each.command(self.aws_flags),
             }
             for each in self.leftovers
         ]
@@ -85,8 +84,7 @@ class Report:
         say(", ".join(f"{counts[fate]} {words[fate]}" for fate in shown) + ".", "bold")
 
     def _show_commands(self, fate: Fate, what: str) -> None:
-        flags = self.aws_flags, self.kubectl_flags
-        commands = (each.command(*flags) for each in self.leftovers if each.fate is fate)
+        commands = (each.command(self.aws_flags) for each in self.leftovers if each.fate is fate)
         if unique := dict.fromkeys(filter(None, commands)):
             say()
             say(f"To remove {what}:")

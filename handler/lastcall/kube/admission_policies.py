@@ -87,9 +87,7 @@ def cloud_policy(cluster: str) -> Policy:
     return Policy(CLOUD, rules, allows, _message(cluster, "load balancers or volumes"))
 
 
-def pod_policy(
-    cluster: str, owner_uids: Collection[str], stopped_jobs: Collection[str] = ()
-) -> Policy:
+def pod_policy(cluster: str, owner_uids: Collection[str], stopped_jobs: Collection[str]) -> Policy:
     """Unlike a cordon, it leaves no Pending pods for an autoscaler to buy nodes for.
 
     A hook's pod looks like any Job's. So the Jobs of today are refused their pods by UID,

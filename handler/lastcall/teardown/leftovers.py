@@ -51,7 +51,7 @@ class Leftover:
     protected: bool = False
     in_use: bool = False  # Or it may be.
 
-    def command(self, aws_flags: Sequence[str], kubectl_flags: Sequence[str]) -> str | None:
+    def command(self, aws_flags: Sequence[str]) -> str | None:
         """What would remove it. There is none for what is in use, as it might be pasted."""
         if self.in_use or self.in_use_by or self.fate not in (Fate.LEAKED, Fate.KEPT):
             return None

@@ -23,9 +23,8 @@ class TeardownOptions:
     acknowledge_wait: float
     delete_volumes: bool
     keep: tuple[str, ...]
-    balancers_first: bool = False
-    keep_node_pools: bool = False
-    skip_dns: bool = False
+    keep_node_pools: bool
+    skip_dns: bool
 
 
 def next_marker(cluster: str, found: Marker | None, wishes: TeardownOptions, now: float) -> Marker:

@@ -40,7 +40,7 @@ def of_live_cluster(
     site: TeardownContext,
     *,
     volumes_leak: bool,
-    with_dns: bool = True,
+    with_dns: bool,
     pools_stay: bool = False,
     keepers: Sequence[ExternalDns] = (),
 ) -> list[Leftover]:
@@ -53,12 +53,11 @@ def of_live_cluster(
 def leftovers(
     inventory: Inventory,
     known: Circumstances,
-    gaps: Gaps | None = None,
-    keepers: Sequence[ExternalDns] = (),
+    gaps: Gaps,
+    keepers: Sequence[ExternalDns],
     function_name: str = "",
 ) -> list[Leftover]:
     """Leaks come first, in the order in which they can be deleted."""
-    gaps = gaps or Gaps()
     machines = gaps.attempt("Instances", lambda: machines_of(inventory))
     loose = [each for each in machines if not (each.in_group or each.ended)]
     tagged = [*inventory.read(), *(each.instance for each in loose)]
@@ -109,7 +108,7 @@ def _sparing_what_serves(
 ) -> list[Leftover]:
     """A balancer with no owner can still serve, as when another cluster has bound its group."""
     kinds = (Kind.CLASSIC, Kind.TARGET_GROUP)
-    asked = [one.resource for one in found if one.command((), ()) and one.resource.kind in kinds]
+    asked = [one.resource for one in found if one.command(()) and one.resource.kind in kinds]
     busy = gaps.attempt(_HEALTH, lambda: list(filter(inventory.serves, asked)))
     if _HEALTH in gaps and known.is_live:
         busy = asked

@@ -10,7 +10,6 @@ from lastcall.kube.balancer_owners import Owner
 from lastcall.kube.persistent_volumes import list_claims
 from lastcall.settings import Settings
 from lastcall.teardown import controllers, dns, node_pools, notify, release, report, sessions
-from lastcall.teardown.abort import abort as abort
 from lastcall.teardown.abort import abortable, deleted_so_far
 from lastcall.teardown.context import TeardownContext, summary
 from lastcall.teardown.leftovers import Leftover
@@ -141,7 +140,7 @@ class _Teardown:
 def _sessions_go_first(
     site: TeardownContext, wishes: notify.TeardownOptions, judged: Sequence[Judged]
 ) -> bool:
-    if wishes.balancers_first or not sessions.sessions_among(judged):
+    if not sessions.sessions_among(judged):
         return False
     return sessions.has_way_in(site, site.owners.find())
 

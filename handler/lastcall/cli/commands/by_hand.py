@@ -31,8 +31,8 @@ def drain(
     region: o.Region = None,
     context: o.Context = None,
     stack: o.Stack = o.DEFAULT_STACK,
-    output: o.Output = o.Format.TEXT,
     cluster: o.Cluster = None,
+    output: o.Output = o.Format.TEXT,
 ) -> None:
     """Drain nodes, and have their group terminate and replace them."""
     if keep and decrement:
@@ -52,8 +52,8 @@ def reopen(
     region: o.Region = None,
     context: o.Context = None,
     stack: o.Stack = o.DEFAULT_STACK,
-    output: o.Output = o.Format.TEXT,
     cluster: o.Cluster = None,
+    output: o.Output = o.Format.TEXT,
 ) -> None:
     """Call off the drain of an instance that is not being terminated."""
     from lastcall.cli.connect import Connection

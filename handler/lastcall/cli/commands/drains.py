@@ -28,8 +28,8 @@ def plan(
     region: o.Region = None,
     context: o.Context = None,
     stack: o.Stack = o.DEFAULT_STACK,
-    output: o.Output = o.Format.TEXT,
     cluster: o.Cluster = None,
+    output: o.Output = o.Format.TEXT,
 ) -> None:
     """Show what draining a node would do. Writes nothing."""
     if (node is None) == (group is None):
@@ -53,9 +53,9 @@ def status(
     region: o.Region = None,
     context: o.Context = None,
     stack: o.Stack = o.DEFAULT_STACK,
-    output: o.Output = o.Format.TEXT,
     cluster: o.Cluster = None,
     every: o.All = False,
+    output: o.Output = o.Format.TEXT,
 ) -> None:
     """Show each open drain, and what it waits for."""
     if every and node is not None:
@@ -76,13 +76,6 @@ def history(
         int | None,
         typer.Option(min=1, help="How many to show.  [default: 10, or with --since all]"),
     ] = None,
-    profile: o.Profile = None,
-    region: o.Region = None,
-    context: o.Context = None,
-    stack: o.Stack = o.DEFAULT_STACK,
-    output: o.Output = o.Format.TEXT,
-    cluster: o.Cluster = None,
-    every: o.All = False,
     since: Annotated[
         str | None,
         typer.Option(
@@ -95,9 +88,13 @@ def history(
     group: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this group. Repeatable.")
     ] = None,
-    timelines: Annotated[
-        bool, typer.Option("--timelines", help="Show each drain as a timeline, not as a line.")
-    ] = False,
+    profile: o.Profile = None,
+    region: o.Region = None,
+    context: o.Context = None,
+    stack: o.Stack = o.DEFAULT_STACK,
+    cluster: o.Cluster = None,
+    every: o.All = False,
+    output: o.Output = o.Format.TEXT,
 ) -> None:
     """List finished drains. With NODE, show why it left and where the time went."""
     from lastcall.cli.connect import Connection
@@ -112,7 +109,7 @@ def history(
     start = None if since is None else _past_moment(since.strip())
     choice = Choice(node, limit or (10 if since is None else None), start, outcomes, group or ())
     fleet = Fleet.of(Connection(profile, region, context, stack, cluster), is_all=every)
-    raise typer.Exit(show_drains(fleet, choice, output, timelines=timelines))
+    raise typer.Exit(show_drains(fleet, choice, output))
 
 
 def _past_moment(text: str) -> float:
@@ -133,12 +130,6 @@ def _past_moment(text: str) -> float:
 def extend(
     node: Node,
     duration: Annotated[str | None, typer.Argument(help="How much later, such as 2h.")] = None,
-    yes: o.Yes = False,
-    profile: o.Profile = None,
-    region: o.Region = None,
-    context: o.Context = None,
-    stack: o.Stack = o.DEFAULT_STACK,
-    output: o.Output = o.Format.TEXT,
     deadline: Annotated[
         str | None,
         typer.Option(
@@ -146,7 +137,13 @@ def extend(
             help="Set it instead, earlier too: 30m from now, or 2026-03-09T18:00:00Z.",
         ),
     ] = None,
+    yes: o.Yes = False,
+    profile: o.Profile = None,
+    region: o.Region = None,
+    context: o.Context = None,
+    stack: o.Stack = o.DEFAULT_STACK,
     cluster: o.Cluster = None,
+    output: o.Output = o.Format.TEXT,
 ) -> None:
     """Move a drain's deadline, up to the hook's ceiling."""
     if (duration is None) == (deadline is None):
@@ -180,12 +177,6 @@ def _seconds(text: str, problem: str, hint: str) -> float:
 
 def force(
     node: Node,
-    yes: o.Yes = False,
-    profile: o.Profile = None,
-    region: o.Region = None,
-    context: o.Context = None,
-    stack: o.Stack = o.DEFAULT_STACK,
-    output: o.Output = o.Format.TEXT,
     budgets: Annotated[
         bool, typer.Option("--budgets", help="Only the pods whose eviction is refused.")
     ] = False,
@@ -193,7 +184,13 @@ def force(
         list[str] | None,
         typer.Option(metavar="[NAMESPACE/]NAME", help="Only this pod. It can be repeated."),
     ] = None,
+    yes: o.Yes = False,
+    profile: o.Profile = None,
+    region: o.Region = None,
+    context: o.Context = None,
+    stack: o.Stack = o.DEFAULT_STACK,
     cluster: o.Cluster = None,
+    output: o.Output = o.Format.TEXT,
 ) -> None:
     """Stop the pods that block a drain, gracefully."""
     from lastcall.cli.connect import Connection
@@ -211,8 +208,8 @@ def release(
     region: o.Region = None,
     context: o.Context = None,
     stack: o.Stack = o.DEFAULT_STACK,
-    output: o.Output = o.Format.TEXT,
     cluster: o.Cluster = None,
+    output: o.Output = o.Format.TEXT,
 ) -> None:
     """Let the instance terminate now, whatever is left."""
     from lastcall.cli.connect import Connection

@@ -43,8 +43,8 @@ def orphans(
     region: o.Region = None,
     context: o.Context = None,
     stack: o.Stack = o.DEFAULT_STACK,
-    output: o.Output = o.Format.TEXT,
     cluster: o.Cluster = None,
+    output: o.Output = o.Format.TEXT,
 ) -> None:
     """List ShinyProxy pods that their server has forgotten."""
     from lastcall.cli.connect import Connection

@@ -48,19 +48,16 @@ def teardown(
         list[str] | None,
         typer.Option(metavar="SELECTOR", help="Labels of more pods to leave running. Repeatable."),
     ] = None,
-    yes: Yes = False,
-    stack: Stack = DEFAULT_STACK,
-    profile: Profile = None,
-    region: Region = None,
-    context: Context = None,
-    output: Output = Format.TEXT,
-    balancers_first: Annotated[
-        bool, typer.Option("--balancers-first", help="Delete balancers before sessions have ended.")
-    ] = False,
     keep_node_pools: Annotated[
         bool, typer.Option("--keep-node-pools", help="Leave Karpenter's NodePools and instances.")
     ] = False,
     skip_dns: SkipDns = False,
+    yes: Yes = False,
+    profile: Profile = None,
+    region: Region = None,
+    context: Context = None,
+    stack: Stack = DEFAULT_STACK,
+    output: Output = Format.TEXT,
 ) -> None:
     """Empty a cluster in order, so that deleting it leaks nothing."""
     if abort and (execute or delete_volumes):
@@ -78,9 +75,7 @@ def teardown(
     command = Command(cluster, Connection(profile, region, context, stack), output is Format.JSON)
     if abort:
         raise typer.Exit(command.abort())
-    wishes = TeardownOptions(
-        limit, wait, delete_volumes, selectors, balancers_first, keep_node_pools, skip_dns
-    )
+    wishes = TeardownOptions(limit, wait, delete_volumes, selectors, keep_node_pools, skip_dns)
     raise typer.Exit(command.execute(wishes, yes=yes) if execute else command.plan(wishes))
 
 
@@ -89,16 +84,16 @@ def leaks(
     count_volumes: Annotated[
         bool, typer.Option("--count-volumes", help="Count volumes as leaked, not as kept.")
     ] = False,
-    profile: Profile = None,
-    region: Region = None,
-    context: Context = None,
-    output: Output = Format.TEXT,
     dns_owner: Annotated[
         str | None,
         typer.Option(metavar="ID", help="external-dns's --txt-owner-id.  [default: the name]"),
     ] = None,
     dns_prefix: Annotated[str, typer.Option(metavar="TEXT", help="Its --txt-prefix.")] = "",
     skip_dns: SkipDns = False,
+    profile: Profile = None,
+    region: Region = None,
+    context: Context = None,
+    output: Output = Format.TEXT,
 ) -> None:
     """List what AWS still holds for a cluster, even a deleted one."""
     if skip_dns and (dns_owner or dns_prefix):
