@@ -7,10 +7,13 @@ from lastcall.aws.tagged_resources import Kind, Resource
 from lastcall.drain.observed import Pod
 from lastcall.drain.teardown import Marker, Step, is_controller
 from lastcall.kube.external_dns import ExternalDns, _flags, _set_up
-from lastcall.teardown.dns import judge_record, owned_records
+from lastcall.teardown.dns import Hosts, judge_record, owned_records
 from lastcall.teardown.leftovers import Circumstances
 
 OWNED = {"kubernetes.io/cluster/k8s-dev": "owned"}
+HERE = "k8s-web-1.elb.eu-west-1.amazonaws.com"
+GONE = Circumstances("c", exists=False)
+EMPTIED = Circumstances("c", exists=True, emptied=True, deleted=["Service a/b"])
 
 
 def pod(workload, kind="ReplicaSet", namespace="apps", labels=(), programs=()):
@@ -61,10 +64,10 @@ def test_a_security_group_is_judged_by_its_maker(name, tags, fate):
     assert Circumstances("k8s-dev", exists=True).judge(group).fate == fate
 
 
-def records(claim_name, owner="blue"):
+def records(claim_name, owner="blue", target=HERE):
     claim = f'"heritage=external-dns,external-dns/owner={owner},external-dns/resource=service/a/b"'
     stored = [
-        {"Name": "web.a.test.", "Type": "A", "AliasTarget": {"DNSName": "dualstack.LB.test."}},
+        {"Name": "web.a.test.", "Type": "A", "AliasTarget": {"DNSName": f"dualstack.{target}."}},
         {"Name": "web.a.test.", "Type": "MX", "ResourceRecords": [{"Value": "1 mail.test"}]},
         {"Name": "www.a.test.", "Type": "A", "ResourceRecords": [{"Value": "192.0.2.1"}]},
         {"Name": f"{claim_name}.a.test.", "Type": "TXT", "ResourceRecords": [{"Value": claim}]},
@@ -87,21 +90,75 @@ def test_a_record_is_the_clusters_only_if_a_txt_record_says_so(claim_name, keepe
     assert [each.found.type for each in owned_records(records(claim_name), [keeper])] == types
 
 
+def fates(stored, keeper, known, **hosts):
+    """Of each record: its fate, and whether it gets a command."""
+    found = owned_records(stored, [keeper])
+    judged = (judge_record(record, known, Hosts("eu-west-1", **hosts)) for record in found)
+    return [(leftover.fate, bool(leftover.command([]))) for leftover in judged]
+
+
 @pytest.mark.parametrize(
     ("owner", "known", "of_others", "expected"),
     [
-        ("blue", Circumstances("c", exists=False), [], ("leaked", True)),
-        ("blue", Circumstances("c", exists=False), ["lb.test"], ("kept", False)),
-        ("default", Circumstances("c", exists=False), [], ("kept", False)),
+        ("blue", GONE, [], ("leaked", True)),
+        ("blue", GONE, [HERE], ("kept", False)),
+        ("default", GONE, [], ("kept", False)),
         ("blue", Circumstances("c", exists=True), [], ("leaked", False)),
         ("blue", Circumstances("c", exists=True, emptied=True), [], ("kept", False)),
-        ("blue", Circumstances("c", exists=True, deleted=["Service a/b"]), [], ("leaked", True)),
+        ("blue", EMPTIED, [], ("leaked", True)),
     ],
 )
 def test_only_a_record_that_nobody_uses_gets_a_command(owner, known, of_others, expected):
-    found = owned_records(records("a-web", owner), [ExternalDns(owner)])
-    judged = [judge_record(each, known, of_others) for each in found]
-    assert [(each.fate, bool(each.command([]))) for each in judged] == [expected] * 2
+    stored = records("a-web", owner)
+    assert fates(stored, ExternalDns(owner), known, of_others=of_others) == [expected] * 2
+
+
+@pytest.mark.parametrize("known", [GONE, EMPTIED], ids=["gone", "emptied"])
+@pytest.mark.parametrize("policy", ["sync", "upsert-only"])
+@pytest.mark.parametrize(
+    "target",
+    [
+        "k8s-web-1.elb.us-east-1.amazonaws.com",
+        "internal-K8S-web-1.us-east-1.elb.amazonaws.com",
+        "k8s-web-1.elb.cn-north-1.amazonaws.com.cn",
+        "d111111abcdef8.cloudfront.net",
+        "192.0.2.7",
+    ],
+)
+def test_a_record_that_may_be_a_namesakes_in_another_region_is_kept(target, policy, known):
+    stored, keeper = records("a-web", target=target), ExternalDns("blue", policy=policy)
+    assert fates(stored, keeper, known) == [("kept", False)] * 2
+
+
+def test_a_txt_record_is_kept_while_any_record_that_it_stands_for_is():
+    elsewhere = {"DNSName": "k8s-web-1.elb.us-east-1.amazonaws.com."}
+    ipv6 = RecordSet("Z1", {"Name": "web.a.test.", "Type": "AAAA", "AliasTarget": elsewhere})
+    found = fates([ipv6, *records("web")], ExternalDns("blue"), GONE)
+    assert found == [("kept", False), ("kept", False), ("leaked", True)]
+    assert fates(records("own.a-web"), ExternalDns("blue"), GONE) == [("kept", False)]
+
+
+def test_a_guessed_owner_id_gives_a_command_only_for_the_clusters_own_balancer():
+    stored, keeper = records("a-web"), ExternalDns("blue", is_guess=True)
+    assert fates(stored, keeper, GONE) == [("leaked", False)] * 2
+    assert fates(stored, keeper, GONE, own=[HERE]) == [("leaked", True)] * 2
+
+
+@pytest.mark.parametrize(
+    ("kind", "tags", "known", "expected"),
+    [
+        (Kind.VOLUME, OWNED, {}, ("kept", False)),
+        (Kind.VOLUME, OWNED, {"volumes_leak": True}, ("leaked", True)),
+        (Kind.VOLUME, OWNED, {"volumes_leak": True, "retained": ["x"]}, ("kept", False)),
+        (Kind.INSTANCE, OWNED, {}, ("leaked", False)),
+        (Kind.BALANCER, OWNED, {"exists": True, "emptied": True}, ("goes-with-cluster", False)),
+        (Kind.BALANCER, dict.fromkeys(OWNED, "true"), {}, ("kept", False)),
+    ],
+)
+def test_what_may_not_be_the_clusters_to_delete_gets_no_command(kind, tags, known, expected):
+    circumstances = Circumstances("k8s-dev", **{"exists": False} | known)
+    leftover = circumstances.judge(Resource(kind, "x", "mine", tags))
+    assert (leftover.fate, bool(leftover.command([]))) == expected
 
 
 @pytest.mark.parametrize(

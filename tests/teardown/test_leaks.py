@@ -2,10 +2,11 @@
 
 import json
 import shlex
+from types import SimpleNamespace
 
 import pytest
 
-from lastcall.aws.tagged_resources import Inventory, Kind
+from lastcall.aws.tagged_resources import Inventory, Kind, Resource
 from lastcall.clock import Clock
 from lastcall_sandbox.aws.account import FUNCTION_KEY
 from lastcall_sandbox.aws.gate import Fault
@@ -33,8 +34,9 @@ def test_a_deleted_clusters_commands_remove_its_leaks(cluster, estate, lastcall)
         call(**{flag.title().replace("-", ""): value})
     after = lastcall("leaks", "sandbox")
     assert after.code == 0
-    assert f"aws ec2 delete-volume --volume-id {volume}" in after.out
-    assert lastcall("leaks", "sandbox", "--count-volumes").code == 1
+    assert ("delete-volume" in after.out, "add --count-volumes" in after.out) == (False, True)
+    counted = lastcall("leaks", "sandbox", "--count-volumes")
+    assert (counted.code, f"aws ec2 delete-volume --volume-id {volume}" in counted.out) == (1, True)
 
 
 def test_other_clusters_resources_are_never_listed(cluster, lastcall):
@@ -199,6 +201,8 @@ def test_a_deleted_clusters_records_are_found_and_their_commands_work(cluster, e
     dns = estate.external_dns("blue")
     wait_until(lambda: dns.published, "the records")
     estate.delete_cluster()
+    namesakes = dns.records_of(cluster.apps.namespace, "shop", "a-1.elb.us-east-1.amazonaws.com")
+    dns.change("CREATE", namesakes)
 
     def records(*flags):
         found = commands(lastcall("leaks", "sandbox", "-o", "json", *flags))
@@ -228,3 +232,12 @@ def test_what_may_not_be_read_is_not_checked_and_never_called_clean(
     assert "DNS records were not checked: route53:ListHostedZones failed" in result.out
     assert "Instances were not checked: ec2:DescribeInstances failed" in result.out
     assert "can be deleted now" not in result.out
+
+
+@pytest.mark.parametrize(("state", "serves"), [("unavailable", True), ("unused", False)])
+def test_a_target_whose_health_is_not_checked_may_serve(state, serves):
+    reply = {"TargetHealthDescriptions": [{"TargetHealth": {"State": state}}]}
+    client = SimpleNamespace(describe_target_health=lambda **asked: reply)
+    inventory = Inventory(SimpleNamespace(client=lambda name: client), "sandbox", Clock())
+
+    assert inventory.serves(Resource(Kind.TARGET_GROUP, "arn", "lambda")) is serves

@@ -130,11 +130,14 @@ def test_dns_records_are_waited_for_if_they_will_go(cluster, estate, teardown, p
     estate.service("web")
     dns = estate.external_dns("blue", policy, interval="4s")
     wait_until(lambda: dns.published, "the records")
+    # Those of the same Service, in another region's cluster with the same owner id.
+    namesakes = dns.records_of(cluster.apps.namespace, "web", "a-1.elb.us-east-1.amazonaws.com")
+    dns.change("CREATE", [one | {"Name": one["Name"].replace("web", "us")} for one in namesakes])
 
     result = teardown()
 
     assert (result.code, result.json["warnings"], result.json["not_checked"]) == (0, [], [])
-    assert (kinds(result, "kept"), len(dns.published) * 2) == (["dns-record"] * kept, kept)
+    assert (kinds(result, "kept"), len(dns.published) * 2) == (["dns-record"] * (kept + 2), kept)
 
 
 def test_a_record_that_external_dns_fails_to_remove_is_a_leak(cluster, estate, teardown):

@@ -1,10 +1,17 @@
 """A token bucket, which keeps our calls to a share of what the account is allowed."""
 
 import math
+import random
 import threading
+from collections.abc import Callable
+from typing import TypeVar
 
 from lastcall.clock import Clock
-from lastcall.errors import OutOfTimeError
+from lastcall.errors import OutOfTimeError, ThrottledError
+
+T = TypeVar("T")
+
+_ATTEMPTS = 6
 
 
 class RateLimit:
@@ -30,6 +37,17 @@ class RateLimit:
                 raise OutOfTimeError("the share of load balancer calls is used up for now")
             self._free_at = turn + self._interval
         self._clock.sleep(turn - now)
+
+    def call(self, send: Callable[[], T]) -> T:
+        """Makes one call in its turn, and repeats it if throttled. Too slow for the function."""
+        for _ in range(_ATTEMPTS - 1):
+            self.take(math.inf)
+            try:
+                return send()
+            except ThrottledError:
+                self.back_off(random.uniform(1, 3))
+        self.take(math.inf)
+        return send()
 
     def back_off(self, seconds: float) -> None:
         """AWS throttled us, so others are using the account's share. Gives up the burst too."""

@@ -1,10 +1,20 @@
 """The record sets of the account's hosted zones. Only reads."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from lastcall.aws.rate import RateLimit
 from lastcall.aws.session import Aws, calling
+from lastcall.clock import Clock
+from lastcall.errors import ApiError
+
+_NEXT_PAGE = {
+    "NextMarker": "Marker",
+    "NextRecordName": "StartRecordName",
+    "NextRecordType": "StartRecordType",
+    "NextRecordIdentifier": "StartRecordIdentifier",
+}
 
 
 @dataclass(frozen=True)
@@ -32,19 +42,40 @@ class RecordSet:
         return [each["Value"] for each in self.stored.get("ResourceRecords", [])]
 
 
-def record_sets(aws: Aws, zones: Collection[str] | None = None) -> list[RecordSet]:
-    """Of these zones, or of all."""
-    client = aws.client("route53")
-    if zones is None:
-        with calling("route53:ListHostedZones"):
-            pages = client.get_paginator("list_hosted_zones").paginate()
+class HostedZones:
+    def __init__(self, aws: Aws, clock: Clock) -> None:
+        self._aws = aws
+        # An account has a burst of 50 and 10 calls a second. Most are left for external-dns.
+        self._rate = RateLimit(clock, per_second=4, burst=20)
+
+    def record_sets(self, zones: Collection[str] | None = None) -> list[RecordSet]:
+        """Of these zones, or of all."""
+        if zones is None:
+            pages = self._pages("ListHostedZones", "list_hosted_zones")
             zones = [one["Id"].rpartition("/")[2] for page in pages for one in page["HostedZones"]]
-    with calling("route53:ListResourceRecordSets"):
-        return [
-            RecordSet(zone, each)
-            for zone in zones
-            for page in client.get_paginator("list_resource_record_sets").paginate(
-                HostedZoneId=zone
-            )
-            for each in page["ResourceRecordSets"]
-        ]
+        return [record for zone in zones for record in self._of_zone(zone)]
+
+    def _of_zone(self, zone: str) -> list[RecordSet]:
+        pages = self._pages(
+            "ListResourceRecordSets", "list_resource_record_sets", HostedZoneId=zone
+        )
+        try:
+            return [RecordSet(zone, each) for page in pages for each in page["ResourceRecordSets"]]
+        except ApiError as error:
+            if error.code != "NoSuchHostedZone":
+                raise
+            return []
+
+    def _pages(self, action: str, method: str, **parameters: str) -> Iterator[Any]:
+        """Reads each page in its turn. boto3's paginator could not go on after being throttled."""
+        start: dict[str, str] = {}
+
+        def send() -> Any:
+            with calling(f"route53:{action}"):
+                return getattr(self._aws.client("route53"), method)(**parameters, **start)
+
+        while True:
+            yield (page := self._rate.call(send))
+            if not page["IsTruncated"]:
+                return
+            start = {name: page[key] for key, name in _NEXT_PAGE.items() if key in page}

@@ -1,7 +1,5 @@
 """Finds what AWS holds for one cluster, by tag. Only reads."""
 
-import math
-import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
@@ -10,9 +8,10 @@ from functools import partial
 from typing import Any
 
 from lastcall.aws.rate import RateLimit
+from lastcall.aws.route53 import HostedZones
 from lastcall.aws.session import Aws, calling, chunks
 from lastcall.clock import Clock
-from lastcall.errors import ApiError, DeniedError, ThrottledError
+from lastcall.errors import ApiError, DeniedError
 from lastcall.tasks import Memo
 
 Tags = dict[str, str]
@@ -30,8 +29,9 @@ _NAMING_TAGS = (
 )
 _KEY_PREFIX = "kubernetes.io/cluster/"
 _NOT_FOUND = ("LoadBalancerNotFound", "TargetGroupNotFound")
-_ATTEMPTS = 6
 _PROTECTION_HOLDS = 15.0
+# The last is the state of a target whose health checks are off, as a Lambda function's are.
+_MAY_SERVE = {"healthy", "initial", "unavailable"}
 
 
 class Kind(StrEnum):
@@ -76,6 +76,7 @@ class Inventory:
 
     def __init__(self, aws: Aws, cluster: str, clock: Clock) -> None:
         self.aws = aws
+        self.zones = HostedZones(aws, clock)
         self._cluster = cluster
         self._key = _KEY_PREFIX + cluster
         # An account has 10 calls a second. Most of ours come before the controllers need theirs.
@@ -113,7 +114,7 @@ class Inventory:
         return {name for each in tags for name in clusters_in(each)}
 
     def serves(self, resource: Resource) -> bool:
-        """Whether a target group or a classic balancer has a healthy target."""
+        """Whether a target group or a classic balancer has a target that may be healthy."""
         try:
             if resource.kind is Kind.CLASSIC:
                 reply = self._elb("elb", "describe_instance_health", LoadBalancerName=resource.id)
@@ -124,7 +125,7 @@ class Inventory:
                 return False
             raise
         states = (each["TargetHealth"]["State"] for each in reply["TargetHealthDescriptions"])
-        return "healthy" in states
+        return not _MAY_SERVE.isdisjoint(states)
 
     def tagged_in_ec2(self, method: str, noun: str) -> list[Any]:
         """Filters are ANDed, so each tag takes a call of its own. An item can come twice."""
@@ -243,17 +244,11 @@ class Inventory:
                 self._known_tags[each[key]] = tags_of(each.get("Tags"))
 
     def _elb(self, service: str, method: str, **parameters: object) -> Any:
-        attempts_left = _ATTEMPTS
-        while True:
-            attempts_left -= 1
-            self._rate.take(math.inf)
-            try:
-                with calling(f"elasticloadbalancing:{_action(method)}"):
-                    return getattr(self.aws.client(service), method)(**parameters)
-            except ThrottledError:
-                if not attempts_left:
-                    raise
-                self._rate.back_off(random.uniform(1, 3))
+        def send() -> Any:
+            with calling(f"elasticloadbalancing:{_action(method)}"):
+                return getattr(self.aws.client(service), method)(**parameters)
+
+        return self._rate.call(send)
 
 
 def clusters_in(tags: Mapping[str, str]) -> set[str]:

@@ -128,7 +128,7 @@ class Command:
             inventory, gaps = Inventory(aws, self.cluster, Clock()), Gaps()
             preflight.refuse_if_any([], inventory.denied_actions())
             known = Circumstances(self.cluster, state != "gone", volumes_leak=volumes_leak)
-            keepers = [] if skip_dns else [dns or ExternalDns(self.cluster)]
+            keepers = [] if skip_dns else [dns or ExternalDns(self.cluster, is_guess=True)]
             left = report.leftovers(inventory, known, gaps, keepers)
         found = self._report(report.with_protection(inventory, left), gaps)
         similar = near_names(inventory, self.cluster) if state == "gone" and not left else []
@@ -142,6 +142,8 @@ class Command:
             }
             say(f"Cluster {self.cluster} {headings[state]}.")
             found.show(live=state == "active")
+            if state == "gone" and not volumes_leak and found.keeps_volumes:
+                say("For the commands that delete volumes and their data, add --count-volumes.")
             if state == "gone" and not left:
                 meant = f"Did you mean {', '.join(similar)}?" if similar else "Check --region too."
                 say(f"Nothing is tagged with exactly that name. {meant}", "yellow")

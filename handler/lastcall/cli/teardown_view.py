@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from lastcall.aws.tagged_resources import Kind
 from lastcall.cli.output import plain, say, show_table
 from lastcall.clock import format_time
 from lastcall.drain.teardown import Step
@@ -44,6 +45,11 @@ class Report:
     def leaks(self) -> int:
         return sum(each.fate is Fate.LEAKED for each in self.leftovers)
 
+    @property
+    def keeps_volumes(self) -> bool:
+        kept = (each.resource for each in self.leftovers if each.fate is Fate.KEPT)
+        return any(resource.kind is Kind.VOLUME for resource in kept)
+
     def to_json(self) -> dict[str, Any]:
         resources = [
             {
@@ -75,7 +81,7 @@ class Report:
             show_table(["", "kind", "resource", "why"], rows)
         if not foreseen:
             self._show_commands(Fate.LEAKED, "the leaks that nothing uses, in this order")
-            self._show_commands(Fate.KEPT, "what is kept, with any data in it")
+            self._show_commands(Fate.KEPT, "the records that external-dns will not delete")
         counts = Counter(each.fate for each in self.leftovers)
         shown = [fate for fate in Fate if counts[fate] or fate is not Fate.BLOCKS_VPC]
         say()

@@ -21,6 +21,7 @@ class ExternalDns:
     interval: float = _INTERVAL
     running: bool = False
     opaque: str = ""  # Why its records cannot be told from others.
+    is_guess: bool = False  # Neither a pod nor the user gave the owner id.
 
 
 def find_external_dns(kube: Kube) -> list[ExternalDns]:

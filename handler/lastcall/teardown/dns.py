@@ -5,9 +5,9 @@ import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from lastcall.aws.route53 import RecordSet, record_sets
-from lastcall.aws.tagged_resources import Kind, Resource, host_name
-from lastcall.errors import ApiError
+from lastcall.aws.route53 import RecordSet
+from lastcall.aws.tagged_resources import Inventory, Kind, Resource, host_name
+from lastcall.errors import ApiError, DeniedError, UnreachableError
 from lastcall.kube import config_maps
 from lastcall.kube.external_dns import DEFAULT_OWNER, ExternalDns, find_external_dns
 from lastcall.teardown.context import TeardownContext, summary
@@ -15,6 +15,8 @@ from lastcall.teardown.leftovers import Circumstances, Fate, Leftover
 
 _LONGEST_WAIT = 300.0
 _TEMPLATE = "%{record_type}"
+# An NLB has its region after "elb", and the other kinds before it.
+_OF_A_BALANCER = re.compile(r"\.(?:([a-z0-9-]+)\.elb|elb\.([a-z0-9-]+))\.amazonaws\.com(?:\.cn)?$")
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,38 @@ class Record:
         return self.source in {title.lower().replace(" ", "/") for title in titles}
 
 
+@dataclass(frozen=True)
+class Hosts:
+    """The host names of the account's balancers in the cluster's region.
+
+    Zones are global, and a cluster of the same name elsewhere often has the same owner id and the
+    same Services. So only what a record points at can show whose it is.
+    """
+
+    region: str
+    own: Collection[str] = ()
+    of_others: Collection[str] = ()
+
+    @classmethod
+    def read(cls, inventory: Inventory) -> "Hosts":
+        balancers = inventory.all_of(Kind.BALANCER, Kind.CLASSIC)
+        own = {balancer.host for balancer in balancers if inventory.owns(balancer)}
+        others = {balancer.host for balancer in balancers} - own
+        return cls(inventory.aws.session.region_name, own, others)
+
+    def unowned(self, record: Record) -> list[str]:
+        return sorted(target for target in record.targets if target not in self.own)
+
+    def foreign_target(self, record: Record) -> str | None:
+        """Describes a target that is certainly not the cluster's."""
+        for target in self.unowned(record):
+            if target in self.of_others:
+                return "someone else's balancer"
+            if (region := _region_of(target)) not in (None, self.region):
+                return f"a balancer in {region}"
+        return None
+
+
 def wait_for_removal(site: TeardownContext) -> None:
     """What is left afterwards, and a Route 53 that cannot be read, is for the report to tell."""
     keepers = [
@@ -47,18 +81,22 @@ def wait_for_removal(site: TeardownContext) -> None:
     if not deleted:
         return
     zones: set[str] | None = None
+    hosts = site.insist(lambda: Hosts.read(site.inventory))
 
     def look() -> list[str]:
         nonlocal zones
         try:
-            records = owned_records(record_sets(site.aws, zones), keepers)
+            records = owned_records(site.inventory.zones.record_sets(zones), keepers)
         except ApiError as error:
-            if error.code != "Throttling":
-                return []
-            return ["Route 53 to answer"]
-        due = [each for each in records if each.was_made_for(deleted)]
-        zones = {each.found.zone for each in due}
-        return [f"external-dns to remove {each.resource.name}" for each in due]
+            is_cut_off = zones is None and isinstance(error, UnreachableError)
+            return [] if is_cut_off or isinstance(error, DeniedError) else ["Route 53 to answer"]
+        due = [
+            record
+            for record in records
+            if record.was_made_for(deleted) and not hosts.foreign_target(record)
+        ]
+        zones = {record.found.zone for record in due}
+        return [f"external-dns to remove {record.resource.name}" for record in due]
 
     # A round that is under way may have missed the deletion, and the next one may fail.
     patience = min(3 * max(each.interval for each in keepers) + 5, _LONGEST_WAIT)
@@ -80,34 +118,61 @@ def owned_records(everything: Sequence[RecordSet], keepers: Sequence[ExternalDns
             for name in _claim_names(each, keeper):
                 if claim := claims.get((each.zone, name, each.variant)):
                     for one in (each, claim[0]):
-                        found[id(one)] = Record(one, keeper, claim[1], targets)
+                        earlier = found[id(one)].targets if id(one) in found else frozenset()
+                        found[id(one)] = Record(one, keeper, claim[1], targets | earlier)
         for each, source in claims.values():
             found.setdefault(id(each), Record(each, keeper, source, frozenset()))
     return list(found.values())
 
 
-def judge_record(record: Record, known: Circumstances, of_others: Collection[str]) -> Leftover:
-    """`of_others` are the host names of the balancers that are not the cluster's."""
+def judge_record(record: Record, known: Circumstances, hosts: Hosts) -> Leftover:
+    """Gives its fate. It counts as in use unless it is shown to be this cluster's, and obsolete."""
     resource, keeper = record.resource, record.keeper
     made = f"external-dns made it for {record.source or 'the cluster'}"
-    if not record.targets.isdisjoint(of_others):
-        return Leftover(resource, Fate.KEPT, "it points at someone else's balancer", in_use=True)
+    if foreign := hosts.foreign_target(record):
+        return Leftover(resource, Fate.KEPT, f"it points at {foreign}", in_use=True)
+    if doubt := _doubt_about(record, hosts):
+        return Leftover(resource, Fate.KEPT, f"{made}, but {doubt}", in_use=True)
     is_obsolete = not known.exists or record.was_made_for(known.deleted)
-    if keeper.owner == DEFAULT_OWNER:
-        reason = f"{made}, but other clusters may use the owner id {DEFAULT_OWNER!r} too"
-        return Leftover(resource, Fate.KEPT, reason, in_use=True)
     if keeper.policy != "sync":
         reason = f"{made}, and its policy {keeper.policy} deletes nothing"
         return Leftover(resource, Fate.KEPT, reason, in_use=not is_obsolete)
     if known.emptied and not is_obsolete:
         return Leftover(resource, Fate.KEPT, f"{made}, which was not deleted", in_use=True)
+    if keeper.is_guess and hosts.unowned(record):
+        reason = (
+            f"{made}, and its balancer is gone or in another account. "
+            f"If no other account uses the owner id, pass --dns-owner {keeper.owner}"
+        )
+        return Leftover(resource, Fate.LEAKED, reason, in_use=True)
     return Leftover(resource, Fate.LEAKED, made, in_use=not is_obsolete)
 
 
+def _doubt_about(record: Record, hosts: Hosts) -> str | None:
+    """Why nothing can show that the record is this cluster's."""
+    if record.keeper.owner == DEFAULT_OWNER:
+        return f"other clusters may use the owner id {DEFAULT_OWNER!r} too"
+    if not record.targets:
+        return "the record that it stands for was not found"
+    if unplaced := [target for target in hosts.unowned(record) if not _region_of(target)]:
+        return f"it points at {unplaced[0]}, which may be another cluster's"
+    return None
+
+
+def _region_of(host: str) -> str | None:
+    """The region in a balancer's host name. Any other target has none."""
+    found = _OF_A_BALANCER.search(host)
+    return found and (found[1] or found[2])
+
+
 def _labels(record: RecordSet) -> dict[str, str]:
-    text = "".join(record.values) if record.type == "TXT" else ""
-    labels = dict(re.findall(r'([^",=]+)=([^",]*)', text))
-    return labels if labels.get("heritage") == "external-dns" else {}
+    """Those of external-dns's TXT value. A long value comes as several quoted strings."""
+    for value in record.values if record.type == "TXT" else ():
+        pairs = (pair.partition("=") for pair in value.replace('" "', "").strip('"').split(","))
+        labels = {key: text for key, _, text in pairs}
+        if labels.get("heritage") == "external-dns":
+            return labels
+    return {}
 
 
 def _claim_names(record: RecordSet, keeper: ExternalDns) -> Iterator[str]:

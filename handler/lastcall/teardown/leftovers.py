@@ -23,6 +23,7 @@ _CONTROLLER_TAGS = ("elbv2.k8s.aws/cluster", "ingress.k8s.aws/cluster", *_OWNER_
 # The cloud controller tags a group for the cluster alone, and names it after the Service's UID.
 _OF_CLOUD_CONTROLLER = re.compile(r"k8s-elb-a[0-9a-f]+")
 _CLAIM_TAG = "kubernetes.io/created-for/pvc/"
+_BY_NO_CONTROLLER = "it was made with the cluster, not by a controller"
 _DELETE = {
     Kind.BALANCER: "elbv2 delete-load-balancer --load-balancer-arn",
     Kind.CLASSIC: "elb delete-load-balancer --load-balancer-name",
@@ -83,8 +84,12 @@ class Circumstances:
         return self.exists and not self.emptied
 
     def judge(self, resource: Resource) -> Leftover:
-        if resource.tags.get(f"kubernetes.io/cluster/{self.cluster}") == "shared":
+        claim = resource.tags.get(f"kubernetes.io/cluster/{self.cluster}", "owned")
+        if claim == "shared":
             return Leftover(resource, Fate.KEPT, "it is tagged as shared", in_use=True)
+        if claim != "owned" and not _is_a_controllers(resource) and not pool_of(resource):
+            reason = f"its tag for the cluster says {claim!r}, and not 'owned'"
+            return Leftover(resource, Fate.KEPT, reason, in_use=True)
         if others := sorted(clusters_in(resource.tags) & self.other_clusters.keys()):
             reason = f"it is tagged for cluster {others[0]} too, which "
             return Leftover(
@@ -92,15 +97,17 @@ class Circumstances:
             )
         if resource.kind is Kind.VOLUME:
             is_bound = self.is_live and resource.id in self.bound
-            in_use = resource.attached or is_bound
-            return Leftover(resource, *self._of_volume(resource), in_use=in_use)
+            fate, reason = self._of_volume(resource)
+            # Another cluster can adopt a volume and leave its tags as they are.
+            in_use = resource.attached or is_bound or fate is Fate.KEPT
+            return Leftover(resource, fate, reason, in_use=in_use)
         if resource.kind is Kind.INTERFACE:
             # The CNI makes an interface some time before it attaches it.
             in_use = resource.attached or self.is_live
             return Leftover(resource, *self._of_interface(resource), in_use=in_use)
         if resource.kind is Kind.INSTANCE:
             return self._of_instance(resource)
-        if resource.kind is Kind.SECURITY_GROUP and not _is_for_balancers(resource):
+        if resource.kind is Kind.SECURITY_GROUP and not _is_a_controllers(resource):
             return Leftover(resource, *self._of_cluster_group(resource))
         return self._of_balancing(resource)
 
@@ -109,11 +116,14 @@ class Circumstances:
             return Leftover(resource, Fate.LEAKED, f"{owner.title} still exists", owner)
         if title := owner_title(resource):
             return Leftover(resource, Fate.LEAKED, f"it was made for {title}")
+        if not _is_a_controllers(resource):
+            return Leftover(resource, *self._with_cluster(_BY_NO_CONTROLLER))
         return Leftover(resource, Fate.LEAKED, "it is tagged for the cluster", in_use=self.is_live)
 
     def _of_instance(self, instance: Resource) -> Leftover:
         if not (pool := pool_of(instance)):
-            return Leftover(instance, *self._with_cluster("it was made with the cluster"))
+            fate, reason = self._with_cluster("it was made with the cluster")
+            return Leftover(instance, fate, reason, in_use=True)  # A bastion has other work too.
         reason = f"it belongs to NodePool {pool}, and no group takes it along"
         found = Leftover(instance, Fate.LEAKED, reason, in_use=self.is_live)
         return replace(found, fate=Fate.KEPT, in_use=True) if self.pools_stay else found
@@ -137,7 +147,7 @@ class Circumstances:
     def _of_cluster_group(self, group: Resource) -> tuple[Fate, str]:
         if "aws:eks:cluster-name" in group.tags:
             return self._with_cluster("it is EKS's own security group")
-        return self._with_cluster("it was made with the cluster, not by a controller")
+        return self._with_cluster(_BY_NO_CONTROLLER)
 
     def _with_cluster(self, reason: str) -> tuple[Fate, str]:
         if self.exists:
@@ -159,7 +169,8 @@ def is_owner(owner: Owner, resource: Resource) -> bool:
     )
 
 
-def _is_for_balancers(group: Resource) -> bool:
-    return any(key in group.tags for key in _CONTROLLER_TAGS) or bool(
-        _OF_CLOUD_CONTROLLER.fullmatch(group.name)
+def _is_a_controllers(resource: Resource) -> bool:
+    """Whether a balancer controller made it."""
+    return any(key in resource.tags for key in _CONTROLLER_TAGS) or bool(
+        _OF_CLOUD_CONTROLLER.fullmatch(resource.name)
     )

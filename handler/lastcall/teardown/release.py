@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from lastcall.aws.tagged_resources import Kind
+from lastcall.aws.tagged_resources import Kind, clusters_in
 from lastcall.drain.teardown import BALANCER_CONTROLLERS, Marker, runs
 from lastcall.errors import DeniedError
 from lastcall.kube import config_maps, pods
@@ -93,12 +93,13 @@ def _causes(site: TeardownContext, owners: Sequence[Owner]) -> list[str]:
 
 
 def _still_in_aws(site: TeardownContext) -> list[str]:
-    """What an owner leaked before this teardown will not go, so it is not waited for."""
+    """What an owner leaked earlier, or another cluster shares, will not go. It is not awaited."""
     deleted = set(config_maps.read_log(site.kube))
     known = Circumstances(site.cluster, exists=True)
     return [
         f"AWS to delete {each.kind} {each.name}"
         for each in (site.inventory.read(*_KINDS) if deleted else ())
         if known.judge(each).fate is Fate.LEAKED
+        and clusters_in(each.tags) == {site.cluster}
         and ((title := owner_title(each)) in deleted or "/" not in title)
     ]

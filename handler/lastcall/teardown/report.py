@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from lastcall.aws import eks
 from lastcall.aws.cluster_machines import Machine, machines_of
-from lastcall.aws.route53 import record_sets
 from lastcall.aws.tagged_resources import Inventory, Kind, Resource, clusters_in
 from lastcall.drain.teardown import Step
 from lastcall.errors import ApiError, DeniedError
@@ -130,10 +129,11 @@ def _records(
             gaps.add(_RECORDS, f"external-dns {each.opaque}")
     keepers = [each for each in keepers if not each.opaque]
     try:
-        records = dns.owned_records(record_sets(inventory.aws), keepers) if keepers else []
+        records = dns.owned_records(inventory.zones.record_sets(), keepers) if keepers else []
     except ApiError as error:  # Not only a denial: many networks have no way to Route 53.
         gaps.add(_RECORDS, error)
         return []
-    balancers = inventory.all_of(Kind.BALANCER, Kind.CLASSIC) if records else []
-    of_others = {each.host for each in balancers if not inventory.owns(each)}
-    return [dns.judge_record(each, known, of_others) for each in records]
+    if not records:
+        return []
+    hosts = dns.Hosts.read(inventory)
+    return [dns.judge_record(record, known, hosts) for record in records]

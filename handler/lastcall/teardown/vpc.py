@@ -10,7 +10,7 @@ from lastcall.aws.tagged_resources import Kind
 from lastcall.teardown.leftovers import Fate, Leftover
 
 _OF_LAMBDA = re.compile(r"AWS Lambda VPC ENI-(.+?)(-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})?")
-_OF_BALANCER = re.compile(r"ELB (?:(?:app|net)/)?([^/]+).*")
+_OF_BALANCER = re.compile(r"ELB (?:(?:app|net)/)?([^/]+)")
 
 
 def with_blockers(
@@ -31,7 +31,7 @@ def with_blockers(
 
     def is_clusters_own(tenant: Tenant) -> bool:
         text = tenant.interface.name
-        balancer = _OF_BALANCER.fullmatch(text)
+        balancer = _OF_BALANCER.match(text)
         return (
             tenant.interface.id in listed
             or text == f"Amazon EKS {cluster}"

@@ -26,21 +26,23 @@ class ExternalDns(Operator):
 
     def _synchronise(self) -> bool:
         wanted = {
-            service["metadata"]["name"]: self._records(service, balancers[0]["hostname"])
+            service["metadata"]["name"]: self._wanted(service, balancers[0]["hostname"])
             for service in self._admin.items("/api/v1/services")
             if (balancers := service["status"].get("loadBalancer", {}).get("ingress"))
         }
         for name in wanted.keys() - self.published.keys():
-            self._change("CREATE", wanted[name])
+            self.change("CREATE", wanted[name])
             self.published[name] = wanted[name]
         if self._flags["policy"] == "sync":
             for name in self.published.keys() - wanted.keys():
-                self._change("DELETE", self.published.pop(name))
+                self.change("DELETE", self.published.pop(name))
         self._queue(self._synchronise, float(self._flags["interval"].removesuffix("s")))
         return True
 
-    def _records(self, service: Json, host: str) -> list[Json]:
-        namespace, name = service["metadata"]["namespace"], service["metadata"]["name"]
+    def _wanted(self, service: Json, host: str) -> list[Json]:
+        return self.records_of(service["metadata"]["namespace"], service["metadata"]["name"], host)
+
+    def records_of(self, namespace: str, name: str, host: str) -> list[Json]:
         alias = {"HostedZoneId": "Z2IFOLAFXWLO4F", "DNSName": host, "EvaluateTargetHealth": True}
         claim = (
             f'"heritage=external-dns,external-dns/owner={self._flags["txt-owner-id"]},'
@@ -52,7 +54,7 @@ class ExternalDns(Operator):
             {"Name": f"a-{name}.{DOMAIN}.", **text},
         ]
 
-    def _change(self, action: str, records: list[Json]) -> None:
+    def change(self, action: str, records: list[Json]) -> None:
         changes = [{"Action": action, "ResourceRecordSet": each} for each in records]
         self._route53.change_resource_record_sets(
             HostedZoneId=self.zone, ChangeBatch={"Changes": changes}

@@ -82,7 +82,8 @@ def teardown(
 def leaks(
     cluster: Cluster,
     count_volumes: Annotated[
-        bool, typer.Option("--count-volumes", help="Count volumes as leaked, not as kept.")
+        bool,
+        typer.Option("--count-volumes", help="Count volumes as leaked, and give their commands."),
     ] = False,
     dns_owner: Annotated[
         str | None,
@@ -104,7 +105,9 @@ def leaks(
 
     connection = Connection(profile, region, context, DEFAULT_STACK)
     command = Command(cluster, connection, output is Format.JSON)
-    given = ExternalDns(dns_owner or cluster, dns_prefix) if dns_owner or dns_prefix else None
+    given = None
+    if dns_owner or dns_prefix:
+        given = ExternalDns(dns_owner or cluster, dns_prefix, is_guess=not dns_owner)
     raise typer.Exit(command.leaks(volumes_leak=count_volumes, dns=given, skip_dns=skip_dns))
 
 
