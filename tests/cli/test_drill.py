@@ -8,8 +8,9 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from lastcall.drill.canary import NAMESPACE
+from lastcall.drill.canary import INSTANCE, NAMESPACE, WITNESS, Canary
 from lastcall_sandbox.estate import estate_of
+from lastcall_sandbox.timing import wait_until
 
 
 @pytest.fixture
@@ -133,6 +134,39 @@ def test_nothing_is_made_without_a_yes_a_hook_or_a_node_that_can_be_spared(clust
     assert {one["status"] for one in unhooked.json["assumptions"]} == {"not checked"}
     assert cluster.admin.attempt("GET", f"/api/v1/namespaces/{NAMESPACE}") is None
     assert terminated(cluster) == []
+
+
+def test_a_protected_node_is_taken_only_by_name(cluster, lastcall):
+    cluster.cloud.client("autoscaling").set_instance_protection(
+        InstanceIds=[cluster.leaving.id], AutoScalingGroupName="workers", ProtectedFromScaleIn=True
+    )
+    cluster.apps.deployment("app", on=cluster.staying.node)  # Which makes that one the slower.
+    chosen = lastcall("drill", stdin="n\n")
+    named = lastcall("drill", "--node", cluster.node, stdin="n\n")
+    kept = {"annotations": {"cluster-autoscaler.kubernetes.io/scale-down-disabled": "true"}}
+    cluster.admin.request("PATCH", f"/api/v1/nodes/{cluster.staying.node}", {"metadata": kept})
+    none_left = lastcall("drill", stdin="n\n")
+
+    assert f"TERMINATES {cluster.staying.node} " in chosen.err
+    assert "At risk: the instance is protected from scale-in" in named.err
+    assert (none_left.code, "No node can leave" in none_left.err) == (3, True)
+
+
+def test_the_built_in_controller_makes_the_canarys_balancers(cluster):
+    built_in, own = (Canary("busybox", "node", [], [], has) for has in (False, True))
+    refused = own.service_of(INSTANCE)
+    refused["metadata"]["name"] = "with-a-delay"
+    refused["metadata"]["annotations"]["service.beta.kubernetes.io/aws-load-balancer-type"] = "nlb"
+    url = f"/api/v1/namespaces/{cluster.apps.namespace}/services"
+
+    with estate_of(cluster) as estate:
+        first, *uids = (
+            cluster.admin.request("POST", url, service)["metadata"]["uid"]
+            for service in (refused, built_in.service_of(INSTANCE), built_in.service_of(WITNESS))
+        )
+        wait_until(lambda: estate.provisioner.made.keys() >= set(uids), "the canary's balancers")
+
+        assert first not in estate.provisioner.made
 
 
 @pytest.mark.slow

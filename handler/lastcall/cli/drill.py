@@ -86,9 +86,9 @@ def _play(
     site.build(canary)
     _tell("Waiting for the canary's load balancers. On AWS, that takes about five minutes.")
     fronts = site.wait_until_it_serves(canary, victim.instance_id)
-    # Meanwhile, someone may have begun a session on the node, or removed the hook.
-    agreed, now = choice.harms(victim.forecast), _choose(connection, victim.instance_id).forecast
-    if news := [harm for harm in choice.harms(now) if harm not in agreed]:
+    # Meanwhile, someone may have begun a session on the node, protected it, or removed the hook.
+    now = _choose(connection, victim.instance_id)
+    if news := [harm for harm in now.harms if harm not in victim.harms]:
         raise LastcallError(
             f"The node was left running, as this has come up: {news[0]}. Try again."
         )

@@ -6,7 +6,7 @@ from lastcall.cli.output import say, show_table
 from lastcall.doctor.groups import is_managed
 from lastcall.drill import traffic
 from lastcall.drill.canary import NAMESPACE, PORT, Canary
-from lastcall.drill.choice import Victim, harms
+from lastcall.drill.choice import Victim
 from lastcall.drill.report import Report
 from lastcall.drill.site import second_hook
 from lastcall.durations import format_duration
@@ -29,15 +29,16 @@ def show_intent(victim: Victim, canary: Canary, settings: Settings, *, has_url: 
     tell(f"  hook {second_hook(settings)} on group {victim.group.name}, until it has been tried")
     tell(f"It sends {traffic.PER_SECOND} requests a second to each NLB{' and to --url' * has_url}.")
     cost = count * (_NLB_HOUR + _ADDRESSES_HOUR * (not canary.internal))
-    tell(f"That costs about ${cost:.2f}, an hour at list price, and takes about 15 minutes on AWS.")
+    takes = f"{15 if canary.has_controller else 20} minutes"  # Its NLBs then drain for 300 s.
+    tell(f"That costs about ${cost:.2f}, an hour at list price, and takes about {takes} on AWS.")
     tell(
         f"It TERMINATES {victim.node.name} ({victim.instance_id}), with what is on its disks. "
         "Its group launches a replacement.",
         "bold",
     )
-    for harm in harms(victim.forecast):
+    for harm in victim.harms:
         tell(f"  At risk: {harm}", "red")
-    if not harms(victim.forecast):
+    if not victim.harms:
         tell("  Its other pods move, and `lastcall plan` foresees no harm to them.")
     if is_managed(victim.group):
         tell("  It is of a managed node group, so EKS evicts its pods too.", "yellow")

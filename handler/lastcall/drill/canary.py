@@ -66,8 +66,9 @@ class Canary:
             "scheme": "internal" if self.internal else "internet-facing",
             "cross-zone-load-balancing-enabled": "true",
             "healthcheck-interval": "10",
-            "target-group-attributes": f"deregistration_delay.timeout_seconds={DELAY}",
         } | ({"internal": "true"} if self.internal else {})
+        if self.has_controller:  # EKS's built-in one refuses this, and then makes no NLB.
+            annotations["target-group-attributes"] = f"deregistration_delay.timeout_seconds={DELAY}"
         return {
             "apiVersion": "v1",
             "kind": "Service",

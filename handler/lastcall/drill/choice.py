@@ -1,11 +1,11 @@
 """Chooses the node that a drill removes, and the nodes that help to watch it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from lastcall.doctor.groups import is_managed
 from lastcall.drain.forecast import Forecast
-from lastcall.drain.marks import EXCLUDE_LABEL
+from lastcall.drain.marks import EXCLUDE_LABEL, NO_SCALE_DOWN
 from lastcall.drain.modes import Mode, mode_of
 from lastcall.drain.observed import Group, Node
 from lastcall.drain.verdicts import Action
@@ -31,16 +31,25 @@ class Victim:
     def instance_id(self) -> str:
         return self.forecast.drain.instance_id
 
+    @property
+    def harms(self) -> list[str]:
+        """What its removal would overrule, harm or wait long for, other than the canary."""
+        found = self.forecast
+        awaited = [
+            f"{one.pod.title}: {one.verdict.reason}"
+            for one in found.pods
+            if one.verdict.action is Action.WAIT
+        ]
+        disruptions = (one.text for one in found.disruptions)
+        texts = (*self._protections(), *found.blockers, *awaited, *disruptions)
+        return [text for text in dict.fromkeys(texts) if f"{NAMESPACE}/" not in text]
 
-def harms(found: Forecast) -> list[str]:
-    """What a drain would harm or wait long for, other than the canary."""
-    awaited = [
-        f"{one.pod.title}: {one.verdict.reason}"
-        for one in found.pods
-        if one.verdict.action is Action.WAIT
-    ]
-    texts = (*found.blockers, *awaited, *(one.text for one in found.disruptions))
-    return [text for text in dict.fromkeys(texts) if f"{NAMESPACE}/" not in text]
+    def _protections(self) -> Iterator[str]:
+        """Someone wants it to stay. AWS would terminate it on request all the same."""
+        if self.instance_id in self.group.protected:
+            yield "the instance is protected from scale-in"
+        if self.node.annotations.get(NO_SCALE_DOWN) == "true":
+            yield f"the node is annotated {NO_SCALE_DOWN}"
 
 
 def choose(rehearsal: Rehearsal, nodes: Sequence[Node], named: tuple[str, Group] | None) -> Victim:
@@ -74,9 +83,10 @@ def choose(rehearsal: Rehearsal, nodes: Sequence[Node], named: tuple[str, Group]
             else []
         )
         for found in ranked:
-            if named or not harms(found):
-                return _victim(group, found, usable)
-            doubts.append(f"{found.drain.node}: {harms(found)[0]}")
+            victim = _victim(group, found, usable)
+            if named or not victim.harms:
+                return victim
+            doubts.append(f"{found.drain.node}: {victim.harms[0]}")
     raise LastcallError(
         f"No node can leave without harm or a long wait ({next(iter(doubts), 'none is ready')}). "
         "Compare them with `lastcall plan --group NAME`, and name one with --node."

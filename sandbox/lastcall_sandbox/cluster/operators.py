@@ -8,7 +8,7 @@ from functools import partial
 from lastcall_sandbox.aws.resources import Resources
 from lastcall_sandbox.cluster.admin import Admin, Json, RefusedError, Watch, collection, path_of
 from lastcall_sandbox.cluster.apps import App
-from lastcall_sandbox.cluster.service_balancers import ServiceBalancers, target_type
+from lastcall_sandbox.cluster.service_balancers import ServiceBalancers, is_refused, target_type
 from lastcall_sandbox.timing import Timers
 
 _RETRY = 0.3
@@ -78,6 +78,8 @@ class Provisioner(Operator):
             self._seen.add((metadata["uid"], deleting))
             if deleting:
                 self._queue(partial(self._clean_up, thing), self.delete_time)
+            elif is_refused(thing):
+                self._seen.remove((metadata["uid"], deleting))  # An edit may put it right.
             else:
                 self._queue(partial(self._provision, thing))
 

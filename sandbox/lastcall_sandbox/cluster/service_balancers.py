@@ -9,6 +9,7 @@ from lastcall_sandbox.cluster.cluster import Cluster
 from lastcall_sandbox.network import Listener, Network
 
 _PREFIX = "service.beta.kubernetes.io/aws-load-balancer-"
+_BUILT_IN_ATTRIBUTES = {"preserve_client_ip.enabled", "proxy_protocol_v2.enabled"}
 
 
 def target_type(owner: Json) -> str:
@@ -18,6 +19,14 @@ def target_type(owner: Json) -> str:
         return "ip"
     keys = f"{_PREFIX}nlb-target-type", "alb.ingress.kubernetes.io/target-type"
     return "ip" if "ip" in map(annotations.get, keys) else "instance"
+
+
+def is_refused(owner: Json) -> bool:
+    """A Service of the type `nlb` is left to EKS's built-in controller, which knows less."""
+    annotations = owner["metadata"].get("annotations", {})
+    pairs = annotations.get(f"{_PREFIX}target-group-attributes", "").split(",")
+    asked = {pair.partition("=")[0].strip() for pair in pairs if pair.strip()}
+    return annotations.get(f"{_PREFIX}type") == "nlb" and not asked <= _BUILT_IN_ATTRIBUTES
 
 
 @dataclass
