@@ -296,14 +296,19 @@ def _decode(operation: str, status: int, data: bytes) -> Json:
         reply = json.loads(data)
     except ValueError:
         reply = None  # Priority and Fairness, and proxies, answer in plain text.
+    except RecursionError as error:  # The API server stores 10,000 levels.
+        raise ApiError(operation, "an object in the answer is nested too deeply to read") from error
     if not isinstance(reply, dict):
         reply = {"message": data[:200].decode(errors="replace").strip()}
     elif 200 <= status < 300:
         return reply
     message, code = str(reply.get("message", "")), str(reply.get("reason", f"HTTP {status}"))
-    for cause in (reply.get("details") or {}).get("causes") or []:
-        if cause.get("reason") in ("DisruptionBudget", "NamespaceTerminating"):
-            message, code = cause.get("message", message), cause["reason"]
+    match reply:  # A proxy's JSON can have any shape.
+        case {"details": {"causes": [*causes]}}:
+            for cause in causes:
+                match cause:
+                    case {"reason": "DisruptionBudget" | "NamespaceTerminating" as code}:
+                        message = str(cause.get("message", message))
     if status == 401:
         message = "the cluster does not know this IAM identity. Give it an access entry"
     raise _BY_STATUS.get(status, ApiError)(operation, f"{message} (HTTP {status})", code)

@@ -13,6 +13,7 @@ LOG_NAME = "lastcall-teardown-deleted"
 CONFIG_MAPS = f"/api/v1/namespaces/{NAMESPACE}/configmaps"
 MAX_LOG_SIZE = 900_000  # A ConfigMap holds 1 MiB.
 
+_LATEST = 1e11  # In the year 5138. From the year 10000, a time cannot be written.
 _RBAC_GROUP = "rbac.authorization.k8s.io"
 _RBAC = f"/apis/{_RBAC_GROUP}/v1/namespaces/{NAMESPACE}"
 
@@ -30,6 +31,9 @@ def read_marker(kube: Kube, cluster: str) -> Marker | None:
         if marker.cluster != cluster:
             # As after restoring a backup that was made during another cluster's teardown.
             raise ValueError(f"it is about cluster {marker.cluster!r}")
+        times = marker.started_at, marker.acknowledge_by, marker.deadline, marker.expires_at
+        if not all(0 <= moment < _LATEST for moment in times):
+            raise ValueError("one of its times is out of range")
     except ValueError as error:
         raise BadMarkerError(
             f"ConfigMap {NAMESPACE}/{NAME} cannot be used: {error}. "
