@@ -9,6 +9,7 @@ from lastcall.teardown import node_pools
 from lastcall_sandbox.cluster.admin import collection, path_of
 from lastcall_sandbox.cluster.operators import GATEWAY_API
 from lastcall_sandbox.timing import wait_until
+from tests.support import shinyproxy
 from tests.teardown.support import fates, marker, refusal
 
 SESSION = {"component": "singleuser-server"}
@@ -66,7 +67,7 @@ def test_an_instance_that_no_controller_ends_leaks_with_its_parts(
 
 
 def test_uninstall_hooks_run_afterwards_and_no_other_job_does(cluster, teardown):
-    batch = cluster.apps.job("batch")
+    batch = cluster.apps.job("batch", annotations={"lastcall/drain": "evict"})
     paused = job(cluster, "paused", {})
     paused["spec"]["suspend"] = True
     cluster.admin.create(paused)
@@ -86,6 +87,56 @@ def test_uninstall_hooks_run_afterwards_and_no_other_job_does(cluster, teardown)
         assert "being deleted" in refusal(cluster.admin.create, job(cluster, "new", annotations))
     assert teardown().code == 0
     assert (running(), len(batch.lives)) == (["argo", "helm"], 1)
+
+
+def test_a_job_finishes_beside_its_database_and_no_new_one_starts(cluster, teardown, lastcall):
+    backup, database = cluster.apps.job("backup"), cluster.apps.deployment("database")
+    plan = lastcall("teardown", "sandbox")
+
+    def finish():
+        probe = job(cluster, "nightly", {})
+        url = collection("batch/v1", "Job", cluster.apps.namespace) + "?dryRun=All"
+        try:
+            wait_until(lambda: refusal(cluster.admin.request, "POST", url, probe), "a refusal", 30)
+            cluster.run_for("2s")
+            return backup.first.signalled_at, database.first.signalled_at
+        finally:
+            cluster.cluster.kubelet.exit(backup.first)
+
+    with ThreadPoolExecutor(1) as pool:
+        worker = pool.submit(finish)
+        result = teardown()
+
+    assert f"wait for Jobs (1): {cluster.apps.namespace}/{backup.first.name}" in plan.out
+    assert (result.code, result.json["warnings"], worker.result()) == (0, [], (None, None))
+    assert database.first.gone_at
+
+
+def test_a_job_gets_the_stacks_job_wait_and_its_loss_is_told(make_cluster, teardown):
+    cluster = make_cluster(fast=False, job_wait="4s")
+    batch, began = cluster.apps.job("batch"), cluster.clock.now()
+
+    result = teardown("--timeout=60s")
+
+    (warning,) = result.json["warnings"]
+    assert f"{batch.first.name}: it did not finish within LASTCALL_JOB_WAIT" in warning
+    assert 4 <= batch.first.signalled_at - began < 30
+    assert len(batch.lives) == 1
+
+
+def test_shared_shinyproxy_containers_go_with_their_server_unless_annotated(cluster, teardown):
+    labels = {shinyproxy.PREFIX + "sp-delegate-proxy": "true"}
+    shared, redis = cluster.apps.pod("shared", labels=labels), cluster.apps.deployment("redis")
+    wanted = {"lastcall/drain": "wait"}
+    awaited = cluster.apps.pod("awaited", labels=labels, annotations=wanted, grace="1s")
+    server = shinyproxy.server(cluster, cluster.node)
+
+    result = teardown("--timeout=8s")
+
+    (warning,) = result.json["warnings"]
+    assert "/awaited, so that its grace period ends" in warning
+    assert awaited.first.gone_at <= redis.first.signalled_at
+    assert redis.first.gone_at <= min(shared.first.signalled_at, server.signalled_at)
 
 
 def test_a_gateway_goes_after_its_routes_and_others_routes_stay(cluster, estate, teardown):

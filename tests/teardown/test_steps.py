@@ -130,7 +130,7 @@ def test_sessions_get_until_the_deadline_by_the_stacks_settings(make_cluster, te
         result = teardown(*flags)
 
     stop_at = desktop.first.pod["metadata"]["annotations"]["lastcall/stop-at"]
-    assert silent.first.gone_at < desktop.first.signalled_at
+    assert desktop.first.gone_at <= silent.first.signalled_at  # Even with no balancer.
     assert parse_time(stop_at) <= desktop.first.signalled_at
     assert parse_time(stop_at) < parse_time(marker(cluster)["deadline"])
     assert f"{silent.first.name} to acknowledge" in result.json["warnings"][0]

@@ -86,7 +86,7 @@ class Command:
             for blocker in result.blockers:
                 say(blocker, "red")
             if result.blockers:
-                but = ", but for the sessions" if result.stopped_sessions else ""
+                but = ", but for sessions and Jobs" if result.stopped_sessions else ""
                 say(f"The workloads were not touched{but}. {self._ways_on()}")
             elif not found.leaks:
                 stack = None

@@ -14,7 +14,7 @@ from lastcall.teardown.context import summary
 from lastcall.teardown.leftovers import Fate, Leftover
 from lastcall.teardown.notify import awaited
 from lastcall.teardown.protection import protection_notes
-from lastcall.teardown.sessions import sessions_end_by
+from lastcall.teardown.sessions import sessions_among, sessions_end_by
 from lastcall.teardown.steps import Preview
 
 FORMAT = 1
@@ -146,11 +146,22 @@ def show_plan(plan: Preview, *, stderr: bool) -> None:
 
     marker, facts = plan.marker, plan_json(plan)
     claims = "DELETE, with their data" if marker.delete_volumes else "keep claims"
-    sessions = {"wait for sessions": pods(Action.WAIT)}
+    first = sessions_among(plan.pods)
     details = {
         Step.NOTIFY: {f"wait until {format_time(marker.acknowledge_by)}": facts["awaits"]},
-        Step.RELEASE: {**(sessions if plan.sessions_first else {}), "delete": _released(plan)},
-        Step.WORKLOADS: {"stop": pods(Action.EVICT), **({} if plan.sessions_first else sessions)},
+        Step.RELEASE: {
+            "wait for sessions": [one.pod.title for one in first if not one.verdict.is_work],
+            "wait for Jobs": [one.pod.title for one in first if one.verdict.is_work],
+            "delete": _released(plan),
+        },
+        Step.WORKLOADS: {
+            "stop": pods(Action.EVICT),
+            "wait for": [
+                one.pod.title
+                for one in plan.pods
+                if one.verdict.action is Action.WAIT and one.pod.is_daemon
+            ],
+        },
         Step.CONTROLLERS: {
             claims: [each.key for each in plan.claims],
             "delete, with their nodes": [each.title for each in plan.node_pools],
@@ -167,6 +178,6 @@ def show_plan(plan: Preview, *, stderr: bool) -> None:
                 say(f"      {verb} ({len(names)}): {summary(names, 10)}", stderr=stderr)
     if plan.sessions_first:
         until = format_time(sessions_end_by(marker))
-        say(f"Sessions keep their load balancers, and get until {until}.", stderr=stderr)
+        say(f"Nothing is deleted until those have ended, or until {until}.", stderr=stderr)
     for note in facts["blockers"]:
         say(f"It would stop after step 3: {note}", "yellow", stderr=stderr)

@@ -23,6 +23,7 @@ _BINDINGS = f"{ROOT}/validatingadmissionpolicybindings"
 _PROBE = "lastcall-teardown-probe"
 _OWNERS = "object.metadata.ownerReferences"
 _UID_PREFIX = 8  # An expression holds 100,000 characters, and there can be thousands of Jobs.
+_OWNER_UID = f"owner.uid.substring(0, {_UID_PREFIX})"
 
 
 @dataclass(frozen=True)
@@ -94,7 +95,7 @@ def pod_policy(cluster: str, owner_uids: Collection[str], stopped_jobs: Collecti
     and of new Jobs only the uninstall hooks are let in.
     """
     stopped = json.dumps(sorted(uid[:_UID_PREFIX] for uid in stopped_jobs))
-    is_new_job = f"owner.kind == 'Job' && !(owner.uid.substring(0, {_UID_PREFIX}) in {stopped})"
+    is_new_job = f"owner.kind == 'Job' && !({_OWNER_UID} in {stopped})"
     may_make_pods = f"owner.uid in {json.dumps(sorted(owner_uids))} || ({is_new_job})"
     allows = f"({_is_hook()} || (has({_OWNERS}) && {_OWNERS}.exists(owner, {may_make_pods})))"
     rules = [_rule("", "pods"), _rule("batch", "jobs")]
@@ -102,10 +103,13 @@ def pod_policy(cluster: str, owner_uids: Collection[str], stopped_jobs: Collecti
 
 
 def session_policy(cluster: str, owner_uids: Collection[str]) -> Policy:
-    """Refuses new sessions: pods with no owner, and those of the given owners."""
-    uids = json.dumps(sorted(owner_uids))
-    allows = f"({_is_hook()} || (has({_OWNERS}) && !{_OWNERS}.exists(owner, owner.uid in {uids})))"
-    return Policy(PODS, [_rule("", "pods")], allows, _message(cluster, "sessions"))
+    """Refuses what would be waited for too: Jobs, ownerless pods, and these owners' pods."""
+    uids = json.dumps(sorted(uid[:_UID_PREFIX] for uid in owner_uids))
+    is_given = f"size(owner.uid) >= {_UID_PREFIX} && {_OWNER_UID} in {uids}"
+    is_owned = f"request.resource.resource == 'pods' && has({_OWNERS})"
+    allows = f"({_is_hook()} || ({is_owned} && !{_OWNERS}.exists(owner, {is_given})))"
+    rules = [_rule("", "pods"), _rule("batch", "jobs")]
+    return Policy(PODS, rules, allows, _message(cluster, "sessions or Jobs"))
 
 
 def is_bound(kube: Kube, name: str) -> bool:

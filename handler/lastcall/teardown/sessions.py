@@ -1,4 +1,4 @@
-"""Waits for sessions before anything is deleted, so that their users can still reach them."""
+"""Waits for sessions and Jobs before anything is deleted, since they may need any of it."""
 
 from collections.abc import Callable, Sequence
 
@@ -8,7 +8,6 @@ from lastcall.drain.teardown import Marker
 from lastcall.drain.verdicts import Action, Wave
 from lastcall.drain.waves import PodOrder
 from lastcall.kube.admission_policies import session_policy
-from lastcall.kube.balancer_owners import Owner
 from lastcall.settings import Settings
 from lastcall.teardown import stopping
 from lastcall.teardown.context import TeardownContext, summary
@@ -17,18 +16,12 @@ _FOR_THE_REST = 300.0
 
 
 def sessions_among(judged: Sequence[Judged]) -> list[Judged]:
+    """With the work that runs to completion, while that still has time."""
     return [
         each
         for each in judged
         if each.verdict.action is Action.WAIT and each.verdict.wave is Wave.SESSIONS
     ]
-
-
-def has_way_in(site: TeardownContext, owners: Sequence[Owner]) -> bool:
-    """A balancer that was made outside the cluster comes in through a node port."""
-    return any(not each.deleting for each in owners) or any(
-        each["spec"].get("type") == "NodePort" for each in site.kube.list("/api/v1/services")
-    )
 
 
 def sessions_end_by(marker: Marker) -> float:

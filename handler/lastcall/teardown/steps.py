@@ -1,6 +1,6 @@
 """A teardown from start to end. Every step is safe to repeat, so a rerun takes them all again."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from lastcall.drain.residents import STUCK_AFTER, Judged
@@ -53,7 +53,7 @@ def preview(site: TeardownContext, wishes: notify.TeardownOptions, settings: Set
         ),
         routes=release.due_now(site, owners)[0],
         node_pools=[] if wishes.keep_node_pools else site.node_pools(),
-        sessions_first=_sessions_go_first(site, wishes, judged),
+        sessions_first=bool(sessions.sessions_among(judged)),
     )
 
 
@@ -93,7 +93,7 @@ class _Teardown:
         if notify.awaited([each.pod for each in judged], marker):
             judged = site.insist(workloads.judge)  # Minutes may have passed.
         blockers, timed, waited = [], marker, False
-        if site.insist(lambda: _sessions_go_first(site, wishes, judged)):
+        if sessions.sessions_among(judged):
             # No session is stopped, and none loses its way in, for a teardown that cannot finish.
             blockers = protection_notes(site.insist(lambda: release.find_owners(site)))
             if waited := not blockers:
@@ -102,8 +102,7 @@ class _Teardown:
         blockers = blockers or release.release(site, timed)
         if not blockers:
             self._begin(marker, Step.WORKLOADS)
-            workloads = Workloads(site, timed, self.settings) if waited else workloads
-            workloads.stop()
+            workloads.stop(timed.deadline)
             self._begin(marker, Step.CONTROLLERS)
             self._finish_controllers(marker, workloads)
             self._begin(marker, Step.REPORT)
@@ -135,14 +134,6 @@ class _Teardown:
         )
         found = report.with_protection(self.site.inventory, found)
         return Result(blockers, deleted_so_far(self.site), found, stopped_sessions)
-
-
-def _sessions_go_first(
-    site: TeardownContext, wishes: notify.TeardownOptions, judged: Sequence[Judged]
-) -> bool:
-    if not sessions.sessions_among(judged):
-        return False
-    return sessions.has_way_in(site, site.owners.find())
 
 
 def _in_a_minute(site: TeardownContext) -> float:

@@ -1,16 +1,16 @@
 """The workloads step: a drain of every node at once, in which nothing comes back."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from lastcall.drain import shinyproxy
 from lastcall.drain.deadline import Hold
 from lastcall.drain.observed import LocalService, Pod
-from lastcall.drain.residents import STUCK_AFTER, Judged, judge_pod
+from lastcall.drain.residents import STUCK_AFTER, Judged, judge_pod, limit_work
 from lastcall.drain.stages.daemons import FLUSHING
 from lastcall.drain.stages.volumes import gave_up_on
 from lastcall.drain.teardown import Marker
-from lastcall.drain.verdicts import Action, Verdict, Wave, endless_marks
+from lastcall.drain.verdicts import OVERRIDE, Action, Follows, Verdict, Wave, endless_marks
 from lastcall.drain.waves import PodOrder
 from lastcall.errors import DeniedError
 from lastcall.kube import jobs, owners, pods, volumes
@@ -22,41 +22,55 @@ from lastcall.teardown import stopping
 from lastcall.teardown.context import TeardownContext, summary
 from lastcall.teardown.notify import has_acknowledged
 
+_SHARED = Verdict(
+    Action.EVICT,
+    "it is a shared ShinyProxy container, which never ends, so it goes with the servers",
+    Wave.SERVERS,
+    follows=Follows.SESSIONS,
+)
+
 
 class Workloads:
     def __init__(self, site: TeardownContext, marker: Marker, settings: Settings) -> None:
         self._site = site
         self._marker = marker
-        self.settings = settings.model_copy(update={"at_deadline": "stop", "job_wait": 0.0})
+        self.settings = settings.model_copy(update={"at_deadline": "stop"})
         self._backends: list[LocalService] = site.insist(lambda: api_backends(site.kube))
-        now = site.clock.now()
-        deadline = max(marker.deadline, now + 1)
-        self._hold = Hold(now, deadline, deadline)
+        # Not from the marker's start: a rerun may come days later, and find other Jobs.
+        self._work_ends = site.clock.now() + settings.job_wait
         self._template_marks: dict[str | None, frozenset[str]] = {}  # By the owner's UID.
         self._staying: set[str] = set()  # The owners that may still make pods.
         self._jobs: dict[str, bool] = {}  # By UID: whether it is an uninstall hook.
+        self._refused_jobs: set[str] = set()  # Those that the policy in force names.
         self._workloads_gone_at: float | None = None
         self._volumes_done = False
         self._pods_gone_at: float | None = None
 
     def judge(self) -> list[Judged]:
         everyone, now = pods.pods_matching(self._site.kube, ""), self._site.clock.now()
-        marked = (self._with_template_marks(pod) for pod in everyone if not pod.finished)
-        judged = (judge_pod(pod, self.settings, now) for pod in marked)
+        marked = [self._with_template_marks(pod) for pod in everyone if not pod.finished]
+        if new := _jobs_of(marked) - self._jobs.keys():
+            self._jobs |= dict.fromkeys(new, False) | self._list_jobs()
+        judged = (
+            limit_work(judge_pod(pod, self.settings, now), self._work_ends, now) for pod in marked
+        )
         return [Judged(one.pod, self._verdict(one)) for one in judged]
 
-    def stop(self) -> None:
-        site = self._site
-        self._jobs = site.insist(self._list_jobs)
+    def stop(self, deadline: float) -> None:
+        site, now = self._site, self._site.clock.now()
+        deadline = max(deadline, now + 1)
+        hold = Hold(now, deadline, deadline)
+        self._backends = site.insist(lambda: api_backends(site.kube))
+        self._jobs |= site.insist(self._list_jobs)
         judged = site.insist(self.judge)
         staying = {
             each.pod.owner_uid for each in judged if not each.blocks and not each.pod.kill_at
         }
         staying -= {each.pod.owner_uid for each in judged if each.blocks}
         self._staying = set(filter(None, staying))
-        self._refuse_replacements(judged)
+        self._refuse_replacements()
         # Past the deadline, the later waves still get a little time to follow in order.
-        if left := site.wait(self._look, self._hold.deadline + STUCK_AFTER):
+        if left := site.wait(lambda: self._look(hold), deadline + STUCK_AFTER):
             site.warn(f"Gave up waiting for {summary(left)}")
 
     def _list_jobs(self) -> dict[str, bool]:
@@ -66,15 +80,10 @@ class Workloads:
         except DeniedError:
             return {}
 
-    def _new_jobs(self, judged: Sequence[Judged]) -> set[str]:
-        of_jobs = (one.pod for one in judged if one.blocks and one.pod.owner_kind == "Job")
-        return {pod.owner_uid for pod in of_jobs if pod.owner_uid} - self._jobs.keys()
-
-    def _refuse_replacements(self, judged: Sequence[Judged]) -> None:
-        known = dict.fromkeys(self._new_jobs(judged), False) | self._jobs
-        stopped = [uid for uid, is_hook in known.items() if not is_hook]
+    def _refuse_replacements(self) -> None:
+        stopped = {uid for uid, is_hook in self._jobs.items() if not is_hook}
         self._site.enforce(pod_policy(self._site.cluster, self._staying, stopped))
-        self._jobs = known
+        self._refused_jobs = stopped
 
     def _with_template_marks(self, pod: Pod) -> Pod:
         if not (endless_marks(pod.annotations) and pod.owner_kind in owners.KINDS):
@@ -105,32 +114,36 @@ class Workloads:
                 return Verdict(Action.EVICT, "it has not started")
             if has_acknowledged(pod, self._marker):
                 return Verdict(Action.EVICT, "it has acknowledged")
-        if verdict.action is Action.EVICT and verdict.wave <= Wave.CRITICAL:
+            if shinyproxy.is_shared(pod) and OVERRIDE not in pod.annotations:
+                return _SHARED
+        if verdict.action is Action.EVICT and verdict.wave <= Wave.CRITICAL and not verdict.is_work:
             return replace(verdict, reason="it is a workload")  # Nothing starts it again.
         return verdict
 
-    def _look(self) -> list[str]:
+    def _look(self, hold: Hold) -> list[str]:
         """Stops the pods whose turn it is, and returns what is waited for."""
         site, judged = self._site, self.judge()
-        if self._new_jobs(judged):
-            self._jobs |= self._list_jobs()
-            self._refuse_replacements(judged)
+        if _jobs_of(one.pod for one in judged if one.blocks) - self._refused_jobs:
+            self._refuse_replacements()
             judged = self.judge()
         now, blocking = site.clock.now(), [one for one in judged if one.blocks]
         attached = self._volumes_awaited(judged, now)
         apps = [one.pod for one in blocking if shinyproxy.is_app(one.pod)]
-        order = PodOrder(blocking, self._hold, self.settings, now, apps)
+        order = PodOrder(blocking, hold, self.settings, now, apps)
         after = "the volumes are detached" if attached else None
         moves = [(one.pod, order.move(one, after)) for one in blocking]
 
-        awaited = stopping.carry_out(site, moves, self._hold.deadline)
+        awaited = stopping.carry_out(site, moves, hold.deadline)
+        for one, (_, move) in zip(blocking, moves, strict=True):
+            if move.stop and one.verdict.is_work and not move.forced:
+                site.warn(f"Stopping {one.pod.title}: {one.verdict.reason}")
         for one in judged:
             if one.pod.kill_at is not None and now >= one.pod.kill_at + STUCK_AFTER:
                 site.warn(f"No longer waiting for {one.pod.title}: it is stuck terminating")
         return [
             *(f"volume {volume} to detach" for volume in attached),
             *awaited,
-            *([FLUSHING] if self._is_flushing(judged, now) else []),
+            *([FLUSHING] if now < hold.deadline and self._is_flushing(judged, now) else []),
         ]
 
     def _volumes_awaited(self, judged: Sequence[Judged], now: float) -> list[str]:
@@ -151,7 +164,11 @@ class Workloads:
         if not judged or any(one.blocks for one in judged):
             return False
         self._pods_gone_at = self._pods_gone_at or now
-        return now < min(self._pods_gone_at + self.settings.flush_pause, self._hold.deadline)
+        return now < self._pods_gone_at + self.settings.flush_pause
+
+
+def _jobs_of(some: Iterable[Pod]) -> set[str]:
+    return {pod.owner_uid for pod in some if pod.owner_kind == "Job" and pod.owner_uid}
 
 
 def claims_of(judged: Sequence[Judged]) -> set[str]:
