@@ -17,6 +17,7 @@ from lastcall.errors import ApiError, ClusterGoneError, DeniedError, LastcallErr
 from lastcall.kube.external_dns import ExternalDns
 from lastcall.settings import NO_STACK, Settings
 from lastcall.teardown import preflight, report, steps
+from lastcall.teardown.abort import abort
 from lastcall.teardown.context import AbortedError, TeardownContext
 from lastcall.teardown.gaps import Gaps
 from lastcall.teardown.leftovers import Circumstances, Leftover
@@ -85,7 +86,7 @@ class Command:
             for blocker in result.blockers:
                 say(blocker, "red")
             if result.blockers:
-                but = ", but for the sessions" if result.stopped_sessions else ""
+                but = ", but for sessions and Jobs" if result.stopped_sessions else ""
                 say(f"The workloads were not touched{but}. {self._ways_on()}")
             elif not found.leaks:
                 stack = None
@@ -96,7 +97,7 @@ class Command:
 
     def abort(self) -> Exit:
         preflight.check_permissions(self._site, preflight.to_abort(self._site), [])
-        found, deleted = steps.abort(self._site)
+        found, deleted = abort(self._site)
         if self.as_json:
             self._show_json(mode="abort", aborted=found, deleted=deleted)
         elif not found and not deleted:
@@ -108,9 +109,7 @@ class Command:
                 say(f"  {title}")
         return Exit.OK
 
-    def leaks(
-        self, *, volumes_leak: bool, dns: ExternalDns | None = None, skip_dns: bool = False
-    ) -> Exit:
+    def leaks(self, *, volumes_leak: bool, dns: ExternalDns | None, skip_dns: bool) -> Exit:
         """`dns` stands in for what the pods of external-dns would tell."""
         aws, state = self.connection.aws, "gone"
         try:
@@ -129,7 +128,7 @@ class Command:
             inventory, gaps = Inventory(aws, self.cluster, Clock()), Gaps()
             preflight.refuse_if_any([], inventory.denied_actions())
             known = Circumstances(self.cluster, state != "gone", volumes_leak=volumes_leak)
-            keepers = [] if skip_dns else [dns or ExternalDns(self.cluster)]
+            keepers = [] if skip_dns else [dns or ExternalDns(self.cluster, is_guess=True)]
             left = report.leftovers(inventory, known, gaps, keepers)
         found = self._report(report.with_protection(inventory, left), gaps)
         similar = near_names(inventory, self.cluster) if state == "gone" and not left else []
@@ -143,6 +142,8 @@ class Command:
             }
             say(f"Cluster {self.cluster} {headings[state]}.")
             found.show(live=state == "active")
+            if state == "gone" and not volumes_leak and found.keeps_volumes:
+                say("For the commands that delete volumes and their data, add --count-volumes.")
             if state == "gone" and not left:
                 meant = f"Did you mean {', '.join(similar)}?" if similar else "Check --region too."
                 say(f"Nothing is tagged with exactly that name. {meant}", "yellow")
@@ -224,9 +225,8 @@ class Command:
     def _report(self, leftovers: list[Leftover], gaps: Gaps) -> teardown_view.Report:
         given = self.connection
         profile = ["--profile", given.profile] if given.profile else []
-        context = ["--context", given.context] if given.context else []
         return teardown_view.Report(
-            leftovers, ["--region", given.aws.session.region_name, *profile], context, gaps.notes
+            leftovers, ["--region", given.aws.session.region_name, *profile], gaps.notes
         )
 
     def _show_json(self, **fields: Any) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from lastcall.aws.tagged_resources import Kind
 from lastcall.cli.output import plain, say, show_table
 from lastcall.clock import format_time
 from lastcall.drain.teardown import Step
@@ -13,7 +14,7 @@ from lastcall.teardown.context import summary
 from lastcall.teardown.leftovers import Fate, Leftover
 from lastcall.teardown.notify import awaited
 from lastcall.teardown.protection import protection_notes
-from lastcall.teardown.sessions import sessions_end_by
+from lastcall.teardown.sessions import sessions_among, sessions_end_by
 from lastcall.teardown.steps import Preview
 
 FORMAT = 1
@@ -38,12 +39,16 @@ _STYLES = {
 class Report:
     leftovers: Sequence[Leftover]
     aws_flags: Sequence[str]
-    kubectl_flags: Sequence[str]
-    not_checked: Sequence[str] = ()
+    not_checked: Sequence[str]
 
     @property
     def leaks(self) -> int:
         return sum(each.fate is Fate.LEAKED for each in self.leftovers)
+
+    @property
+    def keeps_volumes(self) -> bool:
+        kept = (each.resource for each in self.leftovers if each.fate is Fate.KEPT)
+        return any(resource.kind is Kind.VOLUME for resource in kept)
 
     def to_json(self) -> dict[str, Any]:
         resources = [
@@ -53,7 +58,7 @@ class Report:
                 "name": each.resource.name,
                 "fate": each.fate,
                 "reason": each.reason,
-                "command": each.command(self.aws_flags, self.kubectl_flags),
+                "command": each.command(self.aws_flags),
             }
             for each in self.leftovers
         ]
@@ -76,7 +81,7 @@ class Report:
             show_table(["", "kind", "resource", "why"], rows)
         if not foreseen:
             self._show_commands(Fate.LEAKED, "the leaks that nothing uses, in this order")
-            self._show_commands(Fate.KEPT, "what is kept, with any data in it")
+            self._show_commands(Fate.KEPT, "the records that external-dns will not delete")
         counts = Counter(each.fate for each in self.leftovers)
         shown = [fate for fate in Fate if counts[fate] or fate is not Fate.BLOCKS_VPC]
         say()
@@ -85,8 +90,7 @@ class Report:
         say(", ".join(f"{counts[fate]} {words[fate]}" for fate in shown) + ".", "bold")
 
     def _show_commands(self, fate: Fate, what: str) -> None:
-        flags = self.aws_flags, self.kubectl_flags
-        commands = (each.command(*flags) for each in self.leftovers if each.fate is fate)
+        commands = (each.command(self.aws_flags) for each in self.leftovers if each.fate is fate)
         if unique := dict.fromkeys(filter(None, commands)):
             say()
             say(f"To remove {what}:")
@@ -142,11 +146,22 @@ def show_plan(plan: Preview, *, stderr: bool) -> None:
 
     marker, facts = plan.marker, plan_json(plan)
     claims = "DELETE, with their data" if marker.delete_volumes else "keep claims"
-    sessions = {"wait for sessions": pods(Action.WAIT)}
+    first = sessions_among(plan.pods)
     details = {
         Step.NOTIFY: {f"wait until {format_time(marker.acknowledge_by)}": facts["awaits"]},
-        Step.RELEASE: {**(sessions if plan.sessions_first else {}), "delete": _released(plan)},
-        Step.WORKLOADS: {"stop": pods(Action.EVICT), **({} if plan.sessions_first else sessions)},
+        Step.RELEASE: {
+            "wait for sessions": [one.pod.title for one in first if not one.verdict.is_work],
+            "wait for Jobs": [one.pod.title for one in first if one.verdict.is_work],
+            "delete": _released(plan),
+        },
+        Step.WORKLOADS: {
+            "stop": pods(Action.EVICT),
+            "wait for": [
+                one.pod.title
+                for one in plan.pods
+                if one.verdict.action is Action.WAIT and one.pod.is_daemon
+            ],
+        },
         Step.CONTROLLERS: {
             claims: [each.key for each in plan.claims],
             "delete, with their nodes": [each.title for each in plan.node_pools],
@@ -163,6 +178,6 @@ def show_plan(plan: Preview, *, stderr: bool) -> None:
                 say(f"      {verb} ({len(names)}): {summary(names, 10)}", stderr=stderr)
     if plan.sessions_first:
         until = format_time(sessions_end_by(marker))
-        say(f"Sessions keep their load balancers, and get until {until}.", stderr=stderr)
+        say(f"Nothing is deleted until those have ended, or until {until}.", stderr=stderr)
     for note in facts["blockers"]:
         say(f"It would stop after step 3: {note}", "yellow", stderr=stderr)

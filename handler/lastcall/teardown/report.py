@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from lastcall.aws import eks
 from lastcall.aws.cluster_machines import Machine, machines_of
-from lastcall.aws.route53 import record_sets
 from lastcall.aws.tagged_resources import Inventory, Kind, Resource, clusters_in
 from lastcall.drain.teardown import Step
 from lastcall.errors import ApiError, DeniedError
@@ -40,7 +39,7 @@ def of_live_cluster(
     site: TeardownContext,
     *,
     volumes_leak: bool,
-    with_dns: bool = True,
+    with_dns: bool,
     pools_stay: bool = False,
     keepers: Sequence[ExternalDns] = (),
 ) -> list[Leftover]:
@@ -53,12 +52,11 @@ def of_live_cluster(
 def leftovers(
     inventory: Inventory,
     known: Circumstances,
-    gaps: Gaps | None = None,
-    keepers: Sequence[ExternalDns] = (),
+    gaps: Gaps,
+    keepers: Sequence[ExternalDns],
     function_name: str = "",
 ) -> list[Leftover]:
     """Leaks come first, in the order in which they can be deleted."""
-    gaps = gaps or Gaps()
     machines = gaps.attempt("Instances", lambda: machines_of(inventory))
     loose = [each for each in machines if not (each.in_group or each.ended)]
     tagged = [*inventory.read(), *(each.instance for each in loose)]
@@ -109,7 +107,7 @@ def _sparing_what_serves(
 ) -> list[Leftover]:
     """A balancer with no owner can still serve, as when another cluster has bound its group."""
     kinds = (Kind.CLASSIC, Kind.TARGET_GROUP)
-    asked = [one.resource for one in found if one.command((), ()) and one.resource.kind in kinds]
+    asked = [one.resource for one in found if one.command(()) and one.resource.kind in kinds]
     busy = gaps.attempt(_HEALTH, lambda: list(filter(inventory.serves, asked)))
     if _HEALTH in gaps and known.is_live:
         busy = asked
@@ -131,10 +129,11 @@ def _records(
             gaps.add(_RECORDS, f"external-dns {each.opaque}")
     keepers = [each for each in keepers if not each.opaque]
     try:
-        records = dns.owned_records(record_sets(inventory.aws), keepers) if keepers else []
+        records = dns.owned_records(inventory.zones.record_sets(), keepers) if keepers else []
     except ApiError as error:  # Not only a denial: many networks have no way to Route 53.
         gaps.add(_RECORDS, error)
         return []
-    balancers = inventory.all_of(Kind.BALANCER, Kind.CLASSIC) if records else []
-    of_others = {each.host for each in balancers if not inventory.owns(each)}
-    return [dns.judge_record(each, known, of_others) for each in records]
+    if not records:
+        return []
+    hosts = dns.Hosts.read(inventory)
+    return [dns.judge_record(record, known, hosts) for record in records]
