@@ -10,10 +10,15 @@ from lastcall_sandbox.cluster.definitions import defined
 from lastcall_sandbox.timing import Timers
 
 _API, _KIND = "elbv2.k8s.aws/v1beta1", "TargetGroupBinding"
+_CACHE_TIME = 300.0  # For so long it does not read a healthy target again.
 
 
 class IpController:
-    """`lag` after a Service's endpoints change, it makes its pool match the ready ones."""
+    """`lag` after a Service's endpoints change, it makes its pool match them.
+
+    It wants the ready ones, and those whose containers are ready and that are not terminating.
+    A target that someone else deregistered is put back then, unless its cache hides that.
+    """
 
     def __init__(self, stack: ExitStack, admin: Admin, timers: Timers, slices: Watch) -> None:
         self.lag = 0.5
@@ -22,6 +27,7 @@ class IpController:
         self._timers = timers
         self._slices = slices
         self._pools: dict[tuple[str, str], Pool] = {}  # By the Service's namespace and name.
+        self._caches: dict[str, tuple[float, set[str]]] = {}  # By pool: when, and who is healthy.
         self._is_installed = False
         self._lock = threading.Lock()
         slices.listeners.append(self._on_slice)
@@ -66,18 +72,43 @@ class IpController:
             pool = self._pools.get(key)
             if pool is None:
                 return
-            ready = {
+            wanted = {
                 endpoint["addresses"][0]
                 for part in self._slices.all()
                 if _service_of(part) == key
                 for endpoint in part["endpoints"] or []
-                if endpoint["conditions"]["ready"]
+                if self._is_wanted(key[0], endpoint)
             }
-            registered = {target.instance_id for target in pool.listed() if not target.leaving}
-            for address in registered - ready:
+            healthy = self._cached_as_healthy(pool)
+            registered = healthy | {each.instance_id for each in pool.listed() if not each.leaving}
+            for address in sorted(registered - wanted):
+                healthy.discard(address)
                 pool.deregister(address, pool.port, by="controller")
-            for address in ready - registered:
+            for address in sorted(wanted - registered):
                 pool.register(address, pool.port)
+
+    def _is_wanted(self, namespace: str, endpoint: Json) -> bool:
+        conditions = endpoint["conditions"]
+        if conditions["ready"] or conditions.get("terminating"):
+            return bool(conditions["ready"])
+        path = f"{collection('v1', 'Pod', namespace)}/{endpoint['targetRef']['name']}"
+        pod = self._admin.attempt("GET", path)
+        return pod is not None and any(
+            (condition["type"], condition["status"]) == ("ContainersReady", "True")
+            for condition in pod["status"].get("conditions") or []
+        )
+
+    def _cached_as_healthy(self, pool: Pool) -> set[str]:
+        now = pool.clock.now()
+        if pool.id not in self._caches or now >= self._caches[pool.id][0] + _CACHE_TIME:
+            self._caches[pool.id] = now, set()
+        healthy = self._caches[pool.id][1]
+        healthy.update(
+            target.instance_id
+            for target in pool.listed()
+            if target.health == "healthy" and not target.leaving
+        )
+        return healthy
 
 
 def _service_of(part: Json) -> tuple[str, str]:

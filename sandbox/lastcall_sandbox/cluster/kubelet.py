@@ -4,6 +4,7 @@ import itertools
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from copy import deepcopy
 from dataclasses import dataclass, field
 
 from lastcall.clock import Clock, format_time
@@ -13,6 +14,9 @@ from lastcall_sandbox.timing import Timers, seconds
 APP_LABEL = "sandbox.lastcall/app"
 START = "sandbox.lastcall/start"  # How long the pod takes to become ready.
 SHUTDOWN = "sandbox.lastcall/shutdown"  # How long it takes to exit after SIGTERM.
+STATUS_TICK = 10.0  # A kubelet compares each pod's status with its own view this often.
+_OWN_CONDITIONS = ("Ready", "ContainersReady")
+_LONG_AGO = "2020-01-01T00:00:00Z"
 
 
 @dataclass
@@ -28,6 +32,8 @@ class Life:
     killed: bool = False  # It did not get to exit by itself.
     address: str = ""
     app: str = ""  # From its label, which may be taken off later.
+    fails_probe: bool = False
+    status: Json = field(default_factory=dict, repr=False)  # The kubelet's own view.
 
     @property
     def uid(self) -> str:
@@ -46,17 +52,26 @@ class Life:
 
 
 class Kubelet:
-    """Listeners get a life and one of "ready", "sigterm" and "gone"."""
+    """Listeners get a life and one of "ready", "sigterm" and "gone".
+
+    A pod's status is the kubelet's own. What anyone else writes there lasts until the next tick,
+    or until the status really changes.
+    """
 
     def __init__(self, admin: Admin, clock: Clock, timers: Timers, pods: Watch) -> None:
         self.lives: dict[str, Life] = {}
         self.listeners: list[Callable[[Life, str], None]] = []
         self.silent: set[str] = set()  # Nodes whose kubelet does nothing.
+        self.first_tick = clock.now()
+        # The real controllers do not follow the sandbox's clock, and distrust a time in their
+        # future. So a new pod says that it has long been ready, unless this is turned off.
+        self.backdates_readiness = True
         self._admin = admin
         self._clock = clock
         self._timers = timers
         self._addresses = itertools.count(1)
         self._at_once: list[dict[str, str]] = []
+        self._to_restore: set[str] = set()  # By UID, at the next tick.
         self._lock = threading.RLock()
         pods.listeners.append(self._on_pod)
 
@@ -80,7 +95,34 @@ class Kubelet:
     def exit(self, life: Life, phase: str = "Succeeded") -> None:
         """The pod's program ends by itself."""
         self._end(life, killed=False)
-        self._set_status(life, {"phase": phase})
+        patch = {"metadata": {"uid": life.uid}, "status": {"phase": phase}}
+        self._admin.attempt("PATCH", pod_path(life.pod) + "/status", patch)
+
+    def exit_container(self, life: Life, name: str) -> None:
+        """One container's program ends by itself, and the others run on."""
+        ended = {"exitCode": 0, "reason": "Completed", "finishedAt": format_time(self._clock.now())}
+        with self._lock:
+            for container in life.status["containerStatuses"]:
+                if container["name"] == name:
+                    container["state"] = {"terminated": ended}
+            self._note_readiness(life, format_time(self._clock.now()))
+        self._write_status(life)
+
+    def fail_probe(self, life: Life) -> None:
+        """The pod runs on, but is really unready. One that has not started yet starts unready."""
+        self._probe(life, fails=True)
+
+    def pass_probe(self, life: Life) -> None:
+        self._probe(life, fails=False)
+
+    def _probe(self, life: Life, *, fails: bool) -> None:
+        with self._lock:
+            life.fails_probe = fails
+            has_changed = life.running and self._note_readiness(
+                life, format_time(self._clock.now())
+            )
+        if has_changed:
+            self._write_status(life)
 
     def _on_pod(self, pod: Json, deleted: bool) -> None:
         node, metadata = pod["spec"].get("nodeName"), pod["metadata"]
@@ -91,36 +133,74 @@ class Kubelet:
             life = self.lives[metadata["uid"]] = Life(pod, metadata["name"], node)
             life.app = life.labels.get(APP_LABEL, "")
             at_once = any(each.items() <= life.labels.items() for each in list(self._at_once))
-            self._timers.after(0 if at_once else life.span(START), lambda: self._start(life))
+            delay = 0 if at_once else life.span(START)
+            self._timers.after(delay, lambda: self._start(life, backdated=at_once))
         life.pod = pod
         if (deleted or "deletionTimestamp" in metadata) and life.signalled_at is None:
             life.signalled_at = self._clock.now()
             self._begin_stopping(life, metadata.get("deletionGracePeriodSeconds", 0))
         if deleted:
             self._end(life, killed=True)
+        elif _is_overwritten(life):
+            self._restore_at_next_tick(life)
 
-    def _start(self, life: Life) -> None:
+    def _start(self, life: Life, *, backdated: bool) -> None:
         with self._lock:
             if life.signalled_at is not None or life.gone_at is not None:
                 return
             life.ready_at, number = self._clock.now(), next(self._addresses)
             # EndpointSlices refuse loopback addresses. This one is a label, and is never dialled.
             life.address = f"198.18.{number // 250}.{number % 250 + 1}"
+            now = format_time(life.ready_at)
+            life.status = _running(life, now)
+            is_backdated = (backdated or self.backdates_readiness) and not life.fails_probe
+            self._note_readiness(life, _LONG_AGO if is_backdated else now)
             self._tell(life, "ready")
-        now, address = format_time(life.ready_at), life.address
-        state = {"ready": True, "restartCount": 0, "state": {"running": {"startedAt": now}}}
-        status = {
-            "phase": "Running",
-            "startTime": now,
-            "podIP": address,
-            "podIPs": [{"ip": address}],
-            "conditions": [{"type": "Ready", "status": "True", "lastTransitionTime": _LONG_AGO}],
-            "containerStatuses": [
-                {"name": each["name"], "image": each["image"], "imageID": "", **state}
-                for each in life.pod["spec"]["containers"]
-            ],
-        }
-        self._set_status(life, status)
+        self._write_status(life)
+
+    def _note_readiness(self, life: Life, since: str) -> bool:
+        """Brings the kubelet's own view up to date. Returns whether the pod's readiness changed."""
+        containers = life.status["containerStatuses"]
+        for container in containers:
+            container["ready"] = "running" in container["state"] and not life.fails_probe
+        ready = str(all(container["ready"] for container in containers))
+        if _readiness(life.status).get("Ready") == ready:
+            return False
+        life.status["conditions"] = [
+            {"type": kind, "status": ready, "lastTransitionTime": since} for kind in _OWN_CONDITIONS
+        ]
+        return True
+
+    def _restore_at_next_tick(self, life: Life) -> None:
+        """Only a tick that has work gets a timer, as each timer slows a sandbox that skips time."""
+
+        def restore() -> None:
+            self._to_restore.discard(life.uid)
+            if _is_overwritten(life):
+                self._write_status(life)
+
+        if life.uid not in self._to_restore:
+            self._to_restore.add(life.uid)
+            since_last = (self._clock.now() - self.first_tick) % STATUS_TICK
+            self._timers.after(STATUS_TICK - since_last, restore)
+
+    def _write_status(self, life: Life) -> None:
+        """Keeps the conditions that others own. A merge patch replaces the list, hence the loop."""
+        pod: Json | None = life.pod
+        while pod and pod["metadata"]["uid"] == life.uid and life.running:
+            others = [
+                condition
+                for condition in pod["status"].get("conditions") or []
+                if condition["type"] not in _OWN_CONDITIONS
+            ]
+            status = life.status | {"conditions": [*life.status["conditions"], *others]}
+            patch = {
+                "metadata": {"resourceVersion": pod["metadata"]["resourceVersion"]},
+                "status": status | {"containerStatuses": deepcopy(status["containerStatuses"])},
+            }
+            if self._admin.attempt("PATCH", pod_path(pod) + "/status", patch):
+                return
+            pod = self._admin.attempt("GET", pod_path(pod))
 
     def _begin_stopping(self, life: Life, grace: float) -> None:
         pre_stop = max(
@@ -139,6 +219,8 @@ class Kubelet:
                 self._end(life, killed=needs > grace)
                 self._admin.remove_now(life.pod)
 
+        if _is_overwritten(life):  # A deletion makes a kubelet report at once.
+            self._timers.after(0, lambda: self._write_status(life))
         self._timers.after(min(pre_stop, grace), sigterm)
         self._timers.after(min(needs, grace), finish)
 
@@ -152,10 +234,38 @@ class Kubelet:
         for listener in self.listeners:
             listener(life, what)
 
-    def _set_status(self, life: Life, status: Json) -> None:
-        patch = {"metadata": {"uid": life.uid}, "status": status}
-        self._admin.attempt("PATCH", pod_path(life.pod) + "/status", patch)
+
+def _running(life: Life, now: str) -> Json:
+    state = {"imageID": "", "restartCount": 0, "state": {"running": {"startedAt": now}}}
+    return {
+        "phase": "Running",
+        "startTime": now,
+        "podIP": life.address,
+        "podIPs": [{"ip": life.address}],
+        "containerStatuses": [
+            {"name": container["name"], "image": container["image"], **state}
+            for container in life.pod["spec"]["containers"]
+        ],
+    }
 
 
-# The real controllers do not follow the sandbox's clock, and distrust a time in their future.
-_LONG_AGO = "2020-01-01T00:00:00Z"
+def _readiness(status: Json) -> dict[str, object]:
+    """Of the pod, and of each container."""
+    conditions = {
+        condition["type"]: condition["status"]
+        for condition in status.get("conditions") or []
+        if condition["type"] in _OWN_CONDITIONS
+    }
+    return conditions | {
+        each["name"]: each["ready"] for each in status.get("containerStatuses", [])
+    }
+
+
+def _is_overwritten(life: Life) -> bool:
+    """Whether the API server shows a running pod otherwise than its kubelet sees it."""
+    shown = life.pod["status"]
+    return (
+        life.running
+        and shown.get("phase") == "Running"
+        and _readiness(shown) != _readiness(life.status)
+    )
