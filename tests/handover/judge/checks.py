@@ -1,0 +1,112 @@
+"""Holds lastcall's record, and what a plain drain would have cost, against the harms."""
+
+from typing import NamedTuple
+
+from tests.handover.history import NEVER
+from tests.handover.judge.harms import Kind, Toll
+from tests.handover.scenarios import HOLD
+
+# The harms that bear a disruption out. For any other kind of disruption, every harm does.
+_BORNE_OUT_BY = {
+    "last-replica": {Kind.GAP},
+    "uncovered-lag": {Kind.LATE_REQUESTS},
+    "died-serving": {Kind.DIED_SERVING},
+    "work-cut-short": {Kind.WORK_LOST},
+}
+_SEEN_WHOLE = ("clean", "disrupted", "forced")  # These outcomes claim to list every harm.
+_SLACK = 3.0  # Seconds of loss, as two plays never keep quite the same time.
+_LASTING = 200.0  # A longer loss may end only because the play does.
+
+
+class Fault(NamedTuple):
+    kind: str
+    workload: str
+    text: str
+
+
+def tolls_of(scenario, history):
+    return [Toll(workload, scenario, history) for workload in scenario.workloads]
+
+
+def untold_harms(tolls, history):
+    """`clean` means no harm, and one workload's disruption does not speak for another's."""
+    for toll in tolls:
+        for harm in toll.harms:
+            own = [each for each in history.departures if each.node == harm.node]
+            if all(each.outcome == "clean" for each in own or history.departures):
+                yield Fault(f"clean, but {harm.kind}", harm.workload, str(harm))
+            elif not _was_stopped_first(toll) and not _is_told(harm, tolls, history):
+                yield Fault(f"not told: {harm.kind}", harm.workload, str(harm))
+
+
+def false_alarms(tolls, history):
+    for departure in history.departures:
+        for disruption in departure.disruptions:
+            named = _named(disruption, tolls)
+            kinds = _BORNE_OUT_BY.get(disruption.kind, set(Kind))
+            if not any(
+                kinds & {harm.kind for harm in toll.harms}
+                or _cannot_be_ruled_out(disruption, toll, departure)
+                for toll in named
+            ):
+                name = named[0].workload.name if len(named) == 1 else ""
+                yield Fault(f"false alarm: {disruption.kind}", name, disruption.text)
+
+
+def broken_promises(tolls, history):
+    """A budget may give way for the deadline, which takes half of the hold at most."""
+    due_at = {each.node: each.began_at + HOLD / 2 for each in history.departures}
+    for toll in tolls:
+        for harm in toll.harms:
+            is_early = harm.at < due_at.get(harm.node, NEVER)
+            if harm.kind == Kind.LEFT_POLICY or (harm.kind == Kind.BUDGET_UNDERCUT and is_early):
+                yield Fault(str(harm.kind), harm.workload, str(harm))
+
+
+def worse_off(tolls, plain_tolls):
+    for toll, plain in zip(tolls, plain_tolls, strict=True):
+        name, loss, plain_loss = toll.workload.name, toll.loss, plain.loss_with_mishaps
+        if toll.harms and min(loss, _LASTING) > plain_loss + _SLACK * bool(plain_loss):
+            text = f"{name} lost {loss:.1f}s of requests, and {plain_loss:.1f}s in a plain drain"
+            yield Fault("worse off: requests", name, text)
+        new = {harm.kind for harm in toll.harms} - {harm.kind for harm in plain.harms}
+        for kind in sorted(new & {Kind.WORK_LOST, Kind.BUDGET_UNDERCUT}):
+            yield Fault(f"worse off: {kind}", name, f"a plain drain spared {name} that")
+
+
+def _cannot_be_ruled_out(disruption, toll, departure):
+    """The only excuses for a disruption with no harm."""
+    taken = [pod for pod in toll.pods if pod.node == departure.node and toll.was_taken(pod)]
+    if any(pod.removed_at < 0 for pod in taken):
+        return True  # Someone else stopped it before the hook, so lastcall did not see how.
+    if disruption.kind == "last-replica":
+        # Its successor happened to be ready before its preStop hook had ended.
+        return bool(toll.workload.target) and any(map(toll.was_last_endpoint, taken))
+    if disruption.kind == "wait-given-up":
+        # Its budget never agreed, and may have had reasons that no count of pods shows.
+        return bool(toll.workload.budget) and any(pod.removed_by == "deletion" for pod in taken)
+    return False
+
+
+def _was_stopped_first(toll):
+    return any(pod.removed_at < 0 and toll.was_taken(pod) for pod in toll.pods)
+
+
+def _is_told(harm, tolls, history):
+    return any(
+        departure.outcome not in _SEEN_WHOLE
+        or any(
+            toll.workload.name == harm.workload
+            for disruption in departure.disruptions
+            for toll in _named(disruption, tolls)
+        )
+        for departure in history.departures
+    )
+
+
+def _named(disruption, tolls):
+    """A disruption that names no workload is about the whole node."""
+    for text in (disruption.subject, disruption.text):
+        if named := [toll for toll in tolls if toll.workload.name in text]:
+            return named
+    return tolls

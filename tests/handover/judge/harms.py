@@ -1,0 +1,157 @@
+"""What a departure cost one workload. What a mishap did by itself is not the departure's doing."""
+
+import math
+from dataclasses import dataclass
+from enum import StrEnum
+from itertools import pairwise
+
+from tests.handover.judge.traffic import Traffic, works
+from tests.handover.manifests import labels
+from tests.handover.scenarios import NewVersion
+
+_INSTANT = 1e-6
+_SLIVER = 0.1  # Seconds. A watch on the real control plane can be late by so much.
+
+
+class Kind(StrEnum):
+    GAP = "gap"  # No request reached a working pod.
+    LATE_REQUESTS = "late requests"  # Some went to a pod that was stopped, or to where it had been.
+    DIED_SERVING = "died serving"  # Some went to a pod that had died with its instance.
+    DEAD_NODE = "dead node"  # Some went to an instance that was off.
+    WORK_LOST = "work lost"
+    BUDGET_UNDERCUT = "budget undercut"
+    LEFT_POLICY = "left its policy"
+
+
+@dataclass
+class Harm:
+    kind: Kind
+    workload: str
+    node: str | None  # None if it is not about one node.
+    at: float
+    way: str = ""  # By which the failed requests came.
+    seconds: float = 0.0
+
+    def __str__(self):
+        span = f" for {self.seconds:.1f}s {self.way}" if self.way else ""
+        return f"{self.workload}: {self.kind} at {self.at:.1f}{span}"
+
+
+class Toll:
+    """Losses are in seconds, summed over the ways in: half of one way's requests for 4 s is 2."""
+
+    def __init__(self, workload, scenario, history):
+        self.workload, self.traffic = workload, Traffic(workload, history)
+        self.pods = self.traffic.pods
+        self.loss = 0.0
+        self.loss_with_mishaps = 0.0
+        self._found = {}
+        self._rolled_at = min(
+            (
+                each.at
+                for each in scenario.mishaps
+                if isinstance(each, NewVersion) and each.workload == workload.name
+            ),
+            default=math.inf,
+        )
+        inside = (at for at in self.traffic.moments() if history.began_at < at < history.ended_at)
+        self._moments = sorted({history.began_at, history.ended_at, *inside})
+        for way in self.traffic.ways():
+            self._count_requests(way)
+        self.harms = [harm for harm in self._found.values() if harm.seconds > _SLIVER]
+        self.harms += [*self._lost_work(), *self._undercuts(), *self._policy_exits()]
+
+    def was_taken(self, pod):
+        """Whether the departure removed it. Only a rollout has another reason to remove a pod."""
+        is_outdated = pod.is_old_version and pod.removed_at >= self._rolled_at
+        return bool(pod.removed_by) and not (pod.removed_by == "controller" and is_outdated)
+
+    def was_last_endpoint(self, pod):
+        before, after = pod.removed_at - _INSTANT, pod.removed_at + _SLIVER
+        others = (other for other in self.pods if other is not pod)
+        return works(pod, before) and not any(self._is_healthy(one, after) for one in others)
+
+    def _count_requests(self, way):
+        gap_is_ours = None  # Its beginning decides that.
+        for begin, end in pairwise(self._moments):
+            at, span = (begin + end) / 2, end - begin
+            routes = self.traffic.routes(way, at)
+            failing = [route for route in routes if not self.traffic.arrives(route, at)]
+            self.loss_with_mishaps += span * sum(route.share for route in failing)
+            is_gap = len(failing) == len(routes)
+            if not is_gap:
+                gap_is_ours = None
+            elif gap_is_ours is None:
+                gap_is_ours = self._was_emptied_by_departure(self.pods, at)
+            causes = [(self._cause(route, at, is_gap), route.share) for route in failing]
+            found = {cause for cause, _ in causes if cause}
+            if is_gap and (gap_is_ours or any(self._is_withheld(pod, at) for pod in self.pods)):
+                found.add((Kind.GAP, None))
+                self.loss += span
+            else:
+                self.loss += span * sum(share for cause, share in causes if cause)
+            for kind, node in sorted(found, key=str):
+                harm = Harm(kind, self.workload.name, node, begin, way)
+                self._found.setdefault((kind, node, way), harm).seconds += span
+
+    def _cause(self, route, at, is_gap):
+        """A failing route's kind of harm, and its node. None if a mishap or a gap explains it."""
+        pod = route.pod
+        if self.traffic.is_off(route.via, at):
+            return Kind.DEAD_NODE, route.via
+        if pod is None:
+            behind = self.traffic.behind(route.via)
+            is_ours = not is_gap and self._was_emptied_by_departure(behind, at)
+            return (Kind.LATE_REQUESTS, route.via) if is_ours else None
+        if self.was_taken(pod) and at >= pod.stopped_at and works(pod, pod.stopped_at - _INSTANT):
+            return Kind.DIED_SERVING if pod.removed_by == "power" else Kind.LATE_REQUESTS, pod.node
+        return None
+
+    def _was_emptied_by_departure(self, pods, at):
+        """Whether the departure holds one of them back, or took the last one that was lost."""
+        losses = [(pod.removed_at, self.was_taken(pod), pod) for pod in pods]
+        losses += [(pod.broken[0], False, pod) for pod in pods]
+        past = [(t, ours) for t, ours, pod in losses if t <= at and works(pod, t - _INSTANT)]
+        return max(past, default=(0, False))[1] or any(self._is_withheld(pod, at) for pod in pods)
+
+    def _is_withheld(self, pod, at):
+        """Whether it could serve, but was taken out of its Service or its target group."""
+        is_out = not self.traffic.is_endpoint(pod, at) or self.traffic.is_deregistered(pod, at)
+        return is_out and at < pod.removed_at and works(pod, at) and works(pod, at - _SLIVER)
+
+    def _is_healthy(self, pod, at):
+        is_cut_off = self.workload.target == "ip" and self.traffic.is_deregistered(pod, at)
+        return works(pod, at) and self.traffic.is_endpoint(pod, at) and not is_cut_off
+
+    def _lost_work(self):
+        for pod in self.pods if self.workload.work else ():
+            if pod.removed_by and pod.started_at < pod.removed_at and not pod.has_finished:
+                yield Harm(Kind.WORK_LOST, pod.workload, pod.node, pod.removed_at)
+
+    def _undercuts(self):
+        """Each time that the departure took a healthy pod, and fewer were left than promised."""
+        if not self.workload.budget:
+            return
+        field, amount = self.workload.budget
+        replicas = self.workload.replicas
+        if isinstance(amount, str):
+            amount = math.ceil(replicas * int(amount.removesuffix("%")) / 100)
+        promised = amount if field == "minAvailable" else replicas - amount
+        for at in self._moments[1:]:
+            before, after = at - _INSTANT, at + _INSTANT
+            left = [pod for pod in self.pods if self._is_healthy(pod, after)]
+            for pod in self.pods if len(left) < promised else ():
+                if pod not in left and self._is_healthy(pod, before):
+                    is_removed = pod.removed_at <= after
+                    if self.was_taken(pod) if is_removed else works(pod, after):
+                        yield Harm(Kind.BUDGET_UNDERCUT, pod.workload, pod.node, at)
+
+    def _policy_exits(self):
+        if not self.workload.policy:
+            return
+        selector = labels(self.workload, self.workload.policy[1]).items()
+        for pod in self.pods:
+            for at, shown in zip(pod.shown.times, pod.shown.values, strict=True):
+                if shown.labels and at < pod.gone_at and not selector <= shown.labels.items():
+                    yield Harm(Kind.LEFT_POLICY, pod.workload, pod.node, at)
+                    break

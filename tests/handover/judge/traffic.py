@@ -1,0 +1,92 @@
+"""Where a workload's requests went at a given moment."""
+
+from typing import NamedTuple
+
+from tests.handover.history import NEVER, Pod, Series
+from tests.handover.manifests import service_selector
+
+INSIDE, OUTSIDE = "in the cluster", "through the balancer"
+PROXY_LAG = 1.0  # kube-proxy syncs at most once a second.
+BALANCER_LAG = {"alb": 10.0, "nlb": 120.0}  # A deregistered target gets new requests for so long.
+
+
+class Route(NamedTuple):
+    share: float  # Of all requests.
+    via: str | None  # The node that a balancer sends them to.
+    pod: Pod | None  # None: there is no endpoint for them.
+
+
+def works(pod, at):
+    return pod.started_at <= at < pod.stopped_at and not pod.broken[0] <= at < pod.broken[1]
+
+
+class Traffic:
+    def __init__(self, workload, history):
+        self.pods = history.pods_of(workload)
+        self._workload = workload
+        self._selector = service_selector(workload).items() if workload.target else {}.items()
+        self._targets = history.targets.get(workload.name, Series(()))
+        self._lag = BALANCER_LAG[workload.balancer]
+        self._off_at = {each.node: each.off_at for each in history.departures}
+
+    def moments(self):
+        """All at which a route, or what is at its end, may change."""
+        left = {target.deregistered_at for targets in self._targets.values for target in targets}
+        moments = {*self._targets.times, *self._off_at.values(), *left}
+        moments |= {at + self._lag for at in left}
+        for pod in self.pods:
+            moments |= {pod.started_at, pod.stopped_at, *pod.broken, *pod.shown.times}
+            moments |= {at + PROXY_LAG for at in pod.shown.times}
+        return moments
+
+    def ways(self):
+        """A Service has callers in the cluster, whether or not it has a balancer too."""
+        return {None: [], "in-cluster": [INSIDE]}.get(self._workload.target, [INSIDE, OUTSIDE])
+
+    def routes(self, way, at):
+        if way == INSIDE:
+            return self._through_proxy(at, 1.0, None)
+        listed = [each for each in self._targets.at(at) if at < each.deregistered_at + self._lag]
+        # With no healthy target, a balancer tries them all.
+        ids = [each.id for each in [one for one in listed if one.health == "healthy"] or listed]
+        if not ids:
+            return [Route(1.0, None, None)]
+        if self._workload.target == "ip":
+            return [Route(1 / len(ids), None, pod) for pod in self.pods if pod.address in ids]
+        return [route for node in ids for route in self._through_proxy(at, 1 / len(ids), node)]
+
+    def arrives(self, route, at):
+        return route.pod is not None and works(route.pod, at) and not self.is_off(route.via, at)
+
+    def is_off(self, node, at):
+        return at >= self._off_at.get(node, NEVER)
+
+    def is_endpoint(self, pod, at):
+        """Whether it is ready and in its Service, if it has one."""
+        return self._is_serving(pod, at) and not pod.shown.at(at).is_terminating
+
+    def is_deregistered(self, pod, at):
+        """Whether a balancer's only way to it was closed, other than by the pod's own state."""
+        return any(
+            at >= each.deregistered_at
+            and (
+                (each.id, each.deregistered_by) == (pod.address, "api")
+                or (each.id, self._workload.target) == (pod.node, "local")
+            )
+            for each in self._targets.at(at)
+        )
+
+    def behind(self, node):
+        """The pods that a request through that node can reach."""
+        is_local = node and self._workload.target == "local"
+        return [pod for pod in self.pods if pod.node == node or not is_local]
+
+    def _through_proxy(self, at, share, node):
+        """With no ready endpoint, kube-proxy falls back to terminating ones that still serve."""
+        serving = [pod for pod in self.behind(node) if self._is_serving(pod, at - PROXY_LAG)]
+        pods = [pod for pod in serving if self.is_endpoint(pod, at - PROXY_LAG)] or serving
+        return [Route(share / len(pods), node, pod) for pod in pods] or [Route(share, node, None)]
+
+    def _is_serving(self, pod, at):
+        shown = pod.shown.at(at)
+        return shown.is_ready and self._selector <= shown.labels.items()

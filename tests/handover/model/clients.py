@@ -1,0 +1,98 @@
+"""Two ways to call the model: as its administrator, and as the function with its own rights."""
+
+import json
+import math
+from functools import cache
+from pathlib import Path
+from types import SimpleNamespace
+from urllib.parse import parse_qsl
+
+import yaml
+
+from lastcall_sandbox.cluster.admin import Admin, RefusedError
+from tests.handover.model.api import Call, answer
+from tests.handover.model.store import StatusError
+from tests.simulation.world import Killed
+
+_RBAC = Path(__file__).parents[3] / "infra" / "rbac.yaml"
+_LATENCY = 0.01  # So that the cluster can change between two calls of a pass.
+
+
+class ModelAdmin(Admin):
+    def __init__(self, store):
+        self._store = store
+
+    def request(self, method, path, body=None, **query):
+        try:
+            return answer(self._store, Call.parse(method, path), body, query)
+        except StatusError as error:
+            raise RefusedError(error.code, str(error)) from None
+
+
+class Transport:
+    """Stands in for the official ApiClient, so that all of the function's own client runs."""
+
+    configuration = SimpleNamespace(host="https://model.invalid")
+
+    def __init__(self, store, bugs):
+        self.writes_to_live = math.inf  # Lambda kills the function after so many more.
+        self._store = store
+        self._bugs = bugs
+
+    def param_serialize(self, method, path, header_params, **_):
+        return method, path, header_params, None, None
+
+    def call_api(self, method, url, headers, body, *_):
+        path, _, query = url.partition("?")
+        call, body = Call.parse(method, path), json.loads(json.dumps(body))
+        try:
+            self._store.clock.sleep(_LATENCY)
+            _authorize(call)
+            reply = answer(self._store, call, body, dict(parse_qsl(query)), headers["Content-Type"])
+            status = 201 if method == "POST" else 200
+        except StatusError as error:
+            status, reply = error.code, error.body
+        except Exception as error:
+            self._bugs.append(error)  # The function would take it for an outage.
+            raise
+        if method != "GET" and call.plural != "events":
+            self.writes_to_live -= 1
+            if self.writes_to_live == 0:
+                raise Killed
+        return SimpleNamespace(status=status, read=json.dumps(reply).encode)
+
+
+def _authorize(call):
+    """Comes before the path is looked up, so a resource that is not served can give 403."""
+    resource = "/".join(filter(None, (call.plural, call.subresource)))
+    group = call.api_version.rpartition("/")[0]
+    if resource and not _is_granted(group, resource, call.verb, call.name):
+        message = f'cannot {call.verb} resource "{resource}" in API group "{group}"'
+        raise StatusError(403, "Forbidden", message)
+
+
+def _is_granted(group, resource, verb, name):
+    asked = {"apiGroups": group, "resources": resource, "verbs": verb}
+    return any(
+        all(value in rule[key] or "*" in rule[key] for key, value in asked.items())
+        and name in rule.get("resourceNames", [name])
+        for rule in _rules_for(group)
+    )
+
+
+@cache
+def _rules_for(group):
+    return [rule for rule in _rules() if {group, "*"} & set(rule.get("apiGroups", ()))]
+
+
+@cache
+def _rules():
+    manifests = list(yaml.safe_load_all(_RBAC.read_text()))
+    bound = {
+        each["roleRef"]["name"]
+        for each in manifests
+        if each["kind"] == "ClusterRoleBinding"
+        and any(subject["name"] == "lastcall" for subject in each["subjects"])
+    }
+    roles = [each for each in manifests if each["kind"] == "ClusterRole"]
+    return [rule for role in roles if role["metadata"]["name"] in bound for rule in role["rules"]]

@@ -1,0 +1,23 @@
+"""The DaemonSet controller. A pod here tolerates every taint, or only a cordon."""
+
+from tests.handover.model.controller import PodOwner
+from tests.handover.model.objects import is_ready, name_of
+
+
+class DaemonSets(PodOwner):
+    kind, watches = "DaemonSet", ("DaemonSet", "Pod", "Node")
+
+    def sync(self, owner):
+        pods = self.claim_pods(owner)
+        tolerations = owner["spec"]["template"]["spec"].get("tolerations", [])
+        wanted = [
+            name_of(node)
+            for node in self.store["Node"].all()
+            if {"operator": "Exists"} in tolerations
+            or all(each["effect"] == "PreferNoSchedule" for each in node["spec"].get("taints", []))
+        ]
+        for node in wanted:
+            if not any(pod["spec"]["nodeName"] == node for pod in pods):
+                self.create_pod(owner, spec={"nodeName": node}, generateName=f"{name_of(owner)}-")
+        status = {"desiredNumberScheduled": len(wanted), "numberReady": sum(map(is_ready, pods))}
+        self.store.patch(owner, {"status": status})

@@ -1,0 +1,151 @@
+"""Plays a scenario on a stage, with lastcall or with a plain drain, and returns its history."""
+
+from functools import partial
+
+from lastcall_sandbox.cluster.admin import path_of, pod_path
+from lastcall_sandbox.cluster.drainers import evict, is_daemon
+from lastcall_sandbox.cluster.kubelet import START
+from tests.handover import manifests, scenarios
+from tests.handover.history import NEVER, Departure, Disruption
+from tests.handover.model.objects import is_finished, uid_of
+from tests.handover.recorder import Recorder
+from tests.handover.scenarios import HOLD
+from tests.handover.scene import Scene
+
+_HEALTH_CHECKS = 25  # For nodes that have no pod of a Local Service to turn unhealthy.
+_PRELUDE = 30  # For mishaps that come before the hook.
+_AFTERMATH = 300
+_KUBECTL_RETRY = 5
+
+
+def play(stage, scenario, *, plain=False):
+    with stage:
+        return _Play(stage, scenario, plain).run()
+
+
+class _Play:
+    def __init__(self, stage, scenario, plain):
+        self._stage, self._scenario, self._is_plain = stage, scenario, plain
+        self._admin, self._kubelet = stage.cluster.admin, stage.cluster.kubelet
+        self._scene = Scene(stage, scenario)
+        for _ in range(2):  # The sandbox checks health only when it has skipped.
+            stage.run_for(_HEALTH_CHECKS)
+        hook_at = stage.clock.now() + _PRELUDE
+        self._hook_at, self._recorder = hook_at, Recorder(stage, self._scene.pools, hook_at)
+        self._recorder.nodes |= {each.id: each.node for each in self._scene.instances}
+        stage.after_health_check()
+        self._kubelet.first_tick = hook_at + scenario.kubelet_tick_at
+        self._leaving = []
+
+    def run(self):
+        stage, history = self._stage, self._recorder.history
+        self._plan_departure(self._scene.instances[0], at=0)
+        if self._scenario.new_node_at is not None:
+            self._at(self._scenario.new_node_at, self._add_node)
+        for mishap in self._scenario.mishaps:
+            self._plan(mishap)
+        for life in list(self._kubelet.lives.values()):
+            self._plan_end_of_work(life, "ready")
+        self._kubelet.listeners.append(self._plan_end_of_work)
+
+        stage.run(lambda: NEVER not in map(stage.off_at, self._leaving), limit=3 * HOLD)
+        stage.run_for(_AFTERMATH)
+        history.ended_at = self._recorder.now()
+        for instance, departure in zip(self._leaving, history.departures, strict=True):
+            self._conclude(instance, departure)
+        return history
+
+    def _conclude(self, instance, departure):
+        departure.off_at = self._stage.off_at(instance) - self._hook_at
+        self._recorder.history.notes.append((departure.off_at, "", f"{instance.node} is off"))
+        if not self._is_plain:
+            record = self._stage.record(instance)
+            departure.outcome = str(record.outcome)
+            departure.disruptions = tuple(
+                Disruption(str(each.kind), each.subject, each.text) for each in record.disruptions
+            )
+
+    def _at(self, moment, task):
+        self._stage.timers.after(moment - self._recorder.now(), task)
+
+    def _plan(self, mishap):
+        match mishap:
+            case scenarios.SuccessorFails():
+                self._break_first_new_pod(mishap)
+            case scenarios.NewVersion():
+                self._at(mishap.at, partial(self._roll_out, mishap))
+            case scenarios.SecondNodeLeaves():
+                self._plan_departure(self._scene.instances[1], mishap.at)
+            case scenarios.PassIsKilled():
+                self._stage.kill_after(mishap.after_writes)
+            case scenarios.EvictedFirst():
+                self._at(mishap.at, partial(self._cordon_and_evict, self._scene.instances[0]))
+
+    def _plan_departure(self, instance, at):
+        def begin():
+            self._recorder.note(f"{instance.node} is to leave")
+            if self._is_plain:
+                self._drain_plainly(instance, give_up_at=at + HOLD)
+            else:
+                self._stage.terminate(instance)
+
+        self._leaving.append(instance)
+        self._recorder.history.departures.append(Departure(instance.node, at))
+        self._at(at, begin)
+
+    def _drain_plainly(self, instance, give_up_at):
+        """As `kubectl drain`, with `--disable-eviction` once the hold is over."""
+        pods = self._cordon_and_evict(instance)
+        for pod in pods if self._recorder.now() >= give_up_at else ():
+            self._admin.attempt("DELETE", pod_path(pod))
+        if pods:
+            again = partial(self._drain_plainly, instance, give_up_at)
+            self._stage.timers.after(_KUBECTL_RETRY, again)
+        else:
+            self._stage.power_off(instance)
+
+    def _cordon_and_evict(self, instance):
+        """Returns the pods that were still there."""
+        cordon = {"spec": {"unschedulable": True}}
+        self._admin.request("PATCH", f"/api/v1/nodes/{instance.node}", cordon)
+        pods = self._admin.items("/api/v1/pods", fieldSelector=f"spec.nodeName={instance.node}")
+        pods = [pod for pod in pods if not is_daemon(pod) and not is_finished(pod)]
+        for pod in pods:
+            evict(self._admin, pod)
+        return pods
+
+    def _add_node(self):
+        instance = self._stage.add_node()
+        self._recorder.nodes[instance.id] = instance.node
+        self._recorder.note(f"{instance.node} joins")
+
+    def _roll_out(self, mishap):
+        self._recorder.note(f"{mishap.workload} gets a new version", mishap.workload)
+        path = path_of(self._scene.apps[mishap.workload].manifest)
+        self._admin.request("PATCH", path, manifests.new_version(is_stuck=mishap.is_stuck))
+
+    def _break_first_new_pod(self, mishap):
+        app = self._scene.apps[mishap.workload]
+        first_new = len(app.lives)
+
+        def on_pod(manifest, deleted):
+            lives = app.lives[first_new:]
+            pod = self._recorder.pods.get(uid_of(manifest))
+            if lives and lives[0].uid == uid_of(manifest) and pod.broken[0] == NEVER:
+                start = self._recorder.now() + lives[0].span(START)
+                begins = start + mishap.after if mishap.after else self._recorder.now()
+                pod.broken = begins, start + mishap.after + mishap.lasts
+                self._at(pod.broken[0], partial(self._kubelet.fail_probe, lives[0]))
+                self._at(pod.broken[1], partial(self._kubelet.pass_probe, lives[0]))
+
+        self._stage.cluster.pods.listeners.append(on_pod)
+
+    def _plan_end_of_work(self, life, what):
+        def finish():
+            if life.running and life.signalled_at is None:
+                self._recorder.pods[life.uid].has_finished = True
+                self._kubelet.exit(life)
+
+        work = next(each.work for each in self._scenario.workloads if each.name == life.app)
+        if work and what == "ready":
+            self._stage.timers.after(work, finish)

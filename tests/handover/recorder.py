@@ -1,0 +1,122 @@
+"""Watches a stage, and writes down its history."""
+
+from unittest.mock import patch
+
+from lastcall.kube.client import Kube
+from lastcall_sandbox.cluster.kubelet import APP_LABEL
+from tests.handover.history import ABSENT, NEVER, History, Pod, Series, Shown, Target
+from tests.handover.manifests import VERSION
+from tests.handover.model.objects import (
+    condition_of,
+    controller_of,
+    is_ready,
+    is_terminating,
+    name_of,
+    uid_of,
+)
+
+
+class Recorder:
+    def __init__(self, stage, pools, hook_at):
+        self.pods, self.nodes = {}, {}  # Pods by UID, and names of nodes by instance.
+        self._stage, self._pools, self._hook_at = stage, pools, hook_at
+        self._deleted = set()  # Names of the pods that lastcall has just asked to delete.
+        self.history = History(self.now(), targets={name: Series(()) for name in pools})
+        cluster = stage.cluster
+        for pod in cluster.pods.all():
+            self._on_pod(pod, False)
+        for life in cluster.kubelet.lives.values():
+            self._on_life(life, "ready")
+        cluster.pods.listeners.insert(0, self._on_pod)
+        cluster.kubelet.listeners.append(self._on_life)
+        stage.after_health_check = self._look_at_targets
+        stage.exits.enter_context(patch.object(Kube, "request", self._noting_deletions()))
+
+    def now(self):
+        return self._stage.clock.now() - self._hook_at
+
+    def note(self, text, workload=""):
+        self.history.notes.append((self.now(), workload, text))
+
+    def _noting_deletions(self):
+        """The API does not show who deleted a pod."""
+        request = Kube.request
+
+        def noting(kube, method, url, *rest, **named):
+            if method == "DELETE":
+                self._deleted.add(url.rpartition("/")[2])
+            return request(kube, method, url, *rest, **named)
+
+        return noting
+
+    def _on_pod(self, manifest, deleted):
+        metadata = manifest["metadata"]
+        if metadata["namespace"] != self._stage.cluster.namespace:
+            return
+        if uid_of(manifest) not in self.pods:
+            is_old = metadata["annotations"][VERSION] == "old"
+            pod = Pod(name_of(manifest), metadata["labels"][APP_LABEL], is_old)
+            self.pods[uid_of(manifest)] = pod
+            self.history.pods.append(pod)
+        pod = self.pods[uid_of(manifest)]
+        if not pod.node and (node := manifest["spec"].get("nodeName")):
+            pod.node = node
+            self.note(f"{pod.name} is put on {node}", pod.workload)
+        if deleted or is_terminating(manifest):
+            self._remove(pod, self._remover(manifest))
+        controller, before = controller_of(manifest).get("kind", ""), pod.shown.values[-1]
+        shown = Shown(metadata["labels"], is_ready(manifest), is_terminating(manifest), controller)
+        if pod.shown.set(self.now(), ABSENT if deleted else shown) and before != ABSENT:
+            for change in _changes(before, shown):
+                self.note(f"{pod.name} {change}", pod.workload)
+
+    def _remover(self, manifest):
+        if name_of(manifest) in self._deleted:
+            self._deleted.remove(name_of(manifest))
+            return "deletion"
+        reason = condition_of(manifest, "DisruptionTarget").get("reason")
+        return "eviction" if reason == "EvictionByEvictionAPI" else "controller"
+
+    def _remove(self, pod, by):
+        if not pod.removed_by:
+            pod.removed_at, pod.removed_by = self.now(), by
+            self.note(f"{pod.name} is removed by {by}", pod.workload)
+
+    def _on_life(self, life, what):
+        pod = self.pods[life.uid]
+        if what == "ready":
+            pod.started_at, pod.address = life.ready_at - self._hook_at, life.address
+            return
+        if what == "gone":
+            pod.gone_at = self.now()
+            if life.killed:
+                self._remove(pod, "power")
+        if pod.stopped_at == NEVER and pod.address:
+            pod.stopped_at = self.now()
+            self.note(f"{pod.name} stops", pod.workload)
+
+    def _look_at_targets(self):
+        for workload, pool in self._pools.items():
+            series = self.history.targets[workload]
+            before, targets = series.values[-1], tuple(map(self._target, [*pool.targets.values()]))
+            if series.set(self.now(), targets):
+                names = {pod.address: pod.name for pod in self.history.pods}
+                for each in (each for each in targets if each not in before):
+                    left = f", deregistered by {each.deregistered_by}" * bool(each.deregistered_by)
+                    name = names.get(each.id, each.id)
+                    self.note(f"{workload}'s target {name} is {each.health}{left}", workload)
+
+    def _target(self, target):
+        left_at = target.deregistered_at - self._hook_at if target.leaving else NEVER
+        name = self.nodes.get(target.instance_id, target.instance_id)
+        return Target(name, target.health, left_at, target.deregistered_by)
+
+
+def _changes(old, new):
+    if old.is_ready != new.is_ready:
+        yield "is shown ready" if new.is_ready else "is shown unready"
+    if old.controller != new.controller:
+        yield f"is controlled by {new.controller or 'nothing'}"
+    keys = sorted({key for key, _ in old.labels.items() ^ new.labels.items()})
+    if keys:
+        yield "has " + ", ".join(f"{key}={new.labels.get(key, '(none)')}" for key in keys)

@@ -1,0 +1,87 @@
+"""Sets a scenario's nodes and workloads up on a stage."""
+
+from lastcall_sandbox.cluster.admin import path_of
+from lastcall_sandbox.cluster.apps import App
+from lastcall_sandbox.cluster.definitions import defined, definition
+from tests.handover import manifests
+from tests.handover.model.objects import is_ready
+from tests.handover.scenarios import NODES
+from tests.handover.scheduler import Scheduler
+
+_DEREGISTRATION_DELAY = 30
+_SCALE = {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"}
+
+
+class Scene:
+    def __init__(self, stage, scenario):
+        self.instances = [stage.add_node() for _ in range(NODES)]
+        self.apps, self.pools = {}, {}  # By workload.
+        self._stage, self._cluster, self._admin = stage, stage.cluster, stage.cluster.admin
+        self._defined = set()
+        self._scheduler = scheduler = Scheduler(stage.cluster, stage.timers)
+        for number, workload in enumerate(scenario.workloads):
+            self.apps[workload.name] = self._start(workload)
+            self._surround(workload, node_port=30080 + number)
+        for each in self.instances:
+            scheduler.room[each.node] = len(scheduler.pods_on(each.node)) + scenario.spare
+
+    def _start(self, workload):
+        if workload.owner != "DaemonSet":
+            nodes = [self.instances[number].node for number in workload.placement]
+            self._scheduler.seats[workload.name] = nodes
+        create = self._create_rollout if workload.owner == "Rollout" else self._create_owner
+        with self._cluster.kubelet.starting_at_once(manifests.labels(workload, "app")):
+            app = App(create(workload), self._cluster.kubelet)
+            self._stage.wait(
+                lambda: sum(is_ready(one.pod) for one in app.lives) == workload.replicas
+            )
+        return app
+
+    def _surround(self, workload, node_port):
+        if workload.target:
+            self._create(manifests.service(workload, node_port))
+        if workload.target in ("instance", "local"):
+            self._cluster.controller.manage(self._add_pool(workload, workload.balancer, node_port))
+        if workload.target == "ip":
+            pool = self._add_pool(workload, "ip" if workload.balancer == "nlb" else "alb-ip", 8080)
+            self._cluster.ip_controller.bind(pool, self.apps[workload.name])
+        if workload.policy:
+            policy = manifests.policy(workload)
+            if workload.policy[0] != "kubernetes":
+                self._define(policy["apiVersion"], policy["kind"])
+            self._create(policy)
+        if workload.budget:
+            path = path_of(self._create(manifests.budget(workload)))
+            self._stage.wait(lambda: self._admin.request("GET", path)["status"].get("expectedPods"))
+
+    def _add_pool(self, workload, kind, port):
+        tags = {"elbv2.k8s.aws/cluster": self._stage.name}
+        pool = self._stage.balancers.create(workload.name, kind, port, _DEREGISTRATION_DELAY, tags)
+        self.pools[workload.name] = pool
+        return pool
+
+    def _create_owner(self, workload):
+        return self._create(manifests.owner(workload))
+
+    def _create_rollout(self, workload):
+        """Argo's definition and one ReplicaSet stand in for its controller."""
+        self._define(*manifests.ROLLOUT)
+        scalable = definition(*manifests.ROLLOUT)
+        (version,) = scalable["spec"]["versions"]
+        version["subresources"] = {"scale": _SCALE, "status": {}}
+        self._admin.request("PATCH", path_of(scalable), {"spec": {"versions": [version]}})
+        rollout = self._create_owner(workload)
+        counts = ("replicas", "updatedReplicas", "readyReplicas", "availableReplicas")
+        patch = {"status": dict.fromkeys(counts, workload.replicas) | {"phase": "Healthy"}}
+        self._stage.wait(lambda: self._admin.attempt("PATCH", path_of(rollout) + "/status", patch))
+        self._create(manifests.replica_set_of(rollout, workload))
+        return rollout
+
+    def _define(self, api_version, kind):
+        if (api_version, kind) not in self._defined:
+            self._defined.add((api_version, kind))
+            self._stage.exits.enter_context(defined(self._admin, api_version, kind))
+
+    def _create(self, manifest):
+        manifest["metadata"]["namespace"] = self._cluster.namespace
+        return self._admin.create(manifest)

@@ -1,0 +1,78 @@
+"""The real function, on the model of Kubernetes. The same scenario always plays the same way."""
+
+from contextlib import ExitStack
+from random import Random
+
+from lastcall.kube.client import Kube
+from lastcall_sandbox.cluster.kube_proxy import KubeProxy
+from tests.handover.model.aws import ModelAws
+from tests.handover.model.clients import Transport
+from tests.handover.model.clock import TimerClock
+from tests.handover.model.cluster import ModelCluster
+from tests.handover.scenarios import SETTINGS
+from tests.simulation.aws import Instance
+from tests.simulation.world import World
+
+_STEP = 1.0
+_NODE_OUTLIVES_INSTANCE = 3.0
+
+
+class InMemory(World):
+    def __init__(self):
+        super().__init__(**SETTINGS)
+        self.name, self.exits = self.settings.cluster_name, ExitStack()
+        self.clock = self.timers = TimerClock()
+        self.cluster = cluster = ModelCluster(self.exits, self.clock, Random(0))
+        self.aws = ModelAws(self.clock, self.name, self.power_off)
+        self.balancers = self.aws.balancers
+        self.after_health_check = lambda: None
+        self._transport = Transport(cluster.store, self.bugs)
+        self._proxy = KubeProxy(self.clock, cluster.services, cluster.slices)
+        self._listening = set()  # Addresses of pods.
+        cluster.kubelet.listeners.append(self._on_life)
+        self.kube = Kube(self._transport)
+        self.cold_start()
+        self._check_health()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *error):
+        self.exits.close()
+
+    def add_node(self):
+        number = len(self.aws.instances)
+        instance = Instance(f"i-{number:04}", f"node-{number}", "workers")
+        self.aws.instances[instance.id] = instance
+        self.cluster.join(instance.node, instance.id)
+        return instance
+
+    def power_off(self, instance):
+        instance.off_at = min(instance.off_at, self.now)
+        self.cluster.kubelet.power_off(instance.node)
+        self.clock.after(_NODE_OUTLIVES_INSTANCE, lambda: self.cluster.forget(instance.node))
+
+    def off_at(self, instance):
+        return instance.off_at
+
+    def kill_after(self, writes):
+        self._transport.writes_to_live = writes
+
+    def wait(self, until):
+        self.run(until, "1m")
+
+    def _step(self, end):
+        super()._step(min(end, self.now + _STEP))  # A timer may have sent an event.
+
+    def _on_life(self, life, what):
+        (self._listening.add if what == "ready" else self._listening.discard)(life.address)
+
+    def _check_health(self):
+        self.balancers.check_health(self._passes)
+        self.after_health_check()
+        self.clock.after(_STEP, self._check_health)
+
+    def _passes(self, target):
+        if instance := self.aws.instances.get(target.instance_id):
+            return self.now < instance.off_at and self._proxy.is_healthy(instance.node, target.port)
+        return target.instance_id in self._listening

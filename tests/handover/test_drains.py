@@ -1,0 +1,32 @@
+"""Drawn drains: the record tells the truth, and lastcall leaves nobody worse off."""
+
+from functools import partial
+
+import pytest
+
+from tests.handover.scenarios import draw
+from tests.handover.stages.in_memory import InMemory
+from tests.handover.stages.on_sandbox import OnSandbox
+from tests.handover.trial import Trial
+
+
+def seeds(quick, slow):
+    others = (seed for seed in slow if seed not in quick)
+    return [*quick, *(pytest.param(seed, marks=pytest.mark.slow) for seed in others)]
+
+
+def assert_no_fault(seed, make_stage, flag=""):
+    trial = Trial(draw(seed), make_stage)
+    if trial.faults:
+        command = f"uv run python -m tests.handover {seed}{flag}"
+        pytest.fail(f"Seed {seed}: {command}\n{trial.report()}", pytrace=False)
+
+
+@pytest.mark.parametrize("seed", seeds(range(12), range(512)))
+def test_a_drain_in_memory(seed):
+    assert_no_fault(seed, InMemory)
+
+
+@pytest.mark.parametrize("seed", seeds((2, 3), range(12)))
+def test_a_drain_on_the_real_control_plane(rig, seed):
+    assert_no_fault(seed, partial(OnSandbox, rig), " --sandbox")

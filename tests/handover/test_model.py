@@ -1,0 +1,121 @@
+"""The model agrees with the real control plane on what a handover depends on."""
+
+from contextlib import suppress
+
+import pytest
+
+from lastcall_sandbox.cluster.admin import RefusedError, collection, pod_path
+from lastcall_sandbox.cluster.kubelet import APP_LABEL
+from lastcall_sandbox.errors import SandboxError
+from lastcall_sandbox.timing import wait_until
+from tests.handover.model.objects import controller_of, is_terminating, reference_to, uid_of
+from tests.handover.model.patches import apply_operations
+from tests.handover.scenarios import Scenario, Workload
+from tests.handover.scene import Scene
+from tests.handover.stages.in_memory import InMemory
+from tests.handover.stages.on_sandbox import OnSandbox
+
+_COUNTS = "expectedPods", "desiredHealthy", "currentHealthy", "disruptionsAllowed"
+
+
+class Probe:
+    """Does things to the first of a workload's two pods, and sees what the cluster makes of it."""
+
+    def __init__(self, stage, owner, budget):
+        workload = Workload(owner=owner, placement=(0, 1), start=60, pre_stop=150, budget=budget)
+        self._app = Scene(stage, Scenario((workload,))).apps[workload.name]
+        self._stage, self._admin = stage, stage.cluster.admin
+        self._pod = self._app.first.pod
+        self._owners = self._pod["metadata"]["ownerReferences"]
+
+    def detach(self):
+        demoted = [each | {"controller": False} for each in self._owners]
+        self._change(ownerReferences=[*demoted, reference_to(self._app.manifest)])
+
+    def give_back(self):
+        self._change(ownerReferences=self._owners)
+
+    def change_hash(self):
+        self._change(labels={"pod-template-hash": "other"})
+
+    def change_app(self):
+        self._change(labels={APP_LABEL: "other"})
+
+    def restore_labels(self):
+        self._change(labels=self._pod["metadata"]["labels"])
+
+    def set_unready(self):
+        self._stage.cluster.kubelet.first_tick = self._stage.clock.now() + 9.9
+        status = {"conditions": [{"type": "Ready", "status": "False"}]}
+        self._admin.request("PATCH", pod_path(self._pod) + "/status", {"status": status})
+
+    def evict(self, **query):
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction"}
+        eviction["metadata"] = {"name": self._pod["metadata"]["name"]}
+        try:
+            self._admin.request("POST", pod_path(self._pod) + "/eviction", eviction, **query)
+        except RefusedError as error:
+            return error.status
+        return 201
+
+    def wait_a_minute(self):
+        self._stage.run_for(65)
+
+    def look(self):
+        pod = self._admin.request("GET", pod_path(self._pod))
+        (budget,) = self._all("policy/v1", "PodDisruptionBudget")
+        slices = self._all("discovery.k8s.io/v1", "EndpointSlice")
+        return {
+            "controller": controller_of(pod).get("kind"),
+            "pods": sum(not is_terminating(each) for each in self._all("v1", "Pod")),
+            "budget": [budget["status"].get(key) for key in _COUNTS],
+            "endpoints": sorted(
+                (each["targetRef"]["uid"] == uid_of(pod), sorted(each["conditions"].items()))
+                for part in slices
+                for each in part["endpoints"] or []
+            ),
+            "eviction": self.evict(dryRun="All"),
+        }
+
+    def _change(self, **metadata):
+        self._admin.request("PATCH", pod_path(self._pod), {"metadata": metadata})
+
+    def _all(self, api_version, kind):
+        return self._admin.items(collection(api_version, kind, self._stage.cluster.namespace))
+
+
+_UNDOING = "change_hash restore_labels detach give_back change_app"
+_HANDOVER = "detach wait_a_minute set_unready evict"
+
+
+@pytest.mark.parametrize(
+    ("owner", "budget", "steps"),
+    [
+        ("Deployment", ("maxUnavailable", 1), _UNDOING),
+        ("Deployment", ("maxUnavailable", 0), _HANDOVER),
+        ("Deployment", ("minAvailable", 2), _HANDOVER),
+        ("StatefulSet", ("maxUnavailable", 2), "set_unready evict"),
+        # The real controller learns of a new kind only every 30 seconds.
+        pytest.param("Rollout", ("maxUnavailable", 1), _HANDOVER, marks=pytest.mark.slow),
+    ],
+)
+def test_the_model_agrees_with_the_real_control_plane(rig, owner, budget, steps):
+    with InMemory() as memory, OnSandbox(rig) as sandbox:
+        model, real = Probe(memory, owner, budget), Probe(sandbox, owner, budget)
+        for step in steps.split():
+            assert getattr(model, step)() == getattr(real, step)(), step
+            memory.run_for(1)
+            with suppress(SandboxError):
+                wait_until(lambda: model.look() == real.look(), "the controllers", timeout=45)
+            assert model.look() == real.look(), step
+
+
+def test_a_json_patch_applies_whole_or_not_at_all():
+    pod = {"labels": {"a/b": "1"}, "owners": ["x"]}
+    change = {"op": "replace", "path": "/labels/a~1b", "value": "2"}
+    append = {"op": "add", "path": "/owners/-", "value": "y"}
+
+    assert apply_operations(pod, [change, append]) == {"labels": {"a/b": "2"}, "owners": ["x", "y"]}
+    with pytest.raises(ValueError, match="testing"):
+        apply_operations(pod, [change, {"op": "test", "path": "/owners/0", "value": "z"}])
+    assert pod == {"labels": {"a/b": "1"}, "owners": ["x"]}

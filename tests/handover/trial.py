@@ -1,0 +1,66 @@
+"""One scenario: played, judged, and told."""
+
+from dataclasses import replace
+
+from tests.handover.judge import checks
+from tests.handover.play import play
+from tests.handover.scenarios import NewVersion
+from tests.handover.stages.in_memory import InMemory
+
+_SHORT = 40  # Lines of a timeline.
+
+
+class Trial:
+    def __init__(self, scenario, make_stage=InMemory):
+        self.scenario = scenario
+        self.history = history = play(make_stage(), scenario)
+        tolls = checks.tolls_of(scenario, history)
+        self.harms = [harm for toll in tolls for harm in toll.harms]
+        self.faults = [
+            *checks.untold_harms(tolls, history),
+            *checks.false_alarms(tolls, history),
+            *checks.broken_promises(tolls, history),
+        ]
+        if self.harms:  # With none, nobody can be worse off.
+            self.faults += _worse_off(tolls, scenario, make_stage)
+
+    def report(self, *, whole=False):
+        lines = [f"FAULT {fault.kind} ({fault.text})" for fault in self.faults]
+        lines += [repr(self.scenario), *(f"harm: {harm}" for harm in self.harms)]
+        for departure in self.history.departures:
+            lines.append(f"{departure.node}: {departure.outcome}")
+            lines += [f"  {each.kind}: {each.text}" for each in departure.disruptions]
+        story = timeline(self.history, set() if whole else {each.workload for each in self.faults})
+        if not whole and len(story) > _SHORT:
+            story[_SHORT // 2 : -_SHORT // 2] = ["    ..."]
+        return "\n".join(lines + story)
+
+
+def _worse_off(tolls, scenario, make_stage):
+    """A plain drain may be over before a new version comes, by luck. So one must meet it too."""
+
+    def than_plain(variant):
+        plain = play(make_stage(), variant, plain=True)
+        return list(checks.worse_off(tolls, checks.tolls_of(variant, plain)))
+
+    faults = than_plain(scenario)
+    sooner = tuple(
+        replace(each, at=min(each.at, -2)) if isinstance(each, NewVersion) else each
+        for each in scenario.mishaps
+    )
+    if faults and sooner != scenario.mishaps:
+        again = {
+            (each.kind, each.workload) for each in than_plain(replace(scenario, mishaps=sooner))
+        }
+        return [each for each in faults if (each.kind, each.workload) in again]
+    return faults
+
+
+def timeline(history, workloads=frozenset()):
+    """Of those workloads, or of all if none is named."""
+    return [
+        f"{at:7.1f}  {text}"
+        for at, workload, text in sorted(history.notes, key=lambda note: note[0])
+        if at > history.began_at + 1
+        and (not workload or not any(workloads) or workload in workloads)
+    ]
