@@ -28,8 +28,7 @@ class _Play:
         self._stage, self._scenario, self._is_plain = stage, scenario, plain
         self._admin, self._kubelet = stage.cluster.admin, stage.cluster.kubelet
         self._scene = Scene(stage, scenario)
-        for _ in range(2):  # The sandbox checks health only when it has skipped.
-            stage.run_for(_HEALTH_CHECKS)
+        stage.run_for(_HEALTH_CHECKS)
         hook_at = stage.clock.now() + _PRELUDE
         self._hook_at, self._recorder = hook_at, Recorder(stage, self._scene.pools, hook_at)
         self._recorder.nodes |= {each.id: each.node for each in self._scene.instances}

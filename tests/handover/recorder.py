@@ -15,13 +15,15 @@ from tests.handover.model.objects import (
     uid_of,
 )
 
+_LEAD = 2.0  # Where a request goes depends on the seconds before it, so those must be on record.
+
 
 class Recorder:
     def __init__(self, stage, pools, hook_at):
         self.pods, self.nodes = {}, {}  # Pods by UID, and names of nodes by instance.
         self._stage, self._pools, self._hook_at = stage, pools, hook_at
         self._deleted = set()  # Names of the pods that lastcall has just asked to delete.
-        self.history = History(self.now(), targets={name: Series(()) for name in pools})
+        self.history = History(self.now() + _LEAD, targets={name: Series(()) for name in pools})
         cluster = stage.cluster
         for pod in cluster.pods.all():
             self._on_pod(pod, False)

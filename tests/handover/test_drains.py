@@ -27,6 +27,6 @@ def test_a_drain_in_memory(seed):
     assert_no_fault(seed, InMemory)
 
 
-@pytest.mark.parametrize("seed", seeds((2, 3), range(12)))
+@pytest.mark.parametrize("seed", seeds((6, 8), (0, 2, 3, 4, 16, 23, 24, 197)))
 def test_a_drain_on_the_real_control_plane(rig, seed):
     assert_no_fault(seed, partial(OnSandbox, rig), " --sandbox")

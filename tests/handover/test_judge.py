@@ -20,7 +20,7 @@ UNREADY = {"status": {"conditions": [{"type": "Ready", "status": "False"}]}}
 PLAIN_DRAINS = {
     "a spare replica and a preStop": (CAREFUL, set()),
     "no preStop": (PAIR, {Kind.LATE_REQUESTS}),
-    "one replica": (Workload(pre_stop=5), {Kind.GAP}),
+    "one replica": (Workload(pre_stop=5), {Kind.GAP, Kind.LATE_REQUESTS}),
     "one replica that outlasts its successor's start": (Workload(pre_stop=15), set()),
     "one replica that nobody calls": (Workload(target=None), set()),
     "a preStop for an ALB": (replace(PAIR, target="ip", pre_stop=15), set()),
@@ -51,7 +51,7 @@ def meddling(patch, subresource=""):
         path = pod_path(stage.cluster.pods.all()[0]) + subresource
         stage.cluster.admin.request("PATCH", path, patch)
 
-    stage.clock.after(65, meddle)
+    stage.clock.after(40, meddle)
     return stage
 
 

@@ -62,6 +62,9 @@ class Probe:
         self._stage.run_for(65)
 
     def look(self):
+        if self._app.manifest["kind"] == "Rollout":
+            # The real controller learns of new kinds every 30 s, and counts when a pod changes.
+            self._change(annotations={"looked-at": str(int(self._stage.clock.now()))})
         pod = self._admin.request("GET", pod_path(self._pod))
         (budget,) = self._all("policy/v1", "PodDisruptionBudget")
         slices = self._all("discovery.k8s.io/v1", "EndpointSlice")
@@ -95,7 +98,6 @@ _HANDOVER = "detach wait_a_minute set_unready evict"
         ("Deployment", ("maxUnavailable", 0), _HANDOVER),
         ("Deployment", ("minAvailable", 2), _HANDOVER),
         ("StatefulSet", ("maxUnavailable", 2), "set_unready evict"),
-        # The real controller learns of a new kind only every 30 seconds.
         pytest.param("Rollout", ("maxUnavailable", 1), _HANDOVER, marks=pytest.mark.slow),
     ],
 )

@@ -61,6 +61,5 @@ def timeline(history, workloads=frozenset()):
     return [
         f"{at:7.1f}  {text}"
         for at, workload, text in sorted(history.notes, key=lambda note: note[0])
-        if at > history.began_at + 1
-        and (not workload or not any(workloads) or workload in workloads)
+        if at > history.began_at and (not workload or not any(workloads) or workload in workloads)
     ]

@@ -2,6 +2,7 @@
 
 import math
 import time
+from functools import partial
 
 import pytest
 
@@ -11,15 +12,16 @@ from lastcall_sandbox.timing import wait_until
 from tests.handover.scenarios import SETTINGS
 from tests.support.killer import Killer
 
-_REACTION = 0.15  # Real seconds in which the controllers answer a write.
+_REACTION = 0.1  # Real seconds in which the controllers answer a write.
 
 
 class OnSandbox(Sandbox):
     def __init__(self, rig):
         self.after_health_check = lambda: None
-        self._version = 0
+        self._version, self._awaited_changes = 0, {None}
         super().__init__(rig, {parameter(name): text for name, text in SETTINGS.items()}, fast=True)
         self.exits = self._exits
+        self.cluster.catch_up = partial(self._await_controllers, self.cluster.catch_up)
 
     def terminate(self, instance):
         self.groups.terminate(instance)
@@ -43,20 +45,21 @@ class OnSandbox(Sandbox):
     def wait(self, until):
         wait_until(until, "the scene")
 
-    def _settle(self):
-        """The real controllers keep real time, so none is skipped until they have come to rest."""
-        worked = super()._settle()
-        while self._was_written_to():
+    def _await_controllers(self, catch_up):
+        """They keep real time, so none is skipped until they have come to rest."""
+        while True:
+            catch_up()
+            before, self._version = self._version, self.cluster.pods.version
+            if self._version == before + 1:  # All writes share a counter, and catching up is one.
+                return
             time.sleep(_REACTION)
-            worked |= super()._settle()
-        return worked
-
-    def _was_written_to(self):
-        """Each catching up is one write itself, and all writes share one counter."""
-        self.cluster.catch_up()
-        before, self._version = self._version, self.cluster.pods.version
-        return self._version - before > 2
 
     def _check_health(self):
+        """Time must not skip over the moment at which a target's health changes."""
         super()._check_health()
         self.after_health_check()
+        for pool in self.balancers.pools.values():
+            changes = {target.changing_since for target in list(pool.targets.values())}
+            for since in changes - self._awaited_changes:
+                self._awaited_changes.add(since)
+                self.timers.after(pool.check_time, lambda: None)
