@@ -6,11 +6,14 @@ from urllib.parse import urlsplit
 
 import boto3
 import pytest
+from botocore.exceptions import ClientError
+from botocore.retries.standard import ThrottledRetryableChecker
 from botocore.stub import Stubber
 
 from lastcall.aws import eks
 from lastcall.aws.autoscaling import AutoScaling
-from lastcall.aws.session import Aws
+from lastcall.aws.session import Aws, calling
+from lastcall.errors import ApiError, DeniedError, ThrottledError
 
 MEMBER = {"AvailabilityZone": "a", "HealthStatus": "Healthy", "ProtectedFromScaleIn": False}
 
@@ -80,3 +83,20 @@ def test_a_token_names_the_regions_own_sts_host(region, domain):
     token = eks.make_token(aws_in(region), "prod").removeprefix("k8s-aws-v1.")
     url = base64.urlsafe_b64decode(token + "==").decode()
     assert urlsplit(url).hostname == f"sts.{region}.{domain}"
+
+
+@pytest.mark.parametrize(
+    ("code", "status", "kind"),
+    [
+        *((code, 400, ThrottledError) for code in ThrottledRetryableChecker._THROTTLED_ERROR_CODES),
+        ("Throttled", 400, ThrottledError),
+        ("NewSpelling", 429, ThrottledError),
+        ("AuthorizationError", 403, DeniedError),
+        ("ValidationError", 400, ApiError),
+    ],
+)
+def test_each_services_spelling_of_a_refusal_is_known(code, status, kind):
+    reply = {"Error": {"Code": code}, "ResponseMetadata": {"HTTPStatusCode": status}}
+    with pytest.raises(ApiError) as raised, calling("a call"):
+        raise ClientError(reply, "Call")
+    assert type(raised.value) is kind

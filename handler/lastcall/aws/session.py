@@ -30,14 +30,31 @@ T = TypeVar("T")
 _IN_THE_FUNCTION = (2, 4)
 _FOR_A_USER = (10, 30)
 
+# Each service spells it in its own way. These are the codes that botocore retries, and SNS's.
+_THROTTLING = (
+    "BandwidthLimitExceeded",
+    "EC2ThrottledException",
+    "LimitExceededException",
+    "PriorRequestNotComplete",
+    "ProvisionedThroughputExceededException",
+    "RequestLimitExceeded",
+    "RequestThrottled",
+    "RequestThrottledException",
+    "SlowDown",
+    "Throttled",
+    "ThrottledException",
+    "Throttling",
+    "ThrottlingException",
+    "TooManyRequestsException",
+    "TransactionInProgressException",
+)
 _BY_CODE: dict[str, type[ApiError]] = {
     "AccessDenied": DeniedError,
     "AccessDeniedException": DeniedError,
+    "AuthorizationError": DeniedError,
     "UnauthorizedOperation": DeniedError,
     "ConditionalCheckFailedException": ConflictError,
-    "RequestLimitExceeded": ThrottledError,
-    "Throttling": ThrottledError,
-    "ThrottlingException": ThrottledError,
+    **dict.fromkeys(_THROTTLING, ThrottledError),
 }
 
 
@@ -115,7 +132,8 @@ def calling(operation: str) -> Iterator[None]:
     except ClientError as error:
         detail = error.response.get("Error", {})
         code = detail.get("Code", "")
-        kind = _BY_CODE.get(code, ApiError)
+        status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
+        kind = _BY_CODE.get(code, ThrottledError if status == 429 else ApiError)
         raise kind(operation, f"{code}: {detail.get('Message', '')}", code) from error
     except (NoConnectionError, HTTPClientError) as error:
         raise UnreachableError(operation, str(error)) from error
