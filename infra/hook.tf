@@ -1,5 +1,5 @@
 # Puts lastcall's termination hook on existing Auto Scaling groups. Use this folder as a module, or
-# copy the resource.
+# copy its blocks. It needs the AWS provider 6 or later, and the lastcall command to remove a hook.
 #
 # DANGER: never add an initial_lifecycle_hook block to a group that exists. Terraform then replaces
 # the group, and its nodes die undrained. Use this separate resource for such a group.
@@ -22,6 +22,8 @@ variable "hook_name" {
   default     = "lastcall"
 }
 
+data "aws_caller_identity" "this" {}
+
 resource "aws_autoscaling_lifecycle_hook" "lastcall" {
   for_each               = var.groups
   autoscaling_group_name = each.value
@@ -32,4 +34,17 @@ resource "aws_autoscaling_lifecycle_hook" "lastcall" {
   heartbeat_timeout = 1800
   # Should lastcall be gone, the instance still terminates.
   default_result = "CONTINUE"
+
+  # Deleting a hook releases the nodes that it holds, so the command below refuses while one waits.
+  # It signs in by itself, and checks that it is in this account.
+  notification_metadata = data.aws_caller_identity.this.account_id
+
+  provisioner "local-exec" {
+    when = destroy
+    interpreter = [
+      "lastcall", "hooks", "remove", "--yes", "--name=${self.name}", "--region=${self.region}",
+      try("--account=${self.notification_metadata}", "--account="), "--",
+    ]
+    command = self.autoscaling_group_name
+  }
 }

@@ -4,6 +4,9 @@ Description: Puts lastcall's termination hook on one existing Auto Scaling group
 # If your own template defines the group, put the four hook properties below in the group's
 # LifecycleHookSpecificationList instead. CloudFormation deletes a separate hook before its group,
 # so deleting that stack would drain nothing.
+#
+# Deleting a hook releases the nodes that it holds. Run `lastcall hooks remove GROUP` before you
+# delete this stack or change its parameters: that refuses while a node waits.
 
 Parameters:
   GroupName:

@@ -1,7 +1,7 @@
 variable "groups" {
   description = <<-TEXT
     The Auto Scaling groups that get the hook, under keys that are known before the apply. Leave it
-    empty until `lastcall doctor --skip hooks` passes. Taking a group out releases its held nodes.
+    empty until `lastcall doctor --skip hooks` passes.
   TEXT
   type        = map(string)
   default     = {}
@@ -13,6 +13,11 @@ variable "launch_hook" {
   default     = false
 }
 
+# When a hook is deleted, AWS releases the nodes that it holds and terminates the launches. So each
+# is removed by `lastcall hooks remove`, which refuses the first and completes the second. That
+# command signs in by itself, and a provisioner sees only its own resource, so the hook names its
+# account.
+
 resource "aws_autoscaling_lifecycle_hook" "termination" {
   for_each               = var.groups
   autoscaling_group_name = each.value
@@ -21,8 +26,19 @@ resource "aws_autoscaling_lifecycle_hook" "termination" {
   lifecycle_transition = "autoscaling:EC2_INSTANCE_TERMINATING"
   heartbeat_timeout    = 1800
   default_result       = "CONTINUE"
+
+  notification_metadata = data.aws_caller_identity.this.account_id
   # So that a hook comes after what answers it, and goes before it.
   depends_on = [aws_lambda_event_source_mapping.queue, aws_cloudwatch_event_target.queue]
+
+  provisioner "local-exec" {
+    when = destroy
+    interpreter = [
+      "lastcall", "hooks", "remove", "--yes", "--name=${self.name}", "--region=${self.region}",
+      try("--account=${self.notification_metadata}", "--account="), "--",
+    ]
+    command = self.autoscaling_group_name
+  }
 }
 
 resource "aws_autoscaling_lifecycle_hook" "launch" {
@@ -33,5 +49,16 @@ resource "aws_autoscaling_lifecycle_hook" "launch" {
   lifecycle_transition = "autoscaling:EC2_INSTANCE_LAUNCHING"
   heartbeat_timeout    = 180
   default_result       = "CONTINUE"
-  depends_on           = [aws_autoscaling_lifecycle_hook.termination]
+
+  notification_metadata = data.aws_caller_identity.this.account_id
+  depends_on            = [aws_autoscaling_lifecycle_hook.termination]
+
+  provisioner "local-exec" {
+    when = destroy
+    interpreter = [
+      "lastcall", "hooks", "remove", "--yes", "--name=${self.name}", "--region=${self.region}",
+      try("--account=${self.notification_metadata}", "--account="), "--",
+    ]
+    command = self.autoscaling_group_name
+  }
 }

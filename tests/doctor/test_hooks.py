@@ -107,38 +107,6 @@ def test_a_launch_hook_of_the_same_name_is_left_alone(cluster, lastcall):
     assert hooks_of(cluster, "odd") == {"lastcall": (90, "ABANDON")}
 
 
-def test_remove_warns_of_a_held_instance_and_takes_only_our_hook(make_cluster, lastcall):
-    cluster = make_cluster(hook_name="drain")
-    cluster.groups.put_hook("workers", "lastcall", 600)
-    cluster.groups.terminate(cluster.leaving)
-
-    declined = lastcall("hooks", "remove", stdin="n\n")
-
-    assert declined.err.index(cluster.leaving.id) < declined.err.index("[y/N]")
-    assert cluster.is_held()
-
-    removed = lastcall("hooks", "remove", "--yes", "-o", "json")
-
-    assert removed.json["changes"][0]["waiting"] == [cluster.leaving.id]
-    assert removed.json["changes"][0]["applied"]
-    assert not cluster.is_held()
-    assert hooks_of(cluster, "workers") == {"lastcall": (600, "CONTINUE")}
-    assert lastcall("hooks", "remove").code == 0
-
-
-def test_remove_stops_if_a_scale_in_began_while_it_asked(cluster, lastcall, monkeypatch):
-    def answer_late(question, yes):
-        cluster.groups.terminate(cluster.leaving)
-
-    monkeypatch.setattr("lastcall.cli.hooks_apply.confirm", answer_late)
-
-    result = lastcall("hooks", "remove")
-
-    assert result.code == 3
-    assert "no longer as it was shown" in result.err
-    assert cluster.is_held()
-
-
 def test_one_denied_group_stops_no_other(cluster, lastcall, monkeypatch):
     def put_hook(aws, group, *rest):
         if group == "a":

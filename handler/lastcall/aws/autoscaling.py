@@ -37,6 +37,18 @@ class AutoScaling:
             groups = [_group(each) for page in pages for each in page["AutoScalingGroups"]]
         return {group.name: group for group in groups if owns(cluster, group)}
 
+    def groups_named(self, names: Sequence[str]) -> dict[str, Group]:
+        """Those of the groups that exist, whichever cluster they belong to."""
+        with calling("autoscaling:DescribeAutoScalingGroups"):
+            return {
+                group["AutoScalingGroupName"]: _group(group)
+                for some in chunks(names, 50)
+                for page in self._client.get_paginator("describe_auto_scaling_groups").paginate(
+                    AutoScalingGroupNames=some
+                )
+                for group in page["AutoScalingGroups"]
+            }
+
     def warm_pool_states(self, group: str) -> dict[str, str]:
         with calling("autoscaling:DescribeWarmPool"):
             pages = self._client.get_paginator("describe_warm_pool").paginate(

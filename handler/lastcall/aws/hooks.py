@@ -52,7 +52,7 @@ def put_hook(aws: Aws, group: str, name: str, hook: Hook) -> None:
 
 
 def delete_hook(aws: Aws, group: str, name: str) -> None:
-    """AWS first releases every instance that the hook holds."""
+    """Deletes the hook. AWS first releases its waiting terminations, and abandons its launches."""
     with calling("autoscaling:DeleteLifecycleHook"):
         _client(aws).delete_lifecycle_hook(AutoScalingGroupName=group, LifecycleHookName=name)
 

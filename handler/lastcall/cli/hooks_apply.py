@@ -5,53 +5,65 @@ from collections.abc import Callable, Sequence
 import typer
 
 from lastcall.aws.hooks import delete_hook, put_hook
+from lastcall.aws.session import Aws
 from lastcall.cli import hooks_view
-from lastcall.cli.connect import Connection
 from lastcall.cli.failures import explain
 from lastcall.cli.hooks_plan import Change
+from lastcall.cli.hooks_removal import (
+    InstancesWaitError,
+    remove_launch_hook,
+    remove_termination_hook,
+)
+from lastcall.cli.hooks_view import Subject
 from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import confirm, say
-from lastcall.errors import ApiError, LastcallError
+from lastcall.clock import Clock
+from lastcall.errors import LastcallError
+from lastcall.text import counted
 
 _DONE = {"add": "Added", "update": "Updated", "remove": "Removed"}
 
 
 def carry_out(
-    connection: Connection,
+    aws: Aws,
+    subject: Subject,
     plan: Callable[[], list[Change]],
     output: Format,
+    *,
     dry_run: bool,
     yes: bool,
+    force: bool = False,
 ) -> None:
-    settings, as_json = connection.settings, output is Format.JSON
+    as_json = output is Format.JSON
     changes = plan()
-    hooks_view.show_changes(changes, settings, stderr=as_json)
-    pending = [each for each in changes if each.before != each.after]
+    hooks_view.show_changes(changes, subject, stderr=as_json)
+    pending = [change for change in changes if change.before != change.after]
     if dry_run or not pending:
-        say("Nothing was changed." if pending else "Nothing to change.", stderr=as_json)
+        is_wanted = pending or any(change.refused for change in changes)
+        say("Nothing was changed." if is_wanted else "Nothing to change.", stderr=as_json)
     else:
-        count = len({each.group for each in pending})
-        confirm(f"Change {count} group{'s' * (count > 1)}?", yes=yes)
+        confirm(f"Change {counted(len({change.group for change in pending}), 'group')}?", yes=yes)
         if not yes:
             _check_unchanged(pending, plan())
         for change in pending:
-            _apply(connection, change, stderr=as_json)
+            _apply(aws, change, force=force, stderr=as_json)
     if as_json:
-        hooks_view.show_changes_as_json(changes, settings)
-    if any(each.error for each in changes):
+        hooks_view.show_changes_as_json(changes, subject)
+    if any(change.error for change in changes):
         raise typer.Exit(Exit.FAILED)
-    raise typer.Exit(Exit.NO if any(each.conflict for each in changes) else Exit.OK)
+    is_left = any(change.conflict or change.refused for change in changes)
+    raise typer.Exit(Exit.NO if is_left else Exit.OK)
 
 
 def _check_unchanged(agreed: Sequence[Change], now: Sequence[Change]) -> None:
-    """A question can stay open for long, and a scale-in may begin meanwhile."""
-    fresh = {(each.group, each.launch): each for each in now}
+    """Raises if the plan is another now. A scale-in may begin while the question is open."""
+    fresh = {(change.group, change.name): change for change in now}
     for old in agreed:
-        new = fresh.get((old.group, old.launch))
+        new = fresh.get((old.group, old.name))
         if (
             new is None
             or (new.before, new.after) != (old.before, old.after)
-            or (old.after is None and set(new.waiting) - set(old.waiting))
+            or (old.after is None and not old.launch and set(new.waiting) - set(old.waiting))
         ):
             raise LastcallError(
                 f"Group {old.group} is no longer as it was shown, so nothing was changed. "
@@ -59,18 +71,24 @@ def _check_unchanged(agreed: Sequence[Change], now: Sequence[Change]) -> None:
             )
 
 
-def _apply(connection: Connection, change: Change, *, stderr: bool) -> None:
-    """One group's failure stops no other."""
-    settings = connection.settings
-    name = settings.launch_hook_name if change.launch else settings.hook_name
+def _apply(aws: Aws, change: Change, *, force: bool, stderr: bool) -> None:
+    """Makes one change, and notes how it went. One group's failure stops no other."""
+    group, name = change.group, change.name
     try:
-        if change.after is None:
-            delete_hook(connection.aws, change.group, name)
+        if change.after is not None:
+            put_hook(aws, group, name, change.after)
+        elif change.launch:
+            remove_launch_hook(aws, group, name, Clock())
+        elif force:
+            delete_hook(aws, group, name)
         else:
-            put_hook(connection.aws, change.group, name, change.after)
-    except ApiError as error:
+            remove_termination_hook(aws, group, name)
+    except InstancesWaitError as refusal:
+        change.after, change.refused, change.warnings = change.before, True, [str(refusal)]
+        hooks_view.show_warnings(change)
+    except LastcallError as error:
         change.error = explain(error)
-        say(f"Error: group {change.group}: {change.error}", "red", stderr=True)
+        say(f"Error: group {group}: {change.error}", "red", stderr=True)
     else:
         change.applied = True
-        say(f"{_DONE[change.action]} hook {name} on {change.group}.", stderr=stderr)
+        say(f"{_DONE[change.action]} hook {name} on {group}.", stderr=stderr)

@@ -1,6 +1,7 @@
 """What `lastcall hooks` prints."""
 
 from collections.abc import Sequence
+from dataclasses import asdict, dataclass
 
 from lastcall.aws.hooks import Hook
 from lastcall.cli.hooks_plan import Change, HookedGroup
@@ -13,9 +14,22 @@ from lastcall.durations import format_duration
 from lastcall.settings import Settings
 
 
+@dataclass(frozen=True)
+class Subject:
+    """The hook that a command is about."""
+
+    cluster: str | None  # None for a hook that is given by its name.
+    hook_name: str
+
+    @classmethod
+    def of(cls, settings: Settings) -> "Subject":
+        return cls(settings.cluster_name, settings.hook_name)
+
+
 def show_groups(groups: Sequence[HookedGroup], settings: Settings, output: Format) -> None:
     if output is Format.JSON:
-        show_json(_about(settings) | {"groups": [_group_json(each, settings) for each in groups]})
+        shown = [_group_json(found, settings) for found in groups]
+        show_json(asdict(Subject.of(settings)) | {"groups": shown})
         return
     show_table(
         (
@@ -43,19 +57,22 @@ def show_groups(groups: Sequence[HookedGroup], settings: Settings, output: Forma
         say("To see what is wrong: lastcall doctor", stderr=True)
 
 
-def show_changes(changes: Sequence[Change], settings: Settings, *, stderr: bool) -> None:
-    say(
-        f"Hook {settings.hook_name} on the groups of cluster {settings.cluster_name}:",
-        stderr=stderr,
-    )
+def show_changes(changes: Sequence[Change], subject: Subject, *, stderr: bool) -> None:
+    where = f" on the groups of cluster {subject.cluster}" if subject.cluster else ""
+    say(f"Hook {subject.hook_name}{where}:", stderr=stderr)
     rows = ((each.group, each.action, each.before or "-", each.after or "-") for each in changes)
     console(stderr=stderr).print(table(("GROUP", "CHANGE", "BEFORE", "AFTER"), rows))
     for change in changes:
-        for warning in change.warnings:
-            say(f"Warning: group {change.group}: {warning}", "yellow", stderr=True)
+        show_warnings(change)
 
 
-def show_changes_as_json(changes: Sequence[Change], settings: Settings) -> None:
+def show_warnings(change: Change) -> None:
+    word = "Refused" if change.refused else "Warning"
+    for warning in change.warnings:
+        say(f"{word}: group {change.group}: {warning}", "yellow", stderr=True)
+
+
+def show_changes_as_json(changes: Sequence[Change], subject: Subject) -> None:
     shown = [
         {
             "group": each.group,
@@ -70,11 +87,7 @@ def show_changes_as_json(changes: Sequence[Change], settings: Settings) -> None:
         }
         for each in changes
     ]
-    show_json(_about(settings) | {"changes": shown})
-
-
-def _about(settings: Settings) -> dict[str, object]:
-    return {"cluster": settings.cluster_name, "hook_name": settings.hook_name}
+    show_json(asdict(subject) | {"changes": shown})
 
 
 def _state(found: HookedGroup, settings: Settings) -> str:
@@ -109,7 +122,7 @@ def _group_json(found: HookedGroup, settings: Settings) -> dict[str, object]:
         "state": _state(found, settings),
         "hook": _hook_json(hook),
         "longest_hold_seconds": hook and round(hook_fit.real_hold(hook, group, settings)),
-        "ceiling_seconds": hook and round(hook_fit.longest_hold(hook, group, settings)),
+        "ceiling_seconds": hook and round(hook_fit.longest_hold(hook)),
         "other_hooks": found.others,
         "mode": mode_of(group, settings),
         "launch_hook": _hook_json(_launch_hook(found)),

@@ -14,7 +14,7 @@ from lastcall.durations import format_duration
 from lastcall.settings import Settings, parse_hold
 
 NAME_TAKEN = "A launch hook has our hook's name, so ours cannot be added."
-TAKEN_FIX = "Rename that hook, or deploy with another HookName."
+TAKEN_FIX = "Deploy with another HookName."
 _EKS_HOOK = "Terminate-LC-Hook"
 
 
@@ -106,11 +106,12 @@ def other_hooks(seen: Inventory) -> Said:
         expected = {seen.settings.hook_name, _EKS_HOOK if is_managed(group) else None}
         for name, hook in sorted(seen.hooks(group).items()):
             if hook.on_termination and name not in expected:
+                removal = shlex.join(["lastcall", "hooks", "remove", "--name", name, group.name])
                 yield warning(
                     group.name,
                     f"Group {group.name} has another termination hook, {name}. A drainer behind "
                     "it would evict pods out of turn, and an unanswered hook delays each scale-in.",
-                    "Delete that hook, unless it does other work than draining.",
+                    f"Unless that hook does other work than draining, run `{removal}`.",
                 )
 
 

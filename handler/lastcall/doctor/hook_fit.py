@@ -29,7 +29,7 @@ def wanted_hold(group: Group, settings: Settings) -> float:
     return max_hold(group, settings)[0]
 
 
-def longest_hold(hook: Hook, group: Group, settings: Settings) -> float:
+def longest_hold(hook: Hook) -> float:
     """The ceiling that a drain would be given."""
     timeout = hook.heartbeat_timeout
     return time_allowed(HookSettings(timeout, min(48 * 3600, 100 * timeout)))
@@ -37,13 +37,13 @@ def longest_hold(hook: Hook, group: Group, settings: Settings) -> float:
 
 def real_hold(hook: Hook, group: Group, settings: Settings) -> float:
     """The time until a drain's deadline."""
-    return min(wanted_hold(group, settings), longest_hold(hook, group, settings))
+    return min(wanted_hold(group, settings), longest_hold(hook))
 
 
 def timeout_fault(hook: Hook, group: Group, settings: Settings) -> str | None:
     """Only what another timeout would fix."""
     timeout = format_duration(hook.heartbeat_timeout)
-    wanted, allowed = wanted_hold(group, settings), longest_hold(hook, group, settings)
+    wanted, allowed = wanted_hold(group, settings), longest_hold(hook)
     # Once 100 timeouts reach AWS's limit of 48 hours, a longer one gains nothing.
     if allowed < wanted and 100 * hook.heartbeat_timeout < 48 * 3600:
         return (

@@ -17,7 +17,7 @@ variable "private_subnet_ids" {
 }
 
 variable "hooks" {
-  description = "Set it once doctor passes, and keep it set. Going back releases the nodes that are held."
+  description = "Set it once doctor passes, and keep it set."
   type        = bool
   default     = false
 }
@@ -27,7 +27,7 @@ module "eks" {
   version = "~> 21.0"
 
   name                                     = "staging"
-  kubernetes_version                       = "1.34"
+  kubernetes_version                       = "1.35"
   vpc_id                                   = var.vpc_id
   subnet_ids                               = var.private_subnet_ids
   endpoint_public_access                   = true

@@ -102,6 +102,7 @@ class Groups:
             ("DescribeLifecycleHooks", self._describe_hooks),
             ("DescribeScalingActivities", self._activities.describe),
             ("DescribeWarmPool", self._describe_warm_pool),
+            ("PutLifecycleHook", self._put_hook),
             ("RecordLifecycleActionHeartbeat", self._heartbeat),
             ("SetDesiredCapacity", self._set_desired_capacity),
             ("TerminateInstanceInAutoScalingGroup", self._terminate),
@@ -199,6 +200,13 @@ class Groups:
                 self._timers.after(wait, lambda: self._open_actions(instance, to_pool))
             else:
                 self._open_actions(instance, to_pool)
+
+    def move_to_pool(self, instance: Instance) -> None:
+        """Makes it one that waits on a hook on its way into the warm pool."""
+        with self._cloud.lock:
+            self._leave_group(instance)
+            self._pooled[instance.id] = instance
+            instance.state.lifecycle_state = "Warmed:Pending:Wait"
 
     def power_off(self, instance: Instance, state: str = "terminated") -> None:
         """As the EC2 console or a Spot interruption does it, whatever any hook says."""
@@ -298,6 +306,8 @@ class Groups:
             self._proceed(instance, action.destination == "WarmPool")
         elif action.result == "ABANDON":
             self.terminate(instance, replace=True)
+        elif instance.id in self._pooled:
+            self._proceed(instance, to_pool=True)
         else:
             self._enter_service(instance)
 
@@ -334,9 +344,7 @@ class Groups:
             from_pool = instance.id in self._pooled
             instance.state.lifecycle_state = "Terminating:Wait"
             if to_pool:
-                self._leave_group(instance)
-                self._pooled[instance.id] = instance
-                instance.state.lifecycle_state = "Warmed:Pending:Wait"
+                self.move_to_pool(instance)
             elif from_pool:
                 instance.state.lifecycle_state = "Warmed:Terminating:Wait"
             origin = "WarmPool" if from_pool else "AutoScalingGroup"
@@ -429,13 +437,29 @@ class Groups:
                     action.closed_at, action.closed_by = self._clock.now(), "group"
             self._proceed(instance, to_pool=False)
 
+    def _put_hook(self, params: Params) -> None:
+        """As moto does, which drops the metadata."""
+        hook = self._backend.create_lifecycle_hook(
+            params["LifecycleHookName"],
+            params["AutoScalingGroupName"],
+            params.get("LifecycleTransition"),
+            int(params.get("HeartbeatTimeout", 3600)),
+            params.get("DefaultResult"),
+        )
+        hook.metadata = params.get("NotificationMetadata")
+
     def _delete_hook(self, params: Params) -> None:
-        key = params["AutoScalingGroupName"], params["LifecycleHookName"]
+        """Its open launches are abandoned, and its open terminations go on."""
+        group, name = params["AutoScalingGroupName"], params["LifecycleHookName"]
+        if not self._backend.describe_lifecycle_hooks(group, [name]):
+            text = f"No Lifecycle Hook found with name '{name}' for group '{group}'"
+            raise ServiceException("ValidationError", text)
+        self._backend.delete_lifecycle_hook(group, name)
         for instance in list(self.instances.values()):
-            for action in instance.actions:
-                if (action.group, action.hook) == key:
-                    self.close(action, "CONTINUE", by="group")
-        self._backend.delete_lifecycle_hook(*key)
+            for action in list(instance.actions):
+                if (action.group, action.hook) == (group, name):
+                    result = "ABANDON" if action.transition == LAUNCHING else "CONTINUE"
+                    self.close(action, result, by="group")
 
     def _describe_hooks(self, params: Params) -> object:
         name = self._group(params["AutoScalingGroupName"]).name
@@ -449,6 +473,7 @@ class Groups:
                     "HeartbeatTimeout": hook.heartbeat_timeout,
                     "GlobalTimeout": global_timeout(hook.heartbeat_timeout),
                     "DefaultResult": hook.default_result,
+                    "NotificationMetadata": getattr(hook, "metadata", None),
                 }
                 for hook in hooks
             ]

@@ -5,17 +5,7 @@ from typing import Annotated
 
 import typer
 
-from lastcall.cli.options import (
-    DEFAULT_STACK,
-    Cluster,
-    Context,
-    Format,
-    Output,
-    Profile,
-    Region,
-    Stack,
-    Yes,
-)
+from lastcall.cli import options as o
 from lastcall.durations import parse_duration
 
 Groups = Annotated[
@@ -26,6 +16,23 @@ DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the change, and st
 Timeout = Annotated[
     str | None,
     typer.Option(metavar="DURATION", help="The heartbeat timeout, 30s to 2h. A new hook gets 30m."),
+]
+AddLaunch = Annotated[
+    bool,
+    typer.Option("--launch", help="Also add the hook that holds a new instance until it works."),
+]
+OnlyLaunch = Annotated[bool, typer.Option("--launch", help="Remove only the launch hook.")]
+Name = Annotated[
+    str | None,
+    typer.Option(
+        metavar="HOOK", help="Remove this hook from the named groups. It needs no installation."
+    ),
+]
+Account = Annotated[
+    str, typer.Option(metavar="ID", help="Change nothing unless you are in this AWS account.")
+]
+Force = Annotated[
+    bool, typer.Option("--force", help="Release the nodes that are held, drained or not.")
 ]
 
 
@@ -39,12 +46,12 @@ def register(app: typer.Typer) -> None:
 
 def list_hooks(
     groups: Groups = None,
-    profile: Profile = None,
-    region: Region = None,
-    context: Context = None,
-    stack: Stack = DEFAULT_STACK,
-    output: Output = Format.TEXT,
-    cluster: Cluster = None,
+    profile: o.Profile = None,
+    region: o.Region = None,
+    context: o.Context = None,
+    stack: o.Stack = o.DEFAULT_STACK,
+    output: o.Output = o.Format.TEXT,
+    cluster: o.Cluster = None,
 ) -> None:
     """Show each of the cluster's groups, and its hook."""
     from lastcall.cli import hooks_view
@@ -58,52 +65,68 @@ def list_hooks(
 def add(
     groups: Groups = None,
     timeout: Timeout = None,
+    launch: AddLaunch = False,
     dry_run: DryRun = False,
-    yes: Yes = False,
-    profile: Profile = None,
-    region: Region = None,
-    context: Context = None,
-    stack: Stack = DEFAULT_STACK,
-    output: Output = Format.TEXT,
-    launch: Annotated[
-        bool,
-        typer.Option(
-            "--launch", help="Also add the hook that holds a new instance until it works."
-        ),
-    ] = False,
-    cluster: Cluster = None,
+    yes: o.Yes = False,
+    profile: o.Profile = None,
+    region: o.Region = None,
+    context: o.Context = None,
+    stack: o.Stack = o.DEFAULT_STACK,
+    output: o.Output = o.Format.TEXT,
+    cluster: o.Cluster = None,
 ) -> None:
     """Add the hook where it is missing, and fix it where it does not fit."""
     seconds = None if timeout is None else _heartbeat_timeout(timeout)
     from lastcall.cli.connect import Connection
     from lastcall.cli.hooks_apply import carry_out
     from lastcall.cli.hooks_plan import plan_adding
+    from lastcall.cli.hooks_view import Subject
 
     connection = Connection(profile, region, context, stack, cluster)
     plan = partial(plan_adding, connection, groups, seconds, launch=launch)
-    carry_out(connection, plan, output, dry_run, yes)
+    subject = Subject.of(connection.settings)
+    carry_out(connection.aws, subject, plan, output, dry_run=dry_run, yes=yes)
 
 
 def remove(
     groups: Groups = None,
+    launch: OnlyLaunch = False,
+    name: Name = None,
+    account: Account = "",
+    force: Force = False,
     dry_run: DryRun = False,
-    yes: Yes = False,
-    profile: Profile = None,
-    region: Region = None,
-    context: Context = None,
-    stack: Stack = DEFAULT_STACK,
-    output: Output = Format.TEXT,
-    launch: Annotated[bool, typer.Option("--launch", help="Remove only the launch hook.")] = False,
-    cluster: Cluster = None,
+    yes: o.Yes = False,
+    profile: o.Profile = None,
+    region: o.Region = None,
+    context: o.Context = None,
+    stack: o.Stack = o.DEFAULT_STACK,
+    output: o.Output = o.Format.TEXT,
+    cluster: o.Cluster = None,
 ) -> None:
-    """Remove the hooks. An instance that they hold is released at once."""
+    """Remove the hooks. Waiting launches go into service first.
+
+    Where a node is being drained, the hook stays, and the command exits with 1.
+    """
+    if name is not None and (launch or not groups):
+        raise typer.BadParameter("It needs a GROUP, and excludes --launch.", param_hint="--name")
+    from lastcall.cli import hooks_plan
     from lastcall.cli.connect import Connection
     from lastcall.cli.hooks_apply import carry_out
-    from lastcall.cli.hooks_plan import plan_removing
+    from lastcall.cli.hooks_view import Subject
 
     connection = Connection(profile, region, context, stack, cluster)
-    plan = partial(plan_removing, connection, groups, only_launch=launch)
-    carry_out(connection, plan, output, dry_run, yes)
+    if account:
+        hooks_plan.check_account(connection.aws, account)
+
+    def plan() -> list[hooks_plan.Change]:
+        if name is None:
+            changes = hooks_plan.plan_removing(connection, groups, only_launch=launch)
+        else:
+            changes = hooks_plan.plan_removing_by_name(connection.aws, groups or (), name)
+        return changes if force else hooks_plan.refuse_where_held(changes)
+
+    subject = Subject.of(connection.settings) if name is None else Subject(None, name)
+    carry_out(connection.aws, subject, plan, output, dry_run=dry_run, yes=yes, force=force)
 
 
 def _heartbeat_timeout(text: str) -> int:
