@@ -114,6 +114,65 @@ def test_with_an_image_whose_nodes_never_join_no_old_node_is_lost(make_cluster):
     assert (cluster.leaving.leaving_at, cluster.staying.leaving_at) == (None, None)
 
 
+def make_unready(cluster, node):
+    status = {"conditions": [{"type": "Ready", "status": "False"}]}
+    cluster.admin.request("PATCH", f"/api/v1/nodes/{node}/status", {"status": status})
+
+
+def with_unready_new_nodes(make_cluster):
+    cluster = make_cluster(launch_wait="20s")
+    cluster.add_launch_hook()
+    cluster.groups.launch_time = 5
+    cluster.groups.listeners.append(
+        lambda instance, what: what == "on" and make_unready(cluster, instance.node)
+    )
+    return cluster
+
+
+@pytest.mark.parametrize(
+    ("preferences", "lost"), [(LAUNCH_FIRST, 0), ({}, 1)], ids=["launch first", "terminate first"]
+)
+def test_an_image_whose_nodes_are_never_ready_stops_the_refresh(make_cluster, preferences, lost):
+    cluster = with_unready_new_nodes(make_cluster)
+
+    start_refresh(cluster, Preferences=preferences)
+    cluster.run(lambda: cluster.metric("LaunchesAbandoned") == 2, "3m")
+
+    assert sum(bool(old.leaving_at) for old in (cluster.leaving, cluster.staying)) == lost
+
+
+def test_an_image_that_breaks_a_daemonset_stops_the_refresh(make_cluster):
+    cluster = make_cluster(launch_wait="20s")
+    cluster.add_launch_hook()
+    cluster.groups.launch_time = 5
+    driver = cluster.apps.daemonset("driver", start="60s")
+    cluster.run(lambda: [bool(life.ready_at) for life in driver.lives] == [True] * 2)
+
+    start_refresh(cluster, Preferences=LAUNCH_FIRST)
+    cluster.run(lambda: len(cluster.cluster.nodes.all()) == 3)
+    wait_until(lambda: len(driver.lives) == 3, "the DaemonSet's pod")
+    cluster.run(lambda: cluster.metric("LaunchesAbandoned"), "1m")
+
+    assert (cluster.leaving.leaving_at, cluster.staying.leaving_at) == (None, None)
+
+
+@pytest.mark.parametrize("refreshing", [False, True], ids=["new nodes only", "all, in a refresh"])
+def test_a_fault_of_the_cluster_blocks_no_scale_out(make_cluster, refreshing):
+    cluster = with_unready_new_nodes(make_cluster)
+    cluster.cloud.client("autoscaling").set_desired_capacity(
+        AutoScalingGroupName="workers", DesiredCapacity=3
+    )
+    new = cluster.groups.members("workers")[-1]
+    if refreshing:
+        start_refresh(cluster, Preferences=LAUNCH_FIRST)
+        for old in (cluster.leaving, cluster.staying):
+            make_unready(cluster, old.node)
+
+    cluster.run(lambda: new.actions and new.actions[0].closed_at, "1m")
+
+    assert (new.actions[0].result, cluster.metric("LaunchesUnproven")) == ("CONTINUE", 1)
+
+
 @pytest.mark.parametrize("broken", ["journal", "kubernetes"])
 def test_a_new_instance_goes_into_service_if_lastcall_is_broken(make_cluster, broken):
     cluster = make_cluster(launch_wait="30s")

@@ -82,7 +82,7 @@ def test_pods_wait_for_the_new_node_of_a_refresh_but_not_for_ever():
     assert scene.drain.disruptions == []
 
 
-def follow(look, until=3600):
+def follow(look, rollout=None, until=3600):
     """Looks every 10 s. `look` gives a Node and its pods, or a failure's cause."""
     launch = Launch(key="i-1", expires_at=0, group="g", started_at=NOW, heartbeat_at=NOW)
     for at in range(0, until, 10):
@@ -90,7 +90,7 @@ def follow(look, until=3600):
         if isinstance(seen, str):
             ending = launches.judge_failure(launch, seen, NOW + at)
         else:
-            ending = seen and launches.judge(launch, *seen, settings(), NOW + at)
+            ending = seen and launches.judge(launch, *seen, settings(), NOW + at, rollout)
         if ending:
             return ending.result, at
     return None
@@ -127,5 +127,59 @@ def daemon(ready):
         "lastcall was down",
     ],
 )
-def test_a_launch_is_abandoned_only_if_its_node_provably_did_not_come(look, expected):
+def test_outside_a_rollout_a_launch_is_abandoned_only_if_its_node_provably_did_not_come(
+    look, expected
+):
     assert follow(look) == expected
+
+
+UNREADY = replace(NODE, ready=False), []
+NO_CNI = NODE, daemon(False)
+
+
+@pytest.mark.parametrize(
+    ("seen", "lacks_capacity", "old_nodes", "result"),
+    [
+        (UNREADY, False, "work", "ABANDON"),
+        (UNREADY, True, "work", "ABANDON"),
+        (UNREADY, False, "unready", "ABANDON"),
+        (UNREADY, True, "unready", "CONTINUE"),
+        (NO_CNI, False, "work", "ABANDON"),
+        (NO_CNI, False, "no cni", "CONTINUE"),
+        (NO_CNI, True, "work", "CONTINUE"),
+    ],
+    ids=[
+        "bad image, launched first",
+        "bad image, terminated first",
+        "broken cluster, no need to grow",
+        "broken cluster, scale-out",
+        "image breaks a daemon",
+        "daemon broken everywhere",
+        "registry down, scale-out",
+    ],
+)
+def test_a_rollout_is_stopped_but_the_clusters_fault_blocks_no_scale_out(
+    seen, lacks_capacity, old_nodes, result
+):
+    daemons = frozenset([daemon(True)[0].owner_uid] if old_nodes == "work" else [])
+    rollout = launches.Rollout(lacks_capacity, old_nodes != "unready", daemons)
+    assert follow(lambda at: seen, rollout) == (result, 600)
+
+
+def test_a_slow_node_of_a_rollout_goes_into_service():
+    rollout = launches.Rollout(False, True, frozenset())
+    assert follow(lambda at: UNREADY if at < 600 else (NODE, []), rollout) == ("CONTINUE", 610)
+
+
+@pytest.mark.parametrize(
+    ("desired", "more", "expected"),
+    [
+        (1, {"versions": 2}, True),
+        (2, {"versions": 2}, False),
+        (1, {}, False),
+        (1, {"versions": 2, "weights": None}, False),
+    ],
+)
+def test_another_image_that_adds_no_capacity_is_a_rollout(desired, more, expected):
+    members = replace(group(desired, a="InService", b="Pending:Wait"), **more)
+    assert launches.rolls_out_without_refresh(members) == expected

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from functools import partial
 
 from lastcall.aws.ec2 import describe_instances
-from lastcall.drain import launches, pacing
-from lastcall.drain.launches import Ending
+from lastcall.drain import fleet, launches, pacing
+from lastcall.drain.launches import Ending, Rollout
 from lastcall.drain.modes import Mode, mode_of
 from lastcall.drain.reminders import Launch
 from lastcall.drain.stages.confirm import RETURNING_TO_POOL
 from lastcall.errors import ApiError, LastcallError, OutOfTimeError
 from lastcall.events import LaunchEvent
+from lastcall.kube.nodes import get_node
 from lastcall.kube.pods import pods_on
 from lastcall.reconcile import lifecycle
 from lastcall.reconcile.invocation import Invocation
@@ -21,6 +22,7 @@ _WORK_FOR = 4.0
 _POLL = 3.0
 _HEARTBEAT_EVERY = 20.0
 _LIST_IS_FRESH_FOR = 20.0
+_NODES_COMPARED = 3
 _KEPT_FOR = 3 * 24 * 3600.0
 
 
@@ -126,15 +128,43 @@ def _follow(run: Invocation, ledger: Ledger, launch: Launch) -> None:
 
 
 def _judge(run: Invocation, launch: Launch) -> Ending | None:
-    since = max(launch.started_at, run.clock.now() - _LIST_IS_FRESH_FOR)
+    now = run.clock.now()
+    since = max(launch.started_at, now - _LIST_IS_FRESH_FOR)
     try:
         node = NodeSearch(run).find(launch.key, launch.dns_name, since)
         pods = pods_on(run.kube, node.name) if node and node.ready else ()
+        is_late = node is not None and launches.is_overdue(launch, run.settings, now)
+        rollout = _read_rollout(run, launch.group, since) if is_late else None
     except LastcallError as error:
         if not isinstance(error, OutOfTimeError):
             run.report("Launch not followed", error, instance=launch.key)
         return launches.judge_failure(launch, str(error), run.clock.now())
-    return launches.judge(launch, node, pods, run.settings, run.clock.now())
+    return launches.judge(launch, node, pods, run.settings, now, rollout)
+
+
+def _read_rollout(run: Invocation, name: str, since: float) -> Rollout | None:
+    """Reads a few of the nodes that the group would replace. None if it is replacing none."""
+
+    def read() -> Rollout | None:
+        group, search = run.groups.get(name), NodeSearch(run)
+        refresh = partial(run.runtime.autoscaling.refresh_under_way, name)
+        if group is None or not (
+            launches.rolls_out_without_refresh(group) or run.call("autoscaling", refresh)
+        ):
+            return None
+        in_service = [
+            member
+            for member in search.members(since)
+            if group.states.get(member.instance_id or "") == fleet.IN_SERVICE
+        ]
+        in_service.sort(key=lambda member: (not member.takes_pods, not member.steered))
+        nodes = (get_node(run.kube, member.name) for member in in_service[:_NODES_COMPARED])
+        ready = [node for node in nodes if node and node.ready]
+        pods = (pod for node in ready for pod in pods_on(run.kube, node.name))
+        daemons = frozenset(pod.owner_uid for pod in pods if pod.is_daemon and pod.ready)
+        return Rollout(launches.lacks_capacity(group), bool(ready), daemons)
+
+    return run.memo.get(("rollout", name), read)
 
 
 def _has_hook(run: Invocation, group: str) -> bool:
