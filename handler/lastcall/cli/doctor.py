@@ -47,10 +47,6 @@ class Report:
     version: str | None  # The function's.
 
 
-def examine(connection: Connection, *, local: bool, skip: Set[str]) -> list[Result]:
-    return report(connection, local=local, skip=skip).results
-
-
 def report(connection: Connection, *, local: bool, skip: Set[str]) -> Report:
     aws, settings, outputs = connection.aws, connection.settings, connection.stack.outputs
     version = outputs.get("Version")

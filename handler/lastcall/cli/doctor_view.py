@@ -3,10 +3,8 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from lastcall.aws.stacks import DeployedStack
 from lastcall.cli.doctor import Report
-from lastcall.cli.options import Format
-from lastcall.cli.output import say, show_json
+from lastcall.cli.output import say
 from lastcall.doctor.findings import Finding, Result
 from lastcall.text import counted
 
@@ -18,14 +16,6 @@ _LOOKS = {
     "skipped": ("skipped", "dim"),
 }
 _INDENT = " " * 4
-
-
-def show(results: Sequence[Result], stack: DeployedStack, output: Format, *, local: bool) -> None:
-    report = Report(stack, list(results), stack.outputs.get("Version"))
-    if output is Format.JSON:
-        show_json(as_json(report, local=local))
-    else:
-        show_report(report, local=local)
 
 
 def as_json(report: Report, *, local: bool) -> dict[str, object]:

@@ -4,24 +4,16 @@ from typing import Annotated
 
 import typer
 
-from lastcall.cli.options import (
-    DEFAULT_STACK,
-    All,
-    Cluster,
-    Context,
-    Exit,
-    Format,
-    Output,
-    Profile,
-    Region,
-    Stack,
-)
+from lastcall.cli import options as o
 
 Local = Annotated[
     bool, typer.Option("--local", help="Check your own access instead of the function's.")
 ]
 Skip = Annotated[
     list[str] | None, typer.Option(metavar="CHECK", help="Leave a check out. May be repeated.")
+]
+BeforeInstall = Annotated[
+    bool, typer.Option("--before-install", help="Print the parameters that --cluster needs.")
 ]
 
 
@@ -32,16 +24,14 @@ def register(app: typer.Typer) -> None:
 def doctor(
     local: Local = False,
     skip: Skip = None,
-    profile: Profile = None,
-    region: Region = None,
-    context: Context = None,
-    stack: Stack = DEFAULT_STACK,
-    output: Output = Format.TEXT,
-    cluster: Cluster = None,
-    every: All = False,
-    before_install: Annotated[
-        bool, typer.Option("--before-install", help="Print the parameters that --cluster needs.")
-    ] = False,
+    before_install: BeforeInstall = False,
+    every: o.All = False,
+    profile: o.Profile = None,
+    region: o.Region = None,
+    context: o.Context = None,
+    stack: o.Stack = o.DEFAULT_STACK,
+    output: o.Output = o.Format.TEXT,
+    cluster: o.Cluster = None,
 ) -> None:
     """Find what would spoil a drain, and say how to fix it.
 
@@ -66,10 +56,10 @@ def doctor(
         raise typer.Exit(survey(connection, cluster, output))
     fleet = Fleet.of(connection, is_all=every)
     reports = fleet.each(lambda one: report(one, local=local, skip=set(skip or [])))
-    if output is Format.JSON:
+    if output is o.Format.JSON:
         show_json(fleet.as_json([doctor_view.as_json(one, local=local) for one in reports]))
     else:
         for one in reports:
             doctor_view.show_report(one, local=local)
     code = exit_code([result for one in reports for result in one.results])
-    raise typer.Exit(code if code is not Exit.OK else fleet.exit_code())
+    raise typer.Exit(code if code is not o.Exit.OK else fleet.exit_code())

@@ -32,7 +32,9 @@ def package(
     if source is not None:
         code, requirements = source / "handler/lastcall", source / "handler/requirements.txt"
         if not (requirements.is_file() and (code / "app.py").is_file()):
-            raise typer.BadParameter(f"{source} is no checkout of lastcall.", param_hint="--source")
+            raise typer.BadParameter(
+                f"{source} is not a checkout of lastcall.", param_hint="--source"
+            )
     try:
         digest = packaging.build_zip(
             code, requirements, output, lambda text: say(text, "yellow", stderr=True)
