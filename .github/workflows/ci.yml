@@ -15,7 +15,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
         with:
-          fetch-depth: 0 # A test runs an earlier release's code.
+          fetch-depth: 0 # The upgrade tests run earlier releases, and fail without them.
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
