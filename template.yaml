@@ -311,6 +311,8 @@ Resources:
 
   RuleDeadLettersPolicy:
     Type: AWS::SQS::QueuePolicy
+    # The rules run before either policy is made. A tick that the queue refuses then must not page.
+    DependsOn: QueuePolicy
     Properties:
       Queues: [!Ref RuleDeadLetters]
       PolicyDocument:
@@ -349,10 +351,12 @@ Resources:
   SpotRule:
     Type: AWS::Events::Rule
     Properties:
-      Description: Spot instances that have two minutes left.
+      Description: Instances that EC2 takes back in two minutes.
       EventPattern:
         source: [aws.ec2]
-        detail-type: [EC2 Spot Instance Interruption Warning]
+        detail-type:
+          - EC2 Spot Instance Interruption Warning
+          - EC2 Capacity Reservation Instance Interruption Warning
       Targets:
         - Id: queue
           Arn: !GetAtt Queue.Arn
@@ -370,6 +374,8 @@ Resources:
         detail:
           service: [EC2]
           eventTypeCategory: [scheduledChange]
+          # us-west-2 and us-east-1 also get backup copies of other regions' events.
+          eventRegion: [!Ref AWS::Region, { exists: false }]
       Targets:
         - Id: queue
           Arn: !GetAtt Queue.Arn
@@ -492,6 +498,18 @@ Resources:
                   - elasticloadbalancing:DescribeTargetGroupAttributes
                   - elasticloadbalancing:DescribeTargetGroups
                   - elasticloadbalancing:DescribeTargetHealth
+                Resource: "*"
+              # The load balancing guide lists these for the calls above and below.
+              - Sid: ReadsThatBalancersNeed
+                Effect: Allow
+                Action:
+                  - ec2:DescribeAccountAttributes
+                  - ec2:DescribeClassicLinkInstances
+                  - ec2:DescribeInternetGateways
+                  - ec2:DescribeSecurityGroups
+                  - ec2:DescribeSubnets
+                  - ec2:DescribeVpcClassicLink
+                  - ec2:DescribeVpcs
                 Resource: "*"
               # No tag condition: a balancer that someone made by hand has none of the cluster's.
               - !If
@@ -770,6 +788,10 @@ Resources:
       ComparisonOperator: LessThanThreshold
       Threshold: 1
       TreatMissingData: breaching
+      # A new alarm is evaluated at once, before the first tick can have been counted.
+      WarmUpConfiguration:
+        WarmUpPeriodDurationInMinutes: 15
+        OnlyStartEvaluatingAfterWarmUpPeriodEnds: true
 
   Dashboard:
     Type: AWS::CloudWatch::Dashboard

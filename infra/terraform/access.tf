@@ -70,6 +70,19 @@ locals {
       ]
       Resource = "*"
     },
+    {
+      Sid = "ReadsThatBalancersNeed"
+      Action = [
+        "ec2:DescribeAccountAttributes",
+        "ec2:DescribeClassicLinkInstances",
+        "ec2:DescribeInternetGateways",
+        "ec2:DescribeSecurityGroups",
+        "ec2:DescribeSubnets",
+        "ec2:DescribeVpcClassicLink",
+        "ec2:DescribeVpcs",
+      ]
+      Resource = "*"
+    },
   ]
 
   publishing = var.outcome_topic_arn == "" ? [] : [{

@@ -5,7 +5,7 @@ locals {
   topics = compact([var.alarm_topic_arn])
   flag   = "--cluster ${var.cluster_name}"
 
-  # Each fires when its metric is counted, but for NoTickAlarm.
+  # Each fires when its metric is counted.
   counts = {
     BlockedAlarm = {
       metric = "DrainsBlocked", period = 300, periods = 1
@@ -22,10 +22,6 @@ locals {
     MissingHookAlarm = {
       metric = "GroupsWithoutHook", period = 300, periods = 3
       text   = "A group of ${var.cluster_name} has no hook, so its nodes would die undrained. See which: lastcall hooks list ${local.flag}"
-    }
-    NoTickAlarm = {
-      metric = "Ticks", period = 300, periods = 2
-      text   = "lastcall has stopped running in ${var.cluster_name}, so waiting nodes get no heartbeat. Find the cause: lastcall doctor ${local.flag}"
     }
   }
 
@@ -64,8 +60,8 @@ resource "aws_cloudwatch_metric_alarm" "counts" {
   period              = each.value.period
   evaluation_periods  = each.value.periods
   threshold           = 1
-  comparison_operator = each.key == "NoTickAlarm" ? "LessThanThreshold" : "GreaterThanOrEqualToThreshold"
-  treat_missing_data  = each.key == "NoTickAlarm" ? "breaching" : "notBreaching"
+  comparison_operator = "GreaterThanOrEqualToThreshold"
+  treat_missing_data  = "notBreaching"
 }
 
 resource "aws_cloudwatch_metric_alarm" "sums" {

@@ -1,5 +1,8 @@
 locals {
-  alarm_arns = [for alarm in merge(aws_cloudwatch_metric_alarm.counts, aws_cloudwatch_metric_alarm.sums) : alarm.arn]
+  alarm_arns = concat(
+    [for alarm in merge(aws_cloudwatch_metric_alarm.counts, aws_cloudwatch_metric_alarm.sums) : alarm.arn],
+    aws_cloudwatch_metric_alarm.no_tick[*].arn,
+  )
   by_outcome = "{lastcall,cluster,outcome} cluster=\"${var.cluster_name}\""
 
   alarm_widgets = var.create_alarms ? [

@@ -15,10 +15,16 @@ locals {
       })
     }
     spot = {
-      description = "Spot instances that have two minutes left."
+      description = "Instances that EC2 takes back in two minutes."
       enabled     = true
       schedule    = null
-      pattern     = jsonencode({ source = ["aws.ec2"], detail-type = ["EC2 Spot Instance Interruption Warning"] })
+      pattern = jsonencode({
+        source = ["aws.ec2"]
+        detail-type = [
+          "EC2 Spot Instance Interruption Warning",
+          "EC2 Capacity Reservation Instance Interruption Warning",
+        ]
+      })
     }
     maintenance = {
       description = "Maintenance that AWS has scheduled for an instance."
@@ -27,7 +33,12 @@ locals {
       pattern = jsonencode({
         source      = ["aws.health"]
         detail-type = ["AWS Health Event"]
-        detail      = { service = ["EC2"], eventTypeCategory = ["scheduledChange"] }
+        detail = {
+          service           = ["EC2"]
+          eventTypeCategory = ["scheduledChange"]
+          # us-west-2 and us-east-1 also get backup copies of other regions' events.
+          eventRegion = [local.region, { exists = false }]
+        }
       })
     }
     rebalance = {

@@ -48,7 +48,7 @@ resource "aws_lambda_function" "main" {
     for_each = local.in_vpc ? [1] : []
     content {
       subnet_ids         = var.subnet_ids
-      security_group_ids = var.security_group_ids
+      security_group_ids = concat(var.security_group_ids, aws_security_group.interfaces[*].id)
     }
   }
 
@@ -97,6 +97,10 @@ resource "aws_lambda_function" "main" {
     precondition {
       condition     = !local.in_vpc || length(var.security_group_ids) > 0
       error_message = "subnet_ids needs security_group_ids too."
+    }
+    precondition {
+      condition     = !local.in_vpc || length(var.security_group_ids) <= 4
+      error_message = "security_group_ids takes four groups at most. Lambda allows five, and the module adds one."
     }
   }
   depends_on = [aws_iam_role_policy.run, aws_iam_role_policy.lifecycle_actions, aws_iam_role_policy_attachment.vpc]

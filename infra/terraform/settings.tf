@@ -387,7 +387,7 @@ variable "subnet_ids" {
 }
 
 variable "security_group_ids" {
-  description = "With subnet_ids, security groups that the control plane admits on port 443."
+  description = "With subnet_ids, up to four security groups that the control plane admits on port 443."
   type        = list(string)
   default     = []
   nullable    = false

@@ -67,6 +67,15 @@ def test_each_rule_that_the_settings_need_must_match_its_event(make_cluster, las
     assert "aws events enable-rule --name lastcall-SpotRule" in report.about("delivery")
 
 
+def test_a_spot_rule_that_misses_reclaimed_reservations_is_found(cluster, lastcall):
+    pattern = json.dumps({"detail-type": ["EC2 Spot Instance Interruption Warning"]})
+    cluster.cloud.client("events").put_rule(Name="lastcall-SpotRule", EventPattern=pattern)
+
+    report = Report(lastcall, *WITHOUT_ACCESS)
+
+    assert report.subjects("delivery") == ["capacity reservation warnings"]
+
+
 def test_links_that_look_right_prove_nothing_without_a_tick(cluster, lastcall):
     cluster.cloud.backend("lambda").get_function(
         FUNCTION

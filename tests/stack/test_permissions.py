@@ -10,6 +10,16 @@ from tests.support.volumes import attach, mounting
 
 MADE_BY_LAMBDA = {"logs:CreateLogStream", "logs:PutLogEvents"}
 MADE_BY_LAMBDA |= {"sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:GetQueueAttributes"}
+# What the load balancing guide (elb-api-permissions) lists for the calls that the function makes.
+NEEDED_BY_BALANCERS = {
+    "ec2:DescribeAccountAttributes",
+    "ec2:DescribeClassicLinkInstances",
+    "ec2:DescribeInternetGateways",
+    "ec2:DescribeSecurityGroups",
+    "ec2:DescribeSubnets",
+    "ec2:DescribeVpcClassicLink",
+    "ec2:DescribeVpcs",
+}
 TOPIC = "arn:aws:sns:eu-west-1:123456789012:drains"
 
 
@@ -50,7 +60,8 @@ def test_one_of_everything_uses_every_permission_and_needs_no_other(make_cluster
     granted = {
         action for each in cluster.stack.role.statements for action in as_list(each["Action"])
     }
-    assert {each.action for each in cluster.gate.by_function()} == granted - MADE_BY_LAMBDA
+    called = {call.action for call in cluster.gate.by_function()}
+    assert called | MADE_BY_LAMBDA | NEEDED_BY_BALANCERS == granted
     # Another test holds RBAC_VERBS to infra/rbac.yaml.
     assert used == {(each.verb, each.resource, each.group) for each in RBAC_VERBS}
     assert cluster.metric("Errors") == 0

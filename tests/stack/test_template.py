@@ -3,6 +3,7 @@ import re
 from pathlib import Path
 
 import pytest
+from moto.events.models import EventPattern
 
 from lastcall.settings import Settings, load_settings, parameter, variable
 from lastcall_sandbox.aws.template import Template, source
@@ -83,3 +84,37 @@ def test_the_dashboard_shows_the_alarms_that_there_are(alarms):
     for name in names:
         alarm = source()["Resources"][name]["Properties"]
         assert template.evaluate([alarm["AlarmActions"], alarm["OKActions"]]) == [[topic]] * 2
+
+
+def test_an_alarm_on_missing_data_does_not_page_on_install():
+    """CloudWatch evaluates a new alarm at once."""
+    resources = [resource["Properties"] for resource in source()["Resources"].values()]
+    (alarm,) = [found for found in resources if found.get("TreatMissingData") == "breaching"]
+    warm_up = 60 * alarm["WarmUpConfiguration"]["WarmUpPeriodDurationInMinutes"]
+    assert warm_up > alarm["Period"] * alarm["EvaluationPeriods"]
+
+
+def matches(rule, event):
+    pattern = source()["Resources"][rule]["Properties"]["EventPattern"]
+    evaluated = Template({"ClusterName": "prod"}).evaluate(pattern)
+    return EventPattern.load(json.dumps(evaluated)).matches_event(event)
+
+
+@pytest.mark.parametrize("kind", ["Spot", "Capacity Reservation"])
+def test_each_two_minute_warning_is_delivered(kind):
+    event = {"source": "aws.ec2", "detail-type": f"EC2 {kind} Instance Interruption Warning"}
+    assert matches("SpotRule", event)
+
+
+@pytest.mark.parametrize(
+    ("more", "expected"),
+    [
+        ({}, True),
+        ({"eventRegion": "eu-west-1", "backupEvent": "false"}, True),
+        ({"eventRegion": "ap-south-1", "backupEvent": "true"}, False),
+    ],
+)
+def test_only_this_regions_maintenance_is_delivered(more, expected):
+    detail = {"service": "EC2", "eventTypeCategory": "scheduledChange", **more}
+    event = {"source": "aws.health", "detail-type": "AWS Health Event", "detail": detail}
+    assert matches("MaintenanceRule", event) == expected

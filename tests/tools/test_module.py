@@ -3,14 +3,18 @@
 import json
 import os
 import re
+import shutil
 import sys
+import time
 from contextlib import ExitStack
 
 import pytest
 import yaml
+from moto.iam.models import AWSManagedPolicy
 
 from lastcall.version import VERSION
 from lastcall_sandbox.artifact import runnable
+from lastcall_sandbox.aws.resources import Resources
 from lastcall_sandbox.aws.template import Template, source
 from lastcall_sandbox.hosting import Host
 from tests.support.releases import RELEASES, unpack
@@ -42,9 +46,10 @@ def snake(name):
 @pytest.fixture
 def module(cluster, workspace):
     """Applies the module with these parameters, and other variables."""
-    workspace.copy("infra/terraform", "lastcall")
 
-    def apply(parameters=(), package="lastcall.zip", **variables):
+    def apply(parameters=(), package="lastcall.zip", folder="infra/terraform", **variables):
+        shutil.rmtree(workspace.folder / "lastcall", ignore_errors=True)
+        workspace.copy(folder, "lastcall")
         given = {snake(name): value for name, value in dict(parameters).items()} | variables
         given |= {"source": "./lastcall", "cluster_name": cluster.name, "package": package}
         outputs = {"lastcall": {"value": "${module.lastcall}"}}
@@ -60,6 +65,35 @@ def module(cluster, workspace):
     return apply
 
 
+@pytest.fixture
+def no_code(cluster, workspace):
+    """An account with no lastcall, and a package for tests in which the function never runs."""
+    cluster.stack.delete()
+    workspace.write("empty.py", "")
+    workspace.run(sys.executable, "-m", "zipfile", "-c", "lastcall.zip", "empty.py")
+
+
+@pytest.fixture
+def package(workspace, tmp_path):
+    def build(*arguments):
+        # HOME is for the index that pip or uv is set to.
+        variables = {name: os.environ[name] for name in ("PATH", "HOME")}
+        python = str(runnable(tmp_path).python)
+        workspace.run("lastcall", "package", "--output", *arguments, PYTHON=python, **variables)
+
+    return build
+
+
+def delete_the_sandboxs_hook(cluster):
+    cluster.cloud.client("autoscaling").delete_lifecycle_hook(
+        AutoScalingGroupName="workers", LifecycleHookName="lastcall"
+    )
+
+
+def wait_for_deploy(cluster, before):
+    cluster.run(lambda: cluster.function is not before, "60s", "The deploy")
+
+
 def canonical(value):
     """Without the differences that mean nothing: order, a list of one, or a number as text."""
     if isinstance(value, dict):
@@ -73,7 +107,8 @@ def canonical(value):
 class Made:
     """What is in the account, beside the template with the same names filled in."""
 
-    def __init__(self, cluster, parameters):
+    def __init__(self, cluster, parameters, installed_after):
+        self.installed_after = installed_after
         self.client = cluster.cloud.client
         self.template = Template({"ClusterName": cluster.name, **parameters})
         name, here = f"lastcall-{cluster.name}", "eu-west-1:123456789012"
@@ -205,6 +240,14 @@ class Made:
         (found,) = self.client("cloudwatch").describe_alarms(AlarmNames=[name])["MetricAlarms"]
         for query in wanted.get("Metrics", []):
             query.setdefault("ReturnData", True)
+        if wanted.pop("WarmUpConfiguration", None):
+            # The provider has no warm-up, so an expression over the same metric does its work.
+            counted, ticks = sorted(found["Metrics"], key=lambda query: query["Id"])
+            pattern = r"IF\(EPOCH\(ticks\) < (\d+), 1, FILL\(ticks, 0\)\)"
+            quiet_until = int(re.fullmatch(pattern, counted["Expression"])[1])
+            assert self.installed_after + 240 <= quiet_until <= time.time() + 300
+            stat = ticks["MetricStat"]
+            found |= stat["Metric"] | {"Period": stat["Period"], "Statistic": stat["Stat"]}
         return found
 
     def dashboard(self, _, wanted):
@@ -214,15 +257,14 @@ class Made:
 
 
 def test_it_makes_what_the_template_makes_whichever_way_each_switch_is_set(
-    cluster, workspace, module
+    cluster, workspace, module, no_code
 ):
-    cluster.stack.delete()
-    workspace.run(sys.executable, "-m", "zipfile", "-c", "lastcall.zip", "lastcall/main.tf")
+    began = time.time()
 
     state = module(tags={"team": "platform"})
 
     workspace.run("terraform", "plan", "-detailed-exitcode")
-    made = Made(cluster, {})
+    made = Made(cluster, {}, began)
     made.assert_is_the_template()
     wanted = made.template.evaluate(source()["Outputs"])
     assert state["outputs"]["lastcall"]["value"] == {
@@ -235,27 +277,106 @@ def test_it_makes_what_the_template_makes_whichever_way_each_switch_is_set(
 
     for parameters in (OTHER_WAY, OTHER_WAY | {"CreateAlarms": "false"}):
         module(parameters, tags={"team": "platform"})
-        Made(cluster, parameters).assert_is_the_template()
+        Made(cluster, parameters, began).assert_is_the_template()
 
 
-def test_install_observe_enforce_upgrade_in_mid_drain_and_uninstall(
-    cluster, workspace, module, tmp_path
+@pytest.mark.parametrize("release", RELEASES)
+def test_an_upgrade_in_mid_drain(cluster, module, package, tmp_path, release):
+    def runs(code):
+        deployed = cluster.function.task_root / "lastcall/settings.py"
+        return deployed.read_text() == (code / "lastcall/settings.py").read_text()
+
+    old = unpack(release, tmp_path / "old")
+    old_module = old.parent / "infra/terraform"  # The first release had none.
+    package("lastcall.zip")
+    package("old.zip", "--source", str(old.parent))
+    delete_the_sandboxs_hook(cluster)
+    hooks, before = {"groups": {"workers": "workers"}}, cluster.function
+    with ExitStack() as exits:
+        Host(cluster, exits)
+        module({}, "old.zip", old_module if old_module.exists() else "infra/terraform", **hooks)
+        wait_for_deploy(cluster, before)
+        shop = Shop(cluster, 1800, shutdown="1s", delay="2s")
+        session = cluster.apps.pod("session", on=cluster.node).first
+        cluster.begin()
+        cluster.run(lambda: cluster.record().sessions)
+        opened = cluster.record()
+        assert (runs(old), runs(ROOT / "handler")) == (True, False)
+
+        module(**hooks)
+
+        cluster.run(lambda: runs(ROOT / "handler"), "60s", "The deploy")
+        ticks = cluster.metric("Ticks")
+        cluster.stack.tick()
+        cluster.run(lambda: cluster.metric("Ticks") > ticks)
+        assert (session.signalled_at, cluster.is_held()) == (None, True)
+        cluster.cluster.kubelet.exit(session)
+        finished = shop.assert_drained_safely()
+        assert (finished.started_at, finished.deadline) == (opened.started_at, opened.deadline)
+    assert cluster.cloud.client("cloudwatch").describe_alarms(
+        AlarmNames=["lastcall-sandbox-NoTickAlarm"]
+    )["MetricAlarms"]
+
+
+def test_no_way_of_removing_a_hook_harms_an_instance_that_waits(
+    cluster, workspace, module, no_code
 ):
-    def lastcall(*arguments, **how):
-        return workspace.run("lastcall", *arguments, LASTCALL_CLUSTER=cluster.name, **how).stdout
+    def launch():
+        instance = cluster.groups.launch("workers")
+        cluster.run(lambda: instance.actions)
+        return instance.actions[0]
 
-    def wait_for_deploy(before):
-        cluster.run(lambda: cluster.function is not before, "60s", "The deploy")
+    delete_the_sandboxs_hook(cluster)
+    cluster.groups.launch_time = 0
+    both = {"groups": {"workers": "workers"}, "launch_hook": True}
+    module(**both)
 
-    build = {"PYTHON": str(runnable(tmp_path).python), "PATH": os.environ["PATH"]}
-    build["HOME"] = os.environ["HOME"]  # For the index that pip or uv is set to.
-    old = unpack(RELEASES[0], tmp_path / "old").parent
-    lastcall("package", "--output", "lastcall.zip", **build)
-    lastcall("package", "--output", "old.zip", "--source", str(old), **build)
-    first, second = cluster.add_node(), cluster.add_node()
-    cluster.cloud.client("autoscaling").delete_lifecycle_hook(
-        AutoScalingGroupName="workers", LifecycleHookName="lastcall"
+    before_renaming = launch()
+    module(**both, hook_name="drain")
+    before_turning_off = launch()
+    module(groups=both["groups"], hook_name="drain")
+    cluster.groups.terminate(cluster.leaving)
+    refused = workspace.destroy(check=False)
+
+    for action in (before_renaming, before_turning_off):
+        assert (action.result, action.closed_by) == ("CONTINUE", "api")
+    assert (refused.returncode, cluster.is_held()) == (1, True)
+    assert cluster.leaving.id in refused.stdout
+    assert cluster.cloud.client("lambda").list_event_source_mappings()["EventSourceMappings"]
+
+
+def test_the_role_outlives_the_functions_network_interfaces(
+    cluster, workspace, module, no_code, monkeypatch
+):
+    """Lambda deletes them with the role. Here nothing does, but Terraform's own clearing up."""
+    cloud, resources = cluster.cloud, Resources(cluster.cloud)
+    policy = AWSManagedPolicy(
+        "AWSLambdaVPCAccessExecutionRole", "aws", "eu-west-1", path="/service-role/"
     )
+    monkeypatch.setitem(cloud.iam.managed_policies, policy.arn, policy)
+    theirs = resources.security_group("cluster", {})
+    module(subnet_ids=[cloud.subnet_id], security_group_ids=[theirs])
+    function = cloud.client("lambda").get_function_configuration(FunctionName="lastcall-sandbox")
+    groups = function["VpcConfig"]["SecurityGroupIds"]
+    resources.interface({}, description="AWS Lambda VPC ENI-lastcall-sandbox", groups=groups)
+    (ours,) = cloud.client("ec2").describe_security_groups(GroupIds=list({*groups} - {theirs}))[
+        "SecurityGroups"
+    ]
+
+    workspace.destroy("-target=module.lastcall.aws_iam_role.function")
+
+    wanted = ["ec2:DeleteNetworkInterface", "iam:DetachRolePolicy", "iam:DeleteRole"]
+    assert [call.action for call in cluster.gate.calls if call.action in wanted] == wanted
+    assert (theirs in groups, ours["IpPermissions"], ours["IpPermissionsEgress"]) == (True, [], [])
+
+
+def test_install_observe_enforce_and_uninstall(cluster, workspace, module, package):
+    def lastcall(*arguments):
+        return workspace.run("lastcall", *arguments, LASTCALL_CLUSTER=cluster.name).stdout
+
+    package("lastcall.zip")
+    first, second = cluster.add_node(), cluster.add_node()
+    delete_the_sandboxs_hook(cluster)
     hooks = {"groups": {"workers": "workers"}}
     with ExitStack() as exits:
         Host(cluster, exits)
@@ -268,27 +389,9 @@ def test_install_observe_enforce_upgrade_in_mid_drain_and_uninstall(
 
         before = cluster.function
         module(**hooks)
-        wait_for_deploy(before)
+        wait_for_deploy(cluster, before)
         assert cluster.scale_in(second, "1m").outcome == "clean"
-
-        before = cluster.function
-        module(package="old.zip", **hooks)
-        wait_for_deploy(before)
-        shop = Shop(cluster, 1800, shutdown="1s", delay="2s")
-        session = cluster.apps.pod("session", on=cluster.node).first
-        cluster.begin()
-        cluster.run(lambda: cluster.record().sessions)
-        opened, before = cluster.record(), cluster.function
-        assert not opened.waits, "the earlier release keeps none"
-        module(**hooks)
-        wait_for_deploy(before)
-        cluster.stack.tick()
-        cluster.run(lambda: cluster.record().waits)
-        assert session.signalled_at is None
-        cluster.cluster.kubelet.exit(session)
-        finished = shop.assert_drained_safely(earlier=["clean", "observed"])
-        assert (finished.started_at, finished.deadline) == (opened.started_at, opened.deadline)
-        assert "3 drains" in lastcall("history", "--since", "1h")
+        assert "2 drains" in lastcall("history", "--since", "1h")
 
         (workspace.folder / "lastcall.zip").unlink()
         workspace.destroy()
@@ -326,7 +429,8 @@ def test_the_example_plans_and_a_bad_setting_is_named(cluster, workspace):
     outputs = {name: {"value": value} for name, value in outputs.items()}
     workspace.write("eks/main.tf.json", json.dumps({"output": outputs}))
     workspace.write("main.tf", example + AWS_PROVIDER)
-    workspace.write("terraform.tfvars", 'vpc_id = "vpc-1"\nprivate_subnet_ids = ["subnet-1"]')
+    network = {"vpc_id": cluster.cloud.vpc_id, "private_subnet_ids": [cluster.cloud.subnet_id]}
+    workspace.write("terraform.tfvars.json", json.dumps(network))
     workspace.init()
 
     first, second = (

@@ -128,6 +128,12 @@ def instances(on: Prober) -> None:
     )
 
 
+def scheduled_events(on: Prober) -> None:
+    on.aws.client("ec2").describe_instance_status(
+        Filters=[{"Name": "event.code", "Values": ["instance-retirement"]}], MaxResults=5
+    )
+
+
 def cluster(on: Prober) -> None:
     with _expecting("ResourceNotFoundException"):
         on.aws.client("eks").describe_cluster(name=on.settings.cluster_name)

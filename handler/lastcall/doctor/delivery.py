@@ -88,6 +88,9 @@ def _kinds(settings: Settings) -> Iterator[_Kind]:
     yield _Kind("terminations", loss, "error", group, event, hook)
     loss, event = "Spot nodes die undrained", "EC2 Spot Instance Interruption Warning"
     yield _Kind("Spot warnings", loss, "error", "aws.ec2", event)
+    loss = "Nodes in a reclaimed reservation die undrained"
+    event = "EC2 Capacity Reservation Instance Interruption Warning"
+    yield _Kind("capacity reservation warnings", loss, "warning", "aws.ec2", event)
     if settings.follow_maintenance:
         detail = {"service": "EC2", "eventTypeCategory": "scheduledChange"}
         loss = "No node is drained ahead of it"

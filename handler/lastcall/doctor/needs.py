@@ -56,6 +56,10 @@ def _deregisters(settings: Settings) -> bool:
     return not settings.watch_only
 
 
+def _follows_maintenance(settings: Settings) -> bool:
+    return settings.follow_maintenance
+
+
 _ELB = "elasticloadbalancing"
 
 IAM_ACTIONS = (
@@ -69,6 +73,7 @@ IAM_ACTIONS = (
     Action("dynamodb:DeleteItem", probes.delete_item),
     Action("dynamodb:PutItem", probes.put_item),
     Action("dynamodb:Query", probes.query),
+    Action("ec2:DescribeInstanceStatus", probes.scheduled_events, _follows_maintenance),
     Action("ec2:DescribeInstances", probes.instances),
     Action("eks:DescribeCluster", probes.cluster),
     Action(f"{_ELB}:DeregisterInstancesFromLoadBalancer", probes.deregister_classic, _deregisters),
@@ -86,6 +91,14 @@ IAM_ACTIONS = (
     # Any call would be a real event or message.
     Action("events:PutEvents"),
     Action("sns:Publish", needed=lambda settings: settings.outcome_topic_arn is not None),
+    # The load balancing guide lists these for its calls. The function never makes them itself.
+    Action("ec2:DescribeAccountAttributes"),
+    Action("ec2:DescribeClassicLinkInstances"),
+    Action("ec2:DescribeInternetGateways"),
+    Action("ec2:DescribeSecurityGroups"),
+    Action("ec2:DescribeSubnets"),
+    Action("ec2:DescribeVpcClassicLink"),
+    Action("ec2:DescribeVpcs"),
     # Lambda makes these calls for the function.
     Action("logs:CreateLogStream"),
     Action("logs:PutLogEvents"),
