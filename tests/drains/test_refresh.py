@@ -119,21 +119,28 @@ def make_unready(cluster, node):
     cluster.admin.request("PATCH", f"/api/v1/nodes/{node}/status", {"status": status})
 
 
-def with_unready_new_nodes(make_cluster):
+@pytest.fixture
+def unready_new_nodes(make_cluster, monkeypatch):
     cluster = make_cluster(launch_wait="20s")
     cluster.add_launch_hook()
     cluster.groups.launch_time = 5
-    cluster.groups.listeners.append(
-        lambda instance, what: what == "on" and make_unready(cluster, instance.node)
-    )
+    join = cluster.cluster.join
+
+    def join_unready(node, instance_id):
+        join(node, instance_id)
+        make_unready(cluster, node)
+
+    monkeypatch.setattr(cluster.cluster, "join", join_unready)
     return cluster
 
 
 @pytest.mark.parametrize(
     ("preferences", "lost"), [(LAUNCH_FIRST, 0), ({}, 1)], ids=["launch first", "terminate first"]
 )
-def test_an_image_whose_nodes_are_never_ready_stops_the_refresh(make_cluster, preferences, lost):
-    cluster = with_unready_new_nodes(make_cluster)
+def test_an_image_whose_nodes_are_never_ready_stops_the_refresh(
+    unready_new_nodes, preferences, lost
+):
+    cluster = unready_new_nodes
 
     start_refresh(cluster, Preferences=preferences)
     cluster.run(lambda: cluster.metric("LaunchesAbandoned") == 2, "3m")
@@ -157,8 +164,8 @@ def test_an_image_that_breaks_a_daemonset_stops_the_refresh(make_cluster):
 
 
 @pytest.mark.parametrize("refreshing", [False, True], ids=["new nodes only", "all, in a refresh"])
-def test_a_fault_of_the_cluster_blocks_no_scale_out(make_cluster, refreshing):
-    cluster = with_unready_new_nodes(make_cluster)
+def test_a_fault_of_the_cluster_blocks_no_scale_out(unready_new_nodes, refreshing):
+    cluster = unready_new_nodes
     cluster.cloud.client("autoscaling").set_desired_capacity(
         AutoScalingGroupName="workers", DesiredCapacity=3
     )

@@ -51,7 +51,7 @@ def judge(
     pods: Sequence[Pod],
     settings: Settings,
     now: float,
-    rollout: Rollout | None = None,
+    rollout: Rollout | None,
 ) -> Ending | None:
     """Judges a look that did not fail. None: the instance is held.
 
