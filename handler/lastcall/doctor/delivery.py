@@ -93,7 +93,7 @@ def _kinds(settings: Settings) -> Iterator[_Kind]:
     yield _Kind("capacity reservation warnings", loss, "warning", "aws.ec2", event)
     if settings.follow_maintenance:
         detail = {"service": "EC2", "eventTypeCategory": "scheduledChange"}
-        loss = "No node is drained ahead of it"
+        loss = "It is noticed only at the next tick"
         yield _Kind("maintenance", loss, "warning", "aws.health", "AWS Health Event", detail)
     if settings.on_rebalance != "ignore":
         event = "EC2 Instance Rebalance Recommendation"
