@@ -36,7 +36,8 @@ resource "aws_autoscaling_lifecycle_hook" "lastcall" {
   default_result = "CONTINUE"
 
   # Deleting a hook releases the nodes that it holds, so the command below refuses while one waits.
-  # It signs in by itself, and checks that it is in this account.
+  # It signs in by itself, and checks that it is in this account. Terraform does not run it once
+  # this block is deleted, so empty `groups` and apply first.
   notification_metadata = data.aws_caller_identity.this.account_id
 
   provisioner "local-exec" {

@@ -16,7 +16,7 @@ variable "launch_hook" {
 # When a hook is deleted, AWS releases the nodes that it holds and terminates the launches. So each
 # is removed by `lastcall hooks remove`, which refuses the first and completes the second. That
 # command signs in by itself, and a provisioner sees only its own resource, so the hook names its
-# account.
+# account. Terraform runs no provisioner of a block that was deleted: see the uninstall steps.
 
 resource "aws_autoscaling_lifecycle_hook" "termination" {
   for_each               = var.groups

@@ -17,6 +17,7 @@ from lastcall_sandbox.artifact import runnable
 from lastcall_sandbox.aws.resources import Resources
 from lastcall_sandbox.aws.template import Template, source
 from lastcall_sandbox.hosting import Host
+from tests.doctor.test_hooks import hooks_of
 from tests.support.releases import RELEASES, unpack
 from tests.support.shop import Shop
 from tests.tools.conftest import AWS_PROVIDER, ROOT
@@ -340,9 +341,31 @@ def test_no_way_of_removing_a_hook_harms_an_instance_that_waits(
 
     for action in (before_renaming, before_turning_off):
         assert (action.result, action.closed_by) == ("CONTINUE", "api")
-    assert (refused.returncode, cluster.is_held()) == (1, True)
+    (held,) = cluster.leaving.actions
+    assert (refused.returncode, held.hook, held.closed_at) == (1, "drain", None)
     assert cluster.leaving.id in refused.stdout
     assert cluster.cloud.client("lambda").list_event_source_mappings()["EventSourceMappings"]
+
+
+def test_the_hook_snippet_keeps_its_hook_while_a_node_is_held(cluster, workspace, no_code):
+    def apply(groups, **how):
+        module = {"source": "./hook", "groups": groups}
+        workspace.write("main.tf.json", json.dumps({"module": {"hook": module}}))
+        workspace.init()
+        return workspace.apply(**how)
+
+    delete_the_sandboxs_hook(cluster)
+    workspace.write("hook/hook.tf", (ROOT / "infra/hook.tf").read_text())
+    workspace.write("provider.tf", AWS_PROVIDER)
+    apply({"workers": "workers"})
+    cluster.groups.terminate(cluster.leaving)
+
+    assert (apply({}, check=False).returncode, cluster.is_held()) == (1, True)
+
+    cluster.groups.close(cluster.leaving.actions[0], "CONTINUE", by="api")
+    apply({})
+
+    assert hooks_of(cluster, "workers") == {}
 
 
 def test_the_role_outlives_the_functions_network_interfaces(
