@@ -59,7 +59,7 @@ class Pod:
     broken: tuple[float, float] = (NEVER, NEVER)  # By a mishap.
     has_finished: bool = False
     removed_at: float = NEVER  # It was told to stop, or lost its instance.
-    removed_by: str = ""  # eviction, deletion (lastcall's), controller or power.
+    removed_by: str = ""  # eviction, deletion (by a drain), controller or power.
 
 
 class Disruption(NamedTuple):

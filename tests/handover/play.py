@@ -7,7 +7,7 @@ from lastcall_sandbox.cluster.drainers import evict, is_daemon
 from lastcall_sandbox.cluster.kubelet import START
 from tests.handover import manifests, scenarios
 from tests.handover.history import NEVER, Departure, Disruption
-from tests.handover.model.objects import is_finished, uid_of
+from tests.handover.model.objects import is_finished, is_terminating, name_of, uid_of
 from tests.handover.recorder import Recorder
 from tests.handover.scenarios import HOLD
 from tests.handover.scene import Scene
@@ -96,7 +96,9 @@ class _Play:
         """As `kubectl drain`, with `--disable-eviction` once the hold is over."""
         pods = self._cordon_and_evict(instance)
         for pod in pods if self._recorder.now() >= give_up_at else ():
-            self._admin.attempt("DELETE", pod_path(pod))
+            if not is_terminating(pod):
+                self._recorder.deleting.add(name_of(pod))
+                self._admin.attempt("DELETE", pod_path(pod))
         if pods:
             again = partial(self._drain_plainly, instance, give_up_at)
             self._stage.timers.after(_KUBECTL_RETRY, again)

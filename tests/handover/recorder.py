@@ -22,7 +22,7 @@ class Recorder:
     def __init__(self, stage, pools, hook_at):
         self.pods, self.nodes = {}, {}  # Pods by UID, and names of nodes by instance.
         self._stage, self._pools, self._hook_at = stage, pools, hook_at
-        self._deleted = set()  # Names of the pods that lastcall has just asked to delete.
+        self.deleting = set()  # Names of the pods that a drain has just asked to delete.
         self.history = History(self.now() + _LEAD, targets={name: Series(()) for name in pools})
         cluster = stage.cluster
         for pod in cluster.pods.all():
@@ -46,7 +46,7 @@ class Recorder:
 
         def noting(kube, method, url, *rest, **named):
             if method == "DELETE":
-                self._deleted.add(url.rpartition("/")[2])
+                self.deleting.add(url.rpartition("/")[2])
             return request(kube, method, url, *rest, **named)
 
         return noting
@@ -73,8 +73,8 @@ class Recorder:
                 self.note(f"{pod.name} {change}", pod.workload)
 
     def _remover(self, manifest):
-        if name_of(manifest) in self._deleted:
-            self._deleted.remove(name_of(manifest))
+        if name_of(manifest) in self.deleting:
+            self.deleting.remove(name_of(manifest))
             return "deletion"
         reason = condition_of(manifest, "DisruptionTarget").get("reason")
         return "eviction" if reason == "EvictionByEvictionAPI" else "controller"

@@ -1,5 +1,7 @@
 """Sets a scenario's nodes and workloads up on a stage."""
 
+from unittest import mock
+
 from lastcall_sandbox.cluster.admin import path_of
 from lastcall_sandbox.cluster.apps import App
 from lastcall_sandbox.cluster.definitions import defined, definition
@@ -65,15 +67,15 @@ class Scene:
 
     def _create_rollout(self, workload):
         """Argo's definition and one ReplicaSet stand in for its controller."""
-        self._define(*manifests.ROLLOUT)
         scalable = definition(*manifests.ROLLOUT)
         (version,) = scalable["spec"]["versions"]
         version["subresources"] = {"scale": _SCALE, "status": {}}
-        self._admin.request("PATCH", path_of(scalable), {"spec": {"versions": [version]}})
+        with mock.patch("lastcall_sandbox.cluster.definitions.definition", return_value=scalable):
+            self._define(*manifests.ROLLOUT)
         rollout = self._create_owner(workload)
         counts = ("replicas", "updatedReplicas", "readyReplicas", "availableReplicas")
         patch = {"status": dict.fromkeys(counts, workload.replicas) | {"phase": "Healthy"}}
-        self._stage.wait(lambda: self._admin.attempt("PATCH", path_of(rollout) + "/status", patch))
+        self._admin.request("PATCH", path_of(rollout) + "/status", patch)
         self._create(manifests.replica_set_of(rollout, workload))
         return rollout
 

@@ -141,7 +141,7 @@ def test_a_longer_gap_is_worse_off():
 
 
 def test_a_seed_plays_the_same_way_each_time():
-    assert play(InMemory(), draw(2)).notes == play(InMemory(), draw(2)).notes
+    assert play(InMemory(), draw(75)).notes == play(InMemory(), draw(75)).notes
 
 
 def test_the_judge_loads_none_of_the_rules(pytestconfig):

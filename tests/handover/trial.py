@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tests.handover.judge import checks
 from tests.handover.play import play
-from tests.handover.scenarios import NewVersion
+from tests.handover.scenarios import PLENTY, NewVersion
 from tests.handover.stages.in_memory import InMemory
 
 _SHORT = 40  # Lines of a timeline.
@@ -37,23 +37,25 @@ class Trial:
 
 
 def _worse_off(tolls, scenario, make_stage):
-    """A plain drain may be over before a new version comes, by luck. So one must meet it too."""
-
     def than_plain(variant):
         plain = play(make_stage(), variant, plain=True)
         return list(checks.worse_off(tolls, checks.tolls_of(variant, plain)))
 
-    faults = than_plain(scenario)
-    sooner = tuple(
+    faults, unlucky = than_plain(scenario), _without_luck(scenario)
+    if faults and unlucky != scenario:
+        still = {(each.kind, each.workload) for each in than_plain(unlucky)}
+        return [each for each in faults if (each.kind, each.workload) in still]
+    return faults
+
+
+def _without_luck(scenario):
+    """A plain drain may by chance precede a new version, or give one workload the last room."""
+    mishaps = tuple(
         replace(each, at=min(each.at, -2)) if isinstance(each, NewVersion) else each
         for each in scenario.mishaps
     )
-    if faults and sooner != scenario.mishaps:
-        again = {
-            (each.kind, each.workload) for each in than_plain(replace(scenario, mishaps=sooner))
-        }
-        return [each for each in faults if (each.kind, each.workload) in again]
-    return faults
+    is_contested = len(scenario.workloads) > 1 and scenario.spare < PLENTY
+    return replace(scenario, mishaps=mishaps, spare=-PLENTY if is_contested else scenario.spare)
 
 
 def timeline(history, workloads=frozenset()):

@@ -99,10 +99,11 @@ class Toll:
         pod = route.pod
         if self.traffic.is_off(route.via, at):
             return Kind.DEAD_NODE, route.via
+        behind = self.traffic.behind(route.via)
+        if route.is_last_resort and not self._was_emptied_by_departure(behind, at):
+            return None
         if pod is None:
-            behind = self.traffic.behind(route.via)
-            is_ours = not is_gap and self._was_emptied_by_departure(behind, at)
-            return (Kind.LATE_REQUESTS, route.via) if is_ours else None
+            return None if is_gap else (Kind.LATE_REQUESTS, route.via)
         if self.was_taken(pod) and at >= pod.stopped_at and works(pod, pod.stopped_at - _INSTANT):
             return Kind.DIED_SERVING if pod.removed_by == "power" else Kind.LATE_REQUESTS, pod.node
         return None

@@ -14,6 +14,7 @@ class Route(NamedTuple):
     share: float  # Of all requests.
     via: str | None  # The node that a balancer sends them to.
     pod: Pod | None  # None: there is no endpoint for them.
+    is_last_resort: bool = False  # kube-proxy has no ready endpoint.
 
 
 def works(pod, at):
@@ -84,8 +85,9 @@ class Traffic:
     def _through_proxy(self, at, share, node):
         """With no ready endpoint, kube-proxy falls back to terminating ones that still serve."""
         serving = [pod for pod in self.behind(node) if self._is_serving(pod, at - PROXY_LAG)]
-        pods = [pod for pod in serving if self.is_endpoint(pod, at - PROXY_LAG)] or serving
-        return [Route(share / len(pods), node, pod) for pod in pods] or [Route(share, node, None)]
+        ready = [pod for pod in serving if self.is_endpoint(pod, at - PROXY_LAG)]
+        pods = ready or serving or [None]
+        return [Route(share / len(pods), node, pod, is_last_resort=not ready) for pod in pods]
 
     def _is_serving(self, pod, at):
         shown = pod.shown.at(at)

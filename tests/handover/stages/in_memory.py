@@ -1,7 +1,7 @@
 """The real function, on the model of Kubernetes. The same scenario always plays the same way."""
 
+import random
 from contextlib import ExitStack
-from random import Random
 
 from lastcall.kube.client import Kube
 from lastcall_sandbox.cluster.kube_proxy import KubeProxy
@@ -22,7 +22,7 @@ class InMemory(World):
         super().__init__(**SETTINGS)
         self.name, self.exits = self.settings.cluster_name, ExitStack()
         self.clock = self.timers = TimerClock()
-        self.cluster = cluster = ModelCluster(self.exits, self.clock, Random(0))
+        self.cluster = cluster = ModelCluster(self.exits, self.clock, random.Random(0))
         self.aws = ModelAws(self.clock, self.name, self.power_off)
         self.balancers = self.aws.balancers
         self.after_health_check = lambda: None
@@ -35,6 +35,8 @@ class InMemory(World):
         self._check_health()
 
     def __enter__(self):
+        self.exits.callback(random.setstate, random.getstate())
+        random.seed(0)  # A pass shuffles its work.
         return self
 
     def __exit__(self, *error):
