@@ -129,7 +129,7 @@ Parameters:
     Type: String
     Default: "true"
     AllowedValues: ["true", "false"]
-    Description: false evicts a Deployment's pod without starting its successor first.
+    Description: false starts no pod's successor first, and so changes no label.
   EndpointLag:
     Type: String
     Default: 3s
@@ -139,7 +139,7 @@ Parameters:
   JobWait:
     Type: String
     Default: 15m
-    Description: How long to wait for pods that run to completion. 0s evicts them at once.
+    Description: How long to wait for a Job's pods that would be tried again. 0s evicts them at once.
     AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
     ConstraintDescription: must be a duration, such as 15m
   BudgetWait:

@@ -3,6 +3,8 @@
 import time
 from datetime import UTC, datetime
 
+_LATEST = 253402300799
+
 
 class Clock:
     """The system's clock. Everything reads time through one of these, so a test can move it."""
@@ -26,4 +28,5 @@ def parse_time(text: object) -> float | None:
 
 
 def format_time(moment: float) -> str:
-    return datetime.fromtimestamp(moment, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    """A time zone can put a time that was read past the year 9999, which cannot be written."""
+    return datetime.fromtimestamp(min(max(moment, 0), _LATEST), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -18,11 +18,12 @@ class SignInError(LastcallError):
 class ApiError(LastcallError):
     """A call failed. That says nothing about the thing asked for, so hold and try again."""
 
-    def __init__(self, operation: str, cause: str, code: str = "") -> None:
+    def __init__(self, operation: str, cause: str, code: str = "", status: int = 0) -> None:
         super().__init__(f"{operation} failed: {cause}")
         self.operation = operation
         self.cause = cause
         self.code = code
+        self.status = status  # Of the API server's answer.
 
 
 class ThrottledError(ApiError):

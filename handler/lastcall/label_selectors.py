@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
@@ -57,6 +57,15 @@ def from_manifest(selector: Mapping[str, Any]) -> Selector:
         for one in selector.get("matchExpressions") or []
     ]
     requirements = (*labels, *expressions)
+    return Selector(",".join(map(_as_text, requirements)), requirements)
+
+
+def or_value(selector: Selector, value: str) -> Selector:
+    """The same, but each label that must have one of some values may have this one too."""
+    requirements = tuple(
+        replace(rule, values=rule.values | {value}) if rule.values and not rule.negated else rule
+        for rule in selector.requirements
+    )
     return Selector(",".join(map(_as_text, requirements)), requirements)
 
 

@@ -225,7 +225,7 @@ variable "daemonsets" {
 }
 
 variable "replace_pods" {
-  description = "false evicts a Deployment's pod without starting its successor first."
+  description = "false starts no pod's successor first, and so changes no label."
   type        = bool
   default     = true
   nullable    = false
@@ -243,7 +243,7 @@ variable "endpoint_lag" {
 }
 
 variable "job_wait" {
-  description = "How long to wait for pods that run to completion. 0s evicts them at once."
+  description = "How long to wait for a Job's pods that would be tried again. 0s evicts them at once."
   type        = string
   default     = "15m"
   nullable    = false

@@ -33,7 +33,7 @@ def test_drain_shows_the_plan_asks_and_terminates_through_the_group(
 
 
 def test_waiting_exits_with_1_for_a_drain_that_has_disruptions(cluster, lastcall):
-    cluster.apps.statefulset("db", on=cluster.node)
+    cluster.apps.service(cluster.apps.statefulset("db", on=cluster.node))
 
     result = lastcall("drain", cluster.leaving.id, "--wait", "--yes", "-o", "json")
 

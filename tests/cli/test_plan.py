@@ -41,7 +41,7 @@ def test_plan_names_what_would_block_and_a_missing_hook(cluster, lastcall):
     assert f"budget {cluster.apps.namespace}/cart allows 0 disruptions" in shown
     assert f"Would block: {cluster.apps.namespace}/notebook" in shown
     assert "Group bare has no hook" in shown
-    assert "Hold: up to 6h, the deadline" in shown
+    assert "Hold: up to 6h, if blocked" in shown
 
 
 def test_a_groups_nodes_are_ranked_by_what_removing_each_would_cost(cluster, lastcall):

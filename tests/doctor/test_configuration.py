@@ -151,7 +151,7 @@ def test_services_that_lose_requests_when_a_pod_moves(cluster, examine):
     apps.service(apps.deployment("replaced"), local=True)
     apps.service(apps.deployment("pair", 2), local=True)
     bound = {
-        "abrupt": ("ip", {"spec": GATED}),
+        "deregistered": ("ip", {"spec": GATED}),
         "ungated": ("ip", {"pre_stop": "120s"}),
         "careful": ("ip", {"pre_stop": "120s", "spec": GATED}),
         "by-node": ("instance", {}),
@@ -173,25 +173,26 @@ def test_services_that_lose_requests_when_a_pod_moves(cluster, examine):
 
     assert report.subjects("local-services") == [f"{namespace}/alone"]
     assert report.subjects("ip-targets") == [
-        f"{namespace}/{name}" for name in ("abrupt", "annotated", "ungated")
+        f"{namespace}/{name}" for name in ("annotated", "ungated")
     ]
-    assert "no preStop" in report.about("ip-targets", f"{namespace}/abrupt")
+    assert "no preStop" in report.about("ip-targets", f"{namespace}/annotated")
     assert "no readiness gate" in report.about("ip-targets", f"{namespace}/ungated")
 
 
 def test_workloads_that_lastcall_cannot_protect_and_sessions_with_no_server(cluster, examine):
     apps, namespace = cluster.apps, cluster.apps.namespace
     apps.service(apps.deployment("replaced"))
-    apps.service(apps.deployment("careful", 2, pre_stop="5s", annotations=NO_TWIN))
-    apps.service(apps.deployment("abrupt", 2, annotations=NO_TWIN))
-    apps.statefulset("db")
+    apps.service(apps.deployment("unlisted", 2, annotations=NO_TWIN))
+    apps.service(apps.statefulset("db"))
+    apps.service(apps.statefulset("accepted", annotations={"lastcall/accept-gap": "true"}))
+    apps.statefulset("uncalled")
     apps.pod("sp-pod-1", labels={"openanalytics.eu/sp-proxied-app": "true"})
 
     report = examine()
     run(cluster, "portal", "shinyproxy:3.1")
 
-    assert report.subjects("workloads") == [f"{namespace}/abrupt", f"{namespace}/db"]
-    assert "Add a preStop sleep of 3s" in report.about("workloads", f"{namespace}/abrupt")
+    assert report.subjects("workloads") == [f"{namespace}/db"]
+    assert "Run a second replica" in report.about("workloads", f"{namespace}/db")
     assert (report.subjects("shinyproxy"), examine().subjects("shinyproxy")) == (["shinyproxy"], [])
 
 

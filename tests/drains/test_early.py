@@ -3,10 +3,11 @@
 import pytest
 
 from lastcall.clock import format_time
-from lastcall.events import Command, Verb, write_command
+from lastcall.events import Verb
 from lastcall_sandbox.aws.gate import Fault
 from lastcall_sandbox.cluster.admin import pod_path
 from lastcall_sandbox.timing import wait_until
+from tests.support.early import send
 from tests.support.shinyproxy import session
 from tests.support.volumes import attach
 
@@ -16,11 +17,6 @@ STOP = "AWS_EC2_INSTANCE_STOP_SCHEDULED"
 def scale_down(cluster, delay=300):
     cluster.cluster.autoscaler.delay_after_taint = delay
     return cluster.scale_down(cluster.leaving)
-
-
-def send(cluster, verb):
-    now = cluster.clock.now()
-    cluster.function.invoke(write_command(Command(verb, verb, cluster.leaving.id, "me", now)))
 
 
 def warnings(lastcall):
@@ -278,4 +274,4 @@ def test_status_says_what_is_left_for_later_and_until_when(cluster, lastcall):
     assert drain["due_at"] == format_time(cluster.record().due_from)
     shown = " ".join(lastcall("status").out.split())
     assert "left until" in shown
-    assert f"{store.first.name}: it is the last ready" in shown
+    assert f"{store.first.name}: it is the last ready pod" in shown

@@ -184,6 +184,7 @@ def test_a_node_that_stopped_reporting_minutes_ago_holds_nothing(cluster, silent
 def test_a_pod_that_returns_is_evicted_once_and_holds_nothing(cluster, tolerant):
     spec = {"tolerations": [{"operator": "Exists"}]} if tolerant else {"nodeName": cluster.node}
     app = cluster.apps.deployment("app", on=cluster.node, shutdown="8s", spec=spec)
+    cluster.apps.service(app)
     cluster.begin()
     cluster.run(lambda: len(app.on(cluster.node)) == 2)
 
@@ -205,7 +206,7 @@ def test_the_csi_driver_outlives_the_volumes_of_evicted_pods(cluster):
 
     cluster.admin.request("DELETE", path_of(attachment))
 
-    assert [one.kind for one in cluster.finish(limit="60s").disruptions] == ["last-replica"]
+    assert cluster.finish(limit="60s").outcome == "clean"
     assert not driver.killed
 
 

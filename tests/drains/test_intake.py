@@ -116,14 +116,18 @@ def test_the_tick_finds_an_instance_whose_event_was_lost(cluster):
     assert cluster.metric("Ticks") == 1
 
 
-def test_an_idle_tick_makes_two_aws_calls_once_it_knows_the_clusters_address(cluster):
+def test_an_idle_tick_makes_three_aws_calls_once_it_knows_the_clusters_address(cluster):
     cluster.function.invoke(TICK)
     cluster.gate.calls.clear()
 
     cluster.function.invoke(TICK)
 
     calls = [each.action for each in cluster.gate.by_function()]
-    assert calls == ["dynamodb:Query", "autoscaling:DescribeAutoScalingGroups"]
+    assert calls == [
+        "dynamodb:Query",
+        "autoscaling:DescribeAutoScalingGroups",
+        "ec2:DescribeInstanceStatus",
+    ]
 
 
 def test_logs_name_instance_node_and_stage_and_hold_no_token(cluster):

@@ -29,7 +29,7 @@ def story(record):
 def test_a_scale_in_is_let_go_at_once_and_recorded_as_it_would_have_been(observed, lastcall):
     apps, on = observed.apps, observed.node
     apps.service(apps.deployment("web", on=on, serves=True))
-    apps.statefulset("db", on=on)
+    apps.service(apps.statefulset("db", on=on, pre_stop="5s"))
     session(observed, "sp-pod-1", on)
     observed.add_balancer("shop", "alb", delay="300s")
 

@@ -143,6 +143,7 @@ def test_an_instance_refresh_always_leaves_a_healthy_target(cluster):
 
 def test_a_group_that_is_deleted_drains_all_its_nodes(cluster):
     app = cluster.apps.deployment("app", 4, shutdown="3s")
+    cluster.apps.service(app)
     cluster.add_balancer("web", "alb", delay="10s")
     autoscaling = cluster.cloud.client("autoscaling")
 

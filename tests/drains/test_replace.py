@@ -1,18 +1,23 @@
 """Replacing pods, against the real ReplicaSet, Deployment, budget and endpoint controllers."""
 
-import subprocess
-from contextlib import contextmanager
+from contextlib import nullcontext
 
 import pytest
-import yaml
 
-from lastcall.drain.detachment import DETACHED, HASH
-from lastcall_sandbox.cluster.admin import collection, path_of, pod_path
+from lastcall.drain.detachment import CHANGED, HASH
+from lastcall.drain.verdicts import SCALE_UP_DELAY
+from lastcall.events import Verb
+from lastcall.kube.pod_manifests import parse_pod
+from lastcall_sandbox.cluster.admin import path_of, pod_path
+from lastcall_sandbox.cluster.apps import App
+from lastcall_sandbox.cluster.definitions import defined
+from lastcall_sandbox.cluster.drainers import evict
+from lastcall_sandbox.cluster.kubelet import APP_LABEL
 from lastcall_sandbox.timing import wait_until
+from tests.support.early import send
 from tests.support.killer import Killer
+from tests.support.releases import rbac_of
 from tests.support.volumes import mounting
-
-ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/lastcall"
 
 
 def web(cluster, replicas=1, **options):
@@ -42,6 +47,14 @@ def kinds(record):
     return sorted(disruption.kind for disruption in record.disruptions)
 
 
+def is_set_unready(life):
+    return parse_pod(life.pod).set_unready
+
+
+def is_detached(life):
+    return parse_pod(life.pod).detached is not None
+
+
 def begin_replacing(cluster, app):
     cluster.begin()
     wait_until(lambda: len(app.lives) > 1, "the successor")
@@ -53,11 +66,12 @@ def test_a_single_replica_is_detached_unlisted_and_only_then_evicted(cluster):
     begin_replacing(cluster, app)
 
     metadata = stored(cluster, app.first)
-    assert HASH not in metadata["labels"]
-    assert [owner["controller"] for owner in metadata["ownerReferences"]] == [False]
-    assert metadata["annotations"]["lastcall/drain"] == "evict"
+    assert metadata["labels"] == {APP_LABEL: "web", HASH: CHANGED}
+    owners = [(owner["kind"], owner["controller"]) for owner in metadata["ownerReferences"]]
+    assert owners == [("ReplicaSet", False), ("Deployment", True)]
+    assert SCALE_UP_DELAY in metadata["annotations"]
 
-    cluster.run(lambda: "sandbox.lastcall/app" not in app.first.labels)
+    cluster.run(lambda: is_set_unready(app.first))
     unlisted_at = cluster.clock.now()
     record = cluster.finish()
 
@@ -114,17 +128,138 @@ def test_an_ip_target_stops_after_its_successor_is_healthy_and_its_lag_is_over(
     assert cluster.held() < 120, "the 300 s delay is not waited for"
 
 
-def test_a_label_that_a_network_policy_selects_stays_on(cluster):
-    app = web(cluster, start="1s", labels={"tier": "front"})
-    service = collection("v1", "Service", cluster.apps.namespace) + "/web"
-    cluster.admin.request("PATCH", service, {"spec": {"selector": {"tier": "front"}}})
-    peer = {"podSelector": {"matchLabels": {"sandbox.lastcall/app": "web"}}}
-    spec = {"podSelector": {}, "ingress": [{"from": [peer]}]}
-    cluster.admin.create(cluster.apps.manifest("networking.k8s.io/v1", "NetworkPolicy", "db", spec))
+WEB = {"matchLabels": {APP_LABEL: "web"}}
+POLICIES = {
+    "a peer of a NetworkPolicy": (
+        "networking.k8s.io/v1",
+        "NetworkPolicy",
+        {"podSelector": {}, "ingress": [{"from": [{"podSelector": WEB}]}]},
+    ),
+    "Cilium": (
+        "cilium.io/v2",
+        "CiliumNetworkPolicy",
+        {"endpointSelector": {"matchLabels": {f"k8s:{APP_LABEL}": "web"}}},
+    ),
+    "Calico": (
+        "crd.projectcalico.org/v1",
+        "NetworkPolicy",
+        {"selector": f"a == 'b' ||\n{APP_LABEL}=='web'"},
+    ),
+}
 
-    assert cluster.scale_in().outcome == "clean"
 
-    assert set(app.first.labels) == {"sandbox.lastcall/app", DETACHED}
+@pytest.mark.parametrize(("api", "kind", "spec"), POLICIES.values(), ids=POLICIES)
+def test_an_ip_target_that_a_policy_selects_is_deregistered_and_keeps_its_label(
+    cluster, api, kind, spec
+):
+    app = web(cluster, start="1s")
+    pool = cluster.add_ip_balancer(app, "alb")
+    pool.check_time = 1
+
+    with nullcontext() if api.startswith("networking") else defined(cluster.admin, api, kind):
+        cluster.admin.create(cluster.apps.manifest(api, kind, "web", spec))
+        assert cluster.scale_in().outcome == "clean"
+
+    assert app.first.labels[APP_LABEL] == "web"
+    assert pool.of(app.first.address)[0].deregistered_at <= app.first.signalled_at - 10
+
+
+def test_a_statefulsets_pods_leave_their_service_and_stop_one_at_a_time(cluster):
+    app = cluster.apps.statefulset("db", on=cluster.node, serves=True, start="5s")
+    cluster.apps.scale(app, 2)
+    cluster.run(lambda: len(app.running) == 2)
+    cluster.apps.service(app)
+    cluster.begin()
+    cluster.run(lambda: any(map(is_set_unready, app.lives)))
+
+    assert (cluster.finish().outcome, fewest_running(app)) == ("clean", 1)
+
+
+def test_an_argo_rollouts_pod_gets_a_successor_and_keeps_every_label(cluster):
+    api, labels = "argoproj.io/v1alpha1", {APP_LABEL: "cart", "rollouts-pod-template-hash": "6b7c"}
+    pod = {"containers": [{"name": "main", "image": "sandbox.invalid/none"}]}
+    template = {"metadata": {"labels": labels}, "spec": pod}
+    spec = {"replicas": 1, "selector": {"matchLabels": labels}, "template": template}
+    app = App({"metadata": {"name": "cart"}}, cluster.cluster.kubelet)
+    with defined(cluster.admin, api, "Rollout"):
+        rollout = cluster.admin.create(
+            cluster.apps.manifest(api, "Rollout", "cart", {"replicas": 1})
+        )
+        owner = {"apiVersion": api, "kind": "Rollout", "name": "cart", "controller": True}
+        replica_set = cluster.apps.manifest("apps/v1", "ReplicaSet", "cart-6b7c", spec)
+        replica_set["metadata"]["ownerReferences"] = [owner | {"uid": rollout["metadata"]["uid"]}]
+        cluster.admin.create(replica_set)
+        cluster.run(lambda: app.running)
+        cluster.apps.service(app)
+        (host,) = [one for one in (cluster.leaving, cluster.staying) if one.node == app.first.node]
+
+        assert cluster.scale_in(host).outcome == "clean"
+
+    assert (app.first.labels, fewest_running(app)) == (labels, 1)
+
+
+def test_a_service_without_a_selector_is_judged_by_its_endpoints(cluster):
+    life = cluster.apps.statefulset("db", on=cluster.node, pre_stop="5s").first
+    cluster.admin.create(
+        cluster.apps.manifest("v1", "Service", "primary", {"ports": [{"port": 5432}]})
+    )
+    part = cluster.apps.manifest("discovery.k8s.io/v1", "EndpointSlice", "primary", {})
+    part["metadata"]["labels"] = {"kubernetes.io/service-name": "primary"}
+    cluster.admin.create(
+        part | {"addressType": "IPv4", "endpoints": [{"addresses": [life.address]}]}
+    )
+
+    (disruption,) = cluster.scale_in().disruptions
+
+    assert (disruption.kind, "/primary" in disruption.text) == ("last-replica", True)
+
+
+def test_an_accepted_gap_is_in_the_history_and_raises_no_alarm(cluster, lastcall):
+    accepted = {"lastcall/accept-gap": "true"}
+    cluster.apps.service(cluster.apps.statefulset("db", on=cluster.node, annotations=accepted))
+
+    assert cluster.scale_in().outcome == "disrupted"
+
+    assert cluster.metric("DrainsWithDisruptions") == 0
+    assert "2 accepted" in lastcall("history").out
+
+
+def test_a_drain_by_hand_before_the_hook_leaves_the_harm_unknown(cluster, lastcall):
+    app = web(cluster)
+    cluster.patch_node({"spec": {"unschedulable": True}})
+    evict(cluster.admin, app.first.pod)
+    cluster.run(lambda: app.first.gone_at)
+
+    assert cluster.scale_in().outcome == "unverified"
+
+    assert "unknown" in lastcall("history").out
+    assert lastcall("history", "-o", "json").json["drains"][0]["disruption_count"] is None
+
+
+def test_a_call_off_lets_a_pod_whose_successor_is_ready_finish_its_handover(cluster):
+    app = web(cluster, start="1s")
+    cluster.add_ip_balancer(app, "alb").check_time = 30
+    send(cluster, Verb.KEEP)
+    cluster.run(lambda: len(app.running) == 2)
+
+    send(cluster, Verb.REOPEN)
+
+    record = cluster.finish()
+    assert (record.outcome, record.disruptions, cluster.marks()) == ("called-off", [], set())
+    assert app.first.signalled_at >= app.lives[1].ready_at + 40
+    assert app.lives[1].signalled_at is None
+
+
+def test_a_detached_pod_is_given_back_even_when_the_journal_is_empty(cluster):
+    app = web(cluster, start="100h")
+    send(cluster, Verb.KEEP)
+    cluster.run(lambda: is_detached(app.first))
+
+    cluster.journal._delete(f"drain#{cluster.leaving.id}")
+    cluster.function.stop()
+
+    cluster.run(lambda: not (is_detached(app.first) or cluster.marks()), "3m", "The reopening")
+    assert app.first.signalled_at is None
 
 
 def test_no_twin_is_made_that_an_owner_or_a_volume_forbids(cluster):
@@ -139,10 +274,13 @@ def test_no_twin_is_made_that_an_owner_or_a_volume_forbids(cluster):
             "PATCH", path_of(apps[name].manifest), {"spec": {"strategy": strategy}}
         )
 
+    for app in apps.values():
+        cluster.apps.service(app)
+
     record = cluster.scale_in()
 
-    assert all(HASH in app.first.labels for app in apps.values())
-    assert (record.outcome, kinds(record)) == ("disrupted", ["last-replica"] * 3)
+    assert not any(is_detached(app.first) for app in apps.values())
+    assert (record.outcome, kinds(record).count("last-replica")) == ("disrupted", 3)
     assert cluster.metric("DrainsWithDisruptions") == 1
 
 
@@ -158,7 +296,7 @@ def test_a_quota_that_keeps_the_successor_away_ends_the_wait_at_once(cluster):
     record = cluster.scale_in()
 
     assert (cluster.held() < 60, app.first.killed) == (True, False)
-    assert kinds(record) == ["last-replica", "uncovered-lag", "wait-given-up"]
+    assert kinds(record) == ["last-replica", "uncovered-lag"]
     assert "exceeded quota" in record.disruptions[0].text
 
 
@@ -197,15 +335,13 @@ def test_a_rollout_may_start_in_mid_drain(cluster):
 
     cluster.admin.request("PATCH", path_of(app.manifest), {"spec": {"template": template}})
 
-    assert cluster.finish().outcome == "clean"
+    assert cluster.finish().disruptions == []
     cluster.run(lambda: [life.labels.get("version") for life in app.running] == ["2"])
     assert fewest_running(app) >= 1
 
 
 @pytest.mark.parametrize("moment", ["before", "after"])
-@pytest.mark.parametrize(
-    "number", range(5), ids=["detach", "dry run", "unlist", "recount", "evict"]
-)
+@pytest.mark.parametrize("number", range(4), ids=["detach", "dry run", "set unready", "evict"])
 def test_the_function_can_be_killed_at_each_write_to_a_pod(cluster, monkeypatch, number, moment):
     app = web(cluster, start="1s")
     budget = cluster.apps.budget(app, min_available=1)
@@ -215,7 +351,6 @@ def test_the_function_can_be_killed_at_each_write_to_a_pod(cluster, monkeypatch,
 
     assert killer.victim
     assert (record.outcome, fewest_running(app), len(app.lives)) == ("clean", 1, 2)
-    assert "sandbox.lastcall/app" not in app.first.labels
     wait_until(
         lambda: cluster.admin.request("GET", path_of(budget))["status"]["currentHealthy"] == 1,
         "the budget to count one pod",
@@ -231,7 +366,7 @@ def test_a_detached_pod_is_given_back_if_its_node_stays(cluster):
     # As when a root volume is replaced: the action ends, and the instance is in service again.
     cluster.action().closed_at = cluster.clock.now()
     cluster.leaving.state.lifecycle_state = "InService"
-    cluster.run(lambda: HASH in app.first.labels, "5m")
+    cluster.run(lambda: not is_detached(app.first), "5m")
     cluster.run(lambda: app.lives[1].signalled_at and not cluster.journal.read_open().leftovers)
 
     after = stored(cluster, app.first)
@@ -246,20 +381,7 @@ def test_a_detached_pod_is_not_given_back_on_a_node_that_is_still_leaving(cluste
     cluster.groups.close(cluster.action(), "CONTINUE", by="api")
     cluster.run_for("15m")
 
-    assert (HASH in app.first.labels, app.lives[1].signalled_at) == (False, None)
-
-
-@contextmanager
-def rbac_of(cluster, release):
-    shown = subprocess.run(["git", "show", f"{release}:infra/rbac.yaml"], capture_output=True)
-    if shown.returncode:
-        pytest.skip(f"This copy has no commit {release}. Run `git fetch --unshallow`.")
-    rules = cluster.admin.request("GET", ROLE)["rules"]
-    cluster.admin.request("PATCH", ROLE, {"rules": next(yaml.safe_load_all(shown.stdout))["rules"]})
-    try:
-        yield
-    finally:
-        cluster.admin.request("PATCH", ROLE, {"rules": rules})
+    assert (is_detached(app.first), app.lives[1].signalled_at) == (True, None)
 
 
 def test_with_an_earlier_releases_rbac_pods_are_evicted_at_once_with_a_warning(cluster):
@@ -268,7 +390,18 @@ def test_with_an_earlier_releases_rbac_pods_are_evicted_at_once_with_a_warning(c
     with rbac_of(cluster, "02a7f15"):
         record = cluster.scale_in()
 
-    assert (record.outcome, cluster.held() < 30, HASH in app.first.labels) == ("clean", True, True)
+    assert (record.outcome, cluster.held() < 30, is_detached(app.first)) == ("clean", True, False)
     (warning,) = [entry.text for entry in record.timeline if entry.warning]
     assert "denies lastcall: get replicasets" in warning
     assert cluster.metric("Errors") == 0
+
+
+def test_with_the_last_releases_rbac_a_pod_still_has_its_successor_first(cluster):
+    app = web(cluster, start="1s")
+
+    with rbac_of(cluster, "9cbf804"):
+        record = cluster.scale_in()
+
+    assert (fewest_running(app), app.first.killed, cluster.held() < 30) == (1, False, True)
+    assert (kinds(record), cluster.metric("Errors")) == (["uncovered-lag"], 0)
+    assert "lastcall rbac" in " ".join(entry.text for entry in record.timeline if entry.warning)

@@ -130,7 +130,7 @@ class _Play:
         first_new = len(app.lives)
 
         def on_pod(manifest, deleted):
-            lives = app.lives[first_new:]
+            lives = [one for one in app.lives[first_new:] if one.span(START) < HOLD]  # Not stuck.
             pod = self._recorder.pods.get(uid_of(manifest))
             if lives and lives[0].uid == uid_of(manifest) and pod.broken[0] == NEVER:
                 start = self._recorder.now() + lives[0].span(START)

@@ -7,6 +7,7 @@ HOLD = 900
 SETTINGS = {"max_hold": f"{HOLD}s", "job_wait": "3m", "replacement_wait": "2m"}
 NODES = 3  # Node 0 leaves, and node 1 may follow.
 PLENTY = 100
+FAILS_AFTER = (2, 8, 30)
 ENGINES = ("kubernetes", "cilium", "calico", "istio", "linkerd", "eks")
 _NAMES = ("alpha", "bravo", "delta")  # No word of a disruption contains one by chance.
 
@@ -147,7 +148,7 @@ def _mishaps(random, workloads):
     replaced = [each.name for each in workloads if each.owner not in ("DaemonSet", "Job")]
     rolled = [each.name for each in workloads if each.owner in ("Deployment", "StatefulSet")]
     if replaced and random.random() < 0.2:
-        yield SuccessorFails(pick(replaced), after=pick((0, 2, 8, 30)), lasts=pick((45, 3600)))
+        yield SuccessorFails(pick(replaced), after=pick((0, *FAILS_AFTER)), lasts=pick((45, 3600)))
     if rolled and random.random() < 0.2:
         yield NewVersion(pick(rolled), at=pick((-20, -2, 1, 12)), is_stuck=random.random() < 0.4)
     if random.random() < 0.2:

@@ -9,9 +9,11 @@ from tests.handover.stages.in_memory import InMemory
 from tests.handover.stages.on_sandbox import OnSandbox
 from tests.handover.trial import Trial
 
+CUT_OFF = 61
+
 
 def seeds(quick, slow):
-    others = (seed for seed in slow if seed not in quick)
+    others = (seed for seed in slow if seed not in quick and seed != CUT_OFF)
     return [*quick, *(pytest.param(seed, marks=pytest.mark.slow) for seed in others)]
 
 
@@ -30,3 +32,10 @@ def test_a_drain_in_memory(seed):
 @pytest.mark.parametrize("seed", seeds((6, 8), (0, 2, 3, 4, 16, 23, 24, 197)))
 def test_a_drain_on_the_real_control_plane(rig, seed):
     assert_no_fault(seed, partial(OnSandbox, rig), " --sandbox")
+
+
+def test_a_node_that_has_left_a_local_services_balancer_does_not_go_back():
+    """The one known case of being worse off, which docs/limits.md names. The record tells it."""
+    trial = Trial(draw(CUT_OFF))
+    assert [fault.kind for fault in trial.faults] == ["worse off: requests"]
+    assert trial.history.departures[0].outcome == "disrupted"

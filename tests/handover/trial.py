@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tests.handover.judge import checks
 from tests.handover.play import play
-from tests.handover.scenarios import PLENTY, NewVersion
+from tests.handover.scenarios import FAILS_AFTER, PLENTY, NewVersion, SuccessorFails
 from tests.handover.stages.in_memory import InMemory
 
 _SHORT = 40  # Lines of a timeline.
@@ -37,23 +37,31 @@ class Trial:
 
 
 def _worse_off(tolls, scenario, make_stage):
+    """A fault stands only if the plain drain does better however a mishap's timing falls."""
+
     def than_plain(variant):
         plain = play(make_stage(), variant, plain=True)
         return list(checks.worse_off(tolls, checks.tolls_of(variant, plain)))
 
-    faults, unlucky = than_plain(scenario), _without_luck(scenario)
-    if faults and unlucky != scenario:
-        still = {(each.kind, each.workload) for each in than_plain(unlucky)}
-        return [each for each in faults if (each.kind, each.workload) in still]
+    faults = than_plain(scenario)
+    for unlucky in {_without_luck(scenario, after) for after in FAILS_AFTER} - {scenario}:
+        still = {(each.kind, each.workload) for each in (than_plain(unlucky) if faults else ())}
+        faults = [each for each in faults if (each.kind, each.workload) in still]
     return faults
 
 
-def _without_luck(scenario):
-    """A plain drain may by chance precede a new version, or give one workload the last room."""
-    mishaps = tuple(
-        replace(each, at=min(each.at, -2)) if isinstance(each, NewVersion) else each
-        for each in scenario.mishaps
-    )
+def _without_luck(scenario, fails_after):
+    """A plain drain may by chance precede a new version, or give one workload the last room.
+
+    Its new pod may also fail just when another is there.
+    """
+
+    def mistimed(mishap):
+        if isinstance(mishap, SuccessorFails) and mishap.after:
+            return replace(mishap, after=fails_after)
+        return replace(mishap, at=min(mishap.at, -2)) if isinstance(mishap, NewVersion) else mishap
+
+    mishaps = tuple(map(mistimed, scenario.mishaps))
     is_contested = len(scenario.workloads) > 1 and scenario.spare < PLENTY
     return replace(scenario, mishaps=mishaps, spare=-PLENTY if is_contested else scenario.spare)
 

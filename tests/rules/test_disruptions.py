@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from lastcall.drain import balancers, disruptions, residents
+from lastcall.drain import balancers, disruptions, marks, residents
 from lastcall.drain.observed import Balancer, Surroundings
 from lastcall.drain.record import Outcome
 from lastcall.drain.stages import confirm, release
+from lastcall.drain.summary import summarise
 from tests.support.replicas import SERVICE, budget, plan, replica
-from tests.support.rules import CLOSED_NODE, NOW, Scene, pod, reading
+from tests.support.rules import CLOSED_NODE, NOW, OPEN_NODE, Scene, pod, reading
 
 SESSION, JOB = pod("session", None), pod("job", "Job", runs_to_completion=True)
 DB, OTHER = replica(owner_kind="StatefulSet"), replica("other", "staying")
@@ -23,13 +24,13 @@ def result(scene):
 @pytest.mark.parametrize(
     ("pods", "fields", "kinds"),
     [
-        ([DB], {}, ["last-replica"]),
-        ([DB, OTHER], {}, []),
+        ([DB], {}, []),
+        ([DB], SERVED, ["last-replica", "uncovered-lag"]),
+        ([DB], {"services": (replace(SERVICE, only_scraped=True),)}, []),
+        ([DB], {"services": (replace(SERVICE, headless=True),)}, ["last-replica"]),
         ([replace(DB, ready=False)], SERVED, []),
-        ([DB, OTHER], SERVED, ["uncovered-lag"]),
         ([replace(DB, pre_stop=3), OTHER], SERVED, []),
-        ([DB, replace(DB, name="two", uid="two")], {}, ["last-replica"]),
-        ([DB, replace(DB, name="two", uid="two")], {"budgets": (budget(1),)}, []),
+        ([replace(DB, pre_stop=3), replace(OTHER, labels={})], SERVED, ["last-replica"]),
     ],
 )
 def test_an_eviction_is_a_disruption_only_if_it_leaves_a_gap(pods, fields, kinds):
@@ -45,7 +46,7 @@ def test_an_eviction_is_a_disruption_only_if_it_leaves_a_gap(pods, fields, kinds
 
 def test_an_eviction_whose_answer_was_lost_is_still_recorded():
     scene = Scene()
-    plan(scene, DB)
+    plan(scene, replace(DB, pre_stop=3), **SERVED)
     scene.plan(at=5)
     assert result(scene) == ("disrupted", ["last-replica"])
 
@@ -69,10 +70,11 @@ def test_work_is_cut_short_by_anyones_eviction_but_not_by_its_own_end(end, expec
     [
         ("ReplicaSet", SERVICE, ["died-serving"]),
         ("DaemonSet", SERVICE, ["died-serving"]),
-        ("DaemonSet", replace(SERVICE, forwards_from_outside=False), []),
+        ("DaemonSet", replace(SERVICE, only_scraped=True), []),
+        ("DaemonSet", replace(SERVICE, stays_on_node=True), []),
         ("ReplicaSet", replace(SERVICE, headless=True), []),
     ],
-    ids=["app", "ingress daemon", "metrics of a daemon", "headless"],
+    ids=["app", "DNS daemon", "metrics of a daemon", "agent", "headless"],
 )
 def test_a_ready_endpoint_that_dies_with_the_instance_is_a_disruption(owner, service, kinds):
     scene, left = Scene(), pod(owner_kind=owner, annotations={"lastcall/drain": "skip"})
@@ -144,3 +146,68 @@ def test_the_list_is_bounded_and_says_that_there_are_more():
     release.settle(scene.drain, Outcome.TIMED_OUT, "", NOW)
     assert len(scene.drain.disruptions) == disruptions.MAX_DISRUPTIONS + 1
     assert (scene.drain.disruptions[-1].subject, len(scene.drain.cut)) == ("others", 200)
+
+
+@pytest.mark.parametrize(("value", "alarms"), [("true", False), (" True", False), ("yes", True)])
+def test_a_gap_that_its_owner_accepts_is_recorded_and_raises_no_alarm(value, alarms):
+    scene, db = Scene(), replace(DB, annotations={"lastcall/accept-gap": value})
+    residents.signalled(scene.drain, *plan(scene, db, **SERVED).evict, "Evicted", NOW)
+    scene.plan(at=5)
+    assert result(scene) == ("disrupted", ["last-replica", "uncovered-lag"])
+    assert (scene.drain.alarms, bool(scene.warnings)) == (alarms, alarms)
+
+
+def test_lost_work_cannot_be_accepted_as_a_gap():
+    scene, job = (
+        Scene(),
+        replace(DB, runs_to_completion=True, annotations={"lastcall/accept-gap": "true"}),
+    )
+    plan(scene, job, **SERVED)
+    release.settle(scene.drain, Outcome.TIMED_OUT, "", NOW)
+    assert [one.kind for one in scene.drain.disruptions if not one.accepted] == ["work-cut-short"]
+
+
+THEIR_CORDON = marks.with_marks(replace(OPEN_NODE, unschedulable=True), set(marks.Mark))
+EVICTED = replace(DB, kill_at=NOW + 30, evicted=True)
+
+
+@pytest.mark.parametrize(
+    ("node", "pods", "fields", "outcome"),
+    [
+        (THEIR_CORDON, [], {}, "unverified"),
+        (THEIR_CORDON, [DB], {"budgets": (budget(1),)}, "unverified"),
+        (THEIR_CORDON, [DB], {}, "clean"),
+        (CLOSED_NODE, [EVICTED], {}, "unverified"),
+        (CLOSED_NODE, [], {}, "clean"),
+    ],
+    ids=["drained", "drained but for a budget", "only cordoned", "being evicted", "just empty"],
+)
+def test_a_drain_is_not_clean_if_someone_else_may_have_stopped_pods_first(
+    node, pods, fields, outcome
+):
+    scene = Scene()
+    plan(scene, *pods, seen={"node": node}, **fields)
+    scene.plan(at=5, node=node)
+    assert scene.drain.outcome == outcome
+    assert summarise(scene.drain)["disruption_count"] == (0 if outcome == "clean" else None)
+
+
+@pytest.mark.parametrize("then", [[], [replace(DB, kill_at=NOW + 30)]], ids=["gone", "deleted"])
+def test_a_serving_pod_that_someone_else_stops_is_not_vouched_for(then):
+    scene = Scene()
+    plan(scene, DB, **SERVED)
+    residents.refused(scene.drain, DB, "its budget", NOW, answered=True)
+    scene.plan(*then, at=5)
+    scene.plan(at=6)
+    assert result(scene) == ("unverified", [])
+
+
+def test_what_was_never_seen_is_not_counted_as_nothing():
+    dead, old = Scene().drain, Scene()
+    dead.dead = "terminated"
+    release.settle_unseen(dead, NOW)
+    old.drain.hook.heard_by = ""  # As release 0.1.0 left it.
+    old.plan()
+
+    assert (dead.outcome, old.drain.outcome) == ("no-node", "clean")
+    assert [summarise(one)["disruption_count"] for one in (dead, old.drain)] == [None, None]

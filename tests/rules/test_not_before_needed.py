@@ -23,7 +23,7 @@ from tests.support.early import (
 )
 from tests.support.rules import CLOSED_NODE, NOW, OPEN_NODE, Scene, names, pod, reading
 
-JOB = pod("job", "Job", runs_to_completion=True)
+JOB = pod("job", "Job", runs_to_completion=True, has_retries=True)
 CORDONED = marks.with_marks(OPEN_NODE, set(Mark) - {Mark.LABEL, Mark.TAINT})
 MINUTE = 60
 

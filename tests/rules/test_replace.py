@@ -1,15 +1,15 @@
-"""Which pods get a successor first, and each step of that."""
+"""A successor first: which pods get one, and for how long it is waited for."""
 
 from dataclasses import replace
 
 import pytest
 
-from lastcall.drain import replacements, residents
+from lastcall.drain import residents
 from lastcall.drain.allowances import Allowances
-from lastcall.drain.detachment import HASH
+from lastcall.drain.detachment import HASH, ROLLOUT_HASH
 from lastcall.drain.observed import IpGroup, Service, Source, Surroundings
 from lastcall.drain.stages import confirm
-from lastcall.label_selectors import parse_selector
+from tests.support import replicas
 from tests.support.replicas import SERVICE, budget, detached, ip_group, plan, replica, steps
 from tests.support.rules import NOW, Scene, pod
 
@@ -17,6 +17,8 @@ OLD, NEW, OTHER = replica(), replica("new", "staying"), replica("other", "stayin
 STARTING = replace(NEW, ready=False)
 SERVED = {"services": (SERVICE,)}
 HEALTHY = {"services": (SERVICE,), "ip_groups": (ip_group(old="healthy", other="healthy"),)}
+ROLLOUT = {"workload": {"kind": "Rollout"}}
+HOLD = 6 * 3600
 
 
 def sleeping(seconds):
@@ -56,6 +58,16 @@ def sleeping(seconds):
         ([OLD, OTHER], {"budgets": (budget(2, allowed=0),)}, "detach"),
         ([OLD, OTHER], {"budgets": (budget(1),)}, "evict"),
         ([OLD, OTHER], {"budgets": (budget(most=1, allowed=0),)}, "evict"),
+        ([OLD, OTHER], {"services": (replace(SERVICE, only_scraped=True),)}, "evict"),
+        ([replace(OLD, priority=-1)], {}, "evict"),
+        ([replace(OLD, priority=-1)], SERVED, "detach"),
+        ([replace(OLD, spreads_over_zones=True), OTHER], SERVED, "unlist"),
+        ([replace(OLD, spreads_over_zones=True)], SERVED, "detach"),
+        ([OLD, STARTING], SERVED | {"replicas": 1}, "detach"),  # A stuck rollout's last good pod.
+        ([OLD, OTHER, STARTING], SERVED | {"replicas": 2}, "unlist"),
+        ([replica(labels={"app": "web", ROLLOUT_HASH: "abc"})], SERVED | ROLLOUT, "detach"),
+        ([OLD, OTHER], SERVED | ROLLOUT | {"budgets": (budget(1),)}, "detach"),
+        ([OLD, OTHER], SERVED | ROLLOUT | {"budgets": (budget(most=1),)}, "unlist"),
     ],
 )
 def test_a_pod_gets_a_successor_only_if_an_eviction_would_do_harm(pods, fields, step):
@@ -72,22 +84,15 @@ def test_a_replica_on_another_leaving_node_is_no_stand_in():
     [
         (OLD, {"replace_pods": "false"}, {}, "LASTCALL_REPLACE_PODS"),
         (replica(annotations={"lastcall/replace": "False"}), {}, {}, "lastcall/replace: false"),
-        (replica(owner_kind="StatefulSet"), {}, {}, "only a Deployment's"),
+        (replica(owner_kind="StatefulSet"), {}, {}, "only a pod of a Deployment"),
         (OLD, {}, {"no_twin": "it is Recreate"}, "Recreate"),
         (OLD, {}, {"sole_claim": "data"}, "claim data"),
-        (OLD, {}, {"denied": frozenset({"get deployments"})}, "lacks the rights"),
-        (OLD, {}, {"budgets": (budget(most=0),)}, "budget shop/web"),
-        (OLD, {}, {"budgets": (budget("100%"),)}, "budget shop/web"),
-        (OLD, {}, {"budgets": (budget(2, needed=2),)}, "budget shop/web"),
-        (OLD, {}, {"budgets": (budget(1), budget(1))}, "budget shop/web"),
-        (OLD, {}, {"budgets": (budget(1, of=f"{HASH}=abc"),)}, HASH),
-        (OLD, {}, {"services": (Service("shop", "web", {HASH: "abc"}),)}, HASH),
-        (OLD, {}, {"policies": (parse_selector(HASH),)}, HASH),
+        (OLD, {}, {"denied": {"get deployments"}, "workload": {"reference": None}}, "the rights"),
     ],
 )
 def test_a_pod_that_may_have_no_twin_is_evicted_and_the_record_says_why(one, values, fields, why):
     scene = Scene(**values)
-    assert steps(plan(scene, one, **fields)) == ["evict old"]
+    assert steps(plan(scene, one, **SERVED | fields)) == ["evict old"]
 
     residents.signalled(scene.drain, one, "Evicted", NOW)
 
@@ -95,21 +100,46 @@ def test_a_pod_that_may_have_no_twin_is_evicted_and_the_record_says_why(one, val
     assert why in scene.drain.disruptions[0].text
 
 
-def test_a_pod_is_unlisted_once_its_successor_is_ready_and_evicted_after_the_lag():
-    scene, unlisted = Scene(), detached(OLD, lag=3)
-    assert steps(plan(scene, detached(OLD), STARTING, **SERVED)) == []
-    assert steps(plan(scene, detached(OLD), NEW, at=5, **SERVED)) == ["unlist old"]
-    assert steps(plan(scene, unlisted, NEW, at=6, **SERVED)) == []
-    assert steps(plan(scene, unlisted, NEW, at=8.9, **SERVED)) == []
-    assert steps(plan(scene, unlisted, NEW, at=9, **SERVED)) == ["evict old"]
-
-    residents.signalled(scene.drain, unlisted, "Evicted", NOW + 9)
-
-    assert scene.drain.disruptions == []
+@pytest.mark.parametrize(
+    ("fields", "changed"),
+    [
+        ({}, {HASH}),
+        ({"budgets": (budget(1, of=f"{HASH}=abc"),)}, set()),
+        ({"services": (Service("shop", "web", {HASH: "abc"}),)}, set()),
+        ({"policy_words": frozenset({HASH})}, set()),
+        ({"policy_words": None}, set()),
+    ],
+    ids=["free", "budget", "service", "policy", "unread policy"],
+)
+def test_the_hash_is_changed_only_where_nothing_can_select_it(fields, changed):
+    (change,) = plan(Scene(), OLD, **fields).changes
+    assert (set(change.to.labels), change.controller["kind"]) == (changed, "Deployment")
 
 
 def test_a_pre_stop_that_covers_the_lag_needs_no_unlisting():
     assert steps(plan(Scene(), detached(sleeping(3)), NEW, **SERVED)) == ["evict old"]
+
+
+def test_a_successor_counts_once_its_min_ready_seconds_are_over_however_long_they_are():
+    scene, new = Scene(), replace(NEW, ready_since=NOW)
+    found = [
+        steps(plan(scene, detached(OLD), new, at=at, workload={"min_ready": 900}, **SERVED))
+        for at in (0, 290, 580, 899, 900)
+    ]
+    assert found == [[], [], [], [], ["unlist old"]]
+
+
+def test_a_successor_counts_only_once_the_service_lists_it():
+    seen = replicas.around(detached(OLD), NEW, **SERVED)
+    around = replace(seen["surroundings"][OLD.uid], services=(replicas.listing(SERVICE, [OLD]),))
+    assert steps(Scene().plan(detached(OLD), **seen | {"surroundings": {OLD.uid: around}})) == []
+
+
+def test_a_leader_is_stopped_as_soon_as_its_successor_is_there_and_is_not_unlisted():
+    leader, scene = replica(labels={**OLD.labels, "role": "leader"}), Scene()
+    services = SERVICE, Service("shop", "active", {"role": "leader"})
+    assert steps(plan(scene, detached(leader), NEW, services=services)) == ["evict old"]
+    assert scene.drain.exposures[OLD.uid].last_in == "Service shop/active"
 
 
 def test_the_only_healthy_ip_target_waits_for_another_however_long_that_is_initial():
@@ -123,70 +153,6 @@ def test_the_only_healthy_ip_target_waits_for_another_however_long_that_is_initi
     assert step(600, "healthy") == ["unlist old"]
 
 
-def test_an_ip_targets_lag_counts_from_when_it_is_seen_to_drain():
-    scene = Scene()
-
-    def step(at, state):
-        groups = (ip_group(old=state, new="healthy"),)
-        return steps(plan(scene, detached(OLD, lag=120), NEW, at=at, ip_groups=groups, **SERVED))
-
-    assert step(0, "healthy") == step(200, "healthy") == step(210, "draining") == []
-    assert (step(329, "draining"), step(330, "draining")) == ([], ["evict old"])
-
-
-def test_a_controller_that_never_deregisters_is_given_up_on():
-    scene = Scene(controller_wait="1m")
-    found = [steps(plan(scene, detached(OLD, lag=5), NEW, at=at, **HEALTHY)) for at in (0, 60, 65)]
-    assert found == [[], [], ["evict old"]]
-    assert [one.kind for one in scene.drain.disruptions] == ["wait-given-up"]
-
-
-@pytest.mark.parametrize(
-    ("selectors", "policies", "taken"),
-    [
-        ([["app", "tier"]], [], {"app"}),
-        ([["app", "tier"]], ["app=web"], {"tier"}),
-        ([["app", "tier"]], ["app=other"], {"app"}),
-        ([["app", "tier"]], ["app notin (web)"], {"tier"}),
-        ([["app"], ["tier"]], [], {"app", "tier"}),
-        ([["app", "tier"], ["tier"]], [], {"tier"}),
-        ([["app"]], ["app=web"], None),
-    ],
-)
-def test_it_leaves_every_service_by_labels_that_no_policy_uses(selectors, policies, taken):
-    services = tuple(
-        Service("shop", "s", {key: OLD.labels[key] for key in keys}) for keys in selectors
-    )
-
-    found = plan(
-        Scene(),
-        detached(OLD),
-        NEW,
-        services=services,
-        policies=tuple(map(parse_selector, policies)),
-    )
-
-    if taken is None:
-        assert steps(found) == ["evict old"]
-    else:
-        assert set(found.changes[0].to.labels) == {HASH, *taken}
-
-
-def test_a_budget_that_the_pod_left_is_counted_again_until_that_has_worked():
-    scene, fields = Scene(), SERVED | {"budgets": (budget(1),)}
-    assert plan(scene, detached(OLD), NEW, **fields).changes[0].witness == NEW
-    assert steps(plan(scene, detached(OLD, lag=3), NEW, **fields)) == ["recount old"]
-
-    replacements.record_recount(scene.drain, OLD, NOW)
-
-    assert steps(plan(scene, detached(OLD, lag=3), NEW, **fields)) == []
-
-
-def test_no_pod_is_evicted_against_a_budget_that_may_still_count_an_unlisted_one():
-    unlisted = detached(replica("going", "elsewhere"), lag=3)
-    assert steps(plan(Scene(), OLD, OTHER, unlisted, budgets=(budget(1),))) == []
-
-
 @pytest.mark.parametrize(
     ("others", "surge", "detaches"),
     [
@@ -194,9 +160,9 @@ def test_no_pod_is_evicted_against_a_budget_that_may_still_count_an_unlisted_one
         ([], 2, 2),
         ([detached(replica("far", "elsewhere"))], 2, 1),
         ([detached(replica("far", "elsewhere"))], 1, 0),
-        ([STARTING], 1, 0),
+        ([STARTING], 2, 1),
     ],
-    ids=["one", "two", "shared with another drain", "taken by another drain", "taken by a rollout"],
+    ids=["one", "two", "shared with another drain", "taken by another drain", "with a rollout"],
 )
 def test_the_surge_is_never_exceeded(others, surge, detaches):
     here = [replica(f"old-{number}") for number in range(3)]
@@ -212,11 +178,54 @@ def test_a_scale_down_by_an_autoscaler_lowers_what_is_waited_for():
     assert steps(plan(Scene(), detached(OLD, ready=3), OTHER, replicas=1)) == ["evict old"]
 
 
+def test_a_detached_pod_is_given_back_to_an_owner_that_wants_none():
+    scene = Scene()
+    assert steps(plan(scene, detached(OLD), replicas=0, **SERVED)) == ["reattach old"]
+    assert scene.drain.disruptions == []
+
+
+def test_a_pod_whose_turn_is_far_off_is_not_detached_and_one_that_is_does_not_wait_for_it():
+    scene, cart, dns = Scene(), pod("cart", node="node"), replace(OLD, critical=True, pre_stop=3)
+    residents.refused(scene.drain, cart, "its budget", NOW, answered=True)
+
+    def step(*pods):
+        return steps(scene.plan(cart, pods[0], **replicas.around(*pods, **SERVED)))
+
+    assert step(dns) == ["evict cart"]
+    assert step(detached(dns), NEW) == ["evict cart", "evict old"]
+
+
+@pytest.mark.parametrize(
+    "budgets",
+    [(budget(most=0),), (budget("100%"),), (budget(2, needed=2),), (budget(1), budget(1))],
+    ids=["maxUnavailable 0", "100%", "more than there are", "two"],
+)
+def test_a_budget_that_blocks_has_its_say_until_the_deadline_and_ends_with_a_successor(budgets):
+    scene, old = Scene(), sleeping(3)
+
+    def step(at, *pods):
+        return steps(plan(scene, *pods, at=at, budgets=budgets, **SERVED))
+
+    assert step(0, old) == ["evict old"]
+    residents.refused(scene.drain, old, "its budget", NOW, answered=True)
+    assert step(HOLD - 400, old) == ["evict old"]
+    assert step(HOLD - 340, old) == ["detach old"]
+    assert step(HOLD - 300, detached(old), NEW) == []
+    assert step(HOLD - 40, detached(old), NEW) == ["delete old"]
+
+
+def test_a_budget_that_has_not_recovered_in_a_minute_gets_a_successor():
+    scene, fields = Scene(), {"budgets": (budget(most=1, allowed=0),)}
+    residents.refused(scene.drain, OLD, "its budget", NOW, answered=True)
+    found = [steps(plan(scene, OLD, OTHER, at=at, **fields)) for at in (59, 60)]
+    assert found == [["evict old"], ["detach old"]]
+
+
 def gives_up_at(*pods, seen=None, values=None, **fields):
     scene = Scene(**values or {})
     for at in range(0, 3600, 10):
-        if steps(plan(scene, detached(OLD), *pods, at=at, seen=seen, **fields)):
-            assert [one.kind for one in scene.drain.disruptions] == ["wait-given-up"]
+        if steps(plan(scene, detached(OLD), *pods, at=at, seen=seen, replicas=1, **fields)):
+            assert scene.warnings == ["NoSuccessor"] or values == {"max_hold": "20m"}
             return at
     return None
 
@@ -243,6 +252,15 @@ def test_a_successor_that_cannot_come_ends_the_wait(pods, fields, at):
     assert gives_up_at(*pods, **fields) == at
 
 
+def test_the_last_pod_gets_a_try_of_its_own_after_the_first_successor_failed():
+    scene, last = Scene(), replica("last")
+    plan(scene, detached(OLD, ready=2), last, STARTING, replicas=2)
+    assert steps(plan(scene, detached(OLD, ready=2), last, STARTING, at=300, replicas=2)) == [
+        "evict old"
+    ]
+    assert steps(plan(scene, last, STARTING, at=301, replicas=2)) == ["detach last"]
+
+
 def test_on_spot_the_wait_leaves_the_pod_its_grace_period():
     scene = Scene()
     confirm.add_spot_warning(scene.drain, NOW + 120, NOW)
@@ -257,11 +275,14 @@ def test_force_waits_for_no_successor():
     assert steps(plan(scene, detached(OLD), STARTING)) == ["evict old"]
 
 
-def test_surroundings_that_cannot_be_read_are_waited_for_within_a_bound():
-    scene, seen = Scene(), {"surroundings": {OLD.uid: Surroundings(unread="timed out")}}
+def test_surroundings_that_cannot_be_read_are_waited_for_and_then_not_vouched_for():
+    scene, seen = Scene(), {"surroundings": {OLD.uid: Surroundings((SERVICE,), unread="timed out")}}
     assert steps(scene.plan(OLD, at=0, **seen)) == []
     assert steps(scene.plan(OLD, at=300, **seen)) == ["evict old"]
-    assert "timed out" in scene.drain.disruptions[0].text
+
+    scene.plan(at=301)
+
+    assert scene.drain.outcome == "unverified"
 
 
 def test_services_that_cannot_be_listed_delay_a_deployments_pod_by_30s():

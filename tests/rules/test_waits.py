@@ -16,7 +16,7 @@ from tests.support.rules import NOW, OPEN_NODE, Scene, names, pod, reading, sett
 
 SP = "openanalytics.eu/"
 APP, SESSION = pod("app"), pod("session", None)
-JOB = pod("job", "Job", runs_to_completion=True)
+JOB = pod("job", "Job", runs_to_completion=True, has_retries=True)
 MARK = {"annotations": {SAFE_TO_EVICT: "false"}, "template_marks": frozenset({SAFE_TO_EVICT})}
 MARKED = pod("marked", **MARK)
 SERVER = pod("server", labels={"run": "shinyproxy"})
@@ -202,7 +202,19 @@ def test_a_kept_pod_stays_reachable_until_just_before_it_is_stopped(one, fields)
     kept, due = (
         plan(scene, one, at=at, seen=local(one), **fields) for at in (stop_at - 301, stop_at - 300)
     )
-    assert (kept.marks, steps(kept), due.marks) == (set(), [], {Mark.LABEL})
+    assert (kept.marks, steps(kept)) == (set(), [])
+    assert (due.marks, steps(due)) == ((set(), ["evict old"]) if fields else ({Mark.LABEL}, []))
+
+
+def test_a_local_services_last_pod_stops_before_the_label_cuts_it_off():
+    scene, db = behind_a_balancer(), replica(owner_kind="StatefulSet")
+    stopping = replace(db, kill_at=NOW + 30)
+    no_pod = {**local(db), "services": (replace(local(db)["services"][0], ready=()),)}
+
+    found = [plan(scene, db, seen=local(db)), plan(scene, stopping, at=1, seen=no_pod)]
+
+    assert [(one.marks, steps(one)) for one in found] == [(set(), ["evict old"]), (set(), [])]
+    assert scene.plan(at=5, node=CORDONED).marks == {Mark.LABEL}
 
 
 def test_other_pods_go_while_the_label_waits_for_a_kept_one():
@@ -257,3 +269,48 @@ def test_marks_that_we_cannot_have_written_stop_neither_closing_nor_reopening(te
 
     assert marks.marks_on(closed) == set(Mark)
     assert marks.reopen_patch(closed)["metadata"]["labels"] == {marks.EXCLUDE_LABEL: None}
+
+
+@pytest.mark.parametrize(
+    "work",
+    [
+        replace(JOB, has_retries=False),
+        pod("runner", "EphemeralRunner", runs_to_completion=True),
+        replace(JOB, annotations={"karpenter.sh/do-not-evict": "true"}),
+    ],
+    ids=["no retries", "CI runner", "do-not-evict"],
+)
+def test_work_that_gets_no_second_try_has_until_the_deadline_and_pages_before_it(work):
+    scene, late = Scene(job_wait="0s"), 6 * 3600 - 60
+    assert scene.plan(work, at=late).evict == []
+    assert is_near_deadline(scene.drain, NOW + late)
+    assert scene.plan(work, at=late + 20).evict == [work]
+
+
+def test_a_pod_where_only_sidecars_run_is_evicted_and_no_work_is_lost():
+    scene, done = Scene(), pod("task", None, runs_to_completion=True, only_sidecars_run=True)
+    assert (scene.plan(done).evict, scene.drain.exposures) == ([done], {})
+
+
+@pytest.mark.parametrize(
+    ("priority", "program", "holds"),
+    [(-1, "pause", False), (0, "pause", True), (-1, "worker", True)],
+)
+def test_only_a_placeholder_holds_nothing(priority, program, holds):
+    assert Scene().plan(pod(priority=priority, programs=(program,))).release != holds
+
+
+@pytest.mark.parametrize(
+    ("fields", "is_evicted"),
+    [
+        ({}, True),
+        ({"names_its_node": True}, False),
+        ({"tolerations": ({"operator": "Exists"},)}, False),
+        ({"created_at": NOW + 100}, False),
+    ],
+    ids=["bound late", "pinned", "tolerant", "too late for any scheduler"],
+)
+def test_a_late_pod_is_evicted_unless_it_would_come_back(fields, is_evicted):
+    scene, late = Scene(), pod("late", **{"created_at": NOW + 1} | fields)
+    scene.plan(SESSION)
+    assert bool(scene.plan(SESSION, late, at=101).evict) == is_evicted

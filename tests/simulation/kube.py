@@ -48,12 +48,18 @@ class Pod:
     def is_daemon(self):
         return self.kind.endswith("daemon")
 
+    @property
+    def is_endpoint(self):
+        return self.kind == "single" and self.signalled_at is None
+
     def manifest(self):
         owner, spec = (KINDS | FRAGILE)[self.kind]
         metadata = {"namespace": "shop", "name": self.name, "uid": self.name}
         metadata |= {"labels": {"pod": self.name}, "creationTimestamp": format_time(self.made_at)}
         if owner:
             metadata["ownerReferences"] = [{"kind": owner, "uid": self.kind, "controller": True}]
+        if owner == "Job":
+            metadata["ownerReferences"][0]["name"] = self.name
         if self.signalled_at is not None:
             metadata["deletionTimestamp"] = format_time(self.signalled_at + self.grace)
         return {
@@ -114,19 +120,22 @@ class Cluster(Kube):
         if parts[-1] == "services":
             singles = [pod.name for pod in self.pods.values() if pod.kind == "single"]
             return 200, {"items": list(map(_service, singles))}
+        if parts[-1] == "endpointslices":
+            return 200, {"items": [_slice(pod) for pod in self.pods.values() if pod.is_endpoint]}
+        if parts[-2] == "jobs":
+            return 200, {"metadata": {}, "spec": {}}
         if "pods" in parts:
             return self._write_pod(method, self.pods[parts[6]], body)
         if parts[-1] == "lastcall-teardown":
             return (200, {"data": self.marker.to_data()}) if self.marker else _NOT_FOUND
-        assert parts[-1] in ("volumeattachments", "events", "targetgroupbindings"), parts
+        assert parts[-1] in _EMPTY, parts
         return 200, {"items": []}
 
     def _select(self, query):
         now = self._clock.now()
         if "fieldSelector" in query:
             return self.living(query["fieldSelector"].partition("=")[2], now)
-        name = query["labelSelector"].partition("=")[2]
-        return [pod for pod in self.pods.values() if pod.name == name and pod.gone_at > now]
+        return [pod for pod in self.pods.values() if pod.gone_at > now]
 
     def _node(self, node, patch):
         if node is None:
@@ -166,4 +175,13 @@ def _service(name):
     return {"metadata": {"namespace": "shop", "name": name}, "spec": {"selector": {"pod": name}}}
 
 
+def _slice(pod):
+    endpoint = {"addresses": [pod.name], "targetRef": {"uid": pod.name}, "nodeName": pod.node}
+    return {
+        "metadata": {"labels": {"kubernetes.io/service-name": pod.name}},
+        "endpoints": [endpoint],
+    }
+
+
+_EMPTY = ("volumeattachments", "events", "targetgroupbindings", "poddisruptionbudgets")
 _NOT_FOUND = 404, {"reason": "NotFound"}

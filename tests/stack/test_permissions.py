@@ -3,6 +3,7 @@
 import pytest
 
 from lastcall.doctor.needs import RBAC_VERBS
+from lastcall.kube import policies
 from lastcall.kube.client import Kube
 from lastcall_sandbox.aws.iam import as_list
 from tests.support.events import FIELDS, bridged
@@ -20,11 +21,15 @@ NEEDED_BY_BALANCERS = {
     "ec2:DescribeVpcClassicLink",
     "ec2:DescribeVpcs",
 }
+NOT_INSTALLED = {"argoproj.io", *policies.RESOURCES} - {"networking.k8s.io"}
 TOPIC = "arn:aws:sns:eu-west-1:123456789012:drains"
 
 
 def rbac_of(method, url):
+    """None for discovery, which anyone may read."""
     parts = url.strip("/").split("/")
+    if len(parts) <= (2 if parts[0] == "api" else 3):
+        return None
     group, rest = ("", parts[2:]) if parts[0] == "api" else (parts[1], parts[3:])
     rest = rest[2:] if rest[0] == "namespaces" and len(rest) > 2 else rest
     verb = {"POST": "create", "GET": "get" if len(rest) > 1 else "list"}.get(method, method.lower())
@@ -39,6 +44,7 @@ def test_one_of_everything_uses_every_permission_and_needs_no_other(make_cluster
     apps.service(apps.deployment("edge", 2), local=True)
     apps.pod("session", on=on)
     apps.statefulset("db", on=on)
+    apps.job("report", on=on)
     apps.pod("cache", on=on, annotations={"lastcall/drain": "skip"}, spec=mounting(cluster, "pv"))
     attach(cluster, "pv")
     cluster.add_balancer("alb", "alb", delay="5s", members=members)
@@ -63,7 +69,8 @@ def test_one_of_everything_uses_every_permission_and_needs_no_other(make_cluster
     called = {call.action for call in cluster.gate.by_function()}
     assert called | MADE_BY_LAMBDA | NEEDED_BY_BALANCERS == granted
     # Another test holds RBAC_VERBS to infra/rbac.yaml.
-    assert used == {(each.verb, each.resource, each.group) for each in RBAC_VERBS}
+    allowed = {(each.verb, each.resource, each.group) for each in RBAC_VERBS}
+    assert used - {None} == {one for one in allowed if one[2] not in NOT_INSTALLED}
     assert cluster.metric("Errors") == 0
 
 

@@ -2,7 +2,10 @@
 
 import pytest
 
-from tests.support.releases import RELEASES, unpack
+from lastcall.events import Verb
+from lastcall_sandbox.cluster.kubelet import APP_LABEL
+from tests.support.early import send
+from tests.support.releases import RELEASES, rbac_of, unpack
 from tests.support.shop import Shop
 
 
@@ -43,3 +46,40 @@ def test_a_drain_that_an_earlier_release_opened_is_finished(make_cluster, releas
     assert finished.timeline[: len(opened.timeline)] == opened.timeline
     quiet_at = max(pool.quiet_at(*pool.of(cluster.leaving.id)) for pool in more)
     assert quiet_at <= cluster.action().closed_at
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("then", ["finished", "called off"])
+@pytest.mark.parametrize("state", ["detached", "unlisted"])
+def test_a_handover_that_the_last_release_began(make_cluster, tmp_path, state, then):
+    """That release took labels off a pod, and left it with no controller."""
+    cluster = make_cluster(fast=False, endpoint_lag="8s")
+    app = cluster.apps.deployment(
+        "web", on=cluster.node, serves=True, start="12s" if state == "detached" else "1s"
+    )
+    cluster.apps.service(app)
+    before = app.first.labels
+    cluster.function.task_root = unpack("9cbf804", tmp_path)
+    with rbac_of(cluster, "9cbf804"):
+        send(cluster, Verb.KEEP)
+        taken = "pod-template-hash" if state == "detached" else APP_LABEL
+        cluster.run(lambda: cluster.trigger.deliver() and taken not in app.first.labels)
+
+    cluster.function.stop()
+    cluster.function.task_root = None
+    if then == "finished":
+        cluster.groups.terminate(cluster.leaving)
+    else:
+        send(cluster, Verb.REOPEN)
+    cluster.start_trigger()
+    record = cluster.finish()
+
+    assert (record.outcome, record.disruptions) == (
+        "clean" if then == "finished" else "called-off",
+        [],
+    )
+    if (state, then) == ("detached", "called off"):
+        assert (app.first.labels, app.first.signalled_at) == (before, None)
+        assert app.first.pod["metadata"]["ownerReferences"][0]["controller"]
+    else:
+        assert app.first.signalled_at >= app.lives[1].ready_at + 8

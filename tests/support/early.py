@@ -1,4 +1,4 @@
-"""Drains that begin before any hook, for the pure rules."""
+"""Drains that begin before any hook."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ from lastcall.drain.commands import apply_command
 from lastcall.drain.observed import Group, HookSettings
 from lastcall.drain.reminders import Scheduled
 from lastcall.drain.stages import confirm
-from lastcall.events import Command
+from lastcall.events import Command, write_command
 from tests.support.rules import CLOSED_NODE, NOW, Scene, pod
 
 HOUR = 3600
@@ -57,3 +57,8 @@ def ask(scene, verb, at=0, **fields):
 def by_maintenance(starts_in=6 * HOUR, **values):
     scheduled = maintenance("instance-stop", NOW + starts_in)
     return early("k", causes.by_maintenance(scheduled, 6 * HOUR, NOW), **values)
+
+
+def send(cluster, verb):
+    now = cluster.clock.now()
+    cluster.function.invoke(write_command(Command(verb, verb, cluster.leaving.id, "me", now)))

@@ -3,11 +3,14 @@
 import io
 import subprocess
 import tarfile
+from contextlib import contextmanager
 from pathlib import Path
 
 import pytest
+import yaml
 
 CHECKOUT = Path(__file__).parents[2]
+ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/lastcall"
 RELEASES = ("02a7f15", "9cbf804")
 
 
@@ -21,3 +24,15 @@ def unpack(release, folder):
     with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as files:
         files.extractall(folder, filter="data")
     return folder / "handler"
+
+
+@contextmanager
+def rbac_of(cluster, release):
+    command = ["git", "show", f"{release}:infra/rbac.yaml"]
+    shown = subprocess.run(command, cwd=CHECKOUT, capture_output=True, check=True)
+    rules = cluster.admin.request("GET", ROLE)["rules"]
+    cluster.admin.request("PATCH", ROLE, {"rules": next(yaml.safe_load_all(shown.stdout))["rules"]})
+    try:
+        yield
+    finally:
+        cluster.admin.request("PATCH", ROLE, {"rules": rules})

@@ -3,25 +3,37 @@
 from dataclasses import replace
 
 from lastcall.drain import detachment
-from lastcall.drain.observed import Budget, IpGroup, Service, Surroundings, TargetHealth, Workload
+from lastcall.drain.observed import (
+    Budget,
+    Endpoint,
+    IpGroup,
+    Service,
+    Surroundings,
+    TargetHealth,
+    Workload,
+)
 from lastcall.label_selectors import parse_selector
 from tests.support.rules import NOW, pod
 
 LEAVING = frozenset({"node"})
-SERVICE = Service("shop", "web", {"app": "web"}, forwards_from_outside=True)
+SERVICE = Service("shop", "web", {"app": "web"})
+LABELS = {"app": "web", "tier": "front", detachment.HASH: "abc"}
+REFERENCE = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "uid": "deployment"}
 
 
 def replica(name="old", node="node", **fields):
-    labels = {"app": "web", "tier": "front", detachment.HASH: "abc"}
-    known = {"labels": labels, "owner_name": "web-abc", "owner_uid": "rs", "addresses": (name,)}
+    known = {"labels": LABELS, "owner_name": "web-abc", "owner_uid": "rs", "addresses": (name,)}
     return pod(name, node=node, **known | fields)
 
 
 def detached(one, ready=1, lag=None, at=0):
-    mark = detachment.begin(one, "web", ready, NOW + at)
-    if lag is not None:
-        mark = replace(mark, labels={**mark.labels, "app": "web"}, lag=lag)
-    return replace(one, detached=mark)
+    """With `lag`, its label `app` is changed too."""
+    one = replace(one, detached=detachment.begin(one, "web", ready, NOW + at, [detachment.HASH]))
+    return one if lag is None else replace(one, detached=detachment.relabelled(one, ["app"], lag))
+
+
+def unready(one):
+    return replace(one, set_unready=True)
 
 
 def budget(least=None, most=None, *, allowed=1, healthy=1, needed=1, expected=1, of="app=web"):
@@ -31,15 +43,32 @@ def budget(least=None, most=None, *, allowed=1, healthy=1, needed=1, expected=1,
 
 def ip_group(kind="nlb", **states):
     targets = {address: TargetHealth(state) for address, state in states.items()}
-    return IpGroup("web-ip", SERVICE.title, kind, targets)
+    listed = {address: [{"Id": address, "Port": 80}] for address in states}
+    return IpGroup("web-ip", SERVICE.title, kind, targets, "arn:web-ip", listed)
 
 
-def around(*pods, replicas=None, surge=1, no_twin="", failure="", **fields):
+def listing(service, pods):
+    """The Service with the endpoints that these pods give it."""
+    ready = (
+        Endpoint(one.uid, one.node, one.addresses[0])
+        for one in pods
+        if service.selects(one.labels) and one.is_live and one.ready
+        if not (one.set_unready or one.has_left(service.selector))
+    )
+    return replace(service, ready=(*service.ready, *ready))
+
+
+def around(*pods, replicas=None, surge=1, services=(), workload=(), **fields):
     """The part of an observation for a Deployment with these pods."""
     replicas = sum(not one.detached for one in pods) or 1 if replicas is None else replicas
-    workload = Workload("Deployment", "shop", "web", pods, replicas, surge, no_twin, failure)
-    known = {"workload": workload, "detached": tuple(one for one in pods if one.detached)}
-    surroundings = Surroundings(**known | fields)
+    known = {name: fields.pop(name) for name in ("no_twin", "failure") if name in fields}
+    known |= {"pods": pods, "replicas": replicas, "max_surge": surge, "reference": REFERENCE}
+    known |= {"kind": "Deployment", "template_labels": LABELS} | dict(workload)
+    surroundings = Surroundings(
+        tuple(listing(service, pods) for service in services),
+        workload=Workload(namespace="shop", name="web", **known),
+        **fields,
+    )
     return {"surroundings": {one.uid: surroundings for one in pods}, "leaving": LEAVING}
 
 

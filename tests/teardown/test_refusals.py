@@ -74,7 +74,7 @@ def test_all_missing_permissions_are_listed(cluster, create, kubeconfig, monkeyp
         "create validatingadmissionpolicies",
         "create configmaps in kube-public",
         "ec2:DescribeVolumes",
-        "ec2:DescribeSecurityGroups",
+        "ec2:DescribeNetworkInterfaces",
         "cloudformation:DescribeStacks",
     ):
         assert missing in result.err

@@ -64,8 +64,11 @@ def show_end(drain: Drain, *, stderr: bool = False) -> None:
 
 def show_disruptions(drain: Drain, *, stderr: bool = False) -> None:
     for one in drain.disruptions:
-        say(f"  Disruption ({one.kind}): {one.text}. {one.remedy}.", "red", stderr=stderr)
+        if one.accepted:
+            say(f"  Accepted by its owner ({one.kind}): {one.text}.", stderr=stderr)
+        else:
+            say(f"  Disruption ({one.kind}): {one.text}. {one.remedy}.", "red", stderr=stderr)
 
 
 def exit_code(drain: Drain) -> Exit:
-    return Exit.NO if drain.disruptions else Exit.OK
+    return Exit.NO if drain.alarms else Exit.OK

@@ -14,7 +14,8 @@ from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import plain, say, show_json, show_table
 from lastcall.clock import format_time
 from lastcall.drain.record import Drain
-from lastcall.drain.summary import in_full
+from lastcall.drain.summary import count_of_disruptions, count_of_foreseen, in_full
+from lastcall.drain.vouching import saw_everything
 from lastcall.drain.waits import longest_wait
 from lastcall.durations import format_duration
 from lastcall.errors import LastcallError
@@ -121,23 +122,36 @@ def _show_lines(drains: Sequence[tuple[Connection, Drain]], *, with_cluster: boo
     connection, worst = max(drains, key=lambda pair: _badness(pair[1]))
     command = f"lastcall history {worst.instance_id}{connection.flag}"
     say()
-    say(f"{counted(len(drains), 'drain')}, {harmful or 'none'} with disruptions.")
+    unknown = sum(not (one.disruptions or saw_everything(one)) for _, one in drains)
+    unsure = f", {unknown} where that is not known" if unknown else ""
+    tally = f", {harmful or 'none'} with disruptions" if unknown < len(drains) else ""
+    if not tally:
+        unsure = ", of which it is not known what was harmed"
+    say(f"{counted(len(drains), 'drain')}{tally}{unsure}.")
     say(f"The {'worst' if worst.disruptions or worst.foreseen else 'longest'}: {command}")
 
 
 def _row(drain: Drain) -> list[object]:
     wait = longest_wait(drain)
     text = (wait.text or f"stage {wait.stage}") if wait else "-"
-    harms = f"{len(drain.foreseen)} foreseen" if drain.foreseen else len(drain.disruptions)
     return [
         format_time(drain.started_at),
         (drain.node or drain.instance_id).partition(".")[0],
         drain.group,
-        plain(drain.outcome, "red" if drain.disruptions else ""),
+        plain(drain.outcome, "red" if drain.alarms else ""),
         format_duration(history_detail.held(drain)),
-        harms,
+        _harms(drain),
         text if len(text) <= _MOST_TEXT else text[: _MOST_TEXT - 3] + "...",
     ]
+
+
+def _harms(drain: Drain) -> str:
+    if (foreseen := count_of_foreseen(drain)) is not None:
+        return f"{foreseen} foreseen"
+    if count_of_disruptions(drain) is None:
+        return f"{len(drain.disruptions)} or more" if drain.disruptions else "unknown"
+    accepted = " accepted" if drain.disruptions and not drain.alarms else ""
+    return f"{len(drain.disruptions)}{accepted}"
 
 
 def _badness(drain: Drain) -> tuple[int, int, float]:

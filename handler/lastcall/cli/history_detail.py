@@ -13,6 +13,7 @@ from lastcall.cli.naming import title
 from lastcall.cli.output import console, plain, say
 from lastcall.clock import format_time
 from lastcall.drain.record import MAX_TIMELINE, BlockerKind, Drain, Outcome, Stage, Wait
+from lastcall.drain.vouching import saw_everything
 from lastcall.drain.waits import earlier_stages, waits_of
 from lastcall.durations import format_duration
 from lastcall.errors import ApiError
@@ -40,7 +41,9 @@ def show(drain: Drain, aws: Aws) -> None:
     for reason in why_it_left(drain, aws):
         say(f"Why: {reason.rstrip('.')}.")
     say(f"Ended as {drain.outcome}: {drain.reason}.")
-    if not drain.disruptions and drain.outcome is not Outcome.OBSERVED:
+    if drain.outcome is not Outcome.OBSERVED and not saw_everything(drain):
+        say("lastcall did not see all of it, so what else was harmed is not known.", "yellow")
+    elif not drain.disruptions and drain.outcome is not Outcome.OBSERVED:
         say("No disruption is recorded.")
     show_disruptions(drain)
     for foreseen in drain.foreseen:

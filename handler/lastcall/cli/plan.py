@@ -11,6 +11,7 @@ from lastcall.cli.output import console, say, show_json, show_table, table
 from lastcall.drain.forecast import Forecast, PodForecast
 from lastcall.drain.modes import Mode, mode_of
 from lastcall.drain.observed import Group
+from lastcall.drain.record import Disruption
 from lastcall.drain.shinyproxy import missing_server_warning
 from lastcall.drain.summary import describe
 from lastcall.drain.verdicts import Action, Follows
@@ -88,19 +89,31 @@ def show_ranking(connection: Connection, name: str, output: Format) -> None:
         say(note, "yellow", stderr=True)
     say(f"The nodes of group {name}, cheapest to remove first.", stderr=True)
     show_table(
-        ["NODE", "INSTANCE", "HOLD", "EVICTIONS", "SESSIONS", "FIRST BLOCKER"],
+        ["NODE", "INSTANCE", "HOLD", "EVICTIONS", "SESSIONS", "DISRUPTIONS", "FIRST BLOCKER"],
         [
             [
                 each.drain.node or "-",
                 each.drain.instance_id,
-                f"up to {format_duration(_longest(each))}",
+                f"up to {format_duration(each.longest_hold)}",
                 each.count(Action.EVICT),
                 each.count(Action.WAIT),
+                len(each.disruptions),
                 next(iter(each.blockers), "-"),
             ]
             for each in ranked
         ],
     )
+    for found in ranked:
+        for disruption in found.disruptions:
+            say(
+                f"{title(found.drain)}: {_foretold(disruption)}",
+                "" if disruption.accepted else "red",
+            )
+
+
+def _foretold(disruption: Disruption) -> str:
+    then = "Its owner accepts that" if disruption.accepted else disruption.remedy
+    return f"{disruption.text}. {then}."
 
 
 def _instance_id(kube: Kube, given: str) -> str:
@@ -114,13 +127,6 @@ def _instance_id(kube: Kube, given: str) -> str:
     if len(short) != 1:
         raise LastcallError(f"There is no node {given!r}. List them with `kubectl get nodes`.")
     return short[0]
-
-
-def _longest(found: Forecast) -> float:
-    until_deadline = found.drain.deadline - found.drain.started_at
-    if found.blockers:
-        return max(until_deadline, found.hold)
-    return max(found.hold, min(until_deadline, found.hold + found.work_wait))
 
 
 def _wave(each: PodForecast) -> str | None:
@@ -160,7 +166,7 @@ def as_json(found: Forecast) -> dict[str, object]:
         "blockers": found.blockers,
         "warnings": found.warnings,
         "disruptions": [describe(disruption) for disruption in found.disruptions],
-        "hold_seconds": round(_longest(found)),
+        "hold_seconds": round(found.longest_hold),
         "unblocked_hold_seconds": round(found.hold),
     }
 
@@ -175,7 +181,7 @@ def show_forecast(found: Forecast, *, stderr: bool = False) -> None:
             each.kind,
             ", ".join(str(target.get("Port", "-")) for target in each.targets),
             each.state,
-            format_duration(each.delay or 0),
+            "unknown" if each.delay is None else format_duration(each.delay),
         ]
         for each in found.drain.balancers.values()
     ]
@@ -203,12 +209,12 @@ def show_forecast(found: Forecast, *, stderr: bool = False) -> None:
     for line in [f"Would block: {each}" for each in found.blockers] + found.warnings:
         tell(line, "yellow")
     for disruption in found.disruptions:
-        tell(f"Would disrupt: {disruption.text}. {disruption.remedy}.", "red")
+        tell(f"Would disrupt: {_foretold(disruption)}", "" if disruption.accepted else "red")
     hold = format_duration(found.hold)
     if found.blockers:
-        tell(f"Hold: up to {format_duration(_longest(found))}, the deadline. Unblocked: {hold}.")
-    elif found.work_wait:
-        longest = format_duration(_longest(found))
+        tell(f"Hold: up to {format_duration(found.longest_hold)}, if blocked. Unblocked: {hold}.")
+    elif any(one.verdict.is_work and one.verdict.action is Action.WAIT for one in found.pods):
+        longest = format_duration(found.longest_hold)
         tell(
             f"Hold: up to {longest}, after which unfinished work is cut short. Without it: {hold}."
         )

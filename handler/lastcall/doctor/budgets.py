@@ -9,6 +9,7 @@ from lastcall.doctor.inventory import Inventory
 from lastcall.drain.observed import Budget, Pod
 from lastcall.drain.verdicts import Action, judge
 from lastcall.kube.budgets import list_budgets
+from lastcall.kube.owners import share_of
 
 _BY_COUNT = "Use minAvailable with a whole number that is below the number of pods."
 
@@ -68,4 +69,4 @@ def _why_never(budget: Budget, pods: Sequence[Pod]) -> tuple[str, str] | None:
 
 def _pods(amount: int | str, total: int) -> int:
     """Kubernetes rounds a percentage up."""
-    return amount if isinstance(amount, int) else math.ceil(int(amount.rstrip("%")) * total / 100)
+    return math.ceil(share_of(amount, total))

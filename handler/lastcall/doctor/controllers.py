@@ -25,6 +25,7 @@ _DAEMONSET_FLAGS = {  # With their defaults.
     "daemonset-eviction-for-empty-nodes": False,
 }
 _DELAY_FLAG, _USUAL_DELAY = "node-delete-delay-after-taint", 5.0
+_DYNAMIC_FLAG = "dynamic-node-delete-delay-after-taint-enabled"
 _CORDON_FLAG = "cordon-node-before-terminating"
 _TIME_TO_START = 120.0
 _LABEL_SINCE = (1, 19)
@@ -70,7 +71,14 @@ def _head_start(seen: Inventory, workload: str, container: Container) -> Said:
         delay = parse_duration(given[-1]) if given else _USUAL_DELAY
     except ValueError:
         delay = 0.0
-    if delay < needed:
+    if _is_on(container.command, _DYNAMIC_FLAG, False):
+        yield warning(
+            workload,
+            f"Cluster Autoscaler ({workload}) works out its own delay after it taints a node, "
+            "which is too short for lastcall to replace its pods or wait for their work.",
+            f"Start it with --{_DYNAMIC_FLAG}=false --{_DELAY_FLAG}={format_duration(needed)}.",
+        )
+    elif delay < needed:
         yield warning(
             workload,
             f"Cluster Autoscaler ({workload}) evicts a node's pods {format_duration(delay)} after "

@@ -10,15 +10,17 @@ from lastcall.aws.session import Aws
 from lastcall.clock import Clock
 from lastcall.drain import twins
 from lastcall.drain.observed import Group, Pod, Surroundings
-from lastcall.drain.residents import Judged, judge_pod
+from lastcall.drain.residents import judge_pod
+from lastcall.drain.verdicts import Judged
 from lastcall.errors import DeniedError
 from lastcall.kube import nodes, workloads
 from lastcall.kube.client import Kube
 from lastcall.kube.nodes import Machine
 from lastcall.kube.services import list_services
+from lastcall.kube.target_group_bindings import ip_bindings
 from lastcall.kube.workloads import Member
 from lastcall.reconcile.ip_groups import unseen
-from lastcall.reconcile.surroundings import SurroundingsReader
+from lastcall.reconcile.surroundings import JOBS, POLICIES, SurroundingsReader
 from lastcall.settings import Settings
 from lastcall.tasks import Memo, TimeLimit
 
@@ -62,12 +64,18 @@ class Inventory:
         found = self.survey.get(_owner_of(pod))
         return bool(found and not twins.reason_against_twin(found[0].pod, found[1], self.settings))
 
-    def can_replace(self, member: Member) -> bool:
-        """Whether a drain would give it a successor first, and then take it out of its Services."""
+    def can_leave_groups(self, member: Member, service: str) -> bool:
+        """Whether a drain could take it out of that Service's `ip` target groups first."""
         found = self.survey.get(_owner_of(member.pod))
-        return bool(
-            found and self.has_twin(member.pod) and twins.labels_to_unlist(found[0].pod, found[1])
-        )
+        if found is None:
+            return False
+        around = found[1]
+        keys = [key for one in around.services if one.title == service for key in one.selector]
+        if self.has_twin(member.pod) and any(twins.is_free(key, around) for key in keys):
+            return True
+        bindings = self._memo.get("bindings", lambda: ip_bindings(self.kube))
+        own = [not binding.is_foreign for binding in bindings if binding.service == service]
+        return bool(own) and all(own) and not self.settings.watch_only
 
     def _survey(self) -> dict[str, tuple[Judged, Surroundings]]:
         reader = SurroundingsReader(
@@ -76,18 +84,16 @@ class Inventory:
             list_services(self.kube),
             self._memo.get,
             lambda namespace, key, load: self._memo.get((namespace, key), load),
-            lambda binding, with_targets: unseen(binding),
+            lambda binding, targets_may_age: unseen(binding),
         )
         samples = {_owner_of(one.pod): one.pod for one in self.members if one.pod.is_serving}
         found = {}
 
         def read(pod: Pod) -> None:
-            judged = judge_pod(reader.with_template_marks(pod), self.settings, self.clock.now())
+            judged = judge_pod(reader.with_owners_wishes(pod), self.settings, self.clock.now())
             around = reader.read(judged)
-            if around.denied:
-                raise DeniedError(
-                    "reading workloads", f"you may not {', '.join(sorted(around.denied))}"
-                )
+            if denied := around.denied - {POLICIES, JOBS}:
+                raise DeniedError("reading workloads", f"you may not {', '.join(sorted(denied))}")
             found[_owner_of(pod)] = judged, around
 
         for _, error in TimeLimit(self.clock, math.inf).each(read, samples.values()):

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from lastcall.aws import iam_probes as probes
+from lastcall.kube import policies
 from lastcall.settings import Settings
 
 
@@ -24,9 +25,11 @@ RBAC_VERBS = (
     Verb("get", "nodes"),
     Verb("list", "nodes"),
     Verb("patch", "nodes"),
+    Verb("get", "pods"),
     Verb("list", "pods"),
     Verb("patch", "pods"),
     Verb("delete", "pods"),
+    Verb("patch", "pods/status"),
     Verb("create", "pods/eviction"),
     Verb("create", "events"),
     Verb("list", "services"),
@@ -37,8 +40,9 @@ RBAC_VERBS = (
     Verb("get", "deployments", "apps"),
     Verb("get", "statefulsets", "apps"),
     Verb("list", "poddisruptionbudgets", "policy"),
-    Verb("list", "networkpolicies", "networking.k8s.io"),
-    Verb("list", "securitygrouppolicies", "vpcresources.k8s.aws"),
+    Verb("get", "rollouts", "argoproj.io"),
+    Verb("get", "jobs", "batch"),
+    *(Verb("list", plural, group) for group, some in policies.RESOURCES.items() for plural in some),
     Verb("list", "targetgroupbindings", "elbv2.k8s.aws"),
     Verb("list", "targetgroupbindings", "eks.amazonaws.com"),
     Verb("get", "configmaps", name="lastcall-teardown"),

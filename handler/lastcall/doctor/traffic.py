@@ -13,11 +13,13 @@ def ip_targets(seen: Inventory) -> Said:
         behind = [
             each
             for each in seen.members_in(service.namespace)
-            if service.selector
-            and service.selector.items() <= each.pod.labels.items()
-            and not seen.can_replace(each)
+            if service.selector and service.selector.items() <= each.pod.labels.items()
         ]
-        if abrupt := [each.workload for each in behind if not each.delays_stop]:
+        if abrupt := [
+            each.workload
+            for each in behind
+            if not (each.delays_stop or seen.can_leave_groups(each, title))
+        ]:
             yield warning(
                 title,
                 f"Service {title} has ip targets, which the node's label does not cover, and the "
@@ -28,7 +30,8 @@ def ip_targets(seen: Inventory) -> Said:
         if ungated := [
             each.workload
             for each in behind
-            if not any(gate.startswith(_GATE_PREFIX) for gate in each.readiness_gates)
+            if not seen.has_twin(each.pod)
+            and not any(gate.startswith(_GATE_PREFIX) for gate in each.readiness_gates)
         ]:
             yield warning(
                 title,
@@ -43,7 +46,7 @@ def local_services(seen: Inventory) -> Said:
     for service in services.local_services(seen.kube):
         ready = services.with_endpoints(seen.kube, service).ready
         members = [one for one in seen.members_in(service.namespace) if service.selects(one.pod)]
-        if len(ready) == 1 and not any(map(seen.can_replace, members)):
+        if len(ready) == 1 and not any(seen.has_twin(member.pod) for member in members):
             yield warning(
                 service.title,
                 f"Service {service.title} has externalTrafficPolicy: Local and one ready pod, so "

@@ -1,11 +1,11 @@
-"""Workloads that a drain would harm, because lastcall cannot start their successors first."""
+"""Workloads that a drain would harm, although lastcall does all that it can for them."""
 
 from lastcall.doctor.findings import Said, sentence, warning
 from lastcall.doctor.inventory import Inventory
-from lastcall.drain import exposure, shinyproxy, twins
+from lastcall.drain import callers, shinyproxy, twins
 from lastcall.drain.observed import Pod, Surroundings
-from lastcall.drain.verdicts import Action
-from lastcall.durations import format_duration
+from lastcall.drain.peers import Peers
+from lastcall.drain.verdicts import ACCEPT_GAP, Action, accepts_gap
 from lastcall.settings import Settings
 
 
@@ -15,7 +15,8 @@ def unprotected(seen: Inventory) -> Said:
         names[judged.pod.uid]: harms
         for judged, around in seen.survey.values()
         if judged.verdict.action is Action.EVICT
-        and (harms := _harms(judged.pod, around, seen.settings))
+        and not accepts_gap(judged.pod)
+        and (harms := _harms(judged.pod, around, seen.settings, seen.clock.now()))
     }
     for name, (problem, fix) in sorted(found.items()):
         yield warning(name, f"{name} {sentence(problem)}", fix)
@@ -28,17 +29,16 @@ def shinyproxy_server(seen: Inventory) -> Said:
         yield warning("shinyproxy", missing, fix)
 
 
-def _harms(pod: Pod, around: Surroundings, settings: Settings) -> tuple[str, str] | None:
+def _harms(
+    pod: Pod, around: Surroundings, settings: Settings, now: float
+) -> tuple[str, str] | None:
     """The problem and its fix. The check of `ip` targets covers their longer lag."""
     why = twins.reason_against_twin(pod, around, settings)
-    problems, fixes = [], []
-    if why and around.workload and not twins.ready_elsewhere(around, {pod.node}):
-        problems.append("is down while its node is drained")
-        fixes.append("Run a replica on another node, under a disruption budget.")
-    if why is None and twins.labels_to_unlist(pod, around) is None:
-        why = "network policies select it by the labels of its Services"
-    services = exposure.services_that_count(pod, around)
-    if why and services and pod.pre_stop < settings.endpoint_lag:
-        problems.append(f"stops while Service {services[0]} still sends it requests")
-        fixes.append(f"Add a preStop sleep of {format_duration(settings.endpoint_lag)} or more.")
-    return (f"{', and '.join(problems)}, as {why}", " ".join(fixes)) if problems else None
+    if why and (way := Peers({pod.node}, set(), now).last_in(pod, around)):
+        fix = f'Run a second replica, or annotate its pods {ACCEPT_GAP}: "true".'
+        return f"leaves {way.name} with no pod while its node is drained, as {why}", fix
+    for service in callers.proxied(pod, around):
+        if service.lists_unready and pod.pre_stop < settings.endpoint_lag:
+            problem = f"cannot leave Service {service.title} first, as that publishes unready pods"
+            return problem, "Turn publishNotReadyAddresses off, or keep it for a headless Service."
+    return None

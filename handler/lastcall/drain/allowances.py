@@ -1,4 +1,4 @@
-"""Shares a Deployment's surge, and what a budget allows, among the drains of one pass.
+"""Shares a workload's surge and turns, and what a budget allows, among the drains of one pass.
 
 They all plan from the same reading, so each alone would take the whole of it.
 """
@@ -7,7 +7,7 @@ import threading
 from collections import Counter
 
 from lastcall.drain.observed import Pod
-from lastcall.drain.plan import Plan, Step
+from lastcall.drain.plan import Plan
 
 
 class Allowances:
@@ -26,6 +26,5 @@ class Allowances:
             return True
 
         with self._lock:
-            free = (Step.RECOUNT, Step.REATTACH)
-            plan.changes = [one for one in plan.changes if one.step in free or take(one.pod)]
+            plan.changes = [change for change in plan.changes if take(change.pod)]
             plan.evict = list(filter(take, plan.evict))

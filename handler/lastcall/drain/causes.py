@@ -84,10 +84,16 @@ def end(drain: Drain, key: str, why: str, now: float) -> None:
         return
     if drain.causes:
         drain.note(now, f"{why[:1].upper()}{why[1:]}, but the drain has another cause")
+        set_early_deadline(drain, now)
     else:
-        drain.called_off = why
-        drain.forget_orders()
-        drain.note(now, f"Reopening the node, as {why}", "CalledOff")
+        call_off(drain, why, now)
+
+
+def call_off(drain: Drain, why: str, now: float) -> None:
+    """Has the node of a drain with no cause reopened."""
+    drain.called_off = why
+    drain.forget_orders()
+    drain.note(now, f"Reopening the node, as {why}", "CalledOff")
     set_early_deadline(drain, now)
 
 

@@ -1,17 +1,18 @@
 """What each stage is given."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from lastcall.drain import failures, pacing, residents
+from lastcall.drain import balancers, failures, pacing, residents
 from lastcall.drain.deadline import Hold
 from lastcall.drain.marks import Mark
-from lastcall.drain.observed import Observation, Source
+from lastcall.drain.observed import LocalService, Observation, Pod, Source
+from lastcall.drain.peers import Peers
 from lastcall.drain.plan import Plan
 from lastcall.drain.record import BlockerKind, Drain, Stage
-from lastcall.drain.residents import Judged
 from lastcall.drain.teardown import Marker
-from lastcall.drain.verdicts import Wave
+from lastcall.drain.verdicts import Judged, Wave
 from lastcall.drain.waves import PodOrder
 from lastcall.settings import Settings
 
@@ -25,6 +26,8 @@ class Context:
     settings: Settings
     now: float
     plan: Plan = field(default_factory=Plan)
+    taken: Counter[str] = field(default_factory=Counter)  # The turns that this plan has given out.
+    reviewed: set[str] = field(default_factory=set)  # The waits whose progress it has looked at.
 
     @cached_property
     def hold(self) -> Hold:
@@ -39,6 +42,13 @@ class Context:
         return [judged for judged in self.pods if judged.blocks]
 
     @cached_property
+    def peers(self) -> Peers:
+        doomed = (judged.pod.uid for judged in self.pods if not judged.blocks)
+        stays = self.drain.is_reopening
+        going = {*self.seen.going, *self.drain.unlisted, *self.drain.stopping}
+        return Peers(self.seen.leaving, going if stays else going.union(doomed), self.now)
+
+    @cached_property
     def order(self) -> PodOrder:
         drain, seen, marker = self.drain, self.seen, self.teardown
         return PodOrder(
@@ -48,6 +58,12 @@ class Context:
             self.now,
             shinyproxy_apps=None if Source.SHINYPROXY_APPS in seen.unread else seen.shinyproxy_apps,
             still_needed=lambda pod: marker.reason_to_keep(pod, self.now) if marker else None,
+            goes_out_of_turn=lambda pod: (
+                pod.uid in drain.unlisted or pod.uid in drain.moving.values()
+            ),
+            cut_off_by=lambda pod: (
+                balancers.time_to_leave(drain, self.settings) * bool(self.stranded_services(pod))
+            ),
             refusals=drain.refusals,
             refused_since=drain.refused_since,
             progress_at=drain.progress_at,
@@ -57,6 +73,11 @@ class Context:
             forcing_pods=frozenset(drain.forcing_pods),
             due_from=min(drain.due_from, self.now) if self.is_due else drain.due_from,
         )
+
+    def stranded_services(self, pod: Pod) -> list[LocalService]:
+        """Its Local Services that only leaving nodes serve."""
+        seen = self.seen
+        return [one for one in seen.services if one.stranded_on(seen.leaving) and one.selects(pod)]
 
     @property
     def is_due(self) -> bool:

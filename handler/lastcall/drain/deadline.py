@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Self
 
 from lastcall.drain.record import BlockerKind, CauseKind, Drain
-from lastcall.drain.residents import Judged
+from lastcall.drain.verdicts import Judged
 from lastcall.notices import SPOT_NOTICE
 from lastcall.settings import Settings
 

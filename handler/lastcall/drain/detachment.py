@@ -1,7 +1,7 @@
 """The marks on a pod that is being replaced. They are all that any pass needs to go on or undo."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -9,40 +9,72 @@ from pydantic import TypeAdapter, ValidationError
 
 from lastcall.drain.marks import Patch
 from lastcall.drain.observed import Detachment, Pod
-from lastcall.drain.verdicts import OVERRIDE, SAFE_TO_EVICT
+from lastcall.drain.verdicts import OVERRIDE, SAFE_TO_EVICT, SCALE_UP_DELAY
 
 HASH = "pod-template-hash"
-DETACHED = "lastcall/detached"  # A label to find such pods by, and an annotation with the details.
-RECOUNT = "lastcall/recount"
+ROLLOUT_HASH = "rollouts-pod-template-hash"  # Argo's Services select it, so it is never changed.
+DETACHED = "lastcall/detached"
+CHANGED = "lastcall-leaving"  # The value of each label that we change.
 FORMAT = 1
-# Without these, an earlier release would wait for the pod as an ownerless one, and
-# cluster-autoscaler would refuse its node.
-_EVICTABLE = {OVERRIDE: "evict", SAFE_TO_EVICT: "true"}
+# cluster-autoscaler would refuse the node of a pod with such a controller, and would add a node
+# to make room for it beside its successor.
+_FOR_AUTOSCALER = {SAFE_TO_EVICT: "true", SCALE_UP_DELAY: "87600h"}
+_OURS = _FOR_AUTOSCALER | {OVERRIDE: "evict"}  # Release 0.2.0 set that one.
 _LATEST = 1e10
 _STORED = TypeAdapter(Detachment)
 
 
-def begin(pod: Pod, deployment: str, ready: int, now: float) -> Detachment:
-    before = {key: pod.annotations.get(key) for key in _EVICTABLE}
-    return Detachment(deployment, pod.owner_uid or "", now, ready, {HASH: pod.labels[HASH]}, before)
+def begin(pod: Pod, owner: str, ready: int, now: float, labels: Iterable[str]) -> Detachment:
+    """`labels` are to be changed."""
+    before = {key: pod.annotations.get(key) for key in _FOR_AUTOSCALER}
+    changed = {key: pod.labels[key] for key in labels}
+    return Detachment(owner, pod.owner_uid or "", now, ready, changed, before)
 
 
-def patch_for(pod: Pod, to: Detachment | None) -> Patch:
-    """One merge patch that detaches, unlists or, with None, reattaches the pod."""
-    labels: dict[str, str | None]
+def relabelled(pod: Pod, labels: Iterable[str], lag: float) -> Detachment:
+    assert pod.detached is not None
+    changed = {key: pod.labels[key] for key in labels}
+    return replace(pod.detached, labels={**pod.detached.labels, **changed}, lag=lag)
+
+
+def relisted(detached: Detachment) -> Detachment:
+    """With its Services' labels as they were."""
+    kept = {key: value for key, value in detached.labels.items() if key == HASH}
+    return replace(detached, labels=kept, lag=None)
+
+
+def patch_for(
+    pod: Pod, to: Detachment | None, controller: Mapping[str, Any] | None = None
+) -> Patch:
+    """One merge patch that brings the pod to that state. None gives it back to its ReplicaSet."""
+    was = pod.detached
+    labels: dict[str, str | None] = {key: pod.labels[key] for key in (was.labels if was else ())}
     annotations: dict[str, str | None]
+    owners = list(pod.owners)
     if to is None:
-        assert pod.detached is not None
-        labels = {key: pod.labels[key] for key in pod.detached.labels} | {DETACHED: None}
-        annotations = {key: pod.annotations.get(key) for key in _EVICTABLE} | {DETACHED: None}
+        assert was is not None
+        labels[DETACHED] = None  # Release 0.2.0 set this label.
+        annotations = {key: pod.annotations.get(key) for key in _OURS if key in was.annotations}
+        annotations[DETACHED] = None
+        owners = [
+            {**owner, "controller": True} if owner.get("uid") == pod.owner_uid else owner
+            for owner in owners
+            if owner.get("uid") == pod.owner_uid or not owner.get("controller")
+        ]
     else:
-        labels = dict.fromkeys(to.labels) | {DETACHED: "true"}
-        annotations = {**_EVICTABLE, DETACHED: json.dumps({"format": FORMAT, **asdict(to)})}
-    # The reference stays, as a GitOps tool may prune a pod that has none.
-    owners = [
-        {**owner, "controller": to is None} if owner.get("uid") == pod.owner_uid else owner
-        for owner in pod.owners
-    ]
+        labels |= dict.fromkeys(to.labels, CHANGED)
+        annotations = {DETACHED: json.dumps({"format": FORMAT, **asdict(to)})}
+    if controller is not None:
+        annotations |= _FOR_AUTOSCALER
+        # The ReplicaSet stays an owner, so that the pod can be given back to it.
+        owners = [
+            *(
+                {**owner, "controller": False} if owner.get("controller") else owner
+                for owner in owners
+            ),
+            {key: controller[key] for key in ("apiVersion", "kind", "name", "uid")}
+            | {"controller": True},
+        ]
     # The list is replaced whole, so the patch is refused if the pod has changed.
     guard = {"uid": pod.uid, "resourceVersion": pod.resource_version}
     metadata = {**guard, "labels": labels, "annotations": annotations, "ownerReferences": owners}
@@ -50,30 +82,37 @@ def patch_for(pod: Pod, to: Detachment | None) -> Patch:
 
 
 def as_it_was(pod: Pod, stored: str | None) -> Pod:
-    """Puts back what `stored` says was taken off. A mark that a user has changed since stays."""
+    """Puts back what `stored` says was changed. What someone else has changed since stays."""
     detached = _read(stored)
-    if detached is None or pod.owner_kind is not None:
+    if detached is None or pod.owner_kind not in (None, "Deployment", "Rollout"):
         return pod
     owner: Mapping[str, Any] = next(
         (one for one in pod.owners if one.get("uid") == detached.owner_uid), {}
     )
     annotations: dict[str, str | None] = dict(pod.annotations)
-    for key, ours in _EVICTABLE.items():
-        if annotations.get(key) == ours:
-            annotations[key] = detached.annotations.get(key)
+    for key, ours in _OURS.items():
+        if key in detached.annotations and annotations.get(key) == ours:
+            annotations[key] = detached.annotations[key]
+    changed = {
+        key: value
+        for key, value in detached.labels.items()
+        if pod.labels.get(key, CHANGED) == CHANGED
+    }
     return replace(
         pod,
-        labels={**detached.labels, **pod.labels},
+        labels={**pod.labels, **changed},
         annotations={key: value for key, value in annotations.items() if value is not None},
         owner_kind="ReplicaSet",
         owner_uid=detached.owner_uid,
         owner_name=owner.get("name"),
-        detached=detached,
+        detached=replace(
+            detached, labels=changed, lag=detached.lag if changed.keys() - {HASH} else None
+        ),
     )
 
 
 def _read(stored: str | None) -> Detachment | None:
-    """A pod whose details cannot be read is simply evicted, as its other annotation says."""
+    """A pod whose details cannot be read is simply evicted."""
     try:
         found = None if stored is None else _STORED.validate_json(stored)
     except ValidationError:

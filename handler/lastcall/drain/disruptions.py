@@ -5,33 +5,52 @@ from collections.abc import Iterator, Mapping, Sequence
 from lastcall.drain.observed import Pod
 from lastcall.drain.record import MAX_TEXT, Blocker, Disruption, Drain, Exposure, MembershipState
 from lastcall.drain.record import DisruptionKind as Kind
+from lastcall.drain.verdicts import ACCEPT_GAP, accepts_gap
 from lastcall.durations import format_duration
 
 MAX_DISRUPTIONS = 40  # Ten drains' summaries must fit in one call to EventBridge.
 _MORE = "others"
 _LONGER_HOLD = "Raise the group's lastcall/max-hold, or use `lastcall extend` in time"
 
+_SPARE_REPLICA = f'Run a replica on another node, or annotate its pods {ACCEPT_GAP}: "true"'
+_GAPS = (Kind.LAST_REPLICA, Kind.UNCOVERED_LAG, Kind.DIED_SERVING)  # That an owner can accept.
+
 Harm = tuple[Kind, str, str, str]  # With its subject, text and remedy.
 
 
 def harms_of(exposure: Exposure) -> Iterator[Harm]:
     """What follows from stopping the pod."""
-    pod, why = exposure.pod, f", as {exposure.no_twin}" if exposure.no_twin else ""
+    pod = exposure.pod
     if exposure.last_of:
-        text = f"{pod} stops as the last ready replica of {exposure.last_of}, with no successor"
-        remedy = "Run a replica on another node, under a disruption budget"
-        yield Kind.LAST_REPLICA, exposure.last_of, text + why, remedy
+        text = f"{pod} stops as the last ready pod of {exposure.last_in or exposure.last_of}"
+        yield Kind.LAST_REPLICA, exposure.last_of, text + _because(exposure.no_twin), _SPARE_REPLICA
     if exposure.lag_of:
         text = f"{pod} stops while Service {exposure.lag_of} can still send it requests"
-        remedy = f"Give it a preStop sleep of {format_duration(exposure.lag)} or more"
-        yield Kind.UNCOVERED_LAG, pod, text + why, remedy
+        text += _because(exposure.no_unlisting)
+        yield Kind.UNCOVERED_LAG, pod, text, _pre_stop(exposure.lag)
     if exposure.work:
-        remedy = "Raise JobWait, or annotate it lastcall/drain: wait"
+        remedy = "Annotate it lastcall/drain: wait, or raise JobWait or the group's hold"
         yield Kind.WORK_CUT_SHORT, pod, f"{pod} stops before its work is done", remedy
     if exposure.shared_apps:
         text = f"{pod} stops with {exposure.shared_apps} shared containers, which may have users"
         remedy = "Keep sessions in Redis, and set ShinyproxySessionsSurvive"
         yield Kind.SESSION_LOST, pod, text, remedy
+
+
+def record_gap(drain: Drain, pod: Pod, workload: str, way_in: str, now: float) -> None:
+    """For a pod that we have taken out, and whose last peer has then failed."""
+    text = f"There was no other pod in {way_in} while {pod.title} was out of it"
+    remedy = "See why they failed, with `kubectl describe`"
+    _record(drain, (Kind.LAST_REPLICA, workload, text, remedy), now, accepted=accepts_gap(pod))
+
+
+def record_displaced(drain: Drain, pod: Pod, service: str, lag: float, now: float) -> None:
+    text = (
+        f"{pod.title} is given back to its ReplicaSet, which then removes a pod while "
+        f"Service {service} can still send it requests"
+    )
+    harm = Kind.UNCOVERED_LAG, pod.title, text, _pre_stop(lag)
+    _record(drain, harm, now, accepted=accepts_gap(pod))
 
 
 def record_exposures(drain: Drain, exposures: dict[str, Exposure]) -> None:
@@ -40,14 +59,20 @@ def record_exposures(drain: Drain, exposures: dict[str, Exposure]) -> None:
 
 
 def must_be_saved_first(drain: Drain, pod: Pod) -> bool:
-    exposure = drain.exposures.get(pod.uid)
-    return exposure is not None and any(harms_of(exposure))
+    """Whether the stored record could tell its stop wrongly."""
+    return pod.uid in drain.exposures
 
 
 def record_stop(drain: Drain, uid: str, now: float) -> None:
     if exposure := drain.exposures.pop(uid, None):
         for harm in harms_of(exposure):
-            _record(drain, harm, now)
+            _record(drain, harm, now, accepted=exposure.accepted)
+
+
+def record_spared(drain: Drain, uid: str) -> None:
+    """For a pod whose eviction was refused. If it stops now, that is not our doing."""
+    if exposure := drain.exposures.get(uid):
+        exposure.stopping = False
 
 
 def notice_stops(drain: Drain, listed: Mapping[str, Pod], now: float) -> None:
@@ -115,7 +140,8 @@ def record_end(drain: Drain, now: float) -> None:
         if exposure.serves:
             text = f"{exposure.pod} dies with the instance while Service {exposure.serves} lists it"
             remedy = "Let lastcall evict it: `lastcall plan` shows which rule keeps it"
-            _record(drain, (Kind.DIED_SERVING, exposure.pod, text, remedy), now)
+            harm = Kind.DIED_SERVING, exposure.pod, text, remedy
+            _record(drain, harm, now, accepted=exposure.accepted)
         drain.exposures[uid] = exposure.model_copy(update={"lag_of": ""})
         record_stop(drain, uid, now)
     for membership in drain.balancers.values():
@@ -130,25 +156,49 @@ def summary(drain: Drain) -> str:
     return first.text + (f", and {len(others)} more" if others else "")
 
 
+def _because(reason: str) -> str:
+    return f", as {reason}" if reason else ""
+
+
+def _pre_stop(lag: float) -> str:
+    return f"Give it a preStop sleep of {format_duration(lag)} or more"
+
+
 def _more_time(drain: Drain) -> str:
     return "Keep such work off Spot instances" if drain.spot else _LONGER_HOLD
 
 
-def _record(drain: Drain, harm: Harm, now: float, reason: str | None = "Disruption") -> None:
+def _record(
+    drain: Drain,
+    harm: Harm,
+    now: float,
+    reason: str | None = "Disruption",
+    *,
+    accepted: bool = False,
+) -> None:
     """`reason` is that of its Event. None: the timeline says it already."""
     kind, subject, text, remedy = harm
+    accepted &= kind in _GAPS
     if any((one.kind, one.subject) == (kind, subject[:MAX_TEXT]) for one in drain.disruptions):
         return
     if len(drain.disruptions) >= MAX_DISRUPTIONS:
-        if any((one.kind, one.subject) == (kind, _MORE) for one in drain.disruptions):
+        if any(
+            (one.kind, one.subject, one.accepted) == (kind, _MORE, accepted)
+            for one in drain.disruptions
+        ):
             if kind is not Kind.NO_CONNECTION_DRAINING:  # Which each pass would note again.
                 drain.note(now, text, warning=True)
             return
         subject, text = _MORE, f"More of this kind are in the log. The first: {text}"
     drain.disruptions.append(
         Disruption(
-            kind=kind, subject=subject[:MAX_TEXT], text=text[:MAX_TEXT], remedy=remedy, at=now
+            kind=kind,
+            subject=subject[:MAX_TEXT],
+            text=text[:MAX_TEXT],
+            remedy=remedy,
+            at=now,
+            accepted=accepted,
         )
     )
     if reason is not None:
-        drain.note(now, text, reason, warning=True)
+        drain.note(now, text + ". Its owner accepts that" * accepted, reason, warning=not accepted)

@@ -1,60 +1,84 @@
 """Works out what would be harmed if each pod of a node stopped now."""
 
-from lastcall.drain import balancers, replacements, shinyproxy, twins
+from lastcall.drain import (
+    balancers,
+    callers,
+    disruptions,
+    replacements,
+    shinyproxy,
+    twins,
+    unlistings,
+)
 from lastcall.drain.context import Context
 from lastcall.drain.observed import Pod, Source, Surroundings
+from lastcall.drain.peers import Peers
 from lastcall.drain.record import Exposure
-from lastcall.drain.residents import Judged
-from lastcall.drain.verdicts import Action
+from lastcall.drain.verdicts import Action, Judged, accepts_gap
+from lastcall.drain.waves import is_cut_off
 
 _HEALTH_CHECKS_TAKE = 20.0  # To notice that a node has no pod of a Local Service left.
 
 
 def of_all(context: Context) -> dict[str, Exposure]:
     """By UID. A pod whose surroundings cannot be read keeps what was last known of it."""
-    seen, plan, found = context.seen, context.plan, {}
+    plan, found = context.plan, {}
     stopping = {pod.uid for pod in plan.evict + plan.delete}
+    deleted, afterwards = {pod.uid for pod in plan.delete}, context.peers.without(stopping)
     for judged in context.pods:
         pod = judged.pod
-        known = context.drain.exposures.get(pod.uid)
         if not pod.is_live:
             continue
-        if known is None or not (seen.around(pod).unread or Source.SERVICES in seen.unread):
-            known = of_pod(context, judged, stopping)
-        if known.model_dump(exclude_defaults=True, exclude={"pod", "stopping"}):
-            found[pod.uid] = known.model_copy(update={"stopping": pod.uid in stopping})
+        exposure = of_pod(context, judged, afterwards, is_deleted=pod.uid in deleted)
+        known = context.drain.exposures.get(pod.uid)
+        if exposure.unknown and known:
+            exposure = known.model_copy(update={"unknown": True})
+        # One that is no longer exposed must be saved as such before it stops.
+        if exposure != Exposure(pod=pod.title) or (pod.uid in stopping and known):
+            is_refused = pod.uid in context.drain.refusals and pod.uid not in deleted
+            exposure.stopping = pod.uid in stopping and not is_refused
+            found[pod.uid] = exposure
     return found
 
 
-def services_that_count(pod: Pod, around: Surroundings) -> list[str]:
-    """Most Services of a per-node pod are for its metrics, or for its own node's clients."""
-    bound = {group.service for group in around.ip_groups}
-    return [
-        service.title
-        for service in around.services
-        if service.title in bound
-        or (service.forwards_from_outside if pod.is_daemon else not service.headless)
-    ]
+def notice_cut_offs(context: Context) -> None:
+    """Records each Local Service whose only pods are on nodes that have left its balancers."""
+    drain, seen = context.drain, context.seen
+    if drain.labelled_at is None or context.teardown or drain.is_reopening:
+        return
+    ports = {one.get("Port") for known in drain.balancers.values() for one in known.targets}
+    for service in seen.services:
+        if is_cut_off(service, seen) and not ports.isdisjoint({None, *service.node_ports}):
+            way_in = f"the load balancers of Service {service.title}"
+            for pod in seen.pods:
+                if pod.is_serving and service.selects(pod):
+                    disruptions.record_gap(
+                        drain, pod, replacements.key_of(pod), way_in, context.now
+                    )
 
 
-def of_pod(context: Context, judged: Judged, stopping: set[str]) -> Exposure:
-    """What would be harmed if the pod stopped now, together with the pods `stopping`."""
+def of_pod(context: Context, judged: Judged, peers: Peers, *, is_deleted: bool = False) -> Exposure:
+    """What would be harmed if the pod stopped now, and only `peers` were left."""
     pod, around = judged.pod, context.seen.around(judged.pod)
     exposure = Exposure(pod=pod.title, work=judged.verdict.is_work and not pod.never_started)
     if context.teardown or not pod.ready:
         return exposure  # In a teardown, no Service is meant to last.
+    exposure.unknown = (
+        bool(around.unread and around.services) or Source.SERVICES in context.seen.unread
+    )
     if pod.is_serving:
-        exposure.serves = next(iter(services_that_count(pod, around)), "")
-    if judged.verdict.action is Action.SKIP:
-        return exposure
-    service, lag = _lag(context, pod, around)
-    if lag > pod.pre_stop:
-        exposure.lag_of, exposure.lag = service, lag
-    if around.workload and _is_last(context, pod, around, stopping):
-        exposure.last_of = around.workload.title
-    if exposure.lag_of or exposure.last_of:
-        exposure.no_twin = twins.reason_against_twin(pod, around, context.settings) or ""
-    if judged.verdict.is_shinyproxy_server:
+        exposure.serves = next((one.title for one in callers.proxied(pod, around)), "")
+    if judged.verdict.action is not Action.SKIP and not around.unread:
+        service, lag = _lag(context, pod, around, peers)
+        if lag > pod.pre_stop:
+            exposure.lag_of, exposure.lag = service, lag
+            exposure.no_unlisting = _why_listed(context, pod, around)
+        if name := _last_in(context, pod, around, peers, is_deleted=is_deleted):
+            exposure.last_in = name
+            exposure.last_of = around.workload.title if around.workload else name
+            exposure.no_twin = _why_no_successor(context, pod, around)
+    if exposure.serves or exposure.last_of or exposure.lag_of:
+        exposure.accepted = accepts_gap(pod)
+    if judged.verdict.is_shinyproxy_server and judged.blocks:
         exposure.shared_apps = sum(
             app.is_live and shinyproxy.is_shared(app) and shinyproxy.may_serve(pod, app)
             for app in context.seen.shinyproxy_apps
@@ -62,45 +86,57 @@ def of_pod(context: Context, judged: Judged, stopping: set[str]) -> Exposure:
     return exposure
 
 
-def _lag(context: Context, pod: Pod, around: Surroundings) -> tuple[str, float]:
-    """A Service that can still send it requests, and for how long."""
+def _lag(context: Context, pod: Pod, around: Surroundings, peers: Peers) -> callers.Lag:
     drain, settings, now = context.drain, context.settings, context.now
-    if pod.detached and pod.detached.lag is not None:
-        is_quiet = now >= replacements.quiet_at(drain, pod)
-        return twins.lag(pod, around, settings)[0], 0.0 if is_quiet else pod.detached.lag
-    lags = [twins.lag(pod, around, settings)] if services_that_count(pod, around) else []
-    gets_flows = any(
+    lags = [unlistings.open_lag(context, pod, around)]
+    local = [service.title for service in context.seen.services if service.selects(pod)]
+    if local and any(
         now < balancers.new_flows_end(one, settings) for one in drain.balancers.values()
-    )
-    lags += [
-        (service.title, _HEALTH_CHECKS_TAKE)
-        for service in context.seen.services
-        if gets_flows and service.selects(pod)
-    ]
-    return max(lags, key=lambda pair: pair[1], default=("", 0.0))
-
-
-def _is_last(context: Context, pod: Pod, around: Surroundings, stopping: set[str]) -> bool:
-    workload, leaving = around.workload, context.seen.leaving
-    assert workload is not None
-    if not pod.is_serving or not workload.replicas:
-        return False
-    if twins.ready_elsewhere(around, leaving):
-        return twins.only_way_in(pod, around, leaving) is not None
-    doomed = replacements.doomed(context)
-    peers = [
-        other
-        for other in workload.pods
-        if other.is_serving and other.uid != pod.uid and other.uid not in doomed
-    ]
-    if pod.uid in stopping and any(
-        one.node == pod.node and one.uid not in stopping for one in peers
     ):
-        return False
-    # The others are on leaving nodes too. Only a budget, or their own turn, keeps one of them up.
-    takes_turns = (
-        (pod.detached is not None and twins.has_successor(pod, around, doomed))
+        served_here = {
+            way.service
+            for way in peers.ways_in(pod, around)
+            if not way.is_group and way.left_without(pod, context.seen.leaving)[1]
+        }
+        lags += [(title, _HEALTH_CHECKS_TAKE) for title in local if title not in served_here]
+    return callers.longest(lags)
+
+
+def _last_in(
+    context: Context, pod: Pod, around: Surroundings, peers: Peers, *, is_deleted: bool
+) -> str:
+    """What would have nothing left. A workload that nobody calls is not missed."""
+    workload = around.workload
+    if workload is not None and not workload.replicas:
+        return ""
+    # Its peers on other leaving nodes may be stopped in the same pass, unless they take turns.
+    in_turn = not is_deleted and (
+        pod.uid in context.plan.limits
+        or pod.uid in context.drain.unlisted
         or pod.uid in context.drain.moving.values()
-        or (any(budget.needed for budget in around.budgets) and pod not in context.plan.delete)
+        or any(budget.needed for budget in around.budgets)
     )
-    return not (peers and takes_turns)
+    if way := peers.last_in(pod, around, in_turn=in_turn):
+        return way.name
+    if workload and pod.on_host_network and balancers.may_reach_host_ports(context.drain):
+        replicas = peers.replicas(pod, around)
+        if not (replicas.serving if in_turn else replicas.staying):
+            return "its host port"
+    return ""
+
+
+def _why_no_successor(context: Context, pod: Pod, around: Surroundings) -> str:
+    if pod.detached and around.workload and context.peers.has_successor(pod, around):
+        return "its successor has not taken its place there"
+    against = twins.reason_against_twin(pod, around, context.settings)
+    return against or replacements.why_given_up(context.drain, pod)
+
+
+def _why_listed(context: Context, pod: Pod, around: Surroundings) -> str:
+    if refused := context.drain.refused_means.get(pod.uid):
+        return next(iter(refused.values()))
+    if any(service.lists_unready for service in callers.proxied(pod, around)):
+        return "its Service publishes pods that are not ready"
+    if any(group.targets is None for group in around.ip_groups) and not pod.is_relabelled:
+        return "lastcall cannot see its target group, and may change none of its labels"
+    return ""

@@ -7,8 +7,8 @@ import math
 from collections.abc import Sequence, Set
 from dataclasses import dataclass, field, replace
 
-from lastcall.drain import balancers, imagined_cluster, marks, residents, search
-from lastcall.drain.allowances import Allowances
+from lastcall.drain import balancers, marks, residents, search, unlistings
+from lastcall.drain.imagined_cluster import ELSEWHERE, ImaginedCluster
 from lastcall.drain.observed import (
     Balancer,
     Budget,
@@ -18,13 +18,14 @@ from lastcall.drain.observed import (
     TargetHealth,
     TargetState,
 )
-from lastcall.drain.plan import Plan, Step
-from lastcall.drain.record import BlockerKind, Disruption, Drain, MembershipState, Stage
-from lastcall.drain.residents import Judged
+from lastcall.drain.plan import Change, Plan, Step
+from lastcall.drain.record import BlockerKind, Disruption, Drain, MembershipState
 from lastcall.drain.stages import close, make_plan
-from lastcall.drain.verdicts import Action, Follows, Verdict
+from lastcall.drain.verdicts import Action, Follows, Judged, Verdict
 from lastcall.drain.waves import goes_after_balancers
 from lastcall.settings import Settings
+
+_MOST_ROUNDS = 200  # With no time passing, so that a forecast always ends.
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,8 @@ class Forecast:
     pods: list[PodForecast]
     warnings: list[str]
     hold: float  # If nothing blocks, and each pod takes its whole grace period.
+    longest_hold: float  # If budgets do not give way, and sessions and work do not end.
     disruptions: list[Disruption] = field(default_factory=list)
-    work_wait: float = 0.0  # What pods that run to completion may add to the hold.
 
     @property
     def blockers(self) -> list[str]:
@@ -56,8 +57,9 @@ class Forecast:
 def forecast(
     drain: Drain, seen: Observation, budgets: Sequence[Budget], settings: Settings, now: float
 ) -> Forecast:
-    imagined = _ImaginedDrain(drain.model_copy(deep=True), seen, settings, now)
-    imagined.play()
+    imagined = unblocked = _ImaginedDrain(drain, seen, budgets, settings, now)
+    if imagined.held_by_budgets:
+        unblocked = _ImaginedDrain(drain, seen, None, settings, now)
     replaced = imagined.replaced
     judged = sorted(
         residents.judge_all(drain, seen.pods, settings, now),
@@ -71,36 +73,48 @@ def forecast(
         PodForecast(
             one.pod,
             one.verdict,
-            one.verdict.action is Action.EVICT and goes_after_balancers(one.pod, seen, settings),
-            imagined.kept.get(one.pod.title)
-            or (_refusal(one.pod, budgets) if one.pod.uid in imagined.evicted - replaced else ""),
+            one.verdict.action is Action.EVICT
+            and goes_after_balancers(
+                one.pod, seen, settings, has_twin_coming=one.pod.uid in replaced
+            ),
+            imagined.kept.get(one.pod.title) or imagined.held_by_budgets.get(one.pod.title, ""),
             one.pod.uid in replaced,
         )
         for one in judged
     ]
-    warnings = _warnings(seen, judged, budgets, replaced) + imagined.warnings
     has_work = any(one.verdict.is_work and one.verdict.action is Action.WAIT for one in judged)
+    open_end = math.inf if imagined.kept else unblocked.now + settings.job_wait * has_work
     return Forecast(
         drain,
         pods,
-        warnings,
-        imagined.now - now,
+        _warnings(seen, judged, budgets, replaced) + imagined.warnings,
+        unblocked.now - now,
+        max(imagined.now - now, min(open_end - now, drain.deadline - drain.started_at)),
         imagined.disruptions,
-        settings.job_wait * has_work,
     )
 
 
 class _ImaginedDrain:
-    """Each write succeeds, each pod takes its whole grace period, and open waits end at once."""
+    """Each pod takes its whole grace period, open waits end at once, and only budgets refuse."""
 
-    def __init__(self, drain: Drain, seen: Observation, settings: Settings, now: float) -> None:
+    def __init__(
+        self,
+        drain: Drain,
+        seen: Observation,
+        budgets: Sequence[Budget] | None,
+        settings: Settings,
+        now: float,
+    ) -> None:
         self.now = now
         self.kept: dict[str, str] = {}  # The pods that a real drain would wait for, with why.
-        self.evicted: set[str] = set()
+        self.held_by_budgets: dict[str, str] = {}  # Likewise.
         self.replaced: set[str] = set()
-        self._drain = drain
-        self._seen = replace(seen, volumes=())
+        self._drain = drain.model_copy(deep=True)
+        self._cluster = ImaginedCluster(seen, budgets)
         self._settings = settings
+        self._refusals: dict[str, str] = {}  # In our words, by UID.
+        self._has_ways_in = False
+        self._play()
 
     @property
     def disruptions(self) -> list[Disruption]:
@@ -110,48 +124,87 @@ class _ImaginedDrain:
     def warnings(self) -> list[str]:
         return [entry.text for entry in self._drain.timeline if entry.reason == "MissingRights"]
 
-    def play(self) -> None:
-        while not (plan := make_plan(self._drain, self._seen, self._settings, self.now)).release:
-            before = self._seen
-            self._apply(plan)
-            self._end_open_waits(plan)
-            changed = self._leave_balancers()
-            if self._seen == before and not changed:
-                self.now = self._next_change(plan)
-                self._seen = imagined_cluster.at(before, self.now)
+    def _play(self) -> None:
+        cluster, rounds = self._cluster, 0
+        while not (plan := make_plan(self._drain, cluster.seen, self._settings, self.now)).release:
+            has_moved = self._apply(plan) | self._end_open_waits(plan) | self._leave_balancers()
+            rounds = rounds + 1 if has_moved else _MOST_ROUNDS
+            if rounds >= _MOST_ROUNDS:
+                self.now, rounds = self._next_change(plan), 0
                 self._leave_balancers()
+            cluster.settle(self.now)
+        for blocker in self._drain.blockers:  # Those that the deadline found.
+            for pod in cluster.seen.pods:
+                if pod.title == blocker.subject and pod.uid in self._drain.refusals:
+                    self.held_by_budgets[pod.title] = self._refusals[pod.uid]
 
-    def _apply(self, plan: Plan) -> None:
+    def _apply(self, plan: Plan) -> bool:
+        """Says whether anything has changed."""
+        drain, cluster, now = self._drain, self._cluster, self.now
+        refused_before = set(drain.refusals)
         if plan.node is not None:
             node = marks.with_marks(plan.node, plan.marks)
-            close.record_marks(self._drain, node, self.now)
-            self._seen = replace(self._seen, node=node)
-        Allowances().trim(plan)
-        self.evicted |= {pod.uid for pod in plan.evict}
-        self.replaced |= {one.pod.uid for one in plan.changes if one.step is Step.DETACH}
+            close.record_marks(drain, node, now)
+            cluster.seen = replace(cluster.seen, node=node)
+        changes = list(filter(self._change, plan.changes))
         for pod in plan.delete:
-            self.kept[pod.title] = "the hold is too short to wait for it"
-        self._seen = imagined_cluster.after(self._seen, plan, self.now)
+            if pod.uid not in drain.refusals:
+                self.kept[pod.title] = "the hold is too short to wait for it"
+            elif pod.uid in drain.to_force:
+                self.held_by_budgets[pod.title] = self._refusals[pod.uid]
+            self._stop(pod)
+        evicted = [self._stop(pod) for pod in plan.evict if self._is_allowed(pod)]
+        has_news = drain.refusals.keys() != refused_before
+        return bool(plan.marks or changes or plan.delete or evicted or has_news)
 
-    def _end_open_waits(self, plan: Plan) -> None:
+    def _change(self, change: Change) -> bool:
+        drain, pod, now = self._drain, change.pod, self.now
+        if change.asks or change.step is Step.ASK:
+            if not self._is_allowed(pod):
+                return False
+            residents.allowed_to_stop(drain, pod, now)
+        self._cluster.change(change)
+        if change.step is Step.DETACH:
+            self.replaced.add(pod.uid)
+        elif change.step is Step.UNLIST:
+            unlistings.begin(drain, pod, change.lag, now)
+        elif change.step is Step.RELIST:
+            unlistings.end(drain, pod, now)
+        return change.step is not Step.ASK
+
+    def _is_allowed(self, pod: Pod) -> bool:
+        if refusal := self._cluster.refusal(pod):
+            said, self._refusals[pod.uid] = refusal
+            residents.refused(self._drain, pod, said, self.now, answered=True)
+        return refusal is None
+
+    def _stop(self, pod: Pod) -> Pod:
+        self._cluster.stop(pod, self.now)
+        residents.signalled(self._drain, pod, "Stopped", self.now)
+        return pod
+
+    def _end_open_waits(self, plan: Plan) -> bool:
         """Ends the waits for sessions and replacements, whose length nobody can tell."""
-        seen = self._seen
+        cluster, has_ended = self._cluster, False
+        awaited = {
+            one.pod.title: one.pod for one in self._judged() if one.verdict.action is Action.WAIT
+        }
         for blocker in () if self._drain.spot else plan.blockers:  # Which ends them soon enough.
             if blocker.kind in (BlockerKind.SESSION, BlockerKind.WORK):
                 if blocker.kind is BlockerKind.SESSION:
                     self.kept[blocker.subject] = blocker.text.removeprefix(f"{blocker.subject}: ")
-                pods = [one.pod for one in self._judged() if not _is_session(one, blocker.subject)]
-                if len(pods) == len(seen.pods):  # A server or a controller, which is then free.
-                    seen = replace(seen, shinyproxy_apps=(), teardown=None)
-                self._seen = seen = replace(seen, pods=tuple(pods))
-            elif blocker.kind is BlockerKind.KEPT and not plan.waits_in(Stage.SESSIONS):
-                self.kept[blocker.subject] = (
-                    "its budget holds it, so the node stays in its balancers"
-                )
-                self._seen = seen = imagined_cluster.with_generous_budgets(seen)
-            elif blocker.kind is BlockerKind.REPLACEMENT and not plan.changes:
-                self._seen = seen = imagined_cluster.with_ways_in(seen)
+                if pod := awaited.get(blocker.subject):
+                    cluster.remove(pod)
+                else:  # A server or a controller, which is then free.
+                    cluster.seen = replace(cluster.seen, shinyproxy_apps=(), teardown=None)
+                has_ended = True
+            elif blocker.kind is BlockerKind.REPLACEMENT and not (
+                plan.changes or self._has_ways_in
+            ):
+                cluster.give_ways_in()
                 self._relieve_balancers()
+                has_ended = self._has_ways_in = True
+        return has_ended
 
     def _relieve_balancers(self) -> None:
         """Gives each a healthy target on a node that stays."""
@@ -160,14 +213,14 @@ class _ImaginedDrain:
             if known.last_healthy and known.state == MembershipState.REGISTERED:
                 targets = tuple(
                     TargetState(instance, target, TargetHealth.HEALTHY)
-                    for instance in (drain.instance_id, imagined_cluster.ELSEWHERE)
+                    for instance in (drain.instance_id, ELSEWHERE)
                     for target in known.targets
                 )
                 reading = Reading(Balancer(key, known.name, known.kind), targets, self.now)
                 balancers.take_reading(drain, reading, (drain.instance_id,), self._settings)
 
     def _judged(self) -> list[Judged]:
-        return residents.judge_all(self._drain, self._seen.pods, self._settings, self.now)
+        return residents.judge_all(self._drain, self._cluster.seen.pods, self._settings, self.now)
 
     def _leave_balancers(self) -> bool:
         """Moves each target on, whether we or a controller would. Says if any has moved."""
@@ -185,23 +238,12 @@ class _ImaginedDrain:
         return moved
 
     def _next_change(self, plan: Plan) -> float:
-        times = [self._drain.deadline, *(blocker.until or 0.0 for blocker in plan.blockers)]
-        return min((moment for moment in times if moment > self.now), default=plan.next_look)
-
-
-def _is_session(judged: Judged, title: str) -> bool:
-    return judged.pod.title == title and judged.verdict.action is Action.WAIT
-
-
-def _refusal(pod: Pod, budgets: Sequence[Budget]) -> str:
-    """What the API server would say against the pod's eviction."""
-    covering = [budget for budget in budgets if budget.covers(pod) and pod.phase != "Pending"]
-    if len(covering) > 1:
-        names = ", ".join(budget.name for budget in covering)
-        return f"Kubernetes cannot evict a pod that has several budgets ({names})"
-    if covering and covering[0].allowed < 1:
-        return f"budget {covering[0].title} allows 0 disruptions"
-    return ""
+        times = [
+            self._drain.deadline,
+            *plan.turning_points,
+            *(blocker.until or 0.0 for blocker in plan.blockers),
+        ]
+        return min((moment for moment in times if moment > self.now), default=self.now + 1)
 
 
 def _warnings(

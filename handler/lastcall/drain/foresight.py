@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from lastcall.drain import vouching
 from lastcall.drain.forecast import Forecast
 from lastcall.drain.record import MAX_TEXT, Drain, Outcome
 from lastcall.drain.stages.release import record_outcome, record_release
@@ -25,13 +26,14 @@ def record_forecast(drain: Drain, found: Forecast, now: float) -> None:
 
     hold = f"would have held it for {format_duration(found.hold)}"
     if found.blockers:
-        hold += f", or until its deadline for {found.blockers[0]}"[:MAX_TEXT]
+        hold += f", or for {format_duration(found.longest_hold)} for {found.blockers[0]}"[:MAX_TEXT]
     count = len(found.disruptions)
     harm = f"{count or 'no'} disruption{'s' * (count != 1)}"
     _end(drain, f"lastcall {hold}, and foresees {harm}", now)
 
 
 def record_blindness(drain: Drain, cause: str, now: float) -> None:
+    vouching.record_blindness(drain)
     _end(drain, f"lastcall could not look at the node, so it foresees nothing: {cause}", now)
 
 

@@ -7,8 +7,8 @@ from lastcall.drain.context import Context
 from lastcall.drain.observed import LocalService, Pod, Source
 from lastcall.drain.plan import Plan
 from lastcall.drain.record import BlockerKind, Drain, Membership, MembershipState, Stage
-from lastcall.drain.residents import Judged
-from lastcall.drain.verdicts import Action, judge
+from lastcall.drain.verdicts import Action, Judged, judge
+from lastcall.drain.waves import is_cut_off
 
 
 def replacement_wait_ends(context: Context) -> float:
@@ -50,8 +50,10 @@ def wait_before_label(context: Context) -> bool:
         return False
     reasons, until = _reasons_to_wait(context), replacement_wait_ends(context)
     if not reasons.blockers:
-        return False
+        return _wait_for_last_pods(context)
     if now >= until:
+        if _wait_for_last_pods(context):
+            return True
         text = f"Gave up waiting for {reasons.blockers[0].text}. Requests may fail"
         remedy = "Start the new node before this one leaves, or raise ReplacementWait"
         subject = reasons.blockers[0].subject or drain.instance_id
@@ -59,9 +61,32 @@ def wait_before_label(context: Context) -> bool:
         return False
     for blocker in reasons.blockers:
         plan.wait(Stage.CLOSE, blocker.kind, blocker.subject, blocker.text, until)
-    plan.evict += reasons.evict
     plan.look_by(min(until, pacing.poll(now, drain.started_at)))
     return True
+
+
+def _wait_for_last_pods(context: Context) -> bool:
+    """Adds a blocker for each pod that a Local Service cannot spare, and says if there is one.
+
+    The gap is shortest if such a pod stops first: it serves until then, and through its preStop.
+    """
+    drain, seen, plan = context.drain, context.seen, context.plan
+    if drain.forcing or (drain.scan.done and not drain.balancers):
+        return False
+    needy = [one for one in seen.services if not one.ready or one.stranded_on(seen.leaving)]
+    leaving_takes = balancers.time_to_leave(drain, context.settings)
+    for judged in context.blocking_pods if context.settings.order != "strict" else ():
+        pod = judged.pod
+        until = context.order.stop_times[pod.uid] + pod.grace - leaving_takes
+        is_needed = any(
+            service.selects(pod) and (pod.kill_at or is_cut_off(service, seen)) for service in needy
+        )
+        is_moved = judged.is_workload and judged.verdict.action is Action.EVICT
+        if is_needed and is_moved and pod.ready and context.now < until:
+            text = f"{pod.title} to stop, as no pod of its Service is on a node that stays"
+            plan.wait(Stage.CLOSE, BlockerKind.POD, pod.title, text, until)
+            plan.look_by(min(until, pacing.poll(context.now, drain.progress_at)))
+    return plan.waits_in(Stage.CLOSE, BlockerKind.POD)
 
 
 def _wait_until_harmless(context: Context) -> bool:
@@ -170,7 +195,7 @@ def _wait_for_pod_elsewhere(context: Context, service: LocalService, plan: Plan)
 
 
 def _send_ahead(context: Context, service: LocalService, plan: Plan) -> bool:
-    """Evicts one replica, where none can have a twin. Returns False if waiting cannot help."""
+    """Has one replica go first, where none can have a twin. False: waiting cannot help."""
     drain, seen, now = context.drain, context.seen, context.now
     here = {pod.uid: pod for pod in seen.pods if service.selects(pod) and pod.kill_at is None}
     if here and all(pod.is_daemon for pod in here.values()):
@@ -197,10 +222,10 @@ def _send_ahead(context: Context, service: LocalService, plan: Plan) -> bool:
             drain.note(now, f"Moving {chosen.title} first, to keep Service {service.title} up")
 
     text = f"a ready pod of Service {service.title} on a node that stays"
-    if pod := here.get(drain.moving.get(service.title, "")):
-        plan.evict.append(pod)
-        if refusal := drain.refusals.get(pod.uid):
-            text += f" ({pod.title} cannot go ahead: {refusal})"
+    if (pod := here.get(drain.moving.get(service.title, ""))) and (
+        refusal := drain.refusals.get(pod.uid)
+    ):
+        text += f" ({pod.title} cannot go ahead: {refusal})"
     plan.wait(Stage.CLOSE, BlockerKind.REPLACEMENT, service.title, text)
     return True
 

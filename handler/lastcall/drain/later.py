@@ -6,25 +6,31 @@ from lastcall.drain import exposure
 from lastcall.drain.context import Context
 from lastcall.drain.observed import Source
 from lastcall.drain.record import MembershipState
-from lastcall.drain.residents import Judged
+from lastcall.drain.verdicts import Judged
 
 _UNKNOWN = "lastcall cannot tell yet what that would harm"
 
 
-def reason_to_leave(context: Context, judged: Judged) -> str | None:
+def reason_to_leave(context: Context, judged: Judged, *, once_unlisted: bool = False) -> str | None:
     """Why the pod is not stopped yet. None if that would harm nothing, or if the node must go."""
     drain, seen, pod = context.drain, context.seen, judged.pod
     is_forced = drain.is_forcing(pod.title) or (drain.forcing_budgets and pod.uid in drain.refusals)
     if context.is_due or is_forced:
         return None
-    if seen.around(pod).unread or Source.SERVICES in seen.unread:
+    around, peers = seen.around(pod), context.peers
+    if around.unread or Source.SERVICES in seen.unread:
         return _UNKNOWN
     if pod.owner_kind is None:
         return "nothing would start it again"
-    exposed = exposure.of_pod(context, judged, stopping={other.uid for other in seen.pods})
+    if pod.ready and (ways := peers.stranded(pod, around)) and not drain.is_reopening:
+        return f"it is the last ready pod of {ways[0].name}"
+    workload = around.workload if pod.ready and not drain.is_reopening else None
+    if workload and workload.replicas and not peers.replicas(pod, around).staying:
+        return f"it is the last ready replica of {workload.title}"
+    exposed = exposure.of_pod(context, judged, peers)
     if exposed.last_of:
-        return f"it is the last ready replica of {exposed.last_of}"
-    if exposed.lag_of:
+        return f"it is the last ready pod of {exposed.last_in}"
+    if exposed.lag_of and not once_unlisted:
         return f"Service {exposed.lag_of} could still send it requests"
     if exposed.work or exposed.shared_apps:
         return "it has work or users"

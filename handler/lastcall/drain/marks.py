@@ -19,6 +19,7 @@ NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
 STEERING_TAINT = {"key": "lastcall/refresh", "value": "true", "effect": "PreferNoSchedule"}
 
+_CORDON_TAINT = {"key": "node.kubernetes.io/unschedulable", "value": "", "effect": "NoSchedule"}
 _LONGEST_MARKS = 4096
 _LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
 _STORED = TypeAdapter(dict[str, Any])
@@ -135,16 +136,24 @@ def reopen_patch(node: Node) -> Patch | None:
     return _patch(node, labels, annotations, spec)
 
 
+def is_cordoned_by_others(node: Node) -> bool:
+    return node.unschedulable and not _read_marks(node).get("cordon")
+
+
 def tolerates_our_taint(pod: Pod) -> bool:
-    return any(_tolerates(toleration) for toleration in pod.tolerations)
+    return any(_tolerates(toleration, TAINT) for toleration in pod.tolerations)
 
 
-def _tolerates(toleration: Mapping[str, Any]) -> bool:
-    if toleration.get("effect") not in (None, "", TAINT["effect"]):
+def tolerates_cordon(pod: Pod) -> bool:
+    return any(_tolerates(toleration, _CORDON_TAINT) for toleration in pod.tolerations)
+
+
+def _tolerates(toleration: Mapping[str, Any], taint: Mapping[str, str]) -> bool:
+    if toleration.get("effect") not in (None, "", taint["effect"]):
         return False
     if toleration.get("operator") == "Exists":
-        return toleration.get("key") in (None, "", TAINT["key"])
-    return toleration.get("key") == TAINT["key"] and toleration.get("value") == TAINT["value"]
+        return toleration.get("key") in (None, "", taint["key"])
+    return (toleration.get("key"), toleration.get("value", "")) == (taint["key"], taint["value"])
 
 
 def _is_ours(taint: Mapping[str, Any]) -> bool:

@@ -8,8 +8,9 @@ from lastcall.drain.context import Context
 from lastcall.drain.observed import Pod, Source
 from lastcall.drain.plan import Notice
 from lastcall.drain.record import BlockerKind, Stage
-from lastcall.drain.residents import STUCK_AFTER, Judged
-from lastcall.drain.verdicts import STOP_AT, Wave
+from lastcall.drain.replacements import why_given_up
+from lastcall.drain.residents import STUCK_AFTER
+from lastcall.drain.verdicts import STOP_AT, Judged, Wave
 from lastcall.drain.waves import Move, PodOrder, Stop, goes_after_balancers
 
 
@@ -47,7 +48,7 @@ def add_move(context: Context, stage: Stage, judged: Judged, move: Move) -> None
         residents.decide_to_force(drain, pod)
     if move.stop is Stop.DELETE:
         plan.delete.append(pod)
-    elif move.stop is Stop.EVICT and pod not in plan.evict:
+    elif move.stop is Stop.EVICT:
         plan.evict.append(pod)
 
     if pod.kill_at is not None:
@@ -83,7 +84,10 @@ def _goes_after(context: Context, judged: Judged, order: PodOrder) -> str | None
         return "it is known whether a teardown needs it"
     # Without the list of Services, any pod may be behind a Local one.
     takes_traffic = Source.SERVICES in seen.unread or goes_after_balancers(
-        pod, seen, context.settings
+        pod,
+        seen,
+        context.settings,
+        has_twin_coming=bool(pod.detached) and not why_given_up(drain, pod),
     )
     stays_in = drain.kept_open or plan.waits_in(Stage.CLOSE, BlockerKind.LATER)
     if stays_in and pod.ready:  # The label has cut off no Service yet.

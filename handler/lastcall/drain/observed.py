@@ -1,8 +1,8 @@
 """What a pass sees in Kubernetes and AWS, cut down to what the rules need."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Set
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
 from functools import cached_property
 from typing import Any
@@ -58,15 +58,15 @@ class Member:
 
 @dataclass(frozen=True)
 class Detachment:
-    """What lastcall took off a pod so that it gets a successor. It is kept on the pod itself."""
+    """What lastcall changed on a pod so that it gets a successor. It is kept on the pod itself."""
 
-    deployment: str
+    deployment: str  # Or its Rollout.
     owner_uid: str  # Of its ReplicaSet.
     at: float
     ready: int  # How many replicas were ready then, with this one.
-    labels: Mapping[str, str]
-    annotations: Mapping[str, str | None]  # As they were before we set ours.
-    lag: float | None = None  # Once it is unlisted: for how long traffic may still come.
+    labels: Mapping[str, str]  # The earlier values of those that we changed.
+    annotations: Mapping[str, str | None]  # Likewise.
+    lag: float | None = None  # Once a Service's label is changed: how long traffic may still come.
 
 
 @dataclass(frozen=True)
@@ -76,37 +76,55 @@ class Pod:
     namespace: str
     name: str
     uid: str
-    node: str = ""
+    _: KW_ONLY
+    resource_version: str = ""
+    created_at: float = 0.0
     labels: Mapping[str, str] = field(default_factory=dict)
     # Only the annotations that the rules read. Others can hold personal data.
     annotations: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    # Its owner.
     owner_kind: str | None = None
+    owner_name: str | None = None
     owner_uid: str | None = None
+    owners: tuple[Mapping[str, Any], ...] = ()  # Its owner references, as they are stored.
+    template_marks: frozenset[str] = frozenset()  # Annotations that its template has too.
+    has_retries: bool = False  # Its Job is known to start it again.
+    detached: Detachment | None = None
+
+    # Where it runs.
+    node: str = ""
+    names_its_node: bool = False  # So no scheduler was asked.
+    tolerations: tuple[Mapping[str, Any], ...] = ()
+    spreads_over_zones: bool = False  # By a rule that would still count it once it is detached.
+    priority: int = 0
+    critical: bool = False
+    claims: tuple[str, ...] = ()
+    on_host_network: bool = False  # Or it has a host port.
+    addresses: tuple[str, ...] = ()
+
+    # What it runs.
+    programs: tuple[str, ...] = ()  # Its images' names, without registry and tag.
+    runs_to_completion: bool = False
+    pre_stop: float = 0.0  # For how long it is known to serve on once it is told to stop.
+    grace: float = 30.0
+
+    # How it is doing.
     phase: str = "Running"
-    created_at: float = 0.0
+    conditions: tuple[Mapping[str, Any], ...] = field(default=(), repr=False)
+    unschedulable: str = ""  # What the scheduler says, if it found no node.
     started_at: float | None = None
     container_starts: tuple[float | None, ...] = ()  # None for a container that does not run.
-    grace: float = 30.0
-    kill_at: float | None = None  # deletionTimestamp, which includes the grace period.
-    evicted: bool = False
-    critical: bool = False
-    on_host_network: bool = False  # Or it has a host port.
-    tolerations: tuple[Mapping[str, Any], ...] = ()
-    claims: tuple[str, ...] = ()
-    owner_name: str | None = None
-    owners: tuple[Mapping[str, Any], ...] = ()  # Its owner references, as they are stored.
-    resource_version: str = ""
-    ready: bool = True
-    unready_since: float | None = None
-    addresses: tuple[str, ...] = ()
-    programs: tuple[str, ...] = ()  # Its images' names, without registry and tag.
-    pre_stop: float = 0.0  # For how long its preStop hook is known to delay SIGTERM.
-    runs_to_completion: bool = False
     never_started: bool = False
     cannot_start: bool = False  # Such as for an image that cannot be pulled.
-    unschedulable: str = ""  # What the scheduler says, if it found no node.
-    template_marks: frozenset[str] = frozenset()  # Annotations that its template has too.
-    detached: Detachment | None = None
+    is_crashing: bool = False
+    only_sidecars_run: bool = False
+    ready: bool = True  # In its kubelet's view.
+    ready_since: float | None = None
+    unready_since: float | None = None
+    set_unready: bool = False  # By us, and its kubelet has not yet written that back.
+    kill_at: float | None = None  # deletionTimestamp, which includes the grace period.
+    evicted: bool = False
 
     @property
     def title(self) -> str:
@@ -127,13 +145,18 @@ class Pod:
         return self.kill_at is None and not self.finished
 
     @property
-    def is_unlisted(self) -> bool:
+    def is_relabelled(self) -> bool:
+        """Whether we have changed a label by which a Service selects it."""
         return self.detached is not None and self.detached.lag is not None
 
     @property
     def is_serving(self) -> bool:
-        """Whether the Services that select it list it as ready."""
-        return self.is_live and self.ready and not self.is_unlisted
+        """Whether it takes requests, or will again as soon as its kubelet reports."""
+        return self.is_live and self.ready and not self.is_relabelled
+
+    def has_left(self, selector: Iterable[str]) -> bool:
+        """Whether we have changed one of these labels."""
+        return self.detached is not None and any(key in self.detached.labels for key in selector)
 
 
 @dataclass(frozen=True)
@@ -150,6 +173,7 @@ class Budget:
     allowed: int
     healthy: int = 0
     needed: int = 0
+    evicts_unready: bool = False  # Whatever the others' health.
 
     @property
     def title(self) -> str:
@@ -158,11 +182,18 @@ class Budget:
     def covers(self, pod: Pod) -> bool:
         return pod.namespace == self.namespace and self.selector.matches(pod.labels)
 
+    @property
+    def keys(self) -> list[str]:
+        """The labels that must have one of some values."""
+        wanted = self.selector.requirements
+        return [rule.key for rule in wanted if rule.values and not rule.negated]
+
 
 @dataclass(frozen=True)
 class Endpoint:
-    pod_uid: str
+    pod_uid: str  # Empty if it names no pod.
     node: str
+    address: str = ""
 
 
 @dataclass(frozen=True)
@@ -194,21 +225,33 @@ class LocalService:
 
 @dataclass(frozen=True)
 class Service:
-    """Any Service that has a selector."""
+    """Any Service that can have pods."""
 
     namespace: str
     name: str
-    selector: Mapping[str, str]
+    selector: Mapping[str, str]  # Empty: someone else keeps its endpoints.
+    _: KW_ONLY
     headless: bool = False  # kube-proxy sends it nothing.
-    forwards_from_outside: bool = False  # Any node sends outside traffic on to any of its pods.
+    stays_on_node: bool = False  # A pod gets traffic only from its own node.
+    only_scraped: bool = False  # Nothing but a monitor calls it.
+    lists_unready: bool = False  # publishNotReadyAddresses
     wants_ip_targets: bool = False  # By its annotations.
+    ready: tuple[Endpoint, ...] = field(default=(), repr=False)  # Read only where they matter.
 
     @property
     def title(self) -> str:
         return f"{self.namespace}/{self.name}"
 
     def selects(self, labels: Mapping[str, str]) -> bool:
-        return self.selector.items() <= labels.items()
+        return bool(self.selector) and self.selector.items() <= labels.items()
+
+    def lists(self, pod: Pod) -> bool:
+        """Whether the pod is among its ready endpoints."""
+        return not self._listed.isdisjoint((pod.uid, *pod.addresses))
+
+    @cached_property
+    def _listed(self) -> frozenset[str]:
+        return frozenset(endpoint.pod_uid or endpoint.address for endpoint in self.ready)
 
 
 @dataclass(frozen=True)
@@ -219,6 +262,8 @@ class IpGroup:
     service: str
     kind: BalancerKind = "nlb"  # The slower kind, unless it is known.
     targets: "Mapping[str, TargetHealth] | None" = None  # By address. None: it was not read.
+    id: str = ""
+    as_listed: Mapping[str, list[Target]] = field(default_factory=dict, repr=False)  # By address.
 
 
 @dataclass(frozen=True)
@@ -228,11 +273,18 @@ class Workload:
     kind: str
     namespace: str
     name: str
-    pods: tuple[Pod, ...] = ()  # Detached ones too.
+    _: KW_ONLY
+    pods: tuple[Pod, ...] = field(default=(), repr=False)  # Detached ones too.
     replicas: int = 0
+    template_labels: Mapping[str, str] | None = None
+    # What its own rollouts go by.
     max_surge: int = 0
-    no_twin: str = ""  # Why its owner allows no extra pod.
-    failure: str = ""  # Why it cannot make pods at present.
+    max_unavailable: int = 1
+    min_ready: float = 0.0
+    # For the pod's successor.
+    reference: Mapping[str, Any] | None = None  # To the owner of its ReplicaSet.
+    no_twin: str = ""  # Why that owner allows no extra pod.
+    failure: str = ""  # Why its ReplicaSet cannot make pods at present.
 
     @property
     def title(self) -> str:
@@ -247,11 +299,14 @@ class Surroundings:
     ip_groups: tuple[IpGroup, ...] = ()
     workload: Workload | None = None
     budgets: tuple[Budget, ...] = ()
-    policies: tuple[Selector, ...] = ()  # Of the network policies that may name it.
-    detached: tuple[Pod, ...] = ()  # All in its namespace.
+    # Every word in the policies that may name it. None: one of them could not be read.
+    policy_words: frozenset[str] | None = field(default=frozenset(), repr=False)
     sole_claim: str = ""  # A claim of its that only one node can mount.
     denied: frozenset[str] = frozenset()  # The reads that RBAC does not allow.
     unread: str = ""  # Why the rest proves nothing.
+
+
+_NOTHING = Surroundings()
 
 
 class Source(StrEnum):
@@ -270,26 +325,34 @@ class Observation:
 
     node: Node | None
     pods: tuple[Pod, ...] = ()
+    _: KW_ONLY
+    unread: Mapping[Source, str] = field(default_factory=dict)  # With the causes.
+
+    # Around its pods.
+    surroundings: Mapping[str, Surroundings] = field(default_factory=dict)  # By pod UID.
     services: tuple[LocalService, ...] = ()  # Those that select a pod on this node.
-    leaving: frozenset[str] = frozenset()  # The names of all leaving nodes.
-    moving: frozenset[str] = frozenset()  # Services of which any drain has sent a pod ahead.
     shinyproxy_apps: tuple[Pod, ...] = ()  # On every node. Read only if a server is here.
     volumes: tuple[str, ...] | None = None  # Still attached for pods that left. None: not read.
-    queued: bool = False  # Older drains of the group use up LASTCALL_MAX_PARALLEL.
-    teardown: Marker | None = None  # The whole cluster is being deleted.
-    unread: Mapping[Source, str] = field(default_factory=dict)  # With the causes.
-    surroundings: Mapping[str, Surroundings] = field(default_factory=dict)  # By pod UID.
+
+    # The other drains.
+    leaving: frozenset[str] = frozenset()  # The names of all leaving nodes.
     still_open: frozenset[str] = frozenset()  # Other leaving nodes that have no label yet.
+    moving: frozenset[str] = frozenset()  # Services of which any drain has sent a pod ahead.
+    going: frozenset[str] = frozenset()  # The pods that they have unlisted or stopped, by UID.
+    queued: bool = False  # Older drains of the group use up LASTCALL_MAX_PARALLEL.
+
+    # The cluster.
     launching: bool = False  # An instance of the cluster is on its way into service.
     lacks_new_node: bool = False  # In a refresh, its group is still short of a ready Node.
     no_node_stays: bool = False  # And none is coming.
     is_last_node: bool | None = None  # No node without a drain takes its pods. None: not known.
+    teardown: Marker | None = None  # The whole cluster is being deleted.
 
     def teardown_in_force(self, now: float) -> Marker | None:
         return self.teardown if self.teardown and now < self.teardown.expires_at else None
 
     def around(self, pod: Pod) -> Surroundings:
-        return self.surroundings.get(pod.uid) or Surroundings()
+        return self.surroundings.get(pod.uid) or _NOTHING
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,12 @@
 """What the stages answer: the writes to make now, and what is waited for."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum, auto
+from typing import Any
 
 from lastcall.drain.marks import Mark
-from lastcall.drain.observed import Detachment, Node, Pod
+from lastcall.drain.observed import Detachment, IpGroup, Node, Pod
 from lastcall.drain.pacing import AT_THE_TICK
 from lastcall.drain.record import MAX_TEXT, Blocker, BlockerKind, Stage
 
@@ -21,58 +23,81 @@ class Notice:
 
 class Step(Enum):
     DETACH = auto()
-    UNLIST = auto()  # Only if an eviction in a dry run is allowed.
-    RECOUNT = auto()  # Has its budget counted again.
+    ASK = auto()  # An eviction in a dry run, and nothing else.
+    UNLIST = auto()
+    RELIST = auto()
     REATTACH = auto()
 
 
 @dataclass(frozen=True)
 class Change:
-    """A write of the replace stage to one pod."""
+    """The writes of one step in a pod's handover."""
 
     step: Step
     pod: Pod
-    workload: str
-    to: Detachment | None = None
-    witness: Pod | None = None  # Another pod of a budget that this one leaves.
+    _: KW_ONLY
+    to: Detachment | None = None  # The labels and the annotation that it is to have.
+    controller: Mapping[str, Any] | None = None  # For DETACH.
+    # For UNLIST.
+    asks: bool = False  # Nothing is done unless an eviction in a dry run is allowed.
+    sets_unready: bool = False
+    leaves: tuple[IpGroup, ...] = ()  # Its address is deregistered from these.
+    lag: float = 0.0  # Of its target groups.
+    relies_on: tuple[str, ...] = ()
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Plan:
     """Its effects are all the writes of a drain. Only `reconcile/execute.py` carries them out."""
 
+    # On the Node.
+    node: Node | None = None
+    marks: set[Mark] = field(default_factory=set)  # To put on.
+    reopen: bool = False  # Take all our marks off.
+
+    # On balancers, by id.
+    deregister: list[str] = field(default_factory=list)
+    register: list[str] = field(default_factory=list)  # Those that we took it out of.
+
+    # On pods.
+    changes: list[Change] = field(default_factory=list)
     evict: list[Pod] = field(default_factory=list)
     delete: list[Pod] = field(default_factory=list)
     notices: list[Notice] = field(default_factory=list)
-    blockers: list[Blocker] = field(default_factory=list)
-    next_look: float = AT_THE_TICK
-    node: Node | None = None  # For the two effects below.
-    marks: set[Mark] = field(default_factory=set)  # To put on.
-    reopen: bool = False  # Take all our marks off.
-    deregister: list[str] = field(default_factory=list)  # Balancer ids.
-    register: list[str] = field(default_factory=list)  # Those that we took it out of.
     unannounce: list[Pod] = field(default_factory=list)  # Their stop time is taken off.
-    release: bool = False  # Complete the action, and file the record.
-    changes: list[Change] = field(default_factory=list)
     # By pod UID: what its change or eviction uses up, and how much of that all drains have.
     limits: dict[str, dict[str, int]] = field(default_factory=dict)
+
+    release: bool = False  # Complete the action, and file the record.
+
+    # What is waited for.
+    blockers: list[Blocker] = field(default_factory=list)
+    next_look: float = AT_THE_TICK
+    turning_points: list[float] = field(default_factory=list)  # Besides the blockers' ends.
+    _kinds: dict[Stage, set[BlockerKind]] = field(default_factory=dict, repr=False)
 
     def wait(
         self, stage: Stage, kind: BlockerKind, subject: str, text: str, until: float | None = None
     ) -> None:
+        self._kinds.setdefault(stage, set()).add(kind)
         self.blockers.append(
             Blocker(stage=stage, kind=kind, subject=subject, text=text[:MAX_TEXT], until=until)
         )
 
     def waits_in(self, stage: Stage, *kinds: BlockerKind) -> bool:
         """Whether that stage has a blocker, of these kinds or else of any."""
-        return any(
-            blocker.stage is stage and (not kinds or blocker.kind in kinds)
-            for blocker in self.blockers
-        )
+        return stage in self._kinds and not (kinds and self._kinds[stage].isdisjoint(kinds))
 
     def subjects_of(self, stage: Stage) -> set[str]:
         return {blocker.subject for blocker in self.blockers if blocker.stage is stage}
 
     def look_by(self, moment: float) -> None:
         self.next_look = min(self.next_look, moment)
+
+    def expect(self, moment: float) -> None:
+        """Names a time at which the rules will answer otherwise, even if nothing else changes."""
+        self.turning_points.append(moment)
+        self.look_by(moment)
+
+    def limit(self, pod: Pod, shared: str, room: int) -> None:
+        self.limits.setdefault(pod.uid, {})[shared] = room

@@ -17,7 +17,7 @@ _PROGRESS = (
     *("due_at", "due_for", "standing_by", "reopening_since", "was_stopped", "overtime_from"),
     *("cordoned_at", "labelled_at", "tainted_at", "excluded_at", "kept_open", "label_due_at"),
     *("moving", "launch_seen_at", "new_node_came", "replacements", "last_look_at", "residents"),
-    *("evicting", "refusals", "refused_since", "to_force", "autoscaler_seen_at"),
+    *("evicting", "refusals", "refused_since", "to_force", "refused_means", "autoscaler_seen_at"),
     *("workloads_gone_at", "volumes_done", "pods_gone_at"),
 )
 
@@ -230,6 +230,7 @@ class Disruption(Stored):
     text: str
     remedy: str
     at: float
+    accepted: bool = False  # By the pod's owner, so it raises no alarm.
 
 
 class Exposure(Stored):
@@ -239,8 +240,12 @@ class Exposure(Stored):
     serves: str = ""  # A Service that lists it as ready.
     lag_of: str = ""  # A Service that would go on sending it traffic.
     lag: float = 0.0
-    last_of: str = ""  # The workload whose last ready replica it is.
+    last_of: str = ""  # The workload that would be down.
+    last_in: str = ""  # The Service or the target group that would have nothing left.
     no_twin: str = ""
+    no_unlisting: str = ""
+    accepted: bool = False
+    unknown: bool = False  # What is around it could not be read.
     work: bool = False
     shared_apps: int = 0  # ShinyProxy containers that stop with it, and may have users.
     stopping: bool = False  # We are about to stop it.
@@ -253,7 +258,8 @@ class Replacement(Stored):
     ready_elsewhere: int = 0
     unschedulable_since: float | None = None
     given_up: str = ""
-    refused: bool = False  # The cluster does not let us change its pods.
+    is_last_try: bool = False
+    size: int = 0  # The most replicas that it had, where no owner says how many it should have.
 
 
 class Unlisting(Stored):
@@ -261,7 +267,10 @@ class Unlisting(Stored):
 
     seen_at: float
     left_at: float | None = None  # When no target group listed it any more.
-    recounted: bool = False  # Its budgets have been counted without it.
+    out_since: float | None = None  # Since when no Service has listed it, without a break.
+    lag: float = 0.0  # Of its target groups.
+    relies_on: list[str] = Field(default_factory=list)  # The only other endpoints, if few.
+    taken_out: dict[str, list[Target]] = Field(default_factory=dict)  # By us, by target group.
 
 
 class Cause(Stored):
@@ -329,6 +338,8 @@ class Drain(Stored):
     replacements: dict[str, Replacement] = Field(default_factory=dict)  # By workload.
     detached: list[str] = Field(default_factory=list)  # Pods that may be, by UID.
     unlisted: dict[str, Unlisting] = Field(default_factory=dict)
+    # By pod UID, and then by the way of unlisting it: why that does not work.
+    refused_means: dict[str, dict[str, str]] = Field(default_factory=dict)
 
     scan: Scan = Field(default_factory=Scan)
     balancers: dict[str, Membership] = Field(default_factory=dict)
@@ -349,7 +360,7 @@ class Drain(Stored):
     disruptions: list[Disruption] = Field(default_factory=list)
     foreseen: list[Disruption] = Field(default_factory=list)  # In observe mode.
     autoscaler_seen_at: float | None = None
-    unvouched: list[str] = Field(default_factory=list)  # What it may have evicted unseen.
+    unvouched: list[str] = Field(default_factory=list)  # What may have been harmed unseen.
     progress_at: float = 0.0
     workloads_gone_at: float | None = None
     volumes_done: bool = False
@@ -423,6 +434,11 @@ class Drain(Stored):
     @property
     def is_drained_by_eks(self) -> bool:
         return self.managed and not self.is_early
+
+    @property
+    def alarms(self) -> bool:
+        """Whether it has a disruption that nobody has accepted."""
+        return not all(disruption.accepted for disruption in self.disruptions)
 
     def forget_orders(self) -> None:
         """Forgets `lastcall force`, which was meant for a departure that is called off."""

@@ -1,32 +1,18 @@
 """Which pods block a node's release, and what became of the ones that did."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from lastcall.drain import disruptions, refusals
+from lastcall.drain import disruptions, marks, refusals, vouching
 from lastcall.drain.observed import Observation, Pod
 from lastcall.drain.record import MAX_TEXT, Drain
-from lastcall.drain.verdicts import Action, Verdict, Wave, in_its_wave, judge
+from lastcall.drain.verdicts import Action, Judged, Verdict, in_its_wave, judge
 from lastcall.settings import Settings
 
 STUCK_AFTER = 60.0
 SILENT_AFTER = 120.0
-CAME_BACK = "it came back to the node"
+_SCHEDULER_LAGS_BY = 60.0
 _UID_PREFIX = 13
-
-
-@dataclass(frozen=True)
-class Judged:
-    pod: Pod
-    verdict: Verdict
-
-    @property
-    def blocks(self) -> bool:
-        return self.verdict.action is not Action.SKIP
-
-    @property
-    def is_workload(self) -> bool:
-        return self.blocks and self.verdict.wave < Wave.DAEMONS
 
 
 def judge_pod(pod: Pod, settings: Settings, now: float) -> Judged:
@@ -41,9 +27,16 @@ def judge_all(drain: Drain, pods: Sequence[Pod], settings: Settings, now: float)
     known = set(drain.residents or ())
     work_ends = drain.due_from + settings.job_wait if drain.is_urgent else None
     return [
-        _skipped(judged, CAME_BACK) if _came_back(drain, judged, known) else judged
+        replace(_skipped(judged, "it came back to the node"), came_back=True)
+        if _came_back(drain, judged, known)
+        else judged
         for judged in (limit_work(judge_pod(pod, settings, now), work_ends, now) for pod in pods)
     ]
+
+
+def came_late(drain: Drain, pod: Pod) -> bool:
+    """Whether the pod was not yet there when the node was closed."""
+    return drain.residents is not None and pod.uid[:_UID_PREFIX] not in drain.residents
 
 
 def is_silent(seen: Observation, now: float) -> bool:
@@ -104,6 +97,7 @@ def signalled(drain: Drain, pod: Pod, how: str, now: float) -> None:
     drain.stopping[pod.uid] = pod.title
     drain.progress_at = now
     drain.note(now, f"{how} {pod.title}")
+    vouching.notice_stop(drain, pod.uid, now)
     disruptions.record_stop(drain, pod.uid, now)
 
 
@@ -122,6 +116,7 @@ def refused(drain: Drain, pod: Pod, cause: str, now: float, *, answered: bool) -
     drain.refusals[pod.uid] = cause[: MAX_TEXT // 2]
     if answered:
         drain.to_force.pop(pod.uid, None)
+        disruptions.record_spared(drain, pod.uid)
 
 
 def _skipped(judged: Judged, reason: str) -> Judged:
@@ -129,9 +124,9 @@ def _skipped(judged: Judged, reason: str) -> Judged:
 
 
 def limit_work(judged: Judged, ends_at: float | None, now: float) -> Judged:
-    """Ends the wait for work at that time. With none, it gets all the time that its node has."""
+    """Ends the wait for work that is retried. With none, it gets all the time that its node has."""
     pod, verdict = judged.pod, judged.verdict
-    if not (verdict.is_work and verdict.action is Action.WAIT):
+    if not (verdict.is_work and verdict.action is Action.WAIT and pod.has_retries):
         return judged
     if ends_at is None:
         return Judged(pod, replace(verdict, reason="it runs to completion"))
@@ -155,6 +150,7 @@ def _came_back(drain: Drain, judged: Judged, known: set[str]) -> bool:
     """Whether a controller made the pod after the node closed. It would only do so again.
 
     An older one was already on its way here, and a session is someone's work however it came.
+    One that cannot get past a cordon was bound by a scheduler that had not yet seen it.
     """
     pod = judged.pod
     closed_at = drain.tainted_at if pod.is_daemon else drain.cordoned_at
@@ -167,6 +163,12 @@ def _came_back(drain: Drain, judged: Judged, known: set[str]) -> bool:
         and closed_at is not None
         # Creation times are cut to whole seconds, and come from another machine's clock.
         and pod.created_at >= closed_at - 2
+        and (
+            pod.is_daemon
+            or pod.names_its_node
+            or marks.tolerates_cordon(pod)
+            or pod.created_at > closed_at + _SCHEDULER_LAGS_BY
+        )
     )
 
 

@@ -72,7 +72,7 @@ def overdue_since(pod: Pod) -> float | None:
         created = int(pod.annotations[CREATED]) / 1000
     except (KeyError, ValueError, OverflowError):
         return None
-    if lifetime <= 0:
+    if lifetime <= 0 or created <= 0:
         return None
     starts = [start for start in pod.container_starts if start is not None]
     return max([created, *starts]) + lifetime + _LIFETIME_MARGIN

@@ -1,7 +1,8 @@
 """A drain as JSON, for `-o json` and for outcome events. Keys are only ever added."""
 
 from lastcall.clock import format_time
-from lastcall.drain.record import Blocker, Disruption, Drain, Wait
+from lastcall.drain.record import Blocker, Disruption, Drain, Outcome, Wait
+from lastcall.drain.vouching import saw_everything
 from lastcall.drain.waits import waits_of
 
 
@@ -26,6 +27,7 @@ def summarise(drain: Drain) -> dict[str, object]:
             {**describe(disruption), "at": format_time(disruption.at)}
             for disruption in drain.disruptions
         ],
+        "disruption_count": count_of_disruptions(drain),
         "causes": [{"kind": cause.kind, "text": cause.text} for cause in drain.causes.values()],
         "open_ended": drain.open_ended,
         "due_at": None
@@ -34,11 +36,23 @@ def summarise(drain: Drain) -> dict[str, object]:
         "emptied_at": drain.emptied_at and format_time(drain.emptied_at),
         "unvouched": drain.unvouched,
         "foreseen": [describe(disruption) for disruption in drain.foreseen],
+        "foreseen_count": count_of_foreseen(drain),
     }
 
 
+def count_of_disruptions(drain: Drain) -> int | None:
+    """None if there may have been more than it lists."""
+    return len(drain.disruptions) if saw_everything(drain) else None
+
+
+def count_of_foreseen(drain: Drain) -> int | None:
+    """None unless observe mode made a forecast."""
+    has_forecast = drain.outcome is Outcome.OBSERVED and not drain.unvouched
+    return len(drain.foreseen) if has_forecast else None
+
+
 def describe(disruption: Disruption) -> dict[str, object]:
-    return disruption.model_dump(include={"kind", "subject", "text", "remedy"})
+    return disruption.model_dump(include={"kind", "subject", "text", "remedy", "accepted"})
 
 
 def describe_blocker(blocker: Blocker) -> dict[str, object]:

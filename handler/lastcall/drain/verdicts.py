@@ -15,11 +15,15 @@ MIRROR = "kubernetes.io/config.mirror"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 DS_EVICTION = "cluster-autoscaler.kubernetes.io/enable-ds-eviction"
+DO_NOT_EVICT = "karpenter.sh/do-not-evict"  # The older name.
+SCALE_UP_DELAY = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay"
 REPLACE = "lastcall/replace"
+ACCEPT_GAP = "lastcall/accept-gap"
 # On a pod that never ends, these ask for a wait that cannot end either.
-ENDLESS_MARKS = {SAFE_TO_EVICT: "false", DO_NOT_DISRUPT: "true"}
+ENDLESS_MARKS = {SAFE_TO_EVICT: "false", DO_NOT_DISRUPT: "true", DO_NOT_EVICT: "true"}
 ANNOTATIONS_READ = frozenset(
     {OVERRIDE, STOP_AT, REPLACE, MIRROR, DO_NOT_DISRUPT, SAFE_TO_EVICT, DS_EVICTION, DAEMON_POD}
+    | {DO_NOT_EVICT, SCALE_UP_DELAY, ACCEPT_GAP}
     | {shinyproxy.REALM, shinyproxy.CREATED, shinyproxy.MAX_LIFETIME}
 )
 _JUPYTERHUB_LABELS = ("component", "app.kubernetes.io/component")
@@ -58,12 +62,27 @@ class Verdict:
     wave: Wave = Wave.ORDINARY
     until: float | None = None  # When this verdict gives way to another.
     warning: str = ""
-    is_work: bool = False  # It runs to completion, and is waited for up to LASTCALL_JOB_WAIT.
+    is_work: bool = False  # It runs to completion.
     follows: Follows | None = None
 
     @property
     def is_shinyproxy_server(self) -> bool:
         return self.wave is Wave.SERVERS and self.follows is None
+
+
+@dataclass(frozen=True)
+class Judged:
+    pod: Pod
+    verdict: Verdict
+    came_back: bool = False  # Its controller put it on the node after that was closed.
+
+    @property
+    def blocks(self) -> bool:
+        return self.verdict.action is not Action.SKIP
+
+    @property
+    def is_workload(self) -> bool:
+        return self.blocks and self.verdict.wave < Wave.DAEMONS
 
 
 def judge(pod: Pod, settings: Settings, now: float) -> Verdict:
@@ -89,6 +108,10 @@ def endless_marks(annotations: Mapping[str, str]) -> frozenset[str]:
         for key, value in ENDLESS_MARKS.items()
         if annotations.get(key, "").strip().lower() == value
     )
+
+
+def accepts_gap(pod: Pod) -> bool:
+    return _annotation(pod, ACCEPT_GAP) == "true"
 
 
 def _annotation(pod: Pod, key: str) -> str | None:
@@ -135,6 +158,18 @@ def _override(pod: Pod, settings: Settings, now: float) -> Verdict | None:
     return Verdict(Action(value), f"it is annotated {OVERRIDE}: {value}")
 
 
+def _placeholder(pod: Pod, settings: Settings, now: float) -> Verdict | None:
+    if pod.priority < 0 and set(pod.programs) == {"pause"}:
+        return Verdict(Action.SKIP, "it is a placeholder, which only keeps room free")
+    return None
+
+
+def _only_sidecars(pod: Pod, settings: Settings, now: float) -> Verdict | None:
+    if pod.only_sidecars_run:
+        return Verdict(Action.EVICT, "its work is done, and only sidecars still run")
+    return None
+
+
 def _daemon(pod: Pod, settings: Settings, now: float) -> Verdict | None:
     """A DaemonSet's pod never ends by itself, so "do not disturb" means "leave it running"."""
     if not pod.is_daemon:
@@ -168,6 +203,12 @@ def _do_not_disrupt(pod: Pod, settings: Settings, now: float) -> Verdict | None:
         return verdict
     until = pod.started_at + duration
     return replace(verdict, until=until) if now < until else None
+
+
+def _do_not_evict(pod: Pod, settings: Settings, now: float) -> Verdict | None:
+    if DO_NOT_EVICT in endless_marks(pod.annotations) - pod.template_marks:
+        return Verdict(Action.WAIT, f"it is annotated {DO_NOT_EVICT}")
+    return None
 
 
 def _safe_to_evict(pod: Pod, settings: Settings, now: float) -> Verdict | None:
@@ -217,6 +258,8 @@ def _bare(pod: Pod, settings: Settings, now: float) -> Verdict | None:
 def _work(pod: Pod, settings: Settings, now: float) -> Verdict | None:
     if pod.owner_kind is None or not pod.runs_to_completion:
         return None
+    if not pod.has_retries:
+        return Verdict(Action.WAIT, "it runs to completion, and gets no second try", is_work=True)
     if not settings.job_wait:
         return Verdict(Action.EVICT, "LASTCALL_JOB_WAIT is 0s, so its work is lost", is_work=True)
     reason = f"it runs to completion, and gets up to {format_duration(settings.job_wait)}"
@@ -257,8 +300,11 @@ _RULES: tuple[Callable[[Pod, Settings, float], Verdict | None], ...] = (
     _finished,
     _mirror,
     _override,
+    _placeholder,
+    _only_sidecars,
     _daemon,
     _do_not_disrupt,
+    _do_not_evict,
     _safe_to_evict,
     _orphan,
     _session,

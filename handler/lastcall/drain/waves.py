@@ -1,5 +1,6 @@
 """The order in which pods are stopped. Drains and teardowns both go by it."""
 
+import math
 import re
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
@@ -10,8 +11,7 @@ from lastcall.drain import shinyproxy
 from lastcall.drain.deadline import Hold
 from lastcall.drain.observed import LocalService, Observation, Pod
 from lastcall.drain.record import BlockerKind
-from lastcall.drain.residents import Judged
-from lastcall.drain.verdicts import Action, Follows, Wave, judge
+from lastcall.drain.verdicts import Action, Follows, Judged, Wave, judge
 from lastcall.settings import Settings
 
 # How long a budget gets to make room, if it was first asked just before the pod's stop time.
@@ -35,19 +35,21 @@ class Move:
     forced: bool = False  # Its work or its budget is overruled.
 
 
-def goes_after_balancers(pod: Pod, seen: Observation, settings: Settings) -> bool:
+def goes_after_balancers(
+    pod: Pod, seen: Observation, settings: Settings, *, has_twin_coming: bool = False
+) -> bool:
     """Whether the pod takes traffic on this very node. For others, kube-proxy sends it on."""
     if settings.order == "strict" or pod.is_daemon:
         return True
     services = [service for service in seen.services if service.selects(pod)]
     if not pod.ready and not pod.on_host_network:
         return False
-    if not pod.detached and any(_is_cut_off(service, seen) for service in services):
+    if not has_twin_coming and any(is_cut_off(service, seen) for service in services):
         return False  # Only a new pod brings the Service back.
     return bool(services) or pod.on_host_network
 
 
-def _is_cut_off(service: LocalService, seen: Observation) -> bool:
+def is_cut_off(service: LocalService, seen: Observation) -> bool:
     """Whether the label takes it down. A replica on a leaving node with no label keeps it up."""
     return service.stranded_on(seen.leaving - seen.still_open)
 
@@ -62,6 +64,9 @@ class PodOrder:
     now: float
     shinyproxy_apps: Sequence[Pod] | None = ()  # None: they could not be listed.
     still_needed: Callable[[Pod], str | None] = lambda pod: None
+    goes_out_of_turn: Callable[[Pod], bool] = lambda pod: False
+    # How long before its stop time a pod loses its way in, after which no budget can protect it.
+    cut_off_by: Callable[[Pod], float] = lambda pod: 0.0
     refusals: Mapping[str, str] = field(default_factory=dict)
     refused_since: Mapping[str, float] = field(default_factory=dict)
     progress_at: float = 0.0
@@ -89,11 +94,13 @@ class PodOrder:
             return self._move_kept(judged, reason, stop_at)
         if self._is_left_for_later(judged):
             return later(pod, judged.verdict.reason, self.due_from)
-        if pod.uid not in self.refusals:
+        if pod.uid not in self.refusals and not self.goes_out_of_turn(pod):
             # A server waits for its own sessions only, not for every ownerless pod on the node.
             earlier = any(other < wave and other is not Wave.SESSIONS for other in self._waves)
             # Until the node must go, earlier waves may stay for hours, and no move does harm.
             earlier &= self.now >= self.due_from or wave >= Wave.DAEMONS
+            # One that has a twin must not hold the surge for as long as another pod is refused.
+            earlier &= not (pod.detached and self.refusals)
             if earlier and not self._has_come(latest := stop_at + self.hold.slack):
                 return _turn(pod, "the pods of earlier waves", self._or_deadline(latest))
             leaders = self._leaders(judged)
@@ -102,6 +109,12 @@ class PodOrder:
             if after and not self._has_come(stop_at):
                 return _turn(pod, after, self._or_deadline(stop_at))
         return self._offer(pod, stop_at, forced=False)
+
+    def overruled_at(self, pod: Pod) -> float:
+        """When a pod whose eviction is refused will be deleted. Never, for any other."""
+        if pod.uid not in self.refusals or self.settings.at_deadline != "stop":
+            return math.inf
+        return self._delete_time(pod, self.stop_times[pod.uid])
 
     def is_kept(self, judged: Judged) -> bool:
         """Whether the pod is left running for what may be hours."""
@@ -150,7 +163,7 @@ class PodOrder:
             return needed
         if judged.verdict.action is Action.WAIT:
             return judged.verdict.reason
-        if not judged.verdict.is_shinyproxy_server or judged.pod.is_unlisted:
+        if not judged.verdict.is_shinyproxy_server or judged.pod.is_relabelled:
             return None  # No session can reach an unlisted one.
         if self.shinyproxy_apps is None:
             return f"{judged.verdict.reason} (they cannot be listed)"
@@ -170,7 +183,7 @@ class PodOrder:
             is_due = pod.title in self.forcing_pods or self._has_come(stop_at + self.hold.slack)
         else:
             is_due = self._is_forced(pod) or self._has_come(stop_at)
-        if not is_due and judged.verdict.is_work:
+        if not is_due and judged.verdict.is_work and pod.has_retries:
             until = min(self._or_deadline(stop_at), judged.verdict.until or stop_at)
             return Move(BlockerKind.WORK, f"{pod.title}: {reason}", until)
         if not is_due:
@@ -208,7 +221,9 @@ class PodOrder:
         """A budget that was asked late keeps its say for as long as it lets pods go."""
         offer = min(_LONGEST_OFFER, self.hold.length / 4)
         asked_at = self.refused_since.get(pod.uid, self.hold.started_at)
-        if asked_at + offer > stop_at:
+        if lead := self.cut_off_by(pod):
+            stop_at = max(stop_at - lead, self.hold.half_time, self.due_from)
+        elif asked_at + offer > stop_at:
             stop_at = min(max(asked_at, self.progress_at) + offer, stop_at + self.hold.slack)
         limit = self.settings.budget_wait
         return stop_at if limit is None else min(stop_at, max(asked_at, self.due_from) + limit)
@@ -216,6 +231,11 @@ class PodOrder:
 
 def later(pod: Pod, reason: str, until: float) -> Move:
     return Move(BlockerKind.LATER, f"{pod.title}: {reason}", until)
+
+
+def deletion(pod: Pod) -> Move:
+    """Past its budget."""
+    return _stop(pod, Stop.DELETE, forced=True)
 
 
 def _turn(pod: Pod, after: str, until: float | None) -> Move:

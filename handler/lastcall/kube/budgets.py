@@ -25,5 +25,6 @@ def _budget(budget: Json) -> Budget:
         healthy=status.get("currentHealthy", 0),
         needed=status.get("desiredHealthy", 0),
         expected_pods=status.get("expectedPods", 0),
+        evicts_unready=spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow",
         sync_failure=next((each["message"] for each in failures), None),
     )

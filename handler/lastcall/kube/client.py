@@ -148,6 +148,15 @@ class Kube:
                 return None
             raise
 
+    def get_if_installed(self, url: str) -> Json | None:
+        """For a custom resource. Without its definition, the API server does not know the path."""
+        try:
+            return self.get(url)
+        except ApiError as error:
+            if error.code != "HTTP 404":
+                raise
+            return None
+
     def collect(self, url: str, parse: Callable[[Json], T | None], **query: str) -> tuple[T, ...]:
         """The whole list, parsed, without the items that give None.
 
@@ -311,4 +320,4 @@ def _decode(operation: str, status: int, data: bytes) -> Json:
                         message = str(cause.get("message", message))
     if status == 401:
         message = "the cluster does not know this IAM identity. Give it an access entry"
-    raise _BY_STATUS.get(status, ApiError)(operation, f"{message} (HTTP {status})", code)
+    raise _BY_STATUS.get(status, ApiError)(operation, f"{message} (HTTP {status})", code, status)

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from lastcall.drain.teardown import EXTERNAL_DNS, runs
 from lastcall.durations import parse_duration
 from lastcall.kube.client import Json, Kube
-from lastcall.kube.pods import PODS, parse_pod
+from lastcall.kube.pod_manifests import parse_pod
+from lastcall.kube.pods import PODS
 
 DEFAULT_OWNER = "default"
 _INTERVAL = 60.0

@@ -1,59 +1,105 @@
-"""ReplicaSets, Deployments and StatefulSets, as far as their pods' fate depends on them."""
+"""ReplicaSets, StatefulSets and what owns those, as far as their pods' fate depends on them."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 
 from lastcall.drain.observed import Workload
 from lastcall.drain.verdicts import endless_marks
 from lastcall.kube.client import Json, Kube, path
-from lastcall.label_selectors import from_manifest
+from lastcall.label_selectors import Selector, from_manifest
 
 KINDS = ("ReplicaSet", "StatefulSet")  # That own pods.
+_SURGING = {("apps/v1", "Deployment"), ("argoproj.io/v1alpha1", "Rollout")}
+_USUAL_STEP = "25%"
 
 
 @dataclass(frozen=True)
 class Owner:
     workload: Workload  # Without its pods.
-    selector: str
+    selector: Selector
     template_marks: frozenset[str]
-    deployment: str | None  # That owns it in turn.
 
 
 def get_owner(kube: Kube, kind: str, namespace: str, name: str) -> Owner | None:
+    """A ReplicaSet or a StatefulSet."""
     found = kube.get(path("/apis/apps/v1/namespaces", namespace, f"{kind.lower()}s", name))
     if found is None:
         return None
-    spec, references = found["spec"], found["metadata"].get("ownerReferences", [])
-    replicas = 0 if "deletionTimestamp" in found["metadata"] else spec.get("replicas", 1)
-    surge = _max_surge(spec, replicas)
+    spec, replicas = found["spec"], _replicas(found)
+    template = spec["template"].get("metadata", {})
+    steps = spec.get("updateStrategy", {}).get("rollingUpdate", {})
     failures = (
         condition.get("message", "it cannot make pods")
         for condition in found.get("status", {}).get("conditions") or []
         if (condition["type"], condition.get("reason")) == ("ReplicaFailure", "FailedCreate")
     )
-    return Owner(
-        Workload(
-            kind, namespace, name, (), replicas, surge, _no_twin(spec, surge), next(failures, "")
-        ),
-        from_manifest(spec["selector"]).text,
-        endless_marks(spec["template"].get("metadata", {}).get("annotations", {})),
-        next((one["name"] for one in references if _is_deployment(one)), None),
+    above = (
+        reference
+        for reference in found["metadata"].get("ownerReferences", [])
+        if (reference["apiVersion"], reference["kind"]) in _SURGING and kind == "ReplicaSet"
     )
+    workload = Workload(
+        kind,
+        namespace,
+        name,
+        replicas=replicas,
+        template_labels=template.get("labels", {}),
+        max_unavailable=max(1, int(share_of(steps.get("maxUnavailable", 1), replicas))),
+        min_ready=spec.get("minReadySeconds", 0),
+        reference=next(above, None),
+        no_twin="its template names its node" if spec["template"]["spec"].get("nodeName") else "",
+        failure=next(failures, ""),
+    )
+    marks = endless_marks(template.get("annotations", {}))
+    return Owner(workload, from_manifest(spec["selector"]), marks)
 
 
-def _is_deployment(reference: Json) -> bool:
-    return (reference["apiVersion"], reference["kind"]) == ("apps/v1", "Deployment")
+def get_above(kube: Kube, namespace: str, reference: Mapping[str, str]) -> Json:
+    """What the rules need of a ReplicaSet's Deployment or Rollout. Empty if there is none."""
+    plural = f"{reference['kind'].lower()}s"
+    url = path(f"/apis/{reference['apiVersion']}/namespaces", namespace, plural, reference["name"])
+    found = kube.get_if_installed(url)
+    if found is None:
+        return {}
+    spec = found.get("spec", {})
+    return {"replicas": _replicas(found)} | {key: spec.get(key) for key in ("selector", "strategy")}
 
 
-def _max_surge(spec: Json, replicas: int) -> int:
-    """Kubernetes rounds a percentage up."""
-    surge: int | str = spec.get("strategy", {}).get("rollingUpdate", {}).get("maxSurge", 0)
-    return surge if isinstance(surge, int) else math.ceil(int(surge.rstrip("%")) * replicas / 100)
+def under(replica_set: Owner, above: Json) -> Owner:
+    """The whole Deployment. A Rollout's versions have their own Services, so they count apart."""
+    workload, strategy = replica_set.workload, above.get("strategy") or {}
+    assert workload.reference is not None
+    kind, name = workload.reference["kind"], workload.reference["name"]
+    selector, replicas = replica_set.selector, workload.replicas
+    if kind == "Deployment" and not above:
+        return replace(replica_set, workload=replace(workload, reference=None))
+    if kind == "Deployment":
+        selector, replicas = from_manifest(above["selector"]), above["replicas"]
+    steps = strategy.get("rollingUpdate") or strategy.get("canary") or {}
+    surge = math.ceil(share_of(steps.get("maxSurge", _USUAL_STEP), replicas))
+    no_twin = workload.no_twin or ("" if surge else f"its {kind} has maxSurge: 0")
+    workload = replace(
+        workload,
+        kind=kind,
+        name=name,
+        replicas=replicas,
+        max_surge=surge,
+        max_unavailable=max(1, int(share_of(steps.get("maxUnavailable", _USUAL_STEP), replicas))),
+        no_twin="its Deployment has the strategy Recreate"
+        if strategy.get("type") == "Recreate"
+        else no_twin,
+    )
+    return replace(replica_set, workload=workload, selector=selector)
 
 
-def _no_twin(spec: Json, surge: int) -> str:
-    if spec.get("strategy", {}).get("type") == "Recreate":
-        return "its Deployment has the strategy Recreate"
-    if spec["template"]["spec"].get("nodeName"):
-        return "its template names its node"
-    return "" if surge else "its Deployment has maxSurge: 0"
+def share_of(amount: int | str, replicas: int) -> float:
+    """A number, or a percentage. The API server takes one of any length, and a Rollout anything."""
+    digits = str(amount).rstrip("%").lstrip("0")[:9]
+    number = int(digits) if digits.isdecimal() else 0
+    return number * replicas / 100 if str(amount).endswith("%") else number
+
+
+def _replicas(owner: Json) -> int:
+    wanted: int = owner.get("spec", {}).get("replicas", 1)
+    return 0 if "deletionTimestamp" in owner["metadata"] else wanted

@@ -1,5 +1,6 @@
-"""Services, and the endpoints of those with externalTrafficPolicy: Local."""
+"""Services and their endpoints."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -11,6 +12,10 @@ IP_ANNOTATIONS = {
     "service.beta.kubernetes.io/aws-load-balancer-nlb-target-type": "ip",
     "service.beta.kubernetes.io/aws-load-balancer-type": "nlb-ip",
 }
+_OF_METRICS = re.compile(r"metrics|servicemonitor|exporter|scrape")
+_FOR_METRICS = re.compile(r"-metrics(-service)?$")
+# The usual charts of fluent-bit, external-dns, node-exporter, cert-manager and fluentd.
+_EXPORTER_PORTS = {2020, 2021, 7979, 9100, 9402, 24231}
 
 
 @dataclass(frozen=True)
@@ -20,6 +25,7 @@ class Services:
     local: tuple[LocalService, ...]
     # By namespace and the first label of the selector, as a namespace can have thousands.
     by_label: Mapping[tuple[str, str, str], list[Service]]
+    without_selector: Mapping[str, list[Service]]  # By namespace.
 
     def selecting(self, pod: Pod) -> tuple[Service, ...]:
         near = (self.by_label.get((pod.namespace, *label), []) for label in pod.labels.items())
@@ -27,12 +33,15 @@ class Services:
 
 
 def list_services(kube: Kube) -> Services:
-    found = kube.collect("/api/v1/services", lambda one: (_service(one), _local_service(one)))
-    by_label = defaultdict(list)
+    found = kube.collect("/api/v1/services", lambda one: (parse_service(one), _local_service(one)))
+    by_label, without_selector = defaultdict(list), defaultdict(list)
     for service, _ in found:
-        if service is not None:
+        if service is not None and service.selector:
             by_label[service.namespace, *min(service.selector.items())].append(service)
-    return Services(tuple(local for _, local in found if local), dict(by_label))
+        elif service is not None and service.title != "default/kubernetes":
+            without_selector[service.namespace].append(service)
+    local = tuple(local for _, local in found if local)
+    return Services(local, dict(by_label), dict(without_selector))
 
 
 def local_services(kube: Kube) -> tuple[LocalService, ...]:
@@ -40,18 +49,35 @@ def local_services(kube: Kube) -> tuple[LocalService, ...]:
     return list_services(kube).local
 
 
-def _service(service: Json) -> Service | None:
+def parse_service(service: Json) -> Service | None:
     metadata, spec = service["metadata"], service["spec"]
-    if not spec.get("selector") or spec.get("type") == "ExternalName":
+    if spec.get("type") == "ExternalName":
         return None
     return Service(
         namespace=metadata["namespace"],
         name=metadata["name"],
-        selector=spec["selector"],
+        selector=spec.get("selector") or {},
         headless=spec.get("clusterIP") == "None",
-        forwards_from_outside=spec.get("externalTrafficPolicy") == "Cluster",
+        stays_on_node=spec.get("internalTrafficPolicy") == "Local"
+        and spec.get("externalTrafficPolicy") != "Cluster",
+        only_scraped=_is_only_scraped(metadata["name"], spec),
+        lists_unready=spec.get("publishNotReadyAddresses", False),
         wants_ip_targets=bool(IP_ANNOTATIONS.items() & metadata.get("annotations", {}).items()),
     )
+
+
+def _is_only_scraped(name: str, spec: Json) -> bool:
+    """Metrics that come by UDP are pushed, and so can be lost."""
+    ports = spec.get("ports", [])
+
+    def is_for_metrics(port: Json) -> bool:
+        is_named = _OF_METRICS.search(f"{port.get('name')} {port.get('targetPort')}")
+        is_all = len(ports) == 1 and _FOR_METRICS.search(name)
+        is_scraped = is_named or is_all or port.get("port") in _EXPORTER_PORTS
+        return bool(is_scraped) and port.get("protocol", "TCP") == "TCP"
+
+    is_internal = spec.get("type", "ClusterIP") == "ClusterIP"
+    return is_internal and bool(ports) and all(map(is_for_metrics, ports))
 
 
 def _local_service(service: Json) -> LocalService | None:
@@ -81,3 +107,29 @@ def with_endpoints(kube: Kube, service: LocalService) -> LocalService:
         if endpoint.get("conditions", {}).get("ready") is not False
     }
     return replace(service, ready=tuple(ready))
+
+
+def endpoints_in(kube: Kube, namespace: str) -> Mapping[str, tuple[Endpoint, ...]]:
+    """The ready ones, by their Service's name."""
+    url = path("/apis/discovery.k8s.io/v1/namespaces", namespace, "endpointslices")
+    found = defaultdict[str, list[Endpoint]](list)
+    for name, endpoints in kube.collect(url, _ready_in):
+        found[name] += endpoints
+    return {name: tuple(endpoints) for name, endpoints in found.items()}
+
+
+def _ready_in(part: Json) -> tuple[str, list[Endpoint]]:
+    return part["metadata"].get("labels", {}).get("kubernetes.io/service-name", ""), [
+        Endpoint(
+            endpoint.get("targetRef", {}).get("uid", ""), endpoint.get("nodeName", ""), address
+        )
+        for endpoint in part.get("endpoints") or []
+        for address in endpoint["addresses"][:1]
+        if _serves(endpoint.get("conditions", {}))
+    ]
+
+
+def _serves(conditions: Json) -> bool:
+    """With publishNotReadyAddresses, `ready` is always true, and the other two tell the truth."""
+    is_ready = False not in (conditions.get("ready"), conditions.get("serving"))
+    return is_ready and not conditions.get("terminating")

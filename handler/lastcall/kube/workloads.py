@@ -4,7 +4,9 @@ from dataclasses import dataclass, field
 
 from lastcall.drain.observed import Pod
 from lastcall.kube.client import Json, Kube
-from lastcall.kube.pods import PODS, parse_pod, program_of
+from lastcall.kube.containers import program_of
+from lastcall.kube.pod_manifests import parse_pod
+from lastcall.kube.pods import PODS
 
 
 @dataclass(frozen=True)

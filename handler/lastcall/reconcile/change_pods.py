@@ -1,34 +1,62 @@
-"""Carries out the replace stage's changes to pods, and records what came of each."""
+"""Carries out the steps of pods' handovers, checks each reply, and records what came of it."""
 
-from lastcall.drain import detachment, replacements, residents
+from collections.abc import Callable
+from dataclasses import replace
+
+from lastcall.drain import detachment, replacements, residents, unlistings
 from lastcall.drain.observed import Pod
 from lastcall.drain.plan import Change, Notice, Step
 from lastcall.drain.record import MAX_TEXT, Drain
-from lastcall.errors import ApiError, ConflictError, UnreachableError
+from lastcall.drain.unlistings import Means
+from lastcall.errors import ApiError, ConflictError, DeniedError, UnreachableError
 from lastcall.kube import pods
 from lastcall.reconcile.invocation import Invocation
+from lastcall.reconcile.ip_groups import change_targets
 
-_REFUSALS = ("(HTTP 400)", "(HTTP 403)", "(HTTP 422)")
-_DONE = {
-    Step.DETACH: "Detached {}, so that it gets a successor",
-    Step.UNLIST: "Took {} out of its Services",
-    Step.REATTACH: "Gave {} back to its ReplicaSet, as it is to stay",
-}
+_REFUSALS = (400, 403, 422)
+_OLD_RBAC = "the cluster denies lastcall that. Run `lastcall rbac | kubectl apply -f -`"
+_UNDONE = "a webhook undoes the change"
 
 
 def make_change(run: Invocation, drain: Drain, change: Change) -> None:
-    pod = change.pod
-    if change.step is Step.UNLIST and not _may_be_evicted(run, drain, pod):
-        return
-    if change.step is not Step.RECOUNT and not _patch(run, drain, change):
-        return
-    if change.witness is not None:
-        run.writing.check()
-        pods.annotate(run.kube, change.witness, detachment.RECOUNT, pod.uid)
-        replacements.record_recount(drain, pod, run.clock.now())
+    try:
+        _STEPS[change.step](run, drain, change)
+    except ApiError as error:
+        if not (isinstance(error, ConflictError) or error.code == "NotFound"):
+            raise  # Otherwise the pod has changed, and the next pass looks afresh.
 
 
-def record_refusal(run: Invocation, drain: Drain, pod: Pod, error: ApiError) -> None:
+def stop(run: Invocation, drain: Drain, pod: Pod, *, deletes: bool) -> None:
+    try:
+        if deletes:
+            pods.delete(run.kube, pod)
+        elif not _evict(run, pod):
+            return
+    except ApiError as error:
+        _record_refusal(run, drain, pod, error)
+    else:
+        residents.signalled(drain, pod, "Deleted" if deletes else "Evicted", run.clock.now())
+
+
+def _evict(run: Invocation, pod: Pod) -> bool:
+    """Leaves a pod whose kubelet has just put it back into its Services.
+
+    An eviction that fails its precondition still uses up its budget, so the pod is read first.
+    """
+    if not pod.set_unready:
+        pods.evict(run.kube, pod)
+        return True
+    fresh = pods.get(run.kube, pod)
+    if fresh is None or (fresh.ready and not fresh.set_unready):
+        return False
+    try:
+        pods.evict(run.kube, fresh, if_unchanged=True)
+    except ConflictError:
+        return False
+    return True
+
+
+def _record_refusal(run: Invocation, drain: Drain, pod: Pod, error: ApiError) -> None:
     """For an eviction or a deletion that failed."""
     if error is run.kube.outage:
         raise error  # Nobody has refused anything.
@@ -41,30 +69,90 @@ def record_refusal(run: Invocation, drain: Drain, pod: Pod, error: ApiError) -> 
     residents.refused(drain, pod, cause, run.clock.now(), answered=answered)
 
 
-def _may_be_evicted(run: Invocation, drain: Drain, pod: Pod) -> bool:
+def _ask(run: Invocation, drain: Drain, change: Change) -> bool:
     try:
-        pods.evict(run.kube, pod, dry_run=True)
+        pods.evict(run.kube, change.pod, dry_run=True)
     except ApiError as error:
-        record_refusal(run, drain, pod, error)
+        _record_refusal(run, drain, change.pod, error)
         return False
-    residents.allowed_to_stop(drain, pod, run.clock.now())
+    residents.allowed_to_stop(drain, change.pod, run.clock.now())
     return True
 
 
-def _patch(run: Invocation, drain: Drain, change: Change) -> bool:
-    pod, now = change.pod, run.clock.now
+def _detach(run: Invocation, drain: Drain, change: Change) -> None:
+    pod, to, now = change.pod, change.to, run.clock.now
+    assert to is not None
     try:
-        pods.patch(run.kube, pod, detachment.patch_for(pod, change.to))
+        stored = pods.patch(run.kube, pod, detachment.patch_for(pod, to, change.controller))
     except ApiError as error:
-        if isinstance(error, ConflictError) or error.code == "NotFound":
-            return False  # The next pass looks afresh.
-        is_refusal = error.cause.endswith(_REFUSALS)
-        if not is_refusal or change.step is Step.REATTACH:
+        if error.status not in _REFUSALS:
             raise
-        cause = f"the cluster refuses to change {pod.title}: {error.cause}"
-        replacements.give_up(drain, change.workload, cause, now(), refused=True)
-        return False
-    if change.step is Step.DETACH:
-        replacements.record_detached(drain, change.workload, now())
-    drain.note(now(), _DONE[change.step].format(pod.title))
-    return True
+        if to.labels:  # A policy may only mind those.
+            return _detach(run, drain, replace(change, to=replace(to, labels={})))
+        cause = error.cause
+    else:
+        if stored.detached:
+            replacements.record_progress(drain, pod, now())
+            return drain.note(now(), f"Detached {pod.title}, so that it gets a successor")
+        as_meant = replace(pod, detached=to, resource_version=stored.resource_version)
+        pods.patch(run.kube, pod, detachment.patch_for(as_meant, None))
+        cause = _UNDONE
+    cause = f"the cluster refuses to change {pod.title}: {cause}"
+    return replacements.give_up(drain, replacements.key_of(pod), cause, now())
+
+
+def _reattach(run: Invocation, drain: Drain, change: Change) -> None:
+    pod = change.pod
+    if pods.patch(run.kube, pod, detachment.patch_for(pod, None)).detached:
+        raise ApiError(f"giving {pod.title} back to its ReplicaSet", _UNDONE)
+    drain.note(run.clock.now(), f"Gave {pod.title} back to its ReplicaSet")
+
+
+def _unlist(run: Invocation, drain: Drain, change: Change) -> None:
+    if change.asks and not _ask(run, drain, change):
+        return None
+    pod, now, means = change.pod, run.clock.now, Means.READINESS
+    unlisting = unlistings.begin(drain, pod, change.lag, now(), change.relies_on)
+    try:
+        if change.sets_unready:
+            pod = pods.set_readiness(run.kube, pod, ready=False)
+            if not pod.set_unready:
+                return unlistings.record_refusal(drain, pod, means, _UNDONE, now())
+            unlistings.record_out(unlisting, now())
+        means = Means.LABEL
+        if change.to is not None:
+            pod = pods.patch(run.kube, pod, detachment.patch_for(pod, change.to))
+            if not all(pod.has_left([key]) for key in change.to.labels if key != detachment.HASH):
+                unlistings.record_refusal(drain, pod, means, _UNDONE, now())
+        means = Means.DEREGISTRATION
+        for group in change.leaves:
+            change_targets(run, group.id, unlisting.taken_out[group.id], register=False)
+    except ApiError as error:
+        if not (isinstance(error, DeniedError) or error.status in _REFUSALS):
+            raise
+        is_rbac = error.code == "Forbidden" and " cannot patch resource " in error.cause
+        cause = _OLD_RBAC if is_rbac else error.cause
+        unlistings.record_refusal(drain, pod, means, cause, now())
+    return None
+
+
+def _relist(run: Invocation, drain: Drain, change: Change) -> None:
+    pod = change.pod
+    if change.to is not None:
+        pod = pods.patch(run.kube, pod, detachment.patch_for(pod, change.to))
+    if pod.set_unready:
+        pods.set_readiness(run.kube, pod, ready=True)
+    unlisting = drain.unlisted.get(pod.uid)
+    if unlisting and not unlistings.why_refused(drain, pod, Means.DEREGISTRATION):
+        for group, targets in unlisting.taken_out.items():
+            change_targets(run, group, targets, register=True)
+    unlistings.end(drain, pod, run.clock.now())
+
+
+_STEPS: dict[Step, Callable[[Invocation, Drain, Change], object]] = {
+    Step.DETACH: _detach,
+    Step.ASK: _ask,
+    Step.UNLIST: _unlist,
+    Step.RELIST: _relist,
+    Step.REATTACH: _reattach,
+}

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence, Set
 from functools import partial
 
-from lastcall.drain import detachment, disruptions, failures, marks, residents
+from lastcall.drain import detachment, disruptions, failures, marks
 from lastcall.drain.allowances import Allowances
 from lastcall.drain.marks import Mark, Patch
 from lastcall.drain.observed import Node, Pod
@@ -17,7 +17,7 @@ from lastcall.drain.verdicts import STOP_AT
 from lastcall.errors import ApiError, ConflictError, UnreachableError
 from lastcall.kube import events, nodes, pods
 from lastcall.reconcile import lifecycle
-from lastcall.reconcile.change_pods import make_change, record_refusal
+from lastcall.reconcile.change_pods import make_change, stop
 from lastcall.reconcile.deregister import deregister
 from lastcall.reconcile.invocation import Invocation
 from lastcall.reconcile.ledger import Ledger
@@ -146,11 +146,9 @@ class Executor:
         """Saves what a repeated pass could not work out again, or else drops the writes."""
         stopped = plan.evict + plan.delete
         chosen = {pod.uid for pod in stopped} & {*drain.to_force, *drain.moving.values()}
-        detaches = any(change.step is Step.DETACH for change in plan.changes)
+        lasting = [one for one in plan.changes if one.step is Step.DETACH or one.leaves]
         if not (
-            chosen
-            or detaches
-            or any(disruptions.must_be_saved_first(drain, pod) for pod in stopped)
+            chosen or lasting or any(disruptions.must_be_saved_first(drain, pod) for pod in stopped)
         ):
             return
         try:
@@ -162,7 +160,7 @@ class Executor:
             if not drain.spot:  # Which is taken away, whatever the journal says.
                 plan.evict = [pod for pod in plan.evict if pod.uid not in chosen]
                 plan.delete = [pod for pod in plan.delete if pod.uid not in chosen]
-                plan.changes = [one for one in plan.changes if one.step is not Step.DETACH]
+                plan.changes = [one for one in plan.changes if one not in lasting]
 
 
 def patch_node(run: Invocation, node: Node, make_patch: Callable[[Node], Patch | None]) -> Node:
@@ -188,7 +186,7 @@ def pod_writes(run: Invocation, drain: Drain, plan: Plan) -> list[Callable[[], o
     def evict_in_turn(siblings: list[Pod]) -> None:
         for pod in siblings:
             run.writing.check()
-            _stop(run, drain, pod, "Evicted")
+            stop(run, drain, pod, deletes=False)
 
     # Pods of one owner share a budget. Evicted at once, they conflict over it in the API server,
     # which then sleeps for half a second a time.
@@ -199,7 +197,7 @@ def pod_writes(run: Invocation, drain: Drain, plan: Plan) -> list[Callable[[], o
         by_owner[pod.owner_uid or pod.uid].append(pod)
     untried = [group for group in by_owner.values() if group[0].uid not in drain.refusals]
     return [
-        *(partial(_stop, run, drain, pod, "Deleted") for pod in plan.delete),
+        *(partial(stop, run, drain, pod, deletes=True) for pod in plan.delete),
         *(partial(make_change, run, drain, change) for change in plan.changes),
         *(partial(evict_in_turn, group) for group in untried),
         *(partial(pods.annotate, run.kube, pod, STOP_AT, None) for pod in plan.unannounce),
@@ -213,15 +211,6 @@ def write_side_by_side(
 ) -> None:
     for _, error in run.writing.each(lambda write: write(), writes, _WRITES_AT_ONCE):
         run.report("Write to a pod failed", error, drain)
-
-
-def _stop(run: Invocation, drain: Drain, pod: Pod, how: str) -> None:
-    try:
-        (pods.delete if how == "Deleted" else pods.evict)(run.kube, pod)
-    except ApiError as error:
-        record_refusal(run, drain, pod, error)
-    else:
-        residents.signalled(drain, pod, how, run.clock.now())
 
 
 def _give_notice(run: Invocation, notice: Notice) -> None:

@@ -6,9 +6,10 @@ from lastcall.drain.modes import Mode, mode_of
 from lastcall.drain.observed import Group, Node
 from lastcall.drain.record import CauseKind
 from lastcall.drain.reminders import Recorded
-from lastcall.drain.stages.reopen import plan_reopening
+from lastcall.drain.stages.reopen import plan_reattaching, plan_reopening
 from lastcall.errors import LastcallError
-from lastcall.kube import nodes
+from lastcall.kube import nodes, pods
+from lastcall.reconcile import intake
 from lastcall.reconcile.early_intake import add_cause
 from lastcall.reconcile.execute import Executor
 from lastcall.reconcile.invocation import Invocation
@@ -31,7 +32,7 @@ def sweep_nodes(run: Invocation, ledger: Ledger) -> bool:
         run.log.info("Nodes not listed, so the next tick tries again", reason=str(error))
         return False
     ours = {node.instance_id: node for node in listed if node.instance_id in in_service}
-    before = _followed(ledger)
+    before, were_open = _followed(ledger), set(ledger.drains)
 
     def act(key: str) -> None:
         node, group = ours.get(key), in_service[key]
@@ -44,14 +45,26 @@ def sweep_nodes(run: Invocation, ledger: Ledger) -> bool:
         elif recorded is not None and recorded.by_autoscaler:
             ledger.reminders.drop(recorded)  # It changed its mind, so a hook is another departure.
         elif node is not None and _is_stray(ledger, key, node) and not _observes(run, group):
-            Executor(run, ledger).reopen(plan_reopening(key, node))
-            run.log.info("Node reopened", instance=key, node=node.name)
+            _reopen(run, ledger, key, group, node)
 
     marked = {key for key, node in ours.items() if node.taints or node.annotations}
     todo = in_service.keys() & (marked | {one.key for one in ledger.reminders.of(Recorded)})
     for key, failure in run.writing.at_most(_ACT_FOR).each(act, sorted(todo)):
         run.report("Node not taken in or reopened", failure, instance=key)
-    return bool(_followed(ledger) - before)
+    return bool(_followed(ledger) - before or ledger.drains.keys() - were_open)
+
+
+def _reopen(run: Invocation, ledger: Ledger, key: str, group: Group, node: Node) -> None:
+    """A detached pod needs the reopen stage, so its node gets a drain that is called off."""
+    here = pods.pods_on(run.kube, node.name)
+    if not any(pod.is_live and pod.detached for pod in here):
+        plan = plan_reopening(key, node)
+        plan.unannounce = plan_reattaching(here).unannounce
+        Executor(run, ledger).reopen(plan)
+        run.log.info("Node reopened", instance=key, node=node.name)
+    elif drain := intake.begin(run, ledger, key, group):
+        causes.call_off(drain, "no drain accounts for its marks", run.clock.now())
+        intake.save(ledger, drain)
 
 
 def _list(run: Invocation, instances: int) -> list[Node]:

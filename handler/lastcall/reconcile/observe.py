@@ -33,6 +33,7 @@ T = TypeVar("T")
 CACHE_FOR = 20.0  # For what is costly to read, and changes slowly.
 _DESCRIBE_FOR = 2.0
 _FRESH_IF_SLOW_FOR = 90.0
+_DRAINING_TARGETS_MAY_AGE = 5.0
 _READS_AT_ONCE = 4  # For each drain.
 
 Unread = dict[Source, str]
@@ -46,6 +47,8 @@ class Observer:
         self._drains = drains
         self._emptying = [drain for drain in drains if drain.is_emptying]
         self._queued = _queued(self._emptying, run.settings.max_parallel, run.clock.now())
+        # As the pass found them. What it does itself is shared out by `Allowances`.
+        self._going = frozenset(uid for one in drains for uid in (*one.unlisted, *one.stopping))
         self._nodes: dict[str, Node | None] = {}  # As our own patches left them.
         self._written_at = dict(run.runtime.pods_written_at)
         self._node_search = NodeSearch(run)
@@ -146,14 +149,16 @@ class Observer:
             recent=lambda key, load: self._shared(key, drain, load, CACHE_FOR),
             fresh=self._fresh,
             read_group=partial(read_ip_group, run),
+            here=seen.pods,
         )
         marked, found = dict[str, Pod](), dict[str, Surroundings]()
 
         def read(pod: Pod) -> None:
-            pod = marked[pod.uid] = reader.with_template_marks(pod)
+            pod = marked[pod.uid] = reader.with_owners_wishes(pod)
             (judged,) = judge_all(drain, [pod], run.settings, run.clock.now())
             unlisting = drain.unlisted.get(pod.uid)
-            found[pod.uid] = reader.read(judged, has_left=bool(unlisting and unlisting.left_at))
+            may_age = _DRAINING_TARGETS_MAY_AGE if unlisting and unlisting.left_at else 0.0
+            found[pod.uid] = reader.read(judged, targets_may_age=may_age)
 
         # A pod with no Service and no named owner needs no call, and so no time.
         for pod in [pod for pod in live if not reader.needs_calls(pod)]:
@@ -194,6 +199,7 @@ class Observer:
             services=local,
             leaving=leaving if node is None or node.name in leaving else leaving | {node.name},
             moving=self._moving,
+            going=self._going - drain.unlisted.keys(),
             still_open=self._still_open - {node.name if node else ""},
             queued=drain.instance_id in self._queued,
             teardown=marker,

@@ -7,7 +7,7 @@ from functools import partial
 from lastcall.aws import eventbridge, sns
 from lastcall.aws.session import chunks
 from lastcall.drain.record import Drain, Outcome
-from lastcall.drain.stages.release import UNEVENTFUL
+from lastcall.drain.stages.release import UNEVENTFUL, is_accepted
 from lastcall.drain.summary import describe_blocker, summarise
 from lastcall.drain.waits import what_blocks
 from lastcall.durations import format_duration
@@ -90,7 +90,8 @@ def _is_harmless(drain: Drain) -> bool:
     is_as_planned = drain.outcome in _HARMLESS or (
         drain.spot and drain.outcome is Outcome.TIMED_OUT
     )
-    return is_as_planned and not (drain.disruptions or drain.foreseen)
+    is_foreseen = not all(disruption.accepted for disruption in drain.foreseen)
+    return (is_as_planned or is_accepted(drain)) and not (drain.alarms or is_foreseen)
 
 
 def _inert(text: str) -> str:

@@ -1,24 +1,26 @@
 """Reads what is around a pod: its Services, target groups, replicas, budgets and policies."""
 
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol, TypeVar
 
-from lastcall.drain import twins
-from lastcall.drain.detachment import DETACHED
-from lastcall.drain.observed import IpGroup, Pod, Service, Surroundings, Workload
-from lastcall.drain.residents import Judged
-from lastcall.drain.verdicts import Action, endless_marks
-from lastcall.errors import DeniedError
-from lastcall.kube import budgets, network_policies, owners, pods, volumes
+from lastcall.drain import callers, twins
+from lastcall.drain.detachment import CHANGED
+from lastcall.drain.observed import Endpoint, IpGroup, Pod, Service, Surroundings, Workload
+from lastcall.drain.replacements import key_of
+from lastcall.drain.verdicts import Action, Judged, endless_marks
+from lastcall.errors import ApiError, DeniedError
+from lastcall.kube import budgets, jobs, owners, pods, policies, services, volumes
 from lastcall.kube.client import Kube
-from lastcall.kube.services import Services
 from lastcall.kube.target_group_bindings import Binding, ip_bindings
-from lastcall.label_selectors import Selector
+from lastcall.label_selectors import Selector, from_manifest, or_value
 from lastcall.settings import Settings
 
 T = TypeVar("T")
+
+# Rights, as a warning names them.
+POLICIES, JOBS = "list network policies", "get jobs"
 
 
 class Cache(Protocol):
@@ -35,121 +37,178 @@ class _Forbidden:
 
 @dataclass(frozen=True)
 class SurroundingsReader:
-    """Raises on any failure but a denial, which an earlier release's RBAC gives."""
+    """Raises on any failure but a denial, which an earlier release's RBAC gives.
+
+    Pods of one workload get the same objects, so that each is built and counted once.
+    """
 
     kube: Kube
     settings: Settings
-    services: Services | None  # None: they could not be listed.
+    services: services.Services | None  # None: they could not be listed.
     recent: Cache  # For what changes slowly.
     fresh: NamespaceCache  # For what a write depends on.
-    read_group: Callable[[Binding, bool], IpGroup]  # With its targets, or without.
+    read_group: Callable[[Binding, float | None], IpGroup]  # With targets of this age at most.
+    here: Sequence[Pod] = ()  # The pods of the node, which may have been listed at another time.
+    _workloads: dict[Hashable, Workload] = field(default_factory=dict)
+    _listings: dict[str, Service] = field(default_factory=dict)
 
     def services_of(self, pod: Pod) -> tuple[Service, ...]:
         return self.services.selecting(pod) if self.services else ()
 
     def needs_calls(self, pod: Pod) -> bool:
-        return bool(self.services_of(pod) or (pod.owner_name and pod.owner_kind in owners.KINDS))
+        has_owner = pod.owner_name and pod.owner_kind in (*owners.KINDS, "Job")
+        return bool(self.services_of(pod) or has_owner or self._without_selector(pod))
 
-    def with_template_marks(self, pod: Pod) -> Pod:
-        owner = self._owner(pod, set()) if endless_marks(pod.annotations) else None
-        return replace(pod, template_marks=owner.template_marks) if owner else pod
-
-    def read(self, judged: Judged, *, has_left: bool = False) -> Surroundings:
-        """`has_left` says that no target group lists the pod any more."""
-        pod, denied = judged.pod, set[str]()
-        around = Surroundings(self.services_of(pod))
-        if endless_marks(pod.annotations):
-            self._owner(pod, denied)
-        is_moved = judged.is_workload and judged.verdict.action is Action.EVICT
-        if pod.detached or (is_moved and pod.ready):
-            around = self._with_replicas(pod, around, denied)
-        has_twin = bool(pod.detached) or not twins.reason_against_twin(pod, around, self.settings)
-        if has_twin:
-            around = self._with_obstacles(pod, around, denied)
-        groups = self._ip_groups(around.services, denied, with_targets=has_twin and not has_left)
-        return replace(around, ip_groups=groups, denied=frozenset(denied))
-
-    def _with_replicas(self, pod: Pod, around: Surroundings, denied: set[str]) -> Surroundings:
-        kube, namespace = self.kube, pod.namespace
-        fresh: Cache = partial(self.fresh, namespace)
-        owner = self._owner(pod, denied)
-        if owner and owner.deployment:
-            load = partial(owners.get_owner, kube, "Deployment", namespace, owner.deployment)
-            key = "Deployment", owner.deployment
-            owner = self._try(fresh, key, load, "get deployments", denied)
-        if owner is None:
-            return self._with_endpoints(pod, around)
-        # First, so that a pod which is detached in between is not missed by both lists.
-        selected = self._pods(namespace, owner.selector)
-        detached = self._pods(namespace, DETACHED)
-        workload = owner.workload
-        members = {one.uid: one for one in selected} | {
-            one.uid: one
-            for one in detached
-            if one.detached
-            and (workload.kind, workload.name) == ("Deployment", one.detached.deployment)
-        }
-        load_budgets = partial(budgets.list_budgets, kube, namespace)
-        right = "list poddisruptionbudgets"
-        found = self._try(fresh, "budgets", load_budgets, right, denied) or []
+    def with_owners_wishes(self, pod: Pod) -> Pod:
+        """The pod with what its verdict needs to know of its owner."""
+        owner = self._owner(pod, self.recent, set()) if endless_marks(pod.annotations) else None
+        job = self._job(pod, set())
         return replace(
-            around,
-            workload=replace(workload, pods=tuple((members | {pod.uid: pod}).values())),
-            detached=detached,
-            budgets=tuple(budget for budget in found if budget.covers(pod)),
+            pod,
+            template_marks=owner.template_marks if owner else frozenset(),
+            has_retries=job is not None and job.has_retries,
         )
 
-    def _with_endpoints(self, pod: Pod, around: Surroundings) -> Surroundings:
-        """Where the owner says nothing, the pods of the same Service are the replicas."""
-        service = next((one for one in around.services if not one.headless), None)
-        if service is None or pod.detached:
+    def read(self, judged: Judged, *, targets_may_age: float = 0.0) -> Surroundings:
+        pod, denied = judged.pod, set[str]()
+        if endless_marks(pod.annotations):
+            self._owner(pod, self.recent, denied)
+        self._job(pod, denied)
+        is_moved = bool(pod.detached) or (judged.verdict.action is Action.EVICT and pod.ready)
+        found = self._with_endpoints(pod) if is_moved or judged.blocks else self.services_of(pod)
+        groups = self._ip_groups(found, denied, targets_may_age if is_moved else None)
+        around = Surroundings(found, ip_groups=groups, policy_words=None)
+        if is_moved and not pod.is_daemon:
+            around = self._with_replicas(pod, around, denied)
+        if pod.detached or not twins.reason_against_twin(pod, around, self.settings):
+            around = self._with_obstacles(pod, around, denied)
+        return replace(around, denied=frozenset(denied))
+
+    def _without_selector(self, pod: Pod) -> list[Service]:
+        return self.services.without_selector.get(pod.namespace, []) if self.services else []
+
+    def _with_endpoints(self, pod: Pod) -> tuple[Service, ...]:
+        """Only its endpoints tell which pods a Service without a selector has."""
+        selecting, others = self.services_of(pod), self._without_selector(pod)
+        if not (others or selecting):
+            return ()
+        load = partial(services.endpoints_in, self.kube, pod.namespace)
+        ready = self.fresh(pod.namespace, "endpoints", load)
+
+        def listing(service: Service) -> Service:
+            if service.title not in self._listings:
+                found = tuple(map(self._with_pod, ready.get(service.name, ())))
+                self._listings[service.title] = replace(service, ready=found)
+            return self._listings[service.title]
+
+        return *map(listing, selecting), *(one for one in map(listing, others) if one.lists(pod))
+
+    def _with_pod(self, endpoint: Endpoint) -> Endpoint:
+        """One that is kept by hand may give nothing but an address."""
+        for pod in () if endpoint.pod_uid else self.here:
+            if pod.is_live and endpoint.address in pod.addresses:
+                return Endpoint(pod.uid, pod.node, endpoint.address)
+        return endpoint
+
+    def _with_replicas(self, pod: Pod, around: Surroundings, denied: set[str]) -> Surroundings:
+        fresh: Cache = partial(self.fresh, pod.namespace)
+        workload = self._owners_replicas(pod, fresh, denied) or self._services_replicas(pod, around)
+        if workload is None:
             return around
-        selector = ",".join(f"{key}={value}" for key, value in sorted(service.selector.items()))
-        members = self._pods(pod.namespace, selector)
-        workload = Workload("Service", pod.namespace, service.name, members, len(members))
-        return replace(around, workload=workload)
+        load, right = (
+            partial(budgets.list_budgets, self.kube, pod.namespace),
+            "poddisruptionbudgets",
+        )
+        found = self._try(fresh, "budgets", load, f"list {right}", denied)
+        if found is None:
+            workload = replace(workload, reference=None)  # A twin could get round one.
+        covering = tuple(budget for budget in found or () if budget.covers(pod))
+        return replace(around, workload=workload, budgets=covering)
+
+    def _owners_replicas(self, pod: Pod, fresh: Cache, denied: set[str]) -> Workload | None:
+        owner = self._owner(pod, fresh, denied)
+        if owner is None:
+            return None
+        if reference := owner.workload.reference:
+            load = partial(owners.get_above, self.kube, pod.namespace, reference)
+            right = f"get {reference['kind'].lower()}s"
+            above = self._try(fresh, ("above", reference["uid"]), load, right, denied)
+            alone = replace(owner, workload=replace(owner.workload, reference=None))
+            owner = alone if above is None else owners.under(owner, above)
+        if pod.owner_uid not in self._workloads:
+            key = key_of(pod)
+            members = tuple(
+                other
+                for other in self._pods(pod.namespace, owner.selector)
+                if other.owner_uid == pod.owner_uid or key_of(other) == key
+            )
+            self._workloads[pod.owner_uid] = replace(owner.workload, pods=members)
+        return self._workloads[pod.owner_uid]
+
+    def _services_replicas(self, pod: Pod, around: Surroundings) -> Workload | None:
+        """Where the owner says nothing, the pods of its widest Service are the replicas."""
+        called = [service for service in callers.services(pod, around) if service.selector]
+        if not called or pod.detached:
+            return None
+        service = max(called, key=lambda one: (len(one.ready), one.name))
+        if service.title not in self._workloads:
+            members = self._pods(pod.namespace, from_manifest({"matchLabels": service.selector}))
+            self._workloads[service.title] = Workload(
+                "Service",
+                pod.namespace,
+                service.name,
+                pods=members,
+                replicas=sum(member.is_live for member in members),
+            )
+        return self._workloads[service.title]
 
     def _with_obstacles(self, pod: Pod, around: Surroundings, denied: set[str]) -> Surroundings:
-        policies: list[Selector] = []
-        for right, list_selectors in (
-            ("list networkpolicies", network_policies.network_policy_selectors),
-            ("list securitygrouppolicies", network_policies.security_group_selectors),
-        ):
-            found = self._try(self.recent, right, partial(list_selectors, self.kube), right, denied)
-            policies += (
-                one.selector for one in found or () if one.namespace in (None, pod.namespace)
-            )
         load = partial(volumes.sole_claim, self.kube, pod)
         claim = self.recent(("sole claim", pod.namespace, pod.claims), load) if pod.claims else ""
-        return replace(around, policies=tuple(policies), sole_claim=claim)
+        try:
+            read = partial(policies.read_policies, self.kube)
+            found = self._try(self.recent, "policies", read, POLICIES, denied)
+        except ApiError:
+            found = None  # Then no label is changed, and the rest goes on.
+        words = found.about(pod.namespace) if found else None
+        return replace(around, policy_words=words, sole_claim=claim)
 
     def _ip_groups(
-        self, services: tuple[Service, ...], denied: set[str], *, with_targets: bool
+        self, found: tuple[Service, ...], denied: set[str], targets_may_age: float | None
     ) -> tuple[IpGroup, ...]:
-        if not services:
+        if not found:
             return ()
         right = "list targetgroupbindings"
         bindings = self._try(self.recent, right, partial(ip_bindings, self.kube), right, denied)
         groups: list[IpGroup] = []
-        for service in services:
+        for service in found:
             bound = [binding for binding in bindings or () if binding.service == service.title]
-            groups += (self.read_group(binding, with_targets) for binding in bound)
+            groups += (self.read_group(binding, targets_may_age) for binding in bound)
             if service.wants_ip_targets and not bound:
                 groups.append(IpGroup(service.title, service.title))
         return tuple(groups)
 
-    def _owner(self, pod: Pod, denied: set[str]) -> owners.Owner | None:
+    def _owner(self, pod: Pod, cache: Cache, denied: set[str]) -> owners.Owner | None:
         kind, name = pod.owner_kind or "", pod.owner_name
         if kind not in owners.KINDS or not name:
             return None
         load = partial(owners.get_owner, self.kube, kind, pod.namespace, name)
-        return self._try(
-            self.recent, ("owner", pod.owner_uid), load, f"get {kind.lower()}s", denied
-        )
+        return self._try(cache, ("owner", pod.owner_uid), load, f"get {kind.lower()}s", denied)
 
-    def _pods(self, namespace: str, selector: str) -> tuple[Pod, ...]:
-        load = partial(pods.pods_in, self.kube, namespace, selector)
-        return self.fresh(namespace, ("pods", selector), load)
+    def _job(self, pod: Pod, denied: set[str]) -> jobs.Job | None:
+        if pod.owner_kind != "Job" or not pod.owner_name:
+            return None
+        load = partial(jobs.get_job, self.kube, pod.namespace, pod.owner_name)
+        return self._try(self.recent, ("job", pod.owner_uid), load, JOBS, denied)
+
+    def _pods(self, namespace: str, selector: Selector) -> tuple[Pod, ...]:
+        """Those that it selects, or did until we changed a label."""
+        text = or_value(selector, CHANGED).text
+        listed = self.fresh(
+            namespace, ("pods", text), partial(pods.pods_in, self.kube, namespace, text)
+        )
+        near = {pod.uid: pod for pod in (*listed, *self.here) if pod.namespace == namespace}
+        return tuple(pod for pod in near.values() if selector.matches(pod.labels))
 
     def _try(
         self, cache: Cache, key: Hashable, load: Callable[[], T], right: str, denied: set[str]

@@ -58,7 +58,7 @@ class Telemetry:
             forced=drain.forced,
             disruptions=[disruption.text for disruption in drain.disruptions],
         )
-        self.count("DrainsWithDisruptions", bool(drain.disruptions))
+        self.count("DrainsWithDisruptions", drain.alarms)
         metrics = self._metrics()
         metrics.add_dimension("outcome", outcome)
         metrics.add_metric("Drains", MetricUnit.Count, 1)

@@ -3,7 +3,6 @@
 Nothing here writes to Kubernetes or to a balancer.
 """
 
-from contextlib import suppress
 from dataclasses import replace
 
 from lastcall.drain import deadline, foresight
@@ -75,18 +74,16 @@ def _foresee(
 ) -> None:
     if not drains:
         return
-    budgets = []
     for _ in range(_ROUNDS):
         if not all(drain.scan.done for drain in drains):
             balancers.read()
     balancers.learn_all_delays(patience=1)
-    with suppress(LastcallError):  # They only add to the list of what would block.
-        budgets = run.memo.get("budgets", lambda: list_budgets(run.kube))
 
     def foresee(drain: Drain) -> None:
         now, certain = run.clock.now(), drain.model_copy(update={"causes": {}}, deep=True)
         if drain.open_ended:
             deadline.begin_hold(certain, run.settings.max_hold, now)
+        budgets = run.memo.get("budgets", lambda: list_budgets(run.kube))
         found = forecast(certain, seen[drain.instance_id], budgets, run.settings, now)
         foresight.record_forecast(drain, found, now)
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from lastcall.drain.deadline import Hold
-from lastcall.drain.residents import STUCK_AFTER, Judged
+from lastcall.drain.residents import STUCK_AFTER
 from lastcall.drain.teardown import Marker
-from lastcall.drain.verdicts import Action, Wave
+from lastcall.drain.verdicts import Action, Judged, Wave
 from lastcall.drain.waves import PodOrder
 from lastcall.kube.admission_policies import session_policy
 from lastcall.settings import Settings

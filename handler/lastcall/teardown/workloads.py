@@ -6,11 +6,11 @@ from dataclasses import replace
 from lastcall.drain import shinyproxy
 from lastcall.drain.deadline import Hold
 from lastcall.drain.observed import LocalService, Pod
-from lastcall.drain.residents import STUCK_AFTER, Judged, judge_pod, limit_work
+from lastcall.drain.residents import STUCK_AFTER, judge_pod, limit_work
 from lastcall.drain.stages.daemons import FLUSHING
 from lastcall.drain.stages.volumes import gave_up_on
 from lastcall.drain.teardown import Marker
-from lastcall.drain.verdicts import OVERRIDE, Action, Follows, Verdict, Wave, endless_marks
+from lastcall.drain.verdicts import OVERRIDE, Action, Follows, Judged, Verdict, Wave, endless_marks
 from lastcall.drain.waves import PodOrder
 from lastcall.errors import DeniedError
 from lastcall.kube import jobs, owners, pods, volumes
@@ -40,7 +40,7 @@ class Workloads:
         self._work_ends = site.clock.now() + settings.job_wait
         self._template_marks: dict[str | None, frozenset[str]] = {}  # By the owner's UID.
         self._staying: set[str] = set()  # The owners that may still make pods.
-        self._jobs: dict[str, bool] = {}  # By UID: whether it is an uninstall hook.
+        self._jobs: dict[str, jobs.Job] = {}  # By UID.
         self._refused_jobs: set[str] = set()  # Those that the policy in force names.
         self._workloads_gone_at: float | None = None
         self._volumes_done = False
@@ -50,7 +50,8 @@ class Workloads:
         everyone, now = pods.pods_matching(self._site.kube, ""), self._site.clock.now()
         marked = [self._with_template_marks(pod) for pod in everyone if not pod.finished]
         if new := _jobs_of(marked) - self._jobs.keys():
-            self._jobs |= dict.fromkeys(new, False) | self._list_jobs()
+            self._jobs |= dict.fromkeys(new, jobs.Job()) | self._list_jobs()
+        marked = [replace(pod, has_retries=self._job_of(pod).has_retries) for pod in marked]
         judged = (
             limit_work(judge_pod(pod, self.settings, now), self._work_ends, now) for pod in marked
         )
@@ -73,7 +74,10 @@ class Workloads:
         if left := site.wait(lambda: self._look(hold), deadline + STUCK_AFTER):
             site.warn(f"Gave up waiting for {summary(left)}")
 
-    def _list_jobs(self) -> dict[str, bool]:
+    def _job_of(self, pod: Pod) -> jobs.Job:
+        return self._jobs.get(pod.owner_uid or "", jobs.Job())
+
+    def _list_jobs(self) -> dict[str, jobs.Job]:
         """Without that permission, each Job is known once it has a pod."""
         try:
             return jobs.unfinished_jobs(self._site.kube)
@@ -81,7 +85,7 @@ class Workloads:
             return {}
 
     def _refuse_replacements(self) -> None:
-        stopped = {uid for uid, is_hook in self._jobs.items() if not is_hook}
+        stopped = {uid for uid, job in self._jobs.items() if not job.is_uninstall_hook}
         self._site.enforce(pod_policy(self._site.cluster, self._staying, stopped))
         self._refused_jobs = stopped
 
@@ -107,7 +111,7 @@ class Workloads:
             return Verdict(Action.SKIP, "it is a controller")
         if any(service.selects(pod) for service in self._backends):
             return Verdict(Action.SKIP, "the API server calls it")
-        if self._jobs.get(pod.owner_uid or ""):
+        if self._job_of(pod).is_uninstall_hook:
             return Verdict(Action.SKIP, "it is an uninstall hook")
         if verdict.wave is Wave.SESSIONS and verdict.action is Action.WAIT:
             if not pod.node:

@@ -106,7 +106,7 @@ class Kubelet:
                 if container["name"] == name:
                     container["state"] = {"terminated": ended}
             self._note_readiness(life, format_time(self._clock.now()))
-        self._write_status(life)
+        self._set_status(life, life.status)
 
     def fail_probe(self, life: Life) -> None:
         """The pod runs on, but is really unready. One that has not started yet starts unready."""
@@ -122,7 +122,7 @@ class Kubelet:
                 life, format_time(self._clock.now())
             )
         if has_changed:
-            self._write_status(life)
+            self._set_status(life, life.status)
 
     def _on_pod(self, pod: Json, deleted: bool) -> None:
         node, metadata = pod["spec"].get("nodeName"), pod["metadata"]
@@ -142,7 +142,19 @@ class Kubelet:
         if deleted:
             self._end(life, killed=True)
         elif _is_overwritten(life):
+            self._adopt_exits(life)
             self._restore_at_next_tick(life)
+
+    def _adopt_exits(self, life: Life) -> None:
+        """The API server lets no container that it shows as ended run again."""
+        shown = {
+            each["name"]: each["state"] for each in life.pod["status"].get("containerStatuses", [])
+        }
+        with self._lock:
+            for container in life.status["containerStatuses"]:
+                if "terminated" in shown.get(container["name"], {}):
+                    container["state"] = shown[container["name"]]
+            self._note_readiness(life, format_time(self._clock.now()))
 
     def _start(self, life: Life, *, backdated: bool) -> None:
         with self._lock:
@@ -156,7 +168,7 @@ class Kubelet:
             is_backdated = (backdated or self.backdates_readiness) and not life.fails_probe
             self._note_readiness(life, _LONG_AGO if is_backdated else now)
             self._tell(life, "ready")
-        self._write_status(life)
+        self._set_status(life, life.status)
 
     def _note_readiness(self, life: Life, since: str) -> bool:
         """Brings the kubelet's own view up to date. Returns whether the pod's readiness changed."""
@@ -177,14 +189,14 @@ class Kubelet:
         def restore() -> None:
             self._to_restore.discard(life.uid)
             if _is_overwritten(life):
-                self._write_status(life)
+                self._set_status(life, life.status)
 
         if life.uid not in self._to_restore:
             self._to_restore.add(life.uid)
             since_last = (self._clock.now() - self.first_tick) % STATUS_TICK
             self._timers.after(STATUS_TICK - since_last, restore)
 
-    def _write_status(self, life: Life) -> None:
+    def _set_status(self, life: Life, own: Json) -> None:
         """Keeps the conditions that others own. A merge patch replaces the list, hence the loop."""
         pod: Json | None = life.pod
         while pod and pod["metadata"]["uid"] == life.uid and life.running:
@@ -193,7 +205,7 @@ class Kubelet:
                 for condition in pod["status"].get("conditions") or []
                 if condition["type"] not in _OWN_CONDITIONS
             ]
-            status = life.status | {"conditions": [*life.status["conditions"], *others]}
+            status = own | {"conditions": [*own["conditions"], *others]}
             patch = {
                 "metadata": {"resourceVersion": pod["metadata"]["resourceVersion"]},
                 "status": status | {"containerStatuses": deepcopy(status["containerStatuses"])},
@@ -220,7 +232,7 @@ class Kubelet:
                 self._admin.remove_now(life.pod)
 
         if _is_overwritten(life):  # A deletion makes a kubelet report at once.
-            self._timers.after(0, lambda: self._write_status(life))
+            self._timers.after(0, lambda: self._set_status(life, life.status))
         self._timers.after(min(pre_stop, grace), sigterm)
         self._timers.after(min(needs, grace), finish)
 

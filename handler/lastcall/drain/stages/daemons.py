@@ -1,10 +1,11 @@
-"""The daemons stage: keeps DaemonSets' pods away with the taint, then evicts them."""
+"""The daemons stage: keeps DaemonSets' pods away with the taint, then unlists and evicts them."""
 
 from lastcall.drain.context import Context
 from lastcall.drain.marks import Mark
 from lastcall.drain.moves import add_move, next_moves
 from lastcall.drain.observed import Source
 from lastcall.drain.record import BlockerKind, Stage
+from lastcall.drain.stages.replace import hand_over_daemon
 from lastcall.drain.verdicts import Wave
 from lastcall.drain.waves import Move
 
@@ -19,7 +20,8 @@ def run(context: Context) -> None:
     for judged, move in moves:
         if move.stop and waits_for_taint:
             move = Move(BlockerKind.TURN, f"{judged.pod.title}, which goes after the taint")
-        add_move(context, Stage.DAEMONS, judged, move)
+        if not (move.stop and hand_over_daemon(context, judged)):
+            add_move(context, Stage.DAEMONS, judged, move)
     _pause_to_flush(context)
 
 

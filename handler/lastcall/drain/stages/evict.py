@@ -19,7 +19,7 @@ def run(context: Context) -> None:
         stage = drain.stage if drain.stage in _LATER_STAGES else Stage.EVICT
         context.wait_for_answer(stage, seen.unread[Source.PODS])
         return
-    vouching.notice_pods(drain, seen.node, seen.pods, context.now)
+    vouching.notice_pods(drain, seen, context.pods, context.now)
     residents.track(drain, context.pods, context.now)
     _warn(context)
     if residents.is_silent(seen, context.now):

@@ -11,9 +11,11 @@ from lastcall.drain import (
     refusals,
     replacements,
     residents,
+    unlistings,
     vouching,
     waits,
 )
+from lastcall.drain.allowances import Allowances
 from lastcall.drain.context import Context
 from lastcall.drain.deadline import Hold, notice_deadline
 from lastcall.drain.observed import Source
@@ -42,6 +44,7 @@ _SHOWN_FIRST = (BlockerKind.ERROR, BlockerKind.REFUSAL, BlockerKind.SESSION)
 _OF_PODS = (
     BlockerKind.POD,
     BlockerKind.TURN,
+    BlockerKind.LAG,
     BlockerKind.REFUSAL,
     BlockerKind.SESSION,
     BlockerKind.WORK,
@@ -56,8 +59,11 @@ def run(context: Context) -> None:
         _record_stage(drain, plan.blockers, now)
         return
     if context.can_follow_pods and (drain.is_emptying or drain.is_reopening):
+        Allowances().trim(plan)  # So that only the pods that will stop count as stopping.
         disruptions.record_exposures(drain, exposure.of_all(context))
+        exposure.notice_cut_offs(context)
         replacements.forget_ended(context)
+        unlistings.forget_ended(context)
     disruptions.notice_balancers(drain, now)
     if drain.is_emptying:
         _take_last_look(context)
@@ -152,7 +158,12 @@ def record_outcome(drain: Drain, outcome: Outcome, reason: str, now: float) -> N
     held = format_duration(now - drain.started_at)
     ending = "Ending" if drain.is_early or outcome is Outcome.OBSERVED else "Releasing"
     text = f"{ending} after {held}, {outcome}: {reason}"
-    drain.note(now, text, "Released", warning=outcome not in UNEVENTFUL)
+    drain.note(now, text, "Released", warning=outcome not in UNEVENTFUL and not is_accepted(drain))
+
+
+def is_accepted(drain: Drain) -> bool:
+    """Whether all that went wrong are gaps that their owners accept."""
+    return drain.outcome is Outcome.DISRUPTED and not drain.alarms
 
 
 def record_release(drain: Drain, now: float) -> None:

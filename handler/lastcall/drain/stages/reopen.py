@@ -2,14 +2,15 @@
 
 from collections.abc import Iterable
 
-from lastcall.drain import balancers, disruptions, pacing, residents
+from lastcall.drain import balancers, disruptions, later, pacing, residents
 from lastcall.drain.context import Context
+from lastcall.drain.handover import successor, unlist
+from lastcall.drain.handover.step import Handover
 from lastcall.drain.marks import MARKS_ANNOTATION
 from lastcall.drain.observed import Node, Pod, Source
 from lastcall.drain.plan import Change, Plan, Step
 from lastcall.drain.record import BlockerKind, Membership, Stage
-from lastcall.drain.replacements import key_of
-from lastcall.drain.stages.replace import finish_handover
+from lastcall.drain.stages import replace
 from lastcall.drain.verdicts import STOP_AT
 
 _RETRY_REGISTERING_FOR = 300.0
@@ -33,26 +34,46 @@ def run(context: Context) -> None:
 
 
 def _undo_pods(context: Context) -> None:
-    drain, plan = context.drain, context.plan
-    residents.track(drain, context.pods, context.now)
+    plan = context.plan
+    residents.track(context.drain, context.pods, context.now)
     for judged in context.pods:
-        pod = judged.pod
-        if pod.is_live and pod.is_unlisted and pod.uid not in drain.refusals:
-            # Its successor has the traffic. Given back, it would have that one removed instead.
-            finish_handover(context, judged)
-            if pod.title not in plan.subjects_of(Stage.REPLACE) and not _is_changed(plan, pod):
-                plan.evict.append(pod)
-            _wait(context, BlockerKind.POD, pod.title, f"{pod.title} to give way to its successor")
-        elif pod.is_live and pod.detached:
-            plan.changes += plan_reattaching([pod]).changes
-            _wait(context, BlockerKind.POD, pod.title, f"{pod.title} to be given back to its owner")
-        elif pod.is_live and STOP_AT in pod.annotations:
+        pod, handover = judged.pod, Handover(context, judged, Stage.REOPEN)
+        if not pod.is_live:
+            continue
+        if pod.detached and _finish(handover):
+            continue
+        if pod.detached or unlist.is_under_way(handover):
+            replace.undo(handover)
+            _wait(context, BlockerKind.POD, pod.title, f"{pod.title} to be as it was")
+        elif STOP_AT in pod.annotations:
             plan.unannounce.append(pod)
             _wait(context, BlockerKind.POD, pod.title, f"{pod.title} to lose its stop time")
 
 
-def _is_changed(plan: Plan, pod: Pod) -> bool:
-    return any(change.pod is pod for change in plan.changes)
+def _finish(handover: Handover) -> bool:
+    """Lets a detached pod give way to a successor that is ready. Says whether it is doing so.
+
+    Given back, it would have its ReplicaSet remove a pod that serves, with no handover.
+    """
+    context, pod, judged = handover.context, handover.pod, handover.judged
+    until = _began_at(context) + context.settings.replacement_wait
+    if handover.unread and context.now < until:
+        handover.wait_for_answer(until)
+        return True
+    if not judged.is_workload or context.order.is_kept(judged):
+        return False
+    if pod.uid in context.drain.refusals or not successor.would_displace_a_replica(handover):
+        return False
+    is_waiting = not unlist.is_under_way(handover) and successor.what_is_missing(handover)
+    if is_waiting and context.now >= until:
+        return False
+    if replace.hand_over(handover):
+        return True
+    if handover.move.stop is None or later.reason_to_leave(context, judged):
+        return False
+    context.plan.evict.append(pod)
+    _wait(context, BlockerKind.POD, pod.title, f"{pod.title} to give way to its successor")
+    return True
 
 
 def _register(context: Context, key: str, membership: Membership) -> None:
@@ -89,6 +110,6 @@ def plan_reattaching(pods: Iterable[Pod]) -> Plan:
     """Their ReplicaSets then have a pod too many, and each removes one."""
     live = [pod for pod in pods if pod.is_live]
     return Plan(
-        changes=[Change(Step.REATTACH, pod, key_of(pod)) for pod in live if pod.detached],
+        changes=[Change(Step.REATTACH, pod) for pod in live if pod.detached],
         unannounce=[pod for pod in live if STOP_AT in pod.annotations],
     )

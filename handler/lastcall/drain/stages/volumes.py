@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from lastcall.drain import disruptions, pacing
 from lastcall.drain.context import Context
 from lastcall.drain.record import BlockerKind, Drain, Stage
-from lastcall.drain.residents import Judged
+from lastcall.drain.verdicts import Judged
 
 
 def run(context: Context) -> None:

@@ -1,0 +1,64 @@
+"""What the protections share."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from lastcall.drain import pacing
+from lastcall.drain.context import Context
+from lastcall.drain.moves import next_move
+from lastcall.drain.observed import Pod, Source, Surroundings
+from lastcall.drain.plan import Change, Step
+from lastcall.drain.record import BlockerKind, Stage
+from lastcall.drain.verdicts import Judged
+from lastcall.drain.waves import Move
+
+
+@dataclass
+class Handover:
+    """One pod in one pass. With no blocker from here, the later stages may stop it."""
+
+    context: Context
+    judged: Judged
+    stage: Stage = Stage.REPLACE
+
+    @property
+    def pod(self) -> Pod:
+        return self.judged.pod
+
+    @cached_property
+    def around(self) -> Surroundings:
+        return self.context.seen.around(self.pod)
+
+    @cached_property
+    def move(self) -> Move:
+        """What the later stages would do with it."""
+        return next_move(self.context, self.judged)
+
+    @property
+    def stop_at(self) -> float:
+        return self.context.order.stop_times[self.pod.uid]
+
+    @property
+    def unread(self) -> str:
+        """Why its surroundings are not known."""
+        return self.around.unread or self.context.seen.unread.get(Source.SERVICES, "")
+
+    def change(self, change: Change) -> None:
+        context = self.context
+        context.plan.changes.append(change)
+        if self.pod.uid not in context.drain.refusals or not (
+            change.asks or change.step is Step.ASK
+        ):
+            context.plan.look_by(pacing.poll(context.now, context.now))
+
+    def wait(self, kind: BlockerKind, text: str, until: float | None, since: float = 0.0) -> None:
+        context, pod = self.context, self.pod
+        context.plan.wait(self.stage, kind, pod.title, text, until)
+        since = max(since, context.drain.progress_at, pod.detached.at if pod.detached else 0.0)
+        context.plan.look_by(pacing.poll(context.now, since))
+        if until is not None and until > context.now:
+            context.plan.look_by(until)
+
+    def wait_for_answer(self, until: float) -> None:
+        self.context.wait_for_answer(self.stage, self.unread, until)
+        self.wait(BlockerKind.TURN, f"{self.pod.title}, which goes after that answer", until)

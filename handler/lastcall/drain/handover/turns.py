@@ -1,0 +1,96 @@
+"""One at a time: no more replicas are down at once than their owner or their budget allows."""
+
+from lastcall.drain import replacements
+from lastcall.drain.handover.step import Handover
+from lastcall.drain.observed import TargetHealth
+from lastcall.drain.record import BlockerKind
+from lastcall.drain.waves import is_cut_off
+
+
+def await_turn(handover: Handover) -> bool:
+    """Says whether the pod is held until other replicas are back."""
+    context, pod, workload = handover.context, handover.pod, handover.around.workload
+    if workload is None or not replacements.can_wait(context, pod):
+        return False
+    if pod.detached and context.peers.has_successor(pod, handover.around):
+        return False
+    is_labelled, services = context.drain.labelled_at is not None, context.stranded_services(pod)
+    if is_labelled and any(is_cut_off(service, context.seen) for service in services):
+        return False  # Only a new pod brings the Service back.
+    room, shared = _room(handover), f"turns of {workload.title}"
+    if room is None:
+        return False
+    if room > context.taken[shared]:
+        # One that is refused must not keep the others from being asked.
+        if pod.uid not in context.drain.refusals:
+            context.taken[shared] += 1
+            context.plan.limit(pod, shared, room)
+            replacements.record_progress(context.drain, pod, context.now)
+        return False
+    until = replacements.wait_for_turn(context, pod)
+    if until is not None:
+        text = f"the other replicas of {workload.title} to be available, before {pod.title} stops"
+        handover.wait(BlockerKind.SUCCESSOR, text, until)
+    return until is not None
+
+
+def is_in_turn(handover: Handover) -> bool:
+    """Whether other replicas stay up while this one goes, also on other leaving nodes."""
+    context, pod, around = handover.context, handover.pod, handover.around
+    if around.workload is None:
+        return False
+    return (
+        f"turns of {around.workload.title}" in context.plan.limits.get(pod.uid, ())
+        or _has_budget(handover)
+        or (pod.detached is not None and context.peers.has_successor(pod, around))
+    )
+
+
+def share_what_is_left(handover: Handover) -> None:
+    """Keeps the drains of one pass from taking a budget's room, or a Service's pods, together.
+
+    A dry run takes nothing from a budget, so the API server cannot do that sum.
+    """
+    context, pod, around = handover.context, handover.pod, handover.around
+    for budget in around.budgets:
+        if (room := context.peers.room_in(budget, around.workload)) >= 1:
+            context.plan.limit(pod, f"budget {budget.title}", room)
+    if is_in_turn(handover) and not any(budget.allowed < 1 for budget in around.budgets):
+        for way in context.peers.stranded(pod, around):
+            context.plan.limit(pod, way.name, max(1, len(way.nodes) - 1))
+
+
+def await_budget(handover: Handover) -> bool:
+    """Says whether the pod is held, as its budget's only room is an unlisted pod's."""
+    context, pod, around = handover.context, handover.pod, handover.around
+    for budget in around.budgets:
+        if context.peers.room_in(budget, around.workload) < 1 <= budget.allowed:
+            text = f"{pod.title}, which goes after another pod of budget {budget.title}"
+            handover.wait(BlockerKind.TURN, text, handover.stop_at)
+            return True
+    return False
+
+
+def _has_budget(handover: Handover) -> bool:
+    return any(budget.needed for budget in handover.around.budgets)
+
+
+def _room(handover: Handover) -> int | None:
+    """How many replicas may go now. None leaves that to their budget."""
+    context, pod, around = handover.context, handover.pod, handover.around
+    assert around.workload is not None
+    replicas, wanted = (
+        context.peers.replicas(pod, around),
+        replacements.wanted_replicas(context, pod),
+    )
+    down = max(0, wanted - replicas.standing - replicas.hopeless)
+    is_last = replicas.serving <= 1 or context.peers.last_in(pod, around) is not None
+    is_starting = any(
+        TargetHealth.INITIAL in (group.targets or {}).values()
+        for group in (around.ip_groups if is_last else ())
+    )
+    if is_last and (down or is_starting):
+        return 0
+    if _has_budget(handover):
+        return None
+    return min(around.workload.max_unavailable - down, max(1, replicas.serving - 1))

@@ -1,0 +1,272 @@
+"""Out of its Services first: the pod stops only once no traffic can reach it."""
+
+import math
+from dataclasses import replace
+
+from lastcall.drain import callers, detachment, disruptions, replacements, unlistings, vouching
+from lastcall.drain.handover import successor
+from lastcall.drain.handover.step import Handover
+from lastcall.drain.moves import add_move
+from lastcall.drain.observed import IpGroup
+from lastcall.drain.plan import Change, Step
+from lastcall.drain.record import BlockerKind, Unlisting
+from lastcall.drain.unlistings import Means
+from lastcall.drain.waves import Stop, deletion
+
+# A kubelet writes a pod's readiness back every 10 s, and a pass can crash, so this allows many tries.
+_KEEP_UNREADY_FOR = 120.0
+_CONTROLLER_REACTS_IN = 15.0
+_REFUSED_FOR = 30.0
+_ALLOWANCE = 10.0
+
+
+def is_under_way(handover: Handover) -> bool:
+    return handover.pod.uid in handover.context.drain.unlisted or handover.pod.is_relabelled
+
+
+def would_help(handover: Handover) -> bool:
+    """Whether there is a lag that its preStop hook does not cover, and a way to wait it out."""
+    if unlistings.why_refused(handover.context.drain, handover.pod, Means.ANY):
+        return False
+    return bool(_needs_unreadiness(handover) or _groups_to_leave(handover))
+
+
+def begin(handover: Handover) -> None:
+    """Its budget is asked first, as from now on the pod is as good as stopped."""
+    pod, move = handover.pod, handover.move
+    asks = not is_overruled(handover)
+    if asks and any(budget.allowed < 1 for budget in handover.around.budgets):
+        handover.change(Change(Step.ASK, pod))
+    else:
+        change = _change(handover, asks=asks, sets_unready=_can_set_unready(handover))
+        ways = handover.context.peers.ways_in(pod, handover.around)
+        handover.change(replace(change, relies_on=unlistings.few_peers(pod, ways)))
+    if asks and move.kind is BlockerKind.REFUSAL:
+        handover.wait(move.kind, move.text, move.until)
+        expect_overruling(handover)
+    else:
+        handover.wait(BlockerKind.LAG, f"{pod.title} to leave its Services", handover.stop_at)
+
+
+def is_overruled(handover: Handover) -> bool:
+    """Whether the pod will be deleted past its budget by the time that its lag is over."""
+    return handover.move.stop is Stop.DELETE or handover.context.now >= _overruled_from(handover)
+
+
+def expect_overruling(handover: Handover) -> None:
+    if handover.context.now < (moment := _overruled_from(handover)):
+        handover.context.plan.expect(moment)
+
+
+def go_on(handover: Handover) -> bool:
+    """Looks again, and keeps the pod out until its lag is over. Says whether it is held."""
+    context, pod, around, now = (
+        handover.context,
+        handover.pod,
+        handover.around,
+        handover.context.now,
+    )
+    unlisting = unlistings.begin(context.drain, pod, _group_lag(handover), now)
+    if not pod.ready:
+        return False
+    if handover.unread:
+        until = min(_patience_ends(handover, unlisting) + unlisting.lag, handover.stop_at)
+        if now < until:
+            handover.wait_for_answer(until)
+        return now < until
+    if _is_needed_again(handover):
+        if now >= handover.stop_at:
+            return False
+        undo(handover)
+        handover.wait(BlockerKind.SUCCESSOR, f"{pod.title} to serve again", None)
+        return True
+    unlistings.look(unlisting, pod, around, now)
+    if not unlistings.has_kept_a_peer(unlisting, context.peers.ways_in(pod, around)):
+        vouching.notice_change_of_peers(context.drain, pod, now)
+    listing = [one for one in _groups_to_leave(handover) if unlistings.is_in(pod, one, around)]
+    groups_quiet_at = _groups_quiet_at(handover, unlisting, listing)
+    until = max(groups_quiet_at, _proxies_quiet_at(handover, unlisting, groups_quiet_at))
+    if now >= min(until, _latest(handover, unlisting)):
+        return _delete_if_overruled(handover)
+    _keep_out(handover, unlisting, listing, groups_quiet_at)
+    text = f"traffic to stop reaching {pod.title}"
+    if listing:
+        text = f"{pod.title} to be deregistered from {', '.join(one.name for one in listing)}"
+        until = _patience_ends(handover, unlisting)
+    handover.wait(
+        BlockerKind.LAG, text, min(until, _latest(handover, unlisting)), unlisting.seen_at
+    )
+    return True
+
+
+def undo(handover: Handover) -> None:
+    pod = handover.pod
+    to = detachment.relisted(pod.detached) if pod.detached and pod.is_relabelled else None
+    replacements.record_progress(handover.context.drain, pod, handover.context.now)
+    handover.change(Change(Step.RELIST, pod, to=to))
+
+
+def _delete_if_overruled(handover: Handover) -> bool:
+    """An eviction of an unready pod might pass, and hide that its budget was not asked."""
+    if overruled := is_overruled(handover):
+        add_move(handover.context, handover.stage, handover.judged, deletion(handover.pod))
+    return overruled
+
+
+def _latest(handover: Handover, unlisting: Unlisting) -> float:
+    """The last seconds of a lag may run past the stop time, where there is overtime."""
+    late = max(handover.stop_at, unlisting.seen_at) + _ALLOWANCE
+    return min(late, handover.stop_at + handover.context.hold.slack)
+
+
+def _overruled_from(handover: Handover) -> float:
+    context, pod = handover.context, handover.pod
+    lag = callers.lag(pod, handover.around, context.settings)[1]
+    if unlisting := context.drain.unlisted.get(pod.uid):
+        lag = max(lag, unlisting.lag)
+    return context.order.overruled_at(pod) - max(0.0, lag - pod.pre_stop)
+
+
+def _is_needed_again(handover: Handover) -> bool:
+    """Whether what let the pod go no longer holds. Records the gap, if there is one already."""
+    context, pod, around = handover.context, handover.pod, handover.around
+    drain, now = context.drain, context.now
+    if way := context.peers.last_in(pod, around):
+        disruptions.record_gap(drain, pod, replacements.key_of(pod), way.name, now)
+        return True
+    if replacements.will_replace(context, handover.judged) and successor.what_is_missing(handover):
+        return True
+    if is_overruled(handover):
+        return False
+    if any(budget.healthy < budget.needed for budget in around.budgets):
+        return True
+    if now >= drain.refused_since.get(pod.uid, now) + _REFUSED_FOR:
+        # Its dry run was allowed, so it would only be unlisted again and again.
+        unlistings.record_refusal(drain, pod, Means.ANY, drain.refusals[pod.uid], now)
+        return True
+    return False
+
+
+def _can_set_unready(handover: Handover) -> bool:
+    return not unlistings.why_refused(handover.context.drain, handover.pod, Means.READINESS)
+
+
+def _needs_unreadiness(handover: Handover) -> bool:
+    services = callers.proxied(handover.pod, handover.around)
+    return (
+        handover.context.settings.endpoint_lag > handover.pod.pre_stop
+        and _can_set_unready(handover)
+        and any(not service.lists_unready for service in services)
+    )
+
+
+def _labels(handover: Handover) -> list[str]:
+    """A budget is not counted again when a pod leaves it, unless that was first set unready."""
+    if unlistings.why_refused(handover.context.drain, handover.pod, Means.LABEL):
+        return []
+    with_budgets = _can_set_unready(handover)
+    return unlistings.labels_to_leave(handover.pod, handover.around, with_budgets=with_budgets)
+
+
+def _groups_to_leave(handover: Handover) -> list[IpGroup]:
+    """Those whose lag its preStop hook does not cover, and that it can be taken out of."""
+    context, pod, around = handover.context, handover.pod, handover.around
+    return [
+        group
+        for group in callers.groups(pod, around)
+        if callers.group_lag(group, context.settings) > pod.pre_stop
+        and (
+            _leaves_by_label(handover, group)
+            or unlistings.may_deregister(context.drain, pod, group, context.settings)
+        )
+    ]
+
+
+def _leaves_by_label(handover: Handover, group: IpGroup) -> bool:
+    selector = unlistings.service_of(group, handover.around).selector
+    return handover.pod.has_left(selector) or not selector.keys().isdisjoint(_labels(handover))
+
+
+def _group_lag(handover: Handover) -> float:
+    settings, pod = handover.context.settings, handover.pod
+    lags = [callers.group_lag(group, settings) for group in _groups_to_leave(handover)]
+    stored = pod.detached.lag if pod.detached and handover.around.ip_groups else None
+    return max([stored or 0.0, *lags])
+
+
+def _change(
+    handover: Handover, *, sets_unready: bool, asks: bool = False, leaves: tuple[IpGroup, ...] = ()
+) -> Change:
+    pod, lag = handover.pod, _group_lag(handover)
+    labels = _labels(handover) if _groups_to_leave(handover) else []
+    to = detachment.relabelled(pod, labels, lag) if labels else None
+    sets_unready = (sets_unready or bool(labels)) and _can_set_unready(handover)
+    return Change(
+        Step.UNLIST,
+        pod,
+        to=to,
+        asks=asks,
+        sets_unready=sets_unready and not pod.set_unready,
+        leaves=leaves,
+        lag=lag,
+    )
+
+
+def _patience_ends(handover: Handover, unlisting: Unlisting) -> float:
+    return unlisting.seen_at + handover.context.settings.controller_wait
+
+
+def _groups_quiet_at(handover: Handover, unlisting: Unlisting, listing: list[IpGroup]) -> float:
+    """From when the pod can be told to stop, as far as its target groups go."""
+    if listing:
+        until = _patience_ends(handover, unlisting)
+        return math.inf if handover.context.now < until else until
+    if not unlisting.lag:
+        return unlisting.seen_at
+    unlistings.record_left(unlisting, handover.context.now)
+    return (unlisting.left_at or 0.0) + unlisting.lag - handover.pod.pre_stop
+
+
+def _proxies_quiet_at(handover: Handover, unlisting: Unlisting, groups_quiet_at: float) -> float:
+    """The same for kube-proxy."""
+    pod, lag = handover.pod, handover.context.settings.endpoint_lag
+    if not (_needs_unreadiness(handover) or unlisting.out_since):
+        return unlisting.seen_at
+    is_out = pod.set_unready or not (_is_selected(handover) and _needs_unreadiness(handover))
+    quiet_at = unlisting.out_since + lag - pod.pre_stop if unlisting.out_since and is_out else None
+    return min(quiet_at or math.inf, max(unlisting.seen_at, groups_quiet_at) + _KEEP_UNREADY_FOR)
+
+
+def _is_selected(handover: Handover) -> bool:
+    pod = handover.pod
+    return not all(pod.has_left(one.selector) for one in callers.proxied(pod, handover.around))
+
+
+def _keep_out(
+    handover: Handover, unlisting: Unlisting, listing: list[IpGroup], groups_quiet_at: float
+) -> None:
+    """Each change of readiness may have a controller register the pod again.
+
+    So during a balancer's lag it is kept unready only if a budget would count it.
+    """
+    context, pod, around = handover.context, handover.pod, handover.around
+    is_counted = any(not pod.has_left(budget.keys) for budget in around.budgets)
+    is_for_proxies = _needs_unreadiness(handover) and _is_selected(handover)
+    last_seconds = groups_quiet_at - context.settings.endpoint_lag + pod.pre_stop
+    if is_for_proxies and context.now < last_seconds < math.inf:
+        context.plan.expect(last_seconds)
+    if is_counted or (is_for_proxies and context.now >= last_seconds):
+        context.plan.look_by(context.now + 1)
+    is_late = context.now >= unlisting.seen_at + _CONTROLLER_REACTS_IN
+    leaves = tuple(
+        group
+        for group in listing
+        if unlistings.may_deregister(context.drain, pod, group, context.settings)
+        and (is_late or not _leaves_by_label(handover, group))
+    )
+    for group in leaves:
+        unlistings.expect_deregistration(unlisting, pod, group)
+    sets_unready = is_counted or (is_for_proxies and context.now >= last_seconds)
+    change = _change(handover, sets_unready=sets_unready, leaves=leaves)
+    if change.sets_unready or change.to or change.leaves:
+        handover.change(change)

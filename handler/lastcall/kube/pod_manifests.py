@@ -1,0 +1,136 @@
+"""Reads what the rules need from a pod's manifest."""
+
+from lastcall.clock import parse_time
+from lastcall.drain import detachment
+from lastcall.drain.observed import Pod
+from lastcall.drain.verdicts import ANNOTATIONS_READ
+from lastcall.kube.client import Json
+from lastcall.kube.containers import only_sidecars_run, program_of, serves_on_for
+from lastcall.label_selectors import from_manifest
+
+UNLISTED = "UnlistedByLastcall"  # The reason of a Ready condition that we have set.
+_HOST = "kubernetes.io/hostname"
+_LONGEST_GRACE = 10 * 365 * 24 * 3600
+_CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
+_CANNOT_START = (
+    "ImagePullBackOff",
+    "InvalidImageName",
+    "ErrImageNeverPull",
+    "CreateContainerConfigError",
+)
+
+
+def parse_pod(pod: Json) -> Pod:
+    stored = pod["metadata"].get("annotations", {}).get(detachment.DETACHED)
+    return detachment.as_it_was(_parse(pod), stored)
+
+
+def _parse(pod: Json) -> Pod:
+    metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
+    conditions = {one.get("type"): one for one in status.get("conditions") or []}
+    ready, scheduled = conditions.get("Ready", {}), conditions.get("PodScheduled", {})
+    states = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
+    grace = min(spec.get("terminationGracePeriodSeconds", 30), _LONGEST_GRACE)
+    owner: Json = next(
+        (each for each in metadata.get("ownerReferences", []) if each.get("controller")), {}
+    )
+    containers = [*spec["containers"], *spec.get("initContainers", [])]
+    annotations = metadata.get("annotations", {})
+    set_unready = (ready.get("status"), ready.get("reason")) == ("False", UNLISTED)
+    is_ready = ready.get("status") == "True" or set_unready
+    since = parse_time(ready.get("lastTransitionTime"))
+    return Pod(
+        namespace=metadata["namespace"],
+        name=metadata["name"],
+        uid=metadata["uid"],
+        node=spec.get("nodeName", ""),
+        labels=metadata.get("labels", {}),
+        annotations={key: value for key, value in annotations.items() if key in ANNOTATIONS_READ},
+        owner_kind=owner.get("kind"),
+        owner_uid=owner.get("uid"),
+        phase=status.get("phase", "Pending"),
+        created_at=parse_time(metadata.get("creationTimestamp")) or 0.0,
+        started_at=parse_time(status.get("startTime")),
+        container_starts=tuple(
+            parse_time(each.get("state", {}).get("running", {}).get("startedAt"))
+            for each in status.get("containerStatuses", [])
+        ),
+        grace=grace,
+        kill_at=_kill_at(metadata),
+        evicted=conditions.get("DisruptionTarget", {}).get("status") == "True",
+        critical=spec.get("priorityClassName") in _CRITICAL_CLASSES,
+        on_host_network=spec.get("hostNetwork", False)
+        or any(port.get("hostPort") for each in containers for port in each.get("ports", [])),
+        tolerations=tuple(spec.get("tolerations", ())),
+        claims=tuple(_claims(metadata["name"], spec.get("volumes", []))),
+        owner_name=owner.get("name"),
+        owners=tuple(metadata.get("ownerReferences", ())),
+        resource_version=metadata.get("resourceVersion", ""),
+        conditions=tuple(conditions.values()),
+        ready=is_ready,
+        ready_since=since if is_ready else None,
+        unready_since=since if ready.get("status") == "False" and not is_ready else None,
+        set_unready=set_unready,
+        priority=spec.get("priority", 0),
+        names_its_node=_names_its_node(metadata),
+        spreads_over_zones=_spreads_over_zones(spec, metadata.get("labels", {})),
+        only_sidecars_run=only_sidecars_run(spec, status),
+        is_crashing=any(one.get("restartCount") and not one.get("ready") for one in states),
+        addresses=tuple(one["ip"] for one in status.get("podIPs", [])),
+        programs=tuple(program_of(container)[0] for container in spec["containers"]),
+        pre_stop=min(grace, min(map(serves_on_for, spec["containers"]), default=0.0)),
+        runs_to_completion=spec.get("restartPolicy", "Always") != "Always",
+        never_started=status.get("phase", "Pending") == "Pending"
+        and not any(map(_has_run, states)),
+        cannot_start=any(
+            one.get("state", {}).get("waiting", {}).get("reason") in _CANNOT_START for one in states
+        ),
+        unschedulable=scheduled.get("message", "no node fits")
+        if scheduled.get("reason") == "Unschedulable"
+        else "",
+    )
+
+
+def _has_run(container: Json) -> bool:
+    state = container.get("state", {})
+    return "running" in state or "terminated" in state or bool(container.get("lastState"))
+
+
+def _names_its_node(metadata: Json) -> bool:
+    """A scheduler's binding has no field manager, but whoever made the pod has."""
+    return any(
+        "f:nodeName" in entry.get("fieldsV1", {}).get("f:spec", {})
+        for entry in metadata.get("managedFields", [])
+    )
+
+
+def _spreads_over_zones(spec: Json, labels: Json) -> bool:
+    apart = spec.get("affinity", {}).get("podAntiAffinity", {})
+    rules = [
+        *spec.get("topologySpreadConstraints", []),
+        *apart.get("requiredDuringSchedulingIgnoredDuringExecution", []),
+        *(
+            one["podAffinityTerm"]
+            for one in apart.get("preferredDuringSchedulingIgnoredDuringExecution", [])
+        ),
+    ]
+    return any(
+        rule.get("topologyKey") != _HOST
+        and not (detachment.HASH in labels and detachment.HASH in rule.get("matchLabelKeys", []))
+        and "labelSelector" in rule
+        and from_manifest(rule["labelSelector"]).matches(labels)
+        for rule in rules
+    )
+
+
+def _kill_at(metadata: Json) -> float | None:
+    """With a grace period of centuries the API server's sum overflows, and gives a past time."""
+    if metadata.get("deletionGracePeriodSeconds", 0) > _LONGEST_GRACE:
+        return (parse_time(metadata.get("creationTimestamp")) or 0.0) + _LONGEST_GRACE
+    return parse_time(metadata.get("deletionTimestamp"))
+
+
+def _claims(pod_name: str, volumes: list[Json]) -> list[str]:
+    named = [each["persistentVolumeClaim"] for each in volumes if "persistentVolumeClaim" in each]
+    ephemeral = [f"{pod_name}-{each['name']}" for each in volumes if "ephemeral" in each]
+    return [each["claimName"] for each in named] + ephemeral

@@ -1,0 +1,69 @@
+"""The policies that follow a running pod's labels, cut down to the words in them.
+
+Each engine has a selector language of its own. A label that none of them mentions is safe in all.
+"""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from lastcall.kube.client import Json, Kube
+
+_CALICO = ("networkpolicies", "globalnetworkpolicies")
+RESOURCES = {
+    "networking.k8s.io": ("networkpolicies",),
+    "networking.k8s.aws": ("applicationnetworkpolicies", "clusternetworkpolicies"),
+    "policy.networking.k8s.io": (
+        "adminnetworkpolicies",
+        "baselineadminnetworkpolicies",
+        "clusternetworkpolicies",
+    ),
+    "cilium.io": (
+        "ciliumclusterwidenetworkpolicies",
+        "ciliumegressgatewaypolicies",
+        "ciliumnetworkpolicies",
+    ),
+    "crd.projectcalico.org": _CALICO,
+    "crd.antrea.io": ("clustergroups", "clusternetworkpolicies", "groups", "networkpolicies"),
+    "security.istio.io": ("authorizationpolicies", "peerauthentications", "requestauthentications"),
+    "networking.istio.io": ("envoyfilters", "gateways", "sidecars"),
+    "extensions.istio.io": ("wasmplugins",),
+    "policy.linkerd.io": ("servers", "serverauthorizations"),
+}
+_WORD = re.compile(r"[\w./-]+")
+_SOURCE = re.compile(r"^(?:k8s|any)\.")  # Cilium's prefix of a key. With a colon, it is no word.
+_ANY = ""
+
+
+@dataclass(frozen=True)
+class PolicyWords:
+    by_namespace: Mapping[str, frozenset[str]]
+
+    def about(self, namespace: str) -> frozenset[str]:
+        """Of the policies that may name a pod there."""
+        nothing = frozenset[str]()
+        return self.by_namespace.get(_ANY, nothing) | self.by_namespace.get(namespace, nothing)
+
+
+def read_policies(kube: Kube) -> PolicyWords:
+    """Raises if any that is served cannot be listed. Only discovery proves that one is not."""
+    words = defaultdict[str, set[str]](set)
+    for group in kube.request("GET", "/apis")["groups"]:
+        wanted = set(RESOURCES.get(group["name"], ()))
+        for root in (f"/apis/{version['groupVersion']}" for version in group["versions"]):
+            served = kube.request("GET", root)["resources"] if wanted else []
+            for plural in wanted.intersection(resource["name"] for resource in served):
+                wanted.remove(plural)
+                for namespace, found in kube.collect(f"{root}/{plural}", _words_of):
+                    words[namespace if group["name"] == "networking.k8s.io" else _ANY] |= found
+    return PolicyWords({namespace: frozenset(found) for namespace, found in words.items()})
+
+
+def _words_of(policy: Json) -> tuple[str, set[str]]:
+    """With its namespace, unless it looks into others."""
+    rules = {key: part for key, part in policy.items() if key not in ("metadata", "status")}
+    words = set(_WORD.findall(re.sub(r"\\[nrt]", " ", json.dumps(rules))))
+    namespace = _ANY if "namespaceSelector" in words else policy["metadata"].get("namespace", _ANY)
+    return namespace, words | {_SOURCE.sub("", word) for word in words}
