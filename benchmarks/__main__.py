@@ -5,7 +5,16 @@ import re
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import cold_start, compare, demos, long_waits, open_drains, scale, target_groups
+from benchmarks import (
+    cold_start,
+    compare,
+    demos,
+    long_waits,
+    open_drains,
+    planning,
+    scale,
+    target_groups,
+)
 from lastcall_sandbox.rig import Rig, start_rig
 
 CHECKOUT = Path(__file__).parent.parent
@@ -24,6 +33,7 @@ PARTS: dict[str, Callable[[], str]] = {
     "target-groups": lambda: _on_a_rig(target_groups.run),
     "scale": scale.run,
     "open-drains": open_drains.run,
+    "planning": planning.run,
     "cold-start": lambda: _on_a_rig(lambda rig: cold_start.run(rig, CHECKOUT)),
 }
 
