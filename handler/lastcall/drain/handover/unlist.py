@@ -13,7 +13,7 @@ from lastcall.drain.record import BlockerKind, Unlisting
 from lastcall.drain.unlistings import Means
 from lastcall.drain.waves import Stop, deletion
 
-# A kubelet writes a pod's readiness back every 10 s, and a pass can crash, so this allows many tries.
+# Enough for many tries: a kubelet writes readiness back every 10 s, and a pass can crash.
 _KEEP_UNREADY_FOR = 120.0
 _CONTROLLER_REACTS_IN = 15.0
 _REFUSED_FOR = 30.0
