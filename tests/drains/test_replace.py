@@ -6,6 +6,7 @@ import pytest
 
 from lastcall.drain.detachment import CHANGED, HASH
 from lastcall.drain.verdicts import SCALE_UP_DELAY
+from lastcall.errors import ApiError
 from lastcall.events import Verb
 from lastcall.kube.pod_manifests import parse_pod
 from lastcall_sandbox.cluster.admin import path_of, pod_path
@@ -18,6 +19,7 @@ from tests.support.early import send
 from tests.support.killer import Killer
 from tests.support.releases import rbac_of
 from tests.support.volumes import mounting
+from tests.support.webhook import eviction_webhook, relabelling_webhook
 
 
 def web(cluster, replicas=1, **options):
@@ -162,6 +164,44 @@ def test_an_ip_target_that_a_policy_selects_is_deregistered_and_keeps_its_label(
 
     assert app.first.labels[APP_LABEL] == "web"
     assert pool.of(app.first.address)[0].deregistered_at <= app.first.signalled_at - 10
+
+
+def test_an_ip_target_whose_label_a_webhook_puts_back_is_deregistered_instead(cluster):
+    app = web(cluster, start="1s")
+    pool = cluster.add_ip_balancer(app, "alb")
+    pool.check_time = 1
+
+    with relabelling_webhook(cluster, app.first, APP_LABEL):
+        record = cluster.scale_in()
+
+    assert (record.outcome, "a webhook undoes" in str(record.timeline)) == ("clean", True)
+    assert pool.of(app.first.address)[0].deregistered_at <= app.first.signalled_at - 10
+
+
+def test_an_operators_webhook_gets_a_real_eviction_to_act_on(cluster):
+    app = cluster.apps.deployment(
+        "kafka", 2, serves=True, annotations={"lastcall/replace": "false"}
+    )
+    cluster.apps.service(app)
+    (life,) = app.on(cluster.node)
+
+    with eviction_webhook(cluster, life, 429, "the operator will move it") as real:
+        cluster.begin()
+        cluster.run(lambda: life.name in real, "10s")
+
+    assert not is_set_unready(life)
+
+
+def test_replicas_take_turns_although_their_endpoints_cannot_be_read(make_cluster, monkeypatch):
+    cluster = make_cluster(replacement_wait="10s", replace_pods="false")
+    app = web(cluster, 2, start="2s")
+
+    def fail(*_):
+        raise ApiError("listing EndpointSlices", "it timed out")
+
+    monkeypatch.setattr("lastcall.kube.services.endpoints_in", fail)
+
+    assert (cluster.scale_in().outcome, fewest_running(app)) == ("unverified", 1)
 
 
 def test_a_statefulsets_pods_leave_their_service_and_stop_one_at_a_time(cluster):

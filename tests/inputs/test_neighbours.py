@@ -41,6 +41,7 @@ def test_whether_a_job_would_outlive_an_eviction(spec, status, has_retries):
         ("external-dns", [{"name": "http", "port": 7979}], {}, True),
         ("cert-manager", [{"name": "tcp-prometheus-servicemonitor", "port": 9}], {}, True),
         ("operator-metrics-service", [{"name": "https", "port": 8443}], {}, True),
+        ("loki-gateway", [{"name": "http-metrics", "port": 80}], {}, False),
         ("metrics-server", [{"name": "https", "port": 443}], {}, False),
         ("web", [{"name": "http", "port": 80}, {"name": "metrics", "port": 9100}], {}, False),
         ("statsd", [{"name": "metrics", "port": 8125, "protocol": "UDP"}], {}, False),

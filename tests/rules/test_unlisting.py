@@ -8,7 +8,9 @@ from lastcall.drain import residents, unlistings
 from lastcall.drain.allowances import Allowances
 from lastcall.drain.detachment import HASH
 from lastcall.drain.observed import IpGroup, Service
+from lastcall.drain.stages import confirm
 from lastcall.drain.unlistings import Means
+from tests.support.early import by_autoscaler, by_maintenance
 from tests.support.replicas import (
     SERVICE,
     budget,
@@ -19,7 +21,7 @@ from tests.support.replicas import (
     steps,
     unready,
 )
-from tests.support.rules import NOW, Scene
+from tests.support.rules import NOW, OPEN_NODE, Scene
 
 DB, OTHER = replica("old", owner_kind="StatefulSet"), replica("other", "staying")
 OLD, NEW = detached(replica()), replica("new", "staying")
@@ -224,10 +226,65 @@ def test_pods_that_are_all_deleted_at_the_deadline_are_not_unlisted_against_each
 def test_a_change_of_all_its_peers_between_two_looks_is_not_vouched_for():
     scene = Scene()
     (change,) = plan(scene, DB, OTHER, **SERVED).changes
-    unlistings.begin(scene.drain, DB, 0, NOW, change.relies_on)
+    unlistings.record_change(scene.drain, change, NOW)
     plan(scene, unready(DB), OTHER, at=1, **SERVED)
     assert scene.drain.unvouched == []
 
     plan(scene, unready(DB), NEW, at=2, **SERVED)
 
     assert scene.drain.unvouched == ["the Service of shop/old"]
+
+
+def test_a_pod_that_is_last_in_its_own_service_still_leaves_a_group_that_can_spare_it():
+    own, db = (
+        Service("shop", "db-0", {"pod": "db-0"}),
+        replace(DB, labels={**DB.labels, "pod": "db-0"}),
+    )
+    scene = Scene()
+
+    def step(at, state):
+        fields = targets(old=state, other="healthy") | {"services": (SERVICE, own)}
+        return plan(scene, db, OTHER, at=at, **fields)
+
+    (first,) = step(0, "healthy").changes
+    unlistings.record_change(scene.drain, first, NOW)
+    (second,) = step(1, "healthy").changes
+
+    assert (first.sets_unready, second.sets_unready, len(second.leaves)) == (False, False, 1)
+    assert [steps(step(at, "draining")) for at in (2, 121, 122)] == [[], [], ["evict old"]]
+
+
+def test_a_grace_period_that_cannot_fit_in_a_spot_notice_leaves_time_for_the_lag():
+    scene = Scene()
+    confirm.add_spot_warning(scene.drain, NOW + 120, NOW)
+    assert steps(plan(scene, replace(DB, grace=120), OTHER, at=1, **SERVED)) == ["unlist old"]
+
+
+def test_an_early_drain_puts_back_a_pod_whose_stop_would_still_do_harm_and_leaves_it_alone():
+    scene, services = by_maintenance(), (SERVICE, replace(SERVICE, name="all", lists_unready=True))
+    assert steps(plan(scene, DB, OTHER, services=services)) == ["unlist old"]
+    unlistings.record_out(unlistings.begin(scene.drain, DB, 0, NOW), NOW)
+    assert steps(plan(scene, unready(DB), OTHER, at=3, services=services)) == ["relist old"]
+
+    unlistings.end(scene.drain, DB, NOW + 3)
+
+    assert steps(plan(scene, DB, OTHER, at=4, services=services)) == []
+
+
+def test_a_reopening_gives_up_on_a_pod_that_cannot_be_put_back():
+    scene = by_autoscaler()
+    unlistings.begin(scene.drain, DB, 120, NOW)
+    seen = {"node": OPEN_NODE}
+    assert steps(plan(scene, DB, OTHER, seen=seen, **SERVED)) == ["relist old"]
+
+    assert plan(scene, DB, OTHER, at=601, seen=seen, **SERVED).release
+
+    assert [disruption.kind for disruption in scene.drain.disruptions] == ["wait-given-up"]
+
+
+def test_a_read_that_keeps_failing_costs_a_pod_only_what_needs_it():
+    fields = SERVED | {"unread": "the target group was not read"}
+    assert steps(plan(Scene(), replica(), **fields)) == ["detach old"]
+
+    scene, pods = Scene(), (DB, replace(DB, name="two", uid="two", addresses=("two",)))
+    assert [steps(plan(scene, *pods, at=at, **fields)) for at in (0, 300)] == [[], ["unlist old"]]

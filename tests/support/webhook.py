@@ -16,9 +16,11 @@ from lastcall_sandbox.timing import wait_until
 
 @contextmanager
 def eviction_webhook(cluster, life, status, message):
-    """Refuses to let one pod be evicted."""
+    """Refuses to let one pod be evicted. Yields the attempts that were no dry runs."""
+    real = []
 
     def judge(asked):
+        real.extend([] if asked["dryRun"] else [asked["name"]])
         allowed = asked["name"] != life.name
         return {"allowed": allowed, "status": {"code": status, "message": message}}
 
@@ -27,8 +29,25 @@ def eviction_webhook(cluster, life, status, message):
 
     with _webhook(cluster, "pods/eviction", "CREATE", judge):
         wait_until(refuses, "the webhook to be in force")
-        yield
+        yield real
     wait_until(lambda: not refuses(), "the webhook to be lifted")
+
+
+@contextmanager
+def relabelling_webhook(cluster, life, label):
+    """Puts one of a pod's labels back, and lets the write succeed."""
+    path, value = "/metadata/labels/" + label.replace("/", "~1"), life.labels[label]
+    patch = json.dumps([{"op": "add", "path": path, "value": value}]).encode()
+    answer = {"allowed": True, "patchType": "JSONPatch", "patch": base64.b64encode(patch).decode()}
+
+    def puts_it_back():
+        change = {"metadata": {"labels": {label: "other"}}}
+        reply = cluster.admin.request("PATCH", pod_path(life.pod), change, dryRun="All")
+        return reply["metadata"]["labels"][label] == value
+
+    with _webhook(cluster, "pods", "UPDATE", lambda asked: answer, kind="Mutating"):
+        wait_until(puts_it_back, "the webhook to be in force")
+        yield
 
 
 @contextmanager
@@ -86,7 +105,7 @@ def _evict_in_a_dry_run(cluster, life):
 
 
 @contextmanager
-def _webhook(cluster, resource, operation, judge, **fields):
+def _webhook(cluster, resource, operation, judge, kind="Validating", **fields):
     @Request.application
     def review(request):
         body = json.loads(request.data)
@@ -114,7 +133,7 @@ def _webhook(cluster, resource, operation, judge, **fields):
     configuration = cluster.admin.create(
         {
             "apiVersion": "admissionregistration.k8s.io/v1",
-            "kind": "ValidatingWebhookConfiguration",
+            "kind": f"{kind}WebhookConfiguration",
             "metadata": {"name": "tests"},
             "webhooks": [webhook],
         }

@@ -167,7 +167,7 @@ class _ImaginedDrain:
         if change.step is Step.DETACH:
             self.replaced.add(pod.uid)
         elif change.step is Step.UNLIST:
-            unlistings.begin(drain, pod, change.lag, now)
+            unlistings.record_change(drain, change, now)
         elif change.step is Step.RELIST:
             unlistings.end(drain, pod, now)
         return change.step is not Step.ASK

@@ -40,6 +40,8 @@ class Change:
     controller: Mapping[str, Any] | None = None  # For DETACH.
     # For UNLIST.
     asks: bool = False  # Nothing is done unless an eviction in a dry run is allowed.
+    is_blocked: bool = False  # No eviction can pass its budget, so a real one is safe to send.
+    only_groups: bool = False  # It stays in its Services, as one of them has no other pod.
     sets_unready: bool = False
     leaves: tuple[IpGroup, ...] = ()  # Its address is deregistered from these.
     lag: float = 0.0  # Of its target groups.

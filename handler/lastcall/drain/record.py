@@ -269,6 +269,7 @@ class Unlisting(Stored):
     left_at: float | None = None  # When no target group listed it any more.
     out_since: float | None = None  # Since when no Service has listed it, without a break.
     lag: float = 0.0  # Of its target groups.
+    only_groups: bool = False  # It stays in its Services.
     relies_on: list[str] = Field(default_factory=list)  # The only other endpoints, if few.
     taken_out: dict[str, list[Target]] = Field(default_factory=dict)  # By us, by target group.
 

@@ -40,7 +40,7 @@ def will_replace(context: Context, judged: Judged) -> bool:
         return False
     if twins.reason_against_twin(pod, around, context.settings):
         return False
-    return bool(around.unread) or _needs_twin(context, pod, around)
+    return bool(around.unread and not around.workload) or _needs_twin(context, pod, around)
 
 
 def _needs_twin(context: Context, pod: Pod, around: Surroundings) -> bool:

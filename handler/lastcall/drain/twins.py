@@ -51,7 +51,7 @@ def reason_against_twin(pod: Pod, around: Surroundings, settings: Settings) -> s
         return "LASTCALL_REPLACE_PODS is false"
     if asked != "true":
         return f"it is annotated {REPLACE}: {asked[:20]}"
-    if around.unread:
+    if around.unread and workload is None:
         return None  # None that is known.
     if around.denied and (workload is None or workload.reference is None):
         return "lastcall lacks the rights to replace pods"

@@ -8,6 +8,7 @@ from lastcall.drain.context import Context
 from lastcall.drain.detachment import HASH, ROLLOUT_HASH
 from lastcall.drain.observed import IpGroup, Pod, Service, Surroundings, TargetHealth
 from lastcall.drain.peers import WayIn
+from lastcall.drain.plan import Change
 from lastcall.drain.record import MAX_TEXT, Drain, Unlisting
 from lastcall.settings import Settings
 
@@ -19,6 +20,7 @@ class Means(StrEnum):
     LABEL = "label"  # For `ip` targets, whose controller keeps an unready pod.
     DEREGISTRATION = "deregistration"  # The same, where no label is free. It may not last.
     ANY = "any means"
+    EARLY = "any means that covers all its lags"  # That matters only until the node must go.
 
 
 def why_refused(drain: Drain, pod: Pod, means: Means) -> str:
@@ -94,15 +96,21 @@ def is_in(pod: Pod, group: IpGroup, around: Surroundings) -> bool:
     return callers.is_target(pod, group)
 
 
-def begin(
-    drain: Drain, pod: Pod, lag: float, now: float, relies_on: Sequence[str] = ()
-) -> Unlisting:
+def begin(drain: Drain, pod: Pod, lag: float, now: float) -> Unlisting:
     """The record of a pod that is being unlisted. It is made if there is none."""
     if pod.uid not in drain.unlisted:
-        drain.unlisted[pod.uid] = Unlisting(seen_at=now, relies_on=list(relies_on))
+        drain.unlisted[pod.uid] = Unlisting(seen_at=now)
         drain.note(now, f"Taking {pod.title} out of its Services")
     unlisting = drain.unlisted[pod.uid]
     unlisting.lag = max(unlisting.lag, lag)
+    return unlisting
+
+
+def record_change(drain: Drain, change: Change, now: float) -> Unlisting:
+    """For a step that its budget has allowed."""
+    unlisting = begin(drain, change.pod, change.lag, now)
+    unlisting.relies_on = unlisting.relies_on or list(change.relies_on)
+    unlisting.only_groups |= change.only_groups
     return unlisting
 
 

@@ -16,6 +16,7 @@ _OF_METRICS = re.compile(r"metrics|servicemonitor|exporter|scrape")
 _FOR_METRICS = re.compile(r"-metrics(-service)?$")
 # The usual charts of fluent-bit, external-dns, node-exporter, cert-manager and fluentd.
 _EXPORTER_PORTS = {2020, 2021, 7979, 9100, 9402, 24231}
+_API_PORTS = {80, 3100, 3200}  # Loki, Mimir and Tempo call theirs http-metrics.
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,8 @@ def _is_only_scraped(name: str, spec: Json) -> bool:
 
     def is_for_metrics(port: Json) -> bool:
         is_named = _OF_METRICS.search(f"{port.get('name')} {port.get('targetPort')}")
+        if port.get("port") in _API_PORTS and str(port.get("name")).endswith("http-metrics"):
+            is_named = None
         is_all = len(ports) == 1 and _FOR_METRICS.search(name)
         is_scraped = is_named or is_all or port.get("port") in _EXPORTER_PORTS
         return bool(is_scraped) and port.get("protocol", "TCP") == "TCP"

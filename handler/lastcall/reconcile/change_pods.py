@@ -74,6 +74,9 @@ def _ask(run: Invocation, drain: Drain, change: Change) -> bool:
         pods.evict(run.kube, change.pod, dry_run=True)
     except ApiError as error:
         _record_refusal(run, drain, change.pod, error)
+        # An operator's webhook may move the pod itself, but not for a dry run.
+        if change.is_blocked or "admission webhook" in error.cause:
+            stop(run, drain, change.pod, deletes=False)
         return False
     residents.allowed_to_stop(drain, change.pod, run.clock.now())
     return True
@@ -112,7 +115,7 @@ def _unlist(run: Invocation, drain: Drain, change: Change) -> None:
     if change.asks and not _ask(run, drain, change):
         return None
     pod, now, means = change.pod, run.clock.now, Means.READINESS
-    unlisting = unlistings.begin(drain, pod, change.lag, now(), change.relies_on)
+    unlisting = unlistings.record_change(drain, change, now())
     try:
         if change.sets_unready:
             pod = pods.set_readiness(run.kube, pod, ready=False)

@@ -150,6 +150,7 @@ class Observer:
             fresh=self._fresh,
             read_group=partial(read_ip_group, run),
             here=seen.pods,
+            report=lambda error: run.report("Cluster not read: workloads", error, drain),
         )
         marked, found = dict[str, Pod](), dict[str, Surroundings]()
 

@@ -1,6 +1,7 @@
 """Reads what is around a pod: its Services, target groups, replicas, budgets and policies."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol, TypeVar
@@ -15,6 +16,7 @@ from lastcall.kube import budgets, jobs, owners, pods, policies, services, volum
 from lastcall.kube.client import Kube
 from lastcall.kube.target_group_bindings import Binding, ip_bindings
 from lastcall.label_selectors import Selector, from_manifest, or_value
+from lastcall.reconcile.ip_groups import unseen
 from lastcall.settings import Settings
 
 T = TypeVar("T")
@@ -37,7 +39,7 @@ class _Forbidden:
 
 @dataclass(frozen=True)
 class SurroundingsReader:
-    """Raises on any failure but a denial, which an earlier release's RBAC gives.
+    """A read that fails is named in the result, and a denied one too. The others go on.
 
     Pods of one workload get the same objects, so that each is built and counted once.
     """
@@ -49,6 +51,7 @@ class SurroundingsReader:
     fresh: NamespaceCache  # For what a write depends on.
     read_group: Callable[[Binding, float | None], IpGroup]  # With targets of this age at most.
     here: Sequence[Pod] = ()  # The pods of the node, which may have been listed at another time.
+    report: Callable[[ApiError], None] | None = None  # Without it, a failure is raised.
     _workloads: dict[Hashable, Workload] = field(default_factory=dict)
     _listings: dict[str, Service] = field(default_factory=dict)
 
@@ -70,19 +73,36 @@ class SurroundingsReader:
         )
 
     def read(self, judged: Judged, *, targets_may_age: float = 0.0) -> Surroundings:
-        pod, denied = judged.pod, set[str]()
+        pod, denied, failures = judged.pod, set[str](), list[ApiError]()
         if endless_marks(pod.annotations):
             self._owner(pod, self.recent, denied)
         self._job(pod, denied)
         is_moved = bool(pod.detached) or (judged.verdict.action is Action.EVICT and pod.ready)
-        found = self._with_endpoints(pod) if is_moved or judged.blocks else self.services_of(pod)
-        groups = self._ip_groups(found, denied, targets_may_age if is_moved else None)
-        around = Surroundings(found, ip_groups=groups, policy_words=None)
+        around = Surroundings(self.services_of(pod), policy_words=None)
         if is_moved and not pod.is_daemon:
-            around = self._with_replicas(pod, around, denied)
+            with _noting(failures):
+                around = replace(around, workload=self._owners_replicas(pod, denied))
+        if is_moved or judged.blocks:
+            found = None
+            with _noting(failures):
+                found = self._with_endpoints(pod)
+            around = replace(around, services=_listing_replicas(around) if found is None else found)
+        age = targets_may_age if is_moved else None
+        around = replace(around, ip_groups=self._ip_groups(around.services, denied, age, failures))
+        if is_moved and not pod.is_daemon:
+            workload = around.workload or (
+                None if failures else self._services_replicas(pod, around)
+            )
+            around = self._with_budgets(pod, replace(around, workload=workload), denied, failures)
         if pod.detached or not twins.reason_against_twin(pod, around, self.settings):
             around = self._with_obstacles(pod, around, denied)
-        return replace(around, denied=frozenset(denied))
+        if failures:
+            if self.report is None:
+                raise failures[0]
+            self.report(failures[0])
+        return replace(
+            around, denied=frozenset(denied), unread=str(failures[0]) if failures else ""
+        )
 
     def _without_selector(self, pod: Pod) -> list[Service]:
         return self.services.without_selector.get(pod.namespace, []) if self.services else []
@@ -110,22 +130,22 @@ class SurroundingsReader:
                 return Endpoint(pod.uid, pod.node, endpoint.address)
         return endpoint
 
-    def _with_replicas(self, pod: Pod, around: Surroundings, denied: set[str]) -> Surroundings:
-        fresh: Cache = partial(self.fresh, pod.namespace)
-        workload = self._owners_replicas(pod, fresh, denied) or self._services_replicas(pod, around)
-        if workload is None:
+    def _with_budgets(
+        self, pod: Pod, around: Surroundings, denied: set[str], failures: list[ApiError]
+    ) -> Surroundings:
+        if around.workload is None:
             return around
-        load, right = (
-            partial(budgets.list_budgets, self.kube, pod.namespace),
-            "poddisruptionbudgets",
-        )
-        found = self._try(fresh, "budgets", load, f"list {right}", denied)
-        if found is None:
-            workload = replace(workload, reference=None)  # A twin could get round one.
-        covering = tuple(budget for budget in found or () if budget.covers(pod))
-        return replace(around, workload=workload, budgets=covering)
+        fresh: Cache = partial(self.fresh, pod.namespace)
+        load, found = partial(budgets.list_budgets, self.kube, pod.namespace), None
+        with _noting(failures):
+            found = self._try(fresh, "budgets", load, "list poddisruptionbudgets", denied)
+        if found is None:  # A twin could get round one.
+            no_twin = "lastcall could not read its budgets"
+            return replace(around, workload=replace(around.workload, no_twin=no_twin))
+        return replace(around, budgets=tuple(budget for budget in found if budget.covers(pod)))
 
-    def _owners_replicas(self, pod: Pod, fresh: Cache, denied: set[str]) -> Workload | None:
+    def _owners_replicas(self, pod: Pod, denied: set[str]) -> Workload | None:
+        fresh: Cache = partial(self.fresh, pod.namespace)
         owner = self._owner(pod, fresh, denied)
         if owner is None:
             return None
@@ -174,7 +194,11 @@ class SurroundingsReader:
         return replace(around, policy_words=words, sole_claim=claim)
 
     def _ip_groups(
-        self, found: tuple[Service, ...], denied: set[str], targets_may_age: float | None
+        self,
+        found: tuple[Service, ...],
+        denied: set[str],
+        targets_may_age: float | None,
+        failures: list[ApiError],
     ) -> tuple[IpGroup, ...]:
         if not found:
             return ()
@@ -183,7 +207,11 @@ class SurroundingsReader:
         groups: list[IpGroup] = []
         for service in found:
             bound = [binding for binding in bindings or () if binding.service == service.title]
-            groups += (self.read_group(binding, targets_may_age) for binding in bound)
+            for binding in bound:
+                group = unseen(binding)
+                with _noting(failures):
+                    group = self.read_group(binding, targets_may_age)
+                groups.append(group)
             if service.wants_ip_targets and not bound:
                 groups.append(IpGroup(service.title, service.title))
         return tuple(groups)
@@ -226,3 +254,27 @@ class SurroundingsReader:
             denied.add(right)
             return None
         return found
+
+
+@contextmanager
+def _noting(failures: list[ApiError]) -> Iterator[None]:
+    try:
+        yield
+    except ApiError as error:
+        failures.append(error)
+
+
+def _listing_replicas(around: Surroundings) -> tuple[Service, ...]:
+    """Its Services, with what the workload's own pods tell of their endpoints."""
+    serving = [pod for pod in (around.workload.pods if around.workload else ()) if pod.is_serving]
+    return tuple(
+        replace(
+            service,
+            ready=tuple(
+                Endpoint(pod.uid, pod.node)
+                for pod in serving
+                if service.selects(pod.labels) and not pod.set_unready
+            ),
+        )
+        for service in around.services
+    )

@@ -11,6 +11,9 @@ from lastcall.drain.plan import Change, Step
 from lastcall.drain.record import BlockerKind, Stage
 from lastcall.drain.verdicts import Judged
 from lastcall.drain.waves import Move
+from lastcall.notices import SPOT_NOTICE
+
+ALLOWANCE = 12.0  # For unlisting a pod whose stop time has come.
 
 
 @dataclass
@@ -20,6 +23,7 @@ class Handover:
     context: Context
     judged: Judged
     stage: Stage = Stage.REPLACE
+    only_groups: bool = False  # It leaves only the target groups that can spare it.
 
     @property
     def pod(self) -> Pod:
@@ -37,6 +41,16 @@ class Handover:
     @property
     def stop_at(self) -> float:
         return self.context.order.stop_times[self.pod.uid]
+
+    @property
+    def last_moment(self) -> float:
+        """Up to which the last seconds of a lag may run.
+
+        A grace period that cannot fit in a Spot notice anyway leaves them the notice's beginning.
+        """
+        drain = self.context.drain
+        of_notice = drain.deadline - SPOT_NOTICE + ALLOWANCE if drain.spot else 0.0
+        return max(self.stop_at + self.context.hold.slack, of_notice)
 
     @property
     def unread(self) -> str:

@@ -107,7 +107,7 @@ def _detach(handover: Handover) -> bool:
     until, workload = replacements.wait_for_successor(context, pod), around.workload
     if until is None:
         return False
-    if around.unread or workload is None:
+    if workload is None:
         handover.wait_for_answer(until)
     elif (room := _room_to_surge(handover)) < 1:
         text = f"room within the maxSurge of {workload.title}, to replace {pod.title}"

@@ -3,9 +3,18 @@
 import math
 from dataclasses import replace
 
-from lastcall.drain import callers, detachment, disruptions, replacements, unlistings, vouching
+from lastcall.drain import (
+    callers,
+    detachment,
+    disruptions,
+    later,
+    replacements,
+    twins,
+    unlistings,
+    vouching,
+)
 from lastcall.drain.handover import successor
-from lastcall.drain.handover.step import Handover
+from lastcall.drain.handover.step import ALLOWANCE, Handover
 from lastcall.drain.moves import add_move
 from lastcall.drain.observed import IpGroup
 from lastcall.drain.plan import Change, Step
@@ -17,7 +26,6 @@ from lastcall.drain.waves import Stop, deletion
 _KEEP_UNREADY_FOR = 120.0
 _CONTROLLER_REACTS_IN = 15.0
 _REFUSED_FOR = 30.0
-_ALLOWANCE = 10.0
 
 
 def is_under_way(handover: Handover) -> bool:
@@ -26,7 +34,9 @@ def is_under_way(handover: Handover) -> bool:
 
 def would_help(handover: Handover) -> bool:
     """Whether there is a lag that its preStop hook does not cover, and a way to wait it out."""
-    if unlistings.why_refused(handover.context.drain, handover.pod, Means.ANY):
+    context = handover.context
+    hopeless = (Means.ANY,) if context.is_due else (Means.ANY, Means.EARLY)
+    if any(unlistings.why_refused(context.drain, handover.pod, means) for means in hopeless):
         return False
     return bool(_needs_unreadiness(handover) or _groups_to_leave(handover))
 
@@ -36,11 +46,13 @@ def begin(handover: Handover) -> None:
     pod, move = handover.pod, handover.move
     asks = not is_overruled(handover)
     if asks and any(budget.allowed < 1 for budget in handover.around.budgets):
-        handover.change(Change(Step.ASK, pod))
+        is_blocked = not pod.detached and twins.blocking_budget(handover.around) is not None
+        handover.change(Change(Step.ASK, pod, is_blocked=is_blocked))
     else:
         change = _change(handover, asks=asks, sets_unready=_can_set_unready(handover))
         ways = handover.context.peers.ways_in(pod, handover.around)
-        handover.change(replace(change, relies_on=unlistings.few_peers(pod, ways)))
+        relies_on = unlistings.few_peers(pod, ways)
+        handover.change(replace(change, relies_on=relies_on, only_groups=handover.only_groups))
     if asks and move.kind is BlockerKind.REFUSAL:
         handover.wait(move.kind, move.text, move.until)
         expect_overruling(handover)
@@ -66,10 +78,13 @@ def go_on(handover: Handover) -> bool:
         handover.around,
         handover.context.now,
     )
+    handover.only_groups = (
+        pod.uid in context.drain.unlisted and context.drain.unlisted[pod.uid].only_groups
+    )
     unlisting = unlistings.begin(context.drain, pod, _group_lag(handover), now)
     if not pod.ready:
         return False
-    if handover.unread:
+    if handover.unread and not (around.workload and replacements.why_given_up(context.drain, pod)):
         until = min(_patience_ends(handover, unlisting) + unlisting.lag, handover.stop_at)
         if now < until:
             handover.wait_for_answer(until)
@@ -87,7 +102,7 @@ def go_on(handover: Handover) -> bool:
     groups_quiet_at = _groups_quiet_at(handover, unlisting, listing)
     until = max(groups_quiet_at, _proxies_quiet_at(handover, unlisting, groups_quiet_at))
     if now >= min(until, _latest(handover, unlisting)):
-        return _delete_if_overruled(handover)
+        return _undo_if_premature(handover) or _delete_if_overruled(handover)
     _keep_out(handover, unlisting, listing, groups_quiet_at)
     text = f"traffic to stop reaching {pod.title}"
     if listing:
@@ -106,6 +121,17 @@ def undo(handover: Handover) -> None:
     handover.change(Change(Step.RELIST, pod, to=to))
 
 
+def _undo_if_premature(handover: Handover) -> bool:
+    """For a pod whose stop would still do harm, on a node that need not go yet."""
+    context, pod = handover.context, handover.pod
+    reason = later.reason_to_leave(context, handover.judged)
+    if reason:
+        unlistings.record_refusal(context.drain, pod, Means.EARLY, reason, context.now)
+        undo(handover)
+        handover.wait(BlockerKind.POD, f"{pod.title} to serve again", None)
+    return bool(reason)
+
+
 def _delete_if_overruled(handover: Handover) -> bool:
     """An eviction of an unready pod might pass, and hide that its budget was not asked."""
     if overruled := is_overruled(handover):
@@ -115,8 +141,8 @@ def _delete_if_overruled(handover: Handover) -> bool:
 
 def _latest(handover: Handover, unlisting: Unlisting) -> float:
     """The last seconds of a lag may run past the stop time, where there is overtime."""
-    late = max(handover.stop_at, unlisting.seen_at) + _ALLOWANCE
-    return min(late, handover.stop_at + handover.context.hold.slack)
+    late = max(handover.stop_at, unlisting.seen_at) + ALLOWANCE
+    return min(late, handover.last_moment)
 
 
 def _overruled_from(handover: Handover) -> float:
@@ -131,6 +157,8 @@ def _is_needed_again(handover: Handover) -> bool:
     """Whether what let the pod go no longer holds. Records the gap, if there is one already."""
     context, pod, around = handover.context, handover.pod, handover.around
     drain, now = context.drain, context.now
+    if handover.only_groups:
+        return not _groups_to_leave(handover) and bool(callers.groups(pod, around))
     if way := context.peers.last_in(pod, around):
         disruptions.record_gap(drain, pod, replacements.key_of(pod), way.name, now)
         return True
@@ -148,7 +176,8 @@ def _is_needed_again(handover: Handover) -> bool:
 
 
 def _can_set_unready(handover: Handover) -> bool:
-    return not unlistings.why_refused(handover.context.drain, handover.pod, Means.READINESS)
+    is_refused = unlistings.why_refused(handover.context.drain, handover.pod, Means.READINESS)
+    return not (is_refused or handover.only_groups)
 
 
 def _needs_unreadiness(handover: Handover) -> bool:
@@ -162,7 +191,9 @@ def _needs_unreadiness(handover: Handover) -> bool:
 
 def _labels(handover: Handover) -> list[str]:
     """A budget is not counted again when a pod leaves it, unless that was first set unready."""
-    if unlistings.why_refused(handover.context.drain, handover.pod, Means.LABEL):
+    if handover.only_groups or unlistings.why_refused(
+        handover.context.drain, handover.pod, Means.LABEL
+    ):
         return []
     with_budgets = _can_set_unready(handover)
     return unlistings.labels_to_leave(handover.pod, handover.around, with_budgets=with_budgets)
@@ -171,10 +202,12 @@ def _labels(handover: Handover) -> list[str]:
 def _groups_to_leave(handover: Handover) -> list[IpGroup]:
     """Those whose lag its preStop hook does not cover, and that it can be taken out of."""
     context, pod, around = handover.context, handover.pod, handover.around
+    stranded = context.peers.stranded(pod, around) if handover.only_groups else []
     return [
         group
         for group in callers.groups(pod, around)
-        if callers.group_lag(group, context.settings) > pod.pre_stop
+        if all(way.service != group.service for way in stranded)
+        and callers.group_lag(group, context.settings) > pod.pre_stop
         and (
             _leaves_by_label(handover, group)
             or unlistings.may_deregister(context.drain, pod, group, context.settings)

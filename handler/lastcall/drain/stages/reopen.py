@@ -13,7 +13,7 @@ from lastcall.drain.record import BlockerKind, Membership, Stage
 from lastcall.drain.stages import replace
 from lastcall.drain.verdicts import STOP_AT
 
-_RETRY_REGISTERING_FOR = 300.0
+_RETRY_FOR = 300.0
 
 
 def run(context: Context) -> None:
@@ -43,11 +43,21 @@ def _undo_pods(context: Context) -> None:
         if pod.detached and _finish(handover):
             continue
         if pod.detached or unlist.is_under_way(handover):
-            replace.undo(handover)
-            _wait(context, BlockerKind.POD, pod.title, f"{pod.title} to be as it was")
+            _undo_handover(handover)
         elif STOP_AT in pod.annotations:
             plan.unannounce.append(pod)
             _wait(context, BlockerKind.POD, pod.title, f"{pod.title} to lose its stop time")
+
+
+def _undo_handover(handover: Handover) -> None:
+    context, pod = handover.context, handover.pod
+    if context.now <= _began_at(context) + context.settings.replacement_wait + _RETRY_FOR:
+        replace.undo(handover)
+        _wait(context, BlockerKind.POD, pod.title, f"{pod.title} to be as it was")
+        return
+    text = f"{pod.title} could not be put back into its target groups, or given back to its owner"
+    remedy = "The log has the cause. Delete the pod, and its owner makes another"
+    disruptions.record_given_up(context.drain, pod.title, text, remedy, context.now, "NotUndone")
 
 
 def _finish(handover: Handover) -> bool:
@@ -79,7 +89,7 @@ def _finish(handover: Handover) -> bool:
 def _register(context: Context, key: str, membership: Membership) -> None:
     """No controller will, if the balancer was made by hand."""
     drain, name = context.drain, membership.name
-    if membership.error and context.now > _began_at(context) + _RETRY_REGISTERING_FOR:
+    if membership.error and context.now > _began_at(context) + _RETRY_FOR:
         text = f"The instance could not be put back into {name}: {membership.error}"
         remedy = "Register it by hand, unless a controller has"
         disruptions.record_given_up(drain, name, text, remedy, context.now, "NotRegistered")

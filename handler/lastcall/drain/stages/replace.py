@@ -42,7 +42,7 @@ def undo(handover: Handover) -> None:
 def hand_over(handover: Handover) -> bool:
     """Takes the pod's next step. Says whether the pod is held."""
     context, pod = handover.context, handover.pod
-    if context.teardown or context.now >= handover.stop_at + context.hold.slack:
+    if context.teardown or context.now >= handover.last_moment:
         return False
     if unlist.is_under_way(handover):
         return unlist.go_on(handover)
@@ -52,9 +52,7 @@ def hand_over(handover: Handover) -> bool:
         return True
     if not pod.ready or handover.move.stop is None:
         return False
-    if handover.around.unread:
-        return _await_surroundings(handover)
-    if _await_deadline(handover):
+    if _await_surroundings(handover) or _await_deadline(handover):
         return True
     if not context.is_due and later.reason_to_leave(context, handover.judged, once_unlisted=True):
         return False
@@ -71,14 +69,15 @@ def hand_over_daemon(context: Context, judged: Judged) -> bool:
 
 
 def _unlist(handover: Handover) -> bool:
-    if handover.around.unread or not unlist.would_help(handover) or _is_last(handover):
+    handover.only_groups = _is_last(handover)
+    if not unlist.would_help(handover):
         return False
     unlist.begin(handover)
     return True
 
 
 def _is_last(handover: Handover) -> bool:
-    """Whether unlisting the pod would only make a gap longer."""
+    """Whether taking the pod out of all its Services would only make a gap longer."""
     peers, pod, around = handover.context.peers, handover.pod, handover.around
     context = handover.context
     is_hurried = context.now >= handover.stop_at or unlist.is_overruled(handover)
@@ -102,8 +101,10 @@ def _await_services(handover: Handover) -> bool:
 
 
 def _await_surroundings(handover: Handover) -> bool:
+    """After that wait, the pod gets the protections whose reads did not fail."""
     context, pod = handover.context, handover.pod
-    is_worth_it = callers.services(pod, handover.around) and replacements.can_wait(context, pod)
+    may_matter = callers.services(pod, handover.around) or twins.may_have_a_surging_owner(pod)
+    is_worth_it = handover.around.unread and may_matter and replacements.can_wait(context, pod)
     until = replacements.wait_for_successor(context, pod) if is_worth_it else None
     if until is not None:
         handover.wait_for_answer(until)
