@@ -33,7 +33,7 @@ def test_two_commands_find_the_worst_drain_and_its_cause(make_cluster, lastcall)
     assert "in response to the alarm low-cpu" in shown
     assert shown.count("Disruption (wait-given-up)") == 3
     bars = {line.partition("|  ")[2]: line.count("█") for line in shown.splitlines() if "█" in line}
-    (budget,) = (size for text, size in bars.items() if "/cart: The disruption budget" in text)
+    budget = sum(size for text, size in bars.items() if "/cart: The disruption budget" in text)
     (delay,) = (size for text, size in bars.items() if "deregistration delay of web" in text)
     assert 5 < delay < budget / 2 < 13
     assert "was cut" not in shown

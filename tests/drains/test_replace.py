@@ -201,7 +201,11 @@ def test_replicas_take_turns_although_their_endpoints_cannot_be_read(make_cluste
 
     monkeypatch.setattr("lastcall.kube.services.endpoints_in", fail)
 
-    assert (cluster.scale_in().outcome, fewest_running(app)) == ("unverified", 1)
+    record = cluster.scale_in()
+
+    assert (record.outcome, fewest_running(app)) == ("unverified", 1), [
+        e.text for e in record.timeline
+    ]
 
 
 def test_a_statefulsets_pods_leave_their_service_and_stop_one_at_a_time(cluster):

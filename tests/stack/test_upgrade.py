@@ -37,7 +37,8 @@ def test_a_drain_that_an_earlier_release_opened_is_finished(make_cluster, releas
     cluster.function.stop()
     cluster.function.task_root = None
     cluster.start_trigger()
-    cluster.run(lambda: cluster.record().scan.searched or cluster.record().tainted_at)
+    cluster.run(lambda: cluster.record().scan.done, "2m")
+    cluster.run(lambda: cluster.record().revision > opened.revision, "2m")
     assert session.signalled_at is None
     cluster.cluster.kubelet.exit(session)
 

@@ -19,6 +19,8 @@ class Shop:
         assert not self.app.killed
         assert not self.shipper.killed
         assert self.app.gone_at <= self.shipper.signalled_at
-        assert [each.outcome for each in cluster.finished_drains()] == [outcome, *earlier]
+        assert [each.outcome for each in cluster.finished_drains()] == [outcome, *earlier], (
+            record.reason
+        )
         assert cluster.open_drains() == []
         return record

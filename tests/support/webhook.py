@@ -40,12 +40,15 @@ def relabelling_webhook(cluster, life, label):
     patch = json.dumps([{"op": "add", "path": path, "value": value}]).encode()
     answer = {"allowed": True, "patchType": "JSONPatch", "patch": base64.b64encode(patch).decode()}
 
+    def judge(asked):
+        return answer if asked["name"] == life.name else {"allowed": True}
+
     def puts_it_back():
         change = {"metadata": {"labels": {label: "other"}}}
         reply = cluster.admin.request("PATCH", pod_path(life.pod), change, dryRun="All")
         return reply["metadata"]["labels"][label] == value
 
-    with _webhook(cluster, "pods", "UPDATE", lambda asked: answer, kind="Mutating"):
+    with _webhook(cluster, "pods", "UPDATE", judge, kind="Mutating"):
         wait_until(puts_it_back, "the webhook to be in force")
         yield
 

@@ -111,7 +111,11 @@ def _detach(handover: Handover) -> bool:
         handover.wait_for_answer(until)
     elif (room := _room_to_surge(handover)) < 1:
         text = f"room within the maxSurge of {workload.title}, to replace {pod.title}"
-        handover.wait(BlockerKind.SUCCESSOR, text, until)
+        if handover.move.kind is BlockerKind.REFUSAL:  # That is what an operator must fix.
+            handover.wait(BlockerKind.REFUSAL, handover.move.text, handover.move.until)
+            context.plan.expect(until)
+        else:
+            handover.wait(BlockerKind.SUCCESSOR, text, until)
     else:
         ready = context.peers.replicas(pod, around).serving
         labels = twins.labels_to_detach(pod, around)
