@@ -79,6 +79,10 @@ rules:
   - apiGroups: [policy.linkerd.io]
     resources: [servers, serverauthorizations]
     verbs: [list]
+  # Only release 0.2.0 reads these. It runs under this role until the upgrade is deployed.
+  - apiGroups: [vpcresources.k8s.aws]
+    resources: [securitygrouppolicies]
+    verbs: [list]
   # Find the target groups whose targets are pods.
   - apiGroups: [elbv2.k8s.aws, eks.amazonaws.com]
     resources: [targetgroupbindings]

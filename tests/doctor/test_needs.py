@@ -25,7 +25,8 @@ def test_doctor_checks_exactly_the_verbs_of_the_rbac_file():
         for name in rule.get("resourceNames", [""])
     }
 
-    assert set(RBAC_VERBS) == granted
+    of_the_last_release = Verb("list", "securitygrouppolicies", "vpcresources.k8s.aws")
+    assert {*RBAC_VERBS, of_the_last_release} == granted
 
 
 @pytest.mark.parametrize("settings", [{}, {"watch_only": "true"}])

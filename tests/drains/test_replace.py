@@ -203,9 +203,7 @@ def test_replicas_take_turns_although_their_endpoints_cannot_be_read(make_cluste
 
     record = cluster.scale_in()
 
-    assert (record.outcome, fewest_running(app)) == ("unverified", 1), [
-        e.text for e in record.timeline
-    ]
+    assert (record.outcome, fewest_running(app)) == ("unverified", 1), record.reason
 
 
 def test_a_statefulsets_pods_leave_their_service_and_stop_one_at_a_time(cluster):

@@ -5,7 +5,7 @@ import pytest
 from lastcall.events import Verb
 from lastcall_sandbox.cluster.kubelet import APP_LABEL
 from tests.support.early import send
-from tests.support.releases import RELEASES, rbac_of, unpack
+from tests.support.releases import RELEASES, unpack
 from tests.support.shop import Shop
 
 
@@ -61,10 +61,9 @@ def test_a_handover_that_the_last_release_began(make_cluster, tmp_path, state, t
     cluster.apps.service(app)
     before = app.first.labels
     cluster.function.task_root = unpack("9cbf804", tmp_path)
-    with rbac_of(cluster, "9cbf804"):
-        send(cluster, Verb.KEEP)
-        taken = "pod-template-hash" if state == "detached" else APP_LABEL
-        cluster.run(lambda: cluster.trigger.deliver() and taken not in app.first.labels)
+    send(cluster, Verb.KEEP)
+    taken = "pod-template-hash" if state == "detached" else APP_LABEL
+    cluster.run(lambda: cluster.trigger.deliver() and taken not in app.first.labels, "1m")
 
     cluster.function.stop()
     cluster.function.task_root = None
