@@ -91,7 +91,8 @@ def wait_for_successor(context: Context, pod: Pod) -> float | None:
 def wait_for_turn(context: Context, pod: Pod) -> float | None:
     """The same, for the replicas that went before it. Their stop may make the room they need."""
     tried = context.drain.replacements.get(key_of(pod))
-    if tried and tried.is_last_try and tried.given_up:
+    has_waited = tried and tried.is_last_try and tried.given_up
+    if has_waited and not context.peers.replicas(pod, context.seen.around(pod)).is_stopping:
         return None
     return _wait(context, pod, _turn_key(pod), "")
 
@@ -101,6 +102,8 @@ def give_last_try(context: Context, pod: Pod) -> None:
     drain, around = context.drain, context.seen.around(pod)
     replacement = drain.replacements.get(key_of(pod))
     if not (replacement and replacement.given_up and around.workload) or replacement.is_last_try:
+        return
+    if around.unread or twins.reason_against_twin(pod, around, context.settings):
         return
     replicas = context.peers.replicas(pod, around)
     if pod.ready and replicas.serving == 1 < around.workload.replicas and not replicas.detached:
