@@ -13,7 +13,7 @@ from lastcall.drain.verdicts import Judged
 from lastcall.drain.waves import Move
 from lastcall.notices import SPOT_NOTICE
 
-ALLOWANCE = 12.0  # For unlisting a pod whose stop time has come.
+_OF_A_SPOT_NOTICE = 12.0
 
 
 @dataclass
@@ -49,7 +49,7 @@ class Handover:
         A grace period that cannot fit in a Spot notice anyway leaves them the notice's beginning.
         """
         drain = self.context.drain
-        of_notice = drain.deadline - SPOT_NOTICE + ALLOWANCE if drain.spot else 0.0
+        of_notice = drain.deadline - SPOT_NOTICE + _OF_A_SPOT_NOTICE if drain.spot else 0.0
         return max(self.stop_at + self.context.hold.slack, of_notice)
 
     @property

@@ -14,7 +14,7 @@ from lastcall.drain import (
     vouching,
 )
 from lastcall.drain.handover import successor
-from lastcall.drain.handover.step import ALLOWANCE, Handover
+from lastcall.drain.handover.step import Handover
 from lastcall.drain.moves import add_move
 from lastcall.drain.observed import IpGroup
 from lastcall.drain.plan import Change, Step
@@ -26,6 +26,7 @@ from lastcall.drain.waves import Stop, deletion
 _KEEP_UNREADY_FOR = 120.0
 _CONTROLLER_REACTS_IN = 15.0
 _REFUSED_FOR = 30.0
+_ALLOWANCE = 20.0  # Past the stop time. It covers an ALB's lag.
 
 
 def is_under_way(handover: Handover) -> bool:
@@ -141,7 +142,7 @@ def _delete_if_overruled(handover: Handover) -> bool:
 
 def _latest(handover: Handover, unlisting: Unlisting) -> float:
     """The last seconds of a lag may run past the stop time, where there is overtime."""
-    late = max(handover.stop_at, unlisting.seen_at) + ALLOWANCE
+    late = max(handover.stop_at, unlisting.seen_at) + _ALLOWANCE
     return min(late, handover.last_moment)
 
 
