@@ -131,7 +131,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
 
 @pytest.mark.demo
 def test_the_autoscaler_harms_the_mixed_node_only_without_its_flag():
-    harmed = [sum(map(bool, list(run.values())[1:-1])) for run in demo("autoscaler")]
+    harmed = [sum(map(bool, list(run.values())[2:-1])) for run in demo("autoscaler")]
     assert (harmed[0] >= 5, harmed[1]) == (True, 0)
 
 
