@@ -28,7 +28,7 @@ from lastcall.errors import (
 from lastcall.tasks import TimeLimit
 
 if TYPE_CHECKING:
-    from kubernetes.client import ApiClient
+    from kubernetes.client import ApiClient, Configuration
 
 Json = dict[str, Any]
 T = TypeVar("T")
@@ -40,6 +40,7 @@ _PAGE = 250
 _PAGES_FOR = 4.0  # One long list must leave a pass the time to read others.
 _RESUME_WITHIN = 120.0  # The API server forgets a list after 5 minutes.
 _CONNECTIONS = 64
+_TOKEN = "BearerToken"  # The library's name for the Authorization header.
 _BY_STATUS: dict[int, type[ApiError]] = {
     401: DeniedError,
     403: DeniedError,
@@ -85,26 +86,19 @@ class Kube:
     @classmethod
     def at(cls, endpoint: str, ca_bundle: str) -> "Kube":
         # Imported here, because no heartbeat should wait for it.
-        from kubernetes.client import ApiClient, Configuration
+        from kubernetes.client import Configuration
 
-        configuration = Configuration(host=endpoint.rstrip("/"))
-        configuration.retries = False
-        configuration.connection_pool_maxsize = _CONNECTIONS
-        api = ApiClient(configuration)
+        api = _api_client(Configuration(host=endpoint.rstrip("/")))
         _trust(api, ca_bundle)
         return cls(api)
 
     @classmethod
     def from_kubeconfig(cls, context: str | None) -> "Kube":
-        from kubernetes.client import ApiClient
-
         from lastcall.kube import kubeconfig
 
         try:
             configuration = kubeconfig.load(context)
-            configuration.retries = False
-            configuration.connection_pool_maxsize = _CONNECTIONS
-            api = ApiClient(configuration)
+            api = _api_client(configuration)
             if configuration.verify_ssl and configuration.ssl_ca_cert:
                 _trust(api, Path(configuration.ssl_ca_cert).read_text())
         except SignInError:
@@ -122,7 +116,7 @@ class Kube:
 
     @property
     def ca_bundle(self) -> str:
-        """Of a kubeconfig's cluster."""
+        """The certificates that a kubeconfig trusts for its cluster, as PEM."""
         file = self._api.configuration.ssl_ca_cert
         return Path(file).read_text() if file else ""
 
@@ -131,16 +125,17 @@ class Kube:
         return str(self._api.configuration.host)
 
     def use_token(self, token: str) -> None:
-        self._api.set_default_header("Authorization", f"Bearer {token}")  # type: ignore[no-untyped-call]
+        self._api.configuration.api_key[_TOKEN] = f"Bearer {token}"
 
     def begin_pass(self, limits: Limits | None) -> None:
         self._limits, self._has_answered, self._silent, self.outage = limits, False, set(), None
 
     def drop_connections(self) -> None:
-        self._api.rest_client.pool_manager.clear()
+        """Closes the open connections. The next request makes a new one."""
+        self._api.close()  # type: ignore[no-untyped-call]
 
     def get(self, url: str, query: Mapping[str, str] | None = None) -> Json | None:
-        """None means that the API server itself said "not found"."""
+        """The object, or None if the API server itself says that it is not found."""
         try:
             return self.request("GET", url, query=query)
         except ApiError as error:
@@ -149,11 +144,11 @@ class Kube:
             raise
 
     def get_if_installed(self, url: str) -> Json | None:
-        """For a custom resource. Without its definition, the API server does not know the path."""
+        """A custom resource, or None. If its kind is not installed, the 404 gives no reason."""
         try:
-            return self.get(url)
+            return self.request("GET", url)
         except ApiError as error:
-            if error.code != "HTTP 404":
+            if error.status != 404:
                 raise
             return None
 
@@ -192,11 +187,11 @@ class Kube:
                 return
 
     def list_if_installed(self, url: str) -> Iterator[Json]:
-        """For a custom resource. Without its definition, the API server does not know the path."""
+        """The custom resources of a kind, or none if that kind is not installed."""
         try:
             yield from self.list(url)
         except ApiError as error:
-            if error.code not in ("NotFound", "HTTP 404"):
+            if error.status != 404:
                 raise
 
     def request(
@@ -246,18 +241,20 @@ class Kube:
         query: Mapping[str, str] | None,
         patience: float,
     ) -> tuple[int, bytes]:
-        """Tries twice, as an idle connection can be reset while Lambda has the function frozen."""
+        """Returns the answer's status and body.
+
+        Tries twice, as an idle connection can be reset while Lambda has the function frozen.
+        """
         kind = "merge-patch+json" if method == "PATCH" else "json"
         headers = {"Accept": "application/json", "Content-Type": f"application/{kind}"}
-        _, full_url, headers, _, _ = self._api.param_serialize(
-            method, url, header_params=headers, auth_settings=["BearerToken"]
-        )
-        if query:
-            full_url += "?" + urlencode(query)
+        headers["User-Agent"] = self._api.user_agent
+        if token := self._api.configuration.get_api_key_with_prefix(_TOKEN):  # Renews a plugin's.
+            headers["Authorization"] = token
+        full_url = self.endpoint + url + (f"?{urlencode(query)}" if query else "")
 
         def send() -> tuple[int, bytes]:
             timeout = self._timeouts[0], patience
-            response = self._api.call_api(method, full_url, headers, body, None, timeout)
+            response = self._api.call_api(method, full_url, headers, body, _request_timeout=timeout)
             return response.status, response.read()  # type: ignore[no-untyped-call]
 
         try:
@@ -269,7 +266,7 @@ class Kube:
             return send()
 
     def _no_answer(self, method: str, url: str, waited: float, error: Exception) -> ApiError:
-        """One slow list or webhook is no outage. Silence on two resources, and no answer, is."""
+        """The error for a timeout. It is an outage if two resources are silent and none answers."""
         if method == "GET":
             self._silent.add("/".join(url.split("/")[:4]))
         if len(self._silent) > 1 and not self._has_answered:
@@ -289,13 +286,25 @@ class Kube:
         return self.outage
 
 
+def _api_client(configuration: "Configuration") -> "ApiClient":
+    from kubernetes.client import ApiClient
+
+    configuration.retries = False
+    configuration.connection_pool_maxsize = _CONNECTIONS
+    return ApiClient(configuration)
+
+
 def _trust(api: "ApiClient", ca_bundle: str) -> None:
+    """Makes the client trust this CA, even one without key identifiers.
+
+    A cluster made on Kubernetes 1.16 or earlier has such a CA, which Python 3.13 refuses by
+    default. The chain and the host name are still checked. `Configuration` takes neither an
+    SSLContext nor its flags, so this alone reaches into the pinned library.
+    """
     try:
         context = ssl.create_default_context(cadata=ca_bundle)
     except (ssl.SSLError, ValueError) as error:
         raise ApiError("reading the cluster's CA", str(error)) from error
-    # The CA of a cluster made on Kubernetes 1.16 or earlier has no key identifiers, which
-    # Python 3.13 refuses by default. The chain and the host name are still checked.
     context.verify_flags &= ~ssl.VERIFY_X509_STRICT
     api.rest_client.pool_manager.connection_pool_kw["ssl_context"] = context
 
@@ -311,7 +320,7 @@ def _decode(operation: str, status: int, data: bytes) -> Json:
         reply = {"message": data[:200].decode(errors="replace").strip()}
     elif 200 <= status < 300:
         return reply
-    message, code = str(reply.get("message", "")), str(reply.get("reason", f"HTTP {status}"))
+    message, code = str(reply.get("message", "")), str(reply.get("reason", ""))
     match reply:  # A proxy's JSON can have any shape.
         case {"details": {"causes": [*causes]}}:
             for cause in causes:

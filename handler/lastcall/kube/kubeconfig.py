@@ -2,7 +2,7 @@
 
 import logging
 import os
-from logging.handlers import BufferingHandler
+import sys
 from typing import Any
 
 from kubernetes.client import Configuration
@@ -11,19 +11,30 @@ from kubernetes.config.kube_config import KubeConfigLoader, KubeConfigMerger
 from lastcall.errors import LastcallError, SignInError
 
 
+class _LoggedFailure(logging.Handler):
+    """Keeps the last error logged: the exception being handled, or else the message."""
+
+    error: BaseException | str = ""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self.error = sys.exception() or record.getMessage()
+
+
 class _Loader(KubeConfigLoader):
     def _load_from_exec_plugin(self) -> bool | None:
-        """The library only logs a plugin's failure, and goes on as nobody."""
-        heard, root = BufferingHandler(capacity=100), logging.getLogger()
-        heard.setLevel(logging.ERROR)
-        root.addHandler(heard)
+        """Runs the sign-in plugin, and raises SignInError if that fails.
+
+        The pinned library only logs the failure, and goes on as nobody. It has no public hook.
+        """
+        failure, root = _LoggedFailure(logging.ERROR), logging.getLogger()
+        root.addHandler(failure)
         try:
             worked: bool | None = super()._load_from_exec_plugin()  # type: ignore[no-untyped-call]
         finally:
-            root.removeHandler(heard)
-        if heard.buffer and not worked:
+            root.removeHandler(failure)
+        if failure.error and not worked:
             command = dict(self._user["exec"].value).get("command")  # type: ignore[index]
-            raise SignInError(_plugin_failure(command, heard.buffer[-1].getMessage()))
+            raise SignInError(_plugin_failure(command, failure.error))
         return worked
 
 
@@ -55,7 +66,7 @@ def context_for(endpoint: str) -> str | None:
 
 
 def cause_of(error: Exception) -> str:
-    """Without what the libraries quote from the file, which may hold a token or a key."""
+    """What is wrong with a kubeconfig, without quotes from it: they may hold a token or a key."""
     if mark := getattr(error, "problem_mark", None):
         return f"{getattr(error, 'problem', '')}, in line {mark.line + 1} of {mark.name}"
     return str(error).partition("{")[0].rstrip("./ ")
@@ -69,12 +80,12 @@ def _merged() -> Any:
     return config
 
 
-def _plugin_failure(command: object, said: str) -> str:
-    if "No such file or directory" in said and "process returned" not in said:
+def _plugin_failure(command: object, error: BaseException | str) -> str:
+    if isinstance(error, FileNotFoundError):
         return f"The kubeconfig signs in with `{command}`, which is not on the PATH. Install it."
-    if "'NoneType' object has no attribute 'strip'" in said:  # It wrote to the terminal itself.
-        said = "its message is above"
+    # At a terminal the plugin writes there itself, and the library trips over the missing text.
+    cause = "its message is above" if isinstance(error, AttributeError) else str(error)
     return (
         f"The kubeconfig signs in with `{command}`, which failed: "
-        f"{said.removeprefix('exec: ')[:400].rstrip('.')}. Sign in again, or pass --context."
+        f"{cause.removeprefix('exec: ')[:400].rstrip('.')}. Sign in again, or pass --context."
     )

@@ -19,13 +19,13 @@ def create_or_patch(kube: Kube, collection: str, thing: Json) -> None:
 
 
 def patch_if_there(kube: Kube, url: str, patch: Json) -> bool:
-    """Returns whether it was there."""
+    """Patches an object, and returns whether it was there."""
     return _if_there(kube, "PATCH", url, patch)
 
 
-def delete_if_there(kube: Kube, url: str) -> bool:
-    """Returns whether it was there. Finalizers are left to their controllers."""
-    return _if_there(kube, "DELETE", url, None)
+def delete_if_there(kube: Kube, url: str, options: Json | None = None) -> bool:
+    """Deletes an object, and returns whether it was there. Finalizers stay for their owners."""
+    return _if_there(kube, "DELETE", url, options)
 
 
 def _if_there(kube: Kube, method: str, url: str, body: Json | None) -> bool:

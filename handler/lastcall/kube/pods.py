@@ -1,9 +1,12 @@
 """Pods: listing, evicting, deleting and patching."""
 
+from contextlib import suppress
+
 from lastcall.drain import shinyproxy
 from lastcall.drain.observed import Pod
-from lastcall.errors import ApiError
+from lastcall.errors import ApiError, ConflictError
 from lastcall.kube.client import Json, Kube, path
+from lastcall.kube.objects import delete_if_there
 from lastcall.kube.pod_manifests import UNLISTED, parse_pod
 
 PODS = "/api/v1/pods"
@@ -41,7 +44,7 @@ def get(kube: Kube, pod: Pod) -> Pod | None:
 
 
 def evict(kube: Kube, pod: Pod, *, dry_run: bool = False, if_unchanged: bool = False) -> None:
-    """Raises ApiError if refused. Returning does not mean that the pod is gone."""
+    """Asks for the pod's eviction, and raises ApiError if refused. It may take time to stop."""
     guard = {"resourceVersion": pod.resource_version} if if_unchanged else {}
     eviction = {
         "apiVersion": "policy/v1",
@@ -49,13 +52,22 @@ def evict(kube: Kube, pod: Pod, *, dry_run: bool = False, if_unchanged: bool = F
         "metadata": {"name": pod.name, "namespace": pod.namespace},
         "deleteOptions": {"preconditions": {"uid": pod.uid, **guard}},
     }
-    _stop(kube, "POST", _path(pod) + "/eviction", eviction, {"dryRun": "All"} if dry_run else None)
+    query = {"dryRun": "All"} if dry_run else None
+    try:
+        kube.request("POST", _path(pod) + "/eviction", eviction, query)
+    except ConflictError:
+        if get(kube, pod) is not None:  # Otherwise a new pod has its name.
+            raise
+    except ApiError as error:
+        if error.code != "NotFound":
+            raise
 
 
 def delete(kube: Kube, pod: Pod) -> None:
-    """Bypasses disruption budgets. The pod still gets its own grace period."""
+    """Deletes the pod, past any disruption budget. It still gets its own grace period."""
     options = {"apiVersion": "v1", "kind": "DeleteOptions", "preconditions": {"uid": pod.uid}}
-    _stop(kube, "DELETE", _path(pod), options)
+    with suppress(ConflictError):  # The only precondition has failed: a new pod has its name.
+        delete_if_there(kube, _path(pod), options)
 
 
 def annotate(kube: Kube, pod: Pod, key: str, value: str | None) -> None:
@@ -86,15 +98,3 @@ def set_readiness(kube: Kube, pod: Pod, *, ready: bool) -> Pod:
 
 def _path(pod: Pod) -> str:
     return path("/api/v1/namespaces", pod.namespace, "pods", pod.name)
-
-
-def _stop(
-    kube: Kube, method: str, url: str, body: Json, query: dict[str, str] | None = None
-) -> None:
-    try:
-        kube.request(method, url, body, query)
-    except ApiError as error:
-        # The pod is gone, or its name has a new UID. The next list confirms that.
-        gone = error.code == "NotFound" or (error.code == "Conflict" and "UID" in error.cause)
-        if not gone:
-            raise

@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from urllib.parse import parse_qsl
 
 import yaml
+from kubernetes.client import Configuration
 
 from lastcall_sandbox.cluster.admin import Admin, RefusedError
 from tests.handover.model.api import Call, answer
@@ -32,18 +33,16 @@ class ModelAdmin(Admin):
 class Transport:
     """Stands in for the official ApiClient, so that all of the function's own client runs."""
 
-    configuration = SimpleNamespace(host="https://model.invalid")
+    configuration = Configuration(host="https://model.invalid")
+    user_agent = "model"
 
     def __init__(self, store, bugs):
         self.writes_to_live = math.inf  # Lambda kills the function after so many more.
         self._store = store
         self._bugs = bugs
 
-    def param_serialize(self, method, path, header_params, **_):
-        return method, path, header_params, None, None
-
-    def call_api(self, method, url, headers, body, *_):
-        path, _, query = url.partition("?")
+    def call_api(self, method, url, headers, body, _request_timeout):
+        path, _, query = url.removeprefix(self.configuration.host).partition("?")
         call, body = Call.parse(method, path), json.loads(json.dumps(body))
         try:
             self._store.clock.sleep(_LATENCY)
