@@ -8,9 +8,13 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from lastcall.drill import verdicts
 from lastcall.drill.canary import INSTANCE, NAMESPACE, WITNESS, Canary
+from lastcall.drill.measures import Measures
+from lastcall.drill.traffic import Answer
 from lastcall_sandbox.estate import estate_of
 from lastcall_sandbox.timing import wait_until
+from tests.support.rules import settings
 
 
 @pytest.fixture
@@ -68,9 +72,9 @@ def test_a_drill_spares_a_session_measures_each_assumption_and_leaves_nothing(si
         "local": 0,
         "url": 0,
     }
-    verdicts = {one["name"]: one for one in report["assumptions"]}
-    assert {one["status"] for one in verdicts.values()} == {"ok"}, verdicts
-    assert 2 <= verdicts["nlb-lag"]["values"]["seconds"] < 8
+    by_name = {assumption["name"]: assumption for assumption in report["assumptions"]}
+    assert {assumption["status"] for assumption in by_name.values()} == {"ok"}, by_name
+    assert 2 <= by_name["nlb-lag"]["values"]["seconds"] < 8
     assert report["floor_seconds"] == 10 <= report["hold_seconds"]
     assert "123456789012" not in result.out
     assert "secret" not in result.out + result.err
@@ -87,6 +91,48 @@ def test_an_nlb_that_lags_for_longer_than_the_setting_fails_the_drill(site, last
     assert "of the requests to instance failed" in result.out
     assert "Raise NlbMinDrain from 3s to" in result.out
     assert what_is_left(site) == (0, False, [])
+
+
+def lag_assumption(last_flow_at, failures):
+    """NlbMinDrain is 2m, and the node was deregistered between the looks at 0 and at 2."""
+    seen = Measures(0, 0, witness="here")
+    seen.see("local", "healthy", asked_at=0, answered_at=1)
+    seen.see("local", "draining", asked_at=1.5, answered_at=2)
+    seen.answers = {"local": [Answer(last_flow_at, "here")]}
+    for name, sent_at in failures.items():
+        seen.answers.setdefault(name, []).append(Answer(sent_at, error="RemoteDisconnected"))
+    return verdicts.nlb_lag(seen, settings(nlb_min_drain="2m"))
+
+
+@pytest.mark.parametrize(
+    ("last_flow_at", "failures"),
+    [
+        pytest.param(123, {"local": 124}, id="the witness fails"),
+        pytest.param(123, {}, id="the witness turns unhealthy before any request fails"),
+        pytest.param(121, {"instance": 130}, id="too close to tell, but another NLB fails"),
+        pytest.param(120.5, {"ip": 130}, id="the last healthy look was answered late"),
+    ],
+)
+def test_a_lag_beyond_the_setting_is_always_told_with_its_remedy(last_flow_at, failures):
+    lag = lag_assumption(last_flow_at, failures)
+
+    assert lag.status == "failed"
+    assert "that long or longer. Raise NlbMinDrain from 2m to 3m" in lag.text
+
+
+@pytest.mark.parametrize(
+    ("last_flow_at", "failures", "status"),
+    [
+        (121, {}, "ok"),
+        (121, {"url": 130}, "ok"),
+        (40, {"instance": 130}, "ok"),
+        (40, {"local": 50}, "not checked"),
+    ],
+)
+def test_the_setting_is_not_blamed_without_a_sign_of_a_longer_lag(last_flow_at, failures, status):
+    lag = lag_assumption(last_flow_at, failures)
+
+    assert (lag.status, "Raise" in lag.text) == (status, False)
 
 
 @pytest.mark.slow

@@ -16,7 +16,7 @@ def good(lag=40, heard_by="event"):
     drain = Drain(instance_id="i-1", group="g", hook=hook, outcome="clean", **times)
     seen = Measures(100, 100, 101, 102, drain, 230, [1.0], witness="here")
     for state, now in (("healthy", 102), ("draining", 103), ("unlisted", 113)):
-        seen.see("local", state, now)
+        seen.see("local", state, now, now)
     seen.answers["local"] = [Answer(102 + lag, "here"), Answer(229, "elsewhere")]
     seen.side_by_side = seen.still_held = True
     seen.closed_heartbeat = "ValidationError", "No active Lifecycle Action found"
@@ -62,7 +62,7 @@ def test_each_assumption_can_fail(change, name):
 @pytest.mark.parametrize("state", ["healthy", "unavailable"])
 def test_a_target_that_comes_back_or_has_a_strange_state_fails(state):
     seen = good()
-    seen.see("local", state, 120)
+    seen.see("local", state, 120, 120)
     assert trouble(seen) == {"target-states": "failed"}
 
 

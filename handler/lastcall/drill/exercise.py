@@ -153,6 +153,7 @@ class Exercise:
         if time.monotonic() >= self._targets_read_at + _READ_TARGETS_EVERY:
             self._targets_read_at = time.monotonic()
             for front in self._fronts:
+                asked_at = time.monotonic()
                 states = nlbs.target_states(self._aws, front.target_group)
                 state = states.get(target_of(front, self._id), UNLISTED)
-                self.measures.see(front.workload.name, state, time.monotonic())
+                self.measures.see(front.workload.name, state, asked_at, time.monotonic())

@@ -13,8 +13,8 @@ class Sighting:
     """One state of a target."""
 
     state: str
-    first_at: float
-    last_at: float
+    first_at: float  # It had begun by then.
+    last_at: float  # It had not ended before then.
 
 
 @dataclass
@@ -36,12 +36,13 @@ class Measures:
     closed_heartbeat: tuple[str, str] | None = None  # The error's code and text. Empty: none came.
     hook_trouble: str = ""
 
-    def see(self, workload: str, state: str, now: float) -> None:
+    def see(self, workload: str, state: str, asked_at: float, answered_at: float) -> None:
+        """Records a target's state. It held at some time between the question and the answer."""
         seen = self.targets.setdefault(workload, [])
         if seen and seen[-1].state == state:
-            seen[-1].last_at = now
+            seen[-1].last_at = asked_at
         else:
-            seen.append(Sighting(state, now, now))
+            seen.append(Sighting(state, answered_at, asked_at))
 
     def failures(self, workload: str) -> list[Answer]:
         """From the termination on."""

@@ -6,7 +6,7 @@ from typing import Literal
 
 from lastcall.aws.autoscaling import says_closed
 from lastcall.drain.record import Drain
-from lastcall.drill.canary import DELAY, WITNESS
+from lastcall.drill.canary import DELAY, INSTANCE, IP, WITNESS
 from lastcall.drill.measures import UNLISTED, Measures
 from lastcall.durations import format_duration
 from lastcall.settings import Settings
@@ -73,7 +73,11 @@ def wake_up(seen: Measures) -> Verdict:
 
 
 def nlb_lag(seen: Measures, settings: Settings) -> Verdict:
-    """Only the leaving node's own pod answers for it, so its last answer is its last new flow."""
+    """Judges for how long the NLB opened flows to the node after it was deregistered.
+
+    Only the witness on that node answers for it, so its last answer is the last new flow. The drain
+    stops the witness once NlbMinDrain is over, so of a longer lag only the start is seen.
+    """
     name, states = "nlb-lag", seen.targets.get(WITNESS.name, [])
     flows = [one.sent_at for one in seen.answers.get(WITNESS.name, []) if one.body == seen.witness]
     place = next((at for at, one in enumerate(states) if one.state in _LEAVING), 0)
@@ -86,15 +90,18 @@ def nlb_lag(seen: Measures, settings: Settings) -> Verdict:
     advice = format_duration(10 * math.ceil((1.5 * most + 5) / 10))
     values: dict[str, object] = {"seconds": round(most, 1), "nlb_min_drain": advice}
     has = format_duration(settings.nlb_min_drain)
-    if failed:
-        text = f"Its requests failed until {most:.0f}s after it was deregistered, so the lag may be"
+    # If the setting lies between the two bounds, a request that failed decides.
+    is_harmed = any(seen.failures(workload.name) for workload in (INSTANCE, IP, WITNESS))
+    if (most if is_harmed else least) > settings.nlb_min_drain:
+        sign = "Its requests failed" if failed else "The NLB opened flows to the node"
+        text = f"{sign} until {most:.0f}s after it was deregistered, so the lag may be"
         text += f" that long or longer. Raise NlbMinDrain from {has} to {advice}, and drill again."
-        if most > settings.nlb_min_drain:
-            return Verdict(name, "failed", text, values)
+        return Verdict(name, "failed", text, values)
+    if failed:
         return Verdict(name, "not checked", "Requests failed, and hide which node they went to.")
     text = f"The NLB opened flows to the node for up to {most:.0f}s after it was deregistered."
     text += f" NlbMinDrain is {has}. With a margin, this one drill suggests {advice}."
-    return Verdict(name, "failed" if least > settings.nlb_min_drain else "ok", text, values)
+    return Verdict(name, "ok", text, values)
 
 
 def target_states(seen: Measures) -> Verdict:
