@@ -13,10 +13,10 @@ from tests.teardown.support import MARKER, is_untouched
 
 # Just before each write: a module or class, its function, and which call of it.
 WRITES = {
-    "the first policy": (admission_policies.Policy, "install", 1),
+    "the first policy": (admission_policies.AdmissionPolicy, "install", 1),
     "the marker": (config_maps, "publish", 1),
     "the log": (config_maps, "add_to_log", 1),
-    "the pod policy": (admission_policies.Policy, "install", 2),
+    "the pod policy": (admission_policies.AdmissionPolicy, "install", 2),
 }
 
 

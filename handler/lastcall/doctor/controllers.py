@@ -12,7 +12,7 @@ from lastcall.durations import format_duration, parse_duration
 from lastcall.kube.nodes import FEW_NODES
 from lastcall.kube.server import server_version
 from lastcall.kube.teardown_signs import teardown_signs, way_out
-from lastcall.kube.workloads import Container, Member
+from lastcall.kube.workloads import Container, WorkloadPod
 
 _DRAINERS = (
     "aws-node-termination-handler",
@@ -136,7 +136,7 @@ def judge_server(text: str) -> Said:
         yield error("kubernetes", problem, "Upgrade the cluster to 1.22 or later.")
 
 
-def _running(seen: Inventory, programs: tuple[str, ...]) -> Iterator[tuple[Member, Container]]:
+def _running(seen: Inventory, programs: tuple[str, ...]) -> Iterator[tuple[WorkloadPod, Container]]:
     """Once for each workload, or twice while its pods differ."""
     found = {
         (member.workload, container): (member, container)

@@ -15,10 +15,10 @@ from lastcall.drain.verdicts import Judged
 from lastcall.errors import DeniedError
 from lastcall.kube import nodes, workloads
 from lastcall.kube.client import Kube
-from lastcall.kube.nodes import Machine
+from lastcall.kube.nodes import Kubelet
 from lastcall.kube.services import list_services
 from lastcall.kube.target_group_bindings import ip_bindings
-from lastcall.kube.workloads import Member
+from lastcall.kube.workloads import WorkloadPod
 from lastcall.reconcile.ip_groups import unseen
 from lastcall.reconcile.surroundings import JOBS, POLICIES, SurroundingsReader
 from lastcall.settings import Settings
@@ -47,12 +47,12 @@ class Inventory:
         return self._memo.get(("hooks", group.name), lambda: hooks_on(self.aws, group.name))
 
     @property
-    def machines(self) -> list[Machine]:
-        return self._memo.get("machines", lambda: nodes.machines(self.kube))
+    def machines(self) -> list[Kubelet]:
+        return self._memo.get("machines", lambda: nodes.list_kubelets(self.kube))
 
     @property
-    def members(self) -> list[Member]:
-        return self._memo.get("members", lambda: workloads.members(self.kube))
+    def members(self) -> list[WorkloadPod]:
+        return self._memo.get("members", lambda: workloads.list_workload_pods(self.kube))
 
     @property
     def survey(self) -> dict[str, tuple[Judged, Surroundings]]:
@@ -64,7 +64,7 @@ class Inventory:
         found = self.survey.get(_owner_of(pod))
         return bool(found and not twins.reason_against_twin(found[0].pod, found[1], self.settings))
 
-    def can_leave_groups(self, member: Member, service: str) -> bool:
+    def can_leave_groups(self, member: WorkloadPod, service: str) -> bool:
         """Whether a drain could take it out of that Service's `ip` target groups first."""
         found = self.survey.get(_owner_of(member.pod))
         if found is None:
@@ -100,10 +100,10 @@ class Inventory:
             raise error
         return found
 
-    def members_in(self, namespace: str) -> list[Member]:
+    def members_in(self, namespace: str) -> list[WorkloadPod]:
         return self._memo.get("namespaces", self._by_namespace).get(namespace, [])
 
-    def _by_namespace(self) -> dict[str, list[Member]]:
+    def _by_namespace(self) -> dict[str, list[WorkloadPod]]:
         found = defaultdict(list)
         for member in self.members:
             found[member.pod.namespace].append(member)

@@ -39,7 +39,7 @@ def may(kube: Kube, verb: str, resource: str, group: str, namespace: str, name: 
 
 
 def own_groups(kube: Kube) -> list[str] | None:
-    """None if the server does not tell, as before Kubernetes 1.28."""
+    """The caller's groups. None if the server does not tell, as before Kubernetes 1.28."""
     body = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
     try:
         review = kube.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", body)

@@ -27,8 +27,11 @@ _OWNER_UID = f"owner.uid.substring(0, {_UID_PREFIX})"
 
 
 @dataclass(frozen=True)
-class Policy:
-    """Also refuses one ConfigMap, so that probing it needs no right to create pods or Services."""
+class AdmissionPolicy:
+    """A ValidatingAdmissionPolicy and its binding.
+
+    It also refuses one ConfigMap, so that probing it needs no right to create pods or Services.
+    """
 
     name: str
     rules: list[Json]
@@ -37,7 +40,7 @@ class Policy:
 
     @property
     def _answer(self) -> str:
-        """Tells this version of the policy from the one before."""
+        """The digest that a probe gets back. It tells this version of the policy from others."""
         return hashlib.sha256(json.dumps(vars(self)).encode()).hexdigest()[:16]
 
     def install(self, kube: Kube) -> None:
@@ -60,8 +63,11 @@ class Policy:
         return self._answer in probe(kube, self.name)
 
 
-def cloud_policy(cluster: str) -> Policy:
-    """An update is refused only if it asks for a new balancer, so finalizers can be removed."""
+def cloud_policy(cluster: str) -> AdmissionPolicy:
+    """The policy that refuses new load balancers, volumes, routes and node pools.
+
+    An update is refused only if it asks for a new balancer, so finalizers can be removed.
+    """
 
     def wants_balancer(service: str) -> str:
         annotations = f"{service}.metadata.annotations"
@@ -85,12 +91,15 @@ def cloud_policy(cluster: str) -> Policy:
         f"(request.resource.resource == 'services' && (!{wants_balancer('object')}"
         f" || (request.operation == 'UPDATE' && {wants_balancer('oldObject')})))"
     )
-    return Policy(CLOUD, rules, allows, _message(cluster, "load balancers or volumes"))
+    return AdmissionPolicy(CLOUD, rules, allows, _message(cluster, "load balancers or volumes"))
 
 
-def pod_policy(cluster: str, owner_uids: Collection[str], stopped_jobs: Collection[str]) -> Policy:
-    """Unlike a cordon, it leaves no Pending pods for an autoscaler to buy nodes for.
+def pod_policy(
+    cluster: str, owner_uids: Collection[str], stopped_jobs: Collection[str]
+) -> AdmissionPolicy:
+    """The policy that refuses new pods, but for these owners' and uninstall hooks'.
 
+    Unlike a cordon, it leaves no Pending pods for an autoscaler to buy nodes for.
     A hook's pod looks like any Job's. So the Jobs of today are refused their pods by UID,
     and of new Jobs only the uninstall hooks are let in.
     """
@@ -99,21 +108,21 @@ def pod_policy(cluster: str, owner_uids: Collection[str], stopped_jobs: Collecti
     may_make_pods = f"owner.uid in {json.dumps(sorted(owner_uids))} || ({is_new_job})"
     allows = f"({_is_hook()} || (has({_OWNERS}) && {_OWNERS}.exists(owner, {may_make_pods})))"
     rules = [_rule("", "pods"), _rule("batch", "jobs")]
-    return Policy(PODS, rules, allows, _message(cluster, "pods"))
+    return AdmissionPolicy(PODS, rules, allows, _message(cluster, "pods"))
 
 
-def session_policy(cluster: str, owner_uids: Collection[str]) -> Policy:
+def session_policy(cluster: str, owner_uids: Collection[str]) -> AdmissionPolicy:
     """Refuses what would be waited for too: Jobs, ownerless pods, and these owners' pods."""
     uids = json.dumps(sorted(uid[:_UID_PREFIX] for uid in owner_uids))
     is_given = f"size(owner.uid) >= {_UID_PREFIX} && {_OWNER_UID} in {uids}"
     is_owned = f"request.resource.resource == 'pods' && has({_OWNERS})"
     allows = f"({_is_hook()} || ({is_owned} && !{_OWNERS}.exists(owner, {is_given})))"
     rules = [_rule("", "pods"), _rule("batch", "jobs")]
-    return Policy(PODS, rules, allows, _message(cluster, "sessions or Jobs"))
+    return AdmissionPolicy(PODS, rules, allows, _message(cluster, "sessions or Jobs"))
 
 
 def is_bound(kube: Kube, name: str) -> bool:
-    """Takes the right to get the policy's binding, or the one to probe it."""
+    """Whether the policy has a binding. Takes the right to get that, or the one to probe it."""
     try:
         return kube.get(path(_BINDINGS, name)) is not None
     except DeniedError:
@@ -121,7 +130,10 @@ def is_bound(kube: Kube, name: str) -> bool:
 
 
 def probe(kube: Kube, name: str) -> str:
-    """The named policy's refusal of a dry run, or nothing if it is not in force."""
+    """The named policy's refusal of a dry run, or nothing if it is not in force.
+
+    The API server names the policy in its message only. No field of the Status has it.
+    """
     thing = {"metadata": {"name": f"{_PROBE}.{name}"}}
     try:
         kube.request("POST", CONFIG_MAPS, thing, {"dryRun": "All"})
@@ -133,7 +145,7 @@ def probe(kube: Kube, name: str) -> str:
 
 
 def lift(kube: Kube) -> bool:
-    """Returns whether there was a policy."""
+    """Deletes the policies and their bindings, and returns whether there was any."""
     urls = [path(folder, name) for folder in (_BINDINGS, _POLICIES) for name in NAMES]
     return sum(delete_if_there(kube, url) for url in urls) > 0
 

@@ -11,7 +11,7 @@ RESOURCES = (
 
 
 def api_backends(kube: Kube) -> list[LocalService]:
-    """Those behind webhooks that fail closed, and behind aggregated APIs."""
+    """The Services behind webhooks that fail closed, and behind aggregated APIs."""
     references = []
     for plural, _, group in (each.partition(".") for each in RESOURCES):
         for thing in kube.list(f"/apis/{group}/v1/{plural}"):

@@ -65,7 +65,7 @@ class Owners:
 
     @cached_property
     def roots(self) -> dict[str, str]:
-        """By resource. Those whose CRD is not installed are left out."""
+        """The API root of each resource. Those whose CRD is not installed are left out."""
         found = {each: served_at(self._kube, each) for each in (*_KINDS, *_CLASSES.values())}
         return {resource: roots[0] for resource, roots in found.items() if roots}
 
@@ -88,7 +88,7 @@ class Owners:
             yield from self._kube.list(f"{self.roots[resource]}/{resource.partition('.')[0]}")
 
     def _aws_classes(self, kind: str) -> set[str]:
-        """The empty name stands for the default class."""
+        """The names of the classes that AWS's controllers serve. The empty one is the default."""
         names = set()
         for each in self._list(_CLASSES.get(kind, "")):
             metadata, spec = each["metadata"], each.get("spec", {})

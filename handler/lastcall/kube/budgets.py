@@ -6,7 +6,7 @@ from lastcall.label_selectors import from_manifest
 
 
 def list_budgets(kube: Kube, namespace: str | None = None) -> list[Budget]:
-    """Leaves out those without a selector, which cover nothing. An empty one covers all."""
+    """The budgets that have a selector. Without one they cover no pod; an empty one covers all."""
     within = () if namespace is None else ("namespaces", namespace)
     found = kube.list(path("/apis/policy/v1", *within, "poddisruptionbudgets"))
     return [_budget(each) for each in found if each["spec"].get("selector") is not None]

@@ -43,7 +43,7 @@ def read_marker(kube: Kube, cluster: str) -> Marker | None:
 
 
 def publish(kube: Kube, marker: Marker) -> None:
-    """Everyone who can sign in to the cluster may read it."""
+    """Writes the teardown's marker, and lets everyone who can sign in read it."""
     metadata = {"name": NAME}
     rule = {
         "apiGroups": [""],
@@ -62,12 +62,12 @@ def publish(kube: Kube, marker: Marker) -> None:
 
 
 def update(kube: Kube, marker: Marker) -> None:
-    """Never brings back a marker that was withdrawn."""
+    """Patches the marker, so that one that was withdrawn never comes back."""
     kube.request("PATCH", path(CONFIG_MAPS, NAME), {"data": marker.to_data()})
 
 
 def withdraw(kube: Kube) -> bool:
-    """Returns whether there was a marker."""
+    """Deletes the marker and its RBAC, and returns whether there was a marker."""
     found = delete_if_there(kube, path(CONFIG_MAPS, NAME))
     delete_if_there(kube, f"{_RBAC}/rolebindings/{NAME}")
     delete_if_there(kube, f"{_RBAC}/roles/{NAME}")
@@ -80,7 +80,7 @@ def read_log(kube: Kube) -> list[str]:
 
 
 def add_to_log(kube: Kube, titles: Iterable[str]) -> None:
-    """Called before the deletions, so that being killed loses no name."""
+    """Adds to the list of deleted things. Call it before deleting, so a kill loses no name."""
     known = read_log(kube)
     text = "\n".join(dict.fromkeys([*known, *titles]))
     if len(text) > MAX_LOG_SIZE:

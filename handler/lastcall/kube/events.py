@@ -22,7 +22,7 @@ def tell_pod(kube: Kube, pod: Pod, entry: Entry) -> None:
 
 
 def _post(kube: Kube, namespace: str, subject: Json, entry: Entry, occasion: str) -> None:
-    """The name follows from the content, so a repeated pass cannot post the same Event twice."""
+    """Creates an Event. Its name follows from its content, so a repeated pass adds no second."""
     digest = hashlib.sha256(f"{subject['uid']} {occasion} {entry.text}".encode()).hexdigest()
     event = {
         "metadata": {"name": f"lastcall.{digest[:24]}"},

@@ -26,7 +26,7 @@ class ExternalDns:
 
 
 def find_external_dns(kube: Kube) -> list[ExternalDns]:
-    """Those that write to Route 53."""
+    """The set-ups of external-dns that write to Route 53."""
     found = []
     for manifest in kube.list(PODS):
         pod = parse_pod(manifest)
@@ -38,7 +38,7 @@ def find_external_dns(kube: Kube) -> list[ExternalDns]:
 
 
 def _flags(containers: list[Json]) -> dict[str, str]:
-    """Each flag can also be a variable. One whose value is kept elsewhere reads `$(NAME)`."""
+    """The flags, from arguments and variables. A value that is kept elsewhere reads `$(NAME)`."""
     flags = {}
     for container in containers:
         for each in container.get("env", []):

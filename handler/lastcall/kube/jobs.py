@@ -26,7 +26,7 @@ def get_job(kube: Kube, namespace: str, name: str) -> Job | None:
 
 
 def unfinished_jobs(kube: Kube) -> dict[str, Job]:
-    """By UID."""
+    """The Jobs that have not ended, by UID."""
     found = {}
     for job in kube.list("/apis/batch/v1/jobs"):
         conditions = job.get("status", {}).get("conditions") or []

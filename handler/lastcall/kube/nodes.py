@@ -12,7 +12,7 @@ FEW_NODES = 100  # So many are cheap to list each minute.
 
 
 @dataclass(frozen=True)
-class Machine:
+class Kubelet:
     node: str
     instance_id: str | None
     kubelet_version: str
@@ -24,7 +24,7 @@ def get_node(kube: Kube, name: str) -> Node | None:
 
 
 def list_identities(kube: Kube) -> tuple[Member, ...]:
-    """Reads every Node, since providerID is not a field selector."""
+    """Which instance each Node is. It reads them all, since providerID is no field selector."""
     return kube.collect(NODES, _identity)
 
 
@@ -37,7 +37,7 @@ def list_if_few(kube: Kube) -> list[Node] | None:
 
 
 def list_cordoned(kube: Kube) -> list[Node]:
-    """From the API server's cache. A taint cannot be selected by, but a cordon can."""
+    """The cordoned Nodes, from the API server's cache. No selector can ask for a taint."""
     query = {"fieldSelector": "spec.unschedulable=true", "resourceVersion": "0"}
     return [parse_node(node) for node in kube.request("GET", NODES, query=query).get("items") or []]
 
@@ -46,9 +46,9 @@ def names_by_instance(kube: Kube) -> dict[str, str]:
     return {node.instance_id: node.name for node in list_identities(kube) if node.instance_id}
 
 
-def machines(kube: Kube) -> list[Machine]:
+def list_kubelets(kube: Kube) -> list[Kubelet]:
     return [
-        Machine(
+        Kubelet(
             node["metadata"]["name"],
             parse_node(node).instance_id,
             node.get("status", {}).get("nodeInfo", {}).get("kubeletVersion", ""),

@@ -15,14 +15,14 @@ _USUAL_STEP = "25%"
 
 
 @dataclass(frozen=True)
-class Owner:
+class PodOwner:
     workload: Workload  # Without its pods.
     selector: Selector
     template_marks: frozenset[str]
 
 
-def get_owner(kube: Kube, kind: str, namespace: str, name: str) -> Owner | None:
-    """A ReplicaSet or a StatefulSet."""
+def get_owner(kube: Kube, kind: str, namespace: str, name: str) -> PodOwner | None:
+    """Reads a ReplicaSet or a StatefulSet. None if it is gone."""
     found = kube.get(path("/apis/apps/v1/namespaces", namespace, f"{kind.lower()}s", name))
     if found is None:
         return None
@@ -52,7 +52,7 @@ def get_owner(kube: Kube, kind: str, namespace: str, name: str) -> Owner | None:
         failure=next(failures, ""),
     )
     marks = endless_marks(template.get("annotations", {}))
-    return Owner(workload, from_manifest(spec["selector"]), marks)
+    return PodOwner(workload, from_manifest(spec["selector"]), marks)
 
 
 def get_above(kube: Kube, namespace: str, reference: Mapping[str, str]) -> Json:
@@ -66,8 +66,11 @@ def get_above(kube: Kube, namespace: str, reference: Mapping[str, str]) -> Json:
     return {"replicas": _replicas(found)} | {key: spec.get(key) for key in ("selector", "strategy")}
 
 
-def under(replica_set: Owner, above: Json) -> Owner:
-    """The whole Deployment. A Rollout's versions have their own Services, so they count apart."""
+def under(replica_set: PodOwner, above: Json) -> PodOwner:
+    """The ReplicaSet with the size and strategy of its Deployment or Rollout.
+
+    A Deployment counts whole. A Rollout's versions have their own Services, so they count apart.
+    """
     workload, strategy = replica_set.workload, above.get("strategy") or {}
     assert workload.reference is not None
     kind, name = workload.reference["kind"], workload.reference["name"]
@@ -94,7 +97,10 @@ def under(replica_set: Owner, above: Json) -> Owner:
 
 
 def share_of(amount: int | str, replicas: int) -> float:
-    """A number, or a percentage. The API server takes one of any length, and a Rollout anything."""
+    """How many replicas a number or a percentage stands for.
+
+    The API server takes one of any length, and a Rollout anything.
+    """
     digits = str(amount).rstrip("%").lstrip("0")[:9]
     number = int(digits) if digits.isdecimal() else 0
     return number * replicas / 100 if str(amount).endswith("%") else number

@@ -97,7 +97,7 @@ def _has_run(container: Json) -> bool:
 
 
 def _names_its_node(metadata: Json) -> bool:
-    """A scheduler's binding has no field manager, but whoever made the pod has."""
+    """Whether the pod was made with a nodeName. A scheduler's binding has no field manager."""
     return any(
         "f:nodeName" in entry.get("fieldsV1", {}).get("f:spec", {})
         for entry in metadata.get("managedFields", [])
@@ -124,7 +124,10 @@ def _spreads_over_zones(spec: Json, labels: Json) -> bool:
 
 
 def _kill_at(metadata: Json) -> float | None:
-    """With a grace period of centuries the API server's sum overflows, and gives a past time."""
+    """When a stopping pod is killed.
+
+    With a grace period of centuries the API server's sum overflows, and gives a past time.
+    """
     if metadata.get("deletionGracePeriodSeconds", 0) > _LONGEST_GRACE:
         return (parse_time(metadata.get("creationTimestamp")) or 0.0) + _LONGEST_GRACE
     return parse_time(metadata.get("deletionTimestamp"))

@@ -76,12 +76,12 @@ def annotate(kube: Kube, pod: Pod, key: str, value: str | None) -> None:
 
 
 def patch(kube: Kube, pod: Pod, merge_patch: Json) -> Pod:
-    """Returns the pod as it was stored. A webhook may have undone the patch."""
+    """Patches the pod, and returns it as it was stored. A webhook may have undone the patch."""
     return parse_pod(kube.request("PATCH", _path(pod), merge_patch))
 
 
 def set_readiness(kube: Kube, pod: Pod, *, ready: bool) -> Pod:
-    """Overwrites what its kubelet has reported, until that reports again."""
+    """Sets the pod's Ready condition, which holds until its kubelet reports again."""
     why = {"reason": UNLISTED, "message": "lastcall is about to stop it, as its node is leaving"}
     conditions = [
         {"type": "Ready", "status": str(ready), "lastTransitionTime": one.get("lastTransitionTime")}

@@ -42,13 +42,16 @@ class PolicyWords:
     by_namespace: Mapping[str, frozenset[str]]
 
     def about(self, namespace: str) -> frozenset[str]:
-        """Of the policies that may name a pod there."""
+        """The words of the policies that may name a pod in this namespace."""
         nothing = frozenset[str]()
         return self.by_namespace.get(_ANY, nothing) | self.by_namespace.get(namespace, nothing)
 
 
 def read_policies(kube: Kube) -> PolicyWords:
-    """Raises if any that is served cannot be listed. Only discovery proves that one is not."""
+    """The words of all policies. Raises if a kind that is served cannot be listed.
+
+    Only discovery proves that a kind is not served.
+    """
     words = defaultdict[str, set[str]](set)
     for group in kube.request("GET", "/apis")["groups"]:
         wanted = set(RESOURCES.get(group["name"], ()))
@@ -62,7 +65,7 @@ def read_policies(kube: Kube) -> PolicyWords:
 
 
 def _words_of(policy: Json) -> tuple[str, set[str]]:
-    """With its namespace, unless it looks into others."""
+    """A policy's namespace and words. One that looks into other namespaces counts for all."""
     rules = {key: part for key, part in policy.items() if key not in ("metadata", "status")}
     words = set(_WORD.findall(re.sub(r"\\[nrt]", " ", json.dumps(rules))))
     namespace = _ANY if "namespaceSelector" in words else policy["metadata"].get("namespace", _ANY)

@@ -26,7 +26,7 @@ def served_at(kube: Kube, resource: str) -> list[str]:
 
 
 def rbac_version(kube: Kube) -> str | None:
-    """Of the function's ClusterRole. Empty if it gives none, and None if it is not there."""
+    """The version on the function's ClusterRole. Empty if it has none, None if it is missing."""
     role = kube.get("/apis/rbac.authorization.k8s.io/v1/clusterroles/lastcall")
     if role is None:
         return None

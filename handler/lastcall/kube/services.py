@@ -21,7 +21,7 @@ _API_PORTS = {80, 3100, 3200}  # Loki, Mimir and Tempo call theirs http-metrics.
 
 @dataclass(frozen=True)
 class Services:
-    """All of a cluster's."""
+    """All of a cluster's Services."""
 
     local: tuple[LocalService, ...]
     # By namespace and the first label of the selector, as a namespace can have thousands.
@@ -46,7 +46,7 @@ def list_services(kube: Kube) -> Services:
 
 
 def local_services(kube: Kube) -> tuple[LocalService, ...]:
-    """NodePort Services count too, since ALBs target them."""
+    """Services whose externalTrafficPolicy is Local. NodePort ones count, as ALBs target them."""
     return list_services(kube).local
 
 
@@ -68,7 +68,7 @@ def parse_service(service: Json) -> Service | None:
 
 
 def _is_only_scraped(name: str, spec: Json) -> bool:
-    """Metrics that come by UDP are pushed, and so can be lost."""
+    """Whether a Service serves only scraped metrics. Those over UDP are pushed, and can be lost."""
     ports = spec.get("ports", [])
 
     def is_for_metrics(port: Json) -> bool:
@@ -113,7 +113,7 @@ def with_endpoints(kube: Kube, service: LocalService) -> LocalService:
 
 
 def endpoints_in(kube: Kube, namespace: str) -> Mapping[str, tuple[Endpoint, ...]]:
-    """The ready ones, by their Service's name."""
+    """A namespace's ready endpoints, by their Service's name."""
     url = path("/apis/discovery.k8s.io/v1/namespaces", namespace, "endpointslices")
     found = defaultdict[str, list[Endpoint]](list)
     for name, endpoints in kube.collect(url, _ready_in):
@@ -133,6 +133,6 @@ def _ready_in(part: Json) -> tuple[str, list[Endpoint]]:
 
 
 def _serves(conditions: Json) -> bool:
-    """With publishNotReadyAddresses, `ready` is always true, and the other two tell the truth."""
+    """Whether an endpoint takes traffic. With publishNotReadyAddresses, `ready` is always true."""
     is_ready = False not in (conditions.get("ready"), conditions.get("serving"))
     return is_ready and not conditions.get("terminating")

@@ -8,7 +8,10 @@ from lastcall.label_selectors import Selector
 
 
 def take_census(kube: Kube, server_selector: Selector, now: float) -> Census:
-    """Apps are listed first, so the server of each is in the later lists if it exists at all."""
+    """Lists ShinyProxy's apps, servers and realms.
+
+    Apps come first, so the server of each is in the later lists if it exists at all.
+    """
     apps = shinyproxy_apps(kube)
     everyone = pods_matching(kube, "") if apps else []  # No selector can ask for an image.
     servers = tuple(pod for pod in everyone if is_server_by(pod, server_selector))

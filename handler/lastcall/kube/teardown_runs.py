@@ -37,5 +37,5 @@ def abort_run(kube: Kube, run_id: str) -> None:
 
 
 def end_run(kube: Kube, run_id: str) -> bool:
-    """Returns whether the run was still known. If not, an abort has stopped waiting for it."""
+    """Marks the run as ended. False if it is no longer known: an abort has stopped waiting."""
     return patch_if_there(kube, _URL, {"data": {"ended": run_id}})

@@ -15,7 +15,10 @@ _REFUSES = {
 
 
 def teardown_signs(kube: Kube, cluster: str, now: float) -> list[str]:
-    """Everyone may read a marker that exists, so a denial means that there is none."""
+    """A sentence for the marker, and for each policy in force.
+
+    Everyone may read a marker that exists, so a denial means that there is none.
+    """
     signs = []
     try:
         marker = read_marker(kube, cluster)

@@ -17,7 +17,7 @@ class Container:
 
 
 @dataclass(frozen=True)
-class Member:
+class WorkloadPod:
     """A pod, and the workload that it belongs to."""
 
     pod: Pod
@@ -27,19 +27,19 @@ class Member:
     readiness_gates: tuple[str, ...]
 
 
-def members(kube: Kube) -> list[Member]:
-    """Leaves out pods that have finished or are stopping."""
+def list_workload_pods(kube: Kube) -> list[WorkloadPod]:
+    """Every pod with its workload, but for those that have finished or are stopping."""
     unfinished = "status.phase!=Succeeded,status.phase!=Failed"
-    found = map(_member, kube.list(PODS, fieldSelector=unfinished))
+    found = map(_workload_pod, kube.list(PODS, fieldSelector=unfinished))
     return [each for each in found if each.pod.kill_at is None]
 
 
-def _member(manifest: Json) -> Member:
+def _workload_pod(manifest: Json) -> WorkloadPod:
     pod, spec = parse_pod(manifest), manifest["spec"]
     owners = manifest["metadata"].get("ownerReferences", [])
     owner = next((each["name"] for each in owners if each.get("controller")), pod.name)
     hooks = [each.get("lifecycle", {}).get("preStop") for each in spec["containers"]]
-    return Member(
+    return WorkloadPod(
         pod=pod,
         # A Deployment's ReplicaSet is named after it and this label.
         workload=f"{pod.namespace}/{owner}".removesuffix(f"-{pod.labels.get('pod-template-hash')}"),

@@ -216,7 +216,7 @@ class SurroundingsReader:
                 groups.append(IpGroup(service.title, service.title))
         return tuple(groups)
 
-    def _owner(self, pod: Pod, cache: Cache, denied: set[str]) -> owners.Owner | None:
+    def _owner(self, pod: Pod, cache: Cache, denied: set[str]) -> owners.PodOwner | None:
         kind, name = pod.owner_kind or "", pod.owner_name
         if kind not in owners.KINDS or not name:
             return None

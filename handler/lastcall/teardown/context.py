@@ -12,7 +12,7 @@ from lastcall.clock import Clock
 from lastcall.drain.teardown import Marker
 from lastcall.errors import ApiError, DeniedError, LastcallError
 from lastcall.kube import config_maps, teardown_runs
-from lastcall.kube.admission_policies import Policy
+from lastcall.kube.admission_policies import AdmissionPolicy
 from lastcall.kube.balancer_owners import Owner, Owners
 from lastcall.kube.client import Kube
 from lastcall.kube.gateway_routes import Route, Routes
@@ -119,7 +119,7 @@ class TeardownContext:
             self.each(lambda thing: self._delete(thing, log=log), due)
             self.tell(f"Deleting {summary(titles)}")
 
-    def enforce(self, policy: Policy) -> None:
+    def enforce(self, policy: AdmissionPolicy) -> None:
         def look() -> list[str]:
             return [] if policy.is_in_force(self.kube) else [f"policy {policy.name} to take effect"]
 
