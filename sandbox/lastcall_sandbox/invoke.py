@@ -6,7 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from lastcall.cli.event_files import read_event_file
 from lastcall.cli.output import say
 from lastcall.drain.reminders import Launch
 from lastcall.errors import LastcallError
@@ -22,6 +21,7 @@ from lastcall.events import (
 from lastcall.notices import Maintenance, Notice
 from lastcall_sandbox import DATA
 from lastcall_sandbox.aws.groups import Instance
+from lastcall_sandbox.event_files import read_event_file
 from lastcall_sandbox.rig import start_rig
 from lastcall_sandbox.sandbox import Sandbox
 

@@ -14,7 +14,7 @@ def cluster(make_cluster, monkeypatch):
         sleep = staticmethod(cluster.run_for)
 
     for module in ("drain", "intervene", "status"):
-        monkeypatch.setattr(f"lastcall.cli.{module}.time", Time)
+        monkeypatch.setattr(f"lastcall.cli.drains.{module}.time", Time)
     return cluster
 
 

@@ -4,10 +4,10 @@ import json
 
 import pytest
 
-from lastcall.cli.event_files import read_event_file
 from lastcall.errors import LastcallError
 from lastcall_sandbox import DATA
 from lastcall_sandbox.aws.account import FUNCTION_KEY
+from lastcall_sandbox.event_files import read_event_file
 
 
 def assert_one_line(result, *words):

@@ -112,7 +112,7 @@ def test_watch_prints_once_for_each_change(cluster, lastcall, monkeypatch):
         def sleep(self, seconds):
             next(steps)()
 
-    monkeypatch.setattr("lastcall.cli.status.time", Time())
+    monkeypatch.setattr("lastcall.cli.drains.status.time", Time())
     result = lastcall("status", "--watch", "-o", "json")
 
     assert [len(json.loads(line)["drains"]) for line in result.out.splitlines()] == [1, 0]

@@ -113,7 +113,7 @@ def test_one_denied_group_stops_no_other(cluster, lastcall, monkeypatch):
             raise DeniedError("autoscaling:PutLifecycleHook", "AccessDenied")
         hooks_api.put_hook(aws, group, *rest)
 
-    monkeypatch.setattr("lastcall.cli.hooks_apply.put_hook", put_hook)
+    monkeypatch.setattr("lastcall.cli.hooks.apply.put_hook", put_hook)
     for name in "ab":
         cluster.add_group(name, hook_timeout=None)
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lastcall.cli import hooks_removal
+from lastcall.cli.hooks import removal
 from lastcall.errors import ThrottledError
 from lastcall.events import LAUNCHING
 from lastcall_sandbox.aws.account import ACCOUNT
@@ -17,7 +17,7 @@ def launching(cluster, monkeypatch):
         now = staticmethod(cluster.clock.now)
         sleep = staticmethod(cluster.run_for)
 
-    monkeypatch.setattr("lastcall.cli.hooks_apply.Clock", SandboxTime)
+    monkeypatch.setattr("lastcall.cli.hooks.apply.Clock", SandboxTime)
     cluster.cloud.client("events").disable_rule(Name="lastcall-TickRule")
     cluster.lose_events, cluster.groups.launch_time = True, 5
     cluster.add_launch_hook()
@@ -70,7 +70,7 @@ def test_an_instance_that_is_about_to_wait_is_waited_for(launching, lastcall):
 
 
 def test_the_hook_stays_if_an_instance_keeps_being_about_to_wait(launching, lastcall, monkeypatch):
-    monkeypatch.setattr(hooks_removal, "_PATIENCE", 3)
+    monkeypatch.setattr(removal, "_PATIENCE", 3)
     launching.groups.launch_time = 3600
     instance = launching.groups.launch("workers")
 
@@ -96,7 +96,7 @@ def test_the_hook_stays_if_a_launch_cannot_be_completed(launching, lastcall, mon
     def complete(*arguments):
         raise ThrottledError("autoscaling:CompleteLifecycleAction", "Rate exceeded")
 
-    monkeypatch.setattr(hooks_removal.AutoScaling, "complete", complete)
+    monkeypatch.setattr(removal.AutoScaling, "complete", complete)
     instance = held_launch(launching)
 
     assert lastcall("hooks", "remove", "--launch", "--yes").code == 3
@@ -131,7 +131,7 @@ def test_a_scale_in_that_begins_after_the_plan_keeps_the_hook(
     def answer_late(question, yes):
         cluster.groups.terminate(cluster.leaving)
 
-    monkeypatch.setattr("lastcall.cli.hooks_apply.confirm", answer_late)
+    monkeypatch.setattr("lastcall.cli.hooks.apply.confirm", answer_late)
 
     assert (lastcall("hooks", "remove", *flags).code, cluster.is_held()) == (code, True)
 

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from lastcall.cli.doctor import CHECKS
+from lastcall.doctor.checks import CHECKS
 from lastcall.doctor.needs import IAM_ACTIONS, RBAC_VERBS, Verb
 from lastcall.settings import load_settings
 from lastcall_sandbox.aws.iam import as_list

@@ -38,7 +38,7 @@ def drain(
     if keep and decrement:
         raise typer.BadParameter("--keep terminates nothing, so it cannot go with --decrement.")
     from lastcall.cli.connect import Connection
-    from lastcall.cli.drain import Ending, drain_nodes
+    from lastcall.cli.drains.drain import Ending, drain_nodes
 
     ending = Ending.KEEP if keep else Ending.DECREMENT if decrement else Ending.REPLACE
     connection = Connection(profile, region, context, stack, cluster)
@@ -57,7 +57,7 @@ def reopen(
 ) -> None:
     """Call off the drain of an instance that is not being terminated."""
     from lastcall.cli.connect import Connection
-    from lastcall.cli.intervene import intervene
+    from lastcall.cli.drains.intervene import intervene
 
     intervene(
         Connection(profile, region, context, stack, cluster), Verb.REOPEN, node, output, yes=yes

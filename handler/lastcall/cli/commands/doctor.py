@@ -40,12 +40,13 @@ def doctor(
     if before_install and (cluster is None or every or local or skip):
         message = "It needs --cluster NAME, and excludes --all, --local and --skip."
         raise typer.BadParameter(message, param_hint="--before-install")
-    from lastcall.cli import doctor_view
-    from lastcall.cli.before_install import survey
     from lastcall.cli.connect import Connection
-    from lastcall.cli.doctor import CHECKS, exit_code, report
+    from lastcall.cli.doctor import view
+    from lastcall.cli.doctor.before_install import survey
+    from lastcall.cli.doctor.run import exit_code, report
     from lastcall.cli.fleet import Fleet
     from lastcall.cli.output import show_json
+    from lastcall.doctor.checks import CHECKS
 
     for name in skip or []:
         if name not in CHECKS:
@@ -57,9 +58,9 @@ def doctor(
     fleet = Fleet.of(connection, is_all=every)
     reports = fleet.each(lambda one: report(one, local=local, skip=set(skip or [])))
     if output is o.Format.JSON:
-        show_json(fleet.as_json([doctor_view.as_json(one, local=local) for one in reports]))
+        show_json(fleet.as_json([view.as_json(one, local=local) for one in reports]))
     else:
         for one in reports:
-            doctor_view.show_report(one, local=local)
+            view.show_report(one, local=local)
     code = exit_code([result for one in reports for result in one.results])
     raise typer.Exit(code if code is not o.Exit.OK else fleet.exit_code())

@@ -35,7 +35,7 @@ def plan(
     if (node is None) == (group is None):
         raise typer.BadParameter("Give either NODE or --group NAME.")
     from lastcall.cli.connect import Connection
-    from lastcall.cli.plan import show_plan, show_ranking
+    from lastcall.cli.drains.plan import show_plan, show_ranking
 
     connection = Connection(profile, region, context, stack, cluster)
     if node is not None:
@@ -61,8 +61,8 @@ def status(
     if every and node is not None:
         raise typer.BadParameter("It excludes NODE.", param_hint="--all")
     from lastcall.cli.connect import Connection
+    from lastcall.cli.drains.status import show_fleet, show_status, watch_status
     from lastcall.cli.fleet import Fleet
-    from lastcall.cli.status import show_fleet, show_status, watch_status
 
     connection = Connection(profile, region, context, stack, cluster)
     if every:
@@ -98,8 +98,8 @@ def history(
 ) -> None:
     """List finished drains. With NODE, show why it left and where the time went."""
     from lastcall.cli.connect import Connection
+    from lastcall.cli.drains.history import Choice, show_drains
     from lastcall.cli.fleet import Fleet
-    from lastcall.cli.history import Choice, show_drains
     from lastcall.drain.record import Outcome
 
     outcomes, known = [each.strip().lower() for each in outcome or ()], list(map(str, Outcome))
@@ -149,7 +149,7 @@ def extend(
     if (duration is None) == (deadline is None):
         raise typer.BadParameter("Give either DURATION or --deadline WHEN.")
     from lastcall.cli.connect import Connection
-    from lastcall.cli.intervene import intervene
+    from lastcall.cli.drains.intervene import intervene
 
     connection = Connection(profile, region, context, stack, cluster)
     if duration is not None:
@@ -194,7 +194,7 @@ def force(
 ) -> None:
     """Stop the pods that block a drain, gracefully."""
     from lastcall.cli.connect import Connection
-    from lastcall.cli.intervene import intervene
+    from lastcall.cli.drains.intervene import intervene
 
     connection = Connection(profile, region, context, stack, cluster)
     verb = Verb.FORCE_SOME if budgets or pod else Verb.FORCE
@@ -213,7 +213,7 @@ def release(
 ) -> None:
     """Let the instance terminate now, whatever is left."""
     from lastcall.cli.connect import Connection
-    from lastcall.cli.intervene import intervene
+    from lastcall.cli.drains.intervene import intervene
 
     intervene(
         Connection(profile, region, context, stack, cluster), Verb.RELEASE, node, output, yes=yes

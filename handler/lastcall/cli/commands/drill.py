@@ -52,11 +52,11 @@ def drill(
         raise typer.BadParameter(f"{error}, such as 30m.", param_hint="--timeout") from error
     if patience < 1:
         raise typer.BadParameter("It must be 1s or more.", param_hint="--timeout")
-    from lastcall.cli import drill as drills
     from lastcall.cli.connect import Connection
+    from lastcall.cli.drill import run
 
     connection = Connection(profile, region, context, stack, cluster)
     if clean_up:
-        raise typer.Exit(drills.clean_up(connection, output))
-    wishes = drills.Wishes(node, image, url, internal, patience)
-    raise typer.Exit(drills.drill(connection, wishes, output, yes=yes))
+        raise typer.Exit(run.clean_up(connection, output))
+    wishes = run.Wishes(node, image, url, internal, patience)
+    raise typer.Exit(run.drill(connection, wishes, output, yes=yes))

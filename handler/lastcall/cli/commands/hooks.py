@@ -54,12 +54,12 @@ def list_hooks(
     cluster: o.Cluster = None,
 ) -> None:
     """Show each of the cluster's groups, and its hook."""
-    from lastcall.cli import hooks_view
     from lastcall.cli.connect import Connection
-    from lastcall.cli.hooks_plan import read_groups
+    from lastcall.cli.hooks import view
+    from lastcall.cli.hooks.plan import read_groups
 
     connection = Connection(profile, region, context, stack, cluster)
-    hooks_view.show_groups(read_groups(connection, groups), connection.settings, output)
+    view.show_groups(read_groups(connection, groups), connection.settings, output)
 
 
 def add(
@@ -78,9 +78,9 @@ def add(
     """Add the hook where it is missing, and fix it where it does not fit."""
     seconds = None if timeout is None else _heartbeat_timeout(timeout)
     from lastcall.cli.connect import Connection
-    from lastcall.cli.hooks_apply import carry_out
-    from lastcall.cli.hooks_plan import plan_adding
-    from lastcall.cli.hooks_view import Subject
+    from lastcall.cli.hooks.apply import carry_out
+    from lastcall.cli.hooks.plan import plan_adding
+    from lastcall.cli.hooks.view import Subject
 
     connection = Connection(profile, region, context, stack, cluster)
     plan = partial(plan_adding, connection, groups, seconds, launch=launch)
@@ -109,24 +109,24 @@ def remove(
     """
     if name is not None and (launch or not groups):
         raise typer.BadParameter("It needs a GROUP, and excludes --launch.", param_hint="--name")
-    from lastcall.cli import hooks_plan
     from lastcall.cli.connect import Connection
-    from lastcall.cli.hooks_apply import carry_out
-    from lastcall.cli.hooks_view import Subject
+    from lastcall.cli.hooks import plan
+    from lastcall.cli.hooks.apply import carry_out
+    from lastcall.cli.hooks.view import Subject
 
     connection = Connection(profile, region, context, stack, cluster)
     if account:
-        hooks_plan.check_account(connection.aws, account)
+        plan.check_account(connection.aws, account)
 
-    def plan() -> list[hooks_plan.Change]:
+    def plan_changes() -> list[plan.Change]:
         if name is None:
-            changes = hooks_plan.plan_removing(connection, groups, only_launch=launch)
+            changes = plan.plan_removing(connection, groups, only_launch=launch)
         else:
-            changes = hooks_plan.plan_removing_by_name(connection.aws, groups or (), name)
-        return changes if force else hooks_plan.refuse_where_held(changes)
+            changes = plan.plan_removing_by_name(connection.aws, groups or (), name)
+        return changes if force else plan.refuse_where_held(changes)
 
     subject = Subject.of(connection.settings) if name is None else Subject(None, name)
-    carry_out(connection.aws, subject, plan, output, dry_run=dry_run, yes=yes, force=force)
+    carry_out(connection.aws, subject, plan_changes, output, dry_run=dry_run, yes=yes, force=force)
 
 
 def _heartbeat_timeout(text: str) -> int:

@@ -69,7 +69,7 @@ def teardown(
     selectors = tuple(map(_selector, keep or ()))
 
     from lastcall.cli.connect import Connection
-    from lastcall.cli.teardown import Command
+    from lastcall.cli.teardown.run import Command
     from lastcall.teardown.notify import TeardownOptions
 
     command = Command(cluster, Connection(profile, region, context, stack), output is Format.JSON)
@@ -100,7 +100,7 @@ def leaks(
     if skip_dns and (dns_owner or dns_prefix):
         raise typer.BadParameter("It excludes the other DNS flags.", param_hint="--skip-dns")
     from lastcall.cli.connect import Connection
-    from lastcall.cli.teardown import Command
+    from lastcall.cli.teardown.run import Command
     from lastcall.kube.external_dns import ExternalDns
 
     connection = Connection(profile, region, context, DEFAULT_STACK)

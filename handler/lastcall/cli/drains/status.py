@@ -13,10 +13,10 @@ from rich.live import Live
 from rich.text import Text
 
 from lastcall.aws.journal import Contents, Journal
-from lastcall.cli import follow, reminders_view
 from lastcall.cli.connect import Connection
+from lastcall.cli.drains import follow, reminders_view
+from lastcall.cli.drains.naming import find_open_drain, title
 from lastcall.cli.fleet import Fleet
-from lastcall.cli.naming import find_open_drain, title
 from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import console, plain, say, show_json
 from lastcall.clock import format_time

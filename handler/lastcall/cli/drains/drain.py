@@ -7,11 +7,11 @@ from enum import StrEnum
 
 from lastcall.aws.autoscaling import AutoScaling
 from lastcall.aws.journal import Journal
-from lastcall.cli import follow, plan
 from lastcall.cli.connect import Connection
+from lastcall.cli.drains import follow, plan
+from lastcall.cli.drains.intervene import send
+from lastcall.cli.drains.naming import title
 from lastcall.cli.failures import explain
-from lastcall.cli.intervene import send
-from lastcall.cli.naming import title
 from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import confirm, say, show_json
 from lastcall.drain.commands import COMMAND_LIFETIME

@@ -6,15 +6,15 @@ import typer
 
 from lastcall.aws.hooks import delete_hook, put_hook
 from lastcall.aws.session import Aws
-from lastcall.cli import hooks_view
 from lastcall.cli.failures import explain
-from lastcall.cli.hooks_plan import Change
-from lastcall.cli.hooks_removal import (
+from lastcall.cli.hooks import view
+from lastcall.cli.hooks.plan import Change
+from lastcall.cli.hooks.removal import (
     InstancesWaitError,
     remove_launch_hook,
     remove_termination_hook,
 )
-from lastcall.cli.hooks_view import Subject
+from lastcall.cli.hooks.view import Subject
 from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import confirm, say
 from lastcall.clock import Clock
@@ -36,7 +36,7 @@ def carry_out(
 ) -> None:
     as_json = output is Format.JSON
     changes = plan()
-    hooks_view.show_changes(changes, subject, stderr=as_json)
+    view.show_changes(changes, subject, stderr=as_json)
     pending = [change for change in changes if change.before != change.after]
     if dry_run or not pending:
         is_wanted = pending or any(change.refused for change in changes)
@@ -48,7 +48,7 @@ def carry_out(
         for change in pending:
             _apply(aws, change, force=force, stderr=as_json)
     if as_json:
-        hooks_view.show_changes_as_json(changes, subject)
+        view.show_changes_as_json(changes, subject)
     if any(change.error for change in changes):
         raise typer.Exit(Exit.FAILED)
     is_left = any(change.conflict or change.refused for change in changes)
@@ -85,7 +85,7 @@ def _apply(aws: Aws, change: Change, *, force: bool, stderr: bool) -> None:
             remove_termination_hook(aws, group, name)
     except InstancesWaitError as refusal:
         change.after, change.refused, change.warnings = change.before, True, [str(refusal)]
-        hooks_view.show_warnings(change)
+        view.show_warnings(change)
     except LastcallError as error:
         change.error = explain(error)
         say(f"Error: group {group}: {change.error}", "red", stderr=True)

@@ -6,10 +6,10 @@ from functools import partial
 from itertools import islice
 
 from lastcall.aws.journal import Journal
-from lastcall.cli import history_detail
 from lastcall.cli.connect import Connection
+from lastcall.cli.drains import history_detail
+from lastcall.cli.drains.naming import is_named
 from lastcall.cli.fleet import Fleet
-from lastcall.cli.naming import is_named
 from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import plain, say, show_json, show_table
 from lastcall.clock import format_time

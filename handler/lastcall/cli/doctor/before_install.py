@@ -5,9 +5,9 @@ import re
 import shlex
 
 from lastcall.aws import eks
-from lastcall.cli import doctor_view
 from lastcall.cli.connect import Connection
-from lastcall.cli.doctor import exit_code
+from lastcall.cli.doctor import view
+from lastcall.cli.doctor.run import exit_code
 from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import say, show_json
 from lastcall.doctor.before_install import Survey
@@ -31,12 +31,12 @@ def survey(connection: Connection, cluster: str, output: Format) -> Exit:
     results = found.run()
     parameters = {name: _as_parameter(value) for name, value in found.parameters.items()}
     if output is Format.JSON:
-        checks = doctor_view.checks_json(results)
+        checks = view.checks_json(results)
         show_json({"cluster": cluster, "parameters": parameters, "checks": checks})
         return exit_code(results)
 
     say(f"Cluster {cluster}, before lastcall is installed.", "bold")
-    doctor_view.show_checks(results)
+    view.show_checks(results)
     say()
     say("With SAM, after `sam build`:", "bold")
     where = ["--region", aws.session.region_name]

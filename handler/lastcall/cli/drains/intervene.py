@@ -11,7 +11,7 @@ from lastcall.aws import queue
 from lastcall.aws.identity import caller_arn
 from lastcall.aws.journal import Journal
 from lastcall.cli.connect import Connection
-from lastcall.cli.naming import find_open_drain, title
+from lastcall.cli.drains.naming import find_open_drain, title
 from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import confirm, say, show_json
 from lastcall.drain.commands import COMMAND_LIFETIME

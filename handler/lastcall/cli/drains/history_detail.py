@@ -8,8 +8,8 @@ from rich.text import Text
 
 from lastcall.aws.activities import cause_of_leaving
 from lastcall.aws.session import Aws
-from lastcall.cli.follow import show_disruptions
-from lastcall.cli.naming import title
+from lastcall.cli.drains.follow import show_disruptions
+from lastcall.cli.drains.naming import title
 from lastcall.cli.output import console, plain, say
 from lastcall.clock import format_time
 from lastcall.drain.record import MAX_TIMELINE, BlockerKind, Drain, Outcome, Stage, Wait

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from functools import partial
 
 from lastcall.aws.journal import Journal
-from lastcall.cli import drill_view
 from lastcall.cli.connect import Connection
+from lastcall.cli.drains.follow import Follower
+from lastcall.cli.drains.plan import locate
+from lastcall.cli.drill import view
 from lastcall.cli.failures import explain
-from lastcall.cli.follow import Follower
 from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import confirm, say, show_json
-from lastcall.cli.plan import locate
 from lastcall.drill import choice, report, traffic
 from lastcall.drill.canary import NAMESPACE, Canary
 from lastcall.drill.choice import NotDrainedError, Victim
@@ -58,7 +58,7 @@ def drill(connection: Connection, wishes: Wishes, output: Format, *, yes: bool) 
         has_controller=bool(served_at(site.kube, "targetgroupbindings.elbv2.k8s.aws")),
         internal=wishes.internal,
     )
-    drill_view.show_intent(victim, canary, site.settings, has_url=bool(wishes.url))
+    view.show_intent(victim, canary, site.settings, has_url=bool(wishes.url))
     confirm("Go ahead?", yes=yes)
     with _cleaning_up(site, connection.flag):
         return _show(_play(connection, site, victim, canary, wishes), output)
@@ -107,7 +107,7 @@ def _play(
 
 
 def _show(result: report.Report, output: Format) -> Exit:
-    (show_json if output is Format.JSON else drill_view.show_report)(result)
+    (show_json if output is Format.JSON else view.show_report)(result)
     return Exit.OK if result["passed"] else Exit.NO
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from lastcall.aws.journal import Journal
-from lastcall.cli.naming import is_named, title
+from lastcall.cli.drains.naming import is_named, title
 from lastcall.cli.options import Exit
 from lastcall.cli.output import say
 from lastcall.drain.record import CauseKind, Drain, Outcome

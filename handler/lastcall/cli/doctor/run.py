@@ -1,8 +1,7 @@
 """Runs doctor's checks: access in the function, and configuration as the caller."""
 
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
-from functools import partial
 
 from pydantic import ValidationError
 
@@ -11,31 +10,12 @@ from lastcall.aws.functions import FunctionFailedError, invoke
 from lastcall.aws.stacks import DeployedStack
 from lastcall.cli.connect import Connection
 from lastcall.cli.options import Exit
-from lastcall.doctor import budgets, controllers, groups, traffic, workloads
 from lastcall.doctor.access import ACCESS_CHECKS, check_access
-from lastcall.doctor.delivery import delivery
-from lastcall.doctor.findings import Finding, Result, Said, error, run_check, sentence, unknown
+from lastcall.doctor.checks import CHECKS, check_configuration
+from lastcall.doctor.findings import Finding, Result, error, sentence, unknown
 from lastcall.doctor.in_function import Answer
 from lastcall.doctor.inventory import Inventory
-from lastcall.doctor.release import release
 from lastcall.errors import ApiError
-
-_CONFIGURATION: dict[str, Callable[[Inventory], Said]] = {
-    "hooks": groups.hooks,
-    "group-tags": groups.group_tags,
-    "other-hooks": groups.other_hooks,
-    "managed-groups": groups.managed_groups,
-    "rival-drainers": controllers.rival_drainers,
-    "autoscaler": controllers.autoscaler,
-    "budgets": budgets.budgets,
-    "ip-targets": traffic.ip_targets,
-    "local-services": traffic.local_services,
-    "workloads": workloads.unprotected,
-    "shinyproxy": workloads.shinyproxy_server,
-    "versions": controllers.versions,
-    "teardown": controllers.teardown,
-}
-CHECKS = ("function", *ACCESS_CHECKS, "delivery", "release", *_CONFIGURATION)
 
 _LOCAL_PATIENCE = 60.0
 
@@ -58,15 +38,7 @@ def report(connection: Connection, *, local: bool, skip: Set[str]) -> Report:
     else:
         results, answered = _ask_function(connection)
         version = answered or version
-    checks: dict[str, Callable[[Inventory], Said]] = {
-        "delivery": partial(delivery, function=outputs["FunctionName"]),
-        "release": partial(release, function_version=version),
-    }
-    results += [
-        run_check(name, partial(check, seen))
-        for name, check in (checks | _CONFIGURATION).items()
-        if name not in skip
-    ]
+    results += check_configuration(seen, outputs["FunctionName"], version, skip)
     ran = {each.name: each for each in results if each.name not in skip}
     listed = {name: Result(name=name, skipped=True) for name in CHECKS} | ran
     return Report(connection.stack, list(listed.values()), version)

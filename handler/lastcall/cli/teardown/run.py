@@ -8,10 +8,10 @@ from typing import Any
 from lastcall.aws import eks
 from lastcall.aws.installations import Installation, find_installation
 from lastcall.aws.tagged_resources import Inventory
-from lastcall.cli import teardown_view
 from lastcall.cli.connect import Connection
 from lastcall.cli.options import DEFAULT_STACK, Exit
 from lastcall.cli.output import console, plain, say, show_json
+from lastcall.cli.teardown import view
 from lastcall.clock import Clock
 from lastcall.errors import ApiError, ClusterGoneError, DeniedError, LastcallError, SettingsError
 from lastcall.kube.external_dns import ExternalDns
@@ -37,9 +37,9 @@ class Command:
         plan = steps.preview(self._site, wishes, self._check(wishes, execute=False))
         found = self._report(plan.leftovers, self._site.gaps)
         if self.as_json:
-            self._show_json(mode="plan", **teardown_view.plan_json(plan), **found.to_json())
+            self._show_json(mode="plan", **view.plan_json(plan), **found.to_json())
             return Exit.OK
-        teardown_view.show_plan(plan, stderr=False)
+        view.show_plan(plan, stderr=False)
         say()
         say("If the cluster were deleted now, without a teardown:", "bold")
         found.show(foreseen=True)
@@ -49,7 +49,7 @@ class Command:
     def execute(self, wishes: TeardownOptions, *, yes: bool) -> Exit:
         site, settings = self._site, self._check(wishes, execute=True)
         if not yes:
-            teardown_view.show_plan(steps.preview(site, wishes, settings), stderr=True)
+            view.show_plan(steps.preview(site, wishes, settings), stderr=True)
             if not self._name_is_typed():
                 say("That is not the cluster's name. Nothing was changed.", stderr=True)
                 return Exit.NO
@@ -59,7 +59,7 @@ class Command:
                 site,
                 wishes,
                 settings,
-                lambda step: say(teardown_view.step_line(step), "bold", stderr=True),
+                lambda step: say(view.step_line(step), "bold", stderr=True),
             )
         except AbortedError as error:
             if self.as_json:
@@ -92,7 +92,7 @@ class Command:
                 stack = None
                 if site.function_name:
                     stack = self.connection.stack.name if self.connection.stack.is_stack else ""
-                teardown_view.show_next_steps(self.cluster, stack, found)
+                view.show_next_steps(self.cluster, stack, found)
         return Exit.NO if result.blockers or found.leaks else Exit.OK
 
     def abort(self) -> Exit:
@@ -222,15 +222,13 @@ class Command:
     def _ways_on(self) -> str:
         return f"Run this again to go on, or call it off: lastcall teardown {self.cluster} --abort"
 
-    def _report(self, leftovers: list[Leftover], gaps: Gaps) -> teardown_view.Report:
+    def _report(self, leftovers: list[Leftover], gaps: Gaps) -> view.Report:
         given = self.connection
         profile = ["--profile", given.profile] if given.profile else []
-        return teardown_view.Report(
+        return view.Report(
             leftovers, ["--region", given.aws.session.region_name, *profile], gaps.notes
         )
 
     def _show_json(self, **fields: Any) -> None:
         region = self.connection.aws.session.region_name
-        show_json(
-            {"format": teardown_view.FORMAT, "cluster": self.cluster, "region": region, **fields}
-        )
+        show_json({"format": view.FORMAT, "cluster": self.cluster, "region": region, **fields})

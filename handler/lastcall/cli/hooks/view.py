@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from lastcall.aws.hooks import Hook
-from lastcall.cli.hooks_plan import Change, HookedGroup
+from lastcall.cli.hooks.plan import Change, HookedGroup
 from lastcall.cli.options import Format
 from lastcall.cli.output import console, say, show_json, show_table, table
 from lastcall.doctor import hook_fit

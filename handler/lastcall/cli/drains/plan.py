@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from lastcall.cli.connect import Connection
-from lastcall.cli.naming import title
+from lastcall.cli.drains.naming import title
 from lastcall.cli.options import Format
 from lastcall.cli.output import console, say, show_json, show_table, table
 from lastcall.drain.forecast import Forecast, PodForecast

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from lastcall.cli.doctor import Report
+from lastcall.cli.doctor.run import Report
 from lastcall.cli.output import say
 from lastcall.doctor.findings import Finding, Result
 from lastcall.text import counted

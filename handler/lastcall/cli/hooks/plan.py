@@ -8,7 +8,7 @@ from lastcall.aws.hooks import Hook, hooks_on
 from lastcall.aws.identity import caller_arn
 from lastcall.aws.session import Aws
 from lastcall.cli.connect import Connection
-from lastcall.cli.hooks_removal import LAUNCH_WAITS, instances_in, states_in, why_it_stays
+from lastcall.cli.hooks.removal import LAUNCH_WAITS, instances_in, states_in, why_it_stays
 from lastcall.doctor import hook_fit
 from lastcall.doctor.groups import NAME_TAKEN, TAKEN_FIX, no_groups
 from lastcall.drain.observed import Group

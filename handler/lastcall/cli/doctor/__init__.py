@@ -1,0 +1,1 @@
+"""`lastcall doctor`."""

@@ -1,0 +1,1 @@
+"""`lastcall teardown` and `lastcall leaks`."""

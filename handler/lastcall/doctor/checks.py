@@ -1,0 +1,42 @@
+"""The list of doctor's checks, in the order in which they are shown."""
+
+from collections.abc import Callable, Set
+from functools import partial
+
+from lastcall.doctor import budgets, controllers, groups, traffic, workloads
+from lastcall.doctor.access import ACCESS_CHECKS
+from lastcall.doctor.delivery import delivery
+from lastcall.doctor.findings import Result, Said, run_check
+from lastcall.doctor.inventory import Inventory
+from lastcall.doctor.release import release
+
+_CONFIGURATION: dict[str, Callable[[Inventory], Said]] = {
+    "hooks": groups.hooks,
+    "group-tags": groups.group_tags,
+    "other-hooks": groups.other_hooks,
+    "managed-groups": groups.managed_groups,
+    "rival-drainers": controllers.rival_drainers,
+    "autoscaler": controllers.autoscaler,
+    "budgets": budgets.budgets,
+    "ip-targets": traffic.ip_targets,
+    "local-services": traffic.local_services,
+    "workloads": workloads.unprotected,
+    "shinyproxy": workloads.shinyproxy_server,
+    "versions": controllers.versions,
+    "teardown": controllers.teardown,
+}
+CHECKS = ("function", *ACCESS_CHECKS, "delivery", "release", *_CONFIGURATION)
+
+
+def check_configuration(
+    seen: Inventory, function_name: str, function_version: str | None, skip: Set[str]
+) -> list[Result]:
+    """Runs the checks that need only the caller's own access."""
+    checks: dict[str, Callable[[Inventory], Said]] = {
+        "delivery": partial(delivery, function=function_name),
+        "release": partial(release, function_version=function_version),
+        **_CONFIGURATION,
+    }
+    return [
+        run_check(name, partial(check, seen)) for name, check in checks.items() if name not in skip
+    ]
