@@ -5,8 +5,9 @@ import time
 from dataclasses import replace
 
 from benchmarks.measure import markdown
-from lastcall.drain import detachment, marks
-from lastcall.drain.observed import (
+from lastcall.drain.departure import opening
+from lastcall.drain.model import marks
+from lastcall.drain.model.observed import (
     Endpoint,
     Group,
     Node,
@@ -16,7 +17,8 @@ from lastcall.drain.observed import (
     Surroundings,
     Workload,
 )
-from lastcall.drain.stages import confirm, make_plan
+from lastcall.drain.pods import detachment
+from lastcall.drain.stages import make_plan
 from lastcall.settings import load_settings
 
 _NODES = [f"leaving-{number}" for number in range(10)]
@@ -81,7 +83,7 @@ def _time_to_plan(replicas: int) -> float:
     times = []
     for _ in range(_RUNS):
         seen = _observe(replicas)
-        drain = confirm.open_drain("i-1", Group("workers", {}, 0, {}), _SETTINGS, _NOW)
+        drain = opening.open_drain("i-1", Group("workers", {}, 0, {}), _SETTINGS, _NOW)
         began = time.process_time()
         plan = make_plan(drain, seen, _SETTINGS, _NOW + 5)
         times.append(time.process_time() - began)

@@ -7,18 +7,18 @@ from typing import Any, Protocol
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
 from lastcall.function import handle, start
-from lastcall.reconcile.runtime import Runtime
+from lastcall.reconcile.runtime.runtime import Runtime
 from lastcall.settings import Settings
 
 DOCTOR_TYPE = "lastcall Doctor"
 _USUAL_TIMEOUT = 30.0
 
 
-class Context(Protocol):
+class LambdaContext(Protocol):
     def get_remaining_time_in_millis(self) -> int: ...
 
 
-def handler(event: object, context: Context | None = None) -> dict[str, Any]:
+def handler(event: object, context: LambdaContext | None = None) -> dict[str, Any]:
     """Takes one event, or an SQS or SNS batch of them, or a request from `lastcall doctor`."""
     seconds_left = context.get_remaining_time_in_millis() / 1000 if context else _USUAL_TIMEOUT
     runtime = start(os.environ, _runtime, event, seconds_left)

@@ -5,12 +5,12 @@ from contextlib import suppress
 from dataclasses import replace
 
 from lastcall.aws import queue
-from lastcall.drain import modes, pacing
-from lastcall.drain.deadline import is_near_deadline
-from lastcall.drain.record import BlockerKind
-from lastcall.drain.reminders import Caution, Launch
-from lastcall.drain.stages.confirm import spot_deadline
-from lastcall.drain.waits import blocked_since
+from lastcall.drain.departure.deadline import is_near_deadline
+from lastcall.drain.departure.opening import spot_deadline
+from lastcall.drain.model import pacing, policy
+from lastcall.drain.model.reminders import Caution, Launch
+from lastcall.drain.model.words import BlockerKind
+from lastcall.drain.outcome.waits import blocked_since
 from lastcall.errors import ApiError, SettingsError
 from lastcall.events import (
     Command,
@@ -28,19 +28,21 @@ from lastcall.events import (
     write_wake_up,
 )
 from lastcall.notices import SPOT_NOTICE, Maintenance, Notice, Rebalance
-from lastcall.reconcile import early_intake, intake, launch_hook, lifecycle
-from lastcall.reconcile.hook_watch import watch_hooks
-from lastcall.reconcile.invocation import Invocation
-from lastcall.reconcile.ledger import Ledger
-from lastcall.reconcile.leftovers import reattach_leftovers
-from lastcall.reconcile.maintenance import follow_maintenance
-from lastcall.reconcile.node_sweep import sweep_nodes
+from lastcall.reconcile.intake import early, hooks
+from lastcall.reconcile.intake.maintenance import follow_maintenance
+from lastcall.reconcile.intake.node_sweep import sweep_nodes
+from lastcall.reconcile.observe_mode import pass_unheld
 from lastcall.reconcile.one_pass import Pass
-from lastcall.reconcile.outcomes import announce_outcomes, announce_progress
-from lastcall.reconcile.runtime import Runtime
-from lastcall.reconcile.steer import steer
-from lastcall.reconcile.unheld import pass_unheld
-from lastcall.reconcile.warm_pool import reopen_returned_nodes
+from lastcall.reconcile.runtime.invocation import Invocation
+from lastcall.reconcile.runtime.records import Records
+from lastcall.reconcile.runtime.runtime import Runtime
+from lastcall.reconcile.upkeep import launch_hook
+from lastcall.reconcile.upkeep.hook_watch import watch_hooks
+from lastcall.reconcile.upkeep.leftovers import reattach_leftovers
+from lastcall.reconcile.upkeep.steer import steer
+from lastcall.reconcile.upkeep.warm_pool import reopen_returned_nodes
+from lastcall.reconcile.write import lifecycle
+from lastcall.reconcile.write.announce import announce_outcomes, announce_progress
 from lastcall.settings import Settings, load_settings, usable_settings
 
 _FULL_BATCH = 10
@@ -145,38 +147,38 @@ def _work(run: Invocation, events: Sequence[Event], wake_up: WakeUp) -> WakeUp:
     warnings = [*wake_up.warnings, *(event for event in events if isinstance(event, SpotWarning))]
     notices = [*wake_up.notices, *(event for event in events if isinstance(event, Notice))]
     try:
-        ledger = Ledger(run)
+        records = Records(run)
     except ApiError as error:
         run.log.failure("Journal not read", error)
         return _wait_without_journal(run, warnings, notices)
 
-    lifecycle.send_heartbeats(run, ledger)
+    lifecycle.send_heartbeats(run, records)
     for event in events:
         if isinstance(event, Command):
-            intake.take_in_command(run, ledger, event)
-    unheard = _take_in_warnings(run, ledger, warnings)
-    hooks = [event for event in events if isinstance(event, HookEvent)]
-    failed = _take_in_hooks(run, ledger, hooks, wake_up.failed_intakes, tick=tick)
-    notices = early_intake.take_in_notices(run, ledger, notices)
+            hooks.take_in_command(run, records, event)
+    unheard = _take_in_warnings(run, records, warnings)
+    hook_events = [event for event in events if isinstance(event, HookEvent)]
+    failed = _take_in_hooks(run, records, hook_events, wake_up.failed_intakes, tick=tick)
+    notices = early.take_in_notices(run, records, notices)
     launches = [event for event in events if isinstance(event, LaunchEvent)]
-    launch_hook.take_in_launches(run, ledger, launches, tick=tick)
+    launch_hook.take_in_launches(run, records, launches, tick=tick)
     for event in events:
         if isinstance(event, Ignored):
-            ledger.reminders.warn(f"event {event.instance_id or ''}", f"Ignored: {event.reason}")
+            records.reminders.warn(f"event {event.instance_id or ''}", f"Ignored: {event.reason}")
     if tick:
-        _on_tick(run, ledger)
-    if not pass_unheld(run, ledger):
+        _on_tick(run, records)
+    if not pass_unheld(run, records):
         failed = wake_up.failed_intakes + 1
     refreshed = [event.group for event in events if isinstance(event, RefreshEvent)]
-    is_steering = steer(run, ledger, refreshed, tick=tick)
+    is_steering = steer(run, records, refreshed, tick=tick)
 
-    due = Pass(run, ledger).run() if ledger.drains or ledger.unfiled else pacing.AT_THE_TICK
-    due = min(due, _after_the_pass(run, ledger, tick=tick))
+    due = Pass(run, records).run() if records.drains or records.unfiled else pacing.AT_THE_TICK
+    due = min(due, _after_the_pass(run, records, tick=tick))
     if is_steering:
         due = min(due, run.clock.now() + 1)
-    announce_progress(run, ledger.started, ledger.blocked)
-    announce_outcomes(run, ledger.finished)
-    if tick and not (ledger.drains or ledger.finished or failed or run.reading.spent):
+    announce_progress(run, records.started, records.blocked)
+    announce_outcomes(run, records.finished)
+    if tick and not (records.drains or records.finished or failed or run.reading.spent):
         run.runtime.warm_up()
     if failed or unheard or notices:
         pause = max(1, failed) if failed or unheard else _LONGEST_RETRY
@@ -184,40 +186,40 @@ def _work(run: Invocation, events: Sequence[Event], wake_up: WakeUp) -> WakeUp:
     return WakeUp(due, failed, unheard, notices=tuple(notices[:_MOST_NOTICES]))
 
 
-def _after_the_pass(run: Invocation, ledger: Ledger, *, tick: bool) -> float:
+def _after_the_pass(run: Invocation, records: Records, *, tick: bool) -> float:
     """What no held instance is waiting for. Returns when to come back."""
-    blockers = (blocker.kind for drain in ledger.all() for blocker in drain.blockers)
-    if tick or ledger.reminders.of(Launch) or BlockerKind.NEW_NODE in blockers:
-        reopen_returned_nodes(run, ledger)
-    due = launch_hook.follow_launches(run, ledger)
+    blockers = (blocker.kind for drain in records.all() for blocker in drain.blockers)
+    if tick or records.reminders.of(Launch) or BlockerKind.NEW_NODE in blockers:
+        reopen_returned_nodes(run, records)
+    due = launch_hook.follow_launches(run, records)
     if tick:
-        reattach_leftovers(run, ledger)
+        reattach_leftovers(run, records)
         with suppress(ApiError):  # The sweep has reported it.
-            watch_hooks(run, ledger)
+            watch_hooks(run, records)
         run.runtime.owes_node_sweep = run.settings.follow_autoscaler
         run.runtime.owes_maintenance = True
-    return run.clock.now() if _look_for_causes(run, ledger) else due
+    return run.clock.now() if _look_for_causes(run, records) else due
 
 
-def _look_for_causes(run: Invocation, ledger: Ledger) -> bool:
+def _look_for_causes(run: Invocation, records: Records) -> bool:
     """Asks EC2 and the Nodes, if that is owed and there is time. Says whether to come back now."""
     runtime, has_news = run.runtime, False
     if runtime.owes_maintenance and not run.reading.spent:
         runtime.owes_maintenance = False
-        has_news = follow_maintenance(run, ledger) or runtime.owes_maintenance
+        has_news = follow_maintenance(run, records) or runtime.owes_maintenance
     if runtime.owes_node_sweep and not run.reading.spent:
         runtime.owes_node_sweep = False
-        has_news |= sweep_nodes(run, ledger)
-    pass_unheld(run, ledger)
+        has_news |= sweep_nodes(run, records)
+    pass_unheld(run, records)
     return has_news
 
 
 def _take_in_hooks(
-    run: Invocation, ledger: Ledger, events: Sequence[HookEvent], failed: int, *, tick: bool
+    run: Invocation, records: Records, events: Sequence[HookEvent], failed: int, *, tick: bool
 ) -> int:
     """Returns how many times in a row that has now failed, or 0 if it need not be tried again."""
-    events = intake.without_repeats(run, ledger, events)
-    if not (tick or events or failed) or intake.take_in_hooks(run, ledger, events):
+    events = hooks.without_repeats(run, records, events)
+    if not (tick or events or failed) or hooks.take_in_hooks(run, records, events):
         return 0
     try:
         some_wait = bool(run.groups)
@@ -226,34 +228,34 @@ def _take_in_hooks(
     return failed + 1 if some_wait or failed < _INTAKE_RETRIES else 0
 
 
-def _on_tick(run: Invocation, ledger: Ledger) -> None:
+def _on_tick(run: Invocation, records: Records) -> None:
     now = run.clock.now()
-    ledger.reminders.drop_expired()
-    early_intake.call_off_unwanted(run, ledger)
-    for drain in ledger.all():
-        ledger.look_now(drain)
+    records.reminders.drop_expired()
+    early.call_off_unwanted(run, records)
+    for drain in records.all():
+        records.look_now(drain)
         run.log.count("DrainsNearDeadline", is_near_deadline(drain, now))
         run.log.count("DrainsBlocked", blocked_since(drain, now) is not None)
     with suppress(ApiError):  # The sweep has reported it.
-        _check_mode_tags(run, ledger)
+        _check_mode_tags(run, records)
 
 
-def _check_mode_tags(run: Invocation, ledger: Ledger) -> None:
+def _check_mode_tags(run: Invocation, records: Records) -> None:
     for group in run.groups.values():
-        topic, problem = f"mode {group.name}", modes.tag_problem(group, run.settings)
+        topic, problem = f"mode {group.name}", policy.tag_problem(group, run.settings)
         if problem is None:
-            ledger.reminders.drop(ledger.reminders.get(Caution, topic))
-        elif ledger.reminders.warn(topic, problem):
+            records.reminders.drop(records.reminders.get(Caution, topic))
+        elif records.reminders.warn(topic, problem):
             run.log.count("TagsIgnored")
             run.log.warning("Tag ignored", reason=problem, group=group.name)
 
 
 def _take_in_warnings(
-    run: Invocation, ledger: Ledger, warnings: Sequence[SpotWarning]
+    run: Invocation, records: Records, warnings: Sequence[SpotWarning]
 ) -> tuple[SpotWarning, ...]:
     """Opens or shortens their drains, and returns the ones to try again."""
     unique = {warning.instance_id: warning for warning in reversed(warnings)}.values()
-    failures = run.writing.each(lambda one: intake.take_in_spot_warning(run, ledger, one), unique)
+    failures = run.writing.each(lambda one: hooks.take_in_spot_warning(run, records, one), unique)
     for warning, error in failures:
         run.log.failure("Spot warning not taken in", error, instance=warning.instance_id)
     return _still_in_time(run, [warning for warning, _ in failures])
@@ -282,7 +284,7 @@ def _wait_without_journal(
 def _heartbeat_all(run: Invocation) -> bool:
     """Needs only the cluster's and the hook's names. Returns whether any instance waits."""
     try:
-        waiting = list(intake.sweep(run).values())
+        waiting = list(hooks.sweep(run).values())
     except ApiError as error:
         run.log.failure("The cluster's groups could not be listed", error)
         return bool(run.runtime.unrecorded)
@@ -293,17 +295,17 @@ def _heartbeat_all(run: Invocation) -> bool:
 def _keep_waiting(run: Invocation, *, can_record: bool) -> None:
     """Sends heartbeats and, if it can, records when each drain began. It touches no node."""
     try:
-        ledger = Ledger(run) if can_record else None
+        records = Records(run) if can_record else None
     except ApiError as error:
         run.log.failure("Journal not read", error)
-        ledger = None
-    if ledger is None:
+        records = None
+    if records is None:
         _heartbeat_all(run)
     else:
-        lifecycle.send_heartbeats(run, ledger)
-        intake.take_in_hooks(run, ledger, [])
-        ledger.to_observe.clear()  # A forecast with stand-in settings would mislead.
-        pass_unheld(run, ledger)
+        lifecycle.send_heartbeats(run, records)
+        hooks.take_in_hooks(run, records, [])
+        records.to_observe.clear()  # A forecast with stand-in settings would mislead.
+        pass_unheld(run, records)
 
 
 def _come_back(run: Invocation, wake_up: WakeUp, *, nap: bool) -> None:

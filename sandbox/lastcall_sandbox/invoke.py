@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from lastcall.cli.output import say
-from lastcall.drain.reminders import Launch
+from lastcall.drain.model.reminders import Launch
 from lastcall.errors import LastcallError
 from lastcall.events import (
     Event,

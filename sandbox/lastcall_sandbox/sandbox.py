@@ -11,7 +11,7 @@ from typing import Any, Self
 from moto.core.exceptions import ServiceException
 
 from lastcall.aws.journal import Journal
-from lastcall.drain.record import Drain
+from lastcall.drain.model.record import Drain
 from lastcall.settings import usable_settings
 from lastcall_sandbox.aws.account import REGION
 from lastcall_sandbox.aws.balancers import Balancers, Pool

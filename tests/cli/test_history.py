@@ -2,7 +2,7 @@
 
 import pytest
 
-from lastcall.drain.record import MAX_TIMELINE
+from lastcall.drain.model.record import MAX_TIMELINE
 from lastcall_sandbox.aws.account import FUNCTION_KEY
 from lastcall_sandbox.aws.gate import Fault
 

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from lastcall.drain.marks import STEERING_TAINT
+from lastcall.drain.model.marks import STEERING_TAINT
 from lastcall_sandbox.aws.gate import Fault
 from lastcall_sandbox.timing import wait_until
 from tests.support.shinyproxy import log_out, session

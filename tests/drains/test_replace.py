@@ -4,8 +4,8 @@ from contextlib import nullcontext
 
 import pytest
 
-from lastcall.drain.detachment import CHANGED, HASH
-from lastcall.drain.verdicts import SCALE_UP_DELAY
+from lastcall.drain.pods.detachment import CHANGED, HASH
+from lastcall.drain.pods.verdicts import SCALE_UP_DELAY
 from lastcall.errors import ApiError
 from lastcall.events import Verb
 from lastcall.kube.pod_manifests import parse_pod

@@ -7,7 +7,7 @@ import pytest
 
 from lastcall.clock import Clock
 from lastcall.function import handle
-from lastcall.reconcile.runtime import Runtime
+from lastcall.reconcile.runtime.runtime import Runtime
 from lastcall.settings import load_settings
 from tests.support.killer import Killer
 from tests.support.shop import Shop

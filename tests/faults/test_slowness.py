@@ -1,6 +1,6 @@
 """Webhooks take their time, lists are long, and connections are reset."""
 
-from lastcall.drain.verdicts import STOP_AT
+from lastcall.drain.pods.verdicts import STOP_AT
 from lastcall.kube import client
 from lastcall_sandbox.aws.gate import Fault
 from lastcall_sandbox.cluster.admin import pod_path

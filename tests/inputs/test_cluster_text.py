@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from lastcall.drain.teardown import Marker, Step
+from lastcall.drain.model.teardown_marker import Marker, Step
 from lastcall.errors import ApiError
 from lastcall.kube.client import _decode
 from lastcall.kube.config_maps import BadMarkerError, read_marker

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from lastcall.drain.detachment import DETACHED, patch_for
+from lastcall.drain.pods.detachment import DETACHED, patch_for
 from lastcall.kube.pod_manifests import parse_pod
 from tests.handover.model.patches import merge
 

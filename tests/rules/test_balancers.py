@@ -4,23 +4,23 @@ from dataclasses import replace
 
 import pytest
 
-from lastcall.drain import balancers, search
-from lastcall.drain.observed import Balancer
-from lastcall.drain.record import Scan
+from lastcall.drain.balancers import memberships, search
+from lastcall.drain.model.observed import Balancer
+from lastcall.drain.model.record import Scan
 from tests.support.rules import NOW, WEB, Scene, pod, reading
 
 NLB = replace(WEB, kind="nlb")
 
 
 def read(scene, **how):
-    balancers.take_reading(scene.drain, reading(**how), {"i-1"}, scene.settings)
+    memberships.take_reading(scene.drain, reading(**how), {"i-1"}, scene.settings)
     return scene.drain.balancers.get(WEB.id)
 
 
 def deregistered(scene, **how):
     membership = read(scene, i_1="healthy", **how)
     assert scene.plan().deregister == [WEB.id]
-    balancers.deregistered(scene.drain, membership, NOW)
+    memberships.deregistered(scene.drain, membership, NOW)
     return membership
 
 
@@ -45,7 +45,7 @@ def test_an_nlb_gets_its_minimum_drain_from_the_deregistration():
 def test_a_failed_reading_is_never_taken_for_having_left():
     scene = Scene()
     deregistered(scene, delay=10)
-    balancers.take_failure(scene.drain, WEB, "HTTP 503", NOW + 60)
+    memberships.take_failure(scene.drain, WEB, "HTTP 503", NOW + 60)
     assert "HTTP 503" in scene.plan(at=60).blockers[0].text
 
 
@@ -71,7 +71,7 @@ def test_a_denial_is_tried_again_until_the_wait_for_a_controller_ends_and_is_nev
             break
         if plan.deregister:
             tries.append(second)
-            balancers.deregistration_denied(scene.drain, membership, "denied", NOW + second)
+            memberships.deregistration_denied(scene.drain, membership, "denied", NOW + second)
 
     assert tries == [0, 10, 20, 40, 80]
     assert (second, scene.drain.outcome) == (120, "timed-out")
@@ -114,11 +114,11 @@ def test_a_target_that_the_autoscalers_taint_removed_is_watched_closely_once_it_
     scene = Scene()
     scene.drain.excluded_at = NOW - 60
     for at in (0, 10):
-        balancers.take_reading(
+        memberships.take_reading(
             scene.drain, reading(at, delay=70, i_1="draining"), {"i-1"}, scene.settings
         )
 
     assert (
-        balancers.next_reading(scene.drain, scene.drain.balancers[WEB.id], watch_only=False)
+        memberships.next_reading(scene.drain, scene.drain.balancers[WEB.id], watch_only=False)
         < NOW + 15
     )

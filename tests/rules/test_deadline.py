@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from lastcall.drain import residents
-from lastcall.drain.commands import apply_command
-from lastcall.drain.observed import HookSettings, Source
-from lastcall.drain.stages import confirm, release
+from lastcall.drain.departure import opening
+from lastcall.drain.departure.commands import apply_command
+from lastcall.drain.model.observed import HookSettings, Source
+from lastcall.drain.outcome import tracking
+from lastcall.drain.stages import release
 from lastcall.events import Command, Verb
 from tests.support.rules import NOW, Scene, names, pod
 
@@ -38,7 +39,7 @@ def test_after_an_outage_across_the_deadline_a_session_gets_its_signal_and_its_g
     assert not any(scene.plan(at=at, **OUTAGE).release for at in (255, 300))
 
     assert scene.plan(SESSION, at=301).delete == [SESSION]
-    residents.signalled(scene.drain, SESSION, "Deleted", NOW + 301)
+    tracking.signalled(scene.drain, SESSION, "Deleted", NOW + 301)
 
     assert not scene.plan(replace(SESSION, kill_at=NOW + 331), at=330).release
     assert scene.plan(at=331).release
@@ -81,7 +82,7 @@ def test_the_overtime_never_passes_the_hooks_ceiling():
 
 def test_the_ceiling_of_a_drain_that_is_recorded_late_counts_from_its_first_heartbeat():
     drain = Scene().drain
-    confirm.add_hook(drain, "lastcall", HookSettings(30, 3000), "", NOW, NOW - 120, "event")
+    opening.add_hook(drain, "lastcall", HookSettings(30, 3000), "", NOW, NOW - 120, "event")
     assert drain.ceiling == drain.deadline == NOW + 3000 - 120 - 30
 
 
@@ -90,7 +91,7 @@ def test_a_pod_whose_turn_comes_late_is_offered_an_eviction_and_its_budget_gets_
     plan = scene.plan(*replicas, at=590)
     assert (plan.evict, plan.delete) == (replicas, [])
     for replica in replicas:
-        residents.refused(scene.drain, replica, "budget", NOW + 590, answered=True)
+        tracking.refused(scene.drain, replica, "budget", NOW + 590, answered=True)
 
     assert scene.plan(*replicas, at=709).delete == []
     assert scene.plan(*replicas, at=710).delete == replicas
@@ -98,7 +99,7 @@ def test_a_pod_whose_turn_comes_late_is_offered_an_eviction_and_its_budget_gets_
 
 def test_a_stuck_budget_takes_no_other_pod_with_it():
     scene, dns = Scene(max_hold="10m"), pod("dns", critical=True)
-    residents.refused(scene.drain, APP, "budget", NOW, answered=True)
+    tracking.refused(scene.drain, APP, "budget", NOW, answered=True)
 
     plan = scene.plan(APP, dns, at=599)
 

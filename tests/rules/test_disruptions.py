@@ -4,11 +4,14 @@ from dataclasses import replace
 
 import pytest
 
-from lastcall.drain import balancers, disruptions, marks, residents
-from lastcall.drain.observed import Balancer, Surroundings
-from lastcall.drain.record import Outcome
-from lastcall.drain.stages import confirm, release
-from lastcall.drain.summary import summarise
+from lastcall.drain.balancers import memberships
+from lastcall.drain.departure import opening
+from lastcall.drain.model import marks
+from lastcall.drain.model.observed import Balancer, Surroundings
+from lastcall.drain.model.words import Outcome
+from lastcall.drain.outcome import disruptions, ending, tracking
+from lastcall.drain.outcome.summary import summarise
+from lastcall.drain.stages import release
 from tests.support.replicas import SERVICE, budget, plan, replica
 from tests.support.rules import CLOSED_NODE, NOW, OPEN_NODE, Scene, pod, reading
 
@@ -36,7 +39,7 @@ def result(scene):
 def test_an_eviction_is_a_disruption_only_if_it_leaves_a_gap(pods, fields, kinds):
     scene = Scene()
     for one in plan(scene, *pods, **fields).evict:
-        residents.signalled(scene.drain, one, "Evicted", NOW)
+        tracking.signalled(scene.drain, one, "Evicted", NOW)
 
     scene.plan(at=5)
 
@@ -87,7 +90,7 @@ def test_a_classic_balancer_without_connection_draining_is_a_disruption(delay, k
     scene, classic = Scene(), Balancer("old", "old", "classic")
     for states in ({"i_1": "healthy"}, {}):
         found = reading(0, classic, delay, i_2="healthy", **states)
-        balancers.take_reading(scene.drain, found, {"i-1"}, scene.settings)
+        memberships.take_reading(scene.drain, found, {"i-1"}, scene.settings)
     scene.plan()
     assert result(scene) == ("disrupted" if kinds else "clean", kinds)
 
@@ -98,7 +101,7 @@ def test_a_classic_balancer_without_connection_draining_is_a_disruption(delay, k
 def test_a_session_is_lost_however_the_hold_ends(outcome):
     scene = Scene()
     scene.plan(SESSION)
-    release.settle(scene.drain, outcome, "", NOW + 5)
+    ending.settle(scene.drain, outcome, "", NOW + 5)
     assert (result(scene), scene.drain.cut) == ((outcome, ["session-lost"]), ["shop/session"])
 
 
@@ -111,7 +114,7 @@ def test_a_session_on_a_node_that_fell_silent_is_lost():
 def test_a_forced_session_is_lost_once():
     scene = Scene()
     scene.drain.forcing = True
-    residents.signalled(scene.drain, *scene.plan(SESSION).delete, "Deleted", NOW)
+    tracking.signalled(scene.drain, *scene.plan(SESSION).delete, "Deleted", NOW)
     scene.plan(at=5)
     assert (result(scene), scene.drain.cut) == (("forced", ["session-lost"]), [])
 
@@ -129,11 +132,11 @@ def test_a_spot_notice_that_ends_a_long_delay_harms_nothing_once_no_flow_comes(
     kind, left_at, kinds
 ):
     scene, group = Scene(), Balancer("arn:web", "web", kind)
-    confirm.add_spot_warning(scene.drain, NOW + 120, NOW)
+    opening.add_spot_warning(scene.drain, NOW + 120, NOW)
     found = reading(0, group, 300, i_1="healthy", i_2="healthy")
-    balancers.take_reading(scene.drain, found, {"i-1"}, scene.settings)
+    memberships.take_reading(scene.drain, found, {"i-1"}, scene.settings)
     if left_at:
-        balancers.deregistered(scene.drain, scene.drain.balancers[group.id], NOW + left_at)
+        memberships.deregistered(scene.drain, scene.drain.balancers[group.id], NOW + left_at)
 
     scene.plan(at=117)
 
@@ -143,7 +146,7 @@ def test_a_spot_notice_that_ends_a_long_delay_harms_nothing_once_no_flow_comes(
 def test_the_list_is_bounded_and_says_that_there_are_more():
     scene = Scene()
     scene.plan(*(replace(SESSION, name=f"s{number}", uid=f"s{number}") for number in range(200)))
-    release.settle(scene.drain, Outcome.TIMED_OUT, "", NOW)
+    ending.settle(scene.drain, Outcome.TIMED_OUT, "", NOW)
     assert len(scene.drain.disruptions) == disruptions.MAX_DISRUPTIONS + 1
     assert (scene.drain.disruptions[-1].subject, len(scene.drain.cut)) == ("others", 200)
 
@@ -151,7 +154,7 @@ def test_the_list_is_bounded_and_says_that_there_are_more():
 @pytest.mark.parametrize(("value", "alarms"), [("true", False), (" True", False), ("yes", True)])
 def test_a_gap_that_its_owner_accepts_is_recorded_and_raises_no_alarm(value, alarms):
     scene, db = Scene(), replace(DB, annotations={"lastcall/accept-gap": value})
-    residents.signalled(scene.drain, *plan(scene, db, **SERVED).evict, "Evicted", NOW)
+    tracking.signalled(scene.drain, *plan(scene, db, **SERVED).evict, "Evicted", NOW)
     scene.plan(at=5)
     assert result(scene) == ("disrupted", ["last-replica", "uncovered-lag"])
     assert (scene.drain.alarms, bool(scene.warnings)) == (alarms, alarms)
@@ -163,7 +166,7 @@ def test_lost_work_cannot_be_accepted_as_a_gap():
         replace(DB, runs_to_completion=True, annotations={"lastcall/accept-gap": "true"}),
     )
     plan(scene, job, **SERVED)
-    release.settle(scene.drain, Outcome.TIMED_OUT, "", NOW)
+    ending.settle(scene.drain, Outcome.TIMED_OUT, "", NOW)
     assert [one.kind for one in scene.drain.disruptions if not one.accepted] == ["work-cut-short"]
 
 
@@ -196,7 +199,7 @@ def test_a_drain_is_not_clean_if_someone_else_may_have_stopped_pods_first(
 def test_a_serving_pod_that_someone_else_stops_is_not_vouched_for(then):
     scene = Scene()
     plan(scene, DB, **SERVED)
-    residents.refused(scene.drain, DB, "its budget", NOW, answered=True)
+    tracking.refused(scene.drain, DB, "its budget", NOW, answered=True)
     scene.plan(*then, at=5)
     scene.plan(at=6)
     assert result(scene) == ("unverified", [])

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lastcall.drain.record import Drain, Hook
+from lastcall.drain.model.record import Drain, Hook
 from lastcall.drill import report, verdicts
 from lastcall.drill.measures import Measures
 from lastcall.drill.traffic import Answer

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 import pytest
 
-from lastcall.drain import causes, marks
-from lastcall.drain.deadline import is_near_deadline
+from lastcall.drain.departure import causes
+from lastcall.drain.departure.deadline import is_near_deadline
+from lastcall.drain.model import marks
 from lastcall.drain.stages import release
 from lastcall.events import Verb
 from tests.support import replicas

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from lastcall.drain import fleet, launches
-from lastcall.drain.modes import mode_of, tag_problem
-from lastcall.drain.observed import Group, Instance, Member, Node, Refresh
-from lastcall.drain.reminders import Launch
+from lastcall.drain.groups import fleet, launches
+from lastcall.drain.model.observed import Group, Instance, Member, Node, Refresh
+from lastcall.drain.model.policy import mode_of, tag_problem
+from lastcall.drain.model.reminders import Launch
 from tests.support import replicas
 from tests.support.rules import NOW, Scene, names, pod, settings
 

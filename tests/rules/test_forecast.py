@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from lastcall.drain.forecast import forecast
-from lastcall.drain.observed import Observation, Service
+from lastcall.drain.forecast.forecast import forecast
+from lastcall.drain.model.observed import Observation, Service
 from tests.support.replicas import SERVICE, around, budget, ip_group, replica
 from tests.support.rules import NOW, OPEN_NODE, Scene
 

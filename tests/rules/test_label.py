@@ -2,10 +2,11 @@
 
 import pytest
 
-from lastcall.drain import balancers, failures, marks
-from lastcall.drain.marks import Mark
-from lastcall.drain.observed import Endpoint, LocalService, Source
-from lastcall.drain.stages import confirm
+from lastcall.drain.balancers import memberships
+from lastcall.drain.departure import opening
+from lastcall.drain.model import failures, marks
+from lastcall.drain.model.marks import Mark
+from lastcall.drain.model.observed import Endpoint, LocalService, Source
 from tests.support.rules import NOW, OPEN_NODE, WEB, Scene, names, pod, reading
 
 CORDONED = marks.with_marks(OPEN_NODE, {Mark.CORDON, Mark.SOFT_TAINT, Mark.NO_SCALE_DOWN})
@@ -17,7 +18,7 @@ def labels(scene, *pods, **seen):
 
 
 def with_targets(scene, **states):
-    balancers.take_reading(scene.drain, reading(**states), {"i-1"}, scene.settings)
+    memberships.take_reading(scene.drain, reading(**states), {"i-1"}, scene.settings)
     return scene
 
 
@@ -57,7 +58,7 @@ def test_force_ends_the_wait():
 
 def test_on_spot_the_wait_leaves_each_pod_its_grace_period():
     scene, slow = with_targets(Scene(replaced=True), i_1="healthy"), pod(grace=90)
-    confirm.add_spot_warning(scene.drain, NOW + 120, NOW)
+    opening.add_spot_warning(scene.drain, NOW + 120, NOW)
 
     assert scene.plan(slow, at=5, node=CORDONED).evict == []
     assert scene.plan(slow, at=20, node=CORDONED).evict == [slow]

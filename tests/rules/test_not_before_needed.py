@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from lastcall.drain import balancers, causes, marks
-from lastcall.drain.marks import Mark
-from lastcall.drain.observed import Instance
-from lastcall.drain.stages import confirm
+from lastcall.drain.balancers import memberships
+from lastcall.drain.departure import causes, opening
+from lastcall.drain.model import marks
+from lastcall.drain.model.marks import Mark
+from lastcall.drain.model.observed import Instance
 from lastcall.events import Verb
 from tests.support import replicas
 from tests.support.early import (
@@ -97,7 +98,7 @@ def test_budget_wait_ends_nothing_before_the_node_must_go():
 def test_a_node_stays_in_a_balancer_whose_targets_are_mostly_leaving(leaving, stays_in):
     scene = by_maintenance()
     found = reading(i_1="healthy", i_2="healthy", i_3="healthy", delay=30)
-    balancers.take_reading(scene.drain, found, leaving, scene.settings)
+    memberships.take_reading(scene.drain, found, leaving, scene.settings)
 
     plan = scene.plan(node=CORDONED)
 
@@ -152,9 +153,9 @@ def test_a_hold_that_maintenance_shortened_comes_back_when_that_is_cancelled():
 def test_an_instance_that_was_stopped_and_started_is_held_for_its_new_session():
     scene = early("operator", causes.by_operator("me", 6 * HOUR, NOW))
     scene.plan()
-    confirm.record_instance(scene.drain, Instance("stopped", None, None))
+    opening.record_instance(scene.drain, Instance("stopped", None, None))
     assert not scene.plan(at=60, node=None).release
-    confirm.record_instance(scene.drain, Instance("running", None, None))
+    opening.record_instance(scene.drain, Instance("running", None, None))
     hook(scene, 600)
 
     plan = scene.plan(SESSION, at=600)
@@ -166,7 +167,7 @@ def test_an_instance_that_was_stopped_and_started_is_held_for_its_new_session():
 def test_a_session_on_a_host_port_keeps_its_node_in_a_balancer_that_may_reach_it(port, stays_in):
     scene, found = Scene(), reading(i_1="healthy", i_2="healthy", delay=30)
     targets = tuple(replace(one, target={**one.target, "Port": port}) for one in found.targets)
-    balancers.take_reading(scene.drain, replace(found, targets=targets), {"i-1"}, scene.settings)
+    memberships.take_reading(scene.drain, replace(found, targets=targets), {"i-1"}, scene.settings)
 
     plan = scene.plan(replace(SESSION, on_host_network=True), node=CORDONED)
 

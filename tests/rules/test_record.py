@@ -7,8 +7,8 @@ from pathlib import Path
 
 import lastcall
 from lastcall.aws.journal import serialise
-from lastcall.drain import record
-from lastcall.drain.record import Drain
+from lastcall.drain.model import record
+from lastcall.drain.model.record import Drain
 from tests.support.rules import Scene, pod
 
 SOURCE = Path(lastcall.__file__).parent

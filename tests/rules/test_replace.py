@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from lastcall.drain import residents
-from lastcall.drain.allowances import Allowances
-from lastcall.drain.detachment import HASH, ROLLOUT_HASH
-from lastcall.drain.observed import IpGroup, Service, Source, Surroundings
-from lastcall.drain.stages import confirm
+from lastcall.drain.departure import opening
+from lastcall.drain.model.observed import IpGroup, Service, Source, Surroundings
+from lastcall.drain.outcome import tracking
+from lastcall.drain.pods.allowances import Allowances
+from lastcall.drain.pods.detachment import HASH, ROLLOUT_HASH
 from tests.support import replicas
 from tests.support.replicas import SERVICE, budget, detached, ip_group, plan, replica, steps
 from tests.support.rules import NOW, Scene, pod
@@ -94,7 +94,7 @@ def test_a_pod_that_may_have_no_twin_is_evicted_and_the_record_says_why(one, val
     scene = Scene(**values)
     assert steps(plan(scene, one, **SERVED | fields)) == ["evict old"]
 
-    residents.signalled(scene.drain, one, "Evicted", NOW)
+    tracking.signalled(scene.drain, one, "Evicted", NOW)
 
     assert scene.drain.disruptions[0].kind == "last-replica"
     assert why in scene.drain.disruptions[0].text
@@ -186,7 +186,7 @@ def test_a_detached_pod_is_given_back_to_an_owner_that_wants_none():
 
 def test_a_pod_whose_turn_is_far_off_is_not_detached_and_one_that_is_does_not_wait_for_it():
     scene, cart, dns = Scene(), pod("cart", node="node"), replace(OLD, critical=True, pre_stop=3)
-    residents.refused(scene.drain, cart, "its budget", NOW, answered=True)
+    tracking.refused(scene.drain, cart, "its budget", NOW, answered=True)
 
     def step(*pods):
         return steps(scene.plan(cart, pods[0], **replicas.around(*pods, **SERVED)))
@@ -207,7 +207,7 @@ def test_a_budget_that_blocks_has_its_say_until_the_deadline_and_ends_with_a_suc
         return steps(plan(scene, *pods, at=at, budgets=budgets, **SERVED))
 
     assert step(0, old) == ["evict old"]
-    residents.refused(scene.drain, old, "its budget", NOW, answered=True)
+    tracking.refused(scene.drain, old, "its budget", NOW, answered=True)
     assert step(HOLD - 400, old) == ["evict old"]
     assert step(HOLD - 340, old) == ["detach old"]
     assert step(HOLD - 300, detached(old), NEW) == []
@@ -216,7 +216,7 @@ def test_a_budget_that_blocks_has_its_say_until_the_deadline_and_ends_with_a_suc
 
 def test_a_budget_that_has_not_recovered_in_a_minute_gets_a_successor():
     scene, fields = Scene(), {"budgets": (budget(most=1, allowed=0),)}
-    residents.refused(scene.drain, OLD, "its budget", NOW, answered=True)
+    tracking.refused(scene.drain, OLD, "its budget", NOW, answered=True)
     found = [steps(plan(scene, OLD, OTHER, at=at, **fields)) for at in (59, 60)]
     assert found == [["evict old"], ["detach old"]]
 
@@ -263,7 +263,7 @@ def test_the_last_pod_gets_a_try_of_its_own_after_the_first_successor_failed():
 
 def test_on_spot_the_wait_leaves_the_pod_its_grace_period():
     scene = Scene()
-    confirm.add_spot_warning(scene.drain, NOW + 120, NOW)
+    opening.add_spot_warning(scene.drain, NOW + 120, NOW)
     assert steps(plan(scene, OLD)) == ["detach old"]
     assert steps(plan(scene, detached(OLD), STARTING, at=76)) == []
     assert steps(plan(scene, detached(OLD), STARTING, at=77)) == ["evict old"]

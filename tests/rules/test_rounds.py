@@ -1,6 +1,6 @@
 """When balancers are read, if calls are scarce."""
 
-from lastcall.drain.rounds import reading_times
+from lastcall.drain.balancers.rounds import reading_times
 
 RATE, BURST = 3, 30
 

@@ -4,8 +4,8 @@ import pytest
 
 from lastcall.aws.route53 import RecordSet
 from lastcall.aws.tagged_resources import Kind, Resource
-from lastcall.drain.observed import Pod
-from lastcall.drain.teardown import Marker, Step, is_controller
+from lastcall.drain.model.observed import Pod
+from lastcall.drain.model.teardown_marker import Marker, Step, is_controller
 from lastcall.kube.external_dns import ExternalDns, _flags, _set_up
 from lastcall.teardown.dns import Hosts, judge_record, owned_records
 from lastcall.teardown.leftovers import Circumstances

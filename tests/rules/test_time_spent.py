@@ -1,8 +1,9 @@
 """Where a drain's time went, and when it counts as blocked."""
 
 from lastcall.aws.journal import serialise
-from lastcall.drain import refusals, waits
-from lastcall.drain.record import Blocker, BlockerKind, Drain, Stage
+from lastcall.drain.model.record import Blocker, Drain
+from lastcall.drain.model.words import BlockerKind, Stage
+from lastcall.drain.outcome import refusals, waits
 
 BUDGET = "The disruption budget cart needs 2 healthy pods and has 2 currently (HTTP 429)"
 

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import pytest
 
-from lastcall.drain import residents, unlistings
-from lastcall.drain.allowances import Allowances
-from lastcall.drain.detachment import HASH
-from lastcall.drain.observed import IpGroup, Service
-from lastcall.drain.stages import confirm
-from lastcall.drain.unlistings import Means
+from lastcall.drain.departure import opening
+from lastcall.drain.handover import unlistings
+from lastcall.drain.handover.unlistings import Means
+from lastcall.drain.model.observed import IpGroup, Service
+from lastcall.drain.outcome import tracking
+from lastcall.drain.pods.allowances import Allowances
+from lastcall.drain.pods.detachment import HASH
 from tests.support.early import by_autoscaler, by_maintenance
 from tests.support.replicas import (
     SERVICE,
@@ -39,7 +40,7 @@ def targets(**states):
 
 
 def harms_of_stopping(scene, one, at):
-    residents.signalled(scene.drain, one, "Evicted", NOW + at)
+    tracking.signalled(scene.drain, one, "Evicted", NOW + at)
     return [disruption.kind for disruption in scene.drain.disruptions]
 
 
@@ -204,7 +205,7 @@ def test_a_budgets_room_is_not_given_out_twice():
 
 def test_a_pod_whose_real_eviction_alone_is_refused_is_not_kept_out_for_ever():
     scene = begun(DB)
-    residents.refused(scene.drain, DB, "a webhook", NOW + 3, answered=True)
+    tracking.refused(scene.drain, DB, "a webhook", NOW + 3, answered=True)
     assert steps(plan(scene, unready(DB), OTHER, at=33, **SERVED)) == ["relist old"]
 
     unlistings.end(scene.drain, DB, NOW + 33)
@@ -216,7 +217,7 @@ def test_pods_that_are_all_deleted_at_the_deadline_are_not_unlisted_against_each
     scene, two = Scene(), replace(DB, name="two", uid="two", addresses=("two",))
     fields = SERVED | {"budgets": (budget(2, allowed=0, healthy=2, needed=2, expected=2),)}
     for one in (DB, two):
-        residents.refused(scene.drain, one, "its budget", NOW, answered=True)
+        tracking.refused(scene.drain, one, "its budget", NOW, answered=True)
 
     found = [steps(plan(scene, DB, two, at=6 * 3600 - left, **fields)) for left in (42, 40)]
 
@@ -256,7 +257,7 @@ def test_a_pod_that_is_last_in_its_own_service_still_leaves_a_group_that_can_spa
 
 def test_a_grace_period_that_cannot_fit_in_a_spot_notice_leaves_time_for_the_lag():
     scene = Scene()
-    confirm.add_spot_warning(scene.drain, NOW + 120, NOW)
+    opening.add_spot_warning(scene.drain, NOW + 120, NOW)
     assert steps(plan(scene, replace(DB, grace=120), OTHER, at=1, **SERVED)) == ["unlist old"]
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from lastcall.drain.verdicts import (
+from lastcall.drain.pods.verdicts import (
     DO_NOT_DISRUPT,
     DS_EVICTION,
     MIRROR,

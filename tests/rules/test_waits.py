@@ -6,11 +6,13 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lastcall.drain import balancers, marks, residents
-from lastcall.drain.deadline import is_near_deadline
-from lastcall.drain.marks import NO_SCALE_DOWN, Mark
-from lastcall.drain.observed import DAEMON_POD, Endpoint, LocalService
-from lastcall.drain.verdicts import DO_NOT_DISRUPT, SAFE_TO_EVICT, Wave, judge
+from lastcall.drain.balancers import memberships
+from lastcall.drain.departure.deadline import is_near_deadline
+from lastcall.drain.model import marks
+from lastcall.drain.model.marks import NO_SCALE_DOWN, Mark
+from lastcall.drain.model.observed import DAEMON_POD, Endpoint, LocalService
+from lastcall.drain.outcome import tracking
+from lastcall.drain.pods.verdicts import DO_NOT_DISRUPT, SAFE_TO_EVICT, Wave, judge
 from tests.support.replicas import budget, detached, plan, replica, steps
 from tests.support.rules import NOW, OPEN_NODE, Scene, names, pod, reading, settings
 
@@ -127,7 +129,7 @@ def test_no_two_pods_wait_for_each_other(chosen, order):
 
 def stop_after_refusal(one, cause, at, **values):
     scene = Scene(**values)
-    residents.refused(scene.drain, one, cause, NOW, answered=True)
+    tracking.refused(scene.drain, one, cause, NOW, answered=True)
     return steps(scene.plan(one, at=at))[0].split()[0], list(scene.drain.to_force.values())
 
 
@@ -161,7 +163,9 @@ def local(*pods, ports=()):
 
 def behind_a_balancer(other="healthy"):
     scene = Scene()
-    balancers.take_reading(scene.drain, reading(i_1="healthy", i_2=other), {"i-1"}, scene.settings)
+    memberships.take_reading(
+        scene.drain, reading(i_1="healthy", i_2=other), {"i-1"}, scene.settings
+    )
     return scene
 
 
@@ -173,7 +177,7 @@ def test_the_label_waits_for_a_single_replicas_successor_and_then_for_its_target
     both = detached(old), new
     assert plan(scene, *both, seen=local(*both, ports=[30080])).marks == set()
 
-    balancers.take_reading(
+    memberships.take_reading(
         scene.drain, reading(i_1="healthy", i_2="healthy"), {"i-1"}, scene.settings
     )
     last = plan(scene, *both, seen=local(*both, ports=[30080]))
@@ -234,7 +238,7 @@ def test_a_marked_pod_is_replaced_in_good_order_after_hours_behind_a_session():
 
 def test_the_wait_for_a_last_targets_replacement_goes_on_while_that_is_initial():
     scene = behind_a_balancer("initial")
-    balancers.take_reading(
+    memberships.take_reading(
         scene.drain, reading(290, i_1="healthy", i_2="initial"), {"i-1"}, scene.settings
     )
     assert [scene.plan(at=at, node=CORDONED).marks for at in (589, 590)] == [set(), {Mark.LABEL}]

@@ -4,10 +4,12 @@ from dataclasses import replace
 
 import pytest
 
-from lastcall.drain import balancers, marks, residents
-from lastcall.drain.marks import Mark
-from lastcall.drain.observed import Endpoint, LocalService, Source
-from lastcall.drain.teardown import Marker, Step
+from lastcall.drain.balancers import memberships
+from lastcall.drain.model import marks
+from lastcall.drain.model.marks import Mark
+from lastcall.drain.model.observed import Endpoint, LocalService, Source
+from lastcall.drain.model.teardown_marker import Marker, Step
+from lastcall.drain.outcome import tracking
 from tests.support.rules import NOW, OPEN_NODE, Scene, names, pod, reading
 
 APP, SESSION = pod("app"), pod("session", owner_kind=None)
@@ -25,7 +27,7 @@ def marker(age=0, step=Step.NOTIFY):
 def in_a_balancer(**values):
     scene = Scene(**values)
     found = reading(i_1="healthy", i_2="healthy")
-    balancers.take_reading(scene.drain, found, {"i-1"}, scene.settings)
+    memberships.take_reading(scene.drain, found, {"i-1"}, scene.settings)
     return scene
 
 
@@ -122,7 +124,7 @@ def test_a_queued_drain_waits_for_half_its_hold_at_most_and_then_evicts():
 def test_only_a_teardown_in_force_overrules_a_budget(teardown, overruled):
     scene = Scene()
     assert scene.plan(APP, teardown=teardown).evict == [APP]
-    residents.refused(scene.drain, APP, "budget", NOW, answered=True)
+    tracking.refused(scene.drain, APP, "budget", NOW, answered=True)
 
     plan = scene.plan(APP, at=1, teardown=teardown)
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 import urllib3
 
 from lastcall.clock import format_time
-from lastcall.drain.marks import TAINT
+from lastcall.drain.model.marks import TAINT
 from lastcall.kube.client import Kube
 
 KINDS = {

@@ -11,7 +11,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from lastcall.drain.marks import AUTOSCALER_TAINT
+from lastcall.drain.model.marks import AUTOSCALER_TAINT
 from lastcall.events import HEALTH_TYPE, REBALANCE_TYPE
 from tests.simulation.world import World
 

@@ -6,7 +6,7 @@ from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
 
-from lastcall.drain.teardown import Marker, Step
+from lastcall.drain.model.teardown_marker import Marker, Step
 from tests.simulation.kube import KINDS
 from tests.simulation.world import World
 

@@ -11,12 +11,12 @@ from unittest.mock import patch
 
 from lastcall.aws.journal import Journal
 from lastcall.clock import Clock, format_time
-from lastcall.drain.marks import EXCLUDE_LABEL
+from lastcall.drain.model.marks import EXCLUDE_LABEL
 from lastcall.errors import ApiError, LastcallError
 from lastcall.events import HOOK_TYPE, SPOT_TYPE, TERMINATING, TICK_TYPE, Command, write_command
 from lastcall.function import handle
-from lastcall.reconcile.runtime import Runtime
-from lastcall.reconcile.telemetry import Telemetry
+from lastcall.reconcile.runtime.runtime import Runtime
+from lastcall.reconcile.runtime.telemetry import Telemetry
 from lastcall_sandbox.timing import seconds
 from tests.simulation.aws import Aws, Instance, TargetGroup
 from tests.simulation.kube import Cluster, Pod

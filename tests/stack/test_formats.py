@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from lastcall.aws.journal import serialise
-from lastcall.drain.record import Drain, Parked
-from lastcall.drain.teardown import Marker
-from lastcall.drain.waits import record_waits
+from lastcall.drain.model.record import Drain, Parked
+from lastcall.drain.model.teardown_marker import Marker
+from lastcall.drain.outcome.waits import record_waits
 from lastcall.events import Command, SpotWarning, WakeUp, read_events, write_command, write_wake_up
 from tests.support.shop import Shop
 

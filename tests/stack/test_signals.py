@@ -5,9 +5,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from lastcall.drain.record import Drain, Outcome
-from lastcall.reconcile.outcomes import chat_message
-from lastcall.reconcile.telemetry import Telemetry
+from lastcall.drain.model.record import Drain
+from lastcall.drain.model.words import Outcome
+from lastcall.reconcile.runtime.telemetry import Telemetry
+from lastcall.reconcile.write.announce import chat_message
 from lastcall_sandbox.aws.gate import Fault
 from lastcall_sandbox.aws.template import source
 from tests.support.webhook import eviction_webhook

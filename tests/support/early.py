@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
-from lastcall.drain import causes, marks
-from lastcall.drain.commands import apply_command
-from lastcall.drain.observed import Group, HookSettings
-from lastcall.drain.reminders import Scheduled
-from lastcall.drain.stages import confirm
+from lastcall.drain.departure import causes, opening
+from lastcall.drain.departure.commands import apply_command
+from lastcall.drain.model import marks
+from lastcall.drain.model.observed import Group, HookSettings
+from lastcall.drain.model.reminders import Scheduled
 from lastcall.events import Command, write_command
 from tests.support.rules import CLOSED_NODE, NOW, Scene, pod
 
@@ -19,7 +19,7 @@ SESSION = pod("session", None)
 
 def early(key, cause, **values):
     scene = Scene(**values)
-    scene.drain = confirm.open_drain("i-1", GROUP, scene.settings, NOW)
+    scene.drain = opening.open_drain("i-1", GROUP, scene.settings, NOW)
     scene.drain.scan.done = True
     causes.add(scene.drain, key, cause, NOW)
     return scene
@@ -42,8 +42,8 @@ def maintenance(code="REBOOT", starts_at=None, ends_at=None):
 
 
 def hook(scene, at):
-    confirm.make_certain(scene.drain, GROUP, scene.settings, NOW + at)
-    confirm.add_hook(
+    opening.end_early_phase(scene.drain, GROUP, scene.settings, NOW + at)
+    opening.add_hook(
         scene.drain, "lastcall", HookSettings(1800, 172800), "", NOW + at, NOW + at, "event"
     )
 

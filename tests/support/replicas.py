@@ -2,8 +2,7 @@
 
 from dataclasses import replace
 
-from lastcall.drain import detachment
-from lastcall.drain.observed import (
+from lastcall.drain.model.observed import (
     Budget,
     Endpoint,
     IpGroup,
@@ -12,6 +11,7 @@ from lastcall.drain.observed import (
     TargetHealth,
     Workload,
 )
+from lastcall.drain.pods import detachment
 from lastcall.label_selectors import parse_selector
 from tests.support.rules import NOW, pod
 

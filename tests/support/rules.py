@@ -1,8 +1,9 @@
 """Inputs for the pure rules."""
 
-from lastcall.drain import marks
-from lastcall.drain.marks import Mark
-from lastcall.drain.observed import (
+from lastcall.drain.departure import opening
+from lastcall.drain.model import marks
+from lastcall.drain.model.marks import Mark
+from lastcall.drain.model.observed import (
     Balancer,
     Group,
     HookSettings,
@@ -13,7 +14,7 @@ from lastcall.drain.observed import (
     TargetHealth,
     TargetState,
 )
-from lastcall.drain.stages import confirm, make_plan
+from lastcall.drain.stages import make_plan
 from lastcall.settings import load_settings, variable
 
 REQUIRED = {
@@ -52,8 +53,8 @@ class Scene:
     def __init__(self, *, replaced=False, hook=HookSettings(1800, 172800), **values):  # noqa: B008
         self.settings = settings(**values)
         group = Group("workers", {}, int(replaced), {})
-        self.drain = confirm.open_drain("i-1", group, self.settings, NOW)
-        confirm.add_hook(self.drain, "lastcall", hook, "", NOW, NOW, "event")
+        self.drain = opening.open_drain("i-1", group, self.settings, NOW)
+        opening.add_hook(self.drain, "lastcall", hook, "", NOW, NOW, "event")
         self.drain.scan.done = True
 
     def plan(self, *pods, at=0, node=CLOSED_NODE, **seen):

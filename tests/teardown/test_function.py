@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import pytest
 
-from lastcall.drain.teardown import Marker, Step
+from lastcall.drain.model.teardown_marker import Marker, Step
 from tests.teardown.support import MARKER
 
 

@@ -11,7 +11,7 @@ import pytest
 from werkzeug import Response
 
 from lastcall.clock import parse_time
-from lastcall.drain.teardown import Step
+from lastcall.drain.model.teardown_marker import Step
 from lastcall_sandbox.cluster.admin import collection, path_of
 from lastcall_sandbox.cluster.definitions import definition
 from lastcall_sandbox.estate import estate_of

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from lastcall.aws.session import Aws, calling, chunks
-from lastcall.drain.observed import Group, HookSettings, Refresh
-from lastcall.drain.stages.confirm import ownership_tags, owns
+from lastcall.drain.groups.fleet import ownership_tags, owns
+from lastcall.drain.model.observed import Group, HookSettings, Refresh
 from lastcall.errors import ApiError, DeniedError, ThrottledError, UnreachableError
 from lastcall.events import LAUNCHING, TERMINATING
 

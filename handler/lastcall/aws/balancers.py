@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any, cast
 
 from lastcall.aws.rate import RateLimit
 from lastcall.aws.session import Aws, calling
-from lastcall.drain.observed import Balancer, TargetHealth, TargetState
-from lastcall.drain.record import Target
+from lastcall.drain.model.observed import Balancer, TargetHealth, TargetState
+from lastcall.drain.model.record import Target
 from lastcall.errors import ApiError, ThrottledError
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from lastcall.aws.session import Aws, calling, chunks
-from lastcall.drain.observed import Instance, ScheduledEvent
+from lastcall.drain.model.observed import Instance, ScheduledEvent
 
 if TYPE_CHECKING:
     from mypy_boto3_ec2 import EC2Client

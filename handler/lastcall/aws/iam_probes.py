@@ -14,7 +14,7 @@ from botocore.exceptions import ClientError
 from lastcall.aws.autoscaling import AutoScaling
 from lastcall.aws.session import Aws, calling
 from lastcall.clock import Clock
-from lastcall.drain.stages.confirm import ownership_tags
+from lastcall.drain.groups.fleet import ownership_tags
 from lastcall.errors import ApiError, LastcallError
 from lastcall.settings import Settings
 from lastcall.tasks import Memo

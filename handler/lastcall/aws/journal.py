@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from lastcall.aws.session import Aws, calling
 from lastcall.clock import format_time
-from lastcall.drain.record import Drain, Leftover, Parked, Stored
-from lastcall.drain.reminders import KINDS, Reminder
+from lastcall.drain.model.record import Drain, Leftover, Parked, Stored
+from lastcall.drain.model.reminders import KINDS, Reminder
 from lastcall.errors import ApiError
 from lastcall.settings import Settings
 

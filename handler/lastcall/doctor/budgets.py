@@ -6,8 +6,8 @@ from collections.abc import Sequence
 
 from lastcall.doctor.findings import Said, sentence, some, warning
 from lastcall.doctor.inventory import Inventory
-from lastcall.drain.observed import Budget, Pod
-from lastcall.drain.verdicts import Action, judge
+from lastcall.drain.model.observed import Budget, Pod
+from lastcall.drain.pods.verdicts import Action, judge
 from lastcall.kube.budgets import list_budgets
 from lastcall.kube.owners import share_of
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from lastcall.doctor.findings import Said, error, some, unknown, warning
 from lastcall.doctor.groups import enforced
 from lastcall.doctor.inventory import Inventory
-from lastcall.drain import pacing
-from lastcall.drain.teardown import BALANCER_CONTROLLERS
+from lastcall.drain.model import pacing
+from lastcall.drain.model.teardown_marker import BALANCER_CONTROLLERS
 from lastcall.durations import format_duration, parse_duration
 from lastcall.kube.nodes import FEW_NODES
 from lastcall.kube.server import server_version

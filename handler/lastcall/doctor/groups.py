@@ -7,9 +7,9 @@ from lastcall.aws.hooks import groups_by_instance
 from lastcall.doctor import hook_fit
 from lastcall.doctor.findings import Said, error, some, warning
 from lastcall.doctor.inventory import Inventory
-from lastcall.drain.modes import MODE_TAG, Mode, mode_of, tag_problem
-from lastcall.drain.observed import Group
-from lastcall.drain.stages.confirm import MAX_HOLD_TAG, ownership_tags
+from lastcall.drain.groups.fleet import ownership_tags
+from lastcall.drain.model.observed import Group
+from lastcall.drain.model.policy import MAX_HOLD_TAG, MODE_TAG, Mode, mode_of, tag_problem
 from lastcall.durations import format_duration
 from lastcall.settings import Settings, parse_hold
 

@@ -1,9 +1,10 @@
 """Whether a group's hook lets lastcall do its work. `doctor` and `hooks` both go by this."""
 
 from lastcall.aws.hooks import Hook
-from lastcall.drain import pacing
-from lastcall.drain.observed import Group, HookSettings
-from lastcall.drain.stages.confirm import max_hold, time_allowed
+from lastcall.drain.departure.opening import time_allowed
+from lastcall.drain.model import pacing
+from lastcall.drain.model.observed import Group, HookSettings
+from lastcall.drain.model.policy import max_hold
 from lastcall.durations import format_duration
 from lastcall.settings import Settings
 

@@ -8,10 +8,10 @@ from lastcall.aws.autoscaling import AutoScaling
 from lastcall.aws.hooks import Hook, hooks_on
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
-from lastcall.drain import twins
-from lastcall.drain.observed import Group, Pod, Surroundings
-from lastcall.drain.residents import judge_pod
-from lastcall.drain.verdicts import Judged
+from lastcall.drain.model.observed import Group, Pod, Surroundings
+from lastcall.drain.pods import successors
+from lastcall.drain.pods.judging import judge_pod
+from lastcall.drain.pods.verdicts import Judged
 from lastcall.errors import DeniedError
 from lastcall.kube import nodes, workloads
 from lastcall.kube.client import Kube
@@ -19,8 +19,8 @@ from lastcall.kube.nodes import Kubelet
 from lastcall.kube.services import list_services
 from lastcall.kube.target_group_bindings import ip_bindings
 from lastcall.kube.workloads import WorkloadPod
-from lastcall.reconcile.ip_groups import unseen
-from lastcall.reconcile.surroundings import JOBS, POLICIES, SurroundingsReader
+from lastcall.reconcile.read.ip_groups import unseen
+from lastcall.reconcile.read.surroundings import JOBS, POLICIES, SurroundingsReader
 from lastcall.settings import Settings
 from lastcall.tasks import Memo, TimeLimit
 
@@ -62,7 +62,9 @@ class Inventory:
     def has_twin(self, pod: Pod) -> bool:
         """Whether a drain could give it a successor first."""
         found = self.survey.get(_owner_of(pod))
-        return bool(found and not twins.reason_against_twin(found[0].pod, found[1], self.settings))
+        return bool(
+            found and not successors.reason_against_successor(found[0].pod, found[1], self.settings)
+        )
 
     def can_leave_groups(self, member: WorkloadPod, service: str) -> bool:
         """Whether a drain could take it out of that Service's `ip` target groups first."""
@@ -71,7 +73,7 @@ class Inventory:
             return False
         around = found[1]
         keys = [key for one in around.services if one.title == service for key in one.selector]
-        if self.has_twin(member.pod) and any(twins.is_free(key, around) for key in keys):
+        if self.has_twin(member.pod) and any(successors.is_free(key, around) for key in keys):
             return True
         bindings = self._memo.get("bindings", lambda: ip_bindings(self.kube))
         own = [not binding.is_foreign for binding in bindings if binding.service == service]
@@ -90,7 +92,7 @@ class Inventory:
         found = {}
 
         def read(pod: Pod) -> None:
-            judged = judge_pod(reader.with_owners_wishes(pod), self.settings, self.clock.now())
+            judged = judge_pod(reader.with_owners_marks(pod), self.settings, self.clock.now())
             around = reader.read(judged)
             if denied := around.denied - {POLICIES, JOBS}:
                 raise DeniedError("reading workloads", f"you may not {', '.join(sorted(denied))}")

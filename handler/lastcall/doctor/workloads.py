@@ -2,10 +2,10 @@
 
 from lastcall.doctor.findings import Said, sentence, warning
 from lastcall.doctor.inventory import Inventory
-from lastcall.drain import callers, shinyproxy, twins
-from lastcall.drain.observed import Pod, Surroundings
-from lastcall.drain.peers import Peers
-from lastcall.drain.verdicts import ACCEPT_GAP, Action, accepts_gap
+from lastcall.drain.model.observed import Pod, Surroundings
+from lastcall.drain.pods import callers, shinyproxy, successors
+from lastcall.drain.pods.peers import Peers
+from lastcall.drain.pods.verdicts import ACCEPT_GAP, Action, accepts_gap
 from lastcall.settings import Settings
 
 
@@ -33,7 +33,7 @@ def _harms(
     pod: Pod, around: Surroundings, settings: Settings, now: float
 ) -> tuple[str, str] | None:
     """The problem and its fix. The check of `ip` targets covers their longer lag."""
-    why = twins.reason_against_twin(pod, around, settings)
+    why = successors.reason_against_successor(pod, around, settings)
     if why and (way := Peers({pod.node}, set(), now).last_in(pod, around)):
         fix = f'Run a second replica, or annotate its pods {ACCEPT_GAP}: "true".'
         return f"leaves {way.name} with no pod while its node is drained, as {why}", fix

@@ -4,16 +4,19 @@ from collections import Counter
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from lastcall.drain import balancers, failures, pacing, residents
-from lastcall.drain.deadline import Hold
-from lastcall.drain.marks import Mark
-from lastcall.drain.observed import LocalService, Observation, Pod, Source
-from lastcall.drain.peers import Peers
-from lastcall.drain.plan import Plan
-from lastcall.drain.record import BlockerKind, Drain, Stage
-from lastcall.drain.teardown import Marker
-from lastcall.drain.verdicts import Judged, Wave
-from lastcall.drain.waves import PodOrder
+from lastcall.drain.balancers import memberships
+from lastcall.drain.model import failures, pacing
+from lastcall.drain.model.marks import Mark
+from lastcall.drain.model.observed import LocalService, Observation, Pod, Source
+from lastcall.drain.model.plan import Plan
+from lastcall.drain.model.record import Drain
+from lastcall.drain.model.teardown_marker import Marker
+from lastcall.drain.model.words import BlockerKind, Stage
+from lastcall.drain.pods import judging
+from lastcall.drain.pods.peers import Peers
+from lastcall.drain.pods.stop_times import Hold
+from lastcall.drain.pods.verdicts import Judged, Wave
+from lastcall.drain.pods.waves import PodOrder
 from lastcall.settings import Settings
 
 
@@ -35,7 +38,7 @@ class Context:
 
     @cached_property
     def pods(self) -> list[Judged]:
-        return residents.judge_all(self.drain, self.seen.pods, self.settings, self.now)
+        return judging.judge_all(self.drain, self.seen.pods, self.settings, self.now)
 
     @cached_property
     def blocking_pods(self) -> list[Judged]:
@@ -62,7 +65,7 @@ class Context:
                 pod.uid in drain.unlisted or pod.uid in drain.moving.values()
             ),
             cut_off_by=lambda pod: (
-                balancers.time_to_leave(drain, self.settings) * bool(self.stranded_services(pod))
+                memberships.time_to_leave(drain, self.settings) * bool(self.stranded_services(pod))
             ),
             refusals=drain.refusals,
             refused_since=drain.refused_since,
@@ -102,7 +105,7 @@ class Context:
     @property
     def can_follow_pods(self) -> bool:
         """Whether the pods were listed, and their kubelet would tell us of one that stops."""
-        return Source.PODS not in self.seen.unread and not residents.is_silent(self.seen, self.now)
+        return Source.PODS not in self.seen.unread and not judging.is_silent(self.seen, self.now)
 
     @property
     def teardown(self) -> Marker | None:

@@ -4,14 +4,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from lastcall.doctor.groups import is_managed
-from lastcall.drain.forecast import Forecast
-from lastcall.drain.marks import EXCLUDE_LABEL, NO_SCALE_DOWN
-from lastcall.drain.modes import Mode, mode_of
-from lastcall.drain.observed import Group, Node
-from lastcall.drain.verdicts import Action
+from lastcall.drain.forecast.forecast import Forecast
+from lastcall.drain.model.marks import EXCLUDE_LABEL, NO_SCALE_DOWN
+from lastcall.drain.model.observed import Group, Node
+from lastcall.drain.model.policy import Mode, mode_of
+from lastcall.drain.pods.verdicts import Action
 from lastcall.drill.canary import NAMESPACE
 from lastcall.errors import LastcallError
-from lastcall.reconcile.rehearsal import Rehearsal
+from lastcall.reconcile.preview import Rehearsal
 
 _OTHER_NODES = 2
 

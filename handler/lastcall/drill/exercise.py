@@ -7,8 +7,9 @@ from contextlib import suppress
 
 from lastcall.aws import hooks, nlbs, queue
 from lastcall.aws.autoscaling import AutoScaling
-from lastcall.drain.record import Drain, Outcome
-from lastcall.drain.stages.confirm import WAITING_STATES
+from lastcall.drain.groups.fleet import WAITING_STATES
+from lastcall.drain.model.record import Drain
+from lastcall.drain.model.words import Outcome
 from lastcall.drill.choice import Victim
 from lastcall.drill.measures import UNLISTED, Measures
 from lastcall.drill.site import Front, Site, second_hook, target_of

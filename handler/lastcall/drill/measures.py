@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from lastcall.drain.record import Drain
+from lastcall.drain.model.record import Drain
 from lastcall.drill.traffic import Answer
 
 UNLISTED = "unlisted"

@@ -5,8 +5,8 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from lastcall.drain.record import Outcome
-from lastcall.drain.summary import in_full
+from lastcall.drain.model.words import Outcome
+from lastcall.drain.outcome.summary import in_full
 from lastcall.drill import verdicts
 from lastcall.drill.measures import Measures
 from lastcall.settings import Settings

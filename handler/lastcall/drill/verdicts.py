@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from lastcall.aws.autoscaling import says_closed
-from lastcall.drain.record import Drain
+from lastcall.drain.model.record import Drain
 from lastcall.drill.canary import DELAY, INSTANCE, IP, WITNESS
 from lastcall.drill.measures import UNLISTED, Measures
 from lastcall.durations import format_duration

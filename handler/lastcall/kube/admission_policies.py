@@ -22,8 +22,8 @@ _POLICIES = f"{ROOT}/validatingadmissionpolicies"
 _BINDINGS = f"{ROOT}/validatingadmissionpolicybindings"
 _PROBE = "lastcall-teardown-probe"
 _OWNERS = "object.metadata.ownerReferences"
-_UID_PREFIX = 8  # An expression holds 100,000 characters, and there can be thousands of Jobs.
-_OWNER_UID = f"owner.uid.substring(0, {_UID_PREFIX})"
+UID_PREFIX = 8  # An expression holds 100,000 characters, and there can be thousands of Jobs.
+_OWNER_UID = f"owner.uid.substring(0, {UID_PREFIX})"
 
 
 @dataclass(frozen=True)
@@ -103,7 +103,7 @@ def pod_policy(
     A hook's pod looks like any Job's. So the Jobs of today are refused their pods by UID,
     and of new Jobs only the uninstall hooks are let in.
     """
-    stopped = json.dumps(sorted(uid[:_UID_PREFIX] for uid in stopped_jobs))
+    stopped = json.dumps(sorted(uid[:UID_PREFIX] for uid in stopped_jobs))
     is_new_job = f"owner.kind == 'Job' && !({_OWNER_UID} in {stopped})"
     may_make_pods = f"owner.uid in {json.dumps(sorted(owner_uids))} || ({is_new_job})"
     allows = f"({_is_hook()} || (has({_OWNERS}) && {_OWNERS}.exists(owner, {may_make_pods})))"
@@ -113,8 +113,8 @@ def pod_policy(
 
 def session_policy(cluster: str, owner_uids: Collection[str]) -> AdmissionPolicy:
     """Refuses what would be waited for too: Jobs, ownerless pods, and these owners' pods."""
-    uids = json.dumps(sorted(uid[:_UID_PREFIX] for uid in owner_uids))
-    is_given = f"size(owner.uid) >= {_UID_PREFIX} && {_OWNER_UID} in {uids}"
+    uids = json.dumps(sorted(uid[:UID_PREFIX] for uid in owner_uids))
+    is_given = f"size(owner.uid) >= {UID_PREFIX} && {_OWNER_UID} in {uids}"
     is_owned = f"request.resource.resource == 'pods' && has({_OWNERS})"
     allows = f"({_is_hook()} || ({is_owned} && !{_OWNERS}.exists(owner, {is_given})))"
     rules = [_rule("", "pods"), _rule("batch", "jobs")]

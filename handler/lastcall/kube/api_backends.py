@@ -1,6 +1,6 @@
 """The Services that the API server itself calls. Without them, deletes fail or hang."""
 
-from lastcall.drain.observed import LocalService
+from lastcall.drain.model.observed import LocalService
 from lastcall.kube.client import Kube
 
 RESOURCES = (

@@ -1,6 +1,6 @@
 """PodDisruptionBudgets."""
 
-from lastcall.drain.observed import Budget
+from lastcall.drain.model.observed import Budget
 from lastcall.kube.client import Json, Kube, path
 from lastcall.label_selectors import from_manifest
 

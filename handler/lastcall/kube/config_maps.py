@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from lastcall.drain.teardown import FORMAT, Marker
+from lastcall.drain.model.teardown_marker import FORMAT, Marker
 from lastcall.errors import LastcallError
 from lastcall.kube.client import Kube, path
 from lastcall.kube.objects import create_if_absent, create_or_patch, delete_if_there

@@ -4,8 +4,8 @@ import hashlib
 from contextlib import suppress
 
 from lastcall.clock import format_time
-from lastcall.drain.observed import Pod
-from lastcall.drain.record import Entry
+from lastcall.drain.model.observed import Pod
+from lastcall.drain.model.record import Entry
 from lastcall.errors import ConflictError
 from lastcall.kube.client import Json, Kube, path
 from lastcall.text import printable

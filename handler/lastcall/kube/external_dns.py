@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from lastcall.drain.teardown import EXTERNAL_DNS, runs
+from lastcall.drain.model.teardown_marker import EXTERNAL_DNS, runs
 from lastcall.durations import parse_duration
 from lastcall.kube.client import Json, Kube
 from lastcall.kube.pod_manifests import parse_pod

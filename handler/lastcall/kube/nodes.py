@@ -3,8 +3,14 @@
 from dataclasses import dataclass
 
 from lastcall.clock import parse_time
-from lastcall.drain.marks import EXCLUDE_LABEL, MARKS_ANNOTATION, NO_SCALE_DOWN, Patch, is_steered
-from lastcall.drain.observed import Member, Node
+from lastcall.drain.model.marks import (
+    EXCLUDE_LABEL,
+    MARKS_ANNOTATION,
+    NO_SCALE_DOWN,
+    Patch,
+    is_steered,
+)
+from lastcall.drain.model.observed import Member, Node
 from lastcall.kube.client import Json, Kube, path
 
 NODES = "/api/v1/nodes"

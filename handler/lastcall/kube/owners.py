@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from lastcall.drain.observed import Workload
-from lastcall.drain.verdicts import endless_marks
+from lastcall.drain.model.observed import Workload
+from lastcall.drain.pods.verdicts import endless_marks
 from lastcall.kube.client import Json, Kube, path
 from lastcall.label_selectors import Selector, from_manifest
 

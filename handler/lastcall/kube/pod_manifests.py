@@ -1,9 +1,9 @@
 """Reads what the rules need from a pod's manifest."""
 
 from lastcall.clock import parse_time
-from lastcall.drain import detachment
-from lastcall.drain.observed import Pod
-from lastcall.drain.verdicts import ANNOTATIONS_READ
+from lastcall.drain.model.observed import Pod
+from lastcall.drain.pods import detachment
+from lastcall.drain.pods.verdicts import ANNOTATIONS_READ
 from lastcall.kube.client import Json
 from lastcall.kube.containers import only_sidecars_run, program_of, serves_on_for
 from lastcall.label_selectors import from_manifest

@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
-from lastcall.drain import shinyproxy
-from lastcall.drain.observed import Pod
+from lastcall.drain.model.observed import Pod
+from lastcall.drain.pods import shinyproxy
 from lastcall.errors import ApiError, ConflictError
 from lastcall.kube.client import Json, Kube, path
 from lastcall.kube.objects import delete_if_there

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from lastcall.drain.observed import Endpoint, LocalService, Pod, Service
+from lastcall.drain.model.observed import Endpoint, LocalService, Pod, Service
 from lastcall.kube.client import Json, Kube, path
 
 IP_ANNOTATIONS = {

@@ -1,7 +1,7 @@
 """Everything in a cluster that bears on whether a ShinyProxy pod is an orphan."""
 
-from lastcall.drain.orphans import Census
-from lastcall.drain.shinyproxy import REALM, is_server_by
+from lastcall.drain.pods.orphans import Census
+from lastcall.drain.pods.shinyproxy import REALM, is_server_by
 from lastcall.kube.client import Kube
 from lastcall.kube.pods import pods_matching, shinyproxy_apps
 from lastcall.label_selectors import Selector

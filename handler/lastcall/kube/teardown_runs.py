@@ -5,7 +5,7 @@ It is kept beside the list of what was deleted, which exists before the marker d
 
 from dataclasses import dataclass
 
-from lastcall.drain.teardown import FORMAT
+from lastcall.drain.model.teardown_marker import FORMAT
 from lastcall.kube.client import Kube, path
 from lastcall.kube.config_maps import CONFIG_MAPS, LOG_NAME
 from lastcall.kube.objects import create_or_patch, patch_if_there

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from operator import itemgetter
 
-from lastcall.drain.observed import Pod
+from lastcall.drain.model.observed import Pod
 from lastcall.kube.client import Kube, path
 
 

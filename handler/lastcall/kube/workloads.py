@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from lastcall.drain.observed import Pod
+from lastcall.drain.model.observed import Pod
 from lastcall.kube.client import Json, Kube
 from lastcall.kube.containers import program_of
 from lastcall.kube.pod_manifests import parse_pod

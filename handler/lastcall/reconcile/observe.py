@@ -10,23 +10,23 @@ from typing import TypeVar
 
 from lastcall.aws.ec2 import describe_instances
 from lastcall.aws.session import chunks
-from lastcall.drain import shinyproxy
-from lastcall.drain.balancers import may_reach_host_ports
-from lastcall.drain.marks import Mark, marks_on
-from lastcall.drain.observed import LocalService, Node, Observation, Pod, Source, Surroundings
-from lastcall.drain.record import Drain
-from lastcall.drain.residents import judge_all
-from lastcall.drain.stages import confirm
+from lastcall.drain.balancers.memberships import may_reach_host_ports
+from lastcall.drain.departure import opening
+from lastcall.drain.model.marks import Mark, marks_on
+from lastcall.drain.model.observed import LocalService, Node, Observation, Pod, Source, Surroundings
+from lastcall.drain.model.record import Drain
+from lastcall.drain.model.teardown_marker import Marker
+from lastcall.drain.pods import shinyproxy
+from lastcall.drain.pods.judging import judge_all
 from lastcall.drain.stages.volumes import needs_attachments
-from lastcall.drain.teardown import Marker
 from lastcall.errors import ClusterGoneError, LastcallError, OutOfTimeError
 from lastcall.kube import pods, services, volumes
 from lastcall.kube.config_maps import BadMarkerError, read_marker
-from lastcall.reconcile.invocation import Invocation
-from lastcall.reconcile.ip_groups import read_ip_group
-from lastcall.reconcile.node_search import NodeSearch
+from lastcall.reconcile.read.ip_groups import read_ip_group
+from lastcall.reconcile.read.node_search import NodeSearch
+from lastcall.reconcile.read.surroundings import SurroundingsReader
 from lastcall.reconcile.read_fleet import FleetReader
-from lastcall.reconcile.surroundings import SurroundingsReader
+from lastcall.reconcile.runtime.invocation import Invocation
 
 T = TypeVar("T")
 
@@ -68,7 +68,7 @@ class Observer:
             found = run.call("ec2", request, can_wait=True)
             for drain in some:
                 if instance := found.get(drain.instance_id):
-                    confirm.record_instance(drain, instance)
+                    opening.record_instance(drain, instance)
             described.extend(some)
 
         todo = chunks(drains, 100)
@@ -155,7 +155,7 @@ class Observer:
         marked, found = dict[str, Pod](), dict[str, Surroundings]()
 
         def read(pod: Pod) -> None:
-            pod = marked[pod.uid] = reader.with_owners_wishes(pod)
+            pod = marked[pod.uid] = reader.with_owners_marks(pod)
             (judged,) = judge_all(drain, [pod], run.settings, run.clock.now())
             unlisting = drain.unlisted.get(pod.uid)
             may_age = _DRAINING_TARGETS_MAY_AGE if unlisting and unlisting.left_at else 0.0

@@ -5,20 +5,22 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-from lastcall.drain import pacing, urgency
-from lastcall.drain.balancers import news as balancer_news
+from lastcall.drain.balancers.memberships import news as balancer_news
 from lastcall.drain.context import Context
-from lastcall.drain.observed import Observation
-from lastcall.drain.plan import Plan
-from lastcall.drain.record import Drain, MembershipState, Stage
-from lastcall.drain.stages import close, confirm, make_plan, release
+from lastcall.drain.departure import due_time, opening
+from lastcall.drain.model import pacing
+from lastcall.drain.model.observed import Observation
+from lastcall.drain.model.plan import Plan
+from lastcall.drain.model.record import Drain
+from lastcall.drain.model.words import MembershipState, Stage
+from lastcall.drain.stages import close, make_plan, release
 from lastcall.errors import ConflictError, LastcallError, OutOfTimeError
-from lastcall.reconcile import lifecycle
-from lastcall.reconcile.execute import Executor
-from lastcall.reconcile.invocation import Invocation
-from lastcall.reconcile.ledger import Ledger
 from lastcall.reconcile.observe import CACHE_FOR, Observer, blind
-from lastcall.reconcile.read_balancers import BalancerReader
+from lastcall.reconcile.runtime.invocation import Invocation
+from lastcall.reconcile.runtime.records import Records
+from lastcall.reconcile.watch_balancers import BalancerReader
+from lastcall.reconcile.write import lifecycle
+from lastcall.reconcile.write.execute import Executor
 from lastcall.tasks import TimeLimit
 
 _WORKERS = 16
@@ -35,11 +37,11 @@ _STARVED = "passes run out of time before they get to it"
 class Pass:
     """Can be killed anywhere: each write is safe to repeat, and the next pass looks afresh."""
 
-    def __init__(self, run: Invocation, ledger: Ledger) -> None:
+    def __init__(self, run: Invocation, records: Records) -> None:
         self._run = run
-        self._ledger = ledger
+        self._records = records
         self._observer = Observer(run, self._open())
-        self._executor = Executor(run, ledger)
+        self._executor = Executor(run, records)
         self._checked: set[str] = set()  # Their actions were open in this pass.
         self._tried_release: set[str] = set()
         self._touched: dict[str, Drain] = {}
@@ -48,7 +50,7 @@ class Pass:
     def run(self) -> float:
         """Returns when the next pass is due."""
         run = self._run
-        self._check_actions([drain for drain in self._ledger.all() if drain.outcome is not None])
+        self._check_actions([drain for drain in self._records.all() if drain.outcome is not None])
         self._release_what_is_over()
         self._look_at_instances()
         self._release_what_is_over()
@@ -81,7 +83,7 @@ class Pass:
 
     def _take_in_hand(self) -> None:
         """Chooses the drains whose balancers and stages this pass works on. Usually that is all."""
-        now, known = self._run.clock.now(), self._ledger.known
+        now, known = self._run.clock.now(), self._records.known
 
         def can_wait(drain: Drain) -> bool:
             mine = known[drain.instance_id]
@@ -97,7 +99,7 @@ class Pass:
 
     def _note_next_readings(self, balancers: BalancerReader) -> float:
         """Returns the earliest, also of the drains that were not in hand."""
-        known = self._ledger.known
+        known = self._records.known
         for key, moment in balancers.next_due_by_drain().items():
             if key in known:
                 known[key].next_reading = moment
@@ -106,11 +108,11 @@ class Pass:
 
     def _release_what_is_over(self) -> None:
         """Needs neither Kubernetes nor a balancer."""
-        run, ledger, now = self._run, self._ledger, self._run.clock.now()
+        run, records, now = self._run, self._records, self._run.clock.now()
         limit = run.writing.at_most(_RELEASES_FOR)
         over = [
             drain
-            for drain in ledger.all()
+            for drain in records.all()
             if drain.instance_id not in self._tried_release
             and release.plan_unseen(drain, run.settings, now).release
         ]
@@ -118,13 +120,13 @@ class Pass:
         random.shuffle(over)  # One that fails slowly must not always come first.
         self._each(limit, self._executor.release, over, "Drain not saved or released")
         self._executor.file_released()
-        unfiled = [one for key, one in ledger.unfiled.items() if key not in self._tried_release]
-        self._tried_release.update(ledger.unfiled)
-        for drain, error in limit.each(ledger.file, unfiled):
+        unfiled = [one for key, one in records.unfiled.items() if key not in self._tried_release]
+        self._tried_release.update(records.unfiled)
+        for drain, error in limit.each(records.file, unfiled):
             run.report("Drain not moved to the history", error, drain)
 
     def _look_at_instances(self) -> None:
-        now, known = self._run.clock.now(), self._ledger.known
+        now, known = self._run.clock.now(), self._records.known
         stale = [
             one for one in self._open() if now >= known[one.instance_id].described_at + CACHE_FOR
         ]
@@ -155,9 +157,9 @@ class Pass:
             raise
         except LastcallError:
             return  # Its slice reports that.
-        confirm.record_node(drain, node, run.clock.now())
+        opening.record_node(drain, node, run.clock.now())
         # One that may be left open is cordoned with its label, once the other Nodes are known.
-        if node is not None and not urgency.may_stand_by(drain, run.clock.now()):
+        if node is not None and not due_time.may_stand_by(drain, run.clock.now()):
             context = Context(drain, Observation(node), run.settings, run.clock.now())
             close.cordon(context, node)
             self._put_marks(context.drain, context.seen, context.plan)
@@ -176,7 +178,7 @@ class Pass:
         before = [balancer_news(drain) for drain in drains]
         yield
         for drain, (gist, progress) in zip(drains, before, strict=True):
-            if known := self._ledger.known.get(drain.instance_id):
+            if known := self._records.known.get(drain.instance_id):
                 new_gist, new_progress = balancer_news(drain)
                 known.unsaved |= new_progress != progress
                 if new_gist != gist:
@@ -197,12 +199,12 @@ class Pass:
             # Even after a bug in a rule, the node is held, and its deadline still comes.
             run.report("Drain could not advance", error, drain)
             plan = self._plan(drain, blind(str(error)))
-        known = self._ledger.known[drain.instance_id]
+        known = self._records.known[drain.instance_id]
         known.served_at, known.next_look = run.started_at, plan.next_look
         self._executor.carry_out(drain, plan)
         # One that has only deregistrations to make is saved after those.
         if not plan.release and (plan.evict or plan.delete or plan.changes or not plan.deregister):
-            self._ledger.save(drain)
+            self._records.save(drain)
 
     def _close(self, drain: Drain, seen: Observation) -> Observation:
         """Puts on the marks that later stages wait for, and returns the observation with them."""
@@ -223,7 +225,7 @@ class Pass:
 
     def _show_starvation(self) -> None:
         """Gives a blocker to each drain that passes keep missing. Its deadline holds as ever."""
-        run, known = self._run, self._ledger.known
+        run, known = self._run, self._records.known
         now, seen = run.clock.now(), blind(_STARVED)
 
         def is_starved(drain: Drain) -> bool:
@@ -245,14 +247,14 @@ class Pass:
 
     def _save(self, next_pass: float) -> None:
         """Mere progress with the balancers may wait for a pass that is about to come."""
-        known = self._ledger.known
+        known = self._records.known
         drains = [
             drain
-            for key, drain in self._ledger.drains.items()
+            for key, drain in self._records.drains.items()
             if key in self._touched
             or (known[key].unsaved and next_pass > known[key].saved_at + _UNSAVED_FOR)
         ]
-        self._each(self._run.saving, self._ledger.save, drains, "Drain not saved or released")
+        self._each(self._run.saving, self._records.save, drains, "Drain not saved or released")
 
     def _each(
         self, limit: TimeLimit, step: Callable[[Drain], None], drains: Iterable[Drain], failed: str
@@ -263,7 +265,7 @@ class Pass:
 
         run = self._run
         for drain, error in limit.each(touch_and_step, drains, _WORKERS):
-            known = self._ledger.known.get(drain.instance_id)
+            known = self._records.known.get(drain.instance_id)
             if isinstance(error, OutOfTimeError):
                 run.report(failed, error)
             elif not isinstance(error, ConflictError):
@@ -277,7 +279,7 @@ class Pass:
         self._touched |= {drain.instance_id: drain for drain in drains}
 
     def _open(self) -> list[Drain]:
-        return [drain for drain in self._ledger.all() if drain.outcome is None]
+        return [drain for drain in self._records.all() if drain.outcome is None]
 
     def _new(self) -> list[Drain]:
         """Those whose cordon has not been tried. One that fails is tried again in its slice."""
@@ -293,7 +295,7 @@ class Pass:
 
     def _leaving_balancers(self) -> list[Drain]:
         """Those for which the label or a deregistration may be due."""
-        known, due = self._ledger.known, {drain.instance_id for drain in self._due()}
+        known, due = self._records.known, {drain.instance_id for drain in self._due()}
         return [
             drain
             for drain in _emptying(self._still_in_hand())
@@ -302,7 +304,7 @@ class Pass:
         ]
 
     def _due(self) -> list[Drain]:
-        now, known, drains = self._run.clock.now(), self._ledger.known, self._still_in_hand()
+        now, known, drains = self._run.clock.now(), self._records.known, self._still_in_hand()
         return [
             drain
             for place, drain in enumerate(drains)
@@ -315,7 +317,7 @@ class Pass:
 
     def _in_fair_order(self) -> list[Drain]:
         """Least recently served first, and of those the oldest."""
-        now, known = self._run.clock.now(), self._ledger.known
+        now, known = self._run.clock.now(), self._records.known
 
         def place(drain: Drain) -> tuple[float, float]:
             served_at = known[drain.instance_id].served_at
@@ -329,8 +331,8 @@ class Pass:
         now, times = self._run.clock.now(), [pacing.AT_THE_TICK]
         if self._run.unfinished:
             return now
-        for drain in self._ledger.all():
-            known = self._ledger.known[drain.instance_id]
+        for drain in self._records.all():
+            known = self._records.known[drain.instance_id]
             times.append(min(known.next_look, now + 1) if known.deregistering else known.next_look)
             if hook := lifecycle.hook_to_keep_open(drain, now):
                 times.append(max(now + 1, pacing.heartbeat_needed_by(hook)))

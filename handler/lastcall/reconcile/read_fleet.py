@@ -2,12 +2,15 @@
 
 from collections.abc import Set
 
-from lastcall.drain import fleet, marks, urgency
-from lastcall.drain.observed import Group, Node
-from lastcall.drain.record import BlockerKind, Drain
+from lastcall.drain.departure import due_time
+from lastcall.drain.groups import fleet
+from lastcall.drain.model import marks
+from lastcall.drain.model.observed import Group, Node
+from lastcall.drain.model.record import Drain
+from lastcall.drain.model.words import BlockerKind
 from lastcall.errors import LastcallError
-from lastcall.reconcile.invocation import Invocation
-from lastcall.reconcile.node_search import NodeSearch
+from lastcall.reconcile.read.node_search import NodeSearch
+from lastcall.reconcile.runtime.invocation import Invocation
 
 _KEPT_FOR = 10.0
 _KEPT_WHILE_WAITING_FOR = 2.0
@@ -43,7 +46,7 @@ class FleetReader:
 
     def is_last_node(self, drain: Drain, node: Node | None, drained: Set[str]) -> bool | None:
         """Whether no other node could take its pods. None if that is not known, or not needed."""
-        if node is None or not urgency.may_stand_by(drain, self._run.clock.now()):
+        if node is None or not due_time.may_stand_by(drain, self._run.clock.now()):
             return None
         try:
             members = self._nodes.members(drain.started_at, _KEPT_AHEAD_FOR)

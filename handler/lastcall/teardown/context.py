@@ -9,7 +9,7 @@ from typing import TypeVar
 from lastcall.aws.session import Aws
 from lastcall.aws.tagged_resources import Inventory
 from lastcall.clock import Clock
-from lastcall.drain.teardown import Marker
+from lastcall.drain.model.teardown_marker import Marker
 from lastcall.errors import ApiError, DeniedError, LastcallError
 from lastcall.kube import config_maps, teardown_runs
 from lastcall.kube.admission_policies import AdmissionPolicy

@@ -6,9 +6,9 @@ end its own nodes, and all of them need DNS, the CNI and their credentials.
 
 from collections.abc import Sequence
 
-from lastcall.drain.residents import STUCK_AFTER
-from lastcall.drain.teardown import Marker
-from lastcall.drain.verdicts import Judged
+from lastcall.drain.model.teardown_marker import Marker
+from lastcall.drain.pods.judging import STUCK_AFTER
+from lastcall.drain.pods.verdicts import Judged
 from lastcall.kube.persistent_volumes import list_claims, list_volumes
 from lastcall.teardown.context import TeardownContext, summary
 from lastcall.teardown.workloads import claims_of

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 from lastcall.aws.cluster_machines import machines_of
-from lastcall.drain.observed import Pod
-from lastcall.drain.residents import STUCK_AFTER
-from lastcall.drain.teardown import KARPENTER, Marker, runs
+from lastcall.drain.model.observed import Pod
+from lastcall.drain.model.teardown_marker import KARPENTER, Marker, runs
+from lastcall.drain.pods.judging import STUCK_AFTER
 from lastcall.errors import DeniedError
 from lastcall.kube import config_maps, pods
 from lastcall.kube.node_pools import NodeClaim

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from math import ceil
 
 from lastcall.clock import format_time
-from lastcall.drain.observed import Pod
-from lastcall.drain.record import Entry
-from lastcall.drain.teardown import DONE_LABEL, ROLE_LABEL, Marker, Step
+from lastcall.drain.model.observed import Pod
+from lastcall.drain.model.record import Entry
+from lastcall.drain.model.teardown_marker import DONE_LABEL, ROLE_LABEL, Marker, Step
 from lastcall.errors import ApiError
 from lastcall.kube import config_maps, events, pods
 from lastcall.teardown.context import TeardownContext, summary

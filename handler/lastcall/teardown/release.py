@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lastcall.aws.tagged_resources import Kind, clusters_in
-from lastcall.drain.teardown import BALANCER_CONTROLLERS, Marker, runs
+from lastcall.drain.model.teardown_marker import BALANCER_CONTROLLERS, Marker, runs
 from lastcall.errors import DeniedError
 from lastcall.kube import config_maps, pods
 from lastcall.kube.balancer_owners import BINDING, Owner

@@ -6,7 +6,7 @@ from dataclasses import replace
 from lastcall.aws import eks
 from lastcall.aws.cluster_machines import Machine, machines_of
 from lastcall.aws.tagged_resources import Inventory, Kind, Resource, clusters_in
-from lastcall.drain.teardown import Step
+from lastcall.drain.model.teardown_marker import Step
 from lastcall.errors import ApiError, DeniedError
 from lastcall.kube import config_maps
 from lastcall.kube.external_dns import ExternalDns, find_external_dns

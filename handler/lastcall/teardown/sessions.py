@@ -2,11 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
-from lastcall.drain.deadline import Hold
-from lastcall.drain.residents import STUCK_AFTER
-from lastcall.drain.teardown import Marker
-from lastcall.drain.verdicts import Action, Judged, Wave
-from lastcall.drain.waves import PodOrder
+from lastcall.drain.model.teardown_marker import Marker
+from lastcall.drain.pods.judging import STUCK_AFTER
+from lastcall.drain.pods.stop_times import Hold
+from lastcall.drain.pods.verdicts import Action, Judged, Wave
+from lastcall.drain.pods.waves import PodOrder
 from lastcall.kube.admission_policies import session_policy
 from lastcall.settings import Settings
 from lastcall.teardown import stopping

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from lastcall.drain.residents import STUCK_AFTER
-from lastcall.drain.teardown import EXTERNAL_DNS, KARPENTER, Marker, Step, runs
-from lastcall.drain.verdicts import Judged
+from lastcall.drain.model.teardown_marker import EXTERNAL_DNS, KARPENTER, Marker, Step, runs
+from lastcall.drain.pods.judging import STUCK_AFTER
+from lastcall.drain.pods.verdicts import Judged
 from lastcall.kube import admission_policies, config_maps
 from lastcall.kube.balancer_owners import Owner
 from lastcall.kube.persistent_volumes import list_claims

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from lastcall.clock import format_time
-from lastcall.drain.observed import Pod
-from lastcall.drain.record import BlockerKind, Entry
-from lastcall.drain.verdicts import STOP_AT
-from lastcall.drain.waves import Move
+from lastcall.drain.model.observed import Pod
+from lastcall.drain.model.record import Entry
+from lastcall.drain.model.words import BlockerKind
+from lastcall.drain.pods.verdicts import STOP_AT
+from lastcall.drain.pods.waves import Move
 from lastcall.errors import ApiError
 from lastcall.kube import config_maps, events, pods
 from lastcall.teardown.context import TeardownContext, summary

@@ -3,15 +3,23 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from lastcall.drain import shinyproxy
-from lastcall.drain.deadline import Hold
-from lastcall.drain.observed import LocalService, Pod
-from lastcall.drain.residents import STUCK_AFTER, judge_pod, limit_work
+from lastcall.drain.model.observed import LocalService, Pod
+from lastcall.drain.model.teardown_marker import Marker
+from lastcall.drain.pods import shinyproxy
+from lastcall.drain.pods.judging import STUCK_AFTER, judge_pod, limit_work
+from lastcall.drain.pods.stop_times import Hold
+from lastcall.drain.pods.verdicts import (
+    OVERRIDE,
+    Action,
+    Follows,
+    Judged,
+    Verdict,
+    Wave,
+    endless_marks,
+)
+from lastcall.drain.pods.waves import PodOrder
 from lastcall.drain.stages.daemons import FLUSHING
 from lastcall.drain.stages.volumes import gave_up_on
-from lastcall.drain.teardown import Marker
-from lastcall.drain.verdicts import OVERRIDE, Action, Follows, Judged, Verdict, Wave, endless_marks
-from lastcall.drain.waves import PodOrder
 from lastcall.errors import DeniedError
 from lastcall.kube import jobs, owners, pods, volumes
 from lastcall.kube.admission_policies import pod_policy

@@ -20,7 +20,7 @@ from werkzeug import Request, Response
 
 from lastcall.clock import Clock
 from lastcall.function import handle, start
-from lastcall.reconcile.runtime import Runtime
+from lastcall.reconcile.runtime.runtime import Runtime
 from lastcall.settings import Settings
 from lastcall_sandbox import processes
 from lastcall_sandbox.aws import account, throttle

@@ -100,7 +100,7 @@ def history(
     from lastcall.cli.connect import Connection
     from lastcall.cli.drains.history import Choice, show_drains
     from lastcall.cli.fleet import Fleet
-    from lastcall.drain.record import Outcome
+    from lastcall.drain.model.words import Outcome
 
     outcomes, known = [each.strip().lower() for each in outcome or ()], list(map(str, Outcome))
     if wrong := [each for each in outcomes if each not in known]:

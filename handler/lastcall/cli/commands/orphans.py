@@ -49,7 +49,7 @@ def orphans(
     """List ShinyProxy pods that their server has forgotten."""
     from lastcall.cli.connect import Connection
     from lastcall.cli.drains.orphans import Search, show_and_delete
-    from lastcall.drain.orphans import Store
+    from lastcall.drain.pods.orphans import Store
     from lastcall.kube.client import Kube
     from lastcall.label_selectors import parse_selector
     from lastcall.settings import Settings

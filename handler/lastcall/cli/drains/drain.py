@@ -14,16 +14,17 @@ from lastcall.cli.drains.naming import title
 from lastcall.cli.failures import explain
 from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import confirm, say, show_json
-from lastcall.drain.commands import COMMAND_LIFETIME
-from lastcall.drain.fleet import IN_SERVICE
-from lastcall.drain.forecast import Forecast
-from lastcall.drain.modes import Mode, mode_of
-from lastcall.drain.observed import Group
-from lastcall.drain.record import CauseKind, Drain
-from lastcall.drain.summary import summarise
+from lastcall.drain.departure.commands import COMMAND_LIFETIME
+from lastcall.drain.forecast.forecast import Forecast
+from lastcall.drain.groups.fleet import IN_SERVICE
+from lastcall.drain.model.observed import Group
+from lastcall.drain.model.policy import Mode, mode_of
+from lastcall.drain.model.record import Drain
+from lastcall.drain.model.words import CauseKind
+from lastcall.drain.outcome.summary import summarise
 from lastcall.errors import ApiError, LastcallError, ThrottledError, UnreachableError
 from lastcall.events import Command, Verb
-from lastcall.reconcile.rehearsal import Rehearsal
+from lastcall.reconcile.preview import Rehearsal
 
 _POLL = 1.0
 _ASK_THE_GROUP_EVERY = 10.0

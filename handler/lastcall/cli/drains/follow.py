@@ -7,7 +7,8 @@ from lastcall.aws.journal import Journal
 from lastcall.cli.drains.naming import is_named, title
 from lastcall.cli.options import Exit
 from lastcall.cli.output import say
-from lastcall.drain.record import CauseKind, Drain, Outcome
+from lastcall.drain.model.record import Drain
+from lastcall.drain.model.words import CauseKind, Outcome
 from lastcall.durations import format_duration
 
 _CLOCK_SKEW = 3600.0

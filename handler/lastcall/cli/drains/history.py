@@ -13,10 +13,10 @@ from lastcall.cli.fleet import Fleet
 from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import plain, say, show_json, show_table
 from lastcall.clock import format_time
-from lastcall.drain.record import Drain
-from lastcall.drain.summary import count_of_disruptions, count_of_foreseen, in_full
-from lastcall.drain.vouching import saw_everything
-from lastcall.drain.waits import longest_wait
+from lastcall.drain.model.record import Drain
+from lastcall.drain.outcome.summary import count_of_disruptions, count_of_foreseen, in_full
+from lastcall.drain.outcome.unverified import saw_everything
+from lastcall.drain.outcome.waits import longest_wait
 from lastcall.durations import format_duration
 from lastcall.errors import LastcallError
 from lastcall.text import counted

@@ -12,9 +12,10 @@ from lastcall.cli.drains.follow import show_disruptions
 from lastcall.cli.drains.naming import title
 from lastcall.cli.output import console, plain, say
 from lastcall.clock import format_time
-from lastcall.drain.record import MAX_TIMELINE, BlockerKind, Drain, Outcome, Stage, Wait
-from lastcall.drain.vouching import saw_everything
-from lastcall.drain.waits import earlier_stages, waits_of
+from lastcall.drain.model.record import MAX_TIMELINE, Drain, Wait
+from lastcall.drain.model.words import BlockerKind, Outcome, Stage
+from lastcall.drain.outcome.unverified import saw_everything
+from lastcall.drain.outcome.waits import earlier_stages, waits_of
 from lastcall.durations import format_duration
 from lastcall.errors import ApiError
 from lastcall.text import counted

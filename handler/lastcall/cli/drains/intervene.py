@@ -14,9 +14,10 @@ from lastcall.cli.connect import Connection
 from lastcall.cli.drains.naming import find_open_drain, title
 from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import confirm, say, show_json
-from lastcall.drain.commands import COMMAND_LIFETIME
-from lastcall.drain.record import BlockerKind, Cause, CauseKind, Drain, Outcome, Receipt
-from lastcall.drain.summary import summarise
+from lastcall.drain.departure.commands import COMMAND_LIFETIME
+from lastcall.drain.model.record import Cause, Drain, Receipt
+from lastcall.drain.model.words import BlockerKind, CauseKind, Outcome
+from lastcall.drain.outcome.summary import summarise
 from lastcall.errors import LastcallError
 from lastcall.events import Command, Verb, write_command
 

@@ -1,7 +1,7 @@
 """Finds drains by the name that an operator has for a node."""
 
 from lastcall.aws.journal import Journal
-from lastcall.drain.record import Drain
+from lastcall.drain.model.record import Drain
 from lastcall.errors import LastcallError
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from lastcall.cli.options import Format
 from lastcall.cli.output import confirm, say, show_json, show_table
 from lastcall.clock import Clock
-from lastcall.drain.orphans import NO_SERVER_FOR, Census, Orphan, Rule, Store, find_orphans
-from lastcall.drain.shinyproxy import realm_of_app
+from lastcall.drain.pods.orphans import NO_SERVER_FOR, Census, Orphan, Rule, Store, find_orphans
+from lastcall.drain.pods.shinyproxy import realm_of_app
 from lastcall.kube import pods
 from lastcall.kube.client import Kube
 from lastcall.kube.shinyproxy import take_census

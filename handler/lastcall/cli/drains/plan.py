@@ -8,19 +8,19 @@ from lastcall.cli.connect import Connection
 from lastcall.cli.drains.naming import title
 from lastcall.cli.options import Format
 from lastcall.cli.output import console, say, show_json, show_table, table
-from lastcall.drain.forecast import Forecast, PodForecast
-from lastcall.drain.modes import Mode, mode_of
-from lastcall.drain.observed import Group
-from lastcall.drain.record import Disruption
-from lastcall.drain.shinyproxy import missing_server_warning
-from lastcall.drain.summary import describe
-from lastcall.drain.verdicts import Action, Follows
+from lastcall.drain.forecast.forecast import Forecast, PodForecast
+from lastcall.drain.model.observed import Group
+from lastcall.drain.model.policy import Mode, mode_of
+from lastcall.drain.model.record import Disruption
+from lastcall.drain.outcome.summary import describe
+from lastcall.drain.pods.shinyproxy import missing_server_warning
+from lastcall.drain.pods.verdicts import Action, Follows
 from lastcall.durations import format_duration
 from lastcall.errors import LastcallError
 from lastcall.kube.client import Kube
 from lastcall.kube.nodes import get_node, names_by_instance
 from lastcall.kube.pods import pods_matching, shinyproxy_apps
-from lastcall.reconcile.rehearsal import Rehearsal
+from lastcall.reconcile.preview import Rehearsal
 
 
 def show_plan(connection: Connection, name: str, output: Format) -> None:

@@ -7,7 +7,7 @@ from rich.text import Text
 
 from lastcall.cli.output import plain
 from lastcall.clock import format_time
-from lastcall.drain.reminders import Caution, Launch, Reminder, Scheduled, Steering
+from lastcall.drain.model.reminders import Caution, Launch, Reminder, Scheduled, Steering
 
 R = TypeVar("R", bound=Reminder)
 

@@ -20,11 +20,12 @@ from lastcall.cli.fleet import Fleet
 from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import console, plain, say, show_json
 from lastcall.clock import format_time
-from lastcall.drain import disruptions, refusals
-from lastcall.drain.commands import refusal_to_extend
-from lastcall.drain.deadline import Hold
-from lastcall.drain.record import Blocker, BlockerKind, Drain
-from lastcall.drain.summary import in_full
+from lastcall.drain.departure.commands import refusal_to_extend
+from lastcall.drain.model.record import Blocker, Drain
+from lastcall.drain.model.words import BlockerKind
+from lastcall.drain.outcome import disruptions, refusals
+from lastcall.drain.outcome.summary import in_full
+from lastcall.drain.pods.stop_times import Hold
 from lastcall.durations import format_duration
 from lastcall.errors import LastcallError, ThrottledError, UnreachableError
 from lastcall.settings import Settings

@@ -24,7 +24,7 @@ from lastcall.drill.site import LeftoverError, Site
 from lastcall.errors import LastcallError
 from lastcall.kube import nodes
 from lastcall.kube.server import served_at
-from lastcall.reconcile.rehearsal import Rehearsal
+from lastcall.reconcile.preview import Rehearsal
 
 _CALM = 3.0  # Of traffic before the termination, and after the instance is gone.
 _tell = partial(say, stderr=True)

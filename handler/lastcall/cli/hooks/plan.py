@@ -11,8 +11,8 @@ from lastcall.cli.connect import Connection
 from lastcall.cli.hooks.removal import LAUNCH_WAITS, instances_in, states_in, why_it_stays
 from lastcall.doctor import hook_fit
 from lastcall.doctor.groups import NAME_TAKEN, TAKEN_FIX, no_groups
-from lastcall.drain.observed import Group
-from lastcall.drain.stages.confirm import WAITING_STATES
+from lastcall.drain.groups.fleet import WAITING_STATES
+from lastcall.drain.model.observed import Group
 from lastcall.errors import LastcallError
 
 

@@ -9,9 +9,9 @@ from lastcall.aws.autoscaling import AutoScaling
 from lastcall.aws.hooks import delete_hook
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
-from lastcall.drain import launches
-from lastcall.drain.observed import Group
-from lastcall.drain.stages.confirm import RETURNING_TO_POOL, WAITING_STATES
+from lastcall.drain.groups import launches
+from lastcall.drain.groups.fleet import RETURNING_TO_POOL, WAITING_STATES
+from lastcall.drain.model.observed import Group
 from lastcall.errors import LastcallError
 
 # The states in which a launch hook may hold an instance, and those that lead to them.

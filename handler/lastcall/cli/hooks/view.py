@@ -9,7 +9,7 @@ from lastcall.cli.options import Format
 from lastcall.cli.output import console, say, show_json, show_table, table
 from lastcall.doctor import hook_fit
 from lastcall.doctor.groups import is_managed, no_groups
-from lastcall.drain.modes import mode_of, tag_problem
+from lastcall.drain.model.policy import mode_of, tag_problem
 from lastcall.durations import format_duration
 from lastcall.settings import Settings
 

@@ -8,8 +8,8 @@ from typing import Any
 from lastcall.aws.tagged_resources import Kind
 from lastcall.cli.output import plain, say, show_table
 from lastcall.clock import format_time
-from lastcall.drain.teardown import Step
-from lastcall.drain.verdicts import Action
+from lastcall.drain.model.teardown_marker import Step
+from lastcall.drain.pods.verdicts import Action
 from lastcall.teardown.context import summary
 from lastcall.teardown.leftovers import Fate, Leftover
 from lastcall.teardown.notify import awaited

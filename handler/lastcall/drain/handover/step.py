@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from lastcall.drain import pacing
 from lastcall.drain.context import Context
-from lastcall.drain.moves import next_move
-from lastcall.drain.observed import Pod, Source, Surroundings
-from lastcall.drain.plan import Change, Step
-from lastcall.drain.record import BlockerKind, Stage
-from lastcall.drain.verdicts import Judged
-from lastcall.drain.waves import Move
+from lastcall.drain.handover.moves import next_move
+from lastcall.drain.model import pacing
+from lastcall.drain.model.observed import Pod, Source, Surroundings
+from lastcall.drain.model.plan import Change, PodStep
+from lastcall.drain.model.words import BlockerKind, Stage
+from lastcall.drain.pods.verdicts import Judged
+from lastcall.drain.pods.waves import Move
 from lastcall.notices import SPOT_NOTICE
 
 _OF_A_SPOT_NOTICE = 12.0
@@ -61,7 +61,7 @@ class Handover:
         context = self.context
         context.plan.changes.append(change)
         if self.pod.uid not in context.drain.refusals or not (
-            change.asks or change.step is Step.ASK
+            change.asks or change.step is PodStep.ASK
         ):
             context.plan.look_by(pacing.poll(context.now, context.now))
 

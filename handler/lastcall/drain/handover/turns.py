@@ -1,16 +1,16 @@
 """One at a time: no more replicas are down at once than their owner or their budget allows."""
 
-from lastcall.drain import replacements
+from lastcall.drain.handover import successor_wait
 from lastcall.drain.handover.step import Handover
-from lastcall.drain.observed import TargetHealth
-from lastcall.drain.record import BlockerKind
-from lastcall.drain.waves import is_cut_off
+from lastcall.drain.model.observed import TargetHealth
+from lastcall.drain.model.words import BlockerKind
+from lastcall.drain.pods.waves import is_cut_off
 
 
 def await_turn(handover: Handover) -> bool:
     """Says whether the pod is held until other replicas are back."""
     context, pod, workload = handover.context, handover.pod, handover.around.workload
-    if workload is None or not replacements.can_wait(context, pod):
+    if workload is None or not successor_wait.can_wait(context, pod):
         return False
     if pod.detached and context.peers.has_successor(pod, handover.around):
         return False
@@ -25,9 +25,9 @@ def await_turn(handover: Handover) -> bool:
         if pod.uid not in context.drain.refusals:
             context.taken[shared] += 1
             context.plan.limit(pod, shared, room)
-            replacements.record_progress(context.drain, pod, context.now)
+            successor_wait.record_progress(context.drain, pod, context.now)
         return False
-    until = replacements.wait_for_turn(context, pod)
+    until = successor_wait.wait_for_turn(context, pod)
     if until is not None:
         text = f"the other replicas of {workload.title} to be available, before {pod.title} stops"
         handover.wait(BlockerKind.SUCCESSOR, text, until)
@@ -81,7 +81,7 @@ def _room(handover: Handover) -> int | None:
     assert around.workload is not None
     replicas, wanted = (
         context.peers.replicas(pod, around),
-        replacements.wanted_replicas(context, pod),
+        successor_wait.wanted_replicas(context, pod),
     )
     down = max(0, wanted - replicas.standing - replicas.hopeless)
     is_last = replicas.serving <= 1 or context.peers.last_in(pod, around) is not None

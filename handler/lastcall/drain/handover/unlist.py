@@ -3,24 +3,17 @@
 import math
 from dataclasses import replace
 
-from lastcall.drain import (
-    callers,
-    detachment,
-    disruptions,
-    later,
-    replacements,
-    twins,
-    unlistings,
-    vouching,
-)
-from lastcall.drain.handover import successor
+from lastcall.drain.handover import detach, later, successor_wait, unlistings
+from lastcall.drain.handover.moves import add_move
 from lastcall.drain.handover.step import Handover
-from lastcall.drain.moves import add_move
-from lastcall.drain.observed import IpGroup
-from lastcall.drain.plan import Change, Step
-from lastcall.drain.record import BlockerKind, Unlisting
-from lastcall.drain.unlistings import Means
-from lastcall.drain.waves import Stop, deletion
+from lastcall.drain.handover.unlistings import Means
+from lastcall.drain.model.observed import IpGroup
+from lastcall.drain.model.plan import Change, PodStep
+from lastcall.drain.model.record import Unlisting
+from lastcall.drain.model.words import BlockerKind
+from lastcall.drain.outcome import disruptions, unverified
+from lastcall.drain.pods import callers, detachment, successors
+from lastcall.drain.pods.waves import Stop, deletion
 
 # Enough for many tries: a kubelet writes readiness back every 10 s, and a pass can crash.
 _KEEP_UNREADY_FOR = 120.0
@@ -47,8 +40,8 @@ def begin(handover: Handover) -> None:
     pod, move = handover.pod, handover.move
     asks = not is_overruled(handover)
     if asks and any(budget.allowed < 1 for budget in handover.around.budgets):
-        is_blocked = not pod.detached and twins.blocking_budget(handover.around) is not None
-        handover.change(Change(Step.ASK, pod, is_blocked=is_blocked))
+        is_blocked = not pod.detached and successors.blocking_budget(handover.around) is not None
+        handover.change(Change(PodStep.ASK, pod, is_blocked=is_blocked))
     else:
         change = _change(handover, asks=asks, sets_unready=_can_set_unready(handover))
         ways = handover.context.peers.ways_in(pod, handover.around)
@@ -85,7 +78,9 @@ def go_on(handover: Handover) -> bool:
     unlisting = unlistings.begin(context.drain, pod, _group_lag(handover), now)
     if not pod.ready:
         return False
-    if handover.unread and not (around.workload and replacements.why_given_up(context.drain, pod)):
+    if handover.unread and not (
+        around.workload and successor_wait.why_given_up(context.drain, pod)
+    ):
         until = min(_patience_ends(handover, unlisting) + unlisting.lag, handover.stop_at)
         if now < until:
             handover.wait_for_answer(until)
@@ -98,7 +93,7 @@ def go_on(handover: Handover) -> bool:
         return True
     unlistings.look(unlisting, pod, around, now)
     if not unlistings.has_kept_a_peer(unlisting, context.peers.ways_in(pod, around)):
-        vouching.notice_change_of_peers(context.drain, pod, now)
+        unverified.notice_change_of_peers(context.drain, pod, now)
     listing = [one for one in _groups_to_leave(handover) if unlistings.is_in(pod, one, around)]
     groups_quiet_at = _groups_quiet_at(handover, unlisting, listing)
     until = max(groups_quiet_at, _proxies_quiet_at(handover, unlisting, groups_quiet_at))
@@ -118,8 +113,8 @@ def go_on(handover: Handover) -> bool:
 def undo(handover: Handover) -> None:
     pod = handover.pod
     to = detachment.relisted(pod.detached) if pod.detached and pod.is_relabelled else None
-    replacements.record_progress(handover.context.drain, pod, handover.context.now)
-    handover.change(Change(Step.RELIST, pod, to=to))
+    successor_wait.record_progress(handover.context.drain, pod, handover.context.now)
+    handover.change(Change(PodStep.RELIST, pod, to=to))
 
 
 def _undo_if_premature(handover: Handover) -> bool:
@@ -161,9 +156,9 @@ def _is_needed_again(handover: Handover) -> bool:
     if handover.only_groups:
         return not _groups_to_leave(handover) and bool(callers.groups(pod, around))
     if way := context.peers.last_in(pod, around):
-        disruptions.record_gap(drain, pod, replacements.key_of(pod), way.name, now)
+        disruptions.record_gap(drain, pod, successor_wait.key_of(pod), way.name, now)
         return True
-    if replacements.will_replace(context, handover.judged) and successor.what_is_missing(handover):
+    if successor_wait.will_replace(context, handover.judged) and detach.what_is_missing(handover):
         return True
     if is_overruled(handover):
         return False
@@ -236,7 +231,7 @@ def _change(
     to = detachment.relabelled(pod, labels, lag) if labels else None
     sets_unready = (sets_unready or bool(labels)) and _can_set_unready(handover)
     return Change(
-        Step.UNLIST,
+        PodStep.UNLIST,
         pod,
         to=to,
         asks=asks,

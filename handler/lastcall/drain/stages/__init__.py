@@ -6,9 +6,10 @@ A stage that must follow another asks the plan whether that one still waits.
 from collections.abc import Callable
 
 from lastcall.drain.context import Context
-from lastcall.drain.observed import Observation
-from lastcall.drain.plan import Plan
-from lastcall.drain.record import Drain, Stage
+from lastcall.drain.model.observed import Observation
+from lastcall.drain.model.plan import Plan
+from lastcall.drain.model.record import Drain
+from lastcall.drain.model.words import Stage
 from lastcall.drain.stages import (
     close,
     confirm,

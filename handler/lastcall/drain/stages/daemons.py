@@ -1,13 +1,13 @@
 """The daemons stage: keeps DaemonSets' pods away with the taint, then unlists and evicts them."""
 
 from lastcall.drain.context import Context
-from lastcall.drain.marks import Mark
-from lastcall.drain.moves import add_move, next_moves
-from lastcall.drain.observed import Source
-from lastcall.drain.record import BlockerKind, Stage
+from lastcall.drain.handover.moves import add_move, next_moves
+from lastcall.drain.model.marks import Mark
+from lastcall.drain.model.observed import Source
+from lastcall.drain.model.words import BlockerKind, Stage
+from lastcall.drain.pods.verdicts import Wave
+from lastcall.drain.pods.waves import Move
 from lastcall.drain.stages.replace import hand_over_daemon
-from lastcall.drain.verdicts import Wave
-from lastcall.drain.waves import Move
 
 FLUSHING = "the pods that keep running to flush (LASTCALL_FLUSH_PAUSE)"
 

@@ -1,13 +1,14 @@
 """The evict stage: evicts ordinary pods, then critical ones, and waits until they are gone."""
 
 from lastcall.clock import format_time
-from lastcall.drain import residents, vouching
 from lastcall.drain.context import Context
-from lastcall.drain.moves import add_move, next_moves
-from lastcall.drain.observed import Source
-from lastcall.drain.plan import Notice
-from lastcall.drain.record import Stage
-from lastcall.drain.verdicts import Action, Wave
+from lastcall.drain.handover.moves import add_move, next_moves
+from lastcall.drain.model.observed import Source
+from lastcall.drain.model.plan import PodNotice
+from lastcall.drain.model.words import Stage
+from lastcall.drain.outcome import tracking, unverified
+from lastcall.drain.pods import judging
+from lastcall.drain.pods.verdicts import Action, Wave
 
 _WAVES = (Wave.ORDINARY, Wave.CRITICAL)
 _LATER_STAGES = (Stage.SESSIONS, Stage.VOLUMES, Stage.DAEMONS)
@@ -19,10 +20,10 @@ def run(context: Context) -> None:
         stage = drain.stage if drain.stage in _LATER_STAGES else Stage.EVICT
         context.wait_for_answer(stage, seen.unread[Source.PODS])
         return
-    vouching.notice_pods(drain, seen, context.pods, context.now)
-    residents.track(drain, context.pods, context.now)
+    unverified.notice_pods(drain, seen, context.pods, context.now)
+    tracking.track(drain, context.pods, context.now)
     _warn(context)
-    if residents.is_silent(seen, context.now):
+    if judging.is_silent(seen, context.now):
         _evict_without_waiting(context)
         return
     moves = next_moves(context, _WAVES)
@@ -45,7 +46,7 @@ def _warn(context: Context) -> None:
     for judged in context.pods:
         warning = judged.verdict.warning
         if warning and drain.warn_once(now, judged.pod.uid, warning, "UnknownAnnotationValue"):
-            context.plan.notices.append(Notice(judged.pod, "UnknownAnnotationValue", warning))
+            context.plan.notices.append(PodNotice(judged.pod, "UnknownAnnotationValue", warning))
     if context.teardown and context.blocking_pods:
         text = "The cluster is being torn down, so disruption budgets are overruled"
         drain.warn_once(now, "teardown", text, "ClusterTeardown")

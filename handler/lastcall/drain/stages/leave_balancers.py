@@ -2,11 +2,14 @@
 
 import math
 
-from lastcall.drain import balancers, label, pacing
+from lastcall.drain.balancers import memberships
 from lastcall.drain.context import Context
-from lastcall.drain.marks import Mark
-from lastcall.drain.record import BlockerKind, Membership, Stage
-from lastcall.drain.record import MembershipState as State
+from lastcall.drain.model import pacing
+from lastcall.drain.model.marks import Mark
+from lastcall.drain.model.record import Membership
+from lastcall.drain.model.words import BlockerKind, Stage
+from lastcall.drain.model.words import MembershipState as State
+from lastcall.drain.stages import close_label
 from lastcall.durations import format_duration
 
 
@@ -23,7 +26,7 @@ def run(context: Context) -> None:
             continue
         _deregister(context, key, membership)
         if _controller_is_late(context, membership):
-            balancers.give_up(drain, membership, now)
+            memberships.give_up(drain, membership, now)
         elif waiting := _waiting_for(context, membership):
             text, until = _with_error(waiting[0], membership.error), waiting[1]
             plan.wait(Stage.LEAVE_BALANCERS, BlockerKind.TARGET, membership.name, text, until)
@@ -36,7 +39,7 @@ def _deregister(context: Context, key: str, membership: Membership) -> None:
     drain, plan, now = context.drain, context.plan, context.now
     if not (drain.labelled_at or drain.node_absent or context.has_given_up(Mark.LABEL)):
         return
-    due = balancers.next_deregistration(drain, membership, context.settings)
+    due = memberships.next_deregistration(drain, membership, context.settings)
     if now >= due:
         plan.deregister.append(key)
         if membership.error:
@@ -48,9 +51,9 @@ def _deregister(context: Context, key: str, membership: Membership) -> None:
 def _replacement_awaited_until(context: Context, membership: Membership) -> float | None:
     """A last healthy target that the close stage did not know of gets its wait here."""
     is_last = membership.state == State.REGISTERED and membership.last_healthy
-    if not (is_last and membership.found_late and label.expects_replacement(context.drain)):
+    if not (is_last and membership.found_late and close_label.expects_replacement(context.drain)):
         return None
-    until = label.replacement_wait_ends(context)
+    until = close_label.replacement_wait_ends(context)
     return until if context.now < until else None
 
 
@@ -81,7 +84,7 @@ def _waiting_for(context: Context, membership: Membership) -> tuple[str, float |
         if membership.delay is None:
             return f"the deregistration delay of {name}", None
         text = f"the {format_duration(membership.delay)} deregistration delay of {name}"
-        return text, balancers.expected_end(membership, context.settings, context.now)
+        return text, memberships.expected_end(membership, context.settings, context.now)
     if membership.state != State.REGISTERED:
         return f"a reading of {name}", None
     if until := _controller_wait_ends(context, membership):

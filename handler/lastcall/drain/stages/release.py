@@ -3,44 +3,27 @@
 from collections.abc import Sequence
 
 from lastcall.clock import format_time
-from lastcall.drain import (
-    balancers,
-    causes,
-    disruptions,
-    exposure,
-    refusals,
-    replacements,
-    residents,
-    unlistings,
-    vouching,
-    waits,
-)
-from lastcall.drain.allowances import Allowances
+from lastcall.drain.balancers import memberships
 from lastcall.drain.context import Context
-from lastcall.drain.deadline import Hold, notice_deadline
-from lastcall.drain.observed import Source
-from lastcall.drain.plan import Plan
-from lastcall.drain.record import (
-    MAX_TEXT,
-    Blocker,
-    BlockerKind,
-    Drain,
-    MembershipState,
-    Outcome,
-    Stage,
-)
+from lastcall.drain.departure import causes
+from lastcall.drain.departure.deadline import notice_deadline
+from lastcall.drain.handover import exposure, successor_wait, unlistings
+from lastcall.drain.model.observed import Source
+from lastcall.drain.model.plan import Plan
+from lastcall.drain.model.record import Blocker, Drain
+from lastcall.drain.model.words import BlockerKind, MembershipState, Outcome, Stage
+from lastcall.drain.outcome import disruptions, progress
+from lastcall.drain.outcome.ending import record_outcome, record_release, settle
+from lastcall.drain.pods import judging
+from lastcall.drain.pods.allowances import Allowances
+from lastcall.drain.pods.stop_times import Hold
 from lastcall.drain.stages import leave_balancers
-from lastcall.durations import format_duration
 from lastcall.settings import Settings
 
-MAX_BLOCKERS = 100
-BLOCKED = "Blocked"  # The reason of a timeline's entry.
-UNEVENTFUL = (Outcome.CLEAN, Outcome.NO_NODE, Outcome.CALLED_OFF, Outcome.OBSERVED)
 _STOPPED = "the stopped instance to be started again, or terminated"
 _NOWHERE_TO_GO = "closing the node: no other could take its pods"
 _QUICKEST_RETURN = 120.0  # Through a warm pool, into service and out again.
 _LAG_IS_ROUGH_BY = 15.0  # An NLB's two minutes are an estimate, and as long as a Spot notice.
-_SHOWN_FIRST = (BlockerKind.ERROR, BlockerKind.REFUSAL, BlockerKind.SESSION)
 _OF_PODS = (
     BlockerKind.POD,
     BlockerKind.TURN,
@@ -55,20 +38,20 @@ def run(context: Context) -> None:
     drain, plan, now = context.drain, context.plan, context.now
     if drain.is_stopped:
         plan.wait(Stage.RELEASE, BlockerKind.DEPARTURE, "", _STOPPED)
-        _record_blockers(drain, plan.blockers, now)
-        _record_stage(drain, plan.blockers, now)
+        progress.record_blockers(drain, plan.blockers, now)
+        progress.record_stage(drain, plan.blockers, now)
         return
     if context.can_follow_pods and (drain.is_emptying or drain.is_reopening):
         Allowances().trim(plan)  # So that only the pods that will stop count as stopping.
         disruptions.record_exposures(drain, exposure.of_all(context))
         exposure.notice_cut_offs(context)
-        replacements.forget_ended(context)
+        successor_wait.forget_ended(context)
         unlistings.forget_ended(context)
     disruptions.notice_balancers(drain, now)
     if drain.is_emptying:
         _take_last_look(context)
     _record_emptiness(context)
-    _record_blockers(drain, plan.blockers, now)
+    progress.record_blockers(drain, plan.blockers, now)
     if drain.is_early:
         _await_departure(context)
     elif not plan.blockers:
@@ -107,7 +90,7 @@ def _await_departure(context: Context) -> None:
     for moment in (drain.due_from, drain.deadline, *lapses):
         if moment > now:
             plan.look_by(moment)
-    _record_stage(drain, plan.blockers, now)
+    progress.record_stage(drain, plan.blockers, now)
 
 
 def plan_unseen(drain: Drain, settings: Settings, now: float) -> Plan:
@@ -135,43 +118,6 @@ def settle_unseen(drain: Drain, now: float) -> bool:
     return drain.outcome is not None
 
 
-def settle(drain: Drain, outcome: Outcome, reason: str, now: float) -> None:
-    """Whatever still runs is lost with the instance, which can make the outcome a worse one."""
-    residents.record_lost_sessions(drain, now)
-    disruptions.record_end(drain, now)
-    if outcome is Outcome.RELEASED_BY_OPERATOR or outcome is Outcome.RELEASED_ELSEWHERE:
-        disruptions.record_unmet(drain, drain.blockers, now)
-    elif outcome in (Outcome.CLEAN, Outcome.NO_NODE) and drain.cut:
-        outcome, reason = Outcome.INTERRUPTED, f"something else may have cut {', '.join(drain.cut)}"
-    elif outcome is Outcome.CLEAN and drain.disruptions:
-        outcome, reason = Outcome.DISRUPTED, disruptions.summary(drain)
-    elif outcome is Outcome.CLEAN and drain.unvouched:
-        outcome, reason = Outcome.UNVERIFIED, vouching.summary(drain)
-    record_outcome(drain, outcome, reason, now)
-
-
-def record_outcome(drain: Drain, outcome: Outcome, reason: str, now: float) -> None:
-    drain.outcome, drain.reason, drain.stage = outcome, reason[: 4 * MAX_TEXT], Stage.RELEASE
-    waits.record_waits(drain, [], now)
-    if outcome is not Outcome.TIMED_OUT:
-        drain.blockers = []
-    held = format_duration(now - drain.started_at)
-    ending = "Ending" if drain.is_early or outcome is Outcome.OBSERVED else "Releasing"
-    text = f"{ending} after {held}, {outcome}: {reason}"
-    drain.note(now, text, "Released", warning=outcome not in UNEVENTFUL and not is_accepted(drain))
-
-
-def is_accepted(drain: Drain) -> bool:
-    """Whether all that went wrong are gaps that their owners accept."""
-    return drain.outcome is Outcome.DISRUPTED and not drain.alarms
-
-
-def record_release(drain: Drain, now: float) -> None:
-    """Records that the action is closed. It is never completed again: it could be another one."""
-    if drain.released_at is None:
-        drain.released_at = now
-
-
 def _may_have_come_back(drain: Drain, now: float) -> bool:
     """Whether an open action could be a second termination's. If so, it gets a drain of its own."""
     settled_at = max(
@@ -184,12 +130,12 @@ def _take_last_look(context: Context) -> None:
     drain, plan = context.drain, context.plan
     if not plan.blockers:
         rate = context.settings.balancer_rate
-        if context.now < drain.deadline and balancers.begin_last_look(drain, context.now, rate):
+        if context.now < drain.deadline and memberships.begin_last_look(drain, context.now, rate):
             leave_balancers.run(context)
     elif any(map(_outlasts_last_look, plan.blockers)) or any(
         membership.state == MembershipState.DRAINING for membership in drain.balancers.values()
     ):
-        balancers.cancel_last_look(drain)
+        memberships.cancel_last_look(drain)
 
 
 def _outlasts_last_look(blocker: Blocker) -> bool:
@@ -209,30 +155,8 @@ def _end_of_wait(context: Context) -> float:
     return hold.deadline
 
 
-def _record_blockers(drain: Drain, blockers: Sequence[Blocker], now: float) -> None:
-    drain.blockers = _worst_first(blockers)[:MAX_BLOCKERS]
-    waits.record_waits(drain, blockers, now)
-    error = next((blocker for blocker in blockers if blocker.kind is BlockerKind.ERROR), None)
-    if error is None:
-        drain.failing_since = None
-    elif drain.failing_since is None:
-        drain.failing_since = now
-        cause = error.text.removeprefix("an answer: ")
-        drain.note(now, f"Holding and trying again: {cause}", warning=True)
-    if since := waits.blocked_since(drain, now):
-        stuck = _summary(waits.what_blocks(drain))
-        text = f"Blocked for {format_duration(now - since)}, waiting for {stuck}"
-        drain.warn_once(now, "blocked", text, BLOCKED)
-
-
-def _record_stage(drain: Drain, blockers: Sequence[Blocker], now: float) -> None:
-    if blockers[0].stage != drain.stage:
-        drain.stage = blockers[0].stage
-        drain.note(now, f"Stage {drain.stage}: waiting for {_summary(blockers)}", "Waiting")
-
-
 def _record_wait(drain: Drain, blockers: Sequence[Blocker], end: float, now: float) -> None:
-    _record_stage(drain, blockers, now)
+    progress.record_stage(drain, blockers, now)
     if now >= drain.deadline:
         text = f"Past the deadline. Its pods get until {format_time(end)} at most to stop"
         drain.warn_once(now, "overtime", text, "Overtime")
@@ -244,7 +168,7 @@ def _time_out(drain: Drain, blockers: Sequence[Blocker], settings: Settings, now
     harmful = [one for one in blockers if not _is_harmless(drain, one, settings, now)]
     if harmful or not blockers:
         disruptions.record_unmet(drain, harmful, now)
-    unmet = f"the deadline came while waiting for {_summary(blockers)}"
+    unmet = f"the deadline came while waiting for {progress.summary(blockers)}"
     if drain.forced:
         settle(drain, Outcome.FORCED, f"{_forced(drain)}; {unmet}", now)
     else:
@@ -256,14 +180,14 @@ def _is_harmless(drain: Drain, blocker: Blocker, settings: Settings, now: float)
     if not drain.spot or blocker.kind not in (BlockerKind.TARGET, BlockerKind.FLUSH):
         return False
     return all(
-        balancers.new_flows_end(membership, settings) <= now + _LAG_IS_ROUGH_BY
+        memberships.new_flows_end(membership, settings) <= now + _LAG_IS_ROUGH_BY
         for membership in drain.balancers.values()
         if membership.name == blocker.subject
     )
 
 
 def _absence(context: Context) -> str:
-    if residents.is_silent(context.seen, context.now):
+    if judging.is_silent(context.seen, context.now):
         return "its kubelet stopped reporting, so its pods were not waited for"
     if context.drain.node_absent:
         return "its Node was deleted" if context.drain.node else "the instance has no Node"
@@ -282,17 +206,3 @@ def _outcome(drain: Drain, absence: str) -> tuple[Outcome, str]:
 
 def _forced(drain: Drain) -> str:
     return f"stopped {', '.join(drain.forced)}"
-
-
-def _worst_first(blockers: Sequence[Blocker]) -> list[Blocker]:
-    return sorted(blockers, key=lambda blocker: blocker.kind not in _SHOWN_FIRST)
-
-
-def _summary(blockers: Sequence[Blocker]) -> str:
-    """Names the worst blocker of the first stage that waits."""
-    if not blockers:
-        return "its first look at the node"
-    blockers = refusals.grouped(blockers)
-    first = _worst_first([one for one in blockers if one.stage == blockers[0].stage])[0]
-    others = sum(one.kind is not BlockerKind.TURN for one in blockers if one is not first)
-    return first.text + (f", and {others} more" if others else "")

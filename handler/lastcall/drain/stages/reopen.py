@@ -1,17 +1,17 @@
 """The reopen stage: takes our marks, and no others, off a Node that stays and off its pods."""
 
-from collections.abc import Iterable
-
-from lastcall.drain import balancers, disruptions, later, pacing, residents
+from lastcall.drain.balancers import memberships
 from lastcall.drain.context import Context
-from lastcall.drain.handover import successor, unlist
+from lastcall.drain.departure.closing import plan_reopening
+from lastcall.drain.handover import detach, later, unlist
 from lastcall.drain.handover.step import Handover
-from lastcall.drain.marks import MARKS_ANNOTATION
-from lastcall.drain.observed import Node, Pod, Source
-from lastcall.drain.plan import Change, Plan, Step
-from lastcall.drain.record import BlockerKind, Membership, Stage
+from lastcall.drain.model import pacing
+from lastcall.drain.model.observed import Source
+from lastcall.drain.model.record import Membership
+from lastcall.drain.model.words import BlockerKind, Stage
+from lastcall.drain.outcome import disruptions, tracking
+from lastcall.drain.pods.verdicts import STOP_AT
 from lastcall.drain.stages import replace
-from lastcall.drain.verdicts import STOP_AT
 
 _RETRY_FOR = 300.0
 
@@ -35,7 +35,7 @@ def run(context: Context) -> None:
 
 def _undo_pods(context: Context) -> None:
     plan = context.plan
-    residents.track(context.drain, context.pods, context.now)
+    tracking.track(context.drain, context.pods, context.now)
     for judged in context.pods:
         pod, handover = judged.pod, Handover(context, judged, Stage.REOPEN)
         if not pod.is_live:
@@ -72,9 +72,9 @@ def _finish(handover: Handover) -> bool:
         return True
     if not judged.is_workload or context.order.is_kept(judged):
         return False
-    if pod.uid in context.drain.refusals or not successor.would_displace_a_replica(handover):
+    if pod.uid in context.drain.refusals or not detach.would_displace_a_replica(handover):
         return False
-    is_waiting = not unlist.is_under_way(handover) and successor.what_is_missing(handover)
+    is_waiting = not unlist.is_under_way(handover) and detach.what_is_missing(handover)
     if is_waiting and context.now >= until:
         return False
     if replace.hand_over(handover):
@@ -93,7 +93,7 @@ def _register(context: Context, key: str, membership: Membership) -> None:
         text = f"The instance could not be put back into {name}: {membership.error}"
         remedy = "Register it by hand, unless a controller has"
         disruptions.record_given_up(drain, name, text, remedy, context.now, "NotRegistered")
-        balancers.put_back(membership)
+        memberships.put_back(membership)
     else:
         context.plan.register.append(key)
         error = f" ({membership.error})" if membership.error else ""
@@ -107,19 +107,3 @@ def _began_at(context: Context) -> float:
 def _wait(context: Context, kind: BlockerKind, subject: str, text: str) -> None:
     context.plan.wait(Stage.REOPEN, kind, subject, text)
     context.plan.look_by(pacing.poll(context.now, _began_at(context), share=0.25))
-
-
-def plan_reopening(instance_id: str, node: Node | None) -> Plan:
-    """A Node of the same name may belong to another instance by now."""
-    if node is None or not node.may_belong_to(instance_id):
-        return Plan()
-    return Plan(node=node, reopen=MARKS_ANNOTATION in node.annotations)
-
-
-def plan_reattaching(pods: Iterable[Pod]) -> Plan:
-    """Their ReplicaSets then have a pod too many, and each removes one."""
-    live = [pod for pod in pods if pod.is_live]
-    return Plan(
-        changes=[Change(Step.REATTACH, pod) for pod in live if pod.detached],
-        unannounce=[pod for pod in live if STOP_AT in pod.annotations],
-    )

@@ -4,14 +4,14 @@ A pod gets its successor, then its turn, then leaves its Services. It skips what
 or cannot have. When no traffic can reach it any more, the later stages evict it.
 """
 
-from lastcall.drain import callers, later, replacements, twins
 from lastcall.drain.context import Context
-from lastcall.drain.handover import successor, turns, unlist
+from lastcall.drain.handover import detach, later, successor_wait, turns, unlist
 from lastcall.drain.handover.step import Handover
-from lastcall.drain.observed import Source
-from lastcall.drain.record import BlockerKind, Stage
-from lastcall.drain.verdicts import Judged
-from lastcall.drain.waves import Stop
+from lastcall.drain.model.observed import Source
+from lastcall.drain.model.words import BlockerKind, Stage
+from lastcall.drain.pods import callers, successors
+from lastcall.drain.pods.verdicts import Judged
+from lastcall.drain.pods.waves import Stop
 
 
 def run(context: Context) -> None:
@@ -21,7 +21,7 @@ def run(context: Context) -> None:
     for judged in context.pods:
         pod, handover = judged.pod, Handover(context, judged)
         if pod.is_live and pod.detached:
-            replacements.expect_detachment(context.drain, pod)
+            successor_wait.expect_detachment(context.drain, pod)
         if not pod.is_live:
             continue
         if not judged.blocks or context.order.is_kept(judged):
@@ -36,7 +36,7 @@ def undo(handover: Handover) -> None:
     if unlist.is_under_way(handover):
         unlist.undo(handover)
     elif handover.pod.detached:
-        successor.give_back(handover)
+        detach.give_back(handover)
 
 
 def hand_over(handover: Handover) -> bool:
@@ -48,7 +48,7 @@ def hand_over(handover: Handover) -> bool:
         return unlist.go_on(handover)
     if context.now >= handover.stop_at:
         return pod.ready and handover.move.stop is not None and _unlist(handover)
-    if _await_services(handover) or successor.await_successor(handover):
+    if _await_services(handover) or detach.await_successor(handover):
         return True
     if not pod.ready or handover.move.stop is None:
         return False
@@ -103,9 +103,9 @@ def _await_services(handover: Handover) -> bool:
 def _await_surroundings(handover: Handover) -> bool:
     """After that wait, the pod gets the protections whose reads did not fail."""
     context, pod = handover.context, handover.pod
-    may_matter = callers.services(pod, handover.around) or twins.may_have_a_surging_owner(pod)
-    is_worth_it = handover.around.unread and may_matter and replacements.can_wait(context, pod)
-    until = replacements.wait_for_successor(context, pod) if is_worth_it else None
+    may_matter = callers.services(pod, handover.around) or successors.may_have_a_surging_owner(pod)
+    is_worth_it = handover.around.unread and may_matter and successor_wait.can_wait(context, pod)
+    until = successor_wait.wait_for_successor(context, pod) if is_worth_it else None
     if until is not None:
         handover.wait_for_answer(until)
     return until is not None
@@ -116,7 +116,7 @@ def _await_deadline(handover: Handover) -> bool:
     move, pod = handover.move, handover.pod
     if not (pod.detached and move.kind is BlockerKind.REFUSAL and move.stop is Stop.EVICT):
         return False
-    if not twins.blocking_budget(handover.around):
+    if not successors.blocking_budget(handover.around):
         return False
     if unlist.is_overruled(handover) and unlist.would_help(handover) and not _is_last(handover):
         return False

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 
-from lastcall.drain import disruptions, pacing
 from lastcall.drain.context import Context
-from lastcall.drain.record import BlockerKind, Drain, Stage
-from lastcall.drain.verdicts import Judged
+from lastcall.drain.model import pacing
+from lastcall.drain.model.record import Drain
+from lastcall.drain.model.words import BlockerKind, Stage
+from lastcall.drain.outcome import disruptions
+from lastcall.drain.pods.verdicts import Judged
 
 
 def run(context: Context) -> None:

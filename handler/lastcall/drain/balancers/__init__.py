@@ -1,0 +1,1 @@
+"""An instance's place in its load balancers: finding it, and following it as it leaves."""

@@ -1,0 +1,347 @@
+"""What a reading of a balancer means for a drain, and when the next one is due."""
+
+import math
+from collections.abc import Collection, Set
+
+from lastcall.clock import format_time
+from lastcall.drain.balancers import search
+from lastcall.drain.model import pacing
+from lastcall.drain.model.observed import Balancer, Reading, TargetHealth, TargetState
+from lastcall.drain.model.record import MAX_TEXT, Drain, Membership
+from lastcall.drain.model.words import MembershipState as State
+from lastcall.settings import Settings
+
+FRESH_FOR = 30.0
+_FIRST_LOOK = 15.0  # At a draining target whose delay is not known.
+_STATE_LAG = 0.2
+_PROXY_LAG = 10.0  # Of an ALB or a Classic balancer. An assumption: AWS gives no figure.
+_CONTROLLER_LAG = 2.0  # From the label to a controller's deregistration, as a guess.
+_USUAL_DELAY = 300.0
+_NODE_PORTS = range(30000, 32768)
+_RETRY_DENIED_AFTER = 10.0
+
+
+def take_reading(
+    drain: Drain, reading: Reading, leaving: Collection[str], settings: Settings
+) -> None:
+    """Updates the drain's membership of one balancer."""
+    balancer, now = reading.balancer, reading.at
+    mine = reading.by_instance.get(drain.instance_id, [])
+    membership = drain.balancers.get(balancer.id)
+    if not mine and (membership is None or membership.state == State.UNKNOWN):
+        if is_first_reading(drain, balancer):
+            drain.balancers.pop(balancer.id, None)
+            search.rule_out(drain, balancer)
+            _presume(drain, reading, settings)
+        return
+
+    if membership is None:
+        membership = _add_membership(drain, balancer, now)
+    membership.seen_at, membership.recheck, membership.error = now, False, ""
+    membership.presumed &= not mine
+    if not mine and reading.delay is not None:
+        membership.delay = reading.delay
+    registered = [target for target in mine if not _is_leaving(target, membership)]
+    may_be_our_doing = drain.labelled_at and not (settings.watch_only or membership.denied)
+    if membership.state == State.REGISTERED and not registered and may_be_our_doing:
+        _remember_targets(drain, membership)  # A crash may have hidden our call.
+    if registered:
+        _registered(membership, reading, registered, frozenset(leaving))
+    elif mine:
+        _draining(drain, membership, now)
+    elif membership.state != State.LEFT:
+        _left(drain, membership, settings, now)
+    if reading.delay is not None:
+        take_delay(membership, reading.delay)
+
+
+def take_failure(drain: Drain, balancer: Balancer, error: str, now: float) -> None:
+    """Records a failed reading. A balancer that may hold the instance is waited for."""
+    if balancer.id not in drain.balancers and not search.is_ruled_out(drain, balancer):
+        _add_membership(drain, balancer, now)
+    if membership := drain.balancers.get(balancer.id):
+        membership.seen_at, membership.error = now, error[:MAX_TEXT]
+
+
+def take_delay(membership: Membership, delay: float) -> None:
+    if membership.delay is None and membership.state == State.DRAINING:
+        # It was still draining when it was last seen.
+        earliest = min(membership.seen_at - delay, membership.began_before or math.inf)
+        membership.began_after = max(membership.began_after or 0.0, earliest)
+    membership.delay = delay
+
+
+def guess_delay(membership: Membership, delay: float) -> None:
+    """From another group's delay, as a cluster's groups mostly have the same."""
+    if delay < _FIRST_LOOK and membership.state != State.LEFT:
+        membership.likely_delay = delay
+
+
+def deregistered(drain: Drain, membership: Membership, now: float) -> None:
+    membership.state, membership.error = State.DRAINING, ""
+    membership.denied = membership.given_up = False
+    _remember_targets(drain, membership)
+    membership.seen_at = membership.began_before = now
+    drain.note(now, f"Deregistered from {membership.name}")
+
+
+def put_back(membership: Membership) -> None:
+    """Records that the instance is registered again, or that this was given up."""
+    membership.taken_out, membership.error, membership.recheck = [], "", True
+
+
+def deregistration_failed(membership: Membership, cause: str) -> None:
+    membership.error = cause[:MAX_TEXT]
+
+
+def deregistration_denied(drain: Drain, membership: Membership, cause: str, now: float) -> None:
+    if not membership.denied:
+        text = f"May not deregister from {membership.name}, so its controller must do it. {cause}"
+        drain.note(now, text, "DeregistrationDenied", warning=True)
+    membership.denied, membership.denied_at = True, now
+
+
+def give_up(drain: Drain, membership: Membership, now: float) -> None:
+    if not membership.given_up:
+        membership.given_up = True
+        text = f"No controller deregistered the instance from {membership.name}."
+        drain.note(now, f"{text} Requests to it will fail", "StillRegistered", warning=True)
+
+
+def read_all_again(drain: Drain, now: float) -> None:
+    """For a node that was without the label. A controller may have registered it anywhere."""
+    search.restart(drain, now)
+    for membership in drain.balancers.values():
+        membership.recheck = True
+
+
+def begin_last_look(drain: Drain, now: float, rate: float) -> bool:
+    """Has old readings taken again, as the instance may have been put back. Says if any are due.
+
+    Age counts from the start of the last look, or a slow one would never end.
+    """
+    if drain.last_look_at is None:
+        drain.last_look_at = now
+    too_old = drain.last_look_at - FRESH_FOR
+    search.look_for_new(drain, max(too_old, drain.started_at))
+    too_old -= len(drain.balancers) / rate  # One round of readings takes that long.
+    for membership in drain.balancers.values():
+        if membership.state == State.LEFT and not membership.presumed:
+            membership.recheck |= membership.seen_at < too_old
+    return not drain.scan.done or any(known.recheck for known in drain.balancers.values())
+
+
+def cancel_last_look(drain: Drain) -> None:
+    drain.last_look_at = None
+
+
+def is_first_reading(drain: Drain, balancer: Balancer) -> bool:
+    if membership := drain.balancers.get(balancer.id):
+        return membership.state == State.UNKNOWN
+    return not search.is_ruled_out(drain, balancer)
+
+
+def may_have_left_unseen(drain: Drain, balancer: Balancer, settings: Settings, now: float) -> bool:
+    """Whether a controller could have removed the instance before the first reading."""
+    since = drain.excluded_at or drain.labelled_at
+    return (
+        balancer.kind == "nlb"
+        and since is not None
+        and now < since + settings.nlb_min_drain
+        and balancer.id not in drain.attached_balancers
+    )
+
+
+def next_deregistration(drain: Drain, membership: Membership, settings: Settings) -> float:
+    """From when to ask for it. A denial is tried again, less and less often."""
+    if membership.state != State.REGISTERED or settings.watch_only:
+        return math.inf
+    if not membership.denied:
+        return 0.0
+    denied_at = membership.denied_at or drain.started_at
+    return denied_at + min(pacing.TICK, max(_RETRY_DENIED_AFTER, denied_at - drain.started_at))
+
+
+def wants_reading(drain: Drain, membership: Membership, now: float, *, watch_only: bool) -> bool:
+    """Whether to read now. Besides those that are due, a few catch a new registration."""
+    due = next_reading(drain, membership, watch_only=watch_only)
+    if now >= due:
+        return True
+    waited = membership.seen_at - (membership.began_before or membership.seen_at)
+    pause = max(_FIRST_LOOK, min(3 * waited, 2 * pacing.TICK))
+    return (
+        membership.state == State.DRAINING
+        and membership.seen_at + pause <= now < due - 2 * _FIRST_LOOK
+    )
+
+
+def next_reading(drain: Drain, membership: Membership, *, watch_only: bool) -> float:
+    seen = membership.seen_at
+    if membership.error:
+        return min(seen + pacing.TICK, pacing.retry(seen, drain.started_at))
+    if membership.recheck:
+        return seen
+    if membership.state == State.LEFT or membership.given_up:
+        return math.inf
+    slack = max(3.0, 0.04 * (seen - drain.started_at))
+    if membership.state == State.DRAINING:
+        end = _likely_end(drain, membership)
+        return end + _STATE_LAG if seen < end else seen + min(slack, max(1.0, (seen - end) / 2))
+    awaits_controller = drain.labelled_at is not None and (watch_only or membership.denied)
+    if membership.state == State.REGISTERED and not (awaits_controller or membership.last_healthy):
+        return seen + max(FRESH_FOR, slack)  # The next change is ours to make.
+    return seen + min(slack, max(1.0, (seen - drain.started_at) / 4))
+
+
+def needs_delay(drain: Drain, membership: Membership) -> bool:
+    """Whether a call for the delay pays. A short one is over by the first look anyway."""
+    return drain.spot or membership.seen_at >= _likely_end(drain, membership)
+
+
+def needs_delay_ahead(drain: Drain, membership: Membership) -> bool:
+    """Whether the delay matters before any deregistration.
+
+    It says when a node that stays in its balancers must leave them. And a Classic balancer that has
+    none cuts connections, which is a disruption.
+    """
+    stays_in = drain.kept_open or not drain.is_urgent
+    is_wanted = membership.kind == "classic" or (stays_in and membership.state == State.REGISTERED)
+    return is_wanted and membership.delay is None
+
+
+def expected_end(membership: Membership, settings: Settings, now: float) -> float:
+    if membership.state == State.LEFT:
+        return membership.quiet_at
+    lag = settings.nlb_min_drain if membership.kind == "nlb" else 0.0
+    return (membership.began_before or now) + max(membership.delay or 0.0, lag)
+
+
+def new_flows_end(membership: Membership, settings: Settings) -> float:
+    """When the balancer stops sending the instance new connections."""
+    if membership.state == State.LEFT:
+        return membership.quiet_at
+    if membership.state != State.DRAINING:
+        return math.inf
+    return (membership.began_before or membership.seen_at) + lag_of(membership.kind, settings)
+
+
+def may_reach_host_ports(drain: Drain) -> bool:
+    """Whether a balancer may send to a port of the instance that is no Service's NodePort."""
+    return any(
+        target.get("Port") not in _NODE_PORTS
+        for membership in drain.balancers.values()
+        for target in membership.targets
+    )
+
+
+def time_to_leave(drain: Drain, settings: Settings) -> float:
+    """How long the slowest of its balancers takes to let the instance go."""
+    delays = (
+        max(_USUAL_DELAY if one.delay is None else one.delay, lag_of(one.kind, settings))
+        for one in drain.balancers.values()
+    )
+    return max(delays, default=0.0)
+
+
+def lag_of(kind: str, settings: Settings) -> float:
+    """For how long this kind of balancer goes on using a target that it reports as draining."""
+    return settings.nlb_min_drain if kind == "nlb" else _PROXY_LAG
+
+
+def _likely_end(drain: Drain, membership: Membership) -> float:
+    """A target drains for its whole delay, even when idle. A Classic one may end at any time."""
+    before = membership.began_before or membership.seen_at
+    began = membership.began_after or before
+    if drain.excluded_at is None and drain.labelled_at is not None:
+        # The rate limit can put our own call well behind the controller's.
+        began = min(before, max(began, drain.labelled_at + _CONTROLLER_LAG))
+    if membership.kind == "classic":
+        return began
+    guess = _FIRST_LOOK if membership.likely_delay is None else membership.likely_delay
+    delay = guess if membership.delay is None else membership.delay
+    if drain.excluded_at is None and membership.seen_at >= began + delay:
+        began = before  # It is still there, so no controller was quicker than we.
+    return began + delay
+
+
+def _is_leaving(target: TargetState, membership: Membership) -> bool:
+    if target.state == TargetHealth.UNHEALTHY_DRAINING:
+        return membership.state == State.DRAINING  # One that is put back starts as `initial`.
+    return target.state == TargetHealth.DRAINING
+
+
+def _remember_targets(drain: Drain, membership: Membership) -> None:
+    if drain.is_early or drain.comes_back:
+        membership.taken_out = membership.targets
+
+
+def _add_membership(drain: Drain, balancer: Balancer, now: float) -> Membership:
+    membership = drain.balancers[balancer.id] = Membership(
+        name=balancer.name,
+        kind=balancer.kind,
+        state=State.UNKNOWN,
+        seen_at=now,
+        found_late=drain.labelled_at is not None,
+    )
+    return membership
+
+
+def _registered(
+    membership: Membership, reading: Reading, targets: list[TargetState], leaving: Set[str]
+) -> None:
+    membership.state = State.REGISTERED
+    membership.targets = [target.target for target in targets]
+    membership.began_after, membership.began_before = reading.at, None
+    membership.last_healthy = any(
+        target.state == TargetHealth.HEALTHY for target in targets
+    ) and not reading.has_outside(leaving, TargetHealth.HEALTHY)
+    membership.mostly_leaving = reading.is_mostly_on(leaving)
+    if membership.last_healthy and reading.has_outside(leaving, TargetHealth.INITIAL):
+        membership.replacement_starting, membership.starting_seen_at = True, reading.at
+
+
+def _draining(drain: Drain, membership: Membership, now: float) -> None:
+    if membership.state != State.DRAINING:
+        membership.state, membership.began_before, membership.given_up = State.DRAINING, now, False
+    if membership.began_after is None:
+        membership.began_after = drain.excluded_at or drain.labelled_at
+
+
+def _left(drain: Drain, membership: Membership, settings: Settings, now: float) -> None:
+    membership.state, membership.targets, membership.given_up = State.LEFT, [], False
+    if membership.kind == "nlb":
+        # The latest time at which deregistration can have begun, given that it is over.
+        began = min(membership.began_before or now, now - (membership.delay or 0.0))
+        membership.quiet_at = max(began, membership.began_after or 0.0) + settings.nlb_min_drain
+    drain.note(now, f"Left {membership.name}")
+
+
+def _presume(drain: Drain, reading: Reading, settings: Settings) -> None:
+    """Waits for the NLB of a group that a controller may have emptied before we looked."""
+    balancer, now = reading.balancer, reading.at
+    if not reading.serves_cluster or not may_have_left_unseen(drain, balancer, settings, now):
+        return
+    since = drain.excluded_at or drain.labelled_at or now
+    if drain.excluded_at is None and now < since + (reading.delay or 0.0):
+        return  # Had our own label removed it, it would still be listed as draining.
+    membership = _add_membership(drain, balancer, now)
+    membership.state, membership.presumed = State.LEFT, True
+    membership.quiet_at = since + settings.nlb_min_drain
+    drain.note(
+        now,
+        f"A controller may have removed it from {balancer.name} already, "
+        f"whose NLB can open new flows until {format_time(membership.quiet_at)}",
+    )
+
+
+def news(drain: Drain) -> tuple[object, object]:
+    """Two values to compare with earlier ones: what stages would act on, and any progress at all.
+
+    Which of thirty groups the instance has left so far changes nothing for its pods.
+    """
+    scan, known = drain.scan, drain.balancers.values()
+    states = {(one.state, one.recheck, one.last_healthy, one.denied, one.error) for one in known}
+    gist = scan.done, scan.likely_done, scan.error, len(known), states
+    delays = [one.delay for one in known]
+    progress = scan.searched, delays, [(one.state, one.seen_at) for one in known]
+    return (gist, delays if drain.spot else None), progress

@@ -1,0 +1,66 @@
+"""The search for the balancers that list an instance.
+
+AWS cannot be asked which target groups hold an instance, so each must be read. That can take many
+passes, and groups come and go meanwhile. So a drain remembers each group that it has ruled out.
+"""
+
+import base64
+import hashlib
+from collections.abc import Iterable, Sequence, Set
+from functools import lru_cache
+
+from lastcall.drain.model.observed import Balancer
+from lastcall.drain.model.record import MAX_TEXT, Drain, Scan
+
+
+def may_hold(balancer: Balancer, drain: Drain) -> bool:
+    """Whether the two may be in the same VPC."""
+    return not balancer.vpc_id or not drain.vpc_id or balancer.vpc_id == drain.vpc_id
+
+
+def is_ruled_out(drain: Drain, balancer: Balancer) -> bool:
+    return drain.scan.done or _digest(balancer.id) in drain.scan.searched
+
+
+def unread(drain: Drain, listed: Iterable[Balancer]) -> list[Balancer]:
+    return [
+        balancer
+        for balancer in listed
+        if balancer.id not in drain.balancers
+        and may_hold(balancer, drain)
+        and not is_ruled_out(drain, balancer)
+    ]
+
+
+def rule_out(drain: Drain, balancer: Balancer) -> None:
+    if _digest(balancer.id) not in drain.scan.searched:
+        drain.scan.searched += _digest(balancer.id)
+
+
+def record_progress(
+    drain: Drain, listed: Sequence[Balancer], likely: Set[str], listed_at: float, error: str
+) -> None:
+    """`error` says why `listed` is not whole. Its other part may be searched all the same."""
+    left, scan = unread(drain, listed), drain.scan
+    scan.error, scan.listed_at = error[:MAX_TEXT], listed_at
+    scan.done = not left and not error
+    # With one list missing, the label does not wait for it: the other stages' wait is enough.
+    scan.likely_done = bool(listed or not error) and not any(one.id in likely for one in left)
+
+
+def restart(drain: Drain, now: float) -> None:
+    """Forgets what was ruled out, as the instance may have been registered anywhere since."""
+    drain.scan = Scan(list_after=now)
+
+
+def look_for_new(drain: Drain, since: float) -> None:
+    """Goes on with the groups that were made meanwhile, unless the list is from after `since`."""
+    scan = drain.scan
+    if max(scan.listed_at or 0.0, scan.list_after) < since:
+        scan.done, scan.list_after = False, since
+
+
+@lru_cache(maxsize=8192)
+def _digest(balancer_id: str) -> str:
+    """A record has no room for hundreds of ARNs. The space keeps digests apart."""
+    return base64.b64encode(hashlib.sha256(balancer_id.encode()).digest()[:6]).decode() + " "

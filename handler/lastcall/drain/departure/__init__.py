@@ -1,0 +1,1 @@
+"""How a departure begins and changes: its causes, its deadline, and commands."""

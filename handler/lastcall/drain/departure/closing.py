@@ -1,0 +1,66 @@
+"""Records which of our marks close the Node, and plans taking them off one that stays."""
+
+from collections.abc import Iterable
+
+from lastcall.drain.balancers import memberships, search
+from lastcall.drain.model import failures, marks
+from lastcall.drain.model.marks import MARKS_ANNOTATION, Mark
+from lastcall.drain.model.observed import Node, Pod
+from lastcall.drain.model.plan import Change, Plan, PodStep
+from lastcall.drain.model.record import Drain
+from lastcall.drain.outcome import tracking
+from lastcall.drain.pods.verdicts import STOP_AT
+
+
+def notice_changes(drain: Drain, node: Node, now: float) -> None:
+    """Records what others have done to the Node's marks."""
+    present = marks.marks_on(node)
+    if drain.labelled_at is not None and Mark.LABEL not in present:
+        drain.labelled_at = drain.excluded_at = None
+        memberships.read_all_again(drain, now)
+    if drain.labelled_at is None and drain.excluded_at is None:
+        drain.excluded_at = marks.excluded_at(node, now)
+    if Mark.TAINT not in present:
+        drain.tainted_at = None
+    if drain.cordoned_at is not None and not present & {Mark.CORDON, Mark.TAINT}:
+        drain.cordoned_at = None
+        tracking.forget_residents(drain)
+        ends = "end its drain" if drain.is_early else "cancel its termination"
+        text = f"The node was reopened, which cannot {ends}. Closing it again"
+        drain.note(now, text, "Reopened", warning=True)
+
+
+def record_marks(drain: Drain, node: Node, now: float) -> None:
+    """Records the marks that are in effect."""
+    present, news = marks.marks_on(node), []
+    for mark in present:
+        failures.record_result(drain, mark, None, now)
+    if drain.tainted_at is None and Mark.TAINT in present:
+        drain.tainted_at = now
+    if drain.cordoned_at is None and present & {Mark.CORDON, Mark.TAINT}:
+        drain.cordoned_at = now
+        news.append("cordoned")
+    if drain.labelled_at is None and Mark.LABEL in present:
+        drain.labelled_at = now
+        news.append("excluded from load balancers")
+        if now - (drain.scan.listed_at or now) > memberships.FRESH_FOR:
+            search.restart(drain, now)
+    if news:
+        # One Event is enough for both, so it comes with the label.
+        drain.note(now, f"Node {' and '.join(news)}", "Closed" if drain.labelled_at else "")
+
+
+def plan_reopening(instance_id: str, node: Node | None) -> Plan:
+    """A Node of the same name may belong to another instance by now."""
+    if node is None or not node.may_belong_to(instance_id):
+        return Plan()
+    return Plan(node=node, reopen=MARKS_ANNOTATION in node.annotations)
+
+
+def plan_reattaching(pods: Iterable[Pod]) -> Plan:
+    """Their ReplicaSets then have a pod too many, and each removes one."""
+    live = [pod for pod in pods if pod.is_live]
+    return Plan(
+        changes=[Change(PodStep.REATTACH, pod) for pod in live if pod.detached],
+        unannounce=[pod for pod in live if STOP_AT in pod.annotations],
+    )

@@ -1,0 +1,66 @@
+"""From when the node of an early drain must go, and whether it stays open until then."""
+
+from lastcall.clock import format_time
+from lastcall.drain.balancers import memberships
+from lastcall.drain.model.observed import Observation
+from lastcall.drain.model.record import Drain
+from lastcall.drain.model.words import CauseKind
+from lastcall.drain.pods import judging
+from lastcall.drain.pods.stop_times import Hold
+from lastcall.drain.pods.verdicts import Action
+from lastcall.settings import Settings
+
+
+def review(drain: Drain, seen: Observation, settings: Settings, now: float) -> None:
+    """Brings both up to date, for a drain that still has a cause."""
+    if not (drain.is_early and drain.causes):
+        return
+    _update_due_time(drain, seen, settings, now)
+    stands_by = drain.standing_by if seen.is_last_node is None else seen.is_last_node
+    stands_by = stands_by and may_stand_by(drain, now)
+    if stands_by and not drain.standing_by:
+        drain.standing_by = True
+        until = "" if drain.open_ended else f" until {format_time(drain.due_from)}"
+        drain.note(now, f"No other node could take its pods, so it stays open{until}", "StandingBy")
+    elif drain.standing_by and not stands_by:
+        due = drain.due_at, drain.due_for
+        start_over(drain, now)
+        drain.due_at, drain.due_for = due
+
+
+def may_stand_by(drain: Drain, now: float) -> bool:
+    """Whether the node is left open if it is the last. cluster-autoscaler closes its own."""
+    is_autoscalers = CauseKind.AUTOSCALER in drain.causes
+    return bool(drain.causes) and not (drain.is_due(now) or is_autoscalers or drain.forcing)
+
+
+def start_over(drain: Drain, now: float) -> None:
+    """Has the stages begin again. A node that was open may have new pods and new balancers."""
+    drain.forget_progress()
+    memberships.read_all_again(drain, now)
+
+
+def make_due(drain: Drain, now: float) -> None:
+    """Starts the short waits, for a node that must go from now on. An operator's run on."""
+    drain.due_at = min(drain.due_at or now, now) if drain.is_urgent else now
+
+
+def _update_due_time(drain: Drain, seen: Observation, settings: Settings, now: float) -> None:
+    """Once it has come it stays, unless the deadline moves."""
+    has_come = drain.due_at is not None and now >= drain.due_at
+    if drain.is_urgent or drain.forcing or seen.teardown_in_force(now):
+        drain.due_at = min(drain.due_at or now, now)
+    elif drain.open_ended:
+        drain.due_at = None
+    elif not has_come or drain.due_for != drain.deadline:
+        drain.due_at = max(now, _latest_safe_time(drain, seen, settings, now))
+    drain.due_for = drain.deadline
+
+
+def _latest_safe_time(drain: Drain, seen: Observation, settings: Settings, now: float) -> float:
+    """It leaves room for a successor, then the balancers, then each pod's grace period."""
+    judged = [judging.judge_pod(pod, settings, now) for pod in seen.pods if pod.is_live]
+    evicted = [one for one in judged if one.verdict.action is Action.EVICT]
+    first_stop = min([drain.deadline, *Hold.of(drain, settings).stop_times(evicted).values()])
+    leaving_takes = max(memberships.time_to_leave(drain, settings), settings.nlb_min_drain)
+    return first_stop - leaving_takes - settings.replacement_wait

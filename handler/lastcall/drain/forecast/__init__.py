@@ -1,0 +1,1 @@
+"""Plays a drain's stages on an imagined cluster, for `lastcall plan` and observe mode."""

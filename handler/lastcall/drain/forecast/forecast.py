@@ -1,0 +1,274 @@
+"""What a drain that began now would wait for, and for how long.
+
+It runs the drain's own stages, on an imagined node that does as they ask.
+"""
+
+import math
+from collections.abc import Sequence, Set
+from dataclasses import dataclass, field, replace
+
+from lastcall.drain.balancers import memberships, search
+from lastcall.drain.departure import closing
+from lastcall.drain.forecast.imagined_cluster import ELSEWHERE, ImaginedCluster
+from lastcall.drain.handover import unlistings
+from lastcall.drain.model import marks
+from lastcall.drain.model.observed import (
+    Balancer,
+    Budget,
+    Observation,
+    Pod,
+    Reading,
+    TargetHealth,
+    TargetState,
+)
+from lastcall.drain.model.plan import Change, Plan, PodStep
+from lastcall.drain.model.record import Disruption, Drain
+from lastcall.drain.model.words import BlockerKind, MembershipState
+from lastcall.drain.outcome import tracking
+from lastcall.drain.pods import judging
+from lastcall.drain.pods.verdicts import Action, Follows, Judged, Verdict
+from lastcall.drain.pods.waves import goes_after_balancers
+from lastcall.drain.stages import make_plan
+from lastcall.settings import Settings
+
+_MOST_ROUNDS = 200  # With no time passing, so that a forecast always ends.
+
+
+@dataclass(frozen=True)
+class PodForecast:
+    pod: Pod
+    verdict: Verdict
+    after_balancers: bool
+    blocker: str  # Why it may hold the node to the deadline.
+    replaced: bool = False  # It gets a successor first.
+
+
+@dataclass(frozen=True)
+class Forecast:
+    drain: Drain
+    pods: list[PodForecast]
+    warnings: list[str]
+    hold: float  # If nothing blocks, and each pod takes its whole grace period.
+    longest_hold: float  # If budgets do not give way, and sessions and work do not end.
+    disruptions: list[Disruption] = field(default_factory=list)
+
+    @property
+    def blockers(self) -> list[str]:
+        return [f"{one.pod.title}: {one.blocker}" for one in self.pods if one.blocker]
+
+    def count(self, action: Action) -> int:
+        return sum(one.verdict.action is action for one in self.pods)
+
+
+def forecast(
+    drain: Drain, seen: Observation, budgets: Sequence[Budget], settings: Settings, now: float
+) -> Forecast:
+    imagined = unblocked = _ImaginedDrain(drain, seen, budgets, settings, now)
+    if imagined.held_by_budgets:
+        unblocked = _ImaginedDrain(drain, seen, None, settings, now)
+    replaced = imagined.replaced
+    judged = sorted(
+        judging.judge_all(drain, seen.pods, settings, now),
+        key=lambda one: (
+            one.verdict.wave if one.blocks else math.inf,
+            one.verdict.follows is Follows.WORKLOADS,
+            one.pod.title,
+        ),
+    )
+    pods = [
+        PodForecast(
+            one.pod,
+            one.verdict,
+            one.verdict.action is Action.EVICT
+            and goes_after_balancers(
+                one.pod, seen, settings, has_successor_coming=one.pod.uid in replaced
+            ),
+            imagined.kept.get(one.pod.title) or imagined.held_by_budgets.get(one.pod.title, ""),
+            one.pod.uid in replaced,
+        )
+        for one in judged
+    ]
+    has_work = any(one.verdict.is_work and one.verdict.action is Action.WAIT for one in judged)
+    open_end = math.inf if imagined.kept else unblocked.now + settings.job_wait * has_work
+    return Forecast(
+        drain,
+        pods,
+        _warnings(seen, judged, budgets, replaced) + imagined.warnings,
+        unblocked.now - now,
+        max(imagined.now - now, min(open_end - now, drain.deadline - drain.started_at)),
+        imagined.disruptions,
+    )
+
+
+class _ImaginedDrain:
+    """Each pod takes its whole grace period, open waits end at once, and only budgets refuse."""
+
+    def __init__(
+        self,
+        drain: Drain,
+        seen: Observation,
+        budgets: Sequence[Budget] | None,
+        settings: Settings,
+        now: float,
+    ) -> None:
+        self.now = now
+        self.kept: dict[str, str] = {}  # The pods that a real drain would wait for, with why.
+        self.held_by_budgets: dict[str, str] = {}  # Likewise.
+        self.replaced: set[str] = set()
+        self._drain = drain.model_copy(deep=True)
+        self._cluster = ImaginedCluster(seen, budgets)
+        self._settings = settings
+        self._refusals: dict[str, str] = {}  # In our words, by UID.
+        self._has_ways_in = False
+        self._play()
+
+    @property
+    def disruptions(self) -> list[Disruption]:
+        return self._drain.disruptions
+
+    @property
+    def warnings(self) -> list[str]:
+        return [entry.text for entry in self._drain.timeline if entry.reason == "MissingRights"]
+
+    def _play(self) -> None:
+        cluster, rounds = self._cluster, 0
+        while not (plan := make_plan(self._drain, cluster.seen, self._settings, self.now)).release:
+            has_moved = self._apply(plan) | self._end_open_waits(plan) | self._leave_balancers()
+            rounds = rounds + 1 if has_moved else _MOST_ROUNDS
+            if rounds >= _MOST_ROUNDS:
+                self.now, rounds = self._next_change(plan), 0
+                self._leave_balancers()
+            cluster.settle(self.now)
+        for blocker in self._drain.blockers:  # Those that the deadline found.
+            for pod in cluster.seen.pods:
+                if pod.title == blocker.subject and pod.uid in self._drain.refusals:
+                    self.held_by_budgets[pod.title] = self._refusals[pod.uid]
+
+    def _apply(self, plan: Plan) -> bool:
+        """Says whether anything has changed."""
+        drain, cluster, now = self._drain, self._cluster, self.now
+        refused_before = set(drain.refusals)
+        if plan.node is not None:
+            node = marks.with_marks(plan.node, plan.marks)
+            closing.record_marks(drain, node, now)
+            cluster.seen = replace(cluster.seen, node=node)
+        changes = list(filter(self._change, plan.changes))
+        for pod in plan.delete:
+            if pod.uid not in drain.refusals:
+                self.kept[pod.title] = "the hold is too short to wait for it"
+            elif pod.uid in drain.to_force:
+                self.held_by_budgets[pod.title] = self._refusals[pod.uid]
+            self._stop(pod)
+        evicted = [self._stop(pod) for pod in plan.evict if self._is_allowed(pod)]
+        has_news = drain.refusals.keys() != refused_before
+        return bool(plan.marks or changes or plan.delete or evicted or has_news)
+
+    def _change(self, change: Change) -> bool:
+        drain, pod, now = self._drain, change.pod, self.now
+        if change.asks or change.step is PodStep.ASK:
+            if not self._is_allowed(pod):
+                return False
+            tracking.allowed_to_stop(drain, pod, now)
+        self._cluster.change(change)
+        if change.step is PodStep.DETACH:
+            self.replaced.add(pod.uid)
+        elif change.step is PodStep.UNLIST:
+            unlistings.record_change(drain, change, now)
+        elif change.step is PodStep.RELIST:
+            unlistings.end(drain, pod, now)
+        return change.step is not PodStep.ASK
+
+    def _is_allowed(self, pod: Pod) -> bool:
+        if refusal := self._cluster.refusal(pod):
+            said, self._refusals[pod.uid] = refusal
+            tracking.refused(self._drain, pod, said, self.now, answered=True)
+        return refusal is None
+
+    def _stop(self, pod: Pod) -> Pod:
+        self._cluster.stop(pod, self.now)
+        tracking.signalled(self._drain, pod, "Stopped", self.now)
+        return pod
+
+    def _end_open_waits(self, plan: Plan) -> bool:
+        """Ends the waits for sessions and replacements, whose length nobody can tell."""
+        cluster, has_ended = self._cluster, False
+        awaited = {
+            one.pod.title: one.pod for one in self._judged() if one.verdict.action is Action.WAIT
+        }
+        for blocker in () if self._drain.spot else plan.blockers:  # Which ends them soon enough.
+            if blocker.kind in (BlockerKind.SESSION, BlockerKind.WORK):
+                if blocker.kind is BlockerKind.SESSION:
+                    self.kept[blocker.subject] = blocker.text.removeprefix(f"{blocker.subject}: ")
+                if pod := awaited.get(blocker.subject):
+                    cluster.remove(pod)
+                else:  # A server or a controller, which is then free.
+                    cluster.seen = replace(cluster.seen, shinyproxy_apps=(), teardown=None)
+                has_ended = True
+            elif blocker.kind is BlockerKind.REPLACEMENT and not (
+                plan.changes or self._has_ways_in
+            ):
+                cluster.give_ways_in()
+                self._relieve_balancers()
+                has_ended = self._has_ways_in = True
+        return has_ended
+
+    def _relieve_balancers(self) -> None:
+        """Gives each a healthy target on a node that stays."""
+        drain = self._drain
+        for key, known in drain.balancers.items():
+            if known.last_healthy and known.state == MembershipState.REGISTERED:
+                targets = tuple(
+                    TargetState(instance, target, TargetHealth.HEALTHY)
+                    for instance in (drain.instance_id, ELSEWHERE)
+                    for target in known.targets
+                )
+                reading = Reading(Balancer(key, known.name, known.kind), targets, self.now)
+                memberships.take_reading(drain, reading, (drain.instance_id,), self._settings)
+
+    def _judged(self) -> list[Judged]:
+        return judging.judge_all(self._drain, self._cluster.seen.pods, self._settings, self.now)
+
+    def _leave_balancers(self) -> bool:
+        """Moves each target on, whether we or a controller would. Says if any has moved."""
+        drain, moved = self._drain, False
+        search.record_progress(drain, (), frozenset(), self.now, "")
+        for key, known in drain.balancers.items():
+            if known.state == MembershipState.REGISTERED:
+                if drain.labelled_at or drain.node_absent:
+                    memberships.deregistered(drain, known, self.now)
+                    moved = True
+            elif self.now >= (known.began_before or 0) + (known.delay or 0):
+                moved |= known.state != MembershipState.LEFT
+                reading = Reading(Balancer(key, known.name, known.kind), (), self.now)
+                memberships.take_reading(drain, reading, (), self._settings)
+        return moved
+
+    def _next_change(self, plan: Plan) -> float:
+        times = [
+            self._drain.deadline,
+            *plan.turning_points,
+            *(blocker.until or 0.0 for blocker in plan.blockers),
+        ]
+        return min((moment for moment in times if moment > self.now), default=self.now + 1)
+
+
+def _warnings(
+    seen: Observation, judged: Sequence[Judged], budgets: Sequence[Budget], replaced: Set[str]
+) -> list[str]:
+    warnings = [one.verdict.warning for one in judged if one.verdict.warning]
+    for budget in budgets:
+        covered = sum(one.blocks and budget.covers(one.pod) for one in judged)
+        if 0 < budget.allowed < covered:
+            warnings.append(
+                f"Budget {budget.title} lets {budget.allowed} of {covered} pods "
+                "go at a time, which adds the time that their replacements take to start."
+            )
+    for service in seen.services:
+        if service.stranded_on(seen.leaving) and replaced.isdisjoint(
+            one.pod_uid for one in service.ready
+        ):
+            then = "it will be down for a while" if len(service.ready) == 1 else "one goes ahead"
+            warnings.append(
+                f"Local Service {service.title} has all its ready pods here, so {then}."
+            )
+    return warnings

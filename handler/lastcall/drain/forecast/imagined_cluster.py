@@ -1,0 +1,198 @@
+"""A cluster that does as a plan asks, for the forecast. Successors are ready at once."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import TypeVar
+
+from lastcall.drain.model.observed import (
+    Budget,
+    Endpoint,
+    IpGroup,
+    Observation,
+    Pod,
+    Service,
+    Surroundings,
+    TargetHealth,
+    Workload,
+)
+from lastcall.drain.model.plan import Change, PodStep
+
+ELSEWHERE = "a node that stays"
+T = TypeVar("T")
+
+
+class ImaginedCluster:
+    """Keeps what has become of the node's pods, and works out the rest from what was seen."""
+
+    def __init__(self, seen: Observation, budgets: Sequence[Budget] | None) -> None:
+        """Without `budgets`, none ever refuses."""
+        self.seen = replace(seen, volumes=())
+        self._first = self.seen
+        self._budgets = budgets
+        self._pods = {pod.uid: pod for pod in seen.pods}
+        self._gone: set[str] = set()
+        self._successors: dict[str, Pod] = {}  # By the UID of the pod that each follows.
+        self._deregistered: set[str] = set()
+        self._covering = {
+            pod.uid: [budget for budget in budgets or () if budget.covers(pod)] for pod in seen.pods
+        }
+        self._gained: Counter[str] = Counter()  # Healthy pods, by budget.
+        self.settle(-math.inf)
+
+    def refusal(self, pod: Pod) -> tuple[str, str] | None:
+        """Why the pod cannot be evicted now: in the API server's words, and in ours."""
+        covering = [one for one in self._covering[pod.uid] if not pod.has_left(one.keys)]
+        if not covering or pod.phase == "Pending":
+            return None
+        if len(covering) > 1:
+            names = ", ".join(budget.name for budget in covering)
+            said = "This pod has more than one PodDisruptionBudget"
+            return said, f"Kubernetes cannot evict a pod that has several budgets ({names})"
+        budget = self._as_it_stands(covering[0])
+        is_spare = budget.evicts_unready or budget.healthy >= budget.needed > 0
+        if budget.allowed or (is_spare and not _is_healthy(pod)):
+            return None
+        said = f"The disruption budget {budget.name} needs {budget.needed} healthy pods"
+        return said, f"budget {budget.title} allows 0 disruptions"
+
+    def stop(self, pod: Pod, now: float) -> None:
+        self._put(replace(pod, kill_at=now + pod.grace))
+
+    def change(self, change: Change) -> None:
+        pod = change.pod
+        if change.step is PodStep.DETACH:
+            self._put(replace(pod, detached=change.to))
+            self._add_successor(pod, of_template=True)
+        elif change.step is PodStep.REATTACH:
+            self._put(replace(pod, detached=None))
+            if successor := self._successors.pop(pod.uid, None):
+                self._count(pod.uid, -_is_healthy(successor))
+        elif change.step is not PodStep.ASK:
+            is_unready = change.step is PodStep.UNLIST and (change.sets_unready or pod.set_unready)
+            self._put(replace(pod, detached=change.to or pod.detached, set_unready=is_unready))
+            if change.step is PodStep.RELIST:
+                self._deregistered.difference_update(pod.addresses)
+            elif change.leaves:
+                self._deregistered.update(pod.addresses)
+
+    def remove(self, pod: Pod) -> None:
+        """For one that ends by itself."""
+        self._gone.add(pod.uid)
+
+    def give_ways_in(self) -> None:
+        """Gives each Local Service a ready pod on a node that stays."""
+        other = Endpoint(ELSEWHERE, ELSEWHERE)
+        services = (replace(one, ready=tuple({*one.ready, other})) for one in self._first.services)
+        self._first = replace(self._first, services=tuple(services))
+
+    def settle(self, now: float) -> None:
+        """Brings `seen` up to date. A pod whose grace period is over goes, and another comes."""
+        for pod in self._pods.values():
+            if (pod.kill_at or math.inf) <= now and pod.uid not in self._gone:
+                self._gone.add(pod.uid)
+                if not pod.is_daemon:
+                    self._add_successor(pod, of_template=False)
+        shared: dict[int, object] = {}
+
+        def once(thing: T, update: Callable[[T], T]) -> T:
+            if id(thing) not in shared:
+                shared[id(thing)] = update(thing)
+            return shared[id(thing)]  # type: ignore[return-value]
+
+        def update(around: Surroundings) -> Surroundings:
+            return replace(
+                around,
+                services=tuple(once(one, self._service) for one in around.services),
+                ip_groups=tuple(map(self._group, around.ip_groups)),
+                workload=around.workload and once(around.workload, self._workload),
+                budgets=()
+                if self._budgets is None
+                else tuple(map(self._as_it_stands, around.budgets)),
+            )
+
+        pods = self._present(self._first.pods)
+        self.seen = replace(
+            self.seen,
+            pods=pods,
+            services=tuple(
+                replace(one, ready=self._endpoints(one.ready, one.selector))
+                for one in self._first.services
+            ),
+            surroundings={pod.uid: update(self._first.around(pod)) for pod in pods},
+        )
+
+    def _put(self, pod: Pod) -> None:
+        self._count(pod.uid, _is_healthy(pod) - _is_healthy(self._pods[pod.uid]))
+        self._pods[pod.uid] = pod
+
+    def _count(self, uid: str, gain: int) -> None:
+        for budget in self._covering[uid]:
+            self._gained[budget.title] += gain
+
+    def _add_successor(self, pod: Pod, *, of_template: bool) -> None:
+        """A twin lacks a label that the old pod gave itself, such as a leader's."""
+        if pod.uid in self._successors:
+            return
+        uid, workload = f"after {pod.uid}", self._first.around(pod).workload
+        labels = workload.template_labels if workload and of_template else None
+        self._successors[pod.uid] = Pod(
+            pod.namespace,
+            uid,
+            uid,
+            labels=pod.labels if labels is None else labels,
+            owner_uid=pod.owner_uid,
+            node=ELSEWHERE,
+            addresses=(uid,),
+        )
+        self._count(pod.uid, 1)
+
+    def _as_it_stands(self, budget: Budget) -> Budget:
+        if not (gained := self._gained[budget.title]) or budget.sync_failure:
+            return budget
+        healthy = budget.healthy + gained
+        return replace(budget, healthy=healthy, allowed=max(0, healthy - budget.needed))
+
+    def _present(self, pods: Iterable[Pod]) -> tuple[Pod, ...]:
+        return tuple(self._pods.get(pod.uid, pod) for pod in pods if pod.uid not in self._gone)
+
+    def _workload(self, workload: Workload) -> Workload:
+        new = [self._successors[pod.uid] for pod in workload.pods if pod.uid in self._successors]
+        return replace(workload, pods=(*self._present(workload.pods), *new))
+
+    def _service(self, service: Service) -> Service:
+        return replace(service, ready=self._endpoints(service.ready, service.selector))
+
+    def _endpoints(
+        self, first: Sequence[Endpoint], selector: Mapping[str, str]
+    ) -> tuple[Endpoint, ...]:
+        def is_ready(uid: str) -> bool:
+            pod = self._pods.get(uid)
+            return pod is None or (uid not in self._gone and _is_healthy(pod))
+
+        new = [self._successors[one.pod_uid] for one in first if one.pod_uid in self._successors]
+        return (
+            *(endpoint for endpoint in first if is_ready(endpoint.pod_uid)),
+            *(
+                Endpoint(pod.uid, pod.node, pod.uid)
+                for pod in new
+                if selector and selector.items() <= pod.labels.items()
+            ),
+        )
+
+    def _group(self, group: IpGroup) -> IpGroup:
+        if group.targets is None:
+            return group
+        targets = dict(group.targets)
+        for pod in self._pods.values():
+            for address in group.targets.keys() & pod.addresses:
+                if pod.is_relabelled or not pod.is_live or address in self._deregistered:
+                    targets[address] = TargetHealth.DRAINING
+                if successor := self._successors.get(pod.uid):
+                    targets[successor.uid] = TargetHealth.HEALTHY
+        return replace(group, targets=targets)
+
+
+def _is_healthy(pod: Pod) -> bool:
+    return pod.is_serving and not pod.set_unready

@@ -1,0 +1,56 @@
+"""The record of observe mode: what a drain would have done, and which harm it foresees."""
+
+from collections.abc import Iterator
+
+from lastcall.drain.forecast.forecast import Forecast
+from lastcall.drain.model.record import MAX_TEXT, Drain
+from lastcall.drain.model.words import Outcome
+from lastcall.drain.outcome import unverified
+from lastcall.drain.outcome.ending import record_outcome, record_release
+from lastcall.drain.pods.verdicts import Action
+from lastcall.durations import format_duration
+
+_MOST_LINES = 150
+
+
+def record_forecast(drain: Drain, found: Forecast, now: float) -> None:
+    lines = list(_lines(found))
+    for line in lines[:_MOST_LINES]:
+        drain.note(now, line)
+    if len(lines) > _MOST_LINES:
+        drain.note(now, f"And {len(lines) - _MOST_LINES} more")
+    for warning in found.warnings:
+        drain.note(now, warning, warning=True)
+    if not drain.scan.done:
+        drain.note(now, "Not all load balancers could be read in time", warning=True)
+    drain.foreseen = found.disruptions
+
+    hold = f"would have held it for {format_duration(found.hold)}"
+    if found.blockers:
+        hold += f", or for {format_duration(found.longest_hold)} for {found.blockers[0]}"[:MAX_TEXT]
+    count = len(found.disruptions)
+    harm = f"{count or 'no'} disruption{'s' * (count != 1)}"
+    _end(drain, f"lastcall {hold}, and foresees {harm}", now)
+
+
+def record_blindness(drain: Drain, cause: str, now: float) -> None:
+    unverified.record_blindness(drain)
+    _end(drain, f"lastcall could not look at the node, so it foresees nothing: {cause}", now)
+
+
+def _end(drain: Drain, reason: str, now: float) -> None:
+    record_outcome(drain, Outcome.OBSERVED, reason, now)
+    record_release(drain, now)
+
+
+def _lines(found: Forecast) -> Iterator[str]:
+    for membership in found.drain.balancers.values():
+        delay = membership.delay
+        after = "" if delay is None else f", which takes {format_duration(delay)}"
+        yield f"Would leave {membership.name}{after}"
+    for one in found.pods:
+        if one.verdict.action is Action.WAIT:
+            yield f"Would wait for {one.pod.title}: {one.verdict.reason}"
+        elif one.verdict.action is Action.EVICT:
+            doing = "replace, then evict" if one.replaced else "evict"
+            yield f"Would {doing} {one.pod.title}" + (f", but {one.blocker}" if one.blocker else "")

@@ -1,0 +1,1 @@
+"""Rules about the cluster's groups and their other instances."""

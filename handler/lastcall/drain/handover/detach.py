@@ -1,0 +1,144 @@
+"""A successor first: the pod is detached from its ReplicaSet, which starts another."""
+
+from lastcall.drain.handover import successor_wait
+from lastcall.drain.handover.moves import is_queued
+from lastcall.drain.handover.step import Handover
+from lastcall.drain.model.plan import Change, PodStep
+from lastcall.drain.model.words import BlockerKind, Stage
+from lastcall.drain.outcome import disruptions
+from lastcall.drain.pods import callers, detachment, successors
+from lastcall.drain.pods.verdicts import Wave
+
+
+def await_successor(handover: Handover) -> bool:
+    """Detaches the pod, or waits for its successor. Says whether the pod is held for that."""
+    context, pod = handover.context, handover.pod
+    if context.now < (last_call_at := successor_wait.last_call_at(context, pod)):
+        context.plan.expect(last_call_at)
+    if pod.detached and _is_better_given_back(handover):
+        give_back(handover)
+        handover.wait(BlockerKind.POD, f"{pod.title} to be given back to its owner", None)
+        return True
+    successor_wait.give_last_try(context, pod)
+    if not (pod.ready and successor_wait.will_replace(context, handover.judged)):
+        return False
+    if pod.detached is None:
+        return _is_turn_near(handover) and _detach(handover)
+    missing = None if handover.unread else what_is_missing(handover)
+    until = successor_wait.wait_for_successor(context, pod) if missing or handover.unread else None
+    if until and missing:
+        handover.wait(BlockerKind.SUCCESSOR, missing, until)
+    elif until:
+        handover.wait_for_answer(until)
+    return until is not None
+
+
+def what_is_missing(handover: Handover) -> str | None:
+    """What a detached pod cannot yet be done without."""
+    pod, around, peers = handover.pod, handover.around, handover.context.peers
+    if around.workload is None:
+        return None  # Its owner is gone.
+    if not peers.has_successor(pod, around):
+        return f"a successor of {pod.title} to be available"
+    stranded = peers.stranded(pod, around)
+    without_pods = {way.service for way in stranded if not way.is_group}  # Such as a leader's.
+    for way in stranded:
+        if way.is_group and way.service not in without_pods:
+            return f"a successor of {pod.title} to be healthy in {way.name}"
+    return None
+
+
+def would_displace_a_replica(handover: Handover) -> bool:
+    """Whether its ReplicaSet, if it got the pod back, would remove one that serves."""
+    pod, around = handover.pod, handover.around
+    if around.workload is None or not pod.ready:
+        return False
+    replicas = handover.context.peers.replicas(pod, around)
+    return 0 < around.workload.replicas <= replicas.attached + replicas.later.get(pod.uid, 0)
+
+
+def give_back(handover: Handover) -> None:
+    """Its ReplicaSet then has a pod too many, and removes one with no regard for the lag."""
+    context, pod = handover.context, handover.pod
+    service, lag = callers.lag(pod, handover.around, context.settings)
+    if lag > pod.pre_stop and would_displace_a_replica(handover):
+        disruptions.record_displaced(context.drain, pod, service, lag, context.now)
+    handover.change(Change(PodStep.REATTACH, pod))
+
+
+def _is_better_given_back(handover: Handover) -> bool:
+    """Whether its owner wants no pod any more, or only a budget would keep it, for long."""
+    context, pod, around = handover.context, handover.pod, handover.around
+    if around.workload is None or pod.uid in context.drain.unlisted:
+        return False
+    if not around.workload.replicas:
+        return True
+    if pod.uid not in context.drain.refusals:
+        return False
+    if successor_wait.why_given_up(context.drain, pod):
+        return successors.miscounting_budget(around) is not None
+    is_far = context.now < successor_wait.last_call_at(context, pod)
+    return is_far and successors.blocking_budget(around) is not None
+
+
+def _is_turn_near(handover: Handover) -> bool:
+    """A twin that came sooner would use up the surge, which other nodes may need."""
+    context, judged = handover.context, handover.judged
+    drain, plan = context.drain, context.plan
+    if handover.move.stop is not None:
+        return True
+    if drain.cordoned_at is None:
+        return False
+    if (
+        context.now
+        >= successor_wait.latest_end(context, judged.pod) - context.settings.replacement_wait
+    ):
+        return True
+    if drain.kept_open:
+        return False
+    if context.stranded_services(judged.pod):
+        return True  # The node's label waits for this successor.
+    if is_queued(context) or plan.waits_in(Stage.CLOSE, BlockerKind.NEW_NODE, BlockerKind.LATER):
+        return False
+    is_next = judged.verdict.wave is Wave.CRITICAL and not drain.refusals
+    return is_next or context.order.move(judged).stop is not None
+
+
+def _detach(handover: Handover) -> bool:
+    context, pod, around = handover.context, handover.pod, handover.around
+    until, workload = successor_wait.wait_for_successor(context, pod), around.workload
+    if until is None:
+        return False
+    if workload is None:
+        handover.wait_for_answer(until)
+    elif (room := _room_to_surge(handover)) < 1:
+        text = f"room within the maxSurge of {workload.title}, to replace {pod.title}"
+        if handover.move.kind is BlockerKind.REFUSAL:  # That is what an operator must fix.
+            handover.wait(BlockerKind.REFUSAL, handover.move.text, handover.move.until)
+            context.plan.expect(until)
+        else:
+            handover.wait(BlockerKind.SUCCESSOR, text, until)
+    else:
+        ready = context.peers.replicas(pod, around).serving
+        labels = successors.labels_to_detach(pod, around)
+        to = detachment.begin(pod, workload.name, ready, context.now, labels)
+        context.plan.limit(pod, f"surge of {workload.title}", room)
+        successor_wait.expect_detachment(context.drain, pod)
+        handover.change(Change(PodStep.DETACH, pod, to=to, controller=workload.reference))
+        handover.wait(BlockerKind.SUCCESSOR, f"a successor of {pod.title}", until)
+    return True
+
+
+def _room_to_surge(handover: Handover) -> int:
+    """A Local Service whose successors all landed on leaving nodes gets one more.
+
+    None of its pods could stop, and so make room, before one runs on a node that stays.
+    """
+    context, pod, around = handover.context, handover.pod, handover.around
+    assert around.workload is not None
+    room, replicas = (
+        successors.room_to_surge(pod, around, context.peers),
+        context.peers.replicas(pod, around),
+    )
+    is_stuck = context.stranded_services(pod) and replicas.attached >= around.workload.replicas
+    return max(room, 1) if is_stuck else room

@@ -1,0 +1,122 @@
+"""What the three stages that stop pods share: from the order of the waves to a plan."""
+
+from collections.abc import Iterable
+
+from lastcall.clock import format_time
+from lastcall.drain.balancers import memberships
+from lastcall.drain.context import Context
+from lastcall.drain.handover import later
+from lastcall.drain.handover.successor_wait import why_given_up
+from lastcall.drain.model import pacing, teardown_marker
+from lastcall.drain.model.observed import Pod, Source
+from lastcall.drain.model.plan import PodNotice
+from lastcall.drain.model.words import BlockerKind, Stage
+from lastcall.drain.outcome import tracking
+from lastcall.drain.pods import waves
+from lastcall.drain.pods.judging import STUCK_AFTER
+from lastcall.drain.pods.verdicts import STOP_AT, Judged, Wave
+from lastcall.drain.pods.waves import Move, PodOrder, Stop, goes_after_balancers
+
+
+def next_moves(context: Context, wanted: Iterable[Wave]) -> list[tuple[Judged, Move]]:
+    """The move of each pod in these waves that the replace stage is done with."""
+    being_replaced = context.plan.subjects_of(Stage.REPLACE)
+    return [
+        (judged, _unless_harmful(context, judged, next_move(context, judged)))
+        for judged in context.blocking_pods
+        if judged.verdict.wave in wanted and judged.pod.title not in being_replaced
+    ]
+
+
+def next_move(context: Context, judged: Judged) -> Move:
+    return context.order.move(judged, _goes_after(context, judged, context.order))
+
+
+def _unless_harmful(context: Context, judged: Judged, move: Move) -> Move:
+    if move.stop and not move.forced and (reason := later.reason_to_leave(context, judged)):
+        return waves.later(judged.pod, reason, context.drain.due_from)
+    return move
+
+
+def is_queued(context: Context) -> bool:
+    """An older drain that is stuck must leave this one the time to respect its own budgets."""
+    is_done = context.drain.forcing or context.now >= context.hold.half_time
+    return context.seen.queued and not is_done
+
+
+def add_move(context: Context, stage: Stage, judged: Judged, move: Move) -> None:
+    """Adds the move's effect and its blocker to the plan, and says when to look again."""
+    drain, plan, now, pod = context.drain, context.plan, context.now, judged.pod
+    plan.wait(stage, move.kind, pod.title, move.text, move.until)
+    if move.forced:
+        tracking.decide_to_force(drain, pod)
+    if move.stop is Stop.DELETE:
+        plan.delete.append(pod)
+    elif move.stop is Stop.EVICT:
+        plan.evict.append(pod)
+
+    if pod.kill_at is not None:
+        plan.look_by(min(pacing.poll(now, drain.progress_at), pod.kill_at + STUCK_AFTER))
+        return
+    if move.until is not None and move.until > now:
+        plan.look_by(move.until)
+    if move.stop is not None:
+        plan.look_by(pacing.poll(now, drain.progress_at if pod.uid in drain.refusals else now))
+    elif move.kind in (BlockerKind.SESSION, BlockerKind.WORK):
+        plan.look_by(pacing.poll_session(now, drain))
+        plan.look_by(judged.verdict.until or pacing.AT_THE_TICK)
+        if not drain.open_ended:
+            _announce(context, pod, move.until or drain.deadline)
+    elif context.seen.queued or context.seen.unread:
+        plan.look_by(pacing.poll(now, drain.started_at))
+
+
+def _goes_after(context: Context, judged: Judged, order: PodOrder) -> str | None:
+    """What must be over in the other stages before a pod may be evicted."""
+    drain, seen, plan, pod = context.drain, context.seen, context.plan, judged.pod
+    if drain.cordoned_at is None and not drain.node_absent:
+        return "the node is cordoned"
+    # One that is not ready may be the very successor that is awaited, on the wrong node.
+    if pod.ready and plan.waits_in(Stage.CLOSE, BlockerKind.REPLACEMENT, BlockerKind.SCAN):
+        return "its load balancers have another way in"
+    if judged.is_workload and plan.waits_in(Stage.CLOSE, BlockerKind.NEW_NODE):
+        return "a new node is ready"
+    if judged.is_workload and is_queued(context):
+        return "older drains of its group (LASTCALL_MAX_PARALLEL)"
+    may_be_needed = Source.TEARDOWN in seen.unread and teardown_marker.is_controller(pod)
+    if may_be_needed and not context.has_given_up(Source.TEARDOWN):
+        return "it is known whether a teardown needs it"
+    # Without the list of Services, any pod may be behind a Local one.
+    takes_traffic = Source.SERVICES in seen.unread or goes_after_balancers(
+        pod,
+        seen,
+        context.settings,
+        has_successor_coming=bool(pod.detached) and not why_given_up(drain, pod),
+    )
+    stays_in = drain.kept_open or plan.waits_in(Stage.CLOSE, BlockerKind.LATER)
+    if stays_in and pod.ready:  # The label has cut off no Service yet.
+        takes_traffic |= any(service.selects(pod) for service in seen.services)
+    if (
+        takes_traffic
+        and plan.waits_in(Stage.LEAVE_BALANCERS)
+        and _can_leave_by(context, order.stop_times[pod.uid])
+    ):
+        return "the node has left its load balancers"
+    if plan.waits_in(Stage.VOLUMES):
+        return "the volumes are detached"
+    return None
+
+
+def _can_leave_by(context: Context, stop_at: float) -> bool:
+    """After a Spot warning, time is better spent on stopping than on a hopeless wait."""
+    return not context.drain.spot or all(
+        memberships.expected_end(membership, context.settings, context.now) <= stop_at
+        for membership in context.drain.balancers.values()
+    )
+
+
+def _announce(context: Context, pod: Pod, stop_at: float) -> None:
+    when = format_time(stop_at)
+    if pod.annotations.get(STOP_AT) != when:
+        text = f"Node {context.drain.node} is leaving. This pod will be stopped at {when}."
+        context.plan.notices.append(PodNotice(pod, "StopScheduled", text, when))

@@ -1,0 +1,229 @@
+"""Which pods get a successor, and for how long one is waited for. Keeps the record of that."""
+
+from lastcall.drain.context import Context
+from lastcall.drain.departure import due_time
+from lastcall.drain.model.observed import Pod, Surroundings, TargetHealth
+from lastcall.drain.model.record import MAX_TEXT, Drain, Replacement
+from lastcall.drain.pods import callers, judging, successors
+from lastcall.drain.pods.detachment import HASH, ROLLOUT_HASH
+from lastcall.drain.pods.verdicts import Action, Judged
+
+_AUTOSCALER_REACTS_IN = 30.0
+_BUDGET_RECOVERS_IN = 60.0
+_LACK_OF_ROOM = ("Insufficient", "Too many pods")  # In the scheduler's words.
+
+
+def key_of(pod: Pod) -> str:
+    """Names the pod's workload, whether or not that could be read."""
+    kind, name = pod.owner_kind, pod.owner_name or pod.name
+    for label, above in ((HASH, "Deployment"), (ROLLOUT_HASH, "Rollout")):
+        if kind == "ReplicaSet" and label in pod.labels:
+            kind, name = above, name.removesuffix(f"-{pod.labels[label]}")
+    return f"{kind or 'Pod'} {pod.namespace}/{name}"
+
+
+def can_wait(context: Context, pod: Pod) -> bool:
+    """Whether another pod is worth waiting for."""
+    drain = context.drain
+    return not (drain.is_forcing(pod.title) or drain.node_absent or context.expects_no_successor)
+
+
+def will_replace(context: Context, judged: Judged) -> bool:
+    """Whether the pod is to get a successor first, as far as can be told."""
+    drain, pod, around = context.drain, judged.pod, context.seen.around(judged.pod)
+    if judged.verdict.action is not Action.EVICT or why_given_up(drain, pod):
+        return False
+    if not (pod.is_live and can_wait(context, pod)):
+        return False
+    if pod.detached:
+        return True
+    if not pod.ready or pod.uid in drain.unlisted:
+        return False
+    if successors.reason_against_successor(pod, around, context.settings):
+        return False
+    return bool(around.unread and not around.workload) or _needs_successor(context, pod, around)
+
+
+def _needs_successor(context: Context, pod: Pod, around: Surroundings) -> bool:
+    drain, peers, now = context.drain, context.peers, context.now
+    if around.workload is None or not around.workload.replicas:
+        return False
+    if not callers.services(pod, around) and (pod.priority < 0 or judging.came_late(drain, pod)):
+        return False  # Nobody calls it, and it is meant to give way or has only just begun.
+    if now >= last_call_at(context, pod):
+        return True
+    if successors.blocking_budget(around):
+        return False
+    is_held = now >= drain.refused_since.get(pod.uid, now) + _BUDGET_RECOVERS_IN
+    return (
+        successors.is_indispensable(pod, around, peers)
+        or successors.is_wanted(pod, around, peers, context.settings)
+        or (is_held and any(budget.allowed < 1 for budget in around.budgets))
+        # Evicted, it might find no room, and be missing for hours.
+        or due_time.may_stand_by(drain, now)
+    )
+
+
+def last_call_at(context: Context, pod: Pod) -> float:
+    """When a pod whose eviction is refused needs its successor, to have it before it is deleted."""
+    lag = callers.lag(pod, context.seen.around(pod), context.settings)[1]
+    return context.order.overruled_at(pod) - lag - context.settings.replacement_wait
+
+
+def latest_end(context: Context, pod: Pod) -> float:
+    """A wait for another pod leaves the time for the lag, or half of what there is."""
+    stop_at = min(context.order.stop_times[pod.uid], context.order.overruled_at(pod))
+    lag = callers.lag(pod, context.seen.around(pod), context.settings)[1] - pod.pre_stop
+    return stop_at - max(0.0, min(lag, (stop_at - context.drain.due_from) / 2))
+
+
+def why_given_up(drain: Drain, pod: Pod) -> str:
+    replacement = drain.replacements.get(key_of(pod))
+    return replacement.given_up if replacement else ""
+
+
+def wait_for_successor(context: Context, pod: Pod) -> float | None:
+    """Until when to wait, or None once the wait is over."""
+    around = context.seen.around(pod)
+    failure = around.workload.failure if around.workload else ""
+    return _wait(context, pod, key_of(pod), failure)
+
+
+def wait_for_turn(context: Context, pod: Pod) -> float | None:
+    """The same, for the replicas that went before it. Their stop may make the room they need."""
+    tried = context.drain.replacements.get(key_of(pod))
+    has_waited = tried and tried.is_last_try and tried.given_up
+    if has_waited and not context.peers.replicas(pod, context.seen.around(pod)).is_stopping:
+        return None
+    return _wait(context, pod, _turn_key(pod), "")
+
+
+def give_last_try(context: Context, pod: Pod) -> None:
+    """Lets a workload's last pod try for a successor of its own, in place of waiting its turn."""
+    drain, around = context.drain, context.seen.around(pod)
+    replacement = drain.replacements.get(key_of(pod))
+    if not (replacement and replacement.given_up and around.workload) or replacement.is_last_try:
+        return
+    if around.unread or successors.reason_against_successor(pod, around, context.settings):
+        return
+    replicas = context.peers.replicas(pod, around)
+    if pod.ready and replicas.serving == 1 < around.workload.replicas and not replicas.detached:
+        replacement.given_up, replacement.since, replacement.is_last_try = "", context.now, True
+
+
+def wanted_replicas(context: Context, pod: Pod) -> int:
+    """Where no owner says, it is the most that were seen."""
+    workload = context.seen.around(pod).workload
+    assert workload is not None
+    if workload.kind != "Service":
+        return workload.replicas
+    turns = context.drain.replacements.setdefault(_turn_key(pod), Replacement(since=context.now))
+    turns.size = max(turns.size, workload.replicas)
+    return turns.size
+
+
+def record_progress(drain: Drain, pod: Pod, now: float) -> None:
+    """Starts the waits of the pod's workload anew."""
+    for key in (key_of(pod), _turn_key(pod)):
+        if replacement := drain.replacements.get(key):
+            replacement.since = now
+
+
+def give_up(drain: Drain, key: str, cause: str, now: float) -> None:
+    """Is no disruption by itself: what the pod's stop then harms is recorded with that."""
+    drain.replacements.setdefault(key, Replacement(since=now)).given_up = cause[: MAX_TEXT // 2]
+    text = f"Gave up waiting for a new pod of {key}: {cause}"
+    drain.note(now, text, "NoSuccessor", warning=True)
+
+
+def expect_detachment(drain: Drain, pod: Pod) -> None:
+    """Is saved before the write, so that no detached pod is ever forgotten."""
+    if pod.uid not in drain.detached:
+        drain.detached.append(pod.uid)
+
+
+def forget_ended(context: Context) -> None:
+    live = {pod.uid for pod in context.seen.pods if pod.is_live}
+    context.drain.detached = [uid for uid in context.drain.detached if uid in live]
+
+
+def record_launch(context: Context) -> None:
+    if context.seen.launching:
+        context.drain.launch_seen_at = context.now
+
+
+def record_kept_open(drain: Drain, now: float, *, kept_open: bool) -> None:
+    if drain.kept_open and not kept_open:
+        drain.label_due_at = now
+    drain.kept_open = kept_open
+
+
+def _turn_key(pod: Pod) -> str:
+    return f"{key_of(pod)} (one at a time)"
+
+
+def _wait(context: Context, pod: Pod, key: str, failure: str) -> float | None:
+    """Each sign of progress starts the wait anew."""
+    drain, now, around = context.drain, context.now, context.seen.around(pod)
+    replacement = drain.replacements.setdefault(key, Replacement(since=now))
+    if replacement.given_up:
+        return None
+    if around.workload and key not in context.reviewed:
+        context.reviewed.add(key)
+        _notice_progress(context, replacement, pod, around)
+        failure = failure or _evident_failure(context, replacement, pod, around)
+    until = context.wait_ends(replacement.since, context.settings.replacement_wait)
+    until = min(until, latest_end(context, pod))
+    if not context.is_due or (not failure and now < until):
+        return until
+    give_up(drain, key, failure or around.unread or "none was ready in time", now)
+    return None
+
+
+def _notice_progress(
+    context: Context, replacement: Replacement, pod: Pod, around: Surroundings
+) -> None:
+    peers, replicas = context.peers, context.peers.replicas(pod, around)
+    assert around.workload is not None
+    is_coming = (
+        replicas.staying > replacement.ready_elsewhere
+        or replicas.available_at is not None
+        or replicas.is_stopping
+        or any(TargetHealth.INITIAL in (one.targets or {}).values() for one in around.ip_groups)
+        or (context.seen.launching and bool(replicas.without_node))
+        # A pod that has its successor will make room for the next.
+        or any(
+            other.uid != pod.uid and peers.has_successor(other, around)
+            for other in around.workload.pods
+            if other.uid in replicas.later and not peers.stranded(other, around)
+        )
+    )
+    replacement.ready_elsewhere = replicas.staying
+    if is_coming:
+        replacement.since = context.now
+    if replicas.available_at is not None:
+        context.plan.expect(replicas.available_at)
+
+
+def _evident_failure(
+    context: Context, replacement: Replacement, pod: Pod, around: Surroundings
+) -> str:
+    now, replicas = context.now, context.peers.replicas(pod, around)
+    if any(one.came_back and one.pod.uid in replicas.uids for one in context.pods):
+        return "its successor came to the same node"
+    # An autoscaler answers a lack of room, and not every autoscaler's launches can be seen.
+    stuck = [
+        other.unschedulable
+        for other in replicas.without_node
+        if other.unschedulable and other.owner_uid == pod.owner_uid
+        if not any(word in other.unschedulable for word in _LACK_OF_ROOM)
+    ]
+    # A node that was launched needs minutes to join.
+    is_joining = now < (context.drain.launch_seen_at or 0) + context.settings.replacement_wait
+    if not stuck or is_joining or replicas.is_stopping:
+        replacement.unschedulable_since = None
+        return ""
+    replacement.unschedulable_since = replacement.unschedulable_since or now
+    if now < replacement.unschedulable_since + _AUTOSCALER_REACTS_IN:
+        return ""
+    return f"its successor fits on no node, and none is being launched ({stuck[0]})"

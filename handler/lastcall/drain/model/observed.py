@@ -1,0 +1,489 @@
+"""What a pass sees in Kubernetes and AWS, cut down to what the rules need."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Set
+from dataclasses import KW_ONLY, dataclass, field
+from enum import StrEnum
+from functools import cached_property
+from typing import Any
+
+from lastcall.drain.model.record import BalancerKind, Target
+from lastcall.drain.model.teardown_marker import Marker
+from lastcall.drain.model.words import OpenEnum
+from lastcall.label_selectors import Selector
+
+DAEMON_POD = "cluster-autoscaler.kubernetes.io/daemonset-pod"
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    instance_id: str | None
+    resource_version: str = ""
+    unschedulable: bool = False
+    taints: tuple[Mapping[str, Any], ...] = ()
+    labels: Mapping[str, str] = field(default_factory=dict)
+    annotations: Mapping[str, str] = field(default_factory=dict)
+    label_written_at: float | None = None  # The exclusion label is at least this old.
+    silent_since: float | None = None
+    has_provider_id: bool = True  # A Node that has just joined may have none.
+    ready: bool = True
+    boot_id: str = ""
+
+    @property
+    def repels(self) -> frozenset[str]:
+        """The keys of its taints that keep pods away."""
+        hard = (taint for taint in self.taints if taint.get("effect") != "PreferNoSchedule")
+        return frozenset(taint.get("key", "") for taint in hard)
+
+    def may_belong_to(self, instance_id: str) -> bool:
+        """For a Node that has the instance's name or address."""
+        return self.instance_id == instance_id or not self.has_provider_id
+
+
+@dataclass(frozen=True)
+class Member:
+    """The little that is kept of each Node in a list of them all."""
+
+    name: str
+    instance_id: str | None
+    host_names: frozenset[str] = frozenset()  # Only of a Node with no providerID: ip-10-0-3-7.
+    takes_pods: bool = True
+    steered: bool = False
+    repels: frozenset[str] = frozenset()  # The keys of its taints that keep pods away.
+
+    @property
+    def is_usable_or_old(self) -> bool:
+        return self.takes_pods or self.steered
+
+
+@dataclass(frozen=True)
+class Detachment:
+    """What lastcall changed on a pod so that it gets a successor. It is kept on the pod itself."""
+
+    deployment: str  # Or its Rollout.
+    owner_uid: str  # Of its ReplicaSet.
+    at: float
+    ready: int  # How many replicas were ready then, with this one.
+    labels: Mapping[str, str]  # The earlier values of those that we changed.
+    annotations: Mapping[str, str | None]  # Likewise.
+    lag: float | None = None  # Once a Service's label is changed: how long traffic may still come.
+
+
+@dataclass(frozen=True)
+class Pod:
+    """A detached pod has its own labels, annotations and owner here, so rules see no change."""
+
+    namespace: str
+    name: str
+    uid: str
+    _: KW_ONLY
+    resource_version: str = ""
+    created_at: float = 0.0
+    labels: Mapping[str, str] = field(default_factory=dict)
+    # Only the annotations that the rules read. Others can hold personal data.
+    annotations: Mapping[str, str] = field(default_factory=dict, repr=False)
+
+    # Its owner.
+    owner_kind: str | None = None
+    owner_name: str | None = None
+    owner_uid: str | None = None
+    owners: tuple[Mapping[str, Any], ...] = ()  # Its owner references, as they are stored.
+    template_marks: frozenset[str] = frozenset()  # Annotations that its template has too.
+    has_retries: bool = False  # Its Job is known to start it again.
+    detached: Detachment | None = None
+
+    # Where it runs.
+    node: str = ""
+    names_its_node: bool = False  # So no scheduler was asked.
+    tolerations: tuple[Mapping[str, Any], ...] = ()
+    spreads_over_zones: bool = False  # By a rule that would still count it once it is detached.
+    priority: int = 0
+    critical: bool = False
+    claims: tuple[str, ...] = ()
+    on_host_network: bool = False  # Or it has a host port.
+    addresses: tuple[str, ...] = ()
+
+    # What it runs.
+    programs: tuple[str, ...] = ()  # Its images' names, without registry and tag.
+    runs_to_completion: bool = False
+    pre_stop: float = 0.0  # For how long it is known to serve on once it is told to stop.
+    grace: float = 30.0
+
+    # How it is doing.
+    phase: str = "Running"
+    conditions: tuple[Mapping[str, Any], ...] = field(default=(), repr=False)
+    unschedulable: str = ""  # What the scheduler says, if it found no node.
+    started_at: float | None = None
+    container_starts: tuple[float | None, ...] = ()  # None for a container that does not run.
+    never_started: bool = False
+    cannot_start: bool = False  # Such as for an image that cannot be pulled.
+    is_crashing: bool = False
+    only_sidecars_run: bool = False
+    ready: bool = True  # In its kubelet's view.
+    ready_since: float | None = None
+    unready_since: float | None = None
+    set_unready: bool = False  # By us, and its kubelet has not yet written that back.
+    kill_at: float | None = None  # deletionTimestamp, which includes the grace period.
+    evicted: bool = False
+
+    @property
+    def title(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    @property
+    def finished(self) -> bool:
+        return self.phase in ("Succeeded", "Failed")
+
+    @property
+    def is_daemon(self) -> bool:
+        """Whether it is one of a set with a pod on each node, whichever controller makes them."""
+        marked = self.annotations.get(DAEMON_POD, "").strip().lower() == "true"
+        return marked or "DaemonSet" in (self.owner_kind or "")
+
+    @property
+    def is_live(self) -> bool:
+        return self.kill_at is None and not self.finished
+
+    @property
+    def is_relabelled(self) -> bool:
+        """Whether we have changed a label by which a Service selects it."""
+        return self.detached is not None and self.detached.lag is not None
+
+    @property
+    def is_serving(self) -> bool:
+        """Whether it takes requests, or will again as soon as its kubelet reports."""
+        return self.is_live and self.ready and not self.is_relabelled
+
+    def has_left(self, selector: Iterable[str]) -> bool:
+        """Whether we have changed one of these labels."""
+        return self.detached is not None and any(key in self.detached.labels for key in selector)
+
+
+@dataclass(frozen=True)
+class Budget:
+    """A PodDisruptionBudget."""
+
+    namespace: str
+    name: str
+    selector: Selector
+    min_available: int | str | None
+    max_unavailable: int | str | None
+    expected_pods: int
+    sync_failure: str | None
+    allowed: int
+    healthy: int = 0
+    needed: int = 0
+    evicts_unready: bool = False  # Whatever the others' health.
+
+    @property
+    def title(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    def covers(self, pod: Pod) -> bool:
+        return pod.namespace == self.namespace and self.selector.matches(pod.labels)
+
+    @property
+    def keys(self) -> list[str]:
+        """The labels that must have one of some values."""
+        wanted = self.selector.requirements
+        return [rule.key for rule in wanted if rule.values and not rule.negated]
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    pod_uid: str  # Empty if it names no pod.
+    node: str
+    address: str = ""
+
+
+@dataclass(frozen=True)
+class LocalService:
+    """A Service with externalTrafficPolicy: Local, which only nodes with its pods can serve."""
+
+    namespace: str
+    name: str
+    selector: Mapping[str, str]
+    node_ports: frozenset[int] = frozenset()
+    ready: tuple[Endpoint, ...] = ()
+
+    @property
+    def title(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    def selects(self, pod: Pod) -> bool:
+        if any(endpoint.pod_uid == pod.uid for endpoint in self.ready):
+            return True
+        return (
+            pod.namespace == self.namespace
+            and bool(self.selector)
+            and self.selector.items() <= pod.labels.items()
+        )
+
+    def stranded_on(self, leaving: frozenset[str]) -> bool:
+        return bool(self.ready) and all(endpoint.node in leaving for endpoint in self.ready)
+
+
+@dataclass(frozen=True)
+class Service:
+    """Any Service that can have pods."""
+
+    namespace: str
+    name: str
+    selector: Mapping[str, str]  # Empty: someone else keeps its endpoints.
+    _: KW_ONLY
+    headless: bool = False  # kube-proxy sends it nothing.
+    stays_on_node: bool = False  # A pod gets traffic only from its own node.
+    only_scraped: bool = False  # Nothing but a monitor calls it.
+    lists_unready: bool = False  # publishNotReadyAddresses
+    wants_ip_targets: bool = False  # By its annotations.
+    ready: tuple[Endpoint, ...] = field(default=(), repr=False)  # Read only where they matter.
+
+    @property
+    def title(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+    def selects(self, labels: Mapping[str, str]) -> bool:
+        return bool(self.selector) and self.selector.items() <= labels.items()
+
+    def lists(self, pod: Pod) -> bool:
+        """Whether the pod is among its ready endpoints."""
+        return not self._listed.isdisjoint((pod.uid, *pod.addresses))
+
+    @cached_property
+    def _listed(self) -> frozenset[str]:
+        return frozenset(endpoint.pod_uid or endpoint.address for endpoint in self.ready)
+
+
+@dataclass(frozen=True)
+class IpGroup:
+    """A target group of a Service's pods."""
+
+    name: str
+    service: str
+    kind: BalancerKind = "nlb"  # The slower kind, unless it is known.
+    targets: "Mapping[str, TargetHealth] | None" = None  # By address. None: it was not read.
+    id: str = ""
+    as_listed: Mapping[str, list[Target]] = field(default_factory=dict, repr=False)  # By address.
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The replicas that a pod is one of."""
+
+    kind: str
+    namespace: str
+    name: str
+    _: KW_ONLY
+    pods: tuple[Pod, ...] = field(default=(), repr=False)  # Detached ones too.
+    replicas: int = 0
+    template_labels: Mapping[str, str] | None = None
+    # What its own rollouts go by.
+    max_surge: int = 0
+    max_unavailable: int = 1
+    min_ready: float = 0.0
+    # For the pod's successor.
+    reference: Mapping[str, Any] | None = None  # To the owner of its ReplicaSet.
+    no_twin: str = ""  # Why that owner allows no extra pod.
+    failure: str = ""  # Why its ReplicaSet cannot make pods at present.
+
+    @property
+    def title(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """What decides whether stopping one pod does harm. Only what its rules need is read."""
+
+    services: tuple[Service, ...] = ()
+    ip_groups: tuple[IpGroup, ...] = ()
+    workload: Workload | None = None
+    budgets: tuple[Budget, ...] = ()
+    # Every word in the policies that may name it. None: one of them could not be read.
+    policy_words: frozenset[str] | None = field(default=frozenset(), repr=False)
+    sole_claim: str = ""  # A claim of its that only one node can mount.
+    denied: frozenset[str] = frozenset()  # The reads that RBAC does not allow.
+    unread: str = ""  # Why the rest proves nothing.
+
+
+_NOTHING = Surroundings()
+
+
+class Source(StrEnum):
+    """What an observation is read from. Each can fail alone."""
+
+    NODE = "node"
+    PODS = "pods"
+    SERVICES = "services"
+    SHINYPROXY_APPS = "shinyproxy-apps"
+    TEARDOWN = "teardown"
+
+
+@dataclass(frozen=True)
+class Observation:
+    """One leaving node and its surroundings. An empty field proves nothing if it is in `unread`."""
+
+    node: Node | None
+    pods: tuple[Pod, ...] = ()
+    _: KW_ONLY
+    unread: Mapping[Source, str] = field(default_factory=dict)  # With the causes.
+
+    # Around its pods.
+    surroundings: Mapping[str, Surroundings] = field(default_factory=dict)  # By pod UID.
+    services: tuple[LocalService, ...] = ()  # Those that select a pod on this node.
+    shinyproxy_apps: tuple[Pod, ...] = ()  # On every node. Read only if a server is here.
+    volumes: tuple[str, ...] | None = None  # Still attached for pods that left. None: not read.
+
+    # The other drains.
+    leaving: frozenset[str] = frozenset()  # The names of all leaving nodes.
+    still_open: frozenset[str] = frozenset()  # Other leaving nodes that have no label yet.
+    moving: frozenset[str] = frozenset()  # Services of which any drain has sent a pod ahead.
+    going: frozenset[str] = frozenset()  # The pods that they have unlisted or stopped, by UID.
+    queued: bool = False  # Older drains of the group use up LASTCALL_MAX_PARALLEL.
+
+    # The cluster.
+    launching: bool = False  # An instance of the cluster is on its way into service.
+    lacks_new_node: bool = False  # In a refresh, its group is still short of a ready Node.
+    no_node_stays: bool = False  # And none is coming.
+    is_last_node: bool | None = None  # No node without a drain takes its pods. None: not known.
+    teardown: Marker | None = None  # The whole cluster is being deleted.
+
+    def teardown_in_force(self, now: float) -> Marker | None:
+        return self.teardown if self.teardown and now < self.teardown.expires_at else None
+
+    def around(self, pod: Pod) -> Surroundings:
+        return self.surroundings.get(pod.uid) or _NOTHING
+
+
+@dataclass(frozen=True)
+class Balancer:
+    """A target group of instances, or a Classic load balancer."""
+
+    id: str
+    name: str
+    kind: BalancerKind | str
+    vpc_id: str | None = None
+
+
+class TargetHealth(OpenEnum):
+    """As ELB names them. Others, such as `unavailable`, count as registered."""
+
+    INITIAL = "initial"
+    HEALTHY = "healthy"
+    UNHEALTHY = "unhealthy"
+    UNHEALTHY_DRAINING = "unhealthy.draining"  # It fails its checks, and may still be registered.
+    DRAINING = "draining"
+    UNUSED = "unused"
+
+
+@dataclass(frozen=True)
+class TargetState:
+    instance_id: str
+    target: Target
+    state: TargetHealth  # Unused targets are left out, as they get no traffic.
+
+
+@dataclass(frozen=True)
+class Reading:
+    balancer: Balancer
+    targets: tuple[TargetState, ...]
+    at: float
+    delay: float | None = None
+    serves_cluster: bool = False
+
+    @cached_property
+    def by_instance(self) -> Mapping[str, list[TargetState]]:
+        found = defaultdict(list)
+        for target in self.targets:
+            found[target.instance_id].append(target)
+        return dict(found)
+
+    def has_outside(self, leaving: Set[str], state: TargetHealth) -> bool:
+        """Whether an instance that is not leaving has a target in this state."""
+        return not self._instances_by_state.get(state, set()) <= leaving
+
+    def is_mostly_on(self, leaving: Set[str]) -> bool:
+        """Whether more than half of its healthy instances are leaving."""
+        healthy = self._instances_by_state.get(TargetHealth.HEALTHY, set())
+        return 2 * len(healthy & leaving) > len(healthy)
+
+    @cached_property
+    def _instances_by_state(self) -> Mapping[TargetHealth, set[str]]:
+        found = defaultdict(set)
+        for target in self.targets:
+            found[target.state].add(target.instance_id)
+        return dict(found)
+
+
+@dataclass(frozen=True)
+class Group:
+    """An Auto Scaling group."""
+
+    name: str
+    tags: Mapping[str, str]
+    desired: int
+    states: Mapping[str, str]  # Instance id -> lifecycle state.
+    balancers: tuple[str, ...] = ()
+    has_warm_pool: bool = False
+    # What each instance counts towards `desired`, if not 1. None: AWS does not tell.
+    weights: Mapping[str, int] | None = field(default_factory=dict)
+    versions: int = 1  # How many launch template versions and images its instances have.
+    protected: frozenset[str] = frozenset()  # From scale-in.
+
+    @cached_property
+    def is_growing(self) -> bool:
+        """Whether an instance is on its way into service, or about to be launched."""
+        if any(state.startswith("Pending") for state in self.states.values()):
+            return True
+        return self.is_short
+
+    @cached_property
+    def is_short(self) -> bool:
+        """Whether less is in service than is desired."""
+        if self.weights is None:
+            return False
+        in_service = (key for key, state in self.states.items() if state == "InService")
+        return self.desired > sum(self.weights.get(key, 1) for key in in_service)
+
+
+@dataclass(frozen=True)
+class Instance:
+    """An EC2 instance."""
+
+    state: str
+    vpc_id: str | None
+    dns_name: str | None
+    launched_at: float | None = None
+
+    @property
+    def is_dead(self) -> bool:
+        return self.state in ("shutting-down", "terminated", "stopping", "stopped")
+
+
+@dataclass(frozen=True)
+class ScheduledEvent:
+    """Maintenance of an instance, as EC2 lists it."""
+
+    instance_id: str
+    id: str
+    code: str
+    starts_at: float | None
+    ends_at: float | None
+
+
+@dataclass(frozen=True)
+class Refresh:
+    """An instance refresh that is under way. It replaces what was launched between two times."""
+
+    id: str
+    launched_after: float
+    launched_before: float
+    keeps_instances: bool  # It only replaces their root volumes.
+    skips_protected: bool
+
+
+@dataclass(frozen=True)
+class HookSettings:
+    heartbeat_timeout: float
+    global_timeout: float

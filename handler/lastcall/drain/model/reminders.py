@@ -1,0 +1,83 @@
+"""What the journal keeps beside the drains. The rules of `record.py` hold for these too."""
+
+from typing import ClassVar
+
+from pydantic import Field
+
+from lastcall.drain.model.record import Stored
+
+
+class Reminder(Stored):
+    KIND: ClassVar[str]
+
+    key: str
+    expires_at: float
+
+
+class Recorded(Reminder):
+    """A departure that is in the history, although its hook may still come. By instance id."""
+
+    KIND = "recorded"
+
+    started_at: float
+    observed: bool = False
+    by_autoscaler: bool = False
+    hook_came: bool = False
+    leaves_by: float = 0.0  # After that, it has left only if EC2 says so.
+
+
+class Scheduled(Reminder):
+    """Maintenance that EC2 lists. It is kept for as long as EC2 does."""
+
+    KIND = "scheduled"
+
+    instance_id: str
+    event: str
+    code: str
+    starts_at: float | None = None
+    ends_at: float | None = None
+    begun: bool = False  # Its drain has been opened.
+    observed: bool = False
+    dismissed: bool = False  # By its reboot, or by `lastcall reopen`.
+
+
+class Steering(Reminder):
+    """A group's instance refresh, from whose old nodes pods are kept. By group name."""
+
+    KIND = "steering"
+
+    refresh: str = ""
+    nodes: dict[str, str] = Field(default_factory=dict)  # That may have our taint, by instance id.
+    tainted: list[str] = Field(default_factory=list)  # Instances whose Node is known to have it.
+    renewed: list[str] = Field(default_factory=list)  # Instances that got a new root volume.
+    unfinished: bool = False
+
+
+class Launch(Reminder):
+    """A new instance that our launch hook holds. By instance id."""
+
+    KIND = "launch"
+
+    group: str
+    started_at: float
+    heartbeat_at: float
+    waiting_for: str = "a first look"
+    dns_name: str | None = None
+    looked_at: float | None = None
+    absent_since: float | None = None  # Each look since then has shown that no Node has come.
+    ready_since: float | None = None
+    failing_since: float | None = None
+
+
+class Caution(Reminder):
+    """Input that could not be used. `lastcall status` shows it."""
+
+    KIND = "caution"
+
+    at: float
+    text: str
+
+
+KINDS: dict[str, type[Reminder]] = {
+    kind.KIND: kind for kind in (Recorded, Scheduled, Steering, Launch, Caution)
+}

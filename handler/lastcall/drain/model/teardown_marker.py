@@ -1,0 +1,157 @@
+"""The marker that says the cluster is being deleted, and what it changes for a drain."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from enum import StrEnum
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from lastcall.clock import format_time, parse_time
+from lastcall.label_selectors import Selector, parse_selector
+
+if TYPE_CHECKING:
+    from lastcall.drain.model.observed import Pod
+
+FORMAT = "1"
+ROLE_LABEL = "lastcall/teardown"  # On a pod: `wait` registers it, and `keep` keeps it running.
+DONE_LABEL = "lastcall/teardown-done"  # Acknowledges, with the marker's id.
+
+BALANCER_CONTROLLERS = ("aws-load-balancer-controller", "aws-alb-ingress-controller")
+KARPENTER = ("karpenter",)
+EXTERNAL_DNS = ("external-dns",)
+_CONTROLLERS = (
+    *(*BALANCER_CONTROLLERS, *KARPENTER, *EXTERNAL_DNS),
+    *("aws-cloud-controller-manager", "aws-gateway-controller", "gateway-api-controller"),
+    *("coredns", "kube-dns", "node-local-dns", "aws-node", "kube-proxy"),
+    *("cilium", "cilium-agent", "cilium-envoy", "cilium-operator"),
+    *("calico-node", "calico-typha", "tigera-operator"),
+    *("eks-pod-identity-agent", "kube2iam", "kiam", "kiam-agent", "kiam-server"),
+)
+_CSI_SIDECAR = re.compile(r"(csi|external)-(provisioner|attacher)|(csi-)?node-driver-registrar")
+_CSI_DRIVER = re.compile(r"(.+-)?csi-(controller|node|driver)(-windows)?")
+_OUTLIVES_DEADLINE_BY = 24 * 3600.0
+_NAME_LABELS = ("app.kubernetes.io/name", "k8s-app", "app")
+
+
+class Step(StrEnum):
+    DENY = "deny"
+    NOTIFY = "notify"
+    RELEASE = "release"
+    WORKLOADS = "workloads"
+    CONTROLLERS = "controllers"
+    REPORT = "report"
+
+    def is_after(self, other: "Step") -> bool:
+        return list(Step).index(self) > list(Step).index(other)
+
+
+@dataclass(frozen=True)
+class Marker:
+    """A teardown's state. Others read it too, so a later release may only add keys."""
+
+    cluster: str
+    id: str
+    step: Step
+    started_at: float
+    acknowledge_by: float
+    deadline: float
+    delete_volumes: bool = False
+    keep: tuple[str, ...] = ()
+    needs_controllers: bool = False  # After the workloads, for DNS records or NodePools.
+
+    def to_data(self) -> dict[str, str]:
+        return {
+            "format": FORMAT,
+            "cluster": self.cluster,
+            "id": self.id,
+            "step": self.step,
+            "startedAt": format_time(self.started_at),
+            "acknowledgeBy": format_time(self.acknowledge_by),
+            "deadline": format_time(self.deadline),
+            "deleteVolumes": json.dumps(self.delete_volumes),
+            "keep": "\n".join(self.keep),
+            "needsControllers": json.dumps(self.needs_controllers),
+        }
+
+    @classmethod
+    def from_data(cls, data: Mapping[str, str]) -> "Marker":
+        """Raises ValueError, which names what is wrong."""
+
+        def time(key: str) -> float:
+            if (moment := parse_time(data.get(key))) is None:
+                raise ValueError(f"its {key} is not a time")
+            return moment
+
+        if data.get("format") != FORMAT:
+            raise ValueError(f"its format is {data.get('format')!r}, and this release reads 1")
+        if not data.get("cluster") or not data.get("id"):
+            raise ValueError("it has no cluster or no id")
+        return cls(
+            cluster=data["cluster"],
+            id=data["id"],
+            step=Step(data.get("step", "")),
+            started_at=time("startedAt"),
+            acknowledge_by=time("acknowledgeBy"),
+            deadline=time("deadline"),
+            delete_volumes=data.get("deleteVolumes") == "true",
+            keep=tuple(parse_selector(each).text for each in data.get("keep", "").splitlines()),
+            needs_controllers=data.get("needsControllers") == "true",
+        )
+
+    @property
+    def expires_at(self) -> float:
+        """When drains stop heeding it.
+
+        A teardown that got as far as the workloads has emptied the cluster, whose groups are
+        deleted some time later. One that did not was given up, and the cluster lives on.
+        """
+        emptied = self.step.is_after(Step.RELEASE)
+        return self.deadline + (_OUTLIVES_DEADLINE_BY if emptied else 0.0)
+
+    @cached_property
+    def _selectors(self) -> list[Selector]:
+        return [parse_selector(text) for text in self.keep]
+
+    def keeps(self, pod: "Pod") -> bool:
+        """Whether the pod is a controller, which must outlive what it looks after."""
+        return is_controller(pod) or any(keep.matches(pod.labels) for keep in self._selectors)
+
+    def reason_to_keep(self, pod: "Pod", now: float) -> str | None:
+        """Why a drain must leave a pod running. DaemonSets stay anyway while such a pod does."""
+        has_late_work = self.delete_volumes or self.needs_controllers
+        last_use = Step.CONTROLLERS if has_late_work else Step.RELEASE
+        if self.step.is_after(last_use) or now >= self.deadline:
+            return None
+        if pod.is_daemon or pod.phase != "Running" or not self.keeps(pod):
+            return None
+        return "the cluster's teardown still needs it to release cloud resources"
+
+
+def is_controller(pod: "Pod") -> bool:
+    """Whether every teardown keeps the pod running."""
+    return (
+        pod.labels.get(ROLE_LABEL) == "keep"
+        or runs(pod, _CONTROLLERS)
+        or any(map(_CSI_DRIVER.fullmatch, _names(pod)))
+        or (pod.owner_kind is not None and any(map(_CSI_SIDECAR.fullmatch, pod.programs)))
+    )
+
+
+def runs(pod: "Pod", wanted: tuple[str, ...]) -> bool:
+    """Whether the pod is one of these programs. Only in kube-system is a name's start enough."""
+    names = _names(pod)
+    if pod.namespace == "kube-system":
+        return any(f"{name}-".startswith(f"{each}-") for name in names for each in wanted)
+    return any(name in wanted for name in names)
+
+
+def _names(pod: "Pod") -> list[str]:
+    """Not the pod's own name, nor any name of a notebook: their users choose those."""
+    if pod.owner_kind not in ("ReplicaSet", "DaemonSet"):
+        return []
+    # A Deployment's ReplicaSet is named after it and this label.
+    workload = (pod.owner_name or "").removesuffix(f"-{pod.labels.get('pod-template-hash')}")
+    labels = (pod.labels[key] for key in _NAME_LABELS if key in pod.labels)
+    return [workload, *labels, *pod.programs[:1]]

@@ -1,0 +1,1 @@
+"""What a drain records of its harm, its waits and its end."""

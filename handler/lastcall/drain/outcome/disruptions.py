@@ -1,0 +1,205 @@
+"""Records whatever a drain did or saw that may have cost a request or someone's work."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from lastcall.drain.model.observed import Pod
+from lastcall.drain.model.record import MAX_TEXT, Blocker, Disruption, Drain, Exposure
+from lastcall.drain.model.words import DisruptionKind as Kind
+from lastcall.drain.model.words import MembershipState
+from lastcall.drain.pods.verdicts import ACCEPT_GAP, accepts_gap
+from lastcall.durations import format_duration
+
+MAX_DISRUPTIONS = 40  # Ten drains' summaries must fit in one call to EventBridge.
+_MORE = "others"
+_LONGER_HOLD = "Raise the group's lastcall/max-hold, or use `lastcall extend` in time"
+
+_SPARE_REPLICA = f'Run a replica on another node, or annotate its pods {ACCEPT_GAP}: "true"'
+_GAPS = (Kind.LAST_REPLICA, Kind.UNCOVERED_LAG, Kind.DIED_SERVING)  # That an owner can accept.
+
+Harm = tuple[Kind, str, str, str]  # With its subject, text and remedy.
+
+
+def harms_of(exposure: Exposure) -> Iterator[Harm]:
+    """What follows from stopping the pod."""
+    pod = exposure.pod
+    if exposure.last_of:
+        text = f"{pod} stops as the last ready pod of {exposure.last_in or exposure.last_of}"
+        yield Kind.LAST_REPLICA, exposure.last_of, text + _because(exposure.no_twin), _SPARE_REPLICA
+    if exposure.lag_of:
+        text = f"{pod} stops while Service {exposure.lag_of} can still send it requests"
+        text += _because(exposure.no_unlisting)
+        yield Kind.UNCOVERED_LAG, pod, text, _pre_stop(exposure.lag)
+    if exposure.work:
+        remedy = "Annotate it lastcall/drain: wait, or raise JobWait or the group's hold"
+        yield Kind.WORK_CUT_SHORT, pod, f"{pod} stops before its work is done", remedy
+    if exposure.shared_apps:
+        text = f"{pod} stops with {exposure.shared_apps} shared containers, which may have users"
+        remedy = "Keep sessions in Redis, and set ShinyproxySessionsSurvive"
+        yield Kind.SESSION_LOST, pod, text, remedy
+
+
+def record_gap(drain: Drain, pod: Pod, workload: str, way_in: str, now: float) -> None:
+    """For a pod that we have taken out, and whose last peer has then failed."""
+    text = f"There was no other pod in {way_in} while {pod.title} was out of it"
+    remedy = "See why they failed, with `kubectl describe`"
+    _record(drain, (Kind.LAST_REPLICA, workload, text, remedy), now, accepted=accepts_gap(pod))
+
+
+def record_displaced(drain: Drain, pod: Pod, service: str, lag: float, now: float) -> None:
+    text = (
+        f"{pod.title} is given back to its ReplicaSet, which then removes a pod while "
+        f"Service {service} can still send it requests"
+    )
+    harm = Kind.UNCOVERED_LAG, pod.title, text, _pre_stop(lag)
+    _record(drain, harm, now, accepted=accepts_gap(pod))
+
+
+def record_exposures(drain: Drain, exposures: dict[str, Exposure]) -> None:
+    """Is saved before the writes, so that a crash after one cannot hide its harm."""
+    drain.exposures = exposures
+
+
+def must_be_saved_first(drain: Drain, pod: Pod) -> bool:
+    """Whether the stored record could tell its stop wrongly."""
+    return pod.uid in drain.exposures
+
+
+def record_stop(drain: Drain, uid: str, now: float) -> None:
+    if exposure := drain.exposures.pop(uid, None):
+        for harm in harms_of(exposure):
+            _record(drain, harm, now, accepted=exposure.accepted)
+
+
+def record_spared(drain: Drain, uid: str) -> None:
+    """For a pod whose eviction was refused. If it stops now, that is not our doing."""
+    if exposure := drain.exposures.get(uid):
+        exposure.stopping = False
+
+
+def notice_stops(drain: Drain, listed: Mapping[str, Pod], now: float) -> None:
+    """Records the evictions that we did not see happen. A rollout's deletions are not ours."""
+    for uid, exposure in list(drain.exposures.items()):
+        pod = listed.get(uid)
+        if pod is None:
+            was_evicted = exposure.stopping or drain.is_drained_by_eks or drain.node_absent
+        else:
+            was_evicted = not pod.is_live and (
+                pod.evicted or (exposure.stopping and not pod.finished)
+            )
+        if was_evicted:
+            record_stop(drain, uid, now)
+
+
+def notice_balancers(drain: Drain, now: float) -> None:
+    for membership in drain.balancers.values():
+        name, has_left = membership.name, membership.state == MembershipState.LEFT
+        if membership.kind == "classic" and membership.delay == 0 and has_left:
+            text = f"Classic balancer {name} cuts open connections, as it does not drain them"
+            remedy = (
+                "Annotate its Service with "
+                'service.beta.kubernetes.io/aws-load-balancer-connection-draining-enabled: "true"'
+            )
+            _record(drain, (Kind.NO_CONNECTION_DRAINING, name, text, remedy), now)
+
+
+def record_forced(drain: Drain, uid: str, title: str, why: str, now: float) -> None:
+    if uid in drain.sessions:
+        harm = Kind.SESSION_LOST, title, f"Session {title} was stopped {why}", _more_time(drain)
+    elif uid in drain.exposures and drain.exposures[uid].work:
+        return  # Its stop is recorded as work that was cut short.
+    else:
+        text = f"{title} was stopped {why}, before its budget or its sessions allowed it"
+        harm = Kind.WAIT_GIVEN_UP, title, text, "See in the timeline what held it, and fix that"
+    _record(drain, harm, now, reason=None)
+
+
+def record_lost_session(drain: Drain, title: str, how: str, now: float) -> None:
+    remedy = "Keep sessions on On-Demand nodes of a self-managed group, with no other drainer"
+    _record(drain, (Kind.SESSION_LOST, title, f"Session {title} {how}", remedy), now, "SessionCut")
+
+
+def record_given_up(
+    drain: Drain, subject: str, text: str, remedy: str, now: float, reason: str
+) -> None:
+    _record(drain, (Kind.WAIT_GIVEN_UP, subject, text, remedy), now, reason)
+
+
+def record_unmet(drain: Drain, blockers: Sequence[Blocker], now: float) -> None:
+    """For a hold that ends before its waits do. Those that are recorded already are left out."""
+    known = {disruption.subject for disruption in drain.disruptions}
+    unmet = [blocker.text for blocker in blockers if blocker.subject not in known]
+    if unmet or not blockers:
+        more = f", and {len(unmet) - 1} more" if len(unmet) > 1 else ""
+        text = f"The hold ended while waiting for {next(iter(unmet), 'a look at the node')}{more}"
+        harm = Kind.WAIT_GIVEN_UP, drain.instance_id, text, _more_time(drain)
+        _record(drain, harm, now, reason=None)
+
+
+def record_end(drain: Drain, now: float) -> None:
+    """Records what the instance takes with it."""
+    for uid, exposure in list(drain.exposures.items()):
+        if exposure.serves:
+            text = f"{exposure.pod} dies with the instance while Service {exposure.serves} lists it"
+            remedy = "Let lastcall evict it: `lastcall plan` shows which rule keeps it"
+            harm = Kind.DIED_SERVING, exposure.pod, text, remedy
+            _record(drain, harm, now, accepted=exposure.accepted)
+        drain.exposures[uid] = exposure.model_copy(update={"lag_of": ""})
+        record_stop(drain, uid, now)
+    for membership in drain.balancers.values():
+        if membership.given_up:
+            text = f"The instance is released while it is a target of {membership.name}"
+            remedy = "Allow lastcall to deregister it, or repair the balancer's controller"
+            _record(drain, (Kind.WAIT_GIVEN_UP, membership.name, text, remedy), now, reason=None)
+
+
+def summary(drain: Drain) -> str:
+    first, *others = drain.disruptions
+    return first.text + (f", and {len(others)} more" if others else "")
+
+
+def _because(reason: str) -> str:
+    return f", as {reason}" if reason else ""
+
+
+def _pre_stop(lag: float) -> str:
+    return f"Give it a preStop sleep of {format_duration(lag)} or more"
+
+
+def _more_time(drain: Drain) -> str:
+    return "Keep such work off Spot instances" if drain.spot else _LONGER_HOLD
+
+
+def _record(
+    drain: Drain,
+    harm: Harm,
+    now: float,
+    reason: str | None = "Disruption",
+    *,
+    accepted: bool = False,
+) -> None:
+    """`reason` is that of its Event. None: the timeline says it already."""
+    kind, subject, text, remedy = harm
+    accepted &= kind in _GAPS
+    if any((one.kind, one.subject) == (kind, subject[:MAX_TEXT]) for one in drain.disruptions):
+        return
+    if len(drain.disruptions) >= MAX_DISRUPTIONS:
+        if any(
+            (one.kind, one.subject, one.accepted) == (kind, _MORE, accepted)
+            for one in drain.disruptions
+        ):
+            if kind is not Kind.NO_CONNECTION_DRAINING:  # Which each pass would note again.
+                drain.note(now, text, warning=True)
+            return
+        subject, text = _MORE, f"More of this kind are in the log. The first: {text}"
+    drain.disruptions.append(
+        Disruption(
+            kind=kind,
+            subject=subject[:MAX_TEXT],
+            text=text[:MAX_TEXT],
+            remedy=remedy,
+            at=now,
+            accepted=accepted,
+        )
+    )
+    if reason is not None:
+        drain.note(now, text + ". Its owner accepts that" * accepted, reason, warning=not accepted)

@@ -1,0 +1,43 @@
+"""Settles a drain's outcome, and records its release."""
+
+from lastcall.drain.model.record import MAX_TEXT, Drain
+from lastcall.drain.model.words import Outcome
+from lastcall.drain.outcome import disruptions, progress, tracking, unverified
+from lastcall.durations import format_duration
+
+UNEVENTFUL = (Outcome.CLEAN, Outcome.NO_NODE, Outcome.CALLED_OFF, Outcome.OBSERVED)
+
+
+def settle(drain: Drain, outcome: Outcome, reason: str, now: float) -> None:
+    """Whatever still runs is lost with the instance, which can make the outcome a worse one."""
+    tracking.record_lost_sessions(drain, now)
+    disruptions.record_end(drain, now)
+    if outcome is Outcome.RELEASED_BY_OPERATOR or outcome is Outcome.RELEASED_ELSEWHERE:
+        disruptions.record_unmet(drain, drain.blockers, now)
+    elif outcome in (Outcome.CLEAN, Outcome.NO_NODE) and drain.cut:
+        outcome, reason = Outcome.INTERRUPTED, f"something else may have cut {', '.join(drain.cut)}"
+    elif outcome is Outcome.CLEAN and drain.disruptions:
+        outcome, reason = Outcome.DISRUPTED, disruptions.summary(drain)
+    elif outcome is Outcome.CLEAN and drain.unvouched:
+        outcome, reason = Outcome.UNVERIFIED, unverified.summary(drain)
+    record_outcome(drain, outcome, reason, now)
+
+
+def record_outcome(drain: Drain, outcome: Outcome, reason: str, now: float) -> None:
+    drain.outcome, drain.reason = outcome, reason[: 4 * MAX_TEXT]
+    progress.record_end(drain, now)
+    held = format_duration(now - drain.started_at)
+    ending = "Ending" if drain.is_early or outcome is Outcome.OBSERVED else "Releasing"
+    text = f"{ending} after {held}, {outcome}: {reason}"
+    drain.note(now, text, "Released", warning=outcome not in UNEVENTFUL and not is_accepted(drain))
+
+
+def is_accepted(drain: Drain) -> bool:
+    """Whether all that went wrong are gaps that their owners accept."""
+    return drain.outcome is Outcome.DISRUPTED and not drain.alarms
+
+
+def record_release(drain: Drain, now: float) -> None:
+    """Records that the action is closed. It is never completed again: it could be another one."""
+    if drain.released_at is None:
+        drain.released_at = now

@@ -1,0 +1,118 @@
+"""What may have been harmed unseen. No record can vouch for that, so it is never `clean`."""
+
+from collections.abc import Sequence
+
+from lastcall.drain.model import marks
+from lastcall.drain.model.observed import Node, Observation, Pod
+from lastcall.drain.model.record import Drain
+from lastcall.drain.model.words import Outcome
+from lastcall.drain.outcome import disruptions
+from lastcall.drain.pods.verdicts import Judged
+
+EARLIER = "the pods that were stopped before lastcall looked"
+_HOOK_FOLLOWS_WITHIN = 30.0  # Of cluster-autoscaler's last eviction.
+_MOST = 20
+
+
+def notice_pods(drain: Drain, seen: Observation, pods: Sequence[Judged], now: float) -> None:
+    """Is called before the pods are tracked, while the record is still as the last pass left it."""
+    node = seen.node
+    is_autoscalers = node is not None and marks.is_autoscalers(node)
+    is_new_to_autoscaler = is_autoscalers and drain.autoscaler_seen_at is None
+    if is_new_to_autoscaler:
+        drain.autoscaler_seen_at = now
+    if drain.residents is None and node is not None:
+        has_begun = any(
+            one.blocks and one.pod.evicted and one.pod.kill_at and one.pod.uid not in drain.stopping
+            for one in pods
+        )
+        if is_autoscalers:
+            has_begun |= is_new_to_autoscaler and drain.hook is not None
+        else:
+            has_begun |= _may_have_been_drained(node, seen, pods)
+        if has_begun:
+            _record(drain, EARLIER, now)
+    is_contested = is_autoscalers or (node is not None and marks.is_cordoned_by_others(node))
+    _notice_stops(drain, {one.pod.uid: one.pod for one in pods}, now, is_contested=is_contested)
+
+
+def notice_stop(drain: Drain, uid: str, now: float) -> None:
+    """For a pod that we have stopped."""
+    if (exposure := drain.exposures.get(uid)) and exposure.unknown:
+        _record(drain, exposure.pod, now, "what was around it could not be read")
+
+
+def notice_change_of_peers(drain: Drain, pod: Pod, now: float) -> None:
+    why = "the other pods of its Service were all replaced while it was unlisted"
+    _record(drain, f"the Service of {pod.title}", now, why)
+
+
+def notice_hook(drain: Drain, now: float) -> None:
+    """One that comes on the heels of the first look shows that the autoscaler was done by then."""
+    seen_at = drain.autoscaler_seen_at
+    if seen_at is None or now > seen_at + _HOOK_FOLLOWS_WITHIN:
+        return
+    if drain.workloads_gone_at is not None and drain.workloads_gone_at <= seen_at:
+        _record(drain, EARLIER, now)
+
+
+def record_blindness(drain: Drain) -> None:
+    drain.unvouched.append("the node, which it could not look at")
+
+
+def summary(drain: Drain) -> str:
+    first = "cluster-autoscaler got there first, so " if drain.autoscaler_seen_at else ""
+    return f"{first}lastcall cannot vouch for {', '.join(drain.unvouched)}"
+
+
+def saw_everything(drain: Drain) -> bool:
+    """Whether its disruptions are all that there were."""
+    if drain.unvouched or drain.outcome is Outcome.OBSERVED:
+        return False
+    if drain.hook is not None and not drain.hook.heard_by:
+        return False  # Release 0.1.0 recorded none.
+    if drain.outcome is Outcome.CALLED_OFF or drain.warm_pool == "leaving":
+        return True
+    if drain.node is None:
+        return drain.node_absent and not drain.dead
+    return drain.outcome is not Outcome.NO_NODE and drain.residents is not None
+
+
+def _may_have_been_drained(node: Node, seen: Observation, pods: Sequence[Judged]) -> bool:
+    """Whether someone else has cordoned it, and no pod is left that a drain would have taken."""
+
+    def would_have_gone(judged: Judged) -> bool:
+        pod, around = judged.pod, seen.around(judged.pod)
+        is_unprotected = pod.owner_kind is None or (around.workload and not around.budgets)
+        return judged.is_workload and pod.is_live and bool(is_unprotected)
+
+    return marks.is_cordoned_by_others(node) and not any(map(would_have_gone, pods))
+
+
+def _notice_stops(drain: Drain, listed: dict[str, Pod], now: float, *, is_contested: bool) -> None:
+    """An eviction that is seen is a disruption. Work that vanishes has most often just ended."""
+    for uid, exposure in drain.exposures.items():
+        pod = listed.get(uid)
+        if pod is not None and pod.kill_at is None:
+            continue
+        if exposure.stopping:
+            notice_stop(drain, uid, now)
+        elif not (pod and (pod.evicted or pod.finished)) and any(disruptions.harms_of(exposure)):
+            serves = drain.is_due(now) and (exposure.last_of or exposure.lag_of)
+            if serves or is_contested or (pod is not None and drain.is_due(now)):
+                _record(drain, exposure.pod, now)
+
+
+def _record(drain: Drain, what: str, now: float, why: str = "") -> None:
+    if what in drain.unvouched or len(drain.unvouched) >= _MOST:
+        return
+    drain.unvouched.append(what)
+    if drain.autoscaler_seen_at is not None and not why:
+        text = (
+            f"cluster-autoscaler got there first, so lastcall cannot vouch for {what}. "
+            "Raise its --node-delete-delay-after-taint: `lastcall doctor` names a value"
+        )
+        drain.note(now, text, "AutoscalerWasFirst", warning=True)
+    else:
+        text = f"lastcall cannot vouch for {what}, as {why or 'someone else got there first'}"
+        drain.note(now, text, "Unverified", warning=True)

@@ -1,0 +1,111 @@
+"""Where a drain's time went: how long each stage and each blocker held it."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from lastcall.drain.model.record import Blocker, Drain, Wait
+from lastcall.drain.model.words import BlockerKind, Stage
+from lastcall.drain.outcome import refusals
+
+BLOCKED_AFTER = 15 * 60.0
+_MOST_TEXT = 160
+_MOST_OF_A_KIND = 5
+_MOST_BREAKS = 3
+_OTHERS = "others"
+_STUCK = (BlockerKind.REFUSAL, BlockerKind.ERROR)
+# Each pod has one of these for some seconds, and they would crowd out what matters.
+_ROUTINE = {
+    BlockerKind.POD: "pods to stop",
+    BlockerKind.LAG: "traffic to leave pods that have been replaced",
+}
+
+_Key = tuple[Stage, BlockerKind | None, str]
+
+
+def record_waits(drain: Drain, blockers: Sequence[Blocker], now: float) -> None:
+    """Changes the record only when a blocker changes, so that a long wait costs no write."""
+    now, known = round(now, 1), {(one.stage, one.kind, one.subject): one for one in drain.waits}
+    current = _current(blockers, known)
+    for key, wait in known.items():
+        has_changed = key[2] != _OTHERS and current.get(key) != wait.saying
+        if wait.since is not None and (key not in current or has_changed):
+            _end(wait, round(max(0.0, now - wait.since), 1), now)
+    for (stage, kind, subject), text in current.items():
+        found = known.get((stage, kind, subject))
+        if found is None:
+            found = Wait(stage=stage, kind=kind, subject=subject, text=text, began_at=now)
+            drain.waits.append(found)
+        if found.since is None:
+            found.since, found.saying = now, text
+            if found.ended_at is not None and now >= found.ended_at + 1:
+                breaks = [*found.breaks, (found.ended_at, now)]
+                found.breaks = sorted(breaks, key=lambda one: one[0] - one[1])[:_MOST_BREAKS]
+
+
+def waits_of(drain: Drain) -> list[Wait]:
+    return [*earlier_stages(drain), *drain.waits]
+
+
+def earlier_stages(drain: Drain) -> list[Wait]:
+    """From the timeline, for the time that a release which kept no waits had the drain."""
+    until = drain.waits[0].began_at if drain.waits else drain.released_at or 0.0
+    begun = [
+        (entry.at, found)
+        for entry in drain.timeline
+        if entry.at < until - 1
+        and (found := re.match(r"Stage ([a-z-]+): waiting for ", entry.text))
+    ]
+    ends = [*(at for at, _ in begun[1:]), until]
+    return [
+        Wait(stage=Stage(found[1]), began_at=at, seconds=end - at, ended_at=end)
+        for (at, found), end in zip(begun, ends, strict=False)
+    ]
+
+
+def longest_wait(drain: Drain) -> Wait | None:
+    """The blocker that held it longest, or in an older record the stage."""
+    waits = waits_of(drain)
+    candidates = [wait for wait in waits if wait.kind is not None] or waits
+    return max(candidates, key=lambda wait: wait.seconds, default=None)
+
+
+def blocked_since(drain: Drain, now: float) -> float | None:
+    """Since when a budget, a refusal or an error has held it, once that is long enough to page."""
+    if drain.outcome is not None or not any(one.kind in _STUCK for one in drain.blockers):
+        return None
+    since = min([now, *drain.refused_since.values(), *filter(None, [drain.failing_since])])
+    return since if now - since >= BLOCKED_AFTER else None
+
+
+def what_blocks(drain: Drain) -> list[Blocker]:
+    return refusals.grouped(one for one in drain.blockers if one.kind in _STUCK)
+
+
+def _current(blockers: Sequence[Blocker], known: Collection[_Key]) -> dict[_Key, str]:
+    current: dict[_Key, str] = {}
+    counts = Counter(kind for _, kind, _ in known)
+    for blocker in blockers:
+        stage, kind = blocker.stage, blocker.kind
+        if kind is BlockerKind.TURN:  # What it waits for has a blocker of its own.
+            continue
+        subject, text = refusals.subject_of(blocker), blocker.text
+        if kind in _ROUTINE:
+            subject, text = "", _ROUTINE[kind]
+        elif subject != blocker.subject:
+            text = f"{subject}: {text.removeprefix(f'{blocker.subject}: ')}"
+        key = stage, kind, subject
+        if subject and key not in known and key not in current:
+            counts[kind] += 1
+            if counts[kind] > _MOST_OF_A_KIND:
+                subject, text = _OTHERS, f"others, such as {text}"
+        current.setdefault((stage, None, ""), "")
+        current.setdefault((stage, kind, subject), text[:_MOST_TEXT])
+    return current
+
+
+def _end(wait: Wait, lasted: float, now: float) -> None:
+    if lasted > wait.text_stood:
+        wait.text, wait.text_stood = wait.saying, lasted
+    wait.seconds = round(wait.seconds + lasted, 1)
+    wait.since, wait.saying, wait.ended_at = None, "", now

@@ -1,0 +1,1 @@
+"""What to do about each pod, in which order, and who would miss it."""

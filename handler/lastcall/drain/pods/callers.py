@@ -1,0 +1,57 @@
+"""Who sends a pod requests, and for how long they go on after it is told to stop."""
+
+from lastcall.drain.balancers import memberships
+from lastcall.drain.model.observed import IpGroup, Pod, Service, Surroundings, TargetHealth
+from lastcall.settings import Settings
+
+Lag = tuple[str, float]  # A Service's title, and its seconds.
+NO_LAG: Lag = "", 0.0
+
+
+def is_called(pod: Pod, service: Service) -> bool:
+    """Whether a client could miss the pod. A per-node pod's own clients leave with it."""
+    return not (
+        service.only_scraped or (pod.is_daemon and (service.headless or service.stays_on_node))
+    )
+
+
+def services(pod: Pod, around: Surroundings) -> list[Service]:
+    """Those through which the pod is called."""
+    bound = {group.service for group in around.ip_groups}
+    return [one for one in around.services if one.title in bound or is_called(pod, one)]
+
+
+def proxied(pod: Pod, around: Surroundings) -> list[Service]:
+    """Those that kube-proxy serves. A headless one's clients keep DNS answers as they like."""
+    return [service for service in services(pod, around) if not service.headless]
+
+
+def is_target(pod: Pod, group: IpGroup) -> bool:
+    """Whether the group lists the pod, and has not begun to drain it."""
+    return any(state is not TargetHealth.DRAINING for state in states_of(pod, group))
+
+
+def states_of(pod: Pod, group: IpGroup) -> list[TargetHealth]:
+    targets = group.targets or {}
+    return [targets[address] for address in pod.addresses if address in targets]
+
+
+def groups(pod: Pod, around: Surroundings) -> list[IpGroup]:
+    """Those that may send to it. One that is draining it may have only just begun."""
+    return [group for group in around.ip_groups if group.targets is None or states_of(pod, group)]
+
+
+def group_lag(group: IpGroup, settings: Settings) -> float:
+    return max(settings.endpoint_lag, memberships.lag_of(group.kind, settings))
+
+
+def lag(pod: Pod, around: Surroundings, settings: Settings) -> Lag:
+    """The longest."""
+    return longest(
+        [(service.title, settings.endpoint_lag) for service in proxied(pod, around)]
+        + [(group.service, group_lag(group, settings)) for group in groups(pod, around)]
+    )
+
+
+def longest(lags: list[Lag]) -> Lag:
+    return max(lags, key=lambda pair: pair[1], default=NO_LAG)

@@ -1,0 +1,1 @@
+"""Turns events, and what a tick finds, into drains and their causes."""

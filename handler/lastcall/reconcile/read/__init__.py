@@ -1,0 +1,1 @@
+"""Reads Kubernetes and AWS. A reader knows no rule, and writes nothing."""

@@ -1,0 +1,1 @@
+"""What the parts of a pass share: clients, caches, time limits and the open records."""

@@ -1,0 +1,163 @@
+"""The open drains of one invocation. Saves the ones that changed, and logs what is new in them."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from lastcall.aws.journal import serialise
+from lastcall.drain.model.record import MAX_TIMELINE, Drain, Entry, Leftover, Parked
+from lastcall.drain.model.reminders import Recorded, Scheduled
+from lastcall.drain.model.words import Outcome
+from lastcall.drain.outcome.ending import record_release
+from lastcall.drain.outcome.progress import BLOCKED
+from lastcall.errors import ApiError, ConflictError, LastcallError
+from lastcall.reconcile.runtime.invocation import Invocation
+from lastcall.reconcile.runtime.reminders import Reminders
+from lastcall.reconcile.runtime.runtime import Known
+
+HOOK_MAY_COME_FOR = 3600.0  # A group can take minutes to notice that an instance is dead.
+_OFF_WITHIN = 30.0  # Of a two-minute warning's end.
+
+
+class Records:
+    def __init__(self, run: Invocation) -> None:
+        """Reads the journal. Raises ApiError if that is not possible."""
+        self._run = run
+        self._journal = run.runtime.journal
+        before = run.runtime.known
+        contents = self._journal.read_open(
+            {key: (known.body, known.drain) for key, known in before.items()}
+        )
+        self.known = run.runtime.known = {}
+        for drain in contents.drains:
+            key, known = drain.instance_id, before.get(drain.instance_id)
+            if known is None or known.drain is not drain:
+                known = Known(drain, contents.bodies[key], len(drain.timeline))
+            self.known[key] = known
+        self.drains = {one.instance_id: one for one in contents.drains if not one.released_at}
+        # Released, but a failure left them among the open ones.
+        self.unfiled = {one.instance_id: one for one in contents.drains if one.released_at}
+        self.parked = {parked.instance_id: parked for parked in contents.parked}
+        self.leftovers = contents.leftovers
+        self.reminders = Reminders(run, contents.reminders)
+        self.to_observe: dict[str, Drain] = {}  # These are never stored as open drains.
+        self.to_let_go: dict[
+            str, str
+        ] = {}  # Waiting instances that get no hold, with their groups.
+        self.started: list[Drain] = []
+        self.blocked: list[Drain] = []
+        self.finished: list[Drain] = []
+        self.news: list[tuple[Drain, Entry]] = []  # Saved entries that are Events on the Node.
+        self.unreadable = set(contents.unreadable)
+        for instance_id, why in contents.unreadable.items():
+            run.log.failure("Journal record unreadable", LastcallError(why), instance=instance_id)
+
+    def all(self) -> list[Drain]:
+        return list(self.drains.values())
+
+    def look_now(self, drain: Drain, *, at_instance: bool = False) -> None:
+        """Has the drain taken through its stages in this pass, or the next."""
+        if known := self.known.get(drain.instance_id):
+            known.next_look = 0.0
+            known.described_at = 0.0 if at_instance else known.described_at
+
+    def save(self, drain: Drain) -> None:
+        """After a conflict the drain belongs to the other pass, and this one forgets it."""
+        key, body = drain.instance_id, serialise(drain)
+        known = self.known.get(key)
+        if known is None or known.drain is not drain:
+            known = Known(drain, "", 0)
+        if known.body == body:
+            known.unsaved = False
+            return
+        news, stored = drain.timeline[known.told :], drain.model_copy()
+        if len(stored.timeline) > MAX_TIMELINE:
+            stored.trim()
+            body = serialise(stored)
+        try:
+            self._run.call("dynamodb", lambda: self._store(stored))
+        except ConflictError:
+            self._forget(key)
+            raise
+        if drain.revision == 0:
+            self.started.append(drain)
+        if any(entry.reason == BLOCKED for entry in news):
+            self.blocked.append(drain)
+        drain.take_over(stored)
+        known.body, known.told = body, len(drain.timeline)
+        known.saved_balancers = frozenset(drain.balancers)
+        known.saved_at, known.unsaved = self._run.clock.now(), False
+        self.drains[key], self.known[key] = drain, known
+        for entry in news:
+            log = self._run.log.warning if entry.warning else self._run.log.info
+            log("Drain progress", drain, detail=entry.text)
+            if entry.reason and drain.node:
+                self.news.append((drain, entry))
+
+    def has_saved(self, drain: Drain, balancer_ids: Iterable[str]) -> bool:
+        known = self.known.get(drain.instance_id)
+        return known is not None and known.saved_balancers.issuperset(balancer_ids)
+
+    def finish(self, drain: Drain) -> None:
+        """Files a drain whose action is closed."""
+        record_release(drain, self._run.clock.now())
+        try:
+            self.file(drain)
+        except ConflictError:
+            self._forget(drain.instance_id)
+            raise
+        except ApiError:
+            with suppress(ApiError):
+                self.save(drain)  # Or a later pass would complete the instance's next action.
+            self._announce(drain)
+            raise
+        self._announce(drain)
+
+    def file(self, drain: Drain) -> None:
+        """Moves a released drain to the history."""
+        at = drain.released_at or drain.started_at
+        if drain.detached and drain.node:
+            leftover = Leftover(instance_id=drain.instance_id, node=drain.node, released_at=at)
+            self._run.call("dynamodb", lambda: self._journal.add_leftover(leftover))
+        if drain.hook is None and drain.outcome is not Outcome.CALLED_OFF:
+            self.reminders.keep(
+                Recorded(
+                    key=drain.instance_id,
+                    expires_at=at + HOOK_MAY_COME_FOR,
+                    started_at=drain.started_at,
+                    leaves_by=drain.ceiling + _OFF_WITHIN if drain.spot else 0.0,
+                )
+            )
+        for key in drain.dismissed:
+            if scheduled := self.reminders.get(Scheduled, key):
+                scheduled.dismissed = True
+                self.reminders.keep(scheduled)
+        if drain.comes_back and drain.node:
+            parked = Parked(
+                instance_id=drain.instance_id,
+                node=drain.node,
+                parked_at=at,
+                balancers={key: one for key, one in drain.balancers.items() if one.taken_out},
+            )
+            self._run.call("dynamodb", lambda: self._journal.park(parked))
+        elif drain.instance_id in self.parked:
+            self._run.call("dynamodb", lambda: self._journal.unpark(drain.instance_id))
+        self._run.call("dynamodb", lambda: self._journal.finish(drain))
+        self.unfiled.pop(drain.instance_id, None)
+        self.known.pop(drain.instance_id, None)
+
+    def _store(self, drain: Drain) -> None:
+        earlier = self.unfiled.get(drain.instance_id)
+        if earlier is None:
+            self._journal.save(drain)
+        else:
+            self._journal.save_over(earlier, drain)
+            del self.unfiled[drain.instance_id]
+
+    def _announce(self, drain: Drain) -> None:
+        self.drains.pop(drain.instance_id, None)
+        self._run.log.released(drain, (drain.released_at or 0.0) - drain.started_at)
+        self.finished.append(drain)
+
+    def _forget(self, instance_id: str) -> None:
+        self.drains.pop(instance_id, None)
+        self.known.pop(instance_id, None)

@@ -1,0 +1,111 @@
+"""What lives as long as a Lambda environment does: clients, rate limits and caches."""
+
+import threading
+from dataclasses import dataclass
+
+from lastcall.aws import eks
+from lastcall.aws.autoscaling import AutoScaling
+from lastcall.aws.balancers import Balancers
+from lastcall.aws.journal import Journal
+from lastcall.aws.rate import RateLimit
+from lastcall.aws.session import Aws
+from lastcall.clock import Clock
+from lastcall.drain.model.observed import Balancer, Reading
+from lastcall.drain.model.record import Drain
+from lastcall.errors import ApiError, ClusterGoneError, UnreachableError
+from lastcall.events import Heartbeats
+from lastcall.kube.client import Kube, load_library
+from lastcall.reconcile.runtime.lookups import Lookups
+from lastcall.reconcile.runtime.telemetry import Telemetry
+from lastcall.settings import Settings
+from lastcall.tasks import Memo
+
+_IDLE_CONNECTION = 120.0
+_SERVICES_OF_A_DRAIN = ("ec2", "eks", "elb", "elbv2", "events", "sqs")
+
+
+@dataclass
+class Known:
+    """An open drain as this environment last had it. It is used while `body` is what is stored."""
+
+    drain: Drain
+    body: str
+    told: int  # How much of its timeline has been logged.
+    saved_balancers: frozenset[str] = frozenset()
+    saved_at: float = 0.0
+    unsaved: bool = False  # It has progress with its balancers that can wait a moment.
+    deregistering: bool = False  # The rate limit has kept some back.
+    next_look: float = 0.0
+    next_reading: float = 0.0  # Of its balancers.
+    served_at: float = 0.0
+    had_turn: bool = False  # A pass has had it in hand, whether or not it was served.
+    described_at: float = 0.0
+
+
+class Runtime:
+    """Nothing in here is needed for a correct result, so a cold start loses only speed."""
+
+    def __init__(self, settings: Settings, aws: Aws, clock: Clock) -> None:
+        self.settings = settings
+        self.aws = aws
+        self.clock = clock
+        self.log = Telemetry(settings.cluster_name)
+        self.journal = Journal(aws, settings)
+        self.autoscaling = AutoScaling(aws)
+        rate, burst = settings.balancer_rate, settings.balancer_burst
+        # AWS allows fewer writes at once than reads: about 20, against 40.
+        reads, writes = RateLimit(clock, rate, burst), RateLimit(clock, rate, burst * 2 // 3)
+        self.balancers = Balancers(aws, reads, writes)
+        self.cache = Memo(clock)
+        self.lookups = Lookups(clock)
+        self.silent_apis: dict[str, tuple[float, UnreachableError]] = {}
+        # By instance id.
+        self.known: dict[str, Known] = {}
+        self.unrecorded: dict[str, Heartbeats] = {}
+        # By balancer id, or by kind for the listings.
+        self.readings: dict[str, Reading] = {}  # The latest of those with leaving nodes.
+        self.delays: dict[str, tuple[float, float]] = {}  # When each was read, and the delay.
+        self.tags: dict[str, dict[str, str] | None] = {}  # None: asking for them failed.
+        self.listings: dict[str, tuple[float, list[Balancer]]] = {}
+        self.pods_written_at: dict[str, float] = {}  # By namespace.
+        self.hooks_seen_at: dict[str, float] = {}  # By group.
+        self.has_many_nodes = False
+        self.owes_node_sweep = False  # The tick's pass left no time for it.
+        self.owes_maintenance = False  # Likewise, or a Health event has come.
+        self._connected_at = 0.0
+        self._kube: Kube | None = None
+        self._lock = threading.Lock()
+
+    def warm_up(self) -> None:
+        """Loads what a drain needs, with no call. On a third of a core that takes seconds."""
+        for service in _SERVICES_OF_A_DRAIN:
+            self.aws.client(service)
+        eks.sts_host(self.aws.session.region_name)
+        load_library()
+
+    def connect(self) -> Kube:
+        """A connection with a fresh token. Raises ClusterGoneError if the cluster was deleted."""
+        name = self.settings.cluster_name
+        with self._lock:
+            if self._kube is None:
+                address = eks.describe_cluster(self.aws, name)
+                self._kube = Kube.at(address.endpoint, address.ca_bundle)
+            elif self._kube.outage is not None:
+                self._kube = self._reconnect(self._kube)
+            elif self.clock.now() > self._connected_at + _IDLE_CONNECTION:
+                self._kube.drop_connections()  # A NAT gateway may have, without a word.
+            self._connected_at = self.clock.now()
+            self._kube.use_token(eks.make_token(self.aws, name))
+            return self._kube
+
+    def _reconnect(self, kube: Kube) -> Kube:
+        """After an outage the CA may have rotated, or the cluster may be gone."""
+        name = self.settings.cluster_name
+        try:
+            address = eks.describe_cluster(self.aws, name)
+        except ApiError as error:
+            self.log.failure("Cluster not described", error)
+            return kube
+        if address.deleting:
+            raise ClusterGoneError(f"cluster {name} is being deleted")
+        return Kube.at(address.endpoint, address.ca_bundle)

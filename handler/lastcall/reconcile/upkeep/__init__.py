@@ -1,0 +1,1 @@
+"""The work beside the drains: launches, refreshes, returning nodes and missing hooks."""

@@ -1,0 +1,102 @@
+"""Keeps pods off the nodes that an instance refresh will replace, so that they move only once."""
+
+from collections.abc import Iterable, Set
+from functools import partial
+
+from lastcall.aws.ec2 import describe_instances
+from lastcall.drain.groups import fleet
+from lastcall.drain.model import marks
+from lastcall.drain.model.observed import Group
+from lastcall.drain.model.policy import Mode, mode_of
+from lastcall.drain.model.reminders import Steering
+from lastcall.errors import ApiError, OutOfTimeError
+from lastcall.reconcile.read.node_search import NodeSearch
+from lastcall.reconcile.runtime.invocation import Invocation
+from lastcall.reconcile.runtime.records import Records
+from lastcall.reconcile.write.execute import patch_node
+
+_STEER_FOR = 3.0
+_KEPT_FOR = 400 * 24 * 3600.0  # Its taints must never be forgotten.
+
+
+def steer(run: Invocation, records: Records, announced: Iterable[str], *, tick: bool) -> bool:
+    """Takes the groups whose refresh has sent an event. Says whether work is left."""
+    known = {one.key: one for one in records.reminders.of(Steering)}
+    hooked = {
+        drain.group
+        for drain in records.all()
+        if drain.hook and drain.residents is None and drain.hook.heartbeat_at >= run.started_at
+    }
+    names = {*announced, *(key for key, one in known.items() if tick or one.unfinished)}
+    if not (names or hooked):
+        return False
+    try:
+        groups = run.groups
+    except ApiError as error:
+        run.report("The cluster's groups could not be listed", error)
+        return False
+    # The event may have been lost.
+    names |= {
+        key
+        for key in hooked & groups.keys()
+        if key in known or fleet.may_be_refreshing(groups[key])
+    }
+
+    def follow(name: str) -> None:
+        steering = known.get(name) or Steering(key=name, expires_at=run.clock.now() + _KEPT_FOR)
+        _follow(run, records, groups.get(name), steering)
+
+    for name, failure in run.reading.at_most(_STEER_FOR).each(follow, sorted(names)):
+        run.report("Refresh not followed", failure, group=name)
+    return any(one.unfinished for one in records.reminders.of(Steering))
+
+
+def _follow(run: Invocation, records: Records, group: Group | None, steering: Steering) -> None:
+    steering.unfinished, search = False, NodeSearch(run)
+    wanted = _wanted(run, records, group, steering) if group else None
+    if missing := (wanted or set()) - steering.nodes.keys():
+        members = search.members(run.started_at)
+        steering.nodes |= {
+            one.instance_id: one.name for one in members if one.instance_id in missing
+        }
+    if steering.nodes:
+        records.reminders.keep(steering)  # Before the taints.
+
+    def put(key: str) -> None:
+        is_wanted = key in (wanted or ())
+        if node := search.by_name(key, steering.nodes[key]):
+            patch_node(run, node, partial(marks.steering_patch, steered=is_wanted))
+        done = "Keeping pods off" if is_wanted else "No longer keeping pods off"
+        run.log.info("Node steered", instance=key, detail=f"{done} {steering.nodes[key]}")
+        if is_wanted:
+            steering.tainted.append(key)
+        else:
+            del steering.nodes[key]
+
+    steering.tainted = [key for key in steering.tainted if key in (wanted or ())]
+    todo = sorted(steering.nodes.keys() - set(steering.tainted))
+    for key, error in run.reading.at_most(_STEER_FOR).each(put, todo):
+        steering.unfinished |= isinstance(error, OutOfTimeError)
+        run.report("Node not steered", error, instance=key)
+    if steering.nodes or wanted is not None:
+        records.reminders.keep(steering)
+    else:
+        records.reminders.drop(steering)
+
+
+def _wanted(run: Invocation, records: Records, group: Group, steering: Steering) -> Set[str] | None:
+    """The instances to keep pods from. None if no refresh is followed."""
+    if not run.settings.steer_refresh or mode_of(group, run.settings) is not Mode.ENFORCE:
+        return None
+    request = partial(run.runtime.autoscaling.refresh_under_way, group.name)
+    refresh = run.call("autoscaling", request)
+    if refresh is None:
+        return None
+    if refresh.id != steering.refresh:
+        steering.refresh, steering.renewed = refresh.id, []
+    if refresh.keeps_instances:
+        passing = {key for key, state in group.states.items() if "RootVolume" in state}
+        steering.renewed = sorted({*steering.renewed, *passing})
+    describe = partial(describe_instances, run.runtime.aws, list(group.states))
+    renewed = set(steering.renewed) - records.drains.keys()
+    return fleet.going_next(group, refresh, run.call("ec2", describe, can_wait=True), renewed)

@@ -1,0 +1,163 @@
+"""Carries out the steps of pods' handovers, checks each reply, and records what came of it."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from lastcall.drain.handover import successor_wait, unlistings
+from lastcall.drain.handover.unlistings import Means
+from lastcall.drain.model.observed import Pod
+from lastcall.drain.model.plan import Change, PodNotice, PodStep
+from lastcall.drain.model.record import MAX_TEXT, Drain
+from lastcall.drain.outcome import tracking
+from lastcall.drain.pods import detachment
+from lastcall.errors import ApiError, ConflictError, DeniedError, UnreachableError
+from lastcall.kube import pods
+from lastcall.reconcile.read.ip_groups import change_targets
+from lastcall.reconcile.runtime.invocation import Invocation
+
+_REFUSALS = (400, 403, 422)
+_OLD_RBAC = "the cluster denies lastcall that. Run `lastcall rbac | kubectl apply -f -`"
+_UNDONE = "a webhook undoes the change"
+
+
+def make_change(run: Invocation, drain: Drain, change: Change) -> None:
+    try:
+        _STEPS[change.step](run, drain, change)
+    except ApiError as error:
+        if not (isinstance(error, ConflictError) or error.code == "NotFound"):
+            raise  # Otherwise the pod has changed, and the next pass looks afresh.
+
+
+def stop(run: Invocation, drain: Drain, pod: Pod, *, deletes: bool) -> None:
+    try:
+        if deletes:
+            pods.delete(run.kube, pod)
+        elif not _evict(run, pod):
+            return
+    except ApiError as error:
+        _record_refusal(run, drain, pod, error)
+    else:
+        tracking.signalled(drain, pod, "Deleted" if deletes else "Evicted", run.clock.now())
+
+
+def _evict(run: Invocation, pod: Pod) -> bool:
+    """Leaves a pod whose kubelet has just put it back into its Services.
+
+    An eviction that fails its precondition still uses up its budget, so the pod is read first.
+    """
+    if not pod.set_unready:
+        pods.evict(run.kube, pod)
+        return True
+    fresh = pods.get(run.kube, pod)
+    if fresh is None or (fresh.ready and not fresh.set_unready):
+        return False
+    try:
+        pods.evict(run.kube, fresh, if_unchanged=True)
+    except ConflictError:
+        return False
+    return True
+
+
+def _record_refusal(run: Invocation, drain: Drain, pod: Pod, error: ApiError) -> None:
+    """For an eviction or a deletion that failed."""
+    if error is run.kube.outage:
+        raise error  # Nobody has refused anything.
+    cause, answered = error.cause, not isinstance(error, UnreachableError)
+    if error.code == "NamespaceTerminating":
+        cause = "its namespace is being deleted, which will remove it"
+    if pod.uid not in drain.refusals:
+        text = f"Node {drain.node} is leaving, and waits until this pod can be evicted: {cause}"
+        run.refused_pods.append(PodNotice(pod, "EvictionRefused", text[:MAX_TEXT]))
+    tracking.refused(drain, pod, cause, run.clock.now(), answered=answered)
+
+
+def _ask(run: Invocation, drain: Drain, change: Change) -> bool:
+    try:
+        pods.evict(run.kube, change.pod, dry_run=True)
+    except ApiError as error:
+        _record_refusal(run, drain, change.pod, error)
+        # An operator's webhook may move the pod itself, but not for a dry run.
+        if change.is_blocked or "admission webhook" in error.cause:
+            stop(run, drain, change.pod, deletes=False)
+        return False
+    tracking.allowed_to_stop(drain, change.pod, run.clock.now())
+    return True
+
+
+def _detach(run: Invocation, drain: Drain, change: Change) -> None:
+    pod, to, now = change.pod, change.to, run.clock.now
+    assert to is not None
+    try:
+        stored = pods.patch(run.kube, pod, detachment.patch_for(pod, to, change.controller))
+    except ApiError as error:
+        if error.status not in _REFUSALS:
+            raise
+        if to.labels:  # A policy may only mind those.
+            return _detach(run, drain, replace(change, to=replace(to, labels={})))
+        cause = error.cause
+    else:
+        if stored.detached:
+            successor_wait.record_progress(drain, pod, now())
+            return drain.note(now(), f"Detached {pod.title}, so that it gets a successor")
+        as_meant = replace(pod, detached=to, resource_version=stored.resource_version)
+        pods.patch(run.kube, pod, detachment.patch_for(as_meant, None))
+        cause = _UNDONE
+    cause = f"the cluster refuses to change {pod.title}: {cause}"
+    return successor_wait.give_up(drain, successor_wait.key_of(pod), cause, now())
+
+
+def _reattach(run: Invocation, drain: Drain, change: Change) -> None:
+    pod = change.pod
+    if pods.patch(run.kube, pod, detachment.patch_for(pod, None)).detached:
+        raise ApiError(f"giving {pod.title} back to its ReplicaSet", _UNDONE)
+    drain.note(run.clock.now(), f"Gave {pod.title} back to its ReplicaSet")
+
+
+def _unlist(run: Invocation, drain: Drain, change: Change) -> None:
+    if change.asks and not _ask(run, drain, change):
+        return None
+    pod, now, means = change.pod, run.clock.now, Means.READINESS
+    unlisting = unlistings.record_change(drain, change, now())
+    try:
+        if change.sets_unready:
+            pod = pods.set_readiness(run.kube, pod, ready=False)
+            if not pod.set_unready:
+                return unlistings.record_refusal(drain, pod, means, _UNDONE, now())
+            unlistings.record_out(unlisting, now())
+        means = Means.LABEL
+        if change.to is not None:
+            pod = pods.patch(run.kube, pod, detachment.patch_for(pod, change.to))
+            if not all(pod.has_left([key]) for key in change.to.labels if key != detachment.HASH):
+                unlistings.record_refusal(drain, pod, means, _UNDONE, now())
+        means = Means.DEREGISTRATION
+        for group in change.leaves:
+            change_targets(run, group.id, unlisting.taken_out[group.id], register=False)
+    except ApiError as error:
+        if not (isinstance(error, DeniedError) or error.status in _REFUSALS):
+            raise
+        is_rbac = error.code == "Forbidden" and " cannot patch resource " in error.cause
+        cause = _OLD_RBAC if is_rbac else error.cause
+        unlistings.record_refusal(drain, pod, means, cause, now())
+    return None
+
+
+def _relist(run: Invocation, drain: Drain, change: Change) -> None:
+    pod = change.pod
+    if change.to is not None:
+        pod = pods.patch(run.kube, pod, detachment.patch_for(pod, change.to))
+    if pod.set_unready:
+        pods.set_readiness(run.kube, pod, ready=True)
+    unlisting = drain.unlisted.get(pod.uid)
+    if unlisting and not unlistings.why_refused(drain, pod, Means.DEREGISTRATION):
+        for group, targets in unlisting.taken_out.items():
+            change_targets(run, group, targets, register=True)
+    unlistings.end(drain, pod, run.clock.now())
+
+
+_STEPS: dict[PodStep, Callable[[Invocation, Drain, Change], object]] = {
+    PodStep.DETACH: _detach,
+    PodStep.ASK: _ask,
+    PodStep.UNLIST: _unlist,
+    PodStep.RELIST: _relist,
+    PodStep.REATTACH: _reattach,
+}

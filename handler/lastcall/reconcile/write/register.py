@@ -1,0 +1,28 @@
+"""Puts an instance that stays back into the balancers that its drain took it out of."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from lastcall.drain.balancers import memberships
+from lastcall.drain.model.observed import Balancer
+from lastcall.drain.model.record import Membership
+from lastcall.errors import ApiError
+from lastcall.reconcile.runtime.balancer_calls import api_of, call_each
+from lastcall.reconcile.runtime.invocation import Invocation
+
+
+def register(run: Invocation, by_id: Mapping[str, Membership]) -> None:
+    """Takes them by balancer id. Those that fail, or that it does not get to, keep `taken_out`."""
+
+    def put_back(balancer: Balancer, until: float) -> None:
+        membership = by_id[balancer.id]
+        request = partial(run.runtime.balancers.register, balancer, membership.taken_out, until)
+        try:
+            run.call(api_of(balancer), request, can_wait=True)
+        except ApiError as error:
+            memberships.deregistration_failed(membership, str(error))
+            raise
+        memberships.put_back(membership)
+
+    todo = [Balancer(key, one.name, one.kind) for key, one in by_id.items() if one.taken_out]
+    call_each(run, run.writing, put_back, todo)
