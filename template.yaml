@@ -3,173 +3,171 @@ Transform: AWS::Serverless-2016-10-31
 Description: lastcall holds a leaving EKS node until its traffic, pods and sessions have ended.
 
 Parameters:
+  # BEGIN parameters: `python -m tools.settings` writes these from settings.py.
   ClusterName:
     Type: String
-    Description: The EKS cluster that this stack serves.
-    AllowedPattern: "[0-9A-Za-z][A-Za-z0-9_-]{0,99}"
+    Description: The EKS cluster that this installation serves.
+    AllowedPattern: '[0-9A-Za-z][A-Za-z0-9_-]{0,99}'
+    ConstraintDescription: must be an EKS cluster's name, such as prod
   HookName:
     Type: String
     Default: lastcall
-    Description: The name of the termination hook on your groups. No other hook is touched.
-    AllowedPattern: "[A-Za-z0-9_/-]{1,255}"
+    Description: The termination hook's name. The launch hook adds -launch. No other hook is touched.
+    AllowedPattern: '[A-Za-z0-9_/-]{1,255}'
+    ConstraintDescription: must be letters, digits, _, / and -, such as lastcall
   Mode:
     Type: String
     Default: enforce
-    AllowedValues: [enforce, observe]
     Description: observe only records what a drain would do. A group's tag lastcall/mode overrides it.
-
-  FollowAutoscaler:
-    Type: String
-    Default: "true"
-    AllowedValues: ["true", "false"]
-    Description: true starts a drain when cluster-autoscaler taints a node, ahead of the hook.
-  FollowMaintenance:
-    Type: String
-    Default: "true"
-    AllowedValues: ["true", "false"]
-    Description: true drains a node ahead of maintenance that AWS has scheduled.
-  OnRebalance:
-    Type: String
-    Default: ignore
-    AllowedValues: [ignore, cordon, drain]
-    Description: What to do on a Spot rebalance recommendation.
-  RebalanceWait:
-    Type: String
-    Default: 30m
-    Description: When to reopen a node, if nothing has followed its rebalance recommendation.
-    AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
-    ConstraintDescription: must be a duration, such as 30m
-  SteerRefresh:
-    Type: String
-    Default: "true"
-    AllowedValues: ["true", "false"]
-    Description: true keeps pods off the nodes that an instance refresh will replace.
-  LaunchWait:
-    Type: String
-    Default: 10m
-    Description: With the launch hook, how long a new instance may take to become a working node.
-    AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
-    ConstraintDescription: must be a duration, such as 10m
-
+    AllowedValues: [enforce, observe]
   MaxHold:
     Type: String
     Default: 6h
     Description: The time until a drain's deadline. A group's tag lastcall/max-hold overrides it.
-    AllowedPattern: '(?=.*[1-9])([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
-    ConstraintDescription: must be a duration above zero, such as 6h or 1h30m
+    AllowedPattern: (?=.*[1-9])([0-9]+(\.[0-9]+)?(h|m|s|ms))+
+    ConstraintDescription: must be a duration above zero, such as 6h
   MaxOvertime:
     Type: String
     Default: 1h
     Description: How long past the deadline pods may take to stop gracefully. 0s allows no time.
-    AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
+    AllowedPattern: ([0-9]+(\.[0-9]+)?(h|m|s|ms))+
     ConstraintDescription: must be a duration, such as 1h
   AtDeadline:
     Type: String
     Default: stop
-    AllowedValues: [stop, abandon]
     Description: stop deletes what is left in time for its grace period. abandon stops no pod.
-
+    AllowedValues: [stop, abandon]
+  FollowAutoscaler:
+    Type: String
+    Default: 'true'
+    Description: true has each tick list the Nodes, for cluster-autoscaler's taint and for stray marks.
+    AllowedValues: ['true', 'false']
+  FollowMaintenance:
+    Type: String
+    Default: 'true'
+    Description: true drains a node ahead of maintenance that AWS has scheduled.
+    AllowedValues: ['true', 'false']
+  OnRebalance:
+    Type: String
+    Default: ignore
+    Description: 'What to do on a Spot rebalance recommendation: ignore, cordon or drain.'
+    AllowedValues: [ignore, cordon, drain]
+  RebalanceWait:
+    Type: String
+    Default: 30m
+    Description: When to reopen a node, if nothing has followed its rebalance recommendation.
+    AllowedPattern: ([0-9]+(\.[0-9]+)?(h|m|s|ms))+
+    ConstraintDescription: must be a duration, such as 30m
+  SteerRefresh:
+    Type: String
+    Default: 'true'
+    Description: true keeps pods off the nodes that an instance refresh will replace.
+    AllowedValues: ['true', 'false']
+  LaunchWait:
+    Type: String
+    Default: 10m
+    Description: With the launch hook, how long a new instance may take to become a working node.
+    AllowedPattern: ([0-9]+(\.[0-9]+)?(h|m|s|ms))+
+    ConstraintDescription: must be a duration, such as 10m
   NlbMinDrain:
     Type: String
     Default: 120s
     Description: How long an NLB may go on opening flows to a deregistered target. 0s turns it off.
-    AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
+    AllowedPattern: ([0-9]+(\.[0-9]+)?(h|m|s|ms))+
     ConstraintDescription: must be a duration, such as 120s
   WatchOnly:
     Type: String
-    Default: "false"
-    AllowedValues: ["true", "false"]
+    Default: 'false'
     Description: true leaves deregistering to the cluster's controller, and drops the permission.
+    AllowedValues: ['true', 'false']
   ControllerWait:
     Type: String
     Default: 5m
     Description: How long to wait for a controller to deregister a node, where lastcall does not.
-    AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
+    AllowedPattern: ([0-9]+(\.[0-9]+)?(h|m|s|ms))+
     ConstraintDescription: must be a duration, such as 5m
   ReplacementWait:
     Type: String
     Default: 5m
-    Description: How long to wait for a successor or a replacement, with no sign of one.
-    AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
+    Description: How long to wait for a pod's successor or a last target's replacement, with no sign of one, once the node must go.
+    AllowedPattern: ([0-9]+(\.[0-9]+)?(h|m|s|ms))+
     ConstraintDescription: must be a duration, such as 5m
   BalancerRate:
     Type: Number
     Default: 3
+    Description: Load balancer reads a second, and as many writes. An account gets about 10 reads, which clusters share.
     MinValue: 0.1
-    Description: Load balancer reads a second, and as many writes. An account gets about 10 reads.
   BalancerBurst:
     Type: String
-    Default: "30"
+    Default: '30'
     Description: Load balancer reads that may be made at once after a pause. An account gets 40.
-    AllowedPattern: "[5-9]|[1-9][0-9]+"
+    AllowedPattern: '[5-9]|[1-9][0-9]+'
     ConstraintDescription: must be a whole number of 5 or more
-
   Order:
     Type: String
     Default: overlap
-    AllowedValues: [overlap, strict]
     Description: strict evicts nothing until the node has left its load balancers.
+    AllowedValues: [overlap, strict]
   MaxParallel:
     Type: String
-    Default: ""
-    Description: How many nodes of one group may evict at once, oldest first. Empty is no limit.
-    AllowedPattern: "([1-9][0-9]*)?"
+    Default: ''
+    Description: How many nodes of one group may evict at once, oldest first. By default, all.
+    AllowedPattern: ([1-9]|[1-9][0-9]+)?
     ConstraintDescription: must be empty or a whole number of 1 or more
   BarePods:
     Type: String
     Default: wait
+    Description: 'What to do with an ownerless pod that is no known kind of session: wait or evict.'
     AllowedValues: [wait, evict]
-    Description: What to do with an ownerless pod that is no known kind of session.
   Daemonsets:
     Type: String
     Default: evict
-    AllowedValues: [evict, keep]
     Description: evict stops DaemonSet pods last. keep leaves them running to the end.
+    AllowedValues: [evict, keep]
   ReplacePods:
     Type: String
-    Default: "true"
-    AllowedValues: ["true", "false"]
+    Default: 'true'
     Description: false starts no pod's successor first, and so changes no label.
+    AllowedValues: ['true', 'false']
   EndpointLag:
     Type: String
     Default: 3s
     Description: How long kube-proxy may go on sending to a pod that has left its Service.
-    AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
+    AllowedPattern: ([0-9]+(\.[0-9]+)?(h|m|s|ms))+
     ConstraintDescription: must be a duration, such as 3s
   JobWait:
     Type: String
     Default: 15m
-    Description: How long to wait for a Job's pods that would be tried again. 0s evicts them at once.
-    AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
+    Description: How long to wait for a Job's pods that would be tried again, once the node must go. 0s evicts them at once.
+    AllowedPattern: ([0-9]+(\.[0-9]+)?(h|m|s|ms))+
     ConstraintDescription: must be a duration, such as 15m
   BudgetWait:
     Type: String
-    Default: ""
+    Default: ''
     Description: How long an eviction may be refused before the pod is deleted. Empty is until the deadline.
-    AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))*'
-    ConstraintDescription: must be a duration, such as 1h
+    AllowedPattern: (([0-9]+(\.[0-9]+)?(h|m|s|ms))+)?
+    ConstraintDescription: must be empty or a duration, such as 1h
   UnreadyWait:
     Type: String
     Default: 5m
     Description: How long a pod may be unready before its budget stops protecting it.
-    AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
+    AllowedPattern: ([0-9]+(\.[0-9]+)?(h|m|s|ms))+
     ConstraintDescription: must be a duration, such as 5m
   VolumeWait:
     Type: String
     Default: 2m
     Description: How long to wait for the volumes of evicted pods to detach.
-    AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
+    AllowedPattern: ([0-9]+(\.[0-9]+)?(h|m|s|ms))+
     ConstraintDescription: must be a duration, such as 2m
   FlushPause:
     Type: String
     Default: 0s
     Description: A pause after the last pod, for log shippers that keep running.
-    AllowedPattern: '([0-9]+(\.[0-9]+)?(h|m|s|ms))+'
+    AllowedPattern: ([0-9]+(\.[0-9]+)?(h|m|s|ms))+
     ConstraintDescription: must be a duration, such as 15s
-
   SessionSelector:
     Type: String
-    Default: ""
+    Default: ''
     Description: A label selector for more pods that must be waited for and not evicted.
   ShinyproxyServerSelector:
     Type: String
@@ -177,71 +175,72 @@ Parameters:
     Description: A label selector for ShinyProxy servers that the operator did not make.
   ShinyproxySessionsSurvive:
     Type: String
-    Default: "false"
-    AllowedValues: ["true", "false"]
+    Default: 'false'
     Description: true says that sessions outlive their server (Redis store, or app recovery).
+    AllowedValues: ['true', 'false']
   StopOrphans:
     Type: String
-    Default: "false"
-    AllowedValues: ["true", "false"]
+    Default: 'false'
     Description: true lets a drain stop ShinyProxy pods that are well past their maximum lifetime.
-
-  AlarmTopicArn:
-    Type: String
-    Default: ""
-    Description: An SNS topic that the alarms notify. Without one, they only change state.
-    AllowedPattern: "(arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)?"
+    AllowedValues: ['true', 'false']
   OutcomeTopicArn:
     Type: String
-    Default: ""
+    Default: ''
     Description: An SNS topic in this region for finished drains, in a form that Slack shows.
-    AllowedPattern: "(arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)?"
+    AllowedPattern: (arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)?
+    ConstraintDescription: must be empty or the ARN of an SNS topic, such as arn:aws:sns:eu-west-1:111122223333:drains
+  AlarmTopicArn:
+    Type: String
+    Default: ''
+    Description: An SNS topic that the alarms notify. Without one, they only change state.
+    AllowedPattern: (arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)?
+    ConstraintDescription: must be empty or the ARN of an SNS topic
   CreateAlarms:
     Type: String
-    Default: "true"
-    AllowedValues: ["true", "false"]
+    Default: 'true'
     Description: false leaves the alarms out, for those who alert on the metrics themselves.
+    AllowedValues: ['true', 'false']
   CreateDashboard:
     Type: String
-    Default: "false"
-    AllowedValues: ["true", "false"]
+    Default: 'false'
     Description: true adds a CloudWatch dashboard.
-
+    AllowedValues: ['true', 'false']
   CreateAccessEntry:
     Type: String
-    Default: "true"
-    AllowedValues: ["true", "false"]
+    Default: 'true'
     Description: Set to false if the cluster uses only aws-auth, then add the output AwsAuthEntry.
+    AllowedValues: ['true', 'false']
   PermissionsBoundaryArn:
     Type: String
-    Default: ""
-    Description: A managed policy that bounds the function's role.
-    AllowedPattern: "(arn:[a-z-]+:iam::(aws|[0-9]{12}):policy/.+)?"
+    Default: ''
+    Description: A managed policy that bounds the function's role. It must allow what the role does.
+    AllowedPattern: (arn:[a-z-]+:iam::(aws|[0-9]{12}):policy/.+)?
     ConstraintDescription: must be empty or the ARN of a managed policy
   SubnetIds:
     Type: CommaDelimitedList
-    Default: ""
+    Default: ''
     Description: For a private endpoint, subnets in the cluster's VPC that can reach AWS's APIs.
   SecurityGroupIds:
     Type: CommaDelimitedList
-    Default: ""
-    Description: With SubnetIds, security groups that the control plane admits on port 443.
+    Default: ''
+    Description: With SubnetIds, security groups that the control plane admits on port 443. Terraform takes four at most.
   Architecture:
     Type: String
     Default: arm64
+    Description: 'The function''s processor: arm64 or x86_64. One build serves both.'
     AllowedValues: [arm64, x86_64]
-    Description: The function's processor.
   MemorySize:
     Type: Number
     Default: 512
+    Description: In MB. Lambda gives processor time in proportion, and a large fleet needs that.
     MinValue: 256
     MaxValue: 10240
-    Description: In MB. Lambda gives processor time in proportion, and a large fleet needs that.
   LogRetentionDays:
     Type: Number
     Default: 30
-    AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1827, 3653]
     Description: How long the function's logs are kept.
+    AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1827, 3653]
+  # END parameters
 
 Rules:
   VpcSettingsGoTogether:
@@ -572,20 +571,21 @@ Resources:
         - !Ref AWS::NoValue
       Environment:
         Variables:
-          LASTCALL_CLUSTER_NAME: !Ref ClusterName
           LASTCALL_QUEUE_URL: !Ref Queue
           LASTCALL_TABLE_NAME: !Ref Journal
+          # BEGIN variables: `python -m tools.settings` writes these from settings.py.
+          LASTCALL_CLUSTER_NAME: !Ref ClusterName
           LASTCALL_HOOK_NAME: !Ref HookName
           LASTCALL_MODE: !Ref Mode
+          LASTCALL_MAX_HOLD: !Ref MaxHold
+          LASTCALL_MAX_OVERTIME: !Ref MaxOvertime
+          LASTCALL_AT_DEADLINE: !Ref AtDeadline
           LASTCALL_FOLLOW_AUTOSCALER: !Ref FollowAutoscaler
           LASTCALL_FOLLOW_MAINTENANCE: !Ref FollowMaintenance
           LASTCALL_ON_REBALANCE: !Ref OnRebalance
           LASTCALL_REBALANCE_WAIT: !Ref RebalanceWait
           LASTCALL_STEER_REFRESH: !Ref SteerRefresh
           LASTCALL_LAUNCH_WAIT: !Ref LaunchWait
-          LASTCALL_MAX_HOLD: !Ref MaxHold
-          LASTCALL_MAX_OVERTIME: !Ref MaxOvertime
-          LASTCALL_AT_DEADLINE: !Ref AtDeadline
           LASTCALL_NLB_MIN_DRAIN: !Ref NlbMinDrain
           LASTCALL_WATCH_ONLY: !Ref WatchOnly
           LASTCALL_CONTROLLER_WAIT: !Ref ControllerWait
@@ -608,6 +608,7 @@ Resources:
           LASTCALL_SHINYPROXY_SESSIONS_SURVIVE: !Ref ShinyproxySessionsSurvive
           LASTCALL_STOP_ORPHANS: !Ref StopOrphans
           LASTCALL_OUTCOME_TOPIC_ARN: !Ref OutcomeTopicArn
+          # END variables
       Events:
         Queue:
           Type: SQS

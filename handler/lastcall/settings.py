@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainValidator, ValidationError
+from pydantic.json_schema import WithJsonSchema
 
 from lastcall.durations import parse_duration
 from lastcall.errors import SettingsError
@@ -15,8 +16,10 @@ PREFIX = "LASTCALL_"
 NO_STACK = {"queue_url": "https://none.invalid/.fifo", "table_name": "none"}
 
 _AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
-Duration = Annotated[float, PlainValidator(parse_duration)]
-LabelSelector = Annotated[Selector, PlainValidator(parse_selector)]
+# A stack takes only the usual ways to write a duration. A title ends the sentence "It must be".
+_DURATION = {"title": "a duration", "pattern": r"^([0-9]+(\.[0-9]+)?(h|m|s|ms))+$"}
+_HOLD = _DURATION | {"title": "a duration above zero", "must_contain": "[1-9]"}
+_TOPIC = r"^arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+$"
 
 
 def parse_hold(text: str) -> float:
@@ -26,62 +29,111 @@ def parse_hold(text: str) -> float:
     return seconds
 
 
+Duration = Annotated[float, PlainValidator(parse_duration), WithJsonSchema(_DURATION)]
+HoldDuration = Annotated[float, PlainValidator(parse_hold), WithJsonSchema(_HOLD)]
+LabelSelector = Annotated[Selector, PlainValidator(parse_selector)]
+TopicArn = Annotated[str, Field(pattern=_TOPIC, title="the ARN of an SNS topic")]
+
+
 class Settings(BaseModel):
-    """Defaults are written as a user would write them. docs/settings.md explains each."""
+    """Each setting, with its default as a user would write it, and its description in Markdown.
+
+    After a change, run `python -m tools.settings`. It writes the template's parameters,
+    Terraform's variables and docs/settings.md from these fields, in this order.
+    """
 
     model_config = ConfigDict(frozen=True, validate_default=True)
 
-    cluster_name: str = Field(pattern=r"^[0-9A-Za-z][A-Za-z0-9_-]{0,99}$", examples=["prod"])
+    cluster_name: str = Field(
+        pattern=r"^[0-9A-Za-z][A-Za-z0-9_-]{0,99}$",
+        title="an EKS cluster's name",
+        examples=["prod"],
+    )
+    """The EKS cluster that this installation serves."""
     queue_url: str = Field(
         pattern=r"^https?://\S+\.fifo$",
         examples=["https://sqs.eu-west-1.amazonaws.com/111122223333/lastcall.fifo"],
     )
     table_name: str = Field(pattern=r"^[A-Za-z0-9_.-]{3,255}$", examples=["lastcall-journal"])
-    hook_name: str = Field(default="lastcall", pattern=r"^[A-Za-z0-9_/-]{1,255}$")
-
+    hook_name: str = Field(
+        default="lastcall", pattern=r"^[A-Za-z0-9_/-]{1,255}$", title="letters, digits, _, / and -"
+    )
+    """The termination hook's name. The launch hook adds `-launch`. No other hook is touched."""
     mode: Annotated[Literal["enforce", "observe"], _AnyCase] = "enforce"
-
-    follow_autoscaler: bool = Field(default=True, examples=["false"])
-    follow_maintenance: bool = Field(default=True, examples=["false"])
-    on_rebalance: Annotated[Literal["ignore", "cordon", "drain"], _AnyCase] = "ignore"
-    rebalance_wait: Annotated[Duration, Field(default="30m")]
-    steer_refresh: bool = Field(default=True, examples=["false"])
-    launch_wait: Annotated[Duration, Field(default="10m")]
-
-    max_hold: Annotated[float, PlainValidator(parse_hold), Field(default="6h")]
+    """[`observe`](observe.md) only records what a drain would do. A group's tag lastcall/mode
+    overrides it."""
+    max_hold: Annotated[HoldDuration, Field(default="6h")]
+    """The time until a drain's deadline. A group's tag lastcall/max-hold overrides it."""
     max_overtime: Annotated[Duration, Field(default="1h")]
+    """How long past the deadline pods may take to stop gracefully. `0s` allows no time."""
     at_deadline: Annotated[Literal["stop", "abandon"], _AnyCase] = "stop"
+    """`stop` deletes what is left in time for its grace period. `abandon` stops no pod."""
+
+    follow_autoscaler: bool = True
+    """`true` has each tick list the Nodes, for cluster-autoscaler's taint and for stray marks."""
+    follow_maintenance: bool = True
+    """`true` drains a node ahead of maintenance that AWS has scheduled."""
+    on_rebalance: Annotated[Literal["ignore", "cordon", "drain"], _AnyCase] = "ignore"
+    """What to do on a Spot rebalance recommendation: `ignore`, `cordon` or `drain`."""
+    rebalance_wait: Annotated[Duration, Field(default="30m")]
+    """When to reopen a node, if nothing has followed its rebalance recommendation."""
+    steer_refresh: bool = True
+    """`true` keeps pods off the nodes that an instance refresh will replace."""
+    launch_wait: Annotated[Duration, Field(default="10m")]
+    """With the launch hook, how long a new instance may take to become a working node."""
 
     nlb_min_drain: Annotated[Duration, Field(default="120s")]
-    watch_only: bool = Field(default=False, examples=["true"])
+    """How long an NLB may go on opening flows to a deregistered target. `0s` turns it off."""
+    watch_only: bool = False
+    """`true` leaves deregistering to the cluster's controller, and drops the permission."""
     controller_wait: Annotated[Duration, Field(default="5m")]
+    """How long to wait for a controller to deregister a node, where lastcall does not."""
     replacement_wait: Annotated[Duration, Field(default="5m")]
-    balancer_rate: float = Field(default=3, gt=0, allow_inf_nan=False)
+    """How long to wait for a pod's successor or a last target's replacement, with no sign of one,
+    once the node must go."""
+    balancer_rate: float = Field(default=3, ge=0.1, allow_inf_nan=False)
+    """Load balancer reads a second, and as many writes. An account gets about 10 reads, which
+    [clusters share](install.md#several-clusters)."""
     balancer_burst: int = Field(default=30, ge=5)
+    """Load balancer reads that may be made at once after a pause. An account gets 40."""
 
     order: Annotated[Literal["overlap", "strict"], _AnyCase] = "overlap"
+    """`strict` evicts nothing until the node has left its load balancers."""
     max_parallel: int | None = Field(default=None, ge=1, examples=["3"])
+    """How many nodes of one group may evict at once, oldest first. By default, all."""
     bare_pods: Annotated[Literal["wait", "evict"], _AnyCase] = "wait"
+    """What to do with an ownerless pod that is no known kind of session: `wait` or `evict`."""
     daemonsets: Annotated[Literal["evict", "keep"], _AnyCase] = "evict"
-    volume_wait: Annotated[Duration, Field(default="2m")]
-    flush_pause: Annotated[Duration, Field(default="0s")]
-
-    replace_pods: bool = Field(default=True, examples=["false"])
+    """`evict` stops DaemonSet pods last. `keep` leaves them running to the end."""
+    replace_pods: bool = True
+    """`false` starts no pod's successor first, and so changes no label."""
     endpoint_lag: Annotated[Duration, Field(default="3s")]
+    """How long kube-proxy may go on sending to a pod that has left its Service."""
     job_wait: Annotated[Duration, Field(default="15m")]
+    """How long to wait for a Job's pods that would be tried again, once the node must go. `0s`
+    evicts them at once."""
     budget_wait: Duration | None = Field(default=None, examples=["1h"])
+    """How long an eviction may be refused before the pod is deleted. Empty is until the
+    deadline."""
     unready_wait: Annotated[Duration, Field(default="5m")]
-
+    """How long a pod may be unready before its budget stops protecting it."""
+    volume_wait: Annotated[Duration, Field(default="2m")]
+    """How long to wait for the volumes of evicted pods to detach."""
+    flush_pause: Annotated[Duration, Field(default="0s", examples=["15s"])]
+    """A pause after the last pod, for log shippers that keep running."""
     session_selector: LabelSelector | None = Field(default=None, examples=["app in (rstudio,vnc)"])
+    """A label selector for more pods that must be waited for and not evicted."""
     shinyproxy_server_selector: Annotated[LabelSelector, Field(default="app=shinyproxy")]
-    shinyproxy_sessions_survive: bool = Field(default=False, examples=["true"])
-    stop_orphans: bool = Field(default=False, examples=["true"])
+    """A label selector for ShinyProxy servers that the operator did not make."""
+    shinyproxy_sessions_survive: bool = False
+    """`true` says that sessions outlive their server (Redis store, or app recovery)."""
+    stop_orphans: bool = False
+    """`true` lets a drain stop ShinyProxy pods that are well past their maximum lifetime."""
 
-    outcome_topic_arn: str | None = Field(
-        default=None,
-        pattern=r"^arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+$",
-        examples=["arn:aws:sns:eu-west-1:111122223333:drains"],
+    outcome_topic_arn: TopicArn | None = Field(
+        default=None, examples=["arn:aws:sns:eu-west-1:111122223333:drains"]
     )
+    """An SNS topic in this region for finished drains, in a form that Slack shows."""
 
     @property
     def launch_hook_name(self) -> str:
@@ -114,26 +166,28 @@ def usable_settings(variables: Mapping[str, str] = os.environ) -> tuple[Settings
 
 
 def load_settings(variables: Mapping[str, str] = os.environ) -> Settings:
-    """Raises SettingsError, which names every bad value."""
+    """Reads the settings, or raises a SettingsError that names every bad value."""
     given = _given(variables)
     try:
         return Settings.model_validate({name: text for name, text in given.items() if text})
     except ValidationError as error:
         problems = (
-            _explain(str(each["loc"][0]), given[str(each["loc"][0])], each["msg"])
-            for each in error.errors()
+            _explain(str(problem["loc"][0]), given[str(problem["loc"][0])], problem["msg"])
+            for problem in error.errors()
         )
         raise SettingsError(" ".join(problems)) from None
 
 
 def _given(variables: Mapping[str, str]) -> dict[str, str]:
-    """An empty variable counts as unset, because that is how a stack passes "no value"."""
+    """Each field's text. An empty one counts as unset, as that is how a stack passes no value."""
     return {name: variables.get(variable(name), "").strip() for name in Settings.model_fields}
 
 
 def _explain(name: str, text: str, problem: str) -> str:
     field = Settings.model_fields[name]
     example = field.examples[0] if field.examples else field.default
+    if isinstance(example, bool):
+        example = str(not example).lower()
     cause = problem.removeprefix("Value error, ")
     wrong = f"cannot be {text!r}: {cause[:1].lower()}{cause[1:]}" if text else "is not set"
     return f"{variable(name)} {wrong}. Example: {variable(name)}={example}"

@@ -53,44 +53,10 @@ resource "aws_lambda_function" "main" {
   }
 
   environment {
-    variables = {
-      LASTCALL_CLUSTER_NAME                = var.cluster_name
-      LASTCALL_QUEUE_URL                   = aws_sqs_queue.main.url
-      LASTCALL_TABLE_NAME                  = aws_dynamodb_table.journal.name
-      LASTCALL_HOOK_NAME                   = var.hook_name
-      LASTCALL_MODE                        = var.mode
-      LASTCALL_FOLLOW_AUTOSCALER           = var.follow_autoscaler
-      LASTCALL_FOLLOW_MAINTENANCE          = var.follow_maintenance
-      LASTCALL_ON_REBALANCE                = var.on_rebalance
-      LASTCALL_REBALANCE_WAIT              = var.rebalance_wait
-      LASTCALL_STEER_REFRESH               = var.steer_refresh
-      LASTCALL_LAUNCH_WAIT                 = var.launch_wait
-      LASTCALL_MAX_HOLD                    = var.max_hold
-      LASTCALL_MAX_OVERTIME                = var.max_overtime
-      LASTCALL_AT_DEADLINE                 = var.at_deadline
-      LASTCALL_NLB_MIN_DRAIN               = var.nlb_min_drain
-      LASTCALL_WATCH_ONLY                  = var.watch_only
-      LASTCALL_CONTROLLER_WAIT             = var.controller_wait
-      LASTCALL_REPLACEMENT_WAIT            = var.replacement_wait
-      LASTCALL_BALANCER_RATE               = var.balancer_rate
-      LASTCALL_BALANCER_BURST              = var.balancer_burst
-      LASTCALL_ORDER                       = var.order
-      LASTCALL_MAX_PARALLEL                = var.max_parallel == null ? "" : tostring(var.max_parallel)
-      LASTCALL_BARE_PODS                   = var.bare_pods
-      LASTCALL_DAEMONSETS                  = var.daemonsets
-      LASTCALL_VOLUME_WAIT                 = var.volume_wait
-      LASTCALL_FLUSH_PAUSE                 = var.flush_pause
-      LASTCALL_REPLACE_PODS                = var.replace_pods
-      LASTCALL_ENDPOINT_LAG                = var.endpoint_lag
-      LASTCALL_JOB_WAIT                    = var.job_wait
-      LASTCALL_BUDGET_WAIT                 = var.budget_wait
-      LASTCALL_UNREADY_WAIT                = var.unready_wait
-      LASTCALL_SESSION_SELECTOR            = var.session_selector
-      LASTCALL_SHINYPROXY_SERVER_SELECTOR  = var.shinyproxy_server_selector
-      LASTCALL_SHINYPROXY_SESSIONS_SURVIVE = var.shinyproxy_sessions_survive
-      LASTCALL_STOP_ORPHANS                = var.stop_orphans
-      LASTCALL_OUTCOME_TOPIC_ARN           = var.outcome_topic_arn
-    }
+    variables = merge(local.settings, {
+      LASTCALL_QUEUE_URL  = aws_sqs_queue.main.url
+      LASTCALL_TABLE_NAME = aws_dynamodb_table.journal.name
+    })
   }
 
   lifecycle {

@@ -1,23 +1,24 @@
-# The parameters of template.yaml, in snake case. docs/settings.md explains each.
+# The parameters of template.yaml, in snake case.
 
+# BEGIN variables: `python -m tools.settings` writes these from settings.py.
 variable "cluster_name" {
-  description = "The EKS cluster that this module serves."
+  description = "The EKS cluster that this installation serves."
   type        = string
   nullable    = false
   validation {
     condition     = can(regex("^([0-9A-Za-z][A-Za-z0-9_-]{0,99})$", var.cluster_name))
-    error_message = "cluster_name must be an EKS cluster's name."
+    error_message = "cluster_name must be an EKS cluster's name, such as prod."
   }
 }
 
 variable "hook_name" {
-  description = "The name of the termination hook on your groups. No other hook is touched."
+  description = "The termination hook's name. The launch hook adds -launch. No other hook is touched."
   type        = string
   default     = "lastcall"
   nullable    = false
   validation {
     condition     = can(regex("^([A-Za-z0-9_/-]{1,255})$", var.hook_name))
-    error_message = "hook_name must have only letters, digits, _, / and -."
+    error_message = "hook_name must be letters, digits, _, / and -, such as lastcall."
   }
 }
 
@@ -32,8 +33,41 @@ variable "mode" {
   }
 }
 
+variable "max_hold" {
+  description = "The time until a drain's deadline. A group's tag lastcall/max-hold overrides it."
+  type        = string
+  default     = "6h"
+  nullable    = false
+  validation {
+    condition     = can(regex("^(([0-9]+(\\.[0-9]+)?(h|m|s|ms))+)$", var.max_hold)) && can(regex("[1-9]", var.max_hold))
+    error_message = "max_hold must be a duration above zero, such as 6h."
+  }
+}
+
+variable "max_overtime" {
+  description = "How long past the deadline pods may take to stop gracefully. 0s allows no time."
+  type        = string
+  default     = "1h"
+  nullable    = false
+  validation {
+    condition     = can(regex("^(([0-9]+(\\.[0-9]+)?(h|m|s|ms))+)$", var.max_overtime))
+    error_message = "max_overtime must be a duration, such as 1h."
+  }
+}
+
+variable "at_deadline" {
+  description = "stop deletes what is left in time for its grace period. abandon stops no pod."
+  type        = string
+  default     = "stop"
+  nullable    = false
+  validation {
+    condition     = contains(["stop", "abandon"], var.at_deadline)
+    error_message = "at_deadline must be one of stop, abandon."
+  }
+}
+
 variable "follow_autoscaler" {
-  description = "true starts a drain when cluster-autoscaler taints a node, ahead of the hook."
+  description = "true has each tick list the Nodes, for cluster-autoscaler's taint and for stray marks."
   type        = bool
   default     = true
   nullable    = false
@@ -47,7 +81,7 @@ variable "follow_maintenance" {
 }
 
 variable "on_rebalance" {
-  description = "What to do on a Spot rebalance recommendation."
+  description = "What to do on a Spot rebalance recommendation: ignore, cordon or drain."
   type        = string
   default     = "ignore"
   nullable    = false
@@ -86,39 +120,6 @@ variable "launch_wait" {
   }
 }
 
-variable "max_hold" {
-  description = "The time until a drain's deadline. A group's tag lastcall/max-hold overrides it."
-  type        = string
-  default     = "6h"
-  nullable    = false
-  validation {
-    condition     = can(regex("^(([0-9]+(\\.[0-9]+)?(h|m|s|ms))+)$", var.max_hold)) && can(regex("[1-9]", var.max_hold))
-    error_message = "max_hold must be a duration above zero, such as 6h or 1h30m."
-  }
-}
-
-variable "max_overtime" {
-  description = "How long past the deadline pods may take to stop gracefully. 0s allows no time."
-  type        = string
-  default     = "1h"
-  nullable    = false
-  validation {
-    condition     = can(regex("^(([0-9]+(\\.[0-9]+)?(h|m|s|ms))+)$", var.max_overtime))
-    error_message = "max_overtime must be a duration, such as 1h."
-  }
-}
-
-variable "at_deadline" {
-  description = "stop deletes what is left in time for its grace period. abandon stops no pod."
-  type        = string
-  default     = "stop"
-  nullable    = false
-  validation {
-    condition     = contains(["stop", "abandon"], var.at_deadline)
-    error_message = "at_deadline must be one of stop, abandon."
-  }
-}
-
 variable "nlb_min_drain" {
   description = "How long an NLB may go on opening flows to a deregistered target. 0s turns it off."
   type        = string
@@ -149,7 +150,7 @@ variable "controller_wait" {
 }
 
 variable "replacement_wait" {
-  description = "How long to wait for a successor or a replacement, with no sign of one."
+  description = "How long to wait for a pod's successor or a last target's replacement, with no sign of one, once the node must go."
   type        = string
   default     = "5m"
   nullable    = false
@@ -160,7 +161,7 @@ variable "replacement_wait" {
 }
 
 variable "balancer_rate" {
-  description = "Load balancer reads a second, and as many writes. An account gets about 10 reads."
+  description = "Load balancer reads a second, and as many writes. An account gets about 10 reads, which clusters share."
   type        = number
   default     = 3
   nullable    = false
@@ -193,17 +194,17 @@ variable "order" {
 }
 
 variable "max_parallel" {
-  description = "How many nodes of one group may evict at once, oldest first. null is no limit."
+  description = "How many nodes of one group may evict at once, oldest first. By default, all."
   type        = number
   default     = null
   validation {
-    condition     = var.max_parallel == null || can(regex("^[1-9][0-9]*$", var.max_parallel))
-    error_message = "max_parallel must be null, or a whole number of 1 or more."
+    condition     = var.max_parallel == null || can(regex("^([1-9]|[1-9][0-9]+)$", var.max_parallel))
+    error_message = "max_parallel must be null or a whole number of 1 or more."
   }
 }
 
 variable "bare_pods" {
-  description = "What to do with an ownerless pod that is no known kind of session."
+  description = "What to do with an ownerless pod that is no known kind of session: wait or evict."
   type        = string
   default     = "wait"
   nullable    = false
@@ -243,7 +244,7 @@ variable "endpoint_lag" {
 }
 
 variable "job_wait" {
-  description = "How long to wait for a Job's pods that would be tried again. 0s evicts them at once."
+  description = "How long to wait for a Job's pods that would be tried again, once the node must go. 0s evicts them at once."
   type        = string
   default     = "15m"
   nullable    = false
@@ -259,8 +260,8 @@ variable "budget_wait" {
   default     = ""
   nullable    = false
   validation {
-    condition     = can(regex("^(([0-9]+(\\.[0-9]+)?(h|m|s|ms))*)$", var.budget_wait))
-    error_message = "budget_wait must be a duration, such as 1h."
+    condition     = var.budget_wait == "" || can(regex("^(([0-9]+(\\.[0-9]+)?(h|m|s|ms))+)$", var.budget_wait))
+    error_message = "budget_wait must be empty or a duration, such as 1h."
   }
 }
 
@@ -325,25 +326,25 @@ variable "stop_orphans" {
   nullable    = false
 }
 
-variable "alarm_topic_arn" {
-  description = "An SNS topic that the alarms notify. Without one, they only change state."
-  type        = string
-  default     = ""
-  nullable    = false
-  validation {
-    condition     = can(regex("^((arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)?)$", var.alarm_topic_arn))
-    error_message = "alarm_topic_arn must be empty, or the ARN of an SNS topic."
-  }
-}
-
 variable "outcome_topic_arn" {
   description = "An SNS topic in this region for finished drains, in a form that Slack shows."
   type        = string
   default     = ""
   nullable    = false
   validation {
-    condition     = can(regex("^((arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)?)$", var.outcome_topic_arn))
-    error_message = "outcome_topic_arn must be empty, or the ARN of an SNS topic."
+    condition     = var.outcome_topic_arn == "" || can(regex("^(arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)$", var.outcome_topic_arn))
+    error_message = "outcome_topic_arn must be empty or the ARN of an SNS topic, such as arn:aws:sns:eu-west-1:111122223333:drains."
+  }
+}
+
+variable "alarm_topic_arn" {
+  description = "An SNS topic that the alarms notify. Without one, they only change state."
+  type        = string
+  default     = ""
+  nullable    = false
+  validation {
+    condition     = var.alarm_topic_arn == "" || can(regex("^(arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)$", var.alarm_topic_arn))
+    error_message = "alarm_topic_arn must be empty or the ARN of an SNS topic."
   }
 }
 
@@ -369,12 +370,12 @@ variable "create_access_entry" {
 }
 
 variable "permissions_boundary_arn" {
-  description = "A managed policy that bounds the function's role."
+  description = "A managed policy that bounds the function's role. It must allow what the role does."
   type        = string
   default     = ""
   nullable    = false
   validation {
-    condition     = can(regex("^((arn:[a-z-]+:iam::(aws|[0-9]{12}):policy/.+)?)$", var.permissions_boundary_arn))
+    condition     = var.permissions_boundary_arn == "" || can(regex("^(arn:[a-z-]+:iam::(aws|[0-9]{12}):policy/.+)$", var.permissions_boundary_arn))
     error_message = "permissions_boundary_arn must be empty or the ARN of a managed policy."
   }
 }
@@ -387,14 +388,14 @@ variable "subnet_ids" {
 }
 
 variable "security_group_ids" {
-  description = "With subnet_ids, up to four security groups that the control plane admits on port 443."
+  description = "With subnet_ids, security groups that the control plane admits on port 443. Terraform takes four at most."
   type        = list(string)
   default     = []
   nullable    = false
 }
 
 variable "architecture" {
-  description = "The function's processor."
+  description = "The function's processor: arm64 or x86_64. One build serves both."
   type        = string
   default     = "arm64"
   nullable    = false
@@ -425,3 +426,43 @@ variable "log_retention_days" {
     error_message = "log_retention_days must be one of 1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1827, 3653."
   }
 }
+
+locals {
+  settings = {
+    LASTCALL_CLUSTER_NAME                = var.cluster_name
+    LASTCALL_HOOK_NAME                   = var.hook_name
+    LASTCALL_MODE                        = var.mode
+    LASTCALL_MAX_HOLD                    = var.max_hold
+    LASTCALL_MAX_OVERTIME                = var.max_overtime
+    LASTCALL_AT_DEADLINE                 = var.at_deadline
+    LASTCALL_FOLLOW_AUTOSCALER           = var.follow_autoscaler
+    LASTCALL_FOLLOW_MAINTENANCE          = var.follow_maintenance
+    LASTCALL_ON_REBALANCE                = var.on_rebalance
+    LASTCALL_REBALANCE_WAIT              = var.rebalance_wait
+    LASTCALL_STEER_REFRESH               = var.steer_refresh
+    LASTCALL_LAUNCH_WAIT                 = var.launch_wait
+    LASTCALL_NLB_MIN_DRAIN               = var.nlb_min_drain
+    LASTCALL_WATCH_ONLY                  = var.watch_only
+    LASTCALL_CONTROLLER_WAIT             = var.controller_wait
+    LASTCALL_REPLACEMENT_WAIT            = var.replacement_wait
+    LASTCALL_BALANCER_RATE               = var.balancer_rate
+    LASTCALL_BALANCER_BURST              = var.balancer_burst
+    LASTCALL_ORDER                       = var.order
+    LASTCALL_MAX_PARALLEL                = var.max_parallel == null ? "" : tostring(var.max_parallel)
+    LASTCALL_BARE_PODS                   = var.bare_pods
+    LASTCALL_DAEMONSETS                  = var.daemonsets
+    LASTCALL_REPLACE_PODS                = var.replace_pods
+    LASTCALL_ENDPOINT_LAG                = var.endpoint_lag
+    LASTCALL_JOB_WAIT                    = var.job_wait
+    LASTCALL_BUDGET_WAIT                 = var.budget_wait
+    LASTCALL_UNREADY_WAIT                = var.unready_wait
+    LASTCALL_VOLUME_WAIT                 = var.volume_wait
+    LASTCALL_FLUSH_PAUSE                 = var.flush_pause
+    LASTCALL_SESSION_SELECTOR            = var.session_selector
+    LASTCALL_SHINYPROXY_SERVER_SELECTOR  = var.shinyproxy_server_selector
+    LASTCALL_SHINYPROXY_SESSIONS_SURVIVE = var.shinyproxy_sessions_survive
+    LASTCALL_STOP_ORPHANS                = var.stop_orphans
+    LASTCALL_OUTCOME_TOPIC_ARN           = var.outcome_topic_arn
+  }
+}
+# END variables

@@ -26,22 +26,6 @@ def test_every_part_gives_the_same_version(lastcall):
     assert lastcall("--version").out == f"lastcall {VERSION}\n"
 
 
-def test_the_module_has_each_parameter_as_a_variable_with_its_default():
-    text = (ROOT / "infra/terraform/settings.tf").read_text()
-    variables = {
-        name: next(iter(re.findall(r'default += "?(.*?)"?\n', body)), None)
-        for name, body in re.findall(r'(?ms)^variable "(\w+)" \{(.*?)^\}', text)
-    }
-    assert {
-        name: "" if value in ("null", "[]") else value for name, value in variables.items()
-    } == {
-        re.sub("(?<=.)(?=[A-Z])", "_", name).lower(): str(each["Default"])
-        if "Default" in each
-        else None
-        for name, each in source()["Parameters"].items()
-    }
-
-
 def test_the_package_keeps_the_data_of_each_service_that_the_function_may_call(make_cluster):
     role = make_cluster(outcome_topic_arn="arn:aws:sns:eu-west-1:123456789012:t").stack.role
     allowed = set(

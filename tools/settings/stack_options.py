@@ -1,0 +1,41 @@
+"""The parameters that shape the stack, and that the function never sees."""
+
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from lastcall.settings import TopicArn
+
+
+class StackOptions(BaseModel):
+    """Written as the fields of `Settings` are."""
+
+    alarm_topic_arn: TopicArn | None = None
+    """An SNS topic that the alarms notify. Without one, they only change state."""
+    create_alarms: bool = True
+    """`false` leaves the alarms out, for those who alert on the metrics themselves."""
+    create_dashboard: bool = False
+    """`true` adds a CloudWatch dashboard."""
+
+    create_access_entry: bool = True
+    """Set to `false` if the cluster uses only aws-auth, then add the output `AwsAuthEntry`."""
+    permissions_boundary_arn: str | None = Field(
+        default=None,
+        pattern=r"^arn:[a-z-]+:iam::(aws|[0-9]{12}):policy/.+$",
+        title="the ARN of a managed policy",
+    )
+    """A managed policy that bounds the function's role. It must allow
+    [what the role does](permissions.md)."""
+    subnet_ids: list[str] = []
+    """For a private endpoint, subnets in the cluster's VPC that can reach AWS's APIs."""
+    security_group_ids: list[str] = []
+    """With `SubnetIds`, security groups that the control plane admits on port 443. Terraform
+    takes four at most."""
+    architecture: Literal["arm64", "x86_64"] = "arm64"
+    """The function's processor: `arm64` or `x86_64`. One build serves both."""
+    memory_size: int = Field(default=512, ge=256, le=10240)
+    """In MB. Lambda gives processor time in proportion, and a large fleet needs that."""
+    log_retention_days: Literal[
+        1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1827, 3653
+    ] = 30
+    """How long the function's logs are kept."""
