@@ -11,10 +11,14 @@ from typing import Annotated
 import typer
 
 from lastcall.cli import commands
+from lastcall.cli.connection_flags import FLAGS
 from lastcall.cli.failures import explain
-from lastcall.cli.options import GLOBAL_FLAGS, Exit
+from lastcall.cli.options import Exit
 from lastcall.errors import LastcallError
 from lastcall.version import VERSION
+
+# These may also come before the command's name, as with `aws` and `kubectl`.
+_GLOBAL_FLAGS = (*(f"--{flag.name}" for flag in FLAGS), "--output", "-o")
 
 
 def make_app() -> typer.Typer:
@@ -74,6 +78,6 @@ def _lastcall(
 
 def _flags_last(arguments: list[str]) -> list[str]:
     leading = 0
-    while leading < len(arguments) and arguments[leading].partition("=")[0] in GLOBAL_FLAGS:
+    while leading < len(arguments) and arguments[leading].partition("=")[0] in _GLOBAL_FLAGS:
         leading += 1 if "=" in arguments[leading] else 2
     return arguments[leading:] + arguments[:leading]

@@ -1,11 +1,15 @@
 """`lastcall drain` and `reopen`."""
 
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from lastcall.cli import options as o
+from lastcall.cli.connection_flags import connected
 from lastcall.events import Verb
+
+if TYPE_CHECKING:
+    from lastcall.cli.connect import Connection
 
 
 def register(app: typer.Typer) -> None:
@@ -13,6 +17,7 @@ def register(app: typer.Typer) -> None:
     app.command()(reopen)
 
 
+@connected()
 def drain(
     nodes: Annotated[
         list[str], typer.Argument(metavar="NODE...", help="Instance ids, or Nodes' names.")
@@ -27,38 +32,28 @@ def drain(
         bool, typer.Option("--wait", help="Follow the drain. Exits with 1 if it has disruptions.")
     ] = False,
     yes: o.Yes = False,
-    profile: o.Profile = None,
-    region: o.Region = None,
-    context: o.Context = None,
-    stack: o.Stack = o.DEFAULT_STACK,
-    cluster: o.Cluster = None,
+    *,
+    connection: "Connection",
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """Drain nodes, and have their group terminate and replace them."""
     if keep and decrement:
         raise typer.BadParameter("--keep terminates nothing, so it cannot go with --decrement.")
-    from lastcall.cli.connect import Connection
     from lastcall.cli.drains.drain import Ending, drain_nodes
 
     ending = Ending.KEEP if keep else Ending.DECREMENT if decrement else Ending.REPLACE
-    connection = Connection(profile, region, context, stack, cluster)
     raise typer.Exit(drain_nodes(connection, nodes, ending, output, yes=yes, wait=wait))
 
 
+@connected()
 def reopen(
     node: Annotated[str, typer.Argument(help="An instance id, or a Node's name.")],
     yes: o.Yes = False,
-    profile: o.Profile = None,
-    region: o.Region = None,
-    context: o.Context = None,
-    stack: o.Stack = o.DEFAULT_STACK,
-    cluster: o.Cluster = None,
+    *,
+    connection: "Connection",
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """Call off the drain of an instance that is not being terminated."""
-    from lastcall.cli.connect import Connection
     from lastcall.cli.drains.intervene import intervene
 
-    intervene(
-        Connection(profile, region, context, stack, cluster), Verb.REOPEN, node, output, yes=yes
-    )
+    intervene(connection, Verb.REOPEN, node, output, yes=yes)

@@ -2,18 +2,22 @@
 
 import re
 import time
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from lastcall.cli import options as o
+from lastcall.cli.connection_flags import connected
 from lastcall.clock import parse_time
 from lastcall.events import Verb
 
+if TYPE_CHECKING:
+    from lastcall.cli.connect import Connection
+
 _ZONED = r"T.*(Z|[+-][0-9:]+)"  # Without its zone, a time could be hours off.
 _NODE_HELP = "An instance id, or a Node's name."
-Node = Annotated[str, typer.Argument(help=_NODE_HELP)]
-AnyNode = Annotated[str | None, typer.Argument(help=_NODE_HELP)]
+NodeName = Annotated[str, typer.Argument(help=_NODE_HELP)]
+AnyNodeName = Annotated[str | None, typer.Argument(help=_NODE_HELP)]
 
 
 def register(app: typer.Typer) -> None:
@@ -21,57 +25,50 @@ def register(app: typer.Typer) -> None:
         app.command()(command)
 
 
+@connected()
 def plan(
-    node: AnyNode = None,
+    node: AnyNodeName = None,
     group: Annotated[str | None, typer.Option(help="Rank this group's nodes instead.")] = None,
-    profile: o.Profile = None,
-    region: o.Region = None,
-    context: o.Context = None,
-    stack: o.Stack = o.DEFAULT_STACK,
-    cluster: o.Cluster = None,
+    *,
+    connection: "Connection",
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """Show what draining a node would do. Writes nothing."""
     if (node is None) == (group is None):
         raise typer.BadParameter("Give either NODE or --group NAME.")
-    from lastcall.cli.connect import Connection
     from lastcall.cli.drains.plan import show_plan, show_ranking
 
-    connection = Connection(profile, region, context, stack, cluster)
     if node is not None:
         show_plan(connection, node, output)
     elif group is not None:
         show_ranking(connection, group, output)
 
 
+@connected()
 def status(
-    node: AnyNode = None,
+    node: AnyNodeName = None,
     watch: Annotated[
         bool, typer.Option("--watch", "-w", help="Keep showing changes. With NODE, until its end.")
     ] = False,
-    profile: o.Profile = None,
-    region: o.Region = None,
-    context: o.Context = None,
-    stack: o.Stack = o.DEFAULT_STACK,
-    cluster: o.Cluster = None,
+    *,
+    connection: "Connection",
     every: o.All = False,
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """Show each open drain, and what it waits for."""
     if every and node is not None:
         raise typer.BadParameter("It excludes NODE.", param_hint="--all")
-    from lastcall.cli.connect import Connection
     from lastcall.cli.drains.status import show_fleet, show_status, watch_status
     from lastcall.cli.fleet import Fleet
 
-    connection = Connection(profile, region, context, stack, cluster)
     if every:
         raise typer.Exit(show_fleet(Fleet.of(connection, is_all=True), output, watch=watch))
     (watch_status if watch else show_status)(connection, node, output)
 
 
+@connected()
 def history(
-    node: AnyNode = None,
+    node: AnyNodeName = None,
     limit: Annotated[
         int | None,
         typer.Option(min=1, help="How many to show.  [default: 10, or with --since all]"),
@@ -88,16 +85,12 @@ def history(
     group: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this group. Repeatable.")
     ] = None,
-    profile: o.Profile = None,
-    region: o.Region = None,
-    context: o.Context = None,
-    stack: o.Stack = o.DEFAULT_STACK,
-    cluster: o.Cluster = None,
+    *,
+    connection: "Connection",
     every: o.All = False,
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """List finished drains. With NODE, show why it left and where the time went."""
-    from lastcall.cli.connect import Connection
     from lastcall.cli.drains.history import Choice, show_drains
     from lastcall.cli.fleet import Fleet
     from lastcall.drain.model.words import Outcome
@@ -108,7 +101,7 @@ def history(
         raise typer.BadParameter(message, param_hint="--outcome")
     start = None if since is None else _past_moment(since.strip())
     choice = Choice(node, limit or (10 if since is None else None), start, outcomes, group or ())
-    fleet = Fleet.of(Connection(profile, region, context, stack, cluster), is_all=every)
+    fleet = Fleet.of(connection, is_all=every)
     raise typer.Exit(show_drains(fleet, choice, output))
 
 
@@ -127,8 +120,9 @@ def _past_moment(text: str) -> float:
     return max(moment, 1.0)
 
 
+@connected()
 def extend(
-    node: Node,
+    node: NodeName,
     duration: Annotated[str | None, typer.Argument(help="How much later, such as 2h.")] = None,
     deadline: Annotated[
         str | None,
@@ -138,20 +132,15 @@ def extend(
         ),
     ] = None,
     yes: o.Yes = False,
-    profile: o.Profile = None,
-    region: o.Region = None,
-    context: o.Context = None,
-    stack: o.Stack = o.DEFAULT_STACK,
-    cluster: o.Cluster = None,
+    *,
+    connection: "Connection",
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """Move a drain's deadline, up to the hook's ceiling."""
     if (duration is None) == (deadline is None):
         raise typer.BadParameter("Give either DURATION or --deadline WHEN.")
-    from lastcall.cli.connect import Connection
     from lastcall.cli.drains.intervene import intervene
 
-    connection = Connection(profile, region, context, stack, cluster)
     if duration is not None:
         problem = f"{duration!r} is not a positive duration. Example: 1h30m."
         seconds = _seconds(duration, problem, "DURATION")
@@ -175,8 +164,9 @@ def _seconds(text: str, problem: str, hint: str) -> float:
         raise typer.BadParameter(problem, param_hint=hint) from error
 
 
+@connected()
 def force(
-    node: Node,
+    node: NodeName,
     budgets: Annotated[
         bool, typer.Option("--budgets", help="Only the pods whose eviction is refused.")
     ] = False,
@@ -185,36 +175,26 @@ def force(
         typer.Option(metavar="[NAMESPACE/]NAME", help="Only this pod. It can be repeated."),
     ] = None,
     yes: o.Yes = False,
-    profile: o.Profile = None,
-    region: o.Region = None,
-    context: o.Context = None,
-    stack: o.Stack = o.DEFAULT_STACK,
-    cluster: o.Cluster = None,
+    *,
+    connection: "Connection",
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """Stop the pods that block a drain, gracefully."""
-    from lastcall.cli.connect import Connection
     from lastcall.cli.drains.intervene import intervene
 
-    connection = Connection(profile, region, context, stack, cluster)
     verb = Verb.FORCE_SOME if budgets or pod else Verb.FORCE
     intervene(connection, verb, node, output, yes=yes, budgets=budgets, pods=pod or ())
 
 
+@connected()
 def release(
-    node: Node,
+    node: NodeName,
     yes: o.Yes = False,
-    profile: o.Profile = None,
-    region: o.Region = None,
-    context: o.Context = None,
-    stack: o.Stack = o.DEFAULT_STACK,
-    cluster: o.Cluster = None,
+    *,
+    connection: "Connection",
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """Let the instance terminate now, whatever is left."""
-    from lastcall.cli.connect import Connection
     from lastcall.cli.drains.intervene import intervene
 
-    intervene(
-        Connection(profile, region, context, stack, cluster), Verb.RELEASE, node, output, yes=yes
-    )
+    intervene(connection, Verb.RELEASE, node, output, yes=yes)

@@ -1,18 +1,23 @@
 """`lastcall drill`."""
 
 import re
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from lastcall.cli import options as o
+from lastcall.cli.connection_flags import connected
 from lastcall.durations import parse_duration
+
+if TYPE_CHECKING:
+    from lastcall.cli.connect import Connection
 
 
 def register(app: typer.Typer) -> None:
     app.command()(drill)
 
 
+@connected()
 def drill(
     node: Annotated[
         str | None, typer.Option(help="The node to terminate.  [default: one that harms nothing]")
@@ -29,11 +34,8 @@ def drill(
         bool, typer.Option("--clean-up", help="Only remove what a drill that crashed has left.")
     ] = False,
     yes: o.Yes = False,
-    profile: o.Profile = None,
-    region: o.Region = None,
-    context: o.Context = None,
-    stack: o.Stack = o.DEFAULT_STACK,
-    cluster: o.Cluster = None,
+    *,
+    connection: "Connection",
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """Terminate one node under load, to prove an installation. For a test cluster.
@@ -52,10 +54,8 @@ def drill(
         raise typer.BadParameter(f"{error}, such as 30m.", param_hint="--timeout") from error
     if patience < 1:
         raise typer.BadParameter("It must be 1s or more.", param_hint="--timeout")
-    from lastcall.cli.connect import Connection
     from lastcall.cli.drill import run
 
-    connection = Connection(profile, region, context, stack, cluster)
     if clean_up:
         raise typer.Exit(run.clean_up(connection, output))
     wishes = run.Wishes(node, image, url, internal, patience)

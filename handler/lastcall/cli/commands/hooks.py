@@ -1,12 +1,15 @@
 """`lastcall hooks`: our hooks on the cluster's groups."""
 
-from functools import partial
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from lastcall.cli import options as o
+from lastcall.cli.connection_flags import connected
 from lastcall.durations import parse_duration
+
+if TYPE_CHECKING:
+    from lastcall.cli.connect import Connection
 
 Groups = Annotated[
     list[str] | None,
@@ -44,50 +47,39 @@ def register(app: typer.Typer) -> None:
     app.add_typer(group, name="hooks")
 
 
+@connected(last=["cluster"])
 def list_hooks(
     groups: Groups = None,
-    profile: o.Profile = None,
-    region: o.Region = None,
-    context: o.Context = None,
-    stack: o.Stack = o.DEFAULT_STACK,
+    *,
+    connection: "Connection",
     output: o.Output = o.Format.TEXT,
-    cluster: o.Cluster = None,
 ) -> None:
     """Show each of the cluster's groups, and its hook."""
-    from lastcall.cli.connect import Connection
     from lastcall.cli.hooks import view
     from lastcall.cli.hooks.plan import read_groups
 
-    connection = Connection(profile, region, context, stack, cluster)
     view.show_groups(read_groups(connection, groups), connection.settings, output)
 
 
+@connected(last=["cluster"])
 def add(
     groups: Groups = None,
     timeout: Timeout = None,
     launch: AddLaunch = False,
     dry_run: DryRun = False,
     yes: o.Yes = False,
-    profile: o.Profile = None,
-    region: o.Region = None,
-    context: o.Context = None,
-    stack: o.Stack = o.DEFAULT_STACK,
+    *,
+    connection: "Connection",
     output: o.Output = o.Format.TEXT,
-    cluster: o.Cluster = None,
 ) -> None:
     """Add the hook where it is missing, and fix it where it does not fit."""
     seconds = None if timeout is None else _heartbeat_timeout(timeout)
-    from lastcall.cli.connect import Connection
-    from lastcall.cli.hooks.apply import carry_out
-    from lastcall.cli.hooks.plan import plan_adding
-    from lastcall.cli.hooks.view import Subject
+    from lastcall.cli.hooks.apply import add_hooks
 
-    connection = Connection(profile, region, context, stack, cluster)
-    plan = partial(plan_adding, connection, groups, seconds, launch=launch)
-    subject = Subject.of(connection.settings)
-    carry_out(connection.aws, subject, plan, output, dry_run=dry_run, yes=yes)
+    add_hooks(connection, groups, seconds, output, launch=launch, dry_run=dry_run, yes=yes)
 
 
+@connected(last=["cluster"])
 def remove(
     groups: Groups = None,
     launch: OnlyLaunch = False,
@@ -96,12 +88,9 @@ def remove(
     force: Force = False,
     dry_run: DryRun = False,
     yes: o.Yes = False,
-    profile: o.Profile = None,
-    region: o.Region = None,
-    context: o.Context = None,
-    stack: o.Stack = o.DEFAULT_STACK,
+    *,
+    connection: "Connection",
     output: o.Output = o.Format.TEXT,
-    cluster: o.Cluster = None,
 ) -> None:
     """Remove the hooks. Waiting launches go into service first.
 
@@ -109,24 +98,14 @@ def remove(
     """
     if name is not None and (launch or not groups):
         raise typer.BadParameter("It needs a GROUP, and excludes --launch.", param_hint="--name")
-    from lastcall.cli.connect import Connection
-    from lastcall.cli.hooks import plan
-    from lastcall.cli.hooks.apply import carry_out
-    from lastcall.cli.hooks.view import Subject
+    from lastcall.cli.hooks.apply import remove_hooks
+    from lastcall.cli.hooks.plan import check_account
 
-    connection = Connection(profile, region, context, stack, cluster)
     if account:
-        plan.check_account(connection.aws, account)
-
-    def plan_changes() -> list[plan.Change]:
-        if name is None:
-            changes = plan.plan_removing(connection, groups, only_launch=launch)
-        else:
-            changes = plan.plan_removing_by_name(connection.aws, groups or (), name)
-        return changes if force else plan.refuse_where_held(changes)
-
-    subject = Subject.of(connection.settings) if name is None else Subject(None, name)
-    carry_out(connection.aws, subject, plan_changes, output, dry_run=dry_run, yes=yes, force=force)
+        check_account(connection.aws, account)
+    remove_hooks(
+        connection, groups, name, output, only_launch=launch, force=force, dry_run=dry_run, yes=yes
+    )
 
 
 def _heartbeat_timeout(text: str) -> int:

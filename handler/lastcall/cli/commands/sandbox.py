@@ -14,7 +14,7 @@ Parameters = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="NAME=VALUE", help="A stack parameter, such as MaxHold=5m."),
 ]
-Hook = Annotated[bool, typer.Option(help="Start with lastcall's hook on the group.")]
+WithHook = Annotated[bool, typer.Option(help="Start with lastcall's hook on the group.")]
 WithStack = Annotated[
     bool,
     typer.Option(
@@ -61,7 +61,7 @@ def invoke(
     invoke_in_sandbox(event)
 
 
-def up(parameters: Parameters = None, hook: Hook = True, stack: WithStack = True) -> None:
+def up(parameters: Parameters = None, hook: WithHook = True, stack: WithStack = True) -> None:
     """Keep a sandbox running, and print its variables."""
     _need_sandbox()
     from lastcall_sandbox.playground import keep_running
@@ -72,7 +72,7 @@ def up(parameters: Parameters = None, hook: Hook = True, stack: WithStack = True
 def run(
     command: Annotated[list[str], typer.Argument(help="The command, after --.")],
     parameters: Parameters = None,
-    hook: Hook = True,
+    hook: WithHook = True,
     stack: WithStack = True,
 ) -> None:
     """Run one command in a sandbox, and exit as it does."""

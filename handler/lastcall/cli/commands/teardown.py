@@ -1,12 +1,16 @@
 """`lastcall teardown` and `leaks`: emptying a cluster, and finding what one left behind."""
 
 import re
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lastcall.cli.options import DEFAULT_STACK, Context, Format, Output, Profile, Region, Stack, Yes
+from lastcall.cli import options as o
+from lastcall.cli.connection_flags import connected
 from lastcall.durations import parse_duration
+
+if TYPE_CHECKING:
+    from lastcall.cli.connect import Connection
 
 _LONGEST_WAIT = 48 * 3600
 
@@ -17,7 +21,7 @@ def _cluster_name(name: str) -> str:
     return name
 
 
-Cluster = Annotated[str, typer.Argument(callback=_cluster_name, help="The EKS cluster's name.")]
+ClusterName = Annotated[str, typer.Argument(callback=_cluster_name, help="The EKS cluster's name.")]
 SkipDns = Annotated[bool, typer.Option("--skip-dns", help="Leave Route 53's records out.")]
 
 
@@ -26,8 +30,9 @@ def register(app: typer.Typer) -> None:
     app.command()(leaks)
 
 
+@connected(without=["cluster"])
 def teardown(
-    cluster: Cluster,
+    cluster: ClusterName,
     execute: Annotated[
         bool, typer.Option("--execute", help="Do it. Otherwise only the plan is shown.")
     ] = False,
@@ -52,12 +57,10 @@ def teardown(
         bool, typer.Option("--keep-node-pools", help="Leave Karpenter's NodePools and instances.")
     ] = False,
     skip_dns: SkipDns = False,
-    yes: Yes = False,
-    profile: Profile = None,
-    region: Region = None,
-    context: Context = None,
-    stack: Stack = DEFAULT_STACK,
-    output: Output = Format.TEXT,
+    yes: o.Yes = False,
+    *,
+    connection: "Connection",
+    output: o.Output = o.Format.TEXT,
 ) -> None:
     """Empty a cluster in order, so that deleting it leaks nothing."""
     if abort and (execute or delete_volumes):
@@ -68,19 +71,19 @@ def teardown(
     wait = _duration(acknowledge_wait, "--acknowledge-wait", least=0)
     selectors = tuple(map(_selector, keep or ()))
 
-    from lastcall.cli.connect import Connection
     from lastcall.cli.teardown.run import Command
     from lastcall.teardown.notify import TeardownOptions
 
-    command = Command(cluster, Connection(profile, region, context, stack), output is Format.JSON)
+    command = Command(cluster, connection, output is o.Format.JSON)
     if abort:
         raise typer.Exit(command.abort())
     wishes = TeardownOptions(limit, wait, delete_volumes, selectors, keep_node_pools, skip_dns)
     raise typer.Exit(command.execute(wishes, yes=yes) if execute else command.plan(wishes))
 
 
+@connected(without=["stack", "cluster"])
 def leaks(
-    cluster: Cluster,
+    cluster: ClusterName,
     count_volumes: Annotated[
         bool,
         typer.Option("--count-volumes", help="Count volumes as leaked, and give their commands."),
@@ -91,20 +94,17 @@ def leaks(
     ] = None,
     dns_prefix: Annotated[str, typer.Option(metavar="TEXT", help="Its --txt-prefix.")] = "",
     skip_dns: SkipDns = False,
-    profile: Profile = None,
-    region: Region = None,
-    context: Context = None,
-    output: Output = Format.TEXT,
+    *,
+    connection: "Connection",
+    output: o.Output = o.Format.TEXT,
 ) -> None:
     """List what AWS still holds for a cluster, even a deleted one."""
     if skip_dns and (dns_owner or dns_prefix):
         raise typer.BadParameter("It excludes the other DNS flags.", param_hint="--skip-dns")
-    from lastcall.cli.connect import Connection
     from lastcall.cli.teardown.run import Command
     from lastcall.kube.external_dns import ExternalDns
 
-    connection = Connection(profile, region, context, DEFAULT_STACK)
-    command = Command(cluster, connection, output is Format.JSON)
+    command = Command(cluster, connection, output is o.Format.JSON)
     given = None
     if dns_owner or dns_prefix:
         given = ExternalDns(dns_owner or cluster, dns_prefix, is_guess=not dns_owner)

@@ -1,15 +1,17 @@
 """Runs doctor's checks: access in the function, and configuration as the caller."""
 
 from collections.abc import Sequence, Set
-from dataclasses import dataclass
+from functools import partial
 
 from pydantic import ValidationError
 
 from lastcall.app import DOCTOR_TYPE
 from lastcall.aws.functions import FunctionFailedError, invoke
-from lastcall.aws.stacks import DeployedStack
 from lastcall.cli.connect import Connection
-from lastcall.cli.options import Exit
+from lastcall.cli.doctor import view
+from lastcall.cli.fleet import Fleet
+from lastcall.cli.options import Exit, Format
+from lastcall.cli.output import show_json
 from lastcall.doctor.access import ACCESS_CHECKS, check_access
 from lastcall.doctor.checks import CHECKS, check_configuration
 from lastcall.doctor.findings import Finding, Result, error, sentence, unknown
@@ -20,14 +22,19 @@ from lastcall.errors import ApiError
 _LOCAL_PATIENCE = 60.0
 
 
-@dataclass(frozen=True)
-class Report:
-    stack: DeployedStack
-    results: list[Result]
-    version: str | None  # The function's.
+def examine(fleet: Fleet, output: Format, *, local: bool, skip: Set[str]) -> Exit:
+    """Checks each installation, and shows what was found."""
+    reports = fleet.each(partial(_check, local=local, skip=skip))
+    if output is Format.JSON:
+        show_json(fleet.as_json([view.as_json(report, local=local) for report in reports]))
+    else:
+        for report in reports:
+            view.show_report(report, local=local)
+    code = exit_code([result for report in reports for result in report.results])
+    return code if code is not Exit.OK else fleet.exit_code()
 
 
-def report(connection: Connection, *, local: bool, skip: Set[str]) -> Report:
+def _check(connection: Connection, *, local: bool, skip: Set[str]) -> view.DoctorReport:
     aws, settings, outputs = connection.aws, connection.settings, connection.stack.outputs
     version = outputs.get("Version")
     seen = Inventory(aws, settings, lambda: connection.kube)
@@ -41,7 +48,7 @@ def report(connection: Connection, *, local: bool, skip: Set[str]) -> Report:
     results += check_configuration(seen, outputs["FunctionName"], version, skip)
     ran = {each.name: each for each in results if each.name not in skip}
     listed = {name: Result(name=name, skipped=True) for name in CHECKS} | ran
-    return Report(connection.stack, list(listed.values()), version)
+    return view.DoctorReport(connection.stack, list(listed.values()), version)
 
 
 def exit_code(results: Sequence[Result]) -> Exit:

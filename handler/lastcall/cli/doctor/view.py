@@ -2,8 +2,9 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 
-from lastcall.cli.doctor.run import Report
+from lastcall.aws.stacks import DeployedStack
 from lastcall.cli.output import say
 from lastcall.doctor.findings import Finding, Result
 from lastcall.text import counted
@@ -18,7 +19,14 @@ _LOOKS = {
 _INDENT = " " * 4
 
 
-def as_json(report: Report, *, local: bool) -> dict[str, object]:
+@dataclass(frozen=True)
+class DoctorReport:
+    stack: DeployedStack
+    results: list[Result]
+    version: str | None  # The function's.
+
+
+def as_json(report: DoctorReport, *, local: bool) -> dict[str, object]:
     stack = report.stack
     return {
         "cluster": stack.settings.cluster_name,
@@ -37,7 +45,7 @@ def checks_json(results: Sequence[Result]) -> list[dict[str, object]]:
     ]
 
 
-def show_report(report: Report, *, local: bool) -> None:
+def show_report(report: DoctorReport, *, local: bool) -> None:
     stack = report.stack
     what = f"{'stack' if stack.is_stack else 'function'} {stack.name}"
     version = f"version {report.version or 'unknown'}"

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass, field
 
+import typer
+
+from lastcall.cli.connect import Connection
 from lastcall.cli.options import Format
 from lastcall.cli.output import confirm, say, show_json, show_table
 from lastcall.clock import Clock
@@ -11,6 +14,7 @@ from lastcall.kube import pods
 from lastcall.kube.client import Kube
 from lastcall.kube.shinyproxy import take_census
 from lastcall.label_selectors import Selector
+from lastcall.settings import NO_STACK, Settings
 
 _TO_PROVE = {
     Rule.RESTARTED_SERVER: "If the servers use no Redis and no app recovery, pass --memory-store",
@@ -40,6 +44,32 @@ class Search:
 
     def _census(self) -> Census:
         return take_census(self.kube, self.server_selector, self.clock.now())
+
+
+def make_search(
+    connection: Connection,
+    selector: Selector | None,
+    *,
+    no_stack: bool,
+    memory_store: bool,
+    sessions_survive: bool,
+) -> Search:
+    """Joins what the flags declare with the installation's settings, or with the defaults."""
+    if no_stack:
+        kube = Kube.from_kubeconfig(connection.context)
+        settings = Settings.model_validate({"cluster_name": "any", **NO_STACK})
+    else:
+        kube, settings = connection.kube, connection.settings
+    sessions_survive |= settings.shinyproxy_sessions_survive
+    if memory_store and sessions_survive:
+        raise typer.BadParameter(
+            "--sessions-survive, or the stack, says that sessions outlive their server.",
+            param_hint="--memory-store",
+        )
+    store = Store.SURVIVES if sessions_survive else Store.MEMORY if memory_store else Store.UNKNOWN
+    if selector is None:
+        selector = settings.shinyproxy_server_selector
+    return Search(kube, selector, store)
 
 
 def show_and_delete(search: Search, *, delete: bool, yes: bool, output: Format) -> None:

@@ -1,14 +1,22 @@
 """Shows a change to the hooks, asks, and makes it."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import typer
 
 from lastcall.aws.hooks import delete_hook, put_hook
 from lastcall.aws.session import Aws
+from lastcall.cli.connect import Connection
 from lastcall.cli.failures import explain
 from lastcall.cli.hooks import view
-from lastcall.cli.hooks.plan import Change
+from lastcall.cli.hooks.plan import (
+    Change,
+    plan_adding,
+    plan_removing,
+    plan_removing_by_name,
+    refuse_where_held,
+)
 from lastcall.cli.hooks.removal import (
     InstancesWaitError,
     remove_launch_hook,
@@ -24,7 +32,46 @@ from lastcall.text import counted
 _DONE = {"add": "Added", "update": "Updated", "remove": "Removed"}
 
 
-def carry_out(
+def add_hooks(
+    connection: Connection,
+    groups: Sequence[str] | None,
+    timeout: int | None,
+    output: Format,
+    *,
+    launch: bool,
+    dry_run: bool,
+    yes: bool,
+) -> None:
+    plan = partial(plan_adding, connection, groups, timeout, launch=launch)
+    subject = Subject.of(connection.settings)
+    _carry_out(connection.aws, subject, plan, output, dry_run=dry_run, yes=yes)
+
+
+def remove_hooks(
+    connection: Connection,
+    groups: Sequence[str] | None,
+    name: str | None,
+    output: Format,
+    *,
+    only_launch: bool,
+    force: bool,
+    dry_run: bool,
+    yes: bool,
+) -> None:
+    """Removes the installation's hooks, or else the hook of that name."""
+
+    def plan() -> list[Change]:
+        if name is None:
+            changes = plan_removing(connection, groups, only_launch=only_launch)
+        else:
+            changes = plan_removing_by_name(connection.aws, groups or (), name)
+        return changes if force else refuse_where_held(changes)
+
+    subject = Subject.of(connection.settings) if name is None else Subject(None, name)
+    _carry_out(connection.aws, subject, plan, output, dry_run=dry_run, yes=yes, force=force)
+
+
+def _carry_out(
     aws: Aws,
     subject: Subject,
     plan: Callable[[], list[Change]],
