@@ -9,7 +9,6 @@ from lastcall.drain.departure import opening
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import (
     Endpoint,
-    Group,
     Node,
     Observation,
     Pod,
@@ -17,6 +16,7 @@ from lastcall.drain.model.observed import (
     Surroundings,
     Workload,
 )
+from lastcall.drain.model.policy import Mode, Policy
 from lastcall.drain.pods import detachment
 from lastcall.drain.stages import make_plan
 from lastcall.settings import load_settings
@@ -83,7 +83,7 @@ def _time_to_plan(replicas: int) -> float:
     times = []
     for _ in range(_RUNS):
         seen = _observe(replicas)
-        drain = opening.open_drain("i-1", Group("workers", {}, 0, {}), _SETTINGS, _NOW)
+        drain = opening.open_drain("i-1", None, Policy(Mode.ENFORCE, _SETTINGS.max_hold), _NOW)
         began = time.process_time()
         plan = make_plan(drain, seen, _SETTINGS, _NOW + 5)
         times.append(time.process_time() - began)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from lastcall.aws import queue
 from lastcall.drain.departure.deadline import is_near_deadline
 from lastcall.drain.departure.opening import spot_deadline
-from lastcall.drain.model import pacing, policy
+from lastcall.drain.model import pacing
 from lastcall.drain.model.reminders import Caution, Launch
 from lastcall.drain.model.words import BlockerKind
 from lastcall.drain.outcome.waits import blocked_since
@@ -242,8 +242,8 @@ def _on_tick(run: Invocation, records: Records) -> None:
 
 def _check_mode_tags(run: Invocation, records: Records) -> None:
     for group in run.groups.values():
-        topic, problem = f"mode {group.name}", policy.tag_problem(group, run.settings)
-        if problem is None:
+        topic, problem = f"mode {group.name}", run.policy(group).bad_mode
+        if not problem:
             records.reminders.drop(records.reminders.get(Caution, topic))
         elif records.reminders.warn(topic, problem):
             run.log.count("TagsIgnored")

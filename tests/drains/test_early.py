@@ -271,7 +271,7 @@ def test_status_says_what_is_left_for_later_and_until_when(cluster, lastcall):
 
     (drain,) = lastcall("status", "-o", "json").json["drains"]
 
-    assert drain["due_at"] == format_time(cluster.record().due_from)
+    assert drain["due_at"] == format_time(cluster.record().departure.due_from)
     shown = " ".join(lastcall("status").out.split())
     assert "left until" in shown
     assert f"{store.first.name}: it is the last ready pod" in shown

@@ -6,7 +6,7 @@ import pytest
 
 from lastcall.drain.groups import fleet, launches
 from lastcall.drain.model.observed import Group, Instance, Member, Node, Refresh
-from lastcall.drain.model.policy import mode_of, tag_problem
+from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.reminders import Launch
 from tests.support import replicas
 from tests.support.rules import NOW, Scene, names, pod, settings
@@ -33,7 +33,10 @@ def test_a_groups_tag_overrides_the_stacks_mode_if_it_is_known(stack, tag, mode,
         group(tags=None if tag is None else {"lastcall/mode": tag}),
         settings(mode=stack),
     )
-    assert (mode_of(tagged, given), bool(tag_problem(tagged, given))) == (mode, is_bad)
+    assert (Policy.of(tagged, given).mode, bool(Policy.of(tagged, given).bad_mode)) == (
+        mode,
+        is_bad,
+    )
 
 
 @pytest.mark.parametrize(

@@ -40,7 +40,7 @@ def test_a_last_replica_stays_until_the_latest_safe_time():
     plan = replicas.plan(scene, only, **around)
 
     assert (replicas.steps(plan), left_for_later(plan)) == ([], ["shop/old"])
-    due = scene.drain.due_from - NOW
+    due = scene.drain.departure.due_from - NOW
     assert 6 * HOUR - 20 * MINUTE < due < 6 * HOUR - 10 * MINUTE
     assert replicas.steps(replicas.plan(scene, only, at=due - 1, **around)) == []
     assert replicas.steps(replicas.plan(scene, only, at=due, **around)) == ["evict old"]
@@ -110,7 +110,7 @@ def test_the_last_node_stays_open_until_it_is_due_and_then_takes_its_new_pods_al
     plan = scene.plan(pod(), node=OPEN_NODE, is_last_node=True)
     assert (plan.marks, plan.evict, plan.release) == (set(), [], False)
 
-    due = scene.drain.due_from - NOW
+    due = scene.drain.departure.due_from - NOW
     assert Mark.CORDON in scene.plan(pod(), at=due, node=OPEN_NODE, is_last_node=True).marks
     assert names(scene.plan(pod(), pod("new", created_at=NOW + due), at=due).evict) == [
         "app",

@@ -6,6 +6,7 @@ from lastcall.drain.departure import causes, opening
 from lastcall.drain.departure.commands import apply_command
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import Group, HookSettings
+from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.reminders import Scheduled
 from lastcall.events import Command, write_command
 from tests.support.rules import CLOSED_NODE, NOW, Scene, pod
@@ -19,7 +20,7 @@ SESSION = pod("session", None)
 
 def early(key, cause, **values):
     scene = Scene(**values)
-    scene.drain = opening.open_drain("i-1", GROUP, scene.settings, NOW)
+    scene.drain = opening.open_drain("i-1", GROUP, Policy.of(GROUP, scene.settings), NOW)
     scene.drain.scan.done = True
     causes.add(scene.drain, key, cause, NOW)
     return scene

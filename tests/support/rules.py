@@ -14,6 +14,7 @@ from lastcall.drain.model.observed import (
     TargetHealth,
     TargetState,
 )
+from lastcall.drain.model.policy import Policy
 from lastcall.drain.stages import make_plan
 from lastcall.settings import load_settings, variable
 
@@ -53,7 +54,7 @@ class Scene:
     def __init__(self, *, replaced=False, hook=HookSettings(1800, 172800), **values):  # noqa: B008
         self.settings = settings(**values)
         group = Group("workers", {}, int(replaced), {})
-        self.drain = opening.open_drain("i-1", group, self.settings, NOW)
+        self.drain = opening.open_drain("i-1", group, Policy.of(group, self.settings), NOW)
         opening.add_hook(self.drain, "lastcall", hook, "", NOW, NOW, "event")
         self.drain.scan.done = True
 

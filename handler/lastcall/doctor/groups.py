@@ -9,7 +9,7 @@ from lastcall.doctor.findings import Said, error, some, warning
 from lastcall.doctor.inventory import Inventory
 from lastcall.drain.groups.fleet import ownership_tags
 from lastcall.drain.model.observed import Group
-from lastcall.drain.model.policy import MAX_HOLD_TAG, MODE_TAG, Mode, mode_of, tag_problem
+from lastcall.drain.model.policy import MAX_HOLD_TAG, MODE_TAG, Mode, Policy
 from lastcall.durations import format_duration
 from lastcall.settings import Settings, parse_hold
 
@@ -37,7 +37,7 @@ def hooks(seen: Inventory) -> Said:
     for group in seen.groups:
         hook = seen.hooks(group).get(settings.hook_name)
         fix = f"Run `lastcall hooks add {shlex.quote(group.name)}`."
-        if (mode := mode_of(group, settings)) is not Mode.ENFORCE:
+        if (mode := Policy.of(group, settings).mode) is not Mode.ENFORCE:
             yield f"The mode of group {group.name} is {mode}, so it is not drained."
             if hook is None and mode is Mode.OBSERVE and not _has_termination_hook(seen, group):
                 problem = f"Group {group.name} has no termination hook, so no scale-in is observed."
@@ -51,7 +51,7 @@ def hooks(seen: Inventory) -> Said:
             for fault in hook_fit.faults(hook, group, settings):
                 yield warning(group.name, f"The hook on {group.name} does not fit: {fault}.", fix)
         yield from _maximum_hold(group, settings)
-        if bad_tag := tag_problem(group, settings):
+        if bad_tag := Policy.of(group, settings).bad_mode:
             yield warning(group.name, f"{bad_tag}.", f"Correct {MODE_TAG}, or remove it.")
         launch = seen.hooks(group).get(settings.launch_hook_name)
         if launch and not launch.on_termination and (flaw := hook_fit.launch_fault(launch)):
@@ -60,7 +60,7 @@ def hooks(seen: Inventory) -> Said:
 
 
 def enforced(seen: Inventory) -> list[Group]:
-    return [group for group in seen.groups if mode_of(group, seen.settings) is Mode.ENFORCE]
+    return [group for group in seen.groups if Policy.of(group, seen.settings).enforces]
 
 
 def _has_termination_hook(seen: Inventory, group: Group) -> bool:

@@ -4,7 +4,7 @@ from lastcall.aws.hooks import Hook
 from lastcall.drain.departure.opening import time_allowed
 from lastcall.drain.model import pacing
 from lastcall.drain.model.observed import Group, HookSettings
-from lastcall.drain.model.policy import max_hold
+from lastcall.drain.model.policy import Policy
 from lastcall.durations import format_duration
 from lastcall.settings import Settings
 
@@ -27,7 +27,7 @@ def launch_fault(hook: Hook) -> str | None:
 
 
 def wanted_hold(group: Group, settings: Settings) -> float:
-    return max_hold(group, settings)[0]
+    return Policy.of(group, settings).max_hold
 
 
 def longest_hold(hook: Hook) -> float:

@@ -18,6 +18,7 @@ from lastcall.drain.pods.stop_times import Hold
 from lastcall.drain.pods.verdicts import Judged, Wave
 from lastcall.drain.pods.waves import PodOrder
 from lastcall.settings import Settings
+from tests.handover.history import Departure
 
 
 @dataclass
@@ -31,6 +32,10 @@ class Context:
     plan: Plan = field(default_factory=Plan)
     taken: Counter[str] = field(default_factory=Counter)  # The turns that this plan has given out.
     reviewed: set[str] = field(default_factory=set)  # The waits whose progress it has looked at.
+
+    @cached_property
+    def departure(self) -> Departure:
+        return self.drain.departure
 
     @cached_property
     def hold(self) -> Hold:
@@ -47,7 +52,7 @@ class Context:
     @cached_property
     def peers(self) -> Peers:
         doomed = (judged.pod.uid for judged in self.pods if not judged.blocks)
-        stays = self.drain.is_reopening
+        stays = self.departure.is_reopening
         going = {*self.seen.going, *self.drain.unlisted, *self.drain.stopping}
         return Peers(self.seen.leaving, going if stays else going.union(doomed), self.now)
 
@@ -74,7 +79,9 @@ class Context:
             ignores_budgets=self.overrules_budgets,
             forcing_budgets=drain.forcing_budgets,
             forcing_pods=frozenset(drain.forcing_pods),
-            due_from=min(drain.due_from, self.now) if self.is_due else drain.due_from,
+            due_from=min(drain.departure.due_from, self.now)
+            if self.is_due
+            else drain.departure.due_from,
         )
 
     def stranded_services(self, pod: Pod) -> list[LocalService]:
@@ -85,11 +92,11 @@ class Context:
     @property
     def is_due(self) -> bool:
         """Whether the node must go. Until then, only what does no harm is done."""
-        return self.drain.is_due(self.now)
+        return self.departure.is_due(self.now)
 
     def wait_ends(self, since: float, length: float) -> float:
         """The end of a short wait. Its clock stands still while the node need not go."""
-        return max(since, self.drain.due_from if self.drain.is_emptying else since) + length
+        return max(since, self.departure.due_from if self.departure.is_emptying else since) + length
 
     @property
     def expects_no_successor(self) -> bool:

@@ -7,7 +7,7 @@ from lastcall.doctor.groups import is_managed
 from lastcall.drain.forecast.forecast import Forecast
 from lastcall.drain.model.marks import EXCLUDE_LABEL, NO_SCALE_DOWN
 from lastcall.drain.model.observed import Group, Node
-from lastcall.drain.model.policy import Mode, mode_of
+from lastcall.drain.model.policy import Mode, Policy
 from lastcall.drain.pods.verdicts import Action
 from lastcall.drill.canary import NAMESPACE
 from lastcall.errors import LastcallError
@@ -96,7 +96,7 @@ def choose(rehearsal: Rehearsal, nodes: Sequence[Node], named: tuple[str, Group]
 def _drained(rehearsal: Rehearsal, groups: Sequence[Group]) -> list[Group]:
     settings, faults = rehearsal.settings, {}
     for group in groups:
-        if (mode := mode_of(group, settings)) is not Mode.ENFORCE:
+        if (mode := Policy.of(group, settings).mode) is not Mode.ENFORCE:
             faults[group.name] = f"the mode of group {group.name} is {mode}"
         elif rehearsal.autoscaling.termination_hook(group.name, settings.hook_name) is None:
             faults[group.name] = f"group {group.name} has no hook {settings.hook_name}"

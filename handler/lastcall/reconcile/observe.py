@@ -45,7 +45,7 @@ class Observer:
     def __init__(self, run: Invocation, drains: Sequence[Drain]) -> None:
         self._run = run
         self._drains = drains
-        self._emptying = [drain for drain in drains if drain.is_emptying]
+        self._emptying = [drain for drain in drains if drain.departure.is_emptying]
         self._queued = _queued(self._emptying, run.settings.max_parallel, run.clock.now())
         # As the pass found them. What it does itself is shared out by `Allowances`.
         self._going = frozenset(uid for one in drains for uid in (*one.unlisted, *one.stopping))
@@ -234,7 +234,9 @@ class Observer:
 
     @cached_property
     def _drained(self) -> frozenset[str]:
-        return frozenset(drain.instance_id for drain in self._drains if not drain.called_off)
+        return frozenset(
+            drain.instance_id for drain in self._drains if not drain.departure.is_called_off
+        )
 
     @cached_property
     def _still_open(self) -> frozenset[str]:
@@ -321,9 +323,14 @@ def _queued(drains: Sequence[Drain], limit: int | None, now: float) -> set[str]:
     """The drains that must let older or more urgent ones of their group evict first."""
     queued, busy = set(), Counter[str]()
     for drain in sorted(
-        drains, key=lambda one: (not one.is_due(now), one.started_at, one.instance_id)
+        drains, key=lambda one: (not one.departure.is_due(now), one.started_at, one.instance_id)
     ):
-        if limit is not None and drain.evicting and not drain.spot:
+        if (
+            limit is not None
+            and drain.group
+            and drain.evicting
+            and not drain.departure.has_fixed_end
+        ):
             busy[drain.group] += 1
             if busy[drain.group] > limit:
                 queued.add(drain.instance_id)

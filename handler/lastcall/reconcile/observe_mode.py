@@ -11,7 +11,6 @@ from lastcall.drain.forecast.forecast import forecast
 from lastcall.drain.model.observed import Observation
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.reminders import Recorded
-from lastcall.drain.model.words import CauseKind
 from lastcall.errors import LastcallError
 from lastcall.kube.budgets import list_budgets
 from lastcall.reconcile.observe import Observer
@@ -82,7 +81,7 @@ def _foresee(
 
     def foresee(drain: Drain) -> None:
         now, certain = run.clock.now(), drain.model_copy(update={"causes": {}}, deep=True)
-        if drain.open_ended:
+        if not drain.departure.has_deadline:
             deadline.begin_hold(certain, run.settings.max_hold, now)
         budgets = run.memo.get("budgets", lambda: list_budgets(run.kube))
         found = forecast(certain, seen[drain.instance_id], budgets, run.settings, now)
@@ -104,7 +103,7 @@ def _file(run: Invocation, records: Records, drain: Drain, waiting: dict[str, st
             expires_at=run.clock.now() + HOOK_MAY_COME_FOR,
             started_at=drain.started_at,
             observed=True,
-            by_autoscaler=CauseKind.AUTOSCALER in drain.causes,
+            by_autoscaler=drain.departure.is_by_autoscaler,
             hook_came=drain.instance_id in waiting,
         )
     )

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from lastcall.drain.balancers.memberships import news as balancer_news
 from lastcall.drain.context import Context
-from lastcall.drain.departure import due_time, opening
+from lastcall.drain.departure import opening
 from lastcall.drain.model import pacing
 from lastcall.drain.model.observed import Observation
 from lastcall.drain.model.plan import Plan
@@ -91,7 +91,9 @@ class Pass:
 
         def place(drain: Drain) -> tuple[bool, bool]:
             # A label starts the balancers' delay, so each node's first turn comes before a second.
-            return can_wait(drain), known[drain.instance_id].had_turn and not drain.spot
+            return can_wait(drain), known[
+                drain.instance_id
+            ].had_turn and not drain.departure.has_fixed_end
 
         self._in_hand = sorted(self._in_fair_order(), key=place)[:_IN_HAND]
         for drain in self._in_hand:
@@ -159,7 +161,7 @@ class Pass:
             return  # Its slice reports that.
         opening.record_node(drain, node, run.clock.now())
         # One that may be left open is cordoned with its label, once the other Nodes are known.
-        if node is not None and not due_time.may_stand_by(drain, run.clock.now()):
+        if node is not None and not drain.departure.may_stand_by(run.clock.now()):
             context = Context(drain, Observation(node), run.settings, run.clock.now())
             close.cordon(context, node)
             self._put_marks(context.drain, context.seen, context.plan)
@@ -234,7 +236,7 @@ class Pass:
                 return False
             waited = now - max(mine.served_at, mine.next_look, drain.started_at)
             says_so = any(blocker.text.endswith(_STARVED) for blocker in drain.blockers)
-            is_overdue = now >= drain.deadline and not drain.is_early
+            is_overdue = drain.departure.is_overdue(now)
             return is_overdue or (waited > _STARVED_AFTER and not says_so)
 
         def show(drain: Drain) -> None:
@@ -287,8 +289,8 @@ class Pass:
             drain
             for drain in self._in_fair_order()
             if drain.cordoned_at is None
-            and not drain.called_off
-            and not drain.is_stopped
+            and not drain.departure.is_called_off
+            and not drain.departure.is_stopped
             and not drain.node_absent
             and all(failure.cause == _STARVED for failure in drain.failures.values())
         ]
@@ -321,7 +323,9 @@ class Pass:
 
         def place(drain: Drain) -> tuple[float, float]:
             served_at = known[drain.instance_id].served_at
-            head_start = _URGENCY * (drain.spot or (now >= drain.deadline and not drain.is_early))
+            head_start = _URGENCY * (
+                drain.departure.has_fixed_end or drain.departure.is_overdue(now)
+            )
             # After a cold start, chance is what keeps the order fair.
             return served_at - head_start, drain.started_at if served_at else random.random()
 
@@ -341,7 +345,7 @@ class Pass:
 
 def _emptying(drains: Iterable[Drain]) -> list[Drain]:
     """Those whose balancers matter. One that stands by must know how long they would take."""
-    return [drain for drain in drains if drain.is_emptying or drain.standing_by]
+    return [drain for drain in drains if drain.departure.is_emptying or drain.standing_by]
 
 
 def _is_in_reach_of_balancers(drain: Drain) -> bool:

@@ -9,6 +9,7 @@ from lastcall.clock import Clock
 from lastcall.drain.departure import opening
 from lastcall.drain.forecast.forecast import Forecast, forecast
 from lastcall.drain.model.observed import Group
+from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.record import Drain
 from lastcall.errors import ThrottledError
 from lastcall.kube.budgets import list_budgets
@@ -55,7 +56,7 @@ class Rehearsal(Runtime):
         run.logs_repeats = True
         run.reading = run.answering = TimeLimit(self.clock, self.clock.now() + _HOUR)
         drains = [
-            opening.open_drain(each, group, self.settings, self.clock.now())
+            opening.open_drain(each, group, Policy.of(group, self.settings), self.clock.now())
             for each, group in groups.items()
         ]
         observer = Observer(run, drains)

@@ -2,7 +2,6 @@
 
 from collections.abc import Set
 
-from lastcall.drain.departure import due_time
 from lastcall.drain.groups import fleet
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import Group, Node
@@ -35,7 +34,11 @@ class FleetReader:
         return any(state.startswith("Pending") for one in groups for state in one.states.values())
 
     def lacks_new_node(self, drain: Drain, node: Node | None) -> bool:
-        if drain.hook is None or drain.new_node_came or not (node and marks.is_steered(node)):
+        if (
+            not drain.departure.is_held
+            or drain.new_node_came
+            or not (node and marks.is_steered(node))
+        ):
             return False
         try:
             group = self._groups(drain, _KEPT_WHILE_WAITING_FOR).get(drain.group)
@@ -46,7 +49,7 @@ class FleetReader:
 
     def is_last_node(self, drain: Drain, node: Node | None, drained: Set[str]) -> bool | None:
         """Whether no other node could take its pods. None if that is not known, or not needed."""
-        if node is None or not due_time.may_stand_by(drain, self._run.clock.now()):
+        if node is None or not drain.departure.may_stand_by(self._run.clock.now()):
             return None
         try:
             members = self._nodes.members(drain.started_at, _KEPT_AHEAD_FOR)
@@ -57,7 +60,7 @@ class FleetReader:
 
     def leaves_no_node(self, drain: Drain) -> bool:
         """Whether it is among the cluster's last nodes. In doubt it is not, so budgets hold."""
-        if drain.is_early:
+        if drain.departure.can_be_called_off:
             return False
         try:
             groups = self._groups(drain, _KEPT_FOR).values()

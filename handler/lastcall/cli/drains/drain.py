@@ -17,10 +17,10 @@ from lastcall.cli.output import confirm, say, show_json
 from lastcall.drain.departure.commands import COMMAND_LIFETIME
 from lastcall.drain.forecast.forecast import Forecast
 from lastcall.drain.groups.fleet import IN_SERVICE
+from lastcall.drain.model.cause_kinds import CauseKind
 from lastcall.drain.model.observed import Group
-from lastcall.drain.model.policy import Mode, mode_of
+from lastcall.drain.model.policy import Mode, Policy
 from lastcall.drain.model.record import Drain
-from lastcall.drain.model.words import CauseKind
 from lastcall.drain.outcome.summary import summarise
 from lastcall.errors import ApiError, LastcallError, ThrottledError, UnreachableError
 from lastcall.events import Command, Verb
@@ -107,7 +107,7 @@ def _check(
     settings, state = connection.settings, group.states[instance_id]
     if state != IN_SERVICE:
         problem = f"{instance_id} is {state}, and not in service. See `lastcall status`"
-    elif (mode := mode_of(group, settings)) is not Mode.ENFORCE:
+    elif (mode := Policy.of(group, settings).mode) is not Mode.ENFORCE:
         problem = (
             f"The mode of group {group.name} is {mode}, so lastcall would not drain {instance_id}. "
             "Tag the group lastcall/mode=enforce"
@@ -158,7 +158,9 @@ def _look(connection: Connection, job: _Job, *, to_the_end: bool, stderr: bool) 
     if job.command and receipt is None:
         if time.monotonic() > job.started_at + COMMAND_LIFETIME + 10:
             _fail(job, "The function did not answer. Find out why with `lastcall doctor`.")
-    elif drain is None or (job.command is None and drain.is_early and not drain.released_at):
+    elif drain is None or (
+        job.command is None and drain.departure.can_be_called_off and not drain.released_at
+    ):
         _check_still_waiting(connection, job)
     elif receipt and not receipt.accepted:
         _fail(job, f"Not done, because {receipt.result}.")

@@ -7,8 +7,9 @@ from lastcall.aws.journal import Journal
 from lastcall.cli.drains.naming import is_named, title
 from lastcall.cli.options import Exit
 from lastcall.cli.output import say
+from lastcall.drain.model.cause_kinds import CauseKind
 from lastcall.drain.model.record import Drain
-from lastcall.drain.model.words import CauseKind, Outcome
+from lastcall.drain.model.words import Outcome
 from lastcall.durations import format_duration
 
 _CLOCK_SKEW = 3600.0
@@ -45,12 +46,15 @@ class Follower:
 
 def has_ended(drain: Drain) -> bool:
     """One that an operator keeps empty stays open, but nothing more happens to it."""
-    is_kept = drain.is_early and CauseKind.OPERATOR in drain.causes
+    is_kept = drain.departure.can_be_called_off and CauseKind.OPERATOR in drain.causes
     return drain.released_at is not None or (is_kept and drain.emptied_at is not None)
 
 
 def has_left_for_good(drain: Drain) -> bool:
-    return not drain.comes_back and drain.outcome not in (Outcome.CALLED_OFF, Outcome.OBSERVED)
+    return not drain.departure.comes_back and drain.outcome not in (
+        Outcome.CALLED_OFF,
+        Outcome.OBSERVED,
+    )
 
 
 def show_end(drain: Drain, *, stderr: bool = False) -> None:

@@ -55,7 +55,7 @@ def show(drain: Drain, aws: Aws) -> None:
 def why_it_left(drain: Drain, aws: Aws) -> list[str]:
     """What lastcall heard, and then what the group says."""
     reasons = [cause.text for cause in drain.causes.values()]
-    if drain.spot:
+    if drain.departure.has_fixed_end:
         reasons.append("EC2 interrupted this Spot instance")
     if drain.outcome is Outcome.CALLED_OFF:
         return [*reasons, f"The instance stayed: {drain.reason}"]

@@ -15,8 +15,9 @@ from lastcall.cli.drains.naming import find_open_drain, title
 from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import confirm, say, show_json
 from lastcall.drain.departure.commands import COMMAND_LIFETIME
+from lastcall.drain.model.cause_kinds import CauseKind
 from lastcall.drain.model.record import Cause, Drain, Receipt
-from lastcall.drain.model.words import BlockerKind, CauseKind, Outcome
+from lastcall.drain.model.words import BlockerKind, Outcome
 from lastcall.drain.outcome.summary import summarise
 from lastcall.errors import LastcallError
 from lastcall.events import Command, Verb, write_command
@@ -94,7 +95,7 @@ def _ask(drain: Drain, command: Command, *, yes: bool) -> None:
             ]
             named = [*command.pods, *["each pod whose eviction is refused"] * command.budgets]
             question = f"On {name}, stop {' and '.join(named)}?"
-        case Verb.RELEASE if not drain.is_early:
+        case Verb.RELEASE if not drain.departure.can_be_called_off:
             at_stake = drain.blockers
             question = f"Let {name} terminate now, with whatever still runs on it?"
         case Verb.SET_DEADLINE if (command.at or time.time() + command.seconds) < drain.deadline:

@@ -10,7 +10,7 @@ from lastcall.cli.options import Format
 from lastcall.cli.output import console, say, show_json, show_table, table
 from lastcall.drain.forecast.forecast import Forecast, PodForecast
 from lastcall.drain.model.observed import Group
-from lastcall.drain.model.policy import Mode, mode_of
+from lastcall.drain.model.policy import Mode, Policy
 from lastcall.drain.model.record import Disruption
 from lastcall.drain.outcome.summary import describe
 from lastcall.drain.pods.shinyproxy import missing_server_warning
@@ -28,7 +28,7 @@ def show_plan(connection: Connection, name: str, output: Format) -> None:
     rehearsal = Rehearsal(settings, connection.aws, connection.kube)
     ((instance_id, group),) = locate(connection, rehearsal, [name])
     (found,) = rehearsal.forecasts({instance_id: group}, together=False)
-    if (mode := mode_of(group, settings)) is not Mode.ENFORCE:
+    if (mode := Policy.of(group, settings).mode) is not Mode.ENFORCE:
         found.warnings.append(f"The mode of group {group.name} is {mode}, so nothing is drained.")
     if rehearsal.autoscaling.termination_hook(group.name, settings.hook_name) is None:
         found.warnings.append(

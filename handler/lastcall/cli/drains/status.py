@@ -165,7 +165,8 @@ def _lines(contents: Contents, connection: Connection, now: float) -> Iterator[T
 
 def _drain_lines(drain: Drain, settings: Settings, flag: str, now: float) -> Iterator[Text]:
     held = format_duration(now - drain.started_at)
-    state = f"  stage {drain.stage}, {'open' if drain.is_early else 'held'} for {held}"
+    how = "open" if drain.departure.can_be_called_off else "held"
+    state = f"  stage {drain.stage}, {how} for {held}"
     yield Text.assemble(plain(title(drain), "bold"), plain(state))
     if drain.outcome is not None:
         yield plain(f"  being released as {drain.outcome}: {drain.reason}")
@@ -178,7 +179,7 @@ def _drain_lines(drain: Drain, settings: Settings, flag: str, now: float) -> Ite
         yield plain(f"  {_blocker_text(drain, blocker, now)}", style)
     if len(blockers) > _SHOWN:
         yield plain(f"  and for {len(blockers) - _SHOWN} more, which -o json lists")
-    if not (drain.open_ended or drain.is_stopped) and drain.emptied_at is None:
+    if not (drain.open_ended or drain.departure.is_stopped) and drain.emptied_at is None:
         yield plain(f"  {_deadline(drain, settings, now)}")
     if drain.disruptions:
         yield plain(f"  disrupted so far: {disruptions.summary(drain)}", "yellow")
@@ -195,18 +196,19 @@ def _blocker_text(drain: Drain, blocker: Blocker, now: float) -> str:
     is_far = drain.open_ended and (blocker.until or 0) > now + _FAR
     if blocker.kind is not BlockerKind.LATER:
         return f"waiting for {blocker.text}{'' if is_far else _time_left(blocker, now)}"
-    when = f"{format_time(drain.due_from)} (in {format_duration(drain.due_from - now)})"
+    due_from = drain.departure.due_from
+    when = f"{format_time(due_from)} (in {format_duration(due_from - now)})"
     return f"left until {'the instance is terminated' if is_far else when}: {blocker.text}"
 
 
 def _deadline(drain: Drain, settings: Settings, now: float) -> str:
     then = "What is left is stopped in time for it"
-    then += "." if drain.is_early else ", and the instance terminates."
+    then += "." if drain.departure.can_be_called_off else ", and the instance terminates."
     if settings.at_deadline == "abandon":
         then = "The action is then abandoned, which normally terminates the instance."
-        then = "No pod is stopped for it." if drain.is_early else then
+        then = "No pod is stopped for it." if drain.departure.can_be_called_off else then
     latest = Hold.of(drain, settings).latest
-    if drain.deadline < now < latest and not drain.is_early:
+    if drain.deadline < now < latest and not drain.departure.can_be_called_off:
         then = f"Its pods get until {format_time(latest)} at most to stop."
     when = f"in {format_duration(drain.deadline - now)}" if now <= drain.deadline else "passed"
     return f"deadline {format_time(drain.deadline)}, {when}. {then}"
@@ -221,9 +223,9 @@ def _hints(drain: Drain, flag: str) -> Iterator[str]:
     if BlockerKind.REFUSAL in kinds and len(kinds) > 1:
         yield f"To stop only the refused ones: lastcall force {name} --budgets{flag}"
     # Work has a limit of its own, which the deadline does not move.
-    if (kinds - {BlockerKind.WORK} or (kinds and not drain.is_urgent)) and not refusal_to_extend(
-        drain
-    ):
+    if (
+        kinds - {BlockerKind.WORK} or (kinds and not drain.departure.is_urgent)
+    ) and not refusal_to_extend(drain):
         yield f"To wait longer: lastcall extend {name} 2h{flag}"
 
 

@@ -9,7 +9,7 @@ from lastcall.cli.options import Format
 from lastcall.cli.output import console, say, show_json, show_table, table
 from lastcall.doctor import hook_fit
 from lastcall.doctor.groups import is_managed, no_groups
-from lastcall.drain.model.policy import mode_of, tag_problem
+from lastcall.drain.model.policy import Policy
 from lastcall.durations import format_duration
 from lastcall.settings import Settings
 
@@ -48,7 +48,7 @@ def show_groups(groups: Sequence[HookedGroup], settings: Settings, output: Forma
     )
     if not groups:
         say(" ".join(no_groups(settings.cluster_name)), stderr=True)
-    for problem in filter(None, (tag_problem(each.group, settings) for each in groups)):
+    for problem in filter(None, (Policy.of(each.group, settings).bad_mode for each in groups)):
         say(f"Warning: {problem}.", "yellow", stderr=True)
     states = {_state(each, settings) for each in groups}
     if states & {"missing", "unfit"}:
@@ -107,7 +107,7 @@ def _row(found: HookedGroup, settings: Settings) -> tuple[object, ...]:
         format_duration(hook.heartbeat_timeout) if hook else "-",
         format_duration(hook_fit.real_hold(hook, group, settings)) if hook else "-",
         ", ".join(found.others) or "-",
-        mode_of(group, settings),
+        Policy.of(group, settings).mode,
         "yes" if _launch_hook(found) else "-",
     )
 
@@ -124,7 +124,7 @@ def _group_json(found: HookedGroup, settings: Settings) -> dict[str, object]:
         "longest_hold_seconds": hook and round(hook_fit.real_hold(hook, group, settings)),
         "ceiling_seconds": hook and round(hook_fit.longest_hold(hook)),
         "other_hooks": found.others,
-        "mode": mode_of(group, settings),
+        "mode": Policy.of(group, settings).mode,
         "launch_hook": _hook_json(_launch_hook(found)),
     }
 

@@ -195,7 +195,7 @@ def next_reading(drain: Drain, membership: Membership, *, watch_only: bool) -> f
 
 def needs_delay(drain: Drain, membership: Membership) -> bool:
     """Whether a call for the delay pays. A short one is over by the first look anyway."""
-    return drain.spot or membership.seen_at >= _likely_end(drain, membership)
+    return drain.departure.has_fixed_end or membership.seen_at >= _likely_end(drain, membership)
 
 
 def needs_delay_ahead(drain: Drain, membership: Membership) -> bool:
@@ -204,7 +204,7 @@ def needs_delay_ahead(drain: Drain, membership: Membership) -> bool:
     It says when a node that stays in its balancers must leave them. And a Classic balancer that has
     none cuts connections, which is a disruption.
     """
-    stays_in = drain.kept_open or not drain.is_urgent
+    stays_in = drain.kept_open or not drain.departure.is_urgent
     is_wanted = membership.kind == "classic" or (stays_in and membership.state == State.REGISTERED)
     return is_wanted and membership.delay is None
 
@@ -271,7 +271,7 @@ def _is_leaving(target: TargetState, membership: Membership) -> bool:
 
 
 def _remember_targets(drain: Drain, membership: Membership) -> None:
-    if drain.is_early or drain.comes_back:
+    if drain.departure.can_be_called_off or drain.departure.comes_back:
         membership.taken_out = membership.targets
 
 
@@ -344,4 +344,4 @@ def news(drain: Drain) -> tuple[object, object]:
     gist = scan.done, scan.likely_done, scan.error, len(known), states
     delays = [one.delay for one in known]
     progress = scan.searched, delays, [(one.state, one.seen_at) for one in known]
-    return (gist, delays if drain.spot else None), progress
+    return (gist, delays if drain.departure.has_fixed_end else None), progress

@@ -4,10 +4,10 @@ from lastcall.clock import format_time
 from lastcall.drain.departure import due_time
 from lastcall.drain.departure.deadline import fit_before_maintenance, set_early_deadline
 from lastcall.drain.model import marks
+from lastcall.drain.model.cause_kinds import CauseKind
 from lastcall.drain.model.observed import Node
 from lastcall.drain.model.record import Cause, Drain
 from lastcall.drain.model.reminders import Scheduled
-from lastcall.drain.model.words import CauseKind
 from lastcall.drain.outcome import disruptions, tracking
 from lastcall.settings import Settings
 
@@ -21,7 +21,7 @@ def by_autoscaler() -> Cause:
 
 def by_operator(caller: str, hold: float, now: float) -> Cause:
     text = f"{caller} wants the node empty"
-    return Cause(kind=CauseKind.OPERATOR, text=text, deadline=now + hold)
+    return Cause(kind=CauseKind.OPERATOR, text=text, deadline=now + hold, source=caller)
 
 
 def by_rebalance(issued_at: float | None, settings: Settings, now: float) -> Cause:
@@ -40,7 +40,8 @@ def by_maintenance(scheduled: Scheduled, hold: float, now: float) -> Cause:
         deadline = start - min(_BEFORE_THE_WINDOW, (start - now) / 10)
     when = f" for {format_time(start)}" if start else ""
     text = f"AWS has scheduled {scheduled.code}{when}"
-    cause = Cause(kind=CauseKind.MAINTENANCE, text=text, deadline=deadline)
+    source = f"{scheduled.code} {start}"
+    cause = Cause(kind=CauseKind.MAINTENANCE, text=text, deadline=deadline, source=source)
     cause.overdue = start is not None and start <= now
     if not any(word in scheduled.code.upper() for word in _FOR_GOOD):
         cause.lapses_at, cause.reboots_from = scheduled.ends_at, start or now
@@ -59,15 +60,15 @@ def is_over(cause: Cause, now: float) -> bool:
 def add(drain: Drain, key: str, cause: Cause, now: float) -> None:
     """Adds it, or brings it up to date. For a held node, it can only shorten the hold."""
     known = drain.causes.get(key)
-    if known is not None and known.text == cause.text:
-        known.lapses_at = cause.lapses_at
+    if known is not None and known.source in ("", cause.source):
+        known.lapses_at, known.source = cause.lapses_at, cause.source
         return
     if known is not None and known.chosen and cause.kind is CauseKind.OPERATOR:
         cause.deadline, cause.chosen = known.deadline, True
     if drain.called_off:
         due_time.start_over(drain, now)
     drain.causes[key], drain.called_off = cause, ""
-    if drain.is_early:
+    if drain.departure.can_be_called_off:
         doing = "Cordoning" if cause.only_cordons else "Draining"
         drain.note(now, f"{doing} early, as {cause.text}", "DrainingEarly")
         set_early_deadline(drain, now)
@@ -78,7 +79,7 @@ def add(drain: Drain, key: str, cause: Cause, now: float) -> None:
 
 def end(drain: Drain, key: str, why: str, now: float) -> None:
     """Takes a cause away, with all that it changed. An early drain is called off with its last."""
-    was_early = drain.is_early
+    was_early = drain.departure.can_be_called_off
     if drain.causes.pop(key, None) is None:
         return
     if not was_early:
@@ -128,7 +129,7 @@ def make_certain(drain: Drain) -> None:
 
 def review(drain: Drain, node: Node | None, now: float) -> None:
     """Ends the causes that are over, by a look at the Node that did not fail."""
-    for key, cause in list(drain.causes.items()) if drain.is_early else ():
+    for key, cause in list(drain.causes.items()) if drain.departure.can_be_called_off else ():
         if _has_rebooted(cause, node, now):
             tracking.record_lost_sessions(drain, now)
             disruptions.record_end(drain, now)
@@ -142,22 +143,13 @@ def review(drain: Drain, node: Node | None, now: float) -> None:
 
 def awaited(drain: Drain) -> str:
     """What an emptied node waits for."""
-    texts = {
-        CauseKind.AUTOSCALER: "cluster-autoscaler to terminate it, or to call that off",
-        CauseKind.MAINTENANCE: "the maintenance to be over",
-        CauseKind.REBALANCE: "an interruption to follow the rebalance recommendation",
-        CauseKind.OPERATOR: "`lastcall reopen`, or its termination",
-    }
-    return "; ".join({texts.get(one.kind, one.text): None for one in drain.causes.values()})
+    return "; ".join({cause.rules.awaited: None for cause in drain.causes.values()})
 
 
 def _why_over(cause: Cause, node: Node | None, now: float) -> str | None:
     if cause.kind is CauseKind.AUTOSCALER and not (node and marks.is_autoscalers(node)):
         return "cluster-autoscaler no longer means to remove it"
-    if is_over(cause, now):
-        is_rebalance = cause.kind is CauseKind.REBALANCE
-        return "nothing followed the recommendation" if is_rebalance else "the window has ended"
-    return None
+    return cause.rules.lapsed if is_over(cause, now) else None
 
 
 def _has_rebooted(cause: Cause, node: Node | None, now: float) -> bool:

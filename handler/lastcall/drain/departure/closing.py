@@ -25,7 +25,7 @@ def notice_changes(drain: Drain, node: Node, now: float) -> None:
     if drain.cordoned_at is not None and not present & {Mark.CORDON, Mark.TAINT}:
         drain.cordoned_at = None
         tracking.forget_residents(drain)
-        ends = "end its drain" if drain.is_early else "cancel its termination"
+        ends = "end its drain" if drain.departure.can_be_called_off else "cancel its termination"
         text = f"The node was reopened, which cannot {ends}. Closing it again"
         drain.note(now, text, "Reopened", warning=True)
 

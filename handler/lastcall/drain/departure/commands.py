@@ -3,8 +3,9 @@
 from lastcall.clock import format_time
 from lastcall.drain.departure import causes
 from lastcall.drain.departure.deadline import extend_deadline, set_deadline
+from lastcall.drain.model.cause_kinds import CauseKind
 from lastcall.drain.model.record import Drain, Receipt
-from lastcall.drain.model.words import CauseKind, Outcome
+from lastcall.drain.model.words import Outcome
 from lastcall.drain.outcome.ending import settle
 from lastcall.drain.outcome.progress import MAX_BLOCKERS
 from lastcall.events import Command, Verb
@@ -45,7 +46,7 @@ def is_stale(command: Command, now: float) -> bool:
 
 
 def refusal_to_extend(drain: Drain) -> str:
-    if drain.open_ended:
+    if not drain.departure.has_deadline:
         return "the drain has no deadline until its hook comes"
     if drain.deadline >= drain.ceiling:
         return f"the deadline is already {_describe_ceiling(drain)}"
@@ -53,9 +54,10 @@ def refusal_to_extend(drain: Drain) -> str:
 
 
 def _describe_ceiling(drain: Drain) -> str:
-    if drain.is_early:
+    if drain.departure.can_be_called_off:
         return format_time(drain.ceiling)
-    return f"{format_time(drain.ceiling)}, the {'Spot notice' if drain.spot else 'hook'}'s ceiling"
+    limit = "Spot notice" if drain.departure.has_fixed_end else "hook"
+    return f"{format_time(drain.ceiling)}, the {limit}'s ceiling"
 
 
 def _refusal(drain: Drain, command: Command, now: float) -> str:
@@ -70,11 +72,11 @@ def _refusal(drain: Drain, command: Command, now: float) -> str:
             return "that time has passed. To stop the pods now, use `lastcall force`"
         case Verb.FORCE_SOME:
             return _refusal_to_force(drain, command)
-        case Verb.RELEASE if drain.is_early:
+        case Verb.RELEASE if drain.departure.can_be_called_off:
             return "no hook holds the instance yet. Use `lastcall drain` or `lastcall reopen`"
-        case Verb.KEEP | Verb.REOPEN if drain.hook or drain.spot:
+        case Verb.KEEP | Verb.REOPEN if drain.departure.is_held or drain.departure.has_fixed_end:
             return "the instance is being terminated, which nothing can call off"
-        case Verb.REOPEN if CauseKind.AUTOSCALER in drain.causes:
+        case Verb.REOPEN if drain.departure.is_by_autoscaler:
             return "cluster-autoscaler is removing the node, and only it can call that off"
     return ""
 
@@ -118,5 +120,5 @@ def _apply(drain: Drain, command: Command, now: float, hold: float) -> str:
     ceiling = _describe_ceiling(drain)
     if drain.deadline == drain.ceiling:
         return f"the deadline is now {ceiling}, which nothing can extend"
-    more = "" if drain.is_early else f", and can go to {ceiling}"
+    more = "" if drain.departure.can_be_called_off else f", and can go to {ceiling}"
     return f"the deadline is now {format_time(drain.deadline)}{more}"

@@ -1,7 +1,8 @@
 """A drain's deadline, and from it the time at which each pod must be told to stop."""
 
+from lastcall.drain.model.cause_kinds import CauseKind
 from lastcall.drain.model.record import Drain
-from lastcall.drain.model.words import BlockerKind, CauseKind
+from lastcall.drain.model.words import BlockerKind
 
 _WARNING = 30 * 60.0
 _FAR_AWAY = 400 * 24 * 3600.0
@@ -69,10 +70,11 @@ def is_near_deadline(drain: Drain, now: float) -> bool:
         blocker.until
         for blocker in drain.blockers
         # Work has a limit of its own, which `lastcall extend` does not move.
-        if blocker.can_be_forced and (blocker.kind is not BlockerKind.WORK or not drain.is_urgent)
+        if blocker.can_be_forced
+        and (blocker.kind is not BlockerKind.WORK or not drain.departure.is_urgent)
     ]
     first = min([drain.deadline, *filter(None, stops)])
-    if drain.open_ended or drain.emptied_at is not None or drain.is_stopped:
+    if drain.open_ended or drain.emptied_at is not None or drain.departure.is_stopped:
         return False
     return not drain.spot and first - now <= min(
         _WARNING, (first - (drain.held_from or drain.started_at)) / 2

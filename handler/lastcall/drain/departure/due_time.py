@@ -4,7 +4,6 @@ from lastcall.clock import format_time
 from lastcall.drain.balancers import memberships
 from lastcall.drain.model.observed import Observation
 from lastcall.drain.model.record import Drain
-from lastcall.drain.model.words import CauseKind
 from lastcall.drain.pods import judging
 from lastcall.drain.pods.stop_times import Hold
 from lastcall.drain.pods.verdicts import Action
@@ -13,25 +12,23 @@ from lastcall.settings import Settings
 
 def review(drain: Drain, seen: Observation, settings: Settings, now: float) -> None:
     """Brings both up to date, for a drain that still has a cause."""
-    if not (drain.is_early and drain.causes):
+    if not drain.departure.rests_on_causes:
         return
     _update_due_time(drain, seen, settings, now)
     stands_by = drain.standing_by if seen.is_last_node is None else seen.is_last_node
-    stands_by = stands_by and may_stand_by(drain, now)
+    stands_by = stands_by and drain.departure.may_stand_by(now)
     if stands_by and not drain.standing_by:
         drain.standing_by = True
-        until = "" if drain.open_ended else f" until {format_time(drain.due_from)}"
+        until = (
+            f" until {format_time(drain.departure.due_from)}"
+            if drain.departure.has_deadline
+            else ""
+        )
         drain.note(now, f"No other node could take its pods, so it stays open{until}", "StandingBy")
     elif drain.standing_by and not stands_by:
         due = drain.due_at, drain.due_for
         start_over(drain, now)
         drain.due_at, drain.due_for = due
-
-
-def may_stand_by(drain: Drain, now: float) -> bool:
-    """Whether the node is left open if it is the last. cluster-autoscaler closes its own."""
-    is_autoscalers = CauseKind.AUTOSCALER in drain.causes
-    return bool(drain.causes) and not (drain.is_due(now) or is_autoscalers or drain.forcing)
 
 
 def start_over(drain: Drain, now: float) -> None:
@@ -42,15 +39,15 @@ def start_over(drain: Drain, now: float) -> None:
 
 def make_due(drain: Drain, now: float) -> None:
     """Starts the short waits, for a node that must go from now on. An operator's run on."""
-    drain.due_at = min(drain.due_at or now, now) if drain.is_urgent else now
+    drain.due_at = min(drain.due_at or now, now) if drain.departure.is_urgent else now
 
 
 def _update_due_time(drain: Drain, seen: Observation, settings: Settings, now: float) -> None:
     """Once it has come it stays, unless the deadline moves."""
     has_come = drain.due_at is not None and now >= drain.due_at
-    if drain.is_urgent or drain.forcing or seen.teardown_in_force(now):
+    if drain.departure.is_urgent or drain.forcing or seen.teardown_in_force(now):
         drain.due_at = min(drain.due_at or now, now)
-    elif drain.open_ended:
+    elif not drain.departure.has_deadline:
         drain.due_at = None
     elif not has_come or drain.due_for != drain.deadline:
         drain.due_at = max(now, _latest_safe_time(drain, seen, settings, now))

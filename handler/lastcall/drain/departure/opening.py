@@ -6,7 +6,7 @@ from lastcall.drain.departure import causes, due_time
 from lastcall.drain.departure.deadline import begin_hold, lower_ceiling
 from lastcall.drain.groups.fleet import LEAVING_POOL, NEW_ROOT_VOLUME, RETURNING_TO_POOL
 from lastcall.drain.model.observed import Group, HookSettings, Instance, Node
-from lastcall.drain.model.policy import max_hold, tag_problem
+from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.record import Drain, Hook
 from lastcall.drain.outcome import unverified
 from lastcall.notices import SPOT_NOTICE
@@ -32,37 +32,36 @@ def spot_deadline(issued_at: float | None, now: float) -> float:
     return issued_at + SPOT_NOTICE
 
 
-def open_drain(instance_id: str, group: Group, settings: Settings, now: float) -> Drain:
-    hold, problem = max_hold(group, settings)
+def open_drain(instance_id: str, group: Group | None, policy: Policy, now: float) -> Drain:
+    """Makes the record of a departure that nobody holds yet."""
     drain = Drain(
         instance_id=instance_id,
-        group=group.name,
+        group=group.name if group else "",
         started_at=now,
         progress_at=now,
-        deadline=now + hold,
+        deadline=now + policy.max_hold,
         ceiling=now + 48 * 3600,
-        managed="eks:nodegroup-name" in group.tags,
-        replacement_coming=group.is_growing,
-        attached_balancers=list(group.balancers),
+        managed=group is not None and "eks:nodegroup-name" in group.tags,
+        replacement_coming=group is not None and group.is_growing,
+        attached_balancers=list(group.balancers if group else ()),
     )
-    if problem:
-        drain.note(now, problem, "BadMaxHold", warning=True)
-    if bad_mode := tag_problem(group, settings):
-        drain.note(now, bad_mode, "BadMode", warning=True)
+    for problem, reason in ((policy.bad_max_hold, "BadMaxHold"), (policy.bad_mode, "BadMode")):
+        if problem:
+            drain.note(now, problem, reason, warning=True)
     return drain
 
 
 def end_early_phase(drain: Drain, group: Group | None, settings: Settings, now: float) -> None:
     """Turns an early drain into a held one, just before it gets its hook or a Spot warning."""
-    if not drain.is_early:
+    if not drain.departure.can_be_called_off:
         return
-    if drain.is_reopening or drain.was_stopped or drain.is_stopped:
+    if drain.departure.is_reopening or drain.was_stopped or drain.departure.is_stopped:
         due_time.start_over(drain, now)
     due_time.make_due(drain, now)
-    if drain.is_stopped:
+    if drain.departure.is_stopped:
         drain.dead = ""  # It may have been started since, so EC2 is asked again.
     causes.make_certain(drain)
-    begin_hold(drain, max_hold(group, settings)[0] if group else settings.max_hold, now)
+    begin_hold(drain, Policy.of(group, settings).max_hold if group else settings.max_hold, now)
     memberships.cancel_last_look(drain)
     unverified.notice_hook(drain, now)
     drain.replacement_coming = group.is_growing if group else drain.replacement_coming

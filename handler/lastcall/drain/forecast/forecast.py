@@ -195,7 +195,9 @@ class _ImaginedDrain:
         awaited = {
             one.pod.title: one.pod for one in self._judged() if one.verdict.action is Action.WAIT
         }
-        for blocker in () if self._drain.spot else plan.blockers:  # Which ends them soon enough.
+        if self._drain.departure.has_fixed_end:
+            return False  # That ends them soon enough.
+        for blocker in plan.blockers:
             if blocker.kind in (BlockerKind.SESSION, BlockerKind.WORK):
                 if blocker.kind is BlockerKind.SESSION:
                     self.kept[blocker.subject] = blocker.text.removeprefix(f"{blocker.subject}: ")

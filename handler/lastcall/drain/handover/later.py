@@ -22,9 +22,9 @@ def reason_to_leave(context: Context, judged: Judged, *, once_unlisted: bool = F
         return _UNKNOWN
     if pod.owner_kind is None:
         return "nothing would start it again"
-    if pod.ready and (ways := peers.stranded(pod, around)) and not drain.is_reopening:
+    if pod.ready and (ways := peers.stranded(pod, around)) and not context.departure.is_reopening:
         return f"it is the last ready pod of {ways[0].name}"
-    workload = around.workload if pod.ready and not drain.is_reopening else None
+    workload = around.workload if pod.ready and not context.departure.is_reopening else None
     if workload and workload.replicas and not peers.replicas(pod, around).staying:
         return f"it is the last ready replica of {workload.title}"
     exposed = exposure.of_pod(context, judged, peers)

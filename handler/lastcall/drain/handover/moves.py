@@ -34,7 +34,7 @@ def next_move(context: Context, judged: Judged) -> Move:
 
 def _unless_harmful(context: Context, judged: Judged, move: Move) -> Move:
     if move.stop and not move.forced and (reason := later.reason_to_leave(context, judged)):
-        return waves.later(judged.pod, reason, context.drain.due_from)
+        return waves.later(judged.pod, reason, context.departure.due_from)
     return move
 
 
@@ -65,7 +65,7 @@ def add_move(context: Context, stage: Stage, judged: Judged, move: Move) -> None
     elif move.kind in (BlockerKind.SESSION, BlockerKind.WORK):
         plan.look_by(pacing.poll_session(now, drain))
         plan.look_by(judged.verdict.until or pacing.AT_THE_TICK)
-        if not drain.open_ended:
+        if context.departure.has_deadline:
             _announce(context, pod, move.until or drain.deadline)
     elif context.seen.queued or context.seen.unread:
         plan.look_by(pacing.poll(now, drain.started_at))
@@ -109,7 +109,7 @@ def _goes_after(context: Context, judged: Judged, order: PodOrder) -> str | None
 
 def _can_leave_by(context: Context, stop_at: float) -> bool:
     """After a Spot warning, time is better spent on stopping than on a hopeless wait."""
-    return not context.drain.spot or all(
+    return not context.departure.has_fixed_end or all(
         memberships.expected_end(membership, context.settings, context.now) <= stop_at
         for membership in context.drain.balancers.values()
     )

@@ -49,7 +49,11 @@ class Handover:
         A grace period that cannot fit in a Spot notice anyway leaves them the notice's beginning.
         """
         drain = self.context.drain
-        of_notice = drain.deadline - SPOT_NOTICE + _OF_A_SPOT_NOTICE if drain.spot else 0.0
+        of_notice = (
+            drain.deadline - SPOT_NOTICE + _OF_A_SPOT_NOTICE
+            if drain.departure.has_fixed_end
+            else 0.0
+        )
         return max(self.stop_at + self.context.hold.slack, of_notice)
 
     @property

@@ -1,7 +1,6 @@
 """Which pods get a successor, and for how long one is waited for. Keeps the record of that."""
 
 from lastcall.drain.context import Context
-from lastcall.drain.departure import due_time
 from lastcall.drain.model.observed import Pod, Surroundings, TargetHealth
 from lastcall.drain.model.record import MAX_TEXT, Drain, Replacement
 from lastcall.drain.pods import callers, judging, successors
@@ -60,7 +59,7 @@ def _needs_successor(context: Context, pod: Pod, around: Surroundings) -> bool:
         or successors.is_wanted(pod, around, peers, context.settings)
         or (is_held and any(budget.allowed < 1 for budget in around.budgets))
         # Evicted, it might find no room, and be missing for hours.
-        or due_time.may_stand_by(drain, now)
+        or context.departure.may_stand_by(now)
     )
 
 
@@ -74,7 +73,7 @@ def latest_end(context: Context, pod: Pod) -> float:
     """A wait for another pod leaves the time for the lag, or half of what there is."""
     stop_at = min(context.order.stop_times[pod.uid], context.order.overruled_at(pod))
     lag = callers.lag(pod, context.seen.around(pod), context.settings)[1] - pod.pre_stop
-    return stop_at - max(0.0, min(lag, (stop_at - context.drain.due_from) / 2))
+    return stop_at - max(0.0, min(lag, (stop_at - context.departure.due_from) / 2))
 
 
 def why_given_up(drain: Drain, pod: Pod) -> str:

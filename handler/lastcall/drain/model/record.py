@@ -8,14 +8,9 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from lastcall.drain.model.words import (
-    BlockerKind,
-    CauseKind,
-    DisruptionKind,
-    MembershipState,
-    Outcome,
-    Stage,
-)
+from lastcall.drain.model.cause_kinds import CAUSE_RULES, CauseKind, CauseRules
+from lastcall.drain.model.words import BlockerKind, DisruptionKind, MembershipState, Outcome, Stage
+from tests.handover.history import Departure
 
 MAX_TIMELINE = 200
 MAX_TEXT = 500
@@ -210,19 +205,27 @@ class Cause(Stored):
     boot_id: str = ""  # The Node's, before that.
     overdue: bool = False  # Its window had begun when it became known.
     chosen: bool = False  # An operator has set its deadline.
+    source: str = ""  # Who asked, or which window. From another source, it is a new cause.
+
+    @property
+    def rules(self) -> CauseRules:
+        """Those of its kind. A kind that only a newer release knows gets the defaults."""
+        return CAUSE_RULES.get(self.kind) or CauseRules(self.text)
 
 
 class Drain(Stored):
-    """One instance's departure. Each field has one module that writes it, which a test checks."""
+    """One instance's drain. Each field has one module that writes it, which a test checks."""
 
     instance_id: str
-    group: str
+    group: str  # Empty for a node that is in no Auto Scaling group.
     revision: int = 0  # Raised by each write, which is conditional on it.
 
     started_at: float
     deadline: float
     ceiling: float  # The latest deadline that the hook or a Spot notice allows.
     overtime_from: float | None = None  # When a pass first found the deadline passed.
+
+    # The kind of departure. Rules do not read these, but ask `departure`.
     hook: Hook | None = None
     spot: bool = False
     warm_pool: Literal["", "returning", "leaving"] = ""
@@ -230,6 +233,8 @@ class Drain(Stored):
     causes: dict[str, Cause] = Field(default_factory=dict)
     called_off: str = ""  # Why the node is being reopened.
     open_ended: bool = False  # It has no deadline yet, so `deadline` is only far away.
+    managed: bool = False  # EKS drains this node too, on its own schedule.
+
     held_from: float | None = None  # When its deadline was given, if not at its start.
     usual_deadline: float | None = None  # What it would be, had maintenance not shortened it.
     due_at: float | None = None  # From when the node of a drain that began early must go.
@@ -238,7 +243,6 @@ class Drain(Stored):
     reopening_since: float | None = None
     dismissed: list[str] = Field(default_factory=list)  # Causes that must not come back.
     emptied_at: float | None = None  # Since when it waits for nothing but the departure.
-    managed: bool = False  # EKS drains this node too, on its own schedule.
     replacement_coming: bool = False
     attached_balancers: list[str] = Field(default_factory=list)
 
@@ -309,56 +313,14 @@ class Drain(Stored):
     result: Literal["CONTINUE", "ABANDON"] = "CONTINUE"
     released_at: float | None = None
 
-    @property
-    def is_early(self) -> bool:
-        """Whether the instance may yet stay, as neither a hook nor a Spot warning has come."""
-        return self.hook is None and not self.spot and bool(self.causes or self.called_off)
-
-    @property
-    def is_reopening(self) -> bool:
-        return bool(self.called_off) or self.standing_by
-
-    @property
-    def is_emptying(self) -> bool:
-        """False while the node is only cordoned, or is to be open."""
-        wants_it_empty = any(not cause.only_cordons for cause in self.causes.values())
-        return not self.is_early or (wants_it_empty and not self.standing_by)
-
-    @property
-    def is_stopped(self) -> bool:
-        """Whether the instance is off, but may be started again."""
-        return self.is_early and self.dead in ("stopping", "stopped")
-
-    @property
-    def is_urgent(self) -> bool:
-        """Whether the node is to go now, however far off its deadline is."""
-        return not self.is_early or any(
-            cause.kind is CauseKind.OPERATOR or cause.overdue for cause in self.causes.values()
-        )
-
-    @property
-    def due_from(self) -> float:
-        """From when the node must go. Before that, only what does no harm is done."""
-        if self.due_at is not None:
-            return self.due_at
-        return (self.held_from or self.started_at) if self.is_urgent else self.deadline
-
-    def is_due(self, now: float) -> bool:
-        return self.is_urgent or now >= self.due_from
-
     def forget_progress(self) -> None:
         """Forgets how far the stages came, for a node that was open or off meanwhile."""
         for name in _PROGRESS:
             setattr(self, name, Drain.model_fields[name].get_default(call_default_factory=True))
 
     @property
-    def comes_back(self) -> bool:
-        """Whether the instance goes into service again after its hook."""
-        return self.warm_pool == "returning" or self.root_volume
-
-    @property
-    def is_drained_by_eks(self) -> bool:
-        return self.managed and not self.is_early
+    def departure(self) -> Departure:
+        return Departure(self)
 
     @property
     def alarms(self) -> bool:

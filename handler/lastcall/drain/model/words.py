@@ -64,13 +64,6 @@ class BlockerKind(OpenEnum):
     DEPARTURE = "departure"  # The node is empty, and its instance may yet stay.
 
 
-class CauseKind(OpenEnum):
-    AUTOSCALER = "autoscaler"
-    MAINTENANCE = "maintenance"
-    REBALANCE = "rebalance"
-    OPERATOR = "operator"
-
-
 class DisruptionKind(OpenEnum):
     LAST_REPLICA = "last-replica"
     UNCOVERED_LAG = "uncovered-lag"

@@ -81,7 +81,9 @@ def notice_stops(drain: Drain, listed: Mapping[str, Pod], now: float) -> None:
     for uid, exposure in list(drain.exposures.items()):
         pod = listed.get(uid)
         if pod is None:
-            was_evicted = exposure.stopping or drain.is_drained_by_eks or drain.node_absent
+            was_evicted = (
+                exposure.stopping or drain.departure.has_other_evictor or drain.node_absent
+            )
         else:
             was_evicted = not pod.is_live and (
                 pod.evicted or (exposure.stopping and not pod.finished)
@@ -166,7 +168,7 @@ def _pre_stop(lag: float) -> str:
 
 
 def _more_time(drain: Drain) -> str:
-    return "Keep such work off Spot instances" if drain.spot else _LONGER_HOLD
+    return "Keep such work off Spot instances" if drain.departure.has_fixed_end else _LONGER_HOLD
 
 
 def _record(

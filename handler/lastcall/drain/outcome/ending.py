@@ -27,9 +27,18 @@ def record_outcome(drain: Drain, outcome: Outcome, reason: str, now: float) -> N
     drain.outcome, drain.reason = outcome, reason[: 4 * MAX_TEXT]
     progress.record_end(drain, now)
     held = format_duration(now - drain.started_at)
-    ending = "Ending" if drain.is_early or outcome is Outcome.OBSERVED else "Releasing"
+    ending = (
+        "Ending"
+        if drain.departure.can_be_called_off or outcome is Outcome.OBSERVED
+        else "Releasing"
+    )
     text = f"{ending} after {held}, {outcome}: {reason}"
     drain.note(now, text, "Released", warning=outcome not in UNEVENTFUL and not is_accepted(drain))
+
+
+def record_calling_off(drain: Drain, now: float) -> None:
+    """Ends a drain whose node is as it was before."""
+    record_outcome(drain, Outcome.CALLED_OFF, drain.called_off, now)
 
 
 def is_accepted(drain: Drain) -> bool:

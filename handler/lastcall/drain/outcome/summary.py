@@ -33,7 +33,7 @@ def summarise(drain: Drain) -> dict[str, object]:
         "open_ended": drain.open_ended,
         "due_at": None
         if drain.open_ended and drain.due_at is None
-        else format_time(drain.due_from),
+        else format_time(drain.departure.due_from),
         "emptied_at": drain.emptied_at and format_time(drain.emptied_at),
         "unvouched": drain.unvouched,
         "foreseen": [describe(disruption) for disruption in drain.foreseen],

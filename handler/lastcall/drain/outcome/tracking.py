@@ -127,7 +127,7 @@ def _record_session_gone(drain: Drain, uid: str, now: float) -> None:
     title, drain.progress_at = drain.sessions.pop(uid), now
     if title in drain.forced:
         return
-    if drain.is_drained_by_eks:
+    if drain.departure.has_other_evictor:
         # Between two passes, an eviction looks the same as a user who logs out.
         _record_cut(drain, title, "ended unseen while EKS was draining the node too", now)
     elif drain.node_absent:

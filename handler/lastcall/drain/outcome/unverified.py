@@ -27,7 +27,7 @@ def notice_pods(drain: Drain, seen: Observation, pods: Sequence[Judged], now: fl
             for one in pods
         )
         if is_autoscalers:
-            has_begun |= is_new_to_autoscaler and drain.hook is not None
+            has_begun |= is_new_to_autoscaler and drain.departure.is_held
         else:
             has_begun |= _may_have_been_drained(node, seen, pods)
         if has_begun:
@@ -71,7 +71,7 @@ def saw_everything(drain: Drain) -> bool:
         return False
     if drain.hook is not None and not drain.hook.heard_by:
         return False  # Release 0.1.0 recorded none.
-    if drain.outcome is Outcome.CALLED_OFF or drain.warm_pool == "leaving":
+    if drain.outcome is Outcome.CALLED_OFF or not drain.departure.was_in_service:
         return True
     if drain.node is None:
         return drain.node_absent and not drain.dead
@@ -98,8 +98,8 @@ def _notice_stops(drain: Drain, listed: dict[str, Pod], now: float, *, is_contes
         if exposure.stopping:
             notice_stop(drain, uid, now)
         elif not (pod and (pod.evicted or pod.finished)) and any(disruptions.harms_of(exposure)):
-            serves = drain.is_due(now) and (exposure.last_of or exposure.lag_of)
-            if serves or is_contested or (pod is not None and drain.is_due(now)):
+            serves = drain.departure.is_due(now) and (exposure.last_of or exposure.lag_of)
+            if serves or is_contested or (pod is not None and drain.departure.is_due(now)):
                 _record(drain, exposure.pod, now)
 
 

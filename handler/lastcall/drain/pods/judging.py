@@ -25,7 +25,7 @@ def judge_pod(pod: Pod, settings: Settings, now: float) -> Judged:
 def judge_all(drain: Drain, pods: Sequence[Pod], settings: Settings, now: float) -> list[Judged]:
     """Each pod's verdict, corrected for what this drain knows about the pod."""
     known = set(drain.residents or ())
-    work_ends = drain.due_from + settings.job_wait if drain.is_urgent else None
+    work_ends = drain.departure.due_from + settings.job_wait if drain.departure.is_urgent else None
     return [
         replace(_skipped(judged, "it came back to the node"), came_back=True)
         if _came_back(drain, judged, known)

@@ -54,8 +54,8 @@ def make_plan(
 def _applies(stage: Stage, drain: Drain) -> bool:
     if stage in (Stage.CONFIRM, Stage.RELEASE):
         return True
-    if drain.is_stopped:
+    if drain.departure.is_stopped:
         return False
-    if drain.is_reopening:
+    if drain.departure.is_reopening:
         return stage is Stage.REOPEN
-    return stage is not Stage.REOPEN if drain.is_emptying else stage is Stage.CLOSE
+    return stage is not Stage.REOPEN if drain.departure.is_emptying else stage is Stage.CLOSE

@@ -4,13 +4,12 @@ The label waits while it would itself cause an outage: see `close_label.py`.
 """
 
 from lastcall.drain.context import Context
-from lastcall.drain.departure import due_time
 from lastcall.drain.departure.closing import notice_changes, record_marks
 from lastcall.drain.handover import successor_wait
 from lastcall.drain.model import marks, pacing
 from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import Node, Source
-from lastcall.drain.model.words import BlockerKind, CauseKind, Stage
+from lastcall.drain.model.words import BlockerKind, Stage
 from lastcall.drain.stages.close_label import wait_before_label
 
 
@@ -21,7 +20,11 @@ def run(context: Context) -> None:
     successor_wait.record_launch(context)
     if seen.node is not None and not _awaits_the_others(context):
         cordon(context, seen.node)
-        if drain.is_emptying and drain.labelled_at is None and not wait_before_label(context):
+        if (
+            context.departure.is_emptying
+            and drain.labelled_at is None
+            and not wait_before_label(context)
+        ):
             context.ask_for_mark(Stage.CLOSE, Mark.LABEL)
         _wait_for_new_node(context)
 
@@ -29,9 +32,11 @@ def run(context: Context) -> None:
 def _awaits_the_others(context: Context) -> bool:
     """Adds a blocker if the node need not go, and may be the last that takes pods. Says if so."""
     drain = context.drain
-    is_unknown = context.seen.is_last_node is None and due_time.may_stand_by(drain, context.now)
+    is_unknown = context.seen.is_last_node is None and context.departure.may_stand_by(context.now)
     if is_unknown and drain.cordoned_at is None:
-        context.wait_for_answer(Stage.CLOSE, "the other Nodes could not be listed", drain.due_from)
+        context.wait_for_answer(
+            Stage.CLOSE, "the other Nodes could not be listed", context.departure.due_from
+        )
     return is_unknown and drain.cordoned_at is None
 
 
@@ -41,11 +46,15 @@ def _wait_for_new_node(context: Context) -> None:
     if drain.new_node_came or not any(judged.is_workload for judged in context.pods):
         return
     until = min(context.hold.started_at + context.settings.replacement_wait, context.hold.half_time)
-    if context.seen.lacks_new_node and now < until and not (drain.forcing or drain.spot):
+    if (
+        context.seen.lacks_new_node
+        and now < until
+        and not (drain.forcing or context.departure.has_fixed_end)
+    ):
         text = "a new node of its group to be ready, so that its pods move only once"
         context.plan.wait(Stage.CLOSE, BlockerKind.NEW_NODE, drain.group, text, until)
         context.plan.look_by(min(until, pacing.poll(now, drain.started_at, least=2.0)))
-    elif drain.hook is not None:
+    elif context.departure.is_held:
         drain.new_node_came = True
 
 
@@ -57,8 +66,8 @@ def cordon(context: Context, node: Node) -> None:
     # With the hard taint, an updated DaemonSet's pod could not come back for hours.
     hard = Mark.CORDON in drain.failures
     wanted = {Mark.CORDON, Mark.TAINT if hard else Mark.SOFT_TAINT}
-    is_autoscalers = drain.is_early and CauseKind.AUTOSCALER in drain.causes
-    if drain.is_emptying and not is_autoscalers:
+    is_autoscalers = context.departure.can_be_called_off and context.departure.is_by_autoscaler
+    if context.departure.is_emptying and not is_autoscalers:
         wanted.add(Mark.NO_SCALE_DOWN)
     for mark in wanted - marks.marks_on(node):
         context.ask_for_mark(

@@ -24,7 +24,7 @@ def replacement_wait_ends(context: Context) -> float:
     drain, hold = context.drain, context.hold
     if drain.forcing or context.expects_no_successor:
         return drain.started_at
-    began = max(drain.label_due_at or 0.0, drain.due_from)
+    began = max(drain.label_due_at or 0.0, context.departure.due_from)
     signs = [
         drain.launch_seen_at,
         *(membership.starting_seen_at for membership in drain.balancers.values()),
@@ -96,7 +96,7 @@ def _wait_for_last_pods(context: Context) -> bool:
 
 def _wait_until_harmless(context: Context) -> bool:
     """Adds a blocker for each harm that the label could do, and says if there is one."""
-    plan, due_from = context.plan, context.drain.due_from
+    plan, due_from = context.plan, context.departure.due_from
     for subject, text in later.reasons_to_stay_in(context):
         plan.wait(Stage.CLOSE, BlockerKind.LATER, subject, text, due_from)
     return plan.waits_in(Stage.CLOSE, BlockerKind.LATER)
@@ -145,7 +145,7 @@ def _kept_until(context: Context, judged: Judged, service: LocalService | None) 
     ):
         context.plan.look_by(pacing.poll(context.now, drain.progress_at))
         limit = settings.budget_wait
-        return until if limit is None else min(until, drain.due_from + limit)
+        return until if limit is None else min(until, context.departure.due_from + limit)
     return 0.0
 
 

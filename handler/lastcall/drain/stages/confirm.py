@@ -25,7 +25,7 @@ def run(context: Context) -> None:
 
 def _notice_power(drain: Drain, now: float) -> None:
     """Records what a stop took with it, and begins again after a start. The causes outlive both."""
-    if drain.is_stopped and not drain.was_stopped:
+    if drain.departure.is_stopped and not drain.was_stopped:
         drain.was_stopped = True
         drain.note(now, "The instance was stopped")
         tracking.record_lost_sessions(drain, now)

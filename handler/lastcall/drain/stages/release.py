@@ -13,7 +13,7 @@ from lastcall.drain.model.plan import Plan
 from lastcall.drain.model.record import Blocker, Drain
 from lastcall.drain.model.words import BlockerKind, MembershipState, Outcome, Stage
 from lastcall.drain.outcome import disruptions, progress
-from lastcall.drain.outcome.ending import record_outcome, record_release, settle
+from lastcall.drain.outcome.ending import record_calling_off, record_release, settle
 from lastcall.drain.pods import judging
 from lastcall.drain.pods.allowances import Allowances
 from lastcall.drain.pods.stop_times import Hold
@@ -36,23 +36,25 @@ _OF_PODS = (
 
 def run(context: Context) -> None:
     drain, plan, now = context.drain, context.plan, context.now
-    if drain.is_stopped:
+    if context.departure.is_stopped:
         plan.wait(Stage.RELEASE, BlockerKind.DEPARTURE, "", _STOPPED)
         progress.record_blockers(drain, plan.blockers, now)
         progress.record_stage(drain, plan.blockers, now)
         return
-    if context.can_follow_pods and (drain.is_emptying or drain.is_reopening):
+    if context.can_follow_pods and (
+        context.departure.is_emptying or context.departure.is_reopening
+    ):
         Allowances().trim(plan)  # So that only the pods that will stop count as stopping.
         disruptions.record_exposures(drain, exposure.of_all(context))
         exposure.notice_cut_offs(context)
         successor_wait.forget_ended(context)
         unlistings.forget_ended(context)
     disruptions.notice_balancers(drain, now)
-    if drain.is_emptying:
+    if context.departure.is_emptying:
         _take_last_look(context)
     _record_emptiness(context)
     progress.record_blockers(drain, plan.blockers, now)
-    if drain.is_early:
+    if context.departure.can_be_called_off:
         _await_departure(context)
     elif not plan.blockers:
         settle(drain, *_outcome(drain, _absence(context)), now)
@@ -68,13 +70,15 @@ def run(context: Context) -> None:
 def _record_emptiness(context: Context) -> None:
     """An early drain that has nothing else to wait for, waits for what comes of its causes."""
     drain, plan = context.drain, context.plan
-    if not (drain.is_early and drain.causes):
+    if not context.departure.rests_on_causes:
         drain.emptied_at = None
     elif drain.standing_by:
         drain.emptied_at = None
-        plan.wait(Stage.CLOSE, BlockerKind.LATER, "", _NOWHERE_TO_GO, drain.due_from)
+        plan.wait(Stage.CLOSE, BlockerKind.LATER, "", _NOWHERE_TO_GO, context.departure.due_from)
     elif not plan.blockers:
-        drain.emptied_at = (drain.emptied_at or context.now) if drain.is_emptying else None
+        drain.emptied_at = (
+            (drain.emptied_at or context.now) if context.departure.is_emptying else None
+        )
         plan.wait(Stage.RELEASE, BlockerKind.DEPARTURE, "", causes.awaited(drain))
     elif any(blocker.kind is not BlockerKind.ERROR for blocker in plan.blockers):
         drain.emptied_at = None
@@ -84,10 +88,9 @@ def _await_departure(context: Context) -> None:
     """Nothing holds the instance, so there is nothing to release, whatever the time."""
     drain, plan, now = context.drain, context.plan, context.now
     if not plan.blockers:
-        record_outcome(drain, Outcome.CALLED_OFF, drain.called_off, now)
+        record_calling_off(drain, now)
         return
-    lapses = (cause.lapses_at or 0.0 for cause in drain.causes.values())
-    for moment in (drain.due_from, drain.deadline, *lapses):
+    for moment in context.departure.turning_points:
         if moment > now:
             plan.look_by(moment)
     progress.record_stage(drain, plan.blockers, now)
@@ -98,7 +101,7 @@ def plan_unseen(drain: Drain, settings: Settings, now: float) -> Plan:
     if drain.outcome is not None:
         if _may_have_come_back(drain, now):
             record_release(drain, now)
-    elif not settle_unseen(drain, now) and now >= drain.deadline and not drain.is_early:
+    elif not settle_unseen(drain, now) and drain.departure.is_overdue(now):
         notice_deadline(drain, now)
         if now >= Hold.of(drain, settings).latest:
             _time_out(drain, drain.blockers, settings, now)
@@ -107,13 +110,13 @@ def plan_unseen(drain: Drain, settings: Settings, now: float) -> Plan:
 
 def settle_unseen(drain: Drain, now: float) -> bool:
     """Ends a drain that has nothing to protect, whatever Kubernetes says."""
-    if drain.is_stopped:
+    if drain.departure.is_stopped:
         return False
     if drain.dead and drain.emptied_at is not None and drain.node:
         settle(drain, *_outcome(drain, ""), now)
     elif drain.dead:
         settle(drain, *_outcome(drain, f"the instance is already {drain.dead}"), now)
-    elif drain.warm_pool == "leaving":
+    elif not drain.departure.was_in_service:
         settle(drain, Outcome.NO_NODE, "the instance was in the warm pool, not in service", now)
     return drain.outcome is not None
 
@@ -123,7 +126,7 @@ def _may_have_come_back(drain: Drain, now: float) -> bool:
     settled_at = max(
         (entry.at for entry in drain.timeline if entry.reason == "Released"), default=0
     )
-    return drain.comes_back and now > settled_at + _QUICKEST_RETURN
+    return drain.departure.comes_back and now > settled_at + _QUICKEST_RETURN
 
 
 def _take_last_look(context: Context) -> None:
@@ -177,7 +180,10 @@ def _time_out(drain: Drain, blockers: Sequence[Blocker], settings: Settings, now
 
 def _is_harmless(drain: Drain, blocker: Blocker, settings: Settings, now: float) -> bool:
     """Whether a Spot notice may end that wait. It is shorter than the usual delay."""
-    if not drain.spot or blocker.kind not in (BlockerKind.TARGET, BlockerKind.FLUSH):
+    if not drain.departure.has_fixed_end or blocker.kind not in (
+        BlockerKind.TARGET,
+        BlockerKind.FLUSH,
+    ):
         return False
     return all(
         memberships.new_flows_end(membership, settings) <= now + _LAG_IS_ROUGH_BY

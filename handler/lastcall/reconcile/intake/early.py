@@ -5,10 +5,10 @@ from functools import partial
 
 from lastcall.drain.departure import causes
 from lastcall.drain.groups import fleet
+from lastcall.drain.model.cause_kinds import CauseKind
 from lastcall.drain.model.observed import Group
-from lastcall.drain.model.policy import Mode, mode_of
+from lastcall.drain.model.policy import Mode, Policy
 from lastcall.drain.model.record import Cause
-from lastcall.drain.model.words import CauseKind
 from lastcall.errors import ApiError
 from lastcall.notices import Maintenance, Notice, Rebalance
 from lastcall.reconcile.intake import hooks
@@ -31,22 +31,22 @@ def take_in_notices(run: Invocation, records: Records, notices: Sequence[Notice]
 
 def call_off_unwanted(run: Invocation, records: Records) -> None:
     """Ends the causes that the settings or a group's mode no longer allow."""
-    settings, early = run.settings, [drain for drain in records.all() if drain.is_early]
-    allowed = {
-        CauseKind.AUTOSCALER: settings.follow_autoscaler,
-        CauseKind.MAINTENANCE: settings.follow_maintenance,
-        CauseKind.REBALANCE: settings.on_rebalance != "ignore",
-    }
+    settings, early = (
+        run.settings,
+        [drain for drain in records.all() if drain.departure.can_be_called_off],
+    )
     try:
         groups = run.groups if early else {}
     except ApiError:
         return  # The sweep has reported it.
     for drain in early:
-        mode = mode_of(groups[drain.group], settings) if drain.group in groups else Mode.ENFORCE
+        mode = (
+            Policy.of(groups[drain.group], settings).mode if drain.group in groups else Mode.ENFORCE
+        )
         for key, cause in list(drain.causes.items()):
             if mode is not Mode.ENFORCE:
                 causes.end(drain, key, f"the group's mode is now {mode}", run.clock.now())
-            elif not allowed.get(cause.kind, True):
+            elif not cause.rules.is_followed(settings):
                 causes.end(drain, key, "the stack's settings have changed", run.clock.now())
 
 

@@ -7,9 +7,8 @@ from lastcall.aws.ec2 import describe_instances
 from lastcall.drain.departure import opening
 from lastcall.drain.departure.commands import apply_command, is_stale
 from lastcall.drain.groups import fleet
-from lastcall.drain.model import policy
 from lastcall.drain.model.observed import Group
-from lastcall.drain.model.policy import Mode, mode_of
+from lastcall.drain.model.policy import Mode
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.reminders import Recorded
 from lastcall.errors import ApiError, ConflictError
@@ -33,7 +32,7 @@ def take_in_hooks(run: Invocation, records: Records, events: Sequence[HookEvent]
         return False
     for event in events:
         group, ours = run.groups.get(event.group), run.settings.hook_name
-        if event.hook != ours and not (group and mode_of(group, run.settings) is Mode.OBSERVE):
+        if event.hook != ours and not (group and run.policy(group).observes):
             run.log.ignored(f"hook {event.hook!r} is not ours ({ours})", event.instance_id)
         elif group is not None:
             state = _state_in(event) or group.states.get(event.instance_id, "")
@@ -99,7 +98,7 @@ def not_ours(run: Invocation) -> str:
 
 def begin(run: Invocation, records: Records, instance_id: str, group: Group) -> Drain | None:
     """The record for a departure that is announced ahead of its hook. None: it gets none."""
-    mode = mode_of(group, run.settings)
+    mode = run.policy(group).mode
     if known := records.drains.get(instance_id) or records.to_observe.get(instance_id):
         return known
     if mode is Mode.OFF:
@@ -107,7 +106,7 @@ def begin(run: Invocation, records: Records, instance_id: str, group: Group) -> 
     elif _is_recorded(run, records, instance_id, mode):
         run.log.ignored("the instance's departure is recorded already", instance_id)
     else:
-        drain = opening.open_drain(instance_id, group, run.settings, run.clock.now())
+        drain = opening.open_drain(instance_id, group, run.policy(group), run.clock.now())
         if mode is Mode.OBSERVE:
             records.to_observe[instance_id] = drain
         return drain
@@ -151,7 +150,7 @@ def _recorded_and_dead(run: Invocation, records: Records) -> set[str]:
 
 def _passes_unheld(run: Invocation, records: Records, waiting: Waiting) -> bool:
     """Has an instance let go, if its group is not enforced or its drain is over. Says if so."""
-    key, mode = waiting.instance_id, mode_of(waiting.group, run.settings)
+    key, mode = waiting.instance_id, run.policy(waiting.group).mode
     is_recorded = _is_recorded(run, records, key, mode)
     if (
         key in records.drains
@@ -182,10 +181,10 @@ def _take_in_keep(run: Invocation, records: Records, command: Command) -> None:
     key = command.instance_id
     try:
         group = group_of(run, key)
-        if group is None or mode_of(group, run.settings) is not Mode.ENFORCE:
+        if group is None or not run.policy(group).enforces:
             run.log.ignored("the instance is in no group that lastcall enforces", key)
         elif drain := begin(run, records, key, group):
-            hold = policy.max_hold(group, run.settings)[0]
+            hold = run.policy(group).max_hold
             apply_command(drain, command, run.clock.now(), hold)
             save(records, drain)
     except ApiError as error:
@@ -203,7 +202,7 @@ def without_repeats(
 
 def _is_held(records: Records, instance_id: str) -> bool:
     drain = records.drains.get(instance_id)
-    return drain is not None and drain.hook is not None
+    return drain is not None and drain.departure.is_held
 
 
 def sweep(run: Invocation) -> dict[str, Waiting]:
@@ -238,7 +237,7 @@ def _confirm(
         return
     drain = records.drains.get(instance_id)
     if drain is None:
-        drain = opening.open_drain(instance_id, waiting.group, run.settings, now)
+        drain = opening.open_drain(instance_id, waiting.group, run.policy(waiting.group), now)
     held_since = run.runtime.unrecorded[instance_id].first_at
     opening.end_early_phase(drain, waiting.group, run.settings, now)
     heard_by = "event" if any(one.instance_id == instance_id for one in events) else "sweep"

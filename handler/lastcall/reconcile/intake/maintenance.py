@@ -7,11 +7,10 @@ from functools import partial
 from lastcall.aws.ec2 import scheduled_events
 from lastcall.drain.departure import causes
 from lastcall.drain.groups import fleet
-from lastcall.drain.model import policy
+from lastcall.drain.model.cause_kinds import CauseKind
 from lastcall.drain.model.observed import Group, ScheduledEvent
-from lastcall.drain.model.policy import Mode, mode_of
+from lastcall.drain.model.policy import Mode
 from lastcall.drain.model.reminders import Scheduled
-from lastcall.drain.model.words import CauseKind
 from lastcall.errors import ApiError, OutOfTimeError
 from lastcall.reconcile.intake import hooks
 from lastcall.reconcile.intake.early import add_cause
@@ -31,7 +30,7 @@ def follow_maintenance(run: Invocation, records: Records) -> bool:
         groups = {
             key: group
             for group in run.groups.values()
-            if run.settings.follow_maintenance and mode_of(group, run.settings) is not Mode.OFF
+            if run.settings.follow_maintenance and run.policy(group).mode is not Mode.OFF
             for key in group.states
         }
     except ApiError:
@@ -86,9 +85,9 @@ def _reminder_of(event: ScheduledEvent, records: Records, now: float) -> Schedul
 def _follow(run: Invocation, records: Records, scheduled: Scheduled, group: Group) -> None:
     """Makes it a cause of its instance's drain for as long as it is near."""
     key, now = scheduled.instance_id, run.clock.now()
-    hold, drain = policy.max_hold(group, run.settings)[0], records.drains.get(key)
+    hold, drain = run.policy(group).max_hold, records.drains.get(key)
     cause = causes.by_maintenance(scheduled, hold, now)
-    observes = mode_of(group, run.settings) is Mode.OBSERVE
+    observes = run.policy(group).observes
     is_dismissed = scheduled.dismissed or (drain is not None and scheduled.key in drain.dismissed)
     if causes.is_over(cause, now):
         scheduled.begun = True

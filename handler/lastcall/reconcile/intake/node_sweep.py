@@ -4,10 +4,10 @@ from lastcall.drain.departure import causes
 from lastcall.drain.departure.closing import plan_reattaching, plan_reopening
 from lastcall.drain.groups.fleet import IN_SERVICE
 from lastcall.drain.model import marks
+from lastcall.drain.model.cause_kinds import CauseKind
 from lastcall.drain.model.observed import Group, Node
-from lastcall.drain.model.policy import Mode, mode_of
+from lastcall.drain.model.policy import Mode
 from lastcall.drain.model.reminders import Recorded
-from lastcall.drain.model.words import CauseKind
 from lastcall.errors import LastcallError
 from lastcall.kube import nodes, pods
 from lastcall.reconcile.intake import hooks
@@ -26,7 +26,7 @@ def sweep_nodes(run: Invocation, records: Records) -> bool:
             key: group
             for group in run.groups.values()
             for key, state in group.states.items()
-            if state == IN_SERVICE and mode_of(group, run.settings) is not Mode.OFF
+            if state == IN_SERVICE and run.policy(group).mode is not Mode.OFF
         }
         listed = _list(run, len(in_service)) if in_service else []
     except LastcallError as error:
@@ -79,11 +79,11 @@ def _list(run: Invocation, instances: int) -> list[Node]:
 
 
 def _followed(records: Records) -> set[str]:
-    return {drain.instance_id for drain in records.all() if CauseKind.AUTOSCALER in drain.causes}
+    return {drain.instance_id for drain in records.all() if drain.departure.is_by_autoscaler}
 
 
 def _observes(run: Invocation, group: Group) -> bool:
-    return mode_of(group, run.settings) is Mode.OBSERVE
+    return run.policy(group).observes
 
 
 def _is_stray(records: Records, key: str, node: Node) -> bool:

@@ -5,6 +5,7 @@ from typing import Any, TypeVar
 
 from lastcall.drain.model.observed import Group
 from lastcall.drain.model.plan import PodNotice
+from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.record import Drain
 from lastcall.errors import OutOfTimeError, UnreachableError
 from lastcall.kube.client import Kube, Limits
@@ -66,6 +67,9 @@ class Invocation:
         return self.memo.get(
             "groups", lambda: self.call("autoscaling", lambda: autoscaling.groups_of(cluster))
         )
+
+    def policy(self, group: Group) -> Policy:
+        return Policy.of(group, self.settings)
 
     def call(self, api: str, request: Callable[[], T], *, can_wait: bool = False) -> T:
         """Makes an AWS call, unless that API has already given no answer in this invocation.

@@ -118,20 +118,20 @@ class Records:
         if drain.detached and drain.node:
             leftover = Leftover(instance_id=drain.instance_id, node=drain.node, released_at=at)
             self._run.call("dynamodb", lambda: self._journal.add_leftover(leftover))
-        if drain.hook is None and drain.outcome is not Outcome.CALLED_OFF:
+        if not drain.departure.is_held and drain.outcome is not Outcome.CALLED_OFF:
             self.reminders.keep(
                 Recorded(
                     key=drain.instance_id,
                     expires_at=at + HOOK_MAY_COME_FOR,
                     started_at=drain.started_at,
-                    leaves_by=drain.ceiling + _OFF_WITHIN if drain.spot else 0.0,
+                    leaves_by=drain.ceiling + _OFF_WITHIN if drain.departure.has_fixed_end else 0.0,
                 )
             )
         for key in drain.dismissed:
             if scheduled := self.reminders.get(Scheduled, key):
                 scheduled.dismissed = True
                 self.reminders.keep(scheduled)
-        if drain.comes_back and drain.node:
+        if drain.departure.comes_back and drain.node:
             parked = Parked(
                 instance_id=drain.instance_id,
                 node=drain.node,

@@ -2,7 +2,6 @@
 
 import math
 
-from lastcall.drain.model.policy import Mode, mode_of
 from lastcall.drain.model.reminders import Caution
 from lastcall.errors import OutOfTimeError
 from lastcall.reconcile.runtime.invocation import Invocation
@@ -16,9 +15,7 @@ _CHECK_FOR = 1.0
 def watch_hooks(run: Invocation, records: Records) -> None:
     """For a tick. A group that lacks the hook is read each time, and the others seldom."""
     runtime, reminders, hook = run.runtime, records.reminders, run.settings.hook_name
-    enforced = {
-        name for name, group in run.groups.items() if mode_of(group, run.settings) is Mode.ENFORCE
-    }
+    enforced = {name for name, group in run.groups.items() if run.policy(group).enforces}
     seen_at = runtime.hooks_seen_at = {
         name: runtime.hooks_seen_at.get(name, -math.inf) for name in enforced
     }

@@ -8,7 +8,6 @@ from lastcall.drain.groups import fleet, launches
 from lastcall.drain.groups.fleet import RETURNING_TO_POOL
 from lastcall.drain.groups.launches import Ending, Rollout
 from lastcall.drain.model import pacing
-from lastcall.drain.model.policy import Mode, mode_of
 from lastcall.drain.model.reminders import Launch
 from lastcall.errors import ApiError, LastcallError, OutOfTimeError
 from lastcall.events import LaunchEvent
@@ -63,7 +62,7 @@ def take_in_launches(
         hook = run.settings.launch_hook_name
         if not _has_hook(run, name):
             return
-        if to_pool or mode_of(groups[name], run.settings) is not Mode.ENFORCE:
+        if to_pool or not run.policy(groups[name]).enforces:
             lifecycle.complete(run, name, hook, key, "CONTINUE")
         elif lifecycle.heartbeat(run, name, hook, key):
             expires_at = now + _KEPT_FOR

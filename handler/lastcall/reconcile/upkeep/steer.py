@@ -7,7 +7,6 @@ from lastcall.aws.ec2 import describe_instances
 from lastcall.drain.groups import fleet
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import Group
-from lastcall.drain.model.policy import Mode, mode_of
 from lastcall.drain.model.reminders import Steering
 from lastcall.errors import ApiError, OutOfTimeError
 from lastcall.reconcile.read.node_search import NodeSearch
@@ -86,7 +85,7 @@ def _follow(run: Invocation, records: Records, group: Group | None, steering: St
 
 def _wanted(run: Invocation, records: Records, group: Group, steering: Steering) -> Set[str] | None:
     """The instances to keep pods from. None if no refresh is followed."""
-    if not run.settings.steer_refresh or mode_of(group, run.settings) is not Mode.ENFORCE:
+    if not run.settings.steer_refresh or not run.policy(group).enforces:
         return None
     request = partial(run.runtime.autoscaling.refresh_under_way, group.name)
     refresh = run.call("autoscaling", request)

@@ -89,7 +89,7 @@ def chat_message(cluster: str, drains: Sequence[Drain]) -> dict[str, object]:
 
 def _is_harmless(drain: Drain) -> bool:
     is_as_planned = drain.outcome in _HARMLESS or (
-        drain.spot and drain.outcome is Outcome.TIMED_OUT
+        drain.departure.has_fixed_end and drain.outcome is Outcome.TIMED_OUT
     )
     is_foreseen = not all(disruption.accepted for disruption in drain.foreseen)
     return (is_as_planned or is_accepted(drain)) and not (drain.alarms or is_foreseen)

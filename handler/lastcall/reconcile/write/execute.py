@@ -160,7 +160,7 @@ class Executor:
             raise
         except ApiError as error:
             self._run.report("Drain not saved or released", error, drain)
-            if not drain.spot:  # Which is taken away, whatever the journal says.
+            if not drain.departure.has_fixed_end:  # Which is taken away, whatever the journal says.
                 plan.evict = [pod for pod in plan.evict if pod.uid not in chosen]
                 plan.delete = [pod for pod in plan.delete if pod.uid not in chosen]
                 plan.changes = [one for one in plan.changes if one not in lasting]

@@ -8,7 +8,6 @@ from lastcall.drain.departure import opening
 from lastcall.drain.groups import fleet
 from lastcall.drain.model import pacing
 from lastcall.drain.model.observed import Group, HookSettings
-from lastcall.drain.model.policy import Mode, mode_of
 from lastcall.drain.model.record import Drain, Hook
 from lastcall.drain.model.words import Outcome
 from lastcall.drain.outcome.ending import record_release, settle
@@ -64,7 +63,7 @@ def heartbeat_unrecorded(run: Invocation, waiting: Sequence[Waiting]) -> None:
     """Keeps instances waiting that cannot be given a record, if their groups are enforced."""
 
     def beat(instance: Waiting) -> None:
-        if mode_of(instance.group, run.settings) is not Mode.ENFORCE:
+        if not run.policy(instance.group).enforces:
             let_go(run, instance.instance_id, instance.group.name)
             return
         beats, hook = (

@@ -1,0 +1,90 @@
+"""Departure and Policy: what the rules may ask about how a node leaves."""
+
+import ast
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+import lastcall.drain
+from lastcall.drain.departure import causes, opening
+from lastcall.drain.model.departure import Holder
+from lastcall.drain.model.observed import HookSettings
+from lastcall.drain.model.policy import Mode, Policy
+from lastcall.drain.model.words import Outcome
+from tests.support.early import early
+from tests.support.rules import NOW, OPEN_NODE, Scene, names, pod, settings
+
+KIND_OF_DEPARTURE = {
+    *("hook", "spot", "causes", "called_off"),
+    *("open_ended", "warm_pool", "root_volume", "managed"),
+}
+
+
+def answers(drain):
+    departure = drain.departure
+    return departure.holder, departure.can_be_called_off, departure.has_fixed_end
+
+
+def test_the_holder_changes_when_the_hook_follows_a_cause():
+    scene = early("autoscaler", causes.by_autoscaler())
+    drain = scene.drain
+    assert (answers(drain), drain.departure.has_deadline) == ((Holder.NOBODY, True, False), False)
+
+    opening.end_early_phase(drain, None, scene.settings, NOW)
+    opening.add_hook(drain, "lastcall", HookSettings(1800, 172800), "", NOW, NOW, "event")
+
+    assert (answers(drain), drain.departure.has_deadline) == ((Holder.HOOK, False, False), True)
+
+
+def test_nobody_holds_a_spot_instance_and_nothing_calls_it_off():
+    drain = early("autoscaler", causes.by_autoscaler()).drain
+    opening.add_spot_warning(drain, NOW + 120, NOW)
+    assert answers(drain) == (Holder.NOBODY, False, True)
+
+
+@pytest.mark.parametrize(
+    ("labels", "mode", "hold", "problem"),
+    [
+        ({}, Mode.ENFORCE, 6 * 3600, ""),
+        ({"lastcall/mode": "Observe", "lastcall/max-hold": "20m"}, Mode.OBSERVE, 1200, ""),
+        ({"lastcall/mode": "on"}, Mode.ENFORCE, 6 * 3600, "The label lastcall/mode of node"),
+        (
+            {"lastcall/max-hold": "0s"},
+            Mode.ENFORCE,
+            6 * 3600,
+            "The label lastcall/max-hold of node",
+        ),
+    ],
+)
+def test_a_node_in_no_group_has_its_policy_in_its_labels(labels, mode, hold, problem):
+    policy = Policy.of(replace(OPEN_NODE, labels=labels), settings())
+    said = (policy.bad_mode + policy.bad_max_hold).partition(" node cannot")[0]
+    assert (policy.mode, policy.max_hold, said) == (mode, hold, problem)
+
+
+def test_a_node_in_no_group_goes_through_the_same_stages():
+    scene = Scene()
+    policy = Policy.of(replace(OPEN_NODE, labels={"lastcall/max-hold": "20m"}), scene.settings)
+    scene.drain = drain = opening.open_drain("i-1", None, policy, NOW)
+    drain.scan.done = True
+
+    assert names(scene.plan(pod()).evict) == ["app"]
+    assert scene.plan(at=5).release
+    assert (drain.outcome, drain.deadline) == (Outcome.CLEAN, NOW + 1200)
+
+
+def test_stages_ask_the_departure_and_do_not_read_its_fields():
+    rules = Path(lastcall.drain.__file__).parent
+    folders = ("stages", "handover", "pods", "balancers")
+    files = [
+        rules / "context.py",
+        *(file for name in folders for file in rules.glob(f"{name}/*.py")),
+    ]
+    read = {
+        f"{file.name}: {ast.unparse(node)}"
+        for file in files
+        for node in ast.walk(ast.parse(file.read_text()))
+        if isinstance(node, ast.Attribute) and node.attr in KIND_OF_DEPARTURE
+    }
+    assert (len(files) > 30, read) == (True, set())
