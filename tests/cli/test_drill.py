@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from lastcall.drill import verdicts
+from lastcall.drill import assumptions
 from lastcall.drill.canary import INSTANCE, NAMESPACE, WITNESS, Canary
 from lastcall.drill.measures import Measures
 from lastcall.drill.traffic import Answer
@@ -18,22 +18,22 @@ from tests.support.rules import settings
 
 
 @pytest.fixture
-def site(make_cluster):
+def estate(make_cluster):
     cluster = make_cluster(fast=False, nlb_min_drain="3s")
     cluster.groups.launch_time = 2
     cluster.cluster.ip_controller.install()
-    with estate_of(cluster, on=cluster.staying.node) as estate:
-        estate.traffic.nlb_lag, estate.traffic.check_time = 3, 1
+    with estate_of(cluster, on=cluster.staying.node) as made:
+        made.traffic.nlb_lag, made.traffic.check_time = 3, 1
         cluster.start_trigger()
-        yield estate
+        yield made
 
 
-def what_is_left(site):
-    cluster = site.sandbox
+def what_is_left(estate):
+    cluster = estate.sandbox
     hooks = cluster.cloud.backend("autoscaling").describe_lifecycle_hooks("workers")
     namespace = cluster.admin.attempt("GET", f"/api/v1/namespaces/{NAMESPACE}")
     return (
-        site.resources.balancers,
+        estate.resources.balancers,
         bool(namespace),
         [one.name for one in hooks if one.name != "lastcall"],
     )
@@ -53,8 +53,8 @@ class Up(BaseHTTPRequestHandler):
 
 
 @pytest.mark.slow
-def test_a_drill_spares_a_session_measures_each_assumption_and_leaves_nothing(site, lastcall):
-    cluster = site.sandbox
+def test_a_drill_spares_a_session_measures_each_assumption_and_leaves_nothing(estate, lastcall):
+    cluster = estate.sandbox
     spare = cluster.add_node()
     for node in (cluster.leaving.node, cluster.staying.node):
         cluster.apps.pod(f"notebook-{node.split('.')[0]}", on=node)
@@ -78,19 +78,19 @@ def test_a_drill_spares_a_session_measures_each_assumption_and_leaves_nothing(si
     assert report["floor_seconds"] == 10 <= report["hold_seconds"]
     assert "123456789012" not in result.out
     assert "secret" not in result.out + result.err
-    assert (what_is_left(site), cluster.groups.desired("workers")) == ((0, False, []), 3)
+    assert (what_is_left(estate), cluster.groups.desired("workers")) == ((0, False, []), 3)
 
 
 @pytest.mark.slow
-def test_an_nlb_that_lags_for_longer_than_the_setting_fails_the_drill(site, lastcall):
-    site.traffic.nlb_lag = 25
+def test_an_nlb_that_lags_for_longer_than_the_setting_fails_the_drill(estate, lastcall):
+    estate.traffic.nlb_lag = 25
 
-    result = lastcall("drill", "--node", site.sandbox.node, "--yes")
+    result = lastcall("drill", "--node", estate.sandbox.node, "--yes")
 
     assert result.code == 1
     assert "of the requests to instance failed" in result.out
     assert "Raise NlbMinDrain from 3s to" in result.out
-    assert what_is_left(site) == (0, False, [])
+    assert what_is_left(estate) == (0, False, [])
 
 
 def lag_assumption(last_flow_at, failures):
@@ -101,7 +101,7 @@ def lag_assumption(last_flow_at, failures):
     seen.answers = {"local": [Answer(last_flow_at, "here")]}
     for name, sent_at in failures.items():
         seen.answers.setdefault(name, []).append(Answer(sent_at, error="RemoteDisconnected"))
-    return verdicts.nlb_lag(seen, settings(nlb_min_drain="2m"))
+    return assumptions.nlb_lag(seen, settings(nlb_min_drain="2m"))
 
 
 @pytest.mark.parametrize(
@@ -139,27 +139,27 @@ def test_the_setting_is_not_blamed_without_a_sign_of_a_longer_lag(last_flow_at, 
 @pytest.mark.parametrize(
     "how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda s: s.name
 )
-def test_a_drill_that_is_stopped_leaves_nothing(site, lastcall, how):
-    site.traffic.check_time = 600
+def test_a_drill_that_is_stopped_leaves_nothing(estate, lastcall, how):
+    estate.traffic.check_time = 600
     drill = subprocess.Popen(
         [sys.executable, "-m", "lastcall.cli", "drill", "--yes"],
         stderr=subprocess.DEVNULL,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )
     try:
-        site.sandbox.run(lambda: site.resources.balancers == 3, "60s")
+        estate.sandbox.run(lambda: estate.resources.balancers == 3, "60s")
     finally:
         drill.send_signal(how)
         code = drill.wait(90)
 
     if how is signal.SIGKILL:
-        site.sandbox.groups.put_hook("workers", "lastcall-drill")
+        estate.sandbox.groups.put_hook("workers", "lastcall-drill")
         assert "--clean-up" in lastcall("drill", "--yes").err
-        assert what_is_left(site) == (3, True, ["lastcall-drill"])
+        assert what_is_left(estate) == (3, True, ["lastcall-drill"])
         assert lastcall("drill", "--clean-up").code == 0
     else:
         assert code == 130
-    assert (what_is_left(site), terminated(site.sandbox)) == ((0, False, []), [])
+    assert (what_is_left(estate), terminated(estate.sandbox)) == ((0, False, []), [])
 
 
 def test_nothing_is_made_without_a_yes_a_hook_or_a_node_that_can_be_spared(cluster, lastcall):

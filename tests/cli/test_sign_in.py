@@ -114,5 +114,5 @@ def test_a_command_is_more_patient_than_the_function(rig):
 
 
 def test_a_bug_does_not_exit_as_a_leak_does(rig, lastcall, monkeypatch):
-    monkeypatch.setattr("lastcall.cli.teardown.run.Command.leaks", lambda *a, **k: {}["x"])
+    monkeypatch.setattr("lastcall.cli.teardown.run.TeardownCommand.leaks", lambda *a, **k: {}["x"])
     assert_one_line(lastcall("leaks", "sandbox"), "KeyError", "LASTCALL_TRACEBACK")

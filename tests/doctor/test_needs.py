@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from lastcall.doctor.checks import CHECKS
-from lastcall.doctor.needs import IAM_ACTIONS, RBAC_VERBS, Verb
+from lastcall.doctor.needs import IAM_ACTIONS, RBAC_VERBS, RbacVerb
 from lastcall.settings import load_settings
 from lastcall_sandbox.aws.iam import as_list
 
@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[2]
 
 def test_doctor_checks_exactly_the_verbs_of_the_rbac_file():
     granted = {
-        Verb(verb, resource, group, role["metadata"].get("namespace", ""), name)
+        RbacVerb(verb, resource, group, role["metadata"].get("namespace", ""), name)
         for role in yaml.safe_load_all((ROOT / "infra/rbac.yaml").read_text())
         for rule in role.get("rules", [])
         for group in rule["apiGroups"]
@@ -25,7 +25,7 @@ def test_doctor_checks_exactly_the_verbs_of_the_rbac_file():
         for name in rule.get("resourceNames", [""])
     }
 
-    of_the_last_release = Verb("list", "securitygrouppolicies", "vpcresources.k8s.aws")
+    of_the_last_release = RbacVerb("list", "securitygrouppolicies", "vpcresources.k8s.aws")
     assert {*RBAC_VERBS, of_the_last_release} == granted
 
 

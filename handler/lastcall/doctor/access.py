@@ -8,7 +8,7 @@ from lastcall.aws.iam_probes import Prober
 from lastcall.aws.session import Aws
 from lastcall.doctor import iam
 from lastcall.doctor.cluster_access import CLUSTER_CHECKS, ClusterAccess
-from lastcall.doctor.findings import Result, run_check, unknown
+from lastcall.doctor.findings import CheckResult, run_check, unknown
 from lastcall.doctor.needs import IAM_ACTIONS
 from lastcall.errors import OutOfTimeError
 from lastcall.kube.client import Kube
@@ -26,7 +26,7 @@ def check_access(
     connect: Callable[[ClusterAddress], Kube],
     role: str | None,
     seconds: float,
-) -> list[Result]:
+) -> list[CheckResult]:
     """`role` is the function's. None means that the caller is being checked."""
     prober, cluster = Prober(aws, settings), ClusterAccess(aws, settings, connect, role)
     actions = [each for each in IAM_ACTIONS if each.needed(settings)]
@@ -45,7 +45,10 @@ def check_access(
         walk.result()  # A bug must not pass for a slow network.
     late = unknown(f"{_LATE.capitalize()}.", "Check the network, then run doctor again.")
     return [
-        *(cluster.results.get(name, Result(name=name, findings=[late])) for name in CLUSTER_CHECKS),
+        *(
+            cluster.results.get(name, CheckResult(name=name, findings=[late]))
+            for name in CLUSTER_CHECKS
+        ),
         run_check("iam", lambda: iam.judge(actions, failures, role)),
     ]
 

@@ -7,8 +7,8 @@ from lastcall.aws import eks, network
 from lastcall.aws.installations import list_installations
 from lastcall.aws.stacks import stack_status
 from lastcall.doctor import controllers, groups
-from lastcall.doctor.findings import Result, Said, error, run_check, some, warning
-from lastcall.doctor.inventory import Inventory
+from lastcall.doctor.facts import ClusterFacts
+from lastcall.doctor.findings import CheckOutput, CheckResult, error, run_check, some, warning
 
 _SERVICES = ("autoscaling", "dynamodb", "ec2", "eks", "elasticloadbalancing", "events", "sqs")
 _CANNOT_BE_UPDATED = ("ROLLBACK_COMPLETE", "ROLLBACK_FAILED", "CREATE_FAILED", "DELETE_FAILED")
@@ -16,12 +16,12 @@ _CANNOT_BE_UPDATED = ("ROLLBACK_COMPLETE", "ROLLBACK_FAILED", "CREATE_FAILED", "
 
 @dataclass
 class Survey:
-    seen: Inventory
+    seen: ClusterFacts
     stack_name: str
     address: eks.ClusterAddress
     parameters: dict[str, str | bool | list[str]] = field(default_factory=dict)
 
-    def run(self) -> list[Result]:
+    def run(self) -> list[CheckResult]:
         self.parameters["ClusterName"] = self.seen.settings.cluster_name
         checks = {
             "stack": self._stack,
@@ -35,7 +35,7 @@ class Survey:
         }
         return [run_check(name, check) for name, check in checks.items()]
 
-    def _stack(self) -> Said:
+    def _stack(self) -> CheckOutput:
         name, cluster = self.stack_name, self.seen.settings.cluster_name
         status = stack_status(self.seen.aws, name)
         if status in _CANNOT_BE_UPDATED:
@@ -53,7 +53,7 @@ class Survey:
                 name, problem, "Deploying would change it. Choose another name with --stack."
             )
 
-    def _access_entry(self) -> Said:
+    def _access_entry(self) -> CheckOutput:
         # A cluster that does not say is older than access entries.
         if self.address.authentication_mode in ("CONFIG_MAP", ""):
             self.parameters["CreateAccessEntry"] = False
@@ -62,7 +62,7 @@ class Survey:
                 "AwsAuthEntry to mapRoles in kube-system/aws-auth."
             )
 
-    def _endpoint(self) -> Said:
+    def _endpoint(self) -> CheckOutput:
         address, aws = self.address, self.seen.aws
         if address.public_to is None or "0.0.0.0/0" in address.public_to:
             return
@@ -87,7 +87,7 @@ class Survey:
                 "Turn the private endpoint on, or admit the address of the subnets' NAT gateway.",
             )
 
-    def _groups(self) -> Said:
+    def _groups(self) -> CheckOutput:
         seen = self.seen
         if not seen.groups:
             yield error(seen.settings.cluster_name, *groups.no_groups(seen.settings.cluster_name))
@@ -95,7 +95,7 @@ class Survey:
             yield f"lastcall would serve {some(group.name for group in seen.groups)}."
         yield from groups.managed_groups(seen)
 
-    def _rivals(self) -> Said:
+    def _rivals(self) -> CheckOutput:
         for found in (*controllers.rival_drainers(self.seen), *groups.other_hooks(self.seen)):
             if not isinstance(found, str):
                 self.parameters["Mode"] = "observe"

@@ -4,8 +4,8 @@ import math
 from collections import defaultdict
 from collections.abc import Sequence
 
-from lastcall.doctor.findings import Said, sentence, some, warning
-from lastcall.doctor.inventory import Inventory
+from lastcall.doctor.facts import ClusterFacts
+from lastcall.doctor.findings import CheckOutput, sentence, some, warning
 from lastcall.drain.model.observed import Budget, Pod
 from lastcall.drain.pods.verdicts import Action, judge
 from lastcall.kube.budgets import list_budgets
@@ -14,20 +14,20 @@ from lastcall.kube.owners import share_of
 _BY_COUNT = "Use minAvailable with a whole number that is below the number of pods."
 
 
-def budgets(seen: Inventory) -> Said:
+def budgets(seen: ClusterFacts) -> CheckOutput:
     covering: dict[str, list[str]] = defaultdict(list)
     now = seen.clock.now()
     for budget in list_budgets(seen.kube):
-        near = (each.pod for each in seen.members_in(budget.namespace))
+        near = (each.pod for each in seen.workload_pods_in(budget.namespace))
         pods = [pod for pod in near if budget.covers(pod)]
         # A budget matters only for the pods that a drain would evict.
         evicted = [pod for pod in pods if judge(pod, seen.settings, now).action is Action.EVICT]
         for pod in evicted:
             covering[pod.title].append(budget.title)
-        is_met_by_twins = budget.min_available is not None and all(
-            seen.has_twin(pod) for pod in evicted
+        is_met_by_successors = budget.min_available is not None and all(
+            seen.can_get_successor(pod) for pod in evicted
         )
-        if evicted and not is_met_by_twins and (found := _why_never(budget, pods)):
+        if evicted and not is_met_by_successors and (found := _why_never(budget, pods)):
             why, fix = found
             problem = f"Budget {budget.title} can never allow an eviction: {sentence(why)}"
             yield warning(budget.title, f"{problem} Drains wait for their deadline.", fix)

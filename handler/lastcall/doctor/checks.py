@@ -6,11 +6,11 @@ from functools import partial
 from lastcall.doctor import budgets, controllers, groups, traffic, workloads
 from lastcall.doctor.access import ACCESS_CHECKS
 from lastcall.doctor.delivery import delivery
-from lastcall.doctor.findings import Result, Said, run_check
-from lastcall.doctor.inventory import Inventory
+from lastcall.doctor.facts import ClusterFacts
+from lastcall.doctor.findings import CheckOutput, CheckResult, run_check
 from lastcall.doctor.release import release
 
-_CONFIGURATION: dict[str, Callable[[Inventory], Said]] = {
+_CONFIGURATION: dict[str, Callable[[ClusterFacts], CheckOutput]] = {
     "hooks": groups.hooks,
     "group-tags": groups.group_tags,
     "other-hooks": groups.other_hooks,
@@ -29,10 +29,10 @@ CHECKS = ("function", *ACCESS_CHECKS, "delivery", "release", *_CONFIGURATION)
 
 
 def check_configuration(
-    seen: Inventory, function_name: str, function_version: str | None, skip: Set[str]
-) -> list[Result]:
+    seen: ClusterFacts, function_name: str, function_version: str | None, skip: Set[str]
+) -> list[CheckResult]:
     """Runs the checks that need only the caller's own access."""
-    checks: dict[str, Callable[[Inventory], Said]] = {
+    checks: dict[str, Callable[[ClusterFacts], CheckOutput]] = {
         "delivery": partial(delivery, function=function_name),
         "release": partial(release, function_version=function_version),
         **_CONFIGURATION,

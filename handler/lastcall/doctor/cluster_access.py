@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from lastcall.aws import eks
 from lastcall.aws.session import Aws
-from lastcall.doctor.findings import Result, Said, error, run_check, sentence, unknown
+from lastcall.doctor.findings import CheckOutput, CheckResult, error, run_check, sentence, unknown
 from lastcall.doctor.needs import RBAC_VERBS
 from lastcall.errors import ClusterGoneError, DeniedError, UnreachableError
 from lastcall.kube import access_reviews
@@ -31,7 +31,7 @@ class ClusterAccess:
         connect: Callable[[eks.ClusterAddress], Kube],
         role: str | None,
     ) -> None:
-        self.results: dict[str, Result] = {}  # Filled one by one, as time may run out.
+        self.results: dict[str, CheckResult] = {}  # Filled one by one, as time may run out.
         self._aws = aws
         self._cluster = settings.cluster_name
         self._connect = connect
@@ -45,12 +45,12 @@ class ClusterAccess:
         for name, step in zip(CLUSTER_CHECKS, steps, strict=True):
             if blocker:
                 finding = unknown(f"The {blocker} check did not pass.", "Fix that first.")
-                self.results[name] = Result(name=name, findings=[finding])
+                self.results[name] = CheckResult(name=name, findings=[finding])
             else:
                 self.results[name] = run_check(name, step)
                 blocker = name if self.results[name].findings else None
 
-    def _endpoint(self) -> Said:
+    def _endpoint(self) -> CheckOutput:
         try:
             self._address = eks.describe_cluster(self._aws, self._cluster)
         except ClusterGoneError as gone:
@@ -84,7 +84,7 @@ class ClusterAccess:
             fix = f"In a VPC, the function needs a NAT gateway or the private endpoint. {fix}"
         return problem, fix
 
-    def _access_entry(self) -> Said:
+    def _access_entry(self) -> CheckOutput:
         subject = self._role or "kubeconfig"
         try:
             groups = access_reviews.own_groups(self._kube)
@@ -112,7 +112,7 @@ class ClusterAccess:
             f"{self._role} --kubernetes-groups {_GROUP}`.{again if verb == 'create' else ''}"
         )
 
-    def _rbac(self) -> Said:
+    def _rbac(self) -> CheckOutput:
         if denied := self._denied_verbs():
             fix = "Apply infra/rbac.yaml: `lastcall rbac | kubectl apply -f -`."
             if self._role is None:

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from lastcall.doctor.findings import Said, error, some, unknown, warning
+from lastcall.doctor.facts import ClusterFacts
+from lastcall.doctor.findings import CheckOutput, error, some, unknown, warning
 from lastcall.doctor.groups import enforced
-from lastcall.doctor.inventory import Inventory
 from lastcall.drain.model import pacing
 from lastcall.drain.model.teardown_marker import BALANCER_CONTROLLERS
 from lastcall.durations import format_duration, parse_duration
@@ -33,7 +33,7 @@ _EVICTION_SINCE = (1, 22)  # policy/v1
 _CONTROLLER_SINCE = (2, 0)
 
 
-def rival_drainers(seen: Inventory) -> Said:
+def rival_drainers(seen: ClusterFacts) -> CheckOutput:
     for member, container in _running(seen, _DRAINERS):
         if seen.groups and not enforced(seen):
             yield f"{member.workload} runs {container.program}, and no group is enforced yet."
@@ -46,7 +46,7 @@ def rival_drainers(seen: Inventory) -> Said:
         )
 
 
-def autoscaler(seen: Inventory) -> Said:
+def autoscaler(seen: ClusterFacts) -> CheckOutput:
     for member, container in _running(seen, ("cluster-autoscaler",)):
         if on := [
             flag
@@ -63,7 +63,7 @@ def autoscaler(seen: Inventory) -> Said:
             yield from _head_start(seen, member.workload, container)
 
 
-def _head_start(seen: Inventory, workload: str, container: Container) -> Said:
+def _head_start(seen: ClusterFacts, workload: str, container: Container) -> CheckOutput:
     """The delay must cover a late tick, a successor's start, and the lag of an NLB."""
     needed = pacing.TICK + _TIME_TO_START + seen.settings.nlb_min_drain
     given = re.findall(rf"--{_DELAY_FLAG}[= ]+[\"']?([\w.]+)", container.command)
@@ -86,7 +86,7 @@ def _head_start(seen: Inventory, workload: str, container: Container) -> Said:
             f"Start it with --{_DELAY_FLAG}={format_duration(needed)}, or longer for long Jobs.",
         )
     cordons = _is_on(container.command, _CORDON_FLAG, (_version(container.tag) or ()) >= (1, 34))
-    if not cordons and len(seen.machines) > FEW_NODES:
+    if not cordons and len(seen.kubelets) > FEW_NODES:
         yield warning(
             workload,
             f"Cluster Autoscaler ({workload}) does not cordon a node that it removes. Among more "
@@ -95,19 +95,19 @@ def _head_start(seen: Inventory, workload: str, container: Container) -> Said:
         )
 
 
-def teardown(seen: Inventory) -> Said:
+def teardown(seen: ClusterFacts) -> CheckOutput:
     cluster = seen.settings.cluster_name
     for sign in teardown_signs(seen.kube, cluster, seen.clock.now()):
         yield warning("teardown", sign, way_out(cluster))
 
 
-def versions(seen: Inventory) -> Said:
+def versions(seen: ClusterFacts) -> CheckOutput:
     yield from judge_server(server_version(seen.kube))
-    kubelets = {each.node: _version(each.kubelet_version) for each in seen.machines}
-    if old := [node for node, found in kubelets.items() if found and found < _LABEL_SINCE]:
+    by_node = {each.node: _version(each.kubelet_version) for each in seen.kubelets}
+    if old := [node for node, found in by_node.items() if found and found < _LABEL_SINCE]:
         problem = f"The kubelet on {some(old)} is older than 1.19, and so than the exclusion label."
         yield warning("kubelet", problem, "Replace these nodes with ones of the cluster's version.")
-    if silent := [node for node, found in kubelets.items() if found is None]:
+    if silent := [node for node, found in by_node.items() if found is None]:
         problem = f"No kubelet version is reported by {some(silent)}."
         yield unknown(problem, "Run doctor again once they have started.", "kubelet")
 
@@ -126,7 +126,7 @@ def versions(seen: Inventory) -> Said:
             )
 
 
-def judge_server(text: str) -> Said:
+def judge_server(text: str) -> CheckOutput:
     found = _version(text)
     if found is None:
         yield unknown(f"The API server's version is {text!r}.", "Check --context.", "kubernetes")
@@ -136,11 +136,13 @@ def judge_server(text: str) -> Said:
         yield error("kubernetes", problem, "Upgrade the cluster to 1.22 or later.")
 
 
-def _running(seen: Inventory, programs: tuple[str, ...]) -> Iterator[tuple[WorkloadPod, Container]]:
+def _running(
+    seen: ClusterFacts, programs: tuple[str, ...]
+) -> Iterator[tuple[WorkloadPod, Container]]:
     """Once for each workload, or twice while its pods differ."""
     found = {
         (member.workload, container): (member, container)
-        for member in seen.members
+        for member in seen.workload_pods
         for container in member.containers
         if re.sub(r"-(amd64|arm64)$", "", container.program) in programs
     }

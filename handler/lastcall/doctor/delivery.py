@@ -8,8 +8,8 @@ from typing import Any
 
 from lastcall.aws import delivery as links
 from lastcall.aws.delivery import Queue, Rule
-from lastcall.doctor.findings import Finding, Said, Severity, error
-from lastcall.doctor.inventory import Inventory
+from lastcall.doctor.facts import ClusterFacts
+from lastcall.doctor.findings import CheckOutput, Finding, Severity, error
 from lastcall.settings import Settings
 from lastcall.text import counted
 
@@ -21,7 +21,7 @@ _REDEPLOY = (
 
 
 @dataclass(frozen=True)
-class _Kind:
+class _EventKind:
     name: str
     loss: str
     severity: Severity
@@ -30,7 +30,7 @@ class _Kind:
     detail: Mapping[str, str] = field(default_factory=dict)
 
 
-def delivery(seen: Inventory, function: str) -> Said:
+def delivery(seen: ClusterFacts, function: str) -> CheckOutput:
     aws, settings = seen.aws, seen.settings
     queue = links.read_queue(aws, settings.queue_url)
     rules = links.rules_to(aws, queue.arn)
@@ -81,32 +81,36 @@ def _among(value: str, patterns: str | Sequence[str] | None) -> bool:
     return any(fnmatchcase(value.lower(), pattern.lower()) for pattern in listed)
 
 
-def _kinds(settings: Settings) -> Iterator[_Kind]:
+def _kinds(settings: Settings) -> Iterator[_EventKind]:
     group, hook = "aws.autoscaling", {"LifecycleHookName": settings.hook_name}
-    yield _Kind("ticks", "Waiting instances get no heartbeat, and die undrained", "error")
+    yield _EventKind("ticks", "Waiting instances get no heartbeat, and die undrained", "error")
     loss, event = "Drains start late, or never", "EC2 Instance-terminate Lifecycle Action"
-    yield _Kind("terminations", loss, "error", group, event, hook)
+    yield _EventKind("terminations", loss, "error", group, event, hook)
     loss, event = "Spot nodes die undrained", "EC2 Spot Instance Interruption Warning"
-    yield _Kind("Spot warnings", loss, "error", "aws.ec2", event)
+    yield _EventKind("Spot warnings", loss, "error", "aws.ec2", event)
     loss = "Nodes in a reclaimed reservation die undrained"
     event = "EC2 Capacity Reservation Instance Interruption Warning"
-    yield _Kind("capacity reservation warnings", loss, "warning", "aws.ec2", event)
+    yield _EventKind("capacity reservation warnings", loss, "warning", "aws.ec2", event)
     if settings.follow_maintenance:
         detail = {"service": "EC2", "eventTypeCategory": "scheduledChange"}
         loss = "It is noticed only at the next tick"
-        yield _Kind("maintenance", loss, "warning", "aws.health", "AWS Health Event", detail)
+        yield _EventKind("maintenance", loss, "warning", "aws.health", "AWS Health Event", detail)
     if settings.on_rebalance != "ignore":
         event = "EC2 Instance Rebalance Recommendation"
-        yield _Kind("rebalance advice", "OnRebalance does nothing", "warning", "aws.ec2", event)
+        yield _EventKind(
+            "rebalance advice", "OnRebalance does nothing", "warning", "aws.ec2", event
+        )
 
 
-def _carries(seen: Inventory, rule: Rule, kind: _Kind) -> bool:
+def _carries(seen: ClusterFacts, rule: Rule, kind: _EventKind) -> bool:
     if not kind.source:
         return rule.schedule == "rate(1 minute)"
     return links.matches(seen.aws, rule, kind.source, kind.detail_type, kind.detail)
 
 
-def _fault_of(kind: _Kind, rules: list[Rule], queue: Queue, settings: Settings) -> Finding | None:
+def _fault_of(
+    kind: _EventKind, rules: list[Rule], queue: Queue, settings: Settings
+) -> Finding | None:
     """None if any of the rules works."""
     faults = [_flaw(rule, queue, settings) for rule in rules]
     if None in faults:
@@ -134,7 +138,7 @@ def _flaw(rule: Rule, queue: Queue, settings: Settings) -> tuple[str, str] | Non
     return None
 
 
-def _trigger_faults(seen: Inventory, function: str, queue: Queue) -> Iterator[Finding]:
+def _trigger_faults(seen: ClusterFacts, function: str, queue: Queue) -> Iterator[Finding]:
     trigger, loss = (
         next(iter(links.triggers(seen.aws, function, queue.arn)), None),
         "No node drains",
@@ -151,7 +155,7 @@ def _trigger_faults(seen: Inventory, function: str, queue: Queue) -> Iterator[Fi
         yield error(function, f"Function {function} has a reserved concurrency of 0. {loss}.", fix)
 
 
-def _proof(seen: Inventory, function: str) -> Said:
+def _proof(seen: ClusterFacts, function: str) -> CheckOutput:
     """Only a tick that came the whole way is counted."""
     now = seen.clock.now()
     ticks = links.ticks_between(seen.aws, seen.settings.cluster_name, now - _TICKS_WITHIN, now + 60)

@@ -18,7 +18,7 @@ class Finding(BaseModel):
     fix: str
 
 
-class Result(BaseModel):
+class CheckResult(BaseModel):
     name: str
     findings: list[Finding] = []
     notes: list[str] = []  # What is outside the check's reach, and needs no fix.
@@ -32,7 +32,7 @@ class Result(BaseModel):
 
 
 # A check yields findings, and notes as plain strings.
-Said = Iterable[Finding | str]
+CheckOutput = Iterable[Finding | str]
 
 
 def error(subject: str, problem: str, fix: str) -> Finding:
@@ -57,15 +57,15 @@ def could_not_run(failure: LastcallError) -> Finding:
     return unknown(sentence(failure), fix)
 
 
-def run_check(name: str, check: Callable[[], Said]) -> Result:
+def run_check(name: str, check: Callable[[], CheckOutput]) -> CheckResult:
     """A check that fails half-way keeps what it had found."""
-    result = Result(name=name)
+    result = CheckResult(name=name)
     try:
-        for said in check():
-            if isinstance(said, str):
-                result.notes.append(said)
+        for remark in check():
+            if isinstance(remark, str):
+                result.notes.append(remark)
             else:
-                result.findings.append(said)
+                result.findings.append(remark)
     except LastcallError as failure:
         result.findings.append(could_not_run(failure))
     return result

@@ -5,8 +5,8 @@ from collections import defaultdict
 
 from lastcall.aws.hooks import groups_by_instance
 from lastcall.doctor import hook_fit
-from lastcall.doctor.findings import Said, error, some, warning
-from lastcall.doctor.inventory import Inventory
+from lastcall.doctor.facts import ClusterFacts
+from lastcall.doctor.findings import CheckOutput, error, some, warning
 from lastcall.drain.groups.fleet import ownership_tags
 from lastcall.drain.model.observed import Group
 from lastcall.drain.model.policy import MAX_HOLD_TAG, MODE_TAG, Mode, Policy
@@ -30,7 +30,7 @@ def no_groups(cluster: str) -> tuple[str, str]:
     )
 
 
-def hooks(seen: Inventory) -> Said:
+def hooks(seen: ClusterFacts) -> CheckOutput:
     settings = seen.settings
     if not seen.groups:
         yield error(settings.cluster_name, *no_groups(settings.cluster_name))
@@ -59,15 +59,15 @@ def hooks(seen: Inventory) -> Said:
             yield warning(group.name, problem, fix.replace(" add ", " add --launch ", 1))
 
 
-def enforced(seen: Inventory) -> list[Group]:
+def enforced(seen: ClusterFacts) -> list[Group]:
     return [group for group in seen.groups if Policy.of(group, seen.settings).enforces]
 
 
-def _has_termination_hook(seen: Inventory, group: Group) -> bool:
+def _has_termination_hook(seen: ClusterFacts, group: Group) -> bool:
     return any(hook.on_termination for hook in seen.hooks(group).values())
 
 
-def _maximum_hold(group: Group, settings: Settings) -> Said:
+def _maximum_hold(group: Group, settings: Settings) -> CheckOutput:
     if (text := group.tags.get(MAX_HOLD_TAG)) is not None:
         try:
             parse_hold(text)
@@ -81,9 +81,9 @@ def _maximum_hold(group: Group, settings: Settings) -> Said:
         yield warning(group.name, f"{problem} AWS allows no more than 48h.", fix)
 
 
-def group_tags(seen: Inventory) -> Said:
+def group_tags(seen: ClusterFacts) -> CheckOutput:
     """Finds groups from their nodes, since a group without the tag is invisible to the rest."""
-    instances = {each.instance_id: each.node for each in seen.machines if each.instance_id}
+    instances = {each.instance_id: each.node for each in seen.kubelets if each.instance_id}
     homes = groups_by_instance(seen.aws, list(instances))
     nodes = defaultdict(list)
     for instance_id, group in homes.items():
@@ -96,11 +96,11 @@ def group_tags(seen: Inventory) -> Said:
             "drained.",
             f"Tag it {tag}=owned, then run `lastcall hooks add {shlex.quote(name)}`.",
         )
-    if outside := [each.node for each in seen.machines if each.instance_id not in homes]:
+    if outside := [each.node for each in seen.kubelets if each.instance_id not in homes]:
         yield f"In no Auto Scaling group, so not drained by lastcall: {some(outside)}."
 
 
-def other_hooks(seen: Inventory) -> Said:
+def other_hooks(seen: ClusterFacts) -> CheckOutput:
     """A drainer that runs outside the cluster shows only by its hook."""
     for group in enforced(seen):
         expected = {seen.settings.hook_name, _EKS_HOOK if is_managed(group) else None}
@@ -115,7 +115,7 @@ def other_hooks(seen: Inventory) -> Said:
                 )
 
 
-def managed_groups(seen: Inventory) -> Said:
+def managed_groups(seen: ClusterFacts) -> CheckOutput:
     for group in filter(is_managed, seen.groups):
         yield warning(
             group.name,

@@ -4,16 +4,16 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 from lastcall.aws.iam_probes import NothingToProbeError
-from lastcall.doctor.findings import Said, error, sentence, unknown
-from lastcall.doctor.needs import Action
+from lastcall.doctor.findings import CheckOutput, error, sentence, unknown
+from lastcall.doctor.needs import IamAction
 from lastcall.errors import ApiError, DeniedError, UnreachableError
 
 _MISSING = ("ResourceNotFoundException", "AWS.SimpleQueueService.NonExistentQueue")
 
 
 def judge(
-    actions: Sequence[Action], failures: Mapping[str, BaseException | None], role: str | None
-) -> Said:
+    actions: Sequence[IamAction], failures: Mapping[str, BaseException | None], role: str | None
+) -> CheckOutput:
     who = f"Role {role}" if role else "Your AWS identity"
     allow = (
         "Deploy the stack again if its policy was edited. Otherwise look for a service control "

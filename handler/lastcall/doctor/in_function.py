@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from lastcall.aws import eks
 from lastcall.aws.session import Aws
 from lastcall.doctor.access import check_access
-from lastcall.doctor.findings import Result
+from lastcall.doctor.findings import CheckResult
 from lastcall.kube.client import Kube
 from lastcall.settings import Settings
 from lastcall.version import VERSION
@@ -16,9 +16,9 @@ from lastcall.version import VERSION
 _TIME_TO_ANSWER = 5.0
 
 
-class Answer(BaseModel):
+class FunctionReport(BaseModel):
     format: Literal[1]
-    results: list[Result]
+    results: list[CheckResult]
     version: str | None = None
 
 
@@ -35,4 +35,4 @@ def answer(
     detail = request.get("detail")
     role = str((isinstance(detail, Mapping) and detail.get("role")) or "ROLE_ARN")
     results = check_access(aws, settings, connect, role, seconds_left - _TIME_TO_ANSWER)
-    return Answer(format=1, results=results, version=VERSION).model_dump()
+    return FunctionReport(format=1, results=results, version=VERSION).model_dump()

@@ -1,12 +1,12 @@
 """Checks that the parts of an installation are of one release."""
 
-from lastcall.doctor.findings import Said, warning
-from lastcall.doctor.inventory import Inventory
+from lastcall.doctor.facts import ClusterFacts
+from lastcall.doctor.findings import CheckOutput, warning
 from lastcall.kube.server import rbac_version
 from lastcall.version import VERSION, is_older
 
 
-def release(seen: Inventory, function_version: str | None) -> Said:
+def release(seen: ClusterFacts, function_version: str | None) -> CheckOutput:
     if function_version is None:
         yield "The function gave no version, so its RBAC was not compared with it."
         return

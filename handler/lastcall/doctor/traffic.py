@@ -1,18 +1,18 @@
 """Services that lose requests when a pod moves, because it cannot be replaced first."""
 
-from lastcall.doctor.findings import Said, some, warning
-from lastcall.doctor.inventory import Inventory
+from lastcall.doctor.facts import ClusterFacts
+from lastcall.doctor.findings import CheckOutput, some, warning
 from lastcall.kube import services, target_group_bindings
 
 _GATE_PREFIX = "target-health."
 
 
-def ip_targets(seen: Inventory) -> Said:
+def ip_targets(seen: ClusterFacts) -> CheckOutput:
     for service in target_group_bindings.ip_services(seen.kube):
         title = f"{service.namespace}/{service.name}"
         behind = [
             each
-            for each in seen.members_in(service.namespace)
+            for each in seen.workload_pods_in(service.namespace)
             if service.selector and service.selector.items() <= each.pod.labels.items()
         ]
         if abrupt := [
@@ -30,7 +30,7 @@ def ip_targets(seen: Inventory) -> Said:
         if ungated := [
             each.workload
             for each in behind
-            if not seen.has_twin(each.pod)
+            if not seen.can_get_successor(each.pod)
             and not any(gate.startswith(_GATE_PREFIX) for gate in each.readiness_gates)
         ]:
             yield warning(
@@ -42,11 +42,15 @@ def ip_targets(seen: Inventory) -> Said:
             )
 
 
-def local_services(seen: Inventory) -> Said:
+def local_services(seen: ClusterFacts) -> CheckOutput:
     for service in services.local_services(seen.kube):
         ready = services.with_endpoints(seen.kube, service).ready
-        members = [one for one in seen.members_in(service.namespace) if service.selects(one.pod)]
-        if len(ready) == 1 and not any(seen.has_twin(member.pod) for member in members):
+        workload_pods = [
+            one for one in seen.workload_pods_in(service.namespace) if service.selects(one.pod)
+        ]
+        if len(ready) == 1 and not any(
+            seen.can_get_successor(member.pod) for member in workload_pods
+        ):
             yield warning(
                 service.title,
                 f"Service {service.title} has externalTrafficPolicy: Local and one ready pod, so "

@@ -1,7 +1,7 @@
 """Workloads that a drain would harm, although lastcall does all that it can for them."""
 
-from lastcall.doctor.findings import Said, sentence, warning
-from lastcall.doctor.inventory import Inventory
+from lastcall.doctor.facts import ClusterFacts
+from lastcall.doctor.findings import CheckOutput, sentence, warning
 from lastcall.drain.model.observed import Pod, Surroundings
 from lastcall.drain.pods import callers, shinyproxy, successors
 from lastcall.drain.pods.peers import Peers
@@ -9,11 +9,11 @@ from lastcall.drain.pods.verdicts import ACCEPT_GAP, Action, accepts_gap
 from lastcall.settings import Settings
 
 
-def unprotected(seen: Inventory) -> Said:
-    names = {member.pod.uid: member.workload for member in seen.members}
+def unprotected(seen: ClusterFacts) -> CheckOutput:
+    names = {member.pod.uid: member.workload for member in seen.workload_pods}
     found = {
         names[judged.pod.uid]: harms
-        for judged, around in seen.survey.values()
+        for judged, around in seen.samples.values()
         if judged.verdict.action is Action.EVICT
         and not accepts_gap(judged.pod)
         and (harms := _harms(judged.pod, around, seen.settings, seen.clock.now()))
@@ -22,8 +22,11 @@ def unprotected(seen: Inventory) -> Said:
         yield warning(name, f"{name} {sentence(problem)}", fix)
 
 
-def shinyproxy_server(seen: Inventory) -> Said:
-    pods, selector = (one.pod for one in seen.members), seen.settings.shinyproxy_server_selector
+def shinyproxy_server(seen: ClusterFacts) -> CheckOutput:
+    pods, selector = (
+        (one.pod for one in seen.workload_pods),
+        seen.settings.shinyproxy_server_selector,
+    )
     if missing := shinyproxy.missing_server_warning(pods, selector):
         fix = "Set ShinyproxyServerSelector. If no server runs, see `lastcall orphans`."
         yield warning("shinyproxy", missing, fix)

@@ -2,9 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-Json = dict[str, Any]
+from lastcall.kube.client import Json
 
 NAMESPACE = "lastcall-drill"
 LABEL = "lastcall/drill"
@@ -21,16 +20,16 @@ PROGRAM = (
 
 
 @dataclass(frozen=True)
-class Workload:
+class CanaryWorkload:
     name: str
     about: str
     target_type: str = "instance"
     is_witness: bool = False  # One pod on each of a few nodes, which serves only that node.
 
 
-INSTANCE = Workload("instance", "one replica, behind an NLB with instance targets")
-IP = Workload("ip", "one replica, behind an NLB with ip targets", "ip")
-WITNESS = Workload("local", "a DaemonSet, behind an NLB with Local traffic", is_witness=True)
+INSTANCE = CanaryWorkload("instance", "one replica, behind an NLB with instance targets")
+IP = CanaryWorkload("ip", "one replica, behind an NLB with ip targets", "ip")
+WITNESS = CanaryWorkload("local", "a DaemonSet, behind an NLB with Local traffic", is_witness=True)
 
 
 @dataclass(frozen=True)
@@ -43,10 +42,10 @@ class Canary:
     internal: bool = False
 
     @property
-    def workloads(self) -> list[Workload]:
+    def workloads(self) -> list[CanaryWorkload]:
         return [INSTANCE, IP, WITNESS] if self.has_controller else [INSTANCE, WITNESS]
 
-    def controller_of(self, workload: Workload) -> Json:
+    def controller_of(self, workload: CanaryWorkload) -> Json:
         labels = {LABEL: workload.name}
         spec: Json = {
             "selector": {"matchLabels": labels},
@@ -59,7 +58,7 @@ class Canary:
             "spec": spec,
         }
 
-    def service_of(self, workload: Workload) -> Json:
+    def service_of(self, workload: CanaryWorkload) -> Json:
         annotations = {
             "type": "external" if self.has_controller else "nlb",
             "nlb-target-type": workload.target_type,
@@ -84,7 +83,7 @@ class Canary:
             },
         }
 
-    def _pod(self, workload: Workload) -> Json:
+    def _pod(self, workload: CanaryWorkload) -> Json:
         affinity: Json = {
             "preferredDuringSchedulingIgnoredDuringExecution": [
                 {"weight": 100, "preference": _is_node(self.node)}

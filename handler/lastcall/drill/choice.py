@@ -21,7 +21,7 @@ class NotDrainedError(LastcallError):
 
 
 @dataclass(frozen=True)
-class Victim:
+class ChosenNode:
     group: Group
     node: Node
     forecast: Forecast
@@ -52,7 +52,9 @@ class Victim:
             yield f"the node is annotated {NO_SCALE_DOWN}"
 
 
-def choose(rehearsal: Rehearsal, nodes: Sequence[Node], named: tuple[str, Group] | None) -> Victim:
+def choose(
+    rehearsal: Rehearsal, nodes: Sequence[Node], named: tuple[str, Group] | None
+) -> ChosenNode:
     """The named one, or else the quickest of those whose drain would harm nothing."""
     groups = rehearsal.autoscaling.groups_of(rehearsal.settings.cluster_name)
     in_service = {
@@ -83,10 +85,10 @@ def choose(rehearsal: Rehearsal, nodes: Sequence[Node], named: tuple[str, Group]
             else []
         )
         for found in ranked:
-            victim = _victim(group, found, usable)
-            if named or not victim.harms:
-                return victim
-            doubts.append(f"{found.drain.node}: {victim.harms[0]}")
+            chosen = _chosen(group, found, usable)
+            if named or not chosen.harms:
+                return chosen
+            doubts.append(f"{found.drain.node}: {chosen.harms[0]}")
     raise LastcallError(
         f"No node can leave without harm or a long wait ({next(iter(doubts), 'none is ready')}). "
         "Compare them with `lastcall plan --group NAME`, and name one with --node."
@@ -109,10 +111,10 @@ def _drained(rehearsal: Rehearsal, groups: Sequence[Group]) -> list[Group]:
     return [group for group in groups if group.name not in faults]
 
 
-def _victim(group: Group, found: Forecast, usable: Mapping[str, Node]) -> Victim:
+def _chosen(group: Group, found: Forecast, usable: Mapping[str, Node]) -> ChosenNode:
     key = found.drain.instance_id
     others = sorted(usable.keys() - {key}, key=lambda one: (one not in group.states, one))
-    return Victim(group, usable[key], found, [usable[one] for one in others[:_OTHER_NODES]])
+    return ChosenNode(group, usable[key], found, [usable[one] for one in others[:_OTHER_NODES]])
 
 
 def _serves(node: Node) -> bool:

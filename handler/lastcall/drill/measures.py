@@ -9,7 +9,7 @@ UNLISTED = "unlisted"
 
 
 @dataclass
-class Sighting:
+class StateSpan:
     """One state of a target."""
 
     state: str
@@ -26,7 +26,7 @@ class Measures:
     drain: Drain | None = None
     gone_at: float | None = None  # When its group no longer listed it.
     wake_ups: list[float] = field(default_factory=list)
-    targets: dict[str, list[Sighting]] = field(default_factory=dict)  # By workload.
+    targets: dict[str, list[StateSpan]] = field(default_factory=dict)  # By workload.
     answers: dict[str, list[Answer]] = field(default_factory=dict)
     witness: str = ""  # The pod that serves only the leaving node.
 
@@ -42,7 +42,7 @@ class Measures:
         if seen and seen[-1].state == state:
             seen[-1].last_at = asked_at
         else:
-            seen.append(Sighting(state, answered_at, asked_at))
+            seen.append(StateSpan(state, answered_at, asked_at))
 
     def failures(self, workload: str) -> list[Answer]:
         """From the termination on."""

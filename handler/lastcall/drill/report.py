@@ -7,25 +7,25 @@ from typing import Any
 
 from lastcall.drain.model.words import Outcome
 from lastcall.drain.outcome.summary import in_full
-from lastcall.drill import verdicts
+from lastcall.drill import assumptions
 from lastcall.drill.measures import Measures
 from lastcall.settings import Settings
 from lastcall.text import each_text
 from lastcall.version import VERSION
 
-Report = dict[str, Any]
+DrillReport = dict[str, Any]
 
 _OF_THE_DRAIN = ("instance", "node", "group", "outcome", "disruptions", "waits")
 _CALLER = re.compile(r"arn:[a-z-]+:(iam|sts)::\S+")
 _ACCOUNT = re.compile(r"(?<![0-9a-z])[0-9]{12}(?![0-9a-z])")
 
 
-def unplayed(settings: Settings, problem: str) -> Report:
+def of_refusal(settings: Settings, problem: str) -> DrillReport:
     """For a drill that would have been certain harm."""
     return _report(Measures(0, 0), settings, [problem])
 
 
-def played(seen: Measures, settings: Settings) -> Report:
+def of_run(seen: Measures, settings: Settings) -> DrillReport:
     drain, problems = seen.drain, []
     for name in seen.answers:
         if failed := len(seen.failures(name)):
@@ -39,10 +39,10 @@ def played(seen: Measures, settings: Settings) -> Report:
     return _report(seen, settings, problems)
 
 
-def _report(seen: Measures, settings: Settings, problems: list[str]) -> Report:
-    judged, drain = verdicts.judge(seen, settings), seen.drain
+def _report(seen: Measures, settings: Settings, problems: list[str]) -> DrillReport:
+    judged, drain = assumptions.judge(seen, settings), seen.drain
     full = in_full(drain) if drain else {}
-    report: Report = {
+    report: DrillReport = {
         "format": 1,
         "version": VERSION,
         "cluster": settings.cluster_name,
@@ -50,7 +50,7 @@ def _report(seen: Measures, settings: Settings, problems: list[str]) -> Report:
         "problems": problems,
         "workloads": [_tally(seen, name) for name in seen.answers],
         "hold_seconds": full.get("held_seconds"),
-        "floor_seconds": drain and verdicts.floor(drain, settings),
+        "floor_seconds": drain and assumptions.floor(drain, settings),
         "assumptions": list(map(asdict, judged)),
         "drain": drain and {key: full[key] for key in _OF_THE_DRAIN},
     }

@@ -15,36 +15,36 @@ _TIME_TO_STOP = 30.0
 
 
 @contextmanager
-def abortable(site: TeardownContext) -> Iterator[None]:
+def abortable(context: TeardownContext) -> Iterator[None]:
     """Must enclose every write of a teardown."""
     run_id = uuid.uuid4().hex
-    site.insist(lambda: teardown_runs.begin_run(site.kube, run_id))
-    site.run_id = run_id
+    context.retry(lambda: teardown_runs.begin_run(context.kube, run_id))
+    context.run_id = run_id
     try:
         yield
-        site.insist(lambda: None)  # An abort during the last step counts too.
+        context.retry(lambda: None)  # An abort during the last step counts too.
     finally:
-        site.run_id = site.marker_id = None
+        context.run_id = context.marker_id = None
         with suppress(ApiError):  # Then an abort waits for this run in vain, and goes on.
-            _end(site.kube, run_id)
+            _end(context.kube, run_id)
 
 
-def abort(site: TeardownContext) -> tuple[bool, list[str]]:
+def abort(context: TeardownContext) -> tuple[bool, list[str]]:
     """Returns whether a teardown was under way, and what it had deleted."""
-    kube = site.kube
+    kube = context.kube
     run = teardown_runs.latest_run(kube)
     is_running = run is not None and not run.ended
     if run and is_running:
         with suppress(DeniedError):  # It also stops when the marker or its own entry goes.
             teardown_runs.abort_run(kube, run.id)
     found = config_maps.withdraw(kube)
-    if is_running and site.wait(lambda: _running(kube), site.clock.now() + _TIME_TO_STOP):
-        site.warn(
+    if is_running and context.wait(lambda: _running(kube), context.clock.now() + _TIME_TO_STOP):
+        context.warn(
             "The teardown did not answer, so it was probably killed. "
             "If it still runs, it stops before its next write"
         )
 
-    deleted = deleted_so_far(site)  # While nothing can come back yet.
+    deleted = deleted_so_far(context)  # While nothing can come back yet.
     found |= _lift(kube)
     config_maps.drop_log(kube)
     found |= _lift(kube)  # What a slow run wrote meanwhile. From now on it lifts that itself.
@@ -53,17 +53,17 @@ def abort(site: TeardownContext) -> tuple[bool, list[str]]:
         names = admission_policies.NAMES
         return [f"policy {each} to end" for each in names if admission_policies.probe(kube, each)]
 
-    if left := site.wait(look, site.clock.now() + 60):
-        site.warn(f"Gave up waiting for {summary(left)}")
+    if left := context.wait(look, context.clock.now() + 60):
+        context.warn(f"Gave up waiting for {summary(left)}")
     return found or is_running, deleted
 
 
-def deleted_so_far(site: TeardownContext) -> list[str]:
+def deleted_so_far(context: TeardownContext) -> list[str]:
     """The log is written first, so it can name something that a killed run never got to."""
-    routes = (each.owner for each in site.routes())
-    things = (*site.owners.find(), *list_claims(site.kube), *routes, *site.node_pools())
+    routes = (each.owner for each in context.routes())
+    things = (*context.owners.find(), *list_claims(context.kube), *routes, *context.node_pools())
     intact = {each.title for each in things if not each.deleting}
-    return [each for each in config_maps.read_log(site.kube) if each not in intact]
+    return [each for each in config_maps.read_log(context.kube) if each not in intact]
 
 
 def _running(kube: Kube) -> list[str]:

@@ -71,7 +71,7 @@ class TeardownContext:
             self.warnings.append(text)
             self.tell(f"Warning: {text}")
 
-    def insist(self, task: Callable[[], T]) -> T:
+    def retry(self, task: Callable[[], T]) -> T:
         """Repeats a task that is safe to repeat, while its failure may pass."""
         give_up_at = self.clock.now() + _PATIENCE
         while True:
@@ -89,7 +89,7 @@ class TeardownContext:
         self, look: Callable[[], Sequence[str]], until: float, pause: float = 0.2
     ) -> Sequence[str]:
         """Looks until there is no blocker. Returns those that are left when the time is up."""
-        blockers, told = self.insist(look), ""
+        blockers, told = self.retry(look), ""
         started = told_at = self.clock.now()  # The first look does the work, and can be long.
         while blockers and (now := self.clock.now()) < until:
             text = f"Waiting for {summary(blockers)}"
@@ -97,7 +97,7 @@ class TeardownContext:
                 self.tell(text)
                 told, told_at = text, now
             self.clock.sleep(min(pause + (now - started) / 25, 5, until - now))
-            blockers = self.insist(look)
+            blockers = self.retry(look)
         return blockers
 
     def each(self, task: Callable[[T], object], items: Iterable[T]) -> None:
@@ -123,7 +123,7 @@ class TeardownContext:
         def look() -> list[str]:
             return [] if policy.is_in_force(self.kube) else [f"policy {policy.name} to take effect"]
 
-        self.insist(lambda: policy.install(self.kube))
+        self.retry(lambda: policy.install(self.kube))
         if self.wait(look, self.clock.now() + _PATIENCE):
             raise LastcallError(
                 f"ValidatingAdmissionPolicy {policy.name} is installed, but refuses nothing. "

@@ -14,20 +14,20 @@ from lastcall.teardown.context import TeardownContext, summary
 from lastcall.teardown.workloads import claims_of
 
 
-def delete_volumes(site: TeardownContext, marker: Marker, running: Sequence[Judged]) -> None:
+def delete_volumes(context: TeardownContext, marker: Marker, running: Sequence[Judged]) -> None:
     in_use = claims_of(running)
     if in_use:
-        site.warn(f"Not deleting the claims of pods that still run: {summary(sorted(in_use))}")
+        context.warn(f"Not deleting the claims of pods that still run: {summary(sorted(in_use))}")
 
     def look() -> list[str]:
-        claims = [each for each in list_claims(site.kube) if each.key not in in_use]
-        site.delete(claims)
+        claims = [each for each in list_claims(context.kube) if each.key not in in_use]
+        context.delete(claims)
         return [f"{each.title} to go" for each in claims] + [
             f"the CSI driver to delete volume {each.name}"
-            for each in list_volumes(site.kube)
+            for each in list_volumes(context.kube)
             if each.claim and each.claim not in in_use and not each.retained
         ]
 
     # Sessions may have used up all the time.
-    if left := site.wait(look, max(marker.deadline, site.clock.now() + STUCK_AFTER)):
-        site.warn(f"Gave up waiting for {summary(left)}")
+    if left := context.wait(look, max(marker.deadline, context.clock.now() + STUCK_AFTER)):
+        context.warn(f"Gave up waiting for {summary(left)}")

@@ -11,7 +11,7 @@ from lastcall.errors import ApiError, DeniedError, UnreachableError
 from lastcall.kube import config_maps
 from lastcall.kube.external_dns import DEFAULT_OWNER, ExternalDns, find_external_dns
 from lastcall.teardown.context import TeardownContext, summary
-from lastcall.teardown.leftovers import Circumstances, Fate, Leftover
+from lastcall.teardown.leftovers import Circumstances, Fate, LeftoverResource
 
 _LONGEST_WAIT = 300.0
 _TEMPLATE = "%{record_type}"
@@ -20,9 +20,9 @@ _OF_A_BALANCER = re.compile(r"\.(?:([a-z0-9-]+)\.elb|elb\.([a-z0-9-]+))\.amazona
 
 
 @dataclass(frozen=True)
-class Record:
+class DnsRecord:
     found: RecordSet
-    keeper: ExternalDns
+    controller: ExternalDns
     source: str  # As its TXT record gives it: service/shop/web.
     targets: frozenset[str]  # Of a TXT record: those of the records that it vouches for.
 
@@ -57,10 +57,10 @@ class Hosts:
         others = {balancer.host for balancer in balancers} - own
         return cls(inventory.aws.session.region_name, own, others)
 
-    def unowned(self, record: Record) -> list[str]:
+    def unowned(self, record: DnsRecord) -> list[str]:
         return sorted(target for target in record.targets if target not in self.own)
 
-    def foreign_target(self, record: Record) -> str | None:
+    def foreign_target(self, record: DnsRecord) -> str | None:
         """Describes a target that is certainly not the cluster's."""
         for target in self.unowned(record):
             if target in self.of_others:
@@ -70,23 +70,23 @@ class Hosts:
         return None
 
 
-def wait_for_removal(site: TeardownContext) -> None:
+def wait_for_removal(context: TeardownContext) -> None:
     """What is left afterwards, and a Route 53 that cannot be read, is for the report to tell."""
-    keepers = [
+    dns_controllers = [
         each
-        for each in site.insist(lambda: find_external_dns(site.kube))
+        for each in context.retry(lambda: find_external_dns(context.kube))
         if each.running and each.policy == "sync" and not each.opaque
     ]
-    deleted = site.insist(lambda: config_maps.read_log(site.kube)) if keepers else []
+    deleted = context.retry(lambda: config_maps.read_log(context.kube)) if dns_controllers else []
     if not deleted:
         return
     zones: set[str] | None = None
-    hosts = site.insist(lambda: Hosts.read(site.inventory))
+    hosts = context.retry(lambda: Hosts.read(context.inventory))
 
     def look() -> list[str]:
         nonlocal zones
         try:
-            records = owned_records(site.inventory.zones.record_sets(zones), keepers)
+            records = owned_records(context.inventory.zones.record_sets(zones), dns_controllers)
         except ApiError as error:
             is_cut_off = zones is None and isinstance(error, UnreachableError)
             return [] if is_cut_off or isinstance(error, DeniedError) else ["Route 53 to answer"]
@@ -99,58 +99,60 @@ def wait_for_removal(site: TeardownContext) -> None:
         return [f"external-dns to remove {record.resource.name}" for record in due]
 
     # A round that is under way may have missed the deletion, and the next one may fail.
-    patience = min(3 * max(each.interval for each in keepers) + 5, _LONGEST_WAIT)
-    if left := site.wait(look, site.clock.now() + patience, pause=1.0):
-        site.warn(f"Gave up waiting for {summary(left)}")
+    patience = min(3 * max(each.interval for each in dns_controllers) + 5, _LONGEST_WAIT)
+    if left := context.wait(look, context.clock.now() + patience, pause=1.0):
+        context.warn(f"Gave up waiting for {summary(left)}")
 
 
-def owned_records(everything: Sequence[RecordSet], keepers: Sequence[ExternalDns]) -> list[Record]:
+def owned_records(
+    everything: Sequence[RecordSet], dns_controllers: Sequence[ExternalDns]
+) -> list[DnsRecord]:
     """Each record, followed by the TXT records that say whose it is."""
-    found: dict[int, Record] = {}
-    for keeper in keepers:
+    found: dict[int, DnsRecord] = {}
+    for controller in dns_controllers:
         claims = {
             (each.zone, each.name, each.variant): (each, labels.get("external-dns/resource", ""))
             for each in everything
-            if (labels := _labels(each)).get("external-dns/owner") == keeper.owner
+            if (labels := _labels(each)).get("external-dns/owner") == controller.owner
         }
         for each in (one for one in everything if one.type in ("A", "AAAA", "CNAME")):
             targets = frozenset(map(host_name, each.values))
-            for name in _claim_names(each, keeper):
+            for name in _claim_names(each, controller):
                 if claim := claims.get((each.zone, name, each.variant)):
                     for one in (each, claim[0]):
                         earlier = found[id(one)].targets if id(one) in found else frozenset()
-                        found[id(one)] = Record(one, keeper, claim[1], targets | earlier)
+                        found[id(one)] = DnsRecord(one, controller, claim[1], targets | earlier)
         for each, source in claims.values():
-            found.setdefault(id(each), Record(each, keeper, source, frozenset()))
+            found.setdefault(id(each), DnsRecord(each, controller, source, frozenset()))
     return list(found.values())
 
 
-def judge_record(record: Record, known: Circumstances, hosts: Hosts) -> Leftover:
+def judge_record(record: DnsRecord, circumstances: Circumstances, hosts: Hosts) -> LeftoverResource:
     """Gives its fate. It counts as in use unless it is shown to be this cluster's, and obsolete."""
-    resource, keeper = record.resource, record.keeper
+    resource, controller = record.resource, record.controller
     made = f"external-dns made it for {record.source or 'the cluster'}"
     if foreign := hosts.foreign_target(record):
-        return Leftover(resource, Fate.KEPT, f"it points at {foreign}", in_use=True)
+        return LeftoverResource(resource, Fate.KEPT, f"it points at {foreign}", in_use=True)
     if doubt := _doubt_about(record, hosts):
-        return Leftover(resource, Fate.KEPT, f"{made}, but {doubt}", in_use=True)
-    is_obsolete = not known.exists or record.was_made_for(known.deleted)
-    if keeper.policy != "sync":
-        reason = f"{made}, and its policy {keeper.policy} deletes nothing"
-        return Leftover(resource, Fate.KEPT, reason, in_use=not is_obsolete)
-    if known.emptied and not is_obsolete:
-        return Leftover(resource, Fate.KEPT, f"{made}, which was not deleted", in_use=True)
-    if keeper.is_guess and hosts.unowned(record):
+        return LeftoverResource(resource, Fate.KEPT, f"{made}, but {doubt}", in_use=True)
+    is_obsolete = not circumstances.exists or record.was_made_for(circumstances.deleted)
+    if controller.policy != "sync":
+        reason = f"{made}, and its policy {controller.policy} deletes nothing"
+        return LeftoverResource(resource, Fate.KEPT, reason, in_use=not is_obsolete)
+    if circumstances.emptied and not is_obsolete:
+        return LeftoverResource(resource, Fate.KEPT, f"{made}, which was not deleted", in_use=True)
+    if controller.is_guess and hosts.unowned(record):
         reason = (
             f"{made}, and its balancer is gone or in another account. "
-            f"If no other account uses the owner id, pass --dns-owner {keeper.owner}"
+            f"If no other account uses the owner id, pass --dns-owner {controller.owner}"
         )
-        return Leftover(resource, Fate.LEAKED, reason, in_use=True)
-    return Leftover(resource, Fate.LEAKED, made, in_use=not is_obsolete)
+        return LeftoverResource(resource, Fate.LEAKED, reason, in_use=True)
+    return LeftoverResource(resource, Fate.LEAKED, made, in_use=not is_obsolete)
 
 
-def _doubt_about(record: Record, hosts: Hosts) -> str | None:
+def _doubt_about(record: DnsRecord, hosts: Hosts) -> str | None:
     """Why nothing can show that the record is this cluster's."""
-    if record.keeper.owner == DEFAULT_OWNER:
+    if record.controller.owner == DEFAULT_OWNER:
         return f"other clusters may use the owner id {DEFAULT_OWNER!r} too"
     if not record.targets:
         return "the record that it stands for was not found"
@@ -175,11 +177,15 @@ def _labels(record: RecordSet) -> dict[str, str]:
     return {}
 
 
-def _claim_names(record: RecordSet, keeper: ExternalDns) -> Iterator[str]:
+def _claim_names(record: RecordSet, controller: ExternalDns) -> Iterator[str]:
     """The oldest format names no type. Later, an alias counted first as a CNAME, then as an A."""
     label, dot, rest = record.name.partition(".")
     kinds = ["", record.type.lower(), *["cname"] * ("AliasTarget" in record.stored)]
     for kind in kinds:
-        prefix, suffix = (each.replace(_TEMPLATE, kind) for each in (keeper.prefix, keeper.suffix))
-        infix = f"{kind}-" if kind and _TEMPLATE not in keeper.prefix + keeper.suffix else ""
+        prefix, suffix = (
+            each.replace(_TEMPLATE, kind) for each in (controller.prefix, controller.suffix)
+        )
+        infix = (
+            f"{kind}-" if kind and _TEMPLATE not in controller.prefix + controller.suffix else ""
+        )
         yield f"{prefix}{infix}{label}{suffix}{dot}{rest}".lower()

@@ -44,7 +44,7 @@ class Fate(StrEnum):
 
 
 @dataclass(frozen=True)
-class Leftover:
+class LeftoverResource:
     resource: Resource
     fate: Fate
     reason: str
@@ -83,16 +83,16 @@ class Circumstances:
     def is_live(self) -> bool:
         return self.exists and not self.emptied
 
-    def judge(self, resource: Resource) -> Leftover:
+    def judge(self, resource: Resource) -> LeftoverResource:
         claim = resource.tags.get(f"kubernetes.io/cluster/{self.cluster}", "owned")
         if claim == "shared":
-            return Leftover(resource, Fate.KEPT, "it is tagged as shared", in_use=True)
+            return LeftoverResource(resource, Fate.KEPT, "it is tagged as shared", in_use=True)
         if claim != "owned" and not _is_a_controllers(resource) and not pool_of(resource):
             reason = f"its tag for the cluster says {claim!r}, and not 'owned'"
-            return Leftover(resource, Fate.KEPT, reason, in_use=True)
+            return LeftoverResource(resource, Fate.KEPT, reason, in_use=True)
         if others := sorted(clusters_in(resource.tags) & self.other_clusters.keys()):
             reason = f"it is tagged for cluster {others[0]} too, which "
-            return Leftover(
+            return LeftoverResource(
                 resource, Fate.KEPT, reason + self.other_clusters[others[0]], in_use=True
             )
         if resource.kind is Kind.VOLUME:
@@ -100,32 +100,36 @@ class Circumstances:
             fate, reason = self._of_volume(resource)
             # Another cluster can adopt a volume and leave its tags as they are.
             in_use = resource.attached or is_bound or fate is Fate.KEPT
-            return Leftover(resource, fate, reason, in_use=in_use)
+            return LeftoverResource(resource, fate, reason, in_use=in_use)
         if resource.kind is Kind.INTERFACE:
             # The CNI makes an interface some time before it attaches it.
             in_use = resource.attached or self.is_live
-            return Leftover(resource, *self._of_interface(resource), in_use=in_use)
+            return LeftoverResource(resource, *self._of_interface(resource), in_use=in_use)
         if resource.kind is Kind.INSTANCE:
             return self._of_instance(resource)
         if resource.kind is Kind.SECURITY_GROUP and not _is_a_controllers(resource):
-            return Leftover(resource, *self._of_cluster_group(resource))
+            return LeftoverResource(resource, *self._of_cluster_group(resource))
         return self._of_balancing(resource)
 
-    def _of_balancing(self, resource: Resource) -> Leftover:
+    def _of_balancing(self, resource: Resource) -> LeftoverResource:
         if owner := next((each for each in self.owners if is_owner(each, resource)), None):
-            return Leftover(resource, Fate.LEAKED, f"{owner.title} still exists", owner)
+            return LeftoverResource(resource, Fate.LEAKED, f"{owner.title} still exists", owner)
         if title := owner_title(resource):
-            return Leftover(resource, Fate.LEAKED, f"it was made for {title}")
+            return LeftoverResource(resource, Fate.LEAKED, f"it was made for {title}")
         if not _is_a_controllers(resource):
-            return Leftover(resource, *self._with_cluster(_BY_NO_CONTROLLER))
-        return Leftover(resource, Fate.LEAKED, "it is tagged for the cluster", in_use=self.is_live)
+            return LeftoverResource(resource, *self._with_cluster(_BY_NO_CONTROLLER))
+        return LeftoverResource(
+            resource, Fate.LEAKED, "it is tagged for the cluster", in_use=self.is_live
+        )
 
-    def _of_instance(self, instance: Resource) -> Leftover:
+    def _of_instance(self, instance: Resource) -> LeftoverResource:
         if not (pool := pool_of(instance)):
             fate, reason = self._with_cluster("it was made with the cluster")
-            return Leftover(instance, fate, reason, in_use=True)  # A bastion has other work too.
+            return LeftoverResource(
+                instance, fate, reason, in_use=True
+            )  # A bastion has other work too.
         reason = f"it belongs to NodePool {pool}, and no group takes it along"
-        found = Leftover(instance, Fate.LEAKED, reason, in_use=self.is_live)
+        found = LeftoverResource(instance, Fate.LEAKED, reason, in_use=self.is_live)
         return replace(found, fate=Fate.KEPT, in_use=True) if self.pools_stay else found
 
     def _of_volume(self, volume: Resource) -> tuple[Fate, str]:

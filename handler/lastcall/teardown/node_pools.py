@@ -15,70 +15,72 @@ from lastcall.teardown.stopping import stop_pods
 _EXPLAIN_AFTER = 20.0  # Also how long a pod's budget may hold up its node.
 
 
-def delete_node_pools(site: TeardownContext, marker: Marker) -> None:
+def delete_node_pools(context: TeardownContext, marker: Marker) -> None:
     """What is left afterwards is in the report, as leaked instances."""
-    pools, claims = site.insist(site.node_pools), site.insist(site.node_claims)
+    pools, claims = context.retry(context.node_pools), context.retry(context.node_claims)
     if not pools and not claims:
         return
-    _warn_if_no_node_stays(site, claims)
-    until = max(marker.deadline, site.clock.now() + STUCK_AFTER)
+    _warn_if_no_node_stays(context, claims)
+    until = max(marker.deadline, context.clock.now() + STUCK_AFTER)
     try:
-        left = site.wait(lambda: _delete(site), site.clock.now() + _EXPLAIN_AFTER, pause=1.0)
-        has_controller = site.insist(lambda: _has_controller(site))
+        left = context.wait(
+            lambda: _delete(context), context.clock.now() + _EXPLAIN_AFTER, pause=1.0
+        )
+        has_controller = context.retry(lambda: _has_controller(context))
         if left and has_controller:
-            left = site.wait(lambda: _delete(site, insisting=True), until, pause=1.0)
+            left = context.wait(lambda: _delete(context, stop_their_pods=True), until, pause=1.0)
         elif left:
-            site.warn("No pod of Karpenter seems to run. Start it, and run this again")
+            context.warn("No pod of Karpenter seems to run. Start it, and run this again")
     except DeniedError as error:
-        site.warn(f"The NodePools were not deleted: {error}")
+        context.warn(f"The NodePools were not deleted: {error}")
         return
     if left:
-        site.warn(f"Gave up waiting for {summary(left)}")
+        context.warn(f"Gave up waiting for {summary(left)}")
 
 
-def _delete(site: TeardownContext, *, insisting: bool = False) -> list[str]:
+def _delete(context: TeardownContext, *, stop_their_pods: bool = False) -> list[str]:
     """A NodeClaim goes with its pool, unless someone made it by hand."""
-    pools, claims = site.node_pools(), site.node_claims()
-    site.delete(pools)
-    site.delete((each.owner for each in claims), log=False)
-    if insisting:
-        _clear(site, {each.node for each in claims if each.node})
+    pools, claims = context.node_pools(), context.node_claims()
+    context.delete(pools)
+    context.delete((each.owner for each in claims), log=False)
+    if stop_their_pods:
+        _clear(context, {each.node for each in claims if each.node})
     if left := [f"{each.title} to go" for each in (*pools, *(one.owner for one in claims))]:
         return left
-    deleted = config_maps.read_log(site.kube)
+    deleted = config_maps.read_log(context.kube)
     return [
         f"instance {each.instance.id} to terminate"
-        for each in site.gaps.attempt("Instances", lambda: machines_of(site.inventory))
+        for each in context.gaps.attempt("Instances", lambda: machines_of(context.inventory))
         if not each.ended and f"NodePool {each.pool}" in deleted
     ]
 
 
-def _clear(site: TeardownContext, nodes: set[str]) -> None:
+def _clear(context: TeardownContext, nodes: set[str]) -> None:
     """Karpenter evicts, and waits for ever for a budget that cannot be met without nodes."""
     due = [
         pod
-        for pod in _live_pods(site)
+        for pod in _live_pods(context)
         if pod.node in nodes and not pod.is_daemon and not runs(pod, KARPENTER)
     ]
-    stop_pods(site, due)
+    stop_pods(context, due)
 
 
-def _has_controller(site: TeardownContext) -> bool:
-    return all(each.of_auto_mode for each in site.node_claims()) or any(
-        pod.phase == "Running" and runs(pod, KARPENTER) for pod in _live_pods(site)
+def _has_controller(context: TeardownContext) -> bool:
+    return all(each.of_auto_mode for each in context.node_claims()) or any(
+        pod.phase == "Running" and runs(pod, KARPENTER) for pod in _live_pods(context)
     )
 
 
-def _warn_if_no_node_stays(site: TeardownContext, claims: Sequence[NodeClaim]) -> None:
+def _warn_if_no_node_stays(context: TeardownContext, claims: Sequence[NodeClaim]) -> None:
     """A pod that Karpenter's own Fargate node runs does not show that another pod could run."""
     doomed = {each.node for each in claims}
-    hosts = {pod.node for pod in site.insist(lambda: _live_pods(site)) if pod.node}
+    hosts = {pod.node for pod in context.retry(lambda: _live_pods(context)) if pod.node}
     if claims and all(node in doomed or node.startswith("fargate-") for node in hosts):
-        site.warn(
+        context.warn(
             "Every node that runs a pod belongs to a NodePool. Without them no uninstall hook "
             "and no webhook can run, so uninstall charts with `helm uninstall --no-hooks`"
         )
 
 
-def _live_pods(site: TeardownContext) -> list[Pod]:
-    return [pod for pod in pods.pods_matching(site.kube, "") if pod.is_live]
+def _live_pods(context: TeardownContext) -> list[Pod]:
+    return [pod for pod in pods.pods_matching(context.kube, "") if pod.is_live]

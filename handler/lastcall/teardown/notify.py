@@ -27,42 +27,44 @@ class TeardownOptions:
     skip_dns: bool
 
 
-def next_marker(cluster: str, found: Marker | None, wishes: TeardownOptions, now: float) -> Marker:
+def next_marker(cluster: str, found: Marker | None, options: TeardownOptions, now: float) -> Marker:
     """A rerun keeps the deadline, unless it has passed or a new timeout is given."""
-    timeout = wishes.timeout or DEFAULT_TIMEOUT
+    timeout = options.timeout or DEFAULT_TIMEOUT
     deadline = ceil(now + timeout)
     if found is None:
         # Half of the time is kept for the steps that follow.
-        acknowledge_by = ceil(now + min(wishes.acknowledge_wait, timeout / 2))
+        acknowledge_by = ceil(now + min(options.acknowledge_wait, timeout / 2))
         found = Marker(cluster, uuid.uuid4().hex, Step.NOTIFY, int(now), acknowledge_by, deadline)
-    elif wishes.timeout is not None or now >= found.deadline:
+    elif options.timeout is not None or now >= found.deadline:
         acknowledge_by = ceil(now + timeout / 2)
         found = replace(
             found, deadline=deadline, acknowledge_by=min(found.acknowledge_by, acknowledge_by)
         )
-    keep = tuple(dict.fromkeys((*found.keep, *wishes.keep)))
-    return replace(found, delete_volumes=wishes.delete_volumes, keep=keep)
+    keep = tuple(dict.fromkeys((*found.keep, *options.keep)))
+    return replace(found, delete_volumes=options.delete_volumes, keep=keep)
 
 
-def notify(site: TeardownContext, marker: Marker, everyone: Sequence[Pod]) -> None:
-    site.insist(lambda: config_maps.publish(site.kube, marker))
-    site.marker_id = marker.id
+def notify(context: TeardownContext, marker: Marker, everyone: Sequence[Pod]) -> None:
+    context.retry(lambda: config_maps.publish(context.kube, marker))
+    context.marker_id = marker.id
     if marker.step.is_after(Step.NOTIFY):
         return
-    text = f"Cluster {site.cluster} is being deleted. Deadline: {format_time(marker.deadline)}."
+    text = f"Cluster {context.cluster} is being deleted. Deadline: {format_time(marker.deadline)}."
     entry = Entry(at=marker.started_at, text=text, reason="ClusterTeardown", warning=True)
     with suppress(ApiError):  # The marker is the signal. Events only repeat it for people.
-        site.each(lambda pod: events.tell_pod(site.kube, pod, entry), awaited(everyone, marker))
+        context.each(
+            lambda pod: events.tell_pod(context.kube, pod, entry), awaited(everyone, marker)
+        )
     with suppress(ApiError):
         nodes = {pod.node for pod in everyone if pod.node}
-        site.each(lambda node: events.tell_node(site.kube, node, entry), nodes)
+        context.each(lambda node: events.tell_node(context.kube, node, entry), nodes)
 
     def look() -> list[str]:
-        registered = pods.pods_matching(site.kube, f"{ROLE_LABEL}=wait")
+        registered = pods.pods_matching(context.kube, f"{ROLE_LABEL}=wait")
         return [f"{pod.title} to acknowledge" for pod in awaited(registered, marker)]
 
-    if silent := site.wait(look, marker.acknowledge_by):
-        site.warn(f"Gave up waiting for {summary(silent)}")
+    if silent := context.wait(look, marker.acknowledge_by):
+        context.warn(f"Gave up waiting for {summary(silent)}")
 
 
 def awaited(everyone: Sequence[Pod], marker: Marker) -> list[Pod]:

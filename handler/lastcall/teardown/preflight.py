@@ -14,21 +14,21 @@ _ROLES = ("roles.rbac.authorization.k8s.io", "rolebindings.rbac.authorization.k8
 _POLICIES = (policy.POLICIES, policy.BINDINGS)
 
 
-def check_version(site: TeardownContext) -> None:
-    if policy.ROOT not in served_at(site.kube, policy.POLICIES):
-        version = server_version(site.kube) or "unknown"
+def check_version(context: TeardownContext) -> None:
+    if policy.ROOT not in served_at(context.kube, policy.POLICIES):
+        version = server_version(context.kube) or "unknown"
         raise LastcallError(
-            f"Cluster {site.cluster} ({version}) has no admission policies, "
+            f"Cluster {context.cluster} ({version}) has no admission policies, "
             "which came with Kubernetes 1.30. Without them, deleted load balancers come back. "
             "Nothing was changed. Upgrade it, or empty it by hand and check with `lastcall leaks`."
         )
 
 
 def check_permissions(
-    site: TeardownContext, needed: Sequence[Permission], in_aws: Sequence[str]
+    context: TeardownContext, needed: Sequence[Permission], in_aws: Sequence[str]
 ) -> None:
     """`in_aws` are the actions that AWS has denied."""
-    missing = [str(each) for each in needed if not is_allowed(site.kube, each)]
+    missing = [str(each) for each in needed if not is_allowed(context.kube, each)]
     refuse_if_any(missing, in_aws)
 
 
@@ -45,22 +45,22 @@ def refuse_if_any(missing: Sequence[str], in_aws: Sequence[str]) -> None:
         )
 
 
-def to_report(site: TeardownContext) -> list[Permission]:
-    listed = (*site.owners.roots, "persistentvolumes")
+def to_report(context: TeardownContext) -> list[Permission]:
+    listed = (*context.owners.roots, "persistentvolumes")
     return [
         Permission("get", "configmaps", NAMESPACE, NAME),
         *(Permission("list", each) for each in listed),
     ]
 
 
-def to_plan(site: TeardownContext) -> list[Permission]:
+def to_plan(context: TeardownContext) -> list[Permission]:
     listed = ("pods", "persistentvolumeclaims", *api_backends.RESOURCES)
-    return [*to_report(site), *(Permission("list", each) for each in listed)]
+    return [*to_report(context), *(Permission("list", each) for each in listed)]
 
 
-def to_abort(site: TeardownContext) -> list[Permission]:
+def to_abort(context: TeardownContext) -> list[Permission]:
     return [
-        *(Permission("list", each) for each in (*site.owners.roots, "persistentvolumeclaims")),
+        *(Permission("list", each) for each in (*context.owners.roots, "persistentvolumeclaims")),
         Permission("create", "configmaps", NAMESPACE),
         Permission("get", "configmaps", NAMESPACE, LOG_NAME),
         *(Permission("delete", "configmaps", NAMESPACE, name) for name in (NAME, LOG_NAME)),
@@ -69,11 +69,11 @@ def to_abort(site: TeardownContext) -> list[Permission]:
     ]
 
 
-def to_execute(site: TeardownContext, *, delete_volumes: bool) -> list[Permission]:
+def to_execute(context: TeardownContext, *, delete_volumes: bool) -> list[Permission]:
     """Whoever starts a teardown must be able to abort it."""
-    deleted = ["pods", *site.owners.deletable, *["persistentvolumeclaims"] * delete_volumes]
+    deleted = ["pods", *context.owners.deletable, *["persistentvolumeclaims"] * delete_volumes]
     needed = [
-        *to_plan(site),
+        *to_plan(context),
         *(Permission("create", each) for each in (*_POLICIES, "events")),
         *(Permission("patch", each, name=name) for each in _POLICIES for name in policy.NAMES),
         *(Permission("create", each, NAMESPACE) for each in _ROLES),
@@ -83,6 +83,6 @@ def to_execute(site: TeardownContext, *, delete_volumes: bool) -> list[Permissio
         Permission("patch", "pods"),
         Permission("list", "volumeattachments.storage.k8s.io"),
         *(Permission("delete", each) for each in deleted),
-        *to_abort(site),
+        *to_abort(context),
     ]
     return list(dict.fromkeys(needed))

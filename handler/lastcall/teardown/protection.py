@@ -9,26 +9,26 @@ from lastcall.teardown.context import TeardownContext
 from lastcall.teardown.leftovers import is_owner
 
 
-def with_protection_in_aws(site: TeardownContext, owners: Sequence[Owner]) -> list[Owner]:
+def with_protection_in_aws(context: TeardownContext, owners: Sequence[Owner]) -> list[Owner]:
     """Costs a call for each balancer whose owner could still be deleted."""
     undecided = [
         each for each in owners if not (each.deleting or each.protected_by or each.kind == BINDING)
     ]
     # Not only those tagged for the cluster: its controller may call it by another name.
-    everything = site.inventory.all_of(Kind.BALANCER) if undecided else []
+    everything = context.inventory.all_of(Kind.BALANCER) if undecided else []
     protected: dict[Owner, Resource] = {}
 
     def check(balancer: Resource) -> None:
-        is_ours = site.inventory.owns(balancer)
+        is_ours = context.inventory.owns(balancer)
         its_owners = [
             each
             for each in undecided
             if balancer.host in each.hosts or (is_ours and is_owner(each, balancer))
         ]
-        if its_owners and site.inventory.is_protected(balancer):
+        if its_owners and context.inventory.is_protected(balancer):
             protected.update(dict.fromkeys(its_owners, balancer))
 
-    site.each(check, everything)
+    context.each(check, everything)
     return [
         replace(each, protected_balancer=protected[each].name) if each in protected else each
         for each in owners

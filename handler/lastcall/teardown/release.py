@@ -16,33 +16,35 @@ _AWS_LAG = 120.0  # How long a resource may outlive its owner before it counts a
 _KINDS = (Kind.BALANCER, Kind.CLASSIC, Kind.TARGET_GROUP, Kind.SECURITY_GROUP)
 
 
-def release(site: TeardownContext, marker: Marker) -> list[str]:
+def release(context: TeardownContext, marker: Marker) -> list[str]:
     """Returns why some owners are still there. The teardown cannot go on while any is."""
-    explain_at = min(marker.deadline, site.clock.now() + _EXPLAIN_AFTER)
-    stuck = site.wait(lambda: _delete_owners(site), explain_at)
+    explain_at = min(marker.deadline, context.clock.now() + _EXPLAIN_AFTER)
+    stuck = context.wait(lambda: _delete_owners(context), explain_at)
     if stuck and explain_at < marker.deadline:
-        for cause in site.insist(lambda: _causes(site, find_owners(site))):
-            site.tell(cause)
-        stuck = site.wait(lambda: _delete_owners(site), marker.deadline)
-    if left := site.insist(lambda: find_owners(site)):
+        for cause in context.retry(lambda: _causes(context, find_owners(context))):
+            context.tell(cause)
+        stuck = context.wait(lambda: _delete_owners(context), marker.deadline)
+    if left := context.retry(lambda: find_owners(context)):
         late = [f"The deadline came while waiting for {summary(stuck)}."] if stuck else []
-        causes = [*late, *site.insist(lambda: _causes(site, left))]
+        causes = [*late, *context.retry(lambda: _causes(context, left))]
         return causes or [f"{summary([each.title for each in left])} came back."]
 
-    until = min(marker.deadline, site.clock.now() + _AWS_LAG)
-    if lingering := site.wait(lambda: _delete_owners(site) or _still_in_aws(site), until):
-        site.warn(f"Gave up waiting for {summary(lingering)}")
+    until = min(marker.deadline, context.clock.now() + _AWS_LAG)
+    if lingering := context.wait(lambda: _delete_owners(context) or _still_in_aws(context), until):
+        context.warn(f"Gave up waiting for {summary(lingering)}")
     return []
 
 
-def find_owners(site: TeardownContext) -> list[Owner]:
-    return with_protection_in_aws(site, site.owners.find())
+def find_owners(context: TeardownContext) -> list[Owner]:
+    return with_protection_in_aws(context, context.owners.find())
 
 
-def due_now(site: TeardownContext, owners: Sequence[Owner]) -> tuple[list[Owner], list[Owner]]:
+def due_now(context: TeardownContext, owners: Sequence[Owner]) -> tuple[list[Owner], list[Owner]]:
     """The routes and the owners that may be deleted."""
     gateways = {each.key: each for each in owners if each.kind == "Gateway"}
-    routes = [each for each in site.routes() if each.gateways & gateways.keys()] if gateways else []
+    routes = (
+        [each for each in context.routes() if each.gateways & gateways.keys()] if gateways else []
+    )
     protected = {key for key, each in gateways.items() if each.is_protected}
     staying = [each for each in routes if each.gateways & protected]
     held = {f"Gateway {key}" for each in staying for key in each.gateways}
@@ -52,17 +54,17 @@ def due_now(site: TeardownContext, owners: Sequence[Owner]) -> tuple[list[Owner]
     )
 
 
-def _delete_owners(site: TeardownContext) -> list[str]:
+def _delete_owners(context: TeardownContext) -> list[str]:
     """The controller refuses a Gateway that has routes, and removes the bindings that it made."""
-    owners = find_owners(site)
-    routes, due = due_now(site, [each for each in owners if each.kind != BINDING] or owners)
+    owners = find_owners(context)
+    routes, due = due_now(context, [each for each in owners if each.kind != BINDING] or owners)
     try:
-        site.delete(routes)
+        context.delete(routes)
     except DeniedError as error:
-        site.warn(f"A Gateway may not go, as its routes were not deleted: {error}")
+        context.warn(f"A Gateway may not go, as its routes were not deleted: {error}")
         routes = []
     due = [each for each in due if not (routes and each.kind == "Gateway")]
-    site.delete(due)
+    context.delete(due)
     return [_blocker(each) for each in (*routes, *due)]
 
 
@@ -71,19 +73,19 @@ def _blocker(owner: Owner) -> str:
     return f"{owner.title} to go{held}"
 
 
-def _causes(site: TeardownContext, owners: Sequence[Owner]) -> list[str]:
+def _causes(context: TeardownContext, owners: Sequence[Owner]) -> list[str]:
     causes = protection_notes(owners)
     hanging = [each for each in owners if each.deleting and not each.protected_by]
-    for balancer in site.inventory.read(Kind.BALANCER) if hanging else ():
+    for balancer in context.inventory.read(Kind.BALANCER) if hanging else ():
         owner = next((each for each in hanging if is_owner(each, balancer)), None)
-        if owner and site.inventory.is_protected(balancer):
+        if owner and context.inventory.is_protected(balancer):
             causes.append(
                 f"{owner.title} cannot go, because load balancer {balancer.name} has deletion "
                 "protection. Turn its attribute deletion_protection.enabled off."
             )
     if any(".k8s.aws/" in name for each in hanging for name in each.finalizers) and not any(
         pod.phase == "Running" and runs(pod, BALANCER_CONTROLLERS)
-        for pod in pods.pods_matching(site.kube, "")
+        for pod in pods.pods_matching(context.kube, "")
     ):
         causes.append(
             "No pod of the AWS Load Balancer Controller seems to run. Start it: "
@@ -92,14 +94,14 @@ def _causes(site: TeardownContext, owners: Sequence[Owner]) -> list[str]:
     return causes
 
 
-def _still_in_aws(site: TeardownContext) -> list[str]:
+def _still_in_aws(context: TeardownContext) -> list[str]:
     """What an owner leaked earlier, or another cluster shares, will not go. It is not awaited."""
-    deleted = set(config_maps.read_log(site.kube))
-    known = Circumstances(site.cluster, exists=True)
+    deleted = set(config_maps.read_log(context.kube))
+    circumstances = Circumstances(context.cluster, exists=True)
     return [
         f"AWS to delete {each.kind} {each.name}"
-        for each in (site.inventory.read(*_KINDS) if deleted else ())
-        if known.judge(each).fate is Fate.LEAKED
-        and clusters_in(each.tags) == {site.cluster}
+        for each in (context.inventory.read(*_KINDS) if deleted else ())
+        if circumstances.judge(each).fate is Fate.LEAKED
+        and clusters_in(each.tags) == {context.cluster}
         and ((title := owner_title(each)) in deleted or "/" not in title)
     ]

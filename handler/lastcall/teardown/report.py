@@ -14,21 +14,21 @@ from lastcall.kube.persistent_volumes import list_volumes
 from lastcall.teardown import dns, vpc
 from lastcall.teardown.context import TeardownContext
 from lastcall.teardown.gaps import Gaps
-from lastcall.teardown.leftovers import Circumstances, Fate, Leftover, owner_title
+from lastcall.teardown.leftovers import Circumstances, Fate, LeftoverResource, owner_title
 
 _RECORDS, _HEALTH = "DNS records", "The targets of leaked balancers"
 
 
-def circumstances(site: TeardownContext, *, volumes_leak: bool) -> Circumstances:
-    volumes, marker = list_volumes(site.kube), site.marker()
+def read_circumstances(context: TeardownContext, *, volumes_leak: bool) -> Circumstances:
+    volumes, marker = list_volumes(context.kube), context.marker()
     return Circumstances(
-        site.cluster,
+        context.cluster,
         True,
-        site.owners.find(),
+        context.owners.find(),
         volumes_leak,
         retained={each.ebs_id for each in volumes if each.retained},
         emptied=marker is not None and marker.step.is_after(Step.WORKLOADS),
-        deleted=site.gaps.attempt("Deletions", lambda: config_maps.read_log(site.kube))
+        deleted=context.gaps.attempt("Deletions", lambda: config_maps.read_log(context.kube))
         if marker
         else (),
         bound={each.ebs_id for each in volumes},
@@ -36,40 +36,46 @@ def circumstances(site: TeardownContext, *, volumes_leak: bool) -> Circumstances
 
 
 def of_live_cluster(
-    site: TeardownContext,
+    context: TeardownContext,
     *,
     volumes_leak: bool,
     with_dns: bool,
     pools_stay: bool = False,
-    keepers: Sequence[ExternalDns] = (),
-) -> list[Leftover]:
-    known = replace(circumstances(site, volumes_leak=volumes_leak), pools_stay=pools_stay)
-    if with_dns and not keepers:
-        keepers = site.gaps.attempt(_RECORDS, lambda: find_external_dns(site.kube))
-    return leftovers(site.inventory, known, site.gaps, keepers, site.function_name)
+    dns_controllers: Sequence[ExternalDns] = (),
+) -> list[LeftoverResource]:
+    circumstances = replace(
+        read_circumstances(context, volumes_leak=volumes_leak), pools_stay=pools_stay
+    )
+    if with_dns and not dns_controllers:
+        dns_controllers = context.gaps.attempt(_RECORDS, lambda: find_external_dns(context.kube))
+    return leftovers(
+        context.inventory, circumstances, context.gaps, dns_controllers, context.function_name
+    )
 
 
 def leftovers(
     inventory: Inventory,
-    known: Circumstances,
+    circumstances: Circumstances,
     gaps: Gaps,
-    keepers: Sequence[ExternalDns],
+    dns_controllers: Sequence[ExternalDns],
     function_name: str = "",
-) -> list[Leftover]:
+) -> list[LeftoverResource]:
     """Leaks come first, in the order in which they can be deleted."""
     machines = gaps.attempt("Instances", lambda: machines_of(inventory))
     loose = [each for each in machines if not (each.in_group or each.ended)]
     tagged = [*inventory.read(), *(each.instance for each in loose)]
-    known = replace(known, other_clusters=_other_clusters(inventory, tagged, known.cluster))
-    found = _with_parts({each.id: known.judge(each) for each in tagged}, loose)
-    found = _sparing_what_serves(inventory, known, gaps, found)
+    circumstances = replace(
+        circumstances, other_clusters=_other_clusters(inventory, tagged, circumstances.cluster)
+    )
+    found = _with_parts({each.id: circumstances.judge(each) for each in tagged}, loose)
+    found = _sparing_what_serves(inventory, circumstances, gaps, found)
     node_ids = None if "Instances" in gaps else {each.instance.id for each in machines}
-    found = vpc.with_blockers(inventory.aws, known.cluster, found, node_ids, function_name)
-    found += _records(inventory, known, gaps, keepers)
+    found = vpc.with_blockers(inventory.aws, circumstances.cluster, found, node_ids, function_name)
+    found += _records(inventory, circumstances, gaps, dns_controllers)
     return sorted(found, key=lambda it: (list(Fate).index(it.fate), it.resource.kind.position))
 
 
-def with_protection(inventory: Inventory, found: list[Leftover]) -> list[Leftover]:
+def with_protection(inventory: Inventory, found: list[LeftoverResource]) -> list[LeftoverResource]:
     """Costs a call for each leaked balancer."""
     return [
         replace(each, protected=True, reason=f"{each.reason}, and deletion protection is on")
@@ -92,24 +98,26 @@ def _other_clusters(inventory: Inventory, found: Sequence[Resource], own: str) -
     return others
 
 
-def _with_parts(found: dict[str, Leftover], machines: Sequence[Machine]) -> list[Leftover]:
+def _with_parts(
+    found: dict[str, LeftoverResource], machines: Sequence[Machine]
+) -> list[LeftoverResource]:
     """An instance's disks and interfaces share its fate, whatever their own tags."""
     for machine in machines:
         whole = found[machine.instance.id]
         for part in machine.parts if whole.fate is not Fate.WITH_CLUSTER else ():
             reason = f"it goes with instance {machine.instance.id}"
-            found[part.id] = Leftover(part, whole.fate, reason, in_use=True)
+            found[part.id] = LeftoverResource(part, whole.fate, reason, in_use=True)
     return list(found.values())
 
 
 def _sparing_what_serves(
-    inventory: Inventory, known: Circumstances, gaps: Gaps, found: list[Leftover]
-) -> list[Leftover]:
+    inventory: Inventory, circumstances: Circumstances, gaps: Gaps, found: list[LeftoverResource]
+) -> list[LeftoverResource]:
     """A balancer with no owner can still serve, as when another cluster has bound its group."""
     kinds = (Kind.CLASSIC, Kind.TARGET_GROUP)
     asked = [one.resource for one in found if one.command(()) and one.resource.kind in kinds]
     busy = gaps.attempt(_HEALTH, lambda: list(filter(inventory.serves, asked)))
-    if _HEALTH in gaps and known.is_live:
+    if _HEALTH in gaps and circumstances.is_live:
         busy = asked
     serving = {key for one in busy for key in (one.id, *one.used_by, owner_title(one))} - {""}
     doubt = "may still serve" if _HEALTH in gaps else "still serves"
@@ -122,18 +130,25 @@ def _sparing_what_serves(
 
 
 def _records(
-    inventory: Inventory, known: Circumstances, gaps: Gaps, keepers: Sequence[ExternalDns]
-) -> list[Leftover]:
-    for each in keepers:
+    inventory: Inventory,
+    circumstances: Circumstances,
+    gaps: Gaps,
+    dns_controllers: Sequence[ExternalDns],
+) -> list[LeftoverResource]:
+    for each in dns_controllers:
         if each.opaque:
             gaps.add(_RECORDS, f"external-dns {each.opaque}")
-    keepers = [each for each in keepers if not each.opaque]
+    dns_controllers = [each for each in dns_controllers if not each.opaque]
     try:
-        records = dns.owned_records(inventory.zones.record_sets(), keepers) if keepers else []
+        records = (
+            dns.owned_records(inventory.zones.record_sets(), dns_controllers)
+            if dns_controllers
+            else []
+        )
     except ApiError as error:  # Not only a denial: many networks have no way to Route 53.
         gaps.add(_RECORDS, error)
         return []
     if not records:
         return []
     hosts = dns.Hosts.read(inventory)
-    return [dns.judge_record(record, known, hosts) for record in records]
+    return [dns.judge_record(record, circumstances, hosts) for record in records]

@@ -29,18 +29,18 @@ def sessions_end_by(marker: Marker) -> float:
 
 
 def wait_for_sessions(
-    site: TeardownContext, marker: Marker, settings: Settings, judge: Callable[[], list[Judged]]
+    context: TeardownContext, marker: Marker, settings: Settings, judge: Callable[[], list[Judged]]
 ) -> None:
-    now = site.clock.now()
+    now = context.clock.now()
     end = max(sessions_end_by(marker), now + 1)
     hold = Hold(now, end, end)
 
     def look() -> list[str]:
         sessions = sessions_among(judge())
-        order = PodOrder(sessions, hold, settings, site.clock.now())
-        return stopping.carry_out(site, [(each.pod, order.move(each)) for each in sessions], end)
+        order = PodOrder(sessions, hold, settings, context.clock.now())
+        return stopping.carry_out(context, [(each.pod, order.move(each)) for each in sessions], end)
 
-    owners = {each.pod.owner_uid for each in sessions_among(site.insist(judge))}
-    site.enforce(session_policy(site.cluster, list(filter(None, owners))))
-    if left := site.wait(look, end + STUCK_AFTER):
-        site.warn(f"Gave up waiting for {summary(left)}")
+    owners = {each.pod.owner_uid for each in sessions_among(context.retry(judge))}
+    context.enforce(session_policy(context.cluster, list(filter(None, owners))))
+    if left := context.wait(look, end + STUCK_AFTER):
+        context.warn(f"Gave up waiting for {summary(left)}")

@@ -14,38 +14,38 @@ from lastcall.kube import config_maps, events, pods
 from lastcall.teardown.context import TeardownContext, summary
 
 
-def carry_out(site: TeardownContext, moves: Sequence[tuple[Pod, Move]], by: float) -> list[str]:
+def carry_out(context: TeardownContext, moves: Sequence[tuple[Pod, Move]], by: float) -> list[str]:
     """Returns what is waited for."""
-    stop_pods(site, [pod for pod, move in moves if move.stop])
+    stop_pods(context, [pod for pod, move in moves if move.stop])
     waiting = [(pod, move.until or by) for pod, move in moves if move.kind is BlockerKind.SESSION]
     with suppress(ApiError):  # The next look tries again.
-        site.each(lambda pair: _announce(site, *pair), waiting)
+        context.each(lambda pair: _announce(context, *pair), waiting)
     for pod, move in moves:
         if move.forced:
-            site.warn(f"Stopping {pod.title}, so that its grace period ends before the deadline")
+            context.warn(f"Stopping {pod.title}, so that its grace period ends before the deadline")
     return [move.text for _, move in sorted(moves, key=lambda it: it[1].kind is BlockerKind.TURN)]
 
 
-def stop_pods(site: TeardownContext, due: Sequence[Pod]) -> None:
+def stop_pods(context: TeardownContext, due: Sequence[Pod]) -> None:
     """Not evictions: with no replacement, no budget could ever be met."""
     if due:
-        site.check()
+        context.check()
         lost = [f"Pod {pod.title}" for pod in due if pod.owner_kind is None]
-        config_maps.add_to_log(site.kube, lost)
-        site.tell(f"Stopping {summary([pod.title for pod in due])}")
-        site.each(lambda pod: _stop(site, pod), due)
+        config_maps.add_to_log(context.kube, lost)
+        context.tell(f"Stopping {summary([pod.title for pod in due])}")
+        context.each(lambda pod: _stop(context, pod), due)
 
 
-def _stop(site: TeardownContext, pod: Pod) -> None:
-    pods.delete(site.kube, pod)
+def _stop(context: TeardownContext, pod: Pod) -> None:
+    pods.delete(context.kube, pod)
     if pod.owner_kind is None:
-        site.deleted.append(f"Pod {pod.title}")
+        context.deleted.append(f"Pod {pod.title}")
 
 
-def _announce(site: TeardownContext, pod: Pod, at: float) -> None:
+def _announce(context: TeardownContext, pod: Pod, at: float) -> None:
     stop_at = format_time(at)
     if pod.annotations.get(STOP_AT) != stop_at:
         text = f"The cluster is being deleted. This pod will be stopped at {stop_at}."
-        entry = Entry(at=site.clock.now(), text=text, reason="StopScheduled", warning=True)
-        events.tell_pod(site.kube, pod, entry)
-        pods.annotate(site.kube, pod, STOP_AT, stop_at)
+        entry = Entry(at=context.clock.now(), text=text, reason="StopScheduled", warning=True)
+        events.tell_pod(context.kube, pod, entry)
+        pods.annotate(context.kube, pod, STOP_AT, stop_at)

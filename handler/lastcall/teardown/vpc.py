@@ -7,7 +7,7 @@ from dataclasses import replace
 from lastcall.aws.cluster_machines import Tenant, tenants_of
 from lastcall.aws.session import Aws
 from lastcall.aws.tagged_resources import Kind
-from lastcall.teardown.leftovers import Fate, Leftover
+from lastcall.teardown.leftovers import Fate, LeftoverResource
 
 _OF_LAMBDA = re.compile(r"AWS Lambda VPC ENI-(.+?)(-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12})?")
 _OF_BALANCER = re.compile(r"ELB (?:(?:app|net)/)?([^/]+)")
@@ -16,10 +16,10 @@ _OF_BALANCER = re.compile(r"ELB (?:(?:app|net)/)?([^/]+)")
 def with_blockers(
     aws: Aws,
     cluster: str,
-    found: Sequence[Leftover],
+    found: Sequence[LeftoverResource],
     node_ids: Collection[str] | None,
     function_name: str,
-) -> list[Leftover]:
+) -> list[LeftoverResource]:
     """With no `node_ids`, every instance is taken for a node."""
     groups = {
         each.resource.id
@@ -44,7 +44,10 @@ def with_blockers(
     held = {group for each in tenants for group in each.groups}
     return [
         *(replace(each, in_use=True) if each.resource.id in held else each for each in found),
-        *(Leftover(e.interface, Fate.BLOCKS_VPC, _reason(e, function_name)) for e in tenants),
+        *(
+            LeftoverResource(e.interface, Fate.BLOCKS_VPC, _reason(e, function_name))
+            for e in tenants
+        ),
     ]
 
 

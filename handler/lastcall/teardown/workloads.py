@@ -39,13 +39,13 @@ _SHARED = Verdict(
 
 
 class Workloads:
-    def __init__(self, site: TeardownContext, marker: Marker, settings: Settings) -> None:
-        self._site = site
+    def __init__(self, context: TeardownContext, marker: Marker, settings: Settings) -> None:
+        self._context = context
         self._marker = marker
         self.settings = settings.model_copy(update={"at_deadline": "stop"})
-        self._backends: list[LocalService] = site.insist(lambda: api_backends(site.kube))
+        self._backends: list[LocalService] = context.retry(lambda: api_backends(context.kube))
         # Not from the marker's start: a rerun may come days later, and find other Jobs.
-        self._work_ends = site.clock.now() + settings.job_wait
+        self._work_ends = context.clock.now() + settings.job_wait
         self._template_marks: dict[str | None, frozenset[str]] = {}  # By the owner's UID.
         self._staying: set[str] = set()  # The owners that may still make pods.
         self._jobs: dict[str, jobs.Job] = {}  # By UID.
@@ -55,7 +55,7 @@ class Workloads:
         self._pods_gone_at: float | None = None
 
     def judge(self) -> list[Judged]:
-        everyone, now = pods.pods_matching(self._site.kube, ""), self._site.clock.now()
+        everyone, now = pods.pods_matching(self._context.kube, ""), self._context.clock.now()
         marked = [self._with_template_marks(pod) for pod in everyone if not pod.finished]
         if new := _jobs_of(marked) - self._jobs.keys():
             self._jobs |= dict.fromkeys(new, jobs.Job()) | self._list_jobs()
@@ -66,12 +66,12 @@ class Workloads:
         return [Judged(one.pod, self._verdict(one)) for one in judged]
 
     def stop(self, deadline: float) -> None:
-        site, now = self._site, self._site.clock.now()
+        context, now = self._context, self._context.clock.now()
         deadline = max(deadline, now + 1)
         hold = Hold(now, deadline, deadline)
-        self._backends = site.insist(lambda: api_backends(site.kube))
-        self._jobs |= site.insist(self._list_jobs)
-        judged = site.insist(self.judge)
+        self._backends = context.retry(lambda: api_backends(context.kube))
+        self._jobs |= context.retry(self._list_jobs)
+        judged = context.retry(self.judge)
         staying = {
             each.pod.owner_uid for each in judged if not each.blocks and not each.pod.kill_at
         }
@@ -79,8 +79,8 @@ class Workloads:
         self._staying = set(filter(None, staying))
         self._refuse_replacements()
         # Past the deadline, the later waves still get a little time to follow in order.
-        if left := site.wait(lambda: self._look(hold), deadline + STUCK_AFTER):
-            site.warn(f"Gave up waiting for {summary(left)}")
+        if left := context.wait(lambda: self._look(hold), deadline + STUCK_AFTER):
+            context.warn(f"Gave up waiting for {summary(left)}")
 
     def _job_of(self, pod: Pod) -> jobs.Job:
         return self._jobs.get(pod.owner_uid or "", jobs.Job())
@@ -88,24 +88,27 @@ class Workloads:
     def _list_jobs(self) -> dict[str, jobs.Job]:
         """Without that permission, each Job is known once it has a pod."""
         try:
-            return jobs.unfinished_jobs(self._site.kube)
+            return jobs.unfinished_jobs(self._context.kube)
         except DeniedError:
             return {}
 
     def _refuse_replacements(self) -> None:
         stopped = {uid for uid, job in self._jobs.items() if not job.is_uninstall_hook}
-        self._site.enforce(pod_policy(self._site.cluster, self._staying, stopped))
+        self._context.enforce(pod_policy(self._context.cluster, self._staying, stopped))
         self._refused_jobs = stopped
 
     def _with_template_marks(self, pod: Pod) -> Pod:
         if not (endless_marks(pod.annotations) and pod.owner_kind in owners.KINDS):
             return pod
         if pod.owner_uid not in self._template_marks:
-            site, where = self._site, (pod.owner_kind or "", pod.namespace, pod.owner_name or "")
+            context, where = (
+                self._context,
+                (pod.owner_kind or "", pod.namespace, pod.owner_name or ""),
+            )
             try:
-                owner = owners.get_owner(site.kube, *where)
+                owner = owners.get_owner(context.kube, *where)
             except DeniedError:
-                site.warn(
+                context.warn(
                     "Pods with a do-not-evict mark are waited for even if they never end, "
                     "as you may not get replicasets and statefulsets"
                 )
@@ -134,24 +137,24 @@ class Workloads:
 
     def _look(self, hold: Hold) -> list[str]:
         """Stops the pods whose turn it is, and returns what is waited for."""
-        site, judged = self._site, self.judge()
+        context, judged = self._context, self.judge()
         if _jobs_of(one.pod for one in judged if one.blocks) - self._refused_jobs:
             self._refuse_replacements()
             judged = self.judge()
-        now, blocking = site.clock.now(), [one for one in judged if one.blocks]
+        now, blocking = context.clock.now(), [one for one in judged if one.blocks]
         attached = self._volumes_awaited(judged, now)
         apps = [one.pod for one in blocking if shinyproxy.is_app(one.pod)]
         order = PodOrder(blocking, hold, self.settings, now, apps)
         after = "the volumes are detached" if attached else None
         moves = [(one.pod, order.move(one, after)) for one in blocking]
 
-        awaited = stopping.carry_out(site, moves, hold.deadline)
+        awaited = stopping.carry_out(context, moves, hold.deadline)
         for one, (_, move) in zip(blocking, moves, strict=True):
             if move.stop and one.verdict.is_work and not move.forced:
-                site.warn(f"Stopping {one.pod.title}: {one.verdict.reason}")
+                context.warn(f"Stopping {one.pod.title}: {one.verdict.reason}")
         for one in judged:
             if one.pod.kill_at is not None and now >= one.pod.kill_at + STUCK_AFTER:
-                site.warn(f"No longer waiting for {one.pod.title}: it is stuck terminating")
+                context.warn(f"No longer waiting for {one.pod.title}: it is stuck terminating")
         return [
             *(f"volume {volume} to detach" for volume in attached),
             *awaited,
@@ -162,13 +165,13 @@ class Workloads:
         if self._volumes_done or any(one.is_workload for one in judged):
             return []
         self._workloads_gone_at = self._workloads_gone_at or now
-        kube, in_use = self._site.kube, claims_of(judged)
+        kube, in_use = self._context.kube, claims_of(judged)
         attached = {name for names in volumes.attached_volumes(kube).values() for name in names}
         left = sorted(attached - {one.name for one in list_volumes(kube) if one.claim in in_use})
         if left and now < self._workloads_gone_at + self.settings.volume_wait:
             return left
         if left:
-            self._site.warn(gave_up_on(left))
+            self._context.warn(gave_up_on(left))
         self._volumes_done = True
         return []
 

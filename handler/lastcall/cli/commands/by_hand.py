@@ -39,10 +39,16 @@ def drain(
     """Drain nodes, and have their group terminate and replace them."""
     if keep and decrement:
         raise typer.BadParameter("--keep terminates nothing, so it cannot go with --decrement.")
-    from lastcall.cli.drains.drain import Ending, drain_nodes
+    from lastcall.cli.drains.drain import InstanceAction, drain_nodes
 
-    ending = Ending.KEEP if keep else Ending.DECREMENT if decrement else Ending.REPLACE
-    raise typer.Exit(drain_nodes(connection, nodes, ending, output, yes=yes, wait=wait))
+    action = (
+        InstanceAction.KEEP
+        if keep
+        else InstanceAction.DECREMENT
+        if decrement
+        else InstanceAction.REPLACE
+    )
+    raise typer.Exit(drain_nodes(connection, nodes, action, output, yes=yes, wait=wait))
 
 
 @connected()

@@ -91,7 +91,7 @@ def history(
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """List finished drains. With NODE, show why it left and where the time went."""
-    from lastcall.cli.drains.history import Choice, show_drains
+    from lastcall.cli.drains.history import DrainFilter, show_drains
     from lastcall.cli.fleet import Fleet
     from lastcall.drain.model.words import Outcome
 
@@ -100,9 +100,11 @@ def history(
         message = f"{wrong[0]!r} is not one of {', '.join(known)}."
         raise typer.BadParameter(message, param_hint="--outcome")
     start = None if since is None else _past_moment(since.strip())
-    choice = Choice(node, limit or (10 if since is None else None), start, outcomes, group or ())
+    wanted = DrainFilter(
+        node, limit or (10 if since is None else None), start, outcomes, group or ()
+    )
     fleet = Fleet.of(connection, is_all=every)
-    raise typer.Exit(show_drains(fleet, choice, output))
+    raise typer.Exit(show_drains(fleet, wanted, output))
 
 
 def _past_moment(text: str) -> float:

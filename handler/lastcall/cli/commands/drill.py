@@ -58,5 +58,5 @@ def drill(
 
     if clean_up:
         raise typer.Exit(run.clean_up(connection, output))
-    wishes = run.Wishes(node, image, url, internal, patience)
-    raise typer.Exit(run.drill(connection, wishes, output, yes=yes))
+    options = run.DrillOptions(node, image, url, internal, patience)
+    raise typer.Exit(run.drill(connection, options, output, yes=yes))

@@ -71,14 +71,14 @@ def teardown(
     wait = _duration(acknowledge_wait, "--acknowledge-wait", least=0)
     selectors = tuple(map(_selector, keep or ()))
 
-    from lastcall.cli.teardown.run import Command
+    from lastcall.cli.teardown.run import TeardownCommand
     from lastcall.teardown.notify import TeardownOptions
 
-    command = Command(cluster, connection, output is o.Format.JSON)
+    command = TeardownCommand(cluster, connection, output is o.Format.JSON)
     if abort:
         raise typer.Exit(command.abort())
-    wishes = TeardownOptions(limit, wait, delete_volumes, selectors, keep_node_pools, skip_dns)
-    raise typer.Exit(command.execute(wishes, yes=yes) if execute else command.plan(wishes))
+    options = TeardownOptions(limit, wait, delete_volumes, selectors, keep_node_pools, skip_dns)
+    raise typer.Exit(command.execute(options, yes=yes) if execute else command.plan(options))
 
 
 @connected(without=["stack", "cluster"])
@@ -101,10 +101,10 @@ def leaks(
     """List what AWS still holds for a cluster, even a deleted one."""
     if skip_dns and (dns_owner or dns_prefix):
         raise typer.BadParameter("It excludes the other DNS flags.", param_hint="--skip-dns")
-    from lastcall.cli.teardown.run import Command
+    from lastcall.cli.teardown.run import TeardownCommand
     from lastcall.kube.external_dns import ExternalDns
 
-    command = Command(cluster, connection, output is o.Format.JSON)
+    command = TeardownCommand(cluster, connection, output is o.Format.JSON)
     given = None
     if dns_owner or dns_prefix:
         given = ExternalDns(dns_owner or cluster, dns_prefix, is_guess=not dns_owner)

@@ -11,7 +11,7 @@ from lastcall.cli.doctor.run import exit_code
 from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import say, show_json
 from lastcall.doctor.before_install import Survey
-from lastcall.doctor.inventory import Inventory
+from lastcall.doctor.facts import ClusterFacts
 from lastcall.errors import ClusterGoneError, LastcallError
 from lastcall.settings import NO_STACK, Settings
 
@@ -26,7 +26,7 @@ def survey(connection: Connection, cluster: str, output: Format) -> Exit:
             "deleted. List yours with `aws eks list-clusters`."
         ) from error
     settings = Settings.model_validate({"cluster_name": cluster, **NO_STACK})
-    seen = Inventory(aws, settings, lambda: connection.kube_for(cluster))
+    seen = ClusterFacts(aws, settings, lambda: connection.kube_for(cluster))
     found = Survey(seen, connection.stack_name, address)
     results = found.run()
     parameters = {name: _as_parameter(value) for name, value in found.parameters.items()}

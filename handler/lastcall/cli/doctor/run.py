@@ -14,9 +14,9 @@ from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import show_json
 from lastcall.doctor.access import ACCESS_CHECKS, check_access
 from lastcall.doctor.checks import CHECKS, check_configuration
-from lastcall.doctor.findings import Finding, Result, error, sentence, unknown
-from lastcall.doctor.in_function import Answer
-from lastcall.doctor.inventory import Inventory
+from lastcall.doctor.facts import ClusterFacts
+from lastcall.doctor.findings import CheckResult, Finding, error, sentence, unknown
+from lastcall.doctor.in_function import FunctionReport
 from lastcall.errors import ApiError
 
 _LOCAL_PATIENCE = 60.0
@@ -37,7 +37,7 @@ def examine(fleet: Fleet, output: Format, *, local: bool, skip: Set[str]) -> Exi
 def _check(connection: Connection, *, local: bool, skip: Set[str]) -> view.DoctorReport:
     aws, settings, outputs = connection.aws, connection.settings, connection.stack.outputs
     version = outputs.get("Version")
-    seen = Inventory(aws, settings, lambda: connection.kube)
+    seen = ClusterFacts(aws, settings, lambda: connection.kube)
     if skip >= {"function", *ACCESS_CHECKS}:
         results = []
     elif local:
@@ -47,24 +47,24 @@ def _check(connection: Connection, *, local: bool, skip: Set[str]) -> view.Docto
         version = answered or version
     results += check_configuration(seen, outputs["FunctionName"], version, skip)
     ran = {each.name: each for each in results if each.name not in skip}
-    listed = {name: Result(name=name, skipped=True) for name in CHECKS} | ran
+    listed = {name: CheckResult(name=name, skipped=True) for name in CHECKS} | ran
     return view.DoctorReport(connection.stack, list(listed.values()), version)
 
 
-def exit_code(results: Sequence[Result]) -> Exit:
+def exit_code(results: Sequence[CheckResult]) -> Exit:
     statuses = {each.status for each in results}
     if statuses & {"error", "warning"}:
         return Exit.NO
     return Exit.FAILED if "unknown" in statuses else Exit.OK
 
 
-def _ask_function(connection: Connection) -> tuple[list[Result], str | None]:
+def _ask_function(connection: Connection) -> tuple[list[CheckResult], str | None]:
     """Its results, and its version."""
     outputs = connection.stack.outputs
     name, detail = outputs["FunctionName"], {"role": outputs.get("RoleArn")}
     request = {"source": "lastcall", "detail-type": DOCTOR_TYPE, "detail": detail}
     try:
-        answer = Answer.model_validate(invoke(connection.aws, name, request))
+        answer = FunctionReport.model_validate(invoke(connection.aws, name, request))
     except FunctionFailedError as failure:
         fix = f"Read its log: `aws logs tail {outputs.get('LogGroupName', 'LOG_GROUP')}`."
         return _unanswered(error(name, f"Function {name} failed: {sentence(failure)}", fix))
@@ -75,16 +75,16 @@ def _ask_function(connection: Connection) -> tuple[list[Result], str | None]:
         fix = "Run doctor again when you can invoke it, or check your own access with --local."
         return _unanswered(unknown(sentence(failure), fix, name))
     except ValidationError:
-        answer = Answer(format=1, results=[])
+        answer = FunctionReport(format=1, results=[])
     if {each.name for each in answer.results} >= set(ACCESS_CHECKS):
-        return [Result(name="function"), *answer.results], answer.version
+        return [CheckResult(name="function"), *answer.results], answer.version
     problem = f"Function {name} gave no report that this release can read."
     return _unanswered(unknown(problem, "Deploy the same release as this command.", name))
 
 
-def _unanswered(why: Finding) -> tuple[list[Result], None]:
+def _unanswered(why: Finding) -> tuple[list[CheckResult], None]:
     blocked = unknown("The function check did not pass.", "Fix that first.")
     return [
-        Result(name="function", findings=[why]),
-        *(Result(name=name, findings=[blocked]) for name in ACCESS_CHECKS),
+        CheckResult(name="function", findings=[why]),
+        *(CheckResult(name=name, findings=[blocked]) for name in ACCESS_CHECKS),
     ], None

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from lastcall.aws.stacks import DeployedStack
 from lastcall.cli.output import say
-from lastcall.doctor.findings import Finding, Result
+from lastcall.doctor.findings import CheckResult, Finding
 from lastcall.text import counted
 
 _LOOKS = {
@@ -22,7 +22,7 @@ _INDENT = " " * 4
 @dataclass(frozen=True)
 class DoctorReport:
     stack: DeployedStack
-    results: list[Result]
+    results: list[CheckResult]
     version: str | None  # The function's.
 
 
@@ -38,7 +38,7 @@ def as_json(report: DoctorReport, *, local: bool) -> dict[str, object]:
     }
 
 
-def checks_json(results: Sequence[Result]) -> list[dict[str, object]]:
+def checks_json(results: Sequence[CheckResult]) -> list[dict[str, object]]:
     return [
         {"name": each.name, "status": each.status} | each.model_dump(include={"findings", "notes"})
         for each in results
@@ -54,7 +54,7 @@ def show_report(report: DoctorReport, *, local: bool) -> None:
     show_checks(report.results)
 
 
-def show_checks(results: Sequence[Result]) -> None:
+def show_checks(results: Sequence[CheckResult]) -> None:
     before: list[Finding] = []
     for result in results:
         word, style = _LOOKS[result.status]
@@ -71,7 +71,7 @@ def show_checks(results: Sequence[Result]) -> None:
     say(_summary(results), "bold")
 
 
-def _summary(results: Sequence[Result]) -> str:
+def _summary(results: Sequence[CheckResult]) -> str:
     counts = Counter(finding.severity for each in results for finding in each.findings)
     found = [counted(counts[kind], kind) for kind in ("error", "warning") if counts[kind]]
     text = f"Found {' and '.join(found)}." if found else "Found no problem."

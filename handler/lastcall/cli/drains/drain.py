@@ -30,21 +30,21 @@ _POLL = 1.0
 _ASK_THE_GROUP_EVERY = 10.0
 
 
-class Ending(StrEnum):
+class InstanceAction(StrEnum):
     REPLACE = "replace"
     DECREMENT = "decrement"
     KEEP = "keep"
 
 
 _QUESTIONS = {
-    Ending.REPLACE: "Drain and terminate {}? The group launches a replacement for each.",
-    Ending.DECREMENT: "Drain and terminate {}, and lower the desired capacity?",
-    Ending.KEEP: "Empty {}? The instance stays, until you terminate or reopen it.",
+    InstanceAction.REPLACE: "Drain and terminate {}? The group launches a replacement for each.",
+    InstanceAction.DECREMENT: "Drain and terminate {}, and lower the desired capacity?",
+    InstanceAction.KEEP: "Empty {}? The instance stays, until you terminate or reopen it.",
 }
 
 
 @dataclass
-class _Job:
+class _Request:
     forecast: Forecast
     follower: follow.Follower
     command: Command | None = None
@@ -67,7 +67,7 @@ class _Job:
 def drain_nodes(
     connection: Connection,
     names: Sequence[str],
-    ending: Ending,
+    action: InstanceAction,
     output: Format,
     *,
     yes: bool,
@@ -77,31 +77,38 @@ def drain_nodes(
     rehearsal = Rehearsal(connection.settings, connection.aws, connection.kube)
     groups = dict(plan.locate(connection, rehearsal, names))
     for instance_id, group in groups.items():
-        _check(connection, rehearsal.autoscaling, instance_id, group, ending)
+        _check(connection, rehearsal.autoscaling, instance_id, group, action)
     forecasts = rehearsal.forecasts(groups, together=True)
     for found in forecasts:
         plan.show_forecast(found, stderr=as_json)
         say(stderr=as_json)
-    confirm(_QUESTIONS[ending].format(", ".join(title(one.drain) for one in forecasts)), yes=yes)
+    confirm(_QUESTIONS[action].format(", ".join(title(one.drain) for one in forecasts)), yes=yes)
 
     journal = Journal(connection.aws, connection.settings)
-    jobs = [
-        _Job(found, follow.Follower(journal, found.drain.instance_id, time.time()))
+    requests = [
+        _Request(found, follow.Follower(journal, found.drain.instance_id, time.time()))
         for found in forecasts
     ]
-    for job in jobs:
-        _start(connection, job, ending, stderr=as_json)
-    if wait or ending is Ending.KEEP:
-        _follow(connection, jobs, to_the_end=wait, stderr=as_json)
+    for request in requests:
+        _start(connection, request, action, stderr=as_json)
+    if wait or action is InstanceAction.KEEP:
+        _follow(connection, requests, to_the_end=wait, stderr=as_json)
     if as_json:
-        show_json({"action": ending, "nodes": [_as_json(job) for job in jobs]})
-    if any(job.error for job in jobs):
+        show_json({"action": action, "nodes": [_as_json(request) for request in requests]})
+    if any(request.error for request in requests):
         return Exit.FAILED
-    return max(follow.exit_code(job.drain) if wait and job.drain else Exit.OK for job in jobs)
+    return max(
+        follow.exit_code(request.drain) if wait and request.drain else Exit.OK
+        for request in requests
+    )
 
 
 def _check(
-    connection: Connection, autoscaling: AutoScaling, instance_id: str, group: Group, ending: Ending
+    connection: Connection,
+    autoscaling: AutoScaling,
+    instance_id: str,
+    group: Group,
+    action: InstanceAction,
 ) -> None:
     """Refuses what would end an instance with no drain."""
     settings, state = connection.settings, group.states[instance_id]
@@ -112,7 +119,7 @@ def _check(
             f"The mode of group {group.name} is {mode}, so lastcall would not drain {instance_id}. "
             "Tag the group lastcall/mode=enforce"
         )
-    elif ending is not Ending.KEEP and not autoscaling.termination_hook(
+    elif action is not InstanceAction.KEEP and not autoscaling.termination_hook(
         group.name, settings.hook_name
     ):
         problem = (
@@ -124,78 +131,87 @@ def _check(
     raise LastcallError(f"{problem}. Nothing was changed.")
 
 
-def _start(connection: Connection, job: _Job, ending: Ending, *, stderr: bool) -> None:
+def _start(
+    connection: Connection, request: _Request, action: InstanceAction, *, stderr: bool
+) -> None:
     """One node's failure stops no other."""
-    job.started_at = job.group_asked_at = time.monotonic()
+    request.started_at = request.group_asked_at = time.monotonic()
     try:
-        if ending is Ending.KEEP:
-            job.command = send(connection, Command("", Verb.KEEP, job.instance_id, "", 0))
+        if action is InstanceAction.KEEP:
+            request.command = send(connection, Command("", Verb.KEEP, request.instance_id, "", 0))
         else:
-            decrement = ending is Ending.DECREMENT
-            AutoScaling(connection.aws).terminate(job.instance_id, decrement=decrement)
+            decrement = action is InstanceAction.DECREMENT
+            AutoScaling(connection.aws).terminate(request.instance_id, decrement=decrement)
     except ApiError as error:
-        _fail(job, error.cause if error.code == "ValidationError" else explain(error))
+        _fail(request, error.cause if error.code == "ValidationError" else explain(error))
     else:
-        if job.command is None:
-            watch = f"lastcall status {job.instance_id} --watch"
-            say(f"{job.name} is leaving. To follow it: {watch}", stderr=stderr)
+        if request.command is None:
+            watch = f"lastcall status {request.instance_id} --watch"
+            say(f"{request.name} is leaving. To follow it: {watch}", stderr=stderr)
 
 
-def _follow(connection: Connection, jobs: list[_Job], *, to_the_end: bool, stderr: bool) -> None:
-    while open_jobs := [job for job in jobs if not job.is_over]:
+def _follow(
+    connection: Connection, requests: list[_Request], *, to_the_end: bool, stderr: bool
+) -> None:
+    while open_requests := [request for request in requests if not request.is_over]:
         time.sleep(_POLL)
-        for job in open_jobs:
+        for request in open_requests:
             try:
-                _look(connection, job, to_the_end=to_the_end, stderr=stderr)
+                _look(connection, request, to_the_end=to_the_end, stderr=stderr)
             except (ThrottledError, UnreachableError) as error:
                 say(f"{error}. Trying again.", "yellow", stderr=True)
 
 
-def _look(connection: Connection, job: _Job, *, to_the_end: bool, stderr: bool) -> None:
-    drain = job.drain = job.follower.read()
+def _look(connection: Connection, request: _Request, *, to_the_end: bool, stderr: bool) -> None:
+    drain = request.drain = request.follower.read()
     receipts = drain.commands if drain else []
-    receipt = next((one for one in receipts if job.command and one.id == job.command.id), None)
-    if job.command and receipt is None:
-        if time.monotonic() > job.started_at + COMMAND_LIFETIME + 10:
-            _fail(job, "The function did not answer. Find out why with `lastcall doctor`.")
+    receipt = next(
+        (one for one in receipts if request.command and one.id == request.command.id), None
+    )
+    if request.command and receipt is None:
+        if time.monotonic() > request.started_at + COMMAND_LIFETIME + 10:
+            _fail(request, "The function did not answer. Find out why with `lastcall doctor`.")
     elif drain is None or (
-        job.command is None and drain.departure.can_be_called_off and not drain.released_at
+        request.command is None and drain.departure.can_be_called_off and not drain.released_at
     ):
-        _check_still_waiting(connection, job)
+        _check_still_waiting(connection, request)
     elif receipt and not receipt.accepted:
-        _fail(job, f"Not done, because {receipt.result}.")
+        _fail(request, f"Not done, because {receipt.result}.")
     elif receipt and not to_the_end:
-        job.is_over = True
-        say(f"{job.name}: {receipt.result}.", stderr=stderr)
+        request.is_over = True
+        say(f"{request.name}: {receipt.result}.", stderr=stderr)
     else:
-        for entry in drain.timeline[job.told :]:
+        for entry in drain.timeline[request.told :]:
             say(f"{drain.node or drain.instance_id}: {entry.text}", "dim", stderr=True)
-        job.told = len(drain.timeline)
+        request.told = len(drain.timeline)
         if follow.has_ended(drain):
-            job.is_over = True
+            request.is_over = True
             follow.show_end(drain, stderr=stderr)
-            if job.command and drain.released_at and CauseKind.OPERATOR not in drain.causes:
-                job.error = "The drain was called off."
+            if request.command and drain.released_at and CauseKind.OPERATOR not in drain.causes:
+                request.error = "The drain was called off."
 
 
-def _check_still_waiting(connection: Connection, job: _Job) -> None:
+def _check_still_waiting(connection: Connection, request: _Request) -> None:
     """An attached balancer can put the hook off for an hour, so no time proves a failure."""
-    if time.monotonic() < job.group_asked_at + _ASK_THE_GROUP_EVERY:
+    if time.monotonic() < request.group_asked_at + _ASK_THE_GROUP_EVERY:
         return
-    job.group_asked_at = time.monotonic()
-    if not AutoScaling(connection.aws).states([job.instance_id]) and job.follower.read() is None:
-        _fail(job, "It was terminated, and no drain was recorded. Run `lastcall doctor`.")
+    request.group_asked_at = time.monotonic()
+    if (
+        not AutoScaling(connection.aws).states([request.instance_id])
+        and request.follower.read() is None
+    ):
+        _fail(request, "It was terminated, and no drain was recorded. Run `lastcall doctor`.")
 
 
-def _fail(job: _Job, error: str) -> None:
-    job.error, job.is_over = error, True
-    say(f"Error: {job.name}: {error}", "red", stderr=True)
+def _fail(request: _Request, error: str) -> None:
+    request.error, request.is_over = error, True
+    say(f"Error: {request.name}: {error}", "red", stderr=True)
 
 
-def _as_json(job: _Job) -> dict[str, object]:
+def _as_json(request: _Request) -> dict[str, object]:
     return {
-        "instance": job.instance_id,
-        "plan": plan.as_json(job.forecast),
-        "drain": job.drain and summarise(job.drain),
-        "error": job.error,
+        "instance": request.instance_id,
+        "plan": plan.as_json(request.forecast),
+        "drain": request.drain and summarise(request.drain),
+        "error": request.error,
     }

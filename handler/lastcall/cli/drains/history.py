@@ -25,7 +25,7 @@ _MOST_TEXT = 60
 
 
 @dataclass(frozen=True)
-class Choice:
+class DrainFilter:
     """Which drains to show."""
 
     node: str | None = None
@@ -61,20 +61,20 @@ class _Found:
     skipped: list[str] = field(default_factory=list)
 
 
-def show_drains(fleet: Fleet, choice: Choice, output: Format) -> Exit:
-    found = fleet.each(partial(_read, choice))
+def show_drains(fleet: Fleet, wanted: DrainFilter, output: Format) -> Exit:
+    found = fleet.each(partial(_read, wanted))
     drains = sorted(
         ((one.connection, drain) for one in found for drain in one.drains),
         key=lambda pair: pair[1].started_at,  # The newest ends up next to the prompt.
     )
-    if choice.node is not None and not drains and not fleet.failures:
-        raise LastcallError(f"No drain{choice}. If it is still held, see `lastcall status`.")
+    if wanted.node is not None and not drains and not fleet.failures:
+        raise LastcallError(f"No drain{wanted}. If it is still held, see `lastcall status`.")
     if output is Format.JSON:
-        show_json(fleet.as_json([_as_json(one, choice) for one in found]))
+        show_json(fleet.as_json([_as_json(one, wanted) for one in found]))
         return fleet.exit_code()
     if not drains:
-        say(f"No drain{choice}{' in the clusters that could be read' * bool(fleet.failures)}.")
-    elif choice.node is not None:
+        say(f"No drain{wanted}{' in the clusters that could be read' * bool(fleet.failures)}.")
+    elif wanted.node is not None:
         for connection, drain in drains:
             if fleet.is_all:
                 say(f"In cluster {connection.settings.cluster_name}:")
@@ -86,22 +86,22 @@ def show_drains(fleet: Fleet, choice: Choice, output: Format) -> Exit:
     return fleet.exit_code()
 
 
-def _read(choice: Choice, connection: Connection) -> _Found:
+def _read(wanted: DrainFilter, connection: Connection) -> _Found:
     skipped: list[str] = []
     journal = Journal(connection.aws, connection.settings)
-    chosen = filter(choice.takes, journal.read_finished(skipped.append, since=choice.since))
-    drains = list(islice(chosen, choice.limit and choice.limit + 1))
+    chosen = filter(wanted.takes, journal.read_finished(skipped.append, since=wanted.since))
+    drains = list(islice(chosen, wanted.limit and wanted.limit + 1))
     if skipped:
         count = counted(len(skipped), "record")
         text = f"Skipped {count} that this release cannot read: {skipped[0]}. Upgrade lastcall."
         say(text, "yellow", stderr=True)
-    shown = drains[: choice.limit]
+    shown = drains[: wanted.limit]
     return _Found(connection, shown, len(drains) > len(shown), skipped)
 
 
-def _as_json(found: _Found, choice: Choice) -> dict[str, object]:
+def _as_json(found: _Found, wanted: DrainFilter) -> dict[str, object]:
     drains = [in_full(drain) for drain in found.drains]
-    if choice.node is not None:
+    if wanted.node is not None:
         for shown, drain in zip(drains, found.drains, strict=True):
             shown["why"] = history_detail.why_it_left(drain, found.connection.aws)
     return {

@@ -18,9 +18,9 @@ from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import confirm, say, show_json
 from lastcall.drill import choice, report, traffic
 from lastcall.drill.canary import NAMESPACE, Canary
-from lastcall.drill.choice import NotDrainedError, Victim
-from lastcall.drill.exercise import Exercise
-from lastcall.drill.site import LeftoverError, Site
+from lastcall.drill.choice import ChosenNode, NotDrainedError
+from lastcall.drill.resources import DrillResources, LeftoverError
+from lastcall.drill.termination import Termination
 from lastcall.errors import LastcallError
 from lastcall.kube import nodes
 from lastcall.kube.server import served_at
@@ -31,7 +31,7 @@ _tell = partial(say, stderr=True)
 
 
 @dataclass(frozen=True)
-class Wishes:
+class DrillOptions:
     node: str | None
     image: str
     url: str | None
@@ -39,33 +39,33 @@ class Wishes:
     timeout: float
 
 
-def drill(connection: Connection, wishes: Wishes, output: Format, *, yes: bool) -> Exit:
-    site = Site(connection.aws, connection.kube, connection.settings)
-    site.refuse_leftovers()
-    if wishes.url and (error := traffic.get(wishes.url).error):
+def drill(connection: Connection, options: DrillOptions, output: Format, *, yes: bool) -> Exit:
+    resources = DrillResources(connection.aws, connection.kube, connection.settings)
+    resources.refuse_leftovers()
+    if options.url and (error := traffic.get(options.url).error):
         raise LastcallError(
             f"--url fails before the drill has begun: {error}. Nothing was changed."
         )
     try:
-        victim = _choose(connection, wishes.node)
+        chosen = _choose(connection, options.node)
     except NotDrainedError as finding:
-        return _show(report.unplayed(site.settings, str(finding)), output)
+        return _show(report.of_refusal(resources.settings, str(finding)), output)
     canary = Canary(
-        wishes.image,
-        victim.node.name,
-        [one.name for one in victim.others],
-        [taint for node in (victim.node, *victim.others) for taint in node.taints],
-        has_controller=bool(served_at(site.kube, "targetgroupbindings.elbv2.k8s.aws")),
-        internal=wishes.internal,
+        options.image,
+        chosen.node.name,
+        [one.name for one in chosen.others],
+        [taint for node in (chosen.node, *chosen.others) for taint in node.taints],
+        has_controller=bool(served_at(resources.kube, "targetgroupbindings.elbv2.k8s.aws")),
+        internal=options.internal,
     )
-    view.show_intent(victim, canary, site.settings, has_url=bool(wishes.url))
+    view.show_intent(chosen, canary, resources.settings, has_url=bool(options.url))
     confirm("Go ahead?", yes=yes)
-    with _cleaning_up(site, connection.flag):
-        return _show(_play(connection, site, victim, canary, wishes), output)
+    with _cleaning_up(resources, connection.flag):
+        return _show(_run(connection, resources, chosen, canary, options), output)
 
 
 def clean_up(connection: Connection, output: Format) -> Exit:
-    removed = Site(connection.aws, connection.kube, connection.settings).remove()
+    removed = DrillResources(connection.aws, connection.kube, connection.settings).remove()
     if output is Format.JSON:
         show_json({"cluster": connection.settings.cluster_name, "removed": removed})
     else:
@@ -73,46 +73,52 @@ def clean_up(connection: Connection, output: Format) -> Exit:
     return Exit.OK
 
 
-def _choose(connection: Connection, name: str | None) -> Victim:
+def _choose(connection: Connection, name: str | None) -> ChosenNode:
     kube = connection.kube
     rehearsal = Rehearsal(connection.settings, connection.aws, kube)
     named = None if name is None else next(locate(connection, rehearsal, [name]))
     return choice.choose(rehearsal, list(map(nodes.parse_node, kube.list(nodes.NODES))), named)
 
 
-def _play(
-    connection: Connection, site: Site, victim: Victim, canary: Canary, wishes: Wishes
-) -> report.Report:
-    site.build(canary)
+def _run(
+    connection: Connection,
+    resources: DrillResources,
+    chosen: ChosenNode,
+    canary: Canary,
+    options: DrillOptions,
+) -> report.DrillReport:
+    resources.build(canary)
     _tell("Waiting for the canary's load balancers. On AWS, that takes about five minutes.")
-    fronts = site.wait_until_it_serves(canary, victim.instance_id)
+    balancers = resources.wait_until_it_serves(canary, chosen.instance_id)
     # Meanwhile, someone may have begun a session on the node, protected it, or removed the hook.
-    now = _choose(connection, victim.instance_id)
-    if news := [harm for harm in now.harms if harm not in victim.harms]:
+    now = _choose(connection, chosen.instance_id)
+    if news := [harm for harm in now.harms if harm not in chosen.harms]:
         raise LastcallError(
             f"The node was left running, as this has come up: {news[0]}. Try again."
         )
 
-    follower = Follower(Journal(site.aws, site.settings), victim.instance_id, time.time())
-    exercise = Exercise(site, victim, fronts, follower.read, lambda text: _tell(f"  {text}", "dim"))
-    urls = {front.workload.name: front.url for front in fronts}
-    with traffic.load(urls | ({"url": wishes.url} if wishes.url else {})) as answers:
+    follower = Follower(Journal(resources.aws, resources.settings), chosen.instance_id, time.time())
+    termination = Termination(
+        resources, chosen, balancers, follower.read, lambda text: _tell(f"  {text}", "dim")
+    )
+    urls = {balancer.workload.name: balancer.url for balancer in balancers}
+    with traffic.load(urls | ({"url": options.url} if options.url else {})) as answers:
         time.sleep(_CALM)
-        _tell(f"Terminating {victim.instance_id}.")
-        seen = exercise.run(wishes.timeout)
+        _tell(f"Terminating {chosen.instance_id}.")
+        seen = termination.run(options.timeout)
         time.sleep(_CALM)
     seen.answers = answers
-    seen.witness = next(front.pod for front in fronts if front.workload.is_witness)
-    return report.played(seen, site.settings)
+    seen.witness = next(balancer.pod for balancer in balancers if balancer.workload.is_witness)
+    return report.of_run(seen, resources.settings)
 
 
-def _show(result: report.Report, output: Format) -> Exit:
+def _show(result: report.DrillReport, output: Format) -> Exit:
     (show_json if output is Format.JSON else view.show_report)(result)
     return Exit.OK if result["passed"] else Exit.NO
 
 
 @contextmanager
-def _cleaning_up(site: Site, flag: str) -> Iterator[None]:
+def _cleaning_up(resources: DrillResources, flag: str) -> Iterator[None]:
     """Also after `kill`, or a closed terminal."""
     is_main = threading.current_thread() is threading.main_thread()
     numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
@@ -129,17 +135,17 @@ def _cleaning_up(site: Site, flag: str) -> Iterator[None]:
     finally:
         try:
             if is_ours:
-                _remove(site, flag)
+                _remove(resources, flag)
         finally:
             for number, handler in before.items():
                 signal.signal(number, handler)
 
 
-def _remove(site: Site, flag: str) -> None:
+def _remove(resources: DrillResources, flag: str) -> None:
     with suppress(OSError):  # The terminal may be gone.
         _tell(f"Removing namespace {NAMESPACE} and its load balancers.")
     try:
-        site.remove()
+        resources.remove()
     except BaseException:
         _tell(
             f"Not all is removed, and NLBs cost money. Run: lastcall drill --clean-up{flag}", "red"

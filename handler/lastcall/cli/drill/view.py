@@ -6,9 +6,9 @@ from lastcall.cli.output import say, show_table
 from lastcall.doctor.groups import is_managed
 from lastcall.drill import traffic
 from lastcall.drill.canary import NAMESPACE, PORT, Canary
-from lastcall.drill.choice import Victim
-from lastcall.drill.report import Report
-from lastcall.drill.site import second_hook
+from lastcall.drill.choice import ChosenNode
+from lastcall.drill.report import DrillReport
+from lastcall.drill.resources import second_hook
 from lastcall.durations import format_duration
 from lastcall.settings import Settings
 from lastcall.text import counted
@@ -18,7 +18,7 @@ _NLB_HOUR, _ADDRESSES_HOUR = 0.0225, 3 * 0.005
 _COLOURS = {"ok": "green", "failed": "red", "not checked": "magenta"}
 
 
-def show_intent(victim: Victim, canary: Canary, settings: Settings, *, has_url: bool) -> None:
+def show_intent(chosen: ChosenNode, canary: Canary, settings: Settings, *, has_url: bool) -> None:
     tell, count = partial(say, stderr=True), len(canary.workloads)
     reach = "the VPC" if canary.internal else "the internet"
     tell(f"A drill in cluster {settings.cluster_name} will make, and remove again:", "bold")
@@ -26,27 +26,27 @@ def show_intent(victim: Victim, canary: Canary, settings: Settings, *, has_url: 
     for workload in canary.workloads:
         tell(f"    {workload.name}: {workload.about}")
     tell(f"  {count} NLBs, open to {reach} on port {PORT}. They answer with a pod's name.")
-    tell(f"  hook {second_hook(settings)} on group {victim.group.name}, until it has been tried")
+    tell(f"  hook {second_hook(settings)} on group {chosen.group.name}, until it has been tried")
     tell(f"It sends {traffic.PER_SECOND} requests a second to each NLB{' and to --url' * has_url}.")
     cost = count * (_NLB_HOUR + _ADDRESSES_HOUR * (not canary.internal))
     takes = f"{15 if canary.has_controller else 20} minutes"  # Its NLBs then drain for 300 s.
     tell(f"That costs about ${cost:.2f}, an hour at list price, and takes about {takes} on AWS.")
     tell(
-        f"It TERMINATES {victim.node.name} ({victim.instance_id}), with what is on its disks. "
+        f"It TERMINATES {chosen.node.name} ({chosen.instance_id}), with what is on its disks. "
         "Its group launches a replacement.",
         "bold",
     )
-    for harm in victim.harms:
+    for harm in chosen.harms:
         tell(f"  At risk: {harm}", "red")
-    if not victim.harms:
+    if not chosen.harms:
         tell("  Its other pods move, and `lastcall plan` foresees no harm to them.")
-    if is_managed(victim.group):
+    if is_managed(chosen.group):
         tell("  It is of a managed node group, so EKS evicts its pods too.", "yellow")
     if not canary.has_controller:
         tell("Without the AWS Load Balancer Controller, ip targets are not checked.", "yellow")
 
 
-def show_report(report: Report) -> None:
+def show_report(report: DrillReport) -> None:
     if report["workloads"]:
         say()
         show_table(["WORKLOAD", "REQUESTS", "FAILED", "HOW"], map(_row, report["workloads"]))
@@ -71,7 +71,7 @@ def show_report(report: Report) -> None:
         say("The drill passed.", "bold green")
 
 
-def _row(tally: Report) -> list[object]:
+def _row(tally: DrillReport) -> list[object]:
     how = [f"{count} {error}" for error, count in tally["errors"].items()]
     if tally["failed_before"]:
         how.append(f"{tally['failed_before']} more before the termination")

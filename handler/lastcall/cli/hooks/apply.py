@@ -11,7 +11,7 @@ from lastcall.cli.connect import Connection
 from lastcall.cli.failures import explain
 from lastcall.cli.hooks import view
 from lastcall.cli.hooks.plan import (
-    Change,
+    HookChange,
     plan_adding,
     plan_removing,
     plan_removing_by_name,
@@ -60,7 +60,7 @@ def remove_hooks(
 ) -> None:
     """Removes the installation's hooks, or else the hook of that name."""
 
-    def plan() -> list[Change]:
+    def plan() -> list[HookChange]:
         if name is None:
             changes = plan_removing(connection, groups, only_launch=only_launch)
         else:
@@ -74,7 +74,7 @@ def remove_hooks(
 def _carry_out(
     aws: Aws,
     subject: Subject,
-    plan: Callable[[], list[Change]],
+    plan: Callable[[], list[HookChange]],
     output: Format,
     *,
     dry_run: bool,
@@ -102,7 +102,7 @@ def _carry_out(
     raise typer.Exit(Exit.NO if is_left else Exit.OK)
 
 
-def _check_unchanged(agreed: Sequence[Change], now: Sequence[Change]) -> None:
+def _check_unchanged(agreed: Sequence[HookChange], now: Sequence[HookChange]) -> None:
     """Raises if the plan is another now. A scale-in may begin while the question is open."""
     fresh = {(change.group, change.name): change for change in now}
     for old in agreed:
@@ -118,7 +118,7 @@ def _check_unchanged(agreed: Sequence[Change], now: Sequence[Change]) -> None:
             )
 
 
-def _apply(aws: Aws, change: Change, *, force: bool, stderr: bool) -> None:
+def _apply(aws: Aws, change: HookChange, *, force: bool, stderr: bool) -> None:
     """Makes one change, and notes how it went. One group's failure stops no other."""
     group, name = change.group, change.name
     try:

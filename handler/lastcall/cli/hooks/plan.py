@@ -32,7 +32,7 @@ class HookedGroup:
 
 
 @dataclass
-class Change:
+class HookChange:
     group: str
     name: str  # The hook's.
     before: Hook | None
@@ -77,13 +77,13 @@ def read_groups(connection: Connection, names: Sequence[str] | None) -> list[Hoo
 
 def plan_adding(
     connection: Connection, names: Sequence[str] | None, timeout: int | None, *, launch: bool
-) -> list[Change]:
+) -> list[HookChange]:
     settings, changes = connection.settings, []
     groups = read_groups(connection, names)
     if not groups:
         raise LastcallError(" ".join(no_groups(settings.cluster_name)))
     for found in groups:
-        change = Change(found.group.name, settings.hook_name, found.ours, None, found.waiting)
+        change = HookChange(found.group.name, settings.hook_name, found.ours, None, found.waiting)
         if found.name_taken:
             change.conflict, change.warnings = True, [f"{NAME_TAKEN} {TAKEN_FIX}"]
         else:
@@ -97,19 +97,19 @@ def plan_adding(
     return changes
 
 
-def _adding_launch_hook(found: HookedGroup, name: str) -> Change:
+def _adding_launch_hook(found: HookedGroup, name: str) -> HookChange:
     group = found.group.name
     if found.launch is not None and found.launch.on_termination:
         warning = f"A termination hook has our launch hook's name. {TAKEN_FIX}"
-        return Change(group, name, None, None, warnings=[warning], conflict=True, launch=True)
+        return HookChange(group, name, None, None, warnings=[warning], conflict=True, launch=True)
     fits = found.launch is not None and not hook_fit.launch_fault(found.launch)
     after = found.launch if fits else hook_fit.USUAL_LAUNCH
-    return Change(group, name, found.launch, after, launch=True)
+    return HookChange(group, name, found.launch, after, launch=True)
 
 
 def plan_removing(
     connection: Connection, names: Sequence[str] | None, *, only_launch: bool
-) -> list[Change]:
+) -> list[HookChange]:
     settings, changes = connection.settings, []
     for found in read_groups(connection, names):
         group = found.group.name
@@ -120,7 +120,7 @@ def plan_removing(
     return changes
 
 
-def plan_removing_by_name(aws: Aws, names: Sequence[str], hook_name: str) -> list[Change]:
+def plan_removing_by_name(aws: Aws, names: Sequence[str], hook_name: str) -> list[HookChange]:
     """Plans the removal of any hook. It needs no installation, which may be gone or renamed."""
     autoscaling = AutoScaling(aws)
     groups = autoscaling.groups_named(names)
@@ -146,7 +146,7 @@ def check_account(aws: Aws, account: str) -> None:
         )
 
 
-def refuse_where_held(changes: Sequence[Change]) -> list[Change]:
+def refuse_where_held(changes: Sequence[HookChange]) -> list[HookChange]:
     """The same removals, but a termination hook stays where an instance may wait on it."""
     return [
         replace(change, after=change.before, refused=True, warnings=[why_it_stays(change.waiting)])
@@ -156,10 +156,13 @@ def refuse_where_held(changes: Sequence[Change]) -> list[Change]:
     ]
 
 
-def _removing(group: str, name: str, hook: Hook | None, states: Mapping[str, str]) -> Change:
+def _removing(group: str, name: str, hook: Hook | None, states: Mapping[str, str]) -> HookChange:
     is_launch = hook is not None and not hook.on_termination
     waiting = instances_in(LAUNCH_WAITS if is_launch else WAITING_STATES, states)
-    change, listed = Change(group, name, hook, None, waiting, launch=is_launch), ", ".join(waiting)
+    change, listed = (
+        HookChange(group, name, hook, None, waiting, launch=is_launch),
+        ", ".join(waiting),
+    )
     if waiting and is_launch:
         change.warnings = [
             f"First, the launch of {listed} goes on, with or without a working node."

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
 from lastcall.aws.hooks import Hook
-from lastcall.cli.hooks.plan import Change, HookedGroup
+from lastcall.cli.hooks.plan import HookChange, HookedGroup
 from lastcall.cli.options import Format
 from lastcall.cli.output import console, say, show_json, show_table, table
 from lastcall.doctor import hook_fit
@@ -57,7 +57,7 @@ def show_groups(groups: Sequence[HookedGroup], settings: Settings, output: Forma
         say("To see what is wrong: lastcall doctor", stderr=True)
 
 
-def show_changes(changes: Sequence[Change], subject: Subject, *, stderr: bool) -> None:
+def show_changes(changes: Sequence[HookChange], subject: Subject, *, stderr: bool) -> None:
     where = f" on the groups of cluster {subject.cluster}" if subject.cluster else ""
     say(f"Hook {subject.hook_name}{where}:", stderr=stderr)
     rows = ((each.group, each.action, each.before or "-", each.after or "-") for each in changes)
@@ -66,13 +66,13 @@ def show_changes(changes: Sequence[Change], subject: Subject, *, stderr: bool) -
         show_warnings(change)
 
 
-def show_warnings(change: Change) -> None:
+def show_warnings(change: HookChange) -> None:
     word = "Refused" if change.refused else "Warning"
     for warning in change.warnings:
         say(f"{word}: group {change.group}: {warning}", "yellow", stderr=True)
 
 
-def show_changes_as_json(changes: Sequence[Change], subject: Subject) -> None:
+def show_changes_as_json(changes: Sequence[HookChange], subject: Subject) -> None:
     shown = [
         {
             "group": each.group,

@@ -20,22 +20,22 @@ from lastcall.teardown import preflight, report, steps
 from lastcall.teardown.abort import abort
 from lastcall.teardown.context import AbortedError, TeardownContext
 from lastcall.teardown.gaps import Gaps
-from lastcall.teardown.leftovers import Circumstances, Leftover
+from lastcall.teardown.leftovers import Circumstances, LeftoverResource
 from lastcall.teardown.near_names import near_names
 from lastcall.teardown.notify import TeardownOptions
 
 
 @dataclass
-class Command:
+class TeardownCommand:
     """Progress goes to stderr, and the result to stdout."""
 
     cluster: str
     connection: Connection
     as_json: bool
 
-    def plan(self, wishes: TeardownOptions) -> Exit:
-        plan = steps.preview(self._site, wishes, self._check(wishes, execute=False))
-        found = self._report(plan.leftovers, self._site.gaps)
+    def plan(self, options: TeardownOptions) -> Exit:
+        plan = steps.preview(self._context, options, self._check(options, execute=False))
+        found = self._report(plan.leftovers, self._context.gaps)
         if self.as_json:
             self._show_json(mode="plan", **view.plan_json(plan), **found.to_json())
             return Exit.OK
@@ -46,38 +46,38 @@ class Command:
         say("Nothing was changed. To go ahead, add --execute.")
         return Exit.OK
 
-    def execute(self, wishes: TeardownOptions, *, yes: bool) -> Exit:
-        site, settings = self._site, self._check(wishes, execute=True)
+    def execute(self, options: TeardownOptions, *, yes: bool) -> Exit:
+        context, settings = self._context, self._check(options, execute=True)
         if not yes:
-            view.show_plan(steps.preview(site, wishes, settings), stderr=True)
+            view.show_plan(steps.preview(context, options, settings), stderr=True)
             if not self._name_is_typed():
                 say("That is not the cluster's name. Nothing was changed.", stderr=True)
                 return Exit.NO
-        site.marker()  # A bad one is refused before any write.
+        context.marker()  # A bad one is refused before any write.
         try:
             result = steps.execute(
-                site,
-                wishes,
+                context,
+                options,
                 settings,
                 lambda step: say(view.step_line(step), "bold", stderr=True),
             )
         except AbortedError as error:
             if self.as_json:
-                said = {"blockers": [str(error)], "warnings": site.warnings}
+                said = {"blockers": [str(error)], "warnings": context.warnings}
                 self._show_json(
-                    mode="execute", finished=False, aborted=True, deleted=site.deleted, **said
+                    mode="execute", finished=False, aborted=True, deleted=context.deleted, **said
                 )
             raise
         except (KeyboardInterrupt, ApiError):
             say(f"The teardown is not finished. {self._ways_on()}", stderr=True)
             raise
-        found = self._report(result.leftovers, site.gaps)
+        found = self._report(result.leftovers, context.gaps)
         if self.as_json:
             self._show_json(
                 mode="execute",
                 finished=not result.blockers,
                 blockers=result.blockers,
-                warnings=site.warnings,
+                warnings=context.warnings,
                 deleted=result.deleted,
                 **found.to_json(),
             )
@@ -90,14 +90,14 @@ class Command:
                 say(f"The workloads were not touched{but}. {self._ways_on()}")
             elif not found.leaks:
                 stack = None
-                if site.function_name:
+                if context.function_name:
                     stack = self.connection.stack.name if self.connection.stack.is_stack else ""
                 view.show_next_steps(self.cluster, stack, found)
         return Exit.NO if result.blockers or found.leaks else Exit.OK
 
     def abort(self) -> Exit:
-        preflight.check_permissions(self._site, preflight.to_abort(self._site), [])
-        found, deleted = abort(self._site)
+        preflight.check_permissions(self._context, preflight.to_abort(self._context), [])
+        found, deleted = abort(self._context)
         if self.as_json:
             self._show_json(mode="abort", aborted=found, deleted=deleted)
         elif not found and not deleted:
@@ -117,19 +117,24 @@ class Command:
         except ClusterGoneError as error:
             state = "gone" if error.__cause__ else "deleting"
         if state == "active":
-            site = self._site
-            inventory, gaps = site.inventory, site.gaps
-            preflight.check_permissions(site, preflight.to_report(site), inventory.denied_actions())
-            volumes_leak |= bool((marker := site.marker()) and marker.delete_volumes)
+            context = self._context
+            inventory, gaps = context.inventory, context.gaps
+            preflight.check_permissions(
+                context, preflight.to_report(context), inventory.denied_actions()
+            )
+            volumes_leak |= bool((marker := context.marker()) and marker.delete_volumes)
             left = report.of_live_cluster(
-                site, volumes_leak=volumes_leak, with_dns=not skip_dns, keepers=[dns] if dns else []
+                context,
+                volumes_leak=volumes_leak,
+                with_dns=not skip_dns,
+                dns_controllers=[dns] if dns else [],
             )
         else:
             inventory, gaps = Inventory(aws, self.cluster, Clock()), Gaps()
             preflight.refuse_if_any([], inventory.denied_actions())
-            known = Circumstances(self.cluster, state != "gone", volumes_leak=volumes_leak)
-            keepers = [] if skip_dns else [dns or ExternalDns(self.cluster, is_guess=True)]
-            left = report.leftovers(inventory, known, gaps, keepers)
+            circumstances = Circumstances(self.cluster, state != "gone", volumes_leak=volumes_leak)
+            dns_controllers = [] if skip_dns else [dns or ExternalDns(self.cluster, is_guess=True)]
+            left = report.leftovers(inventory, circumstances, gaps, dns_controllers)
         found = self._report(report.with_protection(inventory, left), gaps)
         similar = near_names(inventory, self.cluster) if state == "gone" and not left else []
         if self.as_json:
@@ -150,7 +155,7 @@ class Command:
         return Exit.NO if found.leaks else Exit.OK
 
     @cached_property
-    def _site(self) -> TeardownContext:
+    def _context(self) -> TeardownContext:
         aws = self.connection.aws
         try:
             kube = self.connection.kube_for(self.cluster)
@@ -163,18 +168,18 @@ class Command:
             self.cluster, aws, kube, lambda text: say(f"      {text}", stderr=True)
         )
 
-    def _check(self, wishes: TeardownOptions, *, execute: bool) -> Settings:
-        site = self._site
-        preflight.check_version(site)
-        denied, settings = site.inventory.denied_actions(), None
+    def _check(self, options: TeardownOptions, *, execute: bool) -> Settings:
+        context = self._context
+        preflight.check_version(context)
+        denied, settings = context.inventory.denied_actions(), None
         try:
             settings = self._stack_settings()
         except DeniedError as error:
             denied.append(error.operation)
-        needed = preflight.to_plan(site)
+        needed = preflight.to_plan(context)
         if execute:
-            needed = preflight.to_execute(site, delete_volumes=wishes.delete_volumes)
-        preflight.check_permissions(site, needed, denied)
+            needed = preflight.to_execute(context, delete_volumes=options.delete_volumes)
+        preflight.check_permissions(context, needed, denied)
         return settings or Settings.model_validate({"cluster_name": self.cluster, **NO_STACK})
 
     def _stack_settings(self) -> Settings | None:
@@ -196,7 +201,7 @@ class Command:
                 return None
             self.connection = self.connection.to(found)
             settings = self.connection.settings
-        self._site.function_name = self.connection.stack.outputs.get("FunctionName", "")
+        self._context.function_name = self.connection.stack.outputs.get("FunctionName", "")
         return settings
 
     def _find_installation(self) -> Installation | None:
@@ -222,10 +227,10 @@ class Command:
     def _ways_on(self) -> str:
         return f"Run this again to go on, or call it off: lastcall teardown {self.cluster} --abort"
 
-    def _report(self, leftovers: list[Leftover], gaps: Gaps) -> view.Report:
+    def _report(self, leftovers: list[LeftoverResource], gaps: Gaps) -> view.ResourceReport:
         given = self.connection
         profile = ["--profile", given.profile] if given.profile else []
-        return view.Report(
+        return view.ResourceReport(
             leftovers, ["--region", given.aws.session.region_name, *profile], gaps.notes
         )
 

@@ -11,11 +11,11 @@ from lastcall.clock import format_time
 from lastcall.drain.model.teardown_marker import Step
 from lastcall.drain.pods.verdicts import Action
 from lastcall.teardown.context import summary
-from lastcall.teardown.leftovers import Fate, Leftover
+from lastcall.teardown.leftovers import Fate, LeftoverResource
 from lastcall.teardown.notify import awaited
 from lastcall.teardown.protection import protection_notes
 from lastcall.teardown.sessions import sessions_among, sessions_end_by
-from lastcall.teardown.steps import Preview
+from lastcall.teardown.steps import TeardownPreview
 
 FORMAT = 1
 
@@ -36,8 +36,8 @@ _STYLES = {
 
 
 @dataclass(frozen=True)
-class Report:
-    leftovers: Sequence[Leftover]
+class ResourceReport:
+    leftovers: Sequence[LeftoverResource]
     aws_flags: Sequence[str]
     not_checked: Sequence[str]
 
@@ -98,7 +98,7 @@ class Report:
                 say(f"  {command}")
 
 
-def show_next_steps(cluster: str, stack: str | None, found: Report) -> None:
+def show_next_steps(cluster: str, stack: str | None, found: ResourceReport) -> None:
     """For a teardown that has left no leak. `stack` is empty if lastcall's is not known."""
     if stack is not None:
         removal = f"delete stack {stack}" if stack else "uninstall lastcall"
@@ -119,7 +119,7 @@ def step_line(step: Step) -> str:
     return f"[{list(Step).index(step) + 1}/{len(Step)}] {step}: {_STEPS[step]}"
 
 
-def plan_json(plan: Preview) -> dict[str, Any]:
+def plan_json(plan: TeardownPreview) -> dict[str, Any]:
     claims = [each.title for each in plan.claims if plan.marker.delete_volumes]
     return {
         "resumes": plan.resumes,
@@ -134,13 +134,13 @@ def plan_json(plan: Preview) -> dict[str, Any]:
     }
 
 
-def _released(plan: Preview) -> list[str]:
+def _released(plan: TeardownPreview) -> list[str]:
     if plan.sessions_first and protection_notes(plan.owners):
         return []
     return [each.title for each in (*plan.routes, *plan.owners) if not each.is_protected]
 
 
-def show_plan(plan: Preview, *, stderr: bool) -> None:
+def show_plan(plan: TeardownPreview, *, stderr: bool) -> None:
     def pods(action: Action) -> list[str]:
         return [each.pod.title for each in plan.pods if each.verdict.action is action]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from lastcall.aws import hooks, nlbs
 from lastcall.aws.autoscaling import AutoScaling
 from lastcall.aws.session import Aws
-from lastcall.drill.canary import LABEL, NAMESPACE, PORT, Canary, Workload
+from lastcall.drill.canary import LABEL, NAMESPACE, PORT, Canary, CanaryWorkload
 from lastcall.drill.traffic import get
 from lastcall.drill.waiting import wait_for
 from lastcall.errors import ConflictError, LastcallError
@@ -27,10 +27,10 @@ class LeftoverError(LastcallError):
 
 
 @dataclass
-class Front:
+class CanaryBalancer:
     """One workload's balancer, and its pod on the node that will leave."""
 
-    workload: Workload
+    workload: CanaryWorkload
     pod: str = ""
     pod_address: str = ""
     url: str = ""
@@ -42,7 +42,7 @@ def second_hook(settings: Settings) -> str:
 
 
 @dataclass
-class Site:
+class DrillResources:
     aws: Aws
     kube: Kube
     settings: Settings
@@ -67,17 +67,17 @@ class Site:
             self.kube.request("POST", f"/apis/apps/v1/namespaces/{NAMESPACE}/{kinds}", controller)
             self.kube.request("POST", _SERVICES, canary.service_of(workload))
 
-    def wait_until_it_serves(self, canary: Canary, instance_id: str) -> list[Front]:
-        fronts = [Front(workload) for workload in canary.workloads]
+    def wait_until_it_serves(self, canary: Canary, instance_id: str) -> list[CanaryBalancer]:
+        balancers = [CanaryBalancer(workload) for workload in canary.workloads]
         for step in (
-            lambda front: self._missing_pod(front, canary.node),
+            lambda balancer: self._missing_pod(balancer, canary.node),
             self._missing_balancer,
-            lambda front: self._missing_target(front, instance_id),
+            lambda balancer: self._missing_target(balancer, instance_id),
             _missing_answers,
         ):
-            for front in fronts:
-                wait_for(lambda step=step, front=front: step(front), _PATIENCE)  # type: ignore[misc]
-        return fronts
+            for balancer in balancers:
+                wait_for(lambda step=step, balancer=balancer: step(balancer), _PATIENCE)  # type: ignore[misc]
+        return balancers
 
     def remove(self) -> list[str]:
         """Whatever any drill made. Returns what there was."""
@@ -121,16 +121,16 @@ class Site:
             )
         return found is not None
 
-    def _missing_pod(self, front: Front, node: str) -> str:
+    def _missing_pod(self, balancer: CanaryBalancer, node: str) -> str:
         self.kube.begin_pass(None)
-        name = front.workload.name
+        name = balancer.workload.name
         pods = self.kube.list(_PODS, labelSelector=f"{LABEL}={name}")
         for pod in (one for one in pods if "deletionTimestamp" not in one["metadata"]):
             home, status = pod["spec"].get("nodeName"), pod["status"]
             if home == node and _is_ready(pod):
-                front.pod, front.pod_address = pod["metadata"]["name"], status["podIP"]
+                balancer.pod, balancer.pod_address = pod["metadata"]["name"], status["podIP"]
                 return ""
-            if home not in (None, node) and not front.workload.is_witness:
+            if home not in (None, node) and not balancer.workload.is_witness:
                 self._place_again(pod, name, node)
         return f"a ready pod of {name} on {node}. See why: kubectl -n {NAMESPACE} get events"
 
@@ -143,44 +143,44 @@ class Site:
             )
         delete_if_there(self.kube, path(_PODS, pod["metadata"]["name"]))
 
-    def _missing_balancer(self, front: Front) -> str:
+    def _missing_balancer(self, balancer: CanaryBalancer) -> str:
         self.kube.begin_pass(None)
-        name = front.workload.name
+        name = balancer.workload.name
         ingress = _ingress(self.kube.request("GET", path(_SERVICES, name)))
         host = ingress.get("hostname", "").lower()
-        balancer = nlbs.balancers_by_host(self.aws).get(host) if host else None
-        front.target_group = (balancer and nlbs.first_target_group(self.aws, balancer)) or ""
-        front.url = f"http://{ingress.get('ip') or host}:{PORT}/"
-        if front.target_group:
+        arn = nlbs.balancers_by_host(self.aws).get(host) if host else None
+        balancer.target_group = (arn and nlbs.first_target_group(self.aws, arn)) or ""
+        balancer.url = f"http://{ingress.get('ip') or host}:{PORT}/"
+        if balancer.target_group:
             return ""
         return f"the NLB of {name}. See why: kubectl -n {NAMESPACE} describe service {name}"
 
-    def _missing_target(self, front: Front, instance_id: str) -> str:
+    def _missing_target(self, balancer: CanaryBalancer, instance_id: str) -> str:
         states, target = (
-            nlbs.target_states(self.aws, front.target_group),
-            target_of(front, instance_id),
+            nlbs.target_states(self.aws, balancer.target_group),
+            target_of(balancer, instance_id),
         )
         if states.get(target) == "healthy" and "initial" not in states.values():
             return ""
         state = states.get(target, "not registered")
-        return f"the targets of {front.workload.name} to be healthy. {target} is {state}"
+        return f"the targets of {balancer.workload.name} to be healthy. {target} is {state}"
 
 
-def target_of(front: Front, instance_id: str) -> str:
-    return front.pod_address if front.workload.target_type == "ip" else instance_id
+def target_of(balancer: CanaryBalancer, instance_id: str) -> str:
+    return balancer.pod_address if balancer.workload.target_type == "ip" else instance_id
 
 
-def _missing_answers(front: Front) -> str:
+def _missing_answers(balancer: CanaryBalancer) -> str:
     answers = []
     for _ in range(_ANSWERS_IN_A_ROW):
-        answer = get(front.url)
+        answer = get(balancer.url)
         if answer.error:
             return (
-                f"an answer from {front.url} ({answer.error}). This machine must reach that "
+                f"an answer from {balancer.url} ({answer.error}). This machine must reach that "
                 "port. From inside the VPC, pass --internal"
             )
         answers.append(answer.body)
-    return "" if front.pod in answers else f"an answer from pod {front.pod} at {front.url}"
+    return "" if balancer.pod in answers else f"an answer from pod {balancer.pod} at {balancer.url}"
 
 
 def _is_ready(pod: Json) -> bool:

@@ -10,9 +10,9 @@ from lastcall.aws.autoscaling import AutoScaling
 from lastcall.drain.groups.fleet import WAITING_STATES
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import Outcome
-from lastcall.drill.choice import Victim
+from lastcall.drill.choice import ChosenNode
 from lastcall.drill.measures import UNLISTED, Measures
-from lastcall.drill.site import Front, Site, second_hook, target_of
+from lastcall.drill.resources import CanaryBalancer, DrillResources, second_hook, target_of
 from lastcall.errors import ApiError, ThrottledError, UnreachableError
 from lastcall.events import Command, Verb, write_command
 
@@ -26,22 +26,22 @@ _RECORD_WITHIN = 180.0  # Three ticks.
 _GONE_WITHIN = 300.0
 
 
-class Exercise:
+class Termination:
     def __init__(
         self,
-        site: Site,
-        victim: Victim,
-        fronts: Sequence[Front],
+        resources: DrillResources,
+        chosen: ChosenNode,
+        balancers: Sequence[CanaryBalancer],
         read_drain: Callable[[], Drain | None],
         tell: Callable[[str], object],
     ) -> None:
-        self._aws, self._settings = site.aws, site.settings
-        self._groups = AutoScaling(site.aws)
-        self._group, self._id = victim.group.name, victim.instance_id
-        self._fronts = fronts
+        self._aws, self._settings = resources.aws, resources.settings
+        self._groups = AutoScaling(resources.aws)
+        self._group, self._id = chosen.group.name, chosen.instance_id
+        self._balancers = balancers
         self._read_drain = read_drain
         self._tell = tell
-        self._hook = second_hook(site.settings)
+        self._hook = second_hook(resources.settings)
         self._has_hook = False
         self._told: set[tuple[float, str]] = set()
         self._command: tuple[str, float] | None = None
@@ -153,8 +153,8 @@ class Exercise:
     def _read_targets(self) -> None:
         if time.monotonic() >= self._targets_read_at + _READ_TARGETS_EVERY:
             self._targets_read_at = time.monotonic()
-            for front in self._fronts:
+            for balancer in self._balancers:
                 asked_at = time.monotonic()
-                states = nlbs.target_states(self._aws, front.target_group)
-                state = states.get(target_of(front, self._id), UNLISTED)
-                self.measures.see(front.workload.name, state, asked_at, time.monotonic())
+                states = nlbs.target_states(self._aws, balancer.target_group)
+                state = states.get(target_of(balancer, self._id), UNLISTED)
+                self.measures.see(balancer.workload.name, state, asked_at, time.monotonic())

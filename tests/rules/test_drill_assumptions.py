@@ -3,7 +3,7 @@
 import pytest
 
 from lastcall.drain.model.record import Drain, Hook
-from lastcall.drill import report, verdicts
+from lastcall.drill import assumptions, report
 from lastcall.drill.measures import Measures
 from lastcall.drill.traffic import Answer
 from tests.support.rules import settings
@@ -24,17 +24,24 @@ def good(lag=40, heard_by="event"):
 
 
 def trouble(seen):
-    return {one.name: one.status for one in verdicts.judge(seen, settings()) if one.status != "ok"}
+    return {
+        one.name: one.status for one in assumptions.judge(seen, settings()) if one.status != "ok"
+    }
 
 
 def test_a_good_drill_passes_and_suggests_a_lag_with_a_margin():
     assert trouble(good()) == {}
-    assert report.played(good(), settings())["passed"]
-    assert verdicts.nlb_lag(good(), settings()).values == {"seconds": 40, "nlb_min_drain": "1m10s"}
+    assert report.of_run(good(), settings())["passed"]
+    assert assumptions.nlb_lag(good(), settings()).values == {
+        "seconds": 40,
+        "nlb_min_drain": "1m10s",
+    }
 
 
 def test_with_nothing_measured_nothing_is_ok():
-    assert [one.status for one in verdicts.judge(Measures(0, 0), settings())] == ["not checked"] * 6
+    assert [one.status for one in assumptions.judge(Measures(0, 0), settings())] == [
+        "not checked"
+    ] * 6
     assert trouble(good(heard_by="sweep")) == {"event": "not checked"}
 
 
@@ -56,7 +63,7 @@ def test_each_assumption_can_fail(change, name):
     seen = good()
     vars(seen).update(change)
     assert trouble(seen) == {name: "failed"}
-    assert not report.played(seen, settings())["passed"]
+    assert not report.of_run(seen, settings())["passed"]
 
 
 @pytest.mark.parametrize("state", ["healthy", "unavailable"])
@@ -74,7 +81,7 @@ def test_only_failures_from_the_termination_on_are_harm_and_no_account_is_named(
         "arn:aws:sts::111122223333:assumed-role/a/jo may not on arn:aws:x:111122223333:g"
     )
 
-    result = report.played(seen, settings())
+    result = report.of_run(seen, settings())
 
     assert result["passed"]
     assert result["workloads"][1] == {

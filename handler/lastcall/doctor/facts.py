@@ -25,7 +25,7 @@ from lastcall.settings import Settings
 from lastcall.tasks import Memo, TimeLimit
 
 
-class Inventory:
+class ClusterFacts:
     def __init__(self, aws: Aws, settings: Settings, connect: Callable[[], Kube]) -> None:
         self.aws = aws
         self.settings = settings
@@ -47,39 +47,41 @@ class Inventory:
         return self._memo.get(("hooks", group.name), lambda: hooks_on(self.aws, group.name))
 
     @property
-    def machines(self) -> list[Kubelet]:
-        return self._memo.get("machines", lambda: nodes.list_kubelets(self.kube))
+    def kubelets(self) -> list[Kubelet]:
+        return self._memo.get("kubelets", lambda: nodes.list_kubelets(self.kube))
 
     @property
-    def members(self) -> list[WorkloadPod]:
-        return self._memo.get("members", lambda: workloads.list_workload_pods(self.kube))
+    def workload_pods(self) -> list[WorkloadPod]:
+        return self._memo.get("workload pods", lambda: workloads.list_workload_pods(self.kube))
 
     @property
-    def survey(self) -> dict[str, tuple[Judged, Surroundings]]:
+    def samples(self) -> dict[str, tuple[Judged, Surroundings]]:
         """One ready pod of each workload, as a drain would see it."""
-        return self._memo.get("survey", self._survey)
+        return self._memo.get("samples", self._read_samples)
 
-    def has_twin(self, pod: Pod) -> bool:
+    def can_get_successor(self, pod: Pod) -> bool:
         """Whether a drain could give it a successor first."""
-        found = self.survey.get(_owner_of(pod))
+        found = self.samples.get(_owner_of(pod))
         return bool(
             found and not successors.reason_against_successor(found[0].pod, found[1], self.settings)
         )
 
     def can_leave_groups(self, member: WorkloadPod, service: str) -> bool:
         """Whether a drain could take it out of that Service's `ip` target groups first."""
-        found = self.survey.get(_owner_of(member.pod))
+        found = self.samples.get(_owner_of(member.pod))
         if found is None:
             return False
         around = found[1]
         keys = [key for one in around.services if one.title == service for key in one.selector]
-        if self.has_twin(member.pod) and any(successors.is_free(key, around) for key in keys):
+        if self.can_get_successor(member.pod) and any(
+            successors.is_free(key, around) for key in keys
+        ):
             return True
         bindings = self._memo.get("bindings", lambda: ip_bindings(self.kube))
         own = [not binding.is_foreign for binding in bindings if binding.service == service]
         return bool(own) and all(own) and not self.settings.watch_only
 
-    def _survey(self) -> dict[str, tuple[Judged, Surroundings]]:
+    def _read_samples(self) -> dict[str, tuple[Judged, Surroundings]]:
         reader = SurroundingsReader(
             self.kube,
             self.settings,
@@ -88,7 +90,7 @@ class Inventory:
             lambda namespace, key, load: self._memo.get((namespace, key), load),
             lambda binding, targets_may_age: unseen(binding),
         )
-        samples = {_owner_of(one.pod): one.pod for one in self.members if one.pod.is_serving}
+        pods = {_owner_of(one.pod): one.pod for one in self.workload_pods if one.pod.is_serving}
         found = {}
 
         def read(pod: Pod) -> None:
@@ -98,16 +100,16 @@ class Inventory:
                 raise DeniedError("reading workloads", f"you may not {', '.join(sorted(denied))}")
             found[_owner_of(pod)] = judged, around
 
-        for _, error in TimeLimit(self.clock, math.inf).each(read, samples.values()):
+        for _, error in TimeLimit(self.clock, math.inf).each(read, pods.values()):
             raise error
         return found
 
-    def members_in(self, namespace: str) -> list[WorkloadPod]:
+    def workload_pods_in(self, namespace: str) -> list[WorkloadPod]:
         return self._memo.get("namespaces", self._by_namespace).get(namespace, [])
 
     def _by_namespace(self) -> dict[str, list[WorkloadPod]]:
         found = defaultdict(list)
-        for member in self.members:
+        for member in self.workload_pods:
             found[member.pod.namespace].append(member)
         return found
 

@@ -20,14 +20,14 @@ _KNOWN = ("initial", "healthy", "unhealthy", *_LEAVING, "unused", UNLISTED)
 
 
 @dataclass(frozen=True)
-class Verdict:
+class Assumption:
     name: str
     status: Status
     text: str
     values: dict[str, object] = field(default_factory=dict)
 
 
-def judge(seen: Measures, settings: Settings) -> list[Verdict]:
+def judge(seen: Measures, settings: Settings) -> list[Assumption]:
     return [
         event(seen),
         wake_up(seen),
@@ -44,35 +44,37 @@ def floor(drain: Drain, settings: Settings) -> float:
     return max(DELAY, settings.nlb_min_drain, *delays)
 
 
-def event(seen: Measures) -> Verdict:
+def event(seen: Measures) -> Assumption:
     name, hook = "event", seen.drain and seen.drain.hook
     if seen.held_at is None and seen.recorded_at is None:
-        return Verdict(name, "not checked", "The instance was never seen to wait on a hook.")
+        return Assumption(name, "not checked", "The instance was never seen to wait on a hook.")
     if seen.recorded_at is None or not hook:
-        return Verdict(name, "failed", "The function never took it up. Run `lastcall doctor`.")
+        return Assumption(name, "failed", "The function never took it up. Run `lastcall doctor`.")
     took = seen.recorded_at - seen.unheld_at
     values: dict[str, object] = {"seconds": round(took, 1)}
     if took > _EVENT_WITHIN:
         text = f"The drain began only after {took:.0f}s. Run `lastcall doctor`."
-        return Verdict(name, "failed", text, values)
+        return Assumption(name, "failed", text, values)
     if hook.heard_by != "event":
         cause = "A sweep found the instance first" if hook.heard_by else "The function does not say"
-        return Verdict(name, "not checked", f"{cause}, so the event was not timed.")
-    return Verdict(name, "ok", f"The drain began within {took:.1f}s of the hook.", values)
+        return Assumption(name, "not checked", f"{cause}, so the event was not timed.")
+    return Assumption(name, "ok", f"The drain began within {took:.1f}s of the hook.", values)
 
 
-def wake_up(seen: Measures) -> Verdict:
+def wake_up(seen: Measures) -> Assumption:
     if not seen.wake_ups:
-        return Verdict("wake-up", "not checked", "No message was answered while the node was held.")
+        return Assumption(
+            "wake-up", "not checked", "No message was answered while the node was held."
+        )
     slowest = max(seen.wake_ups)
     text = (
         f"A message on the queue was answered within {slowest:.1f}s, of {len(seen.wake_ups)} sent."
     )
     status: Status = "ok" if slowest <= _WAKE_UP_WITHIN else "failed"
-    return Verdict("wake-up", status, text, {"seconds": round(slowest, 1)})
+    return Assumption("wake-up", status, text, {"seconds": round(slowest, 1)})
 
 
-def nlb_lag(seen: Measures, settings: Settings) -> Verdict:
+def nlb_lag(seen: Measures, settings: Settings) -> Assumption:
     """Judges for how long the NLB opened flows to the node after it was deregistered.
 
     Only the witness on that node answers for it, so its last answer is the last new flow. The drain
@@ -82,7 +84,7 @@ def nlb_lag(seen: Measures, settings: Settings) -> Verdict:
     flows = [one.sent_at for one in seen.answers.get(WITNESS.name, []) if one.body == seen.witness]
     place = next((at for at, one in enumerate(states) if one.state in _LEAVING), 0)
     if not (place and flows):
-        return Verdict(name, "not checked", "The node was not seen to serve, and then to drain.")
+        return Assumption(name, "not checked", "The node was not seen to serve, and then to drain.")
     failed = [one.sent_at for one in seen.failures(WITNESS.name)]
     # It was deregistered between two looks.
     least = max(flows) - states[place].first_at
@@ -96,47 +98,49 @@ def nlb_lag(seen: Measures, settings: Settings) -> Verdict:
         sign = "Its requests failed" if failed else "The NLB opened flows to the node"
         text = f"{sign} until {most:.0f}s after it was deregistered, so the lag may be"
         text += f" that long or longer. Raise NlbMinDrain from {has} to {advice}, and drill again."
-        return Verdict(name, "failed", text, values)
+        return Assumption(name, "failed", text, values)
     if failed:
-        return Verdict(name, "not checked", "Requests failed, and hide which node they went to.")
+        return Assumption(name, "not checked", "Requests failed, and hide which node they went to.")
     text = f"The NLB opened flows to the node for up to {most:.0f}s after it was deregistered."
     text += f" NlbMinDrain is {has}. With a margin, this one drill suggests {advice}."
-    return Verdict(name, "ok", text, values)
+    return Assumption(name, "ok", text, values)
 
 
-def target_states(seen: Measures) -> Verdict:
+def target_states(seen: Measures) -> Assumption:
     name = "target-states"
     paths = {key: [one.state for one in states] for key, states in seen.targets.items()}
     values: dict[str, object] = {"states": paths}
     text = "; ".join(f"{key}: {' > '.join(path)}" for key, path in paths.items()) + "."
     if any(map(_is_odd, paths.values())):
-        return Verdict(name, "failed", f"lastcall does not expect these. {text}", values)
+        return Assumption(name, "failed", f"lastcall does not expect these. {text}", values)
     if not paths or not all(map(_has_drained, paths.values())):
-        return Verdict(name, "not checked", f"Not each was seen to drain and leave. {text}", values)
-    return Verdict(name, "ok", text, values)
+        return Assumption(
+            name, "not checked", f"Not each was seen to drain and leave. {text}", values
+        )
+    return Assumption(name, "ok", text, values)
 
 
-def closed_heartbeat(seen: Measures) -> Verdict:
+def closed_heartbeat(seen: Measures) -> Assumption:
     name = "closed-heartbeat"
     if seen.closed_heartbeat is None:
-        return Verdict(name, "not checked", _why_no_second_action(seen))
+        return Assumption(name, "not checked", _why_no_second_action(seen))
     code, text = seen.closed_heartbeat
     values: dict[str, object] = {"code": code, "message": text}
     if says_closed(code, text):
-        return Verdict(name, "ok", f"AWS answers {text.rstrip('.')}.", values)
+        return Assumption(name, "ok", f"AWS answers {text.rstrip('.')}.", values)
     said = f"AWS answers {text.rstrip('.')}" if code else "AWS accepts it"
-    return Verdict(name, "failed", f"{said}, which lastcall does not read as closed.", values)
+    return Assumption(name, "failed", f"{said}, which lastcall does not read as closed.", values)
 
 
-def hooks_side_by_side(seen: Measures) -> Verdict:
+def hooks_side_by_side(seen: Measures) -> Assumption:
     name = "hooks-side-by-side"
     if seen.side_by_side is False:
-        return Verdict(name, "failed", "A second hook had no action while lastcall's was open.")
+        return Assumption(name, "failed", "A second hook had no action while lastcall's was open.")
     if seen.still_held is False:
-        return Verdict(name, "failed", "Completing a second hook ended lastcall's hold too.")
+        return Assumption(name, "failed", "Completing a second hook ended lastcall's hold too.")
     if seen.side_by_side is None or seen.still_held is None:
-        return Verdict(name, "not checked", _why_no_second_action(seen))
-    return Verdict(name, "ok", "Two were open at once, and completing one left the other open.")
+        return Assumption(name, "not checked", _why_no_second_action(seen))
+    return Assumption(name, "ok", "Two were open at once, and completing one left the other open.")
 
 
 def _why_no_second_action(seen: Measures) -> str:
