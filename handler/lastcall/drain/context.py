@@ -6,6 +6,7 @@ from functools import cached_property
 
 from lastcall.drain.balancers import memberships
 from lastcall.drain.model import failures, pacing
+from lastcall.drain.model.departure import Departure
 from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import LocalService, Observation, Pod, Source
 from lastcall.drain.model.plan import Plan
@@ -18,7 +19,6 @@ from lastcall.drain.pods.stop_times import Hold
 from lastcall.drain.pods.verdicts import Judged, Wave
 from lastcall.drain.pods.waves import PodOrder
 from lastcall.settings import Settings
-from tests.handover.history import Departure
 
 
 @dataclass

@@ -9,8 +9,8 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from lastcall.drain.model.cause_kinds import CAUSE_RULES, CauseKind, CauseRules
+from lastcall.drain.model.departure import Departure
 from lastcall.drain.model.words import BlockerKind, DisruptionKind, MembershipState, Outcome, Stage
-from tests.handover.history import Departure
 
 MAX_TIMELINE = 200
 MAX_TEXT = 500
