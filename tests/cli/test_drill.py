@@ -5,11 +5,15 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
 
 import pytest
 
+from lastcall.cli.drains.follow import Follower
+from lastcall.drain.model.record import MAX_TIMELINE, Disruption, Drain
 from lastcall.drill import assumptions
 from lastcall.drill.canary import INSTANCE, NAMESPACE, WITNESS, Canary
+from lastcall.drill.choice import ChosenNode
 from lastcall.drill.measures import Measures
 from lastcall.drill.traffic import Answer
 from lastcall_sandbox.estate import estate_of
@@ -83,7 +87,7 @@ def test_a_drill_spares_a_session_measures_each_assumption_and_leaves_nothing(es
 
 @pytest.mark.slow
 def test_an_nlb_that_lags_for_longer_than_the_setting_fails_the_drill(estate, lastcall):
-    estate.traffic.nlb_lag = 25
+    estate.traffic.nlb_lag = 120  # It outlasts the drain, however slow the machine is.
 
     result = lastcall("drill", "--node", estate.sandbox.node, "--yes")
 
@@ -196,6 +200,41 @@ def test_a_protected_node_is_taken_only_by_name(cluster, lastcall):
     assert f"TERMINATES {cluster.staying.node} " in chosen.err
     assert "At risk: the instance is protected from scale-in" in named.err
     assert (none_left.code, "No node can leave" in none_left.err) == (3, True)
+
+
+def test_a_harm_is_known_by_its_subject_and_the_canarys_do_not_count():
+    def harms(*subjects_and_texts):
+        disruptions = [
+            Disruption(kind="last-replica", subject=subject, text=text, remedy="", at=0)
+            for subject, text in subjects_and_texts
+        ]
+        drain = SimpleNamespace(instance_id="i-1")
+        forecast = SimpleNamespace(drain=drain, pods=[], disruptions=disruptions)
+        group, node = SimpleNamespace(protected=()), SimpleNamespace(annotations={})
+        return ChosenNode(group, node, forecast, []).harms
+
+    first = harms(("Deployment my-lastcall-drill/cart", "my-lastcall-drill/cart-1 stops"))
+    second = harms(
+        ("Deployment my-lastcall-drill/cart", "my-lastcall-drill/cart-2 stops"),
+        (f"Deployment {NAMESPACE}/ip", "it stops"),
+        (f"{NAMESPACE}/local-1", "it stops"),
+    )
+
+    assert list(first.values()) == ["my-lastcall-drill/cart-1 stops"]
+    assert second.keys() == first.keys()
+
+
+def test_each_line_of_a_drain_is_told_once_even_when_its_timeline_is_full():
+    drain = Drain(instance_id="i-1", group="g", started_at=0, deadline=1, ceiling=1)
+    journal = SimpleNamespace(read_open=lambda: SimpleNamespace(drains=[drain]))
+    follower, told = Follower(journal, "i-1", 0), []
+
+    for at in range(MAX_TIMELINE + 5):
+        drain.note(at, "The same words")
+        drain.trim()
+        told += [entry.at for entry in (*follower.take_news(), *follower.take_news())]
+
+    assert told == list(range(MAX_TIMELINE + 5))
 
 
 def test_the_built_in_controller_makes_the_canarys_balancers(cluster):

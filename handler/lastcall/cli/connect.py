@@ -18,7 +18,10 @@ from lastcall.settings import Settings
 
 @dataclass
 class Connection:
-    """Each part is made when it is first used, so `status` never needs Kubernetes."""
+    """The clients and the installation that a command uses.
+
+    Each part is made when it is first used, so `status` never needs Kubernetes.
+    """
 
     profile: str | None
     region: str | None
@@ -28,7 +31,7 @@ class Connection:
     installation: Installation | None = field(default=None, repr=False)
 
     def to(self, installation: Installation) -> "Connection":
-        """With the same sign-in."""
+        """A connection to another installation, with the same sign-in."""
         other = replace(self, cluster=installation.cluster, installation=installation)
         other.aws = self.aws
         return other
@@ -39,7 +42,7 @@ class Connection:
 
     @cached_property
     def installations(self) -> list[Installation]:
-        """Listed once, as that reads every function in the region."""
+        """Every installation in the region. They are listed once, as that reads every function."""
         return list_installations(self.aws)
 
     @cached_property

@@ -32,7 +32,10 @@ class Fleet:
         return cls([connection.to(each) for each in found], is_all=True)
 
     def each(self, work: Callable[[Connection], T]) -> list[T]:
-        """With --all, a cluster that fails is reported, and hides no other."""
+        """Does the work for each installation.
+
+        With --all, a cluster that fails is reported, and hides no other.
+        """
         results, self.failures = [], []
         for connection in self.connections:
             try:

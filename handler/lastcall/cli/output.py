@@ -15,7 +15,7 @@ from lastcall.text import printable
 
 
 def console(*, stderr: bool = False) -> Console:
-    """In a pipe there is no colour, and no line is wrapped."""
+    """A console for plain text. In a pipe there is no colour, and no line is wrapped."""
     is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
     width = None if is_terminal else 10_000
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
@@ -42,7 +42,7 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
 def show_table(
     columns: Sequence[str], rows: Iterable[Sequence[object]], *, one_line: bool = False
 ) -> None:
-    """With `one_line`, a row that is too wide loses its end, and is not folded."""
+    """Prints a table. With `one_line`, a row that is too wide loses its end, and is not folded."""
     made, screen = table(columns, rows), console()
     if not one_line:
         screen.print(made)
@@ -58,7 +58,7 @@ def show_json(value: object) -> None:
 
 
 def confirm(question: str, *, yes: bool) -> None:
-    """Returns only if the answer is yes."""
+    """Asks a question, and exits unless the answer is yes."""
     if yes:
         return
     console(stderr=True).print(plain(f"{question} [y/N] "), end="", soft_wrap=True)

@@ -27,7 +27,10 @@ def check_access(
     role: str | None,
     seconds: float,
 ) -> list[CheckResult]:
-    """`role` is the function's. None means that the caller is being checked."""
+    """Checks the way into the cluster and each IAM action, within `seconds`.
+
+    `role` is the function's. None means that the caller is being checked.
+    """
     prober, cluster = Prober(aws, settings), ClusterAccess(aws, settings, connect, role)
     actions = [each for each in IAM_ACTIONS if each.needed(settings)]
     pool = ThreadPoolExecutor(_WORKERS, "doctor")

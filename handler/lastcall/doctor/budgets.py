@@ -68,5 +68,5 @@ def _why_never(budget: Budget, pods: Sequence[Pod]) -> tuple[str, str] | None:
 
 
 def _pods(amount: int | str, total: int) -> int:
-    """Kubernetes rounds a percentage up."""
+    """How many pods a budget's amount stands for. Kubernetes rounds a percentage up."""
     return math.ceil(share_of(amount, total))

@@ -1,6 +1,9 @@
 """The way into the cluster: its endpoint, then the access entry, then RBAC."""
 
 from collections.abc import Callable
+from ssl import SSLCertVerificationError
+
+from urllib3.exceptions import ConnectTimeoutError
 
 from lastcall.aws import eks
 from lastcall.aws.session import Aws
@@ -22,7 +25,10 @@ _JOIN_VPC = (
 
 
 class ClusterAccess:
-    """`role` is the function's. None means that the caller is being checked."""
+    """The three checks of the way into the cluster.
+
+    `role` is the function's. None means that the caller is being checked.
+    """
 
     def __init__(
         self,
@@ -39,7 +45,7 @@ class ClusterAccess:
         self._who = f"role {role}" if role else "your kubeconfig's user"
 
     def check(self) -> None:
-        """Each step needs the one before it."""
+        """Runs the checks in order. After one has failed, the rest are not checked."""
         steps = self._endpoint, self._access_entry, self._rbac
         blocker = None
         for name, step in zip(CLUSTER_CHECKS, steps, strict=True):
@@ -67,8 +73,10 @@ class ClusterAccess:
 
     def _why_unreachable(self, failure: UnreachableError) -> tuple[str, str]:
         endpoint, public_to = self._kube.endpoint, self._address.public_to
-        cause = sentence(failure.cause.partition(". If the endpoint")[0])
-        if "CERTIFICATE_VERIFY_FAILED" in cause:
+        cause, origin = sentence(failure.cause), failure.__cause__
+        if isinstance(origin, ConnectTimeoutError):  # Without its general advice: we know more.
+            cause = sentence(f"{type(origin).__name__}: {origin.__cause__ or origin}")
+        if _is_bad_certificate(failure):
             return (
                 f"The certificate of {endpoint} does not match the cluster's CA or name: {cause}",
                 "Exempt the endpoint from any proxy or firewall that inspects TLS.",
@@ -128,3 +136,10 @@ class ClusterAccess:
                 self._kube, each.verb, each.resource, each.group, each.namespace, each.name
             )
         ]
+
+
+def _is_bad_certificate(failure: BaseException | None) -> bool:
+    """Whether the failure began with a certificate that could not be verified."""
+    while failure is not None and not isinstance(failure, SSLCertVerificationError):
+        failure = failure.__cause__ or failure.__context__
+    return failure is not None

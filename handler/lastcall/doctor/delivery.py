@@ -111,7 +111,7 @@ def _carries(seen: ClusterFacts, rule: Rule, kind: _EventKind) -> bool:
 def _fault_of(
     kind: _EventKind, rules: list[Rule], queue: Queue, settings: Settings
 ) -> Finding | None:
-    """None if any of the rules works."""
+    """Why this kind of event does not reach the queue. None if any of the rules works."""
     faults = [_flaw(rule, queue, settings) for rule in rules]
     if None in faults:
         return None
@@ -156,7 +156,7 @@ def _trigger_faults(seen: ClusterFacts, function: str, queue: Queue) -> Iterator
 
 
 def _proof(seen: ClusterFacts, function: str) -> CheckOutput:
-    """Only a tick that came the whole way is counted."""
+    """Checks that ticks arrive. Only a tick that came the whole way is counted."""
     now = seen.clock.now()
     ticks = links.ticks_between(seen.aws, seen.settings.cluster_name, now - _TICKS_WITHIN, now + 60)
     if ticks:

@@ -58,7 +58,7 @@ def could_not_run(failure: LastcallError) -> Finding:
 
 
 def run_check(name: str, check: Callable[[], CheckOutput]) -> CheckResult:
-    """A check that fails half-way keeps what it had found."""
+    """Gathers a check's findings and notes. One that fails half-way keeps what it had found."""
     result = CheckResult(name=name)
     try:
         for remark in check():
@@ -76,6 +76,6 @@ def sentence(text: object) -> str:
 
 
 def some(names: Iterable[str]) -> str:
-    """The first few, and how many more."""
+    """Lists the first few names, and how many more there are."""
     ordered = sorted(set(names))
     return ", ".join(ordered[:3]) + (f" and {len(ordered) - 3} more" if len(ordered) > 3 else "")

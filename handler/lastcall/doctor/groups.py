@@ -23,7 +23,7 @@ def is_managed(group: Group) -> bool:
 
 
 def no_groups(cluster: str) -> tuple[str, str]:
-    """The problem, and its fix."""
+    """The problem of a cluster that has no group, and its fix."""
     return (
         f"No Auto Scaling group is tagged as part of cluster {cluster}.",
         f"Give its groups the tag {ownership_tags(cluster)[0]}.",
@@ -36,7 +36,8 @@ def hooks(seen: ClusterFacts) -> CheckOutput:
         yield error(settings.cluster_name, *no_groups(settings.cluster_name))
     for group in seen.groups:
         hook = seen.hooks(group).get(settings.hook_name)
-        fix = f"Run `lastcall hooks add {shlex.quote(group.name)}`."
+        quoted = shlex.quote(group.name)
+        fix = f"Run `lastcall hooks add {quoted}`."
         if (mode := Policy.of(group, settings).mode) is not Mode.ENFORCE:
             yield f"The mode of group {group.name} is {mode}, so it is not drained."
             if hook is None and mode is Mode.OBSERVE and not _has_termination_hook(seen, group):
@@ -56,7 +57,7 @@ def hooks(seen: ClusterFacts) -> CheckOutput:
         launch = seen.hooks(group).get(settings.launch_hook_name)
         if launch and not launch.on_termination and (flaw := hook_fit.launch_fault(launch)):
             problem = f"The launch hook on {group.name} does not fit: {flaw}."
-            yield warning(group.name, problem, fix.replace(" add ", " add --launch ", 1))
+            yield warning(group.name, problem, f"Run `lastcall hooks add --launch {quoted}`.")
 
 
 def enforced(seen: ClusterFacts) -> list[Group]:
@@ -101,7 +102,10 @@ def group_tags(seen: ClusterFacts) -> CheckOutput:
 
 
 def other_hooks(seen: ClusterFacts) -> CheckOutput:
-    """A drainer that runs outside the cluster shows only by its hook."""
+    """Finds other termination hooks.
+
+    A drainer that runs outside the cluster shows only by its hook.
+    """
     for group in enforced(seen):
         expected = {seen.settings.hook_name, _EKS_HOOK if is_managed(group) else None}
         for name, hook in sorted(seen.hooks(group).items()):

@@ -42,7 +42,7 @@ def real_hold(hook: Hook, group: Group, settings: Settings) -> float:
 
 
 def timeout_fault(hook: Hook, group: Group, settings: Settings) -> str | None:
-    """Only what another timeout would fix."""
+    """What is wrong with the hook's timeout, if another would fix it."""
     timeout = format_duration(hook.heartbeat_timeout)
     wanted, allowed = wanted_hold(group, settings), longest_hold(hook)
     # Once 100 timeouts reach AWS's limit of 48 hours, a longer one gains nothing.
@@ -71,7 +71,10 @@ def faults(hook: Hook, group: Group, settings: Settings) -> list[str]:
 
 
 def fitted(hook: Hook | None, group: Group, settings: Settings) -> Hook:
-    """Keeps whatever already fits, so as not to fight the tool that made the hook."""
+    """The hook as it should be.
+
+    Whatever already fits is kept, so as not to fight the tool that made the hook.
+    """
     if hook is None:
         return USUAL
     return Hook(

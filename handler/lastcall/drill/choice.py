@@ -1,6 +1,6 @@
 """Chooses the node that a drill removes, and the nodes that help to watch it."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from lastcall.doctor.groups import is_managed
@@ -32,30 +32,35 @@ class ChosenNode:
         return self.forecast.drain.instance_id
 
     @property
-    def harms(self) -> list[str]:
-        """What its removal would overrule, harm or wait long for, other than the canary."""
-        found = self.forecast
-        awaited = [
-            f"{one.pod.title}: {one.verdict.reason}"
-            for one in found.pods
-            if one.verdict.action is Action.WAIT
-        ]
-        disruptions = (one.text for one in found.disruptions)
-        texts = (*self._protections(), *found.blockers, *awaited, *disruptions)
-        return [text for text in dict.fromkeys(texts) if f"{NAMESPACE}/" not in text]
+    def harms(self) -> dict[tuple[str, str], str]:
+        """What its removal would overrule, harm or wait long for, other than the canary.
 
-    def _protections(self) -> Iterator[str]:
-        """Someone wants it to stay. AWS would terminate it on request all the same."""
+        Each text is under its kind and subject, by which a later look tells what is new.
+        """
+        harms: dict[tuple[str, str], str] = {}
+        # Someone wants it to stay. AWS would terminate it on request all the same.
         if self.instance_id in self.group.protected:
-            yield "the instance is protected from scale-in"
+            harms["protected", self.instance_id] = "the instance is protected from scale-in"
         if self.node.annotations.get(NO_SCALE_DOWN) == "true":
-            yield f"the node is annotated {NO_SCALE_DOWN}"
+            harms["annotated", self.instance_id] = f"the node is annotated {NO_SCALE_DOWN}"
+        for foreseen in self.forecast.pods:
+            is_awaited = foreseen.verdict.action is Action.WAIT
+            if reason := foreseen.blocker or (foreseen.verdict.reason if is_awaited else ""):
+                harms["waited for", foreseen.pod.title] = f"{foreseen.pod.title}: {reason}"
+        for disruption in self.forecast.disruptions:
+            harms[disruption.kind, disruption.subject] = disruption.text
+        return {key: text for key, text in harms.items() if not _is_of_canary(key[1])}
+
+
+def _is_of_canary(subject: str) -> bool:
+    """Whether a subject, which is `namespace/name` or `Kind namespace/name`, is the drill's own."""
+    return subject.rpartition(" ")[2].startswith(f"{NAMESPACE}/")
 
 
 def choose(
     rehearsal: Rehearsal, nodes: Sequence[Node], named: tuple[str, Group] | None
 ) -> ChosenNode:
-    """The named one, or else the quickest of those whose drain would harm nothing."""
+    """Takes the named node, or else the quickest of those whose drain would harm nothing."""
     groups = rehearsal.autoscaling.groups_of(rehearsal.settings.cluster_name)
     in_service = {
         key for one in groups.values() for key, state in one.states.items() if state == "InService"
@@ -88,7 +93,7 @@ def choose(
             chosen = _chosen(group, found, usable)
             if named or not chosen.harms:
                 return chosen
-            doubts.append(f"{found.drain.node}: {chosen.harms[0]}")
+            doubts.append(f"{found.drain.node}: {next(iter(chosen.harms.values()))}")
     raise LastcallError(
         f"No node can leave without harm or a long wait ({next(iter(doubts), 'none is ready')}). "
         "Compare them with `lastcall plan --group NAME`, and name one with --node."

@@ -45,6 +45,6 @@ class Measures:
             seen.append(StateSpan(state, answered_at, asked_at))
 
     def failures(self, workload: str) -> list[Answer]:
-        """From the termination on."""
+        """The requests to a workload that failed, from the termination on."""
         answers = self.answers.get(workload, [])
         return [one for one in answers if one.error and one.sent_at >= self.terminated_at]

@@ -21,7 +21,7 @@ _ACCOUNT = re.compile(r"(?<![0-9a-z])[0-9]{12}(?![0-9a-z])")
 
 
 def of_refusal(settings: Settings, problem: str) -> DrillReport:
-    """For a drill that would have been certain harm."""
+    """The report of a drill that was not run, as it would have been certain harm."""
     return _report(Measures(0, 0), settings, [problem])
 
 

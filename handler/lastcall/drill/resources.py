@@ -1,7 +1,9 @@
 """Puts the canary on the cluster, waits until its balancers work, and removes it all again."""
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 from lastcall.aws import hooks, nlbs
 from lastcall.aws.autoscaling import AutoScaling
@@ -70,32 +72,40 @@ class DrillResources:
     def wait_until_it_serves(self, canary: Canary, instance_id: str) -> list[CanaryBalancer]:
         balancers = [CanaryBalancer(workload) for workload in canary.workloads]
         for step in (
-            lambda balancer: self._missing_pod(balancer, canary.node),
-            self._missing_balancer,
+            lambda balancer: self._place_pod(balancer, canary.node),
+            self._find_balancer,
             lambda balancer: self._missing_target(balancer, instance_id),
             _missing_answers,
         ):
             for balancer in balancers:
-                wait_for(lambda step=step, balancer=balancer: step(balancer), _PATIENCE)  # type: ignore[misc]
+                self._wait_for(partial(step, balancer))
         return balancers
 
     def remove(self) -> list[str]:
-        """Whatever any drill made. Returns what there was."""
+        """Removes whatever any drill made. Returns what there was."""
         removed, failure = [], None
         try:
             removed += self._remove_hooks()
         except LastcallError as error:  # The balancers cost money, so go on.
             failure = error
+        self.kube.begin_pass(None)  # An outage may be what ended the drill.
         if self._is_there():
             hosts = {_ingress(one).get("hostname", "").lower() for one in self.kube.list(_SERVICES)}
             delete_if_there(self.kube, _NAMESPACE)
             what = f"namespace {NAMESPACE} to go. See why: kubectl describe namespace {NAMESPACE}"
-            wait_for(lambda: what * self._is_there(), _PATIENCE)
-            wait_for(lambda: self._left_of(hosts), _PATIENCE)
+            self._wait_for(lambda: what if self._is_there() else "")
+            self._wait_for(lambda: self._left_of(hosts))
             removed.append(f"namespace {NAMESPACE} with its load balancers")
         if failure is not None:
             raise failure
         return removed
+
+    def _wait_for(self, attempt: Callable[[], str]) -> None:
+        def afresh() -> str:
+            self.kube.begin_pass(None)  # Forgets an outage, so that a wait can outlast one.
+            return attempt()
+
+        wait_for(afresh, _PATIENCE)
 
     def _remove_hooks(self) -> list[str]:
         name, groups = second_hook(self.settings), AutoScaling(self.aws).groups_of
@@ -113,7 +123,6 @@ class DrillResources:
         return f"the deletion of load balancer {' and '.join(left)}" if left else ""
 
     def _is_there(self) -> bool:
-        self.kube.begin_pass(None)  # Forgets an outage, so that a wait can outlast one.
         found = self.kube.get(_NAMESPACE)
         if found is not None and LABEL not in found["metadata"].get("labels", {}):
             raise LeftoverError(
@@ -121,12 +130,14 @@ class DrillResources:
             )
         return found is not None
 
-    def _missing_pod(self, balancer: CanaryBalancer, node: str) -> str:
-        self.kube.begin_pass(None)
+    def _place_pod(self, balancer: CanaryBalancer, node: str) -> str:
+        """Gets a ready pod onto the node, and notes it. Returns what is still missing."""
         name = balancer.workload.name
         pods = self.kube.list(_PODS, labelSelector=f"{LABEL}={name}")
         for pod in (one for one in pods if "deletionTimestamp" not in one["metadata"]):
             home, status = pod["spec"].get("nodeName"), pod["status"]
+            if home == node:
+                _check_start(pod)
             if home == node and _is_ready(pod):
                 balancer.pod, balancer.pod_address = pod["metadata"]["name"], status["podIP"]
                 return ""
@@ -135,7 +146,10 @@ class DrillResources:
         return f"a ready pod of {name} on {node}. See why: kubectl -n {NAMESPACE} get events"
 
     def _place_again(self, pod: Json, name: str, node: str) -> None:
-        """It may only prefer the node, or its successor could go nowhere."""
+        """Deletes a pod that was put on another node, so that the scheduler tries again.
+
+        It may only prefer the node, or its successor could go nowhere.
+        """
         self._misplaced[name] += 1
         if self._misplaced[name] >= _PLACEMENTS:
             raise LastcallError(
@@ -143,8 +157,8 @@ class DrillResources:
             )
         delete_if_there(self.kube, path(_PODS, pod["metadata"]["name"]))
 
-    def _missing_balancer(self, balancer: CanaryBalancer) -> str:
-        self.kube.begin_pass(None)
+    def _find_balancer(self, balancer: CanaryBalancer) -> str:
+        """Notes the balancer's address and target group. Returns what is still missing."""
         name = balancer.workload.name
         ingress = _ingress(self.kube.request("GET", path(_SERVICES, name)))
         host = ingress.get("hostname", "").lower()
@@ -183,16 +197,19 @@ def _missing_answers(balancer: CanaryBalancer) -> str:
     return "" if balancer.pod in answers else f"an answer from pod {balancer.pod} at {balancer.url}"
 
 
-def _is_ready(pod: Json) -> bool:
-    status = pod["status"]
-    for container in status.get("containerStatuses", []):
+def _check_start(pod: Json) -> None:
+    """Raises if the pod cannot start, however long we wait."""
+    for container in pod["status"].get("containerStatuses", []):
         waiting = container.get("state", {}).get("waiting", {})
         if waiting.get("reason") in _CANNOT_START:
             raise LastcallError(
                 f"The canary cannot start: {waiting['reason']}, {waiting.get('message', '')}. "
                 "Name a copy of busybox that the nodes can pull with --image."
             )
-    conditions = {one["type"]: one["status"] for one in status.get("conditions", [])}
+
+
+def _is_ready(pod: Json) -> bool:
+    conditions = {one["type"]: one["status"] for one in pod["status"].get("conditions", [])}
     return conditions.get("Ready") == "True"
 
 

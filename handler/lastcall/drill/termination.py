@@ -33,17 +33,16 @@ class Termination:
         chosen: ChosenNode,
         balancers: Sequence[CanaryBalancer],
         read_drain: Callable[[], Drain | None],
-        tell: Callable[[str], object],
+        show_news: Callable[[], object],
     ) -> None:
         self._aws, self._settings = resources.aws, resources.settings
         self._groups = AutoScaling(resources.aws)
         self._group, self._id = chosen.group.name, chosen.instance_id
         self._balancers = balancers
         self._read_drain = read_drain
-        self._tell = tell
+        self._show_news = show_news
         self._hook = second_hook(resources.settings)
         self._has_hook = False
-        self._told: set[tuple[float, str]] = set()
         self._command: tuple[str, float] | None = None
         self._targets_read_at = 0.0
         self._released_at: float | None = None
@@ -93,10 +92,7 @@ class Termination:
             return
         now = time.monotonic()
         seen.recorded_at = seen.recorded_at or now
-        for entry in drain.timeline:
-            if entry.reason not in ("", "Command") and (entry.at, entry.text) not in self._told:
-                self._told.add((entry.at, entry.text))
-                self._tell(entry.text)
+        self._show_news()
         if self._command and any(one.id == self._command[0] for one in drain.commands):
             seen.wake_ups.append(now - self._command[1])
             self._command = None
@@ -106,14 +102,17 @@ class Termination:
             self._send_wake_up()
 
     def _send_wake_up(self) -> None:
-        """A command that changes nothing. Unlike a real wake-up, it leaves a receipt."""
+        """Sends a command that changes nothing. Unlike a real wake-up, it leaves a receipt."""
         self._command = uuid.uuid4().hex, time.monotonic()
         command = Command(self._command[0], Verb.EXTEND, self._id, "lastcall drill", time.time(), 0)
         with suppress(ApiError):  # It is then reported as not checked.
             queue.send(self._aws, self._settings, write_command(command))
 
     def _try_hook(self) -> None:
-        """Ends the second action early, so that it cannot keep alive what lastcall lets go."""
+        """Looks whether the second hook's action is open beside lastcall's, and ends it.
+
+        It ends early, so that it cannot keep alive what lastcall lets go.
+        """
         seen = self.measures
         if not self._has_hook or (seen.held_at or seen.gone_at) is None:
             return

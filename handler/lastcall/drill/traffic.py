@@ -22,7 +22,7 @@ class Answer:
 
 
 def get(url: str) -> Answer:
-    """A status below 500 is an answer: the request has reached the app."""
+    """Sends one request. A status below 500 is an answer: the request has reached the app."""
     sent_at = time.monotonic()
     try:
         with urllib3.PoolManager(timeout=_TIMEOUT, retries=False) as pool:
@@ -36,7 +36,10 @@ def get(url: str) -> Answer:
 
 @contextmanager
 def load(urls: Mapping[str, str]) -> Iterator[dict[str, list[Answer]]]:
-    """Gives the answers by name. They are all in once the block has ended."""
+    """Sends requests while the block runs.
+
+    It gives the answers by name. They are all in once the block has ended.
+    """
     answers: dict[str, list[Answer]] = {name: [] for name in urls}
     stopped = threading.Event()
 
@@ -59,7 +62,7 @@ def load(urls: Mapping[str, str]) -> Iterator[dict[str, list[Answer]]]:
 
 
 def _kind_of(error: BaseException) -> str:
-    """Only its class, as its text has the address."""
+    """Names the first cause of a failure by its class, as its text has the address."""
     while cause := error.__cause__ or error.__context__:
         error = cause
     return type(error).__name__

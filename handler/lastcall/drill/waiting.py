@@ -10,7 +10,10 @@ _FIRST_PAUSE, _LONGEST_PAUSE = 0.3, 5.0
 
 
 def wait_for(missing: Callable[[], str], patience: float) -> None:
-    """`missing` says what is still to come, and nothing once all is there."""
+    """Waits until nothing is missing, or raises when the time is up.
+
+    `missing` says what is still to come, and nothing once all is there.
+    """
     started = time.monotonic()
     while True:
         try:

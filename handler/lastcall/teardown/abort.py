@@ -16,7 +16,7 @@ _TIME_TO_STOP = 30.0
 
 @contextmanager
 def abortable(context: TeardownContext) -> Iterator[None]:
-    """Must enclose every write of a teardown."""
+    """Registers a run that an abort can stop. It must enclose every write of a teardown."""
     run_id = uuid.uuid4().hex
     context.retry(lambda: teardown_runs.begin_run(context.kube, run_id))
     context.run_id = run_id
@@ -30,7 +30,7 @@ def abortable(context: TeardownContext) -> Iterator[None]:
 
 
 def abort(context: TeardownContext) -> tuple[bool, list[str]]:
-    """Returns whether a teardown was under way, and what it had deleted."""
+    """Calls a teardown off. Returns whether one was under way, and what it had deleted."""
     kube = context.kube
     run = teardown_runs.latest_run(kube)
     is_running = run is not None and not run.ended
@@ -59,7 +59,10 @@ def abort(context: TeardownContext) -> tuple[bool, list[str]]:
 
 
 def deleted_so_far(context: TeardownContext) -> list[str]:
-    """The log is written first, so it can name something that a killed run never got to."""
+    """What the teardown has deleted: its log, less what is still intact.
+
+    The log is written first, so it can name something that a killed run never got to.
+    """
     routes = (each.owner for each in context.routes())
     things = (*context.owners.find(), *list_claims(context.kube), *routes, *context.node_pools())
     intact = {each.title for each in things if not each.deleting}

@@ -19,7 +19,7 @@ from lastcall.kube.gateway_routes import Route, Routes
 from lastcall.kube.node_pools import NodeClaim, NodePools
 from lastcall.kube.objects import delete_if_there
 from lastcall.tasks import Memo, TimeLimit
-from lastcall.teardown.gaps import Gaps
+from lastcall.teardown.gaps import Gaps, Topic
 
 T = TypeVar("T")
 
@@ -55,13 +55,13 @@ class TeardownContext:
         return Owners(self.kube)
 
     def routes(self) -> list[Route]:
-        return self.gaps.attempt("Gateways' routes", self._routes.find)
+        return self.gaps.attempt(Topic.ROUTES, self._routes.find)
 
     def node_pools(self) -> list[Owner]:
-        return self.gaps.attempt("NodePools", self._node_pools.find)
+        return self.gaps.attempt(Topic.NODE_POOLS, self._node_pools.find)
 
     def node_claims(self) -> list[NodeClaim]:
-        return self.gaps.attempt("NodePools", self._node_pools.claims)
+        return self.gaps.attempt(Topic.NODE_POOLS, self._node_pools.claims)
 
     def marker(self) -> Marker | None:
         return config_maps.read_marker(self.kube, self.cluster)
@@ -101,7 +101,10 @@ class TeardownContext:
         return blockers
 
     def each(self, task: Callable[[T], object], items: Iterable[T]) -> None:
-        """Side by side. One failure stops no other, and is raised at the end."""
+        """Runs the task on all items side by side.
+
+        One failure stops no other, and is raised at the end.
+        """
         checks = Memo(self.clock, keep_errors=True)
 
         def unless_aborted(item: T) -> None:

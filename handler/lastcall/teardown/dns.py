@@ -71,7 +71,10 @@ class Hosts:
 
 
 def wait_for_removal(context: TeardownContext) -> None:
-    """What is left afterwards, and a Route 53 that cannot be read, is for the report to tell."""
+    """Waits for external-dns to remove the records of what was deleted.
+
+    What is left afterwards, and a Route 53 that cannot be read, is for the report to tell.
+    """
     dns_controllers = [
         each
         for each in context.retry(lambda: find_external_dns(context.kube))
@@ -107,7 +110,7 @@ def wait_for_removal(context: TeardownContext) -> None:
 def owned_records(
     everything: Sequence[RecordSet], dns_controllers: Sequence[ExternalDns]
 ) -> list[DnsRecord]:
-    """Each record, followed by the TXT records that say whose it is."""
+    """The records that external-dns owns, each followed by the TXT records that say so."""
     found: dict[int, DnsRecord] = {}
     for controller in dns_controllers:
         claims = {
@@ -168,7 +171,7 @@ def _region_of(host: str) -> str | None:
 
 
 def _labels(record: RecordSet) -> dict[str, str]:
-    """Those of external-dns's TXT value. A long value comes as several quoted strings."""
+    """The labels in external-dns's TXT value. A long value comes as several quoted strings."""
     for value in record.values if record.type == "TXT" else ():
         pairs = (pair.partition("=") for pair in value.replace('" "', "").strip('"').split(","))
         labels = {key: text for key, _, text in pairs}
@@ -178,7 +181,10 @@ def _labels(record: RecordSet) -> dict[str, str]:
 
 
 def _claim_names(record: RecordSet, controller: ExternalDns) -> Iterator[str]:
-    """The oldest format names no type. Later, an alias counted first as a CNAME, then as an A."""
+    """The names that a record's TXT record may have.
+
+    The oldest format names no type. Later, an alias counted first as a CNAME, then as an A.
+    """
     label, dot, rest = record.name.partition(".")
     kinds = ["", record.type.lower(), *["cname"] * ("AliasTarget" in record.stored)]
     for kind in kinds:

@@ -52,9 +52,13 @@ class LeftoverResource:
     protected: bool = False
     in_use: bool = False  # Or it may be.
 
+    @property
+    def is_removable(self) -> bool:
+        return not (self.in_use or self.in_use_by) and self.fate in (Fate.LEAKED, Fate.KEPT)
+
     def command(self, aws_flags: Sequence[str]) -> str | None:
         """What would remove it. There is none for what is in use, as it might be pasted."""
-        if self.in_use or self.in_use_by or self.fate not in (Fate.LEAKED, Fate.KEPT):
+        if not self.is_removable:
             return None
         resource, steps = self.resource, []
         if self.protected:
@@ -160,7 +164,10 @@ class Circumstances:
 
 
 def owner_title(resource: Resource) -> str:
-    """As its tags give it. An Ingress group has a name and no namespace."""
+    """The object that a resource was made for, as its tags give it.
+
+    An Ingress group has a name and no namespace.
+    """
     tags = resource.tags
     return next((f"{kind} {tags[key]}" for key, kind in _OWNER_TAGS.items() if key in tags), "")
 

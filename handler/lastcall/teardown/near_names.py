@@ -9,7 +9,7 @@ from lastcall.errors import DeniedError
 
 
 def near_names(inventory: Inventory, wanted: str) -> list[str]:
-    """Of clusters that exist, and of those that only tags remember."""
+    """Names like the wanted one, of clusters that exist or that only tags remember."""
     names = inventory.tagged_clusters()
     with suppress(DeniedError):
         names |= set(eks.list_clusters(inventory.aws))

@@ -10,13 +10,17 @@ from lastcall.errors import DeniedError
 from lastcall.kube import config_maps, pods
 from lastcall.kube.node_pools import NodeClaim
 from lastcall.teardown.context import TeardownContext, summary
+from lastcall.teardown.gaps import Topic
 from lastcall.teardown.stopping import stop_pods
 
 _EXPLAIN_AFTER = 20.0  # Also how long a pod's budget may hold up its node.
 
 
 def delete_node_pools(context: TeardownContext, marker: Marker) -> None:
-    """What is left afterwards is in the report, as leaked instances."""
+    """Deletes the NodePools, and waits for their instances to end.
+
+    What is left afterwards is in the report, as leaked instances.
+    """
     pools, claims = context.retry(context.node_pools), context.retry(context.node_claims)
     if not pools and not claims:
         return
@@ -39,7 +43,10 @@ def delete_node_pools(context: TeardownContext, marker: Marker) -> None:
 
 
 def _delete(context: TeardownContext, *, stop_their_pods: bool = False) -> list[str]:
-    """A NodeClaim goes with its pool, unless someone made it by hand."""
+    """Deletes the NodePools and NodeClaims, and returns what is waited for.
+
+    A NodeClaim goes with its pool, unless someone made it by hand.
+    """
     pools, claims = context.node_pools(), context.node_claims()
     context.delete(pools)
     context.delete((each.owner for each in claims), log=False)
@@ -50,13 +57,16 @@ def _delete(context: TeardownContext, *, stop_their_pods: bool = False) -> list[
     deleted = config_maps.read_log(context.kube)
     return [
         f"instance {each.instance.id} to terminate"
-        for each in context.gaps.attempt("Instances", lambda: machines_of(context.inventory))
+        for each in context.gaps.attempt(Topic.INSTANCES, lambda: machines_of(context.inventory))
         if not each.ended and f"NodePool {each.pool}" in deleted
     ]
 
 
 def _clear(context: TeardownContext, nodes: set[str]) -> None:
-    """Karpenter evicts, and waits for ever for a budget that cannot be met without nodes."""
+    """Stops the pods on these nodes.
+
+    Karpenter evicts, and waits for ever for a budget that cannot be met without nodes.
+    """
     due = [
         pod
         for pod in _live_pods(context)
@@ -72,7 +82,10 @@ def _has_controller(context: TeardownContext) -> bool:
 
 
 def _warn_if_no_node_stays(context: TeardownContext, claims: Sequence[NodeClaim]) -> None:
-    """A pod that Karpenter's own Fargate node runs does not show that another pod could run."""
+    """Warns if no node will be left for an uninstall hook.
+
+    A pod that Karpenter's own Fargate node runs does not show that another pod could run.
+    """
     doomed = {each.node for each in claims}
     hosts = {pod.node for pod in context.retry(lambda: _live_pods(context)) if pod.node}
     if claims and all(node in doomed or node.startswith("fargate-") for node in hosts):

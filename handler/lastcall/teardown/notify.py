@@ -28,7 +28,10 @@ class TeardownOptions:
 
 
 def next_marker(cluster: str, found: Marker | None, options: TeardownOptions, now: float) -> Marker:
-    """A rerun keeps the deadline, unless it has passed or a new timeout is given."""
+    """The marker that this run publishes.
+
+    A rerun keeps the deadline, unless it has passed or a new timeout is given.
+    """
     timeout = options.timeout or DEFAULT_TIMEOUT
     deadline = ceil(now + timeout)
     if found is None:
@@ -77,5 +80,5 @@ def awaited(everyone: Sequence[Pod], marker: Marker) -> list[Pod]:
 
 
 def has_acknowledged(pod: Pod, marker: Marker) -> bool:
-    """An answer to an earlier, aborted teardown does not count."""
+    """Whether the pod has answered this teardown, and not only an earlier, aborted one."""
     return pod.labels.get(DONE_LABEL) == marker.id

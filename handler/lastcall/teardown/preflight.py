@@ -27,7 +27,7 @@ def check_version(context: TeardownContext) -> None:
 def check_permissions(
     context: TeardownContext, needed: Sequence[Permission], in_aws: Sequence[str]
 ) -> None:
-    """`in_aws` are the actions that AWS has denied."""
+    """Raises if any permission is missing. `in_aws` are the actions that AWS has denied."""
     missing = [str(each) for each in needed if not is_allowed(context.kube, each)]
     refuse_if_any(missing, in_aws)
 
@@ -70,7 +70,7 @@ def to_abort(context: TeardownContext) -> list[Permission]:
 
 
 def to_execute(context: TeardownContext, *, delete_volumes: bool) -> list[Permission]:
-    """Whoever starts a teardown must be able to abort it."""
+    """The permissions for a teardown. Whoever starts one must be able to abort it."""
     deleted = ["pods", *context.owners.deletable, *["persistentvolumeclaims"] * delete_volumes]
     needed = [
         *to_plan(context),

@@ -17,7 +17,10 @@ _KINDS = (Kind.BALANCER, Kind.CLASSIC, Kind.TARGET_GROUP, Kind.SECURITY_GROUP)
 
 
 def release(context: TeardownContext, marker: Marker) -> list[str]:
-    """Returns why some owners are still there. The teardown cannot go on while any is."""
+    """Deletes the owners, and waits until AWS has deleted their balancers.
+
+    Returns why some owners are still there. The teardown cannot go on while any is.
+    """
     explain_at = min(marker.deadline, context.clock.now() + _EXPLAIN_AFTER)
     stuck = context.wait(lambda: _delete_owners(context), explain_at)
     if stuck and explain_at < marker.deadline:
@@ -55,7 +58,10 @@ def due_now(context: TeardownContext, owners: Sequence[Owner]) -> tuple[list[Own
 
 
 def _delete_owners(context: TeardownContext) -> list[str]:
-    """The controller refuses a Gateway that has routes, and removes the bindings that it made."""
+    """Deletes the owners whose turn it is, and returns what is waited for.
+
+    The controller refuses a Gateway that has routes, and removes the bindings that it made.
+    """
     owners = find_owners(context)
     routes, due = due_now(context, [each for each in owners if each.kind != BINDING] or owners)
     try:
@@ -95,7 +101,10 @@ def _causes(context: TeardownContext, owners: Sequence[Owner]) -> list[str]:
 
 
 def _still_in_aws(context: TeardownContext) -> list[str]:
-    """What an owner leaked earlier, or another cluster shares, will not go. It is not awaited."""
+    """The resources of deleted owners that AWS has yet to delete.
+
+    What an owner leaked earlier, or another cluster shares, will not go. It is not awaited.
+    """
     deleted = set(config_maps.read_log(context.kube))
     circumstances = Circumstances(context.cluster, exists=True)
     return [

@@ -13,10 +13,8 @@ from lastcall.kube.external_dns import ExternalDns, find_external_dns
 from lastcall.kube.persistent_volumes import list_volumes
 from lastcall.teardown import dns, vpc
 from lastcall.teardown.context import TeardownContext
-from lastcall.teardown.gaps import Gaps
+from lastcall.teardown.gaps import Gaps, Topic
 from lastcall.teardown.leftovers import Circumstances, Fate, LeftoverResource, owner_title
-
-_RECORDS, _HEALTH = "DNS records", "The targets of leaked balancers"
 
 
 def read_circumstances(context: TeardownContext, *, volumes_leak: bool) -> Circumstances:
@@ -28,7 +26,7 @@ def read_circumstances(context: TeardownContext, *, volumes_leak: bool) -> Circu
         volumes_leak,
         retained={each.ebs_id for each in volumes if each.retained},
         emptied=marker is not None and marker.step.is_after(Step.WORKLOADS),
-        deleted=context.gaps.attempt("Deletions", lambda: config_maps.read_log(context.kube))
+        deleted=context.gaps.attempt(Topic.DELETIONS, lambda: config_maps.read_log(context.kube))
         if marker
         else (),
         bound={each.ebs_id for each in volumes},
@@ -47,7 +45,9 @@ def of_live_cluster(
         read_circumstances(context, volumes_leak=volumes_leak), pools_stay=pools_stay
     )
     if with_dns and not dns_controllers:
-        dns_controllers = context.gaps.attempt(_RECORDS, lambda: find_external_dns(context.kube))
+        dns_controllers = context.gaps.attempt(
+            Topic.DNS_RECORDS, lambda: find_external_dns(context.kube)
+        )
     return leftovers(
         context.inventory, circumstances, context.gaps, dns_controllers, context.function_name
     )
@@ -60,8 +60,11 @@ def leftovers(
     dns_controllers: Sequence[ExternalDns],
     function_name: str = "",
 ) -> list[LeftoverResource]:
-    """Leaks come first, in the order in which they can be deleted."""
-    machines = gaps.attempt("Instances", lambda: machines_of(inventory))
+    """Reads and judges the cluster's resources.
+
+    Leaks come first, in the order in which they can be deleted.
+    """
+    machines = gaps.attempt(Topic.INSTANCES, lambda: machines_of(inventory))
     loose = [each for each in machines if not (each.in_group or each.ended)]
     tagged = [*inventory.read(), *(each.instance for each in loose)]
     circumstances = replace(
@@ -69,14 +72,17 @@ def leftovers(
     )
     found = _with_parts({each.id: circumstances.judge(each) for each in tagged}, loose)
     found = _sparing_what_serves(inventory, circumstances, gaps, found)
-    node_ids = None if "Instances" in gaps else {each.instance.id for each in machines}
+    node_ids = None if Topic.INSTANCES in gaps else {each.instance.id for each in machines}
     found = vpc.with_blockers(inventory.aws, circumstances.cluster, found, node_ids, function_name)
     found += _records(inventory, circumstances, gaps, dns_controllers)
     return sorted(found, key=lambda it: (list(Fate).index(it.fate), it.resource.kind.position))
 
 
 def with_protection(inventory: Inventory, found: list[LeftoverResource]) -> list[LeftoverResource]:
-    """Costs a call for each leaked balancer."""
+    """The same resources, with the deletion protection of leaked balancers.
+
+    It costs a call for each of those.
+    """
     return [
         replace(each, protected=True, reason=f"{each.reason}, and deletion protection is on")
         if each.fate is Fate.LEAKED
@@ -101,7 +107,7 @@ def _other_clusters(inventory: Inventory, found: Sequence[Resource], own: str) -
 def _with_parts(
     found: dict[str, LeftoverResource], machines: Sequence[Machine]
 ) -> list[LeftoverResource]:
-    """An instance's disks and interfaces share its fate, whatever their own tags."""
+    """Gives an instance's disks and interfaces its fate, whatever their own tags."""
     for machine in machines:
         whole = found[machine.instance.id]
         for part in machine.parts if whole.fate is not Fate.WITH_CLUSTER else ():
@@ -113,14 +119,17 @@ def _with_parts(
 def _sparing_what_serves(
     inventory: Inventory, circumstances: Circumstances, gaps: Gaps, found: list[LeftoverResource]
 ) -> list[LeftoverResource]:
-    """A balancer with no owner can still serve, as when another cluster has bound its group."""
+    """Marks the resources that still serve traffic as in use.
+
+    A balancer with no owner can still serve, as when another cluster has bound its group.
+    """
     kinds = (Kind.CLASSIC, Kind.TARGET_GROUP)
-    asked = [one.resource for one in found if one.command(()) and one.resource.kind in kinds]
-    busy = gaps.attempt(_HEALTH, lambda: list(filter(inventory.serves, asked)))
-    if _HEALTH in gaps and circumstances.is_live:
+    asked = [one.resource for one in found if one.is_removable and one.resource.kind in kinds]
+    busy = gaps.attempt(Topic.TARGET_HEALTH, lambda: list(filter(inventory.serves, asked)))
+    if Topic.TARGET_HEALTH in gaps and circumstances.is_live:
         busy = asked
     serving = {key for one in busy for key in (one.id, *one.used_by, owner_title(one))} - {""}
-    doubt = "may still serve" if _HEALTH in gaps else "still serves"
+    doubt = "may still serve" if Topic.TARGET_HEALTH in gaps else "still serves"
     return [
         replace(each, in_use=True, reason=f"{each.reason}, and {doubt} traffic")
         if {each.resource.id, owner_title(each.resource)} & serving
@@ -137,7 +146,7 @@ def _records(
 ) -> list[LeftoverResource]:
     for each in dns_controllers:
         if each.opaque:
-            gaps.add(_RECORDS, f"external-dns {each.opaque}")
+            gaps.add(Topic.DNS_RECORDS, f"external-dns {each.opaque}")
     dns_controllers = [each for each in dns_controllers if not each.opaque]
     try:
         records = (
@@ -146,7 +155,7 @@ def _records(
             else []
         )
     except ApiError as error:  # Not only a denial: many networks have no way to Route 53.
-        gaps.add(_RECORDS, error)
+        gaps.add(Topic.DNS_RECORDS, error)
         return []
     if not records:
         return []

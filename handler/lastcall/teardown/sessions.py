@@ -16,7 +16,7 @@ _FOR_THE_REST = 300.0
 
 
 def sessions_among(judged: Sequence[Judged]) -> list[Judged]:
-    """With the work that runs to completion, while that still has time."""
+    """The sessions, and the work that runs to completion while that still has time."""
     return [
         each
         for each in judged

@@ -118,7 +118,10 @@ class _Teardown:
         self.announce(step)
 
     def _finish_controllers(self, marker: Marker, workloads: Workloads) -> None:
-        """NodePools go last, as the other controllers may run on their nodes."""
+        """Has the controllers remove volumes, DNS records and nodes.
+
+        NodePools go last, as the other controllers may run on their nodes.
+        """
         context = self.context
         running = context.retry(workloads.judge)
         if marker.delete_volumes:

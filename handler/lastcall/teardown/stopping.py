@@ -15,7 +15,7 @@ from lastcall.teardown.context import TeardownContext, summary
 
 
 def carry_out(context: TeardownContext, moves: Sequence[tuple[Pod, Move]], by: float) -> list[str]:
-    """Returns what is waited for."""
+    """Stops the pods that are due, tells sessions their time, and returns what is waited for."""
     stop_pods(context, [pod for pod, move in moves if move.stop])
     waiting = [(pod, move.until or by) for pod, move in moves if move.kind is BlockerKind.SESSION]
     with suppress(ApiError):  # The next look tries again.
@@ -27,7 +27,7 @@ def carry_out(context: TeardownContext, moves: Sequence[tuple[Pod, Move]], by: f
 
 
 def stop_pods(context: TeardownContext, due: Sequence[Pod]) -> None:
-    """Not evictions: with no replacement, no budget could ever be met."""
+    """Deletes the pods. They are not evicted: with no replacement, no budget could ever be met."""
     if due:
         context.check()
         lost = [f"Pod {pod.title}" for pod in due if pod.owner_kind is None]

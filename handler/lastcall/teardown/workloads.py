@@ -86,7 +86,10 @@ class Workloads:
         return self._jobs.get(pod.owner_uid or "", jobs.Job())
 
     def _list_jobs(self) -> dict[str, jobs.Job]:
-        """Without that permission, each Job is known once it has a pod."""
+        """Lists the unfinished Jobs.
+
+        Without that permission, each Job is known once it has a pod.
+        """
         try:
             return jobs.unfinished_jobs(self._context.kube)
         except DeniedError:
@@ -142,7 +145,7 @@ class Workloads:
             self._refuse_replacements()
             judged = self.judge()
         now, blocking = context.clock.now(), [one for one in judged if one.blocks]
-        attached = self._volumes_awaited(judged, now)
+        attached = self._wait_for_volumes(judged, now)
         apps = [one.pod for one in blocking if shinyproxy.is_app(one.pod)]
         order = PodOrder(blocking, hold, self.settings, now, apps)
         after = "the volumes are detached" if attached else None
@@ -158,10 +161,11 @@ class Workloads:
         return [
             *(f"volume {volume} to detach" for volume in attached),
             *awaited,
-            *([FLUSHING] if now < hold.deadline and self._is_flushing(judged, now) else []),
+            *(self._pause_to_flush(judged, now) if now < hold.deadline else []),
         ]
 
-    def _volumes_awaited(self, judged: Sequence[Judged], now: float) -> list[str]:
+    def _wait_for_volumes(self, judged: Sequence[Judged], now: float) -> list[str]:
+        """Starts the wait for volumes once the workloads are gone. Returns those still awaited."""
         if self._volumes_done or any(one.is_workload for one in judged):
             return []
         self._workloads_gone_at = self._workloads_gone_at or now
@@ -175,11 +179,12 @@ class Workloads:
         self._volumes_done = True
         return []
 
-    def _is_flushing(self, judged: Sequence[Judged], now: float) -> bool:
+    def _pause_to_flush(self, judged: Sequence[Judged], now: float) -> list[str]:
+        """Starts the pause once only pods that keep running are left. Returns its blocker."""
         if not judged or any(one.blocks for one in judged):
-            return False
+            return []
         self._pods_gone_at = self._pods_gone_at or now
-        return now < self._pods_gone_at + self.settings.flush_pause
+        return [FLUSHING] if now < self._pods_gone_at + self.settings.flush_pause else []
 
 
 def _jobs_of(some: Iterable[Pod]) -> set[str]:

@@ -59,7 +59,7 @@ def exit_code(results: Sequence[CheckResult]) -> Exit:
 
 
 def _ask_function(connection: Connection) -> tuple[list[CheckResult], str | None]:
-    """Its results, and its version."""
+    """Has the function check its own access. Returns its results, and its version."""
     outputs = connection.stack.outputs
     name, detail = outputs["FunctionName"], {"role": outputs.get("RoleArn")}
     request = {"source": "lastcall", "detail-type": DOCTOR_TYPE, "detail": detail}

@@ -51,7 +51,6 @@ class _Request:
     started_at: float = 0.0
     group_asked_at: float = 0.0
     drain: Drain | None = None
-    told: int = 0
     is_over: bool = False
     error: str | None = None
 
@@ -134,7 +133,7 @@ def _check(
 def _start(
     connection: Connection, request: _Request, action: InstanceAction, *, stderr: bool
 ) -> None:
-    """One node's failure stops no other."""
+    """Terminates the instance, or has the function empty it. One node's failure stops no other."""
     request.started_at = request.group_asked_at = time.monotonic()
     try:
         if action is InstanceAction.KEEP:
@@ -181,9 +180,8 @@ def _look(connection: Connection, request: _Request, *, to_the_end: bool, stderr
         request.is_over = True
         say(f"{request.name}: {receipt.result}.", stderr=stderr)
     else:
-        for entry in drain.timeline[request.told :]:
+        for entry in request.follower.take_news():
             say(f"{drain.node or drain.instance_id}: {entry.text}", "dim", stderr=True)
-        request.told = len(drain.timeline)
         if follow.has_ended(drain):
             request.is_over = True
             follow.show_end(drain, stderr=stderr)
@@ -192,7 +190,10 @@ def _look(connection: Connection, request: _Request, *, to_the_end: bool, stderr
 
 
 def _check_still_waiting(connection: Connection, request: _Request) -> None:
-    """An attached balancer can put the hook off for an hour, so no time proves a failure."""
+    """Fails the request if the instance is gone, and had no drain.
+
+    An attached balancer can put the hook off for an hour, so no time proves a failure.
+    """
     if time.monotonic() < request.group_asked_at + _ASK_THE_GROUP_EVERY:
         return
     request.group_asked_at = time.monotonic()

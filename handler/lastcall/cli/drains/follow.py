@@ -8,7 +8,7 @@ from lastcall.cli.drains.naming import is_named, title
 from lastcall.cli.options import Exit
 from lastcall.cli.output import say
 from lastcall.drain.model.cause_kinds import CauseKind
-from lastcall.drain.model.record import Drain
+from lastcall.drain.model.record import Drain, Entry
 from lastcall.drain.model.words import Outcome
 from lastcall.durations import format_duration
 
@@ -22,6 +22,7 @@ class Follower:
         self._journal = journal
         self._name = name
         self._since = now - _CLOCK_SKEW
+        self._entries_taken = 0
         self._drain = self._find_open()
         self.earlier = [] if self._drain else list(self._recent())
 
@@ -34,6 +35,15 @@ class Follower:
         self._drain = self._find_open() or next(ended, None)
         return self._drain
 
+    def take_news(self) -> list[Entry]:
+        """Returns the entries that the timeline has gained since the last call."""
+        if self._drain is None:
+            return []
+        timeline = self._drain.timeline
+        written = len(timeline) + self._drain.dropped  # A full timeline loses its middle.
+        new, self._entries_taken = written - self._entries_taken, written
+        return timeline[-new:] if new > 0 else []
+
     def _find_open(self) -> Drain | None:
         drains = self._journal.read_open().drains
         return next((drain for drain in drains if is_named(drain, self._name)), None)
@@ -45,7 +55,10 @@ class Follower:
 
 
 def has_ended(drain: Drain) -> bool:
-    """One that an operator keeps empty stays open, but nothing more happens to it."""
+    """Whether nothing more will happen to the drain.
+
+    One that an operator keeps empty has ended, though it stays open.
+    """
     is_kept = drain.departure.can_be_called_off and CauseKind.OPERATOR in drain.causes
     return drain.released_at is not None or (is_kept and drain.emptied_at is not None)
 

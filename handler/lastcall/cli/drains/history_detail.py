@@ -53,7 +53,7 @@ def show(drain: Drain, aws: Aws) -> None:
 
 
 def why_it_left(drain: Drain, aws: Aws) -> list[str]:
-    """What lastcall heard, and then what the group says."""
+    """The reasons for which the instance left: what lastcall heard, then what the group says."""
     reasons = [cause.text for cause in drain.causes.values()]
     if drain.departure.has_fixed_end:
         reasons.append("EC2 interrupted this Spot instance")
@@ -92,7 +92,10 @@ def chart(drain: Drain) -> Iterator[Text]:
 
 
 def _bar(wait: Wait, drain: Drain) -> str:
-    """It is lighter if the wait had more breaks than its record lists."""
+    """Draws when the wait lasted.
+
+    It is lighter if the wait had more breaks than its record lists.
+    """
     scale, cells = _WIDTH / max(held(drain), 1e-3), [" "] * _WIDTH
     edges = sorted([wait.began_at, *chain(*wait.breaks), wait.ended_at or wait.began_at])
     spans = list(zip(edges[::2], edges[1::2], strict=True))

@@ -59,7 +59,7 @@ def intervene(
 
 
 def send(connection: Connection, command: Command) -> Command:
-    """Returns it as it was sent, with its id, caller and time."""
+    """Queues the command. Returns it as it was sent, with its id, caller and time."""
     caller = caller_arn(connection.aws)
     command = replace(command, id=uuid.uuid4().hex, caller=caller, sent_at=time.time())
     queue.send(connection.aws, connection.settings, write_command(command))
@@ -81,7 +81,7 @@ def _pod_title(drain: Drain, name: str) -> str:
 
 
 def _ask(drain: Drain, command: Command, *, yes: bool) -> None:
-    """Returns only if nothing is at stake, or the answer is yes."""
+    """Asks before a command that can do harm, and exits unless the answer is yes."""
     name, at_stake = title(drain), [one for one in drain.blockers if one.can_be_forced]
     match command.verb:
         case Verb.FORCE:

@@ -6,7 +6,10 @@ from lastcall.errors import LastcallError
 
 
 def is_named(drain: Drain, name: str | None) -> bool:
-    """By instance id, Node name, or the first part of that name. None names every drain."""
+    """Whether this is the drain's instance id, its Node's name, or the first part of that.
+
+    None names every drain.
+    """
     node = drain.node or drain.instance_id
     return name is None or name.strip().lower().removeprefix("node/") in (
         drain.instance_id,

@@ -34,7 +34,10 @@ class Search:
         return find_orphans(self._census(), self.store, self.earlier)
 
     def wait_for_servers(self) -> None:
-        """A server may only be on its way to another node."""
+        """Waits for a second look, if some pods have no server.
+
+        A server may only be on its way to another node.
+        """
         census = self._census()
         found = find_orphans(census, self.store)
         if any(one.rule is Rule.NO_SERVER and realm_of_app(one.pod) for one in found):

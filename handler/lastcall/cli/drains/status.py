@@ -47,7 +47,7 @@ def show_status(connection: Connection, node: str | None, output: Format) -> Non
 
 
 def show_fleet(fleet: Fleet, output: Format, *, watch: bool) -> Exit:
-    """With `watch`, again at each change."""
+    """Shows the status of each installation. With `watch`, again at each change."""
     notes: dict[int, list[str]] = {}
 
     def first_notes(connection: Connection) -> list[str]:
@@ -82,7 +82,10 @@ def _read(
 
 
 def _teardown_notes(connection: Connection) -> list[str]:
-    """Nothing, if the cluster does not answer soon. A sign-in plugin can wait for ever."""
+    """What a teardown has put in force, or nothing if the cluster does not answer soon.
+
+    A sign-in plugin can wait for ever.
+    """
     notes: list[str] = []
 
     def read() -> None:
@@ -96,9 +99,10 @@ def _teardown_notes(connection: Connection) -> list[str]:
 
 
 def watch_status(connection: Connection, node: str | None, output: Format) -> None:
-    """A terminal is redrawn. A pipe gets the status, or a line of JSON, at each change.
+    """Keeps showing the status.
 
-    With a node, it ends when that node's drain does, and exits with 1 if that has disruptions.
+    A terminal is redrawn. A pipe gets the status, or a line of JSON, at each change. With a node,
+    it ends when that node's drain does, and exits with 1 if that has disruptions.
     """
     settings, screen = connection.settings, console()
     journal, last = Journal(connection.aws, settings), None
@@ -230,7 +234,10 @@ def _hints(drain: Drain, flag: str) -> Iterator[str]:
 
 
 def user_command(pod_title: str) -> str:
-    """Names are personal data, so lastcall leaves them on the pod, and never stores one."""
+    """The kubectl command that shows whose session a pod is.
+
+    Names are personal data, so lastcall leaves them on the pod, and never stores one.
+    """
     namespace, _, name = pod_title.partition("/")
     paths = "".join("{.metadata.annotations." + key.replace(".", r"\.") + "}" for key in _USER_KEYS)
     return shlex.join(["kubectl", "-n", namespace, "get", "pod", name, "-o", f"jsonpath={paths}"])

@@ -1,4 +1,4 @@
-"""`lastcall drill`: says what it will do, asks, plays it, and cleans up whatever happens."""
+"""`lastcall drill`: says what it will do, asks, runs it, and cleans up whatever happens."""
 
 import signal
 import threading
@@ -92,14 +92,14 @@ def _run(
     balancers = resources.wait_until_it_serves(canary, chosen.instance_id)
     # Meanwhile, someone may have begun a session on the node, protected it, or removed the hook.
     now = _choose(connection, chosen.instance_id)
-    if news := [harm for harm in now.harms if harm not in chosen.harms]:
+    if news := [text for key, text in now.harms.items() if key not in chosen.harms]:
         raise LastcallError(
             f"The node was left running, as this has come up: {news[0]}. Try again."
         )
 
     follower = Follower(Journal(resources.aws, resources.settings), chosen.instance_id, time.time())
     termination = Termination(
-        resources, chosen, balancers, follower.read, lambda text: _tell(f"  {text}", "dim")
+        resources, chosen, balancers, follower.read, partial(_show_news, follower)
     )
     urls = {balancer.workload.name: balancer.url for balancer in balancers}
     with traffic.load(urls | ({"url": options.url} if options.url else {})) as answers:
@@ -112,6 +112,12 @@ def _run(
     return report.of_run(seen, resources.settings)
 
 
+def _show_news(follower: Follower) -> None:
+    for entry in follower.take_news():
+        if entry.reason not in ("", "Command"):
+            _tell(f"  {entry.text}", "dim")
+
+
 def _show(result: report.DrillReport, output: Format) -> Exit:
     (show_json if output is Format.JSON else view.show_report)(result)
     return Exit.OK if result["passed"] else Exit.NO
@@ -119,7 +125,7 @@ def _show(result: report.DrillReport, output: Format) -> Exit:
 
 @contextmanager
 def _cleaning_up(resources: DrillResources, flag: str) -> Iterator[None]:
-    """Also after `kill`, or a closed terminal."""
+    """Removes what the drill made when the block ends, also after `kill` or a closed terminal."""
     is_main = threading.current_thread() is threading.main_thread()
     numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
     before = {one: signal.signal(one, signal.default_int_handler) for one in numbers if is_main}

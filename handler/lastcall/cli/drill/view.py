@@ -36,7 +36,7 @@ def show_intent(chosen: ChosenNode, canary: Canary, settings: Settings, *, has_u
         "Its group launches a replacement.",
         "bold",
     )
-    for harm in chosen.harms:
+    for harm in chosen.harms.values():
         tell(f"  At risk: {harm}", "red")
     if not chosen.harms:
         tell("  Its other pods move, and `lastcall plan` foresees no harm to them.")

@@ -27,14 +27,14 @@ from lastcall.teardown.notify import TeardownOptions
 
 @dataclass
 class TeardownCommand:
-    """Progress goes to stderr, and the result to stdout."""
+    """One run of `teardown` or `leaks`. Progress goes to stderr, and the result to stdout."""
 
     cluster: str
     connection: Connection
     as_json: bool
 
     def plan(self, options: TeardownOptions) -> Exit:
-        plan = steps.preview(self._context, options, self._check(options, execute=False))
+        plan = steps.preview(self._context, options, self._prepare(options, execute=False))
         found = self._report(plan.leftovers, self._context.gaps)
         if self.as_json:
             self._show_json(mode="plan", **view.plan_json(plan), **found.to_json())
@@ -47,10 +47,10 @@ class TeardownCommand:
         return Exit.OK
 
     def execute(self, options: TeardownOptions, *, yes: bool) -> Exit:
-        context, settings = self._context, self._check(options, execute=True)
+        context, settings = self._context, self._prepare(options, execute=True)
         if not yes:
             view.show_plan(steps.preview(context, options, settings), stderr=True)
-            if not self._name_is_typed():
+            if self._ask_for_name() != self.cluster:
                 say("That is not the cluster's name. Nothing was changed.", stderr=True)
                 return Exit.NO
         context.marker()  # A bad one is refused before any write.
@@ -69,7 +69,7 @@ class TeardownCommand:
                 )
             raise
         except (KeyboardInterrupt, ApiError):
-            say(f"The teardown is not finished. {self._ways_on()}", stderr=True)
+            say(f"The teardown is not finished. {self._next_steps()}", stderr=True)
             raise
         found = self._report(result.leftovers, context.gaps)
         if self.as_json:
@@ -87,7 +87,7 @@ class TeardownCommand:
                 say(blocker, "red")
             if result.blockers:
                 but = ", but for sessions and Jobs" if result.stopped_sessions else ""
-                say(f"The workloads were not touched{but}. {self._ways_on()}")
+                say(f"The workloads were not touched{but}. {self._next_steps()}")
             elif not found.leaks:
                 stack = None
                 if context.function_name:
@@ -110,7 +110,10 @@ class TeardownCommand:
         return Exit.OK
 
     def leaks(self, *, volumes_leak: bool, dns: ExternalDns | None, skip_dns: bool) -> Exit:
-        """`dns` stands in for what the pods of external-dns would tell."""
+        """Lists what AWS still holds for the cluster.
+
+        `dns` stands in for what the pods of external-dns would tell.
+        """
         aws, state = self.connection.aws, "gone"
         try:
             state = "deleting" if eks.describe_cluster(aws, self.cluster).deleting else "active"
@@ -168,12 +171,13 @@ class TeardownCommand:
             self.cluster, aws, kube, lambda text: say(f"      {text}", stderr=True)
         )
 
-    def _check(self, options: TeardownOptions, *, execute: bool) -> Settings:
+    def _prepare(self, options: TeardownOptions, *, execute: bool) -> Settings:
+        """Checks the cluster's version and the caller's permissions, and finds the settings."""
         context = self._context
         preflight.check_version(context)
         denied, settings = context.inventory.denied_actions(), None
         try:
-            settings = self._stack_settings()
+            settings = self._connect_to_installation()
         except DeniedError as error:
             denied.append(error.operation)
         needed = preflight.to_plan(context)
@@ -182,8 +186,11 @@ class TeardownCommand:
         preflight.check_permissions(context, needed, denied)
         return settings or Settings.model_validate({"cluster_name": self.cluster, **NO_STACK})
 
-    def _stack_settings(self) -> Settings | None:
-        """Only a stack that was asked for by name has to be there."""
+    def _connect_to_installation(self) -> Settings | None:
+        """Switches to the cluster's installation, and returns its settings.
+
+        Only a stack that was asked for by name has to be there.
+        """
         name = self.connection.stack_name
         try:
             settings = self.connection.settings
@@ -205,13 +212,16 @@ class TeardownCommand:
         return settings
 
     def _find_installation(self) -> Installation | None:
-        """A role that was made for teardowns alone may not look."""
+        """The cluster's installation, if the caller can find it.
+
+        A role that was made for teardowns alone may not look.
+        """
         try:
             return find_installation(self.connection.installations, self.cluster)
         except DeniedError:
             return None
 
-    def _name_is_typed(self) -> bool:
+    def _ask_for_name(self) -> str:
         question = (
             f"This stops everything in the cluster. Type its name, {self.cluster}, to go on: "
         )
@@ -222,9 +232,9 @@ class TeardownCommand:
             raise LastcallError(
                 "No name was typed, so nothing was changed. In a script, pass --yes."
             )
-        return answer.strip() == self.cluster
+        return answer.strip()
 
-    def _ways_on(self) -> str:
+    def _next_steps(self) -> str:
         return f"Run this again to go on, or call it off: lastcall teardown {self.cluster} --abort"
 
     def _report(self, leftovers: list[LeftoverResource], gaps: Gaps) -> view.ResourceReport:

@@ -65,7 +65,11 @@ class ResourceReport:
         return {"leaks": self.leaks, "resources": resources, "not_checked": list(self.not_checked)}
 
     def show(self, *, foreseen: bool = False, live: bool = False) -> None:
-        """Both word it as what would happen. `foreseen` also gives no commands."""
+        """Prints the resources, and the commands that remove them.
+
+        With `foreseen` or `live`, a leak is one that would happen. `foreseen` also gives no
+        commands.
+        """
         words = {
             Fate.LEAKED: "would leak" if foreseen or live else "leaked",
             Fate.KEPT: "kept",
@@ -99,7 +103,10 @@ class ResourceReport:
 
 
 def show_next_steps(cluster: str, stack: str | None, found: ResourceReport) -> None:
-    """For a teardown that has left no leak. `stack` is empty if lastcall's is not known."""
+    """Says what to do after a teardown that has left no leak.
+
+    `stack` is empty if lastcall's is not known.
+    """
     if stack is not None:
         removal = f"delete stack {stack}" if stack else "uninstall lastcall"
         say(
@@ -179,5 +186,5 @@ def show_plan(plan: TeardownPreview, *, stderr: bool) -> None:
     if plan.sessions_first:
         until = format_time(sessions_end_by(marker))
         say(f"Nothing is deleted until those have ended, or until {until}.", stderr=stderr)
-    for note in facts["blockers"]:
+    for note in protection_notes(plan.owners):
         say(f"It would stop after step 3: {note}", "yellow", stderr=stderr)
