@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import yaml
+from uv import find_uv_bin
 
 from lastcall import packaging
 from lastcall.version import VERSION
@@ -36,16 +37,25 @@ def test_the_package_keeps_the_data_of_each_service_that_the_function_may_call(m
     )
 
 
-def test_a_python_that_is_only_a_shim_is_passed_over(tmp_path, monkeypatch):
-    for folder, script in (("shims", "exit 127"), ("real", "echo cpython 3.13")):
-        (tmp_path / folder).mkdir()
-        (tmp_path / folder / "python3.13").write_text(f"#!/bin/sh\n{script}\n")
-        (tmp_path / folder / "python3.13").chmod(0o755)
-    monkeypatch.delenv("PYTHON", raising=False)
-    monkeypatch.setattr("sys.executable", "/nowhere")
-    monkeypatch.setenv("PATH", f"{tmp_path}/shims:{tmp_path}/real")
+@pytest.mark.artifact
+def test_lambdas_python_is_found_past_a_shim_or_not_at_all(tmp_path, monkeypatch):
+    real = runnable(tmp_path).python
+    (tmp_path / "python3.13").write_text("#!/bin/sh\nexit 127\n")
+    (tmp_path / "python3.13").chmod(0o755)
+    for name in ("VIRTUAL_ENV", "CONDA_PREFIX"):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("UV_PYTHON_INSTALL_DIR", str(tmp_path / "none"))
 
-    assert packaging.find_lambda_python() == f"{tmp_path}/real/python3.13"
+    def found(python, *folders):
+        monkeypatch.setenv("PYTHON", str(python))
+        monkeypatch.setenv("PATH", os.pathsep.join(map(str, folders)))
+        path = packaging.find_lambda_python(find_uv_bin())
+        return path and Path(path).resolve()
+
+    assert found(real, tmp_path) == real.resolve()
+    assert found(tmp_path / "python3.13", tmp_path, real.parent) == real.resolve()
+    assert found(tmp_path / "python3.13", tmp_path) is None
 
 
 def test_a_file_that_cannot_be_written_is_one_line(lastcall, tmp_path):
@@ -55,17 +65,15 @@ def test_a_file_that_cannot_be_written_is_one_line(lastcall, tmp_path):
 
 @pytest.mark.artifact
 @pytest.mark.timeout(900)
-def test_pip_and_uv_build_the_same_small_zip_and_doctor_runs_in_it(
-    make_cluster, lastcall, tmp_path
-):
+def test_two_builds_give_the_same_small_zip_and_doctor_runs_in_it(make_cluster, lastcall, tmp_path):
     def build(name, **variables):
         command = [sys.executable, "-m", "lastcall.cli", "package", "--output", tmp_path / name]
         variables["PYTHON"] = str(runnable(tmp_path).python)
         subprocess.run(command, env=os.environ | variables, check=True)
         return (tmp_path / name).read_bytes()
 
-    first, second = build("uv.zip"), build("pip.zip", UV="/nowhere", TZ="Asia/Tokyo")
-    zipfile.ZipFile(tmp_path / "uv.zip").extractall(tmp_path / "code")
+    first, second = build("first.zip"), build("second.zip", PATH=os.defpath, TZ="Asia/Tokyo")
+    zipfile.ZipFile(tmp_path / "first.zip").extractall(tmp_path / "code")
     runnable(tmp_path / "code").deploy(make_cluster(fast=False))
     report = lastcall("doctor", "-o", "json")
 
