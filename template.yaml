@@ -144,7 +144,7 @@ Parameters:
   BudgetWait:
     Type: String
     Default: ''
-    Description: How long an eviction may be refused before the pod is deleted. Empty is until the deadline.
+    Description: How long to accept a refused eviction before deleting the pod. Empty is to the deadline.
     AllowedPattern: (([0-9]+(\.[0-9]+)?(h|m|s|ms))+)?
     ConstraintDescription: must be empty or a duration, such as 1h
   UnreadyWait:

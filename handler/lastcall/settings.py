@@ -113,8 +113,7 @@ class Settings(BaseModel):
     """How long to wait for a Job's pods that would be tried again, once the node must go. `0s`
     evicts them at once."""
     budget_wait: Duration | None = Field(default=None, examples=["1h"])
-    """How long an eviction may be refused before the pod is deleted. Empty is until the
-    deadline."""
+    """How long to accept a refused eviction before deleting the pod. Empty is to the deadline."""
     unready_wait: Annotated[Duration, Field(default="5m")]
     """How long a pod may be unready before its budget stops protecting it."""
     volume_wait: Annotated[Duration, Field(default="2m")]

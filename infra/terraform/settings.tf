@@ -255,7 +255,7 @@ variable "job_wait" {
 }
 
 variable "budget_wait" {
-  description = "How long an eviction may be refused before the pod is deleted. Empty is until the deadline."
+  description = "How long to accept a refused eviction before deleting the pod. Empty is to the deadline."
   type        = string
   default     = ""
   nullable    = false

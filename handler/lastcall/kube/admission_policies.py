@@ -28,10 +28,7 @@ _OWNER_UID = f"owner.uid.substring(0, {UID_PREFIX})"
 
 @dataclass(frozen=True)
 class AdmissionPolicy:
-    """A ValidatingAdmissionPolicy and its binding.
-
-    It also refuses one ConfigMap, so that probing it needs no right to create pods or Services.
-    """
+    """A policy and its binding. It also refuses one ConfigMap, so a probe needs few rights."""
 
     name: str
     rules: list[Json]
@@ -64,10 +61,7 @@ class AdmissionPolicy:
 
 
 def cloud_policy(cluster: str) -> AdmissionPolicy:
-    """The policy that refuses new load balancers, volumes, routes and node pools.
-
-    An update is refused only if it asks for a new balancer, so finalizers can be removed.
-    """
+    """Refuses new balancers, volumes, routes and node pools, but not a finalizer's removal."""
 
     def wants_balancer(service: str) -> str:
         annotations = f"{service}.metadata.annotations"
@@ -130,10 +124,7 @@ def is_bound(kube: Kube, name: str) -> bool:
 
 
 def probe(kube: Kube, name: str) -> str:
-    """The named policy's refusal of a dry run, or nothing if it is not in force.
-
-    The API server names the policy in its message only. No field of the Status has it.
-    """
+    """A policy's refusal of a dry run, or nothing. No field names the policy, only the text."""
     thing = {"metadata": {"name": f"{_PROBE}.{name}"}}
     try:
         kube.request("POST", CONFIG_MAPS, thing, {"dryRun": "All"})

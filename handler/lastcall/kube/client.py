@@ -241,10 +241,7 @@ class Kube:
         query: Mapping[str, str] | None,
         patience: float,
     ) -> tuple[int, bytes]:
-        """Returns the answer's status and body.
-
-        Tries twice, as an idle connection can be reset while Lambda has the function frozen.
-        """
+        """Returns status and body. Tries twice, as a frozen function's connection gets reset."""
         kind = "merge-patch+json" if method == "PATCH" else "json"
         headers = {"Accept": "application/json", "Content-Type": f"application/{kind}"}
         headers["User-Agent"] = self._api.user_agent

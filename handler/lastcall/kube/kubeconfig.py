@@ -22,10 +22,7 @@ class _LoggedFailure(logging.Handler):
 
 class _Loader(KubeConfigLoader):
     def _load_from_exec_plugin(self) -> bool | None:
-        """Runs the sign-in plugin, and raises SignInError if that fails.
-
-        The pinned library only logs the failure, and goes on as nobody. It has no public hook.
-        """
+        """Runs the plugin, or raises SignInError. The pinned library only logs a failure."""
         failure, root = _LoggedFailure(logging.ERROR), logging.getLogger()
         root.addHandler(failure)
         try:

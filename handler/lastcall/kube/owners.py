@@ -67,10 +67,7 @@ def get_above(kube: Kube, namespace: str, reference: Mapping[str, str]) -> Json:
 
 
 def under(replica_set: PodOwner, above: Json) -> PodOwner:
-    """The ReplicaSet with the size and strategy of its Deployment or Rollout.
-
-    A Deployment counts whole. A Rollout's versions have their own Services, so they count apart.
-    """
+    """The whole Deployment. A Rollout's versions have their own Services, so they count apart."""
     workload, strategy = replica_set.workload, above.get("strategy") or {}
     assert workload.reference is not None
     kind, name = workload.reference["kind"], workload.reference["name"]
@@ -97,10 +94,7 @@ def under(replica_set: PodOwner, above: Json) -> PodOwner:
 
 
 def share_of(amount: int | str, replicas: int) -> float:
-    """How many replicas a number or a percentage stands for.
-
-    The API server takes one of any length, and a Rollout anything.
-    """
+    """A number or a percentage, as replicas. It can have any length, and in a Rollout any form."""
     digits = str(amount).rstrip("%").lstrip("0")[:9]
     number = int(digits) if digits.isdecimal() else 0
     return number * replicas / 100 if str(amount).endswith("%") else number

@@ -124,10 +124,7 @@ def _spreads_over_zones(spec: Json, labels: Json) -> bool:
 
 
 def _kill_at(metadata: Json) -> float | None:
-    """When a stopping pod is killed.
-
-    With a grace period of centuries the API server's sum overflows, and gives a past time.
-    """
+    """When a stopping pod is killed. A grace period of centuries overflows the server's sum."""
     if metadata.get("deletionGracePeriodSeconds", 0) > _LONGEST_GRACE:
         return (parse_time(metadata.get("creationTimestamp")) or 0.0) + _LONGEST_GRACE
     return parse_time(metadata.get("deletionTimestamp"))

@@ -48,10 +48,7 @@ class PolicyWords:
 
 
 def read_policies(kube: Kube) -> PolicyWords:
-    """The words of all policies. Raises if a kind that is served cannot be listed.
-
-    Only discovery proves that a kind is not served.
-    """
+    """The words of each kind that discovery shows. Raises if one of those cannot be listed."""
     words = defaultdict[str, set[str]](set)
     for group in kube.request("GET", "/apis")["groups"]:
         wanted = set(RESOURCES.get(group["name"], ()))

@@ -8,10 +8,7 @@ from lastcall.label_selectors import Selector
 
 
 def take_census(kube: Kube, server_selector: Selector, now: float) -> Census:
-    """Lists ShinyProxy's apps, servers and realms.
-
-    Apps come first, so the server of each is in the later lists if it exists at all.
-    """
+    """Lists apps, then servers and realms, so that each app's server is seen if it exists."""
     apps = shinyproxy_apps(kube)
     everyone = pods_matching(kube, "") if apps else []  # No selector can ask for an image.
     servers = tuple(pod for pod in everyone if is_server_by(pod, server_selector))

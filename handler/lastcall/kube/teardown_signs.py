@@ -15,10 +15,7 @@ _REFUSES = {
 
 
 def teardown_signs(kube: Kube, cluster: str, now: float) -> list[str]:
-    """A sentence for the marker, and for each policy in force.
-
-    Everyone may read a marker that exists, so a denial means that there is none.
-    """
+    """Describes the marker and policies. All may read a marker, so a denial means there is none."""
     signs = []
     try:
         marker = read_marker(kube, cluster)
