@@ -9,6 +9,7 @@ from lastcall.drain.model.observed import IpGroup, Service, Source, Surroundings
 from lastcall.drain.outcome import tracking
 from lastcall.drain.pods.allowances import Allowances
 from lastcall.drain.pods.detachment import HASH, ROLLOUT_HASH
+from lastcall.kube.pod_manifests import parse_pod
 from tests.support import replicas
 from tests.support.replicas import SERVICE, budget, detached, ip_group, plan, replica, steps
 from tests.support.rules import NOW, Scene, pod
@@ -231,7 +232,15 @@ def gives_up_at(*pods, seen=None, values=None, **fields):
 
 
 def pending(message):
-    return replace(STARTING, node="", unschedulable=message)
+    scheduled = {"type": "PodScheduled", "reason": "Unschedulable", "message": message}
+    read = parse_pod(
+        {
+            "metadata": {"namespace": "shop", "name": "new", "uid": "new"},
+            "spec": {"containers": []},
+            "status": {"conditions": [scheduled]},
+        }
+    )
+    return replace(STARTING, node="", unschedulable=read.unschedulable, lacks_room=read.lacks_room)
 
 
 @pytest.mark.parametrize(

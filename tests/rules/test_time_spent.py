@@ -4,6 +4,8 @@ from lastcall.aws.journal import serialise
 from lastcall.drain.model.record import Blocker, Drain
 from lastcall.drain.model.words import BlockerKind, Stage
 from lastcall.drain.outcome import refusals, waits
+from lastcall.errors import ApiError
+from lastcall.kube.refusals import refuser_of
 
 BUDGET = "The disruption budget cart needs 2 healthy pods and has 2 currently (HTTP 429)"
 
@@ -17,7 +19,9 @@ def blocker(kind, subject, text=""):
 
 
 def refused(pod, cause=BUDGET):
-    return blocker(BlockerKind.REFUSAL, pod, cause)
+    refuser = refuser_of(ApiError("evicting", cause), pod.partition("/")[0]).title
+    why = {"cause": cause, "refuser": refuser}
+    return blocker(BlockerKind.REFUSAL, pod, cause).model_copy(update=why)
 
 
 def spent(drain):

@@ -13,6 +13,8 @@ from lastcall.drain.model.marks import NO_SCALE_DOWN, Mark
 from lastcall.drain.model.observed import DAEMON_POD, Endpoint, LocalService
 from lastcall.drain.outcome import tracking
 from lastcall.drain.pods.verdicts import DO_NOT_DISRUPT, SAFE_TO_EVICT, Wave, judge
+from lastcall.errors import ApiError
+from lastcall.kube.refusals import refuser_of
 from tests.support.replicas import budget, detached, plan, replica, steps
 from tests.support.rules import NOW, OPEN_NODE, Scene, names, pod, reading, settings
 
@@ -129,7 +131,8 @@ def test_no_two_pods_wait_for_each_other(chosen, order):
 
 def stop_after_refusal(one, cause, at, **values):
     scene = Scene(**values)
-    tracking.refused(scene.drain, one, cause, NOW, answered=True)
+    by = refuser_of(ApiError("evicting", cause), "shop")
+    tracking.refused(scene.drain, one, cause, NOW, by=by, answered=True)
     return steps(scene.plan(one, at=at))[0].split()[0], list(scene.drain.to_force.values())
 
 

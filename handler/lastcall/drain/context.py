@@ -73,6 +73,7 @@ class Context:
                 memberships.time_to_leave(drain, self.settings) * bool(self.stranded_services(pod))
             ),
             refusals=drain.refusals,
+            refusers=drain.refusers,
             refused_since=drain.refused_since,
             progress_at=drain.progress_at,
             forcing=drain.forcing,
@@ -123,10 +124,8 @@ class Context:
         return self.now >= failures.give_up_at(self.drain, on)
 
     def wait_for_answer(self, stage: Stage, cause: str, until: float | None = None) -> None:
-        """Blocks on a failure. Stages that wait for the same one share a blocker."""
-        text = f"an answer: {cause}"
-        if not any(text.startswith(blocker.text) for blocker in self.plan.blockers):
-            self.plan.wait(stage, BlockerKind.ERROR, "", text, until)
+        """Blocks on a failure, and says when to try again."""
+        self.plan.wait_for_answer(stage, cause, until)
         self.plan.look_by(pacing.retry(self.now, self.drain.failing_since or self.now))
         if until is not None:
             self.plan.look_by(until)

@@ -12,6 +12,7 @@ UNLISTED = "UnlistedByLastcall"  # The reason of a Ready condition that we have 
 _HOST = "kubernetes.io/hostname"
 _LONGEST_GRACE = 10 * 365 * 24 * 3600
 _CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
+_LACK_OF_ROOM = ("Insufficient", "Too many pods")  # The scheduler says why only in words.
 _CANNOT_START = (
     "ImagePullBackOff",
     "InvalidImageName",
@@ -39,6 +40,8 @@ def _parse(pod: Json) -> Pod:
     set_unready = (ready.get("status"), ready.get("reason")) == ("False", UNLISTED)
     is_ready = ready.get("status") == "True" or set_unready
     since = parse_time(ready.get("lastTransitionTime"))
+    has_no_node = scheduled.get("reason") == "Unschedulable"
+    unschedulable = scheduled.get("message", "no node fits") if has_no_node else ""
     return Pod(
         namespace=metadata["namespace"],
         name=metadata["name"],
@@ -85,9 +88,8 @@ def _parse(pod: Json) -> Pod:
         cannot_start=any(
             one.get("state", {}).get("waiting", {}).get("reason") in _CANNOT_START for one in states
         ),
-        unschedulable=scheduled.get("message", "no node fits")
-        if scheduled.get("reason") == "Unschedulable"
-        else "",
+        unschedulable=unschedulable,
+        lacks_room=any(words in unschedulable for words in _LACK_OF_ROOM),
     )
 
 

@@ -90,8 +90,8 @@ def put_back(membership: Membership) -> None:
     membership.taken_out, membership.error, membership.recheck = [], "", True
 
 
-def deregistration_failed(membership: Membership, cause: str) -> None:
-    membership.error = cause[:MAX_TEXT]
+def record_failed_write(membership: Membership, cause: str, *, is_invalid: bool = False) -> None:
+    membership.error, membership.is_invalid = cause[:MAX_TEXT], is_invalid
 
 
 def deregistration_denied(drain: Drain, membership: Membership, cause: str, now: float) -> None:

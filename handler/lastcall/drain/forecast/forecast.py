@@ -22,7 +22,7 @@ from lastcall.drain.model.observed import (
     TargetState,
 )
 from lastcall.drain.model.plan import Change, Plan, PodStep
-from lastcall.drain.model.record import Disruption, Drain
+from lastcall.drain.model.record import Disruption, Drain, Refuser
 from lastcall.drain.model.words import BlockerKind, MembershipState
 from lastcall.drain.outcome import tracking
 from lastcall.drain.pods import judging
@@ -118,7 +118,6 @@ class _ImaginedDrain:
         self._drain = drain.model_copy(deep=True)
         self._cluster = ImaginedCluster(seen, budgets)
         self._settings = settings
-        self._refusals: dict[str, str] = {}  # In our words, by UID.
         self._has_ways_in = False
         self._play()
 
@@ -142,7 +141,7 @@ class _ImaginedDrain:
         for blocker in self._drain.blockers:  # Those that the deadline found.
             for pod in cluster.seen.pods:
                 if pod.title == blocker.subject and pod.uid in self._drain.refusals:
-                    self.held_by_budgets[pod.title] = self._refusals[pod.uid]
+                    self.held_by_budgets[pod.title] = self._drain.refusals[pod.uid]
 
     def _apply(self, plan: Plan) -> bool:
         """Says whether anything has changed."""
@@ -157,7 +156,7 @@ class _ImaginedDrain:
             if pod.uid not in drain.refusals:
                 self.kept[pod.title] = "the hold is too short to wait for it"
             elif pod.uid in drain.to_force:
-                self.held_by_budgets[pod.title] = self._refusals[pod.uid]
+                self.held_by_budgets[pod.title] = self._drain.refusals[pod.uid]
             self._stop(pod)
         evicted = [self._stop(pod) for pod in plan.evict if self._is_allowed(pod)]
         has_news = drain.refusals.keys() != refused_before
@@ -180,8 +179,8 @@ class _ImaginedDrain:
 
     def _is_allowed(self, pod: Pod) -> bool:
         if refusal := self._cluster.refusal(pod):
-            said, self._refusals[pod.uid] = refusal
-            tracking.refused(self._drain, pod, said, self.now, answered=True)
+            budget = Refuser(is_budget=True)
+            tracking.refused(self._drain, pod, refusal, self.now, by=budget, answered=True)
         return refusal is None
 
     def _stop(self, pod: Pod) -> Pod:
@@ -200,7 +199,7 @@ class _ImaginedDrain:
         for blocker in plan.blockers:
             if blocker.kind in (BlockerKind.SESSION, BlockerKind.WORK):
                 if blocker.kind is BlockerKind.SESSION:
-                    self.kept[blocker.subject] = blocker.text.removeprefix(f"{blocker.subject}: ")
+                    self.kept[blocker.subject] = blocker.cause
                 if pod := awaited.get(blocker.subject):
                     cluster.remove(pod)
                 else:  # A server or a controller, which is then free.

@@ -41,21 +41,19 @@ class ImaginedCluster:
         self._gained: Counter[str] = Counter()  # Healthy pods, by budget.
         self.settle(-math.inf)
 
-    def refusal(self, pod: Pod) -> tuple[str, str] | None:
-        """Why the pod cannot be evicted now: in the API server's words, and in ours."""
+    def refusal(self, pod: Pod) -> str | None:
+        """Why the pod's budgets would refuse its eviction now."""
         covering = [one for one in self._covering[pod.uid] if not pod.has_left(one.keys)]
         if not covering or pod.phase == "Pending":
             return None
         if len(covering) > 1:
             names = ", ".join(budget.name for budget in covering)
-            said = "This pod has more than one PodDisruptionBudget"
-            return said, f"Kubernetes cannot evict a pod that has several budgets ({names})"
+            return f"Kubernetes cannot evict a pod that has several budgets ({names})"
         budget = self._as_it_stands(covering[0])
         is_spare = budget.evicts_unready or budget.healthy >= budget.needed > 0
         if budget.allowed or (is_spare and not _is_healthy(pod)):
             return None
-        said = f"The disruption budget {budget.name} needs {budget.needed} healthy pods"
-        return said, f"budget {budget.title} allows 0 disruptions"
+        return f"budget {budget.title} allows 0 disruptions"
 
     def stop(self, pod: Pod, now: float) -> None:
         self._put(replace(pod, kill_at=now + pod.grace))

@@ -69,7 +69,7 @@ def give_back(handover: Handover) -> None:
 def _is_better_given_back(handover: Handover) -> bool:
     """Whether its owner wants no pod any more, or only a budget would keep it, for long."""
     context, pod, around = handover.context, handover.pod, handover.around
-    if around.workload is None or pod.uid in context.drain.unlisted:
+    if around.workload is None:
         return False
     if not around.workload.replicas:
         return True
@@ -113,8 +113,8 @@ def _detach(handover: Handover) -> bool:
         handover.wait_for_answer(until)
     elif (room := _room_to_surge(handover)) < 1:
         text = f"room within the maxSurge of {workload.title}, to replace {pod.title}"
-        if handover.move.kind is BlockerKind.REFUSAL:  # That is what an operator must fix.
-            handover.wait(BlockerKind.REFUSAL, handover.move.text, handover.move.until)
+        if handover.move.kind is BlockerKind.REFUSAL:
+            handover.wait_as_refused()
             context.plan.expect(until)
         else:
             handover.wait(BlockerKind.SUCCESSOR, text, until)

@@ -47,7 +47,9 @@ def is_queued(context: Context) -> bool:
 def add_move(context: Context, stage: Stage, judged: Judged, move: Move) -> None:
     """Adds the move's effect and its blocker to the plan, and says when to look again."""
     drain, plan, now, pod = context.drain, context.plan, context.now, judged.pod
-    plan.wait(stage, move.kind, pod.title, move.text, move.until)
+    plan.wait(
+        stage, move.kind, pod.title, move.text, move.until, cause=move.cause, refuser=move.refuser
+    )
     if move.forced:
         tracking.decide_to_force(drain, pod)
     if move.stop is Stop.DELETE:

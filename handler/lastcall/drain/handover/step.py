@@ -70,13 +70,23 @@ class Handover:
             context.plan.look_by(pacing.poll(context.now, context.now))
 
     def wait(self, kind: BlockerKind, text: str, until: float | None, since: float = 0.0) -> None:
-        context, pod = self.context, self.pod
-        context.plan.wait(self.stage, kind, pod.title, text, until)
-        since = max(since, context.drain.progress_at, pod.detached.at if pod.detached else 0.0)
-        context.plan.look_by(pacing.poll(context.now, since))
-        if until is not None and until > context.now:
-            context.plan.look_by(until)
+        self.context.plan.wait(self.stage, kind, self.pod.title, text, until)
+        self._look_again(until, since)
+
+    def wait_as_refused(self) -> None:
+        """Adds the blocker of its refused eviction, as that is what an operator must fix."""
+        move = self.move
+        why = {"cause": move.cause, "refuser": move.refuser}
+        self.context.plan.wait(self.stage, move.kind, self.pod.title, move.text, move.until, **why)
+        self._look_again(move.until, 0.0)
 
     def wait_for_answer(self, until: float) -> None:
         self.context.wait_for_answer(self.stage, self.unread, until)
         self.wait(BlockerKind.TURN, f"{self.pod.title}, which goes after that answer", until)
+
+    def _look_again(self, until: float | None, since: float) -> None:
+        context, pod = self.context, self.pod
+        since = max(since, context.drain.progress_at, pod.detached.at if pod.detached else 0.0)
+        context.plan.look_by(pacing.poll(context.now, since))
+        if until is not None and until > context.now:
+            context.plan.look_by(until)

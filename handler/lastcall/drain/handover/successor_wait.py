@@ -1,7 +1,7 @@
 """Which pods get a successor, and for how long one is waited for. Keeps the record of that."""
 
 from lastcall.drain.context import Context
-from lastcall.drain.model.observed import Pod, Surroundings, TargetHealth
+from lastcall.drain.model.observed import Pod, Surroundings, Workload
 from lastcall.drain.model.record import MAX_TEXT, Drain, Replacement
 from lastcall.drain.pods import callers, judging, successors
 from lastcall.drain.pods.detachment import HASH, ROLLOUT_HASH
@@ -9,7 +9,6 @@ from lastcall.drain.pods.verdicts import Action, Judged
 
 _AUTOSCALER_REACTS_IN = 30.0
 _BUDGET_RECOVERS_IN = 60.0
-_LACK_OF_ROOM = ("Insufficient", "Too many pods")  # In the scheduler's words.
 
 
 def key_of(pod: Pod) -> str:
@@ -110,15 +109,18 @@ def give_last_try(context: Context, pod: Pod) -> None:
         replacement.given_up, replacement.since, replacement.is_last_try = "", context.now, True
 
 
-def wanted_replicas(context: Context, pod: Pod) -> int:
-    """Where no owner says, it is the most that were seen."""
+def record_size(context: Context, pod: Pod) -> None:
+    """Records the most replicas that were seen, where no owner says how many there should be."""
     workload = context.seen.around(pod).workload
-    assert workload is not None
-    if workload.kind != "Service":
-        return workload.replicas
-    turns = context.drain.replacements.setdefault(_turn_key(pod), Replacement(since=context.now))
-    turns.size = max(turns.size, workload.replicas)
-    return turns.size
+    if workload is not None and workload.kind == "Service":
+        new = Replacement(since=context.now)
+        turns = context.drain.replacements.setdefault(_turn_key(pod), new)
+        turns.size = max(turns.size, workload.replicas)
+
+
+def wanted_replicas(drain: Drain, pod: Pod, workload: Workload) -> int:
+    turns = drain.replacements.get(_turn_key(pod))
+    return turns.size if turns and workload.kind == "Service" else workload.replicas
 
 
 def record_progress(drain: Drain, pod: Pod, now: float) -> None:
@@ -170,7 +172,7 @@ def _wait(context: Context, pod: Pod, key: str, failure: str) -> float | None:
     if around.workload and key not in context.reviewed:
         context.reviewed.add(key)
         _notice_progress(context, replacement, pod, around)
-        failure = failure or _evident_failure(context, replacement, pod, around)
+        failure = failure or _notice_failure(context, replacement, pod, around)
     until = context.wait_ends(replacement.since, context.settings.replacement_wait)
     until = min(until, latest_end(context, pod))
     if not context.is_due or (not failure and now < until):
@@ -188,7 +190,7 @@ def _notice_progress(
         replicas.staying > replacement.ready_elsewhere
         or replicas.available_at is not None
         or replicas.is_stopping
-        or any(TargetHealth.INITIAL in (one.targets or {}).values() for one in around.ip_groups)
+        or around.has_starting_target
         or (context.seen.launching and bool(replicas.without_node))
         # A pod that has its successor will make room for the next.
         or any(
@@ -204,9 +206,10 @@ def _notice_progress(
         context.plan.expect(replicas.available_at)
 
 
-def _evident_failure(
+def _notice_failure(
     context: Context, replacement: Replacement, pod: Pod, around: Surroundings
 ) -> str:
+    """Times a successor that fits on no node. Returns why none will come, once that is plain."""
     now, replicas = context.now, context.peers.replicas(pod, around)
     if any(one.came_back and one.pod.uid in replicas.uids for one in context.pods):
         return "its successor came to the same node"
@@ -214,8 +217,7 @@ def _evident_failure(
     stuck = [
         other.unschedulable
         for other in replicas.without_node
-        if other.unschedulable and other.owner_uid == pod.owner_uid
-        if not any(word in other.unschedulable for word in _LACK_OF_ROOM)
+        if other.unschedulable and not other.lacks_room and other.owner_uid == pod.owner_uid
     ]
     # A node that was launched needs minutes to join.
     is_joining = now < (context.drain.launch_seen_at or 0) + context.settings.replacement_wait

@@ -2,7 +2,6 @@
 
 from lastcall.drain.handover import successor_wait
 from lastcall.drain.handover.step import Handover
-from lastcall.drain.model.observed import TargetHealth
 from lastcall.drain.model.words import BlockerKind
 from lastcall.drain.pods.waves import is_cut_off
 
@@ -17,6 +16,7 @@ def await_turn(handover: Handover) -> bool:
     is_labelled, services = context.drain.labelled_at is not None, context.stranded_services(pod)
     if is_labelled and any(is_cut_off(service, context.seen) for service in services):
         return False  # Only a new pod brings the Service back.
+    successor_wait.record_size(context, pod)
     room, shared = _room(handover), f"turns of {workload.title}"
     if room is None:
         return False
@@ -79,17 +79,11 @@ def _room(handover: Handover) -> int | None:
     """How many replicas may go now. None leaves that to their budget."""
     context, pod, around = handover.context, handover.pod, handover.around
     assert around.workload is not None
-    replicas, wanted = (
-        context.peers.replicas(pod, around),
-        successor_wait.wanted_replicas(context, pod),
-    )
+    replicas = context.peers.replicas(pod, around)
+    wanted = successor_wait.wanted_replicas(context.drain, pod, around.workload)
     down = max(0, wanted - replicas.standing - replicas.hopeless)
     is_last = replicas.serving <= 1 or context.peers.last_in(pod, around) is not None
-    is_starting = any(
-        TargetHealth.INITIAL in (group.targets or {}).values()
-        for group in (around.ip_groups if is_last else ())
-    )
-    if is_last and (down or is_starting):
+    if is_last and (down or around.has_starting_target):
         return 0
     if _has_budget(handover):
         return None

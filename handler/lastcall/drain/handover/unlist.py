@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from lastcall.drain.handover import detach, later, successor_wait, unlistings
+from lastcall.drain.handover import detach, later, means, successor_wait, unlistings
 from lastcall.drain.handover.moves import add_move
 from lastcall.drain.handover.step import Handover
 from lastcall.drain.handover.unlistings import Means
@@ -30,9 +30,9 @@ def would_help(handover: Handover) -> bool:
     """Whether there is a lag that its preStop hook does not cover, and a way to wait it out."""
     context = handover.context
     hopeless = (Means.ANY,) if context.is_due else (Means.ANY, Means.EARLY)
-    if any(unlistings.why_refused(context.drain, handover.pod, means) for means in hopeless):
+    if any(unlistings.why_refused(context.drain, handover.pod, way) for way in hopeless):
         return False
-    return bool(_needs_unreadiness(handover) or _groups_to_leave(handover))
+    return bool(means.needs_unreadiness(handover) or means.groups_to_leave(handover))
 
 
 def begin(handover: Handover) -> None:
@@ -43,12 +43,14 @@ def begin(handover: Handover) -> None:
         is_blocked = not pod.detached and successors.blocking_budget(handover.around) is not None
         handover.change(Change(PodStep.ASK, pod, is_blocked=is_blocked))
     else:
-        change = _change(handover, asks=asks, sets_unready=_can_set_unready(handover))
+        change = means.make_change(
+            handover, asks=asks, sets_unready=means.can_set_unready(handover)
+        )
         ways = handover.context.peers.ways_in(pod, handover.around)
         relies_on = unlistings.few_peers(pod, ways)
         handover.change(replace(change, relies_on=relies_on, only_groups=handover.only_groups))
     if asks and move.kind is BlockerKind.REFUSAL:
-        handover.wait(move.kind, move.text, move.until)
+        handover.wait_as_refused()
         expect_overruling(handover)
     else:
         handover.wait(BlockerKind.LAG, f"{pod.title} to leave its Services", handover.stop_at)
@@ -66,16 +68,10 @@ def expect_overruling(handover: Handover) -> None:
 
 def go_on(handover: Handover) -> bool:
     """Looks again, and keeps the pod out until its lag is over. Says whether it is held."""
-    context, pod, around, now = (
-        handover.context,
-        handover.pod,
-        handover.around,
-        handover.context.now,
-    )
-    handover.only_groups = (
-        pod.uid in context.drain.unlisted and context.drain.unlisted[pod.uid].only_groups
-    )
-    unlisting = unlistings.begin(context.drain, pod, _group_lag(handover), now)
+    context, pod, around = handover.context, handover.pod, handover.around
+    now, unlisted = context.now, context.drain.unlisted
+    handover.only_groups = pod.uid in unlisted and unlisted[pod.uid].only_groups
+    unlisting = unlistings.begin(context.drain, pod, means.group_lag(handover), now)
     if not pod.ready:
         return False
     if handover.unread and not (
@@ -85,7 +81,7 @@ def go_on(handover: Handover) -> bool:
         if now < until:
             handover.wait_for_answer(until)
         return now < until
-    if _is_needed_again(handover):
+    if _notice_need(handover):
         if now >= handover.stop_at:
             return False
         undo(handover)
@@ -94,7 +90,9 @@ def go_on(handover: Handover) -> bool:
     unlistings.look(unlisting, pod, around, now)
     if not unlistings.has_kept_a_peer(unlisting, context.peers.ways_in(pod, around)):
         unverified.notice_change_of_peers(context.drain, pod, now)
-    listing = [one for one in _groups_to_leave(handover) if unlistings.is_in(pod, one, around)]
+    listing = [one for one in means.groups_to_leave(handover) if unlistings.is_in(pod, one, around)]
+    if unlisting.lag and not listing:
+        unlistings.record_left(unlisting, now)
     groups_quiet_at = _groups_quiet_at(handover, unlisting, listing)
     until = max(groups_quiet_at, _proxies_quiet_at(handover, unlisting, groups_quiet_at))
     if now >= min(until, _latest(handover, unlisting)):
@@ -149,12 +147,12 @@ def _overruled_from(handover: Handover) -> float:
     return context.order.overruled_at(pod) - max(0.0, lag - pod.pre_stop)
 
 
-def _is_needed_again(handover: Handover) -> bool:
-    """Whether what let the pod go no longer holds. Records the gap, if there is one already."""
+def _notice_need(handover: Handover) -> bool:
+    """Records a gap or a lasting refusal. Says whether what let the pod go no longer holds."""
     context, pod, around = handover.context, handover.pod, handover.around
     drain, now = context.drain, context.now
     if handover.only_groups:
-        return not _groups_to_leave(handover) and bool(callers.groups(pod, around))
+        return not means.groups_to_leave(handover) and bool(callers.groups(pod, around))
     if way := context.peers.last_in(pod, around):
         disruptions.record_gap(drain, pod, successor_wait.key_of(pod), way.name, now)
         return True
@@ -171,76 +169,6 @@ def _is_needed_again(handover: Handover) -> bool:
     return False
 
 
-def _can_set_unready(handover: Handover) -> bool:
-    is_refused = unlistings.why_refused(handover.context.drain, handover.pod, Means.READINESS)
-    return not (is_refused or handover.only_groups)
-
-
-def _needs_unreadiness(handover: Handover) -> bool:
-    services = callers.proxied(handover.pod, handover.around)
-    return (
-        handover.context.settings.endpoint_lag > handover.pod.pre_stop
-        and _can_set_unready(handover)
-        and any(not service.lists_unready for service in services)
-    )
-
-
-def _labels(handover: Handover) -> list[str]:
-    """A budget is not counted again when a pod leaves it, unless that was first set unready."""
-    if handover.only_groups or unlistings.why_refused(
-        handover.context.drain, handover.pod, Means.LABEL
-    ):
-        return []
-    with_budgets = _can_set_unready(handover)
-    return unlistings.labels_to_leave(handover.pod, handover.around, with_budgets=with_budgets)
-
-
-def _groups_to_leave(handover: Handover) -> list[IpGroup]:
-    """Those whose lag its preStop hook does not cover, and that it can be taken out of."""
-    context, pod, around = handover.context, handover.pod, handover.around
-    stranded = context.peers.stranded(pod, around) if handover.only_groups else []
-    return [
-        group
-        for group in callers.groups(pod, around)
-        if all(way.service != group.service for way in stranded)
-        and callers.group_lag(group, context.settings) > pod.pre_stop
-        and (
-            _leaves_by_label(handover, group)
-            or unlistings.may_deregister(context.drain, pod, group, context.settings)
-        )
-    ]
-
-
-def _leaves_by_label(handover: Handover, group: IpGroup) -> bool:
-    selector = unlistings.service_of(group, handover.around).selector
-    return handover.pod.has_left(selector) or not selector.keys().isdisjoint(_labels(handover))
-
-
-def _group_lag(handover: Handover) -> float:
-    settings, pod = handover.context.settings, handover.pod
-    lags = [callers.group_lag(group, settings) for group in _groups_to_leave(handover)]
-    stored = pod.detached.lag if pod.detached and handover.around.ip_groups else None
-    return max([stored or 0.0, *lags])
-
-
-def _change(
-    handover: Handover, *, sets_unready: bool, asks: bool = False, leaves: tuple[IpGroup, ...] = ()
-) -> Change:
-    pod, lag = handover.pod, _group_lag(handover)
-    labels = _labels(handover) if _groups_to_leave(handover) else []
-    to = detachment.relabelled(pod, labels, lag) if labels else None
-    sets_unready = (sets_unready or bool(labels)) and _can_set_unready(handover)
-    return Change(
-        PodStep.UNLIST,
-        pod,
-        to=to,
-        asks=asks,
-        sets_unready=sets_unready and not pod.set_unready,
-        leaves=leaves,
-        lag=lag,
-    )
-
-
 def _patience_ends(handover: Handover, unlisting: Unlisting) -> float:
     return unlisting.seen_at + handover.context.settings.controller_wait
 
@@ -252,16 +180,15 @@ def _groups_quiet_at(handover: Handover, unlisting: Unlisting, listing: list[IpG
         return math.inf if handover.context.now < until else until
     if not unlisting.lag:
         return unlisting.seen_at
-    unlistings.record_left(unlisting, handover.context.now)
     return (unlisting.left_at or 0.0) + unlisting.lag - handover.pod.pre_stop
 
 
 def _proxies_quiet_at(handover: Handover, unlisting: Unlisting, groups_quiet_at: float) -> float:
     """The same for kube-proxy."""
     pod, lag = handover.pod, handover.context.settings.endpoint_lag
-    if not (_needs_unreadiness(handover) or unlisting.out_since):
+    if not (means.needs_unreadiness(handover) or unlisting.out_since):
         return unlisting.seen_at
-    is_out = pod.set_unready or not (_is_selected(handover) and _needs_unreadiness(handover))
+    is_out = pod.set_unready or not (_is_selected(handover) and means.needs_unreadiness(handover))
     quiet_at = unlisting.out_since + lag - pod.pre_stop if unlisting.out_since and is_out else None
     return min(quiet_at or math.inf, max(unlisting.seen_at, groups_quiet_at) + _KEEP_UNREADY_FOR)
 
@@ -280,22 +207,22 @@ def _keep_out(
     """
     context, pod, around = handover.context, handover.pod, handover.around
     is_counted = any(not pod.has_left(budget.keys) for budget in around.budgets)
-    is_for_proxies = _needs_unreadiness(handover) and _is_selected(handover)
+    is_for_proxies = means.needs_unreadiness(handover) and _is_selected(handover)
     last_seconds = groups_quiet_at - context.settings.endpoint_lag + pod.pre_stop
     if is_for_proxies and context.now < last_seconds < math.inf:
         context.plan.expect(last_seconds)
-    if is_counted or (is_for_proxies and context.now >= last_seconds):
+    sets_unready = is_counted or (is_for_proxies and context.now >= last_seconds)
+    if sets_unready:
         context.plan.look_by(context.now + 1)
     is_late = context.now >= unlisting.seen_at + _CONTROLLER_REACTS_IN
     leaves = tuple(
         group
         for group in listing
-        if unlistings.may_deregister(context.drain, pod, group, context.settings)
-        and (is_late or not _leaves_by_label(handover, group))
+        if means.may_deregister(context.drain, pod, group, context.settings)
+        and (is_late or not means.leaves_by_label(handover, group))
     )
     for group in leaves:
         unlistings.expect_deregistration(unlisting, pod, group)
-    sets_unready = is_counted or (is_for_proxies and context.now >= last_seconds)
-    change = _change(handover, sets_unready=sets_unready, leaves=leaves)
+    change = means.make_change(handover, sets_unready=sets_unready, leaves=leaves)
     if change.sets_unready or change.to or change.leaves:
         handover.change(change)

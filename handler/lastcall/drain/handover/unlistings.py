@@ -1,4 +1,4 @@
-"""The ways to take a pod out of its Services, and the record of how far that has come."""
+"""The record of how far a pod has left its Services, and the lag that is still open."""
 
 from collections.abc import Sequence
 from enum import StrEnum
@@ -7,10 +7,8 @@ from lastcall.drain.context import Context
 from lastcall.drain.model.observed import IpGroup, Pod, Service, Surroundings, TargetHealth
 from lastcall.drain.model.plan import Change
 from lastcall.drain.model.record import MAX_TEXT, Drain, Unlisting
-from lastcall.drain.pods import callers, successors
-from lastcall.drain.pods.detachment import HASH, ROLLOUT_HASH
+from lastcall.drain.pods import callers
 from lastcall.drain.pods.peers import WayIn
-from lastcall.settings import Settings
 
 _FEW = 3
 
@@ -27,41 +25,8 @@ def why_refused(drain: Drain, pod: Pod, means: Means) -> str:
     return drain.refused_means.get(pod.uid, {}).get(means, "")
 
 
-def labels_to_leave(pod: Pod, around: Surroundings, *, with_budgets: bool) -> list[str]:
-    """Labels that no policy mentions, whose change takes the pod out of its target groups.
-
-    Only a detached pod has any: another's owner would disown it. Where it can, the pod leaves its
-    other Services and its budgets too.
-    """
-    if pod.detached is None:
-        return []
-    counted = [budget.keys for budget in around.budgets]
-    fixed = {HASH, ROLLOUT_HASH}.union(*([] if with_budgets else counted))
-    bound = {group.service for group in around.ip_groups}
-    services = callers.services(pod, around)
-    chosen: list[str] = []
-
-    def choose_from(keys: list[str]) -> None:
-        free = [key for key in sorted(keys) if key not in fixed and successors.is_free(key, around)]
-        if not (pod.has_left(keys) or set(keys).intersection(chosen)):
-            chosen.extend(free[:1])
-
-    for service in services:
-        if service.title in bound:
-            choose_from(list(service.selector))
-    if chosen:
-        for keys in [*(list(service.selector) for service in services), *counted]:
-            choose_from(keys)
-    return chosen
-
-
 def service_of(group: IpGroup, around: Surroundings) -> Service:
     return next(service for service in around.services if service.title == group.service)
-
-
-def may_deregister(drain: Drain, pod: Pod, group: IpGroup, settings: Settings) -> bool:
-    is_refused = settings.watch_only or why_refused(drain, pod, Means.DEREGISTRATION)
-    return group.targets is not None and not is_refused
 
 
 def open_lag(context: Context, pod: Pod, around: Surroundings) -> callers.Lag:

@@ -114,6 +114,7 @@ class Pod:
     phase: str = "Running"
     conditions: tuple[Mapping[str, Any], ...] = field(default=(), repr=False)
     unschedulable: str = ""  # What the scheduler says, if it found no node.
+    lacks_room: bool = False  # That is why.
     started_at: float | None = None
     container_starts: tuple[float | None, ...] = ()  # None for a container that does not run.
     never_started: bool = False
@@ -305,6 +306,12 @@ class Surroundings:
     sole_claim: str = ""  # A claim of its that only one node can mount.
     denied: frozenset[str] = frozenset()  # The reads that RBAC does not allow.
     unread: str = ""  # Why the rest proves nothing.
+
+    @property
+    def has_starting_target(self) -> bool:
+        """Whether one of its target groups has a target that is still `initial`."""
+        targets = (group.targets or {} for group in self.ip_groups)
+        return any(TargetHealth.INITIAL in states.values() for states in targets)
 
 
 _NOTHING = Surroundings()

@@ -78,14 +78,29 @@ class Plan:
     next_look: float = AT_THE_TICK
     turning_points: list[float] = field(default_factory=list)  # Besides the blockers' ends.
     _kinds: dict[Stage, set[BlockerKind]] = field(default_factory=dict, repr=False)
+    _failures: set[str] = field(default_factory=set, repr=False)
 
     def wait(
-        self, stage: Stage, kind: BlockerKind, subject: str, text: str, until: float | None = None
+        self,
+        stage: Stage,
+        kind: BlockerKind,
+        subject: str,
+        text: str,
+        until: float | None = None,
+        *,
+        cause: str = "",
+        refuser: str = "",
     ) -> None:
+        """Adds a blocker."""
         self._kinds.setdefault(stage, set()).add(kind)
-        self.blockers.append(
-            Blocker(stage=stage, kind=kind, subject=subject, text=text[:MAX_TEXT], until=until)
-        )
+        why = {"text": text[:MAX_TEXT], "cause": cause[:MAX_TEXT], "refuser": refuser}
+        self.blockers.append(Blocker(stage=stage, kind=kind, subject=subject, until=until, **why))
+
+    def wait_for_answer(self, stage: Stage, cause: str, until: float | None = None) -> None:
+        """Adds a blocker for a failure. Stages that wait for the same one share it."""
+        if cause not in self._failures:
+            self._failures.add(cause)
+            self.wait(stage, BlockerKind.ERROR, "", f"an answer: {cause}", until, cause=cause)
 
     def waits_in(self, stage: Stage, *kinds: BlockerKind) -> bool:
         """Whether that stage has a blocker, of these kinds or else of any."""

@@ -21,7 +21,7 @@ _PROGRESS = (
     *("cordoned_at", "labelled_at", "tainted_at", "excluded_at", "kept_open", "label_due_at"),
     *("moving", "launch_seen_at", "new_node_came", "replacements", "last_look_at", "residents"),
     *("evicting", "refusals", "refused_since", "to_force", "refused_means", "autoscaler_seen_at"),
-    *("workloads_gone_at", "volumes_done", "pods_gone_at"),
+    *("refusers", "workloads_gone_at", "volumes_done", "pods_gone_at"),
 )
 
 
@@ -62,6 +62,7 @@ class Membership(Stored):
     denied: bool = False
     given_up: bool = False
     error: str = ""
+    is_invalid: bool = False  # AWS has refused the instance as a target.
     likely_delay: float | None = None  # While `delay` is not known. It only says when to look.
     denied_at: float | None = None
     replacement_starting: bool = False  # It was last_healthy, beside a target in `initial`.
@@ -97,11 +98,21 @@ class Blocker(Stored):
     subject: str
     text: str
     until: float | None = None
+    cause: str = ""  # Of an error, a refusal or a kept pod: why, without the subject.
+    refuser: str = ""  # The title of a `Refuser`.
 
     @property
     def can_be_forced(self) -> bool:
         """Whether it is a pod that only the deadline, or `lastcall force`, will stop."""
         return self.kind in (BlockerKind.REFUSAL, BlockerKind.SESSION, BlockerKind.WORK)
+
+
+class Refuser(Stored):
+    """Who refuses a pod's eviction."""
+
+    title: str = ""  # Such as "budget shop/cart". Empty if the API server names none.
+    is_budget: bool = False
+    is_webhook: bool = False
 
 
 class Wait(Stored):
@@ -280,6 +291,7 @@ class Drain(Stored):
     stopping: dict[str, str] = Field(default_factory=dict)
     sessions: dict[str, str] = Field(default_factory=dict)
     refusals: dict[str, str] = Field(default_factory=dict)
+    refusers: dict[str, Refuser] = Field(default_factory=dict)
     refused_since: dict[str, float] = Field(default_factory=dict)
     warned: list[str] = Field(default_factory=list)
     to_force: dict[str, str] = Field(default_factory=dict)  # Decided, but not yet known to be done.
@@ -311,6 +323,7 @@ class Drain(Stored):
     outcome: Outcome | None = None
     reason: str = ""
     result: Literal["CONTINUE", "ABANDON"] = "CONTINUE"
+    settled_at: float | None = None
     released_at: float | None = None
 
     def forget_progress(self) -> None:

@@ -25,6 +25,7 @@ def settle(drain: Drain, outcome: Outcome, reason: str, now: float) -> None:
 
 def record_outcome(drain: Drain, outcome: Outcome, reason: str, now: float) -> None:
     drain.outcome, drain.reason = outcome, reason[: 4 * MAX_TEXT]
+    drain.settled_at = now
     progress.record_end(drain, now)
     held = format_duration(now - drain.started_at)
     ending = (

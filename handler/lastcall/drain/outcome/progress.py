@@ -20,8 +20,7 @@ def record_blockers(drain: Drain, blockers: Sequence[Blocker], now: float) -> No
         drain.failing_since = None
     elif drain.failing_since is None:
         drain.failing_since = now
-        cause = error.text.removeprefix("an answer: ")
-        drain.note(now, f"Holding and trying again: {cause}", warning=True)
+        drain.note(now, f"Holding and trying again: {error.cause}", warning=True)
     if since := waits.blocked_since(drain, now):
         stuck = summary(waits.what_blocks(drain))
         text = f"Blocked for {format_duration(now - since)}, waiting for {stuck}"

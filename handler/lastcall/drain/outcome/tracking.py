@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from lastcall.drain.model.observed import Pod
-from lastcall.drain.model.record import MAX_TEXT, Drain
-from lastcall.drain.outcome import disruptions, refusals, unverified
+from lastcall.drain.model.record import MAX_TEXT, Drain, Refuser
+from lastcall.drain.outcome import disruptions, unverified
 from lastcall.drain.pods.judging import UID_PREFIX
 from lastcall.drain.pods.verdicts import Action, Judged
 
@@ -71,10 +71,13 @@ def allowed_to_stop(drain: Drain, pod: Pod, now: float) -> None:
     drain.progress_at = now
 
 
-def refused(drain: Drain, pod: Pod, cause: str, now: float, *, answered: bool) -> None:
+def refused(
+    drain: Drain, pod: Pod, cause: str, now: float, *, by: Refuser | None = None, answered: bool
+) -> None:
     """Records that an eviction or deletion failed. With no answer, it may yet have worked."""
+    refuser = drain.refusers[pod.uid] = by or Refuser()
     if pod.uid not in drain.refusals:
-        key, text = refusals.refuser(pod.title, cause), f"Cannot stop {pod.title} yet: {cause}"
+        key, text = refuser.title or pod.title, f"Cannot stop {pod.title} yet: {cause}"
         drain.warn_once(now, f"refused by {key}", text, "EvictionRefused")
         drain.refused_since[pod.uid] = now
     drain.refusals[pod.uid] = cause[: MAX_TEXT // 2]
@@ -95,6 +98,7 @@ def _track_residents(drain: Drain, judged: Sequence[Judged]) -> None:
 
 def _forget_refusal(drain: Drain, uid: str) -> None:
     drain.refusals.pop(uid, None)
+    drain.refusers.pop(uid, None)
     drain.refused_since.pop(uid, None)
 
 

@@ -89,11 +89,11 @@ def _current(blockers: Sequence[Blocker], known: Collection[_Key]) -> dict[_Key,
         stage, kind = blocker.stage, blocker.kind
         if kind is BlockerKind.TURN:  # What it waits for has a blocker of its own.
             continue
-        subject, text = refusals.subject_of(blocker), blocker.text
+        subject, text = blocker.subject, blocker.text
         if kind in _ROUTINE:
             subject, text = "", _ROUTINE[kind]
-        elif subject != blocker.subject:
-            text = f"{subject}: {text.removeprefix(f'{blocker.subject}: ')}"
+        elif blocker.refuser:
+            subject, text = blocker.refuser, f"{blocker.refuser}: {blocker.cause}"
         key = stage, kind, subject
         if subject and key not in known and key not in current:
             counts[kind] += 1

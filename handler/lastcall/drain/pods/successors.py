@@ -29,17 +29,12 @@ def is_wanted(pod: Pod, around: Surroundings, peers: Peers, settings: Settings) 
     The scheduler would count the old pod in its zone, and so send the twin to another. A rollout
     that has used up the surge may never end.
     """
+    assert around.workload is not None
     return (
         callers.lag(pod, around, settings)[1] > pod.pre_stop
         and not pod.spreads_over_zones
-        and not is_surge_in_use(pod, around, peers)
+        and peers.replicas(pod, around).surplus < around.workload.max_surge
     )
-
-
-def is_surge_in_use(pod: Pod, around: Surroundings, peers: Peers) -> bool:
-    """Whether a rollout has all of it."""
-    assert around.workload is not None
-    return peers.replicas(pod, around).surplus >= around.workload.max_surge
 
 
 def reason_against_successor(pod: Pod, around: Surroundings, settings: Settings) -> str | None:

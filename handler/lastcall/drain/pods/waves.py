@@ -1,13 +1,13 @@
 """The order in which pods are stopped. Drains and teardowns both go by it."""
 
 import math
-import re
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 
 from lastcall.drain.model.observed import LocalService, Observation, Pod
+from lastcall.drain.model.record import Refuser
 from lastcall.drain.model.words import BlockerKind
 from lastcall.drain.pods import shinyproxy
 from lastcall.drain.pods.stop_times import Hold
@@ -16,7 +16,6 @@ from lastcall.settings import Settings
 
 # How long a budget gets to make room, if it was first asked just before the pod's stop time.
 _LONGEST_OFFER = 120.0
-_BY_A_BUDGET = re.compile("disruption ?budget", re.IGNORECASE)
 
 
 class Stop(Enum):
@@ -33,6 +32,8 @@ class Move:
     until: float | None = None
     stop: Stop | None = None
     forced: bool = False  # Its work or its budget is overruled.
+    cause: str = ""  # With `refuser`, for its blocker.
+    refuser: str = ""
 
 
 def goes_after_balancers(
@@ -68,6 +69,7 @@ class PodOrder:
     # How long before its stop time a pod loses its way in, after which no budget can protect it.
     cut_off_by: Callable[[Pod], float] = lambda pod: 0.0
     refusals: Mapping[str, str] = field(default_factory=dict)
+    refusers: Mapping[str, Refuser] = field(default_factory=dict)
     refused_since: Mapping[str, float] = field(default_factory=dict)
     progress_at: float = 0.0
     forcing: bool = False
@@ -187,7 +189,12 @@ class PodOrder:
             until = min(self._or_deadline(stop_at), judged.verdict.until or stop_at)
             return Move(BlockerKind.WORK, f"{pod.title}: {reason}", until)
         if not is_due:
-            return Move(BlockerKind.SESSION, f"{pod.title}: {reason}", self._or_deadline(stop_at))
+            return Move(
+                BlockerKind.SESSION,
+                f"{pod.title}: {reason}",
+                self._or_deadline(stop_at),
+                cause=reason,
+            )
         if pod.owner_kind is None:  # Nothing replaces it, so no budget could ever make room.
             return _stop(pod, Stop.DELETE, forced=True)
         return self._offer(pod, stop_at, forced=True)
@@ -202,10 +209,11 @@ class PodOrder:
             return _stop(pod, Stop.DELETE, forced=forced)
         if self._is_forced(pod) or self.forcing_budgets or self._has_come(delete_at):
             return _stop(pod, Stop.DELETE, forced=True)
-        if not pod.ready and _BY_A_BUDGET.search(refusal):
+        refuser = self.refusers.get(pod.uid) or Refuser()
+        if not pod.ready and refuser.is_budget:
             return self._move_unready(pod, forced=forced)
-        until = self._or_deadline(delete_at)
-        return Move(BlockerKind.REFUSAL, f"{pod.title}: {refusal}", until, Stop.EVICT, forced)
+        text, until = f"{pod.title}: {refusal}", self._or_deadline(delete_at)
+        return Move(BlockerKind.REFUSAL, text, until, Stop.EVICT, forced, refusal, refuser.title)
 
     def _move_unready(self, pod: Pod, *, forced: bool) -> Move:
         """Its budget protects nothing once it has been failing for minutes."""

@@ -18,7 +18,7 @@ def run(context: Context) -> None:
     if Source.NODE in seen.unread and drain.labelled_at is None:
         context.wait_for_answer(Stage.CLOSE, seen.unread[Source.NODE])
     successor_wait.record_launch(context)
-    if seen.node is not None and not _awaits_the_others(context):
+    if seen.node is not None and not _wait_for_the_others(context):
         cordon(context, seen.node)
         if (
             context.departure.is_emptying
@@ -29,7 +29,7 @@ def run(context: Context) -> None:
         _wait_for_new_node(context)
 
 
-def _awaits_the_others(context: Context) -> bool:
+def _wait_for_the_others(context: Context) -> bool:
     """Adds a blocker if the node need not go, and may be the last that takes pods. Says if so."""
     drain = context.drain
     is_unknown = context.seen.is_last_node is None and context.departure.may_stand_by(context.now)

@@ -53,7 +53,7 @@ def wait_before_label(context: Context) -> bool:
         return _wait_until_harmless(context)
     if context.seen.no_node_stays:
         return False
-    reasons, until = _reasons_to_wait(context), replacement_wait_ends(context)
+    reasons, until = _plan_waits(context), replacement_wait_ends(context)
     if not reasons.blockers:
         return _wait_for_last_pods(context)
     if now >= until:
@@ -65,7 +65,10 @@ def wait_before_label(context: Context) -> bool:
         disruptions.record_given_up(drain, subject, text, remedy, now, "NoReplacement")
         return False
     for blocker in reasons.blockers:
-        plan.wait(Stage.CLOSE, blocker.kind, blocker.subject, blocker.text, until)
+        if blocker.kind is BlockerKind.ERROR:
+            plan.wait_for_answer(Stage.CLOSE, blocker.cause, until)
+        else:
+            plan.wait(Stage.CLOSE, blocker.kind, blocker.subject, blocker.text, until)
     plan.look_by(min(until, pacing.poll(now, drain.started_at)))
     return True
 
@@ -117,6 +120,8 @@ def _wait_for_kept_pods(context: Context) -> bool:
                 text = f"{pod.title}, which {way_in} must reach while it is kept"
                 plan.wait(Stage.CLOSE, BlockerKind.KEPT, pod.title, text, until)
                 plan.look_by(until)
+                if not context.order.is_kept(judged):  # Its budget may give way at any time.
+                    plan.look_by(pacing.poll(context.now, drain.progress_at))
     return plan.waits_in(Stage.CLOSE, BlockerKind.KEPT)
 
 
@@ -143,17 +148,16 @@ def _kept_until(context: Context, judged: Judged, service: LocalService | None) 
         and not (drain.is_forcing(pod.title) or drain.forcing_budgets or context.overrules_budgets)
         and not successor_wait.will_replace(context, judged)
     ):
-        context.plan.look_by(pacing.poll(context.now, drain.progress_at))
         limit = settings.budget_wait
         return until if limit is None else min(until, context.departure.due_from + limit)
     return 0.0
 
 
-def _reasons_to_wait(context: Context) -> Plan:
+def _plan_waits(context: Context) -> Plan:
+    """The waits for another way in, in a plan of their own, as their time may be over."""
     drain, seen, reasons = context.drain, context.seen, Plan()
     if Source.SERVICES in seen.unread and (context.blocking_pods or Source.PODS in seen.unread):
-        text = f"an answer: {seen.unread[Source.SERVICES]}"
-        reasons.wait(Stage.CLOSE, BlockerKind.ERROR, "", text)
+        reasons.wait_for_answer(Stage.CLOSE, seen.unread[Source.SERVICES])
     hopeless_ports: set[int] = set()
     relieved_ports: set[int] = set()
     for service in seen.services:

@@ -123,9 +123,7 @@ def settle_unseen(drain: Drain, now: float) -> bool:
 
 def _may_have_come_back(drain: Drain, now: float) -> bool:
     """Whether an open action could be a second termination's. If so, it gets a drain of its own."""
-    settled_at = max(
-        (entry.at for entry in drain.timeline if entry.reason == "Released"), default=0
-    )
+    settled_at = drain.settled_at or drain.started_at
     return drain.departure.comes_back and now > settled_at + _QUICKEST_RETURN
 
 

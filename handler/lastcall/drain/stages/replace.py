@@ -20,10 +20,10 @@ def run(context: Context) -> None:
     _warn_of_rights(context)
     for judged in context.pods:
         pod, handover = judged.pod, Handover(context, judged)
-        if pod.is_live and pod.detached:
-            successor_wait.expect_detachment(context.drain, pod)
         if not pod.is_live:
             continue
+        if pod.detached:
+            successor_wait.expect_detachment(context.drain, pod)
         if not judged.blocks or context.order.is_kept(judged):
             if Source.SHINYPROXY_APPS not in context.seen.unread:
                 undo(handover)
@@ -121,7 +121,7 @@ def _await_deadline(handover: Handover) -> bool:
     if unlist.is_overruled(handover) and unlist.would_help(handover) and not _is_last(handover):
         return False
     unlist.expect_overruling(handover)
-    handover.wait(move.kind, move.text, move.until)
+    handover.wait_as_refused()
     return True
 
 

@@ -12,6 +12,7 @@ from lastcall.drain.outcome import tracking
 from lastcall.drain.pods import detachment
 from lastcall.errors import ApiError, ConflictError, DeniedError, UnreachableError
 from lastcall.kube import pods
+from lastcall.kube.refusals import is_denied_by_rbac, refuser_of
 from lastcall.reconcile.read.ip_groups import change_targets
 from lastcall.reconcile.runtime.invocation import Invocation
 
@@ -68,7 +69,8 @@ def _record_refusal(run: Invocation, drain: Drain, pod: Pod, error: ApiError) ->
     if pod.uid not in drain.refusals:
         text = f"Node {drain.node} is leaving, and waits until this pod can be evicted: {cause}"
         run.refused_pods.append(PodNotice(pod, "EvictionRefused", text[:MAX_TEXT]))
-    tracking.refused(drain, pod, cause, run.clock.now(), answered=answered)
+    refuser = refuser_of(error, pod.namespace)
+    tracking.refused(drain, pod, cause, run.clock.now(), by=refuser, answered=answered)
 
 
 def _ask(run: Invocation, drain: Drain, change: Change) -> bool:
@@ -77,7 +79,7 @@ def _ask(run: Invocation, drain: Drain, change: Change) -> bool:
     except ApiError as error:
         _record_refusal(run, drain, change.pod, error)
         # An operator's webhook may move the pod itself, but not for a dry run.
-        if change.is_blocked or "admission webhook" in error.cause:
+        if change.is_blocked or drain.refusers[change.pod.uid].is_webhook:
             stop(run, drain, change.pod, deletes=False)
         return False
     tracking.allowed_to_stop(drain, change.pod, run.clock.now())
@@ -135,8 +137,7 @@ def _unlist(run: Invocation, drain: Drain, change: Change) -> None:
     except ApiError as error:
         if not (isinstance(error, DeniedError) or error.status in _REFUSALS):
             raise
-        is_rbac = error.code == "Forbidden" and " cannot patch resource " in error.cause
-        cause = _OLD_RBAC if is_rbac else error.cause
+        cause = _OLD_RBAC if is_denied_by_rbac(error) else error.cause
         unlistings.record_refusal(drain, pod, means, cause, now())
     return None
 

@@ -42,7 +42,8 @@ def deregister(run: Invocation, wanted: Iterable[tuple[Drain, Sequence[str]]]) -
 
 
 def _was_invalid(drain: Drain, balancer: Balancer) -> bool:
-    return any(code in drain.balancers[balancer.id].error for code in INVALID_TARGET)
+    membership = drain.balancers[balancer.id]
+    return membership.is_invalid and bool(membership.error)
 
 
 def _deregister(run: Invocation, balancer: Balancer, drains: list[Drain], until: float) -> None:
@@ -57,7 +58,9 @@ def _deregister(run: Invocation, balancer: Balancer, drains: list[Drain], until:
     except ApiError as error:
         if error.code not in INVALID_TARGET or len(drains) == 1:
             for _, membership in pairs:
-                memberships.deregistration_failed(membership, str(error))
+                memberships.record_failed_write(
+                    membership, str(error), is_invalid=error.code in INVALID_TARGET
+                )
             raise
         # One instance that no longer exists fails the whole call.
         half = len(drains) // 2

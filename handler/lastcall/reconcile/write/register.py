@@ -20,7 +20,7 @@ def register(run: Invocation, by_id: Mapping[str, Membership]) -> None:
         try:
             run.call(api_of(balancer), request, can_wait=True)
         except ApiError as error:
-            memberships.deregistration_failed(membership, str(error))
+            memberships.record_failed_write(membership, str(error))
             raise
         memberships.put_back(membership)
 

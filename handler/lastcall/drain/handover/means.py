@@ -1,0 +1,114 @@
+"""The means by which a pod can be taken out of its Services and its target groups."""
+
+from lastcall.drain.handover import unlistings
+from lastcall.drain.handover.step import Handover
+from lastcall.drain.handover.unlistings import Means, why_refused
+from lastcall.drain.model.observed import IpGroup, Pod, Surroundings
+from lastcall.drain.model.plan import Change, PodStep
+from lastcall.drain.model.record import Drain
+from lastcall.drain.pods import callers, detachment, successors
+from lastcall.drain.pods.detachment import HASH, ROLLOUT_HASH
+from lastcall.settings import Settings
+
+
+def can_set_unready(handover: Handover) -> bool:
+    is_refused = unlistings.why_refused(handover.context.drain, handover.pod, Means.READINESS)
+    return not (is_refused or handover.only_groups)
+
+
+def needs_unreadiness(handover: Handover) -> bool:
+    services = callers.proxied(handover.pod, handover.around)
+    return (
+        handover.context.settings.endpoint_lag > handover.pod.pre_stop
+        and can_set_unready(handover)
+        and any(not service.lists_unready for service in services)
+    )
+
+
+def _labels(handover: Handover) -> list[str]:
+    """A budget is not counted again when a pod leaves it, unless that was first set unready."""
+    if handover.only_groups or unlistings.why_refused(
+        handover.context.drain, handover.pod, Means.LABEL
+    ):
+        return []
+    with_budgets = can_set_unready(handover)
+    return _labels_to_leave(handover.pod, handover.around, with_budgets=with_budgets)
+
+
+def groups_to_leave(handover: Handover) -> list[IpGroup]:
+    """Those whose lag its preStop hook does not cover, and that it can be taken out of."""
+    context, pod, around = handover.context, handover.pod, handover.around
+    stranded = context.peers.stranded(pod, around) if handover.only_groups else []
+    return [
+        group
+        for group in callers.groups(pod, around)
+        if all(way.service != group.service for way in stranded)
+        and callers.group_lag(group, context.settings) > pod.pre_stop
+        and (
+            leaves_by_label(handover, group)
+            or may_deregister(context.drain, pod, group, context.settings)
+        )
+    ]
+
+
+def leaves_by_label(handover: Handover, group: IpGroup) -> bool:
+    selector = unlistings.service_of(group, handover.around).selector
+    return handover.pod.has_left(selector) or not selector.keys().isdisjoint(_labels(handover))
+
+
+def group_lag(handover: Handover) -> float:
+    settings, pod = handover.context.settings, handover.pod
+    lags = [callers.group_lag(group, settings) for group in groups_to_leave(handover)]
+    stored = pod.detached.lag if pod.detached and handover.around.ip_groups else None
+    return max([stored or 0.0, *lags])
+
+
+def make_change(
+    handover: Handover, *, sets_unready: bool, asks: bool = False, leaves: tuple[IpGroup, ...] = ()
+) -> Change:
+    pod, lag = handover.pod, group_lag(handover)
+    labels = _labels(handover) if groups_to_leave(handover) else []
+    to = detachment.relabelled(pod, labels, lag) if labels else None
+    sets_unready = (sets_unready or bool(labels)) and can_set_unready(handover)
+    return Change(
+        PodStep.UNLIST,
+        pod,
+        to=to,
+        asks=asks,
+        sets_unready=sets_unready and not pod.set_unready,
+        leaves=leaves,
+        lag=lag,
+    )
+
+
+def _labels_to_leave(pod: Pod, around: Surroundings, *, with_budgets: bool) -> list[str]:
+    """Labels that no policy mentions, whose change takes the pod out of its target groups.
+
+    Only a detached pod has any: another's owner would disown it. Where it can, the pod leaves its
+    other Services and its budgets too.
+    """
+    if pod.detached is None:
+        return []
+    counted = [budget.keys for budget in around.budgets]
+    fixed = {HASH, ROLLOUT_HASH}.union(*([] if with_budgets else counted))
+    bound = {group.service for group in around.ip_groups}
+    services = callers.services(pod, around)
+    chosen: list[str] = []
+
+    def choose_from(keys: list[str]) -> None:
+        free = [key for key in sorted(keys) if key not in fixed and successors.is_free(key, around)]
+        if not (pod.has_left(keys) or set(keys).intersection(chosen)):
+            chosen.extend(free[:1])
+
+    for service in services:
+        if service.title in bound:
+            choose_from(list(service.selector))
+    if chosen:
+        for keys in [*(list(service.selector) for service in services), *counted]:
+            choose_from(keys)
+    return chosen
+
+
+def may_deregister(drain: Drain, pod: Pod, group: IpGroup, settings: Settings) -> bool:
+    is_refused = settings.watch_only or why_refused(drain, pod, Means.DEREGISTRATION)
+    return group.targets is not None and not is_refused
