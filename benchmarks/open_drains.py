@@ -2,7 +2,7 @@
 
 from benchmarks.measure import longest_hold, markdown, start_warm, targets_cut_short
 from benchmarks.scenarios import FLEET_GROUPS
-from lastcall.reconcile.intake.hooks import MAX_OPEN_DRAINS
+from lastcall.reconcile.intake.admission import MAX_OPEN_DRAINS
 from lastcall_sandbox.aws.functions import UnderLambda
 from lastcall_sandbox.rig import start_rig
 from lastcall_sandbox.sandbox import Sandbox

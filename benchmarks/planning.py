@@ -8,6 +8,7 @@ from benchmarks.measure import markdown
 from lastcall.drain.departure import opening
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import (
+    HASH,
     Endpoint,
     Node,
     Observation,
@@ -41,7 +42,7 @@ def run() -> str:
 
 
 def _replica(name: str, node: str, *, ready: bool = True) -> Pod:
-    labels = {"app": "web", detachment.HASH: "abc"}
+    labels = {"app": "web", HASH: "abc"}
     return Pod(
         "shop",
         name,

@@ -126,7 +126,7 @@ def test_a_node_over_the_pod_limit_is_held_and_stops_no_other(cluster, monkeypat
 
 
 def test_instances_over_the_limit_of_open_drains_are_held_until_there_is_room(cluster, monkeypatch):
-    monkeypatch.setattr("lastcall.reconcile.intake.hooks.MAX_OPEN_DRAINS", 1)
+    monkeypatch.setattr("lastcall.reconcile.intake.admission.MAX_OPEN_DRAINS", 1)
     nodes = fleet(cluster, 2)
 
     remove(cluster, nodes)

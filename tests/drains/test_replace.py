@@ -4,7 +4,7 @@ from contextlib import nullcontext
 
 import pytest
 
-from lastcall.drain.pods.detachment import CHANGED, HASH
+from lastcall.drain.model.observed import CHANGED, HASH
 from lastcall.drain.pods.verdicts import SCALE_UP_DELAY
 from lastcall.errors import ApiError
 from lastcall.events import Verb

@@ -35,7 +35,7 @@ def left_for_later(plan):
 
 def test_a_last_replica_stays_until_the_latest_safe_time():
     scene, only = by_maintenance(), replicas.replica()
-    around = {"services": (replicas.SERVICE,), "no_twin": "its strategy is Recreate"}
+    around = {"services": (replicas.SERVICE,), "no_successor": "its strategy is Recreate"}
 
     plan = replicas.plan(scene, only, **around)
 

@@ -5,10 +5,9 @@ from dataclasses import replace
 import pytest
 
 from lastcall.drain.departure import opening
-from lastcall.drain.model.observed import IpGroup, Service, Source, Surroundings
+from lastcall.drain.model.observed import HASH, ROLLOUT_HASH, IpGroup, Service, Source, Surroundings
 from lastcall.drain.outcome import tracking
 from lastcall.drain.pods.allowances import Allowances
-from lastcall.drain.pods.detachment import HASH, ROLLOUT_HASH
 from lastcall.kube.pod_manifests import parse_pod
 from tests.support import replicas
 from tests.support.replicas import SERVICE, budget, detached, ip_group, plan, replica, steps
@@ -86,7 +85,7 @@ def test_a_replica_on_another_leaving_node_is_no_stand_in():
         (OLD, {"replace_pods": "false"}, {}, "LASTCALL_REPLACE_PODS"),
         (replica(annotations={"lastcall/replace": "False"}), {}, {}, "lastcall/replace: false"),
         (replica(owner_kind="StatefulSet"), {}, {}, "only a pod of a Deployment"),
-        (OLD, {}, {"no_twin": "it is Recreate"}, "Recreate"),
+        (OLD, {}, {"no_successor": "it is Recreate"}, "Recreate"),
         (OLD, {}, {"sole_claim": "data"}, "claim data"),
         (OLD, {}, {"denied": {"get deployments"}, "workload": {"reference": None}}, "the rights"),
     ],

@@ -7,10 +7,9 @@ import pytest
 from lastcall.drain.departure import opening
 from lastcall.drain.handover import unlistings
 from lastcall.drain.handover.unlistings import Means
-from lastcall.drain.model.observed import IpGroup, Service
+from lastcall.drain.model.observed import HASH, IpGroup, Service
 from lastcall.drain.outcome import tracking
 from lastcall.drain.pods.allowances import Allowances
-from lastcall.drain.pods.detachment import HASH
 from tests.support.early import by_autoscaler, by_maintenance
 from tests.support.replicas import (
     SERVICE,
@@ -50,7 +49,7 @@ def harms_of_stopping(scene, one, at):
         (DB, {}),
         (replica(owner_kind="DaemonSet"), {}),
         (replica(owner_kind="Operator"), {}),
-        (replica(), {"no_twin": "it is Recreate"}),
+        (replica(), {"no_successor": "it is Recreate"}),
     ],
     ids=["StatefulSet", "daemon", "operator", "Recreate"],
 )

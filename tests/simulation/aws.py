@@ -73,7 +73,7 @@ class Client:
 class Aws:
     def __init__(self, clock, cluster):
         self.session = SimpleNamespace(region_name="eu-west-1")
-        self.latency = 0.0
+        self.latency, self.breaker = 0.0, None
         self.faults = {}  # A pattern such as "dynamodb:*" -> deny, throttle, error or hang.
         self.calls = []
         self.hook_timeout = 1800
@@ -98,11 +98,15 @@ class Aws:
 
     def _call(self, service, action, **params):
         name = f"{service}:{action}"
+        if self.breaker:  # As botocore's hooks do.
+            self.breaker.check(service, action)
         self.calls.append(name)
         fault = next((kind for key, kind in self.faults.items() if fnmatchcase(name, key)), None)
         if fault == "hang":
             self._clock.sleep(_READ_TIMEOUT * (1 if service.startswith("elb") else 2))
-            raise ReadTimeoutError(endpoint_url=service)
+            error = ReadTimeoutError(endpoint_url=service)
+            self.breaker.record(service, error)
+            raise error
         self._clock.sleep(self.latency)
         if fault:
             refuse(_CODES[fault])

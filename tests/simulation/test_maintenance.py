@@ -70,7 +70,7 @@ def test_what_was_only_observed_is_drained_once_the_mode_is_enforce(world, node)
 
 
 def test_maintenance_waits_for_room_in_a_full_journal(world, node, monkeypatch):
-    monkeypatch.setattr("lastcall.reconcile.intake.hooks.MAX_OPEN_DRAINS", 0)
+    monkeypatch.setattr("lastcall.reconcile.intake.admission.MAX_OPEN_DRAINS", 0)
     schedule(world, node)
     tell(world, node)
     world.run_for("3m")

@@ -80,7 +80,7 @@ def test_a_hanging_api_server_costs_two_timeouts_a_pass_however_many_drains_ther
 
 
 def test_a_fleet_too_large_for_one_pass_is_drained_in_turns(monkeypatch):
-    monkeypatch.setattr("lastcall.reconcile.one_pass._IN_HAND", 4)
+    monkeypatch.setattr("lastcall.reconcile.schedule._MOST_CHOSEN", 4)
     world = World()
     nodes = [world.add_node() for _ in range(14)]
     groups = [world.add_target_group([*nodes, world.add_node()], delay=40) for _ in range(3)]
@@ -95,7 +95,7 @@ def test_a_fleet_too_large_for_one_pass_is_drained_in_turns(monkeypatch):
 
 
 def test_every_node_is_labelled_before_a_pass_returns_to_those_that_it_could_not_serve(monkeypatch):
-    monkeypatch.setattr("lastcall.reconcile.one_pass._IN_HAND", 10)
+    monkeypatch.setattr("lastcall.reconcile.schedule._MOST_CHOSEN", 10)
     world = World()
     fleet = [world.add_node() for _ in range(30)]
     world.kube.latency = lambda method, url: 4.0 * url.endswith("/pods")

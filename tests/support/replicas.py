@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from lastcall.drain.model.observed import (
+    HASH,
     Budget,
     Endpoint,
     IpGroup,
@@ -17,7 +18,7 @@ from tests.support.rules import NOW, pod
 
 LEAVING = frozenset({"node"})
 SERVICE = Service("shop", "web", {"app": "web"})
-LABELS = {"app": "web", "tier": "front", detachment.HASH: "abc"}
+LABELS = {"app": "web", "tier": "front", HASH: "abc"}
 REFERENCE = {"apiVersion": "apps/v1", "kind": "Deployment", "name": "web", "uid": "deployment"}
 
 
@@ -28,7 +29,7 @@ def replica(name="old", node="node", **fields):
 
 def detached(one, ready=1, lag=None, at=0):
     """With `lag`, its label `app` is changed too."""
-    one = replace(one, detached=detachment.begin(one, "web", ready, NOW + at, [detachment.HASH]))
+    one = replace(one, detached=detachment.begin(one, "web", ready, NOW + at, [HASH]))
     return one if lag is None else replace(one, detached=detachment.relabelled(one, ["app"], lag))
 
 

@@ -5,14 +5,16 @@ import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any, TypeVar
 
 import boto3
+from botocore import xform_name
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError, NoCredentialsError
-from botocore.exceptions import ConnectionError as NoConnectionError
+from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
 from botocore.parsers import ResponseParserError
 
+from lastcall.aws.breaker import NO_ANSWER, Breaker
 from lastcall.errors import (
     SIGN_IN,
     ApiError,
@@ -72,6 +74,7 @@ class Aws:
         self._endpoint = endpoint
         self._clients: dict[str, Any] = {}
         self._lock = threading.Lock()
+        self.breaker: Breaker | None = None  # Only during an invocation.
 
     @classmethod
     def for_user(cls, profile: str | None, region: str | None) -> "Aws":
@@ -106,8 +109,18 @@ class Aws:
                     made = self.session.client(service, config=config, endpoint_url=self._endpoint)
                 except (BotoCoreError, ValueError) as error:
                     raise LastcallError(f"The AWS configuration cannot be used: {error}") from error
+                made.meta.events.register("before-call", partial(self._before_call, service))
+                made.meta.events.register("after-call-error", partial(self._after_error, service))
                 self._clients[service] = made
             return self._clients[service]
+
+    def _before_call(self, service: str, model: Any, **_: Any) -> None:
+        if breaker := self.breaker:
+            breaker.check(service, xform_name(model.name))
+
+    def _after_error(self, service: str, exception: Exception, **_: Any) -> None:
+        if breaker := self.breaker:
+            breaker.record(service, exception)
 
 
 def _sign_in(session: boto3.Session) -> None:
@@ -135,7 +148,7 @@ def calling(operation: str) -> Iterator[None]:
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
         kind = _BY_CODE.get(code, ThrottledError if status == 429 else ApiError)
         raise kind(operation, f"{code}: {detail.get('Message', '')}", code) from error
-    except (NoConnectionError, HTTPClientError) as error:
+    except NO_ANSWER as error:
         raise UnreachableError(operation, str(error)) from error
     except (BotoCoreError, ResponseParserError) as error:
         raise ApiError(operation, str(error)[:300]) from error

@@ -11,6 +11,7 @@ from lastcall.clock import Clock
 from lastcall.drain.model.observed import Group, Pod, Surroundings
 from lastcall.drain.pods import successors
 from lastcall.drain.pods.judging import judge_pod
+from lastcall.drain.pods.needs import needs_of, needs_template
 from lastcall.drain.pods.verdicts import Judged
 from lastcall.errors import DeniedError
 from lastcall.kube import nodes, workloads
@@ -84,7 +85,6 @@ class ClusterFacts:
     def _read_samples(self) -> dict[str, tuple[Judged, Surroundings]]:
         reader = SurroundingsReader(
             self.kube,
-            self.settings,
             list_services(self.kube),
             self._memo.get,
             lambda namespace, key, load: self._memo.get((namespace, key), load),
@@ -94,8 +94,9 @@ class ClusterFacts:
         found = {}
 
         def read(pod: Pod) -> None:
-            judged = judge_pod(reader.with_owners_marks(pod), self.settings, self.clock.now())
-            around = reader.read(judged)
+            pod = reader.with_owner(pod, with_template=needs_template(pod))
+            judged = judge_pod(pod, self.settings, self.clock.now())
+            around = reader.read(pod, needs_of(judged, self.settings))
             if denied := around.denied - {POLICIES, JOBS}:
                 raise DeniedError("reading workloads", f"you may not {', '.join(sorted(denied))}")
             found[_owner_of(pod)] = judged, around

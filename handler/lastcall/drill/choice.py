@@ -11,7 +11,7 @@ from lastcall.drain.model.policy import Mode, Policy
 from lastcall.drain.pods.verdicts import Action
 from lastcall.drill.canary import NAMESPACE
 from lastcall.errors import LastcallError
-from lastcall.reconcile.preview import Rehearsal
+from lastcall.reconcile.preview import Previewer
 
 _OTHER_NODES = 2
 
@@ -58,10 +58,10 @@ def _is_of_canary(subject: str) -> bool:
 
 
 def choose(
-    rehearsal: Rehearsal, nodes: Sequence[Node], named: tuple[str, Group] | None
+    previewer: Previewer, nodes: Sequence[Node], named: tuple[str, Group] | None
 ) -> ChosenNode:
     """Takes the named node, or else the quickest of those whose drain would harm nothing."""
-    groups = rehearsal.autoscaling.groups_of(rehearsal.settings.cluster_name)
+    groups = previewer.autoscaling.groups_of(previewer.settings.cluster_name)
     in_service = {
         key for one in groups.values() for key, state in one.states.items() if state == "InService"
     }
@@ -75,7 +75,7 @@ def choose(
             f"{named[0]} is not a ready Linux node in service that takes pods and traffic. "
             "Name another, or leave --node out."
         )
-    candidates = _drained(rehearsal, [named[1]] if named else list(groups.values()))
+    candidates = _drained(previewer, [named[1]] if named else list(groups.values()))
     if len(usable) < 2:
         raise LastcallError("A drill needs two ready Linux nodes in the cluster's groups.")
     doubts = []
@@ -83,7 +83,7 @@ def choose(
         ids = [named[0]] if named else sorted(usable.keys() & group.states.keys())
         ranked = (
             sorted(
-                rehearsal.forecasts(dict.fromkeys(ids, group), together=False),
+                previewer.forecasts(dict.fromkeys(ids, group), together=False),
                 key=lambda one: one.hold,
             )
             if ids
@@ -100,12 +100,12 @@ def choose(
     )
 
 
-def _drained(rehearsal: Rehearsal, groups: Sequence[Group]) -> list[Group]:
-    settings, faults = rehearsal.settings, {}
+def _drained(previewer: Previewer, groups: Sequence[Group]) -> list[Group]:
+    settings, faults = previewer.settings, {}
     for group in groups:
         if (mode := Policy.of(group, settings).mode) is not Mode.ENFORCE:
             faults[group.name] = f"the mode of group {group.name} is {mode}"
-        elif rehearsal.autoscaling.termination_hook(group.name, settings.hook_name) is None:
+        elif previewer.autoscaling.termination_hook(group.name, settings.hook_name) is None:
             faults[group.name] = f"group {group.name} has no hook {settings.hook_name}"
     if len(faults) == len(groups):
         cause = "; ".join(list(faults.values())[:3]) or "the cluster has no Auto Scaling group"

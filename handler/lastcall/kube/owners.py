@@ -48,7 +48,9 @@ def get_owner(kube: Kube, kind: str, namespace: str, name: str) -> PodOwner | No
         max_unavailable=max(1, int(share_of(steps.get("maxUnavailable", 1), replicas))),
         min_ready=spec.get("minReadySeconds", 0),
         reference=next(above, None),
-        no_twin="its template names its node" if spec["template"]["spec"].get("nodeName") else "",
+        no_successor="its template names its node"
+        if spec["template"]["spec"].get("nodeName")
+        else "",
         failure=next(failures, ""),
     )
     marks = endless_marks(template.get("annotations", {}))
@@ -78,7 +80,7 @@ def under(replica_set: PodOwner, above: Json) -> PodOwner:
         selector, replicas = from_manifest(above["selector"]), above["replicas"]
     steps = strategy.get("rollingUpdate") or strategy.get("canary") or {}
     surge = math.ceil(share_of(steps.get("maxSurge", _USUAL_STEP), replicas))
-    no_twin = workload.no_twin or ("" if surge else f"its {kind} has maxSurge: 0")
+    no_successor = workload.no_successor or ("" if surge else f"its {kind} has maxSurge: 0")
     workload = replace(
         workload,
         kind=kind,
@@ -86,9 +88,9 @@ def under(replica_set: PodOwner, above: Json) -> PodOwner:
         replicas=replicas,
         max_surge=surge,
         max_unavailable=max(1, int(share_of(steps.get("maxUnavailable", _USUAL_STEP), replicas))),
-        no_twin="its Deployment has the strategy Recreate"
+        no_successor="its Deployment has the strategy Recreate"
         if strategy.get("type") == "Recreate"
-        else no_twin,
+        else no_successor,
     )
     return replace(replica_set, workload=workload, selector=selector)
 

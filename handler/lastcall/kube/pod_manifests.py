@@ -1,7 +1,7 @@
 """Reads what the rules need from a pod's manifest."""
 
 from lastcall.clock import parse_time
-from lastcall.drain.model.observed import Pod
+from lastcall.drain.model.observed import HASH, Pod
 from lastcall.drain.pods import detachment
 from lastcall.drain.pods.verdicts import ANNOTATIONS_READ
 from lastcall.kube.client import Json
@@ -118,7 +118,7 @@ def _spreads_over_zones(spec: Json, labels: Json) -> bool:
     ]
     return any(
         rule.get("topologyKey") != _HOST
-        and not (detachment.HASH in labels and detachment.HASH in rule.get("matchLabelKeys", []))
+        and not (HASH in labels and HASH in rule.get("matchLabelKeys", []))
         and "labelSelector" in rule
         and from_manifest(rule["labelSelector"]).matches(labels)
         for rule in rules

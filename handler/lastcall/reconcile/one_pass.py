@@ -1,37 +1,36 @@
-"""One pass over the open drains. It does the work in order of harm, and saves whatever it did."""
+"""One pass over the open drains. It does the work in order of harm, and saves whatever it did.
+
+`schedule.py` says which drains each phase works on.
+"""
 
 import random
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-from lastcall.drain.balancers.memberships import news as balancer_news
-from lastcall.drain.context import Context
 from lastcall.drain.departure import opening
-from lastcall.drain.model import pacing
-from lastcall.drain.model.observed import Observation
+from lastcall.drain.model.observed import Node, Observation
 from lastcall.drain.model.plan import Plan
 from lastcall.drain.model.record import Drain
-from lastcall.drain.model.words import MembershipState, Stage
-from lastcall.drain.stages import close, make_plan, release
-from lastcall.errors import ConflictError, LastcallError, OutOfTimeError
-from lastcall.reconcile.observe import CACHE_FOR, Observer, blind
+from lastcall.drain.model.words import Stage
+from lastcall.drain.outcome import choices
+from lastcall.drain.pods.allowances import Allowances
+from lastcall.drain.stages import Planner, close, release
+from lastcall.errors import ApiError, ConflictError, LastcallError, OutOfTimeError
+from lastcall.reconcile.look.balancer_watch import BalancerWatch
+from lastcall.reconcile.look.instances import look_at_instances
+from lastcall.reconcile.look.observer import Observer, blind
 from lastcall.reconcile.runtime.invocation import Invocation
 from lastcall.reconcile.runtime.records import Records
-from lastcall.reconcile.watch_balancers import BalancerReader
+from lastcall.reconcile.schedule import Schedule
 from lastcall.reconcile.write import lifecycle
+from lastcall.reconcile.write.announce import post_events
 from lastcall.reconcile.write.execute import Executor
 from lastcall.tasks import TimeLimit
 
 _WORKERS = 16
-_SERVED_ANYWAY = 8  # So many drains get a slice in each pass, whether or not they are due.
-_URGENCY = 60.0  # A Spot or overdue drain counts as having waited this much longer.
-_STARVED_AFTER = 60.0
 _RELEASES_FOR = 4.0
-_UNSAVED_FOR = 10.0
-# What a pass does for all drains at once must not grow until it leaves no time for the slices.
-_IN_HAND = 100
 _STARVED = "passes run out of time before they get to it"
+_NOT_SAVED = "Drain not saved or released"
 
 
 class Pass:
@@ -40,118 +39,83 @@ class Pass:
     def __init__(self, run: Invocation, records: Records) -> None:
         self._run = run
         self._records = records
-        self._observer = Observer(run, self._open())
+        self._schedule = Schedule(run, records)
+        self._observer = Observer(run, self._schedule.open())
         self._executor = Executor(run, records)
-        self._checked: set[str] = set()  # Their actions were open in this pass.
-        self._tried_release: set[str] = set()
-        self._touched: dict[str, Drain] = {}
-        self._in_hand: list[Drain] = []
+        self._allowances = Allowances()
+        self._deregistrations: dict[str, tuple[Drain, list[str]]] = {}
 
-    def run(self) -> float:
-        """Returns when the next pass is due."""
-        run = self._run
-        self._check_actions([drain for drain in self._records.all() if drain.outcome is not None])
+    def run(self) -> None:
+        if not (self._records.drains or self._records.unfiled):
+            return
         self._release_what_is_over()
-        self._look_at_instances()
-        self._release_what_is_over()
-
-        self._each(run.reading, self._cordon, self._new(), "Node not cordoned")
-
-        # Before the label, or a quick controller could hide where a node was.
-        self._take_in_hand()
-        balancers = BalancerReader(run, _emptying(self._open()), _emptying(self._in_hand))
-        with self._noting_balancer_news():
-            balancers.read()
-        half = run.reading.at_most((run.reading.until - run.clock.now()) / 2)
-        half.each(self._label, self._leaving_balancers(), _WORKERS)
-        with self._noting_balancer_news():
-            self._executor.deregister()
-            balancers.learn_spare_delays()
-
-        due = self._due()
-        self._check_actions(due)
-        self._each(run.reading, self._serve, due, "Drain not served")
-        with self._noting_balancer_news():
-            self._executor.deregister()
-
+        self._cordon_new_nodes()
+        balancers = self._leave_balancers()
+        self._advance_drains()
         self._show_starvation()
-        self._executor.file_released()
-        next_reading = self._note_next_readings(balancers)
-        self._save(min(self._next_look(), next_reading))
-        self._executor.post_events()
-        return min(self._next_look(), next_reading)
-
-    def _take_in_hand(self) -> None:
-        """Chooses the drains whose balancers and stages this pass works on. Usually that is all."""
-        now, known = self._run.clock.now(), self._records.known
-
-        def can_wait(drain: Drain) -> bool:
-            mine = known[drain.instance_id]
-            return min(mine.next_look, mine.next_reading) > now and not mine.deregistering
-
-        def place(drain: Drain) -> tuple[bool, bool]:
-            # A label starts the balancers' delay, so each node's first turn comes before a second.
-            return can_wait(drain), known[
-                drain.instance_id
-            ].had_turn and not drain.departure.has_fixed_end
-
-        self._in_hand = sorted(self._in_fair_order(), key=place)[:_IN_HAND]
-        for drain in self._in_hand:
-            known[drain.instance_id].had_turn = True
-
-    def _note_next_readings(self, balancers: BalancerReader) -> float:
-        """Returns the earliest, also of the drains that were not in hand."""
-        known = self._records.known
-        for key, moment in balancers.next_due_by_drain().items():
-            if key in known:
-                known[key].next_reading = moment
-        times = (known[drain.instance_id].next_reading for drain in _emptying(self._open()))
-        return min(times, default=pacing.AT_THE_TICK)
+        self._save(balancers)
+        post_events(self._run)
+        self._run.come_back_by(self._schedule.next_pass())
 
     def _release_what_is_over(self) -> None:
-        """Needs neither Kubernetes nor a balancer."""
-        run, records, now = self._run, self._records, self._run.clock.now()
-        limit = run.writing.at_most(_RELEASES_FOR)
-        over = [
-            drain
-            for drain in records.all()
-            if drain.instance_id not in self._tried_release
-            and release.plan_unseen(drain, run.settings, now).release
-        ]
-        self._tried_release.update(drain.instance_id for drain in over)
-        random.shuffle(over)  # One that fails slowly must not always come first.
-        self._each(limit, self._executor.release, over, "Drain not saved or released")
-        self._executor.file_released()
-        unfiled = [one for key, one in records.unfiled.items() if key not in self._tried_release]
-        self._tried_release.update(records.unfiled)
-        for drain, error in limit.each(records.file, unfiled):
-            run.report("Drain not moved to the history", error, drain)
-
-    def _look_at_instances(self) -> None:
-        now, known = self._run.clock.now(), self._records.known
-        stale = [
-            one for one in self._open() if now >= known[one.instance_id].described_at + CACHE_FOR
-        ]
-        stale.sort(key=lambda drain: known[drain.instance_id].described_at)
-        described = self._observer.look_at_instances(stale[:_IN_HAND])
-        for drain in described:
-            known[drain.instance_id].described_at = now
+        """Releases the settled, the dead and the overdue, with no call to the cluster."""
+        schedule = self._schedule
+        self._check_actions([drain for drain in self._records.all() if drain.outcome is not None])
+        self._release_unseen()
+        described = look_at_instances(self._run, schedule.undescribed())
+        schedule.note_described(described)
         # If someone else released it, that is why it is dead.
         self._check_actions([drain for drain in described if drain.dead])
+        self._release_unseen()
 
-    def _check_actions(self, drains: Sequence[Drain]) -> None:
-        unchecked = [
-            drain
-            for drain in drains
-            if drain.instance_id not in self._checked
-            # A heartbeat of this invocation has proved it already.
-            and not (drain.hook and drain.hook.heartbeat_at >= self._run.started_at)
-        ]
-        self._checked.update(drain.instance_id for drain in unchecked)
-        lifecycle.notice_closed_actions(self._run, unchecked)
+    def _cordon_new_nodes(self) -> None:
+        """Cordons them before any eviction, so that no pod moves onto a node that leaves too."""
+        self._each(self._run.reading, self._cordon, self._schedule.new(), "Node not cordoned")
+
+    def _leave_balancers(self) -> BalancerWatch:
+        """Reads the balancers, then labels the nodes, then deregisters them all together.
+
+        With the label first, a quick controller could hide where a node was.
+        """
+        run, schedule = self._run, self._schedule
+        schedule.choose()
+        balancers = BalancerWatch(run, *schedule.watching_balancers())
+        with schedule.noting_balancer_news():
+            balancers.read()
+        half = run.reading.at_most((run.reading.until - run.clock.now()) / 2)
+        half.each(self._label, schedule.leaving_balancers(), _WORKERS)
+        with schedule.noting_balancer_news():
+            self._deregister()
+            balancers.learn_spare_delays()
+        return balancers
+
+    def _advance_drains(self) -> None:
+        """Gives each drain that is due its slice."""
+        due = self._schedule.due()
+        self._check_actions(due)
+        self._each(self._run.reading, self._advance, due, "Drain not served")
+        with self._schedule.noting_balancer_news():
+            self._deregister()
+
+    def _show_starvation(self) -> None:
+        """Gives a blocker to each drain that passes keep missing. Its deadline holds as ever."""
+
+        def show(drain: Drain) -> None:
+            self._schedule.note_starved(drain)
+            if self._planner(drain, blind(_STARVED)).run_through(Stage.RELEASE).release:
+                self._executor.release(drain)
+
+        limit = self._run.saving.at_most(_RELEASES_FOR)
+        self._each(limit, show, self._schedule.starved(), "Drain not served")
+
+    def _save(self, balancers: BalancerWatch) -> None:
+        self._executor.file_released()
+        self._schedule.note_next_readings(balancers.next_readings())
+        self._each(self._run.saving, self._records.save, self._schedule.unsaved(), _NOT_SAVED)
+
+    # What the phases do for one drain.
 
     def _cordon(self, drain: Drain) -> None:
-        """Comes before any eviction, so that no pod moves onto a node that is leaving too."""
         run = self._run
         try:
             node = self._observer.find_node(drain)
@@ -162,193 +126,105 @@ class Pass:
         opening.record_node(drain, node, run.clock.now())
         # One that may be left open is cordoned with its label, once the other Nodes are known.
         if node is not None and not drain.departure.may_stand_by(run.clock.now()):
-            context = Context(drain, Observation(node), run.settings, run.clock.now())
-            close.cordon(context, node)
-            self._put_marks(context.drain, context.seen, context.plan)
+            self._put_marks(drain, close.plan_cordon(drain, node, run.settings, run.clock.now()))
 
     def _label(self, drain: Drain) -> None:
-        """The first stages alone, so that the drains can share their deregistrations."""
+        """Runs the first stages alone, so that the drains can share their deregistrations."""
         if drain.labelled_at is None:
-            self._touch([drain])
-        seen = self._close(drain, self._observer.look(drain, only_for_closing=True))
-        plan = self._plan(drain, seen, Stage.LEAVE_BALANCERS)
-        self._executor.gather_deregistrations(drain, plan)
+            self._schedule.touch(drain)
+        seen = self._observer.look(drain, only_for_closing=True)
+        self._gather_deregistrations(drain, self._plan(drain, seen, Stage.LEAVE_BALANCERS))
 
-    @contextmanager
-    def _noting_balancer_news(self) -> Iterator[None]:
-        drains = self._in_hand
-        before = [balancer_news(drain) for drain in drains]
-        yield
-        for drain, (gist, progress) in zip(drains, before, strict=True):
-            if known := self._records.known.get(drain.instance_id):
-                new_gist, new_progress = balancer_news(drain)
-                known.unsaved |= new_progress != progress
-                if new_gist != gist:
-                    self._touch([drain])
-                    known.next_look = 0.0
-
-    def _serve(self, drain: Drain) -> None:
+    def _advance(self, drain: Drain) -> None:
         """One drain's slice: read, run every stage, write, save."""
-        run = self._run
         if drain.outcome is not None:
             self._executor.release(drain)
             return
         try:
-            plan = self._plan(drain, self._close(drain, self._observer.look(drain)))
+            plan = self._plan(drain, self._observer.look(drain), Stage.RELEASE)
         except OutOfTimeError:
             raise
         except Exception as error:
             # Even after a bug in a rule, the node is held, and its deadline still comes.
-            run.report("Drain could not advance", error, drain)
-            plan = self._plan(drain, blind(str(error)))
-        known = self._records.known[drain.instance_id]
-        known.served_at, known.next_look = run.started_at, plan.next_look
+            self._run.report("Drain could not advance", error, drain)
+            plan = self._planner(drain, blind(str(error))).run_through(Stage.RELEASE)
+        self._schedule.note_advanced(drain, plan.next_look)
+        self._gather_deregistrations(drain, plan)
+        self._allowances.trim(plan)
+        plan = self._save_choices(drain, plan)
         self._executor.carry_out(drain, plan)
         # One that has only deregistrations to make is saved after those.
         if not plan.release and (plan.evict or plan.delete or plan.changes or not plan.deregister):
             self._records.save(drain)
 
-    def _close(self, drain: Drain, seen: Observation) -> Observation:
-        """Puts on the marks that later stages wait for, and returns the observation with them."""
-        return self._put_marks(drain, seen, self._plan(drain, seen, Stage.CLOSE))
+    def _plan(self, drain: Drain, seen: Observation, last: Stage) -> Plan:
+        """Runs the stages. If the Node lacks marks, it gets them first, as later stages wait."""
+        planner = self._planner(drain, seen)
+        if node := self._put_marks(drain, planner.run_through(Stage.CLOSE)):
+            planner = self._planner(drain, replace(seen, node=node))
+        return planner.run_through(last)
 
-    def _put_marks(self, drain: Drain, seen: Observation, plan: Plan) -> Observation:
+    def _planner(self, drain: Drain, seen: Observation) -> Planner:
+        return Planner(drain, seen, self._run.settings, self._run.clock.now())
+
+    def _put_marks(self, drain: Drain, plan: Plan) -> Node | None:
+        """Returns the Node with the plan's marks, or None if none was tried."""
         # One that keeps failing, perhaps slowly, is tried beside the pods' writes instead.
-        if not plan.marks.isdisjoint(drain.failures) and not plan.waits_in(Stage.CLOSE):
-            plan.marks.difference_update(drain.failures)
-        node = self._executor.put_marks(drain, plan)
-        if node is None:
-            return seen
-        self._observer.remember_node(drain, node)
-        return replace(seen, node=node)
+        wanted = plan.marks if plan.waits_in(Stage.CLOSE) else plan.marks - drain.failures.keys()
+        if node := self._executor.put_marks(drain, plan.node, wanted):
+            self._observer.remember_node(drain, node)
+        return node
 
-    def _plan(self, drain: Drain, seen: Observation, through: Stage = Stage.RELEASE) -> Plan:
-        return make_plan(drain, seen, self._run.settings, self._run.clock.now(), through)
+    def _save_choices(self, drain: Drain, plan: Plan) -> Plan:
+        """Saves what a repeated pass could not work out again. Returns what may then be done."""
+        try:
+            if choices.must_be_saved_first(drain, plan):
+                self._records.save(drain)
+        except ConflictError:
+            raise
+        except ApiError as error:
+            self._run.report(_NOT_SAVED, error, drain)
+            return choices.without_unsaved(drain, plan)
+        return plan
 
-    def _show_starvation(self) -> None:
-        """Gives a blocker to each drain that passes keep missing. Its deadline holds as ever."""
-        run, known = self._run, self._records.known
-        now, seen = run.clock.now(), blind(_STARVED)
+    def _gather_deregistrations(self, drain: Drain, plan: Plan) -> None:
+        self._schedule.note_deregistering(drain, is_kept_back=False)
+        if plan.deregister and not plan.release:
+            self._deregistrations[drain.instance_id] = drain, plan.deregister
 
-        def is_starved(drain: Drain) -> bool:
-            mine = known[drain.instance_id]
-            if mine.served_at >= run.started_at or mine.next_look > run.started_at:
-                return False
-            waited = now - max(mine.served_at, mine.next_look, drain.started_at)
-            says_so = any(blocker.text.endswith(_STARVED) for blocker in drain.blockers)
-            is_overdue = drain.departure.is_overdue(now)
-            return is_overdue or (waited > _STARVED_AFTER and not says_so)
+    # What they do for all drains at once.
 
-        def show(drain: Drain) -> None:
-            if self._plan(drain, seen).release:
-                self._executor.release(drain)
+    def _deregister(self) -> None:
+        wanted, self._deregistrations = list(self._deregistrations.values()), {}
+        for drain in self._executor.deregister(wanted):
+            self._schedule.note_deregistering(drain, is_kept_back=True)
 
-        starved = sorted(filter(is_starved, self._open()), key=lambda drain: drain.deadline)
-        limit = run.saving.at_most(_RELEASES_FOR)
-        self._each(limit, show, starved[:_IN_HAND], "Drain not served")
+    def _release_unseen(self) -> None:
+        run, records, schedule = self._run, self._records, self._schedule
+        limit, now = run.writing.at_most(_RELEASES_FOR), run.clock.now()
+        over = [one for one in records.all() if release.plan_unseen(one, run.settings, now).release]
+        random.shuffle(over)  # One that fails slowly must not always come first.
+        self._each(limit, self._executor.release, schedule.take_once("release", over), _NOT_SAVED)
+        self._executor.file_released()
+        unfiled = schedule.take_once("release", records.unfiled.values())
+        for drain, error in limit.each(records.file, unfiled):
+            run.report("Drain not moved to the history", error, drain)
 
-    def _save(self, next_pass: float) -> None:
-        """Mere progress with the balancers may wait for a pass that is about to come."""
-        known = self._records.known
-        drains = [
-            drain
-            for key, drain in self._records.drains.items()
-            if key in self._touched
-            or (known[key].unsaved and next_pass > known[key].saved_at + _UNSAVED_FOR)
-        ]
-        self._each(self._run.saving, self._records.save, drains, "Drain not saved or released")
+    def _check_actions(self, drains: Iterable[Drain]) -> None:
+        lifecycle.notice_closed_actions(self._run, self._schedule.take_once("check", drains))
 
     def _each(
         self, limit: TimeLimit, step: Callable[[Drain], None], drains: Iterable[Drain], failed: str
     ) -> None:
+        """Takes the step for the drains side by side. One that fails is tried in a later pass."""
+
         def touch_and_step(drain: Drain) -> None:
-            self._touch([drain])
+            self._schedule.touch(drain)
             step(drain)
 
-        run = self._run
         for drain, error in limit.each(touch_and_step, drains, _WORKERS):
-            known = self._records.known.get(drain.instance_id)
             if isinstance(error, OutOfTimeError):
-                run.report(failed, error)
+                self._run.report(failed, error)
             elif not isinstance(error, ConflictError):
-                run.report("Drain not saved or released", error, drain)
-                since = drain.timeline[-1].at if drain.timeline else drain.started_at
-                if known is not None:
-                    known.next_look = pacing.retry(run.clock.now(), since)
-
-    def _touch(self, drains: Iterable[Drain]) -> None:
-        """Has them saved at the end of the pass."""
-        self._touched |= {drain.instance_id: drain for drain in drains}
-
-    def _open(self) -> list[Drain]:
-        return [drain for drain in self._records.all() if drain.outcome is None]
-
-    def _new(self) -> list[Drain]:
-        """Those whose cordon has not been tried. One that fails is tried again in its slice."""
-        return [
-            drain
-            for drain in self._in_fair_order()
-            if drain.cordoned_at is None
-            and not drain.departure.is_called_off
-            and not drain.departure.is_stopped
-            and not drain.node_absent
-            and all(failure.cause == _STARVED for failure in drain.failures.values())
-        ]
-
-    def _leaving_balancers(self) -> list[Drain]:
-        """Those for which the label or a deregistration may be due."""
-        known, due = self._records.known, {drain.instance_id for drain in self._due()}
-        return [
-            drain
-            for drain in _emptying(self._still_in_hand())
-            if known[drain.instance_id].deregistering
-            or (drain.instance_id in due and _is_in_reach_of_balancers(drain))
-        ]
-
-    def _due(self) -> list[Drain]:
-        now, known, drains = self._run.clock.now(), self._records.known, self._still_in_hand()
-        return [
-            drain
-            for place, drain in enumerate(drains)
-            if place < _SERVED_ANYWAY or known[drain.instance_id].next_look <= now
-        ]
-
-    def _still_in_hand(self) -> list[Drain]:
-        still_open = {drain.instance_id for drain in self._open()}
-        return [drain for drain in self._in_hand if drain.instance_id in still_open]
-
-    def _in_fair_order(self) -> list[Drain]:
-        """Least recently served first, and of those the oldest."""
-        now, known = self._run.clock.now(), self._records.known
-
-        def place(drain: Drain) -> tuple[float, float]:
-            served_at = known[drain.instance_id].served_at
-            head_start = _URGENCY * (
-                drain.departure.has_fixed_end or drain.departure.is_overdue(now)
-            )
-            # After a cold start, chance is what keeps the order fair.
-            return served_at - head_start, drain.started_at if served_at else random.random()
-
-        return sorted(self._open(), key=place)
-
-    def _next_look(self) -> float:
-        now, times = self._run.clock.now(), [pacing.AT_THE_TICK]
-        if self._run.unfinished:
-            return now
-        for drain in self._records.all():
-            known = self._records.known[drain.instance_id]
-            times.append(min(known.next_look, now + 1) if known.deregistering else known.next_look)
-            if hook := lifecycle.hook_to_keep_open(drain, now):
-                times.append(max(now + 1, pacing.heartbeat_needed_by(hook)))
-        return max(now, min(times))
-
-
-def _emptying(drains: Iterable[Drain]) -> list[Drain]:
-    """Those whose balancers matter. One that stands by must know how long they would take."""
-    return [drain for drain in drains if drain.departure.is_emptying or drain.standing_by]
-
-
-def _is_in_reach_of_balancers(drain: Drain) -> bool:
-    return (drain.labelled_at is None and not drain.node_absent) or any(
-        membership.state == MembershipState.REGISTERED for membership in drain.balancers.values()
-    )
+                self._run.report(_NOT_SAVED, error, drain)
+                self._schedule.note_failure(drain)

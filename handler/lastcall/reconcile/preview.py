@@ -1,24 +1,27 @@
-"""The looking half of a pass, for nodes that are not leaving. It writes nothing."""
+"""What a drain would do, for `lastcall plan` and observe mode. It writes nothing.
 
-from collections.abc import Mapping
-from dataclasses import replace
+It looks as a pass does, and the forecast runs the drain's own stages on what it saw.
+"""
+
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
-from lastcall.drain.departure import opening
+from lastcall.drain.departure import deadline, opening
 from lastcall.drain.forecast.forecast import Forecast, forecast
-from lastcall.drain.model.observed import Group
+from lastcall.drain.model.observed import Group, Node, Observation
 from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.record import Drain
-from lastcall.errors import ThrottledError
+from lastcall.errors import LastcallError, ThrottledError
 from lastcall.kube.budgets import list_budgets
 from lastcall.kube.client import Kube
-from lastcall.reconcile.observe import Observer
+from lastcall.reconcile.look.balancer_watch import BalancerWatch
+from lastcall.reconcile.look.instances import look_at_instances
+from lastcall.reconcile.look.observer import Observer
 from lastcall.reconcile.runtime.invocation import Invocation
 from lastcall.reconcile.runtime.runtime import Runtime
 from lastcall.reconcile.runtime.telemetry import Telemetry
-from lastcall.reconcile.watch_balancers import BalancerReader
 from lastcall.settings import Settings
 from lastcall.tasks import TimeLimit
 
@@ -26,8 +29,50 @@ _HOUR = 3600.0
 _THROTTLED_AT_MOST = 20
 
 
+class Preview:
+    def __init__(
+        self, run: Invocation, drains: Sequence[Drain], beside: Sequence[Drain] | None
+    ) -> None:
+        """They leave together, and `beside` these open drains. With None, each leaves alone."""
+        self._run = run
+        self._drains = drains
+        self._observer = None if beside is None else Observer(run, [*beside, *drains])
+        self._seen: dict[str, Observation] = {}
+        self.balancers = BalancerWatch(run, drains)
+
+    def look(self, limit: TimeLimit) -> list[tuple[Drain, Exception]]:
+        """Observes the nodes that it has not yet seen, and returns those that it could not."""
+        todo = [drain for drain in self._drains if drain.instance_id not in self._seen]
+        limit.each(self._find_node, todo)  # So that each knows the others. A failure comes again.
+        return limit.each(self._look, todo)
+
+    def forecast(self, drain: Drain) -> Forecast:
+        """For one that it has seen, as if its instance were now certain to go."""
+        run, now = self._run, self._run.clock.now()
+        certain = drain.model_copy(update={"causes": {}}, deep=True)
+        if not drain.departure.has_deadline:
+            deadline.begin_hold(certain, run.settings.max_hold, now)
+        budgets = run.memo.get("budgets", lambda: list_budgets(run.kube))
+        return forecast(certain, self._seen[drain.instance_id], budgets, run.settings, now)
+
+    def _find_node(self, drain: Drain) -> tuple[Observer, Node | None]:
+        observer = self._observer or Observer(self._run, [drain])
+        node = observer.find_node(drain)
+        opening.record_node(drain, node, self._run.clock.now())
+        return observer, node
+
+    def _look(self, drain: Drain) -> None:
+        """Observes one node. A forecast with a hole in it would mislead, so any failure raises."""
+        observer, node = self._find_node(drain)
+        seen = observer.observe(drain, node, with_volumes=False)
+        causes = [*seen.unread.values(), *(around.unread for around in seen.surroundings.values())]
+        if cause := next(filter(None, causes), None):
+            raise LastcallError(cause)
+        self._seen[drain.instance_id] = seen
+
+
 class _Strict(Telemetry):
-    """A pass logs a failure and goes on. A plan with a hole in it would mislead, so it stops."""
+    """Raises the failures that a pass would only log, as a plan with a hole would mislead."""
 
     throttled = 0
 
@@ -39,8 +84,8 @@ class _Strict(Telemetry):
             raise error
 
 
-class Rehearsal(Runtime):
-    """Runs with the caller's credentials and kubeconfig."""
+class Previewer(Runtime):
+    """Makes previews for a command, with the caller's credentials and kubeconfig."""
 
     def __init__(self, settings: Settings, aws: Aws, kube: Kube) -> None:
         super().__init__(settings, aws, Clock())
@@ -59,33 +104,14 @@ class Rehearsal(Runtime):
             opening.open_drain(each, group, Policy.of(group, self.settings), self.clock.now())
             for each, group in groups.items()
         ]
-        observer = Observer(run, drains)
-        undescribed = drains
+        undescribed, preview = drains, Preview(run, drains, () if together else None)
         while undescribed:
-            undescribed = undescribed[len(observer.look_at_instances(undescribed)) :]
-        balancers = BalancerReader(run, drains)
+            undescribed = undescribed[len(look_at_instances(run, undescribed)) :]
         while not all(drain.scan.done for drain in drains):
-            balancers.read()
+            preview.balancers.read()
         while any(each.delay is None for drain in drains for each in drain.balancers.values()):
-            balancers.learn_all_delays(patience=2)
+            preview.balancers.learn_all_delays(patience=2)
         run.kube.begin_pass(None)  # Lists are read whole, however long they take.
-        budgets, found = list_budgets(run.kube), {}
-
-        def find(drain: Drain) -> None:
-            opening.record_node(drain, observer.find_node(drain), self.clock.now())
-
-        def rehearse(drain: Drain) -> None:
-            seen = replace(
-                observer.observe(drain, observer.find_node(drain), with_volumes=False),
-                leaving=frozenset(one.node or "" for one in (drains if together else [drain])),
-                queued=False,
-                still_open=frozenset(),
-            )
-            found[drain.instance_id] = forecast(
-                drain, seen, budgets, self.settings, self.clock.now()
-            )
-
-        for step in (find, rehearse):
-            for _, error in run.reading.each(step, drains):
-                raise error
-        return [found[instance_id] for instance_id in groups]
+        for _, error in preview.look(run.reading):
+            raise error
+        return list(map(preview.forecast, drains))

@@ -24,7 +24,7 @@ from lastcall.drain.model.record import Drain
 from lastcall.drain.outcome.summary import summarise
 from lastcall.errors import ApiError, LastcallError, ThrottledError, UnreachableError
 from lastcall.events import Command, Verb
-from lastcall.reconcile.preview import Rehearsal
+from lastcall.reconcile.preview import Previewer
 
 _POLL = 1.0
 _ASK_THE_GROUP_EVERY = 10.0
@@ -73,11 +73,11 @@ def drain_nodes(
     wait: bool,
 ) -> Exit:
     as_json = output is Format.JSON
-    rehearsal = Rehearsal(connection.settings, connection.aws, connection.kube)
-    groups = dict(plan.locate(connection, rehearsal, names))
+    previewer = Previewer(connection.settings, connection.aws, connection.kube)
+    groups = dict(plan.locate(connection, previewer, names))
     for instance_id, group in groups.items():
-        _check(connection, rehearsal.autoscaling, instance_id, group, action)
-    forecasts = rehearsal.forecasts(groups, together=True)
+        _check(connection, previewer.autoscaling, instance_id, group, action)
+    forecasts = previewer.forecasts(groups, together=True)
     for found in forecasts:
         plan.show_forecast(found, stderr=as_json)
         say(stderr=as_json)

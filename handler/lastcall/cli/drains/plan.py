@@ -20,17 +20,17 @@ from lastcall.errors import LastcallError
 from lastcall.kube.client import Kube
 from lastcall.kube.nodes import get_node, names_by_instance
 from lastcall.kube.pods import pods_matching, shinyproxy_apps
-from lastcall.reconcile.preview import Rehearsal
+from lastcall.reconcile.preview import Previewer
 
 
 def show_plan(connection: Connection, name: str, output: Format) -> None:
     settings = connection.settings
-    rehearsal = Rehearsal(settings, connection.aws, connection.kube)
-    ((instance_id, group),) = locate(connection, rehearsal, [name])
-    (found,) = rehearsal.forecasts({instance_id: group}, together=False)
+    previewer = Previewer(settings, connection.aws, connection.kube)
+    ((instance_id, group),) = locate(connection, previewer, [name])
+    (found,) = previewer.forecasts({instance_id: group}, together=False)
     if (mode := Policy.of(group, settings).mode) is not Mode.ENFORCE:
         found.warnings.append(f"The mode of group {group.name} is {mode}, so nothing is drained.")
-    if rehearsal.autoscaling.termination_hook(group.name, settings.hook_name) is None:
+    if previewer.autoscaling.termination_hook(group.name, settings.hook_name) is None:
         found.warnings.append(
             f"Group {group.name} has no hook {settings.hook_name}, so none of this would happen. "
             "Run `lastcall hooks add`."
@@ -46,11 +46,11 @@ def show_plan(connection: Connection, name: str, output: Format) -> None:
 
 
 def locate(
-    connection: Connection, rehearsal: Rehearsal, names: Sequence[str]
+    connection: Connection, previewer: Previewer, names: Sequence[str]
 ) -> Iterator[tuple[str, Group]]:
     """Each one's instance id and group."""
     cluster = connection.settings.cluster_name
-    groups = rehearsal.autoscaling.groups_of(cluster).values()
+    groups = previewer.autoscaling.groups_of(cluster).values()
     for name in names:
         instance_id = _instance_id(connection.kube, name)
         group = next((each for each in groups if instance_id in each.states), None)
@@ -64,15 +64,15 @@ def locate(
 
 def show_ranking(connection: Connection, name: str, output: Format) -> None:
     cluster = connection.settings.cluster_name
-    rehearsal = Rehearsal(connection.settings, connection.aws, connection.kube)
-    groups = rehearsal.autoscaling.groups_of(cluster)
+    previewer = Previewer(connection.settings, connection.aws, connection.kube)
+    groups = previewer.autoscaling.groups_of(cluster)
     if name not in groups:
         raise LastcallError(
             f"Cluster {cluster} has no group {name!r}. Name one of: {', '.join(groups) or 'none'}."
         )
     in_service = [key for key, state in groups[name].states.items() if state == "InService"]
     ranked = sorted(
-        rehearsal.forecasts(dict.fromkeys(in_service, groups[name]), together=False),
+        previewer.forecasts(dict.fromkeys(in_service, groups[name]), together=False),
         key=lambda each: (
             len(each.blockers),
             len(each.disruptions),

@@ -24,7 +24,7 @@ from lastcall.drill.termination import Termination
 from lastcall.errors import LastcallError
 from lastcall.kube import nodes
 from lastcall.kube.server import served_at
-from lastcall.reconcile.preview import Rehearsal
+from lastcall.reconcile.preview import Previewer
 
 _CALM = 3.0  # Of traffic before the termination, and after the instance is gone.
 _tell = partial(say, stderr=True)
@@ -75,9 +75,9 @@ def clean_up(connection: Connection, output: Format) -> Exit:
 
 def _choose(connection: Connection, name: str | None) -> ChosenNode:
     kube = connection.kube
-    rehearsal = Rehearsal(connection.settings, connection.aws, kube)
-    named = None if name is None else next(locate(connection, rehearsal, [name]))
-    return choice.choose(rehearsal, list(map(nodes.parse_node, kube.list(nodes.NODES))), named)
+    previewer = Previewer(connection.settings, connection.aws, kube)
+    named = None if name is None else next(locate(connection, previewer, [name]))
+    return choice.choose(previewer, list(map(nodes.parse_node, kube.list(nodes.NODES))), named)
 
 
 def _run(

@@ -341,7 +341,7 @@ def news(drain: Drain) -> tuple[object, object]:
     """
     scan, known = drain.scan, drain.balancers.values()
     states = {(one.state, one.recheck, one.last_healthy, one.denied, one.error) for one in known}
-    gist = scan.done, scan.likely_done, scan.error, len(known), states
+    for_stages = scan.done, scan.likely_done, scan.error, len(known), states
     delays = [one.delay for one in known]
     progress = scan.searched, delays, [(one.state, one.seen_at) for one in known]
-    return (gist, delays if drain.departure.has_fixed_end else None), progress
+    return (for_stages, delays if drain.departure.has_fixed_end else None), progress

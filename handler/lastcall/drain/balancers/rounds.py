@@ -4,8 +4,17 @@ One reading serves every node that has left by then. Reading all groups as soon 
 due spends the whole burst on that node, and the rest then wait a full round for the rate limit.
 """
 
-from collections.abc import Mapping, Sequence
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
+from lastcall.drain.balancers.memberships import next_reading
+from lastcall.drain.model import pacing
+from lastcall.drain.model.record import Drain, Membership
+from lastcall.drain.model.words import MembershipState
+from lastcall.settings import Settings
+
+_SOONEST = 0.3
 _PAUSE = 0.75  # Of a round. With much less, two rounds do not fit in one burst and its refill.
 
 
@@ -23,3 +32,35 @@ def reading_times(
         in_turn = first + pause * (1 + 2 * place / len(due)) / 3
         planned[key] = min(last, max(in_turn, read_at[key] + pause))
     return planned
+
+
+def put_off(drains: Iterable[Drain], settings: Settings, now: float) -> dict[str, float]:
+    """The balancers whose reading is due, but will serve more nodes in a moment. With when."""
+    due, read_at = defaultdict(list), dict[str, float]()
+    for drain in drains:
+        for key, membership in drain.balancers.items() if drain.outcome is None else ():
+            if membership.state != MembershipState.LEFT or membership.recheck:
+                due[key].append(next_reading(drain, membership, watch_only=settings.watch_only))
+                read_at[key] = max(read_at.get(key, 0.0), _read_at(membership))
+    planned = reading_times(due, read_at, settings.balancer_rate, settings.balancer_burst)
+    return {key: moment for key, moment in planned.items() if min(due[key]) <= now < moment}
+
+
+def next_readings(
+    drains: Sequence[Drain], settings: Settings, now: float
+) -> Iterator[tuple[Drain, float]]:
+    """Each open drain, with when one of its balancers must be read again."""
+    later = put_off(drains, settings, now)
+    for drain in (drain for drain in drains if drain.outcome is None):
+        times = [
+            later.get(key) or next_reading(drain, membership, watch_only=settings.watch_only)
+            for key, membership in drain.balancers.items()
+        ]
+        if not drain.scan.done:
+            times.append(pacing.retry(now, drain.started_at) if drain.scan.error else now)
+        yield drain, max(min(times, default=math.inf), now + _SOONEST)
+
+
+def _read_at(membership: Membership) -> float:
+    """When it was last seen draining. A deregistration also counts as seen, and is no reading."""
+    return membership.seen_at if membership.seen_at > (membership.began_before or math.inf) else 0.0

@@ -63,6 +63,7 @@ class Forecast:
 def forecast(
     drain: Drain, seen: Observation, budgets: Sequence[Budget], settings: Settings, now: float
 ) -> Forecast:
+    seen = replace(seen, still_open=frozenset(), queued=False)  # It waits for no other drain.
     imagined = unblocked = _ImaginedDrain(drain, seen, budgets, settings, now)
     if imagined.held_by_budgets:
         unblocked = _ImaginedDrain(drain, seen, None, settings, now)

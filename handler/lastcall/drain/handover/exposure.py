@@ -46,9 +46,7 @@ def notice_cut_offs(context: Context) -> None:
             way_in = f"the load balancers of Service {service.title}"
             for pod in seen.pods:
                 if pod.is_serving and service.selects(pod):
-                    disruptions.record_gap(
-                        drain, pod, successor_wait.key_of(pod), way_in, context.now
-                    )
+                    disruptions.record_gap(drain, pod, pod.workload_title, way_in, context.now)
 
 
 def of_pod(context: Context, judged: Judged, peers: Peers, *, is_deleted: bool = False) -> Exposure:

@@ -3,11 +3,10 @@
 from lastcall.drain.handover import unlistings
 from lastcall.drain.handover.step import Handover
 from lastcall.drain.handover.unlistings import Means, why_refused
-from lastcall.drain.model.observed import IpGroup, Pod, Surroundings
+from lastcall.drain.model.observed import HASH, ROLLOUT_HASH, IpGroup, Pod, Surroundings
 from lastcall.drain.model.plan import Change, PodStep
 from lastcall.drain.model.record import Drain
 from lastcall.drain.pods import callers, detachment, successors
-from lastcall.drain.pods.detachment import HASH, ROLLOUT_HASH
 from lastcall.settings import Settings
 
 
@@ -92,7 +91,7 @@ def _labels_to_leave(pod: Pod, around: Surroundings, *, with_budgets: bool) -> l
     counted = [budget.keys for budget in around.budgets]
     fixed = {HASH, ROLLOUT_HASH}.union(*([] if with_budgets else counted))
     bound = {group.service for group in around.ip_groups}
-    services = callers.services(pod, around)
+    services = around.services_calling(pod)
     chosen: list[str] = []
 
     def choose_from(keys: list[str]) -> None:

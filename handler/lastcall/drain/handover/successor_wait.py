@@ -4,20 +4,10 @@ from lastcall.drain.context import Context
 from lastcall.drain.model.observed import Pod, Surroundings, Workload
 from lastcall.drain.model.record import MAX_TEXT, Drain, Replacement
 from lastcall.drain.pods import callers, judging, successors
-from lastcall.drain.pods.detachment import HASH, ROLLOUT_HASH
 from lastcall.drain.pods.verdicts import Action, Judged
 
 _AUTOSCALER_REACTS_IN = 30.0
 _BUDGET_RECOVERS_IN = 60.0
-
-
-def key_of(pod: Pod) -> str:
-    """Names the pod's workload, whether or not that could be read."""
-    kind, name = pod.owner_kind, pod.owner_name or pod.name
-    for label, above in ((HASH, "Deployment"), (ROLLOUT_HASH, "Rollout")):
-        if kind == "ReplicaSet" and label in pod.labels:
-            kind, name = above, name.removesuffix(f"-{pod.labels[label]}")
-    return f"{kind or 'Pod'} {pod.namespace}/{name}"
 
 
 def can_wait(context: Context, pod: Pod) -> bool:
@@ -46,7 +36,7 @@ def _needs_successor(context: Context, pod: Pod, around: Surroundings) -> bool:
     drain, peers, now = context.drain, context.peers, context.now
     if around.workload is None or not around.workload.replicas:
         return False
-    if not callers.services(pod, around) and (pod.priority < 0 or judging.came_late(drain, pod)):
+    if not around.services_calling(pod) and (pod.priority < 0 or judging.came_late(drain, pod)):
         return False  # Nobody calls it, and it is meant to give way or has only just begun.
     if now >= last_call_at(context, pod):
         return True
@@ -76,7 +66,7 @@ def latest_end(context: Context, pod: Pod) -> float:
 
 
 def why_given_up(drain: Drain, pod: Pod) -> str:
-    replacement = drain.replacements.get(key_of(pod))
+    replacement = drain.replacements.get(pod.workload_title)
     return replacement.given_up if replacement else ""
 
 
@@ -84,12 +74,12 @@ def wait_for_successor(context: Context, pod: Pod) -> float | None:
     """Until when to wait, or None once the wait is over."""
     around = context.seen.around(pod)
     failure = around.workload.failure if around.workload else ""
-    return _wait(context, pod, key_of(pod), failure)
+    return _wait(context, pod, pod.workload_title, failure)
 
 
 def wait_for_turn(context: Context, pod: Pod) -> float | None:
     """The same, for the replicas that went before it. Their stop may make the room they need."""
-    tried = context.drain.replacements.get(key_of(pod))
+    tried = context.drain.replacements.get(pod.workload_title)
     has_waited = tried and tried.is_last_try and tried.given_up
     if has_waited and not context.peers.replicas(pod, context.seen.around(pod)).is_stopping:
         return None
@@ -99,7 +89,7 @@ def wait_for_turn(context: Context, pod: Pod) -> float | None:
 def give_last_try(context: Context, pod: Pod) -> None:
     """Lets a workload's last pod try for a successor of its own, in place of waiting its turn."""
     drain, around = context.drain, context.seen.around(pod)
-    replacement = drain.replacements.get(key_of(pod))
+    replacement = drain.replacements.get(pod.workload_title)
     if not (replacement and replacement.given_up and around.workload) or replacement.is_last_try:
         return
     if around.unread or successors.reason_against_successor(pod, around, context.settings):
@@ -125,7 +115,7 @@ def wanted_replicas(drain: Drain, pod: Pod, workload: Workload) -> int:
 
 def record_progress(drain: Drain, pod: Pod, now: float) -> None:
     """Starts the waits of the pod's workload anew."""
-    for key in (key_of(pod), _turn_key(pod)):
+    for key in (pod.workload_title, _turn_key(pod)):
         if replacement := drain.replacements.get(key):
             replacement.since = now
 
@@ -160,7 +150,7 @@ def record_kept_open(drain: Drain, now: float, *, kept_open: bool) -> None:
 
 
 def _turn_key(pod: Pod) -> str:
-    return f"{key_of(pod)} (one at a time)"
+    return f"{pod.workload_title} (one at a time)"
 
 
 def _wait(context: Context, pod: Pod, key: str, failure: str) -> float | None:

@@ -154,7 +154,7 @@ def _notice_need(handover: Handover) -> bool:
     if handover.only_groups:
         return not means.groups_to_leave(handover) and bool(callers.groups(pod, around))
     if way := context.peers.last_in(pod, around):
-        disruptions.record_gap(drain, pod, successor_wait.key_of(pod), way.name, now)
+        disruptions.record_gap(drain, pod, pod.workload_title, way.name, now)
         return True
     if successor_wait.will_replace(context, handover.judged) and detach.what_is_missing(handover):
         return True

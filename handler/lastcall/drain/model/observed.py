@@ -13,6 +13,9 @@ from lastcall.drain.model.words import OpenEnum
 from lastcall.label_selectors import Selector
 
 DAEMON_POD = "cluster-autoscaler.kubernetes.io/daemonset-pod"
+HASH = "pod-template-hash"
+ROLLOUT_HASH = "rollouts-pod-template-hash"  # Argo's Services select it, so it is never changed.
+CHANGED = "lastcall-leaving"  # The value of each label that we change.
 
 
 @dataclass(frozen=True)
@@ -133,6 +136,15 @@ class Pod:
         return f"{self.namespace}/{self.name}"
 
     @property
+    def workload_title(self) -> str:
+        """Names its workload, whether or not that could be read."""
+        kind, name = self.owner_kind, self.owner_name or self.name
+        for label, above in ((HASH, "Deployment"), (ROLLOUT_HASH, "Rollout")):
+            if kind == "ReplicaSet" and label in self.labels:
+                kind, name = above, name.removesuffix(f"-{self.labels[label]}")
+        return f"{kind or 'Pod'} {self.namespace}/{name}"
+
+    @property
     def finished(self) -> bool:
         return self.phase in ("Succeeded", "Failed")
 
@@ -247,6 +259,10 @@ class Service:
     def selects(self, labels: Mapping[str, str]) -> bool:
         return bool(self.selector) and self.selector.items() <= labels.items()
 
+    def calls(self, pod: Pod) -> bool:
+        """Whether a client of it could miss the pod. A per-node pod's own clients leave with it."""
+        return not (self.only_scraped or (pod.is_daemon and (self.headless or self.stays_on_node)))
+
     def lists(self, pod: Pod) -> bool:
         """Whether the pod is among its ready endpoints."""
         return not self._listed.isdisjoint((pod.uid, *pod.addresses))
@@ -285,7 +301,7 @@ class Workload:
     min_ready: float = 0.0
     # For the pod's successor.
     reference: Mapping[str, Any] | None = None  # To the owner of its ReplicaSet.
-    no_twin: str = ""  # Why that owner allows no extra pod.
+    no_successor: str = ""  # Why that owner allows no extra pod.
     failure: str = ""  # Why its ReplicaSet cannot make pods at present.
 
     @property
@@ -306,6 +322,13 @@ class Surroundings:
     sole_claim: str = ""  # A claim of its that only one node can mount.
     denied: frozenset[str] = frozenset()  # The reads that RBAC does not allow.
     unread: str = ""  # Why the rest proves nothing.
+
+    def services_calling(self, pod: Pod) -> list[Service]:
+        """Those through which the pod gets requests."""
+        bound = {group.service for group in self.ip_groups}
+        return [
+            service for service in self.services if service.title in bound or service.calls(pod)
+        ]
 
     @property
     def has_starting_target(self) -> bool:

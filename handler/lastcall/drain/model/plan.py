@@ -51,7 +51,7 @@ class Change:
 
 @dataclass(kw_only=True)
 class Plan:
-    """Its effects are all the writes of a drain. Only `reconcile/execute.py` carries them out."""
+    """Its effects are all the writes of a drain. Only `reconcile/write/` carries them out."""
 
     # On the Node.
     node: Node | None = None

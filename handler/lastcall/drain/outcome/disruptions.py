@@ -59,11 +59,6 @@ def record_exposures(drain: Drain, exposures: dict[str, Exposure]) -> None:
     drain.exposures = exposures
 
 
-def must_be_saved_first(drain: Drain, pod: Pod) -> bool:
-    """Whether the stored record could tell its stop wrongly."""
-    return pod.uid in drain.exposures
-
-
 def record_stop(drain: Drain, uid: str, now: float) -> None:
     if exposure := drain.exposures.pop(uid, None):
         for harm in harms_of(exposure):

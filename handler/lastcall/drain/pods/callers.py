@@ -8,22 +8,9 @@ Lag = tuple[str, float]  # A Service's title, and its seconds.
 NO_LAG: Lag = "", 0.0
 
 
-def is_called(pod: Pod, service: Service) -> bool:
-    """Whether a client could miss the pod. A per-node pod's own clients leave with it."""
-    return not (
-        service.only_scraped or (pod.is_daemon and (service.headless or service.stays_on_node))
-    )
-
-
-def services(pod: Pod, around: Surroundings) -> list[Service]:
-    """Those through which the pod is called."""
-    bound = {group.service for group in around.ip_groups}
-    return [one for one in around.services if one.title in bound or is_called(pod, one)]
-
-
 def proxied(pod: Pod, around: Surroundings) -> list[Service]:
     """Those that kube-proxy serves. A headless one's clients keep DNS answers as they like."""
-    return [service for service in services(pod, around) if not service.headless]
+    return [service for service in around.services_calling(pod) if not service.headless]
 
 
 def is_target(pod: Pod, group: IpGroup) -> bool:

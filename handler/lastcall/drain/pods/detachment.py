@@ -8,13 +8,10 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from lastcall.drain.model.marks import Patch
-from lastcall.drain.model.observed import Detachment, Pod
+from lastcall.drain.model.observed import CHANGED, HASH, Detachment, Pod
 from lastcall.drain.pods.verdicts import OVERRIDE, SAFE_TO_EVICT, SCALE_UP_DELAY
 
-HASH = "pod-template-hash"
-ROLLOUT_HASH = "rollouts-pod-template-hash"  # Argo's Services select it, so it is never changed.
 DETACHED = "lastcall/detached"
-CHANGED = "lastcall-leaving"  # The value of each label that we change.
 FORMAT = 1
 # cluster-autoscaler would refuse the node of a pod with such a controller, and would add a node
 # to make room for it beside its successor.

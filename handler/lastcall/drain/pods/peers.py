@@ -71,7 +71,7 @@ class Peers:
         return Peers(self._leaving, {*self._going, *uids}, self._now) if uids else self
 
     def replicas(self, pod: Pod, around: Surroundings) -> Replicas:
-        workload, services = around.workload, callers.services(pod, around)
+        workload, services = around.workload, around.services_calling(pod)
         assert workload is not None
         key = workload.title, pod.owner_uid or "", *(service.title for service in services)
         if key not in self._replicas:
@@ -88,7 +88,7 @@ class Peers:
 
     def ways_in(self, pod: Pod, around: Surroundings) -> list[WayIn]:
         """Each Service through which the pod is called, and each group that relies on it."""
-        services = {service.title: service for service in callers.services(pod, around)}
+        services = {service.title: service for service in around.services_calling(pod)}
         groups = [
             group
             for group in around.ip_groups

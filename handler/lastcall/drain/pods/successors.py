@@ -1,8 +1,7 @@
 """Whether a pod needs a successor before it stops, and whether it may have one."""
 
-from lastcall.drain.model.observed import Budget, Pod, Surroundings
+from lastcall.drain.model.observed import HASH, ROLLOUT_HASH, Budget, Pod, Surroundings
 from lastcall.drain.pods import callers
-from lastcall.drain.pods.detachment import HASH, ROLLOUT_HASH
 from lastcall.drain.pods.peers import Peers
 from lastcall.drain.pods.verdicts import REPLACE
 from lastcall.settings import Settings
@@ -37,23 +36,29 @@ def is_wanted(pod: Pod, around: Surroundings, peers: Peers, settings: Settings) 
     )
 
 
-def reason_against_successor(pod: Pod, around: Surroundings, settings: Settings) -> str | None:
-    """Why it must not, or cannot, run beside a successor."""
-    workload, asked = around.workload, pod.annotations.get(REPLACE, "true").strip().lower()
+def reason_in_pod(pod: Pod, settings: Settings) -> str | None:
+    """Why it gets no successor, whatever is around it."""
+    asked = pod.annotations.get(REPLACE, "true").strip().lower()
     if not may_have_a_surging_owner(pod):
         return _NO_OWNER
     if not settings.replace_pods:
         return "LASTCALL_REPLACE_PODS is false"
-    if asked != "true":
-        return f"it is annotated {REPLACE}: {asked[:20]}"
+    return None if asked == "true" else f"it is annotated {REPLACE}: {asked[:20]}"
+
+
+def reason_against_successor(pod: Pod, around: Surroundings, settings: Settings) -> str | None:
+    """Why it must not, or cannot, run beside a successor."""
+    workload = around.workload
+    if reason := reason_in_pod(pod, settings):
+        return reason
     if around.unread and workload is None:
         return None  # None that is known.
     if around.denied and (workload is None or workload.reference is None):
         return "lastcall lacks the rights to replace pods"
     if workload is None or workload.reference is None:
         return _NO_OWNER
-    if workload.no_twin:
-        return workload.no_twin
+    if workload.no_successor:
+        return workload.no_successor
     if around.sole_claim:
         return f"only one node can mount its claim {around.sole_claim}"
     if workload.replicas > 1 and (budget := miscounting_budget(around)):

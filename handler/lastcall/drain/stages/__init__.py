@@ -6,6 +6,7 @@ A stage that must follow another asks the plan whether that one still waits.
 from collections.abc import Callable
 
 from lastcall.drain.context import Context
+from lastcall.drain.model.departure import Departure
 from lastcall.drain.model.observed import Observation
 from lastcall.drain.model.plan import Plan
 from lastcall.drain.model.record import Drain
@@ -38,24 +39,32 @@ STAGES: list[tuple[Stage, Callable[[Context], None]]] = [
 ]
 
 
-def make_plan(
-    drain: Drain, seen: Observation, settings: Settings, now: float, through: Stage = Stage.RELEASE
-) -> Plan:
-    """Runs the stages, which also bring the record up to date."""
-    context = Context(drain, seen, settings, now)
-    for stage, run in STAGES:
-        if _applies(stage, drain):
-            run(context)
-        if stage is through:
-            break
-    return context.plan
+class Planner:
+    """Runs the stages in order, and can pause after any. They also bring the record up to date."""
+
+    def __init__(self, drain: Drain, seen: Observation, settings: Settings, now: float) -> None:
+        self._context = Context(drain, seen, settings, now)
+        self._left = iter(STAGES)
+
+    def run_through(self, last: Stage) -> Plan:
+        for stage, run in self._left:
+            if _applies(stage, self._context.departure):
+                run(self._context)
+            if stage is last:
+                break
+        return self._context.plan
 
 
-def _applies(stage: Stage, drain: Drain) -> bool:
+def make_plan(drain: Drain, seen: Observation, settings: Settings, now: float) -> Plan:
+    """Runs all the stages."""
+    return Planner(drain, seen, settings, now).run_through(Stage.RELEASE)
+
+
+def _applies(stage: Stage, departure: Departure) -> bool:
     if stage in (Stage.CONFIRM, Stage.RELEASE):
         return True
-    if drain.departure.is_stopped:
+    if departure.is_stopped:
         return False
-    if drain.departure.is_reopening:
+    if departure.is_reopening:
         return stage is Stage.REOPEN
-    return stage is not Stage.REOPEN if drain.departure.is_emptying else stage is Stage.CLOSE
+    return stage is not Stage.REOPEN if departure.is_emptying else stage is Stage.CLOSE

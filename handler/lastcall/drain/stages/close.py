@@ -8,9 +8,12 @@ from lastcall.drain.departure.closing import notice_changes, record_marks
 from lastcall.drain.handover import successor_wait
 from lastcall.drain.model import marks, pacing
 from lastcall.drain.model.marks import Mark
-from lastcall.drain.model.observed import Node, Source
+from lastcall.drain.model.observed import Node, Observation, Source
+from lastcall.drain.model.plan import Plan
+from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import BlockerKind, Stage
 from lastcall.drain.stages.close_label import wait_before_label
+from lastcall.settings import Settings
 
 
 def run(context: Context) -> None:
@@ -19,7 +22,7 @@ def run(context: Context) -> None:
         context.wait_for_answer(Stage.CLOSE, seen.unread[Source.NODE])
     successor_wait.record_launch(context)
     if seen.node is not None and not _wait_for_the_others(context):
-        cordon(context, seen.node)
+        _cordon(context, seen.node)
         if (
             context.departure.is_emptying
             and drain.labelled_at is None
@@ -27,6 +30,13 @@ def run(context: Context) -> None:
         ):
             context.ask_for_mark(Stage.CLOSE, Mark.LABEL)
         _wait_for_new_node(context)
+
+
+def plan_cordon(drain: Drain, node: Node, settings: Settings, now: float) -> Plan:
+    """The stage's first part alone, which needs nothing but the Node."""
+    context = Context(drain, Observation(node), settings, now)
+    _cordon(context, node)
+    return context.plan
 
 
 def _wait_for_the_others(context: Context) -> bool:
@@ -58,7 +68,7 @@ def _wait_for_new_node(context: Context) -> None:
         drain.new_node_came = True
 
 
-def cordon(context: Context, node: Node) -> None:
+def _cordon(context: Context, node: Node) -> None:
     """Asks for the marks that keep new pods away. These can do no harm, and never wait."""
     drain = context.drain
     notice_changes(drain, node, context.now)

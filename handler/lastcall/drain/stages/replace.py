@@ -9,7 +9,7 @@ from lastcall.drain.handover import detach, later, successor_wait, turns, unlist
 from lastcall.drain.handover.step import Handover
 from lastcall.drain.model.observed import Source
 from lastcall.drain.model.words import BlockerKind, Stage
-from lastcall.drain.pods import callers, successors
+from lastcall.drain.pods import successors
 from lastcall.drain.pods.verdicts import Judged
 from lastcall.drain.pods.waves import Stop
 
@@ -103,7 +103,7 @@ def _await_services(handover: Handover) -> bool:
 def _await_surroundings(handover: Handover) -> bool:
     """After that wait, the pod gets the protections whose reads did not fail."""
     context, pod = handover.context, handover.pod
-    may_matter = callers.services(pod, handover.around) or successors.may_have_a_surging_owner(pod)
+    may_matter = handover.around.services_calling(pod) or successors.may_have_a_surging_owner(pod)
     is_worth_it = handover.around.unread and may_matter and successor_wait.can_wait(context, pod)
     until = successor_wait.wait_for_successor(context, pod) if is_worth_it else None
     if until is not None:

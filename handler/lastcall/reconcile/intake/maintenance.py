@@ -2,7 +2,6 @@
 
 import hashlib
 from collections.abc import Mapping, Set
-from functools import partial
 
 from lastcall.aws.ec2 import scheduled_events
 from lastcall.drain.departure import causes
@@ -12,8 +11,7 @@ from lastcall.drain.model.observed import Group, ScheduledEvent
 from lastcall.drain.model.policy import Mode
 from lastcall.drain.model.reminders import Scheduled
 from lastcall.errors import ApiError, OutOfTimeError
-from lastcall.reconcile.intake import hooks
-from lastcall.reconcile.intake.early import add_cause
+from lastcall.reconcile.intake.admission import add_cause, save_unless_observed
 from lastcall.reconcile.runtime.invocation import Invocation
 from lastcall.reconcile.runtime.records import Records
 
@@ -21,8 +19,8 @@ _WORK_FOR = 3.0
 _KEPT_FOR = 30 * 24 * 3600.0  # Past the start of its window.
 
 
-def follow_maintenance(run: Invocation, records: Records) -> bool:
-    """Begins the drains whose time has come, and ends the others. Says whether any changed.
+def follow_maintenance(run: Invocation, records: Records) -> None:
+    """Begins the drains whose time has come, and ends the others.
 
     If EC2 does not answer, what it last said holds.
     """
@@ -34,8 +32,8 @@ def follow_maintenance(run: Invocation, records: Records) -> bool:
             for key in group.states
         }
     except ApiError:
-        return False  # The tick's sweep reports it.
-    before, listed = _causes(records), _list(run, records, groups)
+        return  # The tick's sweep reports it.
+    listed = _list(run, records, groups)
     known = records.reminders.of(Scheduled)
     current = [one for one in (known if listed is None else listed) if one.instance_id in groups]
     current.sort(key=lambda scheduled: (scheduled.begun, scheduled.starts_at or 0.0))
@@ -47,17 +45,17 @@ def follow_maintenance(run: Invocation, records: Records) -> bool:
     failures = limit.each(follow, current, workers=1)
     for scheduled, error in failures:
         run.report("Maintenance not taken in", error, instance=scheduled.instance_id)
-    run.runtime.owes_maintenance = any(isinstance(error, OutOfTimeError) for _, error in failures)
+    if any(isinstance(error, OutOfTimeError) for _, error in failures):
+        run.runtime.owed.add(CauseKind.MAINTENANCE)
+        run.come_back_by(run.clock.now())
     if listed is not None and not failures:  # So that a cause is never ended before its successor.
         _end_unlisted(run, records, {scheduled.key for scheduled in listed})
-    return _causes(records) != before
 
 
 def _list(run: Invocation, records: Records, groups: Mapping[str, Group]) -> list[Scheduled] | None:
     """The maintenance of these instances. None if EC2 did not say."""
-    request = partial(scheduled_events, run.runtime.aws)
     try:
-        events = run.call("ec2", request, can_wait=True) if groups else []
+        events = scheduled_events(run.runtime.aws) if groups else []
     except ApiError as error:
         run.report("Scheduled maintenance not listed", error)
         return None
@@ -108,7 +106,12 @@ def _end_unlisted(run: Invocation, records: Records, listed: Set[str]) -> None:
         _end(run, records, *pair, "AWS no longer has the maintenance scheduled")
 
     limit = run.writing.at_most(_WORK_FOR)
-    ended = {(instance, key) for instance, key, _ in _causes(records) if key not in listed}
+    ended = {
+        (drain.instance_id, key)
+        for drain in records.all()
+        for key, cause in drain.causes.items()
+        if cause.kind is CauseKind.MAINTENANCE and key not in listed
+    }
     for (instance, _), error in limit.each(end, sorted(ended), workers=1):
         run.report("Maintenance not ended", error, instance=instance)
     stale = [one for one in records.reminders.of(Scheduled) if one.key not in listed]
@@ -121,14 +124,4 @@ def _end(run: Invocation, records: Records, instance_id: str, key: str, why: str
     if drain is not None and drain.outcome is None and key in drain.causes:
         causes.end(drain, key, why, run.clock.now())
         records.look_now(drain, at_instance=True)
-        hooks.save(records, drain)
-
-
-def _causes(records: Records) -> set[tuple[str, str, float | None]]:
-    """Each cause of this kind, with its instance and its deadline."""
-    return {
-        (drain.instance_id, key, cause.deadline)
-        for drain in records.all()
-        for key, cause in drain.causes.items()
-        if cause.kind is CauseKind.MAINTENANCE
-    }
+        save_unless_observed(run, records, drain)

@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 from lastcall.aws.session import chunks
 from lastcall.drain.model.observed import Balancer
@@ -41,7 +40,7 @@ def list_balancers(run: Invocation, searching: Sequence[Drain]) -> Listing:
         now = run.clock.now()
         if name not in listings or listings[name][0] < since:
             try:
-                listings[name] = now, run.call(name, read, can_wait=True)
+                listings[name] = now, read()
             except ApiError as error:
                 run.report("Load balancers not listed", error)
                 errors.append(str(error))
@@ -60,8 +59,7 @@ def likely_ours(run: Invocation, listing: Listing, unread: Sequence[Balancer]) -
     groups = [balancer.id for balancer in unread if balancer.kind != "classic"]
 
     def read_tags(arns: list[str], until: float) -> None:
-        request = partial(run.runtime.balancers.tags_of_target_groups, arns, until)
-        tags.update(dict.fromkeys(arns) | run.call("elbv2", request, can_wait=True))
+        tags.update(dict.fromkeys(arns) | run.runtime.balancers.tags_of_target_groups(arns, until))
 
     untagged = chunks([arn for arn in groups if arn not in tags], 20)
     for arns, error in call_each(run, run.reading, read_tags, untagged):

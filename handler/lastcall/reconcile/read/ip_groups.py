@@ -36,8 +36,7 @@ def read_ip_group(run: Invocation, binding: Binding, targets_may_age: float | No
 def change_targets(run: Invocation, group: str, targets: list[Target], *, register: bool) -> None:
     calls = run.runtime.balancers
     write = calls.register if register else calls.deregister
-    request = partial(write, Balancer(group, group, "nlb"), targets, run.clock.now() + PATIENCE)
-    run.call("elbv2", request, can_wait=True)
+    write(Balancer(group, group, "nlb"), targets, run.clock.now() + PATIENCE)
 
 
 def unseen(binding: Binding) -> IpGroup:
@@ -47,9 +46,8 @@ def unseen(binding: Binding) -> IpGroup:
 
 def _find(run: Invocation, group: str) -> Balancer | None:
     def load() -> Balancer | None:
-        request = partial(run.runtime.balancers.find_target_group, group, _until(run))
         try:
-            return run.call("elbv2", request, can_wait=True)
+            return run.runtime.balancers.find_target_group(group, _until(run))
         except DeniedError:  # As for the ARN of another account.
             return None
 
@@ -62,8 +60,7 @@ def _targets(
     run: Invocation, balancer: Balancer
 ) -> tuple[dict[str, TargetHealth], dict[str, list[Target]]]:
     """By address. One that is a target on several ports has left only when all of them have."""
-    request = partial(run.runtime.balancers.targets, balancer, (), _until(run))
-    found = run.call("elbv2", request, can_wait=True)
+    found = run.runtime.balancers.targets(balancer, (), _until(run))
     leaving_first = sorted(found, key=lambda target: target.state != TargetHealth.DRAINING)
     as_listed: dict[str, list[Target]] = {}
     for target in found:

@@ -6,18 +6,22 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol, TypeVar
 
-from lastcall.drain.handover.successor_wait import key_of
-from lastcall.drain.model.observed import Endpoint, IpGroup, Pod, Service, Surroundings, Workload
-from lastcall.drain.pods import callers, successors
-from lastcall.drain.pods.detachment import CHANGED
-from lastcall.drain.pods.verdicts import Action, Judged, endless_marks
+from lastcall.drain.model.observed import (
+    CHANGED,
+    Endpoint,
+    IpGroup,
+    Pod,
+    Service,
+    Surroundings,
+    Workload,
+)
+from lastcall.drain.model.pod_needs import PodNeeds
 from lastcall.errors import ApiError, DeniedError
 from lastcall.kube import budgets, jobs, owners, pods, policies, services, volumes
 from lastcall.kube.client import Kube
 from lastcall.kube.target_group_bindings import Binding, ip_bindings
 from lastcall.label_selectors import Selector, from_manifest, or_value
 from lastcall.reconcile.read.ip_groups import unseen
-from lastcall.settings import Settings
 
 T = TypeVar("T")
 
@@ -45,7 +49,6 @@ class SurroundingsReader:
     """
 
     kube: Kube
-    settings: Settings
     services: services.Services | None  # None: they could not be listed.
     recent: Cache  # For what changes slowly.
     fresh: NamespaceCache  # For what a write depends on.
@@ -53,6 +56,7 @@ class SurroundingsReader:
     here: Sequence[Pod] = ()  # The pods of the node, which may have been listed at another time.
     report: Callable[[ApiError], None] | None = None  # Without it, a failure is raised.
     _workloads: dict[Hashable, Workload] = field(default_factory=dict)
+    _denied: dict[str, set[str]] = field(default_factory=dict)  # Rights, by pod UID.
     _listings: dict[str, Service] = field(default_factory=dict)
 
     def services_of(self, pod: Pod) -> tuple[Service, ...]:
@@ -62,39 +66,39 @@ class SurroundingsReader:
         has_owner = pod.owner_name and pod.owner_kind in (*owners.KINDS, "Job")
         return bool(self.services_of(pod) or has_owner or self._without_selector(pod))
 
-    def with_owners_marks(self, pod: Pod) -> Pod:
+    def with_owner(self, pod: Pod, *, with_template: bool) -> Pod:
         """The pod with what its verdict needs to know of its owner."""
-        owner = self._owner(pod, self.recent, set()) if endless_marks(pod.annotations) else None
-        job = self._job(pod, set())
+        denied = self._denied[pod.uid] = set()
+        owner = self._owner(pod, self.recent, denied) if with_template else None
+        job = self._job(pod, denied)
         return replace(
             pod,
             template_marks=owner.template_marks if owner else frozenset(),
             has_retries=job is not None and job.has_retries,
         )
 
-    def read(self, judged: Judged, *, targets_may_age: float = 0.0) -> Surroundings:
-        pod, denied, failures = judged.pod, set[str](), list[ApiError]()
-        if endless_marks(pod.annotations):
-            self._owner(pod, self.recent, denied)
-        self._job(pod, denied)
-        is_moved = bool(pod.detached) or (judged.verdict.action is Action.EVICT and pod.ready)
+    def read(self, pod: Pod, needs: PodNeeds) -> Surroundings:
+        """Takes a pod that has come from `with_owner`."""
+        denied, failures = self._denied[pod.uid], list[ApiError]()
         around = Surroundings(self.services_of(pod), policy_words=None)
-        if is_moved and not pod.is_daemon:
+        if needs.replicas:
             with _noting(failures):
                 around = replace(around, workload=self._owners_replicas(pod, denied))
-        if is_moved or judged.blocks:
+        if needs.endpoints:
             found = None
             with _noting(failures):
                 found = self._with_endpoints(pod)
             around = replace(around, services=_listing_replicas(around) if found is None else found)
-        age = targets_may_age if is_moved else None
+        age = needs.targets_may_age
         around = replace(around, ip_groups=self._ip_groups(around.services, denied, age, failures))
-        if is_moved and not pod.is_daemon:
+        if needs.replicas:
             workload = around.workload or (
                 None if failures else self._services_replicas(pod, around)
             )
             around = self._with_budgets(pod, replace(around, workload=workload), denied, failures)
-        if pod.detached or not successors.reason_against_successor(pod, around, self.settings):
+        workload = around.workload
+        can_surge = workload and workload.reference and not workload.no_successor
+        if pod.detached or (needs.obstacles and can_surge):
             around = self._with_obstacles(pod, around, denied)
         if failures:
             if self.report is None:
@@ -140,8 +144,8 @@ class SurroundingsReader:
         with _noting(failures):
             found = self._try(fresh, "budgets", load, "list poddisruptionbudgets", denied)
         if found is None:  # A twin could get round one.
-            no_twin = "lastcall could not read its budgets"
-            return replace(around, workload=replace(around.workload, no_twin=no_twin))
+            no_successor = "lastcall could not read its budgets"
+            return replace(around, workload=replace(around.workload, no_successor=no_successor))
         return replace(around, budgets=tuple(budget for budget in found if budget.covers(pod)))
 
     def _owners_replicas(self, pod: Pod, denied: set[str]) -> Workload | None:
@@ -156,18 +160,18 @@ class SurroundingsReader:
             alone = replace(owner, workload=replace(owner.workload, reference=None))
             owner = alone if above is None else owners.under(owner, above)
         if pod.owner_uid not in self._workloads:
-            key = key_of(pod)
+            key = pod.workload_title
             members = tuple(
                 other
                 for other in self._pods(pod.namespace, owner.selector)
-                if other.owner_uid == pod.owner_uid or key_of(other) == key
+                if other.owner_uid == pod.owner_uid or other.workload_title == key
             )
             self._workloads[pod.owner_uid] = replace(owner.workload, pods=members)
         return self._workloads[pod.owner_uid]
 
     def _services_replicas(self, pod: Pod, around: Surroundings) -> Workload | None:
         """Where the owner says nothing, the pods of its widest Service are the replicas."""
-        called = [service for service in callers.services(pod, around) if service.selector]
+        called = [service for service in around.services_calling(pod) if service.selector]
         if not called or pod.detached:
             return None
         service = max(called, key=lambda one: (len(one.ready), one.name))

@@ -15,10 +15,6 @@ _STEP = 3.0  # A slow balancer API must leave time for closing nodes and evictin
 _WORKERS = 8
 
 
-def api_of(balancer: Balancer) -> str:
-    return "elb" if balancer.kind == "classic" else "elbv2"
-
-
 def call_each(
     run: Invocation,
     limit: TimeLimit,

@@ -1,27 +1,44 @@
 """What the parts of one invocation share: its time, its connections and its failures."""
 
-from collections.abc import Callable
-from typing import Any, TypeVar
+from dataclasses import dataclass, field
+from typing import Any
 
+from lastcall.drain.model import pacing
 from lastcall.drain.model.observed import Group
 from lastcall.drain.model.plan import PodNotice
 from lastcall.drain.model.policy import Policy
-from lastcall.drain.model.record import Drain
-from lastcall.errors import OutOfTimeError, UnreachableError
+from lastcall.drain.model.record import Drain, Entry
+from lastcall.errors import OutOfTimeError
 from lastcall.kube.client import Kube, Limits
 from lastcall.reconcile.runtime.runtime import Runtime
 from lastcall.tasks import Memo, TimeLimit
 
-T = TypeVar("T")
 
-_REST_WITHIN = 30.0
+@dataclass
+class News:
+    """What is announced once the pass has done its work."""
+
+    started: list[Drain] = field(default_factory=list)
+    blocked: list[Drain] = field(default_factory=list)
+    finished: list[Drain] = field(default_factory=list)
+    for_nodes: list[tuple[Drain, Entry]] = field(default_factory=list)
+    for_pods: list[PodNotice] = field(default_factory=list)
+
+
+@dataclass
+class Unheld:
+    """Departures that were taken in, and get no hold. By instance id."""
+
+    to_observe: dict[str, Drain] = field(default_factory=dict)  # Never stored as open drains.
+    to_let_go: dict[str, str] = field(default_factory=dict)  # Those that wait, with their groups.
 
 
 class Invocation:
-    """Of 30 seconds, reads start in the first 12 and writes in the first 17.
+    """One run of the function.
 
-    So the last read (5s at most) leaves time for a write, and the last write has 11s to pass a
-    webhook before the journal is saved.
+    Of 30 seconds, reads start in the first 12 and writes in the first 17. So the last read (5s
+    at most) leaves time for a write, and the last write has 11s to pass a webhook before the
+    journal is saved.
     """
 
     def __init__(self, runtime: Runtime, seconds_left: float) -> None:
@@ -37,18 +54,12 @@ class Invocation:
         self.memo = Memo(self.clock, keep_errors=True)
         self.unfinished: set[str] = set()  # The work that ran out of time.
         self.pooled: dict[str, tuple[str, str]] = {}  # By the sweep: each one's group and state.
-        self.refused_pods: list[
-            PodNotice
-        ] = []  # Their Events wait until the pass has done its work.
+        self.news = News()
+        self.unheld = Unheld()
+        self.owes_sweep = False  # An instance that waits could not be dealt with.
+        self.due = pacing.AT_THE_TICK  # When to come back.
         self.logs_repeats = False
         self._reported: set[tuple[str, str]] = set()
-        self._silent: dict[str, UnreachableError] = {}
-        self._resting = {
-            api: error
-            for api, (failed_at, error) in runtime.silent_apis.items()
-            if self.clock.now() < failed_at + _REST_WITHIN
-        }
-        runtime.silent_apis.clear()
         runtime.lookups.begin_pass()
 
     @property
@@ -64,28 +75,13 @@ class Invocation:
     def groups(self) -> dict[str, Group]:
         """The cluster's Auto Scaling groups, by name."""
         autoscaling, cluster = self.runtime.autoscaling, self.settings.cluster_name
-        return self.memo.get(
-            "groups", lambda: self.call("autoscaling", lambda: autoscaling.groups_of(cluster))
-        )
+        return self.memo.get("groups", lambda: autoscaling.groups_of(cluster))
+
+    def come_back_by(self, moment: float) -> None:
+        self.due = min(self.due, moment)
 
     def policy(self, group: Group) -> Policy:
         return Policy.of(group, self.settings)
-
-    def call(self, api: str, request: Callable[[], T], *, can_wait: bool = False) -> T:
-        """Makes an AWS call, unless that API has already given no answer in this invocation.
-
-        A call that `can_wait` also sits the next one out, so that several APIs that hang cannot
-        use up every pass between them.
-        """
-        error = self._silent.get(api) or (self._resting.get(api) if can_wait else None)
-        if error is not None:
-            raise error.with_traceback(None)
-        try:
-            return request()
-        except UnreachableError as failure:
-            self._silent[api] = failure
-            self.runtime.silent_apis[api] = self.clock.now(), failure
-            raise
 
     def report(
         self, message: str, error: Exception, drain: Drain | None = None, **fields: Any

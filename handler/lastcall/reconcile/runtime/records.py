@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 
 from lastcall.aws.journal import serialise
-from lastcall.drain.model.record import MAX_TIMELINE, Drain, Entry, Leftover, Parked
+from lastcall.drain.model.record import MAX_TIMELINE, Drain, Leftover, Parked
 from lastcall.drain.model.reminders import Recorded, Scheduled
 from lastcall.drain.model.words import Outcome
 from lastcall.drain.outcome.ending import record_release
@@ -39,14 +39,6 @@ class Records:
         self.parked = {parked.instance_id: parked for parked in contents.parked}
         self.leftovers = contents.leftovers
         self.reminders = Reminders(run, contents.reminders)
-        self.to_observe: dict[str, Drain] = {}  # These are never stored as open drains.
-        self.to_let_go: dict[
-            str, str
-        ] = {}  # Waiting instances that get no hold, with their groups.
-        self.started: list[Drain] = []
-        self.blocked: list[Drain] = []
-        self.finished: list[Drain] = []
-        self.news: list[tuple[Drain, Entry]] = []  # Saved entries that are Events on the Node.
         self.unreadable = set(contents.unreadable)
         for instance_id, why in contents.unreadable.items():
             run.log.failure("Journal record unreadable", LastcallError(why), instance=instance_id)
@@ -57,41 +49,41 @@ class Records:
     def look_now(self, drain: Drain, *, at_instance: bool = False) -> None:
         """Has the drain taken through its stages in this pass, or the next."""
         if known := self.known.get(drain.instance_id):
-            known.next_look = 0.0
-            known.described_at = 0.0 if at_instance else known.described_at
+            known.pace.next_look = 0.0
+            known.pace.described_at = 0.0 if at_instance else known.pace.described_at
 
     def save(self, drain: Drain) -> None:
-        """After a conflict the drain belongs to the other pass, and this one forgets it."""
+        """Stores it if it has changed. After a conflict it is left to the other pass."""
         key, body = drain.instance_id, serialise(drain)
         known = self.known.get(key)
         if known is None or known.drain is not drain:
             known = Known(drain, "", 0)
         if known.body == body:
-            known.unsaved = False
+            known.pace.is_unsaved = False
             return
-        news, stored = drain.timeline[known.told :], drain.model_copy()
+        news, stored = drain.timeline[known.logged :], drain.model_copy()
         if len(stored.timeline) > MAX_TIMELINE:
             stored.trim()
             body = serialise(stored)
         try:
-            self._run.call("dynamodb", lambda: self._store(stored))
+            self._store(stored)
         except ConflictError:
             self._forget(key)
             raise
         if drain.revision == 0:
-            self.started.append(drain)
+            self._run.news.started.append(drain)
         if any(entry.reason == BLOCKED for entry in news):
-            self.blocked.append(drain)
+            self._run.news.blocked.append(drain)
         drain.take_over(stored)
-        known.body, known.told = body, len(drain.timeline)
+        known.body, known.logged = body, len(drain.timeline)
         known.saved_balancers = frozenset(drain.balancers)
-        known.saved_at, known.unsaved = self._run.clock.now(), False
+        known.saved_at, known.pace.is_unsaved = self._run.clock.now(), False
         self.drains[key], self.known[key] = drain, known
         for entry in news:
             log = self._run.log.warning if entry.warning else self._run.log.info
             log("Drain progress", drain, detail=entry.text)
             if entry.reason and drain.node:
-                self.news.append((drain, entry))
+                self._run.news.for_nodes.append((drain, entry))
 
     def has_saved(self, drain: Drain, balancer_ids: Iterable[str]) -> bool:
         known = self.known.get(drain.instance_id)
@@ -117,7 +109,7 @@ class Records:
         at = drain.released_at or drain.started_at
         if drain.detached and drain.node:
             leftover = Leftover(instance_id=drain.instance_id, node=drain.node, released_at=at)
-            self._run.call("dynamodb", lambda: self._journal.add_leftover(leftover))
+            self._journal.add_leftover(leftover)
         if not drain.departure.is_held and drain.outcome is not Outcome.CALLED_OFF:
             self.reminders.keep(
                 Recorded(
@@ -138,10 +130,10 @@ class Records:
                 parked_at=at,
                 balancers={key: one for key, one in drain.balancers.items() if one.taken_out},
             )
-            self._run.call("dynamodb", lambda: self._journal.park(parked))
+            self._journal.park(parked)
         elif drain.instance_id in self.parked:
-            self._run.call("dynamodb", lambda: self._journal.unpark(drain.instance_id))
-        self._run.call("dynamodb", lambda: self._journal.finish(drain))
+            self._journal.unpark(drain.instance_id)
+        self._journal.finish(drain)
         self.unfiled.pop(drain.instance_id, None)
         self.known.pop(drain.instance_id, None)
 
@@ -156,7 +148,7 @@ class Records:
     def _announce(self, drain: Drain) -> None:
         self.drains.pop(drain.instance_id, None)
         self._run.log.released(drain, (drain.released_at or 0.0) - drain.started_at)
-        self.finished.append(drain)
+        self._run.news.finished.append(drain)
 
     def _forget(self, instance_id: str) -> None:
         self.drains.pop(instance_id, None)

@@ -32,17 +32,17 @@ class Reminders:
     def keep(self, reminder: Reminder) -> None:
         run, key, body = self._run, (reminder.KIND, reminder.key), serialise(reminder)
         if self._bodies.get(key) != body:
-            run.call("dynamodb", lambda: run.runtime.journal.keep(reminder))
+            run.runtime.journal.keep(reminder)
             self._all[key], self._bodies[key] = reminder, body
 
     def drop(self, reminder: Reminder | None) -> None:
         run = self._run
         if reminder is not None and (key := (reminder.KIND, reminder.key)) in self._all:
-            run.call("dynamodb", lambda: run.runtime.journal.drop(reminder))
+            run.runtime.journal.drop(reminder)
             del self._all[key], self._bodies[key]
 
     def drop_expired(self) -> None:
-        """DynamoDB would take days."""
+        """Removes those that have expired, for which DynamoDB would take days."""
         run, now = self._run, self._run.clock.now()
         expired = [one for one in self._all.values() if now >= one.expires_at]
         for _, error in run.writing.at_most(_TIDY_FOR).each(self.drop, expired):

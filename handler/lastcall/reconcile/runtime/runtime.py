@@ -1,27 +1,42 @@
 """What lives as long as a Lambda environment does: clients, rate limits and caches."""
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lastcall.aws import eks
 from lastcall.aws.autoscaling import AutoScaling
 from lastcall.aws.balancers import Balancers
+from lastcall.aws.breaker import Breaker
 from lastcall.aws.journal import Journal
 from lastcall.aws.rate import RateLimit
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
+from lastcall.drain.model.cause_kinds import CauseKind
 from lastcall.drain.model.observed import Balancer, Reading
 from lastcall.drain.model.record import Drain
-from lastcall.errors import ApiError, ClusterGoneError, UnreachableError
+from lastcall.errors import ApiError, ClusterGoneError
 from lastcall.events import Heartbeats
 from lastcall.kube.client import Kube, load_library
 from lastcall.reconcile.runtime.lookups import Lookups
 from lastcall.reconcile.runtime.telemetry import Telemetry
 from lastcall.settings import Settings
-from lastcall.tasks import Memo
 
 _IDLE_CONNECTION = 120.0
 _SERVICES_OF_A_DRAIN = ("ec2", "eks", "elb", "elbv2", "events", "sqs")
+
+
+@dataclass
+class Pace:
+    """When a drain was last worked on, and when it is next due."""
+
+    next_look: float = 0.0
+    next_reading: float = 0.0  # Of its balancers.
+    advanced_at: float = 0.0
+    described_at: float = 0.0
+    was_chosen: bool = False  # By any pass, whether or not that got to its stages.
+    is_starved: bool = False  # Its record says that passes keep missing it.
+    is_deregistering: bool = False  # The rate limit has kept some calls back.
+    is_unsaved: bool = False  # It has progress with its balancers that can wait a moment.
 
 
 @dataclass
@@ -30,20 +45,14 @@ class Known:
 
     drain: Drain
     body: str
-    told: int  # How much of its timeline has been logged.
+    logged: int  # How many lines of its timeline.
     saved_balancers: frozenset[str] = frozenset()
     saved_at: float = 0.0
-    unsaved: bool = False  # It has progress with its balancers that can wait a moment.
-    deregistering: bool = False  # The rate limit has kept some back.
-    next_look: float = 0.0
-    next_reading: float = 0.0  # Of its balancers.
-    served_at: float = 0.0
-    had_turn: bool = False  # A pass has had it in hand, whether or not it was served.
-    described_at: float = 0.0
+    pace: Pace = field(default_factory=Pace)
 
 
 class Runtime:
-    """Nothing in here is needed for a correct result, so a cold start loses only speed."""
+    """Clients and caches. None is needed for a correct result, so a cold start loses only speed."""
 
     def __init__(self, settings: Settings, aws: Aws, clock: Clock) -> None:
         self.settings = settings
@@ -56,9 +65,8 @@ class Runtime:
         # AWS allows fewer writes at once than reads: about 20, against 40.
         reads, writes = RateLimit(clock, rate, burst), RateLimit(clock, rate, burst * 2 // 3)
         self.balancers = Balancers(aws, reads, writes)
-        self.cache = Memo(clock)
         self.lookups = Lookups(clock)
-        self.silent_apis: dict[str, tuple[float, UnreachableError]] = {}
+        self.breaker = Breaker(clock)
         # By instance id.
         self.known: dict[str, Known] = {}
         self.unrecorded: dict[str, Heartbeats] = {}
@@ -70,8 +78,7 @@ class Runtime:
         self.pods_written_at: dict[str, float] = {}  # By namespace.
         self.hooks_seen_at: dict[str, float] = {}  # By group.
         self.has_many_nodes = False
-        self.owes_node_sweep = False  # The tick's pass left no time for it.
-        self.owes_maintenance = False  # Likewise, or a Health event has come.
+        self.owed: set[CauseKind] = set()  # Searches for causes that are due.
         self._connected_at = 0.0
         self._kube: Kube | None = None
         self._lock = threading.Lock()

@@ -13,7 +13,7 @@ _CHECK_FOR = 1.0
 
 
 def watch_hooks(run: Invocation, records: Records) -> None:
-    """For a tick. A group that lacks the hook is read each time, and the others seldom."""
+    """Warns of each group that lacks the hook. Those are read at each tick, the others seldom."""
     runtime, reminders, hook = run.runtime, records.reminders, run.settings.hook_name
     enforced = {name for name, group in run.groups.items() if run.policy(group).enforces}
     seen_at = runtime.hooks_seen_at = {
@@ -21,7 +21,7 @@ def watch_hooks(run: Invocation, records: Records) -> None:
     }
 
     def check(group: str) -> None:
-        found = run.call("autoscaling", lambda: runtime.autoscaling.termination_hook(group, hook))
+        found = runtime.autoscaling.termination_hook(group, hook)
         if found is not None:
             seen_at[group] = run.clock.now()
             reminders.drop(reminders.get(Caution, _TOPIC + group))

@@ -14,9 +14,9 @@ from lastcall.events import LaunchEvent
 from lastcall.kube.nodes import get_node
 from lastcall.kube.pods import pods_on
 from lastcall.reconcile.read.node_search import NodeSearch
+from lastcall.reconcile.runtime.batch import Batch
 from lastcall.reconcile.runtime.invocation import Invocation
 from lastcall.reconcile.runtime.records import Records
-from lastcall.reconcile.write import lifecycle
 
 _WORK_FOR = 4.0
 _POLL = 3.0
@@ -26,16 +26,15 @@ _NODES_COMPARED = 3
 _KEPT_FOR = 3 * 24 * 3600.0
 
 
-def take_in_launches(
-    run: Invocation, records: Records, events: Sequence[LaunchEvent], *, tick: bool
-) -> None:
-    """The tick finds those whose events were lost, or failed here."""
-    if not (events or tick):
+def take_in_launches(run: Invocation, records: Records, batch: Batch) -> None:
+    """Begins to hold new instances. The tick finds those whose events were lost, or failed here."""
+    events = batch.of(LaunchEvent)
+    if not (events or batch.is_tick):
         return
     try:
         groups = run.groups
     except ApiError as error:
-        if not tick:  # Whose sweep has reported it.
+        if not batch.is_tick:  # Whose sweep has reported it.
             run.report("The cluster's groups could not be listed", error)
         return
     # By instance: its group, and whether it goes into a warm pool.
@@ -63,8 +62,8 @@ def take_in_launches(
         if not _has_hook(run, name):
             return
         if to_pool or not run.policy(groups[name]).enforces:
-            lifecycle.complete(run, name, hook, key, "CONTINUE")
-        elif lifecycle.heartbeat(run, name, hook, key):
+            run.runtime.autoscaling.complete(name, hook, key, "CONTINUE")
+        elif run.runtime.autoscaling.heartbeat(name, hook, key):
             expires_at = now + _KEPT_FOR
             records.reminders.keep(
                 Launch(key=key, expires_at=expires_at, group=name, started_at=now, heartbeat_at=now)
@@ -75,8 +74,8 @@ def take_in_launches(
         run.report("Launch not taken in", failure, instance=key)
 
 
-def follow_launches(run: Invocation, records: Records) -> float:
-    """Returns when to look again."""
+def follow_launches(run: Invocation, records: Records) -> None:
+    """Looks at the held instances that are due, and ends the holds that are over."""
     now, held = run.clock.now(), records.reminders.of(Launch)
     due = [launch for launch in held if now >= _next_look(launch)]
     due.sort(key=lambda launch: launch.looked_at or 0.0)
@@ -84,7 +83,7 @@ def follow_launches(run: Invocation, records: Records) -> float:
     for launch, error in run.reading.at_most(_WORK_FOR).each(partial(_follow, run, records), due):
         run.report("Launch not followed", error, instance=launch.key)
     soonest = min(map(_next_look, records.reminders.of(Launch)), default=pacing.AT_THE_TICK)
-    return max(soonest, run.clock.now() + _POLL)
+    run.come_back_by(max(soonest, run.clock.now() + _POLL))
 
 
 def _next_look(launch: Launch) -> float:
@@ -92,10 +91,9 @@ def _next_look(launch: Launch) -> float:
 
 
 def _learn_addresses(run: Invocation, held: Sequence[Launch]) -> None:
-    """Without them, a Node is still found by its providerID."""
-    request = partial(describe_instances, run.runtime.aws, [launch.key for launch in held])
+    """Asks EC2 for their DNS names. Without one, a Node is still found by its providerID."""
     try:
-        found = run.call("ec2", request, can_wait=True) if held else {}
+        found = describe_instances(run.runtime.aws, [launch.key for launch in held]) if held else {}
     except ApiError as error:
         run.report("Instances not described", error)
         return
@@ -106,7 +104,7 @@ def _learn_addresses(run: Invocation, held: Sequence[Launch]) -> None:
 def _follow(run: Invocation, records: Records, launch: Launch) -> None:
     hook = run.settings.launch_hook_name
     if run.clock.now() >= launch.heartbeat_at + _HEARTBEAT_EVERY:
-        if not lifecycle.heartbeat(run, launch.group, hook, launch.key):
+        if not run.runtime.autoscaling.heartbeat(launch.group, hook, launch.key):
             run.log.info("Launch ended elsewhere", instance=launch.key)
             records.reminders.drop(launch)
             return
@@ -115,7 +113,7 @@ def _follow(run: Invocation, records: Records, launch: Launch) -> None:
     if ending is None:
         records.reminders.keep(launch)
         return
-    lifecycle.complete(run, launch.group, hook, launch.key, ending.result)
+    run.runtime.autoscaling.complete(launch.group, hook, launch.key, ending.result)
     log = run.log.warning if ending.warning else run.log.info
     log("Launch finished", instance=launch.key, result=ending.result, reason=ending.reason)
     if ending.warning:
@@ -147,9 +145,9 @@ def _read_rollout(run: Invocation, name: str, since: float) -> Rollout | None:
 
     def read() -> Rollout | None:
         group, search = run.groups.get(name), NodeSearch(run)
-        refresh = partial(run.runtime.autoscaling.refresh_under_way, name)
         if group is None or not (
-            launches.rolls_out_without_refresh(group) or run.call("autoscaling", refresh)
+            launches.rolls_out_without_refresh(group)
+            or run.runtime.autoscaling.refresh_under_way(name)
         ):
             return None
         in_service = [
@@ -168,7 +166,10 @@ def _read_rollout(run: Invocation, name: str, since: float) -> Rollout | None:
 
 
 def _has_hook(run: Invocation, group: str) -> bool:
-    request = partial(run.runtime.autoscaling.launch_hook, group, run.settings.launch_hook_name)
     return (
-        run.memo.get(("launch hook", group), lambda: run.call("autoscaling", request)) is not None
+        run.memo.get(
+            ("launch hook", group),
+            lambda: run.runtime.autoscaling.launch_hook(group, run.settings.launch_hook_name),
+        )
+        is not None
     )

@@ -6,14 +6,14 @@ from lastcall.kube.nodes import get_node
 from lastcall.kube.pods import pods_on
 from lastcall.reconcile.runtime.invocation import Invocation
 from lastcall.reconcile.runtime.records import Records
-from lastcall.reconcile.write.execute import Executor
+from lastcall.reconcile.write.execute import reopen_now
 
 _REATTACH_FOR = 2.0
 _DEAD_WITHIN = 600.0  # By then, the Node of an instance that has left its group shows it.
 
 
 def reattach_leftovers(run: Invocation, records: Records) -> None:
-    """On a node that dies, that would do harm: the ReplicaSet would remove the successor."""
+    """Gives them back once a node is known to stay. If it died, the successor would be lost."""
 
     def reattach(leftover: Leftover) -> None:
         node = get_node(run.kube, leftover.node)
@@ -22,7 +22,7 @@ def reattach_leftovers(run: Invocation, records: Records) -> None:
         if node is not None and plan.changes:
             if node.silent_since is not None or not _stays(run, leftover):
                 return
-            Executor(run, records).reopen(plan)
+            reopen_now(run, plan)
             run.log.info("Pods reattached", instance=leftover.instance_id, node=leftover.node)
         run.runtime.journal.remove_leftover(leftover.instance_id)
 

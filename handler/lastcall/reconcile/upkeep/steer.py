@@ -1,6 +1,6 @@
 """Keeps pods off the nodes that an instance refresh will replace, so that they move only once."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Set
 from functools import partial
 
 from lastcall.aws.ec2 import describe_instances
@@ -9,7 +9,9 @@ from lastcall.drain.model import marks
 from lastcall.drain.model.observed import Group
 from lastcall.drain.model.reminders import Steering
 from lastcall.errors import ApiError, OutOfTimeError
+from lastcall.events import RefreshEvent
 from lastcall.reconcile.read.node_search import NodeSearch
+from lastcall.reconcile.runtime.batch import Batch
 from lastcall.reconcile.runtime.invocation import Invocation
 from lastcall.reconcile.runtime.records import Records
 from lastcall.reconcile.write.execute import patch_node
@@ -18,22 +20,23 @@ _STEER_FOR = 3.0
 _KEPT_FOR = 400 * 24 * 3600.0  # Its taints must never be forgotten.
 
 
-def steer(run: Invocation, records: Records, announced: Iterable[str], *, tick: bool) -> bool:
-    """Takes the groups whose refresh has sent an event. Says whether work is left."""
+def steer(run: Invocation, records: Records, batch: Batch) -> None:
+    """Follows each refresh that has sent an event, is known already, or shows in a new hook."""
+    announced = [event.group for event in batch.of(RefreshEvent)]
     known = {one.key: one for one in records.reminders.of(Steering)}
     hooked = {
         drain.group
         for drain in records.all()
         if drain.hook and drain.residents is None and drain.hook.heartbeat_at >= run.started_at
     }
-    names = {*announced, *(key for key, one in known.items() if tick or one.unfinished)}
+    names = {*announced, *(key for key, one in known.items() if batch.is_tick or one.unfinished)}
     if not (names or hooked):
-        return False
+        return
     try:
         groups = run.groups
     except ApiError as error:
         run.report("The cluster's groups could not be listed", error)
-        return False
+        return
     # The event may have been lost.
     names |= {
         key
@@ -47,7 +50,8 @@ def steer(run: Invocation, records: Records, announced: Iterable[str], *, tick: 
 
     for name, failure in run.reading.at_most(_STEER_FOR).each(follow, sorted(names)):
         run.report("Refresh not followed", failure, group=name)
-    return any(one.unfinished for one in records.reminders.of(Steering))
+    if any(one.unfinished for one in records.reminders.of(Steering)):
+        run.come_back_by(run.clock.now() + 1)
 
 
 def _follow(run: Invocation, records: Records, group: Group | None, steering: Steering) -> None:
@@ -87,8 +91,7 @@ def _wanted(run: Invocation, records: Records, group: Group, steering: Steering)
     """The instances to keep pods from. None if no refresh is followed."""
     if not run.settings.steer_refresh or not run.policy(group).enforces:
         return None
-    request = partial(run.runtime.autoscaling.refresh_under_way, group.name)
-    refresh = run.call("autoscaling", request)
+    refresh = run.runtime.autoscaling.refresh_under_way(group.name)
     if refresh is None:
         return None
     if refresh.id != steering.refresh:
@@ -96,6 +99,7 @@ def _wanted(run: Invocation, records: Records, group: Group, steering: Steering)
     if refresh.keeps_instances:
         passing = {key for key, state in group.states.items() if "RootVolume" in state}
         steering.renewed = sorted({*steering.renewed, *passing})
-    describe = partial(describe_instances, run.runtime.aws, list(group.states))
     renewed = set(steering.renewed) - records.drains.keys()
-    return fleet.going_next(group, refresh, run.call("ec2", describe, can_wait=True), renewed)
+    return fleet.going_next(
+        group, refresh, describe_instances(run.runtime.aws, list(group.states)), renewed
+    )

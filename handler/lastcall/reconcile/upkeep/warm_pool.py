@@ -6,7 +6,7 @@ from lastcall.errors import ApiError
 from lastcall.kube.nodes import get_node
 from lastcall.reconcile.runtime.invocation import Invocation
 from lastcall.reconcile.runtime.records import Records
-from lastcall.reconcile.write.execute import Executor
+from lastcall.reconcile.write.execute import reopen_now
 from lastcall.reconcile.write.register import register
 
 _REOPEN_FOR = 2.0
@@ -17,7 +17,7 @@ _BACK = ("InService", "Pending:Wait")
 def reopen_returned_nodes(run: Invocation, records: Records) -> None:
     def reopen(parked: Parked) -> None:
         plan = plan_reopening(parked.instance_id, get_node(run.kube, parked.node))
-        Executor(run, records).reopen(plan)
+        reopen_now(run, plan)
         if plan.reopen:
             run.log.info("Node reopened", instance=parked.instance_id, node=parked.node)
         register(run, {} if run.settings.watch_only else parked.balancers)

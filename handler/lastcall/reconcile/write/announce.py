@@ -6,13 +6,15 @@ from functools import partial
 
 from lastcall.aws import eventbridge, sns
 from lastcall.aws.session import chunks
-from lastcall.drain.model.record import Drain
+from lastcall.drain.model.record import Drain, Entry
 from lastcall.drain.model.words import Outcome
 from lastcall.drain.outcome.ending import UNEVENTFUL, is_accepted
 from lastcall.drain.outcome.summary import describe_blocker, summarise
 from lastcall.drain.outcome.waits import what_blocks
 from lastcall.durations import format_duration
+from lastcall.kube import events
 from lastcall.reconcile.runtime.invocation import Invocation
+from lastcall.reconcile.write.change_pods import give_notice
 from lastcall.tasks import TimeLimit
 from lastcall.text import each_text, printable
 
@@ -20,24 +22,38 @@ EVENT_TYPE = "lastcall Drain Finished"
 STARTED_TYPE = "lastcall Drain Started"
 BLOCKED_TYPE = "lastcall Drain Blocked"
 _HARMLESS = (*UNEVENTFUL, Outcome.UNVERIFIED)
+_EVENTS_FOR = 3.0
 _LONGEST_CALL = 8.0
 _LINES = 15  # A description holds 8,000 characters.
 
 
-def announce_progress(run: Invocation, started: Sequence[Drain], blocked: Sequence[Drain]) -> None:
-    sends = _events(run, STARTED_TYPE, map(summarise, started))
-    sends += _events(run, BLOCKED_TYPE, map(_blockage, blocked))
+def announce(run: Invocation) -> None:
+    """Tells EventBridge and the topic which drains have started, are blocked or have ended."""
+    news, cluster, topic = run.news, run.settings.cluster_name, run.settings.outcome_topic_arn
+    sends = _events(run, STARTED_TYPE, map(summarise, news.started))
+    sends += _events(run, BLOCKED_TYPE, map(_blockage, news.blocked))
     for _, error in _time_to_publish(run).each(lambda send: send(), sends):
         run.report("Progress not published", error)
-
-
-def announce_outcomes(run: Invocation, drains: Sequence[Drain]) -> None:
-    aws, cluster, topic = run.runtime.aws, run.settings.cluster_name, run.settings.outcome_topic_arn
-    sends = _events(run, EVENT_TYPE, map(summarise, drains))
-    if topic and drains:
-        sends.append(partial(sns.publish, aws, topic, chat_message(cluster, drains)))
+    sends = _events(run, EVENT_TYPE, map(summarise, news.finished))
+    if topic and news.finished:
+        message = chat_message(cluster, news.finished)
+        sends.append(partial(sns.publish, run.runtime.aws, topic, message))
     for _, error in _time_to_publish(run).each(lambda send: send(), sends):
         run.log.failure("Outcome not published", error)
+
+
+def post_events(run: Invocation) -> None:
+    """Tells the Nodes and the refused pods. What does not fit in the time is in the log."""
+
+    def post(item: tuple[Drain, Entry]) -> None:
+        events.tell_node(run.kube, item[0].node or "", item[1])
+
+    limit = run.writing.at_most(_EVENTS_FOR)
+    failed = limit.each(post, sorted(run.news.for_nodes, key=lambda item: not item[1].warning))
+    limit.each(partial(give_notice, run), run.news.for_pods)
+    if failed:
+        (drain, _), error = failed[0]
+        run.log.warning("Event not posted on the Node", drain, error=str(error), count=len(failed))
 
 
 def _events(

@@ -5,13 +5,14 @@ from dataclasses import replace
 
 from lastcall.drain.handover import successor_wait, unlistings
 from lastcall.drain.handover.unlistings import Means
-from lastcall.drain.model.observed import Pod
+from lastcall.drain.model.observed import HASH, Pod
 from lastcall.drain.model.plan import Change, PodNotice, PodStep
-from lastcall.drain.model.record import MAX_TEXT, Drain
+from lastcall.drain.model.record import MAX_TEXT, Drain, Entry
 from lastcall.drain.outcome import tracking
 from lastcall.drain.pods import detachment
+from lastcall.drain.pods.verdicts import STOP_AT
 from lastcall.errors import ApiError, ConflictError, DeniedError, UnreachableError
-from lastcall.kube import pods
+from lastcall.kube import events, pods
 from lastcall.kube.refusals import is_denied_by_rbac, refuser_of
 from lastcall.reconcile.read.ip_groups import change_targets
 from lastcall.reconcile.runtime.invocation import Invocation
@@ -41,6 +42,18 @@ def stop(run: Invocation, drain: Drain, pod: Pod, *, deletes: bool) -> None:
         tracking.signalled(drain, pod, "Deleted" if deletes else "Evicted", run.clock.now())
 
 
+def give_notice(run: Invocation, notice: PodNotice) -> None:
+    """Posts the Event and sets the annotation. Either may be refused without the other."""
+    entry = Entry(at=run.clock.now(), text=notice.text, reason=notice.reason, warning=True)
+    try:
+        events.tell_pod(run.kube, notice.pod, entry)
+    except ApiError as error:
+        run.log.warning("Event not posted on the pod", pod=notice.pod.title, error=str(error))
+    if notice.stop_at:
+        run.writing.check()
+        pods.annotate(run.kube, notice.pod, STOP_AT, notice.stop_at)
+
+
 def _evict(run: Invocation, pod: Pod) -> bool:
     """Leaves a pod whose kubelet has just put it back into its Services.
 
@@ -68,7 +81,7 @@ def _record_refusal(run: Invocation, drain: Drain, pod: Pod, error: ApiError) ->
         cause = "its namespace is being deleted, which will remove it"
     if pod.uid not in drain.refusals:
         text = f"Node {drain.node} is leaving, and waits until this pod can be evicted: {cause}"
-        run.refused_pods.append(PodNotice(pod, "EvictionRefused", text[:MAX_TEXT]))
+        run.news.for_pods.append(PodNotice(pod, "EvictionRefused", text[:MAX_TEXT]))
     refuser = refuser_of(error, pod.namespace)
     tracking.refused(drain, pod, cause, run.clock.now(), by=refuser, answered=answered)
 
@@ -105,7 +118,7 @@ def _detach(run: Invocation, drain: Drain, change: Change) -> None:
         pods.patch(run.kube, pod, detachment.patch_for(as_meant, None))
         cause = _UNDONE
     cause = f"the cluster refuses to change {pod.title}: {cause}"
-    return successor_wait.give_up(drain, successor_wait.key_of(pod), cause, now())
+    return successor_wait.give_up(drain, pod.workload_title, cause, now())
 
 
 def _reattach(run: Invocation, drain: Drain, change: Change) -> None:
@@ -129,7 +142,7 @@ def _unlist(run: Invocation, drain: Drain, change: Change) -> None:
         means = Means.LABEL
         if change.to is not None:
             pod = pods.patch(run.kube, pod, detachment.patch_for(pod, change.to))
-            if not all(pod.has_left([key]) for key in change.to.labels if key != detachment.HASH):
+            if not all(pod.has_left([key]) for key in change.to.labels if key != HASH):
                 unlistings.record_refusal(drain, pod, means, _UNDONE, now())
         means = Means.DEREGISTRATION
         for group in change.leaves:

@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from functools import partial
 
 from lastcall.aws.balancers import INVALID_TARGET
 from lastcall.aws.session import chunks
@@ -10,7 +9,7 @@ from lastcall.drain.balancers import memberships
 from lastcall.drain.model.observed import Balancer
 from lastcall.drain.model.record import Drain
 from lastcall.errors import ApiError, DeniedError
-from lastcall.reconcile.runtime.balancer_calls import api_of, call_each
+from lastcall.reconcile.runtime.balancer_calls import call_each
 from lastcall.reconcile.runtime.invocation import Invocation
 
 
@@ -49,9 +48,8 @@ def _was_invalid(drain: Drain, balancer: Balancer) -> bool:
 def _deregister(run: Invocation, balancer: Balancer, drains: list[Drain], until: float) -> None:
     pairs = [(drain, drain.balancers[balancer.id]) for drain in drains]
     targets = [target for _, membership in pairs for target in membership.targets]
-    request = partial(run.runtime.balancers.deregister, balancer, targets, until)
     try:
-        run.call(api_of(balancer), request, can_wait=True)
+        run.runtime.balancers.deregister(balancer, targets, until)
     except DeniedError as error:
         for drain, membership in pairs:
             memberships.deregistration_denied(drain, membership, str(error), run.clock.now())

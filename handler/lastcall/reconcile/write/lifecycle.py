@@ -41,18 +41,19 @@ def send_heartbeats(run: Invocation, records: Records) -> None:
 
 
 def hook_to_keep_open(drain: Drain, now: float) -> Hook | None:
-    """Should completing fail for good, the hook's own timeout still ends the hold."""
+    """The hook that gets heartbeats. If completing it fails for good, its timeout ends the hold."""
     return None if drain.outcome and now > drain.deadline else drain.hook
 
 
 def notice_closed_actions(run: Invocation, drains: Sequence[Drain]) -> None:
     """Records the actions that timed out, or were completed by hand or by a pass that crashed."""
-    hooked = [drain for drain in drains if drain.hook]
+    # A heartbeat of this invocation has proved its action open already.
+    hooked = [drain for drain in drains if drain.hook and drain.hook.heartbeat_at < run.started_at]
     if not hooked:
         return
     ids = [drain.instance_id for drain in hooked]
     try:
-        states = run.call("autoscaling", lambda: run.runtime.autoscaling.states(ids), can_wait=True)
+        states = run.runtime.autoscaling.states(ids)
     except ApiError as error:
         run.report("Lifecycle states not read", error)
         return
@@ -66,10 +67,8 @@ def heartbeat_unrecorded(run: Invocation, waiting: Sequence[Waiting]) -> None:
         if not run.policy(instance.group).enforces:
             let_go(run, instance.instance_id, instance.group.name)
             return
-        beats, hook = (
-            run.runtime.unrecorded.get(instance.instance_id),
-            _hook(run, instance.group.name),
-        )
+        beats = run.runtime.unrecorded.get(instance.instance_id)
+        hook = _our_hook(run, instance.group.name)
         # The next chance may be a tick away, so these come twice as often as others.
         if hook and (not beats or run.clock.now() >= beats.last_at + hook.heartbeat_timeout / 6):
             prove_open(run, instance)
@@ -80,7 +79,7 @@ def heartbeat_unrecorded(run: Invocation, waiting: Sequence[Waiting]) -> None:
 
 
 def longest_unheard_first(run: Invocation, waiting: Sequence[Waiting]) -> list[Waiting]:
-    """If AWS lets only some heartbeats through, they must not go to the same few each time."""
+    """Orders them, so that if AWS lets only some heartbeats through, no few get them all."""
     last = {key: beats.last_at for key, beats in run.runtime.unrecorded.items()}
     shuffled = random.sample(waiting, len(waiting))
     return sorted(shuffled, key=lambda instance: last.get(instance.instance_id, 0.0))
@@ -88,9 +87,11 @@ def longest_unheard_first(run: Invocation, waiting: Sequence[Waiting]) -> list[W
 
 def prove_open(run: Invocation, instance: Waiting) -> HookSettings | None:
     """Our hook, if a heartbeat proves its action open. Terminating:Wait may be another hook's."""
-    key, hook = instance.instance_id, _hook(run, instance.group.name)
+    key, hook = instance.instance_id, _our_hook(run, instance.group.name)
     now, earlier = run.clock.now(), run.runtime.unrecorded.get(key)
-    if hook is None or not heartbeat(run, instance.group.name, run.settings.hook_name, key):
+    if hook is None or not run.runtime.autoscaling.heartbeat(
+        instance.group.name, run.settings.hook_name, key
+    ):
         run.runtime.unrecorded.pop(key, None)
         return None
     # An action with no heartbeat for longer would have expired, so this is another one.
@@ -102,33 +103,23 @@ def prove_open(run: Invocation, instance: Waiting) -> HookSettings | None:
 
 def let_go(run: Invocation, instance_id: str, group: str) -> None:
     """Completes our own action, if the instance has one."""
-    if _hook(run, group) is not None:
-        complete(run, group, run.settings.hook_name, instance_id, "CONTINUE")
+    if _our_hook(run, group) is not None:
+        run.runtime.autoscaling.complete(group, run.settings.hook_name, instance_id, "CONTINUE")
 
 
-def complete(run: Invocation, group: str, hook: str, instance_id: str, result: str) -> None:
-    autoscaling = run.runtime.autoscaling
-    run.call("autoscaling", lambda: autoscaling.complete(group, hook, instance_id, result))
-
-
-def _hook(run: Invocation, group: str) -> HookSettings | None:
+def _our_hook(run: Invocation, group: str) -> HookSettings | None:
     autoscaling, name = run.runtime.autoscaling, run.settings.hook_name
     return run.memo.get(
         ("hook", group),
-        lambda: run.call("autoscaling", lambda: autoscaling.termination_hook(group, name)),
+        lambda: autoscaling.termination_hook(group, name),
     )
-
-
-def heartbeat(run: Invocation, group: str, hook: str, instance_id: str) -> bool:
-    autoscaling = run.runtime.autoscaling
-    return run.call("autoscaling", lambda: autoscaling.heartbeat(group, hook, instance_id))
 
 
 def _beat(run: Invocation, drains: list[Drain]) -> None:
     def beat(drain: Drain) -> None:
         assert drain.hook is not None
         now = run.clock.now()
-        if heartbeat(run, drain.group, drain.hook.name, drain.instance_id):
+        if run.runtime.autoscaling.heartbeat(drain.group, drain.hook.name, drain.instance_id):
             opening.record_heartbeat(drain.hook, now)
         elif drain.outcome is None:
             reason = "the action was completed by someone else, or timed out"

@@ -1,13 +1,12 @@
 """Puts an instance that stays back into the balancers that its drain took it out of."""
 
 from collections.abc import Mapping
-from functools import partial
 
 from lastcall.drain.balancers import memberships
 from lastcall.drain.model.observed import Balancer
 from lastcall.drain.model.record import Membership
 from lastcall.errors import ApiError
-from lastcall.reconcile.runtime.balancer_calls import api_of, call_each
+from lastcall.reconcile.runtime.balancer_calls import call_each
 from lastcall.reconcile.runtime.invocation import Invocation
 
 
@@ -16,9 +15,8 @@ def register(run: Invocation, by_id: Mapping[str, Membership]) -> None:
 
     def put_back(balancer: Balancer, until: float) -> None:
         membership = by_id[balancer.id]
-        request = partial(run.runtime.balancers.register, balancer, membership.taken_out, until)
         try:
-            run.call(api_of(balancer), request, can_wait=True)
+            run.runtime.balancers.register(balancer, membership.taken_out, until)
         except ApiError as error:
             memberships.record_failed_write(membership, str(error))
             raise

@@ -1,37 +1,38 @@
-"""The load balancer reads of a pass, shared by all drains: one per balancer, not one per node."""
+"""Has the balancers read that are due, and records each reading in every drain that it concerns.
 
-import math
+So a pass makes one call for each balancer, not one for each node.
+"""
+
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, zip_longest
 
 from lastcall.drain.balancers import memberships, rounds, search
-from lastcall.drain.model import pacing
-from lastcall.drain.model.observed import Balancer, Reading, TargetHealth, TargetState
+from lastcall.drain.model.observed import Balancer, TargetHealth
 from lastcall.drain.model.record import Drain, Membership
 from lastcall.drain.model.words import MembershipState
 from lastcall.errors import ThrottledError
-from lastcall.reconcile.read.balancer_list import clusters_named_by, likely_ours, list_balancers
-from lastcall.reconcile.runtime.balancer_calls import api_of, call_each
+from lastcall.reconcile.read.balancer_list import likely_ours, list_balancers
+from lastcall.reconcile.read.targets import read_delay, read_targets, serves_cluster
+from lastcall.reconcile.runtime.balancer_calls import call_each
 from lastcall.reconcile.runtime.invocation import Invocation
 
 _KEEP_DELAYS_FOR = 300.0
 _SHARE_FOR = 20.0
-_SOONEST = 0.3
 
 
-class BalancerReader:
+class BalancerWatch:
     def __init__(
-        self, run: Invocation, drains: Iterable[Drain], in_hand: Iterable[Drain] | None = None
+        self, run: Invocation, drains: Iterable[Drain], chosen: Iterable[Drain] | None = None
     ) -> None:
-        """It reads for the drains `in_hand`, or else for all."""
+        """It reads for the drains `chosen`, or else for all."""
         drains = list(drains)
         self._run = run
         self._api = run.runtime.balancers
-        self._drains = drains if in_hand is None else list(in_hand)
+        self._drains = drains if chosen is None else list(chosen)
         self._leaving = frozenset(drain.instance_id for drain in drains)
         self._lock = threading.Lock()
 
@@ -42,7 +43,7 @@ class BalancerReader:
         self._share_missed_readings()
         self._share_delays(now)
         self._learn_delays(self._draining(memberships.needs_delay), patience=1.0)
-        watch_only, later = run.settings.watch_only, self._put_off(now)
+        watch_only, later = run.settings.watch_only, rounds.put_off(self._drains, run.settings, now)
         wanted = self._known(partial(memberships.wants_reading, now=now, watch_only=watch_only))
         due = [balancer for balancer in wanted if balancer.id not in later]
         searching = [drain for drain in self._drains if not drain.scan.done]
@@ -53,7 +54,7 @@ class BalancerReader:
         self._learn_delays(self._known(memberships.needs_delay_ahead), patience=1.0)
 
     def learn_spare_delays(self) -> None:
-        """A delay only tells when to look again, so it takes no call that a reading may need."""
+        """Reads delays with the calls that no reading needs. A delay only tells when to look."""
         spare = self._api.spare_reads - len(self._known(lambda drain, known: True))
         if self._api.spare_reads == self._run.settings.balancer_burst:
             spare = max(spare, 3)  # They would be lost otherwise.
@@ -67,36 +68,8 @@ class BalancerReader:
         )
         self._learn_delays(wanted, patience)
 
-    def next_due_by_drain(self) -> dict[str, float]:
-        now, found = self._run.clock.now(), {}
-        watch_only, later = self._run.settings.watch_only, self._put_off(now)
-        for drain in self._drains:
-            if drain.outcome is not None:
-                continue
-            due = math.inf
-            if not drain.scan.done:
-                due = min(due, pacing.retry(now, drain.started_at) if drain.scan.error else now)
-            for key, known in drain.balancers.items():
-                moment = later.get(key) or memberships.next_reading(
-                    drain, known, watch_only=watch_only
-                )
-                due = min(due, moment)
-            found[drain.instance_id] = max(due, now + _SOONEST)
-        return found
-
-    def _put_off(self, now: float) -> dict[str, float]:
-        """The balancers whose reading is due, but will serve more nodes in a moment. With when."""
-        settings, due, read_at = self._run.settings, defaultdict(list), dict[str, float]()
-        for drain in self._drains:
-            for key, known in drain.balancers.items() if drain.outcome is None else ():
-                if known.state != MembershipState.LEFT or known.recheck:
-                    moment = memberships.next_reading(drain, known, watch_only=settings.watch_only)
-                    due[key].append(moment)
-                    read_at[key] = max(read_at.get(key, 0.0), _read_at(known))
-        planned = rounds.reading_times(
-            due, read_at, settings.balancer_rate, settings.balancer_burst
-        )
-        return {key: moment for key, moment in planned.items() if min(due[key]) <= now < moment}
+    def next_readings(self) -> Iterator[tuple[Drain, float]]:
+        return rounds.next_readings(self._drains, self._run.settings, self._run.clock.now())
 
     def _share_delays(self, now: float) -> None:
         """Gives each drain the delays that were read for others, and a guess at the rest."""
@@ -159,7 +132,7 @@ class BalancerReader:
                     memberships.take_reading(drain, as_of_now, self._leaving, self._run.settings)
 
     def _share_missed_readings(self) -> None:
-        """Gives each drain the readings that were taken while it was not in hand."""
+        """Gives each drain the readings that were taken while it was not chosen."""
         readings, settings = self._run.runtime.readings, self._run.settings
         for drain in self._drains:
             for key, known in list(drain.balancers.items()):
@@ -193,7 +166,7 @@ class BalancerReader:
 
     def _learn_delays(self, wanted: dict[Balancer, list[Drain]], patience: float) -> None:
         def learn(balancer: Balancer, until: float) -> None:
-            delay = self._delay(balancer, until)
+            delay = read_delay(self._run, balancer, until)
             with self._lock:
                 for drain in self._drains:
                     if membership := drain.balancers.get(balancer.id):
@@ -203,9 +176,7 @@ class BalancerReader:
 
     def _read(self, balancer: Balancer, until: float) -> None:
         run, settings = self._run, self._run.settings
-        request = partial(self._api.targets, balancer, self._leaving, until)
-        targets = run.call(api_of(balancer), request, can_wait=True)
-        reading = Reading(balancer, tuple(targets), run.clock.now())
+        reading = read_targets(run, balancer, self._leaving, until)
         drains = [drain for drain in self._drains if search.may_hold(balancer, drain)]
         unseen = any(
             drain.instance_id not in reading.by_instance
@@ -214,41 +185,12 @@ class BalancerReader:
             for drain in drains
         )
         # With the first call made, stopping now would waste it.
-        if unseen and self._serves_cluster(balancer, targets, until + 2):
-            reading = replace(reading, delay=self._delay(balancer, until + 4), serves_cluster=True)
+        if unseen and serves_cluster(run, reading, until + 2):
+            reading = replace(
+                reading, delay=read_delay(run, balancer, until + 4), serves_cluster=True
+            )
         with self._lock:
             if not self._leaving.isdisjoint(reading.by_instance):
                 run.runtime.readings[balancer.id] = reading
             for drain in drains:
                 memberships.take_reading(drain, reading, self._leaving, settings)
-
-    def _delay(self, balancer: Balancer, until: float) -> float:
-        run, delays = self._run, self._run.runtime.delays
-        if balancer.id not in delays:
-            request = partial(self._api.delay, balancer, until)
-            delays[balancer.id] = (
-                run.clock.now(),
-                run.call(api_of(balancer), request, can_wait=True),
-            )
-        return delays[balancer.id][1]
-
-    def _serves_cluster(
-        self, balancer: Balancer, targets: Sequence[TargetState], until: float
-    ) -> bool:
-        """Whether a controller of this cluster may have filled the group. Doubt means yes."""
-        run = self._run
-        groups = run.groups.values()
-        if any(balancer.id in group.balancers for group in groups):
-            return False
-        if any(target.instance_id in group.states for target in targets for group in groups):
-            return True
-        tags = run.runtime.tags.get(balancer.id)
-        if tags is None:
-            tags = run.runtime.tags[balancer.id] = self._api.target_group_tags(balancer.id, until)
-        owners = clusters_named_by(tags)
-        return run.settings.cluster_name in owners if owners else not targets
-
-
-def _read_at(known: Membership) -> float:
-    """When it was last seen draining. A deregistration also counts as seen, and is no reading."""
-    return known.seen_at if known.seen_at > (known.began_before or math.inf) else 0.0

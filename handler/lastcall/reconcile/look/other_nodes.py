@@ -1,4 +1,4 @@
-"""Reads what a drain needs to know of the other instances. Each answer can be done without."""
+"""What a drain needs to know of the other instances. Each answer can be done without."""
 
 from collections.abc import Set
 
@@ -16,13 +16,13 @@ _KEPT_WHILE_WAITING_FOR = 2.0
 _KEPT_AHEAD_FOR = 30.0
 
 
-class FleetReader:
-    def __init__(self, run: Invocation, nodes: NodeSearch) -> None:
+class OtherNodes:
+    def __init__(self, run: Invocation) -> None:
         self._run = run
-        self._nodes = nodes
+        self._nodes = NodeSearch(run)
 
     def is_launching(self, drain: Drain) -> bool:
-        """It only prolongs a wait for a replacement, so it is read for no other drain."""
+        """Whether an instance is coming. Read only for a drain whose wait that prolongs."""
         awaited = (BlockerKind.REPLACEMENT, BlockerKind.SUCCESSOR)
         if not any(blocker.kind in awaited for blocker in drain.blockers):
             return False

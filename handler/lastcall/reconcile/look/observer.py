@@ -1,0 +1,199 @@
+"""Makes a drain's Observation. It changes neither the cluster nor the record."""
+
+import random
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cached_property
+
+from lastcall.drain.balancers.memberships import may_reach_host_ports
+from lastcall.drain.model.marks import Mark, marks_on
+from lastcall.drain.model.observed import LocalService, Node, Observation, Pod, Source, Surroundings
+from lastcall.drain.model.record import Drain
+from lastcall.drain.pods import shinyproxy
+from lastcall.drain.pods.judging import judge_all
+from lastcall.drain.pods.needs import needs_of, needs_template
+from lastcall.drain.stages.volumes import needs_attachments
+from lastcall.errors import LastcallError, OutOfTimeError
+from lastcall.reconcile.look.other_nodes import OtherNodes
+from lastcall.reconcile.read.cluster import ClusterReader
+from lastcall.reconcile.runtime.invocation import Invocation
+
+_READS_AT_ONCE = 4  # For each drain.
+
+Unread = dict[Source, str]
+
+
+class Observer:
+    """Has only what the rules need read. A source that fails is named in the observation."""
+
+    def __init__(self, run: Invocation, drains: Sequence[Drain]) -> None:
+        self._run = run
+        self._drains = drains
+        self._emptying = [drain for drain in drains if drain.departure.is_emptying]
+        self._queued = _queued(self._emptying, run.settings.max_parallel, run.clock.now())
+        # As the pass found them. What it does itself is shared out by `Allowances`.
+        self._going = frozenset(uid for one in drains for uid in (*one.unlisted, *one.stopping))
+        self._reader = ClusterReader(run)
+        self._fleet = OtherNodes(run)
+        self.find_node, self.remember_node = self._reader.find_node, self._reader.remember_node
+
+    def look(self, drain: Drain, *, only_for_closing: bool = False) -> Observation:
+        """Finds the Node and observes it. Raises OutOfTimeError only for that or its pods."""
+        unread: Unread = {}
+        node = None
+        with self._reading(Source.NODE, drain, unread):
+            node = self.find_node(drain)
+        if unread and drain.node is None:
+            return blind(unread[Source.NODE])
+        if only_for_closing:
+            seen = self._observe_for_closing(drain, node) if node else Observation(None)
+        else:
+            seen = self.observe(drain, node)
+        is_last = self._fleet.is_last_node(drain, node, self._drained)
+        return replace(seen, unread={**seen.unread, **unread}, is_last_node=is_last)
+
+    def _observe_for_closing(self, drain: Drain, node: Node) -> Observation:
+        """What the label depends on. Pods matter to it only where balancers may go to them."""
+        if drain.labelled_at is not None and Mark.LABEL in marks_on(node):
+            return Observation(node)
+        unread: Unread = {}
+        local: tuple[LocalService, ...] = ()
+        with self._reading(Source.SERVICES, drain, unread):
+            local = self._reader.local_services(drain)
+        by_host_port = may_reach_host_ports(drain)
+        seen = self._observe(drain, node, node.name if local or unread or by_host_port else None)
+        if seen.services or any(pod.on_host_network and not pod.is_daemon for pod in seen.pods):
+            return self.observe(drain, node, with_volumes=False)
+        return replace(seen, launching=self._fleet.is_launching(drain))
+
+    def observe(self, drain: Drain, node: Node | None, *, with_volumes: bool = True) -> Observation:
+        """All that the stages need. The pods of a deleted Node run on for a while."""
+        name = node.name if node else drain.node
+        if name is None or (node is None and drain.instance_id in self._reader.without_pods):
+            return Observation(None, volumes=())
+        run, seen = self._run, self._observe(drain, node, name)
+        if Source.PODS in seen.unread:
+            return seen
+        unread, apps = dict(seen.unread), seen.shinyproxy_apps
+        here, surroundings = self._surroundings(drain, seen)
+        seen = replace(seen, pods=here, surroundings=surroundings)
+        if any(shinyproxy.is_server(pod, run.settings) for pod in seen.pods):
+            with self._reading(Source.SHINYPROXY_APPS, drain, unread):
+                apps = self._reader.shinyproxy_apps(drain)
+        attached, now = None, run.clock.now()
+        if with_volumes and needs_attachments(drain, judge_all(drain, here, run.settings, now)):
+            attached = self._reader.volumes(drain, name, here)
+        launching = self._fleet.is_launching(drain)
+        return replace(
+            seen, shinyproxy_apps=apps, volumes=attached, unread=unread, launching=launching
+        )
+
+    def _surroundings(
+        self, drain: Drain, seen: Observation
+    ) -> tuple[tuple[Pod, ...], dict[str, Surroundings]]:
+        """The pods with their templates' marks, and what is around those that run."""
+        run, live = self._run, [pod for pod in seen.pods if pod.is_live]
+        if not live:
+            return seen.pods, {}
+        reader = self._reader.surroundings(drain, seen)
+        marked, found = dict[str, Pod](), dict[str, Surroundings]()
+
+        def read(pod: Pod) -> None:
+            pod = marked[pod.uid] = reader.with_owner(pod, with_template=needs_template(pod))
+            (judged,) = judge_all(drain, [pod], run.settings, run.clock.now())
+            needs = needs_of(judged, run.settings, drain.unlisted.get(pod.uid))
+            found[pod.uid] = reader.read(pod, needs)
+
+        # A pod with no Service and no named owner needs no call, and so no time.
+        for pod in [pod for pod in live if not reader.needs_calls(pod)]:
+            read(pod)
+        todo = random.sample(live, len(live))  # So that a slow one cannot starve the others.
+        todo = sorted(
+            (pod for pod in todo if pod.uid not in found), key=lambda pod: not pod.detached
+        )
+        for pod, error in run.reading.each(read, todo, _READS_AT_ONCE):
+            run.report("Cluster not read: workloads", error, drain)
+            found[pod.uid] = Surroundings(reader.services_of(pod), unread=str(error))
+        return tuple(marked.get(pod.uid, pod) for pod in seen.pods), found
+
+    def _observe(self, drain: Drain, node: Node | None, pods_of: str | None) -> Observation:
+        unread = Unread()
+        here: tuple[Pod, ...] = ()
+        local: tuple[LocalService, ...] = ()
+        marker = None
+        if pods_of is not None:
+            with self._reading(Source.PODS, drain, unread):
+                here = self._reader.pods(pods_of)
+        with self._reading(Source.SERVICES, drain, unread):
+            local = self._reader.local_services_of(drain, here, unread.get(Source.PODS))
+        with self._reading(Source.TEARDOWN, drain, unread):
+            marker = self._reader.teardown(drain)
+        leaving, has_pods = self._leaving, any(pod.is_live and not pod.is_daemon for pod in here)
+        return Observation(
+            node=node,
+            pods=here,
+            services=local,
+            leaving=leaving if node is None or node.name in leaving else leaving | {node.name},
+            moving=self._moving,
+            going=self._going - drain.unlisted.keys(),
+            still_open=self._still_open - {node.name if node else ""},
+            queued=drain.instance_id in self._queued,
+            teardown=marker,
+            lacks_new_node=has_pods and self._fleet.lacks_new_node(drain, node),
+            no_node_stays=has_pods and self._fleet.leaves_no_node(drain),
+            unread=unread,
+        )
+
+    @contextmanager
+    def _reading(self, source: Source, drain: Drain, unread: Unread) -> Iterator[None]:
+        try:
+            yield
+        except LastcallError as error:
+            if isinstance(error, OutOfTimeError) and source in (Source.NODE, Source.PODS):
+                raise
+            unread[source] = str(error)
+            self._run.report(f"Cluster not read: {source}", error, drain)
+
+    @cached_property
+    def _leaving(self) -> frozenset[str]:
+        """The leaving nodes' names. It is first asked for once the new ones have been found."""
+        return frozenset(drain.node for drain in self._emptying if drain.node)
+
+    @cached_property
+    def _drained(self) -> frozenset[str]:
+        return frozenset(
+            drain.instance_id for drain in self._drains if not drain.departure.is_called_off
+        )
+
+    @cached_property
+    def _still_open(self) -> frozenset[str]:
+        return frozenset(one.node for one in self._emptying if one.node and not one.labelled_at)
+
+    @cached_property
+    def _moving(self) -> frozenset[str]:
+        return frozenset(title for drain in self._drains for title in list(drain.moving))
+
+
+def blind(cause: str) -> Observation:
+    """An observation in which nothing could be read."""
+    return Observation(None, unread=dict.fromkeys(Source, cause))
+
+
+def _queued(drains: Sequence[Drain], limit: int | None, now: float) -> set[str]:
+    """The drains that must let older or more urgent ones of their group evict first."""
+    queued, busy = set(), Counter[str]()
+    for drain in sorted(
+        drains, key=lambda one: (not one.departure.is_due(now), one.started_at, one.instance_id)
+    ):
+        if (
+            limit is not None
+            and drain.group
+            and drain.evicting
+            and not drain.departure.has_fixed_end
+        ):
+            busy[drain.group] += 1
+            if busy[drain.group] > limit:
+                queued.add(drain.instance_id)
+    return queued
