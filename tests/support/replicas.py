@@ -62,7 +62,7 @@ def listing(service, pods):
 def around(*pods, replicas=None, surge=1, services=(), workload=(), **fields):
     """The part of an observation for a Deployment with these pods."""
     replicas = sum(not one.detached for one in pods) or 1 if replicas is None else replicas
-    known = {name: fields.pop(name) for name in ("no_twin", "failure") if name in fields}
+    known = {name: fields.pop(name) for name in ("no_successor", "failure") if name in fields}
     known |= {"pods": pods, "replicas": replicas, "max_surge": surge, "reference": REFERENCE}
     known |= {"kind": "Deployment", "template_labels": LABELS} | dict(workload)
     surroundings = Surroundings(
