@@ -257,10 +257,9 @@ class Sandbox:
         cloud.answer("eks", "DescribeCluster", self._describe_cluster)
         cloud.answer("eks", "ListClusters", lambda _: {"clusters": [self.name] * bool(self.eks)})
 
-        empty(plane.admin)
         self.timers = Timers(clock)
         exits.callback(self.timers.close)
-        self.cluster = cluster = Cluster(exits, plane.admin, clock, self.timers, namespace)
+        self.cluster = cluster = self._start_cluster(namespace)
         self.apps = cluster.apps
         self.network = Network(clock, cluster.kubelet, cluster.services, cluster.slices)
         self.balancers = Balancers(cloud, clock)
@@ -278,6 +277,11 @@ class Sandbox:
             clock.skip_with = self._skip_to
         else:
             self.repeat(self._check_health, 0.2)
+
+    def _start_cluster(self, namespace: str | None) -> Cluster:
+        admin = self.rig.control_plane.admin
+        empty(admin)
+        return Cluster(self._exits, admin, self.clock, self.timers, namespace)
 
     def _connect(self, deployment: Deployment) -> None:
         runner = InProcess if self._fast else UnderLambda

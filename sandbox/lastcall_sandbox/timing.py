@@ -23,11 +23,12 @@ def seconds(span: Span) -> float:
 
 def wait_until(condition: Task, what: str, timeout: float = 60) -> None:
     """Waits in real time."""
-    end = time.monotonic() + timeout
+    end, pause = time.monotonic() + timeout, 0.001
     while not condition():
         if time.monotonic() > end:
             raise SandboxError(f"Waited {timeout:.0f}s in vain for {what}")
-        time.sleep(0.01)
+        time.sleep(pause)
+        pause = min(2 * pause, 0.02)
 
 
 class SandboxClock(Clock):

@@ -5,7 +5,6 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from typing import Any
 
-import boto3
 from moto.autoscaling.responses import AutoScalingResponse
 from moto.backends import get_backend
 from moto.core.responses import ActionResult, BaseResponse
@@ -14,13 +13,14 @@ from moto.ec2.responses import EC2Response
 from moto.eks.responses import EKSResponse
 from moto.elb.responses import ELBResponse
 from moto.elbv2.responses import ELBV2Response
-from moto.moto_server.werkzeug_app import DomainDispatcherApplication, create_backend_app
 
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
-from lastcall_sandbox.aws.account import ACCOUNT, ADMIN_KEY, FUNCTION_KEY, REGION, SECRET, ZONE
+from lastcall_sandbox.aws.account import ACCOUNT, ADMIN_KEY, FUNCTION_KEY, REGION, ZONE
 from lastcall_sandbox.aws.corrections import correct_moto
+from lastcall_sandbox.aws.direct import direct_session
 from lastcall_sandbox.aws.gate import Gate
+from lastcall_sandbox.aws.shortcuts import moto_server
 from lastcall_sandbox.serving import serve
 
 Params = dict[str, Any]
@@ -39,14 +39,12 @@ _OF_A_DEPLOYMENT = ("cloudwatch", "lambda", "logs")
 class Cloud:
     def __init__(self, stack: ExitStack) -> None:
         self.lock = threading.RLock()
-        self.gate = Gate(DomainDispatcherApplication(create_backend_app), self.lock)
+        self.gate = Gate(moto_server(), self.lock)
         self.endpoint = f"http://{stack.enter_context(serve(self.gate))}"
-        self._session = boto3.Session(ADMIN_KEY, SECRET, region_name=REGION)
+        self._session = direct_session(ADMIN_KEY, self.gate)
         # Made once, because clients are slow to make and hold no state.
-        self.admin = Aws(boto3.Session(ADMIN_KEY, SECRET, region_name=REGION), self.endpoint)
-        self.as_function = Aws(
-            boto3.Session(FUNCTION_KEY, SECRET, region_name=REGION), self.endpoint
-        )
+        self.admin = Aws(direct_session(ADMIN_KEY, self.gate), self.endpoint)
+        self.as_function = Aws(direct_session(FUNCTION_KEY, self.gate), self.endpoint)
         self._clients: dict[str, Any] = {}
         self._clients_lock = threading.Lock()
         # What moto does not keep.

@@ -103,7 +103,7 @@ class Apps:
 
         def counted() -> bool:
             status = self._admin.request("GET", path_of(budget))["status"]
-            return bool(status["currentHealthy"] >= len(app.running))
+            return bool(status.get("currentHealthy", 0) >= len(app.running))
 
         wait_until(counted, f"the budget of {app.name} to count its pods")
         return budget

@@ -1,6 +1,7 @@
 """One sandbox's use of the control plane: its watches, its stand-ins, and cleaning up after it."""
 
 import itertools
+import time
 import uuid
 from contextlib import ExitStack
 
@@ -28,6 +29,7 @@ _NAMESPACED = (
     ("v1", "Service"),
 )
 _CLUSTER_WIDE = (("v1", "Node"), ("storage.k8s.io/v1", "VolumeAttachment"))
+_MOST_ROUNDS = 20  # Of catching up, in a cluster that never comes to rest.
 _numbers = itertools.count(1)
 _namespaces = itertools.count(1)
 
@@ -37,20 +39,19 @@ class Cluster:
         self, stack: ExitStack, admin: Admin, clock: Clock, timers: Timers, namespace: str | None
     ) -> None:
         self.admin = admin
+        self.reaction = 0.02  # Real seconds in which the controllers answer a write.
+        self._stack = stack
         self._clock = clock
+        self._timers = timers
+        self._seen = 0
         self._marker: Json | None = None
         self.namespace = namespace or f"shop-{next(_namespaces)}"
         namespaces = collection("v1", "Namespace")
         admin.attempt("POST", namespaces, {"metadata": {"name": self.namespace}})
 
-        def watch(api_version: str, kind: str) -> Watch:
-            started = Watch(admin, collection(api_version, kind), timers.fail)
-            stack.callback(started.close)
-            return started
-
-        self.nodes, self.pods = watch("v1", "Node"), watch("v1", "Pod")
-        self.services = watch("v1", "Service")
-        self.slices = watch("discovery.k8s.io/v1", "EndpointSlice")
+        self.nodes, self.pods = self._watch("v1", "Node"), self._watch("v1", "Pod")
+        self.services = self._watch("v1", "Service")
+        self.slices = self._watch("discovery.k8s.io/v1", "EndpointSlice")
         self.kubelet = Kubelet(admin, clock, timers, self.pods)
         self.scheduler = Scheduler(admin, timers, self.nodes, self.pods)
         self.controller = BalancerController(timers, self.nodes)
@@ -97,7 +98,29 @@ class Cluster:
             self.admin.remove_now(pod)
 
     def catch_up(self) -> None:
-        """Returns once the stand-ins have seen every change to a pod that was made before."""
+        """Returns once the stand-ins have seen every change to a pod that was made before.
+
+        The controllers keep real time. So after any write they get a moment to answer it.
+        """
+        for _ in range(_MOST_ROUNDS):
+            if self._revision() == self._seen:
+                return
+            self._seen = self._mark()
+            wait_until(lambda: self.pods.version >= self._seen, "the watch on pods to catch up")
+            time.sleep(self.reaction)
+
+    def _watch(self, api_version: str, kind: str) -> Watch:
+        started = Watch(self.admin, collection(api_version, kind), self._timers.fail)
+        self._stack.callback(started.close)
+        return started
+
+    def _revision(self) -> int:
+        """All writes share one counter, which any list tells."""
+        listed = self.admin.request("GET", collection("v1", "PodTemplate", "kube-public"))
+        return int(listed["metadata"]["resourceVersion"])
+
+    def _mark(self) -> int:
+        """Writes to a pod that runs nowhere, and returns the revision of that."""
         if self._marker is None:
             containers = [{"name": "none", "image": "none"}]
             spec = {"schedulerName": "none", "containers": containers}
@@ -106,8 +129,7 @@ class Cluster:
             self._marker = self.admin.create(marker)
         change = {"metadata": {"annotations": {"turn": str(next(_numbers))}}}
         changed = self.admin.request("PATCH", pod_path(self._marker), change)
-        version = int(changed["metadata"]["resourceVersion"])
-        wait_until(lambda: self.pods.version >= version, "the watch on pods to catch up")
+        return int(changed["metadata"]["resourceVersion"])
 
 
 def empty(admin: Admin) -> None:

@@ -19,6 +19,13 @@ from lastcall_sandbox.errors import SandboxError
 from lastcall_sandbox.serving import serve
 from lastcall_sandbox.timing import wait_until
 
+_VARIABLES = {
+    "ETCD_UNSUPPORTED_ARCH": "arm64",  # etcd needs it to start there.
+    # A sandbox's load is light. Idle threads and frequent garbage collection would double its cost.
+    "GOMAXPROCS": "1",
+    "GOGC": "400",
+}
+
 
 class ControlPlane:
     def __init__(self, stack: ExitStack, binaries: Path, folder: Path) -> None:
@@ -111,14 +118,13 @@ class ControlPlane:
             f"--authentication-token-webhook-config-file={webhook}",
             "--authentication-token-webhook-cache-ttl=1s",
             "--authorization-mode=RBAC",
+            "--enable-priority-and-fairness=false",
             "--disable-admission-plugins=TaintNodesByCondition,ServiceAccount",
         )
 
     def _start(self, name: str, *flags: str) -> None:
         with (self._folder / f"{name}.log").open("wb") as log:
-            # etcd needs the variable to start on arm64.
-            env = {"ETCD_UNSUPPORTED_ARCH": "arm64"}
-            self._running[name] = processes.start([self._binaries / name, *flags], log, env)
+            self._running[name] = processes.start([self._binaries / name, *flags], log, _VARIABLES)
         self._stack.callback(processes.stop, self._running[name])
 
     def _is_ready(self) -> bool:

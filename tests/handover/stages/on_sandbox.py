@@ -1,8 +1,6 @@
 """The real function, on the sandbox's real control plane."""
 
 import math
-import time
-from functools import partial
 
 import pytest
 
@@ -12,16 +10,14 @@ from lastcall_sandbox.timing import wait_until
 from tests.handover.scenarios import SETTINGS
 from tests.support.killer import Killer
 
-_REACTION = 0.1  # Real seconds in which the controllers answer a write.
-
 
 class OnSandbox(Sandbox):
     def __init__(self, rig):
         self.after_health_check = lambda: None
-        self._version, self._awaited_changes = 0, {None}
+        self._awaited_changes = {None}
         super().__init__(rig, {parameter(name): text for name, text in SETTINGS.items()}, fast=True)
         self.exits = self._exits
-        self.cluster.catch_up = partial(self._await_controllers, self.cluster.catch_up)
+        self.cluster.reaction = 0.1  # The judge goes by the second.
 
     def terminate(self, instance):
         self.groups.terminate(instance)
@@ -44,15 +40,6 @@ class OnSandbox(Sandbox):
 
     def wait(self, until):
         wait_until(until, "the scene")
-
-    def _await_controllers(self, catch_up):
-        """They keep real time, so none is skipped until they have come to rest."""
-        while True:
-            catch_up()
-            before, self._version = self._version, self.cluster.pods.version
-            if self._version == before + 1:  # All writes share a counter, and catching up is one.
-                return
-            time.sleep(_REACTION)
 
     def _check_health(self):
         """Time must not skip over the moment at which a target's health changes."""
