@@ -1,0 +1,4 @@
+import sys
+
+# Also where PYTHONDONTWRITEBYTECODE is set. Each worker would compile moto for ten seconds.
+sys.dont_write_bytecode = False

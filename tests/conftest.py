@@ -7,13 +7,29 @@ from hypothesis import HealthCheck, settings
 from lastcall.cli.main import run
 from lastcall.settings import parameter
 from lastcall_sandbox.rig import start_rig
+from tests.support import savings
 from tests.support.cluster import Cluster, CommandResult
+from tests.support.modelled.cluster import ModelledCluster
 
 # The same examples on every run. For a longer, random one: --hypothesis-profile long
 _UNTIMED = {"deadline": None, "database": None, "suppress_health_check": [HealthCheck.too_slow]}
 settings.register_profile("quick", max_examples=150, derandomize=True, **_UNTIMED)
 settings.register_profile("long", max_examples=5000, derandomize=False, **_UNTIMED)
 settings.load_profile("quick")
+
+savings.share_service_models()
+savings.collect_garbage_rarely()
+
+
+def planes_of(test):
+    mark = test.get_closest_marker("planes")
+    return mark.args if mark else ("real",)
+
+
+def pytest_generate_tests(metafunc):
+    if "plane" in metafunc.fixturenames and len(planes_of(metafunc.definition)) > 1:
+        both = "model", pytest.param("real", marks=pytest.mark.slow)
+        metafunc.parametrize("plane", both, indirect=True)
 
 
 @pytest.fixture(scope="session")
@@ -23,14 +39,21 @@ def rig():
 
 
 @pytest.fixture
-def make_cluster(rig):
+def plane(request):
+    """Which control plane the test's clusters have: see tests/support/planes.py."""
+    return getattr(request, "param", None) or planes_of(request.node)[0]
+
+
+@pytest.fixture
+def make_cluster(rig, plane):
     """Takes settings by their field names, which reach the function as stack parameters."""
+    kind = ModelledCluster if plane == "model" else Cluster
     with ExitStack() as exits:
 
         def make(*, fast=True, head_start="72h", **values):
             exits.close()
             parameters = {parameter(name): str(value) for name, value in values.items()}
-            return exits.enter_context(Cluster(rig, parameters, fast=fast, head_start=head_start))
+            return exits.enter_context(kind(rig, parameters, fast=fast, head_start=head_start))
 
         yield make
 

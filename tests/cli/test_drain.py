@@ -2,6 +2,10 @@
 
 import pytest
 
+from tests.support import planes
+
+pytestmark = planes.MODEL
+
 
 @pytest.fixture
 def cluster(make_cluster, monkeypatch):

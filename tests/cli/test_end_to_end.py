@@ -78,11 +78,13 @@ def test_invoke_prints_the_timeline_of_a_sample():
     assert "Drain finished: clean" in done.stdout
 
 
+@pytest.mark.slow
 def test_sandbox_run_gives_the_command_a_cluster_and_passes_on_its_exit_code():
     done = run("sandbox", "run", "--", "sh", "-c", "kubectl get nodes -o name | wc -l; exit 7")
     assert (done.returncode, done.stdout.strip()) == (7, "3")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda s: s.name
 )

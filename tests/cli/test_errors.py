@@ -8,6 +8,9 @@ from lastcall.errors import LastcallError
 from lastcall_sandbox import DATA
 from lastcall_sandbox.aws.account import FUNCTION_KEY
 from lastcall_sandbox.event_files import read_event_file
+from tests.support import planes
+
+pytestmark = planes.MODEL
 
 
 def assert_one_line(result, *words):

@@ -8,6 +8,9 @@ import pytest
 from lastcall_sandbox.aws.account import FUNCTION_KEY
 from lastcall_sandbox.aws.stack import Stack
 from tests.doctor.reports import WITHOUT_ACCESS
+from tests.support import planes
+
+pytestmark = planes.MODEL
 
 
 @pytest.fixture
@@ -15,6 +18,7 @@ def other(cluster):
     return Stack(cluster.cloud, cluster.clock, "drainer-eu", {"ClusterName": "prod"})
 
 
+@planes.REAL
 def test_a_cluster_finds_its_installation_without_cloudformation(cluster, other, lastcall):
     cluster.cloud.stacks.clear()
 
@@ -72,6 +76,7 @@ def test_all_covers_each_installation_and_one_that_fails_hides_no_other(cluster,
     assert "dynamodb:Query failed" in found["prod"]["error"]
 
 
+@planes.REAL
 def test_a_cluster_brings_its_own_context(cluster, rig, lastcall, tmp_path, monkeypatch):
     config = json.loads(Path(rig.control_plane.kubeconfig).read_text())
     config["clusters"].append({"name": "far", "cluster": {"server": "https://127.0.0.1:9"}})

@@ -5,7 +5,10 @@ import time
 import pytest
 
 from lastcall.events import Command, write_command
+from tests.support import planes
 from tests.support.shinyproxy import server, session
+
+pytestmark = planes.MODEL
 
 
 @pytest.fixture

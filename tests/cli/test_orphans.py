@@ -4,7 +4,10 @@ import pytest
 
 from lastcall.errors import ApiError
 from lastcall.kube.client import Kube
+from tests.support import planes
 from tests.support.shinyproxy import server, session
+
+pytestmark = planes.MODEL
 
 
 @pytest.fixture
@@ -25,6 +28,7 @@ def pod_then_server(cluster, config):
     return old, session(cluster, "sp-pod-new", cluster.node, config=config)
 
 
+@planes.BOTH
 def test_after_a_restart_old_pods_are_suspected_and_go_once_the_store_is_declared(
     cluster, lastcall
 ):
@@ -53,6 +57,7 @@ def test_the_stacks_word_that_sessions_survive_is_never_overruled(make_cluster, 
     assert lastcall("orphans", "--memory-store").code == 2
 
 
+@planes.BOTH
 def test_a_server_that_is_only_scaled_to_zero_is_not_missing(cluster, lastcall):
     session(cluster, "sp-pod-1", cluster.node)
     session(cluster, "sp-pod-2", cluster.node, realm="retired")

@@ -1,6 +1,10 @@
 from lastcall.kube.client import Kube
+from tests.support import planes
+
+pytestmark = planes.MODEL
 
 
+@planes.BOTH
 def test_plan_gives_each_target_and_pod_and_writes_nothing(cluster, lastcall, monkeypatch):
     apps, on = cluster.apps, cluster.node
     apps.deployment("web", on=on, grace="40s")
@@ -75,6 +79,7 @@ def test_plan_foretells_the_order_and_the_hold_of_the_real_drain(cluster, lastca
     assert plan["hold_seconds"] == 60 > sum(life.gone_at - life.signalled_at for life in in_order)
 
 
+@planes.BOTH
 def test_plan_foretells_the_replacements_and_disruptions_of_the_real_drain(cluster, lastcall):
     apps, on = cluster.apps, cluster.node
     web = apps.deployment("web", 2, on=on, serves=True)

@@ -9,8 +9,11 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import planes
 from tests.support.proxy import behind_proxy
 from tests.support.webhook import eviction_webhook
+
+pytestmark = planes.MODEL
 
 
 @pytest.fixture
@@ -38,6 +41,7 @@ def test_status_says_what_is_waited_for_and_what_happens_then(cluster, lastcall)
     assert "\x1b" not in result.out
 
 
+@planes.REAL
 @pytest.mark.parametrize("key", ["openanalytics.eu/sp-user-id", "hub.jupyter.org/username"])
 def test_the_command_that_names_a_sessions_user_does_and_lastcall_never(
     cluster, rig, lastcall, key
@@ -71,6 +75,7 @@ def test_a_node_can_be_named_in_any_way_and_flags_can_come_first(cluster, lastca
         assert (drain["instance"], drain["blockers"][0]["kind"]) == (cluster.leaving.id, "session")
 
 
+@planes.REAL
 def test_status_shows_why_a_node_is_held_while_kubernetes_is_down(cluster, lastcall):
     with behind_proxy(cluster) as proxy:
         proxy.mode = "down"
@@ -80,6 +85,7 @@ def test_status_shows_why_a_node_is_held_while_kubernetes_is_down(cluster, lastc
     assert f"reaching {proxy.url} failed" in lastcall("status").out
 
 
+@planes.REAL
 def test_a_refusals_text_stays_text(cluster, lastcall):
     hostile = "[red]no[/bold] :smile: \x1b[2J\x07\nfake line"
     app = cluster.apps.deployment("app", on=cluster.node)

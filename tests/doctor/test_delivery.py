@@ -7,6 +7,9 @@ import pytest
 from lastcall.doctor.delivery import lets_in
 from lastcall.version import VERSION
 from tests.doctor.reports import WITHOUT_ACCESS, Report
+from tests.support import planes
+
+pytestmark = planes.MODEL
 
 FUNCTION = "lastcall-Function"
 

@@ -9,6 +9,9 @@ from lastcall.doctor.hook_fit import USUAL
 from lastcall.errors import DeniedError
 from lastcall.events import LAUNCHING, TERMINATING
 from tests.doctor.reports import WITHOUT_ACCESS, Report
+from tests.support import planes
+
+pytestmark = planes.MODEL
 
 INFRA = Path(__file__).parents[2] / "infra"
 

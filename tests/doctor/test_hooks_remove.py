@@ -7,6 +7,9 @@ from lastcall.errors import ThrottledError
 from lastcall.events import LAUNCHING
 from lastcall_sandbox.aws.account import ACCOUNT
 from tests.doctor.test_hooks import hooks_of
+from tests.support import planes
+
+pytestmark = planes.MODEL
 
 
 @pytest.fixture

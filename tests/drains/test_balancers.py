@@ -4,6 +4,9 @@ import pytest
 
 from lastcall_sandbox.aws.gate import Fault
 from lastcall_sandbox.timing import wait_until
+from tests.support import planes
+
+pytestmark = planes.MODEL
 
 
 def both(cluster):
@@ -65,11 +68,16 @@ def test_an_unhealthy_target_is_deregistered_once_since_balancers_fail_open(clus
     assert len(cluster.gate.by_function("*:DeregisterTargets")) == 1
 
 
-def test_a_controller_that_ignores_the_label_does_not_matter(cluster):
+def test_a_controller_that_ignores_the_label_is_overruled_while_the_drain_lasts(cluster):
     cluster.cluster.controller.honours_label = False
-    pool = cluster.add_balancer("web", "alb", delay="10s")
+    pool = cluster.add_balancer("web", "alb", delay="30s")
+    cluster.begin()
 
-    assert cluster.scale_in().outcome == "clean"
+    cluster.add_node()  # Each change of the nodes makes it register them all.
+    cluster.run(lambda: not pool.of(cluster.leaving.id)[0].leaving, "5s", "The registration")
+
+    assert cluster.finish().outcome == "clean"
+    assert len(cluster.gate.by_function("*:DeregisterTargets")) == 2
     assert_outlived(cluster, pool)
 
 
@@ -97,6 +105,7 @@ def test_a_target_that_comes_back_during_a_session_is_noticed_before_the_release
     assert_outlived(cluster, pool)
 
 
+@planes.BOTH
 def test_watch_only_leaves_deregistering_to_the_controller(make_cluster):
     cluster = make_cluster(watch_only="true")
     cluster.cluster.controller.lag = 8

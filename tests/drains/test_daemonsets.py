@@ -2,9 +2,14 @@
 
 import pytest
 
+from tests.support import planes
+
+pytestmark = planes.MODEL
+
 EVERYTHING = {"tolerations": [{"operator": "Exists"}]}
 
 
+@planes.BOTH
 def test_each_wave_starts_when_the_one_before_is_gone(cluster):
     apps, on = cluster.apps, cluster.node
     waves = [
@@ -45,6 +50,7 @@ def test_daemonsets_wait_for_sessions_and_for_the_balancers(cluster):
     assert agent.signalled_at >= pool.unused_at(*pool.of(cluster.leaving.id))
 
 
+@planes.BOTH
 def test_a_daemonset_that_would_come_back_keeps_running_and_gets_its_pause(make_cluster):
     cluster = make_cluster(flush_pause="15s")
     app = cluster.apps.deployment("app", on=cluster.node, shutdown="3s").first
@@ -56,6 +62,7 @@ def test_a_daemonset_that_would_come_back_keeps_running_and_gets_its_pause(make_
     assert cluster.action().closed_at >= app.gone_at + 15
 
 
+@planes.REAL
 def test_an_evicted_daemonset_stays_gone(cluster):
     agent = cluster.apps.daemonset("agent")
     cluster.apps.daemonset("dns", critical=True, shutdown="10s")

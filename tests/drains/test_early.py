@@ -7,9 +7,12 @@ from lastcall.events import Verb
 from lastcall_sandbox.aws.gate import Fault
 from lastcall_sandbox.cluster.admin import pod_path
 from lastcall_sandbox.timing import wait_until
+from tests.support import planes
 from tests.support.early import send
 from tests.support.shinyproxy import session
 from tests.support.volumes import attach
+
+pytestmark = planes.MODEL
 
 STOP = "AWS_EC2_INSTANCE_STOP_SCHEDULED"
 
@@ -23,6 +26,7 @@ def warnings(lastcall):
     return " | ".join(one["text"] for one in lastcall("status", "-o", "json").json["warnings"])
 
 
+@planes.BOTH
 @pytest.mark.parametrize("cordons", [True, False], ids=["1.34", "no cordon"])
 def test_the_autoscalers_hook_joins_the_drain_that_its_taint_began(cluster, cordons):
     app = cluster.apps.deployment("app", on=cluster.node, start="5s")
@@ -38,6 +42,7 @@ def test_the_autoscalers_hook_joins_the_drain_that_its_taint_began(cluster, cord
     assert cluster.held() < 5
 
 
+@planes.BOTH
 def test_a_large_cluster_is_searched_for_cordons_only(cluster, monkeypatch):
     monkeypatch.setattr("lastcall.kube.nodes.FEW_NODES", 1)
     cluster.cluster.autoscaler.taint(cluster.staying.node)
@@ -127,6 +132,7 @@ STAGES = [
 ]
 
 
+@planes.BOTH
 @pytest.mark.parametrize("stage", STAGES)
 def test_each_early_drain_is_called_off_and_leaves_all_as_it_was(make_cluster, stage):
     cluster = make_cluster(on_rebalance="drain", rebalance_wait="20s")
@@ -165,6 +171,7 @@ def test_a_registration_that_is_denied_is_given_up_as_a_disruption(cluster):
     assert (disruption.subject, cluster.marks()) == ("by-hand", set())
 
 
+@planes.BOTH
 def test_a_reboot_is_drained_for_ahead_of_its_window_and_reopened_after_it(make_cluster, lastcall):
     cluster = make_cluster(max_hold="2m")
     life = session(cluster, "sp-pod-1", cluster.node, shutdown="5s")

@@ -6,8 +6,12 @@ import pytest
 
 from lastcall.clock import format_time
 from lastcall_sandbox.cluster.admin import path_of, pod_path
+from tests.support import planes
+from tests.support.cases import slow
 from tests.support.volumes import attach, mounting
 from tests.support.webhook import eviction_webhook
+
+pytestmark = planes.BOTH
 
 
 def test_the_node_is_held_until_an_evicted_pod_is_gone(cluster):
@@ -19,6 +23,7 @@ def test_the_node_is_held_until_an_evicted_pod_is_gone(cluster):
     assert not app.first.killed
 
 
+@planes.MODEL
 def test_pods_stop_while_the_balancer_drains_so_the_waits_do_not_add_up(cluster):
     app = cluster.apps.deployment("app", on=cluster.node, shutdown="8s")
     pool = cluster.add_balancer("web", "alb", delay="40s")
@@ -28,6 +33,7 @@ def test_pods_stop_while_the_balancer_drains_so_the_waits_do_not_add_up(cluster)
     assert app.first.gone_at < pool.unused_at(*pool.of(cluster.leaving.id))
 
 
+@planes.MODEL
 def test_strict_order_evicts_nothing_until_the_balancers_are_left(make_cluster):
     cluster = make_cluster(order="strict")
     app = cluster.apps.deployment("app", on=cluster.node)
@@ -50,6 +56,7 @@ def test_a_budget_lets_pods_go_one_at_a_time(make_cluster):
     assert all(later - earlier >= 10 for earlier, later in pairwise(signals))
 
 
+@planes.REAL
 def test_a_refusal_names_its_budget_and_stops_no_other_pod(cluster):
     blocked = cluster.apps.deployment("cart", on=cluster.node)
     free = cluster.apps.deployment("web", on=cluster.node)
@@ -72,6 +79,7 @@ def test_a_new_pod_of_the_same_name_is_not_waited_for(cluster):
     assert (again.name, again.node, again.signalled_at) == ("db-0", cluster.staying.node, None)
 
 
+@planes.REAL
 def test_a_namespace_that_is_being_deleted_is_waited_for(cluster):
     (app,) = cluster.apps.deployment("app", 2, shutdown="25s").on(cluster.node)
     cluster.admin.request("DELETE", f"/api/v1/namespaces/{cluster.apps.namespace}")
@@ -86,7 +94,8 @@ def test_a_namespace_that_is_being_deleted_is_waited_for(cluster):
     assert not app.killed
 
 
-@pytest.mark.parametrize("status", [400, 403, 429, 500])
+@planes.REAL
+@pytest.mark.parametrize("status", [403, 429, *slow(400, 500)])
 def test_a_webhooks_refusal_is_shown_and_retried(cluster, status):
     kafka = cluster.apps.statefulset("kafka", on=cluster.node)
     web = cluster.apps.deployment("web", on=cluster.node)
@@ -180,6 +189,7 @@ def test_a_node_that_stopped_reporting_minutes_ago_holds_nothing(cluster, silent
     )
 
 
+@planes.REAL
 @pytest.mark.parametrize("tolerant", [True, False], ids=["tolerates the taint", "pinned by name"])
 def test_a_pod_that_returns_is_evicted_once_and_holds_nothing(cluster, tolerant):
     spec = {"tolerations": [{"operator": "Exists"}]} if tolerant else {"nodeName": cluster.node}
@@ -210,6 +220,7 @@ def test_the_csi_driver_outlives_the_volumes_of_evicted_pods(cluster):
     assert not driver.killed
 
 
+@planes.MODEL
 def test_the_wait_for_volumes_is_bounded(make_cluster):
     cluster = make_cluster(volume_wait="15s")
     attach(cluster, "pv-stuck")
@@ -220,6 +231,7 @@ def test_the_wait_for_volumes_is_bounded(make_cluster):
     assert any("pv-stuck" in each.text and each.warning for each in record.timeline)
 
 
+@planes.REAL
 def test_a_grace_period_that_overflows_in_the_api_server_is_still_waited_for(cluster):
     app = cluster.apps.deployment("app", on=cluster.node, shutdown="20s", grace=10**10 - 1).first
     assert cluster.scale_in().outcome == "clean"

@@ -2,6 +2,9 @@
 
 from lastcall.kube import client, pods
 from lastcall_sandbox.aws.gate import Fault
+from tests.support import planes
+
+pytestmark = planes.MODEL
 
 
 def fleet(cluster, size):
@@ -69,6 +72,7 @@ def test_a_cap_lets_the_oldest_drain_evict_first_and_holds_the_rest(make_cluster
     cluster.assert_completed_once(second)
 
 
+@planes.BOTH
 def test_no_pod_moves_onto_a_node_that_is_also_leaving(cluster):
     nodes = fleet(cluster, 14)  # More than one batch of events.
     app = cluster.apps.deployment("app", 30)
@@ -108,6 +112,7 @@ def test_passes_that_run_out_of_time_still_get_to_every_drain(make_cluster, monk
     assert not any(each.killed for each in app.lives)
 
 
+@planes.REAL
 def test_lists_are_paged(make_cluster, monkeypatch):
     cluster = make_cluster(replace_pods="false")
     monkeypatch.setattr(client, "_PAGE", 2)

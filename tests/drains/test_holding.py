@@ -5,6 +5,10 @@ from itertools import pairwise
 import pytest
 from moto.core.exceptions import ServiceException
 
+from tests.support import planes
+
+pytestmark = planes.MODEL
+
 
 def tag(cluster, value):
     tags = {f"kubernetes.io/cluster/{cluster.name}": "owned", "lastcall/max-hold": value}
@@ -94,6 +98,7 @@ def test_the_hooks_ceiling_caps_the_deadline(cluster):
     assert 5800 < record.deadline - cluster.action().opened_at < 6000
 
 
+@planes.BOTH
 def test_a_pod_that_a_budget_blocks_is_stopped_in_time(make_cluster):
     cluster = make_cluster(max_hold="2m")
     app = cluster.apps.deployment("app", on=cluster.node, shutdown="25s", grace="30s")

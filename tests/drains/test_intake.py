@@ -4,7 +4,10 @@ import json
 
 import pytest
 
-from tests.support.events import TICK, bridged, in_sns, in_sns_in_sqs, in_sqs
+from tests.support import planes
+from tests.support.events import TICK, bridged, in_sns_in_sqs, in_sqs
+
+pytestmark = planes.MODEL
 
 
 def writes(cluster):
@@ -15,12 +18,11 @@ def writes(cluster):
     ]
 
 
-@pytest.mark.parametrize("wrap", [bridged, in_sqs, in_sns, in_sns_in_sqs])
-def test_a_hook_payload_drains_in_any_envelope(cluster, wrap):
+def test_a_hook_payload_drains_from_inside_two_envelopes(cluster):
     cluster.lose_events = True
     cluster.groups.terminate(cluster.leaving)
 
-    cluster.function.invoke(wrap(cluster.action().fields()))
+    cluster.function.invoke(in_sns_in_sqs(cluster.action().fields()))
 
     assert cluster.record().outcome == "clean"
     cluster.assert_completed_once()

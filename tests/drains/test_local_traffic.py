@@ -2,6 +2,10 @@
 
 import pytest
 
+from tests.support import planes
+
+pytestmark = planes.MODEL
+
 
 def ingress(cluster, replicas, **options):
     app = cluster.apps.deployment("ingress", replicas, serves=True, start="10s", **options)
@@ -16,6 +20,7 @@ def left_at(cluster, pool):
     return pool.unused_at(*pool.of(cluster.leaving.id))
 
 
+@planes.BOTH
 def test_a_pod_behind_a_local_service_waits_for_the_balancers(cluster):
     app, pool = ingress(cluster, 2)
     other = cluster.apps.deployment("other", on=cluster.node).first
@@ -47,6 +52,7 @@ def remove_and_never_go_dark(cluster, pool, *instances):
     cluster.run(released_and_never_dark)
 
 
+@planes.BOTH
 @pytest.mark.parametrize("replicas", [1, 2])
 def test_no_replica_stops_while_its_node_is_registered(cluster, replicas):
     app, pool = ingress(cluster, replicas, on=cluster.node)

@@ -4,7 +4,10 @@ import pytest
 
 from lastcall.kube import nodes
 from lastcall_sandbox.aws.gate import Fault
+from tests.support import planes
 from tests.support.cluster import EXCLUDE
+
+pytestmark = planes.MODEL
 
 
 def test_an_instance_that_never_joined_leaves_its_balancers_and_goes(cluster):
@@ -17,6 +20,7 @@ def test_an_instance_that_never_joined_leaves_its_balancers_and_goes(cluster):
     assert pool.quiet_at(*pool.of(instance.id)) <= cluster.action(instance).closed_at
 
 
+@planes.BOTH
 def test_a_node_is_found_by_provider_id_whatever_its_name(cluster):
     instance = cluster.groups.add("workers")
     instance.node = "named-by-dhcp.example"
@@ -57,6 +61,7 @@ def test_a_new_instance_with_the_same_name_is_left_alone(cluster):
     assert app.first.signalled_at is None
 
 
+@planes.BOTH
 def test_every_mark_is_on_before_anything_is_deregistered_or_evicted(cluster):
     cluster.apps.deployment("app", on=cluster.node)
     cluster.add_balancer("web", "alb", delay="5s", members=[cluster.leaving, cluster.staying])
@@ -85,6 +90,7 @@ def test_an_exclusion_label_keeps_its_value_unless_that_reads_as_false(cluster, 
     assert cluster.cluster.node(cluster.node)["metadata"]["labels"][EXCLUDE] == after
 
 
+@planes.REAL
 def test_a_taint_that_arrives_meanwhile_is_kept_and_so_are_ours(cluster, monkeypatch):
     patch_node, raced = nodes.patch_node, []
 
@@ -102,6 +108,7 @@ def test_a_taint_that_arrives_meanwhile_is_kept_and_so_are_ours(cluster, monkeyp
     assert cluster.function.invocations == 1
 
 
+@planes.BOTH
 def test_the_node_gets_one_event_for_each_change_not_for_each_pass(cluster):
     cluster.apps.deployment("app", 2, shutdown="20s")
     cluster.scale_in()
@@ -111,6 +118,7 @@ def test_the_node_gets_one_event_for_each_change_not_for_each_pass(cluster):
     assert cluster.function.invocations > 10
 
 
+@planes.BOTH
 @pytest.mark.parametrize("named_by", ["its DNS name", "its address"])
 def test_a_node_without_a_provider_id_is_still_found(cluster, named_by):
     instance = cluster.groups.add("workers")

@@ -4,7 +4,10 @@ import pytest
 
 from lastcall.kube.client import Kube
 from lastcall_sandbox.aws.gate import Fault
+from tests.support import planes
 from tests.support.shinyproxy import session
+
+pytestmark = planes.MODEL
 
 
 @pytest.fixture
@@ -26,6 +29,7 @@ def story(record):
     return " | ".join(entry.text for entry in record.timeline)
 
 
+@planes.BOTH
 def test_a_scale_in_is_let_go_at_once_and_recorded_as_it_would_have_been(observed, lastcall):
     apps, on = observed.apps, observed.node
     apps.service(apps.deployment("web", on=on, serves=True))

@@ -4,8 +4,11 @@ import pytest
 
 from lastcall.clock import format_time
 from lastcall_sandbox.aws.gate import Fault
+from tests.support import planes
 from tests.support.cluster import EXCLUDE
 from tests.support.shinyproxy import log_out, session
+
+pytestmark = planes.MODEL
 
 
 @pytest.mark.parametrize("hook_timeout", [None, 1800], ids=["no hook", "hook"])
@@ -98,6 +101,7 @@ def test_a_node_that_returns_to_the_pool_is_drained_and_reopened_in_service(clus
     assert cluster.journal.read_open().parked == []
 
 
+@planes.BOTH
 def test_only_our_own_marks_are_taken_off(cluster):
     taint = {"key": "gpu", "effect": "NoSchedule"}
     theirs = {"unschedulable": True, "taints": [taint]}
@@ -167,6 +171,7 @@ def test_a_group_that_is_deleted_by_force_ends_its_drains(cluster):
     assert cluster.finish(limit="2m").outcome == "released-elsewhere"
 
 
+@planes.BOTH
 @pytest.mark.parametrize("shutdown", ["0s", "25s"], ids=["unseen", "seen"])
 def test_a_session_that_eks_cuts_is_never_recorded_as_clean(cluster, shutdown):
     cluster.add_managed_group("managed")
@@ -186,6 +191,7 @@ def test_a_managed_node_without_sessions_is_clean(cluster):
     assert cluster.scale_in(instance).outcome == "clean"
 
 
+@planes.BOTH
 def test_a_session_that_someone_evicts_is_not_clean_but_one_that_ends_is(cluster):
     session(cluster, "sp-pod-1", cluster.node, shutdown="25s")
     ends = session(cluster, "sp-pod-2", cluster.node)

@@ -7,7 +7,10 @@ import pytest
 from lastcall.drain.model.marks import STEERING_TAINT
 from lastcall_sandbox.aws.gate import Fault
 from lastcall_sandbox.timing import wait_until
+from tests.support import planes
 from tests.support.shinyproxy import log_out, session
+
+pytestmark = planes.MODEL
 
 LAUNCH_FIRST = {"MinHealthyPercentage": 100, "MaxHealthyPercentage": 110}
 
@@ -35,6 +38,7 @@ def launch(cluster):
     return instance, instance.actions[0]
 
 
+@planes.BOTH
 @pytest.mark.parametrize("lost", [False, True], ids=["by its events", "events lost"])
 def test_a_refresh_that_terminates_first_moves_each_pod_once(cluster, lost):
     cluster.lose_events, cluster.groups.launch_time = lost, 65 if lost else 10
@@ -47,6 +51,7 @@ def test_a_refresh_that_terminates_first_moves_each_pod_once(cluster, lost):
     assert [one.outcome for one in cluster.finished_drains()] == ["clean"] * 2
 
 
+@planes.BOTH
 def test_steering_is_taken_off_when_the_refresh_stops(cluster):
     cluster.groups.launch_time = 3600
     start_refresh(cluster, Preferences=LAUNCH_FIRST)
@@ -88,6 +93,7 @@ def test_a_node_that_an_earlier_release_left_closed_is_reopened(cluster):
     assert (cluster.marks(), cluster.marks(cluster.staying)) == (set(), {"cordon"})
 
 
+@planes.BOTH
 def test_a_launch_is_held_until_its_daemonsets_run(cluster):
     shipper = cluster.apps.daemonset("shipper", start="20s")
     cluster.groups.join_time = 10
@@ -219,6 +225,7 @@ def test_scaling_to_zero_waits_for_sessions_but_not_for_budgets(cluster):
     assert cluster.finish(cluster.staying, "1m").outcome == "clean"
 
 
+@planes.REAL
 @pytest.mark.demo
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("preferences", [LAUNCH_FIRST, {}], ids=["launch first", "terminate first"])

@@ -15,11 +15,14 @@ from lastcall_sandbox.cluster.definitions import defined
 from lastcall_sandbox.cluster.drainers import evict
 from lastcall_sandbox.cluster.kubelet import APP_LABEL
 from lastcall_sandbox.timing import wait_until
+from tests.support import planes
 from tests.support.early import send
 from tests.support.killer import Killer
 from tests.support.releases import rbac_of
 from tests.support.volumes import mounting
 from tests.support.webhook import eviction_webhook, relabelling_webhook
+
+pytestmark = planes.BOTH
 
 
 def web(cluster, replicas=1, **options):
@@ -62,6 +65,7 @@ def begin_replacing(cluster, app):
     wait_until(lambda: len(app.lives) > 1, "the successor")
 
 
+@planes.REAL
 def test_a_single_replica_is_detached_unlisted_and_only_then_evicted(cluster):
     app = web(cluster)
     generation = cluster.admin.request("GET", path_of(app.manifest))["metadata"]["generation"]
@@ -166,6 +170,7 @@ def test_an_ip_target_that_a_policy_selects_is_deregistered_and_keeps_its_label(
     assert pool.of(app.first.address)[0].deregistered_at <= app.first.signalled_at - 10
 
 
+@planes.REAL
 def test_an_ip_target_whose_label_a_webhook_puts_back_is_deregistered_instead(cluster):
     app = web(cluster, start="1s")
     pool = cluster.add_ip_balancer(app, "alb")
@@ -178,6 +183,7 @@ def test_an_ip_target_whose_label_a_webhook_puts_back_is_deregistered_instead(cl
     assert pool.of(app.first.address)[0].deregistered_at <= app.first.signalled_at - 10
 
 
+@planes.REAL
 def test_an_operators_webhook_gets_a_real_eviction_to_act_on(cluster):
     app = cluster.apps.deployment(
         "kafka", 2, serves=True, annotations={"lastcall/replace": "false"}
@@ -192,6 +198,7 @@ def test_an_operators_webhook_gets_a_real_eviction_to_act_on(cluster):
     assert not is_set_unready(life)
 
 
+@planes.MODEL
 def test_replicas_take_turns_although_their_endpoints_cannot_be_read(make_cluster, monkeypatch):
     cluster = make_cluster(replacement_wait="10s", replace_pods="false")
     app = web(cluster, 2, start="2s")
@@ -256,6 +263,7 @@ def test_a_service_without_a_selector_is_judged_by_its_endpoints(cluster):
     assert (disruption.kind, "/primary" in disruption.text) == ("last-replica", True)
 
 
+@planes.MODEL
 def test_an_accepted_gap_is_in_the_history_and_raises_no_alarm(cluster, lastcall):
     accepted = {"lastcall/accept-gap": "true"}
     cluster.apps.service(cluster.apps.statefulset("db", on=cluster.node, annotations=accepted))
@@ -266,6 +274,7 @@ def test_an_accepted_gap_is_in_the_history_and_raises_no_alarm(cluster, lastcall
     assert "2 accepted" in lastcall("history").out
 
 
+@planes.MODEL
 def test_a_drain_by_hand_before_the_hook_leaves_the_harm_unknown(cluster, lastcall):
     app = web(cluster)
     cluster.patch_node({"spec": {"unschedulable": True}})
@@ -292,6 +301,7 @@ def test_a_call_off_lets_a_pod_whose_successor_is_ready_finish_its_handover(clus
     assert app.lives[1].signalled_at is None
 
 
+@planes.MODEL
 def test_a_detached_pod_is_given_back_even_when_the_journal_is_empty(cluster):
     app = web(cluster, start="100h")
     send(cluster, Verb.KEEP)
@@ -326,6 +336,7 @@ def test_no_twin_is_made_that_an_owner_or_a_volume_forbids(cluster):
     assert cluster.metric("DrainsWithDisruptions") == 1
 
 
+@planes.REAL
 def test_a_quota_that_keeps_the_successor_away_ends_the_wait_at_once(cluster):
     app, hard = web(cluster), {"count/pods": "1"}
     quota = cluster.admin.create(
@@ -355,6 +366,7 @@ def test_a_successor_with_no_node_is_waited_for_only_while_one_is_launched(make_
     assert "fits on no node" in record.disruptions[0].text
 
 
+@planes.REAL
 @pytest.mark.parametrize("replicas", [1, 4], ids=["down", "up"])
 def test_an_hpa_may_scale_in_mid_drain(cluster, replicas):
     """Through the scale subresource, which is all that an HPA writes."""
@@ -426,6 +438,7 @@ def test_a_detached_pod_is_not_given_back_on_a_node_that_is_still_leaving(cluste
     assert (is_detached(app.first), app.lives[1].signalled_at) == (True, None)
 
 
+@planes.REAL
 def test_with_an_earlier_releases_rbac_pods_are_evicted_at_once_with_a_warning(cluster):
     app = cluster.apps.deployment("app", on=cluster.node, start="1h")
 
@@ -438,6 +451,7 @@ def test_with_an_earlier_releases_rbac_pods_are_evicted_at_once_with_a_warning(c
     assert cluster.metric("Errors") == 0
 
 
+@planes.REAL
 def test_with_the_last_releases_rbac_a_pod_still_has_its_successor_first(cluster):
     app = web(cluster, start="1s")
 

@@ -5,7 +5,10 @@ import json
 import pytest
 
 from lastcall.clock import parse_time
+from tests.support import planes
 from tests.support.shinyproxy import log_out, server, session
+
+pytestmark = planes.MODEL
 
 
 @pytest.mark.slow
@@ -25,6 +28,7 @@ def test_a_four_hour_session_costs_little_and_its_end_is_noticed_within_a_tick(c
     cluster.assert_completed_once()
 
 
+@planes.BOTH
 def test_a_session_is_told_when_it_will_be_stopped_and_is_stopped_then(make_cluster):
     cluster = make_cluster(max_hold="10m")
     life = session(cluster, "sp-pod-1", cluster.node, shutdown="50s", grace="60s")
@@ -39,6 +43,7 @@ def test_a_session_is_told_when_it_will_be_stopped_and_is_stopped_then(make_clus
     assert (record.outcome, record.forced) == ("forced", [f"{cluster.apps.namespace}/sp-pod-1"])
 
 
+@planes.BOTH
 def test_a_server_waits_for_its_sessions_on_other_nodes_but_for_no_others(cluster):
     life = server(cluster, cluster.node)
     mine = session(cluster, "sp-pod-1", cluster.staying.node)
@@ -98,6 +103,7 @@ def test_a_setting_lets_a_drain_stop_proven_orphans_only(make_cluster):
     assert (orphan.running, in_use.running) == (False, True)
 
 
+@planes.BOTH
 def test_an_unknown_annotation_value_waits_and_warns_once(cluster):
     life = cluster.apps.deployment(
         "app", on=cluster.node, annotations={"lastcall/drain": "nevr"}

@@ -3,10 +3,21 @@
 import pytest
 
 from lastcall_sandbox.aws.gate import Fault
+from tests.support import planes
 from tests.support.events import TICK
 from tests.support.shop import Shop
 
-SERVICES = ["autoscaling", "dynamodb", "ec2", "eks", "elasticloadbalancing", "sqs"]
+pytestmark = planes.MODEL
+
+# Each with the one kind of failure that is not left to the slow tests.
+SERVICES = {
+    "autoscaling": "throttle",
+    "dynamodb": "deny",
+    "ec2": "error",
+    "eks": "throttle",
+    "elasticloadbalancing": "deny",
+    "sqs": "error",
+}
 
 
 @pytest.fixture(autouse=True)
@@ -20,8 +31,14 @@ def fail(cluster, actions, kind, seconds):
     return fault
 
 
-@pytest.mark.parametrize("kind", ["throttle", "error", "deny"])
-@pytest.mark.parametrize("service", SERVICES)
+@pytest.mark.parametrize(
+    ("service", "kind"),
+    [
+        pytest.param(service, kind, marks=() if kind == quick else pytest.mark.slow)
+        for service, quick in SERVICES.items()
+        for kind in ("throttle", "error", "deny")
+    ],
+)
 def test_an_api_that_fails_at_the_start_and_again_in_mid_drain(cluster, service, kind):
     shop = Shop(cluster, delay="20s")
     first = fail(cluster, f"{service}:*", kind, 8)

@@ -2,15 +2,22 @@
 
 import itertools
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from botocore.client import BaseClient
 
 from lastcall.clock import Clock
 from lastcall.function import handle
 from lastcall.reconcile.runtime.runtime import Runtime
 from lastcall.settings import load_settings
+from tests.support import planes
 from tests.support.killer import Killer
 from tests.support.shop import Shop
+
+pytestmark = planes.MODEL
+
+RACERS = 4
 
 
 @pytest.mark.parametrize("moment", ["before", "after"])
@@ -54,21 +61,27 @@ class NoNaps(Clock):
         pass
 
 
-def test_direct_invocations_that_race_open_one_drain(cluster):
-    shop = Shop(cluster)
+@planes.BOTH
+def test_direct_invocations_that_race_open_one_drain(cluster, monkeypatch):
+    shop, cluster.lose_events = Shop(cluster), True
     cluster.groups.terminate(cluster.leaving)
     settings, event = load_settings(cluster.stack.variables), cluster.hook_event(cluster.action())
-    racers = [
-        threading.Thread(
-            target=handle,
-            args=(Runtime(settings, cluster.cloud.as_function, NoNaps(cluster.clock)), event, 30),
-        )
-        for _ in range(4)
-    ]
+    all_about_to_write, call = threading.Barrier(RACERS, timeout=60), BaseClient._make_api_call
+    arrivals = itertools.count()
 
-    for racer in racers:
-        racer.start()
-    for racer in racers:
-        racer.join()
+    def write_together(client, name, params):
+        if name == "PutItem" and next(arrivals) < RACERS:
+            all_about_to_write.wait()
+        return call(client, name, params)
 
+    def race(_):
+        handle(Runtime(settings, cluster.cloud.as_function, NoNaps(cluster.clock)), event, 30)
+
+    monkeypatch.setattr(BaseClient, "_make_api_call", write_together)
+    with ThreadPoolExecutor(RACERS) as pool:
+        list(pool.map(race, range(RACERS)))
+
+    statuses = [put.status for put in cluster.gate.by_function("dynamodb:PutItem")]
+    assert (statuses[0], statuses.count(400) >= RACERS - 1) == (200, True)
+    assert (len(cluster.open_drains()), cluster.marks()) == (1, {"cordon", "taint", "label"})
     shop.assert_drained_safely()

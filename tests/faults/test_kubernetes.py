@@ -7,6 +7,7 @@ import pytest
 import urllib3
 
 from lastcall.kube import client
+from tests.support import planes
 from tests.support.cluster import EXCLUDE
 from tests.support.proxy import behind_proxy
 from tests.support.shop import Shop
@@ -116,6 +117,7 @@ def test_without_its_rbac_the_function_holds_the_node_and_says_what_is_forbidden
     shop.assert_drained_safely()
 
 
+@planes.BOTH
 def test_a_node_that_is_deleted_in_mid_drain_still_waits_for_its_pods_and_balancers(cluster):
     shop = Shop(cluster, shutdown="20s")
     cluster.begin()
@@ -125,6 +127,7 @@ def test_a_node_that_is_deleted_in_mid_drain_still_waits_for_its_pods_and_balanc
     shop.assert_drained_safely("no-node")
 
 
+@planes.BOTH
 def test_a_node_that_is_reopened_is_closed_again_and_its_new_pods_are_drained(cluster):
     shop = Shop(cluster, delay="30s")
     cluster.begin()

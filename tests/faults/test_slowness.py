@@ -4,6 +4,7 @@ from lastcall.drain.pods.verdicts import STOP_AT
 from lastcall.kube import client
 from lastcall_sandbox.aws.gate import Fault
 from lastcall_sandbox.cluster.admin import pod_path
+from tests.support import planes
 from tests.support.proxy import behind_proxy
 from tests.support.shop import Shop
 from tests.support.webhook import slow_webhook
@@ -67,6 +68,7 @@ def test_a_reset_of_an_idle_connection_is_no_error(cluster):
     assert (proxy.resets > 0, cluster.metric("Errors")) == (True, 0)
 
 
+@planes.MODEL
 def test_dead_instances_do_not_keep_a_classic_balancer_from_being_left(cluster):
     """A call that names one of them fails, and without EC2 nothing else says which they are."""
     pool = cluster.add_balancer("web", "classic", members=[cluster.leaving, cluster.staying])

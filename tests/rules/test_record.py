@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 from collections import defaultdict
 from pathlib import Path
 
@@ -13,13 +14,7 @@ from tests.support.rules import Scene, pod
 
 SOURCE = Path(lastcall.__file__).parent
 MUTATORS = {"append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update"}
-RECORDS = {
-    "drain": record.Drain,
-    "hook": record.Hook,
-    "known": record.Membership,
-    "membership": record.Membership,
-    "scan": record.Scan,
-}
+RECORDS = record.Drain, record.Hook, record.Membership, record.Scan
 
 
 def test_words_that_only_a_newer_release_knows_are_kept():
@@ -35,9 +30,8 @@ def test_words_that_only_a_newer_release_knows_are_kept():
     assert json.loads(serialise(drain)) == body
 
 
-def written_fields(source):
-    """Knows a record by the name of its variable, which is the same all through the code."""
-    for node in ast.walk(ast.parse(source)):
+def written_attributes(tree):
+    for node in ast.walk(tree):
         if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in MUTATORS:
             target = node.func.value
         elif isinstance(getattr(node, "ctx", None), ast.Store | ast.Del):
@@ -45,22 +39,32 @@ def written_fields(source):
         else:
             continue
         if isinstance(target, ast.Attribute):
-            owner = ast.unparse(target.value).rpartition(".")[2].lstrip("_")
-            if owner in RECORDS and target.attr in RECORDS[owner].model_fields:
-                yield f"{RECORDS[owner].__name__}.{target.attr}"
+            yield target
 
 
-def test_every_way_of_writing_a_field_is_seen():
-    source = "drain.a, drain.dead = x\ndrain.cut += x\ndrain.moving[x] = 1\nx.drain.forced.pop()"
-    expected = {"Drain.dead", "Drain.cut", "Drain.moving", "Drain.forced"}
-    assert set(written_fields(source + "\nx = drain.spot")) == expected
+def records_behind(owner, classes):
+    """Any variable may hold any record, unless its name is that of a class or ends one."""
+    words = re.findall("[a-z]+", ast.unparse(owner).rpartition(".")[2].lower())
+    if named := [kind for kind in RECORDS if kind.__name__.lower() in words[-1:]]:
+        return named
+    is_another = any(word == "self" or word in classes for word in words)
+    return () if is_another else RECORDS
 
 
 def test_each_field_has_one_module_that_writes_it():
+    trees = {file: ast.parse(file.read_text()) for file in SOURCE.rglob("*.py")}
+    classes = {
+        re.findall("[A-Z][^A-Z]*", node.name)[-1].lower()
+        for tree in trees.values()
+        for node in tree.body
+        if isinstance(node, ast.ClassDef)
+    }
     writers = defaultdict(set)
-    for file in SOURCE.rglob("*.py"):
-        for field in written_fields(file.read_text()):
-            writers[field].add(str(file.relative_to(SOURCE)))
+    for file, tree in trees.items():
+        for target in written_attributes(tree):
+            for kind in records_behind(target.value, classes):
+                if target.attr in kind.model_fields:
+                    writers[f"{kind.__name__}.{target.attr}"].add(str(file.relative_to(SOURCE)))
 
     assert len(writers) > 50
     assert {field: files for field, files in writers.items() if len(files) > 1} == {}

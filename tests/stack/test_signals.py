@@ -11,7 +11,10 @@ from lastcall.reconcile.runtime.telemetry import Telemetry
 from lastcall.reconcile.write.announce import chat_message
 from lastcall_sandbox.aws.gate import Fault
 from lastcall_sandbox.aws.template import source
+from tests.support import planes
 from tests.support.webhook import eviction_webhook
+
+pytestmark = planes.MODEL
 
 TOPIC = "arn:aws:sns:eu-west-1:123456789012:drains"
 
@@ -120,6 +123,7 @@ def test_a_group_without_a_hook_is_counted_until_it_has_one_or_is_off(make_clust
     assert "has no hook" not in lastcall("status").out
 
 
+@planes.REAL
 def test_a_webhooks_escape_codes_reach_no_event_and_no_chat(make_cluster):
     cluster = make_cluster(outcome_topic_arn=TOPIC, max_hold="20s", at_deadline="abandon")
     cluster.cloud.client("sns").create_topic(Name="drains")

@@ -1,6 +1,7 @@
 """A sandbox with two nodes, and the questions that tests ask of it."""
 
 import json
+from itertools import chain
 from typing import NamedTuple
 
 from lastcall_sandbox.sandbox import Sandbox
@@ -31,22 +32,11 @@ class Cluster(Sandbox):
         """Terminates the instance, and lets the function make its first pass."""
         instance = instance or self.leaving
         self.groups.terminate(instance, **how)
-        self.run(
-            lambda: self.record(instance).stage != "confirm" if self.record(instance) else None
-        )
+        self._run_to(instance, lambda record: record.stage != "confirm", "10m", "The first pass")
 
     def finish(self, instance=None, limit="20m"):
         """Runs until the drain is over, and returns its record."""
-        instance = instance or self.leaving
-        checked = None
-
-        def is_over():
-            nonlocal checked
-            changed, checked = checked != self.function.invocations, self.function.invocations
-            record = self.record(instance) if changed or not self._fast else None
-            return record and record.released_at
-
-        self.run(is_over, limit, "The release")
+        self._run_to(instance, lambda record: record.released_at, limit, "The release")
         return self.record(instance)
 
     def tick(self):
@@ -56,7 +46,7 @@ class Cluster(Sandbox):
 
     def wait_until_empty(self, instance=None):
         """For a drain that began before any hook."""
-        self.run(lambda: (record := self.record(instance)) and record.emptied_at, what="Emptying")
+        self._run_to(instance, lambda record: record.emptied_at, "10m", "Emptying")
 
     def scale_in(self, instance=None, limit="20m", **how):
         self.groups.terminate(instance or self.leaving, **how)
@@ -64,8 +54,8 @@ class Cluster(Sandbox):
 
     def record(self, instance=None):
         wanted = (instance or self.leaving).id
-        drains = self.open_drains() + self.finished_drains()
-        return next((each for each in drains if each.instance_id == wanted), None)
+        drains = chain(self.open_drains(), self.journal.read_finished())
+        return next((drain for drain in drains if drain.instance_id == wanted), None)
 
     def action(self, instance=None):
         """The latest lifecycle action of our hook."""
@@ -116,3 +106,16 @@ class Cluster(Sandbox):
     def assert_completed_once(self, instance=None):
         action = self.action(instance)
         assert (action.closed_by, action.completions) == ("api", 1)
+
+    def _run_to(self, instance, condition, limit, what):
+        """Runs until the record meets the condition. It is read only if it may have changed."""
+        seen = None
+
+        def is_met():
+            nonlocal seen
+            calls = self.gate.calls[seen:]
+            may_differ = seen is None or any(call.action == "dynamodb:PutItem" for call in calls)
+            seen = (seen or 0) + len(calls)
+            return may_differ and (record := self.record(instance)) and condition(record)
+
+        self.run(is_met, limit, what)

@@ -5,7 +5,10 @@ from dataclasses import replace
 import pytest
 
 from lastcall.drain.model.teardown_marker import Marker, Step
+from tests.support import planes
 from tests.teardown.support import MARKER
+
+pytestmark = planes.MODEL
 
 
 @pytest.fixture
@@ -21,6 +24,7 @@ def publish(cluster, /, **changes):
     return marker
 
 
+@planes.BOTH
 def test_a_controllers_node_is_held_until_the_balancers_are_released(cluster):
     controller = cluster.apps.deployment("aws-load-balancer-controller", on=cluster.node)
     app = cluster.apps.deployment("app", on=cluster.node)

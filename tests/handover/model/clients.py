@@ -46,7 +46,7 @@ class Transport:
         call, body = Call.parse(method, path), json.loads(json.dumps(body))
         try:
             self._store.clock.sleep(_LATENCY)
-            _authorize(call)
+            authorize(call)
             reply = answer(self._store, call, body, dict(parse_qsl(query)), headers["Content-Type"])
             status = 201 if method == "POST" else 200
         except StatusError as error:
@@ -61,7 +61,7 @@ class Transport:
         return SimpleNamespace(status=status, read=json.dumps(reply).encode)
 
 
-def _authorize(call):
+def authorize(call):
     """Comes before the path is looked up, so a resource that is not served can give 403."""
     resource = "/".join(filter(None, (call.plural, call.subresource)))
     group = call.api_version.rpartition("/")[0]

@@ -13,7 +13,7 @@ from tests.handover.model.replica_sets import ReplicaSets
 from tests.handover.model.stateful_sets import StatefulSets
 from tests.handover.model.store import Store
 
-_CONTROLLERS = Deployments, ReplicaSets, StatefulSets, DaemonSets, Jobs, Budgets, EndpointSlices
+CONTROLLERS = Deployments, ReplicaSets, StatefulSets, DaemonSets, Jobs, Budgets, EndpointSlices
 
 
 class ModelCluster:
@@ -30,7 +30,7 @@ class ModelCluster:
         self.kubelet.backdates_readiness = False
         self.controller = BalancerController(clock, self.nodes)
         self.ip_controller = IpController(stack, self.admin, clock, self.slices)
-        for controller in _CONTROLLERS:
+        for controller in CONTROLLERS:
             controller(store)
         self.admin.request("POST", "/api/v1/namespaces", {"metadata": {"name": self.namespace}})
 

@@ -16,6 +16,8 @@ class EndpointSlices(Controller):
     kind, watches = "Service", ("Service", "Pod")
 
     def sync(self, service):
+        if "selector" not in service["spec"]:
+            return
         namespace, name = service["metadata"]["namespace"], f"{name_of(service)}-slice"
         selector = {"matchLabels": service["spec"]["selector"]}
         endpoints = [
