@@ -78,6 +78,7 @@ def access_entry(cluster, groups):
         time.sleep(1 - time.time() % 1)
 
 
+@pytest.mark.slow
 def test_a_role_that_the_cluster_rejects_is_named_with_its_fix(deployed, lastcall):
     role = deployed.stack.template.values["Role.Arn"]
     with access_entry(deployed, None):
@@ -119,6 +120,7 @@ def test_each_missing_verb_is_named(cluster):
     assert "infra/rbac.yaml" in finding["fix"]
 
 
+@pytest.mark.slow
 def test_a_private_endpoint_is_named_instead_of_timing_out(deployed, lastcall):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         endpoint = f"https://127.0.0.1:{silent.getsockname()[1]}"
@@ -205,6 +207,7 @@ def test_a_denial_on_managed_groups_alone_is_found(cluster):
     assert finding["subject"] == "autoscaling:CompleteLifecycleAction"
 
 
+@pytest.mark.slow
 def test_a_throttled_probe_has_not_passed(deployed, lastcall):
     deployed.gate.faults.append(Fault("*:DeregisterTargets", "throttle"))
 
@@ -240,6 +243,7 @@ def test_calls_that_hang_are_given_up_before_the_function_is(cluster):
     assert {each["severity"] for findings in found.values() for each in findings} == {"unknown"}
 
 
+@pytest.mark.slow
 def test_a_function_that_crashes_leaves_access_unchecked(deployed, lastcall):
     deployed.function.variables = {"LASTCALL_MAX_HOLD": "soon"}
 

@@ -12,6 +12,7 @@ from lastcall.function import handle
 from lastcall.reconcile.runtime.runtime import Runtime
 from lastcall.settings import load_settings
 from tests.support import planes
+from tests.support.cases import slow
 from tests.support.killer import Killer
 from tests.support.shop import Shop
 
@@ -21,7 +22,7 @@ RACERS = 4
 
 
 @pytest.mark.parametrize("moment", ["before", "after"])
-@pytest.mark.parametrize("share", [0, *(pytest.param(n, marks=pytest.mark.slow) for n in (1, 2))])
+@pytest.mark.parametrize("share", [0, *slow(1, 2)])
 def test_the_function_can_be_killed_at_every_write(make_cluster, moment, share):
     victims = []
     for number in itertools.count(share, 3):

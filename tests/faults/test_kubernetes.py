@@ -58,6 +58,7 @@ def test_a_hanging_api_server_costs_two_timeouts_a_pass_at_most(cluster, monkeyp
         shop.assert_drained_safely()
 
 
+@pytest.mark.slow
 def test_a_slow_api_server_only_slows_the_drain(cluster):
     shop = Shop(cluster)
     with behind_proxy(cluster) as proxy:

@@ -1,5 +1,7 @@
 """Webhooks take their time, lists are long, and connections are reset."""
 
+import pytest
+
 from lastcall.drain.pods.verdicts import STOP_AT
 from lastcall.kube import client
 from lastcall_sandbox.aws.gate import Fault
@@ -12,6 +14,7 @@ from tests.support.webhook import slow_webhook
 LONGER_THAN_A_READ = 5.5
 
 
+@pytest.mark.slow
 def test_a_slow_webhook_on_nodes_only_delays_the_drain(cluster):
     shop = Shop(cluster)
     with slow_webhook(cluster, "nodes", "UPDATE", LONGER_THAN_A_READ) as webhook:

@@ -29,11 +29,12 @@ def test_a_drain_in_memory(seed):
     assert_no_fault(seed, InMemory)
 
 
-@pytest.mark.parametrize("seed", seeds((6, 8), (0, 2, 3, 4, 16, 23, 24, 197)))
+@pytest.mark.parametrize("seed", seeds((6,), (0, 2, 3, 4, 8, 16, 23, 24, 197)))
 def test_a_drain_on_the_real_control_plane(rig, seed):
     assert_no_fault(seed, partial(OnSandbox, rig), " --sandbox")
 
 
+@pytest.mark.slow
 def test_a_node_that_has_left_a_local_services_balancer_does_not_go_back():
     """The one known case of being worse off, which docs/limits.md names. The record tells it."""
     trial = Trial(draw(CUT_OFF))

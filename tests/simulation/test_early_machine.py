@@ -14,6 +14,7 @@ import pytest
 from lastcall.drain.model.marks import AUTOSCALER_TAINT
 from lastcall.events import HEALTH_TYPE, REBALANCE_TYPE
 from tests.simulation.world import World
+from tests.support.cases import slow
 
 MINUTE = 60
 HOLD, JOB_WAIT = 90 * MINUTE, 15 * MINUTE
@@ -276,9 +277,7 @@ class EarlyDrains:
         self.late += [message] * (delivery in ("late", "twice"))
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(40), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(40, 200))]
-)
+@pytest.mark.parametrize("seed", [*range(20), *slow(*range(20, 200))])
 def test_nothing_is_harmed_before_it_must_be_and_a_node_that_stays_ends_as_it_began(seed):
     draw = random.Random(seed)
     random.seed(seed)  # A pass shuffles its work.

@@ -9,6 +9,7 @@ from lastcall.kube.client import Kube
 from lastcall.teardown import abort, context
 from lastcall.teardown.context import TeardownContext
 from lastcall_sandbox.timing import wait_until
+from tests.support.cases import slow
 from tests.teardown.support import MARKER, is_untouched
 
 # Just before each write: a module or class, its function, and which call of it.
@@ -36,7 +37,7 @@ def before(monkeypatch, owner, name, number, interrupt):
     monkeypatch.setattr(owner, name, late)
 
 
-@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.parametrize("write", [*list(WRITES)[-1:], *slow(*list(WRITES)[:-1])])
 def test_a_run_that_wakes_after_the_abort_undoes_its_own_write(
     cluster, estate, teardown, monkeypatch, write
 ):
@@ -53,6 +54,7 @@ def test_a_run_that_wakes_after_the_abort_undoes_its_own_write(
     assert cluster.admin.attempt("GET", f"{MARKER}-deleted") is None
 
 
+@pytest.mark.slow
 def test_an_abort_waits_for_a_deletion_under_way_and_lists_it(
     cluster, estate, teardown, monkeypatch
 ):
@@ -84,6 +86,7 @@ def test_a_run_that_is_taken_over_leaves_the_other_its_policy(cluster, teardown,
     assert "Another run has taken" in result.err
 
 
+@pytest.mark.slow
 def test_doctor_status_and_plan_say_what_is_in_force(cluster, teardown, lastcall):
     def said():
         commands = ("doctor", "--local"), ("status",), ("plan", cluster.node)

@@ -163,6 +163,7 @@ def test_a_name_that_matches_nothing_gets_the_near_ones(cluster, lastcall, name,
     assert ("Did you mean" in lastcall("leaks", name).out) == bool(similar)
 
 
+@pytest.mark.slow
 def test_untagged_interfaces_in_the_clusters_groups_block_the_vpc(cluster, estate, lastcall):
     def interface(description):
         return estate.resources.interface(
@@ -196,6 +197,7 @@ def test_an_instance_of_a_group_goes_with_that_group(cluster, lastcall):
     assert fates(lastcall("leaks", "sandbox", "-o", "json")) == {bastion: "goes-with-cluster"}
 
 
+@pytest.mark.slow
 def test_a_deleted_clusters_records_are_found_and_their_commands_work(cluster, estate, lastcall):
     estate.service("web")
     dns = estate.external_dns("blue")
@@ -217,6 +219,7 @@ def test_a_deleted_clusters_records_are_found_and_their_commands_work(cluster, e
     assert records("--dns-owner", "blue") == []
 
 
+@pytest.mark.slow
 def test_what_may_not_be_read_is_not_checked_and_never_called_clean(
     cluster, estate, lastcall, monkeypatch
 ):

@@ -45,6 +45,7 @@ def test_node_pools_go_after_the_workloads_even_past_a_controllers_budget(
     assert "is being deleted" in refusal(estate.karpenter.launch, "again")
 
 
+@pytest.mark.slow
 def test_an_instance_that_no_controller_ends_leaks_with_its_parts(
     cluster, estate, teardown, monkeypatch
 ):
@@ -66,6 +67,7 @@ def test_an_instance_that_no_controller_ends_leaks_with_its_parts(
     assert parts == [None, None]
 
 
+@pytest.mark.slow
 def test_uninstall_hooks_run_afterwards_and_no_other_job_does(cluster, teardown):
     batch = cluster.apps.job("batch", annotations={"lastcall/drain": "evict"})
     paused = job(cluster, "paused", {})
@@ -112,6 +114,7 @@ def test_a_job_finishes_beside_its_database_and_no_new_one_starts(cluster, teard
     assert database.first.gone_at
 
 
+@pytest.mark.slow
 def test_a_job_gets_the_stacks_job_wait_and_its_loss_is_told(make_cluster, teardown):
     cluster = make_cluster(fast=False, job_wait="4s")
     batch, began = cluster.apps.job("batch"), cluster.clock.now()
@@ -124,6 +127,7 @@ def test_a_job_gets_the_stacks_job_wait_and_its_loss_is_told(make_cluster, teard
     assert len(batch.lives) == 1
 
 
+@pytest.mark.slow
 def test_shared_shinyproxy_containers_go_with_their_server_unless_annotated(cluster, teardown):
     labels = {shinyproxy.PREFIX + "sp-delegate-proxy": "true"}
     shared, redis = cluster.apps.pod("shared", labels=labels), cluster.apps.deployment("redis")
@@ -139,6 +143,7 @@ def test_shared_shinyproxy_containers_go_with_their_server_unless_annotated(clus
     assert redis.first.gone_at <= min(shared.first.signalled_at, server.signalled_at)
 
 
+@pytest.mark.slow
 def test_a_gateway_goes_after_its_routes_and_others_routes_stay(cluster, estate, teardown):
     estate.gateway("edge")
     apps = cluster.apps
@@ -154,6 +159,7 @@ def test_a_gateway_goes_after_its_routes_and_others_routes_stay(cluster, estate,
     assert cluster.admin.attempt("GET", path_of(mesh))
 
 
+@pytest.mark.slow
 def test_protection_that_only_aws_knows_of_is_respected(cluster, estate, teardown, lastcall):
     for balancer in (estate.service("bank"), estate.ingress("till"), estate.gateway("edge")):
         estate.resources.protect(balancer)
@@ -176,7 +182,9 @@ def test_protection_that_only_aws_knows_of_is_respected(cluster, estate, teardow
     wait_until(lambda: estate.resources.balancers == 2, "the controller to overrule it")
 
 
-@pytest.mark.parametrize(("policy", "kept"), [("sync", 0), ("upsert-only", 2)])
+@pytest.mark.parametrize(
+    ("policy", "kept"), [("sync", 0), pytest.param("upsert-only", 2, marks=pytest.mark.slow)]
+)
 def test_dns_records_are_waited_for_if_they_will_go(cluster, estate, teardown, policy, kept):
     estate.service("web")
     dns = estate.external_dns("blue", policy, interval="4s")
@@ -191,6 +199,7 @@ def test_dns_records_are_waited_for_if_they_will_go(cluster, estate, teardown, p
     assert (kinds(result, "kept"), len(dns.published) * 2) == (["dns-record"] * (kept + 2), kept)
 
 
+@pytest.mark.slow
 def test_a_record_that_external_dns_fails_to_remove_is_a_leak(cluster, estate, teardown):
     estate.service("web")
     dns = estate.external_dns("blue", interval="0.1s")
@@ -229,6 +238,7 @@ def test_a_session_keeps_its_way_in_and_no_new_one_starts(cluster, estate, teard
     assert stop_at <= parse_time(marker(cluster)["deadline"]) - 300
 
 
+@pytest.mark.slow
 def test_a_session_that_stays_is_stopped_in_time(cluster, estate, teardown):
     estate.service("hub")
     session, at_sigterm = cluster.apps.pod("notebook", grace="1s"), []
@@ -252,6 +262,7 @@ def test_no_session_is_touched_for_a_teardown_that_cannot_finish(cluster, estate
     assert (result.code, result.json["deleted"], session.first.signalled_at) == (1, [], None)
 
 
+@pytest.mark.slow
 def test_a_mark_that_can_never_end_does_not_use_up_the_time(cluster, teardown):
     marked = {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
     worker, app = (

@@ -82,6 +82,7 @@ def test_all_missing_permissions_are_listed(cluster, create, kubeconfig, monkeyp
     assert is_untouched(cluster)
 
 
+@pytest.mark.slow
 def test_the_shipped_role_is_enough_with_no_stack(
     cluster, estate, create, kubeconfig, monkeypatch, teardown, lastcall
 ):
@@ -130,6 +131,7 @@ class WithoutPolicies(ControlPlane):
         super()._start(name, *flags, *(off if name == "kube-apiserver" else ()))
 
 
+@pytest.mark.slow
 def test_a_cluster_without_admission_policies_is_refused(
     cluster, rig, tmp_path, monkeypatch, teardown
 ):

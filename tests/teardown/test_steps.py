@@ -16,6 +16,7 @@ from lastcall_sandbox.cluster.admin import collection, path_of
 from lastcall_sandbox.cluster.definitions import definition
 from lastcall_sandbox.estate import estate_of
 from lastcall_sandbox.timing import wait_until
+from tests.support.cases import slow
 from tests.teardown.support import (
     BALANCED,
     fates,
@@ -96,7 +97,11 @@ def test_a_cluster_is_emptied_in_order_and_nothing_comes_back(cluster, estate, t
     wait_until(lambda: len(dns.lives) == 2, "a new DNS pod", timeout=20)
 
 
-@pytest.mark.parametrize("line", [*(f"] {step}:" for step in list(Step)[1:]), '"finished"'])
+MIDWAY = f"] {Step.WORKLOADS}:"
+LINES = [*(f"] {step}:" for step in list(Step)[1:]), '"finished"']
+
+
+@pytest.mark.parametrize("line", [MIDWAY, *slow(*(line for line in LINES if line != MIDWAY))])
 def test_a_rerun_after_a_kill_ends_the_same_way(cluster, estate, teardown, line):
     estate.service("web", in_git=True)
     estate.claim("orders")
@@ -139,6 +144,7 @@ def test_sessions_get_until_the_deadline_by_the_stacks_settings(make_cluster, te
     assert deleted not in fates(result)
 
 
+@pytest.mark.slow
 def test_the_example_is_waited_for_until_it_acknowledges(
     cluster, rig, create, kubeconfig, teardown
 ):
@@ -214,6 +220,7 @@ def test_protection_stops_it_and_abort_lifts_everything(cluster, estate, teardow
     assert "No teardown" in lastcall("teardown", "sandbox", "--abort").out
 
 
+@pytest.mark.slow
 def test_a_hanging_finalizer_is_explained_and_never_stripped(cluster, estate, teardown):
     estate.service("bank")
     cluster.apps.scale(estate.provisioner.app, 0)
@@ -255,6 +262,7 @@ def test_workloads_wait_until_aws_itself_says_gone(cluster, estate, teardown):
     assert "Trying again: elasticloadbalancing:DescribeTargetGroups failed" in result.err
 
 
+@pytest.mark.slow
 def test_abort_stops_a_teardown_that_is_running(cluster, lastcall):
     waiting = cluster.apps.deployment("backup", labels={"lastcall/teardown": "wait"})
     command = [sys.executable, "-m", "lastcall.cli", *COMMAND, "--acknowledge-wait=30s"]
@@ -271,6 +279,7 @@ def test_abort_stops_a_teardown_that_is_running(cluster, lastcall):
     assert is_untouched(cluster)
 
 
+@pytest.mark.slow
 def test_owners_are_found_by_type_class_and_finalizer(cluster, create, teardown):
     admin, apps = cluster.admin, cluster.apps
     gateways, bindings = "gateway.networking.k8s.io/v1", "elbv2.k8s.aws/v1beta1"

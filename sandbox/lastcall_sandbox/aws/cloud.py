@@ -41,10 +41,12 @@ class Cloud:
         self.lock = threading.RLock()
         self.gate = Gate(moto_server(), self.lock)
         self.endpoint = f"http://{stack.enter_context(serve(self.gate))}"
-        self._session = direct_session(ADMIN_KEY, self.gate)
+        self._session = direct_session(ADMIN_KEY, self.endpoint, self.gate)
         # Made once, because clients are slow to make and hold no state.
-        self.admin = Aws(direct_session(ADMIN_KEY, self.gate), self.endpoint)
-        self.as_function = Aws(direct_session(FUNCTION_KEY, self.gate), self.endpoint)
+        self.admin = Aws(direct_session(ADMIN_KEY, self.endpoint, self.gate), self.endpoint)
+        self.as_function = Aws(
+            direct_session(FUNCTION_KEY, self.endpoint, self.gate), self.endpoint
+        )
         self._clients: dict[str, Any] = {}
         self._clients_lock = threading.Lock()
         # What moto does not keep.

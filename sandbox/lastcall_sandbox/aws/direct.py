@@ -24,8 +24,8 @@ class _Body(BytesIO):
         yield self.read()
 
 
-def direct_session(key: str, app: Application) -> boto3.Session:
-    """Its calls are serialized, parsed and retried as ever, but cannot time out.
+def direct_session(key: str, endpoint: str, app: Application) -> boto3.Session:
+    """Its calls to the endpoint are serialized, parsed and retried as ever, but cannot time out.
 
     Nothing here checks a signature, so they only say who is calling.
     """
@@ -34,7 +34,9 @@ def direct_session(key: str, app: Application) -> boto3.Session:
         scope = f"{key}/20200101/{REGION}/{signing_name}/aws4_request"
         request.headers["Authorization"] = f"AWS4-HMAC-SHA256 Credential={scope}, Signature=0"
 
-    def send(request: AWSPreparedRequest, **_: object) -> AWSResponse:
+    def send(request: AWSPreparedRequest, **_: object) -> AWSResponse | None:
+        if not request.url.startswith(f"{endpoint}/"):
+            return None
         chunks, status, headers = run_wsgi_app(app, _environ(request), buffered=True)
         body: Any = _Body(b"".join(chunks))
         return AWSResponse(request.url, int(status[:3]), dict(headers), body)  # type: ignore[arg-type]
