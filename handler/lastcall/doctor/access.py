@@ -27,10 +27,7 @@ def check_access(
     role: str | None,
     seconds: float,
 ) -> list[CheckResult]:
-    """Checks the way into the cluster and each IAM action, within `seconds`.
-
-    `role` is the function's. None means that the caller is being checked.
-    """
+    """Checks the access of the function's `role`, or with None the caller's."""
     prober, cluster = Prober(aws, settings), ClusterAccess(aws, settings, connect, role)
     actions = [each for each in IAM_ACTIONS if each.needed(settings)]
     pool = ThreadPoolExecutor(_WORKERS, "doctor")

@@ -25,10 +25,7 @@ _JOIN_VPC = (
 
 
 class ClusterAccess:
-    """The three checks of the way into the cluster.
-
-    `role` is the function's. None means that the caller is being checked.
-    """
+    """Checks the way in for the function's `role`, or with None for the caller."""
 
     def __init__(
         self,

@@ -64,10 +64,7 @@ def autoscaler(seen: ClusterFacts) -> CheckOutput:
 
 
 def _head_start(seen: ClusterFacts, workload: str, container: Container) -> CheckOutput:
-    """Checks that the autoscaler leaves time between its taint and its evictions.
-
-    The delay must cover a late tick, a successor's start, and the lag of an NLB.
-    """
+    """Checks that the delay after its taint covers a tick, a successor's start and an NLB's lag."""
     needed = pacing.TICK + _TIME_TO_START + seen.settings.nlb_min_drain
     given = re.findall(rf"--{_DELAY_FLAG}[= ]+[\"']?([\w.]+)", container.command)
     try:
@@ -142,10 +139,7 @@ def judge_server(text: str) -> CheckOutput:
 def _running(
     seen: ClusterFacts, programs: tuple[str, ...]
 ) -> Iterator[tuple[WorkloadPod, Container]]:
-    """The containers that run one of the programs.
-
-    Each comes once for each workload, or twice while its pods differ.
-    """
+    """The containers that run these programs: one for each workload, or two if its pods differ."""
     found = {
         (member.workload, container): (member, container)
         for member in seen.workload_pods
@@ -156,10 +150,7 @@ def _running(
 
 
 def _is_on(command: str, flag: str, default: bool) -> bool:
-    """Whether a command line turns a flag on.
-
-    As Go reads it: the last one counts, and a value needs the equals sign.
-    """
+    """Whether a flag is on, as Go reads it: the last counts, and a value needs the equals sign."""
     values = re.findall(rf"--{flag}(?:=[\"']?(\w*))?", command)
     return values[-1].lower() not in ("false", "f", "0") if values else default
 

@@ -102,10 +102,7 @@ def group_tags(seen: ClusterFacts) -> CheckOutput:
 
 
 def other_hooks(seen: ClusterFacts) -> CheckOutput:
-    """Finds other termination hooks.
-
-    A drainer that runs outside the cluster shows only by its hook.
-    """
+    """Finds other termination hooks, as only those show a drainer outside the cluster."""
     for group in enforced(seen):
         expected = {seen.settings.hook_name, _EKS_HOOK if is_managed(group) else None}
         for name, hook in sorted(seen.hooks(group).items()):

@@ -71,10 +71,7 @@ def faults(hook: Hook, group: Group, settings: Settings) -> list[str]:
 
 
 def fitted(hook: Hook | None, group: Group, settings: Settings) -> Hook:
-    """The hook as it should be.
-
-    Whatever already fits is kept, so as not to fight the tool that made the hook.
-    """
+    """The hook as it should be. What fits is kept, so as not to fight the tool that made it."""
     if hook is None:
         return USUAL
     return Hook(

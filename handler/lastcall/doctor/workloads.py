@@ -35,10 +35,7 @@ def shinyproxy_server(seen: ClusterFacts) -> CheckOutput:
 def _harms(
     pod: Pod, around: Surroundings, settings: Settings, now: float
 ) -> tuple[str, str] | None:
-    """How a drain would harm the pod's callers, and the fix.
-
-    The check of `ip` targets covers their longer lag.
-    """
+    """How a drain would harm its callers, and the fix. `ip` targets have their own check."""
     why = successors.reason_against_successor(pod, around, settings)
     if why and (way := Peers({pod.node}, set(), now).last_in(pod, around)):
         fix = f'Run a second replica, or annotate its pods {ACCEPT_GAP}: "true".'

@@ -59,10 +59,7 @@ def abort(context: TeardownContext) -> tuple[bool, list[str]]:
 
 
 def deleted_so_far(context: TeardownContext) -> list[str]:
-    """What the teardown has deleted: its log, less what is still intact.
-
-    The log is written first, so it can name something that a killed run never got to.
-    """
+    """What the log names and is no longer intact. A killed run may have logged more than it did."""
     routes = (each.owner for each in context.routes())
     things = (*context.owners.find(), *list_claims(context.kube), *routes, *context.node_pools())
     intact = {each.title for each in things if not each.deleting}

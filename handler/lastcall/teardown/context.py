@@ -101,10 +101,7 @@ class TeardownContext:
         return blockers
 
     def each(self, task: Callable[[T], object], items: Iterable[T]) -> None:
-        """Runs the task on all items side by side.
-
-        One failure stops no other, and is raised at the end.
-        """
+        """Runs the task on all side by side. A failure stops no other, and is raised last."""
         checks = Memo(self.clock, keep_errors=True)
 
         def unless_aborted(item: T) -> None:

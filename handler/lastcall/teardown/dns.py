@@ -71,10 +71,7 @@ class Hosts:
 
 
 def wait_for_removal(context: TeardownContext) -> None:
-    """Waits for external-dns to remove the records of what was deleted.
-
-    What is left afterwards, and a Route 53 that cannot be read, is for the report to tell.
-    """
+    """Waits for external-dns to remove records. The report tells what is left, or unreadable."""
     dns_controllers = [
         each
         for each in context.retry(lambda: find_external_dns(context.kube))

@@ -164,10 +164,7 @@ class Circumstances:
 
 
 def owner_title(resource: Resource) -> str:
-    """The object that a resource was made for, as its tags give it.
-
-    An Ingress group has a name and no namespace.
-    """
+    """The object that its tags say it was made for. An Ingress group has no namespace."""
     tags = resource.tags
     return next((f"{kind} {tags[key]}" for key, kind in _OWNER_TAGS.items() if key in tags), "")
 

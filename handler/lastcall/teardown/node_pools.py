@@ -17,10 +17,7 @@ _EXPLAIN_AFTER = 20.0  # Also how long a pod's budget may hold up its node.
 
 
 def delete_node_pools(context: TeardownContext, marker: Marker) -> None:
-    """Deletes the NodePools, and waits for their instances to end.
-
-    What is left afterwards is in the report, as leaked instances.
-    """
+    """Deletes the NodePools, and waits for their instances. Those that stay count as leaked."""
     pools, claims = context.retry(context.node_pools), context.retry(context.node_claims)
     if not pools and not claims:
         return
@@ -43,10 +40,7 @@ def delete_node_pools(context: TeardownContext, marker: Marker) -> None:
 
 
 def _delete(context: TeardownContext, *, stop_their_pods: bool = False) -> list[str]:
-    """Deletes the NodePools and NodeClaims, and returns what is waited for.
-
-    A NodeClaim goes with its pool, unless someone made it by hand.
-    """
+    """Deletes pools and claims, as one made by hand has no pool. Returns what is waited for."""
     pools, claims = context.node_pools(), context.node_claims()
     context.delete(pools)
     context.delete((each.owner for each in claims), log=False)
@@ -63,10 +57,7 @@ def _delete(context: TeardownContext, *, stop_their_pods: bool = False) -> list[
 
 
 def _clear(context: TeardownContext, nodes: set[str]) -> None:
-    """Stops the pods on these nodes.
-
-    Karpenter evicts, and waits for ever for a budget that cannot be met without nodes.
-    """
+    """Stops these nodes' pods, as Karpenter would wait for ever for budgets that cannot be met."""
     due = [
         pod
         for pod in _live_pods(context)
@@ -82,10 +73,7 @@ def _has_controller(context: TeardownContext) -> bool:
 
 
 def _warn_if_no_node_stays(context: TeardownContext, claims: Sequence[NodeClaim]) -> None:
-    """Warns if no node will be left for an uninstall hook.
-
-    A pod that Karpenter's own Fargate node runs does not show that another pod could run.
-    """
+    """Warns if no node is left for uninstall hooks. Karpenter's own Fargate node does not count."""
     doomed = {each.node for each in claims}
     hosts = {pod.node for pod in context.retry(lambda: _live_pods(context)) if pod.node}
     if claims and all(node in doomed or node.startswith("fargate-") for node in hosts):

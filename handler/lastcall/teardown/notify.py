@@ -28,10 +28,7 @@ class TeardownOptions:
 
 
 def next_marker(cluster: str, found: Marker | None, options: TeardownOptions, now: float) -> Marker:
-    """The marker that this run publishes.
-
-    A rerun keeps the deadline, unless it has passed or a new timeout is given.
-    """
+    """The marker to publish. A rerun keeps the deadline, unless it is past or a timeout is set."""
     timeout = options.timeout or DEFAULT_TIMEOUT
     deadline = ceil(now + timeout)
     if found is None:

@@ -10,10 +10,7 @@ from lastcall.teardown.leftovers import is_owner
 
 
 def with_protection_in_aws(context: TeardownContext, owners: Sequence[Owner]) -> list[Owner]:
-    """The same owners, with the balancers that AWS protects.
-
-    It costs a call for each balancer whose owner could still be deleted.
-    """
+    """Adds AWS's deletion protection, at a call for each balancer whose owner could be deleted."""
     undecided = [
         each for each in owners if not (each.deleting or each.protected_by or each.kind == BINDING)
     ]

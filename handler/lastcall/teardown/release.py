@@ -17,10 +17,7 @@ _KINDS = (Kind.BALANCER, Kind.CLASSIC, Kind.TARGET_GROUP, Kind.SECURITY_GROUP)
 
 
 def release(context: TeardownContext, marker: Marker) -> list[str]:
-    """Deletes the owners, and waits until AWS has deleted their balancers.
-
-    Returns why some owners are still there. The teardown cannot go on while any is.
-    """
+    """Deletes the owners, and waits for AWS. Returns why any is left, which stops the teardown."""
     explain_at = min(marker.deadline, context.clock.now() + _EXPLAIN_AFTER)
     stuck = context.wait(lambda: _delete_owners(context), explain_at)
     if stuck and explain_at < marker.deadline:
@@ -101,10 +98,7 @@ def _causes(context: TeardownContext, owners: Sequence[Owner]) -> list[str]:
 
 
 def _still_in_aws(context: TeardownContext) -> list[str]:
-    """The resources of deleted owners that AWS has yet to delete.
-
-    What an owner leaked earlier, or another cluster shares, will not go. It is not awaited.
-    """
+    """What AWS has yet to delete, but not earlier leaks or what is shared, which will not go."""
     deleted = set(config_maps.read_log(context.kube))
     circumstances = Circumstances(context.cluster, exists=True)
     return [

@@ -17,72 +17,55 @@ from lastcall.teardown.gaps import Gaps, Topic
 from lastcall.teardown.leftovers import Circumstances, Fate, LeftoverResource, owner_title
 
 
-def read_circumstances(context: TeardownContext, *, volumes_leak: bool) -> Circumstances:
-    volumes, marker = list_volumes(context.kube), context.marker()
-    return Circumstances(
-        context.cluster,
-        True,
-        context.owners.find(),
-        volumes_leak,
-        retained={each.ebs_id for each in volumes if each.retained},
-        emptied=marker is not None and marker.step.is_after(Step.WORKLOADS),
-        deleted=context.gaps.attempt(Topic.DELETIONS, lambda: config_maps.read_log(context.kube))
-        if marker
-        else (),
-        bound={each.ebs_id for each in volumes},
-    )
-
-
 def of_live_cluster(
     context: TeardownContext,
     *,
     volumes_leak: bool,
     with_dns: bool,
     pools_stay: bool = False,
-    dns_controllers: Sequence[ExternalDns] = (),
+    controllers: Sequence[ExternalDns] = (),
 ) -> list[LeftoverResource]:
-    circumstances = replace(
-        read_circumstances(context, volumes_leak=volumes_leak), pools_stay=pools_stay
+    kube, gaps = context.kube, context.gaps
+    volumes, marker = list_volumes(kube), context.marker()
+    circumstances = Circumstances(
+        context.cluster,
+        True,
+        context.owners.find(),
+        volumes_leak,
+        retained={volume.ebs_id for volume in volumes if volume.retained},
+        emptied=marker is not None and marker.step.is_after(Step.WORKLOADS),
+        pools_stay=pools_stay,
+        deleted=gaps.attempt(Topic.DELETIONS, lambda: config_maps.read_log(kube)) if marker else (),
+        bound={volume.ebs_id for volume in volumes},
     )
-    if with_dns and not dns_controllers:
-        dns_controllers = context.gaps.attempt(
-            Topic.DNS_RECORDS, lambda: find_external_dns(context.kube)
-        )
-    return leftovers(
-        context.inventory, circumstances, context.gaps, dns_controllers, context.function_name
-    )
+    if with_dns and not controllers:
+        controllers = gaps.attempt(Topic.DNS_RECORDS, lambda: find_external_dns(kube))
+    return leftovers(context.inventory, circumstances, gaps, controllers, context.function_name)
 
 
 def leftovers(
     inventory: Inventory,
     circumstances: Circumstances,
     gaps: Gaps,
-    dns_controllers: Sequence[ExternalDns],
+    controllers: Sequence[ExternalDns],
     function_name: str = "",
 ) -> list[LeftoverResource]:
-    """Reads and judges the cluster's resources.
-
-    Leaks come first, in the order in which they can be deleted.
-    """
+    """Judges the cluster's resources. Leaks come first, in the order in which to delete them."""
     machines = gaps.attempt(Topic.INSTANCES, lambda: machines_of(inventory))
     loose = [each for each in machines if not (each.in_group or each.ended)]
     tagged = [*inventory.read(), *(each.instance for each in loose)]
-    circumstances = replace(
-        circumstances, other_clusters=_other_clusters(inventory, tagged, circumstances.cluster)
-    )
+    others = _other_clusters(inventory, tagged, circumstances.cluster)
+    circumstances = replace(circumstances, other_clusters=others)
     found = _with_parts({each.id: circumstances.judge(each) for each in tagged}, loose)
     found = _sparing_what_serves(inventory, circumstances, gaps, found)
     node_ids = None if Topic.INSTANCES in gaps else {each.instance.id for each in machines}
     found = vpc.with_blockers(inventory.aws, circumstances.cluster, found, node_ids, function_name)
-    found += _records(inventory, circumstances, gaps, dns_controllers)
+    found += _records(inventory, circumstances, gaps, controllers)
     return sorted(found, key=lambda it: (list(Fate).index(it.fate), it.resource.kind.position))
 
 
 def with_protection(inventory: Inventory, found: list[LeftoverResource]) -> list[LeftoverResource]:
-    """The same resources, with the deletion protection of leaked balancers.
-
-    It costs a call for each of those.
-    """
+    """Adds the deletion protection of leaked balancers, at a call for each."""
     return [
         replace(each, protected=True, reason=f"{each.reason}, and deletion protection is on")
         if each.fate is Fate.LEAKED
@@ -119,10 +102,7 @@ def _with_parts(
 def _sparing_what_serves(
     inventory: Inventory, circumstances: Circumstances, gaps: Gaps, found: list[LeftoverResource]
 ) -> list[LeftoverResource]:
-    """Marks the resources that still serve traffic as in use.
-
-    A balancer with no owner can still serve, as when another cluster has bound its group.
-    """
+    """Marks what still serves as in use, as when another cluster has bound a balancer's group."""
     kinds = (Kind.CLASSIC, Kind.TARGET_GROUP)
     asked = [one.resource for one in found if one.is_removable and one.resource.kind in kinds]
     busy = gaps.attempt(Topic.TARGET_HEALTH, lambda: list(filter(inventory.serves, asked)))
@@ -142,17 +122,15 @@ def _records(
     inventory: Inventory,
     circumstances: Circumstances,
     gaps: Gaps,
-    dns_controllers: Sequence[ExternalDns],
+    controllers: Sequence[ExternalDns],
 ) -> list[LeftoverResource]:
-    for each in dns_controllers:
+    for each in controllers:
         if each.opaque:
             gaps.add(Topic.DNS_RECORDS, f"external-dns {each.opaque}")
-    dns_controllers = [each for each in dns_controllers if not each.opaque]
+    controllers = [each for each in controllers if not each.opaque]
     try:
         records = (
-            dns.owned_records(inventory.zones.record_sets(), dns_controllers)
-            if dns_controllers
-            else []
+            dns.owned_records(inventory.zones.record_sets(), controllers) if controllers else []
         )
     except ApiError as error:  # Not only a denial: many networks have no way to Route 53.
         gaps.add(Topic.DNS_RECORDS, error)

@@ -112,16 +112,12 @@ class _Teardown:
         return context.retry(lambda: self._result(marker, blockers, waited))
 
     def _begin(self, marker: Marker, step: Step) -> None:
-        self.context.retry(
-            lambda: config_maps.update(self.context.kube, replace(marker, step=step))
-        )
+        context = self.context
+        context.retry(lambda: config_maps.update(context.kube, replace(marker, step=step)))
         self.announce(step)
 
     def _finish_controllers(self, marker: Marker, workloads: Workloads) -> None:
-        """Has the controllers remove volumes, DNS records and nodes.
-
-        NodePools go last, as the other controllers may run on their nodes.
-        """
+        """Has volumes and DNS records removed, then the NodePools, which may host controllers."""
         context = self.context
         running = context.retry(workloads.judge)
         if marker.delete_volumes:
@@ -129,9 +125,8 @@ class _Teardown:
         if not self.options.skip_dns:
             dns.wait_for_removal(context)
         if running:
-            context.tell(
-                f"These go with their nodes: {summary([each.pod.title for each in running])}"
-            )
+            titles = [judged.pod.title for judged in running]
+            context.tell(f"These go with their nodes: {summary(titles)}")
         if not self.options.keep_node_pools:
             node_pools.delete_node_pools(context, marker)
 

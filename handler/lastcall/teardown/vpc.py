@@ -20,10 +20,7 @@ def with_blockers(
     node_ids: Collection[str] | None,
     function_name: str,
 ) -> list[LeftoverResource]:
-    """Adds the interfaces of others that use the cluster's security groups.
-
-    With no `node_ids`, every instance is taken for a node.
-    """
+    """Adds the interfaces that block the VPC. With no `node_ids`, any instance counts as a node."""
     groups = {
         each.resource.id
         for each in found

@@ -86,10 +86,7 @@ class Workloads:
         return self._jobs.get(pod.owner_uid or "", jobs.Job())
 
     def _list_jobs(self) -> dict[str, jobs.Job]:
-        """Lists the unfinished Jobs.
-
-        Without that permission, each Job is known once it has a pod.
-        """
+        """Lists the unfinished Jobs. If that is denied, each is known once it has a pod."""
         try:
             return jobs.unfinished_jobs(self._context.kube)
         except DeniedError:

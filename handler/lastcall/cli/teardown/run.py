@@ -130,7 +130,7 @@ class TeardownCommand:
                 context,
                 volumes_leak=volumes_leak,
                 with_dns=not skip_dns,
-                dns_controllers=[dns] if dns else [],
+                controllers=[dns] if dns else [],
             )
         else:
             inventory, gaps = Inventory(aws, self.cluster, Clock()), Gaps()
