@@ -108,6 +108,7 @@ def test_a_queues_policy_is_read_as_iam_reads_it():
     assert not lets_in([allow | {"Principal": {"Service": "sns.amazonaws.com"}}], rule)
 
 
+@planes.REAL
 @pytest.mark.parametrize(
     ("version", "status"), [(None, "warning"), ("0.1.10", "warning"), ("0.10.0", "ok")]
 )
