@@ -78,7 +78,7 @@ def remove_nodes(sandbox: Sandbox, scenario: Scenario, scene: Scene, method: str
         for instance in scene.leaving:
             sandbox.groups.terminate(instance)
     if method in BASELINES:
-        workers = [Worker(sandbox, scenario, scene, each) for each in scene.leaving]
+        workers = [Worker(sandbox, scenario, scene, instance) for instance in scene.leaving]
         with ThreadPoolExecutor(len(workers)) as pool:
             list(pool.map(BASELINES[method], workers))
-    sandbox.run(lambda: all(each.off_at for each in scene.leaving))
+    sandbox.run(lambda: all(instance.off_at for instance in scene.leaving))

@@ -46,7 +46,11 @@ def _help_time() -> float:
 
 
 def _alarms() -> float:
-    alarms = [one for one in source()["Resources"].values() if one["Type"].endswith("::Alarm")]
+    alarms = [
+        resource
+        for resource in source()["Resources"].values()
+        if resource["Type"].endswith("::Alarm")
+    ]
     reads = (
         sum("MetricStat" in query for query in alarm["Properties"].get("Metrics", [])) or 1
         for alarm in alarms
@@ -79,7 +83,7 @@ def run(rig: Rig, checkout: Path) -> str:
             + _POLLS_A_MONTH * measure.FIFO_REQUEST
             + len(metrics) * measure.METRIC_MONTH
         )
-        size = sum(each.stat().st_size for each in artifact.package.rglob("*") if each.is_file())
+        size = sum(path.stat().st_size for path in artifact.package.rglob("*") if path.is_file())
         archive, code = Path(folder, "lastcall.zip"), checkout / "handler"
         with mock.patch.dict(os.environ, PYTHON=str(artifact.python)):
             build_zip(code / "lastcall", code / "requirements.txt", archive, print)

@@ -45,9 +45,11 @@ def measure(rig: Rig, scenario: Scenario, method: str) -> Result:
         remove_nodes(sandbox, scenario, scene, method)
 
         # Requests fail for as long as the balancer still picks a node that is off.
-        gone = {each.id for each in scene.leaving}
+        gone = {instance.id for instance in scene.leaving}
         sandbox.run(
-            lambda: not any(each.instance_id in gone for each in scene.pools[0].taking_new_flows())
+            lambda: (
+                not any(target.instance_id in gone for target in scene.pools[0].taking_new_flows())
+            )
         )
         sandbox.run_for("1s")
         return Result(
@@ -69,28 +71,29 @@ def tables(results: list[Result]) -> str:
         ["Scenario (floor)", "Method", "Failed requests", "Sessions cut", "Held", "Over the floor"],
         [
             [
-                f"{each.scenario.name} ({each.scenario.floor:.0f} s)" * (each.method == NO_HOOK),
-                f"**{each.method}**" if each.method == LASTCALL else each.method,
-                f"{each.failed} of {each.requests}",
-                each.cut,
-                f"{each.held:.1f} s",
-                f"{each.over:+.1f} s",
+                f"{result.scenario.name} ({result.scenario.floor:.0f} s)"
+                * (result.method == NO_HOOK),
+                f"**{result.method}**" if result.method == LASTCALL else result.method,
+                f"{result.failed} of {result.requests}",
+                result.cut,
+                f"{result.held:.1f} s",
+                f"{result.over:+.1f} s",
             ]
-            for each in results
+            for result in results
         ],
     )
     costs = markdown(
         ["lastcall in", "AWS calls", "Of them to ELB", "Lambda GB-seconds", "Lambda cost"],
         [
             [
-                each.scenario.name,
-                each.aws_calls,
-                each.balancer_calls,
-                f"{each.gb_seconds:.1f}",
-                f"${each.cost:.5f}",
+                result.scenario.name,
+                result.aws_calls,
+                result.balancer_calls,
+                f"{result.gb_seconds:.1f}",
+                f"${result.cost:.5f}",
             ]
-            for each in results
-            if each.method == LASTCALL
+            for result in results
+            if result.method == LASTCALL
         ],
     )
     return f"{compared}\n\n{costs}"
@@ -101,20 +104,23 @@ def plot(results: list[Result], file: Path) -> None:
     harm, time = figure.subplots(2, len(SCENARIOS), sharey=True, sharex="row")
     colours = ["#0b7a4b" if method == LASTCALL else "#9aa0a6" for method in METHODS]
     for scenario, top, bottom in zip(SCENARIOS, harm, time, strict=True):
-        rows = [each for each in results if each.scenario is scenario]
+        rows = [result for result in results if result.scenario is scenario]
         bars = top.barh(
-            METHODS, [100 * each.failed / each.requests for each in rows], color=colours
+            METHODS, [100 * result.failed / result.requests for result in rows], color=colours
         )
         top.bar_label(
             bars,
-            [f"{each.failed}" + f"\n+{each.cut} sessions" * bool(each.cut) for each in rows],
+            [
+                f"{result.failed}" + f"\n+{result.cut} sessions" * bool(result.cut)
+                for result in rows
+            ],
             padding=2,
             fontsize=8,
         )
         top.set(
             title=scenario.name, xlabel="% of requests failed", xlim=(0, 125), xticks=[0, 50, 100]
         )
-        bars = bottom.barh(METHODS, [each.held for each in rows], color=colours)
+        bars = bottom.barh(METHODS, [result.held for result in rows], color=colours)
         bottom.bar_label(bars, fmt="%.0f", padding=2, fontsize=8)
         bottom.axvline(scenario.floor, color="black", linestyle=":", linewidth=1)
         bottom.set(xlabel="seconds held")

@@ -34,7 +34,7 @@ def start_warm(sandbox: Sandbox) -> None:
 
 
 def longest_hold(instances: Iterable[Instance]) -> float:
-    return max((each.off_at or 0) - (each.leaving_at or 0) for each in instances)
+    return max((instance.off_at or 0) - (instance.leaving_at or 0) for instance in instances)
 
 
 def targets_cut_short(sandbox: Sandbox) -> int:

@@ -41,7 +41,7 @@ def _fill(sandbox: Sandbox, nodes: list[str]) -> None:
         list(pool.map(create, nodes))
     sandbox.run(
         lambda: (
-            sum(each["status"]["phase"] == "Running" for each in sandbox.cluster.pods.all())
+            sum(pod["status"]["phase"] == "Running" for pod in sandbox.cluster.pods.all())
             >= len(nodes) * PODS_PER_NODE
         )
     )
@@ -55,7 +55,7 @@ def measure(size: int) -> list[object]:
         with ThreadPoolExecutor(8) as pool:
             others = range(CLUSTER_NODES - size)
             list(pool.map(lambda n: sandbox.cluster.join(f"node-{n}", f"i-{n:017x}"), others))
-        _fill(sandbox, [each.node for each in leaving])
+        _fill(sandbox, [instance.node for instance in leaving])
         closed: dict[str, float] = {}
 
         def on_node(node: Json, deleted: bool) -> None:
@@ -67,14 +67,14 @@ def measure(size: int) -> list[object]:
         started = sandbox.clock.now()
         for instance in leaving:
             sandbox.groups.terminate(instance)
-        sandbox.run(lambda: all(each.off_at for each in leaving), "30m")
+        sandbox.run(lambda: all(instance.off_at for instance in leaving), "30m")
         assert isinstance(sandbox.function, UnderLambda)
         return [
             size,
             f"{max(closed.values()) - started:.1f} s",
             f"{longest_hold(leaving):.0f} s",
-            sum(each.actions[0].closed_by != "api" for each in leaving),
-            sum(each.killed for each in sandbox.cluster.kubelet.lives.values()),
+            sum(instance.actions[0].closed_by != "api" for instance in leaving),
+            sum(life.killed for life in sandbox.cluster.kubelet.lives.values()),
             len(sandbox.trigger.crashes),
             f"{sandbox.function.peak_memory / 2**20:.0f} MB",
             f"{sandbox.function.cpu_seconds:.0f} s",

@@ -92,7 +92,7 @@ def _local_service(sandbox: Sandbox) -> Scene:
 def _sessions(sandbox: Sandbox) -> Scene:
     scene = _empty_node(sandbox)
     (leaving,), (_, staying) = scene.leaving, sandbox.groups.instances.values()
-    scene.users = start_shinyproxy(sandbox, staying, [(leaving, each) for each in SESSIONS])
+    scene.users = start_shinyproxy(sandbox, staying, [(leaving, session) for session in SESSIONS])
     return scene
 
 

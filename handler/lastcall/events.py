@@ -159,8 +159,11 @@ def batch_size(payload: object) -> int:
 
 def write_wake_up(wake_up: WakeUp) -> str:
     warnings = [
-        {"instance-id": each.instance_id, "time": each.issued_at and format_time(each.issued_at)}
-        for each in wake_up.warnings
+        {
+            "instance-id": warning.instance_id,
+            "time": warning.issued_at and format_time(warning.issued_at),
+        }
+        for warning in wake_up.warnings
     ]
     detail: dict[str, object] = {
         "format": MESSAGE_FORMAT,
@@ -327,14 +330,14 @@ def _wake_up(detail: Fields) -> WakeUp:
     """Skips the fields that cannot be read: an early pass is harmless, and a lost one is not."""
     due, failed, listed = (detail.get(key) for key in ("due", "failed-intakes", "warnings"))
     warnings = [
-        _spot_warning(each.get("instance-id"), parse_time(each.get("time")))
-        for each in (listed if isinstance(listed, list) else [])
-        if isinstance(each, Mapping)
+        _spot_warning(warning.get("instance-id"), parse_time(warning.get("time")))
+        for warning in (listed if isinstance(listed, list) else [])
+        if isinstance(warning, Mapping)
     ]
     return WakeUp(
         due=due if isinstance(due, float) and math.isfinite(due) else 0.0,
         failed_intakes=max(0, failed) if isinstance(failed, int) else 0,
-        warnings=tuple(each for each in warnings if isinstance(each, SpotWarning)),
+        warnings=tuple(warning for warning in warnings if isinstance(warning, SpotWarning)),
         unrecorded=tuple(_heartbeats(detail.get("unrecorded"))),
         notices=_notices(detail.get("notices")),
     )

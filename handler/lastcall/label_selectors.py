@@ -50,11 +50,11 @@ def from_manifest(selector: Mapping[str, Any]) -> Selector:
     ]
     expressions = [
         Requirement(
-            one["key"],
-            frozenset(one["values"]) if one.get("values") else None,
-            negated=one["operator"] in ("NotIn", "DoesNotExist"),
+            expression["key"],
+            frozenset(expression["values"]) if expression.get("values") else None,
+            negated=expression["operator"] in ("NotIn", "DoesNotExist"),
         )
-        for one in selector.get("matchExpressions") or []
+        for expression in selector.get("matchExpressions") or []
     ]
     requirements = (*labels, *expressions)
     return Selector(",".join(map(_as_text, requirements)), requirements)

@@ -51,8 +51,8 @@ def read_maintenance(detail: Mapping[str, Any], resources: object) -> list[Maint
     """One for each instance that the event names, by its id or its ARN."""
     code = re.sub(r"\W", "", str(detail.get("eventTypeCode") or "maintenance"), flags=re.A)[:100]
     listed = detail.get("affectedEntities")
-    entities = [one for one in _as_list(listed) if isinstance(one, Mapping)]
-    statuses = {str(one.get("entityValue")): one.get("status") for one in entities}
+    entities = [entity for entity in _as_list(listed) if isinstance(entity, Mapping)]
+    statuses = {str(entity.get("entityValue")): entity.get("status") for entity in entities}
     statuses = statuses or dict.fromkeys(map(str, _as_list(resources)))
     event, is_closed = (
         str(detail.get("eventArn") or code)[:300],

@@ -6,15 +6,15 @@ from typing import Any
 
 def printable(value: object) -> str:
     """Spells escape codes and line breaks out, so that no terminal or chat obeys them."""
-    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in str(value))
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(value))
 
 
 def each_text(change: Callable[[str], str], value: Any) -> Any:
     """The same JSON, with each string among its values changed."""
     if isinstance(value, dict):
-        return {key: each_text(change, each) for key, each in value.items()}
+        return {key: each_text(change, item) for key, item in value.items()}
     if isinstance(value, list):
-        return [each_text(change, each) for each in value]
+        return [each_text(change, item) for item in value]
     return change(value) if isinstance(value, str) else value
 
 

@@ -34,7 +34,7 @@ class AutoScaling:
                 Filters=[{"Name": "tag-key", "Values": list(ownership_tags(cluster))}],
                 PaginationConfig={"PageSize": 100},
             )
-            groups = [_group(each) for page in pages for each in page["AutoScalingGroups"]]
+            groups = [_group(group) for page in pages for group in page["AutoScalingGroups"]]
         return {group.name: group for group in groups if owns(cluster, group)}
 
     def groups_named(self, names: Sequence[str]) -> dict[str, Group]:
@@ -55,9 +55,9 @@ class AutoScaling:
                 AutoScalingGroupName=group
             )
             return {
-                each["InstanceId"]: each["LifecycleState"]
+                instance["InstanceId"]: instance["LifecycleState"]
                 for page in pages
-                for each in page.get("Instances", [])
+                for instance in page.get("Instances", [])
             }
 
     def states(self, instance_ids: Sequence[str]) -> dict[str, str]:
@@ -164,20 +164,24 @@ def says_closed(code: str, text: str) -> bool:
 def _group(group: "AutoScalingGroupTypeDef") -> Group:
     members = group.get("Instances", [])
     versions = {
-        (one.get("LaunchConfigurationName"), str(one.get("LaunchTemplate")), one.get("ImageId"))
-        for one in members
+        (
+            member.get("LaunchConfigurationName"),
+            str(member.get("LaunchTemplate")),
+            member.get("ImageId"),
+        )
+        for member in members
     }
     return Group(
         name=group["AutoScalingGroupName"],
         tags={tag.get("Key", ""): tag.get("Value", "") for tag in group.get("Tags", [])},
         desired=group["DesiredCapacity"],
-        states={each["InstanceId"]: each["LifecycleState"] for each in members},
+        states={member["InstanceId"]: member["LifecycleState"] for member in members},
         balancers=(*group.get("TargetGroupARNs", []), *group.get("LoadBalancerNames", [])),
         has_warm_pool=bool(group.get("WarmPoolConfiguration")),
         weights=_weights(group),
         versions=len(versions),
         protected=frozenset(
-            one["InstanceId"] for one in members if one.get("ProtectedFromScaleIn")
+            member["InstanceId"] for member in members if member.get("ProtectedFromScaleIn")
         ),
     )
 

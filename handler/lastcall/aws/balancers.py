@@ -73,9 +73,14 @@ class Balancers:
 
     def list_classic(self) -> list[Balancer]:
         return [
-            Balancer(one["LoadBalancerName"], one["LoadBalancerName"], "classic", one.get("VPCId"))
+            Balancer(
+                description["LoadBalancerName"],
+                description["LoadBalancerName"],
+                "classic",
+                description.get("VPCId"),
+            )
             for page in self._pages("DescribeLoadBalancers", self._classic.describe_load_balancers)
-            for one in page["LoadBalancerDescriptions"]
+            for description in page["LoadBalancerDescriptions"]
         ]
 
     def targets(
@@ -105,7 +110,7 @@ class Balancers:
                 return draining.get("Timeout", 300) if draining and draining["Enabled"] else 0
             with self._call("DescribeTargetGroupAttributes", self._reads, until):
                 reply = self._v2.describe_target_group_attributes(TargetGroupArn=balancer.id)
-            values = {each["Key"]: each["Value"] for each in reply["Attributes"]}
+            values = {attribute["Key"]: attribute["Value"] for attribute in reply["Attributes"]}
             return float(values.get("deregistration_delay.timeout_seconds", 300))
         return 0
 
@@ -188,7 +193,7 @@ class Balancers:
     def _instance_health(
         self, name: str, ids: list[str], until: float
     ) -> "list[InstanceStateTypeDef]":
-        named: dict[str, Any] = {"Instances": [{"InstanceId": each} for each in ids]} if ids else {}
+        named: dict[str, Any] = {"Instances": [{"InstanceId": key} for key in ids]} if ids else {}
         with self._call("DescribeInstanceHealth", self._reads, until):
             reply = self._classic.describe_instance_health(LoadBalancerName=name, **named)
         return reply["InstanceStates"]

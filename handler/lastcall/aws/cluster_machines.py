@@ -44,7 +44,11 @@ def pool_of(instance: Resource) -> str:
 
 def machines_of(inventory: Inventory) -> list[Machine]:
     reservations = inventory.tagged_in_ec2("describe_instances", "Reservations")
-    described = {each["InstanceId"]: each for one in reservations for each in one["Instances"]}
+    described = {
+        instance["InstanceId"]: instance
+        for reservation in reservations
+        for instance in reservation["Instances"]
+    }
     return [
         machine for machine in map(_machine, described.values()) if inventory.owns(machine.instance)
     ]
@@ -53,17 +57,17 @@ def machines_of(inventory: Inventory) -> list[Machine]:
 def tenants_of(aws: Aws, groups: Collection[str]) -> list[Tenant]:
     found = {}
     for some in chunks(sorted(groups), 200):
-        for each in ec2_items(
+        for item in ec2_items(
             aws, "describe_network_interfaces", "NetworkInterfaces", "group-id", some
         ):
-            key = each["NetworkInterfaceId"]
+            key = item["NetworkInterfaceId"]
             found[key] = Tenant(
                 Resource(
-                    Kind.INTERFACE, key, each.get("Description", ""), tags_of(each.get("TagSet"))
+                    Kind.INTERFACE, key, item.get("Description", ""), tags_of(item.get("TagSet"))
                 ),
-                tuple(one["GroupId"] for one in each["Groups"] if one["GroupId"] in groups),
-                each.get("InterfaceType", "interface"),
-                each.get("Attachment", {}).get("InstanceId", ""),
+                tuple(group["GroupId"] for group in item["Groups"] if group["GroupId"] in groups),
+                item.get("InterfaceType", "interface"),
+                item.get("Attachment", {}).get("InstanceId", ""),
             )
     return list(found.values())
 
@@ -75,9 +79,11 @@ def _machine(described: Any) -> Machine:
 
 
 def _parts(described: Any) -> Iterator[Resource]:
-    for each in described.get("NetworkInterfaces", []):
-        if each.get("Attachment", {}).get("DeleteOnTermination"):
-            yield Resource(Kind.INTERFACE, each["NetworkInterfaceId"], each.get("Description", ""))
-    for each in described.get("BlockDeviceMappings", []):
-        if each.get("Ebs", {}).get("DeleteOnTermination"):
-            yield Resource(Kind.VOLUME, each["Ebs"]["VolumeId"], each["DeviceName"])
+    for interface in described.get("NetworkInterfaces", []):
+        if interface.get("Attachment", {}).get("DeleteOnTermination"):
+            yield Resource(
+                Kind.INTERFACE, interface["NetworkInterfaceId"], interface.get("Description", "")
+            )
+    for interface in described.get("BlockDeviceMappings", []):
+        if interface.get("Ebs", {}).get("DeleteOnTermination"):
+            yield Resource(Kind.VOLUME, interface["Ebs"]["VolumeId"], interface["DeviceName"])

@@ -86,8 +86,12 @@ def triggers(aws: Aws, function: str, queue_arn: str) -> list[Trigger]:
             FunctionName=function, EventSourceArn=queue_arn
         )
     return [
-        Trigger(one["UUID"], one["State"], bool(one.get("FilterCriteria", {}).get("Filters")))
-        for one in reply["EventSourceMappings"]
+        Trigger(
+            mapping["UUID"],
+            mapping["State"],
+            bool(mapping.get("FilterCriteria", {}).get("Filters")),
+        )
+        for mapping in reply["EventSourceMappings"]
     ]
 
 

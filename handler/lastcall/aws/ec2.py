@@ -26,12 +26,12 @@ def describe_instances(aws: Aws, instance_ids: Sequence[str]) -> dict[str, Insta
             pages = client.get_paginator("describe_instances").paginate(
                 Filters=[{"Name": "instance-id", "Values": some}]
             )
-            for each in pages.search("Reservations[].Instances[]"):
-                found[each["InstanceId"]] = Instance(
-                    each["State"]["Name"],
-                    each.get("VpcId"),
-                    each.get("PrivateDnsName") or None,
-                    each["LaunchTime"].timestamp() if "LaunchTime" in each else None,
+            for described in pages.search("Reservations[].Instances[]"):
+                found[described["InstanceId"]] = Instance(
+                    described["State"]["Name"],
+                    described.get("VpcId"),
+                    described.get("PrivateDnsName") or None,
+                    described["LaunchTime"].timestamp() if "LaunchTime" in described else None,
                 )
     return found
 

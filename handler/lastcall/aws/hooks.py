@@ -31,12 +31,12 @@ def hooks_on(aws: Aws, group: str) -> dict[str, Hook]:
     with calling("autoscaling:DescribeLifecycleHooks"):
         reply = _client(aws).describe_lifecycle_hooks(AutoScalingGroupName=group)
     return {
-        each["LifecycleHookName"]: Hook(
-            heartbeat_timeout=each.get("HeartbeatTimeout", 3600),
-            default_result=each.get("DefaultResult", "ABANDON"),
-            on_termination=each.get("LifecycleTransition") == TERMINATING,
+        hook["LifecycleHookName"]: Hook(
+            heartbeat_timeout=hook.get("HeartbeatTimeout", 3600),
+            default_result=hook.get("DefaultResult", "ABANDON"),
+            on_termination=hook.get("LifecycleTransition") == TERMINATING,
         )
-        for each in reply["LifecycleHooks"]
+        for hook in reply["LifecycleHooks"]
     }
 
 

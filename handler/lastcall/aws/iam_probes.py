@@ -59,8 +59,8 @@ class Prober:
             raise NothingToProbeError("the cluster has no group")
         by_key, by_value = ownership_tags(name)
         kinds = {
-            (by_key in each.tags, each.tags.get(by_value) == name): each.name
-            for each in found.values()
+            (by_key in group.tags, group.tags.get(by_value) == name): group.name
+            for group in found.values()
         }
         return list(kinds.values())
 

@@ -31,8 +31,10 @@ def list_installations(aws: Aws) -> list[Installation]:
         client: LambdaClient = aws.client("lambda")
         with calling("lambda:ListFunctions"):
             pages = client.get_paginator("list_functions").paginate()
-            functions = [one for page in pages for one in page["Functions"]]
-        found = [_installation(one) for one in functions if one.get("Handler") == HANDLER]
+            functions = [function for page in pages for function in page["Functions"]]
+        found = [
+            _installation(function) for function in functions if function.get("Handler") == HANDLER
+        ]
     except DeniedError as denial:
         try:
             stacks = stacks_by_cluster(aws)
@@ -41,15 +43,15 @@ def list_installations(aws: Aws) -> list[Installation]:
         if not stacks:
             raise  # One that Terraform made may well be there.
         found = [Installation(key, name, partial(read_stack, aws, name)) for key, name in stacks]
-    return sorted(found, key=lambda one: (one.cluster, one.name))
+    return sorted(found, key=lambda installation: (installation.cluster, installation.name))
 
 
 def find_installation(among: Iterable[Installation], cluster: str) -> Installation | None:
-    found = [one for one in among if one.cluster == cluster]
+    found = [installation for installation in among if installation.cluster == cluster]
     if len(found) > 1:
         raise LastcallError(
             f"Cluster {cluster} has more than one installation, and they would fight over its "
-            f"nodes: {', '.join(one.name for one in found)}. Remove one, or name one with --stack."
+            f"nodes: {', '.join(installation.name for installation in found)}. Remove one, or name one with --stack."
         )
     return next(iter(found), None)
 
@@ -72,7 +74,9 @@ def _installation(function: Mapping[str, Any]) -> Installation:
                 "LogGroup", f"/aws/lambda/{name}"
             ),
         }
-        given = {parameter(one): variables.get(variable(one), "") for one in Settings.model_fields}
+        given = {
+            parameter(field): variables.get(variable(field), "") for field in Settings.model_fields
+        }
         return DeployedStack(name, settings, given, outputs, is_stack=False)
 
     return Installation(variables.get(variable("cluster_name"), f"unknown ({name})"), name, read)

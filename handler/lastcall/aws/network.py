@@ -27,7 +27,7 @@ def subnets_with_a_way_out(aws: Aws, vpc_id: str, subnets: Sequence[str]) -> lis
         for table in tables
         for link in table["Associations"]
     }
-    return [one for one in subnets if leads_out.get(one, leads_out.get("main"))]
+    return [subnet for subnet in subnets if leads_out.get(subnet, leads_out.get("main"))]
 
 
 def services_with_endpoints(aws: Aws, vpc_id: str) -> set[str]:
@@ -37,13 +37,13 @@ def services_with_endpoints(aws: Aws, vpc_id: str) -> set[str]:
         pages = client.get_paginator("describe_vpc_endpoints").paginate(
             Filters=[{"Name": "vpc-id", "Values": [vpc_id]}]
         )
-        endpoints = [one for page in pages for one in page["VpcEndpoints"]]
+        endpoints = [endpoint for page in pages for endpoint in page["VpcEndpoints"]]
     return {
         service
-        for one in endpoints
-        if (service := one["ServiceName"].rpartition(".")[2])
+        for endpoint in endpoints
+        if (service := endpoint["ServiceName"].rpartition(".")[2])
         and (
-            one.get("VpcEndpointType") == "Gateway"
-            or (one.get("PrivateDnsEnabled") and service != "dynamodb")
+            endpoint.get("VpcEndpointType") == "Gateway"
+            or (endpoint.get("PrivateDnsEnabled") and service != "dynamodb")
         )
     }

@@ -12,9 +12,9 @@ def balancers_by_host(aws: Aws) -> dict[str, str]:
     with calling("elasticloadbalancing:DescribeLoadBalancers"):
         pages = _client(aws).get_paginator("describe_load_balancers").paginate()
         return {
-            one["DNSName"].lower(): one["LoadBalancerArn"]
+            balancer["DNSName"].lower(): balancer["LoadBalancerArn"]
             for page in pages
-            for one in page["LoadBalancers"]
+            for balancer in page["LoadBalancers"]
         }
 
 
@@ -29,8 +29,8 @@ def target_states(aws: Aws, group: str) -> dict[str, str]:
     with calling("elasticloadbalancing:DescribeTargetHealth"):
         listed = _client(aws).describe_target_health(TargetGroupArn=group)
     return {
-        one["Target"]["Id"]: one["TargetHealth"]["State"]
-        for one in listed["TargetHealthDescriptions"]
+        description["Target"]["Id"]: description["TargetHealth"]["State"]
+        for description in listed["TargetHealthDescriptions"]
     }
 
 

@@ -39,7 +39,7 @@ class RecordSet:
     def values(self) -> list[str]:
         if alias := self.stored.get("AliasTarget"):
             return [alias["DNSName"]]
-        return [each["Value"] for each in self.stored.get("ResourceRecords", [])]
+        return [record["Value"] for record in self.stored.get("ResourceRecords", [])]
 
 
 class HostedZones:
@@ -52,7 +52,9 @@ class HostedZones:
         """Of these zones, or of all."""
         if zones is None:
             pages = self._pages("ListHostedZones", "list_hosted_zones")
-            zones = [one["Id"].rpartition("/")[2] for page in pages for one in page["HostedZones"]]
+            zones = [
+                zone["Id"].rpartition("/")[2] for page in pages for zone in page["HostedZones"]
+            ]
         return [record for zone in zones for record in self._of_zone(zone)]
 
     def _of_zone(self, zone: str) -> list[RecordSet]:
@@ -60,7 +62,9 @@ class HostedZones:
             "ListResourceRecordSets", "list_resource_record_sets", HostedZoneId=zone
         )
         try:
-            return [RecordSet(zone, each) for page in pages for each in page["ResourceRecordSets"]]
+            return [
+                RecordSet(zone, record) for page in pages for record in page["ResourceRecordSets"]
+            ]
         except ApiError as error:
             if error.code != "NoSuchHostedZone":
                 raise

@@ -42,7 +42,9 @@ def read_stack(aws: Aws, name: str) -> DeployedStack:
             "Wait for its deploy, or name another with --stack."
         )
     values = parameters | outputs
-    variables = {variable(each): values.get(parameter(each), "") for each in Settings.model_fields}
+    variables = {
+        variable(field): values.get(parameter(field), "") for field in Settings.model_fields
+    }
     return DeployedStack(name, load_settings(variables), parameters, outputs)
 
 
@@ -77,4 +79,4 @@ def _describe(aws: Aws, name: str) -> Mapping[str, Any] | None:
 
 
 def _values(stack: Mapping[str, Any], kind: str) -> dict[str, str]:
-    return {one[f"{kind}Key"]: one.get(f"{kind}Value", "") for one in stack.get(f"{kind}s", [])}
+    return {pair[f"{kind}Key"]: pair.get(f"{kind}Value", "") for pair in stack.get(f"{kind}s", [])}

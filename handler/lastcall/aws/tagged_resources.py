@@ -87,7 +87,7 @@ class Inventory:
 
     def read(self, *kinds: Kind) -> list[Resource]:
         """With no kind, all but instances and DNS records, which have readers of their own."""
-        return [each for each in self.all_of(*kinds) if self.owns(each)]
+        return [resource for resource in self.all_of(*kinds) if self.owns(resource)]
 
     def all_of(self, *kinds: Kind) -> list[Resource]:
         """Of balancers and target groups, those of other clusters too."""
@@ -99,7 +99,7 @@ class Inventory:
             Kind.SECURITY_GROUP: self._security_groups,
             Kind.VOLUME: self._volumes,
         }
-        return [each for kind in kinds or readers for each in readers[kind]()]
+        return [resource for kind in kinds or readers for resource in readers[kind]()]
 
     def owns(self, resource: Resource) -> bool:
         named = {resource.tags[key] for key in _NAMING_TAGS if key in resource.tags}
@@ -109,22 +109,25 @@ class Inventory:
         """The names that the account's balancers and security groups are tagged with."""
         keys = [f"{_KEY_PREFIX}*", *_NAMING_TAGS]
         groups = ec2_items(self.aws, "describe_security_groups", "SecurityGroups", "tag-key", keys)
-        tags = [tags_of(each.get("Tags")) for each in groups]
-        tags += [dict(each.tags) for each in self.all_of(Kind.BALANCER, Kind.CLASSIC)]
-        return {name for each in tags for name in clusters_in(each)}
+        tags = [tags_of(group.get("Tags")) for group in groups]
+        tags += [dict(resource.tags) for resource in self.all_of(Kind.BALANCER, Kind.CLASSIC)]
+        return {name for tag in tags for name in clusters_in(tag)}
 
     def serves(self, resource: Resource) -> bool:
         """Whether a target group or a classic balancer has a target that may be healthy."""
         try:
             if resource.kind is Kind.CLASSIC:
                 reply = self._elb("elb", "describe_instance_health", LoadBalancerName=resource.id)
-                return any(each["State"] == "InService" for each in reply["InstanceStates"])
+                return any(state["State"] == "InService" for state in reply["InstanceStates"])
             reply = self._elb("elbv2", "describe_target_health", TargetGroupArn=resource.id)
         except ApiError as error:
             if error.code in _NOT_FOUND:
                 return False
             raise
-        states = (each["TargetHealth"]["State"] for each in reply["TargetHealthDescriptions"])
+        states = (
+            description["TargetHealth"]["State"]
+            for description in reply["TargetHealthDescriptions"]
+        )
         return not _MAY_SERVE.isdisjoint(states)
 
     def tagged_in_ec2(self, method: str, noun: str) -> list[Any]:
@@ -133,7 +136,7 @@ class Inventory:
         with ThreadPoolExecutor(3) as pool:
             read = partial(ec2_items, self.aws, method, noun)
             lists = pool.map(read, filters, ([value] for value in filters.values()))
-            return [each for one in lists for each in one]
+            return [resource for listed in lists for resource in listed]
 
     def is_protected(self, balancer: Resource) -> bool:
         """An answer is good for a few seconds, as each costs a share of the account's calls."""
@@ -154,7 +157,7 @@ class Inventory:
     def denied_actions(self) -> list[str]:
         """Tries every read that a report cannot do without, and goes on after a denial."""
         reads: list[Callable[[], object]] = [
-            lambda: [self.is_protected(each) for each in self.read(Kind.BALANCER)[:1]],
+            lambda: [self.is_protected(resource) for resource in self.read(Kind.BALANCER)[:1]],
             partial(self.read, Kind.CLASSIC),
             partial(self._elb, "elbv2", "describe_target_groups", PageSize=1),
             *(
@@ -172,7 +175,7 @@ class Inventory:
 
     def _balancers(self) -> Iterator[Resource]:
         listed = self._listed("elbv2", "describe_load_balancers", "LoadBalancers")
-        return self._tagged([_balancer(Kind.BALANCER, "LoadBalancerArn", one) for one in listed])
+        return self._tagged([_balancer(Kind.BALANCER, "LoadBalancerArn", item) for item in listed])
 
     def _target_groups(self) -> Iterator[Resource]:
         listed = self._listed("elbv2", "describe_target_groups", "TargetGroups")
@@ -180,38 +183,40 @@ class Inventory:
 
     def _classic(self) -> Iterator[Resource]:
         listed = self._listed("elb", "describe_load_balancers", "LoadBalancerDescriptions")
-        return self._tagged([_balancer(Kind.CLASSIC, "LoadBalancerName", one) for one in listed])
+        return self._tagged([_balancer(Kind.CLASSIC, "LoadBalancerName", item) for item in listed])
 
     def _interfaces(self) -> Iterator[Resource]:
-        for each in self._ec2(Kind.INTERFACE, "NetworkInterfaceId"):
+        for interface in self._ec2(Kind.INTERFACE, "NetworkInterfaceId"):
             yield Resource(
                 Kind.INTERFACE,
-                each["NetworkInterfaceId"],
-                each.get("Description", ""),
-                tags_of(each.get("TagSet")),
-                attached=each["Status"] != "available",
+                interface["NetworkInterfaceId"],
+                interface.get("Description", ""),
+                tags_of(interface.get("TagSet")),
+                attached=interface["Status"] != "available",
             )
 
     def _security_groups(self) -> Iterator[Resource]:
-        for each in self._ec2(Kind.SECURITY_GROUP, "GroupId"):
-            tags = tags_of(each.get("Tags"))
-            yield Resource(Kind.SECURITY_GROUP, each["GroupId"], each["GroupName"], tags)
+        for group in self._ec2(Kind.SECURITY_GROUP, "GroupId"):
+            tags = tags_of(group.get("Tags"))
+            yield Resource(Kind.SECURITY_GROUP, group["GroupId"], group["GroupName"], tags)
 
     def _volumes(self) -> Iterator[Resource]:
-        for each in self._ec2(Kind.VOLUME, "VolumeId"):
-            if each["State"] not in ("deleting", "deleted"):
-                tags, attachments = tags_of(each.get("Tags")), each.get("Attachments", [])
+        for volume in self._ec2(Kind.VOLUME, "VolumeId"):
+            if volume["State"] not in ("deleting", "deleted"):
+                tags, attachments = tags_of(volume.get("Tags")), volume.get("Attachments", [])
                 yield Resource(
                     Kind.VOLUME,
-                    each["VolumeId"],
+                    volume["VolumeId"],
                     tags.get("Name", ""),
                     tags,
                     attached=bool(attachments),
-                    dies_with_instance=any(one.get("DeleteOnTermination") for one in attachments),
+                    dies_with_instance=any(
+                        attachment.get("DeleteOnTermination") for attachment in attachments
+                    ),
                 )
 
     def _ec2(self, kind: Kind, id_key: str) -> list[Any]:
-        return list({each[id_key]: each for each in self.tagged_in_ec2(*_IN_EC2[kind])}.values())
+        return list({item[id_key]: item for item in self.tagged_in_ec2(*_IN_EC2[kind])}.values())
 
     def _listed(self, service: str, method: str, key: str) -> Iterator[Any]:
         page = self._elb(service, method, PageSize=400)
@@ -222,10 +227,12 @@ class Inventory:
 
     def _tagged(self, found: Sequence[Resource]) -> Iterator[Resource]:
         """Tags are read once, or each look would cost a call for every 20 in the account."""
-        for some in chunks([each.id for each in found if not self._known_tags.get(each.id)], 20):
+        for some in chunks(
+            [resource.id for resource in found if not self._known_tags.get(resource.id)], 20
+        ):
             self._read_tags(found[0].kind, some)
-        for each in found:
-            yield replace(each, tags=self._known_tags.get(each.id, {}))
+        for resource in found:
+            yield replace(resource, tags=self._known_tags.get(resource.id, {}))
 
     def _read_tags(self, kind: Kind, ids: list[str]) -> None:
         service, key = (
@@ -240,8 +247,8 @@ class Inventory:
             for half in chunks(ids, (len(ids) + 1) // 2) if len(ids) > 1 else ():
                 self._read_tags(kind, half)
         else:
-            for each in reply["TagDescriptions"]:
-                self._known_tags[each[key]] = tags_of(each.get("Tags"))
+            for description in reply["TagDescriptions"]:
+                self._known_tags[description[key]] = tags_of(description.get("Tags"))
 
     def _elb(self, service: str, method: str, **parameters: object) -> Any:
         def send() -> Any:
@@ -275,7 +282,7 @@ def ec2_items(aws: Aws, method: str, noun: str, by: str, values: Sequence[str]) 
                 **managed,
             )
         )
-        return [each for page in pages for each in page[noun]]
+        return [item for page in pages for item in page[noun]]
 
 
 def _balancer(kind: Kind, id_key: str, described: Any) -> Resource:
@@ -294,4 +301,4 @@ def _action(method: str) -> str:
 
 
 def tags_of(listed: list[dict[str, str]] | None) -> Tags:
-    return {each["Key"]: each.get("Value", "") for each in listed or []}
+    return {tag["Key"]: tag.get("Value", "") for tag in listed or []}

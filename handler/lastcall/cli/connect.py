@@ -109,6 +109,6 @@ class Connection:
 
     def _others(self) -> str:
         with suppress(ApiError):
-            if names := [one.cluster for one in self.installations]:
+            if names := [installation.cluster for installation in self.installations]:
                 return f"It is installed for: {', '.join(names)}. Pass one as --cluster."
         return ""

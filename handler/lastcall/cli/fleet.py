@@ -29,7 +29,7 @@ class Fleet:
                 f"lastcall is not installed in {connection.aws.session.region_name}. "
                 "Check --region and --profile."
             )
-        return cls([connection.to(each) for each in found], is_all=True)
+        return cls([connection.to(installation) for installation in found], is_all=True)
 
     def each(self, work: Callable[[Connection], T]) -> list[T]:
         """Does the work for each installation.

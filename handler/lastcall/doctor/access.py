@@ -29,13 +29,13 @@ def check_access(
 ) -> list[CheckResult]:
     """Checks the access of the function's `role`, or with None the caller's."""
     prober, cluster = Prober(aws, settings), ClusterAccess(aws, settings, connect, role)
-    actions = [each for each in IAM_ACTIONS if each.needed(settings)]
+    actions = [iam_action for iam_action in IAM_ACTIONS if iam_action.needed(settings)]
     pool = ThreadPoolExecutor(_WORKERS, "doctor")
     walk = pool.submit(cluster.check)
     probes = {
-        each.name: pool.submit(prober.attempt, each.name, each.probe)
-        for each in actions
-        if each.probe
+        iam_action.name: pool.submit(prober.attempt, iam_action.name, iam_action.probe)
+        for iam_action in actions
+        if iam_action.probe
     }
     wait([walk, *probes.values()], seconds)
     failures = {name: _failure(probe) for name, probe in probes.items()}

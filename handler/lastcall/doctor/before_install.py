@@ -44,7 +44,11 @@ class Survey:
                 f"Stack {name} is in {status} after a failed deploy, and takes no other.",
                 f"Run `sam delete --stack-name {shlex.quote(name)}`, which deletes all of it.",
             )
-        elif ours := [one for one in list_installations(self.seen.aws) if one.cluster == cluster]:
+        elif ours := [
+            installation
+            for installation in list_installations(self.seen.aws)
+            if installation.cluster == cluster
+        ]:
             problem = f"lastcall is installed for this cluster already, as {ours[0].name}."
             yield warning(ours[0].name, problem, "Upgrade that. Two would fight over its nodes.")
         elif status is not None:

@@ -18,7 +18,7 @@ def budgets(seen: ClusterFacts) -> CheckOutput:
     covering: dict[str, list[str]] = defaultdict(list)
     now = seen.clock.now()
     for budget in list_budgets(seen.kube):
-        near = (each.pod for each in seen.workload_pods_in(budget.namespace))
+        near = (member.pod for member in seen.workload_pods_in(budget.namespace))
         pods = [pod for pod in near if budget.covers(pod)]
         # A budget matters only for the pods that a drain would evict.
         evicted = [pod for pod in pods if judge(pod, seen.settings, now).action is Action.EVICT]

@@ -127,10 +127,15 @@ class ClusterAccess:
 
     def _denied_verbs(self) -> list[str]:
         return [
-            str(each)
-            for each in RBAC_VERBS
+            str(rbac_verb)
+            for rbac_verb in RBAC_VERBS
             if not access_reviews.may(
-                self._kube, each.verb, each.resource, each.group, each.namespace, each.name
+                self._kube,
+                rbac_verb.verb,
+                rbac_verb.resource,
+                rbac_verb.group,
+                rbac_verb.namespace,
+                rbac_verb.name,
             )
         ]
 

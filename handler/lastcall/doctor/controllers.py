@@ -103,7 +103,7 @@ def teardown(seen: ClusterFacts) -> CheckOutput:
 
 def versions(seen: ClusterFacts) -> CheckOutput:
     yield from judge_server(server_version(seen.kube))
-    by_node = {each.node: _version(each.kubelet_version) for each in seen.kubelets}
+    by_node = {kubelet.node: _version(kubelet.kubelet_version) for kubelet in seen.kubelets}
     if old := [node for node, found in by_node.items() if found and found < _LABEL_SINCE]:
         problem = f"The kubelet on {some(old)} is older than 1.19, and so than the exclusion label."
         yield warning("kubelet", problem, "Replace these nodes with ones of the cluster's version.")

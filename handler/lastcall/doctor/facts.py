@@ -73,7 +73,9 @@ class ClusterFacts:
         if found is None:
             return False
         around = found[1]
-        keys = [key for one in around.services if one.title == service for key in one.selector]
+        keys = [
+            key for other in around.services if other.title == service for key in other.selector
+        ]
         if self.can_get_successor(member.pod) and any(
             successors.is_free(key, around) for key in keys
         ):
@@ -90,7 +92,11 @@ class ClusterFacts:
             lambda namespace, key, load: self._memo.get((namespace, key), load),
             lambda binding, targets_may_age: unseen(binding),
         )
-        pods = {_owner_of(one.pod): one.pod for one in self.workload_pods if one.pod.is_serving}
+        pods = {
+            _owner_of(member.pod): member.pod
+            for member in self.workload_pods
+            if member.pod.is_serving
+        }
         found = {}
 
         def read(pod: Pod) -> None:

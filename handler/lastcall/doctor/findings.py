@@ -26,8 +26,10 @@ class CheckResult(BaseModel):
 
     @property
     def status(self) -> str:
-        severities = {each.severity for each in self.findings}
-        worst = next((each for each in ("error", "warning", "unknown") if each in severities), "ok")
+        severities = {finding.severity for finding in self.findings}
+        worst = next(
+            (level for level in ("error", "warning", "unknown") if level in severities), "ok"
+        )
         return "skipped" if self.skipped else worst
 
 

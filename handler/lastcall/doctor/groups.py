@@ -84,7 +84,9 @@ def _maximum_hold(group: Group, settings: Settings) -> CheckOutput:
 
 def group_tags(seen: ClusterFacts) -> CheckOutput:
     """Finds groups from their nodes, since a group without the tag is invisible to the rest."""
-    instances = {each.instance_id: each.node for each in seen.kubelets if each.instance_id}
+    instances = {
+        kubelet.instance_id: kubelet.node for kubelet in seen.kubelets if kubelet.instance_id
+    }
     homes = groups_by_instance(seen.aws, list(instances))
     nodes = defaultdict(list)
     for instance_id, group in homes.items():
@@ -97,7 +99,7 @@ def group_tags(seen: ClusterFacts) -> CheckOutput:
             "drained.",
             f"Tag it {tag}=owned, then run `lastcall hooks add {shlex.quote(name)}`.",
         )
-    if outside := [each.node for each in seen.kubelets if each.instance_id not in homes]:
+    if outside := [kubelet.node for kubelet in seen.kubelets if kubelet.instance_id not in homes]:
         yield f"In no Auto Scaling group, so not drained by lastcall: {some(outside)}."
 
 

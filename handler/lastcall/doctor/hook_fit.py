@@ -67,7 +67,7 @@ def result_fault(hook: Hook, settings: Settings) -> str | None:
 
 def faults(hook: Hook, group: Group, settings: Settings) -> list[str]:
     found = timeout_fault(hook, group, settings), result_fault(hook, settings)
-    return [each for each in found if each]
+    return [problem for problem in found if problem]
 
 
 def fitted(hook: Hook | None, group: Group, settings: Settings) -> Hook:

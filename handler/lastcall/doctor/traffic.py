@@ -11,14 +11,14 @@ def ip_targets(seen: ClusterFacts) -> CheckOutput:
     for service in target_group_bindings.ip_services(seen.kube):
         title = f"{service.namespace}/{service.name}"
         behind = [
-            each
-            for each in seen.workload_pods_in(service.namespace)
-            if service.selector and service.selector.items() <= each.pod.labels.items()
+            member
+            for member in seen.workload_pods_in(service.namespace)
+            if service.selector and service.selector.items() <= member.pod.labels.items()
         ]
         if abrupt := [
-            each.workload
-            for each in behind
-            if not (each.delays_stop or seen.can_leave_groups(each, title))
+            member.workload
+            for member in behind
+            if not (member.delays_stop or seen.can_leave_groups(member, title))
         ]:
             yield warning(
                 title,
@@ -28,10 +28,10 @@ def ip_targets(seen: ClusterFacts) -> CheckOutput:
                 "and a longer terminationGracePeriodSeconds.",
             )
         if ungated := [
-            each.workload
-            for each in behind
-            if not seen.can_get_successor(each.pod)
-            and not any(gate.startswith(_GATE_PREFIX) for gate in each.readiness_gates)
+            member.workload
+            for member in behind
+            if not seen.can_get_successor(member.pod)
+            and not any(gate.startswith(_GATE_PREFIX) for gate in member.readiness_gates)
         ]:
             yield warning(
                 title,
@@ -46,7 +46,9 @@ def local_services(seen: ClusterFacts) -> CheckOutput:
     for service in services.local_services(seen.kube):
         ready = services.with_endpoints(seen.kube, service).ready
         workload_pods = [
-            one for one in seen.workload_pods_in(service.namespace) if service.selects(one.pod)
+            member
+            for member in seen.workload_pods_in(service.namespace)
+            if service.selects(member.pod)
         ]
         if len(ready) == 1 and not any(
             seen.can_get_successor(member.pod) for member in workload_pods

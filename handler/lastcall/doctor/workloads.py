@@ -24,7 +24,7 @@ def unprotected(seen: ClusterFacts) -> CheckOutput:
 
 def shinyproxy_server(seen: ClusterFacts) -> CheckOutput:
     pods, selector = (
-        (one.pod for one in seen.workload_pods),
+        (member.pod for member in seen.workload_pods),
         seen.settings.shinyproxy_server_selector,
     )
     if missing := shinyproxy.missing_server_warning(pods, selector):

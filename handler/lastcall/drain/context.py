@@ -88,7 +88,11 @@ class Context:
     def stranded_services(self, pod: Pod) -> list[LocalService]:
         """Its Local Services that only leaving nodes serve."""
         seen = self.seen
-        return [one for one in seen.services if one.stranded_on(seen.leaving) and one.selects(pod)]
+        return [
+            service
+            for service in seen.services
+            if service.stranded_on(seen.leaving) and service.selects(pod)
+        ]
 
     @property
     def is_due(self) -> bool:
@@ -107,7 +111,7 @@ class Context:
     @property
     def overrules_budgets(self) -> bool:
         """Whether budgets are ignored, as none could be met. Sessions keep them, for their DNS."""
-        has_sessions = any(one.verdict.wave is Wave.SESSIONS for one in self.blocking_pods)
+        has_sessions = any(judged.verdict.wave is Wave.SESSIONS for judged in self.blocking_pods)
         return self.teardown is not None or (self.seen.no_node_stays and not has_sessions)
 
     @property

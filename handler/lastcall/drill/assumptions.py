@@ -81,11 +81,15 @@ def nlb_lag(seen: Measures, settings: Settings) -> Assumption:
     stops the witness once NlbMinDrain is over, so of a longer lag only the start is seen.
     """
     name, states = "nlb-lag", seen.targets.get(WITNESS.name, [])
-    flows = [one.sent_at for one in seen.answers.get(WITNESS.name, []) if one.body == seen.witness]
-    place = next((at for at, one in enumerate(states) if one.state in _LEAVING), 0)
+    flows = [
+        answer.sent_at
+        for answer in seen.answers.get(WITNESS.name, [])
+        if answer.body == seen.witness
+    ]
+    place = next((at for at, state_span in enumerate(states) if state_span.state in _LEAVING), 0)
     if not (place and flows):
         return Assumption(name, "not checked", "The node was not seen to serve, and then to drain.")
-    failed = [one.sent_at for one in seen.failures(WITNESS.name)]
+    failed = [answer.sent_at for answer in seen.failures(WITNESS.name)]
     # It was deregistered between two looks.
     least = max(flows) - states[place].first_at
     most = max(0.0, max(flows + failed) - states[place - 1].last_at)
@@ -108,7 +112,9 @@ def nlb_lag(seen: Measures, settings: Settings) -> Assumption:
 
 def target_states(seen: Measures) -> Assumption:
     name = "target-states"
-    paths = {key: [one.state for one in states] for key, states in seen.targets.items()}
+    paths = {
+        key: [state_span.state for state_span in states] for key, states in seen.targets.items()
+    }
     values: dict[str, object] = {"states": paths}
     text = "; ".join(f"{key}: {' > '.join(path)}" for key, path in paths.items()) + "."
     if any(map(_is_odd, paths.values())):

@@ -63,12 +63,15 @@ def choose(
     """Takes the named node, or else the quickest of those whose drain would harm nothing."""
     groups = previewer.autoscaling.groups_of(previewer.settings.cluster_name)
     in_service = {
-        key for one in groups.values() for key, state in one.states.items() if state == "InService"
+        key
+        for group in groups.values()
+        for key, state in group.states.items()
+        if state == "InService"
     }
     usable = {
-        one.instance_id or "": one
-        for one in nodes
-        if one.instance_id in in_service and _serves(one)
+        node.instance_id or "": node
+        for node in nodes
+        if node.instance_id in in_service and _serves(node)
     }
     if named is not None and named[0] not in usable:
         raise LastcallError(
@@ -79,12 +82,12 @@ def choose(
     if len(usable) < 2:
         raise LastcallError("A drill needs two ready Linux nodes in the cluster's groups.")
     doubts = []
-    for group in sorted(candidates, key=lambda one: (is_managed(one), one.name)):
+    for group in sorted(candidates, key=lambda group: (is_managed(group), group.name)):
         ids = [named[0]] if named else sorted(usable.keys() & group.states.keys())
         ranked = (
             sorted(
                 previewer.forecasts(dict.fromkeys(ids, group), together=False),
-                key=lambda one: one.hold,
+                key=lambda forecast: forecast.hold,
             )
             if ids
             else []
@@ -118,8 +121,8 @@ def _drained(previewer: Previewer, groups: Sequence[Group]) -> list[Group]:
 
 def _chosen(group: Group, found: Forecast, usable: Mapping[str, Node]) -> ChosenNode:
     key = found.drain.instance_id
-    others = sorted(usable.keys() - {key}, key=lambda one: (one not in group.states, one))
-    return ChosenNode(group, usable[key], found, [usable[one] for one in others[:_OTHER_NODES]])
+    others = sorted(usable.keys() - {key}, key=lambda other: (other not in group.states, other))
+    return ChosenNode(group, usable[key], found, [usable[other] for other in others[:_OTHER_NODES]])
 
 
 def _serves(node: Node) -> bool:

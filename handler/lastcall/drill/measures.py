@@ -47,4 +47,6 @@ class Measures:
     def failures(self, workload: str) -> list[Answer]:
         """The requests to a workload that failed, from the termination on."""
         answers = self.answers.get(workload, [])
-        return [one for one in answers if one.error and one.sent_at >= self.terminated_at]
+        return [
+            answer for answer in answers if answer.error and answer.sent_at >= self.terminated_at
+        ]

@@ -46,7 +46,7 @@ def _report(seen: Measures, settings: Settings, problems: list[str]) -> DrillRep
         "format": 1,
         "version": VERSION,
         "cluster": settings.cluster_name,
-        "passed": not problems and all(one.status != "failed" for one in judged),
+        "passed": not problems and all(assumption.status != "failed" for assumption in judged),
         "problems": problems,
         "workloads": [_tally(seen, name) for name in seen.answers],
         "hold_seconds": full.get("held_seconds"),
@@ -65,8 +65,8 @@ def _tally(seen: Measures, name: str) -> dict[str, object]:
     answers, failures = seen.answers[name], seen.failures(name)
     return {
         "name": name,
-        "requests": sum(one.sent_at >= seen.terminated_at for one in answers),
+        "requests": sum(answer.sent_at >= seen.terminated_at for answer in answers),
         "failed": len(failures),
-        "failed_before": sum(bool(one.error) for one in answers) - len(failures),
-        "errors": dict(Counter(one.error for one in failures)),
+        "failed_before": sum(bool(answer.error) for answer in answers) - len(failures),
+        "errors": dict(Counter(answer.error for answer in failures)),
     }

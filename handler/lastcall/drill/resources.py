@@ -90,7 +90,10 @@ class DrillResources:
             failure = error
         self.kube.begin_pass(None)  # An outage may be what ended the drill.
         if self._is_there():
-            hosts = {_ingress(one).get("hostname", "").lower() for one in self.kube.list(_SERVICES)}
+            hosts = {
+                _ingress(service).get("hostname", "").lower()
+                for service in self.kube.list(_SERVICES)
+            }
             delete_if_there(self.kube, _NAMESPACE)
             what = f"namespace {NAMESPACE} to go. See why: kubectl describe namespace {NAMESPACE}"
             self._wait_for(lambda: what if self._is_there() else "")
@@ -110,9 +113,9 @@ class DrillResources:
     def _remove_hooks(self) -> list[str]:
         name, groups = second_hook(self.settings), AutoScaling(self.aws).groups_of
         hooked = [
-            one
-            for one in groups(self.settings.cluster_name)
-            if name in hooks.hooks_on(self.aws, one)
+            group
+            for group in groups(self.settings.cluster_name)
+            if name in hooks.hooks_on(self.aws, group)
         ]
         for group in hooked:
             hooks.delete_hook(self.aws, group, name)
@@ -134,7 +137,7 @@ class DrillResources:
         """Gets a ready pod onto the node, and notes it. Returns what is still missing."""
         name = balancer.workload.name
         pods = self.kube.list(_PODS, labelSelector=f"{LABEL}={name}")
-        for pod in (one for one in pods if "deletionTimestamp" not in one["metadata"]):
+        for pod in (pod for pod in pods if "deletionTimestamp" not in pod["metadata"]):
             home, status = pod["spec"].get("nodeName"), pod["status"]
             if home == node:
                 _check_start(pod)
@@ -209,7 +212,9 @@ def _check_start(pod: Json) -> None:
 
 
 def _is_ready(pod: Json) -> bool:
-    conditions = {one["type"]: one["status"] for one in pod["status"].get("conditions", [])}
+    conditions = {
+        condition["type"]: condition["status"] for condition in pod["status"].get("conditions", [])
+    }
     return conditions.get("Ready") == "True"
 
 

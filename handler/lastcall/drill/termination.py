@@ -93,7 +93,7 @@ class Termination:
         now = time.monotonic()
         seen.recorded_at = seen.recorded_at or now
         self._show_news()
-        if self._command and any(one.id == self._command[0] for one in drain.commands):
+        if self._command and any(receipt.id == self._command[0] for receipt in drain.commands):
             seen.wake_ups.append(now - self._command[1])
             self._command = None
         if drain.released_at:

@@ -13,7 +13,7 @@ RESOURCES = (
 def api_backends(kube: Kube) -> list[LocalService]:
     """The Services behind webhooks that fail closed, and behind aggregated APIs."""
     references = []
-    for plural, _, group in (each.partition(".") for each in RESOURCES):
+    for plural, _, group in (resource.partition(".") for resource in RESOURCES):
         for thing in kube.list(f"/apis/{group}/v1/{plural}"):
             references.append(thing.get("spec", {}).get("service"))
             references += [
@@ -21,7 +21,7 @@ def api_backends(kube: Kube) -> list[LocalService]:
                 for hook in thing.get("webhooks") or []
                 if hook.get("failurePolicy") != "Ignore"
             ]
-    wanted = {(each["namespace"], each["name"]) for each in references if each}
+    wanted = {(reference["namespace"], reference["name"]) for reference in references if reference}
     return [
         LocalService(*key, selector=service["spec"].get("selector", {}))
         for service in (kube.list("/api/v1/services") if wanted else ())

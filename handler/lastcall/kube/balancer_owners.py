@@ -66,7 +66,7 @@ class Owners:
     @cached_property
     def roots(self) -> dict[str, str]:
         """The API root of each resource. Those whose CRD is not installed are left out."""
-        found = {each: served_at(self._kube, each) for each in (*_KINDS, *_CLASSES.values())}
+        found = {kind: served_at(self._kube, kind) for kind in (*_KINDS, *_CLASSES.values())}
         return {resource: roots[0] for resource, roots in found.items() if roots}
 
     @property
@@ -90,8 +90,8 @@ class Owners:
     def _aws_classes(self, kind: str) -> set[str]:
         """The names of the classes that AWS's controllers serve. The empty one is the default."""
         names = set()
-        for each in self._list(_CLASSES.get(kind, "")):
-            metadata, spec = each["metadata"], each.get("spec", {})
+        for manifest in self._list(_CLASSES.get(kind, "")):
+            metadata, spec = manifest["metadata"], manifest.get("spec", {})
             if _OF_AWS.match(spec.get("controller") or spec.get("controllerName", "")):
                 names.add(metadata["name"])
                 annotations = metadata.get("annotations", {})
@@ -106,8 +106,8 @@ def parse_owner(kind: str, root: str, resource: str, thing: Json) -> Owner:
     annotations, status = metadata.get("annotations", {}), thing.get("status") or {}
     scope = ("namespaces", namespace) if namespace else ()
     hosts = [
-        *(each.get("hostname") for each in status.get("loadBalancer", {}).get("ingress", [])),
-        *(each.get("value") for each in status.get("addresses", [])),
+        *(ingres.get("hostname") for ingres in status.get("loadBalancer", {}).get("ingress", [])),
+        *(address.get("value") for address in status.get("addresses", [])),
     ]
     return Owner(
         kind=kind,

@@ -9,12 +9,16 @@ def list_budgets(kube: Kube, namespace: str | None = None) -> list[Budget]:
     """The budgets that have a selector. Without one they cover no pod; an empty one covers all."""
     within = () if namespace is None else ("namespaces", namespace)
     found = kube.list(path("/apis/policy/v1", *within, "poddisruptionbudgets"))
-    return [_budget(each) for each in found if each["spec"].get("selector") is not None]
+    return [_budget(budget) for budget in found if budget["spec"].get("selector") is not None]
 
 
 def _budget(budget: Json) -> Budget:
     spec, status = budget["spec"], budget.get("status", {})
-    failures = (each for each in status.get("conditions") or [] if each["reason"] == "SyncFailed")
+    failures = (
+        condition
+        for condition in status.get("conditions") or []
+        if condition["reason"] == "SyncFailed"
+    )
     return Budget(
         namespace=budget["metadata"]["namespace"],
         name=budget["metadata"]["name"],
@@ -26,5 +30,5 @@ def _budget(budget: Json) -> Budget:
         needed=status.get("desiredHealthy", 0),
         expected_pods=status.get("expectedPods", 0),
         evicts_unready=spec.get("unhealthyPodEvictionPolicy") == "AlwaysAllow",
-        sync_failure=next((each["message"] for each in failures), None),
+        sync_failure=next((failure["message"] for failure in failures), None),
     )

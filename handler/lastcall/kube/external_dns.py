@@ -41,10 +41,14 @@ def _flags(containers: list[Json]) -> dict[str, str]:
     """The flags, from arguments and variables. A value that is kept elsewhere reads `$(NAME)`."""
     flags = {}
     for container in containers:
-        for each in container.get("env", []):
-            if each["name"].startswith("EXTERNAL_DNS_"):
-                name = each["name"].removeprefix("EXTERNAL_DNS_").lower().replace("_", "-")
-                flags[name] = f"$({each['name']})" if "valueFrom" in each else each.get("value", "")
+        for variable in container.get("env", []):
+            if variable["name"].startswith("EXTERNAL_DNS_"):
+                name = variable["name"].removeprefix("EXTERNAL_DNS_").lower().replace("_", "-")
+                flags[name] = (
+                    f"$({variable['name']})"
+                    if "valueFrom" in variable
+                    else variable.get("value", "")
+                )
         words = [*container.get("command", []), *container.get("args", [])]
         for word, following in zip(words, [*words[1:], "--"], strict=False):
             if word.startswith("--"):

@@ -23,7 +23,7 @@ class Routes:
 
     @cached_property
     def _roots(self) -> dict[str, str]:
-        found = {each: served_at(self._kube, f"{each}.{GROUP}") for each in KINDS}
+        found = {kind: served_at(self._kube, f"{kind}.{GROUP}") for kind in KINDS}
         return {resource: roots[0] for resource, roots in found.items() if roots}
 
     def find(self) -> list[Route]:

@@ -30,7 +30,10 @@ def unfinished_jobs(kube: Kube) -> dict[str, Job]:
     found = {}
     for job in kube.list("/apis/batch/v1/jobs"):
         conditions = job.get("status", {}).get("conditions") or []
-        if not {one["type"] for one in conditions if one["status"] == "True"} & _ENDS:
+        if (
+            not {condition["type"] for condition in conditions if condition["status"] == "True"}
+            & _ENDS
+        ):
             found[job["metadata"]["uid"]] = parse_job(job)
     return found
 
@@ -46,7 +49,10 @@ def parse_job(job: Json) -> Job:
 def _has_retries(spec: Json, status: Json) -> bool:
     """Whether it outlives the eviction of all its pods, as they may share a node."""
     for rule in spec.get("podFailurePolicy", {}).get("rules", []):
-        if any(one.get("type") == "DisruptionTarget" for one in rule.get("onPodConditions") or []):
+        if any(
+            condition.get("type") == "DisruptionTarget"
+            for condition in rule.get("onPodConditions") or []
+        ):
             if rule.get("action") != "Count":
                 return bool(rule.get("action") == "Ignore")
         elif rule.get("action") in ("FailJob", "FailIndex"):

@@ -51,11 +51,12 @@ def context_for(endpoint: str) -> str | None:
     """A context whose cluster is at this endpoint. The current one goes first."""
     try:
         config = _merged().value
-        servers = {one["name"]: one["cluster"]["server"] for one in config["clusters"]}
+        servers = {cluster["name"]: cluster["cluster"]["server"] for cluster in config["clusters"]}
         found = [
-            str(one["name"])
-            for one in config["contexts"]
-            if servers.get(one["context"]["cluster"], "").lower().rstrip("/") == endpoint.lower()
+            str(context["name"])
+            for context in config["contexts"]
+            if servers.get(context["context"]["cluster"], "").lower().rstrip("/")
+            == endpoint.lower()
         ]
     except Exception:
         return None  # Loading it says what is wrong.

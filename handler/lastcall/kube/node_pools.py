@@ -27,16 +27,16 @@ class NodePools:
 
     def find(self) -> list[Owner]:
         listed = self._list("nodepools")
-        return [parse_owner("NodePool", self._root, "nodepools", each) for each in listed]
+        return [parse_owner("NodePool", self._root, "nodepools", pool) for pool in listed]
 
     def claims(self) -> list[NodeClaim]:
         return [
             NodeClaim(
-                parse_owner("NodeClaim", self._root, "nodeclaims", each),
-                each.get("status", {}).get("nodeName", ""),
-                each.get("spec", {}).get("nodeClassRef", {}).get("group") == "eks.amazonaws.com",
+                parse_owner("NodeClaim", self._root, "nodeclaims", claim),
+                claim.get("status", {}).get("nodeName", ""),
+                claim.get("spec", {}).get("nodeClassRef", {}).get("group") == "eks.amazonaws.com",
             )
-            for each in self._list("nodeclaims")
+            for claim in self._list("nodeclaims")
         ]
 
     def _list(self, resource: str) -> list[Json]:

@@ -70,7 +70,9 @@ def patch_node(kube: Kube, name: str, patch: Patch) -> Node:
 def parse_node(node: Json) -> Node:
     metadata, spec = node["metadata"], node.get("spec", {})
     conditions = node.get("status", {}).get("conditions") or []
-    ready: Json = next((each for each in conditions if each.get("type") == "Ready"), {})
+    ready: Json = next(
+        (condition for condition in conditions if condition.get("type") == "Ready"), {}
+    )
     silent_since = None
     if ready.get("status") == "Unknown":
         silent_since = parse_time(ready.get("lastTransitionTime") or ready.get("lastHeartbeatTime"))

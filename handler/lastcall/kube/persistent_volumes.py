@@ -16,20 +16,20 @@ class Volume:
 
 def list_claims(kube: Kube) -> list[Owner]:
     return [
-        parse_owner("PersistentVolumeClaim", "/api/v1", "persistentvolumeclaims", each)
-        for each in kube.list("/api/v1/persistentvolumeclaims")
+        parse_owner("PersistentVolumeClaim", "/api/v1", "persistentvolumeclaims", claim)
+        for claim in kube.list("/api/v1/persistentvolumeclaims")
     ]
 
 
 def list_volumes(kube: Kube) -> list[Volume]:
     volumes = []
-    for each in kube.list("/api/v1/persistentvolumes"):
-        spec = each["spec"]
+    for volume in kube.list("/api/v1/persistentvolumes"):
+        spec = volume["spec"]
         claim = spec.get("claimRef")
         in_tree = spec.get("awsElasticBlockStore", {}).get("volumeID", "").rpartition("/")[2]
         volumes.append(
             Volume(
-                name=each["metadata"]["name"],
+                name=volume["metadata"]["name"],
                 ebs_id=spec.get("csi", {}).get("volumeHandle", in_tree),
                 claim=f"{claim.get('namespace')}/{claim.get('name')}" if claim else "",
                 retained=spec.get("persistentVolumeReclaimPolicy") != "Delete",

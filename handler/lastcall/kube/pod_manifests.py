@@ -28,12 +28,17 @@ def parse_pod(pod: Json) -> Pod:
 
 def _parse(pod: Json) -> Pod:
     metadata, spec, status = pod["metadata"], pod["spec"], pod.get("status", {})
-    conditions = {one.get("type"): one for one in status.get("conditions") or []}
+    conditions = {condition.get("type"): condition for condition in status.get("conditions") or []}
     ready, scheduled = conditions.get("Ready", {}), conditions.get("PodScheduled", {})
     states = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
     grace = min(spec.get("terminationGracePeriodSeconds", 30), _LONGEST_GRACE)
     owner: Json = next(
-        (each for each in metadata.get("ownerReferences", []) if each.get("controller")), {}
+        (
+            reference
+            for reference in metadata.get("ownerReferences", [])
+            if reference.get("controller")
+        ),
+        {},
     )
     containers = [*spec["containers"], *spec.get("initContainers", [])]
     annotations = metadata.get("annotations", {})
@@ -55,15 +60,17 @@ def _parse(pod: Json) -> Pod:
         created_at=parse_time(metadata.get("creationTimestamp")) or 0.0,
         started_at=parse_time(status.get("startTime")),
         container_starts=tuple(
-            parse_time(each.get("state", {}).get("running", {}).get("startedAt"))
-            for each in status.get("containerStatuses", [])
+            parse_time(container.get("state", {}).get("running", {}).get("startedAt"))
+            for container in status.get("containerStatuses", [])
         ),
         grace=grace,
         kill_at=_kill_at(metadata),
         evicted=conditions.get("DisruptionTarget", {}).get("status") == "True",
         critical=spec.get("priorityClassName") in _CRITICAL_CLASSES,
         on_host_network=spec.get("hostNetwork", False)
-        or any(port.get("hostPort") for each in containers for port in each.get("ports", [])),
+        or any(
+            port.get("hostPort") for container in containers for port in container.get("ports", [])
+        ),
         tolerations=tuple(spec.get("tolerations", ())),
         claims=tuple(_claims(metadata["name"], spec.get("volumes", []))),
         owner_name=owner.get("name"),
@@ -78,15 +85,16 @@ def _parse(pod: Json) -> Pod:
         names_its_node=_names_its_node(metadata),
         spreads_over_zones=_spreads_over_zones(spec, metadata.get("labels", {})),
         only_sidecars_run=only_sidecars_run(spec, status),
-        is_crashing=any(one.get("restartCount") and not one.get("ready") for one in states),
-        addresses=tuple(one["ip"] for one in status.get("podIPs", [])),
+        is_crashing=any(state.get("restartCount") and not state.get("ready") for state in states),
+        addresses=tuple(address["ip"] for address in status.get("podIPs", [])),
         programs=tuple(program_of(container)[0] for container in spec["containers"]),
         pre_stop=min(grace, min(map(serves_on_for, spec["containers"]), default=0.0)),
         runs_to_completion=spec.get("restartPolicy", "Always") != "Always",
         never_started=status.get("phase", "Pending") == "Pending"
         and not any(map(_has_run, states)),
         cannot_start=any(
-            one.get("state", {}).get("waiting", {}).get("reason") in _CANNOT_START for one in states
+            state.get("state", {}).get("waiting", {}).get("reason") in _CANNOT_START
+            for state in states
         ),
         unschedulable=unschedulable,
         lacks_room=any(words in unschedulable for words in _LACK_OF_ROOM),
@@ -112,8 +120,8 @@ def _spreads_over_zones(spec: Json, labels: Json) -> bool:
         *spec.get("topologySpreadConstraints", []),
         *apart.get("requiredDuringSchedulingIgnoredDuringExecution", []),
         *(
-            one["podAffinityTerm"]
-            for one in apart.get("preferredDuringSchedulingIgnoredDuringExecution", [])
+            weighted["podAffinityTerm"]
+            for weighted in apart.get("preferredDuringSchedulingIgnoredDuringExecution", [])
         ),
     ]
     return any(
@@ -133,6 +141,8 @@ def _kill_at(metadata: Json) -> float | None:
 
 
 def _claims(pod_name: str, volumes: list[Json]) -> list[str]:
-    named = [each["persistentVolumeClaim"] for each in volumes if "persistentVolumeClaim" in each]
-    ephemeral = [f"{pod_name}-{each['name']}" for each in volumes if "ephemeral" in each]
-    return [each["claimName"] for each in named] + ephemeral
+    named = [
+        volume["persistentVolumeClaim"] for volume in volumes if "persistentVolumeClaim" in volume
+    ]
+    ephemeral = [f"{pod_name}-{volume['name']}" for volume in volumes if "ephemeral" in volume]
+    return [claim["claimName"] for claim in named] + ephemeral

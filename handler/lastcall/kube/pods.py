@@ -84,11 +84,15 @@ def set_readiness(kube: Kube, pod: Pod, *, ready: bool) -> Pod:
     """Sets the pod's Ready condition, which holds until its kubelet reports again."""
     why = {"reason": UNLISTED, "message": "lastcall is about to stop it, as its node is leaving"}
     conditions = [
-        {"type": "Ready", "status": str(ready), "lastTransitionTime": one.get("lastTransitionTime")}
+        {
+            "type": "Ready",
+            "status": str(ready),
+            "lastTransitionTime": condition.get("lastTransitionTime"),
+        }
         | ({} if ready else why)
-        if one.get("type") == "Ready"
-        else one
-        for one in pod.conditions
+        if condition.get("type") == "Ready"
+        else condition
+        for condition in pod.conditions
     ]
     # The list is replaced whole, so the patch is refused if the pod has changed.
     guard = {"uid": pod.uid, "resourceVersion": pod.resource_version}

@@ -14,14 +14,14 @@ def served_at(kube: Kube, resource: str) -> list[str]:
         return ["/api/v1"]
     roots = [
         f"/apis/{version['groupVersion']}"
-        for each in kube.request("GET", "/apis")["groups"]
-        if each["name"] == group
-        for version in each["versions"]
+        for api_group in kube.request("GET", "/apis")["groups"]
+        if api_group["name"] == group
+        for version in api_group["versions"]
     ]
     return [
         root
         for root in roots
-        if any(each["name"] == plural for each in kube.request("GET", root)["resources"])
+        if any(resource["name"] == plural for resource in kube.request("GET", root)["resources"])
     ]
 
 

@@ -34,7 +34,9 @@ class Services:
 
 
 def list_services(kube: Kube) -> Services:
-    found = kube.collect("/api/v1/services", lambda one: (parse_service(one), _local_service(one)))
+    found = kube.collect(
+        "/api/v1/services", lambda item: (parse_service(item), _local_service(item))
+    )
     by_label, without_selector = defaultdict(list), defaultdict(list)
     for service, _ in found:
         if service is not None and service.selector:
@@ -105,8 +107,8 @@ def with_endpoints(kube: Kube, service: LocalService) -> LocalService:
     # A set, because a dual-stack Service lists each pod twice.
     ready = {
         Endpoint(endpoint.get("targetRef", {}).get("uid", ""), endpoint.get("nodeName", ""))
-        for each in slices
-        for endpoint in each.get("endpoints") or []
+        for manifest in slices
+        for endpoint in manifest.get("endpoints") or []
         if endpoint.get("conditions", {}).get("ready") is not False
     }
     return replace(service, ready=tuple(ready))

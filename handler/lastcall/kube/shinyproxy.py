@@ -13,8 +13,8 @@ def take_census(kube: Kube, server_selector: Selector, now: float) -> Census:
     everyone = pods_matching(kube, "") if apps else []  # No selector can ask for an image.
     servers = tuple(pod for pod in everyone if is_server_by(pod, server_selector))
     replica_sets = kube.list("/apis/apps/v1/replicasets", labelSelector=REALM)
-    realms = {each["metadata"]["labels"][REALM] for each in replica_sets}
-    for each in kube.list_if_installed("/apis/openanalytics.eu/v1/shinyproxies"):
-        name, namespace = each["metadata"]["name"], each["metadata"]["namespace"]
+    realms = {replica_set["metadata"]["labels"][REALM] for replica_set in replica_sets}
+    for resource in kube.list_if_installed("/apis/openanalytics.eu/v1/shinyproxies"):
+        name, namespace = resource["metadata"]["name"], resource["metadata"]["namespace"]
         realms |= {f"{namespace}-{name}", f"{name}-{namespace}"}  # Operator 2.2 swapped the order.
     return Census(now, apps, servers, frozenset(realms))

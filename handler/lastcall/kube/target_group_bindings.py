@@ -43,9 +43,9 @@ def ip_bindings(kube: Kube) -> tuple[Binding, ...]:
 
 def ip_services(kube: Kube) -> list[IpService]:
     bound = {
-        (each["metadata"]["namespace"], each["spec"].get("serviceRef", {}).get("name"))
-        for each in _bindings(kube)
-        if each.get("spec", {}).get("targetType") == "ip"
+        (binding["metadata"]["namespace"], binding["spec"].get("serviceRef", {}).get("name"))
+        for binding in _bindings(kube)
+        if binding.get("spec", {}).get("targetType") == "ip"
     }
     found = []
     for service in kube.list("/api/v1/services"):

@@ -31,21 +31,21 @@ def list_workload_pods(kube: Kube) -> list[WorkloadPod]:
     """Every pod with its workload, but for those that have finished or are stopping."""
     unfinished = "status.phase!=Succeeded,status.phase!=Failed"
     found = map(_workload_pod, kube.list(PODS, fieldSelector=unfinished))
-    return [each for each in found if each.pod.kill_at is None]
+    return [member for member in found if member.pod.kill_at is None]
 
 
 def _workload_pod(manifest: Json) -> WorkloadPod:
     pod, spec = parse_pod(manifest), manifest["spec"]
     owners = manifest["metadata"].get("ownerReferences", [])
-    owner = next((each["name"] for each in owners if each.get("controller")), pod.name)
-    hooks = [each.get("lifecycle", {}).get("preStop") for each in spec["containers"]]
+    owner = next((owner["name"] for owner in owners if owner.get("controller")), pod.name)
+    hooks = [container.get("lifecycle", {}).get("preStop") for container in spec["containers"]]
     return WorkloadPod(
         pod=pod,
         # A Deployment's ReplicaSet is named after it and this label.
         workload=f"{pod.namespace}/{owner}".removesuffix(f"-{pod.labels.get('pod-template-hash')}"),
         containers=tuple(map(_container, spec["containers"])),
         delays_stop=any(hook and hook.get("sleep", {}).get("seconds") != 0 for hook in hooks),
-        readiness_gates=tuple(each["conditionType"] for each in spec.get("readinessGates", [])),
+        readiness_gates=tuple(gate["conditionType"] for gate in spec.get("readinessGates", [])),
     )
 
 

@@ -202,7 +202,11 @@ class Pass:
     def _release_unseen(self) -> None:
         run, records, schedule = self._run, self._records, self._schedule
         limit, now = run.writing.at_most(_RELEASES_FOR), run.clock.now()
-        over = [one for one in records.all() if release.plan_unseen(one, run.settings, now).release]
+        over = [
+            drain
+            for drain in records.all()
+            if release.plan_unseen(drain, run.settings, now).release
+        ]
         random.shuffle(over)  # One that fails slowly must not always come first.
         self._each(limit, self._executor.release, schedule.take_once("release", over), _NOT_SAVED)
         self._executor.file_released()

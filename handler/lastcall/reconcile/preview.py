@@ -101,15 +101,17 @@ class Previewer(Runtime):
         run.logs_repeats = True
         run.reading = run.answering = TimeLimit(self.clock, self.clock.now() + _HOUR)
         drains = [
-            opening.open_drain(each, group, Policy.of(group, self.settings), self.clock.now())
-            for each, group in groups.items()
+            opening.open_drain(key, group, Policy.of(group, self.settings), self.clock.now())
+            for key, group in groups.items()
         ]
         undescribed, preview = drains, Preview(run, drains, () if together else None)
         while undescribed:
             undescribed = undescribed[len(look_at_instances(run, undescribed)) :]
         while not all(drain.scan.done for drain in drains):
             preview.balancers.read()
-        while any(each.delay is None for drain in drains for each in drain.balancers.values()):
+        while any(
+            membership.delay is None for drain in drains for membership in drain.balancers.values()
+        ):
             preview.balancers.learn_all_delays(patience=2)
         run.kube.begin_pass(None)  # Lists are read whole, however long they take.
         for _, error in preview.look(run.reading):

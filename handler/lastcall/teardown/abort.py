@@ -51,7 +51,7 @@ def abort(context: TeardownContext) -> tuple[bool, list[str]]:
 
     def look() -> list[str]:
         names = admission_policies.NAMES
-        return [f"policy {each} to end" for each in names if admission_policies.probe(kube, each)]
+        return [f"policy {name} to end" for name in names if admission_policies.probe(kube, name)]
 
     if left := context.wait(look, context.clock.now() + 60):
         context.warn(f"Gave up waiting for {summary(left)}")
@@ -62,8 +62,8 @@ def deleted_so_far(context: TeardownContext) -> list[str]:
     """What the log names and is no longer intact. A killed run may have logged more than it did."""
     routes = (each.owner for each in context.routes())
     things = (*context.owners.find(), *list_claims(context.kube), *routes, *context.node_pools())
-    intact = {each.title for each in things if not each.deleting}
-    return [each for each in config_maps.read_log(context.kube) if each not in intact]
+    intact = {owner.title for owner in things if not owner.deleting}
+    return [title for title in config_maps.read_log(context.kube) if title not in intact]
 
 
 def _running(kube: Kube) -> list[str]:

@@ -112,8 +112,8 @@ class TeardownContext:
             raise error
 
     def delete(self, things: Iterable[Owner], *, log: bool = True) -> None:
-        if due := [each for each in things if not each.deleting]:
-            titles = [each.title for each in due]
+        if due := [owner for owner in things if not owner.deleting]:
+            titles = [owner.title for owner in due]
             self.check()
             config_maps.add_to_log(self.kube, titles if log else ())
             self.each(lambda thing: self._delete(thing, log=log), due)

@@ -20,12 +20,12 @@ def delete_volumes(context: TeardownContext, marker: Marker, running: Sequence[J
         context.warn(f"Not deleting the claims of pods that still run: {summary(sorted(in_use))}")
 
     def look() -> list[str]:
-        claims = [each for each in list_claims(context.kube) if each.key not in in_use]
+        claims = [owner for owner in list_claims(context.kube) if owner.key not in in_use]
         context.delete(claims)
-        return [f"{each.title} to go" for each in claims] + [
-            f"the CSI driver to delete volume {each.name}"
-            for each in list_volumes(context.kube)
-            if each.claim and each.claim not in in_use and not each.retained
+        return [f"{owner.title} to go" for owner in claims] + [
+            f"the CSI driver to delete volume {volume.name}"
+            for volume in list_volumes(context.kube)
+            if volume.claim and volume.claim not in in_use and not volume.retained
         ]
 
     # Sessions may have used up all the time.

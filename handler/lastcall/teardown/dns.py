@@ -73,9 +73,9 @@ class Hosts:
 def wait_for_removal(context: TeardownContext) -> None:
     """Waits for external-dns to remove records. The report tells what is left, or unreadable."""
     dns_controllers = [
-        each
-        for each in context.retry(lambda: find_external_dns(context.kube))
-        if each.running and each.policy == "sync" and not each.opaque
+        external_dns
+        for external_dns in context.retry(lambda: find_external_dns(context.kube))
+        if external_dns.running and external_dns.policy == "sync" and not external_dns.opaque
     ]
     deleted = context.retry(lambda: config_maps.read_log(context.kube)) if dns_controllers else []
     if not deleted:
@@ -99,7 +99,9 @@ def wait_for_removal(context: TeardownContext) -> None:
         return [f"external-dns to remove {record.resource.name}" for record in due]
 
     # A round that is under way may have missed the deletion, and the next one may fail.
-    patience = min(3 * max(each.interval for each in dns_controllers) + 5, _LONGEST_WAIT)
+    patience = min(
+        3 * max(external_dns.interval for external_dns in dns_controllers) + 5, _LONGEST_WAIT
+    )
     if left := context.wait(look, context.clock.now() + patience, pause=1.0):
         context.warn(f"Gave up waiting for {summary(left)}")
 
@@ -111,19 +113,24 @@ def owned_records(
     found: dict[int, DnsRecord] = {}
     for controller in dns_controllers:
         claims = {
-            (each.zone, each.name, each.variant): (each, labels.get("external-dns/resource", ""))
-            for each in everything
-            if (labels := _labels(each)).get("external-dns/owner") == controller.owner
+            (record_set.zone, record_set.name, record_set.variant): (
+                record_set,
+                labels.get("external-dns/resource", ""),
+            )
+            for record_set in everything
+            if (labels := _labels(record_set)).get("external-dns/owner") == controller.owner
         }
-        for each in (one for one in everything if one.type in ("A", "AAAA", "CNAME")):
-            targets = frozenset(map(host_name, each.values))
-            for name in _claim_names(each, controller):
-                if claim := claims.get((each.zone, name, each.variant)):
-                    for one in (each, claim[0]):
-                        earlier = found[id(one)].targets if id(one) in found else frozenset()
-                        found[id(one)] = DnsRecord(one, controller, claim[1], targets | earlier)
-        for each, source in claims.values():
-            found.setdefault(id(each), DnsRecord(each, controller, source, frozenset()))
+        for record_set in (
+            record_set for record_set in everything if record_set.type in ("A", "AAAA", "CNAME")
+        ):
+            targets = frozenset(map(host_name, record_set.values))
+            for name in _claim_names(record_set, controller):
+                if claim := claims.get((record_set.zone, name, record_set.variant)):
+                    for other in (record_set, claim[0]):
+                        earlier = found[id(other)].targets if id(other) in found else frozenset()
+                        found[id(other)] = DnsRecord(other, controller, claim[1], targets | earlier)
+        for record_set, source in claims.values():
+            found.setdefault(id(record_set), DnsRecord(record_set, controller, source, frozenset()))
     return list(found.values())
 
 
@@ -186,7 +193,7 @@ def _claim_names(record: RecordSet, controller: ExternalDns) -> Iterator[str]:
     kinds = ["", record.type.lower(), *["cname"] * ("AliasTarget" in record.stored)]
     for kind in kinds:
         prefix, suffix = (
-            each.replace(_TEMPLATE, kind) for each in (controller.prefix, controller.suffix)
+            affix.replace(_TEMPLATE, kind) for affix in (controller.prefix, controller.suffix)
         )
         infix = (
             f"{kind}-" if kind and _TEMPLATE not in controller.prefix + controller.suffix else ""

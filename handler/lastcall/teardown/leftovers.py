@@ -116,7 +116,7 @@ class Circumstances:
         return self._of_balancing(resource)
 
     def _of_balancing(self, resource: Resource) -> LeftoverResource:
-        if owner := next((each for each in self.owners if is_owner(each, resource)), None):
+        if owner := next((owner for owner in self.owners if is_owner(owner, resource)), None):
             return LeftoverResource(resource, Fate.LEAKED, f"{owner.title} still exists", owner)
         if title := owner_title(resource):
             return LeftoverResource(resource, Fate.LEAKED, f"it was made for {title}")
@@ -171,7 +171,11 @@ def owner_title(resource: Resource) -> str:
 
 def is_owner(owner: Owner, resource: Resource) -> bool:
     title = owner_title(resource)
-    groups = (each.partition("/")[2] for each in owner.finalizers if each.startswith("group."))
+    groups = (
+        finalizer.partition("/")[2]
+        for finalizer in owner.finalizers
+        if finalizer.startswith("group.")
+    )
     return owner.kind != BINDING and (
         title in (owner.title, *(f"Ingress {g}" for g in groups)) or resource.host in owner.hosts
     )

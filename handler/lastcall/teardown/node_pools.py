@@ -43,16 +43,18 @@ def _delete(context: TeardownContext, *, stop_their_pods: bool = False) -> list[
     """Deletes pools and claims, as one made by hand has no pool. Returns what is waited for."""
     pools, claims = context.node_pools(), context.node_claims()
     context.delete(pools)
-    context.delete((each.owner for each in claims), log=False)
+    context.delete((node_claim.owner for node_claim in claims), log=False)
     if stop_their_pods:
-        _clear(context, {each.node for each in claims if each.node})
-    if left := [f"{each.title} to go" for each in (*pools, *(one.owner for one in claims))]:
+        _clear(context, {node_claim.node for node_claim in claims if node_claim.node})
+    if left := [
+        f"{owner.title} to go" for owner in (*pools, *(node_claim.owner for node_claim in claims))
+    ]:
         return left
     deleted = config_maps.read_log(context.kube)
     return [
-        f"instance {each.instance.id} to terminate"
-        for each in context.gaps.attempt(Topic.INSTANCES, lambda: machines_of(context.inventory))
-        if not each.ended and f"NodePool {each.pool}" in deleted
+        f"instance {machine.instance.id} to terminate"
+        for machine in context.gaps.attempt(Topic.INSTANCES, lambda: machines_of(context.inventory))
+        if not machine.ended and f"NodePool {machine.pool}" in deleted
     ]
 
 
@@ -67,7 +69,7 @@ def _clear(context: TeardownContext, nodes: set[str]) -> None:
 
 
 def _has_controller(context: TeardownContext) -> bool:
-    return all(each.of_auto_mode for each in context.node_claims()) or any(
+    return all(node_claim.of_auto_mode for node_claim in context.node_claims()) or any(
         pod.phase == "Running" and runs(pod, KARPENTER) for pod in _live_pods(context)
     )
 

@@ -28,7 +28,7 @@ def check_permissions(
     context: TeardownContext, needed: Sequence[Permission], in_aws: Sequence[str]
 ) -> None:
     """Raises if any permission is missing. `in_aws` are the actions that AWS has denied."""
-    missing = [str(each) for each in needed if not is_allowed(context.kube, each)]
+    missing = [str(permission) for permission in needed if not is_allowed(context.kube, permission)]
     refuse_if_any(missing, in_aws)
 
 
@@ -49,23 +49,30 @@ def to_report(context: TeardownContext) -> list[Permission]:
     listed = (*context.owners.roots, "persistentvolumes")
     return [
         Permission("get", "configmaps", NAMESPACE, NAME),
-        *(Permission("list", each) for each in listed),
+        *(Permission("list", resource) for resource in listed),
     ]
 
 
 def to_plan(context: TeardownContext) -> list[Permission]:
     listed = ("pods", "persistentvolumeclaims", *api_backends.RESOURCES)
-    return [*to_report(context), *(Permission("list", each) for each in listed)]
+    return [*to_report(context), *(Permission("list", resource) for resource in listed)]
 
 
 def to_abort(context: TeardownContext) -> list[Permission]:
     return [
-        *(Permission("list", each) for each in (*context.owners.roots, "persistentvolumeclaims")),
+        *(
+            Permission("list", resource)
+            for resource in (*context.owners.roots, "persistentvolumeclaims")
+        ),
         Permission("create", "configmaps", NAMESPACE),
         Permission("get", "configmaps", NAMESPACE, LOG_NAME),
         *(Permission("delete", "configmaps", NAMESPACE, name) for name in (NAME, LOG_NAME)),
-        *(Permission("delete", each, NAMESPACE, NAME) for each in _ROLES),
-        *(Permission("delete", each, name=name) for each in _POLICIES for name in policy.NAMES),
+        *(Permission("delete", role, NAMESPACE, NAME) for role in _ROLES),
+        *(
+            Permission("delete", resource, name=name)
+            for resource in _POLICIES
+            for name in policy.NAMES
+        ),
     ]
 
 
@@ -74,15 +81,19 @@ def to_execute(context: TeardownContext, *, delete_volumes: bool) -> list[Permis
     deleted = ["pods", *context.owners.deletable, *["persistentvolumeclaims"] * delete_volumes]
     needed = [
         *to_plan(context),
-        *(Permission("create", each) for each in (*_POLICIES, "events")),
-        *(Permission("patch", each, name=name) for each in _POLICIES for name in policy.NAMES),
-        *(Permission("create", each, NAMESPACE) for each in _ROLES),
+        *(Permission("create", resource) for resource in (*_POLICIES, "events")),
+        *(
+            Permission("patch", resource, name=name)
+            for resource in _POLICIES
+            for name in policy.NAMES
+        ),
+        *(Permission("create", role, NAMESPACE) for role in _ROLES),
         # RBAC lets nobody grant more than they have.
         *(Permission(verb, "configmaps", NAMESPACE, NAME) for verb in ("list", "watch", "patch")),
         Permission("patch", "configmaps", NAMESPACE, LOG_NAME),
         Permission("patch", "pods"),
         Permission("list", "volumeattachments.storage.k8s.io"),
-        *(Permission("delete", each) for each in deleted),
+        *(Permission("delete", resource) for resource in deleted),
         *to_abort(context),
     ]
     return list(dict.fromkeys(needed))

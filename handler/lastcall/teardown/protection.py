@@ -12,7 +12,9 @@ from lastcall.teardown.leftovers import is_owner
 def with_protection_in_aws(context: TeardownContext, owners: Sequence[Owner]) -> list[Owner]:
     """Adds AWS's deletion protection, at a call for each balancer whose owner could be deleted."""
     undecided = [
-        each for each in owners if not (each.deleting or each.protected_by or each.kind == BINDING)
+        owner
+        for owner in owners
+        if not (owner.deleting or owner.protected_by or owner.kind == BINDING)
     ]
     # Not only those tagged for the cluster: its controller may call it by another name.
     everything = context.inventory.all_of(Kind.BALANCER) if undecided else []
@@ -21,25 +23,25 @@ def with_protection_in_aws(context: TeardownContext, owners: Sequence[Owner]) ->
     def check(balancer: Resource) -> None:
         is_ours = context.inventory.owns(balancer)
         its_owners = [
-            each
-            for each in undecided
-            if balancer.host in each.hosts or (is_ours and is_owner(each, balancer))
+            owner
+            for owner in undecided
+            if balancer.host in owner.hosts or (is_ours and is_owner(owner, balancer))
         ]
         if its_owners and context.inventory.is_protected(balancer):
             protected.update(dict.fromkeys(its_owners, balancer))
 
     context.each(check, everything)
     return [
-        replace(each, protected_balancer=protected[each].name) if each in protected else each
-        for each in owners
+        replace(owner, protected_balancer=protected[owner].name) if owner in protected else owner
+        for owner in owners
     ]
 
 
 def protection_notes(owners: Sequence[Owner]) -> list[str]:
     return [
-        f"{each.title} has deletion protection, so it is not deleted. To allow it, {_remedy(each)}."
-        for each in owners
-        if each.is_protected
+        f"{owner.title} has deletion protection, so it is not deleted. To allow it, {_remedy(owner)}."
+        for owner in owners
+        if owner.is_protected
     ]
 
 

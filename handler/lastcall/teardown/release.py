@@ -27,7 +27,7 @@ def release(context: TeardownContext, marker: Marker) -> list[str]:
     if left := context.retry(lambda: find_owners(context)):
         late = [f"The deadline came while waiting for {summary(stuck)}."] if stuck else []
         causes = [*late, *context.retry(lambda: _causes(context, left))]
-        return causes or [f"{summary([each.title for each in left])} came back."]
+        return causes or [f"{summary([owner.title for owner in left])} came back."]
 
     until = min(marker.deadline, context.clock.now() + _AWS_LAG)
     if lingering := context.wait(lambda: _delete_owners(context) or _still_in_aws(context), until):
@@ -41,16 +41,18 @@ def find_owners(context: TeardownContext) -> list[Owner]:
 
 def due_now(context: TeardownContext, owners: Sequence[Owner]) -> tuple[list[Owner], list[Owner]]:
     """The routes and the owners that may be deleted."""
-    gateways = {each.key: each for each in owners if each.kind == "Gateway"}
+    gateways = {owner.key: owner for owner in owners if owner.kind == "Gateway"}
     routes = (
-        [each for each in context.routes() if each.gateways & gateways.keys()] if gateways else []
+        [route for route in context.routes() if route.gateways & gateways.keys()]
+        if gateways
+        else []
     )
-    protected = {key for key, each in gateways.items() if each.is_protected}
-    staying = [each for each in routes if each.gateways & protected]
-    held = {f"Gateway {key}" for each in staying for key in each.gateways}
+    protected = {key for key, owner in gateways.items() if owner.is_protected}
+    staying = [route for route in routes if route.gateways & protected]
+    held = {f"Gateway {key}" for route in staying for key in route.gateways}
     return (
-        [each.owner for each in routes if each not in staying],
-        [each for each in owners if not each.is_protected and each.title not in held],
+        [route.owner for route in routes if route not in staying],
+        [owner for owner in owners if not owner.is_protected and owner.title not in held],
     )
 
 
@@ -60,15 +62,15 @@ def _delete_owners(context: TeardownContext) -> list[str]:
     The controller refuses a Gateway that has routes, and removes the bindings that it made.
     """
     owners = find_owners(context)
-    routes, due = due_now(context, [each for each in owners if each.kind != BINDING] or owners)
+    routes, due = due_now(context, [owner for owner in owners if owner.kind != BINDING] or owners)
     try:
         context.delete(routes)
     except DeniedError as error:
         context.warn(f"A Gateway may not go, as its routes were not deleted: {error}")
         routes = []
-    due = [each for each in due if not (routes and each.kind == "Gateway")]
+    due = [owner for owner in due if not (routes and owner.kind == "Gateway")]
     context.delete(due)
-    return [_blocker(each) for each in (*routes, *due)]
+    return [_blocker(owner) for owner in (*routes, *due)]
 
 
 def _blocker(owner: Owner) -> str:
@@ -78,15 +80,15 @@ def _blocker(owner: Owner) -> str:
 
 def _causes(context: TeardownContext, owners: Sequence[Owner]) -> list[str]:
     causes = protection_notes(owners)
-    hanging = [each for each in owners if each.deleting and not each.protected_by]
+    hanging = [owner for owner in owners if owner.deleting and not owner.protected_by]
     for balancer in context.inventory.read(Kind.BALANCER) if hanging else ():
-        owner = next((each for each in hanging if is_owner(each, balancer)), None)
+        owner = next((owner for owner in hanging if is_owner(owner, balancer)), None)
         if owner and context.inventory.is_protected(balancer):
             causes.append(
                 f"{owner.title} cannot go, because load balancer {balancer.name} has deletion "
                 "protection. Turn its attribute deletion_protection.enabled off."
             )
-    if any(".k8s.aws/" in name for each in hanging for name in each.finalizers) and not any(
+    if any(".k8s.aws/" in name for owner in hanging for name in owner.finalizers) and not any(
         pod.phase == "Running" and runs(pod, BALANCER_CONTROLLERS)
         for pod in pods.pods_matching(context.kube, "")
     ):
@@ -102,9 +104,9 @@ def _still_in_aws(context: TeardownContext) -> list[str]:
     deleted = set(config_maps.read_log(context.kube))
     circumstances = Circumstances(context.cluster, exists=True)
     return [
-        f"AWS to delete {each.kind} {each.name}"
-        for each in (context.inventory.read(*_KINDS) if deleted else ())
-        if circumstances.judge(each).fate is Fate.LEAKED
-        and clusters_in(each.tags) == {context.cluster}
-        and ((title := owner_title(each)) in deleted or "/" not in title)
+        f"AWS to delete {resource.kind} {resource.name}"
+        for resource in (context.inventory.read(*_KINDS) if deleted else ())
+        if circumstances.judge(resource).fate is Fate.LEAKED
+        and clusters_in(resource.tags) == {context.cluster}
+        and ((title := owner_title(resource)) in deleted or "/" not in title)
     ]

@@ -58,7 +58,7 @@ def leftovers(
     circumstances = replace(circumstances, other_clusters=others)
     found = _with_parts({each.id: circumstances.judge(each) for each in tagged}, loose)
     found = _sparing_what_serves(inventory, circumstances, gaps, found)
-    node_ids = None if Topic.INSTANCES in gaps else {each.instance.id for each in machines}
+    node_ids = None if Topic.INSTANCES in gaps else {machine.instance.id for machine in machines}
     found = vpc.with_blockers(inventory.aws, circumstances.cluster, found, node_ids, function_name)
     found += _records(inventory, circumstances, gaps, controllers)
     return sorted(found, key=lambda it: (list(Fate).index(it.fate), it.resource.kind.position))
@@ -67,18 +67,22 @@ def leftovers(
 def with_protection(inventory: Inventory, found: list[LeftoverResource]) -> list[LeftoverResource]:
     """Adds the deletion protection of leaked balancers, at a call for each."""
     return [
-        replace(each, protected=True, reason=f"{each.reason}, and deletion protection is on")
-        if each.fate is Fate.LEAKED
-        and each.resource.kind is Kind.BALANCER
-        and inventory.is_protected(each.resource)
-        else each
-        for each in found
+        replace(
+            leftover_resource,
+            protected=True,
+            reason=f"{leftover_resource.reason}, and deletion protection is on",
+        )
+        if leftover_resource.fate is Fate.LEAKED
+        and leftover_resource.resource.kind is Kind.BALANCER
+        and inventory.is_protected(leftover_resource.resource)
+        else leftover_resource
+        for leftover_resource in found
     ]
 
 
 def _other_clusters(inventory: Inventory, found: Sequence[Resource], own: str) -> dict[str, str]:
     others = {}
-    for name in {name for each in found for name in clusters_in(each.tags)} - {own}:
+    for name in {name for resource in found for name in clusters_in(resource.tags)} - {own}:
         try:
             if eks.cluster_exists(inventory.aws, name):
                 others[name] = "exists"
@@ -104,17 +108,27 @@ def _sparing_what_serves(
 ) -> list[LeftoverResource]:
     """Marks what still serves as in use, as when another cluster has bound a balancer's group."""
     kinds = (Kind.CLASSIC, Kind.TARGET_GROUP)
-    asked = [one.resource for one in found if one.is_removable and one.resource.kind in kinds]
+    asked = [
+        leftover_resource.resource
+        for leftover_resource in found
+        if leftover_resource.is_removable and leftover_resource.resource.kind in kinds
+    ]
     busy = gaps.attempt(Topic.TARGET_HEALTH, lambda: list(filter(inventory.serves, asked)))
     if Topic.TARGET_HEALTH in gaps and circumstances.is_live:
         busy = asked
-    serving = {key for one in busy for key in (one.id, *one.used_by, owner_title(one))} - {""}
+    serving = {
+        key for resource in busy for key in (resource.id, *resource.used_by, owner_title(resource))
+    } - {""}
     doubt = "may still serve" if Topic.TARGET_HEALTH in gaps else "still serves"
     return [
-        replace(each, in_use=True, reason=f"{each.reason}, and {doubt} traffic")
-        if {each.resource.id, owner_title(each.resource)} & serving
-        else each
-        for each in found
+        replace(
+            leftover_resource,
+            in_use=True,
+            reason=f"{leftover_resource.reason}, and {doubt} traffic",
+        )
+        if {leftover_resource.resource.id, owner_title(leftover_resource.resource)} & serving
+        else leftover_resource
+        for leftover_resource in found
     ]
 
 

@@ -18,9 +18,9 @@ _FOR_THE_REST = 300.0
 def sessions_among(judged: Sequence[Judged]) -> list[Judged]:
     """The sessions, and the work that runs to completion while that still has time."""
     return [
-        each
-        for each in judged
-        if each.verdict.action is Action.WAIT and each.verdict.wave is Wave.SESSIONS
+        other
+        for other in judged
+        if other.verdict.action is Action.WAIT and other.verdict.wave is Wave.SESSIONS
     ]
 
 
@@ -38,9 +38,11 @@ def wait_for_sessions(
     def look() -> list[str]:
         sessions = sessions_among(judge())
         order = PodOrder(sessions, hold, settings, context.clock.now())
-        return stopping.carry_out(context, [(each.pod, order.move(each)) for each in sessions], end)
+        return stopping.carry_out(
+            context, [(judged.pod, order.move(judged)) for judged in sessions], end
+        )
 
-    owners = {each.pod.owner_uid for each in sessions_among(context.retry(judge))}
+    owners = {judged.pod.owner_uid for judged in sessions_among(context.retry(judge))}
     context.enforce(session_policy(context.cluster, list(filter(None, owners))))
     if left := context.wait(look, end + STUCK_AFTER):
         context.warn(f"Gave up waiting for {summary(left)}")

@@ -88,12 +88,12 @@ class _Teardown:
         )
         workloads = Workloads(context, marker, self.settings)
         judged = context.retry(workloads.judge)
-        if any(runs(each.pod, (*KARPENTER, *EXTERNAL_DNS)) for each in judged):
+        if any(runs(other.pod, (*KARPENTER, *EXTERNAL_DNS)) for other in judged):
             marker = replace(marker, needs_controllers=True)
-        notify.notify(context, marker, [each.pod for each in judged])
+        notify.notify(context, marker, [other.pod for other in judged])
 
         self._begin(marker, Step.RELEASE)
-        if notify.awaited([each.pod for each in judged], marker):
+        if notify.awaited([other.pod for other in judged], marker):
             judged = context.retry(workloads.judge)  # Minutes may have passed.
         blockers, timed, waited = [], marker, False
         if sessions.sessions_among(judged):

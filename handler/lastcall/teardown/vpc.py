@@ -22,11 +22,12 @@ def with_blockers(
 ) -> list[LeftoverResource]:
     """Adds the interfaces that block the VPC. With no `node_ids`, any instance counts as a node."""
     groups = {
-        each.resource.id
-        for each in found
-        if each.resource.kind is Kind.SECURITY_GROUP and each.fate is not Fate.KEPT
+        leftover_resource.resource.id
+        for leftover_resource in found
+        if leftover_resource.resource.kind is Kind.SECURITY_GROUP
+        and leftover_resource.fate is not Fate.KEPT
     }
-    listed = {each.resource.id for each in found}
+    listed = {leftover_resource.resource.id for leftover_resource in found}
     balancers = {e.resource.name for e in found if e.resource.kind in (Kind.BALANCER, Kind.CLASSIC)}
 
     def is_clusters_own(tenant: Tenant) -> bool:
@@ -40,10 +41,15 @@ def with_blockers(
             or (bool(tenant.instance_id) and (node_ids is None or tenant.instance_id in node_ids))
         )
 
-    tenants = [each for each in tenants_of(aws, groups) if not is_clusters_own(each)]
-    held = {group for each in tenants for group in each.groups}
+    tenants = [tenant for tenant in tenants_of(aws, groups) if not is_clusters_own(tenant)]
+    held = {group for tenant in tenants for group in tenant.groups}
     return [
-        *(replace(each, in_use=True) if each.resource.id in held else each for each in found),
+        *(
+            replace(leftover_resource, in_use=True)
+            if leftover_resource.resource.id in held
+            else leftover_resource
+            for leftover_resource in found
+        ),
         *(
             LeftoverResource(e.interface, Fate.BLOCKS_VPC, _reason(e, function_name))
             for e in tenants

@@ -63,7 +63,7 @@ class Workloads:
         judged = (
             limit_work(judge_pod(pod, self.settings, now), self._work_ends, now) for pod in marked
         )
-        return [Judged(one.pod, self._verdict(one)) for one in judged]
+        return [Judged(other.pod, self._verdict(other)) for other in judged]
 
     def stop(self, deadline: float) -> None:
         context, now = self._context, self._context.clock.now()
@@ -73,9 +73,9 @@ class Workloads:
         self._jobs |= context.retry(self._list_jobs)
         judged = context.retry(self.judge)
         staying = {
-            each.pod.owner_uid for each in judged if not each.blocks and not each.pod.kill_at
+            other.pod.owner_uid for other in judged if not other.blocks and not other.pod.kill_at
         }
-        staying -= {each.pod.owner_uid for each in judged if each.blocks}
+        staying -= {other.pod.owner_uid for other in judged if other.blocks}
         self._staying = set(filter(None, staying))
         self._refuse_replacements()
         # Past the deadline, the later waves still get a little time to follow in order.
@@ -116,8 +116,8 @@ class Workloads:
             self._template_marks[pod.owner_uid] = owner.template_marks if owner else frozenset()
         return replace(pod, template_marks=self._template_marks[pod.owner_uid])
 
-    def _verdict(self, each: Judged) -> Verdict:
-        pod, verdict = each.pod, each.verdict
+    def _verdict(self, judged: Judged) -> Verdict:
+        pod, verdict = judged.pod, judged.verdict
         if self._marker.keeps(pod):
             return Verdict(Action.SKIP, "it is a controller")
         if any(service.selects(pod) for service in self._backends):
@@ -138,23 +138,23 @@ class Workloads:
     def _look(self, hold: Hold) -> list[str]:
         """Stops the pods whose turn it is, and returns what is waited for."""
         context, judged = self._context, self.judge()
-        if _jobs_of(one.pod for one in judged if one.blocks) - self._refused_jobs:
+        if _jobs_of(other.pod for other in judged if other.blocks) - self._refused_jobs:
             self._refuse_replacements()
             judged = self.judge()
-        now, blocking = context.clock.now(), [one for one in judged if one.blocks]
+        now, blocking = context.clock.now(), [other for other in judged if other.blocks]
         attached = self._wait_for_volumes(judged, now)
-        apps = [one.pod for one in blocking if shinyproxy.is_app(one.pod)]
+        apps = [judged.pod for judged in blocking if shinyproxy.is_app(judged.pod)]
         order = PodOrder(blocking, hold, self.settings, now, apps)
         after = "the volumes are detached" if attached else None
-        moves = [(one.pod, order.move(one, after)) for one in blocking]
+        moves = [(judged.pod, order.move(judged, after)) for judged in blocking]
 
         awaited = stopping.carry_out(context, moves, hold.deadline)
-        for one, (_, move) in zip(blocking, moves, strict=True):
-            if move.stop and one.verdict.is_work and not move.forced:
-                context.warn(f"Stopping {one.pod.title}: {one.verdict.reason}")
-        for one in judged:
-            if one.pod.kill_at is not None and now >= one.pod.kill_at + STUCK_AFTER:
-                context.warn(f"No longer waiting for {one.pod.title}: it is stuck terminating")
+        for other, (_, move) in zip(blocking, moves, strict=True):
+            if move.stop and other.verdict.is_work and not move.forced:
+                context.warn(f"Stopping {other.pod.title}: {other.verdict.reason}")
+        for other in judged:
+            if other.pod.kill_at is not None and now >= other.pod.kill_at + STUCK_AFTER:
+                context.warn(f"No longer waiting for {other.pod.title}: it is stuck terminating")
         return [
             *(f"volume {volume} to detach" for volume in attached),
             *awaited,
@@ -163,12 +163,14 @@ class Workloads:
 
     def _wait_for_volumes(self, judged: Sequence[Judged], now: float) -> list[str]:
         """Starts the wait for volumes once the workloads are gone. Returns those still awaited."""
-        if self._volumes_done or any(one.is_workload for one in judged):
+        if self._volumes_done or any(other.is_workload for other in judged):
             return []
         self._workloads_gone_at = self._workloads_gone_at or now
         kube, in_use = self._context.kube, claims_of(judged)
         attached = {name for names in volumes.attached_volumes(kube).values() for name in names}
-        left = sorted(attached - {one.name for one in list_volumes(kube) if one.claim in in_use})
+        left = sorted(
+            attached - {volume.name for volume in list_volumes(kube) if volume.claim in in_use}
+        )
         if left and now < self._workloads_gone_at + self.settings.volume_wait:
             return left
         if left:
@@ -178,7 +180,7 @@ class Workloads:
 
     def _pause_to_flush(self, judged: Sequence[Judged], now: float) -> list[str]:
         """Starts the pause once only pods that keep running are left. Returns its blocker."""
-        if not judged or any(one.blocks for one in judged):
+        if not judged or any(other.blocks for other in judged):
             return []
         self._pods_gone_at = self._pods_gone_at or now
         return [FLUSHING] if now < self._pods_gone_at + self.settings.flush_pause else []
@@ -189,4 +191,4 @@ def _jobs_of(some: Iterable[Pod]) -> set[str]:
 
 
 def claims_of(judged: Sequence[Judged]) -> set[str]:
-    return {f"{each.pod.namespace}/{claim}" for each in judged for claim in each.pod.claims}
+    return {f"{other.pod.namespace}/{claim}" for other in judged for claim in other.pod.claims}

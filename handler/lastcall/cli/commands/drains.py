@@ -95,8 +95,8 @@ def history(
     from lastcall.cli.fleet import Fleet
     from lastcall.drain.model.words import Outcome
 
-    outcomes, known = [each.strip().lower() for each in outcome or ()], list(map(str, Outcome))
-    if wrong := [each for each in outcomes if each not in known]:
+    outcomes, known = [word.strip().lower() for word in outcome or ()], list(map(str, Outcome))
+    if wrong := [outcome for outcome in outcomes if outcome not in known]:
         message = f"{wrong[0]!r} is not one of {', '.join(known)}."
         raise typer.BadParameter(message, param_hint="--outcome")
     start = None if since is None else _past_moment(since.strip())

@@ -85,10 +85,10 @@ def run(
 def _pairs(parameters: list[str] | None, stack: bool) -> dict[str, str]:
     if parameters and not stack:
         raise typer.BadParameter("With --no-stack, there is none to set.", param_hint="--set")
-    for each in parameters or []:
-        if "=" not in each:
-            raise typer.BadParameter(f"{each!r} is not NAME=VALUE.", param_hint="--set")
-    return dict(each.split("=", 1) for each in parameters or [])
+    for parameter in parameters or []:
+        if "=" not in parameter:
+            raise typer.BadParameter(f"{parameter!r} is not NAME=VALUE.", param_hint="--set")
+    return dict(parameter.split("=", 1) for parameter in parameters or [])
 
 
 def _need_sandbox() -> None:

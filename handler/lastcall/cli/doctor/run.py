@@ -46,13 +46,15 @@ def _check(connection: Connection, *, local: bool, skip: Set[str]) -> view.Docto
         results, answered = _ask_function(connection)
         version = answered or version
     results += check_configuration(seen, outputs["FunctionName"], version, skip)
-    ran = {each.name: each for each in results if each.name not in skip}
+    ran = {
+        check_result.name: check_result for check_result in results if check_result.name not in skip
+    }
     listed = {name: CheckResult(name=name, skipped=True) for name in CHECKS} | ran
     return view.DoctorReport(connection.stack, list(listed.values()), version)
 
 
 def exit_code(results: Sequence[CheckResult]) -> Exit:
-    statuses = {each.status for each in results}
+    statuses = {check_result.status for check_result in results}
     if statuses & {"error", "warning"}:
         return Exit.NO
     return Exit.FAILED if "unknown" in statuses else Exit.OK
@@ -76,7 +78,7 @@ def _ask_function(connection: Connection) -> tuple[list[CheckResult], str | None
         return _unanswered(unknown(sentence(failure), fix, name))
     except ValidationError:
         answer = FunctionReport(format=1, results=[])
-    if {each.name for each in answer.results} >= set(ACCESS_CHECKS):
+    if {check_result.name for check_result in answer.results} >= set(ACCESS_CHECKS):
         return [CheckResult(name="function"), *answer.results], answer.version
     problem = f"Function {name} gave no report that this release can read."
     return _unanswered(unknown(problem, "Deploy the same release as this command.", name))

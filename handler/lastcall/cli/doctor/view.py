@@ -40,8 +40,9 @@ def as_json(report: DoctorReport, *, local: bool) -> dict[str, object]:
 
 def checks_json(results: Sequence[CheckResult]) -> list[dict[str, object]]:
     return [
-        {"name": each.name, "status": each.status} | each.model_dump(include={"findings", "notes"})
-        for each in results
+        {"name": check_result.name, "status": check_result.status}
+        | check_result.model_dump(include={"findings", "notes"})
+        for check_result in results
     ]
 
 
@@ -72,8 +73,12 @@ def show_checks(results: Sequence[CheckResult]) -> None:
 
 
 def _summary(results: Sequence[CheckResult]) -> str:
-    counts = Counter(finding.severity for each in results for finding in each.findings)
+    counts = Counter(
+        finding.severity for check_result in results for finding in check_result.findings
+    )
     found = [counted(counts[kind], kind) for kind in ("error", "warning") if counts[kind]]
     text = f"Found {' and '.join(found)}." if found else "Found no problem."
-    incomplete = sum(any(f.severity == "unknown" for f in each.findings) for each in results)
+    incomplete = sum(
+        any(f.severity == "unknown" for f in check_result.findings) for check_result in results
+    )
     return f"{text} {counted(incomplete, 'check')} could not be completed." if incomplete else text

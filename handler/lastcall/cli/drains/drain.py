@@ -81,7 +81,10 @@ def drain_nodes(
     for found in forecasts:
         plan.show_forecast(found, stderr=as_json)
         say(stderr=as_json)
-    confirm(_QUESTIONS[action].format(", ".join(title(one.drain) for one in forecasts)), yes=yes)
+    confirm(
+        _QUESTIONS[action].format(", ".join(title(forecast.drain) for forecast in forecasts)),
+        yes=yes,
+    )
 
     journal = Journal(connection.aws, connection.settings)
     requests = [
@@ -165,7 +168,8 @@ def _look(connection: Connection, request: _Request, *, to_the_end: bool, stderr
     drain = request.drain = request.follower.read()
     receipts = drain.commands if drain else []
     receipt = next(
-        (one for one in receipts if request.command and one.id == request.command.id), None
+        (receipt for receipt in receipts if request.command and receipt.id == request.command.id),
+        None,
     )
     if request.command and receipt is None:
         if time.monotonic() > request.started_at + COMMAND_LIFETIME + 10:

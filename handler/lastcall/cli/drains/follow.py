@@ -81,11 +81,15 @@ def show_end(drain: Drain, *, stderr: bool = False) -> None:
 
 
 def show_disruptions(drain: Drain, *, stderr: bool = False) -> None:
-    for one in drain.disruptions:
-        if one.accepted:
-            say(f"  Accepted by its owner ({one.kind}): {one.text}.", stderr=stderr)
+    for disruption in drain.disruptions:
+        if disruption.accepted:
+            say(f"  Accepted by its owner ({disruption.kind}): {disruption.text}.", stderr=stderr)
         else:
-            say(f"  Disruption ({one.kind}): {one.text}. {one.remedy}.", "red", stderr=stderr)
+            say(
+                f"  Disruption ({disruption.kind}): {disruption.text}. {disruption.remedy}.",
+                "red",
+                stderr=stderr,
+            )
 
 
 def exit_code(drain: Drain) -> Exit:

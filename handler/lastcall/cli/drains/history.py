@@ -64,13 +64,13 @@ class _Found:
 def show_drains(fleet: Fleet, wanted: DrainFilter, output: Format) -> Exit:
     found = fleet.each(partial(_read, wanted))
     drains = sorted(
-        ((one.connection, drain) for one in found for drain in one.drains),
+        ((other.connection, drain) for other in found for drain in other.drains),
         key=lambda pair: pair[1].started_at,  # The newest ends up next to the prompt.
     )
     if wanted.node is not None and not drains and not fleet.failures:
         raise LastcallError(f"No drain{wanted}. If it is still held, see `lastcall status`.")
     if output is Format.JSON:
-        show_json(fleet.as_json([_as_json(one, wanted) for one in found]))
+        show_json(fleet.as_json([_as_json(other, wanted) for other in found]))
         return fleet.exit_code()
     if not drains:
         say(f"No drain{wanted}{' in the clusters that could be read' * bool(fleet.failures)}.")
@@ -81,7 +81,7 @@ def show_drains(fleet: Fleet, wanted: DrainFilter, output: Format) -> Exit:
             history_detail.show(drain, connection.aws)
     else:
         _show_lines(drains, with_cluster=fleet.is_all)
-    if any(one.has_more for one in found):
+    if any(other.has_more for other in found):
         say("There are older ones. For those, pass --since or a higher --limit.", stderr=True)
     return fleet.exit_code()
 
@@ -114,7 +114,7 @@ def _as_json(found: _Found, wanted: DrainFilter) -> dict[str, object]:
 
 def _show_lines(drains: Sequence[tuple[Connection, Drain]], *, with_cluster: bool) -> None:
     columns = ["CLUSTER", "STARTED", "NODE", "GROUP", "OUTCOME", "HELD", "HARMS", "LONGEST WAIT"]
-    rows = ([one.settings.cluster_name, *_row(drain)] for one, drain in drains)
+    rows = ([connection.settings.cluster_name, *_row(drain)] for connection, drain in drains)
     first = 0 if with_cluster else 1
     show_table(columns[first:], (row[first:] for row in rows), one_line=True)
 
@@ -122,7 +122,7 @@ def _show_lines(drains: Sequence[tuple[Connection, Drain]], *, with_cluster: boo
     connection, worst = max(drains, key=lambda pair: _badness(pair[1]))
     command = f"lastcall history {worst.instance_id}{connection.flag}"
     say()
-    unknown = sum(not (one.disruptions or saw_everything(one)) for _, one in drains)
+    unknown = sum(not (drain.disruptions or saw_everything(drain)) for _, drain in drains)
     unsure = f", {unknown} where that is not known" if unknown else ""
     tally = f", {harmful or 'none'} with disruptions" if unknown < len(drains) else ""
     if not tally:

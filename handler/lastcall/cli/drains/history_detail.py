@@ -78,7 +78,7 @@ def chart(drain: Drain) -> Iterator[Text]:
         stage = order.index(wait.stage) if wait.stage in order else len(order)
         return stage, wait.kind is not None, wait.began_at
 
-    for wait in sorted((one for one in waits if one.seconds > 0.5 or not one.kind), key=place):
+    for wait in sorted((wait for wait in waits if wait.seconds > 0.5 or not wait.kind), key=place):
         label = f"  {wait.text}" if wait.kind else str(wait.stage)
         yield Text.assemble(
             "  |",

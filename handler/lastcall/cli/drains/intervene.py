@@ -69,7 +69,7 @@ def send(connection: Connection, command: Command) -> Command:
 def _pod_title(drain: Drain, name: str) -> str:
     name = name.strip()
     subjects = {blocker.subject for blocker in drain.blockers if "/" in blocker.subject}
-    found = sorted(one for one in subjects if name in (one, one.partition("/")[2]))
+    found = sorted(subject for subject in subjects if name in (subject, subject.partition("/")[2]))
     if len(found) > 1:
         raise LastcallError(f"{name!r} could be {' or '.join(found)}. Give its namespace too.")
     if not found and "/" not in name:
@@ -82,16 +82,16 @@ def _pod_title(drain: Drain, name: str) -> str:
 
 def _ask(drain: Drain, command: Command, *, yes: bool) -> None:
     """Asks before a command that can do harm, and exits unless the answer is yes."""
-    name, at_stake = title(drain), [one for one in drain.blockers if one.can_be_forced]
+    name, at_stake = title(drain), [blocker for blocker in drain.blockers if blocker.can_be_forced]
     match command.verb:
         case Verb.FORCE:
             question = f"Stop the sessions of {name}, and its pods despite their budgets?"
         case Verb.FORCE_SOME:
             at_stake = [
-                one
-                for one in drain.blockers
-                if one.subject in command.pods
-                or (command.budgets and one.kind is BlockerKind.REFUSAL)
+                blocker
+                for blocker in drain.blockers
+                if blocker.subject in command.pods
+                or (command.budgets and blocker.kind is BlockerKind.REFUSAL)
             ]
             named = [*command.pods, *["each pod whose eviction is refused"] * command.budgets]
             question = f"On {name}, stop {' and '.join(named)}?"
@@ -100,7 +100,9 @@ def _ask(drain: Drain, command: Command, *, yes: bool) -> None:
             question = f"Let {name} terminate now, with whatever still runs on it?"
         case Verb.SET_DEADLINE if (command.at or time.time() + command.seconds) < drain.deadline:
             question = f"Bring the deadline of {name} forward? What is left then is stopped."
-        case Verb.REOPEN if due := [one.text for one in drain.causes.values() if _is_aws(one)]:
+        case Verb.REOPEN if due := [
+            cause.text for cause in drain.causes.values() if _is_aws(cause)
+        ]:
             at_stake, question = [], f"{due[0]}. Let pods onto {name} anyway?"
         case _:
             return
@@ -119,7 +121,7 @@ def _await_receipt(journal: Journal, drain: Drain, command: Command) -> tuple[Dr
     while time.monotonic() < end:
         time.sleep(_POLL)
         drain = journal.read_again(drain) or drain
-        receipt = next((each for each in drain.commands if each.id == command.id), None)
+        receipt = next((receipt for receipt in drain.commands if receipt.id == command.id), None)
         ends_it = receipt and receipt.accepted and command.verb in (Verb.RELEASE, Verb.REOPEN)
         if receipt and (drain.released_at or not ends_it):
             return drain, receipt

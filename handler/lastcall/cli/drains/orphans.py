@@ -40,7 +40,7 @@ class Search:
         """
         census = self._census()
         found = find_orphans(census, self.store)
-        if any(one.rule is Rule.NO_SERVER and realm_of_app(one.pod) for one in found):
+        if any(orphan.rule is Rule.NO_SERVER and realm_of_app(orphan.pod) for orphan in found):
             say("Some pods have no server. Looking again in 10 minutes.", stderr=True)
             self.clock.sleep(NO_SERVER_FOR + 1)
             self.earlier = census
@@ -79,20 +79,22 @@ def show_and_delete(search: Search, *, delete: bool, yes: bool, output: Format) 
     found = search.orphans()
     if output is Format.TEXT:
         _show(found)
-    proven = {each.pod.uid: each.pod.title for each in found if each.proven}
+    proven = {orphan.pod.uid: orphan.pod.title for orphan in found if orphan.proven}
     deleted = []
     if delete and proven:
         confirm(f"Delete {', '.join(proven.values())}? Work in them is lost.", yes=yes)
         # The answer may have taken a while, so the proof is made again.
-        for each in search.orphans():
-            if each.proven and each.pod.uid in proven:
-                pods.delete(search.kube, each.pod)
-                deleted.append(each.pod.uid)
-                say(f"Deleted {each.pod.title}", stderr=output is Format.JSON)
+        for orphan in search.orphans():
+            if orphan.proven and orphan.pod.uid in proven:
+                pods.delete(search.kube, orphan.pod)
+                deleted.append(orphan.pod.uid)
+                say(f"Deleted {orphan.pod.title}", stderr=output is Format.JSON)
     elif delete and found:
         say("None is proven, so nothing was deleted.", stderr=True)
     if output is Format.JSON:
-        show_json({"orphans": [_as_json(each, deleted=each.pod.uid in deleted) for each in found]})
+        show_json(
+            {"orphans": [_as_json(orphan, deleted=orphan.pod.uid in deleted) for orphan in found]}
+        )
 
 
 def _show(found: list[Orphan]) -> None:
@@ -102,14 +104,18 @@ def _show(found: list[Orphan]) -> None:
     show_table(
         ["POD", "NODE", "STATUS", "RULE", "EVIDENCE"],
         [
-            [each.pod.title, each.pod.node, _status(each), each.rule, each.evidence]
-            for each in found
+            [orphan.pod.title, orphan.pod.node, _status(orphan), orphan.rule, orphan.evidence]
+            for orphan in found
         ],
     )
-    unprovable = [one for one in found if one.rule is Rule.NO_SERVER and not realm_of_app(one.pod)]
+    unprovable = [
+        orphan for orphan in found if orphan.rule is Rule.NO_SERVER and not realm_of_app(orphan.pod)
+    ]
     if unprovable:
         say("Without a realm, no-server cannot be proven. Delete such pods by hand.", stderr=True)
-    for rule in sorted({one.rule for one in found if not one.proven and one not in unprovable}):
+    for rule in sorted(
+        {orphan.rule for orphan in found if not orphan.proven and orphan not in unprovable}
+    ):
         say(f"{_TO_PROVE[rule]} to prove {rule}.", stderr=True)
 
 

@@ -53,7 +53,7 @@ def locate(
     groups = previewer.autoscaling.groups_of(cluster).values()
     for name in names:
         instance_id = _instance_id(connection.kube, name)
-        group = next((each for each in groups if instance_id in each.states), None)
+        group = next((group for group in groups if instance_id in group.states), None)
         if group is None:
             raise LastcallError(
                 f"{name!r} is in no Auto Scaling group of cluster {cluster}, so lastcall "
@@ -73,17 +73,19 @@ def show_ranking(connection: Connection, name: str, output: Format) -> None:
     in_service = [key for key, state in groups[name].states.items() if state == "InService"]
     ranked = sorted(
         previewer.forecasts(dict.fromkeys(in_service, groups[name]), together=False),
-        key=lambda each: (
-            len(each.blockers),
-            len(each.disruptions),
-            each.hold,
-            each.count(Action.EVICT),
-            title(each.drain),
+        key=lambda forecast: (
+            len(forecast.blockers),
+            len(forecast.disruptions),
+            forecast.hold,
+            forecast.count(Action.EVICT),
+            title(forecast.drain),
         ),
     )
     notes = connection.teardown_notes()
     if output is Format.JSON:
-        show_json({"group": name, "nodes": [as_json(each) for each in ranked], "warnings": notes})
+        show_json(
+            {"group": name, "nodes": [as_json(forecast) for forecast in ranked], "warnings": notes}
+        )
         return
     for note in notes:
         say(note, "yellow", stderr=True)
@@ -92,15 +94,15 @@ def show_ranking(connection: Connection, name: str, output: Format) -> None:
         ["NODE", "INSTANCE", "HOLD", "EVICTIONS", "SESSIONS", "DISRUPTIONS", "FIRST BLOCKER"],
         [
             [
-                each.drain.node or "-",
-                each.drain.instance_id,
-                f"up to {format_duration(each.longest_hold)}",
-                each.count(Action.EVICT),
-                each.count(Action.WAIT),
-                len(each.disruptions),
-                next(iter(each.blockers), "-"),
+                forecast.drain.node or "-",
+                forecast.drain.instance_id,
+                f"up to {format_duration(forecast.longest_hold)}",
+                forecast.count(Action.EVICT),
+                forecast.count(Action.WAIT),
+                len(forecast.disruptions),
+                next(iter(forecast.blockers), "-"),
             ]
-            for each in ranked
+            for forecast in ranked
         ],
     )
     for found in ranked:
@@ -123,16 +125,16 @@ def _instance_id(kube: Kube, given: str) -> str:
     node = get_node(kube, name) if name.strip(".") else None
     if node is not None:
         return node.instance_id or name
-    short = [key for key, each in names_by_instance(kube).items() if each.partition(".")[0] == name]
+    short = [key for key, full in names_by_instance(kube).items() if full.partition(".")[0] == name]
     if len(short) != 1:
         raise LastcallError(f"There is no node {given!r}. List them with `kubectl get nodes`.")
     return short[0]
 
 
-def _wave(each: PodForecast) -> str | None:
-    wave = each.verdict.wave.name.lower().replace("_", "-")
-    wave = "last" if each.verdict.follows is Follows.WORKLOADS else wave
-    return None if each.verdict.action is Action.SKIP else wave
+def _wave(forecast: PodForecast) -> str | None:
+    wave = forecast.verdict.wave.name.lower().replace("_", "-")
+    wave = "last" if forecast.verdict.follows is Follows.WORKLOADS else wave
+    return None if forecast.verdict.action is Action.SKIP else wave
 
 
 def as_json(found: Forecast) -> dict[str, object]:
@@ -142,26 +144,26 @@ def as_json(found: Forecast) -> dict[str, object]:
         "group": found.drain.group,
         "targets": [
             {
-                "balancer": each.name,
-                "kind": each.kind,
-                "state": each.state,
-                "ports": [target["Port"] for target in each.targets if "Port" in target],
-                "delay_seconds": each.delay,
+                "balancer": membership.name,
+                "kind": membership.kind,
+                "state": membership.state,
+                "ports": [target["Port"] for target in membership.targets if "Port" in target],
+                "delay_seconds": membership.delay,
             }
-            for each in found.drain.balancers.values()
+            for membership in found.drain.balancers.values()
         ],
         "pods": [
             {
-                "namespace": each.pod.namespace,
-                "name": each.pod.name,
-                "rule": each.verdict.action,
-                "wave": _wave(each),
-                "reason": each.verdict.reason,
-                "after_balancers": each.after_balancers,
-                "grace_seconds": each.pod.grace,
-                "replaced": each.replaced,
+                "namespace": forecast.pod.namespace,
+                "name": forecast.pod.name,
+                "rule": forecast.verdict.action,
+                "wave": _wave(forecast),
+                "reason": forecast.verdict.reason,
+                "after_balancers": forecast.after_balancers,
+                "grace_seconds": forecast.pod.grace,
+                "replaced": forecast.replaced,
             }
-            for each in found.pods
+            for forecast in found.pods
         ],
         "blockers": found.blockers,
         "warnings": found.warnings,
@@ -177,25 +179,25 @@ def show_forecast(found: Forecast, *, stderr: bool = False) -> None:
     tell()
     targets = [
         [
-            each.name,
-            each.kind,
-            ", ".join(str(target.get("Port", "-")) for target in each.targets),
-            each.state,
-            "unknown" if each.delay is None else format_duration(each.delay),
+            membership.name,
+            membership.kind,
+            ", ".join(str(target.get("Port", "-")) for target in membership.targets),
+            membership.state,
+            "unknown" if membership.delay is None else format_duration(membership.delay),
         ]
-        for each in found.drain.balancers.values()
+        for membership in found.drain.balancers.values()
     ]
     pods = [
         [
-            each.pod.title,
-            each.verdict.action,
-            _wave(each) or "-",
-            format_duration(each.pod.grace),
-            each.verdict.reason
-            + "; it gets a successor first" * each.replaced
-            + "; it goes after the balancers" * each.after_balancers,
+            forecast.pod.title,
+            forecast.verdict.action,
+            _wave(forecast) or "-",
+            format_duration(forecast.pod.grace),
+            forecast.verdict.reason
+            + "; it gets a successor first" * forecast.replaced
+            + "; it goes after the balancers" * forecast.after_balancers,
         ]
-        for each in found.pods
+        for forecast in found.pods
     ]
     for columns, rows, otherwise in (
         (["BALANCER", "KIND", "PORT", "STATE", "DELAY"], targets, "It is in no load balancer."),
@@ -206,14 +208,17 @@ def show_forecast(found: Forecast, *, stderr: bool = False) -> None:
         else:
             tell(otherwise)
         tell()
-    for line in [f"Would block: {each}" for each in found.blockers] + found.warnings:
+    for line in [f"Would block: {blocker}" for blocker in found.blockers] + found.warnings:
         tell(line, "yellow")
     for disruption in found.disruptions:
         tell(f"Would disrupt: {_foretold(disruption)}", "" if disruption.accepted else "red")
     hold = format_duration(found.hold)
     if found.blockers:
         tell(f"Hold: up to {format_duration(found.longest_hold)}, if blocked. Unblocked: {hold}.")
-    elif any(one.verdict.is_work and one.verdict.action is Action.WAIT for one in found.pods):
+    elif any(
+        forecast.verdict.is_work and forecast.verdict.action is Action.WAIT
+        for forecast in found.pods
+    ):
         longest = format_duration(found.longest_hold)
         tell(
             f"Hold: up to {longest}, after which unfinished work is cut short. Without it: {hold}."

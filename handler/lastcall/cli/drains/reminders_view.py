@@ -31,34 +31,39 @@ def as_json(reminders: Sequence[Reminder], now: float) -> dict[str, object]:
     return {
         "launches": [
             {
-                "instance": one.key,
-                "group": one.group,
-                "started_at": format_time(one.started_at),
-                "waiting_for": one.waiting_for,
+                "instance": launch.key,
+                "group": launch.group,
+                "started_at": format_time(launch.started_at),
+                "waiting_for": launch.waiting_for,
             }
-            for one in _of(Launch, reminders, now)
+            for launch in _of(Launch, reminders, now)
         ],
         "refreshes": [
-            {"group": one.key, "nodes": sorted(one.nodes.values())}
-            for one in _of(Steering, reminders, now)
+            {"group": steering.key, "nodes": sorted(steering.nodes.values())}
+            for steering in _of(Steering, reminders, now)
         ],
         "scheduled": [
             {
-                "instance": one.instance_id,
-                "code": one.code,
-                "starts_at": one.starts_at and format_time(one.starts_at),
+                "instance": scheduled.instance_id,
+                "code": scheduled.code,
+                "starts_at": scheduled.starts_at and format_time(scheduled.starts_at),
             }
-            for one in _upcoming(reminders, now)
+            for scheduled in _upcoming(reminders, now)
         ],
         "warnings": [
-            {"at": format_time(one.at), "text": one.text} for one in _of(Caution, reminders, now)
+            {"at": format_time(caution.at), "text": caution.text}
+            for caution in _of(Caution, reminders, now)
         ],
     }
 
 
 def _upcoming(reminders: Sequence[Reminder], now: float) -> list[Scheduled]:
-    return [one for one in _of(Scheduled, reminders, now) if not one.begun]
+    return [scheduled for scheduled in _of(Scheduled, reminders, now) if not scheduled.begun]
 
 
 def _of(kind: type[R], reminders: Sequence[Reminder], now: float) -> list[R]:
-    return [one for one in reminders if isinstance(one, kind) and now < one.expires_at]
+    return [
+        reminder
+        for reminder in reminders
+        if isinstance(reminder, kind) and now < reminder.expires_at
+    ]

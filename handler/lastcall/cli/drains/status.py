@@ -77,7 +77,7 @@ def _read(
     journal = Journal(connection.aws, settings)
     contents = journal.read_open() if node is None else Contents([find_open_drain(journal, node)])
     notes = notes_of(connection)
-    lines = [*_lines(contents, connection, time.time()), *(plain(one, "yellow") for one in notes)]
+    lines = [*_lines(contents, connection, time.time()), *(plain(note, "yellow") for note in notes)]
     return _as_json(contents, settings) | ({"teardown": notes} if notes else {}), lines
 
 
@@ -219,8 +219,13 @@ def _deadline(drain: Drain, settings: Settings, now: float) -> str:
 
 
 def _hints(drain: Drain, flag: str) -> Iterator[str]:
-    name, kinds = drain.instance_id, {one.kind for one in drain.blockers if one.can_be_forced}
-    if session := next((one for one in drain.blockers if one.kind is BlockerKind.SESSION), None):
+    name, kinds = (
+        drain.instance_id,
+        {blocker.kind for blocker in drain.blockers if blocker.can_be_forced},
+    )
+    if session := next(
+        (blocker for blocker in drain.blockers if blocker.kind is BlockerKind.SESSION), None
+    ):
         yield f"To see whose it is: {user_command(session.subject)}"
     if kinds or any(blocker.kind is BlockerKind.LATER for blocker in drain.blockers):
         yield f"To stop them now: lastcall force {name}{flag}"

@@ -53,7 +53,7 @@ def drill(connection: Connection, options: DrillOptions, output: Format, *, yes:
     canary = Canary(
         options.image,
         chosen.node.name,
-        [one.name for one in chosen.others],
+        [node.name for node in chosen.others],
         [taint for node in (chosen.node, *chosen.others) for taint in node.taints],
         has_controller=bool(served_at(resources.kube, "targetgroupbindings.elbv2.k8s.aws")),
         internal=options.internal,
@@ -128,7 +128,9 @@ def _cleaning_up(resources: DrillResources, flag: str) -> Iterator[None]:
     """Removes what the drill made when the block ends, also after `kill` or a closed terminal."""
     is_main = threading.current_thread() is threading.main_thread()
     numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    before = {one: signal.signal(one, signal.default_int_handler) for one in numbers if is_main}
+    before = {
+        number: signal.signal(number, signal.default_int_handler) for number in numbers if is_main
+    }
     is_ours = True
     try:
         yield

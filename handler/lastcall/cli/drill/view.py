@@ -56,13 +56,13 @@ def show_report(report: DrillReport) -> None:
         outcome = report["drain"]["outcome"]
         say(f"Held for {hold}, against a floor of {floor}. The outcome is {outcome}.")
         say()
-    for one in report["assumptions"] if report["workloads"] else []:
-        say(f"{one['name']:<20}{one['status']}", _COLOURS[one["status"]])
-        say(f"    {one['text']}")
+    for assumption in report["assumptions"] if report["workloads"] else []:
+        say(f"{assumption['name']:<20}{assumption['status']}", _COLOURS[assumption["status"]])
+        say(f"    {assumption['text']}")
     say()
     for problem in report["problems"]:
         say(problem, "red")
-    unchecked = sum(one["status"] == "not checked" for one in report["assumptions"])
+    unchecked = sum(assumption["status"] == "not checked" for assumption in report["assumptions"])
     if not report["passed"]:
         say("The drill failed.", "bold red")
     elif unchecked:

@@ -44,13 +44,15 @@ def show_groups(groups: Sequence[HookedGroup], settings: Settings, output: Forma
             "MODE",
             "LAUNCH HOOK",
         ),
-        (_row(each, settings) for each in groups),
+        (_row(hooked_group, settings) for hooked_group in groups),
     )
     if not groups:
         say(" ".join(no_groups(settings.cluster_name)), stderr=True)
-    for problem in filter(None, (Policy.of(each.group, settings).bad_mode for each in groups)):
+    for problem in filter(
+        None, (Policy.of(hooked_group.group, settings).bad_mode for hooked_group in groups)
+    ):
         say(f"Warning: {problem}.", "yellow", stderr=True)
-    states = {_state(each, settings) for each in groups}
+    states = {_state(hooked_group, settings) for hooked_group in groups}
     if states & {"missing", "unfit"}:
         say("To add or fix the hook: lastcall hooks add", stderr=True)
     if states & {"unfit", "conflict"}:
@@ -60,7 +62,10 @@ def show_groups(groups: Sequence[HookedGroup], settings: Settings, output: Forma
 def show_changes(changes: Sequence[HookChange], subject: Subject, *, stderr: bool) -> None:
     where = f" on the groups of cluster {subject.cluster}" if subject.cluster else ""
     say(f"Hook {subject.hook_name}{where}:", stderr=stderr)
-    rows = ((each.group, each.action, each.before or "-", each.after or "-") for each in changes)
+    rows = (
+        (hook_change.group, hook_change.action, hook_change.before or "-", hook_change.after or "-")
+        for hook_change in changes
+    )
     console(stderr=stderr).print(table(("GROUP", "CHANGE", "BEFORE", "AFTER"), rows))
     for change in changes:
         show_warnings(change)
@@ -75,17 +80,17 @@ def show_warnings(change: HookChange) -> None:
 def show_changes_as_json(changes: Sequence[HookChange], subject: Subject) -> None:
     shown = [
         {
-            "group": each.group,
-            "action": each.action,
-            "before": _hook_json(each.before),
-            "after": _hook_json(each.after),
-            "waiting": each.waiting,
-            "warnings": each.warnings,
-            "applied": each.applied,
-            "error": each.error,
-            "launch": each.launch,
+            "group": hook_change.group,
+            "action": hook_change.action,
+            "before": _hook_json(hook_change.before),
+            "after": _hook_json(hook_change.after),
+            "waiting": hook_change.waiting,
+            "warnings": hook_change.warnings,
+            "applied": hook_change.applied,
+            "error": hook_change.error,
+            "launch": hook_change.launch,
         }
-        for each in changes
+        for hook_change in changes
     ]
     show_json(asdict(subject) | {"changes": shown})
 

@@ -43,24 +43,28 @@ class ResourceReport:
 
     @property
     def leaks(self) -> int:
-        return sum(each.fate is Fate.LEAKED for each in self.leftovers)
+        return sum(leftover_resource.fate is Fate.LEAKED for leftover_resource in self.leftovers)
 
     @property
     def keeps_volumes(self) -> bool:
-        kept = (each.resource for each in self.leftovers if each.fate is Fate.KEPT)
+        kept = (
+            leftover_resource.resource
+            for leftover_resource in self.leftovers
+            if leftover_resource.fate is Fate.KEPT
+        )
         return any(resource.kind is Kind.VOLUME for resource in kept)
 
     def to_json(self) -> dict[str, Any]:
         resources = [
             {
-                "kind": each.resource.kind,
-                "id": each.resource.id,
-                "name": each.resource.name,
-                "fate": each.fate,
-                "reason": each.reason,
-                "command": each.command(self.aws_flags),
+                "kind": leftover_resource.resource.kind,
+                "id": leftover_resource.resource.id,
+                "name": leftover_resource.resource.name,
+                "fate": leftover_resource.fate,
+                "reason": leftover_resource.reason,
+                "command": leftover_resource.command(self.aws_flags),
             }
-            for each in self.leftovers
+            for leftover_resource in self.leftovers
         ]
         return {"leaks": self.leaks, "resources": resources, "not_checked": list(self.not_checked)}
 
@@ -77,16 +81,25 @@ class ResourceReport:
             Fate.BLOCKS_VPC: "blocking the VPC",
         }
         rows = [
-            (plain(words[each.fate], _STYLES[each.fate]), each.resource.kind, name, each.reason)
-            for each in self.leftovers
-            for name in [each.resource.name if ":" in each.resource.id else each.resource.id]
+            (
+                plain(words[leftover_resource.fate], _STYLES[leftover_resource.fate]),
+                leftover_resource.resource.kind,
+                name,
+                leftover_resource.reason,
+            )
+            for leftover_resource in self.leftovers
+            for name in [
+                leftover_resource.resource.name
+                if ":" in leftover_resource.resource.id
+                else leftover_resource.resource.id
+            ]
         ]
         if rows:
             show_table(["", "kind", "resource", "why"], rows)
         if not foreseen:
             self._show_commands(Fate.LEAKED, "the leaks that nothing uses, in this order")
             self._show_commands(Fate.KEPT, "the records that external-dns will not delete")
-        counts = Counter(each.fate for each in self.leftovers)
+        counts = Counter(leftover_resource.fate for leftover_resource in self.leftovers)
         shown = [fate for fate in Fate if counts[fate] or fate is not Fate.BLOCKS_VPC]
         say()
         for note in self.not_checked:
@@ -94,7 +107,11 @@ class ResourceReport:
         say(", ".join(f"{counts[fate]} {words[fate]}" for fate in shown) + ".", "bold")
 
     def _show_commands(self, fate: Fate, what: str) -> None:
-        commands = (each.command(self.aws_flags) for each in self.leftovers if each.fate is fate)
+        commands = (
+            leftover_resource.command(self.aws_flags)
+            for leftover_resource in self.leftovers
+            if leftover_resource.fate is fate
+        )
         if unique := dict.fromkeys(filter(None, commands)):
             say()
             say(f"To remove {what}:")
@@ -114,7 +131,7 @@ def show_next_steps(cluster: str, stack: str | None, found: ResourceReport) -> N
             "A hook with no function holds each node for its whole timeout."
         )
     say("With eksctl, add --disable-nodegroup-eviction: the controllers' budgets cannot be met.")
-    if any(each.fate is Fate.BLOCKS_VPC for each in found.leftovers):
+    if any(leftover_resource.fate is Fate.BLOCKS_VPC for leftover_resource in found.leftovers):
         say(f"Delete what blocks the VPC first, and then cluster {cluster}.", "yellow")
     elif found.not_checked:
         say(f"Of what was checked, nothing would outlive cluster {cluster}.", "yellow")
@@ -127,16 +144,20 @@ def step_line(step: Step) -> str:
 
 
 def plan_json(plan: TeardownPreview) -> dict[str, Any]:
-    claims = [each.title for each in plan.claims if plan.marker.delete_volumes]
+    claims = [owner.title for owner in plan.claims if plan.marker.delete_volumes]
     return {
         "resumes": plan.resumes,
         "deadline": format_time(plan.marker.deadline),
-        "awaits": [pod.title for pod in awaited([each.pod for each in plan.pods], plan.marker)],
-        "deletes": [*_released(plan), *claims, *(each.title for each in plan.node_pools)],
+        "awaits": [pod.title for pod in awaited([judged.pod for judged in plan.pods], plan.marker)],
+        "deletes": [*_released(plan), *claims, *(owner.title for owner in plan.node_pools)],
         "blockers": protection_notes(plan.owners),
         "pods": [
-            {"pod": each.pod.title, "action": each.verdict.action, "reason": each.verdict.reason}
-            for each in plan.pods
+            {
+                "pod": judged.pod.title,
+                "action": judged.verdict.action,
+                "reason": judged.verdict.reason,
+            }
+            for judged in plan.pods
         ],
     }
 
@@ -144,12 +165,12 @@ def plan_json(plan: TeardownPreview) -> dict[str, Any]:
 def _released(plan: TeardownPreview) -> list[str]:
     if plan.sessions_first and protection_notes(plan.owners):
         return []
-    return [each.title for each in (*plan.routes, *plan.owners) if not each.is_protected]
+    return [owner.title for owner in (*plan.routes, *plan.owners) if not owner.is_protected]
 
 
 def show_plan(plan: TeardownPreview, *, stderr: bool) -> None:
     def pods(action: Action) -> list[str]:
-        return [each.pod.title for each in plan.pods if each.verdict.action is action]
+        return [judged.pod.title for judged in plan.pods if judged.verdict.action is action]
 
     marker, facts = plan.marker, plan_json(plan)
     claims = "DELETE, with their data" if marker.delete_volumes else "keep claims"
@@ -157,21 +178,23 @@ def show_plan(plan: TeardownPreview, *, stderr: bool) -> None:
     details = {
         Step.NOTIFY: {f"wait until {format_time(marker.acknowledge_by)}": facts["awaits"]},
         Step.RELEASE: {
-            "wait for sessions": [one.pod.title for one in first if not one.verdict.is_work],
-            "wait for Jobs": [one.pod.title for one in first if one.verdict.is_work],
+            "wait for sessions": [
+                judged.pod.title for judged in first if not judged.verdict.is_work
+            ],
+            "wait for Jobs": [judged.pod.title for judged in first if judged.verdict.is_work],
             "delete": _released(plan),
         },
         Step.WORKLOADS: {
             "stop": pods(Action.EVICT),
             "wait for": [
-                one.pod.title
-                for one in plan.pods
-                if one.verdict.action is Action.WAIT and one.pod.is_daemon
+                judged.pod.title
+                for judged in plan.pods
+                if judged.verdict.action is Action.WAIT and judged.pod.is_daemon
             ],
         },
         Step.CONTROLLERS: {
-            claims: [each.key for each in plan.claims],
-            "delete, with their nodes": [each.title for each in plan.node_pools],
+            claims: [owner.key for owner in plan.claims],
+            "delete, with their nodes": [owner.title for owner in plan.node_pools],
             "leave running": pods(Action.SKIP),
         },
     }

@@ -128,7 +128,7 @@ def begin_last_look(drain: Drain, now: float, rate: float) -> bool:
     for membership in drain.balancers.values():
         if membership.state == State.LEFT and not membership.presumed:
             membership.recheck |= membership.seen_at < too_old
-    return not drain.scan.done or any(known.recheck for known in drain.balancers.values())
+    return not drain.scan.done or any(membership.recheck for membership in drain.balancers.values())
 
 
 def cancel_last_look(drain: Drain) -> None:
@@ -237,8 +237,11 @@ def may_reach_host_ports(drain: Drain) -> bool:
 def time_to_leave(drain: Drain, settings: Settings) -> float:
     """How long the slowest of its balancers takes to let the instance go."""
     delays = (
-        max(_USUAL_DELAY if one.delay is None else one.delay, lag_of(one.kind, settings))
-        for one in drain.balancers.values()
+        max(
+            _USUAL_DELAY if membership.delay is None else membership.delay,
+            lag_of(membership.kind, settings),
+        )
+        for membership in drain.balancers.values()
     )
     return max(delays, default=0.0)
 
@@ -340,8 +343,21 @@ def news(drain: Drain) -> tuple[object, object]:
     Which of thirty groups the instance has left so far changes nothing for its pods.
     """
     scan, known = drain.scan, drain.balancers.values()
-    states = {(one.state, one.recheck, one.last_healthy, one.denied, one.error) for one in known}
+    states = {
+        (
+            membership.state,
+            membership.recheck,
+            membership.last_healthy,
+            membership.denied,
+            membership.error,
+        )
+        for membership in known
+    }
     for_stages = scan.done, scan.likely_done, scan.error, len(known), states
-    delays = [one.delay for one in known]
-    progress = scan.searched, delays, [(one.state, one.seen_at) for one in known]
+    delays = [membership.delay for membership in known]
+    progress = (
+        scan.searched,
+        delays,
+        [(membership.state, membership.seen_at) for membership in known],
+    )
     return (for_stages, delays if drain.departure.has_fixed_end else None), progress

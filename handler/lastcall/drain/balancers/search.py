@@ -45,7 +45,9 @@ def record_progress(
     scan.error, scan.listed_at = error[:MAX_TEXT], listed_at
     scan.done = not left and not error
     # With one list missing, the label does not wait for it: the other stages' wait is enough.
-    scan.likely_done = bool(listed or not error) and not any(one.id in likely for one in left)
+    scan.likely_done = bool(listed or not error) and not any(
+        balancer.id in likely for balancer in left
+    )
 
 
 def restart(drain: Drain, now: float) -> None:

@@ -99,7 +99,7 @@ def _apply(drain: Drain, command: Command, now: float, hold: float) -> str:
             return "sessions and refused pods are being stopped, each with its grace period"
         case Verb.FORCE_SOME:
             drain.forcing_budgets |= command.budgets
-            drain.forcing_pods += [one for one in command.pods if one not in drain.forcing_pods]
+            drain.forcing_pods += [pod for pod in command.pods if pod not in drain.forcing_pods]
             stopped = ", ".join([*command.pods, *["refused pods"] * command.budgets])
             return f"stopping {stopped[:300]}, with the usual grace period. The rest is waited for"
         case Verb.RELEASE:

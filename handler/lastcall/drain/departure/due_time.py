@@ -57,7 +57,7 @@ def _update_due_time(drain: Drain, seen: Observation, settings: Settings, now: f
 def _latest_safe_time(drain: Drain, seen: Observation, settings: Settings, now: float) -> float:
     """It leaves room for a successor, then the balancers, then each pod's grace period."""
     judged = [judging.judge_pod(pod, settings, now) for pod in seen.pods if pod.is_live]
-    evicted = [one for one in judged if one.verdict.action is Action.EVICT]
+    evicted = [other for other in judged if other.verdict.action is Action.EVICT]
     first_stop = min([drain.deadline, *Hold.of(drain, settings).stop_times(evicted).values()])
     leaving_takes = max(memberships.time_to_leave(drain, settings), settings.nlb_min_drain)
     return first_stop - leaving_takes - settings.replacement_wait

@@ -54,10 +54,14 @@ class Forecast:
 
     @property
     def blockers(self) -> list[str]:
-        return [f"{one.pod.title}: {one.blocker}" for one in self.pods if one.blocker]
+        return [
+            f"{forecast.pod.title}: {forecast.blocker}"
+            for forecast in self.pods
+            if forecast.blocker
+        ]
 
     def count(self, action: Action) -> int:
-        return sum(one.verdict.action is action for one in self.pods)
+        return sum(forecast.verdict.action is action for forecast in self.pods)
 
 
 def forecast(
@@ -70,26 +74,28 @@ def forecast(
     replaced = imagined.replaced
     judged = sorted(
         judging.judge_all(drain, seen.pods, settings, now),
-        key=lambda one: (
-            one.verdict.wave if one.blocks else math.inf,
-            one.verdict.follows is Follows.WORKLOADS,
-            one.pod.title,
+        key=lambda judged: (
+            judged.verdict.wave if judged.blocks else math.inf,
+            judged.verdict.follows is Follows.WORKLOADS,
+            judged.pod.title,
         ),
     )
     pods = [
         PodForecast(
-            one.pod,
-            one.verdict,
-            one.verdict.action is Action.EVICT
+            other.pod,
+            other.verdict,
+            other.verdict.action is Action.EVICT
             and goes_after_balancers(
-                one.pod, seen, settings, has_successor_coming=one.pod.uid in replaced
+                other.pod, seen, settings, has_successor_coming=other.pod.uid in replaced
             ),
-            imagined.kept.get(one.pod.title) or imagined.held_by_budgets.get(one.pod.title, ""),
-            one.pod.uid in replaced,
+            imagined.kept.get(other.pod.title) or imagined.held_by_budgets.get(other.pod.title, ""),
+            other.pod.uid in replaced,
         )
-        for one in judged
+        for other in judged
     ]
-    has_work = any(one.verdict.is_work and one.verdict.action is Action.WAIT for one in judged)
+    has_work = any(
+        other.verdict.is_work and other.verdict.action is Action.WAIT for other in judged
+    )
     open_end = math.inf if imagined.kept else unblocked.now + settings.job_wait * has_work
     return Forecast(
         drain,
@@ -193,7 +199,9 @@ class _ImaginedDrain:
         """Ends the waits for sessions and replacements, whose length nobody can tell."""
         cluster, has_ended = self._cluster, False
         awaited = {
-            one.pod.title: one.pod for one in self._judged() if one.verdict.action is Action.WAIT
+            judged.pod.title: judged.pod
+            for judged in self._judged()
+            if judged.verdict.action is Action.WAIT
         }
         if self._drain.departure.has_fixed_end:
             return False  # That ends them soon enough.
@@ -217,14 +225,16 @@ class _ImaginedDrain:
     def _relieve_balancers(self) -> None:
         """Gives each a healthy target on a node that stays."""
         drain = self._drain
-        for key, known in drain.balancers.items():
-            if known.last_healthy and known.state == MembershipState.REGISTERED:
+        for key, membership in drain.balancers.items():
+            if membership.last_healthy and membership.state == MembershipState.REGISTERED:
                 targets = tuple(
                     TargetState(instance, target, TargetHealth.HEALTHY)
                     for instance in (drain.instance_id, ELSEWHERE)
-                    for target in known.targets
+                    for target in membership.targets
                 )
-                reading = Reading(Balancer(key, known.name, known.kind), targets, self.now)
+                reading = Reading(
+                    Balancer(key, membership.name, membership.kind), targets, self.now
+                )
                 memberships.take_reading(drain, reading, (drain.instance_id,), self._settings)
 
     def _judged(self) -> list[Judged]:
@@ -234,14 +244,14 @@ class _ImaginedDrain:
         """Moves each target on, whether we or a controller would. Says if any has moved."""
         drain, moved = self._drain, False
         search.record_progress(drain, (), frozenset(), self.now, "")
-        for key, known in drain.balancers.items():
-            if known.state == MembershipState.REGISTERED:
+        for key, membership in drain.balancers.items():
+            if membership.state == MembershipState.REGISTERED:
                 if drain.labelled_at or drain.node_absent:
-                    memberships.deregistered(drain, known, self.now)
+                    memberships.deregistered(drain, membership, self.now)
                     moved = True
-            elif self.now >= (known.began_before or 0) + (known.delay or 0):
-                moved |= known.state != MembershipState.LEFT
-                reading = Reading(Balancer(key, known.name, known.kind), (), self.now)
+            elif self.now >= (membership.began_before or 0) + (membership.delay or 0):
+                moved |= membership.state != MembershipState.LEFT
+                reading = Reading(Balancer(key, membership.name, membership.kind), (), self.now)
                 memberships.take_reading(drain, reading, (), self._settings)
         return moved
 
@@ -257,9 +267,9 @@ class _ImaginedDrain:
 def _warnings(
     seen: Observation, judged: Sequence[Judged], budgets: Sequence[Budget], replaced: Set[str]
 ) -> list[str]:
-    warnings = [one.verdict.warning for one in judged if one.verdict.warning]
+    warnings = [other.verdict.warning for other in judged if other.verdict.warning]
     for budget in budgets:
-        covered = sum(one.blocks and budget.covers(one.pod) for one in judged)
+        covered = sum(other.blocks and budget.covers(other.pod) for other in judged)
         if 0 < budget.allowed < covered:
             warnings.append(
                 f"Budget {budget.title} lets {budget.allowed} of {covered} pods "
@@ -267,7 +277,7 @@ def _warnings(
             )
     for service in seen.services:
         if service.stranded_on(seen.leaving) and replaced.isdisjoint(
-            one.pod_uid for one in service.ready
+            endpoint.pod_uid for endpoint in service.ready
         ):
             then = "it will be down for a while" if len(service.ready) == 1 else "one goes ahead"
             warnings.append(

@@ -43,7 +43,7 @@ class ImaginedCluster:
 
     def refusal(self, pod: Pod) -> str | None:
         """Why the pod's budgets would refuse its eviction now."""
-        covering = [one for one in self._covering[pod.uid] if not pod.has_left(one.keys)]
+        covering = [budget for budget in self._covering[pod.uid] if not pod.has_left(budget.keys)]
         if not covering or pod.phase == "Pending":
             return None
         if len(covering) > 1:
@@ -82,7 +82,10 @@ class ImaginedCluster:
     def give_ways_in(self) -> None:
         """Gives each Local Service a ready pod on a node that stays."""
         other = Endpoint(ELSEWHERE, ELSEWHERE)
-        services = (replace(one, ready=tuple({*one.ready, other})) for one in self._first.services)
+        services = (
+            replace(service, ready=tuple({*service.ready, other}))
+            for service in self._first.services
+        )
         self._first = replace(self._first, services=tuple(services))
 
     def settle(self, now: float) -> None:
@@ -102,7 +105,7 @@ class ImaginedCluster:
         def update(around: Surroundings) -> Surroundings:
             return replace(
                 around,
-                services=tuple(once(one, self._service) for one in around.services),
+                services=tuple(once(service, self._service) for service in around.services),
                 ip_groups=tuple(map(self._group, around.ip_groups)),
                 workload=around.workload and once(around.workload, self._workload),
                 budgets=()
@@ -115,8 +118,8 @@ class ImaginedCluster:
             self.seen,
             pods=pods,
             services=tuple(
-                replace(one, ready=self._endpoints(one.ready, one.selector))
-                for one in self._first.services
+                replace(service, ready=self._endpoints(service.ready, service.selector))
+                for service in self._first.services
             ),
             surroundings={pod.uid: update(self._first.around(pod)) for pod in pods},
         )
@@ -169,7 +172,11 @@ class ImaginedCluster:
             pod = self._pods.get(uid)
             return pod is None or (uid not in self._gone and _is_healthy(pod))
 
-        new = [self._successors[one.pod_uid] for one in first if one.pod_uid in self._successors]
+        new = [
+            self._successors[endpoint.pod_uid]
+            for endpoint in first
+            if endpoint.pod_uid in self._successors
+        ]
         return (
             *(endpoint for endpoint in first if is_ready(endpoint.pod_uid)),
             *(

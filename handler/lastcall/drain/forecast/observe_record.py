@@ -48,9 +48,11 @@ def _lines(found: Forecast) -> Iterator[str]:
         delay = membership.delay
         after = "" if delay is None else f", which takes {format_duration(delay)}"
         yield f"Would leave {membership.name}{after}"
-    for one in found.pods:
-        if one.verdict.action is Action.WAIT:
-            yield f"Would wait for {one.pod.title}: {one.verdict.reason}"
-        elif one.verdict.action is Action.EVICT:
-            doing = "replace, then evict" if one.replaced else "evict"
-            yield f"Would {doing} {one.pod.title}" + (f", but {one.blocker}" if one.blocker else "")
+    for forecast in found.pods:
+        if forecast.verdict.action is Action.WAIT:
+            yield f"Would wait for {forecast.pod.title}: {forecast.verdict.reason}"
+        elif forecast.verdict.action is Action.EVICT:
+            doing = "replace, then evict" if forecast.replaced else "evict"
+            yield f"Would {doing} {forecast.pod.title}" + (
+                f", but {forecast.blocker}" if forecast.blocker else ""
+            )

@@ -45,8 +45,8 @@ def lacks_new_node(group: Group, members: Iterable[Member], own_id: str) -> bool
     if group.states.get(own_id, "").startswith("ReplacingRootVolume"):
         # No instance is launched, but the one before this may not be back yet.
         return any(
-            group.states.get(one.instance_id or "") == IN_SERVICE and not one.is_usable_or_old
-            for one in members
+            group.states.get(member.instance_id or "") == IN_SERVICE and not member.is_usable_or_old
+            for member in members
         )
     known = {member.instance_id for member in members if member.is_usable_or_old}
     in_service = {key for key, state in group.states.items() if state == IN_SERVICE}

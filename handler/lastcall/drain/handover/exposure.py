@@ -40,7 +40,11 @@ def notice_cut_offs(context: Context) -> None:
     drain, seen = context.drain, context.seen
     if drain.labelled_at is None or context.teardown or context.departure.is_reopening:
         return
-    ports = {one.get("Port") for known in drain.balancers.values() for one in known.targets}
+    ports = {
+        target.get("Port")
+        for membership in drain.balancers.values()
+        for target in membership.targets
+    }
     for service in seen.services:
         if is_cut_off(service, seen) and not ports.isdisjoint({None, *service.node_ports}):
             way_in = f"the load balancers of Service {service.title}"
@@ -59,7 +63,7 @@ def of_pod(context: Context, judged: Judged, peers: Peers, *, is_deleted: bool =
         bool(around.unread and around.services) or Source.SERVICES in context.seen.unread
     )
     if pod.is_serving:
-        exposure.serves = next((one.title for one in callers.proxied(pod, around)), "")
+        exposure.serves = next((service.title for service in callers.proxied(pod, around)), "")
     if judged.verdict.action is not Action.SKIP and not around.unread:
         service, lag = _lag(context, pod, around, peers)
         if lag > pod.pre_stop:
@@ -84,7 +88,8 @@ def _lag(context: Context, pod: Pod, around: Surroundings, peers: Peers) -> call
     lags = [unlistings.open_lag(context, pod, around)]
     local = [service.title for service in context.seen.services if service.selects(pod)]
     if local and any(
-        now < memberships.new_flows_end(one, settings) for one in drain.balancers.values()
+        now < memberships.new_flows_end(membership, settings)
+        for membership in drain.balancers.values()
     ):
         served_here = {
             way.service

@@ -201,7 +201,7 @@ def _notice_failure(
 ) -> str:
     """Times a successor that fits on no node. Returns why none will come, once that is plain."""
     now, replicas = context.now, context.peers.replicas(pod, around)
-    if any(one.came_back and one.pod.uid in replicas.uids for one in context.pods):
+    if any(judged.came_back and judged.pod.uid in replicas.uids for judged in context.pods):
         return "its successor came to the same node"
     # An autoscaler answers a lack of room, and not every autoscaler's launches can be seen.
     stuck = [

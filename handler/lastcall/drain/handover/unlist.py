@@ -90,7 +90,9 @@ def go_on(handover: Handover) -> bool:
     unlistings.look(unlisting, pod, around, now)
     if not unlistings.has_kept_a_peer(unlisting, context.peers.ways_in(pod, around)):
         unverified.notice_change_of_peers(context.drain, pod, now)
-    listing = [one for one in means.groups_to_leave(handover) if unlistings.is_in(pod, one, around)]
+    listing = [
+        group for group in means.groups_to_leave(handover) if unlistings.is_in(pod, group, around)
+    ]
     if unlisting.lag and not listing:
         unlistings.record_left(unlisting, now)
     groups_quiet_at = _groups_quiet_at(handover, unlisting, listing)
@@ -100,7 +102,7 @@ def go_on(handover: Handover) -> bool:
     _keep_out(handover, unlisting, listing, groups_quiet_at)
     text = f"traffic to stop reaching {pod.title}"
     if listing:
-        text = f"{pod.title} to be deregistered from {', '.join(one.name for one in listing)}"
+        text = f"{pod.title} to be deregistered from {', '.join(group.name for group in listing)}"
         until = _patience_ends(handover, unlisting)
     handover.wait(
         BlockerKind.LAG, text, min(until, _latest(handover, unlisting)), unlisting.seen_at
@@ -195,7 +197,9 @@ def _proxies_quiet_at(handover: Handover, unlisting: Unlisting, groups_quiet_at:
 
 def _is_selected(handover: Handover) -> bool:
     pod = handover.pod
-    return not all(pod.has_left(one.selector) for one in callers.proxied(pod, handover.around))
+    return not all(
+        pod.has_left(service.selector) for service in callers.proxied(pod, handover.around)
+    )
 
 
 def _keep_out(

@@ -86,7 +86,7 @@ def record_out(unlisting: Unlisting, now: float) -> None:
 
 def look(unlisting: Unlisting, pod: Pod, around: Surroundings, now: float) -> None:
     """Starts a lag anew for a pod that its kubelet or a controller has put back."""
-    services = [one for one in callers.proxied(pod, around) if _has_left(pod, one)]
+    services = [service for service in callers.proxied(pod, around) if _has_left(pod, service)]
     if not services:
         unlisting.out_since = None
     elif unlisting.out_since is None or any(service.lists(pod) for service in services):
@@ -131,8 +131,10 @@ def record_refusal(drain: Drain, pod: Pod, means: Means, cause: str, now: float)
 
 def forget_ended(context: Context) -> None:
     drain, live = context.drain, {pod.uid for pod in context.seen.pods if pod.is_live}
-    drain.unlisted = {uid: one for uid, one in drain.unlisted.items() if uid in live}
-    drain.refused_means = {uid: one for uid, one in drain.refused_means.items() if uid in live}
+    drain.unlisted = {uid: unlisting for uid, unlisting in drain.unlisted.items() if uid in live}
+    drain.refused_means = {
+        uid: causes for uid, causes in drain.refused_means.items() if uid in live
+    }
 
 
 def _has_left(pod: Pod, service: Service) -> bool:

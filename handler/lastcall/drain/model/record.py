@@ -372,7 +372,7 @@ class Drain(Stored):
         if excess > 0:
             middle = range(10, len(self.timeline) - 10)
             dropped = set(sorted(middle, key=lambda at: bool(self.timeline[at].reason))[:excess])
-            self.timeline = [each for at, each in enumerate(self.timeline) if at not in dropped]
+            self.timeline = [entry for at, entry in enumerate(self.timeline) if at not in dropped]
             self.dropped += len(dropped)
 
 

@@ -96,7 +96,9 @@ class Marker:
             acknowledge_by=time("acknowledgeBy"),
             deadline=time("deadline"),
             delete_volumes=data.get("deleteVolumes") == "true",
-            keep=tuple(parse_selector(each).text for each in data.get("keep", "").splitlines()),
+            keep=tuple(
+                parse_selector(splitline).text for splitline in data.get("keep", "").splitlines()
+            ),
             needs_controllers=data.get("needsControllers") == "true",
         )
 
@@ -143,7 +145,7 @@ def runs(pod: "Pod", wanted: tuple[str, ...]) -> bool:
     """Whether the pod is one of these programs. Only in kube-system is a name's start enough."""
     names = _names(pod)
     if pod.namespace == "kube-system":
-        return any(f"{name}-".startswith(f"{each}-") for name in names for each in wanted)
+        return any(f"{name}-".startswith(f"{start}-") for name in names for start in wanted)
     return any(name in wanted for name in names)
 
 

@@ -177,12 +177,15 @@ def _record(
     """`reason` is that of its Event. None: the timeline says it already."""
     kind, subject, text, remedy = harm
     accepted &= kind in _GAPS
-    if any((one.kind, one.subject) == (kind, subject[:MAX_TEXT]) for one in drain.disruptions):
+    if any(
+        (disruption.kind, disruption.subject) == (kind, subject[:MAX_TEXT])
+        for disruption in drain.disruptions
+    ):
         return
     if len(drain.disruptions) >= MAX_DISRUPTIONS:
         if any(
-            (one.kind, one.subject, one.accepted) == (kind, _MORE, accepted)
-            for one in drain.disruptions
+            (disruption.kind, disruption.subject, disruption.accepted) == (kind, _MORE, accepted)
+            for disruption in drain.disruptions
         ):
             if kind is not Kind.NO_CONNECTION_DRAINING:  # Which each pass would note again.
                 drain.note(now, text, warning=True)

@@ -42,8 +42,10 @@ def summary(blockers: Sequence[Blocker]) -> str:
     if not blockers:
         return "its first look at the node"
     blockers = refusals.grouped(blockers)
-    first = _worst_first([one for one in blockers if one.stage == blockers[0].stage])[0]
-    others = sum(one.kind is not BlockerKind.TURN for one in blockers if one is not first)
+    first = _worst_first([blocker for blocker in blockers if blocker.stage == blockers[0].stage])[0]
+    others = sum(
+        blocker.kind is not BlockerKind.TURN for blocker in blockers if blocker is not first
+    )
     return first.text + (f", and {others} more" if others else "")
 
 

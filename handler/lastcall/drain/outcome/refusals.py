@@ -17,11 +17,13 @@ def grouped(blockers: Iterable[Blocker]) -> list[Blocker]:
 
 def _merged(group: list[Blocker]) -> Blocker:
     first, more = group[0], len(group) - _NAMED
-    names = ", ".join(one.subject for one in group[:_NAMED]) + f" and {more} more" * (more > 0)
+    names = ", ".join(blocker.subject for blocker in group[:_NAMED]) + f" and {more} more" * (
+        more > 0
+    )
     return first.model_copy(
         update={
             "subject": first.refuser,
             "text": f"{len(group)} pods ({names}): {first.cause}",
-            "until": min((one.until for one in group if one.until), default=None),
+            "until": min((blocker.until for blocker in group if blocker.until), default=None),
         }
     )

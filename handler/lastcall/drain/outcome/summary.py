@@ -64,10 +64,12 @@ def describe_blocker(blocker: Blocker) -> dict[str, object]:
 def in_full(drain: Drain) -> dict[str, object]:
     return summarise(drain) | {
         "blockers": list(map(describe_blocker, drain.blockers)),
-        "commands": [{**each.model_dump(), "at": format_time(each.at)} for each in drain.commands],
+        "commands": [
+            {**receipt.model_dump(), "at": format_time(receipt.at)} for receipt in drain.commands
+        ],
         "timeline": [
-            {"at": format_time(each.at), "text": each.text, "warning": each.warning}
-            for each in drain.timeline
+            {"at": format_time(entry.at), "text": entry.text, "warning": entry.warning}
+            for entry in drain.timeline
         ],
         "timeline_dropped": drain.dropped,
         "waits": list(map(_describe_wait, waits_of(drain))),

@@ -23,8 +23,11 @@ def notice_pods(drain: Drain, seen: Observation, pods: Sequence[Judged], now: fl
         drain.autoscaler_seen_at = now
     if drain.residents is None and node is not None:
         has_begun = any(
-            one.blocks and one.pod.evicted and one.pod.kill_at and one.pod.uid not in drain.stopping
-            for one in pods
+            judged.blocks
+            and judged.pod.evicted
+            and judged.pod.kill_at
+            and judged.pod.uid not in drain.stopping
+            for judged in pods
         )
         if is_autoscalers:
             has_begun |= is_new_to_autoscaler and drain.departure.is_held
@@ -33,7 +36,9 @@ def notice_pods(drain: Drain, seen: Observation, pods: Sequence[Judged], now: fl
         if has_begun:
             _record(drain, EARLIER, now)
     is_contested = is_autoscalers or (node is not None and marks.is_cordoned_by_others(node))
-    _notice_stops(drain, {one.pod.uid: one.pod for one in pods}, now, is_contested=is_contested)
+    _notice_stops(
+        drain, {judged.pod.uid: judged.pod for judged in pods}, now, is_contested=is_contested
+    )
 
 
 def notice_stop(drain: Drain, uid: str, now: float) -> None:

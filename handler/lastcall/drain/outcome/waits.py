@@ -25,7 +25,10 @@ _Key = tuple[Stage, BlockerKind | None, str]
 
 def record_waits(drain: Drain, blockers: Sequence[Blocker], now: float) -> None:
     """Changes the record only when a blocker changes, so that a long wait costs no write."""
-    now, known = round(now, 1), {(one.stage, one.kind, one.subject): one for one in drain.waits}
+    now, known = (
+        round(now, 1),
+        {(wait.stage, wait.kind, wait.subject): wait for wait in drain.waits},
+    )
     current = _current(blockers, known)
     for key, wait in known.items():
         has_changed = key[2] != _OTHERS and current.get(key) != wait.saying
@@ -40,7 +43,7 @@ def record_waits(drain: Drain, blockers: Sequence[Blocker], now: float) -> None:
             found.since, found.saying = now, text
             if found.ended_at is not None and now >= found.ended_at + 1:
                 breaks = [*found.breaks, (found.ended_at, now)]
-                found.breaks = sorted(breaks, key=lambda one: one[0] - one[1])[:_MOST_BREAKS]
+                found.breaks = sorted(breaks, key=lambda span: span[0] - span[1])[:_MOST_BREAKS]
 
 
 def waits_of(drain: Drain) -> list[Wait]:
@@ -72,14 +75,14 @@ def longest_wait(drain: Drain) -> Wait | None:
 
 def blocked_since(drain: Drain, now: float) -> float | None:
     """Since when a budget, a refusal or an error has held it, once that is long enough to page."""
-    if drain.outcome is not None or not any(one.kind in _STUCK for one in drain.blockers):
+    if drain.outcome is not None or not any(blocker.kind in _STUCK for blocker in drain.blockers):
         return None
     since = min([now, *drain.refused_since.values(), *filter(None, [drain.failing_since])])
     return since if now - since >= BLOCKED_AFTER else None
 
 
 def what_blocks(drain: Drain) -> list[Blocker]:
-    return refusals.grouped(one for one in drain.blockers if one.kind in _STUCK)
+    return refusals.grouped(blocker for blocker in drain.blockers if blocker.kind in _STUCK)
 
 
 def _current(blockers: Sequence[Blocker], known: Collection[_Key]) -> dict[_Key, str]:

@@ -84,7 +84,7 @@ def as_it_was(pod: Pod, stored: str | None) -> Pod:
     if detached is None or pod.owner_kind not in (None, "Deployment", "Rollout"):
         return pod
     owner: Mapping[str, Any] = next(
-        (one for one in pod.owners if one.get("uid") == detached.owner_uid), {}
+        (owner for owner in pod.owners if owner.get("uid") == detached.owner_uid), {}
     )
     annotations: dict[str, str | None] = dict(pod.annotations)
     for key, ours in _OURS.items():

@@ -90,20 +90,18 @@ def _is_serverless(app: Pod, census: Census) -> bool:
 
 
 def _restarted(app: Pod, census: Census, store: Store) -> Orphan | None:
-    servers = [
-        each for each in census.servers if shinyproxy.may_serve(each, app) and not each.finished
-    ]
-    starts = [start for each in servers for start in each.container_starts or (None,)]
+    servers = [pod for pod in census.servers if shinyproxy.may_serve(pod, app) and not pod.finished]
+    starts = [start for pod in servers for start in pod.container_starts or (None,)]
     if store is Store.SURVIVES or not starts:
         return None
     if any(start is None or start <= app.created_at for start in starts):
         return None
-    hashes = {each.labels.get(shinyproxy.INSTANCE) for each in servers}
+    hashes = {pod.labels.get(shinyproxy.INSTANCE) for pod in servers}
     if store is Store.UNKNOWN and not hashes & {None, app.labels.get(shinyproxy.INSTANCE)}:
         return None  # That is what an update in Redis mode looks like.
     evidence = (
         f"it was made at {format_time(app.created_at)}, and each of its servers "
-        f"({', '.join(each.title for each in servers)}) started later, "
+        f"({', '.join(pod.title for pod in servers)}) started later, "
         f"from {format_time(min(filter(None, starts)))}"
     )
     return Orphan(app, Rule.RESTARTED_SERVER, store is Store.MEMORY, evidence)

@@ -138,7 +138,7 @@ class Peers:
             (pod.ready_since or 0.0) + workload.min_ready if workload.min_ready else 0.0
             for pod in serving
             if not pod.detached
-            and all(one.lists(pod) for one in services if one.selects(pod.labels))
+            and all(service.lists(pod) for service in services if service.selects(pod.labels))
         ]
         available = sum(moment <= self._now for moment in listed)
         newest_first = sorted(

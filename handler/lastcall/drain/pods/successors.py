@@ -80,7 +80,9 @@ def miscounting_budget(around: Surroundings) -> Budget | None:
     """One that would add a Rollout's replicas to its ReplicaSet's, while a pod is detached."""
     if around.workload is None or around.workload.kind != "Rollout":
         return None
-    return next((one for one in around.budgets if not isinstance(one.min_available, int)), None)
+    return next(
+        (budget for budget in around.budgets if not isinstance(budget.min_available, int)), None
+    )
 
 
 def labels_to_detach(pod: Pod, around: Surroundings) -> list[str]:

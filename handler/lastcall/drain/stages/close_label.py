@@ -81,7 +81,11 @@ def _wait_for_last_pods(context: Context) -> bool:
     drain, seen, plan = context.drain, context.seen, context.plan
     if drain.forcing or (drain.scan.done and not drain.balancers):
         return False
-    needy = [one for one in seen.services if not one.ready or one.stranded_on(seen.leaving)]
+    needy = [
+        service
+        for service in seen.services
+        if not service.ready or service.stranded_on(seen.leaving)
+    ]
     leaving_takes = memberships.time_to_leave(drain, context.settings)
     for judged in context.blocking_pods if context.settings.order != "strict" else ():
         pod = judged.pod
@@ -127,7 +131,9 @@ def _wait_for_kept_pods(context: Context) -> bool:
 
 def _ways_in(context: Context, pod: Pod) -> list[LocalService | None]:
     """How balancers reach the pod through this very node. None stands for a port of the host."""
-    found: list[LocalService | None] = [one for one in context.seen.services if one.selects(pod)]
+    found: list[LocalService | None] = [
+        service for service in context.seen.services if service.selects(pod)
+    ]
     return found or [None] * (
         pod.on_host_network and memberships.may_reach_host_ports(context.drain)
     )

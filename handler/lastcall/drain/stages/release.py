@@ -166,7 +166,7 @@ def _record_wait(drain: Drain, blockers: Sequence[Blocker], end: float, now: flo
 def _time_out(drain: Drain, blockers: Sequence[Blocker], settings: Settings, now: float) -> None:
     if settings.at_deadline == "abandon":
         drain.result = "ABANDON"
-    harmful = [one for one in blockers if not _is_harmless(drain, one, settings, now)]
+    harmful = [blocker for blocker in blockers if not _is_harmless(drain, blocker, settings, now)]
     if harmful or not blockers:
         disruptions.record_unmet(drain, harmful, now)
     unmet = f"the deadline came while waiting for {progress.summary(blockers)}"
@@ -201,7 +201,7 @@ def _absence(context: Context) -> str:
 def _outcome(drain: Drain, absence: str) -> tuple[Outcome, str]:
     if drain.forced:
         return Outcome.FORCED, _forced(drain)
-    if stuck := [known.name for known in drain.balancers.values() if known.given_up]:
+    if stuck := [membership.name for membership in drain.balancers.values() if membership.given_up]:
         return Outcome.TIMED_OUT, f"the instance is still registered in {', '.join(stuck)}"
     if absence:
         return Outcome.NO_NODE, absence

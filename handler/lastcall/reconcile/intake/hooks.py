@@ -43,14 +43,17 @@ def take_in_hooks(run: Invocation, records: Records, events: Sequence[HookEvent]
             _let_pass(run, records, instance)
         elif not _is_held(records, key):
             new.append(instance)
-    readable = [one for one in new if one.instance_id not in records.unreadable]
+    readable = [instance for instance in new if instance.instance_id not in records.unreadable]
     # A Spot drain that gets its hook needs no more room.
     readable = sorted(
-        lifecycle.longest_unheard_first(run, readable), key=lambda one: one.instance_id not in held
+        lifecycle.longest_unheard_first(run, readable),
+        key=lambda instance: instance.instance_id not in held,
     )
-    room += sum(one.instance_id in held for one in readable)
+    room += sum(instance.instance_id in held for instance in readable)
     limit = run.writing.at_most(_CONFIRM_FOR)
-    failures = limit.each(lambda one: _confirm(run, records, one, events), readable[:room])
+    failures = limit.each(
+        lambda instance: _confirm(run, records, instance, events), readable[:room]
+    )
     for instance, cause in failures:
         if not isinstance(cause, ConflictError):
             run.report("Drain not opened", cause, instance=instance.instance_id, stage="confirm")
@@ -58,7 +61,7 @@ def take_in_hooks(run: Invocation, records: Records, events: Sequence[HookEvent]
         run.log.warning(
             "Too many open drains", limit=admission.MAX_OPEN_DRAINS, only_held=len(extra)
         )
-    unreadable = [one for one in new if one.instance_id in records.unreadable]
+    unreadable = [instance for instance in new if instance.instance_id in records.unreadable]
     lifecycle.heartbeat_unrecorded(run, extra + unreadable)
     run.owes_sweep |= bool(failures)
 
@@ -128,7 +131,7 @@ def _confirm(
         drain = opening.open_drain(instance_id, waiting.group, run.policy(waiting.group), now)
     held_since = run.runtime.unrecorded[instance_id].first_at
     opening.end_early_phase(drain, waiting.group, run.settings, now)
-    heard_by = "event" if any(one.instance_id == instance_id for one in events) else "sweep"
+    heard_by = "event" if any(event.instance_id == instance_id for event in events) else "sweep"
     opening.add_hook(drain, run.settings.hook_name, hook, waiting.state, now, held_since, heard_by)
     records.look_now(drain, at_instance=True)
     records.save(drain)

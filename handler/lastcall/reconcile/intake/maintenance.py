@@ -35,7 +35,11 @@ def follow_maintenance(run: Invocation, records: Records) -> None:
         return  # The tick's sweep reports it.
     listed = _list(run, records, groups)
     known = records.reminders.of(Scheduled)
-    current = [one for one in (known if listed is None else listed) if one.instance_id in groups]
+    current = [
+        scheduled
+        for scheduled in (known if listed is None else listed)
+        if scheduled.instance_id in groups
+    ]
     current.sort(key=lambda scheduled: (scheduled.begun, scheduled.starts_at or 0.0))
 
     def follow(scheduled: Scheduled) -> None:
@@ -114,7 +118,9 @@ def _end_unlisted(run: Invocation, records: Records, listed: Set[str]) -> None:
     }
     for (instance, _), error in limit.each(end, sorted(ended), workers=1):
         run.report("Maintenance not ended", error, instance=instance)
-    stale = [one for one in records.reminders.of(Scheduled) if one.key not in listed]
+    stale = [
+        scheduled for scheduled in records.reminders.of(Scheduled) if scheduled.key not in listed
+    ]
     for _, error in limit.each(records.reminders.drop, stale):
         run.report("Reminder not removed", error)
 

@@ -54,7 +54,9 @@ def sweep_nodes(run: Invocation, records: Records) -> None:
             _reopen(run, records, key, group, node)
 
     marked = {key for key, node in ours.items() if node.taints or node.annotations}
-    todo = in_service.keys() & (marked | {one.key for one in records.reminders.of(Recorded)})
+    todo = in_service.keys() & (
+        marked | {recorded.key for recorded in records.reminders.of(Recorded)}
+    )
     for key, failure in run.writing.at_most(_ACT_FOR).each(act, sorted(todo)):
         run.report("Node not taken in or reopened", failure, instance=key)
 

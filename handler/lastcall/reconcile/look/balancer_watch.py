@@ -64,7 +64,9 @@ class BalancerWatch:
     def learn_all_delays(self, patience: float) -> None:
         """Reads the delay of each balancer that is known to list an instance, or to have."""
         wanted = self._known(
-            lambda _, known: known.state != MembershipState.UNKNOWN and known.delay is None
+            lambda _, membership: (
+                membership.state != MembershipState.UNKNOWN and membership.delay is None
+            )
         )
         self._learn_delays(wanted, patience)
 
@@ -78,17 +80,19 @@ class BalancerWatch:
             del delays[key]
         guess = min((delay for _, delay in delays.values()), default=None)
         for drain in self._drains if delays else ():
-            for key, known in drain.balancers.items():
-                if known.delay is None and key in delays:
-                    memberships.take_delay(known, delays[key][1])
-                elif known.delay is None and guess is not None:
-                    memberships.guess_delay(known, guess)
+            for key, membership in drain.balancers.items():
+                if membership.delay is None and key in delays:
+                    memberships.take_delay(membership, delays[key][1])
+                elif membership.delay is None and guess is not None:
+                    memberships.guess_delay(membership, guess)
 
     def _search(self, searching: Sequence[Drain], due: list[Balancer]) -> None:
         listing = list_balancers(self._run, searching)
         unread = list(
             dict.fromkeys(
-                one for drain in searching for one in search.unread(drain, listing.balancers)
+                balancer
+                for drain in searching
+                for balancer in search.unread(drain, listing.balancers)
             )
         )
         likely = likely_ours(self._run, listing, unread)
@@ -135,10 +139,10 @@ class BalancerWatch:
         """Gives each drain the readings that were taken while it was not chosen."""
         readings, settings = self._run.runtime.readings, self._run.settings
         for drain in self._drains:
-            for key, known in list(drain.balancers.items()):
+            for key, membership in list(drain.balancers.items()):
                 reading = readings.get(key)
                 # A Classic balancer tells only of those that it is asked about.
-                if reading and reading.at > known.seen_at and known.kind != "classic":
+                if reading and reading.at > membership.seen_at and membership.kind != "classic":
                     memberships.take_reading(drain, reading, self._leaving, settings)
 
     def _known(self, wanted: Callable[[Drain, Membership], bool]) -> dict[Balancer, list[Drain]]:
@@ -157,10 +161,10 @@ class BalancerWatch:
     def _draining(self, also: Callable[[Drain, Membership], bool]) -> dict[Balancer, list[Drain]]:
         """Those whose delay is not known."""
         return self._known(
-            lambda drain, known: (
-                known.delay is None
-                and known.state == MembershipState.DRAINING
-                and also(drain, known)
+            lambda drain, membership: (
+                membership.delay is None
+                and membership.state == MembershipState.DRAINING
+                and also(drain, membership)
             )
         )
 

@@ -34,7 +34,9 @@ class Observer:
         self._emptying = [drain for drain in drains if drain.departure.is_emptying]
         self._queued = _queued(self._emptying, run.settings.max_parallel, run.clock.now())
         # As the pass found them. What it does itself is shared out by `Allowances`.
-        self._going = frozenset(uid for one in drains for uid in (*one.unlisted, *one.stopping))
+        self._going = frozenset(
+            uid for drain in drains for uid in (*drain.unlisted, *drain.stopping)
+        )
         self._reader = ClusterReader(run)
         self._fleet = OtherNodes(run)
         self.find_node, self.remember_node = self._reader.find_node, self._reader.remember_node
@@ -169,7 +171,9 @@ class Observer:
 
     @cached_property
     def _still_open(self) -> frozenset[str]:
-        return frozenset(one.node for one in self._emptying if one.node and not one.labelled_at)
+        return frozenset(
+            drain.node for drain in self._emptying if drain.node and not drain.labelled_at
+        )
 
     @cached_property
     def _moving(self) -> frozenset[str]:
@@ -185,7 +189,8 @@ def _queued(drains: Sequence[Drain], limit: int | None, now: float) -> set[str]:
     """The drains that must let older or more urgent ones of their group evict first."""
     queued, busy = set(), Counter[str]()
     for drain in sorted(
-        drains, key=lambda one: (not one.departure.is_due(now), one.started_at, one.instance_id)
+        drains,
+        key=lambda drain: (not drain.departure.is_due(now), drain.started_at, drain.instance_id),
     ):
         if (
             limit is not None

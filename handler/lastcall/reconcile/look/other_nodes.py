@@ -31,7 +31,9 @@ class OtherNodes:
         except LastcallError as error:
             self._run.report("The cluster's groups could not be listed", error, drain)
             return False
-        return any(state.startswith("Pending") for one in groups for state in one.states.values())
+        return any(
+            state.startswith("Pending") for group in groups for state in group.states.values()
+        )
 
     def lacks_new_node(self, drain: Drain, node: Node | None) -> bool:
         if (

@@ -80,7 +80,11 @@ class ClusterReader:
         if not here and not drain.moving:
             return ()
         # Only its endpoints tell which pods a Service without a selector has.
-        maybe = [one for one in self.local_services(drain) if not one.selector or is_here(one)]
+        maybe = [
+            service
+            for service in self.local_services(drain)
+            if not service.selector or is_here(service)
+        ]
         return tuple(filter(is_here, map(with_endpoints, maybe)))
 
     def volumes(self, drain: Drain, node: str, here: Sequence[Pod]) -> tuple[str, ...] | None:

@@ -19,12 +19,18 @@ class _Listing:
 
     @cached_property
     def by_instance(self) -> dict[str, str]:
-        return {one.instance_id: one.name for one in reversed(self.members) if one.instance_id}
+        return {
+            member.instance_id: member.name
+            for member in reversed(self.members)
+            if member.instance_id
+        }
 
     @cached_property
     def by_host(self) -> dict[str, str]:
         """Of the Nodes that have no providerID."""
-        return {host: one.name for one in reversed(self.members) for host in one.host_names}
+        return {
+            host: member.name for member in reversed(self.members) for host in member.host_names
+        }
 
 
 class NodeSearch:

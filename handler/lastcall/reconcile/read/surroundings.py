@@ -125,7 +125,9 @@ class SurroundingsReader:
                 self._listings[service.title] = replace(service, ready=found)
             return self._listings[service.title]
 
-        return *map(listing, selecting), *(one for one in map(listing, others) if one.lists(pod))
+        return *map(listing, selecting), *(
+            service for service in map(listing, others) if service.lists(pod)
+        )
 
     def _with_pod(self, endpoint: Endpoint) -> Endpoint:
         """One that is kept by hand may give nothing but an address."""
@@ -174,7 +176,7 @@ class SurroundingsReader:
         called = [service for service in around.services_calling(pod) if service.selector]
         if not called or pod.detached:
             return None
-        service = max(called, key=lambda one: (len(one.ready), one.name))
+        service = max(called, key=lambda service: (len(service.ready), service.name))
         if service.title not in self._workloads:
             members = self._pods(pod.namespace, from_manifest({"matchLabels": service.selector}))
             self._workloads[service.title] = Workload(

@@ -33,9 +33,11 @@ class Records:
             if known is None or known.drain is not drain:
                 known = Known(drain, contents.bodies[key], len(drain.timeline))
             self.known[key] = known
-        self.drains = {one.instance_id: one for one in contents.drains if not one.released_at}
+        self.drains = {
+            drain.instance_id: drain for drain in contents.drains if not drain.released_at
+        }
         # Released, but a failure left them among the open ones.
-        self.unfiled = {one.instance_id: one for one in contents.drains if one.released_at}
+        self.unfiled = {drain.instance_id: drain for drain in contents.drains if drain.released_at}
         self.parked = {parked.instance_id: parked for parked in contents.parked}
         self.leftovers = contents.leftovers
         self.reminders = Reminders(run, contents.reminders)
@@ -128,7 +130,11 @@ class Records:
                 instance_id=drain.instance_id,
                 node=drain.node,
                 parked_at=at,
-                balancers={key: one for key, one in drain.balancers.items() if one.taken_out},
+                balancers={
+                    key: membership
+                    for key, membership in drain.balancers.items()
+                    if membership.taken_out
+                },
             )
             self._journal.park(parked)
         elif drain.instance_id in self.parked:

@@ -18,11 +18,11 @@ _TIDY_FOR = 1.0
 class Reminders:
     def __init__(self, run: Invocation, stored: Iterable[Reminder]) -> None:
         self._run = run
-        self._all = {(one.KIND, one.key): one for one in stored}
-        self._bodies = {key: serialise(one) for key, one in self._all.items()}
+        self._all = {(reminder.KIND, reminder.key): reminder for reminder in stored}
+        self._bodies = {key: serialise(reminder) for key, reminder in self._all.items()}
 
     def of(self, kind: type[R]) -> list[R]:
-        return [one for one in list(self._all.values()) if isinstance(one, kind)]
+        return [reminder for reminder in list(self._all.values()) if isinstance(reminder, kind)]
 
     def get(self, kind: type[R], key: str) -> R | None:
         found = self._all.get((kind.KIND, key))
@@ -44,7 +44,7 @@ class Reminders:
     def drop_expired(self) -> None:
         """Removes those that have expired, for which DynamoDB would take days."""
         run, now = self._run, self._run.clock.now()
-        expired = [one for one in self._all.values() if now >= one.expires_at]
+        expired = [reminder for reminder in self._all.values() if now >= reminder.expires_at]
         for _, error in run.writing.at_most(_TIDY_FOR).each(self.drop, expired):
             run.report("Reminder not removed", error)
 

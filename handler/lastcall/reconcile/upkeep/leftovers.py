@@ -26,7 +26,9 @@ def reattach_leftovers(run: Invocation, records: Records) -> None:
             run.log.info("Pods reattached", instance=leftover.instance_id, node=leftover.node)
         run.runtime.journal.remove_leftover(leftover.instance_id)
 
-    todo = [one for one in records.leftovers if one.instance_id not in records.drains]
+    todo = [
+        leftover for leftover in records.leftovers if leftover.instance_id not in records.drains
+    ]
     for leftover, error in run.reading.at_most(_REATTACH_FOR).each(reattach, todo):
         run.report("Pods not reattached", error, instance=leftover.instance_id, node=leftover.node)
 

@@ -23,13 +23,16 @@ _KEPT_FOR = 400 * 24 * 3600.0  # Its taints must never be forgotten.
 def steer(run: Invocation, records: Records, batch: Batch) -> None:
     """Follows each refresh that has sent an event, is known already, or shows in a new hook."""
     announced = [event.group for event in batch.of(RefreshEvent)]
-    known = {one.key: one for one in records.reminders.of(Steering)}
+    known = {steering.key: steering for steering in records.reminders.of(Steering)}
     hooked = {
         drain.group
         for drain in records.all()
         if drain.hook and drain.residents is None and drain.hook.heartbeat_at >= run.started_at
     }
-    names = {*announced, *(key for key, one in known.items() if batch.is_tick or one.unfinished)}
+    names = {
+        *announced,
+        *(key for key, steering in known.items() if batch.is_tick or steering.unfinished),
+    }
     if not (names or hooked):
         return
     try:
@@ -50,7 +53,7 @@ def steer(run: Invocation, records: Records, batch: Batch) -> None:
 
     for name, failure in run.reading.at_most(_STEER_FOR).each(follow, sorted(names)):
         run.report("Refresh not followed", failure, group=name)
-    if any(one.unfinished for one in records.reminders.of(Steering)):
+    if any(steering.unfinished for steering in records.reminders.of(Steering)):
         run.come_back_by(run.clock.now() + 1)
 
 
@@ -60,7 +63,7 @@ def _follow(run: Invocation, records: Records, group: Group | None, steering: St
     if missing := (wanted or set()) - steering.nodes.keys():
         members = search.members(run.started_at)
         steering.nodes |= {
-            one.instance_id: one.name for one in members if one.instance_id in missing
+            member.instance_id: member.name for member in members if member.instance_id in missing
         }
     if steering.nodes:
         records.reminders.keep(steering)  # Before the taints.

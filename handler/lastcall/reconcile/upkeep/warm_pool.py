@@ -21,7 +21,9 @@ def reopen_returned_nodes(run: Invocation, records: Records) -> None:
         if plan.reopen:
             run.log.info("Node reopened", instance=parked.instance_id, node=parked.node)
         register(run, {} if run.settings.watch_only else parked.balancers)
-        if run.settings.watch_only or not any(one.taken_out for one in parked.balancers.values()):
+        if run.settings.watch_only or not any(
+            membership.taken_out for membership in parked.balancers.values()
+        ):
             run.runtime.journal.unpark(parked.instance_id)
         else:
             run.runtime.journal.park(parked)

@@ -57,7 +57,10 @@ def notice_closed_actions(run: Invocation, drains: Sequence[Drain]) -> None:
     except ApiError as error:
         run.report("Lifecycle states not read", error)
         return
-    _beat(run, [one for one in hooked if states.get(one.instance_id) not in fleet.WAITING_STATES])
+    _beat(
+        run,
+        [drain for drain in hooked if states.get(drain.instance_id) not in fleet.WAITING_STATES],
+    )
 
 
 def heartbeat_unrecorded(run: Invocation, waiting: Sequence[Waiting]) -> None:

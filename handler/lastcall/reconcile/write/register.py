@@ -22,5 +22,9 @@ def register(run: Invocation, by_id: Mapping[str, Membership]) -> None:
             raise
         memberships.put_back(membership)
 
-    todo = [Balancer(key, one.name, one.kind) for key, one in by_id.items() if one.taken_out]
+    todo = [
+        Balancer(key, membership.name, membership.kind)
+        for key, membership in by_id.items()
+        if membership.taken_out
+    ]
     call_each(run, run.writing, put_back, todo)
