@@ -28,5 +28,5 @@ def parse_time(text: object) -> float | None:
 
 
 def format_time(moment: float) -> str:
-    """A time zone can put a time that was read past the year 9999, which cannot be written."""
+    """The time in RFC 3339. It is capped, as a time zone can put one past the year 9999."""
     return datetime.fromtimestamp(min(max(moment, 0), _LATEST), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

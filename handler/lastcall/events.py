@@ -293,7 +293,7 @@ def _reclaimed_capacity(detail: Fields, message: _Message) -> Event:
 
 
 def _notification(message: Fields) -> Event:
-    """A hook that targets SNS or SQS sends its fields flat, with no EventBridge envelope."""
+    """Reads what a hook sends to SNS or SQS: flat fields, with no EventBridge envelope."""
     if _TEST_NOTIFICATION in (message.get("Event"), message.get("LifecycleTransition")):
         return Ignored("a test notification, which Auto Scaling sends when a hook is created")
     if "LifecycleTransition" in message:

@@ -165,7 +165,7 @@ def _wait_without_journal(run: Invocation, batch: Batch) -> WakeUp:
 
 
 def _heartbeat_all(run: Invocation) -> bool:
-    """Needs only the cluster's and the hook's names. Returns whether any instance waits."""
+    """Sends heartbeats by the cluster's and the hook's names alone. Says if any instance waits."""
     try:
         waiting = list(hooks.sweep(run).values())
     except ApiError as error:

@@ -41,7 +41,7 @@ class TimeLimit:
     def each(
         self, task: Callable[[T], object], items: Iterable[T], workers: int = _WORKERS
     ) -> list[tuple[T, Exception]]:
-        """Returns the items whose task failed or never started. One failure stops no other."""
+        """Runs the task on each item, and returns those that failed or never started."""
 
         def attempt(item: T) -> tuple[T, Exception] | None:
             try:

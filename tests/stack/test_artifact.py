@@ -47,5 +47,5 @@ def test_the_package_runs_on_both_architectures_and_holds_no_tooling(artifact):
     extensions = " ".join(each.name for each in artifact.package.glob("pydantic_core/*.so"))
     assert "aarch64" in extensions
     assert "x86_64" in extensions
-    for name in ("lastcall_sandbox", "lastcall/cli", "moto", "typer", "rich"):
+    for name in ("lastcall_sandbox", "lastcall/cli", "lastcall/teardown", "moto", "typer", "rich"):
         assert not (artifact.package / name).exists()

@@ -90,7 +90,7 @@ class AutoScaling:
         return next(map(_refresh, reply["InstanceRefreshes"]), None)  # The newest comes first.
 
     def terminate(self, instance_id: str, *, decrement: bool) -> None:
-        """Only for the command line. The function's role may not."""
+        """Terminates the instance. Only the command line may: the function's role cannot."""
         with calling("autoscaling:TerminateInstanceInAutoScalingGroup"):
             self._client.terminate_instance_in_auto_scaling_group(
                 InstanceId=instance_id, ShouldDecrementDesiredCapacity=decrement
@@ -109,7 +109,7 @@ class AutoScaling:
         return None
 
     def heartbeat(self, group: str, hook: str, instance_id: str) -> bool:
-        """Returns whether the action is open."""
+        """Sends a heartbeat, and returns whether the action is open."""
         try:
             self._send_heartbeat(group, hook, instance_id)
         except ApiError as error:
@@ -157,7 +157,7 @@ class AutoScaling:
 
 
 def says_closed(code: str, text: str) -> bool:
-    """AWS does not document this answer, so `lastcall drill` checks it."""
+    """Whether the error means a closed action. AWS does not document it, so the drill checks."""
     return code == "ValidationError" and "No active Lifecycle Action" in text
 
 
@@ -205,7 +205,7 @@ def _refresh(refresh: "InstanceRefreshTypeDef") -> Refresh | None:
 
 
 def _weights(group: "AutoScalingGroupTypeDef") -> dict[str, int] | None:
-    """In a weighted group, the desired capacity counts units, vCPUs or memory."""
+    """What each instance counts for, where the capacity is in units, vCPUs or memory."""
     weights = {
         member["InstanceId"]: int(member["WeightedCapacity"])
         for member in group.get("Instances", [])

@@ -118,7 +118,7 @@ class Balancers:
         return self.tags_of_target_groups([arn], until).get(arn, {})
 
     def tags_of_target_groups(self, arns: Sequence[str], until: float) -> dict[str, dict[str, str]]:
-        """By ARN, for up to 20. If one of them was deleted, there are none."""
+        """The tags of up to 20, by ARN. If one of them was deleted, there are none."""
         with _unless(_NOT_FOUND), self._call("DescribeTags", self._reads, until):
             return {
                 group["ResourceArn"]: {tag["Key"]: tag.get("Value", "") for tag in group["Tags"]}
@@ -127,7 +127,7 @@ class Balancers:
         return {}
 
     def deregister(self, balancer: Balancer, targets: Sequence[Target], until: float) -> None:
-        """Takes the targets as they were listed. Without its port, AWS ignores a target."""
+        """Deregisters targets as they were listed. Without its port, AWS ignores a target."""
         with _unless(_NOT_FOUND):
             if balancer.kind == "classic":
                 with self._call("DeregisterInstancesFromLoadBalancer", self._writes, until):
@@ -142,7 +142,7 @@ class Balancers:
                     )
 
     def register(self, balancer: Balancer, targets: Sequence[Target], until: float) -> None:
-        """Takes the targets as they were listed. A balancer that was deleted is no error."""
+        """Registers targets as they were listed. A balancer that was deleted is no error."""
         with _unless(_NOT_FOUND):
             if balancer.kind == "classic":
                 with self._call("RegisterInstancesWithLoadBalancer", self._writes, until):
@@ -199,7 +199,10 @@ class Balancers:
         return reply["InstanceStates"]
 
     def _pages(self, operation: str, describe: Callable[..., Any]) -> Iterator[Any]:
-        """Not botocore's paginator, because every page must pass the rate limit."""
+        """The pages of a list.
+
+        Each must pass the rate limit, so botocore's paginator will not do.
+        """
         marker: dict[str, str] = {}
         while True:
             with self._call(operation, self._reads, math.inf):
@@ -240,7 +243,7 @@ def _target_group(group: "TargetGroupTypeDef") -> Balancer:
 
 
 def _v2_state(health: "TargetHealthTypeDef") -> TargetHealth:
-    """An unhealthy target that is being deregistered is `unhealthy.draining`, with that reason."""
+    """The target's state. One that is unhealthy and deregistered says so in its reason."""
     if health.get("Reason") == "Target.DeregistrationInProgress":
         return TargetHealth.DRAINING
     return TargetHealth(health["State"])

@@ -67,7 +67,7 @@ def rules_to(aws: Aws, queue_arn: str) -> list[Rule]:
 
 
 def matches(aws: Aws, rule: Rule, source: str, kind: str, detail: Mapping[str, str]) -> bool:
-    """EventBridge itself judges, and sends nothing."""
+    """Whether the event matches the pattern. EventBridge judges that, and sends nothing."""
     if not rule.pattern:
         return False
     _, _, _, region, account, _ = rule.arn.split(":", 5)

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Hook:
+class LifecycleHook:
     heartbeat_timeout: int
     default_result: str
     on_termination: bool = True
@@ -26,12 +26,12 @@ class Hook:
         )
 
 
-def hooks_on(aws: Aws, group: str) -> dict[str, Hook]:
-    """By name. Launch hooks too, since a group's hooks share one set of names."""
+def hooks_on(aws: Aws, group: str) -> dict[str, LifecycleHook]:
+    """The group's hooks by name. Launch hooks too, since all share one set of names."""
     with calling("autoscaling:DescribeLifecycleHooks"):
         reply = _client(aws).describe_lifecycle_hooks(AutoScalingGroupName=group)
     return {
-        hook["LifecycleHookName"]: Hook(
+        hook["LifecycleHookName"]: LifecycleHook(
             heartbeat_timeout=hook.get("HeartbeatTimeout", 3600),
             default_result=hook.get("DefaultResult", "ABANDON"),
             on_termination=hook.get("LifecycleTransition") == TERMINATING,
@@ -40,7 +40,7 @@ def hooks_on(aws: Aws, group: str) -> dict[str, Hook]:
     }
 
 
-def put_hook(aws: Aws, group: str, name: str, hook: Hook) -> None:
+def put_hook(aws: Aws, group: str, name: str, hook: LifecycleHook) -> None:
     with calling("autoscaling:PutLifecycleHook"):
         _client(aws).put_lifecycle_hook(
             AutoScalingGroupName=group,
@@ -58,7 +58,7 @@ def delete_hook(aws: Aws, group: str, name: str) -> None:
 
 
 def groups_by_instance(aws: Aws, instance_ids: Sequence[str]) -> dict[str, str]:
-    """An instance that is in no group is left out."""
+    """Each instance's group. One that is in no group is left out."""
     members = AutoScaling(aws).members(instance_ids)
     return {member["InstanceId"]: member["AutoScalingGroupName"] for member in members}
 

@@ -196,7 +196,7 @@ def register_targets(on: Prober) -> None:
 
 
 def send_message(on: Prober) -> None:
-    """A FIFO queue refuses a message that has no group."""
+    """Sends a message with no group, which a FIFO queue refuses."""
     with _expecting("MissingParameter"):
         on.aws.client("sqs").send_message(QueueUrl=on.settings.queue_url, MessageBody="{}")
 

@@ -26,7 +26,7 @@ class Installation:
 
 
 def list_installations(aws: Aws) -> list[Installation]:
-    """By cluster. Without the right to list functions, only those that are stacks."""
+    """The installations, by cluster. Without the right to list functions, only stacks."""
     try:
         client: LambdaClient = aws.client("lambda")
         with calling("lambda:ListFunctions"):
@@ -51,7 +51,8 @@ def find_installation(among: Iterable[Installation], cluster: str) -> Installati
     if len(found) > 1:
         raise LastcallError(
             f"Cluster {cluster} has more than one installation, and they would fight over its "
-            f"nodes: {', '.join(installation.name for installation in found)}. Remove one, or name one with --stack."
+            f"nodes: {', '.join(other.name for other in found)}. "
+            "Remove one, or name one with --stack."
         )
     return next(iter(found), None)
 

@@ -50,7 +50,7 @@ class Journal:
         return client
 
     def read_open(self, known: Mapping[str, tuple[str, Drain]] | None = None) -> Contents:
-        """One record that cannot be read hides no other.
+        """Reads all that is open. One record that cannot be read hides no other.
 
         `known` has a body and a drain by instance id. While that body is stored, it is not parsed.
         """
@@ -114,7 +114,7 @@ class Journal:
         return None
 
     def find_finished(self, instance_id: str, started_at: float) -> Drain | None:
-        """By a query, which is the only read that the function may make."""
+        """Finds a drain in the history by a query, the only read that the function may make."""
         with calling("dynamodb:Query"):
             reply = self._client.query(
                 TableName=self._table,
@@ -131,7 +131,7 @@ class Journal:
             return None
 
     def save(self, drain: Drain) -> None:
-        """Raises ConflictError if the record changed since it was read."""
+        """Stores it. Raises ConflictError if the record changed since it was read."""
         item = _drain_item(self._open, f"drain#{drain.instance_id}", drain, drain.revision + 1)
         with calling("dynamodb:PutItem"):
             self._client.put_item(TableName=self._table, Item=item, **_unchanged(drain))

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 
 def subnets_with_a_way_out(aws: Aws, vpc_id: str, subnets: Sequence[str]) -> list[str]:
-    """An internet gateway does not count, as a function gets no public address."""
+    """Those that reach out. An internet gateway is no use without a public address."""
     client: EC2Client = aws.client("ec2")
     with calling("ec2:DescribeRouteTables"):
         pages = client.get_paginator("describe_route_tables").paginate(

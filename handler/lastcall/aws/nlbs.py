@@ -25,7 +25,7 @@ def first_target_group(aws: Aws, balancer: str) -> str | None:
 
 
 def target_states(aws: Aws, group: str) -> dict[str, str]:
-    """By instance id or address, in AWS's own words."""
+    """The targets' states in AWS's own words, by instance id or address."""
     with calling("elasticloadbalancing:DescribeTargetHealth"):
         listed = _client(aws).describe_target_health(TargetGroupArn=group)
     return {

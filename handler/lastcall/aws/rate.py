@@ -50,6 +50,6 @@ class RateLimit:
         return send()
 
     def back_off(self, seconds: float) -> None:
-        """AWS throttled us, so others are using the account's share. Gives up the burst too."""
+        """Pauses, and gives up the burst: AWS throttled us, so others use the account's share."""
         with self._lock:
             self._free_at = max(self._free_at, self._clock.now() + seconds)

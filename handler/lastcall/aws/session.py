@@ -124,7 +124,7 @@ class Aws:
 
 
 def _sign_in(session: boto3.Session) -> None:
-    """Now, or a failure would pass for that of the first call. Providers raise all sorts."""
+    """Gets credentials now, or a failure would pass for the first call's. Any error may come."""
     try:
         credentials = session.get_credentials()
         if credentials is None:

@@ -86,7 +86,7 @@ class Inventory:
         self._protection = Memo(clock)
 
     def read(self, *kinds: Kind) -> list[Resource]:
-        """With no kind, all but instances and DNS records, which have readers of their own."""
+        """Lists a kind, or all but instances and DNS records, which have their own readers."""
         return [resource for resource in self.all_of(*kinds) if self.owns(resource)]
 
     def all_of(self, *kinds: Kind) -> list[Resource]:
@@ -139,7 +139,7 @@ class Inventory:
             return [resource for listed in lists for resource in listed]
 
     def is_protected(self, balancer: Resource) -> bool:
-        """An answer is good for a few seconds, as each costs a share of the account's calls."""
+        """Whether its deletion protection is on. Calls are scarce, so an answer is kept a while."""
         read = partial(self._read_protection, balancer)
         return self._protection.get(balancer.id, read, self._clock.now() - _PROTECTION_HOLDS)
 

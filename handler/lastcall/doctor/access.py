@@ -29,13 +29,13 @@ def check_access(
 ) -> list[CheckResult]:
     """Checks the access of the function's `role`, or with None the caller's."""
     prober, cluster = Prober(aws, settings), ClusterAccess(aws, settings, connect, role)
-    actions = [iam_action for iam_action in IAM_ACTIONS if iam_action.needed(settings)]
+    actions = [action for action in IAM_ACTIONS if action.needed(settings)]
     pool = ThreadPoolExecutor(_WORKERS, "doctor")
     walk = pool.submit(cluster.check)
     probes = {
-        iam_action.name: pool.submit(prober.attempt, iam_action.name, iam_action.probe)
-        for iam_action in actions
-        if iam_action.probe
+        action.name: pool.submit(prober.attempt, action.name, action.probe)
+        for action in actions
+        if action.probe
     }
     wait([walk, *probes.values()], seconds)
     failures = {name: _failure(probe) for name, probe in probes.items()}

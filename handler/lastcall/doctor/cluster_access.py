@@ -127,15 +127,15 @@ class ClusterAccess:
 
     def _denied_verbs(self) -> list[str]:
         return [
-            str(rbac_verb)
-            for rbac_verb in RBAC_VERBS
+            str(verb)
+            for verb in RBAC_VERBS
             if not access_reviews.may(
                 self._kube,
-                rbac_verb.verb,
-                rbac_verb.resource,
-                rbac_verb.group,
-                rbac_verb.namespace,
-                rbac_verb.name,
+                verb.verb,
+                verb.resource,
+                verb.group,
+                verb.namespace,
+                verb.name,
             )
         ]
 

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from lastcall.aws.autoscaling import AutoScaling
-from lastcall.aws.hooks import Hook, hooks_on
+from lastcall.aws.hooks import LifecycleHook, hooks_on
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
 from lastcall.drain.model.observed import Group, Pod, Surroundings
@@ -44,7 +44,7 @@ class ClusterFacts:
         found = self._memo.get("groups", lambda: AutoScaling(self.aws).groups_of(cluster))
         return [found[name] for name in sorted(found)]
 
-    def hooks(self, group: Group) -> dict[str, Hook]:
+    def hooks(self, group: Group) -> dict[str, LifecycleHook]:
         return self._memo.get(("hooks", group.name), lambda: hooks_on(self.aws, group.name))
 
     @property

@@ -1,6 +1,6 @@
 """Whether a group's hook lets lastcall do its work. `doctor` and `hooks` both go by this."""
 
-from lastcall.aws.hooks import Hook
+from lastcall.aws.hooks import LifecycleHook
 from lastcall.drain.departure.opening import time_allowed
 from lastcall.drain.model import pacing
 from lastcall.drain.model.observed import Group, HookSettings
@@ -12,12 +12,14 @@ from lastcall.settings import Settings
 SHORTEST_TIMEOUT = 2 * pacing.TICK
 
 
-USUAL = Hook(1800, "CONTINUE")  # As in infra/. AWS's limit of 48 hours needs no longer timeout.
+USUAL = LifecycleHook(
+    1800, "CONTINUE"
+)  # As in infra/. AWS's limit of 48 hours needs no longer timeout.
 # Without lastcall, each launch waits this long, and then goes on.
-USUAL_LAUNCH = Hook(180, "CONTINUE", on_termination=False)
+USUAL_LAUNCH = LifecycleHook(180, "CONTINUE", on_termination=False)
 
 
-def launch_fault(hook: Hook) -> str | None:
+def launch_fault(hook: LifecycleHook) -> str | None:
     if hook.default_result != USUAL_LAUNCH.default_result:
         return f"its default result is {hook.default_result}, so no node joins if lastcall fails"
     if hook.heartbeat_timeout < SHORTEST_TIMEOUT:
@@ -30,18 +32,18 @@ def wanted_hold(group: Group, settings: Settings) -> float:
     return Policy.of(group, settings).max_hold
 
 
-def longest_hold(hook: Hook) -> float:
+def longest_hold(hook: LifecycleHook) -> float:
     """The ceiling that a drain would be given."""
     timeout = hook.heartbeat_timeout
     return time_allowed(HookSettings(timeout, min(48 * 3600, 100 * timeout)))
 
 
-def real_hold(hook: Hook, group: Group, settings: Settings) -> float:
+def real_hold(hook: LifecycleHook, group: Group, settings: Settings) -> float:
     """The time until a drain's deadline."""
     return min(wanted_hold(group, settings), longest_hold(hook))
 
 
-def timeout_fault(hook: Hook, group: Group, settings: Settings) -> str | None:
+def timeout_fault(hook: LifecycleHook, group: Group, settings: Settings) -> str | None:
     """What is wrong with the hook's timeout, if another would fix it."""
     timeout = format_duration(hook.heartbeat_timeout)
     wanted, allowed = wanted_hold(group, settings), longest_hold(hook)
@@ -56,7 +58,7 @@ def timeout_fault(hook: Hook, group: Group, settings: Settings) -> str | None:
     return None
 
 
-def result_fault(hook: Hook, settings: Settings) -> str | None:
+def result_fault(hook: LifecycleHook, settings: Settings) -> str | None:
     if hook.default_result == USUAL.default_result or settings.at_deadline == "abandon":
         return None
     return (
@@ -65,7 +67,7 @@ def result_fault(hook: Hook, settings: Settings) -> str | None:
     )
 
 
-def faults(hook: Hook, group: Group, settings: Settings) -> list[str]:
+def faults(hook: LifecycleHook, group: Group, settings: Settings) -> list[str]:
     found = timeout_fault(hook, group, settings), result_fault(hook, settings)
     return [problem for problem in found if problem]
 
@@ -74,7 +76,7 @@ def fitted(hook: Hook | None, group: Group, settings: Settings) -> Hook:
     """The hook as it should be. What fits is kept, so as not to fight the tool that made it."""
     if hook is None:
         return USUAL
-    return Hook(
+    return LifecycleHook(
         (USUAL if timeout_fault(hook, group, settings) else hook).heartbeat_timeout,
         (USUAL if result_fault(hook, settings) else hook).default_result,
     )

@@ -46,5 +46,5 @@ def judge(
         yield unknown(
             f"{listed}: {sentence(cause)}", "Run doctor again once that is fixed.", listed
         )
-    if untried := [iam_action.name for iam_action in actions if iam_action.probe is None]:
+    if untried := [action.name for action in actions if action.probe is None]:
         yield f"Not probed, as doctor cannot try them: {', '.join(untried)}."

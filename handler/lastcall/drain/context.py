@@ -105,7 +105,7 @@ class Context:
 
     @property
     def expects_no_successor(self) -> bool:
-        """In a teardown, and on a cluster's last nodes."""
+        """Whether no new pod can come: in a teardown, and on a cluster's last nodes."""
         return self.teardown is not None or self.seen.no_node_stays
 
     @property

@@ -20,7 +20,7 @@ _POLL = 0.4
 _READ_TARGETS_EVERY = 1.0  # The account's rate is shared with the function.
 _WAKE_UPS = 3
 # If the drill dies, its hook holds an instance of the group this long at most.
-_SECOND_HOOK = hooks.Hook(120, "CONTINUE")
+_SECOND_HOOK = hooks.LifecycleHook(120, "CONTINUE")
 _SECOND_ACTION_WITHIN = 20.0
 _RECORD_WITHIN = 180.0  # Three ticks.
 _GONE_WITHIN = 300.0

@@ -106,7 +106,7 @@ def parse_owner(kind: str, root: str, resource: str, thing: Json) -> Owner:
     annotations, status = metadata.get("annotations", {}), thing.get("status") or {}
     scope = ("namespaces", namespace) if namespace else ()
     hosts = [
-        *(ingres.get("hostname") for ingres in status.get("loadBalancer", {}).get("ingress", [])),
+        *(ingress.get("hostname") for ingress in status.get("loadBalancer", {}).get("ingress", [])),
         *(address.get("value") for address in status.get("addresses", [])),
     ]
     return Owner(

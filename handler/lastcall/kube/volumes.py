@@ -17,7 +17,7 @@ def attached_volumes(kube: Kube) -> dict[str, set[str]]:
 
 
 def sole_claim(kube: Kube, pod: Pod) -> str:
-    """A claim that the pod would share with a twin, and that only one node can mount."""
+    """A claim that the pod would share with a successor, and that only one node can mount."""
     for name in pod.claims:
         if not name.startswith(f"{pod.name}-"):  # An ephemeral one is the pod's own.
             url = path("/api/v1/namespaces", pod.namespace, "persistentvolumeclaims", name)

@@ -168,7 +168,7 @@ class Pass:
         return Planner(drain, seen, self._run.settings, self._run.clock.now())
 
     def _put_marks(self, drain: Drain, plan: Plan) -> Node | None:
-        """Returns the Node with the plan's marks, or None if none was tried."""
+        """Puts the plan's marks on. Returns the Node then, or None if none was tried."""
         # One that keeps failing, perhaps slowly, is tried beside the pods' writes instead.
         wanted = plan.marks if plan.waits_in(Stage.CLOSE) else plan.marks - drain.failures.keys()
         if node := self._executor.put_marks(drain, plan.node, wanted):

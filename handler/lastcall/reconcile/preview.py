@@ -47,7 +47,7 @@ class Preview:
         return limit.each(self._look, todo)
 
     def forecast(self, drain: Drain) -> Forecast:
-        """For one that it has seen, as if its instance were now certain to go."""
+        """Forecasts a drain that it has seen, as if its instance were now certain to go."""
         run, now = self._run, self._run.clock.now()
         certain = drain.model_copy(update={"causes": {}}, deep=True)
         if not drain.departure.has_deadline:
@@ -96,7 +96,7 @@ class Previewer(Runtime):
         return self._callers_kube
 
     def forecasts(self, groups: Mapping[str, Group], *, together: bool) -> list[Forecast]:
-        """For each instance, in the order given: as if all left now, or that one alone."""
+        """A forecast for each instance, in order: as if all left now, or that one alone."""
         run = Invocation(self, _HOUR)
         run.logs_repeats = True
         run.reading = run.answering = TimeLimit(self.clock, self.clock.now() + _HOUR)

@@ -174,7 +174,10 @@ class Schedule:
                 pace.next_look = 0.0
 
     def _pace(self, drain: Drain) -> Pace:
-        """A drain that was filed, or lost to another pass, gets one that nothing reads."""
+        """Its pace.
+
+        A drain that was filed, or lost to another pass, gets one that nothing reads.
+        """
         known = self._records.known.get(drain.instance_id)
         return known.pace if known else Pace()
 

@@ -39,7 +39,8 @@ def with_protection_in_aws(context: TeardownContext, owners: Sequence[Owner]) ->
 
 def protection_notes(owners: Sequence[Owner]) -> list[str]:
     return [
-        f"{owner.title} has deletion protection, so it is not deleted. To allow it, {_remedy(owner)}."
+        f"{owner.title} has deletion protection, so it is not deleted. "
+        f"To allow it, {_remedy(owner)}."
         for owner in owners
         if owner.is_protected
     ]

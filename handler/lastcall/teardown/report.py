@@ -68,15 +68,15 @@ def with_protection(inventory: Inventory, found: list[LeftoverResource]) -> list
     """Adds the deletion protection of leaked balancers, at a call for each."""
     return [
         replace(
-            leftover_resource,
+            leftover,
             protected=True,
-            reason=f"{leftover_resource.reason}, and deletion protection is on",
+            reason=f"{leftover.reason}, and deletion protection is on",
         )
-        if leftover_resource.fate is Fate.LEAKED
-        and leftover_resource.resource.kind is Kind.BALANCER
-        and inventory.is_protected(leftover_resource.resource)
-        else leftover_resource
-        for leftover_resource in found
+        if leftover.fate is Fate.LEAKED
+        and leftover.resource.kind is Kind.BALANCER
+        and inventory.is_protected(leftover.resource)
+        else leftover
+        for leftover in found
     ]
 
 
@@ -109,9 +109,9 @@ def _sparing_what_serves(
     """Marks what still serves as in use, as when another cluster has bound a balancer's group."""
     kinds = (Kind.CLASSIC, Kind.TARGET_GROUP)
     asked = [
-        leftover_resource.resource
-        for leftover_resource in found
-        if leftover_resource.is_removable and leftover_resource.resource.kind in kinds
+        leftover.resource
+        for leftover in found
+        if leftover.is_removable and leftover.resource.kind in kinds
     ]
     busy = gaps.attempt(Topic.TARGET_HEALTH, lambda: list(filter(inventory.serves, asked)))
     if Topic.TARGET_HEALTH in gaps and circumstances.is_live:
@@ -122,13 +122,13 @@ def _sparing_what_serves(
     doubt = "may still serve" if Topic.TARGET_HEALTH in gaps else "still serves"
     return [
         replace(
-            leftover_resource,
+            leftover,
             in_use=True,
-            reason=f"{leftover_resource.reason}, and {doubt} traffic",
+            reason=f"{leftover.reason}, and {doubt} traffic",
         )
-        if {leftover_resource.resource.id, owner_title(leftover_resource.resource)} & serving
-        else leftover_resource
-        for leftover_resource in found
+        if {leftover.resource.id, owner_title(leftover.resource)} & serving
+        else leftover
+        for leftover in found
     ]
 
 

@@ -18,9 +18,9 @@ _FOR_THE_REST = 300.0
 def sessions_among(judged: Sequence[Judged]) -> list[Judged]:
     """The sessions, and the work that runs to completion while that still has time."""
     return [
-        other
-        for other in judged
-        if other.verdict.action is Action.WAIT and other.verdict.wave is Wave.SESSIONS
+        entry
+        for entry in judged
+        if entry.verdict.action is Action.WAIT and entry.verdict.wave is Wave.SESSIONS
     ]
 
 

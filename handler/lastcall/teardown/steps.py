@@ -88,12 +88,12 @@ class _Teardown:
         )
         workloads = Workloads(context, marker, self.settings)
         judged = context.retry(workloads.judge)
-        if any(runs(other.pod, (*KARPENTER, *EXTERNAL_DNS)) for other in judged):
+        if any(runs(entry.pod, (*KARPENTER, *EXTERNAL_DNS)) for entry in judged):
             marker = replace(marker, needs_controllers=True)
-        notify.notify(context, marker, [other.pod for other in judged])
+        notify.notify(context, marker, [entry.pod for entry in judged])
 
         self._begin(marker, Step.RELEASE)
-        if notify.awaited([other.pod for other in judged], marker):
+        if notify.awaited([entry.pod for entry in judged], marker):
             judged = context.retry(workloads.judge)  # Minutes may have passed.
         blockers, timed, waited = [], marker, False
         if sessions.sessions_among(judged):

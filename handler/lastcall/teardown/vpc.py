@@ -22,12 +22,11 @@ def with_blockers(
 ) -> list[LeftoverResource]:
     """Adds the interfaces that block the VPC. With no `node_ids`, any instance counts as a node."""
     groups = {
-        leftover_resource.resource.id
-        for leftover_resource in found
-        if leftover_resource.resource.kind is Kind.SECURITY_GROUP
-        and leftover_resource.fate is not Fate.KEPT
+        leftover.resource.id
+        for leftover in found
+        if leftover.resource.kind is Kind.SECURITY_GROUP and leftover.fate is not Fate.KEPT
     }
-    listed = {leftover_resource.resource.id for leftover_resource in found}
+    listed = {leftover.resource.id for leftover in found}
     balancers = {e.resource.name for e in found if e.resource.kind in (Kind.BALANCER, Kind.CLASSIC)}
 
     def is_clusters_own(tenant: Tenant) -> bool:
@@ -45,10 +44,8 @@ def with_blockers(
     held = {group for tenant in tenants for group in tenant.groups}
     return [
         *(
-            replace(leftover_resource, in_use=True)
-            if leftover_resource.resource.id in held
-            else leftover_resource
-            for leftover_resource in found
+            replace(leftover, in_use=True) if leftover.resource.id in held else leftover
+            for leftover in found
         ),
         *(
             LeftoverResource(e.interface, Fate.BLOCKS_VPC, _reason(e, function_name))

@@ -63,7 +63,7 @@ class Workloads:
         judged = (
             limit_work(judge_pod(pod, self.settings, now), self._work_ends, now) for pod in marked
         )
-        return [Judged(other.pod, self._verdict(other)) for other in judged]
+        return [Judged(entry.pod, self._verdict(entry)) for entry in judged]
 
     def stop(self, deadline: float) -> None:
         context, now = self._context, self._context.clock.now()
@@ -73,9 +73,9 @@ class Workloads:
         self._jobs |= context.retry(self._list_jobs)
         judged = context.retry(self.judge)
         staying = {
-            other.pod.owner_uid for other in judged if not other.blocks and not other.pod.kill_at
+            entry.pod.owner_uid for entry in judged if not entry.blocks and not entry.pod.kill_at
         }
-        staying -= {other.pod.owner_uid for other in judged if other.blocks}
+        staying -= {entry.pod.owner_uid for entry in judged if entry.blocks}
         self._staying = set(filter(None, staying))
         self._refuse_replacements()
         # Past the deadline, the later waves still get a little time to follow in order.
@@ -138,10 +138,10 @@ class Workloads:
     def _look(self, hold: Hold) -> list[str]:
         """Stops the pods whose turn it is, and returns what is waited for."""
         context, judged = self._context, self.judge()
-        if _jobs_of(other.pod for other in judged if other.blocks) - self._refused_jobs:
+        if _jobs_of(entry.pod for entry in judged if entry.blocks) - self._refused_jobs:
             self._refuse_replacements()
             judged = self.judge()
-        now, blocking = context.clock.now(), [other for other in judged if other.blocks]
+        now, blocking = context.clock.now(), [entry for entry in judged if entry.blocks]
         attached = self._wait_for_volumes(judged, now)
         apps = [judged.pod for judged in blocking if shinyproxy.is_app(judged.pod)]
         order = PodOrder(blocking, hold, self.settings, now, apps)
@@ -149,12 +149,12 @@ class Workloads:
         moves = [(judged.pod, order.move(judged, after)) for judged in blocking]
 
         awaited = stopping.carry_out(context, moves, hold.deadline)
-        for other, (_, move) in zip(blocking, moves, strict=True):
-            if move.stop and other.verdict.is_work and not move.forced:
-                context.warn(f"Stopping {other.pod.title}: {other.verdict.reason}")
-        for other in judged:
-            if other.pod.kill_at is not None and now >= other.pod.kill_at + STUCK_AFTER:
-                context.warn(f"No longer waiting for {other.pod.title}: it is stuck terminating")
+        for entry, (_, move) in zip(blocking, moves, strict=True):
+            if move.stop and entry.verdict.is_work and not move.forced:
+                context.warn(f"Stopping {entry.pod.title}: {entry.verdict.reason}")
+        for entry in judged:
+            if entry.pod.kill_at is not None and now >= entry.pod.kill_at + STUCK_AFTER:
+                context.warn(f"No longer waiting for {entry.pod.title}: it is stuck terminating")
         return [
             *(f"volume {volume} to detach" for volume in attached),
             *awaited,
@@ -163,7 +163,7 @@ class Workloads:
 
     def _wait_for_volumes(self, judged: Sequence[Judged], now: float) -> list[str]:
         """Starts the wait for volumes once the workloads are gone. Returns those still awaited."""
-        if self._volumes_done or any(other.is_workload for other in judged):
+        if self._volumes_done or any(entry.is_workload for entry in judged):
             return []
         self._workloads_gone_at = self._workloads_gone_at or now
         kube, in_use = self._context.kube, claims_of(judged)
@@ -180,7 +180,7 @@ class Workloads:
 
     def _pause_to_flush(self, judged: Sequence[Judged], now: float) -> list[str]:
         """Starts the pause once only pods that keep running are left. Returns its blocker."""
-        if not judged or any(other.blocks for other in judged):
+        if not judged or any(entry.blocks for entry in judged):
             return []
         self._pods_gone_at = self._pods_gone_at or now
         return [FLUSHING] if now < self._pods_gone_at + self.settings.flush_pause else []
@@ -191,4 +191,4 @@ def _jobs_of(some: Iterable[Pod]) -> set[str]:
 
 
 def claims_of(judged: Sequence[Judged]) -> set[str]:
-    return {f"{other.pod.namespace}/{claim}" for other in judged for claim in other.pod.claims}
+    return {f"{entry.pod.namespace}/{claim}" for entry in judged for claim in entry.pod.claims}

@@ -46,15 +46,13 @@ def _check(connection: Connection, *, local: bool, skip: Set[str]) -> view.Docto
         results, answered = _ask_function(connection)
         version = answered or version
     results += check_configuration(seen, outputs["FunctionName"], version, skip)
-    ran = {
-        check_result.name: check_result for check_result in results if check_result.name not in skip
-    }
+    ran = {result.name: result for result in results if result.name not in skip}
     listed = {name: CheckResult(name=name, skipped=True) for name in CHECKS} | ran
     return view.DoctorReport(connection.stack, list(listed.values()), version)
 
 
 def exit_code(results: Sequence[CheckResult]) -> Exit:
-    statuses = {check_result.status for check_result in results}
+    statuses = {result.status for result in results}
     if statuses & {"error", "warning"}:
         return Exit.NO
     return Exit.FAILED if "unknown" in statuses else Exit.OK
@@ -78,7 +76,7 @@ def _ask_function(connection: Connection) -> tuple[list[CheckResult], str | None
         return _unanswered(unknown(sentence(failure), fix, name))
     except ValidationError:
         answer = FunctionReport(format=1, results=[])
-    if {check_result.name for check_result in answer.results} >= set(ACCESS_CHECKS):
+    if {result.name for result in answer.results} >= set(ACCESS_CHECKS):
         return [CheckResult(name="function"), *answer.results], answer.version
     problem = f"Function {name} gave no report that this release can read."
     return _unanswered(unknown(problem, "Deploy the same release as this command.", name))

@@ -40,9 +40,9 @@ def as_json(report: DoctorReport, *, local: bool) -> dict[str, object]:
 
 def checks_json(results: Sequence[CheckResult]) -> list[dict[str, object]]:
     return [
-        {"name": check_result.name, "status": check_result.status}
-        | check_result.model_dump(include={"findings", "notes"})
-        for check_result in results
+        {"name": result.name, "status": result.status}
+        | result.model_dump(include={"findings", "notes"})
+        for result in results
     ]
 
 
@@ -73,12 +73,8 @@ def show_checks(results: Sequence[CheckResult]) -> None:
 
 
 def _summary(results: Sequence[CheckResult]) -> str:
-    counts = Counter(
-        finding.severity for check_result in results for finding in check_result.findings
-    )
+    counts = Counter(finding.severity for result in results for finding in result.findings)
     found = [counted(counts[kind], kind) for kind in ("error", "warning") if counts[kind]]
     text = f"Found {' and '.join(found)}." if found else "Found no problem."
-    incomplete = sum(
-        any(f.severity == "unknown" for f in check_result.findings) for check_result in results
-    )
+    incomplete = sum(any(f.severity == "unknown" for f in result.findings) for result in results)
     return f"{text} {counted(incomplete, 'check')} could not be completed." if incomplete else text

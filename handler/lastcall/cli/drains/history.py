@@ -64,13 +64,13 @@ class _Found:
 def show_drains(fleet: Fleet, wanted: DrainFilter, output: Format) -> Exit:
     found = fleet.each(partial(_read, wanted))
     drains = sorted(
-        ((other.connection, drain) for other in found for drain in other.drains),
+        ((listing.connection, drain) for listing in found for drain in listing.drains),
         key=lambda pair: pair[1].started_at,  # The newest ends up next to the prompt.
     )
     if wanted.node is not None and not drains and not fleet.failures:
         raise LastcallError(f"No drain{wanted}. If it is still held, see `lastcall status`.")
     if output is Format.JSON:
-        show_json(fleet.as_json([_as_json(other, wanted) for other in found]))
+        show_json(fleet.as_json([_as_json(listing, wanted) for listing in found]))
         return fleet.exit_code()
     if not drains:
         say(f"No drain{wanted}{' in the clusters that could be read' * bool(fleet.failures)}.")
@@ -81,7 +81,7 @@ def show_drains(fleet: Fleet, wanted: DrainFilter, output: Format) -> Exit:
             history_detail.show(drain, connection.aws)
     else:
         _show_lines(drains, with_cluster=fleet.is_all)
-    if any(other.has_more for other in found):
+    if any(listing.has_more for listing in found):
         say("There are older ones. For those, pass --since or a higher --limit.", stderr=True)
     return fleet.exit_code()
 

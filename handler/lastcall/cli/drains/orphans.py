@@ -8,7 +8,14 @@ from lastcall.cli.connect import Connection
 from lastcall.cli.options import Format
 from lastcall.cli.output import confirm, say, show_json, show_table
 from lastcall.clock import Clock
-from lastcall.drain.pods.orphans import NO_SERVER_FOR, Census, Orphan, Rule, Store, find_orphans
+from lastcall.drain.pods.orphans import (
+    NO_SERVER_FOR,
+    Census,
+    Orphan,
+    Sign,
+    Store,
+    find_orphans,
+)
 from lastcall.drain.pods.shinyproxy import realm_of_app
 from lastcall.kube import pods
 from lastcall.kube.client import Kube
@@ -17,8 +24,8 @@ from lastcall.label_selectors import Selector
 from lastcall.settings import NO_STACK, Settings
 
 _TO_PROVE = {
-    Rule.RESTARTED_SERVER: "If the servers use no Redis and no app recovery, pass --memory-store",
-    Rule.NO_SERVER: "If no server runs unlabelled or outside the cluster, pass --confirm-no-server",
+    Sign.RESTARTED_SERVER: "If the servers use no Redis and no app recovery, pass --memory-store",
+    Sign.NO_SERVER: "If no server runs unlabelled or outside the cluster, pass --confirm-no-server",
 }
 
 
@@ -40,7 +47,7 @@ class Search:
         """
         census = self._census()
         found = find_orphans(census, self.store)
-        if any(orphan.rule is Rule.NO_SERVER and realm_of_app(orphan.pod) for orphan in found):
+        if any(orphan.rule is Sign.NO_SERVER and realm_of_app(orphan.pod) for orphan in found):
             say("Some pods have no server. Looking again in 10 minutes.", stderr=True)
             self.clock.sleep(NO_SERVER_FOR + 1)
             self.earlier = census
@@ -109,7 +116,7 @@ def _show(found: list[Orphan]) -> None:
         ],
     )
     unprovable = [
-        orphan for orphan in found if orphan.rule is Rule.NO_SERVER and not realm_of_app(orphan.pod)
+        orphan for orphan in found if orphan.rule is Sign.NO_SERVER and not realm_of_app(orphan.pod)
     ]
     if unprovable:
         say("Without a realm, no-server cannot be proven. Delete such pods by hand.", stderr=True)

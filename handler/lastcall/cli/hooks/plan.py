@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from lastcall.aws.autoscaling import AutoScaling
-from lastcall.aws.hooks import Hook, hooks_on
+from lastcall.aws.hooks import LifecycleHook, hooks_on
 from lastcall.aws.identity import caller_arn
 from lastcall.aws.session import Aws
 from lastcall.cli.connect import Connection
@@ -19,11 +19,11 @@ from lastcall.errors import LastcallError
 @dataclass(frozen=True)
 class HookedGroup:
     group: Group
-    ours: Hook | None
+    ours: LifecycleHook | None
     others: tuple[str, ...]
     name_taken: bool  # A launch hook has our hook's name.
     states: Mapping[str, str]  # With those of its warm pool.
-    launch: Hook | None  # Whatever has our launch hook's name.
+    launch: LifecycleHook | None  # Whatever has our launch hook's name.
 
     @property
     def waiting(self) -> tuple[str, ...]:
@@ -35,8 +35,8 @@ class HookedGroup:
 class HookChange:
     group: str
     name: str  # The hook's.
-    before: Hook | None
-    after: Hook | None
+    before: LifecycleHook | None
+    after: LifecycleHook | None
     waiting: tuple[str, ...] = ()
     warnings: list[str] = field(default_factory=list)
     conflict: bool = False
@@ -156,7 +156,9 @@ def refuse_where_held(changes: Sequence[HookChange]) -> list[HookChange]:
     ]
 
 
-def _removing(group: str, name: str, hook: Hook | None, states: Mapping[str, str]) -> HookChange:
+def _removing(
+    group: str, name: str, hook: LifecycleHook | None, states: Mapping[str, str]
+) -> HookChange:
     is_launch = hook is not None and not hook.on_termination
     waiting = instances_in(LAUNCH_WAITS if is_launch else WAITING_STATES, states)
     change, listed = (

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 
-from lastcall.aws.hooks import Hook
+from lastcall.aws.hooks import LifecycleHook
 from lastcall.cli.hooks.plan import HookChange, HookedGroup
 from lastcall.cli.options import Format
 from lastcall.cli.output import console, say, show_json, show_table, table
@@ -134,11 +134,11 @@ def _group_json(found: HookedGroup, settings: Settings) -> dict[str, object]:
     }
 
 
-def _launch_hook(found: HookedGroup) -> Hook | None:
+def _launch_hook(found: HookedGroup) -> LifecycleHook | None:
     return found.launch if found.launch and not found.launch.on_termination else None
 
 
-def _hook_json(hook: Hook | None) -> dict[str, object] | None:
+def _hook_json(hook: LifecycleHook | None) -> dict[str, object] | None:
     if hook is None:
         return None
     return {"timeout_seconds": hook.heartbeat_timeout, "default_result": hook.default_result}

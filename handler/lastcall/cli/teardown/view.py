@@ -43,28 +43,24 @@ class ResourceReport:
 
     @property
     def leaks(self) -> int:
-        return sum(leftover_resource.fate is Fate.LEAKED for leftover_resource in self.leftovers)
+        return sum(leftover.fate is Fate.LEAKED for leftover in self.leftovers)
 
     @property
     def keeps_volumes(self) -> bool:
-        kept = (
-            leftover_resource.resource
-            for leftover_resource in self.leftovers
-            if leftover_resource.fate is Fate.KEPT
-        )
+        kept = (leftover.resource for leftover in self.leftovers if leftover.fate is Fate.KEPT)
         return any(resource.kind is Kind.VOLUME for resource in kept)
 
     def to_json(self) -> dict[str, Any]:
         resources = [
             {
-                "kind": leftover_resource.resource.kind,
-                "id": leftover_resource.resource.id,
-                "name": leftover_resource.resource.name,
-                "fate": leftover_resource.fate,
-                "reason": leftover_resource.reason,
-                "command": leftover_resource.command(self.aws_flags),
+                "kind": leftover.resource.kind,
+                "id": leftover.resource.id,
+                "name": leftover.resource.name,
+                "fate": leftover.fate,
+                "reason": leftover.reason,
+                "command": leftover.command(self.aws_flags),
             }
-            for leftover_resource in self.leftovers
+            for leftover in self.leftovers
         ]
         return {"leaks": self.leaks, "resources": resources, "not_checked": list(self.not_checked)}
 
@@ -82,16 +78,14 @@ class ResourceReport:
         }
         rows = [
             (
-                plain(words[leftover_resource.fate], _STYLES[leftover_resource.fate]),
-                leftover_resource.resource.kind,
+                plain(words[leftover.fate], _STYLES[leftover.fate]),
+                leftover.resource.kind,
                 name,
-                leftover_resource.reason,
+                leftover.reason,
             )
-            for leftover_resource in self.leftovers
+            for leftover in self.leftovers
             for name in [
-                leftover_resource.resource.name
-                if ":" in leftover_resource.resource.id
-                else leftover_resource.resource.id
+                leftover.resource.name if ":" in leftover.resource.id else leftover.resource.id
             ]
         ]
         if rows:
@@ -99,7 +93,7 @@ class ResourceReport:
         if not foreseen:
             self._show_commands(Fate.LEAKED, "the leaks that nothing uses, in this order")
             self._show_commands(Fate.KEPT, "the records that external-dns will not delete")
-        counts = Counter(leftover_resource.fate for leftover_resource in self.leftovers)
+        counts = Counter(leftover.fate for leftover in self.leftovers)
         shown = [fate for fate in Fate if counts[fate] or fate is not Fate.BLOCKS_VPC]
         say()
         for note in self.not_checked:
@@ -108,9 +102,7 @@ class ResourceReport:
 
     def _show_commands(self, fate: Fate, what: str) -> None:
         commands = (
-            leftover_resource.command(self.aws_flags)
-            for leftover_resource in self.leftovers
-            if leftover_resource.fate is fate
+            leftover.command(self.aws_flags) for leftover in self.leftovers if leftover.fate is fate
         )
         if unique := dict.fromkeys(filter(None, commands)):
             say()
@@ -131,7 +123,7 @@ def show_next_steps(cluster: str, stack: str | None, found: ResourceReport) -> N
             "A hook with no function holds each node for its whole timeout."
         )
     say("With eksctl, add --disable-nodegroup-eviction: the controllers' budgets cannot be met.")
-    if any(leftover_resource.fate is Fate.BLOCKS_VPC for leftover_resource in found.leftovers):
+    if any(leftover.fate is Fate.BLOCKS_VPC for leftover in found.leftovers):
         say(f"Delete what blocks the VPC first, and then cluster {cluster}.", "yellow")
     elif found.not_checked:
         say(f"Of what was checked, nothing would outlive cluster {cluster}.", "yellow")

@@ -72,7 +72,7 @@ def take_delay(membership: Membership, delay: float) -> None:
 
 
 def guess_delay(membership: Membership, delay: float) -> None:
-    """From another group's delay, as a cluster's groups mostly have the same."""
+    """Takes another group's delay as a guess, as a cluster's groups mostly have the same."""
     if delay < _FIRST_LOOK and membership.state != State.LEFT:
         membership.likely_delay = delay
 
@@ -109,7 +109,7 @@ def give_up(drain: Drain, membership: Membership, now: float) -> None:
 
 
 def read_all_again(drain: Drain, now: float) -> None:
-    """For a node that was without the label. A controller may have registered it anywhere."""
+    """Starts the search anew. Without the label, a controller may have registered it anywhere."""
     search.restart(drain, now)
     for membership in drain.balancers.values():
         membership.recheck = True
@@ -252,7 +252,7 @@ def lag_of(kind: str, settings: Settings) -> float:
 
 
 def _likely_end(drain: Drain, membership: Membership) -> float:
-    """A target drains for its whole delay, even when idle. A Classic one may end at any time."""
+    """When it should have left: after its whole delay, even if idle. If Classic, at any time."""
     before = membership.began_before or membership.seen_at
     began = membership.began_after or before
     if drain.excluded_at is None and drain.labelled_at is not None:

@@ -21,7 +21,7 @@ _PAUSE = 0.75  # Of a round. With much less, two rounds do not fit in one burst 
 def reading_times(
     due: Mapping[str, Sequence[float]], read_at: Mapping[str, float], rate: float, burst: int
 ) -> dict[str, float]:
-    """By balancer id. `due` has the time at which each of its targets should have left."""
+    """When to read each, by id. `due` has the times at which its targets should have left."""
     if 2 * len(due) <= burst:
         return {key: min(times) for key, times in due.items()}
     one_round = min(len(due), burst) / rate

@@ -40,7 +40,7 @@ def rule_out(drain: Drain, balancer: Balancer) -> None:
 def record_progress(
     drain: Drain, listed: Sequence[Balancer], likely: Set[str], listed_at: float, error: str
 ) -> None:
-    """`error` says why `listed` is not whole. Its other part may be searched all the same."""
+    """Records how far the search has come. With an `error`, `listed` is only a part."""
     left, scan = unread(drain, listed), drain.scan
     scan.error, scan.listed_at = error[:MAX_TEXT], listed_at
     scan.done = not left and not error
@@ -64,5 +64,5 @@ def look_for_new(drain: Drain, since: float) -> None:
 
 @lru_cache(maxsize=8192)
 def _digest(balancer_id: str) -> str:
-    """A record has no room for hundreds of ARNs. The space keeps digests apart."""
+    """A short form of the id, as a record has no room for hundreds of ARNs. It ends in a space."""
     return base64.b64encode(hashlib.sha256(balancer_id.encode()).digest()[:6]).decode() + " "

@@ -34,7 +34,7 @@ def by_rebalance(issued_at: float | None, settings: Settings, now: float) -> Cau
 
 
 def by_maintenance(scheduled: Scheduled, hold: float, now: float) -> Cause:
-    """Its deadline is just before the window. One that has begun leaves the usual hold."""
+    """A cause whose deadline is just before the window, or if that has begun, a hold away."""
     start, deadline = scheduled.starts_at, now + hold
     if start is not None and start > now:
         deadline = start - min(_BEFORE_THE_WINDOW, (start - now) / 10)

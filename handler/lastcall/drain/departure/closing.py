@@ -51,14 +51,14 @@ def record_marks(drain: Drain, node: Node, now: float) -> None:
 
 
 def plan_reopening(instance_id: str, node: Node | None) -> Plan:
-    """A Node of the same name may belong to another instance by now."""
+    """Plans taking our marks off the Node, unless its name is another instance's by now."""
     if node is None or not node.may_belong_to(instance_id):
         return Plan()
     return Plan(node=node, reopen=MARKS_ANNOTATION in node.annotations)
 
 
 def plan_reattaching(pods: Iterable[Pod]) -> Plan:
-    """Their ReplicaSets then have a pod too many, and each removes one."""
+    """Plans giving detached pods back. Each ReplicaSet then removes the pod that is too many."""
     live = [pod for pod in pods if pod.is_live]
     return Plan(
         changes=[Change(PodStep.REATTACH, pod) for pod in live if pod.detached],

@@ -43,7 +43,7 @@ def make_due(drain: Drain, now: float) -> None:
 
 
 def _update_due_time(drain: Drain, seen: Observation, settings: Settings, now: float) -> None:
-    """Once it has come it stays, unless the deadline moves."""
+    """Works out when the node must go. Once that has come it stays, unless the deadline moves."""
     has_come = drain.due_at is not None and now >= drain.due_at
     if drain.departure.is_urgent or drain.forcing or seen.teardown_in_force(now):
         drain.due_at = min(drain.due_at or now, now)
@@ -55,9 +55,9 @@ def _update_due_time(drain: Drain, seen: Observation, settings: Settings, now: f
 
 
 def _latest_safe_time(drain: Drain, seen: Observation, settings: Settings, now: float) -> float:
-    """It leaves room for a successor, then the balancers, then each pod's grace period."""
+    """The last start that leaves room for a successor, the balancers and each grace period."""
     judged = [judging.judge_pod(pod, settings, now) for pod in seen.pods if pod.is_live]
-    evicted = [other for other in judged if other.verdict.action is Action.EVICT]
+    evicted = [entry for entry in judged if entry.verdict.action is Action.EVICT]
     first_stop = min([drain.deadline, *Hold.of(drain, settings).stop_times(evicted).values()])
     leaving_takes = max(memberships.time_to_leave(drain, settings), settings.nlb_min_drain)
     return first_stop - leaving_takes - settings.replacement_wait

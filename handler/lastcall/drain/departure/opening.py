@@ -101,7 +101,7 @@ def add_spot_warning(drain: Drain, deadline: float, now: float) -> None:
 
 
 def record_late_hook(drain: Drain, now: float) -> None:
-    """For a drain that is in the history already."""
+    """Notes the hook in a drain that is in the history already."""
     drain.note(now, "Its group began to terminate the instance, and lastcall did not hold it")
 
 

@@ -82,19 +82,19 @@ def forecast(
     )
     pods = [
         PodForecast(
-            other.pod,
-            other.verdict,
-            other.verdict.action is Action.EVICT
+            entry.pod,
+            entry.verdict,
+            entry.verdict.action is Action.EVICT
             and goes_after_balancers(
-                other.pod, seen, settings, has_successor_coming=other.pod.uid in replaced
+                entry.pod, seen, settings, has_successor_coming=entry.pod.uid in replaced
             ),
-            imagined.kept.get(other.pod.title) or imagined.held_by_budgets.get(other.pod.title, ""),
-            other.pod.uid in replaced,
+            imagined.kept.get(entry.pod.title) or imagined.held_by_budgets.get(entry.pod.title, ""),
+            entry.pod.uid in replaced,
         )
-        for other in judged
+        for entry in judged
     ]
     has_work = any(
-        other.verdict.is_work and other.verdict.action is Action.WAIT for other in judged
+        entry.verdict.is_work and entry.verdict.action is Action.WAIT for entry in judged
     )
     open_end = math.inf if imagined.kept else unblocked.now + settings.job_wait * has_work
     return Forecast(
@@ -151,7 +151,7 @@ class _ImaginedDrain:
                     self.held_by_budgets[pod.title] = self._drain.refusals[pod.uid]
 
     def _apply(self, plan: Plan) -> bool:
-        """Says whether anything has changed."""
+        """Carries the plan out, and says whether anything has changed."""
         drain, cluster, now = self._drain, self._cluster, self.now
         refused_before = set(drain.refusals)
         if plan.node is not None:
@@ -267,9 +267,9 @@ class _ImaginedDrain:
 def _warnings(
     seen: Observation, judged: Sequence[Judged], budgets: Sequence[Budget], replaced: Set[str]
 ) -> list[str]:
-    warnings = [other.verdict.warning for other in judged if other.verdict.warning]
+    warnings = [entry.verdict.warning for entry in judged if entry.verdict.warning]
     for budget in budgets:
-        covered = sum(other.blocks and budget.covers(other.pod) for other in judged)
+        covered = sum(entry.blocks and budget.covers(entry.pod) for entry in judged)
         if 0 < budget.allowed < covered:
             warnings.append(
                 f"Budget {budget.title} lets {budget.allowed} of {covered} pods "

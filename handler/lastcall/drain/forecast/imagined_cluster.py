@@ -76,7 +76,7 @@ class ImaginedCluster:
                 self._deregistered.update(pod.addresses)
 
     def remove(self, pod: Pod) -> None:
-        """For one that ends by itself."""
+        """Removes a pod that ends by itself."""
         self._gone.add(pod.uid)
 
     def give_ways_in(self) -> None:
@@ -133,7 +133,7 @@ class ImaginedCluster:
             self._gained[budget.title] += gain
 
     def _add_successor(self, pod: Pod, *, of_template: bool) -> None:
-        """A twin lacks a label that the old pod gave itself, such as a leader's."""
+        """Adds a ready pod elsewhere. From the template, it lacks a label such as a leader's."""
         if pod.uid in self._successors:
             return
         uid, workload = f"after {pod.uid}", self._first.around(pod).workload

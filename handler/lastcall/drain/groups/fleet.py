@@ -60,7 +60,7 @@ def are_all_leaving(groups: Collection[Group]) -> bool:
 
 
 def has_node_that_stays(groups: Collection[Group], members: Iterable[Member]) -> bool:
-    """Where `are_all_leaving`. Such as Karpenter's, Fargate's, or one in standby."""
+    """Whether a node outside the groups, or in standby, takes pods while all others leave."""
     states = {key: state for group in groups for key, state in group.states.items()}
     return any(
         member.takes_pods and "Standby" in states.get(member.instance_id or "", "Standby")

@@ -58,7 +58,7 @@ def would_displace_a_replica(handover: Handover) -> bool:
 
 
 def give_back(handover: Handover) -> None:
-    """Its ReplicaSet then has a pod too many, and removes one with no regard for the lag."""
+    """Gives the pod back. Its ReplicaSet then removes a pod, with no regard for the lag."""
     context, pod = handover.context, handover.pod
     service, lag = callers.lag(pod, handover.around, context.settings)
     if lag > pod.pre_stop and would_displace_a_replica(handover):
@@ -82,7 +82,7 @@ def _is_better_given_back(handover: Handover) -> bool:
 
 
 def _is_turn_near(handover: Handover) -> bool:
-    """A twin that came sooner would use up the surge, which other nodes may need."""
+    """Whether the pod will soon stop. An earlier successor would take surge that others need."""
     context, judged = handover.context, handover.judged
     drain, plan = context.drain, context.plan
     if handover.move.stop is not None:
@@ -130,7 +130,7 @@ def _detach(handover: Handover) -> bool:
 
 
 def _room_to_surge(handover: Handover) -> int:
-    """A Local Service whose successors all landed on leaving nodes gets one more.
+    """How many may be detached. A Local Service with all successors on leaving nodes gets one.
 
     None of its pods could stop, and so make room, before one runs on a node that stays.
     """

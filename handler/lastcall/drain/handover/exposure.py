@@ -15,7 +15,7 @@ _HEALTH_CHECKS_TAKE = 20.0  # To notice that a node has no pod of a Local Servic
 
 
 def of_all(context: Context) -> dict[str, Exposure]:
-    """By UID. A pod whose surroundings cannot be read keeps what was last known of it."""
+    """Each pod's exposure, by UID. One that cannot be read keeps what was last known of it."""
     plan, found = context.plan, {}
     stopping = {pod.uid for pod in plan.evict + plan.delete}
     deleted, afterwards = {pod.uid for pod in plan.delete}, context.peers.without(stopping)

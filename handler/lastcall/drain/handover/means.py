@@ -25,7 +25,7 @@ def needs_unreadiness(handover: Handover) -> bool:
 
 
 def _labels(handover: Handover) -> list[str]:
-    """A budget is not counted again when a pod leaves it, unless that was first set unready."""
+    """The labels to change. A budget's only if the pod is set unready, or it is not recounted."""
     if handover.only_groups or unlistings.why_refused(
         handover.context.drain, handover.pod, Means.LABEL
     ):

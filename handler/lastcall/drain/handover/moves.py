@@ -39,7 +39,7 @@ def _unless_harmful(context: Context, judged: Judged, move: Move) -> Move:
 
 
 def is_queued(context: Context) -> bool:
-    """An older drain that is stuck must leave this one the time to respect its own budgets."""
+    """Whether it lets older drains go first. That ends in time for it to respect its budgets."""
     is_done = context.drain.forcing or context.now >= context.hold.half_time
     return context.seen.queued and not is_done
 
@@ -110,7 +110,7 @@ def _goes_after(context: Context, judged: Judged, order: PodOrder) -> str | None
 
 
 def _can_leave_by(context: Context, stop_at: float) -> bool:
-    """After a Spot warning, time is better spent on stopping than on a hopeless wait."""
+    """Whether the balancers let go by then. After a Spot warning, a hopeless wait costs time."""
     return not context.departure.has_fixed_end or all(
         memberships.expected_end(membership, context.settings, context.now) <= stop_at
         for membership in context.drain.balancers.values()

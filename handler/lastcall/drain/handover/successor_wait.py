@@ -59,7 +59,7 @@ def last_call_at(context: Context, pod: Pod) -> float:
 
 
 def latest_end(context: Context, pod: Pod) -> float:
-    """A wait for another pod leaves the time for the lag, or half of what there is."""
+    """When a wait for another pod ends. It leaves the lag its time, or half of what there is."""
     stop_at = min(context.order.stop_times[pod.uid], context.order.overruled_at(pod))
     lag = callers.lag(pod, context.seen.around(pod), context.settings)[1] - pod.pre_stop
     return stop_at - max(0.0, min(lag, (stop_at - context.departure.due_from) / 2))
@@ -78,7 +78,7 @@ def wait_for_successor(context: Context, pod: Pod) -> float | None:
 
 
 def wait_for_turn(context: Context, pod: Pod) -> float | None:
-    """The same, for the replicas that went before it. Their stop may make the room they need."""
+    """Waits likewise for the replicas that went before it, whose stop may make room for them."""
     tried = context.drain.replacements.get(pod.workload_title)
     has_waited = tried and tried.is_last_try and tried.given_up
     if has_waited and not context.peers.replicas(pod, context.seen.around(pod)).is_stopping:
@@ -121,14 +121,14 @@ def record_progress(drain: Drain, pod: Pod, now: float) -> None:
 
 
 def give_up(drain: Drain, key: str, cause: str, now: float) -> None:
-    """Is no disruption by itself: what the pod's stop then harms is recorded with that."""
+    """Ends the wait. That is no disruption: what the pod's stop then harms is one."""
     drain.replacements.setdefault(key, Replacement(since=now)).given_up = cause[: MAX_TEXT // 2]
     text = f"Gave up waiting for a new pod of {key}: {cause}"
     drain.note(now, text, "NoSuccessor", warning=True)
 
 
 def expect_detachment(drain: Drain, pod: Pod) -> None:
-    """Is saved before the write, so that no detached pod is ever forgotten."""
+    """Records the pod before it is detached, so that it is never forgotten."""
     if pod.uid not in drain.detached:
         drain.detached.append(pod.uid)
 
@@ -154,7 +154,7 @@ def _turn_key(pod: Pod) -> str:
 
 
 def _wait(context: Context, pod: Pod, key: str, failure: str) -> float | None:
-    """Each sign of progress starts the wait anew."""
+    """Starts, prolongs or gives up a wait, and returns its end. Progress starts it anew."""
     drain, now, around = context.drain, context.now, context.seen.around(pod)
     replacement = drain.replacements.setdefault(key, Replacement(since=now))
     if replacement.given_up:

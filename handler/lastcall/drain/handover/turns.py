@@ -7,7 +7,7 @@ from lastcall.drain.pods.waves import is_cut_off
 
 
 def await_turn(handover: Handover) -> bool:
-    """Says whether the pod is held until other replicas are back."""
+    """Holds the pod until other replicas are back, or gives it its turn. Says if it is held."""
     context, pod, workload = handover.context, handover.pod, handover.around.workload
     if workload is None or not successor_wait.can_wait(context, pod):
         return False
@@ -61,7 +61,7 @@ def share_what_is_left(handover: Handover) -> None:
 
 
 def await_budget(handover: Handover) -> bool:
-    """Says whether the pod is held, as its budget's only room is an unlisted pod's."""
+    """Holds the pod if its budget's only room is an unlisted pod's. Says if it is held."""
     context, pod, around = handover.context, handover.pod, handover.around
     for budget in around.budgets:
         if context.peers.room_in(budget, around.workload) < 1 <= budget.allowed:

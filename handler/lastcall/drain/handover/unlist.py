@@ -36,7 +36,7 @@ def would_help(handover: Handover) -> bool:
 
 
 def begin(handover: Handover) -> None:
-    """Its budget is asked first, as from now on the pod is as good as stopped."""
+    """Begins to unlist the pod. Its budget is asked first, as it is then as good as stopped."""
     pod, move = handover.pod, handover.move
     asks = not is_overruled(handover)
     if asks and any(budget.allowed < 1 for budget in handover.around.budgets):
@@ -118,7 +118,7 @@ def undo(handover: Handover) -> None:
 
 
 def _undo_if_premature(handover: Handover) -> bool:
-    """For a pod whose stop would still do harm, on a node that need not go yet."""
+    """Puts back a pod whose stop would still do harm, on a node that need not go yet."""
     context, pod = handover.context, handover.pod
     reason = later.reason_to_leave(context, handover.judged)
     if reason:
@@ -129,7 +129,7 @@ def _undo_if_premature(handover: Handover) -> bool:
 
 
 def _delete_if_overruled(handover: Handover) -> bool:
-    """An eviction of an unready pod might pass, and hide that its budget was not asked."""
+    """Deletes an overruled pod. Its eviction might pass, and hide that no budget was asked."""
     if overruled := is_overruled(handover):
         add_move(handover.context, handover.stage, handover.judged, deletion(handover.pod))
     return overruled
@@ -205,9 +205,10 @@ def _is_selected(handover: Handover) -> bool:
 def _keep_out(
     handover: Handover, unlisting: Unlisting, listing: list[IpGroup], groups_quiet_at: float
 ) -> None:
-    """Each change of readiness may have a controller register the pod again.
+    """Plans the writes that keep the pod out of its Services.
 
-    So during a balancer's lag it is kept unready only if a budget would count it.
+    Each change of readiness may have a controller register the pod again. So during a balancer's
+    lag it is kept unready only if a budget would count it.
     """
     context, pod, around = handover.context, handover.pod, handover.around
     is_counted = any(not pod.has_left(budget.keys) for budget in around.budgets)

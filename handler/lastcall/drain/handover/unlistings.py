@@ -72,7 +72,7 @@ def begin(drain: Drain, pod: Pod, lag: float, now: float) -> Unlisting:
 
 
 def record_change(drain: Drain, change: Change, now: float) -> Unlisting:
-    """For a step that its budget has allowed."""
+    """Records a step that the pod's budget has allowed."""
     unlisting = begin(drain, change.pod, change.lag, now)
     unlisting.relies_on = unlisting.relies_on or list(change.relies_on)
     unlisting.only_groups |= change.only_groups
@@ -113,7 +113,7 @@ def record_left(unlisting: Unlisting, now: float) -> None:
 
 
 def expect_deregistration(unlisting: Unlisting, pod: Pod, group: IpGroup) -> None:
-    """Is saved before the write, so that the pod can be put back."""
+    """Records the targets before they are deregistered, so that the pod can be put back."""
     listed = [target for address in pod.addresses for target in group.as_listed.get(address, ())]
     unlisting.taken_out[group.id] = listed
 

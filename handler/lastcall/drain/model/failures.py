@@ -10,7 +10,7 @@ _PATIENCE = 30.0
 
 
 def record_result(drain: Drain, of: Source | Mark, cause: str | None, now: float) -> None:
-    """No cause means success."""
+    """Records a failure, or with no cause a success."""
     if cause is None:
         drain.failures.pop(of, None)
     elif of not in drain.failures:

@@ -40,7 +40,7 @@ class Node:
         return frozenset(taint.get("key", "") for taint in hard)
 
     def may_belong_to(self, instance_id: str) -> bool:
-        """For a Node that has the instance's name or address."""
+        """Whether a Node that has the instance's name or address can be that instance's."""
         return self.instance_id == instance_id or not self.has_provider_id
 
 

@@ -10,13 +10,13 @@ _LONGEST_POLL = 45.0
 
 
 def poll(now: float, since: float, share: float = 0.04, least: float = 1.0) -> float:
-    """Backs off with the wait, so that being late costs at most `share` of the time waited."""
+    """When to look again. Being late then costs at most `share` of the time waited."""
     interval = max(least, (now - since) * share)
     return now + interval if interval <= _LONGEST_POLL else AT_THE_TICK
 
 
 def poll_session(now: float, drain: Drain) -> float:
-    """Sessions last hours, so they soon cost nothing but the tick."""
+    """When to look at sessions again. They last hours, so soon only the tick does."""
     return poll(now, max(drain.started_at, drain.progress_at), share=0.5, least=2.0)
 
 
@@ -29,5 +29,5 @@ def heartbeat_wanted(hook: Hook, now: float) -> bool:
 
 
 def heartbeat_needed_by(hook: Hook) -> float:
-    """Only a short timeout needs a wake-up for this. A long one is served by the ticks."""
+    """When the next heartbeat must go. The ticks are enough for all but a short timeout."""
     return hook.heartbeat_at + hook.heartbeat_timeout / 3

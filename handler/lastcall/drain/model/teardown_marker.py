@@ -77,7 +77,7 @@ class Marker:
 
     @classmethod
     def from_data(cls, data: Mapping[str, str]) -> "Marker":
-        """Raises ValueError, which names what is wrong."""
+        """Reads a ConfigMap's data. Raises ValueError, which names what is wrong."""
 
         def time(key: str) -> float:
             if (moment := parse_time(data.get(key))) is None:
@@ -96,9 +96,7 @@ class Marker:
             acknowledge_by=time("acknowledgeBy"),
             deadline=time("deadline"),
             delete_volumes=data.get("deleteVolumes") == "true",
-            keep=tuple(
-                parse_selector(splitline).text for splitline in data.get("keep", "").splitlines()
-            ),
+            keep=tuple(parse_selector(line).text for line in data.get("keep", "").splitlines()),
             needs_controllers=data.get("needsControllers") == "true",
         )
 
@@ -150,7 +148,7 @@ def runs(pod: "Pod", wanted: tuple[str, ...]) -> bool:
 
 
 def _names(pod: "Pod") -> list[str]:
-    """Not the pod's own name, nor any name of a notebook: their users choose those."""
+    """Its workload's and its program's names. Not the pod's or a notebook's: users choose those."""
     if pod.owner_kind not in ("ReplicaSet", "DaemonSet"):
         return []
     # A Deployment's ReplicaSet is named after it and this label.

@@ -39,7 +39,7 @@ def harms_of(exposure: Exposure) -> Iterator[Harm]:
 
 
 def record_gap(drain: Drain, pod: Pod, workload: str, way_in: str, now: float) -> None:
-    """For a pod that we have taken out, and whose last peer has then failed."""
+    """Records that the last peer of a pod has failed while we had the pod out."""
     text = f"There was no other pod in {way_in} while {pod.title} was out of it"
     remedy = "See why they failed, with `kubectl describe`"
     _record(drain, (Kind.LAST_REPLICA, workload, text, remedy), now, accepted=accepts_gap(pod))
@@ -55,7 +55,7 @@ def record_displaced(drain: Drain, pod: Pod, service: str, lag: float, now: floa
 
 
 def record_exposures(drain: Drain, exposures: dict[str, Exposure]) -> None:
-    """Is saved before the writes, so that a crash after one cannot hide its harm."""
+    """Records them before the writes, so that a crash after one cannot hide its harm."""
     drain.exposures = exposures
 
 
@@ -66,7 +66,7 @@ def record_stop(drain: Drain, uid: str, now: float) -> None:
 
 
 def record_spared(drain: Drain, uid: str) -> None:
-    """For a pod whose eviction was refused. If it stops now, that is not our doing."""
+    """Records that the pod's eviction was refused. If it stops now, that is not our doing."""
     if exposure := drain.exposures.get(uid):
         exposure.stopping = False
 
@@ -122,7 +122,7 @@ def record_given_up(
 
 
 def record_unmet(drain: Drain, blockers: Sequence[Blocker], now: float) -> None:
-    """For a hold that ends before its waits do. Those that are recorded already are left out."""
+    """Records the waits that a hold ended before, but for those that are recorded already."""
     known = {disruption.subject for disruption in drain.disruptions}
     unmet = [blocker.text for blocker in blockers if blocker.subject not in known]
     if unmet or not blockers:
@@ -174,7 +174,7 @@ def _record(
     *,
     accepted: bool = False,
 ) -> None:
-    """`reason` is that of its Event. None: the timeline says it already."""
+    """Adds a disruption once. `reason` is its Event's, or None if the timeline says it already."""
     kind, subject, text, remedy = harm
     accepted &= kind in _GAPS
     if any(

@@ -9,7 +9,7 @@ UNEVENTFUL = (Outcome.CLEAN, Outcome.NO_NODE, Outcome.CALLED_OFF, Outcome.OBSERV
 
 
 def settle(drain: Drain, outcome: Outcome, reason: str, now: float) -> None:
-    """Whatever still runs is lost with the instance, which can make the outcome a worse one."""
+    """Records the outcome. What still runs is lost with the instance, which can make it worse."""
     tracking.record_lost_sessions(drain, now)
     disruptions.record_end(drain, now)
     if outcome is Outcome.RELEASED_BY_OPERATOR or outcome is Outcome.RELEASED_ELSEWHERE:

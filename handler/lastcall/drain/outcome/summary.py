@@ -47,7 +47,7 @@ def count_of_disruptions(drain: Drain) -> int | None:
 
 
 def count_of_foreseen(drain: Drain) -> int | None:
-    """None unless observe mode made a forecast."""
+    """How many disruptions observe mode foresaw. None if it made no forecast."""
     has_forecast = drain.outcome is Outcome.OBSERVED and not drain.unvouched
     return len(drain.foreseen) if has_forecast else None
 

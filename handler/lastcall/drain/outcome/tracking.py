@@ -37,19 +37,19 @@ def track(drain: Drain, judged: Sequence[Judged], now: float) -> None:
 
 
 def forget_residents(drain: Drain) -> None:
-    """For a node that was open again. Pods that came meanwhile are residents too."""
+    """Forgets which pods were there, as the node was open again and others may have come."""
     drain.residents = None
 
 
 def record_lost_sessions(drain: Drain, now: float) -> None:
-    """For a drain that ends. The sessions that it last saw go with the instance."""
+    """Records as lost the sessions that were last seen, as they go with the instance."""
     for uid, title in drain.sessions.items():
         if uid not in drain.stopping and title not in drain.forced:
             _record_cut(drain, title, "was still running when the hold ended", now)
 
 
 def decide_to_force(drain: Drain, pod: Pod) -> None:
-    """Is saved before the write, so that a crash after it cannot hide who stopped the pod."""
+    """Records that before the write, so that a crash after it cannot hide who stopped the pod."""
     drain.to_force[pod.uid] = pod.title
 
 

@@ -15,7 +15,7 @@ _MOST = 20
 
 
 def notice_pods(drain: Drain, seen: Observation, pods: Sequence[Judged], now: float) -> None:
-    """Is called before the pods are tracked, while the record is still as the last pass left it."""
+    """Records what others may have done to the pods. It must come before they are tracked."""
     node = seen.node
     is_autoscalers = node is not None and marks.is_autoscalers(node)
     is_new_to_autoscaler = is_autoscalers and drain.autoscaler_seen_at is None
@@ -42,7 +42,7 @@ def notice_pods(drain: Drain, seen: Observation, pods: Sequence[Judged], now: fl
 
 
 def notice_stop(drain: Drain, uid: str, now: float) -> None:
-    """For a pod that we have stopped."""
+    """Records a pod that we have stopped without knowing what was around it."""
     if (exposure := drain.exposures.get(uid)) and exposure.unknown:
         _record(drain, exposure.pod, now, "what was around it could not be read")
 
@@ -95,7 +95,7 @@ def _may_have_been_drained(node: Node, seen: Observation, pods: Sequence[Judged]
 
 
 def _notice_stops(drain: Drain, listed: dict[str, Pod], now: float, *, is_contested: bool) -> None:
-    """An eviction that is seen is a disruption. Work that vanishes has most often just ended."""
+    """Records pods that went with no eviction seen. Work that vanishes has mostly just ended."""
     for uid, exposure in drain.exposures.items():
         pod = listed.get(uid)
         if pod is not None and pod.kill_at is None:

@@ -51,7 +51,7 @@ def waits_of(drain: Drain) -> list[Wait]:
 
 
 def earlier_stages(drain: Drain) -> list[Wait]:
-    """From the timeline, for the time that a release which kept no waits had the drain."""
+    """The stages that release 0.1.0 wrote only into the timeline, as it kept no waits."""
     until = drain.waits[0].began_at if drain.waits else drain.released_at or 0.0
     begun = [
         (entry.at, found)

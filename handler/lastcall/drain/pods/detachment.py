@@ -22,7 +22,7 @@ _STORED = TypeAdapter(Detachment)
 
 
 def begin(pod: Pod, owner: str, ready: int, now: float, labels: Iterable[str]) -> Detachment:
-    """`labels` are to be changed."""
+    """The marks of a pod that is to be detached, with these labels changed."""
     before = {key: pod.annotations.get(key) for key in _FOR_AUTOSCALER}
     changed = {key: pod.labels[key] for key in labels}
     return Detachment(owner, pod.owner_uid or "", now, ready, changed, before)
@@ -35,7 +35,7 @@ def relabelled(pod: Pod, labels: Iterable[str], lag: float) -> Detachment:
 
 
 def relisted(detached: Detachment) -> Detachment:
-    """With its Services' labels as they were."""
+    """The same marks, with its Services' labels as they were."""
     kept = {key: value for key, value in detached.labels.items() if key == HASH}
     return replace(detached, labels=kept, lag=None)
 
@@ -109,7 +109,7 @@ def as_it_was(pod: Pod, stored: str | None) -> Pod:
 
 
 def _read(stored: str | None) -> Detachment | None:
-    """A pod whose details cannot be read is simply evicted."""
+    """Parses the annotation. A pod whose details cannot be read is simply evicted."""
     try:
         found = None if stored is None else _STORED.validate_json(stored)
     except ValidationError:

@@ -23,7 +23,7 @@ class Store(StrEnum):
     SURVIVES = "survives"
 
 
-class Rule(StrEnum):
+class Sign(StrEnum):
     OVERDUE = "overdue"
     NO_SERVER = "no-server"
     RESTARTED_SERVER = "restarted-server"
@@ -42,13 +42,13 @@ class Census:
 @dataclass(frozen=True)
 class Orphan:
     pod: Pod
-    rule: Rule
+    rule: Sign
     proven: bool
     evidence: str
 
 
 def find_orphans(census: Census, store: Store, earlier: Census | None = None) -> list[Orphan]:
-    """An `earlier` census is the user's consent to prove that a server is gone for good."""
+    """Finds them. An `earlier` census is consent to prove that a server is gone for good."""
     running = (app for app in census.apps if not app.finished and app.kill_at is None)
     found = (
         _overdue(app, census) or _no_server(app, census, earlier) or _restarted(app, census, store)
@@ -66,7 +66,7 @@ def _overdue(app: Pod, census: Census) -> Orphan | None:
         f"its maximum lifetime is {minutes} minutes, "
         f"so a live server would have ended it by {format_time(since)}"
     )
-    return Orphan(app, Rule.OVERDUE, True, evidence)
+    return Orphan(app, Sign.OVERDUE, True, evidence)
 
 
 def _no_server(app: Pod, census: Census, earlier: Census | None) -> Orphan | None:
@@ -74,13 +74,13 @@ def _no_server(app: Pod, census: Census, earlier: Census | None) -> Orphan | Non
         return None
     realm = shinyproxy.realm_of_app(app)
     if realm is None:  # Nothing could show that its server is gone for good.
-        return Orphan(app, Rule.NO_SERVER, False, "it has no realm, and no server was found")
+        return Orphan(app, Sign.NO_SERVER, False, "it has no realm, and no server was found")
     evidence = f"no pod, ReplicaSet or ShinyProxy has its realm {realm}"
     if earlier and census.at - earlier.at >= NO_SERVER_FOR and _is_serverless(app, earlier):
         return Orphan(
-            app, Rule.NO_SERVER, True, f"{evidence}, nor had at {format_time(earlier.at)}"
+            app, Sign.NO_SERVER, True, f"{evidence}, nor had at {format_time(earlier.at)}"
         )
-    return Orphan(app, Rule.NO_SERVER, False, evidence)
+    return Orphan(app, Sign.NO_SERVER, False, evidence)
 
 
 def _is_serverless(app: Pod, census: Census) -> bool:
@@ -104,4 +104,4 @@ def _restarted(app: Pod, census: Census, store: Store) -> Orphan | None:
         f"({', '.join(pod.title for pod in servers)}) started later, "
         f"from {format_time(min(filter(None, starts)))}"
     )
-    return Orphan(app, Rule.RESTARTED_SERVER, store is Store.MEMORY, evidence)
+    return Orphan(app, Sign.RESTARTED_SERVER, store is Store.MEMORY, evidence)

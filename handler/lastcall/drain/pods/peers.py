@@ -189,7 +189,7 @@ class Peers:
 
 
 def _healthy(group: IpGroup, service: Service, pods: Iterable[Pod]) -> list[Endpoint]:
-    """A target that is none of these pods is someone else's, such as another cluster's."""
+    """The group's healthy targets. One that is none of these pods may be another cluster's."""
     known = {endpoint.address: endpoint for endpoint in service.ready} | {
         address: Endpoint(pod.uid, pod.node, address) for pod in pods for address in pod.addresses
     }

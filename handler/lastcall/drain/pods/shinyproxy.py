@@ -28,7 +28,7 @@ def is_server(pod: Pod, settings: Settings) -> bool:
 
 
 def is_server_by(pod: Pod, selector: Selector) -> bool:
-    """A server that was deployed by hand has only its name or its image to show for it."""
+    """Whether it is a server. One deployed by hand has only its name or its image to show."""
     names = [*pod.programs, *(pod.labels.get(label, "").lower() for label in _NAMING_LABELS)]
     is_named = any("shinyproxy" in name for name in names) and not any(
         "shinyproxy" in name and word in name for name in names for word in _NEIGHBOURS
@@ -58,7 +58,7 @@ def realm_of_app(pod: Pod) -> str | None:
 
 
 def may_serve(server: Pod, app: Pod) -> bool:
-    """Only two different realms prove that it does not: apps can run in any namespace."""
+    """Whether the server may be the app's. Only their realms can say no: apps run anywhere."""
     realms = server.labels.get(REALM), realm_of_app(app)
     return None in realms or realms[0] == realms[1]
 

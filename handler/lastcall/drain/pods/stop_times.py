@@ -44,7 +44,7 @@ class Hold:
         return (self.latest - self.deadline + self.late_by) / 2
 
     def stop_times(self, pods: Sequence[Judged]) -> dict[str, float]:
-        """By pod UID. Each leaves room for the pod's grace period and for the waves after it."""
+        """When to stop each, by UID. That leaves room for its grace period and for later waves."""
         end = self.deadline - min(_MARGIN, self.length / 10)
         # Long grace periods take half of the hold at most, and run on into the overtime. A Spot
         # notice has none, and is too short to share.

@@ -23,10 +23,10 @@ def is_indispensable(pod: Pod, around: Surroundings, peers: Peers) -> bool:
 
 
 def is_wanted(pod: Pod, around: Surroundings, peers: Peers, settings: Settings) -> bool:
-    """Whether a pod that others could stand in for gets a twin, so that they need not.
+    """Whether a pod that others could stand in for gets a successor, so that they need not.
 
-    The scheduler would count the old pod in its zone, and so send the twin to another. A rollout
-    that has used up the surge may never end.
+    The scheduler would count the old pod in its zone, and so send the successor to another. A
+    rollout that has used up the surge may never end.
     """
     assert around.workload is not None
     return (
@@ -67,7 +67,7 @@ def reason_against_successor(pod: Pod, around: Surroundings, settings: Settings)
 
 
 def blocking_budget(around: Surroundings) -> Budget | None:
-    """One that means "do not evict". A twin could get round it, so that comes only at the end."""
+    """One that means "do not evict". A successor could get round it, so it comes last."""
     for budget in around.budgets:
         forbids = budget.max_unavailable in (0, "0%") or budget.min_available == "100%"
         is_unmeetable = budget.expected_pods < budget.needed

@@ -172,7 +172,7 @@ def _only_sidecars(pod: Pod, settings: Settings, now: float) -> Verdict | None:
 
 
 def _daemon(pod: Pod, settings: Settings, now: float) -> Verdict | None:
-    """A DaemonSet's pod never ends by itself, so "do not disturb" means "leave it running"."""
+    """Judges a daemon. It never ends by itself, so "do not disturb" means to leave it running."""
     if not pod.is_daemon:
         return None
     wanted = _annotation(pod, DS_EVICTION)
@@ -246,7 +246,7 @@ def _session(pod: Pod, settings: Settings, now: float) -> Verdict | None:
 
 
 def _bare(pod: Pod, settings: Settings, now: float) -> Verdict | None:
-    """Policies call any pod with an emptyDir safe to evict, so no other rule heeds that mark."""
+    """Judges a pod with no owner. Only here does safe-to-evict count: policies set it freely."""
     if pod.owner_kind is not None:
         return None
     if _annotation(pod, SAFE_TO_EVICT) == "true" and not _server(pod, settings, now):

@@ -83,7 +83,7 @@ class PodOrder:
         return self.hold.stop_times(self.pods)
 
     def move(self, judged: Judged, after: str | None = None) -> Move:
-        """`after` is what else the pod should wait for. Its stop time ends that wait."""
+        """What to do about the pod now. It also waits for `after`, but not past its stop time."""
         pod, wave = judged.pod, judged.verdict.wave
         if pod.kill_at is not None:
             return Move(BlockerKind.POD, f"{pod.title} to stop", pod.kill_at)
@@ -101,7 +101,7 @@ class PodOrder:
             earlier = any(other < wave and other is not Wave.SESSIONS for other in self._waves)
             # Until the node must go, earlier waves may stay for hours, and no move does harm.
             earlier &= self.now >= self.due_from or wave >= Wave.DAEMONS
-            # One that has a twin must not hold the surge for as long as another pod is refused.
+            # One that has a successor must not hold the surge while another pod is refused.
             earlier &= not (pod.detached and self.refusals)
             if earlier and not self._has_come(latest := stop_at + self.hold.slack):
                 return _turn(pod, "the pods of earlier waves", self._or_deadline(latest))
@@ -216,7 +216,7 @@ class PodOrder:
         return Move(BlockerKind.REFUSAL, text, until, Stop.EVICT, forced, refusal, refuser.title)
 
     def _move_unready(self, pod: Pod, *, forced: bool) -> Move:
-        """Its budget protects nothing once it has been failing for minutes."""
+        """Deletes a pod that has been failing for minutes, as its budget then protects nothing."""
         since = min(pod.unready_since or self.now, self.refused_since.get(pod.uid, self.now))
         gives_way_at = max(since + self.settings.unready_wait, self.due_from)
         if self._has_come(gives_way_at):
@@ -226,7 +226,7 @@ class PodOrder:
         return Move(BlockerKind.TURN, text, until, Stop.EVICT, forced)
 
     def _delete_time(self, pod: Pod, stop_at: float) -> float:
-        """A budget that was asked late keeps its say for as long as it lets pods go."""
+        """When a refused pod is deleted. A budget asked late has its say while it lets pods go."""
         offer = min(_LONGEST_OFFER, self.hold.length / 4)
         asked_at = self.refused_since.get(pod.uid, self.hold.started_at)
         if lead := self.cut_off_by(pod):

@@ -51,7 +51,7 @@ def _wait_for_the_others(context: Context) -> bool:
 
 
 def _wait_for_new_node(context: Context) -> None:
-    """In a refresh that terminates first, pods would go to old nodes, and have to move again."""
+    """Waits for a refresh's new node. Pods would otherwise go to old ones, and move again."""
     drain, now = context.drain, context.now
     if drain.new_node_came or not any(judged.is_workload for judged in context.pods):
         return

@@ -17,7 +17,7 @@ from lastcall.drain.pods.waves import is_cut_off
 
 
 def replacement_wait_ends(context: Context) -> float:
-    """Each sign of a replacement starts the wait anew.
+    """When the wait for another way in ends. Each sign of one starts the wait anew.
 
     It leaves half of the hold for the other stages, and each pod its grace period.
     """
@@ -197,7 +197,7 @@ def _would_empty(membership: Membership, hopeless_ports: set[int]) -> bool:
 
 
 def _wait_for_pod_elsewhere(context: Context, service: LocalService, plan: Plan) -> bool:
-    """For a Service that only leaving nodes serve. Returns False if waiting cannot help."""
+    """Waits for a Service that only leaving nodes serve. Returns False if that cannot help."""
     if any(
         service.selects(judged.pod) and successor_wait.will_replace(context, judged)
         for judged in context.blocking_pods
@@ -212,7 +212,7 @@ def _wait_for_pod_elsewhere(context: Context, service: LocalService, plan: Plan)
 
 
 def _send_ahead(context: Context, service: LocalService, plan: Plan) -> bool:
-    """Has one replica go first, where none can have a twin. False: waiting cannot help."""
+    """Has one replica go first, where none can have a successor. False: waiting cannot help."""
     drain, seen, now = context.drain, context.seen, context.now
     here = {pod.uid: pod for pod in seen.pods if service.selects(pod) and pod.kill_at is None}
     if here and all(pod.is_daemon for pod in here.values()):

@@ -26,7 +26,7 @@ def run(context: Context) -> None:
 
 
 def _ask_for_taint(context: Context) -> bool:
-    """Says whether to wait for it. Without it, an evicted pod comes straight back."""
+    """Asks for the taint, and says whether to wait. Without it, an evicted pod comes back."""
     drain, seen = context.drain, context.seen
     if drain.tainted_at is not None or drain.node_absent:
         return False

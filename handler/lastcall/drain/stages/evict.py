@@ -33,7 +33,7 @@ def run(context: Context) -> None:
 
 
 def _evict_without_waiting(context: Context) -> None:
-    """A silent kubelet will not stop them, but their controllers then start others."""
+    """Evicts the workloads. A silent kubelet stops none, but their owners then start others."""
     context.plan.evict = [
         judged.pod
         for judged in context.pods

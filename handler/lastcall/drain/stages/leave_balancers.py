@@ -35,7 +35,7 @@ def run(context: Context) -> None:
 
 
 def _deregister(context: Context, key: str, membership: Membership) -> None:
-    """Controllers register a node again unless it has the label, so the label comes first."""
+    """Plans the deregistration once the node has the label. Without it, controllers undo it."""
     drain, plan, now = context.drain, context.plan, context.now
     if not (drain.labelled_at or drain.node_absent or context.has_given_up(Mark.LABEL)):
         return
@@ -49,7 +49,7 @@ def _deregister(context: Context, key: str, membership: Membership) -> None:
 
 
 def _replacement_awaited_until(context: Context, membership: Membership) -> float | None:
-    """A last healthy target that the close stage did not know of gets its wait here."""
+    """Until when a last healthy target stays, if the close stage did not know of it."""
     is_last = membership.state == State.REGISTERED and membership.last_healthy
     if not (is_last and membership.found_late and close_label.expects_replacement(context.drain)):
         return None
@@ -58,7 +58,7 @@ def _replacement_awaited_until(context: Context, membership: Membership) -> floa
 
 
 def _controller_wait_ends(context: Context, membership: Membership) -> float | None:
-    """None unless only a controller can deregister the instance."""
+    """Until when a controller is waited for. None if we can deregister the instance ourselves."""
     drain, settings = context.drain, context.settings
     if membership.state != State.REGISTERED or not (settings.watch_only or membership.denied):
         return None

@@ -68,7 +68,7 @@ def run(context: Context) -> None:
 
 
 def _record_emptiness(context: Context) -> None:
-    """An early drain that has nothing else to wait for, waits for what comes of its causes."""
+    """Has an early drain with nothing else to wait for, wait for what comes of its causes."""
     drain, plan = context.drain, context.plan
     if not context.departure.rests_on_causes:
         drain.emptied_at = None
@@ -85,7 +85,7 @@ def _record_emptiness(context: Context) -> None:
 
 
 def _await_departure(context: Context) -> None:
-    """Nothing holds the instance, so there is nothing to release, whatever the time."""
+    """Waits on, whatever the time, or ends a called-off drain. No hold needs releasing."""
     drain, plan, now = context.drain, context.plan, context.now
     if not plan.blockers:
         record_calling_off(drain, now)
@@ -140,7 +140,7 @@ def _take_last_look(context: Context) -> None:
 
 
 def _outlasts_last_look(blocker: Blocker) -> bool:
-    """An error does not count. If every other pass had one, no last look would ever end."""
+    """Whether it cancels the last look. An error does not, or no last look might ever end."""
     return blocker.stage is not Stage.LEAVE_BALANCERS and blocker.kind is not BlockerKind.ERROR
 
 

@@ -87,7 +87,7 @@ def _finish(handover: Handover) -> bool:
 
 
 def _register(context: Context, key: str, membership: Membership) -> None:
-    """No controller will, if the balancer was made by hand."""
+    """Puts the instance back into a balancer. No controller will, if that was made by hand."""
     drain, name = context.drain, membership.name
     if membership.error and context.now > _began_at(context) + _RETRY_FOR:
         text = f"The instance could not be put back into {name}: {membership.error}"

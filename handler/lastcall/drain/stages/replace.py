@@ -32,7 +32,7 @@ def run(context: Context) -> None:
 
 
 def undo(handover: Handover) -> None:
-    """For a pod that is to stay after all, such as a server that has got a session."""
+    """Undoes the handover of a pod that stays after all, such as a server with a new session."""
     if unlist.is_under_way(handover):
         unlist.undo(handover)
     elif handover.pod.detached:
@@ -64,7 +64,7 @@ def hand_over(handover: Handover) -> bool:
 
 
 def hand_over_daemon(context: Context, judged: Judged) -> bool:
-    """For a daemon's pod whose turn has come."""
+    """Hands over a daemon's pod whose turn has come."""
     return hand_over(Handover(context, judged, Stage.DAEMONS))
 
 
@@ -101,7 +101,7 @@ def _await_services(handover: Handover) -> bool:
 
 
 def _await_surroundings(handover: Handover) -> bool:
-    """After that wait, the pod gets the protections whose reads did not fail."""
+    """Holds a pod whose reads fail. After that, it gets the protections whose reads did not."""
     context, pod = handover.context, handover.pod
     may_matter = handover.around.services_calling(pod) or successors.may_have_a_surging_owner(pod)
     is_worth_it = handover.around.unread and may_matter and successor_wait.can_wait(context, pod)

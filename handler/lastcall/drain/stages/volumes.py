@@ -43,7 +43,7 @@ def gave_up_on(volumes: Sequence[str] | None) -> str:
 
 
 def _give_up(drain: Drain, volumes: Sequence[str] | None, now: float) -> None:
-    """Only a volume that is known to be attached is a disruption."""
+    """Ends the wait. Only a volume that is known to be attached is a disruption."""
     text, reason = gave_up_on(volumes), "VolumesStillAttached"
     if volumes is None:
         drain.note(now, text, reason, warning=True)

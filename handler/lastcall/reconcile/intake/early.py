@@ -15,7 +15,7 @@ _TAKE_IN_FOR = 3.0
 
 
 def take_in_notices(run: Invocation, records: Records, notices: Sequence[Notice]) -> list[Notice]:
-    """Takes them in, and returns those to try again. A Health event only has EC2 asked."""
+    """Opens their drains, and returns those to try again. A Health event only has EC2 asked."""
     if any(isinstance(notice, Maintenance) for notice in notices):
         run.runtime.owed.add(CauseKind.MAINTENANCE)
     latest = {notice.instance_id: notice for notice in notices if isinstance(notice, Rebalance)}

@@ -13,7 +13,7 @@ _DESCRIBE_FOR = 2.0
 
 
 def look_at_instances(run: Invocation, drains: Sequence[Drain]) -> list[Drain]:
-    """Returns the drains that it got to. The others can do without for now."""
+    """Describes them, and returns those that it got to. The others can do without for now."""
     described: list[Drain] = []
 
     def describe(some: list[Drain]) -> None:

@@ -22,13 +22,13 @@ _REUSE_FOR = 15.0
 
 
 @dataclass(frozen=True)
-class Listing:
+class BalancerList:
     balancers: list[Balancer]
     at: float
     error: str  # Why it is not whole.
 
 
-def list_balancers(run: Invocation, searching: Sequence[Drain]) -> Listing:
+def list_balancers(run: Invocation, searching: Sequence[Drain]) -> BalancerList:
     """A list that is new enough for these drains. Either kind of balancer can fail alone."""
     api, listings = run.runtime.balancers, run.runtime.listings
     # While calls are scarce, an older list will do for now. The last look then takes a new one.
@@ -48,10 +48,10 @@ def list_balancers(run: Invocation, searching: Sequence[Drain]) -> Listing:
     for key in run.runtime.tags.keys() - {balancer.id for balancer in found}:
         del run.runtime.tags[key]
     at = min((at for at, _ in listings.values()), default=0.0)
-    return Listing(found, at, "; ".join(errors))
+    return BalancerList(found, at, "; ".join(errors))
 
 
-def likely_ours(run: Invocation, listing: Listing, unread: Sequence[Balancer]) -> set[str]:
+def likely_ours(run: Invocation, listing: BalancerList, unread: Sequence[Balancer]) -> set[str]:
     """The ids to read first. One call gives the tags of 20 groups, and the targets of only one."""
     tags, everything = run.runtime.tags, {balancer.id for balancer in listing.balancers}
     if len(everything) < _TAGS_PAY_FROM:

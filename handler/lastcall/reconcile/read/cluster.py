@@ -133,7 +133,7 @@ class ClusterReader:
         return self._shared("services", drain, lambda: services.list_services(run.kube), _CACHE_FOR)
 
     def _fresh(self, namespace: str, key: Hashable, load: Callable[[], T]) -> T:
-        """From this pass. If reads are slow, one from after our last write there will do."""
+        """A read from this pass or, if reads are slow, from after our last write there."""
         run = self._run
         since = max(self._written_at.get(namespace, 0.0), run.started_at - _FRESH_IF_SLOW_FOR)
         return run.runtime.lookups.get(

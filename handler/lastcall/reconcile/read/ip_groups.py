@@ -15,7 +15,7 @@ _ARN_PARTS = 3
 
 
 def read_ip_group(run: Invocation, binding: Binding, targets_may_age: float | None) -> IpGroup:
-    """With None, its targets are not read. Nor are those of a group that we cannot see."""
+    """Reads the binding's group, and with an age its targets, if we can see that group."""
     balancer = None if binding.is_foreign or not binding.group else _find(run, binding.group)
     if balancer is None:
         return unseen(binding)
@@ -59,7 +59,7 @@ def _find(run: Invocation, group: str) -> Balancer | None:
 def _targets(
     run: Invocation, balancer: Balancer
 ) -> tuple[dict[str, TargetHealth], dict[str, list[Target]]]:
-    """By address. One that is a target on several ports has left only when all of them have."""
+    """Its targets by address. One on several ports has left only when all of them have."""
     found = run.runtime.balancers.targets(balancer, (), _until(run))
     leaving_first = sorted(found, key=lambda target: target.state != TargetHealth.DRAINING)
     as_listed: dict[str, list[Target]] = {}

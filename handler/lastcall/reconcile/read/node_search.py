@@ -12,7 +12,7 @@ _LIST_KEPT_FOR = 20.0
 
 
 @dataclass(frozen=True)
-class _Listing:
+class _NodeIndex:
     """All drains share one, so it is indexed once."""
 
     members: tuple[Member, ...]
@@ -60,11 +60,11 @@ class NodeSearch:
     def members(self, since: float, keep_for: float = _LIST_KEPT_FOR) -> tuple[Member, ...]:
         return self._listing(since, keep_for).members
 
-    def _listing(self, since: float, keep_for: float) -> _Listing:
+    def _listing(self, since: float, keep_for: float) -> _NodeIndex:
         run = self._run
         return run.runtime.lookups.get(
             "nodes",
-            lambda: _Listing(nodes.list_identities(run.kube)),
+            lambda: _NodeIndex(nodes.list_identities(run.kube)),
             run.reading,
             since=since,
             keep_for=keep_for,

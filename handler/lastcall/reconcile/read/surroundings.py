@@ -112,7 +112,7 @@ class SurroundingsReader:
         return self.services.without_selector.get(pod.namespace, []) if self.services else []
 
     def _with_endpoints(self, pod: Pod) -> tuple[Service, ...]:
-        """Only its endpoints tell which pods a Service without a selector has."""
+        """Its Services with their endpoints. Only those tell of one without a selector."""
         selecting, others = self.services_of(pod), self._without_selector(pod)
         if not (others or selecting):
             return ()
@@ -145,7 +145,7 @@ class SurroundingsReader:
         load, found = partial(budgets.list_budgets, self.kube, pod.namespace), None
         with _noting(failures):
             found = self._try(fresh, "budgets", load, "list poddisruptionbudgets", denied)
-        if found is None:  # A twin could get round one.
+        if found is None:  # A successor could get round one.
             no_successor = "lastcall could not read its budgets"
             return replace(around, workload=replace(around.workload, no_successor=no_successor))
         return replace(around, budgets=tuple(budget for budget in found if budget.covers(pod)))
@@ -172,7 +172,7 @@ class SurroundingsReader:
         return self._workloads[pod.owner_uid]
 
     def _services_replicas(self, pod: Pod, around: Surroundings) -> Workload | None:
-        """Where the owner says nothing, the pods of its widest Service are the replicas."""
+        """The pods of its widest Service, which are its replicas where the owner says nothing."""
         called = [service for service in around.services_calling(pod) if service.selector]
         if not called or pod.detached:
             return None

@@ -106,7 +106,7 @@ class Runtime:
             return self._kube
 
     def _reconnect(self, kube: Kube) -> Kube:
-        """After an outage the CA may have rotated, or the cluster may be gone."""
+        """Connects anew. After an outage the CA may have rotated, or the cluster may be gone."""
         name = self.settings.cluster_name
         try:
             address = eks.describe_cluster(self.aws, name)

@@ -34,7 +34,7 @@ class Telemetry:
     def failure(
         self, message: str, error: Exception, drain: Drain | None = None, **fields: Any
     ) -> None:
-        """Only a bug gets a traceback."""
+        """Logs and counts an error. Only a bug gets a traceback."""
         self.count("Errors")
         self._logger.error(
             message,
@@ -93,5 +93,5 @@ class Telemetry:
 
 
 def _write(metrics: EphemeralMetrics) -> None:
-    """In one piece. `print` takes two, and another thread's log line can come between them."""
+    """Prints them in one piece. `print` takes two, and another thread can come between."""
     sys.stdout.write(json.dumps(metrics.serialize_metric_set(), separators=(",", ":")) + "\n")

@@ -73,7 +73,7 @@ def _blockage(drain: Drain) -> dict[str, object]:
 
 
 def _time_to_publish(run: Invocation) -> TimeLimit:
-    """A call that gets no answer must still end before the function's timeout."""
+    """Until when a call may start. One that gets no answer must end before the timeout."""
     return TimeLimit(run.clock, run.saving.until - _LONGEST_CALL)
 
 
@@ -112,6 +112,6 @@ def _is_harmless(drain: Drain) -> bool:
 
 
 def _inert(text: str) -> str:
-    """A webhook's refusal must not be able to end the code block, link, or mention @channel."""
+    """Text that cannot end the code block, link, or mention @channel. A webhook may write it."""
     text = printable(" ".join(text.replace("`", "'").replace("@", "(at)").split()))
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")[:480]

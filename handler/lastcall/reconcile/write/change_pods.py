@@ -73,7 +73,7 @@ def _evict(run: Invocation, pod: Pod) -> bool:
 
 
 def _record_refusal(run: Invocation, drain: Drain, pod: Pod, error: ApiError) -> None:
-    """For an eviction or a deletion that failed."""
+    """Records an eviction or a deletion that failed."""
     if error is run.kube.outage:
         raise error  # Nobody has refused anything.
     cause, answered = error.cause, not isinstance(error, UnreachableError)

@@ -14,7 +14,7 @@ from lastcall.reconcile.runtime.invocation import Invocation
 
 
 def deregister(run: Invocation, wanted: Iterable[tuple[Drain, Sequence[str]]]) -> list[Drain]:
-    """Takes each drain with its balancers' ids, and returns those that it did not get to.
+    """Deregisters each drain from these balancers, and returns those that it did not get to.
 
     Those that have waited longest go first.
     """

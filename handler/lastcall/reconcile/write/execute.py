@@ -120,7 +120,7 @@ def reopen_now(run: Invocation, plan: Plan) -> None:
 
 
 def patch_node(run: Invocation, node: Node, make_patch: Callable[[Node], Patch | None]) -> Node:
-    """Returns the Node with the patch in. Kubelets write to it too, so a conflict is retried."""
+    """Patches the Node, and returns it. Kubelets write to it too, so a conflict is retried."""
     for attempts_left in reversed(range(_PATCH_ATTEMPTS)):
         patch = make_patch(node)
         if patch is None:

@@ -11,7 +11,7 @@ from lastcall.reconcile.runtime.invocation import Invocation
 
 
 def register(run: Invocation, by_id: Mapping[str, Membership]) -> None:
-    """Takes them by balancer id. Those that fail, or that it does not get to, keep `taken_out`."""
+    """Registers them, by balancer id. Those that fail or must wait keep `taken_out`."""
 
     def put_back(balancer: Balancer, until: float) -> None:
         membership = by_id[balancer.id]
