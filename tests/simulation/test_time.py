@@ -106,3 +106,55 @@ def test_every_node_is_labelled_before_a_pass_returns_to_those_that_it_could_not
     world.run(lambda: all(map(world.is_labelled, fleet)))
 
     assert world.aws.count("dynamodb:query") == 3
+
+
+def leave_in_waves(world, waves, size):
+    """Each wave begins to terminate while the one before it is being cordoned."""
+    fleet = [world.add_node() for _ in range(waves * size)]
+    pods = [world.add_pod(instance) for instance in fleet]
+    coming = list(fleet)
+
+    def next_wave():
+        for instance in coming[:size]:
+            world.terminate(instance)
+        del coming[:size]
+
+    def latency(method, url):
+        if coming and world.is_cordoned(fleet[-len(coming) - 1]):
+            next_wave()
+        return 0.02
+
+    next_wave()
+    world.kube.latency = latency
+    return fleet, pods
+
+
+def test_a_fleet_is_closed_before_any_of_its_pods_is_evicted():
+    world = World()
+    fleet, pods = leave_in_waves(world, 3, 20)
+
+    world.run(lambda: any(pod.how for pod in pods), "12s")
+
+    assert all(map(world.is_labelled, fleet))
+    assert world.aws.count("dynamodb:query") == 4
+
+
+def test_a_long_burst_delays_no_drain_by_more_than_a_quarter_of_a_minute():
+    world = World()
+    fleet, pods = leave_in_waves(world, 30, 10)
+
+    world.run(lambda: pods[0].how, "17s")
+
+    assert not world.is_cordoned(fleet[-1])
+
+
+def test_a_spot_drain_does_not_wait_for_a_burst():
+    world = World()
+    spot = world.add_node()
+    pod = world.add_pod(spot)
+    world.interrupt(spot)
+    leave_in_waves(world, 3, 20)
+
+    world.run(lambda: pod.how)
+
+    assert world.aws.count("dynamodb:query") == 1

@@ -91,7 +91,7 @@ class Pass:
 
     def _advance_drains(self) -> None:
         """Gives each drain that is due its slice."""
-        due = self._schedule.due()
+        due = self._schedule.to_advance()
         self._check_actions(due)
         self._each(self._run.reading, self._advance, due, "Drain not served")
         with self._schedule.noting_balancer_news():

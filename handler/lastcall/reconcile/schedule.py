@@ -1,5 +1,6 @@
 """Which drains a pass works on, in which order, and when the next pass is due."""
 
+import math
 import random
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -9,6 +10,7 @@ from lastcall.drain.model import pacing
 from lastcall.drain.model.observed import Source
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import MembershipState
+from lastcall.notices import SPOT_NOTICE
 from lastcall.reconcile.runtime.invocation import Invocation
 from lastcall.reconcile.runtime.records import Records
 from lastcall.reconcile.runtime.runtime import Pace
@@ -16,6 +18,7 @@ from lastcall.reconcile.write import lifecycle
 
 _ADVANCED_ANYWAY = 8  # So many drains get a slice in each pass, whether or not they are due.
 _URGENCY = 60.0  # A Spot or overdue drain counts as having waited this much longer.
+_CLOSE_FIRST_FOR = 15.0
 _STARVED_AFTER = 60.0
 _DESCRIBE_EVERY = 20.0
 _UNSAVED_FOR = 10.0
@@ -77,6 +80,23 @@ class Schedule:
             drain
             for place, drain in enumerate(self._still_chosen())
             if place < _ADVANCED_ANYWAY or self._pace(drain).next_look <= now
+        ]
+
+    def to_advance(self) -> list[Drain]:
+        """Those that are due. While a fleet is still being closed, new drains wait for that.
+
+        Their evictions would take the pass's time, and send pods to nodes that leave too. A drain
+        that has two minutes or less cannot spare the wait.
+        """
+        is_closing = self._run.runtime.is_in_burst or not all(
+            self._pace(drain).was_chosen for drain in self.open()
+        )
+        now = self._run.clock.now()
+        newest = now - _CLOSE_FIRST_FOR if is_closing else math.inf
+        return [
+            drain
+            for drain in self.due()
+            if drain.started_at <= newest or drain.deadline <= now + SPOT_NOTICE
         ]
 
     def starved(self) -> list[Drain]:

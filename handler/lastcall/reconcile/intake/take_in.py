@@ -18,6 +18,7 @@ from lastcall.reconcile.runtime.invocation import Invocation
 from lastcall.reconcile.runtime.records import Records
 from lastcall.reconcile.upkeep.launch_hook import take_in_launches
 
+_BURST = 10
 _RETRIES = 8  # If no instance is known to wait, the tick's sweep then takes over.
 
 
@@ -27,8 +28,9 @@ def take_in(run: Invocation, records: Records, batch: Batch) -> WakeUp:
         take_in_command(run, records, command)
     warnings = take_in_warnings(run, records, batch.of(SpotWarning))
     events = hooks.without_repeats(run, records, batch.of(HookEvent))
-    if events or batch.is_tick or batch.failed_intakes:
+    if events or batch.is_tick or batch.failed_intakes or run.runtime.is_in_burst:
         hooks.take_in_hooks(run, records, events)
+    run.runtime.is_in_burst = len(run.news.started) >= _BURST
     notices = take_in_notices(run, records, batch.notices)
     take_in_launches(run, records, batch)
     for event in batch.of(Ignored):

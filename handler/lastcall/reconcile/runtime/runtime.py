@@ -78,6 +78,7 @@ class Runtime:
         self.pods_written_at: dict[str, float] = {}  # By namespace.
         self.hooks_seen_at: dict[str, float] = {}  # By group.
         self.has_many_nodes = False
+        self.is_in_burst = False  # The last intake opened many drains, so more may be coming.
         self.owed: set[CauseKind] = set()  # Searches for causes that are due.
         self._connected_at = 0.0
         self._kube: Kube | None = None
