@@ -72,7 +72,7 @@ def faults(hook: LifecycleHook, group: Group, settings: Settings) -> list[str]:
     return [problem for problem in found if problem]
 
 
-def fitted(hook: Hook | None, group: Group, settings: Settings) -> Hook:
+def fitted(hook: LifecycleHook | None, group: Group, settings: Settings) -> LifecycleHook:
     """The hook as it should be. What fits is kept, so as not to fight the tool that made it."""
     if hook is None:
         return USUAL

@@ -60,7 +60,7 @@ def abort(context: TeardownContext) -> tuple[bool, list[str]]:
 
 def deleted_so_far(context: TeardownContext) -> list[str]:
     """What the log names and is no longer intact. A killed run may have logged more than it did."""
-    routes = (each.owner for each in context.routes())
+    routes = (route.owner for route in context.routes())
     things = (*context.owners.find(), *list_claims(context.kube), *routes, *context.node_pools())
     intact = {owner.title for owner in things if not owner.deleting}
     return [title for title in config_maps.read_log(context.kube) if title not in intact]

@@ -43,12 +43,10 @@ def _delete(context: TeardownContext, *, stop_their_pods: bool = False) -> list[
     """Deletes pools and claims, as one made by hand has no pool. Returns what is waited for."""
     pools, claims = context.node_pools(), context.node_claims()
     context.delete(pools)
-    context.delete((node_claim.owner for node_claim in claims), log=False)
+    context.delete((claim.owner for claim in claims), log=False)
     if stop_their_pods:
-        _clear(context, {node_claim.node for node_claim in claims if node_claim.node})
-    if left := [
-        f"{owner.title} to go" for owner in (*pools, *(node_claim.owner for node_claim in claims))
-    ]:
+        _clear(context, {claim.node for claim in claims if claim.node})
+    if left := [f"{owner.title} to go" for owner in (*pools, *(claim.owner for claim in claims))]:
         return left
     deleted = config_maps.read_log(context.kube)
     return [
@@ -69,14 +67,14 @@ def _clear(context: TeardownContext, nodes: set[str]) -> None:
 
 
 def _has_controller(context: TeardownContext) -> bool:
-    return all(node_claim.of_auto_mode for node_claim in context.node_claims()) or any(
+    return all(claim.of_auto_mode for claim in context.node_claims()) or any(
         pod.phase == "Running" and runs(pod, KARPENTER) for pod in _live_pods(context)
     )
 
 
 def _warn_if_no_node_stays(context: TeardownContext, claims: Sequence[NodeClaim]) -> None:
     """Warns if no node is left for uninstall hooks. Karpenter's own Fargate node does not count."""
-    doomed = {each.node for each in claims}
+    doomed = {claim.node for claim in claims}
     hosts = {pod.node for pod in context.retry(lambda: _live_pods(context)) if pod.node}
     if claims and all(node in doomed or node.startswith("fargate-") for node in hosts):
         context.warn(

@@ -52,11 +52,11 @@ def leftovers(
 ) -> list[LeftoverResource]:
     """Judges the cluster's resources. Leaks come first, in the order in which to delete them."""
     machines = gaps.attempt(Topic.INSTANCES, lambda: machines_of(inventory))
-    loose = [each for each in machines if not (each.in_group or each.ended)]
-    tagged = [*inventory.read(), *(each.instance for each in loose)]
+    loose = [machine for machine in machines if not (machine.in_group or machine.ended)]
+    tagged = [*inventory.read(), *(machine.instance for machine in loose)]
     others = _other_clusters(inventory, tagged, circumstances.cluster)
     circumstances = replace(circumstances, other_clusters=others)
-    found = _with_parts({each.id: circumstances.judge(each) for each in tagged}, loose)
+    found = _with_parts({resource.id: circumstances.judge(resource) for resource in tagged}, loose)
     found = _sparing_what_serves(inventory, circumstances, gaps, found)
     node_ids = None if Topic.INSTANCES in gaps else {machine.instance.id for machine in machines}
     found = vpc.with_blockers(inventory.aws, circumstances.cluster, found, node_ids, function_name)
@@ -138,10 +138,10 @@ def _records(
     gaps: Gaps,
     controllers: Sequence[ExternalDns],
 ) -> list[LeftoverResource]:
-    for each in controllers:
-        if each.opaque:
-            gaps.add(Topic.DNS_RECORDS, f"external-dns {each.opaque}")
-    controllers = [each for each in controllers if not each.opaque]
+    for controller in controllers:
+        if controller.opaque:
+            gaps.add(Topic.DNS_RECORDS, f"external-dns {controller.opaque}")
+    controllers = [controller for controller in controllers if not controller.opaque]
     try:
         records = (
             dns.owned_records(inventory.zones.record_sets(), controllers) if controllers else []
