@@ -32,6 +32,11 @@ def pytest_generate_tests(metafunc):
         metafunc.parametrize("plane", both, indirect=True)
 
 
+def pytest_collection_modifyitems(items):
+    """Terraform's tests take longest and mostly wait, so others should run beside them."""
+    items.sort(key=lambda test: test.get_closest_marker("tools") is None)
+
+
 @pytest.fixture(scope="session")
 def rig():
     with start_rig() as started:

@@ -18,6 +18,7 @@ def other(cluster):
     return Stack(cluster.cloud, cluster.clock, "drainer-eu", {"ClusterName": "prod"})
 
 
+@pytest.mark.slow
 @planes.REAL
 def test_a_cluster_finds_its_installation_without_cloudformation(cluster, other, lastcall):
     cluster.cloud.stacks.clear()

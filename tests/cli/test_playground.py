@@ -1,5 +1,7 @@
 """The sandbox, as users treat it."""
 
+import pytest
+
 from lastcall_sandbox.estate import estate_of
 from lastcall_sandbox.timing import wait_until
 
@@ -11,6 +13,7 @@ SHORT_DELAY = {
 }
 
 
+@pytest.mark.slow
 def test_a_service_gets_the_kind_of_target_that_it_asks_for_and_a_drain_leaves_it(make_cluster):
     cluster = make_cluster(nlb_min_drain="5s")
     app = cluster.apps.deployment("nginx", on=cluster.node, serves=True)

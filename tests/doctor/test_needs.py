@@ -45,6 +45,7 @@ def test_the_page_lists_every_check():
     assert tuple(re.findall(r"^\| `([a-z-]+)` \|", page, re.MULTILINE)) == CHECKS
 
 
+@pytest.mark.slow
 def test_a_tick_does_not_import_doctor(cluster):
     script = (
         "import sys; from lastcall.app import handler; "

@@ -95,7 +95,7 @@ def test_a_namespace_that_is_being_deleted_is_waited_for(cluster):
 
 
 @planes.REAL
-@pytest.mark.parametrize("status", [403, 429, *slow(400, 500)])
+@pytest.mark.parametrize("status", [403, *slow(400, 429, 500)])
 def test_a_webhooks_refusal_is_shown_and_retried(cluster, status):
     kafka = cluster.apps.statefulset("kafka", on=cluster.node)
     web = cluster.apps.deployment("web", on=cluster.node)
@@ -231,6 +231,7 @@ def test_the_wait_for_volumes_is_bounded(make_cluster):
     assert any("pv-stuck" in each.text and each.warning for each in record.timeline)
 
 
+@pytest.mark.slow
 @planes.REAL
 def test_a_grace_period_that_overflows_in_the_api_server_is_still_waited_for(cluster):
     app = cluster.apps.deployment("app", on=cluster.node, shutdown="20s", grace=10**10 - 1).first

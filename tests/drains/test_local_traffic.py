@@ -3,6 +3,7 @@
 import pytest
 
 from tests.support import planes
+from tests.support.cases import slow
 
 pytestmark = planes.MODEL
 
@@ -64,7 +65,7 @@ def test_no_replica_stops_while_its_node_is_registered(cluster, replicas):
     assert cluster.finish().outcome == "clean"
 
 
-@pytest.mark.parametrize("apart", [0, 4])
+@pytest.mark.parametrize("apart", [4, *slow(0)])
 def test_two_leaving_nodes_cannot_stand_in_for_each_other(cluster, apart):
     app, pool = ingress(cluster, 2)
     nodes = cluster.leaving, cluster.staying

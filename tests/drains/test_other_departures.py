@@ -129,6 +129,7 @@ def test_an_instance_that_leaves_the_pool_without_joining_is_released_at_once(cl
     cluster.assert_completed_once(instance)
 
 
+@pytest.mark.slow
 def test_an_instance_refresh_always_leaves_a_healthy_target(cluster):
     pool = cluster.add_balancer("web", "alb", delay="10s")
     app = cluster.apps.deployment("app", 4, shutdown="2s")

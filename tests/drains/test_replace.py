@@ -16,6 +16,7 @@ from lastcall_sandbox.cluster.drainers import evict
 from lastcall_sandbox.cluster.kubelet import APP_LABEL
 from lastcall_sandbox.timing import wait_until
 from tests.support import planes
+from tests.support.cases import slow
 from tests.support.early import send
 from tests.support.killer import Killer
 from tests.support.releases import rbac_of
@@ -367,7 +368,7 @@ def test_a_successor_with_no_node_is_waited_for_only_while_one_is_launched(make_
 
 
 @planes.REAL
-@pytest.mark.parametrize("replicas", [1, 4], ids=["down", "up"])
+@pytest.mark.parametrize("replicas", [1, *slow(4)], ids=["down", "up"])
 def test_an_hpa_may_scale_in_mid_drain(cluster, replicas):
     """Through the scale subresource, which is all that an HPA writes."""
     app = web(cluster, 2)
@@ -451,6 +452,7 @@ def test_with_an_earlier_releases_rbac_pods_are_evicted_at_once_with_a_warning(c
     assert cluster.metric("Errors") == 0
 
 
+@pytest.mark.slow
 @planes.REAL
 def test_with_the_last_releases_rbac_a_pod_still_has_its_successor_first(cluster):
     app = web(cluster, start="1s")

@@ -8,13 +8,14 @@ import urllib3
 
 from lastcall.kube import client
 from tests.support import planes
+from tests.support.cases import slow
 from tests.support.cluster import EXCLUDE
 from tests.support.proxy import behind_proxy
 from tests.support.shop import Shop
 from tests.support.webhook import label_webhook
 
 
-@pytest.mark.parametrize("from_the_start", [True, False])
+@pytest.mark.parametrize("from_the_start", [False, *slow(True)])
 def test_an_api_server_that_is_down_for_minutes_holds_the_node(cluster, from_the_start):
     shop = Shop(cluster)
     with behind_proxy(cluster) as proxy:
@@ -33,6 +34,7 @@ def test_an_api_server_that_is_down_for_minutes_holds_the_node(cluster, from_the
         shop.assert_drained_safely()
 
 
+@pytest.mark.slow
 def test_a_hanging_api_server_costs_two_timeouts_a_pass_at_most(cluster, monkeypatch):
     shop, send, timeouts = Shop(cluster), client.Kube._send, Counter()
 
@@ -89,6 +91,7 @@ def test_a_deleted_cluster_releases_its_nodes_promptly(cluster, state):
     cluster.assert_completed_once()
 
 
+@pytest.mark.slow
 def test_an_expired_token_holds_the_node_and_the_next_pass_signs_a_new_one(cluster, monkeypatch):
     shop = Shop(cluster)
     with monkeypatch.context() as patch:
@@ -101,6 +104,7 @@ def test_an_expired_token_holds_the_node_and_the_next_pass_signs_a_new_one(clust
     shop.assert_drained_safely()
 
 
+@pytest.mark.slow
 def test_without_its_rbac_the_function_holds_the_node_and_says_what_is_forbidden(cluster):
     shop = Shop(cluster)
     authenticator = cluster.rig.control_plane.authenticator

@@ -71,6 +71,7 @@ def test_a_reset_of_an_idle_connection_is_no_error(cluster):
     assert (proxy.resets > 0, cluster.metric("Errors")) == (True, 0)
 
 
+@pytest.mark.slow
 @planes.MODEL
 def test_dead_instances_do_not_keep_a_classic_balancer_from_being_left(cluster):
     """A call that names one of them fails, and without EC2 nothing else says which they are."""

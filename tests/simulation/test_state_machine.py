@@ -2,13 +2,15 @@
 
 import math
 
+import pytest
 from hypothesis import settings
 from hypothesis import strategies as st
-from hypothesis.stateful import RuleBasedStateMachine, initialize, rule
+from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from lastcall.drain.model.teardown_marker import Marker, Step
 from tests.simulation.kube import KINDS
 from tests.simulation.world import World
+from tests.support.cases import slow
 
 OVERTIME = 30 * 60
 LONG_GRACE = 6000  # More than the overtime, so that nothing can wait for it.
@@ -224,5 +226,8 @@ class Drains(RuleBasedStateMachine):
         return self.nodes[number % len(self.nodes)]
 
 
-TestDrains = Drains.TestCase
-TestDrains.settings = settings(max_examples=settings().max_examples // 3)
+@pytest.mark.parametrize("one_in", [10, *slow(3)])
+def test_drains(one_in):
+    """A history takes far longer than another test's example, so there are fewer."""
+    fewer = settings(max_examples=settings().max_examples // one_in)
+    run_state_machine_as_test(Drains, settings=fewer)

@@ -4,5 +4,6 @@ import pytest
 
 
 def slow(*values):
-    """Further cases, which only `-m slow` runs."""
-    return [pytest.param(value, marks=pytest.mark.slow) for value in values]
+    """Further cases, which only `-m slow` runs. A tuple gives several arguments."""
+    rows = (value if isinstance(value, tuple) else (value,) for value in values)
+    return [pytest.param(*row, marks=pytest.mark.slow) for row in rows]

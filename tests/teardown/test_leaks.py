@@ -12,9 +12,11 @@ from lastcall_sandbox.aws.account import FUNCTION_KEY
 from lastcall_sandbox.aws.gate import Fault
 from lastcall_sandbox.aws.resources import Resources
 from lastcall_sandbox.timing import wait_until
+from tests.support.cases import slow
 from tests.teardown.support import fates
 
 
+@pytest.mark.slow
 def test_a_deleted_clusters_commands_remove_its_leaks(cluster, estate, lastcall):
     balancer, volume = estate.service("web"), estate.claim("orders")
     interface = estate.resources.interface({"cluster.k8s.amazonaws.com/name": "sandbox"})
@@ -73,6 +75,7 @@ def test_the_nodes_group_leaks_only_once_the_cluster_is_gone(cluster, lastcall):
     assert (after.code, fates(after)) == (1, {nodes: "leaked", shared: "kept"})
 
 
+@pytest.mark.slow
 def test_an_old_leak_fails_a_teardown_and_its_tags_stay_text(cluster, lastcall):
     tags = {"elbv2.k8s.aws/cluster": "sandbox", "service.k8s.aws/stack": "a/[red]b\x9b2J"}
     balancer = Resources(cluster.cloud).balancer("k8s-old", tags)
@@ -154,7 +157,7 @@ def test_what_another_cluster_owns_too_is_kept_while_that_exists(cluster, lastca
 
 
 @pytest.mark.parametrize(
-    ("name", "similar"), [("SandBox", ["sandbox"]), ("prod", ["prod-eu"]), ("zebra", [])]
+    ("name", "similar"), [("prod", ["prod-eu"]), *slow(("SandBox", ["sandbox"]), ("zebra", []))]
 )
 def test_a_name_that_matches_nothing_gets_the_near_ones(cluster, lastcall, name, similar):
     Resources(cluster.cloud).security_group("nodes", {"kubernetes.io/cluster/prod-eu": "owned"})

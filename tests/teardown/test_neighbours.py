@@ -10,6 +10,7 @@ from lastcall_sandbox.cluster.admin import collection, path_of
 from lastcall_sandbox.cluster.operators import GATEWAY_API
 from lastcall_sandbox.timing import wait_until
 from tests.support import shinyproxy
+from tests.support.cases import slow
 from tests.teardown.support import fates, marker, refusal
 
 SESSION = {"component": "singleuser-server"}
@@ -26,6 +27,7 @@ def kinds(result, fate):
     return [each["kind"] for each in result.json["resources"] if each["fate"] == fate]
 
 
+@pytest.mark.slow
 def test_node_pools_go_after_the_workloads_even_past_a_controllers_budget(
     cluster, estate, teardown, lastcall, monkeypatch
 ):
@@ -91,6 +93,7 @@ def test_uninstall_hooks_run_afterwards_and_no_other_job_does(cluster, teardown)
     assert (running(), len(batch.lives)) == (["argo", "helm"], 1)
 
 
+@pytest.mark.slow
 def test_a_job_finishes_beside_its_database_and_no_new_one_starts(cluster, teardown, lastcall):
     backup, database = cluster.apps.job("backup"), cluster.apps.deployment("database")
     plan = lastcall("teardown", "sandbox")
@@ -182,9 +185,7 @@ def test_protection_that_only_aws_knows_of_is_respected(cluster, estate, teardow
     wait_until(lambda: estate.resources.balancers == 2, "the controller to overrule it")
 
 
-@pytest.mark.parametrize(
-    ("policy", "kept"), [("sync", 0), pytest.param("upsert-only", 2, marks=pytest.mark.slow)]
-)
+@pytest.mark.parametrize(("policy", "kept"), [("sync", 0), *slow(("upsert-only", 2))])
 def test_dns_records_are_waited_for_if_they_will_go(cluster, estate, teardown, policy, kept):
     estate.service("web")
     dns = estate.external_dns("blue", policy, interval="4s")

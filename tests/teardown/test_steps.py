@@ -16,7 +16,6 @@ from lastcall_sandbox.cluster.admin import collection, path_of
 from lastcall_sandbox.cluster.definitions import definition
 from lastcall_sandbox.estate import estate_of
 from lastcall_sandbox.timing import wait_until
-from tests.support.cases import slow
 from tests.teardown.support import (
     BALANCED,
     fates,
@@ -97,11 +96,8 @@ def test_a_cluster_is_emptied_in_order_and_nothing_comes_back(cluster, estate, t
     wait_until(lambda: len(dns.lives) == 2, "a new DNS pod", timeout=20)
 
 
-MIDWAY = f"] {Step.WORKLOADS}:"
-LINES = [*(f"] {step}:" for step in list(Step)[1:]), '"finished"']
-
-
-@pytest.mark.parametrize("line", [MIDWAY, *slow(*(line for line in LINES if line != MIDWAY))])
+@pytest.mark.slow
+@pytest.mark.parametrize("line", [*(f"] {step}:" for step in list(Step)[1:]), '"finished"'])
 def test_a_rerun_after_a_kill_ends_the_same_way(cluster, estate, teardown, line):
     estate.service("web", in_git=True)
     estate.claim("orders")
@@ -236,6 +232,7 @@ def test_a_hanging_finalizer_is_explained_and_never_stripped(cluster, estate, te
     assert service["metadata"]["finalizers"] == ["service.k8s.aws/resources"]
 
 
+@pytest.mark.slow
 def test_workloads_wait_until_aws_itself_says_gone(cluster, estate, teardown):
     estate.service("web")
     owner = f"{cluster.apps.namespace}/web"
