@@ -68,12 +68,14 @@ def test_direct_invocations_that_race_open_one_drain(cluster, monkeypatch):
     cluster.groups.terminate(cluster.leaving)
     settings, event = load_settings(cluster.stack.variables), cluster.hook_event(cluster.action())
     all_about_to_write, call = threading.Barrier(RACERS, timeout=60), BaseClient._make_api_call
-    arrivals = itertools.count()
+    arrivals, winners = itertools.count(), []
 
     def write_together(client, name, params):
-        if name == "PutItem" and next(arrivals) < RACERS:
-            all_about_to_write.wait()
-        return call(client, name, params)
+        if name != "PutItem" or next(arrivals) >= RACERS:
+            return call(client, name, params)
+        all_about_to_write.wait()
+        winners.append(call(client, name, params))
+        return winners[-1]
 
     def race(_):
         handle(Runtime(settings, cluster.cloud.as_function, NoNaps(cluster.clock)), event, 30)
@@ -82,7 +84,6 @@ def test_direct_invocations_that_race_open_one_drain(cluster, monkeypatch):
     with ThreadPoolExecutor(RACERS) as pool:
         list(pool.map(race, range(RACERS)))
 
-    statuses = [put.status for put in cluster.gate.by_function("dynamodb:PutItem")]
-    assert (statuses[0], statuses.count(400) >= RACERS - 1) == (200, True)
-    assert (len(cluster.open_drains()), cluster.marks()) == (1, {"cordon", "taint", "label"})
+    assert (len(winners), len(cluster.open_drains())) == (1, 1)
+    assert cluster.marks() == {"cordon", "taint", "label"}
     shop.assert_drained_safely()

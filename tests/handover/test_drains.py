@@ -24,6 +24,7 @@ def assert_no_fault(seed, make_stage, flag=""):
         pytest.fail(f"Seed {seed}: {command}\n{trial.report()}", pytrace=False)
 
 
+@pytest.mark.drawn
 @pytest.mark.parametrize("seed", seeds(range(9), range(512)))
 def test_a_drain_in_memory(seed):
     assert_no_fault(seed, InMemory)

@@ -226,6 +226,7 @@ class Drains(RuleBasedStateMachine):
         return self.nodes[number % len(self.nodes)]
 
 
+@pytest.mark.drawn
 @pytest.mark.parametrize("one_in", [10, *slow(3)])
 def test_drains(one_in):
     """A history takes far longer than another test's example, so there are fewer."""
