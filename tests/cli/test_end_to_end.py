@@ -30,6 +30,7 @@ def demo(*name):
 
 
 @pytest.mark.demo
+@pytest.mark.alone
 def test_requests_fail_with_no_hook_and_not_with_lastcall():
     runs = demo()
     assert [run["demo"] for run in runs] == ["mixed"] * 2 + ["scale-in"] * 2
@@ -132,6 +133,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
 
 
 @pytest.mark.demo
+@pytest.mark.alone
 def test_the_autoscaler_harms_the_mixed_node_only_without_its_flag():
     harmed = [sum(map(bool, list(run.values())[2:-1])) for run in demo("autoscaler")]
     assert (harmed[0] >= 5, harmed[1]) == (True, 0)
