@@ -12,7 +12,15 @@ from lastcall.drain.model.departure import Holder
 from lastcall.drain.model.observed import HookSettings
 from lastcall.drain.model.policy import Mode, Policy
 from lastcall.drain.model.words import Outcome
-from tests.support.early import early
+from tests.support.early import (
+    HOUR,
+    SESSION,
+    TAINTED,
+    by_autoscaler,
+    by_maintenance,
+    early,
+    maintenance,
+)
 from tests.support.rules import NOW, OPEN_NODE, Scene, names, pod, settings
 
 KIND_OF_DEPARTURE = {
@@ -88,3 +96,32 @@ def test_stages_ask_the_departure_and_do_not_read_its_fields():
         if isinstance(node, ast.Attribute) and node.attr in KIND_OF_DEPARTURE
     }
     assert (len(files) > 30, read) == (True, set())
+
+
+@pytest.mark.parametrize(("managed", "outcome"), [(False, "clean"), (True, "interrupted")])
+def test_a_session_that_vanishes_may_have_been_evicted_if_eks_drains_too(managed, outcome):
+    scene = Scene()
+    scene.drain.managed = managed
+    scene.plan(SESSION)
+    scene.plan(at=60)
+    assert scene.drain.outcome == outcome
+
+
+def test_the_last_node_stays_open_for_maintenance_but_not_for_the_autoscaler():
+    waiting, removed = by_maintenance(), by_autoscaler()
+    for scene in (waiting, removed):
+        scene.plan(pod(), node=TAINTED, is_last_node=True)
+    assert (waiting.drain.standing_by, removed.drain.standing_by) == (True, False)
+
+
+@pytest.mark.parametrize(("stored_source", "hours"), [(None, 2), ("", 6)])
+def test_a_window_that_moves_takes_the_deadline_along(stored_source, hours):
+    """A cause from release 0.2.0 has no source, and is taken for the one that EC2 lists."""
+    drain = by_maintenance(6 * HOUR).drain
+    if stored_source is not None:
+        drain.causes["k"].source = stored_source
+
+    moved = causes.by_maintenance(maintenance("instance-stop", NOW + 2 * HOUR), 6 * HOUR, NOW)
+    causes.add(drain, "k", moved, NOW + 60)
+
+    assert drain.deadline == NOW + hours * HOUR - 300

@@ -4,6 +4,7 @@ import math
 
 import pytest
 
+from lastcall.drain.outcome.summary import count_of_foreseen
 from tests.simulation.world import World
 
 
@@ -112,3 +113,35 @@ def test_a_drain_that_is_recorded_late_ends_before_the_hook_does(cold_start):
 
     assert instance.closed_by == "api"
     assert session.gone_at <= instance.closed_at
+
+
+def test_no_instance_is_released_before_its_outcome_is_saved(world):
+    world.terminate(world.leaving)
+    world.run(lambda: world.shipper.signalled_at)
+    world.aws.faults = {"dynamodb:put_item": "error"}
+    world.run_for("2m")
+    assert world.leaving.is_held
+
+    world.aws.faults = {}
+    assert world.finish(world.leaving).outcome == "clean"
+
+
+def test_a_spot_warning_that_could_not_be_saved_is_tried_again(world):
+    world.aws.faults = {"dynamodb:put_item": "error"}
+    world.interrupt(world.leaving)
+    world.run_for("10s")
+    assert world.app.how != "evicted"
+
+    world.aws.faults = {}
+    world.run(lambda: world.app.how == "evicted", "15s")
+
+
+def test_observe_mode_foresees_nothing_if_the_services_cannot_be_listed():
+    world = World(mode="observe")
+    leaving = world.add_node()
+    world.add_pod(leaving, "session")
+    hang(world, "services")
+
+    record = world.scale_in(leaving)
+
+    assert (record.outcome, count_of_foreseen(record)) == ("observed", None)
