@@ -7,6 +7,7 @@ from typing import NamedTuple
 from lastcall_sandbox.sandbox import Sandbox
 
 EXCLUDE = "node.kubernetes.io/exclude-from-external-load-balancers"
+_WRITES = "dynamodb:PutItem", "dynamodb:DeleteItem"
 
 
 class CommandResult(NamedTuple):
@@ -108,14 +109,18 @@ class Cluster(Sandbox):
         assert (action.closed_by, action.completions) == ("api", 1)
 
     def _run_to(self, instance, condition, limit, what):
-        """Runs until the record meets the condition. It is read only if it may have changed."""
-        seen = None
+        """Runs until the record meets the condition.
+
+        Where time skips, nothing runs meanwhile, so it is read again only after a write.
+        """
+        read_after = 0
 
         def is_met():
-            nonlocal seen
-            calls = self.gate.calls[seen:]
-            may_differ = seen is None or any(call.action == "dynamodb:PutItem" for call in calls)
-            seen = (seen or 0) + len(calls)
-            return may_differ and (record := self.record(instance)) and condition(record)
+            nonlocal read_after
+            calls = self.gate.calls[read_after:]
+            if self._fast and read_after and not any(call.action in _WRITES for call in calls):
+                return False
+            read_after = len(self.gate.calls)
+            return (record := self.record(instance)) and condition(record)
 
         self.run(is_met, limit, what)
