@@ -231,8 +231,8 @@ Parameters:
     AllowedValues: [arm64, x86_64]
   MemorySize:
     Type: Number
-    Default: 512
-    Description: In MB. Lambda gives processor time in proportion, and a large fleet needs that.
+    Default: 1769
+    Description: In MB. Lambda gives processor time in proportion. This is a whole core, for fleets.
     MinValue: 256
     MaxValue: 10240
   LogRetentionDays:

@@ -15,6 +15,7 @@ from benchmarks import (
     scale,
     target_groups,
 )
+from lastcall_sandbox.cluster.control_plane import FOR_A_LIGHT_LOAD
 from lastcall_sandbox.rig import Rig, start_rig
 
 CHECKOUT = Path(__file__).parent.parent
@@ -41,6 +42,7 @@ PARTS: dict[str, Callable[[], str]] = {
 def main() -> None:
     parser = argparse.ArgumentParser("python -m benchmarks", description=__doc__)
     parser.add_argument("--only", action="append", choices=PARTS, help="all parts by default")
+    FOR_A_LIGHT_LOAD.clear()  # It would cap the API server, and not the function, in a large fleet.
     for part in parser.parse_args().only or PARTS:
         table = PARTS[part]()
         print(table, end="\n\n", flush=True)

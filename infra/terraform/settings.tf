@@ -406,9 +406,9 @@ variable "architecture" {
 }
 
 variable "memory_size" {
-  description = "In MB. Lambda gives processor time in proportion, and a large fleet needs that."
+  description = "In MB. Lambda gives processor time in proportion. This is a whole core, for fleets."
   type        = number
-  default     = 512
+  default     = 1769
   nullable    = false
   validation {
     condition     = var.memory_size >= 256 && var.memory_size <= 10240

@@ -33,8 +33,8 @@ class StackOptions(BaseModel):
     takes four at most."""
     architecture: Literal["arm64", "x86_64"] = "arm64"
     """The function's processor: `arm64` or `x86_64`. One build serves both."""
-    memory_size: int = Field(default=512, ge=256, le=10240)
-    """In MB. Lambda gives processor time in proportion, and a large fleet needs that."""
+    memory_size: int = Field(default=1769, ge=256, le=10240)
+    """In MB. Lambda gives processor time in proportion. This is a whole core, for fleets."""
     log_retention_days: Literal[
         1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1827, 3653
     ] = 30

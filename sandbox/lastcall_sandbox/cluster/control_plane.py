@@ -19,12 +19,9 @@ from lastcall_sandbox.errors import SandboxError
 from lastcall_sandbox.serving import serve
 from lastcall_sandbox.timing import wait_until
 
-_VARIABLES = {
-    "ETCD_UNSUPPORTED_ARCH": "arm64",  # etcd needs it to start there.
-    # A sandbox's load is light. Idle threads and frequent garbage collection would double its cost.
-    "GOMAXPROCS": "1",
-    "GOGC": "400",
-}
+_VARIABLES = {"ETCD_UNSUPPORTED_ARCH": "arm64"}  # etcd needs it to start there.
+# Idle threads and frequent garbage collection would double the cost of a light load.
+FOR_A_LIGHT_LOAD = {"GOMAXPROCS": "1", "GOGC": "400"}
 
 
 class ControlPlane:
@@ -124,7 +121,8 @@ class ControlPlane:
 
     def _start(self, name: str, *flags: str) -> None:
         with (self._folder / f"{name}.log").open("wb") as log:
-            self._running[name] = processes.start([self._binaries / name, *flags], log, _VARIABLES)
+            variables = _VARIABLES | FOR_A_LIGHT_LOAD
+            self._running[name] = processes.start([self._binaries / name, *flags], log, variables)
         self._stack.callback(processes.stop, self._running[name])
 
     def _is_ready(self) -> bool:
