@@ -121,3 +121,13 @@ def test_plan_ends_for_pods_that_are_kept_behind_a_local_service(cluster, lastca
 
     assert [blocker.split("/")[1][:4] for blocker in plan["blockers"]] == ["held", "kept"]
     assert plan["unblocked_hold_seconds"] < 300 < plan["hold_seconds"]
+
+
+def test_the_forecast_of_an_early_departure_has_the_hold_of_its_group(make_cluster):
+    cluster = make_cluster(mode="observe", on_rebalance="drain")
+    cluster.groups.tag("workers", "lastcall/max-hold", "20m")
+    cluster.apps.pod("notebook", on=cluster.node)
+
+    cluster.recommend_rebalance(cluster.leaving)
+
+    assert ", or for 20m for " in cluster.finish().reason

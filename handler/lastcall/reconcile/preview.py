@@ -36,34 +36,45 @@ class Preview:
         """They leave together, and `beside` these open drains. With None, each leaves alone."""
         self._run = run
         self._drains = drains
-        self._observer = None if beside is None else Observer(run, [*beside, *drains])
+        shared = None if beside is None else Observer(run, [*beside, *drains])
+        self._observers = {drain.instance_id: shared or Observer(run, [drain]) for drain in drains}
+        self._nodes: dict[str, Node | None] = {}
         self._seen: dict[str, Observation] = {}
         self.balancers = BalancerWatch(run, drains)
 
     def look(self, limit: TimeLimit) -> list[tuple[Drain, Exception]]:
-        """Observes the nodes that it has not yet seen, and returns those that it could not."""
-        todo = [drain for drain in self._drains if drain.instance_id not in self._seen]
-        limit.each(self._find_node, todo)  # So that each knows the others. A failure comes again.
-        return limit.each(self._look, todo)
+        """Observes the nodes that it has not yet seen, and returns those that it could not.
+
+        It finds all the Nodes first, so that each observation knows which others leave.
+        """
+        unfound = [drain for drain in self._drains if drain.instance_id not in self._nodes]
+        failures = limit.each(self._find_node, unfound)
+        unseen = self._nodes.keys() - self._seen.keys()
+        todo = [drain for drain in self._drains if drain.instance_id in unseen]
+        return failures + limit.each(self._look, todo)
 
     def forecast(self, drain: Drain) -> Forecast:
         """Forecasts a drain that it has seen, as if its instance were now certain to go."""
         run, now = self._run, self._run.clock.now()
         certain = drain.model_copy(update={"causes": {}}, deep=True)
         if not drain.departure.has_deadline:
-            deadline.begin_hold(certain, run.settings.max_hold, now)
+            deadline.begin_hold(certain, self._max_hold(drain), now)
         budgets = run.memo.get("budgets", lambda: list_budgets(run.kube))
         return forecast(certain, self._seen[drain.instance_id], budgets, run.settings, now)
 
-    def _find_node(self, drain: Drain) -> tuple[Observer, Node | None]:
-        observer = self._observer or Observer(self._run, [drain])
-        node = observer.find_node(drain)
+    def _max_hold(self, drain: Drain) -> float:
+        run = self._run
+        source = run.groups.get(drain.group) if drain.group else self._nodes[drain.instance_id]
+        return Policy.of(source, run.settings).max_hold if source else run.settings.max_hold
+
+    def _find_node(self, drain: Drain) -> None:
+        node = self._observers[drain.instance_id].find_node(drain)
         opening.record_node(drain, node, self._run.clock.now())
-        return observer, node
+        self._nodes[drain.instance_id] = node
 
     def _look(self, drain: Drain) -> None:
         """Observes one node. A forecast with a hole in it would mislead, so any failure raises."""
-        observer, node = self._find_node(drain)
+        observer, node = self._observers[drain.instance_id], self._nodes[drain.instance_id]
         seen = observer.observe(drain, node, with_volumes=False)
         causes = [*seen.unread.values(), *(around.unread for around in seen.surroundings.values())]
         if cause := next(filter(None, causes), None):
