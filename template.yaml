@@ -37,6 +37,11 @@ Parameters:
     Default: stop
     Description: stop deletes what is left in time for its grace period. abandon stops no pod.
     AllowedValues: [stop, abandon]
+  Gate:
+    Type: String
+    Default: 'false'
+    Description: true adds the gate, a public endpoint that makes the evictions of managed groups, autoscalers and kubectl drain wait.
+    AllowedValues: ['true', 'false']
   FollowAutoscaler:
     Type: String
     Default: 'true'
@@ -208,12 +213,12 @@ Parameters:
   CreateAccessEntry:
     Type: String
     Default: 'true'
-    Description: Set to false if the cluster uses only aws-auth, then add the output AwsAuthEntry.
+    Description: Set to false if the cluster uses only aws-auth, then add the output AwsAuthEntry, and with the gate GateAwsAuthEntry.
     AllowedValues: ['true', 'false']
   PermissionsBoundaryArn:
     Type: String
     Default: ''
-    Description: A managed policy that bounds the function's role. It must allow what the role does.
+    Description: A managed policy that bounds the roles of the function and the gate. It must allow what they do.
     AllowedPattern: (arn:[a-z-]+:iam::(aws|[0-9]{12}):policy/.+)?
     ConstraintDescription: must be empty or the ARN of a managed policy
   SubnetIds:
@@ -240,6 +245,20 @@ Parameters:
     Default: 30
     Description: How long the function's logs are kept.
     AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1827, 3653]
+  GateToken:
+    Type: String
+    Default: ''
+    NoEcho: true
+    Description: The secret in the gate's URL. By default, one is generated.
+    AllowedPattern: ([A-Za-z0-9_-]{32,128})?
+    ConstraintDescription: must be empty or 32 to 128 letters, digits, _ and -
+  GatePreviousToken:
+    Type: String
+    Default: ''
+    NoEcho: true
+    Description: A second secret that the gate accepts, while you rotate.
+    AllowedPattern: ([A-Za-z0-9_-]{32,128})?
+    ConstraintDescription: must be empty or 32 to 128 letters, digits, _ and -
   # END parameters
 
 Rules:
@@ -260,6 +279,10 @@ Conditions:
   HasAlarmTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
   HasOutcomeTopic: !Not [!Equals [!Ref OutcomeTopicArn, ""]]
   HasDashboard: !Equals [!Ref CreateDashboard, "true"]
+  HasGate: !Equals [!Ref Gate, "true"]
+  HasGateAccessEntry: !Equals [!Join [" ", [!Ref Gate, !Ref CreateAccessEntry]], "true true"]
+  HasGateAlarm: !Equals [!Join [" ", [!Ref Gate, !Ref CreateAlarms]], "true true"]
+  GeneratesGateSecret: !Equals [!Join ["", [!Ref Gate, !Ref GateToken]], "true"]
 
 Resources:
   Queue:
@@ -580,6 +603,7 @@ Resources:
           LASTCALL_MAX_HOLD: !Ref MaxHold
           LASTCALL_MAX_OVERTIME: !Ref MaxOvertime
           LASTCALL_AT_DEADLINE: !Ref AtDeadline
+          LASTCALL_GATE: !Ref Gate
           LASTCALL_FOLLOW_AUTOSCALER: !Ref FollowAutoscaler
           LASTCALL_FOLLOW_MAINTENANCE: !Ref FollowMaintenance
           LASTCALL_ON_REBALANCE: !Ref OnRebalance
@@ -624,6 +648,152 @@ Resources:
       ClusterName: !Ref ClusterName
       PrincipalArn: !GetAtt Role.Arn
       KubernetesGroups: [lastcall]
+
+  GateSecret:
+    Type: AWS::SecretsManager::Secret
+    Condition: GeneratesGateSecret
+    Properties:
+      Description: !Sub The secret in the URL of lastcall's gate for cluster ${ClusterName}.
+      GenerateSecretString: { PasswordLength: 48, ExcludePunctuation: true }
+
+  GateLogs:
+    Type: AWS::Logs::LogGroup
+    Condition: HasGate
+    DeletionPolicy: RetainExceptOnCreate
+    UpdateReplacePolicy: Retain
+    Properties:
+      RetentionInDays: !Ref LogRetentionDays
+
+  GateRole:
+    Type: AWS::IAM::Role
+    Condition: HasGate
+    Properties:
+      AssumeRolePolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: { Service: lambda.amazonaws.com }
+            Action: sts:AssumeRole
+      PermissionsBoundary: !If [HasBoundary, !Ref PermissionsBoundaryArn, !Ref AWS::NoValue]
+      ManagedPolicyArns: !If
+        - InVpc
+        - [!Sub "arn:${AWS::Partition}:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole"]
+        - !Ref AWS::NoValue
+      Policies:
+        - PolicyName: run
+          PolicyDocument:
+            Version: "2012-10-17"
+            Statement:
+              - Sid: Logs
+                Effect: Allow
+                Action: [logs:CreateLogStream, logs:PutLogEvents]
+                Resource: !GetAtt GateLogs.Arn
+              - Sid: Events
+                Effect: Allow
+                Action: sqs:SendMessage
+                Resource: !GetAtt Queue.Arn
+              - Sid: Journal
+                Effect: Allow
+                Action: dynamodb:BatchGetItem
+                Resource: !GetAtt Journal.Arn
+              - Sid: Cluster
+                Effect: Allow
+                Action: eks:DescribeCluster
+                Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}
+
+  GateFunction:
+    Type: AWS::Serverless::Function
+    Condition: HasGate
+    Metadata:
+      BuildMethod: makefile
+      ContextPath: handler/gate-build
+    Properties:
+      Description: !Sub Makes evictions wait on the leaving nodes of cluster ${ClusterName}.
+      CodeUri: handler/
+      Handler: lastcall.gate.handler
+      Runtime: python3.13
+      Architectures: [!Ref Architecture]
+      # A whole core. A drain is one call for each pod at once, so most are cold starts.
+      MemorySize: 1769
+      # The API server waits no longer.
+      Timeout: 10
+      Role: !GetAtt GateRole.Arn
+      LoggingConfig:
+        LogGroup: !Ref GateLogs
+      VpcConfig: !If
+        - InVpc
+        - { SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds }
+        - !Ref AWS::NoValue
+      Environment:
+        Variables:
+          LASTCALL_CLUSTER_NAME: !Ref ClusterName
+          LASTCALL_QUEUE_URL: !Ref Queue
+          LASTCALL_TABLE_NAME: !Ref Journal
+          LASTCALL_MODE: !Ref Mode
+          LASTCALL_GATE_TOKEN: !If
+            - GeneratesGateSecret
+            - !Sub "{{resolve:secretsmanager:${GateSecret}}}"
+            - !Ref GateToken
+          LASTCALL_GATE_PREVIOUS_TOKEN: !Ref GatePreviousToken
+          # For `lastcall gate`, which reads the whole URL from here.
+          LASTCALL_GATE_ENDPOINT: !GetAtt GateApi.ApiEndpoint
+
+  GateAccessEntry:
+    Type: AWS::EKS::AccessEntry
+    Condition: HasGateAccessEntry
+    Metadata:
+      cfn-lint: { config: { ignore_checks: [W1001] } } # The condition implies HasGate.
+    Properties:
+      ClusterName: !Ref ClusterName
+      PrincipalArn: !GetAtt GateRole.Arn
+      KubernetesGroups: [lastcall-gate]
+
+  GateApi:
+    Type: AWS::ApiGatewayV2::Api
+    Condition: HasGate
+    Properties:
+      Name: !Sub lastcall-${ClusterName}
+      ProtocolType: HTTP
+
+  GateIntegration:
+    Type: AWS::ApiGatewayV2::Integration
+    Condition: HasGate
+    Properties:
+      ApiId: !Ref GateApi
+      IntegrationType: AWS_PROXY
+      IntegrationUri: !GetAtt GateFunction.Arn
+      PayloadFormatVersion: "2.0"
+      TimeoutInMillis: 10000
+
+  # The API server cannot sign a request. The function checks the secret.
+  GateRoute:
+    Type: AWS::ApiGatewayV2::Route
+    Condition: HasGate
+    Properties:
+      ApiId: !Ref GateApi
+      RouteKey: POST /{secret}
+      Target: !Sub integrations/${GateIntegration}
+
+  # It has no access log, which could hold the secret path.
+  GateStage:
+    Type: AWS::ApiGatewayV2::Stage
+    Condition: HasGate
+    Properties:
+      ApiId: !Ref GateApi
+      StageName: $default
+      AutoDeploy: true
+      # A throttled call lets its eviction through. The burst is five nodes of 110 pods at once,
+      # and the rate is nine such nodes whose evictor asks again every 5 seconds.
+      DefaultRouteSettings: { ThrottlingBurstLimit: 600, ThrottlingRateLimit: 200 }
+
+  GatePermission:
+    Type: AWS::Lambda::Permission
+    Condition: HasGate
+    Properties:
+      FunctionName: !Ref GateFunction
+      Action: lambda:InvokeFunction
+      Principal: apigateway.amazonaws.com
+      SourceArn: !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${GateApi}/*
 
   # No alarm has a dimension for the node, so fifty stuck nodes give one page.
   BlockedAlarm:
@@ -794,6 +964,27 @@ Resources:
         WarmUpPeriodDurationInMinutes: 15
         OnlyStartEvaluatingAfterWarmUpPeriodEnds: true
 
+  GateNotReachedAlarm:
+    Type: AWS::CloudWatch::Alarm
+    Condition: HasGateAlarm
+    Properties:
+      AlarmDescription: !Sub >-
+        The API server of ${ClusterName} does not reach lastcall's gate, so evictions do not wait.
+        Find the cause: lastcall doctor --cluster ${ClusterName}
+      AlarmActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      OKActions: !If [HasAlarmTopic, [!Ref AlarmTopicArn], !Ref AWS::NoValue]
+      Namespace: lastcall
+      MetricName: GateNotReached
+      Dimensions: [{ Name: cluster, Value: !Ref ClusterName }]
+      Statistic: Sum
+      # Five periods span three whole ones, so there are at least 15 minutes from the deploy to
+      # applying the webhook.
+      Period: 300
+      EvaluationPeriods: 5
+      ComparisonOperator: GreaterThanOrEqualToThreshold
+      Threshold: 1
+      TreatMissingData: notBreaching
+
   Dashboard:
     Type: AWS::CloudWatch::Dashboard
     Condition: HasDashboard
@@ -820,11 +1011,13 @@ Resources:
           ]}
         - Alarms: !If
             - HasAlarms
-            - !Sub |
-              {"type": "alarm", "width": 24, "height": 3, "properties": {"title": "Alarms", "alarms": [
-                "${BlockedAlarm.Arn}", "${NearDeadlineAlarm.Arn}", "${UncleanOutcomeAlarm.Arn}",
-                "${MissingHookAlarm.Arn}", "${FailingPassesAlarm.Arn}", "${DeadLettersAlarm.Arn}",
-                "${NoTickAlarm.Arn}"]}},
+            - !Sub
+              - |
+                {"type": "alarm", "width": 24, "height": 3, "properties": {"title": "Alarms", "alarms": [
+                  "${BlockedAlarm.Arn}", "${NearDeadlineAlarm.Arn}", "${UncleanOutcomeAlarm.Arn}",
+                  "${MissingHookAlarm.Arn}", "${FailingPassesAlarm.Arn}", "${DeadLettersAlarm.Arn}",
+                  "${NoTickAlarm.Arn}"${OfTheGate}]}},
+              - OfTheGate: !If [HasGateAlarm, !Sub ', "${GateNotReachedAlarm.Arn}"', ""]
             - ""
 
 Outputs:
@@ -843,3 +1036,12 @@ Outputs:
   AwsAuthEntry:
     Description: With CreateAccessEntry=false, add this line to mapRoles in kube-system/aws-auth.
     Value: !Sub "- {rolearn: '${Role.Arn}', username: lastcall, groups: [lastcall]}"
+  GateFunctionName:
+    Description: Empty without the gate. `lastcall gate` prints the webhook configuration.
+    Value: !If [HasGate, !Ref GateFunction, ""]
+  GateAwsAuthEntry:
+    Description: With the gate and CreateAccessEntry=false, add this line to mapRoles too.
+    Value: !If
+      - HasGate
+      - !Sub "- {rolearn: '${GateRole.Arn}', username: lastcall-gate, groups: [lastcall-gate]}"
+      - ""

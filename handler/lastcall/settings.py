@@ -69,6 +69,9 @@ class Settings(BaseModel):
     at_deadline: Annotated[Literal["stop", "abandon"], _AnyCase] = "stop"
     """`stop` deletes what is left in time for its grace period. `abandon` stops no pod."""
 
+    gate: bool = False
+    """`true` adds [the gate](install.md#the-gate), a public endpoint that makes the evictions of
+    managed groups, autoscalers and `kubectl drain` wait."""
     follow_autoscaler: bool = True
     """`true` has each tick list the Nodes, for cluster-autoscaler's taint and for stray marks."""
     follow_maintenance: bool = True

@@ -66,6 +66,13 @@ variable "at_deadline" {
   }
 }
 
+variable "gate" {
+  description = "true adds the gate, a public endpoint that makes the evictions of managed groups, autoscalers and kubectl drain wait."
+  type        = bool
+  default     = false
+  nullable    = false
+}
+
 variable "follow_autoscaler" {
   description = "true has each tick list the Nodes, for cluster-autoscaler's taint and for stray marks."
   type        = bool
@@ -363,14 +370,14 @@ variable "create_dashboard" {
 }
 
 variable "create_access_entry" {
-  description = "Set to false if the cluster uses only aws-auth, then add the output aws_auth_entry."
+  description = "Set to false if the cluster uses only aws-auth, then add the output aws_auth_entry, and with the gate gate_aws_auth_entry."
   type        = bool
   default     = true
   nullable    = false
 }
 
 variable "permissions_boundary_arn" {
-  description = "A managed policy that bounds the function's role. It must allow what the role does."
+  description = "A managed policy that bounds the roles of the function and the gate. It must allow what they do."
   type        = string
   default     = ""
   nullable    = false
@@ -427,6 +434,30 @@ variable "log_retention_days" {
   }
 }
 
+variable "gate_token" {
+  description = "The secret in the gate's URL. By default, one is generated."
+  type        = string
+  default     = ""
+  nullable    = false
+  sensitive   = true
+  validation {
+    condition     = var.gate_token == "" || can(regex("^([A-Za-z0-9_-]{32,128})$", var.gate_token))
+    error_message = "gate_token must be empty or 32 to 128 letters, digits, _ and -."
+  }
+}
+
+variable "gate_previous_token" {
+  description = "A second secret that the gate accepts, while you rotate."
+  type        = string
+  default     = ""
+  nullable    = false
+  sensitive   = true
+  validation {
+    condition     = var.gate_previous_token == "" || can(regex("^([A-Za-z0-9_-]{32,128})$", var.gate_previous_token))
+    error_message = "gate_previous_token must be empty or 32 to 128 letters, digits, _ and -."
+  }
+}
+
 locals {
   settings = {
     LASTCALL_CLUSTER_NAME                = var.cluster_name
@@ -435,6 +466,7 @@ locals {
     LASTCALL_MAX_HOLD                    = var.max_hold
     LASTCALL_MAX_OVERTIME                = var.max_overtime
     LASTCALL_AT_DEADLINE                 = var.at_deadline
+    LASTCALL_GATE                        = var.gate
     LASTCALL_FOLLOW_AUTOSCALER           = var.follow_autoscaler
     LASTCALL_FOLLOW_MAINTENANCE          = var.follow_maintenance
     LASTCALL_ON_REBALANCE                = var.on_rebalance

@@ -21,7 +21,7 @@ TOPIC = "arn:aws:sns:eu-west-1:123456789012:drains"
 
 def watched_metrics(cluster):
     for name, resource in source()["Resources"].items():
-        if resource["Type"].endswith("::Alarm"):
+        if name in cluster.stack.template.names("AWS::CloudWatch::Alarm"):
             alarm = resource["Properties"]
             queries = [each["MetricStat"]["Metric"] for each in alarm.get("Metrics", [])[1:]]
             for metric in queries or [alarm]:

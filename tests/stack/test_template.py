@@ -27,8 +27,9 @@ def test_no_resource_has_a_fixed_name_so_two_stacks_never_collide():
         "AlarmName",
         "DashboardName",
     }
-    for resource in source()["Resources"].values():
-        assert not naming & resource["Properties"].keys()
+    for name, resource in source()["Resources"].items():
+        # Two APIs may have the same name, and a permission names its function.
+        assert name in ("GateApi", "GatePermission") or not naming & resource["Properties"].keys()
     assert not any("Export" in each for each in source()["Outputs"].values())
 
 
@@ -43,11 +44,12 @@ def test_each_alarm_has_a_runbook():
     assert set(re.findall(r"^## (\w+Alarm)$", (DOCS / "runbook.md").read_text(), re.M)) == alarms
 
 
+@pytest.mark.parametrize("gate", ["true", "false"])
 @pytest.mark.parametrize("alarms", [True, False])
-def test_the_dashboard_shows_the_alarms_that_there_are(alarms):
+def test_the_dashboard_shows_the_alarms_that_there_are(alarms, gate):
     topic = "arn:aws:sns:eu-west-1:123456789012:pages"
     given = {"ClusterName": "prod", "CreateAlarms": str(alarms).lower(), "AlarmTopicArn": topic}
-    template = Template(given)
+    template = Template(given | {"Gate": gate})
     names = template.names("AWS::CloudWatch::Alarm")
     template.values |= {f"{name}.Arn": name for name in names} | {"Logs": "logs"}
 

@@ -30,6 +30,7 @@ def _declaration(parameter: Parameter) -> dict[str, Any]:
     keys = {
         "Type": "Number" if is_number else text_type,
         "Default": None if parameter.is_required else default,
+        "NoEcho": parameter.is_secret or None,
         "Description": plain(parameter.markdown),
         "AllowedValues": choices or None,
         "MinValue": parameter.minimum,

@@ -5,7 +5,7 @@ from tools.settings.parameters import Parameter
 # By the first field of each table. A field is in the table of the one before it.
 _HEADINGS = {
     "cluster_name": "The cluster and [the deadline](drain.md#the-deadline)",
-    "follow_autoscaler": "[Ways to leave](departures.md) and [join](roll-an-ami.md)",
+    "gate": "[Ways to leave](departures.md) and [join](roll-an-ami.md)",
     "nlb_min_drain": "[Load balancers](drain.md#load-balancers)",
     "order": "[Pods](pods.md)",
     "outcome_topic_arn": "[Signals](runbook.md)",

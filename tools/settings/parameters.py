@@ -22,6 +22,7 @@ class Parameter:
     variable: str | None  # None if the function does not get it.
     kind: str  # A type of JSON Schema.
     is_required: bool
+    is_secret: bool
     default: Any  # None if it is required or may be empty.
     markdown: str
     choices: list[Any]
@@ -107,6 +108,7 @@ def _read(
         variable=variable(field) if issubclass(model, Settings) else None,
         kind=kind,
         is_required=info.is_required(),
+        is_secret=schema.get("writeOnly", False),
         default=default,
         markdown=" ".join(description.split()),
         choices=schema.get("enum", []),

@@ -1,10 +1,20 @@
 """The parameters that shape the stack, and that the function never sees."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
 from pydantic import BaseModel, Field
 
 from lastcall.settings import TopicArn
+
+# JSON Schema's writeOnly makes a parameter NoEcho, and a variable sensitive.
+_Secret = Annotated[
+    str,
+    Field(
+        pattern=r"^[A-Za-z0-9_-]{32,128}$",
+        title="32 to 128 letters, digits, _ and -",
+        json_schema_extra={"writeOnly": True},
+    ),
+]
 
 
 class StackOptions(BaseModel):
@@ -18,14 +28,15 @@ class StackOptions(BaseModel):
     """`true` adds a CloudWatch dashboard."""
 
     create_access_entry: bool = True
-    """Set to `false` if the cluster uses only aws-auth, then add the output `AwsAuthEntry`."""
+    """Set to `false` if the cluster uses only aws-auth, then add the output `AwsAuthEntry`,
+    and with the gate `GateAwsAuthEntry`."""
     permissions_boundary_arn: str | None = Field(
         default=None,
         pattern=r"^arn:[a-z-]+:iam::(aws|[0-9]{12}):policy/.+$",
         title="the ARN of a managed policy",
     )
-    """A managed policy that bounds the function's role. It must allow
-    [what the role does](permissions.md)."""
+    """A managed policy that bounds the roles of the function and the gate. It must allow
+    [what they do](permissions.md)."""
     subnet_ids: list[str] = []
     """For a private endpoint, subnets in the cluster's VPC that can reach AWS's APIs."""
     security_group_ids: list[str] = []
@@ -39,3 +50,7 @@ class StackOptions(BaseModel):
         1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1827, 3653
     ] = 30
     """How long the function's logs are kept."""
+    gate_token: _Secret | None = None
+    """The secret in the gate's URL. By default, one is generated."""
+    gate_previous_token: _Secret | None = None
+    """A second secret that the gate accepts, while you [rotate](install.md#rotate-the-secret)."""

@@ -31,6 +31,8 @@ def _variable(parameter: Parameter) -> list[str]:
         arguments["default"] = json.dumps(parameter.default_text if is_text else parameter.default)
     if not _may_be_null(parameter):
         arguments["nullable"] = "false"
+    if parameter.is_secret:
+        arguments["sensitive"] = "true"
     body = _aligned(arguments)
     if rule := _rule(parameter):
         condition, must_be = rule
