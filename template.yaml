@@ -596,6 +596,8 @@ Resources:
         Variables:
           LASTCALL_QUEUE_URL: !Ref Queue
           LASTCALL_TABLE_NAME: !Ref Journal
+          # For `lastcall gate` and doctor.
+          LASTCALL_GATE_FUNCTION: !If [HasGate, !Ref GateFunction, ""]
           # BEGIN variables: `python -m tools.settings` writes these from settings.py.
           LASTCALL_CLUSTER_NAME: !Ref ClusterName
           LASTCALL_HOOK_NAME: !Ref HookName
