@@ -1,10 +1,12 @@
 """`--cluster` and `--all`."""
 
 import json
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 import pytest
 
+from lastcall.aws.installations import HANDLER
 from lastcall_sandbox.aws.account import FUNCTION_KEY
 from lastcall_sandbox.aws.stack import Stack
 from tests.doctor.reports import WITHOUT_ACCESS
@@ -41,12 +43,85 @@ def test_a_stack_and_a_cluster_must_agree_and_twins_are_refused(cluster, other, 
     assert "drainer-eu-Function, twin-Function" in lastcall("status", "--cluster", "prod").err
 
 
-def test_a_role_that_may_not_list_functions_still_finds_stacks(
-    cluster, other, lastcall, monkeypatch
+@pytest.fixture
+def allow(cluster, monkeypatch):
+    """Has the command run with only these rights, and those to read a journal."""
+    rights = {
+        "stacks": "cloudformation:DescribeStacks",
+        "triggers": "lambda:GET /2015-03-31/event-source-mappings*",
+    }
+
+    def only(*names):
+        """Any other name is that of a function whose configuration may be read."""
+        wanted = [
+            rights.get(name, f"lambda:GET */functions/{name}/configuration") for name in names
+        ]
+        cluster.gate.allows = lambda call: any(
+            fnmatchcase(call.action, pattern) for pattern in (*wanted, "dynamodb:*")
+        )
+        monkeypatch.setenv("AWS_ACCESS_KEY_ID", FUNCTION_KEY)
+
+    return only
+
+
+def add_function(cluster, name, serves=None, *, triggered=True):
+    """A function with a FIFO queue, both named as the Terraform module does it."""
+    client, stack = cluster.cloud.client, cluster.stack
+    client("sqs").create_queue(QueueName=f"{name}.fifo", Attributes={"FifoQueue": "true"})
+    client("lambda").create_function(
+        FunctionName=name,
+        Runtime="python3.13",
+        Role=stack.role_arn,
+        Handler=HANDLER if serves else "orders.handler",
+        Code={"ZipFile": stack.code},
+        Environment={"Variables": stack.variables | {"LASTCALL_CLUSTER_NAME": serves or "dev"}},
+    )
+    if triggered:
+        queue = f"{stack.queue_arn.rpartition(':')[0]}:{name}.fifo"
+        client("lambda").create_event_source_mapping(FunctionName=name, EventSourceArn=queue)
+
+
+def test_every_kind_of_installation_is_found_without_listing_functions(cluster, lastcall, allow):
+    add_function(cluster, "drainer", "renamed")
+    add_function(cluster, "orders")
+    allow("stacks", "triggers", "*")
+
+    found = lastcall("status", "--all", "-o", "json")
+
+    assert [one["cluster"] for one in found.json["clusters"]] == ["renamed", "sandbox"]
+    assert lastcall("status", "--cluster", "renamed").code == 0
+    assert "not installed for cluster 'dev'" in lastcall("status", "--cluster", "dev").err
+    assert "may be missed" not in found.err
+
+
+@pytest.mark.parametrize(
+    ("serves", "name"),
+    [("prod", "lastcall-prod"), ("a" * 40, f"lastcall-{'a' * 23}-a5655941")],
+)
+def test_terraforms_usual_name_needs_only_the_right_to_read_that_function(
+    cluster, lastcall, allow, serves, name
 ):
-    cluster.gate.allows = lambda call: not call.action.startswith("lambda:")
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", FUNCTION_KEY)
+    add_function(cluster, name, serves, triggered=False)
+    allow(name)
+    assert lastcall("status", "--cluster", serves, "-o", "json").json["cluster"] == serves
+
+
+def test_a_role_with_no_right_in_lambda_finds_stacks_and_is_told_what_it_may_miss(
+    cluster, other, lastcall, allow
+):
+    add_function(cluster, "drainer", "renamed")
+    allow("stacks")
+
     assert lastcall("status", "--cluster", "prod", "-o", "json").json["cluster"] == "prod"
+    assert "Without lambda:ListEventSourceMappings" in lastcall("status", "--all").err
+    for rights, denied in ((), "ListEventSourceMappings"), (["triggers"], "GetFunctionConfig"):
+        allow("stacks", *rights)
+        hidden = lastcall("status", "--cluster", "renamed")
+        assert (hidden.code, denied in hidden.err, "not installed" in hidden.err) == (
+            3,
+            True,
+            False,
+        )
 
 
 def test_all_covers_each_installation_and_one_that_fails_hides_no_other(cluster, other, lastcall):

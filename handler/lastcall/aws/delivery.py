@@ -95,12 +95,6 @@ def triggers(aws: Aws, function: str, queue_arn: str) -> list[Trigger]:
     ]
 
 
-def is_throttled(aws: Aws, function: str) -> bool:
-    with calling("lambda:GetFunctionConcurrency"):
-        reply = aws.client("lambda").get_function_concurrency(FunctionName=function)
-    return bool(reply.get("ReservedConcurrentExecutions") == 0)
-
-
 def deployed_at(aws: Aws, function: str) -> float:
     with calling("lambda:GetFunctionConfiguration"):
         reply = aws.client("lambda").get_function_configuration(FunctionName=function)

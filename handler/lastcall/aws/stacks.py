@@ -53,17 +53,17 @@ def stack_status(aws: Aws, name: str) -> str | None:
     return None if stack is None else str(stack["StackStatus"])
 
 
-def stacks_by_cluster(aws: Aws) -> list[tuple[str, str]]:
-    """The cluster and the name of each stack that is lastcall's."""
+def list_stacks(aws: Aws) -> list[tuple[str, str, str]]:
+    """The cluster, the name and the function of each stack that is lastcall's."""
     client: CloudFormationClient = aws.client("cloudformation")
     with calling("cloudformation:DescribeStacks"):
         pages = client.get_paginator("describe_stacks").paginate()
         stacks = [stack for page in pages for stack in page["Stacks"]]
     return [
-        (parameters["ClusterName"], stack["StackName"])
+        (parameters["ClusterName"], stack["StackName"], outputs["FunctionName"])
         for stack in stacks
         if {"ClusterName", "HookName"} <= (parameters := _values(stack, "Parameter")).keys()
-        and _values(stack, "Output").keys() >= _OUTPUTS
+        and (outputs := _values(stack, "Output")).keys() >= _OUTPUTS
     ]
 
 

@@ -1,16 +1,17 @@
 """The caller's way to AWS, to the installation and to its cluster."""
 
+import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from lastcall.aws import eks
-from lastcall.aws.installations import Installation, find_installation, list_installations
+from lastcall.aws.installations import Installation, Search
 from lastcall.aws.session import Aws
 from lastcall.aws.stacks import DeployedStack, NoStackError, read_stack
 from lastcall.cli.options import DEFAULT_STACK
-from lastcall.errors import ApiError, LastcallError
+from lastcall.errors import ApiError, DeniedError, LastcallError
 from lastcall.kube.client import Kube
 from lastcall.kube.teardown_signs import teardown_signs, way_out
 from lastcall.settings import Settings
@@ -42,21 +43,21 @@ class Connection:
 
     @cached_property
     def installations(self) -> list[Installation]:
-        """Every installation in the region. They are listed once, as that reads every function."""
-        return list_installations(self.aws)
+        """Every installation in the region that the caller may see."""
+        search = Search(self.aws)
+        found = search.all()
+        if denied := sorted({denial.operation for denial in search.denials}):
+            print(
+                f"Without {' and '.join(denied)}, an installation may be missed.", file=sys.stderr
+            )
+        return found
 
     @cached_property
     def stack(self) -> DeployedStack:
         if self.installation is not None:
             return self.installation.read()
         if self.cluster is not None and self.stack_name == DEFAULT_STACK:
-            if found := find_installation(self.installations, self.cluster):
-                return found.read()
-            step = self._others() or "Check --region and --profile."
-            raise LastcallError(
-                f"lastcall is not installed for cluster {self.cluster!r} in "
-                f"{self.aws.session.region_name}. {step}"
-            )
+            return self._find(self.cluster).read()
         try:
             stack = read_stack(self.aws, self.stack_name)
         except NoStackError as error:
@@ -107,8 +108,20 @@ class Connection:
             )
         return kube
 
+    def _find(self, cluster: str) -> Installation:
+        where = f"cluster {cluster!r} in {self.aws.session.region_name}"
+        try:
+            found = Search(self.aws).for_cluster(cluster)
+        except DeniedError as denial:
+            cause = f"{denial.cause.rstrip('.')}. Without it, lastcall was not found for {where}"
+            raise DeniedError(denial.operation, cause, denial.code) from denial
+        if found is None:
+            step = self._others() or "Check --region and --profile."
+            raise LastcallError(f"lastcall is not installed for {where}. {step}")
+        return found
+
     def _others(self) -> str:
         with suppress(ApiError):
-            if names := [installation.cluster for installation in self.installations]:
+            if names := [installation.cluster for installation in Search(self.aws).all()]:
                 return f"It is installed for: {', '.join(names)}. Pass one as --cluster."
         return ""

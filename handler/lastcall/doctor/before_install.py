@@ -4,7 +4,7 @@ import shlex
 from dataclasses import dataclass, field
 
 from lastcall.aws import eks, network
-from lastcall.aws.installations import list_installations
+from lastcall.aws.installations import Search
 from lastcall.aws.stacks import stack_status
 from lastcall.doctor import controllers, groups
 from lastcall.doctor.facts import ClusterFacts
@@ -44,13 +44,9 @@ class Survey:
                 f"Stack {name} is in {status} after a failed deploy, and takes no other.",
                 f"Run `sam delete --stack-name {shlex.quote(name)}`, which deletes all of it.",
             )
-        elif ours := [
-            installation
-            for installation in list_installations(self.seen.aws)
-            if installation.cluster == cluster
-        ]:
-            problem = f"lastcall is installed for this cluster already, as {ours[0].name}."
-            yield warning(ours[0].name, problem, "Upgrade that. Two would fight over its nodes.")
+        elif ours := Search(self.seen.aws).for_cluster(cluster):
+            problem = f"lastcall is installed for this cluster already, as {ours.name}."
+            yield warning(ours.name, problem, "Upgrade that. Two would fight over its nodes.")
         elif status is not None:
             problem = f"Stack {name} exists, and does not serve this cluster."
             yield error(

@@ -8,6 +8,7 @@ from typing import Any
 
 from lastcall.aws import delivery as links
 from lastcall.aws.delivery import Queue, Rule
+from lastcall.aws.functions import reserved_concurrency
 from lastcall.doctor.facts import ClusterFacts
 from lastcall.doctor.findings import CheckOutput, Finding, Severity, error
 from lastcall.settings import Settings
@@ -150,7 +151,7 @@ def _trigger_faults(seen: ClusterFacts, function: str, queue: Queue) -> Iterator
         yield error(function, f"The queue's trigger is {trigger.state.lower()}. {loss}.", fix)
     elif trigger.filters:
         yield error(function, "The queue's trigger has a filter, which drops events.", _REDEPLOY)
-    if links.is_throttled(seen.aws, function):
+    if reserved_concurrency(seen.aws, function) == 0:
         fix = f"Run `aws lambda delete-function-concurrency --function-name {function}`."
         yield error(function, f"Function {function} has a reserved concurrency of 0. {loss}.", fix)
 
