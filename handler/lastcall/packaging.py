@@ -19,7 +19,16 @@ SERVICES = ("autoscaling", "dynamodb", "ec2", "eks", "elb", "elbv2", "events", "
 # SAM does not tell a Makefile the architecture. Extension modules carry it in their file names,
 # so the package holds both kinds, and runs with either value of the parameter.
 _ARCHITECTURES = ("aarch64", "x86_64")
-_NOT_IN_THE_FUNCTION = ("cli", "drill", "teardown", "packaging.py", "__pycache__", ".*", "*~")
+_NOT_IN_THE_FUNCTION = (
+    "check",
+    "cli",
+    "drill",
+    "teardown",
+    "packaging.py",
+    "__pycache__",
+    ".*",
+    "*~",
+)
 _NEVER_LOADED = (
     "bin",
     ".lock",

@@ -9,11 +9,13 @@ def list_budgets(kube: Kube, namespace: str | None = None) -> list[Budget]:
     """The budgets that have a selector. Without one they cover no pod; an empty one covers all."""
     within = () if namespace is None else ("namespaces", namespace)
     found = kube.list(path("/apis/policy/v1", *within, "poddisruptionbudgets"))
-    return [_budget(budget) for budget in found if budget["spec"].get("selector") is not None]
+    return [budget for budget in map(parse_budget, found) if budget]
 
 
-def _budget(budget: Json) -> Budget:
+def parse_budget(budget: Json) -> Budget | None:
     spec, status = budget["spec"], budget.get("status", {})
+    if spec.get("selector") is None:
+        return None
     failures = (
         condition
         for condition in status.get("conditions") or []

@@ -63,6 +63,12 @@ def context_for(endpoint: str) -> str | None:
     return min(found, key=lambda name: name != config.get("current-context"), default=None)
 
 
+def namespace_of(context: str | None) -> str:
+    """The namespace that kubectl uses without -n. Call it once the kubeconfig has loaded."""
+    loader = _Loader(_merged(), context, config_base_path=None)  # type: ignore[no-untyped-call]
+    return str(loader.current_context["context"].get("namespace") or "default")
+
+
 def cause_of(error: Exception) -> str:
     """What is wrong with a kubeconfig, without quotes from it: they may hold a token or a key."""
     if mark := getattr(error, "problem_mark", None):

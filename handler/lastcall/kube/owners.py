@@ -24,8 +24,11 @@ class PodOwner:
 def get_owner(kube: Kube, kind: str, namespace: str, name: str) -> PodOwner | None:
     """Reads a ReplicaSet or a StatefulSet. None if it is gone."""
     found = kube.get(path("/apis/apps/v1/namespaces", namespace, f"{kind.lower()}s", name))
-    if found is None:
-        return None
+    return None if found is None else parse_owner(kind, found)
+
+
+def parse_owner(kind: str, found: Json) -> PodOwner:
+    namespace, name = found["metadata"]["namespace"], found["metadata"]["name"]
     spec, replicas = found["spec"], _replicas(found)
     template = spec["template"].get("metadata", {})
     steps = spec.get("updateStrategy", {}).get("rollingUpdate", {})
@@ -62,8 +65,10 @@ def get_above(kube: Kube, namespace: str, reference: Mapping[str, str]) -> Json:
     plural = f"{reference['kind'].lower()}s"
     url = path(f"/apis/{reference['apiVersion']}/namespaces", namespace, plural, reference["name"])
     found = kube.get_if_installed(url)
-    if found is None:
-        return {}
+    return {} if found is None else parse_above(found)
+
+
+def parse_above(found: Json) -> Json:
     spec = found.get("spec", {})
     return {"replicas": _replicas(found)} | {key: spec.get(key) for key in ("selector", "strategy")}
 

@@ -6,7 +6,7 @@ Each engine has a selector language of its own. A label that none of them mentio
 import json
 import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
 from lastcall.kube.client import Json, Kube
@@ -49,19 +49,29 @@ class PolicyWords:
 
 def read_policies(kube: Kube) -> PolicyWords:
     """The words of each kind that discovery shows. Raises if one of those cannot be listed."""
+    return gather(_list_policies(kube))
+
+
+def gather(found: Iterable[tuple[str, tuple[str, set[str]]]]) -> PolicyWords:
+    """Takes each policy's API group, and what `words_of` says of it."""
     words = defaultdict[str, set[str]](set)
+    for group, (namespace, some) in found:
+        words[namespace if group == "networking.k8s.io" else _ANY] |= some
+    return PolicyWords({namespace: frozenset(some) for namespace, some in words.items()})
+
+
+def _list_policies(kube: Kube) -> Iterator[tuple[str, tuple[str, set[str]]]]:
     for group in kube.request("GET", "/apis")["groups"]:
         wanted = set(RESOURCES.get(group["name"], ()))
         for root in (f"/apis/{version['groupVersion']}" for version in group["versions"]):
             served = kube.request("GET", root)["resources"] if wanted else []
             for plural in wanted.intersection(resource["name"] for resource in served):
                 wanted.remove(plural)
-                for namespace, found in kube.collect(f"{root}/{plural}", _words_of):
-                    words[namespace if group["name"] == "networking.k8s.io" else _ANY] |= found
-    return PolicyWords({namespace: frozenset(found) for namespace, found in words.items()})
+                for found in kube.collect(f"{root}/{plural}", words_of):
+                    yield group["name"], found
 
 
-def _words_of(policy: Json) -> tuple[str, set[str]]:
+def words_of(policy: Json) -> tuple[str, set[str]]:
     """A policy's namespace and words. One that looks into other namespaces counts for all."""
     rules = {key: part for key, part in policy.items() if key not in ("metadata", "status")}
     words = set(_WORD.findall(re.sub(r"\\[nrt]", " ", json.dumps(rules))))

@@ -35,7 +35,7 @@ class Services:
 
 def list_services(kube: Kube) -> Services:
     found = kube.collect(
-        "/api/v1/services", lambda item: (parse_service(item), _local_service(item))
+        "/api/v1/services", lambda item: (parse_service(item), parse_local_service(item))
     )
     by_label, without_selector = defaultdict(list), defaultdict(list)
     for service, _ in found:
@@ -85,7 +85,7 @@ def _is_only_scraped(name: str, spec: Json) -> bool:
     return is_internal and bool(ports) and all(map(is_for_metrics, ports))
 
 
-def _local_service(service: Json) -> LocalService | None:
+def parse_local_service(service: Json) -> LocalService | None:
     spec = service["spec"]
     if spec.get("externalTrafficPolicy") != "Local":
         return None
@@ -118,12 +118,13 @@ def endpoints_in(kube: Kube, namespace: str) -> Mapping[str, tuple[Endpoint, ...
     """A namespace's ready endpoints, by their Service's name."""
     url = path("/apis/discovery.k8s.io/v1/namespaces", namespace, "endpointslices")
     found = defaultdict[str, list[Endpoint]](list)
-    for name, endpoints in kube.collect(url, _ready_in):
+    for name, endpoints in kube.collect(url, parse_slice):
         found[name] += endpoints
     return {name: tuple(endpoints) for name, endpoints in found.items()}
 
 
-def _ready_in(part: Json) -> tuple[str, list[Endpoint]]:
+def parse_slice(part: Json) -> tuple[str, list[Endpoint]]:
+    """An EndpointSlice's Service, and its ready endpoints."""
     return part["metadata"].get("labels", {}).get("kubernetes.io/service-name", ""), [
         Endpoint(
             endpoint.get("targetRef", {}).get("uid", ""), endpoint.get("nodeName", ""), address

@@ -7,7 +7,7 @@ from lastcall.kube.client import Json, Kube
 from lastcall.kube.server import served_at
 from lastcall.kube.services import IP_ANNOTATIONS
 
-_BINDING_APIS = ("elbv2.k8s.aws/v1beta1", "eks.amazonaws.com/v1")  # The second is Auto Mode's.
+BINDING_APIS = ("elbv2.k8s.aws/v1beta1", "eks.amazonaws.com/v1")  # The second is Auto Mode's.
 
 
 @dataclass(frozen=True)
@@ -30,14 +30,22 @@ class Binding:
 
 def ip_bindings(kube: Kube) -> tuple[Binding, ...]:
     return tuple(
-        Binding(
-            f"{binding['metadata']['namespace']}/{spec.get('serviceRef', {}).get('name')}",
-            spec.get("targetGroupARN") or spec.get("targetGroupName") or "",
-            bool(spec.get("iamRoleArnToAssume")),
-        )
-        for api in _BINDING_APIS
-        for binding in kube.list_if_installed(f"/apis/{api}/targetgroupbindings")
-        if (spec := binding.get("spec", {})).get("targetType") == "ip"
+        binding
+        for api in BINDING_APIS
+        for found in kube.list_if_installed(f"/apis/{api}/targetgroupbindings")
+        if (binding := parse_ip_binding(found))
+    )
+
+
+def parse_ip_binding(binding: Json) -> Binding | None:
+    """None for one whose targets are instances."""
+    spec = binding.get("spec", {})
+    if spec.get("targetType") != "ip":
+        return None
+    return Binding(
+        f"{binding['metadata']['namespace']}/{spec.get('serviceRef', {}).get('name')}",
+        spec.get("targetGroupARN") or spec.get("targetGroupName") or "",
+        bool(spec.get("iamRoleArnToAssume")),
     )
 
 
@@ -57,6 +65,6 @@ def ip_services(kube: Kube) -> list[IpService]:
 
 
 def _bindings(kube: Kube) -> Iterator[Json]:
-    for api in _BINDING_APIS:
+    for api in BINDING_APIS:
         if f"/apis/{api}" in served_at(kube, f"targetgroupbindings.{api.partition('/')[0]}"):
             yield from kube.list(f"/apis/{api}/targetgroupbindings")

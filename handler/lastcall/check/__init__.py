@@ -1,0 +1,1 @@
+"""`lastcall check`: what the removal of a node would cost each workload. It needs no AWS."""

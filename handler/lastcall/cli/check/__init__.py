@@ -1,0 +1,1 @@
+"""Runs `lastcall check`, and shows its report."""
