@@ -23,10 +23,18 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
-  # Tell the story in `kubectl describe`.
+  # Tell the story in `kubectl describe`, and learn of a pod that got past the gate unseen.
   - apiGroups: [""]
     resources: [events]
-    verbs: [create]
+    verbs: [create, list]
+  # See whether there is a gate, and by when Karpenter must have a node.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations]
+    resourceNames: [lastcall]
+    verbs: [get]
+  - apiGroups: [karpenter.sh]
+    resources: [nodeclaims]
+    verbs: [get, list]
   # See which pods serve, and on which nodes.
   - apiGroups: [""]
     resources: [services]

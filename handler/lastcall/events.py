@@ -10,7 +10,7 @@ from typing import Any
 
 from lastcall import notices
 from lastcall.clock import format_time, parse_time
-from lastcall.notices import INSTANCE_ID, SPOT_NOTICE, Notice, Rebalance
+from lastcall.notices import INSTANCE_ID, SPOT_NOTICE, Eviction, Notice, Rebalance
 
 TERMINATING = "autoscaling:EC2_INSTANCE_TERMINATING"
 LAUNCHING = "autoscaling:EC2_INSTANCE_LAUNCHING"
@@ -24,6 +24,7 @@ RECLAIM_TYPE = "EC2 Capacity Reservation Instance Interruption Warning"
 TICK_TYPE = "Scheduled Event"
 WAKE_UP_TYPE = "lastcall Wake-up"
 COMMAND_TYPE = "lastcall Command"
+EVICTION_TYPE = "lastcall Eviction"
 
 MESSAGE_FORMAT = 1
 MAX_MESSAGE_LENGTH = 2 * 1024 * 1024  # SQS allows 1 MiB.
@@ -196,6 +197,11 @@ def write_command(command: Command) -> str:
     return json.dumps({"source": "lastcall", "detail-type": COMMAND_TYPE, "detail": detail})
 
 
+def write_eviction(eviction: Eviction) -> str:
+    detail = {"format": MESSAGE_FORMAT, **asdict(eviction)}
+    return json.dumps({"source": "lastcall", "detail-type": EVICTION_TYPE, "detail": detail})
+
+
 @dataclass(frozen=True)
 class _Message:
     """One that is out of its envelopes."""
@@ -355,6 +361,12 @@ def _notices(listed: object) -> tuple[Notice, ...]:
         return ()
 
 
+def _eviction(detail: Fields, _: _Message) -> Event:
+    found = _notices([detail])
+    is_sound = found and isinstance(found[0], Eviction) and math.isfinite(found[0].asked_at)
+    return found[0] if is_sound else Ignored("the gate's message cannot be read")
+
+
 def _heartbeats(listed: object) -> Iterator[Heartbeats]:
     for instance_id, times in listed.items() if isinstance(listed, Mapping) else ():
         match times:
@@ -399,4 +411,5 @@ _READERS: dict[str, Callable[[Fields, _Message], Event | Sequence[Event]]] = {
     HEALTH_TYPE: _health_event,
     WAKE_UP_TYPE: lambda detail, _: _wake_up(detail),
     COMMAND_TYPE: _command,
+    EVICTION_TYPE: _eviction,
 }

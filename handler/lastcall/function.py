@@ -33,6 +33,7 @@ from lastcall.reconcile.upkeep.keep_up import keep_up
 from lastcall.reconcile.upkeep.steer import steer
 from lastcall.reconcile.write import lifecycle
 from lastcall.reconcile.write.announce import announce
+from lastcall.reconcile.write.tell_gate import tell_gate
 from lastcall.settings import Settings, load_settings, usable_settings
 
 _FULL_BATCH = 10
@@ -96,6 +97,7 @@ def _work(run: Invocation, batch: Batch) -> WakeUp:
     retry = take_in(run, records, batch)
     steer(run, records, batch)
     Pass(run, records).run()
+    tell_gate(run, records)
     keep_up(run, records, batch)
     look_for_causes(run, records, batch)
     pass_unheld(run, records)

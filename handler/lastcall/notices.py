@@ -1,4 +1,4 @@
-"""What AWS says ahead of a departure: scheduled maintenance, and rebalance recommendations."""
+"""What is said ahead of a departure: maintenance, rebalance recommendations and evictions."""
 
 import re
 from collections.abc import Mapping
@@ -34,7 +34,23 @@ class Rebalance:
     issued_at: float | None = None
 
 
-Notice = Maintenance | Rebalance
+@dataclass(frozen=True)
+class Eviction:
+    """The gate's word that someone wants a pod gone or, if it names none, the Node deleted.
+
+    It is only a hint to read the Node and its pods.
+    """
+
+    instance_id: str
+    node: str
+    user: str
+    asked_at: float
+    pod: str = ""  # As namespace/name.
+    pod_uid: str = ""
+    let_through: bool = False  # The gate did not hold it.
+
+
+Notice = Maintenance | Rebalance | Eviction
 
 
 def is_ec2_maintenance(detail: Mapping[str, Any]) -> bool:

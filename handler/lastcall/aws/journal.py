@@ -10,7 +10,7 @@ from lastcall.aws.session import Aws, calling
 from lastcall.clock import format_time
 from lastcall.drain.model.record import Drain, Leftover, Parked, Stored
 from lastcall.drain.model.reminders import KINDS, Reminder
-from lastcall.errors import ApiError
+from lastcall.errors import ApiError, ThrottledError
 from lastcall.settings import Settings
 
 if TYPE_CHECKING:
@@ -76,6 +76,24 @@ class Journal:
                 key = item["sk"]["S"] if kind in KINDS else instance_id
                 contents.unreadable[key] = _first_line(error)
         return contents
+
+    def read_reminders(self, keys: Mapping[type[Reminder], str]) -> list[Reminder]:
+        """Those of them that exist, in one call. It is the only read that the gate may make."""
+        wanted = [
+            {"pk": {"S": self._open}, "sk": {"S": f"{kind.KIND}#{key}"}}
+            for kind, key in keys.items()
+        ]
+        with calling("dynamodb:BatchGetItem"):
+            reply = self._client.batch_get_item(
+                RequestItems={self._table: {"Keys": wanted, "ConsistentRead": True}}
+            )
+        if reply.get("UnprocessedKeys"):
+            raise ThrottledError("dynamodb:BatchGetItem", "some items were not read")
+        items: list[Item] = reply["Responses"].get(self._table, [])
+        return [
+            KINDS[item["sk"]["S"].partition("#")[0]].model_validate_json(_body(item))
+            for item in items
+        ]
 
     def read_finished(
         self, skipped: Callable[[str], object] = lambda why: None, since: float | None = None

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from mypy_boto3_sqs import SQSClient
 
 
-def send(aws: Aws, settings: Settings, body: str) -> None:
+def send(aws: Aws, settings: Settings, body: str, deduplication_id: str = "") -> None:
     client: SQSClient = aws.client("sqs")
     with calling("sqs:SendMessage"):
         client.send_message(
@@ -18,5 +18,5 @@ def send(aws: Aws, settings: Settings, body: str) -> None:
             MessageBody=body,
             MessageGroupId=settings.cluster_name,
             # Without it, the queue would drop a body that it saw in the last 5 minutes.
-            MessageDeduplicationId=uuid.uuid4().hex,
+            MessageDeduplicationId=deduplication_id or uuid.uuid4().hex,
         )

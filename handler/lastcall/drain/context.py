@@ -13,7 +13,7 @@ from lastcall.drain.model.plan import Plan
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.teardown_marker import Marker
 from lastcall.drain.model.words import BlockerKind, Stage
-from lastcall.drain.pods import judging
+from lastcall.drain.pods import anchors, judging, wanted
 from lastcall.drain.pods.peers import Peers
 from lastcall.drain.pods.stop_times import Hold
 from lastcall.drain.pods.verdicts import Judged, Wave
@@ -52,7 +52,7 @@ class Context:
     @cached_property
     def peers(self) -> Peers:
         doomed = (judged.pod.uid for judged in self.pods if not judged.blocks)
-        stays = self.departure.is_reopening
+        stays = self.departure.is_reopening or self.is_partial
         going = {*self.seen.going, *self.drain.unlisted, *self.drain.stopping}
         return Peers(self.seen.leaving, going if stays else going.union(doomed), self.now)
 
@@ -78,12 +78,41 @@ class Context:
             progress_at=drain.progress_at,
             forcing=drain.forcing,
             ignores_budgets=self.overrules_budgets,
+            keeps_budgets=self.departure.followed is not None,
+            moved_stop=self._stop_for_evictor if self.departure.followed else None,
             forcing_budgets=drain.forcing_budgets,
             forcing_pods=frozenset(drain.forcing_pods),
             due_from=min(drain.departure.due_from, self.now)
             if self.is_due
             else drain.departure.due_from,
         )
+
+    @property
+    def is_partial(self) -> bool:
+        """Whether an evictor has asked for only some of the pods."""
+        return self.departure.is_emptying and not self.departure.leaves_balancers
+
+    def _stop_for_evictor(self, pod: Pod, usual: float) -> float:
+        assert self.drain.gate is not None
+        rounds = [
+            (self._under_budget[budget.title] - 1) // max(1, budget.expected_pods - budget.needed)
+            for budget in self.seen.around(pod).budgets
+        ]
+        return wanted.stop_time(self.drain.gate, pod, usual, max(rounds, default=0))
+
+    @cached_property
+    def _under_budget(self) -> Counter[str]:
+        """How many of the pods that are yet to go each budget covers."""
+        pods = (judged.pod for judged in self.blocking_pods)
+        return Counter(budget.title for pod in pods for budget in self.seen.around(pod).budgets)
+
+    @cached_property
+    def anchor(self) -> Pod | None:
+        """The pod that stays until the node has left its balancers, where no hook will hold it."""
+        gate = self.departure.gate
+        if gate is None or self.is_partial or not self.departure.needs_an_anchor:
+            return None
+        return anchors.choose(gate, self.drain, self.blocking_pods, self.seen, self.settings)
 
     def stranded_services(self, pod: Pod) -> list[LocalService]:
         """Its Local Services that only leaving nodes serve."""

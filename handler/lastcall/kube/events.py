@@ -2,13 +2,33 @@
 
 import hashlib
 from contextlib import suppress
+from typing import NamedTuple
 
-from lastcall.clock import format_time
+from lastcall.clock import format_time, parse_time
 from lastcall.drain.model.observed import Pod
-from lastcall.drain.model.record import Entry
+from lastcall.drain.model.record import Entry, Owner
 from lastcall.errors import ConflictError
 from lastcall.kube.client import Json, Kube, path
 from lastcall.text import printable
+
+
+class Stop(NamedTuple):
+    """A kubelet's word that it has stopped a container of a pod."""
+
+    node: str
+    pod: str
+    uid: str
+    at: float
+
+
+def list_stops(kube: Kube) -> tuple[Stop, ...]:
+    """Those of the last hour. No selector can ask for one node's."""
+    return kube.collect("/api/v1/events", _stop, fieldSelector="reason=Killing")
+
+
+def tell_owner(kube: Kube, owner: Owner, entry: Entry) -> None:
+    subject = owner.model_dump(include={"kind", "namespace", "name", "uid"})
+    _post(kube, owner.namespace, subject | {"apiVersion": owner.api_version}, entry, str(entry.at))
 
 
 def tell_node(kube: Kube, node: str, entry: Entry) -> None:
@@ -21,13 +41,23 @@ def tell_pod(kube: Kube, pod: Pod, entry: Entry) -> None:
     _post(kube, pod.namespace, subject, entry, "")
 
 
+def _stop(event: Json) -> Stop:
+    pod = event.get("involvedObject", {})
+    return Stop(
+        event.get("source", {}).get("host") or event.get("reportingInstance", ""),
+        f"{pod.get('namespace')}/{pod.get('name')}",
+        pod.get("uid", ""),
+        parse_time(event.get("lastTimestamp") or event.get("eventTime")) or 0.0,
+    )
+
+
 def _post(kube: Kube, namespace: str, subject: Json, entry: Entry, occasion: str) -> None:
     """Creates an Event. Its name follows from its content, so a repeated pass adds no second."""
     digest = hashlib.sha256(f"{subject['uid']} {occasion} {entry.text}".encode()).hexdigest()
     event = {
         "metadata": {"name": f"lastcall.{digest[:24]}"},
         "involvedObject": {"apiVersion": "v1", **subject},
-        "type": "Warning" if entry.warning else "Normal",
+        "type": "Warning" if entry.warning or entry.owner else "Normal",
         "reason": entry.reason,
         "message": printable(entry.text),  # kubectl shows it as it is.
         "source": {"component": "lastcall"},

@@ -77,6 +77,8 @@ def parse_node(node: Json) -> Node:
     if ready.get("status") == "Unknown":
         silent_since = parse_time(ready.get("lastTransitionTime") or ready.get("lastHeartbeatTime"))
     annotations = metadata.get("annotations", {})
+    owners = metadata.get("ownerReferences") or []
+    claims = (owner["name"] for owner in owners if owner["kind"] == "NodeClaim")
     return Node(
         name=metadata["name"],
         instance_id=_instance_id(node),
@@ -92,6 +94,8 @@ def parse_node(node: Json) -> Node:
         has_provider_id=bool(spec.get("providerID")),
         ready=ready.get("status") == "True",
         boot_id=node.get("status", {}).get("nodeInfo", {}).get("bootID", ""),
+        is_deleted="deletionTimestamp" in metadata,
+        claim=next(claims, ""),
     )
 
 

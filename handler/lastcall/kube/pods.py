@@ -39,8 +39,13 @@ def shinyproxy_apps(kube: Kube) -> tuple[Pod, ...]:
 
 def get(kube: Kube, pod: Pod) -> Pod | None:
     """The pod as it is now. None if it is gone."""
-    found = kube.get(_path(pod))
-    return parse_pod(found) if found and found["metadata"]["uid"] == pod.uid else None
+    found = get_named(kube, pod.namespace, pod.name)
+    return found if found and found.uid == pod.uid else None
+
+
+def get_named(kube: Kube, namespace: str, name: str) -> Pod | None:
+    found = kube.get(path("/api/v1/namespaces", namespace, "pods", name))
+    return None if found is None else parse_pod(found)
 
 
 def evict(kube: Kube, pod: Pod, *, dry_run: bool = False, if_unchanged: bool = False) -> None:

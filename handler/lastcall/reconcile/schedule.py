@@ -17,6 +17,7 @@ from lastcall.reconcile.runtime.runtime import Pace
 from lastcall.reconcile.write import lifecycle
 
 _ADVANCED_ANYWAY = 8  # So many drains get a slice in each pass, whether or not they are due.
+_SOURCES = frozenset(Source)
 _URGENCY = 60.0  # A Spot or overdue drain counts as having waited this much longer.
 _CLOSE_FIRST_FOR = 15.0
 _STARVED_AFTER = 60.0
@@ -49,7 +50,7 @@ class Schedule:
         """Those whose cordon has not been tried. One that fails is tried again in its slice."""
 
         def is_untried(drain: Drain) -> bool:
-            was_only_missed = self._pace(drain).is_starved and drain.failures.keys() <= {*Source}
+            was_only_missed = self._pace(drain).is_starved and drain.failures.keys() <= _SOURCES
             return drain.cordoned_at is None and (was_only_missed or not drain.failures)
 
         return [
@@ -220,7 +221,7 @@ class Schedule:
 
 def _with_balancers(drains: Iterable[Drain]) -> list[Drain]:
     """Those whose balancers matter. One that stands by must know how long they would take."""
-    return [drain for drain in drains if drain.departure.is_emptying or drain.standing_by]
+    return [drain for drain in drains if drain.departure.leaves_balancers or drain.standing_by]
 
 
 def _is_in_reach_of_balancers(drain: Drain) -> bool:

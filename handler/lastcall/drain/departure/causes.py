@@ -70,7 +70,10 @@ def add(drain: Drain, key: str, cause: Cause, now: float) -> None:
     drain.causes[key], drain.called_off = cause, ""
     if drain.departure.can_be_called_off:
         doing = "Cordoning" if cause.only_cordons else "Draining"
-        drain.note(now, f"{doing} early, as {cause.text}", "DrainingEarly")
+        if cause.kind is CauseKind.EVICTOR:
+            drain.note(now, f"Holding the evictions, as {cause.text}", "HoldingEvictions")
+        else:
+            drain.note(now, f"{doing} early, as {cause.text}", "DrainingEarly")
         set_early_deadline(drain, now)
     else:
         drain.note(now, f"Also, {cause.text}")
@@ -106,6 +109,12 @@ def dismiss(drain: Drain, key: str, why: str, now: float) -> None:
     if drain.causes[key].kind is CauseKind.MAINTENANCE:
         drain.dismissed.append(key)
     end(drain, key, why, now)
+
+
+def limit(cause: Cause, usual: float, ceiling: float | None) -> None:
+    """Gives it the usual deadline, or the one that an operator chose, but none past the ceiling."""
+    wanted = cause.deadline if cause.chosen and cause.deadline is not None else usual
+    cause.deadline, cause.ceiling = min(wanted, ceiling or wanted), ceiling
 
 
 def adopt_deadline(drain: Drain) -> None:

@@ -27,7 +27,8 @@ def notice_changes(drain: Drain, node: Node, now: float) -> None:
         tracking.forget_residents(drain)
         ends = "end its drain" if drain.departure.can_be_called_off else "cancel its termination"
         text = f"The node was reopened, which cannot {ends}. Closing it again"
-        drain.note(now, text, "Reopened", warning=True)
+        if not drain.departure.followed:  # Whose own change of mind is reported as such.
+            drain.note(now, text, "Reopened", warning=True)
 
 
 def record_marks(drain: Drain, node: Node, now: float) -> None:

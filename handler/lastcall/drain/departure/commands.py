@@ -1,7 +1,7 @@
 """What an operator's command does to a drain."""
 
 from lastcall.clock import format_time
-from lastcall.drain.departure import causes
+from lastcall.drain.departure import causes, evictions
 from lastcall.drain.departure.deadline import extend_deadline, set_deadline
 from lastcall.drain.model.cause_kinds import CauseKind
 from lastcall.drain.model.record import Drain, Receipt
@@ -34,7 +34,7 @@ def apply_command(drain: Drain, command: Command, now: float, hold: float = 0.0)
         )
     )
     drain.note(now, f"{command.caller} asked to {command.verb}: {result}", "Command")
-    if command.verb == Verb.RELEASE and not refusal:
+    if command.verb == Verb.RELEASE and not (refusal or drain.departure.can_be_called_off):
         left = "; ".join(blocker.text for blocker in drain.blockers[:10]) or "nothing"
         reason = f"{command.caller} released it while it waited for {left}"
         settle(drain, Outcome.RELEASED_BY_OPERATOR, reason, now)
@@ -55,7 +55,8 @@ def refusal_to_extend(drain: Drain) -> str:
 
 def _describe_ceiling(drain: Drain) -> str:
     if drain.departure.can_be_called_off:
-        return format_time(drain.ceiling)
+        gate = drain.departure.gate
+        return format_time(drain.ceiling) + ", the evictor's limit" * bool(gate and gate.ends_at)
     limit = "Spot notice" if drain.departure.has_fixed_end else "hook"
     return f"{format_time(drain.ceiling)}, the {limit}'s ceiling"
 
@@ -72,12 +73,14 @@ def _refusal(drain: Drain, command: Command, now: float) -> str:
             return "that time has passed. To stop the pods now, use `lastcall force`"
         case Verb.FORCE_SOME:
             return _refusal_to_force(drain, command)
-        case Verb.RELEASE if drain.departure.can_be_called_off:
+        case Verb.RELEASE if drain.departure.can_be_called_off and not drain.departure.gate:
             return "no hook holds the instance yet. Use `lastcall drain` or `lastcall reopen`"
         case Verb.KEEP | Verb.REOPEN if drain.departure.is_held or drain.departure.has_fixed_end:
             return "the instance is being terminated, which nothing can call off"
         case Verb.REOPEN if drain.departure.is_by_autoscaler:
             return "cluster-autoscaler is removing the node, and only it can call that off"
+        case Verb.REOPEN if drain.departure.gate and not drain.departure.gate.gave_up:
+            return "someone else is draining the node. Under a plain cordon, uncordon it"
     return ""
 
 
@@ -102,6 +105,9 @@ def _apply(drain: Drain, command: Command, now: float, hold: float) -> str:
             drain.forcing_pods += [pod for pod in command.pods if pod not in drain.forcing_pods]
             stopped = ", ".join([*command.pods, *["refused pods"] * command.budgets])
             return f"stopping {stopped[:300]}, with the usual grace period. The rest is waited for"
+        case Verb.RELEASE if drain.departure.can_be_called_off and drain.gate:
+            evictions.release(drain, drain.gate, command.caller, now)
+            return "the gate lets the evictions through. Budgets still hold"
         case Verb.RELEASE:
             return "the action is being completed"
         case Verb.KEEP:

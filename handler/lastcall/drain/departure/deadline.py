@@ -18,7 +18,8 @@ def set_early_deadline(drain: Drain, now: float) -> None:
     deadlines = [cause.deadline for cause in drain.causes.values() if cause.deadline is not None]
     if deadlines and (drain.open_ended or now >= drain.deadline):
         drain.held_from = now
-    drain.ceiling = drain.started_at + _FAR_AWAY
+    ceilings = (cause.ceiling for cause in drain.causes.values())
+    drain.ceiling = min([drain.started_at + _FAR_AWAY, *filter(None, ceilings)])
     drain.deadline, drain.open_ended = min([drain.ceiling, *deadlines]), not deadlines
 
 
@@ -72,10 +73,13 @@ def is_near_deadline(drain: Drain, now: float) -> bool:
         # Work has a limit of its own, which `lastcall extend` does not move.
         if blocker.can_be_forced
         and (blocker.kind is not BlockerKind.WORK or not drain.departure.is_urgent)
+        and not (blocker.until is None and drain.departure.followed)
     ]
     first = min([drain.deadline, *filter(None, stops)])
     if drain.open_ended or drain.emptied_at is not None or drain.departure.is_stopped:
         return False
+    if drain.departure.followed and not (stops and now < drain.deadline):
+        return False  # Its deadline stops nothing, and a managed group's is always near.
     return not drain.spot and first - now <= min(
         _WARNING, (first - (drain.held_from or drain.started_at)) / 2
     )

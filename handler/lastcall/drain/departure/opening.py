@@ -2,7 +2,7 @@
 
 from lastcall.clock import format_time
 from lastcall.drain.balancers import memberships
-from lastcall.drain.departure import causes, due_time
+from lastcall.drain.departure import causes, due_time, evictions
 from lastcall.drain.departure.deadline import begin_hold, lower_ceiling
 from lastcall.drain.groups.fleet import LEAVING_POOL, NEW_ROOT_VOLUME, RETURNING_TO_POOL
 from lastcall.drain.model.observed import Group, HookSettings, Instance, Node
@@ -60,6 +60,7 @@ def end_early_phase(drain: Drain, group: Group | None, settings: Settings, now: 
     due_time.make_due(drain, now)
     if drain.departure.is_stopped:
         drain.dead = ""  # It may have been started since, so EC2 is asked again.
+    evictions.lift_patience(drain, now)
     causes.make_certain(drain)
     begin_hold(drain, Policy.of(group, settings).max_hold if group else settings.max_hold, now)
     memberships.cancel_last_look(drain)

@@ -9,6 +9,7 @@ STAYING = (IN_SERVICE, "Standby")
 RETURNING_TO_POOL = "Warmed:Pending:Wait"
 LEAVING_POOL = "Warmed:Terminating:Wait"
 NEW_ROOT_VOLUME = "ReplacingRootVolume:Wait"
+PAST_ITS_HOOKS = ("Terminating:Proceed", "Terminated")
 WAITING_STATES = ("Terminating:Wait", RETURNING_TO_POOL, LEAVING_POOL, NEW_ROOT_VOLUME)
 
 

@@ -17,6 +17,8 @@ from lastcall.drain.pods.judging import STUCK_AFTER
 from lastcall.drain.pods.verdicts import STOP_AT, Judged, Wave
 from lastcall.drain.pods.waves import Move, PodOrder, Stop, goes_after_balancers
 
+_ASKS_COME_IN = 2.0  # kubectl sends them side by side, and each reaches a pass alone.
+
 
 def next_moves(context: Context, wanted: Iterable[Wave]) -> list[tuple[Judged, Move]]:
     """The move of each pod in these waves that the replace stage is done with."""
@@ -67,8 +69,8 @@ def add_move(context: Context, stage: Stage, judged: Judged, move: Move) -> None
     elif move.kind in (BlockerKind.SESSION, BlockerKind.WORK):
         plan.look_by(pacing.poll_session(now, drain))
         plan.look_by(judged.verdict.until or pacing.AT_THE_TICK)
-        if context.departure.has_deadline:
-            _announce(context, pod, move.until or drain.deadline)
+        if context.departure.has_deadline and move.until is not None:
+            _announce(context, pod, move.until)
     elif context.seen.queued or context.seen.unread:
         plan.look_by(pacing.poll(now, drain.started_at))
 
@@ -78,6 +80,9 @@ def _goes_after(context: Context, judged: Judged, order: PodOrder) -> str | None
     drain, seen, plan, pod = context.drain, context.seen, context.plan, judged.pod
     if drain.cordoned_at is None and not drain.node_absent:
         return "the node is cordoned"
+    if (gate := drain.gate) and context.is_partial and context.now < gate.asked_at + _ASKS_COME_IN:
+        plan.look_by(gate.asked_at + _ASKS_COME_IN)
+        return "its evictor has asked for all that it wants"
     # One that is not ready may be the very successor that is awaited, on the wrong node.
     if pod.ready and plan.waits_in(Stage.CLOSE, BlockerKind.REPLACEMENT, BlockerKind.SCAN):
         return "its load balancers have another way in"
@@ -95,6 +100,7 @@ def _goes_after(context: Context, judged: Judged, order: PodOrder) -> str | None
         context.settings,
         has_successor_coming=bool(pod.detached) and not why_given_up(drain, pod),
     )
+    takes_traffic |= context.anchor is pod
     stays_in = drain.kept_open or plan.waits_in(Stage.CLOSE, BlockerKind.LATER)
     if stays_in and pod.ready:  # The label has cut off no Service yet.
         takes_traffic |= any(service.selects(pod) for service in seen.services)

@@ -12,6 +12,7 @@ class CauseKind(OpenEnum):
     MAINTENANCE = "maintenance"
     REBALANCE = "rebalance"
     OPERATOR = "operator"
+    EVICTOR = "evictor"
 
 
 @dataclass(frozen=True)
@@ -37,4 +38,5 @@ CAUSE_RULES = {
         "nothing followed the recommendation",
     ),
     CauseKind.OPERATOR: CauseRules("`lastcall reopen`, or its termination"),
+    CauseKind.EVICTOR: CauseRules("whoever drained it to remove it, or to take it back"),
 }

@@ -8,13 +8,15 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING
 
 from lastcall.drain.model.cause_kinds import CauseKind
+from lastcall.evictors import Evictor
 
 if TYPE_CHECKING:
-    from lastcall.drain.model.record import Drain
+    from lastcall.drain.model.record import Drain, Gate
 
 
 class Holder(Enum):
     HOOK = auto()  # Our lifecycle action.
+    GATE = auto()  # Someone else's evictions, which we make wait.
     NOBODY = auto()  # As after a Spot warning, for maintenance, or under `drain --keep`.
 
 
@@ -28,22 +30,51 @@ class Departure:
 
     @property
     def holder(self) -> Holder:
-        return Holder.NOBODY if self._drain.hook is None else Holder.HOOK
+        if self._drain.hook is not None:
+            return Holder.HOOK
+        return Holder.GATE if self.gate and not self.has_fixed_end else Holder.NOBODY
 
     @property
     def is_held(self) -> bool:
-        """Whether the instance waits for lastcall to release it."""
-        return self.holder is not Holder.NOBODY
+        """Whether the instance itself waits for lastcall to release it."""
+        return self.holder is Holder.HOOK
+
+    @property
+    def gate(self) -> "Gate | None":
+        """The evictions that the gate holds. It goes on holding them once a hook has come."""
+        return self._drain.gate if CauseKind.EVICTOR in self._drain.causes else None
+
+    @property
+    def followed(self) -> "Gate | None":
+        """The same, while the node leaves only as that evictor wants.
+
+        lastcall then stops nothing that the evictor would leave running, and overrules no budget.
+        """
+        drain = self._drain
+        if self.holder is not Holder.GATE:
+            return None
+        own = drain.causes[CauseKind.EVICTOR].deadline or drain.deadline
+        others = (cause for cause in drain.causes.values() if cause.kind is not CauseKind.EVICTOR)
+        is_first = all(cause.deadline is None or cause.deadline > own for cause in others)
+        return drain.gate if is_first else None
+
+    @property
+    def needs_an_anchor(self) -> bool:
+        """Whether only a pod that the evictor waits for keeps the instance alive."""
+        return self.gate is not None and not (self.is_held or self.gate.hook_follows)
 
     @property
     def is_by_autoscaler(self) -> bool:
         """Whether cluster-autoscaler chose the node. Only it can call that off."""
-        return CauseKind.AUTOSCALER in self._drain.causes
+        is_evicting = (
+            self.gate and self.gate.evictor is Evictor.AUTOSCALER and not self.gate.gave_up
+        )
+        return bool(is_evicting) or CauseKind.AUTOSCALER in self._drain.causes
 
     @property
     def has_other_evictor(self) -> bool:
-        """Whether EKS evicts its pods too, on its own schedule."""
-        return self._drain.managed and not self.can_be_called_off
+        """Whether EKS evicts its pods too, on its own schedule, and no gate holds that."""
+        return self._drain.managed and not (self.can_be_called_off or self.gate)
 
     # For how long.
 
@@ -59,7 +90,11 @@ class Departure:
     @property
     def is_urgent(self) -> bool:
         """Whether the node is to go now, however far off its deadline is."""
-        return not self.can_be_called_off or any(
+        if not self.can_be_called_off:
+            return True
+        if self.gate and (self.gate.closes or len(self._drain.causes) == 1):
+            return True  # One eviction must not hurry a node that has hours left.
+        return any(
             cause.kind is CauseKind.OPERATOR or cause.overdue
             for cause in self._drain.causes.values()
         )
@@ -113,6 +148,18 @@ class Departure:
         return not self.can_be_called_off or (
             not drain.standing_by and any(not cause.only_cordons for cause in drain.causes.values())
         )
+
+    @property
+    def leaves_balancers(self) -> bool:
+        """Whether the whole node is closed. Not if only some of its pods were asked for."""
+        gate = self.followed
+        return self.is_emptying and (not gate or gate.closes or self._drain.labelled_at is not None)
+
+    @property
+    def ends_when_empty(self) -> bool:
+        """Whether nothing can follow the last pod: no hook, and no change of mind."""
+        gate = self.gate
+        return not self.can_be_called_off or bool(gate and gate.is_certain)
 
     def may_stand_by(self, now: float) -> bool:
         """Whether the node is left open if it is the last. cluster-autoscaler closes its own."""

@@ -9,7 +9,9 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
+from lastcall.clock import parse_time
 from lastcall.drain.model.observed import Node, Pod
+from lastcall.evictors import Evictor
 
 EXCLUDE_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers"
 TAINT = {"key": "lastcall/draining", "value": "true", "effect": "NoSchedule"}
@@ -17,6 +19,10 @@ MARKS_ANNOTATION = "lastcall/marks"
 MARKS_FORMAT = 1
 NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
+KARPENTER_TAINT = {"key": "karpenter.sh/disrupted", "value": "", "effect": "NoSchedule"}
+NODE_POOL_LABEL = "karpenter.sh/nodepool"
+NODE_GROUP_LABEL = "eks.amazonaws.com/nodegroup"
+EKS_USER = "eks:node-manager"
 STEERING_TAINT = {"key": "lastcall/refresh", "value": "true", "effect": "PreferNoSchedule"}
 
 _CORDON_TAINT = {"key": "node.kubernetes.io/unschedulable", "value": "", "effect": "NoSchedule"}
@@ -59,6 +65,32 @@ def is_autoscalers(node: Node) -> bool:
     return any(taint.get("key") == AUTOSCALER_TAINT for taint in node.taints)
 
 
+def is_karpenters(node: Node) -> bool:
+    """Whether Karpenter means to remove it. It never cordons."""
+    is_tainted = any(taint.get("key") == KARPENTER_TAINT["key"] for taint in node.taints)
+    return is_tainted or (node.is_deleted and NODE_POOL_LABEL in node.labels)
+
+
+def evictor_of(node: Node, user: str) -> Evictor | None:
+    """Who is emptying the node, if it is marked for that. An installer chooses the user's name."""
+    if is_karpenters(node):
+        return Evictor.KARPENTER
+    if is_autoscalers(node):
+        return Evictor.AUTOSCALER
+    if not node.unschedulable:
+        return None
+    return Evictor.EKS if user == EKS_USER else Evictor.KUBECTL
+
+
+def marked_at(node: Node) -> float | None:
+    """When an evictor first cordoned or tainted it, if the Node tells."""
+    keys = _CORDON_TAINT["key"], KARPENTER_TAINT["key"], AUTOSCALER_TAINT
+    return min(
+        filter(None, (_added_at(taint) for taint in node.taints if taint.get("key") in keys)),
+        default=None,
+    )
+
+
 def is_steered(node: Node) -> bool:
     return any(taint.get("key") == STEERING_TAINT["key"] for taint in node.taints)
 
@@ -75,9 +107,7 @@ def excluded_at(node: Node, now: float) -> float | None:
     times = [node.label_written_at or now] if is_excluded(node) else []
     for taint in node.taints:
         if taint.get("key") == AUTOSCALER_TAINT:
-            # The autoscaler's value is the Unix time at which it added the taint.
-            value = str(taint.get("value", ""))
-            times.append(float(value) if value.isdecimal() and len(value) == 10 else now)
+            times.append(_added_at(taint) or now)
     return min(now, *times) if times else None
 
 
@@ -146,6 +176,17 @@ def tolerates_our_taint(pod: Pod) -> bool:
 
 def tolerates_cordon(pod: Pod) -> bool:
     return any(_tolerates(toleration, _CORDON_TAINT) for toleration in pod.tolerations)
+
+
+def tolerates_karpenter(pod: Pod) -> bool:
+    """Whether Karpenter neither evicts it nor waits for it."""
+    return any(_tolerates(toleration, KARPENTER_TAINT) for toleration in pod.tolerations)
+
+
+def _added_at(taint: Mapping[str, Any]) -> float | None:
+    value = str(taint.get("value", ""))  # The autoscaler's is a Unix time.
+    is_a_time = value.isdecimal() and len(value) == 10
+    return float(value) if is_a_time else parse_time(taint.get("timeAdded"))
 
 
 def _tolerates(toleration: Mapping[str, Any], taint: Mapping[str, str]) -> bool:

@@ -32,6 +32,8 @@ class Node:
     has_provider_id: bool = True  # A Node that has just joined may have none.
     ready: bool = True
     boot_id: str = ""
+    is_deleted: bool = False  # A finalizer keeps it.
+    claim: str = ""  # The NodeClaim that owns it.
 
     @property
     def repels(self) -> frozenset[str]:
@@ -42,6 +44,14 @@ class Node:
     def may_belong_to(self, instance_id: str) -> bool:
         """Whether a Node that has the instance's name or address can be that instance's."""
         return self.instance_id == instance_id or not self.has_provider_id
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A Node's NodeClaim, of Karpenter or Auto Mode."""
+
+    is_deleted: bool
+    kills_at: float | None  # When its terminationGracePeriod ends.
 
 
 @dataclass(frozen=True)
@@ -157,6 +167,12 @@ class Pod:
     @property
     def is_live(self) -> bool:
         return self.kill_at is None and not self.finished
+
+    @property
+    def was_evicted_by_api(self) -> bool:
+        """Unlike one that was preempted, or stopped by its kubelet."""
+        reasons = (condition.get("reason") for condition in self.conditions)
+        return self.evicted and self.kill_at is not None and "EvictionByEvictionAPI" in reasons
 
     @property
     def is_relabelled(self) -> bool:
@@ -364,6 +380,10 @@ class Observation:
     services: tuple[LocalService, ...] = ()  # Those that select a pod on this node.
     shinyproxy_apps: tuple[Pod, ...] = ()  # On every node. Read only if a server is here.
     volumes: tuple[str, ...] | None = None  # Still attached for pods that left. None: not read.
+
+    # Read only for a drain that the gate holds.
+    claim: Claim | None = None
+    stopped_earlier: tuple[str, ...] | None = ()  # Before its first look. None: not known.
 
     # The other drains.
     leaving: frozenset[str] = frozenset()  # The names of all leaving nodes.

@@ -11,9 +11,11 @@ from pydantic import BaseModel, ConfigDict, Field
 from lastcall.drain.model.cause_kinds import CAUSE_RULES, CauseKind, CauseRules
 from lastcall.drain.model.departure import Departure
 from lastcall.drain.model.words import BlockerKind, DisruptionKind, MembershipState, Outcome, Stage
+from lastcall.evictors import Evictor
 
 MAX_TIMELINE = 200
 MAX_TEXT = 500
+UID_PREFIX = 13  # Long lists of pods keep only so much of each UID.
 
 # The fields of a drain that hold only while its node stays closed.
 _PROGRESS = (
@@ -41,6 +43,30 @@ class Hook(Stored):
     heartbeat_timeout: float
     heartbeat_at: float
     heard_by: str = ""  # "event", or "sweep" if that found the instance first.
+
+
+class Gate(Stored):
+    """Someone else's evictions, which the gate holds. Pods are keyed by the start of their UID."""
+
+    evictor: Evictor | str = Field(union_mode="left_to_right")  # A newer release may know more.
+    user: str
+    since: float
+    hold: float  # What its policy allows.
+    asked_at: float
+    asked: list[str] = Field(default_factory=list)
+    unasked: dict[str, str] = Field(default_factory=dict)  # Workloads that it has left alone.
+    ends_at: float | None = None  # When the evictor fails, or kills what is left.
+    hook_follows: bool = False
+    closes: bool = False  # The node must leave its balancers.
+    is_certain: bool = False  # The evictor can no longer take the node back.
+    gave_up: bool = False
+    released_by: str = ""
+
+    seen_at: float  # When a pass last saw the Node and its pods.
+    evicted: list[str] = Field(default_factory=list)  # By us, or about to be.
+    let_through: list[str] = Field(default_factory=list)  # As we cannot evict them.
+    is_out_of_balancers: bool = False
+    holds_node: bool = True  # The Node may not be deleted yet.
 
 
 class Membership(Stored):
@@ -100,6 +126,7 @@ class Blocker(Stored):
     until: float | None = None
     cause: str = ""  # Of an error, a refusal or a kept pod: why, without the subject.
     refuser: str = ""  # The title of a `Refuser`.
+    workload: str = ""  # Of a pod.
 
     @property
     def can_be_forced(self) -> bool:
@@ -121,6 +148,7 @@ class Wait(Stored):
     stage: Stage
     kind: BlockerKind | None = None
     subject: str = ""
+    workload: str = ""
     text: str = ""  # Of its blocker's texts, the one that stood longest.
     text_stood: float = 0.0
     began_at: float
@@ -132,13 +160,24 @@ class Wait(Stored):
     since: float | None = None
 
 
+class Owner(Stored):
+    """The object that a workload's team knows it by."""
+
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+
+
 class Entry(Stored):
-    """One line of a drain's timeline. One with a `reason` also becomes an Event on the Node."""
+    """One line of a drain's timeline. With a `reason`, it is an Event on `owner` or the Node."""
 
     at: float
     text: str
     reason: str = ""
     warning: bool = False
+    owner: Owner | None = None
 
 
 class Receipt(Stored):
@@ -161,6 +200,7 @@ class Disruption(Stored):
     remedy: str
     at: float
     accepted: bool = False  # By the pod's owner, so it raises no alarm.
+    workload: str = ""
 
 
 class Exposure(Stored):
@@ -210,6 +250,7 @@ class Cause(Stored):
     kind: CauseKind
     text: str
     deadline: float | None = None  # Without one, no session or budget is overruled.
+    ceiling: float | None = None  # The latest deadline that an operator can choose.
     lapses_at: float | None = None
     only_cordons: bool = False
     reboots_from: float | None = None  # A reboot after this time ends the cause.
@@ -238,6 +279,7 @@ class Drain(Stored):
 
     # The kind of departure. Rules do not read these, but ask `departure`.
     hook: Hook | None = None
+    gate: Gate | None = None
     spot: bool = False
     warm_pool: Literal["", "returning", "leaving"] = ""
     root_volume: bool = False  # A refresh replaces that, and the instance stays.
@@ -298,6 +340,9 @@ class Drain(Stored):
     forced: list[str] = Field(default_factory=list)
     cut: list[str] = Field(default_factory=list)
     exposures: dict[str, Exposure] = Field(default_factory=dict)
+    workloads: dict[str, str] = Field(default_factory=dict)  # By the name of a pod that may matter.
+    owners: dict[str, Owner] = Field(default_factory=dict)  # By workload, until it has been told.
+    told: list[str] = Field(default_factory=list)
     disruptions: list[Disruption] = Field(default_factory=list)
     foreseen: list[Disruption] = Field(default_factory=list)  # In observe mode.
     autoscaler_seen_at: float | None = None
@@ -347,8 +392,17 @@ class Drain(Stored):
     def is_forcing(self, pod_title: str) -> bool:
         return self.forcing or pod_title in self.forcing_pods
 
-    def note(self, at: float, text: str, reason: str = "", *, warning: bool = False) -> None:
-        self.timeline.append(Entry(at=at, text=text[:MAX_TEXT], reason=reason, warning=warning))
+    def note(
+        self,
+        at: float,
+        text: str,
+        reason: str = "",
+        *,
+        warning: bool = False,
+        owner: Owner | None = None,
+    ) -> None:
+        entry = Entry(at=at, text=text[:MAX_TEXT], reason=reason, warning=warning, owner=owner)
+        self.timeline.append(entry)
 
     def warn_once(self, at: float, key: str, text: str, reason: str) -> bool:
         """Notes a warning unless its key was used before. Returns whether it is new."""

@@ -78,6 +78,52 @@ class Caution(Reminder):
     text: str
 
 
+class Interruption(Reminder):
+    """A two-minute warning for an instance in no group, until it ends. By instance id.
+
+    Karpenter's evictions follow, and must not be held for longer.
+    """
+
+    KIND = "interruption"
+
+
+class Pulse(Reminder):
+    """Tells the gate that passes run. There is one, and each tick renews it."""
+
+    KIND = "pulse"
+    KEY: ClassVar[str] = "gate"
+
+    until: float
+    modes: dict[str, str] = Field(default_factory=dict)  # By instance id, if not the stack's.
+    # A hundred cold starts that all asked EKS for these would be throttled.
+    endpoint: str = ""
+    ca_bundle: str = ""
+
+
+class Terms(Reminder):
+    """What the gate is to do about one node. By instance id."""
+
+    KIND = "terms"
+
+    until: float  # From then on, it lets everything through.
+    is_lease: bool = False  # A pass should have renewed it by then.
+    asked: list[str] = Field(default_factory=list)  # Pods that the drain knows to be wanted.
+    let_through: list[str] = Field(default_factory=list)
+    holds_node: bool = True
+    awaited: dict[str, str] = Field(default_factory=dict)  # By pod, and under "" for the node.
+
+
+class Asked(Reminder):
+    """A pod that an evictor asks for by a name that its successor will have too. By that name."""
+
+    KIND = "asked"
+
+    instance_id: str
+    uid: str
+    user: str
+
+
 KINDS: dict[str, type[Reminder]] = {
-    kind.KIND: kind for kind in (Recorded, Scheduled, Steering, Launch, Caution)
+    kind.KIND: kind
+    for kind in (Recorded, Scheduled, Steering, Launch, Caution, Interruption, Pulse, Terms, Asked)
 }

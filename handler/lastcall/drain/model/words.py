@@ -25,6 +25,7 @@ class Stage(OpenEnum):
     SESSIONS = "sessions"
     VOLUMES = "volumes"
     DAEMONS = "daemons"
+    GATE = "gate"
     REOPEN = "reopen"
     RELEASE = "release"
 
@@ -72,6 +73,8 @@ class DisruptionKind(OpenEnum):
     DIED_SERVING = "died-serving"
     NO_CONNECTION_DRAINING = "no-connection-draining"
     SESSION_LOST = "session-lost"
+    SLIPPED_THROUGH = "slipped-through"
+    DIED_IN_BALANCER = "died-in-balancer"
 
 
 class MembershipState(OpenEnum):

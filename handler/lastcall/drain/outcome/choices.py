@@ -10,6 +10,7 @@ def must_be_saved_first(drain: Drain, plan: Plan) -> bool:
     """Whether a crash after the plan's writes would leave a record that tells them wrongly."""
     stopped = {pod.uid for pod in plan.evict + plan.delete}
     is_telling = not stopped.isdisjoint({*_chosen(drain), *drain.exposures})
+    is_telling |= bool(stopped and drain.departure.gate)  # Or they would seem to have slipped.
     return is_telling or any(map(_is_lasting, plan.changes))
 
 

@@ -6,6 +6,7 @@ from lastcall.drain.model.observed import Pod
 from lastcall.drain.model.record import MAX_TEXT, Blocker, Disruption, Drain, Exposure
 from lastcall.drain.model.words import DisruptionKind as Kind
 from lastcall.drain.model.words import MembershipState
+from lastcall.drain.outcome import owners
 from lastcall.drain.pods.verdicts import ACCEPT_GAP, accepts_gap
 from lastcall.durations import format_duration
 
@@ -52,6 +53,18 @@ def record_displaced(drain: Drain, pod: Pod, service: str, lag: float, now: floa
     )
     harm = Kind.UNCOVERED_LAG, pod.title, text, _pre_stop(lag)
     _record(drain, harm, now, accepted=accepts_gap(pod))
+
+
+def record_slip(drain: Drain, title: str, workload: str, now: float) -> None:
+    text = f"{title} was evicted with no handover, as the gate did not hold it"
+    remedy = "Run `lastcall doctor`, and look for errors and throttling of the gate"
+    _record(drain, (Kind.SLIPPED_THROUGH, title, text, remedy), now, workload=workload)
+
+
+def record_death_in(drain: Drain, balancer: str, now: float) -> None:
+    text = f"The instance was terminated while {balancer} could still send it traffic"
+    remedy = "Give its group the hook, or remove such a node by deleting its NodeClaim"
+    _record(drain, (Kind.DIED_IN_BALANCER, balancer, text, remedy), now)
 
 
 def record_exposures(drain: Drain, exposures: dict[str, Exposure]) -> None:
@@ -163,6 +176,8 @@ def _pre_stop(lag: float) -> str:
 
 
 def _more_time(drain: Drain) -> str:
+    if (gate := drain.departure.followed) and gate.ends_at is not None:
+        return "Its evictor waits no longer. Keep such work on a self-managed group"
     return "Keep such work off Spot instances" if drain.departure.has_fixed_end else _LONGER_HOLD
 
 
@@ -173,10 +188,14 @@ def _record(
     reason: str | None = "Disruption",
     *,
     accepted: bool = False,
+    workload: str = "",
 ) -> None:
     """Adds a disruption once. `reason` is its Event's, or None if the timeline says it already."""
     kind, subject, text, remedy = harm
     accepted &= kind in _GAPS
+    workload = workload or owners.workload_of(drain, subject)
+    if not accepted:
+        owners.tell(drain, workload, "DisruptedByDrain", f"{text}. {remedy}", now)
     if any(
         (disruption.kind, disruption.subject) == (kind, subject[:MAX_TEXT])
         for disruption in drain.disruptions
@@ -199,6 +218,7 @@ def _record(
             remedy=remedy,
             at=now,
             accepted=accepted,
+            workload=workload if subject != _MORE else "",
         )
     )
     if reason is not None:

@@ -12,7 +12,10 @@ def settle(drain: Drain, outcome: Outcome, reason: str, now: float) -> None:
     """Records the outcome. What still runs is lost with the instance, which can make it worse."""
     tracking.record_lost_sessions(drain, now)
     disruptions.record_end(drain, now)
-    if outcome is Outcome.RELEASED_BY_OPERATOR or outcome is Outcome.RELEASED_ELSEWHERE:
+    if drain.gate and drain.gate.released_by and outcome in (Outcome.CLEAN, Outcome.FORCED):
+        outcome = Outcome.RELEASED_BY_OPERATOR
+        reason = f"{drain.gate.released_by} let the evictions through"
+    elif outcome is Outcome.RELEASED_BY_OPERATOR or outcome is Outcome.RELEASED_ELSEWHERE:
         disruptions.record_unmet(drain, drain.blockers, now)
     elif outcome in (Outcome.CLEAN, Outcome.NO_NODE) and drain.cut:
         outcome, reason = Outcome.INTERRUPTED, f"something else may have cut {', '.join(drain.cut)}"

@@ -14,6 +14,8 @@ def summarise(drain: Drain) -> dict[str, object]:
         "node": drain.node,
         "group": drain.group,
         "spot": drain.spot,
+        "holder": drain.departure.holder.name.lower(),
+        "evictor": drain.gate.evictor if drain.gate else None,
         "stage": drain.stage,
         "started_at": format_time(drain.started_at),
         "deadline": format_time(drain.deadline),
@@ -53,7 +55,8 @@ def count_of_foreseen(drain: Drain) -> int | None:
 
 
 def describe(disruption: Disruption) -> dict[str, object]:
-    return disruption.model_dump(include={"kind", "subject", "text", "remedy", "accepted"})
+    shown = disruption.model_dump(include={"kind", "subject", "text", "remedy", "accepted"})
+    return shown | {"workload": disruption.workload or None}
 
 
 def describe_blocker(blocker: Blocker) -> dict[str, object]:

@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 
 from lastcall.drain.model.observed import Pod
-from lastcall.drain.model.record import MAX_TEXT, Drain, Refuser
+from lastcall.drain.model.record import MAX_TEXT, UID_PREFIX, Drain, Refuser
 from lastcall.drain.outcome import disruptions, unverified
-from lastcall.drain.pods.judging import UID_PREFIX
 from lastcall.drain.pods.verdicts import Action, Judged
 
 

@@ -21,7 +21,7 @@ def notice_pods(drain: Drain, seen: Observation, pods: Sequence[Judged], now: fl
     is_new_to_autoscaler = is_autoscalers and drain.autoscaler_seen_at is None
     if is_new_to_autoscaler:
         drain.autoscaler_seen_at = now
-    if drain.residents is None and node is not None:
+    if drain.residents is None and node is not None and not drain.departure.gate:
         has_begun = any(
             judged.blocks
             and judged.pod.evicted
@@ -34,7 +34,7 @@ def notice_pods(drain: Drain, seen: Observation, pods: Sequence[Judged], now: fl
         else:
             has_begun |= _may_have_been_drained(node, seen, pods)
         if has_begun:
-            _record(drain, EARLIER, now)
+            record(drain, EARLIER, now)
     is_contested = is_autoscalers or (node is not None and marks.is_cordoned_by_others(node))
     _notice_stops(
         drain, {judged.pod.uid: judged.pod for judged in pods}, now, is_contested=is_contested
@@ -44,21 +44,21 @@ def notice_pods(drain: Drain, seen: Observation, pods: Sequence[Judged], now: fl
 def notice_stop(drain: Drain, uid: str, now: float) -> None:
     """Records a pod that we have stopped without knowing what was around it."""
     if (exposure := drain.exposures.get(uid)) and exposure.unknown:
-        _record(drain, exposure.pod, now, "what was around it could not be read")
+        record(drain, exposure.pod, now, "what was around it could not be read")
 
 
 def notice_change_of_peers(drain: Drain, pod: Pod, now: float) -> None:
     why = "the other pods of its Service were all replaced while it was unlisted"
-    _record(drain, f"the Service of {pod.title}", now, why)
+    record(drain, f"the Service of {pod.title}", now, why)
 
 
 def notice_hook(drain: Drain, now: float) -> None:
     """One that comes on the heels of the first look shows that the autoscaler was done by then."""
     seen_at = drain.autoscaler_seen_at
-    if seen_at is None or now > seen_at + _HOOK_FOLLOWS_WITHIN:
+    if seen_at is None or drain.departure.gate or now > seen_at + _HOOK_FOLLOWS_WITHIN:
         return
     if drain.workloads_gone_at is not None and drain.workloads_gone_at <= seen_at:
-        _record(drain, EARLIER, now)
+        record(drain, EARLIER, now)
 
 
 def record_blindness(drain: Drain) -> None:
@@ -66,7 +66,7 @@ def record_blindness(drain: Drain) -> None:
 
 
 def summary(drain: Drain) -> str:
-    first = "cluster-autoscaler got there first, so " if drain.autoscaler_seen_at else ""
+    first = "cluster-autoscaler got there first, so " if _was_autoscaler_first(drain) else ""
     return f"{first}lastcall cannot vouch for {', '.join(drain.unvouched)}"
 
 
@@ -81,6 +81,10 @@ def saw_everything(drain: Drain) -> bool:
     if drain.node is None:
         return drain.node_absent and not drain.dead
     return drain.outcome is not Outcome.NO_NODE and drain.residents is not None
+
+
+def _was_autoscaler_first(drain: Drain) -> bool:
+    return drain.autoscaler_seen_at is not None and not drain.departure.gate
 
 
 def _may_have_been_drained(node: Node, seen: Observation, pods: Sequence[Judged]) -> bool:
@@ -105,17 +109,17 @@ def _notice_stops(drain: Drain, listed: dict[str, Pod], now: float, *, is_contes
         elif not (pod and (pod.evicted or pod.finished)) and any(disruptions.harms_of(exposure)):
             serves = drain.departure.is_due(now) and (exposure.last_of or exposure.lag_of)
             if serves or is_contested or (pod is not None and drain.departure.is_due(now)):
-                _record(drain, exposure.pod, now)
+                record(drain, exposure.pod, now)
 
 
-def _record(drain: Drain, what: str, now: float, why: str = "") -> None:
+def record(drain: Drain, what: str, now: float, why: str = "") -> None:
     if what in drain.unvouched or len(drain.unvouched) >= _MOST:
         return
     drain.unvouched.append(what)
-    if drain.autoscaler_seen_at is not None and not why:
+    if _was_autoscaler_first(drain) and not why:
         text = (
             f"cluster-autoscaler got there first, so lastcall cannot vouch for {what}. "
-            "Raise its --node-delete-delay-after-taint: `lastcall doctor` names a value"
+            "Turn the gate on, or raise its --node-delete-delay-after-taint: see `lastcall doctor`"
         )
         drain.note(now, text, "AutoscalerWasFirst", warning=True)
     else:

@@ -30,6 +30,7 @@ def record_waits(drain: Drain, blockers: Sequence[Blocker], now: float) -> None:
         {(wait.stage, wait.kind, wait.subject): wait for wait in drain.waits},
     )
     current = _current(blockers, known)
+    workloads = {blocker.refuser or blocker.subject: blocker.workload for blocker in blockers}
     for key, wait in known.items():
         has_changed = key[2] != _OTHERS and current.get(key) != wait.saying
         if wait.since is not None and (key not in current or has_changed):
@@ -38,6 +39,7 @@ def record_waits(drain: Drain, blockers: Sequence[Blocker], now: float) -> None:
         found = known.get((stage, kind, subject))
         if found is None:
             found = Wait(stage=stage, kind=kind, subject=subject, text=text, began_at=now)
+            found.workload = workloads.get(subject, "") if subject else ""
             drain.waits.append(found)
         if found.since is None:
             found.since, found.saying = now, text

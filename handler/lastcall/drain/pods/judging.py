@@ -5,14 +5,14 @@ from dataclasses import replace
 
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import Observation, Pod
-from lastcall.drain.model.record import Drain
+from lastcall.drain.model.record import UID_PREFIX, Drain
 from lastcall.drain.pods.verdicts import Action, Judged, Verdict, in_its_wave, judge
+from lastcall.drain.pods.wanted import as_evictor_wants
 from lastcall.settings import Settings
 
 STUCK_AFTER = 60.0
 SILENT_AFTER = 120.0
 _SCHEDULER_LAGS_BY = 60.0
-UID_PREFIX = 13
 
 
 def judge_pod(pod: Pod, settings: Settings, now: float) -> Judged:
@@ -26,12 +26,14 @@ def judge_all(drain: Drain, pods: Sequence[Pod], settings: Settings, now: float)
     """Each pod's verdict, corrected for what this drain knows about the pod."""
     known = set(drain.residents or ())
     work_ends = drain.departure.due_from + settings.job_wait if drain.departure.is_urgent else None
-    return [
+    corrected = (
         replace(_skipped(judged, "it came back to the node"), came_back=True)
         if _came_back(drain, judged, known)
         else judged
         for judged in (limit_work(judge_pod(pod, settings, now), work_ends, now) for pod in pods)
-    ]
+    )
+    departure = drain.departure
+    return [as_evictor_wants(departure, judged) for judged in corrected]
 
 
 def came_late(drain: Drain, pod: Pod) -> bool:

@@ -74,13 +74,18 @@ class PodOrder:
     progress_at: float = 0.0
     forcing: bool = False
     ignores_budgets: bool = False
+    keeps_budgets: bool = False  # Only an operator overrules one, as the evictor never would.
+    moved_stop: Callable[[Pod, float], float] | None = None  # Corrects a pod's usual stop time.
     forcing_budgets: bool = False
     forcing_pods: Set[str] = frozenset()  # By title.
     due_from: float = 0.0  # Until then the node need not go, and no budget is overruled.
 
     @cached_property
     def stop_times(self) -> dict[str, float]:
-        return self.hold.stop_times(self.pods)
+        usual, moved = self.hold.stop_times(self.pods), self.moved_stop
+        if moved is None:
+            return usual
+        return {judged.pod.uid: moved(judged.pod, usual[judged.pod.uid]) for judged in self.pods}
 
     def move(self, judged: Judged, after: str | None = None) -> Move:
         """What to do about the pod now. It also waits for `after`, but not past its stop time."""
@@ -114,7 +119,11 @@ class PodOrder:
 
     def overruled_at(self, pod: Pod) -> float:
         """When a pod whose eviction is refused will be deleted. Never, for any other."""
-        if pod.uid not in self.refusals or self.settings.at_deadline != "stop":
+        if (
+            pod.uid not in self.refusals
+            or self.keeps_budgets
+            or self.settings.at_deadline != "stop"
+        ):
             return math.inf
         return self._delete_time(pod, self.stop_times[pod.uid])
 
@@ -189,13 +198,10 @@ class PodOrder:
             until = min(self._or_deadline(stop_at), judged.verdict.until or stop_at)
             return Move(BlockerKind.WORK, f"{pod.title}: {reason}", until)
         if not is_due:
-            return Move(
-                BlockerKind.SESSION,
-                f"{pod.title}: {reason}",
-                self._or_deadline(stop_at),
-                cause=reason,
-            )
-        if pod.owner_kind is None:  # Nothing replaces it, so no budget could ever make room.
+            ends = self._or_deadline(stop_at) if stop_at <= self.hold.latest else None
+            return Move(BlockerKind.SESSION, f"{pod.title}: {reason}", ends, cause=reason)
+        # Nothing replaces it, so no budget could ever make room.
+        if pod.owner_kind is None and not self.keeps_budgets:
             return _stop(pod, Stop.DELETE, forced=True)
         return self._offer(pod, stop_at, forced=True)
 
@@ -207,12 +213,14 @@ class PodOrder:
         delete_at = self._delete_time(pod, stop_at)
         if self.ignores_budgets:
             return _stop(pod, Stop.DELETE, forced=forced)
-        if self._is_forced(pod) or self.forcing_budgets or self._has_come(delete_at):
+        is_due = self._has_come(delete_at) and not self.keeps_budgets
+        if self._is_forced(pod) or self.forcing_budgets or is_due:
             return _stop(pod, Stop.DELETE, forced=True)
         refuser = self.refusers.get(pod.uid) or Refuser()
-        if not pod.ready and refuser.is_budget:
+        if not pod.ready and refuser.is_budget and not self.keeps_budgets:
             return self._move_unready(pod, forced=forced)
-        text, until = f"{pod.title}: {refusal}", self._or_deadline(delete_at)
+        text = f"{pod.title}: {refusal}"
+        until = None if self.keeps_budgets else self._or_deadline(delete_at)
         return Move(BlockerKind.REFUSAL, text, until, Stop.EVICT, forced, refusal, refuser.title)
 
     def _move_unready(self, pod: Pod, *, forced: bool) -> Move:

@@ -16,6 +16,7 @@ from lastcall.drain.stages import (
     confirm,
     daemons,
     evict,
+    gate,
     leave_balancers,
     release,
     reopen,
@@ -34,6 +35,7 @@ STAGES: list[tuple[Stage, Callable[[Context], None]]] = [
     (Stage.SESSIONS, sessions.run),
     (Stage.VOLUMES, volumes.run),
     (Stage.DAEMONS, daemons.run),
+    (Stage.GATE, gate.run),
     (Stage.REOPEN, reopen.run),
     (Stage.RELEASE, release.run),
 ]
@@ -67,4 +69,6 @@ def _applies(stage: Stage, departure: Departure) -> bool:
         return False
     if departure.is_reopening:
         return stage is Stage.REOPEN
+    if stage is Stage.LEAVE_BALANCERS:
+        return departure.leaves_balancers
     return stage is not Stage.REOPEN if departure.is_emptying else stage is Stage.CLOSE

@@ -13,6 +13,7 @@ from lastcall.drain.model.plan import Plan
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import BlockerKind, Stage
 from lastcall.drain.stages.close_label import wait_before_label
+from lastcall.evictors import Evictor
 from lastcall.settings import Settings
 
 
@@ -24,7 +25,7 @@ def run(context: Context) -> None:
     if seen.node is not None and not _wait_for_the_others(context):
         _cordon(context, seen.node)
         if (
-            context.departure.is_emptying
+            context.departure.leaves_balancers
             and drain.labelled_at is None
             and not wait_before_label(context)
         ):
@@ -76,8 +77,12 @@ def _cordon(context: Context, node: Node) -> None:
     # With the hard taint, an updated DaemonSet's pod could not come back for hours.
     hard = Mark.CORDON in drain.failures
     wanted = {Mark.CORDON, Mark.TAINT if hard else Mark.SOFT_TAINT}
-    is_autoscalers = context.departure.can_be_called_off and context.departure.is_by_autoscaler
-    if context.departure.is_emptying and not is_autoscalers:
+    departure, gate = context.departure, context.departure.followed
+    if gate and gate.evictor in (Evictor.KUBECTL, Evictor.EKS):
+        wanted.remove(Mark.CORDON)  # It is the evictor's, and its end calls the drain off.
+    is_autoscalers = departure.can_be_called_off and departure.is_by_autoscaler
+    # The gate holds the autoscaler too, which may well be meant to remove a drained node.
+    if departure.is_emptying and not (is_autoscalers or (gate and not gate.gave_up)):
         wanted.add(Mark.NO_SCALE_DOWN)
     for mark in wanted - marks.marks_on(node):
         context.ask_for_mark(

@@ -1,7 +1,7 @@
 """The confirm stage: whose instance this is, which Node it has, and how long it may be held."""
 
 from lastcall.drain.context import Context
-from lastcall.drain.departure import causes, due_time
+from lastcall.drain.departure import causes, due_time, evictions
 from lastcall.drain.departure.opening import record_node
 from lastcall.drain.model import failures
 from lastcall.drain.model.observed import Source
@@ -18,6 +18,8 @@ def run(context: Context) -> None:
     if Source.NODE not in seen.unread:
         record_node(drain, seen.node, context.now)
         causes.review(drain, seen.node, context.now)
+        evictions.record_claim(drain, seen.claim, context.now)
+        evictions.review(drain, seen.node, context.settings, context.now)
     elif drain.node is None:
         context.wait_for_answer(Stage.CONFIRM, seen.unread[Source.NODE])
     due_time.review(drain, seen, context.settings, context.now)

@@ -8,11 +8,13 @@ from lastcall.drain.context import Context
 from lastcall.drain.departure import causes
 from lastcall.drain.departure.deadline import notice_deadline
 from lastcall.drain.handover import exposure, successor_wait, unlistings
+from lastcall.drain.model import pacing
+from lastcall.drain.model.departure import Holder
 from lastcall.drain.model.observed import Source
 from lastcall.drain.model.plan import Plan
 from lastcall.drain.model.record import Blocker, Drain
 from lastcall.drain.model.words import BlockerKind, MembershipState, Outcome, Stage
-from lastcall.drain.outcome import disruptions, progress
+from lastcall.drain.outcome import disruptions, owners, progress, slips
 from lastcall.drain.outcome.ending import record_calling_off, record_release, settle
 from lastcall.drain.pods import judging
 from lastcall.drain.pods.allowances import Allowances
@@ -50,14 +52,16 @@ def run(context: Context) -> None:
         successor_wait.forget_ended(context)
         unlistings.forget_ended(context)
     disruptions.notice_balancers(drain, now)
-    if context.departure.is_emptying:
+    if context.departure.leaves_balancers:
         _take_last_look(context)
     _record_emptiness(context)
+    if context.can_follow_pods:
+        owners.notice(drain, context.seen, plan.blockers, now)
     progress.record_blockers(drain, plan.blockers, now)
-    if context.departure.can_be_called_off:
-        _await_departure(context)
-    elif not plan.blockers:
+    if context.departure.ends_when_empty and not plan.blockers:
         settle(drain, *_outcome(drain, _absence(context)), now)
+    elif context.departure.can_be_called_off:
+        _await_departure(context)
     elif now >= (end := _end_of_wait(context)):
         plan.evict, plan.delete, plan.notices, plan.changes = [], [], [], []
         _time_out(drain, plan.blockers, context.settings, now)
@@ -70,7 +74,7 @@ def run(context: Context) -> None:
 def _record_emptiness(context: Context) -> None:
     """Has an early drain with nothing else to wait for, wait for what comes of its causes."""
     drain, plan = context.drain, context.plan
-    if not context.departure.rests_on_causes:
+    if not context.departure.rests_on_causes or context.departure.ends_when_empty:
         drain.emptied_at = None
     elif drain.standing_by:
         drain.emptied_at = None
@@ -80,6 +84,8 @@ def _record_emptiness(context: Context) -> None:
             (drain.emptied_at or context.now) if context.departure.is_emptying else None
         )
         plan.wait(Stage.RELEASE, BlockerKind.DEPARTURE, "", causes.awaited(drain))
+        if context.departure.gate:  # Its next step is near, and no event tells of it.
+            plan.look_by(pacing.poll(context.now, drain.emptied_at or context.now, share=0.25))
     elif any(blocker.kind is not BlockerKind.ERROR for blocker in plan.blockers):
         drain.emptied_at = None
 
@@ -113,6 +119,9 @@ def settle_unseen(drain: Drain, now: float) -> bool:
     if drain.departure.is_stopped:
         return False
     if drain.dead and drain.emptied_at is not None and drain.node:
+        settle(drain, *_outcome(drain, ""), now)
+    elif drain.dead and drain.departure.holder is Holder.GATE:
+        slips.notice_death(drain, now)
         settle(drain, *_outcome(drain, ""), now)
     elif drain.dead:
         settle(drain, *_outcome(drain, f"the instance is already {drain.dead}"), now)
@@ -193,7 +202,8 @@ def _is_harmless(drain: Drain, blocker: Blocker, settings: Settings, now: float)
 def _absence(context: Context) -> str:
     if judging.is_silent(context.seen, context.now):
         return "its kubelet stopped reporting, so its pods were not waited for"
-    if context.drain.node_absent:
+    # An evictor deletes the Node once it is done.
+    if context.drain.node_absent and not context.departure.gate:
         return "its Node was deleted" if context.drain.node else "the instance has no Node"
     return ""
 

@@ -2,7 +2,7 @@
 
 from lastcall.drain.departure import causes
 from lastcall.drain.model.cause_kinds import CauseKind
-from lastcall.drain.model.policy import Mode, Policy
+from lastcall.drain.model.policy import Mode
 from lastcall.errors import ApiError
 from lastcall.reconcile.intake.maintenance import follow_maintenance
 from lastcall.reconcile.intake.node_sweep import sweep_nodes
@@ -19,6 +19,8 @@ def look_for_causes(run: Invocation, records: Records, batch: Batch) -> None:
     owed = run.runtime.owed
     if batch.is_tick:
         owed.update(_SEARCHES)
+    if not owed:
+        return
     before = _causes(records)
     for kind, search in _SEARCHES.items():
         if kind in owed and not run.reading.spent:
@@ -30,22 +32,17 @@ def look_for_causes(run: Invocation, records: Records, batch: Batch) -> None:
 
 def call_off_unwanted(run: Invocation, records: Records) -> None:
     """Ends the causes that the settings or a group's mode no longer allow."""
-    settings, early = (
-        run.settings,
-        [drain for drain in records.all() if drain.departure.can_be_called_off],
-    )
+    early = [drain for drain in records.all() if drain.departure.can_be_called_off]
     try:
         groups = run.groups if early else {}
     except ApiError:
         return  # The sweep has reported it.
     for drain in early:
-        mode = (
-            Policy.of(groups[drain.group], settings).mode if drain.group in groups else Mode.ENFORCE
-        )
+        mode = run.policy(groups[drain.group]).mode if drain.group in groups else Mode.ENFORCE
         for key, cause in list(drain.causes.items()):
             if mode is not Mode.ENFORCE:
                 causes.end(drain, key, f"the group's mode is now {mode}", run.clock.now())
-            elif not cause.rules.is_followed(settings):
+            elif not cause.rules.is_followed(run.settings):
                 causes.end(drain, key, "the stack's settings have changed", run.clock.now())
 
 

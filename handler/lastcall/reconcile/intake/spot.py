@@ -5,13 +5,13 @@ from functools import partial
 
 from lastcall.drain.departure import opening
 from lastcall.drain.departure.opening import spot_deadline
+from lastcall.drain.groups.fleet import PAST_ITS_HOOKS
+from lastcall.drain.model.reminders import Interruption, Pulse
 from lastcall.events import SpotWarning
 from lastcall.notices import SPOT_NOTICE
 from lastcall.reconcile.intake.admission import admit, group_of, not_ours, save_unless_observed
 from lastcall.reconcile.runtime.invocation import Invocation
 from lastcall.reconcile.runtime.records import Records
-
-_PAST_ITS_HOOKS = ("Terminating:Proceed", "Terminated")
 
 
 def take_in_warnings(
@@ -46,8 +46,10 @@ def _take_in(run: Invocation, records: Records, warning: SpotWarning) -> None:
         group = group_of(run, instance_id)
         if group is None:
             run.log.ignored(not_ours(run), instance_id)
+            if run.settings.gate or records.reminders.get(Pulse, Pulse.KEY):
+                records.reminders.keep(Interruption(key=instance_id, expires_at=deadline))
             return
-        if group.states[instance_id] in _PAST_ITS_HOOKS:
+        if group.states[instance_id] in PAST_ITS_HOOKS:
             run.log.ignored("the instance's hooks are over already", instance_id)
             return
         drain = admit(run, records, instance_id, group)

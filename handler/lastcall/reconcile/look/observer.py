@@ -8,7 +8,8 @@ from dataclasses import replace
 from functools import cached_property
 
 from lastcall.drain.balancers.memberships import may_reach_host_ports
-from lastcall.drain.model.marks import Mark, marks_on
+from lastcall.drain.model import marks
+from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import LocalService, Node, Observation, Pod, Source, Surroundings
 from lastcall.drain.model.record import Drain
 from lastcall.drain.pods import shinyproxy
@@ -16,11 +17,14 @@ from lastcall.drain.pods.judging import judge_all
 from lastcall.drain.pods.needs import needs_of, needs_template
 from lastcall.drain.stages.volumes import needs_attachments
 from lastcall.errors import LastcallError, OutOfTimeError
+from lastcall.evictors import Evictor
 from lastcall.reconcile.look.other_nodes import OtherNodes
 from lastcall.reconcile.read.cluster import ClusterReader
 from lastcall.reconcile.runtime.invocation import Invocation
 
 _READS_AT_ONCE = 4  # For each drain.
+_EVICTS_WITHIN = 60.0
+_LONGEST_DRAIN = 15 * 60.0  # An upgrade cordons a node hours before its turn.
 
 Unread = dict[Source, str]
 
@@ -31,7 +35,7 @@ class Observer:
     def __init__(self, run: Invocation, drains: Sequence[Drain]) -> None:
         self._run = run
         self._drains = drains
-        self._emptying = [drain for drain in drains if drain.departure.is_emptying]
+        self._emptying = [drain for drain in drains if drain.departure.leaves_balancers]
         self._queued = _queued(self._emptying, run.settings.max_parallel, run.clock.now())
         # As the pass found them. What it does itself is shared out by `Allowances`.
         self._going = frozenset(
@@ -52,13 +56,28 @@ class Observer:
         if only_for_closing:
             seen = self._observe_for_closing(drain, node) if node else Observation(None)
         else:
-            seen = self.observe(drain, node)
+            seen = self._with_evictor(drain, self.observe(drain, node))
         is_last = self._fleet.is_last_node(drain, node, self._drained)
         return replace(seen, unread={**seen.unread, **unread}, is_last_node=is_last)
 
+    def _with_evictor(self, drain: Drain, seen: Observation) -> Observation:
+        """Adds what only a drain that the gate holds needs. It can do without either."""
+        gate, node = drain.departure.gate, seen.node
+        if gate is None or node is None:
+            return seen
+        claim = None
+        if gate.evictor is Evictor.KARPENTER:
+            claim = self._reader.claim(drain, node)
+        earlier: tuple[str, ...] | None = ()
+        if drain.residents is None and Source.PODS not in seen.unread:
+            since = marks.marked_at(node) or gate.since - _EVICTS_WITHIN
+            since = max(min(since, gate.since) - 1, gate.since - _LONGEST_DRAIN)
+            earlier = self._reader.stopped_since(drain, node.name, since, seen.pods)
+        return replace(seen, claim=claim, stopped_earlier=earlier)
+
     def _observe_for_closing(self, drain: Drain, node: Node) -> Observation:
         """What the label depends on. Pods matter to it only where balancers may go to them."""
-        if drain.labelled_at is not None and Mark.LABEL in marks_on(node):
+        if drain.labelled_at is not None and Mark.LABEL in marks.marks_on(node):
             return Observation(node)
         unread: Unread = {}
         local: tuple[LocalService, ...] = ()
@@ -133,11 +152,13 @@ class Observer:
         with self._reading(Source.TEARDOWN, drain, unread):
             marker = self._reader.teardown(drain)
         leaving, has_pods = self._leaving, any(pod.is_live and not pod.is_daemon for pod in here)
+        is_partial = drain.departure.is_emptying and not drain.departure.leaves_balancers
+        is_new_to_leaving = node is not None and not (node.name in leaving or is_partial)
         return Observation(
             node=node,
             pods=here,
             services=local,
-            leaving=leaving if node is None or node.name in leaving else leaving | {node.name},
+            leaving=leaving | {node.name} if node and is_new_to_leaving else leaving,
             moving=self._moving,
             going=self._going - drain.unlisted.keys(),
             still_open=self._still_open - {node.name if node else ""},

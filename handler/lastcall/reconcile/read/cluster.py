@@ -4,12 +4,13 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import TypeVar
 
-from lastcall.drain.model.observed import LocalService, Node, Observation, Pod, Source
+from lastcall.drain.model.observed import Claim, LocalService, Node, Observation, Pod, Source
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.teardown_marker import Marker
 from lastcall.errors import ClusterGoneError, LastcallError
-from lastcall.kube import pods, services, volumes
+from lastcall.kube import events, pods, services, volumes
 from lastcall.kube.config_maps import BadMarkerError, read_marker
+from lastcall.kube.node_claims import claim_of
 from lastcall.reconcile.read.ip_groups import read_ip_group
 from lastcall.reconcile.read.node_search import NodeSearch
 from lastcall.reconcile.read.surroundings import SurroundingsReader
@@ -101,6 +102,28 @@ class ClusterReader:
             run.report("Volume attachments not read", error, drain)
             return None
         return tuple(sorted(attached))
+
+    def claim(self, drain: Drain, node: Node) -> Claim | None:
+        """Its NodeClaim. After a failure, what was last known of it holds."""
+        run = self._run
+        try:
+            return run.memo.get(("claim", node.name), partial(claim_of, run.kube, node))
+        except LastcallError as error:
+            run.report("NodeClaim not read", error, drain)
+            return None
+
+    def stopped_since(
+        self, drain: Drain, node: str, since: float, here: Sequence[Pod]
+    ) -> tuple[str, ...] | None:
+        """The pods that have left the node since then. None if that cannot be read."""
+        run, present = self._run, {pod.uid for pod in here}
+        try:
+            stops = run.memo.get("stops", lambda: events.list_stops(run.kube))
+        except LastcallError as error:
+            run.report("Events not read", error, drain)
+            return None
+        gone = (stop for stop in stops if stop.node == node and stop.uid not in present)
+        return tuple(sorted({stop.pod for stop in gone if stop.at >= since}))
 
     def surroundings(self, drain: Drain, seen: Observation) -> SurroundingsReader:
         """A reader for what is around the pods that were seen."""

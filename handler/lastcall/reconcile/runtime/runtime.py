@@ -80,6 +80,7 @@ class Runtime:
         self.has_many_nodes = False
         self.is_in_burst = False  # The last intake opened many drains, so more may be coming.
         self.owed: set[CauseKind] = set()  # Searches for causes that are due.
+        self.address: eks.ClusterAddress | None = None
         self._connected_at = 0.0
         self._kube: Kube | None = None
         self._lock = threading.Lock()
@@ -96,7 +97,7 @@ class Runtime:
         name = self.settings.cluster_name
         with self._lock:
             if self._kube is None:
-                address = eks.describe_cluster(self.aws, name)
+                address = self.address = eks.describe_cluster(self.aws, name)
                 self._kube = Kube.at(address.endpoint, address.ca_bundle)
             elif self._kube.outage is not None:
                 self._kube = self._reconnect(self._kube)
@@ -110,7 +111,7 @@ class Runtime:
         """Connects anew. After an outage the CA may have rotated, or the cluster may be gone."""
         name = self.settings.cluster_name
         try:
-            address = eks.describe_cluster(self.aws, name)
+            address = self.address = eks.describe_cluster(self.aws, name)
         except ApiError as error:
             self.log.failure("Cluster not described", error)
             return kube

@@ -8,6 +8,7 @@ from lastcall.errors import ApiError
 from lastcall.reconcile.runtime.batch import Batch
 from lastcall.reconcile.runtime.invocation import Invocation
 from lastcall.reconcile.runtime.records import Records
+from lastcall.reconcile.upkeep.gate_watch import watch_gate
 from lastcall.reconcile.upkeep.hook_watch import watch_hooks
 from lastcall.reconcile.upkeep.launch_hook import follow_launches
 from lastcall.reconcile.upkeep.leftovers import reattach_leftovers
@@ -20,6 +21,7 @@ def keep_up(run: Invocation, records: Records, batch: Batch) -> None:
         reopen_returned_nodes(run, records)
     follow_launches(run, records)
     if batch.is_tick:
+        watch_gate(run, records)
         reattach_leftovers(run, records)
         with suppress(ApiError):  # The sweep has reported it.
             watch_hooks(run, records)

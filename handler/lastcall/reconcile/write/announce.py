@@ -43,17 +43,25 @@ def announce(run: Invocation) -> None:
 
 
 def post_events(run: Invocation) -> None:
-    """Tells the Nodes and the refused pods. What does not fit in the time is in the log."""
+    """Tells the Nodes, owners and refused pods. What does not fit in the time is in the log."""
 
     def post(item: tuple[Drain, Entry]) -> None:
-        events.tell_node(run.kube, item[0].node or "", item[1])
+        drain, entry = item
+        if entry.owner is not None:
+            events.tell_owner(run.kube, entry.owner, entry)
+        else:
+            events.tell_node(run.kube, drain.node or "", entry)
 
     limit = run.writing.at_most(_EVENTS_FOR)
-    failed = limit.each(post, sorted(run.news.for_nodes, key=lambda item: not item[1].warning))
+    failed = limit.each(post, sorted(run.news.for_nodes, key=lambda item: _is_routine(item[1])))
     limit.each(partial(give_notice, run), run.news.for_pods)
     if failed:
         (drain, _), error = failed[0]
         run.log.warning("Event not posted on the Node", drain, error=str(error), count=len(failed))
+
+
+def _is_routine(entry: Entry) -> bool:
+    return not (entry.warning or entry.owner)
 
 
 def _events(

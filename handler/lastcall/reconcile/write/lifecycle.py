@@ -71,7 +71,7 @@ def heartbeat_unrecorded(run: Invocation, waiting: Sequence[Waiting]) -> None:
             let_go(run, instance.instance_id, instance.group.name)
             return
         beats = run.runtime.unrecorded.get(instance.instance_id)
-        hook = _our_hook(run, instance.group.name)
+        hook = our_hook(run, instance.group.name)
         # The next chance may be a tick away, so these come twice as often as others.
         if hook and (not beats or run.clock.now() >= beats.last_at + hook.heartbeat_timeout / 6):
             prove_open(run, instance)
@@ -90,7 +90,7 @@ def longest_unheard_first(run: Invocation, waiting: Sequence[Waiting]) -> list[W
 
 def prove_open(run: Invocation, instance: Waiting) -> HookSettings | None:
     """Our hook, if a heartbeat proves its action open. Terminating:Wait may be another hook's."""
-    key, hook = instance.instance_id, _our_hook(run, instance.group.name)
+    key, hook = instance.instance_id, our_hook(run, instance.group.name)
     now, earlier = run.clock.now(), run.runtime.unrecorded.get(key)
     if hook is None or not run.runtime.autoscaling.heartbeat(
         instance.group.name, run.settings.hook_name, key
@@ -106,11 +106,11 @@ def prove_open(run: Invocation, instance: Waiting) -> HookSettings | None:
 
 def let_go(run: Invocation, instance_id: str, group: str) -> None:
     """Completes our own action, if the instance has one."""
-    if _our_hook(run, group) is not None:
+    if our_hook(run, group) is not None:
         run.runtime.autoscaling.complete(group, run.settings.hook_name, instance_id, "CONTINUE")
 
 
-def _our_hook(run: Invocation, group: str) -> HookSettings | None:
+def our_hook(run: Invocation, group: str) -> HookSettings | None:
     autoscaling, name = run.runtime.autoscaling, run.settings.hook_name
     return run.memo.get(
         ("hook", group),

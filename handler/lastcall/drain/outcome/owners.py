@@ -1,0 +1,72 @@
+"""Names the workload behind each pod that matters, and tells its team, once in each drain."""
+
+from collections.abc import Sequence
+
+from lastcall.clock import format_time
+from lastcall.drain.model.observed import Observation, Pod
+from lastcall.drain.model.record import Blocker, Drain, Owner
+from lastcall.drain.model.words import BlockerKind
+
+_ROUTINE_REFUSAL = 30.0  # A budget holds most pods for a moment, until the last one's successor.
+_MOST_TOLD = 40
+
+
+def notice(drain: Drain, seen: Observation, blockers: Sequence[Blocker], now: float) -> None:
+    """Records the owners before their pods can go, and tells those that block the drain."""
+    pods = {pod.title: pod for pod in seen.pods}
+    blocking = {blocker.subject: blocker for blocker in blockers if blocker.can_be_forced}
+    for blocker in blockers:
+        if pod := pods.get(blocker.subject):
+            blocker.workload = pod.workload_title
+    exposed = {exposure.pod for exposure in drain.exposures.values()}
+    mattering = [
+        pod
+        for title, pod in pods.items()
+        if title in blocking or title in exposed or pod.uid in drain.to_force
+    ]
+    drain.workloads = {pod.title: pod.workload_title for pod in mattering}
+    drain.owners = {
+        pod.workload_title: _owner_of(pod, seen)
+        for pod in mattering
+        if pod.workload_title not in drain.told
+    }
+    for title, blocker in blocking.items():
+        if title in pods and _is_worth_telling(drain, blocker, pods[title], now):
+            end = f" It will be stopped at {format_time(blocker.until)}." if blocker.until else ""
+            tell(
+                drain, blocker.workload, "BlockingDrain", f"it waits for {blocker.text}.{end}", now
+            )
+
+
+def workload_of(drain: Drain, subject: str) -> str:
+    """The workload that a disruption's subject is, or belongs to. Empty if there is none."""
+    return drain.workloads.get(subject) or (subject if subject in drain.workloads.values() else "")
+
+
+def tell(drain: Drain, workload: str, reason: str, text: str, now: float) -> None:
+    """Has an Event posted on the workload, unless it has had one."""
+    owner = drain.owners.pop(workload, None)
+    if owner is not None and len(drain.told) < _MOST_TOLD:
+        drain.told.append(workload)
+        drain.note(now, f"Node {drain.node} is leaving, and {text}", reason, owner=owner)
+
+
+def _is_worth_telling(drain: Drain, blocker: Blocker, pod: Pod, now: float) -> bool:
+    if blocker.kind is not BlockerKind.REFUSAL:
+        return drain.departure.is_due(now)
+    return now >= drain.refused_since.get(pod.uid, now) + _ROUTINE_REFUSAL
+
+
+def _owner_of(pod: Pod, seen: Observation) -> Owner:
+    """Its Deployment or Rollout if that was read, or else its controller, or else the pod."""
+    workload = seen.around(pod).workload
+    controllers = (owner for owner in pod.owners if owner.get("controller"))
+    itself = {"apiVersion": "v1", "kind": "Pod", "name": pod.name, "uid": pod.uid}
+    found = (workload.reference if workload else None) or next(controllers, itself)
+    return Owner(
+        api_version=found.get("apiVersion", ""),
+        kind=found.get("kind", ""),
+        namespace=pod.namespace,
+        name=found.get("name", ""),
+        uid=found.get("uid", ""),
+    )

@@ -1,0 +1,21 @@
+"""The gate's Lambda entry point: an admission webhook that makes others' evictions wait."""
+
+import os
+from functools import cache
+from typing import Any
+
+from lastcall.aws.session import Aws
+from lastcall.clock import Clock
+from lastcall.gate.webhook import Webhook
+from lastcall.settings import PREFIX
+
+
+def handler(event: object, context: object = None) -> dict[str, Any]:
+    """Takes a request from API Gateway, in payload format 2.0."""
+    variables = tuple(item for item in os.environ.items() if item[0].startswith(PREFIX))
+    return _webhook(variables).handle(event)
+
+
+@cache
+def _webhook(variables: tuple[tuple[str, str], ...]) -> Webhook:
+    return Webhook(dict(variables), Aws(), Clock())

@@ -1,0 +1,79 @@
+"""An AdmissionReview: what is asked, and the answers that the gate can give."""
+
+import base64
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from pydantic import AliasPath, BaseModel, Field
+
+from lastcall.text import printable
+
+MAX_BODY = 256 * 1024  # A review of a Node's deletion holds the Node.
+OUR_GROUP = "lastcall"
+
+Json = dict[str, Any]
+
+
+def _at(*keys: str, default: object = ...) -> Any:
+    return Field(default, validation_alias=AliasPath("request", *keys))
+
+
+class Review(BaseModel):
+    """The little that is read of one. It proves nothing, as anyone with the secret can send it."""
+
+    uid: str = _at("uid")
+    resource: str = _at("resource", "resource", default="pods")
+    namespace: str = _at("namespace", default="")
+    name: str = _at("name")
+    user: str = _at("userInfo", "username", default="")
+    groups: list[str] | None = _at("userInfo", "groups", default=None)
+    dry_run: bool | None = _at("dryRun", default=None)
+    options: Json | None = _at("object", "deleteOptions", default=None)
+
+    @property
+    def is_of_node(self) -> bool:
+        return self.resource == "nodes"
+
+    @property
+    def is_dry_run(self) -> bool:
+        """The API server does not report one that an Eviction asks for in its body."""
+        return bool(self.dry_run or (self.options or {}).get("dryRun"))
+
+    @property
+    def is_ours(self) -> bool:
+        return OUR_GROUP in (self.groups or ())
+
+    def means(self, pod_uid: str) -> bool:
+        """Whether it is for that pod, and not for an earlier one of its name."""
+        return ((self.options or {}).get("preconditions") or {}).get("uid") in (None, pod_uid)
+
+
+@dataclass(frozen=True)
+class Answer:
+    why: str  # For the log, or if it refuses, for the evictor.
+    refusal: tuple[int, str] | None = None  # The status, and its reason.
+    makes_dry_run: bool = False
+
+    def to(self, review: Review) -> Json:
+        response: Json = {"uid": review.uid, "allowed": self.refusal is None}
+        if self.refusal is not None:
+            # With `retryAfterSeconds`, a Go client would retry unseen, past kubectl's --timeout.
+            code, reason = self.refusal
+            response["status"] = {"code": code, "reason": reason, "message": printable(self.why)}
+        elif self.makes_dry_run:
+            options = (review.options or {}) | {"dryRun": ["All"]}
+            patch = json.dumps([{"op": "add", "path": "/deleteOptions", "value": options}])
+            response |= {
+                "patchType": "JSONPatch",
+                "patch": base64.b64encode(patch.encode()).decode(),
+            }
+        return {
+            "apiVersion": "admission.k8s.io/v1",
+            "kind": "AdmissionReview",
+            "response": response,
+        }
+
+
+TRY_AGAIN = 429, "TooManyRequests"  # Any other refusal ends a `kubectl drain`.
+GONE = 404, "NotFound"

@@ -1,0 +1,30 @@
+"""The NodeClaim of one Node, which says whether Karpenter must remove it, and by when."""
+
+from lastcall.clock import parse_time
+from lastcall.drain.model.marks import NODE_POOL_LABEL
+from lastcall.drain.model.observed import Claim, Node
+from lastcall.kube.client import Json, Kube, path
+
+_CLAIMS = "/apis/karpenter.sh/v1/nodeclaims"
+_KILLS_AT = "karpenter.sh/nodeclaim-termination-timestamp"
+
+
+def claim_of(kube: Kube, node: Node) -> Claim | None:
+    """None if it has none. A Node gets its claim as its owner only once that has registered it."""
+    found: Json | None = None
+    if node.claim:
+        found = kube.get_if_installed(path(_CLAIMS, node.claim))
+    elif NODE_POOL_LABEL in node.labels:
+        listed = kube.list_if_installed(_CLAIMS)
+        found = next((claim for claim in listed if _is_for(claim, node)), None)
+    if found is None:
+        return None
+    metadata = found["metadata"]
+    kills_at = parse_time(metadata.get("annotations", {}).get(_KILLS_AT))
+    return Claim("deletionTimestamp" in metadata, kills_at)
+
+
+def _is_for(claim: Json, node: Node) -> bool:
+    status = claim.get("status") or {}
+    instance_id = status.get("providerID", "").rpartition("/")[2]
+    return instance_id == node.instance_id or status.get("nodeName") == node.name
