@@ -571,86 +571,6 @@ Resources:
               ]
             }
 
-  Function:
-    Type: AWS::Serverless::Function
-    Metadata:
-      BuildMethod: makefile
-    Properties:
-      Description: !Sub Drains the leaving nodes of cluster ${ClusterName}.
-      CodeUri: handler/
-      Handler: lastcall.app.handler
-      Runtime: python3.13
-      Architectures: [!Ref Architecture]
-      MemorySize: !Ref MemorySize
-      Timeout: 30
-      Role: !GetAtt Role.Arn
-      # The function wakes itself through its own queue. Each drain's deadline bounds that loop.
-      RecursiveLoop: Allow
-      LoggingConfig:
-        LogGroup: !Ref Logs
-      VpcConfig: !If
-        - InVpc
-        - { SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds }
-        - !Ref AWS::NoValue
-      Environment:
-        Variables:
-          LASTCALL_QUEUE_URL: !Ref Queue
-          LASTCALL_TABLE_NAME: !Ref Journal
-          # For `lastcall gate` and doctor.
-          LASTCALL_GATE_FUNCTION: !If [HasGate, !Ref GateFunction, ""]
-          # BEGIN variables: `python -m tools.settings` writes these from settings.py.
-          LASTCALL_CLUSTER_NAME: !Ref ClusterName
-          LASTCALL_HOOK_NAME: !Ref HookName
-          LASTCALL_MODE: !Ref Mode
-          LASTCALL_MAX_HOLD: !Ref MaxHold
-          LASTCALL_MAX_OVERTIME: !Ref MaxOvertime
-          LASTCALL_AT_DEADLINE: !Ref AtDeadline
-          LASTCALL_GATE: !Ref Gate
-          LASTCALL_FOLLOW_AUTOSCALER: !Ref FollowAutoscaler
-          LASTCALL_FOLLOW_MAINTENANCE: !Ref FollowMaintenance
-          LASTCALL_ON_REBALANCE: !Ref OnRebalance
-          LASTCALL_REBALANCE_WAIT: !Ref RebalanceWait
-          LASTCALL_STEER_REFRESH: !Ref SteerRefresh
-          LASTCALL_LAUNCH_WAIT: !Ref LaunchWait
-          LASTCALL_NLB_MIN_DRAIN: !Ref NlbMinDrain
-          LASTCALL_WATCH_ONLY: !Ref WatchOnly
-          LASTCALL_CONTROLLER_WAIT: !Ref ControllerWait
-          LASTCALL_REPLACEMENT_WAIT: !Ref ReplacementWait
-          LASTCALL_BALANCER_RATE: !Ref BalancerRate
-          LASTCALL_BALANCER_BURST: !Ref BalancerBurst
-          LASTCALL_ORDER: !Ref Order
-          LASTCALL_MAX_PARALLEL: !Ref MaxParallel
-          LASTCALL_BARE_PODS: !Ref BarePods
-          LASTCALL_DAEMONSETS: !Ref Daemonsets
-          LASTCALL_REPLACE_PODS: !Ref ReplacePods
-          LASTCALL_ENDPOINT_LAG: !Ref EndpointLag
-          LASTCALL_JOB_WAIT: !Ref JobWait
-          LASTCALL_BUDGET_WAIT: !Ref BudgetWait
-          LASTCALL_UNREADY_WAIT: !Ref UnreadyWait
-          LASTCALL_VOLUME_WAIT: !Ref VolumeWait
-          LASTCALL_FLUSH_PAUSE: !Ref FlushPause
-          LASTCALL_SESSION_SELECTOR: !Ref SessionSelector
-          LASTCALL_SHINYPROXY_SERVER_SELECTOR: !Ref ShinyproxyServerSelector
-          LASTCALL_SHINYPROXY_SESSIONS_SURVIVE: !Ref ShinyproxySessionsSurvive
-          LASTCALL_STOP_ORPHANS: !Ref StopOrphans
-          LASTCALL_OUTCOME_TOPIC_ARN: !Ref OutcomeTopicArn
-          # END variables
-      Events:
-        Queue:
-          Type: SQS
-          Properties:
-            Queue: !GetAtt Queue.Arn
-            BatchSize: 10
-            FunctionResponseTypes: [ReportBatchItemFailures]
-
-  AccessEntry:
-    Type: AWS::EKS::AccessEntry
-    Condition: HasAccessEntry
-    Properties:
-      ClusterName: !Ref ClusterName
-      PrincipalArn: !GetAtt Role.Arn
-      KubernetesGroups: [lastcall]
-
   GateSecret:
     Type: AWS::SecretsManager::Secret
     Condition: GeneratesGateSecret
@@ -796,6 +716,86 @@ Resources:
       Action: lambda:InvokeFunction
       Principal: apigateway.amazonaws.com
       SourceArn: !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${GateApi}/*
+
+  Function:
+    Type: AWS::Serverless::Function
+    Metadata:
+      BuildMethod: makefile
+    Properties:
+      Description: !Sub Drains the leaving nodes of cluster ${ClusterName}.
+      CodeUri: handler/
+      Handler: lastcall.app.handler
+      Runtime: python3.13
+      Architectures: [!Ref Architecture]
+      MemorySize: !Ref MemorySize
+      Timeout: 30
+      Role: !GetAtt Role.Arn
+      # The function wakes itself through its own queue. Each drain's deadline bounds that loop.
+      RecursiveLoop: Allow
+      LoggingConfig:
+        LogGroup: !Ref Logs
+      VpcConfig: !If
+        - InVpc
+        - { SubnetIds: !Ref SubnetIds, SecurityGroupIds: !Ref SecurityGroupIds }
+        - !Ref AWS::NoValue
+      Environment:
+        Variables:
+          LASTCALL_QUEUE_URL: !Ref Queue
+          LASTCALL_TABLE_NAME: !Ref Journal
+          # For `lastcall gate` and doctor.
+          LASTCALL_GATE_FUNCTION: !If [HasGate, !Ref GateFunction, ""]
+          # BEGIN variables: `python -m tools.settings` writes these from settings.py.
+          LASTCALL_CLUSTER_NAME: !Ref ClusterName
+          LASTCALL_HOOK_NAME: !Ref HookName
+          LASTCALL_MODE: !Ref Mode
+          LASTCALL_MAX_HOLD: !Ref MaxHold
+          LASTCALL_MAX_OVERTIME: !Ref MaxOvertime
+          LASTCALL_AT_DEADLINE: !Ref AtDeadline
+          LASTCALL_GATE: !Ref Gate
+          LASTCALL_FOLLOW_AUTOSCALER: !Ref FollowAutoscaler
+          LASTCALL_FOLLOW_MAINTENANCE: !Ref FollowMaintenance
+          LASTCALL_ON_REBALANCE: !Ref OnRebalance
+          LASTCALL_REBALANCE_WAIT: !Ref RebalanceWait
+          LASTCALL_STEER_REFRESH: !Ref SteerRefresh
+          LASTCALL_LAUNCH_WAIT: !Ref LaunchWait
+          LASTCALL_NLB_MIN_DRAIN: !Ref NlbMinDrain
+          LASTCALL_WATCH_ONLY: !Ref WatchOnly
+          LASTCALL_CONTROLLER_WAIT: !Ref ControllerWait
+          LASTCALL_REPLACEMENT_WAIT: !Ref ReplacementWait
+          LASTCALL_BALANCER_RATE: !Ref BalancerRate
+          LASTCALL_BALANCER_BURST: !Ref BalancerBurst
+          LASTCALL_ORDER: !Ref Order
+          LASTCALL_MAX_PARALLEL: !Ref MaxParallel
+          LASTCALL_BARE_PODS: !Ref BarePods
+          LASTCALL_DAEMONSETS: !Ref Daemonsets
+          LASTCALL_REPLACE_PODS: !Ref ReplacePods
+          LASTCALL_ENDPOINT_LAG: !Ref EndpointLag
+          LASTCALL_JOB_WAIT: !Ref JobWait
+          LASTCALL_BUDGET_WAIT: !Ref BudgetWait
+          LASTCALL_UNREADY_WAIT: !Ref UnreadyWait
+          LASTCALL_VOLUME_WAIT: !Ref VolumeWait
+          LASTCALL_FLUSH_PAUSE: !Ref FlushPause
+          LASTCALL_SESSION_SELECTOR: !Ref SessionSelector
+          LASTCALL_SHINYPROXY_SERVER_SELECTOR: !Ref ShinyproxyServerSelector
+          LASTCALL_SHINYPROXY_SESSIONS_SURVIVE: !Ref ShinyproxySessionsSurvive
+          LASTCALL_STOP_ORPHANS: !Ref StopOrphans
+          LASTCALL_OUTCOME_TOPIC_ARN: !Ref OutcomeTopicArn
+          # END variables
+      Events:
+        Queue:
+          Type: SQS
+          Properties:
+            Queue: !GetAtt Queue.Arn
+            BatchSize: 10
+            FunctionResponseTypes: [ReportBatchItemFailures]
+
+  AccessEntry:
+    Type: AWS::EKS::AccessEntry
+    Condition: HasAccessEntry
+    Properties:
+      ClusterName: !Ref ClusterName
+      PrincipalArn: !GetAtt Role.Arn
+      KubernetesGroups: [lastcall]
 
   # No alarm has a dimension for the node, so fifty stuck nodes give one page.
   BlockedAlarm:
