@@ -32,6 +32,12 @@ RBAC_VERBS = (
     RbacVerb("patch", "pods/status"),
     RbacVerb("create", "pods/eviction"),
     RbacVerb("create", "events"),
+    RbacVerb("list", "events"),
+    RbacVerb(
+        "get", "mutatingwebhookconfigurations", "admissionregistration.k8s.io", name="lastcall"
+    ),
+    RbacVerb("get", "nodeclaims", "karpenter.sh"),
+    RbacVerb("list", "nodeclaims", "karpenter.sh"),
     RbacVerb("list", "services"),
     RbacVerb("list", "endpointslices", "discovery.k8s.io"),
     RbacVerb("list", "volumeattachments", "storage.k8s.io"),
