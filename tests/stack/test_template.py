@@ -70,6 +70,43 @@ def test_an_alarm_on_missing_data_does_not_page_on_install():
     assert warm_up > alarm["Period"] * alarm["EvaluationPeriods"]
 
 
+def test_the_gates_alarm_leaves_a_quarter_of_an_hour_to_apply_the_webhook():
+    """The first failed probe may end a period, and the last begin one."""
+    alarm = source()["Resources"]["GateNotReachedAlarm"]["Properties"]
+    periods = alarm.get("DatapointsToAlarm", alarm["EvaluationPeriods"])
+    assert (periods - 2) * alarm["Period"] >= 900
+
+
+@pytest.mark.parametrize(
+    ("given", "left_out"),
+    [
+        ({}, set()),
+        ({"GateToken": "t" * 32}, {"GateSecret"}),
+        ({"CreateAccessEntry": "false"}, {"GateAccessEntry"}),
+        ({"CreateAlarms": "false"}, {"GateNotReachedAlarm"}),
+    ],
+)
+def test_one_parameter_turns_the_whole_gate_on_and_off(given, left_out):
+    def made(gate):
+        template = Template({"ClusterName": "prod", "Gate": gate, **given})
+        kinds = {resource["Type"] for resource in source()["Resources"].values()}
+        return {name for kind in kinds for name in template.names(kind)}
+
+    of_the_gate = {name for name in source()["Resources"] if name.startswith("Gate")}
+    assert made("true") - made("false") == of_the_gate - left_out
+
+
+def test_the_gates_secret_goes_only_to_the_gate():
+    parts = source()["Resources"] | {"Outputs": source()["Outputs"]}
+    naming = r"(Ref': '|\$\{)Gate(Secret|Token|PreviousToken)|AccessLog"
+    assert [name for name, part in parts.items() if re.search(naming, str(part))] == [
+        "GateFunction"
+    ]
+    assert all(
+        source()["Parameters"][name]["NoEcho"] for name in ("GateToken", "GatePreviousToken")
+    )
+
+
 def matches(rule, event):
     pattern = source()["Resources"][rule]["Properties"]["EventPattern"]
     evaluated = Template({"ClusterName": "prod"}).evaluate(pattern)
