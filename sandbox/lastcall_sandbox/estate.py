@@ -7,7 +7,7 @@ from typing import TypeVar, Unpack
 
 from lastcall_sandbox.aws.groups import Instance
 from lastcall_sandbox.aws.resources import Resources
-from lastcall_sandbox.cluster import karpenter
+from lastcall_sandbox.cluster import karpenter_nodes
 from lastcall_sandbox.cluster.admin import Json, Watch, collection
 from lastcall_sandbox.cluster.apps import PodOptions
 from lastcall_sandbox.cluster.definitions import defined
@@ -70,11 +70,12 @@ class Estate:
     @cached_property
     def karpenter(self) -> Karpenter:
         """Its pod runs on a node of a group."""
-        for kind in ("NodePool", "NodeClaim"):
-            self._exits.enter_context(defined(self._admin, karpenter.API, kind, "Cluster"))
+        kinds = "NodePool", "NodeClaim"
+        for kind in kinds:
+            self.sandbox.cluster.define(karpenter_nodes.API, kind)
         sandbox, app = self.sandbox, self._apps.deployment("karpenter")
         made = Karpenter(sandbox.cluster, sandbox.timers, app, self.resources, sandbox.name)
-        made.follow(self._watch(karpenter.API, "NodePool"), self._watch(karpenter.API, "NodeClaim"))
+        made.follow(*(self._watch(karpenter_nodes.API, kind) for kind in kinds))
         return self._run(made)
 
     def external_dns(self, owner: str, policy: str = "sync", interval: str = "1s") -> ExternalDns:
@@ -132,7 +133,7 @@ class Estate:
         """As Terraform does: the nodes, then the cluster, with which EKS deletes its own group."""
         sandbox = self.sandbox
         instances = list(sandbox.groups.instances.values())
-        for group in {each.group for each in instances if each.off_at is None}:
+        for group in {each.group for each in instances if each.group and each.off_at is None}:
             sandbox.cloud.client("autoscaling").delete_auto_scaling_group(
                 AutoScalingGroupName=group, ForceDelete=True
             )

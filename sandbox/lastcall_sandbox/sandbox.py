@@ -1,14 +1,17 @@
 """One cluster, its AWS account and lastcall's stack, wired together."""
 
 import base64
+import math
 import threading
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from email.utils import formatdate
+from functools import cached_property, partial
 from types import TracebackType
 from typing import Any, Self
 
 from moto.core.exceptions import ServiceException
+from werkzeug import Request
 
 from lastcall.aws.journal import Journal
 from lastcall.drain.model.record import Drain
@@ -24,13 +27,17 @@ from lastcall_sandbox.aws.missing_apis import serve_missing_apis
 from lastcall_sandbox.aws.refreshes import Refreshes
 from lastcall_sandbox.aws.stack import Stack
 from lastcall_sandbox.aws.trigger import Trigger
+from lastcall_sandbox.cluster.admin import RefusedError
 from lastcall_sandbox.cluster.apps import App
-from lastcall_sandbox.cluster.autoscaler import Removal
 from lastcall_sandbox.cluster.cluster import Cluster, empty
+from lastcall_sandbox.cluster.evictions import TRY_LATER, Removal
+from lastcall_sandbox.cluster.karpenter_nodes import POOL_LABEL, KarpenterNodes
 from lastcall_sandbox.errors import SandboxError
 from lastcall_sandbox.network import Network
 from lastcall_sandbox.rig import Rig
-from lastcall_sandbox.timing import SandboxClock, Span, Timers, seconds
+from lastcall_sandbox.serving import serve
+from lastcall_sandbox.timing import SandboxClock, Span, Task, Timers, seconds
+from lastcall_sandbox.webhook import Webhook
 
 CLUSTER = "sandbox"
 GROUP = "workers"
@@ -63,11 +70,14 @@ class Sandbox:
         self.eks_lag = 10.0  # Before EKS starts to drain a node of a managed group.
         self.eks: dict[str, Any] | None = None  # What DescribeCluster says. None: deleted.
         self._fast = fast
+        self._webhook: Webhook | None = None
         self._skipping = threading.Lock()
         self._stopping = threading.Event()
-        with ExitStack() as self._exits:
+        self._exits = ExitStack()
+        with ExitStack() as on_failure:
+            on_failure.push(self._exits)
             self._wire({"ClusterName": CLUSTER, **(parameters or {})}, namespace)
-            self._exits = self._exits.pop_all()
+            on_failure.pop_all()
 
     def __enter__(self) -> Self:
         return self
@@ -78,6 +88,13 @@ class Sandbox:
         self._exits.close()
         if kind is None:
             self._check()
+
+    @property
+    def webhook(self) -> Webhook:
+        """The gate."""
+        if self._webhook is None:
+            raise SandboxError("This sandbox has no gate. Give it the parameter Gate=true.")
+        return self._webhook
 
     def add_group(
         self,
@@ -100,6 +117,26 @@ class Sandbox:
             self.add_group(group)
         instance = self.groups.add(group, instance_id)
         self._boot(instance)
+        return instance
+
+    @cached_property
+    def karpenter(self) -> KarpenterNodes:
+        return KarpenterNodes(self.cluster, self.timers)
+
+    def add_karpenter_node(
+        self, pool: str = "default", labels: Mapping[str, str] | None = None
+    ) -> Instance:
+        """It is in no group, so it has no hook."""
+        tags = {f"kubernetes.io/cluster/{self.name}": "owned", "eks:eks-cluster-name": self.name}
+        instance = self.groups.add_loose(tags | {POOL_LABEL: pool})
+
+        def terminate() -> None:
+            instance.leaving_at, instance.state.lifecycle_state = self.clock.now(), "Terminated"
+            self.groups.power_off(instance)
+
+        self.network.plug_in(instance.id, instance.node)
+        labels = {POOL_LABEL: pool, **(labels or {})}
+        self.karpenter.register(instance.node, instance.id, labels, terminate)
         return instance
 
     def add_balancer(
@@ -141,11 +178,36 @@ class Sandbox:
         )
         self.timers.after(SPOT_NOTICE, lambda: self.groups.power_off(instance))
 
-    def scale_down(self, instance: Instance) -> Removal:
-        """As cluster-autoscaler does it."""
-        return self.cluster.autoscaler.remove(
-            instance.node, lambda: self.groups.terminate(instance)
+    def kubectl_drain(
+        self,
+        instance: Instance,
+        then: Task | None = None,
+        *,
+        selector: str = "",
+        timeout: Span = math.inf,
+    ) -> Removal:
+        """`then` follows a success. The other two are --pod-selector and --timeout."""
+        return self.cluster.drainers.drain_as_kubectl(
+            instance.node, then, selector=selector, timeout=seconds(timeout)
         )
+
+    def upgrade(self, instance: Instance, *, force: bool = False) -> Removal:
+        """As EKS replaces one node of a managed group."""
+        terminate = partial(self._terminate_once, instance)
+        return self.cluster.drainers.upgrade(instance.node, terminate, force=force)
+
+    def scale_down(self, instance: Instance, *, again_after: Span | None = None) -> Removal:
+        """As cluster-autoscaler does it. It may pick the node again after it has given up."""
+        again = None if again_after is None else seconds(again_after)
+        terminate = partial(self._terminate_once, instance)
+        return self.cluster.autoscaler.remove(instance.node, terminate, again)
+
+    def disrupt(
+        self, instance: Instance, grace: Span | None = None, *, replacement_time: Span = 0
+    ) -> Removal:
+        """As Karpenter does it. While it waits for a replacement node, it can be called off."""
+        limit = None if grace is None else seconds(grace)
+        return self.karpenter.disrupt(instance.node, limit, seconds(replacement_time))
 
     def add_launch_hook(self, group: str = GROUP) -> None:
         self.groups.put_hook(group, f"{self.hook}-launch", 180, LAUNCHING)
@@ -242,7 +304,8 @@ class Sandbox:
     def _wire(self, parameters: Mapping[str, str], namespace: str | None) -> None:
         exits, plane, clock, cloud = self._exits, self.rig.control_plane, self.clock, self.cloud
         cloud.reset(clock)
-        self.stack = Stack(cloud, clock, "lastcall", parameters)
+        endpoint = self._listen_for_reviews() if parameters.get("Gate") == "true" else ""
+        self.stack = Stack(cloud, clock, "lastcall", parameters, endpoint)
         self.name = plane.authenticator.cluster = parameters["ClusterName"]
         self.hook = self.stack.template.parameters["HookName"]
         self.grant(self.stack)
@@ -271,6 +334,7 @@ class Sandbox:
         self.refreshes = Refreshes(cloud, clock, self.timers, self.groups, self._on_refresh)
 
         self._connect(self.stack)
+        self._start_gate()
         exits.callback(self._stop_stand_ins)
         self.timers.after(self.stack.tick_interval, self._tick)
         if self._fast:
@@ -283,9 +347,23 @@ class Sandbox:
         empty(admin)
         return Cluster(self._exits, admin, self.clock, self.timers, namespace)
 
+    def _listen_for_reviews(self) -> str:
+        app = Request.application(lambda request: self.webhook.answer(request))
+        return f"https://{self._exits.enter_context(serve(app, self.rig.control_plane.ca_file))}"
+
+    def _start_gate(self) -> None:
+        deployed, authenticator = self.stack.gate_function, self.rig.control_plane.authenticator
+        authenticator.gate_groups = deployed.kubernetes_groups if deployed else None
+        if deployed is not None:
+            self.gate.allows_gate = deployed.role.allows
+            admin = self.cluster.admin
+            self._webhook = Webhook(self.stack, self.cloud, self.clock, admin, fast=self._fast)
+            self._webhook.install(self._exits)
+
     def _connect(self, deployment: Deployment) -> None:
         runner = InProcess if self._fast else UnderLambda
         self.function: Function = runner(deployment, self.clock, self.cloud)
+        self.gate.stand_ins["lambda:InvokeFunction"] = self.function.answer_invoke
         self.trigger = Trigger(self.cloud, self.clock, deployment, self.function)
         if settings := usable_settings(deployment.variables)[0]:
             self.journal = Journal(self.cloud.admin, settings)
@@ -358,6 +436,10 @@ class Sandbox:
             )
         return {"cluster": self.eks}
 
+    def _terminate_once(self, instance: Instance) -> None:
+        if instance.leaving_at is None:
+            self.groups.terminate(instance)
+
     def _boot(self, instance: Instance) -> None:
         self.network.plug_in(instance.id, instance.node)
         self.cluster.join(instance.node, instance.id)
@@ -372,8 +454,16 @@ class Sandbox:
 
     def _shut_down(self, instance: Instance, *, keep_node: bool) -> None:
         def forget() -> None:
-            if instance.node in self.cluster.kubelet.silent:
+            if instance.node not in self.cluster.kubelet.silent:
+                return
+            if not instance.group and not keep_node:
+                self.karpenter.release(instance.node)
+            try:
                 self.cluster.forget(instance.node, keep_node=keep_node)
+            except RefusedError as error:
+                if error.status != TRY_LATER:
+                    raise
+                self.timers.after(5, forget)  # The cloud controller's next round.
 
         self.network.unplug(instance.id)
         self.cluster.kubelet.power_off(instance.node)

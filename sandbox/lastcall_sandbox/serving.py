@@ -4,16 +4,18 @@ import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import Any
 
 from werkzeug.serving import make_server
 
 
 @contextmanager
-def serve(app: Any) -> Iterator[str]:
-    """Yields host:port."""
+def serve(app: Any, certificate: Path | None = None) -> Iterator[str]:
+    """Yields host:port. For TLS, the certificate's key must be beside it."""
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
-    server = make_server("127.0.0.1", 0, app, threaded=True)
+    tls = (str(certificate), str(certificate.with_suffix(".key"))) if certificate else None
+    server = make_server("127.0.0.1", 0, app, threaded=True, ssl_context=tls)
     threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True).start()
     try:
         yield f"127.0.0.1:{server.server_port}"

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from lastcall_sandbox.sandbox import Sandbox
 
 EXCLUDE = "node.kubernetes.io/exclude-from-external-load-balancers"
+_STAND_INS = "kubelet", "cluster-autoscaler"
 _WRITES = "dynamodb:PutItem", "dynamodb:DeleteItem"
 
 
@@ -99,10 +100,12 @@ class Cluster(Sandbox):
         self.admin.request("PATCH", f"/api/v1/nodes/{name}{subresource}", patch)
 
     def events_about(self, name):
+        """All but those of the stand-ins."""
         namespace = "default" if name.startswith("ip-") else self.apps.namespace
-        return self.admin.items(
+        events = self.admin.items(
             f"/api/v1/namespaces/{namespace}/events", fieldSelector=f"involvedObject.name={name}"
         )
+        return [each for each in events if each["source"].get("component") not in _STAND_INS]
 
     def assert_completed_once(self, instance=None):
         action = self.action(instance)

@@ -7,6 +7,7 @@ REGION = "eu-west-1"
 ZONE = REGION + "a"
 ADMIN_KEY = "sandbox-admin"
 FUNCTION_KEY = "sandbox-function"
+GATE_KEY = "sandbox-gate"
 SECRET = "sandbox-secret"
 
 

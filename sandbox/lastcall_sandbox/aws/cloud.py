@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
+from functools import cached_property
 from typing import Any
 
 from moto.autoscaling.responses import AutoScalingResponse
@@ -16,7 +17,7 @@ from moto.elbv2.responses import ELBV2Response
 
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
-from lastcall_sandbox.aws.account import ACCOUNT, ADMIN_KEY, FUNCTION_KEY, REGION, ZONE
+from lastcall_sandbox.aws.account import ACCOUNT, ADMIN_KEY, FUNCTION_KEY, GATE_KEY, REGION, ZONE
 from lastcall_sandbox.aws.corrections import correct_moto
 from lastcall_sandbox.aws.direct import direct_session
 from lastcall_sandbox.aws.gate import Gate
@@ -58,6 +59,10 @@ class Cloud:
         ec2 = self.backend("ec2")
         self.vpc_id: str = ec2.create_vpc("10.0.0.0/16").id
         self.subnet_id: str = ec2.create_subnet(self.vpc_id, "10.0.0.0/17", None, ZONE).id
+
+    @cached_property
+    def as_gate(self) -> Aws:
+        return Aws(direct_session(GATE_KEY, self.endpoint, self.gate), self.endpoint)
 
     def client(self, service: Any) -> Any:
         """With an administrator's rights."""

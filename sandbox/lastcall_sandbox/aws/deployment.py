@@ -4,17 +4,18 @@ import json
 from typing import Any
 
 from lastcall.clock import Clock
-from lastcall_sandbox.aws.account import ACCOUNT
+from lastcall_sandbox.aws.account import ACCOUNT, FUNCTION_KEY
 from lastcall_sandbox.aws.bus import Bus
 from lastcall_sandbox.aws.cloud import Cloud
 from lastcall_sandbox.aws.iam import Role
 
 
-class Deployment(Bus):
-    """Whatever made the function, its role and its trigger."""
+class DeployedFunction:
+    """A function and its role. `key` is the access key that it calls AWS with."""
 
-    def __init__(self, cloud: Cloud, clock: Clock, function_name: str) -> None:
-        super().__init__(cloud, clock)
+    def __init__(self, cloud: Cloud, function_name: str, key: str) -> None:
+        self._cloud = cloud
+        self.key = key
         self.function_name = function_name
         made = self._made = cloud.backend("lambda").get_function(function_name)
         self.function_arn: str = made.function_arn
@@ -26,14 +27,14 @@ class Deployment(Bus):
             "MemorySize": made.memory_size,
             "RecursiveLoop": cloud.recursion.get(function_name, "Terminate"),
         }
-        (mapping,) = cloud.mappings_of(self.function_arn)
-        self.batch_size: int = mapping.batch_size
-        self.queue_arn: str = mapping.event_source_arn
-        queue = cloud.backend("sqs").queues[self.queue_arn.rpartition(":")[2]]
-        self.queue_url = f"{cloud.endpoint}/{ACCOUNT}/{queue.name}"
-        self.visibility_timeout = int(queue.visibility_timeout)
         policies = cloud.iam.get_role_by_arn(made.role).policies.values()
         self.role = Role(cloud, {"Policies": [{"PolicyDocument": json.loads(p)} for p in policies]})
+
+    @property
+    def exists(self) -> bool:
+        with self._cloud.lock:
+            functions = self._cloud.backend("lambda").list_functions()
+            return any(one.function_name == self.function_name for one in functions)
 
     @property
     def kubernetes_groups(self) -> list[str] | None:
@@ -43,6 +44,20 @@ class Deployment(Bus):
     @property
     def code(self) -> bytes:
         return bytes(self._made.code_bytes)
+
+
+class Deployment(DeployedFunction, Bus):
+    """Whatever made the function, its role and its trigger."""
+
+    def __init__(self, cloud: Cloud, clock: Clock, function_name: str) -> None:
+        Bus.__init__(self, cloud, clock)
+        DeployedFunction.__init__(self, cloud, function_name, FUNCTION_KEY)
+        (mapping,) = cloud.mappings_of(self.function_arn)
+        self.batch_size: int = mapping.batch_size
+        self.queue_arn: str = mapping.event_source_arn
+        queue = cloud.backend("sqs").queues[self.queue_arn.rpartition(":")[2]]
+        self.queue_url = f"{cloud.endpoint}/{ACCOUNT}/{queue.name}"
+        self.visibility_timeout = int(queue.visibility_timeout)
 
     @property
     def is_triggered(self) -> bool:

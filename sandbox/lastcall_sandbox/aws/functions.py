@@ -1,4 +1,4 @@
-"""Two ways to run the real handler: as Lambda does, or in this process on the sandbox's clock."""
+"""Two ways to run a real handler: as Lambda does, or in this process on the sandbox's clock."""
 
 import io
 import json
@@ -12,7 +12,7 @@ import time
 import uuid
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack, redirect_stdout
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -20,12 +20,14 @@ from werkzeug import Request, Response
 
 from lastcall.clock import Clock
 from lastcall.function import handle, start
+from lastcall.gate.webhook import Webhook
 from lastcall.reconcile.runtime.runtime import Runtime
 from lastcall.settings import Settings
 from lastcall_sandbox import processes
 from lastcall_sandbox.aws import account, throttle
 from lastcall_sandbox.aws.cloud import Cloud
-from lastcall_sandbox.aws.deployment import Deployment
+from lastcall_sandbox.aws.deployment import DeployedFunction
+from lastcall_sandbox.aws.output import captured
 from lastcall_sandbox.errors import SandboxError
 from lastcall_sandbox.serving import serve
 
@@ -37,7 +39,7 @@ class CrashError(SandboxError):
 class Function(ABC):
     """Keeps what the function printed: `lines` for its log, `metrics` for CloudWatch."""
 
-    def __init__(self, stack: Deployment, clock: Clock, cloud: Cloud) -> None:
+    def __init__(self, stack: DeployedFunction, clock: Clock, cloud: Cloud) -> None:
         self.lines: list[dict[str, Any]] = []
         self.metrics: list[dict[str, Any]] = []
         self.listeners: list[Callable[[dict[str, Any]], None]] = []
@@ -48,7 +50,6 @@ class Function(ABC):
         self._clock = clock
         self._timeout: float = stack.function["Timeout"]
         self._one_at_a_time = threading.Lock()
-        cloud.gate.stand_ins["lambda:InvokeFunction"] = self.answer_invoke
 
     def invoke(self, payload: object) -> object:
         with self._one_at_a_time:
@@ -62,8 +63,7 @@ class Function(ABC):
     def answer_invoke(self, request: Request) -> Response:
         """The Lambda API's Invoke."""
         name = self._stack.function_name
-        known = [one.function_name for one in self._cloud.backend("lambda").list_functions()]
-        if name not in known or not request.path.endswith(f"{name}/invocations"):
+        if not self._stack.exists or not request.path.endswith(f"{name}/invocations"):
             headers = {"x-amzn-ErrorType": "ResourceNotFoundException"}
             return Response(json.dumps({"message": "Function not found"}), 404, headers)
         try:
@@ -104,7 +104,7 @@ class Function(ABC):
 
 
 class InProcess(Function):
-    def __init__(self, stack: Deployment, clock: Clock, cloud: Cloud) -> None:
+    def __init__(self, stack: DeployedFunction, clock: Clock, cloud: Cloud) -> None:
         super().__init__(stack, clock, cloud)
         self._runtime: Runtime | None = None
 
@@ -120,7 +120,7 @@ class InProcess(Function):
             if isinstance(handler, logging.StreamHandler):
                 handler.stream = output
         try:
-            with redirect_stdout(output):
+            with captured(output, this_thread_only=False):
                 runtime = self._runtime or start(
                     self._stack.variables, self._new_runtime, payload, self._timeout
                 )
@@ -136,10 +136,43 @@ class InProcess(Function):
         return None
 
 
+class GateInProcess(Function):
+    def __init__(self, stack: DeployedFunction, clock: Clock, cloud: Cloud) -> None:
+        super().__init__(stack, clock, cloud)
+        self._webhook: Webhook | None = None
+
+    def stop(self) -> None:
+        self._webhook = None
+
+    def _invoke(self, payload: Any) -> object:
+        output = io.StringIO()
+        try:
+            with captured(output, this_thread_only=True):
+                self._webhook = self._webhook or Webhook(
+                    self._stack.variables, self._cloud.as_gate, _NeverSkips(self._clock)
+                )
+                return json.loads(json.dumps(self._webhook.handle(payload)))
+        except Exception as error:
+            raise CrashError(f"The gate raised {error!r}") from error
+        finally:
+            for text in output.getvalue().splitlines():
+                self._printed(text)
+
+
+class _NeverSkips(Clock):
+    """A skip waits for the timers, and one of those may be the evictor that awaits the gate."""
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+
+    def now(self) -> float:
+        return self._clock.now()
+
+
 class UnderLambda(Function):
     """A process of AWS's own runtime client, to which this class is the Lambda Runtime API."""
 
-    def __init__(self, stack: Deployment, clock: Clock, cloud: Cloud) -> None:
+    def __init__(self, stack: DeployedFunction, clock: Clock, cloud: Cloud) -> None:
         super().__init__(stack, clock, cloud)
         # To run a built package instead of the checkout, change these three.
         self.python = [sys.executable]
@@ -185,7 +218,7 @@ class UnderLambda(Function):
         self._requests, self._results = queue.Queue(), queue.Queue()
         address = self._running.enter_context(serve(Request.application(self._runtime_api)))
         env = {
-            **account.variables(self._cloud.endpoint, account.FUNCTION_KEY),
+            **account.variables(self._cloud.endpoint, self._stack.key),
             **self._stack.variables,
             **self.variables,
             "AWS_LAMBDA_RUNTIME_API": address,

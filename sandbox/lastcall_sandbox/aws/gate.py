@@ -1,4 +1,4 @@
-"""Stands before moto: records calls, applies the function's IAM policy, and injects faults."""
+"""Stands before moto: records calls, applies the functions' IAM policies, and injects faults."""
 
 import json
 import math
@@ -15,7 +15,7 @@ from xml.sax.saxutils import escape
 from werkzeug import Request, Response
 
 from lastcall.clock import Clock
-from lastcall_sandbox.aws.account import FUNCTION_KEY
+from lastcall_sandbox.aws.account import FUNCTION_KEY, GATE_KEY
 
 _CREDENTIAL = re.compile(r"Credential=([^/]+)/[^/]+/[^/]+/([^/]+)/")
 _DENIED = {"ec2": "UnauthorizedOperation"}
@@ -29,11 +29,16 @@ class Call:
     params: dict[str, Any] = field(repr=False)
     by_function: bool
     status: int = 0
+    by_gate: bool = False  # By the webhook's function.
+
+    @property
+    def has_role(self) -> bool:
+        return self.by_function or self.by_gate
 
 
 @dataclass
 class Fault:
-    """Fails the function's calls whose action matches a pattern such as `dynamodb:*`."""
+    """Fails either function's calls whose action matches a pattern such as `dynamodb:*`."""
 
     actions: str
     kind: str  # throttle, error or deny
@@ -56,6 +61,7 @@ class Gate:
         self.stand_ins: dict[str, Callable[[Request], Response]] = {}
         self.routes: dict[str, Callable[[Request, re.Match[str]], Response]] = {}  # By path.
         self.allows: Callable[[Call], bool] = lambda call: False
+        self.allows_gate: Callable[[Call], bool] = lambda call: False
         self._clock = clock
         self._describes, self._describes_at = 40.0, clock.now()
 
@@ -68,14 +74,14 @@ class Gate:
         request = Request(environ)
         environ["wsgi.input"] = BytesIO(request.get_data())
         call = self._read(request)
-        if call.action in self.stand_ins and (not call.by_function or self.allows(call)):
+        if call.action in self.stand_ins and (not call.has_role or self._is_allowed(call)):
             return self.stand_ins[call.action](request)(environ, start_response)
         if call.by_function and self.latency:
             time.sleep(self.latency)
         # moto is not thread-safe, and a conditional write must be atomic.
         with self._lock:
             self.calls.append(call)
-            kind = self._refusal(call) if call.by_function else None
+            kind = self._refusal(call) if call.has_role else None
             if kind is None:
                 response = self._route(request) or Response.from_app(self._moto, environ, True)
             else:
@@ -109,7 +115,11 @@ class Gate:
             name = "ListFunctions" if request.method == "GET" else "CreateFunction"
         else:
             name = params.get("Action", f"{request.method} {request.path}")
-        return Call(self._clock.now(), f"{service}:{name}", params, key == FUNCTION_KEY)
+        now, action = self._clock.now(), f"{service}:{name}"
+        return Call(now, action, params, key == FUNCTION_KEY, by_gate=key == GATE_KEY)
+
+    def _is_allowed(self, call: Call) -> bool:
+        return self.allows_gate(call) if call.by_gate else self.allows(call)
 
     def _refusal(self, call: Call) -> str | None:
         for fault in self.faults:
@@ -127,7 +137,7 @@ class Gate:
             if self._describes < 1:
                 return "throttle"
             self._describes -= 1
-        return None if self.allows(call) else "deny"
+        return None if self._is_allowed(call) else "deny"
 
 
 def _error(call: Call, kind: str, *, as_xml: bool) -> Response:

@@ -4,6 +4,7 @@ import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from types import SimpleNamespace
 from typing import Any
 
 from moto.autoscaling.models import InstanceState
@@ -61,7 +62,7 @@ class Action:
 @dataclass
 class Instance:
     id: str
-    group: str
+    group: str  # Empty for one of Karpenter's.
     node: str  # Its private DNS name, which is also the name of its Node.
     state: Any = field(repr=False)  # moto's InstanceState.
     actions: list[Action] = field(default_factory=list)
@@ -139,6 +140,13 @@ class Groups:
         with self._cloud.lock:
             self._group(group).desired_capacity += 1
             return self._launch(group, "InService", instance_id)
+
+    def add_loose(self, tags: Mapping[str, str]) -> Instance:
+        """An instance in no group."""
+        with self._cloud.lock:
+            instance = self._run_instance(SimpleNamespace(name=""), "InService")
+            self._cloud.backend("ec2").create_tags([instance.id], dict(tags))
+            return instance
 
     def tag(self, group: str, key: str, value: str) -> None:
         tag = {"ResourceId": group, "ResourceType": "auto-scaling-group", "Key": key}
@@ -249,6 +257,11 @@ class Groups:
 
     def _launch(self, name: str, state: str, instance_id: str | None = None) -> Instance:
         group = self._group(name)
+        instance = self._run_instance(group, state, instance_id)
+        group.instance_states.append(instance.state)
+        return instance
+
+    def _run_instance(self, group: Any, state: str, instance_id: str | None = None) -> Instance:
         machine = (
             self._cloud.backend("ec2")
             .run_instances(
@@ -266,9 +279,8 @@ class Groups:
         machine.id = instance_id or machine.id
         machine.launch_time = datetime.fromtimestamp(self._clock.now(), UTC).replace(tzinfo=None)
         held = InstanceState(machine, state, autoscaling_group=group)
-        group.instance_states.append(held)
         instance = self.instances[machine.id] = Instance(
-            machine.id, name, machine.private_dns_name, held
+            machine.id, group.name, machine.private_dns_name, held
         )
         return instance
 

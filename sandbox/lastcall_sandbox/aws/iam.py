@@ -48,6 +48,9 @@ class Role:
         if service == "events":
             sources = {entry["Source"] for entry in params["Entries"]}
             return f"{arn}:event-bus/default", {"events:source": ",".join(sources)}
+        if action == "BatchGetItem":
+            (table,) = params["RequestItems"]
+            return f"{arn}:table/{table}", {}
         for key, resource in (
             ("TableName", f"{arn}:table/{params.get('TableName')}"),
             ("QueueUrl", f"{arn}:{params.get('QueueUrl', '').rpartition('/')[2]}"),

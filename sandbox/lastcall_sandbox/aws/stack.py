@@ -2,6 +2,7 @@
 
 import io
 import json
+import secrets
 import zipfile
 from collections.abc import Mapping
 from typing import Any
@@ -10,9 +11,9 @@ from xml.sax.saxutils import escape
 from werkzeug import Request, Response
 
 from lastcall.clock import Clock
-from lastcall_sandbox.aws.account import ACCOUNT, REGION
+from lastcall_sandbox.aws.account import ACCOUNT, GATE_KEY, REGION
 from lastcall_sandbox.aws.cloud import Cloud
-from lastcall_sandbox.aws.deployment import Deployment
+from lastcall_sandbox.aws.deployment import DeployedFunction, Deployment
 from lastcall_sandbox.aws.template import Template, source
 
 
@@ -20,13 +21,25 @@ class Stack(Deployment):
     """Its function has no code of its own. The sandbox runs the installed lastcall for it."""
 
     def __init__(
-        self, cloud: Cloud, clock: Clock, name: str, parameters: Mapping[str, str]
+        self,
+        cloud: Cloud,
+        clock: Clock,
+        name: str,
+        parameters: Mapping[str, str],
+        gate_endpoint: str = "https://gate.invalid",
     ) -> None:
         self.name = name
         self.status = "CREATE_COMPLETE"
         self._cloud = cloud
         self.template = template = Template(parameters)
-        self._name("Logs", f"{name}-Logs", f"arn:aws:logs:{REGION}:{ACCOUNT}:Logs")
+        for each in template.names("AWS::Logs::LogGroup"):
+            self._name(each, f"{name}-{each}", f"arn:aws:logs:{REGION}:{ACCOUNT}:{each}")
+        for each in template.names("AWS::SecretsManager::Secret"):
+            self._make_secret(each)
+        for each in template.names("AWS::ApiGatewayV2::Api"):
+            template.values |= {each: each.lower(), f"{each}.ApiEndpoint": gate_endpoint}
+        for each in template.names("AWS::ApiGatewayV2::Integration"):
+            template.values[each] = each.lower()
 
         queues = template.names("AWS::SQS::Queue")
         resources = source()["Resources"]
@@ -38,13 +51,18 @@ class Stack(Deployment):
             self._make_rule(each)
         for each in template.names("AWS::SQS::QueuePolicy"):
             self._put_policy(template.properties(each))
-        self._make_role()
-        self._make_function()
+        for each in template.names("AWS::IAM::Role"):
+            self._make_role(each)
+        functions = template.names("AWS::Serverless::Function")
+        for each in sorted(functions, key="Function".__eq__):  # That one names the gate.
+            self._make_function(each)
         for entry in map(template.properties, template.names("AWS::EKS::AccessEntry")):
             groups = {"kubernetesGroups": entry["KubernetesGroups"]}
             cloud.access_entries[entry["PrincipalArn"]] = groups
 
         super().__init__(cloud, clock, template.values["Function"])
+        gate = template.values.get("GateFunction")
+        self.gate_function = DeployedFunction(cloud, gate, GATE_KEY) if gate else None
         cloud.stacks.append(self)
         cloud.gate.stand_ins["cloudformation:DescribeStacks"] = self._describe
 
@@ -52,11 +70,12 @@ class Stack(Deployment):
         cloud, template, values = self._cloud, self.template, self.template.values
         with cloud.lock:
             cloud.stacks.remove(self)
-            cloud.access_entries.pop(self.role_arn, None)
             for mapping in cloud.mappings_of(self.function_arn):
                 cloud.backend("lambda").delete_event_source_mapping(mapping.uuid)
-            cloud.backend("lambda").delete_function(self.function_name)
-            del cloud.iam.roles[cloud.iam.get_role_by_arn(self.role_arn).id]
+            for function in filter(None, (self, self.gate_function)):
+                cloud.access_entries.pop(function.role_arn, None)
+                cloud.backend("lambda").delete_function(function.function_name)
+                del cloud.iam.roles[cloud.iam.get_role_by_arn(function.role_arn).id]
             for each in template.names("AWS::Events::Rule"):
                 del cloud.backend("events").event_buses["default"].rules[values[each]]
             for each in template.names("AWS::SQS::Queue"):
@@ -87,10 +106,11 @@ class Stack(Deployment):
             )
             return f"<{kind}s>{''.join(pairs)}</{kind}s>"
 
+        hidden = {name: "****" for name, one in source()["Parameters"].items() if one.get("NoEcho")}
         outputs = self.template.evaluate(source()["Outputs"])
         return (
             f"<StackName>{self.name}</StackName><StackStatus>{self.status}</StackStatus>"
-            + members("Parameter", self.template.parameters)
+            + members("Parameter", self.template.parameters | hidden)
             + members("Output", {key: each["Value"] for key, each in outputs.items()})
         )
 
@@ -129,8 +149,15 @@ class Stack(Deployment):
         )
         events.put_targets(Rule=name, Targets=targets)
 
-    def _make_role(self) -> None:
-        iam, name, role = self._cloud.iam, f"{self.name}-Role", self.template.properties("Role")
+    def _make_secret(self, logical: str) -> None:
+        length = self.template.properties(logical)["GenerateSecretString"]["PasswordLength"]
+        arn = f"arn:aws:secretsmanager:{REGION}:{ACCOUNT}:secret:{self.name}-{logical}"
+        self._name(logical, arn, arn)
+        self.template.secrets[arn] = secrets.token_hex(length)[:length]
+
+    def _make_role(self, logical: str) -> None:
+        iam, name = self._cloud.iam, f"{self.name}-{logical}"
+        role = self.template.properties(logical)
         trust, boundary = (
             json.dumps(role["AssumeRolePolicyDocument"]),
             role.get("PermissionsBoundary"),
@@ -141,21 +168,22 @@ class Stack(Deployment):
                 document = policy["PolicyDocument"]
                 text = document if isinstance(document, str) else json.dumps(document)
                 iam.put_role_policy(name, policy["PolicyName"], text)
-        self._name("Role", name, made.arn)
+        self._name(logical, name, made.arn)
 
-    def _make_function(self) -> None:
-        client, name = self._cloud.client("lambda"), f"{self.name}-Function"
-        function, code = self.template.properties("Function"), io.BytesIO()
+    def _make_function(self, logical: str) -> None:
+        client, name = self._cloud.client("lambda"), f"{self.name}-{logical}"
+        function, code = self.template.properties(logical), io.BytesIO()
         zipfile.ZipFile(code, "w").close()
         del function["CodeUri"]
         self._cloud.recursion[name] = function.pop("RecursiveLoop", "Terminate")
-        trigger = function.pop("Events")["Queue"]["Properties"]
+        triggers = [each["Properties"] for each in function.pop("Events", {}).values()]
         function["MemorySize"] = int(function["MemorySize"])
         function.pop("VpcConfig", None)  # The sandbox's function is on loopback in any case.
         made = client.create_function(
             FunctionName=name, Code={"ZipFile": code.getvalue()}, **function
         )
-        client.create_event_source_mapping(
-            FunctionName=name, EventSourceArn=trigger.pop("Queue"), **trigger
-        )
-        self._name("Function", name, made["FunctionArn"])
+        for trigger in triggers:
+            client.create_event_source_mapping(
+                FunctionName=name, EventSourceArn=trigger.pop("Queue"), **trigger
+            )
+        self._name(logical, name, made["FunctionArn"])

@@ -11,6 +11,8 @@ from lastcall_sandbox import DATA
 from lastcall_sandbox.aws.account import ACCOUNT, REGION
 from lastcall_sandbox.errors import SandboxError
 
+_SECRET = re.compile(r"\{\{resolve:secretsmanager:([^}]+)\}\}")
+
 
 class _Loader(yaml.SafeLoader):
     """Turns `!Ref x` into {"!Ref": "x"}."""
@@ -42,6 +44,7 @@ class Template:
             name: _checked(name, parameters.get(name, rules.get("Default")), rules)
             for name, rules in declared.items()
         }
+        self.secrets: dict[str, str] = {}  # By ARN, for dynamic references.
         # What Ref and GetAtt give. Each resource adds its own when it is made.
         self.values: dict[str, Any] = {
             "AWS::AccountId": ACCOUNT,
@@ -82,7 +85,8 @@ class Template:
         if name == "!Sub":
             text, own = (argument, {}) if isinstance(argument, str) else argument
             values = self.values | self.evaluate(own)
-            return re.sub(r"\$\{([^}]+)\}", lambda found: values[found[1]], text)
+            text = re.sub(r"\$\{([^}]+)\}", lambda found: values[found[1]], text)
+            return _SECRET.sub(lambda found: self.secrets[found[1]], text)
         if name == "!If":
             return self.evaluate(argument[1 if self._holds(argument[0]) else 2])
         match name, self.evaluate(argument):

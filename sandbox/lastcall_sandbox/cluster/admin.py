@@ -1,5 +1,6 @@
 """The sandbox's own client for the API server. It shares no code with the function's."""
 
+import copy
 import json
 import threading
 from collections.abc import Callable
@@ -19,6 +20,9 @@ class RefusedError(SandboxError):
     def __init__(self, status: int, text: str) -> None:
         super().__init__(f"The API server answered {status}: {text}")
         self.status = status
+        self.message = text  # What a client prints.
+        with suppress(ValueError, KeyError, TypeError):
+            self.message = json.loads(text)["message"]
 
 
 def collection(api_version: str, kind: str, namespace: str | None = None) -> str:
@@ -39,6 +43,13 @@ class Admin:
         self._url = url
         self._headers = {"Authorization": f"Bearer {token}"}
         self._pool = urllib3.PoolManager(ca_certs=str(ca_file), maxsize=16, retries=False)
+
+    def as_user(self, name: str) -> "Admin":
+        """With the same rights, under the name that admission webhooks then see."""
+        other = copy.copy(self)
+        impersonation = {"Impersonate-User": name, "Impersonate-Group": "system:masters"}
+        other._headers = self._headers | impersonation
+        return other
 
     def request(self, method: str, path: str, body: Json | None = None, **query: str) -> Json:
         response = self.open(method, path, body, query, timeout=60)

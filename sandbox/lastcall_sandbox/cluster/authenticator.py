@@ -4,6 +4,7 @@ import base64
 import json
 import time
 from datetime import UTC, datetime
+from typing import Any
 from urllib.parse import parse_qsl, urlsplit
 
 from botocore.auth import SigV4QueryAuth
@@ -11,7 +12,7 @@ from botocore.awsrequest import AWSRequest
 from botocore.credentials import Credentials
 from werkzeug import Request, Response
 
-from lastcall_sandbox.aws.account import FUNCTION_KEY, REGION, SECRET
+from lastcall_sandbox.aws.account import FUNCTION_KEY, GATE_KEY, REGION, SECRET
 
 _PREFIX = "k8s-aws-v1."
 _VALID_FOR = 15 * 60
@@ -25,22 +26,32 @@ class Authenticator:
     def __init__(self) -> None:
         self.cluster = ""
         self.groups: list[str] | None = None  # Of the function's access entry, if it has one.
+        self.gate_groups: list[str] | None = None
 
     def app(self, request: Request) -> Response:
         review = json.loads(request.data)
         review["status"] = {"authenticated": False}
-        if self.groups is not None and self.accepts(review["spec"]["token"], time.time()):
-            user = {"username": "lastcall-function", "groups": self.groups}
+        token = review["spec"]["token"]
+        if (user := self.user_of(token)) and self.accepts(token, time.time()):
             review["status"] = {"authenticated": True, "user": user}
         return Response(json.dumps(review), content_type="application/json")
+
+    def user_of(self, token: str) -> dict[str, Any] | None:
+        """Whom the token claims to be from, if that role has an access entry."""
+        for key, name, groups in (
+            (FUNCTION_KEY, "lastcall-function", self.groups),
+            (GATE_KEY, "lastcall-gate", self.gate_groups),
+        ):
+            if groups is not None and f"X-Amz-Credential={key}%2F" in _url_in(token):
+                return {"username": name, "groups": groups}
+        return None
 
     def accepts(self, token: str, now: float) -> bool:
         encoded = token.removeprefix(_PREFIX)
         if encoded == token or len(token) > 4096 or "=" in encoded:
             return False
         try:
-            url = base64.urlsafe_b64decode(encoded + "==").decode()
-            unsigned, _, signature = url.partition("&X-Amz-Signature=")
+            unsigned, _, signature = _url_in(token).partition("&X-Amz-Signature=")
             parts = urlsplit(unsigned)
             query = dict(parse_qsl(parts.query))
             signed_at = datetime.strptime(query["X-Amz-Date"] + "+0000", "%Y%m%dT%H%M%SZ%z")
@@ -63,3 +74,10 @@ class Authenticator:
         signer = SigV4QueryAuth(Credentials(FUNCTION_KEY, SECRET), "sts", REGION)
         text = signer.string_to_sign(request, signer.canonical_request(request))
         return str(signer.signature(text, request))
+
+
+def _url_in(token: str) -> str:
+    try:
+        return base64.urlsafe_b64decode(token.removeprefix(_PREFIX) + "==").decode()
+    except ValueError:
+        return ""

@@ -1,95 +1,145 @@
 """A stand-in for cluster-autoscaler's scale-down. It knows nothing of lastcall's annotations."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Generator
+from functools import partial
 
-from lastcall.clock import Clock
-from lastcall_sandbox.cluster.admin import Admin, Json, RefusedError
+from lastcall.label_selectors import from_manifest
+from lastcall_sandbox.cluster.admin import Json, collection
 from lastcall_sandbox.cluster.controller import AUTOSCALER_TAINT
-from lastcall_sandbox.cluster.drainers import evict, is_daemon
-from lastcall_sandbox.timing import Timers
+from lastcall_sandbox.cluster.drainers import is_daemon
+from lastcall_sandbox.cluster.events import post_event
+from lastcall_sandbox.cluster.evictions import (
+    ACCEPTED,
+    NOT_FOUND,
+    Ending,
+    Evictions,
+    Pause,
+    Removal,
+    Steps,
+    annotation,
+    controller_kind,
+    has_finished,
+    is_mirror,
+    is_terminating,
+    names,
+)
+from lastcall_sandbox.timing import Task
 
-_RETRY = 0.5
-_SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
-
-
-@dataclass
-class Removal:
-    node: str
-    terminate: Callable[[], object]
-    called_off: bool = False
-    evicting_since: float | None = None
+AUTOSCALER_USER = "system:serviceaccount:kube-system:cluster-autoscaler"
+SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+_DAEMON_POD = "cluster-autoscaler.kubernetes.io/daemonset-pod"
+_RETRY = 10.0
+_HEADROOM = 30.0  # How much longer than the longest grace period it waits for pods to go.
 
 
 class Autoscaler:
-    """Taints and cordons, sleeps, lists the pods again, evicts the owned ones, and terminates."""
+    """Taints and cordons, sleeps, looks at the pods again, evicts them all, and terminates.
 
-    def __init__(self, admin: Admin, clock: Clock, timers: Timers) -> None:
-        self.delay_after_taint = 5.0  # These three are its flags, at their defaults in 1.34.
+    The caller chooses the node. Only the second look, after the sleep, can rule it out.
+    """
+
+    def __init__(self, evictions: Evictions) -> None:
+        self.delay_after_taint = 5.0  # These five are its flags, at their defaults in 1.34.
         self.cordons = True
         self.evicts_daemonsets = True
         self.eviction_time = 120.0  # After refusals for this long, it gives the node up.
-        self._admin = admin
-        self._clock = clock
-        self._timers = timers
+        self.longest_grace = 600
+        self._evictions = evictions
+        self._now = evictions.clock.now
 
     def taint(self, node: str) -> None:
         """Only adds its taint: no cordon, and nothing follows."""
-        self._mark(node, tainted=True, cordons=False)
+        self._evictions.set_taint(node, self._taint(), present=True)
 
-    def remove(self, node: str, terminate: Callable[[], object]) -> Removal:
-        self._mark(node, tainted=True, cordons=self.cordons)
-        removal = Removal(node, terminate)
-        self._timers.after(self.delay_after_taint, lambda: self._drain(removal))
+    def remove(self, node: str, terminate: Task, again_after: float | None = None) -> Removal:
+        """With `again_after`, it picks the node again that long after each time it gives up."""
+        removal = self._evictions.removal(node, partial(self._mark, node, marked=False))
+        self._evictions.play(removal, self._scale_down(removal, terminate, again_after))
         return removal
 
     def call_off(self, removal: Removal) -> None:
-        """As after a failure or a restart. It uncordons, whoever had cordoned."""
-        removal.called_off = True
-        self._mark(removal.node, tainted=False, cordons=self.cordons)
+        """As after a restart. It uncordons, whoever had cordoned."""
+        removal.call_off()
 
-    def _mark(self, node: str, *, tainted: bool, cordons: bool) -> None:
-        now = str(int(self._clock.now()))
-        taints = [{"key": AUTOSCALER_TAINT, "value": now, "effect": "NoSchedule"}] * tainted
-        path = f"/api/v1/nodes/{node}"
-        for _ in range(10):
-            found = self._admin.request("GET", path)
-            others = [t for t in found["spec"].get("taints", []) if t["key"] != AUTOSCALER_TAINT]
-            spec: Json = {"taints": others + taints}
-            spec |= {"unschedulable": tainted} if cordons else {}
-            guard = {"resourceVersion": found["metadata"]["resourceVersion"]}
-            try:
-                self._admin.request("PATCH", path, {"metadata": guard, "spec": spec})
-            except RefusedError as error:
-                if error.status != 409:
-                    raise
-            else:
+    def _scale_down(self, removal: Removal, terminate: Task, again_after: float | None) -> Steps:
+        while problem := (yield from self._empty(removal)):
+            self._mark(removal.node, marked=False)
+            self._tell(removal.node, "ScaleDownFailed", f"failed to drain the node: {problem}")
+            removal.gave_up_at.append(self._now())
+            if again_after is None:
+                removal.end(Ending.GAVE_UP, problem)
                 return
+            yield self._evictions.pause(again_after)
+            while self._obstacle(self._to_move(removal.node)):
+                yield self._evictions.pause(again_after)
+        terminate()
+        removal.end(Ending.SUCCEEDED)
 
-    def _drain(self, removal: Removal) -> None:
-        if removal.called_off:
-            return
-        now = self._clock.now()
-        pods = self._admin.items("/api/v1/pods", fieldSelector=f"spec.nodeName={removal.node}")
-        if removal.evicting_since is None:
-            removal.evicting_since = now
-            for pod in filter(is_daemon, pods if self.evicts_daemonsets else []):
-                evict(self._admin, pod)
-        movable = [pod for pod in pods if _is_movable(pod)]
-        untold = [pod for pod in movable if "deletionTimestamp" not in pod["metadata"]]
-        if not movable:
-            removal.terminate()
-        elif untold and now > removal.evicting_since + self.eviction_time:
-            self.call_off(removal)
-        else:
-            for pod in untold:
-                evict(self._admin, pod)
-            self._timers.after(_RETRY, lambda: self._drain(removal))
+    def _empty(self, removal: Removal) -> Generator[Pause, None, str]:
+        """One attempt. Returns why it failed, or nothing."""
+        evictions, node = self._evictions, removal.node
+        self._mark(node, marked=True)
+        self._tell(node, "ScaleDown", "marked the node as toBeDeleted/unschedulable")
+        yield evictions.pause(self.delay_after_taint)
+        pods = self._to_move(node)
+        if obstacle := self._obstacle(pods):
+            return obstacle
+        daemons = [pod for pod in evictions.pods_on(node) if _counts_as_daemon(pod)]
+        untold, end = pods + daemons * self.evicts_daemonsets, self._now() + self.eviction_time
+        while untold and self._now() < end:
+            statuses = evictions.ask(removal, untold, AUTOSCALER_USER, "v1beta1", self._options)
+            answers = zip(untold, statuses, strict=True)
+            untold = [pod for pod, status in answers if status not in (ACCEPTED, NOT_FOUND)]
+            if untold:
+                yield evictions.pause(_RETRY)
+        if refused := [pod for pod in untold if pod in pods]:
+            return f"failed to evict {names(refused)} within the allowed time"
+        end = self._now() + self.longest_grace + _HEADROOM
+        have_gone = yield from evictions.until_gone(node, pods, end)
+        return "" if have_gone else "pods remaining after timeout"
+
+    def _to_move(self, node: str) -> list[Json]:
+        pods = self._evictions.pods_on(node)
+        return [pod for pod in pods if not _counts_as_daemon(pod) and not is_mirror(pod)]
+
+    def _obstacle(self, pods: list[Json]) -> str:
+        for pod in pods:
+            name, safe = pod["metadata"]["name"], annotation(pod, SAFE_TO_EVICT)
+            if safe == "true" or has_finished(pod) or is_terminating(pod):
+                continue
+            if safe == "false":
+                return f"{name} is annotated as not safe to evict"
+            if controller_kind(pod) is None:
+                return f"{name} is not replicated"
+            if self._has_spent_budget(pod):
+                return f"not enough pod disruption budget to move {name}"
+        return ""
+
+    def _has_spent_budget(self, pod: Json) -> bool:
+        metadata = pod["metadata"]
+        budgets = collection("policy/v1", "PodDisruptionBudget", metadata["namespace"])
+        return any(
+            budget["status"].get("disruptionsAllowed", 0) < 1
+            and "selector" in budget["spec"]
+            and from_manifest(budget["spec"]["selector"]).matches(metadata.get("labels", {}))
+            for budget in self._evictions.admin.items(budgets)
+        )
+
+    def _options(self, pod: Json) -> Json:
+        grace = pod["spec"].get("terminationGracePeriodSeconds", 30)
+        return {"gracePeriodSeconds": min(grace, self.longest_grace)}
+
+    def _taint(self) -> Json:
+        return {"key": AUTOSCALER_TAINT, "value": str(int(self._now())), "effect": "NoSchedule"}
+
+    def _mark(self, node: str, *, marked: bool) -> None:
+        cordon = {"unschedulable": marked} if self.cordons else {}
+        self._evictions.set_taint(node, self._taint(), present=marked, spec=cordon)
+
+    def _tell(self, node: str, reason: str, message: str) -> None:
+        about, source = {"kind": "Node", "name": node}, {"component": "cluster-autoscaler"}
+        post_event(self._evictions.admin, about, source, reason, message, self._now())
 
 
-def _is_movable(pod: Json) -> bool:
-    metadata = pod["metadata"]
-    is_owned = any(owner.get("controller") for owner in metadata.get("ownerReferences", []))
-    is_safe = metadata.get("annotations", {}).get(_SAFE_TO_EVICT) == "true"
-    has_ended = pod["status"]["phase"] in ("Succeeded", "Failed")
-    return (is_owned or is_safe) and not is_daemon(pod) and not has_ended
+def _counts_as_daemon(pod: Json) -> bool:
+    return is_daemon(pod) or annotation(pod, _DAEMON_POD) == "true"

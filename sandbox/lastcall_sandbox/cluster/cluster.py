@@ -11,13 +11,16 @@ from lastcall_sandbox.cluster.admin import Admin, Json, Watch, collection, pod_p
 from lastcall_sandbox.cluster.apps import Apps
 from lastcall_sandbox.cluster.autoscaler import Autoscaler
 from lastcall_sandbox.cluster.controller import BalancerController
+from lastcall_sandbox.cluster.definitions import defined
 from lastcall_sandbox.cluster.drainers import Drainers
+from lastcall_sandbox.cluster.evictions import Evictions
 from lastcall_sandbox.cluster.ip_controller import IpController
 from lastcall_sandbox.cluster.kubelet import Kubelet
 from lastcall_sandbox.cluster.scheduler import Scheduler
 from lastcall_sandbox.cluster.teardown import undo_teardown
 from lastcall_sandbox.timing import Timers, wait_until
 
+GATE_CONFIGURATION = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations/lastcall"
 _NAMESPACED = (
     ("apps/v1", "Deployment"),
     ("apps/v1", "DaemonSet"),
@@ -45,6 +48,7 @@ class Cluster:
         self._timers = timers
         self._seen = 0
         self._marker: Json | None = None
+        self._defined: set[str] = set()
         self.namespace = namespace or f"shop-{next(_namespaces)}"
         namespaces = collection("v1", "Namespace")
         admin.attempt("POST", namespaces, {"metadata": {"name": self.namespace}})
@@ -56,8 +60,9 @@ class Cluster:
         self.scheduler = Scheduler(admin, timers, self.nodes, self.pods)
         self.controller = BalancerController(timers, self.nodes)
         self.ip_controller = IpController(stack, admin, timers, self.slices)
-        self.drainers = Drainers(admin, clock, timers)
-        self.autoscaler = Autoscaler(admin, clock, timers)
+        self.evictions = Evictions(admin, clock, timers, self.pods)
+        self.drainers = Drainers(self.evictions)
+        self.autoscaler = Autoscaler(self.evictions)
         self.apps = Apps(admin, self.kubelet, self.nodes, self.namespace)
 
     def join(self, name: str, instance_id: str, labels: dict[str, str] | None = None) -> None:
@@ -81,6 +86,12 @@ class Cluster:
             wait_until(lambda: self.nodes.version >= version, f"node {name} to be seen")
         else:
             self.admin.attempt("PATCH", f"/api/v1/nodes/{name}/status", {"status": node["status"]})
+
+    def define(self, api_version: str, kind: str) -> None:
+        """Serves a cluster-wide custom resource from now on, if it does not yet."""
+        if kind not in self._defined:
+            self._defined.add(kind)
+            self._stack.enter_context(defined(self.admin, api_version, kind, "Cluster"))
 
     def node(self, name: str) -> Json:
         return self.admin.request("GET", f"/api/v1/nodes/{name}")
@@ -134,9 +145,13 @@ class Cluster:
 
 def empty(admin: Admin) -> None:
     """Removes what an earlier sandbox left on the control plane."""
+    admin.attempt("DELETE", GATE_CONFIGURATION)
     undo_teardown(admin)
     for api_version, kind in _CLUSTER_WIDE:
         admin.request("DELETE", collection(api_version, kind))
+    for node in admin.items("/api/v1/nodes"):
+        path = f"/api/v1/nodes/{node['metadata']['name']}"
+        admin.attempt("PATCH", path, {"metadata": {"finalizers": None}})
     for api_version, kind in _NAMESPACED:
         ours = "metadata.name!=kubernetes"
         everywhere = admin.items(collection(api_version, kind), fieldSelector=ours)

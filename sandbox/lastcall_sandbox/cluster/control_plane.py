@@ -121,7 +121,8 @@ class ControlPlane:
 
     def _start(self, name: str, *flags: str) -> None:
         with (self._folder / f"{name}.log").open("wb") as log:
-            variables = _VARIABLES | FOR_A_LIGHT_LOAD
+            # The gate shows the API server's own certificate, in place of a public one.
+            variables = _VARIABLES | FOR_A_LIGHT_LOAD | {"SSL_CERT_FILE": str(self.ca_file)}
             self._running[name] = processes.start([self._binaries / name, *flags], log, variables)
         self._stack.callback(processes.stop, self._running[name])
 

@@ -1,4 +1,4 @@
-"""A stand-in for Karpenter: an instance for each NodeClaim, which it ends when the claim goes."""
+"""A stand-in for Karpenter in a teardown: it ends each NodeClaim's instance while its pod runs."""
 
 from functools import partial
 
@@ -6,11 +6,9 @@ from lastcall_sandbox.aws.resources import Resources
 from lastcall_sandbox.cluster.admin import Json, RefusedError, Watch, path_of, pod_path
 from lastcall_sandbox.cluster.apps import App
 from lastcall_sandbox.cluster.cluster import Cluster
+from lastcall_sandbox.cluster.karpenter_nodes import API, FINALIZER, POOL_LABEL
 from lastcall_sandbox.cluster.operators import Operator
 from lastcall_sandbox.timing import Timers
-
-API = "karpenter.sh/v1"
-_POOL = "karpenter.sh/nodepool"
 
 
 class Karpenter(Operator):
@@ -40,26 +38,27 @@ class Karpenter(Operator):
         tags = {
             f"kubernetes.io/cluster/{self._cluster_name}": "owned",
             "eks:eks-cluster-name": self._cluster_name,
-            _POOL: pool,
+            POOL_LABEL: pool,
         }
         instance_id = self._resources.instance(tags)
         self._admin.attempt("POST", f"/apis/{API}/nodepools", _manifest("NodePool", pool))
         claim = _manifest("NodeClaim", instance_id)
-        claim["metadata"] |= {"labels": {_POOL: pool}, "finalizers": ["karpenter.sh/termination"]}
+        claim["metadata"] |= {"labels": {POOL_LABEL: pool}, "finalizers": [FINALIZER]}
         claim["spec"] = {"nodeClassRef": {"group": "karpenter.k8s.aws"}}
         claim["status"] = {"nodeName": instance_id}
         self._claims[instance_id] = self._admin.create(claim)
-        self._cluster.join(instance_id, instance_id, {_POOL: pool})
+        self._cluster.join(instance_id, instance_id, {POOL_LABEL: pool})
         return instance_id
 
     def _on_pool(self, pool: Json, deleted: bool) -> None:
         for claim in list(self._claims.values()) if deleted else ():
-            if claim["metadata"]["labels"][_POOL] == pool["metadata"]["name"]:
+            if claim["metadata"]["labels"][POOL_LABEL] == pool["metadata"]["name"]:
                 self._admin.attempt("DELETE", path_of(claim))
 
     def _on_claim(self, claim: Json, deleted: bool) -> None:
         name = claim["metadata"]["name"]
-        if "deletionTimestamp" in claim["metadata"] and name not in self._ending:
+        is_ours = name in self._claims and name not in self._ending
+        if is_ours and "deletionTimestamp" in claim["metadata"]:
             self._ending.add(name)
             self._queue(partial(self._drain, name))
 

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from lastcall.clock import Clock, format_time
 from lastcall_sandbox.cluster.admin import Admin, Json, Watch, pod_path
+from lastcall_sandbox.cluster.events import post_event
 from lastcall_sandbox.timing import Timers, seconds
 
 APP_LABEL = "sandbox.lastcall/app"
@@ -231,10 +232,20 @@ class Kubelet:
                 self._end(life, killed=needs > grace)
                 self._admin.remove_now(life.pod)
 
+        if life.running:
+            self._timers.after(0, lambda: self._report_killing(life))
         if _is_overwritten(life):  # A deletion makes a kubelet report at once.
             self._timers.after(0, lambda: self._set_status(life, life.status))
         self._timers.after(min(pre_stop, grace), sigterm)
         self._timers.after(min(needs, grace), finish)
+
+    def _report_killing(self, life: Life) -> None:
+        namespace, now = life.pod["metadata"]["namespace"], self._clock.now()
+        pod = {"kind": "Pod", "namespace": namespace, "name": life.name, "uid": life.uid}
+        source = {"component": "kubelet", "host": life.node}
+        for name in (container["name"] for container in life.pod["spec"]["containers"]):
+            about = pod | {"fieldPath": f"spec.containers{{{name}}}"}
+            post_event(self._admin, about, source, "Killing", f"Stopping container {name}", now)
 
     def _end(self, life: Life, *, killed: bool) -> None:
         with self._lock:

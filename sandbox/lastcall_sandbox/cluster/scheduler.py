@@ -85,7 +85,7 @@ def _fits(pod: Json, node: Json) -> bool:
         and spec.get("nodeSelector", {}).items() <= node["metadata"].get("labels", {}).items()
         and all(
             taint["effect"] == "PreferNoSchedule"
-            or any(_tolerates(each, taint) for each in spec.get("tolerations", []))
+            or any(tolerates(each, taint) for each in spec.get("tolerations", []))
             for taint in taints
         )
     )
@@ -94,12 +94,12 @@ def _fits(pod: Json, node: Json) -> bool:
 def _dislikes(pod: Json, node: Json) -> int:
     return sum(
         taint["effect"] == "PreferNoSchedule"
-        and not any(_tolerates(each, taint) for each in pod["spec"].get("tolerations", []))
+        and not any(tolerates(each, taint) for each in pod["spec"].get("tolerations", []))
         for taint in node["spec"].get("taints", [])
     )
 
 
-def _tolerates(toleration: Json, taint: Json) -> bool:
+def tolerates(toleration: Json, taint: Json) -> bool:
     return (
         toleration.get("key", taint["key"]) == taint["key"]
         and toleration.get("effect", taint["effect"]) == taint["effect"]

@@ -1,8 +1,10 @@
 """The tests' two-node sandbox, on the model."""
 
+import json
 from unittest.mock import patch
 
 from urllib3 import HTTPSConnectionPool
+from werkzeug import Request
 
 from lastcall_sandbox.cluster import cluster
 from tests.support.cluster import Cluster
@@ -18,9 +20,17 @@ class _StandIns(cluster.Cluster):
 
 
 class ModelledCluster(Cluster):
+    def _post_review(self, url, review):
+        """With no socket. Returns None for a failed call."""
+        endpoint, _, secret = url.rpartition("/")
+        if self._webhook is None or endpoint != self._webhook.url.rpartition("/")[0]:
+            return None
+        reply = self._webhook.answer(Request.from_values(f"/{secret}", method="POST", json=review))
+        return json.loads(reply.data) if reply.status_code == 200 else None
+
     def _start_cluster(self, namespace):
         plane = self.rig.control_plane
-        server = Server(self.clock, self.timers, plane.authenticator)
+        server = Server(self.clock, self.timers, plane.authenticator, self._post_review)
         urlopen = HTTPSConnectionPool.urlopen
 
         def divert(pool, *request, **options):

@@ -1,0 +1,28 @@
+"""The Kubernetes Events that stand-ins post."""
+
+import uuid
+from contextlib import suppress
+
+from lastcall.clock import format_time
+from lastcall_sandbox.cluster.admin import Admin, Json, RefusedError, collection
+
+
+def post_event(
+    admin: Admin, about: Json, source: Json, reason: str, message: str, at: float
+) -> None:
+    """As Kubernetes' own recorder does, it drops one that is refused."""
+    event = {
+        "metadata": {"name": f"{about['name'][:200]}.{uuid.uuid4().hex[:16]}"},
+        "involvedObject": {"apiVersion": "v1", **about},
+        "source": source,
+        "reportingComponent": source["component"],
+        "reportingInstance": source.get("host", ""),
+        "type": "Normal",
+        "reason": reason,
+        "message": message,
+        "firstTimestamp": format_time(at),
+        "lastTimestamp": format_time(at),
+        "count": 1,
+    }
+    with suppress(RefusedError):
+        admin.request("POST", collection("v1", "Event", about.get("namespace", "default")), event)

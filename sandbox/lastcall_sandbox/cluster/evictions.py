@@ -1,0 +1,217 @@
+"""What the stand-ins for evictors share: asking for evictions, waiting, and the account of it.
+
+Each evictor is a generator that yields its pauses, so that it reads from top to bottom.
+"""
+
+import math
+import threading
+from collections import Counter, defaultdict
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import NamedTuple
+
+from lastcall.clock import Clock
+from lastcall_sandbox.cluster.admin import Admin, Json, RefusedError, Watch, pod_path
+from lastcall_sandbox.errors import SandboxError
+from lastcall_sandbox.timing import Timers
+
+ACCEPTED, NOT_FOUND, CONFLICT, TRY_LATER = 201, 404, 409, 429
+_NOTICE = 0.5  # Until an evictor that polls its pods sees a change.
+
+
+class Ending(StrEnum):
+    SUCCEEDED = "succeeded"
+    FAILED = "failed"
+    GAVE_UP = "gave up"
+    STOPPED = "stopped"
+    CALLED_OFF = "called off"
+
+
+class Refusal(NamedTuple):
+    at: float
+    name: str  # Of the pod, or of the Node.
+    status: int
+    message: str
+
+
+@dataclass
+class Removal:
+    """One evictor's attempt to empty one node. `ending` is None while it goes on."""
+
+    node: str
+    clock: Clock = field(repr=False)
+    undo: Callable[[], object] = field(repr=False)
+    began_at: float
+    ending: Ending | None = None
+    ended_at: float | None = None
+    reason: str = ""
+    refusals: list[Refusal] = field(default_factory=list, repr=False)
+    accepted: dict[str, float] = field(default_factory=dict)  # When, by the pod's name.
+    gave_up_at: list[float] = field(default_factory=list)  # Each time, if it tries again.
+
+    def end(self, ending: Ending, reason: str = "") -> None:
+        if self.ending is None:
+            self.ended_at, self.reason, self.ending = self.clock.now(), reason, ending
+
+    def stop(self) -> None:
+        """The evictor dies, and its marks stay on the Node."""
+        self.end(Ending.STOPPED)
+
+    def call_off(self) -> None:
+        """The evictor stops, and takes its marks off the Node."""
+        self.undo()
+        self.end(Ending.CALLED_OFF)
+
+
+class Pause(NamedTuple):
+    until: float
+    or_a_change: bool = False  # To any pod of the node.
+
+
+Steps = Iterator[Pause]
+
+
+class Evictions:
+    def __init__(self, admin: Admin, clock: Clock, timers: Timers, pods: Watch) -> None:
+        self.admin = admin
+        self.clock = clock
+        self._timers = timers
+        self._changes: Counter[str] = Counter()  # These two are by node.
+        self._waiting: defaultdict[str, list[Callable[[], None]]] = defaultdict(list)
+        self._lock = threading.Lock()
+        pods.listeners.append(self._on_pod)
+
+    def removal(self, node: str, undo: Callable[[], object]) -> Removal:
+        return Removal(node, self.clock, undo, self.clock.now())
+
+    def play(self, removal: Removal, steps: Steps) -> None:
+        """Takes the next step now, and each later one from a timer, until the removal ends.
+
+        Nothing polls, as each timer slows a sandbox that skips time.
+        """
+        seen, once = self._changes[removal.node], threading.Lock()
+        pause = None if removal.ending else next(steps, None)
+        if pause is None:
+            return
+
+        def resume() -> None:
+            if once.acquire(blocking=False):
+                self.play(removal, steps)
+
+        if pause.until < math.inf:
+            self._timers.after(pause.until - self.clock.now(), resume)
+        if pause.or_a_change:
+            with self._lock:
+                if self._changes[removal.node] == seen:
+                    self._waiting[removal.node].append(resume)
+                else:
+                    self._timers.after(_NOTICE, resume)
+
+    def pause(self, span: float) -> Pause:
+        return Pause(self.clock.now() + span)
+
+    def until_gone(
+        self, node: str, pods: Sequence[Json], deadline: float = math.inf
+    ) -> Generator[Pause, None, bool]:
+        """Waits for those very pods, by UID. Returns whether they went in time."""
+        uids = set(map(uid_of, pods))
+        while uids & set(map(uid_of, self.pods_on(node))):
+            if self.clock.now() >= deadline:
+                return False
+            yield Pause(deadline, or_a_change=True)
+        return True
+
+    def pods_on(self, node: str, **query: str) -> list[Json]:
+        return self.admin.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node}", **query)
+
+    def ask(
+        self,
+        removal: Removal,
+        pods: Sequence[Json],
+        user: str,
+        version: str = "v1",
+        options: Callable[[Json], Json] = lambda pod: {},
+    ) -> list[int]:
+        """Asks for all the evictions at once. Returns the status of each."""
+        caller = self.admin.as_user(user)
+
+        def ask_one(pod: Json) -> int:
+            name, namespace = pod["metadata"]["name"], pod["metadata"]["namespace"]
+            eviction = {
+                "apiVersion": f"policy/{version}",
+                "kind": "Eviction",
+                "metadata": {"name": name, "namespace": namespace},
+                "deleteOptions": options(pod),
+            }
+            try:
+                caller.request("POST", f"{pod_path(pod)}/eviction", eviction)
+            except RefusedError as error:
+                if error.status != NOT_FOUND:
+                    self.note_refusal(removal, name, error)
+                return error.status
+            removal.accepted.setdefault(name, self.clock.now())
+            return ACCEPTED
+
+        with ThreadPoolExecutor(max(len(pods), 1), "evictor") as pool:
+            return list(pool.map(ask_one, pods))
+
+    def note_refusal(self, removal: Removal, name: str, error: RefusedError) -> None:
+        removal.refusals.append(Refusal(self.clock.now(), name, error.status, error.message))
+
+    def patch_node(self, node: str, patch: Json) -> None:
+        self.admin.attempt("PATCH", f"/api/v1/nodes/{node}", patch)
+
+    def set_taint(self, node: str, taint: Json, *, present: bool, spec: Json | None = None) -> None:
+        """Keeps the Node's other taints, though someone changes them meanwhile."""
+        path = f"/api/v1/nodes/{node}"
+        for _ in range(10):
+            found = self.admin.attempt("GET", path)
+            if found is None:
+                return
+            others = [one for one in found["spec"].get("taints", []) if one["key"] != taint["key"]]
+            patch = {
+                "metadata": {"resourceVersion": found["metadata"]["resourceVersion"]},
+                "spec": {"taints": others + [taint] * present, **(spec or {})},
+            }
+            if self.admin.attempt("PATCH", path, patch):
+                return
+        raise SandboxError(f"The taints of {node} kept changing")
+
+    def _on_pod(self, pod: Json, deleted: bool) -> None:
+        node = pod["spec"].get("nodeName", "")
+        with self._lock:
+            self._changes[node] += 1
+            for resume in self._waiting.pop(node, []):
+                self._timers.after(_NOTICE, resume)
+
+
+def uid_of(pod: Json) -> str:
+    return str(pod["metadata"]["uid"])
+
+
+def controller_kind(pod: Json) -> str | None:
+    owners = pod["metadata"].get("ownerReferences", [])
+    return next((owner["kind"] for owner in owners if owner.get("controller")), None)
+
+
+def annotation(pod: Json, key: str) -> str | None:
+    value: str | None = pod["metadata"].get("annotations", {}).get(key)
+    return value
+
+
+def is_mirror(pod: Json) -> bool:
+    return annotation(pod, "kubernetes.io/config.mirror") is not None
+
+
+def is_terminating(pod: Json) -> bool:
+    return "deletionTimestamp" in pod["metadata"]
+
+
+def has_finished(pod: Json) -> bool:
+    return pod["status"]["phase"] in ("Succeeded", "Failed")
+
+
+def names(pods: Sequence[Json]) -> str:
+    return ", ".join(pod["metadata"]["name"] for pod in pods)

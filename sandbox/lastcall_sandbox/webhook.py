@@ -1,0 +1,156 @@
+"""The real gate in a sandbox: its function behind API Gateway, and its webhook in the cluster."""
+
+import json
+import os
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from typing import Any
+
+import yaml
+from werkzeug import Request, Response
+
+from lastcall.clock import Clock
+from lastcall_sandbox import DATA
+from lastcall_sandbox.aws.cloud import Cloud
+from lastcall_sandbox.aws.functions import CrashError, Function, GateInProcess, UnderLambda
+from lastcall_sandbox.aws.http_api import HttpApi, error
+from lastcall_sandbox.aws.stack import Stack
+from lastcall_sandbox.cluster.admin import Admin, Json, RefusedError, collection, path_of
+from lastcall_sandbox.cluster.cluster import GATE_CONFIGURATION
+from lastcall_sandbox.timing import wait_until
+
+_PLACEHOLDER = "https://gate.invalid/SECRET"
+_NO_SUCH_POD = "is-the-gate-in-force"
+
+
+@dataclass
+class Review:
+    """One call of the gate."""
+
+    at: float
+    request: Json = field(repr=False)  # These two are the AdmissionReview's.
+    response: Json | None  # None if the call failed.
+    status: int  # Of HTTP.
+    seconds: float
+
+    @property
+    def name(self) -> str:
+        return str(self.request.get("name", ""))
+
+    @property
+    def user(self) -> str:
+        return str(self.request.get("userInfo", {}).get("username", ""))
+
+    @property
+    def is_refused(self) -> bool:
+        return self.response is not None and not self.response["allowed"]
+
+    @property
+    def is_made_dry(self) -> bool:
+        return self.response is not None and "patch" in self.response
+
+
+class Webhook:
+    """Lambda gives each concurrent call a core of its own. Here calls queue for this machine's."""
+
+    def __init__(
+        self, stack: Stack, cloud: Cloud, clock: Clock, admin: Admin, *, fast: bool
+    ) -> None:
+        assert stack.gate_function is not None
+        self.deployed = stack.gate_function
+        variables = self.deployed.variables
+        self.url = f"{variables['LASTCALL_GATE_ENDPOINT']}/{variables['LASTCALL_GATE_TOKEN']}"
+        self.calls: list[Review] = []
+        self.lines: list[dict[str, Any]] = []
+        self.crashes: list[CrashError] = []
+        self.fails: Callable[[Json], object] = lambda request: False
+        self.api = HttpApi(stack.template, clock, self._submit)
+        runner, cores = GateInProcess if fast else UnderLambda, min(os.cpu_count() or 1, 4)
+        self.environments: list[Function] = [
+            runner(self.deployed, clock, cloud) for _ in range(cores)
+        ]
+        for environment in self.environments:
+            environment.lines = self.lines
+        self._idle = list(self.environments)
+        self._pool = ThreadPoolExecutor(cores, "gate")
+        self._clock = clock
+        self._admin = admin
+        self._probes = 0
+
+    def install(self, exits: ExitStack) -> None:
+        """Applies infra/gate.yaml, until the sandbox ends."""
+        exits.callback(self._close)
+        for manifest in self._manifests():
+            exits.callback(self._admin.attempt, "DELETE", path_of(manifest))
+        self.turn_on()
+
+    def turn_on(self) -> None:
+        for manifest in self._manifests():
+            self._admin.attempt("DELETE", path_of(manifest))
+            marks = manifest["metadata"].setdefault("annotations", {})
+            marks["kubectl.kubernetes.io/last-applied-configuration"] = json.dumps(manifest)
+            self._admin.create(manifest)
+        wait_until(self.is_in_force, "the gate's webhook to be in force")
+
+    def turn_off(self) -> None:
+        self._admin.attempt("DELETE", GATE_CONFIGURATION)
+        wait_until(lambda: not self.is_in_force(), "the gate's webhook to be lifted")
+
+    def is_in_force(self) -> bool:
+        """Whether the API server calls API Gateway. The function does not get this call."""
+        before, path = self._probes, f"{collection('v1', 'Pod', 'default')}/{_NO_SUCH_POD}/eviction"
+        eviction = {"apiVersion": "policy/v1", "kind": "Eviction"}
+        with suppress(RefusedError):
+            self._admin.request("POST", path, eviction | {"metadata": {"name": _NO_SUCH_POD}})
+        return self._probes > before
+
+    def restart(self) -> None:
+        """The next calls are cold starts, which read `deployed.variables` again."""
+        for environment in self.environments:
+            environment.stop()
+
+    def answer(self, request: Request) -> Response:
+        began, asked = self._clock.now(), _part("request", request.get_data()) or {}
+        if asked.get("name") == _NO_SUCH_POD:
+            self._probes += 1
+            return error(503, "Service Unavailable")
+        if not self.deployed.exists or self.fails(asked):
+            response = error(503, "Service Unavailable")
+        else:
+            response = self.api.answer(request)
+        answer = _part("response", response.get_data()) if response.status_code == 200 else None
+        took = self._clock.now() - began
+        self.calls.append(Review(began, asked, answer, response.status_code, took))
+        return response
+
+    def _submit(self, event: object) -> Future[object]:
+        return self._pool.submit(self._invoke, event)
+
+    def _invoke(self, event: object) -> object:
+        environment = self._idle.pop()  # The one that ran last, so that few have to start.
+        try:
+            return environment.invoke(event)
+        except CrashError as crash:
+            self.crashes.append(crash)
+            raise
+        finally:
+            self._idle.append(environment)
+
+    def _manifests(self) -> list[Json]:
+        text = (DATA / "gate.yaml").read_text().replace(_PLACEHOLDER, self.url)
+        return list(yaml.safe_load_all(text))
+
+    def _close(self) -> None:
+        self.fails = lambda request: True
+        self._pool.shutdown(cancel_futures=True)
+        self.restart()
+
+
+def _part(key: str, body: bytes) -> Json | None:
+    """Anyone can send anything to the URL."""
+    try:
+        return dict(json.loads(body)[key])
+    except (ValueError, KeyError, TypeError, RecursionError):
+        return None
