@@ -1,6 +1,10 @@
 """The role and the RBAC allow what the code calls, and nothing else."""
 
+import threading
+from pathlib import Path
+
 import pytest
+import yaml
 
 from lastcall.doctor.needs import RBAC_VERBS
 from lastcall.kube import policies
@@ -22,6 +26,11 @@ NEEDED_BY_BALANCERS = {
     "ec2:DescribeVpcs",
 }
 NOT_INSTALLED = {"argoproj.io", *policies.RESOURCES} - {"networking.k8s.io"}
+FOR_THE_GATES_DRAINS = {
+    ("list", "events", ""),
+    ("get", "nodeclaims", "karpenter.sh"),
+    ("list", "nodeclaims", "karpenter.sh"),
+}
 TOPIC = "arn:aws:sns:eu-west-1:123456789012:drains"
 
 
@@ -70,8 +79,43 @@ def test_one_of_everything_uses_every_permission_and_needs_no_other(make_cluster
     assert called | MADE_BY_LAMBDA | NEEDED_BY_BALANCERS == granted
     # Another test holds RBAC_VERBS to infra/rbac.yaml.
     allowed = {(each.verb, each.resource, each.group) for each in RBAC_VERBS}
+    allowed -= FOR_THE_GATES_DRAINS
     assert used - {None} == {one for one in allowed if one[2] not in NOT_INSTALLED}
     assert cluster.metric("Errors") == 0
+
+
+def test_the_gate_uses_each_of_its_rights_and_can_change_nothing(make_cluster, monkeypatch):
+    cluster = make_cluster(gate="true")
+    owned, not_yet = cluster.add_karpenter_node(), cluster.add_karpenter_node()
+    cluster.apps.deployment("app", on=owned.node)
+    cluster.patch_node({"metadata": {"ownerReferences": None}}, not_yet)
+    by_gate, by_function, request = set(), set(), Kube.request
+
+    def noting(*arguments, **options):
+        is_gate = threading.current_thread().name.startswith("gate")
+        (by_gate if is_gate else by_function).add(rbac_of(*arguments[1:3]))
+        return request(*arguments, **options)
+
+    monkeypatch.setattr(Kube, "request", noting)
+
+    for instance in (owned, not_yet):
+        cluster.disrupt(instance)
+    cluster.run(lambda: owned.off_at and not_yet.off_at)
+
+    statements = cluster.stack.gate_function.role.statements
+    granted = {action for statement in statements for action in as_list(statement["Action"])}
+    called = {call.action for call in cluster.gate.calls if call.by_gate}
+    assert called | {"logs:CreateLogStream", "logs:PutLogEvents"} == granted
+    role = next(yaml.safe_load_all((Path(__file__).parents[2] / "infra/gate.yaml").read_text()))
+    assert by_gate == {
+        (verb, resource, group)
+        for rule in role["rules"]
+        for verb in rule["verbs"]
+        for resource in rule["resources"]
+        for group in rule["apiGroups"]
+    }
+    assert {verb for verb, _, _ in by_gate} == {"get", "list"}
+    assert by_function >= FOR_THE_GATES_DRAINS
 
 
 def test_the_role_cannot_complete_another_clusters_actions(cluster):

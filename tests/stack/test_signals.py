@@ -71,6 +71,17 @@ def test_each_alarm_watches_a_metric_that_its_trouble_really_emits(make_cluster)
     }
 
 
+def test_the_gates_alarm_watches_a_metric_that_a_missing_webhook_emits(make_cluster):
+    cluster = make_cluster(gate="true")
+    cluster.tick()
+    assert "GateNotReachedAlarm" not in alarms_with_data(cluster)
+
+    cluster.webhook.turn_off()
+    cluster.tick()
+
+    assert "GateNotReachedAlarm" in alarms_with_data(cluster)
+
+
 def published(cluster, kind):
     calls = cluster.gate.by_function("events:PutEvents")
     entries = [entry for call in calls for entry in call.params["Entries"]]

@@ -1,16 +1,23 @@
-"""`lastcall package` and `rbac`: the files that an installation needs."""
+"""`lastcall package`, `rbac` and `gate`: the files that an installation needs."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from lastcall.cli.connection_flags import connected
+
+if TYPE_CHECKING:
+    from lastcall.cli.connect import Connection
+
+_PLACEHOLDER = "https://gate.invalid/SECRET"
 _DATA = Path(__file__).parents[1] / "data"  # Links to the real files. A built wheel holds copies.
 
 
 def register(app: typer.Typer) -> None:
     app.command()(package)
     app.command()(rbac)
+    app.command()(gate)
 
 
 def package(
@@ -51,3 +58,32 @@ def rbac(
 ) -> None:
     """Print the function's RBAC, for `kubectl apply -f -`."""
     print((_DATA / f"{'teardown-' * teardown}rbac.yaml").read_text(encoding="utf-8"), end="")
+
+
+@connected(without=["context"])
+def gate(
+    secret: Annotated[
+        bool, typer.Option("--secret", help="Print only the secret, to rotate it.")
+    ] = False,
+    *,
+    connection: "Connection",
+) -> None:
+    """Print the gate's webhook and RBAC, for `kubectl apply -f -`.
+
+    It holds the secret in the gate's URL, so keep it out of logs and Git.
+    """
+    from lastcall.aws.gate_url import read_gate_url
+    from lastcall.errors import LastcallError
+
+    stack = connection.stack
+    if not (function := stack.outputs.get("GateFunctionName")):
+        raise LastcallError(
+            f"The installation for cluster {stack.settings.cluster_name} has no gate. Deploy it "
+            "with Gate=true, or in Terraform with gate = true."
+        )
+    url = read_gate_url(connection.aws, function)
+    if secret:
+        print(url.secret)
+    else:
+        manifest = (_DATA / "gate.yaml").read_text(encoding="utf-8")
+        print(manifest.replace(_PLACEHOLDER, f"{url.endpoint}/{url.secret}"), end="")
