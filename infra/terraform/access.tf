@@ -1,20 +1,27 @@
 # docs/permissions.md gives the reason for each statement.
 
-resource "aws_iam_role" "function" {
-  # Roles are global, and two regions may each have a cluster of this name.
-  name                 = "${local.name}-${local.region}"
-  permissions_boundary = var.permissions_boundary_arn == "" ? null : var.permissions_boundary_arn
-  tags                 = var.tags
-  assume_role_policy = jsonencode({
+locals {
+  boundary    = var.permissions_boundary_arn == "" ? null : var.permissions_boundary_arn
+  cluster_arn = "arn:${local.partition}:eks:${local.here}:cluster/${var.cluster_name}"
+  vpc_policy  = "arn:${local.partition}:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole"
+  lambda_may_assume = jsonencode({
     Version   = "2012-10-17"
     Statement = [{ Effect = "Allow", Principal = { Service = "lambda.amazonaws.com" }, Action = "sts:AssumeRole" }]
   })
 }
 
+resource "aws_iam_role" "function" {
+  # Roles are global, and two regions may each have a cluster of this name.
+  name                 = "${local.name}-${local.region}"
+  permissions_boundary = local.boundary
+  assume_role_policy   = local.lambda_may_assume
+  tags                 = var.tags
+}
+
 resource "aws_iam_role_policy_attachment" "vpc" {
   count      = local.in_vpc ? 1 : 0
   role       = aws_iam_role.function.name
-  policy_arn = "arn:${local.partition}:iam::aws:policy/service-role/AWSLambdaVPCAccessExecutionRole"
+  policy_arn = local.vpc_policy
 }
 
 locals {
@@ -48,7 +55,7 @@ locals {
     {
       Sid      = "Cluster"
       Action   = "eks:DescribeCluster"
-      Resource = "arn:${local.partition}:eks:${local.here}:cluster/${var.cluster_name}"
+      Resource = local.cluster_arn
     },
     {
       Sid = "ReadsThatTakeNoResource"

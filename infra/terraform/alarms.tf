@@ -25,6 +25,15 @@ locals {
     }
   }
 
+  gate_counts = var.gate ? {
+    # Five periods span three whole ones, so there are at least 15 minutes from the apply to
+    # applying the webhook.
+    GateNotReachedAlarm = {
+      metric = "GateNotReached", period = 300, periods = 5
+      text   = "The API server of ${var.cluster_name} does not reach lastcall's gate, so evictions do not wait. Find the cause: lastcall doctor ${local.flag}"
+    }
+  } : {}
+
   sums = {
     FailingPassesAlarm = {
       stat = "Sum", period = 60, periods = 5, datapoints = 3
@@ -46,7 +55,7 @@ locals {
 }
 
 resource "aws_cloudwatch_metric_alarm" "counts" {
-  for_each          = { for name, alarm in local.counts : name => alarm if var.create_alarms }
+  for_each          = { for name, alarm in merge(local.counts, local.gate_counts) : name => alarm if var.create_alarms }
   alarm_name        = "${local.name}-${each.key}"
   alarm_description = each.value.text
   alarm_actions     = local.topics

@@ -26,11 +26,10 @@ resource "aws_dynamodb_table" "journal" {
 }
 
 resource "aws_lambda_function" "main" {
-  function_name = local.name
-  description   = "Drains the leaving nodes of cluster ${var.cluster_name}."
-  filename      = var.package
-  # A destroy needs no package.
-  source_code_hash = fileexists(var.package) ? filebase64sha256(var.package) : null
+  function_name    = local.name
+  description      = "Drains the leaving nodes of cluster ${var.cluster_name}."
+  filename         = var.package
+  source_code_hash = local.package_hash
   handler          = "lastcall.app.handler"
   runtime          = "python3.13"
   architectures    = [var.architecture]
@@ -56,6 +55,8 @@ resource "aws_lambda_function" "main" {
     variables = merge(local.settings, {
       LASTCALL_QUEUE_URL  = aws_sqs_queue.main.url
       LASTCALL_TABLE_NAME = aws_dynamodb_table.journal.name
+      # For `lastcall gate` and doctor.
+      LASTCALL_GATE_FUNCTION = join("", aws_lambda_function.gate[*].function_name)
     })
   }
 

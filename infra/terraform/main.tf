@@ -8,11 +8,15 @@ terraform {
       source  = "hashicorp/aws"
       version = ">= 6.20"
     }
+    random = {
+      source  = "hashicorp/random"
+      version = ">= 3.4"
+    }
   }
 }
 
 variable "package" {
-  description = "The path of the zip that `lastcall package --output FILE` wrote."
+  description = "The path of the function's zip: a release's, or the one that `lastcall package --output FILE` wrote."
   type        = string
 }
 
@@ -45,4 +49,7 @@ locals {
   region    = data.aws_region.this.region
   here      = "${local.region}:${data.aws_caller_identity.this.account_id}"
   in_vpc    = length(var.subnet_ids) > 0
+
+  # A destroy needs no package.
+  package_hash = fileexists(var.package) ? filebase64sha256(var.package) : null
 }

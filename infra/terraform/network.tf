@@ -12,7 +12,7 @@ resource "aws_security_group" "interfaces" {
   description = "Allows nothing. It keeps the role until Lambda has deleted the interfaces."
   vpc_id      = data.aws_subnet.first[0].vpc_id
   tags        = var.tags
-  depends_on  = [aws_iam_role_policy_attachment.vpc]
+  depends_on  = [aws_iam_role_policy_attachment.vpc, aws_iam_role_policy_attachment.gate_vpc]
 
   lifecycle {
     # So that a function that leaves the VPC is changed first. Until then it holds the group.

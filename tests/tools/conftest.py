@@ -8,6 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from moto.moto_server.werkzeug_app import create_backend_app
+from werkzeug import Response
 
 from lastcall_sandbox.binaries import conda_bin
 
@@ -16,6 +18,7 @@ PACKAGES = (
     "terraform=1.15.5",
     "terraform-provider-aws=6.46.0",
     "terraform-provider-helm=3.1.2",
+    "terraform-provider-random=3.9.0",
     "kubernetes-helm",
     "kustomize",
 )
@@ -47,6 +50,10 @@ class Workspace:
             "CHECKPOINT_DISABLE": "1",
             "TF_CLI_CONFIG_FILE": os.devnull,
             "TF_CLI_ARGS": "-no-color",
+            # The AWS provider's switch for its own tests: it then polls with no pause. It would
+            # wait minutes for SQS to become consistent, which the sandbox is at once.
+            "VCR_MODE": "REPLAY_ONLY",
+            "VCR_PATH": str(self.folder),
             "KUBE_CONFIG_PATH": os.environ["KUBECONFIG"],
             **variables,
         }
@@ -74,9 +81,13 @@ class Workspace:
 
 @pytest.fixture
 def workspace(rig, tmp_path):
-    return Workspace(tmp_path, conda_bin("tools-1", PACKAGES))
+    return Workspace(tmp_path, conda_bin("tools-2", PACKAGES))
 
 
 @pytest.fixture
 def cluster(make_cluster):
-    return make_cluster(fast=False)
+    """With moto's HTTP APIs. Its own routing loads REST APIs for them, which need more packages."""
+    made, apis = make_cluster(fast=False), create_backend_app("apigatewayv2")
+    made.cloud.backend("apigatewayv2").reset()
+    made.gate.routes["/v2/.*"] = lambda request, _: Response.from_app(apis, request.environ, True)
+    return made

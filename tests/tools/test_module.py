@@ -7,6 +7,7 @@ import shutil
 import sys
 import time
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 import yaml
@@ -37,7 +38,10 @@ OTHER_WAY = {
     "CreateAccessEntry": "false",
     "PermissionsBoundaryArn": "arn:aws:iam::123456789012:policy/bounds",
     "MemorySize": "1024",
+    "Gate": "true",
 }
+
+TOKENS = {"GateToken": "new" * 11, "GatePreviousToken": "old" * 11}
 
 
 def snake(name):
@@ -53,14 +57,14 @@ def module(cluster, workspace):
         workspace.copy(folder, "lastcall")
         given = {snake(name): value for name, value in dict(parameters).items()} | variables
         given |= {"source": "./lastcall", "cluster_name": cluster.name, "package": package}
-        outputs = {"lastcall": {"value": "${module.lastcall}"}}
+        outputs = {"lastcall": {"value": "${module.lastcall}", "sensitive": True}}
         workspace.write("provider.tf", AWS_PROVIDER)
         workspace.write(
             "main.tf.json", json.dumps({"module": {"lastcall": given}, "output": outputs})
         )
         if not (workspace.folder / ".terraform").exists():
             workspace.init()
-        workspace.apply()
+        apply.said = workspace.apply().stdout
         return json.loads((workspace.folder / "terraform.tfstate").read_text())
 
     return apply
@@ -135,8 +139,29 @@ class Made:
         values["Logs.Arn"] = f"arn:aws:logs:{here}:log-group:{values['Logs']}:*"
         values["Journal"] = f"{name}-journal"
         values["Journal.Arn"] = f"arn:aws:dynamodb:{here}:table/{name}-journal"
+        if self.template.names("AWS::ApiGatewayV2::Api"):
+            self.name_the_gate(f"{name}-gate", here)
+
+    def name_the_gate(self, name, here):
+        apis = self.client("apigatewayv2")
+        (api,) = apis.get_apis()["Items"]
+        (integration,) = apis.get_integrations(ApiId=api["ApiId"])["Items"]
+        self.template.values |= {
+            "GateFunction": name,
+            "GateFunction.Arn": f"arn:aws:lambda:{here}:function:{name}",
+            "GateRole": f"{name}-eu-west-1",
+            "GateRole.Arn": f"arn:aws:iam::123456789012:role/{name}-eu-west-1",
+            "GateLogs": f"/aws/lambda/{name}",
+            "GateLogs.Arn": f"arn:aws:logs:{here}:log-group:/aws/lambda/{name}:*",
+            "GateApi": api["ApiId"],
+            "GateApi.ApiEndpoint": api["ApiEndpoint"],
+            "GateIntegration": integration["IntegrationId"],
+            "GateSecret": "generated",
+        }
+        self.template.secrets = {"generated": self.gate_token()}
 
     def assert_is_the_template(self):
+        apis = self.client("apigatewayv2")
         readers = {
             "AWS::SQS::Queue": self.queue,
             "AWS::SQS::QueuePolicy": self.queue_policy,
@@ -148,6 +173,12 @@ class Made:
             "AWS::EKS::AccessEntry": self.access_entry,
             "AWS::CloudWatch::Alarm": self.alarm,
             "AWS::CloudWatch::Dashboard": self.dashboard,
+            "AWS::ApiGatewayV2::Api": lambda api, _: apis.get_api(ApiId=api),
+            "AWS::ApiGatewayV2::Integration": partial(self.part_of_api, apis.get_integrations),
+            "AWS::ApiGatewayV2::Route": partial(self.part_of_api, apis.get_routes),
+            "AWS::ApiGatewayV2::Stage": partial(self.part_of_api, apis.get_stages),
+            "AWS::Lambda::Permission": self.permission,
+            "AWS::SecretsManager::Secret": self.secret,
         }
         assert readers.keys() == {each["Type"] for each in source()["Resources"].values()}
         for kind, read in readers.items():
@@ -199,7 +230,8 @@ class Made:
         return found | found["BillingModeSummary"] | {"TimeToLiveSpecification": expiry}
 
     def log_group(self, name, wanted):
-        (found,) = self.client("logs").describe_log_groups(logGroupNamePrefix=name)["logGroups"]
+        groups = self.client("logs").describe_log_groups()["logGroups"]
+        (found,) = [group for group in groups if group["logGroupName"] == name]
         return {"RetentionInDays": found["retentionInDays"]}
 
     def role(self, name, wanted):
@@ -222,13 +254,42 @@ class Made:
         client = self.client("lambda")
         found = client.get_function_configuration(FunctionName=name)
         found |= client.get_function_recursion_config(FunctionName=name)
-        (trigger,) = client.list_event_source_mappings(FunctionName=name)["EventSourceMappings"]
-        trigger["Queue"] = trigger["EventSourceArn"]
-        trigger = {key: trigger[key] for key in wanted["Events"]["Queue"]["Properties"]}
+        triggers = client.list_event_source_mappings(FunctionName=name)["EventSourceMappings"]
+        assert len(triggers) == len(wanted.get("Events", []))
+        for trigger in triggers:
+            trigger["Queue"] = trigger["EventSourceArn"]
+            properties = {key: trigger[key] for key in wanted["Events"]["Queue"]["Properties"]}
+            found["Events"] = {"Queue": {"Type": "SQS", "Properties": properties}}
         return found | {
             "CodeUri": wanted["CodeUri"],
             "LoggingConfig": {"LogGroup": found["LoggingConfig"]["LogGroup"]},
-            "Events": {"Queue": {"Type": "SQS", "Properties": trigger}},
+        }
+
+    def gate_token(self):
+        name = self.template.values["GateFunction"]
+        found = self.client("lambda").get_function_configuration(FunctionName=name)
+        return found["Environment"]["Variables"]["LASTCALL_GATE_TOKEN"]
+
+    def secret(self, _, wanted):
+        """Terraform keeps it in its state, and not in Secrets Manager."""
+        token = self.gate_token()
+        rules = {"PasswordLength": len(token), "ExcludePunctuation": token.isalnum()}
+        return wanted | {"GenerateSecretString": rules}
+
+    def part_of_api(self, read, _, wanted):
+        (found,) = read(ApiId=wanted["ApiId"])["Items"]
+        assert not found.get("AccessLogSettings")
+        if limits := wanted.get("DefaultRouteSettings"):
+            found["DefaultRouteSettings"] = {k: found["DefaultRouteSettings"][k] for k in limits}
+        return found | {"ApiId": wanted["ApiId"]}
+
+    def permission(self, _, wanted):
+        policy = self.client("lambda").get_policy(FunctionName=wanted["FunctionName"])["Policy"]
+        (found,) = json.loads(policy)["Statement"]
+        return found | {
+            "FunctionName": wanted["FunctionName"],
+            "Principal": found["Principal"]["Service"],
+            "SourceArn": found["Condition"]["ArnLike"]["AWS:SourceArn"],
         }
 
     def access_entry(self, _, wanted):
@@ -268,7 +329,7 @@ def test_it_makes_what_the_template_makes_whichever_way_each_switch_is_set(
     made = Made(cluster, {}, began)
     made.assert_is_the_template()
     wanted = made.template.evaluate(source()["Outputs"])
-    assert state["outputs"]["lastcall"]["value"] == {
+    assert state["outputs"]["lastcall"]["value"] == {"gate_manifest": ""} | {
         snake(name): each["Value"] for name, each in wanted.items()
     }
     resources = [one["attributes"] for each in state["resources"] for one in each["instances"]]
@@ -276,9 +337,17 @@ def test_it_makes_what_the_template_makes_whichever_way_each_switch_is_set(
     assert len(tags) > 15
     assert all(each == {"team": "platform"} for each in tags)
 
-    for parameters in (OTHER_WAY, OTHER_WAY | {"CreateAlarms": "false"}):
-        module(parameters, tags={"team": "platform"})
-        Made(cluster, parameters, began).assert_is_the_template()
+    secrets = {*TOKENS.values()}
+    rotated = {"CreateAlarms": "false", "CreateAccessEntry": "true", **TOKENS}
+    for parameters in (OTHER_WAY, OTHER_WAY | rotated):
+        outputs = module(parameters, tags={"team": "platform"})["outputs"]["lastcall"]["value"]
+        made = Made(cluster, parameters, began)
+        made.assert_is_the_template()
+        secrets.add(made.gate_token())
+        assert f"/{made.gate_token()}" in outputs.pop("gate_manifest")
+        wanted = made.template.evaluate(source()["Outputs"])
+        assert outputs == {snake(name): each["Value"] for name, each in wanted.items()}
+        assert not [secret for secret in secrets if secret in module.said]
 
 
 @pytest.mark.parametrize("release", RELEASES)
@@ -404,14 +473,15 @@ def test_install_observe_enforce_and_uninstall(cluster, workspace, module, packa
     with ExitStack() as exits:
         Host(cluster, exits)
 
-        module(mode="observe")
-        report = lastcall("doctor", "--skip", "hooks")
+        outputs = module(mode="observe", gate=True)["outputs"]["lastcall"]["value"]
+        assert lastcall("gate") == outputs["gate_manifest"]
+        report = lastcall("doctor", "--skip", "hooks", "--skip", "gate")
         assert f"function lastcall-sandbox, version {VERSION}" in report
-        module(mode="observe", **hooks)
+        module(mode="observe", gate=True, **hooks)
         assert cluster.scale_in(first, "1m").outcome == "observed"
 
         before = cluster.function
-        module(**hooks)
+        module(gate=True, **hooks)
         wait_for_deploy(cluster, before)
         assert cluster.scale_in(second, "1m").outcome == "clean"
         assert "2 drains" in lastcall("history", "--since", "1h")
@@ -424,6 +494,7 @@ def test_install_observe_enforce_and_uninstall(cluster, workspace, module, packa
         [
             client("lambda").list_functions()["Functions"],
             client("lambda").list_event_source_mappings()["EventSourceMappings"],
+            client("apigatewayv2").get_apis()["Items"],
             client("sqs").list_queues().get("QueueUrls"),
             client("dynamodb").list_tables()["TableNames"],
             client("events").list_rules()["Rules"],
