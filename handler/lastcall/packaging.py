@@ -61,7 +61,7 @@ def build_zip(code: Path, requirements: Path, output: Path, warn: Warn) -> str:
         with tempfile.TemporaryDirectory(prefix=".lastcall-", dir=output.parent) as folder:
             package, archive = Path(folder, "package").absolute(), Path(folder, "package.zip")
             build_folder(uv, code, requirements, package, warn)
-            _zip(package, archive)
+            zip_folder(package, archive)
             archive.replace(output)
     except OSError as error:
         raise BuildError(f"{output} cannot be written: {error.strerror or error}.") from error
@@ -131,7 +131,8 @@ def find_lambda_python(uv: str) -> str | None:
     return found.stdout.strip() or None
 
 
-def _zip(package: Path, archive: Path) -> None:
+def zip_folder(package: Path, archive: Path) -> None:
+    """The same files always give the same bytes. A link becomes the file that it points to."""
     names = sorted(
         file.relative_to(package).as_posix() for file in package.rglob("*") if file.is_file()
     )

@@ -1,0 +1,1 @@
+"""Builds what a user needs to install a release with no checkout."""

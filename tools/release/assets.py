@@ -1,0 +1,44 @@
+"""The files of a release. docs/install.md says how each is used."""
+
+import hashlib
+import re
+import shutil
+from pathlib import Path
+from typing import NoReturn
+
+from uv import find_uv_bin
+
+from lastcall.packaging import BuildError, build_zip, zip_folder
+from tools.release.source import run
+
+
+def build_assets(source: Path, version: str, output: Path) -> list[Path]:
+    output.mkdir(parents=True, exist_ok=True)
+    if any(output.iterdir()):
+        raise BuildError(f"{output} is not empty, and its files would pass for the release's.")
+    function, handler = output / f"lastcall-function-{version}.zip", source / "handler"
+    build_zip(handler / "lastcall", handler / "requirements.txt", function, _refuse)
+
+    template = prebuilt((source / "template.yaml").read_text(encoding="utf-8"), function.name)
+    (output / f"lastcall-template-{version}.yaml").write_text(template, encoding="utf-8")
+    zip_folder(source / "infra/terraform", output / f"lastcall-terraform-{version}.zip")
+
+    # uv puts a .gitignore beside the wheel, so that is built elsewhere.
+    run([find_uv_bin(), "build", "--quiet", "--wheel"], source)
+    (wheel,) = source.glob("dist/*.whl")
+    shutil.copy(wheel, output)
+
+    assets, sums = sorted(output.iterdir()), output / "SHA256SUMS"
+    lines = (f"{hashlib.sha256(file.read_bytes()).hexdigest()}  {file.name}\n" for file in assets)
+    sums.write_text("".join(lines), encoding="utf-8")
+    return [*assets, sums]
+
+
+def prebuilt(template: str, package: str) -> str:
+    """The template with the zip beside it as each function's code, so that it needs no build."""
+    unbuilt = re.sub(r"(?m)^    Metadata:\n      BuildMethod: .*\n(      .*\n)*", "", template)
+    return unbuilt.replace("CodeUri: handler/", f"CodeUri: {package}")
+
+
+def _refuse(warning: str) -> NoReturn:
+    raise BuildError(f"A release must not be built so. {warning}")
