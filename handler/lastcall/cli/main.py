@@ -13,6 +13,7 @@ import typer
 from lastcall.cli import commands
 from lastcall.cli.connection_flags import FLAGS
 from lastcall.cli.failures import explain
+from lastcall.cli.help import CommandsByTask
 from lastcall.cli.options import Exit
 from lastcall.errors import LastcallError
 from lastcall.version import VERSION
@@ -24,6 +25,7 @@ _GLOBAL_FLAGS = (*(f"--{flag.name}" for flag in FLAGS), "--output", "-o")
 def make_app() -> typer.Typer:
     # Plain help, because importing rich to draw it would double the time that it takes.
     app = typer.Typer(
+        cls=CommandsByTask,
         no_args_is_help=True,
         rich_markup_mode=None,
         pretty_exceptions_enable=False,
