@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 
 from lastcall.drain.balancers import memberships, search
 from lastcall.drain.departure import closing
-from lastcall.drain.forecast.imagined_cluster import ELSEWHERE, ImaginedCluster
+from lastcall.drain.forecast.imagined_cluster import ELSEWHERE, USUAL_PACE, ImaginedCluster, Pace
 from lastcall.drain.handover import unlistings
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import (
@@ -41,6 +41,7 @@ class PodForecast:
     after_balancers: bool
     blocker: str  # Why it may hold the node to the deadline.
     replaced: bool = False  # It gets a successor first.
+    is_refused: bool = False  # Its blocker is a budget.
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Forecast:
     hold: float  # If nothing blocks, and each pod takes its whole grace period.
     longest_hold: float  # If budgets do not give way, and sessions and work do not end.
     disruptions: list[Disruption] = field(default_factory=list)
+    emptying: float = 0.0  # The part of `hold` until only daemons are left.
 
     @property
     def blockers(self) -> list[str]:
@@ -65,12 +67,17 @@ class Forecast:
 
 
 def forecast(
-    drain: Drain, seen: Observation, budgets: Sequence[Budget], settings: Settings, now: float
+    drain: Drain,
+    seen: Observation,
+    budgets: Sequence[Budget],
+    settings: Settings,
+    now: float,
+    pace: Pace = USUAL_PACE,
 ) -> Forecast:
     seen = replace(seen, still_open=frozenset(), queued=False)  # It waits for no other drain.
-    imagined = unblocked = _ImaginedDrain(drain, seen, budgets, settings, now)
+    imagined = unblocked = _ImaginedDrain(drain, seen, budgets, settings, now, pace)
     if imagined.held_by_budgets:
-        unblocked = _ImaginedDrain(drain, seen, None, settings, now)
+        unblocked = _ImaginedDrain(drain, seen, None, settings, now, pace)
     replaced = imagined.replaced
     judged = sorted(
         judging.judge_all(drain, seen.pods, settings, now),
@@ -90,6 +97,7 @@ def forecast(
             ),
             imagined.kept.get(entry.pod.title) or imagined.held_by_budgets.get(entry.pod.title, ""),
             entry.pod.uid in replaced,
+            entry.pod.title in imagined.held_by_budgets,
         )
         for entry in judged
     ]
@@ -97,18 +105,20 @@ def forecast(
         entry.verdict.is_work and entry.verdict.action is Action.WAIT for entry in judged
     )
     open_end = math.inf if imagined.kept else unblocked.now + settings.job_wait * has_work
+    untimed_budgets = () if pace.pod_start else budgets
     return Forecast(
         drain,
         pods,
-        _warnings(seen, judged, budgets, replaced) + imagined.warnings,
+        _warnings(seen, judged, untimed_budgets, replaced) + imagined.warnings,
         unblocked.now - now,
         max(imagined.now - now, min(open_end - now, drain.deadline - drain.started_at)),
         imagined.disruptions,
+        unblocked.emptied_at - now,
     )
 
 
 class _ImaginedDrain:
-    """Each pod takes its whole grace period, open waits end at once, and only budgets refuse."""
+    """Pods start and stop at the given pace, open waits end at once, and only budgets refuse."""
 
     def __init__(
         self,
@@ -117,13 +127,14 @@ class _ImaginedDrain:
         budgets: Sequence[Budget] | None,
         settings: Settings,
         now: float,
+        pace: Pace,
     ) -> None:
         self.now = now
         self.kept: dict[str, str] = {}  # The pods that a real drain would wait for, with why.
         self.held_by_budgets: dict[str, str] = {}  # Likewise.
         self.replaced: set[str] = set()
         self._drain = drain.model_copy(deep=True)
-        self._cluster = ImaginedCluster(seen, budgets)
+        self._cluster = ImaginedCluster(seen, budgets, pace, now)
         self._settings = settings
         self._has_ways_in = False
         self._play()
@@ -131,6 +142,10 @@ class _ImaginedDrain:
     @property
     def disruptions(self) -> list[Disruption]:
         return self._drain.disruptions
+
+    @property
+    def emptied_at(self) -> float:
+        return self._drain.workloads_gone_at or self.now
 
     @property
     def warnings(self) -> list[str]:
@@ -141,6 +156,8 @@ class _ImaginedDrain:
         while not (plan := make_plan(self._drain, cluster.seen, self._settings, self.now)).release:
             has_moved = self._apply(plan) | self._end_open_waits(plan) | self._leave_balancers()
             rounds = rounds + 1 if has_moved else _MOST_ROUNDS
+            if rounds >= _MOST_ROUNDS and self._waits_for_ever():
+                break
             if rounds >= _MOST_ROUNDS:
                 self.now, rounds = self._next_change(plan), 0
                 self._leave_balancers()
@@ -149,6 +166,12 @@ class _ImaginedDrain:
             for pod in cluster.seen.pods:
                 if pod.title == blocker.subject and pod.uid in self._drain.refusals:
                     self.held_by_budgets[pod.title] = self._drain.refusals[pod.uid]
+
+    def _waits_for_ever(self) -> bool:
+        """Whether the gate has let go, and nothing moves. It never overrules a budget."""
+        is_moving = any(moment > self.now for moment in self._cluster.turning_points)
+        is_late = self._drain.departure.followed is not None and self.now >= self._drain.deadline
+        return is_late and not is_moving
 
     def _apply(self, plan: Plan) -> bool:
         """Carries the plan out, and says whether anything has changed."""
@@ -259,6 +282,7 @@ class _ImaginedDrain:
         times = [
             self._drain.deadline,
             *plan.turning_points,
+            *self._cluster.turning_points,
             *(blocker.until or 0.0 for blocker in plan.blockers),
         ]
         return min((moment for moment in times if moment > self.now), default=self.now + 1)

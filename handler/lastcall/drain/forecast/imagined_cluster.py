@@ -1,9 +1,9 @@
-"""A cluster that does as a plan asks, for the forecast. Successors are ready at once."""
+"""A cluster that does as a plan asks, for the forecast."""
 
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 from lastcall.drain.model.observed import (
@@ -23,15 +23,37 @@ ELSEWHERE = "a node that stays"
 T = TypeVar("T")
 
 
+@dataclass(frozen=True)
+class Pace:
+    """How long things take. By default, a pod is ready at once, and uses its whole grace period."""
+
+    pod_start: float = 0.0
+    pod_stop: float = math.inf  # After its preStop hook.
+    new_node_at: float = -math.inf  # In a refresh that terminates first.
+
+
+USUAL_PACE = Pace()
+
+
 class ImaginedCluster:
     """Keeps what has become of the node's pods, and works out the rest from what was seen."""
 
-    def __init__(self, seen: Observation, budgets: Sequence[Budget] | None) -> None:
+    def __init__(
+        self,
+        seen: Observation,
+        budgets: Sequence[Budget] | None,
+        pace: Pace = USUAL_PACE,
+        now: float = 0.0,
+    ) -> None:
         """Without `budgets`, none ever refuses."""
         self.seen = replace(seen, volumes=())
         self._first = self.seen
         self._budgets = budgets
+        self._pace = pace
+        self._now = now
         self._pods = {pod.uid: pod for pod in seen.pods}
+        self._gone_at = {pod.uid: pod.kill_at for pod in seen.pods if pod.kill_at}
+        self._ready_at: dict[str, float] = {}  # Of the successors that are starting.
         self._gone: set[str] = set()
         self._successors: dict[str, Pod] = {}  # By the UID of the pod that each follows.
         self._deregistered: set[str] = set()
@@ -39,7 +61,12 @@ class ImaginedCluster:
             pod.uid: [budget for budget in budgets or () if budget.covers(pod)] for pod in seen.pods
         }
         self._gained: Counter[str] = Counter()  # Healthy pods, by budget.
-        self.settle(-math.inf)
+        self._update()
+
+    @property
+    def turning_points(self) -> list[float]:
+        """The times at which it changes by itself."""
+        return [*self._gone_at.values(), *self._ready_at.values(), self._pace.new_node_at]
 
     def refusal(self, pod: Pod) -> str | None:
         """Why the pod's budgets would refuse its eviction now."""
@@ -55,8 +82,14 @@ class ImaginedCluster:
             return None
         return f"budget {budget.title} allows 0 disruptions"
 
-    def stop(self, pod: Pod, now: float) -> None:
+    def stop(self, pod: Pod, now: float) -> float:
+        """Tells the pod to stop, and returns when it will be gone."""
         self._put(replace(pod, kill_at=now + pod.grace))
+        self._gone_at[pod.uid] = now + min(pod.grace, pod.pre_stop + self._pace.pod_stop)
+        # A ReplicaSet starts another at once. With no time given for that, the stop stands for it.
+        if pod.owner_kind == "ReplicaSet" and self._pace.pod_start:
+            self._add_successor(pod, of_template=False)
+        return self._gone_at[pod.uid]
 
     def change(self, change: Change) -> None:
         pod = change.pod
@@ -65,6 +98,7 @@ class ImaginedCluster:
             self._add_successor(pod, of_template=True)
         elif change.step is PodStep.REATTACH:
             self._put(replace(pod, detached=None))
+            self._ready_at.pop(pod.uid, None)
             if successor := self._successors.pop(pod.uid, None):
                 self._count(pod.uid, -_is_healthy(successor))
         elif change.step is not PodStep.ASK:
@@ -89,12 +123,19 @@ class ImaginedCluster:
         self._first = replace(self._first, services=tuple(services))
 
     def settle(self, now: float) -> None:
-        """Brings `seen` up to date. A pod whose grace period is over goes, and another comes."""
-        for pod in self._pods.values():
-            if (pod.kill_at or math.inf) <= now and pod.uid not in self._gone:
-                self._gone.add(pod.uid)
-                if not pod.is_daemon:
-                    self._add_successor(pod, of_template=False)
+        """Brings `seen` up to date. A pod that has stopped goes, and another comes."""
+        self._now = now
+        for uid in _take_due(self._gone_at, now):
+            if uid not in self._gone and not self._pods[uid].is_daemon:
+                self._add_successor(self._pods[uid], of_template=False)
+            self._gone.add(uid)
+        for uid in _take_due(self._ready_at, now):
+            since = now if self._pace.pod_start else None
+            self._successors[uid] = replace(self._successors[uid], ready=True, ready_since=since)
+            self._count(uid, 1)
+        self._update()
+
+    def _update(self) -> None:
         shared: dict[int, object] = {}
 
         def once(thing: T, update: Callable[[T], T]) -> T:
@@ -122,6 +163,7 @@ class ImaginedCluster:
                 for service in self._first.services
             ),
             surroundings={pod.uid: update(self._first.around(pod)) for pod in pods},
+            lacks_new_node=self._now < self._pace.new_node_at,
         )
 
     def _put(self, pod: Pod) -> None:
@@ -133,7 +175,7 @@ class ImaginedCluster:
             self._gained[budget.title] += gain
 
     def _add_successor(self, pod: Pod, *, of_template: bool) -> None:
-        """Adds a ready pod elsewhere. From the template, it lacks a label such as a leader's."""
+        """Starts a pod elsewhere. From the template, it lacks a label such as a leader's."""
         if pod.uid in self._successors:
             return
         uid, workload = f"after {pod.uid}", self._first.around(pod).workload
@@ -146,8 +188,9 @@ class ImaginedCluster:
             owner_uid=pod.owner_uid,
             node=ELSEWHERE,
             addresses=(uid,),
+            ready=False,
         )
-        self._count(pod.uid, 1)
+        self._ready_at[pod.uid] = self._now + self._pace.pod_start
 
     def _as_it_stands(self, budget: Budget) -> Budget:
         if not (gained := self._gained[budget.title]) or budget.sync_failure:
@@ -182,7 +225,7 @@ class ImaginedCluster:
             *(
                 Endpoint(pod.uid, pod.node, pod.uid)
                 for pod in new
-                if selector and selector.items() <= pod.labels.items()
+                if pod.ready and selector and selector.items() <= pod.labels.items()
             ),
         )
 
@@ -194,9 +237,16 @@ class ImaginedCluster:
             for address in group.targets.keys() & pod.addresses:
                 if pod.is_relabelled or not pod.is_live or address in self._deregistered:
                     targets[address] = TargetHealth.DRAINING
-                if successor := self._successors.get(pod.uid):
+                if (successor := self._successors.get(pod.uid)) and successor.ready:
                     targets[successor.uid] = TargetHealth.HEALTHY
         return replace(group, targets=targets)
+
+
+def _take_due(times: dict[str, float], now: float) -> list[str]:
+    due = [uid for uid, moment in times.items() if moment <= now]
+    for uid in due:
+        del times[uid]
+    return due
 
 
 def _is_healthy(pod: Pod) -> bool:

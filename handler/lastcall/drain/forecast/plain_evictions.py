@@ -1,0 +1,55 @@
+"""What happens to a node's pods when someone else evicts them, and nothing makes that wait."""
+
+from dataclasses import dataclass
+
+from lastcall.drain.context import Context
+from lastcall.drain.forecast.imagined_cluster import ImaginedCluster
+from lastcall.drain.handover import exposure
+from lastcall.drain.model.observed import Pod
+from lastcall.drain.model.record import Disruption, Drain
+from lastcall.drain.outcome import disruptions
+from lastcall.drain.pods.verdicts import Action
+from lastcall.drain.pods.wanted import would_be_drained
+from lastcall.settings import Settings
+
+
+@dataclass(frozen=True)
+class Evictions:
+    seconds: float  # Until the last pod that can be evicted is gone.
+    refused: dict[str, str]  # By UID: why its budget never lets the pod go.
+    disruptions: list[Disruption]
+
+
+def is_evicted(pod: Pod) -> bool:
+    return pod.is_live and would_be_drained(pod)
+
+
+def evict_all(drain: Drain, cluster: ImaginedCluster, settings: Settings, now: float) -> Evictions:
+    """Evicts each pod as soon as its budget allows."""
+    drain, began_at, emptied_at = drain.model_copy(deep=True), now, now
+    while True:
+        context = Context(drain, cluster.seen, settings, now)
+        for pod in filter(is_evicted, cluster.seen.pods):
+            if cluster.refusal(pod) is None:
+                context.plan.evict.append(pod)
+                emptied_at = max(emptied_at, cluster.stop(pod, now))
+        if context.plan.evict:
+            _record_harm(context)
+        coming = [moment for moment in cluster.turning_points if moment >= now]
+        if not coming:
+            break
+        now = min(coming)
+        cluster.settle(now)
+    refused = {pod.uid: cluster.refusal(pod) or "" for pod in filter(is_evicted, cluster.seen.pods)}
+    return Evictions(emptied_at - began_at, refused, drain.disruptions)
+
+
+def _record_harm(context: Context) -> None:
+    drain, now = context.drain, context.now
+    evicted = {pod.uid for pod in context.plan.evict}
+    disruptions.record_exposures(drain, exposure.of_all(context))
+    for judged in context.pods:
+        if judged.pod.uid in evicted:
+            disruptions.record_stop(drain, judged.pod.uid, now)
+            if judged.verdict.action is Action.WAIT and not judged.verdict.is_work:
+                disruptions.record_lost_session(drain, judged.pod.title, "is evicted at once", now)
