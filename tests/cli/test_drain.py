@@ -1,5 +1,8 @@
 """`drain`, `reopen`, and `status NODE --watch`."""
 
+import time
+from types import SimpleNamespace
+
 import pytest
 
 from tests.support import planes
@@ -103,3 +106,25 @@ def test_watching_a_node_ends_with_its_outcome(cluster, lastcall):
 
     assert (result.code, "waiting for" in result.out) == (0, True)
     assert "ended as clean" in result.out.splitlines()[-1]
+
+
+def test_watching_finds_a_drain_of_days_ago_unless_a_new_node_has_its_name(
+    make_cluster, lastcall, monkeypatch
+):
+    cluster = make_cluster(head_start="72h")
+    cluster.scale_in()
+
+    def interrupt(seconds):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(
+        "lastcall.cli.drains.status.time", SimpleNamespace(time=time.time, sleep=interrupt)
+    )
+    old = lastcall("status", cluster.node, "--watch")
+    cluster.run(lambda: len(cluster.cluster.nodes.all()) == 1)
+    cluster.cluster.join(cluster.node, "i-0123456789abcdef0")
+    monkeypatch.setattr("lastcall.cli.drains.status._KUBE_PATIENCE", None)
+
+    assert (old.code, "ended as clean" in old.out, "The last drain" in old.err) == (0, True, True)
+    assert lastcall("status", cluster.node, "--watch").code == 130
+    assert lastcall("status", cluster.leaving.id, "--watch").code == 0

@@ -19,8 +19,15 @@ class Format(StrEnum):
     JSON = "json"
 
 
+class ReportFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    MARKDOWN = "markdown"
+
+
 DEFAULT_STACK = "lastcall"
 
 All = Annotated[bool, typer.Option("--all", help="Every installation in the account and region.")]
 Output = Annotated[Format, typer.Option("--output", "-o", help="The output format.")]
+ReportOutput = Annotated[ReportFormat, typer.Option("--output", "-o", help="The output format.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]

@@ -2,7 +2,8 @@
 
 import json
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
 import typer
 from rich.console import Console
@@ -28,6 +29,27 @@ def plain(value: object, style: str = "") -> Text:
 
 def say(line: object = "", style: str = "", *, stderr: bool = False) -> None:
     console(stderr=stderr).print(plain(line, style), soft_wrap=True)
+
+
+@contextmanager
+def progress() -> Iterator[Callable[[str, str], None]]:
+    """Gives a function that takes the step under way and how far it is, and shows them on stderr.
+
+    A terminal gets one line that is redrawn, and a pipe a line for each step.
+    """
+    screen, last = console(stderr=True), None
+
+    def tell(step: str, how_far: str) -> None:
+        nonlocal last
+        if step != last:
+            say(f"{step}...", stderr=True)
+        last = step
+
+    if not screen.is_terminal:
+        yield tell
+        return
+    with screen.status("", spinner="line") as status:
+        yield lambda step, how_far: status.update(plain(f"{step}... {how_far}"))
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:

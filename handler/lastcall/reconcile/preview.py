@@ -3,14 +3,14 @@
 It looks as a pass does, and the forecast runs the drain's own stages on what it saw.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
 from lastcall.drain.departure import deadline, opening
 from lastcall.drain.forecast.forecast import Forecast, forecast
-from lastcall.drain.model.observed import Group, Node, Observation
+from lastcall.drain.model.observed import Budget, Group, Node, Observation
 from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.record import Drain
 from lastcall.errors import LastcallError, ThrottledError
@@ -24,6 +24,7 @@ from lastcall.reconcile.runtime.runtime import Runtime
 from lastcall.reconcile.runtime.telemetry import Telemetry
 from lastcall.settings import Settings
 from lastcall.tasks import TimeLimit
+from lastcall.text import counted
 
 _HOUR = 3600.0
 _THROTTLED_AT_MOST = 20
@@ -35,7 +36,7 @@ class Preview:
     ) -> None:
         """They leave together, and `beside` these open drains. With None, each leaves alone."""
         self._run = run
-        self._drains = drains
+        self.drains = drains
         shared = None if beside is None else Observer(run, [*beside, *drains])
         self._observers = {drain.instance_id: shared or Observer(run, [drain]) for drain in drains}
         self._nodes: dict[str, Node | None] = {}
@@ -47,10 +48,10 @@ class Preview:
 
         It finds all the Nodes first, so that each observation knows which others leave.
         """
-        unfound = [drain for drain in self._drains if drain.instance_id not in self._nodes]
+        unfound = [drain for drain in self.drains if drain.instance_id not in self._nodes]
         failures = limit.each(self._find_node, unfound)
         unseen = self._nodes.keys() - self._seen.keys()
-        todo = [drain for drain in self._drains if drain.instance_id in unseen]
+        todo = [drain for drain in self.drains if drain.instance_id in unseen]
         return failures + limit.each(self._look, todo)
 
     def forecast(self, drain: Drain) -> Forecast:
@@ -59,8 +60,14 @@ class Preview:
         certain = drain.model_copy(update={"causes": {}}, deep=True)
         if not drain.departure.has_deadline:
             deadline.begin_hold(certain, self._max_hold(drain), now)
-        budgets = run.memo.get("budgets", lambda: list_budgets(run.kube))
-        return forecast(certain, self._seen[drain.instance_id], budgets, run.settings, now)
+        return forecast(certain, self.seen(drain), self.budgets, run.settings, now)
+
+    def seen(self, drain: Drain) -> Observation:
+        return self._seen[drain.instance_id]
+
+    @property
+    def budgets(self) -> list[Budget]:
+        return self._run.memo.get("budgets", lambda: list_budgets(self._run.kube))
 
     def _max_hold(self, drain: Drain) -> float:
         run = self._run
@@ -101,6 +108,7 @@ class Previewer(Runtime):
     def __init__(self, settings: Settings, aws: Aws, kube: Kube) -> None:
         super().__init__(settings, aws, Clock())
         self.log = _Strict(settings.cluster_name)
+        self.tell: Callable[[str, str], None] = lambda step, how_far: None
         self._callers_kube = kube
 
     def connect(self) -> Kube:
@@ -108,14 +116,20 @@ class Previewer(Runtime):
 
     def forecasts(self, groups: Mapping[str, Group], *, together: bool) -> list[Forecast]:
         """A forecast for each instance, in order: as if all left now, or that one alone."""
+        preview, found = self.look_at(groups, together=together), []
+        for done, drain in enumerate(preview.drains):
+            self.tell("Forecasting", f"{done} of {len(groups)}")
+            found.append(preview.forecast(drain))
+        return found
+
+    def look_at(self, owners: Mapping[str, Group | Node], *, together: bool) -> Preview:
+        """Sees each instance and its balancers. It comes with its group, or else its Node."""
         run = Invocation(self, _HOUR)
         run.logs_repeats = True
         run.reading = run.answering = TimeLimit(self.clock, self.clock.now() + _HOUR)
-        drains = [
-            opening.open_drain(key, group, Policy.of(group, self.settings), self.clock.now())
-            for key, group in groups.items()
-        ]
+        drains = [self._open(key, owner) for key, owner in owners.items()]
         undescribed, preview = drains, Preview(run, drains, () if together else None)
+        self.tell("Reading the load balancers", "")
         while undescribed:
             undescribed = undescribed[len(look_at_instances(run, undescribed)) :]
         while not all(drain.scan.done for drain in drains):
@@ -124,7 +138,15 @@ class Previewer(Runtime):
             membership.delay is None for drain in drains for membership in drain.balancers.values()
         ):
             preview.balancers.learn_all_delays(patience=2)
+        self.tell(f"Reading the pods of {counted(len(drains), 'node')}", "")
         run.kube.begin_pass(None)  # Lists are read whole, however long they take.
         for _, error in preview.look(run.reading):
             raise error
-        return list(map(preview.forecast, drains))
+        return preview
+
+    def _open(self, instance_id: str, owner: Group | Node) -> Drain:
+        group, now = owner if isinstance(owner, Group) else None, self.clock.now()
+        drain = opening.open_drain(instance_id, group, Policy.of(owner, self.settings), now)
+        if isinstance(owner, Node):
+            opening.record_node(drain, owner, now)
+        return drain

@@ -2,19 +2,21 @@
 
 import re
 import time
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from lastcall.cli import options as o
 from lastcall.cli.connection_flags import connected
 from lastcall.clock import parse_time
+from lastcall.durations import parse_duration
 from lastcall.events import Verb
 
 if TYPE_CHECKING:
     from lastcall.cli.connect import Connection
 
 _ZONED = r"T.*(Z|[+-][0-9:]+)"  # Without its zone, a time could be hours off.
+_LONGEST_ASSUMED = 6 * 3600
 _NODE_HELP = "An instance id, or a Node's name."
 NodeName = Annotated[str, typer.Argument(help=_NODE_HELP)]
 AnyNodeName = Annotated[str | None, typer.Argument(help=_NODE_HELP)]
@@ -25,23 +27,96 @@ def register(app: typer.Typer) -> None:
         app.command()(command)
 
 
+def _assumed(about: str) -> Any:
+    return typer.Option(metavar="DURATION", help=f"With --roll: {about}")
+
+
 @connected()
 def plan(
     node: AnyNodeName = None,
     group: Annotated[str | None, typer.Option(help="Rank this group's nodes instead.")] = None,
+    roll: Annotated[
+        bool, typer.Option("--roll", help="With --group: forecast replacing all its nodes.")
+    ] = False,
+    at_once: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            metavar="N",
+            help="With --roll: how many nodes go together.  "
+            "[default: a tenth, or 1 in a managed group]",
+        ),
+    ] = None,
+    node_start: Annotated[
+        str | None, _assumed("how long a new node takes, with its warm-up.  [default: 3m]")
+    ] = None,
+    pod_start: Annotated[
+        str | None, _assumed("how long a new pod takes to be ready.  [default: 20s]")
+    ] = None,
+    pod_stop: Annotated[
+        str | None, _assumed("how long a pod takes to stop, after preStop.  [default: 5s]")
+    ] = None,
+    terminate_first: Annotated[
+        bool,
+        typer.Option("--terminate-first", help="With --roll: the refresh does not launch first."),
+    ] = False,
+    gate: Annotated[
+        bool | None,
+        typer.Option(
+            "--gate/--no-gate",
+            help="With --roll, for a managed group: assume the gate, or none.  "
+            "[default: as installed]",
+        ),
+    ] = None,
     *,
     connection: "Connection",
-    output: o.Output = o.Format.TEXT,
+    output: o.ReportOutput = o.ReportFormat.TEXT,
 ) -> None:
-    """Show what draining a node would do. Writes nothing."""
+    """Show what draining a node, or a whole roll, would do. Writes nothing."""
     if (node is None) == (group is None):
         raise typer.BadParameter("Give either NODE or --group NAME.")
+    if roll and group is None:
+        raise typer.BadParameter("It needs --group NAME.", param_hint="--roll")
+    if roll and group is not None:
+        from lastcall.cli.drains.roll import RollFlags, show_roll
+
+        flags = RollFlags(
+            at_once,
+            _assumed_seconds(node_start, "3m", "--node-start"),
+            _assumed_seconds(pod_start, "20s", "--pod-start"),
+            _assumed_seconds(pod_stop, "5s", "--pod-stop"),
+            terminate_first,
+            gate,
+        )
+        show_roll(connection, group, flags, output)
+        return
+    if terminate_first or {at_once, node_start, pod_start, pod_stop, gate} != {None}:
+        raise typer.BadParameter("The flags that describe a roll need --roll.")
+    plain_output = _without_markdown(output, "--roll")
     from lastcall.cli.drains.plan import show_plan, show_ranking
 
     if node is not None:
-        show_plan(connection, node, output)
+        show_plan(connection, node, plain_output)
     elif group is not None:
-        show_ranking(connection, group, output)
+        show_ranking(connection, group, plain_output)
+
+
+def _assumed_seconds(given: str | None, usual: str, flag: str) -> float:
+    try:
+        seconds = parse_duration(usual if given is None else given)
+    except ValueError as error:
+        raise typer.BadParameter(
+            f"{given!r}: {error}, such as {usual}.", param_hint=flag
+        ) from error
+    if seconds > _LONGEST_ASSUMED:
+        raise typer.BadParameter(f"{given!r} is longer than 6h.", param_hint=flag)
+    return seconds
+
+
+def _without_markdown(output: o.ReportFormat, needed: str) -> o.Format:
+    if output is o.ReportFormat.MARKDOWN:
+        raise typer.BadParameter(f"markdown needs {needed}.", param_hint="--output")
+    return o.Format(output)
 
 
 @connected()
@@ -71,7 +146,7 @@ def history(
     node: AnyNodeName = None,
     limit: Annotated[
         int | None,
-        typer.Option(min=1, help="How many to show.  [default: 10, or with --since all]"),
+        typer.Option(min=1, help="How many.  [default: 10, or all with --since or --summary]"),
     ] = None,
     since: Annotated[
         str | None,
@@ -85,13 +160,17 @@ def history(
     group: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Only this group. Repeatable.")
     ] = None,
+    summary: Annotated[
+        bool,
+        typer.Option("--summary", help="Sum them up: outcomes, time, and the workloads to fix."),
+    ] = False,
     *,
     connection: "Connection",
     every: o.All = False,
-    output: o.Output = o.Format.TEXT,
+    output: o.ReportOutput = o.ReportFormat.TEXT,
 ) -> None:
-    """List finished drains. With NODE, show why it left and where the time went."""
-    from lastcall.cli.drains.history import DrainFilter, show_drains
+    """List or sum up finished drains. With NODE, show why it left and where the time went."""
+    from lastcall.cli.drains.history import DrainFilter, show_drains, show_summary
     from lastcall.cli.fleet import Fleet
     from lastcall.drain.model.words import Outcome
 
@@ -100,11 +179,12 @@ def history(
         message = f"{wrong[0]!r} is not one of {', '.join(known)}."
         raise typer.BadParameter(message, param_hint="--outcome")
     start = None if since is None else _past_moment(since.strip())
-    wanted = DrainFilter(
-        node, limit or (10 if since is None else None), start, outcomes, group or ()
-    )
-    fleet = Fleet.of(connection, is_all=every)
-    raise typer.Exit(show_drains(fleet, wanted, output))
+    usual_limit = 10 if since is None and not summary else None
+    wanted = DrainFilter(node, limit or usual_limit, start, outcomes, group or ())
+    if summary:
+        raise typer.Exit(show_summary(Fleet.of(connection, is_all=every), wanted, output))
+    plain_output = _without_markdown(output, "--summary")
+    raise typer.Exit(show_drains(Fleet.of(connection, is_all=every), wanted, plain_output))
 
 
 def _past_moment(text: str) -> float:
@@ -138,7 +218,7 @@ def extend(
     connection: "Connection",
     output: o.Output = o.Format.TEXT,
 ) -> None:
-    """Move a drain's deadline, up to the hook's ceiling."""
+    """Move a drain's deadline, as far as its hook or evictor allows."""
     if (duration is None) == (deadline is None):
         raise typer.BadParameter("Give either DURATION or --deadline WHEN.")
     from lastcall.cli.drains.intervene import intervene
@@ -196,7 +276,7 @@ def release(
     connection: "Connection",
     output: o.Output = o.Format.TEXT,
 ) -> None:
-    """Let the instance terminate now, whatever is left."""
+    """Let the instance, or its evictor, go ahead now, whatever is left."""
     from lastcall.cli.drains.intervene import intervene
 
     intervene(connection, Verb.RELEASE, node, output, yes=yes)

@@ -13,7 +13,7 @@ from lastcall.cli.drains.intervene import send
 from lastcall.cli.drains.naming import title
 from lastcall.cli.failures import explain
 from lastcall.cli.options import Exit, Format
-from lastcall.cli.output import confirm, say, show_json
+from lastcall.cli.output import confirm, progress, say, show_json
 from lastcall.drain.departure.commands import COMMAND_LIFETIME
 from lastcall.drain.forecast.forecast import Forecast
 from lastcall.drain.groups.fleet import IN_SERVICE
@@ -77,7 +77,8 @@ def drain_nodes(
     groups = dict(plan.locate(connection, previewer, names))
     for instance_id, group in groups.items():
         _check(connection, previewer.autoscaling, instance_id, group, action)
-    forecasts = previewer.forecasts(groups, together=True)
+    with progress() as previewer.tell:
+        forecasts = previewer.forecasts(groups, together=True)
     for found in forecasts:
         plan.show_forecast(found, stderr=as_json)
         say(stderr=as_json)

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import takewhile
 
 from lastcall.aws.journal import Journal
-from lastcall.cli.drains.naming import is_named, title
+from lastcall.cli.drains.naming import is_named, title_with_evictor
 from lastcall.cli.options import Exit
 from lastcall.cli.output import say
 from lastcall.drain.model.cause_kinds import CauseKind
@@ -24,16 +24,23 @@ class Follower:
         self._since = now - _CLOCK_SKEW
         self._entries_taken = 0
         self._drain = self._find_open()
-        self.earlier = [] if self._drain else list(self._recent())
+        self._earlier = [] if self._drain else list(self._recent())
 
     def read(self) -> Drain | None:
         if self._drain is not None:
             self._drain = self._journal.read_again(self._drain) or self._drain
             return self._drain
-        known = {drain.started_at for drain in self.earlier}
+        known = {drain.started_at for drain in self._earlier}
         ended = (drain for drain in self._recent() if drain.started_at not in known)
         self._drain = self._find_open() or next(ended, None)
         return self._drain
+
+    def last_finished(self) -> Drain | None:
+        """The node's latest drain, however old, unless one is open."""
+        if self._drain is not None:
+            return None
+        named = (drain for drain in self._journal.read_finished() if is_named(drain, self._name))
+        return next(iter(self._earlier or named), None)
 
     def take_news(self) -> list[Entry]:
         """Returns the entries that the timeline has gained since the last call."""
@@ -76,7 +83,7 @@ def show_end(drain: Drain, *, stderr: bool = False) -> None:
         end = f"is empty after {held}, and stays so until `lastcall reopen {drain.instance_id}`"
     else:
         end = f"ended as {drain.outcome} after {held}: {drain.reason}"
-    say(f"{title(drain)} {end}.", "bold", stderr=stderr)
+    say(f"{title_with_evictor(drain)} {end}.", "bold", stderr=stderr)
     show_disruptions(drain, stderr=stderr)
 
 

@@ -1,17 +1,18 @@
 """`lastcall history`: chooses finished drains, and lists them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 
 from lastcall.aws.journal import Journal
 from lastcall.cli.connect import Connection
-from lastcall.cli.drains import history_detail
-from lastcall.cli.drains.naming import is_named
+from lastcall.cli.drains import history_detail, report
+from lastcall.cli.drains.naming import evictor_of, is_named, short_name
+from lastcall.cli.drains.summary import Summary
 from lastcall.cli.fleet import Fleet
-from lastcall.cli.options import Exit, Format
-from lastcall.cli.output import plain, say, show_json, show_table
+from lastcall.cli.options import Exit, Format, ReportFormat
+from lastcall.cli.output import plain, progress, say, show_json, show_table
 from lastcall.clock import format_time
 from lastcall.drain.model.record import Drain
 from lastcall.drain.outcome.summary import count_of_disruptions, count_of_foreseen, in_full
@@ -62,7 +63,7 @@ class _Found:
 
 
 def show_drains(fleet: Fleet, wanted: DrainFilter, output: Format) -> Exit:
-    found = fleet.each(partial(_read, wanted))
+    found = _read_each(fleet, wanted, tells=fleet.is_all)
     drains = sorted(
         ((listing.connection, drain) for listing in found for drain in listing.drains),
         key=lambda pair: pair[1].started_at,  # The newest ends up next to the prompt.
@@ -86,8 +87,42 @@ def show_drains(fleet: Fleet, wanted: DrainFilter, output: Format) -> Exit:
     return fleet.exit_code()
 
 
-def _read(wanted: DrainFilter, connection: Connection) -> _Found:
+def show_summary(fleet: Fleet, wanted: DrainFilter, output: ReportFormat) -> Exit:
+    found = _read_each(fleet, wanted, tells=True)
+    summaries = [Summary(listing.drains, len(listing.skipped)) for listing in found]
+    if output is ReportFormat.JSON:
+        since = wanted.since and format_time(wanted.since)
+        shown = [
+            _heading_as_json(listing) | {"since": since, "summary": summary.as_json()}
+            for listing, summary in zip(found, summaries, strict=True)
+        ]
+        show_json(fleet.as_json(shown))
+        return fleet.exit_code()
+    reports = []
+    for listing, summary in zip(found, summaries, strict=True):
+        title = f"Cluster {listing.connection.settings.cluster_name}: drains{wanted}"
+        notes = ["Older ones are left out by --limit."] * listing.has_more
+        reports.append(list(summary.sections(title, notes)))
+    for failure in fleet.failures:  # Whoever reads the ticket does not see stderr.
+        title, why = f"Cluster {failure['cluster']}: not known", str(failure["error"])
+        reports.append([report.Section(title, [why])])
+    for number, sections in enumerate(reports):
+        if number:
+            say()
+        report.show(sections, output)
+    return fleet.exit_code()
+
+
+def _read_each(fleet: Fleet, wanted: DrainFilter, *, tells: bool) -> list[_Found]:
+    if not tells:
+        return fleet.each(partial(_read, wanted, lambda step, how_far: None))
+    with progress() as tell:
+        return fleet.each(partial(_read, wanted, tell))
+
+
+def _read(wanted: DrainFilter, tell: Callable[[str, str], None], connection: Connection) -> _Found:
     skipped: list[str] = []
+    tell(f"Reading the drains of cluster {connection.settings.cluster_name}", "")
     journal = Journal(connection.aws, connection.settings)
     chosen = filter(wanted.takes, journal.read_finished(skipped.append, since=wanted.since))
     drains = list(islice(chosen, wanted.limit and wanted.limit + 1))
@@ -104,19 +139,24 @@ def _as_json(found: _Found, wanted: DrainFilter) -> dict[str, object]:
     if wanted.node is not None:
         for shown, drain in zip(drains, found.drains, strict=True):
             shown["why"] = history_detail.why_it_left(drain, found.connection.aws)
+    return _heading_as_json(found) | {"drains": drains}
+
+
+def _heading_as_json(found: _Found) -> dict[str, object]:
     return {
         "cluster": found.connection.settings.cluster_name,
-        "drains": drains,
         "skipped": len(found.skipped),
         "has_more": found.has_more,
     }
 
 
 def _show_lines(drains: Sequence[tuple[Connection, Drain]], *, with_cluster: bool) -> None:
-    columns = ["CLUSTER", "STARTED", "NODE", "GROUP", "OUTCOME", "HELD", "HARMS", "LONGEST WAIT"]
-    rows = ([connection.settings.cluster_name, *_row(drain)] for connection, drain in drains)
-    first = 0 if with_cluster else 1
-    show_table(columns[first:], (row[first:] for row in rows), one_line=True)
+    rows = [
+        {"CLUSTER": connection.settings.cluster_name} | _row(drain) for connection, drain in drains
+    ]
+    is_shown = {"CLUSTER": with_cluster, "EVICTOR": any(drain.gate for _, drain in drains)}
+    columns = [column for column in rows[0] if is_shown.get(column, True)]
+    show_table(columns, ([row[column] for column in columns] for row in rows), one_line=True)
 
     harmful = sum(bool(drain.disruptions) for _, drain in drains)
     connection, worst = max(drains, key=lambda pair: _badness(pair[1]))
@@ -131,18 +171,19 @@ def _show_lines(drains: Sequence[tuple[Connection, Drain]], *, with_cluster: boo
     say(f"The {'worst' if worst.disruptions or worst.foreseen else 'longest'}: {command}")
 
 
-def _row(drain: Drain) -> list[object]:
+def _row(drain: Drain) -> dict[str, object]:
     wait = longest_wait(drain)
     text = (wait.text or f"stage {wait.stage}") if wait else "-"
-    return [
-        format_time(drain.started_at),
-        (drain.node or drain.instance_id).partition(".")[0],
-        drain.group,
-        plain(drain.outcome, "red" if drain.alarms else ""),
-        format_duration(history_detail.held(drain)),
-        _harms(drain),
-        text if len(text) <= _MOST_TEXT else text[: _MOST_TEXT - 3] + "...",
-    ]
+    return {
+        "STARTED": format_time(drain.started_at),
+        "NODE": short_name(drain),
+        "GROUP": drain.group or "-",
+        "OUTCOME": plain(drain.outcome, "red" if drain.alarms else ""),
+        "HELD": format_duration(history_detail.held(drain)),
+        "HARMS": _harms(drain),
+        "EVICTOR": evictor_of(drain) or "-",
+        "LONGEST WAIT": text if len(text) <= _MOST_TEXT else text[: _MOST_TEXT - 3] + "...",
+    }
 
 
 def _harms(drain: Drain) -> str:

@@ -9,7 +9,7 @@ from rich.text import Text
 from lastcall.aws.activities import cause_of_leaving
 from lastcall.aws.session import Aws
 from lastcall.cli.drains.follow import show_disruptions
-from lastcall.cli.drains.naming import title
+from lastcall.cli.drains.naming import setting_of, title
 from lastcall.cli.output import console, plain, say
 from lastcall.clock import format_time
 from lastcall.drain.model.record import MAX_TIMELINE, Drain, Wait
@@ -35,7 +35,7 @@ def show(drain: Drain, aws: Aws) -> None:
     say(f"{title(drain)}  {drain.outcome}, from {format_time(drain.started_at)}", "bold")
     _show_timeline(drain)
     say()
-    say(f"Held for {format_duration(held(drain))}, in group {drain.group}.", "bold")
+    say(f"Held for {format_duration(held(drain))}, {setting_of(drain)}.", "bold")
     for line in chart(drain):
         console().print(line, soft_wrap=True)
     say()
@@ -59,6 +59,8 @@ def why_it_left(drain: Drain, aws: Aws) -> list[str]:
         reasons.append("EC2 interrupted this Spot instance")
     if drain.outcome is Outcome.CALLED_OFF:
         return [*reasons, f"The instance stayed: {drain.reason}"]
+    if not drain.group:
+        return reasons or ["Not known"]
     start, end = drain.started_at - _BEFORE_ITS_HOOK, drain.started_at + held(drain) + 60
     end += _AFTER_SPOT * (drain.hook is None)
     try:

@@ -11,7 +11,7 @@ from lastcall.aws import queue
 from lastcall.aws.identity import caller_arn
 from lastcall.aws.journal import Journal
 from lastcall.cli.connect import Connection
-from lastcall.cli.drains.naming import find_open_drain, title
+from lastcall.cli.drains.naming import find_open_drain, title, title_with_evictor
 from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import confirm, say, show_json
 from lastcall.drain.departure.commands import COMMAND_LIFETIME
@@ -42,18 +42,24 @@ def intervene(
     titles = tuple(_pod_title(drain, name) for name in pods)
     command = Command("", verb, drain.instance_id, "", 0, seconds, None, budgets, titles, at)
     _ask(drain, command, yes=yes)
+    if verb is Verb.RELEASE and not yes:
+        _check_still_meant(journal, drain)
 
     drain, receipt = _await_receipt(journal, drain, send(connection, command))
+    name = title_with_evictor(drain)
     if output is Format.JSON:
         show_json(
             {"accepted": receipt.accepted, "result": receipt.result, "drain": summarise(drain)}
         )
     elif receipt.accepted and drain.outcome is Outcome.CALLED_OFF:
-        say(f"{title(drain)} is open again.")
+        say(f"{name} is open again.")
     elif receipt.accepted and drain.released_at:
-        say(f"{title(drain)} is released, as {drain.outcome}.")
+        say(f"{name} is released, as {drain.outcome}.")
+    elif receipt.accepted and verb is Verb.RELEASE:
+        say(f"{name}: {receipt.result}.")
+        say("The drain stays open until the node goes, or its evictor gives it back.")
     else:
-        say(f"{title(drain)}: {'' if receipt.accepted else 'not done, because '}{receipt.result}.")
+        say(f"{name}: {'' if receipt.accepted else 'not done, because '}{receipt.result}.")
     if not receipt.accepted:
         raise typer.Exit(Exit.NO)
 
@@ -82,7 +88,8 @@ def _pod_title(drain: Drain, name: str) -> str:
 
 def _ask(drain: Drain, command: Command, *, yes: bool) -> None:
     """Asks before a command that can do harm, and exits unless the answer is yes."""
-    name, at_stake = title(drain), [blocker for blocker in drain.blockers if blocker.can_be_forced]
+    name = title_with_evictor(drain)
+    at_stake = [blocker for blocker in drain.blockers if blocker.can_be_forced]
     match command.verb:
         case Verb.FORCE:
             question = f"Stop the sessions of {name}, and its pods despite their budgets?"
@@ -98,6 +105,12 @@ def _ask(drain: Drain, command: Command, *, yes: bool) -> None:
         case Verb.RELEASE if not drain.departure.can_be_called_off:
             at_stake = drain.blockers
             question = f"Let {name} terminate now, with whatever still runs on it?"
+        case Verb.RELEASE if drain.departure.gate:
+            at_stake = drain.blockers
+            question = (
+                f"Let the evictions on {name} through now? Its sessions and work are stopped, its "
+                "pods get no handover, and its evictor may then terminate it. Budgets still hold."
+            )
         case Verb.SET_DEADLINE if (command.at or time.time() + command.seconds) < drain.deadline:
             question = f"Bring the deadline of {name} forward? What is left then is stopped."
         case Verb.REOPEN if due := [
@@ -109,6 +122,16 @@ def _ask(drain: Drain, command: Command, *, yes: bool) -> None:
     for blocker in at_stake if not yes else []:
         say(f"Waiting for {blocker.text}", stderr=True)
     confirm(question, yes=yes)
+
+
+def _check_still_meant(journal: Journal, asked_about: Drain) -> None:
+    """Raises if a hook has come while the question was open, so that a release would do more."""
+    drain = journal.read_again(asked_about) or asked_about
+    if asked_about.departure.can_be_called_off and not drain.departure.can_be_called_off:
+        raise LastcallError(
+            f"{title(drain)} is now being terminated, and a release would end it at once. "
+            "Nothing was changed. Run the command again."
+        )
 
 
 def _is_aws(cause: Cause) -> bool:
@@ -123,6 +146,8 @@ def _await_receipt(journal: Journal, drain: Drain, command: Command) -> tuple[Dr
         drain = journal.read_again(drain) or drain
         receipt = next((receipt for receipt in drain.commands if receipt.id == command.id), None)
         ends_it = receipt and receipt.accepted and command.verb in (Verb.RELEASE, Verb.REOPEN)
+        if command.verb is Verb.RELEASE and drain.departure.can_be_called_off:
+            ends_it = False  # It only lets an evictor through, which may never remove the node.
         if receipt and (drain.released_at or not ends_it):
             return drain, receipt
         if drain.released_at:

@@ -22,6 +22,27 @@ def title(drain: Drain) -> str:
     return f"{drain.node} ({drain.instance_id})" if drain.node else drain.instance_id
 
 
+def title_with_evictor(drain: Drain) -> str:
+    if drain.gate is None:
+        return title(drain)
+    return f"{drain.node} ({drain.instance_id}, evictor {drain.gate.evictor})"
+
+
+def short_name(drain: Drain) -> str:
+    return (drain.node or drain.instance_id).partition(".")[0]
+
+
+def evictor_of(drain: Drain) -> str | None:
+    """Whose evictions the gate holds, or held."""
+    return None if drain.gate is None else str(drain.gate.evictor)
+
+
+def setting_of(drain: Drain) -> str:
+    """Its group, and its evictor if it has one."""
+    group = f"in group {drain.group}" if drain.group else "in no group"
+    return group + (f", with the evictor {evictor_of(drain)}" if drain.gate else "")
+
+
 def find_open_drain(journal: Journal, name: str) -> Drain:
     found = [drain for drain in journal.read_open().drains if is_named(drain, name)]
     if not found:

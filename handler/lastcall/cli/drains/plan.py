@@ -1,24 +1,27 @@
 """`lastcall plan`."""
 
-import re
 from collections.abc import Iterator, Sequence
 from functools import partial
 
 from lastcall.cli.connect import Connection
-from lastcall.cli.drains.naming import title
+from lastcall.cli.drains.locate import Located, find_group, find_nodes, in_service
+from lastcall.cli.drains.naming import evictor_of, setting_of, title
 from lastcall.cli.options import Format
-from lastcall.cli.output import console, say, show_json, show_table, table
+from lastcall.cli.output import console, progress, say, show_json, show_table, table
+from lastcall.drain.forecast.evicted import held_by_gate
 from lastcall.drain.forecast.forecast import Forecast, PodForecast
-from lastcall.drain.model.observed import Group
+from lastcall.drain.forecast.forecast import forecast as make_forecast
+from lastcall.drain.model import marks
+from lastcall.drain.model.observed import Group, Node
 from lastcall.drain.model.policy import Mode, Policy
-from lastcall.drain.model.record import Disruption
+from lastcall.drain.model.record import Disruption, Drain
 from lastcall.drain.outcome.summary import describe
 from lastcall.drain.pods.shinyproxy import missing_server_warning
 from lastcall.drain.pods.verdicts import Action, Follows
 from lastcall.durations import format_duration
-from lastcall.errors import LastcallError
-from lastcall.kube.client import Kube
-from lastcall.kube.nodes import get_node, names_by_instance
+from lastcall.errors import DeniedError, LastcallError
+from lastcall.evictors import Evictor
+from lastcall.kube import gate
 from lastcall.kube.pods import pods_matching, shinyproxy_apps
 from lastcall.reconcile.preview import Previewer
 
@@ -26,15 +29,9 @@ from lastcall.reconcile.preview import Previewer
 def show_plan(connection: Connection, name: str, output: Format) -> None:
     settings = connection.settings
     previewer = Previewer(settings, connection.aws, connection.kube)
-    ((instance_id, group),) = locate(connection, previewer, [name])
-    (found,) = previewer.forecasts({instance_id: group}, together=False)
-    if (mode := Policy.of(group, settings).mode) is not Mode.ENFORCE:
-        found.warnings.append(f"The mode of group {group.name} is {mode}, so nothing is drained.")
-    if previewer.autoscaling.termination_hook(group.name, settings.hook_name) is None:
-        found.warnings.append(
-            f"Group {group.name} has no hook {settings.hook_name}, so none of this would happen. "
-            "Run `lastcall hooks add`."
-        )
+    (target,) = find_nodes(previewer, [name])
+    with progress() as previewer.tell:
+        found = _forecast(connection, previewer, target)
     everyone = pods_matching(connection.kube, "") if shinyproxy_apps(connection.kube) else []
     if missing := missing_server_warning(everyone, settings.shinyproxy_server_selector):
         found.warnings.append(f"{missing} Set ShinyproxyServerSelector.")
@@ -45,34 +42,101 @@ def show_plan(connection: Connection, name: str, output: Format) -> None:
         show_forecast(found)
 
 
+def _forecast(connection: Connection, previewer: Previewer, target: Located) -> Forecast:
+    """Forecasts the node's removal by the evictor that has it, or else by its group."""
+    owner, settings = target.owner, previewer.settings
+    preview = previewer.look_at({target.instance_id: owner}, together=False)
+    (drain,) = preview.drains
+    seen, now = preview.seen(drain), previewer.clock.now()
+    evictor = _likely_evictor(drain, seen.node)
+    is_gated = evictor is not None and has_gate(connection)
+    if isinstance(owner, Node):
+        warnings = list(_node_warnings(previewer, owner, is_gated=is_gated))
+        has_hook = False
+    else:
+        warnings = list(group_warnings(previewer, owner, needs_hook=not is_gated))
+        has_hook = bool(previewer.autoscaling.termination_hook(owner.name, settings.hook_name))
+    if evictor is not None and (is_gated or isinstance(owner, Node)):
+        drain, seen = held_by_gate(drain, seen, evictor, now, hook_follows=has_hook)
+    found = make_forecast(drain, seen, preview.budgets, settings, now)
+    if drain.gate and any(entry.is_refused for entry in found.pods):
+        warnings.append("The gate overrules no budget, so the evictor waits past the deadline.")
+    found.warnings.extend(warnings)
+    return found
+
+
+def _likely_evictor(drain: Drain, node: Node | None) -> Evictor | None:
+    """Whoever has marked the node. Outside a group, someone must evict for lastcall to act."""
+    if node is None:
+        return None
+    marked = marks.evictor_of(node, marks.EKS_USER if drain.managed else "")
+    if marked is not None and (marks.is_cordoned_by_others(node) or not marked.only_cordons):
+        return marked
+    if drain.group:
+        return None
+    return Evictor.KARPENTER if marks.NODE_POOL_LABEL in node.labels else Evictor.KUBECTL
+
+
+def _node_warnings(previewer: Previewer, node: Node, *, is_gated: bool) -> Iterator[str]:
+    policy = Policy.of(node, previewer.settings)
+    yield from filter(None, (policy.bad_mode, policy.bad_max_hold))
+    if not policy.enforces:
+        yield f"The mode of node {node.name} is {policy.mode}, so nothing is drained."
+    if not is_gated:
+        yield (
+            "The node is in no Auto Scaling group, and the cluster has no gate, so none of this "
+            "would happen. See `lastcall gate --help`."
+        )
+
+
+def group_warnings(previewer: Previewer, group: Group, *, needs_hook: bool = True) -> Iterator[str]:
+    settings = previewer.settings
+    if (mode := Policy.of(group, settings).mode) is not Mode.ENFORCE:
+        yield f"The mode of group {group.name} is {mode}, so nothing is drained."
+    if needs_hook and not previewer.autoscaling.termination_hook(group.name, settings.hook_name):
+        yield (
+            f"Group {group.name} has no hook {settings.hook_name}, so none of this would happen. "
+            "Run `lastcall hooks add`."
+        )
+
+
+def has_gate(connection: Connection) -> bool:
+    """Whether the cluster calls the gate. A caller who may not look goes by the stack."""
+    try:
+        return gate.is_configured(connection.kube)
+    except DeniedError:
+        return connection.settings.gate
+
+
 def locate(
     connection: Connection, previewer: Previewer, names: Sequence[str]
 ) -> Iterator[tuple[str, Group]]:
-    """Each one's instance id and group."""
-    cluster = connection.settings.cluster_name
-    groups = previewer.autoscaling.groups_of(cluster).values()
-    for name in names:
-        instance_id = _instance_id(connection.kube, name)
-        group = next((group for group in groups if instance_id in group.states), None)
-        if group is None:
-            raise LastcallError(
-                f"{name!r} is in no Auto Scaling group of cluster {cluster}, so lastcall "
-                "would never drain it. See the groups with `lastcall hooks list`."
-            )
-        yield instance_id, group
+    """Each one's instance id and group, for a command that terminates it through that."""
+    for found in find_nodes(previewer, list(names)):
+        if isinstance(found.owner, Node):
+            raise LastcallError(_how_to_remove(connection, found.owner))
+        yield found.instance_id, found.owner
+
+
+def _how_to_remove(connection: Connection, node: Node) -> str:
+    if node.claim:
+        how = f"Karpenter removes it if you run `kubectl delete nodeclaim {node.claim}`"
+    else:
+        how = f"Empty it with `kubectl drain {node.name} --ignore-daemonsets`, then terminate it"
+    return (
+        f"{node.name} is in no Auto Scaling group of cluster {connection.settings.cluster_name}, "
+        f"so nothing was changed. {how}. Only the gate protects its pods then: see first "
+        f"`lastcall plan {node.name}{connection.flag}`."
+    )
 
 
 def show_ranking(connection: Connection, name: str, output: Format) -> None:
-    cluster = connection.settings.cluster_name
     previewer = Previewer(connection.settings, connection.aws, connection.kube)
-    groups = previewer.autoscaling.groups_of(cluster)
-    if name not in groups:
-        raise LastcallError(
-            f"Cluster {cluster} has no group {name!r}. Name one of: {', '.join(groups) or 'none'}."
-        )
-    in_service = [key for key, state in groups[name].states.items() if state == "InService"]
+    group = find_group(previewer, name)
+    with progress() as previewer.tell:
+        forecasts = previewer.forecasts(in_service(group), together=False)
     ranked = sorted(
-        previewer.forecasts(dict.fromkeys(in_service, groups[name]), together=False),
+        forecasts,
         key=lambda forecast: (
             len(forecast.blockers),
             len(forecast.disruptions),
@@ -118,19 +182,6 @@ def _foretold(disruption: Disruption) -> str:
     return f"{disruption.text}. {then}."
 
 
-def _instance_id(kube: Kube, given: str) -> str:
-    name = given.strip().lower().removeprefix("node/")
-    if re.fullmatch(r"i-[0-9a-f]+", name):
-        return name
-    node = get_node(kube, name) if name.strip(".") else None
-    if node is not None:
-        return node.instance_id or name
-    short = [key for key, full in names_by_instance(kube).items() if full.partition(".")[0] == name]
-    if len(short) != 1:
-        raise LastcallError(f"There is no node {given!r}. List them with `kubectl get nodes`.")
-    return short[0]
-
-
 def _wave(forecast: PodForecast) -> str | None:
     wave = forecast.verdict.wave.name.lower().replace("_", "-")
     wave = "last" if forecast.verdict.follows is Follows.WORKLOADS else wave
@@ -142,6 +193,7 @@ def as_json(found: Forecast) -> dict[str, object]:
         "instance": found.drain.instance_id,
         "node": found.drain.node,
         "group": found.drain.group,
+        "evictor": evictor_of(found.drain),
         "targets": [
             {
                 "balancer": membership.name,
@@ -175,7 +227,7 @@ def as_json(found: Forecast) -> dict[str, object]:
 
 def show_forecast(found: Forecast, *, stderr: bool = False) -> None:
     tell = partial(say, stderr=stderr)
-    tell(f"{title(found.drain)} in group {found.drain.group}", "bold")
+    tell(f"{title(found.drain)} {setting_of(found.drain)}", "bold")
     tell()
     targets = [
         [

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
+from typing import TypeVar
 
 import typer
 from rich.console import Group
@@ -14,13 +15,14 @@ from rich.text import Text
 
 from lastcall.aws.journal import Contents, Journal
 from lastcall.cli.connect import Connection
-from lastcall.cli.drains import follow, reminders_view
-from lastcall.cli.drains.naming import find_open_drain, title
+from lastcall.cli.drains import follow, locate, reminders_view
+from lastcall.cli.drains.naming import evictor_of, find_open_drain, title
 from lastcall.cli.fleet import Fleet
 from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import console, plain, say, show_json
 from lastcall.clock import format_time
 from lastcall.drain.departure.commands import refusal_to_extend
+from lastcall.drain.model.departure import Holder
 from lastcall.drain.model.record import Blocker, Drain
 from lastcall.drain.model.words import BlockerKind
 from lastcall.drain.outcome import disruptions, refusals
@@ -28,7 +30,10 @@ from lastcall.drain.outcome.summary import in_full
 from lastcall.drain.pods.stop_times import Hold
 from lastcall.durations import format_duration
 from lastcall.errors import LastcallError, ThrottledError, UnreachableError
+from lastcall.evictors import Evictor
 from lastcall.settings import Settings
+
+T = TypeVar("T")
 
 _SHOWN = 8
 _USER_KEYS = ("openanalytics.eu/sp-user-id", "hub.jupyter.org/username")
@@ -82,20 +87,21 @@ def _read(
 
 
 def _teardown_notes(connection: Connection) -> list[str]:
-    """What a teardown has put in force, or nothing if the cluster does not answer soon.
+    return _from_cluster(connection.teardown_notes) or []
 
-    A sign-in plugin can wait for ever.
-    """
-    notes: list[str] = []
+
+def _from_cluster(ask: Callable[[], T]) -> T | None:
+    """The answer, or None if the cluster gives none soon. A sign-in plugin can wait for ever."""
+    answers: list[T] = []
 
     def read() -> None:
         with suppress(LastcallError):
-            notes.extend(connection.teardown_notes())
+            answers.append(ask())
 
     reader = threading.Thread(target=read, daemon=True)
     reader.start()
     reader.join(_KUBE_PATIENCE)
-    return list(notes)
+    return next(iter(answers), None)
 
 
 def watch_status(connection: Connection, node: str | None, output: Format) -> None:
@@ -110,7 +116,7 @@ def watch_status(connection: Connection, node: str | None, output: Format) -> No
         say(note, "yellow", stderr=True)
     is_live = output is Format.TEXT and screen.is_terminal
     with Live(console=screen, auto_refresh=False) if is_live else nullcontext() as live:
-        for contents in _readings(journal, node):
+        for contents in _readings(connection, journal, node):
             ended = next(filter(follow.has_ended, contents.drains if node else ()), None)
             current = _as_json(contents, settings)
             if live is not None:
@@ -127,10 +133,24 @@ def watch_status(connection: Connection, node: str | None, output: Format) -> No
         raise typer.Exit(follow.exit_code(ended))
 
 
-def _readings(journal: Journal, node: str | None) -> Iterator[Contents]:
-    follower = None if node is None else follow.Follower(journal, node, time.time())
-    if follower and follower.earlier and follow.has_left_for_good(follower.earlier[0]):
-        yield Contents(follower.earlier[:1])
+def _is_last_word(connection: Connection, name: str, drain: Drain) -> bool:
+    """Whether no later drain can be the one meant. A new instance can get an old node's name."""
+    if not follow.has_left_for_good(drain):
+        return False
+    heir = _from_cluster(lambda: locate.instance_of(connection.kube, name))
+    if heir not in (None, drain.instance_id):
+        return False
+    ended = format_time(drain.released_at or drain.started_at)
+    say(f"The last drain of {title(drain)} ended at {ended}.", stderr=True)
+    return True
+
+
+def _readings(connection: Connection, journal: Journal, node: str | None) -> Iterator[Contents]:
+    follower = None
+    if node is not None:
+        follower = follow.Follower(journal, node, time.time())
+        if (last := follower.last_finished()) and _is_last_word(connection, node, last):
+            yield Contents([last])
     while True:
         try:
             if follower is None:
@@ -169,8 +189,10 @@ def _lines(contents: Contents, connection: Connection, now: float) -> Iterator[T
 
 def _drain_lines(drain: Drain, settings: Settings, flag: str, now: float) -> Iterator[Text]:
     held = format_duration(now - drain.started_at)
+    is_holding = drain.departure.holder is Holder.GATE and now < drain.deadline
     how = "open" if drain.departure.can_be_called_off else "held"
-    state = f"  stage {drain.stage}, {how} for {held}"
+    state = f"  stage {drain.stage}, {'held by the gate' if is_holding else how} for {held}"
+    state += f", evictor {evictor_of(drain)}" if drain.gate else ""
     yield Text.assemble(plain(title(drain), "bold"), plain(state))
     if drain.outcome is not None:
         yield plain(f"  being released as {drain.outcome}: {drain.reason}")
@@ -187,13 +209,16 @@ def _drain_lines(drain: Drain, settings: Settings, flag: str, now: float) -> Ite
         yield plain(f"  {_deadline(drain, settings, now)}")
     if drain.disruptions:
         yield plain(f"  disrupted so far: {disruptions.summary(drain)}", "yellow")
-    for hint in _hints(drain, flag):
+    for hint in (*_hints(drain, flag), *_gate_hints(drain, flag, now)):
         yield plain(f"  {hint}", "dim")
     if drain.hook and now - drain.hook.heartbeat_at > _STALE_AFTER:
         quiet = format_duration(now - drain.hook.heartbeat_at)
         yield plain(
             f"  No heartbeat for {quiet}, so this may be old. Run `lastcall doctor`.", "red"
         )
+    elif (gate := drain.departure.gate) and now - gate.seen_at > _STALE_AFTER:
+        quiet = format_duration(now - gate.seen_at)
+        yield plain(f"  No look for {quiet}, so this may be old. Run `lastcall doctor`.", "red")
 
 
 def _blocker_text(drain: Drain, blocker: Blocker, now: float) -> str:
@@ -214,6 +239,12 @@ def _deadline(drain: Drain, settings: Settings, now: float) -> str:
     latest = Hold.of(drain, settings).latest
     if drain.deadline < now < latest and not drain.departure.can_be_called_off:
         then = f"Its pods get until {format_time(latest)} at most to stop."
+    if gate := drain.departure.followed:
+        then = "What is left is evicted in time for it, unless a budget refuses."
+        if gate.released_by:
+            return f"released by {gate.released_by}: evictions pass the gate. Budgets still hold."
+        if now > drain.deadline:
+            then = "Evictions pass the gate. Budgets still hold."
     when = f"in {format_duration(drain.deadline - now)}" if now <= drain.deadline else "passed"
     return f"deadline {format_time(drain.deadline)}, {when}. {then}"
 
@@ -231,11 +262,27 @@ def _hints(drain: Drain, flag: str) -> Iterator[str]:
         yield f"To stop them now: lastcall force {name}{flag}"
     if BlockerKind.REFUSAL in kinds and len(kinds) > 1:
         yield f"To stop only the refused ones: lastcall force {name} --budgets{flag}"
+    if gate := drain.departure.followed:
+        if gate.released_by:
+            return
+        kinds -= {BlockerKind.REFUSAL}  # No deadline overrules that.
     # Work has a limit of its own, which the deadline does not move.
     if (
         kinds - {BlockerKind.WORK} or (kinds and not drain.departure.is_urgent)
     ) and not refusal_to_extend(drain):
         yield f"To wait longer: lastcall extend {name} 2h{flag}"
+
+
+def _gate_hints(drain: Drain, flag: str, now: float) -> Iterator[str]:
+    gate = drain.departure.gate
+    if gate is None or drain.departure.holder is not Holder.GATE:
+        return
+    if gate.gave_up:
+        yield f"To open the node now: lastcall reopen {drain.instance_id}{flag}"
+    elif now < drain.deadline and drain.emptied_at is None and not gate.released_by:
+        yield f"To let its evictor through now: lastcall release {drain.instance_id}{flag}"
+    if gate.evictor == Evictor.KUBECTL and drain.node:
+        yield f"To call it off: {shlex.join(['kubectl', 'uncordon', drain.node])}"
 
 
 def user_command(pod_title: str) -> str:

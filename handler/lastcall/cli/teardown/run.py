@@ -2,7 +2,7 @@
 
 import sys
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from lastcall.aws import eks
@@ -10,7 +10,7 @@ from lastcall.aws.installations import Installation, find_installation
 from lastcall.aws.tagged_resources import Inventory
 from lastcall.cli.connect import Connection
 from lastcall.cli.options import DEFAULT_STACK, Exit
-from lastcall.cli.output import console, plain, say, show_json
+from lastcall.cli.output import console, plain, progress, say, show_json
 from lastcall.cli.teardown import view
 from lastcall.clock import Clock
 from lastcall.errors import ApiError, ClusterGoneError, DeniedError, LastcallError, SettingsError
@@ -34,7 +34,10 @@ class TeardownCommand:
     as_json: bool
 
     def plan(self, options: TeardownOptions) -> Exit:
-        plan = steps.preview(self._context, options, self._prepare(options, execute=False))
+        settings = self._prepare(options, execute=False)
+        with progress() as tell:
+            tell("Reading the cluster and what AWS holds for it", "")
+            plan = steps.preview(self._context, options, settings)
         found = self._report(plan.leftovers, self._context.gaps)
         if self.as_json:
             self._show_json(mode="plan", **view.plan_json(plan), **found.to_json())
@@ -126,7 +129,8 @@ class TeardownCommand:
                 context, preflight.to_report(context), inventory.denied_actions()
             )
             volumes_leak |= bool((marker := context.marker()) and marker.delete_volumes)
-            left = report.of_live_cluster(
+            search = partial(
+                report.of_live_cluster,
                 context,
                 volumes_leak=volumes_leak,
                 with_dns=not skip_dns,
@@ -137,7 +141,10 @@ class TeardownCommand:
             preflight.refuse_if_any([], inventory.denied_actions())
             circumstances = Circumstances(self.cluster, state != "gone", volumes_leak=volumes_leak)
             dns_controllers = [] if skip_dns else [dns or ExternalDns(self.cluster, is_guess=True)]
-            left = report.leftovers(inventory, circumstances, gaps, dns_controllers)
+            search = partial(report.leftovers, inventory, circumstances, gaps, dns_controllers)
+        with progress() as tell:
+            tell("Reading what AWS holds for the cluster", "")
+            left = search()
         found = self._report(report.with_protection(inventory, left), gaps)
         similar = near_names(inventory, self.cluster) if state == "gone" and not left else []
         if self.as_json:

@@ -1,0 +1,148 @@
+"""The commands, on drains that the gate holds. The rules build the records."""
+
+import re
+import shlex
+import time
+from types import SimpleNamespace
+
+import pytest
+
+from lastcall.cli.drains import intervene
+from lastcall.drain.departure import commands, evictions, opening
+from lastcall.drain.model import marks
+from lastcall.drain.model.observed import HookSettings, Node, Observation
+from lastcall.drain.model.policy import Policy
+from lastcall.drain.model.words import Outcome
+from lastcall.drain.outcome.ending import record_release, settle
+from lastcall.drain.stages import make_plan
+from lastcall.evictors import Evictor
+from lastcall.notices import Eviction
+from tests.support import planes
+from tests.support.rules import pod, settings
+
+pytestmark = planes.MODEL
+
+TAINTS = {
+    Evictor.KARPENTER: marks.KARPENTER_TAINT,
+    Evictor.AUTOSCALER: {"key": marks.AUTOSCALER_TAINT, "effect": "NoSchedule"},
+}
+
+
+def held(evictor, instance_id="i-1"):
+    """A node in no group, whose evictor waits for a notebook."""
+    now, given, notebook = time.time(), settings(), pod("notebook", None, node="node")
+    taints = (TAINTS[evictor],) if evictor in TAINTS else ()
+    node = marks.with_marks(Node("node", instance_id, "", not taints, taints), set(marks.Mark))
+    policy = Policy.of(node, given)
+    drain = opening.open_drain(instance_id, None, policy, now)
+    first = Eviction(instance_id, node.name, "jo", now)
+    gate = evictions.new_gate(drain, node, evictor, first, policy, now)
+    evictions.begin(drain, gate, now, hook_follows=False)
+    evictions.record_asks(gate, [notebook.uid], [notebook], now)
+    drain.scan.done = True
+    make_plan(drain, Observation(node, (notebook,), volumes=()), given, now)
+    return drain
+
+
+@pytest.fixture
+def journal(cluster, monkeypatch):
+    """Each command that is sent meets the rules, and no pass follows."""
+
+    def send(aws, given, body):
+        (drain,) = cluster.journal.read_open().drains
+        commands.apply_command(drain, body, time.time())
+        cluster.journal.save(drain)
+
+    monkeypatch.setattr(intervene, "write_command", lambda command: command)
+    monkeypatch.setattr(intervene, "queue", SimpleNamespace(send=send))
+    monkeypatch.setattr(intervene, "_POLL", 0)
+    return cluster.journal
+
+
+@pytest.mark.parametrize(
+    ("evictor", "verbs"),
+    [
+        (Evictor.KUBECTL, ["force", "extend", "release"]),
+        (Evictor.EKS, ["force", "release"]),
+        (Evictor.KARPENTER, ["force", "extend", "release"]),
+    ],
+)
+def test_status_names_the_evictor_and_each_of_its_hints_works(journal, lastcall, evictor, verbs):
+    journal.save(held(evictor))
+
+    shown = lastcall("status", "node").out
+    hints = [shlex.split(hint) for hint in re.findall(r"  To .*: lastcall (.*)", shown)]
+    results = [lastcall(*hint, "--yes") for hint in hints]
+
+    assert re.search(f"held by the gate for .*, evictor {evictor}", shown)
+    assert ("kubectl uncordon node" in shown) == (evictor is Evictor.KUBECTL)
+    assert [hint[0] for hint in hints] == verbs
+    assert [(one.code, f"evictor {evictor}" in one.out) for one in results] == [(0, True)] * len(
+        verbs
+    )
+    after = lastcall("status").out
+    assert ("released by arn:" in after, "lastcall release" in after) == (True, False)
+
+
+def test_release_says_what_it_does_and_does_not_wait_for_the_node_to_go(journal, lastcall):
+    journal.save(held(Evictor.AUTOSCALER))
+
+    declined = lastcall("release", "node", stdin="n\n")
+    assert (declined.code, journal.read_open().drains[0].commands) == (1, [])
+    assert "pods get no handover" in declined.err
+    assert "Waiting for shop/notebook" in declined.err
+
+    done = lastcall("release", "node", "-o", "json", stdin="y\n").json
+    assert (done["accepted"], done["drain"]["evictor"]) == (True, "cluster-autoscaler")
+    assert done["drain"]["released_at"] is None
+
+
+def test_a_release_is_not_sent_if_the_hook_came_while_it_asked(journal, lastcall, monkeypatch):
+    journal.save(drain := held(Evictor.EKS))
+
+    def add_hook(question, yes):
+        now = time.time()
+        opening.add_hook(drain, "lastcall", HookSettings(1800, 172800), "", now, now, "event")
+        journal.save(drain)
+
+    monkeypatch.setattr(intervene, "confirm", add_hook)
+    result = lastcall("release", "node")
+
+    assert (result.code, "would end it at once" in result.err) == (3, True)
+    assert journal.read_open().drains[0].commands == []
+
+
+def test_history_names_the_evictor_and_asks_no_group(cluster, lastcall):
+    drain = held(Evictor.KARPENTER)
+    settle(drain, Outcome.CLEAN, "done", time.time())
+    record_release(drain, time.time())
+    cluster.journal.add_to_history(drain)
+
+    listed, one = lastcall("history").out.splitlines(), lastcall("history", "node").out
+
+    row = dict(zip(listed[0].split(), listed[1].split(), strict=False))
+    assert (row["GROUP"], row["EVICTOR"]) == ("-", "karpenter")
+    assert "in no group, with the evictor karpenter" in one
+    assert re.findall("Why: (.*)", one) == ["Karpenter is draining the node."]
+    assert "By evictor: karpenter 1." in lastcall("history", "--summary").out
+
+
+def test_a_node_in_no_group_is_planned_by_its_labels_and_not_drained(cluster, lastcall):
+    cluster.cloud.client("autoscaling").detach_instances(
+        AutoScalingGroupName="workers",
+        InstanceIds=[cluster.leaving.id],
+        ShouldDecrementDesiredCapacity=True,
+    )
+    claim = {"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "name": "spot-x", "uid": "x"}
+    labels = {marks.NODE_POOL_LABEL: "spot", "lastcall/max-hold": "20m"}
+    cluster.patch_node({"metadata": {"labels": labels, "ownerReferences": [claim]}})
+    cluster.apps.budget(cluster.apps.deployment("cart", on=cluster.node), max_unavailable=0)
+
+    plan = lastcall("plan", cluster.leaving.id, "-o", "json").json
+    refused = lastcall("drain", cluster.node, "--yes")
+
+    assert (plan["group"], plan["evictor"], plan["hold_seconds"]) == ("", "karpenter", 1200)
+    assert (len(plan["blockers"]), plan["disruptions"]) == (1, [])
+    assert any("has no gate" in warning for warning in plan["warnings"])
+    assert (refused.code, "kubectl delete nodeclaim spot-x" in refused.err) == (3, True)
+    assert cluster.leaving.leaving_at is None

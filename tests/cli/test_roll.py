@@ -1,0 +1,80 @@
+"""Before and after a roll: `plan --group --roll`, and `history --summary`."""
+
+import pytest
+
+from tests.drains.test_refresh import LAUNCH_FIRST, start_refresh
+from tests.support import planes
+
+pytestmark = planes.MODEL
+
+PACE = ("--node-start", "40s", "--pod-start", "15s", "--pod-stop", "4s")
+
+
+def harmed(report):
+    return sorted((one["workload"], one["kind"], one["count"]) for one in report["disruptions"])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("preferences", "flags"),
+    [(LAUNCH_FIRST, ()), ({}, ("--terminate-first",))],
+    ids=["launch first", "terminate first"],
+)
+def test_the_forecast_of_a_six_node_roll_comes_true(make_cluster, lastcall, preferences, flags):
+    cluster = make_cluster(budget_wait="90s")
+    old = [cluster.leaving, cluster.staying, *(cluster.add_node() for _ in range(4))]
+    nodes, apps, pace = [one.node for one in old], cluster.apps, {"start": "15s", "shutdown": "4s"}
+    cluster.groups.launch_time = 40
+    apps.service(apps.deployment("web", 6, **pace))
+    apps.service(apps.deployment("single", on=nodes[0], **pace))
+    apps.service(apps.statefulset("db", on=nodes[1], **pace))
+    apps.budget(apps.deployment("batch", 3, on=nodes[2], **pace), max_unavailable=1)
+    apps.budget(apps.statefulset("vault", on=nodes[3], **pace), max_unavailable=0)
+    cluster.add_balancer("shop", "alb", delay="20s")
+    foretold = lastcall("plan", "--group", "workers", "--roll", *PACE, *flags, "-o", "json").json
+
+    refresh = start_refresh(cluster, Preferences=preferences)
+    cluster.run(lambda: refresh.status == "Successful", "30m")
+
+    took = cluster.clock.now() - refresh.started_at
+    found = lastcall("history", "--summary", "-o", "json").json["summary"]
+    assert foretold["longest_seconds"] == pytest.approx(took, rel=0.2)
+    assert harmed(found) == harmed(foretold)
+    assert [kind for _, kind, _ in harmed(found)] == [
+        "last-replica",
+        "uncovered-lag",
+        "wait-given-up",
+    ]
+    assert (found["drain_count"], found["disruption_count"]) == (6, 3)
+
+
+def test_the_forecast_of_a_roll_says_what_blocks_and_what_it_assumes(cluster, lastcall):
+    apps = cluster.apps
+    apps.budget(apps.deployment("cart", 2), max_unavailable=0)
+    roll = "plan", "--group", "workers", "--roll"
+
+    shown, markdown = lastcall(*roll), lastcall(*roll, "-o", "markdown").out
+    together = lastcall(*roll, "--at-once", "2", "--node-start", "1h", "-o", "json").json
+
+    assert f"Deployment {apps.namespace}/cart (pods: 2; nodes: " in shown.out
+    assert ("A new node takes 3m" in shown.out, "Forecasting..." in shown.err) == (True, True)
+    assert f"| Deployment {apps.namespace}/cart | 2 |" in markdown
+    assert [node["batch"] for node in together["nodes"]] == [1, 1]
+    assert 3600 < together["unblocked_seconds"] < 3700
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("plan node --roll", "needs --group"),
+        ("plan --group g --at-once 2", "need --roll"),
+        ("plan --group g --no-gate", "need --roll"),
+        ("plan --group g --roll --pod-start 5", "'5': a duration is"),
+        ("plan --group g --roll --node-start 7h", "longer than 6h"),
+        ("plan --group g -o markdown", "needs --roll"),
+        ("history -o markdown", "needs --summary"),
+    ],
+)
+def test_flags_that_do_not_fit_are_wrong_usage(lastcall, arguments, cause):
+    result = lastcall(*arguments.split())
+    assert (result.code, cause in result.err) == (2, True)

@@ -1,0 +1,111 @@
+"""`history --summary`, on records as they are stored."""
+
+import pytest
+from markdown_it import MarkdownIt
+
+from lastcall.cli.drains import report
+from lastcall.cli.drains.summary import Summary
+from lastcall.cli.options import ReportFormat
+from lastcall.drain.model.record import Disruption, Drain, Wait
+from tests.support import planes
+
+WEB = "Deployment shop/web"
+
+
+def finished(name, held=100, outcome="clean", **fields):
+    known = {"group": "workers", "started_at": 0, "deadline": 1, "ceiling": 1, "residents": []}
+    return Drain(
+        instance_id=f"i-{name}", node=name, released_at=held, outcome=outcome, **known | fields
+    )
+
+
+def lag(pod, workload=WEB, **fields):
+    known = {"kind": "uncovered-lag", "text": f"{pod} stops", "remedy": "Sleep", "at": 1}
+    return Disruption(subject=pod, workload=workload, **known | fields)
+
+
+def wait(kind, seconds, subject="", workload=""):
+    known = {"stage": "evict", "began_at": 0, "text": subject}
+    return Wait(kind=kind, seconds=seconds, subject=subject, workload=workload, **known)
+
+
+def shown(capsys, summary, output=ReportFormat.TEXT):
+    report.show(summary.sections("Title", []), output)
+    return capsys.readouterr().out
+
+
+def test_harm_is_counted_by_workload_and_by_subject_where_a_record_names_none():
+    found = Summary(
+        [
+            finished(
+                "a", outcome="disrupted", disruptions=[lag("shop/old-1", ""), lag("shop/web-1")]
+            ),
+            finished("b", outcome="disrupted", disruptions=[lag("shop/web-2")]),
+            finished("c"),
+        ],
+        0,
+    ).as_json()
+
+    assert [(one["workload"], one["count"], one["nodes"]) for one in found["disruptions"]] == [
+        (WEB, 2, ["a", "b"]),
+        ("shop/old-1", 1, ["a"]),
+    ]
+    assert (found["by_outcome"], found["disruption_count"]) == ({"disrupted": 2, "clean": 1}, 3)
+
+
+def test_a_workload_blocks_for_as_long_as_its_slowest_pod_and_not_for_a_moment():
+    sessions = [wait("session", seconds, f"shop/web-{seconds}", WEB) for seconds in (200, 300)]
+    routine = [wait(None, 320), wait("refusal", 10, "budget shop/cart"), wait("target", 310, "lb")]
+    drains = [finished("a", 320, waits=sessions + routine), finished("b", 200, waits=sessions[:1])]
+
+    found = Summary([*drains, finished("c", 0, "observed")], 0).as_json()
+
+    (blocker,) = found["blockers"]
+    assert (blocker["workload"], blocker["seconds"], bool(blocker["remedy"])) == (WEB, 500, True)
+    assert [one["subject"] for one in found["longest_waits"]] == [WEB, "lb", "budget shop/cart"]
+    assert (found["held_seconds"], found["median_held_seconds"]) == (520, 260)
+    assert found["stage_seconds"] == {"evict": 320}
+
+
+@pytest.mark.parametrize(
+    ("fields", "skipped", "count", "words"),
+    [
+        ({}, 0, 0, "0 disruptions."),
+        ({"outcome": "unverified", "unvouched": ["its pods"]}, 0, None, "not fully known: a."),
+        ({"outcome": "observed", "foreseen": [lag("shop/web-1")]}, 0, None, "observe mode foresaw"),
+        ({}, 2, None, "Not counted: 2 records"),
+    ],
+    ids=["none", "unseen", "observed", "unreadable"],
+)
+def test_unknown_is_not_zero(capsys, fields, skipped, count, words):
+    summary = Summary([finished("a", **fields)], skipped)
+    text = shown(capsys, summary)
+
+    assert (summary.as_json()["disruption_count"], words in text) == (count, True)
+    assert ("None that lastcall saw" in text) == (count is None)
+
+
+def test_users_text_stays_text_in_a_ticket_and_a_terminal(capsys):
+    hostile = "a|b *c* [d](e) <img src=f> \x1b[2J\n# g"
+    waits = [wait("refusal", 90, hostile)]
+    harmed = finished("a", disruptions=[lag(hostile, "", text=hostile)], waits=waits)
+
+    markdown = shown(capsys, Summary([harmed], 0), ReportFormat.MARKDOWN)
+    page = MarkdownIt("commonmark").enable("table").render(markdown)
+
+    assert page.count(r"<td>a|b *c* [d](e) &lt;img src=f&gt; \x1b[2J\n# g</td>") == 4
+    assert "\x1b" not in markdown + shown(capsys, Summary([harmed], 0))
+
+
+@planes.MODEL
+def test_a_summary_covers_more_than_the_ten_drains_of_a_list(cluster, lastcall):
+    now = cluster.clock.now()
+    for number in range(12):
+        cluster.journal.add_to_history(finished(f"n{number}", now + 5, started_at=now))
+
+    whole = lastcall("history", "--summary", "-o", "json").json
+    part = lastcall("history", "--summary", "--limit", "3", "-o", "markdown").out
+
+    assert (whole["summary"]["drain_count"], whole["summary"]["held_seconds"]) == (12, 60)
+    assert ("- 3 drains." in part, "left out by --limit" in part) == (True, True)
+    assert "No drain." in lastcall("history", "--summary", "--group", "other").out
