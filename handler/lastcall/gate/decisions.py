@@ -64,12 +64,14 @@ class Decisions:
 
     def _for_pod(self, kube: Kube, review: Review) -> Answer:
         pod = pods.get_named(kube, review.namespace, review.name)
-        if pod is None or not pod.is_live or not review.means(pod.uid):
+        if pod is None or pod.finished or review.pod_uid not in (None, pod.uid):
             return Answer("the pod has stopped already")
         node = nodes.get_node(kube, pod.node) if pod.node else None
         evictor = node and marks.evictor_of(node, review.user)
         if not (node and node.instance_id and evictor):
             return self._for_pod_that_stays(review, pod)
+        if pod.kill_at is not None:
+            return self._for_stopping_pod(review, node.instance_id, pod.kill_at)
         eviction = replace(self._eviction(node, review), pod=pod.title, pod_uid=pod.uid)
         answer = self._hold(kube, node, eviction)
         if answer.refusal and evictor is Evictor.AUTOSCALER:
@@ -81,10 +83,15 @@ class Decisions:
         """Keeps a retry by name from hitting the successor of the pod that it was meant for."""
         is_new = self._clock.now() < pod.created_at + _RETRY_COMES_WITHIN
         asked = self._read_word(pod=pod.title).asked if is_new else None
-        is_meant = review.means("")  # An eviction that names a UID knows which pod it wants.
-        if asked and is_meant and asked.uid != pod.uid and asked.user == review.user:
+        if asked and asked.uid != pod.uid and asked.user == review.user and not review.pod_uid:
             return Answer(f"{pod.title} has left its node, and this is its successor", GONE)
         return Answer("its node is not leaving")
+
+    def _for_stopping_pod(self, review: Review, instance_id: str, kill_at: float) -> Answer:
+        """A real eviction would mark it as evicted, though its user may just have logged out."""
+        hurries = review.grace is not None and self._clock.now() + review.grace < kill_at
+        is_drained = not hurries and self._read_word(instance_id).terms is not None
+        return Answer("the pod is stopping already", makes_dry_run=is_drained)
 
     def _for_node(self, kube: Kube, review: Review) -> Answer:
         """Holds Karpenter's deletion of a Node, as the node may have no pod that could be held."""

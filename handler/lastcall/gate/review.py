@@ -30,6 +30,8 @@ class Review(BaseModel):
     groups: list[str] | None = _at("userInfo", "groups", default=None)
     dry_run: bool | None = _at("dryRun", default=None)
     options: Json | None = _at("object", "deleteOptions", default=None)
+    pod_uid: str | None = _at("object", "deleteOptions", "preconditions", "uid", default=None)
+    grace: int | None = _at("object", "deleteOptions", "gracePeriodSeconds", default=None)
 
     @property
     def is_of_node(self) -> bool:
@@ -43,10 +45,6 @@ class Review(BaseModel):
     @property
     def is_ours(self) -> bool:
         return OUR_GROUP in (self.groups or ())
-
-    def means(self, pod_uid: str) -> bool:
-        """Whether it is for that pod, and not for an earlier one of its name."""
-        return ((self.options or {}).get("preconditions") or {}).get("uid") in (None, pod_uid)
 
 
 @dataclass(frozen=True)
