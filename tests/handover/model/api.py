@@ -1,6 +1,7 @@
 """The API server's URLs, for any resource that the store serves."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from urllib.parse import unquote
 
 from tests.handover.model import selectors
@@ -24,6 +25,7 @@ class Call:
     subresource: str = ""
 
     @classmethod
+    @lru_cache(1000)
     def parse(cls, method, path):
         root, *parts = map(unquote, path.strip("/").split("/"))
         length = 1 if root == "api" else 2

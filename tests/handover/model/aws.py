@@ -29,7 +29,12 @@ class ModelAws(Aws):
     def __init__(self, clock, cluster, on_release):
         super().__init__(clock, cluster)
         self.balancers = ModelBalancers(clock, self.target_groups)
+        self.journal_reads = 0
         self._on_release = on_release
+
+    def _query(self, **params):
+        self.journal_reads += 1
+        return super()._query(**params)
 
     def _close(self, instance, by, at):
         super()._close(instance, by, at)

@@ -2,7 +2,7 @@
 
 import json
 import math
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from types import SimpleNamespace
 from urllib.parse import parse_qsl
@@ -70,6 +70,7 @@ def authorize(call):
         raise StatusError(403, "Forbidden", message)
 
 
+@lru_cache(1000)
 def _is_granted(group, resource, verb, name):
     asked = {"apiGroups": group, "resources": resource, "verbs": verb}
     return any(

@@ -1,6 +1,5 @@
 """The objects of every served resource, with the checks that each write must pass."""
 
-import itertools
 import re
 from dataclasses import dataclass, field
 from functools import cache
@@ -72,8 +71,8 @@ class Store:
     def __init__(self, clock, random):
         self.clock = clock
         self.by_kind, self.by_path = {}, {}
+        self.changes = 0
         self._random = random
-        self._versions = itertools.count(1)
         for kinds_by_api, is_namespaced in ((_NAMESPACED, True), (_CLUSTER_WIDE, False)):
             for api_version, kinds in kinds_by_api.items():
                 for kind in kinds:
@@ -143,13 +142,15 @@ class Store:
         self.by_path[resource.api_version, resource.plural] = resource
 
     def _write(self, thing):
-        thing = merge(thing, {"metadata": {"resourceVersion": str(next(self._versions))}})
+        self.changes += 1
+        thing = merge(thing, {"metadata": {"resourceVersion": str(self.changes)}})
         self._resource_of(thing).objects[_key(thing)] = thing
         for listener in self._resource_of(thing).listeners:
             listener(thing, False)
         return thing
 
     def _remove(self, thing):
+        self.changes += 1
         del self._resource_of(thing).objects[_key(thing)]
         if thing["kind"] == "CustomResourceDefinition":
             gone = _defined_by(thing)

@@ -5,11 +5,13 @@ from contextlib import ExitStack
 
 from lastcall.kube.client import Kube
 from lastcall_sandbox.cluster.kube_proxy import KubeProxy
+from tests.handover.judge.traffic import BALANCER_LAG
 from tests.handover.model.aws import ModelAws
 from tests.handover.model.clients import Transport
 from tests.handover.model.clock import TimerClock
 from tests.handover.model.cluster import ModelCluster
 from tests.handover.scenarios import SETTINGS
+from tests.handover.stages.idle_polls import IdlePolls
 from tests.simulation.aws import Instance
 from tests.simulation.world import World
 
@@ -31,6 +33,7 @@ class InMemory(World):
         self._listening = set()  # Addresses of pods.
         cluster.kubelet.listeners.append(self._on_life)
         self.kube = Kube(self._transport)
+        self._polls = IdlePolls(self.aws.queue, self._look, self._named_times)
         self.cold_start()
         self._check_health()
 
@@ -64,7 +67,35 @@ class InMemory(World):
         self.run(until, "1m")
 
     def _step(self, end):
-        super()._step(min(end, self.now + _STEP))  # A timer may have sent an event.
+        reads, began = self.aws.journal_reads, self.now
+        super()._step(min(end, began + _STEP, self._polls.due))  # A timer may have sent an event.
+        if self.aws.journal_reads > reads:
+            self._polls.note_pass(began)
+        self._polls.update(self.now)
+
+    def _look(self):
+        """All that a pass could find changed, or have changed."""
+        targets = [
+            (target.instance_id, target.health, target.leaving)
+            for pool in self.balancers.pools.values()
+            for target in pool.listed()
+        ]
+        waits = [(each.stage, each.kind, each.subject) for each in self._blockers()]
+        return self.cluster.store.changes, targets, waits
+
+    def _named_times(self):
+        """No blocker names the end of an `ip` target's lag, so polls are made all round that."""
+        lags = [
+            target.deregistered_at + BALANCER_LAG["nlb"] + offset
+            for pool in self.balancers.pools.values()
+            for target in pool.targets.values()
+            if pool.kind == "ip" and target.leaving
+            for offset in (-10, 0, 5, 10)
+        ]
+        return [*lags, *(each.until for each in self._blockers() if each.until)]
+
+    def _blockers(self):
+        return [each for known in self._runtime.known.values() for each in known.drain.blockers]
 
     def _on_life(self, life, what):
         (self._listening.add if what == "ready" else self._listening.discard)(life.address)
