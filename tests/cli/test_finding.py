@@ -140,6 +140,7 @@ def test_all_covers_each_installation_and_one_that_fails_hides_no_other(cluster,
         f"lastcall history {cluster.leaving.id} --cluster sandbox"
         in lastcall("history", "--all").out
     )
+    cluster.add_group("bare", None, {"kubernetes.io/cluster/prod": "owned"})
     code, found = clusters("doctor", *WITHOUT_ACCESS)
     worst = {
         key: "error" in [check["status"] for check in one["checks"]] for key, one in found.items()

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from lastcall.aws import eks, network
 from lastcall.aws.installations import Search
 from lastcall.aws.stacks import stack_status
-from lastcall.doctor import controllers, groups
+from lastcall.doctor import controllers, gate, groups
 from lastcall.doctor.facts import ClusterFacts
-from lastcall.doctor.findings import CheckOutput, CheckResult, error, run_check, some, warning
+from lastcall.doctor.findings import Check, CheckOutput, error, some, warning
+from lastcall.doctor.gate_state import GateState
 
 _SERVICES = ("autoscaling", "dynamodb", "ec2", "eks", "elasticloadbalancing", "events", "sqs")
 _CANNOT_BE_UPDATED = ("ROLLBACK_COMPLETE", "ROLLBACK_FAILED", "CREATE_FAILED", "DELETE_FAILED")
@@ -21,19 +22,20 @@ class Survey:
     address: eks.ClusterAddress
     parameters: dict[str, str | bool | list[str]] = field(default_factory=dict)
 
-    def run(self) -> list[CheckResult]:
+    def checks(self) -> dict[str, Check]:
+        """To be run in this order. They fill in `parameters`."""
         self.parameters["ClusterName"] = self.seen.settings.cluster_name
-        checks = {
+        return {
             "stack": self._stack,
             "access-entry": self._access_entry,
             "endpoint": self._endpoint,
+            "gate": self._gate,
             "groups": self._groups,
             "group-tags": lambda: groups.group_tags(self.seen),
             "rival-drainers": self._rivals,
             "autoscaler": lambda: controllers.autoscaler(self.seen),
             "versions": lambda: controllers.versions(self.seen),
         }
-        return [run_check(name, check) for name, check in checks.items()]
 
     def _stack(self) -> CheckOutput:
         name, cluster = self.stack_name, self.seen.settings.cluster_name
@@ -87,10 +89,26 @@ class Survey:
                 "Turn the private endpoint on, or admit the address of the subnets' NAT gateway.",
             )
 
+    def _gate(self) -> CheckOutput:
+        seen = self.seen
+        if evictors := gate.evictors(seen):
+            self.parameters["Gate"] = True
+            # The checks that follow judge the cluster as it will be.
+            seen.settings = seen.settings.model_copy(update={"gate": True})
+            seen.known_gate = GateState(is_configured=True)
+            yield (
+                f"The gate is recommended for {' and '.join(evictors)}, whose evictions no hook "
+                "can hold. It is a public endpoint with a secret in its URL. After the deploy, "
+                "run `lastcall gate | kubectl apply -f -`."
+            )
+            if "CreateAccessEntry" in self.parameters:
+                yield "Add the output GateAwsAuthEntry to mapRoles too."
+            yield from gate.concurrency(seen)
+
     def _groups(self) -> CheckOutput:
         seen = self.seen
         if not seen.groups:
-            yield error(seen.settings.cluster_name, *groups.no_groups(seen.settings.cluster_name))
+            yield from groups.without_groups(seen)
         else:
             yield f"lastcall would serve {some(group.name for group in seen.groups)}."
         yield from groups.managed_groups(seen)

@@ -1,13 +1,14 @@
 """The list of doctor's checks, in the order in which they are shown."""
 
-from collections.abc import Callable, Set
+from collections.abc import Callable, Mapping
 from functools import partial
 
 from lastcall.doctor import budgets, controllers, groups, traffic, workloads
 from lastcall.doctor.access import ACCESS_CHECKS
 from lastcall.doctor.delivery import delivery
 from lastcall.doctor.facts import ClusterFacts
-from lastcall.doctor.findings import CheckOutput, CheckResult, run_check
+from lastcall.doctor.findings import Check, CheckOutput
+from lastcall.doctor.gate import gate
 from lastcall.doctor.release import release
 
 _CONFIGURATION: dict[str, Callable[[ClusterFacts], CheckOutput]] = {
@@ -25,18 +26,17 @@ _CONFIGURATION: dict[str, Callable[[ClusterFacts], CheckOutput]] = {
     "versions": controllers.versions,
     "teardown": controllers.teardown,
 }
-CHECKS = ("function", *ACCESS_CHECKS, "delivery", "release", *_CONFIGURATION)
+CHECKS = ("function", *ACCESS_CHECKS, "delivery", "release", "gate", *_CONFIGURATION)
 
 
-def check_configuration(
-    seen: ClusterFacts, function_name: str, function_version: str | None, skip: Set[str]
-) -> list[CheckResult]:
-    """Runs the checks that need only the caller's own access."""
+def configuration_checks(
+    seen: ClusterFacts, outputs: Mapping[str, str], function_version: str | None
+) -> dict[str, Check]:
+    """The checks that need only the caller's own access."""
     checks: dict[str, Callable[[ClusterFacts], CheckOutput]] = {
-        "delivery": partial(delivery, function=function_name),
+        "delivery": partial(delivery, function=outputs["FunctionName"]),
         "release": partial(release, function_version=function_version),
+        "gate": partial(gate, gate_function=outputs.get("GateFunctionName", "")),
         **_CONFIGURATION,
     }
-    return [
-        run_check(name, partial(check, seen)) for name, check in checks.items() if name not in skip
-    ]
+    return {name: partial(check, seen) for name, check in checks.items()}

@@ -20,6 +20,7 @@ _DRAINERS = (
     "kubedrainer",
     "lifecycle-manager",
 )
+_AUTOSCALER = ("cluster-autoscaler",)
 _DAEMONSET_FLAGS = {  # With their defaults.
     "daemonset-eviction-for-occupied-nodes": True,
     "daemonset-eviction-for-empty-nodes": False,
@@ -27,6 +28,7 @@ _DAEMONSET_FLAGS = {  # With their defaults.
 _DELAY_FLAG, _USUAL_DELAY = "node-delete-delay-after-taint", 5.0
 _DYNAMIC_FLAG = "dynamic-node-delete-delay-after-taint-enabled"
 _CORDON_FLAG = "cordon-node-before-terminating"
+_LONG_DELAY = 30.0
 _TIME_TO_START = 120.0
 _LABEL_SINCE = (1, 19)
 _EVICTION_SINCE = (1, 22)  # policy/v1
@@ -46,8 +48,15 @@ def rival_drainers(seen: ClusterFacts) -> CheckOutput:
         )
 
 
+def has_autoscaler(seen: ClusterFacts) -> bool:
+    return any(_running(seen, _AUTOSCALER))
+
+
 def autoscaler(seen: ClusterFacts) -> CheckOutput:
-    for member, container in _running(seen, ("cluster-autoscaler",)):
+    for member, container in _running(seen, _AUTOSCALER):
+        if seen.is_gated:
+            yield from _needless_delay(member.workload, container)
+            continue
         if on := [
             flag
             for flag, default in _DAEMONSET_FLAGS.items()
@@ -63,14 +72,27 @@ def autoscaler(seen: ClusterFacts) -> CheckOutput:
             yield from _head_start(seen, member.workload, container)
 
 
+def _needless_delay(workload: str, container: Container) -> CheckOutput:
+    delay = _delay(container)
+    if delay > _LONG_DELAY and not _is_on(container.command, _DYNAMIC_FLAG, False):
+        yield (
+            f"With the gate, --{_DELAY_FLAG}={format_duration(delay)} only makes each scale-down "
+            f"of Cluster Autoscaler ({workload}) take longer. You can remove it."
+        )
+
+
+def _delay(container: Container) -> float:
+    given = re.findall(rf"--{_DELAY_FLAG}[= ]+[\"']?([\w.]+)", container.command)
+    try:
+        return parse_duration(given[-1]) if given else _USUAL_DELAY
+    except ValueError:
+        return 0.0
+
+
 def _head_start(seen: ClusterFacts, workload: str, container: Container) -> CheckOutput:
     """Checks that the delay after its taint covers a tick, a successor's start and an NLB's lag."""
     needed = pacing.TICK + _TIME_TO_START + seen.settings.nlb_min_drain
-    given = re.findall(rf"--{_DELAY_FLAG}[= ]+[\"']?([\w.]+)", container.command)
-    try:
-        delay = parse_duration(given[-1]) if given else _USUAL_DELAY
-    except ValueError:
-        delay = 0.0
+    delay = _delay(container)
     if _is_on(container.command, _DYNAMIC_FLAG, False):
         yield warning(
             workload,

@@ -8,6 +8,7 @@ from lastcall.aws.autoscaling import AutoScaling
 from lastcall.aws.hooks import LifecycleHook, hooks_on
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
+from lastcall.doctor.gate_state import GateState, look_at_gate
 from lastcall.drain.model.observed import Group, Pod, Surroundings
 from lastcall.drain.pods import successors
 from lastcall.drain.pods.judging import judge_pod
@@ -16,7 +17,9 @@ from lastcall.drain.pods.verdicts import Judged
 from lastcall.errors import DeniedError
 from lastcall.kube import nodes, workloads
 from lastcall.kube.client import Kube
+from lastcall.kube.node_pools import NodePools
 from lastcall.kube.nodes import Kubelet
+from lastcall.kube.pool_nodes import has_pool_nodes
 from lastcall.kube.services import list_services
 from lastcall.kube.target_group_bindings import ip_bindings
 from lastcall.kube.workloads import WorkloadPod
@@ -28,6 +31,7 @@ from lastcall.tasks import Memo, TimeLimit
 
 class ClusterFacts:
     def __init__(self, aws: Aws, settings: Settings, connect: Callable[[], Kube]) -> None:
+        self.known_gate: GateState | None = None  # It spares the caller a look.
         self.aws = aws
         self.settings = settings
         self.clock = Clock()
@@ -50,6 +54,22 @@ class ClusterFacts:
     @property
     def kubelets(self) -> list[Kubelet]:
         return self._memo.get("kubelets", lambda: nodes.list_kubelets(self.kube))
+
+    @property
+    def has_karpenter(self) -> bool:
+        """Or Auto Mode, whose new cluster has no node until a pod needs one."""
+        if self.kubelets:
+            return self._memo.get("pool nodes", lambda: has_pool_nodes(self.kube))
+        return bool(self._memo.get("node pools", NodePools(self.kube).find))
+
+    @property
+    def gate(self) -> GateState:
+        return self.known_gate or self._memo.get("gate", lambda: look_at_gate(self.kube))
+
+    @property
+    def is_gated(self) -> bool:
+        """Whether other people's evictions wait for lastcall."""
+        return self.settings.gate and self.gate.works
 
     @property
     def workload_pods(self) -> list[WorkloadPod]:

@@ -35,6 +35,7 @@ class CheckResult(BaseModel):
 
 # A check yields findings, and notes as plain strings.
 CheckOutput = Iterable[Finding | str]
+Check = Callable[[], CheckOutput]
 
 
 def error(subject: str, problem: str, fix: str) -> Finding:
@@ -59,7 +60,7 @@ def could_not_run(failure: LastcallError) -> Finding:
     return unknown(sentence(failure), fix)
 
 
-def run_check(name: str, check: Callable[[], CheckOutput]) -> CheckResult:
+def run_check(name: str, check: Check) -> CheckResult:
     """Gathers a check's findings and notes. One that fails half-way keeps what it had found."""
     result = CheckResult(name=name)
     try:

@@ -11,10 +11,12 @@ from lastcall.drain.groups.fleet import ownership_tags
 from lastcall.drain.model.observed import Group
 from lastcall.drain.model.policy import MAX_HOLD_TAG, MODE_TAG, Mode, Policy
 from lastcall.durations import format_duration
+from lastcall.errors import LastcallError
 from lastcall.settings import Settings, parse_hold
 
 NAME_TAKEN = "A launch hook has our hook's name, so ours cannot be added."
 TAKEN_FIX = "Deploy with another HookName."
+ADD_GATE = "Deploy with Gate=true, then run `lastcall gate | kubectl apply -f -`"
 _EKS_HOOK = "Terminate-LC-Hook"
 
 
@@ -30,10 +32,23 @@ def no_groups(cluster: str) -> tuple[str, str]:
     )
 
 
+def without_groups(seen: ClusterFacts) -> CheckOutput:
+    cluster = seen.settings.cluster_name
+    try:
+        needs_none = seen.has_karpenter
+    except LastcallError:
+        yield f"{no_groups(cluster)[0]} That is right only with Karpenter or Auto Mode."
+        raise
+    if needs_none:
+        yield "The cluster has no Auto Scaling group. Karpenter and Auto Mode need no hook."
+    else:
+        yield error(cluster, *no_groups(cluster))
+
+
 def hooks(seen: ClusterFacts) -> CheckOutput:
     settings = seen.settings
     if not seen.groups:
-        yield error(settings.cluster_name, *no_groups(settings.cluster_name))
+        yield from without_groups(seen)
     for group in seen.groups:
         hook = seen.hooks(group).get(settings.hook_name)
         quoted = shlex.quote(group.name)
@@ -99,7 +114,10 @@ def group_tags(seen: ClusterFacts) -> CheckOutput:
             "drained.",
             f"Tag it {tag}=owned, then run `lastcall hooks add {shlex.quote(name)}`.",
         )
-    if outside := [kubelet.node for kubelet in seen.kubelets if kubelet.instance_id not in homes]:
+    outside = {kubelet.node for kubelet in seen.kubelets if kubelet.instance_id not in homes}
+    if outside and seen.is_gated:
+        yield f"In no Auto Scaling group, so held only by the gate: {some(outside)}."
+    elif outside:
         yield f"In no Auto Scaling group, so not drained by lastcall: {some(outside)}."
 
 
@@ -120,10 +138,12 @@ def other_hooks(seen: ClusterFacts) -> CheckOutput:
 
 def managed_groups(seen: ClusterFacts) -> CheckOutput:
     for group in filter(is_managed, seen.groups):
+        if seen.is_gated:
+            yield f"The gate holds EKS's evictions in group {group.name}, for 12 minutes a node."
+            continue
         yield warning(
             group.name,
             f"Group {group.name} belongs to a managed node group. EKS evicts its pods without "
             "waiting for load balancers or sessions.",
-            "Run sessions and Local Services on a self-managed group, or give their pods a "
-            "disruption budget and a preStop delay.",
+            f"{ADD_GATE}. Or run sessions and Local Services on a self-managed group.",
         )

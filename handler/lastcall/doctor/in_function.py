@@ -1,6 +1,8 @@
 """The request that has the deployed function check its own access, and its answer."""
 
-from collections.abc import Mapping
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Literal
 
 from pydantic import BaseModel
@@ -9,6 +11,8 @@ from lastcall.aws import eks
 from lastcall.aws.session import Aws
 from lastcall.doctor.access import check_access
 from lastcall.doctor.findings import CheckResult
+from lastcall.doctor.gate_state import GateState, look_at_gate
+from lastcall.errors import LastcallError
 from lastcall.kube.client import Kube
 from lastcall.settings import Settings
 from lastcall.version import VERSION
@@ -20,6 +24,7 @@ class FunctionReport(BaseModel):
     format: Literal[1]
     results: list[CheckResult]
     version: str | None = None
+    gate: GateState | None = None  # None if the function could not look.
 
 
 def answer(
@@ -34,5 +39,23 @@ def answer(
     # The role only goes into messages. The function could not look it up without reaching STS.
     detail = request.get("detail")
     role = str((isinstance(detail, Mapping) and detail.get("role")) or "ROLE_ARN")
-    results = check_access(aws, settings, connect, role, seconds_left - _TIME_TO_ANSWER)
-    return FunctionReport(format=1, results=results, version=VERSION).model_dump()
+    seconds, began = seconds_left - _TIME_TO_ANSWER, time.monotonic()
+    results = check_access(aws, settings, connect, role, seconds)
+    report = FunctionReport(format=1, results=results, version=VERSION)
+    if any(result.name == "access-entry" and result.status == "ok" for result in results):
+        report.gate = _within(
+            began + seconds - time.monotonic(),
+            lambda: look_at_gate(connect(eks.describe_cluster(aws, settings.cluster_name))),
+        )
+    return report.model_dump()
+
+
+def _within(seconds: float, look: Callable[[], GateState]) -> GateState | None:
+    """None if it fails or is late. The caller then looks, and reports what stops that."""
+    pool = ThreadPoolExecutor(1, "doctor")
+    try:
+        return pool.submit(look).result(max(0.0, seconds))
+    except (LastcallError, TimeoutError):
+        return None
+    finally:
+        pool.shutdown(wait=False)

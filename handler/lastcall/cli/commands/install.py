@@ -32,7 +32,7 @@ def package(
 ) -> None:
     """Build the function's zip. The same release always gives the same bytes."""
     from lastcall import packaging
-    from lastcall.cli.output import say
+    from lastcall.cli.output import progress, say
     from lastcall.errors import LastcallError
 
     code, requirements = _DATA.parents[1], _DATA / "requirements.txt"
@@ -43,9 +43,11 @@ def package(
                 f"{source} is not a checkout of lastcall.", param_hint="--source"
             )
     try:
-        digest = packaging.build_zip(
-            code, requirements, output, lambda text: say(text, "yellow", stderr=True)
-        )
+        with progress() as tell:
+            tell("Fetching the function's dependencies and building its zip", "")
+            digest = packaging.build_zip(
+                code, requirements, output, lambda text: say(text, "yellow", stderr=True)
+            )
     except packaging.BuildError as error:
         raise LastcallError(str(error)) from error
     say(f"Wrote {output}: {output.stat().st_size / 1e6:.1f} MB, SHA-256 {digest}")
@@ -60,7 +62,7 @@ def rbac(
     print((_DATA / f"{'teardown-' * teardown}rbac.yaml").read_text(encoding="utf-8"), end="")
 
 
-@connected(without=["context"])
+@connected()
 def gate(
     secret: Annotated[
         bool, typer.Option("--secret", help="Print only the secret, to rotate it.")

@@ -3,13 +3,14 @@
 import json
 import re
 import shlex
+from functools import partial
 
 from lastcall.aws import eks
 from lastcall.cli.connect import Connection
 from lastcall.cli.doctor import view
-from lastcall.cli.doctor.run import exit_code
+from lastcall.cli.doctor.run import exit_code, run_checks
 from lastcall.cli.options import Exit, Format
-from lastcall.cli.output import say, show_json
+from lastcall.cli.output import progress, say, show_json
 from lastcall.doctor.before_install import Survey
 from lastcall.doctor.facts import ClusterFacts
 from lastcall.errors import ClusterGoneError, LastcallError
@@ -28,7 +29,8 @@ def survey(connection: Connection, cluster: str, output: Format) -> Exit:
     settings = Settings.model_validate({"cluster_name": cluster, **NO_STACK})
     seen = ClusterFacts(aws, settings, lambda: connection.kube_for(cluster))
     found = Survey(seen, connection.stack_name, address)
-    results = found.run()
+    with progress() as tell:
+        results = run_checks(found.checks(), partial(tell, f"Checking cluster {cluster}"))
     parameters = {name: _as_parameter(value) for name, value in found.parameters.items()}
     if output is Format.JSON:
         checks = view.checks_json(results)

@@ -1,6 +1,6 @@
 """Runs doctor's checks: access in the function, and configuration as the caller."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Callable, Mapping, Sequence, Set
 from functools import partial
 
 from pydantic import ValidationError
@@ -11,11 +11,19 @@ from lastcall.cli.connect import Connection
 from lastcall.cli.doctor import view
 from lastcall.cli.fleet import Fleet
 from lastcall.cli.options import Exit, Format
-from lastcall.cli.output import show_json
+from lastcall.cli.output import progress, show_json
 from lastcall.doctor.access import ACCESS_CHECKS, check_access
-from lastcall.doctor.checks import CHECKS, check_configuration
+from lastcall.doctor.checks import CHECKS, configuration_checks
 from lastcall.doctor.facts import ClusterFacts
-from lastcall.doctor.findings import CheckResult, Finding, error, sentence, unknown
+from lastcall.doctor.findings import (
+    Check,
+    CheckResult,
+    Finding,
+    error,
+    run_check,
+    sentence,
+    unknown,
+)
 from lastcall.doctor.in_function import FunctionReport
 from lastcall.errors import ApiError
 
@@ -36,19 +44,32 @@ def examine(fleet: Fleet, output: Format, *, local: bool, skip: Set[str]) -> Exi
 
 def _check(connection: Connection, *, local: bool, skip: Set[str]) -> view.DoctorReport:
     aws, settings, outputs = connection.aws, connection.settings, connection.stack.outputs
-    version = outputs.get("Version")
+    version, step = outputs.get("Version"), f"Checking cluster {settings.cluster_name}"
     seen = ClusterFacts(aws, settings, lambda: connection.kube)
-    if skip >= {"function", *ACCESS_CHECKS}:
-        results = []
-    elif local:
-        results = check_access(aws, settings, lambda address: seen.kube, None, _LOCAL_PATIENCE)
-    else:
-        results, answered = _ask_function(connection)
-        version = answered or version
-    results += check_configuration(seen, outputs["FunctionName"], version, skip)
+    with progress() as tell:
+        tell(step, "access")
+        if skip >= {"function", *ACCESS_CHECKS}:
+            results = []
+        elif local:
+            results = check_access(aws, settings, lambda address: seen.kube, None, _LOCAL_PATIENCE)
+        else:
+            answer = _ask_function(connection)
+            results, version = answer.results, answer.version or version
+            seen.known_gate = answer.gate
+        checks = configuration_checks(seen, outputs, version)
+        wanted = {name: check for name, check in checks.items() if name not in skip}
+        results += run_checks(wanted, partial(tell, step))
     ran = {result.name: result for result in results if result.name not in skip}
     listed = {name: CheckResult(name=name, skipped=True) for name in CHECKS} | ran
     return view.DoctorReport(connection.stack, list(listed.values()), version)
+
+
+def run_checks(checks: Mapping[str, Check], tell: Callable[[str], None]) -> list[CheckResult]:
+    results = []
+    for number, (name, check) in enumerate(checks.items(), 1):
+        tell(f"{name}, {number} of {len(checks)}")
+        results.append(run_check(name, check))
+    return results
 
 
 def exit_code(results: Sequence[CheckResult]) -> Exit:
@@ -58,8 +79,8 @@ def exit_code(results: Sequence[CheckResult]) -> Exit:
     return Exit.FAILED if "unknown" in statuses else Exit.OK
 
 
-def _ask_function(connection: Connection) -> tuple[list[CheckResult], str | None]:
-    """Has the function check its own access. Returns its results, and its version."""
+def _ask_function(connection: Connection) -> FunctionReport:
+    """Has the function check its own access."""
     outputs = connection.stack.outputs
     name, detail = outputs["FunctionName"], {"role": outputs.get("RoleArn")}
     request = {"source": "lastcall", "detail-type": DOCTOR_TYPE, "detail": detail}
@@ -77,14 +98,16 @@ def _ask_function(connection: Connection) -> tuple[list[CheckResult], str | None
     except ValidationError:
         answer = FunctionReport(format=1, results=[])
     if {result.name for result in answer.results} >= set(ACCESS_CHECKS):
-        return [CheckResult(name="function"), *answer.results], answer.version
+        answer.results.insert(0, CheckResult(name="function"))
+        return answer
     problem = f"Function {name} gave no report that this release can read."
     return _unanswered(unknown(problem, "Deploy the same release as this command.", name))
 
 
-def _unanswered(why: Finding) -> tuple[list[CheckResult], None]:
+def _unanswered(why: Finding) -> FunctionReport:
     blocked = unknown("The function check did not pass.", "Fix that first.")
-    return [
+    results = [
         CheckResult(name="function", findings=[why]),
         *(CheckResult(name=name, findings=[blocked]) for name in ACCESS_CHECKS),
-    ], None
+    ]
+    return FunctionReport(format=1, results=results)

@@ -1,0 +1,90 @@
+"""Checks that the gate is there where it is needed, and that every eviction can reach it."""
+
+from lastcall.aws.functions import reserved_concurrency, unreserved_concurrency
+from lastcall.doctor import controllers, groups
+from lastcall.doctor.facts import ClusterFacts
+from lastcall.doctor.findings import CheckOutput, error, sentence, some, warning
+from lastcall.errors import ApiError
+from lastcall.text import counted
+
+BURST = 600  # The calls that the gate's API lets through at once. A test holds the stack to it.
+_APPLY = "Run `lastcall gate | kubectl apply -f -`."
+_TURN_OFF = "`kubectl delete mutatingwebhookconfiguration lastcall`"
+
+
+def gate(seen: ClusterFacts, gate_function: str) -> CheckOutput:
+    cluster, state = seen.settings.cluster_name, seen.gate
+    if not seen.settings.gate:
+        if state.is_configured:
+            yield warning(
+                cluster,
+                "The cluster has the gate's webhook configuration, but the installation has no "
+                "gate. Each eviction first calls a URL that is not this installation's.",
+                f"Run {_TURN_OFF}. Or deploy with Gate=true, and apply `lastcall gate` again.",
+            )
+        yield from _recommendation(seen)
+        return
+    if not state.is_configured:
+        problem = "The installation has a gate, but the cluster has no webhook configuration."
+        yield error(cluster, f"{problem} No eviction waits.", _APPLY)
+    elif state.fault:
+        yield error(
+            cluster,
+            f"No eviction waits, because {sentence(state.fault)}",
+            f"{_APPLY} If that changes nothing, check the access entry and read the log of "
+            f"function {gate_function}.",
+        )
+    else:
+        yield "A dry-run eviction came back from the gate."
+    yield from concurrency(seen, gate_function)
+
+
+def evictors(seen: ClusterFacts) -> list[str]:
+    """Those in the cluster that evict before any hook, or have none."""
+    found = []
+    if managed := [group.name for group in seen.groups if groups.is_managed(group)]:
+        found.append(f"managed node groups ({some(managed)})")
+    if controllers.has_autoscaler(seen):
+        found.append("Cluster Autoscaler")
+    if seen.has_karpenter:
+        found.append("Karpenter or Auto Mode")
+    return found
+
+
+def _recommendation(seen: ClusterFacts) -> CheckOutput:
+    """Only Karpenter is a finding here. The others have checks of their own, and other remedies."""
+    if seen.has_karpenter:
+        yield warning(
+            "karpenter",
+            "Karpenter or Auto Mode removes nodes with no hook, so lastcall does not drain them.",
+            f"{groups.ADD_GATE}.",
+        )
+    elif found := evictors(seen):
+        yield f"The gate is recommended for {' and '.join(found)}. {groups.ADD_GATE}."
+
+
+def concurrency(seen: ClusterFacts, gate_function: str = "") -> CheckOutput:
+    """Each pod of a drain is one call at the same time, and a throttled call lets it go."""
+    try:
+        reserved = reserved_concurrency(seen.aws, gate_function) if gate_function else None
+        limit = unreserved_concurrency(seen.aws) if reserved is None else reserved
+    except ApiError as failure:
+        yield f"Lambda's concurrency limit was not checked: {sentence(failure)}"
+        return
+    if limit >= BURST:
+        return
+    loss = "Evictions beyond that are throttled, and their pods stop without waiting."
+    if reserved is None:
+        yield warning(
+            "lambda",
+            f"The account's functions in this region share {counted(limit, 'invocation')} at once, "
+            f"and the gate needs one for each pod that is evicted, up to {BURST}. {loss}",
+            "In Service Quotas, raise Lambda's quota `Concurrent executions` by 1000.",
+        )
+    else:
+        yield warning(
+            gate_function,
+            f"Function {gate_function} has a reserved concurrency of {limit}. {loss}",
+            f"Raise it to {BURST}, or run `aws lambda delete-function-concurrency "
+            f"--function-name {gate_function}`.",
+        )

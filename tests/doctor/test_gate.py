@@ -1,0 +1,160 @@
+"""Doctor's word on the gate, and `lastcall gate`."""
+
+import json
+
+import pytest
+import yaml
+from werkzeug import Response
+
+from lastcall.doctor import controllers, gate, groups
+from lastcall.doctor.checks import CHECKS
+from lastcall.doctor.facts import ClusterFacts
+from lastcall.doctor.findings import run_check
+from lastcall.doctor.gate_state import GateState
+from lastcall.doctor.in_function import answer
+from lastcall.kube.client import Kube
+from lastcall.settings import load_settings
+from lastcall_sandbox.aws.template import source
+from tests.doctor.reports import WITHOUT_ACCESS, Report
+from tests.doctor.test_configuration import DELAY, run
+from tests.support import planes
+
+POOL = {"karpenter.sh/nodepool": "default"}
+WORKS = GateState(is_configured=True)
+ABSENT = GateState(is_configured=False)
+UNREACHED = GateState(is_configured=True, fault="the API server does not reach the gate")
+
+
+def judge(cluster, check, state, has_gate=True):
+    """One check's result, given what the function said of the gate."""
+    settings = load_settings(cluster.stack.variables | {"LASTCALL_GATE": str(has_gate)})
+    seen = ClusterFacts(cluster.cloud.admin, settings, lambda: Kube.from_kubeconfig(None))
+    seen.known_gate = state
+    return run_check("", lambda: check(seen))
+
+
+def of_the_gate(seen):
+    return gate.gate(seen, "lastcall-Function")
+
+
+def limit_concurrency(cluster, limit):
+    """Lambda's GetAccountSettings, which moto lacks. With None, it is denied."""
+    body = json.dumps({"AccountLimit": {"UnreservedConcurrentExecutions": limit}})
+    denied = Response("{}", 403, {"x-amzn-ErrorType": "AccessDeniedException"})
+    cluster.gate.routes["/2016-08-19/account-settings/?"] = lambda *_: (
+        denied if limit is None else Response(body)
+    )
+
+
+@planes.MODEL
+def test_the_stack_and_the_cluster_must_agree_and_the_gate_must_answer(cluster):
+    limit_concurrency(cluster, 1000)
+    for has_gate, state, status, words in (
+        (True, WORKS, "ok", "came back from the gate"),
+        (True, ABSENT, "error", "lastcall gate | kubectl apply -f -"),
+        (True, UNREACHED, "error", "because the API server does not reach the gate."),
+        (False, UNREACHED, "warning", "kubectl delete mutatingwebhookconfiguration lastcall"),
+        (False, ABSENT, "ok", "notes=[]"),
+    ):
+        result = judge(cluster, of_the_gate, state, has_gate)
+        assert (result.status, words in str(result)) == (status, True), result
+
+
+@planes.MODEL
+def test_a_concurrency_that_would_throttle_the_apis_burst_is_a_warning(cluster):
+    limits = source()["Resources"]["GateStage"]["Properties"]["DefaultRouteSettings"]
+    burst = limits["ThrottlingBurstLimit"]
+    for limit, status, words in (
+        (burst, "ok", "came back"),
+        (burst - 1, "warning", "Service Quotas"),
+        (None, "ok", "not checked: lambda:GetAccountSettings failed"),
+    ):
+        limit_concurrency(cluster, limit)
+        result = judge(cluster, of_the_gate, WORKS)
+        assert (result.status, words in str(result)) == (status, True), result
+
+    cluster.cloud.client("lambda").put_function_concurrency(
+        FunctionName="lastcall-Function", ReservedConcurrentExecutions=5
+    )
+    (finding,) = judge(cluster, of_the_gate, WORKS).findings
+    assert "reserved concurrency of 5" in finding.problem
+
+
+def test_only_a_working_gate_lifts_the_findings_about_those_who_evict_first(cluster):
+    cluster.add_managed_group("eks")
+    run(cluster, "ca", "cluster-autoscaler:v1.34.0")
+    slow = run(cluster, "ca-slow", "cluster-autoscaler:v1.34.0", f"{DELAY}=5m")
+
+    for check in (controllers.autoscaler, groups.managed_groups):
+        statuses = [judge(cluster, check, state).status for state in (WORKS, UNREACHED, ABSENT)]
+        assert statuses == ["ok", "warning", "warning"]
+    (note,) = judge(cluster, controllers.autoscaler, WORKS).notes
+    assert f"{DELAY}=5m only makes each scale-down of Cluster Autoscaler ({slow})" in note
+    (advice,) = judge(cluster, of_the_gate, ABSENT, has_gate=False).notes
+    assert "for managed node groups (eks) and Cluster Autoscaler. Deploy with Gate=true" in advice
+
+
+def test_a_cluster_with_only_karpenters_nodes_needs_the_gate_and_no_group(cluster, lastcall):
+    limit_concurrency(cluster, 1000)
+    for instance in (cluster.leaving, cluster.staying):
+        cluster.admin.request("DELETE", f"/api/v1/nodes/{instance.node}")
+    cluster.cloud.backend("autoscaling").autoscaling_groups["workers"].tags = []
+    cluster.cluster.join("by-hand", "i-0123456789abcdef1")
+    assert judge(cluster, groups.hooks, ABSENT).status == "error"
+
+    cluster.cluster.join("pooled", "i-0123456789abcdef0", POOL)
+    report = Report(lastcall, *WITHOUT_ACCESS)
+    cluster.stack.delete()
+    survey = lastcall("doctor", "--before-install", "--cluster", "sandbox", "-o", "json")
+
+    assert report.trouble == {"gate": "warning"}
+    assert "Gate=true" in report.about("gate", "karpenter")
+    assert (survey.code, survey.json["parameters"]["Gate"]) == (0, "true")
+    assert survey.err == "Checking cluster sandbox...\n"
+
+
+@planes.MODEL
+def test_without_a_gate_the_command_prints_nothing_and_says_how_to_get_one(cluster, lastcall):
+    result = lastcall("gate")
+    assert (result.code, result.out, "Gate=true" in result.err) == (3, "", True)
+
+
+@planes.MODEL
+def test_the_command_fills_in_the_url_and_no_other_shows_the_secret(make_cluster, lastcall):
+    secret = "s3cret_-" * 4
+    cluster = make_cluster(gate="true", gate_token=secret, gate_previous_token="old" * 11)
+    limit_concurrency(cluster, 1000)
+
+    for flags in ([], ["--cluster", "sandbox"]):
+        *_, configuration = yaml.safe_load_all(lastcall("gate", *flags).out)
+        urls = [webhook["clientConfig"]["url"] for webhook in configuration["webhooks"]]
+        assert urls == [cluster.webhook.url] * 2
+    assert lastcall("gate", "--secret").out == f"{secret}\n"
+    assert secret not in str([lastcall("status", "-o", "json"), cluster.stack._as_xml()])
+
+    cluster.cloud.client("lambda").delete_function(FunctionName="lastcall-GateFunction")
+    gone = lastcall("gate")
+    assert (gone.code, gone.out, "no longer exists" in gone.err) == (3, "", True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("flags", [["--context=nowhere"], ["--local"]], ids=["function", "caller"])
+def test_a_dry_run_proves_the_gate_and_a_wrong_secret_is_found(make_cluster, lastcall, flags):
+    cluster = make_cluster(gate="true")
+    limit_concurrency(cluster, 1000)
+    others = [f"--skip={name}" for name in CHECKS if name not in ("function", "gate")]
+    settings = load_settings(cluster.stack.variables)
+    cluster.gate.stand_ins["lambda:InvokeFunction"] = lambda request: Response(
+        json.dumps(answer(cluster.cloud.as_function, settings, {}, 200))
+    )
+
+    assert Report(lastcall, *others, *flags).checks["gate"]["status"] == "ok"
+
+    cluster.webhook.deployed.variables["LASTCALL_GATE_TOKEN"] = "rotated" * 5
+    cluster.webhook.restart()
+    report = Report(lastcall, *others, *flags)
+    assert "does not reach the gate" in report.about("gate")
+    assert cluster.webhook.url not in str(report.checks)
+
+    cluster.webhook.turn_off()
+    assert "no webhook configuration" in Report(lastcall, *others, *flags).about("gate")
