@@ -32,6 +32,7 @@ def assert_one_line(result, *words):
         (["plan", "../[b]pods"], ["no node '../[b]pods'", "kubectl get nodes"]),
         (["plan", "i-0123456789abcdef0"], ["in no Auto Scaling group", "hooks list"]),
         (["plan", "--group", "nope"], ["no group 'nope'", "workers"]),
+        (["plan", "--group", "nope", "--roll"], ["no group 'nope'", "workers"]),
         (["plan", "x", "--context", "prod"], ["kubeconfig", "update-kubeconfig"]),
         (["invoke", "missing.json"], ["no file missing.json", "terminate-sns"]),
     ],

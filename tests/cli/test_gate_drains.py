@@ -128,21 +128,56 @@ def test_history_names_the_evictor_and_asks_no_group(cluster, lastcall):
 
 
 def test_a_node_in_no_group_is_planned_by_its_labels_and_not_drained(cluster, lastcall):
-    cluster.cloud.client("autoscaling").detach_instances(
-        AutoScalingGroupName="workers",
-        InstanceIds=[cluster.leaving.id],
-        ShouldDecrementDesiredCapacity=True,
-    )
-    claim = {"apiVersion": "karpenter.sh/v1", "kind": "NodeClaim", "name": "spot-x", "uid": "x"}
-    labels = {marks.NODE_POOL_LABEL: "spot", "lastcall/max-hold": "20m"}
-    cluster.patch_node({"metadata": {"labels": labels, "ownerReferences": [claim]}})
-    cluster.apps.budget(cluster.apps.deployment("cart", on=cluster.node), max_unavailable=0)
+    instance = cluster.add_karpenter_node(labels={"lastcall/max-hold": "20m"})
+    cluster.apps.budget(cluster.apps.deployment("cart", on=instance.node), max_unavailable=0)
 
-    plan = lastcall("plan", cluster.leaving.id, "-o", "json").json
-    refused = lastcall("drain", cluster.node, "--yes")
+    plan = lastcall("plan", instance.id, "-o", "json").json
+    refused = lastcall("drain", instance.node, "--yes")
 
     assert (plan["group"], plan["evictor"], plan["hold_seconds"]) == ("", "karpenter", 1200)
     assert (len(plan["blockers"]), plan["disruptions"]) == (1, [])
     assert any("has no gate" in warning for warning in plan["warnings"])
-    assert (refused.code, "kubectl delete nodeclaim spot-x" in refused.err) == (3, True)
-    assert cluster.leaving.leaving_at is None
+    assert (refused.code, "`kubectl delete nodeclaim " in refused.err) == (3, True)
+
+
+def test_plan_forecasts_the_evictor_of_a_cordoned_node_if_the_gate_holds_it(make_cluster, lastcall):
+    cluster = make_cluster(gate="true")
+    cluster.apps.service(cluster.apps.deployment("web", on=cluster.node))
+    cluster.cluster.drainers.cordon(cluster.node)
+
+    gated = lastcall("plan", cluster.node).out
+    cluster.webhook.turn_off()
+
+    assert ("with the evictor kubectl" in gated, "gets a successor" in gated) == (True, True)
+    assert lastcall("plan", cluster.node, "-o", "json").json["evictor"] is None
+
+
+@pytest.mark.slow
+@planes.REAL
+def test_an_operator_follows_and_releases_karpenters_drain(make_cluster, lastcall, monkeypatch):
+    cluster = make_cluster(gate="true", head_start="1m")
+    clock = SimpleNamespace(
+        time=cluster.clock.now, monotonic=cluster.clock.now, sleep=cluster.run_for
+    )
+    for module in ("intervene", "status"):
+        monkeypatch.setattr(f"lastcall.cli.drains.{module}.time", clock)
+    cluster.tick()
+    instance = cluster.add_karpenter_node()
+    notebook = cluster.apps.pod("notebook", on=instance.node).first
+    plan = lastcall("plan", instance.node, "-o", "json").json
+    removal = cluster.disrupt(instance)
+    cluster.run(lambda: (drain := cluster.record(instance)) and drain.sessions)
+
+    shown = lastcall("status", instance.node).out
+    extended = lastcall("extend", instance.node, "1h")
+    assert notebook.running
+    released = lastcall("release", instance.node, "--yes")
+    watched = lastcall("status", instance.node, "--watch")
+    cluster.run(lambda: removal.ending)
+
+    assert (plan["evictor"], len(plan["blockers"]), plan["warnings"]) == ("karpenter", 1, [])
+    assert ("evictor karpenter" in shown, extended.code, released.code) == (True, 0, 0)
+    assert (watched.code, "ended as released-by-operator" in watched.out) == (1, True)
+    assert (removal.ending, notebook.killed) == ("succeeded", False)
+    (harm,) = lastcall("history", "--summary", "-o", "json").json["summary"]["disruptions"]
+    assert harm["workload"] == f"Pod {cluster.apps.namespace}/notebook"

@@ -48,6 +48,28 @@ def test_the_forecast_of_a_six_node_roll_comes_true(make_cluster, lastcall, pref
     assert (found["drain_count"], found["disruption_count"]) == (6, 3)
 
 
+@pytest.mark.slow
+def test_the_forecast_of_a_managed_upgrade_through_the_gate_comes_true(make_cluster, lastcall):
+    cluster, pace = make_cluster(gate="true"), {"start": "15s", "shutdown": "4s"}
+    cluster.add_managed_group("managed")
+    apps, old = cluster.apps, cluster.add_node("managed")
+    apps.service(apps.deployment("single", on=old.node, **pace))
+    apps.service(apps.statefulset("db", on=old.node, **pace))
+    cluster.tick()
+    roll = "plan", "--group", "managed", "--roll", *PACE, "-o", "json"
+    foretold, without = lastcall(*roll).json, lastcall(*roll, "--no-gate").json
+
+    cluster.upgrade(old)
+    record = cluster.finish(old)
+
+    found = lastcall("history", "--summary", "-o", "json").json["summary"]
+    took = record.released_at - record.started_at
+    assert foretold["nodes"][0]["hold_seconds"] == pytest.approx(took, rel=0.2)
+    assert (harmed(found), found["by_evictor"]) == (harmed(foretold), {"eks": 1})
+    assert {one["workload"].partition("/")[2] for one in without["disruptions"]} == {"db", "single"}
+    assert {one["workload"].partition("/")[2] for one in foretold["disruptions"]} == {"db"}
+
+
 def test_the_forecast_of_a_roll_says_what_blocks_and_what_it_assumes(cluster, lastcall):
     apps = cluster.apps
     apps.budget(apps.deployment("cart", 2), max_unavailable=0)

@@ -4,9 +4,12 @@ import pytest
 from markdown_it import MarkdownIt
 
 from lastcall.cli.drains import report
+from lastcall.cli.drains.history import DrainFilter, show_summary
 from lastcall.cli.drains.summary import Summary
+from lastcall.cli.fleet import Fleet
 from lastcall.cli.options import ReportFormat
 from lastcall.drain.model.record import Disruption, Drain, Wait
+from lastcall.errors import LastcallError
 from tests.support import planes
 
 WEB = "Deployment shop/web"
@@ -95,6 +98,19 @@ def test_users_text_stays_text_in_a_ticket_and_a_terminal(capsys):
 
     assert page.count(r"<td>a|b *c* [d](e) &lt;img src=f&gt; \x1b[2J\n# g</td>") == 4
     assert "\x1b" not in markdown + shown(capsys, Summary([harmed], 0))
+
+
+def test_a_cluster_that_cannot_be_read_is_in_the_ticket_as_not_known(capsys):
+    class Broken:
+        cluster = "prod"
+
+        @property
+        def settings(self):
+            raise LastcallError("no stack")
+
+    code = show_summary(Fleet([Broken()], is_all=True), DrainFilter(), ReportFormat.MARKDOWN)
+
+    assert (code, capsys.readouterr().out) == (3, "## Cluster prod: not known\n\n- no stack\n")
 
 
 @planes.MODEL

@@ -100,7 +100,7 @@ def test_only_the_gate_protects_the_pods_of_a_managed_group():
     without, gated = (roll(replica("one", "a"), **how) for how in (MANAGED, GATED))
 
     assert (harms(without), harms(gated)) == ([("a", "last-replica"), ("a", "uncovered-lag")], [])
-    assert (without.seconds, gated.seconds) == (100 + 5 + 60, 100 + 28 + 60)
+    assert (without.seconds, gated.seconds) == (100 + 5 + 60, 100 + 45 + 60)
     assert without.cut_short == gated.cut_short == []
 
 
@@ -116,6 +116,12 @@ def test_a_budget_that_never_gives_way_fails_an_upgrade(how):
     ]
     assert harms(found) == []
     assert found.longest == pytest.approx(100 + 2 * 16 * 60, abs=30)
+
+
+def test_without_the_gate_eks_gets_past_a_budget_one_try_at_a_time():
+    pods = [replica(name, "a", pre_stop=5) for name in ("one", "two", "three")]
+    found = roll(*pods, budgets=(budget(most=1, healthy=3, needed=2, expected=3),), **MANAGED)
+    assert (found.longest, harms(found)) == (100 + 2 * 45 + (5 + 5) + 60, [])
 
 
 def test_a_session_on_a_managed_group_gets_12_minutes_with_the_gate_and_none_without():

@@ -14,9 +14,13 @@ from lastcall.cli.options import Exit
 from lastcall.errors import LastcallError
 from lastcall.text import printable
 
+_showing_progress: list[Console] = []  # Only that console can print above its redrawn line.
+
 
 def console(*, stderr: bool = False) -> Console:
     """A console for plain text. In a pipe there is no colour, and no line is wrapped."""
+    if stderr and _showing_progress:
+        return _showing_progress[-1]
     is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
     width = None if is_terminal else 10_000
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, width=width)
@@ -48,8 +52,12 @@ def progress() -> Iterator[Callable[[str, str], None]]:
     if not screen.is_terminal:
         yield tell
         return
-    with screen.status("", spinner="line") as status:
-        yield lambda step, how_far: status.update(plain(f"{step}... {how_far}"))
+    _showing_progress.append(screen)
+    try:
+        with screen.status("", spinner="line") as status:
+            yield lambda step, how_far: status.update(plain(f"{step}... {how_far}"))
+    finally:
+        _showing_progress.pop()
 
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:

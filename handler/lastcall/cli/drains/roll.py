@@ -11,7 +11,7 @@ from lastcall.cli.drains.report import Section, some
 from lastcall.cli.options import ReportFormat
 from lastcall.cli.output import progress, show_json
 from lastcall.drain.forecast.forecast import PodForecast
-from lastcall.drain.forecast.managed_upgrade import GATE_HOLD, PATIENCE, PAUSE, CutShort
+from lastcall.drain.forecast.managed_upgrade import GATE_HOLD, PATIENCE, PAUSE, RETRY, CutShort
 from lastcall.drain.forecast.roll import Assumptions, Roll, forecast_roll
 from lastcall.drain.model.observed import Group
 from lastcall.drain.model.words import BlockerKind
@@ -47,6 +47,8 @@ class _Blocker:
 def show_roll(connection: Connection, name: str, flags: RollFlags, output: ReportFormat) -> None:
     previewer = Previewer(connection.settings, connection.aws, connection.kube)
     group = find_group(previewer, name)
+    if not in_service(group):
+        raise LastcallError(f"Group {name} has no instance in service, so a roll replaces none.")
     assumed = _assumptions(connection, group, flags)
     with progress() as previewer.tell:
         preview = previewer.look_at(in_service(group), together=False)
@@ -221,6 +223,7 @@ def _assumed(assumed: Assumptions) -> Iterator[str]:
     nodes = f"{counted(assumed.at_once, 'node')} at a time (--at-once)"
     if assumed.is_managed:
         yield f"EKS launches the new nodes, and then drains {nodes}."
+        yield f"It asks again for a refused eviction after {format_duration(RETRY)}."
         yield f"It waits {format_duration(PAUSE)} before it terminates a node that it has emptied."
         yield (
             f"The gate holds a node for {format_duration(GATE_HOLD)} at most (or --no-gate)."

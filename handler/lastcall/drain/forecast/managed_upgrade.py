@@ -3,6 +3,7 @@
 EKS evicts the pods, waits a minute, and only then has the group terminate the instance.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -21,6 +22,7 @@ from lastcall.settings import Settings
 PATIENCE = 15 * 60.0
 GATE_HOLD = 12 * 60.0
 PAUSE = 60.0
+RETRY = 45.0  # An assumption: EKS is said to try 20 times in its 15 minutes.
 _FAILS = "The upgrade fails, or with force the pod is deleted"
 
 
@@ -50,7 +52,8 @@ def with_gate(
         cut += _of_the_deadline(forecast(drain, seen, budgets, settings, now, pace), settings)
     out_of_balancers = drain.model_copy(update={"balancers": {}})
     daemons = forecast(out_of_balancers, _emptied(seen), budgets, settings, now, pace)
-    hold = max(found.hold, found.emptying + PAUSE) + daemons.hold
+    noticed_after = math.ceil(found.emptying / RETRY) * RETRY
+    hold = max(found.hold, noticed_after + PAUSE) + daemons.hold
     longest = hold
     if any(entry.is_refused for entry in found.pods):
         longest = PATIENCE + PAUSE + daemons.hold
@@ -78,7 +81,7 @@ def plainly(
 ) -> Turn:
     """Without the gate, lastcall gets a node that has only its daemons and its balancers left."""
     cluster = ImaginedCluster(seen, budgets, pace, now)
-    evictions = plain_evictions.evict_all(drain, cluster, settings, now)
+    evictions = plain_evictions.evict_all(drain, cluster, settings, now, RETRY)
     rest = forecast(drain, _emptied(seen), budgets, settings, now, pace)
     evicted = [
         PodForecast(

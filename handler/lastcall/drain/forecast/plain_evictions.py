@@ -7,6 +7,7 @@ from lastcall.drain.forecast.imagined_cluster import ImaginedCluster
 from lastcall.drain.handover import exposure
 from lastcall.drain.model.observed import Pod
 from lastcall.drain.model.record import Disruption, Drain
+from lastcall.drain.model.words import DisruptionKind
 from lastcall.drain.outcome import disruptions
 from lastcall.drain.pods.verdicts import Action
 from lastcall.drain.pods.wanted import would_be_drained
@@ -24,9 +25,12 @@ def is_evicted(pod: Pod) -> bool:
     return pod.is_live and would_be_drained(pod)
 
 
-def evict_all(drain: Drain, cluster: ImaginedCluster, settings: Settings, now: float) -> Evictions:
-    """Evicts each pod as soon as its budget allows."""
+def evict_all(
+    drain: Drain, cluster: ImaginedCluster, settings: Settings, now: float, retry: float
+) -> Evictions:
+    """Evicts all pods at once, and asks again every `retry` seconds for those that are refused."""
     drain, began_at, emptied_at = drain.model_copy(deep=True), now, now
+    workloads = {pod.title: pod.workload_title for pod in cluster.seen.pods}
     while True:
         context = Context(drain, cluster.seen, settings, now)
         for pod in filter(is_evicted, cluster.seen.pods):
@@ -35,11 +39,17 @@ def evict_all(drain: Drain, cluster: ImaginedCluster, settings: Settings, now: f
                 emptied_at = max(emptied_at, cluster.stop(pod, now))
         if context.plan.evict:
             _record_harm(context)
-        coming = [moment for moment in cluster.turning_points if moment >= now]
-        if not coming:
+        if all(moment < now for moment in cluster.turning_points):
             break
-        now = min(coming)
+        while soon := [moment for moment in cluster.turning_points if now <= moment <= now + retry]:
+            cluster.settle(min(soon))
+        now += retry
         cluster.settle(now)
+    for harm in drain.disruptions:
+        is_workload = harm.subject in workloads.values()
+        harm.workload = harm.subject if is_workload else workloads.get(harm.subject, "")
+        if harm.kind is DisruptionKind.WORK_CUT_SHORT:  # No setting of ours reaches this evictor.
+            harm.remedy = "Let it finish first, or turn the gate on, which gives it some time"
     refused = {pod.uid: cluster.refusal(pod) or "" for pod in filter(is_evicted, cluster.seen.pods)}
     return Evictions(emptied_at - began_at, refused, drain.disruptions)
 

@@ -53,7 +53,7 @@ def forecast_roll(
     on_node: Callable[[int], object] = lambda done: None,
 ) -> Roll:
     """Forecasts the nodes in the given order. `on_node` is told how many are done."""
-    roll, losses = Roll(), Losses()
+    roll, losses = Roll(), Losses(budgets)
     if assumed.is_managed and nodes:  # EKS launches all the new nodes before it drains any.
         roll.seconds = roll.longest = assumed.node_start
     for first in range(0, len(nodes), assumed.at_once):
