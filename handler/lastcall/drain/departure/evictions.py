@@ -7,7 +7,7 @@ from lastcall.drain.departure import causes
 from lastcall.drain.departure.deadline import set_deadline, set_early_deadline
 from lastcall.drain.model import marks
 from lastcall.drain.model.cause_kinds import CauseKind
-from lastcall.drain.model.observed import Claim, Node, Pod
+from lastcall.drain.model.observed import Claim, Group, Node, Pod
 from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.record import UID_PREFIX, Cause, Drain, Gate
 from lastcall.drain.pods import wanted
@@ -16,6 +16,7 @@ from lastcall.notices import Eviction
 from lastcall.settings import Settings
 
 _UPGRADE_FAILS_AFTER = 15 * 60.0
+_DELETION_GOES_ON_AFTER = 5 * 60.0
 _BEFORE_AN_UPGRADE_FAILS = 3 * 60.0  # For what is let through to stop, and for EKS to ask again.
 _AUTOSCALER_WAITS_AT_LEAST = 30.0
 _SUBJECTS: dict[str, str] = {
@@ -41,6 +42,12 @@ def new_gate(
         ends_at=since + _UPGRADE_FAILS_AFTER if is_managed and evictor.only_cordons else None,
         closes=evictor is not Evictor.KUBECTL,
     )
+
+
+def notice_deleted_group(gate: Gate, group: Group | None) -> None:
+    """Shortens EKS's patience if the group is to have no node, as it may be being deleted."""
+    if gate.ends_at is not None and group is not None and not group.desired:
+        gate.ends_at = gate.since + _DELETION_GOES_ON_AFTER
 
 
 def begin(drain: Drain, gate: Gate, now: float, *, hook_follows: bool) -> None:

@@ -12,7 +12,6 @@ from lastcall.durations import format_duration
 
 MAX_DISRUPTIONS = 40  # Ten drains' summaries must fit in one call to EventBridge.
 _MORE = "others"
-_LONGER_HOLD = "Raise the group's lastcall/max-hold, or use `lastcall extend` in time"
 
 _SPARE_REPLICA = f'Run a replica on another node, or annotate its pods {ACCEPT_GAP}: "true"'
 _GAPS = (Kind.LAST_REPLICA, Kind.UNCOVERED_LAG, Kind.DIED_SERVING)  # That an owner can accept.
@@ -178,7 +177,10 @@ def _pre_stop(lag: float) -> str:
 def _more_time(drain: Drain) -> str:
     if (gate := drain.departure.followed) and gate.ends_at is not None:
         return "Its evictor waits no longer. Keep such work on a self-managed group"
-    return "Keep such work off Spot instances" if drain.departure.has_fixed_end else _LONGER_HOLD
+    if drain.departure.has_fixed_end:
+        return "Keep such work off Spot instances"
+    whose = "group" if drain.group else "Node"
+    return f"Raise the {whose}'s lastcall/max-hold, or use `lastcall extend` in time"
 
 
 def _record(

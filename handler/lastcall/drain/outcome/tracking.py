@@ -106,7 +106,10 @@ def _record_forced(drain: Drain, uid: str, now: float) -> None:
     if title not in drain.forced:
         drain.forced.append(title)
         was_refused = drain.forcing_budgets and uid not in drain.sessions
-        why = "on command" if drain.is_forcing(title) or was_refused else "as its time is up"
+        is_ordered = (
+            drain.is_forcing(title) or was_refused or (drain.gate and drain.gate.released_by)
+        )
+        why = "on command" if is_ordered else "as its time is up"
         drain.note(now, f"Stopping {title}, {why}", "Forced", warning=True)
         disruptions.record_forced(drain, uid, title, why, now)
 

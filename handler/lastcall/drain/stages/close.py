@@ -7,6 +7,7 @@ from lastcall.drain.context import Context
 from lastcall.drain.departure.closing import notice_changes, record_marks
 from lastcall.drain.handover import successor_wait
 from lastcall.drain.model import marks, pacing
+from lastcall.drain.model.departure import Departure
 from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import Node, Observation, Source
 from lastcall.drain.model.plan import Plan
@@ -77,14 +78,25 @@ def _cordon(context: Context, node: Node) -> None:
     # With the hard taint, an updated DaemonSet's pod could not come back for hours.
     hard = Mark.CORDON in drain.failures
     wanted = {Mark.CORDON, Mark.TAINT if hard else Mark.SOFT_TAINT}
-    departure, gate = context.departure, context.departure.followed
+    gate = context.departure.followed
     if gate and gate.evictor in (Evictor.KUBECTL, Evictor.EKS):
         wanted.remove(Mark.CORDON)  # It is the evictor's, and its end calls the drain off.
-    is_autoscalers = departure.can_be_called_off and departure.is_by_autoscaler
-    # The gate holds the autoscaler too, which may well be meant to remove a drained node.
-    if departure.is_emptying and not (is_autoscalers or (gate and not gate.gave_up)):
+    if _keeps_autoscaler_off(context.departure):
         wanted.add(Mark.NO_SCALE_DOWN)
     for mark in wanted - marks.marks_on(node):
         context.ask_for_mark(
             Stage.CLOSE, mark, wait=mark is Mark.CORDON and drain.cordoned_at is None
         )
+
+
+def _keeps_autoscaler_off(departure: Departure) -> bool:
+    """Whether cluster-autoscaler must not pick the node.
+
+    Once it is evicting, the annotation only keeps it from beginning again after it has given up.
+    Under another evictor, the gate holds it too, and it may well be meant to remove the node.
+    """
+    if gate := departure.followed:
+        return gate.evictor is Evictor.AUTOSCALER
+    return departure.is_emptying and not (
+        departure.can_be_called_off and departure.is_by_autoscaler
+    )

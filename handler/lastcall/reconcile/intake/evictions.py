@@ -77,6 +77,7 @@ def _take_in(run: Invocation, records: Records, hints: Sequence[Eviction]) -> No
             run.log.ignored("the eviction's pod is not on its node", key)
             return
         gate = evictions.new_gate(drain, node, evictor, first, policy, now)
+        evictions.notice_deleted_group(gate, group)
         has_hook = group is not None and lifecycle.our_hook(run, group.name) is not None
         opening.record_node(drain, node, now)
         evictions.begin(drain, gate, now, hook_follows=has_hook)

@@ -2,7 +2,7 @@
 
 from lastcall.drain.model.record import Drain, Gate
 from lastcall.drain.model.reminders import Asked, Terms
-from lastcall.drain.model.words import Outcome
+from lastcall.drain.model.words import BlockerKind, Outcome
 from lastcall.drain.outcome import progress
 from lastcall.reconcile.runtime.invocation import Invocation
 from lastcall.reconcile.runtime.records import Records
@@ -43,7 +43,9 @@ def tell_gate(run: Invocation, records: Records) -> None:
 
 def _terms(drain: Drain, gate: Gate, expires_at: float) -> Terms:
     awaited = {
-        blocker.subject: blocker.text[:_MOST_TEXT] for blocker in drain.blockers if blocker.workload
+        blocker.subject: blocker.text[:_MOST_TEXT]
+        for blocker in drain.blockers
+        if blocker.workload and blocker.kind is not BlockerKind.TURN
     }
     return Terms(
         key=drain.instance_id,

@@ -1,0 +1,153 @@
+"""`kubectl drain`, kured, and whoever else evicts under a plain cordon."""
+
+import pytest
+
+from lastcall.drain.model.marks import MARKS_ANNOTATION, NO_SCALE_DOWN
+from lastcall.events import Verb
+from tests.gate.support import annotations, ask, cordon, kinds, log_out, until_over, web
+from tests.support import planes
+from tests.support.early import send
+
+pytestmark = planes.MODEL
+
+
+@planes.BOTH
+def test_a_drain_and_the_hook_that_follows_are_one_clean_record(cluster):
+    app = web(cluster)
+    (shipper,) = cluster.apps.daemonset("shipper").on(cluster.node)
+    pool = cluster.add_balancer("web", "alb", delay="30s")
+
+    removal = cluster.kubectl_drain(cluster.leaving)
+    assert until_over(cluster, removal) == "succeeded"
+
+    assert app.lives[1].ready_at <= app.first.signalled_at
+    assert pool.quiet_at(*pool.of(cluster.leaving.id)) <= removal.ended_at  # A reboot may follow.
+    assert shipper.signalled_at is None
+    assert any("deregistration delay of web" in each.message for each in removal.refusals)
+    assert NO_SCALE_DOWN not in annotations(cluster)
+
+    record = cluster.scale_in()
+
+    assert (record.outcome, record.gate.evictor) == ("clean", "kubectl")
+    assert shipper.gone_at <= record.released_at
+    assert len(cluster.finished_drains()) == 1
+
+
+@planes.REAL
+def test_a_cordon_a_dry_run_and_an_ordinary_node_start_nothing(cluster):
+    app, other = web(cluster), web(cluster, on=cluster.staying.node, name="other")
+    cordon(cluster)
+    cluster.tick()
+
+    answers = [
+        ask(cluster, app.first, query={"dryRun": "All"}),
+        ask(cluster, app.first, dryRun=["All"]),
+        ask(cluster, other.first),
+    ]
+    cluster.run(lambda: other.first.gone_at)
+
+    assert answers == [(201, "")] * 3
+    assert (app.first.signalled_at, cluster.open_drains(), cluster.marks()) == (
+        None,
+        [],
+        {"cordon"},
+    )
+    assert cluster.metric("GateNotReached") == 0
+
+
+def test_only_the_pod_that_was_asked_for_goes_and_the_node_stays_in_its_balancer(cluster):
+    asked, other = web(cluster), web(cluster, name="other")
+    pool = cluster.add_balancer("web", "alb", delay="5s")
+    cordon(cluster)
+
+    assert ask(cluster, asked.first, "descheduler")[0] == 429
+    record = cluster.finish()
+
+    assert asked.lives[1].ready_at <= asked.first.signalled_at
+    assert other.first.signalled_at is None
+    assert not any(target.leaving for target in pool.of(cluster.leaving.id))
+    assert (record.outcome, kinds(record), cluster.marks()) == ("called-off", [], {"cordon"})
+
+
+def test_an_uncordon_undoes_our_marks_and_a_second_drain_is_held_again(cluster):
+    session = cluster.apps.pod("session", on=cluster.node).first
+    pool = cluster.add_balancer(
+        "web", "alb", delay="5s", members=[cluster.leaving, cluster.staying]
+    )
+    removal = cluster.kubectl_drain(cluster.leaving)
+    cluster.run_for("20s")
+    assert cluster.marks() == {"cordon", "taint", "label"}
+
+    removal.call_off()
+    record = cluster.finish()
+
+    assert (record.outcome, record.reason) == ("called-off", "it was uncordoned")
+    assert cluster.marks() == set()
+    assert MARKS_ANNOTATION not in annotations(cluster)
+    assert not any(target.leaving for target in pool.of(cluster.leaving.id))
+    cordon(cluster)
+    assert ask(cluster, session)[0] == 429
+    assert session.signalled_at is None
+
+
+@planes.BOTH
+def test_a_retry_by_name_spares_a_statefulsets_new_pod(cluster):
+    app = cluster.apps.statefulset("db", on=cluster.node)
+    cordon(cluster)
+    assert ask(cluster, app.first)[0] == 429
+    cluster.run(lambda: len(app.lives) > 1 and app.lives[1].ready_at)
+
+    assert ask(cluster, app.first)[0] == 404
+    assert app.lives[1].signalled_at is None
+    assert ask(cluster, app.first, "descheduler")[0] == 201
+
+
+@planes.BOTH
+def test_a_session_that_ends_just_before_a_retry_was_not_cut(cluster):
+    session = cluster.apps.pod("session", on=cluster.node, shutdown="20s").first
+    removal = cluster.kubectl_drain(
+        cluster.leaving, lambda: cluster.groups.terminate(cluster.leaving)
+    )
+    cluster.run_for("3m")
+    assert "no owner to start it again" in removal.refusals[-1].message
+
+    log_out(cluster, session)
+    assert ask(cluster, session)[0] == 201
+
+    assert cluster.finish().outcome == "clean"
+
+
+def test_no_budget_is_overruled_and_no_refusal_outlasts_the_deadline(make_cluster):
+    cluster = make_cluster(gate="true", max_hold="2m")
+    app = web(cluster)
+    cluster.apps.budget(app, 0)
+    cordon(cluster)
+    ask(cluster, app.first)
+    cluster.run_for("100s")
+    assert "lastcall is draining" in ask(cluster, app.first)[1]
+
+    cluster.run_for("21s")
+    status, message = ask(cluster, app.first)
+    cluster.run_for("2m")
+
+    assert (status, "lastcall" in message) == (429, False)
+    assert app.first.signalled_at is None
+
+
+@pytest.mark.parametrize(
+    ("verb", "outcome"), [(Verb.RELEASE, "released-by-operator"), (Verb.FORCE, "forced")]
+)
+def test_an_operator_can_end_the_wait(cluster, verb, outcome):
+    cluster.apps.pod("session", on=cluster.node)
+    removal = cluster.kubectl_drain(
+        cluster.leaving, lambda: cluster.groups.terminate(cluster.leaving)
+    )
+    cluster.run_for("10s")
+    send(cluster, Verb.REOPEN)
+    assert not cluster.record().commands[-1].accepted
+
+    send(cluster, verb)
+
+    assert until_over(cluster, removal, "30s") == "succeeded"
+    record = cluster.finish()
+    assert (record.outcome, kinds(record)) == (outcome, ["session-lost"])

@@ -1,0 +1,123 @@
+"""The gate must never be the outage, and the record must say what got past it."""
+
+import pytest
+
+from lastcall.drain.model.teardown_marker import Marker, Step
+from lastcall.kube.config_maps import CONFIG_MAPS, NAME
+from lastcall_sandbox.aws.gate import Fault
+from tests.gate.support import ask, cordon, kinds, until_over, web
+from tests.support import planes
+
+pytestmark = planes.MODEL
+
+
+def session(cluster, name="session", on=None):
+    return cluster.apps.pod(name, on=on or cluster.node).first
+
+
+@pytest.mark.parametrize("when", ["before any tick", "after a tick", "in mid-drain"])
+def test_it_opens_within_two_minutes_of_the_last_pass(cluster, when):
+    life = session(cluster)
+    cordon(cluster)
+    if when != "before any tick":
+        cluster.tick()
+    if when == "in mid-drain":
+        ask(cluster, life)
+        cluster.run_for("3m")
+    deliver, cluster.trigger.deliver = cluster.trigger.deliver, lambda: False
+    assert ask(cluster, life)[0] == 429
+
+    cluster.run_for("110s")
+    assert ask(cluster, life)[0] == 201
+    cluster.run_for("10s")
+    cluster.trigger.deliver = deliver
+    cluster.run_for("5s")
+
+    assert kinds(cluster.record()) == ["slipped-through"]
+
+
+def test_it_opens_when_passes_run_but_cannot_take_the_eviction_in(cluster):
+    life = session(cluster)
+    cluster.tick()
+    cluster.gate.faults.append(Fault("autoscaling:*", "deny"))
+    cordon(cluster)
+
+    assert until_over(cluster, cluster.kubectl_drain(cluster.leaving), "2m") == "succeeded"
+    assert life.gone_at
+
+
+@pytest.mark.parametrize("call", ["sqs:SendMessage", "dynamodb:BatchGetItem"])
+def test_a_call_that_fails_lets_the_eviction_through(cluster, call):
+    life = session(cluster)
+    cordon(cluster)
+    cluster.gate.faults.append(Fault(call, "deny"))
+
+    assert ask(cluster, life)[0] == 201
+    assert cluster.webhook.lines[-1]["level"] == "ERROR"
+
+
+@pytest.mark.parametrize("by", ["stack", "group", "label"])
+def test_in_observe_mode_it_refuses_nothing(make_cluster, by):
+    cluster = make_cluster(gate="true", mode="observe" if by == "stack" else "enforce")
+    observed = {"lastcall/mode": "observe"}
+    instance = cluster.leaving
+    if by == "group":
+        cluster.add_group(
+            "seen", tags={f"kubernetes.io/cluster/{cluster.name}": "owned"} | observed
+        )
+        instance = cluster.add_node("seen")
+        cluster.tick()
+    elif by == "label":
+        instance = cluster.add_karpenter_node(labels=observed)
+    life = session(cluster, on=instance.node)
+    cordon(cluster, instance)
+
+    assert ask(cluster, life)[0] == 201
+
+
+def test_it_does_not_slow_a_teardown(cluster):
+    life, now = session(cluster), cluster.clock.now()
+    marker = Marker(cluster.name, "id", Step.WORKLOADS, now, now, now + 600)
+    body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": NAME}}
+    cluster.admin.request("POST", CONFIG_MAPS, body | {"data": marker.to_data()})
+    cordon(cluster)
+
+    assert ask(cluster, life)[0] == 201
+
+
+@planes.REAL
+def test_lastcalls_own_evictions_never_reach_it_and_each_tick_proves_it(cluster):
+    app = web(cluster)
+    cluster.tick()
+    assert cluster.scale_in().outcome == "clean"
+    assert {review.name for review in cluster.webhook.calls} == {"lastcall-gate-probe"}
+    assert (bool(app.first.gone_at), cluster.metric("GateNotReached")) == (True, 0)
+
+    cluster.webhook.fails = lambda review: True
+    cluster.tick()
+    cluster.webhook.fails = lambda review: False
+    cluster.gate.faults.append(Fault("dynamodb:BatchGetItem", "deny"))
+    cluster.tick()
+
+    unreached, broken = (line["reason"] for line in cluster.lines("Gate not reached"))
+    assert "does not reach" in unreached
+    assert "dynamodb:BatchGetItem" in broken
+    assert cluster.metric("GateNotReached") == 2
+
+
+@planes.BOTH
+@pytest.mark.parametrize(("shutdown", "outcome"), [("20s", "disrupted"), ("0s", "unverified")])
+def test_a_pod_that_slips_through_is_never_clean(cluster, shutdown, outcome):
+    slipping = cluster.apps.deployment("slipping", on=cluster.node, shutdown=shutdown).first
+    held = web(cluster).first
+    cluster.webhook.fails = lambda review: review["name"] == slipping.name
+    cordon(cluster)
+    ask(cluster, slipping)
+    cluster.run_for("1s")
+    ask(cluster, held)
+    cluster.wait_until_empty()
+
+    record = cluster.scale_in()
+
+    assert record.outcome == outcome
+    assert slipping.name in record.reason

@@ -1,0 +1,30 @@
+"""What the gate and its drains have stored opens, whole, in this release."""
+
+import json
+from pathlib import Path
+
+from lastcall.aws.journal import serialise
+from lastcall.events import WakeUp, read_events, write_eviction, write_wake_up
+from tests.support import planes
+
+STORED = json.loads((Path(__file__).parents[1] / "stack/formats/gate/1.json").read_text())
+
+
+@planes.MODEL
+def test_its_journal_items_open_whole(cluster):
+    for item in STORED["journal"]:
+        cluster.cloud.client("dynamodb").put_item(TableName="lastcall-Journal", Item=item)
+
+    contents = cluster.journal.read_open()
+    records = [*contents.drains, *contents.reminders]
+
+    assert set(map(serialise, records)) == {item["body"]["S"] for item in STORED["journal"]}
+    assert not any(each.model_extra for each in (*records, contents.drains[0].gate))
+
+
+def test_its_message_opens_whole_and_can_travel_in_a_wake_up():
+    (eviction,) = read_events(STORED["eviction"])
+    wake_up = WakeUp(1.0, notices=(eviction,))
+
+    assert json.loads(write_eviction(eviction)) == STORED["eviction"]
+    assert read_events(write_wake_up(wake_up)) == [wake_up]

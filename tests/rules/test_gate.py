@@ -1,0 +1,116 @@
+"""What an evictor's wishes and patience change in the rules."""
+
+from dataclasses import replace
+
+import pytest
+
+from lastcall.drain.departure import causes, evictions, opening
+from lastcall.drain.departure.deadline import is_near_deadline
+from lastcall.drain.model import marks
+from lastcall.drain.model.observed import Claim
+from lastcall.drain.model.policy import Policy
+from lastcall.drain.outcome import tracking
+from lastcall.drain.pods.verdicts import DO_NOT_DISRUPT, OVERRIDE
+from lastcall.evictors import Evictor
+from lastcall.notices import Eviction
+from tests.support import replicas
+from tests.support.early import GROUP, HOUR, SESSION, ask, by_maintenance, hook
+from tests.support.rules import CLOSED_NODE, NOW, OPEN_NODE, Scene, names, pod
+
+KARPENTERS = replace(CLOSED_NODE, taints=(*CLOSED_NODE.taints, marks.KARPENTER_TAINT))
+
+
+def gated(evictor, *asked, pods=(), scene=None):
+    if scene is None:
+        scene = Scene()
+        scene.drain = opening.open_drain("i-1", GROUP, Policy.of(GROUP, scene.settings), NOW)
+        scene.drain.scan.done = True
+    hint, policy = Eviction("i-1", "node", "me", NOW), Policy.of(GROUP, scene.settings)
+    gate = evictions.new_gate(scene.drain, OPEN_NODE, evictor, hint, policy, NOW)
+    evictions.begin(scene.drain, gate, NOW, hook_follows=True)
+    evictions.record_asks(gate, [one.uid for one in asked], [*asked, *pods], NOW)
+    return scene
+
+
+def test_an_upgrades_deadline_cannot_be_extended_until_its_hook_has_come():
+    scene = gated(Evictor.EKS, SESSION)
+    assert scene.drain.deadline == NOW + 12 * 60
+    assert not ask(scene, "extend", seconds=HOUR).accepted
+
+    hook(scene, 60)
+
+    assert scene.drain.deadline == NOW + 6 * HOUR
+
+
+@pytest.mark.parametrize(("desired", "patience"), [(1, 900), (0, 300)])
+def test_eks_has_less_patience_for_a_group_that_is_being_deleted(desired, patience):
+    gate = gated(Evictor.EKS).drain.gate
+    evictions.notice_deleted_group(gate, replace(GROUP, desired=desired))
+    assert gate.ends_at == NOW + patience
+
+
+def test_an_upgrade_pages_for_a_session_but_not_for_a_balancers_delay():
+    waiting, kept = gated(Evictor.EKS), gated(Evictor.EKS, SESSION)
+    waiting.drain.scan.done = False
+    waiting.plan(at=400)
+    kept.plan(SESSION, at=400)
+
+    assert [is_near_deadline(one.drain, NOW + 400) for one in (waiting, kept)] == [False, True]
+
+
+@pytest.mark.parametrize(("count", "is_hurried"), [(2, False), (14, True)])
+def test_an_upgrade_leaves_a_budget_its_rounds(count, is_hurried):
+    pods = [replicas.replica(f"web-{n}") for n in range(count)]
+    pods = [replace(one, annotations={OVERRIDE: "wait"}) for one in pods]
+    budget = replicas.budget(most=1, healthy=count, needed=count - 1, expected=count)
+
+    plan = replicas.plan(gated(Evictor.EKS, *pods), *pods, at=61, budgets=(budget,))
+
+    assert bool(plan.evict) == is_hurried
+
+
+def test_a_pod_that_lastcall_would_leave_goes_last_once_its_evictor_waits_for_it():
+    skipped, app = pod("skipped", annotations={OVERRIDE: "skip"}), pod()
+    scene = gated(Evictor.EKS, skipped, app)
+
+    assert names(scene.plan(skipped, app).evict) == ["app"]
+    assert names(scene.plan(skipped, at=5).evict) == ["skipped"]
+
+
+def test_a_pod_that_karpenter_waits_for_is_stopped_only_by_karpenters_own_deadline():
+    scene, app = gated(Evictor.KARPENTER), pod(annotations={DO_NOT_DISRUPT: "true"})
+    plan = scene.plan(app, at=7 * HOUR, node=KARPENTERS)
+    assert (plan.evict, plan.delete, plan.notices, scene.drain.outcome) == ([], [], [], None)
+
+    claim = Claim(is_deleted=True, kills_at=NOW + 24 * HOUR)
+
+    assert not scene.plan(app, at=23 * HOUR, node=KARPENTERS, claim=claim).evict
+    assert scene.plan(app, at=24 * HOUR - 35, node=KARPENTERS, claim=claim).evict == [app]
+
+
+def test_one_eviction_does_not_hurry_a_node_whose_maintenance_is_hours_away():
+    app = pod()
+    scene = gated(Evictor.KUBECTL, app, pods=[SESSION], scene=by_maintenance(5 * HOUR))
+
+    assert not scene.drain.departure.is_due(NOW + 60)
+
+
+def test_a_later_cause_does_not_make_an_upgrade_overrule_a_budget():
+    app = pod()
+    scene = gated(Evictor.EKS, app)
+    causes.add(scene.drain, "operator", causes.by_operator("me", HOUR, NOW), NOW)
+    tracking.refused(scene.drain, app, "no", NOW, answered=True)
+
+    assert scene.plan(app, at=800).delete == []
+
+
+def test_a_pod_that_lastcall_cannot_evict_is_left_to_the_evictor():
+    app = pod()
+    scene = gated(Evictor.EKS, app)
+    tracking.refused(scene.drain, app, "forbidden", NOW, answered=True)
+    scene.plan(app, at=30)
+    assert scene.drain.gate.let_through == []
+
+    scene.plan(app, at=61)
+
+    assert scene.drain.gate.let_through == [app.uid]
