@@ -48,6 +48,18 @@ def test_the_autoscaler_needs_no_flag_and_daemons_outlive_the_apps(cluster):
     assert app.first.gone_at <= shipper.signalled_at
 
 
+@planes.BOTH
+def test_a_job_that_ends_after_the_autoscalers_dry_run_is_removed_for_it(cluster):
+    job = cluster.apps.job("job", retries=0, on=cluster.node).first
+    removal = cluster.scale_down(cluster.leaving)
+    cluster.run_for("20s")
+
+    cluster.cluster.kubelet.exit(job)
+
+    assert until_over(cluster, removal, "1m") == "succeeded"
+    assert cluster.finish().outcome == "clean"
+
+
 def test_the_autoscaler_does_not_loop_on_work_that_outlasts_its_patience(cluster):
     job = cluster.apps.job("job", retries=0, on=cluster.node).first
     cluster.cluster.autoscaler.longest_grace = 60

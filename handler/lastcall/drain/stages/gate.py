@@ -9,6 +9,7 @@ from lastcall.drain.model.record import Gate
 from lastcall.drain.model.words import BlockerKind, Stage
 from lastcall.drain.pods import wanted
 from lastcall.drain.pods.verdicts import MIRROR
+from lastcall.evictors import Evictor
 
 _MORE_MAY_BE_ASKED_FOR = 120.0
 _OWN_FAILURES_FOR = 60.0
@@ -26,6 +27,8 @@ def run(context: Context) -> None:
         plan.look_by(now)
     is_out = not (was_partial or plan.waits_in(Stage.CLOSE) or plan.waits_in(Stage.LEAVE_BALANCERS))
     is_out |= gate.is_out_of_balancers and context.drain.last_look_at is not None
+    if gate.evictor is Evictor.AUTOSCALER:
+        _remove_finished(context, gate)
     evictions.record_plan(
         gate,
         [*plan.evict, *plan.delete],
@@ -38,6 +41,15 @@ def run(context: Context) -> None:
         _end_when_done(context)
     elif context.departure.followed and gate.unasked and not plan.blockers:
         _await_more(context, gate)
+
+
+def _remove_finished(context: Context, gate: Gate) -> None:
+    """Evicts the pods that have ended since their dry run. The autoscaler waits for them to go."""
+    for pod in context.seen.pods:
+        if pod.finished and pod.kill_at is None and wanted.is_waited_for(gate, pod):
+            context.plan.evict.append(pod)
+            context.plan.wait(Stage.GATE, BlockerKind.POD, pod.title, f"{pod.title} to be removed")
+            context.plan.look_by(pacing.poll(context.now, context.drain.progress_at))
 
 
 def _takes_traffic(context: Context, gate: Gate) -> bool:
