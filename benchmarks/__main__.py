@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks import (
+    check,
     cold_start,
     compare,
     demos,
@@ -36,6 +37,7 @@ PARTS: dict[str, Callable[[], str]] = {
     "open-drains": open_drains.run,
     "planning": planning.run,
     "cold-start": lambda: _on_a_rig(lambda rig: cold_start.run(rig, CHECKOUT)),
+    "check": check.run,
 }
 
 

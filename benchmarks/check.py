@@ -1,0 +1,149 @@
+"""The processor time of `lastcall check`, for a cluster and for its manifests."""
+
+import io
+import json
+import random
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import redirect_stderr, redirect_stdout
+from functools import partial
+
+import yaml
+
+from benchmarks.measure import markdown
+from lastcall.check.kinds import API_VERSIONS, plural
+from lastcall.check.live import read_cluster
+from lastcall.check.manifests.load import read_manifests
+from lastcall.cli.check.arguments import settings
+from lastcall.cli.check.run import Reader, check_and_show
+from lastcall.cli.options import ReportFormat
+from lastcall.kube.client import Json, Kube
+
+SIZES = 5_000, 50_000
+_PODS_PER_NODE, _PAGE = 30, 250
+_NLB = {"service.beta.kubernetes.io/aws-load-balancer-nlb-target-type": "ip"}
+
+
+class _Recorded(Kube):
+    """Answers each list from pages of JSON, which the client has to decode."""
+
+    def __init__(self, objects: list[Json]) -> None:
+        by_resource = defaultdict(list)
+        for found in objects:
+            by_resource[plural(found["kind"])].append(found)
+        self._pages = {
+            (resource, str(start or "")): json.dumps(
+                {
+                    "items": items[start : start + _PAGE],
+                    "metadata": {"continue": str(start + _PAGE) * (start + _PAGE < len(items))},
+                }
+            )
+            for resource, items in by_resource.items()
+            for start in range(0, len(items), _PAGE)
+        }
+
+    def request(
+        self,
+        method: str,
+        url: str,
+        body: Json | None = None,
+        query: Mapping[str, str] | None = None,
+    ) -> Json:
+        page = url.rpartition("/")[2], (query or {}).get("continue", "")
+        reply: Json = json.loads(self._pages.get(page, '{"items": [], "groups": []}'))
+        return reply
+
+
+def run() -> str:
+    return markdown(["Pods", "Workloads", "A cluster", "Its manifests"], map(measure, SIZES))
+
+
+def measure(pods: int) -> list[object]:
+    chance, left = random.Random(0), pods
+    written: list[Json] = []
+    live: list[Json] = []
+    workloads = 0
+    while left:
+        replicas = min(left, chance.choice([1, 1, 1, 2, 2, 2, 3, 3, 4, 6, 12]))
+        workload, *around = _app(f"app-{workloads}", replicas, chance)
+        nodes = [f"node-{chance.randrange(pods // _PODS_PER_NODE)}" for _ in range(replicas)]
+        written += [workload, *around]
+        live += [workload, *map(partial(_counted, replicas), around), *_running(workload, nodes)]
+        left, workloads = left - replicas, workloads + 1
+    kube = _Recorded(live)
+    files = [("all.yaml", yaml.dump_all(written, Dumper=yaml.CSafeDumper).encode())]
+    del written, live
+    seconds = _time(partial(read_cluster, kube, None)), _time(partial(read_manifests, files, None))
+    return [pods, workloads, *(f"{taken:.1f} s" for taken in seconds)]
+
+
+def _time(read: Reader) -> float:
+    began = time.process_time()
+    with redirect_stdout(io.StringIO()) as shown, redirect_stderr(io.StringIO()):
+        check_and_show(read, None, settings([]), ReportFormat.TEXT)
+    taken = time.process_time() - began
+    assert "Remedy" in shown.getvalue(), "some have a gap"
+    return taken
+
+
+def _object(kind: str, name: str, spec: Json, **metadata: object) -> Json:
+    metadata |= {"name": name, "namespace": "shop"}
+    return {"apiVersion": API_VERSIONS[kind], "kind": kind, "metadata": metadata, "spec": spec}
+
+
+def _app(name: str, replicas: int, chance: random.Random) -> Iterator[Json]:
+    """A workload, and then its Service and its budget if it has them."""
+    labels = {"app.kubernetes.io/component": "server", "app.kubernetes.io/name": name}
+    container: Json = {"name": "main", "image": f"{name}:1", "ports": [{"containerPort": 8080}]}
+    if pre_stop := chance.choice([0, 0, 0, 5, 15]):
+        container["lifecycle"] = {"preStop": {"sleep": {"seconds": pre_stop}}}
+    pod = {"containers": [container], "terminationGracePeriodSeconds": chance.choice([30, 30, 60])}
+    template = {"metadata": {"labels": labels}, "spec": pod}
+    spec = {"replicas": replicas, "selector": {"matchLabels": labels}, "template": template}
+    kind = "StatefulSet" if chance.random() < 0.15 else "Deployment"
+    if kind == "Deployment" and chance.random() < 0.1:
+        spec["strategy"] = {"type": "Recreate"}
+    yield _object(kind, name, spec)
+    if (sort := chance.random()) < 0.85:
+        service: Json = {"selector": labels, "ports": [{"port": 80}]}
+        service |= {"type": "LoadBalancer", "externalTrafficPolicy": "Local"} if sort < 0.03 else {}
+        yield _object("Service", name, service, annotations=_NLB if sort > 0.8 else {})
+    if chance.random() < 0.3:
+        limit = chance.choice(
+            [{"maxUnavailable": 1}] * 5 + [{"minAvailable": 1}] * 4 + [{"maxUnavailable": 0}]
+        )
+        yield _object("PodDisruptionBudget", name, {"selector": {"matchLabels": labels}, **limit})
+
+
+def _counted(replicas: int, found: Json) -> Json:
+    spec = found["spec"]
+    needed = spec.get("minAvailable", replicas - spec.get("maxUnavailable", 0))
+    status = {"expectedPods": replicas, "currentHealthy": replicas, "desiredHealthy": needed}
+    return found | {"status": status | {"disruptionsAllowed": replicas - needed}}
+
+
+def _running(workload: Json, nodes: list[str]) -> Iterator[Json]:
+    """What the controllers make of it."""
+
+    def owned_by(owner: Json) -> list[Json]:
+        name = owner["metadata"]["name"]
+        reference = {"apiVersion": "apps/v1", "kind": owner["kind"], "name": name, "uid": name}
+        return [reference | {"controller": True}]
+
+    name, owner, template = workload["metadata"]["name"], workload, workload["spec"]["template"]
+    labels = template["metadata"]["labels"]
+    if workload["kind"] == "Deployment":
+        labels = labels | {"pod-template-hash": "a"}
+        above = owned_by(workload)
+        yield (owner := _object("ReplicaSet", f"{name}-a", workload["spec"], ownerReferences=above))
+    endpoints = []
+    for number, node in enumerate(nodes):
+        uid, spec = f"{name}-{number}", template["spec"] | {"nodeName": node}
+        ready = {"type": "Ready", "status": "True", "lastTransitionTime": "2026-01-01T00:00:00Z"}
+        status = {"phase": "Running", "conditions": [ready], "podIPs": [{"ip": uid}]}
+        pod = _object("Pod", uid, spec, uid=uid, labels=labels, ownerReferences=owned_by(owner))
+        yield pod | {"status": status}
+        endpoints.append({"addresses": [uid], "nodeName": node, "targetRef": {"uid": uid}})
+    part = _object("EndpointSlice", name, {}, labels={"kubernetes.io/service-name": name})
+    yield part | {"endpoints": endpoints}

@@ -1,0 +1,72 @@
+"""Finds the fewest changes that close a workload's gaps, by playing its drain with them."""
+
+from collections.abc import Callable, Sequence, Set
+from dataclasses import dataclass
+
+from lastcall.check import changes
+from lastcall.check.app import App
+from lastcall.check.changes import Change
+from lastcall.check.inventory import Inventory
+from lastcall.check.kinds import API_VERSIONS, Key
+from lastcall.drain.model.words import DisruptionKind as Kind
+from lastcall.kube.client import Json
+from lastcall.settings import Settings
+
+_MOST_CHANGES = 4
+ACCEPTABLE = {Kind.LAST_REPLICA, Kind.UNCOVERED_LAG, Kind.DIED_SERVING}
+
+GapsOf = Callable[[App], Set[Kind]]
+
+
+@dataclass(frozen=True)
+class Remedy:
+    steps: Sequence[str]
+    patches: Sequence[Json]  # One for each object to change. Each names its object.
+    accepts: bool = False  # It closes nothing, or not all.
+
+
+def fewest_changes(
+    app: App, gaps: Set[Kind], gaps_of: GapsOf, settings: Settings
+) -> tuple[list[Change], bool] | None:
+    """The changes, and whether they end in accepting a gap, which is the last resort."""
+    level: list[tuple[list[Change], App, Set[Kind]]] = [([], app, gaps)]
+    tried: set[frozenset[str]] = set()
+    accepting = None
+    for _ in range(_MOST_CHANGES):
+        deeper = []
+        for made, changed, left in level:
+            if accepting is None and left <= ACCEPTABLE:
+                accepting = [*made, changes.acceptance(changed)], True
+            for change in changes.proposals(changed, left, settings):
+                texts = frozenset(step.text for step in (*made, change))
+                if texts not in tried:
+                    tried.add(texts)
+                    if not (then_left := gaps_of(change.app)):
+                        return [*made, change], False
+                    deeper.append(([*made, change], change.app, then_left))
+        level = deeper
+    return accepting
+
+
+def remedy_of(made: Sequence[Change], inventory: Inventory, *, accepts: bool) -> Remedy:
+    patches: dict[Key | None, Json] = {}
+    for change in made:
+        if change.patch is not None:
+            so_far = patches.get(change.target) or _naming(change.target, inventory)
+            patches[change.target] = _merged(so_far, change.patch)
+    return Remedy([change.text for change in made], list(patches.values()), accepts)
+
+
+def _naming(key: Key | None, inventory: Inventory) -> Json:
+    if key is None:
+        return {}
+    where = {} if key in inventory.without_namespace else {"namespace": key.namespace}
+    metadata = {"name": key.name, **where}
+    return {"apiVersion": API_VERSIONS[key.kind], "kind": key.kind, "metadata": metadata}
+
+
+def _merged(first: Json, second: Json) -> Json:
+    return first | {
+        key: _merged(first[key], value) if isinstance(first.get(key), dict) else value
+        for key, value in second.items()
+    }

@@ -1,0 +1,67 @@
+"""`lastcall check`."""
+
+from typing import Annotated
+
+import typer
+
+from lastcall.cli import options as o
+
+Files = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--filename",
+        "-f",
+        metavar="FILE|DIR|-",
+        help="Check manifests instead of a cluster. May be repeated.",
+    ),
+]
+Namespace = Annotated[
+    str | None,
+    typer.Option(
+        "--namespace",
+        "-n",
+        help="The namespace, if not the context's. With -f, that of objects which name none.",
+    ),
+]
+Everywhere = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Every namespace.")]
+Labels = Annotated[
+    str | None, typer.Option("--selector", "-l", help="Only the workloads with these labels.")
+]
+Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig context.")]
+Parameters = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="NAME=VALUE",
+        help="A stack parameter that is not at its default, such as JobWait=1h.",
+    ),
+]
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(check)
+
+
+def check(
+    files: Files = None,
+    namespace: Namespace = None,
+    everywhere: Everywhere = False,
+    selector: Labels = None,
+    context: Context = None,
+    parameters: Parameters = None,
+    output: o.ReportOutput = o.ReportFormat.TEXT,
+) -> None:
+    """Say what a node's removal costs each workload, and how to fix it.
+
+    Needs only a kubeconfig, or manifests. Changes nothing. Exits with 1 if it finds a gap, or else
+    3 if something was not checked.
+    """
+    from lastcall.cli.check import arguments
+    from lastcall.cli.check.run import check_and_show, from_cluster, from_files
+
+    namespace = arguments.namespace(namespace)
+    labels, settings = arguments.selector(selector), arguments.settings(parameters or [])
+    if files and context:
+        raise typer.BadParameter("With -f, no cluster is read.", param_hint="--context")
+    read = from_files(files, namespace) if files else from_cluster(context, namespace, everywhere)
+    raise typer.Exit(check_and_show(read, labels, settings, output))

@@ -1,0 +1,244 @@
+"""The check of a live cluster, and that it agrees with real drains."""
+
+import json
+import os
+from pathlib import Path
+
+import pytest
+
+from lastcall_sandbox.cluster.admin import collection, path_of
+from lastcall_sandbox.cluster.definitions import defined, definition
+from lastcall_sandbox.timing import wait_until
+from tests.check import manifests
+from tests.support import planes
+
+RBAC = "rbac.authorization.k8s.io/v1"
+WORKLOADS = ["pods", "services", "endpointslices", "deployments", "replicasets", "statefulsets"]
+WORKLOADS += ["daemonsets", "jobs", "cronjobs"]
+
+
+def by_name(result):
+    return {workload["name"]: workload for workload in result.json["workloads"]}
+
+
+def apply(cluster, patches):
+    for patch in patches:
+        cluster.admin.request("PATCH", path_of(patch), patch)
+
+
+@pytest.fixture
+def sign_in(cluster, rig, tmp_path, monkeypatch):
+    """Becomes an account that may only list these in the namespace of its context."""
+    admin, namespace = cluster.admin, cluster.apps.namespace
+
+    def as_reader(resources):
+        named = {"metadata": {"name": "reader", "namespace": namespace}}
+        rule = {"apiGroups": ["*"], "resources": resources, "verbs": ["list"]}
+        account = admin.create({"apiVersion": "v1", "kind": "ServiceAccount", **named})
+        admin.create({"apiVersion": RBAC, "kind": "Role", "rules": [rule], **named})
+        bound = {
+            "roleRef": {"kind": "Role", "name": "reader"},
+            "subjects": [{"kind": "ServiceAccount", **named["metadata"]}],
+        }
+        admin.create({"apiVersion": RBAC, "kind": "RoleBinding", **bound, **named})
+        review = {
+            "user": f"system:serviceaccount:{namespace}:reader",
+            "resourceAttributes": {"namespace": namespace, "verb": "list", "resource": "pods"},
+        }
+        reviews = collection("authorization.k8s.io/v1", "SubjectAccessReview")
+        wait_until(
+            lambda: admin.request("POST", reviews, {"spec": review})["status"]["allowed"], "rights"
+        )
+        token = admin.request("POST", f"{path_of(account)}/token", {"spec": {}})["status"]["token"]
+        config = json.loads(Path(rig.control_plane.kubeconfig).read_text())
+        config["users"][0]["user"] = {"token": token}
+        first = config["contexts"][0]
+        config["contexts"].append({"name": "other", "context": dict(first["context"])})
+        first["context"]["namespace"] = namespace
+        (tmp_path / "kubeconfig").write_text(json.dumps(config))
+        monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
+        for name in [name for name in os.environ if name.endswith(("_KEY", "_KEY_ID"))]:
+            monkeypatch.delenv(name)
+
+    return as_reader
+
+
+def test_a_reader_of_one_namespace_finds_its_gap_applies_the_remedy_and_passes(
+    cluster, lastcall, sign_in
+):
+    app = cluster.apps.statefulset("db", on=cluster.node)
+    cluster.apps.service(app)
+    sign_in(["*"])
+    cluster.gate.calls.clear()
+
+    found = lastcall("check", "-o", "json")
+    apply(cluster, by_name(found)["db"]["remedy"]["patches"])
+    slices = collection("discovery.k8s.io/v1", "EndpointSlice", cluster.apps.namespace)
+
+    def both_serve():
+        listed = [it for part in cluster.admin.items(slices) for it in part["endpoints"]]
+        return sum(endpoint["conditions"]["ready"] for endpoint in listed) == 2
+
+    wait_until(both_serve, "the second replica")
+    fixed = lastcall("check")
+
+    assert (found.code, fixed.code) == (1, 0), fixed.out
+    assert "Not checked" not in fixed.out
+    assert cluster.gate.calls == []
+    for flags in (["-A"], ["-n", "kube-system"], ["--context", "other"]):
+        denied = lastcall("check", *flags)
+        assert denied.code == 3
+        assert denied.out.splitlines()[-1].startswith("No workload was checked. Not checked: ")
+
+
+@pytest.mark.slow
+def test_what_may_not_be_read_is_not_checked(cluster, lastcall, sign_in):
+    cluster.apps.budget(cluster.apps.deployment("web"), max_unavailable=0)
+    sign_in(WORKLOADS)
+
+    found = lastcall("check", "-o", "json")
+
+    web = by_name(found)["web"]
+    assert (found.code, web["status"], web["with_lastcall"]) == (3, "not-checked", None)
+    assert "poddisruptionbudgets" in web["why_not_checked"]
+
+
+@pytest.mark.slow
+def test_a_reader_with_no_right_to_custom_resources_is_told_and_can_pass(
+    cluster, lastcall, sign_in
+):
+    cluster.apps.service(cluster.apps.deployment("web"))
+    sign_in([*WORKLOADS, "poddisruptionbudgets", "horizontalpodautoscalers", "ingresses"])
+
+    with defined(cluster.admin, "elbv2.k8s.aws/v1beta1", "TargetGroupBinding"):
+        found = lastcall("check")
+
+    assert found.code == 0
+    assert found.out.endswith("Not checked: persistentvolumeclaims, targetgroupbindings.\n")
+
+
+@pytest.mark.slow
+def test_a_workload_is_also_checked_as_it_will_be_at_night(cluster, lastcall):
+    apps, admin = cluster.apps, cluster.admin
+    app = apps.statefulset("web")
+    apps.scale(app, 2)
+    wait_until(lambda: len(app.running) == 2, "two replicas")
+    apps.service(app)
+    later = [manifests.autoscaler("StatefulSet", 1), manifests.cron_job(backoffLimit=0)]
+    later.append(manifests.deployment(1, manifests.template(schedulerName="none"), "stuck"))
+    for written in later:
+        written["metadata"]["namespace"] = apps.namespace
+    made = [admin.create(written) for written in later]
+
+    try:
+        found = lastcall("check", "-A", "-l", "app!=x", "-o", "json").json["workloads"]
+    finally:
+        for written in made:
+            admin.request("DELETE", path_of(written))
+
+    stuck, night_job, scaled = found
+    assert (stuck["status"], stuck["why_not_checked"]) == ("not-checked", "it has no pod on a node")
+    assert (night_job["kind"], night_job["with_lastcall"][0]["kind"]) == ("CronJob", "waits")
+    assert scaled["with_lastcall"][0]["text"].startswith("at its HPA's minimum of 1, ")
+    assert scaled["remedy"]["patches"][0]["spec"] == {"minReplicas": 2}
+
+
+def sample(cluster):
+    """Workloads of many sorts on the leaving node, none of which holds it for long."""
+    apps, here = cluster.apps, {"on": cluster.node, "start": "5s"}
+    made = {
+        "quiet": apps.deployment("quiet", **here),
+        "pair": apps.deployment("pair", 2, **here),
+        "paced": apps.deployment("paced", 2, **here),
+        "needed": apps.deployment("needed", **here),
+        "alone": apps.deployment("alone", annotations={"lastcall/replace": "false"}, **here),
+        "db": apps.statefulset("db", **here),
+        "accepts": apps.statefulset("accepts", annotations={"lastcall/accept-gap": "true"}, **here),
+        "edge": apps.daemonset("edge"),
+        "agent": apps.daemonset("agent", spec={"tolerations": [{"operator": "Exists"}]}),
+        "local": apps.deployment("local", serves=True, **here),
+        "targets": apps.deployment("targets", serves=True, **here),
+    }
+    ports = {name: apps.service(made[name], local=name == "local") for name in list(made)[1:]}
+    apps.budget(made["paced"], max_unavailable=1)
+    apps.budget(made["needed"], min_available=1)
+    cluster.add_ip_balancer(made["targets"], delay="5s", nlb_lag="5s")
+    cluster.add_balancer("local", port=ports["local"], delay="5s", nlb_lag="5s")
+    return made
+
+
+def harms_in(record):
+    """The kinds of disruption, by workload. A last replica's lag is part of its gap."""
+    found = {}
+    for disruption in record.disruptions:
+        name = disruption.subject.rpartition("/")[2].partition("-")[0]
+        found.setdefault(name, set()).add((disruption.kind, disruption.accepted))
+    return {
+        name: {
+            harm
+            for harm in harms
+            if harm[0] != "uncovered-lag" or ("last-replica", harm[1]) not in harms
+        }
+        for name, harms in found.items()
+    }
+
+
+def foretold(result):
+    return {
+        name: {(cost["kind"], cost["accepted"]) for cost in workload["with_lastcall"]}
+        for name, workload in by_name(result).items()
+        if workload["with_lastcall"]
+    }
+
+
+@pytest.mark.slow
+def test_it_names_the_disruptions_of_a_real_drain(make_cluster, lastcall):
+    cluster = make_cluster(nlb_min_drain="5s")
+    sample(cluster)
+
+    found = lastcall("check", "-n", cluster.apps.namespace, "--set", "NlbMinDrain=5s", "-o", "json")
+
+    assert foretold(found).keys() == {"alone", "db", "accepts", "agent"}
+    assert harms_in(cluster.scale_in()) == foretold(found)
+
+
+@pytest.mark.slow
+@planes.MODEL
+@pytest.mark.parametrize("is_remedied", [False, True])
+def test_what_it_says_holds_a_node_does_so_until_it_is_remedied(
+    make_cluster, lastcall, is_remedied
+):
+    cluster = make_cluster(max_hold="1m")
+    apps, here = cluster.apps, {"on": cluster.node, "grace": "5s"}
+    cluster.admin.create(definition("autoscaling/v2", "HorizontalPodAutoscaler"))  # It has none.
+    apps.budget(apps.deployment("guarded", 2, **here), max_unavailable=0)
+    apps.pod("bare", **here)
+    apps.service(apps.statefulset("db", **here))
+
+    found = lastcall("check", "-n", apps.namespace, "--set", "MaxHold=1m", "-o", "json")
+    for workload in by_name(found).values() if is_remedied else ():
+        apply(cluster, workload["remedy"]["patches"])
+    cluster.run_for("2s")
+
+    assert foretold(found).keys() == {"guarded", "bare", "db"}
+    assert harms_in(cluster.scale_in()) == ({} if is_remedied else foretold(found))
+
+
+@pytest.mark.slow
+def test_it_names_the_outages_and_the_hangs_of_a_plain_drain(cluster, lastcall):
+    made = sample(cluster)
+    found = by_name(lastcall("check", "-n", cluster.apps.namespace, "-o", "json"))
+
+    def with_cost(kind):
+        return {
+            name for name in made if kind in (it["kind"] for it in found[name]["kubectl_drain"])
+        }
+
+    cluster.cluster.drainers.drain_as_kubectl(cluster.node, lambda: None)
+    cluster.run_for("2s")
+    down = {name for name, app in made.items() if not app.running}
+    cluster.run_for("20s")
+    left = {name for name, app in made.items() if any(it.running for it in app.on(cluster.node))}
+
+    assert down - {"quiet"} == with_cost("last-replica") != set()
+    assert left == with_cost("blocked") | with_cost("died-serving") != set()

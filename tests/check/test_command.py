@@ -1,0 +1,140 @@
+"""The command on files: its flags, its output and its exit codes. It needs no sandbox."""
+
+import io
+import json
+
+import pytest
+import yaml
+
+from lastcall.cli.check.run import once_it_takes_long
+from lastcall.cli.main import run
+from tests.check.manifests import (
+    deployment,
+    patched,
+    rollout,
+    service,
+    stateful_set,
+    template,
+    thing,
+)
+from tests.support.cluster import CommandResult
+
+GAP = [stateful_set(), service()]
+
+
+@pytest.fixture
+def check(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("KUBECONFIG", "none")
+
+    def command(*arguments, objects=None):
+        piped = io.BytesIO(yaml.safe_dump_all(objects or []).encode())
+        monkeypatch.setattr("sys.stdin", io.TextIOWrapper(piped))
+        with pytest.raises(SystemExit) as exited:
+            run(["check", *arguments, *(["-f", "-"] if objects is not None else [])])
+        return CommandResult(exited.value.code or 0, *capsys.readouterr())
+
+    return command
+
+
+def test_the_remedy_as_it_is_printed_makes_the_check_pass(check):
+    found = check(objects=GAP)
+    advice, remedy, summary = found.out.split("\n\n")
+
+    assert found.code == 1
+    assert advice.startswith("StatefulSet default/web (standard input:1): gap\n")
+    assert summary == (
+        "Of 1 workload, 1 would suffer under kubectl drain, and 1 has a gap with lastcall.\n"
+    )
+    assert check(objects=patched(GAP, yaml.safe_load_all(remedy))).code == 0
+
+
+def test_a_gap_that_its_owner_accepted_does_not_fail(check):
+    accepting = stateful_set(1, template(annotations={"lastcall/accept-gap": "true"}))
+
+    found = check(objects=[accepting, service()])
+
+    assert found.code == 0
+    assert "(1 more accepted)" in found.out.splitlines()[-1]
+
+
+def test_what_was_not_checked_fails_and_is_in_the_summary(check):
+    unknown = thing("x.io/v1", "CloneSet", {"template": template()})
+
+    found = check(objects=[unknown, deployment()])
+
+    assert found.code == 3
+    assert found.out.endswith("Not checked: standard input:1.\n")
+    assert check(objects=[unknown, *GAP]).code == 1
+    assert check(objects=[]).code == 3
+
+
+def test_files_and_folders_are_checked_together(check, tmp_path):
+    for name, content in {
+        "chart/templates/web.YML": json.dumps(GAP[0]),
+        "chart/README.md": "{{",
+        "chart/.git/broken.yaml": "{{",
+        "service": json.dumps(GAP[1]),
+    }.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(content)
+
+    report = check("-f", "chart", "-f", "service", "-o", "json").json
+
+    (workload,) = report["workloads"]
+    assert (workload["source"], workload["status"]) == ("chart/templates/web.YML:1", "gap")
+    assert [cost["kind"] for cost in workload["with_lastcall"]] == ["last-replica"]
+    assert [yaml.safe_load(workload["remedy"]["yaml"])] == workload["remedy"]["patches"]
+    assert report["counts"] == {"gap": 1, "not_checked": 0, "accepted": 0, "ok": 0}
+
+
+def test_a_broken_file_stops_the_check(check):
+    found = check(objects=[*GAP, rollout("two", name="other")])
+
+    assert (found.code, found.out) == (3, "")
+    assert found.err.startswith("standard input:")
+    assert "missing.yaml cannot be read" in check("-f", "missing.yaml").err
+
+
+@pytest.mark.parametrize("output", ["text", "markdown"])
+def test_names_stay_text(check, output):
+    objects = [stateful_set(name="a|b\x1b[2J\n```\n[x](y)"), service()]
+
+    shown = check("-o", output, objects=objects).out
+
+    assert "\x1b" not in shown
+    assert "\n[x]" not in shown
+    if output == "markdown":
+        assert r"| StatefulSet default/a\|b\\x1b\[2J" in shown
+        assert "````yaml\n" in shown
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ("-l", "a in b"),
+        ("-n", "../x"),
+        ("--set", "Hold=1h"),
+        ("--set", "JobWait=1"),
+        ("--context", "a"),
+    ],
+)
+def test_wrong_usage(check, flags):
+    found = check(*flags, objects=GAP)
+
+    assert (found.code, found.out) == (2, "")
+
+
+def test_a_setting_changes_the_answer(check):
+    assert check(objects=[deployment(), service()]).code == 0
+    assert check("--set", "ReplacePods=false", objects=[deployment(), service()]).code == 1
+
+
+def test_only_a_long_run_shows_progress():
+    told, times = [], iter([0, 0.5, 1.5, 1.55, 1.7])
+    tell = once_it_takes_long(lambda step, how_far: told.append(how_far), lambda: next(times))
+
+    for how_far in "abcd":
+        tell("Checking", how_far)
+
+    assert told == ["b", "d"]

@@ -1,0 +1,291 @@
+"""What a node's removal costs each kind of workload, and that each remedy closes its gap."""
+
+import json
+from typing import NamedTuple
+
+import pytest
+
+from lastcall.check import forecasts
+from lastcall.label_selectors import parse_selector
+from tests.check.manifests import (
+    LABELS,
+    NLB_IP,
+    autoscaler,
+    binding,
+    budget,
+    cron_job,
+    daemon_set,
+    deployment,
+    ingress,
+    job,
+    kinds,
+    patched,
+    pod,
+    replicated,
+    report_of,
+    rollout,
+    service,
+    stateful_set,
+    template,
+    thing,
+)
+
+DOWN, LAG, HELD = "last-replica", "uncovered-lag", "wait-given-up"
+RECREATE = {"type": "Recreate"}
+LOCAL = {"type": "LoadBalancer", "externalTrafficPolicy": "Local"}
+FOREIGN = binding(iamRoleArnToAssume="arn:other")
+SLEEPS = {"sleep": {"seconds": 5}}
+ON_DISK = template(volumes=[{"name": "data", "persistentVolumeClaim": {"claimName": "data"}}])
+BY_HOST = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": LABELS}}
+APART = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [BY_HOST]}}
+POLICY = thing("networking.k8s.io/v1", "NetworkPolicy", {"podSelector": {"matchLabels": LABELS}})
+UNREADY_TOO = service(publishNotReadyAddresses=True)
+
+
+class Case(NamedTuple):
+    objects: list
+    plain: str
+    with_lastcall: str = ""
+    remedy: str = ""  # A part of its patches, as JSON.
+
+
+def marked(key, value):
+    return template(annotations={key: value})
+
+
+def hooked(*command):
+    return template(pre_stop={"exec": {"command": list(command)}}, affinity=APART)
+
+
+def claim(mode):
+    return thing("v1", "PersistentVolumeClaim", {"accessModes": [mode]}, "data")
+
+
+CASES = {
+    "nobody calls it": Case([deployment(strategy=RECREATE)], ""),
+    "only scraped": Case([stateful_set(), service(ports=[{"name": "metrics", "port": 1}])], ""),
+    "one replica": Case([deployment(), service()], DOWN),
+    "replicas that may share a node": Case([deployment(3), service()], DOWN),
+    "more replicas than a node takes": Case([deployment(111), service()], LAG),
+    "replicas kept apart": Case([deployment(3, template(affinity=APART)), service()], LAG),
+    "replicas spread": Case(
+        [deployment(2, template(topologySpreadConstraints=[BY_HOST])), service()], LAG
+    ),
+    "apart, with a preStop": Case(
+        [deployment(2, template(affinity=APART, pre_stop=SLEEPS)), service()], ""
+    ),
+    "paced by a budget": Case([deployment(3), service(), budget(maxUnavailable="30%")], LAG),
+    "Recreate": Case([deployment(strategy=RECREATE), service()], DOWN, DOWN, "RollingUpdate"),
+    "no surge": Case(
+        [deployment(strategy={"rollingUpdate": {"maxSurge": 0}}), service()],
+        *(DOWN, DOWN, '"maxSurge": 1'),
+    ),
+    "never twice": Case(
+        [deployment(1, marked("lastcall/replace", "false")), service()],
+        *(DOWN, DOWN, '"lastcall/replace": "true"'),
+    ),
+    "pinned": Case(
+        [deployment(2, template(nodeName="one")), service()], DOWN, DOWN, '"nodeName": null'
+    ),
+    "a disk for one node": Case(
+        [deployment(1, ON_DISK, strategy=RECREATE), service(), claim("ReadWriteOnce")],
+        *(DOWN, DOWN, "accept-gap"),
+    ),
+    "a shared disk": Case([deployment(1, ON_DISK), service(), claim("ReadWriteMany")], DOWN),
+    "one stateful pod": Case([stateful_set(), service()], DOWN, DOWN, '"replicas": 2'),
+    "two stateful pods": Case([stateful_set(2), service(clusterIP="None")], DOWN),
+    "a Service of one stateful pod": Case(
+        [stateful_set(2), service(selector={"statefulset.kubernetes.io/pod-name": "web-1"})],
+        *(DOWN, DOWN, "accept-gap"),
+    ),
+    "an old controller": Case([replicated("ReplicationController", 2, api="v1"), service()], DOWN),
+    "an HPA's minimum": Case(
+        [stateful_set(3), service(), autoscaler("StatefulSet", 1, 1)],
+        *(DOWN, DOWN, '"minReplicas": 2, "maxReplicas": 2'),
+    ),
+    "an HPA of two": Case([stateful_set(None), service(), autoscaler("StatefulSet", 2)], DOWN),
+    "a Rollout": Case([rollout(strategy={"blueGreen": {}}), service()], DOWN),
+    "a Rollout with no surge": Case(
+        [rollout(strategy={"canary": {"maxSurge": 0}}), service()], DOWN, DOWN, '"canary"'
+    ),
+    "a budget that a successor meets": Case([deployment(), budget(minAvailable=1)], "blocked"),
+    "a budget that forbids": Case(
+        [deployment(2), service(), budget(maxUnavailable=0)], "blocked", HELD, 'able": 1'
+    ),
+    "a budget of all": Case(
+        [stateful_set(3), budget(minAvailable=3)], "blocked", HELD, '"minAvailable": null'
+    ),
+    "a budget of the only pod": Case(
+        [stateful_set(), service(), budget(minAvailable=1)],
+        *("blocked", f"{DOWN} {HELD}", '"replicas": 2'),
+    ),
+    "two changes": Case(
+        [stateful_set(), service(), budget(maxUnavailable=0)],
+        *("blocked", f"{DOWN} {HELD}", '"replicas": 2'),
+    ),
+    "Local": Case([deployment(), service(**LOCAL)], DOWN),
+    "Local and stateful": Case([stateful_set(), service(**LOCAL)], DOWN, DOWN, '"replicas": 2'),
+    "Local, whose health checks outlast a preStop": Case(
+        [deployment(2, template(affinity=APART, pre_stop=SLEEPS)), service(**LOCAL)], LAG
+    ),
+    "ip targets of an NLB": Case([stateful_set(2, hooked("sleep", "15")), service(NLB_IP)], LAG),
+    "ip targets of an ALB": Case(
+        [stateful_set(2, hooked("sleep", "5")), service(), ingress("ip")], LAG
+    ),
+    "an ALB's lag is shorter": Case(
+        [stateful_set(2, hooked("sleep", "15")), service(), ingress("ip"), binding()], ""
+    ),
+    "instance targets": Case(
+        [stateful_set(2, hooked("sleep", "5")), service(), ingress("instance")], ""
+    ),
+    "a foreign group, left by a label": Case([deployment(), service(), FOREIGN], DOWN),
+    "a foreign group, and a policy on the label": Case(
+        [deployment(), service(), FOREIGN, POLICY], DOWN, LAG, '"seconds": 120'
+    ),
+    "a short sleep": Case(
+        [stateful_set(2, hooked("sleep", "5")), service(), FOREIGN], LAG, LAG, '["sleep", "120"]'
+    ),
+    "unready pods are listed": Case([deployment(), UNREADY_TOO], DOWN, LAG, '"seconds": 3'),
+    "a script stays": Case(
+        [deployment(2, hooked("sh", "-c", "flush")), UNREADY_TOO], LAG, LAG, "sleep 3; flush"
+    ),
+    "a command stays": Case(
+        [deployment(2, hooked("nginx", "-s", "quit")), UNREADY_TOO], LAG, LAG, '"nginx", "-s"'
+    ),
+    "a hook that takes no sleep": Case(
+        [deployment(1, template(pre_stop={"httpGet": {"port": 80}})), UNREADY_TOO],
+        *(DOWN, LAG, "accept-gap"),
+    ),
+    "a daemon": Case([daemon_set(), service()], "died-serving"),
+    "a daemon for its own node": Case([daemon_set(), service(internalTrafficPolicy="Local")], ""),
+    "a daemon that tolerates all": Case(
+        [daemon_set(template(tolerations=[{"operator": "Exists"}])), service()],
+        *("died-serving", "died-serving", "NoExecute"),
+    ),
+    "skipped": Case(
+        [
+            deployment(2, template(annotations={"lastcall/drain": "skip"}, affinity=APART)),
+            service(),
+        ],
+        *(LAG, "died-serving", '"evict"'),
+    ),
+    "a Job": Case([job()], "work-cut-short", "waits"),
+    "a CronJob": Case([cron_job(backoffLimit=0)], "work-cut-short", "waits"),
+    "a session": Case([pod(labels={"component": "singleuser-server"})], "session-lost", "waits"),
+    "a server of sessions": Case(
+        [deployment(1, template({"app": "shinyproxy"}))], "session-lost", "waits"
+    ),
+    "a bare pod that ends": Case([pod(restartPolicy="Never")], "session-lost", "waits"),
+    "a bare pod that never ends": Case([pod()], "session-lost", "session-lost", '"evict"'),
+    "a bare pod that serves": Case(
+        [pod(), service()], f"{DOWN} session-lost", "session-lost", "accept-gap"
+    ),
+    "awaited for ever": Case(
+        [deployment(1, marked("lastcall/drain", "wait"))], *["session-lost"] * 2, '"evict"'
+    ),
+    "protected for an hour": Case(
+        [stateful_set(1, marked("karpenter.sh/do-not-disrupt", "1h")), service()],
+        *(DOWN, DOWN, '"replicas": 2'),
+    ),
+}
+
+
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_the_costs_and_that_the_remedy_closes_the_gap(case):
+    (finding,) = report_of(case.objects).findings
+
+    assert (kinds(finding.plain), kinds(finding.with_lastcall)) == case[1:3]
+    assert finding.status == ("gap" if case.remedy else "ok")
+    if case.remedy:
+        assert case.remedy in json.dumps(finding.remedy.patches)
+        (after,) = report_of(patched(case.objects, finding.remedy.patches)).findings
+        assert after.status == ("accepted" if case.remedy == "accept-gap" else "ok")
+
+
+def test_workloads_that_share_a_forecast_get_the_answers_that_they_get_alone(monkeypatch):
+    objects = [
+        written | {"metadata": written["metadata"] | {"namespace": f"{copy}-{number:02}"}}
+        for number, case in enumerate(CASES.values())
+        for written in case.objects
+        for copy in "ab"
+    ]
+    played, play = [], forecasts._play
+    monkeypatch.setattr(forecasts, "_play", lambda *how: played.append(how[0]) or play(*how))
+
+    findings = report_of(objects).findings
+
+    assert [kinds(found.with_lastcall) for found in findings] == 2 * [
+        case.with_lastcall for case in CASES.values()
+    ]
+    assert {removal.app.key.namespace[0] for removal in played} == {"a"}
+
+
+def test_a_gap_can_be_accepted_but_not_a_budget_that_forbids():
+    accepting = stateful_set(1, marked("lastcall/accept-gap", "true"))
+
+    (alone,) = report_of([accepting, service()]).findings
+    (held,) = report_of([accepting, service(), budget(maxUnavailable=0)]).findings
+
+    assert (alone.status, alone.remedy, held.status) == ("accepted", None, "gap")
+    assert [patch["kind"] for patch in held.remedy.patches] == ["PodDisruptionBudget"]
+
+
+def test_of_two_budgets_the_wider_is_to_go():
+    own = budget(maxUnavailable=1)
+
+    (finding,) = report_of(
+        [deployment(2), own, budget("all", selector={}, minAvailable=1)]
+    ).findings
+
+    assert "Keep default/web, and delete default/all" in finding.remedy.steps[0]
+    assert report_of([deployment(2), own]).findings[0].status == "ok"
+
+
+def test_two_workloads_behind_one_service_can_lose_their_node_together():
+    colours = [deployment(1, template(LABELS | {"is": name}), name) for name in ("blue", "green")]
+
+    findings = report_of([*colours, service()]).findings
+
+    assert [(kinds(found.plain), found.status) for found in findings] == [(DOWN, "ok")] * 2
+
+
+def test_single_pods_that_share_a_service_and_a_node_each_have_its_gap():
+    objects = [*(stateful_set(1, template(LABELS | {"is": it}), it) for it in "ab"), service()]
+
+    findings = report_of(objects).findings
+    fixed = patched(objects, [patch for found in findings for patch in found.remedy.patches])
+
+    assert [kinds(found.with_lastcall) for found in findings] == [DOWN, DOWN]
+    assert [found.status for found in report_of(fixed).findings] == ["ok", "ok"]
+
+
+def test_a_rollout_that_takes_a_deployments_template_is_fixed_there():
+    referring = {"workloadRef": {"kind": "Deployment", "name": "pods"}}
+    objects = [thing("argoproj.io/v1alpha1", "Rollout", referring), UNREADY_TOO]
+
+    (finding,) = report_of([*objects, deployment(name="pods")]).findings
+
+    assert (finding.key.kind, finding.remedy.patches[0]["kind"]) == ("Rollout", "Deployment")
+    assert not report_of(objects).is_whole
+
+
+def test_the_stacks_settings_count():
+    (finding,) = report_of([cron_job()], job_wait="0s").findings
+
+    assert kinds(finding.with_lastcall) == "work-cut-short"
+    fixed = patched([cron_job()], finding.remedy.patches)
+    assert report_of(fixed, job_wait="0s").findings[0].status == "ok"
+
+
+def test_a_selector_picks_workloads_and_leaves_what_is_around_them():
+    other = deployment(1, template({"app": "other"}), "other")
+    other["metadata"]["labels"] = {"team": "red"}
+
+    def picked(text):
+        findings = report_of(
+            [stateful_set(), service(), other], None, parse_selector(text)
+        ).findings
+        return [(finding.key.name, finding.status) for finding in findings]
+
+    assert picked("app=web") == picked("team!=red") == [("web", "gap")]
+    assert picked("team in (red)") == [("other", "ok")]
