@@ -113,9 +113,9 @@ def test_a_role_with_no_right_in_lambda_finds_stacks_and_is_told_what_it_may_mis
     allow("stacks")
 
     assert lastcall("status", "--cluster", "prod", "-o", "json").json["cluster"] == "prod"
-    assert "Without lambda:ListEventSourceMappings" in lastcall("status", "--all").err
     for rights, denied in ((), "ListEventSourceMappings"), (["triggers"], "GetFunctionConfig"):
         allow("stacks", *rights)
+        assert f"Without lambda:{denied}" in lastcall("status", "--all").err
         hidden = lastcall("status", "--cluster", "renamed")
         assert (hidden.code, denied in hidden.err, "not installed" in hidden.err) == (
             3,

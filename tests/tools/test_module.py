@@ -51,6 +51,7 @@ def snake(name):
 @pytest.fixture
 def module(cluster, workspace):
     """Applies the module with these parameters, and other variables."""
+    initialised = set()
 
     def apply(parameters=(), package="lastcall.zip", folder="infra/terraform", **variables):
         shutil.rmtree(workspace.folder / "lastcall", ignore_errors=True)
@@ -62,7 +63,8 @@ def module(cluster, workspace):
         workspace.write(
             "main.tf.json", json.dumps({"module": {"lastcall": given}, "output": outputs})
         )
-        if not (workspace.folder / ".terraform").exists():
+        if folder not in initialised:  # An earlier release has fewer providers.
+            initialised.add(folder)
             workspace.init()
         apply.said = workspace.apply().stdout
         return json.loads((workspace.folder / "terraform.tfstate").read_text())
