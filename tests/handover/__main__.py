@@ -8,7 +8,7 @@ from functools import partial
 from lastcall_sandbox.rig import start_rig
 from tests.handover.judge.checks import tolls_of
 from tests.handover.play import play
-from tests.handover.scenarios import draw
+from tests.handover.scenarios import FIRST_GATE_SEED, draw
 from tests.handover.stages.in_memory import InMemory
 from tests.handover.stages.on_sandbox import OnSandbox
 from tests.handover.trial import Trial, timeline
@@ -20,6 +20,7 @@ def main():
     parser.add_argument("end", type=int, nargs="?", help="play every seed up to this one")
     parser.add_argument("--sandbox", action="store_true", help="use the real control plane")
     parser.add_argument("--plain", action="store_true", help="tell one seed's plain drain instead")
+    parser.epilog = f"From seed {FIRST_GATE_SEED} on, an evictor removes the node, past the gate."
     options = parser.parse_args()
     with ExitStack() as exits:
         stage = (

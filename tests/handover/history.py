@@ -1,8 +1,9 @@
-"""What happened in one play, as plain data. Times are in seconds from the hook."""
+"""What happened in one play, as plain data. Times are seconds from the first departure."""
 
 import bisect
 import math
 from dataclasses import dataclass, field
+from enum import StrEnum
 from typing import NamedTuple
 
 NEVER = math.inf
@@ -60,6 +61,25 @@ class Pod:
     has_finished: bool = False
     removed_at: float = NEVER  # It was told to stop, or lost its instance.
     removed_by: str = ""  # eviction, deletion (by a drain), controller or power.
+    slipped: bool = False  # Its evictor's own request went through.
+
+
+class Answer(StrEnum):
+    HELD = "held"  # Refused, or turned into a dry run.
+    ALLOWED = "allowed"
+    GONE = "gone"
+    FAILED = "failed"
+
+
+class Ask(NamedTuple):
+    """An evictor's call to the gate, for a pod or for a Node."""
+
+    at: float
+    name: str
+    node: str
+    pod: Pod | None  # That had the name then.
+    answer: Answer
+    took_pod: bool
 
 
 class Disruption(NamedTuple):
@@ -75,6 +95,12 @@ class Departure:
     off_at: float = NEVER
     outcome: str = ""  # As lastcall stored it. A plain drain has none.
     disruptions: tuple[Disruption, ...] = ()
+    # The rest is only for a departure with an evictor.
+    unseen: tuple[str, ...] = ()  # What the record says that it cannot vouch for.
+    records: int = 0
+    attempts: list[float] = field(default_factory=list)  # When each began.
+    kills_at: float = NEVER  # The NodeClaim's deadline.
+    is_withdrawn: bool = False  # The evictor has left the node as it found it.
 
 
 @dataclass
@@ -84,6 +110,9 @@ class History:
     pods: list[Pod] = field(default_factory=list)
     targets: dict[str, Series] = field(default_factory=dict)  # By workload.
     departures: list[Departure] = field(default_factory=list)
+    asks: list[Ask] = field(default_factory=list)
+    leftovers: list[str] = field(default_factory=list)
+    balancers: dict[str, str] = field(default_factory=dict)  # Their kinds, by workload.
     notes: list[tuple[float, str, str]] = field(default_factory=list)  # Time, workload and text.
 
     def pods_of(self, workload):

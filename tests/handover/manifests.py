@@ -24,6 +24,8 @@ def service_selector(workload):
 
 
 def owner(workload):
+    if workload.owner == "Session":
+        return _session(workload)
     spec = {"template": _template(workload)}
     if workload.owner == "Job":
         spec["template"]["spec"]["restartPolicy"] = "Never"
@@ -97,6 +99,14 @@ def policy(workload):
         "eks": ("networking.k8s.aws/v1alpha1", "ApplicationNetworkPolicy", {"podSelector": pods}),
     }[engine]
     return _manifest(api_version, kind, workload, spec)
+
+
+def _session(workload):
+    """As JupyterHub starts it, with no owner."""
+    pod = _template(workload)
+    pod["metadata"]["name"] = workload.name
+    pod["metadata"]["labels"]["component"] = "singleuser-server"
+    return {"apiVersion": "v1", "kind": "Pod"} | pod
 
 
 def _template(workload):

@@ -1,11 +1,14 @@
 """Plays a scenario on a stage, with lastcall or with a plain drain, and returns its history."""
 
+import itertools
 from functools import partial
 
+from lastcall.kube.gate import PROBE
 from lastcall_sandbox.cluster.admin import path_of, pod_path
 from lastcall_sandbox.cluster.drainers import evict, is_daemon
 from lastcall_sandbox.cluster.kubelet import START
-from tests.handover import manifests, scenarios
+from tests.handover import leftovers, manifests, scenarios
+from tests.handover.evictors import Eviction
 from tests.handover.history import NEVER, Departure, Disruption
 from tests.handover.model.objects import is_finished, is_terminating, name_of, uid_of
 from tests.handover.recorder import Recorder
@@ -19,6 +22,7 @@ _KUBECTL_RETRY = 5
 
 
 def play(stage, scenario, *, plain=False):
+    """With an evictor, `plain` is for a stage that has lastcall and its hook, but no gate."""
     with stage:
         return _Play(stage, scenario, plain).run()
 
@@ -34,7 +38,12 @@ class _Play:
         self._recorder.nodes |= {each.id: each.node for each in self._scene.instances}
         stage.after_health_check()
         self._kubelet.first_tick = hook_at + scenario.kubelet_tick_at
-        self._leaving = []
+        self._leaving, self._evictions = [], {}  # The latter by node.
+        self._has_gate = scenario.evictor is not None and not plain
+        self._failing_calls, self._outages, self._calls = set(), [], itertools.count()
+        self._passes_go_on_at = 0
+        if self._has_gate:
+            stage.webhook.fails = self._fails
 
     def run(self):
         stage, history = self._stage, self._recorder.history
@@ -47,22 +56,47 @@ class _Play:
             self._plan_end_of_work(life, "ready")
         self._kubelet.listeners.append(self._plan_end_of_work)
 
-        stage.run(lambda: NEVER not in map(stage.off_at, self._leaving), limit=3 * HOLD)
-        stage.run_for(_AFTERMATH)
+        marks = {name_of(node): leftovers.marks_of(node) for node in stage.cluster.nodes.all()}
+
+        stage.run(lambda: all(map(self._is_over, self._leaving)), limit=5 * HOLD)
+        stage.run_for(_AFTERMATH + max(0, self._passes_go_on_at - self._recorder.now()))
         history.ended_at = self._recorder.now()
+        if self._has_gate:
+            self._recorder.note_answers(stage.webhook.calls)
+            history.leftovers += leftovers.find(stage.cluster, self._recorder, marks)
         for instance, departure in zip(self._leaving, history.departures, strict=True):
             self._conclude(instance, departure)
         return history
 
+    def _is_over(self, instance):
+        eviction = self._evictions.get(instance.node)
+        return self._stage.off_at(instance) < NEVER or (eviction and eviction.is_over())
+
     def _conclude(self, instance, departure):
+        """Of several records, the first that admits something gives the outcome."""
         departure.off_at = self._stage.off_at(instance) - self._hook_at
-        self._recorder.history.notes.append((departure.off_at, "", f"{instance.node} is off"))
-        if not self._is_plain:
-            record = self._stage.record(instance)
-            departure.outcome = str(record.outcome)
-            departure.disruptions = tuple(
-                Disruption(str(each.kind), each.subject, each.text) for each in record.disruptions
-            )
+        if departure.off_at < NEVER:
+            self._recorder.history.notes.append((departure.off_at, "", f"{instance.node} is off"))
+        if self._is_plain:
+            return
+        records = self._stage.records(instance)
+        departure.records = len(records)
+        if records or not self._has_gate:
+            telling = (each for each in records if each.disruptions or each.unvouched)
+            departure.outcome = str(next(telling, records[-1]).outcome or "open")
+        departure.disruptions = tuple(
+            Disruption(str(each.kind), each.subject, each.text)
+            for record in records
+            for each in record.disruptions
+        )
+        if self._has_gate:
+            departure.unseen = tuple(what for record in records for what in record.unvouched)
+
+    def _fails(self, request):
+        self._recorder.note_call(request)
+        now = self._recorder.now()
+        is_chosen = request["name"] != PROBE and next(self._calls) in self._failing_calls
+        return is_chosen or any(each.at <= now < each.at + each.lasts for each in self._outages)
 
     def _at(self, moment, task):
         self._stage.timers.after(moment - self._recorder.now(), task)
@@ -79,17 +113,31 @@ class _Play:
                 self._stage.kill_after(mishap.after_writes)
             case scenarios.EvictedFirst():
                 self._at(mishap.at, partial(self._cordon_and_evict, self._scene.instances[0]))
+            case scenarios.CallsFail():
+                self._failing_calls.update(mishap.numbers)
+            case scenarios.GateIsDown():
+                self._outages.append(mishap)
+            case scenarios.PassesStop():
+                self._passes_go_on_at = mishap.at + mishap.lasts
+                self._at(mishap.at, partial(self._stage.stop_passes, stopped=True))
+                self._at(self._passes_go_on_at, partial(self._stage.stop_passes, stopped=False))
 
     def _plan_departure(self, instance, at):
+        departure, evictor = Departure(instance.node, at), self._scenario.evictor
+
         def begin():
             self._recorder.note(f"{instance.node} is to leave")
-            if self._is_plain:
+            if evictor:
+                eviction = Eviction(self._stage, self._recorder, evictor, instance, departure)
+                self._evictions[instance.node] = eviction
+                eviction.begin()
+            elif self._is_plain:
                 self._drain_plainly(instance, give_up_at=at + HOLD)
             else:
                 self._stage.terminate(instance)
 
         self._leaving.append(instance)
-        self._recorder.history.departures.append(Departure(instance.node, at))
+        self._recorder.history.departures.append(departure)
         self._at(at, begin)
 
     def _drain_plainly(self, instance, give_up_at):
@@ -116,7 +164,7 @@ class _Play:
         return pods
 
     def _add_node(self):
-        instance = self._stage.add_node()
+        instance = self._scene.add_node()
         self._recorder.nodes[instance.id] = instance.node
         self._recorder.note(f"{instance.node} joins")
 

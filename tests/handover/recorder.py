@@ -3,8 +3,9 @@
 from unittest.mock import patch
 
 from lastcall.kube.client import Kube
+from lastcall.kube.gate import PROBE
 from lastcall_sandbox.cluster.kubelet import APP_LABEL
-from tests.handover.history import ABSENT, NEVER, History, Pod, Series, Shown, Target
+from tests.handover.history import ABSENT, NEVER, Answer, Ask, History, Pod, Series, Shown, Target
 from tests.handover.manifests import VERSION
 from tests.handover.model.objects import (
     condition_of,
@@ -16,6 +17,7 @@ from tests.handover.model.objects import (
 )
 
 _LEAD = 2.0  # Where a request goes depends on the seconds before it, so those must be on record.
+_WATCH_LAG = 0.1
 
 
 class Recorder:
@@ -24,6 +26,8 @@ class Recorder:
         self._stage, self._pools, self._hook_at = stage, pools, hook_at
         self.deleting = set()  # Names of the pods that a drain has just asked to delete.
         self.history = History(self.now() + _LEAD, targets={name: Series(()) for name in pools})
+        self.history.balancers = {name: pool.kind for name, pool in pools.items()}
+        self._asked = {}  # By a review's UID: the pod that it named, and whether that was live.
         cluster = stage.cluster
         for pod in cluster.pods.all():
             self._on_pod(pod, False)
@@ -39,6 +43,33 @@ class Recorder:
 
     def note(self, text, workload=""):
         self.history.notes.append((self.now(), workload, text))
+
+    def note_call(self, request):
+        """Comes before the gate answers, as the name may be another pod's soon after."""
+        named = (pod for pod in self.history.pods[::-1] if pod.name == request["name"])
+        pod = next((pod for pod in named if pod.shown.values[-1] != ABSENT), None)
+        self._asked[request["uid"]] = pod, bool(pod and not (pod.removed_by or pod.has_finished))
+
+    def note_answers(self, calls):
+        calls = [call for call in calls if call.name != PROBE]
+        last_for = {self._asked[call.request["uid"]]: call for call in calls}
+        told = {}
+        for call in calls:
+            (pod, was_live), at = self._asked[call.request["uid"]], call.at - self._hook_at
+            answer, subject = _answer_in(call), pod or call.name
+            is_let_by = (
+                answer in (Answer.ALLOWED, Answer.FAILED) and call is last_for[pod, was_live]
+            )
+            took = was_live and is_let_by and pod.removed_by == "eviction"
+            took = took and pod.removed_at <= at + call.seconds + _WATCH_LAG
+            self.history.asks.append(
+                Ask(at, call.name, pod.node if pod else call.name, pod, answer, took)
+            )
+            if took:
+                pod.slipped = True
+            if told.get(subject) != answer:
+                told[subject], text = answer, f"{call.user} asks for {call.name}: {answer}"
+                self.history.notes.append((at, pod.workload if pod else "", text))
 
     def _noting_deletions(self):
         """The API does not show who deleted a pod."""
@@ -122,3 +153,11 @@ def _changes(old, new):
     keys = sorted({key for key, _ in old.labels.items() ^ new.labels.items()})
     if keys:
         yield "has " + ", ".join(f"{key}={new.labels.get(key, '(none)')}" for key in keys)
+
+
+def _answer_in(call):
+    if call.response is None:
+        return Answer.FAILED
+    if call.is_refused and call.response["status"]["code"] == 404:
+        return Answer.GONE
+    return Answer.HELD if call.is_refused or call.is_made_dry else Answer.ALLOWED

@@ -1,5 +1,6 @@
 """Sets a scenario's nodes and workloads up on a stage."""
 
+from functools import partial
 from unittest import mock
 
 from lastcall_sandbox.cluster.admin import path_of
@@ -7,16 +8,16 @@ from lastcall_sandbox.cluster.apps import App
 from lastcall_sandbox.cluster.definitions import defined, definition
 from tests.handover import manifests
 from tests.handover.model.objects import is_ready
-from tests.handover.scenarios import NODES
+from tests.handover.scenarios import DEREGISTRATION_DELAY, NODES, Karpenter, Upgrade
 from tests.handover.scheduler import Scheduler
 
-_DEREGISTRATION_DELAY = 30
 _SCALE = {"specReplicasPath": ".spec.replicas", "statusReplicasPath": ".status.replicas"}
 
 
 class Scene:
     def __init__(self, stage, scenario):
-        self.instances = [stage.add_node() for _ in range(NODES)]
+        self.add_node = _node_maker(stage, scenario.evictor)
+        self.instances = [self.add_node() for _ in range(NODES)]
         self.apps, self.pools = {}, {}  # By workload.
         self._stage, self._cluster, self._admin = stage, stage.cluster, stage.cluster.admin
         self._defined = set()
@@ -58,7 +59,7 @@ class Scene:
 
     def _add_pool(self, workload, kind, port):
         tags = {"elbv2.k8s.aws/cluster": self._stage.name}
-        pool = self._stage.balancers.create(workload.name, kind, port, _DEREGISTRATION_DELAY, tags)
+        pool = self._stage.balancers.create(workload.name, kind, port, DEREGISTRATION_DELAY, tags)
         self.pools[workload.name] = pool
         return pool
 
@@ -87,3 +88,10 @@ class Scene:
     def _create(self, manifest):
         manifest["metadata"]["namespace"] = self._cluster.namespace
         return self._admin.create(manifest)
+
+
+def _node_maker(stage, evictor):
+    if isinstance(evictor, Upgrade):
+        stage.add_managed_group("managed")
+        return partial(stage.add_node, "managed")
+    return stage.add_karpenter_node if isinstance(evictor, Karpenter) else stage.add_node

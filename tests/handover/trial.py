@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from tests.handover.judge import checks
+from tests.handover.judge import checks, gate
 from tests.handover.play import play
 from tests.handover.scenarios import FAILS_AFTER, PLENTY, NewVersion, SuccessorFails
 from tests.handover.stages.in_memory import InMemory
@@ -13,7 +13,7 @@ _SHORT = 40  # Lines of a timeline.
 class Trial:
     def __init__(self, scenario, make_stage=InMemory):
         self.scenario = scenario
-        self.history = history = play(make_stage(), scenario)
+        self.history = history = play(make_stage(gate=bool(scenario.evictor)), scenario)
         tolls = checks.tolls_of(scenario, history)
         self.harms = [harm for toll in tolls for harm in toll.harms]
         self.faults = [
@@ -21,14 +21,17 @@ class Trial:
             *checks.false_alarms(tolls, history),
             *checks.broken_promises(tolls, history),
         ]
-        if self.harms:  # With none, nobody can be worse off.
-            self.faults += _worse_off(tolls, scenario, make_stage)
+        if scenario.evictor:
+            self.faults += gate.broken_promises(scenario, history)
+        if self.harms or gate.may_be_hindered(history):  # Otherwise nobody can be worse off.
+            self.faults += _worse_off(tolls, history, scenario, make_stage)
 
     def report(self, *, whole=False):
         lines = [f"FAULT {fault.kind} ({fault.text})" for fault in self.faults]
         lines += [repr(self.scenario), *(f"harm: {harm}" for harm in self.harms)]
         for departure in self.history.departures:
-            lines.append(f"{departure.node}: {departure.outcome}")
+            lines.append(f"{departure.node}: {departure.outcome or 'no record'}")
+            lines += [f"  unseen: {what}" for what in departure.unseen]
             lines += [f"  {each.kind}: {each.text}" for each in departure.disruptions]
         story = timeline(self.history, set() if whole else {each.workload for each in self.faults})
         if not whole and len(story) > _SHORT:
@@ -36,12 +39,13 @@ class Trial:
         return "\n".join(lines + story)
 
 
-def _worse_off(tolls, scenario, make_stage):
+def _worse_off(tolls, history, scenario, make_stage):
     """A fault stands only if the plain drain does better however a mishap's timing falls."""
 
     def than_plain(variant):
         plain = play(make_stage(), variant, plain=True)
-        return list(checks.worse_off(tolls, checks.tolls_of(variant, plain)))
+        worse = checks.worse_off(tolls, checks.tolls_of(variant, plain))
+        return [*worse, *gate.hindrances(history, plain)]
 
     faults = than_plain(scenario)
     for unlucky in {_without_luck(scenario, after) for after in FAILS_AFTER} - {scenario}:

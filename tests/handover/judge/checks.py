@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from tests.handover.history import NEVER
 from tests.handover.judge.harms import Kind, Toll
+from tests.handover.judge.traffic import quiet_at
 from tests.handover.scenarios import HOLD
 
 # The harms that bear a disruption out. For any other kind of disruption, every harm does.
@@ -12,6 +13,7 @@ _BORNE_OUT_BY = {
     "uncovered-lag": {Kind.LATE_REQUESTS},
     "died-serving": {Kind.DIED_SERVING},
     "work-cut-short": {Kind.WORK_LOST},
+    "slipped-through": set(),  # Only a slip does.
 }
 _SEEN_WHOLE = ("clean", "disrupted", "forced")  # These outcomes claim to list every harm.
 _SLACK = 3.0  # Seconds of loss, as two plays never keep quite the same time.
@@ -28,12 +30,25 @@ def tolls_of(scenario, history):
     return [Toll(workload, scenario, history) for workload in scenario.workloads]
 
 
+def claim_of(departure):
+    """Its outcome. A drain that was called off, or goes on, must own up like any other."""
+    if departure.outcome not in ("called-off", "open"):
+        return departure.outcome
+    return "disrupted" if departure.disruptions else "unverified" if departure.unseen else "clean"
+
+
+def workload_is_told(name, departure):
+    """Whether the record names it, in a disruption or as what it cannot vouch for."""
+    texts = (*departure.unseen, *(each.subject + each.text for each in departure.disruptions))
+    return any(name in text for text in texts)
+
+
 def untold_harms(tolls, history):
     """`clean` means no harm, and one workload's disruption does not speak for another's."""
     for toll in tolls:
         for harm in toll.harms:
             own = [each for each in history.departures if each.node == harm.node]
-            if all(each.outcome == "clean" for each in own or history.departures):
+            if all(claim_of(each) == "clean" for each in own or history.departures):
                 yield Fault(f"clean, but {harm.kind}", harm.workload, str(harm))
             elif not _was_stopped_first(toll) and not _is_told(harm, tolls, history):
                 yield Fault(f"not told: {harm.kind}", harm.workload, str(harm))
@@ -42,6 +57,9 @@ def untold_harms(tolls, history):
 def false_alarms(tolls, history):
     for departure in history.departures:
         for disruption in departure.disruptions:
+            is_early = departure.off_at < quiet_at(departure.node, history)
+            if disruption.kind == "died-in-balancer" and is_early:
+                continue  # Its connections were cut, which no count of new requests shows.
             named = _named(disruption, tolls)
             kinds = _BORNE_OUT_BY.get(disruption.kind, set(Kind))
             if not any(
@@ -79,6 +97,8 @@ def _cannot_be_ruled_out(disruption, toll, departure):
     taken = [pod for pod in toll.pods if pod.node == departure.node and toll.was_taken(pod)]
     if any(pod.removed_at < 0 for pod in taken):
         return True  # Someone else stopped it before the hook, so lastcall did not see how.
+    if disruption.kind == "slipped-through":
+        return any(pod.slipped and pod.name in disruption.subject for pod in taken)
     if disruption.kind == "last-replica":
         # Its successor happened to be ready before its preStop hook had ended.
         return bool(toll.workload.target) and any(map(toll.was_last_endpoint, taken))
@@ -94,7 +114,8 @@ def _was_stopped_first(toll):
 
 def _is_told(harm, tolls, history):
     return any(
-        departure.outcome not in _SEEN_WHOLE
+        claim_of(departure) not in _SEEN_WHOLE
+        or any(harm.workload in what for what in departure.unseen)
         or any(
             toll.workload.name == harm.workload
             for disruption in departure.disruptions

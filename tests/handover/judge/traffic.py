@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from tests.handover.history import NEVER, Pod, Series
 from tests.handover.manifests import service_selector
+from tests.handover.scenarios import DEREGISTRATION_DELAY
 
 INSIDE, OUTSIDE = "in the cluster", "through the balancer"
 PROXY_LAG = 1.0  # kube-proxy syncs at most once a second.
@@ -19,6 +20,19 @@ class Route(NamedTuple):
 
 def works(pod, at):
     return pod.started_at <= at < pod.stopped_at and not pod.broken[0] <= at < pod.broken[1]
+
+
+def quiet_at(node, history):
+    """From when no balancer sends the node a request, or has a connection to it."""
+    return max(
+        (
+            target.deregistered_at + max(DEREGISTRATION_DELAY, BALANCER_LAG[kind])
+            for workload, kind in history.balancers.items()
+            for target in history.targets[workload].values[-1]
+            if target.id == node
+        ),
+        default=-NEVER,
+    )
 
 
 class Traffic:

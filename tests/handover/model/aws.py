@@ -5,6 +5,8 @@ from types import SimpleNamespace
 from lastcall_sandbox.aws.balancers import Balancers, Pool
 from tests.simulation.aws import Aws, TargetGroup, refuse
 
+_DEDUPLICATION = 300.0
+
 
 class ModelBalancers(Balancers):
     """Keeps its groups' descriptions in the simulation's AWS instead of in moto."""
@@ -30,11 +32,35 @@ class ModelAws(Aws):
         super().__init__(clock, cluster)
         self.balancers = ModelBalancers(clock, self.target_groups)
         self.journal_reads = 0
+        self.managed_groups = set()
+        self._sent_at = {}  # By deduplication id.
         self._on_release = on_release
 
     def _query(self, **params):
         self.journal_reads += 1
         return super()._query(**params)
+
+    def _batch_get_item(self, **params):
+        ((table, wanted),) = params["RequestItems"].items()
+        found = (self.items.get((key["pk"]["S"], key["sk"]["S"])) for key in wanted["Keys"])
+        return {"Responses": {table: list(filter(None, found))}, "UnprocessedKeys": {}}
+
+    def _send_message(self, **params):
+        key, now = params["MessageDeduplicationId"], self._clock.now()
+        if key not in self._sent_at or now >= self._sent_at[key] + _DEDUPLICATION:
+            self._sent_at[key] = now
+            super()._send_message(**params)
+
+    def _members(self):
+        """An instance of Karpenter's is in no group."""
+        return [each for each in super()._members() if each["AutoScalingGroupName"]]
+
+    def _describe_auto_scaling_groups(self, **params):
+        groups = super()._describe_auto_scaling_groups(**params)["AutoScalingGroups"]
+        for group in groups:
+            if (name := group["AutoScalingGroupName"]) in self.managed_groups:
+                group["Tags"].append({"Key": "eks:nodegroup-name", "Value": name})
+        return {"AutoScalingGroups": [each for each in groups if each["AutoScalingGroupName"]]}
 
     def _close(self, instance, by, at):
         super()._close(instance, by, at)

@@ -1,7 +1,7 @@
 """The DaemonSet controller. A pod here tolerates every taint, or only a cordon."""
 
 from tests.handover.model.controller import PodOwner
-from tests.handover.model.objects import is_ready, name_of
+from tests.handover.model.objects import CORDON_TAINT, is_ready, name_of
 
 
 class DaemonSets(PodOwner):
@@ -14,10 +14,14 @@ class DaemonSets(PodOwner):
             name_of(node)
             for node in self.store["Node"].all()
             if {"operator": "Exists"} in tolerations
-            or all(each["effect"] == "PreferNoSchedule" for each in node["spec"].get("taints", []))
+            or not any(map(_repels, node["spec"].get("taints", [])))
         ]
         for node in wanted:
             if not any(pod["spec"]["nodeName"] == node for pod in pods):
                 self.create_pod(owner, spec={"nodeName": node}, generateName=f"{name_of(owner)}-")
         status = {"desiredNumberScheduled": len(wanted), "numberReady": sum(map(is_ready, pods))}
         self.store.patch(owner, {"status": status})
+
+
+def _repels(taint):
+    return taint["effect"] != "PreferNoSchedule" and taint["key"] != CORDON_TAINT

@@ -4,6 +4,8 @@ import math
 
 from lastcall.clock import parse_time
 
+CORDON_TAINT = "node.kubernetes.io/unschedulable"
+
 
 def name_of(thing):
     return thing["metadata"]["name"]

@@ -72,6 +72,7 @@ class Store:
         self.clock = clock
         self.by_kind, self.by_path = {}, {}
         self.changes = 0
+        self.post_review = lambda url, review: None  # To a webhook. None: the call has failed.
         self._random = random
         for kinds_by_api, is_namespaced in ((_NAMESPACED, True), (_CLUSTER_WIDE, False)):
             for api_version, kinds in kinds_by_api.items():
@@ -116,11 +117,14 @@ class Store:
         return latest if patched == latest else self.update(patched)
 
     def delete(self, thing, options=None, *, dry_run=False):
-        """A pod that may be running is only marked, and its kubelet does the rest."""
+        """What has a finalizer is only marked, as is a pod that may be running."""
         options = options or {}
         check_preconditions(thing, options)
         if dry_run:
             return thing
+        if _is_finalized(thing):
+            since = thing["metadata"].get("deletionTimestamp", format_time(self.clock.now()))
+            return self.patch(thing, {"metadata": {"deletionTimestamp": since}})
         grace = 0
         if thing["kind"] == "Pod" and "nodeName" in thing["spec"] and not is_finished(thing):
             grace = options.get(
@@ -142,6 +146,8 @@ class Store:
         self.by_path[resource.api_version, resource.plural] = resource
 
     def _write(self, thing):
+        if thing["kind"] != "Pod" and is_terminating(thing) and not _is_finalized(thing):
+            return self._remove(thing)
         self.changes += 1
         thing = merge(thing, {"metadata": {"resourceVersion": str(self.changes)}})
         self._resource_of(thing).objects[_key(thing)] = thing
@@ -150,8 +156,9 @@ class Store:
         return thing
 
     def _remove(self, thing):
+        if not self._resource_of(thing).objects.pop(_key(thing), None):
+            return thing
         self.changes += 1
-        del self._resource_of(thing).objects[_key(thing)]
         if thing["kind"] == "CustomResourceDefinition":
             gone = _defined_by(thing)
             del self.by_path[gone.api_version, gone.plural]
@@ -168,6 +175,10 @@ def check_preconditions(thing, options):
                 f"the {title} in the precondition ({wanted}) does not match the {title} in record"
             )
             raise StatusError(409, "Conflict", f"{text} ({found})")
+
+
+def _is_finalized(thing):
+    return thing["kind"] in ("Node", "NodeClaim") and bool(thing["metadata"].get("finalizers"))
 
 
 @cache

@@ -2,14 +2,17 @@
 
 import random
 from contextlib import ExitStack
+from functools import cached_property, partial
 
 from lastcall.kube.client import Kube
+from lastcall_sandbox.cluster.karpenter_nodes import POOL_LABEL, KarpenterNodes
 from lastcall_sandbox.cluster.kube_proxy import KubeProxy
 from tests.handover.judge.traffic import BALANCER_LAG
 from tests.handover.model.aws import ModelAws
 from tests.handover.model.clients import Transport
 from tests.handover.model.clock import TimerClock
 from tests.handover.model.cluster import ModelCluster
+from tests.handover.model.gate import ModelGate
 from tests.handover.scenarios import SETTINGS
 from tests.handover.stages.idle_polls import IdlePolls
 from tests.simulation.aws import Instance
@@ -20,7 +23,7 @@ _NODE_OUTLIVES_INSTANCE = 3.0
 
 
 class InMemory(World):
-    def __init__(self):
+    def __init__(self, *, gate=False):
         super().__init__(**SETTINGS)
         self.name, self.exits = self.settings.cluster_name, ExitStack()
         self.clock = self.timers = TimerClock()
@@ -28,6 +31,8 @@ class InMemory(World):
         self.aws = ModelAws(self.clock, self.name, self.power_off)
         self.balancers = self.aws.balancers
         self.after_health_check = lambda: None
+        self.webhook = ModelGate(cluster, self.aws, self.bugs) if gate else None
+        self._are_passes_stopped = False
         self._transport = Transport(cluster.store, self.bugs)
         self._proxy = KubeProxy(self.clock, cluster.services, cluster.slices)
         self._listening = set()  # Addresses of pods.
@@ -45,20 +50,38 @@ class InMemory(World):
     def __exit__(self, *error):
         self.exits.close()
 
-    def add_node(self):
-        number = len(self.aws.instances)
-        instance = Instance(f"i-{number:04}", f"node-{number}", "workers")
-        self.aws.instances[instance.id] = instance
+    @cached_property
+    def karpenter(self):
+        return KarpenterNodes(self.cluster, self.timers)
+
+    def add_managed_group(self, name):
+        self.aws.managed_groups.add(name)
+
+    def add_node(self, group="workers"):
+        instance = self._launch(group)
         self.cluster.join(instance.node, instance.id)
+        return instance
+
+    def add_karpenter_node(self):
+        instance = self._launch(group="")
+        terminate = partial(self.power_off, instance)
+        self.karpenter.register(instance.node, instance.id, {POOL_LABEL: "default"}, terminate)
         return instance
 
     def power_off(self, instance):
         instance.off_at = min(instance.off_at, self.now)
         self.cluster.kubelet.power_off(instance.node)
-        self.clock.after(_NODE_OUTLIVES_INSTANCE, lambda: self.cluster.forget(instance.node))
+        self.clock.after(_NODE_OUTLIVES_INSTANCE, partial(self._forget, instance))
 
     def off_at(self, instance):
         return instance.off_at
+
+    def records(self, instance):
+        found = (drain for drain in self.drains() if drain.instance_id == instance.id)
+        return sorted(found, key=lambda drain: drain.started_at)
+
+    def stop_passes(self, *, stopped):
+        self._are_passes_stopped = stopped
 
     def kill_after(self, writes):
         self._transport.writes_to_live = writes
@@ -66,7 +89,21 @@ class InMemory(World):
     def wait(self, until):
         self.run(until, "1m")
 
+    def _launch(self, group):
+        number = len(self.aws.instances)
+        instance = Instance(f"i-{number:04}", f"node-{number}", group)
+        self.aws.instances[instance.id] = instance
+        return instance
+
+    def _forget(self, instance):
+        if not instance.group:
+            self.karpenter.release(instance.node)
+        self.cluster.forget(instance.node)
+
     def _step(self, end):
+        if self._are_passes_stopped:
+            self.clock.time = min(end, self.now + _STEP)
+            return
         reads, began = self.aws.journal_reads, self.now
         super()._step(min(end, began + _STEP, self._polls.due))  # A timer may have sent an event.
         if self.aws.journal_reads > reads:

@@ -12,10 +12,12 @@ from tests.support.killer import Killer
 
 
 class OnSandbox(Sandbox):
-    def __init__(self, rig):
+    def __init__(self, rig, *, gate=False):
         self.after_health_check = lambda: None
         self._awaited_changes = {None}
-        super().__init__(rig, {parameter(name): text for name, text in SETTINGS.items()}, fast=True)
+        settings = SETTINGS | ({"gate": "true"} if gate else {})
+        super().__init__(rig, {parameter(name): text for name, text in settings.items()}, fast=True)
+        self._deliver = self.trigger.deliver
         self.exits = self._exits
         self.cluster.reaction = 0.1  # The judge goes by the second.
 
@@ -28,8 +30,13 @@ class OnSandbox(Sandbox):
     def off_at(self, instance):
         return instance.off_at or math.inf
 
-    def record(self, instance):
-        return next(each for each in self.finished_drains() if each.instance_id == instance.id)
+    def records(self, instance):
+        drains = (*self.open_drains(), *self.finished_drains())
+        found = (drain for drain in drains if drain.instance_id == instance.id)
+        return sorted(found, key=lambda drain: drain.started_at)
+
+    def stop_passes(self, *, stopped):
+        self.trigger.deliver = (lambda: False) if stopped else self._deliver
 
     def kill_after(self, writes):
         def counts(name):

@@ -1,0 +1,110 @@
+"""Has the sandbox's stand-in for an evictor remove a node, and does what its operator would."""
+
+from functools import partial
+
+from lastcall_sandbox.cluster.controller import EXCLUDE_LABEL
+from lastcall_sandbox.cluster.drainers import evict, is_daemon
+from lastcall_sandbox.cluster.evictions import Ending
+from lastcall_sandbox.cluster.kubelet import APP_LABEL
+from tests.handover.scenarios import HOLD, Autoscaler, Karpenter, Kubectl, Upgrade
+
+_KUBECTL_TIMEOUT = HOLD + 300
+_WATCHED_FOR = 2100  # Enough for the autoscaler to give up three times.
+_PICKS_AGAIN_AFTER = 60  # The real one takes up to ten minutes.
+_NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+
+
+class Eviction:
+    """One node's removal by the scenario's evictor. It writes what it did into the departure."""
+
+    def __init__(self, stage, recorder, evictor, instance, departure):
+        self._stage, self._recorder, self._evictor = stage, recorder, evictor
+        self._instance, self._node, self._departure = instance, instance.node, departure
+        self._cluster, self._after = stage.cluster, stage.timers.after
+        self._removal, self._is_terminated = None, False
+
+    def begin(self):
+        match self._evictor:
+            case Kubectl():
+                self._drain()
+            case Upgrade():
+                self._upgrade()
+            case Autoscaler():
+                self._scale_down()
+            case Karpenter():
+                self._disrupt()
+
+    def is_over(self):
+        """Whether the node is to stay, or its evictor would wait for ever."""
+        is_late = self._recorder.now() > self._departure.began_at + _WATCHED_FOR
+        return self._departure.is_withdrawn or (is_late and not self._is_terminated)
+
+    def _terminate(self):
+        self._is_terminated = True
+        self._recorder.note(f"{self._node} is handed to its group")
+        self._stage.terminate(self._instance)
+
+    def _note_attempt(self):
+        self._departure.attempts.append(self._recorder.now())
+
+    def _withdraw(self):
+        """Takes the evictor's marks off, unless it has succeeded."""
+        if not self._is_terminated:
+            self._recorder.note(f"{self._node} is to stay")
+            self._removal.call_off()
+            self._departure.is_withdrawn = True
+
+    def _drain(self):
+        only, uncordons_after = self._evictor.only, self._evictor.uncordons_after
+        self._note_attempt()
+        self._removal = self._cluster.drainers.drain_as_kubectl(
+            self._node,
+            None if uncordons_after else self._terminate,
+            selector=f"{APP_LABEL}={only}" if only else "",
+        )
+        self._after(uncordons_after or _KUBECTL_TIMEOUT, self._withdraw)
+
+    def _upgrade(self):
+        def roll_back():
+            if self._removal.ending is Ending.FAILED:
+                self._withdraw()
+                unlabel = {"metadata": {"labels": {EXCLUDE_LABEL: None}}}
+                self._cluster.evictions.patch_node(self._node, unlabel)
+
+        self._note_attempt()
+        self._cluster.drainers.eks_labels_first = self._evictor.labels_first
+        self._removal = self._cluster.drainers.upgrade(self._node, self._terminate)
+        self._after(15 * 60 + 1, roll_back)
+
+    def _scale_down(self):
+        """Picks the node whenever nothing rules it out."""
+        if self._is_terminated:
+            return
+        autoscaler, is_busy = self._cluster.autoscaler, self._removal and not self._removal.ending
+        if self.is_over():
+            self._departure.is_withdrawn = not is_busy
+            return
+        annotations = self._cluster.node(self._node)["metadata"].get("annotations", {})
+        is_ruled_out = annotations.get(_NO_SCALE_DOWN) == "true"
+        if not (is_busy or is_ruled_out or autoscaler._obstacle(autoscaler._to_move(self._node))):
+            self._note_attempt()
+            self._recorder.note(f"the autoscaler picks {self._node}")
+            self._removal = autoscaler.remove(self._node, self._terminate)
+        self._after(_PICKS_AGAIN_AFTER, self._scale_down)
+
+    def _disrupt(self):
+        evictor, karpenter = self._evictor, self._stage.karpenter
+        self._note_attempt()
+        karpenter.termination_delay = evictor.termination_delay
+        self._removal = karpenter.disrupt(self._node, evictor.grace, evictor.waits)
+        if evictor.takes_taint_back:
+            self._after(1, partial(self._evict_one, "descheduler"))
+            self._after(evictor.waits - 1, self._withdraw)
+        elif evictor.grace:
+            self._departure.kills_at = self._recorder.now() + evictor.waits + evictor.grace
+
+    def _evict_one(self, user):
+        """Karpenter evicts nothing while it can go back, so only another's try opens a drain."""
+        pods = [pod for pod in self._cluster.evictions.pods_on(self._node) if not is_daemon(pod)]
+        for pod in pods[:1]:
+            evict(self._cluster.admin.as_user(user), pod)
