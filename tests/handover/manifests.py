@@ -116,7 +116,7 @@ def _template(workload):
     if workload.pre_stop:
         container["lifecycle"] = {"preStop": {"sleep": {"seconds": workload.pre_stop}}}
     spec = {"containers": [container], "schedulerName": SCHEDULER, "restartPolicy": "Always"}
-    spec["terminationGracePeriodSeconds"] = workload.pre_stop + 30
+    spec["terminationGracePeriodSeconds"] = workload.grace
     if workload.tolerates_all:
         spec["tolerations"] = [{"operator": "Exists"}]
     if workload.apart:

@@ -50,6 +50,10 @@ class Workload(_Terse):
     def replicas(self):
         return len(self.placement)
 
+    @property
+    def grace(self):
+        return self.pre_stop + 30
+
 
 @dataclass(frozen=True)
 class SuccessorFails:

@@ -72,9 +72,15 @@ def false_alarms(tolls, history):
 
 
 def broken_promises(tolls, history):
-    """A budget may give way for the deadline, which takes half of the hold at most."""
-    due_at = {each.node: each.began_at + HOLD / 2 for each in history.departures}
+    """A budget may give way for the deadline, which takes half of the hold at most.
+
+    Karpenter itself deletes a pod one grace period before the NodeClaim's deadline.
+    """
     for toll in tolls:
+        due_at = {
+            each.node: min(each.began_at + HOLD / 2, each.kills_at - toll.workload.grace - 1)
+            for each in history.departures
+        }
         for harm in toll.harms:
             is_early = harm.at < due_at.get(harm.node, NEVER)
             if harm.kind == Kind.LEFT_POLICY or (harm.kind == Kind.BUDGET_UNDERCUT and is_early):
@@ -97,8 +103,11 @@ def _cannot_be_ruled_out(disruption, toll, departure):
     taken = [pod for pod in toll.pods if pod.node == departure.node and toll.was_taken(pod)]
     if any(pod.removed_at < 0 for pod in taken):
         return True  # Someone else stopped it before the hook, so lastcall did not see how.
-    if disruption.kind == "slipped-through":
-        return any(pod.slipped and pod.name in disruption.subject for pod in taken)
+    if any(pod.slipped and pod.name in disruption.subject for pod in taken):
+        return True  # A slip is a disruption, whatever it cost.
+    is_about_a_gap = disruption.kind in ("last-replica", "wait-given-up")
+    if departure.attempts and is_about_a_gap and toll.was_cut_off():
+        return True  # Its requests arrived only as the balancer lagged, which nobody can count on.
     if disruption.kind == "last-replica":
         # Its successor happened to be ready before its preStop hook had ended.
         return bool(toll.workload.target) and any(map(toll.was_last_endpoint, taken))

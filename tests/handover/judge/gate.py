@@ -8,6 +8,7 @@ from tests.handover.scenarios import HOLD, Karpenter, Kubectl, PassesStop, Upgra
 _HOLD_OF_AN_UPGRADE = 12 * 60.0
 _OPENS_WITHIN = 120.0  # Once passes have stopped.
 _CATCHES_UP_WITHIN = 60.0
+_PICKS_AGAIN_WITHIN = 180.0  # Of the last pod, if it gave up before that went.
 _SLACK = 1.0
 _LOOP = 3  # Attempts of the autoscaler.
 
@@ -37,6 +38,7 @@ class _Promises:
     def __init__(self, scenario, history, departure):
         self._evictor, self._history, self._departure = scenario.evictor, history, departure
         self._stops = _stops(scenario)
+        self._daemons = {each.name for each in scenario.workloads if each.owner == "DaemonSet"}
         self._asks = [ask for ask in history.asks if ask.node == departure.node]
         self._held = [ask for ask in self._asks if ask.answer is Answer.HELD]
         self._patience = _HOLD_OF_AN_UPGRADE if isinstance(self._evictor, Upgrade) else HOLD
@@ -47,6 +49,7 @@ class _Promises:
         yield from self._records()
         yield from self._unasked_stops()
         yield from self._early_end()
+        yield from self._needless_attempts()
 
     def _late_refusals(self):
         for ask in self._held:
@@ -100,6 +103,16 @@ class _Promises:
         if departure.off_at + _SLACK < min(quiet, deadline):
             text = f"{departure.node} is off at {departure.off_at:.1f}, not {quiet:.1f}"
             yield Fault("off in its balancers", "", text)
+
+    def _needless_attempts(self):
+        """The autoscaler must not have to pick a node again that had been empty for long."""
+        pods = [pod for pod in self._history.pods if pod.node == self._departure.node]
+        empty_at = max(
+            (pod.gone_at for pod in pods if pod.workload not in self._daemons), default=0
+        )
+        for at in self._departure.attempts[1:] if not self._stops else ():
+            if at > empty_at + _PICKS_AGAIN_WITHIN:
+                yield Fault("autoscaler kept waiting", "", f"it was empty at {empty_at:.1f}")
 
     def _is_in_time(self, ask):
         return ask.at < min(self._asks[0].at + self._patience, self._departure.kills_at) - _SLACK

@@ -71,6 +71,14 @@ class Toll:
         others = (other for other in self.pods if other is not pod)
         return works(pod, before) and not any(self._is_healthy(one, after) for one in others)
 
+    def was_cut_off(self):
+        """Whether its pods worked at some time, but a balancer had no registered way to any."""
+        for at in self._moments:
+            working = [pod for pod in self.pods if works(pod, at)]
+            if working and all(self.traffic.is_deregistered(pod, at) for pod in working):
+                return True
+        return False
+
     def _count_requests(self, way):
         gap_is_ours = None  # Its beginning decides that.
         for begin, end in pairwise(self._moments):

@@ -1,7 +1,7 @@
 """The Eviction API, with the API server's own arithmetic."""
 
 from lastcall.clock import format_time
-from tests.handover.model.objects import is_active, is_ready, name_of
+from tests.handover.model.objects import condition_of, is_active, is_ready, name_of
 from tests.handover.model.patches import merge
 from tests.handover.model.selectors import selects
 from tests.handover.model.store import StatusError, check_preconditions
@@ -20,6 +20,9 @@ def evict(store, pod, eviction, *, dry_run):
     check_preconditions(pod, options)
     if not dry_run:
         mark = {"type": "DisruptionTarget", "status": "True", "reason": "EvictionByEvictionAPI"}
+        mark["lastTransitionTime"] = format_time(store.clock.now())
+        if condition_of(pod, "DisruptionTarget"):
+            mark = condition_of(pod, "DisruptionTarget")
         marked = store.update(merge(pod, {"status": {"conditions": [mark]}}, strategic=True))
         store.delete(marked, options | {"preconditions": {}})
 
