@@ -40,7 +40,8 @@ def new_gate(
         asked_at=now,
         seen_at=now,
         ends_at=since + _UPGRADE_FAILS_AFTER if is_managed and evictor.only_cordons else None,
-        closes=evictor is not Evictor.KUBECTL,
+        is_certain=evictor is Evictor.KARPENTER and node.is_deleted,
+        closes=evictor in (Evictor.EKS, Evictor.AUTOSCALER),
     )
 
 

@@ -35,9 +35,14 @@ def would_be_drained(pod: Pod) -> bool:
 
 
 def is_wanted(gate: Gate, pod: Pod) -> bool:
-    """Whether it was asked for, or will be. A plain cordon does not tell what will be."""
-    if is_asked_for(gate, pod) or gate.evictor is Evictor.KARPENTER:
+    """Whether it was asked for, or will be.
+
+    A plain cordon does not tell what will be, nor does a taint that Karpenter may yet take back.
+    """
+    if is_asked_for(gate, pod):
         return True
+    if gate.evictor is Evictor.KARPENTER:
+        return gate.is_certain
     return gate.evictor is not Evictor.KUBECTL and would_be_drained(pod)
 
 

@@ -27,6 +27,8 @@ def run(context: Context) -> None:
         plan.look_by(now)
     is_out = not (was_partial or plan.waits_in(Stage.CLOSE) or plan.waits_in(Stage.LEAVE_BALANCERS))
     is_out |= gate.is_out_of_balancers and context.drain.last_look_at is not None
+    # Karpenter would terminate as soon as the last one ends, before a look has seen how it did.
+    has_work = plan.waits_in(Stage.SESSIONS, BlockerKind.SESSION, BlockerKind.WORK)
     if gate.evictor is Evictor.AUTOSCALER:
         _remove_finished(context, gate)
     evictions.record_plan(
@@ -35,7 +37,7 @@ def run(context: Context) -> None:
         [pod for pod in seen.pods if _cannot_be_evicted(context, pod)],
         is_out=is_out,
         # Once the Node is deleted, Karpenter sets the exclusion label, whatever that cuts off.
-        holds=plan.waits_in(Stage.CLOSE) or not (is_out or context.anchor),
+        holds=plan.waits_in(Stage.CLOSE) or has_work or not (is_out or context.anchor),
     )
     if gate.gave_up:
         _end_when_done(context)

@@ -11,7 +11,7 @@ from lastcall.drain.model.observed import Group, Node, Pod
 from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.reminders import Asked, Interruption, Terms
-from lastcall.drain.outcome import disruptions
+from lastcall.drain.outcome import disruptions, slips
 from lastcall.errors import ApiError
 from lastcall.evictors import Evictor
 from lastcall.kube import nodes
@@ -25,6 +25,7 @@ from lastcall.reconcile.write.tell_gate import KEPT_FOR
 
 _TAKE_IN_FOR = 4.0
 _TRIED_FOR = 90.0  # Then the gate lets the evictor through.
+_WANTED_FOR = 15 * 60.0  # cluster-autoscaler asks only once, and EKS counts from its first try.
 _OPEN_FOR = 120.0
 _SLIPS_COUNT_FOR = 3600.0
 _NEW_NAME_EACH_TIME = ("ReplicaSet", "ReplicationController", "DaemonSet", "Job")
@@ -36,7 +37,7 @@ def take_in_evictions(
     """Opens or joins their drains, and returns those to try again."""
     now, by_node = run.clock.now(), defaultdict[str, list[Eviction]](list)
     for hint in hints:
-        if now < hint.asked_at + (_SLIPS_COUNT_FOR if hint.let_through else _TRIED_FOR):
+        if now < hint.asked_at + (_SLIPS_COUNT_FOR if hint.let_through else _WANTED_FOR):
             by_node[hint.node].append(hint)
         else:
             run.log.ignored("the eviction waited too long in the queue", hint.instance_id)
@@ -48,7 +49,8 @@ def take_in_evictions(
         if records.reminders.get(Terms, first.instance_id) is None:
             with suppress(ApiError):  # Without the journal, the pulse stops too.
                 _let_through(records, first.instance_id, first.asked_at + _TRIED_FOR)
-    return [hint for some, _ in failures for hint in some]
+    failed = (hint for some, _ in failures for hint in some)
+    return [hint for hint in failed if hint.let_through or now < hint.asked_at + _TRIED_FOR]
 
 
 def _take_in(run: Invocation, records: Records, hints: Sequence[Eviction]) -> None:
@@ -56,6 +58,7 @@ def _take_in(run: Invocation, records: Records, hints: Sequence[Eviction]) -> No
     node = nodes.get_node(run.kube, first.node)
     if node is None or node.instance_id is None:
         run.log.ignored("the eviction's Node is gone, or is no instance", first.instance_id)
+        _record_late_slips(records, first.instance_id, hints, now)
         return
     key, group = node.instance_id, group_of(run, node.instance_id)
     policy = Policy.of(group or node, run.settings)
@@ -64,6 +67,7 @@ def _take_in(run: Invocation, records: Records, hints: Sequence[Eviction]) -> No
     evictor = Evictor.KARPENTER if claim and claim.is_deleted else _evictor(drain, node, first)
     if evictor is None:
         run.log.ignored("the eviction's node is not leaving", key)
+        _record_late_slips(records, key, hints, now)
         return
     if why := _why_not_held(records, drain, group, policy):
         run.log.ignored(why, key)
@@ -85,6 +89,21 @@ def _take_in(run: Invocation, records: Records, hints: Sequence[Eviction]) -> No
     evictions.record_asks(gate, list(asked), pods, now)
     _remember(run, records, drain, hints, asked)
     records.look_now(drain)
+    records.save(drain)
+
+
+def _record_late_slips(records: Records, key: str, hints: Sequence[Eviction], now: float) -> None:
+    """Tells an open drain what was let through while passes had stopped, and its evictor went on.
+
+    Only a pod that it was waiting for counts, as nothing is left to check a hint against.
+    """
+    drain = records.drains.get(key)
+    if drain is None or drain.outcome is not None or drain.departure.gate is None:
+        return
+    awaited = slips.awaited_pods(drain)
+    for hint in hints:
+        if hint.let_through and hint.pod in awaited:
+            disruptions.record_slip(drain, hint.pod, awaited[hint.pod], now)
     records.save(drain)
 
 
