@@ -145,6 +145,6 @@ def test_a_seed_plays_the_same_way_each_time():
 
 
 def test_the_judge_loads_none_of_the_rules(pytestconfig):
-    code = "import sys, tests.handover.judge.checks; sys.exit('lastcall.drain' in sys.modules)"
+    code = "import sys, tests.handover.judge.gate; sys.exit('lastcall.drain' in sys.modules)"
 
     subprocess.run([sys.executable, "-c", code], cwd=pytestconfig.rootpath, check=True)
