@@ -18,12 +18,13 @@ from lastcall.drill.measures import Measures
 from lastcall.drill.traffic import Answer
 from lastcall_sandbox.estate import estate_of
 from lastcall_sandbox.timing import wait_until
+from tests.support import planes
 from tests.support.rules import settings
 
 
 @pytest.fixture
-def estate(make_cluster):
-    cluster = make_cluster(fast=False, nlb_min_drain="3s")
+def estate(make_cluster, request):
+    cluster = make_cluster(fast=False, nlb_min_drain="3s", gate=getattr(request, "param", "false"))
     cluster.groups.launch_time = 2
     cluster.cluster.ip_controller.install()
     with estate_of(cluster, on=cluster.staying.node) as made:
@@ -95,6 +96,58 @@ def test_an_nlb_that_lags_for_longer_than_the_setting_fails_the_drill(estate, la
     assert "of the requests to instance failed" in result.out
     assert "Raise NlbMinDrain from 3s to" in result.out
     assert what_is_left(estate) == (0, False, [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("estate", ["true"], ids=["gate"], indirect=True)
+def test_a_drill_of_the_gate_evicts_first_and_finds_one_clean_record(estate, lastcall):
+    cluster = estate.sandbox
+    app = cluster.apps.deployment("app", on=cluster.node)
+
+    result = lastcall("drill", "--gate", "--node", cluster.node, "--yes", "-o", "json")
+
+    report = result.json
+    assert (result.code, report["gate"], report["problems"]) == (0, True, [])
+    by_name = {one["name"]: one["values"] for one in report["assumptions"] if one["status"] == "ok"}
+    assert (by_name["gate-holds"]["held"], by_name["one-record"], len(by_name)) == (
+        3,
+        {"records": 1},
+        5,
+    )
+    assert app.first.gone_at <= cluster.leaving.leaving_at
+    assert what_is_left(estate) == (0, False, [])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("estate", ["true"], ids=["gate"], indirect=True)
+def test_a_gate_that_lets_the_canary_through_costs_no_other_pod_and_no_node(estate, lastcall):
+    cluster = estate.sandbox
+    app = cluster.apps.deployment("app", on=cluster.node)
+    cluster.webhook.fails = lambda review: not review["dryRun"]
+
+    result = lastcall("drill", "--gate", "--node", cluster.node, "--yes")
+
+    assert (result.code, "The gate did not hold 1 of 1 eviction" in result.out) == (1, True)
+    assert (app.first.signalled_at, terminated(cluster), cluster.marks()) == (None, [], set())
+    assert what_is_left(estate) == (0, False, [])
+
+
+@planes.MODEL
+def test_a_drill_of_the_gate_changes_nothing_where_there_is_none(cluster, lastcall):
+    result = lastcall("drill", "--gate", "--yes", "-o", "json")
+
+    assert (result.code, result.json["gate"]) == (1, True)
+    assert "does not reach the gate" in result.json["problems"][0]
+    assert cluster.admin.attempt("GET", f"/api/v1/namespaces/{NAMESPACE}") is None
+
+
+@pytest.mark.parametrize(
+    ("records", "hook", "status"),
+    [(1, True, "ok"), (2, True, "failed"), (1, None, "failed"), (None, True, "not checked")],
+)
+def test_the_evictions_and_the_hook_must_be_one_record(records, hook, status):
+    seen = Measures(0, 0, drain=SimpleNamespace(gate=True, hook=hook), records=records)
+    assert assumptions.one_record(seen).status == status
 
 
 def lag_assumption(last_flow_at, failures):

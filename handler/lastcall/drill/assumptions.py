@@ -10,6 +10,7 @@ from lastcall.drill.canary import DELAY, INSTANCE, IP, WITNESS
 from lastcall.drill.measures import UNLISTED, Measures
 from lastcall.durations import format_duration
 from lastcall.settings import Settings
+from lastcall.text import counted
 
 Status = Literal["ok", "failed", "not checked"]
 
@@ -28,6 +29,14 @@ class Assumption:
 
 
 def judge(seen: Measures, settings: Settings) -> list[Assumption]:
+    if seen.evictions is not None:
+        return [
+            gate_holds(seen),
+            one_record(seen),
+            wake_up(seen),
+            nlb_lag(seen, settings),
+            target_states(seen),
+        ]
     return [
         event(seen),
         wake_up(seen),
@@ -59,6 +68,36 @@ def event(seen: Measures) -> Assumption:
         cause = "A sweep found the instance first" if hook.heard_by else "The function does not say"
         return Assumption(name, "not checked", f"{cause}, so the event was not timed.")
     return Assumption(name, "ok", f"The drain began within {took:.1f}s of the hook.", values)
+
+
+def gate_holds(seen: Measures) -> Assumption:
+    name, first = "gate-holds", seen.evictions
+    if not first:
+        return Assumption(name, "not checked", "No pod was evicted.")
+    slipped = sorted(pod for pod, eviction in first.items() if not eviction.was_held)
+    slowest = max(eviction.seconds for eviction in first.values())
+    values: dict[str, object] = {
+        "asked": len(first),
+        "held": len(first) - len(slipped),
+        "seconds": round(slowest, 1),
+    }
+    if slipped:
+        text = f"The gate did not hold {len(slipped)} of {counted(len(first), 'eviction')}, such as"
+        text += f" that of {slipped[0]}. See the gate's log, and run `lastcall doctor`."
+        return Assumption(name, "failed", text, values)
+    text = f"The gate held {counted(len(first), 'eviction')}, each within {slowest:.1f}s."
+    return Assumption(name, "ok", text, values)
+
+
+def one_record(seen: Measures) -> Assumption:
+    name, drain = "one-record", seen.drain
+    if seen.records is None or drain is None:
+        return Assumption(name, "not checked", "The node was not emptied and then terminated.")
+    values: dict[str, object] = {"records": seen.records}
+    if seen.records != 1 or drain.gate is None or drain.hook is None:
+        text = "The evictions and the hook were not one drain. See `lastcall history`."
+        return Assumption(name, "failed", text, values)
+    return Assumption(name, "ok", "The hook joined the drain that the evictions began.", values)
 
 
 def wake_up(seen: Measures) -> Assumption:

@@ -17,9 +17,17 @@ class StateSpan:
     last_at: float  # It had not ended before then.
 
 
+@dataclass(frozen=True)
+class FirstEviction:
+    """The first request for one pod."""
+
+    was_held: bool  # By the gate.
+    seconds: float
+
+
 @dataclass
 class Measures:
-    terminated_at: float
+    terminated_at: float  # Or, in a drill of the gate, when its evictions began.
     unheld_at: float  # The last time at which the instance was known not to wait yet.
     held_at: float | None = None  # When it was first seen waiting.
     recorded_at: float | None = None
@@ -35,6 +43,10 @@ class Measures:
     still_held: bool | None = None  # After that hook's action was completed.
     closed_heartbeat: tuple[str, str] | None = None  # The error's code and text. Empty: none came.
     hook_trouble: str = ""
+
+    # Of a drill of the gate.
+    evictions: dict[str, FirstEviction] | None = None  # By pod. None in a drill of the hook.
+    records: int | None = None  # How many the departure left. None: it was not terminated.
 
     def see(self, workload: str, state: str, asked_at: float, answered_at: float) -> None:
         """Records a target's state. It held at some time between the question and the answer."""

@@ -20,9 +20,9 @@ _CALLER = re.compile(r"arn:[a-z-]+:(iam|sts)::\S+")
 _ACCOUNT = re.compile(r"(?<![0-9a-z])[0-9]{12}(?![0-9a-z])")
 
 
-def of_refusal(settings: Settings, problem: str) -> DrillReport:
+def of_refusal(settings: Settings, problem: str, *, gate: bool) -> DrillReport:
     """The report of a drill that was not run, as it would have been certain harm."""
-    return _report(Measures(0, 0), settings, [problem])
+    return _report(Measures(0, 0, evictions={} if gate else None), settings, [problem])
 
 
 def of_run(seen: Measures, settings: Settings) -> DrillReport:
@@ -46,6 +46,7 @@ def _report(seen: Measures, settings: Settings, problems: list[str]) -> DrillRep
         "format": 1,
         "version": VERSION,
         "cluster": settings.cluster_name,
+        "gate": seen.evictions is not None,
         "passed": not problems and all(assumption.status != "failed" for assumption in judged),
         "problems": problems,
         "workloads": [_tally(seen, name) for name in seen.answers],

@@ -12,12 +12,14 @@ from lastcall.drill.canary import LABEL, NAMESPACE, PORT, Canary, CanaryWorkload
 from lastcall.drill.traffic import get
 from lastcall.drill.waiting import wait_for
 from lastcall.errors import ConflictError, LastcallError
+from lastcall.kube import nodes
 from lastcall.kube.client import Json, Kube, path
 from lastcall.kube.objects import delete_if_there
 from lastcall.settings import Settings
 
 _NAMESPACE = path("/api/v1/namespaces", NAMESPACE)
 _PODS, _SERVICES = f"{_NAMESPACE}/pods", f"{_NAMESPACE}/services"
+_CORDONED = "lastcall/drill-cordoned"  # On the namespace, so that --clean-up finds the node.
 _PATIENCE = 900.0  # A new NLB takes about five minutes to answer.
 _PLACEMENTS = 4
 _ANSWERS_IN_A_ROW = 10
@@ -81,6 +83,14 @@ class DrillResources:
                 self._wait_for(partial(step, balancer))
         return balancers
 
+    def cordon(self, node: str) -> None:
+        """Until `remove`, which uncordons it and so calls its drain off."""
+        self._note_cordon(node)
+        nodes.patch_node(self.kube, node, {"spec": {"unschedulable": True}})
+
+    def leave_cordoned(self) -> None:
+        self._note_cordon(None)
+
     def remove(self) -> list[str]:
         """Removes whatever any drill made. Returns what there was."""
         removed, failure = [], None
@@ -90,6 +100,7 @@ class DrillResources:
             failure = error
         self.kube.begin_pass(None)  # An outage may be what ended the drill.
         if self._is_there():
+            removed += self._uncordon()
             hosts = {
                 _ingress(service).get("hostname", "").lower()
                 for service in self.kube.list(_SERVICES)
@@ -109,6 +120,18 @@ class DrillResources:
             return attempt()
 
         wait_for(afresh, _PATIENCE)
+
+    def _note_cordon(self, node: str | None) -> None:
+        self.kube.request("PATCH", _NAMESPACE, {"metadata": {"annotations": {_CORDONED: node}}})
+
+    def _uncordon(self) -> list[str]:
+        namespace = self.kube.get(_NAMESPACE) or {"metadata": {}}
+        node = namespace["metadata"].get("annotations", {}).get(_CORDONED)
+        if node is None or nodes.get_node(self.kube, node) is None:
+            return []
+        nodes.patch_node(self.kube, node, {"spec": {"unschedulable": None}})
+        self._note_cordon(None)
+        return [f"the cordon of {node}"]
 
     def _remove_hooks(self) -> list[str]:
         name, groups = second_hook(self.settings), AutoScaling(self.aws).groups_of

@@ -1,4 +1,4 @@
-"""Terminates the instance, and watches what AWS and the function make of it."""
+"""Removes the node, and watches what AWS and the function make of it."""
 
 import time
 import uuid
@@ -11,6 +11,7 @@ from lastcall.drain.groups.fleet import WAITING_STATES
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import Outcome
 from lastcall.drill.choice import ChosenNode
+from lastcall.drill.evictions import Evictions
 from lastcall.drill.measures import UNLISTED, Measures
 from lastcall.drill.resources import CanaryBalancer, DrillResources, second_hook, target_of
 from lastcall.errors import ApiError, ThrottledError, UnreachableError
@@ -35,6 +36,7 @@ class Termination:
         read_drain: Callable[[], Drain | None],
         show_news: Callable[[], object],
     ) -> None:
+        self._resources, self._node = resources, chosen.node.name
         self._aws, self._settings = resources.aws, resources.settings
         self._groups = AutoScaling(resources.aws)
         self._group, self._id = chosen.group.name, chosen.instance_id
@@ -46,6 +48,7 @@ class Termination:
         self._command: tuple[str, float] | None = None
         self._targets_read_at = 0.0
         self._released_at: float | None = None
+        self.has_terminated = False  # After its evictions.
         self.measures = Measures(time.monotonic(), time.monotonic())
 
     def run(self, patience: float) -> Measures:
@@ -58,12 +61,32 @@ class Termination:
             seen.hook_trouble = str(error)
         seen.terminated_at = seen.unheld_at = time.monotonic()
         self._groups.terminate(self._id, decrement=False)
-        while not self._is_over() and time.monotonic() < seen.terminated_at + patience:
-            for step in (self._read_state, self._follow, self._try_hook, self._read_targets):
+        self._watch(self._is_over, patience, self._try_hook)
+        return seen
+
+    def run_through_the_gate(self, canary_pod: str, patience: float) -> Measures:
+        """Evicts first, and terminates only an empty node. That waits too briefly to try hooks."""
+        seen, evictions = self.measures, Evictions(self._resources.kube, self._node, canary_pod)
+        seen.evictions = evictions.first
+        self._read_targets()
+        self._resources.cordon(self._node)
+        seen.terminated_at = time.monotonic()
+        self._watch(lambda: evictions.is_over, patience, evictions.ask)
+        if evictions.has_emptied:
+            self._groups.terminate(self._id, decrement=False)
+            self.has_terminated = True
+            self._resources.leave_cordoned()
+            self._watch(self._is_over, patience)
+        return seen
+
+    def _watch(
+        self, is_over: Callable[[], bool], patience: float, *more: Callable[[], None]
+    ) -> None:
+        while not is_over() and time.monotonic() < self.measures.terminated_at + patience:
+            for step in (self._read_state, self._follow, *more, self._read_targets):
                 with suppress(ThrottledError, UnreachableError):
                     step()
             time.sleep(_POLL)
-        return seen
 
     def _is_over(self) -> bool:
         seen, now = self.measures, time.monotonic()

@@ -22,6 +22,9 @@ def drill(
     node: Annotated[
         str | None, typer.Option(help="The node to terminate.  [default: one that harms nothing]")
     ] = None,
+    gate: Annotated[
+        bool, typer.Option("--gate", help="Prove the gate: evict as kubectl drain does, first.")
+    ] = False,
     image: Annotated[str, typer.Option(help="A copy of busybox, for the canary.")] = "busybox:1.37",
     url: Annotated[str | None, typer.Option(help="Send GET requests to this service too.")] = None,
     internal: Annotated[
@@ -46,8 +49,8 @@ def drill(
         raise typer.BadParameter("It must begin with http:// or https://.", param_hint="--url")
     if not re.fullmatch(r"\S+", image):
         raise typer.BadParameter(f"{image!r} is no image's name.", param_hint="--image")
-    if clean_up and (node or url):
-        raise typer.BadParameter("It excludes --node and --url.", param_hint="--clean-up")
+    if clean_up and (node or url or gate):
+        raise typer.BadParameter("It excludes --node, --url and --gate.", param_hint="--clean-up")
     try:
         patience = parse_duration(timeout)
     except ValueError as error:
@@ -58,5 +61,5 @@ def drill(
 
     if clean_up:
         raise typer.Exit(run.clean_up(connection, output))
-    options = run.DrillOptions(node, image, url, internal, patience)
+    options = run.DrillOptions(node, image, url, internal, patience, gate)
     raise typer.Exit(run.drill(connection, options, output, yes=yes))

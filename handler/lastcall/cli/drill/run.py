@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
+from itertools import takewhile
 
 from lastcall.aws.journal import Journal
 from lastcall.cli.connect import Connection
@@ -17,16 +18,17 @@ from lastcall.cli.failures import explain
 from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import confirm, say, show_json
 from lastcall.drill import choice, report, traffic
-from lastcall.drill.canary import NAMESPACE, Canary
+from lastcall.drill.canary import INSTANCE, NAMESPACE, Canary
 from lastcall.drill.choice import ChosenNode, NotDrainedError
 from lastcall.drill.resources import DrillResources, LeftoverError
 from lastcall.drill.termination import Termination
 from lastcall.errors import LastcallError
-from lastcall.kube import nodes
+from lastcall.kube import gate, nodes
 from lastcall.kube.server import served_at
 from lastcall.reconcile.preview import Previewer
 
 _CALM = 3.0  # Of traffic before the termination, and after the instance is gone.
+_CLOCK_SKEW = 3600.0  # Between this machine and the function, at most.
 _tell = partial(say, stderr=True)
 
 
@@ -37,6 +39,7 @@ class DrillOptions:
     url: str | None
     internal: bool
     timeout: float
+    gate: bool
 
 
 def drill(connection: Connection, options: DrillOptions, output: Format, *, yes: bool) -> Exit:
@@ -47,9 +50,9 @@ def drill(connection: Connection, options: DrillOptions, output: Format, *, yes:
             f"--url fails before the drill has begun: {error}. Nothing was changed."
         )
     try:
-        chosen = _choose(connection, options.node)
+        chosen = _choose(connection, options, options.node)
     except NotDrainedError as finding:
-        return _show(report.of_refusal(resources.settings, str(finding)), output)
+        return _show(report.of_refusal(resources.settings, str(finding), gate=options.gate), output)
     canary = Canary(
         options.image,
         chosen.node.name,
@@ -58,7 +61,9 @@ def drill(connection: Connection, options: DrillOptions, output: Format, *, yes:
         has_controller=bool(served_at(resources.kube, "targetgroupbindings.elbv2.k8s.aws")),
         internal=options.internal,
     )
-    view.show_intent(chosen, canary, resources.settings, has_url=bool(options.url))
+    view.show_intent(
+        chosen, canary, resources.settings, has_url=bool(options.url), gate=options.gate
+    )
     confirm("Go ahead?", yes=yes)
     with _cleaning_up(resources, connection.flag):
         return _show(_run(connection, resources, chosen, canary, options), output)
@@ -73,8 +78,13 @@ def clean_up(connection: Connection, output: Format) -> Exit:
     return Exit.OK
 
 
-def _choose(connection: Connection, name: str | None) -> ChosenNode:
+def _choose(connection: Connection, options: DrillOptions, name: str | None) -> ChosenNode:
     kube = connection.kube
+    if options.gate and (problem := gate.probe(kube)):
+        raise NotDrainedError(
+            f"Evictions would not be held, as {problem}. No node was touched. "
+            "Run `lastcall doctor`."
+        )
     previewer = Previewer(connection.settings, connection.aws, kube)
     named = None if name is None else next(locate(connection, previewer, [name]))
     return choice.choose(previewer, list(map(nodes.parse_node, kube.list(nodes.NODES))), named)
@@ -91,25 +101,42 @@ def _run(
     _tell("Waiting for the canary's load balancers. On AWS, that takes about five minutes.")
     balancers = resources.wait_until_it_serves(canary, chosen.instance_id)
     # Meanwhile, someone may have begun a session on the node, protected it, or removed the hook.
-    now = _choose(connection, chosen.instance_id)
+    now = _choose(connection, options, chosen.instance_id)
     if news := [text for key, text in now.harms.items() if key not in chosen.harms]:
         raise LastcallError(
             f"The node was left running, as this has come up: {news[0]}. Try again."
         )
 
-    follower = Follower(Journal(resources.aws, resources.settings), chosen.instance_id, time.time())
+    journal = Journal(resources.aws, resources.settings)
+    follower = Follower(journal, chosen.instance_id, time.time())
+    records = partial(_records_of, journal, chosen.instance_id, time.time() - _CLOCK_SKEW)
+    earlier = records()
     termination = Termination(
         resources, chosen, balancers, follower.read, partial(_show_news, follower)
     )
     urls = {balancer.workload.name: balancer.url for balancer in balancers}
     with traffic.load(urls | ({"url": options.url} if options.url else {})) as answers:
         time.sleep(_CALM)
-        _tell(f"Terminating {chosen.instance_id}.")
-        seen = termination.run(options.timeout)
+        if options.gate:
+            _tell(f"Evicting the pods of {chosen.node.name}, and then terminating it.")
+            pod = next(balancer.pod for balancer in balancers if balancer.workload is INSTANCE)
+            seen = termination.run_through_the_gate(f"{NAMESPACE}/{pod}", options.timeout)
+        else:
+            _tell(f"Terminating {chosen.instance_id}.")
+            seen = termination.run(options.timeout)
         time.sleep(_CALM)
+    if termination.has_terminated:
+        seen.records = len(records() - earlier)
     seen.answers = answers
     seen.witness = next(balancer.pod for balancer in balancers if balancer.workload.is_witness)
     return report.of_run(seen, resources.settings)
+
+
+def _records_of(journal: Journal, instance_id: str, since: float) -> set[float]:
+    """The starts of the instance's drains. One that is being filed may be read twice."""
+    recent = takewhile(lambda drain: drain.started_at >= since, journal.read_finished())
+    drains = [*journal.read_open().drains, *recent]
+    return {drain.started_at for drain in drains if drain.instance_id == instance_id}
 
 
 def _show_news(follower: Follower) -> None:

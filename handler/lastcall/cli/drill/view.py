@@ -18,7 +18,9 @@ _NLB_HOUR, _ADDRESSES_HOUR = 0.0225, 3 * 0.005
 _COLOURS = {"ok": "green", "failed": "red", "not checked": "magenta"}
 
 
-def show_intent(chosen: ChosenNode, canary: Canary, settings: Settings, *, has_url: bool) -> None:
+def show_intent(
+    chosen: ChosenNode, canary: Canary, settings: Settings, *, has_url: bool, gate: bool
+) -> None:
     tell, count = partial(say, stderr=True), len(canary.workloads)
     reach = "the VPC" if canary.internal else "the internet"
     tell(f"A drill in cluster {settings.cluster_name} will make, and remove again:", "bold")
@@ -26,11 +28,18 @@ def show_intent(chosen: ChosenNode, canary: Canary, settings: Settings, *, has_u
     for workload in canary.workloads:
         tell(f"    {workload.name}: {workload.about}")
     tell(f"  {count} NLBs, open to {reach} on port {PORT}. They answer with a pod's name.")
-    tell(f"  hook {second_hook(settings)} on group {chosen.group.name}, until it has been tried")
+    if not gate:
+        tell(
+            f"  hook {second_hook(settings)} on group {chosen.group.name}, until it has been tried"
+        )
     tell(f"It sends {traffic.PER_SECOND} requests a second to each NLB{' and to --url' * has_url}.")
     cost = count * (_NLB_HOUR + _ADDRESSES_HOUR * (not canary.internal))
     takes = f"{15 if canary.has_controller else 20} minutes"  # Its NLBs then drain for 300 s.
     tell(f"That costs about ${cost:.2f}, an hour at list price, and takes about {takes} on AWS.")
+    if gate:
+        tell(
+            f"It cordons {chosen.node.name} and EVICTS its pods, as `kubectl drain` would.", "bold"
+        )
     tell(
         f"It TERMINATES {chosen.node.name} ({chosen.instance_id}), with what is on its disks. "
         "Its group launches a replacement.",
@@ -40,8 +49,10 @@ def show_intent(chosen: ChosenNode, canary: Canary, settings: Settings, *, has_u
         tell(f"  At risk: {harm}", "red")
     if not chosen.harms:
         tell("  Its other pods move, and `lastcall plan` foresees no harm to them.")
-    if is_managed(chosen.group):
+    if is_managed(chosen.group) and not (gate or settings.gate):
         tell("  It is of a managed node group, so EKS evicts its pods too.", "yellow")
+    if settings.gate and not gate:
+        tell("This proves the hook. To prove the gate, drill again with --gate.", "yellow")
     if not canary.has_controller:
         tell("Without the AWS Load Balancer Controller, ip targets are not checked.", "yellow")
 
