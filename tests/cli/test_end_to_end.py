@@ -86,6 +86,25 @@ def test_sandbox_run_gives_the_command_a_cluster_and_passes_on_its_exit_code():
 
 
 @pytest.mark.slow
+def test_the_real_kubectl_applies_the_gate_and_drains_through_it():
+    script = """
+        set -e
+        kubectl delete mutatingwebhookconfiguration lastcall
+        lastcall gate | kubectl apply -f -
+        NODE=$(kubectl get nodes -o jsonpath='{.items[0].metadata.name}')
+        kubectl drain $NODE --ignore-daemonsets
+        lastcall status $NODE -o json >&3
+    """
+    path = {"PATH": f"{Path(LASTCALL).parent}{os.pathsep}{os.environ['PATH']}"}
+    command = "sh", "-c", f"exec 3>&1 1>&2; {script}"
+
+    done = run("sandbox", "run", "--set", "Gate=true", "--", *command, env=os.environ | path)
+
+    assert (done.returncode, "lastcall is draining" in done.stderr) == (0, True), done.stderr
+    assert '"evictor": "kubectl"' in done.stdout
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "how", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda s: s.name
 )
@@ -134,8 +153,9 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
 
 @pytest.mark.demo
 @pytest.mark.alone
-def test_the_autoscaler_harms_the_mixed_node_only_without_its_flag():
-    harmed = [sum(map(bool, list(run.values())[2:-1])) for run in demo("autoscaler")]
+@pytest.mark.parametrize("evictor", ["upgrade", "autoscaler"])
+def test_an_evictor_harms_the_mixed_node_only_without_the_gate(evictor):
+    harmed = [sum(map(bool, list(run.values())[2:-1])) for run in demo(evictor)]
     assert (harmed[0] >= 5, harmed[1]) == (True, 0)
 
 

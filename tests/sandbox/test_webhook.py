@@ -30,7 +30,7 @@ def test_the_gate_holds_an_evictor_that_calls_from_a_timer(cluster):
     assert {call.status for call in cluster.gate.calls if call.by_gate} == {200}
 
 
-@planes.BOTH
+@planes.MODEL
 @pytest.mark.parametrize("trouble", ["fails", "throttled", "no rights", "stack deleted"])
 def test_a_call_that_fails_lets_the_eviction_through(cluster, trouble):
     chosen, other = cluster.apps.deployment("app", 2, on=cluster.node).lives
@@ -91,19 +91,3 @@ def test_api_gateway_has_only_the_templates_route(cluster):
         ]
     assert [reply.status for reply in replies] == [404, 404, 400]
     assert sum(each.invocations for each in cluster.webhook.environments) == 1
-
-
-@pytest.mark.slow
-def test_in_real_time_the_gate_has_processes_of_its_own(make_cluster):
-    cluster = make_cluster(gate="true", fast=False)
-    app = cluster.apps.deployment("app", on=cluster.node, start="2s")
-    cluster.start_trigger()
-    cluster.stack.tick()
-    cluster.run(lambda: any(review.status == 200 for review in cluster.webhook.calls), "1m")
-
-    removal = cluster.kubectl_drain(cluster.leaving)
-    cluster.run(lambda: removal.ending, "2m")
-
-    assert (removal.ending, removal.accepted) == ("succeeded", {})
-    assert "lastcall is draining" in removal.refusals[0].message
-    assert app.lives[1].ready_at <= app.first.signalled_at

@@ -1,39 +1,34 @@
-"""cluster-autoscaler removes the mixed node, with and without a delay after its taint."""
+"""cluster-autoscaler removes the mixed node on its default flags, without the gate and with it."""
 
 from dataclasses import replace
 from functools import partial
 
 from lastcall_sandbox.aws.groups import Instance
+from lastcall_sandbox.cluster.admin import pod_path
+from lastcall_sandbox.cluster.autoscaler import SAFE_TO_EVICT
+from lastcall_sandbox.cluster.evictions import controller_kind
 from lastcall_sandbox.demos import mixed
-from lastcall_sandbox.demos.demo import Run
 from lastcall_sandbox.sandbox import Sandbox
 
-_DELAY, _TICK_AFTER = 30.0, 3.0
+_DELAY = 0.5
 
 
-def _remove(sandbox: Sandbox, leaving: Instance, *, flag: bool) -> None:
-    autoscaler = sandbox.cluster.autoscaler
-    autoscaler.delay_after_taint = _DELAY if flag else 0.5
+def _scale_down(sandbox: Sandbox, leaving: Instance) -> None:
+    cluster, safe = sandbox.cluster, {"metadata": {"annotations": {SAFE_TO_EVICT: "true"}}}
+    for pod in cluster.evictions.pods_on(leaving.node):
+        if controller_kind(pod) is None:
+            cluster.admin.request("PATCH", pod_path(pod), safe)
+    cluster.autoscaler.delay_after_taint = _DELAY
     sandbox.scale_down(leaving)
-    sandbox.timers.after(_TICK_AFTER, sandbox.stack.tick)
 
 
 DEMO = replace(
     mixed.DEMO,
     story=(
-        "cluster-autoscaler removes a node with nine ordinary workloads, and lastcall has its hook "
-        "both times. The flag is --node-delete-delay-after-taint."
+        "cluster-autoscaler, on its default flags, removes a node with nine ordinary workloads, "
+        "and lastcall has its hook both times. The session is marked safe-to-evict, or the "
+        "autoscaler would never pick its node."
     ),
-    shortened=(
-        f"the flag is {_DELAY:.0f}s, not 5m, its default 0.5s, not 5s, and the tick comes after "
-        f"{_TICK_AFTER:.0f}s, not within a minute. Also, {mixed.DEMO.shortened}"
-    ),
-    runs=[
-        Run("without the flag", partial(mixed.play, remove=partial(_remove, flag=False))),
-        Run(
-            "with the flag",
-            partial(mixed.play, remove=partial(_remove, flag=True)),
-            must_be_harmless=True,
-        ),
-    ],
+    shortened=f"the autoscaler evicts after {_DELAY}s, not 5s. Also, {mixed.DEMO.shortened}",
+    runs=mixed.without_and_with_the_gate(partial(mixed.play, remove=_scale_down)),
 )

@@ -19,6 +19,7 @@ class Run:
     name: str
     play: Callable[[Sandbox, Board], None]
     must_be_harmless: bool = False
+    parameters: Mapping[str, str] = field(default_factory=dict)  # Beside the demo's.
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,11 @@ from lastcall_sandbox.aws.groups import Instance
 from lastcall_sandbox.cluster.apps import App
 from lastcall_sandbox.cluster.controller import EXCLUDE_LABEL
 from lastcall_sandbox.cluster.kubelet import APP_LABEL, Life
-from lastcall_sandbox.demos.demo import Board, Demo, Run, longest_hold
+from lastcall_sandbox.demos.demo import Board, Demo, Run
 from lastcall_sandbox.sandbox import GROUP, Sandbox
 
 _RATE, _START, _DELAY, _LAG, _HEALTH_CHECKS, _WORK = 25, 6.0, 12, 6, 4, 10.0
+_CALM = 0.5
 _JOB, _SESSION = "A Job with no retries: lost", "A ShinyProxy session: lost"
 
 
@@ -85,10 +86,14 @@ def play(
     board: Board,
     *,
     by_hand: bool = False,
+    managed: bool = False,
     remove: Callable[[Sandbox, Instance], object] | None = None,
 ) -> None:
     """Without `remove`, the group terminates the node."""
-    sandbox.add_group(hook_timeout=None if by_hand else 1800)
+    if managed:
+        sandbox.add_managed_group(GROUP)
+    else:
+        sandbox.add_group(hook_timeout=None if by_hand else 1800)
     if by_hand:
         sandbox.groups.put_hook(GROUP, "script", 1800)
     leaving, _, _ = (sandbox.add_node() for _ in range(3))
@@ -106,10 +111,12 @@ def play(
     board.step = f"Each of {len(pools)} Services gets {_RATE} requests a second"
     loads = {label: sandbox.network.start_steady_load(pool, _RATE) for label, pool in pools.items()}
     finished: set[str] = set()
+    now = sandbox.clock.now
+    leaves_at = now() + _CALM
     board.counts = lambda: {
         **{label: load.failures for label, load in loads.items()},
         **{label: int(label not in finished and not life.running) for label, life in work.items()},
-        "seconds held": longest_hold(sandbox),
+        "seconds held": round(max(0.0, (leaving.off_at or now()) - leaves_at), 1),
     }
 
     def finish(label: str, life: Life) -> None:
@@ -117,7 +124,7 @@ def play(
             finished.add(label)
             sandbox.cluster.kubelet.exit(life)
 
-    sandbox.run_for("0.5s")
+    sandbox.run_for(_CALM)
     board.step = "The node leaves"
     for label, life in work.items():
         sandbox.timers.after(_WORK, partial(finish, label, life))
@@ -131,6 +138,13 @@ def play(
     sandbox.run_for("1s")
     for load in loads.values():
         load.stopped = True
+
+
+def without_and_with_the_gate(scene: Callable[[Sandbox, Board], None]) -> list[Run]:
+    return [
+        Run("without the gate", scene),
+        Run("with the gate", scene, must_be_harmless=True, parameters={"Gate": "true"}),
+    ]
 
 
 DEMO = Demo(

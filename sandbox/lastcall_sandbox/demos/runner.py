@@ -13,7 +13,7 @@ from lastcall_sandbox.demos.view import live_view
 from lastcall_sandbox.rig import Rig, start_rig
 from lastcall_sandbox.sandbox import Sandbox
 
-NAMES = ("mixed", "scale-in", "sessions", "daemonsets", "autoscaler", "teardown")
+NAMES = ("mixed", "scale-in", "sessions", "daemonsets", "upgrade", "autoscaler", "teardown")
 
 Results = dict[str, Mapping[str, float]]  # By the run's name.
 
@@ -60,8 +60,10 @@ def _show(demo: Demo, results: Results) -> None:
 def play(rig: Rig, demo: Demo, run: Run) -> Mapping[str, float]:
     screen = console(stderr=True)
     board = Board() if screen.is_terminal else _LoggedBoard(name=run.name)
-    with Sandbox(rig, demo.parameters, namespace="shop") as sandbox:
+    with Sandbox(rig, {**demo.parameters, **run.parameters}, namespace="shop") as sandbox:
         sandbox.start_trigger()
+        if sandbox.stack.gate_function:
+            sandbox.stack.tick()  # As in a deployed stack, it has called the gate before.
         if screen.is_terminal:
             with Live(
                 get_renderable=lambda: live_view(run.name, sandbox, board),

@@ -36,7 +36,7 @@ def demo(
     name: Annotated[
         str | None,
         typer.Argument(
-            help="mixed, scale-in, sessions, daemonsets, autoscaler or teardown. "
+            help="mixed, scale-in, sessions, daemonsets, upgrade, autoscaler or teardown. "
             "By default, the first two."
         ),
     ] = None,
