@@ -10,6 +10,7 @@ from benchmarks import (
     cold_start,
     compare,
     demos,
+    gate,
     long_waits,
     open_drains,
     planning,
@@ -36,6 +37,7 @@ PARTS: dict[str, Callable[[], str]] = {
     "scale": scale.run,
     "open-drains": open_drains.run,
     "planning": planning.run,
+    "gate": lambda: _on_a_rig(lambda rig: gate.run(rig, CHECKOUT)),
     "cold-start": lambda: _on_a_rig(lambda rig: cold_start.run(rig, CHECKOUT)),
     "check": check.run,
 }

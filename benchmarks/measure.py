@@ -16,14 +16,14 @@ ALARM_MONTH = 0.10  # For each metric that it reads.
 LOG_GB = 0.50
 
 AWS_LATENCY, QUEUE_LATENCY = 0.03, 0.1  # Assumed, in seconds: nothing here has run on real AWS.
-_MEGABYTES_FOR_A_CORE = 1769
+MEGABYTES_FOR_A_CORE = 1769
 
 
 def slow_down_like_lambda(sandbox: Sandbox) -> None:
     """The processor is capped only in real time, where the function has a process of its own."""
     sandbox.gate.latency, sandbox.trigger.latency = AWS_LATENCY, QUEUE_LATENCY
     if isinstance(sandbox.function, UnderLambda):
-        sandbox.function.cpu_share = 1024 * gigabytes(sandbox) / _MEGABYTES_FOR_A_CORE
+        sandbox.function.cpu_share = 1024 * gigabytes(sandbox) / MEGABYTES_FOR_A_CORE
 
 
 def start_warm(sandbox: Sandbox) -> None:

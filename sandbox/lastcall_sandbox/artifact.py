@@ -30,9 +30,12 @@ class Artifact:
 
     def deploy(self, sandbox: Sandbox) -> None:
         assert isinstance(sandbox.function, UnderLambda)
-        sandbox.function.python = self.command
-        sandbox.function.task_root = self.package
-        sandbox.function.variables = {"PYTHONPATH": str(self.runtime_client)}
+        self.run_in(sandbox.function)
+
+    def run_in(self, function: UnderLambda) -> None:
+        function.python = self.command
+        function.task_root = self.package
+        function.variables = {"PYTHONPATH": str(self.runtime_client)}
 
 
 def sam(folder: Path, *arguments: str) -> None:

@@ -1,11 +1,11 @@
 """The real gate in a sandbox: its function behind API Gateway, and its webhook in the cluster."""
 
 import json
-import os
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import yaml
@@ -53,7 +53,9 @@ class Review:
 
 
 class Webhook:
-    """Lambda gives each concurrent call a core of its own. Here calls queue for this machine's."""
+    """Lambda starts an environment for each concurrent call. Here calls queue for a few, as many
+    cold starts on one machine would be slower than any on AWS.
+    """
 
     def __init__(
         self, stack: Stack, cloud: Cloud, clock: Clock, admin: Admin, *, fast: bool
@@ -67,17 +69,23 @@ class Webhook:
         self.crashes: list[CrashError] = []
         self.fails: Callable[[Json], object] = lambda request: False
         self.api = HttpApi(stack.template, clock, self._submit)
-        runner, cores = GateInProcess if fast else UnderLambda, min(os.cpu_count() or 1, 4)
-        self.environments: list[Function] = [
-            runner(self.deployed, clock, cloud) for _ in range(cores)
-        ]
-        for environment in self.environments:
-            environment.lines = self.lines
-        self._idle = list(self.environments)
-        self._pool = ThreadPoolExecutor(cores, "gate")
+        self.environments: list[Function] = []
+        runner = GateInProcess if fast else UnderLambda
+        self._new_environment = partial(runner, self.deployed, clock, cloud)
+        self._idle: list[Function] = []
         self._clock = clock
         self._admin = admin
         self._probes = 0
+        self.scale_to(2)
+
+    def scale_to(self, count: int) -> None:
+        """Adds environments, while no call is under way. Each starts at its first call."""
+        while len(self.environments) < count:
+            environment = self._new_environment()
+            environment.lines = self.lines
+            self.environments.append(environment)
+            self._idle.append(environment)
+        self._pool = ThreadPoolExecutor(len(self.environments), "gate")
 
     def install(self, exits: ExitStack) -> None:
         """Applies infra/gate.yaml, until the sandbox ends."""

@@ -56,7 +56,7 @@ class Gate:
     def reset(self, clock: Clock) -> None:
         self.calls: list[Call] = []
         self.faults: list[Fault] = []
-        self.latency = 0.0  # Added to each of the function's calls, in real time.
+        self.latency = 0.0  # Added to each call of either function, in real time.
         # Actions that never reach moto, and that run without its lock.
         self.stand_ins: dict[str, Callable[[Request], Response]] = {}
         self.routes: dict[str, Callable[[Request, re.Match[str]], Response]] = {}  # By path.
@@ -76,7 +76,7 @@ class Gate:
         call = self._read(request)
         if call.action in self.stand_ins and (not call.has_role or self._is_allowed(call)):
             return self.stand_ins[call.action](request)(environ, start_response)
-        if call.by_function and self.latency:
+        if call.has_role and self.latency:
             time.sleep(self.latency)
         # moto is not thread-safe, and a conditional write must be atomic.
         with self._lock:
