@@ -1,6 +1,7 @@
 """What an evictor's wishes and patience change in the rules."""
 
 from dataclasses import replace
+from functools import partial
 
 import pytest
 
@@ -17,6 +18,7 @@ from tests.support import replicas
 from tests.support.early import GROUP, HOUR, SESSION, ask, by_maintenance, hook
 from tests.support.rules import CLOSED_NODE, NOW, OPEN_NODE, Scene, names, pod
 
+CORDONED = marks.with_marks(replace(OPEN_NODE, unschedulable=True), set(marks.Mark))
 KARPENTERS = replace(CLOSED_NODE, taints=(*CLOSED_NODE.taints, marks.KARPENTER_TAINT))
 
 
@@ -25,6 +27,7 @@ def gated(evictor, *asked, pods=(), scene=None):
         scene = Scene()
         scene.drain = opening.open_drain("i-1", GROUP, Policy.of(GROUP, scene.settings), NOW)
         scene.drain.scan.done = True
+        scene.plan = partial(scene.plan, node=CORDONED)
     hint, policy = Eviction("i-1", "node", "me", NOW), Policy.of(GROUP, scene.settings)
     gate = evictions.new_gate(scene.drain, OPEN_NODE, evictor, hint, policy, NOW)
     evictions.begin(scene.drain, gate, NOW, hook_follows=True)
@@ -93,6 +96,16 @@ def test_one_eviction_does_not_hurry_a_node_whose_maintenance_is_hours_away():
     scene = gated(Evictor.KUBECTL, app, pods=[SESSION], scene=by_maintenance(5 * HOUR))
 
     assert not scene.drain.departure.is_due(NOW + 60)
+
+
+def test_an_eviction_under_our_own_cordon_does_not_outlive_the_cordons_cause():
+    scene = gated(Evictor.KUBECTL, pod(), scene=by_maintenance(5 * HOUR))
+    scene.plan(at=5)
+    assert not scene.drain.called_off
+
+    causes.end(scene.drain, "k", "it was cancelled", NOW + 10)
+
+    assert scene.plan(at=10).reopen
 
 
 def test_a_later_cause_does_not_make_an_upgrade_overrule_a_budget():

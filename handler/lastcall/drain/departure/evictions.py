@@ -159,7 +159,10 @@ def _why_over(drain: Drain, gate: Gate, node: Node, settings: Settings, now: flo
         is_wanted = gate.is_certain or marks.is_karpenters(node)
         return None if is_wanted else "Karpenter no longer means to remove it"
     if gate.evictor is not Evictor.AUTOSCALER:
-        return None if node.unschedulable else "it was uncordoned"
+        if not node.unschedulable:
+            return "it was uncordoned"
+        is_needed = marks.is_cordoned_by_others(node) or len(drain.causes) > 1
+        return None if is_needed else "only lastcall had cordoned it"
     if marks.is_autoscalers(node):
         gate.gave_up = False
     elif drain.emptied_at is not None or now < gate.since + _AUTOSCALER_WAITS_AT_LEAST:
