@@ -12,7 +12,7 @@ from tests.handover.trial import Trial
 CUT_OFF = 61
 EACH_EVICTOR = 10009, 10012, 10024, 10036, 10045, 10049, 10158
 # Each of these has shown a fault in the gate.
-MENDED = 10025, 10039, 10100, 10133, 10158, 10161, 10172, 10189, 10232, 10455, 10460
+MENDED = 10013, 10025, 10039, 10098, 10100, 10133, 10158, 10161, 10172, 10375, 10418, 10455, 10460
 # What the gate cannot help, and what the judge then finds.
 LIMITS = {
     # A session slips through and is gone by the next look, as if its user had logged out.
@@ -21,14 +21,15 @@ LIMITS = {
     10141: {"slip not told"},
     # A successor makes room in a budget, and then the pod slips through. The record tells it.
     10322: {"worse off: requests"},
+    # The autoscaler's taint cuts a Local Service off, and a killed pass makes that last longer.
+    10123: {"worse off: requests"},
     # The autoscaler would have evicted a daemon that lastcall leaves running. The record tells it.
     10430: {"worse off: requests"},
 }
-NOT_YET_MENDED = 10013, 10098, 10123, 10126
 
 
 def seeds(quick, slow):
-    others = sorted(set(slow) - {*quick, CUT_OFF, *LIMITS, *NOT_YET_MENDED})
+    others = sorted(set(slow) - {*quick, CUT_OFF, *LIMITS})
     return [*quick, *(pytest.param(seed, marks=pytest.mark.slow) for seed in others)]
 
 

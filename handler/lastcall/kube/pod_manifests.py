@@ -65,7 +65,7 @@ def _parse(pod: Json) -> Pod:
         ),
         grace=grace,
         kill_at=_kill_at(metadata),
-        evicted=conditions.get("DisruptionTarget", {}).get("status") == "True",
+        evicted=_was_evicted(conditions.get("DisruptionTarget", {}), metadata),
         critical=spec.get("priorityClassName") in _CRITICAL_CLASSES,
         on_host_network=spec.get("hostNetwork", False)
         or any(
@@ -131,6 +131,15 @@ def _spreads_over_zones(spec: Json, labels: Json) -> bool:
         and from_manifest(rule["labelSelector"]).matches(labels)
         for rule in rules
     )
+
+
+def _was_evicted(mark: Json, metadata: Json) -> bool:
+    """An eviction also marks a pod that was stopping already, which is then not its doing."""
+    marked_at, kill_at = parse_time(mark.get("lastTransitionTime")), _kill_at(metadata)
+    if marked_at is None or kill_at is None:
+        return mark.get("status") == "True"
+    stopping_since = kill_at - metadata.get("deletionGracePeriodSeconds", 0)
+    return mark.get("status") == "True" and marked_at <= stopping_since + 1
 
 
 def _kill_at(metadata: Json) -> float | None:

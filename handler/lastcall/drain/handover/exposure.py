@@ -45,6 +45,8 @@ def notice_cut_offs(context: Context) -> None:
         for membership in drain.balancers.values()
         for target in membership.targets
     }
+    if drain.excluded_at is not None and drain.balancers and not ports:
+        ports = {None}  # It had been deregistered before the first reading.
     for service in seen.services:
         if is_cut_off(service, seen) and not ports.isdisjoint({None, *service.node_ports}):
             way_in = f"the load balancers of Service {service.title}"

@@ -45,6 +45,8 @@ def expects_replacement(drain: Drain) -> bool:
 def wait_before_label(context: Context) -> bool:
     """Adds a blocker for each reason not to set the label yet, and says if there is one."""
     drain, plan, now = context.drain, context.plan, context.now
+    if drain.excluded_at is not None and context.departure.gate:
+        return False  # Its evictor has taken it out of its balancers already.
     kept_open = not (drain.dead or context.teardown) and _wait_for_kept_pods(context)
     successor_wait.record_kept_open(drain, now, kept_open=kept_open)
     if drain.dead or context.teardown or kept_open:
@@ -154,6 +156,8 @@ def _kept_until(context: Context, judged: Judged, service: LocalService | None) 
         and not (drain.is_forcing(pod.title) or drain.forcing_budgets or context.overrules_budgets)
         and not successor_wait.will_replace(context, judged)
     ):
+        if context.order.keeps_budgets:
+            return context.now + pacing.TICK  # It serves for as long as its budget says.
         limit = settings.budget_wait
         return until if limit is None else min(until, context.departure.due_from + limit)
     return 0.0

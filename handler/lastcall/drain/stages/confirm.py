@@ -7,7 +7,8 @@ from lastcall.drain.model import failures
 from lastcall.drain.model.observed import Source
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import Stage
-from lastcall.drain.outcome import disruptions, tracking
+from lastcall.drain.outcome import disruptions, slips, tracking
+from lastcall.drain.pods import judging
 
 
 def run(context: Context) -> None:
@@ -19,6 +20,13 @@ def run(context: Context) -> None:
         record_node(drain, seen.node, context.now)
         causes.review(drain, seen.node, context.now)
         evictions.record_claim(drain, seen.claim, context.now)
+        if drain.departure.gate and Source.PODS not in seen.unread:  # The review may end it.
+            slips.notice(
+                drain,
+                seen,
+                judging.judge_all(drain, seen.pods, context.settings, context.now),
+                context.now,
+            )
         evictions.review(drain, seen.node, context.settings, context.now)
     elif drain.node is None:
         context.wait_for_answer(Stage.CONFIRM, seen.unread[Source.NODE])

@@ -6,7 +6,7 @@ from lastcall.drain.handover.moves import add_move, next_moves
 from lastcall.drain.model.observed import Source
 from lastcall.drain.model.plan import PodNotice
 from lastcall.drain.model.words import Stage
-from lastcall.drain.outcome import slips, tracking, unverified
+from lastcall.drain.outcome import tracking, unverified
 from lastcall.drain.pods import judging
 from lastcall.drain.pods.verdicts import Action, Wave
 
@@ -20,7 +20,6 @@ def run(context: Context) -> None:
         stage = drain.stage if drain.stage in _LATER_STAGES else Stage.EVICT
         context.wait_for_answer(stage, seen.unread[Source.PODS])
         return
-    slips.notice(drain, seen, context.pods, context.now)
     unverified.notice_pods(drain, seen, context.pods, context.now)
     tracking.track(drain, context.pods, context.now)
     _warn(context)

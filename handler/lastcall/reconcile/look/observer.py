@@ -12,6 +12,7 @@ from lastcall.drain.model import marks
 from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import LocalService, Node, Observation, Pod, Source, Surroundings
 from lastcall.drain.model.record import Drain
+from lastcall.drain.model.words import BlockerKind
 from lastcall.drain.pods import shinyproxy
 from lastcall.drain.pods.judging import judge_all
 from lastcall.drain.pods.needs import needs_of, needs_template
@@ -69,7 +70,12 @@ class Observer:
         if gate.evictor is Evictor.KARPENTER:
             claim = self._reader.claim(drain, node)
         earlier: tuple[str, ...] | None = ()
-        if drain.residents is None and Source.PODS not in seen.unread:
+        here = {pod.title for pod in seen.pods}
+        has_work_gone = any(
+            blocker.kind is BlockerKind.WORK and blocker.subject not in here
+            for blocker in drain.blockers
+        )
+        if (drain.residents is None or has_work_gone) and Source.PODS not in seen.unread:
             since = marks.marked_at(node) or gate.since - _EVICTS_WITHIN
             since = max(min(since, gate.since) - 1, gate.since - _LONGEST_DRAIN)
             earlier = self._reader.stopped_since(drain, node.name, since, seen.pods)
