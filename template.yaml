@@ -628,7 +628,6 @@ Resources:
     Condition: HasGate
     Metadata:
       BuildMethod: makefile
-      ContextPath: handler/gate-build
     Properties:
       Description: !Sub Makes evictions wait on the leaving nodes of cluster ${ClusterName}.
       CodeUri: handler/

@@ -8,10 +8,12 @@ import pytest
 from lastcall.drain.departure import causes, evictions, opening
 from lastcall.drain.departure.deadline import is_near_deadline
 from lastcall.drain.model import marks
-from lastcall.drain.model.observed import Claim
+from lastcall.drain.model.observed import Claim, Observation
 from lastcall.drain.model.policy import Policy
+from lastcall.drain.model.words import Stage
 from lastcall.drain.outcome import tracking
 from lastcall.drain.pods.verdicts import DO_NOT_DISRUPT, OVERRIDE
+from lastcall.drain.stages import Planner
 from lastcall.evictors import Evictor
 from lastcall.notices import Eviction
 from tests.support import replicas
@@ -82,7 +84,7 @@ def test_a_pod_that_lastcall_would_leave_goes_last_once_its_evictor_waits_for_it
 
 def test_a_pod_that_karpenter_waits_for_is_stopped_only_by_karpenters_own_deadline():
     scene, app = gated(Evictor.KARPENTER), pod(annotations={DO_NOT_DISRUPT: "true"})
-    plan = scene.plan(app, at=7 * HOUR, node=KARPENTERS)
+    plan = scene.plan(app, at=7 * HOUR, node=KARPENTERS, claim=Claim(True, None))
     assert (plan.evict, plan.delete, plan.notices, scene.drain.outcome) == ([], [], [], None)
 
     claim = Claim(is_deleted=True, kills_at=NOW + 24 * HOUR)
@@ -106,6 +108,18 @@ def test_an_eviction_under_our_own_cordon_does_not_outlive_the_cordons_cause():
     causes.end(scene.drain, "k", "it was cancelled", NOW + 10)
 
     assert scene.plan(at=10).reopen
+
+
+def test_a_look_that_lists_no_pods_does_not_take_them_for_gone():
+    asked, other = pod("asked"), pod("other")
+    scene = gated(Evictor.KUBECTL, asked, pods=[other])
+    seen = Observation(CORDONED, is_for_closing=True)
+
+    Planner(scene.drain, seen, scene.settings, NOW).run_through(Stage.LEAVE_BALANCERS)
+    assert scene.drain.unvouched == []
+
+    scene.plan(asked)
+    assert scene.drain.unvouched == [other.title]
 
 
 def test_a_later_cause_does_not_make_an_upgrade_overrule_a_budget():

@@ -80,7 +80,7 @@ def test_the_released_template_needs_no_checkout_and_differs_in_nothing_else():
     lost = {
         line.split(":")[0].strip() for line in {*template.split("\n")} - {*released.split("\n")}
     }
-    assert lost <= {"Metadata", "BuildMethod", "ContextPath", "CodeUri"}
+    assert lost <= {"Metadata", "BuildMethod", "CodeUri"}
 
 
 @pytest.mark.artifact

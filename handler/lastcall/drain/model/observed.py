@@ -374,6 +374,7 @@ class Observation:
     pods: tuple[Pod, ...] = ()
     _: KW_ONLY
     unread: Mapping[Source, str] = field(default_factory=dict)  # With the causes.
+    is_for_closing: bool = False  # It has only what the label depends on, so perhaps no pods.
 
     # Around its pods.
     surroundings: Mapping[str, Surroundings] = field(default_factory=dict)  # By pod UID.

@@ -20,17 +20,18 @@ def run(context: Context) -> None:
         record_node(drain, seen.node, context.now)
         causes.review(drain, seen.node, context.now)
         evictions.record_claim(drain, seen.claim, context.now)
-        if drain.departure.gate and Source.PODS not in seen.unread:  # The review may end it.
-            slips.notice(
-                drain,
-                seen,
-                judging.judge_all(drain, seen.pods, context.settings, context.now),
-                context.now,
-            )
-        evictions.review(drain, seen.node, context.settings, context.now)
+        _review_gate(context)
     elif drain.node is None:
         context.wait_for_answer(Stage.CONFIRM, seen.unread[Source.NODE])
     due_time.review(drain, seen, context.settings, context.now)
+
+
+def _review_gate(context: Context) -> None:
+    """Looks for pods that got past the gate first, as the review may end the evictor's cause."""
+    drain, seen, settings, now = context.drain, context.seen, context.settings, context.now
+    if drain.departure.gate and not (seen.is_for_closing or Source.PODS in seen.unread):
+        slips.notice(drain, seen, judging.judge_all(drain, seen.pods, settings, now), now)
+    evictions.review(drain, seen.node, settings, now)
 
 
 def _notice_power(drain: Drain, now: float) -> None:

@@ -56,6 +56,7 @@ class Observer:
             return blind(unread[Source.NODE])
         if only_for_closing:
             seen = self._observe_for_closing(drain, node) if node else Observation(None)
+            seen = replace(seen, is_for_closing=True)
         else:
             seen = self._with_evictor(drain, self.observe(drain, node))
         is_last = self._fleet.is_last_node(drain, node, self._drained)
