@@ -7,7 +7,6 @@ from functools import cached_property, partial
 from lastcall.kube.client import Kube
 from lastcall_sandbox.cluster.karpenter_nodes import POOL_LABEL, KarpenterNodes
 from lastcall_sandbox.cluster.kube_proxy import KubeProxy
-from tests.handover.judge.traffic import BALANCER_LAG
 from tests.handover.model.aws import ModelAws
 from tests.handover.model.clients import Transport
 from tests.handover.model.clock import TimerClock
@@ -108,7 +107,9 @@ class InMemory(World):
         super()._step(min(end, began + _STEP, self._polls.due))  # A timer may have sent an event.
         if self.aws.journal_reads > reads:
             self._polls.note_pass(began)
-        self._polls.update(self.now)
+        # To keep a pod out of an NLB takes each poll, and no blocker names the end of that.
+        if not any(pool.kind == "ip" for pool in self.balancers.pools.values()):
+            self._polls.update(self.now)
 
     def _look(self):
         """All that a pass could find changed, or have changed."""
@@ -121,15 +122,7 @@ class InMemory(World):
         return self.cluster.store.changes, targets, waits
 
     def _named_times(self):
-        """No blocker names the end of an `ip` target's lag, so polls are made all round that."""
-        lags = [
-            target.deregistered_at + BALANCER_LAG["nlb"] + offset
-            for pool in self.balancers.pools.values()
-            for target in pool.targets.values()
-            if pool.kind == "ip" and target.leaving
-            for offset in (-10, 0, 5, 10)
-        ]
-        return [*lags, *(each.until for each in self._blockers() if each.until)]
+        return [each.until for each in self._blockers() if each.until]
 
     def _blockers(self):
         return [each for known in self._runtime.known.values() for each in known.drain.blockers]
