@@ -207,7 +207,10 @@ def test_a_drill_that_is_stopped_leaves_nothing(estate, lastcall, how):
         estate.sandbox.run(lambda: estate.resources.balancers == 3, "60s")
     finally:
         drill.send_signal(how)
-        code = drill.wait(90)
+        try:
+            code = drill.wait(90)
+        finally:
+            drill.kill()
 
     if how is signal.SIGKILL:
         estate.sandbox.groups.put_hook("workers", "lastcall-drill")

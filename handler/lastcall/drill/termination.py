@@ -14,6 +14,7 @@ from lastcall.drill.choice import ChosenNode
 from lastcall.drill.evictions import Evictions
 from lastcall.drill.measures import UNLISTED, Measures
 from lastcall.drill.resources import CanaryBalancer, DrillResources, second_hook, target_of
+from lastcall.drill.stopping import pause, stop_if_asked
 from lastcall.errors import ApiError, ThrottledError, UnreachableError
 from lastcall.events import Command, Verb, write_command
 
@@ -59,6 +60,7 @@ class Termination:
             self._has_hook = True
         except ApiError as error:
             seen.hook_trouble = str(error)
+        stop_if_asked()
         seen.terminated_at = seen.unheld_at = time.monotonic()
         self._groups.terminate(self._id, decrement=False)
         self._watch(self._is_over, patience, self._try_hook)
@@ -69,10 +71,12 @@ class Termination:
         seen, evictions = self.measures, Evictions(self._resources.kube, self._node, canary_pod)
         seen.evictions = evictions.first
         self._read_targets()
+        stop_if_asked()
         self._resources.cordon(self._node)
         seen.terminated_at = time.monotonic()
         self._watch(lambda: evictions.is_over, patience, evictions.ask)
         if evictions.has_emptied:
+            stop_if_asked()
             self._groups.terminate(self._id, decrement=False)
             self.has_terminated = True
             self._resources.leave_cordoned()
@@ -84,9 +88,10 @@ class Termination:
     ) -> None:
         while not is_over() and time.monotonic() < self.measures.terminated_at + patience:
             for step in (self._read_state, self._follow, *more, self._read_targets):
+                stop_if_asked()
                 with suppress(ThrottledError, UnreachableError):
                     step()
-            time.sleep(_POLL)
+            pause(_POLL)
 
     def _is_over(self) -> bool:
         seen, now = self.measures, time.monotonic()
@@ -158,7 +163,7 @@ class Termination:
     def _complete_second_action(self, is_held: bool) -> None:
         seen, action = self.measures, (self._group, self._hook, self._id)
         self._groups.complete(*action, "CONTINUE")
-        time.sleep(2 * _POLL)  # For AWS to act on it.
+        pause(2 * _POLL)  # For AWS to act on it.
         seen.closed_heartbeat = self._groups.answer_to_heartbeat(*action)
         waits = self._groups.states([self._id]).get(self._id) in WAITING_STATES
         if is_held and (waits or not self._may_be_released_by_lastcall()):

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Callable
 
+from lastcall.drill.stopping import pause
 from lastcall.durations import format_duration
 from lastcall.errors import LastcallError, ThrottledError, UnreachableError
 
@@ -25,4 +26,4 @@ def wait_for(missing: Callable[[], str], patience: float) -> None:
         waited = time.monotonic() - started
         if waited > patience:
             raise LastcallError(f"Waited {format_duration(patience)} in vain for {what}.")
-        time.sleep(min(_LONGEST_PAUSE, max(_FIRST_PAUSE, waited / 10)))
+        pause(min(_LONGEST_PAUSE, max(_FIRST_PAUSE, waited / 10)))

@@ -1,7 +1,5 @@
 """`lastcall drill`: says what it will do, asks, runs it, and cleans up whatever happens."""
 
-import signal
-import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -17,7 +15,7 @@ from lastcall.cli.drill import view
 from lastcall.cli.failures import explain
 from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import confirm, say, show_json
-from lastcall.drill import choice, report, traffic
+from lastcall.drill import choice, report, stopping, traffic
 from lastcall.drill.canary import INSTANCE, NAMESPACE, Canary
 from lastcall.drill.choice import ChosenNode, NotDrainedError
 from lastcall.drill.resources import DrillResources, LeftoverError
@@ -65,7 +63,7 @@ def drill(connection: Connection, options: DrillOptions, output: Format, *, yes:
         chosen, canary, resources.settings, has_url=bool(options.url), gate=options.gate
     )
     confirm("Go ahead?", yes=yes)
-    with _cleaning_up(resources, connection.flag):
+    with stopping.at_pauses_only(), _cleaning_up(resources, connection.flag):
         return _show(_run(connection, resources, chosen, canary, options), output)
 
 
@@ -116,7 +114,7 @@ def _run(
     )
     urls = {balancer.workload.name: balancer.url for balancer in balancers}
     with traffic.load(urls | ({"url": options.url} if options.url else {})) as answers:
-        time.sleep(_CALM)
+        stopping.pause(_CALM)
         if options.gate:
             _tell(f"Evicting the pods of {chosen.node.name}, and then terminating it.")
             pod = next(balancer.pod for balancer in balancers if balancer.workload is INSTANCE)
@@ -124,7 +122,7 @@ def _run(
         else:
             _tell(f"Terminating {chosen.instance_id}.")
             seen = termination.run(options.timeout)
-        time.sleep(_CALM)
+        stopping.pause(_CALM)
     if termination.has_terminated:
         seen.records = len(records() - earlier)
     seen.answers = answers
@@ -152,12 +150,7 @@ def _show(result: report.DrillReport, output: Format) -> Exit:
 
 @contextmanager
 def _cleaning_up(resources: DrillResources, flag: str) -> Iterator[None]:
-    """Removes what the drill made when the block ends, also after `kill` or a closed terminal."""
-    is_main = threading.current_thread() is threading.main_thread()
-    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
-    before = {
-        number: signal.signal(number, signal.default_int_handler) for number in numbers if is_main
-    }
+    """Removes what the drill made when the block ends, however it ends."""
     is_ours = True
     try:
         yield
@@ -168,12 +161,8 @@ def _cleaning_up(resources: DrillResources, flag: str) -> Iterator[None]:
         _tell(f"The drill stops: {explain(error)}", "red")  # The clean-up may fail too.
         raise
     finally:
-        try:
-            if is_ours:
-                _remove(resources, flag)
-        finally:
-            for number, handler in before.items():
-                signal.signal(number, handler)
+        if is_ours:
+            _remove(resources, flag)
 
 
 def _remove(resources: DrillResources, flag: str) -> None:
