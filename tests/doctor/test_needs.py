@@ -40,7 +40,7 @@ def test_doctor_checks_exactly_the_actions_of_the_role(make_cluster, settings):
 
 
 def test_the_page_lists_every_check():
-    page = (ROOT / "docs/doctor.md").read_text().partition("## Doctor")[2].partition("## JSON")[0]
+    page = (ROOT / "docs/doctor.md").read_text().partition("## Doctor")[2]
 
     assert tuple(re.findall(r"^\| `([a-z-]+)` \|", page, re.MULTILINE)) == CHECKS
 

@@ -41,7 +41,7 @@ def refuse_if_any(missing: Sequence[str], in_aws: Sequence[str]) -> None:
     if parts:
         raise LastcallError(
             f"Permissions are missing, so nothing was changed. {' '.join(parts)} "
-            "infra/teardown-rbac.yaml and docs/teardown.md have all that is needed."
+            "infra/teardown-rbac.yaml and docs/permissions.md have all that is needed."
         )
 
 

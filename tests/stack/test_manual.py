@@ -1,0 +1,83 @@
+"""The manual's links lead somewhere, and the commands that it shows exist."""
+
+import re
+from pathlib import Path
+
+import pytest
+import typer
+from markdown_it import MarkdownIt
+
+from lastcall.cli.main import make_app
+
+ROOT = Path(__file__).parents[2]
+INDEXES = [ROOT / "README.md", ROOT / "docs/README.md"]
+MANUAL = set((ROOT / "docs").glob("*.md")) - set(INDEXES)
+PAGES = {
+    page: MarkdownIt().enable("table").parse(page.read_text())
+    for page in [*INDEXES, *sorted(MANUAL), ROOT / "CHANGELOG.md"]
+}
+
+
+def tokens(page):
+    for token in PAGES[page]:
+        yield token
+        yield from token.children or []
+
+
+def links(page):
+    for token in tokens(page):
+        address = token.attrs.get("href") or token.attrs.get("src")
+        if address and "://" not in address:
+            file, _, anchor = address.partition("#")
+            yield (page.parent / file).resolve() if file else page, anchor
+
+
+def anchors(page):
+    titles = (
+        title.content
+        for opening, title in zip(PAGES[page], PAGES[page][1:], strict=False)
+        if opening.type == "heading_open"
+    )
+    return {re.sub(r"[^\w -]", "", title.lower()).replace(" ", "-") for title in titles}
+
+
+def commands(page):
+    for token in tokens(page):
+        if token.type in ("fence", "code_inline"):
+            for words in re.findall(
+                r"(?m)(?:^ *|run |[|(] ?|-- )lastcall ([a-z][^|#)\n]*)", token.content
+            ):
+                yield words.partition(" -- ")[0].split()
+
+
+def test_every_link_leads_to_a_file_and_a_heading():
+    broken = [
+        (page.name, file.name, anchor)
+        for page in PAGES
+        for file, anchor in links(page)
+        if not file.exists() or (anchor and anchor not in anchors(file))
+    ]
+
+    assert broken == []
+
+
+@pytest.mark.parametrize("index", INDEXES, ids=["readme", "docs"])
+def test_the_index_has_every_page(index):
+    assert MANUAL - {file for file, _ in links(index)} == set()
+
+
+def test_every_command_and_flag_that_is_shown_exists():
+    root, unknown, seen = typer.main.get_command(make_app()), [], set()
+    for page in PAGES.keys() - {ROOT / "CHANGELOG.md"}:
+        for words in commands(page):
+            command, rest = root, list(words)
+            while rest and rest[0] in getattr(command, "commands", {}):
+                command = command.commands[rest.pop(0)]
+            flags = {flag for each in command.params for flag in each.opts + each.secondary_opts}
+            used = {word.partition("=")[0] for word in rest if word.startswith("-")} - {"-"}
+            if used - flags or (rest and hasattr(command, "commands")):
+                unknown.append((page.name, " ".join(words)))
+            seen.add(words[0])
+
+    assert unknown == []
+    assert seen >= {name for name, command in root.commands.items() if not command.hidden}
