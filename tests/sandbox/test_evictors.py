@@ -107,7 +107,16 @@ def test_the_autoscaler_gives_up_after_two_minutes_of_refusals_and_comes_back(cl
         [],
     )
 
+    node, disabled = (
+        f"/api/v1/nodes/{cluster.node}",
+        "cluster-autoscaler.kubernetes.io/scale-down-disabled",
+    )
+    cluster.admin.request("PATCH", node, {"metadata": {"annotations": {disabled: "true"}}})
     cluster.admin.request("DELETE", path_of(budget))
+    cluster.run_for("3m")
+    assert removal.accepted == {}
+
+    cluster.admin.request("PATCH", node, {"metadata": {"annotations": {disabled: None}}})
     assert (ended(cluster, removal), len(removal.gave_up_at)) == ("succeeded", 1)
 
 

@@ -28,6 +28,7 @@ from lastcall_sandbox.timing import Task
 AUTOSCALER_USER = "system:serviceaccount:kube-system:cluster-autoscaler"
 SAFE_TO_EVICT = "cluster-autoscaler.kubernetes.io/safe-to-evict"
 _DAEMON_POD = "cluster-autoscaler.kubernetes.io/daemonset-pod"
+_DISABLED = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 _RETRY = 10.0
 _HEADROOM = 30.0  # How much longer than the longest grace period it waits for pods to go.
 
@@ -70,7 +71,7 @@ class Autoscaler:
                 removal.end(Ending.GAVE_UP, problem)
                 return
             yield self._evictions.pause(again_after)
-            while self._obstacle(self._to_move(removal.node)):
+            while not self._would_pick(removal.node):
                 yield self._evictions.pause(again_after)
         terminate()
         removal.end(Ending.SUCCEEDED)
@@ -97,6 +98,11 @@ class Autoscaler:
         end = self._now() + self.longest_grace + _HEADROOM
         have_gone = yield from evictions.until_gone(node, pods, end)
         return "" if have_gone else "pods remaining after timeout"
+
+    def _would_pick(self, node: str) -> bool:
+        found = self._evictions.admin.attempt("GET", f"/api/v1/nodes/{node}")
+        is_disabled = found is not None and annotation(found, _DISABLED) == "true"
+        return not is_disabled and not self._obstacle(self._to_move(node))
 
     def _to_move(self, node: str) -> list[Json]:
         pods = self._evictions.pods_on(node)
