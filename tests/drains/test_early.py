@@ -4,6 +4,7 @@ import pytest
 
 from lastcall.clock import format_time
 from lastcall.events import Verb
+from lastcall.kube.client import Kube
 from lastcall_sandbox.aws.gate import Fault
 from lastcall_sandbox.cluster.admin import pod_path
 from lastcall_sandbox.timing import wait_until
@@ -61,18 +62,23 @@ def test_the_record_cannot_vouch_for_pods_that_the_autoscaler_evicted_first(clus
     assert cluster.metric("DrainsWithDisruptions") == 0
 
 
-def test_an_idle_tick_makes_one_kubernetes_call_and_no_error_if_it_fails(cluster, monkeypatch):
-    calls = []
+def test_an_idle_tick_makes_two_kubernetes_calls_and_no_error_if_they_fail(cluster, monkeypatch):
+    calls, send, tick = [], Kube._send, cluster.stack.event("aws.events", "Scheduled Event", {})
 
-    def refuse(kube, method, url, *rest):
-        calls.append(url)
+    def count(kube, method, url, *rest):
+        calls.append(url.rpartition("/v1/")[2])
+        return send(kube, method, url, *rest)
+
+    def refuse(*_):
         raise ConnectionRefusedError
 
     cluster.tick()
-    monkeypatch.setattr("lastcall.kube.client.Kube._send", refuse)
-    cluster.function.invoke(cluster.stack.event("aws.events", "Scheduled Event", {}))
+    for stand_in in (count, refuse):
+        monkeypatch.setattr(Kube, "_send", stand_in)
+        cluster.function.invoke(tick)
 
-    assert (calls, cluster.metric("Errors")) == (["/api/v1/nodes"], 0)
+    assert calls == ["mutatingwebhookconfigurations/lastcall", "nodes"]
+    assert cluster.metric("Errors") == 0
 
 
 def stored(cluster, lives):

@@ -55,7 +55,7 @@ def test_a_spot_warning_shortens_an_open_drain(cluster):
 
     assert cluster.finish(limit="2m").outcome == "forced"
     assert not life.killed
-    assert len(cluster.events_about("sp-pod-1")) == 2
+    assert len(cluster.events_about("sp-pod-1", for_its_owner=False)) == 2
 
 
 def test_a_spot_warning_is_not_lost_while_the_journal_is_down(cluster):

@@ -36,7 +36,7 @@ def test_a_session_is_told_when_it_will_be_stopped_and_is_stopped_then(make_clus
     record = cluster.scale_in()
 
     told = life.pod["metadata"]["annotations"]["lastcall/stop-at"]
-    (event,) = cluster.events_about("sp-pod-1")
+    (event,) = cluster.events_about("sp-pod-1", for_its_owner=False)
     assert told in event["message"]
     assert parse_time(told) <= life.signalled_at <= record.deadline - 60
     assert not life.killed

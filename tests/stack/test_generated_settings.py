@@ -18,6 +18,7 @@ def deployed(**parameters):
     """The settings of a function whose stack was given these parameters."""
     template = Template({"ClusterName": "prod", **parameters})
     template.values |= {"Queue": NO_STACK["queue_url"], "Journal": NO_STACK["table_name"]}
+    template.values["GateFunction"] = "lastcall-GateFunction"
     environment = source()["Resources"]["Function"]["Properties"]["Environment"]
     return load_settings(template.evaluate(environment["Variables"]))
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from lastcall_sandbox.sandbox import Sandbox
 
 EXCLUDE = "node.kubernetes.io/exclude-from-external-load-balancers"
+_FOR_AN_OWNER = ("BlockingDrain", "DisruptedByDrain")
 _STAND_INS = "kubelet", "cluster-autoscaler"
 _WRITES = "dynamodb:PutItem", "dynamodb:DeleteItem"
 
@@ -99,12 +100,14 @@ class Cluster(Sandbox):
         name = (instance or self.leaving).node
         self.admin.request("PATCH", f"/api/v1/nodes/{name}{subresource}", patch)
 
-    def events_about(self, name):
-        """All but those of the stand-ins."""
+    def events_about(self, name, for_its_owner=True):
+        """All but those of the stand-ins. A pod with no owner gets an owner's Events itself."""
         namespace = "default" if name.startswith("ip-") else self.apps.namespace
         events = self.admin.items(
             f"/api/v1/namespaces/{namespace}/events", fieldSelector=f"involvedObject.name={name}"
         )
+        if not for_its_owner:
+            events = [each for each in events if each["reason"] not in _FOR_AN_OWNER]
         return [each for each in events if each["source"].get("component") not in _STAND_INS]
 
     def assert_completed_once(self, instance=None):
