@@ -140,6 +140,18 @@ def test_a_node_in_no_group_is_planned_by_its_labels_and_not_drained(cluster, la
     assert (refused.code, "`kubectl delete nodeclaim " in refused.err) == (3, True)
 
 
+def test_plan_ends_within_the_nodeclaims_grace_period(cluster, lastcall):
+    instance = cluster.add_karpenter_node()
+    cluster.apps.job("job", retries=0, on=instance.node)
+    (claim,) = cluster.cluster.node(instance.node)["metadata"]["ownerReferences"]
+    path = f"/apis/karpenter.sh/v1/nodeclaims/{claim['name']}"
+    cluster.admin.request("PATCH", path, {"spec": {"terminationGracePeriod": "10m"}})
+
+    plan = lastcall("plan", instance.id, "-o", "json").json
+
+    assert 500 < plan["hold_seconds"] <= 600
+
+
 def test_plan_forecasts_the_evictor_of_a_cordoned_node_if_the_gate_holds_it(make_cluster, lastcall):
     cluster = make_cluster(gate="true")
     cluster.apps.service(cluster.apps.deployment("web", on=cluster.node))

@@ -1,8 +1,11 @@
 """The NodeClaim of one Node, which says whether Karpenter must remove it, and by when."""
 
+from contextlib import suppress
+
 from lastcall.clock import parse_time
 from lastcall.drain.model.marks import NODE_POOL_LABEL
 from lastcall.drain.model.observed import Claim, Node
+from lastcall.durations import parse_duration
 from lastcall.kube.client import Json, Kube, path
 
 _CLAIMS = "/apis/karpenter.sh/v1/nodeclaims"
@@ -21,7 +24,10 @@ def claim_of(kube: Kube, node: Node) -> Claim | None:
         return None
     metadata = found["metadata"]
     kills_at = parse_time(metadata.get("annotations", {}).get(_KILLS_AT))
-    return Claim("deletionTimestamp" in metadata, kills_at)
+    grace = None
+    with suppress(ValueError):  # Only a forecast needs it.
+        grace = parse_duration(found.get("spec", {}).get("terminationGracePeriod", ""))
+    return Claim("deletionTimestamp" in metadata, kills_at, grace)
 
 
 def _is_for(claim: Json, node: Node) -> bool:

@@ -1,6 +1,7 @@
 """`lastcall plan`."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from lastcall.cli.connect import Connection
@@ -22,6 +23,7 @@ from lastcall.durations import format_duration
 from lastcall.errors import DeniedError, LastcallError
 from lastcall.evictors import Evictor
 from lastcall.kube import gate
+from lastcall.kube.node_claims import claim_of
 from lastcall.kube.pods import pods_matching, shinyproxy_apps
 from lastcall.reconcile.preview import Previewer
 
@@ -57,6 +59,8 @@ def _forecast(connection: Connection, previewer: Previewer, target: Located) -> 
         warnings = list(group_warnings(previewer, owner, needs_hook=not is_gated))
         has_hook = bool(previewer.autoscaling.termination_hook(owner.name, settings.hook_name))
     if evictor is not None and (is_gated or isinstance(owner, Node)):
+        if evictor is Evictor.KARPENTER and seen.node is not None:
+            seen = replace(seen, claim=claim_of(connection.kube, seen.node))
         drain, seen = held_by_gate(drain, seen, evictor, now, hook_follows=has_hook)
     found = make_forecast(drain, seen, preview.budgets, settings, now)
     if drain.gate and any(entry.is_refused for entry in found.pods):

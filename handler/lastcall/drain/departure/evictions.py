@@ -15,9 +15,9 @@ from lastcall.evictors import Evictor
 from lastcall.notices import Eviction
 from lastcall.settings import Settings
 
-_UPGRADE_FAILS_AFTER = 15 * 60.0
+UPGRADE_FAILS_AFTER = 15 * 60.0
 _DELETION_GOES_ON_AFTER = 5 * 60.0
-_BEFORE_AN_UPGRADE_FAILS = 3 * 60.0  # For what is let through to stop, and for EKS to ask again.
+BEFORE_AN_UPGRADE_FAILS = 3 * 60.0  # For what is let through to stop, and for EKS to ask again.
 _AUTOSCALER_WAITS_AT_LEAST = 30.0
 _SUBJECTS: dict[str, str] = {
     Evictor.EKS: "EKS",
@@ -39,7 +39,7 @@ def new_gate(
         hold=policy.max_hold,
         asked_at=now,
         seen_at=now,
-        ends_at=since + _UPGRADE_FAILS_AFTER if is_managed and evictor.only_cordons else None,
+        ends_at=since + UPGRADE_FAILS_AFTER if is_managed and evictor.only_cordons else None,
         is_certain=evictor is Evictor.KARPENTER and node.is_deleted,
         closes=evictor in (Evictor.EKS, Evictor.AUTOSCALER),
     )
@@ -147,7 +147,7 @@ def release(drain: Drain, gate: Gate, caller: str, now: float) -> None:
 
 
 def _fit(cause: Cause, gate: Gate) -> None:
-    margin = 0.0 if gate.evictor is Evictor.KARPENTER else _BEFORE_AN_UPGRADE_FAILS
+    margin = 0.0 if gate.evictor is Evictor.KARPENTER else BEFORE_AN_UPGRADE_FAILS
     ceiling = None if gate.ends_at is None else gate.ends_at - margin
     causes.limit(cause, gate.since + gate.hold, ceiling)
 

@@ -7,6 +7,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
+from lastcall.drain.departure.evictions import BEFORE_AN_UPGRADE_FAILS, UPGRADE_FAILS_AFTER
 from lastcall.drain.forecast import plain_evictions
 from lastcall.drain.forecast.evicted import held_by_gate
 from lastcall.drain.forecast.forecast import Forecast, PodForecast, forecast
@@ -19,8 +20,8 @@ from lastcall.durations import format_duration
 from lastcall.evictors import Evictor
 from lastcall.settings import Settings
 
-PATIENCE = 15 * 60.0
-GATE_HOLD = 12 * 60.0
+PATIENCE = UPGRADE_FAILS_AFTER
+GATE_HOLD = PATIENCE - BEFORE_AN_UPGRADE_FAILS
 PAUSE = 60.0
 RETRY = 45.0  # An assumption: EKS is said to try 20 times in its 15 minutes.
 _FAILS = "The upgrade fails, or with force the pod is deleted"

@@ -52,6 +52,7 @@ class Claim:
 
     is_deleted: bool
     kills_at: float | None  # When its terminationGracePeriod ends.
+    grace: float | None = None  # That period, which runs from its deletion.
 
 
 @dataclass(frozen=True)
