@@ -1,7 +1,11 @@
 """A managed group's upgrade, cluster-autoscaler and Karpenter."""
 
+import pytest
+
 from lastcall.drain.model.marks import NO_SCALE_DOWN
-from tests.gate.support import KARPENTER_TAINT, annotations, ask, kinds, until_over, web
+from lastcall_sandbox.cluster.admin import pod_path
+from lastcall_sandbox.timing import wait_until
+from tests.gate.support import KARPENTER_TAINT, annotations, ask, cordon, kinds, until_over, web
 from tests.support import planes
 
 pytestmark = planes.MODEL
@@ -90,6 +94,45 @@ def test_karpenters_instance_lives_until_it_has_left_its_balancers(cluster):
     assert 0 <= node.off_at - pool.quiet_at(*pool.of(node.id)) < 20
     assert (record.outcome, record.group) == ("clean", "")
     assert round(record.deadline - record.gate.since) == 3600
+
+
+@planes.REAL  # The model drops a node's pods with its Node.
+@pytest.mark.parametrize(
+    "end",
+    ["by itself", *(pytest.param(end, marks=pytest.mark.slow) for end in ("by a slip", "never"))],
+)
+def test_a_job_is_vouched_for_only_if_it_had_ended_when_karpenter_terminated(cluster, end):
+    cluster.karpenter.termination_delay = 0
+    node = cluster.add_karpenter_node()
+    job = cluster.apps.job("job", retries=0, on=node.node, shutdown="0s").first
+    cluster.admin.request("DELETE", f"/api/v1/nodes/{node.node}")  # So only the pod holds it.
+    cluster.run_for("3m")
+
+    if end == "by itself":
+        cluster.cluster.kubelet.exit(job)
+    elif end == "by a slip":
+        cluster.webhook.turn_off()
+    else:
+        cluster.groups.power_off(node)
+
+    assert (cluster.finish(node).outcome == "clean") == (end == "by itself")
+
+
+@planes.BOTH
+def test_a_finished_job_that_kubectl_deletes_between_two_looks_is_vouched_for(cluster):
+    job = cluster.apps.job("job", retries=0, on=cluster.node).first
+    cordon(cluster)
+    ask(cluster, job)
+    cluster.run_for("1m")
+
+    cluster.cluster.kubelet.exit(job)
+    wait_until(
+        lambda: cluster.admin.request("GET", pod_path(job.pod))["status"]["phase"] == "Succeeded",
+        "its end",
+    )
+    assert ask(cluster, job) == (201, "")
+
+    assert cluster.scale_in().outcome == "clean"
 
 
 def test_a_karpenter_node_with_no_pod_to_hold_is_held_by_its_node(cluster):

@@ -5,6 +5,7 @@
 
 import random
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from dataclasses import replace
 
 from lastcall.drain.departure import opening
@@ -58,7 +59,7 @@ class Pass:
         self._run.come_back_by(self._schedule.next_pass())
 
     def _release_what_is_over(self) -> None:
-        """Releases the settled, the dead and the overdue, with no call to the cluster."""
+        """Releases the settled, the dead and the overdue, whether or not the cluster answers."""
         schedule = self._schedule
         self._check_actions([drain for drain in self._records.all() if drain.outcome is not None])
         self._release_unseen()
@@ -66,6 +67,8 @@ class Pass:
         schedule.note_described(described)
         # If someone else released it, that is why it is dead.
         self._check_actions([drain for drain in described if drain.dead])
+        died = filter(release.died_with_work_awaited, described)
+        self._each(self._run.reading.at_most(_RELEASES_FOR), self._settle_death, died, _NOT_SAVED)
         self._release_unseen()
 
     def _cordon_new_nodes(self) -> None:
@@ -114,6 +117,11 @@ class Pass:
         self._each(self._run.saving, self._records.save, self._schedule.unsaved(), _NOT_SAVED)
 
     # What the phases do for one drain.
+
+    def _settle_death(self, drain: Drain) -> None:
+        with suppress(LastcallError):  # It is then settled without the look, as unverified.
+            seen = self._observer.look_after_death(drain)
+            release.settle_unseen(drain, self._run.clock.now(), seen)
 
     def _cordon(self, drain: Drain) -> None:
         run = self._run

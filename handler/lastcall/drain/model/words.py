@@ -53,10 +53,10 @@ class BlockerKind(OpenEnum):
     POD = "pod"  # One that is stopping.
     TURN = "turn"  # A pod that goes after something else.
     REFUSAL = "refusal"
-    SESSION = "session"
+    SESSION = "session"  # Or any pod that has until the deadline.
     VOLUME = "volume"
     FLUSH = "flush"
-    WORK = "work"  # A pod that runs to completion.
+    WORK = "work"  # A pod that runs to completion, and has a limit of its own.
     KEPT = "kept"  # A pod that stays, and that the label would cut off.
     SUCCESSOR = "successor"
     LAG = "lag"  # Traffic may still reach a pod that has left its Services.

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 
-from lastcall.drain.model.observed import Observation
-from lastcall.drain.model.record import UID_PREFIX, Drain, Gate
+from lastcall.drain.model.observed import Observation, Pod
+from lastcall.drain.model.record import UID_PREFIX, Drain
 from lastcall.drain.model.words import BlockerKind, MembershipState, Stage
 from lastcall.drain.outcome import disruptions, tracking, unverified
 from lastcall.drain.pods.verdicts import Judged
@@ -28,7 +28,26 @@ def notice(drain: Drain, seen: Observation, pods: Sequence[Judged], now: float) 
         unverified.record(drain, unverified.EARLIER, now, "the node's Events could not be read")
     earlier = (seen.stopped_earlier or ()) if drain.residents is None else ()
     _record_unseen(drain, [*unseen, *earlier], "it went before the gate had held it", now)
-    _record_unseen(drain, _vanished(drain, gate, seen), _BETWEEN_LOOKS, now)
+    gone = awaited_pods(drain).keys() - {pod.title for pod in seen.pods}
+    finished = deleted_work(drain, seen.pods) & _finished_work(drain, seen)
+    # A session's server deletes its pod.
+    sessions = _subjects(drain, BlockerKind.SESSION) - awaited_work(drain)
+    _record_unseen(drain, sorted(gone - finished - sessions), _BETWEEN_LOOKS, now)
+    exposures = drain.exposures.items()
+    disruptions.record_exposures(
+        drain, {uid: known for uid, known in exposures if known.pod not in finished}
+    )
+
+
+def deleted_work(drain: Drain, pods: Sequence[Pod]) -> set[str]:
+    """The awaited work of which only the kubelet's Events can tell whether it was stopped."""
+    return awaited_work(drain) - {pod.title for pod in pods if not (pod.finished and pod.kill_at)}
+
+
+def awaited_work(drain: Drain) -> set[str]:
+    """The pods that run to completion. One that gets no second try blocks as a session does."""
+    work = {exposure.pod for exposure in drain.exposures.values() if exposure.work}
+    return _subjects(drain, BlockerKind.WORK) | (work & _subjects(drain, BlockerKind.SESSION))
 
 
 def awaited_pods(drain: Drain) -> dict[str, str]:
@@ -43,13 +62,13 @@ def awaited_pods(drain: Drain) -> dict[str, str]:
     }
 
 
-def notice_death(drain: Drain, now: float) -> None:
+def notice_death(drain: Drain, seen: Observation | None, now: float) -> None:
     """Records what an evictor cut short by terminating the instance of an open drain."""
     gate = drain.departure.gate
     if gate is None:
         return
     if gate.evictor is not Evictor.KUBECTL:  # A person may terminate with pods left.
-        _notice_emptying(drain, now)
+        _notice_emptying(drain, _finished_work(drain, seen) if seen else set(), now)
     if gate.is_out_of_balancers:
         return
     if not drain.scan.done or drain.residents is None:
@@ -59,9 +78,9 @@ def notice_death(drain: Drain, now: float) -> None:
             disruptions.record_death_in(drain, membership.name, now)
 
 
-def _notice_emptying(drain: Drain, now: float) -> None:
+def _notice_emptying(drain: Drain, finished: set[str], now: float) -> None:
     """Records that the awaited pods went unseen. Their evictor let none die with the instance."""
-    _record_unseen(drain, awaited_pods(drain), _BETWEEN_LOOKS, now)
+    _record_unseen(drain, sorted(awaited_pods(drain).keys() - finished), _BETWEEN_LOOKS, now)
     gone = {blocker.subject for blocker in drain.blockers}
     exposures = drain.exposures.items()
     left = {uid: exposure for uid, exposure in exposures if exposure.pod not in gone}
@@ -70,21 +89,27 @@ def _notice_emptying(drain: Drain, now: float) -> None:
     disruptions.record_exposures(drain, left)
 
 
-def _vanished(drain: Drain, gate: Gate, seen: Observation) -> list[str]:
-    """The awaited pods that have gone, but for those that may well have ended by themselves.
+def _finished_work(drain: Drain, seen: Observation) -> set[str]:
+    """The awaited work that has ended by itself: its kubelet has had nothing to stop.
 
-    A session's server deletes its pod. Work that has finished stays to be seen, unless its evictor
-    asks again, and then the kubelet has had nothing to stop.
+    An evictor that asks again deletes such a pod. So does Kubernetes, finished or not, once its
+    Node is gone.
     """
-    gone = awaited_pods(drain).keys() - {pod.title for pod in seen.pods}
-    for blocker in drain.blockers:
-        was_stopped = blocker.subject in (seen.stopped_earlier or ())
-        has_finished = gate.evictor in (Evictor.KUBECTL, Evictor.EKS) and not was_stopped
-        if blocker.kind is BlockerKind.SESSION or (
-            blocker.kind is BlockerKind.WORK and has_finished
-        ):
-            gone.discard(blocker.subject)
-    return sorted(gone)
+    if seen.stopped_earlier is None:
+        return set()
+
+    def has_ended(pod: Pod | None) -> bool:
+        if pod is None:
+            return seen.node is not None
+        return pod.finished and (pod.was_evicted_by_api or not pod.evicted)
+
+    here = {pod.title: pod for pod in seen.pods}
+    unstopped = awaited_work(drain).difference(seen.stopped_earlier)
+    return {title for title in unstopped if has_ended(here.get(title))}
+
+
+def _subjects(drain: Drain, kind: BlockerKind) -> set[str]:
+    return {blocker.subject for blocker in drain.blockers if blocker.kind is kind}
 
 
 def _record_unseen(drain: Drain, titles: Iterable[str], why: str, now: float) -> None:

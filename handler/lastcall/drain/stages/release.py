@@ -10,7 +10,7 @@ from lastcall.drain.departure.deadline import notice_deadline
 from lastcall.drain.handover import exposure, successor_wait, unlistings
 from lastcall.drain.model import pacing
 from lastcall.drain.model.departure import Holder
-from lastcall.drain.model.observed import Source
+from lastcall.drain.model.observed import Observation, Source
 from lastcall.drain.model.plan import Plan
 from lastcall.drain.model.record import Blocker, Drain
 from lastcall.drain.model.words import BlockerKind, MembershipState, Outcome, Stage
@@ -114,14 +114,20 @@ def plan_unseen(drain: Drain, settings: Settings, now: float) -> Plan:
     return Plan(release=drain.outcome is not None)
 
 
-def settle_unseen(drain: Drain, now: float) -> bool:
+def died_with_work_awaited(drain: Drain) -> bool:
+    """Whether a last look may show that the work had ended. An evictor terminates right after."""
+    is_open = drain.outcome is None and drain.departure.holder is Holder.GATE
+    return is_open and bool(drain.dead and drain.node and slips.awaited_work(drain))
+
+
+def settle_unseen(drain: Drain, now: float, last_look: Observation | None = None) -> bool:
     """Ends a drain that has nothing to protect, whatever Kubernetes says."""
     if drain.departure.is_stopped:
         return False
     if drain.dead and drain.emptied_at is not None and drain.node:
         settle(drain, *_outcome(drain, ""), now)
     elif drain.dead and drain.departure.holder is Holder.GATE:
-        slips.notice_death(drain, now)
+        slips.notice_death(drain, last_look, now)
         settle(drain, *_outcome(drain, ""), now)
     elif drain.dead:
         settle(drain, *_outcome(drain, f"the instance is already {drain.dead}"), now)

@@ -12,7 +12,7 @@ from lastcall.drain.model import marks
 from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import LocalService, Node, Observation, Pod, Source, Surroundings
 from lastcall.drain.model.record import Drain
-from lastcall.drain.model.words import BlockerKind
+from lastcall.drain.outcome import slips
 from lastcall.drain.pods import shinyproxy
 from lastcall.drain.pods.judging import judge_all
 from lastcall.drain.pods.needs import needs_of, needs_template
@@ -62,6 +62,12 @@ class Observer:
         is_last = self._fleet.is_last_node(drain, node, self._drained)
         return replace(seen, unread={**seen.unread, **unread}, is_last_node=is_last)
 
+    def look_after_death(self, drain: Drain) -> Observation:
+        """What is left of a node whose instance is gone, and which pods its kubelet stopped."""
+        name, node = drain.node or "", self.find_node(drain)
+        stopped = self._reader.stopped_since(drain, name, drain.started_at - _EVICTS_WITHIN, ())
+        return Observation(node, self._reader.pods(name), stopped_earlier=stopped)
+
     def _with_evictor(self, drain: Drain, seen: Observation) -> Observation:
         """Adds what only a drain that the gate holds needs. It can do without either."""
         gate, node = drain.departure.gate, seen.node
@@ -71,15 +77,12 @@ class Observer:
         if gate.evictor is Evictor.KARPENTER:
             claim = self._reader.claim(drain, node)
         earlier: tuple[str, ...] | None = ()
-        here = {pod.title for pod in seen.pods}
-        has_work_gone = any(
-            blocker.kind is BlockerKind.WORK and blocker.subject not in here
-            for blocker in drain.blockers
-        )
-        if (drain.residents is None or has_work_gone) and Source.PODS not in seen.unread:
+        deleted = slips.deleted_work(drain, seen.pods)
+        if (drain.residents is None or deleted) and Source.PODS not in seen.unread:
             since = marks.marked_at(node) or gate.since - _EVICTS_WITHIN
             since = max(min(since, gate.since) - 1, gate.since - _LONGEST_DRAIN)
-            earlier = self._reader.stopped_since(drain, node.name, since, seen.pods)
+            here = [pod for pod in seen.pods if pod.title not in deleted]
+            earlier = self._reader.stopped_since(drain, node.name, since, here)
         return replace(seen, claim=claim, stopped_earlier=earlier)
 
     def _observe_for_closing(self, drain: Drain, node: Node) -> Observation:
