@@ -1,5 +1,7 @@
 """Many nodes at once."""
 
+import pytest
+
 from lastcall.kube import client, pods
 from lastcall_sandbox.aws.gate import Fault
 from tests.support import planes
@@ -17,6 +19,7 @@ def remove(cluster, nodes):
     cluster.run(lambda: len(cluster.lines("Drain finished")) == len(nodes), "30m")
 
 
+@pytest.mark.slow
 def test_calls_grow_with_groups_and_stay_under_the_rate(cluster):
     nodes = fleet(cluster, 12)
     pools = [cluster.add_balancer(f"web-{n}", "alb", delay="40s") for n in range(3)]

@@ -172,6 +172,7 @@ def test_an_ip_target_that_a_policy_selects_is_deregistered_and_keeps_its_label(
 
 
 @planes.REAL
+@pytest.mark.slow
 def test_an_ip_target_whose_label_a_webhook_puts_back_is_deregistered_instead(cluster):
     app = web(cluster, start="1s")
     pool = cluster.add_ip_balancer(app, "alb")

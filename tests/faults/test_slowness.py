@@ -24,6 +24,7 @@ def test_a_slow_webhook_on_nodes_only_delays_the_drain(cluster):
         shop.assert_drained_safely()
 
 
+@pytest.mark.slow
 def test_a_slow_webhook_on_evictions_delays_no_other_write(cluster):
     (app,) = cluster.apps.deployment("app", 2).on(cluster.node)
     session = cluster.apps.pod("session", on=cluster.node).first

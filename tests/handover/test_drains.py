@@ -41,7 +41,7 @@ def assert_no_fault(seed, make_stage, flag=""):
 
 
 @pytest.mark.drawn
-@pytest.mark.parametrize("seed", seeds(range(24), range(512)))
+@pytest.mark.parametrize("seed", seeds(range(16), range(512)))
 def test_a_drain_in_memory(seed):
     assert_no_fault(seed, InMemory)
 

@@ -15,7 +15,7 @@ def world():
     return world
 
 
-@pytest.mark.parametrize("count", [100, 300])
+@pytest.mark.parametrize("count", [100, pytest.param(300, marks=pytest.mark.slow)])
 def test_a_node_in_many_groups_is_released_after_three_readings_of_each_at_most(world, count):
     groups = [world.add_target_group(world.both) for _ in range(count)]
 

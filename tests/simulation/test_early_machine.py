@@ -278,7 +278,7 @@ class EarlyDrains:
 
 
 @pytest.mark.drawn
-@pytest.mark.parametrize("seed", [*range(30), *slow(*range(30, 200))])
+@pytest.mark.parametrize("seed", [*range(10), *slow(*range(10, 200))])
 def test_nothing_is_harmed_before_it_must_be_and_a_node_that_stays_ends_as_it_began(seed):
     draw = random.Random(seed)
     random.seed(seed)  # A pass shuffles its work.

@@ -253,6 +253,7 @@ def test_a_session_that_stays_is_stopped_in_time(cluster, estate, teardown):
     assert session.first.gone_at < parse_time(marker(cluster)["deadline"]) + 1
 
 
+@pytest.mark.slow
 def test_no_session_is_touched_for_a_teardown_that_cannot_finish(cluster, estate, teardown):
     estate.resources.protect(estate.service("bank"))
     estate.service("hub")

@@ -119,6 +119,7 @@ def test_a_rerun_after_a_kill_ends_the_same_way(cluster, estate, teardown, line)
     assert before is None or marker(cluster) == {**before, "step": "report"}
 
 
+@pytest.mark.slow
 def test_sessions_get_until_the_deadline_by_the_stacks_settings(make_cluster, teardown):
     cluster = make_cluster(fast=False, session_selector="app=desktop")
     with estate_of(cluster) as estate:
