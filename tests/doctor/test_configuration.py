@@ -145,6 +145,7 @@ def test_budgets_are_reported_if_kubernetes_refuses_and_no_successor_would_help(
     ]
 
 
+@pytest.mark.slow
 def test_services_that_lose_requests_when_a_pod_moves(cluster, examine):
     apps, namespace = cluster.apps, cluster.apps.namespace
     apps.service(apps.deployment("alone", annotations=NO_TWIN), local=True)

@@ -97,6 +97,7 @@ def test_the_first_invocation_heartbeats_all_though_balancers_are_throttled(clus
     assert all(cluster.action(each).heartbeats and cluster.is_held(each) for each in nodes)
 
 
+@pytest.mark.slow
 def test_passes_that_run_out_of_time_still_get_to_every_drain(make_cluster, monkeypatch):
     # The threads' jumps add up, so chance would decide whether a Deployment is ever read.
     cluster = make_cluster(replace_pods="false")

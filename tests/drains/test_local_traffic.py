@@ -54,7 +54,7 @@ def remove_and_never_go_dark(cluster, pool, *instances):
 
 
 @planes.BOTH
-@pytest.mark.parametrize("replicas", [1, 2])
+@pytest.mark.parametrize("replicas", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_no_replica_stops_while_its_node_is_registered(cluster, replicas):
     app, pool = ingress(cluster, replicas, on=cluster.node)
     cluster.groups.terminate(cluster.leaving)

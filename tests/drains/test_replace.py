@@ -429,6 +429,7 @@ def test_a_detached_pod_is_given_back_if_its_node_stays(cluster):
     assert all(after[key] == before[key] for key in ("labels", "annotations", "ownerReferences"))
 
 
+@pytest.mark.slow
 def test_a_detached_pod_is_not_given_back_on_a_node_that_is_still_leaving(cluster):
     app = web(cluster, start="1h")
     cluster.groups.put_hook("workers", "theirs", 3600)

@@ -21,7 +21,7 @@ pytestmark = planes.MODEL
 RACERS = 4
 
 
-@pytest.mark.parametrize("moment", ["before", "after"])
+@pytest.mark.parametrize("moment", [*slow("before"), "after"])
 @pytest.mark.parametrize("share", [0, *slow(1, 2)])
 def test_the_function_can_be_killed_at_every_write(make_cluster, moment, share):
     victims = []

@@ -97,10 +97,8 @@ def test_karpenters_instance_lives_until_it_has_left_its_balancers(cluster):
 
 
 @planes.REAL  # The model drops a node's pods with its Node.
-@pytest.mark.parametrize(
-    "end",
-    ["by itself", *(pytest.param(end, marks=pytest.mark.slow) for end in ("by a slip", "never"))],
-)
+@pytest.mark.parametrize("end", ["by itself", "by a slip", "never"])
+@pytest.mark.slow
 def test_a_job_is_vouched_for_only_if_it_had_ended_when_karpenter_terminated(cluster, end):
     cluster.karpenter.termination_delay = 0
     node = cluster.add_karpenter_node()

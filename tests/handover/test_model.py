@@ -101,6 +101,7 @@ _HANDOVER = "detach wait_a_minute set_unready evict"
         pytest.param("Rollout", ("maxUnavailable", 1), _HANDOVER, marks=pytest.mark.slow),
     ],
 )
+@pytest.mark.slow
 def test_the_model_agrees_with_the_real_control_plane(rig, owner, budget, steps):
     with InMemory() as memory, OnSandbox(rig) as sandbox:
         model, real = Probe(memory, owner, budget), Probe(sandbox, owner, budget)

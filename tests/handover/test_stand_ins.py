@@ -1,5 +1,7 @@
 """The sandbox's kubelet, kube-proxy and `ip` controller, when someone sets a pod unready."""
 
+import pytest
+
 from lastcall_sandbox.cluster.admin import pod_path
 from lastcall_sandbox.cluster.kube_proxy import KubeProxy
 from lastcall_sandbox.timing import wait_until
@@ -71,6 +73,7 @@ def test_a_container_that_exits_stays_ended(cluster):
     assert (states, conditions(cluster, life)["Ready"]) == ([["terminated"], ["running"]], "False")
 
 
+@pytest.mark.slow
 def test_an_unready_pod_leaves_kube_proxy_but_is_a_target_until_its_probe_fails(cluster):
     proxy = KubeProxy(cluster.clock, cluster.cluster.services, cluster.cluster.slices)
     app = cluster.apps.deployment("web", 2, serves=True)
@@ -91,6 +94,7 @@ def test_an_unready_pod_leaves_kube_proxy_but_is_a_target_until_its_probe_fails(
     assert target.leaving
 
 
+@pytest.mark.slow
 def test_a_deregistered_address_comes_back_once_the_controllers_cache_has_expired(cluster):
     app = cluster.apps.deployment("web", 2, serves=True)
     cluster.apps.service(app)

@@ -36,6 +36,7 @@ def pinned(cluster, name):
 
 
 @planes.BOTH
+@pytest.mark.slow
 def test_kubectl_waits_for_the_pods_that_it_evicted_and_the_kubelet_tells_of_each(cluster):
     app = cluster.apps.deployment("app", on=cluster.node, shutdown="20s")
     shipper = cluster.apps.daemonset("shipper")

@@ -9,7 +9,6 @@ from lastcall.kube.client import Kube
 from lastcall.teardown import abort, context
 from lastcall.teardown.context import TeardownContext
 from lastcall_sandbox.timing import wait_until
-from tests.support.cases import slow
 from tests.teardown.support import MARKER, is_untouched
 
 # Just before each write: a module or class, its function, and which call of it.
@@ -37,7 +36,8 @@ def before(monkeypatch, owner, name, number, interrupt):
     monkeypatch.setattr(owner, name, late)
 
 
-@pytest.mark.parametrize("write", [*list(WRITES)[-1:], *slow(*list(WRITES)[:-1])])
+@pytest.mark.parametrize("write", WRITES)
+@pytest.mark.slow
 def test_a_run_that_wakes_after_the_abort_undoes_its_own_write(
     cluster, estate, teardown, monkeypatch, write
 ):

@@ -10,7 +10,6 @@ from lastcall_sandbox.cluster.admin import collection, path_of
 from lastcall_sandbox.cluster.operators import GATEWAY_API
 from lastcall_sandbox.timing import wait_until
 from tests.support import shinyproxy
-from tests.support.cases import slow
 from tests.teardown.support import fates, marker, refusal
 
 SESSION = {"component": "singleuser-server"}
@@ -185,7 +184,8 @@ def test_protection_that_only_aws_knows_of_is_respected(cluster, estate, teardow
     wait_until(lambda: estate.resources.balancers == 2, "the controller to overrule it")
 
 
-@pytest.mark.parametrize(("policy", "kept"), [("sync", 0), *slow(("upsert-only", 2))])
+@pytest.mark.parametrize(("policy", "kept"), [("sync", 0), ("upsert-only", 2)])
+@pytest.mark.slow
 def test_dns_records_are_waited_for_if_they_will_go(cluster, estate, teardown, policy, kept):
     estate.service("web")
     dns = estate.external_dns("blue", policy, interval="4s")
