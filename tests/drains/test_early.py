@@ -9,6 +9,7 @@ from lastcall_sandbox.aws.gate import Fault
 from lastcall_sandbox.cluster.admin import pod_path
 from lastcall_sandbox.timing import wait_until
 from tests.support import planes
+from tests.support.cases import slow
 from tests.support.early import send
 from tests.support.shinyproxy import session
 from tests.support.volumes import attach
@@ -139,7 +140,7 @@ STAGES = [
 
 
 @planes.BOTH
-@pytest.mark.parametrize("stage", STAGES)
+@pytest.mark.parametrize("stage", [*STAGES[::2], *slow(*STAGES[1::2])])
 def test_each_early_drain_is_called_off_and_leaves_all_as_it_was(make_cluster, stage):
     cluster = make_cluster(on_rebalance="drain", rebalance_wait="20s")
     delay = "30m" if stage == "leave-balancers" else "1s"

@@ -2,6 +2,7 @@
 
 import pytest
 
+from lastcall_sandbox.timing import wait_until
 from tests.support import planes
 from tests.support.cases import slow
 
@@ -12,8 +13,10 @@ def ingress(cluster, replicas, **options):
     app = cluster.apps.deployment("ingress", replicas, serves=True, start="10s", **options)
     port = cluster.apps.service(app, local=True)
     pool = cluster.add_balancer("edge", "alb", port=port, delay="30s")
+    passes, nodes = cluster.network.passes_health_check, {life.node for life in app.running}
+    wait_until(lambda: sum(map(passes, pool.listed())) == len(nodes), "kube-proxy to know the pods")
     for target in pool.listed():
-        target.health = "healthy" if cluster.network.passes_health_check(target) else "unhealthy"
+        target.health = "healthy" if passes(target) else "unhealthy"
     return app, pool
 
 

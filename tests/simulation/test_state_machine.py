@@ -227,7 +227,7 @@ class Drains(RuleBasedStateMachine):
 
 
 @pytest.mark.drawn
-@pytest.mark.parametrize("one_in", [10, *slow(3)])
+@pytest.mark.parametrize("one_in", [20, *slow(3)])
 def test_drains(one_in):
     """A history takes far longer than another test's example, so there are fewer."""
     fewer = settings(max_examples=settings().max_examples // one_in)
