@@ -5,7 +5,16 @@ import pytest
 from lastcall.drain.model.marks import NO_SCALE_DOWN
 from lastcall_sandbox.cluster.admin import pod_path
 from lastcall_sandbox.timing import wait_until
-from tests.gate.support import KARPENTER_TAINT, annotations, ask, cordon, kinds, until_over, web
+from tests.gate.support import (
+    KARPENTER_TAINT,
+    annotations,
+    ask,
+    cordon,
+    kinds,
+    log_out,
+    until_over,
+    web,
+)
 from tests.support import planes
 
 pytestmark = planes.MODEL
@@ -114,6 +123,24 @@ def test_a_job_is_vouched_for_only_if_it_had_ended_when_karpenter_terminated(clu
         cluster.groups.power_off(node)
 
     assert (cluster.finish(node).outcome == "clean") == (end == "by itself")
+
+
+@planes.REAL
+@pytest.mark.slow
+@pytest.mark.parametrize("has_ended", [True, False])
+def test_a_session_is_vouched_for_only_if_it_had_ended_by_then(cluster, has_ended):
+    cluster.karpenter.termination_delay = 0
+    node = cluster.add_karpenter_node()
+    session = cluster.apps.pod("session", on=node.node, shutdown="0s").first
+    cluster.admin.request("DELETE", f"/api/v1/nodes/{node.node}")
+    cluster.run_for("15s")
+
+    if has_ended:
+        log_out(cluster, session)
+    else:
+        cluster.groups.power_off(node)
+
+    assert (cluster.finish(node).outcome == "clean") == has_ended
 
 
 @planes.BOTH

@@ -67,7 +67,7 @@ class Pass:
         schedule.note_described(described)
         # If someone else released it, that is why it is dead.
         self._check_actions([drain for drain in described if drain.dead])
-        died = filter(release.died_with_work_awaited, described)
+        died = filter(release.needs_look_after_death, described)
         self._each(self._run.reading.at_most(_RELEASES_FOR), self._settle_death, died, _NOT_SAVED)
         self._release_unseen()
 

@@ -9,6 +9,7 @@ from lastcall.drain.outcome import disruptions, tracking, unverified
 from lastcall.drain.pods.verdicts import Judged
 from lastcall.evictors import Evictor
 
+_COLLECTED_AFTER = 40.0  # The pod garbage collector's wait, once their Node is gone.
 _BETWEEN_LOOKS = "it went between two looks, and may have got past the gate"
 
 
@@ -30,8 +31,7 @@ def notice(drain: Drain, seen: Observation, pods: Sequence[Judged], now: float) 
     _record_unseen(drain, [*unseen, *earlier], "it went before the gate had held it", now)
     gone = awaited_pods(drain).keys() - {pod.title for pod in seen.pods}
     finished = deleted_work(drain, seen.pods) & _finished_work(drain, seen)
-    # A session's server deletes its pod.
-    sessions = _subjects(drain, BlockerKind.SESSION) - awaited_work(drain)
+    sessions = awaited_sessions(drain)  # Their servers delete them.
     _record_unseen(drain, sorted(gone - finished - sessions), _BETWEEN_LOOKS, now)
     exposures = drain.exposures.items()
     disruptions.record_exposures(
@@ -48,6 +48,10 @@ def awaited_work(drain: Drain) -> set[str]:
     """The pods that run to completion. One that gets no second try blocks as a session does."""
     work = {exposure.pod for exposure in drain.exposures.values() if exposure.work}
     return _subjects(drain, BlockerKind.WORK) | (work & _subjects(drain, BlockerKind.SESSION))
+
+
+def awaited_sessions(drain: Drain) -> set[str]:
+    return _subjects(drain, BlockerKind.SESSION) - awaited_work(drain)
 
 
 def awaited_pods(drain: Drain) -> dict[str, str]:
@@ -68,7 +72,8 @@ def notice_death(drain: Drain, seen: Observation | None, now: float) -> None:
     if gate is None:
         return
     if gate.evictor is not Evictor.KUBECTL:  # A person may terminate with pods left.
-        _notice_emptying(drain, _finished_work(drain, seen) if seen else set(), now)
+        ended = _finished_work(drain, seen) | _ended_sessions(drain, seen, now) if seen else set()
+        _notice_emptying(drain, ended, now)
     if gate.is_out_of_balancers:
         return
     if not drain.scan.done or drain.residents is None:
@@ -78,9 +83,9 @@ def notice_death(drain: Drain, seen: Observation | None, now: float) -> None:
             disruptions.record_death_in(drain, membership.name, now)
 
 
-def _notice_emptying(drain: Drain, finished: set[str], now: float) -> None:
+def _notice_emptying(drain: Drain, ended: set[str], now: float) -> None:
     """Records that the awaited pods went unseen. Their evictor let none die with the instance."""
-    _record_unseen(drain, sorted(awaited_pods(drain).keys() - finished), _BETWEEN_LOOKS, now)
+    _record_unseen(drain, sorted(awaited_pods(drain).keys() - ended), _BETWEEN_LOOKS, now)
     gone = {blocker.subject for blocker in drain.blockers}
     exposures = drain.exposures.items()
     left = {uid: exposure for uid, exposure in exposures if exposure.pod not in gone}
@@ -106,6 +111,18 @@ def _finished_work(drain: Drain, seen: Observation) -> set[str]:
     here = {pod.title: pod for pod in seen.pods}
     unstopped = awaited_work(drain).difference(seen.stopped_earlier)
     return {title for title in unstopped if has_ended(here.get(title))}
+
+
+def _ended_sessions(drain: Drain, seen: Observation, now: float) -> set[str]:
+    """The awaited sessions that their kubelet stopped before the instance died, with no eviction.
+
+    Once pods may have been collected, nothing tells these from those that its shutdown stopped.
+    """
+    is_recent = drain.gate is not None and now < drain.gate.seen_at + _COLLECTED_AFTER
+    if seen.node is None and not is_recent:
+        return set()
+    cut = {pod.title for pod in seen.pods if pod.is_live or pod.evicted}
+    return awaited_sessions(drain).intersection(seen.stopped_earlier or ()) - cut
 
 
 def _subjects(drain: Drain, kind: BlockerKind) -> set[str]:

@@ -114,10 +114,12 @@ def plan_unseen(drain: Drain, settings: Settings, now: float) -> Plan:
     return Plan(release=drain.outcome is not None)
 
 
-def died_with_work_awaited(drain: Drain) -> bool:
-    """Whether a last look may show that the work had ended. An evictor terminates right after."""
+def needs_look_after_death(drain: Drain) -> bool:
+    """Whether a last look may show that work or a session had ended, just before the instance."""
     is_open = drain.outcome is None and drain.departure.holder is Holder.GATE
-    return is_open and bool(drain.dead and drain.node and slips.awaited_work(drain))
+    if not (is_open and drain.dead and drain.node):
+        return False
+    return bool(slips.awaited_work(drain) or slips.awaited_sessions(drain))
 
 
 def settle_unseen(drain: Drain, now: float, last_look: Observation | None = None) -> bool:
