@@ -49,7 +49,7 @@ def _alarms() -> float:
     alarms = [
         resource
         for resource in source()["Resources"].values()
-        if resource["Type"].endswith("::Alarm")
+        if resource["Type"].endswith("::Alarm") and "Gate" not in resource["Condition"]
     ]
     reads = (
         sum("MetricStat" in query for query in alarm["Properties"].get("Metrics", [])) or 1
