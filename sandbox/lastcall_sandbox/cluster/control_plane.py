@@ -55,7 +55,8 @@ class ControlPlane:
             "--kube-api-burst=2000",
             # The node lifecycle controller would take the stand-in kubelets for dead.
             "--controllers=deployment,replicaset,daemonset,statefulset,job,disruption,"
-            "endpointslice,garbagecollector,namespace,pvc-protection,pv-protection",
+            "endpointslice,garbagecollector,namespace,pvc-protection,pv-protection,"
+            "clusterrole-aggregation",
         )
         for manifest in yaml.safe_load_all((DATA / "rbac.yaml").read_text()):
             self.admin.create(manifest)
