@@ -14,6 +14,7 @@ from lastcall_sandbox.binaries import conda_bin
 from lastcall_sandbox.errors import SandboxError
 from lastcall_sandbox.sandbox import Sandbox
 
+_NOT_IMPORTED = "/(site-packages|test|idlelib)/"
 SAM = ("uvx", "--quiet", "--from", "aws-sam-cli==1.170.0", "sam")
 
 
@@ -65,6 +66,9 @@ def runnable(package: Path) -> Artifact:
         if not (client / ".complete").exists():
             install = [str(python), "-m", "pip", "install", "--upgrade", "--target", str(client)]
             _run([*install, f"awslambdaric=={release}"], package)
+            # conda's bytecode is stale once unpacked, and `command` writes none.
+            library = python.parents[1] / "lib/python3.13"
+            _run([str(python), "-m", "compileall", "-qx", _NOT_IMPORTED, str(library)], package)
             (client / ".complete").touch()
     return Artifact(package, python, client)
 
