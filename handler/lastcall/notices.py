@@ -48,6 +48,7 @@ class Eviction:
     pod: str = ""  # As namespace/name.
     pod_uid: str = ""
     let_through: bool = False  # The gate did not hold it.
+    observed_pod: str = ""  # In observe mode: the `Pod` as JSON, as it may be gone before a look.
 
 
 Notice = Maintenance | Rebalance | Eviction

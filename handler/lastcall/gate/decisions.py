@@ -4,6 +4,8 @@ import hashlib
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
+from pydantic import TypeAdapter
+
 from lastcall.aws import eks, queue
 from lastcall.aws.journal import Journal
 from lastcall.aws.session import Aws
@@ -73,6 +75,9 @@ class Decisions:
         if pod.kill_at is not None:
             return self._for_stopping_pod(review, node.instance_id, pod.kill_at)
         eviction = replace(self._eviction(node, review), pod=pod.title, pod_uid=pod.uid)
+        if self._mode(node, self._read_word().pulse) == Mode.OBSERVE:
+            as_it_is = TypeAdapter(Pod).dump_json(pod).decode()
+            self._tell(replace(eviction, let_through=True, observed_pod=as_it_is))
         answer = self._hold(kube, node, eviction)
         if answer.refusal and evictor is Evictor.AUTOSCALER:
             # It gives up on a refusal after 2 minutes, but waits 10 for a pod that it has evicted.
