@@ -345,6 +345,7 @@ class Drain(Stored):
     told: list[str] = Field(default_factory=list)
     disruptions: list[Disruption] = Field(default_factory=list)
     foreseen: list[Disruption] = Field(default_factory=list)  # In observe mode.
+    observed_evictor: str = ""  # Whose evictions observe mode saw.
     autoscaler_seen_at: float | None = None
     unvouched: list[str] = Field(default_factory=list)  # What may have been harmed unseen.
     progress_at: float = 0.0

@@ -24,6 +24,11 @@ class Recorded(Reminder):
     by_autoscaler: bool = False
     hook_came: bool = False
     leaves_by: float = 0.0  # After that, it has left only if EC2 says so.
+    # Of the evictions that observe mode has seen. Pods are keyed by the start of their UID.
+    node: str = ""
+    marked_at: float | None = None  # When their evictor cordoned or tainted the Node.
+    evicted: list[str] = Field(default_factory=list)
+    refused: list[str] = Field(default_factory=list)
 
 
 class Scheduled(Reminder):

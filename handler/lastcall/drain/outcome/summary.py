@@ -3,7 +3,7 @@
 from lastcall.clock import format_time
 from lastcall.drain.model.record import Blocker, Disruption, Drain, Wait
 from lastcall.drain.model.words import Outcome
-from lastcall.drain.outcome.unverified import saw_everything
+from lastcall.drain.outcome.unverified import BLIND, saw_everything
 from lastcall.drain.outcome.waits import waits_of
 
 
@@ -15,7 +15,7 @@ def summarise(drain: Drain) -> dict[str, object]:
         "group": drain.group,
         "spot": drain.spot,
         "holder": drain.departure.holder.name.lower(),
-        "evictor": drain.gate.evictor if drain.gate else None,
+        "evictor": drain.gate.evictor if drain.gate else drain.observed_evictor or None,
         "stage": drain.stage,
         "started_at": format_time(drain.started_at),
         "deadline": format_time(drain.deadline),
@@ -50,7 +50,7 @@ def count_of_disruptions(drain: Drain) -> int | None:
 
 def count_of_foreseen(drain: Drain) -> int | None:
     """How many disruptions observe mode foresaw. None if it made no forecast."""
-    has_forecast = drain.outcome is Outcome.OBSERVED and not drain.unvouched
+    has_forecast = drain.outcome is Outcome.OBSERVED and BLIND not in drain.unvouched
     return len(drain.foreseen) if has_forecast else None
 
 

@@ -10,6 +10,7 @@ from lastcall.drain.outcome import disruptions
 from lastcall.drain.pods.verdicts import Judged
 
 EARLIER = "the pods that were stopped before lastcall looked"
+BLIND = "the node, which it could not look at"
 _HOOK_FOLLOWS_WITHIN = 30.0  # Of cluster-autoscaler's last eviction.
 _MOST = 20
 
@@ -62,7 +63,7 @@ def notice_hook(drain: Drain, now: float) -> None:
 
 
 def record_blindness(drain: Drain) -> None:
-    drain.unvouched.append("the node, which it could not look at")
+    drain.unvouched.append(BLIND)
 
 
 def summary(drain: Drain) -> str:
