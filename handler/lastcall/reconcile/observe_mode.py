@@ -18,7 +18,6 @@ from lastcall.reconcile.write import lifecycle
 
 _FIRST_LOOKS_FOR = 2.0  # Once the hook is completed, its pods and targets soon vanish.
 _LATER_LOOKS_FOR = 4.0
-_ROUNDS = 3  # Of balancer readings.
 
 
 def pass_unheld(run: Invocation, records: Records) -> None:
@@ -55,10 +54,7 @@ def _let_go(run: Invocation, records: Records, waiting: Mapping[str, str]) -> No
 def _foresee(run: Invocation, preview: Preview, drains: list[Drain]) -> None:
     if not drains:
         return
-    for _ in range(_ROUNDS):
-        if not all(drain.scan.done for drain in drains):
-            preview.balancers.read()
-    preview.balancers.learn_all_delays(patience=1)
+    preview.read_balancers()
 
     def foresee(drain: Drain) -> None:
         observe_record.record_forecast(drain, preview.forecast(drain), run.clock.now())

@@ -27,6 +27,7 @@ from lastcall.tasks import TimeLimit
 from lastcall.text import counted
 
 _HOUR = 3600.0
+_ROUNDS = 3  # Of balancer readings.
 _THROTTLED_AT_MOST = 20
 
 
@@ -54,13 +55,20 @@ class Preview:
         todo = [drain for drain in self.drains if drain.instance_id in unseen]
         return failures + limit.each(self._look, todo)
 
-    def forecast(self, drain: Drain) -> Forecast:
+    def read_balancers(self) -> None:
+        """Reads as much of the balancers as a pass has time for."""
+        for _ in range(_ROUNDS):
+            if not all(drain.scan.done for drain in self.drains):
+                self.balancers.read()
+        self.balancers.learn_all_delays(patience=1)
+
+    def forecast(self, drain: Drain, seen: Observation | None = None) -> Forecast:
         """Forecasts a drain that it has seen, as if its instance were now certain to go."""
         run, now = self._run, self._run.clock.now()
         certain = drain.model_copy(update={"causes": {}}, deep=True)
         if not drain.departure.has_deadline:
             deadline.begin_hold(certain, self._max_hold(drain), now)
-        return forecast(certain, self.seen(drain), self.budgets, run.settings, now)
+        return forecast(certain, seen or self.seen(drain), self.budgets, run.settings, now)
 
     def seen(self, drain: Drain) -> Observation:
         return self._seen[drain.instance_id]

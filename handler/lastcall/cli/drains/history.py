@@ -154,7 +154,7 @@ def _show_lines(drains: Sequence[tuple[Connection, Drain]], *, with_cluster: boo
     rows = [
         {"CLUSTER": connection.settings.cluster_name} | _row(drain) for connection, drain in drains
     ]
-    is_shown = {"CLUSTER": with_cluster, "EVICTOR": any(drain.gate for _, drain in drains)}
+    is_shown = {"CLUSTER": with_cluster, "EVICTOR": any(evictor_of(drain) for _, drain in drains)}
     columns = [column for column in rows[0] if is_shown.get(column, True)]
     show_table(columns, ([row[column] for column in columns] for row in rows), one_line=True)
 
@@ -188,7 +188,8 @@ def _row(drain: Drain) -> dict[str, object]:
 
 def _harms(drain: Drain) -> str:
     if (foreseen := count_of_foreseen(drain)) is not None:
-        return f"{foreseen} foreseen"
+        cost = f"{len(drain.disruptions)} or more" if drain.disruptions else "unknown"
+        return f"{cost}, {foreseen} foreseen" if evictor_of(drain) else f"{foreseen} foreseen"
     if count_of_disruptions(drain) is None:
         return f"{len(drain.disruptions)} or more" if drain.disruptions else "unknown"
     accepted = " accepted" if drain.disruptions and not drain.alarms else ""

@@ -42,7 +42,9 @@ def show(drain: Drain, aws: Aws) -> None:
     for reason in why_it_left(drain, aws):
         say(f"Why: {reason.rstrip('.')}.")
     say(f"Ended as {drain.outcome}: {drain.reason}.")
-    if drain.outcome is not Outcome.OBSERVED and not saw_everything(drain):
+    if drain.observed_evictor:
+        say("The disruptions are what its evictions cost. Other harm is not known.", "yellow")
+    elif drain.outcome is not Outcome.OBSERVED and not saw_everything(drain):
         say("lastcall did not see all of it, so what else was harmed is not known.", "yellow")
     elif not drain.disruptions and drain.outcome is not Outcome.OBSERVED:
         say("No disruption is recorded.")
@@ -55,6 +57,8 @@ def show(drain: Drain, aws: Aws) -> None:
 def why_it_left(drain: Drain, aws: Aws) -> list[str]:
     """The reasons for which the instance left: what lastcall heard, then what the group says."""
     reasons = [cause.text for cause in drain.causes.values()]
+    if drain.observed_evictor:
+        reasons.append(f"It was drained by {drain.observed_evictor}")
     if drain.departure.has_fixed_end:
         reasons.append("EC2 interrupted this Spot instance")
     if drain.outcome is Outcome.CALLED_OFF:

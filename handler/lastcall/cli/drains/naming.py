@@ -33,14 +33,14 @@ def short_name(drain: Drain) -> str:
 
 
 def evictor_of(drain: Drain) -> str | None:
-    """Whose evictions the gate holds, or held."""
-    return None if drain.gate is None else str(drain.gate.evictor)
+    """Whose evictions the gate holds, held or observed."""
+    return str(drain.gate.evictor) if drain.gate else drain.observed_evictor or None
 
 
 def setting_of(drain: Drain) -> str:
     """Its group, and its evictor if it has one."""
     group = f"in group {drain.group}" if drain.group else "in no group"
-    return group + (f", with the evictor {evictor_of(drain)}" if drain.gate else "")
+    return group + (f", with the evictor {evictor_of(drain)}" if evictor_of(drain) else "")
 
 
 def find_open_drain(journal: Journal, name: str) -> Drain:

@@ -7,7 +7,7 @@ from statistics import median
 
 from lastcall.cli.drains import harms, remedies
 from lastcall.cli.drains.history_detail import held
-from lastcall.cli.drains.naming import short_name
+from lastcall.cli.drains.naming import evictor_of, short_name
 from lastcall.cli.drains.report import Section, some
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import Outcome
@@ -180,8 +180,8 @@ class Summary:
 
 def _evictor(drain: Drain) -> str:
     """Who else evicted its pods, whether or not the gate held that."""
-    if drain.gate is not None:
-        return str(drain.gate.evictor)
+    if evictor := evictor_of(drain):
+        return evictor
     if drain.departure.is_by_autoscaler or drain.autoscaler_seen_at is not None:
         return Evictor.AUTOSCALER
     if drain.departure.has_other_evictor:

@@ -6,6 +6,7 @@ from lastcall.drain.forecast.forecast import Forecast
 from lastcall.drain.model.record import MAX_TEXT, Drain
 from lastcall.drain.model.words import Outcome
 from lastcall.drain.outcome import unverified
+from lastcall.drain.outcome.disruptions import MAX_DISRUPTIONS
 from lastcall.drain.outcome.ending import record_outcome, record_release
 from lastcall.drain.pods.verdicts import Action
 from lastcall.durations import format_duration
@@ -28,14 +29,30 @@ def record_forecast(drain: Drain, found: Forecast, now: float) -> None:
     hold = f"would have held it for {format_duration(found.hold)}"
     if found.blockers:
         hold += f", or for {format_duration(found.longest_hold)} for {found.blockers[0]}"[:MAX_TEXT]
-    count = len(found.disruptions)
-    harm = f"{count or 'no'} disruption{'s' * (count != 1)}"
-    _end(drain, f"lastcall {hold}, and foresees {harm}", now)
+    _end(drain, f"lastcall {hold}, and foresees {_foreseen(drain)}", now)
+
+
+def extend_forecast(drain: Drain, found: Forecast, now: float) -> None:
+    """Adds what the record's forecast lacks, as pods may have gone before that was made."""
+    noted = {entry.text for entry in drain.timeline}
+    for line in _lines(found):
+        if line[:MAX_TEXT] not in noted:
+            drain.note(now, line)
+    known = {(harm.kind, harm.subject) for harm in drain.foreseen}
+    new = [harm for harm in found.disruptions if (harm.kind, harm.subject) not in known]
+    if new and len(known) < MAX_DISRUPTIONS:
+        drain.foreseen += new
+        _end(drain, f"lastcall foresees {_foreseen(drain)} in a drain of its own", now)
 
 
 def record_blindness(drain: Drain, cause: str, now: float) -> None:
     unverified.record_blindness(drain)
     _end(drain, f"lastcall could not look at the node, so it foresees nothing: {cause}", now)
+
+
+def _foreseen(drain: Drain) -> str:
+    count = len(drain.foreseen)
+    return f"{count or 'no'} disruption{'s' * (count != 1)}"
 
 
 def _end(drain: Drain, reason: str, now: float) -> None:

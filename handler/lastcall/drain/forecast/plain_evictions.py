@@ -1,5 +1,6 @@
 """What happens to a node's pods when someone else evicts them, and nothing makes that wait."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lastcall.drain.context import Context
@@ -9,7 +10,7 @@ from lastcall.drain.model.observed import Pod
 from lastcall.drain.model.record import Disruption, Drain
 from lastcall.drain.model.words import DisruptionKind
 from lastcall.drain.outcome import disruptions
-from lastcall.drain.pods.verdicts import Action
+from lastcall.drain.pods.verdicts import Action, Judged
 from lastcall.drain.pods.wanted import would_be_drained
 from lastcall.settings import Settings
 
@@ -30,7 +31,7 @@ def evict_all(
 ) -> Evictions:
     """Evicts all pods at once, and asks again every `retry` seconds for those that are refused."""
     drain, began_at, emptied_at = drain.model_copy(deep=True), now, now
-    workloads = {pod.title: pod.workload_title for pod in cluster.seen.pods}
+    pods = cluster.seen.pods
     while True:
         context = Context(drain, cluster.seen, settings, now)
         for pod in filter(is_evicted, cluster.seen.pods):
@@ -45,21 +46,31 @@ def evict_all(
             cluster.settle(min(soon))
         now += retry
         cluster.settle(now)
+    name_workloads(drain, pods)
     for harm in drain.disruptions:
-        is_workload = harm.subject in workloads.values()
-        harm.workload = harm.subject if is_workload else workloads.get(harm.subject, "")
         if harm.kind is DisruptionKind.WORK_CUT_SHORT:  # No setting of ours reaches this evictor.
             harm.remedy = "Let it finish first, or turn the gate on, which gives it some time"
     refused = {pod.uid: cluster.refusal(pod) or "" for pod in filter(is_evicted, cluster.seen.pods)}
     return Evictions(emptied_at - began_at, refused, drain.disruptions)
 
 
+def name_workloads(drain: Drain, pods: Sequence[Pod]) -> None:
+    """Names the workload in each disruption of one of these pods, or of its workload."""
+    workloads = {key: pod.workload_title for pod in pods for key in (pod.title, pod.workload_title)}
+    for harm in drain.disruptions:
+        harm.workload = workloads.get(harm.subject, harm.workload)
+
+
+def record_eviction(drain: Drain, judged: Judged, now: float) -> None:
+    """Records the harms of the pod's exposure, and the loss of a session."""
+    disruptions.record_stop(drain, judged.pod.uid, now)
+    if judged.verdict.action is Action.WAIT and not judged.verdict.is_work:
+        disruptions.record_lost_session(drain, judged.pod.title, "is evicted at once", now)
+
+
 def _record_harm(context: Context) -> None:
-    drain, now = context.drain, context.now
     evicted = {pod.uid for pod in context.plan.evict}
-    disruptions.record_exposures(drain, exposure.of_all(context))
+    disruptions.record_exposures(context.drain, exposure.of_all(context))
     for judged in context.pods:
         if judged.pod.uid in evicted:
-            disruptions.record_stop(drain, judged.pod.uid, now)
-            if judged.verdict.action is Action.WAIT and not judged.verdict.is_work:
-                disruptions.record_lost_session(drain, judged.pod.title, "is evicted at once", now)
+            record_eviction(context.drain, judged, context.now)

@@ -11,6 +11,7 @@ from lastcall.notices import Eviction
 from lastcall.reconcile.intake import hooks
 from lastcall.reconcile.intake.early import take_in_notices
 from lastcall.reconcile.intake.evictions import take_in_evictions
+from lastcall.reconcile.intake.observed_evictions import end_observations, observe_evictions
 from lastcall.reconcile.intake.orders import take_in_command
 from lastcall.reconcile.intake.searches import call_off_unwanted
 from lastcall.reconcile.intake.spot import take_in_warnings
@@ -32,7 +33,8 @@ def take_in(run: Invocation, records: Records, batch: Batch) -> WakeUp:
     events = hooks.without_repeats(run, records, batch.of(HookEvent))
     if events or batch.is_tick or batch.failed_intakes or run.runtime.is_in_burst:
         hooks.take_in_hooks(run, records, events)
-    retried = take_in_evictions(run, records, batch.of(Eviction))
+    held = [hint for hint in batch.of(Eviction) if not hint.observed_pod]
+    retried = take_in_evictions(run, records, held)
     run.runtime.is_in_burst = len(run.news.started) >= _BURST
     notices = take_in_notices(run, records, batch.notices)
     take_in_launches(run, records, batch)
@@ -41,6 +43,8 @@ def take_in(run: Invocation, records: Records, batch: Batch) -> WakeUp:
     if batch.is_tick:
         _on_tick(run, records)
     pass_unheld(run, records)
+    observed = [hint for hint in batch.of(Eviction) if hint.observed_pod]
+    retried += observe_evictions(run, records, observed)
     failed = batch.failed_intakes + 1 if _must_sweep_again(run, batch) else 0
     return WakeUp(failed_intakes=failed, warnings=warnings, notices=(*retried, *notices))
 
@@ -57,6 +61,7 @@ def _on_tick(run: Invocation, records: Records) -> None:
     now = run.clock.now()
     records.reminders.drop_expired()
     call_off_unwanted(run, records)
+    end_observations(run, records)
     for drain in records.all():
         records.look_now(drain)
         run.log.count("DrainsNearDeadline", is_near_deadline(drain, now))

@@ -1,5 +1,6 @@
 """Reads a leaving node's Node, pods, Services and volumes, and the teardown's marker."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import TypeVar
@@ -47,6 +48,10 @@ class ClusterReader:
             return pods.pods_on(self._run.kube, node)
 
         return self._run.memo.get(("pods", node), load)
+
+    def assume_pods(self, node: str, assumed: tuple[Pod, ...]) -> None:
+        """Has every reader of this pass take these for the node's pods."""
+        self._run.memo.get(("pods", node), lambda: assumed, newer_than=math.inf)
 
     def shinyproxy_apps(self, drain: Drain) -> tuple[Pod, ...]:
         return self._shared("apps", drain, lambda: pods.shinyproxy_apps(self._run.kube))

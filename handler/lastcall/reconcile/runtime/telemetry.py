@@ -10,6 +10,7 @@ from aws_lambda_powertools import Logger
 from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
 
 from lastcall.drain.model.record import Drain
+from lastcall.drain.model.words import Outcome
 from lastcall.errors import LastcallError
 
 NAMESPACE = "lastcall"
@@ -58,7 +59,7 @@ class Telemetry:
             forced=drain.forced,
             disruptions=[disruption.text for disruption in drain.disruptions],
         )
-        self.count("DrainsWithDisruptions", drain.alarms)
+        self.count("DrainsWithDisruptions", drain.alarms and drain.outcome is not Outcome.OBSERVED)
         metrics = self._metrics()
         metrics.add_dimension("outcome", outcome)
         metrics.add_metric("Drains", MetricUnit.Count, 1)
