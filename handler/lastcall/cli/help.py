@@ -10,6 +10,7 @@ _TASKS = {
     "Remove nodes": ("plan", "drain", "reopen"),
     "While a node is held": ("status", "extend", "force", "release"),
     "Afterwards": ("history", "orphans"),
+    "Uninstall": ("undo",),
     "Delete a cluster": ("teardown", "leaks"),
 }
 
