@@ -119,6 +119,22 @@ def test_replicas_that_a_budget_spreads_out_are_never_the_last(cluster):
     assert kinds(the_record(cluster)) == ["uncovered-lag"] * 2
 
 
+def test_nor_is_one_whose_only_hint_is_of_a_try_that_its_budget_refused(cluster):
+    app = web(cluster, 2, start="5s", pre_stop="5s")
+    cluster.apps.budget(app, 1)
+    cluster.cluster.kubelet.backdates_readiness = False
+    first, second = app.lives
+    cordon(cluster)
+    ask(cluster, first)
+    assert ask(cluster, second)[0] == 429
+    cluster.webhook.turn_off()
+    cluster.run_for("6s")
+
+    assert ask(cluster, second)[0] == 201
+
+    assert the_record(cluster).disruptions == []
+
+
 def test_a_refused_eviction_costs_nothing(cluster):
     cluster.apps.budget(web(cluster), 0)
 
