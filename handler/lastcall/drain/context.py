@@ -6,7 +6,7 @@ from functools import cached_property
 
 from lastcall.drain.balancers import memberships
 from lastcall.drain.model import failures, pacing
-from lastcall.drain.model.departure import Departure
+from lastcall.drain.model.departure import Departure, Phase
 from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import LocalService, Observation, Pod, Source
 from lastcall.drain.model.plan import Plan
@@ -52,7 +52,7 @@ class Context:
     @cached_property
     def peers(self) -> Peers:
         doomed = (judged.pod.uid for judged in self.pods if not judged.blocks)
-        stays = self.departure.is_reopening or self.is_partial
+        stays = self.departure.phase is not Phase.EMPTYING
         going = {*self.seen.going, *self.drain.unlisted, *self.drain.stopping}
         return Peers(self.seen.leaving, going if stays else going.union(doomed), self.now)
 
@@ -78,19 +78,14 @@ class Context:
             progress_at=drain.progress_at,
             forcing=drain.forcing,
             ignores_budgets=self.overrules_budgets,
-            keeps_budgets=self.departure.followed is not None,
-            moved_stop=self._stop_for_evictor if self.departure.followed else None,
+            keeps_budgets=self.departure.sole_evictor is not None,
+            moved_stop=self._stop_for_evictor if self.departure.sole_evictor else None,
             forcing_budgets=drain.forcing_budgets,
             forcing_pods=frozenset(drain.forcing_pods),
             due_from=min(drain.departure.due_from, self.now)
             if self.is_due
             else drain.departure.due_from,
         )
-
-    @property
-    def is_partial(self) -> bool:
-        """Whether an evictor has asked for only some of the pods."""
-        return self.departure.is_emptying and not self.departure.leaves_balancers
 
     def _stop_for_evictor(self, pod: Pod, usual: float) -> float:
         assert self.drain.gate is not None
@@ -110,7 +105,7 @@ class Context:
     def anchor(self) -> Pod | None:
         """The pod that stays until the node has left its balancers, where no hook will hold it."""
         gate = self.departure.gate
-        if gate is None or self.is_partial or not self.departure.needs_an_anchor:
+        if not (gate and self.departure.needs_an_anchor):
             return None
         return anchors.choose(gate, self.drain, self.blocking_pods, self.seen, self.settings)
 
@@ -130,7 +125,10 @@ class Context:
 
     def wait_ends(self, since: float, length: float) -> float:
         """The end of a short wait. Its clock stands still while the node need not go."""
-        return max(since, self.departure.due_from if self.departure.is_emptying else since) + length
+        return (
+            max(since, self.departure.due_from if self.departure.phase.moves_pods else since)
+            + length
+        )
 
     @property
     def expects_no_successor(self) -> bool:

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 
 from lastcall.drain.balancers import memberships
 from lastcall.drain.model import pacing
+from lastcall.drain.model.departure import Phase
 from lastcall.drain.model.observed import Source
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import MembershipState
@@ -56,9 +57,8 @@ class Schedule:
         return [
             drain
             for drain in filter(is_untried, self._in_fair_order())
-            if not (
-                drain.departure.is_called_off or drain.departure.is_stopped or drain.node_absent
-            )
+            if drain.departure.phase not in (Phase.REOPENING, Phase.STOPPED)
+            and not drain.node_absent
         ]
 
     def watching_balancers(self) -> tuple[list[Drain], list[Drain]]:
@@ -221,7 +221,8 @@ class Schedule:
 
 def _with_balancers(drains: Iterable[Drain]) -> list[Drain]:
     """Those whose balancers matter. One that stands by must know how long they would take."""
-    return [drain for drain in drains if drain.departure.leaves_balancers or drain.standing_by]
+    phases = Phase.EMPTYING, Phase.STANDING_BY
+    return [drain for drain in drains if drain.departure.phase in phases]
 
 
 def _is_in_reach_of_balancers(drain: Drain) -> bool:

@@ -22,7 +22,7 @@ from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import console, plain, say, show_json
 from lastcall.clock import format_time
 from lastcall.drain.departure.commands import refusal_to_extend
-from lastcall.drain.model.departure import Holder
+from lastcall.drain.model.departure import Holder, Phase
 from lastcall.drain.model.record import Blocker, Drain
 from lastcall.drain.model.words import BlockerKind
 from lastcall.drain.outcome import disruptions, refusals
@@ -205,7 +205,10 @@ def _drain_lines(drain: Drain, settings: Settings, flag: str, now: float) -> Ite
         yield plain(f"  {_blocker_text(drain, blocker, now)}", style)
     if len(blockers) > _SHOWN:
         yield plain(f"  and for {len(blockers) - _SHOWN} more, which -o json lists")
-    if not (drain.open_ended or drain.departure.is_stopped) and drain.emptied_at is None:
+    if (
+        not (drain.open_ended or drain.departure.phase is Phase.STOPPED)
+        and drain.emptied_at is None
+    ):
         yield plain(f"  {_deadline(drain, settings, now)}")
     if drain.disruptions:
         yield plain(f"  disrupted so far: {disruptions.summary(drain)}", "yellow")
@@ -239,7 +242,7 @@ def _deadline(drain: Drain, settings: Settings, now: float) -> str:
     latest = Hold.of(drain, settings).latest
     if drain.deadline < now < latest and not drain.departure.can_be_called_off:
         then = f"Its pods get until {format_time(latest)} at most to stop."
-    if gate := drain.departure.followed:
+    if gate := drain.departure.sole_evictor:
         then = "What is left is evicted in time for it, unless a budget refuses."
         if gate.released_by:
             return f"released by {gate.released_by}: evictions pass the gate. Budgets still hold."
@@ -262,7 +265,7 @@ def _hints(drain: Drain, flag: str) -> Iterator[str]:
         yield f"To stop them now: lastcall force {name}{flag}"
     if BlockerKind.REFUSAL in kinds and len(kinds) > 1:
         yield f"To stop only the refused ones: lastcall force {name} --budgets{flag}"
-    if gate := drain.departure.followed:
+    if gate := drain.departure.sole_evictor:
         if gate.released_by:
             return
         kinds -= {BlockerKind.REFUSAL}  # No deadline overrules that.

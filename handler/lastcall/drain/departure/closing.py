@@ -27,7 +27,7 @@ def notice_changes(drain: Drain, node: Node, now: float) -> None:
         tracking.forget_residents(drain)
         ends = "end its drain" if drain.departure.can_be_called_off else "cancel its termination"
         text = f"The node was reopened, which cannot {ends}. Closing it again"
-        if not drain.departure.followed:  # Whose own change of mind is reported as such.
+        if not drain.departure.sole_evictor:  # Whose own change of mind is reported as such.
             drain.note(now, text, "Reopened", warning=True)
 
 

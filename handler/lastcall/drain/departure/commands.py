@@ -79,7 +79,7 @@ def _refusal(drain: Drain, command: Command, now: float) -> str:
             return "the instance is being terminated, which nothing can call off"
         case Verb.REOPEN if drain.departure.is_by_autoscaler:
             return "cluster-autoscaler is removing the node, and only it can call that off"
-        case Verb.REOPEN if drain.departure.followed and not drain.departure.followed.gave_up:
+        case Verb.REOPEN if (gate := drain.departure.sole_evictor) and not gate.gave_up:
             return "someone else is draining the node. Under a plain cordon, uncordon it"
     return ""
 

@@ -1,6 +1,7 @@
 """A drain's deadline, and from it the time at which each pod must be told to stop."""
 
 from lastcall.drain.model.cause_kinds import CauseKind
+from lastcall.drain.model.departure import Phase
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import BlockerKind
 
@@ -73,12 +74,12 @@ def is_near_deadline(drain: Drain, now: float) -> bool:
         # Work has a limit of its own, which `lastcall extend` does not move.
         if blocker.can_be_forced
         and (blocker.kind is not BlockerKind.WORK or not drain.departure.is_urgent)
-        and not (blocker.until is None and drain.departure.followed)
+        and not (blocker.until is None and drain.departure.sole_evictor)
     ]
     first = min([drain.deadline, *filter(None, stops)])
-    if drain.open_ended or drain.emptied_at is not None or drain.departure.is_stopped:
+    if drain.open_ended or drain.emptied_at is not None or drain.departure.phase is Phase.STOPPED:
         return False
-    if drain.departure.followed and not (stops and now < drain.deadline):
+    if drain.departure.sole_evictor and not (stops and now < drain.deadline):
         return False  # Its deadline stops nothing, and a managed group's is always near.
     return not drain.spot and first - now <= min(
         _WARNING, (first - (drain.held_from or drain.started_at)) / 2

@@ -12,7 +12,7 @@ from lastcall.settings import Settings
 
 def review(drain: Drain, seen: Observation, settings: Settings, now: float) -> None:
     """Brings both up to date, for a drain that still has a cause."""
-    if not drain.departure.rests_on_causes:
+    if not drain.departure.is_early:
         return
     _update_due_time(drain, seen, settings, now)
     stands_by = drain.standing_by if seen.is_last_node is None else seen.is_last_node

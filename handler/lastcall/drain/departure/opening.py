@@ -5,6 +5,7 @@ from lastcall.drain.balancers import memberships
 from lastcall.drain.departure import causes, due_time, evictions
 from lastcall.drain.departure.deadline import begin_hold, lower_ceiling
 from lastcall.drain.groups.fleet import LEAVING_POOL, NEW_ROOT_VOLUME, RETURNING_TO_POOL
+from lastcall.drain.model.departure import Phase
 from lastcall.drain.model.observed import Group, HookSettings, Instance, Node
 from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.record import Drain, Hook
@@ -55,10 +56,11 @@ def end_early_phase(drain: Drain, group: Group | None, settings: Settings, now: 
     """Turns an early drain into a held one, just before it gets its hook or a Spot warning."""
     if not drain.departure.can_be_called_off:
         return
-    if drain.departure.is_reopening or drain.was_stopped or drain.departure.is_stopped:
+    phase = drain.departure.phase
+    if phase.opens_node or phase is Phase.STOPPED or drain.was_stopped:
         due_time.start_over(drain, now)
     due_time.make_due(drain, now)
-    if drain.departure.is_stopped:
+    if phase is Phase.STOPPED:
         drain.dead = ""  # It may have been started since, so EC2 is asked again.
     evictions.lift_patience(drain, now)
     causes.make_certain(drain)

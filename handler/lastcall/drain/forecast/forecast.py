@@ -170,7 +170,9 @@ class _ImaginedDrain:
     def _waits_for_ever(self) -> bool:
         """Whether the gate has let go, and nothing moves. It never overrules a budget."""
         is_moving = any(moment > self.now for moment in self._cluster.turning_points)
-        is_late = self._drain.departure.followed is not None and self.now >= self._drain.deadline
+        is_late = (
+            self._drain.departure.sole_evictor is not None and self.now >= self._drain.deadline
+        )
         return is_late and not is_moving
 
     def _apply(self, plan: Plan) -> bool:

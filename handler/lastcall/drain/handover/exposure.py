@@ -38,7 +38,7 @@ def of_all(context: Context) -> dict[str, Exposure]:
 def notice_cut_offs(context: Context) -> None:
     """Records each Local Service whose only pods are on nodes that have left its balancers."""
     drain, seen = context.drain, context.seen
-    if drain.labelled_at is None or context.teardown or context.departure.is_reopening:
+    if drain.labelled_at is None or context.teardown or context.departure.phase.opens_node:
         return
     ports = {
         target.get("Port")

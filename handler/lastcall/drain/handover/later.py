@@ -22,9 +22,10 @@ def reason_to_leave(context: Context, judged: Judged, *, once_unlisted: bool = F
         return _UNKNOWN
     if pod.owner_kind is None:
         return "nothing would start it again"
-    if pod.ready and (ways := peers.stranded(pod, around)) and not context.departure.is_reopening:
+    may_be_missed = pod.ready and not context.departure.phase.opens_node
+    if may_be_missed and (ways := peers.stranded(pod, around)):
         return f"it is the last ready pod of {ways[0].name}"
-    workload = around.workload if pod.ready and not context.departure.is_reopening else None
+    workload = around.workload if may_be_missed else None
     if workload and workload.replicas and not peers.replicas(pod, around).staying:
         return f"it is the last ready replica of {workload.title}"
     exposed = exposure.of_pod(context, judged, peers)

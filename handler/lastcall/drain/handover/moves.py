@@ -8,6 +8,7 @@ from lastcall.drain.context import Context
 from lastcall.drain.handover import later
 from lastcall.drain.handover.successor_wait import why_given_up
 from lastcall.drain.model import pacing, teardown_marker
+from lastcall.drain.model.departure import Phase
 from lastcall.drain.model.observed import Pod, Source
 from lastcall.drain.model.plan import PodNotice
 from lastcall.drain.model.words import BlockerKind, Stage
@@ -80,7 +81,11 @@ def _goes_after(context: Context, judged: Judged, order: PodOrder) -> str | None
     drain, seen, plan, pod = context.drain, context.seen, context.plan, judged.pod
     if drain.cordoned_at is None and not drain.node_absent:
         return "the node is cordoned"
-    if (gate := drain.gate) and context.is_partial and context.now < gate.asked_at + _ASKS_COME_IN:
+    if (
+        (gate := drain.gate)
+        and context.departure.phase is Phase.SOME_PODS
+        and context.now < gate.asked_at + _ASKS_COME_IN
+    ):
         plan.look_by(gate.asked_at + _ASKS_COME_IN)
         return "its evictor has asked for all that it wants"
     # One that is not ready may be the very successor that is awaited, on the wrong node.

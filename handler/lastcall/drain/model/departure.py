@@ -20,11 +20,47 @@ class Holder(Enum):
     NOBODY = auto()  # As after a Spot warning, for maintenance, or under `drain --keep`.
 
 
+class Phase(Enum):
+    """What is to become of the node and its pods for now. `stages` has what runs in each."""
+
+    STANDING_BY = auto()  # The node stays open, as no other node could take its pods.
+    CORDONED = auto()  # The node takes no new pods, and keeps those that it has.
+    SOME_PODS = auto()  # An evictor wants some pods. The node stays in its load balancers.
+    EMPTYING = auto()  # The node leaves its load balancers, and all its pods go.
+    REOPENING = auto()  # The departure is called off.
+    STOPPED = auto()  # The instance is off, but may be started again.
+
+    @property
+    def moves_pods(self) -> bool:
+        return self in (Phase.SOME_PODS, Phase.EMPTYING)
+
+    @property
+    def opens_node(self) -> bool:
+        return self in (Phase.STANDING_BY, Phase.REOPENING)
+
+
 @dataclass(slots=True)
 class Departure:
     """A view of the record, so its answers change as that does."""
 
     _drain: "Drain"
+
+    @property
+    def phase(self) -> Phase:
+        drain = self._drain
+        if not self.can_be_called_off:
+            return Phase.EMPTYING
+        if drain.dead in ("stopping", "stopped"):
+            return Phase.STOPPED
+        if drain.called_off:
+            return Phase.REOPENING
+        if drain.standing_by:
+            return Phase.STANDING_BY
+        if all(cause.only_cordons for cause in drain.causes.values()):
+            return Phase.CORDONED
+        gate = self.sole_evictor
+        is_partial = gate and not gate.closes and drain.labelled_at is None
+        return Phase.SOME_PODS if is_partial else Phase.EMPTYING
 
     # Who holds it.
 
@@ -45,8 +81,8 @@ class Departure:
         return self._drain.gate if CauseKind.EVICTOR in self._drain.causes else None
 
     @property
-    def followed(self) -> "Gate | None":
-        """The same, while the node leaves only as that evictor wants.
+    def sole_evictor(self) -> "Gate | None":
+        """The gate's state, if an evictor alone drives this drain. Otherwise None.
 
         lastcall then stops nothing that the evictor would leave running, and overrules no budget.
         """
@@ -61,7 +97,9 @@ class Departure:
     @property
     def needs_an_anchor(self) -> bool:
         """Whether only a pod that the evictor waits for keeps the instance alive."""
-        return self.gate is not None and not (self.is_held or self.gate.hook_follows)
+        if self.gate is None or self.phase is not Phase.EMPTYING:
+            return False
+        return not (self.is_held or self.gate.hook_follows)
 
     @property
     def is_by_autoscaler(self) -> bool:
@@ -129,31 +167,9 @@ class Departure:
         return bool(drain.causes or drain.called_off) and not (self.is_held or self.has_fixed_end)
 
     @property
-    def rests_on_causes(self) -> bool:
-        """Whether it can be called off, and a cause still keeps it going."""
+    def is_early(self) -> bool:
+        """Whether the drain began before any hook, and still has a cause."""
         return self.can_be_called_off and bool(self._drain.causes)
-
-    @property
-    def is_called_off(self) -> bool:
-        return bool(self._drain.called_off)
-
-    @property
-    def is_reopening(self) -> bool:
-        return self.is_called_off or self._drain.standing_by
-
-    @property
-    def is_emptying(self) -> bool:
-        """Whether its pods are to leave. Not while the node is only cordoned, or is to be open."""
-        drain = self._drain
-        return not self.can_be_called_off or (
-            not drain.standing_by and any(not cause.only_cordons for cause in drain.causes.values())
-        )
-
-    @property
-    def leaves_balancers(self) -> bool:
-        """Whether the whole node is closed. Not if only some of its pods were asked for."""
-        gate = self.followed
-        return self.is_emptying and (not gate or gate.closes or self._drain.labelled_at is not None)
 
     @property
     def ends_when_empty(self) -> bool:
@@ -164,14 +180,9 @@ class Departure:
     def may_stand_by(self, now: float) -> bool:
         """Whether the node is left open if it is the last. cluster-autoscaler closes its own."""
         is_pressed = self.is_due(now) or self.is_by_autoscaler or self._drain.forcing
-        return self.rests_on_causes and not is_pressed
+        return self.is_early and not is_pressed
 
     # What becomes of the instance.
-
-    @property
-    def is_stopped(self) -> bool:
-        """Whether the instance is off, but may be started again."""
-        return self._drain.dead in ("stopping", "stopped") and self.can_be_called_off
 
     @property
     def comes_back(self) -> bool:

@@ -175,7 +175,7 @@ def _pre_stop(lag: float) -> str:
 
 
 def _more_time(drain: Drain) -> str:
-    if (gate := drain.departure.followed) and gate.ends_at is not None:
+    if (gate := drain.departure.sole_evictor) and gate.ends_at is not None:
         return "Its evictor waits no longer. Keep such work on a self-managed group"
     if drain.departure.has_fixed_end:
         return "Keep such work off Spot instances"

@@ -64,7 +64,7 @@ def as_evictor_wants(departure: Departure, judged: Judged) -> Judged:
         reason = f"{judged.verdict.reason}, but its evictor waits for it, so it goes last"
         last = Verdict(Action.EVICT, reason, Wave.SERVERS, follows=Follows.WORKLOADS)
         return Judged(pod, in_its_wave(pod, replace(last, follows=None) if pod.is_daemon else last))
-    if not (departure.followed and judged.blocks):
+    if not (departure.sole_evictor and judged.blocks):
         return judged
     if not is_wanted(gate, pod):
         reason = "nobody has asked for its eviction"

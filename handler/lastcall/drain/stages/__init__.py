@@ -6,7 +6,7 @@ A stage that must follow another asks the plan whether that one still waits.
 from collections.abc import Callable
 
 from lastcall.drain.context import Context
-from lastcall.drain.model.departure import Departure
+from lastcall.drain.model.departure import Phase
 from lastcall.drain.model.observed import Observation
 from lastcall.drain.model.plan import Plan
 from lastcall.drain.model.record import Drain
@@ -26,18 +26,22 @@ from lastcall.drain.stages import (
 )
 from lastcall.settings import Settings
 
-STAGES: list[tuple[Stage, Callable[[Context], None]]] = [
-    (Stage.CONFIRM, confirm.run),
-    (Stage.CLOSE, close.run),
-    (Stage.LEAVE_BALANCERS, leave_balancers.run),
-    (Stage.REPLACE, replace.run),
-    (Stage.EVICT, evict.run),
-    (Stage.SESSIONS, sessions.run),
-    (Stage.VOLUMES, volumes.run),
-    (Stage.DAEMONS, daemons.run),
-    (Stage.GATE, gate.run),
-    (Stage.REOPEN, reopen.run),
-    (Stage.RELEASE, release.run),
+_ALWAYS = set(Phase)
+_MOVING_PODS = {Phase.SOME_PODS, Phase.EMPTYING}
+
+# Each stage, with the phases of a departure in which it runs.
+STAGES: list[tuple[Stage, Callable[[Context], None], set[Phase]]] = [
+    (Stage.CONFIRM, confirm.run, _ALWAYS),
+    (Stage.CLOSE, close.run, {Phase.CORDONED, *_MOVING_PODS}),
+    (Stage.LEAVE_BALANCERS, leave_balancers.run, {Phase.EMPTYING}),
+    (Stage.REPLACE, replace.run, _MOVING_PODS),
+    (Stage.EVICT, evict.run, _MOVING_PODS),
+    (Stage.SESSIONS, sessions.run, _MOVING_PODS),
+    (Stage.VOLUMES, volumes.run, _MOVING_PODS),
+    (Stage.DAEMONS, daemons.run, _MOVING_PODS),
+    (Stage.GATE, gate.run, _MOVING_PODS),
+    (Stage.REOPEN, reopen.run, {Phase.STANDING_BY, Phase.REOPENING}),
+    (Stage.RELEASE, release.run, _ALWAYS),
 ]
 
 
@@ -49,8 +53,8 @@ class Planner:
         self._left = iter(STAGES)
 
     def run_through(self, last: Stage) -> Plan:
-        for stage, run in self._left:
-            if _applies(stage, self._context.departure):
+        for stage, run, phases in self._left:
+            if self._context.departure.phase in phases:
                 run(self._context)
             if stage is last:
                 break
@@ -60,15 +64,3 @@ class Planner:
 def make_plan(drain: Drain, seen: Observation, settings: Settings, now: float) -> Plan:
     """Runs all the stages."""
     return Planner(drain, seen, settings, now).run_through(Stage.RELEASE)
-
-
-def _applies(stage: Stage, departure: Departure) -> bool:
-    if stage in (Stage.CONFIRM, Stage.RELEASE):
-        return True
-    if departure.is_stopped:
-        return False
-    if departure.is_reopening:
-        return stage is Stage.REOPEN
-    if stage is Stage.LEAVE_BALANCERS:
-        return departure.leaves_balancers
-    return stage is not Stage.REOPEN if departure.is_emptying else stage is Stage.CLOSE

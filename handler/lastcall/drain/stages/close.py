@@ -7,7 +7,7 @@ from lastcall.drain.context import Context
 from lastcall.drain.departure.closing import notice_changes, record_marks
 from lastcall.drain.handover import successor_wait
 from lastcall.drain.model import marks, pacing
-from lastcall.drain.model.departure import Departure
+from lastcall.drain.model.departure import Departure, Phase
 from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import Node, Observation, Source
 from lastcall.drain.model.plan import Plan
@@ -26,7 +26,7 @@ def run(context: Context) -> None:
     if seen.node is not None and not _wait_for_the_others(context):
         _cordon(context, seen.node)
         if (
-            context.departure.leaves_balancers
+            context.departure.phase is Phase.EMPTYING
             and drain.labelled_at is None
             and not wait_before_label(context)
         ):
@@ -78,7 +78,7 @@ def _cordon(context: Context, node: Node) -> None:
     # With the hard taint, an updated DaemonSet's pod could not come back for hours.
     hard = Mark.CORDON in drain.failures
     wanted = {Mark.CORDON, Mark.TAINT if hard else Mark.SOFT_TAINT}
-    gate = context.departure.followed
+    gate = context.departure.sole_evictor
     if gate and gate.evictor in (Evictor.KUBECTL, Evictor.EKS):
         wanted.remove(Mark.CORDON)  # It is the evictor's, and its end calls the drain off.
     if _keeps_autoscaler_off(context.departure):
@@ -95,8 +95,8 @@ def _keeps_autoscaler_off(departure: Departure) -> bool:
     Once it is evicting, the annotation only keeps it from beginning again after it has given up.
     Under another evictor, the gate holds it too, and it may well be meant to remove the node.
     """
-    if gate := departure.followed:
+    if gate := departure.sole_evictor:
         return gate.evictor is Evictor.AUTOSCALER
-    return departure.is_emptying and not (
+    return departure.phase.moves_pods and not (
         departure.can_be_called_off and departure.is_by_autoscaler
     )

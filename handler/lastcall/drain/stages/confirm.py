@@ -4,6 +4,7 @@ from lastcall.drain.context import Context
 from lastcall.drain.departure import causes, due_time, evictions
 from lastcall.drain.departure.opening import record_node
 from lastcall.drain.model import failures
+from lastcall.drain.model.departure import Phase
 from lastcall.drain.model.observed import Source
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import Stage
@@ -36,7 +37,7 @@ def _review_gate(context: Context) -> None:
 
 def _notice_power(drain: Drain, now: float) -> None:
     """Records what a stop took with it, and begins again after a start. The causes outlive both."""
-    if drain.departure.is_stopped and not drain.was_stopped:
+    if drain.departure.phase is Phase.STOPPED and not drain.was_stopped:
         drain.was_stopped = True
         drain.note(now, "The instance was stopped")
         tracking.record_lost_sessions(drain, now)

@@ -4,6 +4,7 @@ from lastcall.drain.context import Context
 from lastcall.drain.departure import causes, evictions
 from lastcall.drain.model import pacing
 from lastcall.drain.model.cause_kinds import CauseKind
+from lastcall.drain.model.departure import Phase
 from lastcall.drain.model.observed import Pod, Source
 from lastcall.drain.model.record import Gate
 from lastcall.drain.model.words import BlockerKind, Stage
@@ -20,9 +21,9 @@ def run(context: Context) -> None:
     gate, seen, plan, now = context.departure.gate, context.seen, context.plan, context.now
     if gate is None or Source.PODS in seen.unread or Source.NODE in seen.unread:
         return
-    was_partial = context.is_partial
+    was_partial = context.departure.phase is Phase.SOME_PODS
     evictions.record_look(gate, seen.pods, now, needs_balancers_left=_takes_traffic(context, gate))
-    if was_partial and not context.is_partial:
+    if was_partial and context.departure.phase is Phase.EMPTYING:
         plan.wait(Stage.GATE, BlockerKind.LABEL, "", "the node to be closed")
         plan.look_by(now)
     is_out = not (was_partial or plan.waits_in(Stage.CLOSE) or plan.waits_in(Stage.LEAVE_BALANCERS))
@@ -41,7 +42,7 @@ def run(context: Context) -> None:
     )
     if gate.gave_up:
         _end_when_done(context)
-    elif context.departure.followed and gate.unasked and not plan.blockers:
+    elif context.departure.sole_evictor and gate.unasked and not plan.blockers:
         _await_more(context, gate)
 
 

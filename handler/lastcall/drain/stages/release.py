@@ -9,7 +9,7 @@ from lastcall.drain.departure import causes
 from lastcall.drain.departure.deadline import notice_deadline
 from lastcall.drain.handover import exposure, successor_wait, unlistings
 from lastcall.drain.model import pacing
-from lastcall.drain.model.departure import Holder
+from lastcall.drain.model.departure import Holder, Phase
 from lastcall.drain.model.observed import Observation, Source
 from lastcall.drain.model.plan import Plan
 from lastcall.drain.model.record import Blocker, Drain
@@ -38,21 +38,19 @@ _OF_PODS = (
 
 def run(context: Context) -> None:
     drain, plan, now = context.drain, context.plan, context.now
-    if context.departure.is_stopped:
+    if context.departure.phase is Phase.STOPPED:
         plan.wait(Stage.RELEASE, BlockerKind.DEPARTURE, "", _STOPPED)
         progress.record_blockers(drain, plan.blockers, now)
         progress.record_stage(drain, plan.blockers, now)
         return
-    if context.can_follow_pods and (
-        context.departure.is_emptying or context.departure.is_reopening
-    ):
+    if context.can_follow_pods and context.departure.phase is not Phase.CORDONED:
         Allowances().trim(plan)  # So that only the pods that will stop count as stopping.
         disruptions.record_exposures(drain, exposure.of_all(context))
         exposure.notice_cut_offs(context)
         successor_wait.forget_ended(context)
         unlistings.forget_ended(context)
     disruptions.notice_balancers(drain, now)
-    if context.departure.leaves_balancers:
+    if context.departure.phase is Phase.EMPTYING:
         _take_last_look(context)
     _record_emptiness(context)
     if context.can_follow_pods:
@@ -74,14 +72,14 @@ def run(context: Context) -> None:
 def _record_emptiness(context: Context) -> None:
     """Has an early drain with nothing else to wait for, wait for what comes of its causes."""
     drain, plan = context.drain, context.plan
-    if not context.departure.rests_on_causes or context.departure.ends_when_empty:
+    if not context.departure.is_early or context.departure.ends_when_empty:
         drain.emptied_at = None
-    elif drain.standing_by:
+    elif context.departure.phase is Phase.STANDING_BY:
         drain.emptied_at = None
         plan.wait(Stage.CLOSE, BlockerKind.LATER, "", _NOWHERE_TO_GO, context.departure.due_from)
     elif not plan.blockers:
         drain.emptied_at = (
-            (drain.emptied_at or context.now) if context.departure.is_emptying else None
+            (drain.emptied_at or context.now) if context.departure.phase.moves_pods else None
         )
         plan.wait(Stage.RELEASE, BlockerKind.DEPARTURE, "", causes.awaited(drain))
         if context.departure.gate:  # Its next step is near, and no event tells of it.
@@ -124,7 +122,7 @@ def needs_look_after_death(drain: Drain) -> bool:
 
 def settle_unseen(drain: Drain, now: float, last_look: Observation | None = None) -> bool:
     """Ends a drain that has nothing to protect, whatever Kubernetes says."""
-    if drain.departure.is_stopped:
+    if drain.departure.phase is Phase.STOPPED:
         return False
     if drain.dead and drain.emptied_at is not None and drain.node:
         settle(drain, *_outcome(drain, ""), now)

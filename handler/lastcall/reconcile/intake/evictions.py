@@ -7,6 +7,7 @@ from contextlib import suppress
 from lastcall.drain.departure import evictions, opening
 from lastcall.drain.groups import fleet
 from lastcall.drain.model import marks
+from lastcall.drain.model.departure import Phase
 from lastcall.drain.model.observed import Group, Node, Pod
 from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.record import Drain
@@ -110,7 +111,7 @@ def _record_late_slips(records: Records, key: str, hints: Sequence[Eviction], no
 def _evictor(drain: Drain, node: Node, hint: Eviction) -> Evictor | None:
     """Who empties the node. A cordon of ours that no drain needs any more shows nobody."""
     evictor = marks.evictor_of(node, hint.user)
-    is_needed = drain.revision > 0 and not drain.departure.is_called_off
+    is_needed = drain.revision > 0 and drain.departure.phase is not Phase.REOPENING
     is_stray = node.unschedulable and not (is_needed or marks.is_cordoned_by_others(node))
     return None if evictor and evictor.only_cordons and is_stray else evictor
 

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from lastcall.drain.balancers.memberships import may_reach_host_ports
 from lastcall.drain.model import marks
+from lastcall.drain.model.departure import Phase
 from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import LocalService, Node, Observation, Pod, Source, Surroundings
 from lastcall.drain.model.record import Drain
@@ -36,7 +37,7 @@ class Observer:
     def __init__(self, run: Invocation, drains: Sequence[Drain]) -> None:
         self._run = run
         self._drains = drains
-        self._emptying = [drain for drain in drains if drain.departure.leaves_balancers]
+        self._emptying = [drain for drain in drains if drain.departure.phase is Phase.EMPTYING]
         self._queued = _queued(self._emptying, run.settings.max_parallel, run.clock.now())
         # As the pass found them. What it does itself is shared out by `Allowances`.
         self._going = frozenset(
@@ -162,7 +163,7 @@ class Observer:
         with self._reading(Source.TEARDOWN, drain, unread):
             marker = self._reader.teardown(drain)
         leaving, has_pods = self._leaving, any(pod.is_live and not pod.is_daemon for pod in here)
-        is_partial = drain.departure.is_emptying and not drain.departure.leaves_balancers
+        is_partial = drain.departure.phase is Phase.SOME_PODS
         is_new_to_leaving = node is not None and not (node.name in leaving or is_partial)
         return Observation(
             node=node,
@@ -197,7 +198,9 @@ class Observer:
     @cached_property
     def _drained(self) -> frozenset[str]:
         return frozenset(
-            drain.instance_id for drain in self._drains if not drain.departure.is_called_off
+            drain.instance_id
+            for drain in self._drains
+            if drain.departure.phase is not Phase.REOPENING
         )
 
     @cached_property
