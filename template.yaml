@@ -503,6 +503,10 @@ Resources:
                 Effect: Allow
                 Action: eks:DescribeCluster
                 Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}
+              - Sid: NodeGroups
+                Effect: Allow
+                Action: eks:DescribeNodegroup
+                Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:nodegroup/${ClusterName}/*
               - Sid: ReadsThatTakeNoResource
                 Effect: Allow
                 Action:

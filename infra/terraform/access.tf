@@ -58,6 +58,11 @@ locals {
       Resource = local.cluster_arn
     },
     {
+      Sid      = "NodeGroups"
+      Action   = "eks:DescribeNodegroup"
+      Resource = "arn:${local.partition}:eks:${local.here}:nodegroup/${var.cluster_name}/*"
+    },
+    {
       Sid = "ReadsThatTakeNoResource"
       Action = [
         "autoscaling:DescribeAutoScalingGroups",

@@ -24,6 +24,7 @@ from lastcall_sandbox.aws.functions import Function, InProcess, UnderLambda
 from lastcall_sandbox.aws.groups import LAUNCHING, Action, Groups, Instance
 from lastcall_sandbox.aws.maintenance import ScheduledEvents
 from lastcall_sandbox.aws.missing_apis import serve_missing_apis
+from lastcall_sandbox.aws.node_groups import NodeGroups
 from lastcall_sandbox.aws.refreshes import Refreshes
 from lastcall_sandbox.aws.stack import Stack
 from lastcall_sandbox.aws.trigger import Trigger
@@ -69,6 +70,7 @@ class Sandbox:
         self.checks_health = True  # Many thousands of targets would take a whole core.
         self.eks_lag = 10.0  # Before EKS starts to drain a node of a managed group.
         self.eks: dict[str, Any] | None = None  # What DescribeCluster says. None: deleted.
+        self.node_groups = NodeGroups()
         self._fast = fast
         self._webhook: Webhook | None = None
         self._skipping = threading.Lock()
@@ -111,6 +113,7 @@ class Sandbox:
     def add_managed_group(self, name: str) -> None:
         self.add_group(name, tags={"eks:cluster-name": self.name, "eks:nodegroup-name": name})
         self.groups.put_hook(name, EKS_HOOK)
+        self.node_groups.names.add(name)
 
     def add_node(self, group: str = GROUP, instance_id: str | None = None) -> Instance:
         if group not in self.cloud.backend("autoscaling").autoscaling_groups:
@@ -194,7 +197,8 @@ class Sandbox:
     def upgrade(self, instance: Instance, *, force: bool = False) -> Removal:
         """As EKS replaces one node of a managed group."""
         terminate = partial(self._terminate_once, instance)
-        return self.cluster.drainers.upgrade(instance.node, terminate, force=force)
+        begin = partial(self.cluster.drainers.upgrade, instance.node, terminate, force=force)
+        return self.node_groups.upgrade(instance.group, begin, lambda: instance.off_at is not None)
 
     def scale_down(self, instance: Instance, *, again_after: Span | None = None) -> Removal:
         """As cluster-autoscaler does it. It may pick the node again after it has given up."""
@@ -318,6 +322,7 @@ class Sandbox:
         }
         serve_missing_apis(cloud, lambda: self.eks)
         cloud.answer("eks", "DescribeCluster", self._describe_cluster)
+        cloud.answer("eks", "DescribeNodegroup", self._describe_node_group)
         cloud.answer("eks", "ListClusters", lambda _: {"clusters": [self.name] * bool(self.eks)})
 
         self.timers = Timers(clock)
@@ -435,6 +440,13 @@ class Sandbox:
                 "ResourceNotFoundException", f"No cluster found: {params['name']}"
             )
         return {"cluster": self.eks}
+
+    def _describe_node_group(self, params: Params) -> object:
+        self._describe_cluster(params)
+        name = params["nodegroupName"]
+        if name not in self.node_groups.names:
+            raise ServiceException("ResourceNotFoundException", f"No node group found: {name}")
+        return {"nodegroup": {"nodegroupName": name, "status": self.node_groups.status(name)}}
 
     def _terminate_once(self, instance: Instance) -> None:
         if instance.leaving_at is None:

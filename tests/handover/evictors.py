@@ -6,6 +6,7 @@ from lastcall_sandbox.cluster.controller import EXCLUDE_LABEL
 from lastcall_sandbox.cluster.drainers import evict, is_daemon
 from lastcall_sandbox.cluster.evictions import Ending
 from lastcall_sandbox.cluster.kubelet import APP_LABEL
+from tests.handover.history import NEVER
 from tests.handover.scenarios import HOLD, Autoscaler, Karpenter, Kubectl, Upgrade
 
 _KUBECTL_TIMEOUT = HOLD + 300
@@ -73,7 +74,11 @@ class Eviction:
 
         self._note_attempt()
         self._cluster.drainers.eks_labels_first = self._evictor.labels_first
-        self._removal = self._cluster.drainers.upgrade(self._node, self._terminate)
+        self._removal = self._stage.node_groups.upgrade(
+            self._instance.group,
+            partial(self._cluster.drainers.upgrade, self._node, self._terminate),
+            lambda: self._stage.off_at(self._instance) < NEVER,
+        )
         self._after(15 * 60 + 1, roll_back)
 
     def _scale_down(self):

@@ -1,4 +1,4 @@
-"""EKS: the cluster's endpoint, and a token for it."""
+"""EKS: the cluster's endpoint, a token for it, and the status of its node groups."""
 
 import base64
 from dataclasses import dataclass
@@ -81,6 +81,14 @@ def list_clusters(aws: Aws) -> list[str]:
     with calling("eks:ListClusters"):
         pages = client.get_paginator("list_clusters").paginate()
         return [name for page in pages for name in page["clusters"]]
+
+
+def nodegroup_status(aws: Aws, cluster: str, name: str) -> str:
+    """A managed node group's status, such as ACTIVE, UPDATING or DELETING."""
+    client: EKSClient = aws.client("eks")
+    with calling("eks:DescribeNodegroup"):
+        reply = client.describe_nodegroup(clusterName=cluster, nodegroupName=name)
+    return reply["nodegroup"].get("status", "")
 
 
 def make_token(aws: Aws, cluster: str) -> str:

@@ -139,6 +139,13 @@ def cluster(on: Prober) -> None:
         on.aws.client("eks").describe_cluster(name=on.settings.cluster_name)
 
 
+def node_group(on: Prober) -> None:
+    with _expecting("ResourceNotFoundException"):
+        on.aws.client("eks").describe_nodegroup(
+            clusterName=on.settings.cluster_name, nodegroupName=on.no_name
+        )
+
+
 def classic_balancers(on: Prober) -> None:
     on.aws.client("elb").describe_load_balancers(PageSize=1)
 

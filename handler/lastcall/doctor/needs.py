@@ -90,6 +90,7 @@ IAM_ACTIONS = (
     IamAction("ec2:DescribeInstanceStatus", probes.scheduled_events, _follows_maintenance),
     IamAction("ec2:DescribeInstances", probes.instances),
     IamAction("eks:DescribeCluster", probes.cluster),
+    IamAction("eks:DescribeNodegroup", probes.node_group),
     IamAction(
         f"{_ELB}:DeregisterInstancesFromLoadBalancer", probes.deregister_classic, _deregisters
     ),

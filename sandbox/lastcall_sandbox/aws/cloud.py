@@ -83,7 +83,10 @@ class Cloud:
 
         def method(response: Any) -> ActionResult:
             # moto parses the query protocol, but not the path of a REST call.
-            params = {"name": response._get_param("name")} if service == "eks" else response.params
+            if service == "eks":
+                params = {key: response._get_param(key) for key in ("name", "nodegroupName")}
+            else:
+                params = response.params
             return ActionResult(stand_in(params) or {})
 
         setattr(_RESPONSES[service], camelcase_to_underscores(action), method)

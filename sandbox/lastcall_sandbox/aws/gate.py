@@ -105,6 +105,10 @@ class Gate:
             params.pop("Item", None)  # Large, and kept for every call otherwise.
         elif service == "eks" and request.method == "GET" and request.path.count("/") == 2:
             name, params = "DescribeCluster", {"name": request.path.rpartition("/")[2]}
+        elif service == "eks" and request.method == "GET" and "/node-groups/" in request.path:
+            cluster, _, group = request.path.removeprefix("/clusters/").partition("/node-groups/")
+            name = "DescribeNodegroup"
+            params = {"name": cluster, "nodegroupName": group}
         elif service == "eks" and (request.method, request.path) == ("GET", "/clusters"):
             name = "ListClusters"
         elif service == "route53" and request.method == "GET":

@@ -35,6 +35,8 @@ class Role:
         """The call's resource, and its condition keys."""
         service, _, action = call.action.partition(":")
         params, arn = call.params, f"arn:aws:{service}:{REGION}:{ACCOUNT}"
+        if action == "DescribeNodegroup":
+            return f"{arn}:nodegroup/{params['name']}/{params['nodegroupName']}/id", {}
         if service == "eks":
             return f"{arn}:cluster/{params.get('name')}", {}
         if action.startswith("Describe"):

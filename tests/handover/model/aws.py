@@ -3,6 +3,7 @@
 from types import SimpleNamespace
 
 from lastcall_sandbox.aws.balancers import Balancers, Pool
+from lastcall_sandbox.aws.node_groups import NodeGroups
 from tests.simulation.aws import Aws, TargetGroup, refuse
 
 _DEDUPLICATION = 300.0
@@ -32,7 +33,7 @@ class ModelAws(Aws):
         super().__init__(clock, cluster)
         self.balancers = ModelBalancers(clock, self.target_groups)
         self.journal_reads = 0
-        self.managed_groups = set()
+        self.node_groups = NodeGroups()
         self._sent_at = {}  # By deduplication id.
         self._on_release = on_release
 
@@ -58,9 +59,15 @@ class ModelAws(Aws):
     def _describe_auto_scaling_groups(self, **params):
         groups = super()._describe_auto_scaling_groups(**params)["AutoScalingGroups"]
         for group in groups:
-            if (name := group["AutoScalingGroupName"]) in self.managed_groups:
+            if (name := group["AutoScalingGroupName"]) in self.node_groups.names:
                 group["Tags"].append({"Key": "eks:nodegroup-name", "Value": name})
         return {"AutoScalingGroups": [each for each in groups if each["AutoScalingGroupName"]]}
+
+    def _describe_nodegroup(self, **params):
+        name = params["nodegroupName"]
+        if params["clusterName"] != self._cluster or name not in self.node_groups.names:
+            refuse("ResourceNotFoundException", f"No node group found: {name}")
+        return {"nodegroup": {"nodegroupName": name, "status": self.node_groups.status(name)}}
 
     def _close(self, instance, by, at):
         super()._close(instance, by, at)

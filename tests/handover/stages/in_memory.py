@@ -29,6 +29,7 @@ class InMemory(World):
         self.cluster = cluster = ModelCluster(self.exits, self.clock, random.Random(0))
         self.aws = ModelAws(self.clock, self.name, self.power_off)
         self.balancers = self.aws.balancers
+        self.node_groups = self.aws.node_groups
         self.after_health_check = lambda: None
         self.webhook = ModelGate(cluster, self.aws, self.bugs) if gate else None
         self._are_passes_stopped = False
@@ -54,7 +55,7 @@ class InMemory(World):
         return KarpenterNodes(self.cluster, self.timers)
 
     def add_managed_group(self, name):
-        self.aws.managed_groups.add(name)
+        self.node_groups.names.add(name)
 
     def add_node(self, group="workers"):
         instance = self._launch(group)
