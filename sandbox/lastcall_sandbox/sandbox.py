@@ -31,6 +31,7 @@ from lastcall_sandbox.aws.trigger import Trigger
 from lastcall_sandbox.cluster.admin import RefusedError
 from lastcall_sandbox.cluster.apps import App
 from lastcall_sandbox.cluster.cluster import Cluster, empty
+from lastcall_sandbox.cluster.descheduler import deschedule
 from lastcall_sandbox.cluster.evictions import TRY_LATER, Removal
 from lastcall_sandbox.cluster.karpenter_nodes import POOL_LABEL, KarpenterNodes
 from lastcall_sandbox.errors import SandboxError
@@ -188,11 +189,26 @@ class Sandbox:
         *,
         selector: str = "",
         timeout: Span = math.inf,
+        grace_period: int | None = None,
     ) -> Removal:
-        """`then` follows a success. The other two are --pod-selector and --timeout."""
+        """`then` follows a success. The rest are --pod-selector, --timeout and --grace-period."""
         return self.cluster.drainers.drain_as_kubectl(
-            instance.node, then, selector=selector, timeout=seconds(timeout)
+            instance.node,
+            then,
+            selector=selector,
+            timeout=seconds(timeout),
+            grace_period=grace_period,
         )
+
+    def drain_once(self, instance: Instance) -> Removal:
+        """As Ansible's k8s_drain, which cordons and then fails at the first refusal."""
+        return self.cluster.drainers.drain_once(instance.node)
+
+    def deschedule(
+        self, instance: Instance, *, limit: int | None = None, every: Span = "2m", rounds: int = 1
+    ) -> Removal:
+        """As the descheduler, which evicts up to `limit` pods in a round. It does not cordon."""
+        return deschedule(self.cluster.evictions, instance.node, limit, seconds(every), rounds)
 
     def upgrade(self, instance: Instance, *, force: bool = False) -> Removal:
         """As EKS replaces one node of a managed group."""
@@ -207,11 +223,21 @@ class Sandbox:
         return self.cluster.autoscaler.remove(instance.node, terminate, again)
 
     def disrupt(
-        self, instance: Instance, grace: Span | None = None, *, replacement_time: Span = 0
+        self,
+        instance: Instance,
+        grace: Span | None = None,
+        *,
+        replacement_time: Span = 0,
+        taints_late: bool = False,
     ) -> Removal:
-        """As Karpenter does it. While it waits for a replacement node, it can be called off."""
+        """As Karpenter does it. While it waits for a replacement node, it can be called off.
+
+        With `taints_late`, as on expiry or an interruption, the taint follows the Node's deletion.
+        """
         limit = None if grace is None else seconds(grace)
-        return self.karpenter.disrupt(instance.node, limit, seconds(replacement_time))
+        return self.karpenter.disrupt(
+            instance.node, limit, seconds(replacement_time), taints_late=taints_late
+        )
 
     def add_launch_hook(self, group: str = GROUP) -> None:
         self.groups.put_hook(group, f"{self.hook}-launch", 180, LAUNCHING)

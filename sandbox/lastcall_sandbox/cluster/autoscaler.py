@@ -40,9 +40,10 @@ class Autoscaler:
     """
 
     def __init__(self, evictions: Evictions) -> None:
-        self.delay_after_taint = 5.0  # These five are its flags, at their defaults in 1.34.
+        self.delay_after_taint = 5.0  # These six are its flags, at their defaults in 1.34.
         self.cordons = True
         self.evicts_daemonsets = True
+        self.waits_for_daemons = False  # As with --drain-priority-config.
         self.eviction_time = 120.0  # After refusals for this long, it gives the node up.
         self.longest_grace = 600
         self._evictions = evictions
@@ -86,17 +87,19 @@ class Autoscaler:
         if obstacle := self._obstacle(pods):
             return obstacle
         daemons = [pod for pod in evictions.pods_on(node) if _counts_as_daemon(pod)]
-        untold, end = pods + daemons * self.evicts_daemonsets, self._now() + self.eviction_time
+        untold = pods + daemons if self.evicts_daemonsets else pods
+        awaited = untold if self.waits_for_daemons else pods
+        end = self._now() + self.eviction_time
         while untold and self._now() < end:
             statuses = evictions.ask(removal, untold, AUTOSCALER_USER, "v1beta1", self._options)
             answers = zip(untold, statuses, strict=True)
             untold = [pod for pod, status in answers if status not in (ACCEPTED, NOT_FOUND)]
             if untold:
                 yield evictions.pause(_RETRY)
-        if refused := [pod for pod in untold if pod in pods]:
+        if refused := [pod for pod in untold if pod in awaited]:
             return f"failed to evict {names(refused)} within the allowed time"
         end = self._now() + self.longest_grace + _HEADROOM
-        have_gone = yield from evictions.until_gone(node, pods, end)
+        have_gone = yield from evictions.until_gone(node, awaited, end)
         return "" if have_gone else "pods remaining after timeout"
 
     def _would_pick(self, node: str) -> bool:

@@ -8,6 +8,8 @@ from lastcall_sandbox.timing import Timers
 
 EXCLUDE_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers"
 AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
+KARPENTER_TAINT = "karpenter.sh/disrupted"
+_LEAVING = (AUTOSCALER_TAINT, KARPENTER_TAINT)
 
 
 class BalancerController:
@@ -37,7 +39,8 @@ class BalancerController:
         eligible = not (
             deleted
             or (self.honours_label and EXCLUDE_LABEL in node["metadata"].get("labels", {}))
-            or any(taint["key"] == AUTOSCALER_TAINT for taint in node["spec"].get("taints", []))
+            or not _is_ready(node)
+            or any(taint["key"] in _LEAVING for taint in node["spec"].get("taints", []))
         )
         with self._lock:
             if instance_id and eligible != (instance_id in self._eligible):
@@ -55,3 +58,8 @@ class BalancerController:
                     pool.deregister(instance_id, pool.port, by="controller")
                 for instance_id in self._eligible - registered:
                     pool.register(instance_id, pool.port)
+
+
+def _is_ready(node: Json) -> bool:
+    conditions = node.get("status", {}).get("conditions", [])
+    return any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)

@@ -1,4 +1,4 @@
-"""Stand-ins for those who cordon a node and empty it: `kubectl drain`, and EKS."""
+"""Stand-ins for those who cordon a node and empty it: `kubectl drain`, a script, and EKS."""
 
 import math
 from collections.abc import Callable, Generator
@@ -23,6 +23,7 @@ from lastcall_sandbox.cluster.evictions import (
 from lastcall_sandbox.timing import Task
 
 KUBECTL_USER = "kubernetes-admin"
+SCRIPT_USER = "ansible"
 EKS_USER = "eks:node-manager"
 _KUBECTL_RETRY = 5.0
 _EKS_PATIENCE = 15 * 60.0
@@ -43,10 +44,34 @@ class Drainers:
         self._evictions.patch_node(node, {"spec": {"unschedulable": None}})
 
     def drain_as_kubectl(
-        self, node: str, then: Task | None = None, *, selector: str = "", timeout: float = math.inf
+        self,
+        node: str,
+        then: Task | None = None,
+        *,
+        selector: str = "",
+        timeout: float = math.inf,
+        grace_period: int | None = None,
+        user: str = KUBECTL_USER,
     ) -> Removal:
         """With --ignore-daemonsets and --force. `then` follows only a success."""
-        return self._begin(node, partial(self._kubectl, then, selector, self._now() + timeout))
+        options = {} if grace_period is None else {"gracePeriodSeconds": grace_period}
+        ask = partial(self._evictions.ask, user=user, options=lambda pod: options)
+        return self._begin(node, partial(self._kubectl, ask, then, selector, self._now() + timeout))
+
+    def drain_once(self, node: str) -> Removal:
+        """As Ansible's k8s_drain: one pod after another, with no retry and no wait for the pods.
+
+        It fails at the first refusal, and leaves its cordon.
+        """
+        removal = self._evictions.removal(node, partial(self.uncordon, node))
+        self.cordon(node)
+        for pod in self._drainable(node):
+            (status,) = self._evictions.ask(removal, [pod], SCRIPT_USER)
+            if status not in (ACCEPTED, NOT_FOUND):
+                removal.end(Ending.FAILED, f"failed to delete pod {names([pod])}: {status}")
+                return removal
+        removal.end(Ending.SUCCEEDED)
+        return removal
 
     def drain_as_eks(self, node: str, then: Task) -> Removal:
         """A managed group's scale-in. After 15 minutes `then` follows, whatever is left."""
@@ -62,12 +87,22 @@ class Drainers:
         self._evictions.play(removal, steps(removal))
         return removal
 
-    def _kubectl(self, then: Task | None, selector: str, end: float, removal: Removal) -> Steps:
-        """Lists once, and asks by name, so a retry can hit a new pod that has the same name."""
+    def _kubectl(
+        self,
+        ask: Callable[[Removal, list[Json]], list[int]],
+        then: Task | None,
+        selector: str,
+        end: float,
+        removal: Removal,
+    ) -> Steps:
+        """Lists once, and asks by name, so a retry can hit a new pod that has the same name.
+
+        An error ends the tries for that pod alone. The drain fails once the others have gone.
+        """
         evictions = self._evictions
         untold, told, lost = self._drainable(removal.node, labelSelector=selector), [], []
         while untold and self._now() < end:
-            answers = list(zip(untold, evictions.ask(removal, untold, KUBECTL_USER), strict=True))
+            answers = list(zip(untold, ask(removal, untold), strict=True))
             untold = [pod for pod, status in answers if status == TRY_LATER]
             told += [pod for pod, status in answers if status == ACCEPTED]
             lost += [pod for pod, status in answers if _is_error(status)]

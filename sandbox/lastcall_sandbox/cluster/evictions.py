@@ -15,7 +15,7 @@ from typing import NamedTuple
 from lastcall.clock import Clock
 from lastcall_sandbox.cluster.admin import Admin, Json, RefusedError, Watch, pod_path
 from lastcall_sandbox.errors import SandboxError
-from lastcall_sandbox.timing import Timers
+from lastcall_sandbox.timing import Task, Timers
 
 ACCEPTED, NOT_FOUND, CONFLICT, TRY_LATER = 201, 404, 409, 429
 _NOTICE = 0.5  # Until an evictor that polls its pods sees a change.
@@ -68,9 +68,35 @@ class Removal:
 class Pause(NamedTuple):
     until: float
     or_a_change: bool = False  # To any pod of the node.
+    or_a_node_change: bool = False  # To the Node itself.
 
 
 Steps = Iterator[Pause]
+
+
+class _Changes:
+    """Counts the changes on each node, and resumes the evictors that wait for one."""
+
+    def __init__(self, timers: Timers, notice: float) -> None:
+        self.counts: Counter[str] = Counter()
+        self._timers = timers
+        self._notice = notice
+        self._waiting: defaultdict[str, list[Task]] = defaultdict(list)
+        self._lock = threading.Lock()
+
+    def note(self, node: str) -> None:
+        with self._lock:
+            self.counts[node] += 1
+            for resume in self._waiting.pop(node, []):
+                self._timers.after(self._notice, resume)
+
+    def wait(self, node: str, seen: int, resume: Task) -> None:
+        """Resumes once the node has had more than `seen` changes."""
+        with self._lock:
+            if self.counts[node] == seen:
+                self._waiting[node].append(resume)
+            else:
+                self._timers.after(self._notice, resume)
 
 
 class Evictions:
@@ -78,9 +104,8 @@ class Evictions:
         self.admin = admin
         self.clock = clock
         self._timers = timers
-        self._changes: Counter[str] = Counter()  # These two are by node.
-        self._waiting: defaultdict[str, list[Callable[[], None]]] = defaultdict(list)
-        self._lock = threading.Lock()
+        self._pod_changes = _Changes(timers, _NOTICE)
+        self.node_changes = _Changes(timers, 0)  # Fed by the evictor that watches Nodes.
         pods.listeners.append(self._on_pod)
 
     def removal(self, node: str, undo: Callable[[], object]) -> Removal:
@@ -91,7 +116,9 @@ class Evictions:
 
         Nothing polls, as each timer slows a sandbox that skips time.
         """
-        seen, once = self._changes[removal.node], threading.Lock()
+        pod_changes = self._pod_changes.counts[removal.node]
+        node_changes = self.node_changes.counts[removal.node]
+        once = threading.Lock()
         pause = None if removal.ending else next(steps, None)
         if pause is None:
             return
@@ -103,11 +130,9 @@ class Evictions:
         if pause.until < math.inf:
             self._timers.after(pause.until - self.clock.now(), resume)
         if pause.or_a_change:
-            with self._lock:
-                if self._changes[removal.node] == seen:
-                    self._waiting[removal.node].append(resume)
-                else:
-                    self._timers.after(_NOTICE, resume)
+            self._pod_changes.wait(removal.node, pod_changes, resume)
+        if pause.or_a_node_change:
+            self.node_changes.wait(removal.node, node_changes, resume)
 
     def pause(self, span: float) -> Pause:
         return Pause(self.clock.now() + span)
@@ -180,11 +205,7 @@ class Evictions:
         raise SandboxError(f"The taints of {node} kept changing")
 
     def _on_pod(self, pod: Json, deleted: bool) -> None:
-        node = pod["spec"].get("nodeName", "")
-        with self._lock:
-            self._changes[node] += 1
-            for resume in self._waiting.pop(node, []):
-                self._timers.after(_NOTICE, resume)
+        self._pod_changes.note(pod["spec"].get("nodeName", ""))
 
 
 def uid_of(pod: Json) -> str:

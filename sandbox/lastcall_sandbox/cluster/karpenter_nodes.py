@@ -1,15 +1,16 @@
 """A stand-in for Karpenter's removal of one node. It never cordons, and waits for no balancer."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from lastcall.clock import format_time
+from lastcall.clock import format_time, parse_time
 from lastcall_sandbox.aws.account import ZONE
 from lastcall_sandbox.cluster.admin import Json, RefusedError, path_of, pod_path
 from lastcall_sandbox.cluster.cluster import Cluster
-from lastcall_sandbox.cluster.controller import EXCLUDE_LABEL
+from lastcall_sandbox.cluster.controller import EXCLUDE_LABEL, KARPENTER_TAINT
 from lastcall_sandbox.cluster.drainers import is_daemon
 from lastcall_sandbox.cluster.evictions import (
     ACCEPTED,
@@ -33,12 +34,14 @@ API = "karpenter.sh/v1"
 POOL_LABEL = "karpenter.sh/nodepool"
 FINALIZER = "karpenter.sh/termination"
 KARPENTER_USER = "system:serviceaccount:kube-system:karpenter"
-_TAINT = {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}
+_TAINT = {"key": KARPENTER_TAINT, "effect": "NoSchedule"}
 _DEADLINE = "karpenter.sh/nodeclaim-termination-timestamp"
-_DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
 _CRITICAL = ("system-cluster-critical", "system-node-critical")
 _STUCK = 60.0  # It stops waiting for a pod this long after the pod should have gone.
 _REQUEUE = 1.0
+_UNITS = {"h": 3600.0, "ms": 0.001, "m": 60.0, "s": 1.0}
+_DURATION_PART = re.compile(rf"([0-9]*\.?[0-9]+)({'|'.join(_UNITS)})")
 
 
 @dataclass
@@ -88,10 +91,18 @@ class KarpenterNodes:
         }
         self._evictions.patch_node(node, {"metadata": metadata})
 
-    def disrupt(self, node: str, grace: float | None, replacement_time: float) -> Removal:
-        """`grace` is the terminationGracePeriod. It can be called off in `replacement_time`."""
+    def disrupt(
+        self, node: str, grace: float | None, replacement_time: float, *, taints_late: bool = False
+    ) -> Removal:
+        """`grace` is the terminationGracePeriod. It can be called off in `replacement_time`.
+
+        `taints_late` is for an expiry, an interruption or `kubectl delete nodeclaim`. These wait
+        for no replacement, and the taint comes only once the Node is deleted.
+        """
+        if taints_late and replacement_time:
+            raise SandboxError("Karpenter waits for a replacement only with its taint on the node")
         removal = self._new_removal(node)
-        self._evictions.play(removal, self._disrupt(removal, grace, replacement_time))
+        self._evictions.play(removal, self._disrupt(removal, grace, replacement_time, taints_late))
         return removal
 
     def removal_of(self, node: str) -> Removal | None:
@@ -123,6 +134,7 @@ class KarpenterNodes:
     def _on_node(self, node: Json, deleted: bool) -> None:
         """Someone else may delete the Node, as `kubectl delete node` does."""
         name = node["metadata"]["name"]
+        self._evictions.node_changes.note(name)
         claim = self._claims.get(name)
         if claim and not claim.is_deleted and not deleted and is_terminating(node):
             claim.is_deleted = True
@@ -130,13 +142,18 @@ class KarpenterNodes:
                 claim.removal.stop()
             self._timers.after(0, partial(self.disrupt, name, None, 0))
 
-    def _disrupt(self, removal: Removal, grace: float | None, replacement_time: float) -> Steps:
+    def _disrupt(
+        self, removal: Removal, grace: float | None, replacement_time: float, taints_late: bool
+    ) -> Steps:
         evictions, node, claim = self._evictions, removal.node, self._claims[removal.node]
-        evictions.set_taint(node, _TAINT, present=True)
+        if not taints_late:
+            evictions.set_taint(node, _TAINT, present=True)
         if replacement_time:
             yield evictions.pause(replacement_time)
         self._delete_claim(claim, grace)
         yield from self._delete_node(removal)
+        if taints_late:
+            evictions.set_taint(node, _TAINT, present=True)
         evictions.patch_node(node, {"metadata": {"labels": {EXCLUDE_LABEL: "karpenter"}}})
         while pods := self._awaited(node, claim):
             yield Pause(self._drain(removal, claim, pods), or_a_change=True)
@@ -164,7 +181,7 @@ class KarpenterNodes:
                 self._admin.as_user(KARPENTER_USER).attempt("DELETE", path)
             except RefusedError as error:
                 self._evictions.note_refusal(removal, removal.node, error)
-                yield self._evictions.pause(backoff)
+                yield Pause(self._now() + backoff, or_a_node_change=True)
                 backoff = min(2 * backoff, 60.0)
 
     def _awaited(self, node: str, claim: _Claim) -> list[Json]:
@@ -193,7 +210,9 @@ class KarpenterNodes:
                 self._admin.as_user(KARPENTER_USER).attempt("DELETE", pod_path(pod), options)
                 continue
             due.append(delete_at)
-            if _wave(pod) == first_wave and annotation(pod, _DO_NOT_DISRUPT) != "true":
+            if now < (protected_until := _protected_until(pod)):
+                due.append(protected_until)
+            elif _wave(pod) == first_wave:
                 evictable.append(pod)
         ready = [pod for pod in evictable if claim.next_try.get(uid_of(pod), 0) <= now]
         self._evict(removal, claim, ready)
@@ -207,15 +226,35 @@ class KarpenterNodes:
             options=lambda pod: {"preconditions": {"uid": uid_of(pod)}},
         )
         for uid, status in zip(map(uid_of, pods), statuses, strict=True):
-            if status in (ACCEPTED, NOT_FOUND, CONFLICT):
+            if status in (NOT_FOUND, CONFLICT):
+                claim.next_try[uid] = math.inf
+            elif status == ACCEPTED:
                 claim.backoff.pop(uid, None)
+                claim.next_try[uid] = self._now() + _REQUEUE
             else:
                 claim.backoff[uid] = min(2 * claim.backoff.get(uid, 0.05), 10.0)
-            claim.next_try[uid] = self._now() + claim.backoff.get(uid, _REQUEUE)
+                claim.next_try[uid] = self._now() + claim.backoff[uid]
 
     def _has_volumes(self, node: str) -> bool:
         attachments = self._admin.items("/apis/storage.k8s.io/v1/volumeattachments")
         return any(each["spec"]["nodeName"] == node for each in attachments)
+
+
+def _protected_until(pod: Json) -> float:
+    """When the pod's do-not-disrupt ends. A duration counts from the pod's start.
+
+    A value that is neither "true" nor a Go duration protects nothing.
+    """
+    value = annotation(pod, DO_NOT_DISRUPT) or ""
+    if value == "true":
+        return math.inf
+    if not value or _DURATION_PART.sub("", value):
+        return -math.inf
+    started_at = parse_time(pod["status"].get("startTime"))
+    if started_at is None:
+        return math.inf
+    parts = _DURATION_PART.findall(value)
+    return started_at + sum(float(number) * _UNITS[unit] for number, unit in parts)
 
 
 def _wave(pod: Json) -> tuple[bool, bool]:
