@@ -1,38 +1,73 @@
-"""Plays one seed and tells its story, or plays many and lists their faults by kind."""
+"""Plays one drain and tells its story, or plays many and lists their faults by kind."""
 
 import argparse
-from collections import Counter, defaultdict
+import os
+import secrets
 from contextlib import ExitStack
 from functools import partial
 
 from lastcall_sandbox.rig import start_rig
 from tests.handover.judge.checks import tolls_of
+from tests.handover.named import NAMED
 from tests.handover.play import play
 from tests.handover.scenarios import FIRST_GATE_SEED, draw
 from tests.handover.stages.in_memory import InMemory
 from tests.handover.stages.on_sandbox import OnSandbox
+from tests.handover.survey import survey
 from tests.handover.trial import Trial, timeline
+
+_FIRST_FRESH_SEED = 1_000_000
+_FRESH_SEEDS = 1_000_000_000
 
 
 def main():
-    parser = argparse.ArgumentParser("python -m tests.handover", description=__doc__)
-    parser.add_argument("seed", type=int)
-    parser.add_argument("end", type=int, nargs="?", help="play every seed up to this one")
-    parser.add_argument("--sandbox", action="store_true", help="use the real control plane")
-    parser.add_argument("--plain", action="store_true", help="tell one seed's plain drain instead")
-    parser.epilog = f"From seed {FIRST_GATE_SEED} on, an evictor removes the node, past the gate."
-    options = parser.parse_args()
+    options = _parse()
     with ExitStack() as exits:
-        stage = (
-            partial(OnSandbox, exits.enter_context(start_rig())) if options.sandbox else InMemory
-        )
+        stage = InMemory
+        if options.sandbox:
+            stage = partial(OnSandbox, exits.enter_context(start_rig()))
+        if (seeds := _seeds(options)) is not None:
+            jobs = 1 if options.sandbox else options.jobs
+            return survey(seeds, stage, hook=options.hook, jobs=jobs)
+        scenario = NAMED.get(options.seed) or draw(options.seed, hook=options.hook)
         if options.plain:
-            return _tell_plain_drain(draw(options.seed), stage)
-        if options.end is not None:
-            return _survey(range(options.seed, options.end), stage)
-        trial = Trial(draw(options.seed), stage)
+            return _tell_plain_drain(scenario, stage)
+        trial = Trial(scenario, stage)
         print(trial.report(whole=True))
         return bool(trial.faults)
+
+
+def _parse():
+    parser = argparse.ArgumentParser("python -m tests.handover", description=__doc__)
+    add = parser.add_argument
+    add("seed", type=seed_or_name, nargs="?", help="a number, or a name from named.py")
+    add("end", type=int, nargs="?", help="play every seed up to this one")
+    add("--fresh", type=int, metavar="N", help="play N seeds from a random start")
+    add("--hook", action="store_true", help="draw no evictor, whatever the seed")
+    add("--jobs", type=int, default=os.cpu_count(), help="processes (default: one for each core)")
+    add("--sandbox", action="store_true", help="use the real control plane")
+    add("--plain", action="store_true", help="tell one seed's plain drain instead")
+    parser.epilog = f"From seed {FIRST_GATE_SEED} on, an evictor removes the node, past the gate."
+    options = parser.parse_args()
+    if (options.seed is None) == (options.fresh is None):
+        parser.error("give either a seed or --fresh")
+    if options.end is not None and options.seed in NAMED:
+        parser.error("a range begins with a number")
+    if options.jobs < 1 or (options.fresh is not None and options.fresh < 1):
+        parser.error("--jobs and --fresh must be at least 1")
+    return options
+
+
+def seed_or_name(text):
+    return text if text in NAMED else int(text)
+
+
+def _seeds(options):
+    """The range to survey, or None for a single drain."""
+    if options.fresh:
+        start = _FIRST_FRESH_SEED + secrets.randbelow(_FRESH_SEEDS)
+        return range(start, start + options.fresh)
+    return None if options.end is None else range(options.seed, options.end)
 
 
 def _tell_plain_drain(scenario, stage):
@@ -40,24 +75,6 @@ def _tell_plain_drain(scenario, stage):
     harms = [f"harm: {harm}" for toll in tolls_of(scenario, history) for harm in toll.harms]
     print(scenario, *harms, *timeline(history), sep="\n")
     return False
-
-
-def _survey(seeds, stage):
-    by_kind, outcomes = defaultdict(list), Counter()
-    for seed in seeds:
-        try:
-            trial = Trial(draw(seed), stage)
-        except Exception as error:
-            by_kind[f"crash: {error!r:.80}"].append(seed)
-            continue
-        outcomes.update(each.outcome for each in trial.history.departures)
-        for kind in {fault.kind for fault in trial.faults}:
-            by_kind[kind].append(seed)
-    for kind, failing in sorted(by_kind.items()):
-        print(f"{len(failing):4}  {kind}:", *failing[:15])
-    failed = set().union(*by_kind.values())
-    print(f"{len(failed)} of {len(seeds)} seeds have faults. Outcomes: {dict(outcomes)}")
-    return bool(failed)
 
 
 raise SystemExit(main())

@@ -143,7 +143,8 @@ class Scenario(_Terse):
     evictor: Kubectl | Upgrade | Autoscaler | Karpenter | None = None  # None: the group.
 
 
-def draw(seed):
+def draw(seed, *, hook=False):
+    """With `hook`, the group removes the node by itself, whatever the seed."""
     random = Random(seed)
     workloads = tuple(_workload(random, name) for name in _NAMES[: random.choice((1, 1, 2, 3))])
     scenario = Scenario(
@@ -153,7 +154,7 @@ def draw(seed):
         new_node_at=random.choice((None, None, 20, 90)),
         kubelet_tick_at=random.randrange(10),
     )
-    return scenario if seed < FIRST_GATE_SEED else _with_evictor(random, scenario)
+    return scenario if hook or seed < FIRST_GATE_SEED else _with_evictor(random, scenario)
 
 
 def _workload(random, name):
