@@ -7,6 +7,8 @@ from enum import StrEnum
 from typing import NamedTuple
 
 NEVER = math.inf
+RETRY_WITHIN = 50.0  # A user's next ask for a pod is a retry if it comes this soon.
+CATCHES_UP_WITHIN = 60.0  # Once passes go on again.
 
 
 class Series:
@@ -61,11 +63,31 @@ class Pod:
     has_finished: bool = False
     removed_at: float = NEVER  # It was told to stop, or lost its instance.
     removed_by: str = ""  # eviction, deletion (by a drain), controller or power.
-    slipped: bool = False  # Its evictor's own request went through.
+    grace: int | None = None  # The grace period that its removal gave it.
+    slipped: bool = False  # Its evictor's own request took it, other than as a prepared retry.
+    do_not_disrupt: Series = field(default_factory=lambda: Series(None))
+
+    @property
+    def created_at(self):
+        return self.shown.times[1]
+
+    def is_live(self, at):
+        """Whether it has started, and has not ended or been told to."""
+        return self.started_at <= at < min(self.removed_at, self.stopped_at)
+
+
+class Standing(StrEnum):
+    """What anyone could know about a node from the cluster and from AWS."""
+
+    OPEN = "open"
+    CORDONED = "cordoned"
+    TAINTED = "tainted"  # By Karpenter, which can still take that back.
+    LEAVING = "leaving"  # The autoscaler's taint, a deleted NodeClaim, an upgrade or a hook.
 
 
 class Answer(StrEnum):
-    HELD = "held"  # Refused, or turned into a dry run.
+    REFUSED = "refused"
+    DRY_RUN = "dry run"
     ALLOWED = "allowed"
     GONE = "gone"
     FAILED = "failed"
@@ -80,6 +102,17 @@ class Ask(NamedTuple):
     pod: Pod | None  # That had the name then.
     answer: Answer
     took_pod: bool
+    user: str
+    since: float  # The first of this user's asks for the pod that have followed each other closely.
+    grace: int | None  # The grace period that it asked for.
+
+    @property
+    def is_held(self):
+        return self.answer in (Answer.REFUSED, Answer.DRY_RUN)
+
+    @property
+    def is_retry(self):
+        return self.since < self.at
 
 
 class Disruption(NamedTuple):
@@ -97,10 +130,12 @@ class Departure:
     disruptions: tuple[Disruption, ...] = ()
     # The rest is only for a departure with an evictor.
     unseen: tuple[str, ...] = ()  # What the record says that it cannot vouch for.
-    records: int = 0
+    records: tuple[tuple[float, float], ...] = ()  # When each was opened, and when it was closed.
     attempts: list[float] = field(default_factory=list)  # When each began.
     kills_at: float = NEVER  # The NodeClaim's deadline.
     is_withdrawn: bool = False  # The evictor has left the node as it found it.
+    uncordoned_at: float = NEVER  # By the operator, whose cordon had been there from the start.
+    marks_under_cordon: tuple[str, ...] = ()  # What else was on the node just before that.
 
 
 @dataclass
@@ -111,9 +146,35 @@ class History:
     targets: dict[str, Series] = field(default_factory=dict)  # By workload.
     departures: list[Departure] = field(default_factory=list)
     asks: list[Ask] = field(default_factory=list)
+    standings: dict[str, Series] = field(default_factory=dict)  # By node.
+    writes: list[tuple[float, str]] = field(default_factory=list)  # lastcall's, to Kubernetes.
+    pass_outages: list[tuple[float, float]] = field(default_factory=list)
     leftovers: list[str] = field(default_factory=list)
     balancers: dict[str, str] = field(default_factory=dict)  # Their kinds, by workload.
     notes: list[tuple[float, str, str]] = field(default_factory=list)  # Time, workload and text.
 
     def pods_of(self, workload):
         return [pod for pod in self.pods if pod.workload == workload.name]
+
+    def standing(self, node, at):
+        return self.standings[node].at(at) if node in self.standings else Standing.OPEN
+
+    def lacks_passes(self, at):
+        return any(begin <= at < end + CATCHES_UP_WITHIN for begin, end in self.pass_outages)
+
+    def is_in_mishap(self, ask):
+        return ask.answer is Answer.FAILED or self.lacks_passes(ask.at)
+
+    def add_ask(self, at, user, name, pod, answer, *, took_pod=False, grace=None):
+        """Takes the asks in the order of their times. With no pod, `name` may be a Node's."""
+        own = (ask for ask in self.asks[::-1] if (ask.user, ask.name, ask.pod) == (user, name, pod))
+        last = next(own, None)
+        since = last.since if last and at - last.at <= RETRY_WITHIN else at
+        ask = Ask(at, name, pod.node if pod else name, pod, answer, took_pod, user, since, grace)
+        self.asks.append(ask)
+        if took_pod:
+            pod.slipped = self.is_in_mishap(ask) or not self._is_own_try(ask)
+
+    def _is_own_try(self, ask):
+        """Whether the gate is meant to let it through: a retry, on a node that may stay."""
+        return ask.is_retry and self.standing(ask.node, ask.at) is not Standing.LEAVING

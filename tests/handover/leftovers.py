@@ -2,7 +2,9 @@
 
 from tests.handover.history import NEVER
 from tests.handover.judge.traffic import works
-from tests.handover.model.objects import name_of, uid_of
+from tests.handover.model.objects import CORDON_TAINT, name_of, uid_of
+
+_CORDON = {"a cordon", f"the taint {CORDON_TAINT}"}
 
 
 def marks_of(node):
@@ -18,17 +20,27 @@ def marks_of(node):
 def find(cluster, recorder, marks_before):
     """Takes the marks that each Node had at first, by its name."""
     for node in cluster.nodes.all():
-        marks = marks_of(node)
-        for mark in sorted(marks - marks_before.get(name_of(node), marks)):
-            yield f"{name_of(node)} has {mark}"
+        yield from _on_node(
+            cluster, recorder, node, marks_before.get(name_of(node), marks_of(node))
+        )
+
+
+def find_under_cordon(cluster, recorder, name, marks_before):
+    """What is left on one node, whose cordon is someone else's."""
+    return _on_node(cluster, recorder, cluster.node(name), marks_before[name] | _CORDON)
+
+
+def _on_node(cluster, recorder, node, allowed_marks):
+    name, now = name_of(node), recorder.now()
+    yield from (f"{name} has {mark}" for mark in sorted(marks_of(node) - allowed_marks))
+    working = [pod for pod in recorder.history.pods if pod.node == name and works(pod, now)]
     for manifest in cluster.pods.all():
         pod = recorder.pods.get(uid_of(manifest))
-        if pod and not pod.removed_by and works(pod, recorder.now()):
+        if pod in working and not pod.removed_by:
             yield from (f"{pod.name} {what}" for what in _on_pod(pod, manifest))
+    in_use = {name, *(pod.address for pod in working)}
     for workload, series in recorder.history.targets.items():
         registered = {each.id for each in series.values[-1] if each.deregistered_at == NEVER}
-        in_use = {name_of(node) for node in cluster.nodes.all()}
-        in_use |= {pod.address for pod in recorder.history.pods if works(pod, recorder.now())}
         for target in sorted({each.id for each in series.values[-1]} & in_use - registered):
             yield f"{target} is not back in the balancer of {workload}"
 
@@ -40,5 +52,7 @@ def _on_pod(pod, manifest):
             yield f"has the annotation {key}"
     if (first.labels, first.controller) != (last.labels, last.controller):
         yield "has other labels, or another controller"
+    if pod.do_not_disrupt.values[-1] != pod.do_not_disrupt.at(pod.created_at):
+        yield "has another do-not-disrupt"
     if not last.is_ready:
         yield "is shown unready"

@@ -3,6 +3,8 @@
 from lastcall_sandbox.cluster.kubelet import APP_LABEL, SHUTDOWN, START
 
 SCHEDULER = "handover"
+DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
+KARPENTER_TAINT = "karpenter.sh/disrupted"
 VERSION = "example.com/version"
 ROLLOUT = "argoproj.io/v1alpha1", "Rollout"
 _ROLLOUT_HASH = {"rollouts-pod-template-hash": "6b7c"}
@@ -119,11 +121,15 @@ def _template(workload):
     spec["terminationGracePeriodSeconds"] = workload.grace
     if workload.tolerates_all:
         spec["tolerations"] = [{"operator": "Exists"}]
+    if workload.tolerates_karpenter:
+        spec["tolerations"] = [{"key": KARPENTER_TAINT, "operator": "Exists"}]
     if workload.apart:
         term = {"labelSelector": _selector(workload), "topologyKey": "kubernetes.io/hostname"}
         rule = {"requiredDuringSchedulingIgnoredDuringExecution": [term]}
         spec["affinity"] = {"podAntiAffinity": rule}
     annotations = {START: f"{workload.start}s", SHUTDOWN: "1s", VERSION: "old"}
+    if workload.do_not_disrupt:
+        annotations[DO_NOT_DISRUPT] = f"{workload.do_not_disrupt}s"
     metadata = {"labels": labels(workload, "app", "release"), "annotations": annotations}
     return {"metadata": metadata, "spec": spec}
 

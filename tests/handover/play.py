@@ -42,6 +42,9 @@ class _Play:
         self._has_gate = scenario.evictor is not None and not plain
         self._failing_calls, self._outages, self._calls = set(), [], itertools.count()
         self._passes_go_on_at = 0
+        self._marks = {
+            name_of(node): leftovers.marks_of(node) for node in stage.cluster.nodes.all()
+        }
         if self._has_gate:
             stage.webhook.fails = self._fails
 
@@ -56,14 +59,12 @@ class _Play:
             self._plan_end_of_work(life, "ready")
         self._kubelet.listeners.append(self._plan_end_of_work)
 
-        marks = {name_of(node): leftovers.marks_of(node) for node in stage.cluster.nodes.all()}
-
         stage.run(lambda: all(map(self._is_over, self._leaving)), limit=5 * HOLD)
         stage.run_for(_AFTERMATH + max(0, self._passes_go_on_at - self._recorder.now()))
         history.ended_at = self._recorder.now()
         if self._has_gate:
             self._recorder.note_answers(stage.webhook.calls)
-            history.leftovers += leftovers.find(stage.cluster, self._recorder, marks)
+            history.leftovers += leftovers.find(stage.cluster, self._recorder, self._marks)
         for instance, departure in zip(self._leaving, history.departures, strict=True):
             self._conclude(instance, departure)
         return history
@@ -80,7 +81,10 @@ class _Play:
         if self._is_plain:
             return
         records = self._stage.records(instance)
-        departure.records = len(records)
+        departure.records = tuple(
+            (each.started_at - self._hook_at, (each.released_at or NEVER) - self._hook_at)
+            for each in records
+        )
         if records or not self._has_gate:
             telling = (each for each in records if each.disruptions or each.unvouched)
             departure.outcome = str(next(telling, records[-1]).outcome or "open")
@@ -109,6 +113,8 @@ class _Play:
                 self._at(mishap.at, partial(self._roll_out, mishap))
             case scenarios.SecondNodeLeaves():
                 self._plan_departure(self._scene.instances[1], mishap.at)
+            case scenarios.SecondEvictor():
+                self._at(mishap.at, partial(self._join_eviction, mishap.evictor))
             case scenarios.PassIsKilled():
                 self._stage.kill_after(mishap.after_writes)
             case scenarios.EvictedFirst():
@@ -119,6 +125,7 @@ class _Play:
                 self._outages.append(mishap)
             case scenarios.PassesStop():
                 self._passes_go_on_at = mishap.at + mishap.lasts
+                self._recorder.history.pass_outages.append((mishap.at, self._passes_go_on_at))
                 self._at(mishap.at, partial(self._stage.stop_passes, stopped=True))
                 self._at(self._passes_go_on_at, partial(self._stage.stop_passes, stopped=False))
 
@@ -128,7 +135,9 @@ class _Play:
         def begin():
             self._recorder.note(f"{instance.node} is to leave")
             if evictor:
-                eviction = Eviction(self._stage, self._recorder, evictor, instance, departure)
+                eviction = Eviction(
+                    self._stage, self._recorder, evictor, instance, departure, self._marks
+                )
                 self._evictions[instance.node] = eviction
                 eviction.begin()
             elif self._is_plain:
@@ -139,6 +148,13 @@ class _Play:
         self._leaving.append(instance)
         self._recorder.history.departures.append(departure)
         self._at(at, begin)
+
+    def _join_eviction(self, evictor):
+        """Waits for the first evictor, whose timer may be due at the same moment."""
+        if eviction := self._evictions.get(self._scene.instances[0].node):
+            eviction.join(evictor)
+        else:
+            self._stage.timers.after(0.1, partial(self._join_eviction, evictor))
 
     def _drain_plainly(self, instance, give_up_at):
         """As `kubectl drain`, with `--disable-eviction` once the hold is over."""

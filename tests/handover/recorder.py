@@ -4,9 +4,20 @@ from unittest.mock import patch
 
 from lastcall.kube.client import Kube
 from lastcall.kube.gate import PROBE
+from lastcall_sandbox.cluster.controller import AUTOSCALER_TAINT
 from lastcall_sandbox.cluster.kubelet import APP_LABEL
-from tests.handover.history import ABSENT, NEVER, Answer, Ask, History, Pod, Series, Shown, Target
-from tests.handover.manifests import VERSION
+from tests.handover.history import (
+    ABSENT,
+    NEVER,
+    Answer,
+    History,
+    Pod,
+    Series,
+    Shown,
+    Standing,
+    Target,
+)
+from tests.handover.manifests import DO_NOT_DISRUPT, KARPENTER_TAINT, VERSION
 from tests.handover.model.objects import (
     condition_of,
     controller_of,
@@ -28,7 +39,12 @@ class Recorder:
         self.history = History(self.now() + _LEAD, targets={name: Series(()) for name in pools})
         self.history.balancers = {name: pool.kind for name, pool in pools.items()}
         self._asked = {}  # By a review's UID: the pod that it named, and whether that was live.
+        self._marked, self._leaving = (
+            {},
+            set(),
+        )  # Standings by the Nodes' marks, and names of nodes.
         cluster = stage.cluster
+        cluster.nodes.listeners.insert(0, self._on_node)
         for pod in cluster.pods.all():
             self._on_pod(pod, False)
         for life in cluster.kubelet.lives.values():
@@ -36,13 +52,18 @@ class Recorder:
         cluster.pods.listeners.insert(0, self._on_pod)
         cluster.kubelet.listeners.append(self._on_life)
         stage.after_health_check = self._look_at_targets
-        stage.exits.enter_context(patch.object(Kube, "request", self._noting_deletions()))
+        stage.exits.enter_context(patch.object(Kube, "request", self._noting_writes()))
 
     def now(self):
         return self._stage.clock.now() - self._hook_at
 
     def note(self, text, workload=""):
         self.history.notes.append((self.now(), workload, text))
+
+    def note_proof(self, node, *, is_there):
+        """Notes a proof that the node leaves, of a kind that the Node itself does not show."""
+        (self._leaving.add if is_there else self._leaving.discard)(node)
+        self._note_standing(node)
 
     def note_call(self, request):
         """Comes before the gate answers, as the name may be another pod's soon after."""
@@ -56,31 +77,40 @@ class Recorder:
         told = {}
         for call in calls:
             (pod, was_live), at = self._asked[call.request["uid"]], call.at - self._hook_at
-            answer, subject = _answer_in(call), pod or call.name
+            answer, subject = _answer_in(call), (call.user, pod or call.name)
             is_let_by = (
                 answer in (Answer.ALLOWED, Answer.FAILED) and call is last_for[pod, was_live]
             )
             took = was_live and is_let_by and pod.removed_by == "eviction"
             took = took and pod.removed_at <= at + call.seconds + _WATCH_LAG
-            self.history.asks.append(
-                Ask(at, call.name, pod.node if pod else call.name, pod, answer, took)
-            )
-            if took:
-                pod.slipped = True
+            options = (call.request.get("object") or {}).get("deleteOptions") or {}
+            grace = options.get("gracePeriodSeconds")
+            self.history.add_ask(at, call.user, call.name, pod, answer, took_pod=took, grace=grace)
             if told.get(subject) != answer:
                 told[subject], text = answer, f"{call.user} asks for {call.name}: {answer}"
                 self.history.notes.append((at, pod.workload if pod else "", text))
 
-    def _noting_deletions(self):
-        """The API does not show who deleted a pod."""
+    def _noting_writes(self):
+        """The API does not show who wrote, or who deleted a pod."""
         request = Kube.request
 
         def noting(kube, method, url, *rest, **named):
             if method == "DELETE":
                 self.deleting.add(url.rpartition("/")[2])
+            if method != "GET" and PROBE not in url:
+                self.history.writes.append((self.now(), f"{method} {url}"))
             return request(kube, method, url, *rest, **named)
 
         return noting
+
+    def _on_node(self, node, deleted):
+        self._marked[name_of(node)] = _standing_by_marks(node)
+        self._note_standing(name_of(node))
+
+    def _note_standing(self, node):
+        marked = self._marked.get(node, Standing.OPEN)
+        series = self.history.standings.setdefault(node, Series(Standing.OPEN))
+        series.set(self.now(), Standing.LEAVING if node in self._leaving else marked)
 
     def _on_pod(self, manifest, deleted):
         metadata = manifest["metadata"]
@@ -95,6 +125,9 @@ class Recorder:
         if not pod.node and (node := manifest["spec"].get("nodeName")):
             pod.node = node
             self.note(f"{pod.name} is put on {node}", pod.workload)
+        pod.do_not_disrupt.set(self.now(), metadata["annotations"].get(DO_NOT_DISRUPT))
+        if is_terminating(manifest) and not pod.removed_by:
+            pod.grace = metadata.get("deletionGracePeriodSeconds")
         if deleted or is_terminating(manifest):
             self._remove(pod, self._remover(manifest))
         controller, before = controller_of(manifest).get("kind", ""), pod.shown.values[-1]
@@ -160,4 +193,15 @@ def _answer_in(call):
         return Answer.FAILED
     if call.is_refused and call.response["status"]["code"] == 404:
         return Answer.GONE
-    return Answer.HELD if call.is_refused or call.is_made_dry else Answer.ALLOWED
+    if call.is_refused:
+        return Answer.REFUSED
+    return Answer.DRY_RUN if call.is_made_dry else Answer.ALLOWED
+
+
+def _standing_by_marks(node):
+    taints = {each["key"] for each in node["spec"].get("taints") or ()}
+    if AUTOSCALER_TAINT in taints or is_terminating(node):
+        return Standing.LEAVING
+    if KARPENTER_TAINT in taints:
+        return Standing.TAINTED
+    return Standing.CORDONED if node["spec"].get("unschedulable") else Standing.OPEN

@@ -36,6 +36,8 @@ class Workload(_Terse):
     pre_stop: int = 0
     apart: bool = False  # No two replicas share a node.
     tolerates_all: bool = False
+    tolerates_karpenter: bool = False  # Its taint, and no other.
+    do_not_disrupt: int = 0  # Karpenter's annotation, as a duration.
     budget: tuple[str, int | str] | None = None
     target: str | None = (
         "in-cluster"  # Or instance, local (also instances) or ip. None: no Service.
@@ -107,10 +109,44 @@ class PassesStop:
 
 @dataclass(frozen=True, repr=False)
 class Kubectl(_Terse):
-    """`kubectl drain`, and then a termination, or else an uncordon, whether it is done or not."""
+    """`kubectl drain`, and then a termination.
 
-    uncordons_after: int | None = None
+    If it has a time limit or a time for the uncordon, the node stays, whether it is empty or not.
+    """
+
+    uncordons_after: int | None = None  # None: only after the longest hold.
     only: str | None = None  # The workload that --pod-selector names.
+    interrupted_after: int | None = None  # By Ctrl-C, which leaves the cordon.
+    timeout: int | None = None
+    grace_period: int | None = None
+
+    @property
+    def terminates(self):
+        return not (self.uncordons_after or self.interrupted_after or self.timeout)
+
+
+@dataclass(frozen=True, repr=False)
+class Descheduler(_Terse):
+    """On a node that someone has cordoned, and uncordons long after the last round."""
+
+    limit: int | None = None  # Of pods in a round.
+    every: int = 120
+    rounds: int = 1
+
+
+@dataclass(frozen=True, repr=False)
+class Script(_Terse):
+    """It cordons, and fails at the first refusal, as Ansible's k8s_drain does."""
+
+    uncordons_after: int = 400
+
+
+@dataclass(frozen=True)
+class SecondEvictor:
+    """It works on the first node, terminates nothing, and stops if the first evictor withdraws."""
+
+    evictor: Kubectl | Descheduler | Script
+    at: int
 
 
 @dataclass(frozen=True, repr=False)
@@ -120,9 +156,11 @@ class Upgrade(_Terse):
     labels_first: bool = False  # It sets the exclusion label before its drain, not after.
 
 
-@dataclass(frozen=True)
-class Autoscaler:
-    """cluster-autoscaler, on its default flags."""
+@dataclass(frozen=True, repr=False)
+class Autoscaler(_Terse):
+    """cluster-autoscaler."""
+
+    waits_for_daemons: bool = False  # As with --drain-priority-config.
 
 
 @dataclass(frozen=True, repr=False)
@@ -131,6 +169,7 @@ class Karpenter(_Terse):
     waits: int = 0  # For a replacement node, with its taint on.
     takes_taint_back: bool = False  # At the end of that wait.
     termination_delay: int = 0  # After the last pod.
+    taints_late: bool = False  # Only once it has deleted the Node, as on expiry.
 
 
 @dataclass(frozen=True, repr=False)
@@ -140,7 +179,8 @@ class Scenario(_Terse):
     spare: int = PLENTY  # For how many more pods each node has room.
     new_node_at: int | None = None  # It has room for all.
     kubelet_tick_at: int = 5
-    evictor: Kubectl | Upgrade | Autoscaler | Karpenter | None = None  # None: the group.
+    # With None, the group removes the node.
+    evictor: Kubectl | Descheduler | Script | Upgrade | Autoscaler | Karpenter | None = None
 
 
 def draw(seed, *, hook=False):
@@ -215,25 +255,95 @@ def _mishaps(random, workloads):
 
 
 def _with_evictor(random, scenario):
-    pick, workloads = random.choice, scenario.workloads
-    evictor = pick(
+    pick = random.choice
+    evictor = _evictor(random, scenario.workloads)
+    mishaps = [each for each in scenario.mishaps if not isinstance(each, EvictedFirst)]
+    mishaps += _mishaps_of_the_gate(random)
+    if random.random() < 0.15:
+        mishaps.append(SecondEvictor(_second_evictor(random, evictor), at=pick((0, 2, 12, 70))))
+    scenario = replace(scenario, mishaps=tuple(mishaps), evictor=evictor)
+    if isinstance(evictor, Autoscaler):
+        # It picks no node with a session, or whose pods have no room.
+        return replace(scenario, spare=PLENTY)
+    if isinstance(evictor, Upgrade) and random.random() < 0.4:
+        scenario = _with_slow_budget(random, scenario)
+    workloads = scenario.workloads
+    if random.random() < 0.25:
+        workloads += (Workload(_SESSION, "Session", target=None, work=pick((90, 400, 2000))),)
+    if isinstance(evictor, Karpenter):
+        workloads = tuple(_under_karpenter(random, each) for each in workloads)
+    return replace(scenario, workloads=workloads)
+
+
+def _evictor(random, workloads):
+    pick = random.choice
+    grace_period = pick((None, None, None, 1, 10, 200))
+    grace = pick((None, None, 120, 600))
+    return pick(
         (
-            Kubectl(),
+            *[Kubectl(grace_period=grace_period)] * 2,
             Kubectl(pick((3, 15, 60, 400)), pick((None, None, workloads[0].name))),
-            Upgrade(),
-            Upgrade(labels_first=pick((False, True))),
-            *[Autoscaler()] * 2,
-            *[Karpenter(pick((None, None, 120, 600)), pick((0, 20)), False, pick((0, 5)))] * 2,
+            *[_impatient_kubectl(random, grace_period)] * 3,
+            *[_descheduler(random)] * 2,
+            Script(pick((20, 400))),
+            *[Upgrade(labels_first=pick((False, False, False, True)))] * 3,
+            *[Autoscaler(waits_for_daemons=pick((False, False, True)))] * 3,
+            *[Karpenter(grace, pick((0, 20)), termination_delay=pick((0, 5)))] * 2,
+            *[Karpenter(grace, termination_delay=pick((0, 5)), taints_late=True)] * 2,
             Karpenter(waits=pick((10, 60, 400)), takes_taint_back=True),
         )
     )
-    if evictor == Autoscaler():  # It picks no node with a session, or whose pods have no room.
-        scenario = replace(scenario, spare=PLENTY)
-    elif random.random() < 0.25:
-        workloads += (Workload(_SESSION, "Session", target=None, work=pick((90, 400, 2000))),)
-    mishaps = [each for each in scenario.mishaps if not isinstance(each, EvictedFirst)]
-    mishaps += _mishaps_of_the_gate(random)
-    return replace(scenario, workloads=workloads, mishaps=tuple(mishaps), evictor=evictor)
+
+
+def _impatient_kubectl(random, grace_period):
+    """It gives up. Its cordon stays for a while, or for longer than any hold."""
+    pick = random.choice
+    patience = pick((3, 7, 12, 22, 43, 62, 122, 302))
+    stays = pick((None, None, 20, 90, 400))
+    return Kubectl(
+        uncordons_after=stays and patience + stays,
+        grace_period=grace_period,
+        **{pick(("interrupted_after", "timeout")): patience},
+    )
+
+
+def _descheduler(random):
+    pick = random.choice
+    return Descheduler(pick((1, 1, 2, None)), pick((30, 60, 120, 300)), pick((1, 2, 3, 5)))
+
+
+def _second_evictor(random, first):
+    """Only kubectl can be both, as it then runs as another user."""
+    kubectl = Kubectl(interrupted_after=random.choice((None, None, 7, 43)))
+    others = (_descheduler(random), Script())
+    return random.choice([kubectl, *(each for each in others if type(each) is not type(first))])
+
+
+def _with_slow_budget(random, scenario):
+    """Makes the first workload one whose budget needs 6 to 14 minutes to let its pods go."""
+    first, *others = scenario.workloads
+    replicas = random.choice((2, 3, 4))
+    slow = Workload(
+        first.name,
+        random.choice(("Deployment", "Deployment", "StatefulSet")),
+        placement=(0,) * replicas,
+        start=random.randint(6 * 60, 14 * 60) // (replicas - 1),
+        pre_stop=random.choice((0, 5, 15)),
+        budget=random.choice((("maxUnavailable", 1), ("minAvailable", replicas - 1))),
+        target=first.target,
+        balancer=first.balancer,
+    )
+    if slow.owner == "StatefulSet":
+        slow = replace(slow, strategy="parallel")
+    return replace(scenario, workloads=(slow, *others), spare=PLENTY)
+
+
+def _under_karpenter(random, workload):
+    if workload.owner == "DaemonSet" or random.random() < 0.7:
+        return workload
+    if random.random() < 0.5:
+        return replace(workload, tolerates_karpenter=True)
+    return replace(workload, do_not_disrupt=random.choice((30, 120, 400, 1000)))
 
 
 def _mishaps_of_the_gate(random):

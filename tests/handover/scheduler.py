@@ -6,6 +6,7 @@ from collections import Counter
 
 from lastcall_sandbox.cluster.admin import pod_path
 from lastcall_sandbox.cluster.kubelet import APP_LABEL
+from lastcall_sandbox.cluster.scheduler import tolerates
 from tests.handover.model.objects import condition_of, is_finished, name_of, uid_of
 from tests.handover.model.selectors import selects
 
@@ -67,7 +68,7 @@ class Scheduler:
         terms = apart.get("requiredDuringSchedulingIgnoredDuringExecution", [])
         if node["spec"].get("unschedulable"):
             return "node(s) were unschedulable"
-        if any(each["effect"] != "PreferNoSchedule" for each in node["spec"].get("taints", [])):
+        if any(_repels(each, pod) for each in node["spec"].get("taints", [])):
             return "node(s) had untolerated taint(s)"
         if len(pods) >= self.room.get(name_of(node), math.inf):
             return "Insufficient cpu"
@@ -87,3 +88,8 @@ class Scheduler:
 
     def _node_of(self, pod):
         return pod["spec"].get("nodeName") or self._bound.get(uid_of(pod))
+
+
+def _repels(taint, pod):
+    is_tolerated = any(tolerates(each, taint) for each in pod["spec"].get("tolerations", []))
+    return taint["effect"] != "PreferNoSchedule" and not is_tolerated

@@ -2,7 +2,9 @@
 
 from typing import NamedTuple
 
-from tests.handover.history import NEVER
+from lastcall_sandbox.cluster.descheduler import DESCHEDULER_USER
+from lastcall_sandbox.cluster.drainers import SCRIPT_USER
+from tests.handover.history import NEVER, Standing
 from tests.handover.judge.harms import Kind, Toll
 from tests.handover.judge.traffic import quiet_at
 from tests.handover.scenarios import HOLD
@@ -47,6 +49,8 @@ def untold_harms(tolls, history):
     """`clean` means no harm, and one workload's disruption does not speak for another's."""
     for toll in tolls:
         for harm in toll.harms:
+            if _is_outside_every_drain(harm, toll, history):
+                continue
             own = [each for each in history.departures if each.node == harm.node]
             if all(claim_of(each) == "clean" for each in own or history.departures):
                 yield Fault(f"clean, but {harm.kind}", harm.workload, str(harm))
@@ -74,7 +78,8 @@ def false_alarms(tolls, history):
 def broken_promises(tolls, history):
     """A budget may give way for the deadline, which takes half of the hold at most.
 
-    Karpenter itself deletes a pod one grace period before the NodeClaim's deadline.
+    Karpenter itself deletes a pod one grace period before the NodeClaim's deadline. It asks
+    no budget about a pod that tolerates its taint, which dies with the instance.
     """
     for toll in tolls:
         due_at = {
@@ -82,7 +87,7 @@ def broken_promises(tolls, history):
             for each in history.departures
         }
         for harm in toll.harms:
-            is_early = harm.at < due_at.get(harm.node, NEVER)
+            is_early = harm.at < due_at.get(harm.node, NEVER) and not _died_unevicted(harm, toll)
             if harm.kind == Kind.LEFT_POLICY or (harm.kind == Kind.BUDGET_UNDERCUT and is_early):
                 yield Fault(str(harm.kind), harm.workload, str(harm))
 
@@ -115,6 +120,37 @@ def _cannot_be_ruled_out(disruption, toll, departure):
         # Its budget never agreed, and may have had reasons that no count of pods shows.
         return bool(toll.workload.budget) and any(pod.removed_by == "deletion" for pod in taken)
     return False
+
+
+def is_unrecorded_ask(ask, history):
+    """Whether an evictor that does not retry took the pod while its node had no drain.
+
+    The gate lets such an evictor through unprepared, and opens no record for it.
+    """
+    asks_rarely = ask.user in (DESCHEDULER_USER, SCRIPT_USER) and not ask.is_retry
+    may_stay = history.standing(ask.node, ask.at) is not Standing.LEAVING
+    return ask.took_pod and asks_rarely and may_stay and not _has_record(history, ask.at, ask.node)
+
+
+def _has_record(history, at, node):
+    own = (each for each in history.departures if each.node == node)
+    return any(begin <= at <= end for each in own for begin, end in each.records)
+
+
+def _is_outside_every_drain(harm, toll, history):
+    """Whether only unrecorded asks can have caused it, so that no record speaks about it."""
+    unrecorded = {ask.pod for ask in history.asks if is_unrecorded_ask(ask, history)}
+    until = max(harm.at, harm.until) + _SLACK
+    taken = [pod for pod in toll.pods if toll.was_taken(pod) and pod.removed_at <= until]
+    others = [pod for pod in taken if pod not in unrecorded]
+    causes = [pod.removed_at for pod in taken if pod in unrecorded]
+    last_cause = max((at for at in causes if at <= harm.at + _SLACK), default=None)
+    return last_cause is not None and all(pod.gone_at < last_cause for pod in others)
+
+
+def _died_unevicted(harm, toll):
+    died = (pod for pod in toll.pods if pod.removed_by == "power" and pod.removed_at == harm.at)
+    return toll.workload.tolerates_karpenter and any(died)
 
 
 def _was_stopped_first(toll):

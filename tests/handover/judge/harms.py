@@ -31,6 +31,7 @@ class Harm:
     at: float
     way: str = ""  # By which the failed requests came.
     seconds: float = 0.0
+    until: float = -math.inf  # When the last of those requests failed.
 
     def __str__(self):
         span = f" for {self.seconds:.1f}s {self.way}" if self.way else ""
@@ -100,7 +101,9 @@ class Toll:
                 self.loss += span * sum(share for cause, share in causes if cause)
             for kind, node in sorted(found, key=str):
                 harm = Harm(kind, self.workload.name, node, begin, way)
-                self._found.setdefault((kind, node, way), harm).seconds += span
+                harm = self._found.setdefault((kind, node, way), harm)
+                harm.seconds += span
+                harm.until = end
 
     def _cause(self, route, at, is_gap):
         """A failing route's kind of harm, and its node. None if a mishap or a gap explains it."""
