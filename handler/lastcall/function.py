@@ -74,6 +74,7 @@ def handle(runtime: Runtime, payload: object, seconds_left: float) -> None:
         if not events:
             return
         batch, now = Batch(events), run.clock.now()
+        run.is_behind = batch_size(payload) >= _FULL_BATCH
         _recall_heartbeats(run, batch.of(Heartbeats))
         if batch.has_only_wake_ups and now < batch.due <= now + _NEXT_TICK_BY:
             warnings, notices = tuple(batch.of(SpotWarning)), tuple(batch.notices)
@@ -81,7 +82,7 @@ def handle(runtime: Runtime, payload: object, seconds_left: float) -> None:
         else:
             wake_up = _work(run, batch)
             run.report_unfinished()
-        _come_back(run, wake_up, nap=batch_size(payload) < _FULL_BATCH)
+        _come_back(run, wake_up, nap=not run.is_behind)
 
 
 def _work(run: Invocation, batch: Batch) -> WakeUp:

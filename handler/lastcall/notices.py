@@ -49,6 +49,12 @@ class Eviction:
     pod_uid: str = ""
     let_through: bool = False  # The gate did not hold it.
     observed_pod: str = ""  # In observe mode: the `Pod` as JSON, as it may be gone before a look.
+    is_owed: bool = False  # The gate made it a dry run, so its evictor waits for the pod to go.
+    grace: int | None = None  # In seconds, if the evictor gave a grace period.
+
+    @property
+    def was_refused(self) -> bool:
+        return not (self.let_through or self.is_owed)
 
 
 Notice = Maintenance | Rebalance | Eviction

@@ -1,7 +1,7 @@
 """What each stage is given."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from lastcall.drain.balancers import memberships
@@ -16,8 +16,8 @@ from lastcall.drain.model.words import BlockerKind, Stage
 from lastcall.drain.pods import anchors, judging, wanted
 from lastcall.drain.pods.peers import Peers
 from lastcall.drain.pods.stop_times import Hold
-from lastcall.drain.pods.verdicts import Judged, Wave
-from lastcall.drain.pods.waves import PodOrder
+from lastcall.drain.pods.verdicts import Action, Judged, Wave
+from lastcall.drain.pods.waves import PodOrder, is_cut_off
 from lastcall.settings import Settings
 
 
@@ -43,7 +43,22 @@ class Context:
 
     @cached_property
     def pods(self) -> list[Judged]:
-        return judging.judge_all(self.drain, self.seen.pods, self.settings, self.now)
+        judged = judging.judge_all(self.drain, self.seen.pods, self.settings, self.now)
+        return list(map(self._first_if_cut_off, judged))
+
+    def _first_if_cut_off(self, judged: Judged) -> Judged:
+        """Puts a pod into the first wave if its evictor has cut its Local Service off."""
+        verdict = judged.verdict
+        can_move = judged.is_workload and verdict.action is Action.EVICT
+        if can_move and not verdict.is_shinyproxy_server and self.is_cut_off(judged.pod):
+            return Judged(judged.pod, replace(verdict, wave=Wave.ORDINARY, follows=None))
+        return judged
+
+    def is_cut_off(self, pod: Pod) -> bool:
+        """Whether only a new pod can bring back a Service that an evictor has taken down."""
+        if self.drain.excluded_at is None or self.departure.gate is None:
+            return False
+        return any(is_cut_off(service, self.seen) for service in self.stranded_services(pod))
 
     @cached_property
     def blocking_pods(self) -> list[Judged]:
@@ -88,12 +103,18 @@ class Context:
         )
 
     def _stop_for_evictor(self, pod: Pod, usual: float) -> float:
-        assert self.drain.gate is not None
+        gate, around = self.drain.gate, self.seen.around(pod)
+        assert gate is not None
+        if ask := gate.asks.get(pod.key):
+            usual -= self.drain.deadline - self.departure.deadline_of(ask)
         rounds = [
             (self._under_budget[budget.title] - 1) // max(1, budget.expected_pods - budget.needed)
-            for budget in self.seen.around(pod).budgets
+            for budget in around.budgets
         ]
-        return wanted.stop_time(self.drain.gate, pod, usual, max(rounds, default=0))
+        others_need = 0.0
+        if any(rounds):
+            others_need = max(rounds) * wanted.round_of_budget(gate, pod, around.workload, self.now)
+        return wanted.stop_time(gate, pod, usual, others_need)
 
     @cached_property
     def _under_budget(self) -> Counter[str]:
@@ -107,7 +128,13 @@ class Context:
         gate = self.departure.gate
         if not (gate and self.departure.needs_an_anchor):
             return None
-        return anchors.choose(gate, self.drain, self.blocking_pods, self.seen, self.settings)
+        pods = [judged for judged in self.blocking_pods if not self.is_cut_off(judged.pod)]
+        return anchors.choose(gate, self.drain, pods, self.seen, self.settings)
+
+    @property
+    def stays_in_balancers(self) -> bool:
+        """Whether the close stage has stopped waiting for another way in, and sets no label."""
+        return self.plan.waits_in(Stage.CLOSE, BlockerKind.DEPARTURE)
 
     def stranded_services(self, pod: Pod) -> list[LocalService]:
         """Its Local Services that only leaving nodes serve."""

@@ -13,26 +13,26 @@ from lastcall.clock import Clock
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import Node, Pod
 from lastcall.drain.model.policy import Mode, Policy
-from lastcall.drain.model.record import UID_PREFIX
 from lastcall.drain.model.reminders import Asked, Pulse, Reminder, Terms
+from lastcall.errors import ApiError
 from lastcall.events import write_eviction
-from lastcall.evictors import Evictor
-from lastcall.gate.review import GONE, TRY_AGAIN, Answer, Review
+from lastcall.evictors import evictor_for, profile_of
+from lastcall.gate.review import TRY_AGAIN, Answer, Review
 from lastcall.kube import gate, node_claims, nodes, pods
 from lastcall.kube.client import Kube
 from lastcall.kube.config_maps import BadMarkerError, read_marker
 from lastcall.notices import Eviction
 from lastcall.settings import Settings
 
-_RETRY_COMES_WITHIN = 90.0  # EKS tries about every 45 s, and the others more often.
 _FIRST_PASS_WITHIN = 60.0
-_ONE_MESSAGE_EACH = 10  # Seconds. kured asks again with no pause.
+_FIRST_LOOK_AT_A_CLAIM_WITHIN = 15.0
+_ONE_MESSAGE_EACH = 4  # Seconds. kured asks again with no pause, and kubectl after 5.
 _IDLE_CONNECTION = 120.0
 
 
 @dataclass(frozen=True)
-class _Word:
-    """What passes have left for the gate."""
+class GateState:
+    """The journal items that the gate reads."""
 
     pulse: Pulse | None
     terms: Terms | None
@@ -61,93 +61,111 @@ class Decisions:
         pods.get_named(kube, "default", gate.PROBE)
         nodes.get_node(kube, gate.PROBE)
         self._is_torn_down(kube)
-        self._read_word()
+        self._read_state()
         self._aws.client("sqs")  # So that the first eviction does not wait for it.
 
     def _for_pod(self, kube: Kube, review: Review) -> Answer:
         pod = pods.get_named(kube, review.namespace, review.name)
-        if pod is None or pod.finished or review.pod_uid not in (None, pod.uid):
-            return Answer("the pod has stopped already")
+        if pod is None or review.pod_uid not in (None, pod.uid):
+            return Answer("the pod is gone already")
         node = nodes.get_node(kube, pod.node) if pod.node else None
-        evictor = node and marks.evictor_of(node, review.user)
+        evictor = node and evictor_for(marks.signs_on(node))
         if not (node and node.instance_id and evictor):
-            return self._for_pod_that_stays(review, pod)
+            return Answer("its node is not leaving")
+        state, now = self._read_state(node.instance_id, pod.title), self._clock.now()
         if pod.kill_at is not None:
-            return self._for_stopping_pod(review, node.instance_id, pod.kill_at)
-        eviction = replace(self._eviction(node, review), pod=pod.title, pod_uid=pod.uid)
-        if self._mode(node, self._read_word().pulse) == Mode.OBSERVE:
+            # A real eviction would mark it as evicted, though its user may just have logged out.
+            hurries = review.grace is not None and now + review.grace < pod.kill_at
+            is_drained = state.terms is not None and not hurries
+            return Answer("the pod is stopping already", makes_dry_run=is_drained)
+        if pod.finished and not (state.terms and pod.key in state.terms.asks):
+            return Answer("the pod has finished")
+        hint = self._hint(node, review)
+        hint = replace(hint, pod=pod.title, pod_uid=pod.uid, grace=review.grace)
+        if self._mode(node, state.pulse) == Mode.OBSERVE:
             as_it_is = TypeAdapter(Pod).dump_json(pod).decode()
-            self._tell(replace(eviction, let_through=True, observed_pod=as_it_is))
-        answer = self._hold(kube, node, eviction)
-        if answer.refusal and evictor is Evictor.AUTOSCALER:
-            # It gives up on a refusal after 2 minutes, but waits 10 for a pod that it has evicted.
-            return Answer(answer.why, makes_dry_run=True)
-        return answer
+            self._tell(replace(hint, let_through=True, observed_pod=as_it_is))
+        if why := self._why_open(kube, node, state, hint):
+            return Answer(why)
+        if state.asked and state.asked.lets_through(pod.uid, hint.user, marks.marked_at(node)):
+            return Answer("its evictor asks only now and then, and has been refused before")
+        hint = replace(hint, is_owed=not profile_of(evictor).dry_run_after)
+        return self._hold_pod(pod, state.terms, hint)
 
-    def _for_pod_that_stays(self, review: Review, pod: Pod) -> Answer:
-        """Keeps a retry by name from hitting the successor of the pod that it was meant for."""
-        is_new = self._clock.now() < pod.created_at + _RETRY_COMES_WITHIN
-        asked = self._read_word(pod=pod.title).asked if is_new else None
-        if asked and asked.uid != pod.uid and asked.user == review.user and not review.pod_uid:
-            return Answer(f"{pod.title} has left its node, and this is its successor", GONE)
-        return Answer("its node is not leaving")
-
-    def _for_stopping_pod(self, review: Review, instance_id: str, kill_at: float) -> Answer:
-        """A real eviction would mark it as evicted, though its user may just have logged out."""
-        hurries = review.grace is not None and self._clock.now() + review.grace < kill_at
-        is_drained = not hurries and self._read_word(instance_id).terms is not None
-        return Answer("the pod is stopping already", makes_dry_run=is_drained)
+    def _hold_pod(self, pod: Pod, terms: Terms | None, hint: Eviction) -> Answer:
+        """Refuses the eviction, makes it a dry run or lets it pass, and tells the next pass."""
+        ask = terms.asks.get(pod.key) if terms else None
+        if terms is None or ask is None:
+            self._tell(hint)
+            return _held(terms, hint)
+        is_let_through = pod.key in terms.let_through
+        passes = is_let_through and ask.only_version in ("", pod.resource_version)
+        is_same_user = ask.user == hint.user
+        may_be_owed = hint.is_owed or (is_same_user and (ask.may_be_owed or pod.finished))
+        hint = replace(hint, is_owed=may_be_owed and not passes)
+        is_news = not is_same_user or hint.is_owed != ask.is_owed or passes != is_let_through
+        if is_news or hint.asked_at >= ask.report_at:
+            try:
+                self._tell(hint)
+            except ApiError:  # The drain knows the pod, so only a new debt could be lost.
+                hint = replace(hint, is_owed=hint.is_owed and ask.is_owed)
+        return Answer("the pod is ready to stop") if passes else _held(terms, hint)
 
     def _for_node(self, kube: Kube, review: Review) -> Answer:
         """Holds Karpenter's deletion of a Node, as the node may have no pod that could be held."""
-        node = nodes.get_node(kube, review.name)
+        node, now = nodes.get_node(kube, review.name), self._clock.now()
         if not (node and node.instance_id and node.ready) or node.is_deleted:
             return Answer("the node is gone already")
-        claim, eviction = node_claims.claim_of(kube, node), self._eviction(node, review)
+        claim = node_claims.claim_of(kube, node)
         if claim is None:
             return Answer("it has no NodeClaim")
-        if claim.kills_at is not None and claim.kills_at <= self._clock.now():
-            return Answer("its NodeClaim's time is up")
+        state = self._read_state(node.instance_id)
         # A person's `kubectl delete node` would not be tried again.
-        return self._hold(kube, node, replace(eviction, let_through=not claim.is_deleted))
+        hint = replace(self._hint(node, review), let_through=not claim.is_deleted)
+        if why := self._why_open(kube, node, state, hint):
+            return Answer(why)
+        if state.terms and not state.terms.holds_node:
+            return Answer("its drain does not hold the Node")
+        self._tell(hint)
+        until = state.terms.node_until if state.terms else None
+        if until is None and claim.kills_at is not None:  # No pass has seen its pods yet.
+            deleted_at = claim.kills_at - (claim.grace or 0.0)
+            until = min(claim.kills_at, deleted_at + _FIRST_LOOK_AT_A_CLAIM_WITHIN)
+        if until is not None and now >= until:
+            return Answer("its pods need their grace periods before its NodeClaim's time is up")
+        return _held(state.terms, hint)
 
-    def _hold(self, kube: Kube, node: Node, eviction: Eviction) -> Answer:
-        word, now = self._read_word(eviction.instance_id), self._clock.now()
-        terms, key = word.terms, eviction.pod_uid[:UID_PREFIX]
-        if self._mode(node, word.pulse) != Mode.ENFORCE:
-            return Answer("the node's mode is not enforce")
+    def _why_open(self, kube: Kube, node: Node, state: GateState, hint: Eviction) -> str:
+        """Why nothing is held on this node. Empty if something may be."""
+        terms, now = state.terms, self._clock.now()
+        if self._mode(node, state.pulse) != Mode.ENFORCE:
+            return "the node's mode is not enforce"
         if terms and not terms.is_lease and now >= terms.until:
-            return Answer("its drain holds nothing")
-        if terms and (key in terms.let_through if key else not terms.holds_node):
-            return Answer("its drain does not hold this")
+            return "its drain holds nothing"
         if self._is_torn_down(kube):
-            return Answer("the cluster is being torn down")
-        if eviction.let_through or now >= self._held_until(eviction.instance_id, word):
-            self._tell(replace(eviction, let_through=True))
-            return Answer("nothing would try it again, or passes have stopped")
-        if not (terms and key in terms.asked):
-            self._tell(eviction)
-        known = terms.awaited if terms else {}
-        awaited = known.get(eviction.pod) or known.get("") or "its first look at the node"
-        return Answer(f"lastcall is draining {node.name}, and is waiting for {awaited}", TRY_AGAIN)
+            return "the cluster is being torn down"
+        if hint.let_through or now >= self._held_until(hint.instance_id, state):
+            self._tell(replace(hint, let_through=True))
+            return "nothing would try it again, or passes have stopped"
+        return ""
 
     def _mode(self, node: Node, pulse: Pulse | None) -> str:
         of_group = pulse.modes.get(node.instance_id or "") if pulse else None
         return of_group or Policy.of(node, self._settings).mode
 
-    def _held_until(self, instance_id: str, word: _Word) -> float:
-        if lease := word.terms or word.pulse:
+    def _held_until(self, instance_id: str, state: GateState) -> float:
+        if lease := state.terms or state.pulse:
             return lease.until
         # No tick has seen the gate yet, so only this environment's own clock can bound the wait.
         return self._first_held_at.setdefault(instance_id, self._clock.now()) + _FIRST_PASS_WITHIN
 
-    def _eviction(self, node: Node, review: Review) -> Eviction:
+    def _hint(self, node: Node, review: Review) -> Eviction:
         return Eviction(node.instance_id or "", node.name, review.user[:200], self._clock.now())
 
-    def _tell(self, eviction: Eviction) -> None:
-        same = replace(eviction, asked_at=eviction.asked_at // _ONE_MESSAGE_EACH)
+    def _tell(self, hint: Eviction) -> None:
+        same = replace(hint, asked_at=hint.asked_at // _ONE_MESSAGE_EACH)
         digest = hashlib.sha256(repr(same).encode()).hexdigest()
-        queue.send(self._aws, self._settings, write_eviction(eviction), digest)
+        queue.send(self._aws, self._settings, write_eviction(hint), digest)
 
     def _is_torn_down(self, kube: Kube) -> bool:
         with suppress(BadMarkerError):
@@ -155,11 +173,11 @@ class Decisions:
             return marker is not None and self._clock.now() < marker.expires_at
         return False
 
-    def _read_word(self, instance_id: str = "", pod: str = "") -> _Word:
+    def _read_state(self, instance_id: str = "", pod: str = "") -> GateState:
         keys: dict[type[Reminder], str] = {Pulse: Pulse.KEY, Terms: instance_id, Asked: pod}
         read = self._journal.read_reminders({kind: key for kind, key in keys.items() if key})
         valid = [reminder for reminder in read if self._clock.now() < reminder.expires_at]
-        return _Word(
+        return GateState(
             next((found for found in valid if isinstance(found, Pulse)), None),
             next((found for found in valid if isinstance(found, Terms)), None),
             next((found for found in valid if isinstance(found, Asked)), None),
@@ -170,7 +188,7 @@ class Decisions:
         name, now = self._settings.cluster_name, self._clock.now()
         kube = self._kube
         if kube is None or kube.outage is not None:
-            pulse = self._read_word().pulse
+            pulse = self._read_state().pulse
             is_fresh = pulse and pulse.endpoint and now < pulse.until
             address = pulse if pulse and is_fresh else eks.describe_cluster(self._aws, name)
             kube = Kube.at(address.endpoint, address.ca_bundle)
@@ -180,3 +198,11 @@ class Decisions:
         kube.use_token(eks.make_token(self._aws, name))
         self._kube, self._used_at = kube, now
         return kube
+
+
+def _held(terms: Terms | None, hint: Eviction) -> Answer:
+    """A refusal that says what is awaited, or a dry run if lastcall is to owe the eviction."""
+    why = f"lastcall is draining {hint.node} as long as this eviction is tried again"
+    if terms and (awaited := terms.awaited.get(hint.pod) or terms.awaited.get("")):
+        why = f"lastcall is draining {hint.node}, and is waiting for {awaited}"
+    return Answer(why, makes_dry_run=True) if hint.is_owed else Answer(why, TRY_AGAIN)

@@ -74,4 +74,3 @@ class Answer:
 
 
 TRY_AGAIN = 429, "TooManyRequests"  # Any other refusal ends a `kubectl drain`.
-GONE = 404, "NotFound"

@@ -3,7 +3,7 @@
 from lastcall.clock import parse_time
 from lastcall.drain.model.observed import HASH, Pod
 from lastcall.drain.pods import detachment
-from lastcall.drain.pods.verdicts import ANNOTATIONS_READ
+from lastcall.drain.pods.verdicts import ANNOTATIONS_READ, DO_NOT_DISRUPT, STOP_AT, sparing_for
 from lastcall.kube.client import Json
 from lastcall.kube.containers import only_sidecars_run, program_of, serves_on_for
 from lastcall.label_selectors import from_manifest
@@ -41,7 +41,13 @@ def _parse(pod: Json) -> Pod:
         {},
     )
     containers = [*spec["containers"], *spec.get("initContainers", [])]
-    annotations = metadata.get("annotations", {})
+    stored = metadata.get("annotations", {})
+    annotations = {key: value for key, value in stored.items() if key in ANNOTATIONS_READ}
+    started_at = parse_time(status.get("startTime"))
+    ours = sparing_for(annotations[STOP_AT], started_at) if STOP_AT in annotations else None
+    is_spared_by_us = ours is not None and annotations.get(DO_NOT_DISRUPT) == ours
+    if is_spared_by_us:
+        del annotations[DO_NOT_DISRUPT]
     set_unready = (ready.get("status"), ready.get("reason")) == ("False", UNLISTED)
     is_ready = ready.get("status") == "True" or set_unready
     since = parse_time(ready.get("lastTransitionTime"))
@@ -53,12 +59,13 @@ def _parse(pod: Json) -> Pod:
         uid=metadata["uid"],
         node=spec.get("nodeName", ""),
         labels=metadata.get("labels", {}),
-        annotations={key: value for key, value in annotations.items() if key in ANNOTATIONS_READ},
+        annotations=annotations,
+        is_spared_by_us=is_spared_by_us,
         owner_kind=owner.get("kind"),
         owner_uid=owner.get("uid"),
         phase=status.get("phase", "Pending"),
         created_at=parse_time(metadata.get("creationTimestamp")) or 0.0,
-        started_at=parse_time(status.get("startTime")),
+        started_at=started_at,
         container_starts=tuple(
             parse_time(container.get("state", {}).get("running", {}).get("startedAt"))
             for container in status.get("containerStatuses", [])

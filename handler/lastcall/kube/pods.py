@@ -4,6 +4,7 @@ from contextlib import suppress
 
 from lastcall.drain.model.observed import Pod
 from lastcall.drain.pods import shinyproxy
+from lastcall.drain.pods.verdicts import DO_NOT_DISRUPT, STOP_AT, sparing_for
 from lastcall.errors import ApiError, ConflictError
 from lastcall.kube.client import Json, Kube, path
 from lastcall.kube.objects import delete_if_there
@@ -51,11 +52,12 @@ def get_named(kube: Kube, namespace: str, name: str) -> Pod | None:
 def evict(kube: Kube, pod: Pod, *, dry_run: bool = False, if_unchanged: bool = False) -> None:
     """Asks for the pod's eviction, and raises ApiError if refused. It may take time to stop."""
     guard = {"resourceVersion": pod.resource_version} if if_unchanged else {}
+    grace = {} if pod.eviction_grace is None else {"gracePeriodSeconds": pod.eviction_grace}
     eviction = {
         "apiVersion": "policy/v1",
         "kind": "Eviction",
         "metadata": {"name": pod.name, "namespace": pod.namespace},
-        "deleteOptions": {"preconditions": {"uid": pod.uid, **guard}},
+        "deleteOptions": {"preconditions": {"uid": pod.uid, **guard}, **grace},
     }
     query = {"dryRun": "All"} if dry_run else None
     try:
@@ -75,9 +77,13 @@ def delete(kube: Kube, pod: Pod) -> None:
         delete_if_there(kube, _path(pod), options)
 
 
-def annotate(kube: Kube, pod: Pod, key: str, value: str | None) -> None:
+def set_stop_time(kube: Kube, pod: Pod, stop_at: str | None, *, spares: bool = False) -> None:
+    """Sets or removes the annotation, with the do-not-disrupt of ours that ends at that time."""
+    annotations = {STOP_AT: stop_at}
+    if spares or pod.is_spared_by_us:
+        annotations[DO_NOT_DISRUPT] = sparing_for(stop_at, pod.started_at)
     # The UID cannot change, so the patch fails on a new pod of the same name.
-    kube.request("PATCH", _path(pod), {"metadata": {"uid": pod.uid, "annotations": {key: value}}})
+    kube.request("PATCH", _path(pod), {"metadata": {"uid": pod.uid, "annotations": annotations}})
 
 
 def patch(kube: Kube, pod: Pod, merge_patch: Json) -> Pod:

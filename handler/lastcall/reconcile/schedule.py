@@ -221,7 +221,7 @@ class Schedule:
 
 def _with_balancers(drains: Iterable[Drain]) -> list[Drain]:
     """Those whose balancers matter. One that stands by must know how long they would take."""
-    phases = Phase.EMPTYING, Phase.STANDING_BY
+    phases = Phase.EMPTYING, Phase.SOME_PODS, Phase.STANDING_BY
     return [drain for drain in drains if drain.departure.phase in phases]
 
 

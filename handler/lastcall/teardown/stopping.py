@@ -48,4 +48,4 @@ def _announce(context: TeardownContext, pod: Pod, at: float) -> None:
         text = f"The cluster is being deleted. This pod will be stopped at {stop_at}."
         entry = Entry(at=context.clock.now(), text=text, reason="StopScheduled", warning=True)
         events.tell_pod(context.kube, pod, entry)
-        pods.annotate(context.kube, pod, STOP_AT, stop_at)
+        pods.set_stop_time(context.kube, pod, stop_at)

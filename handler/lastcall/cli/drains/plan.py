@@ -21,7 +21,7 @@ from lastcall.drain.pods.shinyproxy import missing_server_warning
 from lastcall.drain.pods.verdicts import Action, Follows
 from lastcall.durations import format_duration
 from lastcall.errors import DeniedError, LastcallError
-from lastcall.evictors import Evictor
+from lastcall.evictors import Evictor, Sign, evictor_for, profile_of
 from lastcall.kube import gate
 from lastcall.kube.node_claims import claim_of
 from lastcall.kube.pods import pods_matching, shinyproxy_apps
@@ -59,7 +59,7 @@ def _forecast(connection: Connection, previewer: Previewer, target: Located) -> 
         warnings = list(group_warnings(previewer, owner, needs_hook=not is_gated))
         has_hook = bool(previewer.autoscaling.termination_hook(owner.name, settings.hook_name))
     if evictor is not None and (is_gated or isinstance(owner, Node)):
-        if evictor is Evictor.KARPENTER and seen.node is not None:
+        if profile_of(evictor).deletes_node and seen.node is not None:
             seen = replace(seen, claim=claim_of(connection.kube, seen.node))
         drain, seen = held_by_gate(drain, seen, evictor, now, hook_follows=has_hook)
     found = make_forecast(drain, seen, preview.budgets, settings, now)
@@ -69,12 +69,18 @@ def _forecast(connection: Connection, previewer: Previewer, target: Located) -> 
     return found
 
 
-def _likely_evictor(drain: Drain, node: Node | None) -> Evictor | None:
+def _likely_evictor(drain: Drain, node: Node | None) -> str | None:
     """Whoever has marked the node. Outside a group, someone must evict for lastcall to act."""
     if node is None:
         return None
-    marked = marks.evictor_of(node, marks.EKS_USER if drain.managed else "")
-    if marked is not None and (marks.is_cordoned_by_others(node) or not marked.only_cordons):
+    signs = marks.signs_on(node)
+    if not marks.is_closed_by_others(node):
+        signs.discard(Sign.CORDON)
+    elif drain.managed:
+        signs.add(Sign.GROUP_UPDATE)  # The harsher of the two things that its cordon can mean.
+    elif not node.unschedulable:
+        signs.add(Sign.DELETED_CLAIM)  # Which follows Karpenter's taint.
+    if marked := evictor_for(signs):
         return marked
     if drain.group:
         return None

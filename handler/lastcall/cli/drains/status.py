@@ -30,7 +30,6 @@ from lastcall.drain.outcome.summary import in_full
 from lastcall.drain.pods.stop_times import Hold
 from lastcall.durations import format_duration
 from lastcall.errors import LastcallError, ThrottledError, UnreachableError
-from lastcall.evictors import Evictor
 from lastcall.settings import Settings
 
 T = TypeVar("T")
@@ -284,7 +283,7 @@ def _gate_hints(drain: Drain, flag: str, now: float) -> Iterator[str]:
         yield f"To open the node now: lastcall reopen {drain.instance_id}{flag}"
     elif now < drain.deadline and drain.emptied_at is None and not gate.released_by:
         yield f"To let its evictor through now: lastcall release {drain.instance_id}{flag}"
-    if gate.evictor == Evictor.KUBECTL and drain.node:
+    if not gate.profile.removes_node and drain.node:
         yield f"To call it off: {shlex.join(['kubectl', 'uncordon', drain.node])}"
 
 

@@ -7,7 +7,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
-from lastcall.drain.departure.evictions import BEFORE_AN_UPGRADE_FAILS, UPGRADE_FAILS_AFTER
 from lastcall.drain.forecast import plain_evictions
 from lastcall.drain.forecast.evicted import held_by_gate
 from lastcall.drain.forecast.forecast import Forecast, PodForecast, forecast
@@ -17,13 +16,14 @@ from lastcall.drain.model.record import Drain
 from lastcall.drain.pods import judging
 from lastcall.drain.pods.verdicts import Action
 from lastcall.durations import format_duration
-from lastcall.evictors import Evictor
+from lastcall.evictors import PROFILES, Evictor
 from lastcall.settings import Settings
 
-PATIENCE = UPGRADE_FAILS_AFTER
-GATE_HOLD = PATIENCE - BEFORE_AN_UPGRADE_FAILS
+_EKS = PROFILES[Evictor.EKS]
+PATIENCE = _EKS.patience or math.inf
+GATE_HOLD = PATIENCE - _EKS.opens_before
 PAUSE = 60.0
-RETRY = 45.0  # An assumption: EKS is said to try 20 times in its 15 minutes.
+RETRY = _EKS.retry_by_name  # An assumption: EKS is said to try 20 times in its 15 minutes.
 _FAILS = "The upgrade fails, or with force the pod is deleted"
 
 

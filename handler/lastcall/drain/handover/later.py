@@ -38,7 +38,9 @@ def reason_to_leave(context: Context, judged: Judged, *, once_unlisted: bool = F
     return None
 
 
-def reasons_to_stay_in(context: Context) -> Iterator[tuple[str, str]]:
+def reasons_to_stay_in(
+    context: Context, *, only_last_ways: bool = False
+) -> Iterator[tuple[str, str]]:
     """Why the node does not leave its balancers yet, each reason with its subject."""
     drain, seen = context.drain, context.seen
     if not drain.scan.done or Source.SERVICES in seen.unread:
@@ -52,7 +54,11 @@ def reasons_to_stay_in(context: Context) -> Iterator[tuple[str, str]]:
         if membership.state == MembershipState.UNKNOWN:
             yield name, f"leaving {name}: {_UNKNOWN}"
         elif membership.state == MembershipState.REGISTERED:
-            if membership.last_healthy or membership.mostly_leaving:
+            if membership.last_healthy:
+                yield name, f"leaving {name}: all of its healthy targets are on leaving nodes"
+            elif only_last_ways:
+                continue
+            elif membership.mostly_leaving:
                 yield name, f"leaving {name}: most of its healthy targets are on leaving nodes"
             elif membership.kind == "classic" and not membership.delay:
                 yield name, f"leaving {name}: it may cut open connections"

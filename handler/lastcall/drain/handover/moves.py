@@ -1,6 +1,7 @@
 """What the three stages that stop pods share: from the order of the waves to a plan."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from lastcall.clock import format_time
 from lastcall.drain.balancers import memberships
@@ -15,7 +16,7 @@ from lastcall.drain.model.words import BlockerKind, Stage
 from lastcall.drain.outcome import tracking
 from lastcall.drain.pods import waves
 from lastcall.drain.pods.judging import STUCK_AFTER
-from lastcall.drain.pods.verdicts import STOP_AT, Judged, Wave
+from lastcall.drain.pods.verdicts import STOP_AT, Judged, Wave, spared_until
 from lastcall.drain.pods.waves import Move, PodOrder, Stop, goes_after_balancers
 
 _ASKS_COME_IN = 2.0  # kubectl sends them side by side, and each reaches a pass alone.
@@ -58,7 +59,11 @@ def add_move(context: Context, stage: Stage, judged: Judged, move: Move) -> None
     if move.stop is Stop.DELETE:
         plan.delete.append(pod)
     elif move.stop is Stop.EVICT:
-        plan.evict.append(pod)
+        # On a node that is known to leave, a pod whose time is up cannot wait for a retry.
+        is_hurried = (
+            now >= context.order.stop_times[pod.uid] and not context.departure.only_prepares
+        )
+        plan.evict.append(replace(pod, is_left_to_evictor=False) if is_hurried else pod)
 
     if pod.kill_at is not None:
         plan.look_by(min(pacing.poll(now, drain.progress_at), pod.kill_at + STUCK_AFTER))
@@ -81,13 +86,13 @@ def _goes_after(context: Context, judged: Judged, order: PodOrder) -> str | None
     drain, seen, plan, pod = context.drain, context.seen, context.plan, judged.pod
     if drain.cordoned_at is None and not drain.node_absent:
         return "the node is cordoned"
-    if (
-        (gate := drain.gate)
-        and context.departure.phase is Phase.SOME_PODS
-        and context.now < gate.asked_at + _ASKS_COME_IN
-    ):
-        plan.look_by(gate.asked_at + _ASKS_COME_IN)
-        return "its evictor has asked for all that it wants"
+    if context.departure.phase is Phase.SOME_PODS:
+        asks_end = context.departure.due_from + _ASKS_COME_IN
+        if context.now < asks_end or seen.is_behind:
+            plan.look_by(asks_end)
+            return "its evictor's other requests have come in"
+        if not drain.scan.done and any(service.selects(pod) for service in seen.services):
+            return "the search for the node's load balancers"
     # One that is not ready may be the very successor that is awaited, on the wrong node.
     if pod.ready and plan.waits_in(Stage.CLOSE, BlockerKind.REPLACEMENT, BlockerKind.SCAN):
         return "its load balancers have another way in"
@@ -111,6 +116,7 @@ def _goes_after(context: Context, judged: Judged, order: PodOrder) -> str | None
         takes_traffic |= any(service.selects(pod) for service in seen.services)
     if (
         takes_traffic
+        and not context.stays_in_balancers
         and plan.waits_in(Stage.LEAVE_BALANCERS)
         and _can_leave_by(context, order.stop_times[pod.uid])
     ):
@@ -132,4 +138,7 @@ def _announce(context: Context, pod: Pod, stop_at: float) -> None:
     when = format_time(stop_at)
     if pod.annotations.get(STOP_AT) != when:
         text = f"Node {context.drain.node} is leaving. This pod will be stopped at {when}."
-        context.plan.notices.append(PodNotice(pod, "StopScheduled", text, when))
+        # Karpenter then stops asking, so the pod no longer depends on each call of the gate.
+        gate = context.departure.gate
+        spares = bool(gate and gate.profile.deletes_node) and spared_until(pod) <= context.now
+        context.plan.notices.append(PodNotice(pod, "StopScheduled", text, when, spares))

@@ -1,5 +1,6 @@
 """What the protections share."""
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -40,7 +41,8 @@ class Handover:
 
     @property
     def stop_at(self) -> float:
-        return self.context.order.stop_times[self.pod.uid]
+        """When the pod must be told to stop. Never, if it blocks nothing."""
+        return self.context.order.stop_times.get(self.pod.uid, math.inf)
 
     @property
     def last_moment(self) -> float:

@@ -87,9 +87,16 @@ def go_on(handover: Handover) -> bool:
         undo(handover)
         handover.wait(BlockerKind.SUCCESSOR, f"{pod.title} to serve again", None)
         return True
-    unlistings.look(unlisting, pod, around, now)
     if not unlistings.has_kept_a_peer(unlisting, context.peers.ways_in(pod, around)):
         unverified.notice_change_of_peers(context.drain, pod, now)
+    is_held = wait_out_lag(handover, unlisting)
+    return is_held or _undo_if_premature(handover) or _delete_if_overruled(handover)
+
+
+def wait_out_lag(handover: Handover, unlisting: Unlisting) -> bool:
+    """Keeps the pod out of its Services. Says whether traffic may still reach the pod."""
+    pod, around, now = handover.pod, handover.around, handover.context.now
+    unlistings.look(unlisting, pod, around, now)
     listing = [
         group for group in means.groups_to_leave(handover) if unlistings.is_in(pod, group, around)
     ]
@@ -98,7 +105,7 @@ def go_on(handover: Handover) -> bool:
     groups_quiet_at = _groups_quiet_at(handover, unlisting, listing)
     until = max(groups_quiet_at, _proxies_quiet_at(handover, unlisting, groups_quiet_at))
     if now >= min(until, _latest(handover, unlisting)):
-        return _undo_if_premature(handover) or _delete_if_overruled(handover)
+        return False
     _keep_out(handover, unlisting, listing, groups_quiet_at)
     text = f"traffic to stop reaching {pod.title}"
     if listing:

@@ -79,6 +79,11 @@ def record_change(drain: Drain, change: Change, now: float) -> Unlisting:
     return unlisting
 
 
+def record_withdrawal(unlisting: Unlisting, successor: Pod, pod: Pod) -> None:
+    unlisting.pod = successor.title
+    unlisting.in_place_of = pod.uid
+
+
 def record_out(unlisting: Unlisting, now: float) -> None:
     """Records a write that took the pod out."""
     unlisting.out_since = now
@@ -131,6 +136,13 @@ def record_refusal(drain: Drain, pod: Pod, means: Means, cause: str, now: float)
 
 def forget_ended(context: Context) -> None:
     drain, live = context.drain, {pod.uid for pod in context.seen.pods if pod.is_live}
+    # A withdrawn successor is removed by its ReplicaSet once that has the other pod back.
+    given_back = {pod.uid for pod in context.seen.pods if pod.is_live and not pod.detached}
+    live |= {
+        uid
+        for uid, unlisting in drain.unlisted.items()
+        if unlisting.in_place_of and unlisting.in_place_of not in given_back
+    }
     drain.unlisted = {uid: unlisting for uid, unlisting in drain.unlisted.items() if uid in live}
     drain.refused_means = {
         uid: causes for uid, causes in drain.refused_means.items() if uid in live

@@ -8,10 +8,10 @@ from enum import Enum, auto
 from typing import TYPE_CHECKING
 
 from lastcall.drain.model.cause_kinds import CauseKind
-from lastcall.evictors import Evictor
+from lastcall.evictors import Sign
 
 if TYPE_CHECKING:
-    from lastcall.drain.model.record import Drain, Gate
+    from lastcall.drain.model.record import Ask, Drain, Gate
 
 
 class Holder(Enum):
@@ -59,8 +59,7 @@ class Departure:
         if all(cause.only_cordons for cause in drain.causes.values()):
             return Phase.CORDONED
         gate = self.sole_evictor
-        is_partial = gate and not gate.closes and drain.labelled_at is None
-        return Phase.SOME_PODS if is_partial else Phase.EMPTYING
+        return Phase.SOME_PODS if gate and not gate.closes else Phase.EMPTYING
 
     # Who holds it.
 
@@ -86,13 +85,22 @@ class Departure:
 
         lastcall then stops nothing that the evictor would leave running, and overrules no budget.
         """
-        drain = self._drain
-        if self.holder is not Holder.GATE:
+        drain, gate = self._drain, self.gate
+        if gate is None or self.holder is not Holder.GATE:
             return None
         own = drain.causes[CauseKind.EVICTOR].deadline or drain.deadline
         others = (cause for cause in drain.causes.values() if cause.kind is not CauseKind.EVICTOR)
-        is_first = all(cause.deadline is None or cause.deadline > own for cause in others)
-        return drain.gate if is_first else None
+        if gate.profile.removes_node:
+            is_alone = all(cause.deadline is None or cause.deadline > own for cause in others)
+        else:
+            is_alone = all(cause.only_cordons for cause in others)
+        return gate if is_alone else None
+
+    @property
+    def only_prepares(self) -> bool:
+        """Whether the node may well stay, so that each pod is left to its evictor's next try."""
+        gate = self.sole_evictor
+        return gate is not None and not gate.profile.removes_node
 
     @property
     def needs_an_anchor(self) -> bool:
@@ -104,9 +112,8 @@ class Departure:
     @property
     def is_by_autoscaler(self) -> bool:
         """Whether cluster-autoscaler chose the node. Only it can call that off."""
-        is_evicting = (
-            self.gate and self.gate.evictor is Evictor.AUTOSCALER and not self.gate.gave_up
-        )
+        gate = self.gate
+        is_evicting = gate and gate.profile.sign is Sign.AUTOSCALER_TAINT and not gate.gave_up
         return bool(is_evicting) or CauseKind.AUTOSCALER in self._drain.causes
 
     @property
@@ -130,7 +137,7 @@ class Departure:
         """Whether the node is to go now, however far off its deadline is."""
         if not self.can_be_called_off:
             return True
-        if self.gate and (self.gate.closes or len(self._drain.causes) == 1):
+        if self.gate and (self.gate.closes or self.only_prepares):
             return True  # One eviction must not hurry a node that has hours left.
         return any(
             cause.kind is CauseKind.OPERATOR or cause.overdue
@@ -141,9 +148,18 @@ class Departure:
     def due_from(self) -> float:
         """From when the node must go. Before that, only what does no harm is done."""
         drain = self._drain
+        if drain.gate and self.only_prepares:
+            return drain.gate.asked_at
         if drain.due_at is not None:
             return drain.due_at
         return (drain.held_from or drain.started_at) if self.is_urgent else drain.deadline
+
+    def deadline_of(self, ask: "Ask") -> float:
+        """When the hold of one pod ends. Under a cordon, that counts from the pod's first ask."""
+        drain = self._drain
+        if not (drain.gate and self.only_prepares) or drain.causes[CauseKind.EVICTOR].chosen:
+            return drain.deadline
+        return min(drain.deadline, ask.first_at + drain.gate.hold)
 
     @property
     def turning_points(self) -> list[float]:
@@ -170,6 +186,11 @@ class Departure:
     def is_early(self) -> bool:
         """Whether the drain began before any hook, and still has a cause."""
         return self.can_be_called_off and bool(self._drain.causes)
+
+    @property
+    def has_one_cause(self) -> bool:
+        """Whether the end of a single cause would call the drain off."""
+        return self.can_be_called_off and len(self._drain.causes) == 1
 
     @property
     def ends_when_empty(self) -> bool:

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from lastcall.clock import parse_time
 from lastcall.drain.model.observed import Node, Pod
-from lastcall.evictors import Evictor
+from lastcall.evictors import Sign
 
 EXCLUDE_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers"
 TAINT = {"key": "lastcall/draining", "value": "true", "effect": "NoSchedule"}
@@ -21,8 +21,6 @@ NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
 AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
 KARPENTER_TAINT = {"key": "karpenter.sh/disrupted", "value": "", "effect": "NoSchedule"}
 NODE_POOL_LABEL = "karpenter.sh/nodepool"
-NODE_GROUP_LABEL = "eks.amazonaws.com/nodegroup"
-EKS_USER = "eks:node-manager"
 STEERING_TAINT = {"key": "lastcall/refresh", "value": "true", "effect": "PreferNoSchedule"}
 
 _CORDON_TAINT = {"key": "node.kubernetes.io/unschedulable", "value": "", "effect": "NoSchedule"}
@@ -39,17 +37,22 @@ class Mark(StrEnum):
     TAINT = "taint"  # As NoSchedule, which also keeps DaemonSets' pods away.
     LABEL = "exclusion label"
     NO_SCALE_DOWN = "annotation for cluster-autoscaler"  # Or it would evict what we wait for.
+    EVICTORS_CORDON = "note that the cordon is the evictor's"  # So that we never lift it.
+    MAY_BE_DELETED = "write to the Node that has its deletion tried again"
 
 
 def marks_on(node: Node) -> set[Mark]:
     """Those that are in effect, whoever set them."""
     effects = {taint.get("effect") for taint in node.taints if _is_ours(taint)}
+    ours = _read_marks(node)
     present = {
         Mark.CORDON: node.unschedulable,
         Mark.SOFT_TAINT: bool(effects),
         Mark.TAINT: TAINT["effect"] in effects,
         Mark.LABEL: is_excluded(node),
         Mark.NO_SCALE_DOWN: node.annotations.get(NO_SCALE_DOWN) == "true",
+        Mark.EVICTORS_CORDON: not ours.get("cordon"),
+        Mark.MAY_BE_DELETED: "may-be-deleted" in ours,
     }
     return {mark for mark, is_there in present.items() if is_there}
 
@@ -65,21 +68,14 @@ def is_autoscalers(node: Node) -> bool:
     return any(taint.get("key") == AUTOSCALER_TAINT for taint in node.taints)
 
 
-def is_karpenters(node: Node) -> bool:
-    """Whether Karpenter means to remove it. It never cordons."""
-    is_tainted = any(taint.get("key") == KARPENTER_TAINT["key"] for taint in node.taints)
-    return is_tainted or (node.is_deleted and NODE_POOL_LABEL in node.labels)
-
-
-def evictor_of(node: Node, user: str) -> Evictor | None:
-    """Who is emptying the node, if it is marked for that. An installer chooses the user's name."""
-    if is_karpenters(node):
-        return Evictor.KARPENTER
-    if is_autoscalers(node):
-        return Evictor.AUTOSCALER
-    if not node.unschedulable:
-        return None
-    return Evictor.EKS if user == EKS_USER else Evictor.KUBECTL
+def signs_on(node: Node) -> set[Sign]:
+    """The signs of an evictor that the Node itself shows."""
+    shown = {
+        Sign.DELETED_CLAIM: node.is_deleted and NODE_POOL_LABEL in node.labels,
+        Sign.AUTOSCALER_TAINT: is_autoscalers(node),
+        Sign.CORDON: node.unschedulable or _has_karpenters_taint(node),
+    }
+    return {sign for sign, is_there in shown.items() if is_there}
 
 
 def marked_at(node: Node) -> float | None:
@@ -129,6 +125,10 @@ def marking_patch(node: Node, wanted: Set[Mark]) -> Patch | None:
     if Mark.NO_SCALE_DOWN in missing:
         annotations[NO_SCALE_DOWN] = "true"
         ours.setdefault("scale-down", {"was": node.annotations.get(NO_SCALE_DOWN)})
+    if Mark.EVICTORS_CORDON in missing:
+        del ours["cordon"]
+    if Mark.MAY_BE_DELETED in missing:
+        ours["may-be-deleted"] = True
     if not missing:
         return None
     annotations[MARKS_ANNOTATION] = json.dumps({**ours, "format": MARKS_FORMAT})
@@ -170,6 +170,10 @@ def is_cordoned_by_others(node: Node) -> bool:
     return node.unschedulable and not _read_marks(node).get("cordon")
 
 
+def is_closed_by_others(node: Node) -> bool:
+    return is_cordoned_by_others(node) or _has_karpenters_taint(node)
+
+
 def tolerates_our_taint(pod: Pod) -> bool:
     return any(_tolerates(toleration, TAINT) for toleration in pod.tolerations)
 
@@ -181,6 +185,10 @@ def tolerates_cordon(pod: Pod) -> bool:
 def tolerates_karpenter(pod: Pod) -> bool:
     """Whether Karpenter neither evicts it nor waits for it."""
     return any(_tolerates(toleration, KARPENTER_TAINT) for toleration in pod.tolerations)
+
+
+def _has_karpenters_taint(node: Node) -> bool:
+    return any(taint.get("key") == KARPENTER_TAINT["key"] for taint in node.taints)
 
 
 def _added_at(taint: Mapping[str, Any]) -> float | None:

@@ -7,7 +7,7 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any
 
-from lastcall.drain.model.record import BalancerKind, Target
+from lastcall.drain.model.record import UID_PREFIX, BalancerKind, Target
 from lastcall.drain.model.teardown_marker import Marker
 from lastcall.drain.model.words import OpenEnum
 from lastcall.label_selectors import Selector
@@ -141,6 +141,16 @@ class Pod:
     set_unready: bool = False  # By us, and its kubelet has not yet written that back.
     kill_at: float | None = None  # deletionTimestamp, which includes the grace period.
     evicted: bool = False
+    is_spared_by_us: bool = False  # It has a do-not-disrupt of ours, which `annotations` lacks.
+
+    # What its evictor has asked for.
+    eviction_grace: int | None = None
+    is_left_to_evictor: bool = False  # lastcall lets the evictor's next try through.
+
+    @property
+    def key(self) -> str:
+        """The start of its UID, which is all that long lists keep."""
+        return self.uid[:UID_PREFIX]
 
     @property
     def title(self) -> str:
@@ -386,6 +396,7 @@ class Observation:
     # Read only for a drain that the gate holds.
     claim: Claim | None = None
     stopped_earlier: tuple[str, ...] | None = ()  # Before its first look. None: not known.
+    is_behind: bool = False  # More messages wait in the queue.
 
     # The other drains.
     leaving: frozenset[str] = frozenset()  # The names of all leaving nodes.

@@ -20,6 +20,7 @@ class PodNotice:
     reason: str
     text: str
     stop_at: str | None = None
+    spares: bool = False  # The pod also gets a do-not-disrupt that ends then.
 
 
 class PodStep(Enum):

@@ -4,14 +4,14 @@ Stored records must open in every later release: add fields with defaults, and n
 Defaults are not stored, so they must never change either.
 """
 
-from typing import Literal
+from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from lastcall.drain.model.cause_kinds import CAUSE_RULES, CauseKind, CauseRules
 from lastcall.drain.model.departure import Departure
 from lastcall.drain.model.words import BlockerKind, DisruptionKind, MembershipState, Outcome, Stage
-from lastcall.evictors import Evictor
+from lastcall.evictors import Profile, profile_of
 
 MAX_TIMELINE = 200
 MAX_TEXT = 500
@@ -45,15 +45,32 @@ class Hook(Stored):
     heard_by: str = ""  # "event", or "sweep" if that found the instance first.
 
 
+class Ask(Stored):
+    """One pod's eviction, which someone has asked for and not given up."""
+
+    pod: str = ""
+    uid: str = ""
+    user: str
+    first_at: float
+    grace: int | None = None  # If the evictor gave a grace period.
+    is_retried: bool = False
+    lapses_at: float | None = None  # Unless it is owed, or a retry comes first.
+    is_owed: bool = False  # The evictor was told yes, so lastcall must make the pod go.
+    # For the gate.
+    report_at: float = 0.0  # From then on, a retry is news.
+    may_be_owed: bool = False
+    only_version: str = ""  # An unready pod is let through only until its kubelet changes that.
+
+
 class Gate(Stored):
     """Someone else's evictions, which the gate holds. Pods are keyed by the start of their UID."""
 
-    evictor: Evictor | str = Field(union_mode="left_to_right")  # A newer release may know more.
+    evictor: str
     user: str
     since: float
     hold: float  # What its policy allows.
-    asked_at: float
-    asked: list[str] = Field(default_factory=list)
+    asked_at: float  # When the latest new ask was taken in.
+    asks: dict[str, Ask] = Field(default_factory=dict)
     unasked: dict[str, str] = Field(default_factory=dict)  # Workloads that it has left alone.
     ends_at: float | None = None  # When the evictor fails, or kills what is left.
     hook_follows: bool = False
@@ -63,10 +80,35 @@ class Gate(Stored):
     released_by: str = ""
 
     seen_at: float  # When a pass last saw the Node and its pods.
-    evicted: list[str] = Field(default_factory=list)  # By us, or about to be.
-    let_through: list[str] = Field(default_factory=list)  # As we cannot evict them.
+    evicted: list[str] = Field(default_factory=list)  # With our consent, or about to be.
+    let_through: list[str] = Field(default_factory=list)  # At the evictor's next try.
     is_out_of_balancers: bool = False
+    was_left_early: bool = False  # The evictor's last pod went before the node was out of them.
+    boot_id: str = ""
     holds_node: bool = True  # The Node may not be deleted yet.
+    node_until: float | None = None  # From then on it may be, for its pods' grace periods.
+
+    @property
+    def profile(self) -> Profile:
+        return profile_of(self.evictor)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_list_of_asks(cls, stored: Any) -> Any:
+        """Converts `asked`, the list in which release 0.3.0 kept only the pods' keys."""
+        if not (isinstance(stored, dict) and "asked" in stored):
+            return stored
+        profile = profile_of(stored["evictor"])
+        ask = {
+            "user": stored["user"],
+            "first_at": stored["since"],
+            "is_retried": True,
+            "lapses_at": profile.ask_lasts and stored["seen_at"] + 2 * profile.ask_lasts,
+            "is_owed": not profile.dry_run_after,
+        }
+        converted = stored | {"asks": dict.fromkeys(stored["asked"], ask)}
+        del converted["asked"]
+        return converted
 
 
 class Membership(Stored):
@@ -242,6 +284,9 @@ class Unlisting(Stored):
     only_groups: bool = False  # It stays in its Services.
     relies_on: list[str] = Field(default_factory=list)  # The only other endpoints, if few.
     taken_out: dict[str, list[Target]] = Field(default_factory=dict)  # By us, by target group.
+    # For a successor on another node: its name, and the UID of the pod that stays after all.
+    pod: str = ""
+    in_place_of: str = ""
 
 
 class Cause(Stored):

@@ -4,7 +4,7 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from lastcall.drain.model.record import Stored
+from lastcall.drain.model.record import Ask, Stored
 
 
 class Reminder(Stored):
@@ -107,20 +107,28 @@ class Terms(Reminder):
 
     until: float  # From then on, it lets everything through.
     is_lease: bool = False  # A pass should have renewed it by then.
-    asked: list[str] = Field(default_factory=list)  # Pods that the drain knows to be wanted.
+    asks: dict[str, Ask] = Field(default_factory=dict)
     let_through: list[str] = Field(default_factory=list)
     holds_node: bool = True
+    node_until: float | None = None
     awaited: dict[str, str] = Field(default_factory=dict)  # By pod, and under "" for the node.
 
 
 class Asked(Reminder):
-    """A pod that an evictor asks for by a name that its successor will have too. By that name."""
+    """A pod's eviction that was refused under a cordon, and not tried again. By the pod's name."""
 
     KIND = "asked"
 
     instance_id: str
     uid: str
     user: str
+    at: float = 0.0
+    cordoned_at: float | None = None  # Under a later cordon, the ask does not count.
+    passes_from: float | None = None  # If no retry has come by then, the user's next try passes.
+    passes: bool = False
+
+    def lets_through(self, uid: str, user: str, cordoned_at: float | None) -> bool:
+        return self.passes and (self.uid, self.user, self.cordoned_at) == (uid, user, cordoned_at)
 
 
 KINDS: dict[str, type[Reminder]] = {

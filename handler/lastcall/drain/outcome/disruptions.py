@@ -61,8 +61,8 @@ def record_slip(drain: Drain, title: str, workload: str, now: float) -> None:
 
 
 def record_death_in(drain: Drain, balancer: str, now: float) -> None:
-    text = f"The instance was terminated while {balancer} could still send it traffic"
-    remedy = "Give its group the hook, or remove such a node by deleting its NodeClaim"
+    text = f"The instance was terminated or rebooted while {balancer} could still send it traffic"
+    remedy = "Drain all of its pods first, give its group the hook, or delete its NodeClaim"
     _record(drain, (Kind.DIED_IN_BALANCER, balancer, text, remedy), now)
 
 

@@ -2,12 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
-from lastcall.drain.model.observed import Observation, Pod
-from lastcall.drain.model.record import UID_PREFIX, Drain
+from lastcall.drain.model.observed import Node, Observation, Pod
+from lastcall.drain.model.record import Drain, Gate
 from lastcall.drain.model.words import BlockerKind, MembershipState, Stage
 from lastcall.drain.outcome import disruptions, tracking, unverified
 from lastcall.drain.pods.verdicts import Judged
-from lastcall.evictors import Evictor
 
 _COLLECTED_AFTER = 40.0  # The pod garbage collector's wait, once their Node is gone.
 _BETWEEN_LOOKS = "it went between two looks, and may have got past the gate"
@@ -19,11 +18,12 @@ def notice(drain: Drain, seen: Observation, pods: Sequence[Judged], now: float) 
     if gate is None:
         return
     for judged in pods:
-        pod, key = judged.pod, judged.pod.uid[:UID_PREFIX]
-        is_known = pod.uid in drain.stopping or key in gate.evicted or key in gate.let_through
-        if judged.blocks and pod.was_evicted_by_api and not is_known and now < drain.deadline:
+        pod = judged.pod
+        is_known = pod.uid in drain.stopping or pod.key in gate.evicted
+        is_in_time = now < drain.deadline or drain.departure.only_prepares
+        if judged.blocks and pod.was_evicted_by_api and not is_known and is_in_time:
             disruptions.record_slip(drain, pod.title, pod.workload_title, now)
-    here = {judged.pod.uid[:UID_PREFIX] for judged in pods}
+    here = {pod.key for pod in seen.pods}
     unseen = [title for key, title in gate.unasked.items() if key not in here]
     if seen.stopped_earlier is None:
         unverified.record(drain, unverified.EARLIER, now, "the node's Events could not be read")
@@ -56,7 +56,11 @@ def awaited_sessions(drain: Drain) -> set[str]:
 
 def awaited_pods(drain: Drain) -> dict[str, str]:
     """The workloads of the pods that the last look waited for and did not stop, by their titles."""
-    stopping = set(drain.stopping.values())
+    gate = drain.gate
+    let_through = (
+        (gate.asks[key].pod for key in gate.let_through if key in gate.asks) if gate else ()
+    )
+    stopping = {*drain.stopping.values(), *let_through}
     return {
         blocker.subject: blocker.workload
         for blocker in drain.blockers
@@ -71,11 +75,26 @@ def notice_death(drain: Drain, seen: Observation | None, now: float) -> None:
     gate = drain.departure.gate
     if gate is None:
         return
-    if gate.evictor is not Evictor.KUBECTL:  # A person may terminate with pods left.
+    if gate.profile.removes_node:  # A person may terminate with pods left.
         ended = _finished_work(drain, seen) | _ended_sessions(drain, seen, now) if seen else set()
         _notice_emptying(drain, ended, now)
-    if gate.is_out_of_balancers:
+    if not gate.is_out_of_balancers:
+        _notice_balancers(drain, now)
+
+
+def notice_reboot(drain: Drain, gate: Gate, node: Node, now: float) -> None:
+    """Records a reboot that came while a balancer could still send the node traffic."""
+    if gate.boot_id in ("", node.boot_id) or not drain.departure.can_be_called_off:
         return
+    if not gate.is_out_of_balancers:
+        _notice_balancers(drain, now)
+    elif gate.was_left_early:
+        unverified.record(
+            drain, "its load balancers", now, "it may have rebooted before it left them"
+        )
+
+
+def _notice_balancers(drain: Drain, now: float) -> None:
     if not drain.scan.done or drain.residents is None:
         unverified.record(drain, "its load balancers", now, "the instance went first")
     for membership in drain.balancers.values():

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lastcall.drain.model.observed import Pod
-from lastcall.drain.model.record import MAX_TEXT, UID_PREFIX, Drain, Refuser
+from lastcall.drain.model.record import MAX_TEXT, Drain, Refuser
 from lastcall.drain.outcome import disruptions, unverified
 from lastcall.drain.pods.verdicts import Action, Judged
 
@@ -16,6 +16,8 @@ def track(drain: Drain, judged: Sequence[Judged], now: float) -> None:
     for uid in list(drain.to_force):
         if uid not in listed or listed[uid].pod.kill_at is not None:
             _record_forced(drain, uid, now)  # The write went through, though no answer said so.
+        elif uid not in blocking:
+            del drain.to_force[uid]  # It has finished, or its evictor has given up.
     disruptions.notice_stops(drain, {uid: entry.pod for uid, entry in listed.items()}, now)
     for uid in drain.stopping.keys() - blocking:
         title, drain.progress_at = drain.stopping.pop(uid), now
@@ -89,9 +91,9 @@ def _track_residents(drain: Drain, judged: Sequence[Judged]) -> None:
     if drain.cordoned_at is None:
         return
     if drain.residents is None:
-        drain.residents = [entry.pod.uid[:UID_PREFIX] for entry in judged]
+        drain.residents = [entry.pod.key for entry in judged]
     elif drain.tainted_at is None:  # A cordon does not keep DaemonSets away.
-        daemons = {entry.pod.uid[:UID_PREFIX] for entry in judged if entry.pod.is_daemon}
+        daemons = {entry.pod.key for entry in judged if entry.pod.is_daemon}
         drain.residents += sorted(daemons.difference(drain.residents))
 
 

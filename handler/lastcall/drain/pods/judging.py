@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import Observation, Pod
-from lastcall.drain.model.record import UID_PREFIX, Drain
+from lastcall.drain.model.record import Drain
 from lastcall.drain.pods.verdicts import Action, Judged, Verdict, in_its_wave, judge
 from lastcall.drain.pods.wanted import as_evictor_wants
 from lastcall.settings import Settings
@@ -25,20 +25,23 @@ def judge_pod(pod: Pod, settings: Settings, now: float) -> Judged:
 def judge_all(drain: Drain, pods: Sequence[Pod], settings: Settings, now: float) -> list[Judged]:
     """Each pod's verdict, corrected for what this drain knows about the pod."""
     known = set(drain.residents or ())
-    work_ends = drain.departure.due_from + settings.job_wait if drain.departure.is_urgent else None
-    corrected = (
-        replace(_skipped(judged, "it came back to the node"), came_back=True)
-        if _came_back(drain, judged, known)
-        else judged
-        for judged in (limit_work(judge_pod(pod, settings, now), work_ends, now) for pod in pods)
-    )
     departure = drain.departure
-    return [as_evictor_wants(departure, judged) for judged in corrected]
+    own_asks = drain.gate.asks if drain.gate and departure.only_prepares else {}
+    due_from = departure.due_from if departure.is_urgent else None
+
+    def correct(pod: Pod) -> Judged:
+        since = own_asks[pod.key].first_at if pod.key in own_asks else due_from
+        judged = limit_work(judge_pod(pod, settings, now), since and since + settings.job_wait, now)
+        if _came_back(drain, judged, known):
+            judged = replace(_skipped(judged, "it came back to the node"), came_back=True)
+        return as_evictor_wants(departure, judged, now)
+
+    return list(map(correct, pods))
 
 
 def came_late(drain: Drain, pod: Pod) -> bool:
     """Whether the pod was not yet there when the node was closed."""
-    return drain.residents is not None and pod.uid[:UID_PREFIX] not in drain.residents
+    return drain.residents is not None and pod.key not in drain.residents
 
 
 def is_silent(seen: Observation, now: float) -> bool:
@@ -77,7 +80,7 @@ def _came_back(drain: Drain, judged: Judged, known: set[str]) -> bool:
         and drain.residents is not None
         and pod.owner_kind is not None
         and (judged.verdict.action is Action.EVICT or pod.is_daemon)
-        and pod.uid[:UID_PREFIX] not in known
+        and pod.key not in known
         and closed_at is not None
         # Creation times are cut to whole seconds, and come from another machine's clock.
         and pod.created_at >= closed_at - 2

@@ -15,13 +15,20 @@ def needs_template(pod: Pod) -> bool:
     return bool(endless_marks(pod.annotations))
 
 
-def needs_of(judged: Judged, settings: Settings, unlisting: Unlisting | None = None) -> PodNeeds:
+def needs_of(
+    judged: Judged,
+    settings: Settings,
+    unlisting: Unlisting | None = None,
+    *,
+    has_evictor: bool = False,
+) -> PodNeeds:
     pod = judged.pod
     is_moved = bool(pod.detached) or (judged.verdict.action is Action.EVICT and pod.ready)
     may_age = _DRAINING_TARGETS_MAY_AGE if unlisting and unlisting.left_at else 0.0
     return PodNeeds(
         endpoints=is_moved or judged.blocks,
         replicas=is_moved and not pod.is_daemon,
+        budgets=has_evictor and judged.is_workload,
         targets_may_age=may_age if is_moved else None,
         obstacles=not successors.reason_in_pod(pod, settings),
     )

@@ -1,9 +1,11 @@
 """Gives each pod its rule. The first rule in `_RULES` that has an answer wins."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, IntEnum, StrEnum, auto
 
+from lastcall.clock import parse_time
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import DAEMON_POD, Pod
 from lastcall.drain.pods import shinyproxy
@@ -111,6 +113,25 @@ def endless_marks(annotations: Mapping[str, str]) -> frozenset[str]:
     )
 
 
+def spared_until(pod: Pod) -> float:
+    """Until when the pod's do-not-disrupt holds, or 0. A duration counts from the pod's start."""
+    value = _annotation(pod, DO_NOT_DISRUPT)
+    if value is None:
+        return 0.0
+    try:
+        return (pod.started_at or math.inf) + (
+            math.inf if value == "true" else parse_duration(value)
+        )
+    except ValueError:
+        return 0.0
+
+
+def sparing_for(stop_at: str | None, started_at: float | None) -> str | None:
+    """The do-not-disrupt that ends at a pod's stop time. That value also tells that it is ours."""
+    seconds = (parse_time(stop_at) or 0.0) - (started_at or math.inf)
+    return f"{seconds:.0f}s" if seconds >= 1 else None
+
+
 def accepts_gap(pod: Pod) -> bool:
     return _annotation(pod, ACCEPT_GAP) == "true"
 
@@ -193,17 +214,13 @@ def _do_not_disrupt(pod: Pod, settings: Settings, now: float) -> Verdict | None:
     value = _annotation(pod, DO_NOT_DISRUPT)
     if value in (None, "false") or DO_NOT_DISRUPT in _marks_of_template(pod):
         return None
-    verdict = Verdict(Action.WAIT, f"it is annotated {DO_NOT_DISRUPT}")
-    if value == "true":
-        return verdict
-    try:
-        duration = parse_duration(value or "")
-    except ValueError:
+    until = spared_until(pod)
+    if not until:
         return _unknown_value(pod, DO_NOT_DISRUPT, "true, false and durations such as 1h30m")
-    if pod.started_at is None:
-        return verdict
-    until = pod.started_at + duration
-    return replace(verdict, until=until) if now < until else None
+    if now >= until:
+        return None
+    reason = f"it is annotated {DO_NOT_DISRUPT}"
+    return Verdict(Action.WAIT, reason, until=until if until < math.inf else None)
 
 
 def _do_not_evict(pod: Pod, settings: Settings, now: float) -> Verdict | None:

@@ -1,11 +1,12 @@
-"""Which pods an evictor wants gone, and by when. lastcall stops those, and no others."""
+"""Which pods an evictor wants gone, who stops each, and by when. No other pod is stopped."""
 
+import math
 from dataclasses import replace
 
 from lastcall.drain.model import marks
 from lastcall.drain.model.departure import Departure
-from lastcall.drain.model.observed import Pod
-from lastcall.drain.model.record import UID_PREFIX, Gate
+from lastcall.drain.model.observed import Pod, Workload
+from lastcall.drain.model.record import Ask, Gate
 from lastcall.drain.pods.verdicts import (
     DO_NOT_DISRUPT,
     MIRROR,
@@ -14,19 +15,15 @@ from lastcall.drain.pods.verdicts import (
     Judged,
     Verdict,
     Wave,
-    endless_marks,
     in_its_wave,
+    spared_until,
 )
-from lastcall.evictors import Evictor
 
 _NEVER = 400 * 24 * 3600.0
-_KARPENTER_MARGIN = 10.0
-_UPGRADE_MARGIN = 60.0  # EKS asks again about every 45 s.
-_ROUND_OF_A_BUDGET = 60.0  # From one pod's eviction until its budget lets the next go, as a guess.
-
-
-def is_asked_for(gate: Gate, pod: Pod) -> bool:
-    return pod.uid[:UID_PREFIX] in gate.asked
+_LEAST_HANDOVER = 15.0  # Enough to start a successor, or to leave kube-proxy and an ALB.
+_START_VARIES_BY = 1.25
+_RETRY_IS_LATE_BY = 2.0
+_NEW_NAME_EACH_TIME = ("ReplicaSet", "ReplicationController", "DaemonSet", "Job", None)
 
 
 def would_be_drained(pod: Pod) -> bool:
@@ -35,63 +32,90 @@ def would_be_drained(pod: Pod) -> bool:
 
 
 def is_wanted(gate: Gate, pod: Pod) -> bool:
-    """Whether it was asked for, or will be.
-
-    A plain cordon does not tell what will be, nor does a taint that Karpenter may yet take back.
-    """
-    if is_asked_for(gate, pod):
-        return True
-    if gate.evictor is Evictor.KARPENTER:
-        return gate.is_certain
-    return gate.evictor is not Evictor.KUBECTL and would_be_drained(pod)
+    """Whether the pod was asked for, or is sure to be."""
+    profile = gate.profile
+    is_sure = profile.removes_node and (profile.deletes_node or would_be_drained(pod))
+    return is_sure or pod.key in gate.asks
 
 
 def is_waited_for(gate: Gate, pod: Pod) -> bool:
     """Whether the evictor leaves the instance alone while the pod is there."""
-    if gate.evictor is Evictor.KARPENTER:
+    if gate.profile.deletes_node:
         return not (marks.tolerates_karpenter(pod) or MIRROR in pod.annotations)
-    return would_be_drained(pod) and is_asked_for(gate, pod)
+    return would_be_drained(pod) and pod.key in gate.asks
 
 
-def as_evictor_wants(departure: Departure, judged: Judged) -> Judged:
-    """Corrects a verdict for the evictor that the gate holds."""
-    gate, pod = departure.gate, judged.pod
+def as_evictor_wants(departure: Departure, judged: Judged, now: float) -> Judged:
+    """Corrects a pod and its verdict for the evictor that the gate holds."""
+    gate, pod, verdict = departure.gate, judged.pod, judged.verdict
     if gate is None or not pod.is_live:
         return judged
-    if is_asked_for(gate, pod):
-        if judged.blocks or not is_waited_for(gate, pod):
-            return judged
-        reason = f"{judged.verdict.reason}, but its evictor waits for it, so it goes last"
-        last = Verdict(Action.EVICT, reason, Wave.SERVERS, follows=Follows.WORKLOADS)
-        return Judged(pod, in_its_wave(pod, replace(last, follows=None) if pod.is_daemon else last))
+    if ask := gate.asks.get(pod.key):
+        pod = _on_its_terms(departure, gate, ask, pod, now)
+        if not (judged.blocks or MIRROR in pod.annotations):
+            reason = f"{verdict.reason}, but its evictor has asked for it, so it goes last"
+            follows = None if pod.is_daemon else Follows.WORKLOADS
+            verdict = in_its_wave(pod, Verdict(Action.EVICT, reason, Wave.SERVERS, follows=follows))
+        return Judged(pod, verdict)
     if not (departure.sole_evictor and judged.blocks):
         return judged
     if not is_wanted(gate, pod):
         reason = "nobody has asked for its eviction"
-        return Judged(pod, replace(judged.verdict, action=Action.SKIP, reason=reason))
-    if is_spared(gate, pod):
-        verdict = Verdict(Action.WAIT, f"it is annotated {DO_NOT_DISRUPT}, so Karpenter waits")
-        return Judged(pod, in_its_wave(pod, replace(verdict, is_work=judged.verdict.is_work)))
+        return Judged(pod, replace(verdict, action=Action.SKIP, reason=reason))
+    if now < _spared_until(gate, pod):
+        reason = f"it is annotated {DO_NOT_DISRUPT}, so {gate.profile.title} waits"
+        waiting = Verdict(Action.WAIT, reason, is_work=verdict.is_work)
+        return Judged(pod, in_its_wave(pod, waiting))
     return judged
 
 
-def is_spared(gate: Gate, pod: Pod) -> bool:
-    """Whether the evictor would wait for it to end by itself, past any deadline of ours."""
-    is_marked = DO_NOT_DISRUPT in endless_marks(pod.annotations)
-    is_karpenters = gate.evictor is Evictor.KARPENTER and is_waited_for(gate, pod)
-    return is_marked and is_karpenters and not is_asked_for(gate, pod)
+def stop_time(gate: Gate, pod: Pod, usual: float, others_need: float) -> float:
+    """When to stop the pod, so that the node is empty before the evictor's patience ends.
 
-
-def stop_time(gate: Gate, pod: Pod, usual: float, rounds_behind: int) -> float:
-    """When to stop the pod, so that it is gone before the evictor's patience is.
-
-    `rounds_behind` counts the turns that its budget gives to others on the node. An upgrade
-    leaves any pod a minute for its handover.
+    `others_need` is the time that the pod's budget takes to let the node's other pods go.
     """
-    usual = usual + _NEVER if is_spared(gate, pod) else usual
+    usual = max(usual, min(_spared_until(gate, pod), usual + _NEVER))
     if gate.ends_at is None:
         return usual
-    if gate.evictor is Evictor.KARPENTER:
-        return min(usual, gate.ends_at - pod.grace - _KARPENTER_MARGIN)
-    latest = gate.ends_at - _UPGRADE_MARGIN - pod.grace - rounds_behind * _ROUND_OF_A_BUDGET
-    return min(usual, max(latest, gate.since + _UPGRADE_MARGIN))
+    latest = gate.ends_at - gate.profile.gone_before - pod.grace
+    if gate.profile.patience is not None:  # It fails at its end, where Karpenter deletes the pods.
+        latest = max(latest - others_need, gate.since + _LEAST_HANDOVER)
+    return min(usual, latest)
+
+
+def round_of_budget(gate: Gate, pod: Pod, workload: Workload | None, now: float) -> float:
+    """The time from one replica's eviction until its budget lets the next go.
+
+    Only a pod that began in this drain shows how long a start takes. Until then, any delay may be
+    the one that fails an upgrade.
+    """
+    starts = [
+        (other.ready_since or now) - other.created_at
+        for other in (workload.pods if workload else ())
+        if other.node != pod.node and other.created_at >= gate.since - 1
+    ]
+    start = max(starts, default=math.inf)
+    if start < 1:  # The times on a pod are whole seconds, and come from other machines' clocks.
+        start = now - gate.since
+    return _START_VARIES_BY * start + pod.grace + gate.profile.retry_by_name
+
+
+def _spared_until(gate: Gate, pod: Pod) -> float:
+    """Until when the evictor would leave the pod running, past any deadline of ours."""
+    is_honoured = gate.profile.deletes_node and is_waited_for(gate, pod)
+    return spared_until(pod) if is_honoured and pod.key not in gate.asks else 0.0
+
+
+def _on_its_terms(departure: Departure, gate: Gate, ask: Ask, pod: Pod, now: float) -> Pod:
+    """The pod with the grace period that its evictor gave, and with who is to evict it.
+
+    If lastcall evicted a StatefulSet's pod, a retry by name could hit the pod's successor.
+    """
+    pause = gate.profile.retry_by_name
+    may_retry = pause and (ask.is_retried or now < ask.first_at + pause + _RETRY_IS_LATE_BY)
+    keeps_name = pod.owner_kind not in _NEW_NAME_EACH_TIME and not departure.has_fixed_end
+    is_left = not ask.is_owed and (departure.only_prepares or bool(may_retry and keeps_name))
+    if ask.grace is not None and ask.grace >= 0:
+        pre_stop = min(pod.pre_stop, ask.grace)
+        pod = replace(pod, grace=ask.grace, eviction_grace=ask.grace, pre_stop=pre_stop)
+    return replace(pod, is_left_to_evictor=is_left)

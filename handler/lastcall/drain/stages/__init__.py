@@ -37,10 +37,10 @@ STAGES: list[tuple[Stage, Callable[[Context], None], set[Phase]]] = [
     (Stage.REPLACE, replace.run, _MOVING_PODS),
     (Stage.EVICT, evict.run, _MOVING_PODS),
     (Stage.SESSIONS, sessions.run, _MOVING_PODS),
-    (Stage.VOLUMES, volumes.run, _MOVING_PODS),
+    (Stage.VOLUMES, volumes.run, {Phase.EMPTYING}),
     (Stage.DAEMONS, daemons.run, _MOVING_PODS),
     (Stage.GATE, gate.run, _MOVING_PODS),
-    (Stage.REOPEN, reopen.run, {Phase.STANDING_BY, Phase.REOPENING}),
+    (Stage.REOPEN, reopen.run, {Phase.STANDING_BY, Phase.REOPENING, Phase.SOME_PODS}),
     (Stage.RELEASE, release.run, _ALWAYS),
 ]
 

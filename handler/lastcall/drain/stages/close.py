@@ -14,7 +14,6 @@ from lastcall.drain.model.plan import Plan
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import BlockerKind, Stage
 from lastcall.drain.stages.close_label import wait_before_label
-from lastcall.evictors import Evictor
 from lastcall.settings import Settings
 
 
@@ -78,9 +77,13 @@ def _cordon(context: Context, node: Node) -> None:
     # With the hard taint, an updated DaemonSet's pod could not come back for hours.
     hard = Mark.CORDON in drain.failures
     wanted = {Mark.CORDON, Mark.TAINT if hard else Mark.SOFT_TAINT}
-    gate = context.departure.sole_evictor
-    if gate and gate.evictor in (Evictor.KUBECTL, Evictor.EKS):
-        wanted.remove(Mark.CORDON)  # It is the evictor's, and its end calls the drain off.
+    gate = context.departure.gate
+    if gate and gate.profile.owns_cordon and gate.closes and context.departure.can_be_called_off:
+        wanted.add(Mark.EVICTORS_CORDON)  # A whole drain relies on it, even if lastcall had set it.
+    if gate and gate.profile.owns_cordon and context.departure.has_one_cause:
+        wanted.remove(Mark.CORDON)  # An uncordon calls the drain off.
+        if not gate.closes:
+            return
     if _keeps_autoscaler_off(context.departure):
         wanted.add(Mark.NO_SCALE_DOWN)
     for mark in wanted - marks.marks_on(node):
@@ -96,7 +99,7 @@ def _keeps_autoscaler_off(departure: Departure) -> bool:
     Under another evictor, the gate holds it too, and it may well be meant to remove the node.
     """
     if gate := departure.sole_evictor:
-        return gate.evictor is Evictor.AUTOSCALER
+        return gate.profile.picks_again
     return departure.phase.moves_pods and not (
         departure.can_be_called_off and departure.is_by_autoscaler
     )

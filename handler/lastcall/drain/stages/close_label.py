@@ -56,6 +56,8 @@ def wait_before_label(context: Context) -> bool:
     if context.seen.no_node_stays:
         return False
     reasons, until = _plan_waits(context), replacement_wait_ends(context)
+    if context.departure.only_prepares and (now >= until or not reasons.blockers):
+        return _wait_while_it_is_needed(context, until) or _wait_for_last_pods(context)
     if not reasons.blockers:
         return _wait_for_last_pods(context)
     if now >= until:
@@ -73,6 +75,21 @@ def wait_before_label(context: Context) -> bool:
             plan.wait(Stage.CLOSE, blocker.kind, blocker.subject, blocker.text, until)
     plan.look_by(min(until, pacing.poll(now, drain.started_at)))
     return True
+
+
+def _wait_while_it_is_needed(context: Context, until: float) -> bool:
+    """Adds a blocker for each last way in that the label would take from a node that may stay.
+
+    The label never comes while there is one. From `until`, the pods go without it.
+    """
+    plan, now = context.plan, context.now
+    kind = BlockerKind.KEPT if now < until else BlockerKind.DEPARTURE
+    reasons = list(later.reasons_to_stay_in(context, only_last_ways=True))
+    for subject, text in reasons:
+        plan.wait(Stage.CLOSE, kind, subject, f"a way in on another node, before {text}")
+        if now < until:
+            plan.look_by(min(until, pacing.poll(now, context.departure.due_from)))
+    return bool(reasons)
 
 
 def _wait_for_last_pods(context: Context) -> bool:

@@ -2,6 +2,7 @@
 
 from lastcall.drain.context import Context
 from lastcall.drain.handover.moves import add_move, next_moves
+from lastcall.drain.model.departure import Phase
 from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import Source
 from lastcall.drain.model.words import BlockerKind, Stage
@@ -28,7 +29,7 @@ def run(context: Context) -> None:
 def _ask_for_taint(context: Context) -> bool:
     """Asks for the taint, and says whether to wait. Without it, an evicted pod comes back."""
     drain, seen = context.drain, context.seen
-    if drain.tainted_at is not None or drain.node_absent:
+    if drain.tainted_at is not None or drain.node_absent or context.departure.only_prepares:
         return False
     if Source.NODE in seen.unread:
         return not context.has_given_up(Source.NODE)
@@ -38,7 +39,7 @@ def _ask_for_taint(context: Context) -> bool:
 
 def _pause_to_flush(context: Context) -> None:
     drain, now = context.drain, context.now
-    if context.blocking_pods:
+    if context.blocking_pods or context.departure.phase is Phase.SOME_PODS:
         drain.pods_gone_at = None
         return
     if drain.pods_gone_at is None:

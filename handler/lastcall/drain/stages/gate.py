@@ -1,67 +1,94 @@
-"""The gate stage: keeps what the gate needs to know, and ends a drain that nobody waits for."""
+"""The gate stage: decides the gate's answers, and ends a drain that nobody waits for."""
 
 from lastcall.drain.context import Context
-from lastcall.drain.departure import causes, evictions
-from lastcall.drain.model import pacing
+from lastcall.drain.departure import asks, causes, evictions
+from lastcall.drain.model import marks, pacing
 from lastcall.drain.model.cause_kinds import CauseKind
 from lastcall.drain.model.departure import Phase
-from lastcall.drain.model.observed import Pod, Source
-from lastcall.drain.model.record import Gate
+from lastcall.drain.model.marks import Mark
+from lastcall.drain.model.observed import Node, Pod, Source
+from lastcall.drain.model.record import Ask, Gate
 from lastcall.drain.model.words import BlockerKind, Stage
 from lastcall.drain.pods import wanted
-from lastcall.drain.pods.verdicts import MIRROR
-from lastcall.evictors import Evictor
+from lastcall.drain.pods.verdicts import MIRROR, Judged
 
-_MORE_MAY_BE_ASKED_FOR = 120.0
+_REBOOT_MAY_FOLLOW_FOR = 300.0
 _OWN_FAILURES_FOR = 60.0
+_DELETION_IS_RETRIED_WITHIN = 70.0
 _WILL_NOT_END = (BlockerKind.REFUSAL, BlockerKind.TURN)
 
 
 def run(context: Context) -> None:
-    gate, seen, plan, now = context.departure.gate, context.seen, context.plan, context.now
+    gate, seen, plan = context.departure.gate, context.seen, context.plan
     if gate is None or Source.PODS in seen.unread or Source.NODE in seen.unread:
         return
-    was_partial = context.departure.phase is Phase.SOME_PODS
-    evictions.record_look(gate, seen.pods, now, needs_balancers_left=_takes_traffic(context, gate))
-    if was_partial and context.departure.phase is Phase.EMPTYING:
+    drain, now, phase = context.drain, context.now, context.departure.phase
+    is_out = not (plan.waits_in(Stage.CLOSE) or plan.waits_in(Stage.LEAVE_BALANCERS))
+    is_out |= gate.is_out_of_balancers and drain.last_look_at is not None
+    is_out &= phase is Phase.EMPTYING
+    has_anchor = context.anchor is not None
+    asks.record_look(drain, gate, seen.pods, now)
+    if context.departure.phase is not phase:
         plan.wait(Stage.GATE, BlockerKind.LABEL, "", "the node to be closed")
         plan.look_by(now)
-    is_out = not (was_partial or plan.waits_in(Stage.CLOSE) or plan.waits_in(Stage.LEAVE_BALANCERS))
-    is_out |= gate.is_out_of_balancers and context.drain.last_look_at is not None
-    # Karpenter would terminate as soon as the last one ends, before a look has seen how it did.
-    has_work = plan.waits_in(Stage.SESSIONS, BlockerKind.SESSION, BlockerKind.WORK)
-    if gate.evictor is Evictor.AUTOSCALER:
-        _remove_finished(context, gate)
-    evictions.record_plan(
-        gate,
-        [*plan.evict, *plan.delete],
-        [pod for pod in seen.pods if _cannot_be_evicted(context, pod)],
-        is_out=is_out,
-        # Once the Node is deleted, Karpenter sets the exclusion label, whatever that cuts off.
-        holds=plan.waits_in(Stage.CLOSE) or has_work or not (is_out or context.anchor),
-    )
+    lacks_anchor = context.departure.needs_an_anchor and not (is_out or has_anchor)
+    for judged in context.pods:
+        if ask := gate.asks.get(judged.pod.key):
+            _answer(context, gate, ask, judged, lacks_anchor=lacks_anchor)
+    for pod in (*plan.evict, *plan.delete):
+        asks.expect_stop(gate, pod)
+    holds_node, until = gate.holds_node, None
+    if gate.profile.deletes_node and seen.node is not None:
+        holds_node, until = _hold_node(context, gate, seen.node, lacks_anchor=lacks_anchor)
+    evictions.record_holds(gate, is_out=is_out, holds_node=holds_node, node_until=until)
     if gate.gave_up:
         _end_when_done(context)
-    elif context.departure.sole_evictor and gate.unasked and not plan.blockers:
+    elif context.departure.phase is Phase.SOME_PODS and not (gate.asks or plan.blockers):
         _await_more(context, gate)
 
 
-def _remove_finished(context: Context, gate: Gate) -> None:
-    """Evicts the pods that have ended since their dry run. The autoscaler waits for them to go."""
-    for pod in context.seen.pods:
-        if pod.finished and pod.kill_at is None and wanted.is_waited_for(gate, pod):
-            context.plan.evict.append(pod)
-            context.plan.wait(Stage.GATE, BlockerKind.POD, pod.title, f"{pod.title} to be removed")
-            context.plan.look_by(pacing.poll(context.now, context.drain.progress_at))
+def _answer(context: Context, gate: Gate, ask: Ask, judged: Judged, *, lacks_anchor: bool) -> None:
+    """Decides what becomes of one ask, beside what the stages that stop pods have planned."""
+    pod, plan, now = judged.pod, context.plan, context.now
+    deadline = context.departure.deadline_of(ask)
+    is_over = now >= deadline or not context.can_follow_pods or _cannot_be_evicted(context, pod)
+    asks.offer_dry_run(ask, is_offered=not is_over and _is_long_hold(context, gate, ask, judged))
+    if is_over:
+        asks.let_through(gate, pod)
+    else:
+        plan.look_by(deadline)
+    if not ask.is_owed:
+        plan.look_by(max(now + 1, ask.lapses_at or pacing.AT_THE_TICK))
+    # An evictor that was told yes waits for the pod to go, and a finished pod never does by itself.
+    elif pod.finished and lacks_anchor and not (is_over or context.stays_in_balancers):
+        text = f"{pod.title}, which is removed once the node has left its load balancers"
+        plan.wait(Stage.GATE, BlockerKind.TURN, pod.title, text)
+    elif (pod.finished or now >= deadline) and not _is_planned(context, pod):
+        plan.evict.append(pod)
+        plan.wait(Stage.GATE, BlockerKind.POD, pod.title, f"{pod.title} to be removed")
+        plan.look_by(pacing.poll(now, context.drain.progress_at))
 
 
-def _takes_traffic(context: Context, gate: Gate) -> bool:
-    """Whether balancers reach a pod that was asked for through this very node."""
-    return any(
-        pod.on_host_network or any(service.selects(pod) for service in context.seen.services)
-        for pod in context.seen.pods
-        if pod.is_live and wanted.is_asked_for(gate, pod)
-    )
+def _is_planned(context: Context, pod: Pod) -> bool:
+    """Whether another stage is stopping the pod, or handing it over."""
+    plan = context.plan
+    is_stopped = any(other.uid == pod.uid for other in (*plan.evict, *plan.delete))
+    return is_stopped or pod.title in plan.subjects_of(Stage.REPLACE)
+
+
+def _is_long_hold(context: Context, gate: Gate, ask: Ask, judged: Judged) -> bool:
+    """Whether to tell the evictor yes, so that the pod no longer depends on each call of the gate.
+
+    The gate cannot see a budget refuse the dry run, and lastcall would then owe what was refused.
+    """
+    around, moment = context.seen.around(judged.pod), ask.first_at + gate.profile.dry_run_after
+    if not (judged.blocks and context.order.is_kept(judged)) or around.unread:
+        return False
+    if context.now < moment:
+        context.plan.look_by(moment)
+        return False
+    is_waiting = ask.is_retried or gate.profile.removes_node
+    return is_waiting and all(budget.allowed >= 1 for budget in around.budgets)
 
 
 def _cannot_be_evicted(context: Context, pod: Pod) -> bool:
@@ -72,14 +99,47 @@ def _cannot_be_evicted(context: Context, pod: Pod) -> bool:
     return context.now >= drain.refused_since.get(pod.uid, context.now) + _OWN_FAILURES_FOR
 
 
+def _hold_node(
+    context: Context, gate: Gate, node: Node, *, lacks_anchor: bool
+) -> tuple[bool, float | None]:
+    """Whether the Node's deletion is refused, and until when at most.
+
+    Once the Node is deleted, Karpenter sets the exclusion label, and waits only for some pods.
+    Until then, it does not stop a pod in time for that pod's grace period.
+    """
+    plan, until = context.plan, gate.ends_at
+    graces = [
+        pod.grace for pod in context.seen.pods if pod.is_live and wanted.is_waited_for(gate, pod)
+    ]
+    if until is not None and graces:
+        until -= max(graces) + _DELETION_IS_RETRIED_WITHIN
+    has_unwaited_pod = any(
+        judged.is_workload and not wanted.is_waited_for(gate, judged.pod) for judged in context.pods
+    )
+    is_needed = plan.waits_in(Stage.CLOSE) or has_unwaited_pod or lacks_anchor
+    ends_at = min(until or context.drain.deadline, context.drain.deadline)
+    if is_needed and context.now < ends_at:
+        plan.look_by(ends_at)
+        return True, until
+    if node.is_deleted or Mark.MAY_BE_DELETED in marks.marks_on(node):
+        return False, until
+    if gate.holds_node:  # The gate must know before a write to the Node makes Karpenter try again.
+        plan.wait(Stage.GATE, BlockerKind.LABEL, "", f"the {Mark.MAY_BE_DELETED}")
+        plan.look_by(context.now)
+    else:
+        context.ask_for_mark(Stage.GATE, Mark.MAY_BE_DELETED)
+    return False, until
+
+
 def _await_more(context: Context, gate: Gate) -> None:
-    until = max(gate.asked_at, context.drain.progress_at) + _MORE_MAY_BE_ASKED_FOR
-    if context.now >= until:
+    """Keeps the record open after the last pod, as more evictions or a reboot may follow."""
+    until = max(gate.asked_at, context.drain.progress_at) + _REBOOT_MAY_FOLLOW_FOR
+    is_rebooting = context.seen.node is not None and not context.seen.node.ready
+    if context.now >= until and not (is_rebooting and context.now < until + _REBOOT_MAY_FOLLOW_FOR):
         why = "the pods that were asked for have gone, and the others stay"
         causes.end(context.drain, CauseKind.EVICTOR, why, context.now)
     else:
         context.plan.wait(Stage.GATE, BlockerKind.DEPARTURE, "", "any more evictions", until)
-        context.plan.look_by(min(until, pacing.retry(context.now, gate.asked_at)))
 
 
 def _end_when_done(context: Context) -> None:

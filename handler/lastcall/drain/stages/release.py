@@ -7,7 +7,7 @@ from lastcall.drain.balancers import memberships
 from lastcall.drain.context import Context
 from lastcall.drain.departure import causes
 from lastcall.drain.departure.deadline import notice_deadline
-from lastcall.drain.handover import exposure, successor_wait, unlistings
+from lastcall.drain.handover import exposure, successor_wait, unlistings, withdraw
 from lastcall.drain.model import pacing
 from lastcall.drain.model.departure import Holder, Phase
 from lastcall.drain.model.observed import Observation, Source
@@ -49,6 +49,7 @@ def run(context: Context) -> None:
         exposure.notice_cut_offs(context)
         successor_wait.forget_ended(context)
         unlistings.forget_ended(context)
+        withdraw.put_back_others(context)
     disruptions.notice_balancers(drain, now)
     if context.departure.phase is Phase.EMPTYING:
         _take_last_look(context)

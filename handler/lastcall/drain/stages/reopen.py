@@ -17,20 +17,27 @@ _RETRY_FOR = 300.0
 
 
 def run(context: Context) -> None:
-    """Undoes a drain that is called off or stands by, until a look shows nothing left to undo."""
+    """Undoes a drain that is called off or stands by, until a look shows nothing left to undo.
+
+    While an evictor wants only some pods, the replace stage undoes those of the others.
+    """
     drain, seen, plan = context.drain, context.seen, context.plan
     drain.reopening_since = drain.reopening_since or context.now
+    is_whole = context.departure.phase.opens_node
     for source in (Source.NODE, Source.PODS):
         if source in seen.unread:
             context.wait_for_answer(Stage.REOPEN, seen.unread[source])
-    if plan_reopening(drain.instance_id, seen.node).reopen:
+    needs_no_mark = is_whole or context.departure.has_one_cause
+    if needs_no_mark and plan_reopening(drain.instance_id, seen.node).reopen:
         plan.node, plan.reopen = seen.node, True
         _wait(context, BlockerKind.LABEL, "", "its marks to be taken off")
-    if Source.PODS not in seen.unread:
+    if is_whole and Source.PODS not in seen.unread:
         _undo_pods(context)
     for key, membership in drain.balancers.items():
         if membership.taken_out:
             _register(context, key, membership)
+    if not (is_whole or plan.waits_in(Stage.REOPEN)):
+        drain.reopening_since = None
 
 
 def _undo_pods(context: Context) -> None:
@@ -70,6 +77,9 @@ def _finish(handover: Handover) -> bool:
     if handover.unread and context.now < until:
         handover.wait_for_answer(until)
         return True
+    gate = context.drain.gate
+    if gate and not gate.profile.removes_node:
+        return False  # Its eviction was refused and given up, so the pod must not be stopped.
     if not judged.is_workload or context.order.is_kept(judged):
         return False
     if pod.uid in context.drain.refusals or not detach.would_displace_a_replica(handover):

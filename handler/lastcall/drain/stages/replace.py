@@ -5,12 +5,12 @@ or cannot have. When no traffic can reach it any more, the later stages evict it
 """
 
 from lastcall.drain.context import Context
-from lastcall.drain.handover import detach, later, successor_wait, turns, unlist
+from lastcall.drain.handover import detach, later, successor_wait, turns, unlist, withdraw
 from lastcall.drain.handover.step import Handover
 from lastcall.drain.model.observed import Source
 from lastcall.drain.model.words import BlockerKind, Stage
 from lastcall.drain.pods import successors
-from lastcall.drain.pods.verdicts import Judged
+from lastcall.drain.pods.verdicts import STOP_AT, Judged
 from lastcall.drain.pods.waves import Stop
 
 
@@ -27,6 +27,8 @@ def run(context: Context) -> None:
         if not judged.blocks or context.order.is_kept(judged):
             if Source.SHINYPROXY_APPS not in context.seen.unread:
                 undo(handover)
+            if not judged.blocks and STOP_AT in pod.annotations:
+                context.plan.unannounce.append(pod)
         elif judged.is_workload:
             hand_over(handover)
 
@@ -35,7 +37,7 @@ def undo(handover: Handover) -> None:
     """Undoes the handover of a pod that stays after all, such as a server with a new session."""
     if unlist.is_under_way(handover):
         unlist.undo(handover)
-    elif handover.pod.detached:
+    elif handover.pod.detached and not withdraw.await_withdrawal(handover):
         detach.give_back(handover)
 
 
@@ -70,10 +72,24 @@ def hand_over_daemon(context: Context, judged: Judged) -> bool:
 
 def _unlist(handover: Handover) -> bool:
     handover.only_groups = _is_last(handover)
-    if not unlist.would_help(handover):
+    if not unlist.would_help(handover) or _balancers_still_come(handover):
         return False
     unlist.begin(handover)
     return True
+
+
+def _balancers_still_come(handover: Handover) -> bool:
+    """Whether it is a Local Service's only pod on a node that stays in its balancers.
+
+    They would send requests to a node with no endpoint for longer than after a plain eviction.
+    """
+    context, pod = handover.context, handover.pod
+    if not context.departure.only_prepares or context.drain.labelled_at is not None:
+        return False
+    return any(
+        [endpoint.pod_uid for endpoint in service.ready if endpoint.node == pod.node] == [pod.uid]
+        for service in context.seen.services
+    )
 
 
 def _is_last(handover: Handover) -> bool:

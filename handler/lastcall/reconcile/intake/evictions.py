@@ -3,18 +3,20 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 
-from lastcall.drain.departure import evictions, opening
+from lastcall.aws import eks
+from lastcall.drain.departure import asks, evictions, opening
 from lastcall.drain.groups import fleet
 from lastcall.drain.model import marks
-from lastcall.drain.model.departure import Phase
-from lastcall.drain.model.observed import Group, Node, Pod
+from lastcall.drain.model.observed import Claim, Group, Node, Pod
 from lastcall.drain.model.policy import Policy
-from lastcall.drain.model.record import Drain
+from lastcall.drain.model.record import Drain, Gate
 from lastcall.drain.model.reminders import Asked, Interruption, Terms
 from lastcall.drain.outcome import disruptions, slips
+from lastcall.drain.pods.verdicts import judge
 from lastcall.errors import ApiError
-from lastcall.evictors import Evictor
+from lastcall.evictors import Profile, Sign, evictor_for, profile_of
 from lastcall.kube import nodes
 from lastcall.notices import Eviction
 from lastcall.reconcile.intake.admission import MAX_OPEN_DRAINS, group_of
@@ -22,14 +24,12 @@ from lastcall.reconcile.read.cluster import ClusterReader
 from lastcall.reconcile.runtime.invocation import Invocation
 from lastcall.reconcile.runtime.records import Records
 from lastcall.reconcile.write import lifecycle
-from lastcall.reconcile.write.tell_gate import KEPT_FOR
 
 _TAKE_IN_FOR = 4.0
 _TRIED_FOR = 90.0  # Then the gate lets the evictor through.
-_WANTED_FOR = 15 * 60.0  # cluster-autoscaler asks only once, and EKS counts from its first try.
+_WANTED_FOR = 15 * 60.0  # EKS counts from its first try.
 _OPEN_FOR = 120.0
-_SLIPS_COUNT_FOR = 3600.0
-_NEW_NAME_EACH_TIME = ("ReplicaSet", "ReplicationController", "DaemonSet", "Job")
+_ANSWERS_COUNT_FOR = 24 * 3600.0  # The evictor of a pod that slipped, or is owed, asks no more.
 
 
 def take_in_evictions(
@@ -38,7 +38,7 @@ def take_in_evictions(
     """Opens or joins their drains, and returns those to try again."""
     now, by_node = run.clock.now(), defaultdict[str, list[Eviction]](list)
     for hint in hints:
-        if now < hint.asked_at + (_SLIPS_COUNT_FOR if hint.let_through else _WANTED_FOR):
+        if now < hint.asked_at + (_WANTED_FOR if hint.was_refused else _ANSWERS_COUNT_FOR):
             by_node[hint.node].append(hint)
         else:
             run.log.ignored("the eviction waited too long in the queue", hint.instance_id)
@@ -51,7 +51,7 @@ def take_in_evictions(
             with suppress(ApiError):  # Without the journal, the pulse stops too.
                 _let_through(records, first.instance_id, first.asked_at + _TRIED_FOR)
     failed = (hint for some, _ in failures for hint in some)
-    return [hint for hint in failed if hint.let_through or now < hint.asked_at + _TRIED_FOR]
+    return [hint for hint in failed if not hint.was_refused or now < hint.asked_at + _TRIED_FOR]
 
 
 def _take_in(run: Invocation, records: Records, hints: Sequence[Eviction]) -> None:
@@ -64,8 +64,10 @@ def _take_in(run: Invocation, records: Records, hints: Sequence[Eviction]) -> No
     key, group = node.instance_id, group_of(run, node.instance_id)
     policy = Policy.of(group or node, run.settings)
     drain = records.drains.get(key) or opening.open_drain(key, group, policy, now)
-    claim = reader.claim(drain, node)
-    evictor = Evictor.KARPENTER if claim and claim.is_deleted else _evictor(drain, node, first)
+    claim, gate = reader.claim(drain, node), drain.departure.gate
+    evictor = _evictor(run, gate, node, group, claim)
+    if not (evictor and profile_of(evictor).deletes_node) and not all(hint.pod for hint in hints):
+        _let_node_go(records, drain, now)
     if evictor is None:
         run.log.ignored("the eviction's node is not leaving", key)
         _record_late_slips(records, key, hints, now)
@@ -74,23 +76,96 @@ def _take_in(run: Invocation, records: Records, hints: Sequence[Eviction]) -> No
         run.log.ignored(why, key)
         _let_through(records, key, now)
         return
-    pods = reader.pods(node.name)
-    asked = {pod.uid: pod for pod in pods if any(hint.pod_uid == pod.uid for hint in hints)}
-    gate = drain.departure.gate
-    if gate is None or (gate.evictor != evictor and not evictor.only_cordons):
-        if not (asked or any(hint.let_through or not hint.pod for hint in hints)):
-            run.log.ignored("the eviction's pod is not on its node", key)
-            return
-        gate = evictions.new_gate(drain, node, evictor, first, policy, now)
+    pods, profile = reader.pods(node.name), profile_of(evictor)
+    here = {pod.uid: pod for pod in pods}
+    lasting = [
+        (hint, first_at)
+        for hint in hints
+        if (first_at := _first_asked_at(run, records, drain, profile, node, here, hint))
+    ]
+    if not lasting:
+        return
+    if gate is None or gate.evictor != evictor:
+        hint, since = lasting[0]
+        gate = evictions.new_gate(node, evictor, hint.user, min(since, now), policy, now)
         evictions.notice_deleted_group(gate, group)
         has_hook = group is not None and lifecycle.our_hook(run, group.name) is not None
         opening.record_node(drain, node, now)
-        evictions.begin(drain, gate, now, hook_follows=has_hook)
+        evictions.begin(drain, gate, now, has_hook=has_hook)
     evictions.record_claim(drain, claim, now)
-    evictions.record_asks(gate, list(asked), pods, now)
-    _remember(run, records, drain, hints, asked)
+    for hint, first_at in lasting:
+        pod = here.get(hint.pod_uid)
+        if pod is not None and pod.kill_at is None:
+            asks.record(gate, pod, hint, first_at, len(pods), now)
+        elif hint.let_through and hint.pod:
+            disruptions.record_slip(drain, hint.pod, pod.workload_title if pod else "", now)
+    asks.record_unasked(gate, pods)
+    evictions.refit(drain, gate, now)
+    if (warning := records.reminders.get(Interruption, key)) and not drain.spot:
+        opening.end_early_phase(drain, None, run.settings, now)
+        opening.add_spot_warning(drain, warning.expires_at, now)
     records.look_now(drain)
     records.save(drain)
+
+
+def _evictor(
+    run: Invocation, gate: Gate | None, node: Node, group: Group | None, claim: Claim | None
+) -> str | None:
+    """Who empties the node, by what the cluster and AWS show. None if nothing shows anyone."""
+    signs = marks.signs_on(node)
+    if claim is not None and claim.is_deleted:
+        signs.add(Sign.DELETED_CLAIM)
+    if signs and gate and gate.profile.removes_node and not gate.gave_up:
+        signs.add(gate.profile.sign)  # The drain's own review tells when that sign has gone.
+    elif signs == {Sign.CORDON} and group and _is_updated(run, group, node.instance_id or ""):
+        signs.add(Sign.GROUP_UPDATE)
+    return evictor_for(signs)
+
+
+def _is_updated(run: Invocation, group: Group, instance_id: str) -> bool:
+    """Whether EKS is removing this instance, or all the old ones of its managed node group."""
+    name = group.tags.get("eks:nodegroup-name")
+    if name is None:
+        return False
+    if group.states[instance_id].startswith("Terminating"):
+        return True
+    read = partial(eks.nodegroup_status, run.runtime.aws, run.settings.cluster_name, name)
+    return run.memo.get(("node group", name), read) in ("UPDATING", "DELETING")
+
+
+def _first_asked_at(
+    run: Invocation,
+    records: Records,
+    drain: Drain,
+    profile: Profile,
+    node: Node,
+    pods: dict[str, Pod],
+    hint: Eviction,
+) -> float | None:
+    """When the ask began, if the drain is to know of it.
+
+    Under a cordon, a first ask is only remembered. Its evictor may never come back, and then
+    nothing must have changed.
+    """
+    pod, gate = pods.get(hint.pod_uid), drain.departure.gate
+    if not hint.pod:
+        return hint.asked_at if profile.deletes_node else None
+    if pod is None or pod.kill_at is not None:
+        if not (hint.let_through or gate):
+            run.log.ignored("the eviction's pod is not on its node", hint.instance_id)
+        return hint.asked_at if hint.let_through or (pod and profile.removes_node) else None
+    known = gate.asks.get(pod.key) if gate else None
+    if known is not None and known.user == hint.user:
+        return known.first_at
+    is_leaving = drain.revision > 0 and not drain.departure.can_be_called_off
+    if profile.removes_node or is_leaving or hint.is_owed:
+        return hint.asked_at
+    earlier = records.reminders.get(Asked, pod.title)
+    if earlier is not None and asks.is_retry(earlier, hint, profile):
+        return earlier.at
+    verdict = judge(pod, run.settings, run.clock.now())
+    records.reminders.keep(asks.lone_ask(earlier, hint, node, verdict, profile))
+    return None
 
 
 def _record_late_slips(records: Records, key: str, hints: Sequence[Eviction], now: float) -> None:
@@ -108,14 +183,6 @@ def _record_late_slips(records: Records, key: str, hints: Sequence[Eviction], no
     records.save(drain)
 
 
-def _evictor(drain: Drain, node: Node, hint: Eviction) -> Evictor | None:
-    """Who empties the node. A cordon of ours that no drain needs any more shows nobody."""
-    evictor = marks.evictor_of(node, hint.user)
-    is_needed = drain.revision > 0 and drain.departure.phase is not Phase.REOPENING
-    is_stray = node.unschedulable and not (is_needed or marks.is_cordoned_by_others(node))
-    return None if evictor and evictor.only_cordons and is_stray else evictor
-
-
 def _why_not_held(records: Records, drain: Drain, group: Group | None, policy: Policy) -> str:
     key = drain.instance_id
     if drain.outcome is not None or key in records.unfiled or key in records.unreadable:
@@ -126,30 +193,18 @@ def _why_not_held(records: Records, drain: Drain, group: Group | None, policy: P
         return f"the node's mode is {policy.mode}"
     if group is not None and group.states[key] in fleet.PAST_ITS_HOOKS:
         return "the instance's hooks are over already"
-    return "there are too many open drains" * (len(records.drains) >= MAX_OPEN_DRAINS)
+    return "there are too many open drains" if len(records.drains) >= MAX_OPEN_DRAINS else ""
 
 
-def _remember(
-    run: Invocation,
-    records: Records,
-    drain: Drain,
-    hints: Sequence[Eviction],
-    asked: dict[str, Pod],
-) -> None:
-    """Records what came before these evictions, and what must outlast them."""
-    now, key = run.clock.now(), drain.instance_id
-    if (warning := records.reminders.get(Interruption, key)) and not drain.spot:
-        opening.end_early_phase(drain, None, run.settings, now)
-        opening.add_spot_warning(drain, warning.expires_at, now)
-    for hint in hints:
-        pod = asked.get(hint.pod_uid)
-        if hint.let_through and hint.pod and not (pod and pod.is_live):
-            disruptions.record_slip(drain, hint.pod, pod.workload_title if pod else "", now)
-        elif pod is not None and pod.owner_kind not in _NEW_NAME_EACH_TIME:
-            ends = now + KEPT_FOR
-            records.reminders.keep(
-                Asked(key=pod.title, expires_at=ends, instance_id=key, uid=pod.uid, user=hint.user)
-            )
+def _let_node_go(records: Records, drain: Drain, now: float) -> None:
+    """Has the gate allow a Node's deletion that no drain will follow. Its pods are still held."""
+    if gate := drain.departure.gate:
+        evictions.let_node_go(gate)
+        records.save(drain)
+    else:
+        end = now + _OPEN_FOR
+        terms = Terms(key=drain.instance_id, expires_at=end, until=end, holds_node=False)
+        records.reminders.keep(terms)
 
 
 def _let_through(records: Records, instance_id: str, since: float) -> None:

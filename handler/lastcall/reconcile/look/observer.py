@@ -19,7 +19,6 @@ from lastcall.drain.pods.judging import judge_all
 from lastcall.drain.pods.needs import needs_of, needs_template
 from lastcall.drain.stages.volumes import needs_attachments
 from lastcall.errors import LastcallError, OutOfTimeError
-from lastcall.evictors import Evictor
 from lastcall.reconcile.look.other_nodes import OtherNodes
 from lastcall.reconcile.read.cluster import ClusterReader
 from lastcall.reconcile.runtime.invocation import Invocation
@@ -41,7 +40,9 @@ class Observer:
         self._queued = _queued(self._emptying, run.settings.max_parallel, run.clock.now())
         # As the pass found them. What it does itself is shared out by `Allowances`.
         self._going = frozenset(
-            uid for drain in drains for uid in (*drain.unlisted, *drain.stopping)
+            uid
+            for drain in drains
+            for uid in (*drain.unlisted, *drain.stopping, *_let_through(drain))
         )
         self._reader = ClusterReader(run)
         self._fleet = OtherNodes(run)
@@ -75,7 +76,7 @@ class Observer:
         if gate is None or node is None:
             return seen
         claim = None
-        if gate.evictor is Evictor.KARPENTER:
+        if gate.profile.deletes_node:
             claim = self._reader.claim(drain, node)
         earlier: tuple[str, ...] | None = ()
         deleted = slips.deleted_work(drain, seen.pods)
@@ -84,7 +85,7 @@ class Observer:
             since = max(min(since, gate.since) - 1, gate.since - _LONGEST_DRAIN)
             here = [pod for pod in seen.pods if pod.title not in deleted]
             earlier = self._reader.stopped_since(drain, node.name, since, here)
-        return replace(seen, claim=claim, stopped_earlier=earlier)
+        return replace(seen, claim=claim, stopped_earlier=earlier, is_behind=self._run.is_behind)
 
     def _observe_for_closing(self, drain: Drain, node: Node) -> Observation:
         """What the label depends on. Pods matter to it only where balancers may go to them."""
@@ -135,7 +136,12 @@ class Observer:
         def read(pod: Pod) -> None:
             pod = marked[pod.uid] = reader.with_owner(pod, with_template=needs_template(pod))
             (judged,) = judge_all(drain, [pod], run.settings, run.clock.now())
-            needs = needs_of(judged, run.settings, drain.unlisted.get(pod.uid))
+            needs = needs_of(
+                judged,
+                run.settings,
+                drain.unlisted.get(pod.uid),
+                has_evictor=drain.departure.gate is not None,
+            )
             found[pod.uid] = reader.read(pod, needs)
 
         # A pod with no Service and no named owner needs no call, and so no time.
@@ -171,7 +177,7 @@ class Observer:
             services=local,
             leaving=leaving | {node.name} if node and is_new_to_leaving else leaving,
             moving=self._moving,
-            going=self._going - drain.unlisted.keys(),
+            going=self._going - drain.unlisted.keys() - _let_through(drain),
             still_open=self._still_open - {node.name if node else ""},
             queued=drain.instance_id in self._queued,
             teardown=marker,
@@ -217,6 +223,12 @@ class Observer:
 def blind(cause: str) -> Observation:
     """An observation in which nothing could be read."""
     return Observation(None, unread=dict.fromkeys(Source, cause))
+
+
+def _let_through(drain: Drain) -> set[str]:
+    """The UIDs of the pods that their evictor may take at any moment."""
+    gate = drain.departure.gate
+    return {ask.uid for key, ask in gate.asks.items() if key in gate.let_through} if gate else set()
 
 
 def _queued(drains: Sequence[Drain], limit: int | None, now: float) -> set[str]:

@@ -95,7 +95,9 @@ class SurroundingsReader:
             workload = around.workload or (
                 None if failures else self._services_replicas(pod, around)
             )
-            around = self._with_budgets(pod, replace(around, workload=workload), denied, failures)
+            around = replace(around, workload=workload)
+        if around.workload or needs.budgets:
+            around = self._with_budgets(pod, around, denied, failures)
         workload = around.workload
         can_surge = workload and workload.reference and not workload.no_successor
         if pod.detached or (needs.obstacles and can_surge):
@@ -139,16 +141,16 @@ class SurroundingsReader:
     def _with_budgets(
         self, pod: Pod, around: Surroundings, denied: set[str], failures: list[ApiError]
     ) -> Surroundings:
-        if around.workload is None:
-            return around
         fresh: Cache = partial(self.fresh, pod.namespace)
         load, found = partial(budgets.list_budgets, self.kube, pod.namespace), None
         with _noting(failures):
             found = self._try(fresh, "budgets", load, "list poddisruptionbudgets", denied)
-        if found is None:  # A successor could get round one.
+        if found is None and around.workload:  # A successor could get round one.
             no_successor = "lastcall could not read its budgets"
             return replace(around, workload=replace(around.workload, no_successor=no_successor))
-        return replace(around, budgets=tuple(budget for budget in found if budget.covers(pod)))
+        return replace(
+            around, budgets=tuple(budget for budget in found or () if budget.covers(pod))
+        )
 
     def _owners_replicas(self, pod: Pod, denied: set[str]) -> Workload | None:
         fresh: Cache = partial(self.fresh, pod.namespace)

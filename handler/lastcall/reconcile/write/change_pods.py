@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from lastcall.drain.departure import asks
 from lastcall.drain.handover import successor_wait, unlistings
 from lastcall.drain.handover.unlistings import Means
 from lastcall.drain.model.observed import HASH, Pod
@@ -10,7 +11,6 @@ from lastcall.drain.model.plan import Change, PodNotice, PodStep
 from lastcall.drain.model.record import MAX_TEXT, Drain, Entry
 from lastcall.drain.outcome import tracking
 from lastcall.drain.pods import detachment
-from lastcall.drain.pods.verdicts import STOP_AT
 from lastcall.errors import ApiError, ConflictError, DeniedError, UnreachableError
 from lastcall.kube import events, pods
 from lastcall.kube.refusals import is_denied_by_rbac, refuser_of
@@ -31,6 +31,11 @@ def make_change(run: Invocation, drain: Drain, change: Change) -> None:
 
 
 def stop(run: Invocation, drain: Drain, pod: Pod, *, deletes: bool) -> None:
+    """Deletes or evicts the pod, or has the gate let the evictor's next try through."""
+    if drain.gate and pod.is_left_to_evictor and not deletes:
+        asks.let_through(drain.gate, pod, only_as_it_is=pod.set_unready)
+        _try_eviction(run, drain, pod)  # Or the drain would never learn of a budget's refusal.
+        return
     try:
         if deletes:
             pods.delete(run.kube, pod)
@@ -51,7 +56,7 @@ def give_notice(run: Invocation, notice: PodNotice) -> None:
         run.log.warning("Event not posted on the pod", pod=notice.pod.title, error=str(error))
     if notice.stop_at:
         run.writing.check()
-        pods.annotate(run.kube, notice.pod, STOP_AT, notice.stop_at)
+        pods.set_stop_time(run.kube, notice.pod, notice.stop_at, spares=notice.spares)
 
 
 def _evict(run: Invocation, pod: Pod) -> bool:
@@ -86,17 +91,25 @@ def _record_refusal(run: Invocation, drain: Drain, pod: Pod, error: ApiError) ->
     tracking.refused(drain, pod, cause, run.clock.now(), by=refuser, answered=answered)
 
 
-def _ask(run: Invocation, drain: Drain, change: Change) -> bool:
+def _try_eviction(run: Invocation, drain: Drain, pod: Pod) -> bool:
+    """Evicts the pod in a dry run, and records the answer. Says whether that was a yes."""
     try:
-        pods.evict(run.kube, change.pod, dry_run=True)
+        pods.evict(run.kube, pod, dry_run=True)
     except ApiError as error:
-        _record_refusal(run, drain, change.pod, error)
-        # An operator's webhook may move the pod itself, but not for a dry run.
-        if change.is_blocked or drain.refusers[change.pod.uid].is_webhook:
-            stop(run, drain, change.pod, deletes=False)
+        _record_refusal(run, drain, pod, error)
         return False
-    tracking.allowed_to_stop(drain, change.pod, run.clock.now())
+    tracking.allowed_to_stop(drain, pod, run.clock.now())
     return True
+
+
+def _ask(run: Invocation, drain: Drain, change: Change) -> bool:
+    pod = change.pod
+    if _try_eviction(run, drain, pod):
+        return True
+    # An operator's webhook may move the pod itself, but not for a dry run.
+    if (change.is_blocked and not pod.is_left_to_evictor) or drain.refusers[pod.uid].is_webhook:
+        stop(run, drain, pod, deletes=False)
+    return False
 
 
 def _detach(run: Invocation, drain: Drain, change: Change) -> None:

@@ -14,7 +14,6 @@ from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import Outcome
 from lastcall.drain.outcome.ending import record_release
 from lastcall.drain.pods import detachment
-from lastcall.drain.pods.verdicts import STOP_AT
 from lastcall.errors import ApiError, ConflictError, UnreachableError
 from lastcall.kube import nodes, pods
 from lastcall.reconcile.runtime.invocation import Invocation
@@ -116,7 +115,7 @@ def reopen_now(run: Invocation, plan: Plan) -> None:
     for change in plan.changes:
         pods.patch(run.kube, change.pod, detachment.patch_for(change.pod, None))
     for pod in plan.unannounce:
-        pods.annotate(run.kube, pod, STOP_AT, None)
+        pods.set_stop_time(run.kube, pod, None)
 
 
 def patch_node(run: Invocation, node: Node, make_patch: Callable[[Node], Patch | None]) -> Node:
@@ -156,7 +155,7 @@ def _pod_writes(run: Invocation, drain: Drain, plan: Plan) -> list[Callable[[], 
         *(partial(stop, run, drain, pod, deletes=True) for pod in plan.delete),
         *(partial(make_change, run, drain, change) for change in plan.changes),
         *(partial(evict_in_turn, group) for group in untried),
-        *(partial(pods.annotate, run.kube, pod, STOP_AT, None) for pod in plan.unannounce),
+        *(partial(pods.set_stop_time, run.kube, pod, None) for pod in plan.unannounce),
         *(partial(give_notice, run, notice) for notice in plan.notices),
         *(partial(evict_in_turn, group) for group in list(by_owner.values())[len(untried) :]),
     ]

@@ -1,6 +1,6 @@
 """Writes down for the gate what each of its drains holds. It reads nothing else of a drain."""
 
-from lastcall.drain.model.record import Drain, Gate
+from lastcall.drain.model.record import UID_PREFIX, Drain, Gate
 from lastcall.drain.model.reminders import Asked, Terms
 from lastcall.drain.model.words import BlockerKind, Outcome
 from lastcall.drain.outcome import progress
@@ -8,37 +8,57 @@ from lastcall.reconcile.runtime.invocation import Invocation
 from lastcall.reconcile.runtime.records import Records
 
 LEASE = 105.0  # A tick comes each minute, and an evictor asks again within 10 s.
-KEPT_FOR = 600.0
+_KEPT_FOR = 600.0
 _OPEN_AFTER_THE_END = 3600.0
 _MOST_TEXT = 200
 
 
 def tell_gate(run: Invocation, records: Records) -> None:
     now, reminders = run.clock.now(), records.reminders
-    expires_at = now - now % (KEPT_FOR / 2) + KEPT_FOR  # So that it seldom changes.
-
-    def tell(drain: Drain) -> None:
-        key, gate = drain.instance_id, drain.departure.gate
-        if gate is not None and drain.outcome is None:
-            reminders.keep(_terms(drain, gate, expires_at))
-        elif drain.outcome in (None, Outcome.CALLED_OFF) or drain.departure.comes_back:
-            reminders.drop(reminders.get(Terms, key))
-        else:
-            reminders.keep(Terms(key=key, expires_at=now + _OPEN_AFTER_THE_END, until=now))
-
-    finished = [drain for drain in run.news.finished if drain.instance_id not in records.drains]
-    gated = [drain for drain in (*records.all(), *finished) if drain.gate]
-    for drain, error in run.saving.each(tell, gated):
-        run.report("Gate not told", error, drain)
-
-    emptying = {drain.instance_id for drain in records.all() if drain.emptied_at is None}
-    renewed = [
-        asked.model_copy(update={"expires_at": expires_at})
-        for asked in reminders.of(Asked)
-        if asked.instance_id in emptying and asked.expires_at < expires_at
+    expires_at = now - now % (_KEPT_FOR / 2) + _KEPT_FOR  # So that it seldom changes.
+    held = {
+        drain.instance_id: _terms(drain, gate, expires_at)
+        for drain in records.all()
+        if (gate := drain.departure.gate) and drain.outcome is None
+    }
+    ended = {
+        drain.instance_id: Terms(
+            key=drain.instance_id, expires_at=now + _OPEN_AFTER_THE_END, until=now
+        )
+        for drain in (*run.news.finished, *records.all())
+        if drain.gate and drain.outcome not in (None, Outcome.CALLED_OFF)
+        if not drain.departure.comes_back
+    }
+    current = ended | held
+    # Only an open drain awaits something. Its terms, if left, would say that passes have stopped.
+    outdated = [
+        terms for terms in reminders.of(Terms) if terms.awaited and terms.key not in current
     ]
-    for _, error in run.saving.each(reminders.keep, renewed):
-        run.report("Gate not told", error)
+    failures = [
+        *run.saving.each(reminders.keep, current.values()),
+        *run.saving.each(reminders.drop, outdated),
+        *run.saving.each(lambda asked: _review(run, records, asked), reminders.of(Asked)),
+    ]
+    for reminder, error in failures:
+        run.report("Gate not told", error, key=reminder.key)
+
+
+def _review(run: Invocation, records: Records, asked: Asked) -> None:
+    """Drops a lone ask that a drain has taken over, or lets its evictor's next try pass."""
+    drain = records.drains.get(asked.instance_id)
+    gate = drain.departure.gate if drain else None
+    ask = gate.asks.get(asked.uid[:UID_PREFIX]) if gate else None
+    is_taken_over = (gate and gate.profile.removes_node and not gate.gave_up) or (
+        ask and ask.user == asked.user
+    )
+    if is_taken_over or (drain and not drain.departure.can_be_called_off):
+        records.reminders.drop(asked)
+    elif asked.passes_from is not None and not asked.passes:
+        # A retry may still be waiting in a full queue.
+        if run.started_at >= asked.passes_from and not run.is_behind:
+            records.reminders.keep(asked.model_copy(update={"passes": True}))
+        else:
+            run.come_back_by(asked.passes_from)
 
 
 def _terms(drain: Drain, gate: Gate, expires_at: float) -> Terms:
@@ -47,13 +67,17 @@ def _terms(drain: Drain, gate: Gate, expires_at: float) -> Terms:
         for blocker in drain.blockers
         if blocker.workload and blocker.kind is not BlockerKind.TURN
     }
+    until = gate.seen_at + LEASE
+    # Under a cordon, a pod that is asked for later has a deadline of its own.
+    is_lease = until < drain.deadline or (drain.departure.only_prepares and not gate.released_by)
     return Terms(
         key=drain.instance_id,
         expires_at=expires_at,
-        until=min(gate.seen_at + LEASE, drain.deadline),
-        is_lease=gate.seen_at + LEASE < drain.deadline,
-        asked=gate.asked,
+        until=until if is_lease else drain.deadline,
+        is_lease=is_lease,
+        asks=gate.asks,
         let_through=gate.let_through,
         holds_node=gate.holds_node,
+        node_until=gate.node_until,
         awaited=awaited | {"": progress.summary(drain.blockers)[:_MOST_TEXT]},
     )

@@ -1,0 +1,129 @@
+"""The pods' evictions that are asked for: since when, until when, and how each is answered."""
+
+from collections.abc import Sequence
+
+from lastcall.drain.model.marks import marked_at
+from lastcall.drain.model.observed import Node, Pod
+from lastcall.drain.model.record import Ask, Drain, Gate
+from lastcall.drain.model.reminders import Asked
+from lastcall.drain.pods import wanted
+from lastcall.drain.pods.verdicts import Action, Verdict
+from lastcall.evictors import Profile
+from lastcall.notices import Eviction
+
+_SHORTEST_RETRY = 1.0  # Two plugins of a descheduler may ask for the same pod in one round.
+_REPORTED_EACH = 15.0
+_REMEMBERED_FOR = 25 * 3600.0  # A descheduler may run only once a day.
+
+
+def is_retry(earlier: Asked | None, hint: Eviction, profile: Profile) -> bool:
+    """Whether the same user asked for the pod a moment ago, and so is waiting for it."""
+    if earlier is None or (earlier.uid, earlier.user) != (hint.pod_uid, hint.user):
+        return False
+    return _SHORTEST_RETRY <= hint.asked_at - earlier.at <= (profile.ask_lasts or 0.0)
+
+
+def lone_ask(
+    earlier: Asked | None, hint: Eviction, node: Node, verdict: Verdict, profile: Profile
+) -> Asked:
+    """The reminder of an ask that is no retry. If none follows, the user's next try passes.
+
+    A session or a Job is refused twice, as that next try may be the first of a new drain.
+    """
+    is_same = earlier and (earlier.uid, earlier.user) == (hint.pod_uid, hint.user)
+    if earlier and is_same and hint.asked_at < earlier.at + _SHORTEST_RETRY:
+        return earlier
+    holds_work = verdict.action is Action.WAIT or verdict.is_shinyproxy_server
+    may_pass = is_same or not holds_work
+    return Asked(
+        key=hint.pod,
+        expires_at=hint.asked_at + _REMEMBERED_FOR,
+        instance_id=hint.instance_id,
+        uid=hint.pod_uid,
+        user=hint.user,
+        at=hint.asked_at,
+        cordoned_at=marked_at(node),
+        passes_from=hint.asked_at + (profile.ask_lasts or 0.0) if may_pass else None,
+    )
+
+
+def record(
+    gate: Gate, pod: Pod, hint: Eviction, first_at: float, pod_count: int, now: float
+) -> None:
+    """Records a new ask, or a retry. The gate reports about one retry a second for a full node."""
+    ask = gate.asks.get(pod.key)
+    if ask is None:
+        ask = gate.asks[pod.key] = Ask(
+            pod=pod.title, uid=pod.uid, user=hint.user, first_at=first_at
+        )
+        gate.asked_at = now
+    # An evictor that was told yes waits on, whoever else asks.
+    ask.is_owed = hint.is_owed or (ask.is_owed and ask.user != hint.user)
+    ask.user = hint.user
+    ask.grace = hint.grace
+    ask.is_retried |= hint.asked_at >= first_at + _SHORTEST_RETRY
+    quiet_for = max(_REPORTED_EACH, pod_count) if ask.is_retried else _SHORTEST_RETRY
+    ask.report_at = max(ask.report_at, hint.asked_at + quiet_for)
+    if (lasts := gate.profile.ask_lasts) is not None:
+        ask.lapses_at = ask.report_at + lasts - min(quiet_for, _REPORTED_EACH)
+    else:
+        ask.lapses_at = None
+
+
+def drop_lapsed(drain: Drain, gate: Gate, pods: Sequence[Pod], now: float) -> list[str]:
+    """Drops the asks whose retries have stopped, and returns their pods' names."""
+    dropped = []
+    for pod in pods:
+        ask = gate.asks.get(pod.key)
+        if ask and pod.kill_at is None and not ask.is_owed and now >= (ask.lapses_at or now + 1):
+            dropped.append(gate.asks.pop(pod.key).pod)
+            drain.note(now, f"{ask.user} no longer asks to evict {pod.title}")
+    if dropped and not gate.profile.removes_node:
+        gate.closes = False
+    return dropped
+
+
+def record_unasked(gate: Gate, pods: Sequence[Pod]) -> None:
+    """Records the pods that a whole drain would ask for too. Without any, the node closes."""
+    drained = [pod for pod in pods if wanted.would_be_drained(pod)]
+    left = {
+        pod.key: pod.title for pod in drained if pod.is_live and not wanted.is_wanted(gate, pod)
+    }
+    # One that has gone stays listed until a look has judged that.
+    here = {pod.key for pod in pods}
+    gate.unasked = {key: title for key, title in gate.unasked.items() if key not in here} | left
+    gate.closes |= not left and any(pod.key in gate.asks for pod in drained)
+
+
+def record_look(drain: Drain, gate: Gate, pods: Sequence[Pod], now: float) -> None:
+    """Forgets the pods that have gone, takes back what was let through, and renews the lease."""
+    gate.unasked = {}
+    record_unasked(gate, pods)
+    unstopped = {pod.key for pod in pods if pod.kill_at is None}
+    for key in gate.asks.keys() - unstopped:
+        ask = gate.asks.pop(key)
+        if key in gate.let_through:
+            drain.note(now, f"Let {ask.user} evict {ask.pod}")
+    here = {pod.key for pod in pods}
+    gate.evicted = [key for key in gate.evicted if key in here]
+    gate.let_through = []
+    if now >= gate.seen_at + 5:  # Not in each pass, which would cost two writes.
+        gate.seen_at = now
+
+
+def expect_stop(gate: Gate, pod: Pod) -> None:
+    """Records that the pod may stop from now on, so that its stop is not taken for a slip."""
+    if pod.key not in gate.evicted:
+        gate.evicted.append(pod.key)
+
+
+def let_through(gate: Gate, pod: Pod, *, only_as_it_is: bool = False) -> None:
+    """Has the gate allow the pod's eviction until the next look, or until the pod changes."""
+    if pod.key in gate.asks and pod.key not in gate.let_through:
+        gate.asks[pod.key].only_version = pod.resource_version if only_as_it_is else ""
+        gate.let_through.append(pod.key)
+        expect_stop(gate, pod)
+
+
+def offer_dry_run(ask: Ask, *, is_offered: bool) -> None:
+    ask.may_be_owed = is_offered
