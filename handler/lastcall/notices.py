@@ -50,6 +50,7 @@ class Eviction:
     let_through: bool = False  # The gate did not hold it.
     observed_pod: str = ""  # In observe mode: the `Pod` as JSON, as it may be gone before a look.
     is_owed: bool = False  # The gate made it a dry run, so its evictor waits for the pod to go.
+    came_late: bool = False  # The pod was stopping or gone already, and nobody had evicted it.
     grace: int | None = None  # In seconds, if the evictor gave a grace period.
 
     @property

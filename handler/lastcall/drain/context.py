@@ -108,7 +108,8 @@ class Context:
         if ask := gate.asks.get(pod.key):
             usual -= self.drain.deadline - self.departure.deadline_of(ask)
         rounds = [
-            (self._under_budget[budget.title] - 1) // max(1, budget.expected_pods - budget.needed)
+            max(0, self._under_budget[budget.title] - 1)
+            // max(1, budget.expected_pods - budget.needed)
             for budget in around.budgets
         ]
         others_need = 0.0
@@ -118,8 +119,9 @@ class Context:
 
     @cached_property
     def _under_budget(self) -> Counter[str]:
-        """How many of the pods that are yet to go each budget covers."""
-        pods = (judged.pod for judged in self.blocking_pods)
+        """How many pods each budget covers, of those whose successors are yet to be started."""
+        pods = [judged.pod for judged in self.blocking_pods]
+        pods = [pod for pod in pods if pod.is_live and not pod.detached]
         return Counter(budget.title for pod in pods for budget in self.seen.around(pod).budgets)
 
     @cached_property

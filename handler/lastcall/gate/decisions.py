@@ -28,6 +28,7 @@ _FIRST_PASS_WITHIN = 60.0
 _FIRST_LOOK_AT_A_CLAIM_WITHIN = 15.0
 _ONE_MESSAGE_EACH = 4  # Seconds. kured asks again with no pause, and kubectl after 5.
 _IDLE_CONNECTION = 120.0
+_LONGEST_USER = 200
 
 
 @dataclass(frozen=True)
@@ -66,14 +67,17 @@ class Decisions:
 
     def _for_pod(self, kube: Kube, review: Review) -> Answer:
         pod = pods.get_named(kube, review.namespace, review.name)
+        asked_key = Asked.key_for(f"{review.namespace}/{review.name}", review.user[:_LONGEST_USER])
         if pod is None or review.pod_uid not in (None, pod.uid):
+            self._tell_of_end(review, self._read_state(asked=asked_key).asked)
             return Answer("the pod is gone already")
         node = nodes.get_node(kube, pod.node) if pod.node else None
         evictor = node and evictor_for(marks.signs_on(node))
         if not (node and node.instance_id and evictor):
             return Answer("its node is not leaving")
-        state, now = self._read_state(node.instance_id, pod.title), self._clock.now()
+        state, now = self._read_state(node.instance_id, asked_key), self._clock.now()
         if pod.kill_at is not None:
+            self._tell_of_end(review, None if pod.evicted else state.asked)
             # A real eviction would mark it as evicted, though its user may just have logged out.
             hurries = review.grace is not None and now + review.grace < pod.kill_at
             is_drained = state.terms is not None and not hurries
@@ -87,7 +91,7 @@ class Decisions:
             self._tell(replace(hint, let_through=True, observed_pod=as_it_is))
         if why := self._why_open(kube, node, state, hint):
             return Answer(why)
-        if state.asked and state.asked.lets_through(pod.uid, hint.user, marks.marked_at(node)):
+        if state.asked and state.asked.lets_through(pod.uid, marks.marked_at(node)):
             return Answer("its evictor asks only now and then, and has been refused before")
         hint = replace(hint, is_owed=not profile_of(evictor).dry_run_after)
         return self._hold_pod(pod, state.terms, hint)
@@ -160,7 +164,16 @@ class Decisions:
         return self._first_held_at.setdefault(instance_id, self._clock.now()) + _FIRST_PASS_WITHIN
 
     def _hint(self, node: Node, review: Review) -> Eviction:
-        return Eviction(node.instance_id or "", node.name, review.user[:200], self._clock.now())
+        return Eviction(
+            node.instance_id or "", node.name, review.user[:_LONGEST_USER], self._clock.now()
+        )
+
+    def _tell_of_end(self, review: Review, asked: Asked | None) -> None:
+        """Tells a drain that a pod ended while its evictor was still being refused."""
+        if asked is not None:
+            hint = Eviction(asked.instance_id, "", asked.user, self._clock.now(), came_late=True)
+            with suppress(ApiError):  # The record then says that it cannot vouch for the pod.
+                self._tell(replace(hint, pod=f"{review.namespace}/{review.name}"))
 
     def _tell(self, hint: Eviction) -> None:
         same = replace(hint, asked_at=hint.asked_at // _ONE_MESSAGE_EACH)
@@ -173,8 +186,8 @@ class Decisions:
             return marker is not None and self._clock.now() < marker.expires_at
         return False
 
-    def _read_state(self, instance_id: str = "", pod: str = "") -> GateState:
-        keys: dict[type[Reminder], str] = {Pulse: Pulse.KEY, Terms: instance_id, Asked: pod}
+    def _read_state(self, instance_id: str = "", asked: str = "") -> GateState:
+        keys: dict[type[Reminder], str] = {Pulse: Pulse.KEY, Terms: instance_id, Asked: asked}
         read = self._journal.read_reminders({kind: key for kind, key in keys.items() if key})
         valid = [reminder for reminder in read if self._clock.now() < reminder.expires_at]
         return GateState(

@@ -18,7 +18,7 @@ _REMEMBERED_FOR = 25 * 3600.0  # A descheduler may run only once a day.
 
 def is_retry(earlier: Asked | None, hint: Eviction, profile: Profile) -> bool:
     """Whether the same user asked for the pod a moment ago, and so is waiting for it."""
-    if earlier is None or (earlier.uid, earlier.user) != (hint.pod_uid, hint.user):
+    if earlier is None or earlier.uid != hint.pod_uid:
         return False
     return _SHORTEST_RETRY <= hint.asked_at - earlier.at <= (profile.ask_lasts or 0.0)
 
@@ -30,13 +30,13 @@ def lone_ask(
 
     A session or a Job is refused twice, as that next try may be the first of a new drain.
     """
-    is_same = earlier and (earlier.uid, earlier.user) == (hint.pod_uid, hint.user)
+    is_same = earlier and earlier.at and earlier.uid == hint.pod_uid
     if earlier and is_same and hint.asked_at < earlier.at + _SHORTEST_RETRY:
         return earlier
     holds_work = verdict.action is Action.WAIT or verdict.is_shinyproxy_server
     may_pass = is_same or not holds_work
     return Asked(
-        key=hint.pod,
+        key=Asked.key_for(hint.pod, hint.user),
         expires_at=hint.asked_at + _REMEMBERED_FOR,
         instance_id=hint.instance_id,
         uid=hint.pod_uid,
@@ -104,6 +104,9 @@ def record_look(drain: Drain, gate: Gate, pods: Sequence[Pod], now: float) -> No
         ask = gate.asks.pop(key)
         if key in gate.let_through:
             drain.note(now, f"Let {ask.user} evict {ask.pod}")
+    for pod in pods:  # Karpenter asks no more for a pod that has a do-not-disrupt.
+        if pod.is_spared_by_us and pod.key in gate.asks and not gate.asks[pod.key].is_owed:
+            del gate.asks[pod.key]
     here = {pod.key for pod in pods}
     gate.evicted = [key for key in gate.evicted if key in here]
     gate.let_through = []

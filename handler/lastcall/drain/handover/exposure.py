@@ -18,7 +18,10 @@ def of_all(context: Context) -> dict[str, Exposure]:
     """Each pod's exposure, by UID. One that cannot be read keeps what was last known of it."""
     plan, found = context.plan, {}
     stopping = {pod.uid for pod in plan.evict + plan.delete}
-    deleted, afterwards = {pod.uid for pod in plan.delete}, context.peers.without(stopping)
+    deleted = {pod.uid for pod in plan.delete}
+    # A pod whose budget has no room will be refused, and goes on serving.
+    refused = {pod.uid for pod in plan.evict if _has_spent_budget(context, pod)}
+    afterwards = context.peers.without(stopping - refused)
     for judged in context.pods:
         pod = judged.pod
         if not pod.is_live:
@@ -83,6 +86,11 @@ def of_pod(context: Context, judged: Judged, peers: Peers, *, is_deleted: bool =
             for app in context.seen.shinyproxy_apps
         )
     return exposure
+
+
+def _has_spent_budget(context: Context, pod: Pod) -> bool:
+    around = context.seen.around(pod)
+    return any(context.peers.room_in(budget, around.workload) < 1 for budget in around.budgets)
 
 
 def _lag(context: Context, pod: Pod, around: Surroundings, peers: Peers) -> callers.Lag:

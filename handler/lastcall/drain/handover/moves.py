@@ -59,10 +59,10 @@ def add_move(context: Context, stage: Stage, judged: Judged, move: Move) -> None
     if move.stop is Stop.DELETE:
         plan.delete.append(pod)
     elif move.stop is Stop.EVICT:
-        # On a node that is known to leave, a pod whose time is up cannot wait for a retry.
-        is_hurried = (
-            now >= context.order.stop_times[pod.uid] and not context.departure.only_prepares
-        )
+        # On a node that is known to leave, a pod waits for no retry that may come too late.
+        pause = drain.gate.profile.retry_by_name if drain.gate else 0.0
+        is_late = now + pause >= context.order.stop_times[pod.uid]
+        is_hurried = is_late and not context.departure.only_prepares
         plan.evict.append(replace(pod, is_left_to_evictor=False) if is_hurried else pod)
 
     if pod.kill_at is not None:

@@ -52,12 +52,17 @@ def share_what_is_left(handover: Handover) -> None:
     A dry run takes nothing from a budget, so the API server cannot do that sum.
     """
     context, pod, around = handover.context, handover.pod, handover.around
-    for budget in around.budgets:
-        if (room := context.peers.room_in(budget, around.workload)) >= 1:
-            context.plan.limit(pod, f"budget {budget.title}", room)
+    share_budgets(handover)
     if is_in_turn(handover) and not any(budget.allowed < 1 for budget in around.budgets):
         for way in context.peers.stranded(pod, around):
             context.plan.limit(pod, way.name, max(1, len(way.nodes) - 1))
+
+
+def share_budgets(handover: Handover) -> None:
+    context, around = handover.context, handover.around
+    for budget in around.budgets:
+        if (room := context.peers.room_in(budget, around.workload)) >= 1:
+            context.plan.limit(handover.pod, f"budget {budget.title}", room)
 
 
 def await_budget(handover: Handover) -> bool:

@@ -56,6 +56,7 @@ class Ask(Stored):
     is_retried: bool = False
     lapses_at: float | None = None  # Unless it is owed, or a retry comes first.
     is_owed: bool = False  # The evictor was told yes, so lastcall must make the pod go.
+    outlived_pod: bool = False  # A retry came after the pod's end, so no try had got through.
     # For the gate.
     report_at: float = 0.0  # From then on, a retry is news.
     may_be_owed: bool = False

@@ -115,20 +115,24 @@ class Terms(Reminder):
 
 
 class Asked(Reminder):
-    """A pod's eviction that was refused under a cordon, and not tried again. By the pod's name."""
+    """A pod's eviction that was refused under a cordon, by the pod's name and the user's."""
 
     KIND = "asked"
 
     instance_id: str
     uid: str
     user: str
-    at: float = 0.0
+    at: float = 0.0  # Of an ask that has not been tried again. 0 once a drain has taken it over.
     cordoned_at: float | None = None  # Under a later cordon, the ask does not count.
     passes_from: float | None = None  # If no retry has come by then, the user's next try passes.
     passes: bool = False
 
-    def lets_through(self, uid: str, user: str, cordoned_at: float | None) -> bool:
-        return self.passes and (self.uid, self.user, self.cordoned_at) == (uid, user, cordoned_at)
+    @staticmethod
+    def key_for(pod: str, user: str) -> str:
+        return f"{pod} {user}"
+
+    def lets_through(self, uid: str, cordoned_at: float | None) -> bool:
+        return self.passes and (self.uid, self.cordoned_at) == (uid, cordoned_at)
 
 
 KINDS: dict[str, type[Reminder]] = {

@@ -21,7 +21,7 @@ def notice(drain: Drain, seen: Observation, pods: Sequence[Judged], now: float) 
         pod = judged.pod
         is_known = pod.uid in drain.stopping or pod.key in gate.evicted
         is_in_time = now < drain.deadline or drain.departure.only_prepares
-        if judged.blocks and pod.was_evicted_by_api and not is_known and is_in_time:
+        if pod.was_evicted_by_api and not (is_known or pod.finished) and is_in_time:
             disruptions.record_slip(drain, pod.title, pod.workload_title, now)
     here = {pod.key for pod in seen.pods}
     unseen = [title for key, title in gate.unasked.items() if key not in here]
@@ -31,7 +31,9 @@ def notice(drain: Drain, seen: Observation, pods: Sequence[Judged], now: float) 
     _record_unseen(drain, [*unseen, *earlier], "it went before the gate had held it", now)
     gone = awaited_pods(drain).keys() - {pod.title for pod in seen.pods}
     finished = deleted_work(drain, seen.pods) & _finished_work(drain, seen)
-    sessions = awaited_sessions(drain)  # Their servers delete them.
+    # A session's server deletes it. That looks like a slip, while an evictor still asks for it.
+    asked = {ask.pod for ask in gate.asks.values() if not (ask.is_owed or ask.outlived_pod)}
+    sessions = awaited_sessions(drain) - asked
     _record_unseen(drain, sorted(gone - finished - sessions), _BETWEEN_LOOKS, now)
     exposures = drain.exposures.items()
     disruptions.record_exposures(
@@ -80,6 +82,13 @@ def notice_death(drain: Drain, seen: Observation | None, now: float) -> None:
         _notice_emptying(drain, ended, now)
     if not gate.is_out_of_balancers:
         _notice_balancers(drain, now)
+
+
+def notice_end(drain: Drain, title: str, user: str, now: float) -> None:
+    """Vouches for a session that had ended when its evictor asked again, and so was not evicted."""
+    for ask in drain.gate.asks.values() if drain.gate else ():
+        ask.outlived_pod |= (ask.pod, ask.user) == (title, user)
+    unverified.withdraw(drain, title, now)
 
 
 def notice_reboot(drain: Drain, gate: Gate, node: Node, now: float) -> None:

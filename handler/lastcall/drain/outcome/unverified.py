@@ -61,6 +61,12 @@ def notice_hook(drain: Drain, now: float) -> None:
         record(drain, EARLIER, now)
 
 
+def withdraw(drain: Drain, pod: str, now: float) -> None:
+    if pod in drain.unvouched:
+        drain.unvouched.remove(pod)
+        drain.note(now, f"{pod} had ended by itself, as its evictor was still asking for it")
+
+
 def record_blindness(drain: Drain) -> None:
     drain.unvouched.append("the node, which it could not look at")
 

@@ -127,9 +127,9 @@ def spared_until(pod: Pod) -> float:
 
 
 def sparing_for(stop_at: str | None, started_at: float | None) -> str | None:
-    """The do-not-disrupt that ends at a pod's stop time. That value also tells that it is ours."""
+    """The do-not-disrupt that ends at a pod's stop time. Its odd millisecond marks it as ours."""
     seconds = (parse_time(stop_at) or 0.0) - (started_at or math.inf)
-    return f"{seconds:.0f}s" if seconds >= 1 else None
+    return f"{seconds:.0f}.001s" if seconds >= 1 else None
 
 
 def accepts_gap(pod: Pod) -> bool:

@@ -97,7 +97,8 @@ def round_of_budget(gate: Gate, pod: Pod, workload: Workload | None, now: float)
     start = max(starts, default=math.inf)
     if start < 1:  # The times on a pod are whole seconds, and come from other machines' clocks.
         start = now - gate.since
-    return _START_VARIES_BY * start + pod.grace + gate.profile.retry_by_name
+    # Any owner but a ReplicaSet makes the new pod only once the old one is gone.
+    return _START_VARIES_BY * start + (0.0 if pod.owner_kind == "ReplicaSet" else pod.grace)
 
 
 def _spared_until(gate: Gate, pod: Pod) -> float:

@@ -44,7 +44,11 @@ def undo(handover: Handover) -> None:
 def hand_over(handover: Handover) -> bool:
     """Takes the pod's next step. Says whether the pod is held."""
     context, pod = handover.context, handover.pod
-    if context.teardown or context.now >= handover.last_moment:
+    if context.teardown:
+        return False
+    if context.now >= handover.stop_at and context.order.keeps_budgets:
+        turns.share_budgets(handover)
+    if context.now >= handover.last_moment:
         return False
     if unlist.is_under_way(handover):
         return unlist.go_on(handover)

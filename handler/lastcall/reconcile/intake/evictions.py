@@ -38,7 +38,9 @@ def take_in_evictions(
     """Opens or joins their drains, and returns those to try again."""
     now, by_node = run.clock.now(), defaultdict[str, list[Eviction]](list)
     for hint in hints:
-        if now < hint.asked_at + (_WANTED_FOR if hint.was_refused else _ANSWERS_COUNT_FOR):
+        if hint.came_late:
+            _vouch(records, hint, now)
+        elif now < hint.asked_at + (_WANTED_FOR if hint.was_refused else _ANSWERS_COUNT_FOR):
             by_node[hint.node].append(hint)
         else:
             run.log.ignored("the eviction waited too long in the queue", hint.instance_id)
@@ -52,6 +54,12 @@ def take_in_evictions(
                 _let_through(records, first.instance_id, first.asked_at + _TRIED_FOR)
     failed = (hint for some, _ in failures for hint in some)
     return [hint for hint in failed if not hint.was_refused or now < hint.asked_at + _TRIED_FOR]
+
+
+def _vouch(records: Records, hint: Eviction, now: float) -> None:
+    if drain := records.drains.get(hint.instance_id):
+        slips.notice_end(drain, hint.pod, hint.user, now)
+        records.look_now(drain)
 
 
 def _take_in(run: Invocation, records: Records, hints: Sequence[Eviction]) -> None:
@@ -160,7 +168,7 @@ def _first_asked_at(
     is_leaving = drain.revision > 0 and not drain.departure.can_be_called_off
     if profile.removes_node or is_leaving or hint.is_owed:
         return hint.asked_at
-    earlier = records.reminders.get(Asked, pod.title)
+    earlier = records.reminders.get(Asked, Asked.key_for(pod.title, hint.user))
     if earlier is not None and asks.is_retry(earlier, hint, profile):
         return earlier.at
     verdict = judge(pod, run.settings, run.clock.now())

@@ -11,6 +11,7 @@ LEASE = 105.0  # A tick comes each minute, and an evictor asks again within 10 s
 _KEPT_FOR = 600.0
 _OPEN_AFTER_THE_END = 3600.0
 _MOST_TEXT = 200
+_TAKEN_OVER = {"at": 0.0, "passes_from": None, "passes": False}
 
 
 def tell_gate(run: Invocation, records: Records) -> None:
@@ -44,7 +45,7 @@ def tell_gate(run: Invocation, records: Records) -> None:
 
 
 def _review(run: Invocation, records: Records, asked: Asked) -> None:
-    """Drops a lone ask that a drain has taken over, or lets its evictor's next try pass."""
+    """Lets the next try of an evictor that has not retried pass, unless a drain holds the pod."""
     drain = records.drains.get(asked.instance_id)
     gate = drain.departure.gate if drain else None
     ask = gate.asks.get(asked.uid[:UID_PREFIX]) if gate else None
@@ -52,7 +53,7 @@ def _review(run: Invocation, records: Records, asked: Asked) -> None:
         ask and ask.user == asked.user
     )
     if is_taken_over or (drain and not drain.departure.can_be_called_off):
-        records.reminders.drop(asked)
+        records.reminders.keep(asked.model_copy(update=_TAKEN_OVER))
     elif asked.passes_from is not None and not asked.passes:
         # A retry may still be waiting in a full queue.
         if run.started_at >= asked.passes_from and not run.is_behind:
