@@ -24,12 +24,14 @@ from lastcall_sandbox.aws.functions import Function, InProcess, UnderLambda
 from lastcall_sandbox.aws.groups import LAUNCHING, Action, Groups, Instance
 from lastcall_sandbox.aws.maintenance import ScheduledEvents
 from lastcall_sandbox.aws.missing_apis import serve_missing_apis
+from lastcall_sandbox.aws.node_groups import NodeGroups
 from lastcall_sandbox.aws.refreshes import Refreshes
 from lastcall_sandbox.aws.stack import Stack
 from lastcall_sandbox.aws.trigger import Trigger
 from lastcall_sandbox.cluster.admin import RefusedError
 from lastcall_sandbox.cluster.apps import App
 from lastcall_sandbox.cluster.cluster import Cluster, empty
+from lastcall_sandbox.cluster.descheduler import deschedule
 from lastcall_sandbox.cluster.evictions import TRY_LATER, Removal
 from lastcall_sandbox.cluster.karpenter_nodes import POOL_LABEL, KarpenterNodes
 from lastcall_sandbox.errors import SandboxError
@@ -69,6 +71,7 @@ class Sandbox:
         self.checks_health = True  # Many thousands of targets would take a whole core.
         self.eks_lag = 10.0  # Before EKS starts to drain a node of a managed group.
         self.eks: dict[str, Any] | None = None  # What DescribeCluster says. None: deleted.
+        self.node_groups = NodeGroups()
         self._fast = fast
         self._webhook: Webhook | None = None
         self._skipping = threading.Lock()
@@ -111,6 +114,7 @@ class Sandbox:
     def add_managed_group(self, name: str) -> None:
         self.add_group(name, tags={"eks:cluster-name": self.name, "eks:nodegroup-name": name})
         self.groups.put_hook(name, EKS_HOOK)
+        self.node_groups.names.add(name)
 
     def add_node(self, group: str = GROUP, instance_id: str | None = None) -> Instance:
         if group not in self.cloud.backend("autoscaling").autoscaling_groups:
@@ -185,16 +189,32 @@ class Sandbox:
         *,
         selector: str = "",
         timeout: Span = math.inf,
+        grace_period: int | None = None,
     ) -> Removal:
-        """`then` follows a success. The other two are --pod-selector and --timeout."""
+        """`then` follows a success. The rest are --pod-selector, --timeout and --grace-period."""
         return self.cluster.drainers.drain_as_kubectl(
-            instance.node, then, selector=selector, timeout=seconds(timeout)
+            instance.node,
+            then,
+            selector=selector,
+            timeout=seconds(timeout),
+            grace_period=grace_period,
         )
+
+    def drain_once(self, instance: Instance) -> Removal:
+        """As Ansible's k8s_drain, which cordons and then fails at the first refusal."""
+        return self.cluster.drainers.drain_once(instance.node)
+
+    def deschedule(
+        self, instance: Instance, *, limit: int | None = None, every: Span = "2m", rounds: int = 1
+    ) -> Removal:
+        """As the descheduler, which evicts up to `limit` pods in a round. It does not cordon."""
+        return deschedule(self.cluster.evictions, instance.node, limit, seconds(every), rounds)
 
     def upgrade(self, instance: Instance, *, force: bool = False) -> Removal:
         """As EKS replaces one node of a managed group."""
         terminate = partial(self._terminate_once, instance)
-        return self.cluster.drainers.upgrade(instance.node, terminate, force=force)
+        begin = partial(self.cluster.drainers.upgrade, instance.node, terminate, force=force)
+        return self.node_groups.upgrade(instance.group, begin, lambda: instance.off_at is not None)
 
     def scale_down(self, instance: Instance, *, again_after: Span | None = None) -> Removal:
         """As cluster-autoscaler does it. It may pick the node again after it has given up."""
@@ -203,11 +223,21 @@ class Sandbox:
         return self.cluster.autoscaler.remove(instance.node, terminate, again)
 
     def disrupt(
-        self, instance: Instance, grace: Span | None = None, *, replacement_time: Span = 0
+        self,
+        instance: Instance,
+        grace: Span | None = None,
+        *,
+        replacement_time: Span = 0,
+        taints_late: bool = False,
     ) -> Removal:
-        """As Karpenter does it. While it waits for a replacement node, it can be called off."""
+        """As Karpenter does it. While it waits for a replacement node, it can be called off.
+
+        With `taints_late`, as on expiry or an interruption, the taint follows the Node's deletion.
+        """
         limit = None if grace is None else seconds(grace)
-        return self.karpenter.disrupt(instance.node, limit, seconds(replacement_time))
+        return self.karpenter.disrupt(
+            instance.node, limit, seconds(replacement_time), taints_late=taints_late
+        )
 
     def add_launch_hook(self, group: str = GROUP) -> None:
         self.groups.put_hook(group, f"{self.hook}-launch", 180, LAUNCHING)
@@ -318,6 +348,7 @@ class Sandbox:
         }
         serve_missing_apis(cloud, lambda: self.eks)
         cloud.answer("eks", "DescribeCluster", self._describe_cluster)
+        cloud.answer("eks", "DescribeNodegroup", self._describe_node_group)
         cloud.answer("eks", "ListClusters", lambda _: {"clusters": [self.name] * bool(self.eks)})
 
         self.timers = Timers(clock)
@@ -435,6 +466,13 @@ class Sandbox:
                 "ResourceNotFoundException", f"No cluster found: {params['name']}"
             )
         return {"cluster": self.eks}
+
+    def _describe_node_group(self, params: Params) -> object:
+        self._describe_cluster(params)
+        name = params["nodegroupName"]
+        if name not in self.node_groups.names:
+            raise ServiceException("ResourceNotFoundException", f"No node group found: {name}")
+        return {"nodegroup": {"nodegroupName": name, "status": self.node_groups.status(name)}}
 
     def _terminate_once(self, instance: Instance) -> None:
         if instance.leaving_at is None:

@@ -1,12 +1,12 @@
 """What each stage is given."""
 
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from lastcall.drain.balancers import memberships
 from lastcall.drain.model import failures, pacing
-from lastcall.drain.model.departure import Departure
+from lastcall.drain.model.departure import Departure, Phase
 from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import LocalService, Observation, Pod, Source
 from lastcall.drain.model.plan import Plan
@@ -16,8 +16,8 @@ from lastcall.drain.model.words import BlockerKind, Stage
 from lastcall.drain.pods import anchors, judging, wanted
 from lastcall.drain.pods.peers import Peers
 from lastcall.drain.pods.stop_times import Hold
-from lastcall.drain.pods.verdicts import Judged, Wave
-from lastcall.drain.pods.waves import PodOrder
+from lastcall.drain.pods.verdicts import Action, Judged, Wave
+from lastcall.drain.pods.waves import PodOrder, is_cut_off
 from lastcall.settings import Settings
 
 
@@ -43,7 +43,22 @@ class Context:
 
     @cached_property
     def pods(self) -> list[Judged]:
-        return judging.judge_all(self.drain, self.seen.pods, self.settings, self.now)
+        judged = judging.judge_all(self.drain, self.seen.pods, self.settings, self.now)
+        return list(map(self._first_if_cut_off, judged))
+
+    def _first_if_cut_off(self, judged: Judged) -> Judged:
+        """Puts a pod into the first wave if its evictor has cut its Local Service off."""
+        verdict = judged.verdict
+        can_move = judged.is_workload and verdict.action is Action.EVICT
+        if can_move and not verdict.is_shinyproxy_server and self.is_cut_off(judged.pod):
+            return Judged(judged.pod, replace(verdict, wave=Wave.ORDINARY, follows=None))
+        return judged
+
+    def is_cut_off(self, pod: Pod) -> bool:
+        """Whether only a new pod can bring back a Service that an evictor has taken down."""
+        if self.drain.excluded_at is None or self.departure.gate is None:
+            return False
+        return any(is_cut_off(service, self.seen) for service in self.stranded_services(pod))
 
     @cached_property
     def blocking_pods(self) -> list[Judged]:
@@ -52,7 +67,7 @@ class Context:
     @cached_property
     def peers(self) -> Peers:
         doomed = (judged.pod.uid for judged in self.pods if not judged.blocks)
-        stays = self.departure.is_reopening or self.is_partial
+        stays = self.departure.phase is not Phase.EMPTYING
         going = {*self.seen.going, *self.drain.unlisted, *self.drain.stopping}
         return Peers(self.seen.leaving, going if stays else going.union(doomed), self.now)
 
@@ -78,8 +93,8 @@ class Context:
             progress_at=drain.progress_at,
             forcing=drain.forcing,
             ignores_budgets=self.overrules_budgets,
-            keeps_budgets=self.departure.followed is not None,
-            moved_stop=self._stop_for_evictor if self.departure.followed else None,
+            keeps_budgets=self.departure.sole_evictor is not None,
+            moved_stop=self._stop_for_evictor if self.departure.sole_evictor else None,
             forcing_budgets=drain.forcing_budgets,
             forcing_pods=frozenset(drain.forcing_pods),
             due_from=min(drain.departure.due_from, self.now)
@@ -87,32 +102,41 @@ class Context:
             else drain.departure.due_from,
         )
 
-    @property
-    def is_partial(self) -> bool:
-        """Whether an evictor has asked for only some of the pods."""
-        return self.departure.is_emptying and not self.departure.leaves_balancers
-
     def _stop_for_evictor(self, pod: Pod, usual: float) -> float:
-        assert self.drain.gate is not None
+        gate, around = self.drain.gate, self.seen.around(pod)
+        assert gate is not None
+        if ask := gate.asks.get(pod.key):
+            usual -= self.drain.deadline - self.departure.deadline_of(ask)
         rounds = [
-            (self._under_budget[budget.title] - 1) // max(1, budget.expected_pods - budget.needed)
-            for budget in self.seen.around(pod).budgets
+            max(0, self._under_budget[budget.title] - 1)
+            // max(1, budget.expected_pods - budget.needed)
+            for budget in around.budgets
         ]
-        return wanted.stop_time(self.drain.gate, pod, usual, max(rounds, default=0))
+        others_need = 0.0
+        if any(rounds):
+            others_need = max(rounds) * wanted.round_of_budget(gate, pod, around.workload, self.now)
+        return wanted.stop_time(gate, pod, usual, others_need)
 
     @cached_property
     def _under_budget(self) -> Counter[str]:
-        """How many of the pods that are yet to go each budget covers."""
-        pods = (judged.pod for judged in self.blocking_pods)
+        """How many pods each budget covers, of those whose successors are yet to be started."""
+        pods = [judged.pod for judged in self.blocking_pods]
+        pods = [pod for pod in pods if pod.is_live and not pod.detached]
         return Counter(budget.title for pod in pods for budget in self.seen.around(pod).budgets)
 
     @cached_property
     def anchor(self) -> Pod | None:
         """The pod that stays until the node has left its balancers, where no hook will hold it."""
         gate = self.departure.gate
-        if gate is None or self.is_partial or not self.departure.needs_an_anchor:
+        if not (gate and self.departure.needs_an_anchor):
             return None
-        return anchors.choose(gate, self.drain, self.blocking_pods, self.seen, self.settings)
+        pods = [judged for judged in self.blocking_pods if not self.is_cut_off(judged.pod)]
+        return anchors.choose(gate, self.drain, pods, self.seen, self.settings)
+
+    @property
+    def stays_in_balancers(self) -> bool:
+        """Whether the close stage has stopped waiting for another way in, and sets no label."""
+        return self.plan.waits_in(Stage.CLOSE, BlockerKind.DEPARTURE)
 
     def stranded_services(self, pod: Pod) -> list[LocalService]:
         """Its Local Services that only leaving nodes serve."""
@@ -130,7 +154,10 @@ class Context:
 
     def wait_ends(self, since: float, length: float) -> float:
         """The end of a short wait. Its clock stands still while the node need not go."""
-        return max(since, self.departure.due_from if self.departure.is_emptying else since) + length
+        return (
+            max(since, self.departure.due_from if self.departure.phase.moves_pods else since)
+            + length
+        )
 
     @property
     def expects_no_successor(self) -> bool:

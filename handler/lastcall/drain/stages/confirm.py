@@ -4,6 +4,7 @@ from lastcall.drain.context import Context
 from lastcall.drain.departure import causes, due_time, evictions
 from lastcall.drain.departure.opening import record_node
 from lastcall.drain.model import failures
+from lastcall.drain.model.departure import Phase
 from lastcall.drain.model.observed import Source
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import Stage
@@ -29,14 +30,18 @@ def run(context: Context) -> None:
 def _review_gate(context: Context) -> None:
     """Looks for pods that got past the gate first, as the review may end the evictor's cause."""
     drain, seen, settings, now = context.drain, context.seen, context.settings, context.now
-    if drain.departure.gate and not (seen.is_for_closing or Source.PODS in seen.unread):
+    gate = drain.departure.gate
+    if gate and seen.node:
+        slips.notice_reboot(drain, gate, seen.node, now)
+    if gate and not (seen.is_for_closing or Source.PODS in seen.unread):
         slips.notice(drain, seen, judging.judge_all(drain, seen.pods, settings, now), now)
+        evictions.review_asks(drain, gate, seen, now)
     evictions.review(drain, seen.node, settings, now)
 
 
 def _notice_power(drain: Drain, now: float) -> None:
     """Records what a stop took with it, and begins again after a start. The causes outlive both."""
-    if drain.departure.is_stopped and not drain.was_stopped:
+    if drain.departure.phase is Phase.STOPPED and not drain.was_stopped:
         drain.was_stopped = True
         drain.note(now, "The instance was stopped")
         tracking.record_lost_sessions(drain, now)

@@ -9,6 +9,7 @@ from functools import cached_property
 
 from lastcall.drain.balancers.memberships import may_reach_host_ports
 from lastcall.drain.model import marks
+from lastcall.drain.model.departure import Phase
 from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import LocalService, Node, Observation, Pod, Source, Surroundings
 from lastcall.drain.model.record import Drain
@@ -18,7 +19,6 @@ from lastcall.drain.pods.judging import judge_all
 from lastcall.drain.pods.needs import needs_of, needs_template
 from lastcall.drain.stages.volumes import needs_attachments
 from lastcall.errors import LastcallError, OutOfTimeError
-from lastcall.evictors import Evictor
 from lastcall.reconcile.look.other_nodes import OtherNodes
 from lastcall.reconcile.read.cluster import ClusterReader
 from lastcall.reconcile.runtime.invocation import Invocation
@@ -36,11 +36,13 @@ class Observer:
     def __init__(self, run: Invocation, drains: Sequence[Drain]) -> None:
         self._run = run
         self._drains = drains
-        self._emptying = [drain for drain in drains if drain.departure.leaves_balancers]
+        self._emptying = [drain for drain in drains if drain.departure.phase is Phase.EMPTYING]
         self._queued = _queued(self._emptying, run.settings.max_parallel, run.clock.now())
         # As the pass found them. What it does itself is shared out by `Allowances`.
         self._going = frozenset(
-            uid for drain in drains for uid in (*drain.unlisted, *drain.stopping)
+            uid
+            for drain in drains
+            for uid in (*drain.unlisted, *drain.stopping, *_let_through(drain))
         )
         self._reader = ClusterReader(run)
         self._fleet = OtherNodes(run)
@@ -74,7 +76,7 @@ class Observer:
         if gate is None or node is None:
             return seen
         claim = None
-        if gate.evictor is Evictor.KARPENTER:
+        if gate.profile.deletes_node:
             claim = self._reader.claim(drain, node)
         earlier: tuple[str, ...] | None = ()
         deleted = slips.deleted_work(drain, seen.pods)
@@ -83,7 +85,7 @@ class Observer:
             since = max(min(since, gate.since) - 1, gate.since - _LONGEST_DRAIN)
             here = [pod for pod in seen.pods if pod.title not in deleted]
             earlier = self._reader.stopped_since(drain, node.name, since, here)
-        return replace(seen, claim=claim, stopped_earlier=earlier)
+        return replace(seen, claim=claim, stopped_earlier=earlier, is_behind=self._run.is_behind)
 
     def _observe_for_closing(self, drain: Drain, node: Node) -> Observation:
         """What the label depends on. Pods matter to it only where balancers may go to them."""
@@ -134,7 +136,12 @@ class Observer:
         def read(pod: Pod) -> None:
             pod = marked[pod.uid] = reader.with_owner(pod, with_template=needs_template(pod))
             (judged,) = judge_all(drain, [pod], run.settings, run.clock.now())
-            needs = needs_of(judged, run.settings, drain.unlisted.get(pod.uid))
+            needs = needs_of(
+                judged,
+                run.settings,
+                drain.unlisted.get(pod.uid),
+                has_evictor=drain.departure.gate is not None,
+            )
             found[pod.uid] = reader.read(pod, needs)
 
         # A pod with no Service and no named owner needs no call, and so no time.
@@ -162,7 +169,7 @@ class Observer:
         with self._reading(Source.TEARDOWN, drain, unread):
             marker = self._reader.teardown(drain)
         leaving, has_pods = self._leaving, any(pod.is_live and not pod.is_daemon for pod in here)
-        is_partial = drain.departure.is_emptying and not drain.departure.leaves_balancers
+        is_partial = drain.departure.phase is Phase.SOME_PODS
         is_new_to_leaving = node is not None and not (node.name in leaving or is_partial)
         return Observation(
             node=node,
@@ -170,7 +177,7 @@ class Observer:
             services=local,
             leaving=leaving | {node.name} if node and is_new_to_leaving else leaving,
             moving=self._moving,
-            going=self._going - drain.unlisted.keys(),
+            going=self._going - drain.unlisted.keys() - _let_through(drain),
             still_open=self._still_open - {node.name if node else ""},
             queued=drain.instance_id in self._queued,
             teardown=marker,
@@ -197,7 +204,9 @@ class Observer:
     @cached_property
     def _drained(self) -> frozenset[str]:
         return frozenset(
-            drain.instance_id for drain in self._drains if not drain.departure.is_called_off
+            drain.instance_id
+            for drain in self._drains
+            if drain.departure.phase is not Phase.REOPENING
         )
 
     @cached_property
@@ -214,6 +223,12 @@ class Observer:
 def blind(cause: str) -> Observation:
     """An observation in which nothing could be read."""
     return Observation(None, unread=dict.fromkeys(Source, cause))
+
+
+def _let_through(drain: Drain) -> set[str]:
+    """The UIDs of the pods that their evictor may take at any moment."""
+    gate = drain.departure.gate
+    return {ask.uid for key, ask in gate.asks.items() if key in gate.let_through} if gate else set()
 
 
 def _queued(drains: Sequence[Drain], limit: int | None, now: float) -> set[str]:
