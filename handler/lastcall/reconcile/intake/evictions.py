@@ -73,7 +73,7 @@ def _take_in(run: Invocation, records: Records, hints: Sequence[Eviction]) -> No
     policy = Policy.of(group or node, run.settings)
     drain = records.drains.get(key) or opening.open_drain(key, group, policy, now)
     claim, gate = reader.claim(drain, node), drain.departure.gate
-    evictor = _evictor(run, gate, node, group, claim)
+    evictor = find_evictor(run, gate, node, group, claim)
     if not (evictor and profile_of(evictor).deletes_node) and not all(hint.pod for hint in hints):
         _let_node_go(records, drain, now)
     if evictor is None:
@@ -116,7 +116,7 @@ def _take_in(run: Invocation, records: Records, hints: Sequence[Eviction]) -> No
     records.save(drain)
 
 
-def _evictor(
+def find_evictor(
     run: Invocation, gate: Gate | None, node: Node, group: Group | None, claim: Claim | None
 ) -> str | None:
     """Who empties the node, by what the cluster and AWS show. None if nothing shows anyone."""
