@@ -226,6 +226,9 @@ def test_a_replica_on_another_node_keeps_the_service_up(cluster):
 )
 def test_evictions_and_the_end_of_their_node_are_one_record(cluster, evictor):
     instance = cluster.add_karpenter_node() if evictor == "karpenter" else cluster.leaving
+    if evictor == "eks":
+        cluster.add_managed_group("managed")
+        instance = cluster.add_node("managed")
     web(cluster, on=instance.node, pre_stop="5s")
     remove = {"eks": cluster.upgrade, "karpenter": cluster.disrupt}.get(evictor, cluster.scale_down)
 

@@ -101,7 +101,7 @@ def _on_pod(kube: Kube, manifest: Json) -> Iterator[MarkLeft]:
         yield mark(
             f"undo {STOP_AT}",
             lambda fresh: STOP_AT in fresh.annotations,
-            lambda fresh: pods.annotate(kube, fresh, STOP_AT, None),
+            lambda fresh: pods.set_stop_time(kube, fresh, None),
         )
 
 

@@ -15,13 +15,14 @@ from lastcall.drain.forecast.eviction_costs import Ask
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import Budget, Node, Observation, Pod, Source
 from lastcall.drain.model.policy import Policy
-from lastcall.drain.model.record import UID_PREFIX, Drain
+from lastcall.drain.model.record import Drain
 from lastcall.drain.model.reminders import Recorded
 from lastcall.drain.outcome import unverified
 from lastcall.errors import LastcallError, OutOfTimeError
 from lastcall.kube import nodes, pods
 from lastcall.notices import Eviction
 from lastcall.reconcile.intake.admission import group_of
+from lastcall.reconcile.intake.evictions import find_evictor
 from lastcall.reconcile.look.instances import look_at_instances
 from lastcall.reconcile.preview import Preview
 from lastcall.reconcile.read.cluster import ClusterReader
@@ -67,7 +68,7 @@ def end_observations(run: Invocation, records: Records) -> None:
 
     def end(recorded: Recorded) -> None:
         node = nodes.get_node(run.kube, recorded.node)
-        if node is not None and marks.evictor_of(node, "") is None:
+        if node is not None and not marks.signs_on(node):
             records.reminders.drop(recorded)
 
     # A hint that a wake-up still carries needs its record.
@@ -99,12 +100,13 @@ def _observe(run: Invocation, records: Records, asks: Sequence[Ask]) -> list[Ask
     recorded = _recorded(records, key, node, now)
     drain = run.runtime.journal.find_finished(key, recorded.started_at)
     here = {pod.uid: pod for pod in pods.pods_on(run.kube, hint.node)}
-    asks = [ask for ask in asks if ask.pod.uid[:UID_PREFIX] not in recorded.evicted]
+    asks = [ask for ask in asks if ask.pod.key not in recorded.evicted]
     live = [ask for ask in asks if ask.pod.uid in here and here[ask.pod.uid].is_live]
     gone = [ask for ask in _latest(asks) if ask.pod.uid not in here]
     evicted = [ask for ask in _latest(asks) if ask in gone or here[ask.pod.uid].was_evicted_by_api]
 
-    evictor = node and node.instance_id == key and marks.evictor_of(node, hint.user)
+    group = group_of(run, key)
+    evictor = node and node.instance_id == key and find_evictor(run, None, node, group, None)
     if not (node and evictor):
         run.log.ignored("the observed eviction's node is gone, or is not leaving", key)
         if drain and evicted and recorded.node == hint.node:
@@ -112,7 +114,6 @@ def _observe(run: Invocation, records: Records, asks: Sequence[Ask]) -> list[Ask
                 unverified.record(drain, ask.pod.title, now, "its node went or was reopened first")
             run.runtime.journal.add_to_history(drain)
         return []
-    group = group_of(run, key)
     policy = Policy.of(group or node, run.settings)
     if key in records.drains or not policy.observes:
         run.log.ignored("the eviction's node is not in observe mode, or has a drain", key)
@@ -138,7 +139,7 @@ def _observe(run: Invocation, records: Records, asks: Sequence[Ask]) -> list[Ask
 
 def _may_be_refused(pod: Pod, recorded: Recorded, budgets: Sequence[Budget]) -> bool:
     has_budget = any(budget.needed and budget.covers(pod) for budget in budgets)
-    return has_budget or pod.uid[:UID_PREFIX] in recorded.refused
+    return has_budget or pod.key in recorded.refused
 
 
 def _save(run: Invocation, drain: Drain, *, is_new: bool) -> None:
@@ -156,9 +157,9 @@ def _remember(
     recorded: Recorded, node: Node, live: Sequence[Ask], evicted: Sequence[Ask], now: float
 ) -> None:
     """Notes in the reminder what the next batch of the same drain needs to know."""
-    refused = (ask.pod.uid[:UID_PREFIX] for ask in live if now > ask.hint.asked_at + _REFUSED_AFTER)
+    refused = (ask.pod.key for ask in live if now > ask.hint.asked_at + _REFUSED_AFTER)
     recorded.refused = sorted({*recorded.refused, *refused})
-    recorded.evicted += [ask.pod.uid[:UID_PREFIX] for ask in evicted]
+    recorded.evicted += [ask.pod.key for ask in evicted]
     recorded.node = node.name
     recorded.marked_at = marks.marked_at(node)
     recorded.by_autoscaler |= marks.is_autoscalers(node)
