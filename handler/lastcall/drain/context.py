@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from lastcall.drain.balancers import memberships
-from lastcall.drain.model import failures, pacing
+from lastcall.drain.model import failures, marks, pacing
 from lastcall.drain.model.departure import Departure, Phase
 from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import LocalService, Observation, Pod, Source
 from lastcall.drain.model.plan import Plan
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.teardown_marker import Marker
-from lastcall.drain.model.words import BlockerKind, Stage
+from lastcall.drain.model.words import BlockerKind, MembershipState, Stage
 from lastcall.drain.pods import anchors, judging, wanted
 from lastcall.drain.pods.peers import Peers
 from lastcall.drain.pods.stop_times import Hold
@@ -56,9 +56,30 @@ class Context:
 
     def is_cut_off(self, pod: Pod) -> bool:
         """Whether only a new pod can bring back a Service that an evictor has taken down."""
-        if self.drain.excluded_at is None or self.departure.gate is None:
+        services = self.stranded_services(pod) if self.is_dropped_by_evictor else []
+        return any(is_cut_off(service, self.seen) for service in services)
+
+    @property
+    def is_dropped_by_evictor(self) -> bool:
+        """Whether an evictor's mark has taken the node out of its balancers.
+
+        Only some controllers heed Karpenter's taint, so for that the balancers must show it.
+        """
+        drain, node = self.drain, self.seen.node
+        if drain.excluded_at is None or self.departure.gate is None:
             return False
-        return any(is_cut_off(service, self.seen) for service in self.stranded_services(pod))
+        if node is None or marks.is_excluded(node) or marks.is_autoscalers(node):
+            return True
+        states = {membership.state for membership in drain.balancers.values()}
+        return drain.scan.done and MembershipState.REGISTERED not in states
+
+    def is_only_local_pod(self, pod: Pod) -> bool:
+        """Whether a Local Service has no other ready pod on the pod's node."""
+        return any(
+            [endpoint.pod_uid for endpoint in service.ready if endpoint.node == pod.node]
+            == [pod.uid]
+            for service in self.seen.services
+        )
 
     @cached_property
     def blocking_pods(self) -> list[Judged]:

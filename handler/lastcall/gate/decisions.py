@@ -25,7 +25,7 @@ from lastcall.notices import Eviction
 from lastcall.settings import Settings
 
 _FIRST_PASS_WITHIN = 60.0
-_FIRST_LOOK_AT_A_CLAIM_WITHIN = 15.0
+_LEFT_FOR_UNSEEN_PODS = 0.9  # Of a NodeClaim's grace period.
 _ONE_MESSAGE_EACH = 4  # Seconds. kured asks again with no pause, and kubectl after 5.
 _IDLE_CONNECTION = 120.0
 _LONGEST_USER = 200
@@ -133,8 +133,7 @@ class Decisions:
         self._tell(hint)
         until = state.terms.node_until if state.terms else None
         if until is None and claim.kills_at is not None:  # No pass has seen its pods yet.
-            deleted_at = claim.kills_at - (claim.grace or 0.0)
-            until = min(claim.kills_at, deleted_at + _FIRST_LOOK_AT_A_CLAIM_WITHIN)
+            until = claim.kills_at - (claim.grace or 0.0) * _LEFT_FOR_UNSEEN_PODS
         if until is not None and now >= until:
             return Answer("its pods need their grace periods before its NodeClaim's time is up")
         return _held(state.terms, hint)

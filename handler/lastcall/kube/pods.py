@@ -82,8 +82,12 @@ def set_stop_time(kube: Kube, pod: Pod, stop_at: str | None, *, spares: bool = F
     annotations = {STOP_AT: stop_at}
     if spares or pod.is_spared_by_us:
         annotations[DO_NOT_DISRUPT] = sparing_for(stop_at, pod.started_at)
-    # The UID cannot change, so the patch fails on a new pod of the same name.
-    kube.request("PATCH", _path(pod), {"metadata": {"uid": pod.uid, "annotations": annotations}})
+    _annotate(kube, pod, annotations)
+
+
+def have_removed_first(kube: Kube, pod: Pod) -> None:
+    """Makes the pod the first ready one that its ReplicaSet removes."""
+    _annotate(kube, pod, {"controller.kubernetes.io/pod-deletion-cost": str(-(2**31))})
 
 
 def patch(kube: Kube, pod: Pod, merge_patch: Json) -> Pod:
@@ -109,6 +113,11 @@ def set_readiness(kube: Kube, pod: Pod, *, ready: bool) -> Pod:
     guard = {"uid": pod.uid, "resourceVersion": pod.resource_version}
     body = {"metadata": guard, "status": {"conditions": conditions}}
     return parse_pod(kube.request("PATCH", _path(pod) + "/status", body))
+
+
+def _annotate(kube: Kube, pod: Pod, annotations: dict[str, str | None]) -> None:
+    # The UID cannot change, so the patch fails on a new pod of the same name.
+    kube.request("PATCH", _path(pod), {"metadata": {"uid": pod.uid, "annotations": annotations}})
 
 
 def _path(pod: Pod) -> str:

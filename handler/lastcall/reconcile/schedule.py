@@ -220,9 +220,17 @@ class Schedule:
 
 
 def _with_balancers(drains: Iterable[Drain]) -> list[Drain]:
-    """Those whose balancers matter. One that stands by must know how long they would take."""
+    """Those whose balancers matter. One that stands by must know how long they would take.
+
+    A node that is reopened must be a healthy target before a successor is withdrawn.
+    """
     phases = Phase.EMPTYING, Phase.SOME_PODS, Phase.STANDING_BY
-    return [drain for drain in drains if drain.departure.phase in phases]
+    return [
+        drain
+        for drain in drains
+        if drain.departure.phase in phases
+        or (drain.departure.phase is Phase.REOPENING and drain.detached)
+    ]
 
 
 def _is_in_reach_of_balancers(drain: Drain) -> bool:

@@ -42,6 +42,7 @@ def take_reading(
     if not mine and reading.delay is not None:
         membership.delay = reading.delay
     registered = [target for target in mine if not _is_leaving(target, membership)]
+    membership.is_healthy = any(target.state == TargetHealth.HEALTHY for target in registered)
     may_be_our_doing = drain.labelled_at and not (settings.watch_only or membership.denied)
     if membership.state == State.REGISTERED and not registered and may_be_our_doing:
         _remember_targets(drain, membership)  # A crash may have hidden our call.
@@ -79,7 +80,7 @@ def guess_delay(membership: Membership, delay: float) -> None:
 
 def deregistered(drain: Drain, membership: Membership, now: float) -> None:
     membership.state, membership.error = State.DRAINING, ""
-    membership.denied = membership.given_up = False
+    membership.denied = membership.given_up = membership.is_healthy = False
     _remember_targets(drain, membership)
     membership.seen_at = membership.began_before = now
     drain.note(now, f"Deregistered from {membership.name}")
@@ -295,9 +296,10 @@ def _registered(
     membership.state = State.REGISTERED
     membership.targets = [target.target for target in targets]
     membership.began_after, membership.began_before = reading.at, None
-    membership.last_healthy = any(
-        target.state == TargetHealth.HEALTHY for target in targets
-    ) and not reading.has_outside(leaving, TargetHealth.HEALTHY)
+    membership.ports = [int(target["Port"]) for target in membership.targets if "Port" in target]
+    membership.last_healthy = membership.is_healthy and not reading.has_outside(
+        leaving, TargetHealth.HEALTHY
+    )
     membership.mostly_leaving = reading.is_mostly_on(leaving)
     if membership.last_healthy and reading.has_outside(leaving, TargetHealth.INITIAL):
         membership.replacement_starting, membership.starting_seen_at = True, reading.at

@@ -3,6 +3,7 @@
 from lastcall.drain.handover import successor_wait
 from lastcall.drain.handover.moves import is_queued
 from lastcall.drain.handover.step import Handover
+from lastcall.drain.model.observed import Pod
 from lastcall.drain.model.plan import Change, PodStep
 from lastcall.drain.model.words import BlockerKind, Stage
 from lastcall.drain.outcome import disruptions
@@ -57,13 +58,15 @@ def would_displace_a_replica(handover: Handover) -> bool:
     return 0 < around.workload.replicas <= replicas.attached + replicas.later.get(pod.uid, 0)
 
 
-def give_back(handover: Handover) -> None:
-    """Gives the pod back. Its ReplicaSet then removes a pod, with no regard for the lag."""
+def give_back(handover: Handover, successor: Pod | None = None) -> None:
+    """Gives the pod back. Its ReplicaSet then removes a pod: `successor`, if one is named."""
     context, pod = handover.context, handover.pod
     service, lag = callers.lag(pod, handover.around, context.settings)
+    if successor and context.drain.balancers and context.is_only_local_pod(successor):
+        lag = max(lag, callers.HEALTH_CHECKS_TAKE)
     if lag > pod.pre_stop and would_displace_a_replica(handover):
         disruptions.record_displaced(context.drain, pod, service, lag, context.now)
-    handover.change(Change(PodStep.REATTACH, pod))
+    handover.change(Change(PodStep.REATTACH, pod, displaces=successor))
 
 
 def _is_better_given_back(handover: Handover) -> bool:

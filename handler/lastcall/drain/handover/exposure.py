@@ -1,17 +1,19 @@
 """Works out what would be harmed if each pod of a node stopped now."""
 
+import math
+
 from lastcall.drain.balancers import memberships
 from lastcall.drain.context import Context
 from lastcall.drain.handover import successor_wait, unlistings
 from lastcall.drain.model.observed import Pod, Source, Surroundings
 from lastcall.drain.model.record import Exposure
-from lastcall.drain.outcome import disruptions
+from lastcall.drain.outcome import disruptions, unverified
 from lastcall.drain.pods import callers, shinyproxy, successors
 from lastcall.drain.pods.peers import Peers
 from lastcall.drain.pods.verdicts import Action, Judged, accepts_gap
 from lastcall.drain.pods.waves import is_cut_off
 
-_HEALTH_CHECKS_TAKE = 20.0  # To notice that a node has no pod of a Local Service left.
+_SEEN_DRAINING_WITHIN = 10.0
 
 
 def of_all(context: Context) -> dict[str, Exposure]:
@@ -50,12 +52,16 @@ def notice_cut_offs(context: Context) -> None:
     }
     if drain.excluded_at is not None and drain.balancers and not ports:
         ports = {None}  # It had been deregistered before the first reading.
-    for service in seen.services:
-        if is_cut_off(service, seen) and not ports.isdisjoint({None, *service.node_ports}):
-            way_in = f"the load balancers of Service {service.title}"
-            for pod in seen.pods:
-                if pod.is_serving and service.selects(pod):
-                    disruptions.record_gap(drain, pod, pod.workload_title, way_in, context.now)
+    may_have_left_unseen = (
+        drain.excluded_at or math.inf
+    ) < drain.started_at - _SEEN_DRAINING_WITHIN
+    for service in [service for service in seen.services if is_cut_off(service, seen)]:
+        way_in = f"the load balancers of Service {service.title}"
+        for pod in [pod for pod in seen.pods if pod.is_serving and service.selects(pod)]:
+            if not ports.isdisjoint({None, *service.node_ports}):
+                disruptions.record_gap(drain, pod, pod.workload_title, way_in, context.now)
+            elif may_have_left_unseen and not seen.around(pod).ip_groups:
+                unverified.record(drain, way_in, context.now, "the node may have left them unseen")
 
 
 def of_pod(context: Context, judged: Judged, peers: Peers, *, is_deleted: bool = False) -> Exposure:
@@ -106,7 +112,7 @@ def _lag(context: Context, pod: Pod, around: Surroundings, peers: Peers) -> call
             for way in peers.ways_in(pod, around)
             if not way.is_group and way.left_without(pod, context.seen.leaving)[1]
         }
-        lags += [(title, _HEALTH_CHECKS_TAKE) for title in local if title not in served_here]
+        lags += [(title, callers.HEALTH_CHECKS_TAKE) for title in local if title not in served_here]
     return callers.longest(lags)
 
 

@@ -1,6 +1,6 @@
 """Takes a successor out of its Services, so that the pod that it was to replace can stay.
 
-A ReplicaSet that gets a pod back removes one at once, and prefers one that is not ready.
+A ReplicaSet that gets a pod back removes one at once, with no regard for the lag.
 """
 
 from lastcall.drain.context import Context
@@ -12,29 +12,45 @@ from lastcall.drain.model.words import BlockerKind
 from lastcall.drain.pods.verdicts import Judged
 
 
-def await_withdrawal(handover: Handover) -> bool:
-    """Takes the next step for a detached pod's successor. Says whether the pod must wait."""
-    context, pod, around = handover.context, handover.pod, handover.around
+def give_back(handover: Handover) -> None:
+    """Gives a detached pod back, once no traffic depends on its successor."""
     successor = _successor(handover)
-    if successor is None:
+    if successor is not None and _is_only_way_in(handover, successor):
+        handover.wait(BlockerKind.POD, f"{handover.pod.title} to get requests again", None)
+    elif successor is None or not _await_lag(handover, successor):
+        detach.give_back(handover, successor)
+
+
+def _is_only_way_in(handover: Handover, successor: Pod) -> bool:
+    """Whether the pod, or its node, has yet to become a healthy target again."""
+    context, pod, drain = handover.context, handover.pod, handover.context.drain
+    since = drain.reopening_since or drain.progress_at
+    if successor.uid in drain.unlisted or context.now >= since + context.settings.replacement_wait:
         return False
-    until = (pod.detached.at if pod.detached else 0.0) + context.settings.replacement_wait
+    ports = {
+        port
+        for service in context.seen.services
+        if service.selects(pod)
+        for port in service.node_ports
+    }
+    return context.peers.last_in(successor, handover.around) is not None or any(
+        not membership.is_healthy and not ports.isdisjoint(membership.ports or ports)
+        for membership in drain.balancers.values()
+    )
+
+
+def _await_lag(handover: Handover, successor: Pod) -> bool:
+    """Takes the successor out of its Services. Says whether traffic may still reach it."""
+    context = handover.context
+    is_last = context.peers.last_in(successor, handover.around) is not None
+    if is_last or context.is_only_local_pod(successor):
+        return False  # Unready, it would lose more requests than in its preStop hook.
     step = Handover(context, Judged(successor, handover.judged.verdict), handover.stage)
-    step.around = around
-    if way := context.peers.last_in(successor, around):
-        if context.now < until or around.has_starting_target:
-            handover.wait(BlockerKind.POD, f"{pod.title} to serve again in {way.name}", None)
-        return context.now < until or around.has_starting_target
+    step.around = handover.around
     context.reviewed.add(successor.uid)
     unlisting = unlistings.begin(context.drain, successor, means.group_lag(step), context.now)
-    unlistings.record_withdrawal(unlisting, successor, pod)
-    if unlist.wait_out_lag(step, unlisting):
-        return True
-    if successor.set_unready or not means.can_set_unready(step):
-        return False
-    step.change(Change(PodStep.UNLIST, successor, sets_unready=True))
-    step.wait(BlockerKind.LAG, f"{successor.title} to leave its Services", None)
-    return True
+    unlistings.record_withdrawal(unlisting, successor, handover.pod)
+    return unlist.wait_out_lag(step, unlisting)
 
 
 def put_back_others(context: Context) -> None:

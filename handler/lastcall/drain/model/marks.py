@@ -99,10 +99,10 @@ def steering_patch(node: Node, *, steered: bool) -> Patch | None:
 
 
 def excluded_at(node: Node, now: float) -> float | None:
-    """When a label or the autoscaler's taint first told a controller to drop the node."""
+    """When a label, or an autoscaler's taint, first told a controller to drop the node."""
     times = [node.label_written_at or now] if is_excluded(node) else []
     for taint in node.taints:
-        if taint.get("key") == AUTOSCALER_TAINT:
+        if taint.get("key") in (AUTOSCALER_TAINT, KARPENTER_TAINT["key"]):
             times.append(_added_at(taint) or now)
     return min(now, *times) if times else None
 

@@ -40,6 +40,7 @@ class Change:
     _: KW_ONLY
     to: Detachment | None = None  # The labels and the annotation that it is to have.
     controller: Mapping[str, Any] | None = None  # For DETACH.
+    displaces: Pod | None = None  # For REATTACH: the pod that its ReplicaSet is to remove.
     # For UNLIST.
     asks: bool = False  # Nothing is done unless an eviction in a dry run is allowed.
     is_blocked: bool = False  # No eviction can pass its budget, so a real one is safe to send.

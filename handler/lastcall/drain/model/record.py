@@ -139,6 +139,8 @@ class Membership(Stored):
     starting_seen_at: float | None = None  # When that target was last seen in `initial`.
     mostly_leaving: bool = False  # Most of its healthy targets are on leaving instances.
     taken_out: list[Target] = Field(default_factory=list)  # By us, so ours to put back.
+    ports: list[int] = Field(default_factory=list)  # On which it was last seen registered.
+    is_healthy: bool = False
 
 
 class Scan(Stored):

@@ -92,9 +92,9 @@ def notice_stops(drain: Drain, listed: Mapping[str, Pod], now: float) -> None:
                 exposure.stopping or drain.departure.has_other_evictor or drain.node_absent
             )
         else:
-            was_evicted = not pod.is_live and (
-                pod.evicted or (exposure.stopping and not pod.finished)
-            )
+            is_left_to_evictor = drain.gate is not None and pod.key in drain.gate.let_through
+            may_be_deleted = exposure.stopping and not (pod.finished or is_left_to_evictor)
+            was_evicted = not pod.is_live and (pod.evicted or may_be_deleted)
         if was_evicted:
             record_stop(drain, uid, now)
 

@@ -6,6 +6,7 @@ from lastcall.settings import Settings
 
 Lag = tuple[str, float]  # A Service's title, and its seconds.
 NO_LAG: Lag = "", 0.0
+HEALTH_CHECKS_TAKE = 20.0  # To notice that a node has no pod of a Local Service left.
 
 
 def proxied(pod: Pod, around: Surroundings) -> list[Service]:

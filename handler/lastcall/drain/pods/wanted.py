@@ -117,6 +117,6 @@ def _on_its_terms(departure: Departure, gate: Gate, ask: Ask, pod: Pod, now: flo
     keeps_name = pod.owner_kind not in _NEW_NAME_EACH_TIME and not departure.has_fixed_end
     is_left = not ask.is_owed and (departure.only_prepares or bool(may_retry and keeps_name))
     if ask.grace is not None and ask.grace >= 0:
-        pre_stop = min(pod.pre_stop, ask.grace)
+        pre_stop = min(pod.pre_stop, max(0, ask.grace - 1))  # The kubelet cuts the hook short.
         pod = replace(pod, grace=ask.grace, eviction_grace=ask.grace, pre_stop=pre_stop)
     return replace(pod, is_left_to_evictor=is_left)

@@ -45,7 +45,7 @@ def expects_replacement(drain: Drain) -> bool:
 def wait_before_label(context: Context) -> bool:
     """Adds a blocker for each reason not to set the label yet, and says if there is one."""
     drain, plan, now = context.drain, context.plan, context.now
-    if drain.excluded_at is not None and context.departure.gate:
+    if context.is_dropped_by_evictor:
         return False  # Its evictor has taken it out of its balancers already.
     kept_open = not (drain.dead or context.teardown) and _wait_for_kept_pods(context)
     successor_wait.record_kept_open(drain, now, kept_open=kept_open)

@@ -14,7 +14,7 @@ from lastcall.drain.pods.verdicts import MIRROR, Judged
 
 _REBOOT_MAY_FOLLOW_FOR = 300.0
 _OWN_FAILURES_FOR = 60.0
-_DELETION_IS_RETRIED_WITHIN = 70.0
+_DELETION_IS_RETRIED_WITHIN = 70.0  # Even if no pass writes to the Node.
 _WILL_NOT_END = (BlockerKind.REFUSAL, BlockerKind.TURN)
 
 
@@ -112,7 +112,7 @@ def _hold_node(
         pod.grace for pod in context.seen.pods if pod.is_live and wanted.is_waited_for(gate, pod)
     ]
     if until is not None and graces:
-        until -= max(graces) + _DELETION_IS_RETRIED_WITHIN
+        until -= max(graces) + min(_DELETION_IS_RETRIED_WITHIN, (until - gate.since) / 4)
     has_unwaited_pod = any(
         judged.is_workload and not wanted.is_waited_for(gate, judged.pod) for judged in context.pods
     )

@@ -37,8 +37,8 @@ def undo(handover: Handover) -> None:
     """Undoes the handover of a pod that stays after all, such as a server with a new session."""
     if unlist.is_under_way(handover):
         unlist.undo(handover)
-    elif handover.pod.detached and not withdraw.await_withdrawal(handover):
-        detach.give_back(handover)
+    elif handover.pod.detached:
+        withdraw.give_back(handover)
 
 
 def hand_over(handover: Handover) -> bool:
@@ -87,13 +87,9 @@ def _balancers_still_come(handover: Handover) -> bool:
 
     They would send requests to a node with no endpoint for longer than after a plain eviction.
     """
-    context, pod = handover.context, handover.pod
-    if not context.departure.only_prepares or context.drain.labelled_at is not None:
-        return False
-    return any(
-        [endpoint.pod_uid for endpoint in service.ready if endpoint.node == pod.node] == [pod.uid]
-        for service in context.seen.services
-    )
+    context = handover.context
+    stays_in = context.departure.only_prepares and context.drain.labelled_at is None
+    return stays_in and context.is_only_local_pod(handover.pod)
 
 
 def _is_last(handover: Handover) -> bool:

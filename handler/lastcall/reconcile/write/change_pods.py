@@ -136,6 +136,12 @@ def _detach(run: Invocation, drain: Drain, change: Change) -> None:
 
 def _reattach(run: Invocation, drain: Drain, change: Change) -> None:
     pod = change.pod
+    if change.displaces is not None:
+        try:
+            pods.have_removed_first(run.kube, change.displaces)
+        except ApiError as error:
+            if error.status not in _REFUSALS:
+                raise  # Otherwise the ReplicaSet chooses, and mostly takes its newest pod.
     if pods.patch(run.kube, pod, detachment.patch_for(pod, None)).detached:
         raise ApiError(f"giving {pod.title} back to its ReplicaSet", _UNDONE)
     drain.note(run.clock.now(), f"Gave {pod.title} back to its ReplicaSet")
