@@ -87,7 +87,7 @@ def test_one_of_everything_uses_every_permission_and_needs_no_other(make_cluster
 def test_the_gate_uses_each_of_its_rights_and_can_change_nothing(make_cluster, monkeypatch):
     cluster = make_cluster(gate="true")
     owned, not_yet = cluster.add_karpenter_node(), cluster.add_karpenter_node()
-    cluster.apps.deployment("app", on=owned.node)
+    cluster.apps.deployment("app", on=owned.node, start="30s")
     cluster.patch_node({"metadata": {"ownerReferences": None}}, not_yet)
     by_gate, by_function, request = set(), set(), Kube.request
 

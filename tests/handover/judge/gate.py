@@ -426,9 +426,12 @@ def _overruled_protections(scenario, history):
 
 
 def _successors_hit(history):
-    """A retry by name must not take the new pod of a StatefulSet, on a node that stays so far."""
+    """A retry by name must not take the new pod of a StatefulSet, on a node that stays so far.
+
+    One that has no node yet loses nothing, as its StatefulSet makes it again at once.
+    """
     began_at = {each.node: each.began_at for each in history.departures}
     for ask in history.asks:
-        is_stray = ask.took_pod and ask.at < began_at.get(ask.node, NEVER)
+        is_stray = ask.took_pod and ask.node and ask.at < began_at.get(ask.node, NEVER)
         if is_stray and not history.is_in_mishap(ask):
             yield Fault("successor evicted", ask.pod.workload, f"{ask.name} at {ask.at:.1f}")
