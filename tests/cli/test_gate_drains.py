@@ -8,7 +8,7 @@ from types import SimpleNamespace
 import pytest
 
 from lastcall.cli.drains import intervene
-from lastcall.drain.departure import commands, evictions, opening
+from lastcall.drain.departure import asks, commands, evictions, opening
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import HookSettings, Node, Observation
 from lastcall.drain.model.policy import Policy
@@ -36,9 +36,10 @@ def held(evictor, instance_id="i-1"):
     policy = Policy.of(node, given)
     drain = opening.open_drain(instance_id, None, policy, now)
     first = Eviction(instance_id, node.name, "jo", now)
-    gate = evictions.new_gate(drain, node, evictor, first, policy, now)
-    evictions.begin(drain, gate, now, hook_follows=False)
-    evictions.record_asks(gate, [notebook.uid], [notebook], now)
+    gate = evictions.new_gate(node, evictor, first.user, now, policy, now)
+    evictions.begin(drain, gate, now, has_hook=False)
+    asks.record(gate, notebook, first, now, 1, now)
+    asks.record_unasked(gate, [notebook])
     drain.scan.done = True
     make_plan(drain, Observation(node, (notebook,), volumes=()), given, now)
     return drain

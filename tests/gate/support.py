@@ -1,4 +1,5 @@
 from lastcall_sandbox.cluster.admin import RefusedError, pod_path
+from lastcall_sandbox.timing import seconds, wait_until
 
 KARPENTER_TAINT = {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}
 
@@ -30,6 +31,15 @@ def log_out(cluster, life):
     cluster.admin.request("DELETE", pod_path(life.pod))
 
 
+def finish(cluster, job):
+    """Ends a Job's pod, and waits in real time until its Job has counted that."""
+    cluster.cluster.kubelet.exit(job)
+    path = pod_path(job.pod)
+    wait_until(
+        lambda: not cluster.admin.request("GET", path)["metadata"].get("finalizers"), "its Job"
+    )
+
+
 def until_over(cluster, removal, limit="20m"):
     cluster.run(lambda: removal.ending, limit)
     return removal.ending
@@ -41,3 +51,46 @@ def kinds(record):
 
 def annotations(cluster):
     return cluster.cluster.node(cluster.node)["metadata"].get("annotations", {})
+
+
+def keep_asking(cluster, life, span, every="5s", user=None, **options):
+    """Asks again after each refusal, for that long at most. Returns the last status."""
+    end = cluster.clock.now() + seconds(span)
+    while (status := ask(cluster, life, user, **options)[0]) == 429 and cluster.clock.now() < end:
+        cluster.run_for(every)
+    cluster.run_for("0.5s")  # For its kubelet to hear of an eviction.
+    return status
+
+
+def managed_node(cluster):
+    cluster.add_managed_group("managed")
+    return cluster.add_node("managed")
+
+
+def local_web(cluster, name, on=None, **options):
+    """A Deployment behind a Local Service. Returns it with its balancer, once that is settled."""
+    app = cluster.apps.deployment(name, on=on or cluster.node, serves=True, start="10s", **options)
+    pool = cluster.add_balancer(name, "alb", port=cluster.apps.service(app, local=True), delay="5s")
+    cluster.run_for("30s")
+    return app, pool
+
+
+def is_in(pool, instance):
+    return any(not target.leaving for target in pool.of(instance.id))
+
+
+def has_healthy_target(pool):
+    return any(target.health == "healthy" and not target.leaving for target in pool.listed())
+
+
+def holds_throughout(cluster, condition, span):
+    """Lets that time pass, and says whether the condition held every second."""
+    samples = []
+    for _ in range(round(seconds(span))):
+        cluster.run_for("1s")
+        samples.append(condition())
+    return all(samples)
+
+
+def pod_annotations(cluster, life):
+    return cluster.admin.request("GET", pod_path(life.pod))["metadata"].get("annotations", {})

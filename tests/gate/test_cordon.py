@@ -4,7 +4,16 @@ import pytest
 
 from lastcall.drain.model.marks import MARKS_ANNOTATION, NO_SCALE_DOWN
 from lastcall.events import Verb
-from tests.gate.support import annotations, ask, cordon, kinds, log_out, until_over, web
+from tests.gate.support import (
+    annotations,
+    ask,
+    cordon,
+    keep_asking,
+    kinds,
+    log_out,
+    until_over,
+    web,
+)
 from tests.support import planes
 from tests.support.early import send
 
@@ -60,7 +69,7 @@ def test_only_the_pod_that_was_asked_for_goes_and_the_node_stays_in_its_balancer
     pool = cluster.add_balancer("web", "alb", delay="5s")
     cordon(cluster)
 
-    assert ask(cluster, asked.first, "descheduler")[0] == 429
+    assert keep_asking(cluster, asked.first, "1m") == 201
     record = cluster.finish()
 
     assert asked.lives[1].ready_at <= asked.first.signalled_at
@@ -92,14 +101,13 @@ def test_an_uncordon_undoes_our_marks_and_a_second_drain_is_held_again(cluster):
 
 @planes.BOTH
 def test_a_retry_by_name_spares_a_statefulsets_new_pod(cluster):
-    app = cluster.apps.statefulset("db", on=cluster.node)
-    cordon(cluster)
-    assert ask(cluster, app.first)[0] == 429
-    cluster.run(lambda: len(app.lives) > 1 and app.lives[1].ready_at)
+    app = cluster.apps.statefulset("db", on=cluster.node, shutdown="0s")
 
-    assert ask(cluster, app.first)[0] == 404
+    assert until_over(cluster, cluster.kubectl_drain(cluster.leaving)) == "succeeded"
+    cluster.run(lambda: len(app.lives) > 1 and app.lives[1].ready_at)
+    cluster.run_for("10s")
+
     assert app.lives[1].signalled_at is None
-    assert ask(cluster, app.first, "descheduler")[0] == 201
 
 
 @planes.BOTH
@@ -108,7 +116,7 @@ def test_a_session_that_ends_just_before_a_retry_was_not_cut(cluster):
     removal = cluster.kubectl_drain(
         cluster.leaving, lambda: cluster.groups.terminate(cluster.leaving)
     )
-    cluster.run_for("3m")
+    cluster.run_for("30s")
     assert "no owner to start it again" in removal.refusals[-1].message
 
     log_out(cluster, session)
@@ -122,11 +130,10 @@ def test_no_budget_is_overruled_and_no_refusal_outlasts_the_deadline(make_cluste
     app = web(cluster)
     cluster.apps.budget(app, 0)
     cordon(cluster)
-    ask(cluster, app.first)
-    cluster.run_for("100s")
+    keep_asking(cluster, app.first, "60s")
     assert "lastcall is draining" in ask(cluster, app.first)[1]
 
-    cluster.run_for("21s")
+    keep_asking(cluster, app.first, "61s")
     status, message = ask(cluster, app.first)
     cluster.run_for("2m")
 

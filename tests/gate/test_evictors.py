@@ -10,6 +10,8 @@ from tests.gate.support import (
     annotations,
     ask,
     cordon,
+    finish,
+    keep_asking,
     kinds,
     log_out,
     until_over,
@@ -67,7 +69,7 @@ def test_a_job_that_ends_after_the_autoscalers_dry_run_is_removed_for_it(cluster
     removal = cluster.scale_down(cluster.leaving)
     cluster.run_for("20s")
 
-    cluster.cluster.kubelet.exit(job)
+    finish(cluster, job)
 
     assert until_over(cluster, removal, "1m") == "succeeded"
     assert cluster.finish().outcome == "clean"
@@ -119,6 +121,7 @@ def test_a_job_is_vouched_for_only_if_it_had_ended_when_karpenter_terminated(clu
         cluster.cluster.kubelet.exit(job)
     elif end == "by a slip":
         cluster.webhook.turn_off()
+        ask(cluster, job)
     else:
         cluster.groups.power_off(node)
 
@@ -147,8 +150,7 @@ def test_a_session_is_vouched_for_only_if_it_had_ended_by_then(cluster, has_ende
 def test_a_finished_job_that_kubectl_deletes_between_two_looks_is_vouched_for(cluster):
     job = cluster.apps.job("job", retries=0, on=cluster.node).first
     cordon(cluster)
-    ask(cluster, job)
-    cluster.run_for("1m")
+    keep_asking(cluster, job, "30s")
 
     cluster.cluster.kubelet.exit(job)
     wait_until(
@@ -208,9 +210,8 @@ def test_everything_is_undone_when_karpenter_takes_its_taint_back(cluster):
     node = cluster.add_karpenter_node()
     app = web(cluster, on=node.node, start="10m")
     cluster.patch_node({"spec": {"taints": [KARPENTER_TAINT]}}, node)
-    ask(cluster, app.first)
-    cluster.run_for("10s")
-    assert cluster.marks(node) == {"cordon", "taint", "label"}
+    keep_asking(cluster, app.first, "15s")
+    assert cluster.marks(node) == {"taint", "label"}
 
     taints = cluster.cluster.node(node.node)["spec"]["taints"]
     kept = [taint for taint in taints if taint["key"] != KARPENTER_TAINT["key"]]

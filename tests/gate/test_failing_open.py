@@ -5,7 +5,7 @@ import pytest
 from lastcall.drain.model.teardown_marker import Marker, Step
 from lastcall.kube.config_maps import CONFIG_MAPS, NAME
 from lastcall_sandbox.aws.gate import Fault
-from tests.gate.support import ask, cordon, kinds, until_over, web
+from tests.gate.support import ask, cordon, keep_asking, kinds, until_over, web
 from tests.support import planes
 
 pytestmark = planes.MODEL
@@ -22,8 +22,7 @@ def test_it_opens_within_two_minutes_of_the_last_pass(cluster, when):
     if when != "before any tick":
         cluster.tick()
     if when == "in mid-drain":
-        ask(cluster, life)
-        cluster.run_for("3m")
+        keep_asking(cluster, life, "10s")
     deliver, cluster.trigger.deliver = cluster.trigger.deliver, lambda: False
     assert ask(cluster, life)[0] == 429
 
@@ -114,7 +113,7 @@ def test_a_pod_that_slips_through_is_never_clean(cluster, shutdown, outcome):
     cordon(cluster)
     ask(cluster, slipping)
     cluster.run_for("1s")
-    ask(cluster, held)
+    keep_asking(cluster, held, "1m")
     cluster.wait_until_empty()
 
     record = cluster.scale_in()

@@ -197,9 +197,9 @@ def test_a_deadline_can_be_set_earlier_but_not_past_the_ceiling():
     assert scene.drain.deadline == scene.drain.ceiling
 
 
-def test_a_call_off_gives_back_a_detached_pod_but_lets_an_unlisted_one_go():
+def test_a_call_off_withdraws_a_detached_pods_successor_but_lets_an_unlisted_pod_go():
     old, new = replicas.replica(), replicas.replica("new", "other")
-    for lag, expected in ((None, ["reattach old"]), (3, ["evict old"])):
+    for lag, expected in ((None, ["unlist new"]), (3, ["evict old"])):
         scene = by_autoscaler()
         here, seen = replicas.detached(old, lag=lag), {"node": OPEN_NODE}
         replicas.plan(scene, here, new, seen=seen, services=(replicas.SERVICE,))

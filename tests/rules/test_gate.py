@@ -1,11 +1,14 @@
 """What an evictor's wishes and patience change in the rules."""
 
+import re
 from dataclasses import replace
 from functools import partial
+from pathlib import Path
 
 import pytest
 
-from lastcall.drain.departure import causes, evictions, opening
+import lastcall
+from lastcall.drain.departure import asks, causes, evictions, opening
 from lastcall.drain.departure.deadline import is_near_deadline
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import Claim, Observation
@@ -31,9 +34,12 @@ def gated(evictor, *asked, pods=(), scene=None):
         scene.drain.scan.done = True
         scene.plan = partial(scene.plan, node=CORDONED)
     hint, policy = Eviction("i-1", "node", "me", NOW), Policy.of(GROUP, scene.settings)
-    gate = evictions.new_gate(scene.drain, OPEN_NODE, evictor, hint, policy, NOW)
-    evictions.begin(scene.drain, gate, NOW, hook_follows=True)
-    evictions.record_asks(gate, [one.uid for one in asked], [*asked, *pods], NOW)
+    gate = evictions.new_gate(OPEN_NODE, evictor, "me", NOW, policy, NOW)
+    evictions.begin(scene.drain, gate, NOW, has_hook=True)
+    for one in asked:
+        asks.record(gate, one, hint, NOW, 1, NOW)
+        gate.asks[one.key].lapses_at = None  # As if its retries went on.
+    asks.record_unasked(gate, [*asked, *pods])
     return scene
 
 
@@ -63,13 +69,21 @@ def test_an_upgrade_pages_for_a_session_but_not_for_a_balancers_delay():
     assert [is_near_deadline(one.drain, NOW + 400) for one in (waiting, kept)] == [False, True]
 
 
-@pytest.mark.parametrize(("count", "is_hurried"), [(2, False), (14, True)])
-def test_an_upgrade_leaves_a_budget_its_rounds(count, is_hurried):
+@pytest.mark.parametrize(
+    ("count", "start", "is_hurried"),
+    [(1, None, False), (2, None, True), (2, 50, False), (14, 50, True)],
+    ids=["no round", "a round of unknown length", "one short round", "many short rounds"],
+)
+def test_an_upgrade_leaves_a_budget_its_rounds(count, start, is_hurried):
     pods = [replicas.replica(f"web-{n}") for n in range(count)]
     pods = [replace(one, annotations={OVERRIDE: "wait"}) for one in pods]
     budget = replicas.budget(most=1, healthy=count, needed=count - 1, expected=count)
 
-    plan = replicas.plan(gated(Evictor.EKS, *pods), *pods, at=61, budgets=(budget,))
+    new = replicas.replica("new", "other", created_at=NOW + 1, ready_since=NOW + 1 + (start or 0))
+
+    plan = replicas.plan(
+        gated(Evictor.EKS, *pods), *pods, *([new] if start else []), at=61, budgets=(budget,)
+    )
 
     assert bool(plan.evict) == is_hurried
 
@@ -101,13 +115,13 @@ def test_one_eviction_does_not_hurry_a_node_whose_maintenance_is_hours_away():
 
 
 def test_an_eviction_under_our_own_cordon_does_not_outlive_the_cordons_cause():
-    scene = gated(Evictor.KUBECTL, pod(), scene=by_maintenance(5 * HOUR))
-    scene.plan(at=5)
+    scene = gated(Evictor.KUBECTL, pod(), pods=[SESSION], scene=by_maintenance(5 * HOUR))
+    scene.plan(SESSION, at=5)
     assert not scene.drain.called_off
 
     causes.end(scene.drain, "k", "it was cancelled", NOW + 10)
 
-    assert scene.plan(at=10).reopen
+    assert scene.plan(SESSION, at=10).reopen
 
 
 def test_a_look_that_lists_no_pods_does_not_take_them_for_gone():
@@ -141,3 +155,35 @@ def test_a_pod_that_lastcall_cannot_evict_is_left_to_the_evictor():
     scene.plan(app, at=61)
 
     assert scene.drain.gate.let_through == [app.uid]
+
+
+def test_retries_that_may_wait_in_a_full_queue_do_not_lapse():
+    app = pod()
+    scene = gated(Evictor.KUBECTL, app)
+    scene.drain.gate.asks[app.key].lapses_at = NOW + 50
+
+    scene.plan(app, at=60, is_behind=True)
+    assert not scene.drain.called_off
+
+    scene.plan(app, at=61)
+    assert scene.drain.called_off == "nobody asks to evict shop/app any more"
+
+
+def test_a_dead_nodes_pods_are_all_let_through():
+    scene = gated(Evictor.KUBECTL, SESSION)
+
+    scene.plan(SESSION, at=5, node=replace(CORDONED, silent_since=NOW - 150))
+
+    assert scene.drain.gate.let_through == [SESSION.key]
+
+
+def test_no_rule_names_an_evictor():
+    """The forecast and the commands choose one. Every other module reads its profile."""
+    source = Path(lastcall.__file__).parent
+    files = (
+        file for name in ("drain", "gate", "reconcile") for file in (source / name).rglob("*.py")
+    )
+
+    naming = {file.name for file in files if re.search(r"\bEvictor\.", file.read_text())}
+
+    assert naming == {"managed_upgrade.py"}

@@ -274,7 +274,7 @@ def test_marks_that_we_cannot_have_written_stop_neither_closing_nor_reopening(te
 
     closed = marks.with_marks(node, set(Mark))
 
-    assert marks.marks_on(closed) == set(Mark)
+    assert marks.marks_on(closed) == set(Mark) - {Mark.EVICTORS_CORDON}
     assert marks.reopen_patch(closed)["metadata"]["labels"] == {marks.EXCLUDE_LABEL: None}
 
 

@@ -34,6 +34,23 @@ def eviction_webhook(cluster, life, status, message):
 
 
 @contextmanager
+def refusing_user(cluster, life, user):
+    """Forbids one user to evict pods, as an admission policy would."""
+
+    def judge(asked):
+        allowed = asked["userInfo"]["username"] != user
+        return {"allowed": allowed, "status": {"code": 403, "message": "not for this user"}}
+
+    def refuses():
+        return _is_refused(lambda: _evict_in_a_dry_run(cluster, life, user))
+
+    with _webhook(cluster, "pods/eviction", "CREATE", judge):
+        wait_until(refuses, "the webhook to be in force")
+        yield
+    wait_until(lambda: not refuses(), "the webhook to be lifted")
+
+
+@contextmanager
 def relabelling_webhook(cluster, life, label):
     """Puts one of a pod's labels back, and lets the write succeed."""
     path, value = "/metadata/labels/" + label.replace("/", "~1"), life.labels[label]
@@ -102,9 +119,10 @@ def _is_refused(request):
     return False
 
 
-def _evict_in_a_dry_run(cluster, life):
+def _evict_in_a_dry_run(cluster, life, user=None):
+    admin = cluster.admin.as_user(user) if user else cluster.admin
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": life.name}}
-    cluster.admin.request("POST", pod_path(life.pod) + "/eviction", eviction, dryRun="All")
+    admin.request("POST", pod_path(life.pod) + "/eviction", eviction, dryRun="All")
 
 
 @contextmanager

@@ -9,8 +9,9 @@ from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import Node, Pod, Source
 from lastcall.drain.model.record import Ask, Gate
 from lastcall.drain.model.words import BlockerKind, Stage
+from lastcall.drain.outcome import tracking
 from lastcall.drain.pods import wanted
-from lastcall.drain.pods.verdicts import MIRROR, Judged
+from lastcall.drain.pods.verdicts import MIRROR, Action, Judged
 
 _REBOOT_MAY_FOLLOW_FOR = 300.0
 _OWN_FAILURES_FOR = 60.0
@@ -55,6 +56,8 @@ def _answer(context: Context, gate: Gate, ask: Ask, judged: Judged, *, lacks_anc
     asks.offer_dry_run(ask, is_offered=not is_over and _is_long_hold(context, gate, ask, judged))
     if is_over:
         asks.let_through(gate, pod)
+        if judged.verdict.action is Action.WAIT and context.can_follow_pods:
+            tracking.decide_to_force(context.drain, pod)
     else:
         plan.look_by(deadline)
     if not ask.is_owed:
