@@ -250,6 +250,19 @@ def test_on_a_leaving_node_only_a_statefulsets_pod_is_left_to_the_evictor(worklo
     assert story.faults() == expected
 
 
+@pytest.mark.parametrize(
+    ("answer", "expected"), [(Answer.FAILED, set()), (Answer.ALLOWED, {"needless record"})]
+)
+def test_a_rare_ask_has_a_record_only_if_it_was_a_slip(answer, expected):
+    story = Story(WEB)
+    story.ask(0)
+
+    story.take(120, answer)
+    story.record((125, 130))
+
+    assert story.faults() == expected
+
+
 def test_a_slip_must_be_told():
     story = leaving(WEB)
     story.take(10, Answer.FAILED)

@@ -333,8 +333,10 @@ class _Node(_Promises):
 
 
 def _first_reason(history, nodes):
-    """When lastcall first had a reason to act on one of the nodes: a retry, or a proof."""
-    times = [ask.at for ask in history.asks if ask.is_retry and ask.node in nodes]
+    """When lastcall first had a reason to act on one of the nodes: a retry, a slip or a proof."""
+    asks = [ask for ask in history.asks if ask.node in nodes]
+    times = [ask.at for ask in asks if ask.is_retry]
+    times += [ask.at for ask in asks if ask.took_pod and history.is_in_mishap(ask)]
     for series in (history.standings[node] for node in nodes if node in history.standings):
         if Standing.LEAVING in series.values:
             times.append(series.times[series.values.index(Standing.LEAVING)])
