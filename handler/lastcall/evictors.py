@@ -35,7 +35,7 @@ class Profile:
     picks_again: bool = False  # After giving up, it takes its marks back and may start over.
 
     # How it asks, in seconds.
-    retry_by_name: float = 0.0  # Its pause before a retry that could hit a pod of the same name.
+    retry: float = 10.0  # Its longest pause after a refusal.
     ask_lasts: float | None = None  # After so long with no retry, it has given up.
     dry_run_after: float = 40.0  # From when a yes that stops no pod makes it wait without asking.
 
@@ -66,7 +66,7 @@ PROFILES: dict[str, Profile] = {
         title="EKS",
         owns_cordon=True,
         hook_follows=True,
-        retry_by_name=45.0,
+        retry=45.0,
         ask_lasts=180.0,
         patience=15 * 60.0,
         opens_before=3 * 60.0,
@@ -76,7 +76,6 @@ PROFILES: dict[str, Profile] = {
         sign=Sign.CORDON,
         removes_node=False,
         owns_cordon=True,
-        retry_by_name=10.0,
         ask_lasts=50.0,  # Longer than the pause of any drain, and shorter than VPA's minute.
     ),
 }

@@ -51,6 +51,7 @@ class Eviction:
     observed_pod: str = ""  # In observe mode: the `Pod` as JSON, as it may be gone before a look.
     is_owed: bool = False  # The gate made it a dry run, so its evictor waits for the pod to go.
     came_late: bool = False  # The pod was stopping or gone already, and nobody had evicted it.
+    names_uid: bool = False  # So no retry can hit another pod of the same name.
     grace: int | None = None  # In seconds, if the evictor gave a grace period.
 
     @property

@@ -10,6 +10,7 @@ from lastcall.doctor.needs import RBAC_VERBS
 from lastcall.kube import policies
 from lastcall.kube.client import Kube
 from lastcall_sandbox.aws.iam import as_list
+from tests.gate.support import managed_node
 from tests.support.events import FIELDS, bridged
 from tests.support.volumes import attach, mounting
 
@@ -26,6 +27,7 @@ NEEDED_BY_BALANCERS = {
     "ec2:DescribeVpcs",
 }
 NOT_INSTALLED = {"argoproj.io", *policies.RESOURCES} - {"networking.k8s.io"}
+FOR_AN_UPGRADE = "eks:DescribeNodegroup"
 FOR_THE_GATES_DRAINS = {
     ("list", "events", ""),
     ("get", "nodeclaims", "karpenter.sh"),
@@ -76,7 +78,7 @@ def test_one_of_everything_uses_every_permission_and_needs_no_other(make_cluster
         action for each in cluster.stack.role.statements for action in as_list(each["Action"])
     }
     called = {call.action for call in cluster.gate.by_function()}
-    assert called | MADE_BY_LAMBDA | NEEDED_BY_BALANCERS == granted
+    assert called | MADE_BY_LAMBDA | NEEDED_BY_BALANCERS | {FOR_AN_UPGRADE} == granted
     # Another test holds RBAC_VERBS to infra/rbac.yaml.
     allowed = {(each.verb, each.resource, each.group) for each in RBAC_VERBS}
     allowed -= FOR_THE_GATES_DRAINS
@@ -101,6 +103,10 @@ def test_the_gate_uses_each_of_its_rights_and_can_change_nothing(make_cluster, m
     for instance in (owned, not_yet):
         cluster.disrupt(instance)
     cluster.run(lambda: owned.off_at and not_yet.off_at)
+    managed = managed_node(cluster)
+    cluster.apps.deployment("other", on=managed.node)
+    cluster.upgrade(managed)
+    cluster.run(lambda: cluster.record(managed))
 
     statements = cluster.stack.gate_function.role.statements
     granted = {action for statement in statements for action in as_list(statement["Action"])}
@@ -116,6 +122,7 @@ def test_the_gate_uses_each_of_its_rights_and_can_change_nothing(make_cluster, m
     }
     assert {verb for verb, _, _ in by_gate} == {"get", "list"}
     assert by_function >= FOR_THE_GATES_DRAINS
+    assert cluster.gate.by_function(FOR_AN_UPGRADE)
 
 
 def test_the_role_cannot_complete_another_clusters_actions(cluster):

@@ -85,7 +85,9 @@ class Decisions:
         if pod.finished and not (state.terms and pod.key in state.terms.asks):
             return Answer("the pod has finished")
         hint = self._hint(node, review)
-        hint = replace(hint, pod=pod.title, pod_uid=pod.uid, grace=review.grace)
+        hint = replace(
+            hint, pod=pod.title, pod_uid=pod.uid, grace=review.grace, names_uid=bool(review.pod_uid)
+        )
         if self._mode(node, state.pulse) == Mode.OBSERVE:
             as_it_is = TypeAdapter(Pod).dump_json(pod).decode()
             self._tell(replace(hint, let_through=True, observed_pod=as_it_is))
@@ -103,7 +105,8 @@ class Decisions:
             self._tell(hint)
             return _held(terms, hint)
         is_let_through = pod.key in terms.let_through
-        passes = is_let_through and ask.only_version in ("", pod.resource_version)
+        is_as_prepared = ask.only_version in ("", pod.resource_version) and ask.grace == hint.grace
+        passes = is_let_through and is_as_prepared
         is_same_user = ask.user == hint.user
         may_be_owed = hint.is_owed or (is_same_user and (ask.may_be_owed or pod.finished))
         hint = replace(hint, is_owed=may_be_owed and not passes)

@@ -12,7 +12,7 @@ from tests.handover.scenarios import HOLD
 # The harms that bear a disruption out. For any other kind of disruption, every harm does.
 _BORNE_OUT_BY = {
     "last-replica": {Kind.GAP},
-    "uncovered-lag": {Kind.LATE_REQUESTS},
+    "uncovered-lag": {Kind.LATE_REQUESTS, Kind.DIED_SERVING},
     "died-serving": {Kind.DIED_SERVING},
     "work-cut-short": {Kind.WORK_LOST},
     "slipped-through": set(),  # Only a slip does.
@@ -110,6 +110,9 @@ def _cannot_be_ruled_out(disruption, toll, departure):
         return True  # Someone else stopped it before the hook, so lastcall did not see how.
     if any(pod.slipped and pod.name in disruption.subject for pod in taken):
         return True  # A slip is a disruption, whatever it cost.
+    if disruption.kind == "session-lost" and toll.workload.do_not_disrupt:
+        # Its owner had said that it has something to lose, which no count of requests shows.
+        return any(pod.removed_at < pod.started_at + toll.workload.do_not_disrupt for pod in taken)
     is_about_a_gap = disruption.kind in ("last-replica", "wait-given-up")
     if departure.attempts and is_about_a_gap and toll.was_cut_off():
         return True  # Its requests arrived only as the balancer lagged, which nobody can count on.

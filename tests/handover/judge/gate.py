@@ -36,7 +36,7 @@ def broken_promises(scenario, history):
     yield from _changed_grace_periods(scenario, history)
     yield from _endless_protections(history)
     yield from _overruled_protections(scenario, history)
-    yield from _successors_hit(history)
+    yield from _successors_hit(scenario, history)
     if all(each.is_withdrawn or each.off_at < NEVER for each in history.departures):
         yield from (Fault("mark left", "", text) for text in history.leftovers)
 
@@ -117,8 +117,8 @@ class _Answers(_Promises):
             yield "slip not told"
 
     def _is_late(self, ask):
-        has_finished = ask.pod and ask.pod.has_finished and ask.pod.stopped_at <= ask.at
-        if has_finished and ask.answer is Answer.DRY_RUN:
+        has_ended = ask.pod and min(ask.pod.removed_at, ask.pod.stopped_at) <= ask.at
+        if has_ended and ask.answer is Answer.DRY_RUN:
             return False
         first = self._hold_began_at(ask)
         outages = self._history.pass_outages
@@ -141,10 +141,17 @@ class _Answers(_Promises):
         return any(begin + _OPENS_WITHIN < ask.at < end for begin, end in outages)
 
     def _may_be_made_dry(self, ask):
-        if ask.pod is None or not self._is_work(ask.pod):
+        """A pod that is stopping needs no eviction. Work needs a user who retries, and 40 s."""
+        if ask.pod is None:
             return False
+        if ask.pod.removed_at <= ask.at:
+            return True
         has_finished = ask.pod.has_finished and ask.pod.stopped_at <= ask.at
-        return has_finished or ask.at - ask.since >= _DRY_RUN_AFTER - _SLACK
+        first_at = min(
+            each.since for each in (ask, *self._earlier(ask)) if each.is_retry or each is ask
+        )
+        is_long = ask.is_retry and ask.at - first_at >= _DRY_RUN_AFTER - _SLACK
+        return self._is_work(ask.pod) and (has_finished or is_long)
 
     def _is_due_to_pass(self, ask):
         """An evictor that never retries passes at its second try, or for work at its third."""
@@ -175,6 +182,8 @@ class _Answers(_Promises):
         history, departure = self._history, self._departure
         if not history.is_in_mishap(ask) or not self._is_in_time(ask):
             return False
+        if ask.pod.started_at > ask.at:
+            return False  # Its kubelet had nothing to stop, and so left no trace.
         is_left_to_evictor = (
             self._standing(ask.at) is not Standing.LEAVING
             or self._owners[ask.pod.workload] == "StatefulSet"
@@ -427,13 +436,15 @@ def _overruled_protections(scenario, history):
                 yield Fault("do-not-disrupt overruled", pod.workload, text)
 
 
-def _successors_hit(history):
+def _successors_hit(scenario, history):
     """A retry by name must not take the new pod of a StatefulSet, on a node that stays so far.
 
     One that has no node yet loses nothing, as its StatefulSet makes it again at once.
     """
     began_at = {each.node: each.began_at for each in history.departures}
-    for ask in history.asks:
+    # After a rollout's deletion, kubectl's retry hits the new pod under a budget's refusal too.
+    rolled = {each.workload for each in scenario.mishaps if isinstance(each, NewVersion)}
+    for ask in (ask for ask in history.asks if ask.pod and ask.pod.workload not in rolled):
         is_stray = ask.took_pod and ask.node and ask.at < began_at.get(ask.node, NEVER)
         if is_stray and not history.is_in_mishap(ask):
             yield Fault("successor evicted", ask.pod.workload, f"{ask.name} at {ask.at:.1f}")

@@ -1,5 +1,6 @@
 """The real function, on the model of Kubernetes. The same scenario always plays the same way."""
 
+import math
 import random
 from contextlib import ExitStack
 from functools import cached_property, partial
@@ -109,7 +110,8 @@ class InMemory(World):
         if self.aws.journal_reads > reads:
             self._polls.note_pass(began)
         # To keep a pod out of an NLB takes each poll, and no blocker names the end of that.
-        if not any(pool.kind == "ip" for pool in self.balancers.pools.values()):
+        has_nlb_of_pods = any(pool.kind == "ip" for pool in self.balancers.pools.values())
+        if not has_nlb_of_pods and (self._runtime.known or self._polls.due < math.inf):
             self._polls.update(self.now)
 
     def _look(self):
@@ -123,7 +125,12 @@ class InMemory(World):
         return self.cluster.store.changes, targets, waits
 
     def _named_times(self):
-        return [each.until for each in self._blockers() if each.until]
+        drains = [known.drain for known in self._runtime.known.values()]
+        asks = [(each, ask) for each in drains if each.gate for ask in each.gate.asks.values()]
+        times = [each.until for each in self._blockers()]
+        times += [drain.departure.deadline_of(ask) for drain, ask in asks]
+        times += [ask.lapses_at for _, ask in asks]
+        return [at for at in times if at]
 
     def _blockers(self):
         return [each for known in self._runtime.known.values() for each in known.drain.blockers]

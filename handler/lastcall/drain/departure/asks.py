@@ -61,6 +61,7 @@ def record(
     ask.is_owed = hint.is_owed or (ask.is_owed and ask.user != hint.user)
     ask.user = hint.user
     ask.grace = hint.grace
+    ask.is_by_name |= not hint.names_uid
     ask.is_retried |= hint.asked_at >= first_at + _SHORTEST_RETRY
     quiet_for = max(_REPORTED_EACH, pod_count) if ask.is_retried else _SHORTEST_RETRY
     ask.report_at = max(ask.report_at, hint.asked_at + quiet_for)

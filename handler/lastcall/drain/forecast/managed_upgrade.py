@@ -23,7 +23,7 @@ _EKS = PROFILES[Evictor.EKS]
 PATIENCE = _EKS.patience or math.inf
 GATE_HOLD = PATIENCE - _EKS.opens_before
 PAUSE = 60.0
-RETRY = _EKS.retry_by_name  # An assumption: EKS is said to try 20 times in its 15 minutes.
+RETRY = _EKS.retry  # An assumption: EKS is said to try 20 times in its 15 minutes.
 _FAILS = "The upgrade fails, or with force the pod is deleted"
 
 

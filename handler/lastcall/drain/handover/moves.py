@@ -60,7 +60,7 @@ def add_move(context: Context, stage: Stage, judged: Judged, move: Move) -> None
         plan.delete.append(pod)
     elif move.stop is Stop.EVICT:
         # On a node that is known to leave, a pod waits for no retry that may come too late.
-        pause = drain.gate.profile.retry_by_name if drain.gate else 0.0
+        pause = drain.gate.profile.retry if drain.gate else 0.0
         is_late = now + pause >= context.order.stop_times[pod.uid]
         is_hurried = is_late and not context.departure.only_prepares
         plan.evict.append(replace(pod, is_left_to_evictor=False) if is_hurried else pod)

@@ -7,6 +7,7 @@ from lastcall.drain.handover import detach, later, means, successor_wait, unlist
 from lastcall.drain.handover.moves import add_move
 from lastcall.drain.handover.step import Handover
 from lastcall.drain.handover.unlistings import Means
+from lastcall.drain.model import pacing
 from lastcall.drain.model.observed import IpGroup
 from lastcall.drain.model.plan import Change, PodStep
 from lastcall.drain.model.record import Unlisting
@@ -96,6 +97,9 @@ def go_on(handover: Handover) -> bool:
 def wait_out_lag(handover: Handover, unlisting: Unlisting) -> bool:
     """Keeps the pod out of its Services. Says whether traffic may still reach the pod."""
     pod, around, now = handover.pod, handover.around, handover.context.now
+    gate = handover.context.drain.gate
+    if gate and now > gate.seen_at + pacing.TICK:
+        unlistings.begin_again(unlisting, now)  # Passes had stopped, so nobody kept the pod out.
     unlistings.look(unlisting, pod, around, now)
     listing = [
         group for group in means.groups_to_leave(handover) if unlistings.is_in(pod, group, around)

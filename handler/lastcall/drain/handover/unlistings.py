@@ -71,6 +71,10 @@ def begin(drain: Drain, pod: Pod, lag: float, now: float) -> Unlisting:
     return unlisting
 
 
+def begin_again(unlisting: Unlisting, now: float) -> None:
+    unlisting.seen_at = now
+
+
 def record_change(drain: Drain, change: Change, now: float) -> Unlisting:
     """Records a step that the pod's budget has allowed."""
     unlisting = begin(drain, change.pod, change.lag, now)

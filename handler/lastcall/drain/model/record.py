@@ -54,6 +54,7 @@ class Ask(Stored):
     first_at: float
     grace: int | None = None  # If the evictor gave a grace period.
     is_retried: bool = False
+    is_by_name: bool = False  # A retry could hit another pod of the same name.
     lapses_at: float | None = None  # Unless it is owed, or a retry comes first.
     is_owed: bool = False  # The evictor was told yes, so lastcall must make the pod go.
     outlived_pod: bool = False  # A retry came after the pod's end, so no try had got through.

@@ -84,10 +84,12 @@ def notice_death(drain: Drain, seen: Observation | None, now: float) -> None:
         _notice_balancers(drain, now)
 
 
-def notice_end(drain: Drain, title: str, user: str, now: float) -> None:
-    """Vouches for a session that had ended when its evictor asked again, and so was not evicted."""
-    for ask in drain.gate.asks.values() if drain.gate else ():
-        ask.outlived_pod |= (ask.pod, ask.user) == (title, user)
+def notice_end(drain: Drain, gate: Gate, title: str, now: float) -> None:
+    """Vouches for a pod that had ended when its evictor asked again, and so was not evicted."""
+    for ask in gate.asks.values():
+        if ask.pod == title and not ask.is_owed:
+            ask.outlived_pod = True
+            disruptions.record_spared(drain, ask.uid)
     unverified.withdraw(drain, title, now)
 
 

@@ -112,10 +112,9 @@ def _on_its_terms(departure: Departure, gate: Gate, ask: Ask, pod: Pod, now: flo
 
     If lastcall evicted a StatefulSet's pod, a retry by name could hit the pod's successor.
     """
-    pause = gate.profile.retry_by_name
-    may_retry = pause and (ask.is_retried or now < ask.first_at + pause + _RETRY_IS_LATE_BY)
+    may_retry = ask.is_by_name and now < ask.report_at + gate.profile.retry + _RETRY_IS_LATE_BY
     keeps_name = pod.owner_kind not in _NEW_NAME_EACH_TIME and not departure.has_fixed_end
-    is_left = not ask.is_owed and (departure.only_prepares or bool(may_retry and keeps_name))
+    is_left = not ask.is_owed and (departure.only_prepares or (may_retry and keeps_name))
     if ask.grace is not None and ask.grace >= 0:
         pre_stop = min(pod.pre_stop, max(0, ask.grace - 1))  # The kubelet cuts the hook short.
         pod = replace(pod, grace=ask.grace, eviction_grace=ask.grace, pre_stop=pre_stop)

@@ -57,8 +57,13 @@ def take_in_evictions(
 
 
 def _vouch(records: Records, hint: Eviction, now: float) -> None:
-    if drain := records.drains.get(hint.instance_id):
-        slips.notice_end(drain, hint.pod, hint.user, now)
+    """Takes a retry after a pod's end for proof that it was not evicted, if nobody else asked."""
+    drain = records.drains.get(hint.instance_id)
+    askers = [
+        asked for asked in records.reminders.of(Asked) if asked.key.startswith(f"{hint.pod} ")
+    ]
+    if drain and drain.gate and not drain.gate.profile.removes_node and len(askers) == 1:
+        slips.notice_end(drain, drain.gate, hint.pod, now)
         records.look_now(drain)
 
 
