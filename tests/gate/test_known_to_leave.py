@@ -144,3 +144,26 @@ def test_the_autoscaler_gets_a_daemon_that_it_waits_for_and_lastcall_would_leave
 
     assert until_over(cluster, cluster.scale_down(cluster.leaving), "2m") == "succeeded"
     assert app.first.gone_at <= agent.signalled_at
+
+
+@pytest.mark.slow
+def test_an_upgrade_that_was_let_through_is_not_held_again_for_its_last_try(cluster):
+    node = managed_node(cluster)
+    budget = cluster.apps.budget(cluster.apps.statefulset("db", on=node.node, shutdown="0s"), 0)
+    removal = cluster.upgrade(node)
+    cluster.run_for("850s")
+
+    cluster.admin.request("DELETE", path_of(budget))
+
+    assert until_over(cluster, removal) == "succeeded"
+    assert not [each for each in removal.refusals if "lastcall" in each.message][17:]
+
+
+@pytest.mark.slow
+def test_a_pod_that_karpenter_deletes_past_its_budget_is_recorded(cluster):
+    node = cluster.add_karpenter_node()
+    cluster.apps.budget(cluster.apps.statefulset("db", on=node.node, shutdown="20s"), 0)
+
+    cluster.disrupt(node, grace="3m")
+
+    assert kinds(cluster.finish(node)) == ["wait-given-up"]

@@ -13,6 +13,7 @@ from lastcall.clock import Clock
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import Node, Pod
 from lastcall.drain.model.policy import Mode, Policy
+from lastcall.drain.model.record import Ask
 from lastcall.drain.model.reminders import Asked, Pulse, Reminder, Terms
 from lastcall.errors import ApiError
 from lastcall.events import write_eviction
@@ -82,7 +83,8 @@ class Decisions:
             hurries = review.grace is not None and now + review.grace < pod.kill_at
             is_drained = state.terms is not None and not hurries
             return Answer("the pod is stopping already", makes_dry_run=is_drained)
-        if pod.finished and not (state.terms and pod.key in state.terms.asks):
+        ask = state.terms.asks.get(pod.key) if state.terms else None
+        if pod.finished and ask is None:
             return Answer("the pod has finished")
         hint = self._hint(node, review)
         hint = replace(
@@ -92,15 +94,17 @@ class Decisions:
             as_it_is = TypeAdapter(Pod).dump_json(pod).decode()
             self._tell(replace(hint, let_through=True, observed_pod=as_it_is))
         if why := self._why_open(kube, node, state, hint):
+            if ask and now >= ask.report_at:  # Or the ask would lapse, and be held anew.
+                self._tell(hint)
             return Answer(why)
-        if state.asked and state.asked.lets_through(pod.uid, marks.marked_at(node)):
+        asked = None if ask else state.asked
+        if asked and asked.lets_through(pod.uid, marks.marked_at(node)):
             return Answer("its evictor asks only now and then, and has been refused before")
         hint = replace(hint, is_owed=not profile_of(evictor).dry_run_after)
-        return self._hold_pod(pod, state.terms, hint)
+        return self._hold_pod(pod, state.terms, ask, hint)
 
-    def _hold_pod(self, pod: Pod, terms: Terms | None, hint: Eviction) -> Answer:
+    def _hold_pod(self, pod: Pod, terms: Terms | None, ask: Ask | None, hint: Eviction) -> Answer:
         """Refuses the eviction, makes it a dry run or lets it pass, and tells the next pass."""
-        ask = terms.asks.get(pod.key) if terms else None
         if terms is None or ask is None:
             self._tell(hint)
             return _held(terms, hint)

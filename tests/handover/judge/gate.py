@@ -7,6 +7,7 @@ from tests.handover.judge.checks import Fault, claim_of, is_unrecorded_ask, work
 from tests.handover.judge.traffic import quiet_at, works
 from tests.handover.scenarios import (
     HOLD,
+    Autoscaler,
     Descheduler,
     Karpenter,
     NewVersion,
@@ -232,7 +233,11 @@ class _Records(_Promises):
         if history.lacks_passes(ask.at) or history.lacks_passes(ask.since):
             return False
         if self._standing(ask.at) is Standing.LEAVING:
-            return True
+            # While a killed pass blocks the queue, the node can be gone before any look.
+            return not (
+                self._has_mishap(PassIsKilled)
+                and self._departure.off_at < ask.at + CATCHES_UP_WITHIN
+            )
         # After a killed pass, the queue keeps the asks back until they may have lapsed.
         if self._has_mishap(PassIsKilled) and ask.at - ask.since < _LAPSES_WITHIN:
             return False
@@ -374,7 +379,7 @@ def _unasked_stops(scenario, history):
                 was_refused = any(ask.pod is pod for ask in history.asks)
                 if not was_refused or workload.name in rolled:
                     continue
-            if not _was_wanted(pod, history):
+            if not _was_wanted(pod, scenario, history):
                 yield Fault("stopped unasked", pod.workload, f"{pod.name} at {pod.removed_at:.1f}")
 
 
@@ -384,8 +389,11 @@ def _is_spare_successor(pod, workload, history):
     return pod.created_at > 0 and len(others) >= workload.replicas
 
 
-def _was_wanted(pod, history):
-    """Whether its node was leaving, or the gate had said yes and the cordon was still there."""
+def _was_wanted(pod, scenario, history):
+    """Whether its node was leaving, or the gate had said yes and the cordon was still there.
+
+    A yes to the autoscaler outlasts its patience, or it would pick the node again and again.
+    """
     at = pod.removed_at
     standings = {history.standing(pod.node, moment) for moment in (at - _REACTION, at)}
     if Standing.LEAVING in standings:
@@ -393,7 +401,8 @@ def _was_wanted(pod, history):
     asks = [ask for ask in history.asks if ask.pod is pod and ask.at <= at]
     if pod.has_finished:
         return bool(asks)
-    return standings != {Standing.OPEN} and any(ask.answer is Answer.DRY_RUN for ask in asks)
+    still_holds = standings != {Standing.OPEN} or isinstance(scenario.evictor, Autoscaler)
+    return still_holds and any(ask.answer is Answer.DRY_RUN for ask in asks)
 
 
 def _changed_grace_periods(scenario, history):

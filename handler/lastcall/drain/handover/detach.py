@@ -115,6 +115,8 @@ def _detach(handover: Handover) -> bool:
     if workload is None:
         handover.wait_for_answer(until)
     elif (room := _room_to_surge(handover)) < 1:
+        if context.is_cut_off(pod):
+            return False  # Evicted, it gets its successor sooner.
         text = f"room within the maxSurge of {workload.title}, to replace {pod.title}"
         if handover.move.kind is BlockerKind.REFUSAL:
             handover.wait_as_refused()

@@ -180,7 +180,7 @@ def _notice_progress(
         replicas.staying > replacement.ready_elsewhere
         or replicas.available_at is not None
         or replicas.is_stopping
-        or around.has_starting_target
+        or callers.has_other_starting_target(pod, around)
         or (context.seen.launching and bool(replicas.without_node))
         # A pod that has its successor will make room for the next.
         or any(

@@ -3,6 +3,7 @@
 from lastcall.drain.handover import successor_wait
 from lastcall.drain.handover.step import Handover
 from lastcall.drain.model.words import BlockerKind
+from lastcall.drain.pods import callers
 from lastcall.drain.pods.waves import is_cut_off
 
 
@@ -88,7 +89,7 @@ def _room(handover: Handover) -> int | None:
     wanted = successor_wait.wanted_replicas(context.drain, pod, around.workload)
     down = max(0, wanted - replicas.standing - replicas.hopeless)
     is_last = replicas.serving <= 1 or context.peers.last_in(pod, around) is not None
-    if is_last and (down or around.has_starting_target):
+    if is_last and (down or callers.has_other_starting_target(pod, around)):
         return 0
     if _has_budget(handover):
         return None

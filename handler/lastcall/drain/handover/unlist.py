@@ -223,6 +223,7 @@ def _keep_out(
     """
     context, pod, around = handover.context, handover.pod, handover.around
     is_counted = any(not pod.has_left(budget.keys) for budget in around.budgets)
+    is_counted &= not unlisting.in_place_of  # A successor is one pod more than its budget needs.
     is_for_proxies = means.needs_unreadiness(handover) and _is_selected(handover)
     last_seconds = groups_quiet_at - context.settings.endpoint_lag + pod.pre_stop
     if is_for_proxies and context.now < last_seconds < math.inf:

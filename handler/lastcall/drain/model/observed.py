@@ -357,12 +357,6 @@ class Surroundings:
             service for service in self.services if service.title in bound or service.calls(pod)
         ]
 
-    @property
-    def has_starting_target(self) -> bool:
-        """Whether one of its target groups has a target that is still `initial`."""
-        targets = (group.targets or {} for group in self.ip_groups)
-        return any(TargetHealth.INITIAL in states.values() for states in targets)
-
 
 _NOTHING = Surroundings()
 

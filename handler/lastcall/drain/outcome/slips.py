@@ -9,6 +9,7 @@ from lastcall.drain.outcome import disruptions, tracking, unverified
 from lastcall.drain.pods.verdicts import Judged
 
 _COLLECTED_AFTER = 40.0  # The pod garbage collector's wait, once their Node is gone.
+_ROUNDING = 2.0
 _BETWEEN_LOOKS = "it went between two looks, and may have got past the gate"
 
 
@@ -23,6 +24,8 @@ def notice(drain: Drain, seen: Observation, pods: Sequence[Judged], now: float) 
         is_in_time = now < drain.deadline or drain.departure.only_prepares
         if pod.was_evicted_by_api and not (is_known or pod.finished) and is_in_time:
             disruptions.record_slip(drain, pod.title, pod.workload_title, now)
+        elif _is_deleted_at_the_end(gate, pod) and pod.uid not in drain.stopping:
+            _notice_deletion(drain, gate, pod, now)
     here = {pod.key for pod in seen.pods}
     unseen = [title for key, title in gate.unasked.items() if key not in here]
     if seen.stopped_earlier is None:
@@ -32,13 +35,29 @@ def notice(drain: Drain, seen: Observation, pods: Sequence[Judged], now: float) 
     gone = awaited_pods(drain).keys() - {pod.title for pod in seen.pods}
     finished = deleted_work(drain, seen.pods) & _finished_work(drain, seen)
     # A session's server deletes it. That looks like a slip, while an evictor still asks for it.
-    asked = {ask.pod for ask in gate.asks.values() if not (ask.is_owed or ask.outlived_pod)}
+    asked = {ask.pod for ask in gate.asks.values() if not ask.is_owed}
     sessions = awaited_sessions(drain) - asked
     _record_unseen(drain, sorted(gone - finished - sessions), _BETWEEN_LOOKS, now)
     exposures = drain.exposures.items()
     disruptions.record_exposures(
         drain, {uid: known for uid, known in exposures if known.pod not in finished}
     )
+
+
+def _is_deleted_at_the_end(gate: Gate, pod: Pod) -> bool:
+    """Whether the pod was deleted, and not evicted, so as to be gone at its evictor's deadline."""
+    is_timed = gate.ends_at is not None and abs((pod.kill_at or 0.0) - gate.ends_at) <= _ROUNDING
+    return is_timed and not (pod.evicted or pod.is_daemon)
+
+
+def _notice_deletion(drain: Drain, gate: Gate, pod: Pod, now: float) -> None:
+    why = f"{gate.profile.title} deleted it at its deadline"
+    if refusal := drain.refusals.get(pod.uid):
+        text = f"{pod.title} could not be evicted, and {why}: {refusal}"
+        remedy = "Let its budget allow an eviction, or raise the terminationGracePeriod"
+        disruptions.record_given_up(drain, pod.title, text, remedy, now, "DeletedByEvictor")
+    else:
+        unverified.record(drain, pod.title, now, why)
 
 
 def deleted_work(drain: Drain, pods: Sequence[Pod]) -> set[str]:
@@ -57,19 +76,19 @@ def awaited_sessions(drain: Drain) -> set[str]:
 
 
 def awaited_pods(drain: Drain) -> dict[str, str]:
-    """The workloads of the pods that the last look waited for and did not stop, by their titles."""
-    gate = drain.gate
-    let_through = (
-        (gate.asks[key].pod for key in gate.let_through if key in gate.asks) if gate else ()
-    )
-    stopping = {*drain.stopping.values(), *let_through}
-    return {
+    """The workloads of the pods that were awaited or asked for, and not stopped, by their titles."""
+    asks = drain.gate.asks if drain.gate else {}
+    consented = drain.gate.let_through if drain.gate else []
+    # Before its first look, a drain has no blockers.
+    awaited = {ask.pod: "" for ask in asks.values() if ask.pod and not drain.blockers} | {
         blocker.subject: blocker.workload
         for blocker in drain.blockers
         if blocker.workload
-        and blocker.subject not in stopping
         and (blocker.kind is not BlockerKind.POD or blocker.stage is Stage.CLOSE)
     }
+    accounted_for = {ask.pod for key, ask in asks.items() if key in consented or ask.outlived_pod}
+    accounted_for.update(drain.stopping.values())
+    return {title: workload for title, workload in awaited.items() if title not in accounted_for}
 
 
 def notice_death(drain: Drain, seen: Observation | None, now: float) -> None:

@@ -138,6 +138,8 @@ def _record_session_gone(drain: Drain, uid: str, now: float) -> None:
     if drain.departure.has_other_evictor:
         # Between two passes, an eviction looks the same as a user who logs out.
         _record_cut(drain, title, "ended unseen while EKS was draining the node too", now)
+    elif drain.node_absent and drain.departure.gate:
+        unverified.record(drain, title, now, "its Node was gone before a look had seen its end")
     elif drain.node_absent:
         _record_cut(drain, title, "went with its Node", now)
     else:

@@ -32,6 +32,7 @@ def notice_pods(drain: Drain, seen: Observation, pods: Sequence[Judged], now: fl
         )
         if is_autoscalers:
             has_begun |= is_new_to_autoscaler and drain.departure.is_held
+            has_begun |= bool(seen.stopped_earlier)
         else:
             has_begun |= _may_have_been_drained(node, seen, pods)
         if has_begun:

@@ -24,6 +24,15 @@ def states_of(pod: Pod, group: IpGroup) -> list[TargetHealth]:
     return [targets[address] for address in pod.addresses if address in targets]
 
 
+def has_other_starting_target(pod: Pod, around: Surroundings) -> bool:
+    """Whether one of the pod's target groups has another target that is still `initial`."""
+    return any(
+        state is TargetHealth.INITIAL and address not in pod.addresses
+        for group in around.ip_groups
+        for address, state in (group.targets or {}).items()
+    )
+
+
 def groups(pod: Pod, around: Surroundings) -> list[IpGroup]:
     """Those that may send to it. One that is draining it may have only just begun."""
     return [group for group in around.ip_groups if group.targets is None or states_of(pod, group)]

@@ -48,10 +48,13 @@ def is_waited_for(gate: Gate, pod: Pod) -> bool:
 def as_evictor_wants(departure: Departure, judged: Judged, now: float) -> Judged:
     """Corrects a pod and its verdict for the evictor that the gate holds."""
     gate, pod, verdict = departure.gate, judged.pod, judged.verdict
-    if gate is None or not pod.is_live:
+    if gate is None or pod.finished:
         return judged
-    if ask := gate.asks.get(pod.key):
-        pod = _on_its_terms(departure, gate, ask, pod, now)
+    ask = gate.asks.get(pod.key)
+    if pod.kill_at is not None and (pod.key not in gate.evicted or now >= pod.kill_at):
+        return judged
+    if ask or pod.kill_at is not None:
+        pod = _on_its_terms(departure, gate, ask, pod, now) if ask else pod
         if not (judged.blocks or MIRROR in pod.annotations):
             reason = f"{verdict.reason}, but its evictor has asked for it, so it goes last"
             follows = None if pod.is_daemon else Follows.WORKLOADS

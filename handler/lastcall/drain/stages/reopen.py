@@ -77,9 +77,8 @@ def _finish(handover: Handover) -> bool:
     if handover.unread and context.now < until:
         handover.wait_for_answer(until)
         return True
-    gate = context.drain.gate
-    if gate and not gate.profile.removes_node:
-        return False  # Its eviction was refused and given up, so the pod must not be stopped.
+    if context.drain.gate:
+        return False  # Its evictor has given up, and is owed nothing.
     if not judged.is_workload or context.order.is_kept(judged):
         return False
     if pod.uid in context.drain.refusals or not detach.would_displace_a_replica(handover):

@@ -71,18 +71,17 @@ class Observer:
         return Observation(node, self._reader.pods(name), stopped_earlier=stopped)
 
     def _with_evictor(self, drain: Drain, seen: Observation) -> Observation:
-        """Adds what only a drain that the gate holds needs. It can do without either."""
+        """Adds what only a drain with another evictor needs. It can do without either."""
         gate, node = drain.departure.gate, seen.node
-        if gate is None or node is None:
+        if node is None or not (gate or drain.departure.is_by_autoscaler):
             return seen
-        claim = None
-        if gate.profile.deletes_node:
-            claim = self._reader.claim(drain, node)
+        claim = self._reader.claim(drain, node) if gate and gate.profile.deletes_node else None
         earlier: tuple[str, ...] | None = ()
-        deleted = slips.deleted_work(drain, seen.pods)
+        deleted = slips.deleted_work(drain, seen.pods) if gate else set()
         if (drain.residents is None or deleted) and Source.PODS not in seen.unread:
-            since = marks.marked_at(node) or gate.since - _EVICTS_WITHIN
-            since = max(min(since, gate.since) - 1, gate.since - _LONGEST_DRAIN)
+            began_at = gate.since if gate else drain.started_at
+            since = marks.marked_at(node) or began_at - _EVICTS_WITHIN
+            since = max(min(since, began_at) - 1, began_at - _LONGEST_DRAIN)
             here = [pod for pod in seen.pods if pod.title not in deleted]
             earlier = self._reader.stopped_since(drain, node.name, since, here)
         return replace(seen, claim=claim, stopped_earlier=earlier, is_behind=self._run.is_behind)
