@@ -11,7 +11,7 @@ from typing import NamedTuple
 from tests.handover.scenarios import draw
 from tests.handover.trial import Trial
 
-_SEEDS_SHOWN = 15
+_SEEDS_SHOWN = 40
 _SEEDS_IN_A_TASK = 4
 
 

@@ -4,7 +4,13 @@ from dataclasses import replace
 
 from tests.handover.judge import checks, gate
 from tests.handover.play import play
-from tests.handover.scenarios import FAILS_AFTER, PLENTY, NewVersion, SuccessorFails
+from tests.handover.scenarios import (
+    FAILS_AFTER,
+    PLENTY,
+    NewVersion,
+    SecondNodeLeaves,
+    SuccessorFails,
+)
 from tests.handover.stages.in_memory import InMemory
 
 _SHORT = 40  # Lines of a timeline.
@@ -55,7 +61,7 @@ def _worse_off(tolls, history, scenario, make_stage):
 
 
 def _without_luck(scenario, fails_after):
-    """A plain drain may by chance precede a new version, or give one workload the last room.
+    """A plain drain may by chance precede a new version, or win the last room.
 
     Its new pod may also fail just when another is there.
     """
@@ -66,7 +72,10 @@ def _without_luck(scenario, fails_after):
         return replace(mishap, at=min(mishap.at, -2)) if isinstance(mishap, NewVersion) else mishap
 
     mishaps = tuple(map(mistimed, scenario.mishaps))
-    is_contested = len(scenario.workloads) > 1 and scenario.spare < PLENTY
+    has_rivals = len(scenario.workloads) > 1 or any(
+        isinstance(each, SecondNodeLeaves) for each in mishaps
+    )
+    is_contested = has_rivals and scenario.spare < PLENTY
     return replace(scenario, mishaps=mishaps, spare=-PLENTY if is_contested else scenario.spare)
 
 

@@ -27,7 +27,12 @@ def claim_of(kube: Kube, node: Node) -> Claim | None:
     grace = None
     with suppress(ValueError):  # Only a forecast needs it.
         grace = parse_duration(found.get("spec", {}).get("terminationGracePeriod", ""))
-    return Claim("deletionTimestamp" in metadata, kills_at, grace)
+    return Claim(
+        "deletionTimestamp" in metadata,
+        kills_at,
+        grace,
+        parse_time(metadata.get("deletionTimestamp")),
+    )
 
 
 def _is_for(claim: Json, node: Node) -> bool:

@@ -145,7 +145,7 @@ def _is_outside_every_drain(harm, toll, history):
     unrecorded = {ask.pod for ask in history.asks if is_unrecorded_ask(ask, history)}
     until = max(harm.at, harm.until) + _SLACK
     taken = [pod for pod in toll.pods if toll.was_taken(pod) and pod.removed_at <= until]
-    others = [pod for pod in taken if pod not in unrecorded]
+    others = [pod for pod in taken if pod not in unrecorded and pod.started_at < pod.removed_at]
     causes = [pod.removed_at for pod in taken if pod in unrecorded]
     last_cause = max((at for at in causes if at <= harm.at + _SLACK), default=None)
     return last_cause is not None and all(pod.gone_at < last_cause for pod in others)

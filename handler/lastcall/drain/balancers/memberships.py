@@ -331,7 +331,7 @@ def _presume(drain: Drain, reading: Reading, settings: Settings) -> None:
         return  # Had our own label removed it, it would still be listed as draining.
     membership = _add_membership(drain, balancer, now)
     membership.state, membership.presumed = State.LEFT, True
-    membership.quiet_at = since + settings.nlb_min_drain
+    membership.quiet_at = since + _CONTROLLER_LAG + settings.nlb_min_drain
     drain.note(
         now,
         f"A controller may have removed it from {balancer.name} already, "

@@ -1,7 +1,5 @@
 """Works out what would be harmed if each pod of a node stopped now."""
 
-import math
-
 from lastcall.drain.balancers import memberships
 from lastcall.drain.context import Context
 from lastcall.drain.handover import successor_wait, unlistings
@@ -12,8 +10,6 @@ from lastcall.drain.pods import callers, shinyproxy, successors
 from lastcall.drain.pods.peers import Peers
 from lastcall.drain.pods.verdicts import Action, Judged, accepts_gap
 from lastcall.drain.pods.waves import is_cut_off
-
-_SEEN_DRAINING_WITHIN = 10.0
 
 
 def of_all(context: Context) -> dict[str, Exposure]:
@@ -52,15 +48,14 @@ def notice_cut_offs(context: Context) -> None:
     }
     if drain.excluded_at is not None and drain.balancers and not ports:
         ports = {None}  # It had been deregistered before the first reading.
-    may_have_left_unseen = (
-        drain.excluded_at or math.inf
-    ) < drain.started_at - _SEEN_DRAINING_WITHIN
     for service in [service for service in seen.services if is_cut_off(service, seen)]:
         way_in = f"the load balancers of Service {service.title}"
         for pod in [pod for pod in seen.pods if pod.is_serving and service.selects(pod)]:
             if not ports.isdisjoint({None, *service.node_ports}):
                 disruptions.record_gap(drain, pod, pod.workload_title, way_in, context.now)
-            elif may_have_left_unseen and not seen.around(pod).ip_groups:
+            elif (
+                drain.excluded_at is not None and drain.scan.done and not seen.around(pod).ip_groups
+            ):
                 unverified.record(drain, way_in, context.now, "the node may have left them unseen")
 
 

@@ -80,6 +80,12 @@ class Departure:
         return self._drain.gate if CauseKind.EVICTOR in self._drain.causes else None
 
     @property
+    def last_gate(self) -> "Gate | None":
+        """The gate's state, also until the first look after its evictor's cause has ended."""
+        drain = self._drain
+        return self.gate or (drain.gate if drain.called_off and not drain.reopening_since else None)
+
+    @property
     def sole_evictor(self) -> "Gate | None":
         """The gate's state, if an evictor alone drives this drain. Otherwise None.
 

@@ -53,6 +53,7 @@ class Claim:
     is_deleted: bool
     kills_at: float | None  # When its terminationGracePeriod ends.
     grace: float | None = None  # That period, which runs from its deletion.
+    deleted_at: float | None = None
 
 
 @dataclass(frozen=True)

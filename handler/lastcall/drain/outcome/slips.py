@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from lastcall.drain.model.observed import Node, Observation, Pod
+from lastcall.drain.model.observed import Node, Observation, Pod, Source
 from lastcall.drain.model.record import Drain, Gate
 from lastcall.drain.model.words import BlockerKind, MembershipState, Stage
 from lastcall.drain.outcome import disruptions, tracking, unverified
@@ -13,11 +13,8 @@ _ROUNDING = 2.0
 _BETWEEN_LOOKS = "it went between two looks, and may have got past the gate"
 
 
-def notice(drain: Drain, seen: Observation, pods: Sequence[Judged], now: float) -> None:
+def notice(drain: Drain, gate: Gate, seen: Observation, pods: Sequence[Judged], now: float) -> None:
     """Looks for pods that others have evicted. It must come before they are tracked."""
-    gate = drain.departure.gate
-    if gate is None:
-        return
     for judged in pods:
         pod = judged.pod
         is_known = pod.uid in drain.stopping or pod.key in gate.evicted
@@ -32,7 +29,10 @@ def notice(drain: Drain, seen: Observation, pods: Sequence[Judged], now: float) 
         unverified.record(drain, unverified.EARLIER, now, "the node's Events could not be read")
     earlier = (seen.stopped_earlier or ()) if drain.residents is None else ()
     _record_unseen(drain, [*unseen, *earlier], "it went before the gate had held it", now)
-    gone = awaited_pods(drain).keys() - {pod.title for pod in seen.pods}
+    gone = set(awaited_pods(drain))
+    if seen.node is not None or Source.NODE in seen.unread:  # Otherwise they went with it.
+        let_through = (ask.pod for key, ask in gate.asks.items() if key in gate.let_through)
+        gone -= {*let_through, *(pod.title for pod in seen.pods)}
     finished = deleted_work(drain, seen.pods) & _finished_work(drain, seen)
     # A session's server deletes it. That looks like a slip, while an evictor still asks for it.
     asked = {ask.pod for ask in gate.asks.values() if not ask.is_owed}
@@ -76,9 +76,8 @@ def awaited_sessions(drain: Drain) -> set[str]:
 
 
 def awaited_pods(drain: Drain) -> dict[str, str]:
-    """The workloads of the pods that were awaited or asked for, and not stopped, by their titles."""
+    """The workloads of the pods that were awaited and not stopped, by the pods' titles."""
     asks = drain.gate.asks if drain.gate else {}
-    consented = drain.gate.let_through if drain.gate else []
     # Before its first look, a drain has no blockers.
     awaited = {ask.pod: "" for ask in asks.values() if ask.pod and not drain.blockers} | {
         blocker.subject: blocker.workload
@@ -86,7 +85,7 @@ def awaited_pods(drain: Drain) -> dict[str, str]:
         if blocker.workload
         and (blocker.kind is not BlockerKind.POD or blocker.stage is Stage.CLOSE)
     }
-    accounted_for = {ask.pod for key, ask in asks.items() if key in consented or ask.outlived_pod}
+    accounted_for = {ask.pod for ask in asks.values() if ask.outlived_pod}
     accounted_for.update(drain.stopping.values())
     return {title: workload for title, workload in awaited.items() if title not in accounted_for}
 

@@ -30,11 +30,11 @@ def run(context: Context) -> None:
 def _review_gate(context: Context) -> None:
     """Looks for pods that got past the gate first, as the review may end the evictor's cause."""
     drain, seen, settings, now = context.drain, context.seen, context.settings, context.now
-    gate = drain.departure.gate
+    gate = drain.departure.last_gate
     if gate and seen.node:
         slips.notice_reboot(drain, gate, seen.node, now)
     if gate and not (seen.is_for_closing or Source.PODS in seen.unread):
-        slips.notice(drain, seen, judging.judge_all(drain, seen.pods, settings, now), now)
+        slips.notice(drain, gate, seen, judging.judge_all(drain, seen.pods, settings, now), now)
         evictions.review_asks(drain, gate, seen, now)
     evictions.review(drain, seen.node, settings, now)
 

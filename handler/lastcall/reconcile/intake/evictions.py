@@ -187,7 +187,7 @@ def _record_late_slips(records: Records, key: str, hints: Sequence[Eviction], no
     Only a pod that it was waiting for counts, as nothing is left to check a hint against.
     """
     drain = records.drains.get(key)
-    if drain is None or drain.outcome is not None or drain.departure.gate is None:
+    if drain is None or drain.outcome is not None or drain.departure.last_gate is None:
         return
     awaited = slips.awaited_pods(drain)
     for hint in hints:

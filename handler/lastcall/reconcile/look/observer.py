@@ -72,7 +72,7 @@ class Observer:
 
     def _with_evictor(self, drain: Drain, seen: Observation) -> Observation:
         """Adds what only a drain with another evictor needs. It can do without either."""
-        gate, node = drain.departure.gate, seen.node
+        gate, node = drain.departure.last_gate, seen.node
         if node is None or not (gate or drain.departure.is_by_autoscaler):
             return seen
         claim = self._reader.claim(drain, node) if gate and gate.profile.deletes_node else None
@@ -80,8 +80,10 @@ class Observer:
         deleted = slips.deleted_work(drain, seen.pods) if gate else set()
         if (drain.residents is None or deleted) and Source.PODS not in seen.unread:
             began_at = gate.since if gate else drain.started_at
-            since = marks.marked_at(node) or began_at - _EVICTS_WITHIN
-            since = max(min(since, began_at) - 1, began_at - _LONGEST_DRAIN)
+            marked_at = (claim and claim.deleted_at) or marks.marked_at(node)
+            since = min(marked_at or began_at - _EVICTS_WITHIN, began_at) - 1
+            if gate and gate.profile.owns_cordon:
+                since = max(since, began_at - _LONGEST_DRAIN)
             here = [pod for pod in seen.pods if pod.title not in deleted]
             earlier = self._reader.stopped_since(drain, node.name, since, here)
         return replace(seen, claim=claim, stopped_earlier=earlier, is_behind=self._run.is_behind)
