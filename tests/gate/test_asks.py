@@ -13,6 +13,7 @@ from tests.gate.support import (
     is_in,
     keep_asking,
     kinds,
+    local_web,
     managed_node,
     pod_annotations,
     until_over,
@@ -129,6 +130,23 @@ def test_after_ctrl_c_the_successor_goes_unharmed_and_the_refused_pods_stay(clus
     assert cluster.marks() == {"cordon"}
     assert MARKS_ANNOTATION not in annotations(cluster)
     assert is_in(pool, cluster.leaving)
+
+
+def test_after_ctrl_c_a_local_services_successor_goes_once_its_node_gets_no_requests(cluster):
+    app, pool = local_web(cluster, "edge")
+    removal = cluster.kubectl_drain(cluster.leaving)
+    cluster.run(lambda: len(app.lives) == 2)
+
+    removal.stop()
+    cluster.run(lambda: not is_in(pool, cluster.staying) or app.lives[1].signalled_at)
+    assert app.lives[1].signalled_at is None
+    record = cluster.finish()
+    cluster.run(lambda: app.lives[1].gone_at)
+
+    assert app.running == [app.first]
+    assert kinds(record) == []
+    assert is_in(pool, cluster.leaving)
+    assert is_in(pool, cluster.staying)
 
 
 def test_a_pod_whose_evictor_timed_out_stays_when_its_budget_opens(cluster):

@@ -7,12 +7,19 @@ from tests.handover.play import play
 from tests.handover.scenarios import (
     FAILS_AFTER,
     PLENTY,
+    CallsFail,
+    GateIsDown,
     NewVersion,
+    PassesStop,
+    PassIsKilled,
     SecondNodeLeaves,
     SuccessorFails,
 )
 from tests.handover.stages.in_memory import InMemory
 
+IN_AN_OUTAGE = "worse off: requests, as lastcall was down"
+
+_OUTAGES = (CallsFail, GateIsDown, PassesStop, PassIsKilled)
 _SHORT = 40  # Lines of a timeline.
 
 
@@ -30,7 +37,8 @@ class Trial:
         if scenario.evictor:
             self.faults += gate.broken_promises(scenario, history)
         if self.harms or gate.may_be_hindered(history):  # Otherwise nobody can be worse off.
-            self.faults += _worse_off(tolls, history, scenario, make_stage)
+            worse_off = _worse_off(tolls, history, scenario, make_stage)
+            self.faults += _blaming_outages(worse_off, scenario, make_stage)
 
     def report(self, *, whole=False):
         lines = [f"FAULT {fault.kind} ({fault.text})" for fault in self.faults]
@@ -58,6 +66,21 @@ def _worse_off(tolls, history, scenario, make_stage):
         still = {(each.kind, each.workload) for each in (than_plain(unlucky) if faults else ())}
         faults = [each for each in faults if (each.kind, each.workload) in still]
     return faults
+
+
+def _blaming_outages(faults, scenario, make_stage):
+    """Renames the losses of requests that a drain has only because lastcall itself was down."""
+    others = tuple(each for each in scenario.mishaps if not isinstance(each, _OUTAGES))
+    if not (faults and scenario.evictor) or others == scenario.mishaps:
+        return faults
+    anyway = Trial(replace(scenario, mishaps=others), make_stage).faults
+    known = {(each.kind, each.workload) for each in anyway}
+    return [
+        each._replace(kind=IN_AN_OUTAGE)
+        if each.kind == "worse off: requests" and (each.kind, each.workload) not in known
+        else each
+        for each in faults
+    ]
 
 
 def _without_luck(scenario, fails_after):

@@ -29,7 +29,6 @@ NEEDED_BY_BALANCERS = {
 NOT_INSTALLED = {"argoproj.io", *policies.RESOURCES} - {"networking.k8s.io"}
 FOR_AN_UPGRADE = "eks:DescribeNodegroup"
 FOR_THE_GATES_DRAINS = {
-    ("list", "events", ""),
     ("get", "nodeclaims", "karpenter.sh"),
     ("list", "nodeclaims", "karpenter.sh"),
 }

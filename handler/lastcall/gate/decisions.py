@@ -84,7 +84,7 @@ class Decisions:
             is_drained = state.terms is not None and not hurries
             return Answer("the pod is stopping already", makes_dry_run=is_drained)
         ask = state.terms.asks.get(pod.key) if state.terms else None
-        if pod.finished and ask is None:
+        if pod.finished and (ask is None or now >= self._held_until(node.instance_id, state)):
             return Answer("the pod has finished")
         hint = self._hint(node, review)
         hint = replace(

@@ -64,6 +64,11 @@ def false_alarms(tolls, history):
             is_early = departure.off_at < quiet_at(departure.node, history)
             if disruption.kind == "died-in-balancer" and is_early:
                 continue  # Its connections were cut, which no count of new requests shows.
+            if disruption.kind == "slipped-through" and any(
+                ask.name in disruption.subject and not ask.is_held and history.lacks_passes(ask.at)
+                for ask in history.asks
+            ):
+                continue  # It got past the gate, and no pass saw that a budget then refused it.
             named = _named(disruption, tolls)
             kinds = _BORNE_OUT_BY.get(disruption.kind, set(Kind))
             if not any(

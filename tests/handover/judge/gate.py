@@ -9,6 +9,7 @@ from tests.handover.scenarios import (
     HOLD,
     Autoscaler,
     Descheduler,
+    GateIsDown,
     Karpenter,
     NewVersion,
     PassIsKilled,
@@ -78,7 +79,8 @@ class _Promises:
         return [each for each in self._asks[: self._asks.index(ask)] if each.pod is ask.pod]
 
     def _is_work(self, pod):
-        return self._owners[pod.workload] in ("Session", "Job")
+        is_spared = any(pod.do_not_disrupt.values)
+        return is_spared or self._owners[pod.workload] in ("Session", "Job")
 
     def _drainable(self, at):
         """The pods that a whole drain has yet to take."""
@@ -129,7 +131,9 @@ class _Answers(_Promises):
     def _hold_began_at(self, ask):
         """A leaving node has one clock for each attempt. Otherwise each pod has its own."""
         if self._standing(ask.at) is not Standing.LEAVING:
-            return ask.since
+            return next(
+                each.at for each in self._held if each.pod is ask.pod and each.at >= ask.since
+            )
         attempt = max((at for at in self._departure.attempts if at <= ask.at + _SLACK), default=0)
         return next(
             each.at
@@ -175,6 +179,8 @@ class _Answers(_Promises):
             return self._standing(ask.at) in _MAY_STAY and not earlier
         if earlier and self._owners[ask.pod.workload] == "StatefulSet":
             return False
+        if ask.at < self._departure.began_at + _SLACK and self._has_mishap(SecondEvictor):
+            return False  # Karpenter may have deleted the NodeClaim, and not yet marked the Node.
         was_asked_before_proof = any(self._standing(each.at) in _MAY_STAY for each in earlier)
         return self._is_in_time(ask) and not was_asked_before_proof
 
@@ -223,7 +229,8 @@ class _Records(_Promises):
         changes = zip(series.times, series.values, strict=True) if series else ()
         proofs = [at for at, standing in changes if standing is Standing.LEAVING]
         held = [ask.at for ask in self._held if ask.is_retry]
-        return sum(
+        # While the gate is down, no pass hears of the retries.
+        return self._has_mishap(GateIsDown) + sum(
             later - earlier > RETRY_WITHIN and self._standing(earlier) in _MAY_STAY
             for earlier, later in pairwise(sorted(held + proofs))
         )

@@ -106,7 +106,8 @@ def record_look(drain: Drain, gate: Gate, pods: Sequence[Pod], now: float) -> No
         if key in gate.let_through:
             drain.note(now, f"Let {ask.user} evict {ask.pod}")
     for pod in pods:  # Karpenter asks no more for a pod that has a do-not-disrupt.
-        if pod.is_spared_by_us and pod.key in gate.asks and not gate.asks[pod.key].is_owed:
+        own = gate.asks.get(pod.key)
+        if pod.is_spared_by_us and own and not (own.is_owed or own.is_by_name):
             del gate.asks[pod.key]
     here = {pod.key for pod in pods}
     gate.evicted = [key for key in gate.evicted if key in here]

@@ -6,7 +6,7 @@ from enum import StrEnum
 from lastcall.drain.context import Context
 from lastcall.drain.model.observed import IpGroup, Pod, Service, Surroundings, TargetHealth
 from lastcall.drain.model.plan import Change
-from lastcall.drain.model.record import MAX_TEXT, Drain, Unlisting
+from lastcall.drain.model.record import MAX_TEXT, Drain, Target, Unlisting
 from lastcall.drain.pods import callers
 from lastcall.drain.pods.peers import WayIn
 
@@ -86,6 +86,14 @@ def record_change(drain: Drain, change: Change, now: float) -> Unlisting:
 def record_withdrawal(unlisting: Unlisting, successor: Pod, pod: Pod) -> None:
     unlisting.pod = successor.title
     unlisting.in_place_of = pod.uid
+
+
+def record_node_out(
+    drain: Drain, change: Change, targets: dict[str, list[Target]], now: float
+) -> None:
+    """Records that a successor's node has left the balancers of a Local Service."""
+    unlisting = begin(drain, change.pod, change.lag, now)
+    unlisting.node_taken_out, unlisting.left_at = targets, now
 
 
 def record_out(unlisting: Unlisting, now: float) -> None:

@@ -3,9 +3,11 @@
 A ReplicaSet that gets a pod back removes one at once, with no regard for the lag.
 """
 
+from lastcall.drain.balancers import memberships
 from lastcall.drain.context import Context
 from lastcall.drain.handover import detach, means, unlist, unlistings
 from lastcall.drain.handover.step import Handover
+from lastcall.drain.handover.unlistings import Means
 from lastcall.drain.model.observed import Pod
 from lastcall.drain.model.plan import Change, PodStep
 from lastcall.drain.model.words import BlockerKind
@@ -23,34 +25,63 @@ def give_back(handover: Handover) -> None:
 
 def _is_only_way_in(handover: Handover, successor: Pod) -> bool:
     """Whether the pod, or its node, has yet to become a healthy target again."""
-    context, pod, drain = handover.context, handover.pod, handover.context.drain
+    context, drain = handover.context, handover.context.drain
     since = drain.reopening_since or drain.progress_at
     if successor.uid in drain.unlisted or context.now >= since + context.settings.replacement_wait:
         return False
-    ports = {
-        port
-        for service in context.seen.services
-        if service.selects(pod)
-        for port in service.node_ports
-    }
+    ports = _local_ports(handover)
     return context.peers.last_in(successor, handover.around) is not None or any(
         not membership.is_healthy and not ports.isdisjoint(membership.ports or ports)
         for membership in drain.balancers.values()
     )
 
 
+def _local_ports(handover: Handover) -> set[int]:
+    services = handover.context.seen.services
+    return {port for each in services if each.selects(handover.pod) for port in each.node_ports}
+
+
 def _await_lag(handover: Handover, successor: Pod) -> bool:
     """Takes the successor out of its Services. Says whether traffic may still reach it."""
     context = handover.context
-    is_last = context.peers.last_in(successor, handover.around) is not None
-    if is_last or context.is_only_local_pod(successor):
+    known = context.drain.unlisted.get(successor.uid)
+    is_exposed = context.is_only_local_pod(successor) and not (known and known.node_taken_out)
+    leave = _leave_balancers(handover, successor) if is_exposed else None
+    if context.peers.last_in(successor, handover.around) is not None or (is_exposed and not leave):
         return False  # Unready, it would lose more requests than in its preStop hook.
     step = Handover(context, Judged(successor, handover.judged.verdict), handover.stage)
     step.around = handover.around
     context.reviewed.add(successor.uid)
     unlisting = unlistings.begin(context.drain, successor, means.group_lag(step), context.now)
     unlistings.record_withdrawal(unlisting, successor, handover.pod)
-    return unlist.wait_out_lag(step, unlisting)
+    if leave is None:
+        return unlist.wait_out_lag(step, unlisting)
+    step.change(leave)
+    step.wait(BlockerKind.LAG, f"traffic to stop reaching {successor.title}", None)
+    return True
+
+
+def _leave_balancers(handover: Handover, successor: Pod) -> Change | None:
+    """The change that takes the successor's node out of its Local Services' target groups.
+
+    They would otherwise send that node requests until its health checks had failed.
+    """
+    drain, settings = handover.context.drain, handover.context.settings
+    ports = _local_ports(handover)
+    groups = {
+        key: membership
+        for key, membership in drain.balancers.items()
+        if membership.kind != "classic" and not ports.isdisjoint(membership.ports)
+    }
+    is_refused = unlistings.why_refused(drain, successor, Means.DEREGISTRATION)
+    if not groups or settings.watch_only or is_refused:
+        return None
+    return Change(
+        PodStep.DEREGISTER_NODE,
+        successor,
+        ports={key: membership.ports for key, membership in groups.items()},
+        lag=max(memberships.lag_of(membership.kind, settings) for membership in groups.values()),
+    )
 
 
 def put_back_others(context: Context) -> None:

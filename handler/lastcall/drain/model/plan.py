@@ -27,6 +27,7 @@ class PodStep(Enum):
     DETACH = auto()
     ASK = auto()  # An eviction in a dry run, and nothing else.
     UNLIST = auto()
+    DEREGISTER_NODE = auto()  # From the balancers of a Local Service that has only this pod there.
     RELIST = auto()
     REATTACH = auto()
 
@@ -41,6 +42,7 @@ class Change:
     to: Detachment | None = None  # The labels and the annotation that it is to have.
     controller: Mapping[str, Any] | None = None  # For DETACH.
     displaces: Pod | None = None  # For REATTACH: the pod that its ReplicaSet is to remove.
+    ports: Mapping[str, list[int]] = field(default_factory=dict)  # For DEREGISTER_NODE, by group.
     # For UNLIST.
     asks: bool = False  # Nothing is done unless an eviction in a dry run is allowed.
     is_blocked: bool = False  # No eviction can pass its budget, so a real one is safe to send.

@@ -291,6 +291,7 @@ class Unlisting(Stored):
     # For a successor on another node: its name, and the UID of the pod that stays after all.
     pod: str = ""
     in_place_of: str = ""
+    node_taken_out: dict[str, list[Target]] = Field(default_factory=dict)  # That other node.
 
 
 class Cause(Stored):

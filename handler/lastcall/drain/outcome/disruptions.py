@@ -55,7 +55,7 @@ def record_displaced(drain: Drain, pod: Pod, service: str, lag: float, now: floa
 
 
 def record_slip(drain: Drain, title: str, workload: str, now: float) -> None:
-    text = f"{title} was evicted with no handover, as the gate did not hold it"
+    text = f"The eviction of {title} got past the gate, with no handover"
     remedy = "Run `lastcall doctor`, and look for errors and throttling of the gate"
     _record(drain, (Kind.SLIPPED_THROUGH, title, text, remedy), now, workload=workload)
 

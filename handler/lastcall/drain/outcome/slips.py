@@ -21,7 +21,7 @@ def notice(drain: Drain, gate: Gate, seen: Observation, pods: Sequence[Judged], 
         is_in_time = now < drain.deadline or drain.departure.only_prepares
         if pod.was_evicted_by_api and not (is_known or pod.finished) and is_in_time:
             disruptions.record_slip(drain, pod.title, pod.workload_title, now)
-        elif _is_deleted_at_the_end(gate, pod) and pod.uid not in drain.stopping:
+        elif _is_deleted_at_the_end(gate, pod):
             _notice_deletion(drain, gate, pod, now)
     here = {pod.key for pod in seen.pods}
     unseen = [title for key, title in gate.unasked.items() if key not in here]
@@ -30,7 +30,10 @@ def notice(drain: Drain, gate: Gate, seen: Observation, pods: Sequence[Judged], 
     earlier = (seen.stopped_earlier or ()) if drain.residents is None else ()
     _record_unseen(drain, [*unseen, *earlier], "it went before the gate had held it", now)
     gone = set(awaited_pods(drain))
-    if seen.node is not None or Source.NODE in seen.unread:  # Otherwise they went with it.
+    if seen.node is None and Source.NODE not in seen.unread:
+        _notice_lost_hold(drain, gate, now)
+        gone -= {pod.title for pod in seen.pods if pod.finished and not pod.evicted}
+    else:
         let_through = (ask.pod for key, ask in gate.asks.items() if key in gate.let_through)
         gone -= {*let_through, *(pod.title for pod in seen.pods)}
     finished = deleted_work(drain, seen.pods) & _finished_work(drain, seen)
@@ -45,9 +48,12 @@ def notice(drain: Drain, gate: Gate, seen: Observation, pods: Sequence[Judged], 
 
 
 def _is_deleted_at_the_end(gate: Gate, pod: Pod) -> bool:
-    """Whether the pod was deleted, and not evicted, so as to be gone at its evictor's deadline."""
+    """Whether the pod was deleted so as to be gone at its evictor's deadline.
+
+    An eviction of ours that came a moment later marks it as evicted all the same.
+    """
     is_timed = gate.ends_at is not None and abs((pod.kill_at or 0.0) - gate.ends_at) <= _ROUNDING
-    return is_timed and not (pod.evicted or pod.is_daemon)
+    return is_timed and gate.profile.deletes_node and not pod.is_daemon
 
 
 def _notice_deletion(drain: Drain, gate: Gate, pod: Pod, now: float) -> None:
@@ -57,7 +63,13 @@ def _notice_deletion(drain: Drain, gate: Gate, pod: Pod, now: float) -> None:
         remedy = "Let its budget allow an eviction, or raise the terminationGracePeriod"
         disruptions.record_given_up(drain, pod.title, text, remedy, now, "DeletedByEvictor")
     else:
-        unverified.record(drain, pod.title, now, why)
+        _record_unseen(drain, [pod.title], why, now)
+
+
+def _notice_lost_hold(drain: Drain, gate: Gate, now: float) -> None:
+    """Records the pods that were still stopping on a Node whose deletion was to be refused."""
+    if gate.profile.deletes_node and gate.holds_node:
+        _record_unseen(drain, drain.stopping.values(), "its Node went while it was stopping", now)
 
 
 def deleted_work(drain: Drain, pods: Sequence[Pod]) -> set[str]:
@@ -95,6 +107,7 @@ def notice_death(drain: Drain, seen: Observation | None, now: float) -> None:
     gate = drain.departure.gate
     if gate is None:
         return
+    _notice_lost_hold(drain, gate, now)
     if gate.profile.removes_node:  # A person may terminate with pods left.
         ended = _finished_work(drain, seen) | _ended_sessions(drain, seen, now) if seen else set()
         _notice_emptying(drain, ended, now)

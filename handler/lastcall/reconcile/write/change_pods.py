@@ -8,11 +8,11 @@ from lastcall.drain.handover import successor_wait, unlistings
 from lastcall.drain.handover.unlistings import Means
 from lastcall.drain.model.observed import HASH, Pod
 from lastcall.drain.model.plan import Change, PodNotice, PodStep
-from lastcall.drain.model.record import MAX_TEXT, Drain, Entry
+from lastcall.drain.model.record import MAX_TEXT, Drain, Entry, Target
 from lastcall.drain.outcome import tracking
 from lastcall.drain.pods import detachment
 from lastcall.errors import ApiError, ConflictError, DeniedError, UnreachableError
-from lastcall.kube import events, pods
+from lastcall.kube import events, nodes, pods
 from lastcall.kube.refusals import is_denied_by_rbac, refuser_of
 from lastcall.reconcile.read.ip_groups import change_targets
 from lastcall.reconcile.runtime.invocation import Invocation
@@ -33,8 +33,9 @@ def make_change(run: Invocation, drain: Drain, change: Change) -> None:
 def stop(run: Invocation, drain: Drain, pod: Pod, *, deletes: bool) -> None:
     """Deletes or evicts the pod, or has the gate let the evictor's next try through."""
     if drain.gate and pod.is_left_to_evictor and not deletes:
-        asks.let_through(drain.gate, pod, only_as_it_is=pod.set_unready)
-        _try_eviction(run, drain, pod)  # Or the drain would never learn of a budget's refusal.
+        # When a budget makes room, the pod may need a handover that it could not have until then.
+        if _try_eviction(run, drain, pod) or not drain.refusers[pod.uid].is_budget:
+            asks.let_through(drain.gate, pod, only_as_it_is=pod.set_unready)
         return
     try:
         if deletes:
@@ -137,6 +138,7 @@ def _detach(run: Invocation, drain: Drain, change: Change) -> None:
 def _reattach(run: Invocation, drain: Drain, change: Change) -> None:
     pod = change.pod
     if change.displaces is not None:
+        _register_node(run, drain, change.displaces)  # Its health checks now keep requests away.
         try:
             pods.have_removed_first(run.kube, change.displaces)
         except ApiError as error:
@@ -174,8 +176,34 @@ def _unlist(run: Invocation, drain: Drain, change: Change) -> None:
     return None
 
 
+def _deregister_node(run: Invocation, drain: Drain, change: Change) -> None:
+    pod, node = change.pod, nodes.get_node(run.kube, change.pod.node)
+    if node is None or node.instance_id is None:
+        why = "its node is no instance"
+        return unlistings.record_refusal(drain, pod, Means.DEREGISTRATION, why, run.clock.now())
+    targets: dict[str, list[Target]] = {
+        group: [{"Id": node.instance_id, "Port": port} for port in ports]
+        for group, ports in change.ports.items()
+    }
+    try:
+        for group, listed in targets.items():
+            change_targets(run, group, listed, register=False)
+    except DeniedError as error:
+        unlistings.record_refusal(drain, pod, Means.DEREGISTRATION, error.cause, run.clock.now())
+    else:
+        unlistings.record_node_out(drain, change, targets, run.clock.now())
+    return None
+
+
+def _register_node(run: Invocation, drain: Drain, successor: Pod) -> None:
+    if unlisting := drain.unlisted.get(successor.uid):
+        for group, targets in unlisting.node_taken_out.items():
+            change_targets(run, group, targets, register=True)
+
+
 def _relist(run: Invocation, drain: Drain, change: Change) -> None:
     pod = change.pod
+    _register_node(run, drain, pod)
     if change.to is not None:
         pod = pods.patch(run.kube, pod, detachment.patch_for(pod, change.to))
     if pod.set_unready:
@@ -191,6 +219,7 @@ _STEPS: dict[PodStep, Callable[[Invocation, Drain, Change], object]] = {
     PodStep.DETACH: _detach,
     PodStep.ASK: _ask,
     PodStep.UNLIST: _unlist,
+    PodStep.DEREGISTER_NODE: _deregister_node,
     PodStep.RELIST: _relist,
     PodStep.REATTACH: _reattach,
 }
