@@ -32,7 +32,7 @@ subjects:
     kind: Group
     name: lastcall-gate
 ---
-# It is mutating so that it can turn cluster-autoscaler's evictions into dry runs.
+# It is mutating so that it can turn an eviction into a dry run, for a long hold.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:

@@ -11,7 +11,7 @@ import yaml
 
 CHECKOUT = Path(__file__).parents[2]
 ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/lastcall"
-RELEASES = ("02a7f15", "9cbf804")
+RELEASES = ("02a7f15", "9cbf804", "e13bd8e")
 
 
 def unpack(release, folder):

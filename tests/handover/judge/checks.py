@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from lastcall_sandbox.cluster.descheduler import DESCHEDULER_USER
 from lastcall_sandbox.cluster.drainers import SCRIPT_USER
-from tests.handover.history import NEVER, Standing
+from tests.handover.history import NEVER, Answer, Standing
 from tests.handover.judge.harms import Kind, Toll
 from tests.handover.judge.traffic import quiet_at
 from tests.handover.scenarios import HOLD
@@ -133,11 +133,13 @@ def _cannot_be_ruled_out(disruption, toll, departure):
 def is_unrecorded_ask(ask, history):
     """Whether an evictor that does not retry took the pod while its node had no drain.
 
-    The gate lets such an evictor through unprepared, and opens no record for it.
+    The gate lets such an evictor through unprepared, and opens no record for it. Nor can it for
+    a call that failed.
     """
     asks_rarely = ask.user in (DESCHEDULER_USER, SCRIPT_USER) and not ask.is_retry
+    is_unheard = asks_rarely or ask.answer is Answer.FAILED
     may_stay = history.standing(ask.node, ask.at) is not Standing.LEAVING
-    return ask.took_pod and asks_rarely and may_stay and not _has_record(history, ask.at, ask.node)
+    return ask.took_pod and is_unheard and may_stay and not _has_record(history, ask.at, ask.node)
 
 
 def _has_record(history, at, node):

@@ -106,13 +106,19 @@ def wait_out_lag(handover: Handover, unlisting: Unlisting) -> bool:
     ]
     if unlisting.lag and not listing:
         unlistings.record_left(unlisting, now)
-    groups_quiet_at = _groups_quiet_at(handover, unlisting, listing)
+    # Each change of readiness has the pod registered again, as `initial`, which gets no requests.
+    # Were that awaited, the pod would never stay ready to stop until its evictor's next try.
+    is_harmless = pod.is_left_to_evictor and unlisting.left_at is not None
+    awaited = [] if is_harmless else listing
+    groups_quiet_at = _groups_quiet_at(handover, unlisting, awaited)
     until = max(groups_quiet_at, _proxies_quiet_at(handover, unlisting, groups_quiet_at))
-    if now >= min(until, _latest(handover, unlisting)):
+    is_over = now >= min(until, _latest(handover, unlisting))
+    if not is_over or listing != awaited:
+        _keep_out(handover, unlisting, listing, groups_quiet_at)
+    if is_over:
         return False
-    _keep_out(handover, unlisting, listing, groups_quiet_at)
     text = f"traffic to stop reaching {pod.title}"
-    if listing:
+    if awaited:
         text = f"{pod.title} to be deregistered from {', '.join(group.name for group in listing)}"
         until = _patience_ends(handover, unlisting)
     handover.wait(

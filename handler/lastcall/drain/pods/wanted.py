@@ -23,6 +23,7 @@ _NEVER = 400 * 24 * 3600.0
 _LEAST_HANDOVER = 15.0  # Enough to start a successor, or to leave kube-proxy and an ALB.
 _START_VARIES_BY = 1.25
 _RETRY_IS_LATE_BY = 2.0
+_BEFORE_THE_END = 3.0  # So that the record can tell our eviction from Karpenter's deletion.
 _NEW_NAME_EACH_TIME = ("ReplicaSet", "ReplicationController", "DaemonSet", "Job", None)
 
 
@@ -53,8 +54,12 @@ def as_evictor_wants(departure: Departure, judged: Judged, now: float) -> Judged
     ask = gate.asks.get(pod.key)
     if pod.kill_at is not None and (pod.key not in gate.evicted or now >= pod.kill_at):
         return judged
+    pod = _on_its_terms(departure, gate, ask, pod, now) if ask else pod
+    if gate.profile.deletes_node and gate.ends_at is not None and pod.kill_at is None:
+        left = int(gate.ends_at - _BEFORE_THE_END - now)  # Karpenter would cut it as short.
+        pod = _with_grace(pod, max(1, left)) if pod.grace > left else pod
+        judged = Judged(pod, verdict)
     if ask or pod.kill_at is not None:
-        pod = _on_its_terms(departure, gate, ask, pod, now) if ask else pod
         if not (judged.blocks or MIRROR in pod.annotations):
             reason = f"{verdict.reason}, but its evictor has asked for it, so it goes last"
             follows = None if pod.is_daemon else Follows.WORKLOADS
@@ -119,6 +124,10 @@ def _on_its_terms(departure: Departure, gate: Gate, ask: Ask, pod: Pod, now: flo
     keeps_name = pod.owner_kind not in _NEW_NAME_EACH_TIME and not departure.has_fixed_end
     is_left = not ask.is_owed and (departure.only_prepares or (may_retry and keeps_name))
     if ask.grace is not None and ask.grace >= 0:
-        pre_stop = min(pod.pre_stop, max(0, ask.grace - 1))  # The kubelet cuts the hook short.
-        pod = replace(pod, grace=ask.grace, eviction_grace=ask.grace, pre_stop=pre_stop)
+        pod = _with_grace(pod, ask.grace)
     return replace(pod, is_left_to_evictor=is_left)
+
+
+def _with_grace(pod: Pod, grace: int) -> Pod:
+    pre_stop = min(pod.pre_stop, max(0, grace - 1))  # The kubelet cuts the hook short.
+    return replace(pod, grace=grace, eviction_grace=grace, pre_stop=pre_stop)
