@@ -1027,7 +1027,7 @@ Resources:
 
 Outputs:
   Version:
-    Value: 0.3.0
+    Value: 0.4.0
   FunctionName:
     Value: !Ref Function
   QueueUrl:

@@ -5,7 +5,7 @@ kind: ClusterRole
 metadata:
   name: lastcall
   annotations:
-    lastcall/version: 0.3.0
+    lastcall/version: 0.4.0
 rules:
   # Find the leaving node, then cordon, taint and label it.
   - apiGroups: [""]

@@ -1,6 +1,6 @@
 output "version" {
   description = "This module's release. `lastcall doctor` gives that of the package."
-  value       = "0.3.0"
+  value       = "0.4.0"
 }
 
 output "function_name" {

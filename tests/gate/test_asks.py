@@ -2,7 +2,9 @@
 
 import pytest
 
+from lastcall.clock import format_time
 from lastcall.drain.model.marks import MARKS_ANNOTATION
+from lastcall.drain.outcome.waits import earlier_stages
 from lastcall_sandbox.aws.gate import Fault
 from lastcall_sandbox.cluster.admin import path_of
 from lastcall_sandbox.timing import wait_until
@@ -86,6 +88,36 @@ def test_an_evictor_that_never_retries_gets_a_session_at_its_third_try(cluster):
         cluster.run_for("1m")
 
     assert answers == [429, 429, 201]
+
+
+@planes.REAL
+@pytest.mark.parametrize("is_same_cordon", [True, False])
+def test_a_refusal_counts_only_under_its_own_cordon(cluster, is_same_cordon):
+    """The sandbox runs no node lifecycle controller, so the test adds the taint that it would."""
+
+    def cordon_now():
+        taint = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
+        dated = taint | {"timeAdded": format_time(cluster.clock.now())}
+        cluster.patch_node({"spec": {"unschedulable": True, "taints": [dated]}})
+
+    app = web(cluster)
+    cordon_now()
+    assert ask(cluster, app.first)[0] == 429
+    cluster.run_for("2m")
+    if not is_same_cordon:
+        cordon_now()
+
+    assert ask(cluster, app.first)[0] == (201 if is_same_cordon else 429)
+
+
+def test_the_time_before_one_pods_turn_is_in_the_history(cluster):
+    quiet = cluster.apps.deployment("quiet", on=cluster.node)
+    web(cluster)
+    cordon(cluster)
+
+    assert keep_asking(cluster, quiet.first, "30s") == 201
+
+    assert not earlier_stages(cluster.record())
 
 
 def test_one_users_refusal_does_not_let_another_user_through(cluster):

@@ -90,10 +90,9 @@ def what_blocks(drain: Drain) -> list[Blocker]:
 def _current(blockers: Sequence[Blocker], known: Collection[_Key]) -> dict[_Key, str]:
     current: dict[_Key, str] = {}
     counts = Counter(kind for _, kind, _ in known)
-    for blocker in blockers:
+    # What a pod's turn waits for mostly has a blocker of its own.
+    for blocker in [each for each in blockers if each.kind is not BlockerKind.TURN] or blockers:
         stage, kind = blocker.stage, blocker.kind
-        if kind is BlockerKind.TURN:  # What it waits for has a blocker of its own.
-            continue
         subject, text = blocker.subject, blocker.text
         if kind in _ROUTINE:
             subject, text = "", _ROUTINE[kind]
