@@ -59,9 +59,7 @@ def _answers(rig: Rig, artifact: Artifact) -> list[Row]:
             return [call.seconds for call in calls]
 
         return [
-            _row(
-                "Warm, a new pod on an ordinary node", times(_WARM_CALLS, is_held=False), "100 ms"
-            ),
+            _row("Warm, a pod on an ordinary node", times(_WARM_CALLS, is_held=False), "100 ms"),
             _row("Warm, a pod that it holds", times(_WARM_CALLS, is_held=True), "100 ms"),
             _row(
                 "Cold, a pod that it holds",

@@ -355,8 +355,11 @@ def test_it_makes_what_the_template_makes_whichever_way_each_switch_is_set(
 @pytest.mark.parametrize("release", RELEASES)
 def test_an_upgrade_in_mid_drain(cluster, module, package, tmp_path, release):
     def runs(code):
-        deployed = cluster.function.task_root / "lastcall/settings.py"
-        return deployed.read_text() == (code / "lastcall/settings.py").read_text()
+        deployed, given = (
+            [file.read_text() for file in sorted(root.glob("lastcall/*.py"))]
+            for root in (cluster.function.task_root, code)
+        )
+        return set(deployed) <= set(given)
 
     old = unpack(release, tmp_path / "old")
     old_module = old.parent / "infra/terraform"  # The first release had none.

@@ -88,6 +88,9 @@ def notice_stops(drain: Drain, listed: Mapping[str, Pod], now: float) -> None:
     for uid, exposure in list(drain.exposures.items()):
         pod = listed.get(uid)
         if pod is None:
+            is_awaited = any(blocker.subject == exposure.pod for blocker in drain.blockers)
+            if drain.node_absent and not (is_awaited or exposure.stopping):
+                _record_death(drain, exposure, now)
             was_evicted = (
                 exposure.stopping or drain.departure.has_other_evictor or drain.node_absent
             )
@@ -147,11 +150,7 @@ def record_unmet(drain: Drain, blockers: Sequence[Blocker], now: float) -> None:
 def record_end(drain: Drain, now: float) -> None:
     """Records what the instance takes with it."""
     for uid, exposure in list(drain.exposures.items()):
-        if exposure.serves:
-            text = f"{exposure.pod} dies with the instance while Service {exposure.serves} lists it"
-            remedy = "Let lastcall evict it: `lastcall plan` shows which rule keeps it"
-            harm = Kind.DIED_SERVING, exposure.pod, text, remedy
-            _record(drain, harm, now, accepted=exposure.accepted)
+        _record_death(drain, exposure, now)
         drain.exposures[uid] = exposure.model_copy(update={"lag_of": ""})
         record_stop(drain, uid, now)
     for membership in drain.balancers.values():
@@ -164,6 +163,14 @@ def record_end(drain: Drain, now: float) -> None:
 def summary(drain: Drain) -> str:
     first, *others = drain.disruptions
     return first.text + (f", and {len(others)} more" if others else "")
+
+
+def _record_death(drain: Drain, exposure: Exposure, now: float) -> None:
+    if exposure.serves:
+        text = f"{exposure.pod} dies with the instance while Service {exposure.serves} lists it"
+        remedy = "Let lastcall evict it: `lastcall plan` shows which rule keeps it"
+        harm = Kind.DIED_SERVING, exposure.pod, text, remedy
+        _record(drain, harm, now, accepted=exposure.accepted)
 
 
 def _because(reason: str) -> str:
