@@ -93,7 +93,9 @@ def record_node_out(
 ) -> None:
     """Records that a successor's node has left the balancers of a Local Service."""
     unlisting = begin(drain, change.pod, change.lag, now)
-    unlisting.node_taken_out, unlisting.left_at = targets, now
+    if not unlisting.node_taken_out:
+        unlisting.left_at = now
+    unlisting.node_taken_out = targets
 
 
 def record_out(unlisting: Unlisting, now: float) -> None:

@@ -13,6 +13,8 @@ from lastcall.drain.model.plan import Change, PodStep
 from lastcall.drain.model.words import BlockerKind
 from lastcall.drain.pods.verdicts import Judged
 
+_SOONER_THAN_HEALTH_CHECKS = 5.0
+
 
 def give_back(handover: Handover) -> None:
     """Gives a detached pod back, once no traffic depends on its successor."""
@@ -45,8 +47,9 @@ def _await_lag(handover: Handover, successor: Pod) -> bool:
     """Takes the successor out of its Services. Says whether traffic may still reach it."""
     context = handover.context
     known = context.drain.unlisted.get(successor.uid)
-    is_exposed = context.is_only_local_pod(successor) and not (known and known.node_taken_out)
-    leave = _leave_balancers(handover, successor) if is_exposed else None
+    has_left = bool(known and known.node_taken_out)
+    is_exposed = context.is_only_local_pod(successor) and not has_left
+    leave = _leave_balancers(handover, successor) if is_exposed or has_left else None
     if context.peers.last_in(successor, handover.around) is not None or (is_exposed and not leave):
         return False  # Unready, it would lose more requests than in its preStop hook.
     step = Handover(context, Judged(successor, handover.judged.verdict), handover.stage)
@@ -54,10 +57,13 @@ def _await_lag(handover: Handover, successor: Pod) -> bool:
     context.reviewed.add(successor.uid)
     unlisting = unlistings.begin(context.drain, successor, means.group_lag(step), context.now)
     unlistings.record_withdrawal(unlisting, successor, handover.pod)
-    if leave is None:
-        return unlist.wait_out_lag(step, unlisting)
-    step.change(leave)
-    step.wait(BlockerKind.LAG, f"traffic to stop reaching {successor.title}", None)
+    if is_exposed:
+        step.wait(BlockerKind.LAG, f"traffic to stop reaching {successor.title}", None)
+    elif not unlist.wait_out_lag(step, unlisting):
+        return False
+    if leave is not None:  # In each pass, as a controller registers the node when others change.
+        context.plan.changes.append(leave)
+        context.plan.look_by(context.now + _SOONER_THAN_HEALTH_CHECKS)
     return True
 
 
@@ -76,11 +82,12 @@ def _leave_balancers(handover: Handover, successor: Pod) -> Change | None:
     is_refused = unlistings.why_refused(drain, successor, Means.DEREGISTRATION)
     if not groups or settings.watch_only or is_refused:
         return None
+    lag = max(memberships.lag_of(membership.kind, settings) for membership in groups.values())
     return Change(
         PodStep.DEREGISTER_NODE,
         successor,
         ports={key: membership.ports for key, membership in groups.items()},
-        lag=max(memberships.lag_of(membership.kind, settings) for membership in groups.values()),
+        lag=lag + settings.endpoint_lag,  # Only then may the successor be unready.
     )
 
 
