@@ -653,6 +653,25 @@ HARD_CASES = {
         kubelet_tick_at=7,
         evictor=Karpenter(grace=120, taints_late=True),
     ),
+    "sessions-own-do-not-disrupt-expires": Scenario(
+        workloads=(
+            Workload(
+                placement=(0, 0),
+                strategy="recreate",
+                start=2,
+                do_not_disrupt=30,
+                budget=("maxUnavailable", 1),
+                service_selects=("app", "release"),
+                policy=("linkerd", "app"),
+            ),
+            Workload(name="zulu", owner="Session", do_not_disrupt=120, target=None, work=2000),
+        ),
+        mishaps=(CallsFail(numbers=(30,)),),
+        spare=1,
+        new_node_at=20,
+        kubelet_tick_at=7,
+        evictor=Karpenter(grace=600, taints_late=True),
+    ),
 }
 
 NAMED = EACH_EVICTOR | HARD_CASES
