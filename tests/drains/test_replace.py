@@ -240,7 +240,7 @@ def test_an_argo_rollouts_pod_gets_a_successor_and_keeps_every_label(cluster):
         replica_set = cluster.apps.manifest("apps/v1", "ReplicaSet", "cart-6b7c", spec)
         replica_set["metadata"]["ownerReferences"] = [owner | {"uid": rollout["metadata"]["uid"]}]
         cluster.admin.create(replica_set)
-        cluster.run(lambda: app.running and app.first.ready_at)
+        cluster.run(lambda: app.running)
         cluster.run_for("1s")  # For the API server to show the pod as ready.
         cluster.apps.service(app)
         (host,) = [one for one in (cluster.leaving, cluster.staying) if one.node == app.first.node]
