@@ -4,14 +4,12 @@ import hashlib
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
-from pydantic import TypeAdapter
-
 from lastcall.aws import eks, queue
 from lastcall.aws.journal import Journal
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
 from lastcall.drain.model import marks
-from lastcall.drain.model.observed import Node, Pod
+from lastcall.drain.model.observed import Node, Pod, pod_adapter
 from lastcall.drain.model.policy import Mode, Policy
 from lastcall.drain.model.record import Ask
 from lastcall.drain.model.reminders import Asked, Pulse, Reminder, Terms
@@ -91,7 +89,7 @@ class Decisions:
             hint, pod=pod.title, pod_uid=pod.uid, grace=review.grace, names_uid=bool(review.pod_uid)
         )
         if self._mode(node, state.pulse) == Mode.OBSERVE:
-            as_it_is = TypeAdapter(Pod).dump_json(pod).decode()
+            as_it_is = pod_adapter().dump_json(pod).decode()
             self._tell(replace(hint, let_through=True, observed_pod=as_it_is))
         if why := self._why_open(kube, node, state, hint):
             if ask and now >= ask.report_at:  # Or the ask would lapse, and be held anew.

@@ -138,8 +138,9 @@ def _announce(context: Context, pod: Pod, stop_at: float) -> None:
     when = format_time(stop_at)
     # Karpenter then stops asking, so the pod no longer depends on each call of the gate.
     gate = context.departure.gate
-    spares = bool(gate and gate.profile.deletes_node) and spared_until(pod) <= context.now
-    has_own_expired = spares and spared_until(pod) > 0 and not pod.is_spared_by_us
+    until = spared_until(pod)
+    spares = bool(gate and gate.profile.deletes_node) and until <= context.now
+    has_own_expired = spares and until > 0 and not pod.is_spared_by_us
     if pod.annotations.get(STOP_AT) != when or has_own_expired:
         text = f"Node {context.drain.node} is leaving. This pod will be stopped at {when}."
         context.plan.notices.append(PodNotice(pod, "StopScheduled", text, when, spares))

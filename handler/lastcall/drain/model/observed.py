@@ -4,8 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import KW_ONLY, dataclass, field
 from enum import StrEnum
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any
+
+from pydantic import TypeAdapter
 
 from lastcall.drain.model.record import UID_PREFIX, BalancerKind, Target
 from lastcall.drain.model.teardown_marker import Marker
@@ -412,6 +414,12 @@ class Observation:
 
     def around(self, pod: Pod) -> Surroundings:
         return self.surroundings.get(pod.uid) or _NOTHING
+
+
+@cache
+def pod_adapter() -> TypeAdapter[Pod]:
+    """Writes and reads a pod as JSON. It is slow to build, so that is done once, on first use."""
+    return TypeAdapter(Pod)
 
 
 @dataclass(frozen=True)

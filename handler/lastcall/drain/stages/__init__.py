@@ -27,7 +27,7 @@ from lastcall.drain.stages import (
 from lastcall.settings import Settings
 
 _ALWAYS = set(Phase)
-_MOVING_PODS = {Phase.SOME_PODS, Phase.EMPTYING}
+_MOVING_PODS = {phase for phase in Phase if phase.moves_pods}
 
 # Each stage, with the phases of a departure in which it runs.
 STAGES: list[tuple[Stage, Callable[[Context], None], set[Phase]]] = [

@@ -7,13 +7,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
 from lastcall.drain.departure import opening
 from lastcall.drain.forecast import eviction_costs, observe_record
 from lastcall.drain.forecast.eviction_costs import Ask
 from lastcall.drain.model import marks
-from lastcall.drain.model.observed import Budget, Node, Observation, Pod, Source
+from lastcall.drain.model.observed import Budget, Node, Observation, Pod, Source, pod_adapter
 from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.reminders import Recorded
@@ -81,7 +81,7 @@ def end_observations(run: Invocation, records: Records) -> None:
 def _pod_of(hint: Eviction, now: float) -> Pod | None:
     """The pod that the hint carries, if it is sound. An error's text could quote annotations."""
     try:
-        pod = TypeAdapter(Pod).validate_json(hint.observed_pod)
+        pod = pod_adapter().validate_json(hint.observed_pod)
     except ValidationError:
         return None
     is_sound = (pod.uid, pod.node) == (hint.pod_uid, hint.node) and pod.is_live
@@ -102,8 +102,9 @@ def _observe(run: Invocation, records: Records, asks: Sequence[Ask]) -> list[Ask
     here = {pod.uid: pod for pod in pods.pods_on(run.kube, hint.node)}
     asks = [ask for ask in asks if ask.pod.key not in recorded.evicted]
     live = [ask for ask in asks if ask.pod.uid in here and here[ask.pod.uid].is_live]
-    gone = [ask for ask in _latest(asks) if ask.pod.uid not in here]
-    evicted = [ask for ask in _latest(asks) if ask in gone or here[ask.pod.uid].was_evicted_by_api]
+    latest = _latest(asks)
+    gone = [ask for ask in latest if ask.pod.uid not in here]
+    evicted = [ask for ask in latest if ask in gone or here[ask.pod.uid].was_evicted_by_api]
 
     group = group_of(run, key)
     evictor = node and node.instance_id == key and find_evictor(run, None, node, group, None)
