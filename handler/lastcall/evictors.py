@@ -19,7 +19,7 @@ class Sign(Enum):
     DELETED_CLAIM = auto()  # Or Karpenter's Node is deleted.
     AUTOSCALER_TAINT = auto()
     GROUP_UPDATE = auto()  # The node is cordoned, and EKS is updating or shrinking its group.
-    CORDON = auto()  # Or Karpenter's taint, which Karpenter may yet take back.
+    CORDON = auto()
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -147,7 +147,7 @@ def test_a_session_is_vouched_for_only_if_it_had_ended_by_then(cluster, has_ende
 
 
 @planes.BOTH
-def test_a_finished_job_that_kubectl_deletes_between_two_looks_is_vouched_for(cluster):
+def test_a_finished_job_that_kubectl_deletes_is_vouched_for(cluster):
     job = cluster.apps.job("job", retries=0, on=cluster.node).first
     cordon(cluster)
     keep_asking(cluster, job, "30s")
@@ -157,8 +157,9 @@ def test_a_finished_job_that_kubectl_deletes_between_two_looks_is_vouched_for(cl
         lambda: cluster.admin.request("GET", pod_path(job.pod))["status"]["phase"] == "Succeeded",
         "its end",
     )
-    assert ask(cluster, job) == (201, "")
+    keep_asking(cluster, job, "10s")
 
+    assert cluster.admin.attempt("GET", pod_path(job.pod)) is None
     assert cluster.scale_in().outcome == "clean"
 
 
@@ -206,16 +207,12 @@ def test_a_spot_warning_that_came_first_bounds_a_karpenter_drain(cluster):
     assert not session.killed
 
 
-def test_everything_is_undone_when_karpenter_takes_its_taint_back(cluster):
+def test_karpenters_taint_alone_holds_nobody_elses_eviction(cluster):
+    """The taint takes the node out of its balancers, so a Local Service may need that eviction."""
     node = cluster.add_karpenter_node()
-    app = web(cluster, on=node.node, start="10m")
+    app = web(cluster, on=node.node)
     cluster.patch_node({"spec": {"taints": [KARPENTER_TAINT]}}, node)
-    keep_asking(cluster, app.first, "15s")
-    assert cluster.marks(node) == {"taint", "label"}
 
-    taints = cluster.cluster.node(node.node)["spec"]["taints"]
-    kept = [taint for taint in taints if taint["key"] != KARPENTER_TAINT["key"]]
-    cluster.patch_node({"spec": {"taints": kept}}, node)
-
-    assert (cluster.finish(node).outcome, cluster.marks(node)) == ("called-off", set())
-    assert [life.name for life in app.running] == [app.first.name]
+    assert ask(cluster, app.first) == (201, "")
+    cluster.run_for("15s")
+    assert cluster.marks(node) == set()

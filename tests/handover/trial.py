@@ -59,6 +59,10 @@ def _worse_off(tolls, history, scenario, make_stage):
     def than_plain(variant):
         plain = play(make_stage(), variant, plain=True)
         worse = checks.worse_off(tolls, checks.tolls_of(variant, plain))
+        if gate.removes_more(history, plain):
+            # Such a pod dies with its instance, once someone has unblocked the plain drain.
+            doomed = {each.name for each in variant.workloads if each.tolerates_karpenter}
+            worse = [fault for fault in worse if fault.workload not in doomed]
         return [*worse, *gate.hindrances(history, plain)]
 
     faults = than_plain(scenario)

@@ -272,9 +272,9 @@ def test_the_autoscaler_is_kept_off_the_node_until_that_is_reopened(before):
 def test_marks_that_we_cannot_have_written_stop_neither_closing_nor_reopening(text):
     node = replace(OPEN_NODE, annotations={marks.MARKS_ANNOTATION: text})
 
-    closed = marks.with_marks(node, set(Mark))
+    closed = marks.with_marks(node, set(Mark) - {Mark.NO_LABEL})
 
-    assert marks.marks_on(closed) == set(Mark) - {Mark.EVICTORS_CORDON}
+    assert marks.marks_on(closed) == set(Mark) - {Mark.EVICTORS_CORDON, Mark.NO_LABEL}
     assert marks.reopen_patch(closed)["metadata"]["labels"] == {marks.EXCLUDE_LABEL: None}
 
 

@@ -128,6 +128,9 @@ class Context:
         assert gate is not None
         if ask := gate.asks.get(pod.key):
             usual -= self.drain.deadline - self.departure.deadline_of(ask)
+        is_ended_by_evictor = gate.profile.deletes_node and self.drain.deadline == gate.ends_at
+        if is_ended_by_evictor or (wanted.is_left_running(gate, pod) and self._is_evictor_held_up):
+            usual += wanted.NEVER
         rounds = [
             max(0, self._under_budget[budget.title] - 1)
             // max(1, budget.expected_pods - budget.needed)
@@ -137,6 +140,13 @@ class Context:
         if any(rounds):
             others_need = max(rounds) * wanted.round_of_budget(gate, pod, around.workload, self.now)
         return wanted.stop_time(gate, pod, usual, others_need)
+
+    @cached_property
+    def _is_evictor_held_up(self) -> bool:
+        """Whether a pod that the evictor waits for is refused, which may outlast any deadline."""
+        gate, refused = self.drain.gate, self.drain.refusals
+        pods = (judged.pod for judged in self.blocking_pods if judged.pod.uid in refused)
+        return gate is not None and any(wanted.is_waited_for(gate, pod) for pod in pods)
 
     @cached_property
     def _under_budget(self) -> Counter[str]:

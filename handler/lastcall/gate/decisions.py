@@ -108,11 +108,14 @@ class Decisions:
             return _held(terms, hint)
         is_let_through = pod.key in terms.let_through
         is_as_prepared = ask.only_version in ("", pod.resource_version) and ask.grace == hint.grace
-        passes = is_let_through and is_as_prepared
+        # The evictor that asks by name must take the pod, or its retry would hit the next one.
+        is_its_turn = not hint.names_uid or hint.asked_at >= ask.by_name_until
+        passes = is_let_through and is_as_prepared and is_its_turn
         is_same_user = ask.user == hint.user
-        may_be_owed = hint.is_owed or (is_same_user and (ask.may_be_owed or pod.finished))
+        may_be_owed = hint.is_owed or (is_same_user and ask.may_be_owed and not pod.finished)
         hint = replace(hint, is_owed=may_be_owed and not passes)
         is_news = not is_same_user or hint.is_owed != ask.is_owed or passes != is_let_through
+        is_news |= pod.finished and not passes
         if is_news or hint.asked_at >= ask.report_at:
             try:
                 self._tell(hint)

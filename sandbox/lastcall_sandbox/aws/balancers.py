@@ -157,7 +157,8 @@ class Balancers:
         for pool in list(self.pools.values()):
             for target in list(pool.targets.values()):
                 found = "healthy" if passes(target) else "unhealthy"
-                if found == target.health:
+                # A target that is deregistered before its first checks never goes into service.
+                if found == target.health or (target.leaving and target.health == "initial"):
                     target.changing_since = None
                 elif target.changing_since is None:
                     target.changing_since = now

@@ -52,6 +52,12 @@ def hindrances(history, without):
             yield Fault("autoscaler loops", "", f"it picked {own.node} {len(own.attempts)} times")
 
 
+def removes_more(history, without):
+    """Whether a node is removed that its evictor alone is stuck on for ever."""
+    pairs = zip(history.departures, without.departures, strict=True)
+    return any(own.off_at < other.off_at == NEVER for own, other in pairs)
+
+
 def may_be_hindered(history):
     return any(each.off_at == NEVER or len(each.attempts) >= _LOOP for each in history.departures)
 
@@ -176,7 +182,7 @@ class _Answers(_Promises):
             return False
         earlier = self._earlier(ask)
         if self._standing(ask.at) is not Standing.LEAVING:
-            return self._standing(ask.at) in _MAY_STAY and not earlier
+            return self._standing(ask.at) is Standing.CORDONED and not earlier
         if earlier and self._owners[ask.pod.workload] == "StatefulSet":
             return False
         if ask.at < self._departure.began_at + _SLACK and self._has_mishap(SecondEvictor):

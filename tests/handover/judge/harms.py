@@ -38,6 +38,12 @@ class Harm:
         return f"{self.workload}: {self.kind} at {self.at:.1f}{span}"
 
 
+def _removed_by(pod, at):
+    """When a pod that had worked was removed, unless that was after `at`."""
+    has_worked = works(pod, pod.removed_at - _INSTANT)
+    return pod.removed_at if has_worked and pod.removed_at <= at else -math.inf
+
+
 class Toll:
     """Losses are in seconds, summed over the ways in: half of one way's requests for 4 s is 2."""
 
@@ -116,7 +122,10 @@ class Toll:
         if pod is None:
             return None if is_gap else (Kind.LATE_REQUESTS, route.via)
         if self.was_taken(pod) and at >= pod.stopped_at and works(pod, pod.stopped_at - _INSTANT):
-            return Kind.DIED_SERVING if pod.removed_by == "power" else Kind.LATE_REQUESTS, pod.node
+            kind = Kind.DIED_SERVING if pod.removed_by == "power" else Kind.LATE_REQUESTS
+            # A stopping pod is a last resort only because of whoever took the last ready pod.
+            last = max(filter(self.was_taken, behind), key=lambda one: _removed_by(one, at))
+            return kind, last.node if route.is_last_resort else pod.node
         return None
 
     def _was_emptied_by_departure(self, pods, at):

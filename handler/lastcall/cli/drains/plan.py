@@ -74,7 +74,7 @@ def _likely_evictor(drain: Drain, node: Node | None) -> str | None:
     if node is None:
         return None
     signs = marks.signs_on(node)
-    if not marks.is_closed_by_others(node):
+    if not marks.is_cordoned_by_others(node):
         signs.discard(Sign.CORDON)
     elif drain.managed:
         signs.add(Sign.GROUP_UPDATE)  # The harsher of the two things that its cordon can mean.

@@ -182,9 +182,12 @@ def next_reading(drain: Drain, membership: Membership, *, watch_only: bool) -> f
         return min(seen + pacing.TICK, pacing.retry(seen, drain.started_at))
     if membership.recheck:
         return seen
+    slack = max(3.0, 0.04 * (seen - drain.started_at))
+    is_open = drain.departure.phase.opens_node or not (drain.labelled_at or drain.excluded_at)
+    if is_open and membership.state != State.REGISTERED:
+        return seen + slack  # A controller is about to register the instance again.
     if membership.state == State.LEFT or membership.given_up:
         return math.inf
-    slack = max(3.0, 0.04 * (seen - drain.started_at))
     if membership.state == State.DRAINING:
         end = _likely_end(drain, membership)
         return end + _STATE_LAG if seen < end else seen + min(slack, max(1.0, (seen - end) / 2))

@@ -13,6 +13,7 @@ from lastcall.notices import Eviction
 
 _SHORTEST_RETRY = 1.0  # Two plugins of a descheduler may ask for the same pod in one round.
 _REPORTED_EACH = 15.0
+_RETRY_IS_LATE_BY = 2.0
 _REMEMBERED_FOR = 25 * 3600.0  # A descheduler may run only once a day.
 
 
@@ -61,10 +62,11 @@ def record(
     ask.is_owed = hint.is_owed or (ask.is_owed and ask.user != hint.user)
     ask.user = hint.user
     ask.grace = hint.grace
-    ask.is_by_name |= not hint.names_uid
     ask.is_retried |= hint.asked_at >= first_at + _SHORTEST_RETRY
     quiet_for = max(_REPORTED_EACH, pod_count) if ask.is_retried else _SHORTEST_RETRY
     ask.report_at = max(ask.report_at, hint.asked_at + quiet_for)
+    if not hint.names_uid:
+        ask.by_name_until = ask.report_at + gate.profile.retry + _RETRY_IS_LATE_BY
     if (lasts := gate.profile.ask_lasts) is not None:
         ask.lapses_at = ask.report_at + lasts - min(quiet_for, _REPORTED_EACH)
     else:
@@ -107,7 +109,7 @@ def record_look(drain: Drain, gate: Gate, pods: Sequence[Pod], now: float) -> No
             drain.note(now, f"Let {ask.user} evict {ask.pod}")
     for pod in pods:  # Karpenter asks no more for a pod that has a do-not-disrupt.
         own = gate.asks.get(pod.key)
-        if pod.is_spared_by_us and own and not (own.is_owed or own.is_by_name):
+        if pod.is_spared_by_us and own and not (own.is_owed or own.by_name_until):
             del gate.asks[pod.key]
     here = {pod.key for pod in pods}
     gate.evicted = [key for key in gate.evicted if key in here]

@@ -22,7 +22,7 @@ def notice_changes(drain: Drain, node: Node, now: float) -> None:
         drain.excluded_at = marks.excluded_at(node, now)
     if Mark.TAINT not in present:
         drain.tainted_at = None
-    if drain.cordoned_at is not None and not _is_closed(drain, node):
+    if drain.cordoned_at is not None and not _is_closed(node):
         drain.cordoned_at = None
         tracking.forget_residents(drain)
         ends = "end its drain" if drain.departure.can_be_called_off else "cancel its termination"
@@ -38,7 +38,7 @@ def record_marks(drain: Drain, node: Node, now: float) -> None:
         failures.record_result(drain, mark, None, now)
     if drain.tainted_at is None and Mark.TAINT in present:
         drain.tainted_at = now
-    if drain.cordoned_at is None and _is_closed(drain, node):
+    if drain.cordoned_at is None and _is_closed(node):
         drain.cordoned_at = now
         news.append("cordoned")
     if drain.labelled_at is None and Mark.LABEL in present:
@@ -51,10 +51,9 @@ def record_marks(drain: Drain, node: Node, now: float) -> None:
         drain.note(now, f"Node {' and '.join(news)}", "Closed" if drain.labelled_at else "")
 
 
-def _is_closed(drain: Drain, node: Node) -> bool:
-    """Whether new pods are kept away. Under Karpenter's taint, lastcall may set no cordon."""
-    is_by_evictor = drain.departure.only_prepares and marks.is_closed_by_others(node)
-    return is_by_evictor or bool(marks.marks_on(node) & {Mark.CORDON, Mark.TAINT})
+def _is_closed(node: Node) -> bool:
+    """Whether new pods are kept away."""
+    return bool(marks.marks_on(node) & {Mark.CORDON, Mark.TAINT})
 
 
 def plan_reopening(instance_id: str, node: Node | None) -> Plan:

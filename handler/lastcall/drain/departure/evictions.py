@@ -132,7 +132,7 @@ def _why_over(drain: Drain, gate: Gate, node: Node, settings: Settings, now: flo
         if Sign.CORDON not in signs:
             return "it was uncordoned"
         is_needed = (
-            marks.is_closed_by_others(node) or gate.closes or not drain.departure.has_one_cause
+            marks.is_cordoned_by_others(node) or gate.closes or not drain.departure.has_one_cause
         )
         return None if is_needed else "only lastcall had cordoned it"
     if gate.is_certain or profile.sign in signs:

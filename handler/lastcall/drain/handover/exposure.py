@@ -1,14 +1,16 @@
 """Works out what would be harmed if each pod of a node stopped now."""
 
+from lastcall.clock import parse_time
 from lastcall.drain.balancers import memberships
 from lastcall.drain.context import Context
 from lastcall.drain.handover import successor_wait, unlistings
 from lastcall.drain.model.observed import Pod, Source, Surroundings
 from lastcall.drain.model.record import Exposure
+from lastcall.drain.model.words import MembershipState
 from lastcall.drain.outcome import disruptions, unverified
-from lastcall.drain.pods import callers, shinyproxy, successors
+from lastcall.drain.pods import callers, shinyproxy, successors, wanted
 from lastcall.drain.pods.peers import Peers
-from lastcall.drain.pods.verdicts import Action, Judged, accepts_gap
+from lastcall.drain.pods.verdicts import STOP_AT, Action, Judged, accepts_gap, spared_until
 from lastcall.drain.pods.waves import is_cut_off
 
 
@@ -48,6 +50,7 @@ def notice_cut_offs(context: Context) -> None:
     }
     if drain.excluded_at is not None and drain.balancers and not ports:
         ports = {None}  # It had been deregistered before the first reading.
+    _notice_new_ways_in(context)
     for service in [service for service in seen.services if is_cut_off(service, seen)]:
         way_in = f"the load balancers of Service {service.title}"
         for pod in [pod for pod in seen.pods if pod.is_serving and service.selects(pod)]:
@@ -59,10 +62,36 @@ def notice_cut_offs(context: Context) -> None:
                 unverified.record(drain, way_in, context.now, "the node may have left them unseen")
 
 
+def _notice_new_ways_in(context: Context) -> None:
+    """Records each Local Service whose other pods all became ready after the node had left."""
+    drain, seen = context.drain, context.seen
+    left = [
+        membership.began_after or drain.excluded_at or drain.labelled_at or context.now
+        for membership in drain.balancers.values()
+        if membership.state != MembershipState.REGISTERED
+    ]
+    if drain.excluded_at and not drain.balancers:
+        left = [drain.excluded_at]  # It may have left them before the first reading.
+    for service in seen.services if left else ():
+        elsewhere = {endpoint.pod_uid for endpoint in service.ready if endpoint.node != drain.node}
+        for pod in filter(service.selects, seen.pods):
+            workload = seen.around(pod).workload
+            replicas = workload.pods if workload else ()
+            new = {other.uid for other in replicas if (other.ready_since or 0.0) > min(left)}
+            if elsewhere and elsewhere <= new:
+                way_in = f"the load balancers of Service {service.title}"
+                why = "no pod on another node has been ready ever since this node left them"
+                unverified.record(drain, way_in, context.now, why)
+
+
 def of_pod(context: Context, judged: Judged, peers: Peers, *, is_deleted: bool = False) -> Exposure:
     """What would be harmed if the pod stopped now, and only `peers` were left."""
     pod, around = judged.pod, context.seen.around(judged.pod)
-    exposure = Exposure(pod=pod.title, work=judged.verdict.is_work and not pod.never_started)
+    is_job = pod.runs_to_completion and pod.owner_kind is not None and not pod.only_sidecars_run
+    exposure = Exposure(pod=pod.title, work=is_job and judged.blocks and not pod.never_started)
+    if (gate := context.departure.gate) and gate.profile.deletes_node:
+        until = parse_time(pod.annotations.get(STOP_AT)) if pod.is_spared_by_us else None
+        exposure.spared_until = min(until or spared_until(pod), gate.since + wanted.NEVER)
     if context.teardown or not pod.ready:
         return exposure  # In a teardown, no Service is meant to last.
     exposure.unknown = (

@@ -103,19 +103,8 @@ def _goes_after(context: Context, judged: Judged, order: PodOrder) -> str | None
     may_be_needed = Source.TEARDOWN in seen.unread and teardown_marker.is_controller(pod)
     if may_be_needed and not context.has_given_up(Source.TEARDOWN):
         return "it is known whether a teardown needs it"
-    # Without the list of Services, any pod may be behind a Local one.
-    takes_traffic = Source.SERVICES in seen.unread or goes_after_balancers(
-        pod,
-        seen,
-        context.settings,
-        has_successor_coming=bool(pod.detached) and not why_given_up(drain, pod),
-    )
-    takes_traffic |= context.anchor is pod
-    stays_in = drain.kept_open or plan.waits_in(Stage.CLOSE, BlockerKind.LATER)
-    if stays_in and pod.ready:  # The label has cut off no Service yet.
-        takes_traffic |= any(service.selects(pod) for service in seen.services)
     if (
-        takes_traffic
+        _goes_after_balancers(context, judged)
         and not context.stays_in_balancers
         and plan.waits_in(Stage.LEAVE_BALANCERS)
         and _can_leave_by(context, order.stop_times[pod.uid])
@@ -124,6 +113,23 @@ def _goes_after(context: Context, judged: Judged, order: PodOrder) -> str | None
     if plan.waits_in(Stage.VOLUMES):
         return "the volumes are detached"
     return None
+
+
+def _goes_after_balancers(context: Context, judged: Judged) -> bool:
+    drain, seen, settings, pod = context.drain, context.seen, context.settings, judged.pod
+    # Without the list of Services, any pod may be behind a Local one.
+    if context.anchor is pod or Source.SERVICES in seen.unread:
+        return True
+    stays_in = drain.kept_open or context.plan.waits_in(Stage.CLOSE, BlockerKind.LATER)
+    if stays_in and pod.ready and any(service.selects(pod) for service in seen.services):
+        return True  # The label has cut off no Service yet.
+    is_dropped = context.is_dropped_by_evictor and judged.is_workload and drain.scan.done
+    if is_dropped and settings.order != "strict":
+        ends = (memberships.new_flows_end(known, settings) for known in drain.balancers.values())
+        if max(ends, default=0.0) <= context.now + pod.pre_stop:
+            return False  # It gets no more requests from outside, so its replacement is needed.
+    is_replaced = bool(pod.detached) and not why_given_up(drain, pod)
+    return goes_after_balancers(pod, seen, settings, has_successor_coming=is_replaced)
 
 
 def _can_leave_by(context: Context, stop_at: float) -> bool:

@@ -15,6 +15,7 @@ from lastcall.drain.pods.waves import Move
 from lastcall.notices import SPOT_NOTICE
 
 _OF_A_SPOT_NOTICE = 12.0
+_OF_A_MARGIN = 5.0  # Of the time that a stop time leaves before an evictor's own deadline.
 
 
 @dataclass
@@ -56,7 +57,9 @@ class Handover:
             if drain.departure.has_fixed_end
             else 0.0
         )
-        return max(self.stop_at + self.context.hold.slack, of_notice)
+        gate = self.context.departure.sole_evictor
+        of_evictor = min(gate.profile.gone_before / 2, _OF_A_MARGIN) if gate else 0.0
+        return max(self.stop_at + max(self.context.hold.slack, of_evictor), of_notice)
 
     @property
     def unread(self) -> str:

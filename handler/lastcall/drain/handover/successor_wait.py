@@ -87,7 +87,7 @@ def wait_for_turn(context: Context, pod: Pod) -> float | None:
 
 
 def give_last_try(context: Context, pod: Pod) -> None:
-    """Lets a workload's last pod try for a successor of its own, in place of waiting its turn."""
+    """Waits once more, for the successor of a workload's last pod, or for one that came late."""
     drain, around = context.drain, context.seen.around(pod)
     replacement = drain.replacements.get(pod.workload_title)
     if not (replacement and replacement.given_up and around.workload) or replacement.is_last_try:
@@ -95,7 +95,9 @@ def give_last_try(context: Context, pod: Pod) -> None:
     if around.unread or successors.reason_against_successor(pod, around, context.settings):
         return
     replicas = context.peers.replicas(pod, around)
-    if pod.ready and replicas.serving == 1 < around.workload.replicas and not replicas.detached:
+    is_last = replicas.serving == 1 < around.workload.replicas and not replicas.detached
+    has_come_late = pod.detached is not None and replicas.attached >= around.workload.replicas
+    if pod.ready and (is_last or has_come_late):
         replacement.given_up, replacement.since, replacement.is_last_try = "", context.now, True
 
 

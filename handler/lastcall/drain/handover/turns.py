@@ -67,10 +67,14 @@ def share_budgets(handover: Handover) -> None:
 
 
 def await_budget(handover: Handover) -> bool:
-    """Holds the pod if its budget's only room is an unlisted pod's. Says if it is held."""
+    """Holds the pod if its budget's only room is an unlisted pod's. Says if it is held.
+
+    The budget shows that room for a moment each time that the kubelet reports the other pod ready.
+    """
     context, pod, around = handover.context, handover.pod, handover.around
     for budget in around.budgets:
-        if context.peers.room_in(budget, around.workload) < 1 <= budget.allowed:
+        spare = context.peers.spare_beside_unlisted(budget, around.workload)
+        if spare is not None and spare < 1:
             text = f"{pod.title}, which goes after another pod of budget {budget.title}"
             handover.wait(BlockerKind.TURN, text, handover.stop_at)
             return True

@@ -24,7 +24,8 @@ _ALLOWANCE = 20.0  # Past the stop time. It covers an ALB's lag.
 
 
 def is_under_way(handover: Handover) -> bool:
-    return handover.pod.uid in handover.context.drain.unlisted or handover.pod.is_relabelled
+    unlisting = handover.context.drain.unlisted.get(handover.pod.uid)
+    return (unlisting is not None and not unlisting.in_place_of) or handover.pod.is_relabelled
 
 
 def would_help(handover: Handover) -> bool:
@@ -179,8 +180,11 @@ def _notice_need(handover: Handover) -> bool:
         return True
     if is_overruled(handover):
         return False
-    if any(budget.healthy < budget.needed for budget in around.budgets):
-        return True
+    for budget in around.budgets:
+        # The budget's status counts the pod again once its kubelet has reported it ready.
+        is_short = (context.peers.spare_beside_unlisted(budget, around.workload) or 0) < 0
+        if budget.healthy - (is_short and not pod.set_unready) < budget.needed:
+            return True
     if now >= drain.refused_since.get(pod.uid, now) + _REFUSED_FOR:
         # Its dry run was allowed, so it would only be unlisted again and again.
         unlistings.record_refusal(drain, pod, Means.ANY, drain.refusals[pod.uid], now)

@@ -100,7 +100,7 @@ def put_back_others(context: Context) -> None:
 
 
 def _successor(handover: Handover) -> Pod | None:
-    """The newest ready pod of the ReplicaSet on another node, if one would be too many."""
+    """The newest ready pod of the ReplicaSet, if one would be too many."""
     pod, workload, unlisted = (
         handover.pod,
         handover.around.workload,
@@ -112,7 +112,7 @@ def _successor(handover: Handover) -> Pod | None:
         other
         for other in workload.pods
         if other.is_serving and not other.detached
-        if other.owner_uid == pod.owner_uid and other.node != pod.node
+        if other.owner_uid == pod.owner_uid
     ]
     for other in others:
         if other.uid in unlisted and unlisted[other.uid].in_place_of == pod.uid:

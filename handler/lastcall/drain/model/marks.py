@@ -36,6 +36,7 @@ class Mark(StrEnum):
     SOFT_TAINT = "soft taint"  # Our taint, as PreferNoSchedule.
     TAINT = "taint"  # As NoSchedule, which also keeps DaemonSets' pods away.
     LABEL = "exclusion label"
+    NO_LABEL = "removal of the exclusion label"  # If lastcall had set that label.
     NO_SCALE_DOWN = "annotation for cluster-autoscaler"  # Or it would evict what we wait for.
     EVICTORS_CORDON = "note that the cordon is the evictor's"  # So that we never lift it.
     MAY_BE_DELETED = "write to the Node that has its deletion tried again"
@@ -50,6 +51,7 @@ def marks_on(node: Node) -> set[Mark]:
         Mark.SOFT_TAINT: bool(effects),
         Mark.TAINT: TAINT["effect"] in effects,
         Mark.LABEL: is_excluded(node),
+        Mark.NO_LABEL: not isinstance(ours.get("label"), dict),
         Mark.NO_SCALE_DOWN: node.annotations.get(NO_SCALE_DOWN) == "true",
         Mark.EVICTORS_CORDON: not ours.get("cordon"),
         Mark.MAY_BE_DELETED: "may-be-deleted" in ours,
@@ -73,7 +75,7 @@ def signs_on(node: Node) -> set[Sign]:
     shown = {
         Sign.DELETED_CLAIM: node.is_deleted and NODE_POOL_LABEL in node.labels,
         Sign.AUTOSCALER_TAINT: is_autoscalers(node),
-        Sign.CORDON: node.unschedulable or _has_karpenters_taint(node),
+        Sign.CORDON: node.unschedulable,
     }
     return {sign for sign, is_there in shown.items() if is_there}
 
@@ -110,7 +112,7 @@ def excluded_at(node: Node, now: float) -> float | None:
 def marking_patch(node: Node, wanted: Set[Mark]) -> Patch | None:
     """One merge patch for those that are missing, or None if none is."""
     missing, ours = wanted - marks_on(node), _read_marks(node)
-    labels: dict[str, str] = {}
+    labels: dict[str, str | None] = {}
     spec: Patch = {}
     if Mark.CORDON in missing:
         spec["unschedulable"] = True
@@ -121,6 +123,8 @@ def marking_patch(node: Node, wanted: Set[Mark]) -> Patch | None:
     if Mark.LABEL in missing:
         labels[EXCLUDE_LABEL] = "true"
         ours.setdefault("label", {"was": node.labels.get(EXCLUDE_LABEL)})
+    if Mark.NO_LABEL in missing:
+        labels[EXCLUDE_LABEL] = _earlier_value(ours.pop("label"))
     annotations: dict[str, str | None] = {}
     if Mark.NO_SCALE_DOWN in missing:
         annotations[NO_SCALE_DOWN] = "true"
@@ -170,10 +174,6 @@ def is_cordoned_by_others(node: Node) -> bool:
     return node.unschedulable and not _read_marks(node).get("cordon")
 
 
-def is_closed_by_others(node: Node) -> bool:
-    return is_cordoned_by_others(node) or _has_karpenters_taint(node)
-
-
 def tolerates_our_taint(pod: Pod) -> bool:
     return any(_tolerates(toleration, TAINT) for toleration in pod.tolerations)
 
@@ -185,10 +185,6 @@ def tolerates_cordon(pod: Pod) -> bool:
 def tolerates_karpenter(pod: Pod) -> bool:
     """Whether Karpenter neither evicts it nor waits for it."""
     return any(_tolerates(toleration, KARPENTER_TAINT) for toleration in pod.tolerations)
-
-
-def _has_karpenters_taint(node: Node) -> bool:
-    return any(taint.get("key") == KARPENTER_TAINT["key"] for taint in node.taints)
 
 
 def _added_at(taint: Mapping[str, Any]) -> float | None:

@@ -5,6 +5,7 @@ import math
 from lastcall.drain.model.record import Drain, Hook
 
 TICK = 60.0
+LEASE = 105.0  # For so long after a look the gate holds evictions. It outlasts a late tick.
 AT_THE_TICK = math.inf
 _LONGEST_POLL = 45.0
 

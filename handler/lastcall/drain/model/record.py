@@ -54,7 +54,7 @@ class Ask(Stored):
     first_at: float
     grace: int | None = None  # If the evictor gave a grace period.
     is_retried: bool = False
-    is_by_name: bool = False  # A retry could hit another pod of the same name.
+    by_name_until: float = 0.0  # Until then, a retry could hit another pod of the same name.
     lapses_at: float | None = None  # Unless it is owed, or a retry comes first.
     is_owed: bool = False  # The evictor was told yes, so lastcall must make the pod go.
     outlived_pod: bool = False  # A retry came after the pod's end, so no try had got through.
@@ -264,6 +264,7 @@ class Exposure(Stored):
     unknown: bool = False  # What is around it could not be read.
     work: bool = False
     shared_apps: int = 0  # ShinyProxy containers that stop with it, and may have users.
+    spared_until: float = 0.0  # Its evictor cannot take it before then.
     stopping: bool = False  # We are about to stop it.
 
 

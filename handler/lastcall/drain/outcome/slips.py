@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from lastcall.drain.model.observed import Node, Observation, Pod, Source
+from lastcall.drain.model.pacing import LEASE
 from lastcall.drain.model.record import Drain, Gate
 from lastcall.drain.model.words import BlockerKind, MembershipState, Stage
 from lastcall.drain.outcome import disruptions, tracking, unverified
@@ -19,10 +20,13 @@ def notice(drain: Drain, gate: Gate, seen: Observation, pods: Sequence[Judged], 
         pod = judged.pod
         is_known = pod.uid in drain.stopping or pod.key in gate.evicted
         is_in_time = now < drain.deadline or drain.departure.only_prepares
-        if pod.was_evicted_by_api and not (is_known or pod.finished) and is_in_time:
+        has_slipped = pod.was_evicted_by_api and not (is_known or pod.finished)
+        if has_slipped and is_in_time:
             disruptions.record_slip(drain, pod.title, pod.workload_title, now)
         elif _is_deleted_at_the_end(gate, pod):
             _notice_deletion(drain, gate, pod, now)
+        elif has_slipped and pod.uid in drain.exposures:
+            _record_unseen(drain, [pod.title], "it was evicted after the deadline", now)
     here = {pod.key for pod in seen.pods}
     unseen = [title for key, title in gate.unasked.items() if key not in here]
     if seen.stopped_earlier is None:
@@ -37,9 +41,10 @@ def notice(drain: Drain, gate: Gate, seen: Observation, pods: Sequence[Judged], 
         let_through = (ask.pod for key, ask in gate.asks.items() if key in gate.let_through)
         gone -= {*let_through, *(pod.title for pod in seen.pods)}
     finished = deleted_work(drain, seen.pods) & _finished_work(drain, seen)
-    # A session's server deletes it. That looks like a slip, while an evictor still asks for it.
-    asked = {ask.pod for ask in gate.asks.values() if not ask.is_owed}
-    sessions = awaited_sessions(drain) - asked
+    sessions = _safe_sessions(drain, gate, now)
+    if now > gate.seen_at + LEASE and (drain.labelled_at or drain.unlisted):
+        serving = [exposure.pod for exposure in drain.exposures.values() if exposure.serves]
+        _record_unseen(drain, serving, "passes had stopped in the middle of its handover", now)
     _record_unseen(drain, sorted(gone - finished - sessions), _BETWEEN_LOOKS, now)
     exposures = drain.exposures.items()
     disruptions.record_exposures(
@@ -85,6 +90,18 @@ def awaited_work(drain: Drain) -> set[str]:
 
 def awaited_sessions(drain: Drain) -> set[str]:
     return _subjects(drain, BlockerKind.SESSION) - awaited_work(drain)
+
+
+def _safe_sessions(drain: Drain, gate: Gate, now: float) -> set[str]:
+    """The awaited sessions that their evictor could not have taken since the last look.
+
+    A session's server deletes it when its user is done, and that looks just like a slip.
+    """
+    safe = {ask.pod for ask in gate.asks.values() if ask.is_owed}
+    safe |= {known.pod for known in drain.exposures.values() if now < known.spared_until}
+    if drain.departure.sole_evictor is None:
+        safe |= awaited_sessions(drain) - {ask.pod for ask in gate.asks.values()}
+    return awaited_sessions(drain) & safe
 
 
 def awaited_pods(drain: Drain) -> dict[str, str]:
@@ -179,11 +196,11 @@ def _ended_sessions(drain: Drain, seen: Observation, now: float) -> set[str]:
 
     Once pods may have been collected, nothing tells these from those that its shutdown stopped.
     """
-    is_recent = drain.gate is not None and now < drain.gate.seen_at + _COLLECTED_AFTER
-    if seen.node is None and not is_recent:
+    assert drain.gate is not None
+    if seen.node is None and now >= drain.gate.seen_at + _COLLECTED_AFTER:
         return set()
     cut = {pod.title for pod in seen.pods if pod.is_live or pod.evicted}
-    return awaited_sessions(drain).intersection(seen.stopped_earlier or ()) - cut
+    return _safe_sessions(drain, drain.gate, now).intersection(seen.stopped_earlier or ()) - cut
 
 
 def _subjects(drain: Drain, kind: BlockerKind) -> set[str]:

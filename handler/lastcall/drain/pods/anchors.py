@@ -23,7 +23,9 @@ def choose(
             service.selects(pod) and is_cut_off(service, seen) for service in seen.services
         )
         is_ordinary = judged.verdict.action is Action.EVICT and not judged.verdict.is_work
-        is_free = is_ordinary and pod.is_live and not (has_begun or is_awaited)
+        # Its budget may refuse it once it is ready. The Node can hold the evictor instead.
+        is_urgent = gate.profile.deletes_node and not pod.ready
+        is_free = is_ordinary and pod.is_live and not (has_begun or is_awaited or is_urgent)
         return is_free and wanted.is_waited_for(gate, pod)
 
     def fitness(judged: Judged) -> tuple[bool, bool, int, bool, str]:

@@ -114,16 +114,21 @@ class Peers:
         return None
 
     def room_in(self, budget: Budget, workload: Workload | None) -> int:
-        """How many more pods it lets go. Its status may still count one that is unlisted."""
+        """How many more pods the budget lets go. Its status may count one that is unlisted."""
+        spare = self.spare_beside_unlisted(budget, workload)
+        return budget.allowed if spare is None else min(budget.allowed, spare)
+
+    def spare_beside_unlisted(self, budget: Budget, workload: Workload | None) -> int | None:
+        """How many more pods serve than the budget needs. None if none of its pods is unlisted."""
         if workload is None:
-            return budget.allowed
+            return None
         key = budget.title, workload.title
         if key not in self._counted:
             covered = [pod for pod in workload.pods if pod.is_live and budget.covers(pod)]
             is_stale = any(self._is_going(pod) and pod.ready for pod in covered)
             self._counted[key] = sum(map(self._serves, covered)) if is_stale else None
         serving = self._counted[key]
-        return budget.allowed if serving is None else min(budget.allowed, serving - budget.needed)
+        return None if serving is None else serving - budget.needed
 
     def _is_going(self, pod: Pod) -> bool:
         return pod.uid in self._going or pod.set_unready or pod.is_relabelled

@@ -19,10 +19,10 @@ from lastcall.drain.pods.verdicts import (
     spared_until,
 )
 
-_NEVER = 400 * 24 * 3600.0
+NEVER = 400 * 24 * 3600.0
 _LEAST_HANDOVER = 15.0  # Enough to start a successor, or to leave kube-proxy and an ALB.
 _START_VARIES_BY = 1.25
-_RETRY_IS_LATE_BY = 2.0
+_SLOWEST_START = 15 * 60.0
 _BEFORE_THE_END = 3.0  # So that the record can tell our eviction from Karpenter's deletion.
 _NEW_NAME_EACH_TIME = ("ReplicaSet", "ReplicationController", "DaemonSet", "Job", None)
 
@@ -54,7 +54,7 @@ def as_evictor_wants(departure: Departure, judged: Judged, now: float) -> Judged
     ask = gate.asks.get(pod.key)
     if pod.kill_at is not None and (pod.key not in gate.evicted or now >= pod.kill_at):
         return judged
-    pod = _on_its_terms(departure, gate, ask, pod, now) if ask else pod
+    pod = _on_its_terms(departure, ask, pod, now) if ask else pod
     if gate.profile.deletes_node and gate.ends_at is not None and pod.kill_at is None:
         left = int(gate.ends_at - _BEFORE_THE_END - now)  # Karpenter would cut it as short.
         pod = _with_grace(pod, max(1, left)) if pod.grace > left else pod
@@ -70,11 +70,19 @@ def as_evictor_wants(departure: Departure, judged: Judged, now: float) -> Judged
     if not is_wanted(gate, pod):
         reason = "nobody has asked for its eviction"
         return Judged(pod, replace(verdict, action=Action.SKIP, reason=reason))
-    if now < _spared_until(gate, pod):
+    if now < (until := _spared_until(gate, pod)):
         reason = f"it is annotated {DO_NOT_DISRUPT}, so {gate.profile.title} waits"
-        waiting = Verdict(Action.WAIT, reason, is_work=verdict.is_work)
+        waiting = replace(verdict, action=Action.WAIT, reason=reason, follows=None)
+        waiting = replace(waiting, until=until if until < math.inf else None)
         return Judged(pod, in_its_wave(pod, waiting))
+    if is_left_running(gate, pod) and verdict.wave is Wave.ORDINARY:
+        return Judged(pod, replace(verdict, wave=Wave.CRITICAL))  # The others may never go.
     return judged
+
+
+def is_left_running(gate: Gate, pod: Pod) -> bool:
+    """Whether the evictor would let the pod run until the instance dies."""
+    return gate.profile.deletes_node and not is_waited_for(gate, pod)
 
 
 def stop_time(gate: Gate, pod: Pod, usual: float, others_need: float) -> float:
@@ -82,13 +90,15 @@ def stop_time(gate: Gate, pod: Pod, usual: float, others_need: float) -> float:
 
     `others_need` is the time that the pod's budget takes to let the node's other pods go.
     """
-    usual = max(usual, min(_spared_until(gate, pod), usual + _NEVER))
+    spared = min(_spared_until(gate, pod), usual + NEVER)
+    usual = max(usual, spared)
     if gate.ends_at is None:
         return usual
     latest = gate.ends_at - gate.profile.gone_before - pod.grace
-    if gate.profile.patience is not None:  # It fails at its end, where Karpenter deletes the pods.
-        latest = max(latest - others_need, gate.since + _LEAST_HANDOVER)
-    return min(usual, latest)
+    earliest = max(gate.since + _LEAST_HANDOVER, spared)
+    if gate.profile.deletes_node:  # Karpenter does not fail at its end, but deletes the pod.
+        earliest = min(earliest, latest)
+    return min(usual, max(latest - others_need, earliest))
 
 
 def round_of_budget(gate: Gate, pod: Pod, workload: Workload | None, now: float) -> float:
@@ -102,7 +112,7 @@ def round_of_budget(gate: Gate, pod: Pod, workload: Workload | None, now: float)
         for other in (workload.pods if workload else ())
         if other.node != pod.node and other.created_at >= gate.since - 1
     ]
-    start = max(starts, default=math.inf)
+    start = max(starts, default=_SLOWEST_START)
     if start < 1:  # The times on a pod are whole seconds, and come from other machines' clocks.
         start = now - gate.since
     # Any owner but a ReplicaSet makes the new pod only once the old one is gone.
@@ -115,12 +125,12 @@ def _spared_until(gate: Gate, pod: Pod) -> float:
     return spared_until(pod) if is_honoured and pod.key not in gate.asks else 0.0
 
 
-def _on_its_terms(departure: Departure, gate: Gate, ask: Ask, pod: Pod, now: float) -> Pod:
+def _on_its_terms(departure: Departure, ask: Ask, pod: Pod, now: float) -> Pod:
     """The pod with the grace period that its evictor gave, and with who is to evict it.
 
     If lastcall evicted a StatefulSet's pod, a retry by name could hit the pod's successor.
     """
-    may_retry = ask.is_by_name and now < ask.report_at + gate.profile.retry + _RETRY_IS_LATE_BY
+    may_retry = now < ask.by_name_until
     keeps_name = pod.owner_kind not in _NEW_NAME_EACH_TIME and not departure.has_fixed_end
     is_left = not ask.is_owed and (departure.only_prepares or (may_retry and keeps_name))
     if ask.grace is not None and ask.grace >= 0:

@@ -5,7 +5,7 @@ The label waits while it would itself cause an outage: see `close_label.py`.
 
 from lastcall.drain.context import Context
 from lastcall.drain.departure.closing import notice_changes, record_marks
-from lastcall.drain.handover import successor_wait
+from lastcall.drain.handover import exposure, successor_wait
 from lastcall.drain.model import marks, pacing
 from lastcall.drain.model.departure import Departure, Phase
 from lastcall.drain.model.marks import Mark
@@ -13,7 +13,7 @@ from lastcall.drain.model.observed import Node, Observation, Source
 from lastcall.drain.model.plan import Plan
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import BlockerKind, Stage
-from lastcall.drain.stages.close_label import wait_before_label
+from lastcall.drain.stages.close_label import is_needed_in_balancers_again, wait_before_label
 from lastcall.settings import Settings
 
 
@@ -30,6 +30,9 @@ def run(context: Context) -> None:
             and not wait_before_label(context)
         ):
             context.ask_for_mark(Stage.CLOSE, Mark.LABEL)
+        elif drain.labelled_at is not None and is_needed_in_balancers_again(context):
+            exposure.notice_cut_offs(context)
+            context.ask_for_mark(Stage.CLOSE, Mark.NO_LABEL)
         _wait_for_new_node(context)
 
 

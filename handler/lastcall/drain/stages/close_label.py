@@ -5,7 +5,8 @@ from collections import Counter
 from lastcall.drain.balancers import memberships
 from lastcall.drain.context import Context
 from lastcall.drain.handover import later, successor_wait
-from lastcall.drain.model import pacing
+from lastcall.drain.model import marks, pacing
+from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import LocalService, Pod, Source
 from lastcall.drain.model.plan import Plan
 from lastcall.drain.model.record import Drain, Membership
@@ -77,6 +78,26 @@ def wait_before_label(context: Context) -> bool:
     return True
 
 
+def is_needed_in_balancers_again(context: Context) -> bool:
+    """Whether lastcall's label now cuts off a Local Service whose pod will stay for some time.
+
+    That happens when the pods on other nodes fail after the node has left its balancers.
+    """
+    drain, seen, now = context.drain, context.seen, context.now
+    if seen.node is None or Mark.NO_LABEL in marks.marks_on(seen.node) or drain.excluded_at:
+        return False
+    if drain.dead or context.teardown or seen.no_node_stays or seen.node.is_deleted:
+        return False
+    return any(
+        now < _kept_until(context, judged, service)
+        or (successor_wait.will_replace(context, judged) and now < replacement_wait_ends(context))
+        for service in seen.services
+        if is_cut_off(service, seen)
+        for judged in context.blocking_pods
+        if judged.is_workload and judged.pod.is_serving and service.selects(judged.pod)
+    )
+
+
 def _wait_while_it_is_needed(context: Context, until: float) -> bool:
     """Adds a blocker for each last way in that the label would take from a node that may stay.
 
@@ -109,6 +130,8 @@ def _wait_for_last_pods(context: Context) -> bool:
     for judged in context.blocking_pods if context.settings.order != "strict" else ():
         pod = judged.pod
         until = context.order.stop_times[pod.uid] + pod.grace - leaving_takes
+        if (gate := context.departure.sole_evictor) and gate.hook_follows:
+            until = context.now + pacing.TICK  # The hook will hold the node for its balancers.
         is_needed = any(
             service.selects(pod) and (pod.kill_at or is_cut_off(service, seen)) for service in needy
         )

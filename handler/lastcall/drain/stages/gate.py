@@ -60,16 +60,18 @@ def _answer(context: Context, gate: Gate, ask: Ask, judged: Judged, *, lacks_anc
             tracking.decide_to_force(context.drain, pod)
     else:
         plan.look_by(deadline)
-    if not ask.is_owed:
-        plan.look_by(max(now + 1, ask.lapses_at or pacing.AT_THE_TICK))
-    # An evictor that was told yes waits for the pod to go, and a finished pod never does by itself.
-    elif pod.finished and lacks_anchor and not (is_over or context.stays_in_balancers):
+    if pod.finished and lacks_anchor and not (is_over or context.stays_in_balancers):
         text = f"{pod.title}, which is removed once the node has left its load balancers"
         plan.wait(Stage.GATE, BlockerKind.TURN, pod.title, text)
-    elif (pod.finished or now >= deadline) and not _is_planned(context, pod):
+    elif pod.finished and not ask.is_owed:
+        asks.let_through(gate, pod)
+    # An evictor that was told yes waits for the pod to go, and a finished pod never does by itself.
+    elif ask.is_owed and (pod.finished or now >= deadline) and not _is_planned(context, pod):
         plan.evict.append(pod)
         plan.wait(Stage.GATE, BlockerKind.POD, pod.title, f"{pod.title} to be removed")
         plan.look_by(pacing.poll(now, context.drain.progress_at))
+    if not ask.is_owed:
+        plan.look_by(max(now + 1, ask.lapses_at or pacing.AT_THE_TICK))
 
 
 def _is_planned(context: Context, pod: Pod) -> bool:

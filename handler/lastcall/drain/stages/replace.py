@@ -46,8 +46,8 @@ def hand_over(handover: Handover) -> bool:
     context, pod = handover.context, handover.pod
     if context.teardown:
         return False
-    if context.now >= handover.stop_at and context.order.keeps_budgets:
-        turns.share_budgets(handover)
+    if _await_budget_past_stop_time(handover):
+        return True
     if context.now >= handover.last_moment:
         return False
     if unlist.is_under_way(handover):
@@ -67,6 +67,16 @@ def hand_over(handover: Handover) -> bool:
             return True
         turns.share_what_is_left(handover)
     return _unlist(handover)
+
+
+def _await_budget_past_stop_time(handover: Handover) -> bool:
+    """Keeps a hurried pod from undercutting a budget that its evictor would have kept."""
+    context = handover.context
+    if context.now < handover.stop_at or not context.order.keeps_budgets:
+        return False
+    turns.share_budgets(handover)
+    is_serving = handover.pod.ready and not unlist.is_under_way(handover)
+    return is_serving and turns.await_budget(handover)
 
 
 def hand_over_daemon(context: Context, judged: Judged) -> bool:

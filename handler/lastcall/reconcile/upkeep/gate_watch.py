@@ -1,11 +1,11 @@
 """Tells the gate that passes run, and proves that the API server reaches it."""
 
+from lastcall.drain.model.pacing import LEASE
 from lastcall.drain.model.reminders import Caution, Pulse
 from lastcall.errors import ApiError, DeniedError, LastcallError
 from lastcall.kube import gate
 from lastcall.reconcile.runtime.invocation import Invocation
 from lastcall.reconcile.runtime.records import Records
-from lastcall.reconcile.write.tell_gate import LEASE
 
 _TOPIC = "gate"
 _KEPT_FOR = 400 * 24 * 3600.0  # An old pulse is what tells the gate that passes have stopped.

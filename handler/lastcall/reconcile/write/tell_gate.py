@@ -1,5 +1,6 @@
 """Writes down for the gate what each of its drains holds. It reads nothing else of a drain."""
 
+from lastcall.drain.model.pacing import LEASE
 from lastcall.drain.model.record import UID_PREFIX, Drain, Gate
 from lastcall.drain.model.reminders import Asked, Terms
 from lastcall.drain.model.words import BlockerKind, Outcome
@@ -7,7 +8,6 @@ from lastcall.drain.outcome import progress
 from lastcall.reconcile.runtime.invocation import Invocation
 from lastcall.reconcile.runtime.records import Records
 
-LEASE = 105.0  # A tick comes each minute, and an evictor asks again within 10 s.
 _KEPT_FOR = 600.0
 _OPEN_AFTER_THE_END = 3600.0
 _MOST_TEXT = 200
