@@ -39,7 +39,7 @@ def held(evictor, instance_id="i-1"):
     gate = evictions.new_gate(node, evictor, first.user, now, policy, now)
     evictions.begin(drain, gate, now, has_hook=False)
     asks.record(gate, notebook, first, now, 1, now)
-    asks.record_unasked(gate, [notebook])
+    asks.record_unasked(gate, [notebook], gate.since)
     drain.scan.done = True
     make_plan(drain, Observation(node, (notebook,), volumes=()), given, now)
     return drain

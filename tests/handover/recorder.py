@@ -202,6 +202,6 @@ def _standing_by_marks(node):
     taints = {each["key"] for each in node["spec"].get("taints") or ()}
     if AUTOSCALER_TAINT in taints or is_terminating(node):
         return Standing.LEAVING
-    if node["spec"].get("unschedulable"):
-        return Standing.CORDONED
-    return Standing.TAINTED if KARPENTER_TAINT in taints else Standing.OPEN
+    if KARPENTER_TAINT in taints:
+        return Standing.TAINTED
+    return Standing.CORDONED if node["spec"].get("unschedulable") else Standing.OPEN

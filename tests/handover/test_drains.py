@@ -10,15 +10,13 @@ from tests.handover.stages.in_memory import InMemory
 from tests.handover.stages.on_sandbox import OnSandbox
 from tests.handover.trial import IN_AN_OUTAGE, Trial
 
-CUT_OFF = 61
-
 
 def slow(cases):
     return [pytest.param(case, marks=pytest.mark.slow) for case in cases]
 
 
 def seeds(quick, others):
-    return [*quick, *slow(sorted(set(others) - {*quick, CUT_OFF}))]
+    return [*quick, *slow(sorted(set(others) - set(quick)))]
 
 
 def assert_no_fault(scenario, make_stage, arguments):
@@ -57,9 +55,3 @@ def test_a_drain_on_the_real_control_plane(rig, seed):
 @pytest.mark.parametrize("name", slow(("kubectl", "autoscaler")))
 def test_a_named_drain_on_the_real_control_plane(rig, name):
     assert_no_fault(NAMED[name], partial(OnSandbox, rig), f"{name} --sandbox")
-
-
-@pytest.mark.slow
-def test_a_gap_after_the_node_has_left_a_local_services_balancer_is_told():
-    """The new pod fails, and the node does not go back. docs/limits.md names that cost."""
-    assert {fault.kind for fault in Trial(draw(CUT_OFF)).faults} <= {"worse off: requests"}

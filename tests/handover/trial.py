@@ -61,7 +61,11 @@ def _worse_off(tolls, history, scenario, make_stage):
         worse = checks.worse_off(tolls, checks.tolls_of(variant, plain))
         if gate.removes_more(history, plain):
             # Such a pod dies with its instance, once someone has unblocked the plain drain.
-            doomed = {each.name for each in variant.workloads if each.tolerates_karpenter}
+            doomed = {
+                each.name
+                for each in variant.workloads
+                if each.tolerates_karpenter or each.owner == "DaemonSet"
+            }
             worse = [fault for fault in worse if fault.workload not in doomed]
         return [*worse, *gate.hindrances(history, plain)]
 

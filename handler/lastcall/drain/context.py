@@ -16,7 +16,7 @@ from lastcall.drain.model.words import BlockerKind, MembershipState, Stage
 from lastcall.drain.pods import anchors, judging, wanted
 from lastcall.drain.pods.peers import Peers
 from lastcall.drain.pods.stop_times import Hold
-from lastcall.drain.pods.verdicts import Action, Judged, Wave
+from lastcall.drain.pods.verdicts import Action, Judged, Wave, spared_until
 from lastcall.drain.pods.waves import PodOrder, is_cut_off
 from lastcall.settings import Settings
 
@@ -72,6 +72,16 @@ class Context:
             return True
         states = {membership.state for membership in drain.balancers.values()}
         return drain.scan.done and MembershipState.REGISTERED not in states
+
+    def must_ask_first(self, pod: Pod) -> bool:
+        """Whether a pod that its budget refuses is only asked for in a dry run.
+
+        A real eviction would pass in the moment that a new pod is ready, which is before any
+        traffic reaches that pod.
+        """
+        refuser = self.drain.refusers.get(pod.uid)
+        is_replaced = pod.detached is not None or self.is_only_local_pod(pod)
+        return refuser is not None and refuser.is_budget and is_replaced
 
     def is_only_local_pod(self, pod: Pod) -> bool:
         """Whether a Local Service has no other ready pod on the pod's node."""
@@ -143,10 +153,13 @@ class Context:
 
     @cached_property
     def _is_evictor_held_up(self) -> bool:
-        """Whether a pod that the evictor waits for is refused, which may outlast any deadline."""
-        gate, refused = self.drain.gate, self.drain.refusals
-        pods = (judged.pod for judged in self.blocking_pods if judged.pod.uid in refused)
-        return gate is not None and any(wanted.is_waited_for(gate, pod) for pod in pods)
+        """Whether a pod that the evictor waits for may stay past lastcall's deadline."""
+        drain, gate = self.drain, self.drain.gate
+        return gate is not None and any(
+            judged.pod.uid in drain.refusals or spared_until(judged.pod) > drain.deadline
+            for judged in self.blocking_pods
+            if wanted.is_waited_for(gate, judged.pod)
+        )
 
     @cached_property
     def _under_budget(self) -> Counter[str]:

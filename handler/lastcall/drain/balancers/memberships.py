@@ -192,6 +192,7 @@ def next_reading(drain: Drain, membership: Membership, *, watch_only: bool) -> f
         end = _likely_end(drain, membership)
         return end + _STATE_LAG if seen < end else seen + min(slack, max(1.0, (seen - end) / 2))
     awaits_controller = drain.labelled_at is not None and (watch_only or membership.denied)
+    awaits_controller |= seen < (drain.excluded_at or 0.0) + _FIRST_LOOK
     if membership.state == State.REGISTERED and not (awaits_controller or membership.last_healthy):
         return seen + max(FRESH_FOR, slack)  # The next change is ours to make.
     return seen + min(slack, max(1.0, (seen - drain.started_at) / 4))

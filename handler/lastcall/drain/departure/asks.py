@@ -86,7 +86,7 @@ def drop_lapsed(drain: Drain, gate: Gate, pods: Sequence[Pod], now: float) -> li
     return dropped
 
 
-def record_unasked(gate: Gate, pods: Sequence[Pod]) -> None:
+def record_unasked(gate: Gate, pods: Sequence[Pod], now: float) -> None:
     """Records the pods that a whole drain would ask for too. Without any, the node closes."""
     drained = [pod for pod in pods if wanted.would_be_drained(pod)]
     left = {
@@ -95,13 +95,14 @@ def record_unasked(gate: Gate, pods: Sequence[Pod]) -> None:
     # One that has gone stays listed until a look has judged that.
     here = {pod.key for pod in pods}
     gate.unasked = {key: title for key, title in gate.unasked.items() if key not in here} | left
-    gate.closes |= not left and any(pod.key in gate.asks for pod in drained)
+    own = [gate.asks[pod.key] for pod in drained if pod.key in gate.asks]
+    gate.closes |= not left and any(ask.is_owed or now < (ask.lapses_at or now + 1) for ask in own)
 
 
 def record_look(drain: Drain, gate: Gate, pods: Sequence[Pod], now: float) -> None:
     """Forgets the pods that have gone, takes back what was let through, and renews the lease."""
     gate.unasked = {}
-    record_unasked(gate, pods)
+    record_unasked(gate, pods, now)
     unstopped = {pod.key for pod in pods if pod.kill_at is None}
     for key in gate.asks.keys() - unstopped:
         ask = gate.asks.pop(key)

@@ -128,7 +128,7 @@ def _lag(context: Context, pod: Pod, around: Surroundings, peers: Peers) -> call
     lags = [unlistings.open_lag(context, pod, around)]
     local = [service.title for service in context.seen.services if service.selects(pod)]
     if local and any(
-        now < memberships.new_flows_end(membership, settings)
+        now + pod.pre_stop < memberships.new_flows_end(membership, settings)
         for membership in drain.balancers.values()
     ):
         served_here = {

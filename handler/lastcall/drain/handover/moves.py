@@ -11,7 +11,7 @@ from lastcall.drain.handover.successor_wait import why_given_up
 from lastcall.drain.model import pacing, teardown_marker
 from lastcall.drain.model.departure import Phase
 from lastcall.drain.model.observed import Pod, Source
-from lastcall.drain.model.plan import PodNotice
+from lastcall.drain.model.plan import Change, PodNotice, PodStep
 from lastcall.drain.model.words import BlockerKind, Stage
 from lastcall.drain.outcome import tracking
 from lastcall.drain.pods import waves
@@ -58,6 +58,8 @@ def add_move(context: Context, stage: Stage, judged: Judged, move: Move) -> None
         tracking.decide_to_force(drain, pod)
     if move.stop is Stop.DELETE:
         plan.delete.append(pod)
+    elif move.stop is Stop.EVICT and context.must_ask_first(pod):
+        plan.changes.append(Change(PodStep.ASK, pod))
     elif move.stop is Stop.EVICT:
         # On a node that is known to leave, a pod waits for no retry that may come too late.
         pause = drain.gate.profile.retry if drain.gate else 0.0

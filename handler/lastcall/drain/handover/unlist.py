@@ -41,7 +41,8 @@ def begin(handover: Handover) -> None:
     """Begins to unlist the pod. Its budget is asked first, as it is then as good as stopped."""
     pod, move = handover.pod, handover.move
     asks = not is_overruled(handover)
-    if asks and any(budget.allowed < 1 for budget in handover.around.budgets):
+    is_spent = any(budget.allowed < 1 for budget in handover.around.budgets)
+    if asks and (is_spent or handover.context.must_ask_first(pod)):
         is_blocked = not pod.detached and successors.blocking_budget(handover.around) is not None
         handover.change(Change(PodStep.ASK, pod, is_blocked=is_blocked))
     else:

@@ -74,7 +74,9 @@ def _notice_deletion(drain: Drain, gate: Gate, pod: Pod, now: float) -> None:
 def _notice_lost_hold(drain: Drain, gate: Gate, now: float) -> None:
     """Records the pods that were still stopping on a Node whose deletion was to be refused."""
     if gate.profile.deletes_node and gate.holds_node:
-        _record_unseen(drain, drain.stopping.values(), "its Node went while it was stopping", now)
+        planned = (exposure.pod for exposure in drain.exposures.values() if exposure.stopping)
+        stopping = [*drain.stopping.values(), *planned]
+        _record_unseen(drain, stopping, "its Node went while it was stopping", now)
 
 
 def deleted_work(drain: Drain, pods: Sequence[Pod]) -> set[str]:

@@ -46,11 +46,10 @@ def expects_replacement(drain: Drain) -> bool:
 def wait_before_label(context: Context) -> bool:
     """Adds a blocker for each reason not to set the label yet, and says if there is one."""
     drain, plan, now = context.drain, context.plan, context.now
-    if context.is_dropped_by_evictor:
-        return False  # Its evictor has taken it out of its balancers already.
-    kept_open = not (drain.dead or context.teardown) and _wait_for_kept_pods(context)
+    is_moot = bool(context.is_dropped_by_evictor or drain.dead or context.teardown)
+    kept_open = not is_moot and _wait_for_kept_pods(context)
     successor_wait.record_kept_open(drain, now, kept_open=kept_open)
-    if drain.dead or context.teardown or kept_open:
+    if is_moot or kept_open:
         return kept_open
     if not context.is_due:
         return _wait_until_harmless(context)

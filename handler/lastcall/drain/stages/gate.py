@@ -118,10 +118,16 @@ def _hold_node(
     ]
     if until is not None and graces:
         until -= max(graces) + min(_DELETION_IS_RETRIED_WITHIN, (until - gate.since) / 4)
-    has_unwaited_pod = any(
-        judged.is_workload and not wanted.is_waited_for(gate, judged.pod) for judged in context.pods
+    unwaited = [
+        judged.pod
+        for judged in context.pods
+        if judged.is_workload and wanted.is_left_running(gate, judged.pod)
+    ]
+    # Only the end of such a pod brings its Service back, and its budget forbids an eviction.
+    is_harmful = any(
+        pod.uid in context.drain.refusals and context.is_cut_off(pod) for pod in unwaited
     )
-    is_needed = plan.waits_in(Stage.CLOSE) or has_unwaited_pod or lacks_anchor
+    is_needed = (plan.waits_in(Stage.CLOSE) or unwaited or lacks_anchor) and not is_harmful
     ends_at = min(until or context.drain.deadline, context.drain.deadline)
     if is_needed and context.now < ends_at:
         plan.look_by(ends_at)

@@ -98,8 +98,8 @@ def _balancers_still_come(handover: Handover) -> bool:
     They would send requests to a node with no endpoint for longer than after a plain eviction.
     """
     context = handover.context
-    stays_in = context.departure.only_prepares and context.drain.labelled_at is None
-    return stays_in and context.is_only_local_pod(handover.pod)
+    stays_in = context.drain.labelled_at is None and context.drain.balancers
+    return bool(stays_in) and context.is_only_local_pod(handover.pod)
 
 
 def _is_last(handover: Handover) -> bool:

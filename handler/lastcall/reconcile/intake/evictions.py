@@ -112,7 +112,7 @@ def _take_in(run: Invocation, records: Records, hints: Sequence[Eviction]) -> No
             asks.record(gate, pod, hint, first_at, len(pods), now)
         elif hint.let_through and hint.pod:
             disruptions.record_slip(drain, hint.pod, pod.workload_title if pod else "", now)
-    asks.record_unasked(gate, pods)
+    asks.record_unasked(gate, pods, now)
     evictions.refit(drain, gate, now)
     if (warning := records.reminders.get(Interruption, key)) and not drain.spot:
         opening.end_early_phase(drain, None, run.settings, now)

@@ -8,7 +8,7 @@ from lastcall.drain.handover import successor_wait, unlistings
 from lastcall.drain.handover.unlistings import Means
 from lastcall.drain.model.observed import HASH, Pod
 from lastcall.drain.model.plan import Change, PodNotice, PodStep
-from lastcall.drain.model.record import MAX_TEXT, Drain, Entry, Refuser, Target
+from lastcall.drain.model.record import MAX_TEXT, Drain, Entry, Target
 from lastcall.drain.outcome import tracking
 from lastcall.drain.pods import detachment
 from lastcall.errors import ApiError, ConflictError, DeniedError, UnreachableError
@@ -36,9 +36,6 @@ def stop(run: Invocation, drain: Drain, pod: Pod, *, deletes: bool) -> None:
         # When a budget makes room, the pod may need a handover that it could not have until then.
         if _try_eviction(run, drain, pod) or not drain.refusers[pod.uid].is_budget:
             asks.let_through(drain.gate, pod, only_as_it_is=pod.set_unready or not pod.ready)
-        return
-    if pod.detached and not deletes and drain.refusers.get(pod.uid, Refuser()).is_budget:
-        _try_eviction(run, drain, pod)  # If its successor has made room, it can be handed over.
         return
     try:
         if deletes:
