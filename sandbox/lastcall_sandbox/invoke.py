@@ -50,7 +50,7 @@ def _is_quiet(sandbox: Sandbox) -> bool:
     """An early drain stays open, as nothing ends its instance here."""
     contents = sandbox.journal.read_open()
     is_launching = any(isinstance(each, Launch) for each in contents.reminders)
-    return not is_launching and all(drain.emptied_at for drain in contents.drains)
+    return not is_launching and all(drain.timing.emptied_at for drain in contents.drains)
 
 
 def timeline_printer(*, stderr: bool = False) -> Callable[[dict[str, Any]], None]:

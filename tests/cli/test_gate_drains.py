@@ -13,11 +13,12 @@ from lastcall.drain.model import marks
 from lastcall.drain.model.observed import HookSettings, Node, Observation
 from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.words import Outcome
-from lastcall.drain.outcome.ending import record_release, settle
+from lastcall.drain.outcome.settling import record_release, settle
 from lastcall.drain.stages import make_plan
 from lastcall.evictors import Evictor
 from lastcall.notices import Eviction
 from tests.support import planes
+from tests.support.cluster import sessions_of
 from tests.support.rules import pod, settings
 
 pytestmark = planes.MODEL
@@ -39,7 +40,7 @@ def held(evictor, instance_id="i-1"):
     gate = evictions.new_gate(node, evictor, first.user, now, policy, now)
     evictions.begin(drain, gate, now, has_hook=False)
     asks.record(gate, notebook, first, now, 1, now)
-    asks.record_unasked(gate, [notebook], gate.since)
+    asks.record_unasked(drain, gate, [notebook], gate.since)
     drain.scan.done = True
     make_plan(drain, Observation(node, (notebook,), volumes=()), given, now)
     return drain
@@ -179,7 +180,7 @@ def test_an_operator_follows_and_releases_karpenters_drain(make_cluster, lastcal
     notebook = cluster.apps.pod("notebook", on=instance.node).first
     plan = lastcall("plan", instance.node, "-o", "json").json
     removal = cluster.disrupt(instance)
-    cluster.run(lambda: (drain := cluster.record(instance)) and drain.sessions)
+    cluster.run(lambda: (drain := cluster.record(instance)) and sessions_of(drain))
 
     shown = lastcall("status", instance.node).out
     extended = lastcall("extend", instance.node, "1h")

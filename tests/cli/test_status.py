@@ -157,7 +157,7 @@ def test_history_shows_unknown_words_and_counts_records_of_a_newer_format(cluste
     (item,) = table.scan(TableName="lastcall-Journal")["Items"]
     body = item["body"]["S"].replace('"outcome":"clean"', '"outcome":"splendid"')
     table.put_item(TableName="lastcall-Journal", Item=item | {"body": {"S": body}})
-    newer = item | {"sk": {"S": "2999#i-new"}, "format": {"N": "2"}}
+    newer = item | {"sk": {"S": "2999#i-new"}, "format": {"N": "3"}}
     table.put_item(TableName="lastcall-Journal", Item=newer)
 
     result = lastcall("history", "-o", "json")
@@ -165,4 +165,4 @@ def test_history_shows_unknown_words_and_counts_records_of_a_newer_format(cluste
     (shown,) = result.json["drains"]
     assert (shown["instance"], shown["outcome"]) == (record.instance_id, "splendid")
     assert (result.code, result.json["skipped"]) == (0, 1)
-    assert "its format is 2" in result.err
+    assert "its format is 3" in result.err

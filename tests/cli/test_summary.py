@@ -8,7 +8,7 @@ from lastcall.cli.drains.history import DrainFilter, show_summary
 from lastcall.cli.drains.summary import Summary
 from lastcall.cli.fleet import Fleet
 from lastcall.cli.options import ReportFormat
-from lastcall.drain.model.record import Disruption, Drain, Wait
+from lastcall.drain.model.record import Closing, Disruption, Drain, TimeSpent
 from lastcall.errors import LastcallError
 from tests.support import planes
 
@@ -16,7 +16,8 @@ WEB = "Deployment shop/web"
 
 
 def finished(name, held=100, outcome="clean", **fields):
-    known = {"group": "workers", "started_at": 0, "deadline": 1, "ceiling": 1, "residents": []}
+    known = {"group": "workers", "started_at": 0, "deadline": 1, "ceiling": 1}
+    known["closing"] = Closing(residents=[])
     return Drain(
         instance_id=f"i-{name}", node=name, released_at=held, outcome=outcome, **known | fields
     )
@@ -29,7 +30,7 @@ def lag(pod, workload=WEB, **fields):
 
 def wait(kind, seconds, subject="", workload=""):
     known = {"stage": "evict", "began_at": 0, "text": subject}
-    return Wait(kind=kind, seconds=seconds, subject=subject, workload=workload, **known)
+    return TimeSpent(kind=kind, seconds=seconds, subject=subject, workload=workload, **known)
 
 
 def shown(capsys, summary, output=ReportFormat.TEXT):

@@ -243,7 +243,7 @@ def test_a_launching_replacement_is_waited_for_during_half_of_the_hold(make_clus
 
     record = cluster.scale_in(replace=True)
 
-    assert 40 <= record.labelled_at - record.started_at < 60
+    assert 40 <= record.closing.labelled_at - record.started_at < 60
     assert "NoReplacement" in [each.reason for each in record.timeline]
 
 

@@ -122,7 +122,7 @@ def test_lists_are_paged(make_cluster, monkeypatch):
     monkeypatch.setattr(client, "_PAGE", 2)
     app = cluster.apps.deployment("app", 5, on=cluster.node, shutdown="5s")
     cluster.begin()
-    assert len(cluster.record().residents) == len(app.on(cluster.node)) == 5
+    assert len(cluster.record().closing.residents) == len(app.on(cluster.node)) == 5
 
 
 def test_a_node_over_the_pod_limit_is_held_and_stops_no_other(cluster, monkeypatch):

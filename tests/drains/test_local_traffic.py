@@ -93,7 +93,7 @@ def test_with_no_twin_one_replica_goes_ahead_so_that_the_service_never_goes_dark
     remove_and_never_go_dark(cluster, pool, cluster.leaving)
 
     ahead, behind = sorted(each.signalled_at for each in app.on(cluster.node))
-    assert ahead < cluster.record().labelled_at < left_at(cluster, pool) <= behind
+    assert ahead < cluster.record().closing.labelled_at < left_at(cluster, pool) <= behind
     assert cluster.finish().outcome == "clean"
 
 
@@ -105,7 +105,7 @@ def test_with_no_twin_a_single_replica_is_evicted_at_once_with_a_warning(make_cl
 
     assert app.first.signalled_at < left_at(cluster, pool) - 20
     assert app.first.signalled_at - record.started_at < 20
-    assert app.first.signalled_at < record.labelled_at
+    assert app.first.signalled_at < record.closing.labelled_at
     assert "SingleLocalEndpoint" in [each["reason"] for each in cluster.events_about(cluster.node)]
 
 

@@ -33,7 +33,8 @@ def test_a_slow_webhook_on_evictions_delays_no_other_write(cluster):
         cluster.begin()
 
     record = cluster.record()
-    assert (list(record.stopping), record.refusals) == ([app.pod["metadata"]["uid"]], {})
+    assert [uid for uid, state in record.pods.items() if state.is_stopping] == [app.uid]
+    assert record.refusals == []
     assert STOP_AT in cluster.admin.request("GET", pod_path(session.pod))["metadata"]["annotations"]
 
 
@@ -53,7 +54,7 @@ def test_a_list_that_fits_in_no_pass_goes_on_in_the_next(cluster, monkeypatch):
     monkeypatch.setattr(client, "_PAGE", 1)
     monkeypatch.setattr(client.Kube, "_page", slow_page)
     cluster.begin()
-    assert cluster.record().cordoned_at
+    assert cluster.record().closing.cordoned_at
     assert cluster.metric("PassesOutOfTime")
 
     shop.assert_drained_safely()

@@ -4,7 +4,6 @@ import pytest
 
 from lastcall.clock import format_time
 from lastcall.drain.model.marks import MARKS_ANNOTATION
-from lastcall.drain.outcome.waits import earlier_stages
 from lastcall_sandbox.aws.gate import Fault
 from lastcall_sandbox.cluster.admin import path_of
 from lastcall_sandbox.timing import wait_until
@@ -117,7 +116,9 @@ def test_the_time_before_one_pods_turn_is_in_the_history(cluster):
 
     assert keep_asking(cluster, quiet.first, "30s") == 201
 
-    assert not earlier_stages(cluster.record())
+    record = cluster.record()
+    first_stage = next(entry for entry in record.timeline if entry.text.startswith("Stage "))
+    assert record.waits[0].began_at <= first_stage.at + 1
 
 
 def test_one_users_refusal_does_not_let_another_user_through(cluster):

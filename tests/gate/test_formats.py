@@ -3,15 +3,11 @@
 import json
 from pathlib import Path
 
-from lastcall.aws.journal import serialise
 from lastcall.events import WakeUp, read_events, write_eviction, write_wake_up
 from tests.support import planes
+from tests.support.formats import assert_all_open_whole
 
 STORED = json.loads((Path(__file__).parents[1] / "stack/formats/gate/1.json").read_text())
-
-
-def by_key(body):
-    return body["key"]
 
 
 @planes.MODEL
@@ -20,19 +16,10 @@ def test_its_journal_items_open_whole(cluster):
         cluster.cloud.client("dynamodb").put_item(TableName="lastcall-Journal", Item=item)
 
     contents = cluster.journal.read_open()
-    stored = {item["body"]["S"] for item in STORED["journal"]}
-    (drain,) = contents.drains
-    (drains_body,) = [body for body in stored if "timeline" in body]
-    expected = json.loads(drains_body)
-    (key,) = expected["gate"].pop("asked")
-    ask = {"user": drain.gate.user, "first_at": drain.gate.since, "is_retried": True}
-    expected["gate"]["asks"] = {key: ask}
-
-    assert json.loads(serialise(drain)) == expected
-    assert not drain.gate.model_extra
-    assert sorted(map(json.loads, map(serialise, contents.reminders)), key=by_key) == sorted(
-        map(json.loads, stored - {drains_body}), key=by_key
-    )
+    assert_all_open_whole(STORED["journal"], [*contents.drains, *contents.reminders])
+    (ask,) = contents.drains[0].gate.asks.values()
+    assert ask.is_retried
+    assert ask.user == contents.drains[0].gate.user
 
 
 def test_its_message_opens_whole_and_can_travel_in_a_wake_up():

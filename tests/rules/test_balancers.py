@@ -112,7 +112,7 @@ def test_the_search_ends_only_when_each_listed_group_was_read_however_the_list_c
 
 def test_a_target_that_the_autoscalers_taint_removed_is_watched_closely_once_it_is_due():
     scene = Scene()
-    scene.drain.excluded_at = NOW - 60
+    scene.drain.closing.excluded_at = NOW - 60
     for at in (0, 10):
         memberships.take_reading(
             scene.drain, reading(at, delay=70, i_1="draining"), {"i-1"}, scene.settings

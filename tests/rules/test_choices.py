@@ -8,7 +8,7 @@ from tests.support.rules import NOW, Scene, names, pod
 
 def forcing():
     scene = Scene()
-    scene.drain.forcing = True
+    scene.drain.orders.forcing = True
     return scene.drain, scene.plan(SESSION, pod())
 
 

@@ -7,7 +7,7 @@ import pytest
 from lastcall.drain.departure import opening
 from lastcall.drain.departure.commands import apply_command
 from lastcall.drain.model.observed import HookSettings, Source
-from lastcall.drain.outcome import tracking
+from lastcall.drain.outcome import endings, tracking
 from lastcall.drain.stages import release
 from lastcall.events import Command, Verb
 from tests.support.rules import NOW, Scene, names, pod
@@ -39,7 +39,7 @@ def test_after_an_outage_across_the_deadline_a_session_gets_its_signal_and_its_g
     assert not any(scene.plan(at=at, **OUTAGE).release for at in (255, 300))
 
     assert scene.plan(SESSION, at=301).delete == [SESSION]
-    tracking.signalled(scene.drain, SESSION, "Deleted", NOW + 301)
+    endings.stopped(scene.drain, SESSION, "Deleted", NOW + 301)
 
     assert not scene.plan(replace(SESSION, kill_at=NOW + 331), at=330).release
     assert scene.plan(at=331).release
@@ -114,4 +114,4 @@ def test_a_stuck_budget_takes_no_other_pod_with_it():
 def test_a_commands_age_is_judged_by_the_queues_clock(sent, queued, accepted):
     drain, queued_at = Scene().drain, None if queued is None else NOW + queued
     apply_command(drain, Command("a", Verb.FORCE, "i-1", "me", NOW + sent, 0, queued_at), NOW)
-    assert drain.commands[0].accepted is drain.forcing is accepted
+    assert drain.commands[0].accepted is drain.orders.forcing is accepted

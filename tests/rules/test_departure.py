@@ -101,7 +101,7 @@ def test_stages_ask_the_departure_and_do_not_read_its_fields():
 @pytest.mark.parametrize(("managed", "outcome"), [(False, "clean"), (True, "interrupted")])
 def test_a_session_that_vanishes_may_have_been_evicted_if_eks_drains_too(managed, outcome):
     scene = Scene()
-    scene.drain.managed = managed
+    scene.drain.instance.managed = managed
     scene.plan(SESSION)
     scene.plan(at=60)
     assert scene.drain.outcome == outcome
@@ -111,7 +111,7 @@ def test_the_last_node_stays_open_for_maintenance_but_not_for_the_autoscaler():
     waiting, removed = by_maintenance(), by_autoscaler()
     for scene in (waiting, removed):
         scene.plan(pod(), node=TAINTED, is_last_node=True)
-    assert (waiting.drain.standing_by, removed.drain.standing_by) == (True, False)
+    assert (waiting.drain.progress.standing_by, removed.drain.progress.standing_by) == (True, False)
 
 
 @pytest.mark.parametrize(("stored_source", "hours"), [(None, 2), ("", 6)])

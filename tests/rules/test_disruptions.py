@@ -9,7 +9,7 @@ from lastcall.drain.departure import opening
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import Balancer, Surroundings
 from lastcall.drain.model.words import Outcome
-from lastcall.drain.outcome import disruptions, ending, tracking
+from lastcall.drain.outcome import disruptions, endings, settling, tracking
 from lastcall.drain.outcome.summary import summarise
 from lastcall.drain.stages import release
 from tests.support.replicas import SERVICE, budget, plan, replica
@@ -39,7 +39,7 @@ def result(scene):
 def test_an_eviction_is_a_disruption_only_if_it_leaves_a_gap(pods, fields, kinds):
     scene = Scene()
     for one in plan(scene, *pods, **fields).evict:
-        tracking.signalled(scene.drain, one, "Evicted", NOW)
+        endings.stopped(scene.drain, one, "Evicted", NOW)
 
     scene.plan(at=5)
 
@@ -101,7 +101,7 @@ def test_a_classic_balancer_without_connection_draining_is_a_disruption(delay, k
 def test_a_session_is_lost_however_the_hold_ends(outcome):
     scene = Scene()
     scene.plan(SESSION)
-    ending.settle(scene.drain, outcome, "", NOW + 5)
+    settling.settle(scene.drain, outcome, "", NOW + 5)
     assert (result(scene), scene.drain.cut) == ((outcome, ["session-lost"]), ["shop/session"])
 
 
@@ -113,8 +113,8 @@ def test_a_session_on_a_node_that_fell_silent_is_lost():
 
 def test_a_forced_session_is_lost_once():
     scene = Scene()
-    scene.drain.forcing = True
-    tracking.signalled(scene.drain, *scene.plan(SESSION).delete, "Deleted", NOW)
+    scene.drain.orders.forcing = True
+    endings.stopped(scene.drain, *scene.plan(SESSION).delete, "Deleted", NOW)
     scene.plan(at=5)
     assert (result(scene), scene.drain.cut) == (("forced", ["session-lost"]), [])
 
@@ -146,7 +146,7 @@ def test_a_spot_notice_that_ends_a_long_delay_harms_nothing_once_no_flow_comes(
 def test_the_list_is_bounded_and_says_that_there_are_more():
     scene = Scene()
     scene.plan(*(replace(SESSION, name=f"s{number}", uid=f"s{number}") for number in range(200)))
-    ending.settle(scene.drain, Outcome.TIMED_OUT, "", NOW)
+    settling.settle(scene.drain, Outcome.TIMED_OUT, "", NOW)
     assert len(scene.drain.disruptions) == disruptions.MAX_DISRUPTIONS + 1
     assert (scene.drain.disruptions[-1].subject, len(scene.drain.cut)) == ("others", 200)
 
@@ -154,7 +154,7 @@ def test_the_list_is_bounded_and_says_that_there_are_more():
 @pytest.mark.parametrize(("value", "alarms"), [("true", False), (" True", False), ("yes", True)])
 def test_a_gap_that_its_owner_accepts_is_recorded_and_raises_no_alarm(value, alarms):
     scene, db = Scene(), replace(DB, annotations={"lastcall/accept-gap": value})
-    tracking.signalled(scene.drain, *plan(scene, db, **SERVED).evict, "Evicted", NOW)
+    endings.stopped(scene.drain, *plan(scene, db, **SERVED).evict, "Evicted", NOW)
     scene.plan(at=5)
     assert result(scene) == ("disrupted", ["last-replica", "uncovered-lag"])
     assert (scene.drain.alarms, bool(scene.warnings)) == (alarms, alarms)
@@ -166,7 +166,7 @@ def test_lost_work_cannot_be_accepted_as_a_gap():
         replace(DB, runs_to_completion=True, annotations={"lastcall/accept-gap": "true"}),
     )
     plan(scene, job, **SERVED)
-    ending.settle(scene.drain, Outcome.TIMED_OUT, "", NOW)
+    settling.settle(scene.drain, Outcome.TIMED_OUT, "", NOW)
     assert [one.kind for one in scene.drain.disruptions if not one.accepted] == ["work-cut-short"]
 
 
@@ -206,11 +206,10 @@ def test_a_serving_pod_that_someone_else_stops_is_not_vouched_for(then):
 
 
 def test_what_was_never_seen_is_not_counted_as_nothing():
-    dead, old = Scene().drain, Scene()
-    dead.dead = "terminated"
-    release.settle_unseen(dead, NOW)
-    old.drain.hook.heard_by = ""  # As release 0.1.0 left it.
-    old.plan()
+    dead = Scene().drain
+    dead.instance.dead = "terminated"
 
-    assert (dead.outcome, old.drain.outcome) == ("no-node", "clean")
-    assert [summarise(one)["disruption_count"] for one in (dead, old.drain)] == [None, None]
+    release.settle_unseen(dead, NOW)
+
+    assert dead.outcome == "no-node"
+    assert summarise(dead)["disruption_count"] is None

@@ -7,6 +7,7 @@ import pytest
 from lastcall.drain.departure import causes
 from lastcall.drain.departure.deadline import is_near_deadline
 from lastcall.drain.model import marks
+from lastcall.drain.model.pod_state import PodState, Refusal
 from lastcall.drain.stages import release
 from lastcall.events import Verb
 from tests.support import replicas
@@ -114,7 +115,7 @@ def test_maintenance_shortens_a_hold_that_would_run_into_its_window():
 
 def test_a_session_that_ends_on_a_managed_node_before_its_hook_was_not_cut():
     scene = by_autoscaler()
-    scene.drain.managed = True
+    scene.drain.instance.managed = True
     scene.plan(SESSION, node=TAINTED)
     scene.plan(at=5, node=TAINTED)
     assert scene.drain.cut == []
@@ -151,7 +152,7 @@ def test_a_cordon_alone_moves_nothing_and_lapses():
     scene = early("rebalance", causes.by_rebalance(NOW, settings, NOW))
     plan = scene.plan(pod(), node=OPEN_NODE)
     assert plan.marks == {marks.Mark.CORDON, marks.Mark.SOFT_TAINT}
-    assert (scene.plan(pod(), at=1799).evict, scene.drain.emptied_at) == ([], None)
+    assert (scene.plan(pod(), at=1799).evict, scene.drain.timing.emptied_at) == ([], None)
     assert scene.plan(pod(), at=1800).reopen
 
 
@@ -182,7 +183,9 @@ def test_a_command_that_cannot_apply_is_refused(is_early, verb, fields, refusal)
 )
 def test_a_narrow_force_stops_nothing_else(fields, deleted):
     scene, pods = Scene(), (pod("cart"), SESSION, pod("other", None))
-    scene.drain.refusals["uid-cart"] = "its disruption budget"
+    scene.drain.pods["uid-cart"] = PodState(
+        refusal=Refusal(cause="its disruption budget", since=NOW)
+    )
     scene.plan(*pods)
     assert ask(scene, Verb.FORCE_SOME, **fields).accepted
     assert names(scene.plan(*pods).delete) == deleted

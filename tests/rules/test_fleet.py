@@ -6,6 +6,7 @@ import pytest
 
 from lastcall.drain.groups import fleet, launches
 from lastcall.drain.model.observed import Group, Instance, Member, Node, Refresh
+from lastcall.drain.model.pod_state import PodState, Refusal
 from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.reminders import Launch
 from tests.support import replicas
@@ -58,13 +59,17 @@ def test_nodes_are_the_last_only_if_none_stays_and_none_is_coming(groups, others
 def test_the_last_nodes_wait_for_no_successor_and_no_budget():
     scene, last = Scene(), {"no_node_stays": True}
     assert replicas.steps(replicas.plan(scene, replicas.replica(), seen=last)) == ["evict old"]
-    scene.drain.refusals["uid-old"] = "its disruption budget"
+    scene.drain.pods["uid-old"] = PodState(
+        refusal=Refusal(cause="its disruption budget", since=NOW)
+    )
     assert replicas.steps(replicas.plan(scene, replicas.replica(), seen=last)) == ["delete old"]
 
 
 def test_a_last_node_keeps_its_budgets_for_as_long_as_its_sessions_hold_it():
     scene, dns = Scene(), pod("dns", critical=True)
-    scene.drain.refusals["uid-dns"] = "its disruption budget"
+    scene.drain.pods["uid-dns"] = PodState(
+        refusal=Refusal(cause="its disruption budget", since=NOW)
+    )
     assert scene.plan(dns, pod("session", None), no_node_stays=True).delete == []
     assert names(scene.plan(dns, no_node_stays=True).delete) == ["dns"]
 

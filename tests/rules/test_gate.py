@@ -39,7 +39,7 @@ def gated(evictor, *asked, pods=(), scene=None):
     for one in asked:
         asks.record(gate, one, hint, NOW, 1, NOW)
         gate.asks[one.key].lapses_at = None  # As if its retries went on.
-    asks.record_unasked(gate, [*asked, *pods], gate.since)
+    asks.record_unasked(scene.drain, gate, [*asked, *pods], gate.since)
     return scene
 
 

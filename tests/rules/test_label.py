@@ -52,7 +52,7 @@ def test_the_wait_ends_after_its_setting_or_half_the_hold_and_says_so(max_hold, 
 
 def test_force_ends_the_wait():
     scene = with_targets(Scene(replaced=True), i_1="healthy")
-    scene.drain.forcing = True
+    scene.drain.orders.forcing = True
     assert labels(scene)
 
 

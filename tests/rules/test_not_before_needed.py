@@ -9,6 +9,7 @@ from lastcall.drain.departure import causes, opening
 from lastcall.drain.model import marks
 from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import Instance
+from lastcall.drain.model.pod_state import PodState, Refusal
 from lastcall.events import Verb
 from tests.support import replicas
 from tests.support.early import (
@@ -84,7 +85,7 @@ def test_a_successor_that_does_not_come_is_awaited_while_the_node_has_hours():
 
 def test_budget_wait_ends_nothing_before_the_node_must_go():
     scene = by_autoscaler(budget_wait="10m")
-    scene.drain.refusals["uid-app"], scene.drain.refused_since["uid-app"] = "its budget", NOW
+    scene.drain.pods["uid-app"] = PodState(refusal=Refusal(cause="its budget", since=NOW))
     assert scene.plan(pod(), at=HOUR, node=TAINTED).delete == []
     hook(scene, HOUR)
     assert scene.plan(pod(), at=HOUR + 9 * MINUTE, node=TAINTED).delete == []

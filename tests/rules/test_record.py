@@ -9,12 +9,17 @@ from pathlib import Path
 import lastcall
 from lastcall.aws.journal import serialise
 from lastcall.drain.model import record
+from lastcall.drain.model.pod_state import PodState
 from lastcall.drain.model.record import Drain
 from tests.support.rules import Scene, pod
 
 SOURCE = Path(lastcall.__file__).parent
 MUTATORS = {"append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update"}
-RECORDS = record.Drain, record.Hook, record.Membership, record.Scan
+RECORDS = (
+    *(record.Drain, record.Hook, record.Membership, record.Scan),
+    *(record.InstanceFacts, record.Timing, record.Closing, record.Progress, record.Orders),
+    PodState,
+)
 
 
 def test_words_that_only_a_newer_release_knows_are_kept():

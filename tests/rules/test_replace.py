@@ -6,7 +6,7 @@ import pytest
 
 from lastcall.drain.departure import opening
 from lastcall.drain.model.observed import HASH, ROLLOUT_HASH, IpGroup, Service, Source, Surroundings
-from lastcall.drain.outcome import tracking
+from lastcall.drain.outcome import endings, tracking
 from lastcall.drain.pods.allowances import Allowances
 from lastcall.kube.pod_manifests import parse_pod
 from tests.support import replicas
@@ -94,7 +94,7 @@ def test_a_pod_that_may_have_no_twin_is_evicted_and_the_record_says_why(one, val
     scene = Scene(**values)
     assert steps(plan(scene, one, **SERVED | fields)) == ["evict old"]
 
-    tracking.signalled(scene.drain, one, "Evicted", NOW)
+    endings.stopped(scene.drain, one, "Evicted", NOW)
 
     assert scene.drain.disruptions[0].kind == "last-replica"
     assert why in scene.drain.disruptions[0].text
@@ -139,7 +139,7 @@ def test_a_leader_is_stopped_as_soon_as_its_successor_is_there_and_is_not_unlist
     leader, scene = replica(labels={**OLD.labels, "role": "leader"}), Scene()
     services = SERVICE, Service("shop", "active", {"role": "leader"})
     assert steps(plan(scene, detached(leader), NEW, services=services)) == ["evict old"]
-    assert scene.drain.exposures[OLD.uid].last_in == "Service shop/active"
+    assert scene.drain.pods[OLD.uid].exposure.last_in == "Service shop/active"
 
 
 def test_the_only_healthy_ip_target_waits_for_another_however_long_that_is_initial():
@@ -279,7 +279,7 @@ def test_on_spot_the_wait_leaves_the_pod_its_grace_period():
 
 def test_force_waits_for_no_successor():
     scene = Scene()
-    scene.drain.forcing = True
+    scene.drain.orders.forcing = True
     assert steps(plan(scene, detached(OLD), STARTING)) == ["evict old"]
 
 

@@ -60,21 +60,6 @@ def test_a_wait_that_goes_on_costs_no_write_and_many_stay_few():
     assert waits.longest_wait(drain).seconds == 900
 
 
-def test_an_earlier_releases_record_gives_its_stages_also_after_an_upgrade():
-    drain = new_drain()
-    drain.note(1, "Stage leave-balancers: waiting for web")
-    drain.note(61, "Stage sessions: waiting for a/notebook")
-    drain.released_at = 661
-    assert [(one.stage, one.seconds) for one in waits.waits_of(drain)] == [
-        ("leave-balancers", 60),
-        ("sessions", 600),
-    ]
-
-    waits.record_waits(drain, [blocker(BlockerKind.SESSION, "a/notebook")], 161)
-    waits.record_waits(drain, [], 661)
-    assert [one.seconds for one in waits.waits_of(drain) if not one.kind] == [60, 100, 500]
-
-
 def test_refusals_are_grouped_by_who_refuses():
     denied = 'admission webhook "db.example.com" denied the request: '
     blockers = [
@@ -95,5 +80,5 @@ def test_only_a_refusal_or_an_error_of_fifteen_minutes_blocks():
     assert waits.blocked_since(drain, 9000) is None
 
     drain.blockers.append(blocker(BlockerKind.ERROR, ""))
-    drain.failing_since = 9000
+    drain.timing.failing_since = 9000
     assert [waits.blocked_since(drain, now) for now in (9899, 9900)] == [None, 9000]

@@ -49,7 +49,7 @@ def test_the_wait_ends_and_the_gap_is_recorded():
         [],
         ["evict db-1"],
     ]
-    assert scene.drain.exposures["uid-db-1"].last_in == "Service shop/web"
+    assert scene.drain.pods["uid-db-1"].exposure.last_in == "Service shop/web"
 
 
 def test_a_budget_that_keeps_one_up_sets_the_pace_itself():
@@ -76,5 +76,5 @@ def test_two_drains_of_one_pass_take_turns():
 
 def test_force_takes_no_turns():
     scene = Scene()
-    scene.drain.forcing = True
+    scene.drain.orders.forcing = True
     assert len(plan(scene, member(0), member(1), **SET).evict) == 2

@@ -5,10 +5,9 @@ from dataclasses import replace
 import pytest
 
 from lastcall.drain.departure import opening
-from lastcall.drain.handover import unlistings
-from lastcall.drain.handover.unlistings import Means
 from lastcall.drain.model.observed import HASH, IpGroup, Service
-from lastcall.drain.outcome import tracking
+from lastcall.drain.model.pod_state import Means
+from lastcall.drain.outcome import endings, tracking
 from lastcall.drain.pods.allowances import Allowances
 from tests.support.early import by_autoscaler, by_maintenance
 from tests.support.replicas import (
@@ -30,7 +29,7 @@ SERVED = {"services": (SERVICE,)}
 
 def begun(one, lag=0, **values):
     scene = Scene(**values)
-    unlistings.record_out(unlistings.begin(scene.drain, one, lag, NOW), NOW)
+    tracking.begin_unlisting(scene.drain, one, lag, NOW).out_since = NOW
     return scene
 
 
@@ -39,7 +38,7 @@ def targets(**states):
 
 
 def harms_of_stopping(scene, one, at):
-    tracking.signalled(scene.drain, one, "Evicted", NOW + at)
+    endings.stopped(scene.drain, one, "Evicted", NOW + at)
     return [disruption.kind for disruption in scene.drain.disruptions]
 
 
@@ -80,7 +79,7 @@ def test_a_pod_that_never_stays_out_is_evicted_in_the_end_and_that_is_recorded()
 
 def test_a_refusal_to_set_it_unready_is_named_in_the_disruption():
     scene = Scene()
-    unlistings.record_refusal(scene.drain, DB, Means.READINESS, "RBAC forbids it", NOW)
+    tracking.cannot_unlist(scene.drain, DB, Means.READINESS, "RBAC forbids it", NOW)
     assert steps(plan(scene, DB, OTHER, **SERVED)) == ["evict old"]
     assert harms_of_stopping(scene, DB, 0) == ["uncovered-lag"]
     assert "RBAC forbids it" in scene.drain.disruptions[0].text
@@ -125,7 +124,9 @@ def test_a_pod_that_its_owner_selects_is_deregistered_and_keeps_its_labels():
     (change,) = plan(scene, DB, OTHER, at=1, **targets(old="healthy", other="healthy")).changes
 
     assert (change.to, [group.id for group in change.leaves]) == (None, ["arn:web-ip"])
-    assert scene.drain.unlisted[DB.uid].taken_out == {"arn:web-ip": [{"Id": "old", "Port": 80}]}
+    assert scene.drain.pods[DB.uid].unlisting.taken_out == {
+        "arn:web-ip": [{"Id": "old", "Port": 80}]
+    }
 
 
 def test_the_lag_counts_from_when_the_target_drains_and_ends_with_the_pod_unready():
@@ -207,7 +208,7 @@ def test_a_pod_whose_real_eviction_alone_is_refused_is_not_kept_out_for_ever():
     tracking.refused(scene.drain, DB, "a webhook", NOW + 3, answered=True)
     assert steps(plan(scene, unready(DB), OTHER, at=33, **SERVED)) == ["relist old"]
 
-    unlistings.end(scene.drain, DB, NOW + 33)
+    tracking.end_unlisting(scene.drain, DB, NOW + 33)
 
     assert steps(plan(scene, DB, OTHER, at=34, **SERVED)) == ["evict old"]
 
@@ -226,7 +227,7 @@ def test_pods_that_are_all_deleted_at_the_deadline_are_not_unlisted_against_each
 def test_a_change_of_all_its_peers_between_two_looks_is_not_vouched_for():
     scene = Scene()
     (change,) = plan(scene, DB, OTHER, **SERVED).changes
-    unlistings.record_change(scene.drain, change, NOW)
+    tracking.record_unlisting(scene.drain, change, NOW)
     plan(scene, unready(DB), OTHER, at=1, **SERVED)
     assert scene.drain.unvouched == []
 
@@ -247,7 +248,7 @@ def test_a_pod_that_is_last_in_its_own_service_still_leaves_a_group_that_can_spa
         return plan(scene, db, OTHER, at=at, **fields)
 
     (first,) = step(0, "healthy").changes
-    unlistings.record_change(scene.drain, first, NOW)
+    tracking.record_unlisting(scene.drain, first, NOW)
     (second,) = step(1, "healthy").changes
 
     assert (first.sets_unready, second.sets_unready, len(second.leaves)) == (False, False, 1)
@@ -263,17 +264,17 @@ def test_a_grace_period_that_cannot_fit_in_a_spot_notice_leaves_time_for_the_lag
 def test_an_early_drain_puts_back_a_pod_whose_stop_would_still_do_harm_and_leaves_it_alone():
     scene, services = by_maintenance(), (SERVICE, replace(SERVICE, name="all", lists_unready=True))
     assert steps(plan(scene, DB, OTHER, services=services)) == ["unlist old"]
-    unlistings.record_out(unlistings.begin(scene.drain, DB, 0, NOW), NOW)
+    tracking.begin_unlisting(scene.drain, DB, 0, NOW).out_since = NOW
     assert steps(plan(scene, unready(DB), OTHER, at=3, services=services)) == ["relist old"]
 
-    unlistings.end(scene.drain, DB, NOW + 3)
+    tracking.end_unlisting(scene.drain, DB, NOW + 3)
 
     assert steps(plan(scene, DB, OTHER, at=4, services=services)) == []
 
 
 def test_a_reopening_gives_up_on_a_pod_that_cannot_be_put_back():
     scene = by_autoscaler()
-    unlistings.begin(scene.drain, DB, 120, NOW)
+    tracking.begin_unlisting(scene.drain, DB, 120, NOW)
     seen = {"node": OPEN_NODE}
     assert steps(plan(scene, DB, OTHER, seen=seen, **SERVED)) == ["relist old"]
 

@@ -133,7 +133,9 @@ def stop_after_refusal(one, cause, at, **values):
     scene = Scene(**values)
     by = refuser_of(ApiError("evicting", cause), "shop")
     tracking.refused(scene.drain, one, cause, NOW, by=by, answered=True)
-    return steps(scene.plan(one, at=at))[0].split()[0], list(scene.drain.to_force.values())
+    return steps(scene.plan(one, at=at))[0].split()[0], [
+        each.pod for each in scene.drain.pods.values() if each.is_to_be_forced
+    ]
 
 
 @pytest.mark.parametrize(
@@ -296,7 +298,7 @@ def test_work_that_gets_no_second_try_has_until_the_deadline_and_pages_before_it
 
 def test_a_pod_where_only_sidecars_run_is_evicted_and_no_work_is_lost():
     scene, done = Scene(), pod("task", None, runs_to_completion=True, only_sidecars_run=True)
-    assert (scene.plan(done).evict, scene.drain.exposures) == ([done], {})
+    assert (scene.plan(done).evict, scene.drain.state_of(done).exposure) == ([done], None)
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,7 @@
 """What an observation says of the other drains."""
 
-from lastcall.drain.model.record import Drain, Unlisting
+from lastcall.drain.model.pod_state import PodState, Unlisting
+from lastcall.drain.model.record import Drain
 from lastcall.reconcile.look.observer import Observer
 from lastcall.reconcile.runtime.invocation import Invocation
 from lastcall.reconcile.runtime.runtime import Runtime
@@ -22,7 +23,7 @@ def observe(world, groups, prepare=lambda drains: None):
 
 def test_a_pod_that_another_drain_has_unlisted_is_going_whatever_its_kubelet_says():
     def unlist(drains):
-        drains[0].unlisted["web-0"] = Unlisting(seen_at=0)
+        drains[0].pods["web-0"] = PodState(unlisting=Unlisting(seen_at=0))
 
     assert [seen.going for seen in observe(World(), ["a", "a"], unlist)] == [set(), {"web-0"}]
 

@@ -5,11 +5,13 @@ from pathlib import Path
 
 import pytest
 
-from lastcall.aws.journal import serialise
+from lastcall.drain.model.migration import drain_from_format_1
+from lastcall.drain.model.pod_state import PodState
 from lastcall.drain.model.record import Drain, Parked
 from lastcall.drain.model.teardown_marker import Marker
 from lastcall.drain.outcome.waits import record_waits
 from lastcall.events import Command, SpotWarning, WakeUp, read_events, write_command, write_wake_up
+from tests.support.formats import assert_all_open_whole, assert_opens_whole
 from tests.support.shop import Shop
 
 FILES = sorted((Path(__file__).parent / "formats").glob("*.json"))
@@ -31,10 +33,7 @@ def test_journal_records_open_whole(cluster, stored):
     contents = cluster.journal.read_open()
     records = [*contents.drains, *contents.parked, *cluster.finished_drains()]
 
-    assert sorted(map(serialise, records)) == sorted(
-        each["body"]["S"] for each in stored["journal"]
-    )
-    assert [each.model_extra for each in records] == [{}, {}, {}]
+    assert_all_open_whole(stored["journal"], records)
 
 
 def test_queued_messages_open_whole(stored):
@@ -62,8 +61,7 @@ def test_early_drains_reminders_and_their_messages_open_whole(cluster, file):
     contents = cluster.journal.read_open()
     records = [*contents.drains, *contents.reminders]
 
-    assert set(map(serialise, records)) == {each["body"]["S"] for each in stored["journal"]}
-    assert [each.model_extra for each in records] == [{}] * len(stored["journal"])
+    assert_all_open_whole(stored["journal"], records)
     for key, write in (("wake_up", write_wake_up), ("command", write_command)):
         assert json.loads(write(*read_events(stored[key]))) == stored[key]
 
@@ -94,8 +92,8 @@ def test_a_deploy_in_mid_drain_keeps_the_deadline_and_another_releases_fields(cl
 
 
 def test_a_record_too_large_for_an_item_is_compressed(cluster):
-    pods = {f"{number:036}": f"shop/{'x' * 200}-{number}" for number in range(2000)}
-    drain = Drain(instance_id="i-1", group="g", started_at=1, deadline=2, ceiling=2, stopping=pods)
+    pods = {f"{number:036}": PodState(pod=f"shop/{'x' * 200}-{number}") for number in range(2000)}
+    drain = Drain(instance_id="i-1", group="g", started_at=1, deadline=2, ceiling=2, pods=pods)
 
     cluster.journal.save(drain)
 
@@ -104,9 +102,8 @@ def test_a_record_too_large_for_an_item_is_compressed(cluster):
 
 @pytest.mark.parametrize("file", WAITS, ids=lambda file: file.stem)
 def test_a_wait_that_a_release_began_is_counted_on(file):
-    drain = Drain.model_validate_json(file.read_text())
-    assert json.loads(serialise(drain)) == json.loads(file.read_text())
-    assert not any(one.model_extra for one in (drain, drain.hook, *drain.waits))
+    drain = Drain.model_validate(drain_from_format_1(json.loads(file.read_text())))
+    assert_opens_whole(file.read_text(), drain)
 
     record_waits(drain, [], drain.started_at + 1000)
 

@@ -4,6 +4,7 @@ import pytest
 
 from lastcall.events import Verb
 from lastcall_sandbox.cluster.kubelet import APP_LABEL
+from tests.support.cluster import sessions_of
 from tests.support.early import send
 from tests.support.releases import RELEASES, unpack
 from tests.support.shop import Shop
@@ -29,7 +30,7 @@ def test_a_drain_that_an_earlier_release_opened_is_finished(make_cluster, releas
     cluster.run(cluster.trigger.deliver)
     opened = cluster.record()
     assert has_run.exists(), "the earlier release must have opened the drain"
-    assert (list(opened.sessions.values()), cluster.marks()) == (
+    assert (sessions_of(opened), cluster.marks()) == (
         [f"{cluster.apps.namespace}/session"],
         {"cordon", "taint", "label"},
     )

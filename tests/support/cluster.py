@@ -49,7 +49,7 @@ class Cluster(Sandbox):
 
     def wait_until_empty(self, instance=None):
         """For a drain that began before any hook."""
-        self._run_to(instance, lambda record: record.emptied_at, "10m", "Emptying")
+        self._run_to(instance, lambda record: record.timing.emptied_at, "10m", "Emptying")
 
     def scale_in(self, instance=None, limit="20m", **how):
         self.groups.terminate(instance or self.leaving, **how)
@@ -130,3 +130,7 @@ class Cluster(Sandbox):
             return (record := self.record(instance)) and condition(record)
 
         self.run(is_met, limit, what)
+
+
+def sessions_of(drain):
+    return [state.pod for state in drain.pods.values() if state.is_session]

@@ -19,6 +19,7 @@ from lastcall_sandbox.aws.resources import Resources
 from lastcall_sandbox.aws.template import Template, source
 from lastcall_sandbox.hosting import Host
 from tests.doctor.test_hooks import hooks_of
+from tests.support.cluster import sessions_of
 from tests.support.releases import RELEASES, unpack
 from tests.support.shop import Shop
 from tests.tools.conftest import AWS_PROVIDER, ROOT
@@ -374,7 +375,7 @@ def test_an_upgrade_in_mid_drain(cluster, module, package, tmp_path, release):
         shop = Shop(cluster, 1800, shutdown="1s", delay="2s")
         session = cluster.apps.pod("session", on=cluster.node).first
         cluster.begin()
-        cluster.run(lambda: cluster.record().sessions)
+        cluster.run(lambda: sessions_of(cluster.record()))
         opened = cluster.record()
         assert (runs(old), runs(ROOT / "handler")) == (True, False)
 

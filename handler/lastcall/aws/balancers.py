@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, cast
 from lastcall.aws.rate import RateLimit
 from lastcall.aws.session import Aws, calling
 from lastcall.drain.model.observed import Balancer, TargetHealth, TargetState
-from lastcall.drain.model.record import Target
+from lastcall.drain.model.stored import Target
 from lastcall.errors import ApiError, ThrottledError
 
 if TYPE_CHECKING:

@@ -1,6 +1,7 @@
 """DynamoDB: the journal of open and finished drains. docs/formats.md gives the format."""
 
 import gzip
+import json
 import zlib
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -8,15 +9,17 @@ from typing import TYPE_CHECKING, Any
 
 from lastcall.aws.session import Aws, calling
 from lastcall.clock import format_time
-from lastcall.drain.model.record import Drain, Leftover, Parked, Stored
+from lastcall.drain.model.migration import drain_from_format_1
+from lastcall.drain.model.record import Drain, Leftover, Parked
 from lastcall.drain.model.reminders import KINDS, Reminder
+from lastcall.drain.model.stored import Stored
 from lastcall.errors import ApiError, ThrottledError
 from lastcall.settings import Settings
 
 if TYPE_CHECKING:
     from mypy_boto3_dynamodb import DynamoDBClient
 
-FORMAT = 1
+FORMAT = 2  # Of a drain. The other items are the same as in format 1, and say 1.
 _DAY = 24 * 3600
 _KEEP_DRAINS = 30 * _DAY
 _KEEP_PARKED = 400 * _DAY
@@ -24,7 +27,7 @@ _COMPRESS_OVER = 8 * 1024  # Each pass reads all open drains, and a page holds 1
 
 Item = dict[str, Any]
 
-_UNREADABLE = (KeyError, ValueError, OSError, EOFError, zlib.error)
+_UNREADABLE = (KeyError, ValueError, TypeError, AttributeError, OSError, EOFError, zlib.error)
 
 
 @dataclass
@@ -242,7 +245,7 @@ def _item(partition: str, key: str, record: Stored, expires_at: float) -> Item:
     return {
         "pk": {"S": partition},
         "sk": {"S": key},
-        "format": {"N": str(FORMAT)},
+        "format": {"N": str(FORMAT if isinstance(record, Drain) else 1)},
         "expires_at": {"N": str(int(expires_at))},
         "body": stored,
     }
@@ -265,7 +268,10 @@ def _body(item: Item) -> str:
 
 
 def _drain(item: Item) -> Drain:
-    drain = Drain.model_validate_json(_body(item))
+    if item["format"]["N"] == "1":
+        drain = Drain.model_validate(drain_from_format_1(json.loads(_body(item))))
+    else:
+        drain = Drain.model_validate_json(_body(item))
     drain.revision = int(item["revision"]["N"])
     return drain
 

@@ -8,12 +8,12 @@ from lastcall.check.forecasts import Forecasts
 from lastcall.check.removal import Removal, first_of_each_sort
 from lastcall.drain.context import Context
 from lastcall.drain.forecast.imagined_cluster import ImaginedCluster
-from lastcall.drain.handover import exposure
 from lastcall.drain.model.observed import Pod
-from lastcall.drain.model.record import Exposure
+from lastcall.drain.model.pod_state import Exposure
 from lastcall.drain.model.words import DisruptionKind as Kind
 from lastcall.drain.pods.peers import Peers
 from lastcall.drain.pods.verdicts import MIRROR, OVERRIDE, Action, Judged, accepts_gap, judge
+from lastcall.drain.stops import exposure
 from lastcall.durations import format_duration
 
 BLOCKED, WAITS = "blocked", "waits"  # The kinds of cost that are no disruption.

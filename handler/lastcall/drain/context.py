@@ -9,10 +9,11 @@ from lastcall.drain.model import failures, marks, pacing
 from lastcall.drain.model.departure import Departure, Phase
 from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import LocalService, Observation, Pod, Source
-from lastcall.drain.model.plan import Plan
+from lastcall.drain.model.plan import Plan, Wait
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.teardown_marker import Marker
 from lastcall.drain.model.words import BlockerKind, MembershipState, Stage
+from lastcall.drain.outcome import disruptions
 from lastcall.drain.pods import anchors, judging, wanted
 from lastcall.drain.pods.peers import Peers
 from lastcall.drain.pods.stop_times import Hold
@@ -66,7 +67,7 @@ class Context:
         Only some controllers heed Karpenter's taint, so for that the balancers must show it.
         """
         drain, node = self.drain, self.seen.node
-        if drain.excluded_at is None or self.departure.gate is None:
+        if drain.closing.excluded_at is None or self.departure.gate is None:
             return False
         if node is None or marks.is_excluded(node) or marks.is_autoscalers(node):
             return True
@@ -79,9 +80,9 @@ class Context:
         A real eviction would pass in the moment that a new pod is ready, which is before any
         traffic reaches that pod.
         """
-        refuser = self.drain.refusers.get(pod.uid)
+        refusal = self.drain.state_of(pod).refusal
         is_replaced = pod.detached is not None or self.is_only_local_pod(pod)
-        return refuser is not None and refuser.is_budget and is_replaced
+        return refusal is not None and refusal.by.is_budget and is_replaced
 
     def is_only_local_pod(self, pod: Pod) -> bool:
         """Whether a Local Service has no other ready pod on the pod's node."""
@@ -99,7 +100,10 @@ class Context:
     def peers(self) -> Peers:
         doomed = (judged.pod.uid for judged in self.pods if not judged.blocks)
         stays = self.departure.phase is not Phase.EMPTYING
-        going = {*self.seen.going, *self.drain.unlisted, *self.drain.stopping}
+        going = {
+            *self.seen.going,
+            *(uid for uid, state in self.drain.pods.items() if state.is_going),
+        }
         return Peers(self.seen.leaving, going if stays else going.union(doomed), self.now)
 
     @cached_property
@@ -113,21 +117,18 @@ class Context:
             shinyproxy_apps=None if Source.SHINYPROXY_APPS in seen.unread else seen.shinyproxy_apps,
             still_needed=lambda pod: marker.reason_to_keep(pod, self.now) if marker else None,
             goes_out_of_turn=lambda pod: (
-                pod.uid in drain.unlisted or pod.uid in drain.moving.values()
+                drain.state_of(pod).unlisting is not None
+                or pod.uid in drain.closing.moving.values()
             ),
             cut_off_by=lambda pod: (
                 memberships.time_to_leave(drain, self.settings) * bool(self.stranded_services(pod))
             ),
-            refusals=drain.refusals,
-            refusers=drain.refusers,
-            refused_since=drain.refused_since,
-            progress_at=drain.progress_at,
-            forcing=drain.forcing,
+            refusals={uid: state.refusal for uid, state in drain.pods.items() if state.refusal},
+            progress_at=drain.timing.progress_at,
+            orders=drain.orders,
             ignores_budgets=self.overrules_budgets,
             keeps_budgets=self.departure.sole_evictor is not None,
             moved_stop=self._stop_for_evictor if self.departure.sole_evictor else None,
-            forcing_budgets=drain.forcing_budgets,
-            forcing_pods=frozenset(drain.forcing_pods),
             due_from=min(drain.departure.due_from, self.now)
             if self.is_due
             else drain.departure.due_from,
@@ -156,7 +157,8 @@ class Context:
         """Whether a pod that the evictor waits for may stay past lastcall's deadline."""
         drain, gate = self.drain, self.drain.gate
         return gate is not None and any(
-            judged.pod.uid in drain.refusals or spared_until(judged.pod) > drain.deadline
+            drain.state_of(judged.pod).refusal is not None
+            or spared_until(judged.pod) > drain.deadline
             for judged in self.blocking_pods
             if wanted.is_waited_for(gate, judged.pod)
         )
@@ -227,12 +229,32 @@ class Context:
     def has_given_up(self, on: Source | Mark) -> bool:
         return self.now >= failures.give_up_at(self.drain, on)
 
-    def wait_for_answer(self, stage: Stage, cause: str, until: float | None = None) -> None:
-        """Blocks on a failure, and says when to try again."""
-        self.plan.wait_for_answer(stage, cause, until)
-        self.plan.look_by(pacing.retry(self.now, self.drain.failing_since or self.now))
-        if until is not None:
-            self.plan.look_by(until)
+    def wait(self, stage: Stage, wait: Wait | None) -> bool:
+        """Turns a rule's wait into a blocker and the next look, or into its disruption.
+
+        Returns whether the stage is still waiting.
+        """
+        if wait is None:
+            return False
+        is_running = wait.until is None or self.now < wait.until
+        if wait.on_expiry and not is_running:
+            subject = wait.subject or self.drain.instance_id
+            disruptions.record_given_up(self.drain, subject, wait.on_expiry, self.now)
+            return False
+        self.plan.add_blocker(stage, wait)
+        self.plan.look_by(wait.look_at)
+        if wait.until is not None and is_running:
+            self.plan.look_by(wait.until)
+        return True
+
+    def answer(self, cause: str, until: float | None = None) -> Wait:
+        """The wait for a failed read or write to succeed."""
+        retry = pacing.retry(self.now, self.drain.timing.failing_since or self.now)
+        return Wait(BlockerKind.ERROR, "", f"an answer: {cause}", until, look_at=retry, cause=cause)
+
+    def poll(self, since: float | None = None) -> float:
+        """When to look again at a wait that began then, or else with the drain's last progress."""
+        return pacing.poll(self.now, since or self.drain.timing.progress_at)
 
     def ask_for_mark(self, stage: Stage, mark: Mark, *, wait: bool = True) -> None:
         """Has a missing mark put on the Node. One that keeps failing is tried, but not awaited."""
@@ -242,11 +264,11 @@ class Context:
         if failure is None:
             self.plan.look_by(self.now)
             if wait:
-                self.plan.wait(stage, BlockerKind.LABEL, "", f"the {mark}")
+                self.wait(stage, Wait(BlockerKind.LABEL, "", f"the {mark}"))
         elif self.has_given_up(mark):
             text = f"Going on without the {mark}: {failure.cause}"
             self.drain.warn_once(self.now, f"no {mark}", text, "MarkRefused")
         elif wait:
-            self.wait_for_answer(stage, failure.cause, failures.give_up_at(self.drain, mark))
+            self.wait(stage, self.answer(failure.cause, failures.give_up_at(self.drain, mark)))
         else:
             self.plan.look_by(pacing.retry(self.now, failure.since))

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 from lastcall.clock import format_time, parse_time
 from lastcall.drain.model.observed import Pod
-from lastcall.drain.model.record import Entry, Owner
+from lastcall.drain.model.pod_state import Owner
+from lastcall.drain.model.record import Entry
 from lastcall.errors import ConflictError
 from lastcall.kube.client import Json, Kube, path
 from lastcall.text import printable

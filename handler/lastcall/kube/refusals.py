@@ -5,7 +5,7 @@ No field of the answer names the webhook or the budget, so this module alone sea
 
 import re
 
-from lastcall.drain.model.record import Refuser
+from lastcall.drain.model.pod_state import Refuser
 from lastcall.errors import ApiError
 
 _WEBHOOK = re.compile(r'(admission )?webhook "([a-z0-9][-a-z0-9.]*)"')

@@ -66,7 +66,7 @@ class Pass:
         described = look_at_instances(self._run, schedule.undescribed())
         schedule.note_described(described)
         # If someone else released it, that is why it is dead.
-        self._check_actions([drain for drain in described if drain.dead])
+        self._check_actions([drain for drain in described if drain.instance.dead])
         died = filter(release.needs_look_after_death, described)
         self._each(self._run.reading.at_most(_RELEASES_FOR), self._settle_death, died, _NOT_SAVED)
         self._release_unseen()
@@ -138,7 +138,7 @@ class Pass:
 
     def _label(self, drain: Drain) -> None:
         """Runs the first stages alone, so that the drains can share their deregistrations."""
-        if drain.labelled_at is None:
+        if drain.closing.labelled_at is None:
             self._schedule.touch(drain)
         seen = self._observer.look(drain, only_for_closing=True)
         self._gather_deregistrations(drain, self._plan(drain, seen, Stage.LEAVE_BALANCERS))

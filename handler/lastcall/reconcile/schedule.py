@@ -52,13 +52,13 @@ class Schedule:
 
         def is_untried(drain: Drain) -> bool:
             was_only_missed = self._pace(drain).is_starved and drain.failures.keys() <= _SOURCES
-            return drain.cordoned_at is None and (was_only_missed or not drain.failures)
+            return drain.closing.cordoned_at is None and (was_only_missed or not drain.failures)
 
         return [
             drain
             for drain in filter(is_untried, self._in_fair_order())
             if drain.departure.phase not in (Phase.REOPENING, Phase.STOPPED)
-            and not drain.node_absent
+            and not drain.instance.node_absent
         ]
 
     def watching_balancers(self) -> tuple[list[Drain], list[Drain]]:
@@ -229,11 +229,11 @@ def _with_balancers(drains: Iterable[Drain]) -> list[Drain]:
         drain
         for drain in drains
         if drain.departure.phase in phases
-        or (drain.departure.phase is Phase.REOPENING and drain.detached)
+        or (drain.departure.phase is Phase.REOPENING and drain.has_detached_pods)
     ]
 
 
 def _is_in_reach_of_balancers(drain: Drain) -> bool:
-    return (drain.labelled_at is None and not drain.node_absent) or any(
+    return (drain.closing.labelled_at is None and not drain.instance.node_absent) or any(
         membership.state == MembershipState.REGISTERED for membership in drain.balancers.values()
     )

@@ -67,7 +67,7 @@ def has_ended(drain: Drain) -> bool:
     One that an operator keeps empty has ended, though it stays open.
     """
     is_kept = drain.departure.can_be_called_off and CauseKind.OPERATOR in drain.causes
-    return drain.released_at is not None or (is_kept and drain.emptied_at is not None)
+    return drain.released_at is not None or (is_kept and drain.timing.emptied_at is not None)
 
 
 def has_left_for_good(drain: Drain) -> bool:
@@ -78,7 +78,7 @@ def has_left_for_good(drain: Drain) -> bool:
 
 
 def show_end(drain: Drain, *, stderr: bool = False) -> None:
-    held = format_duration((drain.released_at or drain.emptied_at or 0) - drain.started_at)
+    held = format_duration((drain.released_at or drain.timing.emptied_at or 0) - drain.started_at)
     if drain.outcome is None:
         end = f"is empty after {held}, and stays so until `lastcall reopen {drain.instance_id}`"
     else:

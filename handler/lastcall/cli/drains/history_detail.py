@@ -12,10 +12,9 @@ from lastcall.cli.drains.follow import show_disruptions
 from lastcall.cli.drains.naming import setting_of, title
 from lastcall.cli.output import console, plain, say
 from lastcall.clock import format_time
-from lastcall.drain.model.record import MAX_TIMELINE, Drain, Wait
+from lastcall.drain.model.record import MAX_TIMELINE, Drain, TimeSpent
 from lastcall.drain.model.words import BlockerKind, Outcome, Stage
 from lastcall.drain.outcome.unverified import saw_everything
-from lastcall.drain.outcome.waits import earlier_stages, waits_of
 from lastcall.durations import format_duration
 from lastcall.errors import ApiError
 from lastcall.text import counted
@@ -78,9 +77,9 @@ def why_it_left(drain: Drain, aws: Aws) -> list[str]:
 
 def chart(drain: Drain) -> Iterator[Text]:
     """A bar for each stage, and under it for each of its blockers, along the drain's time."""
-    order, waits = list(Stage), waits_of(drain)
+    order, waits = list(Stage), drain.waits
 
-    def place(wait: Wait) -> tuple[int, bool, float]:
+    def place(wait: TimeSpent) -> tuple[int, bool, float]:
         stage = order.index(wait.stage) if wait.stage in order else len(order)
         return stage, wait.kind is not None, wait.began_at
 
@@ -92,12 +91,9 @@ def chart(drain: Drain) -> Iterator[Text]:
             f"| {format_duration(wait.seconds):>8}  ",
             plain(label, "" if wait.kind else "bold"),
         )
-    if earlier := earlier_stages(drain):
-        span = format_duration((earlier[-1].ended_at or 0) - drain.started_at)
-        yield plain(f"  For the first {span}, an earlier release kept no times of blockers.", "dim")
 
 
-def _bar(wait: Wait, drain: Drain) -> str:
+def _bar(wait: TimeSpent, drain: Drain) -> str:
     """Draws when the wait lasted.
 
     It is lighter if the wait had more breaks than its record lists.

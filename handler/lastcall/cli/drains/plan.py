@@ -76,7 +76,7 @@ def _likely_evictor(drain: Drain, node: Node | None) -> str | None:
     signs = marks.signs_on(node)
     if not marks.is_cordoned_by_others(node):
         signs.discard(Sign.CORDON)
-    elif drain.managed:
+    elif drain.instance.managed:
         signs.add(Sign.GROUP_UPDATE)  # The harsher of the two things that its cordon can mean.
     elif not node.unschedulable:
         signs.add(Sign.DELETED_CLAIM)  # Which follows Karpenter's taint.

@@ -205,8 +205,8 @@ def _drain_lines(drain: Drain, settings: Settings, flag: str, now: float) -> Ite
     if len(blockers) > _SHOWN:
         yield plain(f"  and for {len(blockers) - _SHOWN} more, which -o json lists")
     if (
-        not (drain.open_ended or drain.departure.phase is Phase.STOPPED)
-        and drain.emptied_at is None
+        not (drain.timing.open_ended or drain.departure.phase is Phase.STOPPED)
+        and drain.timing.emptied_at is None
     ):
         yield plain(f"  {_deadline(drain, settings, now)}")
     if drain.disruptions:
@@ -224,7 +224,7 @@ def _drain_lines(drain: Drain, settings: Settings, flag: str, now: float) -> Ite
 
 
 def _blocker_text(drain: Drain, blocker: Blocker, now: float) -> str:
-    is_far = drain.open_ended and (blocker.until or 0) > now + _FAR
+    is_far = drain.timing.open_ended and (blocker.until or 0) > now + _FAR
     if blocker.kind is not BlockerKind.LATER:
         return f"waiting for {blocker.text}{'' if is_far else _time_left(blocker, now)}"
     due_from = drain.departure.due_from
@@ -281,7 +281,7 @@ def _gate_hints(drain: Drain, flag: str, now: float) -> Iterator[str]:
         return
     if gate.gave_up:
         yield f"To open the node now: lastcall reopen {drain.instance_id}{flag}"
-    elif now < drain.deadline and drain.emptied_at is None and not gate.released_by:
+    elif now < drain.deadline and drain.timing.emptied_at is None and not gate.released_by:
         yield f"To let its evictor through now: lastcall release {drain.instance_id}{flag}"
     if not gate.profile.removes_node and drain.node:
         yield f"To call it off: {shlex.join(['kubectl', 'uncordon', drain.node])}"

@@ -13,7 +13,6 @@ from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import Outcome
 from lastcall.drain.outcome.summary import count_of_disruptions, count_of_foreseen
 from lastcall.drain.outcome.unverified import EARLIER
-from lastcall.drain.outcome.waits import earlier_stages, waits_of
 from lastcall.durations import format_duration
 from lastcall.evictors import Evictor
 from lastcall.text import counted
@@ -42,7 +41,9 @@ class Summary:
         self._observed = len(observed)
         self._unforeseen = sum(count_of_foreseen(drain) is None for drain in observed)
         self._unknown = [drain for drain in drains if count_of_disruptions(drain) is None]
-        self._untimed = sum(bool(earlier_stages(drain)) for drain in self._handled)
+        self._untimed = sum(
+            {wait.kind for wait in drain.waits} == {None} for drain in self._handled
+        )
         self._harms = harms.by_workload((drain, drain.disruptions) for drain in drains)
         self._foreseen = harms.by_workload((drain, drain.foreseen) for drain in observed)
         self._outcomes = Counter(str(drain.outcome) for drain in drains).most_common()
@@ -57,7 +58,7 @@ class Summary:
         blockers: dict[tuple[str, str], _Time] = {}
         for drain in self._handled:
             longest: dict[tuple[str, str], float] = {}  # A workload's pods wait side by side.
-            for wait in waits_of(drain):
+            for wait in drain.waits:
                 if wait.kind is None:
                     self._stages[str(wait.stage)] += round(wait.seconds)
                     continue
@@ -182,7 +183,7 @@ def _evictor(drain: Drain) -> str:
     """Who else evicted its pods, whether or not the gate held that."""
     if evictor := evictor_of(drain):
         return evictor
-    if drain.departure.is_by_autoscaler or drain.autoscaler_seen_at is not None:
+    if drain.departure.is_by_autoscaler or drain.progress.autoscaler_seen_at is not None:
         return Evictor.AUTOSCALER
     if drain.departure.has_other_evictor:
         return Evictor.EKS

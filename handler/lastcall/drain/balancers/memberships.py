@@ -43,7 +43,7 @@ def take_reading(
         membership.delay = reading.delay
     registered = [target for target in mine if not _is_leaving(target, membership)]
     membership.is_healthy = any(target.state == TargetHealth.HEALTHY for target in registered)
-    may_be_our_doing = drain.labelled_at and not (settings.watch_only or membership.denied)
+    may_be_our_doing = drain.closing.labelled_at and not (settings.watch_only or membership.denied)
     if membership.state == State.REGISTERED and not registered and may_be_our_doing:
         _remember_targets(drain, membership)  # A crash may have hidden our call.
     if registered:
@@ -121,9 +121,9 @@ def begin_last_look(drain: Drain, now: float, rate: float) -> bool:
 
     Age counts from the start of the last look, or a slow one would never end.
     """
-    if drain.last_look_at is None:
-        drain.last_look_at = now
-    too_old = drain.last_look_at - FRESH_FOR
+    if drain.progress.last_look_at is None:
+        drain.progress.last_look_at = now
+    too_old = drain.progress.last_look_at - FRESH_FOR
     search.look_for_new(drain, max(too_old, drain.started_at))
     too_old -= len(drain.balancers) / rate  # One round of readings takes that long.
     for membership in drain.balancers.values():
@@ -133,7 +133,7 @@ def begin_last_look(drain: Drain, now: float, rate: float) -> bool:
 
 
 def cancel_last_look(drain: Drain) -> None:
-    drain.last_look_at = None
+    drain.progress.last_look_at = None
 
 
 def is_first_reading(drain: Drain, balancer: Balancer) -> bool:
@@ -144,12 +144,12 @@ def is_first_reading(drain: Drain, balancer: Balancer) -> bool:
 
 def may_have_left_unseen(drain: Drain, balancer: Balancer, settings: Settings, now: float) -> bool:
     """Whether a controller could have removed the instance before the first reading."""
-    since = drain.excluded_at or drain.labelled_at
+    since = drain.closing.excluded_at or drain.closing.labelled_at
     return (
         balancer.kind == "nlb"
         and since is not None
         and now < since + settings.nlb_min_drain
-        and balancer.id not in drain.attached_balancers
+        and balancer.id not in drain.instance.attached_balancers
     )
 
 
@@ -183,7 +183,9 @@ def next_reading(drain: Drain, membership: Membership, *, watch_only: bool) -> f
     if membership.recheck:
         return seen
     slack = max(3.0, 0.04 * (seen - drain.started_at))
-    is_open = drain.departure.phase.opens_node or not (drain.labelled_at or drain.excluded_at)
+    is_open = drain.departure.phase.opens_node or not (
+        drain.closing.labelled_at or drain.closing.excluded_at
+    )
     if is_open and membership.state != State.REGISTERED:
         return seen + slack  # A controller is about to register the instance again.
     if membership.state == State.LEFT or membership.given_up:
@@ -191,8 +193,8 @@ def next_reading(drain: Drain, membership: Membership, *, watch_only: bool) -> f
     if membership.state == State.DRAINING:
         end = _likely_end(drain, membership)
         return end + _STATE_LAG if seen < end else seen + min(slack, max(1.0, (seen - end) / 2))
-    awaits_controller = drain.labelled_at is not None and (watch_only or membership.denied)
-    awaits_controller |= seen < (drain.excluded_at or 0.0) + _FIRST_LOOK
+    awaits_controller = drain.closing.labelled_at is not None and (watch_only or membership.denied)
+    awaits_controller |= seen < (drain.closing.excluded_at or 0.0) + _FIRST_LOOK
     if membership.state == State.REGISTERED and not (awaits_controller or membership.last_healthy):
         return seen + max(FRESH_FOR, slack)  # The next change is ours to make.
     return seen + min(slack, max(1.0, (seen - drain.started_at) / 4))
@@ -209,7 +211,7 @@ def needs_delay_ahead(drain: Drain, membership: Membership) -> bool:
     It says when a node that stays in its balancers must leave them. And a Classic balancer that has
     none cuts connections, which is a disruption.
     """
-    stays_in = drain.kept_open or not drain.departure.is_urgent
+    stays_in = drain.closing.kept_open or not drain.departure.is_urgent
     is_wanted = membership.kind == "classic" or (stays_in and membership.state == State.REGISTERED)
     return is_wanted and membership.delay is None
 
@@ -260,14 +262,14 @@ def _likely_end(drain: Drain, membership: Membership) -> float:
     """When it should have left: after its whole delay, even if idle. If Classic, at any time."""
     before = membership.began_before or membership.seen_at
     began = membership.began_after or before
-    if drain.excluded_at is None and drain.labelled_at is not None:
+    if drain.closing.excluded_at is None and drain.closing.labelled_at is not None:
         # The rate limit can put our own call well behind the controller's.
-        began = min(before, max(began, drain.labelled_at + _CONTROLLER_LAG))
+        began = min(before, max(began, drain.closing.labelled_at + _CONTROLLER_LAG))
     if membership.kind == "classic":
         return began
     guess = _FIRST_LOOK if membership.likely_delay is None else membership.likely_delay
     delay = guess if membership.delay is None else membership.delay
-    if drain.excluded_at is None and membership.seen_at >= began + delay:
+    if drain.closing.excluded_at is None and membership.seen_at >= began + delay:
         began = before  # It is still there, so no controller was quicker than we.
     return began + delay
 
@@ -289,7 +291,7 @@ def _add_membership(drain: Drain, balancer: Balancer, now: float) -> Membership:
         kind=balancer.kind,
         state=State.UNKNOWN,
         seen_at=now,
-        found_late=drain.labelled_at is not None,
+        found_late=drain.closing.labelled_at is not None,
     )
     return membership
 
@@ -313,7 +315,7 @@ def _draining(drain: Drain, membership: Membership, now: float) -> None:
     if membership.state != State.DRAINING:
         membership.state, membership.began_before, membership.given_up = State.DRAINING, now, False
     if membership.began_after is None:
-        membership.began_after = drain.excluded_at or drain.labelled_at
+        membership.began_after = drain.closing.excluded_at or drain.closing.labelled_at
 
 
 def _left(drain: Drain, membership: Membership, settings: Settings, now: float) -> None:
@@ -330,8 +332,8 @@ def _presume(drain: Drain, reading: Reading, settings: Settings) -> None:
     balancer, now = reading.balancer, reading.at
     if not reading.serves_cluster or not may_have_left_unseen(drain, balancer, settings, now):
         return
-    since = drain.excluded_at or drain.labelled_at or now
-    if drain.excluded_at is None and now < since + (reading.delay or 0.0):
+    since = drain.closing.excluded_at or drain.closing.labelled_at or now
+    if drain.closing.excluded_at is None and now < since + (reading.delay or 0.0):
         return  # Had our own label removed it, it would still be listed as draining.
     membership = _add_membership(drain, balancer, now)
     membership.state, membership.presumed = State.LEFT, True

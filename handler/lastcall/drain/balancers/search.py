@@ -15,7 +15,9 @@ from lastcall.drain.model.record import MAX_TEXT, Drain, Scan
 
 def may_hold(balancer: Balancer, drain: Drain) -> bool:
     """Whether the two may be in the same VPC."""
-    return not balancer.vpc_id or not drain.vpc_id or balancer.vpc_id == drain.vpc_id
+    return (
+        not balancer.vpc_id or not drain.instance.vpc_id or balancer.vpc_id == drain.instance.vpc_id
+    )
 
 
 def is_ruled_out(drain: Drain, balancer: Balancer) -> bool:

@@ -6,6 +6,7 @@ from lastcall.drain.model.marks import marked_at
 from lastcall.drain.model.observed import Node, Pod
 from lastcall.drain.model.record import Ask, Drain, Gate
 from lastcall.drain.model.reminders import Asked
+from lastcall.drain.outcome import tracking
 from lastcall.drain.pods import wanted
 from lastcall.drain.pods.verdicts import Action, Verdict
 from lastcall.evictors import Profile
@@ -86,23 +87,19 @@ def drop_lapsed(drain: Drain, gate: Gate, pods: Sequence[Pod], now: float) -> li
     return dropped
 
 
-def record_unasked(gate: Gate, pods: Sequence[Pod], now: float) -> None:
+def record_unasked(drain: Drain, gate: Gate, pods: Sequence[Pod], now: float) -> None:
     """Records the pods that a whole drain would ask for too. Without any, the node closes."""
-    drained = [pod for pod in pods if wanted.would_be_drained(pod)]
-    left = {
-        pod.key: pod.title for pod in drained if pod.is_live and not wanted.is_wanted(gate, pod)
-    }
-    # One that has gone stays listed until a look has judged that.
-    here = {pod.key for pod in pods}
-    gate.unasked = {key: title for key, title in gate.unasked.items() if key not in here} | left
+    left = [pod for pod in pods if pod.is_live and wanted.is_unasked(gate, pod)]
+    for pod in left:
+        tracking.await_pod(drain, pod)
+    drained = filter(wanted.would_be_drained, pods)
     own = [gate.asks[pod.key] for pod in drained if pod.key in gate.asks]
     gate.closes |= not left and any(ask.is_owed or now < (ask.lapses_at or now + 1) for ask in own)
 
 
 def record_look(drain: Drain, gate: Gate, pods: Sequence[Pod], now: float) -> None:
     """Forgets the pods that have gone, takes back what was let through, and renews the lease."""
-    gate.unasked = {}
-    record_unasked(gate, pods, now)
+    record_unasked(drain, gate, pods, now)
     unstopped = {pod.key for pod in pods if pod.kill_at is None}
     for key in gate.asks.keys() - unstopped:
         ask = gate.asks.pop(key)
@@ -112,25 +109,17 @@ def record_look(drain: Drain, gate: Gate, pods: Sequence[Pod], now: float) -> No
         own = gate.asks.get(pod.key)
         if pod.is_spared_by_us and own and not (own.is_owed or own.by_name_until):
             del gate.asks[pod.key]
-    here = {pod.key for pod in pods}
-    gate.evicted = [key for key in gate.evicted if key in here]
     gate.let_through = []
     if now >= gate.seen_at + 5:  # Not in each pass, which would cost two writes.
         gate.seen_at = now
 
 
-def expect_stop(gate: Gate, pod: Pod) -> None:
-    """Records that the pod may stop from now on, so that its stop is not taken for a slip."""
-    if pod.key not in gate.evicted:
-        gate.evicted.append(pod.key)
-
-
-def let_through(gate: Gate, pod: Pod, *, only_as_it_is: bool = False) -> None:
+def let_through(drain: Drain, gate: Gate, pod: Pod, *, only_as_it_is: bool = False) -> None:
     """Has the gate allow the pod's eviction until the next look, or until the pod changes."""
     if pod.key in gate.asks and pod.key not in gate.let_through:
         gate.asks[pod.key].only_version = pod.resource_version if only_as_it_is else ""
         gate.let_through.append(pod.key)
-        expect_stop(gate, pod)
+        tracking.consent(drain, pod)
 
 
 def offer_dry_run(ask: Ask, *, is_offered: bool) -> None:

@@ -6,9 +6,9 @@ from lastcall.drain.departure.deadline import fit_before_maintenance, set_early_
 from lastcall.drain.model import marks
 from lastcall.drain.model.cause_kinds import CauseKind
 from lastcall.drain.model.observed import Node
-from lastcall.drain.model.record import Cause, Drain
+from lastcall.drain.model.record import Cause, Drain, Orders
 from lastcall.drain.model.reminders import Scheduled
-from lastcall.drain.outcome import disruptions, tracking
+from lastcall.drain.outcome import endings
 from lastcall.settings import Settings
 
 _BEFORE_THE_WINDOW = 300.0
@@ -99,7 +99,7 @@ def end(drain: Drain, key: str, why: str, now: float) -> None:
 def call_off(drain: Drain, why: str, now: float) -> None:
     """Has the node of a drain with no cause reopened."""
     drain.called_off = why
-    drain.forget_orders()
+    drain.orders = Orders()  # They were meant for this departure.
     drain.note(now, f"Reopening the node, as {why}", "CalledOff")
     set_early_deadline(drain, now)
 
@@ -127,7 +127,7 @@ def renew_hold(drain: Drain, now: float) -> None:
     """Gives a kept node that was started again past its deadline a new one, for its new pods."""
     cause = drain.causes.get(CauseKind.OPERATOR)
     if cause is not None and now >= drain.deadline:
-        cause.deadline = now + drain.deadline - (drain.held_from or drain.started_at)
+        cause.deadline = now + drain.deadline - (drain.timing.held_from or drain.started_at)
         set_early_deadline(drain, now)
 
 
@@ -140,8 +140,7 @@ def review(drain: Drain, node: Node | None, now: float) -> None:
     """Ends the causes that are over, by a look at the Node that did not fail."""
     for key, cause in list(drain.causes.items()) if drain.departure.can_be_called_off else ():
         if _has_rebooted(cause, node, now):
-            tracking.record_lost_sessions(drain, now)
-            disruptions.record_end(drain, now)
+            endings.end_with_instance(drain, now)
             dismiss(drain, key, "the reboot is over", now)
         elif why := _why_over(cause, node, now):
             end(drain, key, why, now)

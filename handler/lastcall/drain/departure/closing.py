@@ -15,15 +15,15 @@ from lastcall.drain.pods.verdicts import STOP_AT
 def notice_changes(drain: Drain, node: Node, now: float) -> None:
     """Records what others have done to the Node's marks."""
     present = marks.marks_on(node)
-    if drain.labelled_at is not None and Mark.LABEL not in present:
-        drain.labelled_at = drain.excluded_at = None
+    if drain.closing.labelled_at is not None and Mark.LABEL not in present:
+        drain.closing.labelled_at = drain.closing.excluded_at = None
         memberships.read_all_again(drain, now)
-    if drain.labelled_at is None and drain.excluded_at is None:
-        drain.excluded_at = marks.excluded_at(node, now)
+    if drain.closing.labelled_at is None and drain.closing.excluded_at is None:
+        drain.closing.excluded_at = marks.excluded_at(node, now)
     if Mark.TAINT not in present:
-        drain.tainted_at = None
-    if drain.cordoned_at is not None and not _is_closed(node):
-        drain.cordoned_at = None
+        drain.closing.tainted_at = None
+    if drain.closing.cordoned_at is not None and not _is_closed(node):
+        drain.closing.cordoned_at = None
         tracking.forget_residents(drain)
         ends = "end its drain" if drain.departure.can_be_called_off else "cancel its termination"
         text = f"The node was reopened, which cannot {ends}. Closing it again"
@@ -36,19 +36,19 @@ def record_marks(drain: Drain, node: Node, now: float) -> None:
     present, news = marks.marks_on(node), []
     for mark in present:
         failures.record_result(drain, mark, None, now)
-    if drain.tainted_at is None and Mark.TAINT in present:
-        drain.tainted_at = now
-    if drain.cordoned_at is None and _is_closed(node):
-        drain.cordoned_at = now
+    if drain.closing.tainted_at is None and Mark.TAINT in present:
+        drain.closing.tainted_at = now
+    if drain.closing.cordoned_at is None and _is_closed(node):
+        drain.closing.cordoned_at = now
         news.append("cordoned")
-    if drain.labelled_at is None and Mark.LABEL in present:
-        drain.labelled_at = now
+    if drain.closing.labelled_at is None and Mark.LABEL in present:
+        drain.closing.labelled_at = now
         news.append("excluded from load balancers")
         if now - (drain.scan.listed_at or now) > memberships.FRESH_FOR:
             search.restart(drain, now)
     if news:
         # One Event is enough for both, so it comes with the label.
-        drain.note(now, f"Node {' and '.join(news)}", "Closed" if drain.labelled_at else "")
+        drain.note(now, f"Node {' and '.join(news)}", "Closed" if drain.closing.labelled_at else "")
 
 
 def _is_closed(node: Node) -> bool:

@@ -6,8 +6,8 @@ from lastcall.drain.departure.deadline import extend_deadline, set_deadline
 from lastcall.drain.model.cause_kinds import CauseKind
 from lastcall.drain.model.record import Drain, Receipt
 from lastcall.drain.model.words import Outcome
-from lastcall.drain.outcome.ending import settle
 from lastcall.drain.outcome.progress import MAX_BLOCKERS
+from lastcall.drain.outcome.settling import settle
 from lastcall.events import Command, Verb
 
 # A command that was stuck in the queue must not surprise someone who has given up on it.
@@ -98,11 +98,13 @@ def _wanted_deadline(command: Command, now: float) -> float:
 def _apply(drain: Drain, command: Command, now: float, hold: float) -> str:
     match command.verb:
         case Verb.FORCE:
-            drain.forcing = True
+            drain.orders.forcing = True
             return "sessions and refused pods are being stopped, each with its grace period"
         case Verb.FORCE_SOME:
-            drain.forcing_budgets |= command.budgets
-            drain.forcing_pods += [pod for pod in command.pods if pod not in drain.forcing_pods]
+            drain.orders.forcing_budgets |= command.budgets
+            drain.orders.forcing_pods += [
+                pod for pod in command.pods if pod not in drain.orders.forcing_pods
+            ]
             stopped = ", ".join([*command.pods, *["refused pods"] * command.budgets])
             return f"stopping {stopped[:300]}, with the usual grace period. The rest is waited for"
         case Verb.RELEASE if drain.departure.can_be_called_off and drain.gate:

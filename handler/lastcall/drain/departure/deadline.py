@@ -17,11 +17,11 @@ def lower_ceiling(drain: Drain, ceiling: float) -> None:
 def set_early_deadline(drain: Drain, now: float) -> None:
     """The earliest of its causes' deadlines. No hook limits it yet."""
     deadlines = [cause.deadline for cause in drain.causes.values() if cause.deadline is not None]
-    if deadlines and (drain.open_ended or now >= drain.deadline):
-        drain.held_from = now
+    if deadlines and (drain.timing.open_ended or now >= drain.deadline):
+        drain.timing.held_from = now
     ceilings = (cause.ceiling for cause in drain.causes.values())
     drain.ceiling = min([drain.started_at + _FAR_AWAY, *filter(None, ceilings)])
-    drain.deadline, drain.open_ended = min([drain.ceiling, *deadlines]), not deadlines
+    drain.deadline, drain.timing.open_ended = min([drain.ceiling, *deadlines]), not deadlines
 
 
 def begin_hold(drain: Drain, hold: float, now: float) -> None:
@@ -32,15 +32,15 @@ def begin_hold(drain: Drain, hold: float, now: float) -> None:
     own = [cause for cause in drain.causes.values() if cause.deadline == drain.deadline]
     is_chosen = any(cause.chosen for cause in own)
     if now >= drain.deadline or not (is_chosen or drain.deadline <= now + hold):
-        drain.deadline, drain.held_from, drain.overtime_from = now + hold, now, None
+        drain.deadline, drain.timing.held_from, drain.progress.overtime_from = now + hold, now, None
     elif not is_chosen and own and all(cause.kind is CauseKind.MAINTENANCE for cause in own):
-        drain.usual_deadline = now + hold
-    drain.open_ended = False
+        drain.timing.usual_deadline = now + hold
+    drain.timing.open_ended = False
 
 
 def fit_before_maintenance(drain: Drain) -> None:
     """Ends a hold before the first maintenance, or when it would have ended without any."""
-    usual = drain.usual_deadline = drain.usual_deadline or drain.deadline
+    usual = drain.timing.usual_deadline = drain.timing.usual_deadline or drain.deadline
     windows = (
         cause.deadline or usual
         for cause in drain.causes.values()
@@ -50,20 +50,20 @@ def fit_before_maintenance(drain: Drain) -> None:
 
 
 def set_deadline(drain: Drain, deadline: float, now: float) -> None:
-    if drain.open_ended:
-        drain.held_from = now
-    drain.deadline, drain.open_ended = min(deadline, drain.ceiling), False
-    drain.usual_deadline = None
+    if drain.timing.open_ended:
+        drain.timing.held_from = now
+    drain.deadline, drain.timing.open_ended = min(deadline, drain.ceiling), False
+    drain.timing.usual_deadline = None
 
 
 def notice_deadline(drain: Drain, now: float) -> None:
     """Starts the overtime, so that an outage of lastcall itself cannot use it up."""
-    if now >= drain.deadline > (drain.overtime_from or 0.0):
-        drain.overtime_from = now
+    if now >= drain.deadline > (drain.progress.overtime_from or 0.0):
+        drain.progress.overtime_from = now
 
 
 def extend_deadline(drain: Drain, seconds: float) -> None:
-    drain.deadline, drain.usual_deadline = min(drain.deadline + seconds, drain.ceiling), None
+    drain.deadline, drain.timing.usual_deadline = min(drain.deadline + seconds, drain.ceiling), None
 
 
 def is_near_deadline(drain: Drain, now: float) -> bool:
@@ -77,10 +77,14 @@ def is_near_deadline(drain: Drain, now: float) -> bool:
         and not (blocker.until is None and drain.departure.sole_evictor)
     ]
     first = min([drain.deadline, *filter(None, stops)])
-    if drain.open_ended or drain.emptied_at is not None or drain.departure.phase is Phase.STOPPED:
+    if (
+        drain.timing.open_ended
+        or drain.timing.emptied_at is not None
+        or drain.departure.phase is Phase.STOPPED
+    ):
         return False
     if drain.departure.sole_evictor and not (stops and now < drain.deadline):
         return False  # Its deadline stops nothing, and a managed group's is always near.
-    return not drain.spot and first - now <= min(
-        _WARNING, (first - (drain.held_from or drain.started_at)) / 2
+    return not drain.instance.spot and first - now <= min(
+        _WARNING, (first - (drain.timing.held_from or drain.started_at)) / 2
     )

@@ -3,7 +3,8 @@
 from lastcall.clock import format_time
 from lastcall.drain.balancers import memberships
 from lastcall.drain.model.observed import Observation
-from lastcall.drain.model.record import Drain
+from lastcall.drain.model.record import Closing, Drain, Progress
+from lastcall.drain.outcome import tracking
 from lastcall.drain.pods import judging
 from lastcall.drain.pods.stop_times import Hold
 from lastcall.drain.pods.verdicts import Action
@@ -15,43 +16,47 @@ def review(drain: Drain, seen: Observation, settings: Settings, now: float) -> N
     if not drain.departure.is_early:
         return
     _update_due_time(drain, seen, settings, now)
-    stands_by = drain.standing_by if seen.is_last_node is None else seen.is_last_node
+    stands_by = drain.progress.standing_by if seen.is_last_node is None else seen.is_last_node
     stands_by = stands_by and drain.departure.may_stand_by(now)
-    if stands_by and not drain.standing_by:
-        drain.standing_by = True
+    if stands_by and not drain.progress.standing_by:
+        drain.progress.standing_by = True
         until = (
             f" until {format_time(drain.departure.due_from)}"
             if drain.departure.has_deadline
             else ""
         )
         drain.note(now, f"No other node could take its pods, so it stays open{until}", "StandingBy")
-    elif drain.standing_by and not stands_by:
-        due = drain.due_at, drain.due_for
+    elif drain.progress.standing_by and not stands_by:
+        due = drain.progress.due_at, drain.progress.due_for
         start_over(drain, now)
-        drain.due_at, drain.due_for = due
+        drain.progress.due_at, drain.progress.due_for = due
 
 
 def start_over(drain: Drain, now: float) -> None:
     """Has the stages begin again. A node that was open may have new pods and new balancers."""
-    drain.forget_progress()
+    drain.closing = Closing()
+    drain.progress = Progress()
+    tracking.forget_refusals(drain)
     memberships.read_all_again(drain, now)
 
 
 def make_due(drain: Drain, now: float) -> None:
     """Starts the short waits, for a node that must go from now on. An operator's run on."""
-    drain.due_at = min(drain.due_at or now, now) if drain.departure.is_urgent else now
+    drain.progress.due_at = (
+        min(drain.progress.due_at or now, now) if drain.departure.is_urgent else now
+    )
 
 
 def _update_due_time(drain: Drain, seen: Observation, settings: Settings, now: float) -> None:
     """Works out when the node must go. Once that has come it stays, unless the deadline moves."""
-    has_come = drain.due_at is not None and now >= drain.due_at
-    if drain.departure.is_urgent or drain.forcing or seen.teardown_in_force(now):
-        drain.due_at = min(drain.due_at or now, now)
+    has_come = drain.progress.due_at is not None and now >= drain.progress.due_at
+    if drain.departure.is_urgent or drain.orders.forcing or seen.teardown_in_force(now):
+        drain.progress.due_at = min(drain.progress.due_at or now, now)
     elif not drain.departure.has_deadline:
-        drain.due_at = None
-    elif not has_come or drain.due_for != drain.deadline:
-        drain.due_at = max(now, _latest_safe_time(drain, seen, settings, now))
-    drain.due_for = drain.deadline
+        drain.progress.due_at = None
+    elif not has_come or drain.progress.due_for != drain.deadline:
+        drain.progress.due_at = max(now, _latest_safe_time(drain, seen, settings, now))
+    drain.progress.due_for = drain.deadline
 
 
 def _latest_safe_time(drain: Drain, seen: Observation, settings: Settings, now: float) -> float:

@@ -41,7 +41,7 @@ def begin(drain: Drain, gate: Gate, now: float, *, has_hook: bool) -> None:
     """Has the drain follow this evictor, in place of any earlier one."""
     gate.hook_follows = has_hook and gate.profile.hook_follows
     if earlier := drain.departure.gate:
-        gate.asks, gate.evicted = earlier.asks, earlier.evicted
+        gate.asks = earlier.asks
     drain.gate = gate
     text = f"{gate.profile.title or gate.user or 'someone'} is draining the node"
     cause = Cause(kind=CauseKind.EVICTOR, text=text, source=f"{gate.evictor} {gate.since}")
@@ -138,7 +138,7 @@ def _why_over(drain: Drain, gate: Gate, node: Node, settings: Settings, now: flo
     if gate.is_certain or profile.sign in signs:
         gate.gave_up = False
         return None
-    has_waited = drain.emptied_at is None and now >= gate.since + _GIVES_UP_NO_SOONER_THAN
+    has_waited = drain.timing.emptied_at is None and now >= gate.since + _GIVES_UP_NO_SOONER_THAN
     if not (profile.picks_again and has_waited):
         return f"{profile.title} no longer means to remove it"
     if not gate.gave_up:

@@ -8,7 +8,7 @@ from lastcall.drain.groups.fleet import LEAVING_POOL, NEW_ROOT_VOLUME, RETURNING
 from lastcall.drain.model.departure import Phase
 from lastcall.drain.model.observed import Group, HookSettings, Instance, Node
 from lastcall.drain.model.policy import Policy
-from lastcall.drain.model.record import Drain, Hook
+from lastcall.drain.model.record import Drain, Hook, InstanceFacts, Timing
 from lastcall.drain.outcome import unverified
 from lastcall.notices import SPOT_NOTICE
 from lastcall.settings import Settings
@@ -39,12 +39,14 @@ def open_drain(instance_id: str, group: Group | None, policy: Policy, now: float
         instance_id=instance_id,
         group=group.name if group else "",
         started_at=now,
-        progress_at=now,
+        timing=Timing(progress_at=now),
         deadline=now + policy.max_hold,
         ceiling=now + 48 * 3600,
-        managed=group is not None and "eks:nodegroup-name" in group.tags,
-        replacement_coming=group is not None and group.is_growing,
-        attached_balancers=list(group.balancers if group else ()),
+        instance=InstanceFacts(
+            managed=group is not None and "eks:nodegroup-name" in group.tags,
+            replacement_coming=group is not None and group.is_growing,
+            attached_balancers=list(group.balancers if group else ()),
+        ),
     )
     for problem, reason in ((policy.bad_max_hold, "BadMaxHold"), (policy.bad_mode, "BadMode")):
         if problem:
@@ -57,17 +59,19 @@ def end_early_phase(drain: Drain, group: Group | None, settings: Settings, now: 
     if not drain.departure.can_be_called_off:
         return
     phase = drain.departure.phase
-    if phase.opens_node or phase is Phase.STOPPED or drain.was_stopped:
+    if phase.opens_node or phase is Phase.STOPPED or drain.progress.was_stopped:
         due_time.start_over(drain, now)
     due_time.make_due(drain, now)
     if phase is Phase.STOPPED:
-        drain.dead = ""  # It may have been started since, so EC2 is asked again.
+        drain.instance.dead = ""  # It may have been started since, so EC2 is asked again.
     evictions.lift_patience(drain, now)
     causes.make_certain(drain)
     begin_hold(drain, Policy.of(group, settings).max_hold if group else settings.max_hold, now)
     memberships.cancel_last_look(drain)
     unverified.notice_hook(drain, now)
-    drain.replacement_coming = group.is_growing if group else drain.replacement_coming
+    drain.instance.replacement_coming = (
+        group.is_growing if group else drain.instance.replacement_coming
+    )
 
 
 def add_hook(
@@ -85,19 +89,19 @@ def add_hook(
     )
     lower_ceiling(drain, min(now, held_since) + time_allowed(hook))
     if state == RETURNING_TO_POOL:
-        drain.warm_pool = "returning"
+        drain.instance.warm_pool = "returning"
     elif state == LEAVING_POOL:
-        drain.warm_pool = "leaving"
-    drain.root_volume = state == NEW_ROOT_VOLUME
+        drain.instance.warm_pool = "leaving"
+    drain.instance.root_volume = state == NEW_ROOT_VOLUME
     deadline = format_time(drain.deadline)
     drain.note(now, f"Holding the instance for group {drain.group}, with the deadline {deadline}")
 
 
 def add_spot_warning(drain: Drain, deadline: float, now: float) -> None:
     ceiling = deadline - _SPOT_MARGIN
-    if drain.spot and drain.ceiling <= ceiling:
+    if drain.instance.spot and drain.ceiling <= ceiling:
         return
-    drain.spot = True
+    drain.instance.spot = True
     lower_ceiling(drain, ceiling)
     text = f"Two-minute warning: AWS takes the instance at {format_time(deadline)}"
     drain.note(now, text, "SpotInterruption", warning=True)
@@ -113,14 +117,14 @@ def record_heartbeat(hook: Hook, at: float) -> None:
 
 
 def record_instance(drain: Drain, instance: Instance) -> None:
-    drain.vpc_id = instance.vpc_id or drain.vpc_id
-    drain.dns_name = instance.dns_name or drain.dns_name
-    drain.dead = instance.state if instance.is_dead else ""
+    drain.instance.vpc_id = instance.vpc_id or drain.instance.vpc_id
+    drain.instance.dns_name = instance.dns_name or drain.instance.dns_name
+    drain.instance.dead = instance.state if instance.is_dead else ""
 
 
 def record_node(drain: Drain, node: Node | None, now: float) -> None:
     """Records the result of a search for the Node that did not fail."""
-    drain.node_absent = node is None
+    drain.instance.node_absent = node is None
     if node is not None and drain.node != node.name:
         drain.node = node.name
         drain.note(now, f"Found node {node.name}")

@@ -5,13 +5,13 @@ from dataclasses import dataclass, replace
 
 from lastcall.drain.context import Context
 from lastcall.drain.forecast import plain_evictions
-from lastcall.drain.handover import exposure
 from lastcall.drain.model.observed import Endpoint, Observation, Pod, Surroundings, TargetHealth
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import DisruptionKind
-from lastcall.drain.outcome import disruptions, unverified
+from lastcall.drain.outcome import unverified
 from lastcall.drain.pods.peers import Peers
 from lastcall.drain.pods.verdicts import Action
+from lastcall.drain.stops import exposure
 from lastcall.notices import Eviction
 from lastcall.settings import Settings
 
@@ -62,8 +62,7 @@ def record_costs(
         if is_late or found.unknown:
             unverified.record(drain, title, now, "its Services could not be read in time")
         drain.note(now, f"{ask.hint.user} evicted {title}")
-        disruptions.record_exposures(drain, {ask.pod.uid: found})
-        plain_evictions.record_eviction(drain, judged, now)
+        plain_evictions.record_eviction(drain, judged, found, now)
     plain_evictions.name_workloads(drain, seen.pods)
     for harm in drain.disruptions:
         if harm.kind in (DisruptionKind.SESSION_LOST, DisruptionKind.WORK_CUT_SHORT):

@@ -10,7 +10,6 @@ from dataclasses import dataclass, field, replace
 from lastcall.drain.balancers import memberships, search
 from lastcall.drain.departure import closing
 from lastcall.drain.forecast.imagined_cluster import ELSEWHERE, USUAL_PACE, ImaginedCluster, Pace
-from lastcall.drain.handover import unlistings
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import (
     Balancer,
@@ -22,9 +21,10 @@ from lastcall.drain.model.observed import (
     TargetState,
 )
 from lastcall.drain.model.plan import Change, Plan, PodStep
-from lastcall.drain.model.record import Disruption, Drain, Refuser
+from lastcall.drain.model.pod_state import Refuser
+from lastcall.drain.model.record import Disruption, Drain
 from lastcall.drain.model.words import BlockerKind, MembershipState
-from lastcall.drain.outcome import tracking
+from lastcall.drain.outcome import endings, tracking
 from lastcall.drain.pods import judging
 from lastcall.drain.pods.verdicts import Action, Follows, Judged, Verdict
 from lastcall.drain.pods.waves import goes_after_balancers
@@ -145,7 +145,7 @@ class _ImaginedDrain:
 
     @property
     def emptied_at(self) -> float:
-        return self._drain.workloads_gone_at or self.now
+        return self._drain.progress.workloads_gone_at or self.now
 
     @property
     def warnings(self) -> list[str]:
@@ -164,8 +164,8 @@ class _ImaginedDrain:
             cluster.settle(self.now)
         for blocker in self._drain.blockers:  # Those that the deadline found.
             for pod in cluster.seen.pods:
-                if pod.title == blocker.subject and pod.uid in self._drain.refusals:
-                    self.held_by_budgets[pod.title] = self._drain.refusals[pod.uid]
+                if pod.title == blocker.subject and (refusal := self._drain.state_of(pod).refusal):
+                    self.held_by_budgets[pod.title] = refusal.cause
 
     def _waits_for_ever(self) -> bool:
         """Whether the gate has let go, and nothing moves. It never overrules a budget."""
@@ -178,20 +178,21 @@ class _ImaginedDrain:
     def _apply(self, plan: Plan) -> bool:
         """Carries the plan out, and says whether anything has changed."""
         drain, cluster, now = self._drain, self._cluster, self.now
-        refused_before = set(drain.refusals)
+        refused_before = [refusal.since for refusal in drain.refusals]
         if plan.node is not None:
             node = marks.with_marks(plan.node, plan.marks)
             closing.record_marks(drain, node, now)
             cluster.seen = replace(cluster.seen, node=node)
         changes = list(filter(self._change, plan.changes))
         for pod in plan.delete:
-            if pod.uid not in drain.refusals:
+            state = drain.state_of(pod)
+            if state.refusal is None:
                 self.kept[pod.title] = "the hold is too short to wait for it"
-            elif pod.uid in drain.to_force:
-                self.held_by_budgets[pod.title] = self._drain.refusals[pod.uid]
+            elif state.is_to_be_forced:
+                self.held_by_budgets[pod.title] = state.refusal.cause
             self._stop(pod)
         evicted = [self._stop(pod) for pod in plan.evict if self._is_allowed(pod)]
-        has_news = drain.refusals.keys() != refused_before
+        has_news = [refusal.since for refusal in drain.refusals] != refused_before
         return bool(plan.marks or changes or plan.delete or evicted or has_news)
 
     def _change(self, change: Change) -> bool:
@@ -204,9 +205,9 @@ class _ImaginedDrain:
         if change.step is PodStep.DETACH:
             self.replaced.add(pod.uid)
         elif change.step is PodStep.UNLIST:
-            unlistings.record_change(drain, change, now)
+            tracking.record_unlisting(drain, change, now)
         elif change.step is PodStep.RELIST:
-            unlistings.end(drain, pod, now)
+            tracking.end_unlisting(drain, pod, now)
         return change.step is not PodStep.ASK
 
     def _is_allowed(self, pod: Pod) -> bool:
@@ -217,7 +218,7 @@ class _ImaginedDrain:
 
     def _stop(self, pod: Pod) -> Pod:
         self._cluster.stop(pod, self.now)
-        tracking.signalled(self._drain, pod, "Stopped", self.now)
+        endings.stopped(self._drain, pod, "Stopped", self.now)
         return pod
 
     def _end_open_waits(self, plan: Plan) -> bool:
@@ -271,7 +272,7 @@ class _ImaginedDrain:
         search.record_progress(drain, (), frozenset(), self.now, "")
         for key, membership in drain.balancers.items():
             if membership.state == MembershipState.REGISTERED:
-                if drain.labelled_at or drain.node_absent:
+                if drain.closing.labelled_at or drain.instance.node_absent:
                     memberships.deregistered(drain, membership, self.now)
                     moved = True
             elif self.now >= (membership.began_before or 0) + (membership.delay or 0):

@@ -7,7 +7,7 @@ from lastcall.drain.model.record import MAX_TEXT, Drain
 from lastcall.drain.model.words import Outcome
 from lastcall.drain.outcome import unverified
 from lastcall.drain.outcome.disruptions import MAX_DISRUPTIONS
-from lastcall.drain.outcome.ending import record_outcome, record_release
+from lastcall.drain.outcome.settling import record_outcome, record_release
 from lastcall.drain.pods.verdicts import Action
 from lastcall.durations import format_duration
 

@@ -5,13 +5,14 @@ from dataclasses import dataclass
 
 from lastcall.drain.context import Context
 from lastcall.drain.forecast.imagined_cluster import ImaginedCluster
-from lastcall.drain.handover import exposure
 from lastcall.drain.model.observed import Pod
+from lastcall.drain.model.pod_state import Exposure
 from lastcall.drain.model.record import Disruption, Drain
 from lastcall.drain.model.words import DisruptionKind
 from lastcall.drain.outcome import disruptions
 from lastcall.drain.pods.verdicts import Action, Judged
 from lastcall.drain.pods.wanted import would_be_drained
+from lastcall.drain.stops import exposure
 from lastcall.settings import Settings
 
 
@@ -61,16 +62,18 @@ def name_workloads(drain: Drain, pods: Sequence[Pod]) -> None:
         harm.workload = workloads.get(harm.subject, harm.workload)
 
 
-def record_eviction(drain: Drain, judged: Judged, now: float) -> None:
+def record_eviction(drain: Drain, judged: Judged, found: Exposure, now: float) -> None:
     """Records the harms of the pod's exposure, and the loss of a session."""
-    disruptions.record_stop(drain, judged.pod.uid, now)
+    disruptions.record_stop(drain, found, now)
     if judged.verdict.action is Action.WAIT and not judged.verdict.is_work:
         disruptions.record_lost_session(drain, judged.pod.title, "is evicted at once", now)
 
 
 def _record_harm(context: Context) -> None:
     evicted = {pod.uid for pod in context.plan.evict}
-    disruptions.record_exposures(context.drain, exposure.of_all(context))
+    peers = exposure.peers_afterwards(context)
     for judged in context.pods:
         if judged.pod.uid in evicted:
-            record_eviction(context.drain, judged, context.now)
+            record_eviction(
+                context.drain, judged, exposure.of_pod(context, judged, peers), context.now
+            )

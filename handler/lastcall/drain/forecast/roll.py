@@ -138,7 +138,7 @@ def _out_of_attached_balancers(drain: Drain) -> tuple[Drain, float]:
     delays = {
         key: membership.delay
         for key, membership in drain.balancers.items()
-        if key in drain.attached_balancers and membership.delay
+        if key in drain.instance.attached_balancers and membership.delay
     }
     others = {key: membership for key, membership in drain.balancers.items() if key not in delays}
     return drain.model_copy(update={"balancers": others}), max(delays.values(), default=0.0)

@@ -1,37 +1,34 @@
 """A successor first: the pod is detached from its ReplicaSet, which starts another."""
 
 from lastcall.drain.handover import successor_wait
-from lastcall.drain.handover.moves import is_queued
 from lastcall.drain.handover.step import Handover
 from lastcall.drain.model.observed import Pod
-from lastcall.drain.model.plan import Change, PodStep
+from lastcall.drain.model.plan import Change, PodStep, Wait
 from lastcall.drain.model.words import BlockerKind, Stage
-from lastcall.drain.outcome import disruptions
+from lastcall.drain.outcome import disruptions, tracking
 from lastcall.drain.pods import callers, detachment, successors
 from lastcall.drain.pods.verdicts import Wave
+from lastcall.drain.stops.moves import is_queued
 
 
-def await_successor(handover: Handover) -> bool:
-    """Detaches the pod, or waits for its successor. Says whether the pod is held for that."""
+def await_successor(handover: Handover) -> Wait | None:
+    """Detaches the pod, or waits for its successor."""
     context, pod = handover.context, handover.pod
     if context.now < (last_call_at := successor_wait.last_call_at(context, pod)):
         context.plan.expect(last_call_at)
     if pod.detached and _is_better_given_back(handover):
         give_back(handover)
-        handover.wait(BlockerKind.POD, f"{pod.title} to be given back to its owner", None)
-        return True
+        return handover.wait(BlockerKind.POD, f"{pod.title} to be given back to its owner", None)
     successor_wait.give_last_try(context, pod)
     if not (pod.ready and successor_wait.will_replace(context, handover.judged)):
-        return False
+        return None
     if pod.detached is None:
-        return _is_turn_near(handover) and _detach(handover)
+        return _detach(handover) if _is_turn_near(handover) else None
     missing = None if handover.unread else what_is_missing(handover)
     until = successor_wait.wait_for_successor(context, pod) if missing or handover.unread else None
     if until and missing:
-        handover.wait(BlockerKind.SUCCESSOR, missing, until)
-    elif until:
-        handover.wait_for_answer(until)
-    return until is not None
+        return handover.wait(BlockerKind.SUCCESSOR, missing, until)
+    return handover.wait_for_answer(until) if until else None
 
 
 def what_is_missing(handover: Handover) -> str | None:
@@ -76,9 +73,9 @@ def _is_better_given_back(handover: Handover) -> bool:
         return False
     if not around.workload.replicas:
         return True
-    if pod.uid not in context.drain.refusals:
+    if context.drain.state_of(pod).refusal is None:
         return False
-    if successor_wait.why_given_up(context.drain, pod):
+    if context.drain.why_no_successor(pod):
         return successors.miscounting_budget(around) is not None
     is_far = context.now < successor_wait.last_call_at(context, pod)
     return is_far and successors.blocking_budget(around) is not None
@@ -90,14 +87,14 @@ def _is_turn_near(handover: Handover) -> bool:
     drain, plan = context.drain, context.plan
     if handover.move.stop is not None:
         return True
-    if drain.cordoned_at is None:
+    if drain.closing.cordoned_at is None:
         return False
     if (
         context.now
         >= successor_wait.latest_end(context, judged.pod) - context.settings.replacement_wait
     ):
         return True
-    if drain.kept_open:
+    if drain.closing.kept_open:
         return False
     if context.stranded_services(judged.pod):
         return True  # The node's label waits for this successor.
@@ -107,31 +104,28 @@ def _is_turn_near(handover: Handover) -> bool:
     return is_next or context.order.move(judged).stop is not None
 
 
-def _detach(handover: Handover) -> bool:
+def _detach(handover: Handover) -> Wait | None:
     context, pod, around = handover.context, handover.pod, handover.around
     until, workload = successor_wait.wait_for_successor(context, pod), around.workload
     if until is None:
-        return False
+        return None
     if workload is None:
-        handover.wait_for_answer(until)
-    elif (room := _room_to_surge(handover)) < 1:
+        return handover.wait_for_answer(until)
+    if (room := _room_to_surge(handover)) < 1:
         if context.is_cut_off(pod):
-            return False  # Evicted, it gets its successor sooner.
-        text = f"room within the maxSurge of {workload.title}, to replace {pod.title}"
+            return None  # Evicted, it gets its successor sooner.
         if handover.move.kind is BlockerKind.REFUSAL:
-            handover.wait_as_refused()
             context.plan.expect(until)
-        else:
-            handover.wait(BlockerKind.SUCCESSOR, text, until)
-    else:
-        ready = context.peers.replicas(pod, around).serving
-        labels = successors.labels_to_detach(pod, around)
-        to = detachment.begin(pod, workload.name, ready, context.now, labels)
-        context.plan.limit(pod, f"surge of {workload.title}", room)
-        successor_wait.expect_detachment(context.drain, pod)
-        handover.change(Change(PodStep.DETACH, pod, to=to, controller=workload.reference))
-        handover.wait(BlockerKind.SUCCESSOR, f"a successor of {pod.title}", until)
-    return True
+            return handover.wait_as_refused()
+        text = f"room within the maxSurge of {workload.title}, to replace {pod.title}"
+        return handover.wait(BlockerKind.SUCCESSOR, text, until)
+    ready = context.peers.replicas(pod, around).serving
+    labels = successors.labels_to_detach(pod, around)
+    to = detachment.begin(pod, workload.name, ready, context.now, labels)
+    context.plan.limit(pod, f"surge of {workload.title}", room)
+    tracking.expect_detachment(context.drain, pod)
+    handover.change(Change(PodStep.DETACH, pod, to=to, controller=workload.reference))
+    return handover.wait(BlockerKind.SUCCESSOR, f"a successor of {pod.title}", until)
 
 
 def _room_to_surge(handover: Handover) -> int:

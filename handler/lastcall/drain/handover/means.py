@@ -1,18 +1,14 @@
 """The means by which a pod can be taken out of its Services and its target groups."""
 
-from lastcall.drain.handover import unlistings
 from lastcall.drain.handover.step import Handover
-from lastcall.drain.handover.unlistings import Means, why_refused
 from lastcall.drain.model.observed import HASH, ROLLOUT_HASH, IpGroup, Pod, Surroundings
 from lastcall.drain.model.plan import Change, PodStep
-from lastcall.drain.model.record import Drain
+from lastcall.drain.model.pod_state import Means
 from lastcall.drain.pods import callers, detachment, successors
-from lastcall.settings import Settings
 
 
 def can_set_unready(handover: Handover) -> bool:
-    is_refused = unlistings.why_refused(handover.context.drain, handover.pod, Means.READINESS)
-    return not (is_refused or handover.only_groups)
+    return not (Means.READINESS in handover.state.refused_means or handover.only_groups)
 
 
 def needs_unreadiness(handover: Handover) -> bool:
@@ -26,9 +22,7 @@ def needs_unreadiness(handover: Handover) -> bool:
 
 def _labels(handover: Handover) -> list[str]:
     """The labels to change. A budget's only if the pod is set unready, or it is not recounted."""
-    if handover.only_groups or unlistings.why_refused(
-        handover.context.drain, handover.pod, Means.LABEL
-    ):
+    if handover.only_groups or Means.LABEL in handover.state.refused_means:
         return []
     with_budgets = can_set_unready(handover)
     return _labels_to_leave(handover.pod, handover.around, with_budgets=with_budgets)
@@ -43,15 +37,12 @@ def groups_to_leave(handover: Handover) -> list[IpGroup]:
         for group in callers.groups(pod, around)
         if all(way.service != group.service for way in stranded)
         and callers.group_lag(group, context.settings) > pod.pre_stop
-        and (
-            leaves_by_label(handover, group)
-            or may_deregister(context.drain, pod, group, context.settings)
-        )
+        and (leaves_by_label(handover, group) or may_deregister(handover, group))
     ]
 
 
 def leaves_by_label(handover: Handover, group: IpGroup) -> bool:
-    selector = unlistings.service_of(group, handover.around).selector
+    selector = callers.service_of(group, handover.around).selector
     return handover.pod.has_left(selector) or not selector.keys().isdisjoint(_labels(handover))
 
 
@@ -108,6 +99,6 @@ def _labels_to_leave(pod: Pod, around: Surroundings, *, with_budgets: bool) -> l
     return chosen
 
 
-def may_deregister(drain: Drain, pod: Pod, group: IpGroup, settings: Settings) -> bool:
-    is_refused = settings.watch_only or why_refused(drain, pod, Means.DEREGISTRATION)
-    return group.targets is not None and not is_refused
+def may_deregister(handover: Handover, group: IpGroup) -> bool:
+    is_refused = Means.DEREGISTRATION in handover.state.refused_means
+    return group.targets is not None and not (is_refused or handover.context.settings.watch_only)

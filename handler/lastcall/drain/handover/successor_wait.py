@@ -13,19 +13,21 @@ _BUDGET_RECOVERS_IN = 60.0
 def can_wait(context: Context, pod: Pod) -> bool:
     """Whether another pod is worth waiting for."""
     drain = context.drain
-    return not (drain.is_forcing(pod.title) or drain.node_absent or context.expects_no_successor)
+    return not (
+        drain.is_forcing(pod.title) or drain.instance.node_absent or context.expects_no_successor
+    )
 
 
 def will_replace(context: Context, judged: Judged) -> bool:
     """Whether the pod is to get a successor first, as far as can be told."""
     drain, pod, around = context.drain, judged.pod, context.seen.around(judged.pod)
-    if judged.verdict.action is not Action.EVICT or why_given_up(drain, pod):
+    if judged.verdict.action is not Action.EVICT or drain.why_no_successor(pod):
         return False
     if not (pod.is_live and can_wait(context, pod)):
         return False
     if pod.detached:
         return True
-    if not pod.ready or pod.uid in drain.unlisted:
+    if not pod.ready or drain.state_of(pod).unlisting is not None:
         return False
     if successors.reason_against_successor(pod, around, context.settings):
         return False
@@ -42,7 +44,7 @@ def _needs_successor(context: Context, pod: Pod, around: Surroundings) -> bool:
         return True
     if successors.blocking_budget(around):
         return False
-    is_held = now >= drain.refused_since.get(pod.uid, now) + _BUDGET_RECOVERS_IN
+    is_held = drain.state_of(pod).refused_for(now) >= _BUDGET_RECOVERS_IN
     return (
         successors.is_indispensable(pod, around, peers)
         or successors.is_wanted(pod, around, peers, context.settings)
@@ -65,11 +67,6 @@ def latest_end(context: Context, pod: Pod) -> float:
     return stop_at - max(0.0, min(lag, (stop_at - context.departure.due_from) / 2))
 
 
-def why_given_up(drain: Drain, pod: Pod) -> str:
-    replacement = drain.replacements.get(pod.workload_title)
-    return replacement.given_up if replacement else ""
-
-
 def wait_for_successor(context: Context, pod: Pod) -> float | None:
     """Until when to wait, or None once the wait is over."""
     around = context.seen.around(pod)
@@ -79,7 +76,7 @@ def wait_for_successor(context: Context, pod: Pod) -> float | None:
 
 def wait_for_turn(context: Context, pod: Pod) -> float | None:
     """Waits likewise for the replicas that went before it, whose stop may make room for them."""
-    tried = context.drain.replacements.get(pod.workload_title)
+    tried = context.drain.progress.replacements.get(pod.workload_title)
     has_waited = tried and tried.is_last_try and tried.given_up
     if has_waited and not context.peers.replicas(pod, context.seen.around(pod)).is_stopping:
         return None
@@ -89,7 +86,7 @@ def wait_for_turn(context: Context, pod: Pod) -> float | None:
 def give_last_try(context: Context, pod: Pod) -> None:
     """Waits once more, for the successor of a workload's last pod, or for one that came late."""
     drain, around = context.drain, context.seen.around(pod)
-    replacement = drain.replacements.get(pod.workload_title)
+    replacement = drain.progress.replacements.get(pod.workload_title)
     if not (replacement and replacement.given_up and around.workload) or replacement.is_last_try:
         return
     if around.unread or successors.reason_against_successor(pod, around, context.settings):
@@ -106,49 +103,34 @@ def record_size(context: Context, pod: Pod) -> None:
     workload = context.seen.around(pod).workload
     if workload is not None and workload.kind == "Service":
         new = Replacement(since=context.now)
-        turns = context.drain.replacements.setdefault(_turn_key(pod), new)
+        turns = context.drain.progress.replacements.setdefault(_turn_key(pod), new)
         turns.size = max(turns.size, workload.replicas)
 
 
 def wanted_replicas(drain: Drain, pod: Pod, workload: Workload) -> int:
-    turns = drain.replacements.get(_turn_key(pod))
+    turns = drain.progress.replacements.get(_turn_key(pod))
     return turns.size if turns and workload.kind == "Service" else workload.replicas
 
 
 def record_progress(drain: Drain, pod: Pod, now: float) -> None:
     """Starts the waits of the pod's workload anew."""
     for key in (pod.workload_title, _turn_key(pod)):
-        if replacement := drain.replacements.get(key):
+        if replacement := drain.progress.replacements.get(key):
             replacement.since = now
 
 
 def give_up(drain: Drain, key: str, cause: str, now: float) -> None:
     """Ends the wait. That is no disruption: what the pod's stop then harms is one."""
-    drain.replacements.setdefault(key, Replacement(since=now)).given_up = cause[: MAX_TEXT // 2]
+    drain.progress.replacements.setdefault(key, Replacement(since=now)).given_up = cause[
+        : MAX_TEXT // 2
+    ]
     text = f"Gave up waiting for a new pod of {key}: {cause}"
     drain.note(now, text, "NoSuccessor", warning=True)
 
 
-def expect_detachment(drain: Drain, pod: Pod) -> None:
-    """Records the pod before it is detached, so that it is never forgotten."""
-    if pod.uid not in drain.detached:
-        drain.detached.append(pod.uid)
-
-
-def forget_ended(context: Context) -> None:
-    live = {pod.uid for pod in context.seen.pods if pod.is_live}
-    context.drain.detached = [uid for uid in context.drain.detached if uid in live]
-
-
 def record_launch(context: Context) -> None:
     if context.seen.launching:
-        context.drain.launch_seen_at = context.now
-
-
-def record_kept_open(drain: Drain, now: float, *, kept_open: bool) -> None:
-    if drain.kept_open and not kept_open:
-        drain.label_due_at = now
-    drain.kept_open = kept_open
+        context.drain.progress.launch_seen_at = context.now
 
 
 def _turn_key(pod: Pod) -> str:
@@ -158,7 +140,7 @@ def _turn_key(pod: Pod) -> str:
 def _wait(context: Context, pod: Pod, key: str, failure: str) -> float | None:
     """Starts, prolongs or gives up a wait, and returns its end. Progress starts it anew."""
     drain, now, around = context.drain, context.now, context.seen.around(pod)
-    replacement = drain.replacements.setdefault(key, Replacement(since=now))
+    replacement = drain.progress.replacements.setdefault(key, Replacement(since=now))
     if replacement.given_up:
         return None
     if around.workload and key not in context.reviewed:
@@ -212,7 +194,9 @@ def _notice_failure(
         if other.unschedulable and not other.lacks_room and other.owner_uid == pod.owner_uid
     ]
     # A node that was launched needs minutes to join.
-    is_joining = now < (context.drain.launch_seen_at or 0) + context.settings.replacement_wait
+    is_joining = (
+        now < (context.drain.progress.launch_seen_at or 0) + context.settings.replacement_wait
+    )
     if not stuck or is_joining or replicas.is_stopping:
         replacement.unschedulable_since = None
         return ""

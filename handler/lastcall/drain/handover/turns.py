@@ -2,37 +2,39 @@
 
 from lastcall.drain.handover import successor_wait
 from lastcall.drain.handover.step import Handover
+from lastcall.drain.model.plan import Wait
 from lastcall.drain.model.words import BlockerKind
 from lastcall.drain.pods import callers
 from lastcall.drain.pods.waves import is_cut_off
 
 
-def await_turn(handover: Handover) -> bool:
-    """Holds the pod until other replicas are back, or gives it its turn. Says if it is held."""
+def await_turn(handover: Handover) -> Wait | None:
+    """Holds the pod until other replicas are back, or gives it its turn."""
     context, pod, workload = handover.context, handover.pod, handover.around.workload
     if workload is None or not successor_wait.can_wait(context, pod):
-        return False
+        return None
     if pod.detached and context.peers.has_successor(pod, handover.around):
-        return False
-    is_labelled, services = context.drain.labelled_at is not None, context.stranded_services(pod)
+        return None
+    is_labelled, services = (
+        context.drain.closing.labelled_at is not None,
+        context.stranded_services(pod),
+    )
     if is_labelled and any(is_cut_off(service, context.seen) for service in services):
-        return False  # Only a new pod brings the Service back.
+        return None  # Only a new pod brings the Service back.
     successor_wait.record_size(context, pod)
     room, shared = _room(handover), f"turns of {workload.title}"
     if room is None:
-        return False
+        return None
     if room > context.taken[shared]:
         # One that is refused must not keep the others from being asked.
-        if pod.uid not in context.drain.refusals:
+        if context.drain.state_of(pod).refusal is None:
             context.taken[shared] += 1
             context.plan.limit(pod, shared, room)
             successor_wait.record_progress(context.drain, pod, context.now)
-        return False
+        return None
     until = successor_wait.wait_for_turn(context, pod)
-    if until is not None:
-        text = f"the other replicas of {workload.title} to be available, before {pod.title} stops"
-        handover.wait(BlockerKind.SUCCESSOR, text, until)
-    return until is not None
+    text = f"the other replicas of {workload.title} to be available, before {pod.title} stops"
+    return handover.wait(BlockerKind.SUCCESSOR, text, until) if until else None
 
 
 def is_in_turn(handover: Handover) -> bool:
@@ -66,8 +68,8 @@ def share_budgets(handover: Handover) -> None:
             context.plan.limit(handover.pod, f"budget {budget.title}", room)
 
 
-def await_budget(handover: Handover) -> bool:
-    """Holds the pod if its budget's only room is an unlisted pod's. Says if it is held.
+def await_budget(handover: Handover) -> Wait | None:
+    """Holds the pod if its budget's only room is an unlisted pod's.
 
     The budget shows that room for a moment each time that the kubelet reports the other pod ready.
     """
@@ -76,9 +78,8 @@ def await_budget(handover: Handover) -> bool:
         spare = context.peers.spare_beside_unlisted(budget, around.workload)
         if spare is not None and spare < 1:
             text = f"{pod.title}, which goes after another pod of budget {budget.title}"
-            handover.wait(BlockerKind.TURN, text, handover.stop_at)
-            return True
-    return False
+            return handover.wait(BlockerKind.TURN, text, handover.stop_at)
+    return None
 
 
 def _has_budget(handover: Handover) -> bool:

@@ -1,43 +1,41 @@
 """Out of its Services first: the pod stops only once no traffic can reach it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
-from lastcall.drain.handover import detach, later, means, successor_wait, unlistings
-from lastcall.drain.handover.moves import add_move
+from lastcall.drain.handover import detach, means, successor_wait
 from lastcall.drain.handover.step import Handover
-from lastcall.drain.handover.unlistings import Means
 from lastcall.drain.model import pacing
-from lastcall.drain.model.observed import IpGroup
-from lastcall.drain.model.plan import Change, PodStep
-from lastcall.drain.model.record import Unlisting
+from lastcall.drain.model.observed import IpGroup, Pod, Surroundings, TargetHealth
+from lastcall.drain.model.plan import Change, PodStep, Wait
+from lastcall.drain.model.pod_state import Means, Unlisting
 from lastcall.drain.model.words import BlockerKind
-from lastcall.drain.outcome import disruptions, unverified
+from lastcall.drain.outcome import disruptions, tracking, unverified
 from lastcall.drain.pods import callers, detachment, successors
+from lastcall.drain.pods.peers import WayIn
 from lastcall.drain.pods.waves import Stop, deletion
+from lastcall.drain.stops import later
+from lastcall.drain.stops.moves import plan_stop
 
 # Enough for many tries: a kubelet writes readiness back every 10 s, and a pass can crash.
 _KEEP_UNREADY_FOR = 120.0
 _CONTROLLER_REACTS_IN = 15.0
 _REFUSED_FOR = 30.0
+_FEW = 3
 _ALLOWANCE = 20.0  # Past the stop time. It covers an ALB's lag.
-
-
-def is_under_way(handover: Handover) -> bool:
-    unlisting = handover.context.drain.unlisted.get(handover.pod.uid)
-    return (unlisting is not None and not unlisting.in_place_of) or handover.pod.is_relabelled
 
 
 def would_help(handover: Handover) -> bool:
     """Whether there is a lag that its preStop hook does not cover, and a way to wait it out."""
     context = handover.context
     hopeless = (Means.ANY,) if context.is_due else (Means.ANY, Means.EARLY)
-    if any(unlistings.why_refused(context.drain, handover.pod, way) for way in hopeless):
+    if any(way in handover.state.refused_means for way in hopeless):
         return False
     return bool(means.needs_unreadiness(handover) or means.groups_to_leave(handover))
 
 
-def begin(handover: Handover) -> None:
+def begin(handover: Handover) -> Wait:
     """Begins to unlist the pod. Its budget is asked first, as it is then as good as stopped."""
     pod, move = handover.pod, handover.move
     asks = not is_overruled(handover)
@@ -50,13 +48,12 @@ def begin(handover: Handover) -> None:
             handover, asks=asks, sets_unready=means.can_set_unready(handover)
         )
         ways = handover.context.peers.ways_in(pod, handover.around)
-        relies_on = unlistings.few_peers(pod, ways)
+        relies_on = _few_peers(pod, ways)
         handover.change(replace(change, relies_on=relies_on, only_groups=handover.only_groups))
     if asks and move.kind is BlockerKind.REFUSAL:
-        handover.wait_as_refused()
         expect_overruling(handover)
-    else:
-        handover.wait(BlockerKind.LAG, f"{pod.title} to leave its Services", handover.stop_at)
+        return handover.wait_as_refused()
+    return handover.wait(BlockerKind.LAG, f"{pod.title} to leave its Services", handover.stop_at)
 
 
 def is_overruled(handover: Handover) -> bool:
@@ -69,45 +66,41 @@ def expect_overruling(handover: Handover) -> None:
         handover.context.plan.expect(moment)
 
 
-def go_on(handover: Handover) -> bool:
-    """Looks again, and keeps the pod out until its lag is over. Says whether it is held."""
+def go_on(handover: Handover) -> Wait | None:
+    """Looks again, and keeps the pod out of its Services until its lag is over."""
     context, pod, around = handover.context, handover.pod, handover.around
-    now, unlisted = context.now, context.drain.unlisted
-    handover.only_groups = pod.uid in unlisted and unlisted[pod.uid].only_groups
-    unlisting = unlistings.begin(context.drain, pod, means.group_lag(handover), now)
+    drain, now, known = context.drain, context.now, handover.state.unlisting
+    handover.only_groups = known is not None and known.only_groups
+    unlisting = tracking.begin_unlisting(drain, pod, means.group_lag(handover), now)
     if not pod.ready:
-        return False
-    if handover.unread and not (
-        around.workload and successor_wait.why_given_up(context.drain, pod)
-    ):
+        return None
+    if handover.unread and not (around.workload and drain.why_no_successor(pod)):
         until = min(_patience_ends(handover, unlisting) + unlisting.lag, handover.stop_at)
-        if now < until:
-            handover.wait_for_answer(until)
-        return now < until
-    if _notice_need(handover):
-        if now >= handover.stop_at:
-            return False
-        undo(handover)
-        handover.wait(BlockerKind.SUCCESSOR, f"{pod.title} to serve again", None)
-        return True
-    if not unlistings.has_kept_a_peer(unlisting, context.peers.ways_in(pod, around)):
-        unverified.notice_change_of_peers(context.drain, pod, now)
-    is_held = wait_out_lag(handover, unlisting)
-    return is_held or _undo_if_premature(handover) or _delete_if_overruled(handover)
+        return handover.wait_for_answer(until) if now < until else None
+    if _must_serve_again(handover):
+        return undo(handover, BlockerKind.SUCCESSOR) if now < handover.stop_at else None
+    ways, relied_on = context.peers.ways_in(pod, around), unlisting.relies_on
+    if relied_on and not any(uid in way.nodes for way in ways for uid in relied_on):
+        unverified.notice_change_of_peers(drain, pod, now)
+    return (
+        wait_out_lag(handover, unlisting)
+        or _undo_if_premature(handover)
+        or _delete_if_overruled(handover)
+    )
 
 
-def wait_out_lag(handover: Handover, unlisting: Unlisting) -> bool:
-    """Keeps the pod out of its Services. Says whether traffic may still reach the pod."""
+def wait_out_lag(handover: Handover, unlisting: Unlisting) -> Wait | None:
+    """Keeps the pod out of its Services, for as long as traffic may still reach it."""
     pod, around, now = handover.pod, handover.around, handover.context.now
     gate = handover.context.drain.gate
     if gate and now > gate.seen_at + pacing.TICK:
-        unlistings.begin_again(unlisting, now)  # Passes had stopped, so nobody kept the pod out.
-    unlistings.look(unlisting, pod, around, now)
+        unlisting.seen_at = now  # Passes had stopped, so nobody kept the pod out.
+    _notice_return(unlisting, pod, around, now)
     listing = [
-        group for group in means.groups_to_leave(handover) if unlistings.is_in(pod, group, around)
+        group for group in means.groups_to_leave(handover) if callers.is_in(pod, group, around)
     ]
     if unlisting.lag and not listing:
-        unlistings.record_left(unlisting, now)
+        unlisting.left_at = unlisting.left_at or now
     # Each change of readiness has the pod registered again, as `initial`, which gets no requests.
     # Were that awaited, the pod would never stay ready to stop until its evictor's next try.
     is_harmless = pod.is_left_to_evictor and unlisting.left_at is not None
@@ -118,40 +111,58 @@ def wait_out_lag(handover: Handover, unlisting: Unlisting) -> bool:
     if not is_over or listing != awaited:
         _keep_out(handover, unlisting, listing, groups_quiet_at)
     if is_over:
-        return False
+        return None
     text = f"traffic to stop reaching {pod.title}"
     if awaited:
         text = f"{pod.title} to be deregistered from {', '.join(group.name for group in listing)}"
         until = _patience_ends(handover, unlisting)
-    handover.wait(
-        BlockerKind.LAG, text, min(until, _latest(handover, unlisting)), unlisting.seen_at
-    )
-    return True
+    until = min(until, _latest(handover, unlisting))
+    return handover.wait(BlockerKind.LAG, text, until, unlisting.seen_at)
 
 
-def undo(handover: Handover) -> None:
+def undo(handover: Handover, kind: BlockerKind = BlockerKind.POD) -> Wait:
     pod = handover.pod
     to = detachment.relisted(pod.detached) if pod.detached and pod.is_relabelled else None
     successor_wait.record_progress(handover.context.drain, pod, handover.context.now)
     handover.change(Change(PodStep.RELIST, pod, to=to))
+    return handover.wait(kind, f"{pod.title} to serve again", None)
 
 
-def _undo_if_premature(handover: Handover) -> bool:
+def _undo_if_premature(handover: Handover) -> Wait | None:
     """Puts back a pod whose stop would still do harm, on a node that need not go yet."""
-    context, pod = handover.context, handover.pod
+    context = handover.context
     reason = later.reason_to_leave(context, handover.judged)
-    if reason:
-        unlistings.record_refusal(context.drain, pod, Means.EARLY, reason, context.now)
-        undo(handover)
-        handover.wait(BlockerKind.POD, f"{pod.title} to serve again", None)
-    return bool(reason)
+    if reason is None:
+        return None
+    tracking.cannot_unlist(context.drain, handover.pod, Means.EARLY, reason, context.now)
+    return undo(handover)
 
 
-def _delete_if_overruled(handover: Handover) -> bool:
+def _delete_if_overruled(handover: Handover) -> Wait | None:
     """Deletes an overruled pod. Its eviction might pass, and hide that no budget was asked."""
-    if overruled := is_overruled(handover):
-        add_move(handover.context, handover.stage, handover.judged, deletion(handover.pod))
-    return overruled
+    if not is_overruled(handover):
+        return None
+    move = deletion(handover.pod)
+    plan_stop(handover.context, handover.pod, move)
+    return handover.wait(move.kind, move.text, None, handover.context.now)
+
+
+def _notice_return(unlisting: Unlisting, pod: Pod, around: Surroundings, now: float) -> None:
+    """Starts a lag anew for a pod that its kubelet or a controller has put back."""
+    services = [service for service in callers.proxied(pod, around) if service.has_lost(pod)]
+    if not services:
+        unlisting.out_since = None
+    elif unlisting.out_since is None or any(service.lists(pod) for service in services):
+        unlisting.out_since = now
+    states = {state for group in around.ip_groups for state in callers.states_of(pod, group)}
+    if states - {TargetHealth.INITIAL, TargetHealth.DRAINING}:
+        unlisting.left_at = None
+
+
+def _few_peers(pod: Pod, ways: Sequence[WayIn]) -> tuple[str, ...]:
+    """The other endpoints of its smallest Service, if all might be lost between two looks."""
+    others = min((way.nodes.keys() - {pod.uid} for way in ways), key=len, default=set())
+    return tuple(sorted(others)) if len(others) <= _FEW else ()
 
 
 def _latest(handover: Handover, unlisting: Unlisting) -> float:
@@ -163,13 +174,13 @@ def _latest(handover: Handover, unlisting: Unlisting) -> float:
 def _overruled_from(handover: Handover) -> float:
     context, pod = handover.context, handover.pod
     lag = callers.lag(pod, handover.around, context.settings)[1]
-    if unlisting := context.drain.unlisted.get(pod.uid):
+    if unlisting := context.drain.state_of(pod).unlisting:
         lag = max(lag, unlisting.lag)
     return context.order.overruled_at(pod) - max(0.0, lag - pod.pre_stop)
 
 
-def _notice_need(handover: Handover) -> bool:
-    """Records a gap or a lasting refusal. Says whether what let the pod go no longer holds."""
+def _must_serve_again(handover: Handover) -> bool:
+    """Whether the pod is needed again. It also records a gap, or a refusal that lasts."""
     context, pod, around = handover.context, handover.pod, handover.around
     drain, now = context.drain, context.now
     if handover.only_groups:
@@ -186,9 +197,9 @@ def _notice_need(handover: Handover) -> bool:
         is_short = (context.peers.spare_beside_unlisted(budget, around.workload) or 0) < 0
         if budget.healthy - (is_short and not pod.set_unready) < budget.needed:
             return True
-    if now >= drain.refused_since.get(pod.uid, now) + _REFUSED_FOR:
+    if (refusal := handover.state.refusal) and now >= refusal.since + _REFUSED_FOR:
         # Its dry run was allowed, so it would only be unlisted again and again.
-        unlistings.record_refusal(drain, pod, Means.ANY, drain.refusals[pod.uid], now)
+        tracking.cannot_unlist(drain, pod, Means.ANY, refusal.cause, now)
         return True
     return False
 
@@ -246,11 +257,13 @@ def _keep_out(
     leaves = tuple(
         group
         for group in listing
-        if means.may_deregister(context.drain, pod, group, context.settings)
+        if means.may_deregister(handover, group)
         and (is_late or not means.leaves_by_label(handover, group))
     )
     for group in leaves:
-        unlistings.expect_deregistration(unlisting, pod, group)
+        # Saved before the write, so that the pod can be put back.
+        listed = (group.as_listed.get(address, ()) for address in pod.addresses)
+        unlisting.taken_out[group.id] = [target for targets in listed for target in targets]
     change = means.make_change(handover, sets_unready=sets_unready, leaves=leaves)
     if change.sets_unready or change.to or change.leaves:
         handover.change(change)

@@ -50,11 +50,11 @@ class Departure:
         drain = self._drain
         if not self.can_be_called_off:
             return Phase.EMPTYING
-        if drain.dead in ("stopping", "stopped"):
+        if drain.instance.dead in ("stopping", "stopped"):
             return Phase.STOPPED
         if drain.called_off:
             return Phase.REOPENING
-        if drain.standing_by:
+        if drain.progress.standing_by:
             return Phase.STANDING_BY
         if all(cause.only_cordons for cause in drain.causes.values()):
             return Phase.CORDONED
@@ -83,7 +83,9 @@ class Departure:
     def last_gate(self) -> "Gate | None":
         """The gate's state, also until the first look after its evictor's cause has ended."""
         drain = self._drain
-        return self.gate or (drain.gate if drain.called_off and not drain.reopening_since else None)
+        return self.gate or (
+            drain.gate if drain.called_off and not drain.progress.reopening_since else None
+        )
 
     @property
     def sole_evictor(self) -> "Gate | None":
@@ -125,18 +127,18 @@ class Departure:
     @property
     def has_other_evictor(self) -> bool:
         """Whether EKS evicts its pods too, on its own schedule, and no gate holds that."""
-        return self._drain.managed and not (self.can_be_called_off or self.gate)
+        return self._drain.instance.managed and not (self.can_be_called_off or self.gate)
 
     # For how long.
 
     @property
     def has_deadline(self) -> bool:
-        return not self._drain.open_ended
+        return not self._drain.timing.open_ended
 
     @property
     def has_fixed_end(self) -> bool:
         """Whether AWS takes the instance within two minutes, whatever anyone does."""
-        return self._drain.spot
+        return self._drain.instance.spot
 
     @property
     def is_urgent(self) -> bool:
@@ -156,9 +158,9 @@ class Departure:
         drain = self._drain
         if drain.gate and self.only_prepares:
             return drain.gate.asked_at
-        if drain.due_at is not None:
-            return drain.due_at
-        return (drain.held_from or drain.started_at) if self.is_urgent else drain.deadline
+        if drain.progress.due_at is not None:
+            return drain.progress.due_at
+        return (drain.timing.held_from or drain.started_at) if self.is_urgent else drain.deadline
 
     def deadline_of(self, ask: "Ask") -> float:
         """When the hold of one pod ends. Under a cordon, that counts from the pod's first ask."""
@@ -206,7 +208,7 @@ class Departure:
 
     def may_stand_by(self, now: float) -> bool:
         """Whether the node is left open if it is the last. cluster-autoscaler closes its own."""
-        is_pressed = self.is_due(now) or self.is_by_autoscaler or self._drain.forcing
+        is_pressed = self.is_due(now) or self.is_by_autoscaler or self._drain.orders.forcing
         return self.is_early and not is_pressed
 
     # What becomes of the instance.
@@ -214,9 +216,9 @@ class Departure:
     @property
     def comes_back(self) -> bool:
         """Whether the instance goes into service again after its release."""
-        return self._drain.warm_pool == "returning" or self._drain.root_volume
+        return self._drain.instance.warm_pool == "returning" or self._drain.instance.root_volume
 
     @property
     def was_in_service(self) -> bool:
         """False for an instance that leaves a warm pool."""
-        return self._drain.warm_pool != "leaving"
+        return self._drain.instance.warm_pool != "leaving"

@@ -9,7 +9,8 @@ from typing import Any
 
 from pydantic import TypeAdapter
 
-from lastcall.drain.model.record import UID_PREFIX, BalancerKind, Target
+from lastcall.drain.model.record import UID_PREFIX, BalancerKind
+from lastcall.drain.model.stored import Target
 from lastcall.drain.model.teardown_marker import Marker
 from lastcall.drain.model.words import OpenEnum
 from lastcall.label_selectors import Selector
@@ -292,6 +293,10 @@ class Service:
     def calls(self, pod: Pod) -> bool:
         """Whether a client of it could miss the pod. A per-node pod's own clients leave with it."""
         return not (self.only_scraped or (pod.is_daemon and (self.headless or self.stays_on_node)))
+
+    def has_lost(self, pod: Pod) -> bool:
+        """Whether lastcall has taken the pod out, by a label or by its readiness."""
+        return pod.has_left(self.selector) or (pod.set_unready and not self.lists_unready)
 
     def lists(self, pod: Pod) -> bool:
         """Whether the pod is among its ready endpoints."""

@@ -18,7 +18,7 @@ def poll(now: float, since: float, share: float = 0.04, least: float = 1.0) -> f
 
 def poll_session(now: float, drain: Drain) -> float:
     """When to look at sessions again. They last hours, so soon only the tick does."""
-    return poll(now, max(drain.started_at, drain.progress_at), share=0.5, least=2.0)
+    return poll(now, max(drain.started_at, drain.timing.progress_at), share=0.5, least=2.0)
 
 
 def retry(now: float, since: float) -> float:

@@ -13,6 +13,30 @@ from lastcall.drain.model.words import BlockerKind, Stage
 
 
 @dataclass(frozen=True)
+class GivingUp:
+    """The disruption that is recorded if a wait runs out."""
+
+    text: str
+    remedy: str
+    reason: str  # Of its Event.
+
+
+@dataclass(frozen=True)
+class Wait:
+    """What a rule waits for, until when, and what happens then. `Context.wait` acts on it."""
+
+    kind: BlockerKind
+    subject: str
+    text: str
+    until: float | None = None
+    _: KW_ONLY
+    look_at: float = AT_THE_TICK  # When it may be over, if that is before `until`.
+    on_expiry: GivingUp | None = None
+    cause: str = ""  # Of an error, a refusal or a kept pod: why, without the subject.
+    refuser: str = ""
+
+
+@dataclass(frozen=True)
 class PodNotice:
     """An Event on a pod, and the time to put in its annotation, if any."""
 
@@ -84,27 +108,23 @@ class Plan:
     _kinds: dict[Stage, set[BlockerKind]] = field(default_factory=dict, repr=False)
     _failures: set[str] = field(default_factory=set, repr=False)
 
-    def wait(
-        self,
-        stage: Stage,
-        kind: BlockerKind,
-        subject: str,
-        text: str,
-        until: float | None = None,
-        *,
-        cause: str = "",
-        refuser: str = "",
-    ) -> None:
-        """Adds a blocker."""
-        self._kinds.setdefault(stage, set()).add(kind)
-        why = {"text": text[:MAX_TEXT], "cause": cause[:MAX_TEXT], "refuser": refuser}
-        self.blockers.append(Blocker(stage=stage, kind=kind, subject=subject, until=until, **why))
-
-    def wait_for_answer(self, stage: Stage, cause: str, until: float | None = None) -> None:
-        """Adds a blocker for a failure. Stages that wait for the same one share it."""
-        if cause not in self._failures:
-            self._failures.add(cause)
-            self.wait(stage, BlockerKind.ERROR, "", f"an answer: {cause}", until, cause=cause)
+    def add_blocker(self, stage: Stage, wait: Wait) -> None:
+        """Stages that wait for the same failure share one blocker."""
+        if wait.kind is BlockerKind.ERROR:
+            if wait.cause in self._failures:
+                return
+            self._failures.add(wait.cause)
+        self._kinds.setdefault(stage, set()).add(wait.kind)
+        blocker = Blocker(
+            stage=stage,
+            kind=wait.kind,
+            subject=wait.subject,
+            text=wait.text[:MAX_TEXT],
+            until=wait.until,
+            cause=wait.cause[:MAX_TEXT],
+            refuser=wait.refuser,
+        )
+        self.blockers.append(blocker)
 
     def waits_in(self, stage: Stage, *kinds: BlockerKind) -> bool:
         """Whether that stage has a blocker, of these kinds or else of any."""

@@ -1,39 +1,30 @@
 """What the journal remembers about one drain. Everything else is observed afresh.
 
-Stored records must open in every later release: add fields with defaults, and never rename one.
-Defaults are not stored, so they must never change either.
+Stored records must open in every later release: add fields with defaults. To rename or move
+one needs a new format, and a step in `migration.py`. Defaults are not stored, so they must never
+change.
 """
 
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field
 
 from lastcall.drain.model.cause_kinds import CAUSE_RULES, CauseKind, CauseRules
 from lastcall.drain.model.departure import Departure
+from lastcall.drain.model.pod_state import Owner, PodState, Refusal
+from lastcall.drain.model.stored import Stored, Target
 from lastcall.drain.model.words import BlockerKind, DisruptionKind, MembershipState, Outcome, Stage
 from lastcall.evictors import Profile, profile_of
+
+if TYPE_CHECKING:
+    from lastcall.drain.model.observed import Pod
 
 MAX_TIMELINE = 200
 MAX_TEXT = 500
 UID_PREFIX = 13  # Long lists of pods keep only so much of each UID.
 
-# The fields of a drain that hold only while its node stays closed.
-_PROGRESS = (
-    *("due_at", "due_for", "standing_by", "reopening_since", "was_stopped", "overtime_from"),
-    *("cordoned_at", "labelled_at", "tainted_at", "excluded_at", "kept_open", "label_due_at"),
-    *("moving", "launch_seen_at", "new_node_came", "replacements", "last_look_at", "residents"),
-    *("evicting", "refusals", "refused_since", "to_force", "refused_means", "autoscaler_seen_at"),
-    *("refusers", "workloads_gone_at", "volumes_done", "pods_gone_at"),
-)
-
-
 BalancerKind = Literal["nlb", "alb", "classic"]
-Target = dict[str, str | int]  # As the API listed it, since it must be sent back the same.
-
-
-class Stored(BaseModel):
-    # Keeps the fields of a newer release, whose passes can alternate with ours in a deploy.
-    model_config = ConfigDict(extra="allow")
+_BLANK = PodState()
 
 
 class Hook(Stored):
@@ -57,7 +48,7 @@ class Ask(Stored):
     by_name_until: float = 0.0  # Until then, a retry could hit another pod of the same name.
     lapses_at: float | None = None  # Unless it is owed, or a retry comes first.
     is_owed: bool = False  # The evictor was told yes, so lastcall must make the pod go.
-    outlived_pod: bool = False  # A retry came after the pod's end, so no try had got through.
+
     # For the gate.
     report_at: float = 0.0  # From then on, a retry is news.
     may_be_owed: bool = False
@@ -73,7 +64,6 @@ class Gate(Stored):
     hold: float  # What its policy allows.
     asked_at: float  # When the latest new ask was taken in.
     asks: dict[str, Ask] = Field(default_factory=dict)
-    unasked: dict[str, str] = Field(default_factory=dict)  # Workloads that it has left alone.
     ends_at: float | None = None  # When the evictor fails, or kills what is left.
     hook_follows: bool = False
     closes: bool = False  # The node must leave its balancers.
@@ -82,7 +72,6 @@ class Gate(Stored):
     released_by: str = ""
 
     seen_at: float  # When a pass last saw the Node and its pods.
-    evicted: list[str] = Field(default_factory=list)  # With our consent, or about to be.
     let_through: list[str] = Field(default_factory=list)  # At the evictor's next try.
     is_out_of_balancers: bool = False
     was_left_early: bool = False  # The evictor's last pod went before the node was out of them.
@@ -93,24 +82,6 @@ class Gate(Stored):
     @property
     def profile(self) -> Profile:
         return profile_of(self.evictor)
-
-    @model_validator(mode="before")
-    @classmethod
-    def _read_list_of_asks(cls, stored: Any) -> Any:
-        """Converts `asked`, the list in which release 0.3.0 kept only the pods' keys."""
-        if not (isinstance(stored, dict) and "asked" in stored):
-            return stored
-        profile = profile_of(stored["evictor"])
-        ask = {
-            "user": stored["user"],
-            "first_at": stored["since"],
-            "is_retried": True,
-            "lapses_at": profile.ask_lasts and stored["seen_at"] + 2 * profile.ask_lasts,
-            "is_owed": not profile.dry_run_after,
-        }
-        converted = stored | {"asks": dict.fromkeys(stored["asked"], ask)}
-        del converted["asked"]
-        return converted
 
 
 class Membership(Stored):
@@ -180,15 +151,7 @@ class Blocker(Stored):
         return self.kind in (BlockerKind.REFUSAL, BlockerKind.SESSION, BlockerKind.WORK)
 
 
-class Refuser(Stored):
-    """Who refuses a pod's eviction."""
-
-    title: str = ""  # Such as "budget shop/cart". Empty if the API server names none.
-    is_budget: bool = False
-    is_webhook: bool = False
-
-
-class Wait(Stored):
+class TimeSpent(Stored):
     """How long a blocker held a drain. Without a kind, how long its stage did."""
 
     stage: Stage
@@ -204,16 +167,6 @@ class Wait(Stored):
     # While it lasts: its blocker's text, and since when that stands.
     saying: str = ""
     since: float | None = None
-
-
-class Owner(Stored):
-    """The object that a workload's team knows it by."""
-
-    api_version: str
-    kind: str
-    namespace: str
-    name: str
-    uid: str
 
 
 class Entry(Stored):
@@ -249,25 +202,6 @@ class Disruption(Stored):
     workload: str = ""
 
 
-class Exposure(Stored):
-    """What would be harmed if a pod stopped now."""
-
-    pod: str
-    serves: str = ""  # A Service that lists it as ready.
-    lag_of: str = ""  # A Service that would go on sending it traffic.
-    lag: float = 0.0
-    last_of: str = ""  # The workload that would be down.
-    last_in: str = ""  # The Service or the target group that would have nothing left.
-    no_twin: str = ""
-    no_unlisting: str = ""
-    accepted: bool = False
-    unknown: bool = False  # What is around it could not be read.
-    work: bool = False
-    shared_apps: int = 0  # ShinyProxy containers that stop with it, and may have users.
-    spared_until: float = 0.0  # Its evictor cannot take it before then.
-    stopping: bool = False  # We are about to stop it.
-
-
 class Replacement(Stored):
     """The wait for the successors of one workload's pods."""
 
@@ -277,22 +211,6 @@ class Replacement(Stored):
     given_up: str = ""
     is_last_try: bool = False
     size: int = 0  # The most replicas that it had, where no owner says how many it should have.
-
-
-class Unlisting(Stored):
-    """The wait for traffic to stop reaching a pod that has left its Services."""
-
-    seen_at: float
-    left_at: float | None = None  # When no target group listed it any more.
-    out_since: float | None = None  # Since when no Service has listed it, without a break.
-    lag: float = 0.0  # Of its target groups.
-    only_groups: bool = False  # It stays in its Services.
-    relies_on: list[str] = Field(default_factory=list)  # The only other endpoints, if few.
-    taken_out: dict[str, list[Target]] = Field(default_factory=dict)  # By us, by target group.
-    # For a successor on another node: its name, and the UID of the pod that stays after all.
-    pod: str = ""
-    in_place_of: str = ""
-    node_taken_out: dict[str, list[Target]] = Field(default_factory=dict)  # That other node.
 
 
 class Cause(Stored):
@@ -316,106 +234,119 @@ class Cause(Stored):
         return CAUSE_RULES.get(self.kind) or CauseRules(self.text)
 
 
-class Drain(Stored):
-    """One instance's drain. Each field has one module that writes it, which a test checks."""
+class InstanceFacts(Stored):
+    """What AWS has told of the instance. Rules ask `Drain.departure` for the kind of departure."""
 
-    instance_id: str
-    group: str  # Empty for a node that is in no Auto Scaling group.
-    revision: int = 0  # Raised by each write, which is conditional on it.
-
-    started_at: float
-    deadline: float
-    ceiling: float  # The latest deadline that the hook or a Spot notice allows.
-    overtime_from: float | None = None  # When a pass first found the deadline passed.
-
-    # The kind of departure. Rules do not read these, but ask `departure`.
-    hook: Hook | None = None
-    gate: Gate | None = None
     spot: bool = False
     warm_pool: Literal["", "returning", "leaving"] = ""
-    root_volume: bool = False  # A refresh replaces that, and the instance stays.
-    causes: dict[str, Cause] = Field(default_factory=dict)
-    called_off: str = ""  # Why the node is being reopened.
-    open_ended: bool = False  # It has no deadline yet, so `deadline` is only far away.
+    root_volume: bool = False  # A refresh replaces the root volume, and the instance stays.
     managed: bool = False  # EKS drains this node too, on its own schedule.
-
-    held_from: float | None = None  # When its deadline was given, if not at its start.
-    usual_deadline: float | None = None  # What it would be, had maintenance not shortened it.
-    due_at: float | None = None  # From when the node of a drain that began early must go.
-    due_for: float | None = None  # The deadline from which that was worked out.
-    standing_by: bool = False  # The node stays open until then, as no other could take its pods.
-    reopening_since: float | None = None
-    dismissed: list[str] = Field(default_factory=list)  # Causes that must not come back.
-    emptied_at: float | None = None  # Since when it waits for nothing but the departure.
     replacement_coming: bool = False
     attached_balancers: list[str] = Field(default_factory=list)
-
     vpc_id: str | None = None
     dns_name: str | None = None
     dead: str = ""  # The EC2 state, once the instance is known not to run.
-    was_stopped: bool = False  # So its Node may be a new one, with new pods.
-    node: str | None = None
     node_absent: bool = False  # A successful search found no Node.
+
+
+class Timing(Stored):
+    """The times from which a drain's deadline and its next looks are worked out."""
+
+    open_ended: bool = False  # The drain has no deadline yet, so `deadline` is only far away.
+    held_from: float | None = None  # When its deadline was given, if not at its start.
+    usual_deadline: float | None = None  # What that would be, had maintenance not shortened it.
+    progress_at: float = 0.0  # When a pod last took a step.
+    failing_since: float | None = None  # Since when an error has been among the blockers.
+    emptied_at: float | None = None  # Since when the drain waits for nothing but the departure.
+
+
+class Closing(Stored):
+    """How far the node is closed. It is forgotten if the node was open or off meanwhile."""
 
     cordoned_at: float | None = None
     labelled_at: float | None = None
     tainted_at: float | None = None  # Since when our taint keeps DaemonSets' pods away.
     excluded_at: float | None = None  # When someone else told the controllers to drop the node.
     moving: dict[str, str] = Field(default_factory=dict)  # Local Service -> the pod sent ahead.
-
     kept_open: bool = False  # The label waits for pods that stay.
     label_due_at: float | None = None  # When that wait ended.
-    launch_seen_at: float | None = None
-    new_node_came: bool = False  # Or the wait for it is over.
+    new_node_came: bool = False  # Or the wait for a new node is over.
+    residents: list[str] | None = None  # The keys of the pods that were there at the cordon.
 
-    replacements: dict[str, Replacement] = Field(default_factory=dict)  # By workload.
-    detached: list[str] = Field(default_factory=list)  # Pods that may be, by UID.
-    unlisted: dict[str, Unlisting] = Field(default_factory=dict)
-    # By pod UID, and then by the way of unlisting it: why that does not work.
-    refused_means: dict[str, dict[str, str]] = Field(default_factory=dict)
 
-    scan: Scan = Field(default_factory=Scan)
-    balancers: dict[str, Membership] = Field(default_factory=dict)
-    last_look_at: float | None = None
+class Progress(Stored):
+    """How far the other stages have come. It is forgotten together with `Closing`."""
 
-    # Pods are keyed by UID, and named as namespace/name.
-    residents: list[str] | None = None  # The pods that were there when the node was closed.
-    evicting: bool = True
-    stopping: dict[str, str] = Field(default_factory=dict)
-    sessions: dict[str, str] = Field(default_factory=dict)
-    refusals: dict[str, str] = Field(default_factory=dict)
-    refusers: dict[str, Refuser] = Field(default_factory=dict)
-    refused_since: dict[str, float] = Field(default_factory=dict)
-    warned: list[str] = Field(default_factory=list)
-    to_force: dict[str, str] = Field(default_factory=dict)  # Decided, but not yet known to be done.
-    forced: list[str] = Field(default_factory=list)
-    cut: list[str] = Field(default_factory=list)
-    exposures: dict[str, Exposure] = Field(default_factory=dict)
-    workloads: dict[str, str] = Field(default_factory=dict)  # By the name of a pod that may matter.
-    owners: dict[str, Owner] = Field(default_factory=dict)  # By workload, until it has been told.
-    told: list[str] = Field(default_factory=list)
-    disruptions: list[Disruption] = Field(default_factory=list)
-    foreseen: list[Disruption] = Field(default_factory=list)  # In observe mode.
-    observed_evictor: str = ""  # Whose evictions observe mode saw.
+    due_at: float | None = None  # From when the node of a drain that began early must go.
+    due_for: float | None = None  # The deadline from which that was worked out.
+    overtime_from: float | None = None  # When a pass first found the deadline passed.
+    standing_by: bool = False  # The node stays open until then, as no other could take its pods.
+    reopening_since: float | None = None
+    was_stopped: bool = False  # So its Node may be a new one, with new pods.
     autoscaler_seen_at: float | None = None
-    unvouched: list[str] = Field(default_factory=list)  # What may have been harmed unseen.
-    progress_at: float = 0.0
+    launch_seen_at: float | None = None
+    replacements: dict[str, Replacement] = Field(default_factory=dict)  # By workload.
+    evicting: bool = True
     workloads_gone_at: float | None = None
     volumes_done: bool = False
     pods_gone_at: float | None = None
-    failing_since: float | None = None  # Since when an error has been among the blockers.
-    failures: dict[str, Failure] = Field(default_factory=dict)  # By source or mark.
+    last_look_at: float | None = None  # At the load balancers.
 
-    forcing: bool = False  # An operator has said not to wait for sessions and budgets.
-    forcing_budgets: bool = False  # The same, for budgets alone.
-    forcing_pods: list[str] = Field(default_factory=list)  # And for these pods alone.
+
+class Orders(Stored):
+    """What `lastcall force` has said not to wait for."""
+
+    forcing: bool = False  # All sessions and budgets.
+    forcing_budgets: bool = False
+    forcing_pods: list[str] = Field(default_factory=list)
+
+
+class Drain(Stored):
+    """One instance's drain. Each field has one module that writes it, which a test checks."""
+
+    instance_id: str
+    group: str  # Empty for a node that is in no Auto Scaling group.
+    node: str | None = None
+    instance: InstanceFacts = Field(default_factory=InstanceFacts)
+    revision: int = 0  # Raised by each write, which is conditional on it.
+
+    started_at: float
+    deadline: float
+    ceiling: float  # The latest deadline that the hook or a Spot notice allows.
+    timing: Timing = Field(default_factory=Timing)
+
+    # The kind of departure. Rules do not read these, but ask `departure`.
+    hook: Hook | None = None
+    gate: Gate | None = None
+    causes: dict[str, Cause] = Field(default_factory=dict)
+    called_off: str = ""  # Why the node is being reopened.
+    dismissed: list[str] = Field(default_factory=list)  # Causes that must not come back.
+    orders: Orders = Field(default_factory=Orders)
     commands: list[Receipt] = Field(default_factory=list)
 
+    # How far the drain has come.
+    closing: Closing = Field(default_factory=Closing)
+    progress: Progress = Field(default_factory=Progress)
+    scan: Scan = Field(default_factory=Scan)
+    balancers: dict[str, Membership] = Field(default_factory=dict)
+    pods: dict[str, PodState] = Field(default_factory=dict)  # By UID.
+    failures: dict[str, Failure] = Field(default_factory=dict)  # By source or mark.
     stage: Stage = Stage.CONFIRM
     blockers: list[Blocker] = Field(default_factory=list)
-    waits: list[Wait] = Field(default_factory=list)
+
+    # What happened.
+    waits: list[TimeSpent] = Field(default_factory=list)
     timeline: list[Entry] = Field(default_factory=list)
     dropped: int = 0  # Lines that were cut from the timeline.
+    warned: list[str] = Field(default_factory=list)
+    told: list[str] = Field(default_factory=list)  # The workloads that have had an Event.
+    forced: list[str] = Field(default_factory=list)
+    cut: list[str] = Field(default_factory=list)
+    disruptions: list[Disruption] = Field(default_factory=list)
+    unvouched: list[str] = Field(default_factory=list)  # What may have been harmed unseen.
+    foreseen: list[Disruption] = Field(default_factory=list)  # In observe mode.
+    observed_evictor: str = ""  # Whose evictions observe mode saw.
+
     # Written before the action is completed, so that a crash in between does not lose it.
     outcome: Outcome | None = None
     reason: str = ""
@@ -423,10 +354,28 @@ class Drain(Stored):
     settled_at: float | None = None
     released_at: float | None = None
 
-    def forget_progress(self) -> None:
-        """Forgets how far the stages came, for a node that was open or off meanwhile."""
-        for name in _PROGRESS:
-            setattr(self, name, Drain.model_fields[name].get_default(call_default_factory=True))
+    def state_of(self, pod: "Pod") -> PodState:
+        """The pod's entry, for reading. A pod that has none gets a blank one."""
+        return self.pods.get(pod.uid) or _BLANK
+
+    def watch(self, pod: "Pod") -> PodState:
+        """The pod's entry, for writing. It is added if there is none."""
+        if pod.uid not in self.pods:
+            self.pods[pod.uid] = PodState(pod=pod.title, workload=pod.workload_title)
+        return self.pods[pod.uid]
+
+    def why_no_successor(self, pod: "Pod") -> str:
+        """Why the wait for a new pod of its workload was given up. Empty if it was not."""
+        replacement = self.progress.replacements.get(pod.workload_title)
+        return replacement.given_up if replacement else ""
+
+    @property
+    def refusals(self) -> list[Refusal]:
+        return [state.refusal for state in list(self.pods.values()) if state.refusal]
+
+    @property
+    def has_detached_pods(self) -> bool:
+        return any(state.may_be_detached for state in self.pods.values())
 
     @property
     def departure(self) -> Departure:
@@ -437,12 +386,8 @@ class Drain(Stored):
         """Whether it has a disruption that nobody has accepted."""
         return not all(disruption.accepted for disruption in self.disruptions)
 
-    def forget_orders(self) -> None:
-        """Forgets `lastcall force`, which was meant for a departure that is called off."""
-        self.forcing, self.forcing_budgets, self.forcing_pods = False, False, []
-
     def is_forcing(self, pod_title: str) -> bool:
-        return self.forcing or pod_title in self.forcing_pods
+        return self.orders.forcing or pod_title in self.orders.forcing_pods
 
     def note(
         self,

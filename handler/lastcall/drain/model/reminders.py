@@ -4,7 +4,8 @@ from typing import ClassVar
 
 from pydantic import Field
 
-from lastcall.drain.model.record import Ask, Stored
+from lastcall.drain.model.record import Ask
+from lastcall.drain.model.stored import Stored
 
 
 class Reminder(Stored):

@@ -9,7 +9,8 @@ from lastcall.drain.model.record import Drain
 def must_be_saved_first(drain: Drain, plan: Plan) -> bool:
     """Whether a crash after the plan's writes would leave a record that tells them wrongly."""
     stopped = {pod.uid for pod in plan.evict + plan.delete}
-    is_telling = not stopped.isdisjoint({*_chosen(drain), *drain.exposures})
+    is_telling = not stopped.isdisjoint(_chosen(drain))
+    is_telling |= any(drain.state_of(pod).exposure for pod in plan.evict + plan.delete)
     is_telling |= bool(stopped and drain.departure.gate)  # Or they would seem to have slipped.
     return is_telling or any(map(_is_lasting, plan.changes))
 
@@ -29,7 +30,8 @@ def without_unsaved(drain: Drain, plan: Plan) -> Plan:
 
 def _chosen(drain: Drain) -> set[str]:
     """The pods that it has decided to force, or to send ahead."""
-    return {*drain.to_force, *drain.moving.values()}
+    forced = (uid for uid, state in drain.pods.items() if state.is_to_be_forced)
+    return {*forced, *drain.closing.moving.values()}
 
 
 def _is_lasting(change: Change) -> bool:

@@ -1,9 +1,11 @@
 """Records whatever a drain did or saw that may have cost a request or someone's work."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from lastcall.drain.model.observed import Pod
-from lastcall.drain.model.record import MAX_TEXT, Blocker, Disruption, Drain, Exposure
+from lastcall.drain.model.plan import GivingUp
+from lastcall.drain.model.pod_state import Exposure, PodState
+from lastcall.drain.model.record import MAX_TEXT, Blocker, Disruption, Drain
 from lastcall.drain.model.words import DisruptionKind as Kind
 from lastcall.drain.model.words import MembershipState
 from lastcall.drain.outcome import owners
@@ -66,40 +68,15 @@ def record_death_in(drain: Drain, balancer: str, now: float) -> None:
     _record(drain, (Kind.DIED_IN_BALANCER, balancer, text, remedy), now)
 
 
-def record_exposures(drain: Drain, exposures: dict[str, Exposure]) -> None:
-    """Records them before the writes, so that a crash after one cannot hide its harm."""
-    drain.exposures = exposures
-
-
-def record_stop(drain: Drain, uid: str, now: float) -> None:
-    if exposure := drain.exposures.pop(uid, None):
-        for harm in harms_of(exposure):
-            _record(drain, harm, now, accepted=exposure.accepted)
-
-
-def record_spared(drain: Drain, uid: str) -> None:
-    """Records that the pod's eviction was refused. If it stops now, that is not our doing."""
-    if exposure := drain.exposures.get(uid):
-        exposure.stopping = False
-
-
-def notice_stops(drain: Drain, listed: Mapping[str, Pod], now: float) -> None:
-    """Records the evictions that we did not see happen. A rollout's deletions are not ours."""
-    for uid, exposure in list(drain.exposures.items()):
-        pod = listed.get(uid)
-        if pod is None:
-            is_awaited = any(blocker.subject == exposure.pod for blocker in drain.blockers)
-            if drain.node_absent and not (is_awaited or exposure.stopping):
-                _record_death(drain, exposure, now)
-            was_evicted = (
-                exposure.stopping or drain.departure.has_other_evictor or drain.node_absent
-            )
-        else:
-            is_left_to_evictor = drain.gate is not None and pod.key in drain.gate.let_through
-            may_be_deleted = exposure.stopping and not (pod.finished or is_left_to_evictor)
-            was_evicted = not pod.is_live and (pod.evicted or may_be_deleted)
-        if was_evicted:
-            record_stop(drain, uid, now)
+def record_stop(drain: Drain, exposure: Exposure, now: float, *, dies: bool = False) -> None:
+    """Records what a pod's end harms. One that `dies` with its instance gets no SIGTERM."""
+    harms = [harm for harm in harms_of(exposure) if not (dies and harm[0] is Kind.UNCOVERED_LAG)]
+    if dies and exposure.serves:
+        text = f"{exposure.pod} dies with the instance while Service {exposure.serves} lists it"
+        remedy = "Let lastcall evict it: `lastcall plan` shows which rule keeps it"
+        harms.insert(0, (Kind.DIED_SERVING, exposure.pod, text, remedy))
+    for harm in harms:
+        _record(drain, harm, now, accepted=exposure.accepted)
 
 
 def notice_balancers(drain: Drain, now: float) -> None:
@@ -114,10 +91,11 @@ def notice_balancers(drain: Drain, now: float) -> None:
             _record(drain, (Kind.NO_CONNECTION_DRAINING, name, text, remedy), now)
 
 
-def record_forced(drain: Drain, uid: str, title: str, why: str, now: float) -> None:
-    if uid in drain.sessions:
+def record_forced(drain: Drain, state: PodState, why: str, now: float) -> None:
+    title = state.pod
+    if state.is_session:
         harm = Kind.SESSION_LOST, title, f"Session {title} was stopped {why}", _more_time(drain)
-    elif uid in drain.exposures and drain.exposures[uid].work:
+    elif state.is_work:
         return  # Its stop is recorded as work that was cut short.
     else:
         text = f"{title} was stopped {why}, before its budget or its sessions allowed it"
@@ -130,10 +108,8 @@ def record_lost_session(drain: Drain, title: str, how: str, now: float) -> None:
     _record(drain, (Kind.SESSION_LOST, title, f"Session {title} {how}", remedy), now, "SessionCut")
 
 
-def record_given_up(
-    drain: Drain, subject: str, text: str, remedy: str, now: float, reason: str
-) -> None:
-    _record(drain, (Kind.WAIT_GIVEN_UP, subject, text, remedy), now, reason)
+def record_given_up(drain: Drain, subject: str, how: GivingUp, now: float) -> None:
+    _record(drain, (Kind.WAIT_GIVEN_UP, subject, how.text, how.remedy), now, how.reason)
 
 
 def record_unmet(drain: Drain, blockers: Sequence[Blocker], now: float) -> None:
@@ -147,12 +123,7 @@ def record_unmet(drain: Drain, blockers: Sequence[Blocker], now: float) -> None:
         _record(drain, harm, now, reason=None)
 
 
-def record_end(drain: Drain, now: float) -> None:
-    """Records what the instance takes with it."""
-    for uid, exposure in list(drain.exposures.items()):
-        _record_death(drain, exposure, now)
-        drain.exposures[uid] = exposure.model_copy(update={"lag_of": ""})
-        record_stop(drain, uid, now)
+def record_abandoned_balancers(drain: Drain, now: float) -> None:
     for membership in drain.balancers.values():
         if membership.given_up:
             text = f"The instance is released while it is a target of {membership.name}"
@@ -163,14 +134,6 @@ def record_end(drain: Drain, now: float) -> None:
 def summary(drain: Drain) -> str:
     first, *others = drain.disruptions
     return first.text + (f", and {len(others)} more" if others else "")
-
-
-def _record_death(drain: Drain, exposure: Exposure, now: float) -> None:
-    if exposure.serves:
-        text = f"{exposure.pod} dies with the instance while Service {exposure.serves} lists it"
-        remedy = "Let lastcall evict it: `lastcall plan` shows which rule keeps it"
-        harm = Kind.DIED_SERVING, exposure.pod, text, remedy
-        _record(drain, harm, now, accepted=exposure.accepted)
 
 
 def _because(reason: str) -> str:

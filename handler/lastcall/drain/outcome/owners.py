@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 from lastcall.clock import format_time
 from lastcall.drain.model.observed import Observation, Pod
-from lastcall.drain.model.record import Blocker, Drain, Owner
+from lastcall.drain.model.pod_state import Owner
+from lastcall.drain.model.record import Blocker, Drain
 from lastcall.drain.model.words import BlockerKind
 
 _ROUTINE_REFUSAL = 30.0  # A budget holds most pods for a moment, until the last one's successor.
@@ -18,18 +19,10 @@ def notice(drain: Drain, seen: Observation, blockers: Sequence[Blocker], now: fl
     for blocker in blockers:
         if pod := pods.get(blocker.subject):
             blocker.workload = pod.workload_title
-    exposed = {exposure.pod for exposure in drain.exposures.values()}
-    mattering = [
-        pod
-        for title, pod in pods.items()
-        if title in blocking or title in exposed or pod.uid in drain.to_force
-    ]
-    drain.workloads = {pod.title: pod.workload_title for pod in mattering}
-    drain.owners = {
-        pod.workload_title: _owner_of(pod, seen)
-        for pod in mattering
-        if pod.workload_title not in drain.told
-    }
+    for title, pod in pods.items():
+        state = drain.state_of(pod)
+        if pod.is_live and (title in blocking or state.exposure or state.is_to_be_forced):
+            drain.watch(pod).owner = _owner_of(pod, seen)
     for title, blocker in blocking.items():
         if title in pods and _is_worth_telling(drain, blocker, pods[title], now):
             end = f" It will be stopped at {format_time(blocker.until)}." if blocker.until else ""
@@ -40,13 +33,17 @@ def notice(drain: Drain, seen: Observation, blockers: Sequence[Blocker], now: fl
 
 def workload_of(drain: Drain, subject: str) -> str:
     """The workload that a disruption's subject is, or belongs to. Empty if there is none."""
-    return drain.workloads.get(subject) or (subject if subject in drain.workloads.values() else "")
+    states = list(drain.pods.values())
+    return next((state.workload for state in states if subject in (state.pod, state.workload)), "")
 
 
 def tell(drain: Drain, workload: str, reason: str, text: str, now: float) -> None:
     """Has an Event posted on the workload, unless it has had one."""
-    owner = drain.owners.pop(workload, None)
-    if owner is not None and len(drain.told) < _MOST_TOLD:
+    states = list(drain.pods.values())
+    owner = next(
+        (state.owner for state in states if state.owner and state.workload == workload), None
+    )
+    if owner is not None and workload not in drain.told and len(drain.told) < _MOST_TOLD:
         drain.told.append(workload)
         drain.note(now, f"Node {drain.node} is leaving, and {text}", reason, owner=owner)
 
@@ -54,7 +51,7 @@ def tell(drain: Drain, workload: str, reason: str, text: str, now: float) -> Non
 def _is_worth_telling(drain: Drain, blocker: Blocker, pod: Pod, now: float) -> bool:
     if blocker.kind is not BlockerKind.REFUSAL:
         return drain.departure.is_due(now)
-    return now >= drain.refused_since.get(pod.uid, now) + _ROUTINE_REFUSAL
+    return drain.state_of(pod).refused_for(now) >= _ROUTINE_REFUSAL
 
 
 def _owner_of(pod: Pod, seen: Observation) -> Owner:

@@ -17,9 +17,9 @@ def record_blockers(drain: Drain, blockers: Sequence[Blocker], now: float) -> No
     waits.record_waits(drain, blockers, now)
     error = next((blocker for blocker in blockers if blocker.kind is BlockerKind.ERROR), None)
     if error is None:
-        drain.failing_since = None
-    elif drain.failing_since is None:
-        drain.failing_since = now
+        drain.timing.failing_since = None
+    elif drain.timing.failing_since is None:
+        drain.timing.failing_since = now
         drain.note(now, f"Holding and trying again: {error.cause}", warning=True)
     if since := waits.blocked_since(drain, now):
         stuck = summary(waits.what_blocks(drain))

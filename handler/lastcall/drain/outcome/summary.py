@@ -1,10 +1,9 @@
 """A drain as JSON, for `-o json` and for outcome events. Keys are only ever added."""
 
 from lastcall.clock import format_time
-from lastcall.drain.model.record import Blocker, Disruption, Drain, Wait
+from lastcall.drain.model.record import Blocker, Disruption, Drain, TimeSpent
 from lastcall.drain.model.words import Outcome
 from lastcall.drain.outcome.unverified import BLIND, saw_everything
-from lastcall.drain.outcome.waits import waits_of
 
 
 def summarise(drain: Drain) -> dict[str, object]:
@@ -13,7 +12,7 @@ def summarise(drain: Drain) -> dict[str, object]:
         "instance": drain.instance_id,
         "node": drain.node,
         "group": drain.group,
-        "spot": drain.spot,
+        "spot": drain.instance.spot,
         "holder": drain.departure.holder.name.lower(),
         "evictor": drain.gate.evictor if drain.gate else drain.observed_evictor or None,
         "stage": drain.stage,
@@ -32,11 +31,11 @@ def summarise(drain: Drain) -> dict[str, object]:
         ],
         "disruption_count": count_of_disruptions(drain),
         "causes": [{"kind": cause.kind, "text": cause.text} for cause in drain.causes.values()],
-        "open_ended": drain.open_ended,
+        "open_ended": drain.timing.open_ended,
         "due_at": None
-        if drain.open_ended and drain.due_at is None
+        if drain.timing.open_ended and drain.progress.due_at is None
         else format_time(drain.departure.due_from),
-        "emptied_at": drain.emptied_at and format_time(drain.emptied_at),
+        "emptied_at": drain.timing.emptied_at and format_time(drain.timing.emptied_at),
         "unvouched": drain.unvouched,
         "foreseen": [describe(disruption) for disruption in drain.foreseen],
         "foreseen_count": count_of_foreseen(drain),
@@ -75,11 +74,11 @@ def in_full(drain: Drain) -> dict[str, object]:
             for entry in drain.timeline
         ],
         "timeline_dropped": drain.dropped,
-        "waits": list(map(_describe_wait, waits_of(drain))),
+        "waits": list(map(_describe_wait, drain.waits)),
     }
 
 
-def _describe_wait(wait: Wait) -> dict[str, object]:
+def _describe_wait(wait: TimeSpent) -> dict[str, object]:
     is_over = wait.since is None and wait.ended_at is not None
     return wait.model_dump(include={"stage", "kind", "subject", "text"}) | {
         "began_at": format_time(wait.began_at),

@@ -1,152 +1,194 @@
-"""Which pods block a node's release, and what became of the ones that did."""
+"""Keeps each pod's entry up to date while the pod runs. `endings.py` records its end."""
 
 from collections.abc import Sequence
 
 from lastcall.drain.model.observed import Pod
-from lastcall.drain.model.record import MAX_TEXT, Drain, Refuser
-from lastcall.drain.outcome import disruptions, unverified
+from lastcall.drain.model.plan import Change
+from lastcall.drain.model.pod_state import (
+    Ending,
+    Exposure,
+    Means,
+    PodState,
+    Refusal,
+    Refuser,
+    Unlisting,
+)
+from lastcall.drain.model.record import MAX_TEXT, Drain
+from lastcall.drain.pods import wanted
 from lastcall.drain.pods.verdicts import Action, Judged
 
 
-def track(drain: Drain, judged: Sequence[Judged], now: float) -> None:
-    """Records what has changed among the pods since the last pass."""
-    listed = {entry.pod.uid: entry for entry in judged}
-    blocking = {uid for uid, entry in listed.items() if entry.blocks}
-    _track_residents(drain, judged)
-    for uid in list(drain.to_force):
-        if uid not in listed or listed[uid].pod.kill_at is not None:
-            _record_forced(drain, uid, now)  # The write went through, though no answer said so.
-        elif uid not in blocking:
-            del drain.to_force[uid]  # It has finished, or its evictor has given up.
-    disruptions.notice_stops(drain, {uid: entry.pod for uid, entry in listed.items()}, now)
-    for uid in drain.stopping.keys() - blocking:
-        title, drain.progress_at = drain.stopping.pop(uid), now
-        if uid in listed and not listed[uid].pod.finished:
-            text = f"No longer waiting for {title}: {listed[uid].verdict.reason}"
-            drain.note(now, text, "StuckPod", warning=True)
-        else:
-            drain.note(now, f"Pod {title} is gone")
-    for uid in drain.refusals.keys() - blocking:
-        _forget_refusal(drain, uid)
-    for entry in judged:
-        _track_session(drain, entry, now)
-    for uid in drain.sessions.keys() - listed.keys():
-        _record_session_gone(drain, uid, now)
-    for uid in blocking:
-        if listed[uid].pod.kill_at is not None:
-            drain.stopping[uid] = listed[uid].pod.title
+def track(drain: Drain, pods: Sequence[Judged], now: float) -> None:
+    """Records which pods the drain waits for, and forgets what no longer holds of the others."""
+    listed = {judged.pod.uid: judged for judged in pods}
+    _track_residents(drain, pods)
+    for uid, state in list(drain.pods.items()):
+        judged = listed.get(uid)
+        if judged is None or not judged.blocks:
+            _stop_waiting(drain, state, judged, now)
+        if (judged is None or not judged.pod.is_live) and not is_withdrawn(state):
+            _forget_running_pod(drain, uid, is_gone=judged is None)
+    for judged in pods:
+        if judged.pod.is_live:
+            watch(drain, judged, now)
+        elif judged.blocks:
+            drain.watch(judged.pod).is_stopping = True
+
+
+def watch(drain: Drain, judged: Judged, now: float) -> None:
+    """Records whether the drain waits for the pod, and whether the pod is a session."""
+    pod, verdict, gate = judged.pod, judged.verdict, drain.departure.gate
+    if drain.state_of(pod).ending is Ending.WITH_NODE:
+        del drain.pods[pod.uid]  # The pod has outlived a reboot.
+    is_awaited = judged.blocks or (gate is not None and wanted.is_unasked(gate, pod))
+    if is_awaited or pod.uid in drain.pods:
+        state = drain.watch(pod)
+        is_session = verdict.action is Action.WAIT and not (pod.is_daemon or verdict.is_work)
+        if state.is_session and not is_session:
+            drain.note(now, f"No longer waiting for {pod.title} to end by itself")
+        state.is_session = is_session
+        state.is_awaited = is_awaited
+
+
+def await_pod(drain: Drain, pod: Pod) -> None:
+    """Records a pod that an evictor wants, or may want, before any look has judged it."""
+    drain.watch(pod).is_awaited = True
+
+
+def is_withdrawn(state: PodState) -> bool:
+    """Whether the entry is of a successor that is to go, which may run on another node."""
+    return state.unlisting is not None and bool(state.unlisting.in_place_of)
 
 
 def forget_residents(drain: Drain) -> None:
     """Forgets which pods were there, as the node was open again and others may have come."""
-    drain.residents = None
+    drain.closing.residents = None
 
 
-def record_lost_sessions(drain: Drain, now: float) -> None:
-    """Records as lost the sessions that were last seen, as they go with the instance."""
-    for uid, title in drain.sessions.items():
-        if uid not in drain.stopping and title not in drain.forced:
-            _record_cut(drain, title, "was still running when the hold ended", now)
+def forget_refusals(drain: Drain) -> None:
+    """Has each pod asked for afresh, on a node that was open or off meanwhile."""
+    for state in drain.pods.values():
+        state.refusal = None
+        state.refused_means = {}
+        state.is_to_be_forced = False
 
 
-def decide_to_force(drain: Drain, pod: Pod) -> None:
-    """Records that before the write, so that a crash after it cannot hide who stopped the pod."""
-    drain.to_force[pod.uid] = pod.title
+def expect_detachment(drain: Drain, pod: Pod) -> None:
+    drain.watch(pod).may_be_detached = True
+
+
+def expect_harm(drain: Drain, pod: Pod, exposure: Exposure | None, *, is_to_stop: bool) -> None:
+    """Records what the pod's stop would harm. It is saved first, so that no crash can hide it."""
+    if exposure or pod.uid in drain.pods:
+        state = drain.watch(pod)
+        state.exposure = exposure
+        state.is_to_stop = is_to_stop
+
+
+def expect_forcing(drain: Drain, pod: Pod) -> None:
+    drain.watch(pod).is_to_be_forced = True
+
+
+def consent(drain: Drain, pod: Pod) -> None:
+    drain.watch(pod).has_consent = True
+
+
+def record_sparing(drain: Drain, pod: Pod, until: float) -> None:
+    if drain.state_of(pod).is_session:
+        drain.watch(pod).spared_until = until
 
 
 def signalled(drain: Drain, pod: Pod, how: str, now: float) -> None:
     """Records that the API server accepted our eviction or deletion."""
-    _forget_refusal(drain, pod.uid)
-    if pod.uid in drain.to_force:
-        _record_forced(drain, pod.uid, now)
-    drain.stopping[pod.uid] = pod.title
-    drain.progress_at = now
+    allowed_to_stop(drain, pod, now)
+    drain.watch(pod).is_stopping = True
     drain.note(now, f"{how} {pod.title}")
-    unverified.notice_stop(drain, pod.uid, now)
-    disruptions.record_stop(drain, pod.uid, now)
 
 
 def allowed_to_stop(drain: Drain, pod: Pod, now: float) -> None:
-    """Records that an eviction in a dry run was accepted."""
-    _forget_refusal(drain, pod.uid)
-    drain.progress_at = now
+    """Records that an eviction was accepted, if only in a dry run."""
+    drain.watch(pod).refusal = None
+    drain.timing.progress_at = now
 
 
 def refused(
     drain: Drain, pod: Pod, cause: str, now: float, *, by: Refuser | None = None, answered: bool
-) -> None:
+) -> Refusal:
     """Records that an eviction or deletion failed. With no answer, it may yet have worked."""
-    refuser = drain.refusers[pod.uid] = by or Refuser()
-    if pod.uid not in drain.refusals:
-        key, text = refuser.title or pod.title, f"Cannot stop {pod.title} yet: {cause}"
-        drain.warn_once(now, f"refused by {key}", text, "EvictionRefused")
-        drain.refused_since[pod.uid] = now
-    drain.refusals[pod.uid] = cause[: MAX_TEXT // 2]
+    state, by = drain.watch(pod), by or Refuser()
+    if state.refusal is None:
+        text = f"Cannot stop {pod.title} yet: {cause}"
+        drain.warn_once(now, f"refused by {by.title or pod.title}", text, "EvictionRefused")
+    since = state.refusal.since if state.refusal else now
+    state.refusal = Refusal(cause=cause[: MAX_TEXT // 2], since=since, by=by)
     if answered:
-        drain.to_force.pop(pod.uid, None)
-        disruptions.record_spared(drain, pod.uid)
+        state.is_to_stop = state.is_to_be_forced = False
+    return state.refusal
 
 
-def _track_residents(drain: Drain, judged: Sequence[Judged]) -> None:
-    if drain.cordoned_at is None:
+def begin_unlisting(drain: Drain, pod: Pod, lag: float, now: float) -> Unlisting:
+    """The record of a pod that is being taken out of its Services. It is made if there is none."""
+    state = drain.watch(pod)
+    if state.unlisting is None:
+        state.unlisting = Unlisting(seen_at=now)
+        drain.note(now, f"Taking {pod.title} out of its Services")
+    state.unlisting.lag = max(state.unlisting.lag, lag)
+    return state.unlisting
+
+
+def record_unlisting(drain: Drain, change: Change, now: float) -> Unlisting:
+    """Records a step that the pod's budget has allowed."""
+    unlisting = begin_unlisting(drain, change.pod, change.lag, now)
+    unlisting.relies_on = unlisting.relies_on or list(change.relies_on)
+    unlisting.only_groups |= change.only_groups
+    return unlisting
+
+
+def end_unlisting(drain: Drain, pod: Pod, now: float) -> None:
+    if drain.state_of(pod).unlisting:
+        drain.watch(pod).unlisting = None
+        drain.note(now, f"Put {pod.title} back into its Services")
+
+
+def end_withdrawal(state: PodState) -> None:
+    state.unlisting = None
+
+
+def cannot_unlist(drain: Drain, pod: Pod, means: Means, cause: str, now: float) -> None:
+    drain.watch(pod).refused_means[means] = cause[: MAX_TEXT // 2]
+    text = f"Cannot take {pod.title} out of its Services by {means}: {cause}"
+    drain.warn_once(now, f"no {means}", text, "NotUnlisted")
+
+
+def _stop_waiting(drain: Drain, state: PodState, judged: Judged | None, now: float) -> None:
+    if state.is_stopping:
+        drain.timing.progress_at = now
+        if judged is not None and not judged.pod.finished:
+            text = f"No longer waiting for {state.pod}: {judged.verdict.reason}"
+            drain.note(now, text, "StuckPod", warning=True)
+        else:
+            drain.note(now, f"Pod {state.pod} is gone")
+    state.refusal = None
+    state.is_stopping = state.is_to_be_forced = False
+
+
+def _forget_running_pod(drain: Drain, uid: str, *, is_gone: bool) -> None:
+    """Keeps the record small. Of a pod that is gone, only one that was stopped is remembered."""
+    state = drain.pods[uid]
+    state.may_be_detached = False
+    state.unlisting = state.exposure = None
+    if is_gone and state.ending in (Ending.STOPPED, Ending.EVICTED):
+        drain.pods[uid] = PodState(pod=state.pod, workload=state.workload, ending=state.ending)
+    elif is_gone:
+        del drain.pods[uid]
+
+
+def _track_residents(drain: Drain, pods: Sequence[Judged]) -> None:
+    closing = drain.closing
+    if closing.cordoned_at is None:
         return
-    if drain.residents is None:
-        drain.residents = [entry.pod.key for entry in judged]
-    elif drain.tainted_at is None:  # A cordon does not keep DaemonSets away.
-        daemons = {entry.pod.key for entry in judged if entry.pod.is_daemon}
-        drain.residents += sorted(daemons.difference(drain.residents))
-
-
-def _forget_refusal(drain: Drain, uid: str) -> None:
-    drain.refusals.pop(uid, None)
-    drain.refusers.pop(uid, None)
-    drain.refused_since.pop(uid, None)
-
-
-def _record_forced(drain: Drain, uid: str, now: float) -> None:
-    title = drain.to_force.pop(uid)
-    if title not in drain.forced:
-        drain.forced.append(title)
-        was_refused = drain.forcing_budgets and uid not in drain.sessions
-        is_ordered = (
-            drain.is_forcing(title) or was_refused or (drain.gate and drain.gate.released_by)
-        )
-        why = "on command" if is_ordered else "as its time is up"
-        drain.note(now, f"Stopping {title}, {why}", "Forced", warning=True)
-        disruptions.record_forced(drain, uid, title, why, now)
-
-
-def _track_session(drain: Drain, judged: Judged, now: float) -> None:
-    pod = judged.pod
-    is_awaited = judged.verdict.action is Action.WAIT
-    is_session = is_awaited and not (pod.is_daemon or judged.verdict.is_work)
-    known = pod.uid in drain.stopping or pod.title in drain.forced
-    if is_session and pod.kill_at is None and not known:
-        drain.sessions[pod.uid] = pod.title
-        return
-    tracked = drain.sessions.pop(pod.uid, None) is not None
-    if (is_session or (tracked and pod.finished)) and pod.evicted and not known:
-        _record_cut(drain, pod.title, "was evicted by someone else", now)
-    elif tracked and not known:
-        drain.note(now, f"No longer waiting for {pod.title} to end by itself")
-
-
-def _record_session_gone(drain: Drain, uid: str, now: float) -> None:
-    title, drain.progress_at = drain.sessions.pop(uid), now
-    if title in drain.forced:
-        return
-    if drain.departure.has_other_evictor:
-        # Between two passes, an eviction looks the same as a user who logs out.
-        _record_cut(drain, title, "ended unseen while EKS was draining the node too", now)
-    elif drain.node_absent and drain.departure.gate:
-        unverified.record(drain, title, now, "its Node was gone before a look had seen its end")
-    elif drain.node_absent:
-        _record_cut(drain, title, "went with its Node", now)
-    else:
-        drain.note(now, f"Session {title} ended")
-
-
-def _record_cut(drain: Drain, title: str, how: str, now: float) -> None:
-    if title not in drain.cut:
-        drain.cut.append(title)
-        disruptions.record_lost_session(drain, title, how, now)
+    if closing.residents is None:
+        closing.residents = [judged.pod.key for judged in pods]
+    elif closing.tainted_at is None:  # A cordon does not keep DaemonSets away.
+        daemons = {judged.pod.key for judged in pods if judged.pod.is_daemon}
+        closing.residents += sorted(daemons.difference(closing.residents))

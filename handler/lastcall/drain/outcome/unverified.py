@@ -6,7 +6,6 @@ from lastcall.drain.model import marks
 from lastcall.drain.model.observed import Node, Observation, Pod
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import Outcome
-from lastcall.drain.outcome import disruptions
 from lastcall.drain.pods.verdicts import Judged
 
 EARLIER = "the pods that were stopped before lastcall looked"
@@ -16,18 +15,18 @@ _MOST = 20
 
 
 def notice_pods(drain: Drain, seen: Observation, pods: Sequence[Judged], now: float) -> None:
-    """Records what others may have done to the pods. It must come before they are tracked."""
+    """Records what others may have done to the pods before the first look."""
     node = seen.node
     is_autoscalers = node is not None and marks.is_autoscalers(node)
-    is_new_to_autoscaler = is_autoscalers and drain.autoscaler_seen_at is None
+    is_new_to_autoscaler = is_autoscalers and drain.progress.autoscaler_seen_at is None
     if is_new_to_autoscaler:
-        drain.autoscaler_seen_at = now
-    if drain.residents is None and node is not None and not drain.departure.gate:
+        drain.progress.autoscaler_seen_at = now
+    if drain.closing.residents is None and node is not None and not drain.departure.gate:
         has_begun = any(
             judged.blocks
             and judged.pod.evicted
             and judged.pod.kill_at
-            and judged.pod.uid not in drain.stopping
+            and not drain.state_of(judged.pod).is_stopping
             for judged in pods
         )
         if is_autoscalers:
@@ -37,16 +36,12 @@ def notice_pods(drain: Drain, seen: Observation, pods: Sequence[Judged], now: fl
             has_begun |= _may_have_been_drained(node, seen, pods)
         if has_begun:
             record(drain, EARLIER, now)
-    is_contested = is_autoscalers or (node is not None and marks.is_cordoned_by_others(node))
-    _notice_stops(
-        drain, {judged.pod.uid: judged.pod for judged in pods}, now, is_contested=is_contested
-    )
 
 
-def notice_stop(drain: Drain, uid: str, now: float) -> None:
-    """Records a pod that we have stopped without knowing what was around it."""
-    if (exposure := drain.exposures.get(uid)) and exposure.unknown:
-        record(drain, exposure.pod, now, "what was around it could not be read")
+def record_pod(drain: Drain, title: str, now: float, why: str) -> None:
+    """Records a doubt about a pod, unless a disruption tells of that pod already."""
+    if all(disruption.subject != title for disruption in drain.disruptions):
+        record(drain, title, now, why)
 
 
 def notice_change_of_peers(drain: Drain, pod: Pod, now: float) -> None:
@@ -56,10 +51,10 @@ def notice_change_of_peers(drain: Drain, pod: Pod, now: float) -> None:
 
 def notice_hook(drain: Drain, now: float) -> None:
     """One that comes on the heels of the first look shows that the autoscaler was done by then."""
-    seen_at = drain.autoscaler_seen_at
+    seen_at = drain.progress.autoscaler_seen_at
     if seen_at is None or drain.departure.gate or now > seen_at + _HOOK_FOLLOWS_WITHIN:
         return
-    if drain.workloads_gone_at is not None and drain.workloads_gone_at <= seen_at:
+    if drain.progress.workloads_gone_at is not None and drain.progress.workloads_gone_at <= seen_at:
         record(drain, EARLIER, now)
 
 
@@ -82,17 +77,15 @@ def saw_everything(drain: Drain) -> bool:
     """Whether its disruptions are all that there were."""
     if drain.unvouched or drain.outcome is Outcome.OBSERVED:
         return False
-    if drain.hook is not None and not drain.hook.heard_by:
-        return False  # Release 0.1.0 recorded none.
     if drain.outcome is Outcome.CALLED_OFF or not drain.departure.was_in_service:
         return True
     if drain.node is None:
-        return drain.node_absent and not drain.dead
-    return drain.outcome is not Outcome.NO_NODE and drain.residents is not None
+        return drain.instance.node_absent and not drain.instance.dead
+    return drain.outcome is not Outcome.NO_NODE and drain.closing.residents is not None
 
 
 def _was_autoscaler_first(drain: Drain) -> bool:
-    return drain.autoscaler_seen_at is not None and not drain.departure.gate
+    return drain.progress.autoscaler_seen_at is not None and not drain.departure.gate
 
 
 def _may_have_been_drained(node: Node, seen: Observation, pods: Sequence[Judged]) -> bool:
@@ -104,20 +97,6 @@ def _may_have_been_drained(node: Node, seen: Observation, pods: Sequence[Judged]
         return judged.is_workload and pod.is_live and bool(is_unprotected)
 
     return marks.is_cordoned_by_others(node) and not any(map(would_have_gone, pods))
-
-
-def _notice_stops(drain: Drain, listed: dict[str, Pod], now: float, *, is_contested: bool) -> None:
-    """Records pods that went with no eviction seen. Work that vanishes has mostly just ended."""
-    for uid, exposure in drain.exposures.items():
-        pod = listed.get(uid)
-        if pod is not None and pod.kill_at is None:
-            continue
-        if exposure.stopping:
-            notice_stop(drain, uid, now)
-        elif not (pod and (pod.evicted or pod.finished)) and any(disruptions.harms_of(exposure)):
-            serves = drain.departure.is_due(now) and (exposure.last_of or exposure.lag_of)
-            if serves or is_contested or (pod is not None and drain.departure.is_due(now)):
-                record(drain, exposure.pod, now)
 
 
 def record(drain: Drain, what: str, now: float, why: str = "") -> None:

@@ -1,10 +1,9 @@
 """Where a drain's time went: how long each stage and each blocker held it."""
 
-import re
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from lastcall.drain.model.record import Blocker, Drain, Wait
+from lastcall.drain.model.record import Blocker, Drain, TimeSpent
 from lastcall.drain.model.words import BlockerKind, Stage
 from lastcall.drain.outcome import refusals
 
@@ -38,7 +37,7 @@ def record_waits(drain: Drain, blockers: Sequence[Blocker], now: float) -> None:
     for (stage, kind, subject), text in current.items():
         found = known.get((stage, kind, subject))
         if found is None:
-            found = Wait(stage=stage, kind=kind, subject=subject, text=text, began_at=now)
+            found = TimeSpent(stage=stage, kind=kind, subject=subject, text=text, began_at=now)
             found.workload = workloads.get(subject, "") if subject else ""
             drain.waits.append(found)
         if found.since is None:
@@ -48,30 +47,9 @@ def record_waits(drain: Drain, blockers: Sequence[Blocker], now: float) -> None:
                 found.breaks = sorted(breaks, key=lambda span: span[0] - span[1])[:_MOST_BREAKS]
 
 
-def waits_of(drain: Drain) -> list[Wait]:
-    return [*earlier_stages(drain), *drain.waits]
-
-
-def earlier_stages(drain: Drain) -> list[Wait]:
-    """The stages that release 0.1.0 wrote only into the timeline, as it kept no waits."""
-    until = drain.waits[0].began_at if drain.waits else drain.released_at or 0.0
-    begun = [
-        (entry.at, found)
-        for entry in drain.timeline
-        if entry.at < until - 1
-        and (found := re.match(r"Stage ([a-z-]+): waiting for ", entry.text))
-    ]
-    ends = [*(at for at, _ in begun[1:]), until]
-    return [
-        Wait(stage=Stage(found[1]), began_at=at, seconds=end - at, ended_at=end)
-        for (at, found), end in zip(begun, ends, strict=False)
-    ]
-
-
-def longest_wait(drain: Drain) -> Wait | None:
+def longest_wait(drain: Drain) -> TimeSpent | None:
     """The blocker that held it longest, or in an older record the stage."""
-    waits = waits_of(drain)
-    candidates = [wait for wait in waits if wait.kind is not None] or waits
+    candidates = [wait for wait in drain.waits if wait.kind is not None] or drain.waits
     return max(candidates, key=lambda wait: wait.seconds, default=None)
 
 
@@ -79,7 +57,9 @@ def blocked_since(drain: Drain, now: float) -> float | None:
     """Since when a budget, a refusal or an error has held it, once that is long enough to page."""
     if drain.outcome is not None or not any(blocker.kind in _STUCK for blocker in drain.blockers):
         return None
-    since = min([now, *drain.refused_since.values(), *filter(None, [drain.failing_since])])
+    since = min(
+        [now, *(refusal.since for refusal in drain.refusals), drain.timing.failing_since or now]
+    )
     return since if now - since >= BLOCKED_AFTER else None
 
 
@@ -108,7 +88,7 @@ def _current(blockers: Sequence[Blocker], known: Collection[_Key]) -> dict[_Key,
     return current
 
 
-def _end(wait: Wait, lasted: float, now: float) -> None:
+def _end(wait: TimeSpent, lasted: float, now: float) -> None:
     if lasted > wait.text_stood:
         wait.text, wait.text_stood = wait.saying, lasted
     wait.seconds = round(wait.seconds + lasted, 1)

@@ -17,9 +17,10 @@ def choose(
 
     def can_wait(judged: Judged) -> bool:
         pod = judged.pod
-        has_begun = pod.uid in {*drain.unlisted, *drain.refusals, *drain.moving.values()}
+        state = drain.state_of(pod)
+        has_begun = state.unlisting or state.refusal or pod.uid in drain.closing.moving.values()
         # The label waits for such a pod to move.
-        is_awaited = drain.labelled_at is None and any(
+        is_awaited = drain.closing.labelled_at is None and any(
             service.selects(pod) and is_cut_off(service, seen) for service in seen.services
         )
         is_ordinary = judged.verdict.action is Action.EVICT and not judged.verdict.is_work

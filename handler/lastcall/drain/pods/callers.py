@@ -52,3 +52,14 @@ def lag(pod: Pod, around: Surroundings, settings: Settings) -> Lag:
 
 def longest(lags: list[Lag]) -> Lag:
     return max(lags, key=lambda pair: pair[1], default=NO_LAG)
+
+
+def service_of(group: IpGroup, around: Surroundings) -> Service:
+    return next(service for service in around.services if service.title == group.service)
+
+
+def is_in(pod: Pod, group: IpGroup, around: Surroundings) -> bool:
+    """Whether the group has yet to drop the pod. One that we cannot see goes by the label."""
+    if group.targets is None:
+        return not pod.has_left(service_of(group, around).selector)
+    return is_target(pod, group)

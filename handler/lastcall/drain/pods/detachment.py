@@ -8,15 +8,16 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from lastcall.drain.model.marks import Patch
+from lastcall.drain.model.migration import OLD_POD_ANNOTATIONS, OLD_POD_LABELS
 from lastcall.drain.model.observed import CHANGED, HASH, Detachment, Pod
-from lastcall.drain.pods.verdicts import OVERRIDE, SAFE_TO_EVICT, SCALE_UP_DELAY
+from lastcall.drain.pods.verdicts import SAFE_TO_EVICT, SCALE_UP_DELAY
 
 DETACHED = "lastcall/detached"
 FORMAT = 1
 # cluster-autoscaler would refuse the node of a pod with such a controller, and would add a node
 # to make room for it beside its successor.
 _FOR_AUTOSCALER = {SAFE_TO_EVICT: "true", SCALE_UP_DELAY: "87600h"}
-_OURS = _FOR_AUTOSCALER | {OVERRIDE: "evict"}  # Release 0.2.0 set that one.
+_OURS = _FOR_AUTOSCALER | OLD_POD_ANNOTATIONS
 _LATEST = 1e10
 _STORED = TypeAdapter(Detachment)
 
@@ -50,7 +51,7 @@ def patch_for(
     owners = list(pod.owners)
     if to is None:
         assert was is not None
-        labels[DETACHED] = None  # Release 0.2.0 set this label.
+        labels |= dict.fromkeys(OLD_POD_LABELS)
         annotations = {key: pod.annotations.get(key) for key in _OURS if key in was.annotations}
         annotations[DETACHED] = None
         owners = [

@@ -24,7 +24,7 @@ def judge_pod(pod: Pod, settings: Settings, now: float) -> Judged:
 
 def judge_all(drain: Drain, pods: Sequence[Pod], settings: Settings, now: float) -> list[Judged]:
     """Each pod's verdict, corrected for what this drain knows about the pod."""
-    known = set(drain.residents or ())
+    known = set(drain.closing.residents or ())
     departure = drain.departure
     own_asks = drain.gate.asks if drain.gate and departure.only_prepares else {}
     due_from = departure.due_from if departure.is_urgent else None
@@ -34,14 +34,14 @@ def judge_all(drain: Drain, pods: Sequence[Pod], settings: Settings, now: float)
         judged = limit_work(judge_pod(pod, settings, now), since and since + settings.job_wait, now)
         if _came_back(drain, judged, known):
             judged = replace(_skipped(judged, "it came back to the node"), came_back=True)
-        return as_evictor_wants(departure, judged, now)
+        return as_evictor_wants(drain, judged, now)
 
     return list(map(correct, pods))
 
 
 def came_late(drain: Drain, pod: Pod) -> bool:
     """Whether the pod was not yet there when the node was closed."""
-    return drain.residents is not None and pod.key not in drain.residents
+    return drain.closing.residents is not None and pod.key not in drain.closing.residents
 
 
 def is_silent(seen: Observation, now: float) -> bool:
@@ -74,10 +74,10 @@ def _came_back(drain: Drain, judged: Judged, known: set[str]) -> bool:
     One that cannot get past a cordon was bound by a scheduler that had not yet seen it.
     """
     pod = judged.pod
-    closed_at = drain.tainted_at if pod.is_daemon else drain.cordoned_at
+    closed_at = drain.closing.tainted_at if pod.is_daemon else drain.closing.cordoned_at
     return (
         judged.blocks
-        and drain.residents is not None
+        and drain.closing.residents is not None
         and pod.owner_kind is not None
         and (judged.verdict.action is Action.EVICT or pod.is_daemon)
         and pod.key not in known

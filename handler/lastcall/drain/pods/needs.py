@@ -2,7 +2,7 @@
 
 from lastcall.drain.model.observed import Pod
 from lastcall.drain.model.pod_needs import PodNeeds
-from lastcall.drain.model.record import Unlisting
+from lastcall.drain.model.pod_state import Unlisting
 from lastcall.drain.pods import successors
 from lastcall.drain.pods.verdicts import Action, Judged, endless_marks
 from lastcall.settings import Settings

@@ -24,10 +24,12 @@ class Hold:
     @classmethod
     def of(cls, drain: Drain, settings: Settings) -> Self:
         overtime = settings.max_overtime if settings.at_deadline == "stop" else 0.0
-        begins = max(drain.deadline, drain.overtime_from or 0.0) if overtime else drain.deadline
+        begins = (
+            max(drain.deadline, drain.progress.overtime_from or 0.0) if overtime else drain.deadline
+        )
         latest = max(drain.deadline, min(begins + overtime, drain.ceiling))
         late_by = min(begins, latest) - drain.deadline
-        return cls(drain.held_from or drain.started_at, drain.deadline, latest, late_by)
+        return cls(drain.timing.held_from or drain.started_at, drain.deadline, latest, late_by)
 
     @property
     def length(self) -> float:

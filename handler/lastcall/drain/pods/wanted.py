@@ -6,7 +6,7 @@ from dataclasses import replace
 from lastcall.drain.model import marks
 from lastcall.drain.model.departure import Departure
 from lastcall.drain.model.observed import Pod, Workload
-from lastcall.drain.model.record import Ask, Gate
+from lastcall.drain.model.record import Ask, Drain, Gate
 from lastcall.drain.pods.verdicts import (
     DO_NOT_DISRUPT,
     MIRROR,
@@ -39,6 +39,11 @@ def is_wanted(gate: Gate, pod: Pod) -> bool:
     return is_sure or pod.key in gate.asks
 
 
+def is_unasked(gate: Gate, pod: Pod) -> bool:
+    """Whether a whole drain would ask for the pod, and nobody has."""
+    return would_be_drained(pod) and not is_wanted(gate, pod)
+
+
 def is_waited_for(gate: Gate, pod: Pod) -> bool:
     """Whether the evictor leaves the instance alone while the pod is there."""
     if gate.profile.deletes_node:
@@ -46,13 +51,14 @@ def is_waited_for(gate: Gate, pod: Pod) -> bool:
     return would_be_drained(pod) and pod.key in gate.asks
 
 
-def as_evictor_wants(departure: Departure, judged: Judged, now: float) -> Judged:
+def as_evictor_wants(drain: Drain, judged: Judged, now: float) -> Judged:
     """Corrects a pod and its verdict for the evictor that the gate holds."""
+    departure = drain.departure
     gate, pod, verdict = departure.gate, judged.pod, judged.verdict
     if gate is None or pod.finished:
         return judged
     ask = gate.asks.get(pod.key)
-    if pod.kill_at is not None and (pod.key not in gate.evicted or now >= pod.kill_at):
+    if pod.kill_at is not None and (not drain.state_of(pod).has_consent or now >= pod.kill_at):
         return judged
     pod = _on_its_terms(departure, ask, pod, now) if ask else pod
     if gate.profile.deletes_node and gate.ends_at is not None and pod.kill_at is None:

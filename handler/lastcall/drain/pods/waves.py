@@ -1,13 +1,15 @@
 """The order in which pods are stopped. Drains and teardowns both go by it."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence, Set
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
 
 from lastcall.drain.model.observed import LocalService, Observation, Pod
-from lastcall.drain.model.record import Refuser
+from lastcall.drain.model.plan import Wait
+from lastcall.drain.model.pod_state import Refusal
+from lastcall.drain.model.record import Orders
 from lastcall.drain.model.words import BlockerKind
 from lastcall.drain.pods import shinyproxy
 from lastcall.drain.pods.stop_times import Hold
@@ -23,17 +25,12 @@ class Stop(Enum):
     DELETE = auto()
 
 
-@dataclass(frozen=True)
-class Move:
-    """What to do about one pod now, and how to describe the wait for it."""
+@dataclass(frozen=True, kw_only=True)
+class Move(Wait):
+    """The wait for one pod, with what to do about the pod now."""
 
-    kind: BlockerKind
-    text: str
-    until: float | None = None
     stop: Stop | None = None
     forced: bool = False  # Its work or its budget is overruled.
-    cause: str = ""  # With `refuser`, for its blocker.
-    refuser: str = ""
 
 
 def goes_after_balancers(
@@ -68,16 +65,12 @@ class PodOrder:
     goes_out_of_turn: Callable[[Pod], bool] = lambda pod: False
     # How long before its stop time a pod loses its way in, after which no budget can protect it.
     cut_off_by: Callable[[Pod], float] = lambda pod: 0.0
-    refusals: Mapping[str, str] = field(default_factory=dict)
-    refusers: Mapping[str, Refuser] = field(default_factory=dict)
-    refused_since: Mapping[str, float] = field(default_factory=dict)
+    refusals: Mapping[str, Refusal] = field(default_factory=dict)  # By UID.
     progress_at: float = 0.0
-    forcing: bool = False
+    orders: Orders = field(default_factory=Orders)
     ignores_budgets: bool = False
     keeps_budgets: bool = False  # Only an operator overrules one, as the evictor never would.
     moved_stop: Callable[[Pod, float], float] | None = None  # Corrects a pod's usual stop time.
-    forcing_budgets: bool = False
-    forcing_pods: Set[str] = frozenset()  # By title.
     due_from: float = 0.0  # Until then the node need not go, and no budget is overruled.
 
     @cached_property
@@ -91,7 +84,7 @@ class PodOrder:
         """What to do about the pod now. It also waits for `after`, but not past its stop time."""
         pod, wave = judged.pod, judged.verdict.wave
         if pod.kill_at is not None:
-            return Move(BlockerKind.POD, f"{pod.title} to stop", pod.kill_at)
+            return Move(BlockerKind.POD, pod.title, f"{pod.title} to stop", pod.kill_at)
         if wave >= Wave.DAEMONS and min(self._waves) < Wave.DAEMONS:
             # Not even the deadline takes DNS or log shipping away from a workload.
             return _turn(pod, "the workloads", None)
@@ -145,7 +138,7 @@ class PodOrder:
         return minds and self.now < self.due_from
 
     def _is_forced(self, pod: Pod) -> bool:
-        return self.forcing or pod.title in self.forcing_pods
+        return self.orders.forcing or pod.title in self.orders.forcing_pods
 
     def _leaders(self, judged: Judged) -> str | None:
         """What a pod that follows others still goes after."""
@@ -191,15 +184,19 @@ class PodOrder:
         pod = judged.pod
         # A server deletes its sessions with no grace period, so those beside it go first.
         if judged.verdict.wave is Wave.SERVERS and Wave.SESSIONS in self._waves:
-            is_due = pod.title in self.forcing_pods or self._has_come(stop_at + self.hold.slack)
+            is_due = pod.title in self.orders.forcing_pods or self._has_come(
+                stop_at + self.hold.slack
+            )
         else:
             is_due = self._is_forced(pod) or self._has_come(stop_at)
         if not is_due and judged.verdict.is_work and pod.has_retries:
             until = min(self._or_deadline(stop_at), judged.verdict.until or stop_at)
-            return Move(BlockerKind.WORK, f"{pod.title}: {reason}", until)
+            return Move(BlockerKind.WORK, pod.title, f"{pod.title}: {reason}", until)
         if not is_due:
             ends = self._or_deadline(stop_at) if stop_at <= self.hold.latest else None
-            return Move(BlockerKind.SESSION, f"{pod.title}: {reason}", ends, cause=reason)
+            return Move(
+                BlockerKind.SESSION, pod.title, f"{pod.title}: {reason}", ends, cause=reason
+            )
         # Nothing replaces it, so no budget could ever make room.
         if pod.owner_kind is None and not self.keeps_budgets:
             return _stop(pod, Stop.DELETE, forced=True)
@@ -214,29 +211,37 @@ class PodOrder:
         if self.ignores_budgets:
             return _stop(pod, Stop.DELETE, forced=forced)
         is_due = self._has_come(delete_at) and not self.keeps_budgets
-        if self._is_forced(pod) or self.forcing_budgets or is_due:
+        if self._is_forced(pod) or self.orders.forcing_budgets or is_due:
             return _stop(pod, Stop.DELETE, forced=True)
-        refuser = self.refusers.get(pod.uid) or Refuser()
-        if not pod.ready and refuser.is_budget and not self.keeps_budgets:
+        if not pod.ready and refusal.by.is_budget and not self.keeps_budgets:
             return self._move_unready(pod, forced=forced)
-        text = f"{pod.title}: {refusal}"
+        text = f"{pod.title}: {refusal.cause}"
         until = None if self.keeps_budgets else self._or_deadline(delete_at)
-        return Move(BlockerKind.REFUSAL, text, until, Stop.EVICT, forced, refusal, refuser.title)
+        return Move(
+            BlockerKind.REFUSAL,
+            pod.title,
+            text,
+            until,
+            stop=Stop.EVICT,
+            forced=forced,
+            cause=refusal.cause,
+            refuser=refusal.by.title,
+        )
 
     def _move_unready(self, pod: Pod, *, forced: bool) -> Move:
         """Deletes a pod that has been failing for minutes, as its budget then protects nothing."""
-        since = min(pod.unready_since or self.now, self.refused_since.get(pod.uid, self.now))
+        since = min(pod.unready_since or self.now, self.refusals[pod.uid].since)
         gives_way_at = max(since + self.settings.unready_wait, self.due_from)
         if self._has_come(gives_way_at):
             return _stop(pod, Stop.DELETE, forced=forced)
-        text = f"{pod.title} to become ready: {self.refusals[pod.uid]}"
+        text = f"{pod.title} to become ready: {self.refusals[pod.uid].cause}"
         until = min(self._or_deadline(gives_way_at), self.stop_times[pod.uid])
-        return Move(BlockerKind.TURN, text, until, Stop.EVICT, forced)
+        return Move(BlockerKind.TURN, pod.title, text, until, stop=Stop.EVICT, forced=forced)
 
     def _delete_time(self, pod: Pod, stop_at: float) -> float:
         """When a refused pod is deleted. A budget asked late has its say while it lets pods go."""
         offer = min(_LONGEST_OFFER, self.hold.length / 4)
-        asked_at = self.refused_since.get(pod.uid, self.hold.started_at)
+        asked_at = self.refusals[pod.uid].since
         if lead := self.cut_off_by(pod):
             stop_at = max(stop_at - lead, self.hold.half_time, self.due_from)
         elif asked_at + offer > stop_at:
@@ -246,7 +251,7 @@ class PodOrder:
 
 
 def later(pod: Pod, reason: str, until: float) -> Move:
-    return Move(BlockerKind.LATER, f"{pod.title}: {reason}", until)
+    return Move(BlockerKind.LATER, pod.title, f"{pod.title}: {reason}", until)
 
 
 def deletion(pod: Pod) -> Move:
@@ -255,8 +260,8 @@ def deletion(pod: Pod) -> Move:
 
 
 def _turn(pod: Pod, after: str, until: float | None) -> Move:
-    return Move(BlockerKind.TURN, f"{pod.title}, which goes after {after}", until)
+    return Move(BlockerKind.TURN, pod.title, f"{pod.title}, which goes after {after}", until)
 
 
 def _stop(pod: Pod, how: Stop, *, forced: bool) -> Move:
-    return Move(BlockerKind.POD, f"{pod.title} to stop", None, how, forced)
+    return Move(BlockerKind.POD, pod.title, f"{pod.title} to stop", stop=how, forced=forced)

@@ -34,6 +34,7 @@ STAGES: list[tuple[Stage, Callable[[Context], None], set[Phase]]] = [
     (Stage.CONFIRM, confirm.run, _ALWAYS),
     (Stage.CLOSE, close.run, {Phase.CORDONED, *_MOVING_PODS}),
     (Stage.LEAVE_BALANCERS, leave_balancers.run, {Phase.EMPTYING}),
+    (Stage.REPLACE, confirm.follow_pods, _ALWAYS - {Phase.CORDONED, Phase.STOPPED}),
     (Stage.REPLACE, replace.run, _MOVING_PODS),
     (Stage.EVICT, evict.run, _MOVING_PODS),
     (Stage.SESSIONS, sessions.run, _MOVING_PODS),

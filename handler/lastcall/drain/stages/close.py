@@ -5,32 +5,33 @@ The label waits while it would itself cause an outage: see `close_label.py`.
 
 from lastcall.drain.context import Context
 from lastcall.drain.departure.closing import notice_changes, record_marks
-from lastcall.drain.handover import exposure, successor_wait
+from lastcall.drain.handover import successor_wait
 from lastcall.drain.model import marks, pacing
 from lastcall.drain.model.departure import Departure, Phase
 from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import Node, Observation, Source
-from lastcall.drain.model.plan import Plan
+from lastcall.drain.model.plan import Plan, Wait
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import BlockerKind, Stage
-from lastcall.drain.stages.close_label import is_needed_in_balancers_again, wait_before_label
+from lastcall.drain.stages.close_label import is_needed_in_balancers_again, waits_before_label
+from lastcall.drain.stops import exposure
 from lastcall.settings import Settings
 
 
 def run(context: Context) -> None:
     drain, seen = context.drain, context.seen
-    if Source.NODE in seen.unread and drain.labelled_at is None:
-        context.wait_for_answer(Stage.CLOSE, seen.unread[Source.NODE])
+    if Source.NODE in seen.unread and drain.closing.labelled_at is None:
+        context.wait(Stage.CLOSE, context.answer(seen.unread[Source.NODE]))
     successor_wait.record_launch(context)
     if seen.node is not None and not _wait_for_the_others(context):
         _cordon(context, seen.node)
-        if (
-            context.departure.phase is Phase.EMPTYING
-            and drain.labelled_at is None
-            and not wait_before_label(context)
-        ):
-            context.ask_for_mark(Stage.CLOSE, Mark.LABEL)
-        elif drain.labelled_at is not None and is_needed_in_balancers_again(context):
+        if context.departure.phase is Phase.EMPTYING and drain.closing.labelled_at is None:
+            waits = [
+                wait for wait in waits_before_label(context) if context.wait(Stage.CLOSE, wait)
+            ]
+            if not waits:
+                context.ask_for_mark(Stage.CLOSE, Mark.LABEL)
+        elif drain.closing.labelled_at is not None and is_needed_in_balancers_again(context):
             exposure.notice_cut_offs(context)
             context.ask_for_mark(Stage.CLOSE, Mark.NO_LABEL)
         _wait_for_new_node(context)
@@ -47,29 +48,32 @@ def _wait_for_the_others(context: Context) -> bool:
     """Adds a blocker if the node need not go, and may be the last that takes pods. Says if so."""
     drain = context.drain
     is_unknown = context.seen.is_last_node is None and context.departure.may_stand_by(context.now)
-    if is_unknown and drain.cordoned_at is None:
-        context.wait_for_answer(
-            Stage.CLOSE, "the other Nodes could not be listed", context.departure.due_from
+    if is_unknown and drain.closing.cordoned_at is None:
+        context.wait(
+            Stage.CLOSE,
+            context.answer("the other Nodes could not be listed", context.departure.due_from),
         )
-    return is_unknown and drain.cordoned_at is None
+    return is_unknown and drain.closing.cordoned_at is None
 
 
 def _wait_for_new_node(context: Context) -> None:
     """Waits for a refresh's new node. Pods would otherwise go to old ones, and move again."""
     drain, now = context.drain, context.now
-    if drain.new_node_came or not any(judged.is_workload for judged in context.pods):
+    if drain.closing.new_node_came or not any(judged.is_workload for judged in context.pods):
         return
     until = min(context.hold.started_at + context.settings.replacement_wait, context.hold.half_time)
     if (
         context.seen.lacks_new_node
         and now < until
-        and not (drain.forcing or context.departure.has_fixed_end)
+        and not (drain.orders.forcing or context.departure.has_fixed_end)
     ):
         text = "a new node of its group to be ready, so that its pods move only once"
-        context.plan.wait(Stage.CLOSE, BlockerKind.NEW_NODE, drain.group, text, until)
-        context.plan.look_by(min(until, pacing.poll(now, drain.started_at, least=2.0)))
+        poll = pacing.poll(now, drain.started_at, least=2.0)
+        context.wait(
+            Stage.CLOSE, Wait(BlockerKind.NEW_NODE, drain.group, text, until, look_at=poll)
+        )
     elif context.departure.is_held:
-        drain.new_node_came = True
+        drain.closing.new_node_came = True
 
 
 def _cordon(context: Context, node: Node) -> None:
@@ -91,7 +95,7 @@ def _cordon(context: Context, node: Node) -> None:
         wanted.add(Mark.NO_SCALE_DOWN)
     for mark in wanted - marks.marks_on(node):
         context.ask_for_mark(
-            Stage.CLOSE, mark, wait=mark is Mark.CORDON and drain.cordoned_at is None
+            Stage.CLOSE, mark, wait=mark is Mark.CORDON and drain.closing.cordoned_at is None
         )
 
 

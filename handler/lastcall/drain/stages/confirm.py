@@ -8,8 +8,7 @@ from lastcall.drain.model.departure import Phase
 from lastcall.drain.model.observed import Source
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import Stage
-from lastcall.drain.outcome import disruptions, slips, tracking
-from lastcall.drain.pods import judging
+from lastcall.drain.outcome import endings, slips, tracking, unverified
 
 
 def run(context: Context) -> None:
@@ -21,32 +20,35 @@ def run(context: Context) -> None:
         record_node(drain, seen.node, context.now)
         causes.review(drain, seen.node, context.now)
         evictions.record_claim(drain, seen.claim, context.now)
-        _review_gate(context)
+        if (gate := drain.departure.last_gate) and seen.node:
+            slips.notice_reboot(drain, gate, seen.node, context.now)
+        if gate and not (seen.is_for_closing or Source.PODS in seen.unread):
+            slips.notice(drain, gate, seen, context.now)
+            evictions.review_asks(drain, gate, seen, context.now)
+        evictions.review(drain, seen.node, context.settings, context.now)
     elif drain.node is None:
-        context.wait_for_answer(Stage.CONFIRM, seen.unread[Source.NODE])
+        context.wait(Stage.CONFIRM, context.answer(seen.unread[Source.NODE]))
     due_time.review(drain, seen, context.settings, context.now)
 
 
-def _review_gate(context: Context) -> None:
-    """Looks for pods that got past the gate first, as the review may end the evictor's cause."""
-    drain, seen, settings, now = context.drain, context.seen, context.settings, context.now
-    gate = drain.departure.last_gate
-    if gate and seen.node:
-        slips.notice_reboot(drain, gate, seen.node, now)
-    if gate and not (seen.is_for_closing or Source.PODS in seen.unread):
-        slips.notice(drain, gate, seen, judging.judge_all(drain, seen.pods, settings, now), now)
-        evictions.review_asks(drain, gate, seen, now)
-    evictions.review(drain, seen.node, settings, now)
+def follow_pods(context: Context) -> None:
+    """Records what has become of the pods since the last look, before any stage moves one."""
+    drain, seen, now = context.drain, context.seen, context.now
+    if Source.PODS in seen.unread:
+        return
+    if context.departure.phase.moves_pods:
+        unverified.notice_pods(drain, seen, context.pods, now)
+    endings.compare(drain, seen, context.pods, now)
+    tracking.track(drain, context.pods, now)
 
 
 def _notice_power(drain: Drain, now: float) -> None:
     """Records what a stop took with it, and begins again after a start. The causes outlive both."""
-    if drain.departure.phase is Phase.STOPPED and not drain.was_stopped:
-        drain.was_stopped = True
+    if drain.departure.phase is Phase.STOPPED and not drain.progress.was_stopped:
+        drain.progress.was_stopped = True
         drain.note(now, "The instance was stopped")
-        tracking.record_lost_sessions(drain, now)
-        disruptions.record_end(drain, now)
-    elif drain.was_stopped and not drain.dead:
+        endings.end_with_instance(drain, now)
+    elif drain.progress.was_stopped and not drain.instance.dead:
         drain.note(now, "The instance was started again")
         causes.renew_hold(drain, now)
         due_time.start_over(drain, now)

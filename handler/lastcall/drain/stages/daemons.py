@@ -1,14 +1,16 @@
 """The daemons stage: keeps DaemonSets' pods away with the taint, then unlists and evicts them."""
 
 from lastcall.drain.context import Context
-from lastcall.drain.handover.moves import add_move, next_moves
+from lastcall.drain.handover.step import Handover
 from lastcall.drain.model.departure import Phase
 from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import Source
+from lastcall.drain.model.plan import Wait
 from lastcall.drain.model.words import BlockerKind, Stage
 from lastcall.drain.pods.verdicts import Wave
 from lastcall.drain.pods.waves import Move
-from lastcall.drain.stages.replace import hand_over_daemon
+from lastcall.drain.stages.replace import hand_over
+from lastcall.drain.stops.moves import add_move, next_moves
 
 FLUSHING = "the pods that keep running to flush (LASTCALL_FLUSH_PAUSE)"
 
@@ -20,8 +22,13 @@ def run(context: Context) -> None:
     waits_for_taint = any(move.stop for _, move in moves) and _ask_for_taint(context)
     for judged, move in moves:
         if move.stop and waits_for_taint:
-            move = Move(BlockerKind.TURN, f"{judged.pod.title}, which goes after the taint")
-        if not (move.stop and hand_over_daemon(context, judged)):
+            move = Move(
+                BlockerKind.TURN,
+                judged.pod.title,
+                f"{judged.pod.title}, which goes after the taint",
+            )
+        wait = hand_over(Handover(context, judged, Stage.DAEMONS)) if move.stop else None
+        if not context.wait(Stage.DAEMONS, wait):
             add_move(context, Stage.DAEMONS, judged, move)
     _pause_to_flush(context)
 
@@ -29,7 +36,11 @@ def run(context: Context) -> None:
 def _ask_for_taint(context: Context) -> bool:
     """Asks for the taint, and says whether to wait. Without it, an evicted pod comes back."""
     drain, seen = context.drain, context.seen
-    if drain.tainted_at is not None or drain.node_absent or context.departure.only_prepares:
+    if (
+        drain.closing.tainted_at is not None
+        or drain.instance.node_absent
+        or context.departure.only_prepares
+    ):
         return False
     if Source.NODE in seen.unread:
         return not context.has_given_up(Source.NODE)
@@ -40,11 +51,10 @@ def _ask_for_taint(context: Context) -> bool:
 def _pause_to_flush(context: Context) -> None:
     drain, now = context.drain, context.now
     if context.blocking_pods or context.departure.phase is Phase.SOME_PODS:
-        drain.pods_gone_at = None
+        drain.progress.pods_gone_at = None
         return
-    if drain.pods_gone_at is None:
-        drain.pods_gone_at = now
-    until = min(drain.pods_gone_at + context.settings.flush_pause, drain.deadline)
+    if drain.progress.pods_gone_at is None:
+        drain.progress.pods_gone_at = now
+    until = min(drain.progress.pods_gone_at + context.settings.flush_pause, drain.deadline)
     if now < until and any(not judged.pod.finished for judged in context.pods):
-        context.plan.wait(Stage.DAEMONS, BlockerKind.FLUSH, "", FLUSHING, until)
-        context.plan.look_by(until)
+        context.wait(Stage.DAEMONS, Wait(BlockerKind.FLUSH, "", FLUSHING, until))

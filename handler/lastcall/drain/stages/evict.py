@@ -2,13 +2,12 @@
 
 from lastcall.clock import format_time
 from lastcall.drain.context import Context
-from lastcall.drain.handover.moves import add_move, next_moves
 from lastcall.drain.model.observed import Source
 from lastcall.drain.model.plan import PodNotice
 from lastcall.drain.model.words import Stage
-from lastcall.drain.outcome import tracking, unverified
 from lastcall.drain.pods import judging
 from lastcall.drain.pods.verdicts import Action, Wave
+from lastcall.drain.stops.moves import add_move, next_moves
 
 _WAVES = (Wave.ORDINARY, Wave.CRITICAL)
 _LATER_STAGES = (Stage.SESSIONS, Stage.VOLUMES, Stage.DAEMONS)
@@ -18,16 +17,14 @@ def run(context: Context) -> None:
     drain, seen = context.drain, context.seen
     if Source.PODS in seen.unread:
         stage = drain.stage if drain.stage in _LATER_STAGES else Stage.EVICT
-        context.wait_for_answer(stage, seen.unread[Source.PODS])
+        context.wait(stage, context.answer(seen.unread[Source.PODS]))
         return
-    unverified.notice_pods(drain, seen, context.pods, context.now)
-    tracking.track(drain, context.pods, context.now)
     _warn(context)
     if judging.is_silent(seen, context.now):
         _evict_without_waiting(context)
         return
     moves = next_moves(context, _WAVES)
-    drain.evicting = bool(moves) or context.plan.waits_in(Stage.REPLACE)
+    drain.progress.evicting = bool(moves) or context.plan.waits_in(Stage.REPLACE)
     for judged, move in moves:
         add_move(context, Stage.EVICT, judged, move)
 

@@ -1,5 +1,6 @@
 """The gate stage: decides the gate's answers, and ends a drain that nobody waits for."""
 
+from lastcall.clock import parse_time
 from lastcall.drain.context import Context
 from lastcall.drain.departure import asks, causes, evictions
 from lastcall.drain.model import marks, pacing
@@ -7,11 +8,12 @@ from lastcall.drain.model.cause_kinds import CauseKind
 from lastcall.drain.model.departure import Phase
 from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import Node, Pod, Source
+from lastcall.drain.model.plan import Wait
 from lastcall.drain.model.record import Ask, Gate
 from lastcall.drain.model.words import BlockerKind, Stage
 from lastcall.drain.outcome import tracking
 from lastcall.drain.pods import wanted
-from lastcall.drain.pods.verdicts import MIRROR, Action, Judged
+from lastcall.drain.pods.verdicts import MIRROR, STOP_AT, Action, Judged, spared_until
 
 _REBOOT_MAY_FOLLOW_FOR = 300.0
 _OWN_FAILURES_FOR = 60.0
@@ -25,19 +27,20 @@ def run(context: Context) -> None:
         return
     drain, now, phase = context.drain, context.now, context.departure.phase
     is_out = not (plan.waits_in(Stage.CLOSE) or plan.waits_in(Stage.LEAVE_BALANCERS))
-    is_out |= gate.is_out_of_balancers and drain.last_look_at is not None
+    is_out |= gate.is_out_of_balancers and drain.progress.last_look_at is not None
     is_out &= phase is Phase.EMPTYING
     has_anchor = context.anchor is not None
     asks.record_look(drain, gate, seen.pods, now)
     if context.departure.phase is not phase:
-        plan.wait(Stage.GATE, BlockerKind.LABEL, "", "the node to be closed")
-        plan.look_by(now)
+        context.wait(Stage.GATE, Wait(BlockerKind.LABEL, "", "the node to be closed", look_at=now))
     lacks_anchor = context.departure.needs_an_anchor and not (is_out or has_anchor)
     for judged in context.pods:
         if ask := gate.asks.get(judged.pod.key):
             _answer(context, gate, ask, judged, lacks_anchor=lacks_anchor)
+        if gate.profile.deletes_node:
+            tracking.record_sparing(drain, judged.pod, _spared_until(gate, judged.pod))
     for pod in (*plan.evict, *plan.delete):
-        asks.expect_stop(gate, pod)
+        tracking.consent(drain, pod)
     holds_node, until = gate.holds_node, None
     if gate.profile.deletes_node and seen.node is not None:
         holds_node, until = _hold_node(context, gate, seen.node, lacks_anchor=lacks_anchor)
@@ -55,23 +58,29 @@ def _answer(context: Context, gate: Gate, ask: Ask, judged: Judged, *, lacks_anc
     is_over = now >= deadline or not context.can_follow_pods or _cannot_be_evicted(context, pod)
     asks.offer_dry_run(ask, is_offered=not is_over and _is_long_hold(context, gate, ask, judged))
     if is_over:
-        asks.let_through(gate, pod)
+        asks.let_through(context.drain, gate, pod)
         if judged.verdict.action is Action.WAIT and context.can_follow_pods:
-            tracking.decide_to_force(context.drain, pod)
+            tracking.expect_forcing(context.drain, pod)
     else:
         plan.look_by(deadline)
     if pod.finished and lacks_anchor and not (is_over or context.stays_in_balancers):
         text = f"{pod.title}, which is removed once the node has left its load balancers"
-        plan.wait(Stage.GATE, BlockerKind.TURN, pod.title, text)
+        context.wait(Stage.GATE, Wait(BlockerKind.TURN, pod.title, text))
     elif pod.finished and not ask.is_owed:
-        asks.let_through(gate, pod)
+        asks.let_through(context.drain, gate, pod)
     # An evictor that was told yes waits for the pod to go, and a finished pod never does by itself.
     elif ask.is_owed and (pod.finished or now >= deadline) and not _is_planned(context, pod):
         plan.evict.append(pod)
-        plan.wait(Stage.GATE, BlockerKind.POD, pod.title, f"{pod.title} to be removed")
-        plan.look_by(pacing.poll(now, context.drain.progress_at))
+        text = f"{pod.title} to be removed"
+        context.wait(Stage.GATE, Wait(BlockerKind.POD, pod.title, text, look_at=context.poll()))
     if not ask.is_owed:
         plan.look_by(max(now + 1, ask.lapses_at or pacing.AT_THE_TICK))
+
+
+def _spared_until(gate: Gate, pod: Pod) -> float:
+    """Until when a do-not-disrupt, of lastcall's or of the pod's own, keeps Karpenter off."""
+    ours = parse_time(pod.annotations.get(STOP_AT)) if pod.is_spared_by_us else None
+    return min(ours or spared_until(pod), gate.since + wanted.NEVER)
 
 
 def _is_planned(context: Context, pod: Pod) -> bool:
@@ -98,10 +107,10 @@ def _is_long_hold(context: Context, gate: Gate, ask: Ask, judged: Judged) -> boo
 
 def _cannot_be_evicted(context: Context, pod: Pod) -> bool:
     """Whether only the evictor can. A failure that is lastcall's own must not hold it up."""
-    drain, refuser = context.drain, context.drain.refusers.get(pod.uid)
-    if refuser is None or refuser.is_budget:
+    refusal = context.drain.state_of(pod).refusal
+    if refusal is None or refusal.by.is_budget:
         return MIRROR in pod.annotations
-    return context.now >= drain.refused_since.get(pod.uid, context.now) + _OWN_FAILURES_FOR
+    return context.now >= refusal.since + _OWN_FAILURES_FOR
 
 
 def _hold_node(
@@ -125,7 +134,8 @@ def _hold_node(
     ]
     # Only the end of such a pod brings its Service back, and its budget forbids an eviction.
     is_harmful = any(
-        pod.uid in context.drain.refusals and context.is_cut_off(pod) for pod in unwaited
+        context.drain.state_of(pod).refusal is not None and context.is_cut_off(pod)
+        for pod in unwaited
     )
     is_needed = (plan.waits_in(Stage.CLOSE) or unwaited or lacks_anchor) and not is_harmful
     ends_at = min(until or context.drain.deadline, context.drain.deadline)
@@ -135,8 +145,8 @@ def _hold_node(
     if node.is_deleted or Mark.MAY_BE_DELETED in marks.marks_on(node):
         return False, until
     if gate.holds_node:  # The gate must know before a write to the Node makes Karpenter try again.
-        plan.wait(Stage.GATE, BlockerKind.LABEL, "", f"the {Mark.MAY_BE_DELETED}")
-        plan.look_by(context.now)
+        text = f"the {Mark.MAY_BE_DELETED}"
+        context.wait(Stage.GATE, Wait(BlockerKind.LABEL, "", text, look_at=context.now))
     else:
         context.ask_for_mark(Stage.GATE, Mark.MAY_BE_DELETED)
     return False, until
@@ -144,13 +154,13 @@ def _hold_node(
 
 def _await_more(context: Context, gate: Gate) -> None:
     """Keeps the record open after the last pod, as more evictions or a reboot may follow."""
-    until = max(gate.asked_at, context.drain.progress_at) + _REBOOT_MAY_FOLLOW_FOR
+    until = max(gate.asked_at, context.drain.timing.progress_at) + _REBOOT_MAY_FOLLOW_FOR
     is_rebooting = context.seen.node is not None and not context.seen.node.ready
     if context.now >= until and not (is_rebooting and context.now < until + _REBOOT_MAY_FOLLOW_FOR):
         why = "the pods that were asked for have gone, and the others stay"
         causes.end(context.drain, CauseKind.EVICTOR, why, context.now)
     else:
-        context.plan.wait(Stage.GATE, BlockerKind.DEPARTURE, "", "any more evictions", until)
+        context.wait(Stage.GATE, Wait(BlockerKind.DEPARTURE, "", "any more evictions", until))
 
 
 def _end_when_done(context: Context) -> None:

@@ -6,6 +6,7 @@ from lastcall.drain.balancers import memberships
 from lastcall.drain.context import Context
 from lastcall.drain.model import pacing
 from lastcall.drain.model.marks import Mark
+from lastcall.drain.model.plan import Wait
 from lastcall.drain.model.record import Membership
 from lastcall.drain.model.words import BlockerKind, Stage
 from lastcall.drain.model.words import MembershipState as State
@@ -14,30 +15,33 @@ from lastcall.durations import format_duration
 
 
 def run(context: Context) -> None:
-    drain, plan, now = context.drain, context.plan, context.now
+    drain, now = context.drain, context.now
     if not drain.scan.done:
         text = _with_error("the search for its load balancers", drain.scan.error)
-        plan.wait(Stage.LEAVE_BALANCERS, BlockerKind.SCAN, "", text)
+        context.wait(Stage.LEAVE_BALANCERS, Wait(BlockerKind.SCAN, "", text))
     for key, membership in drain.balancers.items():
         if until := _replacement_awaited_until(context, membership):
             text = f"a healthy target in {membership.name} on a node that stays"
-            plan.wait(Stage.LEAVE_BALANCERS, BlockerKind.REPLACEMENT, membership.name, text, until)
-            plan.look_by(until)
+            context.wait(
+                Stage.LEAVE_BALANCERS, Wait(BlockerKind.REPLACEMENT, membership.name, text, until)
+            )
             continue
         _deregister(context, key, membership)
         if _controller_is_late(context, membership):
             memberships.give_up(drain, membership, now)
         elif waiting := _waiting_for(context, membership):
             text, until = _with_error(waiting[0], membership.error), waiting[1]
-            plan.wait(Stage.LEAVE_BALANCERS, BlockerKind.TARGET, membership.name, text, until)
-            if until is not None and until > now and membership.state != State.DRAINING:
-                plan.look_by(until)
+            context.wait(
+                Stage.LEAVE_BALANCERS, Wait(BlockerKind.TARGET, membership.name, text, until)
+            )
 
 
 def _deregister(context: Context, key: str, membership: Membership) -> None:
     """Plans the deregistration once the node has the label. Without it, controllers undo it."""
     drain, plan, now = context.drain, context.plan, context.now
-    if not (drain.labelled_at or drain.node_absent or context.has_given_up(Mark.LABEL)):
+    if not (
+        drain.closing.labelled_at or drain.instance.node_absent or context.has_given_up(Mark.LABEL)
+    ):
         return
     due = memberships.next_deregistration(drain, membership, context.settings)
     if now >= due:
@@ -64,7 +68,9 @@ def _controller_wait_ends(context: Context, membership: Membership) -> float | N
         return None
     if context.plan.waits_in(Stage.CLOSE):
         return context.wait_ends(context.now, settings.controller_wait)  # It has not been told yet.
-    return context.wait_ends(drain.labelled_at or drain.started_at, settings.controller_wait)
+    return context.wait_ends(
+        drain.closing.labelled_at or drain.started_at, settings.controller_wait
+    )
 
 
 def _controller_is_late(context: Context, membership: Membership) -> bool:

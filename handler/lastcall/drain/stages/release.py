@@ -7,19 +7,20 @@ from lastcall.drain.balancers import memberships
 from lastcall.drain.context import Context
 from lastcall.drain.departure import causes
 from lastcall.drain.departure.deadline import notice_deadline
-from lastcall.drain.handover import exposure, successor_wait, unlistings, withdraw
+from lastcall.drain.handover import withdraw
 from lastcall.drain.model import pacing
 from lastcall.drain.model.departure import Holder, Phase
 from lastcall.drain.model.observed import Observation, Source
-from lastcall.drain.model.plan import Plan
+from lastcall.drain.model.plan import Plan, Wait
 from lastcall.drain.model.record import Blocker, Drain
 from lastcall.drain.model.words import BlockerKind, MembershipState, Outcome, Stage
-from lastcall.drain.outcome import disruptions, owners, progress, slips
-from lastcall.drain.outcome.ending import record_calling_off, record_release, settle
+from lastcall.drain.outcome import disruptions, endings, owners, progress, slips
+from lastcall.drain.outcome.settling import record_calling_off, record_release, settle
 from lastcall.drain.pods import judging
 from lastcall.drain.pods.allowances import Allowances
 from lastcall.drain.pods.stop_times import Hold
 from lastcall.drain.stages import leave_balancers
+from lastcall.drain.stops import exposure
 from lastcall.settings import Settings
 
 _STOPPED = "the stopped instance to be started again, or terminated"
@@ -39,17 +40,15 @@ _OF_PODS = (
 def run(context: Context) -> None:
     drain, plan, now = context.drain, context.plan, context.now
     if context.departure.phase is Phase.STOPPED:
-        plan.wait(Stage.RELEASE, BlockerKind.DEPARTURE, "", _STOPPED)
+        context.wait(Stage.RELEASE, Wait(BlockerKind.DEPARTURE, "", _STOPPED))
         progress.record_blockers(drain, plan.blockers, now)
         progress.record_stage(drain, plan.blockers, now)
         return
     if context.can_follow_pods and context.departure.phase is not Phase.CORDONED:
         Allowances().trim(plan)  # So that only the pods that will stop count as stopping.
-        disruptions.record_exposures(drain, exposure.of_all(context))
+        exposure.record_all(context)
         exposure.notice_cut_offs(context)
-        successor_wait.forget_ended(context)
-        unlistings.forget_ended(context)
-        withdraw.put_back_others(context)
+        withdraw.end_withdrawals(context)
     disruptions.notice_balancers(drain, now)
     if context.departure.phase is Phase.EMPTYING:
         _take_last_look(context)
@@ -74,19 +73,23 @@ def _record_emptiness(context: Context) -> None:
     """Has an early drain with nothing else to wait for, wait for what comes of its causes."""
     drain, plan = context.drain, context.plan
     if not context.departure.is_early or context.departure.ends_when_empty:
-        drain.emptied_at = None
+        drain.timing.emptied_at = None
     elif context.departure.phase is Phase.STANDING_BY:
-        drain.emptied_at = None
-        plan.wait(Stage.CLOSE, BlockerKind.LATER, "", _NOWHERE_TO_GO, context.departure.due_from)
-    elif not plan.blockers:
-        drain.emptied_at = (
-            (drain.emptied_at or context.now) if context.departure.phase.moves_pods else None
+        drain.timing.emptied_at = None
+        context.wait(
+            Stage.CLOSE, Wait(BlockerKind.LATER, "", _NOWHERE_TO_GO, context.departure.due_from)
         )
-        plan.wait(Stage.RELEASE, BlockerKind.DEPARTURE, "", causes.awaited(drain))
+    elif not plan.blockers:
+        drain.timing.emptied_at = (
+            (drain.timing.emptied_at or context.now) if context.departure.phase.moves_pods else None
+        )
+        context.wait(Stage.RELEASE, Wait(BlockerKind.DEPARTURE, "", causes.awaited(drain)))
         if context.departure.gate:  # Its next step is near, and no event tells of it.
-            plan.look_by(pacing.poll(context.now, drain.emptied_at or context.now, share=0.25))
+            plan.look_by(
+                pacing.poll(context.now, drain.timing.emptied_at or context.now, share=0.25)
+            )
     elif any(blocker.kind is not BlockerKind.ERROR for blocker in plan.blockers):
-        drain.emptied_at = None
+        drain.timing.emptied_at = None
 
 
 def _await_departure(context: Context) -> None:
@@ -116,22 +119,22 @@ def plan_unseen(drain: Drain, settings: Settings, now: float) -> Plan:
 def needs_look_after_death(drain: Drain) -> bool:
     """Whether a last look may show that work or a session had ended, just before the instance."""
     is_open = drain.outcome is None and drain.departure.holder is Holder.GATE
-    if not (is_open and drain.dead and drain.node):
+    if not (is_open and drain.instance.dead and drain.node):
         return False
-    return bool(slips.awaited_work(drain) or slips.awaited_sessions(drain))
+    return any(state.is_work or state.is_session for state in endings.running(drain).values())
 
 
 def settle_unseen(drain: Drain, now: float, last_look: Observation | None = None) -> bool:
     """Ends a drain that has nothing to protect, whatever Kubernetes says."""
     if drain.departure.phase is Phase.STOPPED:
         return False
-    if drain.dead and drain.emptied_at is not None and drain.node:
+    if drain.instance.dead and drain.timing.emptied_at is not None and drain.node:
         settle(drain, *_outcome(drain, ""), now)
-    elif drain.dead and drain.departure.holder is Holder.GATE:
+    elif drain.instance.dead and drain.departure.holder is Holder.GATE:
         slips.notice_death(drain, last_look, now)
         settle(drain, *_outcome(drain, ""), now)
-    elif drain.dead:
-        settle(drain, *_outcome(drain, f"the instance is already {drain.dead}"), now)
+    elif drain.instance.dead:
+        settle(drain, *_outcome(drain, f"the instance is already {drain.instance.dead}"), now)
     elif not drain.departure.was_in_service:
         settle(drain, Outcome.NO_NODE, "the instance was in the warm pool, not in service", now)
     return drain.outcome is not None
@@ -165,9 +168,9 @@ def _end_of_wait(context: Context) -> float:
     drain, hold = context.drain, context.hold
     if any(blocker.kind in _OF_PODS for blocker in context.plan.blockers):
         return hold.latest
-    if Source.PODS in context.seen.unread and drain.pods_gone_at is None:
+    if Source.PODS in context.seen.unread and drain.progress.pods_gone_at is None:
         # An outage that has lasted as long as the whole hold is not about to end.
-        hopeless_at = (drain.failing_since or context.now) + hold.length
+        hopeless_at = (drain.timing.failing_since or context.now) + hold.length
         return max(hold.deadline, min(hopeless_at, hold.deadline + hold.slack))
     return hold.deadline
 
@@ -210,7 +213,7 @@ def _absence(context: Context) -> str:
     if judging.is_silent(context.seen, context.now):
         return "its kubelet stopped reporting, so its pods were not waited for"
     # An evictor deletes the Node once it is done.
-    if context.drain.node_absent and not context.departure.gate:
+    if context.drain.instance.node_absent and not context.departure.gate:
         return "its Node was deleted" if context.drain.node else "the instance has no Node"
     return ""
 

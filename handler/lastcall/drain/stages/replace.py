@@ -4,14 +4,19 @@ A pod gets its successor, then its turn, then leaves its Services. It skips what
 or cannot have. When no traffic can reach it any more, the later stages evict it.
 """
 
+from collections.abc import Callable
+
 from lastcall.drain.context import Context
-from lastcall.drain.handover import detach, later, successor_wait, turns, unlist, withdraw
-from lastcall.drain.handover.step import Handover
+from lastcall.drain.handover import detach, successor_wait, turns, unlist, withdraw
+from lastcall.drain.handover.step import Handover, PodPhase
 from lastcall.drain.model.observed import Source
+from lastcall.drain.model.plan import Wait
 from lastcall.drain.model.words import BlockerKind, Stage
+from lastcall.drain.outcome import tracking
 from lastcall.drain.pods import successors
-from lastcall.drain.pods.verdicts import STOP_AT, Judged
+from lastcall.drain.pods.verdicts import STOP_AT
 from lastcall.drain.pods.waves import Stop
+from lastcall.drain.stops import later
 
 
 def run(context: Context) -> None:
@@ -20,76 +25,78 @@ def run(context: Context) -> None:
     _warn_of_rights(context)
     for judged in context.pods:
         pod, handover = judged.pod, Handover(context, judged)
-        if not pod.is_live:
-            continue
-        if pod.detached:
-            successor_wait.expect_detachment(context.drain, pod)
-        if not judged.blocks or context.order.is_kept(judged):
-            if Source.SHINYPROXY_APPS not in context.seen.unread:
-                undo(handover)
-            if not judged.blocks and STOP_AT in pod.annotations:
-                context.plan.unannounce.append(pod)
-        elif judged.is_workload:
-            hand_over(handover)
+        if pod.is_live and pod.detached:
+            tracking.expect_detachment(context.drain, pod)
+        if pod.is_live and not judged.blocks and STOP_AT in pod.annotations:
+            context.plan.unannounce.append(pod)
+        if judged.is_workload or handover.phase is PodPhase.UNDOING:
+            context.wait(Stage.REPLACE, hand_over(handover))
 
 
-def undo(handover: Handover) -> None:
-    """Undoes the handover of a pod that stays after all, such as a server with a new session."""
-    if unlist.is_under_way(handover):
-        unlist.undo(handover)
-    elif handover.pod.detached:
-        withdraw.give_back(handover)
+def hand_over(handover: Handover) -> Wait | None:
+    """Takes the pod's next step. With no wait, the pod may be stopped."""
+    context, phase = handover.context, handover.phase
+    if phase not in (PodPhase.UNDOING, PodPhase.STOPPING):
+        if context.teardown or handover.stays:
+            return None
+        wait = _await_budget_past_stop_time(handover)
+        if wait or context.now >= handover.last_moment:
+            return wait
+    return _STEPS[phase](handover)
 
 
-def hand_over(handover: Handover) -> bool:
-    """Takes the pod's next step. Says whether the pod is held."""
-    context, pod = handover.context, handover.pod
-    if context.teardown:
-        return False
-    if _await_budget_past_stop_time(handover):
-        return True
-    if context.now >= handover.last_moment:
-        return False
-    if unlist.is_under_way(handover):
-        return unlist.go_on(handover)
-    if context.now >= handover.stop_at:
-        return pod.ready and handover.move.stop is not None and _unlist(handover)
-    if _await_services(handover) or detach.await_successor(handover):
-        return True
-    if not pod.ready or handover.move.stop is None:
-        return False
-    if _await_surroundings(handover) or _await_deadline(handover):
-        return True
-    if not context.is_due and later.reason_to_leave(context, handover.judged, once_unlisted=True):
-        return False
+def _get_successor(handover: Handover) -> Wait | None:
+    """Detaches the pod or waits for its successor, and then has it leave its Services."""
+    if handover.context.now >= handover.stop_at:
+        return _unlist(handover) if handover.pod.ready and handover.move.stop else None
+    return _await_services(handover) or detach.await_successor(handover) or _take_turn(handover)
+
+
+def _take_turn(handover: Handover) -> Wait | None:
+    """Waits until the pod's other replicas can spare it, and then begins to unlist it."""
+    context = handover.context
+    if not handover.pod.ready or handover.move.stop is None:
+        return None
+    if wait := _await_surroundings(handover) or _await_deadline(handover):
+        return wait
+    if later.reason_to_leave(context, handover.judged, once_unlisted=True):
+        return None
     if not unlist.is_overruled(handover):
-        if turns.await_budget(handover) or turns.await_turn(handover):
-            return True
+        if wait := turns.await_budget(handover) or turns.await_turn(handover):
+            return wait
         turns.share_what_is_left(handover)
     return _unlist(handover)
 
 
-def _await_budget_past_stop_time(handover: Handover) -> bool:
+def _undo(handover: Handover) -> Wait | None:
+    """Undoes the handover of a pod that stays after all, such as a server with a new session."""
+    is_known_to_stay = Source.SHINYPROXY_APPS not in handover.context.seen.unread
+    return withdraw.undo(handover) if is_known_to_stay else None
+
+
+_STEPS: dict[PodPhase, Callable[[Handover], Wait | None]] = {
+    PodPhase.SERVING: _get_successor,
+    PodPhase.DETACHED: _get_successor,
+    PodPhase.UNLISTED: unlist.go_on,
+    PodPhase.STOPPING: lambda handover: None,
+    PodPhase.UNDOING: _undo,
+}
+
+
+def _await_budget_past_stop_time(handover: Handover) -> Wait | None:
     """Keeps a hurried pod from undercutting a budget that its evictor would have kept."""
     context = handover.context
     if context.now < handover.stop_at or not context.order.keeps_budgets:
-        return False
+        return None
     turns.share_budgets(handover)
-    is_serving = handover.pod.ready and not unlist.is_under_way(handover)
-    return is_serving and turns.await_budget(handover)
+    return turns.await_budget(handover) if handover.pod.ready and not handover.is_unlisted else None
 
 
-def hand_over_daemon(context: Context, judged: Judged) -> bool:
-    """Hands over a daemon's pod whose turn has come."""
-    return hand_over(Handover(context, judged, Stage.DAEMONS))
-
-
-def _unlist(handover: Handover) -> bool:
+def _unlist(handover: Handover) -> Wait | None:
     handover.only_groups = _is_last(handover)
     if not unlist.would_help(handover) or _balancers_still_come(handover):
-        return False
-    unlist.begin(handover)
-    return True
+        return None
+    return unlist.begin(handover)
 
 
 def _balancers_still_come(handover: Handover) -> bool:
@@ -98,7 +105,7 @@ def _balancers_still_come(handover: Handover) -> bool:
     They would send requests to a node with no endpoint for longer than after a plain eviction.
     """
     context = handover.context
-    stays_in = context.drain.labelled_at is None and context.drain.balancers
+    stays_in = context.drain.closing.labelled_at is None and context.drain.balancers
     return bool(stays_in) and context.is_only_local_pod(handover.pod)
 
 
@@ -112,7 +119,7 @@ def _is_last(handover: Handover) -> bool:
     return bool(peers.stranded(pod, around))
 
 
-def _await_services(handover: Handover) -> bool:
+def _await_services(handover: Handover) -> Wait | None:
     context = handover.context
     is_held = (
         Source.SERVICES in context.seen.unread
@@ -121,34 +128,29 @@ def _await_services(handover: Handover) -> bool:
         and handover.pod.owner_name is not None
         and not handover.pod.is_daemon
     )
-    if is_held:
-        handover.wait_for_answer(handover.stop_at)
-    return is_held
+    return handover.wait_for_answer(handover.stop_at) if is_held else None
 
 
-def _await_surroundings(handover: Handover) -> bool:
+def _await_surroundings(handover: Handover) -> Wait | None:
     """Holds a pod whose reads fail. After that, it gets the protections whose reads did not."""
     context, pod = handover.context, handover.pod
     may_matter = handover.around.services_calling(pod) or successors.may_have_a_surging_owner(pod)
     is_worth_it = handover.around.unread and may_matter and successor_wait.can_wait(context, pod)
     until = successor_wait.wait_for_successor(context, pod) if is_worth_it else None
-    if until is not None:
-        handover.wait_for_answer(until)
-    return until is not None
+    return handover.wait_for_answer(until) if until else None
 
 
-def _await_deadline(handover: Handover) -> bool:
+def _await_deadline(handover: Handover) -> Wait | None:
     """Holds a pod whose successor would now get it round a budget that means "do not evict"."""
     move, pod = handover.move, handover.pod
     if not (pod.detached and move.kind is BlockerKind.REFUSAL and move.stop is Stop.EVICT):
-        return False
+        return None
     if not successors.blocking_budget(handover.around):
-        return False
+        return None
     if unlist.is_overruled(handover) and unlist.would_help(handover) and not _is_last(handover):
-        return False
+        return None
     unlist.expect_overruling(handover)
-    handover.wait_as_refused()
-    return True
+    return handover.wait_as_refused()
 
 
 def _warn_of_rights(context: Context) -> None:

@@ -1,9 +1,9 @@
 """The sessions stage: waits for pods that cannot be moved, then evicts the servers they need."""
 
 from lastcall.drain.context import Context
-from lastcall.drain.handover.moves import add_move, next_moves
 from lastcall.drain.model.words import Stage
 from lastcall.drain.pods.verdicts import Wave
+from lastcall.drain.stops.moves import add_move, next_moves
 
 
 def run(context: Context) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from lastcall.drain.context import Context
-from lastcall.drain.model import pacing
+from lastcall.drain.model.plan import GivingUp, Wait
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import BlockerKind, Stage
 from lastcall.drain.outcome import disruptions
@@ -11,31 +11,32 @@ from lastcall.drain.pods.verdicts import Judged
 
 
 def run(context: Context) -> None:
-    drain, plan, now, volumes = context.drain, context.plan, context.now, context.seen.volumes
+    drain, now, volumes = context.drain, context.now, context.seen.volumes
     if not context.can_follow_pods:
         return
     if any(judged.is_workload for judged in context.pods):
-        drain.workloads_gone_at, drain.volumes_done = None, False
+        drain.progress.workloads_gone_at, drain.progress.volumes_done = None, False
         return
-    if drain.workloads_gone_at is None:
-        drain.workloads_gone_at = now
-    until = context.wait_ends(drain.workloads_gone_at, context.settings.volume_wait)
-    if drain.volumes_done or volumes == ():
-        drain.volumes_done = True
+    if drain.progress.workloads_gone_at is None:
+        drain.progress.workloads_gone_at = now
+    until = context.wait_ends(drain.progress.workloads_gone_at, context.settings.volume_wait)
+    if drain.progress.volumes_done or volumes == ():
+        drain.progress.volumes_done = True
     elif now >= until:
-        drain.volumes_done = True
+        drain.progress.volumes_done = True
         _give_up(drain, volumes, now)
     else:
         for volume in volumes or ("attachments",):
-            plan.wait(
-                Stage.VOLUMES, BlockerKind.VOLUME, volume, f"volume {volume} to detach", until
+            text, poll = (
+                f"volume {volume} to detach",
+                context.poll(drain.progress.workloads_gone_at),
             )
-        plan.look_by(min(until, pacing.poll(now, drain.workloads_gone_at)))
+            context.wait(Stage.VOLUMES, Wait(BlockerKind.VOLUME, volume, text, until, look_at=poll))
 
 
 def needs_attachments(drain: Drain, pods: Sequence[Judged]) -> bool:
     """Whether the stage would use a reading of them."""
-    return not drain.volumes_done and not any(judged.is_workload for judged in pods)
+    return not drain.progress.volumes_done and not any(judged.is_workload for judged in pods)
 
 
 def gave_up_on(volumes: Sequence[str] | None) -> str:
@@ -49,4 +50,4 @@ def _give_up(drain: Drain, volumes: Sequence[str] | None, now: float) -> None:
         drain.note(now, text, reason, warning=True)
     else:
         remedy = "Check the CSI driver, or raise VolumeWait. Its pods may wait 6 minutes to start"
-        disruptions.record_given_up(drain, ", ".join(volumes), text, remedy, now, reason)
+        disruptions.record_given_up(drain, ", ".join(volumes), GivingUp(text, remedy, reason), now)

@@ -13,7 +13,7 @@ from lastcall.drain.model.observed import Claim, Group, Node, Pod
 from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.record import Drain, Gate
 from lastcall.drain.model.reminders import Asked, Interruption, Terms
-from lastcall.drain.outcome import disruptions, slips
+from lastcall.drain.outcome import disruptions, endings, slips, tracking
 from lastcall.drain.pods.verdicts import judge
 from lastcall.errors import ApiError
 from lastcall.evictors import Profile, Sign, evictor_for, profile_of
@@ -110,11 +110,12 @@ def _take_in(run: Invocation, records: Records, hints: Sequence[Eviction]) -> No
         pod = here.get(hint.pod_uid)
         if pod is not None and pod.kill_at is None:
             asks.record(gate, pod, hint, first_at, len(pods), now)
+            tracking.await_pod(drain, pod)
         elif hint.let_through and hint.pod:
             disruptions.record_slip(drain, hint.pod, pod.workload_title if pod else "", now)
-    asks.record_unasked(gate, pods, now)
+    asks.record_unasked(drain, gate, pods, now)
     evictions.refit(drain, gate, now)
-    if (warning := records.reminders.get(Interruption, key)) and not drain.spot:
+    if (warning := records.reminders.get(Interruption, key)) and not drain.instance.spot:
         opening.end_early_phase(drain, None, run.settings, now)
         opening.add_spot_warning(drain, warning.expires_at, now)
     records.look_now(drain)
@@ -189,7 +190,8 @@ def _record_late_slips(records: Records, key: str, hints: Sequence[Eviction], no
     drain = records.drains.get(key)
     if drain is None or drain.outcome is not None or drain.departure.last_gate is None:
         return
-    awaited = slips.awaited_pods(drain)
+    states = endings.running(drain).values()
+    awaited = {state.pod: state.workload for state in states if state.is_awaited}
     for hint in hints:
         if hint.let_through and hint.pod in awaited:
             disruptions.record_slip(drain, hint.pod, awaited[hint.pod], now)

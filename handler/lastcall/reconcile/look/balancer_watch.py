@@ -122,7 +122,7 @@ class BalancerWatch:
         new = [
             drain
             for drain in self._drains
-            if not (drain.scan.done or drain.excluded_at or drain.labelled_at)
+            if not (drain.scan.done or drain.closing.excluded_at or drain.closing.labelled_at)
         ]
         for key, reading in list(readings.items()):
             if now - reading.at > _SHARE_FOR:

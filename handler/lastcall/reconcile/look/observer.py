@@ -12,8 +12,8 @@ from lastcall.drain.model import marks
 from lastcall.drain.model.departure import Phase
 from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import LocalService, Node, Observation, Pod, Source, Surroundings
-from lastcall.drain.model.record import Drain
-from lastcall.drain.outcome import slips
+from lastcall.drain.model.record import UID_PREFIX, Drain
+from lastcall.drain.outcome import endings
 from lastcall.drain.pods import shinyproxy
 from lastcall.drain.pods.judging import judge_all
 from lastcall.drain.pods.needs import needs_of, needs_template
@@ -39,11 +39,8 @@ class Observer:
         self._emptying = [drain for drain in drains if drain.departure.phase is Phase.EMPTYING]
         self._queued = _queued(self._emptying, run.settings.max_parallel, run.clock.now())
         # As the pass found them. What it does itself is shared out by `Allowances`.
-        self._going = frozenset(
-            uid
-            for drain in drains
-            for uid in (*drain.unlisted, *drain.stopping, *_let_through(drain))
-        )
+        self._own_going = {drain.instance_id: _going(drain) for drain in drains}
+        self._going = frozenset[str]().union(*self._own_going.values())
         self._reader = ClusterReader(run)
         self._fleet = OtherNodes(run)
         self.find_node, self.remember_node = self._reader.find_node, self._reader.remember_node
@@ -77,8 +74,8 @@ class Observer:
             return seen
         claim = self._reader.claim(drain, node) if gate and gate.profile.deletes_node else None
         earlier: tuple[str, ...] | None = ()
-        deleted = slips.deleted_work(drain, seen.pods) if gate else set()
-        if (drain.residents is None or deleted) and Source.PODS not in seen.unread:
+        deleted = endings.unexplained_work(drain, seen.pods) if gate else set()
+        if (drain.closing.residents is None or deleted) and Source.PODS not in seen.unread:
             began_at = gate.since if gate else drain.started_at
             marked_at = (claim and claim.deleted_at) or marks.marked_at(node)
             since = min(marked_at or began_at - _EVICTS_WITHIN, began_at) - 1
@@ -90,7 +87,7 @@ class Observer:
 
     def _observe_for_closing(self, drain: Drain, node: Node) -> Observation:
         """What the label depends on. Pods matter to it only where balancers may go to them."""
-        if drain.labelled_at is not None and Mark.LABEL in marks.marks_on(node):
+        if drain.closing.labelled_at is not None and Mark.LABEL in marks.marks_on(node):
             return Observation(node)
         unread: Unread = {}
         local: tuple[LocalService, ...] = ()
@@ -140,7 +137,7 @@ class Observer:
             needs = needs_of(
                 judged,
                 run.settings,
-                drain.unlisted.get(pod.uid),
+                drain.state_of(pod).unlisting,
                 has_evictor=drain.departure.gate is not None,
             )
             found[pod.uid] = reader.read(pod, needs)
@@ -178,7 +175,7 @@ class Observer:
             services=local,
             leaving=leaving | {node.name} if node and is_new_to_leaving else leaving,
             moving=self._moving,
-            going=self._going - drain.unlisted.keys() - _let_through(drain),
+            going=self._going - self._own_going.get(drain.instance_id, set()),
             still_open=self._still_open - {node.name if node else ""},
             queued=drain.instance_id in self._queued,
             teardown=marker,
@@ -213,12 +210,12 @@ class Observer:
     @cached_property
     def _still_open(self) -> frozenset[str]:
         return frozenset(
-            drain.node for drain in self._emptying if drain.node and not drain.labelled_at
+            drain.node for drain in self._emptying if drain.node and not drain.closing.labelled_at
         )
 
     @cached_property
     def _moving(self) -> frozenset[str]:
-        return frozenset(title for drain in self._drains for title in list(drain.moving))
+        return frozenset(title for drain in self._drains for title in list(drain.closing.moving))
 
 
 def blind(cause: str) -> Observation:
@@ -226,10 +223,12 @@ def blind(cause: str) -> Observation:
     return Observation(None, unread=dict.fromkeys(Source, cause))
 
 
-def _let_through(drain: Drain) -> set[str]:
-    """The UIDs of the pods that their evictor may take at any moment."""
+def _going(drain: Drain) -> set[str]:
+    """The UIDs of the pods that are unlisted or stopping, or that an evictor may take at once."""
     gate = drain.departure.gate
-    return {ask.uid for key, ask in gate.asks.items() if key in gate.let_through} if gate else set()
+    let_through = gate.let_through if gate else []
+    states = drain.pods.items()
+    return {uid for uid, state in states if state.is_going or uid[:UID_PREFIX] in let_through}
 
 
 def _queued(drains: Sequence[Drain], limit: int | None, now: float) -> set[str]:
@@ -242,7 +241,7 @@ def _queued(drains: Sequence[Drain], limit: int | None, now: float) -> set[str]:
         if (
             limit is not None
             and drain.group
-            and drain.evicting
+            and drain.progress.evicting
             and not drain.departure.has_fixed_end
         ):
             busy[drain.group] += 1

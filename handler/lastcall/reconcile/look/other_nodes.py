@@ -38,7 +38,7 @@ class OtherNodes:
     def lacks_new_node(self, drain: Drain, node: Node | None) -> bool:
         if (
             not drain.departure.is_held
-            or drain.new_node_came
+            or drain.closing.new_node_came
             or not (node and marks.is_steered(node))
         ):
             return False

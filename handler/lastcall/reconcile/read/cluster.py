@@ -75,15 +75,17 @@ class ClusterReader:
         self, drain: Drain, here: Sequence[Pod], pods_unread: str | None
     ) -> tuple[LocalService, ...]:
         def is_here(service: LocalService) -> bool:
-            return service.title in drain.moving or any(service.selects(pod) for pod in here)
+            return service.title in drain.closing.moving or any(
+                service.selects(pod) for pod in here
+            )
 
         def with_endpoints(service: LocalService) -> LocalService:
             load = partial(services.with_endpoints, self._run.kube, service)
             return self._shared(("endpoints", service.title), drain, load)
 
-        if pods_unread and drain.labelled_at is None and self.local_services(drain):
+        if pods_unread and drain.closing.labelled_at is None and self.local_services(drain):
             raise LastcallError(pods_unread)  # Any of them may have its pods here.
-        if not here and not drain.moving:
+        if not here and not drain.closing.moving:
             return ()
         # Only its endpoints tell which pods a Service without a selector has.
         maybe = [
@@ -153,8 +155,8 @@ class ClusterReader:
         if drain.node:
             return self._node_search.by_name(key, drain.node)
         # Once a search has found nothing, the list alone is enough.
-        guess = not drain.node_absent
-        return self._node_search.find(key, drain.dns_name, drain.started_at, guess=guess)
+        guess = not drain.instance.node_absent
+        return self._node_search.find(key, drain.instance.dns_name, drain.started_at, guess=guess)
 
     def _services(self, drain: Drain) -> services.Services:
         run = self._run

@@ -4,7 +4,8 @@ import math
 from functools import partial
 
 from lastcall.drain.model.observed import Balancer, IpGroup, TargetHealth
-from lastcall.drain.model.record import BalancerKind, Target
+from lastcall.drain.model.record import BalancerKind
+from lastcall.drain.model.stored import Target
 from lastcall.errors import DeniedError
 from lastcall.kube.target_group_bindings import Binding
 from lastcall.reconcile.runtime.balancer_calls import PATIENCE

@@ -7,8 +7,8 @@ from lastcall.aws.journal import serialise
 from lastcall.drain.model.record import MAX_TIMELINE, Drain, Leftover, Parked
 from lastcall.drain.model.reminders import Recorded, Scheduled
 from lastcall.drain.model.words import Outcome
-from lastcall.drain.outcome.ending import record_release
 from lastcall.drain.outcome.progress import BLOCKED
+from lastcall.drain.outcome.settling import record_release
 from lastcall.errors import ApiError, ConflictError, LastcallError
 from lastcall.reconcile.runtime.invocation import Invocation
 from lastcall.reconcile.runtime.reminders import Reminders
@@ -109,7 +109,7 @@ class Records:
     def file(self, drain: Drain) -> None:
         """Moves a released drain to the history."""
         at = drain.released_at or drain.started_at
-        if drain.detached and drain.node:
+        if drain.has_detached_pods and drain.node:
             leftover = Leftover(instance_id=drain.instance_id, node=drain.node, released_at=at)
             self._journal.add_leftover(leftover)
         if not drain.departure.is_held and drain.outcome is not Outcome.CALLED_OFF:

@@ -27,7 +27,9 @@ def steer(run: Invocation, records: Records, batch: Batch) -> None:
     hooked = {
         drain.group
         for drain in records.all()
-        if drain.hook and drain.residents is None and drain.hook.heartbeat_at >= run.started_at
+        if drain.hook
+        and drain.closing.residents is None
+        and drain.hook.heartbeat_at >= run.started_at
     }
     names = {
         *announced,

@@ -8,7 +8,7 @@ from lastcall.aws import eventbridge, sns
 from lastcall.aws.session import chunks
 from lastcall.drain.model.record import Drain, Entry
 from lastcall.drain.model.words import Outcome
-from lastcall.drain.outcome.ending import UNEVENTFUL, is_accepted
+from lastcall.drain.outcome.settling import UNEVENTFUL, is_accepted
 from lastcall.drain.outcome.summary import describe_blocker, summarise
 from lastcall.drain.outcome.waits import what_blocks
 from lastcall.durations import format_duration

@@ -4,12 +4,13 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from lastcall.drain.departure import asks
-from lastcall.drain.handover import successor_wait, unlistings
-from lastcall.drain.handover.unlistings import Means
+from lastcall.drain.handover import successor_wait
 from lastcall.drain.model.observed import HASH, Pod
 from lastcall.drain.model.plan import Change, PodNotice, PodStep
-from lastcall.drain.model.record import MAX_TEXT, Drain, Entry, Target
-from lastcall.drain.outcome import tracking
+from lastcall.drain.model.pod_state import Means, Refusal
+from lastcall.drain.model.record import MAX_TEXT, Drain, Entry
+from lastcall.drain.model.stored import Target
+from lastcall.drain.outcome import endings, tracking
 from lastcall.drain.pods import detachment
 from lastcall.errors import ApiError, ConflictError, DeniedError, UnreachableError
 from lastcall.kube import events, nodes, pods
@@ -34,8 +35,9 @@ def stop(run: Invocation, drain: Drain, pod: Pod, *, deletes: bool) -> None:
     """Deletes or evicts the pod, or has the gate let the evictor's next try through."""
     if drain.gate and pod.is_left_to_evictor and not deletes:
         # When a budget makes room, the pod may need a handover that it could not have until then.
-        if _try_eviction(run, drain, pod) or not drain.refusers[pod.uid].is_budget:
-            asks.let_through(drain.gate, pod, only_as_it_is=pod.set_unready or not pod.ready)
+        refusal = _try_eviction(run, drain, pod)
+        if refusal is None or not refusal.by.is_budget:
+            asks.let_through(drain, drain.gate, pod, only_as_it_is=pod.set_unready or not pod.ready)
         return
     try:
         if deletes:
@@ -45,7 +47,7 @@ def stop(run: Invocation, drain: Drain, pod: Pod, *, deletes: bool) -> None:
     except ApiError as error:
         _record_refusal(run, drain, pod, error)
     else:
-        tracking.signalled(drain, pod, "Deleted" if deletes else "Evicted", run.clock.now())
+        endings.stopped(drain, pod, "Deleted" if deletes else "Evicted", run.clock.now())
 
 
 def give_notice(run: Invocation, notice: PodNotice) -> None:
@@ -78,37 +80,37 @@ def _evict(run: Invocation, pod: Pod) -> bool:
     return True
 
 
-def _record_refusal(run: Invocation, drain: Drain, pod: Pod, error: ApiError) -> None:
+def _record_refusal(run: Invocation, drain: Drain, pod: Pod, error: ApiError) -> Refusal:
     """Records an eviction or a deletion that failed."""
     if error is run.kube.outage:
         raise error  # Nobody has refused anything.
     cause, answered = error.cause, not isinstance(error, UnreachableError)
     if error.code == "NamespaceTerminating":
         cause = "its namespace is being deleted, which will remove it"
-    if pod.uid not in drain.refusals:
+    if drain.state_of(pod).refusal is None:
         text = f"Node {drain.node} is leaving, and waits until this pod can be evicted: {cause}"
         run.news.for_pods.append(PodNotice(pod, "EvictionRefused", text[:MAX_TEXT]))
     refuser = refuser_of(error, pod.namespace)
-    tracking.refused(drain, pod, cause, run.clock.now(), by=refuser, answered=answered)
+    return tracking.refused(drain, pod, cause, run.clock.now(), by=refuser, answered=answered)
 
 
-def _try_eviction(run: Invocation, drain: Drain, pod: Pod) -> bool:
-    """Evicts the pod in a dry run, and records the answer. Says whether that was a yes."""
+def _try_eviction(run: Invocation, drain: Drain, pod: Pod) -> Refusal | None:
+    """Evicts the pod in a dry run, and records the answer. Returns None for a yes."""
     try:
         pods.evict(run.kube, pod, dry_run=True)
     except ApiError as error:
-        _record_refusal(run, drain, pod, error)
-        return False
+        return _record_refusal(run, drain, pod, error)
     tracking.allowed_to_stop(drain, pod, run.clock.now())
-    return True
+    return None
 
 
 def _ask(run: Invocation, drain: Drain, change: Change) -> bool:
     pod = change.pod
-    if _try_eviction(run, drain, pod):
+    refusal = _try_eviction(run, drain, pod)
+    if refusal is None:
         return True
     # An operator's webhook may move the pod itself, but not for a dry run.
-    if (change.is_blocked and not pod.is_left_to_evictor) or drain.refusers[pod.uid].is_webhook:
+    if (change.is_blocked and not pod.is_left_to_evictor) or refusal.by.is_webhook:
         stop(run, drain, pod, deletes=False)
     return False
 
@@ -153,18 +155,18 @@ def _unlist(run: Invocation, drain: Drain, change: Change) -> None:
     if change.asks and not _ask(run, drain, change):
         return None
     pod, now, means = change.pod, run.clock.now, Means.READINESS
-    unlisting = unlistings.record_change(drain, change, now())
+    unlisting = tracking.record_unlisting(drain, change, now())
     try:
         if change.sets_unready:
             pod = pods.set_readiness(run.kube, pod, ready=False)
             if not pod.set_unready:
-                return unlistings.record_refusal(drain, pod, means, _UNDONE, now())
-            unlistings.record_out(unlisting, now())
+                return tracking.cannot_unlist(drain, pod, means, _UNDONE, now())
+            unlisting.out_since = now()
         means = Means.LABEL
         if change.to is not None:
             pod = pods.patch(run.kube, pod, detachment.patch_for(pod, change.to))
             if not all(pod.has_left([key]) for key in change.to.labels if key != HASH):
-                unlistings.record_refusal(drain, pod, means, _UNDONE, now())
+                tracking.cannot_unlist(drain, pod, means, _UNDONE, now())
         means = Means.DEREGISTRATION
         for group in change.leaves:
             change_targets(run, group.id, unlisting.taken_out[group.id], register=False)
@@ -172,7 +174,7 @@ def _unlist(run: Invocation, drain: Drain, change: Change) -> None:
         if not (isinstance(error, DeniedError) or error.status in _REFUSALS):
             raise
         cause = _OLD_RBAC if is_denied_by_rbac(error) else error.cause
-        unlistings.record_refusal(drain, pod, means, cause, now())
+        tracking.cannot_unlist(drain, pod, means, cause, now())
     return None
 
 
@@ -180,7 +182,7 @@ def _deregister_node(run: Invocation, drain: Drain, change: Change) -> None:
     pod, node = change.pod, nodes.get_node(run.kube, change.pod.node)
     if node is None or node.instance_id is None:
         why = "its node is no instance"
-        return unlistings.record_refusal(drain, pod, Means.DEREGISTRATION, why, run.clock.now())
+        return tracking.cannot_unlist(drain, pod, Means.DEREGISTRATION, why, run.clock.now())
     targets: dict[str, list[Target]] = {
         group: [{"Id": node.instance_id, "Port": port} for port in ports]
         for group, ports in change.ports.items()
@@ -189,14 +191,17 @@ def _deregister_node(run: Invocation, drain: Drain, change: Change) -> None:
         for group, listed in targets.items():
             change_targets(run, group, listed, register=False)
     except DeniedError as error:
-        unlistings.record_refusal(drain, pod, Means.DEREGISTRATION, error.cause, run.clock.now())
+        tracking.cannot_unlist(drain, pod, Means.DEREGISTRATION, error.cause, run.clock.now())
     else:
-        unlistings.record_node_out(drain, change, targets, run.clock.now())
+        unlisting = tracking.begin_unlisting(drain, pod, change.lag, run.clock.now())
+        if not unlisting.node_taken_out:
+            unlisting.left_at = run.clock.now()
+        unlisting.node_taken_out = targets
     return None
 
 
 def _register_node(run: Invocation, drain: Drain, successor: Pod) -> None:
-    if unlisting := drain.unlisted.get(successor.uid):
+    if unlisting := drain.state_of(successor).unlisting:
         for group, targets in unlisting.node_taken_out.items():
             change_targets(run, group, targets, register=True)
 
@@ -208,11 +213,11 @@ def _relist(run: Invocation, drain: Drain, change: Change) -> None:
         pod = pods.patch(run.kube, pod, detachment.patch_for(pod, change.to))
     if pod.set_unready:
         pods.set_readiness(run.kube, pod, ready=True)
-    unlisting = drain.unlisted.get(pod.uid)
-    if unlisting and not unlistings.why_refused(drain, pod, Means.DEREGISTRATION):
+    unlisting = drain.state_of(pod).unlisting
+    if unlisting and Means.DEREGISTRATION not in drain.state_of(pod).refused_means:
         for group, targets in unlisting.taken_out.items():
             change_targets(run, group, targets, register=True)
-    unlistings.end(drain, pod, run.clock.now())
+    tracking.end_unlisting(drain, pod, run.clock.now())
 
 
 _STEPS: dict[PodStep, Callable[[Invocation, Drain, Change], object]] = {

@@ -12,7 +12,7 @@ from lastcall.drain.model.observed import Node, Pod
 from lastcall.drain.model.plan import Plan
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import Outcome
-from lastcall.drain.outcome.ending import record_release
+from lastcall.drain.outcome.settling import record_release
 from lastcall.drain.pods import detachment
 from lastcall.errors import ApiError, ConflictError, UnreachableError
 from lastcall.kube import nodes, pods
@@ -148,9 +148,9 @@ def _pod_writes(run: Invocation, drain: Drain, plan: Plan) -> list[Callable[[], 
     by_owner: dict[str, list[Pod]] = defaultdict(list)
     # Those that were refused before go last, and in a new order, so that none starves another.
     shuffled = random.sample(plan.evict, len(plan.evict))
-    for pod in sorted(shuffled, key=lambda pod: pod.uid in drain.refusals):
+    for pod in sorted(shuffled, key=lambda pod: drain.state_of(pod).refusal is not None):
         by_owner[pod.owner_uid or pod.uid].append(pod)
-    untried = [group for group in by_owner.values() if group[0].uid not in drain.refusals]
+    untried = [group for group in by_owner.values() if drain.state_of(group[0]).refusal is None]
     return [
         *(partial(stop, run, drain, pod, deletes=True) for pod in plan.delete),
         *(partial(make_change, run, drain, change) for change in plan.changes),

@@ -10,7 +10,7 @@ from lastcall.drain.model import pacing
 from lastcall.drain.model.observed import Group, HookSettings
 from lastcall.drain.model.record import Drain, Hook
 from lastcall.drain.model.words import Outcome
-from lastcall.drain.outcome.ending import record_release, settle
+from lastcall.drain.outcome.settling import record_release, settle
 from lastcall.errors import ApiError
 from lastcall.events import Heartbeats
 from lastcall.reconcile.runtime.invocation import Invocation

@@ -2,7 +2,7 @@
 
 from lastcall.drain.model.record import MAX_TEXT, Drain
 from lastcall.drain.model.words import Outcome
-from lastcall.drain.outcome import disruptions, progress, tracking, unverified
+from lastcall.drain.outcome import disruptions, endings, progress, unverified
 from lastcall.durations import format_duration
 
 UNEVENTFUL = (Outcome.CLEAN, Outcome.NO_NODE, Outcome.CALLED_OFF, Outcome.OBSERVED)
@@ -10,8 +10,7 @@ UNEVENTFUL = (Outcome.CLEAN, Outcome.NO_NODE, Outcome.CALLED_OFF, Outcome.OBSERV
 
 def settle(drain: Drain, outcome: Outcome, reason: str, now: float) -> None:
     """Records the outcome. What still runs is lost with the instance, which can make it worse."""
-    tracking.record_lost_sessions(drain, now)
-    disruptions.record_end(drain, now)
+    endings.end_with_instance(drain, now)
     if drain.gate and drain.gate.released_by and outcome in (Outcome.CLEAN, Outcome.FORCED):
         outcome = Outcome.RELEASED_BY_OPERATOR
         reason = f"{drain.gate.released_by} let the evictions through"

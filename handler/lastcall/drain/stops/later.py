@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from lastcall.drain.context import Context
-from lastcall.drain.handover import exposure
 from lastcall.drain.model.observed import Source
 from lastcall.drain.model.words import MembershipState
 from lastcall.drain.pods.verdicts import Judged
+from lastcall.drain.stops import exposure
 
 _UNKNOWN = "lastcall cannot tell yet what that would harm"
 
@@ -14,7 +14,9 @@ _UNKNOWN = "lastcall cannot tell yet what that would harm"
 def reason_to_leave(context: Context, judged: Judged, *, once_unlisted: bool = False) -> str | None:
     """Why the pod is not stopped yet. None if that would harm nothing, or if the node must go."""
     drain, seen, pod = context.drain, context.seen, judged.pod
-    is_forced = drain.is_forcing(pod.title) or (drain.forcing_budgets and pod.uid in drain.refusals)
+    is_forced = drain.is_forcing(pod.title) or (
+        drain.orders.forcing_budgets and drain.state_of(pod).refusal is not None
+    )
     if context.is_due or is_forced:
         return None
     around, peers = seen.around(pod), context.peers

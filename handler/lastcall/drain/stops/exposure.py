@@ -1,54 +1,52 @@
 """Works out what would be harmed if each pod of a node stopped now."""
 
-from lastcall.clock import parse_time
 from lastcall.drain.balancers import memberships
 from lastcall.drain.context import Context
-from lastcall.drain.handover import successor_wait, unlistings
-from lastcall.drain.model.observed import Pod, Source, Surroundings
-from lastcall.drain.model.record import Exposure
+from lastcall.drain.model.observed import Pod, Source, Surroundings, TargetHealth
+from lastcall.drain.model.pod_state import Exposure, Unlisting
 from lastcall.drain.model.words import MembershipState
-from lastcall.drain.outcome import disruptions, unverified
-from lastcall.drain.pods import callers, shinyproxy, successors, wanted
+from lastcall.drain.outcome import disruptions, tracking, unverified
+from lastcall.drain.pods import callers, shinyproxy, successors
 from lastcall.drain.pods.peers import Peers
-from lastcall.drain.pods.verdicts import STOP_AT, Action, Judged, accepts_gap, spared_until
+from lastcall.drain.pods.verdicts import Action, Judged, accepts_gap
 from lastcall.drain.pods.waves import is_cut_off
 
 
-def of_all(context: Context) -> dict[str, Exposure]:
-    """Each pod's exposure, by UID. One that cannot be read keeps what was last known of it."""
-    plan, found = context.plan, {}
-    stopping = {pod.uid for pod in plan.evict + plan.delete}
-    deleted = {pod.uid for pod in plan.delete}
-    # A pod whose budget has no room will be refused, and goes on serving.
-    refused = {pod.uid for pod in plan.evict if _has_spent_budget(context, pod)}
-    afterwards = context.peers.without(stopping - refused)
+def record_all(context: Context) -> None:
+    """Records each pod's exposure. One that cannot be read keeps what was last known of it."""
+    drain, plan, afterwards = context.drain, context.plan, peers_afterwards(context)
+    evicted, deleted = {pod.uid for pod in plan.evict}, {pod.uid for pod in plan.delete}
     for judged in context.pods:
-        pod = judged.pod
+        pod, state = judged.pod, drain.state_of(judged.pod)
         if not pod.is_live:
             continue
         exposure = of_pod(context, judged, afterwards, is_deleted=pod.uid in deleted)
-        known = context.drain.exposures.get(pod.uid)
-        if exposure.unknown and known:
-            exposure = known.model_copy(update={"unknown": True})
+        if exposure.unknown and state.exposure:
+            exposure = state.exposure.model_copy(update={"unknown": True})
+        is_to_stop = pod.uid in deleted or (pod.uid in evicted and state.refusal is None)
         # One that is no longer exposed must be saved as such before it stops.
-        if exposure != Exposure(pod=pod.title) or (pod.uid in stopping and known):
-            is_refused = pod.uid in context.drain.refusals and pod.uid not in deleted
-            exposure.stopping = pod.uid in stopping and not is_refused
-            found[pod.uid] = exposure
-    return found
+        is_news = exposure != Exposure(pod=pod.title) or (is_to_stop and state.exposure)
+        tracking.expect_harm(drain, pod, exposure if is_news else None, is_to_stop=is_to_stop)
+
+
+def peers_afterwards(context: Context) -> Peers:
+    """What is left after the plan's stops. A pod whose budget has no room will be refused."""
+    plan = context.plan
+    evicted = (pod for pod in plan.evict if not _has_spent_budget(context, pod))
+    return context.peers.without({pod.uid for pod in (*evicted, *plan.delete)})
 
 
 def notice_cut_offs(context: Context) -> None:
     """Records each Local Service whose only pods are on nodes that have left its balancers."""
     drain, seen = context.drain, context.seen
-    if drain.labelled_at is None or context.teardown or context.departure.phase.opens_node:
+    if drain.closing.labelled_at is None or context.teardown or context.departure.phase.opens_node:
         return
     ports = {
         target.get("Port")
         for membership in drain.balancers.values()
         for target in membership.targets
     }
-    if drain.excluded_at is not None and drain.balancers and not ports:
+    if drain.closing.excluded_at is not None and drain.balancers and not ports:
         ports = {None}  # It had been deregistered before the first reading.
     _notice_new_ways_in(context)
     for service in [service for service in seen.services if is_cut_off(service, seen)]:
@@ -57,7 +55,9 @@ def notice_cut_offs(context: Context) -> None:
             if not ports.isdisjoint({None, *service.node_ports}):
                 disruptions.record_gap(drain, pod, pod.workload_title, way_in, context.now)
             elif (
-                drain.excluded_at is not None and drain.scan.done and not seen.around(pod).ip_groups
+                drain.closing.excluded_at is not None
+                and drain.scan.done
+                and not seen.around(pod).ip_groups
             ):
                 unverified.record(drain, way_in, context.now, "the node may have left them unseen")
 
@@ -66,12 +66,15 @@ def _notice_new_ways_in(context: Context) -> None:
     """Records each Local Service whose other pods all became ready after the node had left."""
     drain, seen = context.drain, context.seen
     left = [
-        membership.began_after or drain.excluded_at or drain.labelled_at or context.now
+        membership.began_after
+        or drain.closing.excluded_at
+        or drain.closing.labelled_at
+        or context.now
         for membership in drain.balancers.values()
         if membership.state != MembershipState.REGISTERED
     ]
-    if drain.excluded_at and not drain.balancers:
-        left = [drain.excluded_at]  # It may have left them before the first reading.
+    if drain.closing.excluded_at and not drain.balancers:
+        left = [drain.closing.excluded_at]  # It may have left them before the first reading.
     for service in seen.services if left else ():
         elsewhere = {endpoint.pod_uid for endpoint in service.ready if endpoint.node != drain.node}
         for pod in filter(service.selects, seen.pods):
@@ -89,9 +92,6 @@ def of_pod(context: Context, judged: Judged, peers: Peers, *, is_deleted: bool =
     pod, around = judged.pod, context.seen.around(judged.pod)
     is_job = pod.runs_to_completion and pod.owner_kind is not None and not pod.only_sidecars_run
     exposure = Exposure(pod=pod.title, work=is_job and judged.blocks and not pod.never_started)
-    if (gate := context.departure.gate) and gate.profile.deletes_node:
-        until = parse_time(pod.annotations.get(STOP_AT)) if pod.is_spared_by_us else None
-        exposure.spared_until = min(until or spared_until(pod), gate.since + wanted.NEVER)
     if context.teardown or not pod.ready:
         return exposure  # In a teardown, no Service is meant to last.
     exposure.unknown = (
@@ -125,7 +125,7 @@ def _has_spent_budget(context: Context, pod: Pod) -> bool:
 
 def _lag(context: Context, pod: Pod, around: Surroundings, peers: Peers) -> callers.Lag:
     drain, settings, now = context.drain, context.settings, context.now
-    lags = [unlistings.open_lag(context, pod, around)]
+    lags = [_open_lag(context, pod, around)]
     local = [service.title for service in context.seen.services if service.selects(pod)]
     if local and any(
         now + pod.pre_stop < memberships.new_flows_end(membership, settings)
@@ -150,8 +150,8 @@ def _last_in(
     # Its peers on other leaving nodes may be stopped in the same pass, unless they take turns.
     in_turn = not is_deleted and (
         pod.uid in context.plan.limits
-        or pod.uid in context.drain.unlisted
-        or pod.uid in context.drain.moving.values()
+        or context.drain.state_of(pod).unlisting is not None
+        or pod.uid in context.drain.closing.moving.values()
         or any(budget.needed for budget in around.budgets)
     )
     if way := peers.last_in(pod, around, in_turn=in_turn):
@@ -167,14 +167,40 @@ def _why_no_successor(context: Context, pod: Pod, around: Surroundings) -> str:
     if pod.detached and around.workload and context.peers.has_successor(pod, around):
         return "its successor has not taken its place there"
     against = successors.reason_against_successor(pod, around, context.settings)
-    return against or successor_wait.why_given_up(context.drain, pod)
+    return against or context.drain.why_no_successor(pod)
 
 
 def _why_listed(context: Context, pod: Pod, around: Surroundings) -> str:
-    if refused := context.drain.refused_means.get(pod.uid):
+    if refused := context.drain.state_of(pod).refused_means:
         return next(iter(refused.values()))
     if any(service.lists_unready for service in callers.proxied(pod, around)):
         return "its Service publishes pods that are not ready"
     if any(group.targets is None for group in around.ip_groups) and not pod.is_relabelled:
         return "lastcall cannot see its target group, and may change none of its labels"
     return ""
+
+
+def _open_lag(context: Context, pod: Pod, around: Surroundings) -> callers.Lag:
+    """A Service that could still send the pod requests after it has stopped, and its lag."""
+    settings, stops_at = context.settings, context.now + pod.pre_stop
+    unlisting = context.drain.state_of(pod).unlisting or Unlisting(seen_at=context.now)
+    is_out = pod.set_unready or pod.is_relabelled
+    out_since = min(unlisting.out_since or context.now, context.now) if is_out else context.now
+    lags = [
+        (service.title, settings.endpoint_lag)
+        for service in callers.proxied(pod, around)
+        if stops_at < settings.endpoint_lag + (out_since if service.has_lost(pod) else context.now)
+    ]
+    for group in around.ip_groups:
+        lag = callers.group_lag(group, settings)
+        if callers.is_in(pod, group, around) and callers.states_of(pod, group) != [
+            TargetHealth.INITIAL
+        ]:
+            left_at = context.now
+        elif unlisting.lag or callers.states_of(pod, group):
+            left_at = unlisting.left_at or context.now
+        else:
+            continue
+        if stops_at < left_at + lag:
+            lags.append((group.service, lag))
+    return callers.longest(lags)

@@ -6,8 +6,6 @@ from dataclasses import replace
 from lastcall.clock import format_time
 from lastcall.drain.balancers import memberships
 from lastcall.drain.context import Context
-from lastcall.drain.handover import later
-from lastcall.drain.handover.successor_wait import why_given_up
 from lastcall.drain.model import pacing, teardown_marker
 from lastcall.drain.model.departure import Phase
 from lastcall.drain.model.observed import Pod, Source
@@ -18,6 +16,7 @@ from lastcall.drain.pods import waves
 from lastcall.drain.pods.judging import STUCK_AFTER
 from lastcall.drain.pods.verdicts import STOP_AT, Judged, Wave, spared_until
 from lastcall.drain.pods.waves import Move, PodOrder, Stop, goes_after_balancers
+from lastcall.drain.stops import later
 
 _ASKS_COME_IN = 2.0  # kubectl sends them side by side, and each reaches a pass alone.
 
@@ -44,18 +43,24 @@ def _unless_harmful(context: Context, judged: Judged, move: Move) -> Move:
 
 def is_queued(context: Context) -> bool:
     """Whether it lets older drains go first. That ends in time for it to respect its budgets."""
-    is_done = context.drain.forcing or context.now >= context.hold.half_time
+    is_done = context.drain.orders.forcing or context.now >= context.hold.half_time
     return context.seen.queued and not is_done
 
 
 def add_move(context: Context, stage: Stage, judged: Judged, move: Move) -> None:
-    """Adds the move's effect and its blocker to the plan, and says when to look again."""
-    drain, plan, now, pod = context.drain, context.plan, context.now, judged.pod
-    plan.wait(
-        stage, move.kind, pod.title, move.text, move.until, cause=move.cause, refuser=move.refuser
-    )
+    """Adds the move's effect and its wait to the plan."""
+    pod = judged.pod
+    plan_stop(context, pod, move)
+    context.wait(stage, replace(move, look_at=_next_look(context, judged, move)))
+    is_kept = move.kind in (BlockerKind.SESSION, BlockerKind.WORK)
+    if is_kept and context.departure.has_deadline and move.until is not None:
+        _announce(context, pod, move.until)
+
+
+def plan_stop(context: Context, pod: Pod, move: Move) -> None:
+    drain, plan = context.drain, context.plan
     if move.forced:
-        tracking.decide_to_force(drain, pod)
+        tracking.expect_forcing(drain, pod)
     if move.stop is Stop.DELETE:
         plan.delete.append(pod)
     elif move.stop is Stop.EVICT and context.must_ask_first(pod):
@@ -63,30 +68,28 @@ def add_move(context: Context, stage: Stage, judged: Judged, move: Move) -> None
     elif move.stop is Stop.EVICT:
         # On a node that is known to leave, a pod waits for no retry that may come too late.
         pause = drain.gate.profile.retry if drain.gate else 0.0
-        is_late = now + pause >= context.order.stop_times[pod.uid]
+        is_late = context.now + pause >= context.order.stop_times[pod.uid]
         is_hurried = is_late and not context.departure.only_prepares
         plan.evict.append(replace(pod, is_left_to_evictor=False) if is_hurried else pod)
 
+
+def _next_look(context: Context, judged: Judged, move: Move) -> float:
+    drain, pod = context.drain, judged.pod
     if pod.kill_at is not None:
-        plan.look_by(min(pacing.poll(now, drain.progress_at), pod.kill_at + STUCK_AFTER))
-        return
-    if move.until is not None and move.until > now:
-        plan.look_by(move.until)
+        return min(context.poll(), pod.kill_at + STUCK_AFTER)
     if move.stop is not None:
-        plan.look_by(pacing.poll(now, drain.progress_at if pod.uid in drain.refusals else now))
-    elif move.kind in (BlockerKind.SESSION, BlockerKind.WORK):
-        plan.look_by(pacing.poll_session(now, drain))
-        plan.look_by(judged.verdict.until or pacing.AT_THE_TICK)
-        if context.departure.has_deadline and move.until is not None:
-            _announce(context, pod, move.until)
-    elif context.seen.queued or context.seen.unread:
-        plan.look_by(pacing.poll(now, drain.started_at))
+        return context.poll(None if drain.state_of(pod).refusal else context.now)
+    if move.kind in (BlockerKind.SESSION, BlockerKind.WORK):
+        verdict_ends = judged.verdict.until or pacing.AT_THE_TICK
+        return min(pacing.poll_session(context.now, drain), verdict_ends)
+    is_waiting = context.seen.queued or context.seen.unread
+    return context.poll(drain.started_at) if is_waiting else pacing.AT_THE_TICK
 
 
 def _goes_after(context: Context, judged: Judged, order: PodOrder) -> str | None:
     """What must be over in the other stages before a pod may be evicted."""
     drain, seen, plan, pod = context.drain, context.seen, context.plan, judged.pod
-    if drain.cordoned_at is None and not drain.node_absent:
+    if drain.closing.cordoned_at is None and not drain.instance.node_absent:
         return "the node is cordoned"
     if context.departure.phase is Phase.SOME_PODS:
         asks_end = context.departure.due_from + _ASKS_COME_IN
@@ -122,7 +125,7 @@ def _goes_after_balancers(context: Context, judged: Judged) -> bool:
     # Without the list of Services, any pod may be behind a Local one.
     if context.anchor is pod or Source.SERVICES in seen.unread:
         return True
-    stays_in = drain.kept_open or context.plan.waits_in(Stage.CLOSE, BlockerKind.LATER)
+    stays_in = drain.closing.kept_open or context.plan.waits_in(Stage.CLOSE, BlockerKind.LATER)
     if stays_in and pod.ready and any(service.selects(pod) for service in seen.services):
         return True  # The label has cut off no Service yet.
     is_dropped = context.is_dropped_by_evictor and judged.is_workload and drain.scan.done
@@ -130,7 +133,7 @@ def _goes_after_balancers(context: Context, judged: Judged) -> bool:
         ends = (memberships.new_flows_end(known, settings) for known in drain.balancers.values())
         if max(ends, default=0.0) <= context.now + pod.pre_stop:
             return False  # It gets no more requests from outside, so its replacement is needed.
-    is_replaced = bool(pod.detached) and not why_given_up(drain, pod)
+    is_replaced = bool(pod.detached) and not drain.why_no_successor(pod)
     return goes_after_balancers(pod, seen, settings, has_successor_coming=is_replaced)
 
 

@@ -1,0 +1,126 @@
+"""What a drain's record holds about one pod."""
+
+from enum import StrEnum
+
+from pydantic import Field
+
+from lastcall.drain.model.stored import Stored, Target
+from lastcall.drain.model.words import OpenEnum
+
+
+class Means(StrEnum):
+    """A way to take a pod out of its Services."""
+
+    READINESS = "readiness"  # For kube-proxy, and for proxies in the cluster.
+    LABEL = "label"  # For `ip` targets, whose controller keeps an unready pod.
+    DEREGISTRATION = "deregistration"  # The same, where no label is free. It may not last.
+    ANY = "any means"
+    EARLY = "any means that covers all its lags"  # That matters only until the node must go.
+
+
+class Ending(OpenEnum):
+    """How a pod ended, as far as two looks can tell."""
+
+    STOPPED = "stopped"  # By lastcall, or by an evictor with lastcall's consent.
+    EVICTED = "evicted"  # By someone else.
+    WITH_NODE = "with-node"  # Its Node or its instance went first.
+    BY_ITSELF = "by-itself"  # Its work was done, or its user ended the session.
+    UNKNOWN = "unknown"  # Someone deleted it, or it went between two looks.
+
+
+class Refuser(Stored):
+    """Who refuses a pod's eviction."""
+
+    title: str = ""  # Such as "budget shop/cart". Empty if the API server names none.
+    is_budget: bool = False
+    is_webhook: bool = False
+
+
+class Refusal(Stored):
+    """Why a pod's eviction fails, and since when."""
+
+    cause: str
+    since: float
+    by: Refuser = Field(default_factory=Refuser)
+
+
+class Owner(Stored):
+    """The object that a workload's team knows it by."""
+
+    api_version: str
+    kind: str
+    namespace: str
+    name: str
+    uid: str
+
+
+class Exposure(Stored):
+    """What would be harmed if a pod stopped now."""
+
+    pod: str
+    serves: str = ""  # A Service that lists it as ready.
+    lag_of: str = ""  # A Service that would go on sending it traffic.
+    lag: float = 0.0
+    last_of: str = ""  # The workload that would be down.
+    last_in: str = ""  # The Service or the target group that would have nothing left.
+    no_twin: str = ""
+    no_unlisting: str = ""
+    accepted: bool = False
+    unknown: bool = False  # What is around it could not be read.
+    work: bool = False
+    shared_apps: int = 0  # ShinyProxy containers that stop with it, and may have users.
+
+
+class Unlisting(Stored):
+    """The wait for traffic to stop reaching a pod that has left its Services."""
+
+    seen_at: float
+    left_at: float | None = None  # When no target group listed it any more.
+    out_since: float | None = None  # Since when no Service has listed it, without a break.
+    lag: float = 0.0  # Of its target groups.
+    only_groups: bool = False  # It stays in its Services.
+    relies_on: list[str] = Field(default_factory=list)  # The only other endpoints, if few.
+    taken_out: dict[str, list[Target]] = Field(default_factory=dict)  # By us, by target group.
+    # For a successor that is withdrawn: the UID of the pod that stays after all.
+    in_place_of: str = ""
+    node_taken_out: dict[str, list[Target]] = Field(default_factory=dict)  # The successor's node.
+
+
+class PodState(Stored):
+    """One pod that a drain waits for, may harm, or has stopped."""
+
+    pod: str = ""  # As namespace/name.
+    workload: str = ""
+    owner: Owner | None = None  # Whom to tell, if the pod blocks the drain or is harmed.
+
+    # What the last look found.
+    is_awaited: bool = False  # The drain waits for the pod, or its evictor may yet ask for it.
+    is_session: bool = False
+    spared_until: float = 0.0  # A do-not-disrupt keeps its evictor off until then.
+    exposure: Exposure | None = None
+
+    # Its handover.
+    may_be_detached: bool = False
+    unlisting: Unlisting | None = None
+    refused_means: dict[str, str] = Field(default_factory=dict)  # Why each fails to unlist it.
+
+    # Its stop. Each flag is saved before the write that it announces.
+    is_to_stop: bool = False  # The last plan evicts or deletes it.
+    is_to_be_forced: bool = False  # That overrules its work or its budget.
+    has_consent: bool = False  # From now on, an eviction has not slipped through the gate.
+    refusal: Refusal | None = None
+    is_stopping: bool = False  # It has been told to stop, and the drain waits until it is gone.
+    ending: Ending | None = None
+
+    def refused_for(self, now: float) -> float:
+        """For how many seconds the pod's eviction has been refused."""
+        return now - self.refusal.since if self.refusal else 0.0
+
+    @property
+    def is_work(self) -> bool:
+        return self.exposure is not None and self.exposure.work
+
+    @property
+    def is_going(self) -> bool:
+        """Whether the pod will not serve for long, whatever Kubernetes shows."""
+        return self.is_stopping or self.unlisting is not None
