@@ -27,7 +27,11 @@ rules:
   - apiGroups: [""]
     resources: [events]
     verbs: [create, list]
-  # See whether there is a gate, and by when Karpenter must have a node.
+  # Move a webhook's pod after the pods whose successors it must admit.
+  - apiGroups: [admissionregistration.k8s.io]
+    resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
+    verbs: [list]
+  # See whether there is a gate, by when Karpenter must have a node, and whether it launches one.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [lastcall]

@@ -9,7 +9,7 @@ import random
 import socket
 import threading
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Coroutine, Iterator
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -85,6 +85,7 @@ class Load:
 
 class Network:
     def __init__(self, clock: Clock, kubelet: Kubelet, services: Watch, slices: Watch) -> None:
+        self.is_blocked: Callable[[str], bool] = lambda instance_id: False  # By a security group.
         self._clock = clock
         self._proxy = KubeProxy(clock, services, slices)
         self._pods: dict[str, Listener] = {}
@@ -110,6 +111,7 @@ class Network:
             return pod.port is not None
         node, listener = self._nodes.get(target.instance_id, ("", None))
         is_up = listener is not None and listener.port is not None
+        is_up &= not self.is_blocked(target.instance_id)
         return is_up and self._proxy.is_healthy(node, target.port)
 
     def start_clients(self, pool: Pool, clients: int) -> Load:
@@ -149,6 +151,21 @@ class Network:
                 await asyncio.sleep(due - self._loop.time())
 
         self.spawn(send())
+        return load
+
+    def open_connections(self, pool: Pool, lengths: Sequence[float]) -> Load:
+        """Opens one connection for each length, as a WebSocket does. It fails if it ends sooner."""
+        balancer = Listener(self._loop, partial(self._balance, pool))
+        self._balancers.append(balancer)
+        load = Load()
+
+        async def stay(length: float) -> None:
+            answered = await ask(balancer, b"stay %f\n" % length)
+            load.requests += 1
+            load.failures += not answered
+
+        for length in lengths:
+            self.spawn(stay(length))
         return load
 
     def open_front(self, pool: Pool, port: int) -> Listener | None:
@@ -214,6 +231,8 @@ class Network:
         if not targets:
             return b""
         target = targets[next(self._turns[pool.id]) % len(targets)]
+        if self.is_blocked(target.instance_id):
+            return b""
         target.connections += 1
         was_healthy = target.health == "healthy"
         if pod := self._addresses.get(target.instance_id):

@@ -143,6 +143,32 @@ class Sandbox:
         self.karpenter.register(instance.node, instance.id, labels, terminate)
         return instance
 
+    def give_security_group(self, *instances: Instance) -> None:
+        """Puts these nodes, and no others, into a security group with a rule for the balancers."""
+        ec2 = self.cloud.client("ec2")
+        group = ec2.create_security_group(
+            GroupName=instances[0].id, Description="Nodes", VpcId=self.cloud.vpc_id
+        )["GroupId"]
+        for instance in instances:
+            ec2.modify_instance_attribute(InstanceId=instance.id, Groups=[group])
+            self.cluster.controller.security_groups[instance.id] = group
+
+    def launch_node(self, boots_in: float, group: str = GROUP) -> Instance:
+        """Raises the group's desired capacity. The instance is `Pending` until its Node joins."""
+        instance = self.groups.add(group)
+        instance.state.lifecycle_state = "Pending"
+
+        def join() -> None:
+            instance.state.lifecycle_state = "InService"
+            self._boot(instance)
+
+        self.timers.after(boots_in, join)
+        return instance
+
+    def held_nodes(self) -> list[str]:
+        instances = self.groups.instances.values()
+        return [one.node for one in instances if one.state.lifecycle_state == "Terminating:Wait"]
+
     def add_balancer(
         self,
         name: str,
@@ -356,6 +382,7 @@ class Sandbox:
         self.cluster = cluster = self._start_cluster(namespace)
         self.apps = cluster.apps
         self.network = Network(clock, cluster.kubelet, cluster.services, cluster.slices)
+        self.network.is_blocked = cluster.controller.is_blocked
         self.balancers = Balancers(cloud, clock)
         self.groups = Groups(cloud, clock, self.timers, self.balancers)
         self.groups.listeners.append(self._on_power)
@@ -486,8 +513,9 @@ class Sandbox:
         if what == "on":
             self.timers.after(0, lambda: self._boot(instance))
             return
-        self.maintenance.complete(instance.id)
         state = instance.state.lifecycle_state
+        if not state.startswith("ReplacingRoot"):  # That only reboots it, on the same host.
+            self.maintenance.complete(instance.id)
         self._shut_down(instance, keep_node=state.startswith(("Warmed:Pending", "ReplacingRoot")))
 
     def _shut_down(self, instance: Instance, *, keep_node: bool) -> None:

@@ -98,6 +98,15 @@ CASES = {
         [stateful_set(2), service(selector={"statefulset.kubernetes.io/pod-name": "web-1"})],
         *(DOWN, DOWN, "accept-gap"),
     ),
+    "a Service for each member": Case(
+        [
+            stateful_set(2),
+            *(
+                service(name=name, selector={"statefulset.kubernetes.io/pod-name": name})
+                for name in ("web-0", "web-1")
+            ),
+        ],
+    ),
     "an old controller": Case([replicated("ReplicationController", 2, api="v1"), service()], DOWN),
     "an HPA's minimum": Case(
         [stateful_set(3), service(), autoscaler("StatefulSet", 1, 1)],
@@ -145,15 +154,19 @@ CASES = {
     "a short sleep": Case(
         [stateful_set(2, hooked("sleep", "5")), service(), FOREIGN], LAG, LAG, '["sleep", "120"]'
     ),
-    "unready pods are listed": Case([deployment(), UNREADY_TOO], DOWN, LAG, '"seconds": 3'),
+    "unready pods are listed": Case([deployment(), UNREADY_TOO], DOWN, LAG, "accept-gap"),
     "a script stays": Case(
-        [deployment(2, hooked("sh", "-c", "flush")), UNREADY_TOO], LAG, LAG, "sleep 3; flush"
+        [stateful_set(2, hooked("sh", "-c", "flush")), service(), FOREIGN],
+        *(LAG, LAG, "sleep 120; flush"),
     ),
     "a command stays": Case(
-        [deployment(2, hooked("nginx", "-s", "quit")), UNREADY_TOO], LAG, LAG, '"nginx", "-s"'
+        [stateful_set(2, hooked("nginx", "-s", "quit")), service(), FOREIGN],
+        LAG,
+        LAG,
+        '"nginx", "-s"',
     ),
     "a hook that takes no sleep": Case(
-        [deployment(1, template(pre_stop={"httpGet": {"port": 80}})), UNREADY_TOO],
+        [deployment(1, template(pre_stop={"httpGet": {"port": 80}})), service(), FOREIGN, POLICY],
         *(DOWN, LAG, "accept-gap"),
     ),
     "a daemon": Case([daemon_set(), service()], "died-serving"),
@@ -261,7 +274,7 @@ def test_single_pods_that_share_a_service_and_a_node_each_have_its_gap():
 
 def test_a_rollout_that_takes_a_deployments_template_is_fixed_there():
     referring = {"workloadRef": {"kind": "Deployment", "name": "pods"}}
-    objects = [thing("argoproj.io/v1alpha1", "Rollout", referring), UNREADY_TOO]
+    objects = [thing("argoproj.io/v1alpha1", "Rollout", referring), service(), FOREIGN, POLICY]
 
     (finding,) = report_of([*objects, deployment(name="pods")]).findings
 

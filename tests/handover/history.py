@@ -149,6 +149,8 @@ class History:
     standings: dict[str, Series] = field(default_factory=dict)  # By node.
     writes: list[tuple[float, str]] = field(default_factory=list)  # lastcall's, to Kubernetes.
     pass_outages: list[tuple[float, float]] = field(default_factory=list)
+    bought: list[str] = field(default_factory=list)  # The nodes that an autoscaler added.
+    blocked: dict[str, Series] = field(default_factory=dict)  # By node: by its security group.
     leftovers: list[str] = field(default_factory=list)
     balancers: dict[str, str] = field(default_factory=dict)  # Their kinds, by workload.
     notes: list[tuple[float, str, str]] = field(default_factory=list)  # Time, workload and text.
@@ -158,6 +160,15 @@ class History:
 
     def standing(self, node, at):
         return self.standings[node].at(at) if node in self.standings else Standing.OPEN
+
+    def is_blocked(self, node, at):
+        return node in self.blocked and self.blocked[node].at(at)
+
+    @property
+    def idle_nodes(self):
+        """Those that were bought, and never ran a pod of a workload that can move."""
+        used = {pod.node for pod in self.pods if pod.shown.values[1].controller != "DaemonSet"}
+        return [node for node in self.bought if node not in used]
 
     def lacks_passes(self, at):
         return any(begin <= at < end + CATCHES_UP_WITHIN for begin, end in self.pass_outages)

@@ -1,6 +1,6 @@
 """A workload's objects. The defaults that matter are spelled out, as the model fills in none."""
 
-from lastcall_sandbox.cluster.kubelet import APP_LABEL, SHUTDOWN, START
+from lastcall_sandbox.cluster.kubelet import APP_LABEL, READINESS_GATE, SHUTDOWN, START
 
 SCHEDULER = "handover"
 DO_NOT_DISRUPT = "karpenter.sh/do-not-disrupt"
@@ -119,6 +119,8 @@ def _template(workload):
         container["lifecycle"] = {"preStop": {"sleep": {"seconds": workload.pre_stop}}}
     spec = {"containers": [container], "schedulerName": SCHEDULER, "restartPolicy": "Always"}
     spec["terminationGracePeriodSeconds"] = workload.grace
+    if workload.gated:
+        spec["readinessGates"] = [{"conditionType": READINESS_GATE}]
     if workload.tolerates_all:
         spec["tolerations"] = [{"operator": "Exists"}]
     if workload.tolerates_karpenter:

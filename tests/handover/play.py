@@ -53,6 +53,8 @@ class _Play:
         self._plan_departure(self._scene.instances[0], at=0)
         if self._scenario.new_node_at is not None:
             self._at(self._scenario.new_node_at, self._add_node)
+        if self._scenario.buys_nodes:
+            self._scene.start_launcher(self._scenario.evictor, self._note_purchase)
         for mishap in self._scenario.mishaps:
             self._plan(mishap)
         for life in list(self._kubelet.lives.values()):
@@ -183,6 +185,11 @@ class _Play:
         instance = self._scene.add_node()
         self._recorder.nodes[instance.id] = instance.node
         self._recorder.note(f"{instance.node} joins")
+
+    def _note_purchase(self, instance):
+        self._recorder.nodes[instance.id] = instance.node
+        self._recorder.history.bought.append(instance.node)
+        self._recorder.note(f"{instance.node} is bought")
 
     def _roll_out(self, mishap):
         self._recorder.note(f"{mishap.workload} gets a new version", mishap.workload)

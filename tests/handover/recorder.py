@@ -162,6 +162,11 @@ class Recorder:
             self.note(f"{pod.name} stops", pod.workload)
 
     def _look_at_targets(self):
+        controller = self._stage.cluster.controller
+        for instance in controller.security_groups.keys() & self.nodes.keys():
+            node, is_blocked = self.nodes[instance], controller.is_blocked(instance)
+            if self.history.blocked.setdefault(node, Series(False)).set(self.now(), is_blocked):
+                self.note(f"{node}'s security group {'loses' if is_blocked else 'gets'} its rule")
         for workload, pool in self._pools.items():
             series = self.history.targets[workload]
             before, targets = series.values[-1], tuple(map(self._target, [*pool.targets.values()]))

@@ -43,6 +43,7 @@ class Workload(_Terse):
         "in-cluster"  # Or instance, local (also instances) or ip. None: no Service.
     )
     balancer: str = "alb"  # Or nlb.
+    gated: bool = False  # Its pods have a readiness gate for their `ip` targets.
     service_selects: tuple[str, ...] = ("app",)
     policy: tuple[str, str] | None = None  # Its engine, and the label that it selects.
     work: int = 0  # How long a Job's pod runs, or a session.
@@ -178,6 +179,8 @@ class Scenario(_Terse):
     mishaps: tuple = ()
     spare: int = PLENTY  # For how many more pods each node has room.
     new_node_at: int | None = None  # It has room for all.
+    buys_nodes: bool = False  # An autoscaler adds a node for each pod that has no room.
+    in_own_security_group: int = 0  # So many of the first nodes.
     kubelet_tick_at: int = 5
     # With None, the group removes the node.
     evictor: Kubectl | Descheduler | Script | Upgrade | Autoscaler | Karpenter | None = None
@@ -194,7 +197,24 @@ def draw(seed, *, hook=False):
         new_node_at=random.choice((None, None, 20, 90)),
         kubelet_tick_at=random.randrange(10),
     )
-    return scenario if hook or seed < FIRST_GATE_SEED else _with_evictor(random, scenario)
+    if not hook and seed >= FIRST_GATE_SEED:
+        scenario = _with_evictor(random, scenario)
+    return _with_neighbours(random, scenario)
+
+
+def _with_neighbours(random, scenario):
+    """Adds what the load balancer controller and the autoscalers may do beside a drain."""
+    workloads = tuple(
+        replace(each, gated=True) if each.target == "ip" and random.random() < 0.4 else each
+        for each in scenario.workloads
+    )
+    lacks_room = scenario.spare == 0 and scenario.new_node_at is None
+    return replace(
+        scenario,
+        workloads=workloads,
+        buys_nodes=lacks_room and random.random() < 0.7,
+        in_own_security_group=random.choice((0, 0, 0, 0, 1, 2)),
+    )
 
 
 def _workload(random, name):

@@ -6,6 +6,7 @@ from unittest import mock
 from lastcall_sandbox.cluster.admin import path_of
 from lastcall_sandbox.cluster.apps import App
 from lastcall_sandbox.cluster.definitions import defined, definition
+from lastcall_sandbox.cluster.launchers import BOOT_TIME, GroupLauncher, KarpenterLauncher
 from tests.handover import manifests
 from tests.handover.model.objects import is_ready
 from tests.handover.scenarios import DEREGISTRATION_DELAY, NODES, Karpenter, Upgrade
@@ -21,12 +22,31 @@ class Scene:
         self.apps, self.pools = {}, {}  # By workload.
         self._stage, self._cluster, self._admin = stage, stage.cluster, stage.cluster.admin
         self._defined = set()
+        self._daemons = sum(each.owner == "DaemonSet" for each in scenario.workloads)
         self._scheduler = scheduler = Scheduler(stage.cluster, stage.timers)
         for number, workload in enumerate(scenario.workloads):
             self.apps[workload.name] = self._start(workload)
             self._surround(workload, node_port=30080 + number)
         for each in self.instances:
             scheduler.room[each.node] = len(scheduler.pods_on(each.node)) + scenario.spare
+        if own := self.instances[: scenario.in_own_security_group]:
+            stage.give_security_group(*own)
+
+    def start_launcher(self, evictor, on_launch):
+        """Starts the autoscaler that goes with the evictor. `on_launch` gets each new instance."""
+        stage, group = self._stage, self.instances[0].group
+
+        def bought(instance):
+            self._scheduler.room[instance.node] = self._daemons + 1
+            on_launch(instance)
+            return instance.node
+
+        if isinstance(evictor, Karpenter):
+            return KarpenterLauncher(self._cluster, stage.timers, lambda: bought(self.add_node()))
+        launch = partial(stage.launch_node, BOOT_TIME, group)
+        return GroupLauncher(
+            self._cluster, stage.timers, lambda: bought(launch()), stage.held_nodes
+        )
 
     def _start(self, workload):
         if workload.owner != "DaemonSet":

@@ -20,6 +20,8 @@ class _Result(NamedTuple):
     evictor: str
     fault_kinds: set[str]
     outcomes: list[str]
+    bought: int = 0
+    idle: int = 0
 
 
 def survey(seeds, make_stage, *, hook=False, jobs=1):
@@ -37,6 +39,8 @@ def survey(seeds, make_stage, *, hook=False, jobs=1):
     failed = [result for result in results if result.fault_kinds]
     print("Drains:", _counted(result.evictor for result in results))
     print("Outcomes:", _counted(outcome for result in results for outcome in result.outcomes))
+    bought, idle = sum(each.bought for each in results), sum(each.idle for each in results)
+    print(f"Nodes bought: {bought}, of which {idle} never got a pod.")
     if failed:
         print("With faults:", _counted(result.evictor for result in failed))
     print(f"{len(failed)} of {len(seeds)} seeds have faults ({time.monotonic() - began_at:.0f}s).")
@@ -59,7 +63,8 @@ def _play(make_stage, hook, seed):
     except Exception as error:
         return _Result(seed, evictor, {f"crash: {error!r:.80}"}, [])
     outcomes = [each.outcome or "no record" for each in trial.history.departures]
-    return _Result(seed, evictor, {fault.kind for fault in trial.faults}, outcomes)
+    nodes = len(trial.history.bought), len(trial.history.idle_nodes)
+    return _Result(seed, evictor, {fault.kind for fault in trial.faults}, outcomes, *nodes)
 
 
 def _counted(words):

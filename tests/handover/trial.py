@@ -36,7 +36,8 @@ class Trial:
         ]
         if scenario.evictor:
             self.faults += gate.broken_promises(scenario, history)
-        if self.harms or gate.may_be_hindered(history):  # Otherwise nobody can be worse off.
+        # Otherwise nobody can be worse off.
+        if self.harms or history.idle_nodes or gate.may_be_hindered(history):
             worse_off = _worse_off(tolls, history, scenario, make_stage)
             self.faults += _blaming_outages(worse_off, scenario, make_stage)
 
@@ -67,7 +68,7 @@ def _worse_off(tolls, history, scenario, make_stage):
                 if each.tolerates_karpenter or each.owner == "DaemonSet"
             }
             worse = [fault for fault in worse if fault.workload not in doomed]
-        return [*worse, *gate.hindrances(history, plain)]
+        return [*worse, *gate.hindrances(history, plain), *checks.needless_nodes(history, plain)]
 
     faults = than_plain(scenario)
     for unlucky in {_without_luck(scenario, after) for after in FAILS_AFTER} - {scenario}:

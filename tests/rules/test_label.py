@@ -9,7 +9,9 @@ from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import Endpoint, LocalService, Source
 from tests.support.rules import NOW, OPEN_NODE, WEB, Scene, names, pod, reading
 
-CORDONED = marks.with_marks(OPEN_NODE, {Mark.CORDON, Mark.SOFT_TAINT, Mark.NO_SCALE_DOWN})
+CORDONED = marks.with_marks(
+    OPEN_NODE, {Mark.CORDON, Mark.SOFT_TAINT, Mark.NO_SCALE_DOWN, Mark.NO_CAPACITY}
+)
 REPLICAS = [pod(f"ingress-{number}", labels={"app": "ingress"}) for number in (1, 2)]
 
 

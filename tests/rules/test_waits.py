@@ -11,7 +11,7 @@ from lastcall.drain.departure.deadline import is_near_deadline
 from lastcall.drain.model import marks
 from lastcall.drain.model.marks import NO_SCALE_DOWN, Mark
 from lastcall.drain.model.observed import DAEMON_POD, Endpoint, LocalService
-from lastcall.drain.outcome import tracking
+from lastcall.drain.outcome import endings, tracking
 from lastcall.drain.pods.verdicts import DO_NOT_DISRUPT, SAFE_TO_EVICT, Wave, judge
 from lastcall.errors import ApiError
 from lastcall.kube.refusals import refuser_of
@@ -320,6 +320,16 @@ def test_only_a_placeholder_holds_nothing(priority, program, holds):
     ids=["bound late", "pinned", "tolerant", "too late for any scheduler"],
 )
 def test_a_late_pod_is_evicted_unless_it_would_come_back(fields, is_evicted):
-    scene, late = Scene(), pod("late", **{"created_at": NOW + 1} | fields)
-    scene.plan(SESSION)
+    scene, first = Scene(), pod("first", owner_name="web")
+    late = pod("late", owner_name="web", **{"created_at": NOW + 1} | fields)
+    scene.plan(SESSION, first)
+    endings.stopped(scene.drain, first, "Evicted", NOW)
+
     assert bool(scene.plan(SESSION, late, at=101).evict) == is_evicted
+
+
+def test_a_new_workloads_pod_that_lands_on_a_closed_node_is_evicted():
+    scene, late = Scene(), pod("late", created_at=NOW + 100, tolerations=({"operator": "Exists"},))
+    scene.plan(SESSION)
+
+    assert scene.plan(SESSION, late, at=101).evict == [late]

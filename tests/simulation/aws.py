@@ -30,7 +30,13 @@ class Instance:
     heartbeats: list = field(default_factory=list)
     off_at: float = math.inf
     is_stopped: bool = False
+    is_pending: bool = False
+    security_group: str = "sg-nodes"
     events: dict = field(default_factory=dict)  # Its scheduled maintenance, by code.
+
+    @property
+    def lifecycle_state(self):
+        return "Terminating:Wait" if self.is_held else "Pending" if self.is_pending else "InService"
 
     @property
     def is_held(self):
@@ -150,7 +156,7 @@ class Aws:
             {
                 "InstanceId": instance.id,
                 "AutoScalingGroupName": instance.group,
-                "LifecycleState": "Terminating:Wait" if instance.is_held else "InService",
+                "LifecycleState": instance.lifecycle_state,
             }
             for instance in self.instances.values()
             if instance.closed_at is None
@@ -161,7 +167,7 @@ class Aws:
         groups = []
         for name in dict.fromkeys(instance.group for instance in self.instances.values()):
             own = [member for member in members if member["AutoScalingGroupName"] == name]
-            staying = sum(member["LifecycleState"] == "InService" for member in own)
+            staying = sum(member["LifecycleState"] != "Terminating:Wait" for member in own)
             groups.append(
                 {
                     "AutoScalingGroupName": name,
@@ -207,6 +213,7 @@ class Aws:
                 "State": {"Name": self._state(instance)},
                 "VpcId": "vpc-1",
                 "PrivateDnsName": instance.node,
+                "SecurityGroups": [{"GroupId": instance.security_group}],
             }
             for instance in map(self.instances.get, params["Filters"][0]["Values"])
         ]

@@ -183,5 +183,8 @@ def _slice(pod):
     }
 
 
-_EMPTY = ("volumeattachments", "events", "targetgroupbindings", "poddisruptionbudgets")
+_EMPTY = (
+    *("volumeattachments", "events", "targetgroupbindings", "poddisruptionbudgets", "nodeclaims"),
+    *("mutatingwebhookconfigurations", "validatingwebhookconfigurations"),
+)
 _NOT_FOUND = 404, {"reason": "NotFound"}

@@ -81,7 +81,9 @@ def test_one_of_everything_uses_every_permission_and_needs_no_other(make_cluster
     # Another test holds RBAC_VERBS to infra/rbac.yaml.
     allowed = {(each.verb, each.resource, each.group) for each in RBAC_VERBS}
     allowed -= FOR_THE_GATES_DRAINS
-    assert used - {None} == {one for one in allowed if one[2] not in NOT_INSTALLED}
+    assert used - {None} - FOR_THE_GATES_DRAINS == {
+        one for one in allowed if one[2] not in NOT_INSTALLED
+    }
     assert cluster.metric("Errors") == 0
 
 

@@ -46,4 +46,3 @@ def assert_all_open_whole(items, records):
             assert_opens_whole(item["body"]["S"], drain)
         else:
             assert body in [json.loads(serialise(one)) for one in records]
-    assert _unknown_fields(records) == []

@@ -32,6 +32,7 @@ def describe_instances(aws: Aws, instance_ids: Sequence[str]) -> dict[str, Insta
                     described.get("VpcId"),
                     described.get("PrivateDnsName") or None,
                     described["LaunchTime"].timestamp() if "LaunchTime" in described else None,
+                    tuple(group["GroupId"] for group in described.get("SecurityGroups", ())),
                 )
     return found
 

@@ -138,6 +138,8 @@ def _keep_one_budget(app: App, settings: Settings) -> Iterator[Change]:
 
 def _delay_stop(app: App, settings: Settings) -> Iterator[Change]:
     """A preStop sleep, for each lag that there is. A container that was injected cannot get one."""
+    if any(service.lists_unready and not service.headless for service in app.services):
+        return  # Such a Service sends the pod requests all through its preStop hook.
     written = app.template["spec"]["containers"] if app.template else app.containers
     names = {container.get("name") for container in written}
     injected = [serves_on_for(found) for found in app.containers if found["name"] not in names]

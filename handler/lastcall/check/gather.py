@@ -15,6 +15,7 @@ from lastcall.drain.pods import shinyproxy, successors
 from lastcall.kube import owners
 from lastcall.kube.client import Json
 from lastcall.kube.jobs import parse_job
+from lastcall.kube.services import with_members_marked
 from lastcall.settings import Settings
 
 _NEEDED_BY_ALL = ("Pod", "Service", "EndpointSlice", "PodDisruptionBudget")
@@ -28,7 +29,7 @@ class Gatherer:
     def __init__(self, inventory: Inventory, settings: Settings) -> None:
         self._inventory = inventory
         self._settings = settings
-        self._services = index.of_services(inventory.services.values())
+        self._services = index.of_services(with_members_marked(list(inventory.services.values())))
         self._budgets = index.of_budgets(inventory.budgets)
         self._owners: dict[str | None, owners.PodOwner | None] = {}
         self._key_of: dict[str, Key] = {}  # By pod UID.
@@ -116,6 +117,7 @@ class Gatherer:
         return self._inventory.controllers.get(key) if pod.owner_kind == "Job" else None
 
     def _with_owner(self, pod: Pod) -> Pod:
+        pod = pod.behind(self._services.selecting(pod))
         if (owner := self._owner(pod)) and owner.template_marks:
             return replace(pod, template_marks=owner.template_marks)
         if job := self._job(pod):

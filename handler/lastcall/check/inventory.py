@@ -92,7 +92,7 @@ def _add_service(inventory: Inventory, found: Json) -> None:
 
 
 def _add_slice(inventory: Inventory, found: Json) -> None:
-    name, endpoints = parse_slice(found)
+    name, _, endpoints = parse_slice(found)
     inventory.endpoints[f"{found['metadata']['namespace']}/{name}"] += endpoints
 
 

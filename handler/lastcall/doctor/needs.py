@@ -36,6 +36,8 @@ RBAC_VERBS = (
     RbacVerb(
         "get", "mutatingwebhookconfigurations", "admissionregistration.k8s.io", name="lastcall"
     ),
+    RbacVerb("list", "mutatingwebhookconfigurations", "admissionregistration.k8s.io"),
+    RbacVerb("list", "validatingwebhookconfigurations", "admissionregistration.k8s.io"),
     RbacVerb("get", "nodeclaims", "karpenter.sh"),
     RbacVerb("list", "nodeclaims", "karpenter.sh"),
     RbacVerb("list", "services"),

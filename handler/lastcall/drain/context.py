@@ -126,6 +126,11 @@ class Context:
             refusals={uid: state.refusal for uid, state in drain.pods.items() if state.refusal},
             progress_at=drain.timing.progress_at,
             orders=drain.orders,
+            lingering={
+                uid
+                for uid, state in drain.pods.items()
+                if state.unlisting and state.unlisting.is_lingering
+            },
             ignores_budgets=self.overrules_budgets,
             keeps_budgets=self.departure.sole_evictor is not None,
             moved_stop=self._stop_for_evictor if self.departure.sole_evictor else None,
@@ -169,6 +174,24 @@ class Context:
         pods = [judged.pod for judged in self.blocking_pods]
         pods = [pod for pod in pods if pod.is_live and not pod.detached]
         return Counter(budget.title for pod in pods for budget in self.seen.around(pod).budgets)
+
+    @cached_property
+    def held_until(self) -> float:
+        """Until when load balancers are certain to hold the node.
+
+        A session, a Job or a Classic balancer may let it go at any moment.
+        """
+        drain, settings = self.drain, self.settings
+        ends = [
+            memberships.expected_end(membership, settings, self.now)
+            for membership in drain.balancers.values()
+            if membership.kind != "classic" and membership.state != MembershipState.REGISTERED
+        ]
+        for judged in self.blocking_pods:
+            unlisting = drain.state_of(judged.pod).unlisting
+            if unlisting and unlisting.left_at:
+                ends.append(unlisting.left_at + unlisting.lag - judged.pod.pre_stop)
+        return max(ends, default=0.0)
 
     @cached_property
     def anchor(self) -> Pod | None:

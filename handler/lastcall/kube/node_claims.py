@@ -39,3 +39,16 @@ def _is_for(claim: Json, node: Node) -> bool:
     status = claim.get("status") or {}
     instance_id = status.get("providerID", "").rpartition("/")[2]
     return instance_id == node.instance_id or status.get("nodeName") == node.name
+
+
+def is_any_launching(kube: Kube) -> bool:
+    """Whether a NodeClaim is still without its Node. Karpenter deletes one that stays so."""
+    return any(
+        "deletionTimestamp" not in claim["metadata"]
+        and not any(
+            (condition["type"], condition["status"]) == ("Registered", "True")
+            for condition in (claim.get("status") or {}).get("conditions") or []
+        )
+        and not (claim.get("status") or {}).get("nodeName")
+        for claim in kube.list_if_installed(_CLAIMS)
+    )

@@ -4,9 +4,8 @@ from dataclasses import dataclass
 
 from lastcall.clock import parse_time
 from lastcall.drain.model.marks import (
+    ANNOTATIONS_READ,
     EXCLUDE_LABEL,
-    MARKS_ANNOTATION,
-    NO_SCALE_DOWN,
     Patch,
     is_steered,
 )
@@ -86,9 +85,7 @@ def parse_node(node: Json) -> Node:
         unschedulable=spec.get("unschedulable", False),
         taints=tuple(spec.get("taints") or ()),
         labels=metadata.get("labels", {}),
-        annotations={
-            key: annotations[key] for key in (MARKS_ANNOTATION, NO_SCALE_DOWN) if key in annotations
-        },
+        annotations={key: annotations[key] for key in ANNOTATIONS_READ if key in annotations},
         label_written_at=_label_written_at(metadata),
         silent_since=silent_since,
         has_provider_id=bool(spec.get("providerID")),

@@ -1,6 +1,7 @@
 """ReplicaSets, StatefulSets and what owns those, as far as their pods' fate depends on them."""
 
 import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
@@ -36,6 +37,8 @@ def parse_owner(kind: str, found: Json) -> PodOwner:
         condition.get("message", "it cannot make pods")
         for condition in found.get("status", {}).get("conditions") or []
         if (condition["type"], condition.get("reason")) == ("ReplicaFailure", "FailedCreate")
+        # Any other failure, such as a webhook that cannot be called, may pass at any moment.
+        if re.search("forbidden|denied|invalid", condition.get("message", "forbidden"))
     )
     above = (
         reference

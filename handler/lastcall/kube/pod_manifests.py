@@ -3,7 +3,11 @@
 from lastcall.clock import parse_time
 from lastcall.drain.model.observed import HASH, Pod
 from lastcall.drain.pods import detachment
-from lastcall.drain.pods.verdicts import ANNOTATIONS_READ, DO_NOT_DISRUPT, STOP_AT, sparing_for
+from lastcall.drain.pods.verdicts import (
+    ANNOTATIONS_READ,
+    DO_NOT_DISRUPT,
+    end_of_our_sparing,
+)
 from lastcall.kube.client import Json
 from lastcall.kube.containers import only_sidecars_run, program_of, serves_on_for
 from lastcall.label_selectors import from_manifest
@@ -12,7 +16,8 @@ UNLISTED = "UnlistedByLastcall"  # The reason of a Ready condition that we have 
 _HOST = "kubernetes.io/hostname"
 _LONGEST_GRACE = 10 * 365 * 24 * 3600
 _CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
-_LACK_OF_ROOM = ("Insufficient", "Too many pods")  # The scheduler says why only in words.
+# The scheduler says why only in words. The last two mean no room in the zone of a pod's volume.
+_LACK_OF_ROOM = ("Insufficient", "Too many pods", "volume node affinity", "Volume's node affinity")
 _CANNOT_START = (
     "ImagePullBackOff",
     "InvalidImageName",
@@ -44,10 +49,10 @@ def _parse(pod: Json) -> Pod:
     stored = metadata.get("annotations", {})
     annotations = {key: value for key, value in stored.items() if key in ANNOTATIONS_READ}
     started_at = parse_time(status.get("startTime"))
-    ours = sparing_for(annotations[STOP_AT], started_at) if STOP_AT in annotations else None
-    is_spared_by_us = ours is not None and annotations.get(DO_NOT_DISRUPT) == ours
-    if is_spared_by_us:
+    spared_by_us_until = end_of_our_sparing(annotations.get(DO_NOT_DISRUPT, ""), started_at)
+    if spared_by_us_until:
         del annotations[DO_NOT_DISRUPT]
+    is_gated = ready.get("reason") == "ReadinessGatesNotReady"  # Its containers are ready.
     set_unready = (ready.get("status"), ready.get("reason")) == ("False", UNLISTED)
     is_ready = ready.get("status") == "True" or set_unready
     since = parse_time(ready.get("lastTransitionTime"))
@@ -60,7 +65,7 @@ def _parse(pod: Json) -> Pod:
         node=spec.get("nodeName", ""),
         labels=metadata.get("labels", {}),
         annotations=annotations,
-        is_spared_by_us=is_spared_by_us,
+        spared_by_us_until=spared_by_us_until,
         owner_kind=owner.get("kind"),
         owner_uid=owner.get("uid"),
         phase=status.get("phase", "Pending"),
@@ -84,7 +89,8 @@ def _parse(pod: Json) -> Pod:
         owners=tuple(metadata.get("ownerReferences", ())),
         resource_version=metadata.get("resourceVersion", ""),
         conditions=tuple(conditions.values()),
-        ready=is_ready,
+        ready=is_ready or is_gated,
+        is_gated=is_gated,
         ready_since=since if is_ready else None,
         unready_since=since if ready.get("status") == "False" and not is_ready else None,
         set_unready=set_unready,

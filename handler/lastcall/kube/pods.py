@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 
+from lastcall.clock import parse_time
 from lastcall.drain.model.observed import Pod
 from lastcall.drain.pods import shinyproxy
 from lastcall.drain.pods.verdicts import DO_NOT_DISRUPT, STOP_AT, sparing_for
@@ -80,8 +81,8 @@ def delete(kube: Kube, pod: Pod) -> None:
 def set_stop_time(kube: Kube, pod: Pod, stop_at: str | None, *, spares: bool = False) -> None:
     """Sets or removes the annotation, with the do-not-disrupt of ours that ends at that time."""
     annotations = {STOP_AT: stop_at}
-    if spares or pod.is_spared_by_us:
-        annotations[DO_NOT_DISRUPT] = sparing_for(stop_at, pod.started_at)
+    if spares or pod.spared_by_us_until:
+        annotations[DO_NOT_DISRUPT] = sparing_for(parse_time(stop_at), pod.started_at)
     _annotate(kube, pod, annotations)
 
 

@@ -1,9 +1,10 @@
 """Services and their endpoints."""
 
 import re
-from collections import defaultdict
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from lastcall.drain.model.observed import Endpoint, LocalService, Pod, Service
 from lastcall.kube.client import Json, Kube, path
@@ -12,6 +13,8 @@ IP_ANNOTATIONS = {
     "service.beta.kubernetes.io/aws-load-balancer-nlb-target-type": "ip",
     "service.beta.kubernetes.io/aws-load-balancer-type": "nlb-ip",
 }
+_POD_NAME = "statefulset.kubernetes.io/pod-name"
+_POD_INDEX = "apps.kubernetes.io/pod-index"
 _OF_METRICS = re.compile(r"metrics|servicemonitor|exporter|scrape")
 _FOR_METRICS = re.compile(r"-metrics(-service)?$")
 # The usual charts of fluent-bit, external-dns, node-exporter, cert-manager and fluentd.
@@ -33,18 +36,49 @@ class Services:
         return tuple(service for some in near for service in some if service.selects(pod.labels))
 
 
+class Slice(NamedTuple):
+    """An EndpointSlice."""
+
+    service: str
+    ports: set[str]  # Their names.
+    ready: list[Endpoint]
+
+
 def list_services(kube: Kube) -> Services:
     found = kube.collect(
         "/api/v1/services", lambda item: (parse_service(item), parse_local_service(item))
     )
     by_label, without_selector = defaultdict(list), defaultdict(list)
-    for service, _ in found:
-        if service is not None and service.selector:
+    for service in with_members_marked([service for service, _ in found if service]):
+        if service.selector:
             by_label[service.namespace, *min(service.selector.items())].append(service)
-        elif service is not None and service.title != "default/kubernetes":
+        elif service.title != "default/kubernetes":
             without_selector[service.namespace].append(service)
     local = tuple(local for _, local in found if local)
     return Services(local, dict(by_label), dict(without_selector))
+
+
+def with_members_marked(services: Sequence[Service]) -> list[Service]:
+    """Marks the Services of a set that has one for each member of a StatefulSet."""
+
+    def member(service: Service) -> tuple[str, str]:
+        """The set and the member that it selects, if any."""
+        stem, _, index = service.selector.get(_POD_NAME, "").rpartition("-")
+        others = sorted(
+            item for item in service.selector.items() if item[0] not in (_POD_NAME, _POD_INDEX)
+        )
+        return f"{service.namespace} {stem} {others}", index or service.selector.get(_POD_INDEX, "")
+
+    members = {
+        service.title: member(service)
+        for service in services
+        if {_POD_NAME, _POD_INDEX} & service.selector.keys()
+    }
+    sizes = Counter(group for group, _ in set(members.values()))
+    marked = {title for title, (group, _) in members.items() if sizes[group] > 1}
+    return [
+        replace(one, is_for_one_member=True) if one.title in marked else one for one in services
+    ]
 
 
 def local_services(kube: Kube) -> tuple[LocalService, ...]:
@@ -104,28 +138,32 @@ def with_endpoints(kube: Kube, service: LocalService) -> LocalService:
         path("/apis/discovery.k8s.io/v1/namespaces", service.namespace, "endpointslices"),
         labelSelector=f"kubernetes.io/service-name={service.name}",
     )
+    listed = endpoints_by_service(list(map(parse_slice, slices))).get(service.name, ())
     # A set, because a dual-stack Service lists each pod twice.
-    ready = {
-        Endpoint(endpoint.get("targetRef", {}).get("uid", ""), endpoint.get("nodeName", ""))
-        for manifest in slices
-        for endpoint in manifest.get("endpoints") or []
-        if endpoint.get("conditions", {}).get("ready") is not False
-    }
+    ready = {Endpoint(one.pod_uid, one.node) for one in listed if not one.lacks_port}
     return replace(service, ready=tuple(ready))
 
 
 def endpoints_in(kube: Kube, namespace: str) -> Mapping[str, tuple[Endpoint, ...]]:
     """A namespace's ready endpoints, by their Service's name."""
     url = path("/apis/discovery.k8s.io/v1/namespaces", namespace, "endpointslices")
-    found = defaultdict[str, list[Endpoint]](list)
-    for name, endpoints in kube.collect(url, parse_slice):
-        found[name] += endpoints
+    return endpoints_by_service(kube.collect(url, parse_slice))
+
+
+def endpoints_by_service(slices: Sequence[Slice]) -> dict[str, tuple[Endpoint, ...]]:
+    """A pod that lacks one of its Service's named ports is in a slice that lacks that port."""
+    ports, found = defaultdict[str, set[str]](set), defaultdict[str, list[Endpoint]](list)
+    for part in slices:
+        ports[part.service] |= part.ports
+    for part in slices:
+        lacks_port = part.ports != ports[part.service]
+        found[part.service] += [replace(one, lacks_port=lacks_port) for one in part.ready]
     return {name: tuple(endpoints) for name, endpoints in found.items()}
 
 
-def parse_slice(part: Json) -> tuple[str, list[Endpoint]]:
-    """An EndpointSlice's Service, and its ready endpoints."""
-    return part["metadata"].get("labels", {}).get("kubernetes.io/service-name", ""), [
+def parse_slice(part: Json) -> Slice:
+    service = part["metadata"].get("labels", {}).get("kubernetes.io/service-name", "")
+    ready = [
         Endpoint(
             endpoint.get("targetRef", {}).get("uid", ""), endpoint.get("nodeName", ""), address
         )
@@ -133,6 +171,7 @@ def parse_slice(part: Json) -> tuple[str, list[Endpoint]]:
         for address in endpoint["addresses"][:1]
         if _serves(endpoint.get("conditions", {}))
     ]
+    return Slice(service, {port.get("name", "") for port in part.get("ports") or []}, ready)
 
 
 def _serves(conditions: Json) -> bool:

@@ -5,7 +5,14 @@ from dataclasses import dataclass
 from typing import Any, TypedDict, Unpack
 
 from lastcall_sandbox.cluster.admin import Admin, Json, Watch, path_of
-from lastcall_sandbox.cluster.kubelet import APP_LABEL, SHUTDOWN, START, Kubelet, Life
+from lastcall_sandbox.cluster.kubelet import (
+    APP_LABEL,
+    READINESS_GATE,
+    SHUTDOWN,
+    START,
+    Kubelet,
+    Life,
+)
 from lastcall_sandbox.timing import Span, seconds, wait_until
 
 
@@ -17,6 +24,7 @@ class PodOptions(TypedDict, total=False):
     grace: Span  # By default, 30s more than the pod needs.
     critical: bool
     serves: bool  # It listens on a real socket.
+    gated: bool  # It has the load balancer controller's readiness gate.
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
     spec: Mapping[str, Any]  # More fields of the pod's spec.
@@ -174,6 +182,8 @@ def _template(name: str, options: PodOptions) -> Json:
             seconds(options.get("grace", pre_stop + shutdown + 30))
         ),
     }
+    if options.get("gated"):
+        spec["readinessGates"] = [{"conditionType": READINESS_GATE}]
     if options.get("critical"):
         spec["priorityClassName"] = "system-node-critical"
     if node := options.get("on"):

@@ -15,12 +15,15 @@ _LEAVING = (AUTOSCALER_TAINT, KARPENTER_TAINT)
 class BalancerController:
     """`lag` after the set of eligible nodes changes, it makes each of its pools match that set.
 
-    Like the real one, it counts a draining target as missing, and registers it again.
+    Like the real one, it counts a draining target as missing, and registers it again. And it keeps
+    a security group's rule for the balancers only while that group has an eligible node.
     """
 
     def __init__(self, timers: Timers, nodes: Watch) -> None:
         self.lag = 1.0
         self.honours_label = True
+        self.security_groups: dict[str, str] = {}  # By instance id.
+        self._revoked: set[str] = set()
         self._timers = timers
         self._pools: list[Pool] = []
         self._eligible: set[str] = set()
@@ -33,6 +36,10 @@ class BalancerController:
             self._pools.append(pool)
             for instance_id in self._eligible:
                 pool.register(instance_id, pool.port, healthy=healthy)
+
+    def is_blocked(self, instance_id: str) -> bool:
+        """Whether the instance's security group has lost its rule."""
+        return self.security_groups.get(instance_id) in self._revoked
 
     def _on_node(self, node: Json, deleted: bool) -> None:
         instance_id = node["spec"].get("providerID", "").rpartition("/")[2]
@@ -52,6 +59,8 @@ class BalancerController:
     def _reconcile(self) -> None:
         with self._lock:
             self._pending = False
+            needed = {self.security_groups.get(instance_id) for instance_id in self._eligible}
+            self._revoked = set(self.security_groups.values()) - needed
             for pool in self._pools:
                 registered = {each.instance_id for each in pool.listed() if not each.leaving}
                 for instance_id in registered - self._eligible:

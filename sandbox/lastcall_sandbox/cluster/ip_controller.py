@@ -2,14 +2,17 @@
 
 import threading
 from contextlib import ExitStack
+from functools import partial
 
 from lastcall_sandbox.aws.balancers import Pool
 from lastcall_sandbox.cluster.admin import Admin, Json, Watch, collection
 from lastcall_sandbox.cluster.apps import App
 from lastcall_sandbox.cluster.definitions import defined
+from lastcall_sandbox.cluster.kubelet import READINESS_GATE
 from lastcall_sandbox.timing import Timers
 
 _API, _KIND = "elbv2.k8s.aws/v1beta1", "TargetGroupBinding"
+_GATE_POLL = 15.0
 _CACHE_TIME = 300.0  # For so long it does not read a healthy target again.
 
 
@@ -18,6 +21,7 @@ class IpController:
 
     It wants the ready ones, and those whose containers are ready and that are not terminating.
     A target that someone else deregistered is put back then, unless its cache hides that.
+    Each registration shuts the pod's readiness gate, until a poll finds the target healthy.
     """
 
     def __init__(self, stack: ExitStack, admin: Admin, timers: Timers, slices: Watch) -> None:
@@ -73,7 +77,7 @@ class IpController:
             if pool is None:
                 return
             wanted = {
-                endpoint["addresses"][0]
+                endpoint["addresses"][0]: endpoint["targetRef"]["name"]
                 for part in self._slices.all()
                 if _service_of(part) == key
                 for endpoint in part["endpoints"] or []
@@ -81,11 +85,29 @@ class IpController:
             }
             healthy = self._cached_as_healthy(pool)
             registered = healthy | {each.instance_id for each in pool.listed() if not each.leaving}
-            for address in sorted(registered - wanted):
+            for address in sorted(registered - wanted.keys()):
                 healthy.discard(address)
                 pool.deregister(address, pool.port, by="controller")
-            for address in sorted(wanted - registered):
+            for address in sorted(wanted.keys() - registered):
                 pool.register(address, pool.port)
+                path = f"{collection('v1', 'Pod', key[0])}/{wanted[address]}"
+                self._timers.after(0, partial(self._set_gate, pool, address, path))
+
+    def _set_gate(self, pool: Pool, address: str, path: str) -> None:
+        """Shows the target's health in the pod's gate, and polls for as long as that is shut."""
+        pod = self._admin.attempt("GET", path)
+        if not (pod and pod["spec"].get("readinessGates")) or pod["status"].get("podIP") != address:
+            return
+        is_open = any(each.health == "healthy" and not each.leaving for each in pool.of(address))
+        others = [each for each in pod["status"]["conditions"] if each["type"] != READINESS_GATE]
+        patch = {
+            "metadata": {"resourceVersion": pod["metadata"]["resourceVersion"]},
+            "status": {"conditions": [*others, {"type": READINESS_GATE, "status": str(is_open)}]},
+        }
+        is_written = self._admin.attempt("PATCH", path + "/status", patch)
+        if not (is_open and is_written):
+            again = partial(self._set_gate, pool, address, path)
+            self._timers.after(_GATE_POLL if is_written else self.lag, again)
 
     def _is_wanted(self, namespace: str, endpoint: Json) -> bool:
         conditions = endpoint["conditions"]

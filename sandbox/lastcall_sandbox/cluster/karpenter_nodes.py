@@ -210,8 +210,8 @@ class KarpenterNodes:
                 self._admin.as_user(KARPENTER_USER).attempt("DELETE", pod_path(pod), options)
                 continue
             due.append(delete_at)
-            if now < (protected_until := _protected_until(pod)):
-                due.append(protected_until)
+            if now < (until := protected_until(pod)):
+                due.append(until)
             elif _wave(pod) == first_wave:
                 evictable.append(pod)
         ready = [pod for pod in evictable if claim.next_try.get(uid_of(pod), 0) <= now]
@@ -240,7 +240,7 @@ class KarpenterNodes:
         return any(each["spec"]["nodeName"] == node for each in attachments)
 
 
-def _protected_until(pod: Json) -> float:
+def protected_until(pod: Json) -> float:
     """When the pod's do-not-disrupt ends. A duration counts from the pod's start.
 
     A value that is neither "true" nor a Go duration protects nothing.

@@ -15,6 +15,7 @@ from lastcall_sandbox.timing import Timers, seconds
 APP_LABEL = "sandbox.lastcall/app"
 START = "sandbox.lastcall/start"  # How long the pod takes to become ready.
 SHUTDOWN = "sandbox.lastcall/shutdown"  # How long it takes to exit after SIGTERM.
+READINESS_GATE = "target-health.elbv2.k8s.aws/sandbox"
 STATUS_TICK = 10.0  # A kubelet compares each pod's status with its own view this often.
 _OWN_CONDITIONS = ("Ready", "ContainersReady")
 _LONG_AGO = "2020-01-01T00:00:00Z"
@@ -34,6 +35,7 @@ class Life:
     address: str = ""
     app: str = ""  # From its label, which may be taken off later.
     fails_probe: bool = False
+    is_set_up: bool = False  # It was there from the start, so its readiness gates have opened.
     status: Json = field(default_factory=dict, repr=False)  # The kubelet's own view.
 
     @property
@@ -134,6 +136,7 @@ class Kubelet:
             life = self.lives[metadata["uid"]] = Life(pod, metadata["name"], node)
             life.app = life.labels.get(APP_LABEL, "")
             at_once = any(each.items() <= life.labels.items() for each in list(self._at_once))
+            life.is_set_up = at_once
             delay = 0 if at_once else life.span(START)
             self._timers.after(delay, lambda: self._start(life, backdated=at_once))
         life.pod = pod
@@ -142,7 +145,9 @@ class Kubelet:
             self._begin_stopping(life, metadata.get("deletionGracePeriodSeconds", 0))
         if deleted:
             self._end(life, killed=True)
-        elif _is_overwritten(life):
+        elif life.running and pod["spec"].get("readinessGates"):
+            self._probe(life, fails=life.fails_probe)  # A kubelet follows a gate at once.
+        if not deleted and _is_overwritten(life):
             self._adopt_exits(life)
             self._restore_at_next_tick(life)
 
@@ -176,11 +181,15 @@ class Kubelet:
         containers = life.status["containerStatuses"]
         for container in containers:
             container["ready"] = "running" in container["state"] and not life.fails_probe
-        ready = str(all(container["ready"] for container in containers))
-        if _readiness(life.status).get("Ready") == ready:
+        are_ready = all(container["ready"] for container in containers)
+        is_gated = are_ready and not _are_gates_open(life)
+        new = {"Ready": str(are_ready and not is_gated), "ContainersReady": str(are_ready)}
+        if new.items() <= _readiness(life.status).items():
             return False
         life.status["conditions"] = [
-            {"type": kind, "status": ready, "lastTransitionTime": since} for kind in _OWN_CONDITIONS
+            {"type": kind, "status": status, "lastTransitionTime": since}
+            | ({"reason": "ReadinessGatesNotReady"} if is_gated and kind == "Ready" else {})
+            for kind, status in new.items()
         ]
         return True
 
@@ -256,6 +265,12 @@ class Kubelet:
     def _tell(self, life: Life, what: str) -> None:
         for listener in self.listeners:
             listener(life, what)
+
+
+def _are_gates_open(life: Life) -> bool:
+    shown = {each["type"]: each["status"] for each in life.pod["status"].get("conditions") or []}
+    gates = (gate["conditionType"] for gate in life.pod["spec"].get("readinessGates") or [])
+    return all(shown.get(gate, str(life.is_set_up)) == "True" for gate in gates)
 
 
 def _running(life: Life, now: str) -> Json:

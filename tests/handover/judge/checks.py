@@ -108,6 +108,13 @@ def worse_off(tolls, plain_tolls):
             yield Fault(f"worse off: {kind}", name, f"a plain drain spared {name} that")
 
 
+def needless_nodes(history, plain):
+    """A successor needs no more room than a pod that is started after its eviction."""
+    more = len(history.bought) - len(plain.bought)
+    if more > 0 and len(history.idle_nodes) > len(plain.idle_nodes):
+        yield Fault("worse off: nodes", "", f"{more} more were bought: {history.idle_nodes} idle")
+
+
 def _cannot_be_ruled_out(disruption, toll, departure):
     """The only excuses for a disruption with no harm."""
     taken = [pod for pod in toll.pods if pod.node == departure.node and toll.was_taken(pod)]

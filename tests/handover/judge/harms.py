@@ -17,7 +17,7 @@ class Kind(StrEnum):
     GAP = "gap"  # No request reached a working pod.
     LATE_REQUESTS = "late requests"  # Some went to a pod that was stopped, or to where it had been.
     DIED_SERVING = "died serving"  # Some went to a pod that had died with its instance.
-    DEAD_NODE = "dead node"  # Some went to an instance that was off.
+    DEAD_NODE = "dead node"  # Some went to an instance that was off, or had lost its rule.
     WORK_LOST = "work lost"
     BUDGET_UNDERCUT = "budget undercut"
     LEFT_POLICY = "left its policy"
@@ -138,6 +138,9 @@ class Toll:
     def _is_withheld(self, pod, at):
         """Whether it could serve, but was taken out of its Service or its target group."""
         is_out = not self.traffic.is_endpoint(pod, at) or self.traffic.is_deregistered(pod, at)
+        if self.workload.gated:  # A new pod's readiness gate is not the departure's doing.
+            shown = zip(pod.shown.times, pod.shown.values, strict=True)
+            is_out &= any(since <= at and each.is_ready for since, each in shown)
         return is_out and at < pod.removed_at and works(pod, at) and works(pod, at - _SLIVER)
 
     def _is_healthy(self, pod, at):

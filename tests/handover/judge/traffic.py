@@ -41,6 +41,7 @@ class Traffic:
         self._workload = workload
         self._selector = service_selector(workload).items() if workload.target else {}.items()
         self._targets = history.targets.get(workload.name, Series(()))
+        self._history = history
         self._lag = BALANCER_LAG[workload.balancer]
         self._off_at = {each.node: each.off_at for each in history.departures}
 
@@ -49,6 +50,7 @@ class Traffic:
         left = {target.deregistered_at for targets in self._targets.values for target in targets}
         moments = {*self._targets.times, *self._off_at.values(), *left}
         moments |= {at + self._lag for at in left}
+        moments.update(*(series.times for series in self._history.blocked.values()))
         for pod in self.pods:
             moments |= {pod.started_at, pod.stopped_at, *pod.broken, *pod.shown.times}
             moments |= {at + PROXY_LAG for at in pod.shown.times}
@@ -74,7 +76,8 @@ class Traffic:
         return route.pod is not None and works(route.pod, at) and not self.is_off(route.via, at)
 
     def is_off(self, node, at):
-        return at >= self._off_at.get(node, NEVER)
+        """Whether a balancer cannot reach it: it is off, or its security group has no rule."""
+        return at >= self._off_at.get(node, NEVER) or self._history.is_blocked(node, at)
 
     def is_endpoint(self, pod, at):
         """Whether it is ready and in its Service, if it has one."""

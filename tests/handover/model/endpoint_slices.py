@@ -21,7 +21,7 @@ class EndpointSlices(Controller):
         namespace, name = service["metadata"]["namespace"], f"{name_of(service)}-slice"
         selector = {"matchLabels": service["spec"]["selector"]}
         endpoints = [
-            _endpoint(pod)
+            _endpoint(pod, service["spec"].get("publishNotReadyAddresses", False))
             for pod in self.beside(service, "Pod")
             if selects(selector, pod) and "podIP" in pod["status"] and not is_finished(pod)
         ]
@@ -46,13 +46,13 @@ class EndpointSlices(Controller):
         self.store.create(kind | {"metadata": metadata} | content)
 
 
-def _endpoint(pod):
+def _endpoint(pod, lists_unready):
     serving, terminating = is_ready(pod), is_terminating(pod)
     named = {"namespace": pod["metadata"]["namespace"], "name": name_of(pod), "uid": uid_of(pod)}
     return {
         "addresses": [pod["status"]["podIP"]],
         "conditions": {
-            "ready": serving and not terminating,
+            "ready": lists_unready or (serving and not terminating),
             "serving": serving,
             "terminating": terminating,
         },

@@ -69,6 +69,26 @@ class InMemory(World):
         self.karpenter.register(instance.node, instance.id, {POOL_LABEL: "default"}, terminate)
         return instance
 
+    def launch_node(self, boots_in, group="workers"):
+        instance = self._launch(group)
+        instance.is_pending = True
+
+        def join():
+            instance.is_pending = False
+            self.cluster.join(instance.node, instance.id)
+
+        self.clock.after(boots_in, join)
+        return instance
+
+    def held_nodes(self):
+        return [each.node for each in self.aws.instances.values() if each.is_held]
+
+    def give_security_group(self, *instances):
+        for instance in instances:
+            instance.security_group = self.cluster.controller.security_groups[instance.id] = (
+                "sg-own"
+            )
+
     def power_off(self, instance):
         instance.off_at = min(instance.off_at, self.now)
         self.cluster.kubelet.power_off(instance.node)
@@ -121,6 +141,7 @@ class InMemory(World):
             for pool in self.balancers.pools.values()
             for target in pool.listed()
         ]
+        targets += [each.is_pending for each in self.aws.instances.values()]
         waits = [(each.stage, each.kind, each.subject) for each in self._blockers()]
         return self.cluster.store.changes, targets, waits
 
@@ -145,5 +166,8 @@ class InMemory(World):
 
     def _passes(self, target):
         if instance := self.aws.instances.get(target.instance_id):
-            return self.now < instance.off_at and self._proxy.is_healthy(instance.node, target.port)
+            is_up = self.now < instance.off_at and not self.cluster.controller.is_blocked(
+                instance.id
+            )
+            return is_up and self._proxy.is_healthy(instance.node, target.port)
         return target.instance_id in self._listening

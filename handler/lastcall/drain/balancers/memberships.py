@@ -148,6 +148,7 @@ def may_have_left_unseen(drain: Drain, balancer: Balancer, settings: Settings, n
     return (
         balancer.kind == "nlb"
         and since is not None
+        and not drain.closing.is_label_deferred
         and now < since + settings.nlb_min_drain
         and balancer.id not in drain.instance.attached_balancers
     )
@@ -186,8 +187,8 @@ def next_reading(drain: Drain, membership: Membership, *, watch_only: bool) -> f
     is_open = drain.departure.phase.opens_node or not (
         drain.closing.labelled_at or drain.closing.excluded_at
     )
-    if is_open and membership.state != State.REGISTERED:
-        return seen + slack  # A controller is about to register the instance again.
+    if (is_open or drain.closing.is_label_deferred) and membership.state != State.REGISTERED:
+        return seen + slack  # A controller may register the instance again at any moment.
     if membership.state == State.LEFT or membership.given_up:
         return math.inf
     if membership.state == State.DRAINING:

@@ -107,7 +107,7 @@ def record_look(drain: Drain, gate: Gate, pods: Sequence[Pod], now: float) -> No
             drain.note(now, f"Let {ask.user} evict {ask.pod}")
     for pod in pods:  # Karpenter asks no more for a pod that has a do-not-disrupt.
         own = gate.asks.get(pod.key)
-        if pod.is_spared_by_us and own and not (own.is_owed or own.by_name_until):
+        if now < pod.spared_by_us_until and own and not (own.is_owed or own.by_name_until):
             del gate.asks[pod.key]
     gate.let_through = []
     if now >= gate.seen_at + 5:  # Not in each pass, which would cost two writes.

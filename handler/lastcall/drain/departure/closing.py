@@ -15,7 +15,8 @@ from lastcall.drain.pods.verdicts import STOP_AT
 def notice_changes(drain: Drain, node: Node, now: float) -> None:
     """Records what others have done to the Node's marks."""
     present = marks.marks_on(node)
-    if drain.closing.labelled_at is not None and Mark.LABEL not in present:
+    has_had_label = drain.closing.labelled_at is not None and not drain.closing.is_label_deferred
+    if has_had_label and Mark.LABEL not in present:
         drain.closing.labelled_at = drain.closing.excluded_at = None
         memberships.read_all_again(drain, now)
     if drain.closing.labelled_at is None and drain.closing.excluded_at is None:
@@ -41,14 +42,29 @@ def record_marks(drain: Drain, node: Node, now: float) -> None:
     if drain.closing.cordoned_at is None and _is_closed(node):
         drain.closing.cordoned_at = now
         news.append("cordoned")
-    if drain.closing.labelled_at is None and Mark.LABEL in present:
-        drain.closing.labelled_at = now
+    if Mark.LABEL in present and (
+        drain.closing.labelled_at is None or drain.closing.is_label_deferred
+    ):
+        _begin_to_leave(drain, now, is_label_deferred=False)
         news.append("excluded from load balancers")
-        if now - (drain.scan.listed_at or now) > memberships.FRESH_FOR:
-            search.restart(drain, now)
     if news:
         # One Event is enough for both, so it comes with the label.
         drain.note(now, f"Node {' and '.join(news)}", "Closed" if drain.closing.labelled_at else "")
+
+
+def defer_label(drain: Drain, now: float) -> None:
+    """Has the node deregistered first, and labelled afterwards."""
+    _begin_to_leave(drain, now, is_label_deferred=True)
+    text = "No node that stays shares its security groups, so it is labelled after it has left"
+    drain.note(now, f"{text} its load balancers")
+
+
+def _begin_to_leave(drain: Drain, now: float, *, is_label_deferred: bool) -> None:
+    drain.closing.is_label_deferred = is_label_deferred
+    if drain.closing.labelled_at is None:
+        drain.closing.labelled_at = now
+        if now - (drain.scan.listed_at or now) > memberships.FRESH_FOR:
+            search.restart(drain, now)
 
 
 def _is_closed(node: Node) -> bool:

@@ -119,6 +119,7 @@ def record_heartbeat(hook: Hook, at: float) -> None:
 def record_instance(drain: Drain, instance: Instance) -> None:
     drain.instance.vpc_id = instance.vpc_id or drain.instance.vpc_id
     drain.instance.dns_name = instance.dns_name or drain.instance.dns_name
+    drain.instance.security_groups = list(instance.security_groups)
     drain.instance.dead = instance.state if instance.is_dead else ""
 
 

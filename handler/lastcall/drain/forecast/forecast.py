@@ -197,6 +197,8 @@ class _ImaginedDrain:
 
     def _change(self, change: Change) -> bool:
         drain, pod, now = self._drain, change.pod, self.now
+        if change.step is PodStep.TELL_OPERATOR:
+            return False
         if change.asks or change.step is PodStep.ASK:
             if not self._is_allowed(pod):
                 return False

@@ -1,13 +1,16 @@
 """A successor first: the pod is detached from its ReplicaSet, which starts another."""
 
+from dataclasses import replace
+
 from lastcall.drain.handover import successor_wait
 from lastcall.drain.handover.step import Handover
+from lastcall.drain.model.marks import NODE_POOL_LABEL
 from lastcall.drain.model.observed import Pod
 from lastcall.drain.model.plan import Change, PodStep, Wait
 from lastcall.drain.model.words import BlockerKind, Stage
 from lastcall.drain.outcome import disruptions, tracking
 from lastcall.drain.pods import callers, detachment, successors
-from lastcall.drain.pods.verdicts import Wave
+from lastcall.drain.pods.verdicts import Wave, spared_until
 from lastcall.drain.stops.moves import is_queued
 
 
@@ -119,13 +122,26 @@ def _detach(handover: Handover) -> Wait | None:
             return handover.wait_as_refused()
         text = f"room within the maxSurge of {workload.title}, to replace {pod.title}"
         return handover.wait(BlockerKind.SUCCESSOR, text, until)
-    ready = context.peers.replicas(pod, around).serving
+    ready = context.peers.replicas(pod, around).serving + pod.is_gated
     labels = successors.labels_to_detach(pod, around)
     to = detachment.begin(pod, workload.name, ready, context.now, labels)
     context.plan.limit(pod, f"surge of {workload.title}", room)
     tracking.expect_detachment(context.drain, pod)
-    handover.change(Change(PodStep.DETACH, pod, to=to, controller=workload.reference))
+    change = Change(PodStep.DETACH, pod, to=to, controller=workload.reference)
+    handover.change(replace(change, spared_until=_spared_until(handover)))
     return handover.wait(BlockerKind.SUCCESSOR, f"a successor of {pod.title}", until)
+
+
+def _spared_until(handover: Handover) -> float | None:
+    """Until when Karpenter is kept off a detached pod, or it buys room for that pod too."""
+    context, node = handover.context, handover.context.seen.node
+    if (
+        node is None
+        or NODE_POOL_LABEL not in node.labels
+        or context.now < spared_until(handover.pod)
+    ):
+        return None
+    return context.now + context.settings.replacement_wait + context.settings.nlb_min_drain
 
 
 def _room_to_surge(handover: Handover) -> int:

@@ -1,10 +1,12 @@
 """The means by which a pod can be taken out of its Services and its target groups."""
 
+from lastcall.drain.handover import connections
 from lastcall.drain.handover.step import Handover
-from lastcall.drain.model.observed import HASH, ROLLOUT_HASH, IpGroup, Pod, Surroundings
+from lastcall.drain.model.observed import IpGroup, Pod, Surroundings
 from lastcall.drain.model.plan import Change, PodStep
 from lastcall.drain.model.pod_state import Means
 from lastcall.drain.pods import callers, detachment, successors
+from lastcall.drain.pods.verdicts import connection_draining
 
 
 def can_set_unready(handover: Handover) -> bool:
@@ -14,7 +16,8 @@ def can_set_unready(handover: Handover) -> bool:
 def needs_unreadiness(handover: Handover) -> bool:
     services = callers.proxied(handover.pod, handover.around)
     return (
-        handover.context.settings.endpoint_lag > handover.pod.pre_stop
+        handover.context.settings.endpoint_lag + connection_draining(handover.pod)
+        > handover.pod.pre_stop
         and can_set_unready(handover)
         and any(not service.lists_unready for service in services)
     )
@@ -25,7 +28,10 @@ def _labels(handover: Handover) -> list[str]:
     if handover.only_groups or Means.LABEL in handover.state.refused_means:
         return []
     with_budgets = can_set_unready(handover)
-    return _labels_to_leave(handover.pod, handover.around, with_budgets=with_budgets)
+    lingers = connections.is_kept(handover)
+    return _labels_to_leave(
+        handover.pod, handover.around, with_budgets=with_budgets, lingers=lingers
+    )
 
 
 def groups_to_leave(handover: Handover) -> list[IpGroup]:
@@ -57,7 +63,8 @@ def make_change(
     handover: Handover, *, sets_unready: bool, asks: bool = False, leaves: tuple[IpGroup, ...] = ()
 ) -> Change:
     pod, lag = handover.pod, group_lag(handover)
-    labels = _labels(handover) if groups_to_leave(handover) else []
+    lingers = connections.is_kept(handover)
+    labels = _labels(handover) if lingers or groups_to_leave(handover) else []
     to = detachment.relabelled(pod, labels, lag) if labels else None
     sets_unready = (sets_unready or bool(labels)) and can_set_unready(handover)
     return Change(
@@ -71,29 +78,32 @@ def make_change(
     )
 
 
-def _labels_to_leave(pod: Pod, around: Surroundings, *, with_budgets: bool) -> list[str]:
+def _labels_to_leave(
+    pod: Pod, around: Surroundings, *, with_budgets: bool, lingers: bool
+) -> list[str]:
     """Labels that no policy mentions, whose change takes the pod out of its target groups.
 
     Only a detached pod has any: another's owner would disown it. Where it can, the pod leaves its
-    other Services and its budgets too.
+    other Services and its budgets too. One that `lingers` always does, as a label keeps it out of
+    a Service for longer than its kubelet leaves it unready.
     """
     if pod.detached is None:
         return []
     counted = [budget.keys for budget in around.budgets]
-    fixed = {HASH, ROLLOUT_HASH}.union(*([] if with_budgets else counted))
+    fixed = set[str]().union(*([] if with_budgets else counted))
     bound = {group.service for group in around.ip_groups}
     services = around.services_calling(pod)
     chosen: list[str] = []
 
     def choose_from(keys: list[str]) -> None:
-        free = [key for key in sorted(keys) if key not in fixed and successors.is_free(key, around)]
+        free = [key for key in successors.free_labels(keys, around) if key not in fixed]
         if not (pod.has_left(keys) or set(keys).intersection(chosen)):
             chosen.extend(free[:1])
 
     for service in services:
         if service.title in bound:
             choose_from(list(service.selector))
-    if chosen:
+    if chosen or lingers:
         for keys in [*(list(service.selector) for service in services), *counted]:
             choose_from(keys)
     return chosen

@@ -56,6 +56,8 @@ def _needs_successor(context: Context, pod: Pod, around: Surroundings) -> bool:
 
 def last_call_at(context: Context, pod: Pod) -> float:
     """When a pod whose eviction is refused needs its successor, to have it before it is deleted."""
+    if context.drain.orders.forcing_budgets and context.drain.state_of(pod).refusal:
+        return 0.0
     lag = callers.lag(pod, context.seen.around(pod), context.settings)[1]
     return context.order.overruled_at(pod) - lag - context.settings.replacement_wait
 
@@ -117,6 +119,12 @@ def record_progress(drain: Drain, pod: Pod, now: float) -> None:
     for key in (pod.workload_title, _turn_key(pod)):
         if replacement := drain.progress.replacements.get(key):
             replacement.since = now
+
+
+def forget_waits(drain: Drain, pod: Pod) -> None:
+    """Has the waits of the pod's workload begin afresh, once the pod no longer stays."""
+    for key in (pod.workload_title, _turn_key(pod)):
+        drain.progress.replacements.pop(key, None)
 
 
 def give_up(drain: Drain, key: str, cause: str, now: float) -> None:

@@ -4,8 +4,11 @@ from lastcall.drain.handover import successor_wait
 from lastcall.drain.handover.step import Handover
 from lastcall.drain.model.plan import Wait
 from lastcall.drain.model.words import BlockerKind
+from lastcall.drain.outcome import unverified
 from lastcall.drain.pods import callers
 from lastcall.drain.pods.waves import is_cut_off
+
+_LEAST_QUORUM = 3  # With fewer members, the second one that stops is the last.
 
 
 def await_turn(handover: Handover) -> Wait | None:
@@ -33,6 +36,9 @@ def await_turn(handover: Handover) -> Wait | None:
             successor_wait.record_progress(context.drain, pod, context.now)
         return None
     until = successor_wait.wait_for_turn(context, pod)
+    if until is None and workload.kind == "StatefulSet" and workload.replicas >= _LEAST_QUORUM:
+        why = f"{pod.title} is stopped while another member is still down"
+        unverified.record(context.drain, f"the quorum of {workload.title}", context.now, why)
     text = f"the other replicas of {workload.title} to be available, before {pod.title} stops"
     return handover.wait(BlockerKind.SUCCESSOR, text, until) if until else None
 
@@ -92,10 +98,10 @@ def _room(handover: Handover) -> int | None:
     assert around.workload is not None
     replicas = context.peers.replicas(pod, around)
     wanted = successor_wait.wanted_replicas(context.drain, pod, around.workload)
-    down = max(0, wanted - replicas.standing - replicas.hopeless)
+    down = max(0, wanted - len(replicas.standing | {pod.uid}) - replicas.hopeless)
     is_last = replicas.serving <= 1 or context.peers.last_in(pod, around) is not None
     if is_last and (down or callers.has_other_starting_target(pod, around)):
         return 0
-    if _has_budget(handover):
+    if _has_budget(handover) and not context.drain.orders.forcing_budgets:
         return None
     return min(around.workload.max_unavailable - down, max(1, replicas.serving - 1))

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from lastcall.drain.handover import detach, means, successor_wait
+from lastcall.drain.handover import connections, detach, means, successor_wait
 from lastcall.drain.handover.step import Handover
 from lastcall.drain.model import pacing
 from lastcall.drain.model.observed import IpGroup, Pod, Surroundings, TargetHealth
@@ -14,6 +14,7 @@ from lastcall.drain.model.words import BlockerKind
 from lastcall.drain.outcome import disruptions, tracking, unverified
 from lastcall.drain.pods import callers, detachment, successors
 from lastcall.drain.pods.peers import WayIn
+from lastcall.drain.pods.verdicts import connection_draining
 from lastcall.drain.pods.waves import Stop, deletion
 from lastcall.drain.stops import later
 from lastcall.drain.stops.moves import plan_stop
@@ -32,7 +33,8 @@ def would_help(handover: Handover) -> bool:
     hopeless = (Means.ANY,) if context.is_due else (Means.ANY, Means.EARLY)
     if any(way in handover.state.refused_means for way in hopeless):
         return False
-    return bool(means.needs_unreadiness(handover) or means.groups_to_leave(handover))
+    has_lag = means.needs_unreadiness(handover) or means.groups_to_leave(handover)
+    return bool(has_lag) or connections.is_kept(handover)
 
 
 def begin(handover: Handover) -> Wait:
@@ -105,7 +107,10 @@ def wait_out_lag(handover: Handover, unlisting: Unlisting) -> Wait | None:
     # Were that awaited, the pod would never stay ready to stop until its evictor's next try.
     is_harmless = pod.is_left_to_evictor and unlisting.left_at is not None
     awaited = [] if is_harmless else listing
-    groups_quiet_at = _groups_quiet_at(handover, unlisting, awaited)
+    lag_ends = _groups_quiet_at(handover, unlisting, awaited)
+    kept_until = connections.kept_until(handover)
+    unlisting.is_lingering = lag_ends <= now < kept_until
+    groups_quiet_at = max(lag_ends, kept_until)
     until = max(groups_quiet_at, _proxies_quiet_at(handover, unlisting, groups_quiet_at))
     is_over = now >= min(until, _latest(handover, unlisting))
     if not is_over or listing != awaited:
@@ -113,6 +118,8 @@ def wait_out_lag(handover: Handover, unlisting: Unlisting) -> Wait | None:
     if is_over:
         return None
     text = f"traffic to stop reaching {pod.title}"
+    if unlisting.is_lingering:
+        text = f"the open connections of {pod.title} to end"
     if awaited:
         text = f"{pod.title} to be deregistered from {', '.join(group.name for group in listing)}"
         until = _patience_ends(handover, unlisting)
@@ -140,9 +147,15 @@ def _undo_if_premature(handover: Handover) -> Wait | None:
 
 def _delete_if_overruled(handover: Handover) -> Wait | None:
     """Deletes an overruled pod. Its eviction might pass, and hide that no budget was asked."""
-    if not is_overruled(handover):
+    pod, budgets = handover.pod, handover.around.budgets
+    # A budget that needs no pod refuses an unready one, though it has just allowed the dry run.
+    is_stuck = pod.set_unready and any(not (one.needed or one.allowed) for one in budgets)
+    if is_overruled(handover):
+        move = deletion(pod)
+    elif is_stuck and not pod.is_left_to_evictor and handover.move.stop:
+        move = replace(deletion(pod), forced=False)
+    else:
         return None
-    move = deletion(handover.pod)
     plan_stop(handover.context, handover.pod, move)
     return handover.wait(move.kind, move.text, None, handover.context.now)
 
@@ -250,7 +263,8 @@ def _keep_out(
     last_seconds = groups_quiet_at - context.settings.endpoint_lag + pod.pre_stop
     if is_for_proxies and context.now < last_seconds < math.inf:
         context.plan.expect(last_seconds)
-    sets_unready = is_counted or (is_for_proxies and context.now >= last_seconds)
+    is_now = context.now >= last_seconds or bool(connection_draining(pod))
+    sets_unready = is_counted or (is_for_proxies and is_now)
     if sets_unready:
         context.plan.look_by(context.now + 1)
     is_late = context.now >= unlisting.seen_at + _CONTROLLER_REACTS_IN

@@ -5,7 +5,7 @@ A ReplicaSet that gets a pod back removes one at once, with no regard for the la
 
 from lastcall.drain.balancers import memberships
 from lastcall.drain.context import Context
-from lastcall.drain.handover import detach, means, unlist
+from lastcall.drain.handover import detach, means, successor_wait, unlist
 from lastcall.drain.handover.step import Handover
 from lastcall.drain.model.observed import Pod
 from lastcall.drain.model.plan import Change, PodStep, Wait
@@ -27,6 +27,7 @@ def undo(handover: Handover) -> Wait | None:
     wait = _await_lag(handover, successor) if successor else None
     if wait is None:
         detach.give_back(handover, successor)
+        successor_wait.forget_waits(handover.context.drain, handover.pod)
     return wait
 
 

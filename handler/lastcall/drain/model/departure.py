@@ -219,6 +219,11 @@ class Departure:
         return self._drain.instance.warm_pool == "returning" or self._drain.instance.root_volume
 
     @property
+    def has_left_group(self) -> bool:
+        """Whether its group no longer counts the instance towards the desired capacity."""
+        return self.is_held and not self._drain.instance.root_volume
+
+    @property
     def was_in_service(self) -> bool:
         """False for an instance that leaves a warm pool."""
         return self._drain.instance.warm_pool != "leaving"

@@ -18,6 +18,7 @@ TAINT = {"key": "lastcall/draining", "value": "true", "effect": "NoSchedule"}
 MARKS_ANNOTATION = "lastcall/marks"
 MARKS_FORMAT = 1
 NO_SCALE_DOWN = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
+AUTOSCALER_ENABLED = "k8s.io/cluster-autoscaler-enabled"
 AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
 KARPENTER_TAINT = {"key": "karpenter.sh/disrupted", "value": "", "effect": "NoSchedule"}
 NODE_POOL_LABEL = "karpenter.sh/nodepool"
@@ -38,8 +39,18 @@ class Mark(StrEnum):
     LABEL = "exclusion label"
     NO_LABEL = "removal of the exclusion label"  # If lastcall had set that label.
     NO_SCALE_DOWN = "annotation for cluster-autoscaler"  # Or it would evict what we wait for.
+    # Or cluster-autoscaler takes it for the node that it has asked for, and asks for another.
+    NO_CAPACITY = "annotation that keeps it out of cluster-autoscaler's count"
     EVICTORS_CORDON = "note that the cordon is the evictor's"  # So that we never lift it.
     MAY_BE_DELETED = "write to the Node that has its deletion tried again"
+
+
+# Each annotation's key and value, and the key under which its earlier value is kept.
+_ANNOTATIONS = {
+    Mark.NO_SCALE_DOWN: (NO_SCALE_DOWN, "true", "scale-down"),
+    Mark.NO_CAPACITY: (AUTOSCALER_ENABLED, "false", "capacity"),
+}
+ANNOTATIONS_READ = (MARKS_ANNOTATION, NO_SCALE_DOWN, AUTOSCALER_ENABLED)
 
 
 def marks_on(node: Node) -> set[Mark]:
@@ -52,7 +63,10 @@ def marks_on(node: Node) -> set[Mark]:
         Mark.TAINT: TAINT["effect"] in effects,
         Mark.LABEL: is_excluded(node),
         Mark.NO_LABEL: not isinstance(ours.get("label"), dict),
-        Mark.NO_SCALE_DOWN: node.annotations.get(NO_SCALE_DOWN) == "true",
+        **{
+            mark: node.annotations.get(key) == value
+            for mark, (key, value, _) in _ANNOTATIONS.items()
+        },
         Mark.EVICTORS_CORDON: not ours.get("cordon"),
         Mark.MAY_BE_DELETED: "may-be-deleted" in ours,
     }
@@ -126,9 +140,10 @@ def marking_patch(node: Node, wanted: Set[Mark]) -> Patch | None:
     if Mark.NO_LABEL in missing:
         labels[EXCLUDE_LABEL] = _earlier_value(ours.pop("label"))
     annotations: dict[str, str | None] = {}
-    if Mark.NO_SCALE_DOWN in missing:
-        annotations[NO_SCALE_DOWN] = "true"
-        ours.setdefault("scale-down", {"was": node.annotations.get(NO_SCALE_DOWN)})
+    for mark in sorted(missing & _ANNOTATIONS.keys()):
+        key, value, kept_as = _ANNOTATIONS[mark]
+        annotations[key] = value
+        ours.setdefault(kept_as, {"was": node.annotations.get(key)})
     if Mark.EVICTORS_CORDON in missing:
         del ours["cordon"]
     if Mark.MAY_BE_DELETED in missing:
@@ -165,8 +180,9 @@ def reopen_patch(node: Node) -> Patch | None:
     if isinstance(ours.get("label"), dict) and node.labels.get(EXCLUDE_LABEL) == "true":
         labels[EXCLUDE_LABEL] = _earlier_value(ours["label"])
     annotations: dict[str, str | None] = {MARKS_ANNOTATION: None}
-    if isinstance(ours.get("scale-down"), dict) and Mark.NO_SCALE_DOWN in marks_on(node):
-        annotations[NO_SCALE_DOWN] = _earlier_value(ours["scale-down"])
+    for key, value, kept_as in _ANNOTATIONS.values():
+        if isinstance(ours.get(kept_as), dict) and node.annotations.get(key) == value:
+            annotations[key] = _earlier_value(ours[kept_as])
     return _patch(node, labels, annotations, spec)
 
 

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import StrEnum
 from functools import cache, cached_property
 from typing import Any
@@ -118,6 +118,7 @@ class Pod:
     spreads_over_zones: bool = False  # By a rule that would still count it once it is detached.
     priority: int = 0
     critical: bool = False
+    admits_pods: bool = False  # It is behind a webhook without which no pod can be created.
     claims: tuple[str, ...] = ()
     on_host_network: bool = False  # Or it has a host port.
     addresses: tuple[str, ...] = ()
@@ -139,13 +140,14 @@ class Pod:
     cannot_start: bool = False  # Such as for an image that cannot be pulled.
     is_crashing: bool = False
     only_sidecars_run: bool = False
-    ready: bool = True  # In its kubelet's view.
+    ready: bool = True  # It can take requests, whatever lastcall or a readiness gate has set.
+    is_gated: bool = False  # Kubernetes shows it as unready, so it is no spare for another pod.
     ready_since: float | None = None
     unready_since: float | None = None
     set_unready: bool = False  # By us, and its kubelet has not yet written that back.
     kill_at: float | None = None  # deletionTimestamp, which includes the grace period.
     evicted: bool = False
-    is_spared_by_us: bool = False  # It has a do-not-disrupt of ours, which `annotations` lacks.
+    spared_by_us_until: float = 0.0  # By a do-not-disrupt of ours, which `annotations` lacks.
 
     # What its evictor has asked for.
     eviction_grace: int | None = None
@@ -180,6 +182,11 @@ class Pod:
         return marked or "DaemonSet" in (self.owner_kind or "")
 
     @property
+    def is_operators(self) -> bool:
+        """Whether it is never restarted, and an operator owns it."""
+        return self.runs_to_completion and self.owner_kind not in (None, "Job", "Pod")
+
+    @property
     def is_live(self) -> bool:
         return self.kill_at is None and not self.finished
 
@@ -198,6 +205,19 @@ class Pod:
     def is_serving(self) -> bool:
         """Whether it takes requests, or will again as soon as its kubelet reports."""
         return self.is_live and self.ready and not self.is_relabelled
+
+    def behind(self, services: "Iterable[Service]") -> "Pod":
+        """The pod as its Services treat it.
+
+        One that publishes unready addresses sends it requests until it has exited. So neither its
+        readiness nor its preStop hook keeps any away.
+        """
+        if not any(service.lists_unready and not service.headless for service in services):
+            return self
+        is_gated = not self.ready and self.phase == "Running" and not self.is_crashing
+        return replace(
+            self, pre_stop=0.0, ready=self.ready or is_gated, is_gated=self.is_gated or is_gated
+        )
 
     def has_left(self, selector: Iterable[str]) -> bool:
         """Whether we have changed one of these labels."""
@@ -239,6 +259,7 @@ class Endpoint:
     pod_uid: str  # Empty if it names no pod.
     node: str
     address: str = ""
+    lacks_port: bool = False  # Its pod has no port of a name that the Service targets.
 
 
 @dataclass(frozen=True)
@@ -280,6 +301,7 @@ class Service:
     stays_on_node: bool = False  # A pod gets traffic only from its own node.
     only_scraped: bool = False  # Nothing but a monitor calls it.
     lists_unready: bool = False  # publishNotReadyAddresses
+    is_for_one_member: bool = False  # Other pods of its StatefulSet have such a Service too.
     wants_ip_targets: bool = False  # By its annotations.
     ready: tuple[Endpoint, ...] = field(default=(), repr=False)  # Read only where they matter.
 
@@ -291,8 +313,12 @@ class Service:
         return bool(self.selector) and self.selector.items() <= labels.items()
 
     def calls(self, pod: Pod) -> bool:
-        """Whether a client of it could miss the pod. A per-node pod's own clients leave with it."""
-        return not (self.only_scraped or (pod.is_daemon and (self.headless or self.stays_on_node)))
+        """Whether a client of the Service could miss the pod.
+
+        A daemon's own clients leave with it, and those of one member turn to another member.
+        """
+        is_per_node = pod.is_daemon and (self.headless or self.stays_on_node)
+        return not (self.only_scraped or self.is_for_one_member or is_per_node)
 
     def has_lost(self, pod: Pod) -> bool:
         """Whether lastcall has taken the pod out, by a label or by its readiness."""
@@ -337,7 +363,7 @@ class Workload:
     # For the pod's successor.
     reference: Mapping[str, Any] | None = None  # To the owner of its ReplicaSet.
     no_successor: str = ""  # Why that owner allows no extra pod.
-    failure: str = ""  # Why its ReplicaSet cannot make pods at present.
+    failure: str = ""  # Why its ReplicaSet is forbidden to make pods.
 
     @property
     def title(self) -> str:
@@ -359,7 +385,7 @@ class Surroundings:
     unread: str = ""  # Why the rest proves nothing.
 
     def services_calling(self, pod: Pod) -> list[Service]:
-        """Those through which the pod gets requests."""
+        """The Services through which the pod gets requests."""
         bound = {group.service for group in self.ip_groups}
         return [
             service for service in self.services if service.title in bound or service.calls(pod)
@@ -406,6 +432,10 @@ class Observation:
     moving: frozenset[str] = frozenset()  # Services of which any drain has sent a pod ahead.
     going: frozenset[str] = frozenset()  # The pods that they have unlisted or stopped, by UID.
     queued: bool = False  # Older drains of the group use up LASTCALL_MAX_PARALLEL.
+
+    # A controller revokes a security group's rule for the balancers when its last node is labelled.
+    holds_last_rule: bool = False
+    rule_needed_until: float = 0.0  # By other leaving nodes of its security groups.
 
     # The cluster.
     launching: bool = False  # An instance of the cluster is on its way into service.
@@ -526,6 +556,7 @@ class Instance:
     vpc_id: str | None
     dns_name: str | None
     launched_at: float | None = None
+    security_groups: tuple[str, ...] = ()
 
     @property
     def is_dead(self) -> bool:

@@ -50,6 +50,7 @@ class PodNotice:
 class PodStep(Enum):
     DETACH = auto()
     ASK = auto()  # An eviction in a dry run, and nothing else.
+    TELL_OPERATOR = auto()  # The same. Only if a webhook refuses it does a real eviction follow.
     UNLIST = auto()
     DEREGISTER_NODE = auto()  # From the balancers of a Local Service that has only this pod there.
     RELIST = auto()
@@ -65,6 +66,7 @@ class Change:
     _: KW_ONLY
     to: Detachment | None = None  # The labels and the annotation that it is to have.
     controller: Mapping[str, Any] | None = None  # For DETACH.
+    spared_until: float | None = None  # For DETACH: when its do-not-disrupt is to end.
     displaces: Pod | None = None  # For REATTACH: the pod that its ReplicaSet is to remove.
     ports: Mapping[str, list[int]] = field(default_factory=dict)  # For DEREGISTER_NODE, by group.
     # For UNLIST.

@@ -65,6 +65,7 @@ class Exposure(Stored):
     last_in: str = ""  # The Service or the target group that would have nothing left.
     no_twin: str = ""
     no_unlisting: str = ""
+    lists_unready: bool = False  # So no preStop hook can cover the lag.
     accepted: bool = False
     unknown: bool = False  # What is around it could not be read.
     work: bool = False
@@ -79,6 +80,7 @@ class Unlisting(Stored):
     out_since: float | None = None  # Since when no Service has listed it, without a break.
     lag: float = 0.0  # Of its target groups.
     only_groups: bool = False  # It stays in its Services.
+    is_lingering: bool = False  # It only runs on for the connections that it has.
     relies_on: list[str] = Field(default_factory=list)  # The only other endpoints, if few.
     taken_out: dict[str, list[Target]] = Field(default_factory=dict)  # By us, by target group.
     # For a successor that is withdrawn: the UID of the pod that stays after all.

@@ -245,6 +245,7 @@ class InstanceFacts(Stored):
     attached_balancers: list[str] = Field(default_factory=list)
     vpc_id: str | None = None
     dns_name: str | None = None
+    security_groups: list[str] = Field(default_factory=list)
     dead: str = ""  # The EC2 state, once the instance is known not to run.
     node_absent: bool = False  # A successful search found no Node.
 
@@ -264,7 +265,8 @@ class Closing(Stored):
     """How far the node is closed. It is forgotten if the node was open or off meanwhile."""
 
     cordoned_at: float | None = None
-    labelled_at: float | None = None
+    labelled_at: float | None = None  # Since when it is being taken out of its load balancers.
+    is_label_deferred: bool = False  # The label itself follows, for a security group's rule.
     tainted_at: float | None = None  # Since when our taint keeps DaemonSets' pods away.
     excluded_at: float | None = None  # When someone else told the controllers to drop the node.
     moving: dict[str, str] = Field(default_factory=dict)  # Local Service -> the pod sent ahead.

@@ -16,6 +16,7 @@ MAX_DISRUPTIONS = 40  # Ten drains' summaries must fit in one call to EventBridg
 _MORE = "others"
 
 _SPARE_REPLICA = f'Run a replica on another node, or annotate its pods {ACCEPT_GAP}: "true"'
+_READY_ONLY = "Give its clients a Service without publishNotReadyAddresses"
 _GAPS = (Kind.LAST_REPLICA, Kind.UNCOVERED_LAG, Kind.DIED_SERVING)  # That an owner can accept.
 
 Harm = tuple[Kind, str, str, str]  # With its subject, text and remedy.
@@ -30,7 +31,8 @@ def harms_of(exposure: Exposure) -> Iterator[Harm]:
     if exposure.lag_of:
         text = f"{pod} stops while Service {exposure.lag_of} can still send it requests"
         text += _because(exposure.no_unlisting)
-        yield Kind.UNCOVERED_LAG, pod, text, _pre_stop(exposure.lag)
+        remedy = _READY_ONLY if exposure.lists_unready else _pre_stop(exposure.lag)
+        yield Kind.UNCOVERED_LAG, pod, text, remedy
     if exposure.work:
         remedy = "Annotate it lastcall/drain: wait, or raise JobWait or the group's hold"
         yield Kind.WORK_CUT_SHORT, pod, f"{pod} stops before its work is done", remedy

@@ -10,7 +10,7 @@ from pydantic import TypeAdapter, ValidationError
 from lastcall.drain.model.marks import Patch
 from lastcall.drain.model.migration import OLD_POD_ANNOTATIONS, OLD_POD_LABELS
 from lastcall.drain.model.observed import CHANGED, HASH, Detachment, Pod
-from lastcall.drain.pods.verdicts import SAFE_TO_EVICT, SCALE_UP_DELAY
+from lastcall.drain.pods.verdicts import DO_NOT_DISRUPT, SAFE_TO_EVICT, SCALE_UP_DELAY, sparing_for
 
 DETACHED = "lastcall/detached"
 FORMAT = 1
@@ -42,7 +42,10 @@ def relisted(detached: Detachment) -> Detachment:
 
 
 def patch_for(
-    pod: Pod, to: Detachment | None, controller: Mapping[str, Any] | None = None
+    pod: Pod,
+    to: Detachment | None,
+    controller: Mapping[str, Any] | None = None,
+    spared_until: float | None = None,
 ) -> Patch:
     """One merge patch that brings the pod to that state. None gives it back to its ReplicaSet."""
     was = pod.detached
@@ -62,6 +65,8 @@ def patch_for(
     else:
         labels |= dict.fromkeys(to.labels, CHANGED)
         annotations = {DETACHED: json.dumps({"format": FORMAT, **asdict(to)})}
+    if spared_until or (to is None and pod.spared_by_us_until):
+        annotations[DO_NOT_DISRUPT] = sparing_for(spared_until, pod.started_at)
     if controller is not None:
         annotations |= _FOR_AUTOSCALER
         # The ReplicaSet stays an owner, so that the pod can be given back to it.

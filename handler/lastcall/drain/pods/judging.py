@@ -81,6 +81,7 @@ def _came_back(drain: Drain, judged: Judged, known: set[str]) -> bool:
         and pod.owner_kind is not None
         and (judged.verdict.action is Action.EVICT or pod.is_daemon)
         and pod.key not in known
+        and (pod.is_daemon or _had_a_forerunner(drain, pod))
         and closed_at is not None
         # Creation times are cut to whole seconds, and come from another machine's clock.
         and pod.created_at >= closed_at - 2
@@ -90,4 +91,12 @@ def _came_back(drain: Drain, judged: Judged, known: set[str]) -> bool:
             or marks.tolerates_cordon(pod)
             or pod.created_at > closed_at + _SCHEDULER_LAGS_BY
         )
+    )
+
+
+def _had_a_forerunner(drain: Drain, pod: Pod) -> bool:
+    """Whether its workload has had another pod here. The first is stopped like any other."""
+    workload = pod.workload_title
+    return any(
+        uid != pod.uid and state.workload == workload for uid, state in list(drain.pods.items())
     )

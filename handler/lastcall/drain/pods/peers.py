@@ -3,6 +3,7 @@
 Each count is made once, however many of its pods ask, so that planning is linear in the pods.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
@@ -18,6 +19,7 @@ from lastcall.drain.model.observed import (
     Workload,
 )
 from lastcall.drain.pods import callers
+from lastcall.drain.pods.verdicts import connection_draining
 
 
 @dataclass(frozen=True)
@@ -28,9 +30,9 @@ class Replicas:
     attached: int  # Of those, the ones that are not detached.
     staying: int  # Of those, the ones on nodes that stay.
     available: int  # Not detached, past minReadySeconds, and listed by the Services.
-    detached: int  # Going ones too.
+    detached: int  # Going ones too, unless they only run on for their connections.
     later: Mapping[str, int]  # For each detached pod: how many that serve were detached after it.
-    standing: int  # Available, or detached and serving.
+    standing: frozenset[str]  # Available and a healthy target, or detached and serving.
     surplus: int  # Beyond its replicas, as in a rollout.
     hopeless: int  # Not worth waiting for.
     is_stopping: bool  # One is unlisted, or within its grace period.
@@ -75,7 +77,7 @@ class Peers:
         assert workload is not None
         key = workload.title, pod.owner_uid or "", *(service.title for service in services)
         if key not in self._replicas:
-            self._replicas[key] = self._count(workload, services)
+            self._replicas[key] = self._count(workload, services, around.ip_groups)
         return self._replicas[key]
 
     def has_successor(self, pod: Pod, around: Surroundings) -> bool:
@@ -134,18 +136,28 @@ class Peers:
         return pod.uid in self._going or pod.set_unready or pod.is_relabelled
 
     def _serves(self, pod: Pod) -> bool:
-        return pod.is_serving and not self._is_going(pod)
+        return pod.is_serving and not (pod.is_gated or self._is_going(pod))
 
-    def _count(self, workload: Workload, services: list[Service]) -> Replicas:
+    def _count(
+        self, workload: Workload, services: list[Service], groups: Iterable[IpGroup]
+    ) -> Replicas:
         live = [pod for pod in workload.pods if pod.is_live]
         serving = list(filter(self._serves, live))
-        listed = [
-            (pod.ready_since or 0.0) + workload.min_ready if workload.min_ready else 0.0
+        listed = {
+            pod.uid: (pod.ready_since or 0.0) + workload.min_ready if workload.min_ready else 0.0
             for pod in serving
             if not pod.detached
             and all(service.lists(pod) for service in services if service.selects(pod.labels))
+        }
+        available = [pod for pod in serving if listed.get(pod.uid, math.inf) <= self._now]
+        in_use = [
+            group for group in groups if TargetHealth.HEALTHY in (group.targets or {}).values()
         ]
-        available = sum(moment <= self._now for moment in listed)
+        targets = [
+            pod
+            for pod in available
+            if all(_is_healthy_in(pod, group, services) for group in in_use)
+        ]
         newest_first = sorted(
             ((pod.detached.at, pod.uid, self._serves(pod)) for pod in live if pod.detached),
             reverse=True,
@@ -157,17 +169,23 @@ class Peers:
             serving=len(serving),
             attached=len(serving) - count,
             staying=sum(not pod.detached and pod.node not in self._leaving for pod in serving),
-            available=available,
-            detached=len(later),
+            available=len(available),
+            detached=sum(
+                not (pod.is_relabelled and connection_draining(pod)) for pod in live if pod.detached
+            ),
             later=later,
-            standing=available + count,
+            standing=frozenset(pod.uid for pod in serving if pod.detached).union(
+                pod.uid for pod in targets
+            ),
             surplus=max(0, len(live) - len(later) - workload.replicas),
             hopeless=sum(not pod.ready and (pod.is_crashing or pod.cannot_start) for pod in live),
             is_stopping=any(
                 pod.set_unready or pod.is_relabelled or self._now < (pod.kill_at or 0.0)
                 for pod in workload.pods
             ),
-            available_at=min((moment for moment in listed if moment > self._now), default=None),
+            available_at=min(
+                (moment for moment in listed.values() if moment > self._now), default=None
+            ),
             without_node=tuple(pod for pod in live if not pod.node),
             uids=frozenset(pod.uid for pod in live),
         )
@@ -185,12 +203,19 @@ class Peers:
                 endpoint.pod_uid or endpoint.address: endpoint.node
                 for endpoint in endpoints
                 if endpoint.pod_uid not in gone and endpoint.pod_uid not in self._going
+                if not endpoint.lacks_port
             }
             staying = sum(node not in self._leaving for node in nodes.values())
             self._ways_in[key] = WayIn(
                 name, service.title, group is not None, nodes, Counter(nodes.values()), staying
             )
         return self._ways_in[key]
+
+
+def _is_healthy_in(pod: Pod, group: IpGroup, services: Iterable[Service]) -> bool:
+    """Whether the pod is a healthy target, or is not meant to be a target of that group."""
+    is_meant = any(one.title == group.service and one.selects(pod.labels) for one in services)
+    return not is_meant or TargetHealth.HEALTHY in callers.states_of(pod, group)
 
 
 def _healthy(group: IpGroup, service: Service, pods: Iterable[Pod]) -> list[Endpoint]:

@@ -1,9 +1,11 @@
 """Whether a pod needs a successor before it stops, and whether it may have one."""
 
+from collections.abc import Iterable
+
 from lastcall.drain.model.observed import HASH, ROLLOUT_HASH, Budget, Pod, Surroundings
 from lastcall.drain.pods import callers
 from lastcall.drain.pods.peers import Peers
-from lastcall.drain.pods.verdicts import REPLACE
+from lastcall.drain.pods.verdicts import REPLACE, connection_draining
 from lastcall.settings import Settings
 
 _NO_OWNER = "only a pod of a Deployment or a Rollout can have a twin"
@@ -30,7 +32,7 @@ def is_wanted(pod: Pod, around: Surroundings, peers: Peers, settings: Settings) 
     """
     assert around.workload is not None
     return (
-        callers.lag(pod, around, settings)[1] > pod.pre_stop
+        (callers.lag(pod, around, settings)[1] > pod.pre_stop or connection_draining(pod) > 0)
         and not pod.spreads_over_zones
         and peers.replicas(pod, around).surplus < around.workload.max_surge
     )
@@ -98,6 +100,11 @@ def labels_to_detach(pod: Pod, around: Surroundings) -> list[str]:
 def is_free(label: str, around: Surroundings) -> bool:
     """Whether no policy can depend on the label."""
     return around.policy_words is not None and label not in around.policy_words
+
+
+def free_labels(keys: Iterable[str], around: Surroundings) -> list[str]:
+    """Those of a selector's labels whose change would take a detached pod out of that selector."""
+    return [key for key in sorted(keys) if key not in (HASH, ROLLOUT_HASH) and is_free(key, around)]
 
 
 def room_to_surge(pod: Pod, around: Surroundings, peers: Peers) -> int:

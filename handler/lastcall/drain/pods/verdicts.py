@@ -1,11 +1,11 @@
 """Gives each pod its rule. The first rule in `_RULES` that has an answer wins."""
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, IntEnum, StrEnum, auto
 
-from lastcall.clock import parse_time
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import DAEMON_POD, Pod
 from lastcall.drain.pods import shinyproxy
@@ -22,11 +22,12 @@ DO_NOT_EVICT = "karpenter.sh/do-not-evict"  # The older name.
 SCALE_UP_DELAY = "cluster-autoscaler.kubernetes.io/pod-scale-up-delay"
 REPLACE = "lastcall/replace"
 ACCEPT_GAP = "lastcall/accept-gap"
+CONNECTION_DRAINING = "lastcall/connection-draining"
 # On a pod that never ends, these ask for a wait that cannot end either.
 ENDLESS_MARKS = {SAFE_TO_EVICT: "false", DO_NOT_DISRUPT: "true", DO_NOT_EVICT: "true"}
 ANNOTATIONS_READ = frozenset(
     {OVERRIDE, STOP_AT, REPLACE, MIRROR, DO_NOT_DISRUPT, SAFE_TO_EVICT, DS_EVICTION, DAEMON_POD}
-    | {DO_NOT_EVICT, SCALE_UP_DELAY, ACCEPT_GAP}
+    | {DO_NOT_EVICT, SCALE_UP_DELAY, ACCEPT_GAP, CONNECTION_DRAINING}
     | {shinyproxy.REALM, shinyproxy.CREATED, shinyproxy.MAX_LIFETIME}
 )
 _JUPYTERHUB_LABELS = ("component", "app.kubernetes.io/component")
@@ -34,6 +35,7 @@ _JUPYTERHUB_SERVERS = ("hub", "proxy", "autohttps")
 _KUBEFLOW_LABEL = "notebook-name"
 _RESTARTING_OWNERS = ("ReplicaSet", "StatefulSet", "ReplicationController")
 _TIME_TO_START = 120.0
+_DEFAULT_GRACE = 30
 
 
 class Action(StrEnum):
@@ -92,7 +94,21 @@ def judge(pod: Pod, settings: Settings, now: float) -> Verdict:
     verdict = next(found for rule in _RULES if (found := rule(pod, settings, now)))
     if verdict.action is Action.WAIT and _has_failed_to_start(pod, now):
         verdict = Verdict(Action.EVICT, "it never started, so it has no work to lose")
+    if verdict.action is Action.EVICT and CONNECTION_DRAINING in pod.annotations:
+        verdict = _with_connection_draining(pod, verdict)
     return in_its_wave(pod, verdict)
+
+
+def _with_connection_draining(pod: Pod, verdict: Verdict) -> Verdict:
+    try:
+        span = format_duration(parse_duration(pod.annotations[CONNECTION_DRAINING].strip().lower()))
+    except ValueError:
+        value = pod.annotations[CONNECTION_DRAINING][:60]
+        warning = f"Pod {pod.title} has the annotation {CONNECTION_DRAINING}={value!r}"
+        return replace(
+            verdict, warning=f"{warning}, which is ignored. Give a duration such as 10m."
+        )
+    return replace(verdict, reason=f"{verdict.reason}, and its open connections get {span}")
 
 
 def in_its_wave(pod: Pod, verdict: Verdict) -> Verdict:
@@ -100,7 +116,7 @@ def in_its_wave(pod: Pod, verdict: Verdict) -> Verdict:
         return replace(verdict, wave=Wave.CRITICAL_DAEMONS if pod.critical else Wave.DAEMONS)
     if verdict.action is Action.WAIT:
         return replace(verdict, wave=Wave.SESSIONS)
-    if verdict.wave is Wave.ORDINARY and pod.critical:
+    if verdict.wave is Wave.ORDINARY and (pod.critical or pod.admits_pods):
         return replace(verdict, wave=Wave.CRITICAL)
     return verdict
 
@@ -126,10 +142,24 @@ def spared_until(pod: Pod) -> float:
         return 0.0
 
 
-def sparing_for(stop_at: str | None, started_at: float | None) -> str | None:
-    """The do-not-disrupt that ends at a pod's stop time. Its odd millisecond marks it as ours."""
-    seconds = (parse_time(stop_at) or 0.0) - (started_at or math.inf)
+def sparing_for(until: float | None, started_at: float | None) -> str | None:
+    """The do-not-disrupt that ends at that time. Its odd millisecond marks it as ours."""
+    seconds = (until or 0.0) - (started_at or math.inf)
     return f"{seconds:.0f}.001s" if seconds >= 1 else None
+
+
+def end_of_our_sparing(value: str, started_at: float | None) -> float:
+    """When a do-not-disrupt from `sparing_for` ends. It is 0 for any other value."""
+    ours = re.fullmatch(r"([0-9]{1,9})\.001s", value)
+    return started_at + int(ours[1]) if ours and started_at else 0.0
+
+
+def connection_draining(pod: Pod) -> float:
+    """For how many seconds the pod asks to keep running after it has left its Services."""
+    try:
+        return parse_duration(_annotation(pod, CONNECTION_DRAINING) or "0s")
+    except ValueError:
+        return 0.0
 
 
 def accepts_gap(pod: Pod) -> bool:
@@ -273,6 +303,27 @@ def _bare(pod: Pod, settings: Settings, now: float) -> Verdict | None:
     return None
 
 
+def _operators_server(pod: Pod, settings: Settings, now: float) -> Verdict | None:
+    """Judges a pod that is never restarted only because its operator does that itself."""
+    if not pod.is_operators:
+        return None
+    if pod.names_its_node:
+        reason = f"its {pod.owner_kind} runs it for this node, so it goes last"
+        return Verdict(Action.EVICT, reason, Wave.SERVERS, follows=Follows.WORKLOADS)
+    # Policies set that annotation freely, so the pod must also show that it expects a SIGTERM.
+    is_prepared = pod.grace > _DEFAULT_GRACE or pod.on_host_network
+    if _annotation(pod, SAFE_TO_EVICT) == "true" and is_prepared:
+        return Verdict(Action.EVICT, f"it is annotated {SAFE_TO_EVICT}: true")
+    return None
+
+
+def is_work(pod: Pod, settings: Settings, now: float) -> bool:
+    """Whether stopping the pod loses work, whatever its verdict says."""
+    is_done = pod.only_sidecars_run or pod.never_started
+    is_server = _operators_server(pod, settings, now) is not None
+    return pod.runs_to_completion and pod.owner_kind is not None and not (is_done or is_server)
+
+
 def _work(pod: Pod, settings: Settings, now: float) -> Verdict | None:
     if pod.owner_kind is None or not pod.runs_to_completion:
         return None
@@ -327,6 +378,7 @@ _RULES: tuple[Callable[[Pod, Settings, float], Verdict | None], ...] = (
     _orphan,
     _session,
     _bare,
+    _operators_server,
     _work,
     _server,
     _marked,

@@ -1,7 +1,7 @@
 """The order in which pods are stopped. Drains and teardowns both go by it."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
@@ -66,6 +66,7 @@ class PodOrder:
     # How long before its stop time a pod loses its way in, after which no budget can protect it.
     cut_off_by: Callable[[Pod], float] = lambda pod: 0.0
     refusals: Mapping[str, Refusal] = field(default_factory=dict)  # By UID.
+    lingering: Set[str] = frozenset()  # These only run on for their connections, and hold no wave.
     progress_at: float = 0.0
     orders: Orders = field(default_factory=Orders)
     ignores_budgets: bool = False
@@ -85,7 +86,7 @@ class PodOrder:
         pod, wave = judged.pod, judged.verdict.wave
         if pod.kill_at is not None:
             return Move(BlockerKind.POD, pod.title, f"{pod.title} to stop", pod.kill_at)
-        if wave >= Wave.DAEMONS and min(self._waves) < Wave.DAEMONS:
+        if wave >= Wave.DAEMONS and self._has_workloads:
             # Not even the deadline takes DNS or log shipping away from a workload.
             return _turn(pod, "the workloads", None)
 
@@ -146,14 +147,22 @@ class PodOrder:
         if follows is not None and Wave.SESSIONS in self._waves:
             return "the sessions"
         if follows is Follows.WORKLOADS and any(
-            other.is_workload and other.verdict.follows is not follows for other in self.pods
+            other.is_workload and other.verdict.follows is not follows for other in self._leading
         ):
             return "the other workloads"
         return None
 
     @cached_property
     def _waves(self) -> set[Wave]:
-        return {judged.verdict.wave for judged in self.pods}
+        return {judged.verdict.wave for judged in self._leading}
+
+    @cached_property
+    def _leading(self) -> list[Judged]:
+        return [judged for judged in self.pods if judged.pod.uid not in self.lingering]
+
+    @cached_property
+    def _has_workloads(self) -> bool:
+        return any(judged.is_workload for judged in self.pods)
 
     def _has_come(self, moment: float) -> bool:
         return self.settings.at_deadline == "stop" and self.now >= moment

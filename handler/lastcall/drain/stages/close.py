@@ -4,7 +4,7 @@ The label waits while it would itself cause an outage: see `close_label.py`.
 """
 
 from lastcall.drain.context import Context
-from lastcall.drain.departure.closing import notice_changes, record_marks
+from lastcall.drain.departure.closing import defer_label, notice_changes, record_marks
 from lastcall.drain.handover import successor_wait
 from lastcall.drain.model import marks, pacing
 from lastcall.drain.model.departure import Departure, Phase
@@ -12,7 +12,7 @@ from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import Node, Observation, Source
 from lastcall.drain.model.plan import Plan, Wait
 from lastcall.drain.model.record import Drain
-from lastcall.drain.model.words import BlockerKind, Stage
+from lastcall.drain.model.words import BlockerKind, MembershipState, Stage
 from lastcall.drain.stages.close_label import is_needed_in_balancers_again, waits_before_label
 from lastcall.drain.stops import exposure
 from lastcall.settings import Settings
@@ -29,8 +29,12 @@ def run(context: Context) -> None:
             waits = [
                 wait for wait in waits_before_label(context) if context.wait(Stage.CLOSE, wait)
             ]
-            if not waits:
+            if not waits and _keeps_rule(context):
+                defer_label(drain, context.now)
+            elif not waits:
                 context.ask_for_mark(Stage.CLOSE, Mark.LABEL)
+        elif drain.closing.is_label_deferred:
+            _label_once_out(context)
         elif drain.closing.labelled_at is not None and is_needed_in_balancers_again(context):
             exposure.notice_cut_offs(context)
             context.ask_for_mark(Stage.CLOSE, Mark.NO_LABEL)
@@ -42,6 +46,28 @@ def plan_cordon(drain: Drain, node: Node, settings: Settings, now: float) -> Pla
     context = Context(drain, Observation(node), settings, now)
     _cordon(context, node)
     return context.plan
+
+
+def _keeps_rule(context: Context) -> bool:
+    """Whether the label would cost a security group its rule, and lastcall can do without it."""
+    drain, seen = context.drain, context.seen
+    is_denied = any(membership.denied for membership in drain.balancers.values())
+    is_pointless = context.expects_no_successor or drain.closing.excluded_at is not None
+    return seen.holds_last_rule and not (is_denied or context.settings.watch_only or is_pointless)
+
+
+def _label_once_out(context: Context) -> None:
+    """Sets a deferred label once no balancer sends to a node that needs the rule."""
+    drain, now, until = context.drain, context.now, context.seen.rule_needed_until
+    is_out = drain.scan.done and all(
+        membership.state == MembershipState.LEFT and now >= membership.quiet_at
+        for membership in drain.balancers.values()
+    )
+    if not _keeps_rule(context) or (is_out and now >= until):
+        context.ask_for_mark(Stage.CLOSE, Mark.LABEL)
+    elif is_out:
+        text = "the other nodes of its security groups to leave their load balancers"
+        context.wait(Stage.LEAVE_BALANCERS, Wait(BlockerKind.TARGET, "", text, until))
 
 
 def _wait_for_the_others(context: Context) -> bool:
@@ -93,6 +119,8 @@ def _cordon(context: Context, node: Node) -> None:
             return
     if _keeps_autoscaler_off(context.departure):
         wanted.add(Mark.NO_SCALE_DOWN)
+    if context.departure.has_left_group:
+        wanted.add(Mark.NO_CAPACITY)
     for mark in wanted - marks.marks_on(node):
         context.ask_for_mark(
             Stage.CLOSE, mark, wait=mark is Mark.CORDON and drain.closing.cordoned_at is None

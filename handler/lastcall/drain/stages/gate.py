@@ -1,6 +1,5 @@
 """The gate stage: decides the gate's answers, and ends a drain that nobody waits for."""
 
-from lastcall.clock import parse_time
 from lastcall.drain.context import Context
 from lastcall.drain.departure import asks, causes, evictions
 from lastcall.drain.model import marks, pacing
@@ -13,7 +12,7 @@ from lastcall.drain.model.record import Ask, Gate
 from lastcall.drain.model.words import BlockerKind, Stage
 from lastcall.drain.outcome import tracking
 from lastcall.drain.pods import wanted
-from lastcall.drain.pods.verdicts import MIRROR, STOP_AT, Action, Judged, spared_until
+from lastcall.drain.pods.verdicts import MIRROR, Action, Judged, spared_until
 
 _REBOOT_MAY_FOLLOW_FOR = 300.0
 _OWN_FAILURES_FOR = 60.0
@@ -38,7 +37,8 @@ def run(context: Context) -> None:
         if ask := gate.asks.get(judged.pod.key):
             _answer(context, gate, ask, judged, lacks_anchor=lacks_anchor)
         if gate.profile.deletes_node:
-            tracking.record_sparing(drain, judged.pod, _spared_until(gate, judged.pod))
+            spared = judged.pod.spared_by_us_until or spared_until(judged.pod)
+            tracking.record_sparing(drain, judged.pod, min(spared, gate.since + wanted.NEVER))
     for pod in (*plan.evict, *plan.delete):
         tracking.consent(drain, pod)
     holds_node, until = gate.holds_node, None
@@ -77,12 +77,6 @@ def _answer(context: Context, gate: Gate, ask: Ask, judged: Judged, *, lacks_anc
         plan.look_by(max(now + 1, ask.lapses_at or pacing.AT_THE_TICK))
 
 
-def _spared_until(gate: Gate, pod: Pod) -> float:
-    """Until when a do-not-disrupt, of lastcall's or of the pod's own, keeps Karpenter off."""
-    ours = parse_time(pod.annotations.get(STOP_AT)) if pod.is_spared_by_us else None
-    return min(ours or spared_until(pod), gate.since + wanted.NEVER)
-
-
 def _is_planned(context: Context, pod: Pod) -> bool:
     """Whether another stage is stopping the pod, or handing it over."""
     plan = context.plan
@@ -97,6 +91,8 @@ def _is_long_hold(context: Context, gate: Gate, ask: Ask, judged: Judged) -> boo
     """
     around, moment = context.seen.around(judged.pod), ask.first_at + gate.profile.dry_run_after
     if not (judged.blocks and context.order.is_kept(judged)) or around.unread:
+        return False
+    if context.drain.state_of(judged.pod).refusal:
         return False
     if context.now < moment:
         context.plan.look_by(moment)
@@ -137,7 +133,8 @@ def _hold_node(
         context.drain.state_of(pod).refusal is not None and context.is_cut_off(pod)
         for pod in unwaited
     )
-    is_needed = (plan.waits_in(Stage.CLOSE) or unwaited or lacks_anchor) and not is_harmful
+    label_waits = plan.waits_in(Stage.CLOSE) or context.drain.closing.is_label_deferred
+    is_needed = (label_waits or unwaited or lacks_anchor) and not is_harmful
     ends_at = min(until or context.drain.deadline, context.drain.deadline)
     if is_needed and context.now < ends_at:
         plan.look_by(ends_at)

@@ -65,7 +65,15 @@ def _take_turn(handover: Handover) -> Wait | None:
         if wait := turns.await_budget(handover) or turns.await_turn(handover):
             return wait
         turns.share_what_is_left(handover)
+    elif _is_only_budget_overruled(handover) and (wait := turns.await_turn(handover)):
+        return wait
     return _unlist(handover)
+
+
+def _is_only_budget_overruled(handover: Handover) -> bool:
+    """Whether `lastcall force --budgets` stops the pod, which is no reason to cause an outage."""
+    drain = handover.context.drain
+    return drain.orders.forcing_budgets and not drain.is_forcing(handover.pod.title)
 
 
 def _undo(handover: Handover) -> Wait | None:

@@ -8,7 +8,7 @@ from lastcall.drain.model.words import MembershipState
 from lastcall.drain.outcome import disruptions, tracking, unverified
 from lastcall.drain.pods import callers, shinyproxy, successors
 from lastcall.drain.pods.peers import Peers
-from lastcall.drain.pods.verdicts import Action, Judged, accepts_gap
+from lastcall.drain.pods.verdicts import Action, Judged, accepts_gap, is_work
 from lastcall.drain.pods.waves import is_cut_off
 
 
@@ -90,8 +90,8 @@ def _notice_new_ways_in(context: Context) -> None:
 def of_pod(context: Context, judged: Judged, peers: Peers, *, is_deleted: bool = False) -> Exposure:
     """What would be harmed if the pod stopped now, and only `peers` were left."""
     pod, around = judged.pod, context.seen.around(judged.pod)
-    is_job = pod.runs_to_completion and pod.owner_kind is not None and not pod.only_sidecars_run
-    exposure = Exposure(pod=pod.title, work=is_job and judged.blocks and not pod.never_started)
+    work = judged.blocks and is_work(pod, context.settings, context.now)
+    exposure = Exposure(pod=pod.title, work=work)
     if context.teardown or not pod.ready:
         return exposure  # In a teardown, no Service is meant to last.
     exposure.unknown = (
@@ -104,6 +104,7 @@ def of_pod(context: Context, judged: Judged, peers: Peers, *, is_deleted: bool =
         if lag > pod.pre_stop:
             exposure.lag_of, exposure.lag = service, lag
             exposure.no_unlisting = _why_listed(context, pod, around)
+            exposure.lists_unready = any(one.lists_unready for one in callers.proxied(pod, around))
         if name := _last_in(context, pod, around, peers, is_deleted=is_deleted):
             exposure.last_in = name
             exposure.last_of = around.workload.title if around.workload else name

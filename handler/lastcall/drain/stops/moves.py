@@ -55,6 +55,9 @@ def add_move(context: Context, stage: Stage, judged: Judged, move: Move) -> None
     is_kept = move.kind in (BlockerKind.SESSION, BlockerKind.WORK)
     if is_kept and context.departure.has_deadline and move.until is not None:
         _announce(context, pod, move.until)
+    if is_kept and pod.is_operators and context.is_due and context.drain.closing.cordoned_at:
+        # Such a pod may end only once an eviction has told its operator to move it.
+        context.plan.changes.append(Change(PodStep.TELL_OPERATOR, pod))
 
 
 def plan_stop(context: Context, pod: Pod, move: Move) -> None:
@@ -151,7 +154,7 @@ def _announce(context: Context, pod: Pod, stop_at: float) -> None:
     gate = context.departure.gate
     until = spared_until(pod)
     spares = bool(gate and gate.profile.deletes_node) and until <= context.now
-    has_own_expired = spares and until > 0 and not pod.is_spared_by_us
+    has_own_expired = spares and until > 0 and not pod.spared_by_us_until
     if pod.annotations.get(STOP_AT) != when or has_own_expired:
         text = f"Node {context.drain.node} is leaving. This pod will be stopped at {when}."
         context.plan.notices.append(PodNotice(pod, "StopScheduled", text, when, spares))

@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
 
+from lastcall.drain.balancers import security_groups
 from lastcall.drain.balancers.memberships import may_reach_host_ports
 from lastcall.drain.model import marks
 from lastcall.drain.model.departure import Phase
@@ -58,6 +59,8 @@ class Observer:
             seen = replace(seen, is_for_closing=True)
         else:
             seen = self._with_evictor(drain, self.observe(drain, node))
+        if node and drain.departure.phase is Phase.EMPTYING and security_groups.may_matter(drain):
+            seen = self._with_security_groups(drain, seen)
         is_last = self._fleet.is_last_node(drain, node, self._drained)
         return replace(seen, unread={**seen.unread, **unread}, is_last_node=is_last)
 
@@ -66,6 +69,15 @@ class Observer:
         name, node = drain.node or "", self.find_node(drain)
         stopped = self._reader.stopped_since(drain, name, drain.started_at - _EVICTS_WITHIN, ())
         return Observation(node, self._reader.pods(name), stopped_earlier=stopped)
+
+    def _with_security_groups(self, drain: Drain, seen: Observation) -> Observation:
+        run, leaving = self._run, self._emptying
+        ids = {drain.instance_id, *(other.instance_id for other in leaving)}
+        staying = self._fleet.staying_security_groups(drain, ids)
+        if not security_groups.holds_last_rule(drain, leaving, staying):
+            return seen
+        until = security_groups.rule_needed_until(drain, leaving, run.settings, run.clock.now())
+        return replace(seen, holds_last_rule=True, rule_needed_until=until)
 
     def _with_evictor(self, drain: Drain, seen: Observation) -> Observation:
         """Adds what only a drain with another evictor needs. It can do without either."""
@@ -125,7 +137,11 @@ class Observer:
         self, drain: Drain, seen: Observation
     ) -> tuple[tuple[Pod, ...], dict[str, Surroundings]]:
         """The pods with their templates' marks, and what is around those that run."""
-        run, live = self._run, [pod for pod in seen.pods if pod.is_live]
+        # A pod that is stopping has no surroundings, but its verdict may depend on its template.
+        live = [
+            pod for pod in seen.pods if pod.is_live or (needs_template(pod) and not pod.finished)
+        ]
+        run = self._run
         if not live:
             return seen.pods, {}
         reader = self._reader.surroundings(drain, seen)
@@ -133,6 +149,8 @@ class Observer:
 
         def read(pod: Pod) -> None:
             pod = marked[pod.uid] = reader.with_owner(pod, with_template=needs_template(pod))
+            if not pod.is_live:
+                return
             (judged,) = judge_all(drain, [pod], run.settings, run.clock.now())
             needs = needs_of(
                 judged,

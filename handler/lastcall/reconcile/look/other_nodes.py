@@ -2,18 +2,22 @@
 
 from collections.abc import Set
 
+from lastcall.aws.ec2 import describe_instances
 from lastcall.drain.groups import fleet
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import Group, Node
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import BlockerKind
 from lastcall.errors import LastcallError
+from lastcall.kube.node_claims import is_any_launching
 from lastcall.reconcile.read.node_search import NodeSearch
 from lastcall.reconcile.runtime.invocation import Invocation
 
 _KEPT_FOR = 10.0
 _KEPT_WHILE_WAITING_FOR = 2.0
 _KEPT_AHEAD_FOR = 30.0
+_SAMPLE = 30
+_SAMPLE_OF_A_GROUP = 5
 
 
 class OtherNodes:
@@ -26,14 +30,48 @@ class OtherNodes:
         awaited = (BlockerKind.REPLACEMENT, BlockerKind.SUCCESSOR)
         if not any(blocker.kind in awaited for blocker in drain.blockers):
             return False
+        run = self._run
         try:
             groups = self._groups(drain, _KEPT_FOR).values()
+            states = (state for group in groups for state in group.states.values())
+            return any(state.startswith("Pending") for state in states) or run.runtime.lookups.get(
+                "launching claims",
+                lambda: is_any_launching(run.kube),
+                run.reading,
+                since=drain.started_at,
+                keep_for=_KEPT_FOR,
+            )
         except LastcallError as error:
-            self._run.report("The cluster's groups could not be listed", error, drain)
+            run.report("The launching instances could not be listed", error, drain)
             return False
-        return any(
-            state.startswith("Pending") for group in groups for state in group.states.values()
-        )
+
+    def staying_security_groups(self, drain: Drain, leaving: Set[str]) -> frozenset[str]:
+        """Those of a sample of the instances that stay, most of all from the drain's group."""
+        run = self._run
+
+        def load() -> frozenset[str]:
+            groups = sorted(
+                self._groups(drain, _KEPT_FOR).values(), key=lambda group: group.name != drain.group
+            )
+            sample = [
+                key
+                for group in groups
+                for key in [
+                    key
+                    for key, state in group.states.items()
+                    if state == "InService" and key not in leaving
+                ][:_SAMPLE_OF_A_GROUP]
+            ]
+            found = describe_instances(run.runtime.aws, sample[:_SAMPLE]).values()
+            return frozenset(
+                group for one in found if not one.is_dead for group in one.security_groups
+            )
+
+        try:
+            return run.memo.get(("security groups", drain.group), load)
+        except LastcallError as error:
+            run.report("The other instances could not be described", error, drain)
+            return frozenset()
 
     def lacks_new_node(self, drain: Drain, node: Node | None) -> bool:
         if (

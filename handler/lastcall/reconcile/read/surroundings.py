@@ -1,7 +1,7 @@
 """Reads what is around a pod: its Services, target groups, replicas, budgets and policies."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Protocol, TypeVar
@@ -18,6 +18,7 @@ from lastcall.drain.model.observed import (
 from lastcall.drain.model.pod_needs import PodNeeds
 from lastcall.errors import ApiError, DeniedError
 from lastcall.kube import budgets, jobs, owners, pods, policies, services, volumes
+from lastcall.kube.api_backends import admitting_pods
 from lastcall.kube.client import Kube
 from lastcall.kube.target_group_bindings import Binding, ip_bindings
 from lastcall.label_selectors import Selector, from_manifest, or_value
@@ -67,12 +68,13 @@ class SurroundingsReader:
         return bool(self.services_of(pod) or has_owner or self._without_selector(pod))
 
     def with_owner(self, pod: Pod, *, with_template: bool) -> Pod:
-        """The pod with what its verdict needs to know of its owner."""
+        """The pod with what its verdict needs to know of its owner and its Services."""
         denied = self._denied[pod.uid] = set()
         owner = self._owner(pod, self.recent, denied) if with_template else None
-        job = self._job(pod, denied)
+        job, selecting = self._job(pod, denied), self.services_of(pod)
         return replace(
-            pod,
+            pod.behind(selecting),
+            admits_pods=any(service.title in self._webhooks(denied) for service in selecting),
             template_marks=owner.template_marks if owner else frozenset(),
             has_retries=job is not None and job.has_retries,
         )
@@ -230,6 +232,13 @@ class SurroundingsReader:
             return None
         load = partial(owners.get_owner, self.kube, kind, pod.namespace, name)
         return self._try(cache, ("owner", pod.owner_uid), load, f"get {kind.lower()}s", denied)
+
+    def _webhooks(self, denied: set[str]) -> frozenset[str]:
+        """The Services that admit pods. They only decide an order, so a failure gives none."""
+        load, right = partial(admitting_pods, self.kube), "list webhook configurations"
+        with suppress(ApiError):
+            return self._try(self.recent, right, load, right, denied) or frozenset()
+        return frozenset()
 
     def _job(self, pod: Pod, denied: set[str]) -> jobs.Job | None:
         if pod.owner_kind != "Job" or not pod.owner_name:

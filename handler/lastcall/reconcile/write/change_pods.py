@@ -40,9 +40,7 @@ def stop(run: Invocation, drain: Drain, pod: Pod, *, deletes: bool) -> None:
             asks.let_through(drain, drain.gate, pod, only_as_it_is=pod.set_unready or not pod.ready)
         return
     try:
-        if deletes:
-            pods.delete(run.kube, pod)
-        elif not _evict(run, pod):
+        if not _stop_unless_listed(run, pod, deletes=deletes):
             return
     except ApiError as error:
         _record_refusal(run, drain, pod, error)
@@ -62,20 +60,26 @@ def give_notice(run: Invocation, notice: PodNotice) -> None:
         pods.set_stop_time(run.kube, notice.pod, notice.stop_at, spares=notice.spares)
 
 
-def _evict(run: Invocation, pod: Pod) -> bool:
+def _stop_unless_listed(run: Invocation, pod: Pod, *, deletes: bool) -> bool:
     """Leaves a pod whose kubelet has just put it back into its Services.
 
     An eviction that fails its precondition still uses up its budget, so the pod is read first.
     """
-    if not pod.set_unready:
-        pods.evict(run.kube, pod)
-        return True
-    fresh = pods.get(run.kube, pod)
-    if fresh is None or (fresh.ready and not fresh.set_unready):
+    fresh = pods.get(run.kube, pod) if pod.set_unready else pod
+    if fresh is None or (pod.set_unready and fresh.ready and not fresh.set_unready):
         return False
+    if deletes:
+        pods.delete(run.kube, pod)
+        return True
     try:
-        pods.evict(run.kube, fresh, if_unchanged=True)
+        pods.evict(
+            run.kube,
+            replace(pod, resource_version=fresh.resource_version),
+            if_unchanged=pod.set_unready,
+        )
     except ConflictError:
+        if not pod.set_unready:
+            raise
         return False
     return True
 
@@ -115,11 +119,21 @@ def _ask(run: Invocation, drain: Drain, change: Change) -> bool:
     return False
 
 
+def _tell_operator(run: Invocation, drain: Drain, change: Change) -> None:
+    try:
+        pods.evict(run.kube, change.pod, dry_run=True)
+    except ApiError as error:
+        if refuser_of(error, change.pod.namespace).is_webhook:
+            stop(run, drain, change.pod, deletes=False)
+
+
 def _detach(run: Invocation, drain: Drain, change: Change) -> None:
     pod, to, now = change.pod, change.to, run.clock.now
     assert to is not None
     try:
-        stored = pods.patch(run.kube, pod, detachment.patch_for(pod, to, change.controller))
+        stored = pods.patch(
+            run.kube, pod, detachment.patch_for(pod, to, change.controller, change.spared_until)
+        )
     except ApiError as error:
         if error.status not in _REFUSALS:
             raise
@@ -130,7 +144,12 @@ def _detach(run: Invocation, drain: Drain, change: Change) -> None:
         if stored.detached:
             successor_wait.record_progress(drain, pod, now())
             return drain.note(now(), f"Detached {pod.title}, so that it gets a successor")
-        as_meant = replace(pod, detached=to, resource_version=stored.resource_version)
+        as_meant = replace(
+            pod,
+            detached=to,
+            resource_version=stored.resource_version,
+            spared_by_us_until=stored.spared_by_us_until,
+        )
         pods.patch(run.kube, pod, detachment.patch_for(as_meant, None))
         cause = _UNDONE
     cause = f"the cluster refuses to change {pod.title}: {cause}"
@@ -223,6 +242,7 @@ def _relist(run: Invocation, drain: Drain, change: Change) -> None:
 _STEPS: dict[PodStep, Callable[[Invocation, Drain, Change], object]] = {
     PodStep.DETACH: _detach,
     PodStep.ASK: _ask,
+    PodStep.TELL_OPERATOR: _tell_operator,
     PodStep.UNLIST: _unlist,
     PodStep.DEREGISTER_NODE: _deregister_node,
     PodStep.RELIST: _relist,

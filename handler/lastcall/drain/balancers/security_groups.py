@@ -1,0 +1,48 @@
+"""Which leaving node keeps a security group's rule for the load balancers in place.
+
+The AWS Load Balancer Controller revokes that rule as soon as the group's last node has the
+exclusion label, although the balancers still send traffic. So one node gets its label last.
+"""
+
+from collections.abc import Iterable, Set
+
+from lastcall.drain.balancers import memberships
+from lastcall.drain.model.record import Drain
+from lastcall.settings import Settings
+
+
+def may_matter(drain: Drain) -> bool:
+    closing = drain.closing
+    is_unlabelled = closing.labelled_at is None or closing.is_label_deferred
+    has_balancers = bool(drain.balancers) or not drain.scan.done
+    has_rule = bool(drain.instance.security_groups) and closing.excluded_at is None
+    return is_unlabelled and has_balancers and has_rule
+
+
+def holds_last_rule(drain: Drain, leaving: Iterable[Drain], staying: Set[str]) -> bool:
+    """Whether no other node keeps the rules of all the drain's security groups.
+
+    Of the nodes that have no label yet, the one with the greatest instance id does.
+    """
+    kept = set(staying)
+    for other in leaving:
+        is_next = other.closing.labelled_at is None and other.instance_id > drain.instance_id
+        keeps = may_matter(other) and (is_next or other.closing.is_label_deferred)
+        if keeps and not drain.closing.is_label_deferred:
+            kept.update(other.instance.security_groups)
+    return not kept.issuperset(drain.instance.security_groups)
+
+
+def rule_needed_until(
+    drain: Drain, leaving: Iterable[Drain], settings: Settings, now: float
+) -> float:
+    """Until when balancers may reach the other labelled nodes of the drain's security groups."""
+    own = set(drain.instance.security_groups)
+    ends = (
+        memberships.expected_end(membership, settings, now)
+        for other in leaving
+        if other.closing.labelled_at and not other.closing.is_label_deferred
+        if not own.isdisjoint(other.instance.security_groups)
+        for membership in list(other.balancers.values())
+    )
+    return max(ends, default=0.0)
