@@ -106,6 +106,7 @@ CASES = {
                 for name in ("web-0", "web-1")
             ),
         ],
+        plain="",
     ),
     "an old controller": Case([replicated("ReplicationController", 2, api="v1"), service()], DOWN),
     "an HPA's minimum": Case(

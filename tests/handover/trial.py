@@ -95,12 +95,15 @@ def _blaming_outages(faults, scenario, make_stage):
 def _without_luck(scenario, fails_after):
     """A plain drain may by chance precede a new version, or win the last room.
 
-    Its new pod may also fail just when another is there.
+    Its new pod may also fail just when another is there, or be evicted from a second leaving node
+    just before it runs, while no budget covers it.
     """
 
     def mistimed(mishap):
         if isinstance(mishap, SuccessorFails) and mishap.after:
             return replace(mishap, after=fails_after)
+        if isinstance(mishap, SecondNodeLeaves):
+            return replace(mishap, at=mishap.at + 1)
         return replace(mishap, at=min(mishap.at, -2)) if isinstance(mishap, NewVersion) else mishap
 
     mishaps = tuple(map(mistimed, scenario.mishaps))

@@ -45,6 +45,7 @@ def gated(evictor, *asked, pods=(), scene=None):
 
 def test_an_upgrades_deadline_cannot_be_extended_until_its_hook_has_come():
     scene = gated(Evictor.EKS, SESSION)
+    scene.plan(SESSION)
     assert scene.drain.deadline == NOW + 12 * 60
     assert not ask(scene, "extend", seconds=HOUR).accepted
 

@@ -29,7 +29,9 @@ class Gatherer:
     def __init__(self, inventory: Inventory, settings: Settings) -> None:
         self._inventory = inventory
         self._settings = settings
-        self._services = index.of_services(with_members_marked(list(inventory.services.values())))
+        services = with_members_marked(list(inventory.services.values()))
+        self._by_title = {service.title: service for service in services}
+        self._services = index.of_services(services)
         self._budgets = index.of_budgets(inventory.budgets)
         self._owners: dict[str | None, owners.PodOwner | None] = {}
         self._key_of: dict[str, Key] = {}  # By pod UID.
@@ -189,7 +191,7 @@ class Gatherer:
         for title in sorted(own):
             others = list(islice(self._others(title, key), _ENOUGH))
             ready = (*own[title], *(endpoint for some in others for endpoint in some))
-            services.append(replace(self._inventory.services[title], ready=ready))
+            services.append(replace(self._by_title[title], ready=ready))
             if len(others) == 1 and others[0][0].node in nodes:
                 known = filter(None, (self._pods.get(endpoint.pod_uid) for endpoint in others[0]))
                 neighbours |= {pod.uid: self._neighbour(pod) for pod in known}

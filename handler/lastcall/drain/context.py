@@ -116,6 +116,9 @@ class Context:
             self.now,
             shinyproxy_apps=None if Source.SHINYPROXY_APPS in seen.unread else seen.shinyproxy_apps,
             still_needed=lambda pod: marker.reason_to_keep(pod, self.now) if marker else None,
+            has_idle_budget=lambda pod: any(
+                budget.refuses_only_unready for budget in seen.around(pod).budgets
+            ),
             goes_out_of_turn=lambda pod: (
                 drain.state_of(pod).unlisting is not None
                 or pod.uid in drain.closing.moving.values()

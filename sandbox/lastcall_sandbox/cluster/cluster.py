@@ -59,7 +59,7 @@ class Cluster:
         self.kubelet = Kubelet(admin, clock, timers, self.pods)
         self.scheduler = Scheduler(admin, timers, self.nodes, self.pods)
         self.controller = BalancerController(timers, self.nodes)
-        self.ip_controller = IpController(stack, admin, timers, self.slices)
+        self.ip_controller = IpController(stack, admin, timers, self.slices, self.pods)
         self.evictions = Evictions(admin, clock, timers, self.pods)
         self.drainers = Drainers(self.evictions)
         self.autoscaler = Autoscaler(self.evictions)

@@ -24,7 +24,9 @@ class IpController:
     Each registration shuts the pod's readiness gate, until a poll finds the target healthy.
     """
 
-    def __init__(self, stack: ExitStack, admin: Admin, timers: Timers, slices: Watch) -> None:
+    def __init__(
+        self, stack: ExitStack, admin: Admin, timers: Timers, slices: Watch, pods: Watch
+    ) -> None:
         self.lag = 0.5
         self._stack = stack.enter_context(ExitStack())
         self._admin = admin
@@ -35,6 +37,7 @@ class IpController:
         self._is_installed = False
         self._lock = threading.Lock()
         slices.listeners.append(self._on_slice)
+        pods.listeners.append(self._on_pod)
 
     def install(self) -> None:
         """Defines TargetGroupBinding, for as long as this sandbox lasts."""
@@ -70,6 +73,13 @@ class IpController:
         key = _service_of(part)
         if key in self._pools:
             self._timers.after(self.lag, lambda: self._reconcile(key))
+
+    def _on_pod(self, pod: Json, deleted: bool) -> None:
+        """No endpoint changes when the containers of a pod behind a shut gate become ready."""
+        conditions = pod["status"].get("conditions") or []
+        if any(each.get("reason") == "ReadinessGatesNotReady" for each in conditions):
+            for key in [key for key in self._pools if key[0] == pod["metadata"]["namespace"]]:
+                self._timers.after(self.lag, partial(self._reconcile, key))
 
     def _reconcile(self, key: tuple[str, str]) -> None:
         with self._lock:

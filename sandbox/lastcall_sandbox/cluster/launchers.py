@@ -12,6 +12,7 @@ from lastcall_sandbox.timing import Timers
 
 BOOT_TIME = 45.0
 _SCAN_EVERY = 10.0
+_FIRST_SCAN = 4.5  # Or every scan would fall on the very moment of a scenario's hook.
 _ENABLED = "k8s.io/cluster-autoscaler-enabled"
 
 
@@ -24,7 +25,7 @@ class Launcher:
         self._timers = timers
         self._add_node = add_node
         self._booting = 0  # Of Karpenter's.
-        timers.after(_SCAN_EVERY, self._scan)
+        timers.after(_FIRST_SCAN, self._scan)
 
     def _lacking(self, pods: list[Json]) -> int:
         raise NotImplementedError

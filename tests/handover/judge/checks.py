@@ -126,7 +126,7 @@ def _cannot_be_ruled_out(disruption, toll, departure):
         # Its owner had said that it has something to lose, which no count of requests shows.
         return any(pod.removed_at < pod.started_at + toll.workload.do_not_disrupt for pod in taken)
     is_about_a_gap = disruption.kind in ("last-replica", "wait-given-up")
-    if departure.attempts and is_about_a_gap and toll.was_cut_off():
+    if is_about_a_gap and toll.was_cut_off():
         return True  # Its requests arrived only as the balancer lagged, which nobody can count on.
     if disruption.kind == "last-replica":
         # Its successor happened to be ready before its preStop hook had ended.

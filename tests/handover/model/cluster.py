@@ -38,7 +38,7 @@ class ModelCluster:
         self.kubelet = Kubelet(self.admin, clock, clock, self.pods)
         self.kubelet.backdates_readiness = False
         self.controller = BalancerController(clock, self.nodes)
-        self.ip_controller = IpController(stack, self.admin, clock, self.slices)
+        self.ip_controller = IpController(stack, self.admin, clock, self.slices, self.pods)
         self.evictions = Evictions(self.admin, clock, clock, self.pods)
         self.drainers, self.autoscaler = Drainers(self.evictions), Autoscaler(self.evictions)
         stack.enter_context(patch(_EVICTORS_THREADS, lambda workers, name: _OneThread(workers)))

@@ -233,6 +233,12 @@ def new_flows_end(membership: Membership, settings: Settings) -> float:
     return (membership.began_before or membership.seen_at) + lag_of(membership.kind, settings)
 
 
+def has_left_all(drain: Drain, now: float) -> bool:
+    """Whether none of the balancers that were found can still send the instance traffic."""
+    known = drain.balancers.values()
+    return all(one.state == State.LEFT and now >= one.quiet_at for one in known)
+
+
 def may_reach_host_ports(drain: Drain) -> bool:
     """Whether a balancer may send to a port of the instance that is no Service's NodePort."""
     return any(

@@ -12,11 +12,10 @@ from lastcall.settings import Settings
 
 
 def may_matter(drain: Drain) -> bool:
-    closing = drain.closing
-    is_unlabelled = closing.labelled_at is None or closing.is_label_deferred
+    """Whether the node's label has yet to be set, or someone else's has yet to be judged."""
+    is_new = _is_unlabelled(drain) or drain.closing.residents is None
     has_balancers = bool(drain.balancers) or not drain.scan.done
-    has_rule = bool(drain.instance.security_groups) and closing.excluded_at is None
-    return is_unlabelled and has_balancers and has_rule
+    return is_new and has_balancers and bool(drain.instance.security_groups)
 
 
 def holds_last_rule(drain: Drain, leaving: Iterable[Drain], staying: Set[str]) -> bool:
@@ -26,9 +25,9 @@ def holds_last_rule(drain: Drain, leaving: Iterable[Drain], staying: Set[str]) -
     """
     kept = set(staying)
     for other in leaving:
-        is_next = other.closing.labelled_at is None and other.instance_id > drain.instance_id
-        keeps = may_matter(other) and (is_next or other.closing.is_label_deferred)
-        if keeps and not drain.closing.is_label_deferred:
+        is_next = other.instance_id > drain.instance_id or other.closing.is_label_deferred
+        is_target = _is_unlabelled(other) and other.closing.excluded_at is None
+        if is_next and is_target and not drain.closing.is_label_deferred:
             kept.update(other.instance.security_groups)
     return not kept.issuperset(drain.instance.security_groups)
 
@@ -46,3 +45,7 @@ def rule_needed_until(
         for membership in list(other.balancers.values())
     )
     return max(ends, default=0.0)
+
+
+def _is_unlabelled(drain: Drain) -> bool:
+    return drain.closing.labelled_at is None or drain.closing.is_label_deferred

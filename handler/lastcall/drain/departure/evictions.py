@@ -8,6 +8,7 @@ from lastcall.drain.model.cause_kinds import CauseKind
 from lastcall.drain.model.observed import Claim, Group, Node, Observation
 from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.record import Cause, Drain, Gate
+from lastcall.drain.outcome import endings
 from lastcall.evictors import Sign, profile_of
 from lastcall.settings import Settings
 
@@ -102,7 +103,11 @@ def lift_patience(drain: Drain, now: float) -> None:
     gate = drain.departure.gate
     if gate is not None and not gate.profile.deletes_node:
         gate.ends_at = None
-        if now < drain.deadline:
+        states = endings.running(drain).values()
+        if all(state.has_consent or not state.is_awaited for state in states):
+            # Its pods may have used up the hold, and the balancers and daemons are yet to go.
+            causes.limit(drain.causes[CauseKind.EVICTOR], now + gate.hold, None)
+        elif now < drain.deadline:
             _fit(drain.causes[CauseKind.EVICTOR], gate)
         drain.causes[CauseKind.EVICTOR].ceiling = None
         set_early_deadline(drain, now)

@@ -55,7 +55,11 @@ def would_displace_a_replica(handover: Handover) -> bool:
     if around.workload is None or not pod.ready:
         return False
     replicas = handover.context.peers.replicas(pod, around)
-    return 0 < around.workload.replicas <= replicas.attached + replicas.later.get(pod.uid, 0)
+    gated = sum(
+        one.is_serving and one.is_gated and not one.detached for one in around.workload.pods
+    )
+    others = replicas.attached + gated + replicas.later.get(pod.uid, 0)
+    return 0 < around.workload.replicas <= others
 
 
 def give_back(handover: Handover, successor: Pod | None = None) -> None:

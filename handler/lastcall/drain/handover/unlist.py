@@ -11,7 +11,7 @@ from lastcall.drain.model.observed import IpGroup, Pod, Surroundings, TargetHeal
 from lastcall.drain.model.plan import Change, PodStep, Wait
 from lastcall.drain.model.pod_state import Means, Unlisting
 from lastcall.drain.model.words import BlockerKind
-from lastcall.drain.outcome import disruptions, tracking, unverified
+from lastcall.drain.outcome import disruptions, tracking
 from lastcall.drain.pods import callers, detachment, successors
 from lastcall.drain.pods.peers import WayIn
 from lastcall.drain.pods.verdicts import connection_draining
@@ -81,9 +81,6 @@ def go_on(handover: Handover) -> Wait | None:
         return handover.wait_for_answer(until) if now < until else None
     if _must_serve_again(handover):
         return undo(handover, BlockerKind.SUCCESSOR) if now < handover.stop_at else None
-    ways, relied_on = context.peers.ways_in(pod, around), unlisting.relies_on
-    if relied_on and not any(uid in way.nodes for way in ways for uid in relied_on):
-        unverified.notice_change_of_peers(drain, pod, now)
     return (
         wait_out_lag(handover, unlisting)
         or _undo_if_premature(handover)
@@ -148,8 +145,7 @@ def _undo_if_premature(handover: Handover) -> Wait | None:
 def _delete_if_overruled(handover: Handover) -> Wait | None:
     """Deletes an overruled pod. Its eviction might pass, and hide that no budget was asked."""
     pod, budgets = handover.pod, handover.around.budgets
-    # A budget that needs no pod refuses an unready one, though it has just allowed the dry run.
-    is_stuck = pod.set_unready and any(not (one.needed or one.allowed) for one in budgets)
+    is_stuck = pod.set_unready and any(budget.refuses_only_unready for budget in budgets)
     if is_overruled(handover):
         move = deletion(pod)
     elif is_stuck and not pod.is_left_to_evictor and handover.move.stop:

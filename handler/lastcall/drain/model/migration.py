@@ -58,6 +58,7 @@ def _take_pods(old: Json) -> dict[str, Json]:
     for collection, field in (("unlisted", "unlisting"), ("refused_means", "refused_means")):
         for uid, value in old.pop(collection, {}).items():
             pods[uid][field] = value
+            pods[uid].setdefault("relies_on", value.pop("relies_on", []))
     refusers, since = old.pop("refusers", {}), old.pop("refused_since", {})
     for uid, cause in old.pop("refusals", {}).items():
         refusal = {"since": since.get(uid, old["started_at"]), "by": refusers.get(uid, {})}

@@ -248,6 +248,11 @@ class Budget:
         return pod.namespace == self.namespace and self.selector.matches(pod.labels)
 
     @property
+    def refuses_only_unready(self) -> bool:
+        """Whether the budget needs no healthy pod. Kubernetes then still refuses an unready one."""
+        return bool(self.expected_pods) and not (self.needed or self.allowed or self.sync_failure)
+
+    @property
     def keys(self) -> list[str]:
         """The labels that must have one of some values."""
         wanted = self.selector.requirements

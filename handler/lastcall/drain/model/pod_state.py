@@ -81,7 +81,6 @@ class Unlisting(Stored):
     lag: float = 0.0  # Of its target groups.
     only_groups: bool = False  # It stays in its Services.
     is_lingering: bool = False  # It only runs on for the connections that it has.
-    relies_on: list[str] = Field(default_factory=list)  # The only other endpoints, if few.
     taken_out: dict[str, list[Target]] = Field(default_factory=dict)  # By us, by target group.
     # For a successor that is withdrawn: the UID of the pod that stays after all.
     in_place_of: str = ""
@@ -104,6 +103,7 @@ class PodState(Stored):
     # Its handover.
     may_be_detached: bool = False
     unlisting: Unlisting | None = None
+    relies_on: list[str] = Field(default_factory=list)  # The other endpoints meanwhile, if few.
     refused_means: dict[str, str] = Field(default_factory=dict)  # Why each fails to unlist it.
 
     # Its stop. Each flag is saved before the write that it announces.

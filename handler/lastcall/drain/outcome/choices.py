@@ -12,6 +12,7 @@ def must_be_saved_first(drain: Drain, plan: Plan) -> bool:
     is_telling = not stopped.isdisjoint(_chosen(drain))
     is_telling |= any(drain.state_of(pod).exposure for pod in plan.evict + plan.delete)
     is_telling |= bool(stopped and drain.departure.gate)  # Or they would seem to have slipped.
+    is_telling |= any(change.relies_on for change in plan.changes)
     return is_telling or any(map(_is_lasting, plan.changes))
 
 

@@ -48,8 +48,10 @@ def notice_death(drain: Drain, seen: Observation | None, now: float) -> None:
 def notice_end(drain: Drain, gate: Gate, title: str, now: float) -> None:
     """Vouches for a pod that had ended when its evictor asked again, and so was not evicted."""
     for ask in gate.asks.values():
-        if ask.pod == title and not ask.is_owed and ask.uid in drain.pods:
-            endings.end(drain, drain.pods[ask.uid], Ending.BY_ITSELF, now)
+        if ask.pod == title and not ask.is_owed and (state := drain.pods.get(ask.uid)):
+            if state.is_work:
+                return  # Its kubelet's Events tell more.
+            endings.end(drain, state, Ending.BY_ITSELF, now)
     unverified.withdraw(drain, title, now)
 
 

@@ -85,6 +85,12 @@ def expect_harm(drain: Drain, pod: Pod, exposure: Exposure | None, *, is_to_stop
         state.is_to_stop = is_to_stop
 
 
+def expect_unlisting(drain: Drain, change: Change) -> None:
+    """Records on which pods a Service will depend, as a crash may hide that the pod was out."""
+    if change.relies_on:
+        drain.watch(change.pod).relies_on = list(change.relies_on)
+
+
 def expect_forcing(drain: Drain, pod: Pod) -> None:
     drain.watch(pod).is_to_be_forced = True
 
@@ -123,6 +129,7 @@ def refused(
     state.refusal = Refusal(cause=cause[: MAX_TEXT // 2], since=since, by=by)
     if answered:
         state.is_to_stop = state.is_to_be_forced = False
+        state.relies_on = state.relies_on if state.unlisting else []
     return state.refusal
 
 
@@ -139,7 +146,6 @@ def begin_unlisting(drain: Drain, pod: Pod, lag: float, now: float) -> Unlisting
 def record_unlisting(drain: Drain, change: Change, now: float) -> Unlisting:
     """Records a step that the pod's budget has allowed."""
     unlisting = begin_unlisting(drain, change.pod, change.lag, now)
-    unlisting.relies_on = unlisting.relies_on or list(change.relies_on)
     unlisting.only_groups |= change.only_groups
     return unlisting
 
@@ -147,6 +153,7 @@ def record_unlisting(drain: Drain, change: Change, now: float) -> Unlisting:
 def end_unlisting(drain: Drain, pod: Pod, now: float) -> None:
     if drain.state_of(pod).unlisting:
         drain.watch(pod).unlisting = None
+        drain.watch(pod).relies_on = []
         drain.note(now, f"Put {pod.title} back into its Services")
 
 

@@ -28,7 +28,7 @@ def needs_of(
     return PodNeeds(
         endpoints=is_moved or judged.blocks,
         replicas=is_moved and not pod.is_daemon,
-        budgets=has_evictor and judged.is_workload,
+        budgets=judged.is_workload and (has_evictor or not pod.ready),
         targets_may_age=may_age if is_moved else None,
         obstacles=not successors.reason_in_pod(pod, settings),
     )

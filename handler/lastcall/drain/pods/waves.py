@@ -62,6 +62,7 @@ class PodOrder:
     now: float
     shinyproxy_apps: Sequence[Pod] | None = ()  # None: they could not be listed.
     still_needed: Callable[[Pod], str | None] = lambda pod: None
+    has_idle_budget: Callable[[Pod], bool] = lambda pod: False  # One that needs no healthy pod.
     goes_out_of_turn: Callable[[Pod], bool] = lambda pod: False
     # How long before its stop time a pod loses its way in, after which no budget can protect it.
     cut_off_by: Callable[[Pod], float] = lambda pod: 0.0
@@ -222,7 +223,8 @@ class PodOrder:
         is_due = self._has_come(delete_at) and not self.keeps_budgets
         if self._is_forced(pod) or self.orders.forcing_budgets or is_due:
             return _stop(pod, Stop.DELETE, forced=True)
-        if not pod.ready and refusal.by.is_budget and not self.keeps_budgets:
+        is_unready = not pod.ready or (pod.is_gated and self.has_idle_budget(pod))
+        if is_unready and refusal.by.is_budget and not self.keeps_budgets:
             return self._move_unready(pod, forced=forced)
         text = f"{pod.title}: {refusal.cause}"
         until = None if self.keeps_budgets else self._or_deadline(delete_at)
@@ -238,9 +240,13 @@ class PodOrder:
         )
 
     def _move_unready(self, pod: Pod, *, forced: bool) -> Move:
-        """Deletes a pod that has been failing for minutes, as its budget then protects nothing."""
+        """Deletes an unready pod once its budget protects nothing.
+
+        That is after minutes of failing, or at once if the pod would be evicted when it is ready.
+        """
         since = min(pod.unready_since or self.now, self.refusals[pod.uid].since)
-        gives_way_at = max(since + self.settings.unready_wait, self.due_from)
+        wait = 0 if self.has_idle_budget(pod) else self.settings.unready_wait
+        gives_way_at = max(since + wait, self.due_from)
         if self._has_come(gives_way_at):
             return _stop(pod, Stop.DELETE, forced=forced)
         text = f"{pod.title} to become ready: {self.refusals[pod.uid].cause}"

@@ -3,6 +3,7 @@
 The label waits while it would itself cause an outage: see `close_label.py`.
 """
 
+from lastcall.drain.balancers import memberships
 from lastcall.drain.context import Context
 from lastcall.drain.departure.closing import defer_label, notice_changes, record_marks
 from lastcall.drain.handover import successor_wait
@@ -12,7 +13,8 @@ from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import Node, Observation, Source
 from lastcall.drain.model.plan import Plan, Wait
 from lastcall.drain.model.record import Drain
-from lastcall.drain.model.words import BlockerKind, MembershipState, Stage
+from lastcall.drain.model.words import BlockerKind, Stage
+from lastcall.drain.outcome import unverified
 from lastcall.drain.stages.close_label import is_needed_in_balancers_again, waits_before_label
 from lastcall.drain.stops import exposure
 from lastcall.settings import Settings
@@ -38,6 +40,7 @@ def run(context: Context) -> None:
         elif drain.closing.labelled_at is not None and is_needed_in_balancers_again(context):
             exposure.notice_cut_offs(context)
             context.ask_for_mark(Stage.CLOSE, Mark.NO_LABEL)
+        _notice_lost_rule(context, seen.node)
         _wait_for_new_node(context)
 
 
@@ -59,15 +62,23 @@ def _keeps_rule(context: Context) -> bool:
 def _label_once_out(context: Context) -> None:
     """Sets a deferred label once no balancer sends to a node that needs the rule."""
     drain, now, until = context.drain, context.now, context.seen.rule_needed_until
-    is_out = drain.scan.done and all(
-        membership.state == MembershipState.LEFT and now >= membership.quiet_at
-        for membership in drain.balancers.values()
-    )
+    is_out = drain.scan.done and memberships.has_left_all(drain, now)
     if not _keeps_rule(context) or (is_out and now >= until):
         context.ask_for_mark(Stage.CLOSE, Mark.LABEL)
     elif is_out:
         text = "the other nodes of its security groups to leave their load balancers"
         context.wait(Stage.LEAVE_BALANCERS, Wait(BlockerKind.TARGET, "", text, until))
+
+
+def _notice_lost_rule(context: Context, node: Node) -> None:
+    """Records a label or a taint that came while balancers still needed the node's rule."""
+    drain, seen, now = context.drain, context.seen, context.now
+    is_needed = now < seen.rule_needed_until or not memberships.has_left_all(drain, now)
+    is_dropped = marks.excluded_at(node, now) is not None
+    if seen.holds_last_rule and is_needed and is_dropped and not context.expects_no_successor:
+        why = "a controller may have revoked its security group's rule while it still sent traffic"
+        for name in [membership.name for membership in drain.balancers.values()] or ["a balancer"]:
+            unverified.record(drain, name, now, why)
 
 
 def _wait_for_the_others(context: Context) -> bool:

@@ -38,7 +38,8 @@ def run(context: Context) -> None:
             _answer(context, gate, ask, judged, lacks_anchor=lacks_anchor)
         if gate.profile.deletes_node:
             spared = judged.pod.spared_by_us_until or spared_until(judged.pod)
-            tracking.record_sparing(drain, judged.pod, min(spared, gate.since + wanted.NEVER))
+            deleted_at = (gate.ends_at or gate.since + wanted.NEVER) - judged.pod.grace
+            tracking.record_sparing(drain, judged.pod, min(spared, deleted_at))
     for pod in (*plan.evict, *plan.delete):
         tracking.consent(drain, pod)
     holds_node, until = gate.holds_node, None

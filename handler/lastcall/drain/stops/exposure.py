@@ -1,5 +1,7 @@
 """Works out what would be harmed if each pod of a node stopped now."""
 
+from collections.abc import Sequence
+
 from lastcall.drain.balancers import memberships
 from lastcall.drain.context import Context
 from lastcall.drain.model.observed import Pod, Source, Surroundings, TargetHealth
@@ -20,6 +22,8 @@ def record_all(context: Context) -> None:
         pod, state = judged.pod, drain.state_of(judged.pod)
         if not pod.is_live:
             continue
+        if state.relies_on and not _has_kept_a_peer(context, pod, state.relies_on):
+            unverified.notice_change_of_peers(drain, pod, context.now)
         exposure = of_pod(context, judged, afterwards, is_deleted=pod.uid in deleted)
         if exposure.unknown and state.exposure:
             exposure = state.exposure.model_copy(update={"unknown": True})
@@ -27,6 +31,16 @@ def record_all(context: Context) -> None:
         # One that is no longer exposed must be saved as such before it stops.
         is_news = exposure != Exposure(pod=pod.title) or (is_to_stop and state.exposure)
         tracking.expect_harm(drain, pod, exposure if is_news else None, is_to_stop=is_to_stop)
+    for change in plan.changes:
+        tracking.expect_unlisting(drain, change)
+
+
+def _has_kept_a_peer(context: Context, pod: Pod, relied_on: Sequence[str]) -> bool:
+    """Whether a pod that stood in for this one still serves. If not, there may have been a gap."""
+    around = context.seen.around(pod)
+    ways = context.peers.ways_in(pod, around)
+    is_unread = bool(around.unread) or Source.SERVICES in context.seen.unread
+    return is_unread or not pod.ready or any(uid in way.nodes for way in ways for uid in relied_on)
 
 
 def peers_afterwards(context: Context) -> Peers:

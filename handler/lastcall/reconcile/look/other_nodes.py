@@ -1,6 +1,7 @@
 """What a drain needs to know of the other instances. Each answer can be done without."""
 
-from collections.abc import Set
+from collections.abc import Sequence, Set
+from functools import partial
 
 from lastcall.aws.ec2 import describe_instances
 from lastcall.drain.groups import fleet
@@ -16,8 +17,8 @@ from lastcall.reconcile.runtime.invocation import Invocation
 _KEPT_FOR = 10.0
 _KEPT_WHILE_WAITING_FOR = 2.0
 _KEPT_AHEAD_FOR = 30.0
-_SAMPLE = 30
-_SAMPLE_OF_A_GROUP = 5
+_SIBLINGS = 5
+_OTHERS = 200
 
 
 class OtherNodes:
@@ -46,32 +47,30 @@ class OtherNodes:
             return False
 
     def staying_security_groups(self, drain: Drain, leaving: Set[str]) -> frozenset[str]:
-        """Those of a sample of the instances that stay, most of all from the drain's group."""
-        run = self._run
+        """The security groups of some instances that stay. Empty if they cannot be read.
 
-        def load() -> frozenset[str]:
-            groups = sorted(
-                self._groups(drain, _KEPT_FOR).values(), key=lambda group: group.name != drain.group
-            )
-            sample = [
-                key
-                for group in groups
-                for key in [
-                    key
-                    for key, state in group.states.items()
-                    if state == "InService" and key not in leaving
-                ][:_SAMPLE_OF_A_GROUP]
-            ]
-            found = describe_instances(run.runtime.aws, sample[:_SAMPLE]).values()
-            return frozenset(
-                group for one in found if not one.is_dead for group in one.security_groups
-            )
-
+        A few of the drain's own group mostly have them all, which saves listing the Nodes.
+        """
         try:
-            return run.memo.get(("security groups", drain.group), load)
+            group = self._groups(drain, _KEPT_FOR).get(drain.group) if drain.group else None
+            states = group.states.items() if group else ()
+            siblings = [key for key, state in states if state == "InService" and key not in leaving]
+            found = self._security_groups(siblings[:_SIBLINGS])
+            if found.issuperset(drain.instance.security_groups):
+                return found
+            members = self._nodes.members(drain.started_at, _KEPT_FOR)
+            others = {member.instance_id for member in members if member.takes_pods} - leaving
+            return found | self._security_groups(sorted(filter(None, others))[:_OTHERS])
         except LastcallError as error:
-            run.report("The other instances could not be described", error, drain)
+            self._run.report("The other instances could not be described", error, drain)
             return frozenset()
+
+    def _security_groups(self, instance_ids: Sequence[str]) -> frozenset[str]:
+        run = self._run
+        load = partial(describe_instances, run.runtime.aws, instance_ids)
+        key = "security groups", *instance_ids
+        found = run.runtime.lookups.get(key, load, run.reading, since=0.0, keep_for=_KEPT_AHEAD_FOR)
+        return frozenset(group for one in found.values() for group in one.security_groups)
 
     def lacks_new_node(self, drain: Drain, node: Node | None) -> bool:
         if (
