@@ -982,6 +982,66 @@ HARD_CASES = {
         kubelet_tick_at=6,
         evictor=Karpenter(grace=120, waits=20),
     ),
+    "karpenter-buys-no-room-for-a-pod-that-is-detached-for-long": Scenario(
+        workloads=(
+            Workload(
+                placement=(0, 1),
+                start=2,
+                min_ready=20,
+                pre_stop=150,
+                apart=True,
+                tolerates_karpenter=True,
+                budget=("minAvailable", 2),
+                target="ip",
+                gated=True,
+                service_selects=("app", "release"),
+                policy=("calico", "app"),
+            ),
+        ),
+        mishaps=(
+            SuccessorFails(workload="alpha", after=2, lasts=3600),
+            NewVersion(workload="alpha", at=1, is_stuck=True),
+        ),
+        spare=0,
+        buys_nodes=True,
+        kubelet_tick_at=7,
+        evictor=Karpenter(termination_delay=5),
+    ),
+    "a-gated-pod-is-given-back-only-once-its-gate-is-open": Scenario(
+        workloads=(
+            Workload(
+                owner="Rollout",
+                placement=(0, 0),
+                start=2,
+                pre_stop=150,
+                target="ip",
+                balancer="nlb",
+                gated=True,
+            ),
+            Workload(name="zulu", owner="Session", target=None, work=400),
+        ),
+        mishaps=(SecondNodeLeaves(at=15), PassesStop(at=40, lasts=60)),
+        spare=0,
+        new_node_at=20,
+        kubelet_tick_at=9,
+        evictor=Kubectl(uncordons_after=322, timeout=302, grace_period=10),
+    ),
+    "a-starting-pod-is-not-left-to-get-ready": Scenario(
+        workloads=(
+            Workload(
+                owner="StatefulSet",
+                strategy="ordered",
+                start=2,
+                budget=("maxUnavailable", 1),
+                target="ip",
+                gated=True,
+            ),
+        ),
+        mishaps=(SecondNodeLeaves(at=3),),
+        new_node_at=90,
+        in_own_security_group=2,
+        kubelet_tick_at=9,
+    ),
 }
 
 NAMED = EACH_EVICTOR | HARD_CASES

@@ -41,7 +41,16 @@ def test_the_annotation_gets_its_earlier_value_back(was):
 
 def test_karpenter_is_kept_off_a_detached_pod_by_a_mark_that_expires():
     value = annotations_when_detached(KARPENTERS)[DO_NOT_DISRUPT]
-    assert NOW + 300 <= spared_until(replace(OLD, annotations={DO_NOT_DISRUPT: value})) < NOW + 900
+    assert spared_until(replace(OLD, annotations={DO_NOT_DISRUPT: value})) == pytest.approx(
+        NOW + 300, abs=1
+    )
+
+
+@pytest.mark.parametrize(("left", "renewals"), [(200, []), (100, [NOW + 300])])
+def test_the_mark_is_renewed_shortly_before_it_expires(left, renewals):
+    marked = replace(detached(OLD), spared_by_us_until=NOW + left)
+    plan = Scene().plan(marked, node=KARPENTERS, **around(marked, services=(SERVICE,)))
+    assert [change.spared_until for change in plan.changes] == renewals
 
 
 def test_a_pod_on_another_node_gets_no_such_mark():

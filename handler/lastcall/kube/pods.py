@@ -86,6 +86,11 @@ def set_stop_time(kube: Kube, pod: Pod, stop_at: str | None, *, spares: bool = F
     _annotate(kube, pod, annotations)
 
 
+def spare(kube: Kube, pod: Pod, until: float | None) -> None:
+    """Keeps Karpenter from evicting the pod until that time."""
+    _annotate(kube, pod, {DO_NOT_DISRUPT: sparing_for(until, pod.started_at)})
+
+
 def have_removed_first(kube: Kube, pod: Pod) -> None:
     """Makes the pod the first ready one that its ReplicaSet removes."""
     _annotate(kube, pod, {"controller.kubernetes.io/pod-deletion-cost": str(-(2**31))})

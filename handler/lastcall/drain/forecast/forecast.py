@@ -197,7 +197,7 @@ class _ImaginedDrain:
 
     def _change(self, change: Change) -> bool:
         drain, pod, now = self._drain, change.pod, self.now
-        if change.step is PodStep.TELL_OPERATOR:
+        if change.step in (PodStep.TELL_OPERATOR, PodStep.RENEW_SPARING):
             return False
         if change.asks or change.step is PodStep.ASK:
             if not self._is_allowed(pod):

@@ -9,9 +9,12 @@ from lastcall.drain.model.observed import Pod
 from lastcall.drain.model.plan import Change, PodStep, Wait
 from lastcall.drain.model.words import BlockerKind, Stage
 from lastcall.drain.outcome import disruptions, tracking
-from lastcall.drain.pods import callers, detachment, successors
+from lastcall.drain.pods import callers, detachment, successors, wanted
 from lastcall.drain.pods.verdicts import Wave, spared_until
 from lastcall.drain.stops.moves import is_queued
+
+_SPARED_FOR = 300.0  # So long does the mark block Karpenter if lastcall stops.
+_RENEWED_BEFORE = 130.0  # Two ticks.
 
 
 def await_successor(handover: Handover) -> Wait | None:
@@ -136,16 +139,26 @@ def _detach(handover: Handover) -> Wait | None:
     return handover.wait(BlockerKind.SUCCESSOR, f"a successor of {pod.title}", until)
 
 
+def renew_sparing(handover: Handover) -> None:
+    """Extends a detached pod's do-not-disrupt shortly before it ends.
+
+    It ends at the deadline if Karpenter is to evict the pod from then on.
+    """
+    context, pod, gate = handover.context, handover.pod, handover.context.drain.gate
+    until = _spared_until(handover) or 0.0
+    if not (gate and wanted.is_left_running(gate, pod)):
+        until = min(until, context.drain.deadline)
+    if 0 < pod.spared_by_us_until < min(context.now + _RENEWED_BEFORE, until - 1):
+        handover.change(Change(PodStep.RENEW_SPARING, pod, spared_until=until))
+
+
 def _spared_until(handover: Handover) -> float | None:
     """Until when Karpenter is kept off a detached pod, or it buys room for that pod too."""
     context, node = handover.context, handover.context.seen.node
-    if (
-        node is None
-        or NODE_POOL_LABEL not in node.labels
-        or context.now < spared_until(handover.pod)
-    ):
+    is_karpenters = node is not None and NODE_POOL_LABEL in node.labels
+    if not is_karpenters or context.now < spared_until(handover.pod):
         return None
-    return context.now + context.settings.replacement_wait + context.settings.nlb_min_drain
+    return context.now + _SPARED_FOR
 
 
 def _room_to_surge(handover: Handover) -> int:

@@ -22,7 +22,7 @@ def undo(handover: Handover) -> Wait | None:
     if handover.is_unlisted:
         return unlist.undo(handover)
     successor = _successor(handover)
-    if successor is not None and _is_only_way_in(handover, successor):
+    if successor is not None and _is_not_back_yet(handover, successor):
         return handover.wait(BlockerKind.POD, f"{handover.pod.title} to get requests again", None)
     wait = _await_lag(handover, successor) if successor else None
     if wait is None:
@@ -31,7 +31,7 @@ def undo(handover: Handover) -> Wait | None:
     return wait
 
 
-def _is_only_way_in(handover: Handover, successor: Pod) -> bool:
+def _is_not_back_yet(handover: Handover, successor: Pod) -> bool:
     """Whether the pod, or its node, has yet to become a healthy target again."""
     context, drain = handover.context, handover.context.drain
     since = drain.progress.reopening_since or drain.timing.progress_at
@@ -40,6 +40,8 @@ def _is_only_way_in(handover: Handover, successor: Pod) -> bool:
         or context.now >= since + context.settings.replacement_wait
     ):
         return False
+    if handover.pod.is_gated:
+        return True  # Its ReplicaSet would remove the unready pod, and not the successor.
     ports = _local_ports(handover)
     return context.peers.last_in(successor, handover.around) is not None or any(
         not membership.is_healthy and not ports.isdisjoint(membership.ports or ports)

@@ -51,6 +51,7 @@ class PodStep(Enum):
     DETACH = auto()
     ASK = auto()  # An eviction in a dry run, and nothing else.
     TELL_OPERATOR = auto()  # The same. Only if a webhook refuses it does a real eviction follow.
+    RENEW_SPARING = auto()  # The do-not-disrupt of a detached pod.
     UNLIST = auto()
     DEREGISTER_NODE = auto()  # From the balancers of a Local Service that has only this pod there.
     RELIST = auto()
@@ -66,7 +67,7 @@ class Change:
     _: KW_ONLY
     to: Detachment | None = None  # The labels and the annotation that it is to have.
     controller: Mapping[str, Any] | None = None  # For DETACH.
-    spared_until: float | None = None  # For DETACH: when its do-not-disrupt is to end.
+    spared_until: float | None = None  # When its do-not-disrupt is to end.
     displaces: Pod | None = None  # For REATTACH: the pod that its ReplicaSet is to remove.
     ports: Mapping[str, list[int]] = field(default_factory=dict)  # For DEREGISTER_NODE, by group.
     # For UNLIST.

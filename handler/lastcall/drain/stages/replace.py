@@ -27,6 +27,7 @@ def run(context: Context) -> None:
         pod, handover = judged.pod, Handover(context, judged)
         if pod.is_live and pod.detached:
             tracking.expect_detachment(context.drain, pod)
+            detach.renew_sparing(handover)
         if pod.is_live and not judged.blocks and STOP_AT in pod.annotations:
             context.plan.unannounce.append(pod)
         if judged.is_workload or handover.phase is PodPhase.UNDOING:

@@ -127,6 +127,10 @@ def _tell_operator(run: Invocation, drain: Drain, change: Change) -> None:
             stop(run, drain, change.pod, deletes=False)
 
 
+def _renew_sparing(run: Invocation, drain: Drain, change: Change) -> None:
+    pods.spare(run.kube, change.pod, change.spared_until)
+
+
 def _detach(run: Invocation, drain: Drain, change: Change) -> None:
     pod, to, now = change.pod, change.to, run.clock.now
     assert to is not None
@@ -243,6 +247,7 @@ _STEPS: dict[PodStep, Callable[[Invocation, Drain, Change], object]] = {
     PodStep.DETACH: _detach,
     PodStep.ASK: _ask,
     PodStep.TELL_OPERATOR: _tell_operator,
+    PodStep.RENEW_SPARING: _renew_sparing,
     PodStep.UNLIST: _unlist,
     PodStep.DEREGISTER_NODE: _deregister_node,
     PodStep.RELIST: _relist,
