@@ -289,3 +289,14 @@ def test_status_says_what_is_left_for_later_and_until_when(cluster, lastcall):
     shown = " ".join(lastcall("status").out.split())
     assert "left until" in shown
     assert f"{store.first.name}: it is the last ready pod" in shown
+
+
+def test_a_new_root_volume_does_not_end_the_maintenance_of_its_host(cluster):
+    cluster.announce_maintenance(cluster.leaving, starts_in="15m", lasts="1h")
+    cluster.wait_until_empty()
+
+    cluster.groups.replace_root_volume(cluster.leaving)
+    cluster.finish()
+    cluster.run_for("14m")
+
+    assert "cordon" in cluster.marks()

@@ -307,6 +307,15 @@ def test_a_detached_pod_that_is_to_stay_after_all_is_given_back(value):
     assert steps(plan(Scene(), marked, STARTING)) == ["reattach old"]
 
 
+def test_a_pod_that_was_given_back_gets_a_whole_wait_for_its_next_successor():
+    scene, marked = Scene(), replace(detached(OLD), annotations={"lastcall/drain": "wait"})
+    plan(scene, detached(OLD), STARTING)
+    assert steps(plan(scene, marked, STARTING, at=10)) == ["reattach old"]
+
+    assert steps(plan(scene, OLD, at=900)) == ["detach old"]
+    assert steps(plan(scene, detached(OLD, at=900), STARTING, at=910)) == []
+
+
 def test_a_server_that_gets_a_session_is_given_back_unless_none_can_reach_it():
     server = replica(labels={**OLD.labels, "run": "shinyproxy"})
     seen = {
