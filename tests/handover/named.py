@@ -1042,6 +1042,40 @@ HARD_CASES = {
         in_own_security_group=2,
         kubelet_tick_at=9,
     ),
+    "karpenters-deadline-is-no-end-of-a-session": Scenario(
+        workloads=(
+            Workload(
+                owner="Rollout",
+                strategy="no-surge",
+                apart=True,
+                do_not_disrupt=1000,
+                budget=("minAvailable", 1),
+                target="ip",
+                balancer="nlb",
+                service_selects=("release",),
+            ),
+        ),
+        mishaps=(PassIsKilled(after_writes=3), GateIsDown(at=40, lasts=2000)),
+        new_node_at=90,
+        kubelet_tick_at=3,
+        evictor=Karpenter(grace=120, termination_delay=5, taints_late=True),
+    ),
+    "a-successor-is-withdrawn-only-once-the-old-pod-is-a-healthy-target": Scenario(
+        workloads=(
+            Workload(
+                placement=(0, 0),
+                budget=("maxUnavailable", 1),
+                target="ip",
+                gated=True,
+                service_selects=("app", "release"),
+            ),
+            Workload(name="bravo", placement=(0, 1), start=2, target="instance", balancer="nlb"),
+            Workload(name="delta", owner="Job", target=None, work=90, retries=6),
+        ),
+        new_node_at=90,
+        kubelet_tick_at=7,
+        evictor=Kubectl(uncordons_after=133, interrupted_after=43, grace_period=200),
+    ),
 }
 
 NAMED = EACH_EVICTOR | HARD_CASES

@@ -12,6 +12,7 @@ from lastcall.drain.model.plan import Change, PodStep, Wait
 from lastcall.drain.model.pod_state import Means
 from lastcall.drain.model.words import BlockerKind
 from lastcall.drain.outcome import tracking
+from lastcall.drain.pods import callers
 from lastcall.drain.pods.verdicts import Judged
 
 _SOONER_THAN_HEALTH_CHECKS = 5.0
@@ -40,8 +41,9 @@ def _is_not_back_yet(handover: Handover, successor: Pod) -> bool:
         or context.now >= since + context.settings.replacement_wait
     ):
         return False
-    if handover.pod.is_gated:
-        return True  # Its ReplicaSet would remove the unready pod, and not the successor.
+    # Until then a readiness gate may shut, and its ReplicaSet would remove this pod instead.
+    if handover.pod.is_gated or not callers.is_healthy_target(handover.pod, handover.around):
+        return True
     ports = _local_ports(handover)
     return context.peers.last_in(successor, handover.around) is not None or any(
         not membership.is_healthy and not ports.isdisjoint(membership.ports or ports)

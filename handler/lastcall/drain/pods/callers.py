@@ -24,6 +24,15 @@ def states_of(pod: Pod, group: IpGroup) -> list[TargetHealth]:
     return [targets[address] for address in pod.addresses if address in targets]
 
 
+def is_healthy_target(pod: Pod, around: Surroundings) -> bool:
+    """Whether the pod is healthy in each of its target groups that has any healthy target."""
+    return all(
+        TargetHealth.HEALTHY in states_of(pod, group)
+        for group in around.ip_groups
+        if TargetHealth.HEALTHY in (group.targets or {}).values()
+    )
+
+
 def has_other_starting_target(pod: Pod, around: Surroundings) -> bool:
     """Whether one of the pod's target groups has another target that is still `initial`."""
     return any(

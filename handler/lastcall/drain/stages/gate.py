@@ -36,10 +36,10 @@ def run(context: Context) -> None:
     for judged in context.pods:
         if ask := gate.asks.get(judged.pod.key):
             _answer(context, gate, ask, judged, lacks_anchor=lacks_anchor)
-        if gate.profile.deletes_node:
-            spared = judged.pod.spared_by_us_until or spared_until(judged.pod)
-            deleted_at = (gate.ends_at or gate.since + wanted.NEVER) - judged.pod.grace
-            tracking.record_sparing(drain, judged.pod, min(spared, deleted_at))
+    for pod in seen.pods if gate.profile.deletes_node else ():
+        deleted_at = (gate.ends_at or gate.since + wanted.NEVER) - pod.grace
+        spared = pod.spared_by_us_until or spared_until(pod)
+        tracking.record_sparing(drain, pod, min(spared, deleted_at))
     for pod in (*plan.evict, *plan.delete):
         tracking.consent(drain, pod)
     holds_node, until = gate.holds_node, None
