@@ -7,6 +7,7 @@ from lastcall.drain.departure import opening
 from lastcall.drain.model import failures, marks
 from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import Endpoint, LocalService, Source
+from tests.support.replicas import around, detached, replica
 from tests.support.rules import NOW, OPEN_NODE, WEB, Scene, names, pod, reading
 
 CORDONED = marks.with_marks(
@@ -118,3 +119,17 @@ def test_if_the_cordon_is_refused_the_hard_taint_does_its_job():
     wanted = scene.plan(pod(), node=OPEN_NODE).marks - {Mark.CORDON}
 
     assert names(scene.plan(pod(), node=marks.with_marks(OPEN_NODE, wanted)).evict) == ["app"]
+
+
+@pytest.mark.parametrize(("ready_at", "is_in_doubt"), [(9, False), (11, True)])
+def test_a_successor_that_was_ready_before_the_label_leaves_no_doubt(ready_at, is_in_doubt):
+    old, new = detached(replica()), replica("new", "staying", ready_since=NOW + ready_at)
+    ready = Endpoint(old.uid, "node"), Endpoint(new.uid, "staying")
+    seen = around(old, new) | {"services": (LocalService("shop", "web", {}, ready=ready),)}
+    scene = with_targets(Scene(), i_1="healthy", i_2="healthy")
+    scene.plan(old, at=10, **seen)
+    with_targets(scene, at=12, i_1="draining", i_2="healthy")
+
+    scene.plan(old, at=12, **seen)
+
+    assert bool(scene.drain.unvouched) is is_in_doubt

@@ -79,11 +79,9 @@ def notice_cut_offs(context: Context) -> None:
 def _notice_new_ways_in(context: Context) -> None:
     """Records each Local Service whose other pods all became ready after the node had left."""
     drain, seen = context.drain, context.seen
+    closed_at = drain.closing.excluded_at or drain.closing.labelled_at or context.now
     left = [
-        membership.began_after
-        or drain.closing.excluded_at
-        or drain.closing.labelled_at
-        or context.now
+        max(membership.began_after or 0.0, closed_at)
         for membership in drain.balancers.values()
         if membership.state != MembershipState.REGISTERED
     ]
