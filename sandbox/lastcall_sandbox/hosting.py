@@ -2,6 +2,7 @@
 
 import io
 import tempfile
+import threading
 import zipfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -18,11 +19,23 @@ class Host:
     def __init__(self, sandbox: Sandbox, exits: ExitStack) -> None:
         self._sandbox = sandbox
         self._folder = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="lastcall-")))
-        exits.callback(lambda: sandbox.function.stop())
+        self._serving, self._is_closed = threading.Lock(), False
+        exits.callback(self._close)
         self._running: object = None
         self._deploys = 0
         sandbox.stack.delete()
-        sandbox.repeat(self._serve, 0.05)
+        sandbox.repeat(self._serve_unless_closed, 0.05)
+
+    def _close(self) -> None:
+        """Ends the serving before the function's folder is deleted."""
+        self._is_closed = True
+        self._sandbox.function.stop()  # So as not to wait for an invocation.
+        with self._serving:
+            self._sandbox.function.stop()
+
+    def _serve_unless_closed(self) -> bool:
+        with self._serving:
+            return not self._is_closed and self._serve()
 
     def _serve(self) -> bool:
         """Between two invocations, so that a deploy cuts none short."""

@@ -6,6 +6,7 @@ from lastcall.clock import parse_time
 from lastcall.drain.model.marks import NODE_POOL_LABEL
 from lastcall.drain.model.observed import Claim, Node
 from lastcall.durations import parse_duration
+from lastcall.errors import DeniedError
 from lastcall.kube.client import Json, Kube, path
 
 _CLAIMS = "/apis/karpenter.sh/v1/nodeclaims"
@@ -43,12 +44,15 @@ def _is_for(claim: Json, node: Node) -> bool:
 
 def is_any_launching(kube: Kube) -> bool:
     """Whether a NodeClaim is still without its Node. Karpenter deletes one that stays so."""
-    return any(
-        "deletionTimestamp" not in claim["metadata"]
-        and not any(
-            (condition["type"], condition["status"]) == ("Registered", "True")
-            for condition in (claim.get("status") or {}).get("conditions") or []
-        )
-        and not (claim.get("status") or {}).get("nodeName")
-        for claim in kube.list_if_installed(_CLAIMS)
+    with suppress(DeniedError):  # RBAC denies the list even where Karpenter is not installed.
+        return any(map(_is_launching, kube.list_if_installed(_CLAIMS)))
+    return False
+
+
+def _is_launching(claim: Json) -> bool:
+    status = claim.get("status") or {}
+    is_registered = any(
+        (condition["type"], condition["status"]) == ("Registered", "True")
+        for condition in status.get("conditions") or []
     )
+    return not ("deletionTimestamp" in claim["metadata"] or is_registered or status.get("nodeName"))
