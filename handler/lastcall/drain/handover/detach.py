@@ -58,10 +58,7 @@ def would_displace_a_replica(handover: Handover) -> bool:
     if around.workload is None or not pod.ready:
         return False
     replicas = handover.context.peers.replicas(pod, around)
-    gated = sum(
-        one.is_serving and one.is_gated and not one.detached for one in around.workload.pods
-    )
-    others = replicas.attached + gated + replicas.later.get(pod.uid, 0)
+    others = replicas.attached + replicas.gated + replicas.later.get(pod.uid, 0)
     return 0 < around.workload.replicas <= others
 
 

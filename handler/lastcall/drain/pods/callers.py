@@ -1,5 +1,7 @@
 """Who sends a pod requests, and for how long they go on after it is told to stop."""
 
+from collections.abc import Iterable
+
 from lastcall.drain.balancers import memberships
 from lastcall.drain.model.observed import IpGroup, Pod, Service, Surroundings, TargetHealth
 from lastcall.settings import Settings
@@ -24,13 +26,14 @@ def states_of(pod: Pod, group: IpGroup) -> list[TargetHealth]:
     return [targets[address] for address in pod.addresses if address in targets]
 
 
+def in_use(ip_groups: Iterable[IpGroup]) -> list[IpGroup]:
+    """The target groups that have any healthy target."""
+    return [group for group in ip_groups if TargetHealth.HEALTHY in (group.targets or {}).values()]
+
+
 def is_healthy_target(pod: Pod, around: Surroundings) -> bool:
-    """Whether the pod is healthy in each of its target groups that has any healthy target."""
-    return all(
-        TargetHealth.HEALTHY in states_of(pod, group)
-        for group in around.ip_groups
-        if TargetHealth.HEALTHY in (group.targets or {}).values()
-    )
+    """Whether the pod is healthy in each of its target groups that is in use."""
+    return all(TargetHealth.HEALTHY in states_of(pod, group) for group in in_use(around.ip_groups))
 
 
 def has_other_starting_target(pod: Pod, around: Surroundings) -> bool:

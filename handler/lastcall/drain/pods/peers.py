@@ -29,6 +29,7 @@ class Replicas:
     serving: int
     attached: int  # Of those, the ones that are not detached.
     staying: int  # Of those, the ones on nodes that stay.
+    gated: int  # Not detached, and unready only by a readiness gate.
     available: int  # Not detached, past minReadySeconds, and listed by the Services.
     detached: int  # Going ones too, unless they only run on for their connections.
     later: Mapping[str, int]  # For each detached pod: how many that serve were detached after it.
@@ -150,9 +151,7 @@ class Peers:
             and all(service.lists(pod) for service in services if service.selects(pod.labels))
         }
         available = [pod for pod in serving if listed.get(pod.uid, math.inf) <= self._now]
-        in_use = [
-            group for group in groups if TargetHealth.HEALTHY in (group.targets or {}).values()
-        ]
+        in_use = callers.in_use(groups)
         targets = [
             pod
             for pod in available
@@ -169,6 +168,7 @@ class Peers:
             serving=len(serving),
             attached=len(serving) - count,
             staying=sum(not pod.detached and pod.node not in self._leaving for pod in serving),
+            gated=sum(pod.is_serving and pod.is_gated and not pod.detached for pod in live),
             available=len(available),
             detached=sum(
                 not (pod.is_relabelled and connection_draining(pod)) for pod in live if pod.detached
