@@ -124,6 +124,8 @@ def test_a_job_is_vouched_for_only_if_it_had_ended_when_karpenter_terminated(clu
         ask(cluster, job)
     else:
         cluster.groups.power_off(node)
+    cluster.run_for("10s")
+    cluster.tick()  # While a finished pod has not been collected yet.
 
     assert (cluster.finish(node).outcome == "clean") == (end == "by itself")
 

@@ -4,6 +4,7 @@ import itertools
 import time
 import uuid
 from contextlib import ExitStack
+from functools import partial
 
 from lastcall.clock import Clock, format_time
 from lastcall_sandbox.aws.account import ZONE
@@ -13,7 +14,7 @@ from lastcall_sandbox.cluster.autoscaler import Autoscaler
 from lastcall_sandbox.cluster.controller import BalancerController
 from lastcall_sandbox.cluster.definitions import defined
 from lastcall_sandbox.cluster.drainers import Drainers
-from lastcall_sandbox.cluster.evictions import Evictions
+from lastcall_sandbox.cluster.evictions import Evictions, has_finished
 from lastcall_sandbox.cluster.ip_controller import IpController
 from lastcall_sandbox.cluster.kubelet import Kubelet
 from lastcall_sandbox.cluster.scheduler import Scheduler
@@ -32,6 +33,8 @@ _NAMESPACED = (
     ("v1", "Service"),
 )
 _CLUSTER_WIDE = (("v1", "Node"), ("storage.k8s.io/v1", "VolumeAttachment"))
+# The pod garbage collector's wait. A pod that was running goes at once, to keep scenes short.
+_COLLECTED_AFTER = 40.0
 _MOST_ROUNDS = 20  # Of catching up, in a cluster that never comes to rest.
 _numbers = itertools.count(1)
 _namespaces = itertools.count(1)
@@ -106,7 +109,10 @@ class Cluster:
             patch = {"status": {"conditions": [silent]}}
             self.admin.attempt("PATCH", f"/api/v1/nodes/{name}/status", patch)
         for pod in self.admin.items("/api/v1/pods", fieldSelector=f"spec.nodeName={name}"):
-            self.admin.remove_now(pod)
+            if has_finished(pod):
+                self._timers.after(_COLLECTED_AFTER, partial(self.admin.remove_now, pod))
+            else:
+                self.admin.remove_now(pod)
 
     def catch_up(self) -> None:
         """Returns once the stand-ins have seen every change to a pod that was made before.
