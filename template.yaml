@@ -2,6 +2,19 @@ AWSTemplateFormatVersion: "2010-09-09"
 Transform: AWS::Serverless-2016-10-31
 Description: lastcall holds a leaving EKS node until its traffic, pods and sessions have ended.
 
+Metadata:
+  AWS::CloudFormation::Interface:
+    ParameterGroups:
+      - Label: { default: Start with these. Only ClusterName is required. }
+        Parameters:
+          # BEGIN first: `python -m tools.settings` writes these.
+          - ClusterName
+          - Gate
+          - AlarmTopicArn
+          - Mode
+          - MaxHold
+          # END first
+
 Parameters:
   # BEGIN parameters: `python -m tools.settings` writes these from settings.py.
   ClusterName:
@@ -9,12 +22,17 @@ Parameters:
     Description: The EKS cluster that this installation serves.
     AllowedPattern: '[0-9A-Za-z][A-Za-z0-9_-]{0,99}'
     ConstraintDescription: must be an EKS cluster's name, such as prod
-  HookName:
+  Gate:
     Type: String
-    Default: lastcall
-    Description: The termination hook's name. The launch hook adds -launch. No other hook is touched.
-    AllowedPattern: '[A-Za-z0-9_/-]{1,255}'
-    ConstraintDescription: must be letters, digits, _, / and -, such as lastcall
+    Default: 'false'
+    Description: private adds the gate, which makes the evictions of managed groups, autoscalers and kubectl drain wait. true adds the gate as a public endpoint.
+    AllowedValues: ['false', private, 'true']
+  AlarmTopicArn:
+    Type: String
+    Default: ''
+    Description: An SNS topic that the alarms notify. Without one, they only change state.
+    AllowedPattern: (arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)?
+    ConstraintDescription: must be empty or the ARN of an SNS topic
   Mode:
     Type: String
     Default: enforce
@@ -22,31 +40,38 @@ Parameters:
     AllowedValues: [enforce, observe]
   MaxHold:
     Type: String
-    Default: 6h
-    Description: The time until a drain's deadline. A group's tag lastcall/max-hold overrides it.
-    AllowedPattern: (?=.*[1-9])([0-9]+(\.[0-9]+)?(h|m|s|ms))+
-    ConstraintDescription: must be a duration above zero, such as 6h
+    Default: ''
+    Description: The time until a drain's deadline. A group's tag lastcall/max-hold overrides it. By default 6h.
+    AllowedPattern: ((?=.*[1-9])([0-9]+(\.[0-9]+)?(h|m|s|ms))+)?
+    ConstraintDescription: must be empty or a duration above zero, such as 6h
+  HookName:
+    Type: String
+    Default: lastcall
+    Description: The termination hook's name. The launch hook adds -launch. No other hook is touched.
+    AllowedPattern: '[A-Za-z0-9_/-]{1,255}'
+    ConstraintDescription: must be letters, digits, _, / and -, such as lastcall
+  NamespaceMaxHold:
+    Type: String
+    Default: ''
+    Description: Shorter holds for the pods of some namespaces. * stands for all that are not named.
+    AllowedPattern: ((\*|[a-z0-9-]{1,63})=([0-9]+(\.[0-9]+)?(h|m|s|ms))+(, ?(\*|[a-z0-9-]{1,63})=([0-9]+(\.[0-9]+)?(h|m|s|ms))+)*)?
+    ConstraintDescription: must be empty or a list of namespace=duration, such as *=30m,shinyproxy=6h
   MaxOvertime:
     Type: String
-    Default: 1h
-    Description: How long past the deadline pods may take to stop gracefully. 0s allows no time.
-    AllowedPattern: ([0-9]+(\.[0-9]+)?(h|m|s|ms))+
-    ConstraintDescription: must be a duration, such as 1h
+    Default: ''
+    Description: How long past the deadline pods may take to stop gracefully. 0s allows no time. By default 1h.
+    AllowedPattern: (([0-9]+(\.[0-9]+)?(h|m|s|ms))+)?
+    ConstraintDescription: must be empty or a duration, such as 1h
   AtDeadline:
     Type: String
-    Default: stop
-    Description: stop deletes what is left in time for its grace period. abandon stops no pod.
-    AllowedValues: [stop, abandon]
-  Gate:
-    Type: String
-    Default: 'false'
-    Description: true adds the gate, a public endpoint that makes the evictions of managed groups, autoscalers and kubectl drain wait.
-    AllowedValues: ['true', 'false']
+    Default: ''
+    Description: stop deletes what is left in time for its grace period. abandon stops no pod. By default stop.
+    AllowedValues: ['', stop, abandon]
   FollowAutoscaler:
     Type: String
-    Default: 'true'
-    Description: true has each tick list the Nodes, for cluster-autoscaler's taint and for stray marks.
-    AllowedValues: ['true', 'false']
+    Default: ''
+    Description: true has each tick list the Nodes, for cluster-autoscaler's taint and for stray marks. By default true.
+    AllowedValues: ['', 'true', 'false']
   FollowMaintenance:
     Type: String
     Default: 'true'
@@ -59,60 +84,67 @@ Parameters:
     AllowedValues: [ignore, cordon, drain]
   RebalanceWait:
     Type: String
-    Default: 30m
-    Description: When to reopen a node, if nothing has followed its rebalance recommendation.
-    AllowedPattern: ([0-9]+(\.[0-9]+)?(h|m|s|ms))+
-    ConstraintDescription: must be a duration, such as 30m
+    Default: ''
+    Description: When to reopen a node, if nothing has followed its rebalance recommendation. By default 30m.
+    AllowedPattern: (([0-9]+(\.[0-9]+)?(h|m|s|ms))+)?
+    ConstraintDescription: must be empty or a duration, such as 30m
   SteerRefresh:
     Type: String
-    Default: 'true'
-    Description: true keeps pods off the nodes that an instance refresh will replace.
-    AllowedValues: ['true', 'false']
+    Default: ''
+    Description: true keeps pods off the nodes that an instance refresh will replace. By default true.
+    AllowedValues: ['', 'true', 'false']
   LaunchWait:
     Type: String
-    Default: 10m
-    Description: With the launch hook, how long a new instance may take to become a working node.
-    AllowedPattern: ([0-9]+(\.[0-9]+)?(h|m|s|ms))+
-    ConstraintDescription: must be a duration, such as 10m
+    Default: ''
+    Description: With the launch hook, how long a new instance may take to become a working node. By default 10m.
+    AllowedPattern: (([0-9]+(\.[0-9]+)?(h|m|s|ms))+)?
+    ConstraintDescription: must be empty or a duration, such as 10m
   NlbMinDrain:
     Type: String
-    Default: 120s
-    Description: How long an NLB may go on opening flows to a deregistered target. 0s turns it off.
-    AllowedPattern: ([0-9]+(\.[0-9]+)?(h|m|s|ms))+
-    ConstraintDescription: must be a duration, such as 120s
+    Default: ''
+    Description: How long an NLB may go on opening flows to a deregistered target. 0s turns it off. By default 120s.
+    AllowedPattern: (([0-9]+(\.[0-9]+)?(h|m|s|ms))+)?
+    ConstraintDescription: must be empty or a duration, such as 120s
   WatchOnly:
     Type: String
     Default: 'false'
     Description: true leaves deregistering to the cluster's controller, and drops the permission.
     AllowedValues: ['true', 'false']
+  BalancerTag:
+    Type: String
+    Default: ''
+    Description: lastcall may deregister only from the target groups and Classic load balancers that have this tag.
+    AllowedPattern: ([A-Za-z0-9 _.:/+@-]{1,128}=[A-Za-z0-9 _.:/+@-]{1,256})?
+    ConstraintDescription: must be empty or a tag's key=value, such as team=shop
   ControllerWait:
     Type: String
-    Default: 5m
-    Description: How long to wait for a controller to deregister a node, where lastcall does not.
-    AllowedPattern: ([0-9]+(\.[0-9]+)?(h|m|s|ms))+
-    ConstraintDescription: must be a duration, such as 5m
+    Default: ''
+    Description: How long to wait for a controller to deregister a node, where lastcall does not. By default 5m.
+    AllowedPattern: (([0-9]+(\.[0-9]+)?(h|m|s|ms))+)?
+    ConstraintDescription: must be empty or a duration, such as 5m
   ReplacementWait:
     Type: String
-    Default: 5m
-    Description: How long to wait for a pod's successor or a last target's replacement, with no sign of one, once the node must go.
-    AllowedPattern: ([0-9]+(\.[0-9]+)?(h|m|s|ms))+
-    ConstraintDescription: must be a duration, such as 5m
+    Default: ''
+    Description: How long to wait for a pod's successor or a last target's replacement, with no sign of one, once the node must go. By default 5m.
+    AllowedPattern: (([0-9]+(\.[0-9]+)?(h|m|s|ms))+)?
+    ConstraintDescription: must be empty or a duration, such as 5m
   BalancerRate:
-    Type: Number
-    Default: 3
-    Description: Load balancer reads a second, and as many writes. An account gets about 10 reads, which clusters share.
-    MinValue: 0.1
+    Type: String
+    Default: ''
+    Description: Load balancer reads a second, and as many writes. An account gets about 10 reads, which clusters share. By default 3.
+    AllowedPattern: (0?\.[1-9][0-9]*|[1-9][0-9]*(\.[0-9]+)?)?
+    ConstraintDescription: must be empty or a number of 0.1 or more
   BalancerBurst:
     Type: String
-    Default: '30'
-    Description: Load balancer reads that may be made at once after a pause. An account gets 40.
-    AllowedPattern: '[5-9]|[1-9][0-9]+'
-    ConstraintDescription: must be a whole number of 5 or more
+    Default: ''
+    Description: Load balancer reads that may be made at once after a pause. An account gets 40. By default 30.
+    AllowedPattern: ([5-9]|[1-9][0-9]+)?
+    ConstraintDescription: must be empty or a whole number of 5 or more
   Order:
     Type: String
-    Default: overlap
-    Description: strict evicts nothing until the node has left its load balancers.
-    AllowedValues: [overlap, strict]
+    Default: ''
+    Description: strict evicts nothing until the node has left its load balancers. By default overlap.
+    AllowedValues: ['', overlap, strict]
   MaxParallel:
     Type: String
     Default: ''
@@ -121,31 +153,31 @@ Parameters:
     ConstraintDescription: must be empty or a whole number of 1 or more
   BarePods:
     Type: String
-    Default: wait
-    Description: 'What to do with an ownerless pod that is no known kind of session: wait or evict.'
-    AllowedValues: [wait, evict]
+    Default: ''
+    Description: 'What to do with an ownerless pod that is no known kind of session: wait or evict. By default wait.'
+    AllowedValues: ['', wait, evict]
   Daemonsets:
     Type: String
-    Default: evict
-    Description: evict stops DaemonSet pods last. keep leaves them running to the end.
-    AllowedValues: [evict, keep]
+    Default: ''
+    Description: evict stops DaemonSet pods last. keep leaves them running to the end. By default evict.
+    AllowedValues: ['', evict, keep]
   ReplacePods:
     Type: String
-    Default: 'true'
-    Description: false starts no pod's successor first, and so changes no label.
-    AllowedValues: ['true', 'false']
+    Default: ''
+    Description: false starts no pod's successor first, and so changes no label. By default true.
+    AllowedValues: ['', 'true', 'false']
   EndpointLag:
     Type: String
-    Default: 3s
-    Description: How long kube-proxy may go on sending to a pod that has left its Service.
-    AllowedPattern: ([0-9]+(\.[0-9]+)?(h|m|s|ms))+
-    ConstraintDescription: must be a duration, such as 3s
+    Default: ''
+    Description: How long kube-proxy may go on sending to a pod that has left its Service. By default 3s.
+    AllowedPattern: (([0-9]+(\.[0-9]+)?(h|m|s|ms))+)?
+    ConstraintDescription: must be empty or a duration, such as 3s
   JobWait:
     Type: String
-    Default: 15m
-    Description: How long to wait for a Job's pods that would be tried again, once the node must go. 0s evicts them at once.
-    AllowedPattern: ([0-9]+(\.[0-9]+)?(h|m|s|ms))+
-    ConstraintDescription: must be a duration, such as 15m
+    Default: ''
+    Description: How long to wait for a Job's pods that would be tried again, once the node must go. 0s evicts them at once. By default 15m.
+    AllowedPattern: (([0-9]+(\.[0-9]+)?(h|m|s|ms))+)?
+    ConstraintDescription: must be empty or a duration, such as 15m
   BudgetWait:
     Type: String
     Default: ''
@@ -154,52 +186,46 @@ Parameters:
     ConstraintDescription: must be empty or a duration, such as 1h
   UnreadyWait:
     Type: String
-    Default: 5m
-    Description: How long a pod may be unready before its budget stops protecting it.
-    AllowedPattern: ([0-9]+(\.[0-9]+)?(h|m|s|ms))+
-    ConstraintDescription: must be a duration, such as 5m
+    Default: ''
+    Description: How long a pod may be unready before its budget stops protecting it. By default 5m.
+    AllowedPattern: (([0-9]+(\.[0-9]+)?(h|m|s|ms))+)?
+    ConstraintDescription: must be empty or a duration, such as 5m
   VolumeWait:
     Type: String
-    Default: 2m
-    Description: How long to wait for the volumes of evicted pods to detach.
-    AllowedPattern: ([0-9]+(\.[0-9]+)?(h|m|s|ms))+
-    ConstraintDescription: must be a duration, such as 2m
+    Default: ''
+    Description: How long to wait for the volumes of evicted pods to detach. By default 2m.
+    AllowedPattern: (([0-9]+(\.[0-9]+)?(h|m|s|ms))+)?
+    ConstraintDescription: must be empty or a duration, such as 2m
   FlushPause:
     Type: String
-    Default: 0s
-    Description: A pause after the last pod, for log shippers that keep running.
-    AllowedPattern: ([0-9]+(\.[0-9]+)?(h|m|s|ms))+
-    ConstraintDescription: must be a duration, such as 15s
+    Default: ''
+    Description: A pause after the last pod, for log shippers that keep running. By default 0s.
+    AllowedPattern: (([0-9]+(\.[0-9]+)?(h|m|s|ms))+)?
+    ConstraintDescription: must be empty or a duration, such as 15s
   SessionSelector:
     Type: String
     Default: ''
     Description: A label selector for more pods that must be waited for and not evicted.
   ShinyproxyServerSelector:
     Type: String
-    Default: app=shinyproxy
-    Description: A label selector for ShinyProxy servers that the operator did not make.
+    Default: ''
+    Description: A label selector for ShinyProxy servers that the operator did not make. By default app=shinyproxy.
   ShinyproxySessionsSurvive:
     Type: String
-    Default: 'false'
-    Description: true says that sessions outlive their server (Redis store, or app recovery).
-    AllowedValues: ['true', 'false']
+    Default: ''
+    Description: true says that sessions outlive their server (Redis store, or app recovery). By default false.
+    AllowedValues: ['', 'true', 'false']
   StopOrphans:
     Type: String
-    Default: 'false'
-    Description: true lets a drain stop ShinyProxy pods that are well past their maximum lifetime.
-    AllowedValues: ['true', 'false']
+    Default: ''
+    Description: true lets a drain stop ShinyProxy pods that are well past their maximum lifetime. By default false.
+    AllowedValues: ['', 'true', 'false']
   OutcomeTopicArn:
     Type: String
     Default: ''
     Description: An SNS topic in this region for finished drains, in a form that Slack shows.
     AllowedPattern: (arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)?
     ConstraintDescription: must be empty or the ARN of an SNS topic, such as arn:aws:sns:eu-west-1:111122223333:drains
-  AlarmTopicArn:
-    Type: String
-    Default: ''
-    Description: An SNS topic that the alarms notify. Without one, they only change state.
-    AllowedPattern: (arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)?
-    ConstraintDescription: must be empty or the ARN of an SNS topic
   CreateAlarms:
     Type: String
     Default: 'true'
@@ -221,6 +247,12 @@ Parameters:
     Description: A managed policy that bounds the roles of the function and the gate. It must allow what they do.
     AllowedPattern: (arn:[a-z-]+:iam::(aws|[0-9]{12}):policy/.+)?
     ConstraintDescription: must be empty or the ARN of a managed policy
+  KmsKeyArn:
+    Type: String
+    Default: ''
+    Description: A key of your own for the queues, the journal, the logs, the functions' variables and the gate's secret.
+    AllowedPattern: (arn:[a-z-]+:kms:[a-z0-9-]+:[0-9]{12}:key/[A-Za-z0-9-]+)?
+    ConstraintDescription: must be empty or the ARN of a KMS key
   SubnetIds:
     Type: CommaDelimitedList
     Default: ''
@@ -235,29 +267,51 @@ Parameters:
     Description: 'The function''s processor: arm64 or x86_64. One build serves both.'
     AllowedValues: [arm64, x86_64]
   MemorySize:
-    Type: Number
-    Default: 1769
-    Description: In MB. Lambda gives processor time in proportion. This is a whole core, for fleets.
-    MinValue: 256
-    MaxValue: 10240
+    Type: String
+    Default: ''
+    Description: In MB. Lambda gives processor time in proportion. This is a whole core, for fleets. By default 1769.
+    AllowedPattern: (25[6-9]|2[6-9][0-9]|[3-9][0-9]{2}|[1-9][0-9]{3}|10[01][0-9]{2}|102[0-3][0-9]|10240)?
+    ConstraintDescription: must be empty or a whole number from 256 to 10240
   LogRetentionDays:
     Type: Number
     Default: 30
     Description: How long the function's logs are kept.
     AllowedValues: [1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1827, 3653]
+  GateVpcId:
+    Type: String
+    Default: ''
+    Description: For the private gate, the cluster's VPC.
+    AllowedPattern: (vpc-[0-9a-f]+)?
+    ConstraintDescription: must be empty or a VPC's id
+  GateSubnetIds:
+    Type: CommaDelimitedList
+    Default: ''
+    Description: Subnets of that VPC for the gate's interface endpoint, each in another zone.
+  GateSourceGroupId:
+    Type: String
+    Default: ''
+    Description: A security group of the control plane. The endpoint admits only its members.
+    AllowedPattern: (sg-[0-9a-f]+)?
+    ConstraintDescription: must be empty or a security group's id
+  GateEndpointId:
+    Type: String
+    Default: ''
+    Description: An interface endpoint for execute-api that you have already, in place of GateVpcId, GateSubnetIds and GateSourceGroupId.
+    AllowedPattern: (vpce-[0-9a-f]+)?
+    ConstraintDescription: must be empty or a VPC endpoint's id
   GateToken:
     Type: String
     Default: ''
     NoEcho: true
     Description: The secret in the gate's URL. By default, one is generated.
-    AllowedPattern: ([A-Za-z0-9_-]{32,128})?
+    AllowedPattern: ([A-Za-z0-9_-]{32,128}|-)?
     ConstraintDescription: must be empty or 32 to 128 letters, digits, _ and -
   GatePreviousToken:
     Type: String
     Default: ''
     NoEcho: true
     Description: A second secret that the gate accepts, while you rotate.
-    AllowedPattern: ([A-Za-z0-9_-]{32,128})?
+    AllowedPattern: ([A-Za-z0-9_-]{32,128}|-)?
     ConstraintDescription: must be empty or 32 to 128 letters, digits, _ and -
   # END parameters
 
@@ -267,22 +321,41 @@ Rules:
     Assertions:
       - Assert: !Not [{ "Fn::EachMemberEquals": [!Ref SecurityGroupIds, ""] }]
         AssertDescription: SubnetIds needs SecurityGroupIds too.
+  PrivateGateHasANetwork:
+    RuleCondition: !And [!Equals [!Ref Gate, private], !Equals [!Ref GateEndpointId, ""]]
+    Assertions:
+      - Assert: !And
+          - !Not [!Equals [!Ref GateVpcId, ""]]
+          - !Not [{ "Fn::EachMemberEquals": [!Ref GateSubnetIds, ""] }]
+          - !Not [!Equals [!Ref GateSourceGroupId, ""]]
+        AssertDescription: >-
+          Gate=private needs GateVpcId, GateSubnetIds and GateSourceGroupId, or else GateEndpointId.
+          lastcall doctor --before-install prints them.
 
 Conditions:
   InVpc: !Not [!Equals [!Join ["", !Ref SubnetIds], ""]]
   Deregisters: !Equals [!Ref WatchOnly, "false"]
+  HasBalancerTag: !Not [!Equals [!Ref BalancerTag, ""]]
   FollowsMaintenance: !Equals [!Ref FollowMaintenance, "true"]
   IgnoresRebalance: !Equals [!Ref OnRebalance, ignore]
   HasAccessEntry: !Equals [!Ref CreateAccessEntry, "true"]
   HasBoundary: !Not [!Equals [!Ref PermissionsBoundaryArn, ""]]
+  HasKey: !Not [!Equals [!Ref KmsKeyArn, ""]]
+  HasMemorySize: !Not [!Equals [!Ref MemorySize, ""]]
   HasAlarms: !Equals [!Ref CreateAlarms, "true"]
   HasAlarmTopic: !Not [!Equals [!Ref AlarmTopicArn, ""]]
   HasOutcomeTopic: !Not [!Equals [!Ref OutcomeTopicArn, ""]]
   HasDashboard: !Equals [!Ref CreateDashboard, "true"]
-  HasGate: !Equals [!Ref Gate, "true"]
-  HasGateAccessEntry: !Equals [!Join [" ", [!Ref Gate, !Ref CreateAccessEntry]], "true true"]
-  HasGateAlarm: !Equals [!Join [" ", [!Ref Gate, !Ref CreateAlarms]], "true true"]
-  GeneratesGateSecret: !Equals [!Join ["", [!Ref Gate, !Ref GateToken]], "true"]
+  HasPublicGate: !Equals [!Ref Gate, "true"]
+  HasPrivateGate: !Equals [!Ref Gate, private]
+  HasGate: !Or [!Condition HasPublicGate, !Condition HasPrivateGate]
+  MakesGateEndpoint: !And [!Condition HasPrivateGate, !Equals [!Ref GateEndpointId, ""]]
+  HasGateAccessEntry: !And [!Condition HasGate, !Condition HasAccessEntry]
+  HasGateAlarm: !And [!Condition HasGate, !Condition HasAlarms]
+  GeneratesGateSecret: !And
+    - !Condition HasGate
+    - !Or [!Equals [!Ref GateToken, ""], !Equals [!Ref GateToken, "-"]]
+  HasDashForPrevious: !Equals [!Ref GatePreviousToken, "-"]
 
 Resources:
   Queue:
@@ -290,7 +363,8 @@ Resources:
     Properties:
       FifoQueue: true
       ContentBasedDeduplication: true
-      SqsManagedSseEnabled: true
+      SqsManagedSseEnabled: !If [HasKey, !Ref AWS::NoValue, true]
+      KmsMasterKeyId: !If [HasKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
       # A crashed pass blocks the one message group for this long, so it is only just above the
       # function's timeout.
       VisibilityTimeout: 35
@@ -302,13 +376,15 @@ Resources:
     Type: AWS::SQS::Queue
     Properties:
       FifoQueue: true
-      SqsManagedSseEnabled: true
+      SqsManagedSseEnabled: !If [HasKey, !Ref AWS::NoValue, true]
+      KmsMasterKeyId: !If [HasKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
       MessageRetentionPeriod: 1209600
 
   RuleDeadLetters:
     Type: AWS::SQS::Queue
     Properties:
-      SqsManagedSseEnabled: true
+      SqsManagedSseEnabled: !If [HasKey, !Ref AWS::NoValue, true]
+      KmsMasterKeyId: !If [HasKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
       MessageRetentionPeriod: 1209600
 
   QueuePolicy:
@@ -441,6 +517,10 @@ Resources:
       KeySchema:
         - { AttributeName: pk, KeyType: HASH }
         - { AttributeName: sk, KeyType: RANGE }
+      SSESpecification: !If
+        - HasKey
+        - { SSEEnabled: true, SSEType: KMS, KMSMasterKeyId: !Ref KmsKeyArn }
+        - !Ref AWS::NoValue
       TimeToLiveSpecification: { AttributeName: expires_at, Enabled: true }
 
   Logs:
@@ -450,6 +530,7 @@ Resources:
     UpdateReplacePolicy: Retain
     Properties:
       RetentionInDays: !Ref LogRetentionDays
+      KmsKeyId: !If [HasKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
 
   Role:
     Type: AWS::IAM::Role
@@ -484,8 +565,20 @@ Resources:
                 Resource: !GetAtt Queue.Arn
               - Sid: Journal
                 Effect: Allow
-                Action: [dynamodb:Query, dynamodb:PutItem, dynamodb:DeleteItem]
+                Action: [dynamodb:Query, dynamodb:PutItem, dynamodb:DeleteItem, dynamodb:BatchWriteItem]
                 Resource: !GetAtt Journal.Arn
+              - !If
+                - HasKey
+                - Sid: Key
+                  Effect: Allow
+                  Action: [kms:Decrypt, kms:GenerateDataKey]
+                  Resource: !Ref KmsKeyArn
+                  Condition:
+                    StringEquals:
+                      kms:ViaService:
+                        - !Sub sqs.${AWS::Region}.amazonaws.com
+                        - !Sub dynamodb.${AWS::Region}.amazonaws.com
+                - !Ref AWS::NoValue
               - Sid: OutcomeEvents
                 Effect: Allow
                 Action: events:PutEvents
@@ -537,7 +630,7 @@ Resources:
                   - ec2:DescribeVpcClassicLink
                   - ec2:DescribeVpcs
                 Resource: "*"
-              # No tag condition: a balancer that someone made by hand has none of the cluster's.
+              # A balancer that was made by hand has no cluster's tag. The policies below narrow this.
               - !If
                 - Deregisters
                 - Sid: Deregister
@@ -574,12 +667,71 @@ Resources:
                 }
               ]
             }
+        # The tags are those of the AWS Load Balancer Controller, Auto Mode and the in-tree controller.
+        - PolicyName: other-clusters
+          PolicyDocument: !Sub |
+            {
+              "Version": "2012-10-17",
+              "Statement": [
+                {
+                  "Sid": "OfAnotherController",
+                  "Effect": "Deny",
+                  "Action": ["elasticloadbalancing:Deregister*", "elasticloadbalancing:Register*"],
+                  "Resource": "*",
+                  "Condition": {
+                    "Null": {"aws:ResourceTag/elbv2.k8s.aws/cluster": "false", "aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "true"},
+                    "StringNotEquals": {"aws:ResourceTag/elbv2.k8s.aws/cluster": "${ClusterName}"}
+                  }
+                },
+                {
+                  "Sid": "OfAnotherAutoModeCluster",
+                  "Effect": "Deny",
+                  "Action": ["elasticloadbalancing:Deregister*", "elasticloadbalancing:Register*"],
+                  "Resource": "*",
+                  "Condition": {
+                    "Null": {"aws:ResourceTag/eks:eks-cluster-name": "false", "aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "true"},
+                    "StringNotEquals": {"aws:ResourceTag/eks:eks-cluster-name": "${ClusterName}"}
+                  }
+                },
+                {
+                  "Sid": "OfAnotherClustersService",
+                  "Effect": "Deny",
+                  "Action": ["elasticloadbalancing:Deregister*", "elasticloadbalancing:Register*"],
+                  "Resource": "*",
+                  "Condition": {
+                    "Null": {"aws:ResourceTag/kubernetes.io/service-name": "false", "aws:ResourceTag/kubernetes.io/cluster/${ClusterName}": "true"}
+                  }
+                }
+              ]
+            }
+        - !If
+          - HasBalancerTag
+          - PolicyName: tagged-balancers
+            PolicyDocument: !Sub
+              - |
+                {
+                  "Version": "2012-10-17",
+                  "Statement": [
+                    {
+                      "Sid": "WithoutTheTag",
+                      "Effect": "Deny",
+                      "Action": ["elasticloadbalancing:Deregister*", "elasticloadbalancing:Register*"],
+                      "Resource": "*",
+                      "Condition": {"StringNotEquals": {"aws:ResourceTag/${Key}": "${Value}"}}
+                    }
+                  ]
+                }
+              # The added = gives an empty parameter two parts too.
+              - Key: !Select [0, !Split ["=", !Sub "${BalancerTag}="]]
+                Value: !Select [1, !Split ["=", !Sub "${BalancerTag}="]]
+          - !Ref AWS::NoValue
 
   GateSecret:
     Type: AWS::SecretsManager::Secret
     Condition: GeneratesGateSecret
     Properties:
       Description: !Sub The secret in the URL of lastcall's gate for cluster ${ClusterName}.
+      KmsKeyId: !If [HasKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
       GenerateSecretString: { PasswordLength: 48, ExcludePunctuation: true }
 
   GateLogs:
@@ -589,6 +741,7 @@ Resources:
     UpdateReplacePolicy: Retain
     Properties:
       RetentionInDays: !Ref LogRetentionDays
+      KmsKeyId: !If [HasKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
 
   GateRole:
     Type: AWS::IAM::Role
@@ -622,6 +775,25 @@ Resources:
                 Effect: Allow
                 Action: dynamodb:BatchGetItem
                 Resource: !GetAtt Journal.Arn
+              - Sid: Hints
+                Effect: Allow
+                Action: dynamodb:PutItem
+                Resource: !GetAtt Journal.Arn
+                Condition:
+                  ForAllValues:StringEquals:
+                    dynamodb:LeadingKeys: [!Sub "hints#${ClusterName}"]
+              - !If
+                - HasKey
+                - Sid: Key
+                  Effect: Allow
+                  Action: [kms:Decrypt, kms:GenerateDataKey]
+                  Resource: !Ref KmsKeyArn
+                  Condition:
+                    StringEquals:
+                      kms:ViaService:
+                        - !Sub sqs.${AWS::Region}.amazonaws.com
+                        - !Sub dynamodb.${AWS::Region}.amazonaws.com
+                - !Ref AWS::NoValue
               - Sid: Cluster
                 Effect: Allow
                 Action: eks:DescribeCluster
@@ -643,6 +815,7 @@ Resources:
       # The API server waits no longer.
       Timeout: 10
       Role: !GetAtt GateRole.Arn
+      KmsKeyArn: !If [HasKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
       LoggingConfig:
         LogGroup: !Ref GateLogs
       VpcConfig: !If
@@ -659,15 +832,18 @@ Resources:
             - GeneratesGateSecret
             - !Sub "{{resolve:secretsmanager:${GateSecret}}}"
             - !Ref GateToken
-          LASTCALL_GATE_PREVIOUS_TOKEN: !Ref GatePreviousToken
+          LASTCALL_GATE_PREVIOUS_TOKEN: !If [HasDashForPrevious, "", !Ref GatePreviousToken]
           # For `lastcall gate`, which reads the whole URL from here.
-          LASTCALL_GATE_ENDPOINT: !GetAtt GateApi.ApiEndpoint
+          LASTCALL_GATE_ENDPOINT: !If
+            - HasPrivateGate
+            - !Sub
+              - https://${GatePrivateApi}-${Endpoint}.execute-api.${AWS::Region}.${AWS::URLSuffix}/gate
+              - Endpoint: !If [MakesGateEndpoint, !Ref GateEndpoint, !Ref GateEndpointId]
+            - !GetAtt GateApi.ApiEndpoint
 
   GateAccessEntry:
     Type: AWS::EKS::AccessEntry
     Condition: HasGateAccessEntry
-    Metadata:
-      cfn-lint: { config: { ignore_checks: [W1001] } } # The condition implies HasGate.
     Properties:
       ClusterName: !Ref ClusterName
       PrincipalArn: !GetAtt GateRole.Arn
@@ -675,14 +851,14 @@ Resources:
 
   GateApi:
     Type: AWS::ApiGatewayV2::Api
-    Condition: HasGate
+    Condition: HasPublicGate
     Properties:
       Name: !Sub lastcall-${ClusterName}
       ProtocolType: HTTP
 
   GateIntegration:
     Type: AWS::ApiGatewayV2::Integration
-    Condition: HasGate
+    Condition: HasPublicGate
     Properties:
       ApiId: !Ref GateApi
       IntegrationType: AWS_PROXY
@@ -693,7 +869,7 @@ Resources:
   # The API server cannot sign a request. The function checks the secret.
   GateRoute:
     Type: AWS::ApiGatewayV2::Route
-    Condition: HasGate
+    Condition: HasPublicGate
     Properties:
       ApiId: !Ref GateApi
       RouteKey: POST /{secret}
@@ -702,14 +878,118 @@ Resources:
   # It has no access log, which could hold the secret path.
   GateStage:
     Type: AWS::ApiGatewayV2::Stage
-    Condition: HasGate
+    Condition: HasPublicGate
     Properties:
       ApiId: !Ref GateApi
       StageName: $default
       AutoDeploy: true
-      # A throttled call lets its eviction through. The burst is five nodes of 110 pods at once,
-      # and the rate is nine such nodes whose evictor asks again every 5 seconds.
-      DefaultRouteSettings: { ThrottlingBurstLimit: 600, ThrottlingRateLimit: 200 }
+      # A throttled call lets its eviction through. The burst is eleven nodes of 110 pods at once,
+      # and the most that some regions allow. The rate is 22 such nodes that are retried each 5 s.
+      DefaultRouteSettings: { ThrottlingBurstLimit: 1250, ThrottlingRateLimit: 500 }
+
+  GateEndpointGroup:
+    Type: AWS::EC2::SecurityGroup
+    Condition: MakesGateEndpoint
+    Metadata:
+      cfn-lint: { config: { ignore_checks: [W1030] } } # The rule above refuses an empty id.
+    Properties:
+      GroupDescription: Admits the control plane to the gate of lastcall.
+      VpcId: !Ref GateVpcId
+      SecurityGroupIngress:
+        - Description: The API server calls the webhook.
+          IpProtocol: tcp
+          FromPort: 443
+          ToPort: 443
+          SourceSecurityGroupId: !Ref GateSourceGroupId
+      SecurityGroupEgress:
+        - Description: Matches nothing. Without a rule, CloudFormation allows everything.
+          IpProtocol: "-1"
+          CidrIp: 127.0.0.1/32
+
+  GateEndpoint:
+    Type: AWS::EC2::VPCEndpoint
+    Condition: MakesGateEndpoint
+    Metadata:
+      cfn-lint: { config: { ignore_checks: [W1030] } } # The rule above refuses an empty id.
+    Properties:
+      VpcEndpointType: Interface
+      ServiceName: !Sub com.amazonaws.${AWS::Region}.execute-api
+      VpcId: !Ref GateVpcId
+      SubnetIds: !Ref GateSubnetIds
+      SecurityGroupIds: [!Ref GateEndpointGroup]
+      # Private DNS would cut the whole VPC off from every public API of API Gateway.
+      PrivateDnsEnabled: false
+      PolicyDocument:
+        Version: "2012-10-17"
+        Statement:
+          # The API names the endpoint, so the endpoint cannot name the API.
+          - Effect: Allow
+            Principal: "*"
+            Action: execute-api:Invoke
+            Resource: !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:*/gate/POST/*
+
+  GatePrivateApi:
+    Type: AWS::ApiGateway::RestApi
+    Condition: HasPrivateGate
+    Properties:
+      Name: !Sub lastcall-${ClusterName}
+      # The association gives the API a public DNS name with the endpoint's private addresses.
+      EndpointConfiguration:
+        Types: [PRIVATE]
+        VpcEndpointIds: [!If [MakesGateEndpoint, !Ref GateEndpoint, !Ref GateEndpointId]]
+      Policy:
+        Version: "2012-10-17"
+        Statement:
+          - Effect: Allow
+            Principal: "*"
+            Action: execute-api:Invoke
+            Resource: execute-api:/*
+            Condition:
+              StringEquals:
+                aws:SourceVpce: !If [MakesGateEndpoint, !Ref GateEndpoint, !Ref GateEndpointId]
+
+  GatePrivateResource:
+    Type: AWS::ApiGateway::Resource
+    Condition: HasPrivateGate
+    Properties:
+      RestApiId: !Ref GatePrivateApi
+      ParentId: !GetAtt GatePrivateApi.RootResourceId
+      PathPart: "{secret}"
+
+  GatePrivateMethod:
+    Type: AWS::ApiGateway::Method
+    Condition: HasPrivateGate
+    Properties:
+      RestApiId: !Ref GatePrivateApi
+      ResourceId: !Ref GatePrivateResource
+      HttpMethod: POST
+      AuthorizationType: NONE
+      Integration:
+        Type: AWS_PROXY
+        IntegrationHttpMethod: POST
+        Uri: !Sub arn:${AWS::Partition}:apigateway:${AWS::Region}:lambda:path/2015-03-31/functions/${GateFunction.Arn}/invocations
+        TimeoutInMillis: 10000
+
+  # Only a new deployment takes up a change to the policy or the method, so rename this with one.
+  GatePrivateDeployment:
+    Type: AWS::ApiGateway::Deployment
+    Condition: HasPrivateGate
+    DependsOn: GatePrivateMethod
+    Properties:
+      RestApiId: !Ref GatePrivateApi
+
+  GatePrivateStage:
+    Type: AWS::ApiGateway::Stage
+    Condition: HasPrivateGate
+    Properties:
+      RestApiId: !Ref GatePrivateApi
+      DeploymentId: !Ref GatePrivateDeployment
+      StageName: gate
+      MethodSettings:
+        - ResourcePath: /*
+          HttpMethod: "*"
+          ThrottlingBurstLimit: 1250
+          ThrottlingRateLimit: 500
 
   GatePermission:
     Type: AWS::Lambda::Permission
@@ -718,7 +998,9 @@ Resources:
       FunctionName: !Ref GateFunction
       Action: lambda:InvokeFunction
       Principal: apigateway.amazonaws.com
-      SourceArn: !Sub arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${GateApi}/*
+      SourceArn: !Sub
+        - arn:${AWS::Partition}:execute-api:${AWS::Region}:${AWS::AccountId}:${Api}/*
+        - Api: !If [HasPrivateGate, !Ref GatePrivateApi, !Ref GateApi]
 
   Function:
     Type: AWS::Serverless::Function
@@ -730,11 +1012,12 @@ Resources:
       Handler: lastcall.app.handler
       Runtime: python3.13
       Architectures: [!Ref Architecture]
-      MemorySize: !Ref MemorySize
+      MemorySize: !If [HasMemorySize, !Ref MemorySize, 1769]
       Timeout: 30
       Role: !GetAtt Role.Arn
       # The function wakes itself through its own queue. Each drain's deadline bounds that loop.
       RecursiveLoop: Allow
+      KmsKeyArn: !If [HasKey, !Ref KmsKeyArn, !Ref AWS::NoValue]
       LoggingConfig:
         LogGroup: !Ref Logs
       VpcConfig: !If
@@ -747,14 +1030,17 @@ Resources:
           LASTCALL_TABLE_NAME: !Ref Journal
           # For `lastcall gate` and doctor.
           LASTCALL_GATE_FUNCTION: !If [HasGate, !Ref GateFunction, ""]
+          # Only hints are taken from this sender.
+          LASTCALL_GATE_ROLE_ID: !If [HasGate, !GetAtt GateRole.RoleId, ""]
           # BEGIN variables: `python -m tools.settings` writes these from settings.py.
           LASTCALL_CLUSTER_NAME: !Ref ClusterName
-          LASTCALL_HOOK_NAME: !Ref HookName
+          LASTCALL_GATE: !Ref Gate
           LASTCALL_MODE: !Ref Mode
           LASTCALL_MAX_HOLD: !Ref MaxHold
+          LASTCALL_HOOK_NAME: !Ref HookName
+          LASTCALL_NAMESPACE_MAX_HOLD: !Ref NamespaceMaxHold
           LASTCALL_MAX_OVERTIME: !Ref MaxOvertime
           LASTCALL_AT_DEADLINE: !Ref AtDeadline
-          LASTCALL_GATE: !Ref Gate
           LASTCALL_FOLLOW_AUTOSCALER: !Ref FollowAutoscaler
           LASTCALL_FOLLOW_MAINTENANCE: !Ref FollowMaintenance
           LASTCALL_ON_REBALANCE: !Ref OnRebalance
@@ -763,6 +1049,7 @@ Resources:
           LASTCALL_LAUNCH_WAIT: !Ref LaunchWait
           LASTCALL_NLB_MIN_DRAIN: !Ref NlbMinDrain
           LASTCALL_WATCH_ONLY: !Ref WatchOnly
+          LASTCALL_BALANCER_TAG: !Ref BalancerTag
           LASTCALL_CONTROLLER_WAIT: !Ref ControllerWait
           LASTCALL_REPLACEMENT_WAIT: !Ref ReplacementWait
           LASTCALL_BALANCER_RATE: !Ref BalancerRate

@@ -125,3 +125,103 @@ subjects:
   - apiGroup: rbac.authorization.k8s.io
     kind: Group
     name: lastcall
+---
+# RBAC cannot name a field, so `patch` alone would let the function change any image or label.
+# This policy keeps it to the marks in docs/formats.md. It needs Kubernetes 1.30 or later.
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicy
+metadata:
+  name: lastcall
+spec:
+  failurePolicy: Fail
+  matchConstraints:
+    resourceRules:
+      - apiGroups: [""]
+        apiVersions: [v1]
+        resources: [nodes, pods, pods/status]
+        operations: [UPDATE]
+  matchConditions:
+    - name: by-lastcall
+      expression: "'lastcall' in request.userInfo.groups"
+  variables:
+    - name: isPod
+      expression: request.resource.resource == 'pods'
+    # Each list has the object before the change, and then after it.
+    - name: objects
+      expression: "[dyn(oldObject), dyn(object)]"
+    - name: labels
+      expression: variables.objects.map(o, o.metadata.?labels.orValue({}))
+    - name: annotations
+      expression: variables.objects.map(o, o.metadata.?annotations.orValue({}))
+    - name: changedLabels
+      expression: >-
+        variables.labels[0].filter(k, variables.labels[1][?k] != variables.labels[0][?k]) +
+        variables.labels[1].filter(k, !(k in variables.labels[0]))
+    - name: changedAnnotations
+      expression: >-
+        variables.annotations[0].filter(k, variables.annotations[1][?k] != variables.annotations[0][?k]) +
+        variables.annotations[1].filter(k, !(k in variables.annotations[0]))
+    # The earlier values that a detached pod keeps of the labels that say lastcall-leaving.
+    - name: keptLabels
+      expression: >-
+        variables.annotations.map(a, a[?'lastcall/detached'].orValue('').find('"labels": [{][^}]*'))
+    # Release 0.2.0 took labels off a pod, and added this one. Such a pod gets its labels back.
+    - name: isOfOldRelease
+      expression: variables.isPod && 'lastcall/detached' in variables.labels[0]
+  validations:
+    - message: lastcall may change only a Node's cordon and taints, and nothing in a pod's spec
+      expression: >-
+        variables.objects.all(o, o.spec.all(k,
+          (!variables.isPod && k in ['unschedulable', 'taints']) ||
+          variables.objects[0].spec[?k] == variables.objects[1].spec[?k]))
+    - message: lastcall may change only its own taints, and none of those may evict
+      expression: >-
+        variables.isPod || [variables.objects.map(o, o.spec.?taints.orValue([]).filter(t,
+          !(t.key in ['lastcall/draining', 'lastcall/refresh']) || t.effect == 'NoExecute'))
+        ].all(others, others[0] == others[1])
+    - message: lastcall may change only the exclusion label of a Node
+      expression: >-
+        variables.isPod || variables.changedLabels.all(k,
+          k == 'node.kubernetes.io/exclude-from-external-load-balancers')
+    - message: lastcall may only set a pod's label to lastcall-leaving, and put its value back
+      expression: >-
+        !variables.isPod || variables.isOfOldRelease || (
+          variables.changedLabels.all(k, k in variables.labels[0] && k in variables.labels[1]) &&
+          variables.labels[1].all(k, [[0, 1].map(i,
+            variables.labels[i][k] == 'lastcall-leaving'
+              ? variables.keptLabels[i].find('"' + k + '": "[^"]*"')
+              : '"' + k + '": "' + variables.labels[i][k] + '"')
+          ].all(values, values[0] == values[1])))
+    - message: lastcall may change only the annotations that it uses
+      expression: >-
+        variables.changedAnnotations.all(k, k in (variables.isPod ? [
+          'lastcall/detached',
+          'lastcall/stop-at',
+          'karpenter.sh/do-not-disrupt',
+          'cluster-autoscaler.kubernetes.io/safe-to-evict',
+          'cluster-autoscaler.kubernetes.io/pod-scale-up-delay',
+          'controller.kubernetes.io/pod-deletion-cost'
+        ] : [
+          'lastcall/marks',
+          'cluster-autoscaler.kubernetes.io/scale-down-disabled',
+          'k8s.io/cluster-autoscaler-enabled'
+        ]) || (variables.isOfOldRelease && k == 'lastcall/drain'))
+    - message: lastcall may change no finalizer, and no Node's owner
+      expression: >-
+        object.metadata.?finalizers == oldObject.metadata.?finalizers &&
+        (variables.isPod || object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences)
+    - message: lastcall may change only the Ready condition in a pod's status
+      expression: >-
+        !variables.isPod || (
+          variables.objects.all(o, o.status.all(k, k == 'conditions' ||
+            variables.objects[0].status[?k] == variables.objects[1].status[?k])) &&
+          [variables.objects.map(o, o.status.?conditions.orValue([]).filter(c, c.type != 'Ready'))
+          ].all(others, others[0] == others[1]))
+---
+apiVersion: admissionregistration.k8s.io/v1
+kind: ValidatingAdmissionPolicyBinding
+metadata:
+  name: lastcall
+spec:
+  policyName: lastcall
+  validationActions: [Deny]

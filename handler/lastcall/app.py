@@ -4,6 +4,7 @@ import os
 from functools import lru_cache
 from typing import Any, Protocol
 
+from lastcall.aws.hook_removal import answer_terraform
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
 from lastcall.function import handle, start
@@ -11,6 +12,7 @@ from lastcall.reconcile.runtime.runtime import Runtime
 from lastcall.settings import Settings
 
 DOCTOR_TYPE = "lastcall Doctor"
+_HOOK_REMOVAL_TYPE = "lastcall Hook Removal"
 _USUAL_TIMEOUT = 30.0
 
 
@@ -19,14 +21,18 @@ class LambdaContext(Protocol):
 
 
 def handler(event: object, context: LambdaContext | None = None) -> dict[str, Any]:
-    """Takes one event, or an SQS or SNS batch of them, or a request from `lastcall doctor`."""
+    """Takes one event, or an SQS or SNS batch of them, or a request of doctor or Terraform."""
     seconds_left = context.get_remaining_time_in_millis() / 1000 if context else _USUAL_TIMEOUT
+    request = event if isinstance(event, dict) else {}
+    if request.get("detail-type") == _HOOK_REMOVAL_TYPE:  # Bad settings must not stop a destroy.
+        answer_terraform(Aws(), request, seconds_left / 2)
+        return {}
     runtime = start(os.environ, _runtime, event, seconds_left)
-    if isinstance(event, dict) and event.get("detail-type") == DOCTOR_TYPE:
+    if request.get("detail-type") == DOCTOR_TYPE:
         # Imported here, because no pass needs it.
         from lastcall.doctor.in_function import answer
 
-        return answer(runtime.aws, runtime.settings, event, seconds_left)
+        return answer(runtime.aws, runtime.settings, request, seconds_left)
     handle(runtime, event, seconds_left)
     # A record that is handed back blocks its whole FIFO group, so none ever is.
     return {"batchItemFailures": []}

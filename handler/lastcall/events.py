@@ -25,6 +25,7 @@ TICK_TYPE = "Scheduled Event"
 WAKE_UP_TYPE = "lastcall Wake-up"
 COMMAND_TYPE = "lastcall Command"
 EVICTION_TYPE = "lastcall Eviction"
+HINTS_TYPE = "lastcall Hints"
 
 MESSAGE_FORMAT = 1
 MAX_MESSAGE_LENGTH = 2 * 1024 * 1024  # SQS allows 1 MiB.
@@ -90,6 +91,11 @@ class Tick:
 
 
 @dataclass(frozen=True)
+class HintsLeft:
+    """The gate has left hints in the journal."""
+
+
+@dataclass(frozen=True)
 class Heartbeats:
     """Those that an instance got while it could not be given a record."""
 
@@ -142,15 +148,25 @@ Event = (
     | SpotWarning
     | Notice
     | Tick
+    | HintsLeft
     | WakeUp
     | Command
     | Ignored
 )
 
 
-def read_events(payload: object) -> list[Event]:
-    """The events in a payload. What cannot be used comes back as Ignored, so this never raises."""
-    return [event for message in _unwrap(payload, 0) for event in _read(message)]
+def read_events(payload: object, gate_role_id: str | None = None) -> list[Event]:
+    """The events in a payload. What cannot be used comes back as Ignored, so this never raises.
+
+    IAM cannot limit what the gate's role sends to the queue, so only hints are taken from it.
+    """
+    return [event for message in _unwrap(payload, 0) for event in _read(message, gate_role_id)]
+
+
+def read_hint(body: str) -> Eviction | None:
+    """A hint that the gate has left in the journal. None if it is anything else."""
+    found = next(iter(read_events(body)), None)
+    return found if isinstance(found, Eviction) else None
 
 
 def batch_size(payload: object) -> int:
@@ -167,7 +183,6 @@ def write_wake_up(wake_up: WakeUp) -> str:
         for warning in wake_up.warnings
     ]
     detail: dict[str, object] = {
-        "format": MESSAGE_FORMAT,
         "due": wake_up.due,
         "failed-intakes": wake_up.failed_intakes,
         "warnings": warnings,
@@ -179,12 +194,11 @@ def write_wake_up(wake_up: WakeUp) -> str:
         }
     if wake_up.notices:
         detail["notices"] = [asdict(notice) for notice in wake_up.notices]
-    return json.dumps({"source": "lastcall", "detail-type": WAKE_UP_TYPE, "detail": detail})
+    return _own_message(WAKE_UP_TYPE, detail)
 
 
 def write_command(command: Command) -> str:
     detail: dict[str, object] = {
-        "format": MESSAGE_FORMAT,
         "id": command.id,
         "verb": command.verb,
         "instance-id": command.instance_id,
@@ -194,12 +208,19 @@ def write_command(command: Command) -> str:
     }
     more = {"budgets": command.budgets, "pods": command.pods, "at": command.at}
     detail |= {key: value for key, value in more.items() if value}
-    return json.dumps({"source": "lastcall", "detail-type": COMMAND_TYPE, "detail": detail})
+    return _own_message(COMMAND_TYPE, detail)
 
 
 def write_eviction(eviction: Eviction) -> str:
-    detail = {"format": MESSAGE_FORMAT, **asdict(eviction)}
-    return json.dumps({"source": "lastcall", "detail-type": EVICTION_TYPE, "detail": detail})
+    return _own_message(EVICTION_TYPE, asdict(eviction))
+
+
+def _own_message(kind: str, detail: Fields) -> str:
+    detail = {"format": MESSAGE_FORMAT, **detail}
+    return json.dumps({"source": "lastcall", "detail-type": kind, "detail": detail})
+
+
+HINTS_MESSAGE = _own_message(HINTS_TYPE, {})
 
 
 @dataclass(frozen=True)
@@ -208,6 +229,7 @@ class _Message:
 
     fields: Fields
     queued_at: float | None = None
+    sender: str = ""  # The id of the IAM role or user, as SQS tells it.
 
 
 def _unwrap(value: object, depth: int) -> Iterator[_Message | Ignored]:
@@ -226,16 +248,19 @@ def _unwrap(value: object, depth: int) -> Iterator[_Message | Ignored]:
             yield from _unwrap(record, depth + 1)
     elif envelope := next((key for key in ("body", "Sns", "Message") if key in value), None):
         for inner in _unwrap(value[envelope], depth + 1):
-            yield _with_queue_time(inner, value) if isinstance(inner, _Message) else inner
+            yield _with_attributes(inner, value) if isinstance(inner, _Message) else inner
     else:
         yield _Message(value)
 
 
-def _with_queue_time(message: _Message, record: Fields) -> _Message:
-    attributes = record.get("attributes")
-    sent = _text(attributes.get("SentTimestamp")) if isinstance(attributes, Mapping) else ""
+def _with_attributes(message: _Message, record: Fields) -> _Message:
+    """Adds what SQS says of the message. The outermost envelope's comes last, and so counts."""
+    found = record.get("attributes")
+    attributes = found if isinstance(found, Mapping) else {}
+    sent = _text(attributes.get("SentTimestamp"))
     queued_at = int(sent) / 1000 if re.fullmatch(r"[0-9]{13}", sent) else None
-    return replace(message, queued_at=queued_at)
+    sender = _text(attributes.get("SenderId")).partition(":")[0]
+    return replace(message, queued_at=queued_at, sender=sender)
 
 
 def _decode(text: str, depth: int) -> Iterator[_Message | Ignored]:
@@ -252,10 +277,13 @@ def _decode(text: str, depth: int) -> Iterator[_Message | Ignored]:
         yield from _unwrap(value, depth + 1)
 
 
-def _read(message: _Message | Ignored) -> Sequence[Event]:
+def _read(message: _Message | Ignored, gate_role_id: str | None) -> Sequence[Event]:
     if isinstance(message, Ignored):
         return [message]
     fields = message.fields
+    is_hint = fields.get("detail-type") in (HINTS_TYPE, EVICTION_TYPE)
+    if message.sender == gate_role_id and not is_hint:
+        return [Ignored("the gate's role sent a message that is no hint", matters=True)]
     if fields.get("detail-type") is None:
         return [_notification(fields)]
     kind, detail = _text(fields["detail-type"]), fields.get("detail")
@@ -412,4 +440,5 @@ _READERS: dict[str, Callable[[Fields, _Message], Event | Sequence[Event]]] = {
     WAKE_UP_TYPE: lambda detail, _: _wake_up(detail),
     COMMAND_TYPE: _command,
     EVICTION_TYPE: _eviction,
+    HINTS_TYPE: lambda *_: HintsLeft(),
 }

@@ -70,7 +70,7 @@ def handle(runtime: Runtime, payload: object, seconds_left: float) -> None:
     Raises only if a warning or a notice would otherwise be lost: a failed batch blocks the queue.
     """
     with _invocation(runtime, seconds_left) as run:
-        events = _worth_a_pass(run, read_events(payload))
+        events = _worth_a_pass(run, read_events(payload, run.settings.gate_role_id))
         if not events:
             return
         batch, now = Batch(events), run.clock.now()

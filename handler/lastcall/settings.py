@@ -1,6 +1,8 @@
 """The function's settings, read once from LASTCALL_ variables."""
 
+import math
 import os
+import re
 from collections.abc import Mapping
 from typing import Annotated, Literal
 
@@ -20,6 +22,9 @@ _AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str)
 _DURATION = {"title": "a duration", "pattern": r"^([0-9]+(\.[0-9]+)?(h|m|s|ms))+$"}
 _HOLD = _DURATION | {"title": "a duration above zero", "must_contain": "[1-9]"}
 _TOPIC = r"^arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+$"
+_TAG = r"^[A-Za-z0-9 _.:/+@-]{1,128}=[A-Za-z0-9 _.:/+@-]{1,256}$"
+_CAP = r"(\*|[a-z0-9-]{1,63})=([0-9]+(\.[0-9]+)?(h|m|s|ms))+"
+_CAPS = {"title": "a list of namespace=duration", "pattern": f"^{_CAP}(, ?{_CAP})*$"}
 
 
 def parse_hold(text: str) -> float:
@@ -29,6 +34,22 @@ def parse_hold(text: str) -> float:
     return seconds
 
 
+def _parse_namespace_holds(text: str) -> tuple[tuple[str, float], ...]:
+    pairs = [entry.replace(" ", "").partition("=") for entry in text.split(",")]
+    if not all(re.fullmatch(r"\*|[a-z0-9-]+", namespace) and hold for namespace, _, hold in pairs):
+        raise ValueError("each entry must be a namespace or *, then = and a duration")
+    return tuple((namespace, parse_duration(hold)) for namespace, _, hold in pairs)
+
+
+NamespaceHolds = Annotated[
+    tuple[tuple[str, float], ...], PlainValidator(_parse_namespace_holds), WithJsonSchema(_CAPS)
+]
+# The functions work in the same way behind either kind of API.
+GateChoice = Annotated[
+    bool,
+    BeforeValidator(lambda value: str(value).lower() == "private" or value),
+    WithJsonSchema({"enum": ["false", "private", "true"]}),
+]
 Duration = Annotated[float, PlainValidator(parse_duration), WithJsonSchema(_DURATION)]
 HoldDuration = Annotated[float, PlainValidator(parse_hold), WithJsonSchema(_HOLD)]
 LabelSelector = Annotated[Selector, PlainValidator(parse_selector)]
@@ -55,6 +76,7 @@ class Settings(BaseModel):
         examples=["https://sqs.eu-west-1.amazonaws.com/111122223333/lastcall.fifo"],
     )
     table_name: str = Field(pattern=r"^[A-Za-z0-9_.-]{3,255}$", examples=["lastcall-journal"])
+    gate_role_id: str | None = None
     hook_name: str = Field(
         default="lastcall", pattern=r"^[A-Za-z0-9_/-]{1,255}$", title="letters, digits, _, / and -"
     )
@@ -64,14 +86,19 @@ class Settings(BaseModel):
     overrides it."""
     max_hold: Annotated[HoldDuration, Field(default="6h")]
     """The time until a drain's deadline. A group's tag lastcall/max-hold overrides it."""
+    namespace_max_hold: NamespaceHolds | None = Field(
+        default=None, examples=["*=30m,shinyproxy=6h"]
+    )
+    """[Shorter holds](pods.md#a-limit-for-each-namespace) for the pods of some namespaces. `*`
+    stands for all that are not named."""
     max_overtime: Annotated[Duration, Field(default="1h")]
     """How long past the deadline pods may take to stop gracefully. `0s` allows no time."""
     at_deadline: Annotated[Literal["stop", "abandon"], _AnyCase] = "stop"
     """`stop` deletes what is left in time for its grace period. `abandon` stops no pod."""
 
-    gate: bool = False
-    """`true` adds [the gate](install.md#the-gate), a public endpoint that makes the evictions of
-    managed groups, autoscalers and `kubectl drain` wait."""
+    gate: Annotated[GateChoice, Field(default="false")]
+    """`private` adds [the gate](install.md#the-gate), which makes the evictions of managed groups,
+    autoscalers and `kubectl drain` wait. `true` adds the gate as a public endpoint."""
     follow_autoscaler: bool = True
     """`true` has each tick list the Nodes, for cluster-autoscaler's taint and for stray marks."""
     follow_maintenance: bool = True
@@ -89,6 +116,11 @@ class Settings(BaseModel):
     """How long an NLB may go on opening flows to a deregistered target. `0s` turns it off."""
     watch_only: bool = False
     """`true` leaves deregistering to the cluster's controller, and drops the permission."""
+    balancer_tag: str | None = Field(
+        default=None, pattern=_TAG, title="a tag's key=value", examples=["team=shop"]
+    )
+    """lastcall [may deregister](permissions.md#whose-load-balancers) only from the target groups
+    and Classic load balancers that have this tag."""
     controller_wait: Annotated[Duration, Field(default="5m")]
     """How long to wait for a controller to deregister a node, where lastcall does not."""
     replacement_wait: Annotated[Duration, Field(default="5m")]
@@ -136,6 +168,11 @@ class Settings(BaseModel):
         default=None, examples=["arn:aws:sns:eu-west-1:111122223333:drains"]
     )
     """An SNS topic in this region for finished drains, in a form that Slack shows."""
+
+    def max_hold_in(self, namespace: str) -> float:
+        """For how long a pod of this namespace may hold a node. Infinite if nothing is set."""
+        holds = dict(self.namespace_max_hold or ())
+        return holds.get(namespace, holds.get("*", math.inf))
 
     @property
     def launch_hook_name(self) -> str:

@@ -43,7 +43,7 @@ locals {
     },
     {
       Sid      = "Journal"
-      Action   = ["dynamodb:Query", "dynamodb:PutItem", "dynamodb:DeleteItem"]
+      Action   = ["dynamodb:Query", "dynamodb:PutItem", "dynamodb:DeleteItem", "dynamodb:BatchWriteItem"]
       Resource = aws_dynamodb_table.journal.arn
     },
     {
@@ -117,6 +117,31 @@ locals {
     ]
   }]
 
+  using_key = [for key in compact([var.kms_key_arn]) : {
+    Sid       = "Key"
+    Effect    = "Allow"
+    Action    = ["kms:Decrypt", "kms:GenerateDataKey"]
+    Resource  = key
+    Condition = { StringEquals = { "kms:ViaService" = ["sqs.${local.region}.amazonaws.com", "dynamodb.${local.region}.amazonaws.com"] } }
+  }]
+
+  no_targets = { Effect = "Deny", Action = ["elasticloadbalancing:Deregister*", "elasticloadbalancing:Register*"], Resource = "*" }
+  not_shared = { "aws:ResourceTag/kubernetes.io/cluster/${var.cluster_name}" = "true" }
+  # The tags are those of the AWS Load Balancer Controller, Auto Mode and the in-tree controller.
+  of_other_clusters = {
+    OfAnotherController = {
+      Null            = merge(local.not_shared, { "aws:ResourceTag/elbv2.k8s.aws/cluster" = "false" })
+      StringNotEquals = { "aws:ResourceTag/elbv2.k8s.aws/cluster" = var.cluster_name }
+    }
+    OfAnotherAutoModeCluster = {
+      Null            = merge(local.not_shared, { "aws:ResourceTag/eks:eks-cluster-name" = "false" })
+      StringNotEquals = { "aws:ResourceTag/eks:eks-cluster-name" = var.cluster_name }
+    }
+    OfAnotherClustersService = {
+      Null = merge(local.not_shared, { "aws:ResourceTag/kubernetes.io/service-name" = "false" })
+    }
+  }
+
   our_groups = {
     SelfManagedGroups = { Null = { "aws:ResourceTag/kubernetes.io/cluster/${var.cluster_name}" = "false" } }
     ManagedGroups     = { StringEquals = { "aws:ResourceTag/eks:cluster-name" = var.cluster_name } }
@@ -128,7 +153,7 @@ resource "aws_iam_role_policy" "run" {
   role = aws_iam_role.function.name
   policy = jsonencode({
     Version   = "2012-10-17"
-    Statement = [for one in concat(local.always, local.publishing, local.deregistering) : merge(one, { Effect = "Allow" })]
+    Statement = [for one in concat(local.always, local.publishing, local.deregistering, local.using_key) : merge(one, { Effect = "Allow" })]
   })
 }
 
@@ -144,6 +169,28 @@ resource "aws_iam_role_policy" "lifecycle_actions" {
       Resource  = "arn:${local.partition}:autoscaling:${local.here}:autoScalingGroup:*:autoScalingGroupName/*"
       Condition = condition
     }]
+  })
+}
+
+resource "aws_iam_role_policy" "other_clusters" {
+  name = "other-clusters"
+  role = aws_iam_role.function.name
+  policy = jsonencode({
+    Version   = "2012-10-17"
+    Statement = [for sid, condition in local.of_other_clusters : merge(local.no_targets, { Sid = sid, Condition = condition })]
+  })
+}
+
+resource "aws_iam_role_policy" "tagged_balancers" {
+  count = var.balancer_tag == "" ? 0 : 1
+  name  = "tagged-balancers"
+  role  = aws_iam_role.function.name
+  policy = jsonencode({
+    Version = "2012-10-17"
+    Statement = [merge(local.no_targets, {
+      Sid       = "WithoutTheTag"
+      Condition = { StringNotEquals = { "aws:ResourceTag/${split("=", var.balancer_tag)[0]}" = split("=", var.balancer_tag)[1] } }
+    })]
   })
 }
 

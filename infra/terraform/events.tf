@@ -1,4 +1,6 @@
 locals {
+  sqs_encrypts = var.kms_key_arn == "" ? true : null # With a key, the provider refuses any value.
+
   rules = {
     # Of any name, as a group in observe mode may have only another drainer's hook.
     hook = {
@@ -61,7 +63,8 @@ resource "aws_sqs_queue" "main" {
   fifo_queue                  = true
   content_based_deduplication = true
   max_message_size            = 1048576 # AWS's default. The provider's is less.
-  sqs_managed_sse_enabled     = true
+  sqs_managed_sse_enabled     = local.sqs_encrypts
+  kms_master_key_id           = local.key
   # A crashed pass blocks the one message group for this long, so it is only just above the
   # function's timeout.
   visibility_timeout_seconds = 35
@@ -73,7 +76,8 @@ resource "aws_sqs_queue" "queue_dead_letters" {
   name                      = "${local.name}-queue-dead-letters.fifo"
   max_message_size          = 1048576
   fifo_queue                = true
-  sqs_managed_sse_enabled   = true
+  sqs_managed_sse_enabled   = local.sqs_encrypts
+  kms_master_key_id         = local.key
   message_retention_seconds = 1209600
   tags                      = var.tags
 }
@@ -81,7 +85,8 @@ resource "aws_sqs_queue" "queue_dead_letters" {
 resource "aws_sqs_queue" "rule_dead_letters" {
   name                      = "${local.name}-rule-dead-letters"
   max_message_size          = 1048576
-  sqs_managed_sse_enabled   = true
+  sqs_managed_sse_enabled   = local.sqs_encrypts
+  kms_master_key_id         = local.key
   message_retention_seconds = 1209600
   tags                      = var.tags
 }

@@ -1,6 +1,7 @@
 resource "aws_cloudwatch_log_group" "function" {
   name              = "/aws/lambda/${local.name}"
   retention_in_days = var.log_retention_days
+  kms_key_id        = local.key
   tags              = var.tags
 }
 
@@ -19,6 +20,10 @@ resource "aws_dynamodb_table" "journal" {
     name = "sk"
     type = "S"
   }
+  server_side_encryption {
+    enabled     = local.key != null
+    kms_key_arn = local.key
+  }
   ttl {
     attribute_name = "expires_at"
     enabled        = true
@@ -36,6 +41,7 @@ resource "aws_lambda_function" "main" {
   memory_size      = var.memory_size
   timeout          = 30
   role             = aws_iam_role.function.arn
+  kms_key_arn      = local.key
   tags             = var.tags
 
   logging_config {
@@ -57,6 +63,8 @@ resource "aws_lambda_function" "main" {
       LASTCALL_TABLE_NAME = aws_dynamodb_table.journal.name
       # For `lastcall gate` and doctor.
       LASTCALL_GATE_FUNCTION = join("", aws_lambda_function.gate[*].function_name)
+      # Only hints are taken from this sender.
+      LASTCALL_GATE_ROLE_ID = join("", aws_iam_role.gate[*].unique_id)
     })
   }
 
@@ -70,7 +78,7 @@ resource "aws_lambda_function" "main" {
       error_message = "security_group_ids takes four groups at most. Lambda allows five, and the module adds one."
     }
   }
-  depends_on = [aws_iam_role_policy.run, aws_iam_role_policy.lifecycle_actions, aws_iam_role_policy_attachment.vpc]
+  depends_on = [aws_iam_role_policy.run, aws_iam_role_policy.lifecycle_actions, aws_iam_role_policy.other_clusters, aws_iam_role_policy_attachment.vpc]
 }
 
 # The function wakes itself through its own queue. Each drain's deadline bounds that loop.

@@ -1,9 +1,21 @@
-# The gate: a second function behind an HTTP API, which the cluster's API server calls.
+# The gate: a second function behind API Gateway, which the cluster's API server calls.
 
 locals {
-  gates      = var.gate ? 1 : 0
+  gates      = var.gate == "false" ? 0 : 1
   gate_name  = "${local.name}-gate"
   gate_token = var.gate_token != "" ? var.gate_token : join("", random_password.gate[*].result)
+
+  gate_api_id = join("", aws_apigatewayv2_api.gate[*].id, aws_api_gateway_rest_api.gate[*].id)
+  gate_endpoint = (
+    var.gate == "private"
+    ? "https://${local.gate_api_id}-${local.gate_endpoint_id}.execute-api.${local.region}.${data.aws_partition.this.dns_suffix}/gate"
+    : join("", aws_apigatewayv2_api.gate[*].api_endpoint)
+  )
+
+  # A throttled call lets its eviction through. The burst is eleven nodes of 110 pods at once, and
+  # the most that some regions allow. The rate is 22 such nodes that are retried each 5 seconds.
+  gate_burst = 1250
+  gate_rate  = 500
 }
 
 resource "random_password" "gate" {
@@ -18,6 +30,7 @@ resource "aws_cloudwatch_log_group" "gate" {
   count             = local.gates
   name              = "/aws/lambda/${local.gate_name}"
   retention_in_days = var.log_retention_days
+  kms_key_id        = local.key
   tags              = var.tags
 }
 
@@ -41,7 +54,7 @@ resource "aws_iam_role_policy" "gate" {
   role  = aws_iam_role.gate[0].name
   policy = jsonencode({
     Version = "2012-10-17"
-    Statement = [
+    Statement = concat([
       {
         Sid      = "Logs"
         Effect   = "Allow"
@@ -51,7 +64,14 @@ resource "aws_iam_role_policy" "gate" {
       { Sid = "Events", Effect = "Allow", Action = "sqs:SendMessage", Resource = aws_sqs_queue.main.arn },
       { Sid = "Journal", Effect = "Allow", Action = "dynamodb:BatchGetItem", Resource = aws_dynamodb_table.journal.arn },
       { Sid = "Cluster", Effect = "Allow", Action = "eks:DescribeCluster", Resource = local.cluster_arn },
-    ]
+      {
+        Sid       = "Hints"
+        Effect    = "Allow"
+        Action    = "dynamodb:PutItem"
+        Resource  = aws_dynamodb_table.journal.arn
+        Condition = { "ForAllValues:StringEquals" = { "dynamodb:LeadingKeys" = ["hints#${var.cluster_name}"] } }
+      },
+    ], local.using_key)
   })
 }
 
@@ -76,6 +96,7 @@ resource "aws_lambda_function" "gate" {
   memory_size = 1769
   timeout     = 10 # The API server waits no longer.
   role        = aws_iam_role.gate[0].arn
+  kms_key_arn = local.key
   tags        = var.tags
 
   logging_config {
@@ -100,50 +121,10 @@ resource "aws_lambda_function" "gate" {
       LASTCALL_GATE_TOKEN          = local.gate_token
       LASTCALL_GATE_PREVIOUS_TOKEN = var.gate_previous_token
       # For `lastcall gate`, which reads the whole URL from here.
-      LASTCALL_GATE_ENDPOINT = aws_apigatewayv2_api.gate[0].api_endpoint
+      LASTCALL_GATE_ENDPOINT = local.gate_endpoint
     }
   }
   depends_on = [aws_iam_role_policy.gate, aws_iam_role_policy_attachment.gate_vpc]
-}
-
-resource "aws_apigatewayv2_api" "gate" {
-  count         = local.gates
-  name          = "lastcall-${var.cluster_name}"
-  protocol_type = "HTTP"
-  tags          = var.tags
-}
-
-resource "aws_apigatewayv2_integration" "gate" {
-  count                  = local.gates
-  api_id                 = aws_apigatewayv2_api.gate[0].id
-  integration_type       = "AWS_PROXY"
-  integration_uri        = aws_lambda_function.gate[0].arn
-  payload_format_version = "2.0"
-  timeout_milliseconds   = 10000
-}
-
-# The API server cannot sign a request. The function checks the secret.
-resource "aws_apigatewayv2_route" "gate" {
-  count     = local.gates
-  api_id    = aws_apigatewayv2_api.gate[0].id
-  route_key = "POST /{secret}"
-  target    = "integrations/${aws_apigatewayv2_integration.gate[0].id}"
-}
-
-# It has no access log, which could hold the secret path.
-resource "aws_apigatewayv2_stage" "gate" {
-  count       = local.gates
-  api_id      = aws_apigatewayv2_api.gate[0].id
-  name        = "$default"
-  auto_deploy = true
-  tags        = var.tags
-
-  # A throttled call lets its eviction through. The burst is five nodes of 110 pods at once, and
-  # the rate is nine such nodes whose evictor asks again every 5 seconds.
-  default_route_settings {
-    throttling_burst_limit = 600
-    throttling_rate_limit  = 200
-  }
 }
 
 resource "aws_lambda_permission" "gate" {
@@ -151,5 +132,5 @@ resource "aws_lambda_permission" "gate" {
   function_name = aws_lambda_function.gate[0].function_name
   action        = "lambda:InvokeFunction"
   principal     = "apigateway.amazonaws.com"
-  source_arn    = "arn:${local.partition}:execute-api:${local.here}:${aws_apigatewayv2_api.gate[0].id}/*"
+  source_arn    = "arn:${local.partition}:execute-api:${local.here}:${local.gate_api_id}/*"
 }

@@ -1,7 +1,7 @@
 variable "groups" {
   description = <<-TEXT
     The Auto Scaling groups that get the hook, under keys that are known before the apply. Leave it
-    empty until `lastcall doctor --skip hooks` passes.
+    empty until `lastcall setup` passes.
   TEXT
   type        = map(string)
   default     = {}
@@ -13,11 +13,6 @@ variable "launch_hook" {
   default     = false
 }
 
-# When a hook is deleted, AWS releases the nodes that it holds and terminates the launches. So each
-# is removed by `lastcall hooks remove`, which refuses the first and completes the second. That
-# command signs in by itself, and a provisioner sees only its own resource, so the hook names its
-# account. Terraform runs no provisioner of a block that was deleted: see the uninstall steps.
-
 resource "aws_autoscaling_lifecycle_hook" "termination" {
   for_each               = var.groups
   autoscaling_group_name = each.value
@@ -27,18 +22,8 @@ resource "aws_autoscaling_lifecycle_hook" "termination" {
   heartbeat_timeout    = 1800
   default_result       = "CONTINUE"
 
-  notification_metadata = data.aws_caller_identity.this.account_id
   # So that a hook comes after what answers it, and goes before it.
   depends_on = [aws_lambda_event_source_mapping.queue, aws_cloudwatch_event_target.queue]
-
-  provisioner "local-exec" {
-    when = destroy
-    interpreter = [
-      "lastcall", "hooks", "remove", "--yes", "--name=${self.name}", "--region=${self.region}",
-      try("--account=${self.notification_metadata}", "--account="), "--",
-    ]
-    command = self.autoscaling_group_name
-  }
 }
 
 resource "aws_autoscaling_lifecycle_hook" "launch" {
@@ -50,15 +35,26 @@ resource "aws_autoscaling_lifecycle_hook" "launch" {
   heartbeat_timeout    = 180
   default_result       = "CONTINUE"
 
-  notification_metadata = data.aws_caller_identity.this.account_id
-  depends_on            = [aws_autoscaling_lifecycle_hook.termination]
+  depends_on = [aws_autoscaling_lifecycle_hook.termination]
+}
 
-  provisioner "local-exec" {
-    when = destroy
-    interpreter = [
-      "lastcall", "hooks", "remove", "--yes", "--name=${self.name}", "--region=${self.region}",
-      try("--account=${self.notification_metadata}", "--account="), "--",
-    ]
-    command = self.autoscaling_group_name
-  }
+# When a hook is deleted, AWS releases the nodes that it holds and terminates the launches. So
+# Terraform first calls the function, which fails while a node is held, and completes the launches.
+resource "aws_lambda_invocation" "hook_removal" {
+  for_each = merge(
+    { for key, hook in aws_autoscaling_lifecycle_hook.termination : "termination ${key}" => hook },
+    { for key, hook in aws_autoscaling_lifecycle_hook.launch : "launch ${key}" => hook },
+  )
+  function_name   = aws_lambda_function.main.function_name
+  lifecycle_scope = "CRUD"
+  triggers        = { group = each.value.autoscaling_group_name, hook = each.value.name }
+  input = jsonencode({
+    source      = "lastcall"
+    detail-type = "lastcall Hook Removal"
+    detail = {
+      group      = each.value.autoscaling_group_name
+      hook       = each.value.name
+      transition = each.value.lifecycle_transition
+    }
+  })
 }

@@ -49,6 +49,7 @@ locals {
   region    = data.aws_region.this.region
   here      = "${local.region}:${data.aws_caller_identity.this.account_id}"
   in_vpc    = length(var.subnet_ids) > 0
+  key       = var.kms_key_arn == "" ? null : var.kms_key_arn
 
   # A destroy needs no package.
   package_hash = fileexists(var.package) ? filebase64sha256(var.package) : null

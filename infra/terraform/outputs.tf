@@ -30,22 +30,22 @@ output "aws_auth_entry" {
 
 output "gate_function_name" {
   description = "Empty without the gate."
-  value       = var.gate ? aws_lambda_function.gate[0].function_name : ""
+  value       = local.gates > 0 ? aws_lambda_function.gate[0].function_name : ""
 }
 
 output "gate_aws_auth_entry" {
   description = "With the gate and create_access_entry = false, add this line to mapRoles too."
-  value       = var.gate ? "- {rolearn: '${aws_iam_role.gate[0].arn}', username: lastcall-gate, groups: [lastcall-gate]}" : ""
+  value       = local.gates > 0 ? "- {rolearn: '${aws_iam_role.gate[0].arn}', username: lastcall-gate, groups: [lastcall-gate]}" : ""
 }
 
 output "gate_manifest" {
   description = "What `lastcall gate` prints: the gate's RBAC and webhook configuration, with the secret."
   sensitive   = true
-  value = var.gate ? replace(
+  value = local.gates > 0 ? replace(
     file("${path.module}/gate.yaml"),
     "https://gate.invalid/SECRET",
-    "${aws_apigatewayv2_api.gate[0].api_endpoint}/${local.gate_token}",
+    "${local.gate_endpoint}/${local.gate_token}",
   ) : ""
   # So that a cluster is given a new secret only once the gate accepts it.
-  depends_on = [aws_lambda_function.gate, aws_lambda_permission.gate, aws_apigatewayv2_route.gate, aws_apigatewayv2_stage.gate]
+  depends_on = [aws_lambda_function.gate, aws_lambda_permission.gate, aws_apigatewayv2_route.gate, aws_apigatewayv2_stage.gate, aws_api_gateway_method_settings.gate]
 }

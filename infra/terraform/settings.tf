@@ -11,14 +11,25 @@ variable "cluster_name" {
   }
 }
 
-variable "hook_name" {
-  description = "The termination hook's name. The launch hook adds -launch. No other hook is touched."
+variable "gate" {
+  description = "private adds the gate, which makes the evictions of managed groups, autoscalers and kubectl drain wait. true adds the gate as a public endpoint."
   type        = string
-  default     = "lastcall"
+  default     = "false"
   nullable    = false
   validation {
-    condition     = can(regex("^([A-Za-z0-9_/-]{1,255})$", var.hook_name))
-    error_message = "hook_name must be letters, digits, _, / and -, such as lastcall."
+    condition     = contains(["false", "private", "true"], var.gate)
+    error_message = "gate must be one of false, private, true."
+  }
+}
+
+variable "alarm_topic_arn" {
+  description = "An SNS topic that the alarms notify. Without one, they only change state."
+  type        = string
+  default     = ""
+  nullable    = false
+  validation {
+    condition     = var.alarm_topic_arn == "" || can(regex("^(arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)$", var.alarm_topic_arn))
+    error_message = "alarm_topic_arn must be empty or the ARN of an SNS topic."
   }
 }
 
@@ -44,6 +55,28 @@ variable "max_hold" {
   }
 }
 
+variable "hook_name" {
+  description = "The termination hook's name. The launch hook adds -launch. No other hook is touched."
+  type        = string
+  default     = "lastcall"
+  nullable    = false
+  validation {
+    condition     = can(regex("^([A-Za-z0-9_/-]{1,255})$", var.hook_name))
+    error_message = "hook_name must be letters, digits, _, / and -, such as lastcall."
+  }
+}
+
+variable "namespace_max_hold" {
+  description = "Shorter holds for the pods of some namespaces. * stands for all that are not named."
+  type        = string
+  default     = ""
+  nullable    = false
+  validation {
+    condition     = var.namespace_max_hold == "" || can(regex("^((\\*|[a-z0-9-]{1,63})=([0-9]+(\\.[0-9]+)?(h|m|s|ms))+(, ?(\\*|[a-z0-9-]{1,63})=([0-9]+(\\.[0-9]+)?(h|m|s|ms))+)*)$", var.namespace_max_hold))
+    error_message = "namespace_max_hold must be empty or a list of namespace=duration, such as *=30m,shinyproxy=6h."
+  }
+}
+
 variable "max_overtime" {
   description = "How long past the deadline pods may take to stop gracefully. 0s allows no time."
   type        = string
@@ -64,13 +97,6 @@ variable "at_deadline" {
     condition     = contains(["stop", "abandon"], var.at_deadline)
     error_message = "at_deadline must be one of stop, abandon."
   }
-}
-
-variable "gate" {
-  description = "true adds the gate, a public endpoint that makes the evictions of managed groups, autoscalers and kubectl drain wait."
-  type        = bool
-  default     = false
-  nullable    = false
 }
 
 variable "follow_autoscaler" {
@@ -143,6 +169,17 @@ variable "watch_only" {
   type        = bool
   default     = false
   nullable    = false
+}
+
+variable "balancer_tag" {
+  description = "lastcall may deregister only from the target groups and Classic load balancers that have this tag."
+  type        = string
+  default     = ""
+  nullable    = false
+  validation {
+    condition     = var.balancer_tag == "" || can(regex("^([A-Za-z0-9 _.:/+@-]{1,128}=[A-Za-z0-9 _.:/+@-]{1,256})$", var.balancer_tag))
+    error_message = "balancer_tag must be empty or a tag's key=value, such as team=shop."
+  }
 }
 
 variable "controller_wait" {
@@ -344,17 +381,6 @@ variable "outcome_topic_arn" {
   }
 }
 
-variable "alarm_topic_arn" {
-  description = "An SNS topic that the alarms notify. Without one, they only change state."
-  type        = string
-  default     = ""
-  nullable    = false
-  validation {
-    condition     = var.alarm_topic_arn == "" || can(regex("^(arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+)$", var.alarm_topic_arn))
-    error_message = "alarm_topic_arn must be empty or the ARN of an SNS topic."
-  }
-}
-
 variable "create_alarms" {
   description = "false leaves the alarms out, for those who alert on the metrics themselves."
   type        = bool
@@ -384,6 +410,17 @@ variable "permissions_boundary_arn" {
   validation {
     condition     = var.permissions_boundary_arn == "" || can(regex("^(arn:[a-z-]+:iam::(aws|[0-9]{12}):policy/.+)$", var.permissions_boundary_arn))
     error_message = "permissions_boundary_arn must be empty or the ARN of a managed policy."
+  }
+}
+
+variable "kms_key_arn" {
+  description = "A key of your own for the queues, the journal, the logs, the functions' variables and the gate's secret."
+  type        = string
+  default     = ""
+  nullable    = false
+  validation {
+    condition     = var.kms_key_arn == "" || can(regex("^(arn:[a-z-]+:kms:[a-z0-9-]+:[0-9]{12}:key/[A-Za-z0-9-]+)$", var.kms_key_arn))
+    error_message = "kms_key_arn must be empty or the ARN of a KMS key."
   }
 }
 
@@ -434,6 +471,46 @@ variable "log_retention_days" {
   }
 }
 
+variable "gate_vpc_id" {
+  description = "For the private gate, the cluster's VPC."
+  type        = string
+  default     = ""
+  nullable    = false
+  validation {
+    condition     = var.gate_vpc_id == "" || can(regex("^(vpc-[0-9a-f]+)$", var.gate_vpc_id))
+    error_message = "gate_vpc_id must be empty or a VPC's id."
+  }
+}
+
+variable "gate_subnet_ids" {
+  description = "Subnets of that VPC for the gate's interface endpoint, each in another zone."
+  type        = list(string)
+  default     = []
+  nullable    = false
+}
+
+variable "gate_source_group_id" {
+  description = "A security group of the control plane. The endpoint admits only its members."
+  type        = string
+  default     = ""
+  nullable    = false
+  validation {
+    condition     = var.gate_source_group_id == "" || can(regex("^(sg-[0-9a-f]+)$", var.gate_source_group_id))
+    error_message = "gate_source_group_id must be empty or a security group's id."
+  }
+}
+
+variable "gate_endpoint_id" {
+  description = "An interface endpoint for execute-api that you have already, in place of gate_vpc_id, gate_subnet_ids and gate_source_group_id."
+  type        = string
+  default     = ""
+  nullable    = false
+  validation {
+    condition     = var.gate_endpoint_id == "" || can(regex("^(vpce-[0-9a-f]+)$", var.gate_endpoint_id))
+    error_message = "gate_endpoint_id must be empty or a VPC endpoint's id."
+  }
+}
+
 variable "gate_token" {
   description = "The secret in the gate's URL. By default, one is generated."
   type        = string
@@ -461,12 +538,13 @@ variable "gate_previous_token" {
 locals {
   settings = {
     LASTCALL_CLUSTER_NAME                = var.cluster_name
-    LASTCALL_HOOK_NAME                   = var.hook_name
+    LASTCALL_GATE                        = var.gate
     LASTCALL_MODE                        = var.mode
     LASTCALL_MAX_HOLD                    = var.max_hold
+    LASTCALL_HOOK_NAME                   = var.hook_name
+    LASTCALL_NAMESPACE_MAX_HOLD          = var.namespace_max_hold
     LASTCALL_MAX_OVERTIME                = var.max_overtime
     LASTCALL_AT_DEADLINE                 = var.at_deadline
-    LASTCALL_GATE                        = var.gate
     LASTCALL_FOLLOW_AUTOSCALER           = var.follow_autoscaler
     LASTCALL_FOLLOW_MAINTENANCE          = var.follow_maintenance
     LASTCALL_ON_REBALANCE                = var.on_rebalance
@@ -475,6 +553,7 @@ locals {
     LASTCALL_LAUNCH_WAIT                 = var.launch_wait
     LASTCALL_NLB_MIN_DRAIN               = var.nlb_min_drain
     LASTCALL_WATCH_ONLY                  = var.watch_only
+    LASTCALL_BALANCER_TAG                = var.balancer_tag
     LASTCALL_CONTROLLER_WAIT             = var.controller_wait
     LASTCALL_REPLACEMENT_WAIT            = var.replacement_wait
     LASTCALL_BALANCER_RATE               = var.balancer_rate

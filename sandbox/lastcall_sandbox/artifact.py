@@ -60,7 +60,7 @@ def build_artifact(checkout: Path, folder: Path) -> Artifact:
 
 def runnable(package: Path) -> Artifact:
     """With Lambda's Python and its runtime client, which are fetched once."""
-    python, release = _lambda_python(), version("awslambdaric")
+    python, release = lambda_python(), version("awslambdaric")
     client = python.parents[1] / f"awslambdaric-{release}"
     with FileLock(f"{client}.lock"):
         if not (client / ".complete").exists():
@@ -73,13 +73,13 @@ def runnable(package: Path) -> Artifact:
     return Artifact(package, python, client)
 
 
-def _lambda_python() -> Path:
+def lambda_python() -> Path:
     return conda_bin("python-3.13", ["python=3.13", "pip"]) / "python3.13"
 
 
 def _run(command: list[str], folder: Path) -> None:
-    path = os.pathsep.join([os.environ["PATH"], str(_lambda_python().parent)])
-    env = {"PATH": path, "PYTHON": str(_lambda_python()), "SAM_CLI_TELEMETRY": "0"}
+    path = os.pathsep.join([os.environ["PATH"], str(lambda_python().parent)])
+    env = {"PATH": path, "PYTHON": str(lambda_python()), "SAM_CLI_TELEMETRY": "0"}
     done = subprocess.run(
         command, cwd=folder, env=os.environ | env, capture_output=True, text=True, check=False
     )

@@ -7,14 +7,17 @@ import zipfile
 from contextlib import ExitStack
 from pathlib import Path
 
+from werkzeug import Request, Response
+
 from lastcall.aws.installations import HANDLER
 from lastcall_sandbox.artifact import runnable
 from lastcall_sandbox.aws.deployment import Deployment
+from lastcall_sandbox.aws.functions import UnderLambda
 from lastcall_sandbox.sandbox import Sandbox
 
 
 class Host:
-    """Follows the function: its zip, variables, role and access entry. For a real-time sandbox."""
+    """Follows both functions: zip, variables, role and access entry. For a real-time sandbox."""
 
     def __init__(self, sandbox: Sandbox, exits: ExitStack) -> None:
         self._sandbox = sandbox
@@ -24,6 +27,7 @@ class Host:
         self._running: object = None
         self._deploys = 0
         sandbox.stack.delete()
+        sandbox.gate.stand_ins["lambda:InvokeFunction"] = self._answer_invoke
         sandbox.repeat(self._serve_unless_closed, 0.05)
 
     def _close(self) -> None:
@@ -32,17 +36,24 @@ class Host:
         self._sandbox.function.stop()  # So as not to wait for an invocation.
         with self._serving:
             self._sandbox.function.stop()
+            self._sandbox.serve_gate(None)
 
     def _serve_unless_closed(self) -> bool:
         with self._serving:
-            return not self._is_closed and self._serve()
+            return not self._is_closed and self._follow() and self._sandbox.trigger.deliver()
 
-    def _serve(self) -> bool:
-        """Between two invocations, so that a deploy cuts none short."""
+    def _answer_invoke(self, request: Request) -> Response:
+        with self._serving:
+            self._follow()
+        return self._sandbox.function.answer_invoke(request)
+
+    def _follow(self) -> bool:
+        """Takes up a deploy between two invocations. Returns whether there is a function."""
         sandbox = self._sandbox
         with sandbox.cloud.lock:
             found = self._find()
-            state = found and (found.code, found.variables, found.function)
+            gate = found.find_gate() if found else None
+            state = found and (found.code, found.variables, found.function, gate and gate.variables)
         if found is None:
             sandbox.function.stop()
             self._running = None
@@ -56,8 +67,14 @@ class Host:
             artifact = runnable(package)
             sandbox.serve(found)
             artifact.deploy(sandbox)
+            sandbox.gate.stand_ins["lambda:InvokeFunction"] = self._answer_invoke
+            for environment in sandbox.webhook.environments if sandbox.serve_gate(gate) else ():
+                assert isinstance(environment, UnderLambda)
+                artifact.run_in(environment)
             self._running = state
-        return sandbox.trigger.deliver()
+        authenticator = sandbox.rig.control_plane.authenticator
+        authenticator.gate_groups = gate.kubernetes_groups if gate else None
+        return True
 
     def _find(self) -> Deployment | None:
         cloud = self._sandbox.cloud

@@ -19,7 +19,7 @@ from lastcall.settings import usable_settings
 from lastcall_sandbox.aws.account import REGION
 from lastcall_sandbox.aws.balancers import Balancers, Pool
 from lastcall_sandbox.aws.cloud import Params
-from lastcall_sandbox.aws.deployment import Deployment
+from lastcall_sandbox.aws.deployment import DeployedFunction, Deployment
 from lastcall_sandbox.aws.functions import Function, InProcess, UnderLambda
 from lastcall_sandbox.aws.groups import LAUNCHING, Action, Groups, Instance
 from lastcall_sandbox.aws.maintenance import ScheduledEvents
@@ -74,6 +74,7 @@ class Sandbox:
         self.node_groups = NodeGroups()
         self._fast = fast
         self._webhook: Webhook | None = None
+        self._gate_endpoint = ""
         self._skipping = threading.Lock()
         self._stopping = threading.Event()
         self._exits = ExitStack()
@@ -96,7 +97,7 @@ class Sandbox:
     def webhook(self) -> Webhook:
         """The gate."""
         if self._webhook is None:
-            raise SandboxError("This sandbox has no gate. Give it the parameter Gate=true.")
+            raise SandboxError("This sandbox has no gate. Give it the parameter Gate=private.")
         return self._webhook
 
     def add_group(
@@ -329,6 +330,29 @@ class Sandbox:
         self._connect(deployment)
         self.function.listeners = earlier.listeners
 
+    def serve_gate(self, deployed: DeployedFunction | None) -> bool:
+        """Runs that gate from now on, in place of any other. Returns whether there is one."""
+        authenticator = self.rig.control_plane.authenticator
+        authenticator.gate_groups = deployed.kubernetes_groups if deployed else None
+        if self._webhook is not None:
+            self._webhook.close()
+        if deployed is not None:
+            self.gate.allows_gate = deployed.role.allows
+            template, admin = self.stack.template, self.cluster.admin
+            self._webhook = Webhook(
+                deployed, template, self.cloud, self.clock, admin, fast=self._fast
+            )
+            self._exits.callback(self._webhook.close)
+        return deployed is not None
+
+    def gate_endpoint(self) -> str:
+        """The address on loopback at which API Gateway takes the gate's calls."""
+        if not self._gate_endpoint:
+            app = Request.application(lambda request: self.webhook.answer(request))
+            address = self._exits.enter_context(serve(app, self.rig.control_plane.ca_file))
+            self._gate_endpoint = f"https://{address}"
+        return self._gate_endpoint
+
     def start_trigger(self) -> None:
         """From now on the queue invokes the function. Only for a sandbox in real time."""
         self.repeat(self.trigger.deliver, 0.02)
@@ -360,7 +384,7 @@ class Sandbox:
     def _wire(self, parameters: Mapping[str, str], namespace: str | None) -> None:
         exits, plane, clock, cloud = self._exits, self.rig.control_plane, self.clock, self.cloud
         cloud.reset(clock)
-        endpoint = self._listen_for_reviews() if parameters.get("Gate") == "true" else ""
+        endpoint = "" if parameters.get("Gate", "false") == "false" else self.gate_endpoint()
         self.stack = Stack(cloud, clock, "lastcall", parameters, endpoint)
         self.name = plane.authenticator.cluster = parameters["ClusterName"]
         self.hook = self.stack.template.parameters["HookName"]
@@ -372,7 +396,7 @@ class Sandbox:
             "certificateAuthority": {"data": base64.b64encode(plane.ca_file.read_bytes()).decode()},
             "accessConfig": {"authenticationMode": "API_AND_CONFIG_MAP"},
         }
-        serve_missing_apis(cloud, lambda: self.eks)
+        serve_missing_apis(cloud, lambda: self.eks, self.gate_endpoint)
         cloud.answer("eks", "DescribeCluster", self._describe_cluster)
         cloud.answer("eks", "DescribeNodegroup", self._describe_node_group)
         cloud.answer("eks", "ListClusters", lambda _: {"clusters": [self.name] * bool(self.eks)})
@@ -392,7 +416,8 @@ class Sandbox:
         self.refreshes = Refreshes(cloud, clock, self.timers, self.groups, self._on_refresh)
 
         self._connect(self.stack)
-        self._start_gate()
+        if self.serve_gate(self.stack.gate_function):
+            self.webhook.install(exits)
         exits.callback(self._stop_stand_ins)
         self.timers.after(self.stack.tick_interval, self._tick)
         if self._fast:
@@ -404,19 +429,6 @@ class Sandbox:
         admin = self.rig.control_plane.admin
         empty(admin)
         return Cluster(self._exits, admin, self.clock, self.timers, namespace)
-
-    def _listen_for_reviews(self) -> str:
-        app = Request.application(lambda request: self.webhook.answer(request))
-        return f"https://{self._exits.enter_context(serve(app, self.rig.control_plane.ca_file))}"
-
-    def _start_gate(self) -> None:
-        deployed, authenticator = self.stack.gate_function, self.rig.control_plane.authenticator
-        authenticator.gate_groups = deployed.kubernetes_groups if deployed else None
-        if deployed is not None:
-            self.gate.allows_gate = deployed.role.allows
-            admin = self.cluster.admin
-            self._webhook = Webhook(self.stack, self.cloud, self.clock, admin, fast=self._fast)
-            self._webhook.install(self._exits)
 
     def _connect(self, deployment: Deployment) -> None:
         runner = InProcess if self._fast else UnderLambda

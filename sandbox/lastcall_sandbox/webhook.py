@@ -13,10 +13,11 @@ from werkzeug import Request, Response
 
 from lastcall.clock import Clock
 from lastcall_sandbox import DATA
+from lastcall_sandbox.aws.api_gateway import HttpApi, PrivateRestApi, error
 from lastcall_sandbox.aws.cloud import Cloud
+from lastcall_sandbox.aws.deployment import DeployedFunction
 from lastcall_sandbox.aws.functions import CrashError, Function, GateInProcess, UnderLambda
-from lastcall_sandbox.aws.http_api import HttpApi, error
-from lastcall_sandbox.aws.stack import Stack
+from lastcall_sandbox.aws.template import Template
 from lastcall_sandbox.cluster.admin import Admin, Json, RefusedError, collection, path_of
 from lastcall_sandbox.cluster.cluster import GATE_CONFIGURATION
 from lastcall_sandbox.timing import wait_until
@@ -58,17 +59,24 @@ class Webhook:
     """
 
     def __init__(
-        self, stack: Stack, cloud: Cloud, clock: Clock, admin: Admin, *, fast: bool
+        self,
+        deployed: DeployedFunction,
+        template: Template,
+        cloud: Cloud,
+        clock: Clock,
+        admin: Admin,
+        *,
+        fast: bool,
     ) -> None:
-        assert stack.gate_function is not None
-        self.deployed = stack.gate_function
+        self.deployed = deployed
         variables = self.deployed.variables
         self.url = f"{variables['LASTCALL_GATE_ENDPOINT']}/{variables['LASTCALL_GATE_TOKEN']}"
         self.calls: list[Review] = []
         self.lines: list[dict[str, Any]] = []
         self.crashes: list[CrashError] = []
         self.fails: Callable[[Json], object] = lambda request: False
-        self.api = HttpApi(stack.template, clock, self._submit)
+        api = PrivateRestApi if template.parameters["Gate"] == "private" else HttpApi
+        self.api = api(template, clock, self._submit)
         self.environments: list[Function] = []
         runner = GateInProcess if fast else UnderLambda
         self._new_environment = partial(runner, self.deployed, clock, cloud)
@@ -89,7 +97,6 @@ class Webhook:
 
     def install(self, exits: ExitStack) -> None:
         """Applies infra/gate.yaml, until the sandbox ends."""
-        exits.callback(self._close)
         for manifest in self._manifests():
             exits.callback(self._admin.attempt, "DELETE", path_of(manifest))
         self.turn_on()
@@ -150,7 +157,7 @@ class Webhook:
         text = (DATA / "gate.yaml").read_text().replace(_PLACEHOLDER, self.url)
         return list(yaml.safe_load_all(text))
 
-    def _close(self) -> None:
+    def close(self) -> None:
         self.fails = lambda request: True
         self._pool.shutdown(cancel_futures=True)
         self.restart()

@@ -76,3 +76,36 @@ def test_a_private_endpoint_gets_the_subnets_that_can_reach_aws(cluster, survey)
     )
     wanted = {"ClusterName": "sandbox", "SubnetIds": private, "SecurityGroupIds": "sg-1"}
     assert survey() == (0, wanted, "")
+
+
+@pytest.mark.parametrize(("added", "source"), [(["sg-a"], "sg-a"), ([], "sg-c")])
+def test_a_private_gate_gets_a_subnet_in_each_zone_and_the_control_planes_own_group(
+    cluster, survey, lastcall, added, source
+):
+    ec2 = cluster.cloud.client("ec2")
+    vpc = ec2.create_vpc(CidrBlock="10.9.0.0/16")["Vpc"]["VpcId"]
+    subnets = [
+        ec2.create_subnet(
+            VpcId=vpc, CidrBlock=f"10.9.{number}.0/24", AvailabilityZone=f"eu-west-1{zone}"
+        )["Subnet"]["SubnetId"]
+        for number, zone in enumerate("aab")
+    ]
+    cluster.eks["resourcesVpcConfig"] = {
+        "vpcId": vpc,
+        "subnetIds": subnets,
+        "securityGroupIds": added,
+        "clusterSecurityGroupId": "sg-c",
+    }
+    cluster.add_managed_group("managed")
+    cluster.stack.delete()
+
+    parameters = survey()[1]
+    text = lastcall("doctor", "--before-install", "--cluster", "sandbox").out
+
+    chosen = set(parameters["GateSubnetIds"].split(","))
+    assert chosen in ({subnets[0], subnets[2]}, {subnets[1], subnets[2]})
+    assert parameters["GateVpcId"] == vpc
+    assert parameters["GateSourceGroupId"] == source
+    assert ("pods can reach the gate too" in text) == (not added)
+    assert 'gate = "private"' in text
+    assert "`lastcall setup --cluster sandbox" in text.splitlines()[-1]

@@ -14,7 +14,7 @@ from lastcall.doctor.gate_state import GateState
 from lastcall.doctor.in_function import answer
 from lastcall.kube.client import Kube
 from lastcall.settings import load_settings
-from lastcall_sandbox.aws.template import source
+from lastcall_sandbox.timing import wait_until
 from tests.doctor.reports import WITHOUT_ACCESS, Report
 from tests.doctor.test_configuration import DELAY, run
 from tests.support import planes
@@ -47,7 +47,8 @@ def limit_concurrency(cluster, limit):
 
 
 @planes.MODEL
-def test_the_stack_and_the_cluster_must_agree_and_the_gate_must_answer(cluster):
+def test_the_stack_and_the_cluster_must_agree_and_the_gate_must_answer(make_cluster):
+    cluster = make_cluster(gate="private")
     limit_concurrency(cluster, 1000)
     for has_gate, state, status, words in (
         (True, WORKS, "ok", "came back from the gate"),
@@ -61,12 +62,11 @@ def test_the_stack_and_the_cluster_must_agree_and_the_gate_must_answer(cluster):
 
 
 @planes.MODEL
-def test_a_concurrency_that_would_throttle_the_apis_burst_is_a_warning(cluster):
-    limits = source()["Resources"]["GateStage"]["Properties"]["DefaultRouteSettings"]
-    burst = limits["ThrottlingBurstLimit"]
+def test_a_concurrency_below_the_seats_of_an_api_server_is_a_warning(make_cluster):
+    cluster = make_cluster(gate="private")
     for limit, status, words in (
-        (burst, "ok", "came back"),
-        (burst - 1, "warning", "Service Quotas"),
+        (600, "ok", "came back"),
+        (599, "warning", "Service Quotas"),
         (None, "ok", "not checked: lambda:GetAccountSettings failed"),
     ):
         limit_concurrency(cluster, limit)
@@ -80,6 +80,18 @@ def test_a_concurrency_that_would_throttle_the_apis_burst_is_a_warning(cluster):
     assert "reserved concurrency of 5" in finding.problem
 
 
+@pytest.mark.parametrize("kind", ["flowschemas", "prioritylevelconfigurations"])
+def test_a_gate_with_no_seats_of_its_own_is_a_warning(make_cluster, kind):
+    cluster = make_cluster(gate="true")
+    limit_concurrency(cluster, 1000)
+    wait_until(lambda: judge(cluster, of_the_gate, WORKS).status == "ok", "the FlowSchema", 10)
+
+    cluster.admin.request("DELETE", f"/apis/flowcontrol.apiserver.k8s.io/v1/{kind}/lastcall")
+
+    wait_until(lambda: judge(cluster, of_the_gate, WORKS).findings, "the warning", 10)
+    assert "no FlowSchema" in judge(cluster, of_the_gate, WORKS).findings[0].problem
+
+
 def test_only_a_working_gate_lifts_the_findings_about_those_who_evict_first(cluster):
     cluster.add_managed_group("eks")
     run(cluster, "ca", "cluster-autoscaler:v1.34.0")
@@ -91,7 +103,9 @@ def test_only_a_working_gate_lifts_the_findings_about_those_who_evict_first(clus
     (note,) = judge(cluster, controllers.autoscaler, WORKS).notes
     assert f"{DELAY}=5m only makes each scale-down of Cluster Autoscaler ({slow})" in note
     (advice,) = judge(cluster, of_the_gate, ABSENT, has_gate=False).notes
-    assert "for managed node groups (eks) and Cluster Autoscaler. Deploy with Gate=true" in advice
+    assert (
+        "for managed node groups (eks) and Cluster Autoscaler. Deploy with Gate=private" in advice
+    )
 
 
 def test_a_cluster_with_only_karpenters_nodes_needs_the_gate_and_no_group(cluster, lastcall):
@@ -105,18 +119,19 @@ def test_a_cluster_with_only_karpenters_nodes_needs_the_gate_and_no_group(cluste
     cluster.cluster.join("pooled", "i-0123456789abcdef0", POOL)
     report = Report(lastcall, *WITHOUT_ACCESS)
     cluster.stack.delete()
+    cluster.eks["resourcesVpcConfig"] = {"subnetIds": [cluster.cloud.subnet_id]}
     survey = lastcall("doctor", "--before-install", "--cluster", "sandbox", "-o", "json")
 
     assert report.trouble == {"gate": "warning"}
-    assert "Gate=true" in report.about("gate", "karpenter")
-    assert (survey.code, survey.json["parameters"]["Gate"]) == (0, "true")
+    assert "Gate=private" in report.about("gate", "karpenter")
+    assert (survey.code, survey.json["parameters"]["Gate"]) == (0, "private")
     assert survey.err == "Checking cluster sandbox...\n"
 
 
 @planes.MODEL
 def test_without_a_gate_the_command_prints_nothing_and_says_how_to_get_one(cluster, lastcall):
     result = lastcall("gate")
-    assert (result.code, result.out, "Gate=true" in result.err) == (3, "", True)
+    assert (result.code, result.out, "Gate=private" in result.err) == (3, "", True)
 
 
 @planes.MODEL

@@ -2,7 +2,8 @@
 
 import pytest
 
-from lastcall.cli.hooks import removal
+from lastcall.aws.autoscaling import AutoScaling
+from lastcall.cli.hooks import apply
 from lastcall.errors import ThrottledError
 from lastcall.events import LAUNCHING
 from lastcall_sandbox.aws.account import ACCOUNT
@@ -73,7 +74,7 @@ def test_an_instance_that_is_about_to_wait_is_waited_for(launching, lastcall):
 
 
 def test_the_hook_stays_if_an_instance_keeps_being_about_to_wait(launching, lastcall, monkeypatch):
-    monkeypatch.setattr(removal, "_PATIENCE", 3)
+    monkeypatch.setattr(apply, "_LAUNCHES_TAKE", 3)
     launching.groups.launch_time = 3600
     instance = launching.groups.launch("workers")
 
@@ -99,7 +100,7 @@ def test_the_hook_stays_if_a_launch_cannot_be_completed(launching, lastcall, mon
     def complete(*arguments):
         raise ThrottledError("autoscaling:CompleteLifecycleAction", "Rate exceeded")
 
-    monkeypatch.setattr(removal.AutoScaling, "complete", complete)
+    monkeypatch.setattr(AutoScaling, "complete", complete)
     instance = held_launch(launching)
 
     assert lastcall("hooks", "remove", "--launch", "--yes").code == 3

@@ -9,7 +9,6 @@ import yaml
 from lastcall.doctor.checks import CHECKS
 from lastcall.doctor.needs import IAM_ACTIONS, RBAC_VERBS, RbacVerb
 from lastcall.settings import load_settings
-from lastcall_sandbox.aws.iam import as_list
 
 ROOT = Path(__file__).parents[2]
 
@@ -34,9 +33,7 @@ def test_doctor_checks_exactly_the_actions_of_the_role(make_cluster, settings):
     stack = make_cluster(**settings).stack
     deployed = load_settings(stack.variables)
 
-    granted = {action for each in stack.role.statements for action in as_list(each["Action"])}
-
-    assert {each.name for each in IAM_ACTIONS if each.needed(deployed)} == granted
+    assert {each.name for each in IAM_ACTIONS if each.needed(deployed)} == stack.role.granted
 
 
 def test_the_page_lists_every_check():

@@ -128,3 +128,16 @@ def test_a_node_without_a_provider_id_is_still_found(cluster, named_by):
     cluster.admin.request("POST", "/api/v1/nodes", {"metadata": {"name": name}, "status": status})
 
     assert cluster.scale_in(instance).node == name
+
+
+@planes.MODEL
+def test_an_instance_is_seen_where_the_account_hides_auto_modes(cluster):
+    cluster.scale_in()
+    cluster.tick()
+
+    lists = cluster.gate.by_function("ec2:DescribeInstance*")
+    assert {call.action for call in lists} == {
+        "ec2:DescribeInstances",
+        "ec2:DescribeInstanceStatus",
+    }
+    assert {call.params.get("IncludeManagedResources") for call in lists} == {"true"}

@@ -45,7 +45,7 @@ def test_it_opens_when_passes_run_but_cannot_take_the_eviction_in(cluster):
     assert life.gone_at
 
 
-@pytest.mark.parametrize("call", ["sqs:SendMessage", "dynamodb:BatchGetItem"])
+@pytest.mark.parametrize("call", ["dynamodb:PutItem", "dynamodb:BatchGetItem"])
 def test_a_call_that_fails_lets_the_eviction_through(cluster, call):
     life = session(cluster)
     cordon(cluster)
@@ -97,11 +97,14 @@ def test_lastcalls_own_evictions_never_reach_it_and_each_tick_proves_it(cluster)
     cluster.webhook.fails = lambda review: False
     cluster.gate.faults.append(Fault("dynamodb:BatchGetItem", "deny"))
     cluster.tick()
+    cluster.gate.faults[:] = [Fault("dynamodb:PutItem", "deny", when=lambda call: call.by_gate)]
+    cluster.tick()
 
-    unreached, broken = (line["reason"] for line in cluster.lines("Gate not reached"))
+    unreached, broken, mute = (line["reason"] for line in cluster.lines("Gate not reached"))
     assert "does not reach" in unreached
     assert "dynamodb:BatchGetItem" in broken
-    assert cluster.metric("GateNotReached") == 2
+    assert "dynamodb:PutItem" in mute
+    assert cluster.metric("GateNotReached") == 3
 
 
 @planes.BOTH

@@ -9,7 +9,7 @@ from lastcall.aws import queue
 from lastcall.clock import format_time
 from lastcall.drain.model.observed import Pod
 from lastcall.errors import ApiError
-from lastcall.events import write_eviction
+from lastcall.events import HINTS_MESSAGE
 from lastcall.kube.client import Kube
 from lastcall.kube.pod_manifests import parse_pod
 from lastcall.notices import Eviction
@@ -52,7 +52,7 @@ def story(record):
 
 
 def send_hint(cluster, life, **changes):
-    """Queues what the gate would for an eviction of the pod, and evicts nothing."""
+    """Leaves what the gate would for an eviction of the pod, and evicts nothing."""
     pod = parse_pod(cluster.admin.request("GET", pod_path(life.pod)))
     hint = Eviction(
         cluster.leaving.id,
@@ -64,8 +64,8 @@ def send_hint(cluster, life, **changes):
         let_through=True,
         observed_pod=TypeAdapter(Pod).dump_json(pod).decode(),
     )
-    settings = load_settings(cluster.stack.variables)
-    queue.send(cluster.cloud.admin, settings, write_eviction(replace(hint, **changes)))
+    cluster.journal.leave_hint(replace(hint, **changes))
+    queue.send(cluster.cloud.admin, load_settings(cluster.stack.variables), HINTS_MESSAGE)
 
 
 @planes.BOTH

@@ -138,9 +138,17 @@ class Aws:
     def _delete_item(self, **params):
         self.items.pop(self._checked_key(params["Key"], params), None)
 
+    def _batch_write_item(self, **params):
+        (requests,) = params["RequestItems"].values()
+        assert 1 <= len(requests) <= 25
+        for request in requests:
+            self._delete_item(**request["DeleteRequest"])
+
     def _checked_key(self, item, params):
         key = item["pk"]["S"], item["sk"]["S"]
         expected = params.get("ExpressionAttributeValues", {}).get(":revision")
+        if params.get("ConditionExpression") == "attribute_exists(pk)" and key not in self.items:
+            refuse("ConditionalCheckFailedException")
         if "ConditionExpression" in params and self.items.get(key, {}).get("revision") != expected:
             refuse("ConditionalCheckFailedException")
         return key

@@ -12,13 +12,14 @@ from lastcall_sandbox.aws.template import Template, source
 from lastcall_sandbox.errors import SandboxError
 from tools.settings.files import generate
 from tools.settings.parameters import read_parameters
+from tools.settings.stack_options import StackOptions
 
 
 def deployed(**parameters):
     """The settings of a function whose stack was given these parameters."""
     template = Template({"ClusterName": "prod", **parameters})
     template.values |= {"Queue": NO_STACK["queue_url"], "Journal": NO_STACK["table_name"]}
-    template.values["GateFunction"] = "lastcall-GateFunction"
+    template.values |= {"GateFunction": "lastcall-GateFunction", "GateRole.RoleId": ""}
     environment = source()["Resources"]["Function"]["Properties"]["Environment"]
     return load_settings(template.evaluate(environment["Variables"]))
 
@@ -37,16 +38,38 @@ def test_a_stack_with_no_parameters_gives_the_function_its_own_defaults():
     assert deployed() == Settings(cluster_name="prod", **NO_STACK)
 
 
+def test_a_stack_stores_no_default_that_a_later_release_may_change():
+    """`sam deploy` keeps each value that it is not given."""
+    declared = source()["Parameters"]
+    stored = {name: rules["Default"] for name, rules in declared.items() if rules.get("Default")}
+    memory = source()["Resources"]["Function"]["Properties"]["MemorySize"]
+
+    assert stored == {
+        "Gate": "false",
+        "Mode": "enforce",
+        "HookName": "lastcall",
+        "FollowMaintenance": "true",
+        "OnRebalance": "ignore",
+        "WatchOnly": "false",
+        "CreateAlarms": "true",
+        "CreateDashboard": "false",
+        "CreateAccessEntry": "true",
+        "Architecture": "arm64",
+        "LogRetentionDays": 30,
+    }, "To change one of these, give existing stacks a step in CHANGELOG.md"
+    assert Template({"ClusterName": "prod"}).evaluate(memory) == StackOptions().memory_size
+
+
 @given(st.data())
 def test_a_value_that_the_stack_takes_reaches_its_field(data):
-    field = data.draw(st.sampled_from(sorted(Settings.model_fields.keys() - NO_STACK.keys())))
+    field = data.draw(
+        st.sampled_from(sorted(Settings.model_fields.keys() - {*NO_STACK, "gate_role_id"}))
+    )
     rules = source()["Parameters"][parameter(field)]
     if "AllowedPattern" in rules:
         values = st.from_regex(rules["AllowedPattern"], fullmatch=True)
         # The function refuses a duration of 13 digits, which no pattern rules out.
         values = values.filter(lambda text: not re.search("[0-9]{13}", text))
-    elif "MinValue" in rules:
-        values = st.floats(rules["MinValue"], 1e6).map(str)
     else:
         values = st.sampled_from(rules.get("AllowedValues", ["team=data"]))
     text = data.draw(values)
@@ -58,12 +81,15 @@ def test_a_value_that_the_stack_takes_reaches_its_field(data):
 @pytest.mark.parametrize(
     ("name", "text", "rule"),
     [
-        ("MaxHold", "0h0s", "must be a duration above zero, such as 6h"),
-        ("JobWait", "", "must be a duration, such as 15m"),
+        ("MaxHold", "0h0s", "must be empty or a duration above zero, such as 6h"),
+        ("JobWait", "soon", "must be empty or a duration, such as 15m"),
         ("BudgetWait", "5", "must be empty or a duration, such as 1h"),
-        ("BalancerBurst", "4", "must be a whole number of 5 or more"),
+        ("BalancerBurst", "4", "must be empty or a whole number of 5 or more"),
         ("MaxParallel", "1.5", "must be empty or a whole number of 1 or more"),
-        ("Order", "any", "must be one of overlap, strict"),
+        ("Order", "any", "overlap, strict"),
+        ("BalancerRate", "0.09", "a number of 0.1 or more"),
+        ("MemorySize", "255", "from 256 to 10240"),
+        ("MemorySize", "10241", "from 256 to 10240"),
     ],
 )
 def test_the_stack_refuses_a_bad_value_and_says_what_it_takes(name, text, rule):
@@ -74,7 +100,8 @@ def test_the_stack_refuses_a_bad_value_and_says_what_it_takes(name, text, rule):
 def test_a_new_field_reaches_every_file():
     files = with_field(int, default=4, ge=2, description="Tries `at most`.")
 
-    assert "  MaxRetries:\n    Type: String\n    Default: '4'\n" in files["template.yaml"]
+    assert "  MaxRetries:\n    Type: String\n    Default: ''\n" in files["template.yaml"]
+    assert "Tries at most. By default 4." in files["template.yaml"]
     assert "LASTCALL_MAX_RETRIES: !Ref MaxRetries" in files["template.yaml"]
     assert 'variable "max_retries" {\n  description = "Tries at most."' in files["settings.tf"]
     assert re.search(r"LASTCALL_MAX_RETRIES += var.max_retries", files["settings.tf"])

@@ -20,7 +20,7 @@ ROOT = Path(__file__).parents[2]
 
 
 def test_every_part_gives_the_same_version(lastcall):
-    role, _ = yaml.safe_load_all(lastcall("rbac").out)
+    role, *_ = yaml.safe_load_all(lastcall("rbac").out)
     assert role["metadata"]["annotations"]["lastcall/version"] == VERSION
     assert source()["Outputs"]["Version"]["Value"] == VERSION
     assert f'"{VERSION}"' in (ROOT / "infra/terraform/outputs.tf").read_text()

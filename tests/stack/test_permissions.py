@@ -9,8 +9,9 @@ import yaml
 from lastcall.doctor.needs import RBAC_VERBS
 from lastcall.kube import policies
 from lastcall.kube.client import Kube
-from lastcall_sandbox.aws.iam import as_list
+from lastcall_sandbox.aws.gate import Call
 from tests.gate.support import managed_node
+from tests.support import planes
 from tests.support.events import FIELDS, bridged
 from tests.support.volumes import attach, mounting
 
@@ -27,7 +28,7 @@ NEEDED_BY_BALANCERS = {
     "ec2:DescribeVpcs",
 }
 NOT_INSTALLED = {"argoproj.io", *policies.RESOURCES} - {"networking.k8s.io"}
-FOR_AN_UPGRADE = "eks:DescribeNodegroup"
+FOR_THE_GATE = {"eks:DescribeNodegroup", "dynamodb:BatchWriteItem"}
 FOR_THE_GATES_DRAINS = {
     ("get", "nodeclaims", "karpenter.sh"),
     ("list", "nodeclaims", "karpenter.sh"),
@@ -73,11 +74,9 @@ def test_one_of_everything_uses_every_permission_and_needs_no_other(make_cluster
     cluster.tick()
     assert cluster.scale_in(never_joined).outcome == "no-node"
 
-    granted = {
-        action for each in cluster.stack.role.statements for action in as_list(each["Action"])
-    }
+    granted = cluster.stack.role.granted
     called = {call.action for call in cluster.gate.by_function()}
-    assert called | MADE_BY_LAMBDA | NEEDED_BY_BALANCERS | {FOR_AN_UPGRADE} == granted
+    assert called | MADE_BY_LAMBDA | NEEDED_BY_BALANCERS | FOR_THE_GATE == granted
     # Another test holds RBAC_VERBS to infra/rbac.yaml.
     allowed = {(each.verb, each.resource, each.group) for each in RBAC_VERBS}
     allowed -= FOR_THE_GATES_DRAINS
@@ -109,8 +108,7 @@ def test_the_gate_uses_each_of_its_rights_and_can_change_nothing(make_cluster, m
     cluster.upgrade(managed)
     cluster.run(lambda: cluster.record(managed))
 
-    statements = cluster.stack.gate_function.role.statements
-    granted = {action for statement in statements for action in as_list(statement["Action"])}
+    granted = cluster.stack.gate_function.role.granted
     called = {call.action for call in cluster.gate.calls if call.by_gate}
     assert called | {"logs:CreateLogStream", "logs:PutLogEvents"} == granted
     role = next(yaml.safe_load_all((Path(__file__).parents[2] / "infra/gate.yaml").read_text()))
@@ -123,7 +121,7 @@ def test_the_gate_uses_each_of_its_rights_and_can_change_nothing(make_cluster, m
     }
     assert {verb for verb, _, _ in by_gate} == {"get", "list"}
     assert by_function >= FOR_THE_GATES_DRAINS
-    assert cluster.gate.by_function(FOR_AN_UPGRADE)
+    assert {call.action for call in cluster.gate.by_function()} >= FOR_THE_GATE
 
 
 def test_the_role_cannot_complete_another_clusters_actions(cluster):
@@ -139,3 +137,74 @@ def test_the_role_cannot_complete_another_clusters_actions(cluster):
             InstanceId=theirs.id,
             LifecycleActionResult="CONTINUE",
         )
+
+
+@planes.MODEL
+@pytest.mark.parametrize(
+    ("tags", "setting", "is_allowed"),
+    [
+        ({}, "", True),
+        ({"elbv2.k8s.aws/cluster": "sandbox"}, "", True),
+        ({"kubernetes.io/service-name": "a/b", "kubernetes.io/cluster/sandbox": "owned"}, "", True),
+        ({"elbv2.k8s.aws/cluster": "blue", "kubernetes.io/cluster/sandbox": "shared"}, "", True),
+        ({"elbv2.k8s.aws/cluster": "blue"}, "", False),
+        ({"eks:eks-cluster-name": "blue"}, "", False),
+        ({"kubernetes.io/service-name": "a/b", "kubernetes.io/cluster/blue": "owned"}, "", False),
+        ({"team": "shop"}, "team=shop", True),
+        ({"team": "data"}, "team=shop", False),
+        ({}, "team=shop", False),
+    ],
+)
+def test_whose_balancers_the_role_may_change(make_cluster, tags, setting, is_allowed):
+    cluster = make_cluster(balancer_tag=setting)
+    group = cluster.balancers.create("group", "alb", 80, 0, tags)
+    classic = cluster.balancers.create("classic", "classic", 80, 0, tags)
+
+    answers = {
+        cluster.stack.role.allows(Call(0, f"elasticloadbalancing:{action}", params, True))
+        for action, params in (
+            ("DeregisterTargets", {"TargetGroupArn": group.id}),
+            ("RegisterTargets", {"TargetGroupArn": group.id}),
+            ("DeregisterInstancesFromLoadBalancer", {"LoadBalancerName": classic.name}),
+            ("RegisterInstancesWithLoadBalancer", {"LoadBalancerName": classic.name}),
+        )
+    }
+
+    assert answers == {is_allowed}
+
+
+@planes.MODEL
+def test_another_clusters_target_group_is_named_and_waited_for(cluster):
+    pool = cluster.balancers.create("shared", "alb", 80, 10, {"elbv2.k8s.aws/cluster": "blue"})
+    for instance in (cluster.leaving, cluster.staying):
+        pool.register(instance.id, 80, healthy=True)
+    cluster.begin()
+    cluster.run_for("1m")
+    (target,) = pool.of(cluster.leaving.id)
+
+    assert not target.leaving
+    assert "a controller to deregister it from shared" in cluster.blockers()
+    assert "another cluster's tag" in str(cluster.record().timeline)
+
+    cluster.cloud.client("elbv2").deregister_targets(
+        TargetGroupArn=pool.id, Targets=[{"Id": cluster.leaving.id, "Port": 80}]
+    )
+
+    assert cluster.finish().outcome == "clean"
+    assert cluster.action().closed_at >= pool.quiet_at(target)
+
+
+@planes.MODEL
+def test_a_key_encrypts_all_that_is_stored_and_both_roles_may_use_it(make_cluster):
+    key = "arn:aws:kms:eu-west-1:123456789012:key/1234"
+    stack = make_cluster(gate="true", kms_key_arn=key).stack
+    kinds = "SQS::Queue", "DynamoDB::Table", "Logs::LogGroup", "SecretsManager::Secret"
+    names = [name for kind in kinds for name in stack.template.names(f"AWS::{kind}")]
+    through_sqs = {"kms:ViaService": "sqs.eu-west-1.amazonaws.com"}
+
+    for name in (*names, "Function", "GateFunction"):
+        assert key in str(stack.template.properties(name)), name
+    assert "SqsManagedSseEnabled" not in stack.template.properties("Queue")
+    for role in (stack.role, stack.gate_function.role):
+        assert role.permits("kms:GenerateDataKey", key, through_sqs)
+        assert not role.permits("kms:Decrypt", key, {})

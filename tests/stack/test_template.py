@@ -29,7 +29,8 @@ def test_no_resource_has_a_fixed_name_so_two_stacks_never_collide():
     }
     for name, resource in source()["Resources"].items():
         # Two APIs may have the same name, and a permission names its function.
-        assert name in ("GateApi", "GatePermission") or not naming & resource["Properties"].keys()
+        is_exempt = name in ("GateApi", "GatePrivateApi", "GatePermission")
+        assert is_exempt or not naming & resource["Properties"].keys()
     assert not any("Export" in each for each in source()["Outputs"].values())
 
 
@@ -82,6 +83,8 @@ def test_the_gates_alarm_leaves_a_quarter_of_an_hour_to_apply_the_webhook():
     [
         ({}, set()),
         ({"GateToken": "t" * 32}, {"GateSecret"}),
+        ({"GateToken": "-"}, set()),
+        ({"GateEndpointId": "vpce-1"}, {"GateEndpoint", "GateEndpointGroup"}),
         ({"CreateAccessEntry": "false"}, {"GateAccessEntry"}),
         ({"CreateAlarms": "false"}, {"GateNotReachedAlarm"}),
     ],
@@ -93,7 +96,10 @@ def test_one_parameter_turns_the_whole_gate_on_and_off(given, left_out):
         return {name for kind in kinds for name in template.names(kind)}
 
     of_the_gate = {name for name in source()["Resources"] if name.startswith("Gate")}
-    assert made("true") - made("false") == of_the_gate - left_out
+    private = {name for name in of_the_gate if name.startswith(("GatePrivate", "GateEndpoint"))}
+    public = {"GateApi", "GateIntegration", "GateRoute", "GateStage"}
+    assert made("true") - made("false") == of_the_gate - private - left_out
+    assert made("private") - made("false") == of_the_gate - public - left_out
 
 
 def test_the_gates_secret_goes_only_to_the_gate():

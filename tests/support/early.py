@@ -60,6 +60,8 @@ def by_maintenance(starts_in=6 * HOUR, **values):
     return early("k", causes.by_maintenance(scheduled, 6 * HOUR, NOW), **values)
 
 
-def send(cluster, verb):
+def send(cluster, verb, seconds=0.0):
     now = cluster.clock.now()
-    cluster.function.invoke(write_command(Command(verb, verb, cluster.leaving.id, "me", now)))
+    cluster.function.invoke(
+        write_command(Command(verb, verb, cluster.leaving.id, "me", now, seconds))
+    )

@@ -15,9 +15,11 @@ RELEASES = ("02a7f15", "9cbf804", "e13bd8e")
 
 
 def unpack(release, folder):
-    """Writes the release's handler/ and infra/ into the folder, and returns the first."""
+    """Writes the release's handler/, infra/ and template into the folder, and returns the first."""
     archive = subprocess.run(
-        ["git", "archive", release, "handler", "infra"], cwd=CHECKOUT, capture_output=True
+        ["git", "archive", release, "handler", "infra", "template.yaml"],
+        cwd=CHECKOUT,
+        capture_output=True,
     )
     if archive.returncode:
         pytest.fail(f"This copy has no commit {release}. Run `git fetch --unshallow`.")

@@ -20,7 +20,9 @@ def marker(cluster):
 
 
 def is_untouched(cluster):
-    return marker(cluster) is None and not cluster.admin.items(POLICIES)
+    return marker(cluster) is None and not cluster.admin.items(
+        POLICIES, fieldSelector="metadata.name!=lastcall"
+    )
 
 
 def fates(result):

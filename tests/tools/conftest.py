@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from moto.moto_server.werkzeug_app import create_backend_app
-from werkzeug import Response
 
 from lastcall_sandbox.binaries import conda_bin
 
@@ -86,8 +84,4 @@ def workspace(rig, tmp_path):
 
 @pytest.fixture
 def cluster(make_cluster):
-    """With moto's HTTP APIs. Its own routing loads REST APIs for them, which need more packages."""
-    made, apis = make_cluster(fast=False), create_backend_app("apigatewayv2")
-    made.cloud.backend("apigatewayv2").reset()
-    made.gate.routes["/v2/.*"] = lambda request, _: Response.from_app(apis, request.environ, True)
-    return made
+    return make_cluster(fast=False)

@@ -4,12 +4,14 @@ from tools.settings.parameters import Parameter
 
 # By the first field of each table. A field is in the table of the one before it.
 _HEADINGS = {
-    "cluster_name": "The cluster and [the deadline](drain.md#the-deadline)",
-    "gate": "[Ways to leave](departures.md) and [join](roll-an-ami.md)",
+    "cluster_name": "Start with these",
+    "hook_name": "The hook and [the deadline](drain.md#the-deadline)",
+    "follow_autoscaler": "[Ways to leave](departures.md) and [join](roll-an-ami.md)",
     "nlb_min_drain": "[Load balancers](drain.md#load-balancers)",
     "order": "[Pods](pods.md)",
     "outcome_topic_arn": "[Signals](runbook.md)",
     "create_access_entry": "[The stack](install.md)",
+    "gate_vpc_id": "[The gate](install.md#the-gate)",
 }
 _HEAD = ("| Parameter | Variable | Default | Means |", "|---|---|---|---|")
 

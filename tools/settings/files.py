@@ -9,6 +9,7 @@ from tools.settings.parameters import Parameter
 ROOT = Path(__file__).parents[2]
 _PARTS = {
     "template.yaml": {
+        "first": cloudformation.first_group,
         "parameters": cloudformation.declarations,
         "variables": cloudformation.variables,
     },

@@ -13,7 +13,8 @@ from pydantic.json_schema import GenerateJsonSchema
 from lastcall.settings import Settings, parameter, variable
 from tools.settings.stack_options import StackOptions
 
-_FROM_RESOURCES = ("queue_url", "table_name")  # The stack makes these, so nobody sets them.
+_FROM_RESOURCES = ("queue_url", "table_name", "gate_role_id")  # The stack fills these in.
+SHOWN_FIRST = ("cluster_name", "gate", "alarm_topic_arn", "mode", "max_hold")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,12 +60,14 @@ class _Schema(GenerateJsonSchema):
 
 def read_parameters(settings: type[Settings] = Settings) -> list[Parameter]:
     docstrings = _docstrings(Settings) | _docstrings(StackOptions)
-    return [
+    parameters = [
         _read(model, field, schema, docstrings.get(field))
         for model in (settings, StackOptions)
         for field, schema in model.model_json_schema(schema_generator=_Schema)["properties"].items()
         if field not in _FROM_RESOURCES
     ]
+    by_field = {parameter.field: parameter for parameter in parameters}
+    return [*map(by_field.pop, SHOWN_FIRST), *by_field.values()]
 
 
 def plain(markdown: str) -> str:

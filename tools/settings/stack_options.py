@@ -37,6 +37,13 @@ class StackOptions(BaseModel):
     )
     """A managed policy that bounds the roles of the function and the gate. It must allow
     [what they do](permissions.md)."""
+    kms_key_arn: str | None = Field(
+        default=None,
+        pattern=r"^arn:[a-z-]+:kms:[a-z0-9-]+:[0-9]{12}:key/[A-Za-z0-9-]+$",
+        title="the ARN of a KMS key",
+    )
+    """[A key of your own](permissions.md#your-own-kms-key) for the queues, the journal, the logs,
+    the functions' variables and the gate's secret."""
     subnet_ids: list[str] = []
     """For a private endpoint, subnets in the cluster's VPC that can reach AWS's APIs."""
     security_group_ids: list[str] = []
@@ -50,6 +57,20 @@ class StackOptions(BaseModel):
         1, 3, 5, 7, 14, 30, 60, 90, 120, 150, 180, 365, 400, 545, 731, 1827, 3653
     ] = 30
     """How long the function's logs are kept."""
+
+    gate_vpc_id: str | None = Field(default=None, pattern=r"^vpc-[0-9a-f]+$", title="a VPC's id")
+    """For the private gate, the cluster's VPC."""
+    gate_subnet_ids: list[str] = []
+    """Subnets of that VPC for the gate's interface endpoint, each in another zone."""
+    gate_source_group_id: str | None = Field(
+        default=None, pattern=r"^sg-[0-9a-f]+$", title="a security group's id"
+    )
+    """A security group of the control plane. The endpoint admits only its members."""
+    gate_endpoint_id: str | None = Field(
+        default=None, pattern=r"^vpce-[0-9a-f]+$", title="a VPC endpoint's id"
+    )
+    """An interface endpoint for `execute-api` that you have already, in place of `GateVpcId`,
+    `GateSubnetIds` and `GateSourceGroupId`."""
     gate_token: _Secret | None = None
     """The secret in the gate's URL. By default, one is generated."""
     gate_previous_token: _Secret | None = None

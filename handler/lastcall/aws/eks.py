@@ -29,6 +29,7 @@ class ClusterAddress:
     vpc_id: str = ""
     subnets: tuple[str, ...] = ()
     security_group: str = ""  # The one that EKS made. Its members may reach the control plane.
+    added_groups: tuple[str, ...] = ()  # Those that its creator gave the control plane.
 
 
 def describe_cluster(aws: Aws, name: str) -> ClusterAddress:
@@ -58,6 +59,7 @@ def describe_cluster(aws: Aws, name: str) -> ClusterAddress:
             vpc_id=network.get("vpcId", ""),
             subnets=tuple(network.get("subnetIds", ())),
             security_group=network.get("clusterSecurityGroupId", ""),
+            added_groups=tuple(network.get("securityGroupIds", ())),
         )
     if deleting:
         raise ClusterGoneError(f"cluster {name} is being deleted")

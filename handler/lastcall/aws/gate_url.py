@@ -19,7 +19,7 @@ def read_gate_url(aws: Aws, function: str) -> GateUrl:
     if found is None:
         raise LastcallError(
             f"The gate's function {function} no longer exists. Deploy with Gate=false, and then "
-            "with Gate=true."
+            "with the gate again."
         )
     environment = found.get("Environment", {})
     if "Error" in environment:

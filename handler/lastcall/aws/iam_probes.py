@@ -122,6 +122,11 @@ def delete_item(on: Prober) -> None:
         )
 
 
+def delete_items(on: Prober) -> None:
+    requests = [{"DeleteRequest": {"Key": _NO_ITEM}}]
+    on.aws.client("dynamodb").batch_write_item(RequestItems={on.settings.table_name: requests})
+
+
 def instances(on: Prober) -> None:
     on.aws.client("ec2").describe_instances(
         Filters=[{"Name": "instance-id", "Values": [_NO_INSTANCE]}]
@@ -166,11 +171,13 @@ def classic_attributes(on: Prober) -> None:
 
 
 def deregister_classic(on: Prober) -> None:
+    _without_tag(on)
     call = on.aws.client("elb").deregister_instances_from_load_balancer
     _on_no_classic(on, call, Instances=[{"InstanceId": _NO_INSTANCE}])
 
 
 def register_classic(on: Prober) -> None:
+    _without_tag(on)
     call = on.aws.client("elb").register_instances_with_load_balancer
     _on_no_classic(on, call, Instances=[{"InstanceId": _NO_INSTANCE}])
 
@@ -193,11 +200,13 @@ def target_health(on: Prober) -> None:
 
 
 def deregister_targets(on: Prober) -> None:
+    _without_tag(on)
     call = on.aws.client("elbv2").deregister_targets
     _on_no_target_group(on, call, Targets=[{"Id": _NO_INSTANCE}])
 
 
 def register_targets(on: Prober) -> None:
+    _without_tag(on)
     call = on.aws.client("elbv2").register_targets
     _on_no_target_group(on, call, Targets=[{"Id": _NO_INSTANCE}])
 
@@ -206,6 +215,11 @@ def send_message(on: Prober) -> None:
     """Sends a message with no group, which a FIFO queue refuses."""
     with _expecting("MissingParameter"):
         on.aws.client("sqs").send_message(QueueUrl=on.settings.queue_url, MessageBody="{}")
+
+
+def _without_tag(on: Prober) -> None:
+    if on.settings.balancer_tag:
+        raise NothingToProbeError("only a real balancer can have the BalancerTag")
 
 
 def _on_no_action(on: Prober, call: Callable[..., object], **more: Any) -> None:

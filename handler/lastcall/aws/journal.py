@@ -1,10 +1,13 @@
 """DynamoDB: the journal of open and finished drains. docs/formats.md gives the format."""
 
 import gzip
+import hashlib
 import json
 import zlib
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 from lastcall.aws.session import Aws, calling
@@ -13,7 +16,9 @@ from lastcall.drain.model.migration import drain_from_format_1
 from lastcall.drain.model.record import Drain, Leftover, Parked
 from lastcall.drain.model.reminders import KINDS, Reminder
 from lastcall.drain.model.stored import Stored
-from lastcall.errors import ApiError, ThrottledError
+from lastcall.errors import ApiError, ConflictError, ThrottledError
+from lastcall.events import read_hint, write_eviction
+from lastcall.notices import Eviction
 from lastcall.settings import Settings
 
 if TYPE_CHECKING:
@@ -23,6 +28,8 @@ FORMAT = 2  # Of a drain. The other items are the same as in format 1, and say 1
 _DAY = 24 * 3600
 _KEEP_DRAINS = 30 * _DAY
 _KEEP_PARKED = 400 * _DAY
+_KEEP_HINTS = _DAY
+_ONE_HINT_EACH = 4  # Seconds. kured asks again with no pause, and kubectl after 5.
 _COMPRESS_OVER = 8 * 1024  # Each pass reads all open drains, and a page holds 1 MB.
 
 Item = dict[str, Any]
@@ -46,6 +53,7 @@ class Journal:
         self._table = settings.table_name
         self._open = f"open#{settings.cluster_name}"
         self._done = f"done#{settings.cluster_name}"
+        self._hints = f"hints#{settings.cluster_name}"  # IAM lets the gate write only here.
 
     @property
     def _client(self) -> "DynamoDBClient":
@@ -82,10 +90,7 @@ class Journal:
 
     def read_reminders(self, keys: Mapping[type[Reminder], str]) -> list[Reminder]:
         """Those of them that exist, in one call. It is the only read that the gate may make."""
-        wanted = [
-            {"pk": {"S": self._open}, "sk": {"S": f"{kind.KIND}#{key}"}}
-            for kind, key in keys.items()
-        ]
+        wanted = [_key(self._open, f"{kind.KIND}#{key}") for kind, key in keys.items()]
         with calling("dynamodb:BatchGetItem"):
             reply = self._client.batch_get_item(
                 RequestItems={self._table: {"Keys": wanted, "ConsistentRead": True}}
@@ -123,7 +128,7 @@ class Journal:
             with calling("dynamodb:GetItem"):
                 reply = self._client.get_item(
                     TableName=self._table,
-                    Key={"pk": {"S": partition}, "sk": {"S": key}},
+                    Key=_key(partition, key),
                     ConsistentRead=True,
                 )
             try:
@@ -154,8 +159,7 @@ class Journal:
     def save(self, drain: Drain) -> None:
         """Stores it. Raises ConflictError if the record changed since it was read."""
         item = _drain_item(self._open, f"drain#{drain.instance_id}", drain, drain.revision + 1)
-        with calling("dynamodb:PutItem"):
-            self._client.put_item(TableName=self._table, Item=item, **_unchanged(drain))
+        self._put(item, **_unchanged(drain))
         drain.revision += 1
 
     def save_over(self, released: Drain, drain: Drain) -> None:
@@ -197,15 +201,36 @@ class Journal:
     def drop(self, reminder: Reminder) -> None:
         self._delete(f"{reminder.KIND}#{reminder.key}")
 
-    def _put(self, item: Item) -> None:
+    def leave_hint(self, hint: Eviction) -> None:
+        """Stores a hint for the next pass, in place of an equal one of a moment ago."""
+        digest = hashlib.sha256(repr(replace(hint, asked_at=0)).encode()).hexdigest()
+        item = _key(self._hints, f"{int(hint.asked_at // _ONE_HINT_EACH)}#{digest[:32]}")
+        item["expires_at"] = {"N": str(int(hint.asked_at + _KEEP_HINTS))}
+        self._put(item | {"body": {"S": write_eviction(hint)}})
+
+    def try_leaving_hint(self) -> None:
+        """Raises if a hint could not be stored. The condition fails, so nothing is written."""
+        with suppress(ConflictError):
+            self._put(_key(self._hints, "probe"), ConditionExpression="attribute_exists(pk)")
+
+    def read_hints(self, most: int) -> dict[str, Eviction | None]:
+        """The oldest hints, by their keys. None stands for one that cannot be read."""
+        items = islice(self._query(self._hints), most)
+        return {item["sk"]["S"]: read_hint(item.get("body", {}).get("S", "")) for item in items}
+
+    def drop_hints(self, keys: Sequence[str]) -> None:
+        """Removes up to 25 hints. One that DynamoDB passes over is read again, which is safe."""
+        requests: list[Any] = [{"DeleteRequest": {"Key": _key(self._hints, key)}} for key in keys]
+        with calling("dynamodb:BatchWriteItem"):
+            self._client.batch_write_item(RequestItems={self._table: requests})
+
+    def _put(self, item: Item, **condition: Any) -> None:
         with calling("dynamodb:PutItem"):
-            self._client.put_item(TableName=self._table, Item=item)
+            self._client.put_item(TableName=self._table, Item=item, **condition)
 
     def _delete(self, key: str, **condition: Any) -> None:
         with calling("dynamodb:DeleteItem"):
-            self._client.delete_item(
-                TableName=self._table, Key={"pk": {"S": self._open}, "sk": {"S": key}}, **condition
-            )
+            self._client.delete_item(TableName=self._table, Key=_key(self._open, key), **condition)
 
     def _query(
         self, partition: str, *, newest_first: bool = False, expires_from: int | None = None
@@ -239,12 +264,14 @@ def _done_key(instance_id: str, started_at: float) -> str:
     return f"{format_time(started_at)}#{instance_id}"
 
 
+def _key(partition: str, key: str) -> Item:
+    return {"pk": {"S": partition}, "sk": {"S": key}}
+
+
 def _item(partition: str, key: str, record: Stored, expires_at: float) -> Item:
     body = serialise(record)
     stored = {"S": body} if len(body) <= _COMPRESS_OVER else {"B": gzip.compress(body.encode(), 3)}
-    return {
-        "pk": {"S": partition},
-        "sk": {"S": key},
+    return _key(partition, key) | {
         "format": {"N": str(FORMAT if isinstance(record, Drain) else 1)},
         "expires_at": {"N": str(int(expires_at))},
         "body": stored,

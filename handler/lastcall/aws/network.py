@@ -47,3 +47,11 @@ def services_with_endpoints(aws: Aws, vpc_id: str) -> set[str]:
             or (endpoint.get("PrivateDnsEnabled") and service != "dynamodb")
         )
     }
+
+
+def one_subnet_in_each_zone(aws: Aws, subnets: Sequence[str]) -> list[str]:
+    """An interface endpoint takes no two subnets of one zone."""
+    client: EC2Client = aws.client("ec2")
+    with calling("ec2:DescribeSubnets"):
+        found = client.describe_subnets(SubnetIds=subnets)["Subnets"]
+    return sorted({subnet["AvailabilityZone"]: subnet["SubnetId"] for subnet in found}.values())

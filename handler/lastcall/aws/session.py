@@ -107,6 +107,7 @@ class Aws:
                 )
                 try:
                     made = self.session.client(service, config=config, endpoint_url=self._endpoint)
+                    made.meta.events.register("provide-client-params.ec2", _show_managed)
                 except (BotoCoreError, ValueError) as error:
                     raise LastcallError(f"The AWS configuration cannot be used: {error}") from error
                 made.meta.events.register("before-call", partial(self._before_call, service))
@@ -121,6 +122,12 @@ class Aws:
     def _after_error(self, service: str, exception: Exception, **_: Any) -> None:
         if breaker := self.breaker:
             breaker.record(service, exception)
+
+
+def _show_managed(params: dict[str, Any], model: Any, **_: Any) -> None:
+    """Has each of EC2's lists include Auto Mode's resources, which an account may hide."""
+    if "IncludeManagedResources" in model.input_shape.members:
+        params["IncludeManagedResources"] = True
 
 
 def _sign_in(session: boto3.Session) -> None:

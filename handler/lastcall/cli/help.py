@@ -6,7 +6,16 @@ from typer.core import TyperGroup
 
 _TASKS = {
     "Try it": ("demo", "check", "sandbox", "invoke"),
-    "Install and verify": ("package", "rbac", "hooks", "gate", "doctor", "drill"),
+    "Install and verify": (
+        "doctor",
+        "setup",
+        "drill",
+        "package",
+        "policy",
+        "rbac",
+        "gate",
+        "hooks",
+    ),
     "Remove nodes": ("plan", "drain", "reopen"),
     "While a node is held": ("status", "extend", "force", "release"),
     "Afterwards": ("history", "orphans"),

@@ -1,6 +1,7 @@
 """The exit codes, and the flags that commands share beside those of the connection."""
 
 from enum import IntEnum, StrEnum
+from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -31,3 +32,10 @@ All = Annotated[bool, typer.Option("--all", help="Every installation in the acco
 Output = Annotated[Format, typer.Option("--output", "-o", help="The output format.")]
 ReportOutput = Annotated[ReportFormat, typer.Option("--output", "-o", help="The output format.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask first.")]
+
+
+DATA = Path(__file__).parent / "data"  # Links to the real files. A built wheel holds copies.
+
+
+def read_data(name: str) -> str:
+    return (DATA / name).read_text(encoding="utf-8")

@@ -90,20 +90,33 @@ class Survey:
             )
 
     def _gate(self) -> CheckOutput:
-        seen = self.seen
-        if evictors := gate.evictors(seen):
-            self.parameters["Gate"] = True
-            # The checks that follow judge the cluster as it will be.
-            seen.settings = seen.settings.model_copy(update={"gate": True})
-            seen.known_gate = GateState(is_configured=True)
+        seen, address = self.seen, self.address
+        if not (evictors := gate.evictors(seen)):
+            return
+        self.parameters |= {
+            "Gate": "private",
+            "GateVpcId": address.vpc_id,
+            "GateSubnetIds": list(address.subnets),
+            "GateSourceGroupId": next(iter(address.added_groups), address.security_group),
+        }
+        # The checks that follow judge the cluster as it will be.
+        seen.settings = seen.settings.model_copy(update={"gate": True})
+        seen.known_gate = GateState(is_configured=True)
+        yield (
+            f"The gate is recommended for {' and '.join(evictors)}, whose evictions no hook can "
+            "hold. Its VPC endpoint costs about $7 a month in each zone."
+        )
+        if not address.added_groups:
             yield (
-                f"The gate is recommended for {' and '.join(evictors)}, whose evictions no hook "
-                "can hold. It is a public endpoint with a secret in its URL. After the deploy, "
-                "run `lastcall gate | kubectl apply -f -`."
+                "The control plane has only the cluster security group, which nodes share. So "
+                "pods can reach the gate too, though they lack its secret."
             )
-            if "CreateAccessEntry" in self.parameters:
-                yield "Add the output GateAwsAuthEntry to mapRoles too."
-            yield from gate.concurrency(seen)
+        if "CreateAccessEntry" in self.parameters:
+            yield "Add the output GateAwsAuthEntry to mapRoles too."
+        yield from gate.concurrency(seen)
+        self.parameters["GateSubnetIds"] = network.one_subnet_in_each_zone(
+            seen.aws, address.subnets
+        )
 
     def _groups(self) -> CheckOutput:
         seen = self.seen

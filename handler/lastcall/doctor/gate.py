@@ -5,9 +5,10 @@ from lastcall.doctor import controllers, groups
 from lastcall.doctor.facts import ClusterFacts
 from lastcall.doctor.findings import CheckOutput, error, sentence, some, warning
 from lastcall.errors import ApiError
+from lastcall.kube.gate import has_own_seats
 from lastcall.text import counted
 
-BURST = 600  # The calls that the gate's API lets through at once. A test holds the stack to it.
+_AT_ONCE = 600  # The evictions that one API server of EKS can have under way.
 _APPLY = "Run `lastcall gate | kubectl apply -f -`."
 _TURN_OFF = "`kubectl delete mutatingwebhookconfiguration lastcall`"
 
@@ -20,7 +21,7 @@ def gate(seen: ClusterFacts, gate_function: str) -> CheckOutput:
                 cluster,
                 "The cluster has the gate's webhook configuration, but the installation has no "
                 "gate. Each eviction first calls a URL that is not this installation's.",
-                f"Run {_TURN_OFF}. Or deploy with Gate=true, and apply `lastcall gate` again.",
+                f"Run {_TURN_OFF}. Or deploy with Gate=private, and apply `lastcall gate` again.",
             )
         yield from _recommendation(seen)
         return
@@ -31,12 +32,19 @@ def gate(seen: ClusterFacts, gate_function: str) -> CheckOutput:
         yield error(
             cluster,
             f"No eviction waits, because {sentence(state.fault)}",
-            f"{_APPLY} If that changes nothing, check the access entry and read the log of "
-            f"function {gate_function}.",
+            f"{_APPLY} If that changes nothing, check the access entry, for a private gate "
+            f"GateSourceGroupId, and the log of function {gate_function}.",
         )
     else:
         yield "A dry-run eviction came back from the gate."
     yield from concurrency(seen, gate_function)
+    if state.is_configured and not has_own_seats(seen.kube):
+        yield warning(
+            "FlowSchema lastcall",
+            "The gate has no FlowSchema and priority level of its own. When several nodes are "
+            "drained at once, its reads wait behind the evictions, and pods stop without waiting.",
+            _APPLY,
+        )
 
 
 def evictors(seen: ClusterFacts) -> list[str]:
@@ -71,20 +79,20 @@ def concurrency(seen: ClusterFacts, gate_function: str = "") -> CheckOutput:
     except ApiError as failure:
         yield f"Lambda's concurrency limit was not checked: {sentence(failure)}"
         return
-    if limit >= BURST:
+    if limit >= _AT_ONCE:
         return
     loss = "Evictions beyond that are throttled, and their pods stop without waiting."
     if reserved is None:
         yield warning(
             "lambda",
             f"The account's functions in this region share {counted(limit, 'invocation')} at once, "
-            f"and the gate needs one for each pod that is evicted, up to {BURST}. {loss}",
+            f"and the gate needs one for each pod that is evicted, up to {_AT_ONCE}. {loss}",
             "In Service Quotas, raise Lambda's quota `Concurrent executions` by 1000.",
         )
     else:
         yield warning(
             gate_function,
             f"Function {gate_function} has a reserved concurrency of {limit}. {loss}",
-            f"Raise it to {BURST}, or run `aws lambda delete-function-concurrency "
+            f"Raise it to {_AT_ONCE}, or run `aws lambda delete-function-concurrency "
             f"--function-name {gate_function}`.",
         )

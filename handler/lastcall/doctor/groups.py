@@ -16,7 +16,7 @@ from lastcall.settings import Settings, parse_hold
 
 NAME_TAKEN = "A launch hook has our hook's name, so ours cannot be added."
 TAKEN_FIX = "Deploy with another HookName."
-ADD_GATE = "Deploy with Gate=true, then run `lastcall gate | kubectl apply -f -`"
+ADD_GATE = "Deploy with Gate=private, as `doctor --before-install` shows, then run `lastcall setup`"
 _EKS_HOOK = "Terminate-LC-Hook"
 
 

@@ -86,6 +86,7 @@ IAM_ACTIONS = (
     IamAction("autoscaling:DescribeInstanceRefreshes", probes.refreshes),
     IamAction("autoscaling:DescribeLifecycleHooks", probes.hooks),
     IamAction("autoscaling:DescribeWarmPool", probes.warm_pool),
+    IamAction("dynamodb:BatchWriteItem", probes.delete_items),
     IamAction("dynamodb:DeleteItem", probes.delete_item),
     IamAction("dynamodb:PutItem", probes.put_item),
     IamAction("dynamodb:Query", probes.query),

@@ -1,5 +1,6 @@
 """What each stage is given."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,7 +10,7 @@ from lastcall.drain.model import failures, marks, pacing
 from lastcall.drain.model.departure import Departure, Phase
 from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import LocalService, Observation, Pod, Source
-from lastcall.drain.model.plan import Plan, Wait
+from lastcall.drain.model.plan import GivingUp, Plan, Wait
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.teardown_marker import Marker
 from lastcall.drain.model.words import BlockerKind, MembershipState, Stage
@@ -20,6 +21,8 @@ from lastcall.drain.pods.stop_times import Hold
 from lastcall.drain.pods.verdicts import Action, Judged, Wave, spared_until
 from lastcall.drain.pods.waves import PodOrder, is_cut_off
 from lastcall.settings import Settings
+
+_LEAST_GRACE = 120.0  # No limit of a namespace cuts an ordinary shutdown short.
 
 
 @dataclass
@@ -45,7 +48,24 @@ class Context:
     @cached_property
     def pods(self) -> list[Judged]:
         judged = judging.judge_all(self.drain, self.seen.pods, self.settings, self.now)
-        return list(map(self._first_if_cut_off, judged))
+        return [self._unless_stopping_too_long(self._first_if_cut_off(one)) for one in judged]
+
+    def _unless_stopping_too_long(self, judged: Judged) -> Judged:
+        """Gives up on a pod whose grace period outlasts its namespace's limit."""
+        pod, limit = judged.pod, max(self.longest_hold(judged.pod), _LEAST_GRACE)
+        if not (judged.blocks and pod.kill_at and self.is_due):
+            return judged
+        if (
+            not max(pod.kill_at - pod.grace, self.departure.due_from) + limit
+            <= self.now
+            < pod.kill_at
+        ):
+            return judged
+        reason = "it is taking longer to stop than NamespaceMaxHold allows"
+        remedy = "Shorten its terminationGracePeriodSeconds, or raise its namespace's limit"
+        how = GivingUp(f"{pod.title} may die with the node, as {reason}", remedy, "StuckPod")
+        disruptions.record_given_up(self.drain, pod.title, how, self.now)
+        return judging.skipped(judged, reason)
 
     def _first_if_cut_off(self, judged: Judged) -> Judged:
         """Puts a pod into the first wave if its evictor has cut its Local Service off."""
@@ -136,16 +156,29 @@ class Context:
             },
             ignores_budgets=self.overrules_budgets,
             keeps_budgets=self.departure.sole_evictor is not None,
-            moved_stop=self._stop_for_evictor if self.departure.sole_evictor else None,
+            moved_stop=self._stop_time,
+            longest_hold=self.longest_hold,
             due_from=min(drain.departure.due_from, self.now)
             if self.is_due
             else drain.departure.due_from,
         )
 
-    def _stop_for_evictor(self, pod: Pod, usual: float) -> float:
-        gate, around = self.drain.gate, self.seen.around(pod)
-        assert gate is not None
-        if ask := gate.asks.get(pod.key):
+    def longest_hold(self, pod: Pod) -> float:
+        """For how long the pod's namespace lets the pod hold the node, in any one way."""
+        is_lifted = self.drain.orders.lifts_namespace_limits
+        return math.inf if is_lifted else self.settings.max_hold_in(pod.namespace)
+
+    def _stop_time(self, judged: Judged, usual: float) -> float:
+        """The pod's stop time, corrected for its namespace's limit and for its evictor."""
+        pod, gate = judged.pod, self.departure.sole_evictor
+        ask = gate.asks.get(pod.key) if gate else None
+        since = ask.first_at if ask and self.departure.only_prepares else self.departure.due_from
+        is_awaited = judged.verdict.action is Action.WAIT or judged.verdict.is_shinyproxy_server
+        limit = since + self.longest_hold(pod) if is_awaited else math.inf
+        if gate is None:
+            return min(usual, limit)
+        around = self.seen.around(pod)
+        if ask:
             usual -= self.drain.deadline - self.departure.deadline_of(ask)
         is_ended_by_evictor = gate.profile.deletes_node and self.drain.deadline == gate.ends_at
         if is_ended_by_evictor or (wanted.is_left_running(gate, pod) and self._is_evictor_held_up):
@@ -158,7 +191,7 @@ class Context:
         others_need = 0.0
         if any(rounds):
             others_need = max(rounds) * wanted.round_of_budget(gate, pod, around.workload, self.now)
-        return wanted.stop_time(gate, pod, usual, others_need)
+        return wanted.stop_time(gate, pod, min(usual, limit), others_need)
 
     @cached_property
     def _is_evictor_held_up(self) -> bool:

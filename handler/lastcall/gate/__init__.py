@@ -11,7 +11,7 @@ from lastcall.settings import PREFIX
 
 
 def handler(event: object, context: object = None) -> dict[str, Any]:
-    """Takes a request from API Gateway, in payload format 2.0."""
+    """Takes a request from API Gateway: an HTTP API's payload 2.0, or a REST API's."""
     variables = tuple(item for item in os.environ.items() if item[0].startswith(PREFIX))
     return _webhook(variables).handle(event)
 

@@ -1,6 +1,6 @@
 """Whether to hold an eviction. It has no rule about pods: a pass decides, and writes `Terms`."""
 
-import hashlib
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
 
@@ -8,13 +8,14 @@ from lastcall.aws import eks, queue
 from lastcall.aws.journal import Journal
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
-from lastcall.drain.model import marks
+from lastcall.connection import Connection
+from lastcall.drain.model import marks, pacing
 from lastcall.drain.model.observed import Node, Pod, pod_adapter
 from lastcall.drain.model.policy import Mode, Policy
 from lastcall.drain.model.record import Ask
 from lastcall.drain.model.reminders import Asked, Pulse, Reminder, Terms
-from lastcall.errors import ApiError
-from lastcall.events import write_eviction
+from lastcall.errors import ApiError, ThrottledError
+from lastcall.events import HINTS_MESSAGE
 from lastcall.evictors import evictor_for, profile_of
 from lastcall.gate.review import TRY_AGAIN, Answer, Review
 from lastcall.kube import gate, node_claims, nodes, pods
@@ -25,8 +26,6 @@ from lastcall.settings import Settings
 
 _FIRST_PASS_WITHIN = 60.0
 _LEFT_FOR_UNSEEN_PODS = 0.9  # Of a NodeClaim's grace period.
-_ONE_MESSAGE_EACH = 4  # Seconds. kured asks again with no pause, and kubectl after 5.
-_IDLE_CONNECTION = 120.0
 _LONGEST_USER = 200
 
 
@@ -40,13 +39,16 @@ class GateState:
 
 
 class Decisions:
-    def __init__(self, settings: Settings, aws: Aws, clock: Clock) -> None:
+    def __init__(
+        self, settings: Settings, aws: Aws, clock: Clock, warn: Callable[[str], None]
+    ) -> None:
         self._settings = settings
         self._aws = aws
         self._clock = clock
         self._journal = Journal(aws, settings)
-        self._kube: Kube | None = None
-        self._used_at = 0.0
+        self._warn = warn
+        self._connection = Connection(aws, settings.cluster_name, clock)
+        self._announced_until = 0.0
         self._first_held_at: dict[str, float] = {}  # By instance, while there is no pulse.
 
     def answer(self, review: Review) -> Answer:
@@ -55,13 +57,14 @@ class Decisions:
         kube = self._connect()
         return self._for_node(kube, review) if review.is_of_node else self._for_pod(kube, review)
 
-    def try_each_read(self) -> None:
-        """Raises if one fails, as each eviction would then be let through."""
+    def try_each_call(self) -> None:
+        """Raises if a call fails, as each eviction would then be let through."""
         kube = self._connect()
         pods.get_named(kube, "default", gate.PROBE)
         nodes.get_node(kube, gate.PROBE)
         self._is_torn_down(kube)
         self._read_state()
+        self._journal.try_leaving_hint()
         self._aws.client("sqs")  # So that the first eviction does not wait for it.
 
     def _for_pod(self, kube: Kube, review: Review) -> Answer:
@@ -93,7 +96,7 @@ class Decisions:
             self._tell(replace(hint, let_through=True, observed_pod=as_it_is))
         if why := self._why_open(kube, node, state, hint):
             if ask and now >= ask.report_at:  # Or the ask would lapse, and be held anew.
-                self._tell(hint)
+                self._tell(hint, is_news=False)
             return Answer(why)
         asked = None if ask else state.asked
         if asked and asked.lets_through(pod.uid, marks.marked_at(node)):
@@ -104,7 +107,10 @@ class Decisions:
     def _hold_pod(self, pod: Pod, terms: Terms | None, ask: Ask | None, hint: Eviction) -> Answer:
         """Refuses the eviction, makes it a dry run or lets it pass, and tells the next pass."""
         if terms is None or ask is None:
-            self._tell(hint)
+            try:
+                self._tell(hint)
+            except ThrottledError:  # An evictor that is refused asks again.
+                hint = replace(hint, is_owed=False)
             return _held(terms, hint)
         is_let_through = pod.key in terms.let_through
         is_as_prepared = ask.only_version in ("", pod.resource_version) and ask.grace == hint.grace
@@ -115,10 +121,10 @@ class Decisions:
         may_be_owed = hint.is_owed or (is_same_user and ask.may_be_owed and not pod.finished)
         hint = replace(hint, is_owed=may_be_owed and not passes)
         is_news = not is_same_user or hint.is_owed != ask.is_owed or passes != is_let_through
-        is_news |= pod.finished and not passes
+        is_news |= ask.grace != hint.grace or (pod.finished and not passes)
         if is_news or hint.asked_at >= ask.report_at:
             try:
-                self._tell(hint)
+                self._tell(hint, is_news=is_news or not ask.is_retried)
             except ApiError:  # The drain knows the pod, so only a new debt could be lost.
                 hint = replace(hint, is_owed=hint.is_owed and ask.is_owed)
         return Answer("the pod is ready to stop") if passes else _held(terms, hint)
@@ -138,7 +144,8 @@ class Decisions:
             return Answer(why)
         if state.terms and not state.terms.holds_node:
             return Answer("its drain does not hold the Node")
-        self._tell(hint)
+        with suppress(ThrottledError):
+            self._tell(hint)
         until = state.terms.node_until if state.terms else None
         if until is None and claim.kills_at is not None:  # No pass has seen its pods yet.
             until = claim.kills_at - (claim.grace or 0.0) * _LEFT_FOR_UNSEEN_PODS
@@ -182,10 +189,19 @@ class Decisions:
             with suppress(ApiError):  # The record then says that it cannot vouch for the pod.
                 self._tell(replace(hint, pod=f"{review.namespace}/{review.name}"))
 
-    def _tell(self, hint: Eviction) -> None:
-        same = replace(hint, asked_at=hint.asked_at // _ONE_MESSAGE_EACH)
-        digest = hashlib.sha256(repr(same).encode()).hexdigest()
-        queue.send(self._aws, self._settings, write_eviction(hint), digest)
+    def _tell(self, hint: Eviction, *, is_news: bool = True) -> None:
+        """Leaves the hint in the journal, and has a pass start if the hint is news.
+
+        All the hints of a few seconds share one message, so they hold up no Spot warning.
+        """
+        self._journal.leave_hint(hint)
+        until = pacing.hints_announced_until(self._clock.now())
+        if is_news and until > self._announced_until:
+            try:
+                queue.send(self._aws, self._settings, HINTS_MESSAGE, f"hints-{until}")
+                self._announced_until = until
+            except ApiError as error:  # The next pass finds the hint all the same.
+                self._warn(str(error))
 
     def _is_torn_down(self, kube: Kube) -> bool:
         with suppress(BadMarkerError):
@@ -204,20 +220,15 @@ class Decisions:
         )
 
     def _connect(self) -> Kube:
-        """A connection with a fresh token. After an outage, the CA may have rotated."""
-        name, now = self._settings.cluster_name, self._clock.now()
-        kube = self._kube
-        if kube is None or kube.outage is not None:
-            pulse = self._read_state().pulse
-            is_fresh = pulse and pulse.endpoint and now < pulse.until
-            address = pulse if pulse and is_fresh else eks.describe_cluster(self._aws, name)
-            kube = Kube.at(address.endpoint, address.ca_bundle)
-        elif now > self._used_at + _IDLE_CONNECTION:
-            kube.drop_connections()  # A NAT gateway may have, without a word.
+        kube = self._connection.open(self._new_client)
         kube.begin_pass(None)
-        kube.use_token(eks.make_token(self._aws, name))
-        self._kube, self._used_at = kube, now
         return kube
+
+    def _new_client(self, _: Kube | None) -> Kube:
+        pulse, name = self._read_state().pulse, self._settings.cluster_name
+        is_fresh = pulse and pulse.endpoint and self._clock.now() < pulse.until
+        address = pulse if pulse and is_fresh else eks.describe_cluster(self._aws, name)
+        return Kube.at(address.endpoint, address.ca_bundle)
 
 
 def _held(terms: Terms | None, hint: Eviction) -> Answer:

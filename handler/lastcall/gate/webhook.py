@@ -46,7 +46,7 @@ class Webhook:
         return {"statusCode": 200, "headers": {"content-type": "application/json"}, "body": reply}
 
     def _has_secret(self, event: Json) -> bool:
-        given = str(event.get("rawPath")).encode(errors="replace")
+        given = str(event.get("rawPath") or event.get("path")).encode(errors="replace")
         return any(hmac.compare_digest(given, f"/{token}".encode()) for token in self._tokens)
 
     def _answer(self, review: Review) -> Answer:
@@ -54,7 +54,7 @@ class Webhook:
         is_probe = review.name == gate.PROBE and review.is_dry_run
         try:
             if is_probe:
-                self._decisions.try_each_read()
+                self._decisions.try_each_call()
                 return Answer("the gate works", (429, gate.REACHED))
             answer = self._decisions.answer(review)
         except Exception as error:
@@ -67,7 +67,10 @@ class Webhook:
 
     @cached_property
     def _decisions(self) -> Decisions:
-        return Decisions(load_settings(self._variables), self._aws, self._clock)
+        return Decisions(load_settings(self._variables), self._aws, self._clock, self._warn)
+
+    def _warn(self, cause: str) -> None:
+        self._log("WARNING", "No pass started, so the next one takes the hint in", error=cause)
 
     def _log(self, level: str, message: str, **fields: str) -> None:
         """Writes one line of JSON. A caller could put the secret into any field."""

@@ -17,6 +17,15 @@ def is_configured(kube: Kube) -> bool:
     return kube.get(path(_CONFIGURATIONS, CONFIGURATION)) is not None
 
 
+def has_own_seats(kube: Kube) -> bool:
+    """Whether the gate's FlowSchema is there, and the priority level that it names."""
+    schema = kube.get(path("/apis/flowcontrol.apiserver.k8s.io/v1/flowschemas", CONFIGURATION))
+    conditions = schema.get("status", {}).get("conditions", ()) if schema else ()
+    return schema is not None and not any(
+        (condition["type"], condition["status"]) == ("Dangling", "True") for condition in conditions
+    )
+
+
 def probe(kube: Kube) -> str:
     """Evicts in a dry run, and returns what is wrong with the gate, if anything.
 

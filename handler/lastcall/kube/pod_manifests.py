@@ -36,7 +36,8 @@ def _parse(pod: Json) -> Pod:
     conditions = {condition.get("type"): condition for condition in status.get("conditions") or []}
     ready, scheduled = conditions.get("Ready", {}), conditions.get("PodScheduled", {})
     states = [*status.get("initContainerStatuses", []), *status.get("containerStatuses", [])]
-    grace = min(spec.get("terminationGracePeriodSeconds", 30), _LONGEST_GRACE)
+    usual_grace = spec.get("terminationGracePeriodSeconds", 30)
+    grace = min(max(usual_grace, metadata.get("deletionGracePeriodSeconds", 0)), _LONGEST_GRACE)
     owner: Json = next(
         (
             reference

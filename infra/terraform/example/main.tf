@@ -3,8 +3,7 @@
 #   lastcall package --output lastcall.zip
 #   terraform apply
 #   aws eks update-kubeconfig --name staging
-#   lastcall rbac | kubectl apply -f -
-#   lastcall doctor --cluster staging --skip hooks
+#   lastcall setup --cluster staging
 #   terraform apply -var hooks=true
 
 variable "vpc_id" {
@@ -17,7 +16,7 @@ variable "private_subnet_ids" {
 }
 
 variable "hooks" {
-  description = "Set it once doctor passes, and keep it set."
+  description = "Set it once `lastcall setup` passes, and keep it set."
   type        = bool
   default     = false
 }
@@ -50,6 +49,12 @@ module "lastcall" {
   cluster_name = module.eks.cluster_name
   package      = "${path.module}/lastcall.zip"
   tags         = { team = "platform" }
+
+  # The gate, which only the control plane can reach. Give it one subnet in each zone.
+  gate                 = "private"
+  gate_vpc_id          = var.vpc_id
+  gate_subnet_ids      = var.private_subnet_ids
+  gate_source_group_id = module.eks.cluster_security_group_id
 
   # These two let it work with a private endpoint too.
   subnet_ids         = var.private_subnet_ids

@@ -1,5 +1,6 @@
 """moto on a loopback port. Its state is global, so a process has one Cloud."""
 
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -35,6 +36,7 @@ _RESPONSES: dict[str, type[BaseResponse]] = {
 }
 _STATEFUL = ("autoscaling", "dynamodb", "elb", "elbv2", "events", "sqs")
 _OF_A_DEPLOYMENT = ("cloudwatch", "lambda", "logs")
+_SLOW_TO_LOAD = ("apigateway", "apigatewayv2")
 
 
 class Cloud:
@@ -97,6 +99,9 @@ class Cloud:
                 self.backend(service).reset()
             for made in (self.stacks, self.access_entries, self.recursion, self.iam.roles):
                 made.clear()
+            for service in _SLOW_TO_LOAD:
+                if f"moto.{service}.models" in sys.modules:
+                    self.backend(service).reset()
             for backend in get_backend("route53")[ACCOUNT].values():
                 backend.reset()
             ec2 = self.backend("ec2")

@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from lastcall.clock import Clock
-from lastcall_sandbox.aws.account import ACCOUNT, FUNCTION_KEY
+from lastcall_sandbox.aws.account import ACCOUNT, FUNCTION_KEY, GATE_KEY
 from lastcall_sandbox.aws.bus import Bus
 from lastcall_sandbox.aws.cloud import Cloud
 from lastcall_sandbox.aws.iam import Role
@@ -27,7 +27,9 @@ class DeployedFunction:
             "MemorySize": made.memory_size,
             "RecursiveLoop": cloud.recursion.get(function_name, "Terminate"),
         }
-        policies = cloud.iam.get_role_by_arn(made.role).policies.values()
+        role = cloud.iam.get_role_by_arn(made.role)
+        self.role_id: str = role.id
+        policies = role.policies.values()
         self.role = Role(cloud, {"Policies": [{"PolicyDocument": json.loads(p)} for p in policies]})
 
     @property
@@ -58,6 +60,16 @@ class Deployment(DeployedFunction, Bus):
         queue = cloud.backend("sqs").queues[self.queue_arn.rpartition(":")[2]]
         self.queue_url = f"{cloud.endpoint}/{ACCOUNT}/{queue.name}"
         self.visibility_timeout = int(queue.visibility_timeout)
+
+    def find_gate(self) -> DeployedFunction | None:
+        """The gate's function, as the account has it now."""
+        name = self.variables.get("LASTCALL_GATE_FUNCTION")
+        with self._cloud.lock:
+            roles = {role.arn for role in self._cloud.iam.roles.values()}
+            for function in self._cloud.backend("lambda").list_functions():
+                if function.function_name == name and function.role in roles:
+                    return DeployedFunction(self._cloud, function.function_name, GATE_KEY)
+        return None
 
     @property
     def is_triggered(self) -> bool:

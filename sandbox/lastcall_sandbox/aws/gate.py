@@ -5,6 +5,7 @@ import math
 import re
 import threading
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -20,6 +21,7 @@ from lastcall_sandbox.aws.account import FUNCTION_KEY, GATE_KEY
 _CREDENTIAL = re.compile(r"Credential=([^/]+)/[^/]+/[^/]+/([^/]+)/")
 _DENIED = {"ec2": "UnauthorizedOperation"}
 _THROTTLED = {"ec2": "RequestLimitExceeded"}
+_SENDS_A_SECOND = 300  # To a FIFO queue.
 
 
 @dataclass
@@ -62,8 +64,10 @@ class Gate:
         self.routes: dict[str, Callable[[Request, re.Match[str]], Response]] = {}  # By path.
         self.allows: Callable[[Call], bool] = lambda call: False
         self.allows_gate: Callable[[Call], bool] = lambda call: False
+        self.sent_by_gate: set[str] = set()  # The ids of queued messages. moto keeps no sender.
         self._clock = clock
         self._describes, self._describes_at = 40.0, clock.now()
+        self._sends: deque[float] = deque(maxlen=_SENDS_A_SECOND)
 
     def by_function(self, actions: str = "*") -> list[Call]:
         return [
@@ -88,6 +92,8 @@ class Gate:
                 as_xml = "Action" in request.form or call.action.startswith("route53:")
                 response = _error(call, kind, as_xml=as_xml)
             call.status = response.status_code
+            if call.by_gate and (call.action, call.status) == ("sqs:SendMessage", 200):
+                self.sent_by_gate.add(json.loads(response.data)["MessageId"])
         return response(environ, start_response)
 
     def _route(self, request: Request) -> Response | None:
@@ -102,7 +108,8 @@ class Gate:
         params: dict[str, Any] = request.form.to_dict()
         if target := request.headers.get("X-Amz-Target"):
             name, params = target.rpartition(".")[2], json.loads(request.data or "{}")
-            params.pop("Item", None)  # Large, and kept for every call otherwise.
+            if "Item" in params:  # Large, and kept for every call otherwise.
+                params["Item"] = {"pk": params["Item"].get("pk")}
         elif service == "eks" and request.method == "GET" and request.path.count("/") == 2:
             name, params = "DescribeCluster", {"name": request.path.rpartition("/")[2]}
         elif service == "eks" and request.method == "GET" and "/node-groups/" in request.path:
@@ -141,6 +148,10 @@ class Gate:
             if self._describes < 1:
                 return "throttle"
             self._describes -= 1
+        if call.action == "sqs:SendMessage":
+            if len(self._sends) == _SENDS_A_SECOND and call.at < self._sends[0] + 1:
+                return "throttle"
+            self._sends.append(call.at)
         return None if self._is_allowed(call) else "deny"
 
 

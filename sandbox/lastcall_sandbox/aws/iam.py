@@ -21,15 +21,25 @@ class Role:
             for statement in (json.loads(each) if isinstance(each, str) else each)["Statement"]
         ]
 
+    @property
+    def granted(self) -> set[str]:
+        """The actions that a statement allows."""
+        allowing = (each for each in self.statements if each["Effect"] == "Allow")
+        return {action for each in allowing for action in as_list(each["Action"])}
+
     def allows(self, call: Call) -> bool:
-        resource, keys = self._resource(call)
-        return any(
-            each["Effect"] == "Allow"
-            and call.action in as_list(each["Action"])
-            and any(fnmatchcase(resource, pattern) for pattern in as_list(each["Resource"]))
-            and _meets(each.get("Condition", {}), keys)
+        return self.permits(call.action, *self._resource(call))
+
+    def permits(self, action: str, resource: str, keys: Mapping[str, str]) -> bool:
+        """Whether a statement allows the action, and none denies it."""
+        effects = {
+            each["Effect"]
             for each in self.statements
-        )
+            if any(fnmatchcase(action, pattern) for pattern in as_list(each["Action"]))
+            and any(fnmatchcase(resource, pattern) for pattern in as_list(each["Resource"]))
+            and meets(each.get("Condition", {}), keys)
+        }
+        return effects == {"Allow"}
 
     def _resource(self, call: Call) -> tuple[str, dict[str, str]]:
         """The call's resource, and its condition keys."""
@@ -42,7 +52,7 @@ class Role:
         if action.startswith("Describe"):
             return "*", {}
         if service == "autoscaling":
-            name = params["AutoScalingGroupName"]
+            name = params.get("AutoScalingGroupName", "")
             group = self._cloud.backend("autoscaling").autoscaling_groups.get(name)
             tags = {tag["Key"]: tag["Value"] for tag in group.tags} if group else {}
             keys = {f"aws:ResourceTag/{key}": value for key, value in tags.items()}
@@ -50,26 +60,32 @@ class Role:
         if service == "events":
             sources = {entry["Source"] for entry in params["Entries"]}
             return f"{arn}:event-bus/default", {"events:source": ",".join(sources)}
-        if action == "BatchGetItem":
-            (table,) = params["RequestItems"]
-            return f"{arn}:table/{table}", {}
-        for key, resource in (
-            ("TableName", f"{arn}:table/{params.get('TableName')}"),
-            ("QueueUrl", f"{arn}:{params.get('QueueUrl', '').rpartition('/')[2]}"),
-            ("LoadBalancerName", f"{arn}:loadbalancer/{params.get('LoadBalancerName')}"),
-            ("TopicArn", params.get("TopicArn", "")),
-            ("TargetGroupArn", params.get("TargetGroupArn", "")),
-        ):
-            if key in params:
-                return resource, {}
-        return "*", {}
+        if service == "elasticloadbalancing":
+            return self._balancer(params, arn)
+        if service == "dynamodb":
+            (table,) = params.get("RequestItems") or [params["TableName"]]
+            keys = {"dynamodb:LeadingKeys": params["Item"]["pk"]["S"]} if "Item" in params else {}
+            return f"{arn}:table/{table}", keys
+        if "QueueUrl" in params:
+            return f"{arn}:{params['QueueUrl'].rpartition('/')[2]}", {}
+        return params.get("TopicArn", "*"), {}
+
+    def _balancer(self, params: Mapping[str, Any], arn: str) -> tuple[str, dict[str, str]]:
+        if name := params.get("LoadBalancerName"):
+            resource = f"{arn}:loadbalancer/{name}"
+            classic = self._cloud.backend("elb").load_balancers.get(name)
+            tags = classic.tags if classic else {}
+        else:
+            resource = params["TargetGroupArn"]
+            tags = self._cloud.backend("elbv2").tagging_service.get_tag_dict_for_resource(resource)
+        return resource, {f"aws:ResourceTag/{key}": value for key, value in tags.items()}
 
 
 def as_list(value: str | list[str]) -> list[str]:
     return [value] if isinstance(value, str) else value
 
 
-def _meets(conditions: Mapping[str, Mapping[str, str]], keys: Mapping[str, str]) -> bool:
+def meets(conditions: Mapping[str, Mapping[str, Any]], keys: Mapping[str, str]) -> bool:
     results = []
     for operator, tests in conditions.items():
         for key, wanted in tests.items():
@@ -77,7 +93,11 @@ def _meets(conditions: Mapping[str, Mapping[str, str]], keys: Mapping[str, str])
             if operator == "Null":
                 results.append((value is None) == (wanted == "true"))
             elif operator == "StringEquals":
-                results.append(value == wanted)
+                results.append(value in as_list(wanted))
+            elif operator == "StringNotEquals":
+                results.append(value not in as_list(wanted))
+            elif operator == "ForAllValues:StringEquals":
+                results.append(value is None or value in as_list(wanted))
             else:
                 raise SandboxError(f"The sandbox cannot evaluate the IAM operator {operator}")
     return all(results)

@@ -1,11 +1,13 @@
-"""What moto lacks and Terraform calls: EKS's access entries, and Lambda's recursion setting."""
+"""What moto lacks and Terraform calls: EKS's access entries, Lambda's recursion, HTTP APIs."""
 
 import json
 import re
 import time
 from collections.abc import Callable
+from functools import cache
 from typing import Any
 
+from moto.moto_server.werkzeug_app import create_backend_app
 from werkzeug import Request, Response
 
 from lastcall_sandbox.aws.account import ACCOUNT, REGION
@@ -13,9 +15,18 @@ from lastcall_sandbox.aws.cloud import Cloud
 
 Json = dict[str, Any]
 
+_HTTP_API = r"https://\w+\.execute-api\.[a-z0-9-]+\.amazonaws\.com"
 
-def serve_missing_apis(cloud: Cloud, cluster: Callable[[], Json | None]) -> None:
-    """`cluster` gives what DescribeCluster says."""
+
+def serve_missing_apis(
+    cloud: Cloud, cluster: Callable[[], Json | None], gate_endpoint: Callable[[], str]
+) -> None:
+    """`cluster` gives what DescribeCluster says, and `gate_endpoint` each HTTP API's address."""
+
+    def http_apis(request: Request, _: re.Match[str]) -> Response:
+        response = Response.from_app(_http_apis(), request.environ, buffered=True)
+        response.data = re.sub(_HTTP_API, gate_endpoint(), response.get_data(as_text=True))
+        return response
 
     def access_entries(request: Request, found: re.Match[str]) -> Response:
         described, entries, principal = cluster(), cloud.access_entries, found[2]
@@ -45,7 +56,14 @@ def serve_missing_apis(cloud: Cloud, cluster: Callable[[], Json | None]) -> None
     cloud.gate.routes = {
         r"/clusters/([^/]+)/access-entries(?:/(.+))?": access_entries,
         r"/2024-08-31/functions/([^/]+)/recursion-config": recursion,
+        r"/v2/.*": http_apis,
     }
+
+
+@cache
+def _http_apis() -> Any:
+    """moto's own routing takes a call for an HTTP API to its REST APIs."""
+    return create_backend_app("apigatewayv2")
 
 
 def _create_entry(entries: dict[str, Json], cluster: str, given: Json) -> Response:

@@ -2,6 +2,7 @@
 
 import io
 import json
+import re
 import secrets
 import zipfile
 from collections.abc import Mapping
@@ -11,10 +12,21 @@ from xml.sax.saxutils import escape
 from werkzeug import Request, Response
 
 from lastcall.clock import Clock
-from lastcall_sandbox.aws.account import ACCOUNT, GATE_KEY, REGION
+from lastcall_sandbox.aws.account import ACCOUNT, REGION
 from lastcall_sandbox.aws.cloud import Cloud
-from lastcall_sandbox.aws.deployment import DeployedFunction, Deployment
+from lastcall_sandbox.aws.deployment import Deployment
 from lastcall_sandbox.aws.template import Template, source
+
+_PRIVATE_URL = r"https://([^/]+\.amazonaws\.com/.*)"
+_ONLY_NAMED = (
+    "AWS::ApiGatewayV2::Api",
+    "AWS::ApiGatewayV2::Integration",
+    "AWS::ApiGateway::RestApi",
+    "AWS::ApiGateway::Resource",
+    "AWS::ApiGateway::Deployment",
+    "AWS::EC2::SecurityGroup",
+    "AWS::EC2::VPCEndpoint",
+)
 
 
 class Stack(Deployment):
@@ -31,15 +43,11 @@ class Stack(Deployment):
         self.name = name
         self.status = "CREATE_COMPLETE"
         self._cloud = cloud
+        self._gate_endpoint = gate_endpoint
         self.template = template = Template(parameters)
-        for each in template.names("AWS::Logs::LogGroup"):
-            self._name(each, f"{name}-{each}", f"arn:aws:logs:{REGION}:{ACCOUNT}:{each}")
+        self._name_what_is_not_made()
         for each in template.names("AWS::SecretsManager::Secret"):
             self._make_secret(each)
-        for each in template.names("AWS::ApiGatewayV2::Api"):
-            template.values |= {each: each.lower(), f"{each}.ApiEndpoint": gate_endpoint}
-        for each in template.names("AWS::ApiGatewayV2::Integration"):
-            template.values[each] = each.lower()
 
         queues = template.names("AWS::SQS::Queue")
         resources = source()["Resources"]
@@ -61,8 +69,7 @@ class Stack(Deployment):
             cloud.access_entries[entry["PrincipalArn"]] = groups
 
         super().__init__(cloud, clock, template.values["Function"])
-        gate = template.values.get("GateFunction")
-        self.gate_function = DeployedFunction(cloud, gate, GATE_KEY) if gate else None
+        self.gate_function = self.find_gate()
         cloud.stacks.append(self)
         cloud.gate.stand_ins["cloudformation:DescribeStacks"] = self._describe
 
@@ -114,13 +121,23 @@ class Stack(Deployment):
             + members("Output", {key: each["Value"] for key, each in outputs.items()})
         )
 
+    def _name_what_is_not_made(self) -> None:
+        """Gives names to the resources that have a stand-in of their own, or need none."""
+        template = self.template
+        for each in template.names("AWS::Logs::LogGroup"):
+            self._name(each, f"{self.name}-{each}", f"arn:aws:logs:{REGION}:{ACCOUNT}:{each}")
+        for kind in _ONLY_NAMED:
+            template.values |= {each: each.lower() for each in template.names(kind)}
+        template.values["GateApi.ApiEndpoint"] = self._gate_endpoint
+        template.values["GatePrivateApi.RootResourceId"] = "root"
+
     def _name(self, logical: str, ref: str, arn: str) -> None:
         self.template.values |= {logical: ref, f"{logical}.Arn": arn}
 
     def _make_queue(self, logical: str) -> None:
         properties = self.template.properties(logical)
         name = f"{self.name}-{logical}" + (".fifo" if properties.get("FifoQueue") else "")
-        attributes = {key: json.dumps(value) for key, value in properties.items()}
+        attributes = {key: json.dumps(value).strip('"') for key, value in properties.items()}
         made = self._cloud.client("sqs").create_queue(QueueName=name, Attributes=attributes)
         self._name(logical, made["QueueUrl"], f"arn:aws:sqs:{REGION}:{ACCOUNT}:{name}")
         self.template.values[f"{logical}.QueueName"] = name
@@ -134,6 +151,8 @@ class Stack(Deployment):
         dynamodb, name = self._cloud.client("dynamodb"), f"{self.name}-{logical}"
         properties = self.template.properties(logical)
         expiry = properties.pop("TimeToLiveSpecification")
+        if encryption := properties.get("SSESpecification"):
+            encryption["Enabled"] = encryption.pop("SSEEnabled")
         made = dynamodb.create_table(TableName=name, **properties)
         dynamodb.update_time_to_live(TableName=name, TimeToLiveSpecification=expiry)
         self._name(logical, name, made["TableDescription"]["TableArn"])
@@ -169,15 +188,22 @@ class Stack(Deployment):
                 text = document if isinstance(document, str) else json.dumps(document)
                 iam.put_role_policy(name, policy["PolicyName"], text)
         self._name(logical, name, made.arn)
+        self.template.values[f"{logical}.RoleId"] = made.id
 
     def _make_function(self, logical: str) -> None:
         client, name = self._cloud.client("lambda"), f"{self.name}-{logical}"
         function, code = self.template.properties(logical), io.BytesIO()
         zipfile.ZipFile(code, "w").close()
         del function["CodeUri"]
+        if "KmsKeyArn" in function:
+            function["KMSKeyArn"] = function.pop("KmsKeyArn")
         self._cloud.recursion[name] = function.pop("RecursiveLoop", "Terminate")
         triggers = [each["Properties"] for each in function.pop("Events", {}).values()]
         function["MemorySize"] = int(function["MemorySize"])
+        variables = function["Environment"]["Variables"]
+        if private := re.fullmatch(_PRIVATE_URL, variables.get("LASTCALL_GATE_ENDPOINT", "")):
+            # No name of AWS's may be looked up here, so the host becomes part of the path.
+            variables["LASTCALL_GATE_ENDPOINT"] = f"{self._gate_endpoint}/{private[1]}"
         function.pop("VpcConfig", None)  # The sandbox's function is on loopback in any case.
         made = client.create_function(
             FunctionName=name, Code={"ZipFile": code.getvalue()}, **function

@@ -51,6 +51,7 @@ class Template:
             "AWS::Region": REGION,
             "AWS::Partition": "aws",
             "AWS::StackName": "lastcall",
+            "AWS::URLSuffix": "amazonaws.com",
             "AWS::NoValue": None,
         }
         for name, text in self.parameters.items():
@@ -68,6 +69,9 @@ class Template:
 
     def properties(self, name: str) -> dict[str, Any]:
         return dict(self.evaluate(source()["Resources"][name]["Properties"]))
+
+    def property(self, name: str, key: str) -> Any:
+        return self.evaluate(source()["Resources"][name]["Properties"][key])
 
     def evaluate(self, value: Any) -> Any:
         if isinstance(value, list):
@@ -89,11 +93,21 @@ class Template:
             return _SECRET.sub(lambda found: self.secrets[found[1]], text)
         if name == "!If":
             return self.evaluate(argument[1 if self._holds(argument[0]) else 2])
+        if name == "!Condition":
+            return self._holds(argument)
         match name, self.evaluate(argument):
             case "!Equals", [left, right]:
                 return left == right
             case "!Not", [condition]:
                 return not condition
+            case "!And", conditions:
+                return all(conditions)
+            case "!Or", conditions:
+                return any(conditions)
+            case "!Select", [index, items]:
+                return items[index]
+            case "!Split", [separator, text]:
+                return text.split(separator)
             case "!Join", [separator, parts]:
                 return separator.join(parts)
         raise SandboxError(f"The sandbox cannot evaluate {name} in template.yaml")

@@ -76,6 +76,11 @@ class Trigger:
             MessageGroupId=self._stack.variables["LASTCALL_CLUSTER_NAME"],
         )
 
+    def _sender(self, message: Any) -> str:
+        """As SQS gives it for a role: the role's id, and the session's name."""
+        gate = self._stack.find_gate() if message.id in self._cloud.gate.sent_by_gate else None
+        return f"{gate.role_id}:{gate.function_name}" if gate else str(message.sender_id)
+
     def _record(self, message: Any) -> dict[str, Any]:
         sent = message.sent_timestamp / 1000
         if isinstance(self._clock, SandboxClock):
@@ -86,6 +91,7 @@ class Trigger:
             "body": message.body,
             "attributes": {
                 "ApproximateReceiveCount": str(message.approximate_receive_count),
+                "SenderId": self._sender(message),
                 "SentTimestamp": str(int(sent * 1000)),
             },
             "eventSource": "aws:sqs",

@@ -116,7 +116,6 @@ class ControlPlane:
             f"--authentication-token-webhook-config-file={webhook}",
             "--authentication-token-webhook-cache-ttl=1s",
             "--authorization-mode=RBAC",
-            "--enable-priority-and-fairness=false",
             "--disable-admission-plugins=TaintNodesByCondition,ServiceAccount",
         )
 

@@ -16,9 +16,10 @@ _WITH_FINALIZERS = (
 
 
 def undo_teardown(admin: Admin) -> None:
-    if admin.items(_POLICIES):
-        admin.request("DELETE", _BINDINGS)
-        admin.request("DELETE", _POLICIES)
+    others = "metadata.name!=lastcall"  # That policy comes with the function's RBAC.
+    if admin.items(_POLICIES, fieldSelector=others):
+        admin.request("DELETE", _BINDINGS, fieldSelector=others)
+        admin.request("DELETE", _POLICIES, fieldSelector=others)
     for name in (_NAME, f"{_NAME}-deleted"):
         admin.attempt("DELETE", f"{_CONFIG_MAPS}/{name}")
     for kind in ("Role", "RoleBinding"):

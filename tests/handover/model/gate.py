@@ -57,6 +57,7 @@ class _GatesAws:
         self._allowed = {
             "describe_cluster": lambda name: {"cluster": _CLUSTER},
             "batch_get_item": aws._batch_get_item,
+            "put_item": aws._put_item,
             "send_message": aws._send_message,
         }
 

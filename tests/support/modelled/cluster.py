@@ -22,10 +22,10 @@ class _StandIns(cluster.Cluster):
 class ModelledCluster(Cluster):
     def _post_review(self, url, review):
         """With no socket. Returns None for a failed call."""
-        endpoint, _, secret = url.rpartition("/")
-        if self._webhook is None or endpoint != self._webhook.url.rpartition("/")[0]:
+        path = url.removeprefix(self.gate_endpoint())
+        if self._webhook is None or path == url:
             return None
-        reply = self._webhook.answer(Request.from_values(f"/{secret}", method="POST", json=review))
+        reply = self._webhook.answer(Request.from_values(path, method="POST", json=review))
         return json.loads(reply.data) if reply.status_code == 200 else None
 
     def _start_cluster(self, namespace):

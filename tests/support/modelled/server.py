@@ -26,14 +26,14 @@ from tests.support.modelled.defaults import with_defaults, without_empty_fields
 _EKS_TOKEN = "Bearer k8s-aws-v1."
 _ADMIN = {"username": "admin", "groups": ["system:masters"]}
 _GATE = "lastcall-gate"
-_RBAC = "rbac.authorization.k8s.io/v1"
+_ONLY_STORED = "rbac.authorization.k8s.io/v1", "flowcontrol.apiserver.k8s.io/v1"
 _FINALIZED = "Node", "NodeClaim"  # The kinds whose finalizers the model honours.
 
 
 class _Store(Store):
-    def serve_cluster_roles(self):
-        for kind in {"ClusterRole", "ClusterRoleBinding"} - self.by_kind.keys():
-            self._serve(Resource(_RBAC, kind, is_namespaced=False))
+    def serve_kind_of(self, thing):
+        if thing["kind"] not in self.by_kind:
+            self._serve(Resource(thing["apiVersion"], thing["kind"], is_namespaced=False))
 
     def create(self, thing, *, dry_run=False):
         made = super().create(with_defaults(thing), dry_run=dry_run)
@@ -77,8 +77,8 @@ class Server(Admin):
         return other
 
     def create(self, thing):
-        if thing["apiVersion"] == _RBAC:  # Only the gate's own are applied here.
-            self._store.serve_cluster_roles()
+        if thing["apiVersion"] in _ONLY_STORED:  # Only the gate's own are applied here.
+            self._store.serve_kind_of(thing)
         return super().create(thing)
 
     def request(self, method, path, body=None, **query):

@@ -1,23 +1,23 @@
-"""`lastcall package`, `rbac` and `gate`: the files that an installation needs."""
+"""`lastcall package`, `rbac`, `gate`, `setup` and `policy`: what an installation needs."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
 from lastcall.cli.connection_flags import connected
+from lastcall.cli.options import DATA, Yes, read_data
 
 if TYPE_CHECKING:
     from lastcall.cli.connect import Connection
-
-_PLACEHOLDER = "https://gate.invalid/SECRET"
-_DATA = Path(__file__).parents[1] / "data"  # Links to the real files. A built wheel holds copies.
 
 
 def register(app: typer.Typer) -> None:
     app.command()(package)
     app.command()(rbac)
     app.command()(gate)
+    app.command()(setup)
+    app.command()(policy)
 
 
 def package(
@@ -35,7 +35,7 @@ def package(
     from lastcall.cli.output import progress, say
     from lastcall.errors import LastcallError
 
-    code, requirements = _DATA.parents[1], _DATA / "requirements.txt"
+    code, requirements = DATA.parents[1], DATA / "requirements.txt"
     if source is not None:
         code, requirements = source / "handler/lastcall", source / "handler/requirements.txt"
         if not (requirements.is_file() and (code / "app.py").is_file()):
@@ -59,7 +59,7 @@ def rbac(
     ] = False,
 ) -> None:
     """Print the function's RBAC, for `kubectl apply -f -`."""
-    print((_DATA / f"{'teardown-' * teardown}rbac.yaml").read_text(encoding="utf-8"), end="")
+    print(read_data("teardown-rbac.yaml" if teardown else "rbac.yaml"), end="")
 
 
 @connected()
@@ -74,18 +74,24 @@ def gate(
 
     It holds the secret in the gate's URL, so keep it out of logs and Git.
     """
-    from lastcall.aws.gate_url import read_gate_url
-    from lastcall.errors import LastcallError
+    from lastcall.cli.gate_manifest import gate_manifest, gate_url
 
-    stack = connection.stack
-    if not (function := stack.outputs.get("GateFunctionName")):
-        raise LastcallError(
-            f"The installation for cluster {stack.settings.cluster_name} has no gate. Deploy it "
-            "with Gate=true, or in Terraform with gate = true."
-        )
-    url = read_gate_url(connection.aws, function)
-    if secret:
-        print(url.secret)
-    else:
-        manifest = (_DATA / "gate.yaml").read_text(encoding="utf-8")
-        print(manifest.replace(_PLACEHOLDER, f"{url.endpoint}/{url.secret}"), end="")
+    print(f"{gate_url(connection).secret}\n" if secret else gate_manifest(connection), end="")
+
+
+@connected(last=["cluster"])
+def setup(yes: Yes = False, *, connection: "Connection") -> None:
+    """After a deploy: apply the RBAC and the gate's webhook, run doctor, and add the hooks.
+
+    It is safe to repeat. If doctor finds an error, it adds no hook, and exits with 1.
+    """
+    from lastcall.cli.setup import set_up
+
+    set_up(connection, yes=yes)
+
+
+def policy(
+    role: Annotated[Literal["deployer", "operator"], typer.Argument(help="Whom it is for.")],
+) -> None:
+    """Print an IAM policy for the one who deploys lastcall, or who operates it."""
+    print(read_data(f"{role}-policy.json"), end="")

@@ -9,7 +9,7 @@ from lastcall.aws import eks
 from lastcall.cli.connect import Connection
 from lastcall.cli.doctor import view
 from lastcall.cli.doctor.run import exit_code, run_checks
-from lastcall.cli.options import Exit, Format
+from lastcall.cli.options import DEFAULT_STACK, Exit, Format
 from lastcall.cli.output import progress, say, show_json
 from lastcall.doctor.before_install import Survey
 from lastcall.doctor.facts import ClusterFacts
@@ -49,6 +49,13 @@ def survey(connection: Connection, cluster: str, output: Format) -> Exit:
     say("With Terraform, in the module's block:", "bold")
     for name, value in found.parameters.items():
         say(f"  {re.sub('(?<=.)(?=[A-Z])', '_', name).lower()} = {json.dumps(value)}")
+    say()
+    errors = [result for result in results if result.status == "error"]
+    stack = [] if connection.stack_name == DEFAULT_STACK else ["--stack", connection.stack_name]
+    setup = shlex.join(["lastcall", "setup", "--cluster", cluster, *stack, *where])
+    view.show_next_step(
+        view.first_fix(errors) or f"Deploy in one of those ways, then run `{setup}`."
+    )
     return exit_code(results)
 
 

@@ -27,22 +27,25 @@ from lastcall.doctor.findings import (
 from lastcall.doctor.in_function import FunctionReport
 from lastcall.errors import ApiError
 
+DRILL = "On a test cluster, prove it with `lastcall drill`."
 _LOCAL_PATIENCE = 60.0
 
 
 def examine(fleet: Fleet, output: Format, *, local: bool, skip: Set[str]) -> Exit:
     """Checks each installation, and shows what was found."""
-    reports = fleet.each(partial(_check, local=local, skip=skip))
+    reports = fleet.each(partial(check_installation, local=local, skip=skip))
+    results = [result for report in reports for result in report.results]
     if output is Format.JSON:
         show_json(fleet.as_json([view.as_json(report, local=local) for report in reports]))
     else:
         for report in reports:
             view.show_report(report, local=local)
-    code = exit_code([result for report in reports for result in report.results])
+            view.show_next_step(view.first_fix(report.results) or DRILL)
+    code = exit_code(results)
     return code if code is not Exit.OK else fleet.exit_code()
 
 
-def _check(connection: Connection, *, local: bool, skip: Set[str]) -> view.DoctorReport:
+def check_installation(connection: Connection, *, local: bool, skip: Set[str]) -> view.DoctorReport:
     aws, settings, outputs = connection.aws, connection.settings, connection.stack.outputs
     version, step = outputs.get("Version"), f"Checking cluster {settings.cluster_name}"
     seen = ClusterFacts(aws, settings, lambda: connection.kube)

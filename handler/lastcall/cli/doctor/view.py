@@ -16,6 +16,7 @@ _LOOKS = {
     "unknown": ("not checked", "magenta"),
     "skipped": ("skipped", "dim"),
 }
+_WORST_FIRST = ("error", "warning", "unknown")
 _INDENT = " " * 4
 
 
@@ -35,6 +36,7 @@ def as_json(report: DoctorReport, *, local: bool) -> dict[str, object]:
         "version": report.version,
         "access_of": "caller" if local else "function",
         "checks": checks_json(report.results),
+        "next_step": first_fix(report.results),
     }
 
 
@@ -70,6 +72,17 @@ def show_checks(results: Sequence[CheckResult]) -> None:
         before = result.findings
     say()
     say(_summary(results), "bold")
+
+
+def first_fix(results: Sequence[CheckResult]) -> str | None:
+    """The fix for the first of the worst findings. Later findings often follow from that one."""
+    findings = [finding for result in results for finding in result.findings]
+    worst = min(findings, key=lambda found: _WORST_FIRST.index(found.severity), default=None)
+    return worst.fix if worst else None
+
+
+def show_next_step(step: str) -> None:
+    say(f"Next: {step}", "cyan")
 
 
 def _summary(results: Sequence[CheckResult]) -> str:

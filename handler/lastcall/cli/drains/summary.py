@@ -1,5 +1,6 @@
 """Sums up the finished drains of a period."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
@@ -51,6 +52,7 @@ class Summary:
         self._stages: Counter[str] = Counter()
         self._waits: list[_Time] = []
         self._blockers: list[_Time] = []
+        self._namespaces: Counter[str] = Counter()
         self._add_up_time()
 
     def _add_up_time(self) -> None:
@@ -65,13 +67,17 @@ class Summary:
                 key = wait.workload or wait.subject or wait.text, str(wait.kind)
                 waits.setdefault(key, _Time(*key, wait.text))
                 longest[key] = max(longest.get(key, 0.0), wait.seconds)
+            namespaces: Counter[str] = Counter()
             for key, seconds in longest.items():
                 totals = [waits[key]]
                 if key[1] in remedies.FOR_BLOCKER and seconds >= _BLOCKS_FROM:
                     totals.append(blockers.setdefault(key, _Time(*key, waits[key].example)))
+                    if found := re.search(r"([^ ]+)/", key[0]):
+                        namespaces[found[1]] = max(namespaces[found[1]], round(seconds))
                 for total in totals:
                     total.seconds += round(seconds)
                     total.nodes.append(short_name(drain))
+            self._namespaces += namespaces
         self._waits = [wait for wait in _longest_first(waits)[:_LONGEST_WAITS] if wait.seconds]
         self._blockers = _longest_first(blockers)
 
@@ -89,6 +95,7 @@ class Summary:
             "median_held_seconds": round(median(holds)) if holds else None,
             "longest_held_seconds": round(max(holds)) if holds else None,
             "stage_seconds": dict(self._stages.most_common()),
+            "namespace_seconds": dict(self._namespaces.most_common()),
             "longest_waits": [asdict(wait) for wait in self._waits],
             "disruption_count": self._known_count if is_whole else None,
             "disruptions": harms.as_json(self._harms),
@@ -140,6 +147,9 @@ class Summary:
         lines = [] if self._blockers or self._untimed else ["None."]
         if self._untimed:
             lines = [f"Not known for {counted(self._untimed, 'drain')} of an earlier release."]
+        if by_time := self._namespaces.most_common():
+            times = (f"{namespace} {format_duration(seconds)}" for namespace, seconds in by_time)
+            lines.append(f"By namespace: {', '.join(times)}.")
         return Section(
             f"Workloads that held a node for {format_duration(_BLOCKS_FROM)} or more",
             lines,

@@ -5,6 +5,11 @@ from functools import partial
 
 import typer
 
+from lastcall.aws.hook_removal import (
+    InstancesWaitError,
+    let_launches_go,
+    refuse_if_held,
+)
 from lastcall.aws.hooks import delete_hook, put_hook
 from lastcall.aws.session import Aws
 from lastcall.cli.connect import Connection
@@ -17,11 +22,6 @@ from lastcall.cli.hooks.plan import (
     plan_removing_by_name,
     refuse_where_held,
 )
-from lastcall.cli.hooks.removal import (
-    InstancesWaitError,
-    remove_launch_hook,
-    remove_termination_hook,
-)
 from lastcall.cli.hooks.view import Subject
 from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import confirm, say
@@ -29,6 +29,7 @@ from lastcall.clock import Clock
 from lastcall.errors import LastcallError
 from lastcall.text import counted
 
+_LAUNCHES_TAKE = 180.0
 _DONE = {"add": "Added", "update": "Updated", "remove": "Removed"}
 
 
@@ -98,8 +99,8 @@ def _carry_out(
         view.show_changes_as_json(changes, subject)
     if any(change.error for change in changes):
         raise typer.Exit(Exit.FAILED)
-    is_left = any(change.conflict or change.refused for change in changes)
-    raise typer.Exit(Exit.NO if is_left else Exit.OK)
+    if any(change.conflict or change.refused for change in changes):
+        raise typer.Exit(Exit.NO)
 
 
 def _check_unchanged(agreed: Sequence[HookChange], now: Sequence[HookChange]) -> None:
@@ -124,12 +125,12 @@ def _apply(aws: Aws, change: HookChange, *, force: bool, stderr: bool) -> None:
     try:
         if change.after is not None:
             put_hook(aws, group, name, change.after)
-        elif change.launch:
-            remove_launch_hook(aws, group, name, Clock())
-        elif force:
-            delete_hook(aws, group, name)
         else:
-            remove_termination_hook(aws, group, name)
+            if change.launch:
+                let_launches_go(aws, group, name, Clock(), _LAUNCHES_TAKE)
+            elif not force:
+                refuse_if_held(aws, group)
+            delete_hook(aws, group, name)
     except InstancesWaitError as refusal:
         change.after, change.refused, change.warnings = change.before, True, [str(refusal)]
         view.show_warnings(change)

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 from lastcall.aws.autoscaling import AutoScaling
+from lastcall.aws.hook_removal import LAUNCH_WAITS, instances_in, states_in, why_it_stays
 from lastcall.aws.hooks import LifecycleHook, hooks_on
 from lastcall.aws.identity import caller_arn
 from lastcall.aws.session import Aws
 from lastcall.cli.connect import Connection
-from lastcall.cli.hooks.removal import LAUNCH_WAITS, instances_in, states_in, why_it_stays
 from lastcall.doctor import hook_fit
 from lastcall.doctor.groups import NAME_TAKEN, TAKEN_FIX, no_groups
 from lastcall.drain.groups.fleet import WAITING_STATES

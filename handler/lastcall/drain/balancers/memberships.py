@@ -97,7 +97,10 @@ def record_failed_write(membership: Membership, cause: str, *, is_invalid: bool 
 
 def deregistration_denied(drain: Drain, membership: Membership, cause: str, now: float) -> None:
     if not membership.denied:
-        text = f"May not deregister from {membership.name}, so its controller must do it. {cause}"
+        text = (
+            f"May not deregister from {membership.name}, so its controller must do it. The role is "
+            f"denied a balancer that has another cluster's tag, or lacks BalancerTag. {cause}"
+        )
         drain.note(now, text, "DeregistrationDenied", warning=True)
     membership.denied, membership.denied_at = True, now
 

@@ -56,13 +56,16 @@ def record(
     ask = gate.asks.get(pod.key)
     if ask is None:
         ask = gate.asks[pod.key] = Ask(
-            pod=pod.title, uid=pod.uid, user=hint.user, first_at=first_at
+            pod=pod.title, uid=pod.uid, user=hint.user, first_at=first_at, grace=hint.grace
         )
         gate.asked_at = now
     # An evictor that was told yes waits on, whoever else asks.
     ask.is_owed = hint.is_owed or (ask.is_owed and ask.user != hint.user)
     ask.user = hint.user
-    ask.grace = hint.grace
+    # A request can be forged, so none shortens the grace period with which lastcall will evict.
+    evicts = ask.is_owed or gate.profile.removes_node
+    if not evicts or _grace(pod, hint.grace) >= _grace(pod, ask.grace):
+        ask.grace = hint.grace
     ask.is_retried |= hint.asked_at >= first_at + _SHORTEST_RETRY
     quiet_for = max(_REPORTED_EACH, pod_count) if ask.is_retried else _SHORTEST_RETRY
     ask.report_at = max(ask.report_at, hint.asked_at + quiet_for)
@@ -72,6 +75,10 @@ def record(
         ask.lapses_at = ask.report_at + lasts - min(quiet_for, _REPORTED_EACH)
     else:
         ask.lapses_at = None
+
+
+def _grace(pod: Pod, asked: int | None) -> float:
+    return pod.grace if asked is None or asked < 0 else asked
 
 
 def drop_lapsed(drain: Drain, gate: Gate, pods: Sequence[Pod], now: float) -> list[str]:

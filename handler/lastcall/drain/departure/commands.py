@@ -125,6 +125,7 @@ def _apply(drain: Drain, command: Command, now: float, hold: float) -> str:
         case _:
             extend_deadline(drain, command.seconds)
     causes.adopt_deadline(drain)
+    drain.orders.lifts_namespace_limits = True
     ceiling = _describe_ceiling(drain)
     if drain.deadline == drain.ceiling:
         return f"the deadline is now {ceiling}, which nothing can extend"

@@ -21,7 +21,7 @@ def kept_until(handover: Handover) -> float:
         return 0.0
     if not handover.around.services_calling(pod):
         return 0.0
-    asked = connection_draining(pod)
+    asked = min(connection_draining(pod), context.longest_hold(pod))
     left_at = (unlisting.left_at or unlisting.seen_at) if unlisting else context.now
     until = max(asked and left_at + asked, _free_until(handover))
     return min(until, handover.stop_at - context.settings.endpoint_lag)

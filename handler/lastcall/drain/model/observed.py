@@ -429,7 +429,7 @@ class Observation:
     # Read only for a drain that the gate holds.
     claim: Claim | None = None
     stopped_earlier: tuple[str, ...] | None = ()  # Before its first look. None: not known.
-    is_behind: bool = False  # More messages wait in the queue.
+    is_behind: bool = False  # More messages or hints may be waiting.
 
     # The other drains.
     leaving: frozenset[str] = frozenset()  # The names of all leaving nodes.

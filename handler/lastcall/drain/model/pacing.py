@@ -8,6 +8,7 @@ TICK = 60.0
 LEASE = 105.0  # For so long after a look the gate holds evictions. It outlasts a late tick.
 AT_THE_TICK = math.inf
 _LONGEST_POLL = 45.0
+_ONE_MESSAGE_EACH = 2.0
 
 
 def poll(now: float, since: float, share: float = 0.04, least: float = 1.0) -> float:
@@ -32,3 +33,8 @@ def heartbeat_wanted(hook: Hook, now: float) -> bool:
 def heartbeat_needed_by(hook: Hook) -> float:
     """When the next heartbeat must go. The ticks are enough for all but a short timeout."""
     return hook.heartbeat_at + hook.heartbeat_timeout / 3
+
+
+def hints_announced_until(now: float) -> float:
+    """The end of the period whose hints share one message. A pass must look again after it."""
+    return now - now % _ONE_MESSAGE_EACH + _ONE_MESSAGE_EACH

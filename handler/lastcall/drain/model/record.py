@@ -296,8 +296,9 @@ class Progress(Stored):
 
 
 class Orders(Stored):
-    """What `lastcall force` has said not to wait for."""
+    """What `lastcall force` has said not to wait for, and what `lastcall extend` has lifted."""
 
+    lifts_namespace_limits: bool = False
     forcing: bool = False  # All sessions and budgets.
     forcing_budgets: bool = False
     forcing_pods: list[str] = Field(default_factory=list)

@@ -152,7 +152,8 @@ def _more_time(drain: Drain) -> str:
     if drain.departure.has_fixed_end:
         return "Keep such work off Spot instances"
     whose = "group" if drain.group else "Node"
-    return f"Raise the {whose}'s lastcall/max-hold, or use `lastcall extend` in time"
+    limits = f"the {whose}'s lastcall/max-hold and any NamespaceMaxHold"
+    return f"Raise {limits}, or use `lastcall extend` in time"
 
 
 def _record(

@@ -96,10 +96,11 @@ def as_it_was(pod: Pod, stored: str | None) -> Pod:
     for key, ours in _OURS.items():
         if key in detached.annotations and annotations.get(key) == ours:
             annotations[key] = detached.annotations[key]
+    if_absent = CHANGED if pod.labels.keys() & OLD_POD_LABELS else None
     changed = {
         key: value
         for key, value in detached.labels.items()
-        if pod.labels.get(key, CHANGED) == CHANGED
+        if pod.labels.get(key, if_absent) == CHANGED
     }
     return replace(
         pod,

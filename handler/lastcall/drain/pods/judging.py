@@ -19,7 +19,7 @@ def judge_pod(pod: Pod, settings: Settings, now: float) -> Judged:
     """The pod's verdict. One that is stuck terminating blocks nothing."""
     judged = Judged(pod, judge(pod, settings, now))
     is_stuck = pod.kill_at is not None and now >= pod.kill_at + STUCK_AFTER
-    return _skipped(judged, "it is stuck terminating") if judged.blocks and is_stuck else judged
+    return skipped(judged, "it is stuck terminating") if judged.blocks and is_stuck else judged
 
 
 def judge_all(drain: Drain, pods: Sequence[Pod], settings: Settings, now: float) -> list[Judged]:
@@ -33,7 +33,7 @@ def judge_all(drain: Drain, pods: Sequence[Pod], settings: Settings, now: float)
         since = own_asks[pod.key].first_at if pod.key in own_asks else due_from
         judged = limit_work(judge_pod(pod, settings, now), since and since + settings.job_wait, now)
         if _came_back(drain, judged, known):
-            judged = replace(_skipped(judged, "it came back to the node"), came_back=True)
+            judged = replace(skipped(judged, "it came back to the node"), came_back=True)
         return as_evictor_wants(drain, judged, now)
 
     return list(map(correct, pods))
@@ -50,7 +50,7 @@ def is_silent(seen: Observation, now: float) -> bool:
     return since is not None and now >= since + SILENT_AFTER
 
 
-def _skipped(judged: Judged, reason: str) -> Judged:
+def skipped(judged: Judged, reason: str) -> Judged:
     return Judged(judged.pod, replace(judged.verdict, action=Action.SKIP, reason=reason))
 
 

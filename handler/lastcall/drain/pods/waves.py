@@ -72,15 +72,15 @@ class PodOrder:
     orders: Orders = field(default_factory=Orders)
     ignores_budgets: bool = False
     keeps_budgets: bool = False  # Only an operator overrules one, as the evictor never would.
-    moved_stop: Callable[[Pod, float], float] | None = None  # Corrects a pod's usual stop time.
+    # Corrects a pod's usual stop time.
+    moved_stop: Callable[[Judged, float], float] = lambda judged, usual: usual
+    longest_hold: Callable[[Pod], float] = lambda pod: math.inf  # By its namespace.
     due_from: float = 0.0  # Until then the node need not go, and no budget is overruled.
 
     @cached_property
     def stop_times(self) -> dict[str, float]:
         usual, moved = self.hold.stop_times(self.pods), self.moved_stop
-        if moved is None:
-            return usual
-        return {judged.pod.uid: moved(judged.pod, usual[judged.pod.uid]) for judged in self.pods}
+        return {judged.pod.uid: moved(judged, usual[judged.pod.uid]) for judged in self.pods}
 
     def move(self, judged: Judged, after: str | None = None) -> Move:
         """What to do about the pod now. It also waits for `after`, but not past its stop time."""
@@ -261,8 +261,10 @@ class PodOrder:
             stop_at = max(stop_at - lead, self.hold.half_time, self.due_from)
         elif asked_at + offer > stop_at:
             stop_at = min(max(asked_at, self.progress_at) + offer, stop_at + self.hold.slack)
-        limit = self.settings.budget_wait
-        return stop_at if limit is None else min(stop_at, max(asked_at, self.due_from) + limit)
+        limit = self.longest_hold(pod)
+        if self.settings.budget_wait is not None:
+            limit = min(limit, self.settings.budget_wait)
+        return min(stop_at, max(asked_at, self.due_from) + limit)
 
 
 def later(pod: Pod, reason: str, until: float) -> Move:

@@ -15,7 +15,7 @@ from lastcall.drain.model.record import Drain, Gate
 from lastcall.drain.model.reminders import Asked, Interruption, Terms
 from lastcall.drain.outcome import disruptions, endings, slips, tracking
 from lastcall.drain.pods.verdicts import judge
-from lastcall.errors import ApiError
+from lastcall.errors import ApiError, OutOfTimeError
 from lastcall.evictors import Profile, Sign, evictor_for, profile_of
 from lastcall.kube import nodes
 from lastcall.notices import Eviction
@@ -49,6 +49,7 @@ def take_in_evictions(
     )
     for (first, *_), error in failures:
         run.report("Eviction not taken in", error, instance=first.instance_id, node=first.node)
+        run.is_behind |= isinstance(error, OutOfTimeError)
         if records.reminders.get(Terms, first.instance_id) is None:
             with suppress(ApiError):  # Without the journal, the pulse stops too.
                 _let_through(records, first.instance_id, first.asked_at + _TRIED_FOR)
@@ -79,7 +80,8 @@ def _take_in(run: Invocation, records: Records, hints: Sequence[Eviction]) -> No
     drain = records.drains.get(key) or opening.open_drain(key, group, policy, now)
     claim, gate = reader.claim(drain, node), drain.departure.gate
     evictor = find_evictor(run, gate, node, group, claim)
-    if not (evictor and profile_of(evictor).deletes_node) and not all(hint.pod for hint in hints):
+    is_node_held = any(hint.was_refused and not hint.pod for hint in hints)
+    if is_node_held and not (evictor and profile_of(evictor).deletes_node):
         _let_node_go(records, drain, now)
     if evictor is None:
         run.log.ignored("the eviction's node is not leaving", key)

@@ -33,7 +33,6 @@ _TAKE_IN_FOR = 4.0
 _REFUSED_AFTER = 5.0
 _TAKES_EFFECT_WITHIN = 15.0  # The gate sends one hint for all of a pod's evictions in 10 s.
 _TRIED_FOR = 15 * 60.0
-_MOST_CARRIED = 200_000  # Characters of pods in one wake-up, which SQS limits.
 
 
 def observe_evictions(
@@ -42,7 +41,7 @@ def observe_evictions(
     """Records what they cost. Returns those that failed, or may yet take effect."""
     by_node: dict[str, list[Ask]] = defaultdict(list)
     again: list[Ask] = []
-    for hint in sorted(hints, key=lambda hint: hint.asked_at):
+    for hint in hints:
         if pod := _pod_of(hint, run.clock.now()):
             by_node[hint.node].append(Ask(hint, pod))
         else:
@@ -53,14 +52,7 @@ def observe_evictions(
     for asks, error in failures:
         run.report("Evictions not observed", error, node=asks[0].hint.node)
         again += asks
-    carried, room = [], _MOST_CARRIED
-    for ask in _latest(again):
-        room -= len(ask.hint.observed_pod)
-        if room > 0:
-            carried.append(ask.hint)
-        else:
-            run.log.ignored("too many observed evictions wait for a look", ask.hint.instance_id)
-    return carried
+    return [ask.hint for ask in _latest(again)]
 
 
 def end_observations(run: Invocation, records: Records) -> None:
@@ -71,7 +63,7 @@ def end_observations(run: Invocation, records: Records) -> None:
         if node is not None and not marks.signs_on(node):
             records.reminders.drop(recorded)
 
-    # A hint that a wake-up still carries needs its record.
+    # A hint that is to be tried again needs its record.
     quiet = run.clock.now() + HOOK_MAY_COME_FOR - 2 * _TAKES_EFFECT_WITHIN
     todo = [one for one in records.reminders.of(Recorded) if one.node and one.expires_at < quiet]
     for recorded, error in run.reading.at_most(1.0).each(end, todo):

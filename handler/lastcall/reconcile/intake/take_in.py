@@ -7,10 +7,10 @@ from lastcall.drain.model.reminders import Caution
 from lastcall.drain.outcome.waits import blocked_since
 from lastcall.errors import ApiError
 from lastcall.events import Command, HookEvent, Ignored, SpotWarning, WakeUp
-from lastcall.notices import Eviction
 from lastcall.reconcile.intake import hooks
 from lastcall.reconcile.intake.early import take_in_notices
 from lastcall.reconcile.intake.evictions import take_in_evictions
+from lastcall.reconcile.intake.hints import Hints
 from lastcall.reconcile.intake.observed_evictions import end_observations, observe_evictions
 from lastcall.reconcile.intake.orders import take_in_command
 from lastcall.reconcile.intake.searches import call_off_unwanted
@@ -33,8 +33,8 @@ def take_in(run: Invocation, records: Records, batch: Batch) -> WakeUp:
     events = hooks.without_repeats(run, records, batch.of(HookEvent))
     if events or batch.is_tick or batch.failed_intakes or run.runtime.is_in_burst:
         hooks.take_in_hooks(run, records, events)
-    held = [hint for hint in batch.of(Eviction) if not hint.observed_pod]
-    retried = take_in_evictions(run, records, held)
+    hints = Hints(run, records, batch)
+    retried = take_in_evictions(run, records, hints.held)
     run.runtime.is_in_burst = len(run.news.started) >= _BURST
     notices = take_in_notices(run, records, batch.notices)
     take_in_launches(run, records, batch)
@@ -43,10 +43,9 @@ def take_in(run: Invocation, records: Records, batch: Batch) -> WakeUp:
     if batch.is_tick:
         _on_tick(run, records)
     pass_unheld(run, records)
-    observed = [hint for hint in batch.of(Eviction) if hint.observed_pod]
-    retried += observe_evictions(run, records, observed)
+    hints.keep_only(retried + observe_evictions(run, records, hints.observed))
     failed = batch.failed_intakes + 1 if _must_sweep_again(run, batch) else 0
-    return WakeUp(failed_intakes=failed, warnings=warnings, notices=(*retried, *notices))
+    return WakeUp(failed_intakes=failed, warnings=warnings, notices=tuple(notices))
 
 
 def _must_sweep_again(run: Invocation, batch: Batch) -> bool:

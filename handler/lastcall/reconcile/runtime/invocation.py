@@ -56,7 +56,7 @@ class Invocation:
         self.pooled: dict[str, tuple[str, str]] = {}  # By the sweep: each one's group and state.
         self.news = News()
         self.unheld = Unheld()
-        self.is_behind = False  # The batch was full, so more messages may wait in the queue.
+        self.is_behind = False  # More messages or hints may be waiting than this pass takes in.
         self.owes_sweep = False  # An instance that waits could not be dealt with.
         self.due = pacing.AT_THE_TICK  # When to come back.
         self.logs_repeats = False

@@ -1,6 +1,5 @@
 """What lives as long as a Lambda environment does: clients, rate limits and caches."""
 
-import threading
 from dataclasses import dataclass, field
 
 from lastcall.aws import eks
@@ -11,6 +10,7 @@ from lastcall.aws.journal import Journal
 from lastcall.aws.rate import RateLimit
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
+from lastcall.connection import Connection
 from lastcall.drain.model.cause_kinds import CauseKind
 from lastcall.drain.model.observed import Balancer, Reading
 from lastcall.drain.model.record import Drain
@@ -21,7 +21,6 @@ from lastcall.reconcile.runtime.lookups import Lookups
 from lastcall.reconcile.runtime.telemetry import Telemetry
 from lastcall.settings import Settings
 
-_IDLE_CONNECTION = 120.0
 _SERVICES_OF_A_DRAIN = ("ec2", "eks", "elb", "elbv2", "events", "sqs")
 
 
@@ -78,12 +77,11 @@ class Runtime:
         self.pods_written_at: dict[str, float] = {}  # By namespace.
         self.hooks_seen_at: dict[str, float] = {}  # By group.
         self.has_many_nodes = False
+        self.has_gate = settings.gate  # Or a gate has shown itself.
         self.is_in_burst = False  # The last intake opened many drains, so more may be coming.
         self.owed: set[CauseKind] = set()  # Searches for causes that are due.
         self.address: eks.ClusterAddress | None = None
-        self._connected_at = 0.0
-        self._kube: Kube | None = None
-        self._lock = threading.Lock()
+        self._connection = Connection(aws, settings.cluster_name, clock)
 
     def warm_up(self) -> None:
         """Loads what a drain needs, with no call. On a third of a core that takes seconds."""
@@ -93,28 +91,18 @@ class Runtime:
         load_library()
 
     def connect(self) -> Kube:
-        """A connection with a fresh token. Raises ClusterGoneError if the cluster was deleted."""
-        name = self.settings.cluster_name
-        with self._lock:
-            if self._kube is None:
-                address = self.address = eks.describe_cluster(self.aws, name)
-                self._kube = Kube.at(address.endpoint, address.ca_bundle)
-            elif self._kube.outage is not None:
-                self._kube = self._reconnect(self._kube)
-            elif self.clock.now() > self._connected_at + _IDLE_CONNECTION:
-                self._kube.drop_connections()  # A NAT gateway may have, without a word.
-            self._connected_at = self.clock.now()
-            self._kube.use_token(eks.make_token(self.aws, name))
-            return self._kube
+        """A client with a valid token. Raises ClusterGoneError if the cluster was deleted."""
+        return self._connection.open(self._new_client)
 
-    def _reconnect(self, kube: Kube) -> Kube:
-        """Connects anew. After an outage the CA may have rotated, or the cluster may be gone."""
+    def _new_client(self, last: Kube | None) -> Kube:
         name = self.settings.cluster_name
         try:
             address = self.address = eks.describe_cluster(self.aws, name)
         except ApiError as error:
+            if last is None:
+                raise
             self.log.failure("Cluster not described", error)
-            return kube
-        if address.deleting:
+            return last
+        if last and address.deleting:
             raise ClusterGoneError(f"cluster {name} is being deleted")
         return Kube.at(address.endpoint, address.ca_bundle)

@@ -1,0 +1,7 @@
+# Defaults for the SAM CLI. A samconfig.toml of your own replaces this file.
+version: 0.1
+default:
+  deploy:
+    parameters:
+      # With no build, SAM would deploy the source without its dependencies, and report success.
+      template_file: .aws-sam/build/template.yaml

@@ -1,0 +1,119 @@
+"""`lastcall setup`, and the IAM policies that `lastcall policy` prints."""
+
+import json
+
+import pytest
+from werkzeug import Response
+
+from lastcall.doctor.in_function import answer
+from lastcall.settings import load_settings
+from lastcall_sandbox.aws.iam import Role
+from tests.doctor.test_gate import limit_concurrency
+from tests.doctor.test_hooks import hooks_of
+from tests.support import planes
+
+BINDING = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/lastcall"
+
+
+@pytest.fixture
+def deployed(make_cluster, monkeypatch):
+    """A stack with a gate, in a cluster that has no webhook and no hook."""
+    monkeypatch.setattr("lastcall.cli.setup._TAKES_EFFECT_WITHIN", 0.5)
+    cluster = make_cluster(gate="private")
+    limit_concurrency(cluster, 1000)
+    answer_as_the_function(cluster)
+    cluster.webhook.turn_off()
+    cluster.cloud.client("autoscaling").delete_lifecycle_hook(
+        AutoScalingGroupName="workers", LifecycleHookName="lastcall"
+    )
+    cluster.tick()
+    return cluster
+
+
+def answer_as_the_function(cluster):
+    settings = load_settings(cluster.stack.variables)
+    cluster.gate.stand_ins["lambda:InvokeFunction"] = lambda request: Response(
+        json.dumps(answer(cluster.cloud.as_function, settings, {}, 200))
+    )
+
+
+def test_it_applies_the_manifests_proves_the_gate_and_adds_the_hook(deployed, lastcall):
+    subjects = deployed.admin.request("GET", BINDING)["subjects"]
+    deployed.admin.request("PATCH", BINDING, {"subjects": []})
+    try:
+        result = lastcall("setup", "--yes")
+        assert deployed.admin.request("GET", BINDING)["subjects"] == subjects
+    finally:
+        deployed.admin.request("PATCH", BINDING, {"subjects": subjects})
+
+    assert result.code == 0, result.out
+    assert "A dry-run eviction came back from the gate." in result.out
+    assert list(hooks_of(deployed, "workers")) == ["lastcall"]
+    assert result.out.splitlines()[-1].startswith("Next: On a test cluster")
+    assert deployed.webhook.url.rpartition("/")[2] not in result.out + result.err
+
+
+def test_it_adds_no_hook_that_the_function_could_not_answer(deployed, lastcall):
+    deployed.rig.control_plane.authenticator.groups = None
+
+    result = lastcall("setup", "--yes")
+
+    assert result.code == 1
+    assert hooks_of(deployed, "workers") == {}
+    assert "access entry" in result.out.rpartition("Next: ")[2].replace("-", " ")
+
+
+def test_it_changes_nothing_unless_the_answer_is_yes(deployed, lastcall):
+    assert lastcall("setup", stdin="n\n").code != 0
+    assert not deployed.webhook.is_in_force()
+
+
+def role_of(cluster, lastcall, whom):
+    return Role(cluster.cloud, {"Policies": [{"PolicyDocument": lastcall("policy", whom).out}]})
+
+
+@planes.MODEL
+def test_the_operators_policy_allows_each_call_of_a_days_work(cluster, lastcall):
+    cluster.apps.pod("session", on=cluster.node)
+    cluster.add_balancer("web", "alb", delay="5s")
+    cluster.gate.calls.clear()
+
+    for command in ("plan NODE", "drain NODE --yes", "status", "history", "hooks list"):
+        assert lastcall(*command.replace("NODE", cluster.node).split()).code in (0, 1), command
+    by_user = [call for call in cluster.gate.calls if not call.has_role]
+
+    operator = role_of(cluster, lastcall, "operator")
+    assert len({call.action for call in by_user}) > 8
+    assert {call.action for call in by_user if not operator.allows(call)} <= {
+        "sts:GetCallerIdentity"  # It needs no permission.
+    }
+
+
+@planes.MODEL
+@pytest.mark.parametrize(
+    ("function", "is_allowed"),
+    [
+        ("lastcall-Function-1A", True),
+        ("lastcall-prod", True),
+        ("lastcall-GateFunction-1A", False),
+        ("lastcall-prod-gate", False),
+        ("payroll", False),
+    ],
+)
+def test_the_operator_cannot_read_the_gates_secret(cluster, lastcall, function, is_allowed):
+    operator = role_of(cluster, lastcall, "operator")
+    arn = f"arn:aws:lambda:eu-west-1:123456789012:function:{function}"
+
+    assert operator.permits("lambda:GetFunctionConfiguration", arn, {}) == is_allowed
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("whom", ["deployer", "operator"])
+def test_each_policy_fits_a_managed_policy_and_has_only_real_actions(lastcall, whom):
+    from cfnlint.api import lint
+
+    policy = json.loads(lastcall("policy", whom).out)
+    resource = {"Type": "AWS::IAM::ManagedPolicy", "Properties": {"PolicyDocument": policy}}
+
+    assert len(json.dumps(policy, separators=(",", ":"))) <= 6144
+    assert lint(json.dumps({"Resources": {"Policy": resource}}), ["eu-west-1"]) == []
