@@ -4,4 +4,5 @@ default:
   deploy:
     parameters:
       # With no build, SAM would deploy the source without its dependencies, and report success.
-      template_file: .aws-sam/build/template.yaml
+      # The key template_file would also move this file's folder, where --guided saves answers.
+      template: .aws-sam/build/template.yaml

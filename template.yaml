@@ -506,6 +506,8 @@ Resources:
           DeadLetterConfig: { Arn: !GetAtt RuleDeadLetters.Arn }
 
   Journal:
+    # checkov:skip=CKV_AWS_28:A restored journal would have old drains act on nodes again.
+    # checkov:skip=CKV_AWS_119:KmsKeyArn sets a key of your own.
     Type: AWS::DynamoDB::Table
     DeletionPolicy: Delete
     UpdateReplacePolicy: Retain
@@ -800,6 +802,8 @@ Resources:
                 Resource: !Sub arn:${AWS::Partition}:eks:${AWS::Region}:${AWS::AccountId}:cluster/${ClusterName}
 
   GateFunction:
+    # checkov:skip=CKV_AWS_115:A throttled call lets its eviction through. The API's stage limits the rate.
+    # checkov:skip=CKV_AWS_116:It is never invoked asynchronously.
     Type: AWS::Serverless::Function
     Condition: HasGate
     Metadata:
@@ -875,8 +879,8 @@ Resources:
       RouteKey: POST /{secret}
       Target: !Sub integrations/${GateIntegration}
 
-  # It has no access log, which could hold the secret path.
   GateStage:
+    # checkov:skip=CKV_AWS_95:An access log could hold the secret path.
     Type: AWS::ApiGatewayV2::Stage
     Condition: HasPublicGate
     Properties:
@@ -957,6 +961,7 @@ Resources:
       PathPart: "{secret}"
 
   GatePrivateMethod:
+    # checkov:skip=CKV_AWS_59:The API server cannot sign a request. The API's policy and the secret guard it.
     Type: AWS::ApiGateway::Method
     Condition: HasPrivateGate
     Properties:
@@ -979,6 +984,9 @@ Resources:
       RestApiId: !Ref GatePrivateApi
 
   GatePrivateStage:
+    # checkov:skip=CKV_AWS_73:A trace would hold the secret path.
+    # checkov:skip=CKV_AWS_76:An access log could hold the secret path.
+    # checkov:skip=CKV_AWS_120:No answer may be given twice.
     Type: AWS::ApiGateway::Stage
     Condition: HasPrivateGate
     Properties:
@@ -1003,6 +1011,8 @@ Resources:
         - Api: !If [HasPrivateGate, !Ref GatePrivateApi, !Ref GateApi]
 
   Function:
+    # checkov:skip=CKV_AWS_115:The one message group of the FIFO queue allows one invocation at a time.
+    # checkov:skip=CKV_AWS_116:It is never invoked asynchronously. The queue has a dead-letter queue.
     Type: AWS::Serverless::Function
     Metadata:
       BuildMethod: makefile

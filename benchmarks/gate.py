@@ -1,6 +1,7 @@
-"""The gate, from the built package: a warm answer, a cold one, and a full node evicted at once."""
+"""The gate, from the built package: a warm answer, a cold one, and full nodes drained at once."""
 
 import statistics
+import subprocess
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -8,16 +9,21 @@ from pathlib import Path
 
 from benchmarks import measure
 from lastcall.kube.gate import PROBE
+from lastcall_sandbox import processes
 from lastcall_sandbox.artifact import Artifact, build_artifact
 from lastcall_sandbox.aws.functions import UnderLambda
-from lastcall_sandbox.cluster.drainers import evict
+from lastcall_sandbox.aws.groups import Instance
+from lastcall_sandbox.cluster.drainers import KUBECTL_USER, evict
+from lastcall_sandbox.cluster.kubelet import APP_LABEL
 from lastcall_sandbox.errors import SandboxError
 from lastcall_sandbox.rig import Rig
 from lastcall_sandbox.sandbox import Sandbox
 
 _WARM_CALLS, _COLD_CALLS = 100, 9
-_ENVIRONMENTS = 4
+_ENVIRONMENTS = 8
 _APPS, _REPLICAS = 11, 10
+_NODES = 10
+_DRAINERS = "drainers"
 _TICK = {"detail-type": "Scheduled Event"}
 
 Row = list[object]
@@ -25,7 +31,7 @@ Row = list[object]
 
 @contextmanager
 def _deployed(rig: Rig, artifact: Artifact) -> Iterator[Sandbox]:
-    with Sandbox(rig, {"Gate": "true"}) as sandbox:
+    with Sandbox(rig, {"Gate": "private"}) as sandbox:
         artifact.deploy(sandbox)
         measure.slow_down_like_lambda(sandbox)
         sandbox.webhook.scale_to(_ENVIRONMENTS)
@@ -38,7 +44,7 @@ def _deployed(rig: Rig, artifact: Artifact) -> Iterator[Sandbox]:
 
 
 def _answers(rig: Rig, artifact: Artifact) -> list[Row]:
-    """No pass runs, so each held call takes the gate's longest way, with a message to the queue."""
+    """No pass runs, so each held call takes the gate's longest way, and leaves a hint."""
     with _deployed(rig, artifact) as sandbox:
         leaving, staying = sandbox.add_node(), sandbox.add_node()
         held = sandbox.apps.deployment("held", on=leaving.node)
@@ -58,40 +64,86 @@ def _answers(rig: Rig, artifact: Artifact) -> list[Row]:
                 raise SandboxError(f"The gate answered otherwise: {sandbox.webhook.lines[-1:]}")
             return [call.seconds for call in calls]
 
-        return [
-            _row("Warm, a pod on an ordinary node", times(_WARM_CALLS, is_held=False), "100 ms"),
-            _row("Warm, a pod that it holds", times(_WARM_CALLS, is_held=True), "100 ms"),
+        rows = [
+            _row("Warm, a pod on an ordinary node", times(_WARM_CALLS, is_held=False), "50 ms"),
+            _row("Warm, the first ask for a pod", times(_WARM_CALLS, is_held=True), "50 ms"),
             _row(
-                "Cold, a pod that it holds",
+                "Cold, the first ask for a pod",
                 times(_COLD_CALLS, is_held=True, is_cold=True),
                 "1500 ms",
             ),
         ]
+        session = sandbox.apps.pod("session", on=leaving.node)
+        sandbox.start_trigger()
+        sandbox.kubectl_drain(leaving, selector=f"{APP_LABEL}=session")
+        sandbox.run_for("20s")
+        sandbox.webhook.calls.clear()
+        for _ in range(_WARM_CALLS):
+            evict(sandbox.cluster.admin.as_user(KUBECTL_USER), session.first.pod)
+        retries = [call.seconds for call in sandbox.webhook.calls if call.is_refused]
+        return [*rows, _row("Warm, a retry", retries, "50 ms")]
 
 
-def _full_node(rig: Rig, artifact: Artifact) -> tuple[Row, str]:
+def _drain_with_kubectl(sandbox: Sandbox, instance: Instance) -> "subprocess.Popen[bytes]":
+    """As an ordinary administrator, whose calls Priority and Fairness limits as it does on EKS."""
+    plane = sandbox.rig.control_plane
+    command = [str(sandbox.rig.binaries / "kubectl"), f"--kubeconfig={plane.kubeconfig}"]
+    command += ["--cache-dir=", "--as=alice", f"--as-group={_DRAINERS}"]
+    return processes.start([*command, "drain", instance.node, "--force"], subprocess.DEVNULL)
+
+
+def _let_drainers_in(sandbox: Sandbox) -> None:
+    api = "rbac.authorization.k8s.io"
+    binding = {
+        "metadata": {"name": _DRAINERS},
+        "roleRef": {"apiGroup": api, "kind": "ClusterRole", "name": "cluster-admin"},
+        "subjects": [{"apiGroup": api, "kind": "Group", "name": _DRAINERS}],
+    }
+    sandbox.cluster.admin.attempt("POST", f"/apis/{api}/v1/clusterrolebindings", binding)
+
+
+def _full_nodes(rig: Rig, artifact: Artifact, count: int) -> Row:
+    """Drains them at once, from cold. Meanwhile another node gets a Spot warning."""
     with _deployed(rig, artifact) as sandbox:
-        leaving, _, _ = (sandbox.add_node() for _ in range(3))
-        for number in range(_APPS):
-            sandbox.apps.deployment(f"app{number}", _REPLICAS, on=leaving.node, start="2s")
+        _let_drainers_in(sandbox)
+        leaving = [sandbox.add_node() for _ in range(count)]
+        for index, instance in enumerate(leaving):
+            for number in range(_APPS):
+                name = f"app{index}-{number}"
+                sandbox.apps.deployment(name, _REPLICAS, on=instance.node, start="2s")
+        spot, *_ = (sandbox.add_node() for _ in range(count // 2 + 3))
         measure.start_warm(sandbox)
         sandbox.webhook.restart()
 
-        removal = sandbox.kubectl_drain(leaving, lambda: sandbox.groups.terminate(leaving))
-        sandbox.run(lambda: leaving.off_at and not sandbox.open_drains(), "10m", "The drain")
+        began = sandbox.clock.now()
+        drains = [_drain_with_kubectl(sandbox, instance) for instance in leaving]
+        sandbox.run_for("10s")
+        warned_at = sandbox.clock.now()
+        sandbox.interrupt(spot)
+        sandbox.run(lambda: sandbox.cluster.node(spot.node)["spec"].get("unschedulable"))
+        delay = sandbox.clock.now() - warned_at
+        sandbox.run(lambda: None not in [drain.poll() for drain in drains], "20m", "The drains")
+        if any(drain.returncode for drain in drains):
+            raise SandboxError("A kubectl drain has failed")
 
-        pods = _APPS * _REPLICAS
-        latest_first = sorted(sandbox.webhook.calls, key=lambda call: -call.at)
-        first = {call.name: call.seconds for call in latest_first if call.name != PROBE}
-        slipped = pods - len({refusal.name for refusal in removal.refusals})
-        drains = sandbox.finished_drains()
-        outcomes = ", ".join(f"`{drain.outcome}`" for drain in drains)
-        took = (removal.ended_at or 0) - removal.began_at
-        row = _row(f"{pods} pods at once, from cold", [*first.values()], "10000 ms, the timeout")
-        return row, (
-            f"Of those {pods} pods, {slipped} slipped through. Drains opened: {len(drains)} "
-            f"({outcomes}). `kubectl drain` took {took:.0f} s."
-        )
+        calls = [call for call in sandbox.webhook.calls if call.name != PROBE]
+        slipped = {
+            disruption.subject
+            for drain in (*sandbox.open_drains(), *sandbox.finished_drains())
+            for disruption in drain.disruptions
+            if disruption.kind == "slipped-through"
+        }
+        failed = sum(call.status != 200 for call in calls)
+        failed += sum(line["level"] == "ERROR" for line in sandbox.webhook.lines)
+        unheld = count * _APPS * _REPLICAS - len({call.name for call in calls if call.is_refused})
+        return [
+            count,
+            f"{len(calls)}, of which {failed} failed",
+            max(unheld, len(slipped)),
+            len(sandbox.gate.sent_by_gate),
+            f"{delay:.1f} s",
+            f"{sandbox.clock.now() - began:.0f} s",
+        ]
 
 
 def _row(name: str, times: Sequence[float], aim: str) -> Row:
@@ -102,9 +154,9 @@ def _row(name: str, times: Sequence[float], aim: str) -> Row:
 def run(rig: Rig, checkout: Path) -> str:
     with tempfile.TemporaryDirectory() as folder:
         artifact = build_artifact(checkout, Path(folder))
-        rows = _answers(rig, artifact)
-        row, verdict = _full_node(rig, artifact)
-    table = measure.markdown(
-        ["The gate's answer", "Calls", "Median", "Slowest", "Aim"], [*rows, row]
-    )
-    return f"{table}\n\n{verdict}"
+        answers = _answers(rig, artifact)
+        loads = [_full_nodes(rig, artifact, count) for count in (2, _NODES)]
+    of_answers = ["The gate's answer", "Calls", "Median", "Slowest", "Aim"]
+    of_loads = ["Nodes of 110 pods", "Calls", "Pods that got past", "Messages sent"]
+    of_loads += ["From a Spot warning to its cordon", "`kubectl drain`"]
+    return f"{measure.markdown(of_answers, answers)}\n\n{measure.markdown(of_loads, loads)}"

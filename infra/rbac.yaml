@@ -154,37 +154,37 @@ spec:
     - name: annotations
       expression: variables.objects.map(o, o.metadata.?annotations.orValue({}))
     - name: changedLabels
-      expression: >-
+      expression: |-
         variables.labels[0].filter(k, variables.labels[1][?k] != variables.labels[0][?k]) +
         variables.labels[1].filter(k, !(k in variables.labels[0]))
     - name: changedAnnotations
-      expression: >-
+      expression: |-
         variables.annotations[0].filter(k, variables.annotations[1][?k] != variables.annotations[0][?k]) +
         variables.annotations[1].filter(k, !(k in variables.annotations[0]))
     # The earlier values that a detached pod keeps of the labels that say lastcall-leaving.
     - name: keptLabels
-      expression: >-
+      expression: |-
         variables.annotations.map(a, a[?'lastcall/detached'].orValue('').find('"labels": [{][^}]*'))
     # Release 0.2.0 took labels off a pod, and added this one. Such a pod gets its labels back.
     - name: isOfOldRelease
       expression: variables.isPod && 'lastcall/detached' in variables.labels[0]
   validations:
     - message: lastcall may change only a Node's cordon and taints, and nothing in a pod's spec
-      expression: >-
+      expression: |-
         variables.objects.all(o, o.spec.all(k,
           (!variables.isPod && k in ['unschedulable', 'taints']) ||
           variables.objects[0].spec[?k] == variables.objects[1].spec[?k]))
     - message: lastcall may change only its own taints, and none of those may evict
-      expression: >-
+      expression: |-
         variables.isPod || [variables.objects.map(o, o.spec.?taints.orValue([]).filter(t,
           !(t.key in ['lastcall/draining', 'lastcall/refresh']) || t.effect == 'NoExecute'))
         ].all(others, others[0] == others[1])
     - message: lastcall may change only the exclusion label of a Node
-      expression: >-
+      expression: |-
         variables.isPod || variables.changedLabels.all(k,
           k == 'node.kubernetes.io/exclude-from-external-load-balancers')
     - message: lastcall may only set a pod's label to lastcall-leaving, and put its value back
-      expression: >-
+      expression: |-
         !variables.isPod || variables.isOfOldRelease || (
           variables.changedLabels.all(k, k in variables.labels[0] && k in variables.labels[1]) &&
           variables.labels[1].all(k, [[0, 1].map(i,
@@ -193,7 +193,7 @@ spec:
               : '"' + k + '": "' + variables.labels[i][k] + '"')
           ].all(values, values[0] == values[1])))
     - message: lastcall may change only the annotations that it uses
-      expression: >-
+      expression: |-
         variables.changedAnnotations.all(k, k in (variables.isPod ? [
           'lastcall/detached',
           'lastcall/stop-at',
@@ -207,11 +207,11 @@ spec:
           'k8s.io/cluster-autoscaler-enabled'
         ]) || (variables.isOfOldRelease && k == 'lastcall/drain'))
     - message: lastcall may change no finalizer, and no Node's owner
-      expression: >-
+      expression: |-
         object.metadata.?finalizers == oldObject.metadata.?finalizers &&
         (variables.isPod || object.metadata.?ownerReferences == oldObject.metadata.?ownerReferences)
     - message: lastcall may change only the Ready condition in a pod's status
-      expression: >-
+      expression: |-
         !variables.isPod || (
           variables.objects.all(o, o.status.all(k, k == 'conditions' ||
             variables.objects[0].status[?k] == variables.objects[1].status[?k])) &&

@@ -25,7 +25,7 @@ locals {
     }
   }
 
-  gate_counts = var.gate ? {
+  gate_counts = local.gates > 0 ? {
     # Five periods span three whole ones, so there are at least 15 minutes from the apply to
     # applying the webhook.
     GateNotReachedAlarm = {

@@ -1,4 +1,5 @@
 resource "aws_cloudwatch_log_group" "function" {
+  # checkov:skip=CKV_AWS_338:log_retention_days sets it. A drain's history is kept for 30 days too.
   name              = "/aws/lambda/${local.name}"
   retention_in_days = var.log_retention_days
   kms_key_id        = local.key
@@ -6,6 +7,8 @@ resource "aws_cloudwatch_log_group" "function" {
 }
 
 resource "aws_dynamodb_table" "journal" {
+  # checkov:skip=CKV_AWS_28:A restored journal would have old drains act on nodes again.
+  # checkov:skip=CKV_AWS_119:kms_key_arn sets a key of your own.
   name         = "${local.name}-journal"
   billing_mode = "PAY_PER_REQUEST"
   hash_key     = "pk"
@@ -31,6 +34,10 @@ resource "aws_dynamodb_table" "journal" {
 }
 
 resource "aws_lambda_function" "main" {
+  # checkov:skip=CKV_AWS_50:Each drain has its own timeline in the journal and the log.
+  # checkov:skip=CKV_AWS_115:The one message group of the FIFO queue allows one invocation at a time.
+  # checkov:skip=CKV_AWS_116:It is never invoked asynchronously. The queue has a dead-letter queue.
+  # checkov:skip=CKV_AWS_272:The zip is built by its user, or checked against a release's SHA256SUMS.
   function_name    = local.name
   description      = "Drains the leaving nodes of cluster ${var.cluster_name}."
   filename         = var.package

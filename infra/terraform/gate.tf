@@ -27,6 +27,7 @@ resource "random_password" "gate" {
 }
 
 resource "aws_cloudwatch_log_group" "gate" {
+  # checkov:skip=CKV_AWS_338:log_retention_days sets it. A drain's history is kept for 30 days too.
   count             = local.gates
   name              = "/aws/lambda/${local.gate_name}"
   retention_in_days = var.log_retention_days
@@ -84,6 +85,10 @@ resource "aws_eks_access_entry" "gate" {
 }
 
 resource "aws_lambda_function" "gate" {
+  # checkov:skip=CKV_AWS_50:A trace would hold the secret path.
+  # checkov:skip=CKV_AWS_115:A throttled call lets its eviction through. The API's stage limits the rate.
+  # checkov:skip=CKV_AWS_116:It is never invoked asynchronously.
+  # checkov:skip=CKV_AWS_272:The zip is built by its user, or checked against a release's SHA256SUMS.
   count            = local.gates
   function_name    = local.gate_name
   description      = "Makes evictions wait on the leaving nodes of cluster ${var.cluster_name}."

@@ -71,6 +71,10 @@ resource "aws_api_gateway_rest_api" "gate" {
     types            = ["PRIVATE"]
     vpc_endpoint_ids = [local.gate_endpoint_id]
   }
+
+  lifecycle {
+    create_before_destroy = true
+  }
 }
 
 resource "aws_api_gateway_rest_api_policy" "gate" {
@@ -87,6 +91,8 @@ resource "aws_api_gateway_resource" "gate" {
 }
 
 resource "aws_api_gateway_method" "gate" {
+  # checkov:skip=CKV_AWS_59:The API server cannot sign a request. The API's policy and the secret guard it.
+  # checkov:skip=CKV2_AWS_53:The function reads each review, and refuses a bad one.
   count         = local.private_gates
   rest_api_id   = aws_api_gateway_rest_api.gate[0].id
   resource_id   = aws_api_gateway_resource.gate[0].id
@@ -118,6 +124,11 @@ resource "aws_api_gateway_deployment" "gate" {
 }
 
 resource "aws_api_gateway_stage" "gate" {
+  # checkov:skip=CKV_AWS_73:A trace would hold the secret path.
+  # checkov:skip=CKV_AWS_76:An access log could hold the secret path.
+  # checkov:skip=CKV_AWS_120:No answer may be given twice.
+  # checkov:skip=CKV2_AWS_4:An execution log would hold the secret path.
+  # checkov:skip=CKV2_AWS_51:The backend is a function, which only this API may invoke.
   count         = local.private_gates
   rest_api_id   = aws_api_gateway_rest_api.gate[0].id
   deployment_id = aws_api_gateway_deployment.gate[0].id
@@ -126,6 +137,7 @@ resource "aws_api_gateway_stage" "gate" {
 }
 
 resource "aws_api_gateway_method_settings" "gate" {
+  # checkov:skip=CKV_AWS_225:No answer may be given twice.
   count       = local.private_gates
   rest_api_id = aws_api_gateway_rest_api.gate[0].id
   stage_name  = aws_api_gateway_stage.gate[0].stage_name

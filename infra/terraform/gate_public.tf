@@ -20,16 +20,16 @@ resource "aws_apigatewayv2_integration" "gate" {
   timeout_milliseconds   = 10000
 }
 
-# The API server cannot sign a request. The function checks the secret.
 resource "aws_apigatewayv2_route" "gate" {
+  # checkov:skip=CKV_AWS_309:The API server cannot sign a request. The function checks the secret.
   count     = local.public_gates
   api_id    = aws_apigatewayv2_api.gate[0].id
   route_key = "POST /{secret}"
   target    = "integrations/${aws_apigatewayv2_integration.gate[0].id}"
 }
 
-# It has no access log, which could hold the secret path.
 resource "aws_apigatewayv2_stage" "gate" {
+  # checkov:skip=CKV_AWS_76:An access log could hold the secret path.
   count       = local.public_gates
   api_id      = aws_apigatewayv2_api.gate[0].id
   name        = "$default"

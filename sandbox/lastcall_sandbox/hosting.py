@@ -72,6 +72,7 @@ class Host:
                 assert isinstance(environment, UnderLambda)
                 artifact.run_in(environment)
             self._running = state
+            return self._follow()  # That took seconds, in which the deploy may have gone on.
         authenticator = sandbox.rig.control_plane.authenticator
         authenticator.gate_groups = gate.kubernetes_groups if gate else None
         return True

@@ -9,6 +9,7 @@ import socket
 import subprocess
 import sys
 import time
+import tomllib
 from pathlib import Path
 
 import boto3
@@ -131,7 +132,7 @@ def aws(tmp_path):
 @pytest.fixture
 def checkout(tmp_path):
     folder = tmp_path / "checkout"
-    shutil.copytree(CHECKOUT / "handler", folder / "handler", symlinks=True)
+    shutil.copytree(CHECKOUT / "handler", folder / "handler")
     for name in ("template.yaml", "samconfig.yaml"):
         shutil.copy(CHECKOUT / name, folder)
     return folder
@@ -204,4 +205,5 @@ def test_a_guided_deploy_takes_the_defaults_and_the_built_function_runs(aws, che
     )
     assert json.load(reply["Payload"]) == {"batchItemFailures": []}
     assert int(function["MemorySize"]) == 1769
-    assert "MaxHold" not in (checkout / "samconfig.toml").read_text()
+    saved = tomllib.loads((checkout / "samconfig.toml").read_text())
+    assert 'MaxHold=""' in saved["default"]["deploy"]["parameters"]["parameter_overrides"]

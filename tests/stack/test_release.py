@@ -1,5 +1,6 @@
 """`python -m tools.release`."""
 
+import json
 import os
 import subprocess
 import sys
@@ -95,7 +96,12 @@ def test_a_release_has_every_file_that_the_manual_names(tmp_path):
 
     subprocess.run(["sha256sum", "--check", "--strict", "SHA256SUMS"], cwd=output, check=True)
     names, manual = [file.name for file in output.iterdir()], (ROOT / "docs/install.md").read_text()
-    assert len(names) == 5
+    assert len(names) == 6
+    sbom = json.loads((output / f"lastcall-function-{VERSION}.cdx.json").read_text())
+    listed = {f"{part['name']}=={part['version']}" for part in sbom["components"]}
+    pinned = (ROOT / "handler/requirements.txt").read_text().split()
+    assert {pin for pin in pinned if pin.startswith(("boto3=", "kubernetes=", "urllib3="))} < listed
+    assert not any(name.startswith("aiohttp") for name in listed)  # The zip leaves it out.
     assert [name for name in names if f"`{name.replace(VERSION, 'VERSION')}`" not in manual] == []
     manifest = (clone / "infra/gate.yaml").read_bytes()
     for archive, name in (

@@ -6,7 +6,7 @@ from lastcall.events import Verb
 from lastcall_sandbox.cluster.kubelet import APP_LABEL
 from tests.support.cluster import sessions_of
 from tests.support.early import send
-from tests.support.releases import RELEASES, unpack
+from tests.support.releases import RELEASES, unpack, without_the_policy
 from tests.support.shop import Shop
 
 
@@ -26,8 +26,9 @@ def test_a_drain_that_an_earlier_release_opened_is_finished(make_cluster, releas
         for number in range(36)
     ]
     cluster.function.task_root = old_code
-    cluster.groups.terminate(cluster.leaving)
-    cluster.run(cluster.trigger.deliver)
+    with without_the_policy(cluster):
+        cluster.groups.terminate(cluster.leaving)
+        cluster.run(cluster.trigger.deliver)
     opened = cluster.record()
     assert has_run.exists(), "the earlier release must have opened the drain"
     assert (sessions_of(opened), cluster.marks()) == (
@@ -62,9 +63,10 @@ def test_a_handover_that_the_last_release_began(make_cluster, tmp_path, state, t
     cluster.apps.service(app)
     before = app.first.labels
     cluster.function.task_root = unpack("9cbf804", tmp_path)
-    send(cluster, Verb.KEEP)
     taken = "pod-template-hash" if state == "detached" else APP_LABEL
-    cluster.run(lambda: cluster.trigger.deliver() and taken not in app.first.labels, "1m")
+    with without_the_policy(cluster):
+        send(cluster, Verb.KEEP)
+        cluster.run(lambda: cluster.trigger.deliver() and taken not in app.first.labels, "1m")
 
     cluster.function.stop()
     cluster.function.task_root = None
@@ -84,3 +86,22 @@ def test_a_handover_that_the_last_release_began(make_cluster, tmp_path, state, t
         assert app.first.pod["metadata"]["ownerReferences"][0]["controller"]
     else:
         assert app.first.signalled_at >= app.lives[1].ready_at + 8
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("release", RELEASES)
+def test_an_earlier_release_drains_under_this_releases_rbac(make_cluster, release, tmp_path):
+    """An upgrade applies the RBAC and its admission policy first."""
+    cluster = make_cluster(fast=False)
+    app = cluster.apps.deployment("web", on=cluster.node, serves=True, start="1s", shutdown="1s")
+    cluster.apps.service(app)
+    cluster.function.task_root = unpack(release, tmp_path)
+    cluster.start_trigger()
+
+    cluster.groups.terminate(cluster.leaving)
+    cluster.run(lambda: cluster.leaving.actions and not cluster.is_held(), "90s")
+
+    assert app.first.gone_at <= cluster.action().closed_at
+    assert not app.first.killed
+    if release == RELEASES[-1]:  # The policy refuses the labels that 0.2.0 used for a handover.
+        assert app.first.signalled_at >= app.lives[1].ready_at

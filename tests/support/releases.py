@@ -3,6 +3,7 @@
 import io
 import subprocess
 import tarfile
+import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,6 +12,7 @@ import yaml
 
 CHECKOUT = Path(__file__).parents[2]
 ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/lastcall"
+BINDING = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings/lastcall"
 RELEASES = ("02a7f15", "9cbf804", "e13bd8e")
 
 
@@ -38,3 +40,18 @@ def rbac_of(cluster, release):
         yield
     finally:
         cluster.admin.request("PATCH", ROLE, {"rules": rules})
+
+
+@contextmanager
+def without_the_policy(cluster):
+    """As before this release's RBAC was applied. A policy takes up to a second to follow."""
+
+    def enforce(actions):
+        cluster.admin.request("PATCH", BINDING, {"spec": {"validationActions": actions}})
+        time.sleep(1.5)
+
+    enforce(["Audit"])
+    try:
+        yield
+    finally:
+        enforce(["Deny"])

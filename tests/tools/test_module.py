@@ -20,9 +20,10 @@ from lastcall_sandbox.aws.template import Template, source
 from lastcall_sandbox.hosting import Host
 from tests.doctor.test_hooks import hooks_of
 from tests.support.cluster import sessions_of
-from tests.support.releases import RELEASES, unpack
+from tests.support.releases import RELEASES, unpack, without_the_policy
 from tests.support.shop import Shop
 from tests.tools.conftest import AWS_PROVIDER, ROOT
+from tools.settings.parameters import read_parameters
 
 pytestmark = [pytest.mark.tools, pytest.mark.timeout(1500)]
 
@@ -42,6 +43,8 @@ OTHER_WAY = {
     "Gate": "true",
 }
 
+KEY = "arn:aws:kms:eu-west-1:123456789012:key/1234"
+LOCKED_DOWN = {"KmsKeyArn": KEY, "BalancerTag": "team=shop", "NamespaceMaxHold": "*=1h"}
 TOKENS = {"GateToken": "new" * 11, "GatePreviousToken": "old" * 11}
 
 
@@ -92,6 +95,12 @@ def package(workspace, tmp_path):
     return build
 
 
+@pytest.fixture
+def hosted(cluster):
+    with ExitStack() as exits:
+        yield Host(cluster, exits)
+
+
 def delete_the_sandboxs_hook(cluster):
     cluster.cloud.client("autoscaling").delete_lifecycle_hook(
         AutoScalingGroupName="workers", LifecycleHookName="lastcall"
@@ -112,13 +121,23 @@ def canonical(value):
     return str(value).lower().removesuffix(".0") if isinstance(value, int | float) else value
 
 
+def capitalised(value):
+    """A reply with its keys as CloudFormation writes them."""
+    if not isinstance(value, dict):
+        return value
+    return {key[0].upper() + key[1:]: capitalised(each) for key, each in value.items()}
+
+
 class Made:
     """What is in the account, beside the template with the same names filled in."""
 
     def __init__(self, cluster, parameters, installed_after):
         self.installed_after = installed_after
         self.client = cluster.cloud.client
-        self.template = Template({"ClusterName": cluster.name, **parameters})
+        self.gate_endpoint = cluster.gate_endpoint()
+        # The module passes each default on, where the stack leaves it to the function.
+        defaults = {one.name: one.default_text for one in read_parameters() if one.variable}
+        self.template = Template(defaults | {"ClusterName": cluster.name, **parameters})
         name, here = f"lastcall-{cluster.name}", "eu-west-1:123456789012"
         values = self.template.values
         for logical, queue in (
@@ -143,22 +162,47 @@ class Made:
         values["Journal"] = f"{name}-journal"
         values["Journal.Arn"] = f"arn:aws:dynamodb:{here}:table/{name}-journal"
         if self.template.names("AWS::ApiGatewayV2::Api"):
+            self.name_the_public_api()
+        if self.template.names("AWS::ApiGateway::RestApi"):
+            self.name_the_private_api()
+        if self.template.parameters["Gate"] != "false":
             self.name_the_gate(f"{name}-gate", here)
 
-    def name_the_gate(self, name, here):
+    def name_the_public_api(self):
         apis = self.client("apigatewayv2")
         (api,) = apis.get_apis()["Items"]
         (integration,) = apis.get_integrations(ApiId=api["ApiId"])["Items"]
         self.template.values |= {
+            "GateApi": api["ApiId"],
+            "GateApi.ApiEndpoint": self.gate_endpoint,
+            "GateIntegration": integration["IntegrationId"],
+        }
+
+    def name_the_private_api(self):
+        apis = self.client("apigateway")
+        (api,) = apis.get_rest_apis()["items"]
+        paths = {one["path"]: one["id"] for one in apis.get_resources(restApiId=api["id"])["items"]}
+        (deployment,) = apis.get_deployments(restApiId=api["id"])["items"]
+        self.template.values |= {
+            "GatePrivateApi": api["id"],
+            "GatePrivateApi.RootResourceId": paths["/"],
+            "GatePrivateResource": paths["/{secret}"],
+            "GatePrivateDeployment": deployment["id"],
+        }
+        for endpoint in self.client("ec2").describe_vpc_endpoints()["VpcEndpoints"]:
+            self.template.values["GateEndpoint"] = endpoint["VpcEndpointId"]
+            self.template.values["GateEndpointGroup"] = endpoint["Groups"][0]["GroupId"]
+
+    def name_the_gate(self, name, here):
+        role = self.client("iam").get_role(RoleName=f"{name}-eu-west-1")["Role"]
+        self.template.values |= {
+            "GateRole.RoleId": role["RoleId"],
             "GateFunction": name,
             "GateFunction.Arn": f"arn:aws:lambda:{here}:function:{name}",
             "GateRole": f"{name}-eu-west-1",
             "GateRole.Arn": f"arn:aws:iam::123456789012:role/{name}-eu-west-1",
             "GateLogs": f"/aws/lambda/{name}",
             "GateLogs.Arn": f"arn:aws:logs:{here}:log-group:/aws/lambda/{name}:*",
-            "GateApi": api["ApiId"],
-            "GateApi.ApiEndpoint": api["ApiEndpoint"],
-            "GateIntegration": integration["IntegrationId"],
             "GateSecret": "generated",
         }
         self.template.secrets = {"generated": self.gate_token()}
@@ -180,6 +224,13 @@ class Made:
             "AWS::ApiGatewayV2::Integration": partial(self.part_of_api, apis.get_integrations),
             "AWS::ApiGatewayV2::Route": partial(self.part_of_api, apis.get_routes),
             "AWS::ApiGatewayV2::Stage": partial(self.part_of_api, apis.get_stages),
+            "AWS::ApiGateway::RestApi": self.rest_api,
+            "AWS::ApiGateway::Resource": self.rest_resource,
+            "AWS::ApiGateway::Method": self.rest_method,
+            "AWS::ApiGateway::Deployment": lambda _, wanted: wanted,  # The stage names it.
+            "AWS::ApiGateway::Stage": self.rest_stage,
+            "AWS::EC2::SecurityGroup": self.security_group,
+            "AWS::EC2::VPCEndpoint": self.vpc_endpoint,
             "AWS::Lambda::Permission": self.permission,
             "AWS::SecretsManager::Secret": self.secret,
         }
@@ -230,12 +281,18 @@ class Made:
             "TimeToLiveDescription"
         ]
         expiry["Enabled"] = expiry.pop("TimeToLiveStatus") == "ENABLED"
+        if key := found.get("SSEDescription", {}).get("KMSMasterKeyArn"):
+            found["SSESpecification"] = {
+                "SSEEnabled": True,
+                "SSEType": "KMS",
+                "KMSMasterKeyId": key,
+            }
         return found | found["BillingModeSummary"] | {"TimeToLiveSpecification": expiry}
 
     def log_group(self, name, wanted):
         groups = self.client("logs").describe_log_groups()["logGroups"]
         (found,) = [group for group in groups if group["logGroupName"] == name]
-        return {"RetentionInDays": found["retentionInDays"]}
+        return {"RetentionInDays": found["retentionInDays"], "KmsKeyId": found.get("kmsKeyId")}
 
     def role(self, name, wanted):
         iam = self.client("iam")
@@ -265,6 +322,7 @@ class Made:
             found["Events"] = {"Queue": {"Type": "SQS", "Properties": properties}}
         return found | {
             "CodeUri": wanted["CodeUri"],
+            "KmsKeyArn": found.get("KMSKeyArn"),
             "LoggingConfig": {"LogGroup": found["LoggingConfig"]["LogGroup"]},
         }
 
@@ -286,6 +344,56 @@ class Made:
             found["DefaultRouteSettings"] = {k: found["DefaultRouteSettings"][k] for k in limits}
         return found | {"ApiId": wanted["ApiId"]}
 
+    def rest_api(self, api, wanted):
+        found = capitalised(self.client("apigateway").get_rest_api(restApiId=api))
+        # CloudFormation takes a short form of the API's own ARN.
+        policy = json.loads(f'"{found["Policy"]}"').replace(
+            f"arn:aws:execute-api:eu-west-1:123456789012:{api}", "execute-api:"
+        )
+        found["EndpointConfiguration"].pop("IpAddressType", None)
+        return found | {"Policy": json.loads(policy)}
+
+    def rest_resource(self, resource, wanted):
+        api = wanted["RestApiId"]
+        found = self.client("apigateway").get_resource(restApiId=api, resourceId=resource)
+        return capitalised(found) | {"RestApiId": api}
+
+    def rest_method(self, _, wanted):
+        ids = {"restApiId": wanted["RestApiId"], "resourceId": wanted["ResourceId"]}
+        found = capitalised(self.client("apigateway").get_method(httpMethod="POST", **ids) | ids)
+        integration = found["MethodIntegration"]
+        integration["IntegrationHttpMethod"] = integration["HttpMethod"]
+        return found | {"Integration": {key: integration[key] for key in wanted["Integration"]}}
+
+    def rest_stage(self, _, wanted):
+        (found,) = self.client("apigateway").get_stages(restApiId=wanted["RestApiId"])["item"]
+        limits = capitalised(found["methodSettings"]["*/*"])
+        settings = limits | {"ResourcePath": "/*", "HttpMethod": "*"}
+        return capitalised(found) | {
+            "RestApiId": wanted["RestApiId"],
+            "MethodSettings": [{key: settings[key] for key in wanted["MethodSettings"][0]}],
+        }
+
+    def security_group(self, group, wanted):
+        (found,) = self.client("ec2").describe_security_groups(GroupIds=[group])["SecurityGroups"]
+        (rule,) = found["IpPermissions"]
+        (source,) = rule["UserIdGroupPairs"]
+        assert (found["IpPermissionsEgress"], rule["IpRanges"]) == ([], [])
+        rule |= {"SourceSecurityGroupId": source["GroupId"], "Description": source["Description"]}
+        return found | {
+            "GroupDescription": found["Description"],
+            "SecurityGroupIngress": [{key: rule[key] for key in wanted["SecurityGroupIngress"][0]}],
+            "SecurityGroupEgress": wanted["SecurityGroupEgress"],  # That rule matches nothing.
+        }
+
+    def vpc_endpoint(self, endpoint, wanted):
+        ec2 = self.client("ec2")
+        (found,) = ec2.describe_vpc_endpoints(VpcEndpointIds=[endpoint])["VpcEndpoints"]
+        return found | {
+            "SecurityGroupIds": [group["GroupId"] for group in found["Groups"]],
+            "PolicyDocument": json.loads(found["PolicyDocument"]),
+        }
+
     def permission(self, _, wanted):
         policy = self.client("lambda").get_policy(FunctionName=wanted["FunctionName"])["Policy"]
         (found,) = json.loads(policy)["Statement"]
@@ -299,7 +407,7 @@ class Made:
         found = self.client("eks").describe_access_entry(
             clusterName=wanted["ClusterName"], principalArn=wanted["PrincipalArn"]
         )
-        return {key[0].upper() + key[1:]: value for key, value in found["accessEntry"].items()}
+        return capitalised(found["accessEntry"])
 
     def alarm(self, name, wanted):
         (found,) = self.client("cloudwatch").describe_alarms(AlarmNames=[name])["MetricAlarms"]
@@ -353,6 +461,28 @@ def test_it_makes_what_the_template_makes_whichever_way_each_switch_is_set(
         assert not [secret for secret in secrets if secret in module.said]
 
 
+def test_it_makes_the_same_private_gate_and_limits_as_the_template(
+    cluster, workspace, module, no_code
+):
+    began, cloud = time.time(), cluster.cloud
+    parameters = LOCKED_DOWN | {
+        "Gate": "private",
+        "GateVpcId": cloud.vpc_id,
+        "GateSubnetIds": cloud.subnet_id,
+        "GateSourceGroupId": Resources(cloud).security_group("control-plane", {}),
+    }
+
+    outputs = module(parameters, gate_subnet_ids=[cloud.subnet_id])["outputs"]["lastcall"]["value"]
+
+    made = Made(cluster, parameters, began)
+    made.assert_is_the_template()
+    assert re.search(r"url: https://\w+-vpce-\w+\.execute-api\.\S+/gate/", outputs["gate_manifest"])
+
+    without_a_network = workspace.folder.joinpath("main.tf.json").read_text()
+    workspace.write("main.tf.json", without_a_network.replace(cloud.vpc_id, ""))
+    assert "needs gate_vpc_id" in workspace.run("terraform", "plan", check=False).stdout
+
+
 @pytest.mark.parametrize("release", RELEASES)
 def test_an_upgrade_in_mid_drain(cluster, module, package, tmp_path, release):
     def runs(code):
@@ -374,14 +504,15 @@ def test_an_upgrade_in_mid_drain(cluster, module, package, tmp_path, release):
         wait_for_deploy(cluster, before)
         shop = Shop(cluster, 1800, shutdown="1s", delay="2s")
         session = cluster.apps.pod("session", on=cluster.node).first
-        cluster.begin()
-        cluster.run(lambda: sessions_of(cluster.record()))
-        opened = cluster.record()
-        assert (runs(old), runs(ROOT / "handler")) == (True, False)
+        with without_the_policy(cluster):
+            cluster.begin()
+            cluster.run(lambda: sessions_of(cluster.record()))
+            opened = cluster.record()
+            assert (runs(old), runs(ROOT / "handler")) == (True, False)
 
-        module(**hooks)
+            module(**hooks)
 
-        cluster.run(lambda: runs(ROOT / "handler"), "60s", "The deploy")
+            cluster.run(lambda: runs(ROOT / "handler"), "60s", "The deploy")
         ticks = cluster.metric("Ticks")
         cluster.stack.tick()
         cluster.run(lambda: cluster.metric("Ticks") > ticks)
@@ -395,7 +526,7 @@ def test_an_upgrade_in_mid_drain(cluster, module, package, tmp_path, release):
 
 
 def test_no_way_of_removing_a_hook_harms_an_instance_that_waits(
-    cluster, workspace, module, no_code
+    cluster, workspace, module, package, hosted
 ):
     def launch():
         instance = cluster.groups.launch("workers")
@@ -404,6 +535,9 @@ def test_no_way_of_removing_a_hook_harms_an_instance_that_waits(
 
     delete_the_sandboxs_hook(cluster)
     cluster.groups.launch_time = 0
+    cluster.lose_events = True  # So that no pass lets an instance go.
+    cluster.stack.tick = lambda: None
+    package("lastcall.zip")
     both = {"groups": {"workers": "workers"}, "launch_hook": True}
     module(**both)
 
@@ -481,7 +615,9 @@ def test_install_observe_enforce_and_uninstall(cluster, workspace, module, packa
 
         outputs = module(mode="observe", gate=True)["outputs"]["lastcall"]["value"]
         assert lastcall("gate") == outputs["gate_manifest"]
-        report = lastcall("doctor", "--skip", "hooks", "--skip", "gate")
+        report = lastcall("setup", "--yes")
+        assert "A dry-run eviction came back from the gate." in report
+        assert report.endswith("Next: Set the module's `groups`, and apply.\n")
         assert f"function lastcall-sandbox, version {VERSION}" in report
         module(mode="observe", gate=True, **hooks)
         assert cluster.scale_in(first, "1m").outcome == "observed"
@@ -493,7 +629,7 @@ def test_install_observe_enforce_and_uninstall(cluster, workspace, module, packa
         assert "2 drains" in lastcall("history", "--since", "1h")
 
         (workspace.folder / "lastcall.zip").unlink()
-        workspace.destroy()
+        workspace.destroy(PATH=str(workspace.binaries))  # It needs no `lastcall` command.
 
     client = cluster.cloud.client
     assert not any(
@@ -524,6 +660,7 @@ def test_the_example_plans_and_a_bad_setting_is_named(cluster, workspace):
     outputs = {
         "cluster_name": "staging",
         "cluster_primary_security_group_id": "sg-1",
+        "cluster_security_group_id": "sg-2",
         "self_managed_node_groups": {"workers": {"autoscaling_group_name": "workers-1"}},
     }
     outputs = {name: {"value": value} for name, value in outputs.items()}
@@ -548,6 +685,9 @@ def test_the_example_plans_and_a_bad_setting_is_named(cluster, workspace):
 
 
 def test_the_kustomize_base_is_the_rbac_that_the_command_prints(workspace):
+    def by_kind(text):
+        return {manifest["kind"]: manifest for manifest in yaml.safe_load_all(text)}
+
     built = workspace.run("kustomize", "build", str(ROOT / "infra")).stdout
     printed = workspace.run("lastcall", "rbac").stdout
-    assert list(yaml.safe_load_all(built)) == list(yaml.safe_load_all(printed))
+    assert by_kind(built) == by_kind(printed)

@@ -3,6 +3,9 @@
 import hashlib
 import re
 import shutil
+import sys
+import tempfile
+import zipfile
 from pathlib import Path
 from typing import NoReturn
 
@@ -11,6 +14,8 @@ from uv import find_uv_bin
 from lastcall.packaging import BuildError, build_zip, zip_folder
 from tools.release.source import run
 
+_CYCLONEDX = "cyclonedx-bom==9.0.2"
+
 
 def build_assets(source: Path, version: str, output: Path) -> list[Path]:
     output.mkdir(parents=True, exist_ok=True)
@@ -18,6 +23,8 @@ def build_assets(source: Path, version: str, output: Path) -> list[Path]:
         raise BuildError(f"{output} is not empty, and its files would pass for the release's.")
     function, handler = output / f"lastcall-function-{version}.zip", source / "handler"
     build_zip(handler / "lastcall", handler / "requirements.txt", function, _refuse)
+
+    write_sbom(function, output / f"lastcall-function-{version}.cdx.json")
 
     template = prebuilt((source / "template.yaml").read_text(encoding="utf-8"), function.name)
     (output / f"lastcall-template-{version}.yaml").write_text(template, encoding="utf-8")
@@ -32,6 +39,18 @@ def build_assets(source: Path, version: str, output: Path) -> list[Path]:
     lines = (f"{hashlib.sha256(file.read_bytes()).hexdigest()}  {file.name}\n" for file in assets)
     sums.write_text("".join(lines), encoding="utf-8")
     return [*assets, sums]
+
+
+def write_sbom(package: Path, sbom: Path) -> None:
+    """Lists the libraries that are in the zip, with their licences, as CycloneDX."""
+    uv = find_uv_bin()
+    with tempfile.TemporaryDirectory() as name:
+        folder = Path(name)
+        run([uv, "venv", "--quiet", "--python", sys.executable, "."], folder)
+        with zipfile.ZipFile(package) as files:
+            files.extractall(next(folder.glob("lib/*/site-packages")))
+        scan = [uv, "tool", "run", "--quiet", "--from", _CYCLONEDX, "cyclonedx-py", "environment"]
+        sbom.write_bytes(run([*scan, "--output-reproducible", name], folder))
 
 
 def prebuilt(template: str, package: str) -> str:

@@ -22,6 +22,7 @@ variable "hooks" {
 }
 
 module "eks" {
+  # checkov:skip=CKV_TF_1:A registry's module is pinned by its version.
   source  = "terraform-aws-modules/eks/aws"
   version = "~> 21.0"
 

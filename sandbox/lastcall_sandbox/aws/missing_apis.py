@@ -24,7 +24,7 @@ def serve_missing_apis(
     """`cluster` gives what DescribeCluster says, and `gate_endpoint` each HTTP API's address."""
 
     def http_apis(request: Request, _: re.Match[str]) -> Response:
-        response = Response.from_app(_http_apis(), request.environ, buffered=True)
+        response = Response.from_app(_moto_app("apigatewayv2"), request.environ, buffered=True)
         response.data = re.sub(_HTTP_API, gate_endpoint(), response.get_data(as_text=True))
         return response
 
@@ -57,13 +57,23 @@ def serve_missing_apis(
         r"/clusters/([^/]+)/access-entries(?:/(.+))?": access_entries,
         r"/2024-08-31/functions/([^/]+)/recursion-config": recursion,
         r"/v2/.*": http_apis,
+        r"/restapis/[^/]+": _rest_api,
     }
 
 
+def _rest_api(request: Request, _: re.Match[str]) -> Response:
+    """API Gateway gives a REST API's policy with its quotes escaped, and moto does not."""
+    response = Response.from_app(_moto_app("apigateway"), request.environ, buffered=True)
+    described = json.loads(response.data or "{}")
+    if policy := described.get("policy"):
+        response.data = json.dumps(described | {"policy": json.dumps(policy)[1:-1]})
+    return response
+
+
 @cache
-def _http_apis() -> Any:
+def _moto_app(service: Any) -> Any:
     """moto's own routing takes a call for an HTTP API to its REST APIs."""
-    return create_backend_app("apigatewayv2")
+    return create_backend_app(service)
 
 
 def _create_entry(entries: dict[str, Json], cluster: str, given: Json) -> Response:
