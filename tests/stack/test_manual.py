@@ -14,7 +14,7 @@ INDEXES = [ROOT / "README.md", ROOT / "docs/README.md"]
 MANUAL = set((ROOT / "docs").glob("*.md")) - set(INDEXES)
 PAGES = {
     page: MarkdownIt().enable("table").parse(page.read_text())
-    for page in [*INDEXES, *sorted(MANUAL), ROOT / "CHANGELOG.md"]
+    for page in [*INDEXES, *sorted(MANUAL), ROOT / "CHANGELOG.md", ROOT / "SECURITY.md"]
 }
 
 
