@@ -48,6 +48,7 @@ def _answers(rig: Rig, artifact: Artifact) -> list[Row]:
     with _deployed(rig, artifact) as sandbox:
         leaving, staying = sandbox.add_node(), sandbox.add_node()
         held = sandbox.apps.deployment("held", on=leaving.node)
+        session = sandbox.apps.pod("session", on=leaving.node)
         ordinary = sandbox.apps.deployment("ordinary", on=staying.node)
         sandbox.apps.budget(ordinary, max_unavailable=0)  # It refuses after the gate has allowed.
         sandbox.cluster.drainers.cordon(leaving.node)
@@ -73,7 +74,6 @@ def _answers(rig: Rig, artifact: Artifact) -> list[Row]:
                 "1500 ms",
             ),
         ]
-        session = sandbox.apps.pod("session", on=leaving.node)
         sandbox.start_trigger()
         sandbox.kubectl_drain(leaving, selector=f"{APP_LABEL}=session")
         sandbox.run_for("20s")
@@ -100,6 +100,13 @@ def _let_drainers_in(sandbox: Sandbox) -> None:
         "subjects": [{"apiGroup": api, "kind": "Group", "name": _DRAINERS}],
     }
     sandbox.cluster.admin.attempt("POST", f"/apis/{api}/v1/clusterrolebindings", binding)
+    # Lambda would give each further call a core. Here it would only queue, until it timed out.
+    level = "/apis/flowcontrol.apiserver.k8s.io/v1/prioritylevelconfigurations/global-default"
+    no_borrowing = {
+        "metadata": {"annotations": {"apf.kubernetes.io/autoupdate-spec": "false"}},
+        "spec": {"limited": {"borrowingLimitPercent": 0}},
+    }
+    sandbox.cluster.admin.request("PATCH", level, no_borrowing)
 
 
 def _full_nodes(rig: Rig, artifact: Artifact, count: int) -> Row:
@@ -135,12 +142,14 @@ def _full_nodes(rig: Rig, artifact: Artifact, count: int) -> Row:
         }
         failed = sum(call.status != 200 for call in calls)
         failed += sum(line["level"] == "ERROR" for line in sandbox.webhook.lines)
+        sends = (call for call in sandbox.gate.calls if call.action == "sqs:SendMessage")
+        messages = {call.params["MessageDeduplicationId"] for call in sends if call.by_gate}
         unheld = count * _APPS * _REPLICAS - len({call.name for call in calls if call.is_refused})
         return [
             count,
             f"{len(calls)}, of which {failed} failed",
             max(unheld, len(slipped)),
-            len(sandbox.gate.sent_by_gate),
+            len(messages),
             f"{delay:.1f} s",
             f"{sandbox.clock.now() - began:.0f} s",
         ]
@@ -157,6 +166,6 @@ def run(rig: Rig, checkout: Path) -> str:
         answers = _answers(rig, artifact)
         loads = [_full_nodes(rig, artifact, count) for count in (2, _NODES)]
     of_answers = ["The gate's answer", "Calls", "Median", "Slowest", "Aim"]
-    of_loads = ["Nodes of 110 pods", "Calls", "Pods that got past", "Messages sent"]
+    of_loads = ["Nodes of 110 pods", "Calls", "Pods that got past", "Messages queued"]
     of_loads += ["From a Spot warning to its cordon", "`kubectl drain`"]
     return f"{measure.markdown(of_answers, answers)}\n\n{measure.markdown(of_loads, loads)}"

@@ -135,3 +135,16 @@ def test_a_warm_gate_keeps_its_token_for_minutes_and_then_signs_another(cluster,
 
     cluster.run_for("7m")
     assert signed.count(cluster.cloud.as_gate) == 2
+
+
+def test_a_try_that_the_api_server_has_delayed_is_a_retry_if_its_drain_goes_on(cluster):
+    retried, delayed = web(cluster, start="10m"), web(cluster, name="delayed")
+    cordon(cluster)
+    ask(cluster, delayed.first)
+    keep_asking(cluster, retried.first, "90s")
+
+    assert ask(cluster, delayed.first)[0] == 429
+    cluster.run_for("30s")
+
+    assert ask(cluster, delayed.first)[0] == 201
+    assert delayed.lives[1].ready_at

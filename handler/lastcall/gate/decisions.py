@@ -98,8 +98,9 @@ class Decisions:
             if ask and now >= ask.report_at:  # Or the ask would lapse, and be held anew.
                 self._tell(hint, is_news=False)
             return Answer(why)
-        asked = None if ask else state.asked
-        if asked and asked.lets_through(pod.uid, marks.marked_at(node)):
+        asked, others = state.asked, state.terms.asks if state.terms else {}
+        passes = asked and asked.lets_through(pod.uid, marks.marked_at(node))
+        if asked and passes and ask is None and not asked.is_part_of(others):
             return Answer("its evictor asks only now and then, and has been refused before")
         hint = replace(hint, is_owed=not profile_of(evictor).dry_run_after)
         return self._hold_pod(pod, state.terms, ask, hint)

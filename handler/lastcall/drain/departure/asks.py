@@ -18,11 +18,13 @@ _RETRY_IS_LATE_BY = 2.0
 _REMEMBERED_FOR = 25 * 3600.0  # A descheduler may run only once a day.
 
 
-def is_retry(earlier: Asked | None, hint: Eviction, profile: Profile) -> bool:
+def is_retry(earlier: Asked | None, hint: Eviction, profile: Profile, gate: Gate | None) -> bool:
     """Whether the same user asked for the pod a moment ago, and so is waiting for it."""
     if earlier is None or earlier.uid != hint.pod_uid:
         return False
-    return _SHORTEST_RETRY <= hint.asked_at - earlier.at <= (profile.ask_lasts or 0.0)
+    pause = hint.asked_at - earlier.at
+    is_soon = pause <= (profile.ask_lasts or 0.0) or earlier.is_part_of(gate.asks if gate else {})
+    return is_soon and pause >= _SHORTEST_RETRY
 
 
 def lone_ask(

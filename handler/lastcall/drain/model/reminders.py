@@ -1,11 +1,14 @@
 """What the journal keeps beside the drains. The rules of `record.py` hold for these too."""
 
+from collections.abc import Mapping
 from typing import ClassVar
 
 from pydantic import Field
 
 from lastcall.drain.model.record import Ask
 from lastcall.drain.model.stored import Stored
+
+_TOGETHER = 50.0
 
 
 class Reminder(Stored):
@@ -136,6 +139,16 @@ class Asked(Reminder):
     @staticmethod
     def key_for(pod: str, user: str) -> str:
         return f"{pod} {user}"
+
+    def is_part_of(self, asks: Mapping[str, Ask]) -> bool:
+        """Whether it came with other asks of its user, which are retried.
+
+        A late try is then a retry too, as a busy API server turns many tries away.
+        """
+        return any(
+            ask.user == self.user and ask.is_retried and abs(ask.first_at - self.at) <= _TOGETHER
+            for ask in asks.values()
+        )
 
     def lets_through(self, uid: str, cordoned_at: float | None) -> bool:
         return self.passes and (self.uid, self.cordoned_at) == (uid, cordoned_at)

@@ -111,7 +111,8 @@ def _ending(drain: Drain, seen: Observation, uid: str, pod: Pod | None, now: flo
         if is_planned and not (pod.finished or is_let_through):
             return Ending.STOPPED
         return Ending.BY_ITSELF if pod.finished or state.is_session else Ending.UNKNOWN
-    if is_planned or is_let_through:
+    # A look takes back what was let through, but the gate hears of that only after the pass.
+    if is_planned or is_let_through or (state.has_consent and drain.departure.only_prepares):
         return Ending.STOPPED
     if drain.instance.node_absent:
         return Ending.UNKNOWN if gate and state.is_awaited else Ending.WITH_NODE

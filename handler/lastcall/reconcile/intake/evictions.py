@@ -177,7 +177,7 @@ def _first_asked_at(
     if profile.removes_node or is_leaving or hint.is_owed:
         return hint.asked_at
     earlier = records.reminders.get(Asked, Asked.key_for(pod.title, hint.user))
-    if earlier is not None and asks.is_retry(earlier, hint, profile):
+    if earlier is not None and asks.is_retry(earlier, hint, profile, gate):
         return earlier.at
     verdict = judge(pod, run.settings, run.clock.now())
     records.reminders.keep(asks.lone_ask(earlier, hint, node, verdict, profile))
