@@ -134,9 +134,10 @@ def _full_nodes(rig: Rig, artifact: Artifact, count: int) -> Row:
             raise SandboxError("A kubectl drain has failed")
 
         calls = [call for call in sandbox.webhook.calls if call.name != PROBE]
+        records = [*sandbox.open_drains(), *sandbox.finished_drains()]
         slipped = {
             disruption.subject
-            for drain in (*sandbox.open_drains(), *sandbox.finished_drains())
+            for drain in records
             for disruption in drain.disruptions
             if disruption.kind == "slipped-through"
         }
@@ -149,6 +150,7 @@ def _full_nodes(rig: Rig, artifact: Artifact, count: int) -> Row:
             count,
             f"{len(calls)}, of which {failed} failed",
             max(unheld, len(slipped)),
+            sum(len(drain.unvouched) for drain in records),
             len(messages),
             f"{delay:.1f} s",
             f"{sandbox.clock.now() - began:.0f} s",
@@ -166,6 +168,6 @@ def run(rig: Rig, checkout: Path) -> str:
         answers = _answers(rig, artifact)
         loads = [_full_nodes(rig, artifact, count) for count in (2, _NODES)]
     of_answers = ["The gate's answer", "Calls", "Median", "Slowest", "Aim"]
-    of_loads = ["Nodes of 110 pods", "Calls", "Pods that got past", "Messages queued"]
-    of_loads += ["From a Spot warning to its cordon", "`kubectl drain`"]
+    of_loads = ["Nodes of 110 pods", "Calls", "Pods that got past", "Unverified"]
+    of_loads += ["Messages queued", "From a Spot warning to its cordon", "`kubectl drain`"]
     return f"{measure.markdown(of_answers, answers)}\n\n{measure.markdown(of_loads, loads)}"

@@ -839,6 +839,15 @@ HARD_CASES = {
         kubelet_tick_at=0,
         evictor=Karpenter(),
     ),
+    "second-evictor-ignores-a-sessions-do-not-disrupt": Scenario(
+        workloads=(
+            Workload(name="alpha", owner="Job", target=None, work=400),
+            Workload(name="zulu", owner="Session", do_not_disrupt=1000, target=None, work=400),
+        ),
+        mishaps=(CallsFail(numbers=(4, 9)), SecondEvictor(evictor=Kubectl(), at=12)),
+        spare=1,
+        evictor=Karpenter(),
+    ),
     "unready-pod-turns-ready-before-its-retry": Scenario(
         workloads=(
             Workload(owner="Rollout", placement=(0, 0, 2, 2), start=2, target=None),

@@ -141,10 +141,11 @@ def _is_out_of_reach(drain: Drain, uid: str, now: float) -> bool:
     A session's server deletes it when its user is done, and that looks just like a slip.
     """
     gate = drain.departure.last_gate
-    if gate is None or now < drain.pods[uid].spared_until:
+    if gate is None:
         return True
-    ask = gate.asks.get(uid[:UID_PREFIX])
-    return ask.is_owed if ask else drain.departure.is_held
+    if ask := gate.asks.get(uid[:UID_PREFIX]):  # Not every evictor honours a do-not-disrupt.
+        return ask.is_owed
+    return now < drain.pods[uid].spared_until or drain.departure.is_held
 
 
 def _was_logged_out(drain: Drain, seen: Observation, uid: str, pod: Pod | None, now: float) -> bool:
