@@ -3,6 +3,9 @@
 import io
 import json
 import random
+import statistics
+import subprocess
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -17,9 +20,10 @@ from lastcall.check.live import read_cluster
 from lastcall.check.manifests.load import read_manifests
 from lastcall.cli.check.arguments import settings
 from lastcall.cli.check.run import Reader, check_and_show
-from lastcall.cli.options import ReportFormat
+from lastcall.cli.options import CheckFormat
 from lastcall.kube.client import Json, Kube
 
+_AIMS = {1: "0.5 s", 1000: "3 s"}
 SIZES = 5_000, 50_000
 _PODS_PER_NODE, _PAGE = 30, 250
 _NLB = {"service.beta.kubernetes.io/aws-load-balancer-nlb-target-type": "ip"}
@@ -56,7 +60,34 @@ class _Recorded(Kube):
 
 
 def run() -> str:
-    return markdown(["Pods", "Workloads", "A cluster", "Its manifests"], map(measure, SIZES))
+    commands = [[count, f"{_command(count):.2f} s", aim] for count, aim in _AIMS.items()]
+    large = markdown(["Pods", "Workloads", "A cluster", "Its manifests"], map(measure, SIZES))
+    return f"{markdown(['Workloads', 'The command', 'Aim'], commands)}\n\n{large}"
+
+
+def different(count: int, seed: int = 1) -> list[Json]:
+    """The manifests of apps of which no two have the same grace period."""
+    chance, objects = random.Random(seed), list[Json]()
+    for number in range(count):
+        workload, *around = _app(f"app-{number}", chance.randint(1, 12), chance)
+        pod = workload["spec"]["template"]["spec"]
+        pod["terminationGracePeriodSeconds"] = 30 + number
+        if "lifecycle" in pod["containers"][0]:
+            pod["containers"][0]["lifecycle"]["preStop"]["sleep"]["seconds"] = chance.randint(1, 25)
+        objects += [workload, *around]
+    return objects
+
+
+def _command(count: int) -> float:
+    """The median time of the whole command, with Python's start."""
+    text, times = yaml.dump_all(different(count), Dumper=yaml.CSafeDumper).encode(), []
+    for _ in range(5):
+        began = time.perf_counter()
+        command = [sys.executable, "-m", "lastcall.cli", "check", "-f", "-"]
+        done = subprocess.run(command, input=text, capture_output=True, check=False)
+        times.append(time.perf_counter() - began)
+        assert f"Of {count} workload".encode() in done.stdout, done.stderr
+    return statistics.median(times)
 
 
 def measure(pods: int) -> list[object]:
@@ -81,7 +112,7 @@ def measure(pods: int) -> list[object]:
 def _time(read: Reader) -> float:
     began = time.process_time()
     with redirect_stdout(io.StringIO()) as shown, redirect_stderr(io.StringIO()):
-        check_and_show(read, None, settings([]), ReportFormat.TEXT)
+        check_and_show(read, None, settings([]), CheckFormat.TEXT)
     taken = time.process_time() - began
     assert "Remedy" in shown.getvalue(), "some have a gap"
     return taken
@@ -96,6 +127,7 @@ def _app(name: str, replicas: int, chance: random.Random) -> Iterator[Json]:
     """A workload, and then its Service and its budget if it has them."""
     labels = {"app.kubernetes.io/component": "server", "app.kubernetes.io/name": name}
     container: Json = {"name": "main", "image": f"{name}:1", "ports": [{"containerPort": 8080}]}
+    container["readinessProbe"] = {"tcpSocket": {"port": 8080}}
     if pre_stop := chance.choice([0, 0, 0, 5, 15]):
         container["lifecycle"] = {"preStop": {"sleep": {"seconds": pre_stop}}}
     pod = {"containers": [container], "terminationGracePeriodSeconds": chance.choice([30, 30, 60])}

@@ -6,7 +6,9 @@ from typing import Any
 
 def printable(value: object) -> str:
     """Spells escape codes and line breaks out, so that no terminal or chat obeys them."""
-    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in str(value))
+    if (text := str(value)).isprintable():
+        return text
+    return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def each_text(change: Callable[[str], str], value: Any) -> Any:

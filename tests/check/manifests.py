@@ -8,6 +8,7 @@ from lastcall.check.report import check
 from tests.support.rules import NOW, settings
 
 LABELS = {"app": "web"}
+PROBE = {"readinessProbe": {"tcpSocket": {"port": 80}}}
 NLB_IP = {"service.beta.kubernetes.io/aws-load-balancer-nlb-target-type": "ip"}
 
 
@@ -16,11 +17,11 @@ def thing(api_version, kind, spec, name="web", **metadata):
     return {"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec}
 
 
-def template(labels=LABELS, annotations=None, pre_stop=None, **spec):
+def template(labels=LABELS, annotations=None, pre_stop=None, main=PROBE, **spec):
     hook = {"lifecycle": {"preStop": pre_stop}} if pre_stop else {}
     return {
         "metadata": {"labels": labels, "annotations": annotations or {}},
-        "spec": {"containers": [{"name": "main", "image": "web", **hook}], **spec},
+        "spec": {"containers": [{"name": "main", "image": "web", **main, **hook}], **spec},
     }
 
 
@@ -87,12 +88,16 @@ def ingress(target_type):
     return thing("networking.k8s.io/v1", "Ingress", {"rules": rules}, annotations=annotations)
 
 
-def report_of(content, namespace=None, selector=None, **values):
+def scaled_object(**spec):
+    return thing("keda.sh/v1alpha1", "ScaledObject", {"scaleTargetRef": {"name": "web"}, **spec})
+
+
+def report_of(content, namespace=None, selector=None, waivers=(), **values):
     """Takes a file's bytes or text, or a list of objects."""
     content = json.dumps(content) if isinstance(content, list) else content
     sources = [("app.yaml", content.encode() if isinstance(content, str) else content)]
     inventory = read_manifests(sources, namespace, lambda *_: None)
-    return check(inventory, selector, settings(**values), NOW, lambda *_: None)
+    return check(inventory, selector, settings(**values), NOW, lambda *_: None, waivers)
 
 
 def kinds(costs):

@@ -28,7 +28,8 @@ def check(capsys, monkeypatch, tmp_path):
     monkeypatch.setenv("KUBECONFIG", "none")
 
     def command(*arguments, objects=None):
-        piped = io.BytesIO(yaml.safe_dump_all(objects or []).encode())
+        text = objects if isinstance(objects, str) else yaml.safe_dump_all(objects or [])
+        piped = io.BytesIO(text.encode())
         monkeypatch.setattr("sys.stdin", io.TextIOWrapper(piped))
         with pytest.raises(SystemExit) as exited:
             run(["check", *arguments, *(["-f", "-"] if objects is not None else [])])
@@ -64,7 +65,7 @@ def test_what_was_not_checked_fails_and_is_in_the_summary(check):
     found = check(objects=[unknown, deployment()])
 
     assert found.code == 3
-    assert found.out.endswith("Not checked: standard input:1.\n")
+    assert found.out.endswith("Not checked: CloneSet default/web.\n")
     assert check(objects=[unknown, *GAP]).code == 1
     assert check(objects=[]).code == 3
 
@@ -85,7 +86,55 @@ def test_files_and_folders_are_checked_together(check, tmp_path):
     assert (workload["source"], workload["status"]) == ("chart/templates/web.YML:1", "gap")
     assert [cost["kind"] for cost in workload["with_lastcall"]] == ["last-replica"]
     assert [yaml.safe_load(workload["remedy"]["yaml"])] == workload["remedy"]["patches"]
-    assert report["counts"] == {"gap": 1, "not_checked": 0, "accepted": 0, "ok": 0}
+    assert report["counts"] == {"gap": 1, "not_checked": 0, "waived": 0, "accepted": 0, "ok": 0}
+
+
+@pytest.mark.parametrize(("name", "tool"), [("kustomization.yaml", "kust"), ("Chart.yaml", "helm")])
+def test_a_source_that_was_not_rendered_does_not_pass(check, tmp_path, name, tool):
+    (tmp_path / name).write_text("resources: [../base]\n")
+
+    found = check("-f", ".")
+
+    assert found.code == 3
+    assert f"It must be rendered first: `{tool}" in found.out
+
+
+def test_a_linked_folder_and_a_pipe_that_gave_nothing_do_not_pass_unseen(check, tmp_path):
+    for folder in ("app", "base"):
+        (tmp_path / folder).mkdir()
+    (tmp_path / "base/web.yaml").write_text(yaml.safe_dump_all(GAP))
+    (tmp_path / "app/base").symlink_to("../base")
+    (tmp_path / "app/loop").symlink_to(".")
+    (tmp_path / "fine.yaml").write_text(yaml.safe_dump(deployment()))
+
+    assert check("-f", "app").code == 1
+    assert check("-f", "fine.yaml", objects=[]).code == 3
+
+
+def test_quiet_shows_only_what_fails(check):
+    fine = deployment(1, template({"app": "fine"}), "fine")
+
+    assert check("-q", objects=[fine]) == CommandResult(0, "", "")
+    assert "Deployment default/fine" in check(objects=[fine]).out.split('"false".')[1]
+    assert "default/fine" not in check("-q", objects=[fine, *GAP]).out
+    assert "default/web" in check("-q", objects=[fine, *GAP]).out
+
+
+def test_sarif_points_at_the_template_and_suppresses_what_is_waived(check, tmp_path, monkeypatch):
+    rendered = "".join(f"---\n# Source: my app/{it['kind']}.yaml\n{json.dumps(it)}\n" for it in GAP)
+    (tmp_path / "waivers").write_text("- {object: '* default/web', reason: a test system}")
+
+    def results(*flags):
+        found = check("-o", "sarif", *flags, objects=rendered)
+        return found.code, *found.json["runs"][0]["results"]
+
+    code, gap = results()
+    waived_code, waived = results("--waivers", "waivers")
+
+    assert (code, gap["ruleId"], gap["suppressions"]) == (1, "last-replica", [])
+    place = gap["locations"][0]["physicalLocation"]
+    assert place["artifactLocation"] == {"uri": "my%20app/StatefulSet.yaml"}
+    assert (waived_code, waived["suppressions"][0]["justification"]) == (0, "a test system")
 
 
 def test_a_broken_file_stops_the_check(check):

@@ -2,6 +2,7 @@
 
 import json
 import textwrap
+import tracemalloc
 
 import pytest
 import yaml
@@ -50,7 +51,7 @@ spec:
 """
 OBJECTS = [stateful_set(), service()]
 LISTED = {"apiVersion": "v1", "kind": "List", "items": OBJECTS}
-UNKNOWN = "apiVersion: x.io/v1\nkind: Service\nmetadata: {name: a}\nspec: [=, !Ref b, 1:30]\n"
+UNKNOWN = "apiVersion: x.k8s.io/v1\nkind: Service\nmetadata: {name: a}\nspec: [=, !Ref b, 1:30]\n"
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
 FORMS = {
     "plain": APP,
@@ -62,6 +63,14 @@ FORMS = {
     "PowerShell": APP.replace("\n", "\r\n").encode("utf-16"),
     "unknown kinds": f"{UNKNOWN}---\n{APP}",
     "other YAML": f"replicaCount: 2\n---\napiVersion: v2\nname: chart\n---\n- op: add\n---\n{APP}",
+    "a list of words": f"- ana\n- bo\n---\n{APP}",
+    "a List with an anchor": "kind: List\nitems:\n"
+    + "".join(f"-\n{textwrap.indent(part, '  ')}" for part in APP.split("---\n")).replace(
+        "selector: {app: web}", "selector: *labels"
+    ),
+    "resources that only configure": yaml.safe_dump_all(
+        [*OBJECTS, thing("monitoring.coreos.com/v1", "ServiceMonitor", {})]
+    ),
     "a List": yaml.safe_dump(LISTED),
     "JSON": json.dumps(LISTED | {"note": "\N{ROCKET}"}, indent="\t"),
     "JSON in a row": "\n".join(map(json.dumps, OBJECTS)),
@@ -156,13 +165,14 @@ def test_a_dump_of_a_cluster_counts_each_pod_once():
 
     (finding,) = report_of([*OBJECTS, dumped]).findings
 
-    assert (finding.pods, finding.status) == (1, "gap")
+    assert (len(finding.app.pods), finding.status) == (1, "gap")
 
 
 def test_a_charts_jobs_and_tests_do_not_stand_in_for_the_app():
     tester = pod(annotations={"helm.sh/hook": "test"})
+    tidier = job() | {"metadata": {"name": "a", "annotations": {"helm.sh/hook": "pre-delete"}}}
 
-    findings = report_of([*OBJECTS, job(), tester]).findings
+    findings = report_of([*OBJECTS, job(), tester, tidier]).findings
 
     assert [(it.key.kind, it.status) for it in findings] == [("Job", "ok"), ("StatefulSet", "gap")]
 
@@ -170,7 +180,8 @@ def test_a_charts_jobs_and_tests_do_not_stand_in_for_the_app():
 def test_what_may_hide_a_gap_is_not_checked():
     unknown = thing("apps.kruise.io/v1alpha1", "CloneSet", {"template": template()})
 
-    assert "CloneSet" in report_of([unknown]).omissions[0].cause
+    assert report_of([unknown]).omissions[0].subject == "CloneSet default/web"
+    assert not report_of([thing("monitoring.coreos.com/v1", "Prometheus", {})]).is_whole
     assert "defined again" in report_of([*OBJECTS, stateful_set(2)]).omissions[0].cause
     assert not report_of([unknown]).is_whole
     with pytest.raises(LastcallError, match="no Kubernetes object"):
@@ -186,6 +197,19 @@ def test_too_much_is_refused(tmp_path, monkeypatch):
         sources.read_sources([str(tmp_path)])
     with pytest.raises(LastcallError, match=r"app\.yaml:1: .* pods, which is the limit"):
         report_of([stateful_set(imagine.MOST_PODS + 1)])
+
+
+def test_a_list_is_not_held_in_memory_whole():
+    data = "".join(f"    key{number}: value\n" for number in range(40))
+    item = f"- apiVersion: v1\n  kind: ConfigMap\n  metadata:\n    name: c\n  data:\n{data}"
+    text = f"apiVersion: v1\nitems:\n{item * 200}kind: List\n"
+
+    tracemalloc.start()
+    report_of(text)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+
+    assert peak < 10 * len(text)
 
 
 def places(value, above=()):

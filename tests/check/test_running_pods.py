@@ -3,8 +3,8 @@
 import json
 from dataclasses import replace
 
-from lastcall.check.budgets import counted
 from lastcall.check.manifests.load import read_manifests
+from lastcall.check.pod_specs import Container
 from lastcall.check.report import check
 from tests.check.manifests import (
     LABELS,
@@ -35,7 +35,7 @@ def fail_last_pod(inventory):
     uid, failing = inventory.pods.popitem()
     inventory.pods[uid] = replace(failing, ready=False, is_crashing=True)
     inventory.endpoints["default/web"].pop()
-    inventory.budgets = [counted(it, it.expected_pods, it.healthy - 1) for it in inventory.budgets]
+    inventory.budgets = [it.with_gain(-1) for it in inventory.budgets]
 
 
 def of_operator(name, **parts):
@@ -66,8 +66,9 @@ def test_a_workload_that_is_down_is_not_called_fine():
 
 def test_a_container_that_was_injected_cannot_get_a_pre_stop_hook():
     inventory = running(deployment(), UNREADY_TOO)
-    for containers in inventory.containers.values():
-        containers.append({"name": "proxy"})
+    for uid, spec in inventory.specs.items():
+        proxy = Container("proxy", {}, frozenset(), has_probe=True)
+        inventory.specs[uid] = replace(spec, containers=(*spec.containers, proxy))
 
     finding = finding_of(inventory)
 

@@ -10,6 +10,7 @@ from lastcall.label_selectors import parse_selector
 from tests.check.manifests import (
     LABELS,
     NLB_IP,
+    PROBE,
     autoscaler,
     binding,
     budget,
@@ -24,6 +25,7 @@ from tests.check.manifests import (
     replicated,
     report_of,
     rollout,
+    scaled_object,
     service,
     stateful_set,
     template,
@@ -39,6 +41,12 @@ ON_DISK = template(volumes=[{"name": "data", "persistentVolumeClaim": {"claimNam
 BY_HOST = {"topologyKey": "kubernetes.io/hostname", "labelSelector": {"matchLabels": LABELS}}
 APART = {"podAntiAffinity": {"requiredDuringSchedulingIgnoredDuringExecution": [BY_HOST]}}
 POLICY = thing("networking.k8s.io/v1", "NetworkPolicy", {"podSelector": {"matchLabels": LABELS}})
+HOST = "kubernetes.io/hostname"
+ONE_HOST = {"matchExpressions": [{"key": HOST, "operator": "In", "values": ["one"]}]}
+TWO_HOSTS = {"matchExpressions": [{"key": HOST, "operator": "In", "values": ["one", "two"]}]}
+OWN_DISKS = {"volumeClaimTemplates": [{"metadata": {"name": "data"}}]}
+SCRATCH = [{"name": "data", "emptyDir": {}}]
+ACCEPT, LOST, EMPTY, DEAF = "accept-gap", "state-lost", "starts-empty", "no-readiness-probe"
 UNREADY_TOO = service(publishNotReadyAddresses=True)
 
 
@@ -47,6 +55,7 @@ class Case(NamedTuple):
     plain: str
     with_lastcall: str = ""
     remedy: str = ""  # A part of its patches, as JSON.
+    advice: str = ""  # A part of its text. Without `remedy`, it has no patch.
 
 
 def marked(key, value):
@@ -57,8 +66,21 @@ def hooked(*command):
     return template(pre_stop={"exec": {"command": list(command)}}, affinity=APART)
 
 
+def running(image, *args, **spec):
+    return template(main={"image": image, "args": list(args), **PROBE}, **spec)
+
+
+def pinned_by(**spec):
+    return [deployment(1, template(**spec)), service()]
+
+
 def claim(mode):
     return thing("v1", "PersistentVolumeClaim", {"accessModes": [mode]}, "data")
+
+
+def needing(term):
+    required = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [term]}}
+    return {"nodeAffinity": required}
 
 
 CASES = {
@@ -75,28 +97,97 @@ CASES = {
         [deployment(2, template(affinity=APART, pre_stop=SLEEPS)), service()], ""
     ),
     "paced by a budget": Case([deployment(3), service(), budget(maxUnavailable="30%")], LAG),
-    "Recreate": Case([deployment(strategy=RECREATE), service()], DOWN, DOWN, "RollingUpdate"),
+    "Recreate": Case(
+        [deployment(strategy=RECREATE), service()], DOWN, DOWN, ACCEPT, "nothing in its manifests"
+    ),
     "no surge": Case(
-        [deployment(strategy={"rollingUpdate": {"maxSurge": 0}}), service()],
-        *(DOWN, DOWN, '"maxSurge": 1'),
+        [deployment(strategy={"rollingUpdate": {"maxSurge": 0}}), service()], DOWN, DOWN, ACCEPT
     ),
     "never twice": Case(
-        [deployment(1, marked("lastcall/replace", "false")), service()],
-        *(DOWN, DOWN, '"lastcall/replace": "true"'),
+        [
+            deployment(1, marked("lastcall/replace", "false")),
+            service(),
+            autoscaler("Deployment", 1),
+        ],
+        *(DOWN, DOWN, ACCEPT),
     ),
     "pinned": Case(
         [deployment(2, template(nodeName="one")), service()], DOWN, DOWN, '"nodeName": null'
     ),
+    "pinned by a selector": Case(pinned_by(nodeSelector={HOST: "one"}), DOWN, DOWN, 'name": null'),
+    "pinned by an affinity": Case(pinned_by(affinity=needing(ONE_HOST)), DOWN, DOWN, "", "ties"),
+    "a choice of two hosts": Case(pinned_by(affinity=needing(TWO_HOSTS)), DOWN),
+    "pinned to its files": Case(
+        pinned_by(nodeName="one", volumes=[{"name": "a", "hostPath": {"path": "/a"}}]),
+        *(DOWN, DOWN, ACCEPT),
+    ),
     "a disk for one node": Case(
         [deployment(1, ON_DISK, strategy=RECREATE), service(), claim("ReadWriteOnce")],
-        *(DOWN, DOWN, "accept-gap"),
+        *(DOWN, DOWN, ACCEPT),
+    ),
+    "replicas on a disk for one node": Case(
+        [deployment(2, ON_DISK), service(), claim("ReadWriteOnce")],
+        *(DOWN, DOWN, ACCEPT, "only one node can mount its claim data"),
+    ),
+    "a lone database": Case(
+        [stateful_set(1, running("postgres:17"), **OWN_DISKS), service()],
+        *(DOWN, DOWN, ACCEPT, "split the writes between the two. If its chart has an HA mode"),
+    ),
+    "a database with no disk": Case(
+        [deployment(1, running("x.io/library/mongo:8", volumes=SCRATCH)), service()],
+        *(f"{DOWN} {LOST}", LOST, "", "Back its data up"),
+    ),
+    "a patch would empty it": Case(
+        [deployment(1, template(main={"image": "mysql"})), service()],
+        *(f"{DOWN} {LOST}", f"{DEAF} {LOST}", "", "a readiness probe"),
+    ),
+    "a database's client": Case([deployment(1, running("postgres"))], ""),
+    "a cache": Case(
+        [deployment(1, running("redis", "--save", "")), service()], f"{DOWN} {EMPTY}", EMPTY
+    ),
+    "members with no disks": Case(
+        [stateful_set(3, running("etcd")), service(clusterIP="None")], f"{DOWN} {EMPTY}", EMPTY
+    ),
+    "scratch data": Case([stateful_set(1, template(volumes=SCRATCH))], EMPTY, EMPTY),
+    "no readiness probe": Case(
+        [deployment(1, template(main={})), service()], DOWN, DEAF, '"tcpSocket": {"port": 80}'
+    ),
+    "no probe, and two ports": Case(
+        [deployment(1, template(main={})), service(ports=[{"port": 80}, {"port": 81}])],
+        *(DOWN, DEAF, "", "on a port that it always opens"),
+    ),
+    "no probe, and no caller": Case([deployment(1, template(main={}))], ""),
+    "a startup probe": Case([deployment(1, template(main={"startupProbe": {}})), service()], DOWN),
+    "a leader's Service": Case(
+        [stateful_set(3), service(), service(name="lead", selector=LABELS | {"role": "primary"})],
+        *(DOWN, DOWN, ACCEPT),
+    ),
+    "the followers' Service": Case(
+        [stateful_set(3), service(name="rest", selector=LABELS | {"role": "replica"})], DOWN
+    ),
+    "KEDA's minimum": Case(
+        [deployment(3, strategy=RECREATE), service(), scaled_object(minReplicaCount=1)],
+        *(DOWN, DOWN, '"minReplicaCount": 2'),
+    ),
+    "metrics and profiling": Case(
+        [
+            stateful_set(),
+            service(ports=[{"name": "metrics", "port": 1}, {"name": "profiling", "port": 2}]),
+        ],
+        plain="",
+    ),
+    "KEDA's API for metrics": Case(
+        [deployment(), service(ports=[{"name": "metricsservice", "port": 1}])], DOWN
+    ),
+    "metrics behind an Ingress": Case(
+        [deployment(), service(ports=[{"name": "metrics", "port": 1}]), ingress("instance")], DOWN
     ),
     "a shared disk": Case([deployment(1, ON_DISK), service(), claim("ReadWriteMany")], DOWN),
-    "one stateful pod": Case([stateful_set(), service()], DOWN, DOWN, '"replicas": 2'),
+    "one stateful pod": Case([stateful_set(), service()], DOWN, DOWN, ACCEPT),
     "two stateful pods": Case([stateful_set(2), service(clusterIP="None")], DOWN),
     "a Service of one stateful pod": Case(
         [stateful_set(2), service(selector={"statefulset.kubernetes.io/pod-name": "web-1"})],
-        *(DOWN, DOWN, "accept-gap"),
+        *(DOWN, DOWN, ACCEPT),
     ),
     "a Service for each member": Case(
         [
@@ -110,13 +201,16 @@ CASES = {
     ),
     "an old controller": Case([replicated("ReplicationController", 2, api="v1"), service()], DOWN),
     "an HPA's minimum": Case(
-        [stateful_set(3), service(), autoscaler("StatefulSet", 1, 1)],
-        *(DOWN, DOWN, '"minReplicas": 2, "maxReplicas": 2'),
+        [stateful_set(3), service(), autoscaler("StatefulSet", 1)],
+        *(DOWN, DOWN, '"minReplicas": 2'),
+    ),
+    "an HPA of one": Case(
+        [stateful_set(3), service(), autoscaler("StatefulSet", 1, 1)], DOWN, DOWN, ACCEPT
     ),
     "an HPA of two": Case([stateful_set(None), service(), autoscaler("StatefulSet", 2)], DOWN),
     "a Rollout": Case([rollout(strategy={"blueGreen": {}}), service()], DOWN),
     "a Rollout with no surge": Case(
-        [rollout(strategy={"canary": {"maxSurge": 0}}), service()], DOWN, DOWN, '"canary"'
+        [rollout(strategy={"canary": {"maxSurge": 0}}), service()], DOWN, DOWN, ACCEPT
     ),
     "a budget that a successor meets": Case([deployment(), budget(minAvailable=1)], "blocked"),
     "a budget that forbids": Case(
@@ -127,14 +221,14 @@ CASES = {
     ),
     "a budget of the only pod": Case(
         [stateful_set(), service(), budget(minAvailable=1)],
-        *("blocked", f"{DOWN} {HELD}", '"replicas": 2'),
+        *("blocked", f"{DOWN} {HELD}", ACCEPT),
     ),
     "two changes": Case(
         [stateful_set(), service(), budget(maxUnavailable=0)],
-        *("blocked", f"{DOWN} {HELD}", '"replicas": 2'),
+        *("blocked", f"{DOWN} {HELD}", ACCEPT),
     ),
     "Local": Case([deployment(), service(**LOCAL)], DOWN),
-    "Local and stateful": Case([stateful_set(), service(**LOCAL)], DOWN, DOWN, '"replicas": 2'),
+    "Local and stateful": Case([stateful_set(), service(**LOCAL)], DOWN, DOWN, ACCEPT),
     "Local, whose health checks outlast a preStop": Case(
         [deployment(2, template(affinity=APART, pre_stop=SLEEPS)), service(**LOCAL)], LAG
     ),
@@ -155,26 +249,26 @@ CASES = {
     "a short sleep": Case(
         [stateful_set(2, hooked("sleep", "5")), service(), FOREIGN], LAG, LAG, '["sleep", "120"]'
     ),
-    "unready pods are listed": Case([deployment(), UNREADY_TOO], DOWN, LAG, "accept-gap"),
+    "unready pods are listed": Case([deployment(), UNREADY_TOO], DOWN, LAG, ACCEPT),
     "a script stays": Case(
         [stateful_set(2, hooked("sh", "-c", "flush")), service(), FOREIGN],
         *(LAG, LAG, "sleep 120; flush"),
     ),
-    "a command stays": Case(
+    "a command in an image that may have no shell": Case(
         [stateful_set(2, hooked("nginx", "-s", "quit")), service(), FOREIGN],
         LAG,
         LAG,
-        '"nginx", "-s"',
+        ACCEPT,
     ),
     "a hook that takes no sleep": Case(
         [deployment(1, template(pre_stop={"httpGet": {"port": 80}})), service(), FOREIGN, POLICY],
-        *(DOWN, LAG, "accept-gap"),
+        *(DOWN, LAG, ACCEPT),
     ),
     "a daemon": Case([daemon_set(), service()], "died-serving"),
     "a daemon for its own node": Case([daemon_set(), service(internalTrafficPolicy="Local")], ""),
     "a daemon that tolerates all": Case(
         [daemon_set(template(tolerations=[{"operator": "Exists"}])), service()],
-        *("died-serving", "died-serving", "NoExecute"),
+        *("died-serving", "died-serving", "", "List by key each taint"),
     ),
     "skipped": Case(
         [
@@ -199,7 +293,7 @@ CASES = {
     ),
     "protected for an hour": Case(
         [stateful_set(1, marked("karpenter.sh/do-not-disrupt", "1h")), service()],
-        *(DOWN, DOWN, '"replicas": 2'),
+        *(DOWN, DOWN, ACCEPT),
     ),
 }
 
@@ -209,11 +303,13 @@ def test_the_costs_and_that_the_remedy_closes_the_gap(case):
     (finding,) = report_of(case.objects).findings
 
     assert (kinds(finding.plain), kinds(finding.with_lastcall)) == case[1:3]
-    assert finding.status == ("gap" if case.remedy else "ok")
+    assert finding.status == ("gap" if case.remedy or case.advice else "ok")
+    assert case.advice in finding.advice
+    assert bool(finding.remedy and finding.remedy.patches) == bool(case.remedy)
     if case.remedy:
         assert case.remedy in json.dumps(finding.remedy.patches)
         (after,) = report_of(patched(case.objects, finding.remedy.patches)).findings
-        assert after.status == ("accepted" if case.remedy == "accept-gap" else "ok")
+        assert after.status == ("accepted" if case.remedy == ACCEPT else "ok")
 
 
 def test_workloads_that_share_a_forecast_get_the_answers_that_they_get_alone(monkeypatch):
@@ -270,7 +366,7 @@ def test_single_pods_that_share_a_service_and_a_node_each_have_its_gap():
     fixed = patched(objects, [patch for found in findings for patch in found.remedy.patches])
 
     assert [kinds(found.with_lastcall) for found in findings] == [DOWN, DOWN]
-    assert [found.status for found in report_of(fixed).findings] == ["ok", "ok"]
+    assert [found.status for found in report_of(fixed).findings] == ["accepted", "accepted"]
 
 
 def test_a_rollout_that_takes_a_deployments_template_is_fixed_there():
@@ -303,3 +399,57 @@ def test_a_selector_picks_workloads_and_leaves_what_is_around_them():
 
     assert picked("app=web") == picked("team!=red") == [("web", "gap")]
     assert picked("team in (red)") == [("other", "ok")]
+
+
+def test_a_second_replica_is_advised_where_its_rollouts_run_two():
+    objects = [deployment(), service()]
+
+    (finding,) = report_of(objects, replace_pods="false").findings
+
+    assert finding.remedy.patches[0]["spec"] == {"replicas": 2}
+
+
+def test_a_pod_without_the_named_port_is_no_spare():
+    with_port = template(LABELS | {"is": "a"}, main={"ports": [{"name": "http"}], **PROBE})
+    without = deployment(2, template(LABELS | {"is": "b"}, affinity=APART), "b")
+    by_name, by_number = service(ports=[{"port": 80, "targetPort": "http"}]), service()
+
+    statuses = [
+        report_of([stateful_set(1, with_port, "a"), without, one]).findings[0].status
+        for one in (by_name, by_number)
+    ]
+
+    assert statuses == ["gap", "ok"]
+
+
+def test_the_gap_names_the_service_that_the_drain_cannot_keep_up():
+    leader = service(name="z-lead", selector=LABELS | {"role": "primary"})
+
+    report = report_of([stateful_set(3), service(), leader])
+
+    assert "Service default/z-lead is down" in report.findings[0].with_lastcall[0].text
+    assert "default/z-lead selects a label that StatefulSet default/web" in report.notes[0]
+
+
+def test_it_says_which_workloads_would_run_twice():
+    never = deployment(1, template({"app": "b"}, {"lastcall/replace": "false"}), "b")
+
+    findings = report_of([deployment(name="a"), never, stateful_set(name="c")]).findings
+
+    assert [found.runs_twice for found in findings] == [True, False, False]
+
+
+@pytest.mark.parametrize(
+    ("selector", "values", "limit"),
+    [
+        ({}, {}, "6h (15m on a managed node group),"),
+        ({"eks.amazonaws.com/nodegroup": "a"}, {}, "15m (a managed node group's limit),"),
+        ({}, {"namespace_max_hold": "default=5m"}, "5m,"),
+    ],
+)
+def test_a_wait_has_the_limit_that_the_pod_really_gets(selector, values, limit):
+    session = pod(labels={"component": "singleuser-server"}, nodeSelector=selector)
+
+    (finding,) = report_of([session], **values).findings
+
+    assert f"for up to {limit}" in finding.with_lastcall[0].text

@@ -1,11 +1,12 @@
 """One workload, with all that decides what the removal of one of its nodes costs."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 
-from lastcall.check.budgets import counted
+from lastcall.check.inventory import Autoscaler
 from lastcall.check.kinds import Key
+from lastcall.check.pod_specs import PodSpec, Port
 from lastcall.drain.model.observed import (
     Budget,
     Endpoint,
@@ -15,7 +16,9 @@ from lastcall.drain.model.observed import (
     Service,
     Workload,
 )
+from lastcall.drain.pods.verdicts import REPLACE
 from lastcall.kube.client import Json
+from lastcall.kube.owners import pinned_node
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class App:
     neighbours: tuple[Neighbour, ...] = ()
     budgets: tuple[Budget, ...] = ()
     sole_claim: str = ""
+    spec: PodSpec = field(default=PodSpec(()))  # As its pods have it, with what was injected.
+    target_ports: frozenset[Port] = frozenset()  # Those to which kube-proxy sends.
     policy_words: frozenset[str] | None = None  # Read only where a label would have to change.
     lacks_policies: bool = False  # They were needed, and could not be read.
     shared_apps: tuple[Pod, ...] = ()  # Of a ShinyProxy server.
@@ -50,9 +55,8 @@ class App:
     # For its remedy.
     template: Json | None = None
     template_in: Key | None = None  # None for the pods of an unknown controller.
-    containers: Sequence[Json] = ()  # As its pods have them, with any that were injected.
     strategy: Json = field(default_factory=dict)
-    autoscaler: Json | None = None
+    autoscaler: Autoscaler | None = None
 
     unknown: str = ""  # Why nothing can be said of it.
 
@@ -64,7 +68,18 @@ class App:
     @property
     def pinned_to(self) -> str:
         """The node that its template names."""
-        return str(self.template["spec"].get("nodeName", "")) if self.template else ""
+        return pinned_node(self.template["spec"]) if self.template else ""
+
+    @property
+    def may_run_twice(self) -> bool:
+        """Whether its own manifests show that two of its pods may serve at once."""
+        if self.sole_claim or any(
+            pod.annotations.get(REPLACE, "true") != "true" for pod in self.pods
+        ):
+            return False
+        surges = any(owner.max_surge and not owner.no_successor for owner in self.owners.values())
+        is_scaled = self.autoscaler is not None and self.autoscaler.most > 1
+        return is_scaled or (surges and not self.spec.data_store)
 
     def resized(self, replicas: int) -> "App":
         """With so many ready pods. New ones come to the node that has most, which is the worst."""
@@ -88,7 +103,7 @@ class App:
         def recounted(budget: Budget) -> Budget:
             gained = sum(map(budget.covers, new)) - sum(map(budget.covers, gone))
             expected = budget.expected_pods and budget.expected_pods + replicas - self.replicas
-            return counted(budget, expected, budget.healthy + gained)
+            return budget.counted(expected, budget.healthy + gained)
 
         owner = self.owners[model.owner_uid]
         steps = owner.max_unavailable if replicas >= owner.replicas else 1

@@ -1,23 +1,23 @@
 """The changes that may close a gap. Each has its YAML, and the workload as it would then be."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Set
+from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, replace
 from typing import Any
 
 from lastcall.check.app import App
-from lastcall.check.budgets import SCALABLE, counted
-from lastcall.check.kinds import Key
+from lastcall.check.costs import NO_PROBE, STATE_LOST
+from lastcall.check.kinds import SCALABLE, Key
 from lastcall.drain.model import marks
+from lastcall.drain.model.observed import share_of
 from lastcall.drain.model.words import DisruptionKind as Kind
 from lastcall.drain.pods import callers
-from lastcall.drain.pods.verdicts import ACCEPT_GAP, MIRROR, OVERRIDE, REPLACE
+from lastcall.drain.pods.verdicts import ACCEPT_GAP, MIRROR, OVERRIDE
 from lastcall.kube.client import Json
 from lastcall.kube.containers import serves_on_for
-from lastcall.kube.owners import share_of
+from lastcall.kube.owners import HOST_LABEL, PINNED
 from lastcall.settings import Settings
 
-_TWICE = "For a moment, two then run at once"
 _SHELLS = ("sh", "bash", "dash", "ash", "zsh")
 
 
@@ -29,18 +29,29 @@ class Change:
     patch: Json | None = None  # To merge into the target. None: no YAML can say it.
 
 
-def proposals(app: App, gaps: Set[Kind], settings: Settings) -> Iterator[Change]:
+def proposals(app: App, gaps: Set[str], settings: Settings) -> Iterator[Change]:
     """Those that may help with these gaps, the smallest first."""
     for kinds, propose in _PROPOSALS:
         if not gaps.isdisjoint(kinds):
             yield from propose(app, settings)
 
 
-def acceptance(app: App) -> Change:
-    why = "lastcall knows no change that closes the gap"
-    if app.sole_claim:
-        why = f"It cannot run twice while only one node can mount its claim {app.sole_claim}"
+def acceptance(app: App, gaps: Set[str]) -> Change:
+    """Accepting the gaps, with why more replicas are not advised."""
+    why = "lastcall knows no safe change that closes the gap"
+    if Kind.LAST_REPLICA in gaps and (harm := _harm_of_second_replica(app)):
+        why = f"Do not just add a replica: {harm}. If its chart has an HA mode, use that"
     return _annotate(app, ACCEPT_GAP, "true", f"{why}. If the gap is bearable, accept it")
+
+
+def _harm_of_second_replica(app: App) -> str:
+    if app.sole_claim:
+        return f"only one node can mount its claim {app.sole_claim}"
+    if app.replicas != 1 or app.may_run_twice:
+        return ""
+    if app.spec.has_disk or app.spec.data_store:
+        return "that would start empty, and the Service would split the writes between the two"
+    return "nothing in its manifests shows that two may run at once"
 
 
 def _recover(app: App, settings: Settings) -> Iterator[Change]:
@@ -50,51 +61,34 @@ def _recover(app: App, settings: Settings) -> Iterator[Change]:
         yield Change(text, app.resized(app.replicas))
 
 
-def _allow_successor(app: App, settings: Settings) -> Iterator[Change]:
-    if any(pod.annotations.get(REPLACE, "true") != "true" for pod in app.pods):
-        text = f"Let lastcall start a successor first. {_TWICE}"
-        yield _annotate(app, REPLACE, "true", text)
-
-
-def _allow_surge(app: App, settings: Settings) -> Iterator[Change]:
-    if app.pinned_to or not any(owner.no_successor for owner in app.owners.values()):
-        return
-    strategy: Json = {"canary" if app.key.kind == "Rollout" else "rollingUpdate": {"maxSurge": 1}}
-    if app.strategy.get("type") == "Recreate":
-        strategy = {"type": "RollingUpdate"}
-    owners = {
-        uid: replace(owner, no_successor="", max_surge=1) for uid, owner in app.owners.items()
-    }
-    text = f"Allow one extra pod, so that a successor starts first. {_TWICE}"
-    yield Change(text, replace(app, owners=owners), app.key, {"spec": {"strategy": strategy}})
-
-
 def _unpin(app: App, settings: Settings) -> Iterator[Change]:
-    if app.pinned_to and app.template:
-        owners = {
-            uid: replace(owner, no_successor="" if owner.max_surge else owner.no_successor)
-            if app.strategy.get("type") != "Recreate"
-            else owner
-            for uid, owner in app.owners.items()
-        }
-        template = app.template | {"spec": app.template["spec"] | {"nodeName": ""}}
-        unpinned = replace(app, owners=owners, template=template)
-        text = "Remove nodeName, so that its pods can run on another node"
-        yield _in_template(unpinned, text, {"spec": {"nodeName": None}})
+    """Not for a pod that may be there for the node's files, or for the node's local volume."""
+    if not (app.pinned_to and app.template) or app.spec.uses_host_files or app.spec.has_disk:
+        return
+    spec = app.template["spec"]
+    patch: Json = {"nodeName": None} if "nodeName" in spec else {}
+    if HOST_LABEL in spec.get("nodeSelector", {}):
+        patch["nodeSelector"] = {HOST_LABEL: None}
+    owners = {
+        uid: replace(owner, no_successor=owner.no_successor.replace(PINNED, ""))
+        for uid, owner in app.owners.items()
+    }
+    free = app.template | {"spec": spec | {"nodeName": "", "nodeSelector": {}, "affinity": {}}}
+    unpinned = replace(app, owners=owners, template=free)
+    text = f"Remove what ties its pods to node {app.pinned_to}, so that they can run on another"
+    yield _in_template(unpinned, text, {"spec": patch}) if patch else Change(text, unpinned)
 
 
 def _add_replica(app: App, settings: Settings) -> Iterator[Change]:
-    if app.replicas != 1 or app.sole_claim or not any(pod.ready for pod in app.pods):
+    if app.replicas != 1 or not app.may_run_twice or not any(pod.ready for pod in app.pods):
         return
-    text = "Run a second replica, if the app can"
-    if app.autoscaler is None:
-        yield Change(text, app.resized(2), app.key, {"spec": {"replicas": 2}})
-        return
-    spec = {"minReplicas": 2}
-    if app.autoscaler["spec"].get("maxReplicas", 0) < 2:
-        spec["maxReplicas"] = 2
-    key = Key.of("HorizontalPodAutoscaler", app.autoscaler)
-    yield Change(text, app.resized(2), key, {"spec": spec})
+    target, field = app.key, "replicas"
+    text = "Run a second replica. Its own rollouts run two at once already"
+    if app.autoscaler:
+        target, text = app.autoscaler.key, "Keep two replicas. Its autoscaler allows that already"
+        field = "minReplicaCount" if target.kind == "ScaledObject" else "minReplicas"
+    if app.autoscaler is None or app.autoscaler.most > 1:
+        yield Change(text, app.resized(2), target, {"spec": {field: 2}})
 
 
 def _loosen_budget(app: App, settings: Settings) -> Iterator[Change]:
@@ -119,7 +113,7 @@ def _loosen_budget(app: App, settings: Settings) -> Iterator[Change]:
     had = {"minAvailable": budget.min_available, "maxUnavailable": budget.max_unavailable}
     yield Change(
         f"Let budget {budget.title} allow one disruption",
-        replace(app, budgets=(counted(loosened, expected, healthy),)),
+        replace(app, budgets=(loosened.counted(expected, healthy),)),
         Key("PodDisruptionBudget", budget.namespace, budget.name),
         {"spec": {key: value for key, value in spec.items() if (value, had[key]) != (None, None)}},
     )
@@ -140,9 +134,10 @@ def _delay_stop(app: App, settings: Settings) -> Iterator[Change]:
     """A preStop sleep, for each lag that there is. A container that was injected cannot get one."""
     if any(service.lists_unready and not service.headless for service in app.services):
         return  # Such a Service sends the pod requests all through its preStop hook.
-    written = app.template["spec"]["containers"] if app.template else app.containers
+    running = [{"name": one.name, "lifecycle": one.lifecycle} for one in app.spec.containers]
+    written = app.template["spec"]["containers"] if app.template else running
     names = {container.get("name") for container in written}
-    injected = [serves_on_for(found) for found in app.containers if found["name"] not in names]
+    injected = [serves_on_for(found) for found in running if found["name"] not in names]
     lags = {settings.endpoint_lag, *(callers.group_lag(group, settings) for group in app.ip_groups)}
     before = min(pod.pre_stop for pod in app.pods)
     for lag in sorted(math.ceil(lag) for lag in lags if before < lag <= min(injected, default=lag)):
@@ -163,7 +158,10 @@ def _delay_stop(app: App, settings: Settings) -> Iterator[Change]:
 
 
 def _delayed(container: Json, lag: int) -> Json | None:
-    """The container's preStop hook with a sleep first. None if it has one that cannot take that."""
+    """The container's preStop hook with a sleep first.
+
+    None if that would need a shell, and nothing shows that the image has one.
+    """
     hook = container.get("lifecycle", {}).get("preStop", {})
     match hook.get("exec", {}).get("command"):
         case None if hook.keys() <= {"sleep"}:
@@ -172,8 +170,6 @@ def _delayed(container: Json, lag: int) -> Json | None:
             return {"exec": {"command": [program, str(lag)]}}
         case [shell, "-c", script, *rest] if shell.rpartition("/")[2] in _SHELLS:
             return {"exec": {"command": [shell, "-c", f"sleep {lag}; {script}", *rest]}}
-        case [*command]:
-            return {"exec": {"command": ["sh", "-c", f'sleep {lag}; exec "$@"', "sh", *command]}}
     return None
 
 
@@ -188,21 +184,40 @@ def _let_evict(app: App, settings: Settings) -> Iterator[Change]:
 
 
 def _narrow_tolerations(app: App, settings: Settings) -> Iterator[Change]:
-    model = app.pods[0]
-    if not (model.is_daemon and marks.tolerates_our_taint(model) and app.template):
-        return
-    kept: list[Mapping[str, Any]] = []
-    for toleration in app.template["spec"].get("tolerations", ()):
-        if not marks.tolerates_our_taint(replace(model, tolerations=(toleration,))):
-            kept.append(toleration)
-        elif not toleration.get("key") and not toleration.get("effect"):
-            kept.append({**toleration, "effect": "NoExecute"})
-    pods = tuple(replace(pod, tolerations=tuple(kept)) for pod in app.pods)
+    """No YAML is given, as a daemon would leave each node whose taint the YAML did not name."""
+    if app.pods[0].is_daemon and marks.tolerates_our_taint(app.pods[0]):
+        text = (
+            "List by key each taint that it must tolerate, or it leaves the nodes with that taint. "
+            f"Then remove the toleration that covers {marks.TAINT['key']}"
+        )
+        yield Change(
+            text, replace(app, pods=tuple(replace(pod, tolerations=()) for pod in app.pods))
+        )
+
+
+def _add_probe(app: App, settings: Settings) -> Iterator[Change]:
+    """With several ports, a probe could wait for ever for one that the app does not open."""
+    container = app.spec.unprobed(app.target_ports)
+    assert container is not None
+    probed = tuple(replace(one, has_probe=True) for one in app.spec.containers)
+    changed = replace(app, spec=replace(app.spec, containers=probed))
+    text = f"Give container {container.name} a readiness probe"
+    if len(app.target_ports) == 1 and len(probed) == 1:
+        probe = {"tcpSocket": {"port": min(app.target_ports)}, "periodSeconds": 2}
+        patch = {"spec": {"containers": [{"name": container.name, "readinessProbe": probe}]}}
+        yield _in_template(changed, text, patch)
+    else:
+        yield Change(f"{text}, on a port that it always opens", changed)
+
+
+def _add_disk(app: App, settings: Settings) -> Iterator[Change]:
+    """Only the app's owner can move the data, and a disk gives the pod a gap that lastcall hid."""
     text = (
-        f"Stop tolerating the taint {marks.TAINT['key']}, so that lastcall can evict its pods. "
-        "Add each NoSchedule taint that it must tolerate by its key"
+        "Back its data up, since any restart loses that. Then give it a PersistentVolumeClaim, "
+        "as its chart's persistence option does, and the strategy Recreate. It is then down "
+        "while it moves. If the data may be lost, waive this"
     )
-    yield _in_template(replace(app, pods=pods), text, {"spec": {"tolerations": kept}})
+    yield Change(text, replace(app, spec=replace(app.spec, has_disk=True)))
 
 
 def _await_work(app: App, settings: Settings) -> Iterator[Change]:
@@ -228,16 +243,16 @@ def _in_template(app: App, text: str, patch: Json) -> Change:
 
 
 _DOWN_OR_HELD = Kind.LAST_REPLICA, Kind.WAIT_GIVEN_UP
-_PROPOSALS: tuple[tuple[tuple[Kind, ...], Callable[[App, Settings], Iterator[Change]]], ...] = (
+_PROPOSALS: tuple[tuple[tuple[str, ...], Callable[[App, Settings], Iterator[Change]]], ...] = (
+    ((STATE_LOST,), _add_disk),
     (_DOWN_OR_HELD, _recover),
     ((Kind.WAIT_GIVEN_UP,), _keep_one_budget),
     ((Kind.WAIT_GIVEN_UP,), _loosen_budget),
     ((Kind.LAST_REPLICA,), _unpin),
-    ((Kind.LAST_REPLICA,), _allow_surge),
-    ((Kind.LAST_REPLICA,), _allow_successor),
     (_DOWN_OR_HELD, _add_replica),
     ((Kind.UNCOVERED_LAG,), _delay_stop),
     ((Kind.DIED_SERVING, Kind.SESSION_LOST), _let_evict),
     ((Kind.DIED_SERVING,), _narrow_tolerations),
     ((Kind.WORK_CUT_SHORT,), _await_work),
+    ((NO_PROBE,), _add_probe),
 )

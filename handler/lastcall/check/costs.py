@@ -1,10 +1,13 @@
 """What a removal costs a workload: under a plain `kubectl drain`, and with lastcall."""
 
-from collections.abc import Iterable, Iterator, Set
+import math
+from collections.abc import Callable, Iterable, Iterator, Set
 from dataclasses import dataclass, replace
 
-from lastcall.check.budgets import SCALABLE
+from lastcall.check.app import App
 from lastcall.check.forecasts import Forecasts
+from lastcall.check.kinds import SCALABLE
+from lastcall.check.limits import Limit
 from lastcall.check.removal import Removal, first_of_each_sort
 from lastcall.drain.context import Context
 from lastcall.drain.forecast.imagined_cluster import ImaginedCluster
@@ -16,7 +19,9 @@ from lastcall.drain.pods.verdicts import MIRROR, OVERRIDE, Action, Judged, accep
 from lastcall.drain.stops import exposure
 from lastcall.durations import format_duration
 
-BLOCKED, WAITS = "blocked", "waits"  # The kinds of cost that are no disruption.
+# The kinds of cost that a drain does not record as a disruption.
+BLOCKED, WAITS, STARTS_EMPTY = "blocked", "waits", "starts-empty"
+STATE_LOST, NO_PROBE = "state-lost", "no-readiness-probe"
 
 
 @dataclass(frozen=True)
@@ -24,10 +29,11 @@ class Cost:
     kind: str
     text: str
     accepted: bool = False
+    waived: str = ""  # The waiver's reason.
 
     @property
     def is_gap(self) -> bool:
-        return self.kind != WAITS and not self.accepted
+        return self.kind not in (WAITS, STARTS_EMPTY) and not (self.accepted or self.waived)
 
 
 def plain_costs(removal: Removal) -> Iterator[Cost]:
@@ -59,6 +65,22 @@ def plain_costs(removal: Removal) -> Iterator[Cost]:
             yield Cost(Kind.WORK_CUT_SHORT, f"its work is lost, and {then}")
 
 
+def costs_of_any_move(app: App, *, is_down: bool) -> Iterator[Cost]:
+    """What follows from the pod's spec, whoever moves the pod. No drain can see these."""
+    spec, pod = app.spec, app.pods[0]
+    if pod.owner_kind is None or pod.is_daemon or pod.runs_to_completion:
+        return
+    is_member = pod.owner_kind != "ReplicaSet" and len(app.pods) > 1  # Its peers may have copies.
+    if spec.data_store and app.services and not spec.has_disk:
+        kind = STARTS_EMPTY if spec.is_cache or is_member else STATE_LOST
+        yield Cost(kind, f"its {spec.data_store} has no volume, so the new pod starts empty")
+    elif spec.scratch_data and pod.owner_kind == "StatefulSet" and not spec.has_disk:
+        yield Cost(STARTS_EMPTY, f"the new pod starts with an empty volume {spec.scratch_data}")
+    if app.target_ports and not is_down and (container := spec.unprobed(app.target_ports)):
+        text = f"container {container.name} has no readiness probe"
+        yield Cost(NO_PROBE, f"{text}, so a new pod gets requests before it listens")
+
+
 def lastcall_harms(removal: Removal, forecasts: Forecasts) -> dict[Kind, bool]:
     """The kinds of disruption, each with whether the owner accepts it.
 
@@ -68,20 +90,24 @@ def lastcall_harms(removal: Removal, forecasts: Forecasts) -> dict[Kind, bool]:
     harms = dict(forecasts.of(removal).harms)
     if any(never_ends(removal, judged) for judged in removal.own):
         harms[Kind.SESSION_LOST] = False
-    if removal.app.pinned_to and any(exposed.last_of for exposed in _if_all_stop(removal)):
+    is_tied = removal.app.pinned_to or removal.app.sole_claim
+    if is_tied and any(exposed.last_of for exposed in _if_they_stop(removal)):
         harms[Kind.LAST_REPLICA] = all(accepts_gap(judged.pod) for judged in removal.own)
     if Kind.LAST_REPLICA in harms:
         harms[Kind.LAST_REPLICA] &= harms.pop(Kind.UNCOVERED_LAG, True)  # That is part of it.
     return harms
 
 
-def lastcall_costs(removal: Removal, forecasts: Forecasts) -> Iterator[Cost]:
+def lastcall_costs(
+    removal: Removal, forecasts: Forecasts, limit: Callable[[], Limit]
+) -> Iterator[Cost]:
+    """`limit` may have to read the Node, so it is called only where a text needs it."""
     harms = lastcall_harms(removal, forecasts)
-    exposures = _if_all_stop(removal) if harms else []
+    exposures = _if_they_stop(removal) if harms else []
     for kind, accepted in harms.items():
-        yield Cost(kind, _describe(kind, removal, exposures), accepted)
+        yield Cost(kind, _describe(kind, removal, exposures, limit), accepted)
     for judged in removal.own:
-        if text := _wait_for(removal, judged):
+        if text := _wait_for(removal, judged, limit):
             yield Cost(WAITS, text)
 
 
@@ -116,9 +142,17 @@ def _first_to_go(removal: Removal, pods: list[Pod]) -> tuple[set[str], dict[str,
     return going, refusals
 
 
-def _if_all_stop(removal: Removal) -> list[Exposure]:
-    going = {judged.pod.uid for judged in removal.pods}
-    return [exposed for _, exposed in _exposures(removal, removal.own, going)]
+def _if_they_stop(removal: Removal) -> list[Exposure]:
+    """What its pods expose if each stops alone, then if all do, then with their neighbours.
+
+    In that order, the first Service that is down is one that the drain cannot keep up.
+    """
+    groups = (), removal.own, removal.pods
+    return [
+        exposed
+        for going in dict.fromkeys(frozenset(one.pod.uid for one in group) for group in groups)
+        for _, exposed in _exposures(removal, removal.own, going)
+    ]
 
 
 def _exposures(
@@ -132,12 +166,15 @@ def _exposures(
         yield judged, exposure.of_pod(context, evicted, peers, is_deleted=True)
 
 
-def _describe(kind: Kind, removal: Removal, exposures: list[Exposure]) -> str:
-    hold = format_duration(removal.settings.max_hold)
+def _describe(
+    kind: Kind, removal: Removal, exposures: list[Exposure], limit: Callable[[], Limit]
+) -> str:
+    app, settings = removal.app, removal.settings
     reasons = [judged.verdict.reason for judged in removal.own if never_ends(removal, judged)]
     for exposed in exposures:
         if kind is Kind.LAST_REPLICA and exposed.last_of:
-            return _is_down(exposed) + _because(exposed.no_twin)
+            shared = app.sole_claim and f"only one node can mount its claim {app.sole_claim}"
+            return _is_down(exposed) + _because(shared or exposed.no_twin)
         if kind is Kind.UNCOVERED_LAG and exposed.lag_of:
             text = f"requests to Service {exposed.lag_of} fail as a pod stops"
             return text + _because(exposed.no_unlisting)
@@ -147,12 +184,14 @@ def _describe(kind: Kind, removal: Removal, exposures: list[Exposure]) -> str:
         if kind is Kind.SESSION_LOST and exposed.shared_apps:
             return f"the server stops with {exposed.shared_apps} shared containers"
     if kind is Kind.SESSION_LOST and reasons:
+        hold = limit().describe(settings.max_hold_in(app.key.namespace))
         return f"it never ends, so it holds the node for {hold} and is then stopped: {reasons[0]}"
-    if kind is Kind.WAIT_GIVEN_UP and removal.app.budgets:
-        names = " and ".join(budget.title for budget in removal.app.budgets)
-        held = format_duration(min(removal.settings.budget_wait or 1e9, removal.settings.max_hold))
-        who = f"budgets {names} hold" if len(removal.app.budgets) > 1 else f"budget {names} holds"
-        return f"{who} the node for {held}, and then its pods are deleted"
+    if kind is Kind.WAIT_GIVEN_UP and app.budgets:
+        names = " and ".join(budget.title for budget in app.budgets)
+        who = f"budgets {names} hold" if len(app.budgets) > 1 else f"budget {names} holds"
+        if not (then := limit().after_budget):
+            return f"{who} the node for ever, as Karpenter waits for every budget"
+        return f"{who} the node for {limit().describe(settings.budget_wait or math.inf)}, {then}"
     return _IN_SHORT.get(kind, kind.value)
 
 
@@ -164,21 +203,23 @@ _IN_SHORT = {
 }
 
 
-def _wait_for(removal: Removal, judged: Judged) -> str:
+def _wait_for(removal: Removal, judged: Judged, limit: Callable[[], Limit]) -> str:
     """What the node is held for, where nobody can tell how long that takes."""
     settings, verdict = removal.settings, judged.verdict
-    hold = format_duration(settings.max_hold)
+    at_most = settings.max_hold_in(judged.pod.namespace)
     if verdict.is_shinyproxy_server:
-        return f"the node waits for its sessions to end, for up to {hold}"
+        return f"the node waits for its sessions to end, for up to {limit().describe(at_most)}"
     if verdict.action is not Action.WAIT or never_ends(removal, judged):
         return ""
     if verdict.is_work and judged.pod.has_retries:
-        limit = format_duration(min(settings.job_wait, settings.max_hold))
+        wait = limit().describe(min(settings.job_wait, at_most))
         return (
-            f"the node waits for it to finish, for up to {limit}. "
+            f"the node waits for it to finish, for up to {wait}. "
             f"If it needs longer, annotate its pods {OVERRIDE}: wait"
         )
-    return f"the node waits for it to end, for up to {hold}, as {verdict.reason}"
+    return (
+        f"the node waits for it to end, for up to {limit().describe(at_most)}, as {verdict.reason}"
+    )
 
 
 def _is_down(exposed: Exposure) -> str:

@@ -6,8 +6,17 @@ from dataclasses import dataclass, replace
 
 from lastcall.check.removal import Removal, first_of_each_sort
 from lastcall.drain.forecast.forecast import forecast
-from lastcall.drain.model.observed import HASH, ROLLOUT_HASH, Pod, Service, Surroundings, Workload
+from lastcall.drain.model.observed import (
+    HASH,
+    ROLLOUT_HASH,
+    Budget,
+    Pod,
+    Service,
+    Surroundings,
+    Workload,
+)
 from lastcall.drain.model.words import DisruptionKind
+from lastcall.drain.pods import callers
 from lastcall.drain.pods.verdicts import Judged
 
 # Of a node's alike pods. By the third, the rules have done all that they do.
@@ -18,25 +27,35 @@ _OF_ONE_POD = {
     *("owner_name", "owner_uid", "owners", "node", "addresses", "claims", "conditions"),
     *("created_at", "started_at", "container_starts", "ready_since", "unready_since"),
     *("programs", "tolerations"),  # Its verdict says what follows from these.
+    *("grace", "pre_stop"),  # These count only by the limits that they reach.
 }
+_OF_A_WORKLOAD = {"pods", "reference", "replicas", "max_surge", "max_unavailable"}
+_OF_A_BUDGET = {"min_available", "max_unavailable", "expected_pods", "healthy", "needed", "allowed"}
 
 
 @dataclass(frozen=True)
 class Played:
-    """It has no names, so it holds for each workload that is alike."""
+    """A forecast's result with no names in it, so that workloads which are alike can share it."""
 
     harms: dict[DisruptionKind, bool]  # With whether the owner accepts each.
     remedies: dict[DisruptionKind, str]  # In the drain's words.
+    starts_successor: bool
 
 
 class Forecasts:
     def __init__(self) -> None:
         self._played: dict[Hashable, Played] = {}
+        self._last: tuple[Removal, Played] | None = None
 
     def of(self, removal: Removal) -> Played:
+        if self._last is None or self._last[0] is not removal:
+            self._last = removal, self._shared(removal)
+        return self._last[1]
+
+    def _shared(self, removal: Removal) -> Played:
         own = first_of_each_sort(removal.app, removal.own, _PLAYED)
         others = removal.pods[len(removal.own) :]
-        shape = _shape(removal, [*own, *others]), len(own)
+        shape = _shape(removal, [*first_of_each_sort(removal.app, own, 2), *others]), _few(len(own))
         if shape not in self._played:
             self._played[shape] = _play(removal, own, others)
         return self._played[shape]
@@ -52,11 +71,16 @@ def _play(removal: Removal, own: Sequence[Judged], others: Sequence[Judged]) -> 
         if disruption.subject not in theirs:
             harms[disruption.kind] = harms.get(disruption.kind, True) and disruption.accepted
             remedies[disruption.kind] = disruption.remedy
-    return Played(harms, remedies)
+    is_replaced = any(one.replaced and one.pod.title not in theirs for one in found.pods)
+    return Played(harms, remedies, is_replaced)
 
 
 def _shape(removal: Removal, pods: Sequence[Judged]) -> Hashable:
-    """All that the rules read, with each name replaced by the order in which it came up."""
+    """All that the rules read, with each name replaced by the order in which it came up.
+
+    Numbers are cut down to what can change a harm. A test compares that with playing each drain.
+    """
+    settings = removal.settings
     numbers: dict[str, int] = {}
     shapes: dict[int, Hashable] = {}
 
@@ -66,7 +90,12 @@ def _shape(removal: Removal, pods: Sequence[Judged]) -> Hashable:
     def of_service(service: Service, pod: Pod, around: Surroundings) -> Hashable:
         if id(service) not in shapes:
             here = sum(endpoint.node == removal.node for endpoint in service.ready)
-            shapes[id(service)] = _traits(service, {"ready"}), here, len(service.ready)
+            shapes[id(service)] = (
+                _traits(service, {"ready"}),
+                _few(here),
+                _few(len(service.ready) - here),
+                sum(endpoint.lacks_port for endpoint in service.ready),
+            )
         template = around.workload and around.workload.template_labels
         return (
             number(service.title),
@@ -80,14 +109,28 @@ def _shape(removal: Removal, pods: Sequence[Judged]) -> Hashable:
     def of_workload(workload: Workload) -> Hashable:
         if id(workload) not in shapes:
             states = Counter(_state(pod, removal.node) for pod in workload.pods)
-            traits = _traits(workload, {"pods", "reference"}), workload.reference is None
-            shapes[id(workload)] = number(workload.title), traits, frozenset(states.items())
+            shapes[id(workload)] = (
+                number(workload.title),
+                _traits(workload, _OF_A_WORKLOAD),
+                (workload.reference is None, _few(workload.replicas)),
+                len(workload.pods) - workload.replicas,
+                (workload.max_surge > 0, workload.max_unavailable >= workload.replicas),
+                frozenset((state, _few(count)) for state, count in states.items()),
+            )
         return shapes[id(workload)]
 
     def of_pod(judged: Judged) -> Hashable:
         pod, verdict, around = judged.pod, judged.verdict, removal.seen.around(judged.pod)
+        lags = [
+            settings.endpoint_lag,
+            *(callers.group_lag(it, settings) for it in around.ip_groups),
+        ]
+        if removal.seen.services:
+            lags += [callers.HEALTH_CHECKS_TAKE, settings.nlb_min_drain]
         return (
             _traits(pod, _OF_ONE_POD),
+            tuple(pod.pre_stop >= lag for lag in lags),
+            max(pod.grace, settings.max_hold / 8),
             (verdict.action, verdict.wave, verdict.is_work, verdict.follows),
             (HASH in pod.labels, ROLLOUT_HASH in pod.labels, bool(around.sole_claim)),
             around.policy_words is not None and around.policy_words.intersection(pod.labels),
@@ -98,13 +141,29 @@ def _shape(removal: Removal, pods: Sequence[Judged]) -> Hashable:
             ),
             around.workload and of_workload(around.workload),
             tuple(
-                (number(f"budget {budget.name}"), _traits(budget, set()), tuple(budget.keys))
+                (number(f"budget {budget.name}"), _of_budget(budget))
                 for budget in removal.budgets
                 if budget.covers(pod)
             ),
         )
 
     return tuple(map(of_pod, pods)), removal.app.key if removal.app.shared_apps else None
+
+
+def _of_budget(budget: Budget) -> Hashable:
+    amounts = budget.min_available, budget.max_unavailable
+    return (
+        _traits(budget, _OF_A_BUDGET),
+        tuple(budget.keys),
+        tuple((type(amount).__name__, amount in (0, "0%", "100%")) for amount in amounts),
+        (_few(budget.allowed), _few(budget.needed), _few(budget.healthy - budget.needed)),
+        (budget.expected_pods > 0, budget.expected_pods < budget.needed),
+    )
+
+
+def _few(count: int) -> int:
+    """A count of pods as the rules tell them apart: none, the last one, or more."""
+    return min(count, 2)
 
 
 def _state(pod: Pod, leaving: str) -> Hashable:

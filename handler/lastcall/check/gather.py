@@ -9,6 +9,7 @@ from lastcall.check import index
 from lastcall.check.app import App, Neighbour
 from lastcall.check.inventory import Inventory
 from lastcall.check.kinds import CONTROLLERS, Key, plural, template_of
+from lastcall.check.pod_specs import PodSpec
 from lastcall.drain.model.observed import Budget, Endpoint, IpGroup, Pod, Service
 from lastcall.drain.model.record import BalancerKind
 from lastcall.drain.pods import shinyproxy, successors
@@ -16,6 +17,7 @@ from lastcall.kube import owners
 from lastcall.kube.client import Json
 from lastcall.kube.jobs import parse_job
 from lastcall.kube.services import with_members_marked
+from lastcall.kube.volumes import sole_claim
 from lastcall.settings import Settings
 
 _NEEDED_BY_ALL = ("Pod", "Service", "EndpointSlice", "PodDisruptionBudget")
@@ -29,7 +31,12 @@ class Gatherer:
     def __init__(self, inventory: Inventory, settings: Settings) -> None:
         self._inventory = inventory
         self._settings = settings
-        services = with_members_marked(list(inventory.services.values()))
+        services = [
+            replace(service, only_scraped=False)
+            if service.title in inventory.ingress_targets
+            else service
+            for service in with_members_marked(list(inventory.services.values()))
+        ]
         self._by_title = {service.title: service for service in services}
         self._services = index.of_services(services)
         self._budgets = index.of_budgets(inventory.budgets)
@@ -82,7 +89,13 @@ class Gatherer:
             template=template_in
             and template_of(template_in.kind, inventory.controllers[template_in]),
             template_in=key if key.kind == "Pod" else template_in,
-            containers=inventory.containers[pods[0].uid] if pods else (),
+            spec=inventory.specs[pods[0].uid] if pods else PodSpec(()),
+            target_ports=frozenset(
+                port
+                for service in services
+                if service.calls(pods[0]) and not service.headless
+                for port in inventory.target_ports[service.title]
+            ),
             strategy=found.get("spec", {}).get("strategy") or {},
             autoscaler=inventory.autoscalers.get(key),
         )
@@ -148,14 +161,7 @@ class Gatherer:
         return tuple(found[name] for name in sorted(found))
 
     def _sole_claim(self, pod: Pod) -> str:
-        """A claim that the pod would share with another replica, and that one node can mount."""
-        for name in pod.claims:
-            is_by_ordinal = pod.owner_kind == "StatefulSet" and name.endswith(f"-{pod.name}")
-            is_its_own = is_by_ordinal or name.startswith(f"{pod.name}-")
-            key = Key("PersistentVolumeClaim", pod.namespace, name)
-            if not is_its_own and key not in self._inventory.shared_claims:
-                return name
-        return ""
+        return sole_claim(pod, lambda name: self._inventory.claims.get((pod.namespace, name)))
 
     def _index_endpoints(self) -> None:
         """One that is kept by hand may give nothing but an address."""
@@ -166,6 +172,7 @@ class Gatherer:
         }
         for title, service in self._inventory.services.items():
             on_node = self._on_node[title] = defaultdict(list)
+            lacking = self._lacking_ports(title)
             for endpoint in self._inventory.endpoints.get(title, ()):
                 pod = self._pods.get(endpoint.pod_uid)
                 if not endpoint.pod_uid:
@@ -173,9 +180,22 @@ class Gatherer:
                 if pod is None:
                     on_node[endpoint.node].append(endpoint)
                 elif title not in self._listings[pod.uid]:  # A dual-stack Service lists it twice.
-                    listed = Endpoint(pod.uid, pod.node, endpoint.address)
+                    listed = Endpoint(pod.uid, pod.node, endpoint.address, pod.uid in lacking)
                     self._listings[pod.uid][title] = listed
-                    on_node[pod.node].append(listed)
+                    if not listed.lacks_port:
+                        on_node[pod.node].append(listed)
+
+    def _lacking_ports(self, service: str) -> set[str]:
+        """The Service's pods that lack one of the named ports which its other pods have."""
+        inventory = self._inventory
+        names = {port for port in inventory.target_ports[service] if isinstance(port, str)}
+        served = {
+            endpoint.pod_uid: names & inventory.specs[endpoint.pod_uid].port_names
+            for endpoint in inventory.endpoints.get(service, ())
+            if names and endpoint.pod_uid in inventory.specs
+        }
+        by_any = set[str]().union(*served.values())
+        return {uid for uid, own in served.items() if own != by_any}
 
     def _services_of(
         self, key: Key, pods: Sequence[Pod]

@@ -8,18 +8,21 @@ from collections.abc import Iterable
 from dataclasses import replace
 
 from lastcall.check import index
-from lastcall.check.budgets import SCALABLE, counted
 from lastcall.check.inventory import Inventory, Omission
-from lastcall.check.kinds import API_VERSIONS, Key, template_of
+from lastcall.check.kinds import API_VERSIONS, SCALABLE, Key, template_of
 from lastcall.drain.model.observed import HASH, ROLLOUT_HASH, Endpoint, Pod
 from lastcall.errors import LastcallError
 from lastcall.kube.client import Json
+from lastcall.kube.owners import pinned_node
 from lastcall.label_selectors import from_manifest
 
 MOST_PODS = 150_000  # As in one Kubernetes cluster.
 _PODS_PER_NODE = 110  # A kubelet's default.
 _HASHES = {"Deployment": HASH, "Rollout": ROLLOUT_HASH}
 _IMAGINED = "imagined"
+# The values of a label that an app gives its own pods, once one of them leads.
+_LEADS = {"true", "leader", "master", "primary", "active"}
+_FOLLOWS = {"false", "follower", "replica", "slave", "standby", "secondary"}
 _LONG_AGO = "2000-01-01T00:00:00Z"
 _READY = {"type": "Ready", "status": "True", "lastTransitionTime": _LONG_AGO}
 
@@ -34,6 +37,7 @@ def run_manifests(inventory: Inventory, bare_pods: Iterable[Json]) -> None:
             found["spec"]["replicas"] = 0
         else:
             _run(inventory, key, found)
+    _give_roles(inventory)
     _list_in_services(inventory)
     _count_budgets(inventory)
 
@@ -67,7 +71,8 @@ def _run(inventory: Inventory, key: Key, found: Json) -> None:
     template = source and template_of((lender or key).kind, source)
     if source is None or template is None:
         found["spec"]["replicas"] = 0
-        inventory.omissions.append(Omission(key.title, "Its pod template is not in the files"))
+        cause = "Its pod template is not in the files"
+        inventory.omissions.append(Omission(key.title, cause, source=inventory.sources.get(key)))
         return
     count, owner = _count(inventory, key, found), key
     if len(inventory.pods) + count > MOST_PODS:
@@ -86,11 +91,17 @@ def _run(inventory: Inventory, key: Key, found: Json) -> None:
     if owner.kind == "Job":
         inventory.controllers[owner]["status"] = {"active": count}
     per_node = _most_per_node(key, template, count)
+    first = None
     for number in range(count):
         name = f"{owner.name}-{number}"
-        pod = _of_stateful_set(template, name, number) if key.kind == "StatefulSet" else template
-        node = template["spec"].get("nodeName") or f"node {number // per_node}"
-        _add_pod(inventory, Key("Pod", key.namespace, name), pod, owner, node)
+        pod = _of_stateful_set(found, name, number) if key.kind == "StatefulSet" else template
+        node = pinned_node(template["spec"]) or f"node {number // per_node}"
+        if first is None or key.kind == "StatefulSet":
+            first = _add_pod(inventory, Key("Pod", key.namespace, name), pod, owner, node)
+        else:  # A copy is quicker than parsing the template again.
+            uid = f"{first.uid} {number}"
+            inventory.pods[uid] = replace(first, name=name, uid=uid, node=node, addresses=(uid,))
+            inventory.specs[uid] = inventory.specs[first.uid]
 
 
 def _count(inventory: Inventory, key: Key, found: Json) -> int:
@@ -103,7 +114,7 @@ def _count(inventory: Inventory, key: Key, found: Json) -> int:
         at_once = job.get("parallelism", 1)
         return int(min(at_once, job.get("completions", at_once), _PODS_PER_NODE))
     if autoscaler := inventory.autoscalers.get(key):
-        spec["replicas"] = max(1, autoscaler["spec"].get("minReplicas", 1))
+        spec["replicas"] = autoscaler.least
     return int(spec.get("replicas", 1))
 
 
@@ -130,10 +141,19 @@ def _most_per_node(key: Key, template: Json, count: int) -> int:
     return max(1, min([_PODS_PER_NODE, *spread]))
 
 
-def _of_stateful_set(template: Json, name: str, number: int) -> Json:
-    metadata = template.get("metadata", {})
+def _of_stateful_set(stateful_set: Json, name: str, number: int) -> Json:
+    """The pod with its own labels, and with its own claims."""
+    template = stateful_set["spec"]["template"]
+    metadata, spec = template.get("metadata", {}), template["spec"]
     own = {"statefulset.kubernetes.io/pod-name": name, "apps.kubernetes.io/pod-index": str(number)}
-    return template | {"metadata": metadata | {"labels": metadata.get("labels", {}) | own}}
+    claims = [
+        {"name": "claim", "persistentVolumeClaim": {"claimName": f"claim-{name}"}}
+        for _ in stateful_set["spec"].get("volumeClaimTemplates", ())[:1]
+    ]
+    return {
+        "metadata": metadata | {"labels": metadata.get("labels", {}) | own},
+        "spec": spec | {"volumes": [*spec.get("volumes", ()), *claims]},
+    }
 
 
 def _add_child(inventory: Inventory, owner: Key, kind: str, spec: Json) -> Key:
@@ -142,7 +162,7 @@ def _add_child(inventory: Inventory, owner: Key, kind: str, spec: Json) -> Key:
     return key
 
 
-def _add_pod(inventory: Inventory, key: Key, template: Json, owner: Key | None, node: str) -> None:
+def _add_pod(inventory: Inventory, key: Key, template: Json, owner: Key | None, node: str) -> Pod:
     written = template.get("metadata", {})
     metadata = {part: written[part] for part in ("labels", "annotations") if part in written}
     metadata |= _metadata(key, owner)
@@ -156,6 +176,7 @@ def _add_pod(inventory: Inventory, key: Key, template: Json, owner: Key | None, 
     }
     spec = template["spec"] | {"nodeName": node}
     inventory.add("Pod", {"metadata": metadata, "spec": spec, "status": status})
+    return inventory.pods[metadata["uid"]]
 
 
 def _metadata(key: Key, owner: Key | None) -> Json:
@@ -170,6 +191,30 @@ def _metadata(key: Key, owner: Key | None) -> Json:
 def _lasting(inventory: Inventory) -> list[Pod]:
     """A chart's Jobs often have the app's labels, and must not pass for its spare replicas."""
     return [pod for pod in inventory.pods.values() if not pod.runs_to_completion]
+
+
+def _give_roles(inventory: Inventory) -> None:
+    """Labels a leader and its followers, where a Service selects a role that no template has."""
+    services = index.of_services(inventory.services.values())
+    served = {service.title for pod in _lasting(inventory) for service in services.selecting(pod)}
+    for service in inventory.services.values():
+        if service.title in served or not service.selector:
+            continue
+        role = {key: word for key, word in service.selector.items() if word in _LEADS | _FOLLOWS}
+        rest = service.selector.items() - role.items()
+        candidates = [
+            pod
+            for pod in (_lasting(inventory) if role and rest else ())
+            if pod.namespace == service.namespace and rest <= pod.labels.items()
+        ]
+        chosen = candidates[:1] if _LEADS.intersection(role.values()) else candidates[1:]
+        chosen = [pod for pod in chosen if role.keys().isdisjoint(pod.labels)]
+        for pod in chosen:
+            inventory.pods[pod.uid] = replace(pod, labels={**pod.labels, **role})
+        found = "no pod in the files"
+        if chosen:
+            found = f"a label that {chosen[0].workload_title} is taken to set at run time"
+        inventory.notes.append(f"Service {service.title} selects {found}")
 
 
 def _list_in_services(inventory: Inventory) -> None:
@@ -193,4 +238,4 @@ def _count_budgets(inventory: Inventory) -> None:
             if unscalable := sorted(filter(None, kinds.keys() - set(SCALABLE))):
                 failure = f"a {unscalable[0]} does not say how many pods it should have"
                 budget, expected, healthy = replace(budget, sync_failure=failure), 0, 0
-        inventory.budgets[place] = counted(budget, expected, healthy)
+        inventory.budgets[place] = budget.counted(expected, healthy)

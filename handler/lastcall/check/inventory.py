@@ -6,6 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from lastcall.check.kinds import CONTROLLERS, Key
+from lastcall.check.limits import Limit
+from lastcall.check.pod_specs import PodSpec, Port, parse_spec
+from lastcall.check.waivers import Waiver, on_object
 from lastcall.drain.model.observed import Budget, Endpoint, LocalService, Pod, Service
 from lastcall.kube.budgets import parse_budget
 from lastcall.kube.client import Json
@@ -14,10 +17,32 @@ from lastcall.kube.policies import PolicyWords
 from lastcall.kube.services import parse_local_service, parse_service, parse_slice
 from lastcall.kube.target_group_bindings import Binding, parse_ip_binding
 
+STDIN = "standard input"
 _ALB = "alb.ingress.kubernetes.io/"
 _FORWARDS_TO = re.compile(r'"serviceName"\s*:\s*"([^"]+)"', re.IGNORECASE)
 
 Progress = Callable[[str, str], None]  # Takes the step under way, and how far it is.
+
+
+@dataclass(frozen=True)
+class Source:
+    """Where an object is written."""
+
+    file: str
+    line: int
+    template: str = ""  # The file of the Helm chart from which it was rendered.
+
+    def __str__(self) -> str:
+        return self.template if self.template and self.file == STDIN else f"{self.file}:{self.line}"
+
+
+@dataclass(frozen=True)
+class Autoscaler:
+    """An HPA, or KEDA's ScaledObject."""
+
+    key: Key
+    least: int
+    most: int
 
 
 @dataclass(frozen=True)
@@ -27,6 +52,8 @@ class Omission:
     subject: str
     cause: str
     hides_gaps: bool = True  # False: the verdicts stand without it.
+    source: Source | None = None
+    waived: str = ""  # The waiver's reason.
 
 
 @dataclass
@@ -34,14 +61,16 @@ class Inventory:
     """Services are keyed by their titles."""
 
     pods: dict[str, Pod] = field(default_factory=dict)  # Those that run or will, by UID.
-    containers: dict[str, list[Json]] = field(default_factory=dict)  # Names and hooks, by pod UID.
+    specs: dict[str, PodSpec] = field(default_factory=dict)  # By pod UID.
     controllers: dict[Key, Json] = field(default_factory=dict)
-    autoscalers: dict[Key, Json] = field(default_factory=dict)  # By the workload that each scales.
+    autoscalers: dict[Key, Autoscaler] = field(default_factory=dict)  # By workload.
     budgets: list[Budget] = field(default_factory=list)
-    shared_claims: set[Key] = field(default_factory=set)  # Several nodes can mount these.
+    claims: dict[tuple[str, str], Json] = field(default_factory=dict)  # By namespace and name.
+    waivers: dict[str, list[Waiver]] = field(default_factory=dict)  # By their object's title.
 
     services: dict[str, Service] = field(default_factory=dict)
     local: dict[str, LocalService] = field(default_factory=dict)
+    target_ports: dict[str, list[Port]] = field(default_factory=dict)  # Those of TCP.
     endpoints: dict[str, list[Endpoint]] = field(default_factory=lambda: defaultdict(list))
     bindings: dict[str, list[Binding]] = field(default_factory=lambda: defaultdict(list))
     # The target type that each Ingress gives a Service, and the one that a Service asks for.
@@ -50,22 +79,29 @@ class Inventory:
 
     # Few workloads depend on these, so they are read on demand. None: they cannot be read.
     policies: Callable[[], PolicyWords | None] = lambda: PolicyWords({})
+    limit_of: Callable[..., Limit | None] = lambda node, settings: None
     expects_bindings: bool = False  # Those that a controller makes are not in the inventory.
     unread: set[str] = field(default_factory=set)  # Kinds.
     omissions: list[Omission] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # What was assumed.
 
     # Only of manifests.
-    sources: dict[Key, str] = field(default_factory=dict)  # As file:line.
+    sources: dict[Key, Source] = field(default_factory=dict)
     without_namespace: set[Key] = field(default_factory=set)
 
     def add(self, kind: str, found: Json) -> None:
         """Takes an object as the API server has it. The items of its lists name no kind."""
+        if kind in CONTROLLERS or kind == "Pod":
+            self.add_waivers(Key.of(kind, found), found)
         if kind in CONTROLLERS:
             found["metadata"].pop("managedFields", None)
             self.controllers[Key.of(kind, found)] = found
         else:
             _ADDERS[kind](self, found)
+
+    def add_waivers(self, key: Key, found: Json) -> None:
+        if given := on_object(found["metadata"].get("annotations", {})):
+            self.waivers[key.title] = given
 
     def is_ip_target_of_ingress(self, service: str) -> bool:
         types = self.ingress_targets.get(service, ())
@@ -76,15 +112,17 @@ def _add_pod(inventory: Inventory, found: Json) -> None:
     pod = parse_pod(found)
     if pod.is_live:
         inventory.pods[pod.uid] = pod
-        inventory.containers[pod.uid] = [
-            {"name": container.get("name"), "lifecycle": container.get("lifecycle", {})}
-            for container in found["spec"]["containers"]
-        ]
+        inventory.specs[pod.uid] = parse_spec(pod.name, found["spec"])
 
 
 def _add_service(inventory: Inventory, found: Json) -> None:
     if service := parse_service(found):
         inventory.services[service.title] = service
+        inventory.target_ports[service.title] = [
+            port.get("targetPort") or port["port"]
+            for port in found["spec"].get("ports", ())
+            if port.get("protocol", "TCP") == "TCP"
+        ]
         if local := parse_local_service(found):
             inventory.local[service.title] = local
         if its_type := found["metadata"].get("annotations", {}).get(f"{_ALB}target-type"):
@@ -102,14 +140,28 @@ def _add_budget(inventory: Inventory, found: Json) -> None:
 
 
 def _add_claim(inventory: Inventory, found: Json) -> None:
-    if {"ReadWriteMany", "ReadOnlyMany"}.intersection(found["spec"].get("accessModes", ())):
-        inventory.shared_claims.add(Key.of("PersistentVolumeClaim", found))
+    key = Key.of("PersistentVolumeClaim", found)
+    modes = found["spec"].get("accessModes", ())
+    inventory.claims[key.namespace, key.name] = {"spec": {"accessModes": modes}}
 
 
 def _add_autoscaler(inventory: Inventory, found: Json) -> None:
-    scaled = found["spec"]["scaleTargetRef"]
-    key = Key(scaled["kind"], found["metadata"]["namespace"], scaled["name"])
-    inventory.autoscalers[key] = found
+    """KEDA makes an HPA of its own, and would undo a change to that."""
+    spec, key = found["spec"], Key.of("HorizontalPodAutoscaler", found)
+    for owner in found["metadata"].get("ownerReferences", ()):
+        if owner["kind"] == "ScaledObject":
+            key = Key(owner["kind"], key.namespace, owner["name"])
+    scaled = Key(spec["scaleTargetRef"]["kind"], key.namespace, spec["scaleTargetRef"]["name"])
+    least = max(1, spec.get("minReplicas", 1))
+    inventory.autoscalers[scaled] = Autoscaler(key, least, spec.get("maxReplicas", least))
+
+
+def _add_scaled_object(inventory: Inventory, found: Json) -> None:
+    spec, key = found["spec"], Key.of("ScaledObject", found)
+    target = spec["scaleTargetRef"]
+    scaled = Key(target.get("kind", "Deployment"), key.namespace, target["name"])
+    least = max(1, spec.get("minReplicaCount", 0))  # With no pod, there is nothing to harm.
+    inventory.autoscalers[scaled] = Autoscaler(key, least, spec.get("maxReplicaCount", 100))
 
 
 def _add_binding(inventory: Inventory, found: Json) -> None:
@@ -140,6 +192,7 @@ _ADDERS: dict[str, Callable[[Inventory, Json], None]] = {
     "PodDisruptionBudget": _add_budget,
     "PersistentVolumeClaim": _add_claim,
     "HorizontalPodAutoscaler": _add_autoscaler,
+    "ScaledObject": _add_scaled_object,
     "TargetGroupBinding": _add_binding,
     "Ingress": _add_ingress,
 }

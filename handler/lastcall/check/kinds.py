@@ -23,9 +23,14 @@ API_VERSIONS = {
     "EndpointSlice": "discovery.k8s.io/v1",
     "PodDisruptionBudget": "policy/v1",
     "HorizontalPodAutoscaler": "autoscaling/v2",
+    "ScaledObject": "keda.sh/v1alpha1",
     "Ingress": "networking.k8s.io/v1",
     "TargetGroupBinding": "elbv2.k8s.aws/v1beta1",
 }
+
+
+# The owners of pods that say how many there should be.
+SCALABLE = ("ReplicaSet", "StatefulSet", "ReplicationController")
 
 
 class Key(NamedTuple):

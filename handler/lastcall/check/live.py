@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from functools import cache, partial
 
-from lastcall.check import imagine
+from lastcall.check import imagine, limits
 from lastcall.check.inventory import Inventory, Omission, Progress
 from lastcall.check.kinds import API_VERSIONS, plural
 from lastcall.errors import ApiError, DeniedError, LastcallError
@@ -13,7 +13,7 @@ from lastcall.kube.server import served_at
 from lastcall.kube.target_group_bindings import BINDING_APIS
 
 _CUSTOM = {"Rollout": (API_VERSIONS["Rollout"],), "TargetGroupBinding": BINDING_APIS}
-_NOT_LISTED = ("ReplicationController",)  # Its pods tell all that a drain goes by.
+_NOT_LISTED = ("ReplicationController", "ScaledObject")  # Their pods and their HPA tell enough.
 # The verdicts stand without these. Each says what is then done instead.
 _DISPENSABLE = {
     "TargetGroupBinding": "Only annotations and Ingresses tell of ip targets",
@@ -27,7 +27,9 @@ _DISPENSABLE = {
 
 def read_cluster(kube: Kube, namespace: str | None, progress: Progress) -> Inventory:
     """A kind that may not be listed is named in the result. Any other failure is raised."""
-    inventory = Inventory(policies=cache(partial(_policies, kube)))
+    inventory = Inventory(
+        policies=cache(partial(_policies, kube)), limit_of=partial(limits.of_node, kube)
+    )
     within = () if namespace is None else ("namespaces", namespace)
     for kind in [kind for kind in API_VERSIONS if kind not in _NOT_LISTED]:
         try:

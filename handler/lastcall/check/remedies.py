@@ -15,7 +15,7 @@ from lastcall.settings import Settings
 _MOST_CHANGES = 4
 ACCEPTABLE = {Kind.LAST_REPLICA, Kind.UNCOVERED_LAG, Kind.DIED_SERVING}
 
-GapsOf = Callable[[App], Set[Kind]]
+GapsOf = Callable[[App], Set[str]]
 
 
 @dataclass(frozen=True)
@@ -26,17 +26,17 @@ class Remedy:
 
 
 def fewest_changes(
-    app: App, gaps: Set[Kind], gaps_of: GapsOf, settings: Settings
+    app: App, gaps: Set[str], gaps_of: GapsOf, settings: Settings
 ) -> tuple[list[Change], bool] | None:
     """The changes, and whether they end in accepting a gap, which is the last resort."""
-    level: list[tuple[list[Change], App, Set[Kind]]] = [([], app, gaps)]
+    level: list[tuple[list[Change], App, Set[str]]] = [([], app, gaps)]
     tried: set[frozenset[str]] = set()
     accepting = None
     for _ in range(_MOST_CHANGES):
         deeper = []
         for made, changed, left in level:
             if accepting is None and left <= ACCEPTABLE:
-                accepting = [*made, changes.acceptance(changed)], True
+                accepting = [*made, changes.acceptance(changed, left)], True
             for change in changes.proposals(changed, left, settings):
                 texts = frozenset(step.text for step in (*made, change))
                 if texts not in tried:

@@ -122,11 +122,8 @@ class Removal:
         return {uid: replace(owner, pods=self.app.pods) for uid, owner in self.app.owners.items()}
 
     def _services_replicas(self, pod: Pod, around: Surroundings) -> Workload | None:
-        """The pods of its widest Service, which are its replicas where the owner says nothing."""
-        called = [service for service in around.services_calling(pod) if service.selector]
-        if not called:
+        if (service := around.widest_service(pod)) is None:
             return None
-        service = max(called, key=lambda service: (len(service.ready), service.name))
         if service.title not in self._workloads:
             known = (*self.app.pods, *(other.pod for other in self.app.neighbours))
             members = {

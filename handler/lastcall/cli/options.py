@@ -26,6 +26,13 @@ class ReportFormat(StrEnum):
     MARKDOWN = "markdown"
 
 
+class CheckFormat(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+    MARKDOWN = "markdown"
+    SARIF = "sarif"
+
+
 DEFAULT_STACK = "lastcall"
 
 All = Annotated[bool, typer.Option("--all", help="Every installation in the account and region.")]

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 import typer
-from rich.console import Console
+from rich.console import COLOR_SYSTEMS, Console
+from rich.style import Style
 from rich.table import Table
 from rich.text import Text
 
@@ -33,6 +34,15 @@ def plain(value: object, style: str = "") -> Text:
 
 def say(line: object = "", style: str = "", *, stderr: bool = False) -> None:
     console(stderr=stderr).print(plain(line, style), soft_wrap=True)
+
+
+def say_lines(lines: Iterable[tuple[str, str]]) -> None:
+    """Prints many lines, each in its style. rich would take a second for 10,000."""
+    screen = console()
+    colours = COLOR_SYSTEMS.get(screen.color_system or "") if not screen.no_color else None
+    for line, style in lines:
+        print(Style.parse(style or "none").render(printable(line), color_system=colours))
+    sys.stdout.flush()
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from functools import partial
 
-from lastcall.doctor import budgets, controllers, groups, traffic, workloads
+from lastcall.doctor import controllers, groups, workloads
 from lastcall.doctor.access import ACCESS_CHECKS
 from lastcall.doctor.delivery import delivery
 from lastcall.doctor.facts import ClusterFacts
@@ -18,10 +18,7 @@ _CONFIGURATION: dict[str, Callable[[ClusterFacts], CheckOutput]] = {
     "managed-groups": groups.managed_groups,
     "rival-drainers": controllers.rival_drainers,
     "autoscaler": controllers.autoscaler,
-    "budgets": budgets.budgets,
-    "ip-targets": traffic.ip_targets,
-    "local-services": traffic.local_services,
-    "workloads": workloads.unprotected,
+    **{name: partial(workloads.gaps, name) for name in workloads.CHECKS},
     "shinyproxy": workloads.shinyproxy_server,
     "versions": controllers.versions,
     "teardown": controllers.teardown,

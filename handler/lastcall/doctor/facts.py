@@ -1,32 +1,23 @@
 """What the configuration checks look at. Each part is read once, when a check first wants it."""
 
-import math
-from collections import defaultdict
 from collections.abc import Callable
 
 from lastcall.aws.autoscaling import AutoScaling
 from lastcall.aws.hooks import LifecycleHook, hooks_on
 from lastcall.aws.session import Aws
+from lastcall.check.live import read_cluster
+from lastcall.check.report import Report, check
 from lastcall.clock import Clock
 from lastcall.doctor.gate_state import GateState, look_at_gate
-from lastcall.drain.model.observed import Group, Pod, Surroundings
-from lastcall.drain.pods import successors
-from lastcall.drain.pods.judging import judge_pod
-from lastcall.drain.pods.needs import needs_of, needs_template
-from lastcall.drain.pods.verdicts import Judged
-from lastcall.errors import DeniedError
+from lastcall.drain.model.observed import Group
 from lastcall.kube import nodes, workloads
 from lastcall.kube.client import Kube
 from lastcall.kube.node_pools import NodePools
 from lastcall.kube.nodes import Kubelet
 from lastcall.kube.pool_nodes import has_pool_nodes
-from lastcall.kube.services import list_services
-from lastcall.kube.target_group_bindings import ip_bindings
 from lastcall.kube.workloads import WorkloadPod
-from lastcall.reconcile.read.ip_groups import unseen
-from lastcall.reconcile.read.surroundings import JOBS, POLICIES, SurroundingsReader
 from lastcall.settings import Settings
-from lastcall.tasks import Memo, TimeLimit
+from lastcall.tasks import Memo
 
 
 class ClusterFacts:
@@ -76,70 +67,10 @@ class ClusterFacts:
         return self._memo.get("workload pods", lambda: workloads.list_workload_pods(self.kube))
 
     @property
-    def samples(self) -> dict[str, tuple[Judged, Surroundings]]:
-        """One ready pod of each workload, as a drain would see it."""
-        return self._memo.get("samples", self._read_samples)
+    def workload_report(self) -> Report:
+        """What `lastcall check` says of all namespaces."""
+        return self._memo.get("workload report", self._check_workloads)
 
-    def can_get_successor(self, pod: Pod) -> bool:
-        """Whether a drain could give it a successor first."""
-        found = self.samples.get(_owner_of(pod))
-        return bool(
-            found and not successors.reason_against_successor(found[0].pod, found[1], self.settings)
-        )
-
-    def can_leave_groups(self, member: WorkloadPod, service: str) -> bool:
-        """Whether a drain could take it out of that Service's `ip` target groups first."""
-        found = self.samples.get(_owner_of(member.pod))
-        if found is None:
-            return False
-        around = found[1]
-        keys = [
-            key for other in around.services if other.title == service for key in other.selector
-        ]
-        if self.can_get_successor(member.pod) and any(
-            successors.is_free(key, around) for key in keys
-        ):
-            return True
-        bindings = self._memo.get("bindings", lambda: ip_bindings(self.kube))
-        own = [not binding.is_foreign for binding in bindings if binding.service == service]
-        return bool(own) and all(own) and not self.settings.watch_only
-
-    def _read_samples(self) -> dict[str, tuple[Judged, Surroundings]]:
-        reader = SurroundingsReader(
-            self.kube,
-            list_services(self.kube),
-            self._memo.get,
-            lambda namespace, key, load: self._memo.get((namespace, key), load),
-            lambda binding, targets_may_age: unseen(binding),
-        )
-        pods = {
-            _owner_of(member.pod): member.pod
-            for member in self.workload_pods
-            if member.pod.is_serving
-        }
-        found = {}
-
-        def read(pod: Pod) -> None:
-            pod = reader.with_owner(pod, with_template=needs_template(pod))
-            judged = judge_pod(pod, self.settings, self.clock.now())
-            around = reader.read(pod, needs_of(judged, self.settings))
-            if denied := around.denied - {POLICIES, JOBS}:
-                raise DeniedError("reading workloads", f"you may not {', '.join(sorted(denied))}")
-            found[_owner_of(pod)] = judged, around
-
-        for _, error in TimeLimit(self.clock, math.inf).each(read, pods.values()):
-            raise error
-        return found
-
-    def workload_pods_in(self, namespace: str) -> list[WorkloadPod]:
-        return self._memo.get("namespaces", self._by_namespace).get(namespace, [])
-
-    def _by_namespace(self) -> dict[str, list[WorkloadPod]]:
-        found = defaultdict(list)
-        for member in self.workload_pods:
-            found[member.pod.namespace].append(member)
-        return found
-
-
-def _owner_of(pod: Pod) -> str:
-    return pod.owner_uid or pod.uid
+    def _check_workloads(self) -> Report:
+        inventory = read_cluster(self.kube, None, lambda *_: None)
+        return check(inventory, None, self.settings, self.clock.now(), lambda *_: None)

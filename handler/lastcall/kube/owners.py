@@ -2,10 +2,10 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from lastcall.drain.model.observed import Workload
+from lastcall.drain.model.observed import Workload, share_of
 from lastcall.drain.pods.verdicts import endless_marks
 from lastcall.kube.client import Json, Kube, path
 from lastcall.label_selectors import Selector, from_manifest
@@ -13,6 +13,8 @@ from lastcall.label_selectors import Selector, from_manifest
 KINDS = ("ReplicaSet", "StatefulSet")  # That own pods.
 _SURGING = {("apps/v1", "Deployment"), ("argoproj.io/v1alpha1", "Rollout")}
 _USUAL_STEP = "25%"
+PINNED = "its template names its node"
+HOST_LABEL = "kubernetes.io/hostname"
 
 
 @dataclass(frozen=True)
@@ -54,13 +56,35 @@ def parse_owner(kind: str, found: Json) -> PodOwner:
         max_unavailable=max(1, int(share_of(steps.get("maxUnavailable", 1), replicas))),
         min_ready=spec.get("minReadySeconds", 0),
         reference=next(above, None),
-        no_successor="its template names its node"
-        if spec["template"]["spec"].get("nodeName")
-        else "",
+        no_successor=PINNED if pinned_node(spec["template"]["spec"]) else "",
         failure=next(failures, ""),
     )
     marks = endless_marks(template.get("annotations", {}))
     return PodOwner(workload, from_manifest(spec["selector"]), marks)
+
+
+def pinned_node(pod_spec: Json) -> str:
+    """The one node on which a pod of this spec can run. Empty if it has a choice."""
+    allowed = required_values(pod_spec, (HOST_LABEL, "metadata.name"))
+    return str(pod_spec.get("nodeName") or (min(allowed) if len(allowed) == 1 else ""))
+
+
+def required_values(pod_spec: Json, keys: Sequence[str]) -> set[str]:
+    """The values to which a pod's node selector or affinity limits these keys of a Node."""
+    if selected := {pod_spec.get("nodeSelector", {}).get(key, "") for key in keys} - {""}:
+        return selected
+    affinity = pod_spec.get("affinity", {}).get("nodeAffinity", {})
+    required = affinity.get("requiredDuringSchedulingIgnoredDuringExecution", {})
+    by_term = [
+        {
+            value
+            for rule in (*term.get("matchExpressions", ()), *term.get("matchFields", ()))
+            if rule["key"] in keys and rule["operator"] == "In"
+            for value in rule.get("values", ())
+        }
+        for term in required.get("nodeSelectorTerms", ())
+    ]
+    return set[str]().union(*by_term) if all(by_term) else set()
 
 
 def get_above(kube: Kube, namespace: str, reference: Mapping[str, str]) -> Json:
@@ -88,7 +112,7 @@ def under(replica_set: PodOwner, above: Json) -> PodOwner:
         selector, replicas = from_manifest(above["selector"]), above["replicas"]
     steps = strategy.get("rollingUpdate") or strategy.get("canary") or {}
     surge = math.ceil(share_of(steps.get("maxSurge", _USUAL_STEP), replicas))
-    no_successor = workload.no_successor or ("" if surge else f"its {kind} has maxSurge: 0")
+    no_successor = workload.no_successor if surge else f"its {kind} has maxSurge: 0"
     workload = replace(
         workload,
         kind=kind,
@@ -101,13 +125,6 @@ def under(replica_set: PodOwner, above: Json) -> PodOwner:
         else no_successor,
     )
     return replace(replica_set, workload=workload, selector=selector)
-
-
-def share_of(amount: int | str, replicas: int) -> float:
-    """A number or a percentage, as replicas. It can have any length, and in a Rollout any form."""
-    digits = str(amount).rstrip("%").lstrip("0")[:9]
-    number = int(digits) if digits.isdecimal() else 0
-    return number * replicas / 100 if str(amount).endswith("%") else number
 
 
 def _replicas(owner: Json) -> int:

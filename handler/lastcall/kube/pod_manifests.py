@@ -10,10 +10,10 @@ from lastcall.drain.pods.verdicts import (
 )
 from lastcall.kube.client import Json
 from lastcall.kube.containers import only_sidecars_run, program_of, serves_on_for
+from lastcall.kube.owners import HOST_LABEL
 from lastcall.label_selectors import from_manifest
 
 UNLISTED = "UnlistedByLastcall"  # The reason of a Ready condition that we have set.
-_HOST = "kubernetes.io/hostname"
 _LONGEST_GRACE = 10 * 365 * 24 * 3600
 _CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
 # The scheduler says why only in words. The last two mean no room in the zone of a pod's volume.
@@ -139,7 +139,7 @@ def _spreads_over_zones(spec: Json, labels: Json) -> bool:
         ),
     ]
     return any(
-        rule.get("topologyKey") != _HOST
+        rule.get("topologyKey") != HOST_LABEL
         and not (HASH in labels and HASH in rule.get("matchLabelKeys", []))
         and "labelSelector" in rule
         and from_manifest(rule["labelSelector"]).matches(labels)

@@ -15,7 +15,9 @@ IP_ANNOTATIONS = {
 }
 _POD_NAME = "statefulset.kubernetes.io/pod-name"
 _POD_INDEX = "apps.kubernetes.io/pod-index"
-_OF_METRICS = re.compile(r"metrics|servicemonitor|exporter|scrape")
+# KEDA's `metricsservice` is an API that its other pods call.
+_OF_METRICS = re.compile(r"metrics(?!service)|servicemonitor|exporter|scrape")
+_OF_PROFILING = re.compile(r"profiling|pprof")
 _FOR_METRICS = re.compile(r"-metrics(-service)?$")
 # The usual charts of fluent-bit, external-dns, node-exporter, cert-manager and fluentd.
 _EXPORTER_PORTS = {2020, 2021, 7979, 9100, 9402, 24231}
@@ -81,11 +83,6 @@ def with_members_marked(services: Sequence[Service]) -> list[Service]:
     ]
 
 
-def local_services(kube: Kube) -> tuple[LocalService, ...]:
-    """Services whose externalTrafficPolicy is Local. NodePort ones count, as ALBs target them."""
-    return list_services(kube).local
-
-
 def parse_service(service: Json) -> Service | None:
     metadata, spec = service["metadata"], service["spec"]
     if spec.get("type") == "ExternalName":
@@ -105,7 +102,9 @@ def parse_service(service: Json) -> Service | None:
 
 def _is_only_scraped(name: str, spec: Json) -> bool:
     """Whether a Service serves only scraped metrics. Those over UDP are pushed, and can be lost."""
-    ports = spec.get("ports", [])
+    ports = [
+        port for port in spec.get("ports", []) if not _OF_PROFILING.search(str(port.get("name")))
+    ]
 
     def is_for_metrics(port: Json) -> bool:
         is_named = _OF_METRICS.search(f"{port.get('name')} {port.get('targetPort')}")

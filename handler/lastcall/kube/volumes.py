@@ -1,10 +1,11 @@
 """VolumeAttachments, and the claims behind them."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from operator import itemgetter
 
 from lastcall.drain.model.observed import Pod
-from lastcall.kube.client import Kube, path
+from lastcall.kube.client import Json, Kube, path
 
 
 def attached_volumes(kube: Kube) -> dict[str, set[str]]:
@@ -16,20 +17,21 @@ def attached_volumes(kube: Kube) -> dict[str, set[str]]:
     return dict(volumes)
 
 
-def sole_claim(kube: Kube, pod: Pod) -> str:
-    """A claim that the pod would share with a successor, and that only one node can mount."""
+def get_claim(kube: Kube, namespace: str, name: str) -> Json | None:
+    return kube.get(path("/api/v1/namespaces", namespace, "persistentvolumeclaims", name))
+
+
+def sole_claim(pod: Pod, find_claim: Callable[[str], Json | None]) -> str:
+    """A claim that the pod would share with another replica, and that only one node can mount."""
     for name in pod.claims:
-        if not name.startswith(f"{pod.name}-"):  # An ephemeral one is the pod's own.
-            url = path("/api/v1/namespaces", pod.namespace, "persistentvolumeclaims", name)
-            modes = (kube.get(url) or {}).get("spec", {}).get("accessModes", [])
+        is_by_ordinal = pod.owner_kind == "StatefulSet" and name.endswith(f"-{pod.name}")
+        if not (is_by_ordinal or name.startswith(f"{pod.name}-")):  # An ephemeral one is its own.
+            modes = (find_claim(name) or {}).get("spec", {}).get("accessModes", [])
             if not {"ReadWriteMany", "ReadOnlyMany"}.intersection(modes):
                 return name
     return ""
 
 
 def volumes_of(kube: Kube, pod: Pod) -> set[str]:
-    claims = (
-        kube.get(path("/api/v1/namespaces", pod.namespace, "persistentvolumeclaims", name))
-        for name in pod.claims
-    )
+    claims = (get_claim(kube, pod.namespace, name) for name in pod.claims)
     return {claim["spec"].get("volumeName", "") for claim in claims if claim}

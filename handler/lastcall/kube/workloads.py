@@ -23,8 +23,6 @@ class WorkloadPod:
     pod: Pod
     workload: str
     containers: tuple[Container, ...]
-    delays_stop: bool
-    readiness_gates: tuple[str, ...]
 
 
 def list_workload_pods(kube: Kube) -> list[WorkloadPod]:
@@ -38,14 +36,11 @@ def _workload_pod(manifest: Json) -> WorkloadPod:
     pod, spec = parse_pod(manifest), manifest["spec"]
     owners = manifest["metadata"].get("ownerReferences", [])
     owner = next((owner["name"] for owner in owners if owner.get("controller")), pod.name)
-    hooks = [container.get("lifecycle", {}).get("preStop") for container in spec["containers"]]
     return WorkloadPod(
         pod=pod,
         # A Deployment's ReplicaSet is named after it and this label.
         workload=f"{pod.namespace}/{owner}".removesuffix(f"-{pod.labels.get('pod-template-hash')}"),
         containers=tuple(map(_container, spec["containers"])),
-        delays_stop=any(hook and hook.get("sleep", {}).get("seconds") != 0 for hook in hooks),
-        readiness_gates=tuple(gate["conditionType"] for gate in spec.get("readinessGates", [])),
     )
 
 

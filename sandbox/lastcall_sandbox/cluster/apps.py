@@ -24,6 +24,7 @@ class PodOptions(TypedDict, total=False):
     grace: Span  # By default, 30s more than the pod needs.
     critical: bool
     serves: bool  # It listens on a real socket.
+    probed: bool  # Without a readiness probe, it is ready before its `start` has passed.
     gated: bool  # It has the load balancer controller's readiness gate.
     labels: Mapping[str, str]
     annotations: Mapping[str, str]
@@ -170,6 +171,8 @@ def _template(name: str, options: PodOptions) -> Json:
         )
     )
     container: Json = {"name": "main", "image": "sandbox.invalid/none"}
+    if options.get("probed", True):
+        container["readinessProbe"] = {"tcpSocket": {"port": 8080}}
     if "args" in options:
         container["args"] = list(options["args"])
     if pre_stop:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from copy import deepcopy
 from dataclasses import dataclass, field
+from functools import partial
 
 from lastcall.clock import Clock, format_time
 from lastcall_sandbox.cluster.admin import Admin, Json, Watch, pod_path
@@ -138,7 +139,9 @@ class Kubelet:
             at_once = any(each.items() <= life.labels.items() for each in list(self._at_once))
             life.is_set_up = at_once
             delay = 0 if at_once else life.span(START)
-            self._timers.after(delay, lambda: self._start(life, backdated=at_once))
+            is_probed = any("readinessProbe" in each for each in pod["spec"]["containers"])
+            start = partial(self._start, life, backdated=at_once, deaf_for=delay * (not is_probed))
+            self._timers.after(delay * is_probed, start)
         life.pod = pod
         if (deleted or "deletionTimestamp" in metadata) and life.signalled_at is None:
             life.signalled_at = self._clock.now()
@@ -162,7 +165,8 @@ class Kubelet:
                     container["state"] = shown[container["name"]]
             self._note_readiness(life, format_time(self._clock.now()))
 
-    def _start(self, life: Life, *, backdated: bool) -> None:
+    def _start(self, life: Life, *, backdated: bool, deaf_for: float) -> None:
+        """Reports the pod as ready. With no probe, that is `deaf_for` before its app listens."""
         with self._lock:
             if life.signalled_at is not None or life.gone_at is not None:
                 return
@@ -173,8 +177,15 @@ class Kubelet:
             life.status = _running(life, now)
             is_backdated = (backdated or self.backdates_readiness) and not life.fails_probe
             self._note_readiness(life, _LONG_AGO if is_backdated else now)
-            self._tell(life, "ready")
+            if deaf_for:
+                self._timers.after(deaf_for, partial(self._listen, life))
+            else:
+                self._tell(life, "ready")
         self._set_status(life, life.status)
+
+    def _listen(self, life: Life) -> None:
+        if life.running:
+            self._tell(life, "ready")
 
     def _note_readiness(self, life: Life, since: str) -> bool:
         """Brings the kubelet's own view up to date. Returns whether the pod's readiness changed."""

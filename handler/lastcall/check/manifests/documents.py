@@ -3,8 +3,8 @@
 import json
 import math
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
@@ -15,6 +15,8 @@ MOST_FROM_ALIASES = 500_000  # Values, in all files together.
 _LETTERS_PER_VALUE = 64  # A longer text counts as several.
 _START = re.compile(r"^(?:%YAML .*\n)?---(?=\s|\Z)", re.MULTILINE)
 _JSON = re.compile(r'\s*(?:\[\s*)?\{\s*"')
+_HELM_SOURCE = re.compile(r"(?:---\s*)?# Source: (.+)")
+_NOTHING = yaml.ScalarNode("tag:yaml.org,2002:null", "")
 _SPACE = re.compile(r"\s*")
 TEMPLATE = "this is a template. Render it first, as in `helm template CHART | lastcall check -f -`"
 
@@ -36,6 +38,7 @@ class Document:
     content: Any  # Without nulls, which Kubernetes takes as absent.
     line: int  # Of JSON's first sign, or of the line before YAML's first.
     node: yaml.Node | None = None
+    template: str = ""  # The file of the Helm chart from which it was rendered.
 
     def line_of(self, path: Path = ()) -> int:
         """The line of a value, or of the nearest one above it. In JSON, that is the document's."""
@@ -52,6 +55,9 @@ class Document:
                 below = dict(enumerate(node.value[step : step + 1], step))
             node = below.get(step, node)
         return self.line + int(node.start_mark.line) + 1
+
+
+Take = Callable[[Document], None]
 
 
 class _Loader(yaml.CSafeLoader):
@@ -73,79 +79,110 @@ for _tag in ("int", "float"):
 _Loader.add_multi_constructor("!", lambda loader, tag, node: math.nan)  # No field takes that.
 
 
+class _Composer(yaml.composer.Composer, _Loader):
+    """Builds a document's nodes within the limits, and hands a list's objects over one by one.
+
+    Nodes take 50 times the size of their text, so a large List must never be held whole.
+    """
+
+    def __init__(self, text: str, before: int, parser: "Parser", take: Take) -> None:
+        _Loader.__init__(self, text)
+        yaml.composer.Composer.__init__(self)
+        self._before, self._parser, self._take = before, parser, take
+        self._above: list[tuple[str | None, object]] = []  # Each one's anchor and key.
+        self._sizes: dict[str, int] = {}  # By anchor.
+        self._size = 0
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
+        event: Any = self.peek_event()
+        above, began = self._above, self._size
+        if isinstance(event, yaml.AliasEvent):
+            self._follow(event)
+            return super().compose_node(parent, index)
+        if isinstance(event, yaml.ScalarEvent):
+            self._size += 1 + len(event.value) // _LETTERS_PER_VALUE
+            node = super().compose_node(parent, index)
+        else:
+            self._size += 1
+            above.append((event.anchor, getattr(index, "value", index)))
+            if len(above) > MOST_DEPTH:
+                raise _too_deep(_line(event, self._before))
+            node = super().compose_node(parent, index)
+            is_item = len(above) == 2 or (len(above) == 3 and above[1][1] == "items")
+            above.pop()
+            if is_item and isinstance(index, int) and _names_its_kind(node):
+                self.hand_over(node)
+                node = _NOTHING
+        if event.anchor:
+            self._sizes[event.anchor] = self._size - began
+        return node
+
+    def hand_over(self, node: yaml.Node) -> None:
+        line = self._before + node.start_mark.line + 1
+        _refuse_two_in_one(node, self._before)
+        try:
+            content = _without_nulls(self.construct_document(node), line)
+        except (ValueError, KeyError) as error:
+            raise BrokenError(line, "a value is too long, or is not what its tag says") from error
+        self._take(Document(content, self._before, node))
+
+    def _follow(self, alias: yaml.AliasEvent) -> None:
+        line = _line(alias, self._before)
+        if any(anchor == alias.anchor for anchor, _ in self._above):
+            raise BrokenError(line, f"the alias *{alias.anchor} is inside its own anchor")
+        size = self._sizes.get(alias.anchor or "", 0)
+        self._size += size
+        self._parser.from_aliases += size
+        if self._parser.from_aliases > MOST_FROM_ALIASES:
+            problem = f"aliases stand for over {MOST_FROM_ALIASES} values, which is the limit"
+            raise LimitError(line, problem)
+
+
 class Parser:
     def __init__(self) -> None:
-        self._from_aliases = 0
+        self.from_aliases = 0
 
-    def documents(self, text: str) -> Iterator[Document | BrokenError]:
+    def read(self, data: bytes, take: Take) -> Iterator[BrokenError]:
+        """Gives `take` each document of a file, and yields what is wrong with any of them."""
+        try:
+            text = data.decode(json.detect_encoding(data))
+        except UnicodeDecodeError as error:
+            line = data[: error.start].count(b"\n") + 1
+            yield BrokenError(line, "this is neither UTF-8 nor UTF-16. Save it as UTF-8")
+            return
+        # Files that were joined have a BOM each.
+        text = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
         starts = [0, *(found.start() for found in _START.finditer(text)), len(text)]
         before = 0
         for start, end in pairwise(starts):
             part = text[start:end]
             try:
-                yield from _json_documents(part, before) or self._yaml_documents(part, before)
-            except LimitError as error:
-                yield error
-                return
+                self._read_part(part, before, take)
             except BrokenError as error:
                 yield error
             before += part.count("\n")
 
-    def _yaml_documents(self, text: str, before: int) -> Iterator[Document]:
-        loader, line = _Loader(text), before + 1
+    def _read_part(self, text: str, before: int, take: Take) -> None:
+        if in_json := _json_documents(text, before):
+            for document in in_json:
+                take(document)
+            return
+        template = found[1].strip() if (found := _HELM_SOURCE.match(text)) else ""
+        composer = _Composer(text, before, self, lambda one: take(replace(one, template=template)))
         try:
-            self._measure(text, before)
-            while loader.check_node() and (node := loader.get_node()):
-                line = before + node.start_mark.line + 1
-                _refuse_two_in_one(node, before)
-                yield Document(_without_nulls(loader.construct_document(node), line), before, node)
+            while composer.check_node() and (node := composer.get_node()):
+                composer.hand_over(node)
         except yaml.MarkedYAMLError as error:
             raise _explain(error, text, before) from error
         except yaml.reader.ReaderError as error:
             line = before + text.encode()[: error.position].count(b"\n") + 1
             raise BrokenError(line, f"this is not text: {error.reason}") from error
         except RecursionError as error:
-            raise _too_deep(line) from error
-        except (ValueError, KeyError) as error:
-            raise BrokenError(line, "a value is too long, or is not what its tag says") from error
+            raise _too_deep(before + 1) from error
 
-    def _measure(self, text: str, before: int) -> None:
-        """Refuses what would take too much stack or memory to build."""
-        sizes: dict[str, int] = {}  # By anchor.
-        above: list[tuple[str | None, int]] = []
-        size = 0
-        for event in yaml.parse(text, _Loader):
-            if isinstance(event, yaml.ScalarEvent):
-                size += (own := 1 + len(event.value) // _LETTERS_PER_VALUE)
-                if event.anchor:
-                    sizes[event.anchor] = own
-            elif isinstance(event, yaml.CollectionStartEvent):
-                above.append((event.anchor, size))
-                size += 1
-                if len(above) > MOST_DEPTH:
-                    raise _too_deep(_line(event, before))
-            elif isinstance(event, yaml.CollectionEndEvent):
-                anchor, began = above.pop()
-                if anchor:
-                    sizes[anchor] = size - began
-            elif isinstance(event, yaml.AliasEvent):
-                size += self._follow(event, sizes, above, _line(event, before))
 
-    def _follow(
-        self,
-        alias: yaml.AliasEvent,
-        sizes: dict[str, int],
-        above: list[tuple[str | None, int]],
-        line: int,
-    ) -> int:
-        if any(anchor == alias.anchor for anchor, _ in above):
-            raise BrokenError(line, f"the alias *{alias.anchor} is inside its own anchor")
-        size = sizes.get(alias.anchor or "", 0)
-        self._from_aliases += size
-        if self._from_aliases > MOST_FROM_ALIASES:
-            problem = f"aliases stand for over {MOST_FROM_ALIASES} values, which is the limit"
-            raise LimitError(line, problem)
-        return size
+def _names_its_kind(node: yaml.Node | None) -> bool:
+    return isinstance(node, yaml.MappingNode) and any(key.value == "kind" for key, _ in node.value)
 
 
 def _json_documents(text: str, before: int) -> list[Document]:

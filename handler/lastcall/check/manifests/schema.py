@@ -25,6 +25,12 @@ def _amount(value: object) -> object:
     return value
 
 
+def _port(value: object) -> object:
+    if type(value) not in (int, str):
+        raise ValueError("it must be a port's number or name")
+    return value
+
+
 Name = Annotated[str, AfterValidator(_rendered)]
 Labels = dict[Name, Name]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
@@ -87,12 +93,15 @@ class Lifecycle(Part):
 
 
 class ContainerPort(Part):
+    name: str | None = None
+    container_port: Count | None = None
     host_port: Count | None = None
 
 
 class Container(Part):
     name: Name
     image: str | None = None
+    args: list[object] | None = None
     ports: list[ContainerPort] | None = None
     lifecycle: Lifecycle | None = None
 
@@ -121,7 +130,27 @@ class AntiAffinity(Part):
     preferred_during_scheduling_ignored_during_execution: list[WeightedSpread] | None = None
 
 
+class NodeRule(Part):
+    key: str
+    operator: str
+    values: list[str] | None = None
+
+
+class NodeTerm(Part):
+    match_expressions: list[NodeRule] | None = None
+    match_fields: list[NodeRule] | None = None
+
+
+class NodeTerms(Part):
+    node_selector_terms: list[NodeTerm] | None = None
+
+
+class NodeAffinity(Part):
+    required_during_scheduling_ignored_during_execution: NodeTerms | None = None
+
+
 class Affinity(Part):
+    node_affinity: NodeAffinity | None = None
     pod_anti_affinity: AntiAffinity | None = None
 
 
@@ -132,6 +161,10 @@ class Toleration(Part):
     effect: str | None = None
 
 
+class ReadinessGate(Part):
+    condition_type: str
+
+
 class PodSpec(Part):
     containers: Annotated[list[Container], Field(min_length=1)]
     init_containers: list[Container] | None = None
@@ -139,6 +172,8 @@ class PodSpec(Part):
     restart_policy: Literal["Always", "OnFailure", "Never"] | None = None
     termination_grace_period_seconds: Count | None = None
     node_name: Name | None = None
+    node_selector: Labels | None = None
+    readiness_gates: list[ReadinessGate] | None = None
     host_network: bool | None = None
     priority: int | None = None
     priority_class_name: str | None = None
@@ -177,6 +212,7 @@ class Scaled(Part):
 class Replicas(Scaled):
     template: Template
     selector: LabelSelector
+    volume_claim_templates: list[Part] | None = None
 
 
 class RolloutSpec(Scaled):
@@ -211,6 +247,7 @@ class CronJobSpec(Part):
 
 class ServicePort(Part):
     port: Count
+    target_port: Annotated[object, PlainValidator(_port)] = None
     node_port: Count | None = None
 
 
@@ -240,6 +277,16 @@ class AutoscalerSpec(Part):
 
 class Named(Part):
     name: Name
+
+
+class ScaleTarget(Named):
+    kind: Name | None = None
+
+
+class ScaledObjectSpec(Part):
+    scale_target_ref: ScaleTarget
+    min_replica_count: Count | None = None
+    max_replica_count: Count | None = None
 
 
 class Backend(Part):
@@ -283,6 +330,7 @@ _SPECS: dict[str, type[Part]] = {
     "PodDisruptionBudget": BudgetSpec,
     "PersistentVolumeClaim": ClaimSpec,
     "HorizontalPodAutoscaler": AutoscalerSpec,
+    "ScaledObject": ScaledObjectSpec,
     "Ingress": IngressSpec,
     "TargetGroupBinding": BindingSpec,
 }

@@ -1,17 +1,16 @@
 """Reads the files, folders and standard input that were named."""
 
-import json
 import os
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from lastcall.check.inventory import STDIN
 from lastcall.errors import LastcallError
 
 MOST_BYTES = 64 * 2**20  # Of all files together.
 _ENDINGS = (".yaml", ".yml", ".json")
-_STDIN = "standard input"
 
 
 def read_sources(names: Iterable[str]) -> list[tuple[str, bytes]]:
@@ -28,20 +27,14 @@ def read_sources(names: Iterable[str]) -> list[tuple[str, bytes]]:
                 raise LastcallError(f"With {shown}, the input is over {limit}. Check it in parts.")
     except OSError as error:
         cause = error.strerror or error
-        raise LastcallError(f"{error.filename or _STDIN} cannot be read: {cause}.") from error
+        raise LastcallError(f"{error.filename or STDIN} cannot be read: {cause}.") from error
     return list(found.values())
-
-
-def decode(data: bytes) -> str:
-    """UTF-8 or UTF-16, with plain line ends. Files that were joined have a BOM each."""
-    text = data.decode(json.detect_encoding(data))
-    return text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def _read(name: str, most: int) -> tuple[str, bytes]:
     if name == "-":
         stdin: BinaryIO = sys.stdin.buffer
-        return _STDIN, stdin.read(most)
+        return STDIN, stdin.read(most)
     with Path(name).open("rb") as file:
         return name, file.read(most)
 
@@ -51,8 +44,14 @@ def _files(name: str) -> Iterator[str]:
     if name == "-" or not Path(name).is_dir():
         yield name
         return
-    for folder, folders, files in os.walk(name, onerror=_raise):
-        folders[:] = sorted(below for below in folders if not below.startswith("."))
+    walked = set()  # A link can lead back up.
+    for folder, folders, files in os.walk(name, onerror=_raise, followlinks=True):
+        walked.add(Path(folder).resolve())
+        folders[:] = sorted(
+            below
+            for below in folders
+            if not below.startswith(".") and Path(folder, below).resolve() not in walked
+        )
         for file in sorted(files):
             if file.lower().endswith(_ENDINGS) and not file.startswith("."):
                 yield str(Path(folder, file))

@@ -4,12 +4,12 @@ import time
 from collections.abc import Callable, Sequence
 
 from lastcall.check.inventory import Inventory, Progress
-from lastcall.check.live import read_cluster
 from lastcall.check.manifests.load import BrokenInputError, read_manifests
 from lastcall.check.manifests.sources import read_sources
+from lastcall.check.manifests.waiver_file import read_waivers
 from lastcall.check.report import Status, check
 from lastcall.cli.check import view
-from lastcall.cli.options import Exit, ReportFormat
+from lastcall.cli.options import CheckFormat, Exit
 from lastcall.cli.output import progress, say
 from lastcall.errors import LastcallError, UnreachableError
 from lastcall.kube.client import Kube
@@ -27,7 +27,8 @@ def from_files(names: Sequence[str], namespace: str | None) -> Reader:
 
 
 def from_cluster(context: str | None, namespace: str | None, everywhere: bool) -> Reader:
-    from lastcall.kube.kubeconfig import namespace_of  # Manifests need no Kubernetes client.
+    from lastcall.check.live import read_cluster  # Manifests need no Kubernetes client.
+    from lastcall.kube.kubeconfig import namespace_of
 
     kube = Kube.from_kubeconfig(context)
     within = None if everywhere else namespace or namespace_of(context)
@@ -35,19 +36,26 @@ def from_cluster(context: str | None, namespace: str | None, everywhere: bool) -
 
 
 def check_and_show(
-    read: Reader, selector: Selector | None, settings: Settings, output: ReportFormat
+    read: Reader,
+    selector: Selector | None,
+    settings: Settings,
+    output: CheckFormat,
+    waiver_file: str | None = None,
+    *,
+    quiet: bool = False,
 ) -> Exit:
+    waivers = read_waivers(waiver_file) if waiver_file else []
     try:
         with progress() as tell:
-            tell = once_it_takes_long(tell, time.monotonic)
-            report = check(read(tell), selector, settings, time.time(), tell)
+            tell = once_it_takes_long(tell, (lambda: 0.0) if quiet else time.monotonic)
+            report = check(read(tell), selector, settings, time.time(), tell, waivers)
     except BrokenInputError as error:
         for problem in error.problems:
             say(f"{problem}.", stderr=True)
         raise
     except UnreachableError as error:
         raise LastcallError(f"{error}. Check your network and --context.") from error
-    view.show(report, output)
+    view.show(report, output, quiet=quiet)
     if report.counts[Status.GAP]:
         return Exit.NO
     return Exit.OK if report.is_whole else Exit.FAILED

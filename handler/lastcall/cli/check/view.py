@@ -1,49 +1,65 @@
 """Shows a check's report as text, JSON or Markdown."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import replace
 
 import yaml
-from rich.text import Text
 
 from lastcall.check.costs import Cost
-from lastcall.check.remedies import ACCEPTABLE, Remedy
+from lastcall.check.inventory import Source
+from lastcall.check.remedies import Remedy
 from lastcall.check.report import Finding, Report, Status
 from lastcall.cli import markdown
-from lastcall.cli.options import ReportFormat
-from lastcall.cli.output import console, plain, show_json
-from lastcall.drain.pods.verdicts import ACCEPT_GAP
+from lastcall.cli.check import sarif
+from lastcall.cli.options import CheckFormat
+from lastcall.cli.output import say_lines, show_json
+from lastcall.drain.pods.verdicts import REPLACE
 from lastcall.kube.client import Json
 from lastcall.text import counted
 
 _WORDS = {
     Status.GAP: ("gap", "bold red"),
     Status.NOT_CHECKED: ("not checked", "bold yellow"),
+    Status.WAIVED: ("waived", "yellow"),
     Status.ACCEPTED: ("accepted", "yellow"),
     Status.OK: ("ok", "green"),
 }
-_OR_ACCEPT = f'Or accept the gap, with the pod annotation {ACCEPT_GAP}: "true".'
+_RUN_TWICE = (
+    "lastcall starts a successor before it stops a pod of these workloads, so for a moment one "
+    f'more pod runs. If that must never happen, annotate the pods {REPLACE}: "false".'
+)
 
 Line = tuple[str, str]  # With its style.
 
 
-def show(report: Report, output: ReportFormat) -> None:
-    if output is ReportFormat.JSON:
+def show(report: Report, output: CheckFormat, *, quiet: bool) -> None:
+    """With `quiet`, text and Markdown have only what fails the check."""
+    if output is CheckFormat.JSON:
         show_json(_as_json(report))
-    elif output is ReportFormat.MARKDOWN:
-        print("\n\n".join(_as_markdown(report)), flush=True)
+    elif output is CheckFormat.SARIF:
+        show_json(sarif.as_sarif(report))
+    elif output is CheckFormat.MARKDOWN:
+        parts = list(_as_markdown(_failures(report) if quiet else report))
+        print("\n\n".join([markdown.text(summary(report)), *parts]), flush=True)
     else:
-        screen = console()
-        for lines in _as_text(report):
-            text = Text("\n").join(plain(line, style) for line, style in lines)
-            screen.print(text, soft_wrap=True)
+        lines = list(_as_text(_failures(report) if quiet else report))
+        say_lines(lines if quiet else [*lines, (summary(report), "bold")])
+
+
+def _failures(report: Report) -> Report:
+    failed = (Status.GAP, Status.NOT_CHECKED)
+    return Report(
+        [replace(found, runs_twice=False) for found in report.findings if found.status in failed],
+        [omission for omission in report.omissions if omission.hides_gaps],
+    )
 
 
 def summary(report: Report) -> str:
     counts, findings = report.counts, report.findings
-    checked = len(findings) - counts[Status.NOT_CHECKED]
+    checked = sum(not finding.unknown for finding in findings)
     harmed = sum(bool(finding.plain) for finding in findings)
-    accepted = f" ({counts[Status.ACCEPTED]} more accepted)" * bool(counts[Status.ACCEPTED])
+    more = [f"{counts[it]} more {it}" for it in (Status.ACCEPTED, Status.WAIVED) if counts[it]]
+    accepted = f" ({', '.join(more)})" * bool(more)
     gaps = counts[Status.GAP]
     said = (
         f"Of {counted(checked, 'workload')}, {harmed} would suffer under kubectl drain, and "
@@ -51,7 +67,7 @@ def summary(report: Report) -> str:
     )
     if not checked:
         said = "No workload was found." if report.is_whole else "No workload was checked."
-    missing = list(dict.fromkeys(omission.subject for omission in report.omissions))
+    missing = list(dict.fromkeys(left.subject for left in report.omissions if not left.waived))
     if len(missing) > 3:
         missing[2:] = [f"{len(missing) - 2} more"]
     if counts[Status.NOT_CHECKED]:
@@ -59,26 +75,30 @@ def summary(report: Report) -> str:
     return f"{said} Not checked: {', '.join(missing)}." if missing else said
 
 
-def _as_text(report: Report) -> Iterator[list[Line]]:
-    """In paragraphs. The worst come last, beside the prompt."""
+def _as_text(report: Report) -> Iterator[Line]:
+    """The worst come last, beside the prompt."""
     for finding in _by_status(report, reversed(Status)):
         word, style = _WORDS[finding.status]
-        lines = [(f"{_heading(finding)}: {word}", style)]
-        if finding.status is Status.NOT_CHECKED:
-            lines.append((f"  Why:            {finding.unknown}", ""))
+        yield f"{_heading(finding)}: {word}", style
+        if finding.unknown:
+            yield f"  Why:            {finding.unknown}{_waived(finding.waived)}", ""
         else:
-            lines.append((f"  kubectl drain:  {_said(finding.plain)}", ""))
-            lines.append((f"  With lastcall:  {_said(finding.with_lastcall)}", ""))
+            yield f"  kubectl drain:  {_said(finding.plain)}", ""
+            yield f"  With lastcall:  {_said(finding.with_lastcall)}", ""
         if finding.remedy:
-            lines.append((f"  Remedy:         {_advice(finding, finding.remedy)}", ""))
+            yield f"  Remedy:         {finding.advice}", ""
             if patches := _yaml(finding.remedy):
-                lines += [("", ""), *((line, "cyan") for line in patches.splitlines())]
-        yield [*lines, ("", "")]
-    yield [*((remark, "yellow") for remark in _remarks(report)), (summary(report), "bold")]
+                yield "", ""
+                yield from ((line, "cyan") for line in patches.splitlines())
+        yield "", ""
+    if twice := _run_twice(report):
+        yield _RUN_TWICE, "yellow"
+        yield from ((f"  {title}", "") for title in twice)
+        yield "", ""
+    yield from ((remark, "yellow") for remark in _remarks(report))
 
 
 def _as_markdown(report: Report) -> Iterator[str]:
-    yield markdown.text(summary(report))
     findings = _by_status(report, Status)
     if findings:
         rows = (
@@ -91,12 +111,15 @@ def _as_markdown(report: Report) -> Iterator[str]:
             for finding in findings
         )
         yield markdown.table(["Workload", "Status", "kubectl drain", "With lastcall"], rows)
+    if twice := _run_twice(report):
+        yield markdown.text(_RUN_TWICE)
+        yield "\n".join(f"- {markdown.text(title)}" for title in twice)
     if remarks := _remarks(report):
         yield "\n".join(f"- {markdown.text(remark)}" for remark in remarks)
     for finding in findings:
         if finding.remedy:
             yield f"### {markdown.text(finding.key.title)}"
-            yield markdown.text(_advice(finding, finding.remedy))
+            yield markdown.text(finding.advice)
             if patches := _yaml(finding.remedy):
                 yield markdown.code_block(patches, "yaml")
 
@@ -106,24 +129,29 @@ def _as_json(report: Report) -> Json:
         "summary": summary(report),
         "counts": {status.replace("-", "_"): report.counts[status] for status in Status},
         "workloads": [_finding_as_json(finding) for finding in report.findings],
-        "not_checked": [asdict(omission) for omission in report.omissions],
+        "not_checked": [
+            vars(left) | {"source": _source(left.source), "waived": left.waived or None}
+            for left in report.omissions
+        ],
         "notes": list(report.notes),
     }
 
 
 def _finding_as_json(finding: Finding) -> Json:
-    remedy, is_known = finding.remedy, finding.status is not Status.NOT_CHECKED
+    remedy, is_known = finding.remedy, not finding.unknown
     return {
         **finding.key._asdict(),
-        "source": finding.source or None,
-        "pods": finding.pods,
+        "source": _source(finding.source),
+        "template": (finding.source and finding.source.template) or None,
+        "pods": len(finding.app.pods),
+        "runs_twice": finding.runs_twice,
         "status": finding.status,
         "why_not_checked": finding.unknown or None,
-        "kubectl_drain": [vars(cost) for cost in finding.plain] if is_known else None,
-        "with_lastcall": [vars(cost) for cost in finding.with_lastcall] if is_known else None,
+        "kubectl_drain": list(map(_cost_as_json, finding.plain)) if is_known else None,
+        "with_lastcall": list(map(_cost_as_json, finding.with_lastcall)) if is_known else None,
         "remedy": remedy
         and {
-            "text": _advice(finding, remedy),
+            "text": finding.advice,
             "accepts_gap": remedy.accepts,
             "yaml": _yaml(remedy),
             "patches": remedy.patches,
@@ -140,13 +168,24 @@ def _heading(finding: Finding) -> str:
 
 
 def _said(costs: Sequence[Cost]) -> str:
-    return "; ".join(cost.text + " (accepted)" * cost.accepted for cost in costs) or "no cost"
+    texts = (cost.text + " (accepted)" * cost.accepted + _waived(cost.waived) for cost in costs)
+    return "; ".join(texts) or "no cost"
 
 
-def _advice(finding: Finding, remedy: Remedy) -> str:
-    steps = [f"{step}." for step in remedy.steps]
-    gaps = {cost.kind for cost in finding.with_lastcall if cost.is_gap}
-    return " ".join([*steps, *[_OR_ACCEPT] * (gaps <= ACCEPTABLE and not remedy.accepts)])
+def _waived(reason: str) -> str:
+    return f" (waived: {reason})" if reason else ""
+
+
+def _cost_as_json(cost: Cost) -> Json:
+    return vars(cost) | {"waived": cost.waived or None}
+
+
+def _source(source: Source | None) -> str | None:
+    return str(source) if source else None
+
+
+def _run_twice(report: Report) -> list[str]:
+    return [finding.key.title for finding in report.findings if finding.runs_twice]
 
 
 def _yaml(remedy: Remedy) -> str:
@@ -159,5 +198,9 @@ class _Dumper(yaml.CSafeDumper):
 
 
 def _remarks(report: Report) -> list[str]:
-    omitted = [f"Not checked: {left.subject}. {left.cause}." for left in report.omissions]
+    omitted = [
+        f"Not checked: {left.subject}{f' ({left.source})' if left.source else ''}. "
+        f"{left.cause}{_waived(left.waived)}."
+        for left in report.omissions
+    ]
     return [*(f"{note}." for note in report.notes), *omitted]

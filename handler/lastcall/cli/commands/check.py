@@ -1,5 +1,8 @@
 """`lastcall check`."""
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Annotated
 
 import typer
@@ -36,12 +39,30 @@ Parameters = Annotated[
         help="A stack parameter that is not at its default, such as JobWait=1h.",
     ),
 ]
+WaiverFile = Annotated[
+    str | None,
+    typer.Option("--waivers", metavar="FILE", help="Gaps that do not fail, each with a reason."),
+]
+Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show only what fails the check.")]
+Output = Annotated[o.CheckFormat, typer.Option("--output", "-o", help="The output format.")]
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """The collector would take a quarter of a check's time, and find little to free."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def register(app: typer.Typer) -> None:
     app.command()(check)
 
 
+@_without_garbage_collection()
 def check(
     files: Files = None,
     namespace: Namespace = None,
@@ -49,7 +70,9 @@ def check(
     selector: Labels = None,
     context: Context = None,
     parameters: Parameters = None,
-    output: o.ReportOutput = o.ReportFormat.TEXT,
+    waivers: WaiverFile = None,
+    quiet: Quiet = False,
+    output: Output = o.CheckFormat.TEXT,
 ) -> None:
     """Say what a node's removal costs each workload, and how to fix it.
 
@@ -64,4 +87,4 @@ def check(
     if files and context:
         raise typer.BadParameter("With -f, no cluster is read.", param_hint="--context")
     read = from_files(files, namespace) if files else from_cluster(context, namespace, everywhere)
-    raise typer.Exit(check_and_show(read, labels, settings, output))
+    raise typer.Exit(check_and_show(read, labels, settings, output, waivers, quiet=quiet))

@@ -193,10 +193,8 @@ class ImaginedCluster:
         self._ready_at[pod.uid] = self._now + self._pace.pod_start
 
     def _as_it_stands(self, budget: Budget) -> Budget:
-        if not (gained := self._gained[budget.title]) or budget.sync_failure:
-            return budget
-        healthy = budget.healthy + gained
-        return replace(budget, healthy=healthy, allowed=max(0, healthy - budget.needed))
+        gained = self._gained[budget.title]
+        return budget.with_gain(gained) if gained else budget
 
     def _present(self, pods: Iterable[Pod]) -> tuple[Pod, ...]:
         return tuple(self._pods.get(pod.uid, pod) for pod in pods if pod.uid not in self._gone)

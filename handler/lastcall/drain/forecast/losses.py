@@ -43,9 +43,8 @@ class Losses:
                 self._healthy.update(budget.title for budget in covering if pod.is_serving)
 
     def lower(self, budget: Budget) -> Budget:
-        if not (lost := self._healthy[budget.title]):
-            return budget
-        return replace(budget, healthy=budget.healthy - lost, allowed=max(0, budget.allowed - lost))
+        lost = self._healthy[budget.title]
+        return budget.with_gain(-lost) if lost else budget
 
     def apply(self, seen: Observation) -> Observation:
         return replace(

@@ -1,5 +1,6 @@
 """What a pass sees in Kubernetes and AWS, cut down to what the rules need."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import KW_ONLY, dataclass, field, replace
@@ -224,6 +225,13 @@ class Pod:
         return self.detached is not None and any(key in self.detached.labels for key in selector)
 
 
+def share_of(amount: int | str, replicas: int) -> float:
+    """A number or a percentage, as replicas. It can have any length, and in a Rollout any form."""
+    digits = str(amount).rstrip("%").lstrip("0")[:9]
+    number = int(digits) if digits.isdecimal() else 0
+    return number * replicas / 100 if str(amount).endswith("%") else number
+
+
 @dataclass(frozen=True)
 class Budget:
     """A PodDisruptionBudget."""
@@ -246,6 +254,23 @@ class Budget:
 
     def covers(self, pod: Pod) -> bool:
         return pod.namespace == self.namespace and self.selector.matches(pod.labels)
+
+    def with_gain(self, pods: int) -> "Budget":
+        """The budget once it has so many more healthy pods, or fewer if the number is negative."""
+        healthy, can_allow = self.healthy + pods, self.expected_pods and not self.sync_failure
+        return replace(
+            self, healthy=healthy, allowed=max(0, healthy - self.needed) * bool(can_allow)
+        )
+
+    def counted(self, expected: int, healthy: int) -> "Budget":
+        """The budget as Kubernetes' disruption controller would count it for such pods."""
+        if self.max_unavailable is not None:
+            needed = max(0, expected - math.ceil(share_of(self.max_unavailable, expected)))
+        elif self.min_available is not None:
+            needed = math.ceil(share_of(self.min_available, expected))
+        else:
+            expected = needed = 0  # With neither field, it allows nothing.
+        return replace(self, expected_pods=expected, needed=needed, healthy=0).with_gain(healthy)
 
     @property
     def refuses_only_unready(self) -> bool:
@@ -388,6 +413,11 @@ class Surroundings:
     sole_claim: str = ""  # A claim of its that only one node can mount.
     denied: frozenset[str] = frozenset()  # The reads that RBAC does not allow.
     unread: str = ""  # Why the rest proves nothing.
+
+    def widest_service(self, pod: Pod) -> Service | None:
+        """The Service whose pods are the pod's replicas, if its owner does not say which are."""
+        called = (service for service in self.services_calling(pod) if service.selector)
+        return max(called, key=lambda service: (len(service.ready), service.name), default=None)
 
     def services_calling(self, pod: Pod) -> list[Service]:
         """The Services through which the pod gets requests."""

@@ -176,11 +176,9 @@ class SurroundingsReader:
         return self._workloads[pod.owner_uid]
 
     def _services_replicas(self, pod: Pod, around: Surroundings) -> Workload | None:
-        """The pods of its widest Service, which are its replicas where the owner says nothing."""
-        called = [service for service in around.services_calling(pod) if service.selector]
-        if not called or pod.detached:
+        service = around.widest_service(pod)
+        if service is None or pod.detached:
             return None
-        service = max(called, key=lambda service: (len(service.ready), service.name))
         if service.title not in self._workloads:
             members = self._pods(pod.namespace, from_manifest({"matchLabels": service.selector}))
             self._workloads[service.title] = Workload(
@@ -193,7 +191,9 @@ class SurroundingsReader:
         return self._workloads[service.title]
 
     def _with_obstacles(self, pod: Pod, around: Surroundings, denied: set[str]) -> Surroundings:
-        load = partial(volumes.sole_claim, self.kube, pod)
+        load = partial(
+            volumes.sole_claim, pod, partial(volumes.get_claim, self.kube, pod.namespace)
+        )
         claim = self.recent(("sole claim", pod.namespace, pod.claims), load) if pod.claims else ""
         try:
             read = partial(policies.read_policies, self.kube)
