@@ -1307,6 +1307,11 @@ Resources:
                 ["lastcall", "Errors", "cluster", "${ClusterName}"],
                 ["lastcall", "DrainsBlocked", "cluster", "${ClusterName}"],
                 ["lastcall", "DrainsNearDeadline", "cluster", "${ClusterName}"]]}},
+            {"type": "metric", "width": 24, "height": 6, "properties": {
+              "title": "Open drains", "region": "${AWS::Region}", "view": "timeSeries", "stat": "Maximum", "period": 60,
+              "metrics": [
+                ["lastcall", "OpenDrains", "cluster", "${ClusterName}"],
+                ["lastcall", "OldestDrainSeconds", "cluster", "${ClusterName}", {"yAxis": "right"}]]}},
             {"type": "log", "width": 24, "height": 9, "properties": {
               "title": "Finished drains", "region": "${AWS::Region}", "view": "table",
               "query": "SOURCE '${Logs}' | filter message = 'Drain finished' | fields @timestamp, node, instance, outcome, held_seconds, reason | sort @timestamp desc | limit 50"}}

@@ -32,6 +32,16 @@ locals {
       }
     },
     {
+      type = "metric", width = 24, height = 6
+      properties = {
+        title = "Open drains", region = local.region, view = "timeSeries", stat = "Maximum", period = 60
+        metrics = [
+          ["lastcall", "OpenDrains", "cluster", var.cluster_name],
+          ["lastcall", "OldestDrainSeconds", "cluster", var.cluster_name, { yAxis = "right" }],
+        ]
+      }
+    },
+    {
       type = "log", width = 24, height = 9
       properties = {
         title = "Finished drains", region = local.region, view = "table"

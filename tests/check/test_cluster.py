@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from lastcall_sandbox.cluster.admin import collection, path_of
-from lastcall_sandbox.cluster.definitions import defined, definition
+from lastcall_sandbox.cluster.definitions import defined
 from lastcall_sandbox.timing import wait_until
 from tests.check import manifests
 from tests.support import planes
@@ -66,20 +66,17 @@ def sign_in(cluster, rig, tmp_path, monkeypatch):
 def test_a_reader_of_one_namespace_finds_its_gap_applies_the_remedy_and_passes(
     cluster, lastcall, sign_in
 ):
-    app = cluster.apps.statefulset("db", on=cluster.node)
-    cluster.apps.service(app)
+    app = cluster.apps.deployment("db", 2, on=cluster.node)
+    cluster.apps.budget(app, max_unavailable=0)
     sign_in(["*"])
     cluster.gate.calls.clear()
 
     found = lastcall("check", "-o", "json")
-    apply(cluster, by_name(found)["db"]["remedy"]["patches"])
-    slices = collection("discovery.k8s.io/v1", "EndpointSlice", cluster.apps.namespace)
-
-    def both_serve():
-        listed = [it for part in cluster.admin.items(slices) for it in part["endpoints"]]
-        return sum(endpoint["conditions"]["ready"] for endpoint in listed) == 2
-
-    wait_until(both_serve, "the second replica")
+    (patch,) = by_name(found)["db"]["remedy"]["patches"]
+    apply(cluster, [patch])
+    wait_until(
+        lambda: cluster.admin.request("GET", path_of(patch))["status"]["disruptionsAllowed"], "room"
+    )
     fixed = lastcall("check")
 
     assert (found.code, fixed.code) == (1, 0), fixed.out
@@ -210,7 +207,6 @@ def test_what_it_says_holds_a_node_does_so_until_it_is_remedied(
 ):
     cluster = make_cluster(max_hold="1m")
     apps, here = cluster.apps, {"on": cluster.node, "grace": "5s"}
-    cluster.admin.create(definition("autoscaling/v2", "HorizontalPodAutoscaler"))  # It has none.
     apps.budget(apps.deployment("guarded", 2, **here), max_unavailable=0)
     apps.pod("bare", **here)
     apps.service(apps.statefulset("db", **here))
@@ -221,7 +217,9 @@ def test_what_it_says_holds_a_node_does_so_until_it_is_remedied(
     cluster.run_for("2s")
 
     assert foretold(found).keys() == {"guarded", "bare", "db"}
-    assert harms_in(cluster.scale_in()) == ({} if is_remedied else foretold(found))
+    assert harms_in(cluster.scale_in()) == (
+        {"db": {("last-replica", True)}} if is_remedied else foretold(found)
+    )
 
 
 @pytest.mark.slow
@@ -242,3 +240,44 @@ def test_it_names_the_outages_and_the_hangs_of_a_plain_drain(cluster, lastcall):
 
     assert down - {"quiet"} == with_cost("last-replica") != set()
     assert left == with_cost("blocked") | with_cost("died-serving") != set()
+
+
+def test_a_waiver_on_a_deployment_restarts_no_pod(cluster, lastcall):
+    app = cluster.apps.deployment("web", annotations={"lastcall/replace": "false"})
+    cluster.apps.service(app)
+    flags = "check", "-n", cluster.apps.namespace
+    before = lastcall(*flags)
+
+    waiver = {"metadata": {"annotations": {"lastcall/waive": "a test system"}}}
+    generation = cluster.admin.request("PATCH", path_of(app.manifest), waiver)["metadata"][
+        "generation"
+    ]
+    wait_until(
+        lambda: (
+            cluster.admin.request("GET", path_of(app.manifest))["status"]["observedGeneration"]
+            >= generation
+        ),
+        "its controller",
+    )
+
+    assert (before.code, lastcall(*flags).code) == (1, 0)
+    assert (
+        len(cluster.admin.items(collection("apps/v1", "ReplicaSet", cluster.apps.namespace))) == 1
+    )
+
+
+@pytest.mark.slow
+def test_a_wait_has_the_limit_of_the_node_that_the_pod_is_on(cluster, lastcall):
+    karpenters = cluster.add_karpenter_node(labels={"lastcall/max-hold": "40m"})
+    cluster.patch_node({"metadata": {"labels": {"eks.amazonaws.com/nodegroup": "a"}}})
+    nodes = {"managed": cluster.node, "own": cluster.staying.node, "pool": karpenters.node}
+    for name, node in nodes.items():
+        cluster.apps.pod(name, on=node, labels={"component": "singleuser-server"})
+
+    found = by_name(lastcall("check", "-n", cluster.apps.namespace, "-o", "json"))
+
+    assert [found[name]["with_lastcall"][0]["text"].split(", ")[1] for name in nodes] == [
+        "for up to 15m (a managed node group's limit)",
+        "for up to 6h",
+        "for up to 40m",
+    ]

@@ -165,3 +165,38 @@ def test_an_earlier_deadline_is_asked_about_and_a_time_needs_its_zone(stuck, las
     assert "lastcall extend" in lastcall("status").out
     assert lastcall("extend", cluster.node, "--deadline", "2099-01-01T10:00Z").code == 0
     assert "lastcall extend" not in lastcall("status").out
+
+
+@pytest.mark.parametrize("words", [["extend", "2h"], ["force"], ["release"]])
+def test_a_command_for_a_group_reaches_each_of_its_drains_and_no_other(stuck, lastcall, words):
+    nodes = {}
+
+    def more(cluster):
+        cluster.add_managed_group("managed")
+        nodes.update(same=cluster.add_node(), other=cluster.add_node("managed"))
+        for name, instance in nodes.items():
+            cluster.apps.pod(name, on=instance.node)
+            cluster.begin(instance)
+
+    cluster = stuck(more)
+
+    result = lastcall(*words, "--group", "workers", "-o", "json", stdin="y\n")
+
+    assert result.code == 0, result.err
+    assert {one["drain"]["node"] for one in result.json["nodes"]} == {
+        cluster.node,
+        nodes["same"].node,
+    }
+    assert result.err.count("[y/N]") == (words[0] != "extend")
+    assert cluster.record(nodes["other"]).commands == []
+
+
+def test_a_group_with_no_open_drain_and_a_wrong_mix_are_refused(cluster, lastcall):
+    assert "No drain is open in 'workers'" in lastcall("release", "--group", "workers").err
+    assert "has no group 'typo'" in lastcall("release", "--group", "typo").err
+    for words in (
+        ["force"],
+        ["force", "a", "--group", "b"],
+        ["force", "--group", "b", "--pod", "c"],
+    ):
+        assert lastcall(*words).code == 2

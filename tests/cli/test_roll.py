@@ -100,3 +100,44 @@ def test_the_forecast_of_a_roll_says_what_blocks_and_what_it_assumes(cluster, la
 def test_flags_that_do_not_fit_are_wrong_usage(lastcall, arguments, cause):
     result = lastcall(*arguments.split())
     assert (result.code, cause in result.err) == (2, True)
+
+
+def test_a_managed_group_goes_by_its_own_name_too(cluster, lastcall):
+    tags = {"kubernetes.io/cluster/sandbox": "owned", "eks:nodegroup-name": "apps"}
+    cluster.add_group("eks-apps-1ac3", tags=tags)
+    member = cluster.add_node("eks-apps-1ac3")
+
+    ranked, rolled = (
+        lastcall("plan", "--group", "apps", *more, "-o", "json").json for more in ([], ["--roll"])
+    )
+
+    assert [one["node"] for one in ranked["nodes"]] == [member.node]
+    assert (rolled["managed"], len(rolled["nodes"])) == (True, 1)
+
+
+@planes.REAL
+@pytest.mark.slow
+def test_the_forecast_for_a_node_pool_comes_true_and_its_drains_take_commands(
+    make_cluster, lastcall
+):
+    cluster = make_cluster(gate="true")
+    apps, old = cluster.apps, cluster.add_karpenter_node("general")
+    cluster.add_karpenter_node("other")
+    apps.service(apps.deployment("single", on=old.node))
+    apps.service(apps.statefulset("db", on=old.node))
+    cluster.tick()
+    plan = "plan", "--group", "general", "-o", "json"
+    ranked, foretold = lastcall(*plan).json, lastcall(*plan, "--roll").json
+    without = lastcall(*plan, "--roll", "--no-gate").json
+
+    cluster.disrupt(old)
+    cluster.run(lambda: cluster.record(old))
+    asked = lastcall("release", "--group", "general", stdin="n\n")
+    cluster.finish(old)
+
+    found = lastcall("history", "--summary", "-o", "json").json["summary"]
+    assert [(one["node"], one["evictor"]) for one in ranked["nodes"]] == [(old.node, "karpenter")]
+    assert harmed(found) == harmed(foretold)
+    assert {one["workload"].partition("/")[2] for one in foretold["disruptions"]} == {"db"}
+    assert {one["workload"].partition("/")[2] for one in without["disruptions"]} == {"db", "single"}
+    assert old.node in asked.err

@@ -6,6 +6,7 @@ import re
 import subprocess
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -166,3 +167,35 @@ def test_history_shows_unknown_words_and_counts_records_of_a_newer_format(cluste
     assert (shown["instance"], shown["outcome"]) == (record.instance_id, "splendid")
     assert (result.code, result.json["skipped"]) == (0, 1)
     assert "its format is 3" in result.err
+
+
+def test_the_pod_that_holds_the_node_comes_before_those_that_wait_for_it(cluster, lastcall):
+    for number in range(9):
+        cluster.apps.daemonset(f"agent-{number}")
+    job = cluster.apps.job("report", on=cluster.node).first
+    cluster.apps.deployment("slow", 2, on=cluster.node, shutdown="20s")
+    cluster.begin()
+    cluster.run_for("5s")
+
+    first = next(line for line in lastcall("status").out.splitlines() if "waiting for" in line)
+
+    assert job.name in first
+
+
+def test_watch_ends_with_a_drain_that_has_just_been_called_off(make_cluster, lastcall, monkeypatch):
+    cluster = make_cluster(gate="true")
+    cluster.apps.pod("notebook", on=cluster.node)
+    cluster.tick()
+    cluster.kubectl_drain(cluster.leaving, timeout="20s")
+    cluster.run_for("30s")
+    cluster.patch_node({"spec": {"unschedulable": False}})
+    cluster.finish()
+
+    def never(seconds):
+        pytest.fail("It waits on")
+
+    clock = SimpleNamespace(time=cluster.clock.now, sleep=never)
+    monkeypatch.setattr("lastcall.cli.drains.status.time", clock)
+    result = lastcall("status", cluster.node, "--watch")
+
+    assert (result.code, "ended as called-off" in result.out) == (0, True)

@@ -12,6 +12,7 @@ from lastcall.drain.model.record import Closing, Disruption, Drain, TimeSpent
 from lastcall.errors import LastcallError
 from tests.support import planes
 
+EVICT = {"lastcall/drain": "evict"}
 WEB = "Deployment shop/web"
 
 
@@ -126,3 +127,57 @@ def test_a_summary_covers_more_than_the_ten_drains_of_a_list(cluster, lastcall):
     assert (whole["summary"]["drain_count"], whole["summary"]["held_seconds"]) == (12, 60)
     assert ("- 3 drains." in part, "left out by --limit" in part) == (True, True)
     assert "No drain." in lastcall("history", "--summary", "--group", "other").out
+
+
+@planes.BOTH
+@pytest.mark.parametrize("is_held_longer", [False, True])
+def test_it_gives_the_seconds_of_each_outage_and_estimates_what_was_prevented(
+    cluster, lastcall, is_held_longer
+):
+    apps, here = cluster.apps, {"on": cluster.node, "start": "40s"}
+    db = apps.statefulset("db", **here)
+    for app in (db, apps.deployment("web", **here)):
+        apps.service(app)
+    apps.pod("slow", on=cluster.node, shutdown="3m" if is_held_longer else "0s", annotations=EVICT)
+    cluster.cluster.kubelet.backdates_readiness = False
+
+    cluster.scale_in()
+    cluster.run_for("3m")
+
+    found, namespace = (
+        lastcall("history", "--summary", "-o", "json").json["summary"],
+        apps.namespace,
+    )
+    (outage,) = found["outages"]
+    old, new = db.lives
+    assert (outage["workload"], outage["unmeasured"]) == (f"StatefulSet {namespace}/db", 0)
+    assert outage["seconds"] == pytest.approx(new.ready_at - old.signalled_at, abs=2)
+    assert found["prevented_estimate"] == [
+        {"workload": f"Deployment {namespace}/web", "kind": "last-replica", "count": 1}
+    ]
+    assert "(an estimate)" in lastcall("history", "--summary").out
+
+
+def test_an_outage_with_no_known_end_is_not_zero(capsys):
+    def outage(ended_at):
+        return lag("a", kind="last-replica", ended_at=ended_at)
+
+    unknown, known = (
+        finished("a", disruptions=[outage(None)]),
+        finished("b", disruptions=[outage(31)]),
+    )
+
+    assert "not known" in shown(capsys, Summary([unknown], 0))
+    assert "at least 30s" in shown(capsys, Summary([unknown, known], 0))
+
+
+@planes.MODEL
+def test_a_fresh_install_speaks_of_no_earlier_release(cluster, lastcall):
+    never_joined = cluster.groups.add("workers")
+    cluster.scale_in()
+    cluster.scale_in(never_joined)
+
+    said = lastcall("history", "--summary").out + lastcall("doctor").out
+
+    assert "2 drains" in said
+    assert "earlier release" not in said

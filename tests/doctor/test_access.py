@@ -215,7 +215,7 @@ def test_a_throttled_probe_has_not_passed(deployed, lastcall):
 
     assert result.code == 3
     assert "iam             not checked" in result.out
-    assert result.out.endswith("1 check could not be completed.\n")
+    assert result.out.splitlines()[-2].endswith("1 check could not be completed.")
 
 
 def test_a_function_with_no_way_to_aws_is_told_so(cluster):

@@ -158,7 +158,7 @@ def test_services_that_lose_requests_when_a_pod_moves(cluster, examine):
         "by-node": ("instance", {}),
         "replaced-too": ("ip", {"annotations": {}}),
     }
-    apps.service(apps.deployment("annotated", spec=GATED, annotations=NO_TWIN))
+    apps.service(apps.deployment("annotated", 2, spec=GATED, annotations=NO_TWIN))
     annotations = {"service.beta.kubernetes.io/aws-load-balancer-nlb-target-type": "ip"}
     path = f"/api/v1/namespaces/{namespace}/services/annotated"
     cluster.admin.request("PATCH", path, {"metadata": {"annotations": annotations}})
@@ -176,7 +176,7 @@ def test_services_that_lose_requests_when_a_pod_moves(cluster, examine):
     assert report.subjects("ip-targets") == [
         f"{namespace}/{name}" for name in ("annotated", "ungated")
     ]
-    assert "no preStop" in report.about("ip-targets", f"{namespace}/annotated")
+    assert "serve on for 120s" in report.about("ip-targets", f"{namespace}/annotated")
     assert "no readiness gate" in report.about("ip-targets", f"{namespace}/ungated")
 
 
@@ -193,7 +193,7 @@ def test_workloads_that_lastcall_cannot_protect_and_sessions_with_no_server(clus
     run(cluster, "portal", "shinyproxy:3.1")
 
     assert report.subjects("workloads") == [f"{namespace}/db"]
-    assert "Run a second replica" in report.about("workloads", f"{namespace}/db")
+    assert "Do not just add a replica" in report.about("workloads", f"{namespace}/db")
     assert (report.subjects("shinyproxy"), examine().subjects("shinyproxy")) == (["shinyproxy"], [])
 
 

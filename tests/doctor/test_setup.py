@@ -1,6 +1,7 @@
 """`lastcall setup`, and the IAM policies that `lastcall policy` prints."""
 
 import json
+import time
 
 import pytest
 from werkzeug import Response
@@ -55,6 +56,7 @@ def test_it_applies_the_manifests_proves_the_gate_and_adds_the_hook(deployed, la
 
 def test_it_adds_no_hook_that_the_function_could_not_answer(deployed, lastcall):
     deployed.rig.control_plane.authenticator.groups = None
+    time.sleep(1.1)  # The API server remembers a token for a second.
 
     result = lastcall("setup", "--yes")
 

@@ -1,33 +1,81 @@
 """A team that has no access to AWS learns of a drain from `kubectl describe`."""
 
+import subprocess
+
+import pytest
+
+from lastcall.clock import format_time
 from tests.support import planes
 
 
+def told(cluster, name):
+    events = sorted(cluster.events_about(name), key=lambda event: event["lastTimestamp"])
+    return [event for event in events if event["source"]["component"] == "lastcall"]
+
+
 @planes.BOTH
-def test_a_workload_that_blocks_or_is_harmed_gets_one_event_on_its_owner(make_cluster):
+def test_a_workload_hears_of_its_handover_its_wait_and_each_kind_of_harm(make_cluster):
     cluster = make_cluster(max_hold="3m")
-    blocking = cluster.apps.deployment("blocking", 2, on=cluster.node)
+    blocking = cluster.apps.statefulset("blocking", on=cluster.node)
     cluster.apps.budget(blocking, 0)
-    harmed = cluster.apps.statefulset("harmed", on=cluster.node, serves=True)
-    cluster.apps.service(harmed)
-    cluster.apps.service(cluster.apps.deployment("fine", on=cluster.node, serves=True))
+    cluster.apps.service(blocking)
+    fine = cluster.apps.deployment("fine", 3, on=cluster.node, serves=True, start="5s")
+    cluster.apps.service(fine)
 
-    record = cluster.scale_in()
+    cluster.scale_in()
 
-    told = {
-        name: [
-            (event["reason"], event["type"], event["involvedObject"]["uid"])
-            for event in cluster.events_about(name)
-            if event["source"]["component"] == "lastcall"
-        ]
-        for name in ("blocking", "harmed", "fine")
+    harmed, handed_over = told(cluster, "blocking"), told(cluster, "fine")
+    assert harmed[0]["reason"] == "BlockingDrain"
+    assert any("stops as the last ready pod" in event["message"] for event in harmed)
+    assert {event["type"] for event in harmed} == {"Warning"}
+    assert [(event["reason"], event["type"]) for event in handed_over] == [
+        ("HandoverStarted", "Normal"),
+        ("HandoverEnded", "Normal"),
+    ]
+    assert handed_over[1]["message"].endswith("its pods there were stopped")
+    assert {event["involvedObject"]["uid"] for event in handed_over} == {
+        fine.manifest["metadata"]["uid"]
     }
-    assert told == {
-        "blocking": [("BlockingDrain", "Warning", blocking.manifest["metadata"]["uid"])],
-        "harmed": [("DisruptedByDrain", "Warning", harmed.manifest["metadata"]["uid"])],
-        "fine": [],
-    }
-    assert {each.workload.partition(" ")[0] for each in record.disruptions} == {
-        "Deployment",
-        "StatefulSet",
-    }
+
+
+@planes.MODEL
+def test_a_node_is_told_what_holds_it_when_that_changes_and_before_the_event_expires(cluster):
+    first, second = (cluster.apps.pod(name, on=cluster.node).first for name in ("first", "second"))
+
+    def statuses():
+        return [one["message"] for one in told(cluster, cluster.node) if one["reason"] == "Waiting"]
+
+    cluster.begin()
+    cluster.run_for("2m")
+    at_first = statuses()
+    cluster.cluster.kubelet.exit(first)
+    cluster.run_for("2m")
+    changed = statuses()
+    cluster.run_for("31m")
+
+    deadline = format_time(cluster.record().deadline)
+    assert f"holds this node's instance, with the deadline {deadline}" in at_first[-1]
+    assert f"/{first.name}:" in at_first[-1]
+    assert f"/{second.name}:" in changed[-1]
+    assert statuses() == [*changed, changed[-1]]
+
+
+@pytest.mark.slow
+def test_the_real_kubectl_shows_why_a_node_is_held_and_what_happened_to_an_app(
+    cluster, rig, tmp_path
+):
+    cluster.apps.service(cluster.apps.deployment("web", on=cluster.node, start="5s"))
+    cluster.apps.pod("notebook", on=cluster.node)
+    cluster.begin()
+    cluster.run_for("2m")
+
+    def describe(*what):
+        command = [rig.binaries / "kubectl", f"--cache-dir={tmp_path}", "describe", *what]
+        return subprocess.run(command, check=True, capture_output=True, text=True).stdout
+
+    last_line = describe("node", cluster.node).splitlines()[-1]
+    app = describe("deployment", "web", "-n", cluster.apps.namespace)
+    assert "lastcall holds this node's instance" in last_line
+    assert f"waits for {cluster.apps.namespace}/notebook" in last_line
+    assert "An extra pod runs until the successor has taken over" in app
+    assert "has ended: its pods there were stopped" in app

@@ -9,12 +9,13 @@ from lastcall.drain.forecast.roll import Assumptions, forecast_roll
 from lastcall.drain.model.observed import Group, Node, Observation, Surroundings
 from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.record import Membership
+from lastcall.evictors import Evictor
 from tests.support.replicas import SERVICE, around, budget, listing, replica
 from tests.support.rules import NOW, settings
 
 USUAL = Assumptions(at_once=1, node_start=100, pod_start=20, pod_stop=5)
-MANAGED = {"is_managed": True}
-GATED = {"is_managed": True, "has_gate": True}
+MANAGED = {"evictor": Evictor.EKS}
+GATED = {"evictor": Evictor.EKS, "has_gate": True}
 
 
 def database(name, node, **fields):

@@ -94,7 +94,10 @@ def published(cluster, kind):
 
 
 @pytest.mark.slow
-def test_a_budget_that_blocks_for_fifteen_minutes_is_told_once_and_alarms(cluster, lastcall):
+def test_a_budget_that_blocks_for_fifteen_minutes_is_told_once_and_alarms(make_cluster, lastcall):
+    cluster = make_cluster(outcome_topic_arn=TOPIC)
+    cluster.cloud.client("sns").create_topic(Name="drains")
+    cluster.apps.service(cluster.apps.statefulset("db", on=cluster.node))
     cart = cluster.apps.deployment("cart", 3, on=cluster.node, spec={"hostNetwork": True})
     cluster.apps.budget(cart, max_unavailable=0)
     cluster.begin()
@@ -112,6 +115,13 @@ def test_a_budget_that_blocks_for_fifteen_minutes_is_told_once_and_alarms(cluste
     assert [one["subject"] for one in blocked["blockers"]] == [
         f"budget {cluster.apps.namespace}/cart"
     ]
+    (message,) = cluster.gate.by_function("sns:Publish")
+    chat = json.loads(message.params["Message"])["content"]
+    assert "Blocked for 15m" in chat["title"]
+    assert "The disruption budget cart" in chat["description"]
+    assert "- last-replica: " in chat["description"]
+    assert cluster.function.metrics[-1]["OpenDrains"] == [1]
+    assert 17 * 60 <= cluster.function.metrics[-1]["OldestDrainSeconds"][0] <= 18 * 60 + 5
     reasons = [one["reason"] for one in cluster.events_about(cluster.node)]
     assert (reasons.count("EvictionRefused"), reasons.count("Blocked")) == (1, 1)
     for life in cart.lives:

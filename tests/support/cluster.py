@@ -7,7 +7,7 @@ from typing import NamedTuple
 from lastcall_sandbox.sandbox import Sandbox
 
 EXCLUDE = "node.kubernetes.io/exclude-from-external-load-balancers"
-_FOR_AN_OWNER = ("BlockingDrain", "DisruptedByDrain")
+_FOR_AN_OWNER = ("BlockingDrain", "DisruptedByDrain", "HandoverStarted", "HandoverEnded")
 _STAND_INS = "kubelet", "cluster-autoscaler"
 _WRITES = "dynamodb:PutItem", "dynamodb:DeleteItem"
 

@@ -11,6 +11,7 @@ from lastcall.check.limits import Limit
 from lastcall.check.removal import Removal, first_of_each_sort
 from lastcall.drain.context import Context
 from lastcall.drain.forecast.imagined_cluster import ImaginedCluster
+from lastcall.drain.forecast.plain_evictions import evict_at_once
 from lastcall.drain.model.observed import Pod
 from lastcall.drain.model.pod_state import Exposure
 from lastcall.drain.model.words import DisruptionKind as Kind
@@ -133,13 +134,9 @@ def _first_to_go(removal: Removal, pods: list[Pod]) -> tuple[set[str], dict[str,
     """The pods that go at once, and those that are refused even before any has gone."""
     if not removal.budgets:
         return {pod.uid for pod in pods}, {}
-    cluster, going = ImaginedCluster(removal.seen, removal.budgets), set()
+    cluster = ImaginedCluster(removal.seen, removal.budgets)
     refusals = {pod.uid: refusal for pod in pods if (refusal := cluster.refusal(pod))}
-    for pod in pods:
-        if not cluster.refusal(pod):
-            cluster.stop(pod, removal.now)
-            going.add(pod.uid)
-    return going, refusals
+    return set(evict_at_once(cluster, pods, removal.now)), refusals
 
 
 def _if_they_stop(removal: Removal) -> list[Exposure]:

@@ -8,7 +8,7 @@ from lastcall.doctor import hook_fit
 from lastcall.doctor.facts import ClusterFacts
 from lastcall.doctor.findings import CheckOutput, error, some, warning
 from lastcall.drain.groups.fleet import ownership_tags
-from lastcall.drain.model.observed import Group
+from lastcall.drain.model.observed import MANAGED_TAG, Group
 from lastcall.drain.model.policy import MAX_HOLD_TAG, MODE_TAG, Mode, Policy
 from lastcall.durations import format_duration
 from lastcall.errors import LastcallError
@@ -21,7 +21,7 @@ _EKS_HOOK = "Terminate-LC-Hook"
 
 
 def is_managed(group: Group) -> bool:
-    return "eks:nodegroup-name" in group.tags
+    return MANAGED_TAG in group.tags
 
 
 def no_groups(cluster: str) -> tuple[str, str]:

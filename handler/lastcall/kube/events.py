@@ -58,7 +58,7 @@ def _post(kube: Kube, namespace: str, subject: Json, entry: Entry, occasion: str
     event = {
         "metadata": {"name": f"lastcall.{digest[:24]}"},
         "involvedObject": {"apiVersion": "v1", **subject},
-        "type": "Warning" if entry.warning or entry.owner else "Normal",
+        "type": "Warning" if entry.warning else "Normal",
         "reason": entry.reason,
         "message": printable(entry.text),  # kubectl shows it as it is.
         "source": {"component": "lastcall"},

@@ -47,6 +47,10 @@ def list_cordoned(kube: Kube) -> list[Node]:
     return [parse_node(node) for node in kube.request("GET", NODES, query=query).get("items") or []]
 
 
+def list_labelled(kube: Kube, label: str) -> tuple[Node, ...]:
+    return kube.collect(NODES, parse_node, labelSelector=label)
+
+
 def names_by_instance(kube: Kube) -> dict[str, str]:
     return {node.instance_id: node.name for node in list_identities(kube) if node.instance_id}
 

@@ -83,6 +83,14 @@ def with_members_marked(services: Sequence[Service]) -> list[Service]:
     ]
 
 
+def selector_of(kube: Kube, namespace: str, name: str) -> str:
+    """A Service's selector as a query takes it. Empty if it has none, or is gone."""
+    url = path("/api/v1/namespaces", namespace, "services")
+    found = kube.list(url, fieldSelector=f"metadata.name={name}")  # RBAC allows only a list.
+    labels = (label for service in found for label in service["spec"].get("selector", {}).items())
+    return ",".join(f"{key}={value}" for key, value in labels)
+
+
 def parse_service(service: Json) -> Service | None:
     metadata, spec = service["metadata"], service["spec"]
     if spec.get("type") == "ExternalName":

@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from lastcall.drain.departure import opening
+from lastcall.drain.forecast.plain_evictions import record_estimate
 from lastcall.drain.model.observed import Node, Observation
 from lastcall.drain.model.plan import Plan
 from lastcall.drain.model.record import Drain
@@ -55,7 +56,7 @@ class Pass:
         self._advance_drains()
         self._show_starvation()
         self._save(balancers)
-        post_events(self._run)
+        post_events(self._run, self._records)
         self._run.come_back_by(self._schedule.next_pass())
 
     def _release_what_is_over(self) -> None:
@@ -149,7 +150,9 @@ class Pass:
             self._executor.release(drain)
             return
         try:
-            plan = self._plan(drain, self._observer.look(drain), Stage.RELEASE)
+            seen = self._observer.look(drain)
+            plan = self._plan(drain, seen, Stage.RELEASE)
+            record_estimate(drain, seen, self._run.settings, self._run.clock.now())
         except OutOfTimeError:
             raise
         except Exception as error:

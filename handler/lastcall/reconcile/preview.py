@@ -122,7 +122,7 @@ class Previewer(Runtime):
     def connect(self) -> Kube:
         return self._callers_kube
 
-    def forecasts(self, groups: Mapping[str, Group], *, together: bool) -> list[Forecast]:
+    def forecasts(self, groups: Mapping[str, Group | Node], *, together: bool) -> list[Forecast]:
         """A forecast for each instance, in order: as if all left now, or that one alone."""
         preview, found = self.look_at(groups, together=together), []
         for done, drain in enumerate(preview.drains):

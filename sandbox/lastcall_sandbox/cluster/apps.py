@@ -24,7 +24,7 @@ class PodOptions(TypedDict, total=False):
     grace: Span  # By default, 30s more than the pod needs.
     critical: bool
     serves: bool  # It listens on a real socket.
-    probed: bool  # Without a readiness probe, it is ready before its `start` has passed.
+    probed: bool  # It has a readiness probe, which is the default.
     gated: bool  # It has the load balancer controller's readiness gate.
     labels: Mapping[str, str]
     annotations: Mapping[str, str]

@@ -15,6 +15,7 @@ from lastcall_sandbox.timing import Timers, seconds
 
 APP_LABEL = "sandbox.lastcall/app"
 START = "sandbox.lastcall/start"  # How long the pod takes to become ready.
+BOOT = "sandbox.lastcall/boot"  # How much longer until it listens, which only a probe can see.
 SHUTDOWN = "sandbox.lastcall/shutdown"  # How long it takes to exit after SIGTERM.
 READINESS_GATE = "target-health.elbv2.k8s.aws/sandbox"
 STATUS_TICK = 10.0  # A kubelet compares each pod's status with its own view this often.
@@ -140,8 +141,9 @@ class Kubelet:
             life.is_set_up = at_once
             delay = 0 if at_once else life.span(START)
             is_probed = any("readinessProbe" in each for each in pod["spec"]["containers"])
-            start = partial(self._start, life, backdated=at_once, deaf_for=delay * (not is_probed))
-            self._timers.after(delay * is_probed, start)
+            boot = 0 if at_once else life.span(BOOT)
+            start = partial(self._start, life, backdated=at_once, deaf_for=boot * (not is_probed))
+            self._timers.after(delay + boot * is_probed, start)
         life.pod = pod
         if (deleted or "deletionTimestamp" in metadata) and life.signalled_at is None:
             life.signalled_at = self._clock.now()

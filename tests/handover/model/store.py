@@ -12,6 +12,7 @@ from tests.handover.model.patches import merge
 _NAMESPACED = {
     "v1": ("Pod", "Service", "Event", "ConfigMap", "PersistentVolumeClaim", "ResourceQuota"),
     "apps/v1": ("Deployment", "ReplicaSet", "StatefulSet", "DaemonSet"),
+    "autoscaling/v2": ("HorizontalPodAutoscaler",),
     "batch/v1": ("Job", "CronJob"),
     "discovery.k8s.io/v1": ("EndpointSlice",),
     "networking.k8s.io/v1": ("NetworkPolicy", "Ingress"),

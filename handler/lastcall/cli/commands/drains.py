@@ -18,8 +18,11 @@ if TYPE_CHECKING:
 _ZONED = r"T.*(Z|[+-][0-9:]+)"  # Without its zone, a time could be hours off.
 _LONGEST_ASSUMED = 6 * 3600
 _NODE_HELP = "An instance id, or a Node's name."
-NodeName = Annotated[str, typer.Argument(help=_NODE_HELP)]
 AnyNodeName = Annotated[str | None, typer.Argument(help=_NODE_HELP)]
+WholeGroup = Annotated[
+    str | None,
+    typer.Option("--group", metavar="NAME", help="Instead of NODE: each open drain of this group."),
+]
 
 
 def register(app: typer.Typer) -> None:
@@ -34,7 +37,10 @@ def _assumed(about: str) -> Any:
 @connected()
 def plan(
     node: AnyNodeName = None,
-    group: Annotated[str | None, typer.Option(help="Rank this group's nodes instead.")] = None,
+    group: Annotated[
+        str | None,
+        typer.Option(help="Rank the nodes of this group, managed node group or NodePool."),
+    ] = None,
     roll: Annotated[
         bool, typer.Option("--roll", help="With --group: forecast replacing all its nodes.")
     ] = False,
@@ -64,7 +70,7 @@ def plan(
         bool | None,
         typer.Option(
             "--gate/--no-gate",
-            help="With --roll, for a managed group: assume the gate, or none.  "
+            help="With --roll, for a managed group or a NodePool: assume the gate, or none.  "
             "[default: as installed]",
         ),
     ] = None,
@@ -73,8 +79,7 @@ def plan(
     output: o.ReportOutput = o.ReportFormat.TEXT,
 ) -> None:
     """Show what draining a node, or a whole roll, would do. Writes nothing."""
-    if (node is None) == (group is None):
-        raise typer.BadParameter("Give either NODE or --group NAME.")
+    _node_or_group(node, group)
     if roll and group is None:
         raise typer.BadParameter("It needs --group NAME.", param_hint="--roll")
     if roll and group is not None:
@@ -204,7 +209,7 @@ def _past_moment(text: str) -> float:
 
 @connected()
 def extend(
-    node: NodeName,
+    node: AnyNodeName = None,
     duration: Annotated[str | None, typer.Argument(help="How much later, such as 2h.")] = None,
     deadline: Annotated[
         str | None,
@@ -213,12 +218,16 @@ def extend(
             help="Set it instead, earlier too: 30m from now, or 2026-03-09T18:00:00Z.",
         ),
     ] = None,
+    group: WholeGroup = None,
     yes: o.Yes = False,
     *,
     connection: "Connection",
     output: o.Output = o.Format.TEXT,
 ) -> None:
     """Move a drain's deadline, as far as its hook or evictor allows."""
+    if group is not None and duration is None:
+        node, duration = None, node
+    target = _node_or_group(node, group)
     if (duration is None) == (deadline is None):
         raise typer.BadParameter("Give either DURATION or --deadline WHEN.")
     from lastcall.cli.drains.intervene import intervene
@@ -226,15 +235,25 @@ def extend(
     if duration is not None:
         problem = f"{duration!r} is not a positive duration. Example: 1h30m."
         seconds = _seconds(duration, problem, "DURATION")
-        intervene(connection, Verb.EXTEND, node, output, yes=yes, seconds=seconds)
-    elif deadline is not None:
+        verb, at = Verb.EXTEND, None
+    else:
+        assert deadline is not None
+        verb = Verb.SET_DEADLINE
         at = parse_time(deadline) if re.search(f"{_ZONED}$", deadline) else None
         problem = (
             f"{deadline!r} is neither a positive duration nor a time with its zone. "
             "Examples: 30m, 2026-03-09T18:00:00Z."
         )
         seconds = 0.0 if at else _seconds(deadline, problem, "--deadline")
-        intervene(connection, Verb.SET_DEADLINE, node, output, yes=yes, seconds=seconds, at=at)
+    intervene(
+        connection, verb, target, output, yes=yes, seconds=seconds, at=at, is_group=node is None
+    )
+
+
+def _node_or_group(node: str | None, group: str | None) -> str:
+    if (node is None) == (group is None):
+        raise typer.BadParameter("Give either NODE or --group NAME.")
+    return node or group or ""
 
 
 def _seconds(text: str, problem: str, hint: str) -> float:
@@ -248,7 +267,7 @@ def _seconds(text: str, problem: str, hint: str) -> float:
 
 @connected()
 def force(
-    node: NodeName,
+    node: AnyNodeName = None,
     budgets: Annotated[
         bool, typer.Option("--budgets", help="Only the pods whose eviction is refused.")
     ] = False,
@@ -256,6 +275,7 @@ def force(
         list[str] | None,
         typer.Option(metavar="[NAMESPACE/]NAME", help="Only this pod. It can be repeated."),
     ] = None,
+    group: WholeGroup = None,
     yes: o.Yes = False,
     *,
     connection: "Connection",
@@ -264,13 +284,26 @@ def force(
     """Stop the pods that block a drain, gracefully."""
     from lastcall.cli.drains.intervene import intervene
 
+    target = _node_or_group(node, group)
+    if pod and node is None:
+        raise typer.BadParameter("A pod is on one node. Give NODE.", param_hint="--pod")
     verb = Verb.FORCE_SOME if budgets or pod else Verb.FORCE
-    intervene(connection, verb, node, output, yes=yes, budgets=budgets, pods=pod or ())
+    intervene(
+        connection,
+        verb,
+        target,
+        output,
+        yes=yes,
+        budgets=budgets,
+        pods=pod or (),
+        is_group=node is None,
+    )
 
 
 @connected()
 def release(
-    node: NodeName,
+    node: AnyNodeName = None,
+    group: WholeGroup = None,
     yes: o.Yes = False,
     *,
     connection: "Connection",
@@ -279,4 +312,5 @@ def release(
     """Let the instance, or its evictor, go ahead now, whatever is left."""
     from lastcall.cli.drains.intervene import intervene
 
-    intervene(connection, Verb.RELEASE, node, output, yes=yes)
+    target = _node_or_group(node, group)
+    intervene(connection, Verb.RELEASE, target, output, yes=yes, is_group=node is None)

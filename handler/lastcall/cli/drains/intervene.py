@@ -11,12 +11,13 @@ from lastcall.aws import queue
 from lastcall.aws.identity import caller_arn
 from lastcall.aws.journal import Journal
 from lastcall.cli.connect import Connection
+from lastcall.cli.drains.locate import find_group
 from lastcall.cli.drains.naming import find_open_drain, title, title_with_evictor
 from lastcall.cli.options import Exit, Format
 from lastcall.cli.output import confirm, say, show_json
 from lastcall.drain.departure.commands import COMMAND_LIFETIME
 from lastcall.drain.model.cause_kinds import CauseKind
-from lastcall.drain.model.record import Cause, Drain, Receipt
+from lastcall.drain.model.record import Blocker, Cause, Drain, Receipt
 from lastcall.drain.model.words import BlockerKind, Outcome
 from lastcall.drain.outcome.summary import summarise
 from lastcall.errors import LastcallError
@@ -28,7 +29,7 @@ _POLL = 0.5
 def intervene(
     connection: Connection,
     verb: Verb,
-    node: str,
+    target: str,
     output: Format,
     *,
     yes: bool,
@@ -36,22 +37,54 @@ def intervene(
     at: float | None = None,
     budgets: bool = False,
     pods: Sequence[str] = (),
+    is_group: bool = False,
 ) -> None:
+    """`target` names a node, or with `is_group` a group, whose open drains all get the command."""
     journal = Journal(connection.aws, connection.settings)
-    drain = find_open_drain(journal, node)
-    titles = tuple(_pod_title(drain, name) for name in pods)
-    command = Command("", verb, drain.instance_id, "", 0, seconds, None, budgets, titles, at)
-    _ask(drain, command, yes=yes)
-    if verb is Verb.RELEASE and not yes:
+    drains = (
+        _of_group(connection, journal, target) if is_group else [find_open_drain(journal, target)]
+    )
+    titles = tuple(_pod_title(drains[0], name) for name in pods)
+    command = Command("", verb, "", "", 0, seconds, None, budgets, titles, at)
+    _ask(drains, command, yes=yes)
+    for drain in drains if verb is Verb.RELEASE and not yes else ():
         _check_still_meant(journal, drain)
 
-    drain, receipt = _await_receipt(journal, drain, send(connection, command))
-    name = title_with_evictor(drain)
+    caller = caller_arn(connection.aws)
+    sent = [
+        send(connection, replace(command, instance_id=one.instance_id), caller) for one in drains
+    ]
+    results = [_await_receipt(journal, *pair) for pair in zip(drains, sent, strict=True)]
     if output is Format.JSON:
-        show_json(
+        shown = [
             {"accepted": receipt.accepted, "result": receipt.result, "drain": summarise(drain)}
-        )
-    elif receipt.accepted and drain.outcome is Outcome.CALLED_OFF:
+            for drain, receipt in results
+        ]
+        show_json({"group": target, "nodes": shown} if is_group else shown[0])
+    else:
+        for drain, receipt in results:
+            _show(drain, receipt, verb)
+    if not all(receipt.accepted for _, receipt in results):
+        raise typer.Exit(Exit.NO)
+
+
+def _of_group(connection: Connection, journal: Journal, name: str) -> list[Drain]:
+    """An Auto Scaling group's name is in the records, so that works while Kubernetes is down."""
+    drains = journal.read_open().drains
+    if not any(drain.group == name for drain in drains):
+        found = find_group(connection, name)
+        name = found.group.name if found.group else name
+        in_pool = [drain for drain in drains if drain.instance_id in found.members]
+        if in_pool and not found.group:
+            return in_pool
+    if of_group := [drain for drain in drains if drain.group == name]:
+        return of_group
+    raise LastcallError(f"No drain is open in {name!r}. See the open ones with `lastcall status`.")
+
+
+def _show(drain: Drain, receipt: Receipt, verb: Verb) -> None:
+    name = title_with_evictor(drain)
+    if receipt.accepted and drain.outcome is Outcome.CALLED_OFF:
         say(f"{name} is open again.")
     elif receipt.accepted and drain.released_at:
         say(f"{name} is released, as {drain.outcome}.")
@@ -60,13 +93,11 @@ def intervene(
         say("The drain stays open until the node goes, or its evictor gives it back.")
     else:
         say(f"{name}: {'' if receipt.accepted else 'not done, because '}{receipt.result}.")
-    if not receipt.accepted:
-        raise typer.Exit(Exit.NO)
 
 
-def send(connection: Connection, command: Command) -> Command:
+def send(connection: Connection, command: Command, caller: str = "") -> Command:
     """Queues the command. Returns it as it was sent, with its id, caller and time."""
-    caller = caller_arn(connection.aws)
+    caller = caller or caller_arn(connection.aws)
     command = replace(command, id=uuid.uuid4().hex, caller=caller, sent_at=time.time())
     queue.send(connection.aws, connection.settings, write_command(command))
     return command
@@ -86,8 +117,21 @@ def _pod_title(drain: Drain, name: str) -> str:
     return found[0] if found else name
 
 
-def _ask(drain: Drain, command: Command, *, yes: bool) -> None:
-    """Asks before a command that can do harm, and exits unless the answer is yes."""
+def _ask(drains: Sequence[Drain], command: Command, *, yes: bool) -> None:
+    """Asks once before a command that can do harm, and exits unless the answer is yes."""
+    questions = [] if yes else list(filter(None, (_question(one, command) for one in drains)))
+    for question, at_stake in questions:
+        for blocker in at_stake:
+            say(f"Waiting for {blocker.text}", stderr=True)
+        if len(drains) > 1:
+            say(question, stderr=True)
+    if questions:
+        many = f"Do all of this, on {len(drains)} nodes?"
+        confirm(many if len(drains) > 1 else questions[0][0], yes=yes)
+
+
+def _question(drain: Drain, command: Command) -> tuple[str, list[Blocker]] | None:
+    """What to ask about one drain, with what is at stake. None if the command is harmless."""
     name = title_with_evictor(drain)
     at_stake = [blocker for blocker in drain.blockers if blocker.can_be_forced]
     match command.verb:
@@ -118,10 +162,8 @@ def _ask(drain: Drain, command: Command, *, yes: bool) -> None:
         ]:
             at_stake, question = [], f"{due[0]}. Let pods onto {name} anyway?"
         case _:
-            return
-    for blocker in at_stake if not yes else []:
-        say(f"Waiting for {blocker.text}", stderr=True)
-    confirm(question, yes=yes)
+            return None
+    return question, at_stake
 
 
 def _check_still_meant(journal: Journal, asked_about: Drain) -> None:
@@ -142,7 +184,6 @@ def _await_receipt(journal: Journal, drain: Drain, command: Command) -> tuple[Dr
     end = time.monotonic() + COMMAND_LIFETIME + 10
     receipt = None
     while time.monotonic() < end:
-        time.sleep(_POLL)
         drain = journal.read_again(drain) or drain
         receipt = next((receipt for receipt in drain.commands if receipt.id == command.id), None)
         ends_it = receipt and receipt.accepted and command.verb in (Verb.RELEASE, Verb.REOPEN)
@@ -160,9 +201,12 @@ def _await_receipt(journal: Journal, drain: Drain, command: Command) -> tuple[Dr
                 accepted=False,
                 result=result,
             )
+        time.sleep(_POLL)
     state = (
         f"accepted the command, but cannot {command.verb} the node yet"
         if receipt
         else "did not answer, and the command has expired"
     )
-    raise LastcallError(f"The function {state}. Find out why with `lastcall doctor`.")
+    raise LastcallError(
+        f"{title(drain)}: the function {state}. Find out why with `lastcall doctor`."
+    )

@@ -1,13 +1,18 @@
 """Finds the nodes and groups that an operator names."""
 
 import re
+from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import dataclass
 
+from lastcall.aws.autoscaling import AutoScaling
+from lastcall.cli.connect import Connection
 from lastcall.drain.groups.fleet import IN_SERVICE
-from lastcall.drain.model.observed import Group, Node
+from lastcall.drain.model.marks import NODE_POOL_LABEL
+from lastcall.drain.model.observed import MANAGED_TAG, Group, Node
 from lastcall.errors import LastcallError
 from lastcall.kube.client import Kube
-from lastcall.kube.nodes import get_node, names_by_instance
+from lastcall.kube.nodes import get_node, list_labelled, names_by_instance
 from lastcall.reconcile.preview import Previewer
 
 
@@ -33,19 +38,53 @@ def find_nodes(previewer: Previewer, names: list[str]) -> list[Located]:
     return found
 
 
-def find_group(previewer: Previewer, name: str) -> Group:
-    cluster = previewer.settings.cluster_name
-    groups = previewer.autoscaling.groups_of(cluster)
-    if name not in groups:
+@dataclass(frozen=True)
+class NodeGroup:
+    """An Auto Scaling group, a managed node group or a NodePool."""
+
+    name: str
+    members: Mapping[str, Group | Node]  # Each one's owner, by instance id.
+    group: Group | None = None  # None for a NodePool.
+
+    @property
+    def title(self) -> str:
+        return f"{'group' if self.group else 'NodePool'} {self.name}"
+
+    @property
+    def in_service(self) -> dict[str, Group | Node]:
+        return {
+            key: owner
+            for key, owner in self.members.items()
+            if (
+                owner.states[key] == IN_SERVICE
+                if isinstance(owner, Group)
+                else not owner.is_deleted
+            )
+        }
+
+
+def find_group(connection: Connection, name: str) -> NodeGroup:
+    """An Auto Scaling group's own name comes first, since no two have the same."""
+    cluster = connection.settings.cluster_name
+    groups = AutoScaling(connection.aws).groups_of(cluster)
+    if group := groups.get(name):
+        return NodeGroup(name, dict.fromkeys(group.states, group), group)
+    managed = {one.tags[MANAGED_TAG]: one for one in groups.values() if MANAGED_TAG in one.tags}
+    pools = defaultdict[str, dict[str, Group | Node]](dict)
+    for node in list_labelled(connection.kube, NODE_POOL_LABEL):
+        if node.instance_id:
+            pools[node.labels[NODE_POOL_LABEL]][node.instance_id] = node
+    if name in managed and name in pools:
         raise LastcallError(
-            f"Cluster {cluster} has no group {name!r}. Name one of: {', '.join(groups) or 'none'}."
+            f"{name!r} is both a managed node group and a NodePool. For the first, give its Auto "
+            f"Scaling group, {managed[name].name}. For the second, give nodepool/{name}."
         )
-    return groups[name]
-
-
-def in_service(group: Group) -> dict[str, Group]:
-    """The group, by the id of each of its instances that are in service."""
-    return {key: group for key, state in group.states.items() if state == IN_SERVICE}
+    if group := managed.get(name):
+        return NodeGroup(name, dict.fromkeys(group.states, group), group)
+    if (pool := name.removeprefix("nodepool/")) in pools:
+        return NodeGroup(pool, pools[pool])
+    known = ", ".join(dict.fromkeys([*groups, *managed, *pools])) or "none"
+    raise LastcallError(f"Cluster {cluster} has no group {name!r}. Name one of: {known}.")
 
 
 def instance_of(kube: Kube, given: str) -> str:

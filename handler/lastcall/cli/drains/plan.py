@@ -5,7 +5,7 @@ from dataclasses import replace
 from functools import partial
 
 from lastcall.cli.connect import Connection
-from lastcall.cli.drains.locate import Located, find_group, find_nodes, in_service
+from lastcall.cli.drains.locate import NodeGroup, find_group, find_nodes
 from lastcall.cli.drains.naming import evictor_of, setting_of, title
 from lastcall.cli.options import Format
 from lastcall.cli.output import console, progress, say, show_json, show_table, table
@@ -25,7 +25,7 @@ from lastcall.evictors import Evictor, Sign, evictor_for, profile_of
 from lastcall.kube import gate
 from lastcall.kube.node_claims import claim_of
 from lastcall.kube.pods import pods_matching, shinyproxy_apps
-from lastcall.reconcile.preview import Previewer
+from lastcall.reconcile.preview import Preview, Previewer
 
 
 def show_plan(connection: Connection, name: str, output: Format) -> None:
@@ -33,7 +33,8 @@ def show_plan(connection: Connection, name: str, output: Format) -> None:
     previewer = Previewer(settings, connection.aws, connection.kube)
     (target,) = find_nodes(previewer, [name])
     with progress() as previewer.tell:
-        found = _forecast(connection, previewer, target)
+        preview = previewer.look_at({target.instance_id: target.owner}, together=False)
+        found = _forecast(connection, previewer, preview, preview.drains[0], target.owner)
     everyone = pods_matching(connection.kube, "") if shinyproxy_apps(connection.kube) else []
     if missing := missing_server_warning(everyone, settings.shinyproxy_server_selector):
         found.warnings.append(f"{missing} Set ShinyproxyServerSelector.")
@@ -44,11 +45,15 @@ def show_plan(connection: Connection, name: str, output: Format) -> None:
         show_forecast(found)
 
 
-def _forecast(connection: Connection, previewer: Previewer, target: Located) -> Forecast:
+def _forecast(
+    connection: Connection,
+    previewer: Previewer,
+    preview: Preview,
+    drain: Drain,
+    owner: Group | Node,
+) -> Forecast:
     """Forecasts the node's removal by the evictor that has it, or else by its group."""
-    owner, settings = target.owner, previewer.settings
-    preview = previewer.look_at({target.instance_id: owner}, together=False)
-    (drain,) = preview.drains
+    settings = previewer.settings
     seen, now = preview.seen(drain), previewer.clock.now()
     evictor = _likely_evictor(drain, seen.node)
     is_gated = evictor is not None and has_gate(connection)
@@ -110,6 +115,11 @@ def group_warnings(previewer: Previewer, group: Group, *, needs_hook: bool = Tru
         )
 
 
+def pool_warnings(connection: Connection, found: NodeGroup) -> Iterator[str]:
+    if found.group is None and not has_gate(connection):
+        yield "The cluster has no gate, so Karpenter would evict these pods without lastcall."
+
+
 def has_gate(connection: Connection) -> bool:
     """Whether the cluster calls the gate. A caller who may not look goes by the stack."""
     try:
@@ -142,9 +152,17 @@ def _how_to_remove(connection: Connection, node: Node) -> str:
 
 def show_ranking(connection: Connection, name: str, output: Format) -> None:
     previewer = Previewer(connection.settings, connection.aws, connection.kube)
-    group = find_group(previewer, name)
+    found_group = find_group(connection, name)
+    members = found_group.in_service
     with progress() as previewer.tell:
-        forecasts = previewer.forecasts(in_service(group), together=False)
+        if found_group.group:
+            forecasts = previewer.forecasts(members, together=False)
+        else:
+            preview = previewer.look_at(members, together=False)
+            forecasts = [
+                _forecast(connection, previewer, preview, drain, members[drain.instance_id])
+                for drain in preview.drains
+            ]
     ranked = sorted(
         forecasts,
         key=lambda forecast: (
@@ -155,7 +173,7 @@ def show_ranking(connection: Connection, name: str, output: Format) -> None:
             title(forecast.drain),
         ),
     )
-    notes = connection.teardown_notes()
+    notes = [*pool_warnings(connection, found_group), *connection.teardown_notes()]
     if output is Format.JSON:
         show_json(
             {"group": name, "nodes": [as_json(forecast) for forecast in ranked], "warnings": notes}
@@ -163,7 +181,7 @@ def show_ranking(connection: Connection, name: str, output: Format) -> None:
         return
     for note in notes:
         say(note, "yellow", stderr=True)
-    say(f"The nodes of group {name}, cheapest to remove first.", stderr=True)
+    say(f"The nodes of {found_group.title}, cheapest to remove first.", stderr=True)
     show_table(
         ["NODE", "INSTANCE", "HOLD", "EVICTIONS", "SESSIONS", "DISRUPTIONS", "FIRST BLOCKER"],
         [

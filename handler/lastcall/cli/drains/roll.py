@@ -1,11 +1,12 @@
 """`lastcall plan --group NAME --roll`."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from lastcall.cli.connect import Connection
 from lastcall.cli.drains import harms, plan, remedies, report
-from lastcall.cli.drains.locate import find_group, in_service
+from lastcall.cli.drains.locate import NodeGroup, find_group
 from lastcall.cli.drains.naming import short_name
 from lastcall.cli.drains.report import Section, some
 from lastcall.cli.options import ReportFormat
@@ -13,11 +14,13 @@ from lastcall.cli.output import progress, show_json
 from lastcall.drain.forecast.forecast import PodForecast
 from lastcall.drain.forecast.managed_upgrade import GATE_HOLD, PATIENCE, PAUSE, RETRY, CutShort
 from lastcall.drain.forecast.roll import Assumptions, Roll, forecast_roll
-from lastcall.drain.model.observed import Group
+from lastcall.drain.model.observed import MANAGED_TAG, Observation
 from lastcall.drain.model.words import BlockerKind
 from lastcall.drain.pods.verdicts import Action
 from lastcall.durations import format_duration
 from lastcall.errors import LastcallError
+from lastcall.evictors import Evictor, profile_of
+from lastcall.kube.node_claims import claim_of
 from lastcall.reconcile.preview import Previewer
 from lastcall.text import counted
 
@@ -46,13 +49,14 @@ class _Blocker:
 
 def show_roll(connection: Connection, name: str, flags: RollFlags, output: ReportFormat) -> None:
     previewer = Previewer(connection.settings, connection.aws, connection.kube)
-    group = find_group(previewer, name)
-    if not in_service(group):
-        raise LastcallError(f"Group {name} has no instance in service, so a roll replaces none.")
+    group = find_group(connection, name)
+    if not group.in_service:
+        empty = _sentence(group.title)
+        raise LastcallError(f"{empty} has no instance in service, so a roll replaces none.")
     assumed = _assumptions(connection, group, flags)
     with progress() as previewer.tell:
-        preview = previewer.look_at(in_service(group), together=False)
-        nodes = [(drain, preview.seen(drain)) for drain in preview.drains]
+        preview = previewer.look_at(group.in_service, together=False)
+        nodes = [(drain, _with_claim(connection, preview.seen(drain))) for drain in preview.drains]
         roll = forecast_roll(
             nodes,
             preview.budgets,
@@ -76,7 +80,7 @@ def show_roll(connection: Connection, name: str, flags: RollFlags, output: Repor
                 "pod_start_seconds": assumed.pod_start,
                 "pod_stop_seconds": assumed.pod_stop,
                 "terminate_first": assumed.terminates_first,
-                "gate": assumed.has_gate if assumed.is_managed else None,
+                "gate": assumed.has_gate if assumed.evictor else None,
             },
             "unblocked_seconds": round(roll.seconds),
             "longest_seconds": round(roll.longest),
@@ -93,38 +97,48 @@ def show_roll(connection: Connection, name: str, flags: RollFlags, output: Repor
     )
 
 
-def _assumptions(connection: Connection, group: Group, flags: RollFlags) -> Assumptions:
-    is_managed = "eks:nodegroup-name" in group.tags
-    if is_managed and flags.terminate_first:
+def _with_claim(connection: Connection, seen: Observation) -> Observation:
+    return replace(seen, claim=claim_of(connection.kube, seen.node)) if seen.node else seen
+
+
+def _assumptions(connection: Connection, group: NodeGroup, flags: RollFlags) -> Assumptions:
+    count = len(group.in_service)
+    if group.group is None:
+        evictor, usual = Evictor.KARPENTER, math.ceil(count / 10)  # A NodePool's default budget.
+    elif MANAGED_TAG in group.group.tags:
+        evictor, usual = Evictor.EKS, 1
+    else:
+        evictor, usual = None, max(1, count // 10)
+    if evictor and flags.terminate_first:
         raise LastcallError(
-            f"EKS manages group {group.name}, and the forecast of its upgrade launches first. "
-            "Drop --terminate-first."
+            f"{profile_of(evictor).title} manages {group.title}, and the forecast of its upgrade "
+            "launches first. Drop --terminate-first."
         )
-    usual = 1 if is_managed else max(1, len(in_service(group)) // 10)
-    has_gate = is_managed and (plan.has_gate(connection) if flags.gate is None else flags.gate)
+    has_gate = bool(evictor) and (plan.has_gate(connection) if flags.gate is None else flags.gate)
     return Assumptions(
         flags.at_once or usual,
         flags.node_start,
         flags.pod_start,
         flags.pod_stop,
         flags.terminate_first,
-        is_managed,
+        evictor,
         has_gate,
     )
 
 
 def _warnings(
-    connection: Connection, previewer: Previewer, group: Group, roll: Roll, assumed: Assumptions
+    connection: Connection, previewer: Previewer, group: NodeGroup, roll: Roll, assumed: Assumptions
 ) -> Iterator[str]:
-    yield from plan.group_warnings(previewer, group)
-    if assumed.is_managed and not assumed.has_gate:
+    if group.group:
+        yield from plan.group_warnings(previewer, group.group)
+    if assumed.evictor and not assumed.has_gate:
         yield (
-            "Without the gate, EKS evicts the pods before lastcall is asked. "
-            "To see what the gate would change, add --gate."
+            f"Without the gate, {profile_of(assumed.evictor).title} evicts the pods before "
+            "lastcall is asked. To see what the gate would change, add --gate."
         )
-    if not (assumed.is_managed or connection.settings.steer_refresh):
+    if not (assumed.evictor or connection.settings.steer_refresh):
         yield "SteerRefresh is false, so pods can move to old nodes, and be disrupted again there."
-    if others := len(group.states) - len(roll.nodes):
+    if others := len(group.members) - len(roll.nodes):
         yield f"Left out, as not in service: {counted(others, 'instance')}."
     yield from dict.fromkeys(warning for node in roll.nodes for warning in node.warnings)
     yield from connection.teardown_notes()
@@ -151,10 +165,10 @@ def _kind(entry: PodForecast) -> BlockerKind | None:
 
 
 def _sections(
-    group: Group, roll: Roll, assumed: Assumptions, found: list[harms.Harm], warnings: list[str]
+    group: NodeGroup, roll: Roll, assumed: Assumptions, found: list[harms.Harm], warnings: list[str]
 ) -> Iterator[Section]:
     blockers = _blockers(roll)
-    yield Section(f"Replacing group {group.name}", list(_verdict(roll, blockers, found)))
+    yield Section(f"Replacing {group.title}", list(_verdict(roll, blockers, found)))
     if warnings:
         yield Section("Warnings", warnings)
     yield Section(
@@ -229,6 +243,13 @@ def _assumed(assumed: Assumptions) -> Iterator[str]:
             f"The gate holds a node for {format_duration(GATE_HOLD)} at most (or --no-gate)."
             if assumed.has_gate
             else "No gate makes its evictions wait (or --gate)."
+        )
+    elif assumed.evictor:
+        yield f"Karpenter launches the new nodes first, and drains {nodes}."
+        yield (
+            "The gate holds it (or --no-gate)."
+            if assumed.has_gate
+            else "No gate holds it (or --gate)."
         )
     else:
         yield f"A refresh replaces {nodes}."

@@ -24,7 +24,7 @@ from lastcall.clock import format_time
 from lastcall.drain.departure.commands import refusal_to_extend
 from lastcall.drain.model.departure import Holder, Phase
 from lastcall.drain.model.record import Blocker, Drain
-from lastcall.drain.model.words import BlockerKind
+from lastcall.drain.model.words import BlockerKind, Outcome
 from lastcall.drain.outcome import disruptions, refusals
 from lastcall.drain.outcome.summary import in_full
 from lastcall.drain.pods.stop_times import Hold
@@ -38,6 +38,7 @@ _SHOWN = 8
 _USER_KEYS = ("openanalytics.eu/sp-user-id", "hub.jupyter.org/username")
 _REFRESH = 2.0
 _KUBE_PATIENCE = 3.0
+_CALLED_OFF_COUNTS_FOR = 15 * 60.0  # After that, the one who watches expects a new drain.
 _FAR = 48 * 3600.0
 _STALE_AFTER = 5 * 60.0  # Heartbeats are at most three minutes apart.
 
@@ -134,7 +135,8 @@ def watch_status(connection: Connection, node: str | None, output: Format) -> No
 
 def _is_last_word(connection: Connection, name: str, drain: Drain) -> bool:
     """Whether no later drain can be the one meant. A new instance can get an old node's name."""
-    if not follow.has_left_for_good(drain):
+    is_recent = time.time() < (drain.released_at or 0.0) + _CALLED_OFF_COUNTS_FOR
+    if not (follow.has_left_for_good(drain) or (drain.outcome is Outcome.CALLED_OFF and is_recent)):
         return False
     heir = _from_cluster(lambda: locate.instance_of(connection.kube, name))
     if heir not in (None, drain.instance_id):
@@ -256,10 +258,9 @@ def _hints(drain: Drain, flag: str) -> Iterator[str]:
         drain.instance_id,
         {blocker.kind for blocker in drain.blockers if blocker.can_be_forced},
     )
-    if session := next(
-        (blocker for blocker in drain.blockers if blocker.kind is BlockerKind.SESSION), None
-    ):
-        yield f"To see whose it is: {user_command(session.subject)}"
+    sessions = {state.pod for state in drain.pods.values() if state.is_session}
+    if session := next((one.subject for one in drain.blockers if one.subject in sessions), None):
+        yield f"To see whose it is: {user_command(session)}"
     if kinds or any(blocker.kind is BlockerKind.LATER for blocker in drain.blockers):
         yield f"To stop them now: lastcall force {name}{flag}"
     if BlockerKind.REFUSAL in kinds and len(kinds) > 1:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from statistics import median
 
-from lastcall.cli.drains import harms, remedies
+from lastcall.cli.drains import harms, outages, remedies
 from lastcall.cli.drains.history_detail import held
 from lastcall.cli.drains.naming import evictor_of, short_name
 from lastcall.cli.drains.report import Section, some
@@ -54,6 +54,8 @@ class Summary:
         self._blockers: list[_Time] = []
         self._namespaces: Counter[str] = Counter()
         self._add_up_time()
+        self._outages = outages.by_workload(drains)
+        self._prevented = outages.prevented(self._handled)
 
     def _add_up_time(self) -> None:
         waits: dict[tuple[str, str], _Time] = {}
@@ -99,6 +101,8 @@ class Summary:
             "longest_waits": [asdict(wait) for wait in self._waits],
             "disruption_count": self._known_count if is_whole else None,
             "disruptions": harms.as_json(self._harms),
+            "outages": [asdict(outage) for outage in self._outages],
+            "prevented_estimate": [asdict(entry) for entry in self._prevented],
             "foreseen": harms.as_json(self._foreseen),
             "blockers": [
                 {"workload": blocker.subject, "remedy": _remedy(blocker)}
@@ -118,6 +122,7 @@ class Summary:
             return
         none = "None that lastcall saw." if self._unknown or self._skipped else "None."
         yield harms.section("Workloads that were harmed", self._harms, none)
+        yield from outages.sections(self._outages, self._prevented)
         if self._observed:
             none = "None where it could look." if self._unforeseen else "None."
             yield harms.section("Harm that observe mode foresaw", self._foreseen, none)

@@ -6,7 +6,7 @@ from lastcall.drain.departure import causes, due_time, evictions
 from lastcall.drain.departure.deadline import begin_hold, lower_ceiling
 from lastcall.drain.groups.fleet import LEAVING_POOL, NEW_ROOT_VOLUME, RETURNING_TO_POOL
 from lastcall.drain.model.departure import Phase
-from lastcall.drain.model.observed import Group, HookSettings, Instance, Node
+from lastcall.drain.model.observed import MANAGED_TAG, Group, HookSettings, Instance, Node
 from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.record import Drain, Hook, InstanceFacts, Timing
 from lastcall.drain.outcome import unverified
@@ -43,7 +43,7 @@ def open_drain(instance_id: str, group: Group | None, policy: Policy, now: float
         deadline=now + policy.max_hold,
         ceiling=now + 48 * 3600,
         instance=InstanceFacts(
-            managed=group is not None and "eks:nodegroup-name" in group.tags,
+            managed=group is not None and MANAGED_TAG in group.tags,
             replacement_coming=group is not None and group.is_growing,
             attached_balancers=list(group.balancers if group else ()),
         ),

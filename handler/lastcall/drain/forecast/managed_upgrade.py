@@ -9,17 +9,17 @@ from dataclasses import dataclass, replace
 
 from lastcall.drain.forecast import plain_evictions
 from lastcall.drain.forecast.evicted import held_by_gate
-from lastcall.drain.forecast.forecast import Forecast, PodForecast, forecast
+from lastcall.drain.forecast.forecast import Forecast, forecast
 from lastcall.drain.forecast.imagined_cluster import ImaginedCluster, Pace
 from lastcall.drain.model.observed import Budget, Observation
 from lastcall.drain.model.record import Drain
-from lastcall.drain.pods import judging
 from lastcall.drain.pods.verdicts import Action
 from lastcall.durations import format_duration
 from lastcall.evictors import PROFILES, Evictor
 from lastcall.settings import Settings
 
-_EKS = PROFILES[Evictor.EKS]
+EVICTOR = Evictor.EKS
+_EKS = PROFILES[EVICTOR]
 PATIENCE = _EKS.patience or math.inf
 GATE_HOLD = PATIENCE - _EKS.opens_before
 PAUSE = 60.0
@@ -46,7 +46,7 @@ def with_gate(
     now: float,
     pace: Pace,
 ) -> Turn:
-    held, evicted = held_by_gate(drain, seen, Evictor.EKS, now, hook_follows=True)
+    held, evicted = held_by_gate(drain, seen, EVICTOR, now, hook_follows=True)
     found = forecast(held, evicted, budgets, settings, now, pace)
     cut = list(_of_budgets_and_grace(found))
     if held.deadline < drain.deadline:
@@ -82,31 +82,19 @@ def plainly(
 ) -> Turn:
     """Without the gate, lastcall gets a node that has only its daemons and its balancers left."""
     cluster = ImaginedCluster(seen, budgets, pace, now)
-    evictions = plain_evictions.evict_all(drain, cluster, settings, now, RETRY)
+    evictions = plain_evictions.forecast(drain, cluster, settings, now, EVICTOR)
     rest = forecast(drain, _emptied(seen), budgets, settings, now, pace)
-    evicted = [
-        PodForecast(
-            judged.pod,
-            replace(judged.verdict, action=Action.EVICT, reason="EKS evicts it"),
-            after_balancers=False,
-            blocker=evictions.refused.get(judged.pod.uid, ""),
-            is_refused=judged.pod.uid in evictions.refused,
-        )
-        for judged in judging.judge_all(drain, seen.pods, settings, now)
-        if plain_evictions.is_evicted(judged.pod)
-    ]
-    longest = max(evictions.seconds, PATIENCE * bool(evictions.refused))
     found = replace(
         rest,
-        pods=[*evicted, *rest.pods],
-        hold=evictions.seconds + PAUSE + rest.hold,
-        longest_hold=longest + PAUSE + rest.longest_hold,
+        pods=[*evictions.pods, *rest.pods],
+        hold=evictions.hold + PAUSE + rest.hold,
+        longest_hold=evictions.longest_hold + PAUSE + rest.longest_hold,
         disruptions=[*evictions.disruptions, *rest.disruptions],
-        emptying=evictions.seconds,
+        emptying=evictions.hold,
     )
     cut = list(_of_budgets_and_grace(found))
-    if evictions.seconds > PATIENCE:
-        text = f"Its pods need {format_duration(evictions.seconds)} to go. The upgrade fails"
+    if evictions.hold > PATIENCE:
+        text = f"Its pods need {format_duration(evictions.hold)} to go. The upgrade fails"
         cut.append(CutShort(_name(found), "", text, fails_upgrade=True))
     return found, cut
 

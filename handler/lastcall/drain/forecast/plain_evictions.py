@@ -1,46 +1,69 @@
 """What happens to a node's pods when someone else evicts them, and nothing makes that wait."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Iterable, Sequence, Set
+from dataclasses import replace
 
 from lastcall.drain.context import Context
+from lastcall.drain.departure import opening
+from lastcall.drain.forecast.forecast import Forecast, PodForecast
 from lastcall.drain.forecast.imagined_cluster import ImaginedCluster
-from lastcall.drain.model.observed import Pod
+from lastcall.drain.model.departure import Phase
+from lastcall.drain.model.observed import Observation, Pod
 from lastcall.drain.model.pod_state import Exposure
-from lastcall.drain.model.record import Disruption, Drain
+from lastcall.drain.model.policy import Mode, Policy
+from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import DisruptionKind
 from lastcall.drain.outcome import disruptions
+from lastcall.drain.pods import judging
 from lastcall.drain.pods.verdicts import Action, Judged
 from lastcall.drain.pods.wanted import would_be_drained
 from lastcall.drain.stops import exposure
+from lastcall.evictors import profile_of
 from lastcall.settings import Settings
-
-
-@dataclass(frozen=True)
-class Evictions:
-    seconds: float  # Until the last pod that can be evicted is gone.
-    refused: dict[str, str]  # By UID: why its budget never lets the pod go.
-    disruptions: list[Disruption]
 
 
 def is_evicted(pod: Pod) -> bool:
     return pod.is_live and would_be_drained(pod)
 
 
-def evict_all(
-    drain: Drain, cluster: ImaginedCluster, settings: Settings, now: float, retry: float
-) -> Evictions:
-    """Evicts all pods at once, and asks again every `retry` seconds for those that are refused."""
+def evict_at_once(cluster: ImaginedCluster, pods: Iterable[Pod], now: float) -> dict[str, float]:
+    """Evicts each pod that its budget lets go. Returns when each will be gone, by UID."""
+    return {pod.uid: cluster.stop(pod, now) for pod in pods if cluster.refusal(pod) is None}
+
+
+def record_estimate(drain: Drain, seen: Observation, settings: Settings, now: float) -> None:
+    """Records once what `kubectl drain` would have harmed with its first evictions."""
+    is_whole = seen.node is not None and not (seen.unread or seen.teardown)
+    if drain.progress.plain_harms is None and drain.departure.phase is Phase.EMPTYING and is_whole:
+        budgets = {
+            one.title: one for around in seen.surroundings.values() for one in around.budgets
+        }
+        cluster = ImaginedCluster(seen, list(budgets.values()), now=now)
+        plain = opening.open_drain(
+            drain.instance_id, None, Policy(Mode.ENFORCE, settings.max_hold), now
+        )
+        context = Context(plain, cluster.seen, settings, now)
+        _record_harm(context, evict_at_once(cluster, filter(is_evicted, seen.pods), now).keys())
+        name_workloads(plain, seen.pods)
+        harms = defaultdict[str, list[DisruptionKind]](list)
+        for workload, kind in sorted({(harm.workload, harm.kind) for harm in plain.disruptions}):
+            harms[workload].append(kind)
+        drain.progress.plain_harms = dict(harms)
+
+
+def forecast(
+    drain: Drain, cluster: ImaginedCluster, settings: Settings, now: float, evictor: str
+) -> Forecast:
+    """Evicts all pods at once, and asks again at the evictor's pace for those that are refused."""
+    profile, pods = profile_of(evictor), cluster.seen.pods
+    judged, retry = judging.judge_all(drain, pods, settings, now), profile.retry
     drain, began_at, emptied_at = drain.model_copy(deep=True), now, now
-    pods = cluster.seen.pods
     while True:
         context = Context(drain, cluster.seen, settings, now)
-        for pod in filter(is_evicted, cluster.seen.pods):
-            if cluster.refusal(pod) is None:
-                context.plan.evict.append(pod)
-                emptied_at = max(emptied_at, cluster.stop(pod, now))
-        if context.plan.evict:
-            _record_harm(context)
+        if gone_at := evict_at_once(cluster, filter(is_evicted, cluster.seen.pods), now):
+            emptied_at = max(emptied_at, *gone_at.values())
+            _record_harm(context, gone_at.keys())
         if all(moment < now for moment in cluster.turning_points):
             break
         while soon := [moment for moment in cluster.turning_points if now <= moment <= now + retry]:
@@ -52,7 +75,20 @@ def evict_all(
         if harm.kind is DisruptionKind.WORK_CUT_SHORT:  # No setting of ours reaches this evictor.
             harm.remedy = "Let it finish first, or turn the gate on, which gives it some time"
     refused = {pod.uid: cluster.refusal(pod) or "" for pod in filter(is_evicted, cluster.seen.pods)}
-    return Evictions(emptied_at - began_at, refused, drain.disruptions)
+    evicted = [
+        PodForecast(
+            entry.pod,
+            replace(entry.verdict, action=Action.EVICT, reason=f"{profile.title} evicts it"),
+            after_balancers=False,
+            blocker=refused.get(entry.pod.uid, ""),
+            is_refused=entry.pod.uid in refused,
+        )
+        for entry in judged
+        if is_evicted(entry.pod)
+    ]
+    seconds = emptied_at - began_at
+    longest = max(seconds, (profile.patience or settings.max_hold) * bool(refused))
+    return Forecast(drain, evicted, [], seconds, longest, drain.disruptions, seconds)
 
 
 def name_workloads(drain: Drain, pods: Sequence[Pod]) -> None:
@@ -69,8 +105,8 @@ def record_eviction(drain: Drain, judged: Judged, found: Exposure, now: float) -
         disruptions.record_lost_session(drain, judged.pod.title, "is evicted at once", now)
 
 
-def _record_harm(context: Context) -> None:
-    evicted = {pod.uid for pod in context.plan.evict}
+def _record_harm(context: Context, evicted: Set[str]) -> None:
+    context.plan.evict = [pod for pod in context.seen.pods if pod.uid in evicted]
     peers = exposure.peers_afterwards(context)
     for judged in context.pods:
         if judged.pod.uid in evicted:

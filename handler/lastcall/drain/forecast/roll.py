@@ -9,13 +9,15 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
-from lastcall.drain.forecast import managed_upgrade
+from lastcall.drain.forecast import managed_upgrade, plain_evictions
+from lastcall.drain.forecast.evicted import held_by_gate
 from lastcall.drain.forecast.forecast import Forecast, forecast
-from lastcall.drain.forecast.imagined_cluster import Pace
+from lastcall.drain.forecast.imagined_cluster import ImaginedCluster, Pace
 from lastcall.drain.forecast.losses import Losses
 from lastcall.drain.forecast.managed_upgrade import CutShort
 from lastcall.drain.model.observed import Budget, Observation
 from lastcall.drain.model.record import Drain
+from lastcall.evictors import Evictor
 from lastcall.settings import Settings
 
 Leaving = tuple[Drain, Observation]
@@ -28,8 +30,12 @@ class Assumptions:
     pod_start: float
     pod_stop: float  # After its preStop hook, and within its grace period.
     terminates_first: bool = False
-    is_managed: bool = False  # EKS evicts the pods, and only then terminates the instance.
+    evictor: Evictor | None = None  # It evicts the pods, and only then terminates the instance.
     has_gate: bool = False
+
+    @property
+    def is_managed(self) -> bool:
+        return self.evictor is managed_upgrade.EVICTOR
 
 
 @dataclass
@@ -89,6 +95,11 @@ class _Batch:
             found, cut = play(drain, seen, self.budgets, self.settings, self.now, self._pace(0.0))
             self.roll.cut_short += cut
             return found
+        if evictor := self.assumed.evictor:
+            if not self.assumed.has_gate:
+                cluster = ImaginedCluster(seen, self.budgets, self._pace(0.0), self.now)
+                return plain_evictions.forecast(drain, cluster, self.settings, self.now, evictor)
+            drain, seen = held_by_gate(drain, seen, evictor, self.now, hook_follows=False)
         drain, before = _out_of_attached_balancers(drain)
         found = forecast(drain, seen, self.budgets, self.settings, self.now, self._pace(before))
         return replace(found, hold=before + found.hold, longest_hold=before + found.longest_hold)

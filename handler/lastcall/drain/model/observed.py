@@ -17,6 +17,7 @@ from lastcall.drain.model.words import OpenEnum
 from lastcall.label_selectors import Selector
 
 DAEMON_POD = "cluster-autoscaler.kubernetes.io/daemonset-pod"
+MANAGED_TAG = "eks:nodegroup-name"  # On the Auto Scaling group of a managed node group.
 HASH = "pod-template-hash"
 ROLLOUT_HASH = "rollouts-pod-template-hash"  # Argo's Services select it, so it is never changed.
 CHANGED = "lastcall-leaving"  # The value of each label that we change.

@@ -63,6 +63,7 @@ class Exposure(Stored):
     lag: float = 0.0
     last_of: str = ""  # The workload that would be down.
     last_in: str = ""  # The Service or the target group that would have nothing left.
+    last_service: str = ""  # That Service, or the one behind that group.
     no_twin: str = ""
     no_unlisting: str = ""
     lists_unready: bool = False  # So no preStop hook can cover the lag.

@@ -200,6 +200,8 @@ class Disruption(Stored):
     at: float
     accepted: bool = False  # By the pod's owner, so it raises no alarm.
     workload: str = ""
+    service: str = ""  # The Service that it left with no pod.
+    ended_at: float | None = None  # When that Service had a ready pod again.
 
 
 class Replacement(Stored):
@@ -288,6 +290,9 @@ class Progress(Stored):
     autoscaler_seen_at: float | None = None
     launch_seen_at: float | None = None
     replacements: dict[str, Replacement] = Field(default_factory=dict)  # By workload.
+    handovers: dict[str, Owner] = Field(default_factory=dict)  # Under way, by workload.
+    # The kinds of harm that a plain drain would have done, by workload. It is an estimate.
+    plain_harms: dict[str, list[DisruptionKind]] | None = None
     evicting: bool = True
     workloads_gone_at: float | None = None
     volumes_done: bool = False
@@ -342,7 +347,7 @@ class Drain(Stored):
     timeline: list[Entry] = Field(default_factory=list)
     dropped: int = 0  # Lines that were cut from the timeline.
     warned: list[str] = Field(default_factory=list)
-    told: list[str] = Field(default_factory=list)  # The workloads that have had an Event.
+    told: list[str] = Field(default_factory=list)  # The Events that workloads have had.
     forced: list[str] = Field(default_factory=list)
     cut: list[str] = Field(default_factory=list)
     disruptions: list[Disruption] = Field(default_factory=list)

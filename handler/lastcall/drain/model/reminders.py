@@ -35,6 +35,14 @@ class Recorded(Reminder):
     refused: list[str] = Field(default_factory=list)
 
 
+class Outage(Reminder):
+    """A drain in the history that has left a Service with no pod. By instance id."""
+
+    KIND = "outage"
+
+    started_at: float
+
+
 class Scheduled(Reminder):
     """Maintenance that EC2 lists. It is kept for as long as EC2 does."""
 
@@ -154,7 +162,4 @@ class Asked(Reminder):
         return self.passes and (self.uid, self.cordoned_at) == (uid, cordoned_at)
 
 
-KINDS: dict[str, type[Reminder]] = {
-    kind.KIND: kind
-    for kind in (Recorded, Scheduled, Steering, Launch, Caution, Interruption, Pulse, Terms, Asked)
-}
+KINDS: dict[str, type[Reminder]] = {kind.KIND: kind for kind in Reminder.__subclasses__()}

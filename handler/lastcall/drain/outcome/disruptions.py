@@ -15,7 +15,9 @@ from lastcall.durations import format_duration
 MAX_DISRUPTIONS = 40  # Ten drains' summaries must fit in one call to EventBridge.
 _MORE = "others"
 
-_SPARE_REPLICA = f'Run a replica on another node, or annotate its pods {ACCEPT_GAP}: "true"'
+_SPARE_REPLICA = (
+    f'See with `lastcall check` if a replica is safe, or annotate its pods {ACCEPT_GAP}: "true"'
+)
 _READY_ONLY = "Give its clients a Service without publishNotReadyAddresses"
 _GAPS = (Kind.LAST_REPLICA, Kind.UNCOVERED_LAG, Kind.DIED_SERVING)  # That an owner can accept.
 
@@ -78,7 +80,8 @@ def record_stop(drain: Drain, exposure: Exposure, now: float, *, dies: bool = Fa
         remedy = "Let lastcall evict it: `lastcall plan` shows which rule keeps it"
         harms.insert(0, (Kind.DIED_SERVING, exposure.pod, text, remedy))
     for harm in harms:
-        _record(drain, harm, now, accepted=exposure.accepted)
+        service = exposure.last_service if harm[0] is Kind.LAST_REPLICA else ""
+        _record(drain, harm, now, accepted=exposure.accepted, service=service)
 
 
 def notice_balancers(drain: Drain, now: float) -> None:
@@ -133,6 +136,21 @@ def record_abandoned_balancers(drain: Drain, now: float) -> None:
             _record(drain, (Kind.WAIT_GIVEN_UP, membership.name, text, remedy), now, reason=None)
 
 
+def open_outages(drain: Drain) -> list[Disruption]:
+    """The disruptions that took a Service down, which has not been seen to be back."""
+    return [found for found in drain.disruptions if found.service and found.ended_at is None]
+
+
+def record_recovery(outage: Disruption, pods: Sequence[Pod], now: float) -> None:
+    """Ends an outage if one of its Service's pods serves.
+
+    A pod that was ready before, such as a new leader, does not show when it took over.
+    """
+    since = [pod.ready_since or 0.0 for pod in pods if pod.is_serving and not pod.is_gated]
+    if since:
+        outage.ended_at = min(min(since), now) if min(since) >= outage.at else now
+
+
 def summary(drain: Drain) -> str:
     first, *others = drain.disruptions
     return first.text + (f", and {len(others)} more" if others else "")
@@ -164,13 +182,14 @@ def _record(
     *,
     accepted: bool = False,
     workload: str = "",
+    service: str = "",
 ) -> None:
     """Adds a disruption once. `reason` is its Event's, or None if the timeline says it already."""
     kind, subject, text, remedy = harm
     accepted &= kind in _GAPS
     workload = workload or owners.workload_of(drain, subject)
     if not accepted:
-        owners.tell(drain, workload, "DisruptedByDrain", f"{text}. {remedy}", now)
+        owners.tell_of_harm(drain, workload, kind, f"{text}. {remedy}", now)
     if any(
         (disruption.kind, disruption.subject) == (kind, subject[:MAX_TEXT])
         for disruption in drain.disruptions
@@ -194,6 +213,7 @@ def _record(
             at=now,
             accepted=accepted,
             workload=workload if subject != _MORE else "",
+            service=service if subject != _MORE else "",
         )
     )
     if reason is not None:

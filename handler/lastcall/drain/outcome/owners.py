@@ -1,15 +1,16 @@
-"""Names the workload behind each pod that matters, and tells its team, once in each drain."""
+"""Names the workload behind each pod that matters, and tells its team with Events."""
 
 from collections.abc import Sequence
 
 from lastcall.clock import format_time
+from lastcall.drain.model.departure import Phase
 from lastcall.drain.model.observed import Observation, Pod
 from lastcall.drain.model.pod_state import Owner
 from lastcall.drain.model.record import Blocker, Drain
 from lastcall.drain.model.words import BlockerKind
 
 _ROUTINE_REFUSAL = 30.0  # A budget holds most pods for a moment, until the last one's successor.
-_MOST_TOLD = 40
+_MOST_TOLD = 40  # On each topic.
 
 
 def notice(drain: Drain, seen: Observation, blockers: Sequence[Blocker], now: float) -> None:
@@ -26,9 +27,33 @@ def notice(drain: Drain, seen: Observation, blockers: Sequence[Blocker], now: fl
     for title, blocker in blocking.items():
         if title in pods and _is_worth_telling(drain, blocker, pods[title], now):
             end = f" It will be stopped at {format_time(blocker.until)}." if blocker.until else ""
-            tell(
-                drain, blocker.workload, "BlockingDrain", f"it waits for {blocker.text}.{end}", now
+            text = f"it waits for {blocker.text}.{end}"
+            _warn(drain, blocker.workload, "waits", "BlockingDrain", text, now)
+    _notice_handovers(drain, seen, now)
+
+
+def _notice_handovers(drain: Drain, seen: Observation, now: float) -> None:
+    """A workload's handover lasts from its first detached pod until none is left to move."""
+    live, handovers = [pod for pod in seen.pods if pod.is_live], drain.progress.handovers
+    for pod in live:
+        if pod.detached and pod.workload_title not in handovers and len(handovers) < _MOST_TOLD:
+            owner = handovers[pod.workload_title] = _owner_of(pod, seen)
+            text = (
+                f"Node {drain.node} is leaving, so lastcall has detached pod {pod.name} from its "
+                "ReplicaSet. An extra pod runs until the successor has taken over"
             )
+            drain.note(now, text, "HandoverStarted", owner=owner)
+    is_emptying = drain.departure.phase is Phase.EMPTYING
+    moving = {pod.workload_title for pod in live if pod.detached or is_emptying}
+    staying = {pod.workload_title for pod in live}
+    for workload in sorted(handovers.keys() - moving):
+        how = "its pod there runs on" if workload in staying else "its pods there were stopped"
+        end_handover(drain, workload, how, now)
+
+
+def end_handover(drain: Drain, workload: str, how: str, now: float) -> None:
+    text = f"The handover of {workload} from node {drain.node} has ended: {how}"
+    drain.note(now, text, "HandoverEnded", owner=drain.progress.handovers.pop(workload))
 
 
 def workload_of(drain: Drain, subject: str) -> str:
@@ -37,15 +62,21 @@ def workload_of(drain: Drain, subject: str) -> str:
     return next((state.workload for state in states if subject in (state.pod, state.workload)), "")
 
 
-def tell(drain: Drain, workload: str, reason: str, text: str, now: float) -> None:
-    """Has an Event posted on the workload, unless it has had one."""
+def tell_of_harm(drain: Drain, workload: str, kind: str, text: str, now: float) -> None:
+    _warn(drain, workload, kind, "DisruptedByDrain", text, now)
+
+
+def _warn(drain: Drain, workload: str, topic: str, reason: str, text: str, now: float) -> None:
+    """Has an Event posted on the workload, once for each topic, so that none hides another."""
     states = list(drain.pods.values())
     owner = next(
         (state.owner for state in states if state.owner and state.workload == workload), None
     )
-    if owner is not None and workload not in drain.told and len(drain.told) < _MOST_TOLD:
-        drain.told.append(workload)
-        drain.note(now, f"Node {drain.node} is leaving, and {text}", reason, owner=owner)
+    told = [key for key in drain.told if key.startswith(f"{topic} ")]
+    if owner is not None and f"{topic} {workload}" not in told and len(told) < _MOST_TOLD:
+        drain.told.append(f"{topic} {workload}")
+        text = f"Node {drain.node} is leaving, and {text}"
+        drain.note(now, text, reason, warning=True, owner=owner)
 
 
 def _is_worth_telling(drain: Drain, blocker: Blocker, pod: Pod, now: float) -> bool:

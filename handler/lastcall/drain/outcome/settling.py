@@ -2,7 +2,7 @@
 
 from lastcall.drain.model.record import MAX_TEXT, Drain
 from lastcall.drain.model.words import Outcome
-from lastcall.drain.outcome import disruptions, endings, progress, unverified
+from lastcall.drain.outcome import disruptions, endings, owners, progress, unverified
 from lastcall.durations import format_duration
 
 UNEVENTFUL = (Outcome.CLEAN, Outcome.NO_NODE, Outcome.CALLED_OFF, Outcome.OBSERVED)
@@ -29,6 +29,8 @@ def record_outcome(drain: Drain, outcome: Outcome, reason: str, now: float) -> N
     drain.outcome, drain.reason = outcome, reason[: 4 * MAX_TEXT]
     drain.settled_at = now
     progress.record_end(drain, now)
+    for workload in list(drain.progress.handovers):
+        owners.end_handover(drain, workload, f"the drain is over, as {outcome}", now)
     held = format_duration(now - drain.started_at)
     ending = (
         "Ending"

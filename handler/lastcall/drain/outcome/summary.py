@@ -26,7 +26,8 @@ def summarise(drain: Drain) -> dict[str, object]:
         "forced": drain.forced,
         "cut": drain.cut,
         "disruptions": [
-            {**describe(disruption), "at": format_time(disruption.at)}
+            describe(disruption)
+            | {"at": format_time(disruption.at), "outage_seconds": outage_seconds(disruption)}
             for disruption in drain.disruptions
         ],
         "disruption_count": count_of_disruptions(drain),
@@ -51,6 +52,11 @@ def count_of_foreseen(drain: Drain) -> int | None:
     """How many disruptions observe mode foresaw. None if it made no forecast."""
     has_forecast = drain.outcome is Outcome.OBSERVED and BLIND not in drain.unvouched
     return len(drain.foreseen) if has_forecast else None
+
+
+def outage_seconds(disruption: Disruption) -> int | None:
+    """From the stop of a Service's last pod until another was ready. None if that is not known."""
+    return None if disruption.ended_at is None else round(disruption.ended_at - disruption.at)
 
 
 def describe(disruption: Disruption) -> dict[str, object]:

@@ -260,7 +260,7 @@ def _send_ahead(context: Context, service: LocalService) -> list[Wait] | None:
         if len(service.ready) == 1:
             text = (
                 f"Service {service.title} has externalTrafficPolicy: Local and one ready pod, "
-                "so it is down until that pod runs elsewhere. Give it two replicas"
+                "so it is down until that pod runs elsewhere. See `lastcall check`"
             )
             drain.warn_once(now, service.title, text, "SingleLocalEndpoint")
             return None

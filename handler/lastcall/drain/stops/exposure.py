@@ -117,7 +117,8 @@ def of_pod(context: Context, judged: Judged, peers: Peers, *, is_deleted: bool =
             exposure.lag_of, exposure.lag = service, lag
             exposure.no_unlisting = _why_listed(context, pod, around)
             exposure.lists_unready = any(one.lists_unready for one in callers.proxied(pod, around))
-        if name := _last_in(context, pod, around, peers, is_deleted=is_deleted):
+        name, exposure.last_service = _last_in(context, pod, around, peers, is_deleted=is_deleted)
+        if name:
             exposure.last_in = name
             exposure.last_of = around.workload.title if around.workload else name
             exposure.no_twin = _why_no_successor(context, pod, around)
@@ -155,11 +156,11 @@ def _lag(context: Context, pod: Pod, around: Surroundings, peers: Peers) -> call
 
 def _last_in(
     context: Context, pod: Pod, around: Surroundings, peers: Peers, *, is_deleted: bool
-) -> str:
-    """What would have nothing left. A workload that nobody calls is not missed."""
+) -> tuple[str, str]:
+    """What would have nothing left, and its Service. A workload that nobody calls is not missed."""
     workload = around.workload
     if workload is not None and not workload.replicas:
-        return ""
+        return "", ""
     # Its peers on other leaving nodes may be stopped in the same pass, unless they take turns.
     in_turn = not is_deleted and (
         pod.uid in context.plan.limits
@@ -168,12 +169,12 @@ def _last_in(
         or any(budget.needed for budget in around.budgets)
     )
     if way := peers.last_in(pod, around, in_turn=in_turn):
-        return way.name
+        return way.name, way.service
     if workload and pod.on_host_network and memberships.may_reach_host_ports(context.drain):
         replicas = peers.replicas(pod, around)
         if not (replicas.serving if in_turn else replicas.staying):
-            return "its host port"
-    return ""
+            return "its host port", ""
+    return "", ""
 
 
 def _why_no_successor(context: Context, pod: Pod, around: Surroundings) -> str:

@@ -9,7 +9,7 @@ from lastcall.aws import eks
 from lastcall.drain.departure import asks, evictions, opening
 from lastcall.drain.groups import fleet
 from lastcall.drain.model import marks
-from lastcall.drain.model.observed import Claim, Group, Node, Pod
+from lastcall.drain.model.observed import MANAGED_TAG, Claim, Group, Node, Pod
 from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.record import Drain, Gate
 from lastcall.drain.model.reminders import Asked, Interruption, Terms
@@ -140,7 +140,7 @@ def find_evictor(
 
 def _is_updated(run: Invocation, group: Group, instance_id: str) -> bool:
     """Whether EKS is removing this instance, or all the old ones of its managed node group."""
-    name = group.tags.get("eks:nodegroup-name")
+    name = group.tags.get(MANAGED_TAG)
     if name is None:
         return False
     if group.states[instance_id].startswith("Terminating"):

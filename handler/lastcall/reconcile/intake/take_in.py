@@ -65,6 +65,9 @@ def _on_tick(run: Invocation, records: Records) -> None:
         records.look_now(drain)
         run.log.count("DrainsNearDeadline", is_near_deadline(drain, now))
         run.log.count("DrainsBlocked", blocked_since(drain, now) is not None)
+    ages = [round(now - drain.started_at) for drain in records.all()]
+    run.log.count("OpenDrains", len(ages))
+    run.log.count("OldestDrainSeconds", max(ages, default=0))
     with suppress(ApiError):  # The sweep has reported it.
         _check_mode_tags(run, records)
 

@@ -5,8 +5,9 @@ from contextlib import suppress
 
 from lastcall.aws.journal import serialise
 from lastcall.drain.model.record import MAX_TIMELINE, Drain, Leftover, Parked
-from lastcall.drain.model.reminders import Recorded, Scheduled
+from lastcall.drain.model.reminders import Outage, Recorded, Scheduled
 from lastcall.drain.model.words import Outcome
+from lastcall.drain.outcome.disruptions import open_outages
 from lastcall.drain.outcome.progress import BLOCKED
 from lastcall.drain.outcome.settling import record_release
 from lastcall.errors import ApiError, ConflictError, LastcallError
@@ -15,6 +16,7 @@ from lastcall.reconcile.runtime.reminders import Reminders
 from lastcall.reconcile.runtime.runtime import Known
 
 HOOK_MAY_COME_FOR = 3600.0  # A group can take minutes to notice that an instance is dead.
+_OUTAGE_FOLLOWED_FOR = 3600.0
 _OFF_WITHIN = 30.0  # Of a two-minute warning's end.
 
 
@@ -120,6 +122,11 @@ class Records:
                     started_at=drain.started_at,
                     leaves_by=drain.ceiling + _OFF_WITHIN if drain.departure.has_fixed_end else 0.0,
                 )
+            )
+        if open_outages(drain):
+            ends = at + _OUTAGE_FOLLOWED_FOR
+            self.reminders.keep(
+                Outage(key=drain.instance_id, expires_at=ends, started_at=drain.started_at)
             )
         for key in drain.dismissed:
             if scheduled := self.reminders.get(Scheduled, key):

@@ -13,7 +13,7 @@ from lastcall.clock import Clock
 from lastcall.connection import Connection
 from lastcall.drain.model.cause_kinds import CauseKind
 from lastcall.drain.model.observed import Balancer, Reading
-from lastcall.drain.model.record import Drain
+from lastcall.drain.model.record import Drain, Entry
 from lastcall.errors import ApiError, ClusterGoneError
 from lastcall.events import Heartbeats
 from lastcall.kube.client import Kube, load_library
@@ -48,6 +48,7 @@ class Known:
     saved_balancers: frozenset[str] = frozenset()
     saved_at: float = 0.0
     pace: Pace = field(default_factory=Pace)
+    status: Entry | None = None  # The last Event that told the Node what holds it.
 
 
 class Runtime:

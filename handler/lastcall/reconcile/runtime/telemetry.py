@@ -77,7 +77,8 @@ class Telemetry:
         if counts:
             metrics = self._metrics()
             for name, amount in counts.items():
-                metrics.add_metric(name, MetricUnit.Count, amount)
+                unit = MetricUnit.Seconds if name.endswith("Seconds") else MetricUnit.Count
+                metrics.add_metric(name, unit, amount)
             _write(metrics)
 
     def _metrics(self) -> EphemeralMetrics:

@@ -12,6 +12,7 @@ from lastcall.reconcile.upkeep.gate_watch import watch_gate
 from lastcall.reconcile.upkeep.hook_watch import watch_hooks
 from lastcall.reconcile.upkeep.launch_hook import follow_launches
 from lastcall.reconcile.upkeep.leftovers import reattach_leftovers
+from lastcall.reconcile.upkeep.outages import follow_outages
 from lastcall.reconcile.upkeep.warm_pool import reopen_returned_nodes
 
 
@@ -23,5 +24,6 @@ def keep_up(run: Invocation, records: Records, batch: Batch) -> None:
     if batch.is_tick:
         watch_gate(run, records)
         reattach_leftovers(run, records)
+        follow_outages(run, records)
         with suppress(ApiError):  # The sweep has reported it.
             watch_hooks(run, records)
