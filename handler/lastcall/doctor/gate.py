@@ -4,7 +4,7 @@ from lastcall.aws.functions import reserved_concurrency, unreserved_concurrency
 from lastcall.doctor import controllers, groups
 from lastcall.doctor.facts import ClusterFacts
 from lastcall.doctor.findings import CheckOutput, error, sentence, some, warning
-from lastcall.errors import ApiError
+from lastcall.errors import ApiError, LastcallError
 from lastcall.kube.gate import has_own_seats
 from lastcall.text import counted
 
@@ -38,7 +38,18 @@ def gate(seen: ClusterFacts, gate_function: str) -> CheckOutput:
     else:
         yield "A dry-run eviction came back from the gate."
     yield from concurrency(seen, gate_function)
-    if state.is_configured and not has_own_seats(seen.kube):
+    if state.is_configured:
+        yield from _flow_control(seen)
+
+
+def _flow_control(seen: ClusterFacts) -> CheckOutput:
+    """The function may not read a FlowSchema, so this needs the caller's kubeconfig."""
+    try:
+        has_seats = has_own_seats(seen.kube)
+    except LastcallError as failure:
+        yield f"The gate's FlowSchema was not checked: {sentence(failure)}"
+        return
+    if not has_seats:
         yield warning(
             "FlowSchema lastcall",
             "The gate has no FlowSchema and priority level of its own. When several nodes are "
