@@ -149,6 +149,10 @@ CASES = {
         [stateful_set(3, running("etcd")), service(clusterIP="None")], f"{DOWN} {EMPTY}", EMPTY
     ),
     "scratch data": Case([stateful_set(1, template(volumes=SCRATCH))], EMPTY, EMPTY),
+    "a patch would empty its scratch data": Case(
+        [deployment(1, template(volumes=SCRATCH), strategy=RECREATE), service()],
+        *(f"{DOWN} {EMPTY}", f"{DOWN} {EMPTY}", "", "restarts it without its data"),
+    ),
     "no readiness probe": Case(
         [deployment(1, template(main={})), service()], DOWN, DEAF, '"tcpSocket": {"port": 80}'
     ),

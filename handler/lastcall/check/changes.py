@@ -27,6 +27,7 @@ class Change:
     app: App  # As it would be.
     target: Key | None = None  # None: the pods of a controller that is not known.
     patch: Json | None = None  # To merge into the target. None: no YAML can say it.
+    restarts: bool = False  # It changes the pod template.
 
 
 def proposals(app: App, gaps: Set[str], settings: Settings) -> Iterator[Change]:
@@ -234,12 +235,14 @@ def _in_template(app: App, text: str, patch: Json) -> Change:
     """Takes a patch of a pod."""
     target = app.template_in
     if target is None:
-        return Change(f"{text}. Have its {app.key.kind} set this on its pods", app, None, patch)
+        return Change(
+            f"{text}. Have its {app.key.kind} set this on its pods", app, None, patch, True
+        )
     if target.kind != "Pod":
         patch = {"spec": {"template": patch}}
     if target.kind == "CronJob":
         patch = {"spec": {"jobTemplate": patch}}
-    return Change(text, app, target, patch)
+    return Change(text, app, target, patch, restarts=True)
 
 
 _DOWN_OR_HELD = Kind.LAST_REPLICA, Kind.WAIT_GIVEN_UP

@@ -75,7 +75,7 @@ def costs_of_any_move(app: App, *, is_down: bool) -> Iterator[Cost]:
     if spec.data_store and app.services and not spec.has_disk:
         kind = STARTS_EMPTY if spec.is_cache or is_member else STATE_LOST
         yield Cost(kind, f"its {spec.data_store} has no volume, so the new pod starts empty")
-    elif spec.scratch_data and pod.owner_kind == "StatefulSet" and not spec.has_disk:
+    elif spec.scratch_data and not spec.has_disk:
         yield Cost(STARTS_EMPTY, f"the new pod starts with an empty volume {spec.scratch_data}")
     if app.target_ports and not is_down and (container := spec.unprobed(app.target_ports)):
         text = f"container {container.name} has no readiness probe"

@@ -44,6 +44,11 @@ class PodSpec:
     def port_names(self) -> set[Port]:
         return {port for one in self.containers for port in one.ports if isinstance(port, str)}
 
+    @property
+    def may_lose_data(self) -> bool:
+        """Whether a restart may lose data that is not a cache's."""
+        return bool(self.data_store or self.scratch_data) and not (self.has_disk or self.is_cache)
+
     def unprobed(self, ports: Collection[Port]) -> Container | None:
         """A container that serves one of these ports, and counts as ready before it listens."""
         serving = [one for one in self.containers if not one.ports.isdisjoint(ports)]

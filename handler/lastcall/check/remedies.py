@@ -48,13 +48,18 @@ def fewest_changes(
     return accepting
 
 
-def remedy_of(made: Sequence[Change], inventory: Inventory, *, accepts: bool) -> Remedy:
+def remedy_of(app: App, made: Sequence[Change], inventory: Inventory, *, accepts: bool) -> Remedy:
+    """A patch of the pod template restarts the pods, so one that may lose data gets none."""
     patches: dict[Key | None, Json] = {}
+    steps = [change.text for change in made]
+    is_risky = app.spec.may_lose_data and any(change.restarts for change in made)
+    if is_risky:
+        steps.append("A change to its pod template restarts it without its data. A waiver does not")
     for change in made:
-        if change.patch is not None:
+        if change.patch is not None and not (is_risky and change.restarts):
             so_far = patches.get(change.target) or _naming(change.target, inventory)
             patches[change.target] = _merged(so_far, change.patch)
-    return Remedy([change.text for change in made], list(patches.values()), accepts)
+    return Remedy(steps, list(patches.values()), accepts)
 
 
 def _naming(key: Key | None, inventory: Inventory) -> Json:

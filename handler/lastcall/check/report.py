@@ -162,10 +162,6 @@ class _Checker:
         status, remedy = Status.OK, None
         if gaps := {cost.kind for cost in ours if cost.is_gap}:
             status, remedy = Status.GAP, self._remedy(app, gaps, removals)
-            if any(cost.kind == costs.STATE_LOST for cost in ours):
-                remedy = replace(
-                    remedy, patches=[]
-                )  # A patch restarts the pod, which loses its data.
         elif any(cost.waived for cost in ours):
             status = Status.WAIVED
         elif any(cost.accepted for cost in ours):
@@ -183,7 +179,7 @@ class _Checker:
         if smallest := _at_its_smallest(app):
             app, gaps = (smallest, left) if (left := self._gaps(smallest)) else (app, gaps)
         if found := fewest_changes(app, gaps, self._gaps, self._settings):
-            return remedy_of(found[0], self._inventory, accepts=found[1])
+            return remedy_of(app, found[0], self._inventory, accepts=found[1])
         played = [self._forecasts.of(removal).remedies for removal in removals]
         return Remedy(sorted({text for remedies in played for text in remedies.values()}), [])
 
