@@ -1,4 +1,4 @@
-"""A drain's deadline, and from it the time at which each pod must be told to stop."""
+"""A drain's deadline. `pods/stop_times.py` works back from it to each pod's stop."""
 
 from lastcall.drain.model.cause_kinds import CauseKind
 from lastcall.drain.model.departure import Phase

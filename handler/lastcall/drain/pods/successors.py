@@ -8,7 +8,7 @@ from lastcall.drain.pods.peers import Peers
 from lastcall.drain.pods.verdicts import REPLACE, connection_draining
 from lastcall.settings import Settings
 
-_NO_OWNER = "only a pod of a Deployment or a Rollout can have a twin"
+_NO_OWNER = "only a pod of a Deployment or a Rollout can have a successor"
 
 
 def may_have_a_surging_owner(pod: Pod) -> bool:

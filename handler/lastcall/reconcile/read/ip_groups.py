@@ -34,12 +34,6 @@ def read_ip_group(run: Invocation, binding: Binding, targets_may_age: float | No
     return IpGroup(balancer.name, binding.service, kind, found[0], balancer.id, found[1])
 
 
-def change_targets(run: Invocation, group: str, targets: list[Target], *, register: bool) -> None:
-    calls = run.runtime.balancers
-    write = calls.register if register else calls.deregister
-    write(Balancer(group, group, "nlb"), targets, run.clock.now() + PATIENCE)
-
-
 def unseen(binding: Binding) -> IpGroup:
     parts = binding.group.split("/")
     return IpGroup(parts[1] if len(parts) == _ARN_PARTS else binding.group, binding.service)

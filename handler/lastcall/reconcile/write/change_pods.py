@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from lastcall.drain.departure import asks
 from lastcall.drain.handover import successor_wait
-from lastcall.drain.model.observed import HASH, Pod
+from lastcall.drain.model.observed import HASH, Balancer, Pod
 from lastcall.drain.model.plan import Change, PodNotice, PodStep
 from lastcall.drain.model.pod_state import Means, Refusal
 from lastcall.drain.model.record import MAX_TEXT, Drain, Entry
@@ -15,7 +15,7 @@ from lastcall.drain.pods import detachment
 from lastcall.errors import ApiError, ConflictError, DeniedError, UnreachableError
 from lastcall.kube import events, nodes, pods
 from lastcall.kube.refusals import is_denied_by_rbac, refuser_of
-from lastcall.reconcile.read.ip_groups import change_targets
+from lastcall.reconcile.runtime.balancer_calls import PATIENCE
 from lastcall.reconcile.runtime.invocation import Invocation
 
 _REFUSALS = (400, 403, 422)
@@ -192,7 +192,7 @@ def _unlist(run: Invocation, drain: Drain, change: Change) -> None:
                 tracking.cannot_unlist(drain, pod, means, _UNDONE, now())
         means = Means.DEREGISTRATION
         for group in change.leaves:
-            change_targets(run, group.id, unlisting.taken_out[group.id], register=False)
+            _change_targets(run, group.id, unlisting.taken_out[group.id], register=False)
     except ApiError as error:
         if not (isinstance(error, DeniedError) or error.status in _REFUSALS):
             raise
@@ -212,7 +212,7 @@ def _deregister_node(run: Invocation, drain: Drain, change: Change) -> None:
     }
     try:
         for group, listed in targets.items():
-            change_targets(run, group, listed, register=False)
+            _change_targets(run, group, listed, register=False)
     except DeniedError as error:
         tracking.cannot_unlist(drain, pod, Means.DEREGISTRATION, error.cause, run.clock.now())
     else:
@@ -226,7 +226,7 @@ def _deregister_node(run: Invocation, drain: Drain, change: Change) -> None:
 def _register_node(run: Invocation, drain: Drain, successor: Pod) -> None:
     if unlisting := drain.state_of(successor).unlisting:
         for group, targets in unlisting.node_taken_out.items():
-            change_targets(run, group, targets, register=True)
+            _change_targets(run, group, targets, register=True)
 
 
 def _relist(run: Invocation, drain: Drain, change: Change) -> None:
@@ -239,7 +239,7 @@ def _relist(run: Invocation, drain: Drain, change: Change) -> None:
     unlisting = drain.state_of(pod).unlisting
     if unlisting and Means.DEREGISTRATION not in drain.state_of(pod).refused_means:
         for group, targets in unlisting.taken_out.items():
-            change_targets(run, group, targets, register=True)
+            _change_targets(run, group, targets, register=True)
     tracking.end_unlisting(drain, pod, run.clock.now())
 
 
@@ -253,3 +253,9 @@ _STEPS: dict[PodStep, Callable[[Invocation, Drain, Change], object]] = {
     PodStep.RELIST: _relist,
     PodStep.REATTACH: _reattach,
 }
+
+
+def _change_targets(run: Invocation, group: str, targets: list[Target], *, register: bool) -> None:
+    calls = run.runtime.balancers
+    write = calls.register if register else calls.deregister
+    write(Balancer(group, group, "nlb"), targets, run.clock.now() + PATIENCE)
