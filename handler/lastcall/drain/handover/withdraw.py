@@ -139,4 +139,5 @@ def _successor(handover: Handover) -> Pod | None:
                 return other
     if not detach.would_displace_a_replica(handover):
         return None
-    return max(free, key=lambda other: (other.created_at, other.name), default=None)
+    # Creation times are whole seconds, and no successor can be on the pod's own cordoned node.
+    return max(free, key=lambda one: (one.created_at, one.node != pod.node, one.name), default=None)
