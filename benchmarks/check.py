@@ -22,6 +22,7 @@ from lastcall.cli.check.arguments import settings
 from lastcall.cli.check.run import Reader, check_and_show
 from lastcall.cli.options import CheckFormat
 from lastcall.kube.client import Json, Kube
+from lastcall.kube.nodes import NODES
 
 _AIMS = {1: "0.5 s", 1000: "3 s"}
 SIZES = 5_000, 50_000
@@ -54,6 +55,8 @@ class _Recorded(Kube):
         body: Json | None = None,
         query: Mapping[str, str] | None = None,
     ) -> Json:
+        if url.startswith(f"{NODES}/"):
+            return {"metadata": {"name": url.rpartition("/")[2], "resourceVersion": "1"}}
         page = url.rpartition("/")[2], (query or {}).get("continue", "")
         reply: Json = json.loads(self._pages.get(page, '{"items": [], "groups": []}'))
         return reply
