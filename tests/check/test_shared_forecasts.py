@@ -55,6 +55,7 @@ def differences(seed, count):
     shared = manifests.report_of(objects).findings
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(forecasts, "_shape", lambda *_: object())
+        patch.setattr(forecasts, "_PLAYED", forecasts._MOST_PLAYED)
         alone = manifests.report_of(objects).findings
     return [(one, other) for one, other in zip(shared, alone, strict=True) if one != other]
 

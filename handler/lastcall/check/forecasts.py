@@ -19,8 +19,8 @@ from lastcall.drain.model.words import DisruptionKind
 from lastcall.drain.pods import callers
 from lastcall.drain.pods.verdicts import Judged
 
-# Of a node's alike pods. By the third, the rules have done all that they do.
-_PLAYED = 3
+_PLAYED = 2  # Of a node's alike pods: one that has another beside it, and the last one.
+_MOST_PLAYED = 12
 # The fields that differ between workloads that are alike. Any other field tells them apart.
 _NAMES = {"namespace", "name", "uid", "resource_version", "selector", "labels", "template_labels"}
 _OF_ONE_POD = {
@@ -53,9 +53,13 @@ class Forecasts:
         return self._last[1]
 
     def _shared(self, removal: Removal) -> Played:
-        own = first_of_each_sort(removal.app, removal.own, _PLAYED)
+        most = _MOST_PLAYED if _each_pod_counts(removal) else _PLAYED
+        own = first_of_each_sort(removal.app, removal.own, most)
         others = removal.pods[len(removal.own) :]
-        shape = _shape(removal, [*first_of_each_sort(removal.app, own, 2), *others]), _few(len(own))
+        shape = _shape(removal, [*own, *others], most), len(own)
+        if any(budget.allowed == 0 for budget in removal.budgets):
+            # At the deadline all go at once, and a pod that was left out would still serve.
+            own = first_of_each_sort(removal.app, removal.own, _MOST_PLAYED)
         if shape not in self._played:
             self._played[shape] = _play(removal, own, others)
         return self._played[shape]
@@ -72,10 +76,10 @@ def _play(removal: Removal, own: Sequence[Judged], others: Sequence[Judged]) -> 
             harms[disruption.kind] = harms.get(disruption.kind, True) and disruption.accepted
             remedies[disruption.kind] = disruption.remedy
     is_replaced = any(one.replaced and one.pod.title not in theirs for one in found.pods)
-    return Played(harms, remedies, is_replaced)
+    return Played(dict(sorted(harms.items())), remedies, is_replaced)
 
 
-def _shape(removal: Removal, pods: Sequence[Judged]) -> Hashable:
+def _shape(removal: Removal, pods: Sequence[Judged], most: int) -> Hashable:
     """All that the rules read, with each name replaced by the order in which it came up.
 
     Numbers are cut down to what can change a harm. A test compares that with playing each drain.
@@ -83,6 +87,9 @@ def _shape(removal: Removal, pods: Sequence[Judged]) -> Hashable:
     settings = removal.settings
     numbers: dict[str, int] = {}
     shapes: dict[int, Hashable] = {}
+
+    def few(count: int) -> int:
+        return min(count, most)
 
     def number(name: str) -> int:
         return numbers.setdefault(name, len(numbers))
@@ -92,8 +99,8 @@ def _shape(removal: Removal, pods: Sequence[Judged]) -> Hashable:
             here = sum(endpoint.node == removal.node for endpoint in service.ready)
             shapes[id(service)] = (
                 _traits(service, {"ready"}),
-                _few(here),
-                _few(len(service.ready) - here),
+                few(here),
+                few(len(service.ready) - here),
                 sum(endpoint.lacks_port for endpoint in service.ready),
             )
         template = around.workload and around.workload.template_labels
@@ -112,10 +119,10 @@ def _shape(removal: Removal, pods: Sequence[Judged]) -> Hashable:
             shapes[id(workload)] = (
                 number(workload.title),
                 _traits(workload, _OF_A_WORKLOAD),
-                (workload.reference is None, _few(workload.replicas)),
+                (workload.reference is None, few(workload.replicas)),
                 len(workload.pods) - workload.replicas,
                 (workload.max_surge > 0, workload.max_unavailable >= workload.replicas),
-                frozenset((state, _few(count)) for state, count in states.items()),
+                frozenset((state, few(count)) for state, count in states.items()),
             )
         return shapes[id(workload)]
 
@@ -130,7 +137,7 @@ def _shape(removal: Removal, pods: Sequence[Judged]) -> Hashable:
         return (
             _traits(pod, _OF_ONE_POD),
             tuple(pod.pre_stop >= lag for lag in lags),
-            max(pod.grace, settings.max_hold / 8),
+            max(pod.grace, _usual_grace(removal)),
             (verdict.action, verdict.wave, verdict.is_work, verdict.follows),
             (HASH in pod.labels, ROLLOUT_HASH in pod.labels, bool(around.sole_claim)),
             around.policy_words is not None and around.policy_words.intersection(pod.labels),
@@ -141,7 +148,7 @@ def _shape(removal: Removal, pods: Sequence[Judged]) -> Hashable:
             ),
             around.workload and of_workload(around.workload),
             tuple(
-                (number(f"budget {budget.name}"), _of_budget(budget))
+                (number(f"budget {budget.name}"), _of_budget(budget, most))
                 for budget in removal.budgets
                 if budget.covers(pod)
             ),
@@ -150,20 +157,29 @@ def _shape(removal: Removal, pods: Sequence[Judged]) -> Hashable:
     return tuple(map(of_pod, pods)), removal.app.key if removal.app.shared_apps else None
 
 
-def _of_budget(budget: Budget) -> Hashable:
+def _of_budget(budget: Budget, most: int) -> Hashable:
+    counts = budget.allowed, budget.needed, budget.healthy - budget.needed
     amounts = budget.min_available, budget.max_unavailable
     return (
         _traits(budget, _OF_A_BUDGET),
         tuple(budget.keys),
         tuple((type(amount).__name__, amount in (0, "0%", "100%")) for amount in amounts),
-        (_few(budget.allowed), _few(budget.needed), _few(budget.healthy - budget.needed)),
+        tuple(min(count, most) for count in counts),
         (budget.expected_pods > 0, budget.expected_pods < budget.needed),
     )
 
 
-def _few(count: int) -> int:
-    """A count of pods as the rules tell them apart: none, the last one, or more."""
-    return min(count, 2)
+def _each_pod_counts(removal: Removal) -> bool:
+    """Whether the number of pods can change a harm, by using up the hold or a budget."""
+    is_spread = len(removal.own) < len(removal.app.pods)
+    return any(one.pod.grace > _usual_grace(removal) for one in removal.own) or any(
+        budget.allowed != 1 and is_spread for budget in removal.budgets
+    )
+
+
+def _usual_grace(removal: Removal) -> float:
+    """Up to this length, a grace period changes no harm."""
+    return removal.settings.max_hold / (_MOST_PLAYED + 1)
 
 
 def _state(pod: Pod, leaving: str) -> Hashable:

@@ -37,8 +37,8 @@ def run_manifests(inventory: Inventory, bare_pods: Iterable[Json]) -> None:
             found["spec"]["replicas"] = 0
         else:
             _run(inventory, key, found)
-    _give_roles(inventory)
     _list_in_services(inventory)
+    _give_roles(inventory)
     _count_budgets(inventory)
 
 
@@ -195,10 +195,8 @@ def _lasting(inventory: Inventory) -> list[Pod]:
 
 def _give_roles(inventory: Inventory) -> None:
     """Labels a leader and its followers, where a Service selects a role that no template has."""
-    services = index.of_services(inventory.services.values())
-    served = {service.title for pod in _lasting(inventory) for service in services.selecting(pod)}
     for service in inventory.services.values():
-        if service.title in served or not service.selector:
+        if service.title in inventory.endpoints or not service.selector:
             continue
         role = {key: word for key, word in service.selector.items() if word in _LEADS | _FOLLOWS}
         rest = service.selector.items() - role.items()
@@ -208,9 +206,10 @@ def _give_roles(inventory: Inventory) -> None:
             if pod.namespace == service.namespace and rest <= pod.labels.items()
         ]
         chosen = candidates[:1] if _LEADS.intersection(role.values()) else candidates[1:]
-        chosen = [pod for pod in chosen if role.keys().isdisjoint(pod.labels)]
+        chosen = [pod for pod in chosen if role.items() <= {**role, **pod.labels}.items()]
         for pod in chosen:
             inventory.pods[pod.uid] = replace(pod, labels={**pod.labels, **role})
+            inventory.endpoints[service.title].append(Endpoint(pod.uid, pod.node, pod.uid))
         found = "no pod in the files"
         if chosen:
             found = f"a label that {chosen[0].workload_title} is taken to set at run time"
