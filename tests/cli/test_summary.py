@@ -8,7 +8,9 @@ from lastcall.cli.drains.history import DrainFilter, show_summary
 from lastcall.cli.drains.summary import Summary
 from lastcall.cli.fleet import Fleet
 from lastcall.cli.options import ReportFormat
+from lastcall.drain.model.observed import Pod
 from lastcall.drain.model.record import Closing, Disruption, Drain, TimeSpent
+from lastcall.drain.outcome.disruptions import record_recovery
 from lastcall.errors import LastcallError
 from tests.support import planes
 
@@ -181,3 +183,24 @@ def test_a_fresh_install_speaks_of_no_earlier_release(cluster, lastcall):
 
     assert "2 drains" in said
     assert "earlier release" not in said
+
+
+@pytest.mark.parametrize(
+    ("node", "ready_since", "ended_at"),
+    [("other", 20, 20), ("a", 20, 20), ("other", 0, 60), ("a", 0, None)],
+)
+def test_only_a_pod_that_can_serve_ends_an_outage(node, ready_since, ended_at):
+    outage = lag("a", kind="last-replica", service="shop/web")
+    ready = Pod("shop", "web", "1", node=node, ready_since=ready_since)
+
+    record_recovery(finished("a"), outage, [ready], now=60)
+
+    assert outage.ended_at == ended_at
+
+
+@planes.MODEL
+def test_a_bug_in_the_estimate_holds_no_node(cluster, monkeypatch):
+    monkeypatch.setattr("lastcall.reconcile.one_pass.record_estimate", lambda *_: 1 / 0)
+    cluster.apps.deployment("web", on=cluster.node)
+
+    assert cluster.scale_in(limit="2m").outcome == "clean"

@@ -152,7 +152,7 @@ class Pass:
         try:
             seen = self._observer.look(drain)
             plan = self._plan(drain, seen, Stage.RELEASE)
-            record_estimate(drain, seen, self._run.settings, self._run.clock.now())
+            self._estimate(drain, seen)
         except OutOfTimeError:
             raise
         except Exception as error:
@@ -167,6 +167,12 @@ class Pass:
         # One that has only deregistrations to make is saved after those.
         if not plan.release and (plan.evict or plan.delete or plan.changes or not plan.deregister):
             self._records.save(drain)
+
+    def _estimate(self, drain: Drain, seen: Observation) -> None:
+        try:
+            record_estimate(drain, seen, self._run.settings, self._run.clock.now())
+        except Exception as error:  # It is only for a report, so a bug in it must hold no node.
+            self._run.report("Harm of a plain drain not estimated", error, drain)
 
     def _plan(self, drain: Drain, seen: Observation, last: Stage) -> Plan:
         """Runs the stages. If the Node lacks marks, it gets them first, as later stages wait."""

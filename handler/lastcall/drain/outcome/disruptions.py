@@ -141,14 +141,18 @@ def open_outages(drain: Drain) -> list[Disruption]:
     return [found for found in drain.disruptions if found.service and found.ended_at is None]
 
 
-def record_recovery(outage: Disruption, pods: Sequence[Pod], now: float) -> None:
+def record_recovery(drain: Drain, outage: Disruption, pods: Sequence[Pod], now: float) -> None:
     """Ends an outage if one of its Service's pods serves.
 
-    A pod that was ready before, such as a new leader, does not show when it took over.
+    A pod that was ready before, such as a new leader, does not show when it took over. On the
+    drained node, such a pod may be dead and still be shown as ready.
     """
-    since = [pod.ready_since or 0.0 for pod in pods if pod.is_serving and not pod.is_gated]
-    if since:
-        outage.ended_at = min(min(since), now) if min(since) >= outage.at else now
+    serving = [
+        (pod.ready_since or 0.0, pod.node) for pod in pods if pod.is_serving and not pod.is_gated
+    ]
+    times = [since for since, _ in serving if since >= outage.at]
+    if times or any(node != drain.node for _, node in serving):
+        outage.ended_at = min([now, *times])
 
 
 def summary(drain: Drain) -> str:

@@ -42,5 +42,5 @@ def _has_news(run: Invocation, drain: Drain) -> bool:
         namespace, _, name = outage.service.partition("/")
         if selector := selector_of(run.kube, namespace, name):
             pods = pods_in(run.kube, namespace, selector)
-            disruptions.record_recovery(outage, pods, run.clock.now())
+            disruptions.record_recovery(drain, outage, pods, run.clock.now())
     return outages != disruptions.open_outages(drain)
