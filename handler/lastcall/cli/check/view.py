@@ -25,8 +25,8 @@ _WORDS = {
     Status.OK: ("ok", "green"),
 }
 _RUN_TWICE = (
-    "lastcall starts a successor before it stops a pod of these workloads, so for a moment one "
-    f'more pod runs. If that must never happen, annotate the pods {REPLACE}: "false".'
+    "These workloads would run one more pod for a moment, as lastcall starts a successor first. "
+    f'If that must never happen, annotate the pods {REPLACE}: "false".'
 )
 
 Line = tuple[str, str]  # With its style.
