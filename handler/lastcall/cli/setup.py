@@ -6,6 +6,7 @@ import typer
 import yaml
 
 from lastcall.aws.autoscaling import AutoScaling
+from lastcall.check.kinds import plural
 from lastcall.cli.connect import Connection
 from lastcall.cli.doctor import view
 from lastcall.cli.doctor.run import DRILL, check_installation
@@ -48,6 +49,7 @@ def _apply_manifests(connection: Connection, *, yes: bool) -> None:
         say(f"{manifest['kind']} {manifest['metadata']['name']}")
     confirm(f"Create or replace these in cluster {connection.settings.cluster_name}?", yes=yes)
     for manifest in manifests:
-        plural = f"{manifest['kind'].lower()}s".replace("cys", "cies")
-        create_or_patch(kube, f"/apis/{manifest['apiVersion']}/{plural}", manifest)
+        create_or_patch(
+            kube, f"/apis/{manifest['apiVersion']}/{plural(manifest['kind'])}", manifest
+        )
     time.sleep(_TAKES_EFFECT_WITHIN)

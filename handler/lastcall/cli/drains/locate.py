@@ -46,6 +46,10 @@ class NodeGroup:
     members: Mapping[str, Group | Node]  # Each one's owner, by instance id.
     group: Group | None = None  # None for a NodePool.
 
+    @classmethod
+    def of(cls, name: str, group: Group) -> "NodeGroup":
+        return cls(name, dict.fromkeys(group.states, group), group)
+
     @property
     def title(self) -> str:
         return f"{'group' if self.group else 'NodePool'} {self.name}"
@@ -68,7 +72,7 @@ def find_group(connection: Connection, name: str) -> NodeGroup:
     cluster = connection.settings.cluster_name
     groups = AutoScaling(connection.aws).groups_of(cluster)
     if group := groups.get(name):
-        return NodeGroup(name, dict.fromkeys(group.states, group), group)
+        return NodeGroup.of(name, group)
     managed = {one.tags[MANAGED_TAG]: one for one in groups.values() if MANAGED_TAG in one.tags}
     pools = defaultdict[str, dict[str, Group | Node]](dict)
     for node in list_labelled(connection.kube, NODE_POOL_LABEL):
@@ -80,7 +84,7 @@ def find_group(connection: Connection, name: str) -> NodeGroup:
             f"Scaling group, {managed[name].name}. For the second, give nodepool/{name}."
         )
     if group := managed.get(name):
-        return NodeGroup(name, dict.fromkeys(group.states, group), group)
+        return NodeGroup.of(name, group)
     if (pool := name.removeprefix("nodepool/")) in pools:
         return NodeGroup(pool, pools[pool])
     known = ", ".join(dict.fromkeys([*groups, *managed, *pools])) or "none"
