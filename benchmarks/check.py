@@ -15,14 +15,14 @@ from functools import partial
 import yaml
 
 from benchmarks.measure import markdown
-from lastcall.check.kinds import API_VERSIONS, plural
-from lastcall.check.live import read_cluster
-from lastcall.check.manifests.load import read_manifests
-from lastcall.cli.check.arguments import settings
-from lastcall.cli.check.run import Reader, check_and_show
-from lastcall.cli.options import CheckFormat
 from lastcall.kube.client import Json, Kube
 from lastcall.kube.nodes import NODES
+from lastcall_cli.check.kinds import API_VERSIONS, plural
+from lastcall_cli.check.live import read_cluster
+from lastcall_cli.check.manifests.load import read_manifests
+from lastcall_cli.commands.check.arguments import settings
+from lastcall_cli.commands.check.run import Reader, check_and_show
+from lastcall_cli.options import CheckFormat
 
 _AIMS = {1: "0.5 s", 1000: "3 s"}
 SIZES = 5_000, 50_000
@@ -86,7 +86,7 @@ def _command(count: int) -> float:
     text, times = yaml.dump_all(different(count), Dumper=yaml.CSafeDumper).encode(), []
     for _ in range(5):
         began = time.perf_counter()
-        command = [sys.executable, "-m", "lastcall.cli", "check", "-f", "-"]
+        command = [sys.executable, "-m", "lastcall_cli", "check", "-f", "-"]
         done = subprocess.run(command, input=text, capture_output=True, check=False)
         times.append(time.perf_counter() - began)
         assert f"Of {count} workload".encode() in done.stdout, done.stderr

@@ -16,7 +16,7 @@ MAX_OVERHEAD, MAX_MEGABYTES = 15.0, 256
 # The kernel's figure for a child would include the memory that it had before exec.
 _MEASURED = """
 import atexit, pathlib, sys
-from lastcall.cli.main import run
+from lastcall_cli.main import run
 status = pathlib.Path("/proc/self/status")
 atexit.register(lambda: print(status.read_text().split("VmHWM:")[1].split()[0], file=sys.stderr))
 run()

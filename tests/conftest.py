@@ -4,8 +4,8 @@ from contextlib import ExitStack
 import pytest
 from hypothesis import HealthCheck, settings
 
-from lastcall.cli.main import run
 from lastcall.settings import parameter
+from lastcall_cli.main import run
 from lastcall_sandbox.rig import start_rig
 from tests.support import savings
 from tests.support.cluster import Cluster, CommandResult

@@ -30,7 +30,7 @@ def handler(event: object, context: LambdaContext | None = None) -> dict[str, An
     runtime = start(os.environ, _runtime, event, seconds_left)
     if request.get("detail-type") == DOCTOR_TYPE:
         # Imported here, because no pass needs it.
-        from lastcall.doctor.in_function import answer
+        from lastcall.probes.in_function import answer
 
         return answer(runtime.aws, runtime.settings, request, seconds_left)
     handle(runtime, event, seconds_left)

@@ -19,16 +19,6 @@ SERVICES = ("autoscaling", "dynamodb", "ec2", "eks", "elb", "elbv2", "events", "
 # SAM does not tell a Makefile the architecture. Extension modules carry it in their file names,
 # so the package holds both kinds, and runs with either value of the parameter.
 _ARCHITECTURES = ("aarch64", "x86_64")
-_NOT_IN_THE_FUNCTION = (
-    "check",
-    "cli",
-    "drill",
-    "teardown",
-    "packaging.py",
-    "__pycache__",
-    ".*",
-    "*~",
-)
 _NEVER_LOADED = (
     "bin",
     ".lock",
@@ -75,9 +65,8 @@ def build_folder(uv: str, code: Path, requirements: Path, package: Path, warn: W
         _install(uv, requirements, Path(other), second)
         for extension in Path(other).rglob("*.so"):
             shutil.copyfile(extension, package / extension.relative_to(other))
-    shutil.copytree(
-        code, package / "lastcall", ignore=shutil.ignore_patterns(*_NOT_IN_THE_FUNCTION)
-    )
+    litter = shutil.ignore_patterns("__pycache__", ".*", "*~")
+    shutil.copytree(code, package / "lastcall", ignore=litter)
     _prune(package)
     _compile(uv, package, warn)
 

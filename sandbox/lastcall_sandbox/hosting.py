@@ -9,7 +9,7 @@ from pathlib import Path
 
 from werkzeug import Request, Response
 
-from lastcall.aws.installations import HANDLER
+from lastcall_cli.aws.installations import HANDLER
 from lastcall_sandbox.artifact import runnable
 from lastcall_sandbox.aws.deployment import Deployment
 from lastcall_sandbox.aws.functions import UnderLambda

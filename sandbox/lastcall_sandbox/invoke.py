@@ -6,7 +6,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from lastcall.cli.output import say
 from lastcall.drain.model.reminders import Launch
 from lastcall.errors import LastcallError
 from lastcall.events import (
@@ -19,6 +18,7 @@ from lastcall.events import (
     read_events,
 )
 from lastcall.notices import Maintenance, Notice
+from lastcall_cli.output import say
 from lastcall_sandbox import DATA
 from lastcall_sandbox.aws.groups import Instance
 from lastcall_sandbox.event_files import read_event_file

@@ -7,8 +7,8 @@ import subprocess
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 
-from lastcall.cli.output import say
 from lastcall.errors import LastcallError
+from lastcall_cli.output import say
 from lastcall_sandbox.estate import estate_of
 from lastcall_sandbox.hosting import Host
 from lastcall_sandbox.invoke import timeline_printer

@@ -3,8 +3,8 @@
 import json
 from copy import deepcopy
 
-from lastcall.check.manifests.load import read_manifests
-from lastcall.check.report import check
+from lastcall_cli.check.manifests.load import read_manifests
+from lastcall_cli.check.report import check
 from tests.support.rules import NOW, settings
 
 LABELS = {"app": "web"}

@@ -6,8 +6,8 @@ import json
 import pytest
 import yaml
 
-from lastcall.cli.check.run import once_it_takes_long
-from lastcall.cli.main import run
+from lastcall_cli.commands.check.run import once_it_takes_long
+from lastcall_cli.main import run
 from tests.check.manifests import (
     deployment,
     patched,

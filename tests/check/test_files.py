@@ -7,10 +7,10 @@ import tracemalloc
 import pytest
 import yaml
 
-from lastcall.check import imagine
-from lastcall.check.manifests import sources
-from lastcall.check.manifests.load import BrokenInputError
 from lastcall.errors import LastcallError
+from lastcall_cli.check import imagine
+from lastcall_cli.check.manifests import sources
+from lastcall_cli.check.manifests.load import BrokenInputError
 from tests.check.manifests import (
     budget,
     job,

@@ -3,7 +3,7 @@
 import pytest
 from markdown_it import MarkdownIt
 
-from lastcall.cli import markdown
+from lastcall_cli import markdown
 
 PARSER = MarkdownIt("commonmark").enable(["table", "strikethrough"])
 TEXTS = [

@@ -3,9 +3,9 @@
 import json
 from dataclasses import replace
 
-from lastcall.check.manifests.load import read_manifests
-from lastcall.check.pod_specs import Container
-from lastcall.check.report import check
+from lastcall_cli.check.manifests.load import read_manifests
+from lastcall_cli.check.pod_specs import Container
+from lastcall_cli.check.report import check
 from tests.check.manifests import (
     LABELS,
     budget,

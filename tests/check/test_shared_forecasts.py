@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from lastcall.check import forecasts
+from lastcall_cli.check import forecasts
 from tests.check import manifests
 from tests.check.test_workloads import APART, BY_HOST, FOREIGN, LOCAL, ON_DISK, POLICY, RECREATE
 

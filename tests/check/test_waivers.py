@@ -2,9 +2,9 @@
 
 import pytest
 
-from lastcall.check.manifests.waiver_file import read_waivers
-from lastcall.check.waivers import Waiver
 from lastcall.errors import LastcallError
+from lastcall_cli.check.manifests.waiver_file import read_waivers
+from lastcall_cli.check.waivers import Waiver
 from tests.check.manifests import budget, report_of, service, stateful_set, thing
 
 FILE = "- object: StatefulSet default/w*\n  gaps: [last-replica]\n  reason: Nachts zu. Zoë\n"

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import pytest
 
-from lastcall.check import forecasts
 from lastcall.label_selectors import parse_selector
+from lastcall_cli.check import forecasts
 from tests.check.manifests import (
     LABELS,
     NLB_IP,

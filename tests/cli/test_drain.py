@@ -21,7 +21,7 @@ def cluster(make_cluster, monkeypatch):
         sleep = staticmethod(cluster.run_for)
 
     for module in ("drain", "intervene", "status"):
-        monkeypatch.setattr(f"lastcall.cli.drains.{module}.time", Time)
+        monkeypatch.setattr(f"lastcall_cli.commands.drains.{module}.time", Time)
     return cluster
 
 
@@ -118,12 +118,12 @@ def test_watching_finds_a_drain_of_days_ago_unless_a_new_node_has_its_name(
         raise KeyboardInterrupt
 
     monkeypatch.setattr(
-        "lastcall.cli.drains.status.time", SimpleNamespace(time=time.time, sleep=interrupt)
+        "lastcall_cli.commands.drains.status.time", SimpleNamespace(time=time.time, sleep=interrupt)
     )
     old = lastcall("status", cluster.node, "--watch")
     cluster.run(lambda: len(cluster.cluster.nodes.all()) == 1)
     cluster.cluster.join(cluster.node, "i-0123456789abcdef0")
-    monkeypatch.setattr("lastcall.cli.drains.status._KUBE_PATIENCE", None)
+    monkeypatch.setattr("lastcall_cli.commands.drains.status._KUBE_PATIENCE", None)
 
     assert (old.code, "ended as clean" in old.out, "The last drain" in old.err) == (0, True, True)
     assert lastcall("status", cluster.node, "--watch").code == 130

@@ -9,13 +9,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from lastcall.cli.drains.follow import Follower
 from lastcall.drain.model.record import MAX_TIMELINE, Disruption, Drain
-from lastcall.drill import assumptions
-from lastcall.drill.canary import INSTANCE, NAMESPACE, WITNESS, Canary
-from lastcall.drill.choice import ChosenNode
-from lastcall.drill.measures import Measures
-from lastcall.drill.traffic import Answer
+from lastcall_cli.commands.drains.follow import Follower
+from lastcall_cli.drill import assumptions
+from lastcall_cli.drill.canary import INSTANCE, NAMESPACE, WITNESS, Canary
+from lastcall_cli.drill.choice import ChosenNode
+from lastcall_cli.drill.measures import Measures
+from lastcall_cli.drill.traffic import Answer
 from lastcall_sandbox.estate import estate_of
 from lastcall_sandbox.timing import wait_until
 from tests.support import planes
@@ -199,7 +199,7 @@ def test_the_setting_is_not_blamed_without_a_sign_of_a_longer_lag(last_flow_at, 
 def test_a_drill_that_is_stopped_leaves_nothing(estate, lastcall, how):
     estate.traffic.check_time = 600
     drill = subprocess.Popen(
-        [sys.executable, "-m", "lastcall.cli", "drill", "--yes"],
+        [sys.executable, "-m", "lastcall_cli", "drill", "--yes"],
         stderr=subprocess.DEVNULL,
         preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     )

@@ -65,7 +65,7 @@ def test_deleting_a_cluster_leaks_balancers_unless_it_is_torn_down_first():
 
 @pytest.mark.demo
 def test_the_drill_passes_in_the_sandbox_and_fails_there_without_the_hook():
-    drill = ("--", sys.executable, "-m", "lastcall.cli", "drill", "--yes")
+    drill = ("--", sys.executable, "-m", "lastcall_cli", "drill", "--yes")
     passed, failed = run("sandbox", "run", *drill), run("sandbox", "run", "--no-hook", *drill)
     assert (passed.returncode, passed.stdout.splitlines()[-1]) == (0, "The drill passed.")
     assert (failed.returncode, "has no hook" in failed.stdout) == (1, True)

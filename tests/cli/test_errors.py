@@ -64,7 +64,7 @@ def test_a_kubeconfig_for_another_cluster(cluster, lastcall):
 
 
 def test_the_demo_without_the_sandbox_extra(lastcall, monkeypatch):
-    monkeypatch.setattr("lastcall.cli.commands.sandbox.find_spec", lambda name: None)
+    monkeypatch.setattr("lastcall_cli.commands.sandbox.find_spec", lambda name: None)
     assert_one_line(lastcall("demo"), "lastcall[sandbox]")
 
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from lastcall.aws.installations import HANDLER
+from lastcall_cli.aws.installations import HANDLER
 from lastcall_sandbox.aws.account import FUNCTION_KEY
 from lastcall_sandbox.aws.stack import Stack
 from tests.doctor.reports import WITHOUT_ACCESS

@@ -7,7 +7,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from lastcall.cli.drains import intervene
 from lastcall.drain.departure import asks, commands, evictions, opening
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import HookSettings, Node, Observation
@@ -17,6 +16,7 @@ from lastcall.drain.outcome.settling import record_release, settle
 from lastcall.drain.stages import make_plan
 from lastcall.evictors import Evictor
 from lastcall.notices import Eviction
+from lastcall_cli.commands.drains import intervene
 from tests.support import planes
 from tests.support.cluster import sessions_of
 from tests.support.rules import pod, settings
@@ -174,7 +174,7 @@ def test_an_operator_follows_and_releases_karpenters_drain(make_cluster, lastcal
         time=cluster.clock.now, monotonic=cluster.clock.now, sleep=cluster.run_for
     )
     for module in ("intervene", "status"):
-        monkeypatch.setattr(f"lastcall.cli.drains.{module}.time", clock)
+        monkeypatch.setattr(f"lastcall_cli.commands.drains.{module}.time", clock)
     cluster.tick()
     instance = cluster.add_karpenter_node()
     notebook = cluster.apps.pod("notebook", on=instance.node).first

@@ -3,7 +3,7 @@ import sys
 
 from typer.testing import CliRunner
 
-from lastcall.cli.main import make_app
+from lastcall_cli.main import make_app
 
 
 def test_help_lists_each_command_once_by_task_and_also_one_that_has_no_task():
@@ -23,6 +23,6 @@ def test_help_imports_no_client():
     heavy = "{'boto3', 'kubernetes', 'rich', 'pydantic'} & sys.modules.keys()"
     program = (
         f"import atexit, sys; atexit.register(lambda: print({heavy}))\n"
-        "from lastcall.cli.main import run; run(['--help'])"
+        "from lastcall_cli.main import run; run(['--help'])"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True).endswith("set()\n")

@@ -27,7 +27,7 @@ def stuck(make_cluster, monkeypatch):
             time, monotonic = staticmethod(cluster.clock.now), staticmethod(cluster.clock.now)
             sleep = staticmethod(cluster.run_for)
 
-        monkeypatch.setattr("lastcall.cli.drains.intervene.time", Time)
+        monkeypatch.setattr("lastcall_cli.commands.drains.intervene.time", Time)
         return cluster
 
     return make
@@ -133,7 +133,7 @@ def test_a_redelivered_command_works_once_and_a_stale_one_not_at_all(stuck):
 def test_a_function_that_does_not_answer_is_reported(stuck, lastcall, monkeypatch):
     cluster = stuck()
     monkeypatch.setattr(cluster.trigger, "deliver", lambda: False)
-    monkeypatch.setattr("lastcall.cli.drains.intervene._POLL", 20)
+    monkeypatch.setattr("lastcall_cli.commands.drains.intervene._POLL", 20)
 
     result = lastcall("extend", cluster.node, "1h")
 

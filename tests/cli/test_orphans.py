@@ -71,8 +71,8 @@ def test_a_server_that_is_only_scaled_to_zero_is_not_missing(cluster, lastcall):
 
 def test_a_missing_server_is_proven_by_a_second_look(cluster, lastcall, monkeypatch):
     session(cluster, "sp-pod-1", cluster.node)
-    monkeypatch.setattr("lastcall.cli.drains.orphans.NO_SERVER_FOR", -1)
-    monkeypatch.setattr("lastcall.drain.pods.orphans.NO_SERVER_FOR", 0)
+    monkeypatch.setattr("lastcall_cli.commands.drains.orphans.NO_SERVER_FOR", -1)
+    monkeypatch.setattr("lastcall_cli.orphans.NO_SERVER_FOR", 0)
 
     assert listed(lastcall, "--confirm-no-server") == [("sp-pod-1", "proven", "no-server")]
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 from lastcall.aws.session import Aws
-from lastcall.kube.client import Kube
+from lastcall_cli.kube.kubeconfig import open_cluster
 from tests.cli.test_errors import assert_one_line
 
 
@@ -110,9 +110,11 @@ def test_a_socks_proxy_gets_the_name_to_look_up(cluster, rig, lastcall, kubeconf
 def test_a_command_is_more_patient_than_the_function(rig):
     function, command = (aws.client("sqs").meta.config for aws in (Aws(), Aws.for_user(None, None)))
     assert function.read_timeout < 5 < 20 < command.read_timeout
-    assert Kube.from_kubeconfig(None)._timeouts[1] > 20
+    assert open_cluster(None)._timeouts[1] > 20
 
 
 def test_a_bug_does_not_exit_as_a_leak_does(rig, lastcall, monkeypatch):
-    monkeypatch.setattr("lastcall.cli.teardown.run.TeardownCommand.leaks", lambda *a, **k: {}["x"])
+    monkeypatch.setattr(
+        "lastcall_cli.commands.teardown.run.TeardownCommand.leaks", lambda *a, **k: {}["x"]
+    )
     assert_one_line(lastcall("leaks", "sandbox"), "KeyError", "LASTCALL_TRACEBACK")

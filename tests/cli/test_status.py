@@ -119,7 +119,7 @@ def test_watch_prints_once_for_each_change(cluster, lastcall, monkeypatch):
         def sleep(self, seconds):
             next(steps)()
 
-    monkeypatch.setattr("lastcall.cli.drains.status.time", Time())
+    monkeypatch.setattr("lastcall_cli.commands.drains.status.time", Time())
     result = lastcall("status", "--watch", "-o", "json")
 
     assert [len(json.loads(line)["drains"]) for line in result.out.splitlines()] == [1, 0]
@@ -195,7 +195,7 @@ def test_watch_ends_with_a_drain_that_has_just_been_called_off(make_cluster, las
         pytest.fail("It waits on")
 
     clock = SimpleNamespace(time=cluster.clock.now, sleep=never)
-    monkeypatch.setattr("lastcall.cli.drains.status.time", clock)
+    monkeypatch.setattr("lastcall_cli.commands.drains.status.time", clock)
     result = lastcall("status", cluster.node, "--watch")
 
     assert (result.code, "ended as called-off" in result.out) == (0, True)

@@ -3,15 +3,15 @@
 import pytest
 from markdown_it import MarkdownIt
 
-from lastcall.cli.drains import report
-from lastcall.cli.drains.history import DrainFilter, show_summary
-from lastcall.cli.drains.summary import Summary
-from lastcall.cli.fleet import Fleet
-from lastcall.cli.options import ReportFormat
 from lastcall.drain.model.observed import Pod
 from lastcall.drain.model.record import Closing, Disruption, Drain, TimeSpent
 from lastcall.drain.outcome.disruptions import record_recovery
 from lastcall.errors import LastcallError
+from lastcall_cli.commands.drains import report
+from lastcall_cli.commands.drains.history import DrainFilter, show_summary
+from lastcall_cli.commands.drains.summary import Summary
+from lastcall_cli.fleet import Fleet
+from lastcall_cli.options import ReportFormat
 from tests.support import planes
 
 EVICT = {"lastcall/drain": "evict"}

@@ -7,7 +7,7 @@ import pytest
 from lastcall.drain.model import marks
 from lastcall.errors import DeniedError
 from lastcall.kube import nodes, pods
-from lastcall.kube.client import Kube
+from lastcall_cli.kube.kubeconfig import open_cluster
 from lastcall_sandbox.cluster.admin import pod_path
 from lastcall_sandbox.timing import wait_until
 from tests.gate.support import cordon, web
@@ -87,7 +87,7 @@ def test_a_pod_that_release_0_2_0_detached_is_given_back(cluster, lastcall):
 
 
 def test_a_pod_that_was_set_unready_on_an_unmarked_node_serves_again(cluster, lastcall):
-    life, kube = web(cluster).first, Kube.from_kubeconfig(None)
+    life, kube = web(cluster).first, open_cluster(None)
     pod = pods.get_named(kube, cluster.apps.namespace, life.name)
     pods.set_readiness(kube, pod, ready=False)
 

@@ -1,6 +1,6 @@
 """Reads doctor's JSON."""
 
-from lastcall.doctor.access import ACCESS_CHECKS
+from lastcall.probes.access import ACCESS_CHECKS
 
 WITHOUT_ACCESS = [f"--skip={name}" for name in ("function", *ACCESS_CHECKS)]
 

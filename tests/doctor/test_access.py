@@ -8,8 +8,8 @@ import pytest
 import urllib3
 
 from lastcall.aws.session import Aws
-from lastcall.doctor.in_function import answer
-from lastcall.doctor.needs import IAM_ACTIONS
+from lastcall.probes.in_function import answer
+from lastcall.probes.needs import IAM_ACTIONS
 from lastcall.settings import load_settings
 from lastcall_sandbox.aws.gate import Fault
 from lastcall_sandbox.timing import wait_until

@@ -1,6 +1,6 @@
 import pytest
 
-from lastcall.doctor.controllers import judge_server
+from lastcall_cli.doctor.controllers import judge_server
 from lastcall_sandbox.cluster.admin import RefusedError, path_of
 from lastcall_sandbox.timing import wait_until
 from tests.doctor.reports import WITHOUT_ACCESS, Report

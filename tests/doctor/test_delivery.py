@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from lastcall.doctor.delivery import lets_in
 from lastcall.version import VERSION
+from lastcall_cli.doctor.delivery import lets_in
 from tests.doctor.reports import WITHOUT_ACCESS, Report
 from tests.support import planes
 

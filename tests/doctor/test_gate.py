@@ -6,14 +6,14 @@ import pytest
 import yaml
 from werkzeug import Response
 
-from lastcall.doctor import controllers, gate, groups
-from lastcall.doctor.checks import CHECKS
-from lastcall.doctor.facts import ClusterFacts
-from lastcall.doctor.findings import run_check
-from lastcall.doctor.gate_state import GateState
-from lastcall.doctor.in_function import answer
-from lastcall.kube.client import Kube
+from lastcall.probes.findings import run_check
+from lastcall.probes.gate_state import GateState
+from lastcall.probes.in_function import answer
 from lastcall.settings import load_settings
+from lastcall_cli.doctor import controllers, gate, groups
+from lastcall_cli.doctor.checks import CHECKS
+from lastcall_cli.doctor.facts import ClusterFacts
+from lastcall_cli.kube.kubeconfig import open_cluster
 from lastcall_sandbox.timing import wait_until
 from tests.doctor.reports import WITHOUT_ACCESS, Report
 from tests.doctor.test_configuration import DELAY, run
@@ -28,7 +28,7 @@ UNREACHED = GateState(is_configured=True, fault="the API server does not reach t
 def judge(cluster, check, state, has_gate=True):
     """One check's result, given what the function said of the gate."""
     settings = load_settings(cluster.stack.variables | {"LASTCALL_GATE": str(has_gate)})
-    seen = ClusterFacts(cluster.cloud.admin, settings, lambda: Kube.from_kubeconfig(None))
+    seen = ClusterFacts(cluster.cloud.admin, settings, lambda: open_cluster(None))
     seen.known_gate = state
     return run_check("", lambda: check(seen))
 

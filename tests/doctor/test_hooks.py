@@ -4,10 +4,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from lastcall.aws import hooks as hooks_api
-from lastcall.doctor.hook_fit import USUAL
 from lastcall.errors import DeniedError
 from lastcall.events import LAUNCHING, TERMINATING
+from lastcall_cli.aws import hooks as hooks_api
+from lastcall_cli.doctor.hook_fit import USUAL
 from tests.doctor.reports import WITHOUT_ACCESS, Report
 from tests.support import planes
 
@@ -116,7 +116,7 @@ def test_one_denied_group_stops_no_other(cluster, lastcall, monkeypatch):
             raise DeniedError("autoscaling:PutLifecycleHook", "AccessDenied")
         hooks_api.put_hook(aws, group, *rest)
 
-    monkeypatch.setattr("lastcall.cli.hooks.apply.put_hook", put_hook)
+    monkeypatch.setattr("lastcall_cli.commands.hooks.apply.put_hook", put_hook)
     for name in "ab":
         cluster.add_group(name, hook_timeout=None)
 

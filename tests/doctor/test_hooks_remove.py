@@ -3,9 +3,9 @@
 import pytest
 
 from lastcall.aws.autoscaling import AutoScaling
-from lastcall.cli.hooks import apply
 from lastcall.errors import ThrottledError
 from lastcall.events import LAUNCHING
+from lastcall_cli.commands.hooks import apply
 from lastcall_sandbox.aws.account import ACCOUNT
 from tests.doctor.test_hooks import hooks_of
 from tests.support import planes
@@ -21,7 +21,7 @@ def launching(cluster, monkeypatch):
         now = staticmethod(cluster.clock.now)
         sleep = staticmethod(cluster.run_for)
 
-    monkeypatch.setattr("lastcall.cli.hooks.apply.Clock", SandboxTime)
+    monkeypatch.setattr("lastcall_cli.commands.hooks.apply.Clock", SandboxTime)
     cluster.cloud.client("events").disable_rule(Name="lastcall-TickRule")
     cluster.lose_events, cluster.groups.launch_time = True, 5
     cluster.add_launch_hook()
@@ -135,7 +135,7 @@ def test_a_scale_in_that_begins_after_the_plan_keeps_the_hook(
     def answer_late(question, yes):
         cluster.groups.terminate(cluster.leaving)
 
-    monkeypatch.setattr("lastcall.cli.hooks.apply.confirm", answer_late)
+    monkeypatch.setattr("lastcall_cli.commands.hooks.apply.confirm", answer_late)
 
     assert (lastcall("hooks", "remove", *flags).code, cluster.is_held()) == (code, True)
 

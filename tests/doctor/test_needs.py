@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from lastcall.doctor.checks import CHECKS
-from lastcall.doctor.needs import IAM_ACTIONS, RBAC_VERBS, RbacVerb
+from lastcall.probes.needs import IAM_ACTIONS, RBAC_VERBS, RbacVerb
 from lastcall.settings import load_settings
+from lastcall_cli.doctor.checks import CHECKS
 
 ROOT = Path(__file__).parents[2]
 

@@ -6,7 +6,7 @@ import pytest
 
 @pytest.mark.slow
 def test_a_plain_sandbox_is_healthy():
-    lastcall = [sys.executable, "-m", "lastcall.cli"]
+    lastcall = [sys.executable, "-m", "lastcall_cli"]
 
     ran = subprocess.run(
         [*lastcall, "sandbox", "run", "--", *lastcall, "doctor"], capture_output=True, text=True

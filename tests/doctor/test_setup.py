@@ -6,7 +6,7 @@ import time
 import pytest
 from werkzeug import Response
 
-from lastcall.doctor.in_function import answer
+from lastcall.probes.in_function import answer
 from lastcall.settings import load_settings
 from lastcall_sandbox.aws.iam import Role
 from tests.doctor.test_gate import limit_concurrency
@@ -19,7 +19,7 @@ BINDING = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/lastcall"
 @pytest.fixture
 def deployed(make_cluster, monkeypatch):
     """A stack with a gate, in a cluster that has no webhook and no hook."""
-    monkeypatch.setattr("lastcall.cli.setup._TAKES_EFFECT_WITHIN", 0.5)
+    monkeypatch.setattr("lastcall_cli.commands.install.setup._TAKES_EFFECT_WITHIN", 0.5)
     cluster = make_cluster(gate="private")
     limit_concurrency(cluster, 1000)
     answer_as_the_function(cluster)

@@ -8,14 +8,14 @@ import pytest
 
 from lastcall.errors import ConflictError, SignInError
 from lastcall.kube import pods
-from lastcall.kube.client import Kube
+from lastcall_cli.kube.kubeconfig import open_cluster
 
 VERSION = "client.authentication.k8s.io/v1beta1"
 
 
 def test_a_pod_whose_name_is_taken_counts_as_gone_but_a_changed_one_does_not(cluster):
     name = cluster.apps.pod("session", on=cluster.node).first.name
-    kube = Kube.from_kubeconfig(None)
+    kube = open_cluster(None)
     (pod,) = [pod for pod in pods.pods_on(kube, cluster.node) if pod.name == name]
     earlier = replace(pod, uid="an-earlier-pod")
 
@@ -29,7 +29,7 @@ def test_a_pod_whose_name_is_taken_counts_as_gone_but_a_changed_one_does_not(clu
 
 
 def test_a_kind_that_is_not_installed_has_no_objects(rig):
-    kube, url = Kube.from_kubeconfig(None), "/apis/example.invalid/v1/widgets"
+    kube, url = open_cluster(None), "/apis/example.invalid/v1/widgets"
     assert (kube.get_if_installed(f"{url}/a"), list(kube.list_if_installed(url))) == (None, [])
 
 
@@ -43,7 +43,7 @@ def test_a_plugins_token_is_renewed_when_it_runs_out(rig, tmp_path, monkeypatch)
     user["user"] = {"exec": {"apiVersion": VERSION, "command": "cat", "args": [str(credential)]}}
     (tmp_path / "kubeconfig").write_text(json.dumps(config))
     monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
-    kube = Kube.from_kubeconfig(None)
+    kube = open_cluster(None)
 
     assert kube.get("/api/v1/namespaces/default")["kind"] == "Namespace"
     credential.unlink()

@@ -9,8 +9,8 @@ from lastcall.drain.model.teardown_marker import Marker, Step
 from lastcall.errors import ApiError
 from lastcall.kube.client import _decode
 from lastcall.kube.config_maps import BadMarkerError, read_marker
-from lastcall.kube.external_dns import _set_up
-from lastcall.kube.teardown_signs import teardown_signs
+from lastcall_cli.kube.external_dns import _set_up
+from lastcall_cli.kube.teardown_signs import teardown_signs
 
 MARKER = Marker("prod", "1", Step.REPORT, 1_800_000_000, 1_800_000_300, 1_800_001_800)
 ODD = {

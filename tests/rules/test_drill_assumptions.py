@@ -3,9 +3,9 @@
 import pytest
 
 from lastcall.drain.model.record import Drain, Hook
-from lastcall.drill import assumptions, report
-from lastcall.drill.measures import Measures
-from lastcall.drill.traffic import Answer
+from lastcall_cli.drill import assumptions, report
+from lastcall_cli.drill.measures import Measures
+from lastcall_cli.drill.traffic import Answer
 from tests.support.rules import settings
 
 

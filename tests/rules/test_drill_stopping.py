@@ -2,7 +2,7 @@ import signal
 
 import pytest
 
-from lastcall.drill import stopping
+from lastcall_cli.drill import stopping
 
 
 @pytest.fixture

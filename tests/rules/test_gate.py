@@ -179,7 +179,7 @@ def test_a_dead_nodes_pods_are_all_let_through():
 
 
 def test_no_rule_names_an_evictor():
-    """The forecast and the commands choose one. Every other module reads its profile."""
+    """A command may choose an evictor. The function only reads its profile."""
     source = Path(lastcall.__file__).parent
     files = (
         file for name in ("drain", "gate", "reconcile") for file in (source / name).rglob("*.py")
@@ -187,4 +187,4 @@ def test_no_rule_names_an_evictor():
 
     naming = {file.name for file in files if re.search(r"\bEvictor\.", file.read_text())}
 
-    assert naming == {"managed_upgrade.py"}
+    assert naming == set()

@@ -2,8 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from lastcall.drain.pods.orphans import Census, Store, find_orphans
 from lastcall.drain.pods.shinyproxy import CREATED, INSTANCE, MAX_LIFETIME, REALM, SHARED_LABEL
+from lastcall_cli.orphans import Census, Store, find_orphans
 from tests.support.rules import NOW, pod
 
 HOUR = 3600

@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 
 from lastcall.drain.departure import opening
-from lastcall.drain.forecast.roll import Assumptions, forecast_roll
 from lastcall.drain.model.observed import Group, Node, Observation, Surroundings
 from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.record import Membership
 from lastcall.evictors import Evictor
+from lastcall_cli.roll.roll import Assumptions, forecast_roll
 from tests.support.replicas import SERVICE, around, budget, listing, replica
 from tests.support.rules import NOW, settings
 

@@ -2,13 +2,13 @@
 
 import pytest
 
-from lastcall.aws.route53 import RecordSet
-from lastcall.aws.tagged_resources import Kind, Resource
 from lastcall.drain.model.observed import Pod
 from lastcall.drain.model.teardown_marker import Marker, Step, is_controller
-from lastcall.kube.external_dns import ExternalDns, _flags, _set_up
-from lastcall.teardown.dns import Hosts, judge_record, owned_records
-from lastcall.teardown.leftovers import Circumstances
+from lastcall_cli.aws.route53 import RecordSet
+from lastcall_cli.aws.tagged_resources import Kind, Resource
+from lastcall_cli.kube.external_dns import ExternalDns, _flags, _set_up
+from lastcall_cli.teardown.dns import Hosts, judge_record, owned_records
+from lastcall_cli.teardown.leftovers import Circumstances
 
 OWNED = {"kubernetes.io/cluster/k8s-dev": "owned"}
 HERE = "k8s-web-1.elb.eu-west-1.amazonaws.com"

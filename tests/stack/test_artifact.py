@@ -47,5 +47,12 @@ def test_the_package_runs_on_both_architectures_and_holds_no_tooling(artifact):
     extensions = " ".join(each.name for each in artifact.package.glob("pydantic_core/*.so"))
     assert "aarch64" in extensions
     assert "x86_64" in extensions
-    for name in ("lastcall_sandbox", "lastcall/cli", "lastcall/teardown", "moto", "typer", "rich"):
+    for name in ("lastcall_sandbox", "lastcall_cli", "moto", "typer", "rich"):
         assert not (artifact.package / name).exists()
+
+
+def test_the_package_holds_every_module_under_handler(artifact):
+    def modules(folder):
+        return {file.relative_to(folder) for file in (folder / "lastcall").rglob("*.py")}
+
+    assert modules(artifact.package) == modules(Path(__file__).parents[2] / "handler")

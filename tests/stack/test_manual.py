@@ -7,7 +7,7 @@ import pytest
 import typer
 from markdown_it import MarkdownIt
 
-from lastcall.cli.main import make_app
+from lastcall_cli.main import make_app
 
 ROOT = Path(__file__).parents[2]
 INDEXES = [ROOT / "README.md", ROOT / "docs/README.md"]

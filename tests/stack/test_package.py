@@ -67,7 +67,7 @@ def test_a_file_that_cannot_be_written_is_one_line(lastcall, tmp_path):
 @pytest.mark.timeout(900)
 def test_two_builds_give_the_same_small_zip_and_doctor_runs_in_it(make_cluster, lastcall, tmp_path):
     def build(name, **variables):
-        command = [sys.executable, "-m", "lastcall.cli", "package", "--output", tmp_path / name]
+        command = [sys.executable, "-m", "lastcall_cli", "package", "--output", tmp_path / name]
         variables["PYTHON"] = str(runnable(tmp_path).python)
         subprocess.run(command, env=os.environ | variables, check=True)
         return (tmp_path / name).read_bytes()

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from lastcall.doctor.needs import RBAC_VERBS
 from lastcall.kube import policies
 from lastcall.kube.client import Kube
+from lastcall.probes.needs import RBAC_VERBS
 from lastcall_sandbox.aws.gate import Call
 from tests.gate.support import managed_node
 from tests.support import planes

@@ -106,6 +106,6 @@ def test_a_release_has_every_file_that_the_manual_names(tmp_path):
     manifest = (clone / "infra/gate.yaml").read_bytes()
     for archive, name in (
         (f"lastcall-terraform-{VERSION}.zip", "gate.yaml"),
-        (f"lastcall-{VERSION}-py3-none-any.whl", "lastcall/cli/data/gate.yaml"),
+        (f"lastcall-{VERSION}-py3-none-any.whl", "lastcall_cli/data/gate.yaml"),
     ):
         assert zipfile.ZipFile(output / archive).read(name) == manifest

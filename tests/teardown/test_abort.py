@@ -4,10 +4,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lastcall.kube import admission_policies, config_maps, teardown_runs
-from lastcall.kube.client import Kube
-from lastcall.teardown import abort, context
-from lastcall.teardown.context import TeardownContext
+from lastcall.kube import config_maps
+from lastcall_cli.kube import admission_policies, teardown_runs
+from lastcall_cli.kube.kubeconfig import open_cluster
+from lastcall_cli.teardown import abort, context
+from lastcall_cli.teardown.context import TeardownContext
 from lastcall_sandbox.timing import wait_until
 from tests.teardown.support import MARKER, is_untouched
 
@@ -21,7 +22,7 @@ WRITES = {
 
 
 def abort_now():
-    return abort.abort(TeardownContext("sandbox", None, Kube.from_kubeconfig(None), len))
+    return abort.abort(TeardownContext("sandbox", None, open_cluster(None), len))
 
 
 def before(monkeypatch, owner, name, number, interrupt):
@@ -59,7 +60,7 @@ def test_an_abort_waits_for_a_deletion_under_way_and_lists_it(
     cluster, estate, teardown, monkeypatch
 ):
     estate.service("web")
-    app, kube, aborts = cluster.apps.deployment("app"), Kube.from_kubeconfig(None), []
+    app, kube, aborts = cluster.apps.deployment("app"), open_cluster(None), []
 
     with ThreadPoolExecutor(1) as pool:
 
@@ -77,7 +78,7 @@ def test_an_abort_waits_for_a_deletion_under_way_and_lists_it(
 
 
 def test_a_run_that_is_taken_over_leaves_the_other_its_policy(cluster, teardown, monkeypatch):
-    kube = Kube.from_kubeconfig(None)
+    kube = open_cluster(None)
     before(monkeypatch, config_maps, "publish", 1, lambda: teardown_runs.begin_run(kube, "other"))
 
     result = teardown()

@@ -6,8 +6,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from lastcall.aws.tagged_resources import Inventory, Kind, Resource
 from lastcall.clock import Clock
+from lastcall_cli.aws.tagged_resources import Inventory, Kind, Resource
 from lastcall_sandbox.aws.account import FUNCTION_KEY
 from lastcall_sandbox.aws.gate import Fault
 from lastcall_sandbox.aws.resources import Resources

@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from lastcall.clock import parse_time
-from lastcall.teardown import node_pools
+from lastcall_cli.teardown import node_pools
 from lastcall_sandbox.cluster.admin import collection, path_of
 from lastcall_sandbox.cluster.operators import GATEWAY_API
 from lastcall_sandbox.timing import wait_until

@@ -5,8 +5,8 @@ from types import SimpleNamespace
 import pytest
 from botocore.exceptions import ClientError
 
-from lastcall.aws.route53 import HostedZones
 from lastcall.errors import ApiError
+from lastcall_cli.aws.route53 import HostedZones
 from tests.rules.test_rate import SteppedClock
 
 

@@ -32,7 +32,7 @@ COMMAND = ["teardown", "sandbox", "--execute", "--yes", "-o", "json"]
 # The real command, which is killed as it is about to print a given text.
 KILLED_AT = """
 import os, sys
-from lastcall.cli.main import run
+from lastcall_cli.main import run
 class Fuse:
     def __getattr__(self, name): return getattr(sys.__stdout__, name)
     def write(self, text):
@@ -263,7 +263,7 @@ def test_workloads_wait_until_aws_itself_says_gone(cluster, estate, teardown):
 @pytest.mark.slow
 def test_abort_stops_a_teardown_that_is_running(cluster, lastcall):
     waiting = cluster.apps.deployment("backup", labels={"lastcall/teardown": "wait"})
-    command = [sys.executable, "-m", "lastcall.cli", *COMMAND, "--acknowledge-wait=30s"]
+    command = [sys.executable, "-m", "lastcall_cli", *COMMAND, "--acknowledge-wait=30s"]
 
     with ThreadPoolExecutor(1) as pool:
         running = pool.submit(subprocess.run, command, capture_output=True, text=True)

@@ -19,7 +19,6 @@ from lastcall.errors import (
     ApiError,
     ConflictError,
     DeniedError,
-    LastcallError,
     OutOfTimeError,
     SignInError,
     ThrottledError,
@@ -34,7 +33,6 @@ Json = dict[str, Any]
 T = TypeVar("T")
 
 _TIMEOUT = (2, 5)  # To connect, and to read.
-_FOR_A_USER = (10, 30)
 _WRITE_TIMEOUT = 21  # An admission webhook gets 10 seconds by default, and there may be two.
 _PAGE = 250
 _PAGES_FOR = 4.0  # One long list must leave a pass the time to read others.
@@ -88,27 +86,7 @@ class Kube:
         # Imported here, because no heartbeat should wait for it.
         from kubernetes.client import Configuration
 
-        api = _api_client(Configuration(host=endpoint.rstrip("/")))
-        _trust(api, ca_bundle)
-        return cls(api)
-
-    @classmethod
-    def from_kubeconfig(cls, context: str | None) -> "Kube":
-        from lastcall.kube import kubeconfig
-
-        try:
-            configuration = kubeconfig.load(context)
-            api = _api_client(configuration)
-            if configuration.verify_ssl and configuration.ssl_ca_cert:
-                _trust(api, Path(configuration.ssl_ca_cert).read_text())
-        except SignInError:
-            raise
-        except Exception as error:
-            raise LastcallError(
-                f"The kubeconfig cannot be used: {kubeconfig.cause_of(error)}. "
-                "Run `aws eks update-kubeconfig --name CLUSTER`, or pass --context."
-            ) from error
-        return cls(api, _FOR_A_USER)
+        return cls(api_client(Configuration(host=endpoint.rstrip("/")), ca_bundle))
 
     @property
     def _timeouts(self) -> tuple[float, float]:
@@ -283,12 +261,16 @@ class Kube:
         return self.outage
 
 
-def _api_client(configuration: "Configuration") -> "ApiClient":
+def api_client(configuration: "Configuration", ca_bundle: str | None) -> "ApiClient":
+    """The official client, which makes no retries of its own, and trusts `ca_bundle` if given."""
     from kubernetes.client import ApiClient
 
     configuration.retries = False
     configuration.connection_pool_maxsize = _CONNECTIONS
-    return ApiClient(configuration)
+    api = ApiClient(configuration)
+    if ca_bundle is not None:
+        _trust(api, ca_bundle)
+    return api
 
 
 def _trust(api: "ApiClient", ca_bundle: str) -> None:

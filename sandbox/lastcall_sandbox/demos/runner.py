@@ -6,8 +6,8 @@ from importlib import import_module
 
 from rich.live import Live
 
-from lastcall.cli.options import Exit
-from lastcall.cli.output import console, plain, say, show_json, show_table
+from lastcall_cli.options import Exit
+from lastcall_cli.output import console, plain, say, show_json, show_table
 from lastcall_sandbox.demos.demo import Board, Demo, Run
 from lastcall_sandbox.demos.view import live_view
 from lastcall_sandbox.rig import Rig, start_rig

@@ -18,7 +18,7 @@ _SERVICES = ("web", "api", "chat", "admin")
 
 def _lastcall(board: Board, *arguments: str) -> list[dict[str, str]]:
     """Runs the real command, shows its progress, and returns the resources in its report."""
-    command = [sys.executable, "-m", "lastcall.cli", *arguments, "--output", "json"]
+    command = [sys.executable, "-m", "lastcall_cli", *arguments, "--output", "json"]
     pipe = subprocess.PIPE
     with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True) as process:
         for line in process.stderr or ():

@@ -3,7 +3,7 @@
 from rich.console import Group, RenderableType
 from rich.text import Text
 
-from lastcall.cli.output import plain, table
+from lastcall_cli.output import plain, table
 from lastcall_sandbox.aws.groups import Instance
 from lastcall_sandbox.demos.demo import Board
 from lastcall_sandbox.sandbox import Sandbox

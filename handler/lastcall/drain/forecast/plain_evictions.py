@@ -94,8 +94,8 @@ def forecast(
 def name_workloads(drain: Drain, pods: Sequence[Pod]) -> None:
     """Names the workload in each disruption of one of these pods, or of its workload."""
     workloads = {key: pod.workload_title for pod in pods for key in (pod.title, pod.workload_title)}
-    for harm in drain.disruptions:
-        harm.workload = workloads.get(harm.subject, harm.workload)
+    for disruption in drain.disruptions:
+        disruption.workload = workloads.get(disruption.subject, disruption.workload)
 
 
 def record_eviction(drain: Drain, judged: Judged, found: Exposure, now: float) -> None:

@@ -35,16 +35,16 @@ def record_waits(drain: Drain, blockers: Sequence[Blocker], now: float) -> None:
         if wait.since is not None and (key not in current or has_changed):
             _end(wait, round(max(0.0, now - wait.since), 1), now)
     for (stage, kind, subject), text in current.items():
-        found = known.get((stage, kind, subject))
-        if found is None:
-            found = TimeSpent(stage=stage, kind=kind, subject=subject, text=text, began_at=now)
-            found.workload = workloads.get(subject, "") if subject else ""
-            drain.waits.append(found)
-        if found.since is None:
-            found.since, found.saying = now, text
-            if found.ended_at is not None and now >= found.ended_at + 1:
-                breaks = [*found.breaks, (found.ended_at, now)]
-                found.breaks = sorted(breaks, key=lambda span: span[0] - span[1])[:_MOST_BREAKS]
+        spent = known.get((stage, kind, subject))
+        if spent is None:
+            spent = TimeSpent(stage=stage, kind=kind, subject=subject, text=text, began_at=now)
+            spent.workload = workloads.get(subject, "") if subject else ""
+            drain.waits.append(spent)
+        if spent.since is None:
+            spent.since, spent.saying = now, text
+            if spent.ended_at is not None and now >= spent.ended_at + 1:
+                breaks = [*spent.breaks, (spent.ended_at, now)]
+                spent.breaks = sorted(breaks, key=lambda span: span[0] - span[1])[:_MOST_BREAKS]
 
 
 def longest_wait(drain: Drain) -> TimeSpent | None:

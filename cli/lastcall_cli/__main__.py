@@ -1,0 +1,3 @@
+from lastcall_cli.main import run
+
+run()

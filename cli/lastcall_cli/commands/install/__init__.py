@@ -1,0 +1,1 @@
+"""The commands that install lastcall, and those that print what an installation needs."""

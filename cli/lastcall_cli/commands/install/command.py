@@ -1,0 +1,98 @@
+"""`lastcall package`, `rbac`, `gate`, `setup` and `policy`: what an installation needs."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from lastcall_cli.connection_flags import connected
+from lastcall_cli.options import DATA, Yes, read_data
+
+if TYPE_CHECKING:
+    from lastcall_cli.connect import Connection
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(package)
+    app.command()(rbac)
+    app.command()(gate)
+    app.command()(setup)
+    app.command()(policy)
+
+
+def package(
+    output: Annotated[
+        Path,
+        typer.Option("--output", "-o", metavar="FILE", dir_okay=False, help="The zip to write."),
+    ],
+    source: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="A checkout to build, instead of this release."),
+    ] = None,
+) -> None:
+    """Build the function's zip. The same release always gives the same bytes."""
+    from lastcall import packaging
+    from lastcall.errors import LastcallError
+    from lastcall_cli.output import progress, say
+
+    code = Path(packaging.__file__).parent
+    requirements = DATA / "requirements.txt"
+    if source is not None:
+        code, requirements = source / "handler/lastcall", source / "handler/requirements.txt"
+        if not (requirements.is_file() and (code / "app.py").is_file()):
+            raise typer.BadParameter(
+                f"{source} is not a checkout of lastcall.", param_hint="--source"
+            )
+    try:
+        with progress() as tell:
+            tell("Fetching the function's dependencies and building its zip", "")
+            digest = packaging.build_zip(
+                code, requirements, output, lambda text: say(text, "yellow", stderr=True)
+            )
+    except packaging.BuildError as error:
+        raise LastcallError(str(error)) from error
+    say(f"Wrote {output}: {output.stat().st_size / 1e6:.1f} MB, SHA-256 {digest}")
+
+
+def rbac(
+    teardown: Annotated[
+        bool, typer.Option("--teardown", help="Print the role for `lastcall teardown` instead.")
+    ] = False,
+) -> None:
+    """Print the function's RBAC, for `kubectl apply -f -`."""
+    print(read_data("teardown-rbac.yaml" if teardown else "rbac.yaml"), end="")
+
+
+@connected()
+def gate(
+    secret: Annotated[
+        bool, typer.Option("--secret", help="Print only the secret, to rotate it.")
+    ] = False,
+    *,
+    connection: "Connection",
+) -> None:
+    """Print the gate's webhook and RBAC, for `kubectl apply -f -`.
+
+    It holds the secret in the gate's URL, so keep it out of logs and Git.
+    """
+    from lastcall_cli.commands.install.gate_manifest import gate_manifest, gate_url
+
+    print(f"{gate_url(connection).secret}\n" if secret else gate_manifest(connection), end="")
+
+
+@connected(last=["cluster"])
+def setup(yes: Yes = False, *, connection: "Connection") -> None:
+    """After a deploy: apply the RBAC and the gate's webhook, run doctor, and add the hooks.
+
+    It is safe to repeat. If doctor finds an error, it adds no hook, and exits with 1.
+    """
+    from lastcall_cli.commands.install.setup import set_up
+
+    set_up(connection, yes=yes)
+
+
+def policy(
+    role: Annotated[Literal["deployer", "operator"], typer.Argument(help="Whom it is for.")],
+) -> None:
+    """Print an IAM policy for the one who deploys lastcall, or who operates it."""
+    print(read_data(f"{role}-policy.json"), end="")

@@ -1,0 +1,130 @@
+"""`lastcall teardown` and `leaks`: emptying a cluster, and finding what one left behind."""
+
+import re
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from lastcall.durations import parse_duration
+from lastcall_cli import options as o
+from lastcall_cli.connection_flags import connected
+
+if TYPE_CHECKING:
+    from lastcall_cli.connect import Connection
+
+_LONGEST_WAIT = 48 * 3600
+
+
+def _cluster_name(name: str) -> str:
+    if not re.fullmatch(r"[0-9A-Za-z][A-Za-z0-9_-]{0,99}", name):
+        raise typer.BadParameter(f"{name!r} is no EKS cluster's name. Give the name, not the ARN.")
+    return name
+
+
+ClusterName = Annotated[str, typer.Argument(callback=_cluster_name, help="The EKS cluster's name.")]
+SkipDns = Annotated[bool, typer.Option("--skip-dns", help="Leave Route 53's records out.")]
+
+
+def register(app: typer.Typer) -> None:
+    app.command()(teardown)
+    app.command()(leaks)
+
+
+@connected(without=["cluster"])
+def teardown(
+    cluster: ClusterName,
+    execute: Annotated[
+        bool, typer.Option("--execute", help="Do it. Otherwise only the plan is shown.")
+    ] = False,
+    abort: Annotated[
+        bool, typer.Option("--abort", help="Call a teardown off, and list what it deleted.")
+    ] = False,
+    delete_volumes: Annotated[
+        bool, typer.Option("--delete-volumes", help="Delete every claim, and with it its data.")
+    ] = False,
+    timeout: Annotated[
+        str | None,
+        typer.Option(metavar="DURATION", help="The time until the deadline.  [default: 30m]"),
+    ] = None,
+    acknowledge_wait: Annotated[
+        str, typer.Option(metavar="DURATION", help="The longest wait for registered pods.")
+    ] = "5m",
+    keep: Annotated[
+        list[str] | None,
+        typer.Option(metavar="SELECTOR", help="Labels of more pods to leave running. Repeatable."),
+    ] = None,
+    keep_node_pools: Annotated[
+        bool, typer.Option("--keep-node-pools", help="Leave Karpenter's NodePools and instances.")
+    ] = False,
+    skip_dns: SkipDns = False,
+    yes: o.Yes = False,
+    *,
+    connection: "Connection",
+    output: o.Output = o.Format.TEXT,
+) -> None:
+    """Empty a cluster in order, so that deleting it leaks nothing."""
+    if abort and (execute or delete_volumes):
+        raise typer.BadParameter(
+            "It excludes --execute and --delete-volumes.", param_hint="--abort"
+        )
+    limit = None if timeout is None else _duration(timeout, "--timeout", least=1)
+    wait = _duration(acknowledge_wait, "--acknowledge-wait", least=0)
+    selectors = tuple(map(_selector, keep or ()))
+
+    from lastcall_cli.commands.teardown.run import TeardownCommand
+    from lastcall_cli.teardown.notify import TeardownOptions
+
+    command = TeardownCommand(cluster, connection, output is o.Format.JSON)
+    if abort:
+        raise typer.Exit(command.abort())
+    options = TeardownOptions(limit, wait, delete_volumes, selectors, keep_node_pools, skip_dns)
+    raise typer.Exit(command.execute(options, yes=yes) if execute else command.plan(options))
+
+
+@connected(without=["stack", "cluster"])
+def leaks(
+    cluster: ClusterName,
+    count_volumes: Annotated[
+        bool,
+        typer.Option("--count-volumes", help="Count volumes as leaked, and give their commands."),
+    ] = False,
+    dns_owner: Annotated[
+        str | None,
+        typer.Option(metavar="ID", help="external-dns's --txt-owner-id.  [default: the name]"),
+    ] = None,
+    dns_prefix: Annotated[str, typer.Option(metavar="TEXT", help="Its --txt-prefix.")] = "",
+    skip_dns: SkipDns = False,
+    *,
+    connection: "Connection",
+    output: o.Output = o.Format.TEXT,
+) -> None:
+    """List what AWS still holds for a cluster, even a deleted one."""
+    if skip_dns and (dns_owner or dns_prefix):
+        raise typer.BadParameter("It excludes the other DNS flags.", param_hint="--skip-dns")
+    from lastcall_cli.commands.teardown.run import TeardownCommand
+    from lastcall_cli.kube.external_dns import ExternalDns
+
+    command = TeardownCommand(cluster, connection, output is o.Format.JSON)
+    given = None
+    if dns_owner or dns_prefix:
+        given = ExternalDns(dns_owner or cluster, dns_prefix, is_guess=not dns_owner)
+    raise typer.Exit(command.leaks(volumes_leak=count_volumes, dns=given, skip_dns=skip_dns))
+
+
+def _duration(text: str, flag: str, least: int) -> float:
+    try:
+        seconds = parse_duration(text)
+    except ValueError as error:
+        raise typer.BadParameter(f"{text!r}: {error}, such as 10m.", param_hint=flag) from error
+    if not least <= seconds <= _LONGEST_WAIT:
+        raise typer.BadParameter(f"{text!r} is not between {least}s and 48h.", param_hint=flag)
+    return seconds
+
+
+def _selector(text: str) -> str:
+    from lastcall.label_selectors import parse_selector
+
+    try:
+        return " ".join(parse_selector(text).text.split())
+    except ValueError as error:
+        raise typer.BadParameter(f"{text!r}: {error}.", param_hint="--keep") from error

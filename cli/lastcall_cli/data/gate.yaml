@@ -1,0 +1,1 @@
+../../../infra/gate.yaml

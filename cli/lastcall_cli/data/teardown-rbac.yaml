@@ -1,0 +1,1 @@
+../../../infra/teardown-rbac.yaml

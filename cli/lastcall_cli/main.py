@@ -1,0 +1,124 @@
+"""The entry point: gathers the commands, and turns a failure into one line.
+
+Lists the commands in `lastcall --help` by task.
+"""
+
+import io
+import os
+import pkgutil
+import sys
+import traceback
+from importlib import import_module
+from typing import Annotated, Any
+
+import typer
+from typer.core import TyperGroup
+
+from lastcall.errors import LastcallError
+from lastcall.version import VERSION
+from lastcall_cli import commands
+from lastcall_cli.connection_flags import FLAGS
+from lastcall_cli.failures import explain
+from lastcall_cli.options import Exit
+
+# These may also come before the command's name, as with `aws` and `kubectl`.
+_GLOBAL_FLAGS = (*(f"--{flag.name}" for flag in FLAGS), "--output", "-o")
+
+
+def make_app() -> typer.Typer:
+    # Plain help, because importing rich to draw it would double the time that it takes.
+    app = typer.Typer(
+        cls=CommandsByTask,
+        no_args_is_help=True,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_lastcall)
+    for subject in pkgutil.iter_modules(commands.__path__):
+        module = f"{subject.name}.command" if subject.ispkg else subject.name
+        import_module(f"{commands.__name__}.{module}").register(app)
+    return app
+
+
+def run(arguments: list[str] | None = None) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # For a terminal that is not UTF-8.
+    try:
+        make_app()(_flags_last(sys.argv[1:] if arguments is None else arguments), "lastcall")
+    except LastcallError as error:
+        _fail(explain(error))
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # As after `| head`.
+    except Exception as error:  # Python would exit with 1, which says that a problem was found.
+        if os.environ.get("LASTCALL_TRACEBACK"):
+            traceback.print_exc()
+        cause = " ".join(str(error).split()).rstrip(".")
+        _fail(f"{type(error).__name__}: {cause}. For a bug report, set LASTCALL_TRACEBACK=1.")
+
+
+def _fail(message: str) -> None:
+    from lastcall_cli.output import say
+
+    say(f"Error: {message}", "red", stderr=True)
+    sys.exit(Exit.FAILED)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"lastcall {VERSION}")
+        raise typer.Exit
+
+
+def _lastcall(
+    version: Annotated[
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
+    ] = False,
+) -> None:
+    """Holds a leaving EKS node until its traffic, pods and sessions have ended.
+
+    Exit codes: 0 done, 1 a problem was found or you declined, 2 wrong usage, 3 the command failed.
+    """
+
+
+def _flags_last(arguments: list[str]) -> list[str]:
+    leading = 0
+    while leading < len(arguments) and arguments[leading].partition("=")[0] in _GLOBAL_FLAGS:
+        leading += 1 if "=" in arguments[leading] else 2
+    return arguments[leading:] + arguments[:leading]
+
+
+_TASKS = {
+    "Try it": ("demo", "check", "sandbox", "invoke"),
+    "Install and verify": (
+        "doctor",
+        "setup",
+        "drill",
+        "package",
+        "policy",
+        "rbac",
+        "gate",
+        "hooks",
+    ),
+    "Remove nodes": ("plan", "drain", "reopen"),
+    "While a node is held": ("status", "extend", "force", "release"),
+    "Afterwards": ("history", "orphans"),
+    "Uninstall": ("undo",),
+    "Delete a cluster": ("teardown", "leaks"),
+}
+
+
+class CommandsByTask(TyperGroup):
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        left = {name: command for name, command in self.commands.items() if not command.hidden}
+        width = max(map(len, left))
+        for task, names in (*_TASKS.items(), ("Other commands", tuple(left))):
+            rows = [
+                (name.ljust(width), left.pop(name).get_short_help_str(formatter.width - width - 4))
+                for name in names
+                if name in left
+            ]
+            if rows:
+                with formatter.section(task):
+                    formatter.write_dl(rows)

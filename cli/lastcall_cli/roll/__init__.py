@@ -1,0 +1,1 @@
+"""Forecasts of a whole group's replacement, for `lastcall plan --roll`."""

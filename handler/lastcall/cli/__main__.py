@@ -1,3 +1,0 @@
-from lastcall.cli.main import run
-
-run()

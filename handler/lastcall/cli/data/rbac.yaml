@@ -1,1 +1,0 @@
-../../../../infra/rbac.yaml

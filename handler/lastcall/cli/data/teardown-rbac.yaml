@@ -1,1 +1,0 @@
-../../../../infra/teardown-rbac.yaml
