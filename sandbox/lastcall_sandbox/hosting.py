@@ -27,7 +27,7 @@ class Host:
         self._running: object = None
         self._deploys = 0
         sandbox.stack.delete()
-        sandbox.gate.stand_ins["lambda:InvokeFunction"] = self._answer_invoke
+        sandbox.interceptor.stand_ins["lambda:InvokeFunction"] = self._answer_invoke
         sandbox.repeat(self._serve_unless_closed, 0.05)
 
     def _close(self) -> None:
@@ -67,7 +67,7 @@ class Host:
             artifact = runnable(package)
             sandbox.serve(found)
             artifact.deploy(sandbox)
-            sandbox.gate.stand_ins["lambda:InvokeFunction"] = self._answer_invoke
+            sandbox.interceptor.stand_ins["lambda:InvokeFunction"] = self._answer_invoke
             for environment in sandbox.webhook.environments if sandbox.serve_gate(gate) else ():
                 assert isinstance(environment, UnderLambda)
                 artifact.run_in(environment)

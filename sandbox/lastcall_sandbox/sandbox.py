@@ -65,7 +65,9 @@ class Sandbox:
         namespace: str | None = None,
     ) -> None:
         self.rig = rig
-        self.cloud, self.gate = rig.cloud, rig.cloud.gate
+        self.cloud = rig.cloud
+        self.interceptor = rig.cloud.interceptor
+        self.gate = self.interceptor  # The earlier name.
         self.clock = SandboxClock(-seconds(head_start) if fast else 0)
         self.lose_events = False
         self.checks_health = True  # Many thousands of targets would take a whole core.
@@ -321,7 +323,7 @@ class Sandbox:
     def grant(self, deployment: Deployment) -> None:
         """From now on the function has that one's rights, in AWS and in the cluster."""
         self.rig.control_plane.authenticator.groups = deployment.kubernetes_groups
-        self.gate.allows = deployment.role.allows
+        self.interceptor.allows = deployment.role.allows
 
     def serve(self, deployment: Deployment) -> None:
         """Runs that one's function from now on."""
@@ -337,7 +339,7 @@ class Sandbox:
         if self._webhook is not None:
             self._webhook.close()
         if deployed is not None:
-            self.gate.allows_gate = deployed.role.allows
+            self.interceptor.allows_gate = deployed.role.allows
             template, admin = self.stack.template, self.cluster.admin
             self._webhook = Webhook(
                 deployed, template, self.cloud, self.clock, admin, fast=self._fast
@@ -433,7 +435,7 @@ class Sandbox:
     def _connect(self, deployment: Deployment) -> None:
         runner = InProcess if self._fast else UnderLambda
         self.function: Function = runner(deployment, self.clock, self.cloud)
-        self.gate.stand_ins["lambda:InvokeFunction"] = self.function.answer_invoke
+        self.interceptor.stand_ins["lambda:InvokeFunction"] = self.function.answer_invoke
         self.trigger = Trigger(self.cloud, self.clock, deployment, self.function)
         if settings := usable_settings(deployment.variables)[0]:
             self.journal = Journal(self.cloud.admin, settings)

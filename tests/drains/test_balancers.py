@@ -2,7 +2,7 @@
 
 import pytest
 
-from lastcall_sandbox.aws.gate import Fault
+from lastcall_sandbox.aws.interceptor import Fault
 from lastcall_sandbox.timing import wait_until
 from tests.support import planes
 
@@ -14,9 +14,10 @@ def both(cluster):
 
 
 def assert_outlived(cluster, *pools):
-    targets = [(pool, each) for pool in pools for each in pool.of(cluster.leaving.id)]
+    """Asserts that the instance was held until these balancers had stopped sending it traffic."""
+    targets = [(pool, target) for pool in pools for target in pool.of(cluster.leaving.id)]
     assert targets
-    assert all(pool.quiet_at(each) <= cluster.action().closed_at for pool, each in targets)
+    assert all(pool.quiet_at(target) <= cluster.action().closed_at for pool, target in targets)
 
 
 @pytest.mark.parametrize("kind", ["nlb", "alb", "classic"])
@@ -62,10 +63,11 @@ def test_each_port_of_an_instance_is_deregistered(cluster):
 @pytest.mark.parametrize("kind", ["alb", "nlb"])
 def test_an_unhealthy_target_is_deregistered_once_since_balancers_fail_open(cluster, kind):
     pool = cluster.add_balancer("web", kind, delay="40s", members=[cluster.leaving])
-    pool.of(cluster.leaving.id)[0].health, pool.check_time = "unhealthy", 3600
+    pool.of(cluster.leaving.id)[0].health = "unhealthy"
+    pool.check_time = 3600
     cluster.scale_in()
     assert_outlived(cluster, pool)
-    assert len(cluster.gate.by_function("*:DeregisterTargets")) == 1
+    assert len(cluster.interceptor.by_function("*:DeregisterTargets")) == 1
 
 
 def test_a_controller_that_ignores_the_label_is_overruled_while_the_drain_lasts(cluster):
@@ -77,7 +79,7 @@ def test_a_controller_that_ignores_the_label_is_overruled_while_the_drain_lasts(
     cluster.run(lambda: not pool.of(cluster.leaving.id)[0].leaving, "5s", "The registration")
 
     assert cluster.finish().outcome == "clean"
-    assert len(cluster.gate.by_function("*:DeregisterTargets")) == 2
+    assert len(cluster.interceptor.by_function("*:DeregisterTargets")) == 2
     assert_outlived(cluster, pool)
 
 
@@ -113,19 +115,19 @@ def test_watch_only_leaves_deregistering_to_the_controller(make_cluster):
 
     assert cluster.scale_in().outcome == "clean"
 
-    assert cluster.gate.by_function("*:Deregister*") == []
+    assert cluster.interceptor.by_function("*:Deregister*") == []
     assert_outlived(cluster, pool)
 
 
 def test_a_denied_deregistration_falls_back_to_the_controller_and_names_the_group(cluster):
-    cluster.gate.faults.append(Fault("*:DeregisterTargets", "deny"))
+    cluster.interceptor.faults.append(Fault("*:DeregisterTargets", "deny"))
     pool = cluster.add_balancer("web", "alb", delay="10s")
 
     record = cluster.scale_in()
 
     assert record.outcome == "clean"
-    assert any("May not deregister from web" in each.text for each in record.timeline)
-    assert len(cluster.gate.by_function("*:DeregisterTargets")) == 1
+    assert any("May not deregister from web" in entry.text for entry in record.timeline)
+    assert len(cluster.interceptor.by_function("*:DeregisterTargets")) == 1
     assert_outlived(cluster, pool)
 
 
@@ -135,10 +137,8 @@ def test_the_wait_for_a_controller_is_bounded_and_never_clean(make_cluster):
 
     record = cluster.scale_in()
 
-    assert (record.outcome, record.reason) == (
-        "timed-out",
-        "the instance is still registered in forgotten",
-    )
+    assert record.outcome == "timed-out"
+    assert record.reason == "the instance is still registered in forgotten"
     assert 30 <= cluster.held() < 60
 
 
@@ -198,7 +198,7 @@ def test_ip_targets_are_never_waited_on(cluster):
     assert cluster.scale_in().outcome == "clean"
 
     assert cluster.held() < 60
-    assert cluster.gate.by_function("*:DescribeTargetHealth") == []
+    assert cluster.interceptor.by_function("*:DescribeTargetHealth") == []
 
 
 def test_a_group_attached_to_the_auto_scaling_group_gets_no_second_wait(cluster):
@@ -232,7 +232,7 @@ def test_the_last_healthy_target_waits_for_the_replacement(cluster):
 
     cluster.run(lambda: pool.of(cluster.leaving.id)[0].leaving)
 
-    assert [each.health for each in pool.listed() if not each.leaving] == ["healthy"]
+    assert [target.health for target in pool.listed() if not target.leaving] == ["healthy"]
     assert cluster.finish().outcome == "clean"
 
 
@@ -244,7 +244,7 @@ def test_a_launching_replacement_is_waited_for_during_half_of_the_hold(make_clus
     record = cluster.scale_in(replace=True)
 
     assert 40 <= record.closing.labelled_at - record.started_at < 60
-    assert "NoReplacement" in [each.reason for each in record.timeline]
+    assert "NoReplacement" in [entry.reason for entry in record.timeline]
 
 
 def test_the_last_target_does_not_wait_when_nothing_will_replace_it(cluster):

@@ -18,6 +18,7 @@ def chat(cluster, asks_for=None):
 
 
 def ran_on_for(old, pool):
+    """Returns for how many seconds the pod kept running after its target was deregistered."""
     (target,) = pool.of(old.address)
     return old.signalled_at - target.deregistered_at
 
@@ -68,7 +69,7 @@ def test_the_deadline_comes_before_the_connections(make_cluster):
 
 @planes.MODEL
 @pytest.mark.parametrize("value", ["soon", "-5m"])
-def test_a_value_that_is_no_duration_is_named_and_ignored(cluster, value):
+def test_a_value_that_is_not_a_duration_is_named_and_ignored(cluster, value):
     chat(cluster, value)
 
     record = cluster.scale_in()

@@ -33,7 +33,8 @@ def test_a_node_group_is_retired_with_its_rule_in_place(cluster, count):
     retired = [cluster.add_node("old") for _ in range(count)]
     cluster.give_security_group(*retired)
     cluster.give_security_group(cluster.leaving, cluster.staying)
-    pool, controller = cluster.add_balancer("web"), cluster.cluster.controller
+    pool = cluster.add_balancer("web")
+    controller = cluster.cluster.controller
     blocked = set()
 
     def is_over():

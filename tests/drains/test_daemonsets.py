@@ -11,7 +11,8 @@ EVERYTHING = {"tolerations": [{"operator": "Exists"}]}
 
 @planes.BOTH
 def test_each_wave_starts_when_the_one_before_is_gone(cluster):
-    apps, on = cluster.apps, cluster.node
+    apps = cluster.apps
+    on = cluster.node
     waves = [
         apps.deployment("app", on=on, shutdown="4s").first,
         apps.deployment("coredns", on=on, shutdown="4s", critical=True).first,

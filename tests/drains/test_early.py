@@ -5,7 +5,7 @@ import pytest
 from lastcall.clock import format_time
 from lastcall.events import Verb
 from lastcall.kube.client import Kube
-from lastcall_sandbox.aws.gate import Fault
+from lastcall_sandbox.aws.interceptor import Fault
 from lastcall_sandbox.cluster.admin import pod_path
 from lastcall_sandbox.timing import wait_until
 from tests.support import planes
@@ -25,7 +25,9 @@ def scale_down(cluster, delay=300):
 
 
 def warnings(lastcall):
-    return " | ".join(one["text"] for one in lastcall("status", "-o", "json").json["warnings"])
+    return " | ".join(
+        warning["text"] for warning in lastcall("status", "-o", "json").json["warnings"]
+    )
 
 
 @planes.BOTH
@@ -39,7 +41,8 @@ def test_the_autoscalers_hook_joins_the_drain_that_its_taint_began(cluster, cord
     record = cluster.finish()
 
     assert app.lives[1].ready_at <= app.first.signalled_at < cluster.action().opened_at
-    assert (record.outcome, list(record.causes)) == ("clean", ["autoscaler"])
+    assert record.outcome == "clean"
+    assert list(record.causes) == ["autoscaler"]
     assert len(cluster.finished_drains()) == 1
     assert cluster.held() < 5
 
@@ -53,18 +56,21 @@ def test_a_large_cluster_is_searched_for_cordons_only(cluster, monkeypatch):
     assert [drain.instance_id for drain in cluster.open_drains()] == [cluster.leaving.id]
 
 
-def test_the_record_cannot_vouch_for_pods_that_the_autoscaler_evicted_first(cluster):
+def test_a_drain_is_unverified_if_the_autoscaler_evicted_pods_first(cluster):
     cluster.apps.deployment("app", on=cluster.node)
     scale_down(cluster, delay=5)
 
     record = cluster.finish()
 
-    assert (record.outcome, "cannot vouch" in record.reason) == ("unverified", True)
+    assert record.outcome == "unverified"
+    assert "cannot vouch" in record.reason
     assert cluster.metric("DrainsWithDisruptions") == 0
 
 
 def test_an_idle_tick_makes_two_kubernetes_calls_and_no_error_if_they_fail(cluster, monkeypatch):
-    calls, send, tick = [], Kube._send, cluster.stack.event("aws.events", "Scheduled Event", {})
+    calls = []
+    send = Kube._send
+    tick = cluster.stack.event("aws.events", "Scheduled Event", {})
 
     def count(kube, method, url, *rest):
         calls.append(url.rpartition("/v1/")[2])
@@ -82,17 +88,20 @@ def test_an_idle_tick_makes_two_kubernetes_calls_and_no_error_if_they_fail(clust
     assert cluster.metric("Errors") == 0
 
 
-def stored(cluster, lives):
-    """What a call-off must bring back."""
+def restorable_state(cluster, lives):
+    """Returns the parts of the Node and the pods that calling a drain off must restore."""
     node = cluster.cluster.node(cluster.node)
     pods = [cluster.admin.request("GET", pod_path(life.pod))["metadata"] for life in lives]
     kept = ("labels", "annotations", "ownerReferences", "deletionTimestamp")
-    return node["spec"], [{key: one.get(key) for key in kept} for one in (node["metadata"], *pods)]
+    return node["spec"], [
+        {key: metadata.get(key) for key in kept} for metadata in (node["metadata"], *pods)
+    ]
 
 
 def stop_at(cluster, stage):
-    """Sets a scene whose drain waits in that stage. Returns the pods that are to stay."""
-    apps, on = cluster.apps, cluster.node
+    """Sets up a node whose drain will wait in the given stage. Returns the pods that must stay."""
+    apps = cluster.apps
+    on = cluster.node
     if stage == "close":
         edge = apps.pod("edge", on=on, serves=True)
         apps.service(edge, local=True)
@@ -125,7 +134,10 @@ CAUSES = {
         lambda cluster: cluster.recommend_rebalance(cluster.leaving),
         lambda cluster, _: cluster.run_for("20s"),
     ),
-    "operator": (lambda one: send(one, Verb.KEEP), lambda one, _: send(one, Verb.REOPEN)),
+    "operator": (
+        lambda cluster: send(cluster, Verb.KEEP),
+        lambda cluster, _: send(cluster, Verb.REOPEN),
+    ),
 }
 STAGES = [
     "close",
@@ -147,19 +159,21 @@ def test_each_early_drain_is_called_off_and_leaves_all_as_it_was(make_cluster, s
     pool = cluster.add_balancer("by-hand", "alb", delay=delay, members=[cluster.leaving])
     pool.register(cluster.staying.id, pool.port, healthy=True)
     staying = stop_at(cluster, stage)
-    before = stored(cluster, staying)
+    before = restorable_state(cluster, staying)
 
     for number, (begin, call_off) in enumerate(CAUSES.values(), 1):
         cause = begin(cluster)
         cluster.tick()
-        cluster.run(lambda: [one.stage for one in cluster.open_drains()] == [stage], "15s", stage)
+        cluster.run(
+            lambda: [drain.stage for drain in cluster.open_drains()] == [stage], "15s", stage
+        )
         call_off(cluster, cause)
         cluster.tick()
         cluster.run(lambda: not cluster.open_drains(), "30s", "The reopening")
 
-        outcomes = [(one.outcome, one.disruptions) for one in cluster.finished_drains()]
+        outcomes = [(drain.outcome, drain.disruptions) for drain in cluster.finished_drains()]
         assert outcomes == [("called-off", [])] * number
-        assert stored(cluster, staying) == before
+        assert restorable_state(cluster, staying) == before
         assert not pool.of(cluster.leaving.id)[0].leaving
     assert cluster.metric("Errors") == 0
 
@@ -168,14 +182,15 @@ def test_a_registration_that_is_denied_is_given_up_as_a_disruption(cluster):
     cluster.add_balancer(
         "by-hand", "classic", delay="1s", members=[cluster.leaving, cluster.staying]
     )
-    cluster.gate.faults.append(Fault("elasticloadbalancing:Register*", "deny"))
+    cluster.interceptor.faults.append(Fault("elasticloadbalancing:Register*", "deny"))
     send(cluster, Verb.KEEP)
     cluster.wait_until_empty()
 
     send(cluster, Verb.REOPEN)
 
     (disruption,) = cluster.finish().disruptions
-    assert (disruption.subject, cluster.marks()) == ("by-hand", set())
+    assert disruption.subject == "by-hand"
+    assert cluster.marks() == set()
 
 
 @planes.BOTH
@@ -185,7 +200,8 @@ def test_a_reboot_is_drained_for_ahead_of_its_window_and_reopened_after_it(make_
     window = cluster.clock.now() + 660
     cluster.announce_maintenance(cluster.leaving, starts_in="660s", lasts="2h")
     cluster.run_for("65s")
-    assert (cluster.marks(), len(cluster.journal.read_open().reminders)) == (set(), 1)
+    assert cluster.marks() == set()
+    assert len(cluster.journal.read_open().reminders) == 1
 
     cluster.wait_until_empty()
     assert not life.killed
@@ -204,7 +220,7 @@ def test_maintenance_that_is_put_off_reopens_the_node_until_it_is_due(cluster):
     cluster.announce_maintenance(cluster.leaving, STOP, starts_in="100h")
 
     assert cluster.finish().outcome == "called-off"
-    assert [one.KIND for one in cluster.journal.read_open().reminders] == ["scheduled"]
+    assert [reminder.KIND for reminder in cluster.journal.read_open().reminders] == ["scheduled"]
 
 
 @pytest.mark.parametrize("way", ["retirement", "spot"])
@@ -221,12 +237,14 @@ def test_a_warning_and_the_hook_that_follows_the_instances_death_are_one_record(
     cluster.run(lambda: cluster.leaving.actions and not cluster.is_held())
 
     (record,) = cluster.finished_drains()
-    assert (record.outcome, app.killed, cluster.open_drains()) == ("clean", False, [])
+    assert record.outcome == "clean"
+    assert not app.killed
+    assert cluster.open_drains() == []
     cluster.assert_completed_once()
 
 
 def test_a_health_event_is_not_lost_while_the_journal_is_down(cluster):
-    cluster.gate.faults.append(Fault("dynamodb:*", "deny", until=cluster.clock.now() + 25))
+    cluster.interceptor.faults.append(Fault("dynamodb:*", "deny", until=cluster.clock.now() + 25))
     cluster.announce_maintenance(cluster.leaving, STOP)
     cluster.wait_until_empty()
     assert cluster.marks() == {"cordon", "taint", "label"}
@@ -239,7 +257,8 @@ def test_a_rebalance_recommendation_is_ignored_by_default(cluster):
         cluster.stack.event("aws.ec2", "EC2 Instance Rebalance Recommendation", detail)
     )
     cluster.run_for("1s")
-    assert (cluster.open_drains(), cluster.metric("EventsIgnored")) == ([], 1)
+    assert cluster.open_drains() == []
+    assert cluster.metric("EventsIgnored") == 1
 
 
 def test_a_cordon_for_a_rebalance_becomes_a_whole_drain_when_the_spot_warning_comes(make_cluster):
@@ -248,11 +267,13 @@ def test_a_cordon_for_a_rebalance_becomes_a_whole_drain_when_the_spot_warning_co
     pool = cluster.add_balancer("web", "alb", delay="5s")
     cluster.recommend_rebalance(cluster.leaving)
     cluster.run_for("70s")
-    assert (cluster.marks(), app.signalled_at) == ({"cordon", "taint"}, None)
+    assert cluster.marks() == {"cordon", "taint"}
+    assert app.signalled_at is None
 
     cluster.interrupt(cluster.leaving)
 
-    assert (cluster.finish().outcome, len(cluster.finished_drains())) == ("clean", 1)
+    assert cluster.finish().outcome == "clean"
+    assert len(cluster.finished_drains()) == 1
     assert pool.of(cluster.leaving.id)[0].leaving
     wait_until(lambda: app.gone_at, "the pod to stop")
 
@@ -269,8 +290,10 @@ def test_bad_input_touches_nothing_and_a_bad_tag_is_shown_by_status(make_cluster
     cluster.tick()
 
     assert "cannot be 'watch'" in lastcall("status").out
-    assert (cluster.metric("Errors"), cluster.metric("TagsIgnored")) == (0, 1)
-    assert (cluster.open_drains(), cluster.marks()) == ([], set())
+    assert cluster.metric("Errors") == 0
+    assert cluster.metric("TagsIgnored") == 1
+    assert cluster.open_drains() == []
+    assert cluster.marks() == set()
 
     cluster.groups.tag("workers", "lastcall/mode", "enforce")
     cluster.tick()

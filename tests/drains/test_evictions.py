@@ -51,7 +51,7 @@ def test_a_budget_lets_pods_go_one_at_a_time(make_cluster):
 
     assert cluster.scale_in().outcome == "clean"
 
-    signals = sorted(each.signalled_at for each in app.on(cluster.node))
+    signals = sorted(life.signalled_at for life in app.on(cluster.node))
     assert len(signals) == 3
     assert all(later - earlier >= 10 for earlier, later in pairwise(signals))
 
@@ -76,7 +76,9 @@ def test_a_new_pod_of_the_same_name_is_not_waited_for(cluster):
 
     cluster.run(lambda: database.running)
     (again,) = database.running
-    assert (again.name, again.node, again.signalled_at) == ("db-0", cluster.staying.node, None)
+    assert again.name == "db-0"
+    assert again.node == cluster.staying.node
+    assert again.signalled_at is None
 
 
 @planes.REAL
@@ -104,14 +106,16 @@ def test_a_webhooks_refusal_is_shown_and_retried(cluster, status):
         cluster.begin()
         cluster.run_for("5s")
         assert "the operator will move it" in cluster.blockers()
-        assert (kafka.first.signalled_at, web.first.running) == (None, False)
+        assert kafka.first.signalled_at is None
+        assert not web.first.running
 
     assert cluster.finish().forced == []
     assert not kafka.first.killed
 
 
 def test_emptydir_pods_go_and_mirror_and_finished_pods_hold_nothing(cluster):
-    apps, on = cluster.apps, cluster.node
+    apps = cluster.apps
+    on = cluster.node
     scratch = apps.deployment("app", on=on, spec={"volumes": [{"name": "tmp", "emptyDir": {}}]})
     mirror = apps.pod(
         "static", annotations={"kubernetes.io/config.mirror": "1"}, spec={"nodeName": on}
@@ -122,7 +126,8 @@ def test_emptydir_pods_go_and_mirror_and_finished_pods_hold_nothing(cluster):
     assert cluster.scale_in().outcome == "clean"
 
     assert not scratch.first.killed
-    assert mirror.first.signalled_at is done.first.signalled_at is None
+    assert mirror.first.signalled_at is None
+    assert done.first.signalled_at is None
 
 
 def test_a_job_is_waited_for_up_to_its_limit(make_cluster):
@@ -132,10 +137,11 @@ def test_a_job_is_waited_for_up_to_its_limit(make_cluster):
 
     record = cluster.scale_in()
 
-    assert (quick.signalled_at, slow.signalled_at >= record.started_at + 40) == (None, True)
-    assert [(one.kind, slow.name in one.subject) for one in record.disruptions] == [
-        ("work-cut-short", True)
-    ]
+    assert quick.signalled_at is None
+    assert slow.signalled_at >= record.started_at + 40
+    (disruption,) = record.disruptions
+    assert disruption.kind == "work-cut-short"
+    assert slow.name in disruption.subject
 
 
 def test_only_a_mark_that_is_not_in_the_template_holds_the_node(cluster):
@@ -145,7 +151,8 @@ def test_only_a_mark_that_is_not_in_the_template_holds_the_node(cluster):
     cluster.admin.request("PATCH", pod_path(busy.pod), {"metadata": {"annotations": mark}})
     cluster.begin()
     cluster.run_for("20s")
-    assert always.signalled_at is busy.signalled_at is None
+    assert always.signalled_at is None
+    assert busy.signalled_at is None
 
     cluster.admin.request(
         "PATCH", pod_path(busy.pod), {"metadata": {"annotations": dict.fromkeys(mark)}}
@@ -166,7 +173,7 @@ def test_a_pod_stuck_terminating_is_given_its_grace_and_a_margin(make_cluster):
     record = cluster.scale_in()
 
     assert 65 <= cluster.held() < 120
-    assert any("stuck terminating" in each.text for each in record.timeline)
+    assert any("stuck terminating" in entry.text for entry in record.timeline)
     assert cluster.admin.request("GET", pod_path(app.first.pod))["metadata"]["finalizers"]
 
 
@@ -198,8 +205,8 @@ def test_a_pod_that_returns_is_evicted_once_and_holds_nothing(cluster, tolerant)
     cluster.begin()
     cluster.run(lambda: len(app.on(cluster.node)) == 2)
 
-    assert "last-replica" in [one.kind for one in cluster.finish().disruptions]
-    assert [each.signalled_at is not None for each in app.on(cluster.node)] == [True, False]
+    assert "last-replica" in [disruption.kind for disruption in cluster.finish().disruptions]
+    assert [life.signalled_at is not None for life in app.on(cluster.node)] == [True, False]
 
 
 def test_the_csi_driver_outlives_the_volumes_of_evicted_pods(cluster):
@@ -209,10 +216,12 @@ def test_the_csi_driver_outlives_the_volumes_of_evicted_pods(cluster):
         "cache", on=cluster.node, annotations=stays, spec=mounting(cluster, "pv-cache")
     )
     (driver,) = cluster.apps.daemonset("ebs-csi-node").on(cluster.node)
-    attachment, _ = attach(cluster, "pv-db"), attach(cluster, "pv-cache")
+    attachment = attach(cluster, "pv-db")
+    _ = attach(cluster, "pv-cache")
     cluster.begin()
     cluster.run_for("15s")
-    assert (cluster.record().stage, driver.signalled_at) == ("volumes", None)
+    assert cluster.record().stage == "volumes"
+    assert driver.signalled_at is None
 
     cluster.admin.request("DELETE", path_of(attachment))
 
@@ -228,7 +237,7 @@ def test_the_wait_for_volumes_is_bounded(make_cluster):
     record = cluster.scale_in()
 
     assert 15 <= cluster.held() < 45
-    assert any("pv-stuck" in each.text and each.warning for each in record.timeline)
+    assert any("pv-stuck" in entry.text and entry.warning for entry in record.timeline)
 
 
 @pytest.mark.slow

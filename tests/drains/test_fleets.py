@@ -3,7 +3,7 @@
 import pytest
 
 from lastcall.kube import client, pods
-from lastcall_sandbox.aws.gate import Fault
+from lastcall_sandbox.aws.interceptor import Fault
 from tests.support import planes
 
 pytestmark = planes.MODEL
@@ -32,17 +32,18 @@ def test_calls_grow_with_groups_and_stay_under_the_rate(cluster):
     remove(cluster, nodes)
 
     readings = [
-        each.params["TargetGroupArn"] for each in cluster.gate.by_function("*:DescribeTargetHealth")
+        call.params["TargetGroupArn"]
+        for call in cluster.interceptor.by_function("*:DescribeTargetHealth")
     ]
     assert foreign.id not in readings
-    assert sum("unrelated" in each for each in readings) == 60
-    assert sum("/web-" in each for each in readings) <= 3 * 6
-    assert len(cluster.gate.by_function("*:DeregisterTargets")) == 3
-    times = [each.at for each in cluster.gate.by_function("elasticloadbalancing:Describe*")]
+    assert sum("unrelated" in arn for arn in readings) == 60
+    assert sum("/web-" in arn for arn in readings) <= 3 * 6
+    assert len(cluster.interceptor.by_function("*:DeregisterTargets")) == 3
+    times = [call.at for call in cluster.interceptor.by_function("elasticloadbalancing:Describe*")]
     # A call is seen here a moment after its turn, which the allowance of 6 covers.
     assert all(count < 30 + 6 + 3 * (at - times[0]) for count, at in enumerate(times))
     for pool in pools:
-        assert all(pool.quiet_at(*pool.of(each.id)) <= each.off_at for each in nodes)
+        assert all(pool.quiet_at(*pool.of(instance.id)) <= instance.off_at for instance in nodes)
 
 
 def test_throttled_never_means_deregistered(cluster):
@@ -51,7 +52,7 @@ def test_throttled_never_means_deregistered(cluster):
     )
     cluster.begin()
     throttling = Fault("elasticloadbalancing:*", "throttle", until=cluster.clock.now() + 60)
-    cluster.gate.faults.append(throttling)
+    cluster.interceptor.faults.append(throttling)
 
     assert cluster.finish().outcome == "clean"
 
@@ -79,22 +80,24 @@ def test_a_cap_lets_the_oldest_drain_evict_first_and_holds_the_rest(make_cluster
 def test_no_pod_moves_onto_a_node_that_is_also_leaving(cluster):
     nodes = fleet(cluster, 14)  # More than one batch of events.
     app = cluster.apps.deployment("app", 30)
-    first = {each.uid for each in app.lives}
+    first = {life.uid for life in app.lives}
 
     remove(cluster, nodes)
 
-    assert {each.node for each in app.lives if each.uid not in first} == {cluster.staying.node}
+    assert {life.node for life in app.lives if life.uid not in first} == {cluster.staying.node}
 
 
 def test_the_first_invocation_heartbeats_all_though_balancers_are_throttled(cluster):
     nodes = fleet(cluster, 25)
-    cluster.gate.faults.append(Fault("elasticloadbalancing:*", "throttle"))
+    cluster.interceptor.faults.append(Fault("elasticloadbalancing:*", "throttle"))
     for instance in nodes:
         cluster.groups.terminate(instance)
 
     cluster.trigger.deliver()
 
-    assert all(cluster.action(each).heartbeats and cluster.is_held(each) for each in nodes)
+    assert all(
+        cluster.action(instance).heartbeats and cluster.is_held(instance) for instance in nodes
+    )
 
 
 @pytest.mark.slow
@@ -112,8 +115,8 @@ def test_passes_that_run_out_of_time_still_get_to_every_drain(make_cluster, monk
     monkeypatch.setattr(pods, "pods_on", slowly)
     remove(cluster, nodes)
 
-    assert [one.reason for one in cluster.finished_drains() if one.outcome != "clean"] == []
-    assert not any(each.killed for each in app.lives)
+    assert [drain.reason for drain in cluster.finished_drains() if drain.outcome != "clean"] == []
+    assert not any(life.killed for life in app.lives)
 
 
 @planes.REAL
@@ -122,7 +125,8 @@ def test_lists_are_paged(make_cluster, monkeypatch):
     monkeypatch.setattr(client, "_PAGE", 2)
     app = cluster.apps.deployment("app", 5, on=cluster.node, shutdown="5s")
     cluster.begin()
-    assert len(cluster.record().closing.residents) == len(app.on(cluster.node)) == 5
+    assert len(cluster.record().closing.residents) == 5
+    assert len(app.on(cluster.node)) == 5
 
 
 def test_a_node_over_the_pod_limit_is_held_and_stops_no_other(cluster, monkeypatch):
@@ -141,7 +145,7 @@ def test_instances_over_the_limit_of_open_drains_are_held_until_there_is_room(cl
     remove(cluster, nodes)
 
     assert cluster.lines("Too many open drains")
-    assert max(len(cluster.action(each).heartbeats) for each in nodes) == 2
+    assert max(len(cluster.action(instance).heartbeats) for instance in nodes) == 2
 
 
 def test_a_node_that_leaves_moments_later_shares_the_readings_that_listed_it(cluster):
@@ -150,11 +154,13 @@ def test_a_node_that_leaves_moments_later_shares_the_readings_that_listed_it(clu
     joined = cluster.add_balancer("joined", "alb", delay="20s", members=[cluster.leaving])
     cluster.begin()
     joined.register(later.id, joined.port, healthy=True)
-    cluster.gate.calls.clear()
+    cluster.interceptor.calls.clear()
 
     cluster.begin(later)
 
-    read = [each.params["TargetGroupArn"] for each in cluster.gate.by_function("*TargetHealth")]
+    read = [
+        call.params["TargetGroupArn"] for call in cluster.interceptor.by_function("*TargetHealth")
+    ]
     assert read == [joined.id]
     assert shared.of(later.id)[0].leaving
     assert joined.of(later.id)[0].leaving

@@ -10,7 +10,7 @@ from tests.support import planes
 pytestmark = planes.MODEL
 
 
-def tag(cluster, value):
+def add_node_with_max_hold(cluster, value):
     tags = {f"kubernetes.io/cluster/{cluster.name}": "owned", "lastcall/max-hold": value}
     cluster.add_group("tagged", tags=tags)
     return cluster.add_node("tagged")
@@ -23,7 +23,8 @@ def test_a_drain_that_was_completed_by_hand_stops_quietly(cluster):
     cluster.groups.close(cluster.action(), "CONTINUE", by="api")
 
     assert cluster.finish().outcome == "released-elsewhere"
-    assert cluster.action().completions == cluster.metric("Errors") == 0
+    assert cluster.action().completions == 0
+    assert cluster.metric("Errors") == 0
 
 
 def test_other_validation_errors_surface_and_end_nothing(cluster):
@@ -71,12 +72,12 @@ def test_redeliveries_neither_move_the_deadline_nor_add_heartbeats(cluster):
         cluster.trigger.send(cluster.hook_event(cluster.action()))
         cluster.run_for("20s")
 
-    assert [each.deadline for each in cluster.open_drains()] == [deadline]
+    assert [drain.deadline for drain in cluster.open_drains()] == [deadline]
     assert len(cluster.action().heartbeats) == 1
 
 
 def test_the_groups_tag_sets_the_deadline(cluster):
-    instance = tag(cluster, "1h30m")
+    instance = add_node_with_max_hold(cluster, "1h30m")
     cluster.apps.pod("session", on=instance.node)
     cluster.begin(instance)
 
@@ -85,7 +86,7 @@ def test_the_groups_tag_sets_the_deadline(cluster):
 
 
 def test_a_bad_tag_is_named_and_the_default_applies(cluster):
-    record = cluster.scale_in(tag(cluster, "2 days"))
+    record = cluster.scale_in(add_node_with_max_hold(cluster, "2 days"))
 
     assert record.deadline - record.started_at == pytest.approx(6 * 3600)
     assert "lastcall/max-hold of group tagged cannot be '2 days'" in record.timeline[0].text
@@ -106,10 +107,8 @@ def test_a_pod_that_a_budget_blocks_is_stopped_in_time(make_cluster):
 
     record = cluster.scale_in()
 
-    assert (record.outcome, record.forced) == (
-        "forced",
-        [f"{cluster.apps.namespace}/{app.first.name}"],
-    )
+    assert record.outcome == "forced"
+    assert record.forced == [f"{cluster.apps.namespace}/{app.first.name}"]
     assert record.started_at + 70 < app.first.signalled_at < record.deadline - 30
     assert not app.first.killed
     assert cluster.action().result == "CONTINUE"
@@ -123,6 +122,8 @@ def test_abandon_stops_no_pod(make_cluster):
 
     record = cluster.scale_in()
 
-    assert (record.outcome, cluster.action().result) == ("timed-out", "ABANDON")
-    assert session.signalled_at is app.first.signalled_at is None
+    assert record.outcome == "timed-out"
+    assert cluster.action().result == "ABANDON"
+    assert session.signalled_at is None
+    assert app.first.signalled_at is None
     assert cluster.action().closed_at >= record.deadline

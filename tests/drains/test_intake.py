@@ -12,9 +12,9 @@ pytestmark = planes.MODEL
 
 def writes(cluster):
     return [
-        each.action
-        for each in cluster.gate.by_function()
-        if "Describe" not in each.action and "Query" not in each.action
+        call.action
+        for call in cluster.interceptor.by_function()
+        if "Describe" not in call.action and "Query" not in call.action
     ]
 
 
@@ -34,7 +34,8 @@ def test_bad_records_are_counted_and_block_no_other(cluster):
 
     cluster.function.invoke(in_sqs("not json", {"who": "knows"}, cluster.action().fields(), "[]"))
 
-    assert cluster.metric("EventsIgnored") == len(cluster.lines("Event ignored")) == 3
+    assert cluster.metric("EventsIgnored") == 3
+    assert len(cluster.lines("Event ignored")) == 3
     cluster.assert_completed_once()
 
 
@@ -44,7 +45,8 @@ def test_a_test_notification_touches_nothing(cluster):
     cluster.run_for("5s")
 
     assert "test notification" in cluster.lines("Event ignored")[0]["reason"]
-    assert cluster.gate.by_function() == cluster.trigger.crashes == []
+    assert cluster.interceptor.by_function() == []
+    assert cluster.trigger.crashes == []
 
 
 def test_repeats_and_late_events_are_harmless(cluster):
@@ -58,8 +60,9 @@ def test_repeats_and_late_events_are_harmless(cluster):
     cluster.trigger.send(bridged({"state": "terminated"}, "EC2 Instance State-change Notification"))
     cluster.run_for("10s")
 
-    assert [each.deadline for each in cluster.finished_drains()] == [deadline]
-    assert cluster.open_drains() == cluster.trigger.crashes == []
+    assert [drain.deadline for drain in cluster.finished_drains()] == [deadline]
+    assert cluster.open_drains() == []
+    assert cluster.trigger.crashes == []
     assert cluster.metric("EventsIgnored") == 3
     assert app.first.gone_at < cluster.action().closed_at
     cluster.assert_completed_once()
@@ -96,13 +99,15 @@ def test_another_clusters_group_is_never_touched(cluster, tags):
 def test_another_hook_is_never_completed(cluster):
     cluster.groups.put_hook("workers", "backup")
     cluster.scale_in()
-    (backup,) = [each for each in cluster.leaving.actions if each.hook == "backup"]
+    (backup,) = [action for action in cluster.leaving.actions if action.hook == "backup"]
 
     cluster.trigger.send(cluster.hook_event(backup))
     cluster.run_for("130s")
 
     assert "is not ours" in cluster.lines("Event ignored")[0]["reason"]
-    assert (backup.closed_at, backup.heartbeats, backup.completions) == (None, [], 0)
+    assert backup.closed_at is None
+    assert backup.heartbeats == []
+    assert backup.completions == 0
     assert len(cluster.finished_drains()) == 1
     cluster.assert_completed_once()
 
@@ -120,11 +125,11 @@ def test_the_tick_finds_an_instance_whose_event_was_lost(cluster):
 
 def test_an_idle_tick_makes_three_aws_calls_once_it_knows_the_clusters_address(cluster):
     cluster.function.invoke(TICK)
-    cluster.gate.calls.clear()
+    cluster.interceptor.calls.clear()
 
     cluster.function.invoke(TICK)
 
-    calls = [each.action for each in cluster.gate.by_function()]
+    calls = [call.action for call in cluster.interceptor.by_function()]
     assert calls == [
         "dynamodb:Query",
         "autoscaling:DescribeAutoScalingGroups",
@@ -137,15 +142,14 @@ def test_logs_name_instance_node_and_stage_and_hold_no_token(cluster):
     cluster.scale_in()
 
     (last,) = cluster.lines("Drain finished")
-    assert (last["instance"], last["node"], last["stage"]) == (
-        cluster.leaving.id,
-        cluster.node,
-        "release",
-    )
+    assert last["instance"] == cluster.leaving.id
+    assert last["node"] == cluster.node
+    assert last["stage"] == "release"
     assert all({"instance", "node", "stage"} <= line.keys() for line in cluster.function.lines)
     logged = json.dumps(cluster.function.lines)
     assert cluster.action().token not in logged
     assert "k8s-aws-v1" not in logged
-    (metric,) = [each for each in cluster.function.metrics if "TimeHeld" in each]
-    assert (metric["outcome"], metric["Drains"]) == ("clean", [1])
+    (metric,) = [line for line in cluster.function.metrics if "TimeHeld" in line]
+    assert metric["outcome"] == "clean"
+    assert metric["Drains"] == [1]
     assert metric["TimeHeld"][0] >= 3

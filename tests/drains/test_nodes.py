@@ -3,7 +3,7 @@
 import pytest
 
 from lastcall.kube import nodes
-from lastcall_sandbox.aws.gate import Fault
+from lastcall_sandbox.aws.interceptor import Fault
 from tests.support import planes
 from tests.support.cluster import EXCLUDE
 
@@ -16,7 +16,8 @@ def test_an_instance_that_never_joined_leaves_its_balancers_and_goes(cluster):
 
     record = cluster.scale_in(instance)
 
-    assert (record.outcome, cluster.action(instance).result) == ("no-node", "CONTINUE")
+    assert record.outcome == "no-node"
+    assert cluster.action(instance).result == "CONTINUE"
     assert pool.quiet_at(*pool.of(instance.id)) <= cluster.action(instance).closed_at
 
 
@@ -30,13 +31,14 @@ def test_a_node_is_found_by_provider_id_whatever_its_name(cluster):
 
     record = cluster.scale_in(instance)
 
-    assert (record.node, record.outcome) == (instance.node, "clean")
+    assert record.node == instance.node
+    assert record.outcome == "clean"
     assert not app.first.killed
     assert "unschedulable" not in cluster.cluster.node("lookalike")["spec"]
 
 
 def test_a_node_is_found_when_ec2_cannot_be_asked(cluster):
-    cluster.gate.faults.append(Fault("ec2:*", "deny"))
+    cluster.interceptor.faults.append(Fault("ec2:*", "deny"))
     assert cluster.scale_in().node == cluster.node
 
 
@@ -47,7 +49,8 @@ def test_a_dead_instance_is_released_at_once(cluster):
 
     record = cluster.scale_in()
 
-    assert (record.outcome, record.reason) == ("no-node", "the instance is already terminated")
+    assert record.outcome == "no-node"
+    assert record.reason == "the instance is already terminated"
     assert cluster.function.invocations == 1
 
 
@@ -65,7 +68,8 @@ def test_a_new_instance_with_the_same_name_is_left_alone(cluster):
 def test_every_mark_is_on_before_anything_is_deregistered_or_evicted(cluster):
     cluster.apps.deployment("app", on=cluster.node)
     cluster.add_balancer("web", "alb", delay="5s", members=[cluster.leaving, cluster.staying])
-    at_deregistration, at_eviction = [], []
+    at_deregistration = []
+    at_eviction = []
 
     def look(call):
         at_deregistration.append(cluster.marks())
@@ -75,7 +79,7 @@ def test_every_mark_is_on_before_anything_is_deregistered_or_evicted(cluster):
         if "deletionTimestamp" in pod["metadata"] and not at_eviction:
             at_eviction.append(int(pod["metadata"]["resourceVersion"]))
 
-    cluster.gate.faults.append(Fault("*:DeregisterTargets", "error", when=look))
+    cluster.interceptor.faults.append(Fault("*:DeregisterTargets", "error", when=look))
     cluster.cluster.pods.listeners.append(on_pod)
     cluster.scale_in()
 
@@ -92,7 +96,8 @@ def test_an_exclusion_label_keeps_its_value_unless_that_reads_as_false(cluster, 
 
 @planes.REAL
 def test_a_taint_that_arrives_meanwhile_is_kept_and_so_are_ours(cluster, monkeypatch):
-    patch_node, raced = nodes.patch_node, []
+    patch_node = nodes.patch_node
+    raced = []
 
     def after_the_autoscaler(kube, name, patch):
         if not raced:
@@ -102,7 +107,7 @@ def test_a_taint_that_arrives_meanwhile_is_kept_and_so_are_ours(cluster, monkeyp
     monkeypatch.setattr(nodes, "patch_node", after_the_autoscaler)
     cluster.scale_in()
 
-    taints = [each["key"] for each in cluster.cluster.node(cluster.node)["spec"]["taints"]]
+    taints = [taint["key"] for taint in cluster.cluster.node(cluster.node)["spec"]["taints"]]
     assert taints == ["ToBeDeletedByClusterAutoscaler", "lastcall/draining"]
     assert cluster.marks() == {"cordon", "taint", "label"}
     assert cluster.function.invocations == 1
@@ -113,7 +118,7 @@ def test_the_node_gets_one_event_for_each_change_not_for_each_pass(cluster):
     cluster.apps.deployment("app", 2, shutdown="20s")
     cluster.scale_in()
 
-    reasons = sorted(each["reason"] for each in cluster.events_about(cluster.node))
+    reasons = sorted(event["reason"] for event in cluster.events_about(cluster.node))
     assert reasons == ["Closed", "Released", "Waiting"]
     assert cluster.function.invocations > 10
 
@@ -135,7 +140,7 @@ def test_an_instance_is_seen_where_the_account_hides_auto_modes(cluster):
     cluster.scale_in()
     cluster.tick()
 
-    lists = cluster.gate.by_function("ec2:DescribeInstance*")
+    lists = cluster.interceptor.by_function("ec2:DescribeInstance*")
     assert {call.action for call in lists} == {
         "ec2:DescribeInstances",
         "ec2:DescribeInstanceStatus",

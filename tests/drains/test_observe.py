@@ -3,8 +3,9 @@
 import pytest
 
 from lastcall.kube.client import Kube
-from lastcall_sandbox.aws.gate import Fault
+from lastcall_sandbox.aws.interceptor import Fault
 from tests.support import planes
+from tests.support.cluster import timeline_text
 from tests.support.shinyproxy import session
 
 pytestmark = planes.MODEL
@@ -13,25 +14,25 @@ pytestmark = planes.MODEL
 @pytest.fixture
 def observed(make_cluster, monkeypatch):
     """Fails the test if the function writes to Kubernetes or to a balancer."""
-    cluster, methods, request = (
-        make_cluster(mode="observe", on_rebalance="drain"),
-        set(),
-        Kube.request,
-    )
-    monkeypatch.setattr(Kube, "request", lambda *a, **k: methods.add(a[1]) or request(*a, **k))
+    cluster = make_cluster(mode="observe", on_rebalance="drain")
+    methods = set()
+    request = Kube.request
+
+    def note_method(kube, method, *args, **kwargs):
+        methods.add(method)
+        return request(kube, method, *args, **kwargs)
+
+    monkeypatch.setattr(Kube, "request", note_method)
     yield cluster
     assert methods <= {"GET"}
-    assert cluster.gate.by_function("elasticloadbalancing:*egister*") == []
+    assert cluster.interceptor.by_function("elasticloadbalancing:*egister*") == []
     assert cluster.open_drains() == []
-
-
-def story(record):
-    return " | ".join(entry.text for entry in record.timeline)
 
 
 @planes.BOTH
 def test_a_scale_in_is_let_go_at_once_and_recorded_as_it_would_have_been(observed, lastcall):
-    apps, on = observed.apps, observed.node
+    apps = observed.apps
+    on = observed.node
     apps.service(apps.deployment("web", on=on, serves=True))
     apps.service(apps.statefulset("db", on=on, pre_stop="5s"))
     session(observed, "sp-pod-1", on)
@@ -39,13 +40,16 @@ def test_a_scale_in_is_let_go_at_once_and_recorded_as_it_would_have_been(observe
 
     record = observed.scale_in()
 
-    assert (record.outcome, observed.held() < 5) == ("observed", True)
+    assert record.outcome == "observed"
+    assert observed.held() < 5
     for line in ("leave shop, which takes 5m", "replace, then evict", "wait for"):
-        assert f"Would {line}" in story(record)
-    assert [one.kind for one in record.foreseen] == ["last-replica"]
-    assert (record.disruptions, observed.metric("DrainsWithDisruptions")) == ([], 0)
+        assert f"Would {line}" in timeline_text(record)
+    assert [disruption.kind for disruption in record.foreseen] == ["last-replica"]
+    assert record.disruptions == []
+    assert observed.metric("DrainsWithDisruptions") == 0
     shown = lastcall("history", observed.node).out
-    assert ("observed" in shown, "Foreseen (last-replica)" in shown) == (True, True)
+    assert "observed" in shown
+    assert "Foreseen (last-replica)" in shown
 
 
 @pytest.mark.parametrize("ours", [None, 1800], ids=["only theirs", "both"])
@@ -58,11 +62,12 @@ def test_another_drainers_hook_is_followed_and_never_touched(observed, ours):
     observed.tick()
 
     theirs = next(action for action in instance.actions if action.hook == "nth")
-    assert (theirs.closed_at, theirs.heartbeats, theirs.completions) == (None, [], 0)
-    assert [action.result for action in instance.actions if action is not theirs] == [
-        "CONTINUE"
-    ] * bool(ours)
-    assert [one.outcome for one in observed.finished_drains()] == ["observed"]
+    assert theirs.closed_at is None
+    assert theirs.heartbeats == []
+    assert theirs.completions == 0
+    results = [action.result for action in instance.actions if action is not theirs]
+    assert results == (["CONTINUE"] if ours else [])
+    assert [drain.outcome for drain in observed.finished_drains()] == ["observed"]
 
 
 @pytest.mark.parametrize("way", ["spot", "autoscaler", "maintenance", "rebalance"])
@@ -84,33 +89,37 @@ def test_each_early_way_and_its_hook_are_one_observation(observed, way):
     observed.run(lambda: not observed.is_held(), "5s")
 
     (record,) = observed.finished_drains()
-    assert [one.kind for one in record.foreseen] == ["session-lost"] * (way == "spot")
+    assert [disruption.kind for disruption in record.foreseen] == (
+        ["session-lost"] if way == "spot" else []
+    )
 
 
 @pytest.mark.parametrize("broken", ["journal", "kubernetes"])
 def test_no_fault_makes_an_observed_instance_wait(observed, broken):
     if broken == "journal":
-        observed.gate.faults.append(Fault("dynamodb:*", "deny"))
+        observed.interceptor.faults.append(Fault("dynamodb:*", "deny"))
     else:
         observed.rig.control_plane.authenticator.groups = None
 
     observed.groups.terminate(observed.leaving)
     observed.run(lambda: not observed.is_held(), "15s")
 
-    reasons = ["could not look" in one.reason for one in observed.finished_drains()]
-    assert reasons == [True] * (broken == "kubernetes")
+    reasons = ["could not look" in drain.reason for drain in observed.finished_drains()]
+    assert reasons == ([True] if broken == "kubernetes" else [])
 
 
 def test_a_groups_tag_overrides_the_stacks_mode(make_cluster):
     cluster = make_cluster(mode="observe")
     for mode in ("enforce", "off"):
         cluster.add_group(mode, tags={"eks:cluster-name": cluster.name, "lastcall/mode": mode})
-    enforced, off = cluster.add_node("enforce"), cluster.add_node("off")
+    enforced = cluster.add_node("enforce")
+    off = cluster.add_node("off")
 
     cluster.groups.terminate(off)
 
     assert cluster.scale_in(enforced).outcome == "clean"
-    assert (cluster.is_held(off), cluster.record(off)) == (False, None)
+    assert not cluster.is_held(off)
+    assert cluster.record(off) is None
 
 
 def test_an_observation_does_not_excuse_the_drain_once_the_group_is_enforced(make_cluster):
@@ -133,4 +142,5 @@ def test_turning_a_group_off_calls_its_early_drains_off(cluster):
     cluster.groups.tag("workers", "lastcall/mode", "off")
     cluster.tick()
 
-    assert (cluster.finish(limit="10s").outcome, cluster.marks()) == ("called-off", set())
+    assert cluster.finish(limit="10s").outcome == "called-off"
+    assert cluster.marks() == set()

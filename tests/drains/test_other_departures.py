@@ -3,7 +3,7 @@
 import pytest
 
 from lastcall.clock import format_time
-from lastcall_sandbox.aws.gate import Fault
+from lastcall_sandbox.aws.interceptor import Fault
 from tests.support import planes
 from tests.support.cluster import EXCLUDE
 from tests.support.shinyproxy import log_out, session
@@ -33,7 +33,7 @@ def test_a_spot_warning_stops_everything_gracefully_in_two_minutes(cluster, hook
     assert record.outcome == "forced"
     assert pool.of(spot.id)[0].leaving
     assert lives[0].signalled_at < warned + 30  # It does not wait for a balancer that takes 300s.
-    assert not any(each.killed for each in lives)
+    assert not any(life.killed for life in lives)
 
 
 def test_after_a_spot_warning_a_balancer_that_can_finish_is_still_waited_for(cluster):
@@ -59,7 +59,7 @@ def test_a_spot_warning_shortens_an_open_drain(cluster):
 
 
 def test_a_spot_warning_is_not_lost_while_the_journal_is_down(cluster):
-    cluster.gate.faults.append(Fault("dynamodb:*", "deny", until=cluster.clock.now() + 25))
+    cluster.interceptor.faults.append(Fault("dynamodb:*", "deny", until=cluster.clock.now() + 25))
     warned = cluster.clock.now()
 
     cluster.interrupt(cluster.leaving)
@@ -120,7 +120,7 @@ def test_an_instance_that_leaves_the_pool_without_joining_is_released_at_once(cl
     add_warm_pool(cluster)
     instance = cluster.groups.add("workers")
     cluster.scale_in(instance, to_pool=True)
-    cluster.gate.faults.append(Fault("elasticloadbalancing:*", "throttle"))
+    cluster.interceptor.faults.append(Fault("elasticloadbalancing:*", "throttle"))
 
     cluster.groups.terminate(instance)
     cluster.trigger.deliver()
@@ -137,13 +137,13 @@ def test_an_instance_refresh_always_leaves_a_healthy_target(cluster):
     for instance in old:
         cluster.groups.terminate(instance, replace=True)
 
-    def replaced_and_never_dark():
-        assert any(each.health == "healthy" and not each.leaving for each in pool.listed())
-        return all(each.off_at for each in old)
+    def are_replaced():
+        assert any(target.health == "healthy" and not target.leaving for target in pool.listed())
+        return all(instance.off_at for instance in old)
 
-    cluster.run(replaced_and_never_dark)
+    cluster.run(are_replaced)
 
-    assert not any(each.killed for each in app.lives)
+    assert not any(life.killed for life in app.lives)
 
 
 def test_a_group_that_is_deleted_drains_all_its_nodes(cluster):
@@ -155,10 +155,9 @@ def test_a_group_that_is_deleted_drains_all_its_nodes(cluster):
     autoscaling.set_desired_capacity(AutoScalingGroupName="workers", DesiredCapacity=0)
     autoscaling.delete_auto_scaling_group(AutoScalingGroupName="workers")
 
-    assert [cluster.finish(each).outcome for each in (cluster.leaving, cluster.staying)] == [
-        "disrupted"  # No node is left for the app.
-    ] * 2
-    assert not any(each.killed for each in app.lives)
+    for instance in (cluster.leaving, cluster.staying):
+        assert cluster.finish(instance).outcome == "disrupted"  # No node is left for the app.
+    assert not any(life.killed for life in app.lives)
 
 
 def test_a_group_that_is_deleted_by_force_ends_its_drains(cluster):
@@ -181,8 +180,9 @@ def test_a_session_that_eks_cuts_is_never_recorded_as_clean(cluster, shutdown):
 
     record = cluster.scale_in(instance)
 
-    assert (record.outcome, record.cut) == ("interrupted", [f"{cluster.apps.namespace}/sp-pod-1"])
-    assert [each.completions for each in instance.actions] == [1, 0]
+    assert record.outcome == "interrupted"
+    assert record.cut == [f"{cluster.apps.namespace}/sp-pod-1"]
+    assert [action.completions for action in instance.actions] == [1, 0]
 
 
 def test_a_managed_node_without_sessions_is_clean(cluster):
@@ -205,8 +205,8 @@ def test_a_session_that_someone_evicts_is_not_clean_but_one_that_ends_is(cluster
 
 
 def test_a_second_termination_gets_its_own_drain_though_the_first_was_never_filed(cluster):
-    cluster.cloud.client("autoscaling").put_warm_pool(AutoScalingGroupName="workers")
-    cluster.gate.faults.append(Fault("dynamodb:DeleteItem", "deny"))
+    add_warm_pool(cluster)
+    cluster.interceptor.faults.append(Fault("dynamodb:DeleteItem", "deny"))
     cluster.groups.terminate(cluster.leaving, to_pool=True)
     cluster.run(lambda: not cluster.is_held())
     cluster.groups.return_to_service(cluster.leaving)
@@ -216,5 +216,6 @@ def test_a_second_termination_gets_its_own_drain_though_the_first_was_never_file
     cluster.groups.terminate(cluster.leaving)
     cluster.run_for("10s")
 
-    assert (cluster.is_held(), cluster.record().outcome) == (True, None)
+    assert cluster.is_held()
+    assert cluster.record().outcome is None
     assert [drain.outcome for drain in cluster.finished_drains()] == ["clean"]

@@ -8,7 +8,7 @@ from lastcall.clock import format_time
 from tests.support import planes
 
 
-def told(cluster, name):
+def lastcall_events(cluster, name):
     events = sorted(cluster.events_about(name), key=lambda event: event["lastTimestamp"])
     return [event for event in events if event["source"]["component"] == "lastcall"]
 
@@ -24,7 +24,8 @@ def test_a_workload_hears_of_its_handover_its_wait_and_each_kind_of_harm(make_cl
 
     cluster.scale_in()
 
-    harmed, handed_over = told(cluster, "blocking"), told(cluster, "fine")
+    harmed = lastcall_events(cluster, "blocking")
+    handed_over = lastcall_events(cluster, "fine")
     assert harmed[0]["reason"] == "BlockingDrain"
     assert any("stops as the last ready pod" in event["message"] for event in harmed)
     assert {event["type"] for event in harmed} == {"Warning"}
@@ -43,7 +44,11 @@ def test_a_node_is_told_what_holds_it_when_that_changes_and_before_the_event_exp
     first, second = (cluster.apps.pod(name, on=cluster.node).first for name in ("first", "second"))
 
     def statuses():
-        return [one["message"] for one in told(cluster, cluster.node) if one["reason"] == "Waiting"]
+        return [
+            event["message"]
+            for event in lastcall_events(cluster, cluster.node)
+            if event["reason"] == "Waiting"
+        ]
 
     cluster.begin()
     cluster.run_for("2m")

@@ -5,28 +5,22 @@ from collections import Counter
 import pytest
 
 from lastcall.drain.model.marks import STEERING_TAINT
-from lastcall_sandbox.aws.gate import Fault
+from lastcall_sandbox.aws.interceptor import Fault
 from lastcall_sandbox.timing import wait_until
 from tests.support import planes
+from tests.support.auto_scaling import LAUNCH_FIRST, start_refresh
 from tests.support.shinyproxy import log_out, session
 
 pytestmark = planes.MODEL
 
-LAUNCH_FIRST = {"MinHealthyPercentage": 100, "MaxHealthyPercentage": 110}
-
-
-def start_refresh(cluster, **how):
-    cluster.run_for("1.1s")  # Launch times are in whole seconds.
-    cluster.cloud.client("autoscaling").start_instance_refresh(
-        AutoScalingGroupName="workers", **how
-    )
-    return cluster.refreshes.all[-1]
-
 
 def steered(cluster):
+    """Returns the names of the Nodes that have the taint that steers new pods away."""
     nodes = cluster.admin.items("/api/v1/nodes")
     return {
-        one["metadata"]["name"] for one in nodes if STEERING_TAINT in one["spec"].get("taints", [])
+        node["metadata"]["name"]
+        for node in nodes
+        if STEERING_TAINT in node["spec"].get("taints", [])
     }
 
 
@@ -41,14 +35,15 @@ def launch(cluster):
 @planes.BOTH
 @pytest.mark.parametrize("lost", [False, True], ids=["by its events", "events lost"])
 def test_a_refresh_that_terminates_first_moves_each_pod_once(cluster, lost):
-    cluster.lose_events, cluster.groups.launch_time = lost, 65 if lost else 10
+    cluster.lose_events = lost
+    cluster.groups.launch_time = 65 if lost else 10
     app = cluster.apps.deployment("app", 2)
 
     refresh = start_refresh(cluster)
     cluster.run(lambda: refresh.status == "Successful")
 
     assert len(app.lives) == 4
-    assert [one.outcome for one in cluster.finished_drains()] == ["clean"] * 2
+    assert [drain.outcome for drain in cluster.finished_drains()] == ["clean"] * 2
 
 
 @planes.BOTH
@@ -62,23 +57,28 @@ def test_steering_is_taken_off_when_the_refresh_stops(cluster):
     cluster.cloud.client("autoscaling").cancel_instance_refresh(AutoScalingGroupName="workers")
     cluster.tick()
 
-    assert (steered(cluster), cluster.journal.read_open().reminders) == (set(), [])
+    assert steered(cluster) == set()
+    assert cluster.journal.read_open().reminders == []
 
 
 @pytest.mark.parametrize("lost", [False, True], ids=["with a launch hook", "events lost"])
 def test_each_node_is_reopened_after_its_new_root_volume(cluster, lost):
-    cluster.lose_events, cluster.groups.launch_time = lost, 10
+    cluster.lose_events = lost
+    cluster.groups.launch_time = 10
     if not lost:
         cluster.add_launch_hook()
-    app, both = cluster.apps.deployment("app", 2), [cluster.leaving, cluster.staying]
+    app = cluster.apps.deployment("app", 2)
+    both = [cluster.leaving, cluster.staying]
     pool = cluster.add_balancer("by-hand", "alb", delay="2s", members=both)
 
     refresh = start_refresh(cluster, Strategy="ReplaceRootVolume")
     cluster.run(lambda: refresh.status == "Successful")
     cluster.tick()
 
-    assert [one.outcome for one in cluster.finished_drains()] == ["clean"] * 2
-    assert [cluster.marks(one) for one in both] + [steered(cluster)] == [set()] * 3
+    assert [drain.outcome for drain in cluster.finished_drains()] == ["clean"] * 2
+    assert cluster.marks(cluster.leaving) == set()
+    assert cluster.marks(cluster.staying) == set()
+    assert steered(cluster) == set()
     assert [target.leaving for target in pool.listed()] == [False] * 2
     assert not any(life.killed for life in app.lives)
 
@@ -90,7 +90,8 @@ def test_a_node_that_an_earlier_release_left_closed_is_reopened(cluster):
 
     cluster.tick()
 
-    assert (cluster.marks(), cluster.marks(cluster.staying)) == (set(), {"cordon"})
+    assert cluster.marks() == set()
+    assert cluster.marks(cluster.staying) == {"cordon"}
 
 
 @planes.BOTH
@@ -99,25 +100,28 @@ def test_a_launch_is_held_until_its_daemonsets_run(cluster):
     cluster.groups.join_time = 10
     instance, action = launch(cluster)
     cluster.run(
-        lambda: instance.node in {one["metadata"]["name"] for one in cluster.cluster.nodes.all()}
+        lambda: instance.node in {node["metadata"]["name"] for node in cluster.cluster.nodes.all()}
     )
     wait_until(lambda: shipper.on(instance.node), "the DaemonSet's pod")
 
     cluster.run(lambda: action.closed_at)
 
-    assert (action.result, action.closed_by) == ("CONTINUE", "api")
+    assert action.result == "CONTINUE"
+    assert action.closed_by == "api"
     assert 0 < action.closed_at - shipper.on(instance.node)[0].ready_at < 10
 
 
 def test_with_an_image_whose_nodes_never_join_no_old_node_is_lost(make_cluster):
     cluster = make_cluster(launch_wait="20s")
     cluster.add_launch_hook()
-    cluster.groups.image_joins, cluster.groups.launch_time = False, 5
+    cluster.groups.image_joins = False
+    cluster.groups.launch_time = 5
 
     start_refresh(cluster, Preferences=LAUNCH_FIRST)
     cluster.run(lambda: cluster.metric("LaunchesAbandoned") == 2)
 
-    assert (cluster.leaving.leaving_at, cluster.staying.leaving_at) == (None, None)
+    assert cluster.leaving.leaving_at is None
+    assert cluster.staying.leaving_at is None
 
 
 def make_unready(cluster, node):
@@ -166,7 +170,8 @@ def test_an_image_that_breaks_a_daemonset_stops_the_refresh(make_cluster):
     wait_until(lambda: len(driver.lives) == 3, "the DaemonSet's pod")
     cluster.run(lambda: cluster.metric("LaunchesAbandoned"), "1m")
 
-    assert (cluster.leaving.leaving_at, cluster.staying.leaving_at) == (None, None)
+    assert cluster.leaving.leaving_at is None
+    assert cluster.staying.leaving_at is None
 
 
 @pytest.mark.parametrize("refreshing", [False, True], ids=["new nodes only", "all, in a refresh"])
@@ -183,7 +188,8 @@ def test_a_fault_of_the_cluster_blocks_no_scale_out(unready_new_nodes, refreshin
 
     cluster.run(lambda: new.actions and new.actions[0].closed_at, "1m")
 
-    assert (new.actions[0].result, cluster.metric("LaunchesUnproven")) == ("CONTINUE", 1)
+    assert new.actions[0].result == "CONTINUE"
+    assert cluster.metric("LaunchesUnproven") == 1
 
 
 @pytest.mark.parametrize("broken", ["journal", "kubernetes"])
@@ -191,14 +197,15 @@ def test_a_new_instance_goes_into_service_if_lastcall_is_broken(make_cluster, br
     cluster = make_cluster(launch_wait="30s")
     cluster.groups.image_joins = False
     if broken == "journal":
-        cluster.gate.faults.append(Fault("dynamodb:*", "deny"))
+        cluster.interceptor.faults.append(Fault("dynamodb:*", "deny"))
     else:
         cluster.rig.control_plane.authenticator.groups = None
     instance, action = launch(cluster)
 
     cluster.run(lambda: action.closed_at, "4m")
 
-    assert (action.result, instance.state.lifecycle_state) == ("CONTINUE", "InService")
+    assert action.result == "CONTINUE"
+    assert instance.state.lifecycle_state == "InService"
 
 
 def test_an_instance_that_is_launched_into_a_warm_pool_is_not_held(cluster):
@@ -206,7 +213,8 @@ def test_an_instance_that_is_launched_into_a_warm_pool_is_not_held(cluster):
     _, action = launch(cluster)
     action.destination = "WarmPool"
     cluster.function.invoke(cluster.hook_event(action))
-    assert (action.result, cluster.journal.read_open().reminders) == ("CONTINUE", [])
+    assert action.result == "CONTINUE"
+    assert cluster.journal.read_open().reminders == []
 
 
 def test_scaling_to_zero_waits_for_sessions_but_not_for_budgets(cluster):
@@ -219,8 +227,9 @@ def test_scaling_to_zero_waits_for_sessions_but_not_for_budgets(cluster):
     )
     cluster.run_for("20s")
 
-    assert (cluster.is_held(), cluster.is_held(cluster.staying)) == (False, True)
-    assert not any(one.killed for one in dns.lives)
+    assert not cluster.is_held()
+    assert cluster.is_held(cluster.staying)
+    assert not any(life.killed for life in dns.lives)
     log_out(cluster, life)
     assert cluster.finish(cluster.staying, "1m").outcome == "clean"
 
@@ -233,7 +242,7 @@ def test_a_refresh_of_six_nodes_under_load_harms_nothing_and_moves_no_pod_twice(
     make_cluster, preferences
 ):
     cluster = make_cluster(fast=False, nlb_min_drain="3s")
-    old = {one.node for one in (cluster.leaving, cluster.staying)}
+    old = {instance.node for instance in (cluster.leaving, cluster.staying)}
     old |= {cluster.add_node().node for _ in range(4)}
     cluster.groups.launch_time = 2
     cluster.add_launch_hook()
@@ -256,6 +265,7 @@ def test_a_refresh_of_six_nodes_under_load_harms_nothing_and_moves_no_pod_twice(
     refresh = start_refresh(cluster, Preferences=preferences)
     cluster.run(lambda: refresh.status == "Successful", "8m")
 
-    assert [(load.failures, load.requests > 200) for load in loads] == [(0, True)] * 3
-    assert [one.outcome for one in cluster.finished_drains()] == ["clean"] * 6
+    assert [load.failures for load in loads] == [0, 0, 0]
+    assert all(load.requests > 200 for load in loads)
+    assert [drain.outcome for drain in cluster.finished_drains()] == ["clean"] * 6
     assert Counter(life.node in old for app in apps for life in app.lives) == {True: 12, False: 12}

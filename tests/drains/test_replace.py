@@ -15,6 +15,7 @@ from lastcall_sandbox.cluster.definitions import defined
 from lastcall_sandbox.cluster.drainers import evict
 from lastcall_sandbox.cluster.kubelet import APP_LABEL
 from lastcall_sandbox.timing import wait_until
+from tests.gate.support import kinds, web
 from tests.support import planes
 from tests.support.cases import slow
 from tests.support.early import send
@@ -26,31 +27,20 @@ from tests.support.webhook import eviction_webhook, relabelling_webhook
 pytestmark = planes.BOTH
 
 
-def web(cluster, replicas=1, **options):
-    app = cluster.apps.deployment(
-        "web", replicas, on=cluster.node, serves=True, **{"start": "10s", **options}
-    )
-    cluster.apps.service(app)
-    return app
-
-
-def stored(cluster, life):
+def metadata_of(cluster, life):
     return cluster.admin.request("GET", pod_path(life.pod))["metadata"]
 
 
 def fewest_running(app):
+    """Returns the fewest pods of the app that were running just after any pod was stopped."""
     stops = [life.signalled_at for life in app.lives if life.signalled_at]
     return min(
         sum(
-            bool(one.ready_at) and one.ready_at <= at < (one.signalled_at or at + 1)
-            for one in app.lives
+            bool(life.ready_at) and life.ready_at <= at < (life.signalled_at or at + 1)
+            for life in app.lives
         )
         for at in stops
     )
-
-
-def kinds(record):
-    return sorted(disruption.kind for disruption in record.disruptions)
 
 
 def is_set_unready(life):
@@ -72,7 +62,7 @@ def test_a_single_replica_is_detached_unlisted_and_only_then_evicted(cluster):
     generation = cluster.admin.request("GET", path_of(app.manifest))["metadata"]["generation"]
     begin_replacing(cluster, app)
 
-    metadata = stored(cluster, app.first)
+    metadata = metadata_of(cluster, app.first)
     assert metadata["labels"] == {APP_LABEL: "web", HASH: CHANGED}
     owners = [(owner["kind"], owner["controller"]) for owner in metadata["ownerReferences"]]
     assert owners == [("ReplicaSet", False), ("Deployment", True)]
@@ -83,7 +73,8 @@ def test_a_single_replica_is_detached_unlisted_and_only_then_evicted(cluster):
     record = cluster.finish()
 
     assert app.lives[1].ready_at <= unlisted_at <= app.first.signalled_at - 1
-    assert (record.outcome, len(app.lives)) == ("clean", 2)
+    assert record.outcome == "clean"
+    assert len(app.lives) == 2
     assert (
         cluster.admin.request("GET", path_of(app.manifest))["metadata"]["generation"] == generation
     )
@@ -102,7 +93,8 @@ def test_drains_share_the_surge_and_keep_every_replica(cluster):
     records = cluster.scale_in(), cluster.finish(cluster.staying)
 
     assert [record.outcome for record in records] == ["clean", "clean"]
-    assert (fewest_running(app), max(counts)) == (4, 5)
+    assert fewest_running(app) == 4
+    assert max(counts) == 5
 
 
 def test_a_budget_is_met_by_the_successor_and_its_status_is_left_right(cluster):
@@ -110,8 +102,8 @@ def test_a_budget_is_met_by_the_successor_and_its_status_is_left_right(cluster):
     budget = cluster.apps.budget(app, min_available=1)
 
     def status():
-        found = cluster.admin.request("GET", path_of(budget))["status"]
-        return found["currentHealthy"], found["disruptionsAllowed"]
+        counts = cluster.admin.request("GET", path_of(budget))["status"]
+        return counts["currentHealthy"], counts["disruptionsAllowed"]
 
     assert cluster.scale_in().outcome == "clean"
 
@@ -181,7 +173,8 @@ def test_an_ip_target_whose_label_a_webhook_puts_back_is_deregistered_instead(cl
     with relabelling_webhook(cluster, app.first, APP_LABEL):
         record = cluster.scale_in()
 
-    assert (record.outcome, "a webhook undoes" in str(record.timeline)) == ("clean", True)
+    assert record.outcome == "clean"
+    assert "a webhook undoes" in str(record.timeline)
     assert pool.of(app.first.address)[0].deregistered_at <= app.first.signalled_at - 10
 
 
@@ -212,7 +205,8 @@ def test_replicas_take_turns_although_their_endpoints_cannot_be_read(make_cluste
 
     record = cluster.scale_in()
 
-    assert (record.outcome, fewest_running(app)) == ("unverified", 1), record.reason
+    assert record.outcome == "unverified", record.reason
+    assert fewest_running(app) == 1, record.reason
 
 
 def test_a_statefulsets_pods_leave_their_service_and_stop_one_at_a_time(cluster):
@@ -223,11 +217,13 @@ def test_a_statefulsets_pods_leave_their_service_and_stop_one_at_a_time(cluster)
     cluster.begin()
     cluster.run(lambda: any(map(is_set_unready, app.lives)))
 
-    assert (cluster.finish().outcome, fewest_running(app)) == ("clean", 1)
+    assert cluster.finish().outcome == "clean"
+    assert fewest_running(app) == 1
 
 
 def test_an_argo_rollouts_pod_gets_a_successor_and_keeps_every_label(cluster):
-    api, labels = "argoproj.io/v1alpha1", {APP_LABEL: "cart", "rollouts-pod-template-hash": "6b7c"}
+    api = "argoproj.io/v1alpha1"
+    labels = {APP_LABEL: "cart", "rollouts-pod-template-hash": "6b7c"}
     pod = {"containers": [{"name": "main", "image": "sandbox.invalid/none"}]}
     template = {"metadata": {"labels": labels}, "spec": pod}
     spec = {"replicas": 1, "selector": {"matchLabels": labels}, "template": template}
@@ -243,11 +239,16 @@ def test_an_argo_rollouts_pod_gets_a_successor_and_keeps_every_label(cluster):
         cluster.run(lambda: app.running)
         cluster.run_for("1s")  # For the API server to show the pod as ready.
         cluster.apps.service(app)
-        (host,) = [one for one in (cluster.leaving, cluster.staying) if one.node == app.first.node]
+        (host,) = [
+            instance
+            for instance in (cluster.leaving, cluster.staying)
+            if instance.node == app.first.node
+        ]
 
         assert cluster.scale_in(host).outcome == "clean"
 
-    assert (app.first.labels, fewest_running(app)) == (labels, 1)
+    assert app.first.labels == labels
+    assert fewest_running(app) == 1
 
 
 def test_a_service_without_a_selector_is_judged_by_its_endpoints(cluster):
@@ -263,7 +264,8 @@ def test_a_service_without_a_selector_is_judged_by_its_endpoints(cluster):
 
     (disruption,) = cluster.scale_in().disruptions
 
-    assert (disruption.kind, "/primary" in disruption.text) == ("last-replica", True)
+    assert disruption.kind == "last-replica"
+    assert "/primary" in disruption.text
 
 
 @planes.MODEL
@@ -299,7 +301,9 @@ def test_a_call_off_lets_a_pod_whose_successor_is_ready_finish_its_handover(clus
     send(cluster, Verb.REOPEN)
 
     record = cluster.finish()
-    assert (record.outcome, record.disruptions, cluster.marks()) == ("called-off", [], set())
+    assert record.outcome == "called-off"
+    assert record.disruptions == []
+    assert cluster.marks() == set()
     assert app.first.signalled_at >= app.lives[1].ready_at + 40
     assert app.lives[1].signalled_at is None
 
@@ -317,7 +321,7 @@ def test_a_detached_pod_is_given_back_even_when_the_journal_is_empty(cluster):
     assert app.first.signalled_at is None
 
 
-def test_no_twin_is_made_that_an_owner_or_a_volume_forbids(cluster):
+def test_no_successor_is_made_that_an_owner_or_a_volume_forbids(cluster):
     apps = {name: cluster.apps.deployment(name, on=cluster.node) for name in ("recreate", "tight")}
     apps["disk"] = cluster.apps.deployment("disk", on=cluster.node, spec=mounting(cluster, "pv"))
     strategies = {
@@ -335,13 +339,15 @@ def test_no_twin_is_made_that_an_owner_or_a_volume_forbids(cluster):
     record = cluster.scale_in()
 
     assert not any(is_detached(app.first) for app in apps.values())
-    assert (record.outcome, kinds(record).count("last-replica")) == ("disrupted", 3)
+    assert record.outcome == "disrupted"
+    assert kinds(record).count("last-replica") == 3
     assert cluster.metric("DrainsWithDisruptions") == 1
 
 
 @planes.REAL
 def test_a_quota_that_keeps_the_successor_away_ends_the_wait_at_once(cluster):
-    app, hard = web(cluster), {"count/pods": "1"}
+    app = web(cluster)
+    hard = {"count/pods": "1"}
     quota = cluster.admin.create(
         cluster.apps.manifest("v1", "ResourceQuota", "one", {"hard": hard})
     )
@@ -351,18 +357,24 @@ def test_a_quota_that_keeps_the_successor_away_ends_the_wait_at_once(cluster):
 
     record = cluster.scale_in()
 
-    assert (cluster.held() < 60, app.first.killed) == (True, False)
+    assert cluster.held() < 60
+    assert not app.first.killed
     assert kinds(record) == ["last-replica", "uncovered-lag"]
     assert "exceeded quota" in record.disruptions[0].text
 
 
 def test_a_successor_with_no_node_is_waited_for_only_while_one_is_launched(make_cluster):
     cluster = make_cluster(replacement_wait="40s")
-    app, cluster.groups.launch_time = web(cluster, start="1s"), 90
+    app = web(cluster, start="1s")
+    cluster.groups.launch_time = 90
     cluster.patch_node({"spec": {"unschedulable": True}}, cluster.staying)
 
     assert cluster.scale_in(replace=True).outcome == "clean"
-    (second,) = [one for one in cluster.groups.instances.values() if one.node == app.lives[1].node]
+    (second,) = [
+        instance
+        for instance in cluster.groups.instances.values()
+        if instance.node == app.lives[1].node
+    ]
     record = cluster.scale_in(second)
 
     assert app.lives[1].ready_at <= app.first.signalled_at
@@ -372,7 +384,7 @@ def test_a_successor_with_no_node_is_waited_for_only_while_one_is_launched(make_
 @planes.REAL
 @pytest.mark.parametrize("replicas", [1, *slow(4)], ids=["down", "up"])
 def test_an_hpa_may_scale_in_mid_drain(cluster, replicas):
-    """Through the scale subresource, which is all that an HPA writes."""
+    """The test writes to the scale subresource, which is all that an HPA writes to."""
     app = web(cluster, 2)
     begin_replacing(cluster, app)
 
@@ -407,7 +419,9 @@ def test_the_function_can_be_killed_at_each_write_to_a_pod(cluster, monkeypatch,
     record = cluster.scale_in()
 
     assert killer.victim
-    assert (record.outcome, fewest_running(app), len(app.lives)) == ("clean", 1, 2)
+    assert record.outcome == "clean"
+    assert fewest_running(app) == 1
+    assert len(app.lives) == 2
     wait_until(
         lambda: cluster.admin.request("GET", path_of(budget))["status"]["currentHealthy"] == 1,
         "the budget to count one pod",
@@ -417,7 +431,7 @@ def test_the_function_can_be_killed_at_each_write_to_a_pod(cluster, monkeypatch,
 
 def test_a_detached_pod_is_given_back_if_its_node_stays(cluster):
     app = web(cluster, start="1h", annotations={"lastcall/drain": "evict"})
-    before = stored(cluster, app.first)
+    before = metadata_of(cluster, app.first)
     begin_replacing(cluster, app)
 
     # As when a root volume is replaced: the action ends, and the instance is in service again.
@@ -426,7 +440,7 @@ def test_a_detached_pod_is_given_back_if_its_node_stays(cluster):
     cluster.run(lambda: not is_detached(app.first), "5m")
     cluster.run(lambda: app.lives[1].signalled_at and not cluster.journal.read_open().leftovers)
 
-    after = stored(cluster, app.first)
+    after = metadata_of(cluster, app.first)
     assert all(after[key] == before[key] for key in ("labels", "annotations", "ownerReferences"))
 
 
@@ -439,7 +453,8 @@ def test_a_detached_pod_is_not_given_back_on_a_node_that_is_still_leaving(cluste
     cluster.groups.close(cluster.action(), "CONTINUE", by="api")
     cluster.run_for("15m")
 
-    assert (is_detached(app.first), app.lives[1].signalled_at) == (True, None)
+    assert is_detached(app.first)
+    assert app.lives[1].signalled_at is None
 
 
 @planes.REAL
@@ -449,7 +464,9 @@ def test_with_an_earlier_releases_rbac_pods_are_evicted_at_once_with_a_warning(c
     with rbac_of(cluster, "02a7f15"):
         record = cluster.scale_in()
 
-    assert (record.outcome, cluster.held() < 30, is_detached(app.first)) == ("clean", True, False)
+    assert record.outcome == "clean"
+    assert cluster.held() < 30
+    assert not is_detached(app.first)
     (warning,) = [entry.text for entry in record.timeline if entry.warning]
     assert "denies lastcall: get replicasets" in warning
     assert cluster.metric("Errors") == 0
@@ -463,6 +480,9 @@ def test_with_the_last_releases_rbac_a_pod_still_has_its_successor_first(cluster
     with rbac_of(cluster, "9cbf804"):
         record = cluster.scale_in()
 
-    assert (fewest_running(app), app.first.killed, cluster.held() < 30) == (1, False, True)
-    assert (kinds(record), cluster.metric("Errors")) == (["uncovered-lag"], 0)
+    assert fewest_running(app) == 1
+    assert not app.first.killed
+    assert cluster.held() < 30
+    assert kinds(record) == ["uncovered-lag"]
+    assert cluster.metric("Errors") == 0
     assert "lastcall rbac" in " ".join(entry.text for entry in record.timeline if entry.warning)

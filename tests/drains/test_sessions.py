@@ -40,7 +40,8 @@ def test_a_session_is_told_when_it_will_be_stopped_and_is_stopped_then(make_clus
     assert told in event["message"]
     assert parse_time(told) <= life.signalled_at <= record.deadline - 60
     assert not life.killed
-    assert (record.outcome, record.forced) == ("forced", [f"{cluster.apps.namespace}/sp-pod-1"])
+    assert record.outcome == "forced"
+    assert record.forced == [f"{cluster.apps.namespace}/sp-pod-1"]
 
 
 @planes.BOTH
@@ -76,7 +77,8 @@ def test_a_server_is_stopped_at_the_deadline_after_the_sessions_beside_it(make_c
 
     record = cluster.scale_in()
 
-    assert (record.outcome, len(record.forced)) == ("forced", 2)
+    assert record.outcome == "forced"
+    assert len(record.forced) == 2
     assert beside.gone_at < life.signalled_at
 
 
@@ -97,10 +99,12 @@ def test_a_proven_orphan_holds_its_node_by_default(cluster):
 
 def test_a_setting_lets_a_drain_stop_proven_orphans_only(make_cluster):
     cluster = make_cluster(stop_orphans="true")
-    orphan, in_use = overdue(cluster), session(cluster, "sp-pod-2", cluster.node)
+    orphan = overdue(cluster)
+    in_use = session(cluster, "sp-pod-2", cluster.node)
     cluster.begin()
     cluster.run_for("10s")
-    assert (orphan.running, in_use.running) == (False, True)
+    assert not orphan.running
+    assert in_use.running
 
 
 @planes.BOTH

@@ -2,14 +2,14 @@
 
 import pytest
 
-from lastcall_sandbox.aws.gate import Fault
+from lastcall_sandbox.aws.interceptor import Fault
 from tests.support import planes
 from tests.support.events import TICK
 from tests.support.shop import Shop
 
 pytestmark = planes.MODEL
 
-# Each with the one kind of failure that is not left to the slow tests.
+# Each service, with the kind of failure that the default run tests. The other kinds are slow tests.
 SERVICES = {
     "autoscaling": "throttle",
     "dynamodb": "deny",
@@ -27,7 +27,7 @@ def retry_without_waiting(monkeypatch):
 
 def fail(cluster, actions, kind, seconds):
     fault = Fault(actions, kind, until=cluster.clock.now() + seconds)
-    cluster.gate.faults.append(fault)
+    cluster.interceptor.faults.append(fault)
     return fault
 
 
@@ -158,7 +158,8 @@ def test_an_instance_that_dies_in_mid_drain_is_released_and_its_session_counted(
 
 
 def test_a_bad_setting_keeps_every_node_waiting_until_it_is_corrected(cluster):
-    shop, late = Shop(cluster, delay="10m"), cluster.add_node()
+    shop = Shop(cluster, delay="10m")
+    late = cluster.add_node()
     cluster.begin()
     cluster.stack.variables["LASTCALL_SESSION_SELECTOR"] = "app in (vnc"
     cluster.function.stop()
@@ -167,7 +168,8 @@ def test_a_bad_setting_keeps_every_node_waiting_until_it_is_corrected(cluster):
     cluster.run_for("5m")
 
     assert cluster.is_held()
-    assert (cluster.is_held(late), cluster.marks(late)) == (True, set())
+    assert cluster.is_held(late)
+    assert cluster.marks(late) == set()
     assert "LASTCALL_SESSION_SELECTOR" in str(cluster.trigger.crashes[0])
     cluster.stack.variables["LASTCALL_SESSION_SELECTOR"] = ""
     assert cluster.finish(late).started_at < cluster.action(late).opened_at + 60

@@ -54,7 +54,7 @@ def test_a_crashed_batch_blocks_the_queue_and_the_deadline_survives_it(cluster, 
     assert shop.assert_drained_safely().deadline == deadline
 
 
-class NoNaps(Clock):
+class ClockWithoutSleep(Clock):
     def __init__(self, clock):
         self.now = clock.now
 
@@ -64,11 +64,15 @@ class NoNaps(Clock):
 
 @planes.BOTH
 def test_direct_invocations_that_race_open_one_drain(cluster, monkeypatch):
-    shop, cluster.lose_events = Shop(cluster), True
+    shop = Shop(cluster)
+    cluster.lose_events = True
     cluster.groups.terminate(cluster.leaving)
-    settings, event = load_settings(cluster.stack.variables), cluster.hook_event(cluster.action())
-    all_about_to_write, call = threading.Barrier(RACERS, timeout=60), BaseClient._make_api_call
-    arrivals, winners = itertools.count(), []
+    settings = load_settings(cluster.stack.variables)
+    event = cluster.hook_event(cluster.action())
+    all_about_to_write = threading.Barrier(RACERS, timeout=60)
+    call = BaseClient._make_api_call
+    arrivals = itertools.count()
+    winners = []
 
     def write_together(client, name, params):
         if name != "PutItem" or next(arrivals) >= RACERS:
@@ -78,12 +82,17 @@ def test_direct_invocations_that_race_open_one_drain(cluster, monkeypatch):
         return winners[-1]
 
     def race(_):
-        handle(Runtime(settings, cluster.cloud.as_function, NoNaps(cluster.clock)), event, 30)
+        handle(
+            Runtime(settings, cluster.cloud.as_function, ClockWithoutSleep(cluster.clock)),
+            event,
+            30,
+        )
 
     monkeypatch.setattr(BaseClient, "_make_api_call", write_together)
     with ThreadPoolExecutor(RACERS) as pool:
         list(pool.map(race, range(RACERS)))
 
-    assert (len(winners), len(cluster.open_drains())) == (1, 1)
+    assert len(winners) == 1
+    assert len(cluster.open_drains()) == 1
     assert cluster.marks() == {"cordon", "taint", "label"}
     shop.assert_drained_safely()

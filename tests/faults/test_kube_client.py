@@ -29,13 +29,16 @@ def test_a_pod_whose_name_is_taken_counts_as_gone_but_a_changed_one_does_not(clu
 
 
 def test_a_kind_that_is_not_installed_has_no_objects(rig):
-    kube, url = open_cluster(None), "/apis/example.invalid/v1/widgets"
-    assert (kube.get_if_installed(f"{url}/a"), list(kube.list_if_installed(url))) == (None, [])
+    kube = open_cluster(None)
+    url = "/apis/example.invalid/v1/widgets"
+    assert kube.get_if_installed(f"{url}/a") is None
+    assert list(kube.list_if_installed(url)) == []
 
 
 def test_a_plugins_token_is_renewed_when_it_runs_out(rig, tmp_path, monkeypatch):
     config = json.loads(Path(rig.control_plane.kubeconfig).read_text())
-    (user,), credential = config["users"], tmp_path / "credential"
+    (user,) = config["users"]
+    credential = tmp_path / "credential"
     status = {"token": user["user"]["token"], "expirationTimestamp": "2000-01-01T00:00:00Z"}
     credential.write_text(
         json.dumps({"apiVersion": VERSION, "kind": "ExecCredential", "status": status})

@@ -36,7 +36,9 @@ def test_an_api_server_that_is_down_for_minutes_holds_the_node(cluster, from_the
 
 @pytest.mark.slow
 def test_a_hanging_api_server_costs_two_timeouts_a_pass_at_most(cluster, monkeypatch):
-    shop, send, timeouts = Shop(cluster), client.Kube._send, Counter()
+    shop = Shop(cluster)
+    send = client.Kube._send
+    timeouts = Counter()
 
     def counted(*request):
         try:

@@ -4,7 +4,7 @@ import pytest
 
 from lastcall.drain.pods.verdicts import STOP_AT
 from lastcall.kube import client
-from lastcall_sandbox.aws.gate import Fault
+from lastcall_sandbox.aws.interceptor import Fault
 from lastcall_sandbox.cluster.admin import pod_path
 from tests.support import planes
 from tests.support.proxy import behind_proxy
@@ -39,7 +39,9 @@ def test_a_slow_webhook_on_evictions_delays_no_other_write(cluster):
 
 
 def test_a_list_that_fits_in_no_pass_goes_on_in_the_next(cluster, monkeypatch):
-    shop, pages, page = Shop(cluster), [], client.Kube._page
+    shop = Shop(cluster)
+    pages = []
+    page = client.Kube._page
     for number in range(19):
         cluster.admin.create(
             cluster.apps.manifest("v1", "Service", f"headless-{number}", {"clusterIP": "None"})
@@ -70,17 +72,18 @@ def test_a_reset_of_an_idle_connection_is_no_error(cluster):
 
         assert cluster.finish().outcome == "clean"
 
-    assert (proxy.resets > 0, cluster.metric("Errors")) == (True, 0)
+    assert proxy.resets > 0
+    assert cluster.metric("Errors") == 0
 
 
 @pytest.mark.slow
 @planes.MODEL
 def test_dead_instances_do_not_keep_a_classic_balancer_from_being_left(cluster):
-    """A call that names one of them fails, and without EC2 nothing else says which they are."""
+    """A Classic call that names a dead instance fails, and only EC2 can say which are dead."""
     pool = cluster.add_balancer("web", "classic", members=[cluster.leaving, cluster.staying])
     app = cluster.apps.deployment("app", on=cluster.node).first
     cluster.groups.terminate(cluster.leaving)
-    cluster.gate.faults.append(Fault("ec2:*", "deny"))
+    cluster.interceptor.faults.append(Fault("ec2:*", "deny"))
     for instance in [cluster.groups.add("workers") for _ in range(50)]:
         cluster.groups.terminate(instance)
         cluster.groups.power_off(instance)

@@ -1,3 +1,5 @@
+"""Helpers that evict pods as kubectl does, and that read what the gate made of the evictions."""
+
 from lastcall_sandbox.cluster.admin import RefusedError, pod_path
 from lastcall_sandbox.timing import seconds, wait_until
 
@@ -5,6 +7,7 @@ KARPENTER_TAINT = {"key": "karpenter.sh/disrupted", "effect": "NoSchedule"}
 
 
 def web(cluster, replicas=1, on=None, name="web", **options):
+    """Creates a Deployment behind a Service, on the leaving node by default, and returns it."""
     options = {"start": "10s", **options}
     app = cluster.apps.deployment(name, replicas, on=on or cluster.node, serves=True, **options)
     cluster.apps.service(app)
@@ -12,7 +15,7 @@ def web(cluster, replicas=1, on=None, name="web", **options):
 
 
 def ask(cluster, life, user=None, query=(), **options):
-    """One eviction. Returns its status, and the message of a refusal."""
+    """Tries once to evict the pod. Returns the HTTP status, and the message of a refusal."""
     admin = cluster.admin.as_user(user) if user else cluster.admin
     body = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": life.name}}
     body |= {"deleteOptions": options} if options else {}
@@ -28,6 +31,7 @@ def cordon(cluster, instance=None, *, on=True):
 
 
 def log_out(cluster, life):
+    """Deletes a session's pod with its usual grace period."""
     cluster.admin.request("DELETE", pod_path(life.pod))
 
 
@@ -41,11 +45,13 @@ def finish(cluster, job):
 
 
 def until_over(cluster, removal, limit="20m"):
+    """Runs until the evictor has finished with the node, and returns how the removal ended."""
     cluster.run(lambda: removal.ending, limit)
     return removal.ending
 
 
 def kinds(record):
+    """Returns the kinds of the drain's disruptions, sorted."""
     return sorted(disruption.kind for disruption in record.disruptions)
 
 
@@ -54,11 +60,11 @@ def annotations(cluster):
 
 
 def keep_asking(cluster, life, span, every="5s", user=None, **options):
-    """Asks again after each refusal, for that long at most. Returns the last status."""
+    """Retries the eviction after each refusal, for `span` at most. Returns the last status."""
     end = cluster.clock.now() + seconds(span)
     while (status := ask(cluster, life, user, **options)[0]) == 429 and cluster.clock.now() < end:
         cluster.run_for(every)
-    cluster.run_for("0.5s")  # For its kubelet to hear of an eviction.
+    cluster.run_for("0.5s")  # Lets the kubelet see an eviction.
     return status
 
 
@@ -68,7 +74,7 @@ def managed_node(cluster):
 
 
 def local_web(cluster, name, on=None, **options):
-    """A Deployment behind a Local Service. Returns it with its balancer, once that is settled."""
+    """Returns a Deployment with an `externalTrafficPolicy: Local` Service, and its target group."""
     app = cluster.apps.deployment(name, on=on or cluster.node, serves=True, start="10s", **options)
     pool = cluster.add_balancer(name, "alb", port=cluster.apps.service(app, local=True), delay="5s")
     cluster.run_for("30s")
@@ -76,6 +82,7 @@ def local_web(cluster, name, on=None, **options):
 
 
 def is_in(pool, instance):
+    """Whether the instance is a target of the balancer, and is not being deregistered."""
     return any(not target.leaving for target in pool.of(instance.id))
 
 
@@ -84,7 +91,7 @@ def has_healthy_target(pool):
 
 
 def holds_throughout(cluster, condition, span):
-    """Lets that time pass, and says whether the condition held every second."""
+    """Lets `span` pass, and returns whether the condition held at every second."""
     samples = []
     for _ in range(round(seconds(span))):
         cluster.run_for("1s")

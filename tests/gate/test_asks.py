@@ -4,7 +4,7 @@ import pytest
 
 from lastcall.clock import format_time
 from lastcall.drain.model.marks import MARKS_ANNOTATION
-from lastcall_sandbox.aws.gate import Fault
+from lastcall_sandbox.aws.interceptor import Fault
 from lastcall_sandbox.cluster.admin import path_of
 from lastcall_sandbox.timing import wait_until
 from tests.gate.support import (
@@ -28,10 +28,13 @@ pytestmark = planes.MODEL
 
 
 def versions(cluster):
-    """Changes with any write to a Node or a pod, and with any new Event."""
+    """Returns a value that changes with any write to a Node or a pod, and with any new Event."""
     paths = "/api/v1/nodes", f"/api/v1/namespaces/{cluster.apps.namespace}/pods"
-    objects = [each for path in paths for each in cluster.admin.items(path)]
-    written = [(each["metadata"]["name"], each["metadata"]["resourceVersion"]) for each in objects]
+    objects = [manifest for path in paths for manifest in cluster.admin.items(path)]
+    written = [
+        (manifest["metadata"]["name"], manifest["metadata"]["resourceVersion"])
+        for manifest in objects
+    ]
     return written, len(cluster.events_about(cluster.node))
 
 
@@ -133,7 +136,8 @@ def test_one_users_refusal_does_not_let_another_user_through(cluster):
 
 @pytest.mark.parametrize("every", ["5s", *slow("1m")])
 def test_an_evicted_daemon_comes_straight_back(cluster, every):
-    app, daemons = web(cluster), cluster.apps.daemonset("shipper", start="2s")
+    app = web(cluster)
+    daemons = cluster.apps.daemonset("shipper", start="2s")
     (old,) = daemons.on(cluster.node)
     cordon(cluster)
 
@@ -196,7 +200,8 @@ def test_a_pod_whose_evictor_timed_out_stays_when_its_budget_opens(cluster):
 
 
 def test_one_pods_ask_lapses_while_another_is_retried(cluster):
-    dropped, kept = web(cluster, name="dropped", start="5m"), web(cluster, start="100s")
+    dropped = web(cluster, name="dropped", start="5m")
+    kept = web(cluster, start="100s")
     cordon(cluster)
     for _ in range(3):
         ask(cluster, dropped.first)
@@ -253,7 +258,8 @@ def test_the_evictors_grace_period_is_kept_whoever_evicts(make_cluster, kind):
 
 def test_a_user_name_does_not_prove_an_upgrade(cluster):
     node = managed_node(cluster)
-    asked, other = web(cluster, on=node.node), web(cluster, on=node.node, name="other")
+    asked = web(cluster, on=node.node)
+    other = web(cluster, on=node.node, name="other")
     cordon(cluster, node)
 
     assert keep_asking(cluster, asked.first, "2m", user="eks:node-manager") == 201
@@ -277,12 +283,12 @@ def test_a_statefulsets_new_pod_is_not_hit_by_a_retry_while_a_hook_drains_the_no
     assert app.lives[1].signalled_at is None
 
 
-def test_terms_that_could_not_be_deleted_do_not_open_the_gate_later(cluster):
+def test_a_journal_item_that_could_not_be_deleted_does_not_open_the_gate_later(cluster):
     session = cluster.apps.pod("session", on=cluster.node).first
     removal = cluster.kubectl_drain(cluster.leaving)
     cluster.run_for("10s")
     fault = Fault("dynamodb:DeleteItem", "throttle", when=lambda call: "terms#" in str(call.params))
-    cluster.gate.faults.append(fault)
+    cluster.interceptor.faults.append(fault)
     removal.call_off()
     cluster.run(lambda: fault.hits)
     fault.until = cluster.clock.now()

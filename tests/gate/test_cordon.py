@@ -32,19 +32,21 @@ def test_a_drain_and_the_hook_that_follows_are_one_clean_record(cluster):
     assert app.lives[1].ready_at <= app.first.signalled_at
     assert pool.quiet_at(*pool.of(cluster.leaving.id)) <= removal.ended_at  # A reboot may follow.
     assert shipper.signalled_at is None
-    assert any("deregistration delay of web" in each.message for each in removal.refusals)
+    assert any("deregistration delay of web" in refusal.message for refusal in removal.refusals)
     assert NO_SCALE_DOWN not in annotations(cluster)
 
     record = cluster.scale_in()
 
-    assert (record.outcome, record.gate.evictor) == ("clean", "kubectl")
+    assert record.outcome == "clean"
+    assert record.gate.evictor == "kubectl"
     assert shipper.gone_at <= record.released_at
     assert len(cluster.finished_drains()) == 1
 
 
 @planes.REAL
 def test_a_cordon_a_dry_run_and_an_ordinary_node_start_nothing(cluster):
-    app, other = web(cluster), web(cluster, on=cluster.staying.node, name="other")
+    app = web(cluster)
+    other = web(cluster, on=cluster.staying.node, name="other")
     cordon(cluster)
     cluster.tick()
 
@@ -56,16 +58,15 @@ def test_a_cordon_a_dry_run_and_an_ordinary_node_start_nothing(cluster):
     cluster.run(lambda: other.first.gone_at)
 
     assert answers == [(201, "")] * 3
-    assert (app.first.signalled_at, cluster.open_drains(), cluster.marks()) == (
-        None,
-        [],
-        {"cordon"},
-    )
+    assert app.first.signalled_at is None
+    assert cluster.open_drains() == []
+    assert cluster.marks() == {"cordon"}
     assert cluster.metric("GateNotReached") == 0
 
 
 def test_only_the_pod_that_was_asked_for_goes_and_the_node_stays_in_its_balancer(cluster):
-    asked, other = web(cluster), web(cluster, name="other")
+    asked = web(cluster)
+    other = web(cluster, name="other")
     pool = cluster.add_balancer("web", "alb", delay="5s")
     cordon(cluster)
 
@@ -75,7 +76,9 @@ def test_only_the_pod_that_was_asked_for_goes_and_the_node_stays_in_its_balancer
     assert asked.lives[1].ready_at <= asked.first.signalled_at
     assert other.first.signalled_at is None
     assert not any(target.leaving for target in pool.of(cluster.leaving.id))
-    assert (record.outcome, kinds(record), cluster.marks()) == ("called-off", [], {"cordon"})
+    assert record.outcome == "called-off"
+    assert kinds(record) == []
+    assert cluster.marks() == {"cordon"}
 
 
 def test_an_uncordon_undoes_our_marks_and_a_second_drain_is_held_again(cluster):
@@ -90,7 +93,8 @@ def test_an_uncordon_undoes_our_marks_and_a_second_drain_is_held_again(cluster):
     removal.call_off()
     record = cluster.finish()
 
-    assert (record.outcome, record.reason) == ("called-off", "it was uncordoned")
+    assert record.outcome == "called-off"
+    assert record.reason == "it was uncordoned"
     assert cluster.marks() == set()
     assert MARKS_ANNOTATION not in annotations(cluster)
     assert not any(target.leaving for target in pool.of(cluster.leaving.id))
@@ -137,7 +141,8 @@ def test_no_budget_is_overruled_and_no_refusal_outlasts_the_deadline(make_cluste
     status, message = ask(cluster, app.first)
     cluster.run_for("2m")
 
-    assert (status, "lastcall" in message) == (429, False)
+    assert status == 429
+    assert "lastcall" not in message
     assert app.first.signalled_at is None
 
 
@@ -157,4 +162,5 @@ def test_an_operator_can_end_the_wait(cluster, verb, outcome):
 
     assert until_over(cluster, removal, "30s") == "succeeded"
     record = cluster.finish()
-    assert (record.outcome, kinds(record)) == (outcome, ["session-lost"])
+    assert record.outcome == outcome
+    assert kinds(record) == ["session-lost"]

@@ -58,7 +58,8 @@ def test_the_autoscaler_needs_no_flag_and_daemons_outlive_the_apps(cluster):
     removal = cluster.scale_down(cluster.leaving)
     record = cluster.finish()
 
-    assert (removal.ending, record.outcome) == ("succeeded", "clean")
+    assert removal.ending == "succeeded"
+    assert record.outcome == "clean"
     assert app.lives[1].ready_at <= app.first.signalled_at
     assert app.first.gone_at <= shipper.signalled_at
 
@@ -82,11 +83,13 @@ def test_the_autoscaler_does_not_loop_on_work_that_outlasts_its_patience(cluster
     assert until_over(cluster, removal) == "gave up"
     assert NO_SCALE_DOWN in annotations(cluster)  # Or it would pick the node again at once.
     cluster.run_for("2m")
-    assert (job.signalled_at, "cordon" in cluster.marks()) == (None, True)
+    assert job.signalled_at is None
+    assert "cordon" in cluster.marks()
 
     cluster.cluster.kubelet.exit(job)
 
-    assert (cluster.finish().outcome, cluster.marks()) == ("called-off", set())
+    assert cluster.finish().outcome == "called-off"
+    assert cluster.marks() == set()
     assert NO_SCALE_DOWN not in annotations(cluster)
 
 
@@ -103,14 +106,15 @@ def test_karpenters_instance_lives_until_it_has_left_its_balancers(cluster):
 
     assert app.lives[1].ready_at <= app.first.signalled_at
     assert 0 <= node.off_at - pool.quiet_at(*pool.of(node.id)) < 20
-    assert (record.outcome, record.group) == ("clean", "")
+    assert record.outcome == "clean"
+    assert record.group == ""
     assert round(record.deadline - record.gate.since) == 3600
 
 
 @planes.REAL  # The model drops a node's pods with its Node.
-@pytest.mark.parametrize("end", ["by itself", "by a slip", "never"])
+@pytest.mark.parametrize("end", ["by itself", "past the gate", "never"])
 @pytest.mark.slow
-def test_a_job_is_vouched_for_only_if_it_had_ended_when_karpenter_terminated(cluster, end):
+def test_a_job_is_clean_only_if_it_had_ended_when_karpenter_terminated(cluster, end):
     cluster.karpenter.termination_delay = 0
     node = cluster.add_karpenter_node()
     job = cluster.apps.job("job", retries=0, on=node.node, shutdown="0s").first
@@ -119,7 +123,7 @@ def test_a_job_is_vouched_for_only_if_it_had_ended_when_karpenter_terminated(clu
 
     if end == "by itself":
         cluster.cluster.kubelet.exit(job)
-    elif end == "by a slip":
+    elif end == "past the gate":
         cluster.webhook.turn_off()
         ask(cluster, job)
     else:
@@ -133,7 +137,7 @@ def test_a_job_is_vouched_for_only_if_it_had_ended_when_karpenter_terminated(clu
 @planes.REAL
 @pytest.mark.slow
 @pytest.mark.parametrize("has_ended", [True, False])
-def test_a_session_is_vouched_for_only_if_it_had_ended_by_then(cluster, has_ended):
+def test_a_session_is_clean_only_if_it_had_ended_when_karpenter_terminated(cluster, has_ended):
     cluster.karpenter.termination_delay = 0
     node = cluster.add_karpenter_node()
     session = cluster.apps.pod("session", on=node.node, shutdown="0s").first
@@ -149,7 +153,7 @@ def test_a_session_is_vouched_for_only_if_it_had_ended_by_then(cluster, has_ende
 
 
 @planes.BOTH
-def test_a_finished_job_that_kubectl_deletes_is_vouched_for(cluster):
+def test_a_finished_job_that_kubectl_deletes_is_clean(cluster):
     job = cluster.apps.job("job", retries=0, on=cluster.node).first
     cordon(cluster)
     keep_asking(cluster, job, "30s")
@@ -176,7 +180,7 @@ def test_a_karpenter_node_with_no_pod_to_hold_is_held_by_its_node(cluster):
     assert cluster.finish(node).outcome == "clean"
 
 
-def test_such_a_node_deleted_by_hand_is_recorded_as_harmed(cluster):
+def test_a_karpenter_node_with_no_pod_that_is_deleted_by_hand_is_recorded_as_harmed(cluster):
     node = cluster.add_karpenter_node()
     cluster.add_balancer("web", "alb", delay="60s")
 

@@ -4,7 +4,7 @@ import pytest
 
 from lastcall.drain.model.teardown_marker import Marker, Step
 from lastcall.kube.config_maps import CONFIG_MAPS, NAME
-from lastcall_sandbox.aws.gate import Fault
+from lastcall_sandbox.aws.interceptor import Fault
 from tests.gate.support import ask, cordon, keep_asking, kinds, until_over, web
 from tests.support import planes
 
@@ -16,14 +16,15 @@ def session(cluster, name="session", on=None):
 
 
 @pytest.mark.parametrize("when", ["before any tick", "after a tick", "in mid-drain"])
-def test_it_opens_within_two_minutes_of_the_last_pass(cluster, when):
+def test_the_gate_opens_within_two_minutes_of_the_last_pass(cluster, when):
     life = session(cluster)
     cordon(cluster)
     if when != "before any tick":
         cluster.tick()
     if when == "in mid-drain":
         keep_asking(cluster, life, "10s")
-    deliver, cluster.trigger.deliver = cluster.trigger.deliver, lambda: False
+    deliver = cluster.trigger.deliver
+    cluster.trigger.deliver = lambda: False
     assert ask(cluster, life)[0] == 429
 
     cluster.run_for("110s")
@@ -35,10 +36,10 @@ def test_it_opens_within_two_minutes_of_the_last_pass(cluster, when):
     assert kinds(cluster.record()) == ["slipped-through"]
 
 
-def test_it_opens_when_passes_run_but_cannot_take_the_eviction_in(cluster):
+def test_the_gate_opens_when_passes_run_but_cannot_take_the_eviction_in(cluster):
     life = session(cluster)
     cluster.tick()
-    cluster.gate.faults.append(Fault("autoscaling:*", "deny"))
+    cluster.interceptor.faults.append(Fault("autoscaling:*", "deny"))
     cordon(cluster)
 
     assert until_over(cluster, cluster.kubectl_drain(cluster.leaving), "2m") == "succeeded"
@@ -49,14 +50,14 @@ def test_it_opens_when_passes_run_but_cannot_take_the_eviction_in(cluster):
 def test_a_call_that_fails_lets_the_eviction_through(cluster, call):
     life = session(cluster)
     cordon(cluster)
-    cluster.gate.faults.append(Fault(call, "deny"))
+    cluster.interceptor.faults.append(Fault(call, "deny"))
 
     assert ask(cluster, life)[0] == 201
     assert cluster.webhook.lines[-1]["level"] == "ERROR"
 
 
 @pytest.mark.parametrize("by", ["stack", "group", "label"])
-def test_in_observe_mode_it_refuses_nothing(make_cluster, by):
+def test_in_observe_mode_the_gate_refuses_nothing(make_cluster, by):
     cluster = make_cluster(gate="true", mode="observe" if by == "stack" else "enforce")
     observed = {"lastcall/mode": "observe"}
     instance = cluster.leaving
@@ -74,8 +75,9 @@ def test_in_observe_mode_it_refuses_nothing(make_cluster, by):
     assert ask(cluster, life)[0] == 201
 
 
-def test_it_does_not_slow_a_teardown(cluster):
-    life, now = session(cluster), cluster.clock.now()
+def test_the_gate_does_not_slow_a_teardown(cluster):
+    life = session(cluster)
+    now = cluster.clock.now()
     marker = Marker(cluster.name, "id", Step.WORKLOADS, now, now, now + 600)
     body = {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": NAME}}
     cluster.admin.request("POST", CONFIG_MAPS, body | {"data": marker.to_data()})
@@ -85,19 +87,22 @@ def test_it_does_not_slow_a_teardown(cluster):
 
 
 @planes.REAL
-def test_lastcalls_own_evictions_never_reach_it_and_each_tick_proves_it(cluster):
+def test_lastcalls_own_evictions_never_reach_the_gate_and_each_tick_probes_it(cluster):
     app = web(cluster)
     cluster.tick()
     assert cluster.scale_in().outcome == "clean"
     assert {review.name for review in cluster.webhook.calls} == {"lastcall-gate-probe"}
-    assert (bool(app.first.gone_at), cluster.metric("GateNotReached")) == (True, 0)
+    assert bool(app.first.gone_at)
+    assert cluster.metric("GateNotReached") == 0
 
     cluster.webhook.fails = lambda review: True
     cluster.tick()
     cluster.webhook.fails = lambda review: False
-    cluster.gate.faults.append(Fault("dynamodb:BatchGetItem", "deny"))
+    cluster.interceptor.faults.append(Fault("dynamodb:BatchGetItem", "deny"))
     cluster.tick()
-    cluster.gate.faults[:] = [Fault("dynamodb:PutItem", "deny", when=lambda call: call.by_gate)]
+    cluster.interceptor.faults[:] = [
+        Fault("dynamodb:PutItem", "deny", when=lambda call: call.by_gate)
+    ]
     cluster.tick()
 
     unreached, broken, mute = (line["reason"] for line in cluster.lines("Gate not reached"))
@@ -110,11 +115,11 @@ def test_lastcalls_own_evictions_never_reach_it_and_each_tick_proves_it(cluster)
 @planes.BOTH
 @pytest.mark.parametrize(("shutdown", "outcome"), [("20s", "disrupted"), ("0s", "unverified")])
 def test_a_pod_that_slips_through_is_never_clean(cluster, shutdown, outcome):
-    slipping = cluster.apps.deployment("slipping", on=cluster.node, shutdown=shutdown).first
+    missed = cluster.apps.deployment("slipping", on=cluster.node, shutdown=shutdown).first
     held = web(cluster).first
-    cluster.webhook.fails = lambda review: review["name"] == slipping.name
+    cluster.webhook.fails = lambda review: review["name"] == missed.name
     cordon(cluster)
-    ask(cluster, slipping)
+    ask(cluster, missed)
     cluster.run_for("1s")
     keep_asking(cluster, held, "1m")
     cluster.wait_until_empty()
@@ -122,4 +127,4 @@ def test_a_pod_that_slips_through_is_never_clean(cluster, shutdown, outcome):
     record = cluster.scale_in()
 
     assert record.outcome == outcome
-    assert slipping.name in record.reason
+    assert missed.name in record.reason

@@ -1,4 +1,4 @@
-"""What the gate and its drains have stored opens, whole, in this release."""
+"""This release reads, with no loss, what the gate and its drains stored in earlier releases."""
 
 import json
 from pathlib import Path
@@ -11,7 +11,7 @@ STORED = json.loads((Path(__file__).parents[1] / "stack/formats/gate/1.json").re
 
 
 @planes.MODEL
-def test_its_journal_items_open_whole(cluster):
+def test_the_gates_journal_items_open_whole(cluster):
     for item in STORED["journal"]:
         cluster.cloud.client("dynamodb").put_item(TableName="lastcall-Journal", Item=item)
 
@@ -22,7 +22,7 @@ def test_its_journal_items_open_whole(cluster):
     assert ask.user == contents.drains[0].gate.user
 
 
-def test_its_message_opens_whole_and_can_travel_in_a_wake_up():
+def test_the_gates_message_opens_whole_and_can_travel_in_a_wake_up():
     (eviction,) = read_events(STORED["eviction"])
     wake_up = WakeUp(1.0, notices=(eviction,))
     written = json.loads(write_eviction(eviction))

@@ -3,7 +3,7 @@
 import pytest
 
 from lastcall.drain.pods.verdicts import DO_NOT_DISRUPT, SAFE_TO_EVICT
-from lastcall_sandbox.aws.gate import Fault
+from lastcall_sandbox.aws.interceptor import Fault
 from lastcall_sandbox.cluster.admin import path_of
 from tests.gate.support import has_healthy_target, kinds, managed_node, until_over, web
 from tests.support import planes
@@ -58,7 +58,7 @@ def test_an_upgrade_goes_on_if_its_group_cannot_be_read(cluster):
     node = managed_node(cluster)
     web(cluster, on=node.node)
     cluster.tick()
-    cluster.gate.faults.append(Fault("eks:DescribeNodegroup", "deny"))
+    cluster.interceptor.faults.append(Fault("eks:DescribeNodegroup", "deny"))
 
     assert until_over(cluster, cluster.upgrade(node), "5m") == "succeeded"
 
@@ -156,7 +156,7 @@ def test_an_upgrade_that_was_let_through_is_not_held_again_for_its_last_try(clus
     cluster.admin.request("DELETE", path_of(budget))
 
     assert until_over(cluster, removal) == "succeeded"
-    assert not [each for each in removal.refusals if "lastcall" in each.message][17:]
+    assert not [refusal for refusal in removal.refusals if "lastcall" in refusal.message][17:]
 
 
 @pytest.mark.slow

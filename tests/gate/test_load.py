@@ -4,7 +4,7 @@ import pytest
 from urllib3 import HTTPHeaderDict
 
 from lastcall.aws import eks
-from lastcall_sandbox.aws.gate import Fault
+from lastcall_sandbox.aws.interceptor import Fault
 from lastcall_sandbox.timing import wait_until
 from tests.gate.support import ask, cordon, keep_asking, web
 from tests.support import planes
@@ -19,7 +19,7 @@ def sessions(cluster, count):
 
 
 def sent_by_gate(cluster):
-    return len(cluster.gate.sent_by_gate)
+    return len(cluster.interceptor.sent_by_gate)
 
 
 def by_gate(call):
@@ -64,10 +64,10 @@ def test_a_hint_that_shares_a_message_which_has_been_handled_is_taken_in_within_
     cluster.cluster.autoscaler.taint(cluster.node)
     cordon(cluster)
     cluster.run_for(2.01 - cluster.clock.now() % 2)
-    cluster.gate.faults.append(Fault("sqs:SendMessage", "throttle", when=by_gate, until=0))
+    cluster.interceptor.faults.append(Fault("sqs:SendMessage", "throttle", when=by_gate, until=0))
 
     ask(cluster, first)
-    cluster.gate.faults[0].until = float("inf")  # As if the queue took it for a duplicate.
+    cluster.interceptor.faults[0].until = float("inf")  # As if the queue took it for a duplicate.
     ask(cluster, second)
     cluster.run_for("3s")
 
@@ -78,7 +78,8 @@ def test_retries_that_bring_no_news_cost_the_queue_nothing_and_keep_their_ask(cl
     life = web(cluster, start="10m").first
     cordon(cluster)
     keep_asking(cluster, life, "20s")
-    sent, since = sent_by_gate(cluster), cluster.record().gate.since
+    sent = sent_by_gate(cluster)
+    since = cluster.record().gate.since
 
     assert keep_asking(cluster, life, "2m") == 429
     assert sent_by_gate(cluster) == sent
@@ -91,7 +92,7 @@ def test_a_queue_that_refuses_does_not_open_the_gate_and_the_tick_finds_the_hint
     app = web(cluster)
     cluster.tick()
     cordon(cluster)
-    cluster.gate.faults.append(Fault("sqs:SendMessage", kind, when=by_gate))
+    cluster.interceptor.faults.append(Fault("sqs:SendMessage", kind, when=by_gate))
 
     assert keep_asking(cluster, app.first, "3m") == 201
     assert app.first.signalled_at >= app.lives[1].ready_at
@@ -101,7 +102,7 @@ def test_a_queue_that_refuses_does_not_open_the_gate_and_the_tick_finds_the_hint
 def test_a_throttled_journal_refuses_what_it_would_have_owed(cluster):
     (life,) = sessions(cluster, 1)
     cluster.cluster.autoscaler.taint(cluster.node)
-    cluster.gate.faults.append(Fault("dynamodb:PutItem", "throttle", when=by_gate))
+    cluster.interceptor.faults.append(Fault("dynamodb:PutItem", "throttle", when=by_gate))
 
     assert ask(cluster, life)[0] == 429
 
@@ -109,7 +110,9 @@ def test_a_throttled_journal_refuses_what_it_would_have_owed(cluster):
 def test_a_hint_stays_until_a_pass_could_read_its_node(cluster):
     (life,) = sessions(cluster, 1)
     cluster.cluster.autoscaler.taint(cluster.node)
-    cluster.gate.faults.append(Fault("autoscaling:*", "deny", until=cluster.clock.now() + 20))
+    cluster.interceptor.faults.append(
+        Fault("autoscaling:*", "deny", until=cluster.clock.now() + 20)
+    )
 
     assert ask(cluster, life)[0] == 201  # As a dry run, so nobody asks again.
     cluster.run_for("10s")
@@ -122,7 +125,9 @@ def test_a_hint_stays_until_a_pass_could_read_its_node(cluster):
 
 
 def test_a_warm_gate_keeps_its_token_for_minutes_and_then_signs_another(cluster, monkeypatch):
-    life, signed, make_token = web(cluster).first, [], eks.make_token
+    life = web(cluster).first
+    signed = []
+    make_token = eks.make_token
 
     def noting(aws, name):
         signed.append(aws)
@@ -138,7 +143,8 @@ def test_a_warm_gate_keeps_its_token_for_minutes_and_then_signs_another(cluster,
 
 
 def test_a_try_that_the_api_server_has_delayed_is_a_retry_if_its_drain_goes_on(cluster):
-    retried, delayed = web(cluster, start="10m"), web(cluster, name="delayed")
+    retried = web(cluster, start="10m")
+    delayed = web(cluster, name="delayed")
     cordon(cluster)
     ask(cluster, delayed.first)
     keep_asking(cluster, retried.first, "90s")

@@ -3,7 +3,7 @@
 import pytest
 
 from lastcall.drain.pods.verdicts import DO_NOT_DISRUPT, STOP_AT
-from lastcall_sandbox.aws.gate import Fault
+from lastcall_sandbox.aws.interceptor import Fault
 from tests.gate.support import (
     ask,
     cordon,
@@ -22,7 +22,7 @@ pytestmark = planes.MODEL
 
 
 def remove(cluster, by):
-    """Starts a session on a node, and has the evictor begin. Returns both."""
+    """Starts a session on a node, and starts the evictor. Returns the session and the removal."""
     make_node = {"eks": lambda: managed_node(cluster), "karpenter": cluster.add_karpenter_node}
     node = make_node[by]() if by in make_node else cluster.leaving
     session = cluster.apps.pod("session", on=node.node, shutdown="0s").first
@@ -37,7 +37,7 @@ def test_after_its_first_minute_a_session_outlives_the_gate_and_the_journal(clus
 
     cluster.webhook.fails = lambda review: True
     fault = Fault("dynamodb:*", "throttle", until=cluster.clock.now() + 150)
-    cluster.gate.faults.append(fault)
+    cluster.interceptor.faults.append(fault)
     cluster.run_for("4m")
 
     assert session.signalled_at is None
@@ -86,8 +86,10 @@ def test_an_owed_session_is_evicted_by_its_deadline(make_cluster, at_deadline):
 
 
 @planes.BOTH
-@pytest.mark.parametrize(("end", "outcome"), [("logout", "clean"), ("slip", "unverified")])
-def test_a_session_that_vanishes_in_its_first_minute_is_told_from_a_slip(cluster, end, outcome):
+@pytest.mark.parametrize(("end", "outcome"), [("logout", "clean"), ("past the gate", "unverified")])
+def test_a_session_that_vanishes_in_its_first_minute_is_told_from_an_eviction(
+    cluster, end, outcome
+):
     session, removal = remove(cluster, "kubectl")
     cluster.run_for("27s")
 
@@ -100,7 +102,7 @@ def test_a_session_that_vanishes_in_its_first_minute_is_told_from_a_slip(cluster
 
     record = cluster.scale_in()
     assert (record.outcome == "clean") == (outcome == "clean")
-    assert "session-lost" not in kinds(record) or end == "slip"
+    assert "session-lost" not in kinds(record) or end == "past the gate"
 
 
 def test_a_session_that_exits_by_itself_is_not_recorded_as_evicted(cluster):

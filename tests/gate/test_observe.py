@@ -17,6 +17,7 @@ from lastcall.settings import load_settings
 from lastcall_sandbox.cluster.admin import pod_path
 from tests.gate.support import ask, cordon, kinds, until_over, web
 from tests.support import planes
+from tests.support.cluster import timeline_text
 
 pytestmark = planes.MODEL
 
@@ -25,7 +26,8 @@ pytestmark = planes.MODEL
 def cluster(make_cluster, monkeypatch):
     """Fails the test if the function writes to Kubernetes or to a balancer, or raises an alarm."""
     cluster = make_cluster(gate="true", mode="observe")
-    writes, request = [], Kube.request
+    writes = []
+    request = Kube.request
 
     def note_write(kube, method, url, *args, **kwargs):
         if method != "GET" and "lastcall-gate-probe" not in url:
@@ -36,7 +38,7 @@ def cluster(make_cluster, monkeypatch):
     cluster.tick()
     yield cluster
     assert writes == []
-    assert cluster.gate.by_function("elasticloadbalancing:*egister*") == []
+    assert cluster.interceptor.by_function("elasticloadbalancing:*egister*") == []
     assert cluster.metric("DrainsWithDisruptions") == 0
     assert cluster.metric("Errors") == 0
 
@@ -47,12 +49,8 @@ def the_record(cluster, after="30s"):
     return record
 
 
-def story(record):
-    return " | ".join(entry.text for entry in record.timeline)
-
-
 def send_hint(cluster, life, **changes):
-    """Leaves what the gate would for an eviction of the pod, and evicts nothing."""
+    """Stores and queues the hint that the gate writes for an eviction, but evicts nothing."""
     pod = parse_pod(cluster.admin.request("GET", pod_path(life.pod)))
     hint = Eviction(
         cluster.leaving.id,
@@ -70,7 +68,8 @@ def send_hint(cluster, life, **changes):
 
 @planes.BOTH
 def test_a_drain_is_recorded_with_its_cost_and_with_what_lastcall_would_do(cluster, lastcall):
-    app, space = web(cluster), cluster.apps.namespace
+    app = web(cluster)
+    namespace = cluster.apps.namespace
     cluster.apps.pod("session", on=cluster.node)
     cluster.apps.job("report", on=cluster.node)
 
@@ -79,19 +78,19 @@ def test_a_drain_is_recorded_with_its_cost_and_with_what_lastcall_would_do(clust
     record = the_record(cluster)
     assert record.outcome == "observed"
     assert {(harm.kind, harm.workload) for harm in record.disruptions} == {
-        ("last-replica", f"Deployment {space}/web"),
-        ("uncovered-lag", f"Deployment {space}/web"),
-        ("session-lost", f"Pod {space}/session"),
-        ("work-cut-short", f"Job {space}/report"),
+        ("last-replica", f"Deployment {namespace}/web"),
+        ("uncovered-lag", f"Deployment {namespace}/web"),
+        ("session-lost", f"Pod {namespace}/session"),
+        ("work-cut-short", f"Job {namespace}/report"),
     }
-    assert f"Would replace, then evict {space}/{app.first.name}" in story(record)
+    assert f"Would replace, then evict {namespace}/{app.first.name}" in timeline_text(record)
     assert record.foreseen == []
     listed = lastcall("history").out
     assert "4 or more, 0 foreseen" in listed
     assert "kubectl" in listed
     shown = lastcall("history", cluster.node).out
     assert "Disruption (session-lost)" in shown
-    assert f"kubernetes-admin evicted {space}/session" in shown
+    assert f"kubernetes-admin evicted {namespace}/session" in shown
     summary = lastcall("history", "--summary", "-o", "json").json["summary"]
     assert summary["by_evictor"] == {"kubectl": 1}
     assert len(summary["disruptions"]) == 4
@@ -106,7 +105,7 @@ def test_more_evictions_than_a_batch_holds_are_one_record(cluster):
 
     record = the_record(cluster)
     assert kinds(record) == ["session-lost"] * 12
-    assert story(record).count("Would wait for") == 12
+    assert timeline_text(record).count("Would wait for") == 12
 
 
 @planes.BOTH
@@ -119,7 +118,7 @@ def test_replicas_that_a_budget_spreads_out_are_never_the_last(cluster):
     assert kinds(the_record(cluster)) == ["uncovered-lag"] * 2
 
 
-def test_nor_is_one_whose_only_hint_is_of_a_try_that_its_budget_refused(cluster):
+def test_a_replica_is_not_the_last_if_its_only_hint_is_of_a_try_that_its_budget_refused(cluster):
     app = web(cluster, 2, start="5s", pre_stop="5s")
     cluster.apps.budget(app, 1)
     cluster.cluster.kubelet.backdates_readiness = False
@@ -267,7 +266,7 @@ def test_a_later_drain_of_the_node_has_its_own_record(cluster):
 
 @planes.REAL
 @pytest.mark.slow
-def test_so_has_a_drain_that_follows_at_once_if_its_cordon_is_dated(cluster):
+def test_a_drain_that_follows_at_once_has_its_own_record_if_its_cordon_is_dated(cluster):
     """The sandbox runs no node lifecycle controller, so the test adds the taint that it would."""
     taint = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
     for name in ("first", "second"):

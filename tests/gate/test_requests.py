@@ -24,7 +24,7 @@ def request(path="/new-secret", body=None, **fields):
 
 
 def handle(event, variables=TOKENS):
-    """With no settings, so that each review that is read ends in an error."""
+    """Calls a gate with no settings, so every AdmissionReview that it reads ends in an error."""
     return Webhook(variables, None, Clock()).handle(event)
 
 
@@ -68,7 +68,8 @@ def test_a_review_that_cannot_be_read_is_a_failed_call_and_no_refusal(body, stat
 
 @planes.MODEL
 def test_a_forged_message_starts_no_drain_on_a_node_that_is_not_leaving(cluster):
-    life, settings = web(cluster).first, load_settings(cluster.stack.variables)
+    life = web(cluster).first
+    settings = load_settings(cluster.stack.variables)
     cordon(cluster, cluster.staying)
     for instance in (cluster.leaving, cluster.staying):  # The pod is not on the cordoned one.
         hint = Eviction(instance.id, instance.node, "me", cluster.clock.now(), life.name, life.uid)
@@ -76,4 +77,5 @@ def test_a_forged_message_starts_no_drain_on_a_node_that_is_not_leaving(cluster)
 
     cluster.run_for("5s")
 
-    assert (cluster.open_drains(), len(cluster.lines("Event ignored"))) == ([], 2)
+    assert cluster.open_drains() == []
+    assert len(cluster.lines("Event ignored")) == 2

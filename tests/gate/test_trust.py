@@ -28,9 +28,12 @@ def forge_eviction(cluster, life, **options):
     return forge(cluster, namespace=cluster.apps.namespace, name=life.name, object=eviction)
 
 
-def stored(cluster):
+def open_records(cluster):
     contents = cluster.journal.read_open()
-    return [*contents.drains, *(one for one in contents.reminders if one.KIND != "pulse")]
+    return [
+        *contents.drains,
+        *(reminder for reminder in contents.reminders if reminder.KIND != "pulse"),
+    ]
 
 
 @pytest.mark.parametrize("is_wrapped", [False, True], ids=["as it is", "in an envelope"])
@@ -84,7 +87,7 @@ def test_the_secret_does_nothing_on_a_node_that_is_not_cordoned(cluster):
         assert answers == [{"uid": "u", "allowed": True}] * 3
         cluster.run_for("5s")
 
-    assert stored(cluster) == []
+    assert open_records(cluster) == []
     assert cluster.marks() | cluster.marks(karpenters) == set()
 
 

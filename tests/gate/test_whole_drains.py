@@ -94,7 +94,7 @@ def test_a_reboot_after_a_drain_of_some_pods_is_recorded(cluster):
     assert kinds(cluster.finish()) == ["died-in-balancer"]
 
 
-def test_a_reboot_is_not_vouched_for_if_a_session_ended_before_the_node_had_left(cluster):
+def test_a_reboot_is_unverified_if_a_session_ended_before_the_node_had_left(cluster):
     session = cluster.apps.pod("session", on=cluster.node, shutdown="0s").first
     cluster.add_balancer("web", "alb", delay="60s")
     removal = cluster.kubectl_drain(cluster.leaving)

@@ -23,7 +23,8 @@ def aws_in(region):
 
 
 def test_lifecycle_states_are_read_from_every_page():
-    aws, waiting = aws_in("eu-west-1"), {"LifecycleState": "Terminating:Wait"}
+    aws = aws_in("eu-west-1")
+    waiting = {"LifecycleState": "Terminating:Wait"}
     with Stubber(aws.client("autoscaling")) as replies:
         for instance_id, more in (("i-1", {"NextToken": "next"}), ("i-2", {})):
             member = MEMBER | waiting | {"InstanceId": instance_id, "AutoScalingGroupName": "g"}

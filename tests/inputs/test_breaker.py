@@ -14,7 +14,7 @@ from lastcall.errors import UnreachableError
 
 @pytest.fixture
 def silent(monkeypatch):
-    """An `Aws`, and a function that makes a call and says whether that reached the server."""
+    """Yields an `Aws`, and a function that makes a call and returns whether the server got it."""
     monkeypatch.setattr("botocore.retries.standard.ExponentialBackoff.delay_amount", lambda *_: 0)
     calls = []
     with socketserver.TCPServer(("127.0.0.1", 0), lambda *_: calls.append(1)) as server:

@@ -1,3 +1,5 @@
+"""Durations are read and written as Kubernetes users write them."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st

@@ -1,3 +1,5 @@
+"""Label selectors mean to lastcall what they mean to the API server."""
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -28,7 +30,8 @@ def test_selectors_pick_what_the_api_server_picks(cluster):
     @given(st.lists(REQUIREMENT, min_size=1, max_size=3).map(",".join))
     def agree(text):
         theirs = [
-            int(each["metadata"]["name"]) for each in cluster.admin.items(path, labelSelector=text)
+            int(config_map["metadata"]["name"])
+            for config_map in cluster.admin.items(path, labelSelector=text)
         ]
         selector = parse_selector(text)
         assert [

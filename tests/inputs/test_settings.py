@@ -1,3 +1,5 @@
+"""The function's settings have defaults, and a bad value is named with an example."""
+
 import pytest
 
 from lastcall import app
@@ -7,12 +9,16 @@ from tests.support.rules import REQUIRED, settings
 
 def test_defaults_hold_six_hours_and_wait_two_minutes_for_an_nlb():
     loaded = settings()
-    assert (loaded.max_hold, loaded.nlb_min_drain, loaded.hook_name) == (21600, 120, "lastcall")
+    assert loaded.max_hold == 21600
+    assert loaded.nlb_min_drain == 120
+    assert loaded.hook_name == "lastcall"
 
 
 def test_case_spaces_and_empty_values_are_forgiven():
     loaded = settings(order=" Strict ", max_hold="1H30M", session_selector="", watch_only="TRUE")
-    assert (loaded.order, loaded.max_hold, loaded.watch_only) == ("strict", 5400, True)
+    assert loaded.order == "strict"
+    assert loaded.max_hold == 5400
+    assert loaded.watch_only is True
     assert loaded.session_selector is None
 
 

@@ -31,7 +31,8 @@ def test_a_drain_ends_when_a_reading_no_longer_lists_the_instance_and_not_by_the
 
     read(scene, at=61)
 
-    assert (scene.plan(at=61).release, scene.drain.outcome) == (True, "clean")
+    assert scene.plan(at=61).release
+    assert scene.drain.outcome == "clean"
 
 
 def test_an_nlb_gets_its_minimum_drain_from_the_deregistration():
@@ -64,7 +65,8 @@ def test_a_target_that_is_unhealthy_and_draining_at_first_sight_is_still_deregis
 
 
 def test_a_denial_is_tried_again_until_the_wait_for_a_controller_ends_and_is_never_clean():
-    scene, tries = Scene(controller_wait="2m"), []
+    scene = Scene(controller_wait="2m")
+    tries = []
     membership = read(scene, i_1="healthy")
     for second in range(121):
         if (plan := scene.plan(at=second)).release:
@@ -74,7 +76,8 @@ def test_a_denial_is_tried_again_until_the_wait_for_a_controller_ends_and_is_nev
             memberships.deregistration_denied(scene.drain, membership, "denied", NOW + second)
 
     assert tries == [0, 10, 20, 40, 80]
-    assert (second, scene.drain.outcome) == (120, "timed-out")
+    assert second == 120
+    assert scene.drain.outcome == "timed-out"
 
 
 def test_a_last_look_that_takes_minutes_still_ends():
@@ -94,14 +97,16 @@ def test_a_last_look_that_takes_minutes_still_ends():
 
 def test_the_search_ends_only_when_each_listed_group_was_read_however_the_list_changes():
     scene = Scene()
-    drain, (a, b, c) = scene.drain, (Balancer(key, key, "alb") for key in "abc")
+    drain = scene.drain
+    (a, b, c) = (Balancer(key, key, "alb") for key in "abc")
     drain.scan = Scan()
     read(scene, balancer=b)
     search.record_progress(drain, [b, c], set(), NOW, "")
     read(scene, balancer=c)
 
     search.record_progress(drain, [a, c], set(), NOW, "")
-    assert (drain.scan.done, search.unread(drain, [a, b, c])) == (False, [a])
+    assert not drain.scan.done
+    assert search.unread(drain, [a, b, c]) == [a]
 
     read(scene, balancer=a)
     search.record_progress(drain, [a, c], set(), NOW, "the Classic list failed")

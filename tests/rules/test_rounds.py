@@ -2,7 +2,8 @@
 
 from lastcall.drain.balancers.rounds import reading_times
 
-RATE, BURST = 3, 30
+RATE = 3
+BURST = 30
 
 
 def plan(groups, times, read_at=0.0):

@@ -18,7 +18,8 @@ LAST = {"node": CORDONED, "holds_last_rule": True}
 
 def leaving(instance_id, *groups, is_labelled=False):
     drain = Scene().drain
-    drain.instance_id, drain.instance.security_groups = instance_id, list(groups)
+    drain.instance_id = instance_id
+    drain.instance.security_groups = list(groups)
     drain.closing.labelled_at = NOW if is_labelled else None
     return drain
 
@@ -30,8 +31,8 @@ def in_a_balancer(**values):
 
 
 def read(scene, at, **states):
-    found = reading(at, delay=30, i_2="healthy", **states)
-    memberships.take_reading(scene.drain, found, {"i-1"}, scene.settings)
+    result = reading(at, delay=30, i_2="healthy", **states)
+    memberships.take_reading(scene.drain, result, {"i-1"}, scene.settings)
 
 
 @pytest.mark.parametrize(

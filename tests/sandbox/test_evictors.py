@@ -10,6 +10,7 @@ from lastcall_sandbox.cluster.autoscaler import SAFE_TO_EVICT
 from lastcall_sandbox.cluster.controller import KARPENTER_TAINT
 from lastcall_sandbox.cluster.karpenter_nodes import DO_NOT_DISRUPT
 from lastcall_sandbox.errors import SandboxError
+from tests.gate.support import until_over
 from tests.support import planes
 from tests.support.cluster import EXCLUDE
 
@@ -20,22 +21,17 @@ SAFE = {SAFE_TO_EVICT: "true"}
 
 @pytest.fixture
 def cluster(make_cluster):
-    """lastcall's function is never invoked."""
-    made = make_cluster()
-    made.trigger.deliver = lambda: False
-    return made
-
-
-def ended(cluster, removal, limit="20m"):
-    cluster.run(lambda: removal.ending, limit, "The end of the removal")
-    return removal.ending
+    """A cluster in which lastcall's function is never invoked."""
+    cluster = make_cluster()
+    cluster.trigger.deliver = lambda: False
+    return cluster
 
 
 def lasted(removal):
     return removal.ended_at - removal.began_at
 
 
-def pinned(cluster, name):
+def app_with_closed_budget(cluster, name):
     app = cluster.apps.deployment(name, on=cluster.node)
     return app, cluster.apps.budget(app, max_unavailable=0)
 
@@ -45,18 +41,20 @@ def pinned(cluster, name):
 def test_kubectl_waits_for_the_pods_that_it_evicted_and_the_kubelet_tells_of_each(cluster):
     app = cluster.apps.deployment("app", on=cluster.node, shutdown="20s")
     shipper = cluster.apps.daemonset("shipper")
-    followed = []
+    gone_when_finished = []
 
-    removal = cluster.kubectl_drain(cluster.leaving, lambda: followed.append(app.first.gone_at))
+    removal = cluster.kubectl_drain(
+        cluster.leaving, lambda: gone_when_finished.append(app.first.gone_at)
+    )
 
-    assert (ended(cluster, removal), cluster.marks()) == ("succeeded", {"cordon"})
-    assert (followed, len(shipper.running)) == ([app.first.gone_at], 2)
+    assert until_over(cluster, removal) == "succeeded"
+    assert cluster.marks() == {"cordon"}
+    assert gone_when_finished == [app.first.gone_at]
+    assert len(shipper.running) == 2
     events = f"/api/v1/namespaces/{cluster.apps.namespace}/events"
     (killing,) = cluster.admin.items(events, fieldSelector="reason=Killing")
-    assert (killing["source"]["host"], killing["involvedObject"]["uid"]) == (
-        cluster.node,
-        app.first.uid,
-    )
+    assert killing["source"]["host"] == cluster.node
+    assert killing["involvedObject"]["uid"] == app.first.uid
 
 
 def test_kubectls_retry_by_name_hits_a_statefulsets_new_pod(cluster):
@@ -69,34 +67,38 @@ def test_kubectls_retry_by_name_hits_a_statefulsets_new_pod(cluster):
 
     cluster.admin.request("DELETE", path_of(budget))
 
-    assert ended(cluster, removal) == "succeeded"
-    assert (db.lives[1].node, bool(db.lives[1].signalled_at)) == (cluster.staying.node, True)
+    assert until_over(cluster, removal) == "succeeded"
+    assert db.lives[1].node == cluster.staying.node
+    assert bool(db.lives[1].signalled_at)
     assert "disruption budget" in removal.refusals[0].message
 
 
 def test_kubectl_gives_a_pod_up_at_the_first_error(cluster):
-    app, budget = pinned(cluster, "app")
+    app, budget = app_with_closed_budget(cluster, "app")
     cluster.admin.create(
         budget | {"metadata": {"name": "two", "namespace": cluster.apps.namespace}}
     )
 
     removal = cluster.kubectl_drain(cluster.leaving, pytest.fail)
 
-    assert ended(cluster, removal) == "failed"
-    assert ([each.status for each in removal.refusals], app.first.running) == ([500], True)
+    assert until_over(cluster, removal) == "failed"
+    assert [refusal.status for refusal in removal.refusals] == [500]
+    assert app.first.running
 
 
 def test_an_upgrade_fails_after_fifteen_minutes(cluster):
-    pinned(cluster, "app")
+    app_with_closed_budget(cluster, "app")
     removal = cluster.upgrade(cluster.leaving)
-    assert (ended(cluster, removal), cluster.leaving.leaving_at) == ("failed", None)
-    assert (900 <= lasted(removal) < 945, 15 <= len(removal.refusals) <= 20) == (True, True)
+    assert until_over(cluster, removal) == "failed"
+    assert cluster.leaving.leaving_at is None
+    assert 900 <= lasted(removal) < 945
+    assert 15 <= len(removal.refusals) <= 20
 
 
 @planes.BOTH
 def test_an_upgrade_terminates_a_minute_after_the_last_pod(cluster):
     app = cluster.apps.deployment("app", on=cluster.node, shutdown="10s")
-    assert ended(cluster, cluster.upgrade(cluster.leaving)) == "succeeded"
+    assert until_over(cluster, cluster.upgrade(cluster.leaving)) == "succeeded"
     assert 60 <= cluster.leaving.leaving_at - app.first.gone_at < 90
     assert cluster.marks() == {"cordon", "label"}
 
@@ -108,29 +110,26 @@ def test_the_autoscaler_gives_up_after_two_minutes_of_refusals_and_comes_back(cl
 
     cluster.run(lambda: removal.gave_up_at)
     assert 125 <= removal.gave_up_at[0] - removal.began_at < 160
-    assert (cluster.marks(), cluster.cluster.node(cluster.node)["spec"].get("taints", [])) == (
-        set(),
-        [],
-    )
+    assert cluster.marks() == set()
+    assert cluster.cluster.node(cluster.node)["spec"].get("taints", []) == []
 
-    node, disabled = (
-        f"/api/v1/nodes/{cluster.node}",
-        "cluster-autoscaler.kubernetes.io/scale-down-disabled",
-    )
+    node = f"/api/v1/nodes/{cluster.node}"
+    disabled = "cluster-autoscaler.kubernetes.io/scale-down-disabled"
     cluster.admin.request("PATCH", node, {"metadata": {"annotations": {disabled: "true"}}})
     cluster.admin.request("DELETE", path_of(budget))
     cluster.run_for("3m")
     assert removal.accepted == {}
 
     cluster.admin.request("PATCH", node, {"metadata": {"annotations": {disabled: None}}})
-    assert (ended(cluster, removal), len(removal.gave_up_at)) == ("succeeded", 1)
+    assert until_over(cluster, removal) == "succeeded"
+    assert len(removal.gave_up_at) == 1
 
 
 def test_the_autoscaler_waits_630_seconds_for_a_pod_whose_eviction_was_accepted(cluster):
     cluster.apps.deployment("app", on=cluster.node)
     cluster.cluster.kubelet.silent.add(cluster.node)
     removal = cluster.scale_down(cluster.leaving)
-    assert ended(cluster, removal) == "gave up"
+    assert until_over(cluster, removal) == "gave up"
     assert 635 <= lasted(removal) < 670
 
 
@@ -138,7 +137,8 @@ def test_the_autoscaler_evicts_nothing_from_a_node_with_an_ownerless_pod(cluster
     cluster.apps.deployment("app", on=cluster.node)
     cluster.apps.pod("loner", on=cluster.node)
     removal = cluster.scale_down(cluster.leaving)
-    assert (ended(cluster, removal), removal.accepted) == ("gave up", {})
+    assert until_over(cluster, removal) == "gave up"
+    assert removal.accepted == {}
 
 
 @planes.BOTH
@@ -152,14 +152,13 @@ def test_karpenter_evicts_in_waves_and_leaves_the_pods_that_tolerate_its_taint(c
     removal = cluster.disrupt(instance)
     node = cluster.cluster.node(instance.node)
 
-    assert (node["metadata"]["labels"][EXCLUDE], cluster.marks(instance)) == (
-        "karpenter",
-        {"label"},
-    )
+    assert node["metadata"]["labels"][EXCLUDE] == "karpenter"
+    assert cluster.marks(instance) == {"label"}
     assert "deletionTimestamp" in node["metadata"]
-    assert ended(cluster, removal) == "succeeded"
+    assert until_over(cluster, removal) == "succeeded"
     assert app.first.gone_at <= shipper.signalled_at <= shipper.gone_at <= instance.off_at - 5
-    assert (cni.signalled_at, cni.killed) == (None, True)
+    assert cni.signalled_at is None
+    assert cni.killed
     cluster.run(lambda: len(cluster.cluster.nodes.all()) == 2, "30s", "The end of the Node")
     assert cluster.admin.items("/apis/karpenter.sh/v1/nodeclaims") == []
 
@@ -171,7 +170,8 @@ def test_karpenter_deletes_a_protected_pod_its_grace_period_before_the_deadline(
 
     removal = cluster.disrupt(instance, grace="10m")
 
-    assert (ended(cluster, removal), removal.accepted) == ("succeeded", {})
+    assert until_over(cluster, removal) == "succeeded"
+    assert removal.accepted == {}
     assert 499 <= pod.signalled_at - removal.began_at < 530
 
 
@@ -214,7 +214,7 @@ def refuse(cluster, monkeypatch, method, suffix, status):
 
 
 def taints(cluster, instance):
-    return [each["key"] for each in cluster.cluster.node(instance.node)["spec"].get("taints", [])]
+    return [taint["key"] for taint in cluster.cluster.node(instance.node)["spec"].get("taints", [])]
 
 
 def stopped(*apps):
@@ -226,28 +226,28 @@ def test_kubectls_grace_period_replaces_the_pods_own(cluster):
 
     removal = cluster.kubectl_drain(cluster.leaving, grace_period=10)
 
-    assert ended(cluster, removal) == "succeeded"
+    assert until_over(cluster, removal) == "succeeded"
     assert app.first.killed
     assert 10 <= lasted(removal) < 45
 
 
 def test_kubectl_goes_on_asking_for_other_pods_after_an_error(cluster, monkeypatch):
     broken = cluster.apps.deployment("broken", on=cluster.node)
-    app, budget = pinned(cluster, "app")
+    app, budget = app_with_closed_budget(cluster, "app")
     errors = refuse(cluster, monkeypatch, "POST", f"{broken.first.name}/eviction", 403)
     removal = cluster.kubectl_drain(cluster.leaving)
     cluster.run_for("20s")
 
     cluster.admin.request("DELETE", path_of(budget))
 
-    assert ended(cluster, removal) == "failed"
+    assert until_over(cluster, removal) == "failed"
     assert stopped(app, broken) == ["app"]
     assert len(errors) == 1
 
 
 def test_a_script_fails_at_the_first_refusal_and_leaves_its_cordon(cluster):
     first = cluster.apps.deployment("a", on=cluster.node)
-    second, _ = pinned(cluster, "b")
+    second, _ = app_with_closed_budget(cluster, "b")
     third = cluster.apps.deployment("c", on=cluster.node)
 
     removal = cluster.drain_once(cluster.leaving)
@@ -267,7 +267,7 @@ def test_a_script_waits_for_no_pod(cluster):
 
 
 def test_a_refusal_does_not_count_towards_the_deschedulers_limit(cluster):
-    refused, _ = pinned(cluster, "a")
+    refused, _ = app_with_closed_budget(cluster, "a")
     others = [cluster.apps.deployment(name, on=cluster.node) for name in "bcd"]
 
     removal = cluster.deschedule(cluster.leaving, limit=2)
@@ -279,13 +279,13 @@ def test_a_refusal_does_not_count_towards_the_deschedulers_limit(cluster):
 
 
 def test_the_descheduler_asks_once_in_each_round_and_never_for_a_daemon(cluster):
-    pinned(cluster, "app")
+    app_with_closed_budget(cluster, "app")
     cluster.apps.daemonset("shipper")
 
     removal = cluster.deschedule(cluster.leaving, every="2m", rounds=3)
 
-    assert ended(cluster, removal) == "succeeded"
-    assert [(each.at - removal.began_at) // 120 for each in removal.refusals] == [0, 1, 2]
+    assert until_over(cluster, removal) == "succeeded"
+    assert [(refusal.at - removal.began_at) // 120 for refusal in removal.refusals] == [0, 1, 2]
     assert removal.accepted == {}
 
 
@@ -296,7 +296,7 @@ def test_the_autoscaler_waits_for_daemons_only_with_a_priority_config(cluster, w
 
     removal = cluster.scale_down(cluster.leaving)
 
-    assert ended(cluster, removal) == "succeeded"
+    assert until_over(cluster, removal) == "succeeded"
     assert (lasted(removal) > 120) == waits
 
 
@@ -309,7 +309,7 @@ def test_a_do_not_disrupt_duration_counts_from_the_pods_start(cluster, value, pr
 
     removal = cluster.disrupt(instance)
 
-    assert ended(cluster, removal) == "succeeded"
+    assert until_over(cluster, removal) == "succeeded"
     assert protected_for <= removal.accepted["work"] - started_at < protected_for + 10
 
 

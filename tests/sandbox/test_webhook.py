@@ -21,11 +21,13 @@ def test_the_gate_holds_an_evictor_that_calls_from_a_timer(cluster):
     cluster.run(lambda: app.first.gone_at)
 
     review = cluster.webhook.calls[0]
-    assert (review.name, review.user, review.is_refused) == (app.first.name, EKS_USER, True)
+    assert review.name == app.first.name
+    assert review.user == EKS_USER
+    assert review.is_refused
     assert app.lives[1].ready_at <= app.first.signalled_at
     assert cluster.webhook.lines[0]["message"] == "Held"
     assert cluster.lines("Held") == []
-    assert 403 not in {call.status for call in cluster.gate.calls if call.by_gate}
+    assert 403 not in {call.status for call in cluster.interceptor.calls if call.by_gate}
 
 
 @planes.MODEL
@@ -39,7 +41,7 @@ def test_a_call_that_fails_lets_the_eviction_through(cluster, trouble):
     elif trouble == "throttled":
         cluster.webhook.api.burst = 0
     elif trouble == "no rights":
-        cluster.gate.allows_gate = lambda call: False
+        cluster.interceptor.allows_gate = lambda call: False
     else:
         cluster.stack.delete()
 
@@ -72,8 +74,9 @@ def test_the_autoscaler_is_told_that_an_eviction_succeeded_and_never_asks_again(
     removal = cluster.scale_down(cluster.leaving)
     cluster.run(lambda: removal.ending)
 
-    (review,) = (one for one in cluster.webhook.calls if one.name == app.first.name)
-    assert (removal.ending, review.is_made_dry) == ("succeeded", True)
+    (review,) = (review for review in cluster.webhook.calls if review.name == app.first.name)
+    assert removal.ending == "succeeded"
+    assert review.is_made_dry
     assert removal.accepted[app.first.name] < app.lives[1].ready_at <= app.first.signalled_at
 
 
@@ -87,4 +90,4 @@ def test_api_gateway_has_only_the_templates_route(cluster):
             http.request("POST", url, json={}),
         ]
     assert [reply.status for reply in replies] == [404, 404, 400]
-    assert sum(each.invocations for each in cluster.webhook.environments) == 1
+    assert sum(environment.invocations for environment in cluster.webhook.environments) == 1

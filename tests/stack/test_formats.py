@@ -1,4 +1,4 @@
-"""What a release stored opens, whole, in this one."""
+"""This release reads, with no loss, what each earlier release stored."""
 
 import json
 from pathlib import Path
@@ -37,7 +37,8 @@ def test_journal_records_open_whole(cluster, stored):
 
 
 def test_queued_messages_open_whole(stored):
-    instance, sent = "i-0123456789abcdef0", 1798000000
+    instance = "i-0123456789abcdef0"
+    sent = 1798000000
     assert read_events(stored["wake_up"]) == [WakeUp(sent + 0.5, 2, (SpotWarning(instance, sent),))]
     assert read_events(stored["command"]) == [
         Command("6d1f", "extend", instance, "operator", sent, 3600)
@@ -48,7 +49,9 @@ def test_queued_messages_open_whole(stored):
 def test_a_teardown_marker_opens_whole(file):
     data = json.loads(file.read_text())
     marker = Marker.from_data(data)
-    assert (marker.step, marker.deadline, len(marker.keep)) == ("release", 1798001800, 2)
+    assert marker.step == "release"
+    assert marker.deadline == 1798001800
+    assert len(marker.keep) == 2
     assert data.items() <= marker.to_data().items()
 
 
@@ -88,7 +91,8 @@ def test_a_deploy_in_mid_drain_keeps_the_deadline_and_another_releases_fields(cl
     cluster.function.stop()
 
     finished = shop.assert_drained_safely()
-    assert (finished.deadline, finished.from_a_newer_release) == (record.deadline, "kept")
+    assert finished.deadline == record.deadline
+    assert finished.from_a_newer_release == "kept"
 
 
 def test_a_record_too_large_for_an_item_is_compressed(cluster):
@@ -107,4 +111,4 @@ def test_a_wait_that_a_release_began_is_counted_on(file):
 
     record_waits(drain, [], drain.started_at + 1000)
 
-    assert [one.seconds for one in drain.waits] == [940, 940]
+    assert [wait.seconds for wait in drain.waits] == [940, 940]

@@ -16,7 +16,7 @@ from tools.settings.stack_options import StackOptions
 
 
 def deployed(**parameters):
-    """The settings of a function whose stack was given these parameters."""
+    """Returns the settings of a function whose stack was given these parameters."""
     template = Template({"ClusterName": "prod", **parameters})
     template.values |= {"Queue": NO_STACK["queue_url"], "Journal": NO_STACK["table_name"]}
     template.values |= {"GateFunction": "lastcall-GateFunction", "GateRole.RoleId": ""}

@@ -79,7 +79,7 @@ def test_the_other_fields_go_to_their_groups():
 def test_stages_that_only_the_timeline_names_become_waits():
     drain = migrated(BARE | {"timeline": STAGES, "released_at": 661})
 
-    assert [(one.stage, one.seconds) for one in drain.waits] == [
+    assert [(wait.stage, wait.seconds) for wait in drain.waits] == [
         ("leave-balancers", 60),
         ("sessions", 600),
     ]
@@ -90,7 +90,7 @@ def test_the_last_such_stage_of_an_open_drain_is_counted_on():
 
     waits.record_waits(drain, [], 661)
 
-    assert [one.seconds for one in drain.waits] == [60, 600]
+    assert [wait.seconds for wait in drain.waits] == [60, 600]
 
 
 def test_a_release_that_recorded_no_disruptions_is_not_taken_to_have_had_none():

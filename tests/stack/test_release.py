@@ -54,7 +54,8 @@ def test_only_what_is_committed_under_the_tag_is_released(tmp_path):
         alone = {"PATH": os.environ["PATH"], "GIT_CONFIG_NOSYSTEM": "1"}
         subprocess.run(["git", *who, *arguments], cwd=checkout, env=alone, check=True)
 
-    checkout, exported = tmp_path / "checkout", tmp_path / "exported"
+    checkout = tmp_path / "checkout"
+    exported = tmp_path / "exported"
     write_source(checkout, "1.2.0", "## 1.2.0\n- Committed.")
     for command in ("init -q", "add .", "commit -qm First", "tag v1.2.0"):
         git(*command.split())
@@ -76,7 +77,8 @@ def test_the_released_template_needs_no_checkout_and_differs_in_nothing_else():
 
     released = prebuilt(template, "function.zip")
 
-    assert released.count("CodeUri: function.zip") == template.count("Serverless::Function") == 2
+    assert released.count("CodeUri: function.zip") == 2
+    assert template.count("Serverless::Function") == 2
     assert "handler/" not in released
     lost = {
         line.split(":")[0].strip() for line in {*template.split("\n")} - {*released.split("\n")}
@@ -87,15 +89,18 @@ def test_the_released_template_needs_no_checkout_and_differs_in_nothing_else():
 @pytest.mark.artifact
 @pytest.mark.timeout(900)
 def test_a_release_has_every_file_that_the_manual_names(tmp_path):
-    tag, variables = f"v{VERSION}", {"PYTHON": str(runnable(tmp_path).python)}
-    clone, output = tmp_path / "clone", tmp_path / "release"
+    tag = f"v{VERSION}"
+    variables = {"PYTHON": str(runnable(tmp_path).python)}
+    clone = tmp_path / "clone"
+    output = tmp_path / "release"
     subprocess.run(["git", "clone", "--quiet", "--no-tags", ROOT, clone], check=True)
     command = [sys.executable, "-m", "tools.release", tag, "--output", output]
 
     subprocess.run(command, cwd=clone, env=os.environ | variables, check=True)
 
     subprocess.run(["sha256sum", "--check", "--strict", "SHA256SUMS"], cwd=output, check=True)
-    names, manual = [file.name for file in output.iterdir()], (ROOT / "docs/install.md").read_text()
+    names = [file.name for file in output.iterdir()]
+    manual = (ROOT / "docs/install.md").read_text()
     assert len(names) == 6
     sbom = json.loads((output / f"lastcall-function-{VERSION}.cdx.json").read_text())
     listed = {f"{part['name']}=={part['version']}" for part in sbom["components"]}

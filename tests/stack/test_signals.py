@@ -9,7 +9,7 @@ from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import Outcome
 from lastcall.reconcile.runtime.telemetry import Telemetry
 from lastcall.reconcile.write.announce import chat_message
-from lastcall_sandbox.aws.gate import Fault
+from lastcall_sandbox.aws.interceptor import Fault
 from lastcall_sandbox.aws.template import source
 from tests.support import planes
 from tests.support.webhook import eviction_webhook
@@ -23,7 +23,7 @@ def watched_metrics(cluster):
     for name, resource in source()["Resources"].items():
         if name in cluster.stack.template.names("AWS::CloudWatch::Alarm"):
             alarm = resource["Properties"]
-            queries = [each["MetricStat"]["Metric"] for each in alarm.get("Metrics", [])[1:]]
+            queries = [query["MetricStat"]["Metric"] for query in alarm.get("Metrics", [])[1:]]
             for metric in queries or [alarm]:
                 if metric["Namespace"] == "lastcall":
                     dimensions = cluster.stack.template.evaluate(metric["Dimensions"])
@@ -59,9 +59,9 @@ def test_each_alarm_watches_a_metric_that_its_trouble_really_emits(make_cluster)
     assert alarms_with_data(cluster) == {"NoTickAlarm", "NearDeadlineAlarm"}
 
     cluster.add_group("bare", hook_timeout=None)
-    cluster.gate.faults.append(Fault("ec2:*", "deny"))
+    cluster.interceptor.faults.append(Fault("ec2:*", "deny"))
     cluster.finish()
-    # The next test has that one.
+    # BlockedAlarm has a test of its own.
     assert alarms_with_data(cluster) == {name for name, _ in watched_metrics(cluster)} - {
         "BlockedAlarm"
     }
@@ -83,13 +83,13 @@ def test_the_gates_alarm_watches_a_metric_that_a_missing_webhook_emits(make_clus
 
 
 def published(cluster, kind):
-    calls = cluster.gate.by_function("events:PutEvents")
+    calls = cluster.interceptor.by_function("events:PutEvents")
     entries = [entry for call in calls for entry in call.params["Entries"]]
     assert {entry["Source"] for entry in entries} <= {"lastcall"}
     return [
-        json.loads(one["Detail"])
-        for one in entries
-        if one["DetailType"] == f"lastcall Drain {kind}"
+        json.loads(entry["Detail"])
+        for entry in entries
+        if entry["DetailType"] == f"lastcall Drain {kind}"
     ]
 
 
@@ -102,30 +102,31 @@ def test_a_budget_that_blocks_for_fifteen_minutes_is_told_once_and_alarms(make_c
     cluster.apps.budget(cart, max_unavailable=0)
     cluster.begin()
     cluster.run_for("14m")
-    assert ("BlockedAlarm" in alarms_with_data(cluster), published(cluster, "Blocked")) == (
-        False,
-        [],
-    )
+    assert "BlockedAlarm" not in alarms_with_data(cluster)
+    assert published(cluster, "Blocked") == []
 
     cluster.run_for("4m")
 
     assert "BlockedAlarm" in alarms_with_data(cluster)
-    (started,), (blocked,) = published(cluster, "Started"), published(cluster, "Blocked")
-    assert started["node"] == blocked["node"] == cluster.node
-    assert [one["subject"] for one in blocked["blockers"]] == [
+    (started,) = published(cluster, "Started")
+    (blocked,) = published(cluster, "Blocked")
+    assert started["node"] == cluster.node
+    assert blocked["node"] == cluster.node
+    assert [blocker["subject"] for blocker in blocked["blockers"]] == [
         f"budget {cluster.apps.namespace}/cart"
     ]
-    (message,) = cluster.gate.by_function("sns:Publish")
+    (message,) = cluster.interceptor.by_function("sns:Publish")
     chat = json.loads(message.params["Message"])["content"]
     assert "Blocked for 15m" in chat["title"]
     assert "The disruption budget cart" in chat["description"]
     assert "- last-replica: " in chat["description"]
     assert cluster.function.metrics[-1]["OpenDrains"] == [1]
     assert 17 * 60 <= cluster.function.metrics[-1]["OldestDrainSeconds"][0] <= 18 * 60 + 5
-    reasons = [one["reason"] for one in cluster.events_about(cluster.node)]
-    assert (reasons.count("EvictionRefused"), reasons.count("Blocked")) == (1, 1)
+    reasons = [event["reason"] for event in cluster.events_about(cluster.node)]
+    assert reasons.count("EvictionRefused") == 1
+    assert reasons.count("Blocked") == 1
     for life in cart.lives:
-        assert [one["reason"] for one in cluster.events_about(life.name)] == ["EvictionRefused"]
+        assert [event["reason"] for event in cluster.events_about(life.name)] == ["EvictionRefused"]
     assert lastcall("status").out.count("The disruption budget cart") == 1
 
 
@@ -152,10 +153,10 @@ def test_a_webhooks_escape_codes_reach_no_event_and_no_chat(make_cluster):
     with eviction_webhook(cluster, app.first, 400, "no \x1b[2J\x07 \u202e"):
         cluster.scale_in()
 
-    (message,) = cluster.gate.by_function("sns:Publish")
+    (message,) = cluster.interceptor.by_function("sns:Publish")
     for said in (
-        " ".join(one["message"] for one in cluster.events_about(cluster.node)),
-        " ".join(one["message"] for one in cluster.events_about(app.first.name)),
+        " ".join(event["message"] for event in cluster.events_about(cluster.node)),
+        " ".join(event["message"] for event in cluster.events_about(app.first.name)),
         published(cluster, "Finished")[0]["reason"],
         json.loads(message.params["Message"])["content"]["description"],
     ):
@@ -169,19 +170,19 @@ def test_an_outcome_is_published_to_eventbridge_and_the_topic(make_cluster):
     cluster.scale_in()
 
     (detail,) = published(cluster, "Finished")
-    assert (detail["cluster"], detail["node"], detail["outcome"]) == (
-        cluster.name,
-        cluster.node,
-        "clean",
-    )
-    (sent,) = cluster.gate.by_function("sns:Publish")
+    assert detail["cluster"] == cluster.name
+    assert detail["node"] == cluster.node
+    assert detail["outcome"] == "clean"
+    (sent,) = cluster.interceptor.by_function("sns:Publish")
     message = json.loads(sent.params["Message"])
-    assert (sent.status, message["version"], message["source"]) == (200, "1.0", "custom")
+    assert sent.status == 200
+    assert message["version"] == "1.0"
+    assert message["source"] == "custom"
     assert cluster.node in message["content"]["description"]
 
 
 def test_an_outcome_that_cannot_be_published_holds_no_node(cluster):
-    cluster.gate.faults.append(Fault("events:*", "deny"))
+    cluster.interceptor.faults.append(Fault("events:*", "deny"))
     assert cluster.scale_in().outcome == "clean"
     assert cluster.lines("Outcome not published")
 
@@ -200,7 +201,8 @@ def test_fifty_drains_make_one_message_in_which_users_text_stays_text():
 
 
 def test_a_metric_line_is_written_in_one_piece_so_that_no_log_line_can_split_it(monkeypatch):
-    log, pieces = Telemetry("prod"), []
+    log = Telemetry("prod")
+    pieces = []
     monkeypatch.setattr("sys.stdout", SimpleNamespace(write=pieces.append))
 
     log.count("Errors")

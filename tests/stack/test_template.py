@@ -1,3 +1,5 @@
+"""The SAM template's parameters, alarms, rules and conditions."""
+
 import json
 import re
 from pathlib import Path
@@ -11,9 +13,9 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 
 def test_the_clusters_name_is_the_only_required_parameter():
-    assert [name for name, each in source()["Parameters"].items() if "Default" not in each] == [
-        "ClusterName"
-    ]
+    assert [
+        name for name, parameter in source()["Parameters"].items() if "Default" not in parameter
+    ] == ["ClusterName"]
 
 
 def test_no_resource_has_a_fixed_name_so_two_stacks_never_collide():
@@ -31,7 +33,7 @@ def test_no_resource_has_a_fixed_name_so_two_stacks_never_collide():
         # Two APIs may have the same name, and a permission names its function.
         is_exempt = name in ("GateApi", "GatePrivateApi", "GatePermission")
         assert is_exempt or not naming & resource["Properties"].keys()
-    assert not any("Export" in each for each in source()["Outputs"].values())
+    assert not any("Export" in output for output in source()["Outputs"].values())
 
 
 def test_a_crashed_pass_blocks_the_queue_only_briefly(cluster):
@@ -40,7 +42,9 @@ def test_a_crashed_pass_blocks_the_queue_only_briefly(cluster):
 
 def test_each_alarm_has_a_runbook():
     alarms = {
-        name for name, each in source()["Resources"].items() if each["Type"].endswith("::Alarm")
+        name
+        for name, resource in source()["Resources"].items()
+        if resource["Type"].endswith("::Alarm")
     }
     assert set(re.findall(r"^## (\w+Alarm)$", (DOCS / "runbook.md").read_text(), re.M)) == alarms
 
@@ -66,7 +70,9 @@ def test_the_dashboard_shows_the_alarms_that_there_are(alarms, gate):
 def test_an_alarm_on_missing_data_does_not_page_on_install():
     """CloudWatch evaluates a new alarm at once."""
     resources = [resource["Properties"] for resource in source()["Resources"].values()]
-    (alarm,) = [found for found in resources if found.get("TreatMissingData") == "breaching"]
+    (alarm,) = [
+        resource for resource in resources if resource.get("TreatMissingData") == "breaching"
+    ]
     warm_up = 60 * alarm["WarmUpConfiguration"]["WarmUpPeriodDurationInMinutes"]
     assert warm_up > alarm["Period"] * alarm["EvaluationPeriods"]
 

@@ -31,10 +31,8 @@ def test_a_drain_that_an_earlier_release_opened_is_finished(make_cluster, releas
         cluster.run(cluster.trigger.deliver)
     opened = cluster.record()
     assert has_run.exists(), "the earlier release must have opened the drain"
-    assert (sessions_of(opened), cluster.marks()) == (
-        [f"{cluster.apps.namespace}/session"],
-        {"cordon", "taint", "label"},
-    )
+    assert sessions_of(opened) == [f"{cluster.apps.namespace}/session"]
+    assert cluster.marks() == {"cordon", "taint", "label"}
 
     cluster.function.stop()
     cluster.function.task_root = None
@@ -45,7 +43,8 @@ def test_a_drain_that_an_earlier_release_opened_is_finished(make_cluster, releas
     cluster.cluster.kubelet.exit(session)
 
     finished = shop.assert_drained_safely()
-    assert (finished.started_at, finished.deadline) == (opened.started_at, opened.deadline)
+    assert finished.started_at == opened.started_at
+    assert finished.deadline == opened.deadline
     assert finished.timeline[: len(opened.timeline)] == opened.timeline
     quiet_at = max(pool.quiet_at(*pool.of(cluster.leaving.id)) for pool in more)
     assert quiet_at <= cluster.action().closed_at
@@ -55,7 +54,7 @@ def test_a_drain_that_an_earlier_release_opened_is_finished(make_cluster, releas
 @pytest.mark.parametrize("then", ["finished", "called off"])
 @pytest.mark.parametrize("state", ["detached", "unlisted"])
 def test_a_handover_that_the_last_release_began(make_cluster, tmp_path, state, then):
-    """That release took labels off a pod, and left it with no controller."""
+    """Release 9cbf804 took labels off a pod, and left the pod with no controller."""
     cluster = make_cluster(fast=False, endpoint_lag="8s")
     app = cluster.apps.deployment(
         "web", on=cluster.node, serves=True, start="12s" if state == "detached" else "1s"
@@ -77,12 +76,11 @@ def test_a_handover_that_the_last_release_began(make_cluster, tmp_path, state, t
     cluster.start_trigger()
     record = cluster.finish()
 
-    assert (record.outcome, record.disruptions) == (
-        "clean" if then == "finished" else "called-off",
-        [],
-    )
+    assert record.outcome == ("clean" if then == "finished" else "called-off")
+    assert record.disruptions == []
     if (state, then) == ("detached", "called off"):
-        assert (app.first.labels, app.first.signalled_at) == (before, None)
+        assert app.first.labels == before
+        assert app.first.signalled_at is None
         assert app.first.pod["metadata"]["ownerReferences"][0]["controller"]
     else:
         assert app.first.signalled_at >= app.lives[1].ready_at + 8

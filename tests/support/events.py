@@ -18,7 +18,7 @@ def bridged(detail, kind=HOOK):
 
 
 def in_sqs(*bodies):
-    texts = [each if isinstance(each, str) else json.dumps(each) for each in bodies]
+    texts = [body if isinstance(body, str) else json.dumps(body) for body in bodies]
     return {"Records": [{"eventSource": "aws:sqs", "body": text} for text in texts]}
 
 

@@ -9,7 +9,7 @@ from lastcall.drain.model.record import Drain
 
 
 def assert_opens_whole(body, record):
-    """Format 2 moves a drain's fields, so each stored value must be found somewhere in it."""
+    """Asserts that the record holds every stored value, in any field: format 2 moves fields."""
     assert _values(json.loads(body)) <= _values(json.loads(serialise(record)), with_keys=True)
     assert _unknown_fields(record) == []
 
@@ -18,7 +18,7 @@ def _values(value, *, with_keys=False):
     if isinstance(value, dict):
         value = [*value.values(), *(value if with_keys else ())]
     if isinstance(value, list):
-        return set().union(*(_values(each, with_keys=with_keys) for each in value))
+        return set().union(*(_values(item, with_keys=with_keys) for item in value))
     return {value}
 
 
@@ -28,21 +28,21 @@ def _unknown_fields(value):
     if isinstance(value, dict):
         value = list(value.values())
     return (
-        [name for each in value for name in _unknown_fields(each)]
+        [name for item in value for name in _unknown_fields(item)]
         if isinstance(value, list)
         else []
     )
 
 
 def assert_all_open_whole(items, records):
-    """Takes journal items, and the records that were read from them in any order."""
+    """Asserts that the records, in any order, hold everything that the journal items stored."""
     assert len(records) == len(items)
-    drains = [one for one in records if isinstance(one, Drain)]
+    drains = [record for record in records if isinstance(record, Drain)]
     for item in items:
         body = json.loads(item["body"]["S"])
         key = body.get("instance_id"), body.get("started_at")
         if "deadline" in body:
-            (drain,) = [one for one in drains if (one.instance_id, one.started_at) == key]
+            (drain,) = [drain for drain in drains if (drain.instance_id, drain.started_at) == key]
             assert_opens_whole(item["body"]["S"], drain)
         else:
-            assert body in [json.loads(serialise(one)) for one in records]
+            assert body in [json.loads(serialise(record)) for record in records]

@@ -14,7 +14,10 @@ class Killed(BaseException):
 
 
 class Killer:
-    """Kills the function at one write. Its other threads then get no call through either."""
+    """Kills the function just before or after its write number `number`.
+
+    From then on, the calls of the function's other threads fail too.
+    """
 
     def __init__(self, cluster, patch, number, moment, counts=lambda name: True):
         self.victim = None
@@ -23,7 +26,9 @@ class Killer:
         self._moment = moment
         self._counts = counts
         self._lock = threading.Lock()
-        aws, kube, invoke = BaseClient._make_api_call, Kube.request, cluster.function._invoke
+        aws = BaseClient._make_api_call
+        kube = Kube.request
+        invoke = cluster.function._invoke
 
         def call_aws(client, name, params):
             if client._request_signer._credentials.access_key != FUNCTION_KEY:
@@ -56,7 +61,8 @@ class Killer:
             fatal = writes and self._left == 0
             self._left -= writes
             if fatal:
-                self._dead, self.victim = True, name
+                self._dead = True
+                self.victim = name
         if not fatal:
             return call()
         if self._moment == "after":

@@ -1,4 +1,4 @@
-"""A TCP proxy before the API server, which can be down, hanging or slow."""
+"""A TCP proxy in front of the API server, which can be down, hanging or slow."""
 
 import socket
 import threading
@@ -10,7 +10,8 @@ class Proxy:
     def __init__(self, upstream_port):
         self.mode = "up"
         self.resets = 0
-        self._clients, self._stale = set(), set()
+        self._clients = set()
+        self._stale = set()
         self._upstream = ("127.0.0.1", upstream_port)
         self._listener = socket.create_server(("127.0.0.1", 0))
         self.url = f"https://127.0.0.1:{self._listener.getsockname()[1]}"
@@ -21,7 +22,7 @@ class Proxy:
         self._listener.close()
 
     def reset_on_next_use(self):
-        """As after a freeze: the open connections look well until something is sent."""
+        """Resets each open connection when it is next used, as happens after Lambda's freeze."""
         self._stale = set(self._clients)
 
     def _accept(self):

@@ -1,4 +1,4 @@
-"""The code of earlier releases."""
+"""Gets the code and the RBAC of earlier releases from git."""
 
 import io
 import subprocess
@@ -17,7 +17,7 @@ RELEASES = ("02a7f15", "9cbf804", "e13bd8e")
 
 
 def unpack(release, folder):
-    """Writes the release's handler/, infra/ and template into the folder, and returns the first."""
+    """Writes the release's handler/, infra/ and template into the folder, and returns handler/."""
     archive = subprocess.run(
         ["git", "archive", release, "handler", "infra", "template.yaml"],
         cwd=CHECKOUT,
@@ -32,6 +32,7 @@ def unpack(release, folder):
 
 @contextmanager
 def rbac_of(cluster, release):
+    """Gives lastcall the ClusterRole of an earlier release for the length of the block."""
     command = ["git", "show", f"{release}:infra/rbac.yaml"]
     shown = subprocess.run(command, cwd=CHECKOUT, capture_output=True, check=True)
     rules = cluster.admin.request("GET", ROLE)["rules"]
@@ -44,7 +45,10 @@ def rbac_of(cluster, release):
 
 @contextmanager
 def without_the_policy(cluster):
-    """As before this release's RBAC was applied. A policy takes up to a second to follow."""
+    """Turns lastcall's admission policy off, as before this release's RBAC was applied.
+
+    The API server takes up to a second to notice a changed policy.
+    """
 
     def enforce(actions):
         cluster.admin.request("PATCH", BINDING, {"spec": {"validationActions": actions}})

@@ -1,4 +1,4 @@
-"""Work that a process of tests would do again and again, with the same result."""
+"""Saves processor time that each test process would spend on repeating the same work."""
 
 import gc
 from functools import cache
@@ -7,11 +7,11 @@ from botocore.loaders import JSONFileLoader, Loader
 
 
 def share_service_models():
-    """Each command has a boto3 session of its own, which would find and parse them anew."""
+    """Caches botocore's service models, which each command's own session would parse again."""
     JSONFileLoader.load_file = staticmethod(cache(JSONFileLoader().load_file))
     Loader.list_available_services = staticmethod(cache(Loader().list_available_services))
 
 
 def collect_garbage_rarely():
-    """A full collection walks all of moto and of those models."""
+    """Makes garbage collection rare, because a full collection walks all of moto and botocore."""
     gc.set_threshold(50_000, 20, 100)

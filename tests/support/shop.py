@@ -2,6 +2,8 @@
 
 
 class Shop:
+    """An app, a log shipper and a load balancer on the leaving node."""
+
     def __init__(self, cluster, hook_timeout=120, shutdown="3s", delay="6s"):
         self.cluster = cluster
         cluster.groups.put_hook("workers", cluster.hook, hook_timeout)
@@ -11,7 +13,7 @@ class Shop:
         self.pool = cluster.add_balancer("web", "alb", delay=delay, members=members)
 
     def assert_drained_safely(self, outcome="clean", earlier=()):
-        """Not released early, never without a heartbeat, and completed once."""
+        """Finishes the drain. Asserts that the hook was held long enough and completed once."""
         cluster = self.cluster
         record = cluster.finish()
         cluster.assert_completed_once()  # A hook that got no heartbeat is closed by "timeout".
@@ -19,7 +21,7 @@ class Shop:
         assert not self.app.killed
         assert not self.shipper.killed
         assert self.app.gone_at <= self.shipper.signalled_at
-        assert [each.outcome for each in cluster.finished_drains()] == [outcome, *earlier], (
+        assert [drain.outcome for drain in cluster.finished_drains()] == [outcome, *earlier], (
             record.reason
         )
         assert cluster.open_drains() == []

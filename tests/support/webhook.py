@@ -16,12 +16,16 @@ from lastcall_sandbox.timing import wait_until
 
 @contextmanager
 def eviction_webhook(cluster, life, status, message):
-    """Refuses to let one pod be evicted. Yields the attempts that were no dry runs."""
+    """Refuses to let one pod be evicted.
+
+    Yields the pod names of the evictions that were not dry runs.
+    """
     real = []
 
-    def judge(asked):
-        real.extend([] if asked["dryRun"] else [asked["name"]])
-        allowed = asked["name"] != life.name
+    def judge(admission):
+        if not admission["dryRun"]:
+            real.append(admission["name"])
+        allowed = admission["name"] != life.name
         return {"allowed": allowed, "status": {"code": status, "message": message}}
 
     def refuses():
@@ -37,8 +41,8 @@ def eviction_webhook(cluster, life, status, message):
 def refusing_user(cluster, life, user):
     """Forbids one user to evict pods, as an admission policy would."""
 
-    def judge(asked):
-        allowed = asked["userInfo"]["username"] != user
+    def judge(admission):
+        allowed = admission["userInfo"]["username"] != user
         return {"allowed": allowed, "status": {"code": 403, "message": "not for this user"}}
 
     def refuses():
@@ -53,12 +57,13 @@ def refusing_user(cluster, life, user):
 @contextmanager
 def relabelling_webhook(cluster, life, label):
     """Puts one of a pod's labels back, and lets the write succeed."""
-    path, value = "/metadata/labels/" + label.replace("/", "~1"), life.labels[label]
+    path = "/metadata/labels/" + label.replace("/", "~1")
+    value = life.labels[label]
     patch = json.dumps([{"op": "add", "path": path, "value": value}]).encode()
     answer = {"allowed": True, "patchType": "JSONPatch", "patch": base64.b64encode(patch).decode()}
 
-    def judge(asked):
-        return answer if asked["name"] == life.name else {"allowed": True}
+    def judge(admission):
+        return answer if admission["name"] == life.name else {"allowed": True}
 
     def puts_it_back():
         change = {"metadata": {"labels": {label: "other"}}}
@@ -74,11 +79,12 @@ def relabelling_webhook(cluster, life, label):
 def label_webhook(cluster, label):
     """Refuses any Node that has the label."""
 
-    def judge(asked):
-        return {"allowed": label not in asked["object"]["metadata"]["labels"]}
+    def judge(admission):
+        return {"allowed": label not in admission["object"]["metadata"]["labels"]}
 
     def refuses():
-        path, patch = f"/api/v1/nodes/{cluster.staying.node}", {"metadata": {"labels": {label: ""}}}
+        path = f"/api/v1/nodes/{cluster.staying.node}"
+        patch = {"metadata": {"labels": {label: ""}}}
         return _is_refused(lambda: cluster.admin.request("PATCH", path, patch, dryRun="All"))
 
     with _webhook(cluster, "nodes", "UPDATE", judge):
@@ -89,10 +95,10 @@ def label_webhook(cluster, label):
 
 @contextmanager
 def slow_webhook(cluster, resource, operation, seconds):
-    """Allows everything, after `seconds`. Those can be changed on what it yields."""
+    """Allows every request after `seconds`. Yields an object whose `seconds` can be changed."""
     state = SimpleNamespace(seconds=0, calls=0)
 
-    def judge(asked):
+    def judge(admission):
         state.calls += 1
         time.sleep(state.seconds)
         return {"allowed": True}
@@ -130,8 +136,8 @@ def _webhook(cluster, resource, operation, judge, kind="Validating", **fields):
     @Request.application
     def review(request):
         body = json.loads(request.data)
-        asked = body.pop("request")
-        body["response"] = {"uid": asked["uid"], **judge(asked)}
+        admission = body.pop("request")
+        body["response"] = {"uid": admission["uid"], **judge(admission)}
         return Response(json.dumps(body), content_type="application/json")
 
     # The API server's own certificate is good for 127.0.0.1, and brings its CA along.

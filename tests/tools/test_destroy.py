@@ -56,10 +56,11 @@ resource "aws_autoscaling_group" "web" {
 
 @pytest.fixture
 def hooks_run(cluster, workspace):
-    """Writes the chart. Its hook's pods end as soon as they have started."""
+    """Writes the Helm chart, and returns a list of the releases whose pre-delete hook has run."""
     workspace.write("chart/Chart.yaml", "{apiVersion: v2, name: shop, version: 1.0.0}")
     workspace.write("chart/templates/all.yaml", CHART)
-    kubelet, ran = cluster.cluster.kubelet, []
+    kubelet = cluster.cluster.kubelet
+    ran = []
 
     def finish(life, what):
         if what == "ready" and "-farewell-" in life.name:
@@ -71,7 +72,8 @@ def hooks_run(cluster, workspace):
 
 
 def test_only_an_armed_destroy_empties_the_cluster(cluster, workspace, hooks_run, lastcall):
-    namespace, target = cluster.apps.namespace, "-target=terraform_data.node_group"
+    namespace = cluster.apps.namespace
+    target = "-target=terraform_data.node_group"
     with estate_of(cluster) as estate:
         estate.service("web")
         app = cluster.apps.deployment("app", on=estate.karpenter.launch("default"))
@@ -87,9 +89,11 @@ def test_only_an_armed_destroy_empties_the_cluster(cluster, workspace, hooks_run
             assert stopped.returncode == 1
             assert "again with LASTCALL_TEARDOWN=sandbox\n" in stopped.stdout
             assert "again with LASTCALL_SKIP_TEARDOWN=1" in stopped.stdout
-        assert (estate.resources.balancers, hooks_run) == (3, [])
+        assert estate.resources.balancers == 3
+        assert hooks_run == []
         workspace.destroy("-target=module.teardown", LASTCALL_SKIP_TEARDOWN="1")
-        assert (is_untouched(cluster), app.first.running) == (True, True)
+        assert is_untouched(cluster)
+        assert app.first.running
         assert estate.resources.balancers == 3
 
         workspace.apply()
@@ -100,7 +104,9 @@ def test_only_an_armed_destroy_empties_the_cluster(cluster, workspace, hooks_run
     assert "Cluster sandbox can be deleted now." in destroyed.stdout
     assert hooks_run == ["shop", "blog"]
     left = lastcall("leaks", "sandbox", "-o", "json").json
-    assert (left["state"], left["resources"], left["not_checked"]) == ("gone", [], [])
+    assert left["state"] == "gone"
+    assert left["resources"] == []
+    assert left["not_checked"] == []
 
 
 def test_an_initial_hook_replaces_an_existing_group_as_the_advice_warns(cluster, workspace):

@@ -18,7 +18,7 @@ from lastcall_sandbox.artifact import runnable
 from lastcall_sandbox.aws.resources import Resources
 from lastcall_sandbox.aws.template import Template, source
 from lastcall_sandbox.hosting import Host
-from tests.doctor.test_hooks import hooks_of
+from tests.support.auto_scaling import hooks_of
 from tests.support.cluster import sessions_of
 from tests.support.releases import RELEASES, unpack, without_the_policy
 from tests.support.shop import Shop
@@ -54,7 +54,7 @@ def snake(name):
 
 @pytest.fixture
 def module(cluster, workspace):
-    """Applies the module with these parameters, and other variables."""
+    """Returns a function that applies the Terraform module with stack parameters and variables."""
     initialised = set()
 
     def apply(parameters=(), package="lastcall.zip", folder="infra/terraform", **variables):
@@ -70,7 +70,7 @@ def module(cluster, workspace):
         if folder not in initialised:  # An earlier release has fewer providers.
             initialised.add(folder)
             workspace.init()
-        apply.said = workspace.apply().stdout
+        apply.stdout = workspace.apply().stdout
         return json.loads((workspace.folder / "terraform.tfstate").read_text())
 
     return apply
@@ -78,7 +78,7 @@ def module(cluster, workspace):
 
 @pytest.fixture
 def no_code(cluster, workspace):
-    """An account with no lastcall, and a package for tests in which the function never runs."""
+    """Deletes the sandbox's stack, and writes an empty zip for tests that run no function."""
     cluster.stack.delete()
     workspace.write("empty.py", "")
     workspace.run(sys.executable, "-m", "zipfile", "-c", "lastcall.zip", "empty.py")
@@ -112,33 +112,38 @@ def wait_for_deploy(cluster, before):
 
 
 def canonical(value):
-    """Without the differences that mean nothing: order, a list of one, or a number as text."""
+    """Returns the value without meaningless differences: order, a list of one, a number as text."""
     if isinstance(value, dict):
-        return {key: canonical(each) for key, each in value.items() if each not in (None, [])}
+        return {key: canonical(item) for key, item in value.items() if item not in (None, [])}
     if isinstance(value, list):
-        items = sorted(map(canonical, value), key=lambda one: json.dumps(one, sort_keys=True))
+        items = sorted(map(canonical, value), key=lambda item: json.dumps(item, sort_keys=True))
         return items[0] if len(items) == 1 else items
     return str(value).lower().removesuffix(".0") if isinstance(value, int | float) else value
 
 
 def capitalised(value):
-    """A reply with its keys as CloudFormation writes them."""
+    """Returns an AWS reply with its keys capitalised as CloudFormation writes them."""
     if not isinstance(value, dict):
         return value
-    return {key[0].upper() + key[1:]: capitalised(each) for key, each in value.items()}
+    return {key[0].upper() + key[1:]: capitalised(item) for key, item in value.items()}
 
 
-class Made:
-    """What is in the account, beside the template with the same names filled in."""
+class InstalledModule:
+    """Compares what Terraform made in the account with what template.yaml would have made."""
 
     def __init__(self, cluster, parameters, installed_after):
         self.installed_after = installed_after
         self.client = cluster.cloud.client
         self.gate_endpoint = cluster.gate_endpoint()
         # The module passes each default on, where the stack leaves it to the function.
-        defaults = {one.name: one.default_text for one in read_parameters() if one.variable}
+        defaults = {
+            parameter.name: parameter.default_text
+            for parameter in read_parameters()
+            if parameter.variable
+        }
         self.template = Template(defaults | {"ClusterName": cluster.name, **parameters})
-        name, here = f"lastcall-{cluster.name}", "eu-west-1:123456789012"
+        name = f"lastcall-{cluster.name}"
+        here = "eu-west-1:123456789012"
         values = self.template.values
         for logical, queue in (
             ("Queue", f"{name}.fifo"),
@@ -146,10 +151,8 @@ class Made:
             ("RuleDeadLetters", f"{name}-rule-dead-letters"),
         ):
             values[logical] = self.client("sqs").get_queue_url(QueueName=queue)["QueueUrl"]
-            values[f"{logical}.Arn"], values[f"{logical}.QueueName"] = (
-                f"arn:aws:sqs:{here}:{queue}",
-                queue,
-            )
+            values[f"{logical}.Arn"] = f"arn:aws:sqs:{here}:{queue}"
+            values[f"{logical}.QueueName"] = queue
         for logical in self.template.names("AWS::Events::Rule"):
             values[logical] = f"{name}-{logical.removesuffix('Rule').lower()}"
             values[f"{logical}.Arn"] = f"arn:aws:events:{here}:rule/{values[logical]}"
@@ -181,7 +184,10 @@ class Made:
     def name_the_private_api(self):
         apis = self.client("apigateway")
         (api,) = apis.get_rest_apis()["items"]
-        paths = {one["path"]: one["id"] for one in apis.get_resources(restApiId=api["id"])["items"]}
+        paths = {
+            resource["path"]: resource["id"]
+            for resource in apis.get_resources(restApiId=api["id"])["items"]
+        }
         (deployment,) = apis.get_deployments(restApiId=api["id"])["items"]
         self.template.values |= {
             "GatePrivateApi": api["id"],
@@ -227,21 +233,21 @@ class Made:
             "AWS::ApiGateway::RestApi": self.rest_api,
             "AWS::ApiGateway::Resource": self.rest_resource,
             "AWS::ApiGateway::Method": self.rest_method,
-            "AWS::ApiGateway::Deployment": lambda _, wanted: wanted,  # The stage names it.
+            "AWS::ApiGateway::Deployment": lambda _, expected: expected,  # The stage names it.
             "AWS::ApiGateway::Stage": self.rest_stage,
             "AWS::EC2::SecurityGroup": self.security_group,
             "AWS::EC2::VPCEndpoint": self.vpc_endpoint,
             "AWS::Lambda::Permission": self.permission,
             "AWS::SecretsManager::Secret": self.secret,
         }
-        assert readers.keys() == {each["Type"] for each in source()["Resources"].values()}
+        assert readers.keys() == {resource["Type"] for resource in source()["Resources"].values()}
         for kind, read in readers.items():
             for logical in self.template.names(kind):
-                wanted = self.template.properties(logical)
-                found = read(self.template.values.get(logical), wanted)
-                assert canonical({key: found.get(key) for key in wanted}) == canonical(wanted), (
-                    logical
-                )
+                expected = self.template.properties(logical)
+                actual = read(self.template.values.get(logical), expected)
+                assert canonical({key: actual.get(key) for key in expected}) == canonical(
+                    expected
+                ), logical
         for kind, made in (
             ("Events::Rule", self.client("events").list_rules()["Rules"]),
             ("CloudWatch::Alarm", self.client("cloudwatch").describe_alarms()["MetricAlarms"]),
@@ -256,180 +262,183 @@ class Made:
         ):
             assert len(made) == len(self.template.names(f"AWS::{kind}")), kind
 
-    def queue(self, url, wanted):
-        found = self.client("sqs").get_queue_attributes(QueueUrl=url, AttributeNames=["All"])
-        found = found["Attributes"]
-        return found | {"RedrivePolicy": json.loads(found.get("RedrivePolicy", "null"))}
+    def queue(self, url, expected):
+        actual = self.client("sqs").get_queue_attributes(QueueUrl=url, AttributeNames=["All"])
+        actual = actual["Attributes"]
+        return actual | {"RedrivePolicy": json.loads(actual.get("RedrivePolicy", "null"))}
 
-    def queue_policy(self, _, wanted):
-        policy = json.loads(self.queue(wanted["Queues"][0], wanted)["Policy"])
-        return wanted | {"PolicyDocument": policy}
+    def queue_policy(self, _, expected):
+        policy = json.loads(self.queue(expected["Queues"][0], expected)["Policy"])
+        return expected | {"PolicyDocument": policy}
 
-    def rule(self, name, wanted):
-        wanted.setdefault("State", "ENABLED")
-        found = self.client("events").describe_rule(Name=name)
-        pattern = json.loads(found.get("EventPattern", "null"))
+    def rule(self, name, expected):
+        expected.setdefault("State", "ENABLED")
+        actual = self.client("events").describe_rule(Name=name)
+        pattern = json.loads(actual.get("EventPattern", "null"))
         return (
-            found
+            actual
             | self.client("events").list_targets_by_rule(Rule=name)
             | {"EventPattern": pattern}
         )
 
-    def table(self, name, wanted):
-        found = self.client("dynamodb").describe_table(TableName=name)["Table"]
+    def table(self, name, expected):
+        actual = self.client("dynamodb").describe_table(TableName=name)["Table"]
         expiry = self.client("dynamodb").describe_time_to_live(TableName=name)[
             "TimeToLiveDescription"
         ]
         expiry["Enabled"] = expiry.pop("TimeToLiveStatus") == "ENABLED"
-        if key := found.get("SSEDescription", {}).get("KMSMasterKeyArn"):
-            found["SSESpecification"] = {
+        if key := actual.get("SSEDescription", {}).get("KMSMasterKeyArn"):
+            actual["SSESpecification"] = {
                 "SSEEnabled": True,
                 "SSEType": "KMS",
                 "KMSMasterKeyId": key,
             }
-        return found | found["BillingModeSummary"] | {"TimeToLiveSpecification": expiry}
+        return actual | actual["BillingModeSummary"] | {"TimeToLiveSpecification": expiry}
 
-    def log_group(self, name, wanted):
+    def log_group(self, name, expected):
         groups = self.client("logs").describe_log_groups()["logGroups"]
-        (found,) = [group for group in groups if group["logGroupName"] == name]
-        return {"RetentionInDays": found["retentionInDays"], "KmsKeyId": found.get("kmsKeyId")}
+        (actual,) = [group for group in groups if group["logGroupName"] == name]
+        return {"RetentionInDays": actual["retentionInDays"], "KmsKeyId": actual.get("kmsKeyId")}
 
-    def role(self, name, wanted):
+    def role(self, name, expected):
         iam = self.client("iam")
-        for policy in wanted["Policies"]:
+        for policy in expected["Policies"]:
             if isinstance(policy["PolicyDocument"], str):
                 policy["PolicyDocument"] = json.loads(policy["PolicyDocument"])
-        found = iam.get_role(RoleName=name)["Role"]
+        actual = iam.get_role(RoleName=name)["Role"]
         policies = [
             {
-                key: iam.get_role_policy(RoleName=name, PolicyName=one)[key]
-                for key in wanted["Policies"][0]
+                key: iam.get_role_policy(RoleName=name, PolicyName=policy_name)[key]
+                for key in expected["Policies"][0]
             }
-            for one in iam.list_role_policies(RoleName=name)["PolicyNames"]
+            for policy_name in iam.list_role_policies(RoleName=name)["PolicyNames"]
         ]
-        boundary = found.get("PermissionsBoundary", {}).get("PermissionsBoundaryArn")
-        return found | {"Policies": policies, "PermissionsBoundary": boundary}
+        boundary = actual.get("PermissionsBoundary", {}).get("PermissionsBoundaryArn")
+        return actual | {"Policies": policies, "PermissionsBoundary": boundary}
 
-    def function(self, name, wanted):
+    def function(self, name, expected):
         client = self.client("lambda")
-        found = client.get_function_configuration(FunctionName=name)
-        found |= client.get_function_recursion_config(FunctionName=name)
+        actual = client.get_function_configuration(FunctionName=name)
+        actual |= client.get_function_recursion_config(FunctionName=name)
         triggers = client.list_event_source_mappings(FunctionName=name)["EventSourceMappings"]
-        assert len(triggers) == len(wanted.get("Events", []))
+        assert len(triggers) == len(expected.get("Events", []))
         for trigger in triggers:
             trigger["Queue"] = trigger["EventSourceArn"]
-            properties = {key: trigger[key] for key in wanted["Events"]["Queue"]["Properties"]}
-            found["Events"] = {"Queue": {"Type": "SQS", "Properties": properties}}
-        return found | {
-            "CodeUri": wanted["CodeUri"],
-            "KmsKeyArn": found.get("KMSKeyArn"),
-            "LoggingConfig": {"LogGroup": found["LoggingConfig"]["LogGroup"]},
+            properties = {key: trigger[key] for key in expected["Events"]["Queue"]["Properties"]}
+            actual["Events"] = {"Queue": {"Type": "SQS", "Properties": properties}}
+        return actual | {
+            "CodeUri": expected["CodeUri"],
+            "KmsKeyArn": actual.get("KMSKeyArn"),
+            "LoggingConfig": {"LogGroup": actual["LoggingConfig"]["LogGroup"]},
         }
 
     def gate_token(self):
         name = self.template.values["GateFunction"]
-        found = self.client("lambda").get_function_configuration(FunctionName=name)
-        return found["Environment"]["Variables"]["LASTCALL_GATE_TOKEN"]
+        actual = self.client("lambda").get_function_configuration(FunctionName=name)
+        return actual["Environment"]["Variables"]["LASTCALL_GATE_TOKEN"]
 
-    def secret(self, _, wanted):
-        """Terraform keeps it in its state, and not in Secrets Manager."""
+    def secret(self, _, expected):
+        """Terraform keeps the gate's secret in its state, and not in Secrets Manager."""
         token = self.gate_token()
         rules = {"PasswordLength": len(token), "ExcludePunctuation": token.isalnum()}
-        return wanted | {"GenerateSecretString": rules}
+        return expected | {"GenerateSecretString": rules}
 
-    def part_of_api(self, read, _, wanted):
-        (found,) = read(ApiId=wanted["ApiId"])["Items"]
-        assert not found.get("AccessLogSettings")
-        if limits := wanted.get("DefaultRouteSettings"):
-            found["DefaultRouteSettings"] = {k: found["DefaultRouteSettings"][k] for k in limits}
-        return found | {"ApiId": wanted["ApiId"]}
+    def part_of_api(self, read, _, expected):
+        (actual,) = read(ApiId=expected["ApiId"])["Items"]
+        assert not actual.get("AccessLogSettings")
+        if limits := expected.get("DefaultRouteSettings"):
+            actual["DefaultRouteSettings"] = {k: actual["DefaultRouteSettings"][k] for k in limits}
+        return actual | {"ApiId": expected["ApiId"]}
 
-    def rest_api(self, api, wanted):
-        found = capitalised(self.client("apigateway").get_rest_api(restApiId=api))
+    def rest_api(self, api, expected):
+        actual = capitalised(self.client("apigateway").get_rest_api(restApiId=api))
         # CloudFormation takes a short form of the API's own ARN.
-        policy = json.loads(f'"{found["Policy"]}"').replace(
+        policy = json.loads(f'"{actual["Policy"]}"').replace(
             f"arn:aws:execute-api:eu-west-1:123456789012:{api}", "execute-api:"
         )
-        found["EndpointConfiguration"].pop("IpAddressType", None)
-        return found | {"Policy": json.loads(policy)}
+        actual["EndpointConfiguration"].pop("IpAddressType", None)
+        return actual | {"Policy": json.loads(policy)}
 
-    def rest_resource(self, resource, wanted):
-        api = wanted["RestApiId"]
-        found = self.client("apigateway").get_resource(restApiId=api, resourceId=resource)
-        return capitalised(found) | {"RestApiId": api}
+    def rest_resource(self, resource, expected):
+        api = expected["RestApiId"]
+        actual = self.client("apigateway").get_resource(restApiId=api, resourceId=resource)
+        return capitalised(actual) | {"RestApiId": api}
 
-    def rest_method(self, _, wanted):
-        ids = {"restApiId": wanted["RestApiId"], "resourceId": wanted["ResourceId"]}
-        found = capitalised(self.client("apigateway").get_method(httpMethod="POST", **ids) | ids)
-        integration = found["MethodIntegration"]
+    def rest_method(self, _, expected):
+        ids = {"restApiId": expected["RestApiId"], "resourceId": expected["ResourceId"]}
+        actual = capitalised(self.client("apigateway").get_method(httpMethod="POST", **ids) | ids)
+        integration = actual["MethodIntegration"]
         integration["IntegrationHttpMethod"] = integration["HttpMethod"]
-        return found | {"Integration": {key: integration[key] for key in wanted["Integration"]}}
+        return actual | {"Integration": {key: integration[key] for key in expected["Integration"]}}
 
-    def rest_stage(self, _, wanted):
-        (found,) = self.client("apigateway").get_stages(restApiId=wanted["RestApiId"])["item"]
-        limits = capitalised(found["methodSettings"]["*/*"])
+    def rest_stage(self, _, expected):
+        (actual,) = self.client("apigateway").get_stages(restApiId=expected["RestApiId"])["item"]
+        limits = capitalised(actual["methodSettings"]["*/*"])
         settings = limits | {"ResourcePath": "/*", "HttpMethod": "*"}
-        return capitalised(found) | {
-            "RestApiId": wanted["RestApiId"],
-            "MethodSettings": [{key: settings[key] for key in wanted["MethodSettings"][0]}],
+        return capitalised(actual) | {
+            "RestApiId": expected["RestApiId"],
+            "MethodSettings": [{key: settings[key] for key in expected["MethodSettings"][0]}],
         }
 
-    def security_group(self, group, wanted):
-        (found,) = self.client("ec2").describe_security_groups(GroupIds=[group])["SecurityGroups"]
-        (rule,) = found["IpPermissions"]
+    def security_group(self, group, expected):
+        (actual,) = self.client("ec2").describe_security_groups(GroupIds=[group])["SecurityGroups"]
+        (rule,) = actual["IpPermissions"]
         (source,) = rule["UserIdGroupPairs"]
-        assert (found["IpPermissionsEgress"], rule["IpRanges"]) == ([], [])
+        assert actual["IpPermissionsEgress"] == []
+        assert rule["IpRanges"] == []
         rule |= {"SourceSecurityGroupId": source["GroupId"], "Description": source["Description"]}
-        return found | {
-            "GroupDescription": found["Description"],
-            "SecurityGroupIngress": [{key: rule[key] for key in wanted["SecurityGroupIngress"][0]}],
-            "SecurityGroupEgress": wanted["SecurityGroupEgress"],  # That rule matches nothing.
+        return actual | {
+            "GroupDescription": actual["Description"],
+            "SecurityGroupIngress": [
+                {key: rule[key] for key in expected["SecurityGroupIngress"][0]}
+            ],
+            "SecurityGroupEgress": expected["SecurityGroupEgress"],  # That rule matches nothing.
         }
 
-    def vpc_endpoint(self, endpoint, wanted):
+    def vpc_endpoint(self, endpoint, expected):
         ec2 = self.client("ec2")
-        (found,) = ec2.describe_vpc_endpoints(VpcEndpointIds=[endpoint])["VpcEndpoints"]
-        return found | {
-            "SecurityGroupIds": [group["GroupId"] for group in found["Groups"]],
-            "PolicyDocument": json.loads(found["PolicyDocument"]),
+        (actual,) = ec2.describe_vpc_endpoints(VpcEndpointIds=[endpoint])["VpcEndpoints"]
+        return actual | {
+            "SecurityGroupIds": [group["GroupId"] for group in actual["Groups"]],
+            "PolicyDocument": json.loads(actual["PolicyDocument"]),
         }
 
-    def permission(self, _, wanted):
-        policy = self.client("lambda").get_policy(FunctionName=wanted["FunctionName"])["Policy"]
-        (found,) = json.loads(policy)["Statement"]
-        return found | {
-            "FunctionName": wanted["FunctionName"],
-            "Principal": found["Principal"]["Service"],
-            "SourceArn": found["Condition"]["ArnLike"]["AWS:SourceArn"],
+    def permission(self, _, expected):
+        policy = self.client("lambda").get_policy(FunctionName=expected["FunctionName"])["Policy"]
+        (actual,) = json.loads(policy)["Statement"]
+        return actual | {
+            "FunctionName": expected["FunctionName"],
+            "Principal": actual["Principal"]["Service"],
+            "SourceArn": actual["Condition"]["ArnLike"]["AWS:SourceArn"],
         }
 
-    def access_entry(self, _, wanted):
-        found = self.client("eks").describe_access_entry(
-            clusterName=wanted["ClusterName"], principalArn=wanted["PrincipalArn"]
+    def access_entry(self, _, expected):
+        actual = self.client("eks").describe_access_entry(
+            clusterName=expected["ClusterName"], principalArn=expected["PrincipalArn"]
         )
-        return capitalised(found["accessEntry"])
+        return capitalised(actual["accessEntry"])
 
-    def alarm(self, name, wanted):
-        (found,) = self.client("cloudwatch").describe_alarms(AlarmNames=[name])["MetricAlarms"]
-        for query in wanted.get("Metrics", []):
+    def alarm(self, name, expected):
+        (actual,) = self.client("cloudwatch").describe_alarms(AlarmNames=[name])["MetricAlarms"]
+        for query in expected.get("Metrics", []):
             query.setdefault("ReturnData", True)
-        if wanted.pop("WarmUpConfiguration", None):
+        if expected.pop("WarmUpConfiguration", None):
             # The provider has no warm-up, so an expression over the same metric does its work.
-            counted, ticks = sorted(found["Metrics"], key=lambda query: query["Id"])
+            counted, ticks = sorted(actual["Metrics"], key=lambda query: query["Id"])
             pattern = r"IF\(EPOCH\(ticks\) < (\d+), 1, FILL\(ticks, 0\)\)"
             quiet_until = int(re.fullmatch(pattern, counted["Expression"])[1])
             assert self.installed_after + 240 <= quiet_until <= time.time() + 300
             stat = ticks["MetricStat"]
-            found |= stat["Metric"] | {"Period": stat["Period"], "Statistic": stat["Stat"]}
-        return found
+            actual |= stat["Metric"] | {"Period": stat["Period"], "Statistic": stat["Stat"]}
+        return actual
 
-    def dashboard(self, _, wanted):
-        wanted["DashboardBody"] = json.loads(wanted["DashboardBody"])
-        found = self.client("cloudwatch").get_dashboard(DashboardName=self.template.values["Role"])
-        return {"DashboardBody": json.loads(found["DashboardBody"])}
+    def dashboard(self, _, expected):
+        expected["DashboardBody"] = json.loads(expected["DashboardBody"])
+        actual = self.client("cloudwatch").get_dashboard(DashboardName=self.template.values["Role"])
+        return {"DashboardBody": json.loads(actual["DashboardBody"])}
 
 
-def test_it_makes_what_the_template_makes_whichever_way_each_switch_is_set(
+def test_the_module_makes_what_the_template_makes_whichever_way_each_switch_is_set(
     cluster, workspace, module, no_code
 ):
     began = time.time()
@@ -437,34 +446,36 @@ def test_it_makes_what_the_template_makes_whichever_way_each_switch_is_set(
     state = module(tags={"team": "platform"})
 
     workspace.run("terraform", "plan", "-detailed-exitcode")
-    made = Made(cluster, {}, began)
-    made.assert_is_the_template()
-    wanted = made.template.evaluate(source()["Outputs"])
+    installed = InstalledModule(cluster, {}, began)
+    installed.assert_is_the_template()
+    expected = installed.template.evaluate(source()["Outputs"])
     assert state["outputs"]["lastcall"]["value"] == {"gate_manifest": ""} | {
-        snake(name): each["Value"] for name, each in wanted.items()
+        snake(name): output["Value"] for name, output in expected.items()
     }
-    resources = [one["attributes"] for each in state["resources"] for one in each["instances"]]
-    tags = [one["tags"] for one in resources if "tags" in one]
+    instances = [instance for resource in state["resources"] for instance in resource["instances"]]
+    resources = [instance["attributes"] for instance in instances]
+    tags = [resource["tags"] for resource in resources if "tags" in resource]
     assert len(tags) > 15
-    assert all(each == {"team": "platform"} for each in tags)
+    assert all(resource_tags == {"team": "platform"} for resource_tags in tags)
 
     secrets = {*TOKENS.values()}
     rotated = {"CreateAlarms": "false", "CreateAccessEntry": "true", **TOKENS}
     for parameters in (OTHER_WAY, OTHER_WAY | rotated):
         outputs = module(parameters, tags={"team": "platform"})["outputs"]["lastcall"]["value"]
-        made = Made(cluster, parameters, began)
-        made.assert_is_the_template()
-        secrets.add(made.gate_token())
-        assert f"/{made.gate_token()}" in outputs.pop("gate_manifest")
-        wanted = made.template.evaluate(source()["Outputs"])
-        assert outputs == {snake(name): each["Value"] for name, each in wanted.items()}
-        assert not [secret for secret in secrets if secret in module.said]
+        installed = InstalledModule(cluster, parameters, began)
+        installed.assert_is_the_template()
+        secrets.add(installed.gate_token())
+        assert f"/{installed.gate_token()}" in outputs.pop("gate_manifest")
+        expected = installed.template.evaluate(source()["Outputs"])
+        assert outputs == {snake(name): output["Value"] for name, output in expected.items()}
+        assert not [secret for secret in secrets if secret in module.stdout]
 
 
-def test_it_makes_the_same_private_gate_and_limits_as_the_template(
+def test_the_module_makes_the_same_private_gate_and_limits_as_the_template(
     cluster, workspace, module, no_code
 ):
-    began, cloud = time.time(), cluster.cloud
+    began = time.time()
+    cloud = cluster.cloud
     parameters = LOCKED_DOWN | {
         "Gate": "private",
         "GateVpcId": cloud.vpc_id,
@@ -474,8 +485,8 @@ def test_it_makes_the_same_private_gate_and_limits_as_the_template(
 
     outputs = module(parameters, gate_subnet_ids=[cloud.subnet_id])["outputs"]["lastcall"]["value"]
 
-    made = Made(cluster, parameters, began)
-    made.assert_is_the_template()
+    installed = InstalledModule(cluster, parameters, began)
+    installed.assert_is_the_template()
     assert re.search(r"url: https://\w+-vpce-\w+\.execute-api\.\S+/gate/", outputs["gate_manifest"])
 
     without_a_network = workspace.folder.joinpath("main.tf.json").read_text()
@@ -497,7 +508,8 @@ def test_an_upgrade_in_mid_drain(cluster, module, package, tmp_path, release):
     package("lastcall.zip")
     package("old.zip", "--source", str(old.parent))
     delete_the_sandboxs_hook(cluster)
-    hooks, before = {"groups": {"workers": "workers"}}, cluster.function
+    hooks = {"groups": {"workers": "workers"}}
+    before = cluster.function
     with ExitStack() as exits:
         Host(cluster, exits)
         module({}, "old.zip", old_module if old_module.exists() else "infra/terraform", **hooks)
@@ -508,7 +520,8 @@ def test_an_upgrade_in_mid_drain(cluster, module, package, tmp_path, release):
             cluster.begin()
             cluster.run(lambda: sessions_of(cluster.record()))
             opened = cluster.record()
-            assert (runs(old), runs(ROOT / "handler")) == (True, False)
+            assert runs(old)
+            assert not runs(ROOT / "handler")
 
             module(**hooks)
 
@@ -516,10 +529,12 @@ def test_an_upgrade_in_mid_drain(cluster, module, package, tmp_path, release):
         ticks = cluster.metric("Ticks")
         cluster.stack.tick()
         cluster.run(lambda: cluster.metric("Ticks") > ticks)
-        assert (session.signalled_at, cluster.is_held()) == (None, True)
+        assert session.signalled_at is None
+        assert cluster.is_held()
         cluster.cluster.kubelet.exit(session)
         finished = shop.assert_drained_safely()
-        assert (finished.started_at, finished.deadline) == (opened.started_at, opened.deadline)
+        assert finished.started_at == opened.started_at
+        assert finished.deadline == opened.deadline
     assert cluster.cloud.client("cloudwatch").describe_alarms(
         AlarmNames=["lastcall-sandbox-NoTickAlarm"]
     )["MetricAlarms"]
@@ -549,9 +564,12 @@ def test_no_way_of_removing_a_hook_harms_an_instance_that_waits(
     refused = workspace.destroy(check=False)
 
     for action in (before_renaming, before_turning_off):
-        assert (action.result, action.closed_by) == ("CONTINUE", "api")
+        assert action.result == "CONTINUE"
+        assert action.closed_by == "api"
     (held,) = cluster.leaving.actions
-    assert (refused.returncode, held.hook, held.closed_at) == (1, "drain", None)
+    assert refused.returncode == 1
+    assert held.hook == "drain"
+    assert held.closed_at is None
     assert cluster.leaving.id in refused.stdout
     assert cluster.cloud.client("lambda").list_event_source_mappings()["EventSourceMappings"]
 
@@ -569,7 +587,8 @@ def test_the_hook_snippet_keeps_its_hook_while_a_node_is_held(cluster, workspace
     apply({"workers": "workers"})
     cluster.groups.terminate(cluster.leaving)
 
-    assert (apply({}, check=False).returncode, cluster.is_held()) == (1, True)
+    assert apply({}, check=False).returncode == 1
+    assert cluster.is_held()
 
     cluster.groups.close(cluster.leaving.actions[0], "CONTINUE", by="api")
     apply({})
@@ -580,8 +599,9 @@ def test_the_hook_snippet_keeps_its_hook_while_a_node_is_held(cluster, workspace
 def test_the_role_outlives_the_functions_network_interfaces(
     cluster, workspace, module, no_code, monkeypatch
 ):
-    """Lambda deletes them with the role. Here nothing does, but Terraform's own clearing up."""
-    cloud, resources = cluster.cloud, Resources(cluster.cloud)
+    """Lambda needs the role to delete the interfaces. Here only Terraform deletes them."""
+    cloud = cluster.cloud
+    resources = Resources(cluster.cloud)
     policy = AWSManagedPolicy(
         "AWSLambdaVPCAccessExecutionRole", "aws", "eu-west-1", path="/service-role/"
     )
@@ -597,9 +617,13 @@ def test_the_role_outlives_the_functions_network_interfaces(
 
     workspace.destroy("-target=module.lastcall.aws_iam_role.function")
 
-    wanted = ["ec2:DeleteNetworkInterface", "iam:DetachRolePolicy", "iam:DeleteRole"]
-    assert [call.action for call in cluster.gate.calls if call.action in wanted] == wanted
-    assert (theirs in groups, ours["IpPermissions"], ours["IpPermissionsEgress"]) == (True, [], [])
+    expected = ["ec2:DeleteNetworkInterface", "iam:DetachRolePolicy", "iam:DeleteRole"]
+    assert [
+        call.action for call in cluster.interceptor.calls if call.action in expected
+    ] == expected
+    assert theirs in groups
+    assert ours["IpPermissions"] == []
+    assert ours["IpPermissionsEgress"] == []
 
 
 def test_install_observe_enforce_and_uninstall(cluster, workspace, module, package):
@@ -607,7 +631,8 @@ def test_install_observe_enforce_and_uninstall(cluster, workspace, module, packa
         return workspace.run("lastcall", *arguments, LASTCALL_CLUSTER=cluster.name).stdout
 
     package("lastcall.zip")
-    first, second = cluster.add_node(), cluster.add_node()
+    first = cluster.add_node()
+    second = cluster.add_node()
     delete_the_sandboxs_hook(cluster)
     hooks = {"groups": {"workers": "workers"}}
     with ExitStack() as exits:
@@ -679,7 +704,8 @@ def test_the_example_plans_and_a_bad_setting_is_named(cluster, workspace):
     refused = workspace.run("terraform", "plan", check=False)
 
     assert "AWSLambdaVPCAccessExecutionRole" in first.stdout
-    assert ('"workers-1"' in first.stdout, '"workers-1"' in second.stdout) == (False, True)
+    assert '"workers-1"' not in first.stdout
+    assert '"workers-1"' in second.stdout
     assert "max_hold must be a duration above zero" in refused.stdout
     workspace.run("terraform", "fmt", "-check", "-recursive", str(ROOT / "infra"))
 

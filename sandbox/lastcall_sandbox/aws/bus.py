@@ -23,7 +23,7 @@ class Bus:
         self._cloud = cloud
         self._clock = clock
         Rule.send_to_targets = _offer  # type: ignore[method-assign,assignment]
-        cloud.gate.stand_ins["events:TestEventPattern"] = _test_pattern
+        cloud.interceptor.stand_ins["events:TestEventPattern"] = _test_pattern
 
     @property
     def tick_interval(self) -> float:

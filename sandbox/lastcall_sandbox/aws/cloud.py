@@ -21,7 +21,7 @@ from lastcall.clock import Clock
 from lastcall_sandbox.aws.account import ACCOUNT, ADMIN_KEY, FUNCTION_KEY, GATE_KEY, REGION, ZONE
 from lastcall_sandbox.aws.corrections import correct_moto
 from lastcall_sandbox.aws.direct import direct_session
-from lastcall_sandbox.aws.gate import Gate
+from lastcall_sandbox.aws.interceptor import Interceptor
 from lastcall_sandbox.aws.shortcuts import moto_server
 from lastcall_sandbox.serving import serve
 
@@ -42,13 +42,14 @@ _SLOW_TO_LOAD = ("apigateway", "apigatewayv2")
 class Cloud:
     def __init__(self, stack: ExitStack) -> None:
         self.lock = threading.RLock()
-        self.gate = Gate(moto_server(), self.lock)
-        self.endpoint = f"http://{stack.enter_context(serve(self.gate))}"
-        self._session = direct_session(ADMIN_KEY, self.endpoint, self.gate)
+        self.interceptor = Interceptor(moto_server(), self.lock)
+        self.gate = self.interceptor  # The earlier name.
+        self.endpoint = f"http://{stack.enter_context(serve(self.interceptor))}"
+        self._session = direct_session(ADMIN_KEY, self.endpoint, self.interceptor)
         # Made once, because clients are slow to make and hold no state.
-        self.admin = Aws(direct_session(ADMIN_KEY, self.endpoint, self.gate), self.endpoint)
+        self.admin = Aws(direct_session(ADMIN_KEY, self.endpoint, self.interceptor), self.endpoint)
         self.as_function = Aws(
-            direct_session(FUNCTION_KEY, self.endpoint, self.gate), self.endpoint
+            direct_session(FUNCTION_KEY, self.endpoint, self.interceptor), self.endpoint
         )
         self._clients: dict[str, Any] = {}
         self._clients_lock = threading.Lock()
@@ -64,7 +65,7 @@ class Cloud:
 
     @cached_property
     def as_gate(self) -> Aws:
-        return Aws(direct_session(GATE_KEY, self.endpoint, self.gate), self.endpoint)
+        return Aws(direct_session(GATE_KEY, self.endpoint, self.interceptor), self.endpoint)
 
     def client(self, service: Any) -> Any:
         """With an administrator's rights."""
@@ -110,4 +111,4 @@ class Cloud:
             groups = ec2.groups[self.vpc_id]
             for key in [key for key, group in groups.items() if group.name != "default"]:
                 del groups[key]
-            self.gate.reset(clock)
+            self.interceptor.reset(clock)

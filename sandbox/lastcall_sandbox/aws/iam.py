@@ -7,7 +7,7 @@ from typing import Any
 
 from lastcall_sandbox.aws.account import ACCOUNT, REGION
 from lastcall_sandbox.aws.cloud import Cloud
-from lastcall_sandbox.aws.gate import Call
+from lastcall_sandbox.aws.interceptor import Call
 from lastcall_sandbox.errors import SandboxError
 
 

@@ -53,7 +53,7 @@ def serve_missing_apis(
             cloud.recursion[found[1]] = json.loads(request.data)["RecursiveLoop"]
         return _answer({"RecursiveLoop": cloud.recursion.get(found[1], "Terminate")})
 
-    cloud.gate.routes = {
+    cloud.interceptor.routes = {
         r"/clusters/([^/]+)/access-entries(?:/(.+))?": access_entries,
         r"/2024-08-31/functions/([^/]+)/recursion-config": recursion,
         r"/v2/.*": http_apis,

@@ -71,7 +71,7 @@ class Stack(Deployment):
         super().__init__(cloud, clock, template.values["Function"])
         self.gate_function = self.find_gate()
         cloud.stacks.append(self)
-        cloud.gate.stand_ins["cloudformation:DescribeStacks"] = self._describe
+        cloud.interceptor.stand_ins["cloudformation:DescribeStacks"] = self._describe
 
     def delete(self) -> None:
         cloud, template, values = self._cloud, self.template, self.template.values

@@ -78,7 +78,9 @@ class Trigger:
 
     def _sender(self, message: Any) -> str:
         """As SQS gives it for a role: the role's id, and the session's name."""
-        gate = self._stack.find_gate() if message.id in self._cloud.gate.sent_by_gate else None
+        gate = (
+            self._stack.find_gate() if message.id in self._cloud.interceptor.sent_by_gate else None
+        )
         return f"{gate.role_id}:{gate.function_name}" if gate else str(message.sender_id)
 
     def _record(self, message: Any) -> dict[str, Any]:
