@@ -1,7 +1,8 @@
-"""Builds the function's package, for `lastcall package` and for `sam build`.
+"""Builds the Lambda deployment package, for `lastcall package` and for `sam build`.
 
-For SAM, `uv run` runs this file as a script, with nothing installed, and gives its own path in UV.
-So the top of it imports only the standard library.
+The package holds lastcall's code, its dependencies without the parts that are never loaded, and
+bytecode. For SAM, `uv run` runs this file as a script with nothing installed, and gives uv's own
+path in the variable UV. So the top of this file imports only the standard library.
 """
 
 import hashlib
@@ -16,9 +17,6 @@ from pathlib import Path
 
 LAMBDA_PYTHON = "3.13"
 SERVICES = ("autoscaling", "dynamodb", "ec2", "eks", "elb", "elbv2", "events", "sns", "sqs", "sts")
-# SAM does not tell a Makefile the architecture. Extension modules carry it in their file names,
-# so the package holds both kinds, and runs with either value of the parameter.
-_ARCHITECTURES = ("aarch64", "x86_64")
 _NEVER_LOADED = (
     "bin",
     ".lock",
@@ -39,17 +37,21 @@ Warn = Callable[[str], object]
 
 
 class BuildError(Exception):
-    """A build that failed. Its message is fit to show."""
+    """The Lambda package could not be built. The message can be shown to the user."""
 
 
 def build_zip(code: Path, requirements: Path, output: Path, warn: Warn) -> str:
-    """Writes the zip, and returns its SHA-256. An earlier file is replaced only by a whole one."""
+    """Builds the Lambda package as a zip file, and returns the file's SHA-256.
+
+    An existing file at `output` is replaced only after the build has succeeded.
+    """
     from uv import find_uv_bin
 
     uv = find_uv_bin()
     try:
         with tempfile.TemporaryDirectory(prefix=".lastcall-", dir=output.parent) as folder:
-            package, archive = Path(folder, "package").absolute(), Path(folder, "package.zip")
+            package = Path(folder, "package").absolute()
+            archive = Path(folder, "package.zip")
             build_folder(uv, code, requirements, package, warn)
             zip_folder(package, archive)
             archive.replace(output)
@@ -59,31 +61,47 @@ def build_zip(code: Path, requirements: Path, output: Path, warn: Warn) -> str:
 
 
 def build_folder(uv: str, code: Path, requirements: Path, package: Path, warn: Warn) -> None:
-    first, second = _ARCHITECTURES
-    _install(uv, requirements, package, first)
+    """Fills the folder `package` with lastcall's code, its dependencies and their bytecode."""
+    # SAM does not tell a Makefile the architecture. Extension modules carry it in their file names,
+    # so the package can hold both kinds, and runs on either architecture.
+    _install(uv, requirements, package, "aarch64")
     with tempfile.TemporaryDirectory() as other:
-        _install(uv, requirements, Path(other), second)
+        _install(uv, requirements, Path(other), "x86_64")
         for extension in Path(other).rglob("*.so"):
             shutil.copyfile(extension, package / extension.relative_to(other))
-    litter = shutil.ignore_patterns("__pycache__", ".*", "*~")
-    shutil.copytree(code, package / "lastcall", ignore=litter)
+    shutil.copytree(
+        code, package / "lastcall", ignore=shutil.ignore_patterns("__pycache__", ".*", "*~")
+    )
     _prune(package)
     _compile(uv, package, warn)
 
 
 def _install(uv: str, requirements: Path, target: Path, architecture: str) -> None:
-    command = [uv, "pip", "install", "--quiet", "--python", sys.executable, "--link-mode", "copy"]
-    command += ["--no-deps", "--only-binary", ":all:", "--python-version", LAMBDA_PYTHON]
-    command += ["--python-platform", f"{architecture}-manylinux_2_28"]
-    done = _run([*command, "--requirement", str(requirements.absolute()), "--target", str(target)])
+    done = _run(
+        uv,
+        "pip",
+        "install",
+        "--quiet",
+        "--no-deps",
+        "--link-mode=copy",
+        "--only-binary=:all:",
+        f"--python={sys.executable}",
+        f"--python-version={LAMBDA_PYTHON}",
+        f"--python-platform={architecture}-manylinux_2_28",
+        "--requirement",
+        requirements.absolute(),
+        "--target",
+        target,
+    )
     if done.returncode:
-        said = " ".join(done.stderr.split())[-600:]
-        raise BuildError(f"The function's dependencies could not be fetched: {said}")
+        cause = " ".join(done.stderr.split())[-600:]
+        raise BuildError(f"uv could not download the Lambda function's dependencies: {cause}")
 
 
 def _prune(package: Path) -> None:
+    """Deletes the files that the function never loads, such as other AWS services' models."""
     unused = [path for pattern in _NEVER_LOADED for path in package.glob(pattern)]
-    unused += [path for path in package.glob("botocore/data/*/") if path.is_dir()]
+    unused += filter(Path.is_dir, package.glob("botocore/data/*/"))
     for path in unused:
         if path.is_dir() and path.name not in SERVICES:
             shutil.rmtree(path)
@@ -92,55 +110,69 @@ def _prune(package: Path) -> None:
 
 
 def _compile(uv: str, package: Path, warn: Warn) -> None:
-    """Adds bytecode, as Lambda cannot. It goes unchecked, as a zip loses the files' times."""
+    """Adds bytecode to the package, because Lambda cannot write any on its read-only disk.
+
+    Python is told not to compare the bytecode with its source, because a zip loses file times.
+    """
     python = find_lambda_python(uv)
     if python is None:
         warn(
-            f"No Python {LAMBDA_PYTHON} was found, so the package has no bytecode. It works, but "
-            f"each cold start is slower. To get one: uv python install {LAMBDA_PYTHON}"
+            f"Python {LAMBDA_PYTHON} was not found, so the Lambda package has no bytecode. The "
+            "package works, but each cold start is slower. To avoid that, run "
+            f"`uv python install {LAMBDA_PYTHON}` and build again."
         )
         return
-    # One process and one seed, or the same source could give other bytes.
-    command = [python, "-S", "-m", "compileall", "-q", "-f", "-s", str(package), str(package)]
-    done = _run([*command, "--invalidation-mode", "unchecked-hash"], PYTHONHASHSEED="0")
+    # With several processes or a random hash seed, the same source could give different bytes.
+    options = "-q", "-f", "--invalidation-mode=unchecked-hash", "-s", package
+    done = _run(python, "-S", "-m", "compileall", *options, package, PYTHONHASHSEED="0")
     if done.returncode:
-        raise BuildError(f"{python} could not compile the package: {done.stdout[-600:]}")
+        raise BuildError(f"{python} could not compile the Lambda package: {done.stdout[-600:]}")
 
 
 def find_lambda_python(uv: str) -> str | None:
-    """The Python 3.13 that uv finds. It looks beside PYTHON first, or else beside this Python."""
+    """Returns the path of a Python with Lambda's version, or None if uv finds none.
+
+    uv looks first in the folder of the variable PYTHON, or else in that of the running Python.
+    """
     first = Path(shutil.which(os.environ.get("PYTHON", "")) or sys.executable).parent
-    found = _run(
-        [uv, "python", "find", "--no-project", f"cpython@{LAMBDA_PYTHON}"],
+    search = _run(
+        uv,
+        "python",
+        "find",
+        "--no-project",
+        f"cpython@{LAMBDA_PYTHON}",
         PATH=os.pathsep.join([str(first), *os.get_exec_path()]),
         UV_PYTHON_PREFERENCE="system",
         UV_MANAGED_PYTHON="false",  # A user's "true" would clash with that preference.
         PYENV_VERSION=LAMBDA_PYTHON,  # pyenv's shims run only the version that is selected.
     )
-    return found.stdout.strip() or None
+    return search.stdout.strip() or None
 
 
 def zip_folder(package: Path, archive: Path) -> None:
-    """The same files always give the same bytes. A link becomes the file that it points to."""
+    """Zips a folder reproducibly, so that the same files always give the same bytes.
+
+    A symbolic link is stored as the file that it points to.
+    """
     names = sorted(
         file.relative_to(package).as_posix() for file in package.rglob("*") if file.is_file()
     )
     with zipfile.ZipFile(archive, "w") as files:
         for name in names:
             entry = zipfile.ZipInfo(name)  # Dated 1980.
-            entry.create_system, entry.external_attr = 3, 0o100644 << 16
+            entry.create_system = 3  # Unix.
+            entry.external_attr = 0o100644 << 16
             files.writestr(entry, (package / name).read_bytes(), zipfile.ZIP_DEFLATED)
 
 
-def _run(command: list[str], **variables: str) -> "subprocess.CompletedProcess[str]":
+def _run(*command: str | Path, **variables: str) -> "subprocess.CompletedProcess[str]":
     return subprocess.run(
         command,
-        env={**os.environ, **variables},
+        env=os.environ | variables,
         stdin=subprocess.DEVNULL,
         capture_output=True,
         text=True,
         errors="replace",
-        check=False,
     )
 
 

@@ -68,7 +68,8 @@ class Account:
             text=True,
             start_new_session=True,  # With no terminal, a secret's prompt reads `answers` too.
         )
-        assert not (check and done.returncode), done.stdout[-4000:]
+        if check:
+            assert done.returncode == 0, done.stdout[-4000:]
         return done
 
     def outputs(self):
@@ -88,7 +89,8 @@ class Account:
         api, stage = re.fullmatch(r"https?://(\w+)[^/]*/?(.*)", url).groups()
         path = f"_aws/execute-api/{api}/{stage or '$default'}/{secret}"
         reply = urllib3.request("POST", f"{self.endpoint}/{path}", json=REVIEW, timeout=60)
-        assert reply.status != 200 or reply.json()["response"] == {"uid": "u", "allowed": True}
+        if reply.status == 200:
+            assert reply.json()["response"] == {"uid": "u", "allowed": True}
         return reply.status
 
     def _program(self, name, line):
@@ -146,7 +148,8 @@ def snippet_under(heading):
 def test_create_upgrade_rotate_go_private_and_delete(aws, checkout, tmp_path):
     last_release = unpack(RELEASES[-1], tmp_path / "last").parent
     aws.run(f"sam build; {DEPLOY} --parameter-overrides ClusterName=prod Gate=true", last_release)
-    before, first = aws.outputs(), aws.gate_variables()["LASTCALL_GATE_TOKEN"]
+    before = aws.outputs()
+    first = aws.gate_variables()["LASTCALL_GATE_TOKEN"]
     assert aws.gate_status(first) == 200
 
     unbuilt = aws.run(DEPLOY, checkout, check=False)
@@ -165,9 +168,11 @@ def test_create_upgrade_rotate_go_private_and_delete(aws, checkout, tmp_path):
     second = aws.gate_variables()["LASTCALL_GATE_TOKEN"]
     assert build == "sam build"
     assert f"/{second}\n" in (aws.folder / "applied.yaml").read_text()
-    assert [aws.gate_status(secret) for secret in (first, second)] == [200, 200]
+    assert aws.gate_status(first) == 200
+    assert aws.gate_status(second) == 200
     aws.run(forget_old, checkout)
-    assert [aws.gate_status(secret) for secret in (first, second)] == [404, 200]
+    assert aws.gate_status(first) == 404
+    assert aws.gate_status(second) == 200
 
     ec2 = aws.client("ec2")
     subnet = ec2.describe_subnets()["Subnets"][0]
@@ -179,7 +184,8 @@ def test_create_upgrade_rotate_go_private_and_delete(aws, checkout, tmp_path):
     (endpoint,) = ec2.describe_vpc_endpoints()["VpcEndpoints"]
     assert endpoint["VpcEndpointId"] in aws.gate_variables()["LASTCALL_GATE_ENDPOINT"]
     assert aws.client("apigatewayv2").get_apis()["Items"] == []
-    assert [aws.gate_status(secret) for secret in (first, second)] == [404, 200]
+    assert aws.gate_status(first) == 404
+    assert aws.gate_status(second) == 200
 
     aws.run("sam delete --stack-name lastcall --no-prompts --region eu-west-1", checkout)
     assert aws.client("lambda").list_functions()["Functions"] == []

@@ -21,13 +21,13 @@ class OldCa:
         self.pem = self._sign("kubernetes", self._key, x509.BasicConstraints(True, None))
 
     def described(self, endpoint):
-        """As DescribeCluster gives it."""
+        """Returns the endpoint and this CA in the form of EKS's DescribeCluster."""
         data = base64.b64encode(self.pem).decode()
         return {"endpoint": endpoint, "certificateAuthority": {"data": data}}
 
     @contextmanager
     def server(self, folder, certified_for="127.0.0.1"):
-        """Yields its URL. Like an API server that knows nobody, it answers 401."""
+        """Runs a TLS server that answers every request with 401, and yields its URL."""
         key = ec.generate_private_key(ec.SECP256R1())
         names = x509.SubjectAlternativeName([x509.IPAddress(ipaddress.ip_address(certified_for))])
         private = key.private_bytes(
@@ -45,7 +45,8 @@ class OldCa:
                 server.shutdown()
 
     def _sign(self, name, key, extension):
-        now, day = datetime.now(UTC), timedelta(days=1)
+        now = datetime.now(UTC)
+        day = timedelta(days=1)
         builder = x509.CertificateBuilder(
             issuer_name=x509.Name.from_rfc4514_string("CN=kubernetes"),
             subject_name=x509.Name.from_rfc4514_string(f"CN={name}"),

@@ -1,6 +1,6 @@
-"""Reads doctor's JSON."""
+"""Runs doctor, and reads its JSON."""
 
-from lastcall.probes.access import ACCESS_CHECKS
+from lastcall.probes.in_function import ACCESS_CHECKS
 
 WITHOUT_ACCESS = [f"--skip={name}" for name in ("function", *ACCESS_CHECKS)]
 
@@ -9,23 +9,26 @@ class Report:
     def __init__(self, lastcall, *flags):
         result = lastcall("doctor", "-o", "json", *flags)
         self.code = result.code
-        self.checks = {each["name"]: each for each in result.json["checks"]}
+        self.checks = {check["name"]: check for check in result.json["checks"]}
 
     @property
     def trouble(self):
         """The status of each check that ran, or should have, and did not pass."""
-        statuses = {name: each["status"] for name, each in self.checks.items()}
-        return {name: each for name, each in statuses.items() if each not in ("ok", "skipped")}
+        return {
+            name: check["status"]
+            for name, check in self.checks.items()
+            if check["status"] not in ("ok", "skipped")
+        }
 
     def subjects(self, check):
-        return sorted(each["subject"] for each in self.checks[check]["findings"])
+        return sorted(finding["subject"] for finding in self.checks[check]["findings"])
 
     def about(self, check, subject=None):
-        """Problems and fixes, as one text."""
-        found = [
-            f"{each['problem']} {each['fix']}"
-            for each in self.checks[check]["findings"]
-            if subject in (None, each["subject"])
+        """Returns a check's problems and fixes as one text, optionally for only one subject."""
+        texts = [
+            f"{finding['problem']} {finding['fix']}"
+            for finding in self.checks[check]["findings"]
+            if subject in (None, finding["subject"])
         ]
-        assert found, f"{check} found nothing about {subject}"
-        return " ".join(found)
+        assert texts, f"{check} found nothing about {subject}"
+        return " ".join(texts)

@@ -9,15 +9,14 @@ import urllib3
 
 from lastcall.aws.session import Aws
 from lastcall.probes.in_function import answer
-from lastcall.probes.needs import IAM_ACTIONS
 from lastcall.settings import load_settings
-from lastcall_sandbox.aws.gate import Fault
+from lastcall_sandbox.aws.interceptor import Fault
 from lastcall_sandbox.timing import wait_until
 from tests.doctor.old_ca import OldCa
 from tests.doctor.reports import Report
+from tests.doctor.support import probed_actions
 
 BLOCKED = {"access-entry": "unknown", "rbac": "unknown"}
-PROBED = [each.name for each in IAM_ACTIONS if each.probe]
 
 
 @pytest.fixture
@@ -33,10 +32,10 @@ def closed_port():
 
 
 def in_function(cluster, seconds=30, aws=None):
-    """The function's part alone, in this process."""
+    """Runs the function's access checks in this process, and returns each check's findings."""
     settings = load_settings(cluster.stack.variables)
     reply = answer(aws or cluster.cloud.as_function, settings, {}, seconds)
-    return {each["name"]: each["findings"] for each in reply["results"]}
+    return {check["name"]: check["findings"] for check in reply["results"]}
 
 
 def test_a_healthy_cluster_has_no_finding_and_is_not_changed(deployed, lastcall):
@@ -58,18 +57,23 @@ def test_a_healthy_cluster_has_no_finding_and_is_not_changed(deployed, lastcall)
     report = Report(lastcall)
 
     assert report.code == 0
-    assert {each["status"] for each in report.checks.values()} == {"ok"}
-    assert {each.action for each in deployed.gate.by_function()} == set(PROBED)
+    assert {check["status"] for check in report.checks.values()} == {"ok"}
+    assert {call.action for call in deployed.interceptor.by_function()} == probed_actions(deployed)
     assert "logs:PutLogEvents" in report.checks["iam"]["notes"][0]
     assert state() == before
-    assert not any(each.leaving for each in pool.listed())
+    assert not any(target.leaving for target in pool.listed())
 
 
 @contextmanager
 def access_entry(cluster, groups):
-    """Tokens of the same second are equal, and the API server remembers whose they are."""
+    """Puts the function's role in these Kubernetes groups, or with None in none.
+
+    It waits for the next second, because tokens of the same second are equal, and the API server
+    remembers whose they are.
+    """
     authenticator = cluster.rig.control_plane.authenticator
-    before, authenticator.groups = authenticator.groups, groups
+    before = authenticator.groups
+    authenticator.groups = groups
     time.sleep(1 - time.time() % 1)
     try:
         yield
@@ -82,15 +86,18 @@ def access_entry(cluster, groups):
 def test_a_role_that_the_cluster_rejects_is_named_with_its_fix(deployed, lastcall):
     role = deployed.stack.template.values["Role.Arn"]
     with access_entry(deployed, None):
-        report, local = Report(lastcall), Report(lastcall, "--local")
+        report = Report(lastcall)
+        local = Report(lastcall, "--local")
         deployed.eks["accessConfig"] = {"authenticationMode": "CONFIG_MAP"}
         without_entries = Report(lastcall)
 
-    assert (report.code, report.trouble) == (1, {"access-entry": "error", "rbac": "unknown"})
+    assert report.code == 1
+    assert report.trouble == {"access-entry": "error", "rbac": "unknown"}
     fix = f"create-access-entry --cluster-name sandbox --principal-arn {role}"
     assert fix in report.about("access-entry", role)
     assert "AwsAuthEntry" in without_entries.about("access-entry")
-    assert (local.code, local.checks["function"]["status"]) == (0, "skipped")
+    assert local.code == 0
+    assert local.checks["function"]["status"] == "skipped"
 
 
 def test_an_access_entry_with_the_wrong_group(cluster):
@@ -145,7 +152,7 @@ def test_an_endpoint_that_admits_only_some_addresses(cluster):
 
 @pytest.fixture
 def strict_by_default(monkeypatch):
-    """As Python is from 3.13, which the function runs on."""
+    """Verifies certificates strictly, as Lambda's Python 3.13 does by default."""
     create = ssl.create_default_context
 
     def strict(*args, **kwargs):
@@ -188,17 +195,20 @@ def test_each_denied_action_is_found(cluster):
         "elasticloadbalancing:DescribeLoadBalancers",
     }
 
-    for denied in (set(PROBED) - listing, listing):
-        cluster.gate.faults[:] = [Fault(action, "deny") for action in denied]
+    for denied in (probed_actions(cluster) - listing, listing):
+        cluster.interceptor.faults[:] = [Fault(action, "deny") for action in denied]
         findings = in_function(cluster)["iam"]
 
-        assert {each["subject"] for each in findings if each["severity"] == "error"} == denied
-    assert "CompleteLifecycleAction" in str([f for f in findings if f["severity"] == "unknown"])
+        assert {
+            finding["subject"] for finding in findings if finding["severity"] == "error"
+        } == denied
+    not_checked = [finding for finding in findings if finding["severity"] == "unknown"]
+    assert "CompleteLifecycleAction" in str(not_checked)
 
 
 def test_a_denial_on_managed_groups_alone_is_found(cluster):
     cluster.add_managed_group("eks")
-    cluster.gate.faults.append(
+    cluster.interceptor.faults.append(
         Fault("*:Complete*", "deny", when=lambda call: call.params["AutoScalingGroupName"] == "eks")
     )
 
@@ -209,7 +219,7 @@ def test_a_denial_on_managed_groups_alone_is_found(cluster):
 
 @pytest.mark.slow
 def test_a_throttled_probe_has_not_passed(deployed, lastcall):
-    deployed.gate.faults.append(Fault("*:DeregisterTargets", "throttle"))
+    deployed.interceptor.faults.append(Fault("*:DeregisterTargets", "throttle"))
 
     result = lastcall("doctor")
 
@@ -224,13 +234,13 @@ def test_a_function_with_no_way_to_aws_is_told_so(cluster):
 
         found = in_function(cluster, aws=cut_off)
 
-    assert any("VPC endpoint for dynamodb" in each["fix"] for each in found["iam"])
+    assert any("VPC endpoint for dynamodb" in finding["fix"] for finding in found["iam"])
     assert found["endpoint"][0]["severity"] == "unknown"
 
 
 def test_calls_that_hang_are_given_up_before_the_function_is(cluster):
     released = threading.Event()
-    cluster.gate.faults.append(Fault("*", "deny", when=lambda call: released.wait(30)))
+    cluster.interceptor.faults.append(Fault("*", "deny", when=lambda call: released.wait(30)))
     try:
         found = in_function(cluster, seconds=5.2)
     finally:
@@ -240,7 +250,9 @@ def test_calls_that_hang_are_given_up_before_the_function_is(cluster):
                 thread.join()
 
     assert all(found.values())
-    assert {each["severity"] for findings in found.values() for each in findings} == {"unknown"}
+    assert {finding["severity"] for findings in found.values() for finding in findings} == {
+        "unknown"
+    }
 
 
 @pytest.mark.slow
@@ -261,5 +273,6 @@ def test_a_function_that_crashes_leaves_access_unchecked(deployed, lastcall):
 def test_a_function_that_gives_no_report_has_not_passed(cluster, lastcall):
     report = Report(lastcall)  # The fast sandbox's function knows only passes.
 
-    assert (report.code, report.trouble["iam"]) == (3, "unknown")
+    assert report.code == 3
+    assert report.trouble["iam"] == "unknown"
     assert "same release" in report.about("function")

@@ -1,6 +1,14 @@
+from typing import NamedTuple
+
 import pytest
 
 from lastcall_sandbox.aws.template import Template
+
+
+class Surveyed(NamedTuple):
+    code: int
+    parameters: dict
+    problems: str
 
 
 @pytest.fixture
@@ -9,21 +17,21 @@ def survey(cluster, lastcall):
         result = lastcall(
             "doctor", "--before-install", "--cluster", "sandbox", "-o", "json", *flags
         )
-        found = [one for check in result.json["checks"] for one in check["findings"]]
+        findings = [finding for check in result.json["checks"] for finding in check["findings"]]
         Template(result.json["parameters"])  # Which refuses what the stack would.
-        return (
-            result.code,
-            result.json["parameters"],
-            " ".join(f"{f['problem']} {f['fix']}" for f in found),
-        )
+        problems = " ".join(f"{finding['problem']} {finding['fix']}" for finding in findings)
+        return Surveyed(result.code, result.json["parameters"], problems)
 
     return run
 
 
 def test_an_ordinary_cluster_needs_only_its_name(cluster, survey):
-    assert "installed for this cluster already" in survey()[2]
+    assert "installed for this cluster already" in survey().problems
     cluster.stack.delete()
-    assert survey() == (0, {"ClusterName": "sandbox"}, "")
+    code, parameters, problems = survey()
+    assert code == 0
+    assert parameters == {"ClusterName": "sandbox"}
+    assert problems == ""
 
 
 def test_a_config_map_cluster_whose_first_deploy_rolled_back(cluster, survey, lastcall):
@@ -34,7 +42,9 @@ def test_a_config_map_cluster_whose_first_deploy_rolled_back(cluster, survey, la
     code, parameters, problems = survey()
     text = lastcall("doctor", "--before-install", "--cluster", "sandbox").out
 
-    assert (code, parameters["CreateAccessEntry"], parameters["Mode"]) == (1, "false", "observe")
+    assert code == 1
+    assert parameters["CreateAccessEntry"] == "false"
+    assert parameters["Mode"] == "observe"
     assert "sam delete --stack-name lastcall" in problems
     assert "--parameter-overrides ClusterName=sandbox CreateAccessEntry=false Mode=observe" in text
     assert "create_access_entry = false" in text
@@ -69,13 +79,16 @@ def test_a_private_endpoint_gets_the_subnets_that_can_reach_aws(cluster, survey)
         "subnetIds": [public, private],
         "clusterSecurityGroupId": "sg-1",
     }
-    assert "autoscaling, dynamodb, ec2, eks, elasticloadbalancing, events." in survey()[2]
+    assert "autoscaling, dynamodb, ec2, eks, elasticloadbalancing, events." in survey().problems
 
     route(
         private, NatGatewayId=ec2.create_nat_gateway(SubnetId=public)["NatGateway"]["NatGatewayId"]
     )
     wanted = {"ClusterName": "sandbox", "SubnetIds": private, "SecurityGroupIds": "sg-1"}
-    assert survey() == (0, wanted, "")
+    code, parameters, problems = survey()
+    assert code == 0
+    assert parameters == wanted
+    assert problems == ""
 
 
 @pytest.mark.parametrize(("added", "source"), [(["sg-a"], "sg-a"), ([], "sg-c")])
@@ -99,7 +112,7 @@ def test_a_private_gate_gets_a_subnet_in_each_zone_and_the_control_planes_own_gr
     cluster.add_managed_group("managed")
     cluster.stack.delete()
 
-    parameters = survey()[1]
+    parameters = survey().parameters
     text = lastcall("doctor", "--before-install", "--cluster", "sandbox").out
 
     chosen = set(parameters["GateSubnetIds"].split(","))

@@ -1,25 +1,19 @@
 import pytest
 
-from lastcall_cli.doctor.controllers import judge_server
+from lastcall_cli.doctor.cluster import judge_server
 from lastcall_sandbox.cluster.admin import RefusedError, path_of
 from lastcall_sandbox.timing import wait_until
 from tests.doctor.reports import WITHOUT_ACCESS, Report
+from tests.doctor.support import DELAY, run_image
 
 GATED = {"readinessGates": [{"conditionType": "target-health.elbv2.k8s.aws/web"}]}
-NO_TWIN = {"lastcall/replace": "false"}
-DELAY = "--node-delete-delay-after-taint"
+NO_SUCCESSOR = {"lastcall/replace": "false"}
 OCCUPIED = "--daemonset-eviction-for-occupied-nodes"
 
 
 @pytest.fixture
 def examine(lastcall):
     return lambda *flags: Report(lastcall, *WITHOUT_ACCESS, *flags)
-
-
-def run(cluster, name, image, *args, replicas=1, **options):
-    container = {"name": "main", "image": f"registry.invalid/{image}", "args": list(args)}
-    cluster.apps.deployment(name, replicas, spec={"containers": [container]}, **options)
-    return f"{cluster.apps.namespace}/{name}"
 
 
 def budget(cluster, name, selector, **spec):
@@ -30,7 +24,7 @@ def budget(cluster, name, selector, **spec):
     return f"{cluster.apps.namespace}/{name}"
 
 
-def of(app):
+def selector_of(app):
     return {"matchLabels": {"sandbox.lastcall/app": app.name}}
 
 
@@ -72,13 +66,13 @@ def test_faults_of_groups_and_hooks(cluster, examine):
 
 
 def test_rivals_autoscalers_and_old_versions(cluster, examine):
-    rival = run(cluster, "nth", "aws-ec2/aws-node-termination-handler:v1.25.0", replicas=2)
-    default = run(cluster, "ca", "cluster-autoscaler:v1.34.0")
-    spaced = run(cluster, "ca-spaced", "cluster-autoscaler:v1.34.0", OCCUPIED, "false")
-    run(cluster, "ca-good", "cluster-autoscaler:v1.34.0", f"{OCCUPIED}=false", f"{DELAY}=5m")
-    old = run(cluster, "alb", "aws-alb-ingress-controller:v1.1.4")
-    run(cluster, "lbc", "aws-load-balancer-controller:v2.13.0")
-    pinned = run(cluster, "pinned", f"aws-load-balancer-controller@sha256:{'0' * 64}")
+    rival = run_image(cluster, "nth", "aws-ec2/aws-node-termination-handler:v1.25.0", replicas=2)
+    default = run_image(cluster, "ca", "cluster-autoscaler:v1.34.0")
+    spaced = run_image(cluster, "ca-spaced", "cluster-autoscaler:v1.34.0", OCCUPIED, "false")
+    run_image(cluster, "ca-good", "cluster-autoscaler:v1.34.0", f"{OCCUPIED}=false", f"{DELAY}=5m")
+    old = run_image(cluster, "alb", "aws-alb-ingress-controller:v1.1.4")
+    run_image(cluster, "lbc", "aws-load-balancer-controller:v2.13.0")
+    pinned = run_image(cluster, "pinned", f"aws-load-balancer-controller@sha256:{'0' * 64}")
     cluster.patch_node({"status": {"nodeInfo": {"kubeletVersion": "v1.18.9-eks"}}}, None, "/status")
 
     report = examine()
@@ -88,7 +82,7 @@ def test_rivals_autoscalers_and_old_versions(cluster, examine):
     assert f"{DELAY}=5m," in report.about("autoscaler", default)
     assert f"{OCCUPIED}=false" in report.about("autoscaler", default)
     assert {
-        each["subject"]: each["severity"] for each in report.checks["versions"]["findings"]
+        finding["subject"]: finding["severity"] for finding in report.checks["versions"]["findings"]
     } == {
         "kubelet": "warning",
         old: "warning",
@@ -102,7 +96,7 @@ def test_rivals_autoscalers_and_old_versions(cluster, examine):
     [("v1.21.14-eks-1", ["error"]), ("v1.22.0", []), ("v1.100.0", []), ("", ["unknown"])],
 )
 def test_the_api_server_must_have_the_eviction_api(version, severities):
-    assert [each.severity for each in judge_server(version)] == severities
+    assert [finding.severity for finding in judge_server(version)] == severities
 
 
 def test_budgets_are_reported_if_kubernetes_refuses_and_no_successor_would_help(cluster, examine):
@@ -115,17 +109,17 @@ def test_budgets_are_reported_if_kubernetes_refuses_and_no_successor_would_help(
         "one-percent": {"maxUnavailable": "1%"},
     }
     apps = {name: cluster.apps.deployment(name, 2) for name in specs}
-    titles = {name: budget(cluster, name, of(apps[name]), **specs[name]) for name in specs}
+    titles = {name: budget(cluster, name, selector_of(apps[name]), **specs[name]) for name in specs}
     apps["daemon"] = cluster.apps.daemonset("daemon")
-    titles["daemon"] = budget(cluster, "daemon", of(apps["daemon"]), maxUnavailable=1)
+    titles["daemon"] = budget(cluster, "daemon", selector_of(apps["daemon"]), maxUnavailable=1)
     apps["twice"] = cluster.apps.deployment("twice", 2, labels={"tier": "web"})
     by_tier = {"matchExpressions": [{"key": "tier", "operator": "In", "values": ["web"]}]}
     titles["twice"] = ", ".join(
         budget(cluster, name, selector, maxUnavailable=1)
-        for name, selector in (("by-app", of(apps["twice"])), ("by-tier", by_tier))
+        for name, selector in (("by-app", selector_of(apps["twice"])), ("by-tier", by_tier))
     )
     # lastcall waits for an ownerless pod, and so never meets its budget.
-    budget(cluster, "session", of(cluster.apps.pod("session")), minAvailable=1)
+    budget(cluster, "session", selector_of(cluster.apps.pod("session")), minAvailable=1)
 
     def refused(app):
         pod = f"/api/v1/namespaces/{cluster.apps.namespace}/pods/{app.first.name}"
@@ -141,14 +135,15 @@ def test_budgets_are_reported_if_kubernetes_refuses_and_no_successor_would_help(
     assert len(blocked) == 6
     met_by_a_successor = titles["all-available"], titles["rounded-up"]
     assert examine().subjects("budgets") == [
-        one for one in blocked if one not in met_by_a_successor
+        title for title in blocked if title not in met_by_a_successor
     ]
 
 
 @pytest.mark.slow
 def test_services_that_lose_requests_when_a_pod_moves(cluster, examine):
-    apps, namespace = cluster.apps, cluster.apps.namespace
-    apps.service(apps.deployment("alone", annotations=NO_TWIN), local=True)
+    apps = cluster.apps
+    namespace = apps.namespace
+    apps.service(apps.deployment("alone", annotations=NO_SUCCESSOR), local=True)
     apps.service(apps.deployment("replaced"), local=True)
     apps.service(apps.deployment("pair", 2), local=True)
     bound = {
@@ -158,13 +153,13 @@ def test_services_that_lose_requests_when_a_pod_moves(cluster, examine):
         "by-node": ("instance", {}),
         "replaced-too": ("ip", {"annotations": {}}),
     }
-    apps.service(apps.deployment("annotated", 2, spec=GATED, annotations=NO_TWIN))
+    apps.service(apps.deployment("annotated", 2, spec=GATED, annotations=NO_SUCCESSOR))
     annotations = {"service.beta.kubernetes.io/aws-load-balancer-nlb-target-type": "ip"}
     path = f"/api/v1/namespaces/{namespace}/services/annotated"
     cluster.admin.request("PATCH", path, {"metadata": {"annotations": annotations}})
     cluster.cluster.ip_controller.install()
     for name, (kind, options) in bound.items():
-        apps.service(apps.deployment(name, **{"annotations": NO_TWIN, **options}))
+        apps.service(apps.deployment(name, **{"annotations": NO_SUCCESSOR, **options}))
         spec = {"targetType": kind, "serviceRef": {"name": name, "port": 80}}
         cluster.admin.create(
             apps.manifest("elbv2.k8s.aws/v1beta1", "TargetGroupBinding", name, spec)
@@ -181,20 +176,22 @@ def test_services_that_lose_requests_when_a_pod_moves(cluster, examine):
 
 
 def test_workloads_that_lastcall_cannot_protect_and_sessions_with_no_server(cluster, examine):
-    apps, namespace = cluster.apps, cluster.apps.namespace
+    apps = cluster.apps
+    namespace = apps.namespace
     apps.service(apps.deployment("replaced"))
-    apps.service(apps.deployment("unlisted", 2, annotations=NO_TWIN))
+    apps.service(apps.deployment("unlisted", 2, annotations=NO_SUCCESSOR))
     apps.service(apps.statefulset("db"))
     apps.service(apps.statefulset("accepted", annotations={"lastcall/accept-gap": "true"}))
     apps.statefulset("uncalled")
     apps.pod("sp-pod-1", labels={"openanalytics.eu/sp-proxied-app": "true"})
 
     report = examine()
-    run(cluster, "portal", "shinyproxy:3.1")
+    run_image(cluster, "portal", "shinyproxy:3.1")
 
     assert report.subjects("workloads") == [f"{namespace}/db"]
     assert "Do not just add a replica" in report.about("workloads", f"{namespace}/db")
-    assert (report.subjects("shinyproxy"), examine().subjects("shinyproxy")) == (["shinyproxy"], [])
+    assert report.subjects("shinyproxy") == ["shinyproxy"]
+    assert examine().subjects("shinyproxy") == []
 
 
 def test_without_a_kubeconfig_the_clusters_checks_have_not_passed(cluster, examine, lastcall):
@@ -203,7 +200,7 @@ def test_without_a_kubeconfig_the_clusters_checks_have_not_passed(cluster, exami
 
     assert report.code == 3
     assert set(report.trouble.values()) == {"unknown"}
-    passed = [name for name, each in report.checks.items() if each["status"] == "ok"]
+    passed = [name for name, check in report.checks.items() if check["status"] == "ok"]
     assert passed == ["delivery", "hooks", "other-hooks", "managed-groups"]
     assert "update-kubeconfig" in report.about("budgets")
     assert "not checked, for the same reason" in shown

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from lastcall.version import VERSION
-from lastcall_cli.doctor.delivery import lets_in
+from lastcall_cli.doctor.installation import policy_allows
 from tests.doctor.reports import WITHOUT_ACCESS, Report
 from tests.support import planes
 
@@ -23,10 +23,12 @@ BREAKS = {
     "lastcall-TickRule, which sends ticks, is disabled": lambda cluster, client: client(
         "events"
     ).disable_rule(Name="lastcall-TickRule"),
-    "No rule sends ticks": lambda cluster, client: client("events").remove_targets(
+    "No EventBridge rule sends ticks": lambda cluster, client: client("events").remove_targets(
         Rule="lastcall-TickRule", Ids=["queue"]
     ),
-    "not let in by the queue's policy": lambda cluster, client: client("sqs").set_queue_attributes(
+    "not allowed to send by the queue's access policy": lambda cluster, client: client(
+        "sqs"
+    ).set_queue_attributes(
         QueueUrl=cluster.stack.queue_url, Attributes={"Policy": json.dumps({"Statement": []})}
     ),
     "trigger is disabled": lambda cluster, client: client("lambda").update_event_source_mapping(
@@ -49,7 +51,8 @@ def test_each_link_whose_loss_stops_the_ticks_is_found(cluster, lastcall, proble
     report = Report(lastcall, *WITHOUT_ACCESS)
 
     assert cluster.metric("Ticks") == 0
-    assert (report.code, report.trouble) == (1, {"delivery": "error"})
+    assert report.code == 1
+    assert report.trouble == {"delivery": "error"}
     assert problem in report.about("delivery")
 
 
@@ -86,10 +89,8 @@ def test_links_that_look_right_prove_nothing_without_a_tick(cluster, lastcall):
     assert "counted no tick for 10 minutes" in Report(lastcall, *WITHOUT_ACCESS).about("delivery")
 
     cluster.tick()
-    assert (
-        "1 tick came the whole way"
-        in Report(lastcall, *WITHOUT_ACCESS).checks["delivery"]["notes"][0]
-    )
+    notes = Report(lastcall, *WITHOUT_ACCESS).checks["delivery"]["notes"]
+    assert "the function received 1 tick from" in notes[0]
 
 
 def test_a_queues_policy_is_read_as_iam_reads_it():
@@ -100,12 +101,12 @@ def test_a_queues_policy_is_read_as_iam_reads_it():
     def only(statement, operator, value, key="aws:SourceArn"):
         return statement | {"Condition": {operator: {key: value}}}
 
-    assert lets_in([only(allow, "ArnLike", rule[:-1] + "*")], rule)
-    assert not lets_in([only(allow, "ArnEquals", [rule + "b"])], rule)
-    assert not lets_in([allow, deny], rule)
-    assert lets_in([allow, only(deny, "ArnNotEquals", rule)], rule)
-    assert lets_in([allow, only(deny, "Bool", "false", "aws:SecureTransport")], rule)
-    assert not lets_in([allow | {"Principal": {"Service": "sns.amazonaws.com"}}], rule)
+    assert policy_allows([only(allow, "ArnLike", rule[:-1] + "*")], rule)
+    assert not policy_allows([only(allow, "ArnEquals", [rule + "b"])], rule)
+    assert not policy_allows([allow, deny], rule)
+    assert policy_allows([allow, only(deny, "ArnNotEquals", rule)], rule)
+    assert policy_allows([allow, only(deny, "Bool", "false", "aws:SecureTransport")], rule)
+    assert not policy_allows([allow | {"Principal": {"Service": "sns.amazonaws.com"}}], rule)
 
 
 @planes.REAL
@@ -132,7 +133,11 @@ def test_a_fargate_node_is_in_no_group(cluster, lastcall):
 
     report = Report(lastcall, *WITHOUT_ACCESS)
 
-    asked = [one.params for one in cluster.gate.calls if one.action.endswith("ScalingInstances")]
+    asked = [
+        call.params
+        for call in cluster.interceptor.calls
+        if call.action.endswith("ScalingInstances")
+    ]
     assert asked
     assert "fargate" not in str(asked)
     assert name in report.checks["group-tags"]["notes"][0]

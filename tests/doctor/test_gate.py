@@ -1,22 +1,19 @@
-"""Doctor's word on the gate, and `lastcall gate`."""
-
-import json
+"""Doctor's check of the gate, and the command `lastcall gate`."""
 
 import pytest
 import yaml
-from werkzeug import Response
 
+from lastcall.probes.cluster_access import GateState
 from lastcall.probes.findings import run_check
-from lastcall.probes.gate_state import GateState
-from lastcall.probes.in_function import answer
 from lastcall.settings import load_settings
-from lastcall_cli.doctor import controllers, gate, groups
-from lastcall_cli.doctor.checks import CHECKS
+from lastcall_cli.commands.doctor.run import CHECKS
+from lastcall_cli.doctor import groups, installation
+from lastcall_cli.doctor.cluster import autoscaler
 from lastcall_cli.doctor.facts import ClusterFacts
 from lastcall_cli.kube.kubeconfig import open_cluster
 from lastcall_sandbox.timing import wait_until
 from tests.doctor.reports import WITHOUT_ACCESS, Report
-from tests.doctor.test_configuration import DELAY, run
+from tests.doctor.support import DELAY, answer_as_the_function, limit_concurrency, run_image
 from tests.support import planes
 
 POOL = {"karpenter.sh/nodepool": "default"}
@@ -26,24 +23,12 @@ UNREACHED = GateState(is_configured=True, fault="the API server does not reach t
 
 
 def judge(cluster, check, state, has_gate=True):
-    """One check's result, given what the function said of the gate."""
+    """Returns one check's result, given the state of the gate that the function reported."""
     settings = load_settings(cluster.stack.variables | {"LASTCALL_GATE": str(has_gate)})
-    seen = ClusterFacts(cluster.cloud.admin, settings, lambda: open_cluster(None))
-    seen.known_gate = state
-    return run_check("", lambda: check(seen))
-
-
-def of_the_gate(seen):
-    return gate.gate(seen, "lastcall-Function")
-
-
-def limit_concurrency(cluster, limit):
-    """Lambda's GetAccountSettings, which moto lacks. With None, it is denied."""
-    body = json.dumps({"AccountLimit": {"UnreservedConcurrentExecutions": limit}})
-    denied = Response("{}", 403, {"x-amzn-ErrorType": "AccessDeniedException"})
-    cluster.gate.routes["/2016-08-19/account-settings/?"] = lambda *_: (
-        denied if limit is None else Response(body)
-    )
+    outputs = {"GateFunctionName": "lastcall-Function"}
+    facts = ClusterFacts(cluster.cloud.admin, settings, lambda: open_cluster(None), outputs)
+    facts.known_gate = state
+    return run_check("", check(facts))
 
 
 @planes.MODEL
@@ -57,8 +42,9 @@ def test_the_stack_and_the_cluster_must_agree_and_the_gate_must_answer(make_clus
         (False, UNREACHED, "warning", "kubectl delete mutatingwebhookconfiguration lastcall"),
         (False, ABSENT, "ok", "notes=[]"),
     ):
-        result = judge(cluster, of_the_gate, state, has_gate)
-        assert (result.status, words in str(result)) == (status, True), result
+        result = judge(cluster, installation.gate, state, has_gate)
+        assert result.status == status, result
+        assert words in str(result), result
 
 
 @planes.MODEL
@@ -70,13 +56,14 @@ def test_a_concurrency_below_the_seats_of_an_api_server_is_a_warning(make_cluste
         (None, "ok", "not checked: lambda:GetAccountSettings failed"),
     ):
         limit_concurrency(cluster, limit)
-        result = judge(cluster, of_the_gate, WORKS)
-        assert (result.status, words in str(result)) == (status, True), result
+        result = judge(cluster, installation.gate, WORKS)
+        assert result.status == status, result
+        assert words in str(result), result
 
     cluster.cloud.client("lambda").put_function_concurrency(
         FunctionName="lastcall-Function", ReservedConcurrentExecutions=5
     )
-    (finding,) = judge(cluster, of_the_gate, WORKS).findings
+    (finding,) = judge(cluster, installation.gate, WORKS).findings
     assert "reserved concurrency of 5" in finding.problem
 
 
@@ -84,25 +71,27 @@ def test_a_concurrency_below_the_seats_of_an_api_server_is_a_warning(make_cluste
 def test_a_gate_with_no_seats_of_its_own_is_a_warning(make_cluster, kind):
     cluster = make_cluster(gate="true")
     limit_concurrency(cluster, 1000)
-    wait_until(lambda: judge(cluster, of_the_gate, WORKS).status == "ok", "the FlowSchema", 10)
+    wait_until(
+        lambda: judge(cluster, installation.gate, WORKS).status == "ok", "the FlowSchema", 10
+    )
 
     cluster.admin.request("DELETE", f"/apis/flowcontrol.apiserver.k8s.io/v1/{kind}/lastcall")
 
-    wait_until(lambda: judge(cluster, of_the_gate, WORKS).findings, "the warning", 10)
-    assert "no FlowSchema" in judge(cluster, of_the_gate, WORKS).findings[0].problem
+    wait_until(lambda: judge(cluster, installation.gate, WORKS).findings, "the warning", 10)
+    assert "no FlowSchema" in judge(cluster, installation.gate, WORKS).findings[0].problem
 
 
 def test_only_a_working_gate_lifts_the_findings_about_those_who_evict_first(cluster):
     cluster.add_managed_group("eks")
-    run(cluster, "ca", "cluster-autoscaler:v1.34.0")
-    slow = run(cluster, "ca-slow", "cluster-autoscaler:v1.34.0", f"{DELAY}=5m")
+    run_image(cluster, "ca", "cluster-autoscaler:v1.34.0")
+    slow = run_image(cluster, "ca-slow", "cluster-autoscaler:v1.34.0", f"{DELAY}=5m")
 
-    for check in (controllers.autoscaler, groups.managed_groups):
+    for check in (autoscaler, groups.managed_groups):
         statuses = [judge(cluster, check, state).status for state in (WORKS, UNREACHED, ABSENT)]
         assert statuses == ["ok", "warning", "warning"]
-    (note,) = judge(cluster, controllers.autoscaler, WORKS).notes
+    (note,) = judge(cluster, autoscaler, WORKS).notes
     assert f"{DELAY}=5m only makes each scale-down of Cluster Autoscaler ({slow})" in note
-    (advice,) = judge(cluster, of_the_gate, ABSENT, has_gate=False).notes
+    (advice,) = judge(cluster, installation.gate, ABSENT, has_gate=False).notes
     assert (
         "for managed node groups (eks) and Cluster Autoscaler. Deploy with Gate=private" in advice
     )
@@ -124,14 +113,17 @@ def test_a_cluster_with_only_karpenters_nodes_needs_the_gate_and_no_group(cluste
 
     assert report.trouble == {"gate": "warning"}
     assert "Gate=private" in report.about("gate", "karpenter")
-    assert (survey.code, survey.json["parameters"]["Gate"]) == (0, "private")
+    assert survey.code == 0
+    assert survey.json["parameters"]["Gate"] == "private"
     assert survey.err == "Checking cluster sandbox...\n"
 
 
 @planes.MODEL
 def test_without_a_gate_the_command_prints_nothing_and_says_how_to_get_one(cluster, lastcall):
     result = lastcall("gate")
-    assert (result.code, result.out, "Gate=private" in result.err) == (3, "", True)
+    assert result.code == 3
+    assert result.out == ""
+    assert "Gate=private" in result.err
 
 
 @planes.MODEL
@@ -149,7 +141,9 @@ def test_the_command_fills_in_the_url_and_no_other_shows_the_secret(make_cluster
 
     cluster.cloud.client("lambda").delete_function(FunctionName="lastcall-GateFunction")
     gone = lastcall("gate")
-    assert (gone.code, gone.out, "no longer exists" in gone.err) == (3, "", True)
+    assert gone.code == 3
+    assert gone.out == ""
+    assert "no longer exists" in gone.err
 
 
 @pytest.mark.slow
@@ -158,10 +152,7 @@ def test_a_dry_run_proves_the_gate_and_a_wrong_secret_is_found(make_cluster, las
     cluster = make_cluster(gate="true")
     limit_concurrency(cluster, 1000)
     others = [f"--skip={name}" for name in CHECKS if name not in ("function", "gate")]
-    settings = load_settings(cluster.stack.variables)
-    cluster.gate.stand_ins["lambda:InvokeFunction"] = lambda request: Response(
-        json.dumps(answer(cluster.cloud.as_function, settings, {}, 200))
-    )
+    answer_as_the_function(cluster)
 
     assert Report(lastcall, *others, *flags).checks["gate"]["status"] == "ok"
 

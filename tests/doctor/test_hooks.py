@@ -7,8 +7,9 @@ import yaml
 from lastcall.errors import DeniedError
 from lastcall.events import LAUNCHING, TERMINATING
 from lastcall_cli.aws import hooks as hooks_api
-from lastcall_cli.doctor.hook_fit import USUAL
+from lastcall_cli.doctor.groups import DEFAULT_HOOK
 from tests.doctor.reports import WITHOUT_ACCESS, Report
+from tests.doctor.support import hooks_of
 from tests.support import planes
 
 pytestmark = planes.MODEL
@@ -16,17 +17,9 @@ pytestmark = planes.MODEL
 INFRA = Path(__file__).parents[2] / "infra"
 
 
-def hooks_of(cluster, group):
-    reply = cluster.cloud.client("autoscaling").describe_lifecycle_hooks(AutoScalingGroupName=group)
-    return {
-        each["LifecycleHookName"]: (each["HeartbeatTimeout"], each["DefaultResult"])
-        for each in reply["LifecycleHooks"]
-    }
-
-
 def writes(cluster):
     changing = ("autoscaling:PutLifecycleHook", "autoscaling:DeleteLifecycleHook")
-    return [each for each in cluster.gate.calls if each.action in changing]
+    return [call for call in cluster.interceptor.calls if call.action in changing]
 
 
 def test_add_puts_the_hook_on_the_clusters_groups_only_and_is_safe_to_repeat(cluster, lastcall):
@@ -35,10 +28,11 @@ def test_add_puts_the_hook_on_the_clusters_groups_only_and_is_safe_to_repeat(clu
     cluster.add_group("foreign", hook_timeout=None, tags={"eks:cluster-name": "other"})
 
     first = lastcall("hooks", "add", stdin="y\n")
-    cluster.gate.calls.clear()
+    cluster.interceptor.calls.clear()
     again = lastcall("hooks", "add")
 
-    assert (first.code, again.code) == (0, 0)
+    assert first.code == 0
+    assert again.code == 0
     assert re.search(r"bare +add +- +timeout 30m", first.out)
     assert hooks_of(cluster, "bare") == {
         "backup": (300, "CONTINUE"),
@@ -51,16 +45,18 @@ def test_add_puts_the_hook_on_the_clusters_groups_only_and_is_safe_to_repeat(clu
 
 def test_nothing_changes_without_a_yes(cluster, lastcall):
     cluster.add_group("bare", hook_timeout=None)
-    cluster.gate.calls.clear()
+    cluster.interceptor.calls.clear()
 
     declined = lastcall("hooks", "add", stdin="n\n")
     unanswered = lastcall("hooks", "remove")
     dry = lastcall("hooks", "add", "--dry-run", "--yes", "-o", "json")
 
-    assert (declined.code, unanswered.code, dry.code) == (1, 3, 0)
+    assert declined.code == 1
+    assert unanswered.code == 3
+    assert dry.code == 0
     assert "bare" in declined.out
     assert "--yes" in unanswered.err
-    assert [(each["action"], each["applied"]) for each in dry.json["changes"]] == [
+    assert [(change["action"], change["applied"]) for change in dry.json["changes"]] == [
         ("add", False),
         ("none", False),
     ]
@@ -76,18 +72,18 @@ def test_add_fixes_only_hooks_that_do_not_fit(cluster, lastcall):
     lastcall("hooks", "add", "--yes")
 
     shown = ("state", "longest_hold_seconds", "ceiling_seconds")
-    assert {each["group"]: tuple(map(each.get, shown)) for each in listed} == {
+    assert {group["group"]: tuple(map(group.get, shown)) for group in listed} == {
         "short": ("unfit", 19_800, 19_800),
         "enough": ("ok", 21_600, 29_700),
         "long-hold": ("unfit", 29_700, 29_700),
         "workers": ("ok", 21_600, 171_000),
     }
-    timeouts = [hooks_of(cluster, each)["lastcall"][0] for each in ("short", "enough", "long-hold")]
+    timeouts = [hooks_of(cluster, name)["lastcall"][0] for name in ("short", "enough", "long-hold")]
     assert timeouts == [1800, 300, 1800]
 
     chosen = lastcall("hooks", "add", "enough", "--timeout", "1m", "--yes")
 
-    assert "will not fit" in chosen.err
+    assert "will be misconfigured" in chosen.err
     assert hooks_of(cluster, "enough")["lastcall"][0] == 60
     assert hooks_of(cluster, "short")["lastcall"][0] == 1800
 
@@ -105,7 +101,8 @@ def test_a_launch_hook_of_the_same_name_is_left_alone(cluster, lastcall):
     added = lastcall("hooks", "add", "odd", "--yes")
     removed = lastcall("hooks", "remove", "odd", "--yes")
 
-    assert (added.code, removed.code) == (1, 0)
+    assert added.code == 1
+    assert removed.code == 0
     assert "HookName" in added.err
     assert hooks_of(cluster, "odd") == {"lastcall": (90, "ABANDON")}
 
@@ -116,14 +113,16 @@ def test_one_denied_group_stops_no_other(cluster, lastcall, monkeypatch):
             raise DeniedError("autoscaling:PutLifecycleHook", "AccessDenied")
         hooks_api.put_hook(aws, group, *rest)
 
-    monkeypatch.setattr("lastcall_cli.commands.hooks.apply.put_hook", put_hook)
+    monkeypatch.setattr("lastcall_cli.commands.hooks.changes.put_hook", put_hook)
     for name in "ab":
         cluster.add_group(name, hook_timeout=None)
 
     result = lastcall("hooks", "add", "a", "b", "--yes", "-o", "json")
 
     denied, added = result.json["changes"]
-    assert (result.code, denied["applied"], added["applied"]) == (3, False, True)
+    assert result.code == 3
+    assert not denied["applied"]
+    assert added["applied"]
     assert "PutLifecycleHook" in denied["error"]
     assert "lastcall" in hooks_of(cluster, "b")
 
@@ -132,9 +131,13 @@ def test_a_cluster_with_no_tagged_group(cluster, lastcall):
     tag = {"ResourceId": "workers", "Key": "kubernetes.io/cluster/sandbox"}
     cluster.cloud.client("autoscaling").delete_tags(Tags=[tag])
 
-    listed, added, removed = (lastcall("hooks", each) for each in ("list", "add", "remove"))
+    listed = lastcall("hooks", "list")
+    added = lastcall("hooks", "add")
+    removed = lastcall("hooks", "remove")
 
-    assert (listed.code, added.code, removed.code) == (0, 3, 0)
+    assert listed.code == 0
+    assert added.code == 3
+    assert removed.code == 0
     assert tag["Key"] in listed.err
     assert tag["Key"] in added.err
     assert "lastcall" in hooks_of(cluster, "workers")
@@ -142,7 +145,7 @@ def test_a_cluster_with_no_tagged_group(cluster, lastcall):
 
 def test_bad_input_gets_one_line(cluster, lastcall):
     for arguments, code, words in (
-        (("hooks", "add", "wrokers"), 3, "no group 'wrokers'"),
+        (("hooks", "add", "wrokers"), 3, "no Auto Scaling group 'wrokers'"),
         (("hooks", "list", "--stack", "nope"), 3, "no stack 'nope'"),
         (("doctor", "--region", "eu-north-1"), 3, "eu-north-1"),
         (("hooks", "add", "--timeout", "3h"), 2, "30s to 2h"),
@@ -151,7 +154,8 @@ def test_bad_input_gets_one_line(cluster, lastcall):
     ):
         result = lastcall(*arguments)
 
-        assert (result.code, result.out) == (code, "")
+        assert result.code == code
+        assert result.out == ""
         assert words in result.err.splitlines()[-1]
 
 
@@ -159,7 +163,8 @@ def test_names_and_tags_stay_text(cluster, lastcall):
     tags = {"eks:cluster-name": "sandbox", "lastcall/max-hold": "\u009b2J"}
     cluster.add_group("[red]a b", hook_timeout=None, tags=tags)
 
-    listed, examined = lastcall("hooks", "list"), lastcall("doctor", "--local")
+    listed = lastcall("hooks", "list")
+    examined = lastcall("doctor", "--local")
 
     assert "[red]a b" in listed.out
     assert "lastcall hooks add '[red]a b'" in examined.out
@@ -173,8 +178,8 @@ def test_snippets_make_the_same_hook_as_the_command(file):
     def value(name):
         return re.search(rf'^ *{name} *[:=] "?([^"\n]+)', text, re.IGNORECASE | re.MULTILINE)[1]
 
-    assert int(value("heartbeat_?timeout")) == USUAL.heartbeat_timeout
-    assert value("default_?result") == USUAL.default_result
+    assert int(value("heartbeat_?timeout")) == DEFAULT_HOOK.heartbeat_timeout
+    assert value("default_?result") == DEFAULT_HOOK.default_result
     assert value("lifecycle_?transition") == TERMINATING
 
 

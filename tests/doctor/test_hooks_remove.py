@@ -5,9 +5,9 @@ import pytest
 from lastcall.aws.autoscaling import AutoScaling
 from lastcall.errors import ThrottledError
 from lastcall.events import LAUNCHING
-from lastcall_cli.commands.hooks import apply
+from lastcall_cli.commands.hooks import changes
 from lastcall_sandbox.aws.account import ACCOUNT
-from tests.doctor.test_hooks import hooks_of
+from tests.doctor.support import hooks_of
 from tests.support import planes
 
 pytestmark = planes.MODEL
@@ -21,9 +21,10 @@ def launching(cluster, monkeypatch):
         now = staticmethod(cluster.clock.now)
         sleep = staticmethod(cluster.run_for)
 
-    monkeypatch.setattr("lastcall_cli.commands.hooks.apply.Clock", SandboxTime)
+    monkeypatch.setattr("lastcall_cli.commands.hooks.changes.Clock", SandboxTime)
     cluster.cloud.client("events").disable_rule(Name="lastcall-TickRule")
-    cluster.lose_events, cluster.groups.launch_time = True, 5
+    cluster.lose_events = True
+    cluster.groups.launch_time = 5
     cluster.add_launch_hook()
     return cluster
 
@@ -41,7 +42,8 @@ def test_the_sandbox_abandons_the_launches_of_a_deleted_hook_as_aws_does(launchi
         AutoScalingGroupName="workers", LifecycleHookName="lastcall-launch"
     )
 
-    assert (instance.actions[0].result, bool(instance.leaving_at)) == ("ABANDON", True)
+    assert instance.actions[0].result == "ABANDON"
+    assert instance.leaving_at
 
 
 @pytest.mark.parametrize("how", [(), ("--launch",), ("--force",), ("--name", "lastcall-launch")])
@@ -51,7 +53,8 @@ def test_waiting_launches_are_named_and_go_into_service(launching, lastcall, how
     result = lastcall("hooks", "remove", "workers", *how, stdin="y\n")
 
     assert result.err.index(instance.id) < result.err.index("[y/N]")
-    assert (result.code, instance.state.lifecycle_state) == (0, "InService")
+    assert result.code == 0
+    assert instance.state.lifecycle_state == "InService"
     assert "lastcall-launch" not in hooks_of(launching, "workers")
 
 
@@ -61,7 +64,8 @@ def test_a_launch_into_a_warm_pool_is_completed_too(launching, lastcall):
     launching.groups.move_to_pool(instance)
 
     assert lastcall("hooks", "remove", "--launch", "--yes").code == 0
-    assert (instance.actions[0].result, instance.actions[0].closed_by) == ("CONTINUE", "api")
+    assert instance.actions[0].result == "CONTINUE"
+    assert instance.actions[0].closed_by == "api"
 
 
 def test_an_instance_that_is_about_to_wait_is_waited_for(launching, lastcall):
@@ -74,13 +78,14 @@ def test_an_instance_that_is_about_to_wait_is_waited_for(launching, lastcall):
 
 
 def test_the_hook_stays_if_an_instance_keeps_being_about_to_wait(launching, lastcall, monkeypatch):
-    monkeypatch.setattr(apply, "_LAUNCHES_TAKE", 3)
+    monkeypatch.setattr(changes, "_LAUNCH_TIME_LIMIT", 3)
     launching.groups.launch_time = 3600
     instance = launching.groups.launch("workers")
 
     result = lastcall("hooks", "remove", "--launch", "--yes", "-o", "json")
 
-    assert (result.code, result.json["changes"][0]["action"]) == (1, "refused")
+    assert result.code == 1
+    assert result.json["changes"][0]["action"] == "refused"
     assert instance.id in result.err
     assert "lastcall-launch" in hooks_of(launching, "workers")
 
@@ -115,7 +120,9 @@ def test_a_held_node_keeps_its_hook_unless_forced_and_only_ours_goes(make_cluste
     refused = lastcall("hooks", "remove", "--yes")
     declined = lastcall("hooks", "remove", "--force", stdin="n\n")
 
-    assert (refused.code, declined.code, cluster.is_held()) == (1, 1, True)
+    assert refused.code == 1
+    assert declined.code == 1
+    assert cluster.is_held()
     assert cluster.leaving.id in refused.err
     assert declined.err.index(cluster.leaving.id) < declined.err.index("[y/N]")
 
@@ -135,9 +142,10 @@ def test_a_scale_in_that_begins_after_the_plan_keeps_the_hook(
     def answer_late(question, yes):
         cluster.groups.terminate(cluster.leaving)
 
-    monkeypatch.setattr("lastcall_cli.commands.hooks.apply.confirm", answer_late)
+    monkeypatch.setattr("lastcall_cli.commands.hooks.changes.confirm", answer_late)
 
-    assert (lastcall("hooks", "remove", *flags).code, cluster.is_held()) == (code, True)
+    assert lastcall("hooks", "remove", *flags).code == code
+    assert cluster.is_held()
 
 
 def test_a_hook_is_removed_by_name_with_no_installation_but_not_in_another_account(
@@ -147,9 +155,12 @@ def test_a_hook_is_removed_by_name_with_no_installation_but_not_in_another_accou
     remove = ("hooks", "remove", "--yes", "--name", "lastcall")
 
     elsewhere = lastcall(*remove, "workers", "--account", "999999999999")
-    misspelt, no_group = lastcall(*remove, "wrokers"), lastcall(*remove)
+    misspelt = lastcall(*remove, "wrokers")
+    no_group = lastcall(*remove)
 
-    assert (elsewhere.code, misspelt.code, no_group.code) == (3, 3, 2)
+    assert elsewhere.code == 3
+    assert misspelt.code == 3
+    assert no_group.code == 2
     assert list(hooks_of(cluster, "workers")) == ["lastcall"]
     assert lastcall(*remove, "workers", "--account", ACCOUNT).code == 0
     assert hooks_of(cluster, "workers") == {}

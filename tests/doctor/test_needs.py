@@ -6,16 +6,21 @@ from pathlib import Path
 import pytest
 import yaml
 
-from lastcall.probes.needs import IAM_ACTIONS, RBAC_VERBS, RbacVerb
+from lastcall.aws.iam_probes import actions_without_probe
+from lastcall.kube.access_reviews import Permission
+from lastcall.probes.cluster_access import PERMISSIONS
 from lastcall.settings import load_settings
-from lastcall_cli.doctor.checks import CHECKS
+from lastcall_cli.commands.doctor.run import CHECKS
+from tests.doctor.support import probed_actions
 
 ROOT = Path(__file__).parents[2]
 
 
 def test_doctor_checks_exactly_the_verbs_of_the_rbac_file():
     granted = {
-        RbacVerb(verb, resource, group, role["metadata"].get("namespace", ""), name)
+        Permission(
+            verb, f"{resource}.{group}".rstrip("."), role["metadata"].get("namespace", ""), name
+        )
         for role in yaml.safe_load_all((ROOT / "infra/rbac.yaml").read_text())
         for rule in role.get("rules", [])
         for group in rule["apiGroups"]
@@ -24,16 +29,16 @@ def test_doctor_checks_exactly_the_verbs_of_the_rbac_file():
         for name in rule.get("resourceNames", [""])
     }
 
-    of_the_last_release = RbacVerb("list", "securitygrouppolicies", "vpcresources.k8s.aws")
-    assert {*RBAC_VERBS, of_the_last_release} == granted
+    of_the_last_release = Permission("list", "securitygrouppolicies.vpcresources.k8s.aws")
+    assert {*PERMISSIONS, of_the_last_release} == granted
 
 
 @pytest.mark.parametrize("settings", [{}, {"watch_only": "true"}])
 def test_doctor_checks_exactly_the_actions_of_the_role(make_cluster, settings):
-    stack = make_cluster(**settings).stack
-    deployed = load_settings(stack.variables)
+    cluster = make_cluster(**settings)
+    untested = actions_without_probe(load_settings(cluster.stack.variables))
 
-    assert {each.name for each in IAM_ACTIONS if each.needed(deployed)} == stack.role.granted
+    assert probed_actions(cluster) | set(untested) == cluster.stack.role.granted
 
 
 def test_the_page_lists_every_check():
@@ -47,12 +52,14 @@ def test_a_tick_does_not_import_doctor(cluster):
     script = (
         "import sys; from lastcall.app import handler; "
         "handler({'source': 'aws.events', 'detail-type': 'Scheduled Event', 'detail': {}}); "
-        "print([name for name in sys.modules if name.startswith('lastcall') and 'doctor' in name])"
+        "print([name for name in sys.modules if name.startswith('lastcall') and 'probes' in name])"
     )
     env = cluster.rig.variables() | cluster.stack.variables
-    cluster.gate.calls.clear()
+    cluster.interceptor.calls.clear()
 
     ran = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, check=True)
 
-    assert "autoscaling:DescribeAutoScalingGroups" in {each.action for each in cluster.gate.calls}
+    assert "autoscaling:DescribeAutoScalingGroups" in {
+        call.action for call in cluster.interceptor.calls
+    }
     assert ran.stdout.splitlines()[-1] == b"[]"

@@ -12,5 +12,6 @@ def test_a_plain_sandbox_is_healthy():
         [*lastcall, "sandbox", "run", "--", *lastcall, "doctor"], capture_output=True, text=True
     )
 
-    assert (ran.returncode, ran.stdout.splitlines()[-2:-1]) == (0, ["Found no problem."]), ran
+    assert ran.returncode == 0, ran
+    assert ran.stdout.splitlines()[-2:-1] == ["Found no problem."], ran
     assert "Traceback" not in ran.stderr

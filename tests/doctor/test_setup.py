@@ -4,13 +4,9 @@ import json
 import time
 
 import pytest
-from werkzeug import Response
 
-from lastcall.probes.in_function import answer
-from lastcall.settings import load_settings
 from lastcall_sandbox.aws.iam import Role
-from tests.doctor.test_gate import limit_concurrency
-from tests.doctor.test_hooks import hooks_of
+from tests.doctor.support import answer_as_the_function, hooks_of, limit_concurrency
 from tests.support import planes
 
 BINDING = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/lastcall"
@@ -29,13 +25,6 @@ def deployed(make_cluster, monkeypatch):
     )
     cluster.tick()
     return cluster
-
-
-def answer_as_the_function(cluster):
-    settings = load_settings(cluster.stack.variables)
-    cluster.gate.stand_ins["lambda:InvokeFunction"] = lambda request: Response(
-        json.dumps(answer(cluster.cloud.as_function, settings, {}, 200))
-    )
 
 
 def test_it_applies_the_manifests_proves_the_gate_and_adds_the_hook(deployed, lastcall):
@@ -78,11 +67,11 @@ def role_of(cluster, lastcall, whom):
 def test_the_operators_policy_allows_each_call_of_a_days_work(cluster, lastcall):
     cluster.apps.pod("session", on=cluster.node)
     cluster.add_balancer("web", "alb", delay="5s")
-    cluster.gate.calls.clear()
+    cluster.interceptor.calls.clear()
 
     for command in ("plan NODE", "drain NODE --yes", "status", "history", "hooks list"):
         assert lastcall(*command.replace("NODE", cluster.node).split()).code in (0, 1), command
-    by_user = [call for call in cluster.gate.calls if not call.has_role]
+    by_user = [call for call in cluster.interceptor.calls if not call.has_role]
 
     operator = role_of(cluster, lastcall, "operator")
     assert len({call.action for call in by_user}) > 8

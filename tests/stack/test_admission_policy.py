@@ -16,7 +16,7 @@ THEIR_TAINT = {"key": "dedicated", "effect": "NoSchedule"}
 
 @pytest.fixture
 def patch(cluster):
-    """Patches as the function. Returns why that was refused, or None."""
+    """A function that patches with lastcall's role, and returns the refusal, or None."""
     plane = cluster.rig.control_plane
     kube = Kube.at(plane.url, plane.ca_file.read_text())
     kube.use_token(eks.make_token(cluster.cloud.as_function, cluster.name))

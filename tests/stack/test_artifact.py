@@ -44,7 +44,7 @@ def test_every_import_comes_from_the_package_and_needs_no_compiling(artifact):
 
 
 def test_the_package_runs_on_both_architectures_and_holds_no_tooling(artifact):
-    extensions = " ".join(each.name for each in artifact.package.glob("pydantic_core/*.so"))
+    extensions = " ".join(file.name for file in artifact.package.glob("pydantic_core/*.so"))
     assert "aarch64" in extensions
     assert "x86_64" in extensions
     for name in ("lastcall_sandbox", "lastcall_cli", "moto", "typer", "rich"):

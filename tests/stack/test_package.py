@@ -29,9 +29,8 @@ def test_every_part_gives_the_same_version(lastcall):
 
 def test_the_package_keeps_the_data_of_each_service_that_the_function_may_call(make_cluster):
     role = make_cluster(outcome_topic_arn="arn:aws:sns:eu-west-1:123456789012:t").stack.role
-    allowed = set(
-        re.findall(r"'([a-z0-9]+):[A-Z]\w+'", str([one["Action"] for one in role.statements]))
-    )
+    actions = [statement["Action"] for statement in role.statements]
+    allowed = set(re.findall(r"'([a-z0-9]+):[A-Z]\w+'", str(actions)))
     assert (allowed - {"logs", "elasticloadbalancing"}) | {"elb", "elbv2", "sts"} == set(
         packaging.SERVICES
     )
@@ -60,7 +59,8 @@ def test_lambdas_python_is_found_past_a_shim_or_not_at_all(tmp_path, monkeypatch
 
 def test_a_file_that_cannot_be_written_is_one_line(lastcall, tmp_path):
     result = lastcall("package", "--output", str(tmp_path / "missing/lastcall.zip"))
-    assert (result.code, "cannot be written: No such file" in result.err) == (3, True)
+    assert result.code == 3
+    assert "cannot be written: No such file" in result.err
 
 
 @pytest.mark.artifact
@@ -72,14 +72,16 @@ def test_two_builds_give_the_same_small_zip_and_doctor_runs_in_it(make_cluster, 
         subprocess.run(command, env=os.environ | variables, check=True)
         return (tmp_path / name).read_bytes()
 
-    first, second = build("first.zip"), build("second.zip", PATH=os.defpath, TZ="Asia/Tokyo")
+    first = build("first.zip")
+    second = build("second.zip", PATH=os.defpath, TZ="Asia/Tokyo")
     zipfile.ZipFile(tmp_path / "first.zip").extractall(tmp_path / "code")
     runnable(tmp_path / "code").deploy(make_cluster(fast=False))
     report = lastcall("doctor", "-o", "json")
 
     assert first == second
     assert len(first) < 30e6
-    assert (report.code, report.json["version"]) == (0, VERSION)
+    assert report.code == 0
+    assert report.json["version"] == VERSION
 
 
 @pytest.mark.artifact

@@ -8,8 +8,8 @@ import yaml
 
 from lastcall.kube import policies
 from lastcall.kube.client import Kube
-from lastcall.probes.needs import RBAC_VERBS
-from lastcall_sandbox.aws.gate import Call
+from lastcall.probes.cluster_access import PERMISSIONS
+from lastcall_sandbox.aws.interceptor import Call
 from tests.gate.support import managed_node
 from tests.support import planes
 from tests.support.events import FIELDS, bridged
@@ -37,7 +37,7 @@ TOPIC = "arn:aws:sns:eu-west-1:123456789012:drains"
 
 
 def rbac_of(method, url):
-    """None for discovery, which anyone may read."""
+    """Returns a request's RBAC verb, resource and API group, or None for a discovery request."""
     parts = url.strip("/").split("/")
     if len(parts) <= (2 if parts[0] == "api" else 3):
         return None
@@ -51,7 +51,9 @@ def test_one_of_everything_uses_every_permission_and_needs_no_other(make_cluster
     cluster = make_cluster(max_hold="90s", outcome_topic_arn=TOPIC, nlb_min_drain="20s")
     cluster.cloud.client("sns").create_topic(Name="drains")
     cluster.cloud.client("autoscaling").put_warm_pool(AutoScalingGroupName="workers")
-    apps, on, members = cluster.apps, cluster.node, [cluster.leaving, cluster.staying]
+    apps = cluster.apps
+    on = cluster.node
+    members = [cluster.leaving, cluster.staying]
     apps.service(apps.deployment("edge", 2), local=True)
     apps.pod("session", on=on)
     apps.statefulset("db", on=on)
@@ -63,7 +65,8 @@ def test_one_of_everything_uses_every_permission_and_needs_no_other(make_cluster
     cluster.balancers.create("emptied", "nlb", 80, 0, {})
     cluster.cluster.autoscaler.taint(on)
     never_joined = cluster.groups.add("workers")
-    used, request = set(), Kube.request
+    used = set()
+    request = Kube.request
     monkeypatch.setattr(
         Kube, "request", lambda *a, **k: used.add(rbac_of(*a[1:3])) or request(*a, **k)
     )
@@ -75,23 +78,27 @@ def test_one_of_everything_uses_every_permission_and_needs_no_other(make_cluster
     assert cluster.scale_in(never_joined).outcome == "no-node"
 
     granted = cluster.stack.role.granted
-    called = {call.action for call in cluster.gate.by_function()}
+    called = {call.action for call in cluster.interceptor.by_function()}
     assert called | MADE_BY_LAMBDA | NEEDED_BY_BALANCERS | FOR_THE_GATE == granted
-    # Another test holds RBAC_VERBS to infra/rbac.yaml.
-    allowed = {(each.verb, each.resource, each.group) for each in RBAC_VERBS}
-    allowed -= FOR_THE_GATES_DRAINS
-    assert used - {None} - FOR_THE_GATES_DRAINS == {
-        one for one in allowed if one[2] not in NOT_INSTALLED
-    }
+    # Another test holds PERMISSIONS to infra/rbac.yaml.
+    allowed = set()
+    for permission in PERMISSIONS:
+        resource, _, group = permission.resource.partition(".")
+        if group not in NOT_INSTALLED:
+            allowed.add((permission.verb, resource, group))
+    assert used - {None} - FOR_THE_GATES_DRAINS == allowed - FOR_THE_GATES_DRAINS
     assert cluster.metric("Errors") == 0
 
 
 def test_the_gate_uses_each_of_its_rights_and_can_change_nothing(make_cluster, monkeypatch):
     cluster = make_cluster(gate="true")
-    owned, not_yet = cluster.add_karpenter_node(), cluster.add_karpenter_node()
+    owned = cluster.add_karpenter_node()
+    not_yet = cluster.add_karpenter_node()
     cluster.apps.deployment("app", on=owned.node, start="30s")
     cluster.patch_node({"metadata": {"ownerReferences": None}}, not_yet)
-    by_gate, by_function, request = set(), set(), Kube.request
+    by_gate = set()
+    by_function = set()
+    request = Kube.request
 
     def noting(*arguments, **options):
         is_gate = threading.current_thread().name.startswith("gate")
@@ -109,7 +116,7 @@ def test_the_gate_uses_each_of_its_rights_and_can_change_nothing(make_cluster, m
     cluster.run(lambda: cluster.record(managed))
 
     granted = cluster.stack.gate_function.role.granted
-    called = {call.action for call in cluster.gate.calls if call.by_gate}
+    called = {call.action for call in cluster.interceptor.calls if call.by_gate}
     assert called | {"logs:CreateLogStream", "logs:PutLogEvents"} == granted
     role = next(yaml.safe_load_all((Path(__file__).parents[2] / "infra/gate.yaml").read_text()))
     assert by_gate == {
@@ -121,7 +128,7 @@ def test_the_gate_uses_each_of_its_rights_and_can_change_nothing(make_cluster, m
     }
     assert {verb for verb, _, _ in by_gate} == {"get", "list"}
     assert by_function >= FOR_THE_GATES_DRAINS
-    assert {call.action for call in cluster.gate.by_function()} >= FOR_THE_GATE
+    assert {call.action for call in cluster.interceptor.by_function()} >= FOR_THE_GATE
 
 
 def test_the_role_cannot_complete_another_clusters_actions(cluster):

@@ -1,14 +1,9 @@
-"""STS: who the caller is."""
+"""Asks AWS STS who the caller is."""
 
-from typing import TYPE_CHECKING
-
-from lastcall.aws.session import Aws, calling
-
-if TYPE_CHECKING:
-    from mypy_boto3_sts import STSClient
+from lastcall.aws.session import Aws
+from lastcall_cli.aws.calls import call
 
 
 def caller_arn(aws: Aws) -> str:
-    client: STSClient = aws.client("sts")
-    with calling("sts:GetCallerIdentity"):
-        return client.get_caller_identity()["Arn"]
+    """Returns the ARN of the IAM user or role whose credentials the command uses."""
+    return str(call(aws, "sts:GetCallerIdentity")["Arn"])

@@ -1,18 +1,19 @@
-"""Finds lastcall's installations, whatever deployed them.
+"""Finds lastcall's installations in a region, whether CloudFormation or Terraform deployed them.
 
-It never lists functions, since that right shows the variables of every one in the region.
+The search goes through SQS triggers and CloudFormation stacks. It never lists Lambda functions,
+because that permission shows the environment variables of every function in the region.
 """
 
 import hashlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from operator import attrgetter
 
 from lastcall.aws.session import Aws
 from lastcall.errors import DeniedError, LastcallError
-from lastcall.settings import Settings, load_settings, parameter, variable
-from lastcall_cli.aws.functions import fifo_consumers, read_function
+from lastcall.settings import load_settings
+from lastcall_cli.aws.stack_resources import Reply, read_function, triggers, variables_of
 from lastcall_cli.aws.stacks import DeployedStack, list_stacks, read_stack
 
 HANDLER = "lastcall.app.handler"
@@ -20,104 +21,108 @@ HANDLER = "lastcall.app.handler"
 
 @dataclass(frozen=True)
 class Installation:
-    """Its settings are read apart, so that bad ones in one installation hide no other."""
+    """One deployment of lastcall, which serves one cluster.
+
+    Its settings are read only on request, so that one installation with invalid settings does not
+    make the search for the others fail.
+    """
 
     cluster: str
-    name: str
+    name: str  # The stack's, or else the function's.
     read: Callable[[], DeployedStack]
 
 
 @dataclass
 class Search:
-    """Looks in each place that the caller may read. A denial is never taken for "not there"."""
+    """Searches for lastcall's installations with whichever AWS permissions the caller has.
+
+    A denied call is recorded in `denials`, and is never taken to mean "not installed".
+    """
 
     aws: Aws
     denials: list[DeniedError] = field(default_factory=list)
     _by_function: dict[str, Installation] = field(default_factory=dict)
 
     def all(self) -> list[Installation]:
-        """The installations, by cluster. If `denials` has any afterwards, there may be more."""
-        self._look(self._triggers)
-        self._look(self._stacks)
-        if self.denials and not self._by_function:
+        """Returns the installations, sorted by cluster. If a call was denied, there may be more."""
+        self._try(self._search_triggers)
+        installations = self._try(self._search_stacks)
+        if self.denials and not installations:
             raise self.denials[0]
-        return self._found()
+        return installations
 
     def for_cluster(self, cluster: str) -> Installation | None:
-        for place in (self._triggers, partial(self._function, _usual_name(cluster)), self._stacks):
-            self._look(place)
-            if found := find_installation(self._found(), cluster):
-                return found
+        """Returns a cluster's installation, or None if it is certain that there is none."""
+        by_name = partial(self._add_function, _terraform_name(cluster))
+        for search in (self._search_triggers, by_name, self._search_stacks):
+            if installation := find_installation(self._try(search), cluster):
+                return installation
         if self.denials:
             raise self.denials[0]
         return None
 
-    def _found(self) -> list[Installation]:
-        return sorted(self._by_function.values(), key=lambda found: (found.cluster, found.name))
-
-    def _look(self, place: Callable[[], None]) -> None:
+    def _try(self, search: Callable[[], None]) -> list[Installation]:
+        """Runs one kind of search, and returns all installations that are known so far."""
         try:
-            place()
+            search()
         except DeniedError as denial:
             self.denials.append(denial)
+        return sorted(self._by_function.values(), key=attrgetter("cluster", "name"))
 
-    def _triggers(self) -> None:
-        for function, queue in fifo_consumers(self.aws):
+    def _search_triggers(self) -> None:
+        for trigger in triggers(self.aws):
+            source = trigger.get("EventSourceArn", "")
+            if not source.endswith(".fifo"):
+                continue
+            function = trigger["FunctionArn"].split(":")[6]
             try:
-                self._function(function)
+                self._add_function(function)
             except DeniedError as denial:
-                # The Terraform module gives both one name. Any other is a stack's, or not ours.
-                if queue == f"{function}.fifo":
+                # The Terraform module names the queue after the function. Any other function
+                # either is not lastcall's, or will be found through its stack.
+                if source.endswith(f":{function}.fifo"):
                     self.denials.append(denial)
 
-    def _function(self, name: str) -> None:
+    def _add_function(self, name: str) -> None:
         function = read_function(self.aws, name)
-        if function is not None and function.get("Handler") == HANDLER:
-            self._by_function[name] = _installation(function)
+        if function and function.get("Handler") == HANDLER:
+            variables = function.get("Environment", {}).get("Variables", {})
+            cluster = variables.get("LASTCALL_CLUSTER_NAME", f"unknown ({name})")
+            self._by_function[name] = Installation(cluster, name, partial(_as_stack, function))
 
-    def _stacks(self) -> None:
+    def _search_stacks(self) -> None:
         for cluster, name, function in list_stacks(self.aws):
-            found = Installation(cluster, name, partial(read_stack, self.aws, name))
-            self._by_function.setdefault(function, found)
-
-
-def _usual_name(cluster: str) -> str:
-    """The name that infra/terraform/main.tf gives the function by default."""
-    digest = hashlib.sha1(cluster.encode(errors="replace"), usedforsecurity=False).hexdigest()
-    return f"lastcall-{cluster if len(cluster) <= 32 else f'{cluster[:23]}-{digest[:8]}'}"
+            self._by_function.setdefault(
+                function, Installation(cluster, name, partial(read_stack, self.aws, name))
+            )
 
 
 def find_installation(among: Iterable[Installation], cluster: str) -> Installation | None:
-    found = [installation for installation in among if installation.cluster == cluster]
-    if len(found) > 1:
+    """Returns the installation that serves a cluster, or None. Raises if there are several."""
+    serving = [installation for installation in among if installation.cluster == cluster]
+    if len(serving) > 1:
         raise LastcallError(
-            f"Cluster {cluster} has more than one installation, and they would fight over its "
-            f"nodes: {', '.join(other.name for other in found)}. "
-            "Remove one, or name one with --stack."
+            f"lastcall is installed more than once for cluster {cluster}, and the installations "
+            f"would fight over its nodes: {', '.join(other.name for other in serving)}. "
+            "Remove all but one, or choose one with --stack."
         )
-    return next(iter(found), None)
+    return serving[0] if serving else None
 
 
-def _installation(function: Mapping[str, Any]) -> Installation:
-    name, environment = function["FunctionName"], function.get("Environment", {})
-    variables = environment.get("Variables", {})
+def _terraform_name(cluster: str) -> str:
+    """Returns the name that infra/terraform/main.tf gives a cluster's function by default."""
+    digest = hashlib.sha1(cluster.encode(errors="replace"), usedforsecurity=False).hexdigest()
+    return f"lastcall-{cluster}" if len(cluster) <= 32 else f"lastcall-{cluster[:23]}-{digest[:8]}"
 
-    def read() -> DeployedStack:
-        if "Error" in environment:
-            cause = environment["Error"].get("Message", "").rstrip(".")
-            raise LastcallError(f"The settings of function {name} cannot be read: {cause}.")
-        settings = load_settings(variables)
-        outputs = {
-            "FunctionName": name,
-            "QueueUrl": settings.queue_url,
-            "TableName": settings.table_name,
-            "GateFunctionName": variables.get(variable("gate_function"), ""),
-            "RoleArn": function["Role"],
-            "LogGroupName": function.get("LoggingConfig", {}).get(
-                "LogGroup", f"/aws/lambda/{name}"
-            ),
-        }
-        given = {parameter(key): variables.get(variable(key), "") for key in Settings.model_fields}
-        return DeployedStack(name, settings, given, outputs, is_stack=False)
 
-    return Installation(variables.get(variable("cluster_name"), f"unknown ({name})"), name, read)
+def _as_stack(function: Reply) -> DeployedStack:
+    """Derives an installation's settings and outputs from its Lambda function's configuration."""
+    name = function["FunctionName"]
+    variables = variables_of(function)
+    outputs = {
+        "FunctionName": name,
+        "GateFunctionName": variables.get("LASTCALL_GATE_FUNCTION", ""),
+        "RoleArn": function["Role"],
+        "LogGroupName": function.get("LoggingConfig", {}).get("LogGroup", f"/aws/lambda/{name}"),
+    }
+    return DeployedStack(name, load_settings(variables), outputs, is_stack=False)

@@ -1,82 +1,72 @@
-"""CloudFormation: the deployed stack, from which commands take their settings."""
+"""Reads lastcall's CloudFormation stack, from which the commands take their settings."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
 
-from lastcall.aws.session import Aws, calling
+from lastcall.aws.session import Aws
 from lastcall.errors import ApiError, LastcallError
 from lastcall.settings import Settings, load_settings, parameter, variable
+from lastcall_cli.aws.calls import list_all
+from lastcall_cli.aws.stack_resources import Reply
 
-if TYPE_CHECKING:
-    from mypy_boto3_cloudformation import CloudFormationClient
-
-
-_OUTPUTS = {"QueueUrl", "TableName", "FunctionName"}
+_OUTPUTS = {"QueueUrl", "TableName", "FunctionName"}  # Every finished lastcall stack has these.
 
 
 class NoStackError(LastcallError):
-    """CloudFormation knows no stack of that name."""
+    """CloudFormation has no stack of the given name."""
 
 
 @dataclass(frozen=True)
 class DeployedStack:
+    """The settings of one lastcall installation, and the names of its resources."""
+
     name: str
     settings: Settings
-    parameters: dict[str, str]
     outputs: dict[str, str]
-    is_stack: bool = True  # False: it was found by its function, whose name it has.
+    is_stack: bool = True  # If False, it was found by its function, and has that function's name.
 
 
 def read_stack(aws: Aws, name: str) -> DeployedStack:
-    stack = _describe(aws, name)
+    """Reads lastcall's settings from a CloudFormation stack's parameters and outputs."""
+    stack = describe_stack(aws, name)
     if stack is None:
         raise NoStackError(
             f"There is no stack {name!r} in {aws.session.region_name}. "
-            "Name yours with --stack, and check --region and --profile."
+            "Name lastcall's CloudFormation stack with --stack, and check --region and --profile."
         )
-    parameters, outputs = _values(stack, "Parameter"), _values(stack, "Output")
+    outputs = _values(stack, "Output")
     if not outputs.keys() >= _OUTPUTS:
         raise LastcallError(
             f"Stack {name!r} ({stack['StackStatus']}) is not a finished lastcall stack. "
-            "Wait for its deploy, or name another with --stack."
+            "Wait until its deploy has finished, or name another stack with --stack."
         )
-    values = parameters | outputs
-    variables = {
-        variable(field): values.get(parameter(field), "") for field in Settings.model_fields
-    }
-    return DeployedStack(name, load_settings(variables), parameters, outputs)
+    values = _values(stack, "Parameter") | outputs
+    variables = {variable(key): values.get(parameter(key), "") for key in Settings.model_fields}
+    return DeployedStack(name, load_settings(variables), outputs)
 
 
-def stack_status(aws: Aws, name: str) -> str | None:
-    stack = _describe(aws, name)
-    return None if stack is None else str(stack["StackStatus"])
+def list_stacks(aws: Aws) -> Iterator[tuple[str, str, str]]:
+    """Yields the names of the cluster, the stack and the function, for each lastcall stack."""
+    for stack in list_all(aws, "cloudformation:DescribeStacks", "Stacks"):
+        parameters = _values(stack, "Parameter")
+        outputs = _values(stack, "Output")
+        if parameters.keys() >= {"ClusterName", "HookName"} and outputs.keys() >= _OUTPUTS:
+            yield parameters["ClusterName"], stack["StackName"], outputs["FunctionName"]
 
 
-def list_stacks(aws: Aws) -> list[tuple[str, str, str]]:
-    """The cluster, the name and the function of each stack that is lastcall's."""
-    client: CloudFormationClient = aws.client("cloudformation")
-    with calling("cloudformation:DescribeStacks"):
-        pages = client.get_paginator("describe_stacks").paginate()
-        stacks = [stack for page in pages for stack in page["Stacks"]]
-    return [
-        (parameters["ClusterName"], stack["StackName"], outputs["FunctionName"])
-        for stack in stacks
-        if {"ClusterName", "HookName"} <= (parameters := _values(stack, "Parameter")).keys()
-        and (outputs := _values(stack, "Output")).keys() >= _OUTPUTS
-    ]
-
-
-def _describe(aws: Aws, name: str) -> Mapping[str, Any] | None:
+def describe_stack(aws: Aws, name: str) -> Reply | None:
+    """Returns CloudFormation's description of a stack, or None if there is no such stack."""
     try:
-        with calling("cloudformation:DescribeStacks"):
-            client: CloudFormationClient = aws.client("cloudformation")
-            return client.describe_stacks(StackName=name)["Stacks"][0]
+        stacks: list[Reply] = list_all(
+            aws, "cloudformation:DescribeStacks", "Stacks", StackName=name
+        )
     except ApiError as error:
         if error.code != "ValidationError":
             raise
         return None
+    return stacks[0]
 
 
-def _values(stack: Mapping[str, Any], kind: str) -> dict[str, str]:
+def _values(stack: Reply, kind: str) -> dict[str, str]:
+    """Returns a stack's parameters or outputs as a dict. `kind` is "Parameter" or "Output"."""
     return {pair[f"{kind}Key"]: pair.get(f"{kind}Value", "") for pair in stack.get(f"{kind}s", [])}

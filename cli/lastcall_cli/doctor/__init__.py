@@ -1,1 +1,1 @@
-"""The checks of `lastcall doctor`. None of them changes anything."""
+"""The configuration checks of `lastcall doctor`. None of them changes anything."""

@@ -1,98 +1,110 @@
-"""Reads a cluster that has no lastcall yet, and works out the parameters that it needs."""
+"""Examines a cluster that has no lastcall yet, and works out the parameters to deploy it with."""
 
 import shlex
 from dataclasses import dataclass, field
+from itertools import chain
 
-from lastcall.aws import eks
-from lastcall.probes.findings import Check, CheckOutput, error, some, warning
-from lastcall.probes.gate_state import GateState
+from lastcall.aws.eks import ClusterAddress
+from lastcall.probes.cluster_access import GateState
+from lastcall.probes.findings import CheckOutput, Finding, error, first_few, warning
 from lastcall_cli.aws import network
 from lastcall_cli.aws.installations import Search
-from lastcall_cli.aws.stacks import stack_status
-from lastcall_cli.doctor import controllers, gate, groups
+from lastcall_cli.aws.stacks import describe_stack
+from lastcall_cli.doctor import cluster, groups, installation
 from lastcall_cli.doctor.facts import ClusterFacts
 
-_SERVICES = ("autoscaling", "dynamodb", "ec2", "eks", "elasticloadbalancing", "events", "sqs")
+_SERVICES = {"autoscaling", "dynamodb", "ec2", "eks", "elasticloadbalancing", "events", "sqs"}
 _CANNOT_BE_UPDATED = ("ROLLBACK_COMPLETE", "ROLLBACK_FAILED", "CREATE_FAILED", "DELETE_FAILED")
 
 
-@dataclass
-class Survey:
-    seen: ClusterFacts
+@dataclass(kw_only=True)
+class Survey(ClusterFacts):
+    """The checks of `doctor --before-install`. Running them fills in the stack's `parameters`."""
+
     stack_name: str
-    address: eks.ClusterAddress
+    address: ClusterAddress
     parameters: dict[str, str | bool | list[str]] = field(default_factory=dict)
 
-    def checks(self) -> dict[str, Check]:
-        """To be run in this order. They fill in `parameters`."""
-        self.parameters["ClusterName"] = self.seen.settings.cluster_name
+    def checks(self) -> dict[str, CheckOutput]:
+        """Returns the checks by name. Run them in order, because later ones use earlier results."""
+        self.parameters["ClusterName"] = self.cluster
         return {
-            "stack": self._stack,
-            "access-entry": self._access_entry,
-            "endpoint": self._endpoint,
-            "gate": self._gate,
-            "groups": self._groups,
-            "group-tags": lambda: groups.group_tags(self.seen),
-            "rival-drainers": self._rivals,
-            "autoscaler": lambda: controllers.autoscaler(self.seen),
-            "versions": lambda: controllers.versions(self.seen),
+            "stack": self._check_stack(),
+            "access-entry": self._check_access_entry(),
+            "endpoint": self._check_endpoint(),
+            "gate": self._check_gate(),
+            "groups": self._check_groups(),
+            "group-tags": groups.group_tags(self),
+            "rival-drainers": self._check_rivals(),
+            "autoscaler": cluster.autoscaler(self),
+            "versions": cluster.versions(self),
         }
 
-    def _stack(self) -> CheckOutput:
-        name, cluster = self.stack_name, self.seen.settings.cluster_name
-        status = stack_status(self.seen.aws, name)
-        if status in _CANNOT_BE_UPDATED:
+    def _check_stack(self) -> CheckOutput:
+        name = self.stack_name
+        stack = describe_stack(self.aws, name)
+        if stack and stack["StackStatus"] in _CANNOT_BE_UPDATED:
             yield error(
                 name,
-                f"Stack {name} is in {status} after a failed deploy, and takes no other.",
-                f"Run `sam delete --stack-name {shlex.quote(name)}`, which deletes all of it.",
+                f"CloudFormation stack {name} is in {stack['StackStatus']} after a failed deploy, "
+                "so it cannot be deployed again.",
+                f"Run `sam delete --stack-name {shlex.quote(name)}`, then deploy again.",
             )
-        elif ours := Search(self.seen.aws).for_cluster(cluster):
-            problem = f"lastcall is installed for this cluster already, as {ours.name}."
-            yield warning(ours.name, problem, "Upgrade that. Two would fight over its nodes.")
-        elif status is not None:
-            problem = f"Stack {name} exists, and does not serve this cluster."
+        elif existing := Search(self.aws).for_cluster(self.cluster):
+            yield warning(
+                existing.name,
+                f"lastcall is installed for this cluster already, as {existing.name}.",
+                "Upgrade that installation. A second one would fight with it over the nodes.",
+            )
+        elif stack:
             yield error(
-                name, problem, "Deploying would change it. Choose another name with --stack."
+                name,
+                f"CloudFormation stack {name} exists, but does not serve this cluster. A deploy "
+                "under that name would change it.",
+                "Choose another name with --stack.",
             )
 
-    def _access_entry(self) -> CheckOutput:
-        # A cluster that does not say is older than access entries.
+    def _check_access_entry(self) -> CheckOutput:
+        # A cluster that reports no authentication mode is older than access entries.
         if self.address.authentication_mode in ("CONFIG_MAP", ""):
             self.parameters["CreateAccessEntry"] = False
             yield (
-                "The cluster takes no access entries. After the deploy, add the output "
-                "AwsAuthEntry to mapRoles in kube-system/aws-auth."
+                "The cluster does not support EKS access entries. After the deploy, add the "
+                "stack's output AwsAuthEntry to mapRoles in ConfigMap kube-system/aws-auth."
             )
 
-    def _endpoint(self) -> CheckOutput:
-        address, aws = self.address, self.seen.aws
+    def _check_endpoint(self) -> CheckOutput:
+        address = self.address
         if address.public_to is None or "0.0.0.0/0" in address.public_to:
             return
-        yield "The endpoint is not open to the internet, so the function must run in the VPC."
-        # Set first, so that a read that fails does not leave them out.
+        yield (
+            "The cluster's endpoint is not open to the whole internet, so lastcall's function must "
+            "run in the cluster's VPC."
+        )
+        # These are set first, so that they are printed even if a read below fails.
         self.parameters["SubnetIds"] = list(address.subnets)
         self.parameters["SecurityGroupIds"] = [address.security_group]
-        if routed := network.subnets_with_a_way_out(aws, address.vpc_id, address.subnets):
+        if routed := network.subnets_with_a_way_out(self.aws, address.vpc_id, address.subnets):
             self.parameters["SubnetIds"] = routed
-        elif missing := sorted({*_SERVICES} - network.services_with_endpoints(aws, address.vpc_id)):
+        elif missing := _SERVICES - network.services_with_endpoints(self.aws, address.vpc_id):
             yield error(
                 address.vpc_id,
-                f"None of the cluster's subnets has NAT, and the VPC has no usable endpoint for "
-                f"{', '.join(missing)}.",
-                "Give subnets that have NAT as SubnetIds, or add the endpoints. DynamoDB's must be "
-                "a gateway endpoint, and the others need private DNS.",
+                "The function could not reach AWS's APIs, because none of the cluster's subnets "
+                f"has NAT, and the VPC has no usable endpoint for {', '.join(sorted(missing))}.",
+                "Set SubnetIds to subnets that have NAT, or add those VPC endpoints. DynamoDB's "
+                "must be a gateway endpoint, and the others need private DNS.",
             )
         if not address.has_private_endpoint:
             yield warning(
                 address.endpoint,
-                f"The cluster has no private endpoint, and admits only {some(address.public_to)}.",
+                "The cluster has no private endpoint, and its public endpoint admits only "
+                f"{first_few(address.public_to)}. So the function may not be able to reach it.",
                 "Turn the private endpoint on, or admit the address of the subnets' NAT gateway.",
             )
 
-    def _gate(self) -> CheckOutput:
-        seen, address = self.seen, self.address
-        if not (evictors := gate.evictors(seen)):
+    def _check_gate(self) -> CheckOutput:
+        address = self.address
+        if not (evictors := installation.evictors_needing_gate(self)):
             return
         self.parameters |= {
             "Gate": "private",
@@ -100,35 +112,37 @@ class Survey:
             "GateSubnetIds": list(address.subnets),
             "GateSourceGroupId": next(iter(address.added_groups), address.security_group),
         }
-        # The checks that follow judge the cluster as it will be.
-        seen.settings = seen.settings.model_copy(update={"gate": True})
-        seen.known_gate = GateState(is_configured=True)
+        # The checks that follow judge the cluster as it will be with a working gate.
+        self.settings = self.settings.model_copy(update={"gate": True})
+        self.known_gate = GateState(is_configured=True)
         yield (
-            f"The gate is recommended for {' and '.join(evictors)}, whose evictions no hook can "
-            "hold. Its VPC endpoint costs about $7 a month in each zone."
+            f"The gate, lastcall's eviction webhook, is recommended for {evictors}, whose "
+            "evictions no lifecycle hook can delay. The gate's VPC endpoint costs about $7 a month "
+            "in each zone."
         )
         if not address.added_groups:
             yield (
-                "The control plane has only the cluster security group, which nodes share. So "
-                "pods can reach the gate too, though they lack its secret."
+                "The control plane has only the cluster security group, which the nodes share. So "
+                "pods can reach the gate too, although they lack the secret in its URL."
             )
         if "CreateAccessEntry" in self.parameters:
-            yield "Add the output GateAwsAuthEntry to mapRoles too."
-        yield from gate.concurrency(seen)
+            yield "Also add the stack's output GateAwsAuthEntry to mapRoles in aws-auth."
+        yield from installation.gate_concurrency(self)
         self.parameters["GateSubnetIds"] = network.one_subnet_in_each_zone(
-            seen.aws, address.subnets
+            self.aws, address.subnets
         )
 
-    def _groups(self) -> CheckOutput:
-        seen = self.seen
-        if not seen.groups:
-            yield from groups.without_groups(seen)
-        else:
-            yield f"lastcall would serve {some(group.name for group in seen.groups)}."
-        yield from groups.managed_groups(seen)
+    def _check_groups(self) -> CheckOutput:
+        yield from groups.has_groups(self)
+        if names := first_few(group.name for group in self.groups):
+            yield f"lastcall would drain the nodes of these Auto Scaling groups: {names}."
+        yield from groups.managed_groups(self)
 
-    def _rivals(self) -> CheckOutput:
-        for found in (*controllers.rival_drainers(self.seen), *groups.other_hooks(self.seen)):
-            if not isinstance(found, str):
+    def _check_rivals(self) -> CheckOutput:
+        for remark in chain(cluster.rival_drainers(self), groups.other_hooks(self)):
+            if isinstance(remark, Finding):
                 self.parameters["Mode"] = "observe"
-                yield f"{found.problem} Observe first, and remove it before you enforce."
+                yield (
+                    f"{remark.problem} Start with Mode=observe, and remove the other drainer "
+                    "before you switch to enforce."
+                )

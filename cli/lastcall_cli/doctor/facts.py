@@ -1,76 +1,135 @@
-"""What the configuration checks look at. Each part is read once, when a check first wants it."""
+"""What doctor's configuration checks know about a cluster.
 
-from collections.abc import Callable
+Each fact is read when a check first needs it. The answer is kept for the other checks, and so is a
+failure, so that an unreachable cluster costs one timeout and not one for every check.
+"""
+
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import TypeVar
 
 from lastcall.aws.autoscaling import AutoScaling
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
-from lastcall.drain.model.observed import Group
-from lastcall.kube import nodes
+from lastcall.drain.model.observed import Group, Pod
 from lastcall.kube.client import Kube
-from lastcall.kube.nodes import Kubelet
-from lastcall.probes.gate_state import GateState, look_at_gate
+from lastcall.kube.containers import program_of
+from lastcall.kube.nodes import Kubelet, list_kubelets
+from lastcall.kube.pod_manifests import parse_pod
+from lastcall.kube.pods import PODS
+from lastcall.probes.cluster_access import GateState, probe_gate
 from lastcall.settings import Settings
 from lastcall.tasks import Memo
 from lastcall_cli.aws.hooks import LifecycleHook, hooks_on
 from lastcall_cli.check.live import read_cluster
 from lastcall_cli.check.report import Report, check
-from lastcall_cli.kube import workloads
 from lastcall_cli.kube.node_pools import NodePools, has_pool_nodes
-from lastcall_cli.kube.workloads import WorkloadPod
+
+T = TypeVar("T")
 
 
+@dataclass(frozen=True)
+class RunningContainer:
+    """A container in the cluster. Identical containers in a workload's replicas compare equal."""
+
+    workload: str  # As namespace/name.
+    program: str  # The image's name, without its registry and tag.
+    tag: str
+    command: str = field(repr=False)  # With its arguments, which can hold secrets.
+    pod: Pod = field(compare=False)
+
+
+def _read_once(read: Callable[["ClusterFacts"], T]) -> cached_property[T]:
+    """Works like `cached_property`, but also keeps a failed read and raises its error again."""
+    return cached_property(lambda facts: facts.memo.get(read, partial(read, facts)))
+
+
+@dataclass
 class ClusterFacts:
-    def __init__(self, aws: Aws, settings: Settings, connect: Callable[[], Kube]) -> None:
-        self.known_gate: GateState | None = None  # It spares the caller a look.
-        self.aws = aws
-        self.settings = settings
-        self.clock = Clock()
-        self._connect = connect
-        self._memo = Memo(self.clock, keep_errors=True)
+    """Reads a cluster and its Auto Scaling groups for doctor, with the user's own credentials."""
 
-    @property
+    aws: Aws
+    settings: Settings
+    connect: Callable[[], Kube]
+    outputs: Mapping[str, str] = field(default_factory=dict)  # The stack's.
+    function_version: str | None = None
+    known_gate: GateState | None = None  # The function's result, which saves testing the gate.
+
+    def __post_init__(self) -> None:
+        self.cluster = self.settings.cluster_name
+        self.memo = Memo(Clock(), keep_errors=True)
+
+    @_read_once
     def kube(self) -> Kube:
-        return self._memo.get("kube", self._connect)
+        """The connection to the cluster's API server, from the user's kubeconfig."""
+        return self.connect()
 
-    @property
+    @_read_once
     def groups(self) -> list[Group]:
-        cluster = self.settings.cluster_name
-        found = self._memo.get("groups", lambda: AutoScaling(self.aws).groups_of(cluster))
-        return [found[name] for name in sorted(found)]
+        """The Auto Scaling groups that are tagged as part of the cluster, sorted by name."""
+        by_name = AutoScaling(self.aws).groups_of(self.cluster)
+        return [by_name[name] for name in sorted(by_name)]
 
     def hooks(self, group: Group) -> dict[str, LifecycleHook]:
-        return self._memo.get(("hooks", group.name), lambda: hooks_on(self.aws, group.name))
+        """Returns an Auto Scaling group's lifecycle hooks by name."""
+        return self.memo.get(group.name, lambda: hooks_on(self.aws, group.name))
 
-    @property
+    @_read_once
     def kubelets(self) -> list[Kubelet]:
-        return self._memo.get("kubelets", lambda: nodes.list_kubelets(self.kube))
+        """The name, instance id and kubelet version of each Node."""
+        return list_kubelets(self.kube)
 
-    @property
+    @_read_once
     def has_karpenter(self) -> bool:
-        """Or Auto Mode, whose new cluster has no node until a pod needs one."""
-        if self.kubelets:
-            return self._memo.get("pool nodes", lambda: has_pool_nodes(self.kube))
-        return bool(self._memo.get("node pools", NodePools(self.kube).find))
+        """Whether Karpenter or EKS Auto Mode provides nodes for the cluster.
 
-    @property
+        A new Auto Mode cluster has no node until a pod needs one, so there a NodePool is enough.
+        """
+        return has_pool_nodes(self.kube) if self.kubelets else bool(NodePools(self.kube).find())
+
+    @_read_once
     def gate(self) -> GateState:
-        return self.known_gate or self._memo.get("gate", lambda: look_at_gate(self.kube))
+        """Whether the gate's webhook is configured in the cluster, and whether it answers."""
+        return self.known_gate or probe_gate(self.kube)
 
     @property
     def is_gated(self) -> bool:
-        """Whether other people's evictions wait for lastcall."""
-        return self.settings.gate and self.gate.works
+        """Whether a working gate makes evictions by other tools wait for lastcall."""
+        return self.settings.gate and self.gate.is_configured and not self.gate.fault
 
-    @property
-    def workload_pods(self) -> list[WorkloadPod]:
-        return self._memo.get("workload pods", lambda: workloads.list_workload_pods(self.kube))
+    @_read_once
+    def containers(self) -> list[RunningContainer]:
+        """The containers of every pod that has not finished and is not terminating."""
+        return list(_list_containers(self.kube))
 
-    @property
+    def running(self, *programs: str) -> list[RunningContainer]:
+        """Returns the containers whose image has one of these names, with replicas left out."""
+        matching = (
+            container
+            for container in self.containers
+            if re.sub(r"-(amd64|arm64)$", "", container.program) in programs
+        )
+        return list(dict.fromkeys(matching))
+
+    @_read_once
     def workload_report(self) -> Report:
-        """What `lastcall check` says of all namespaces."""
-        return self._memo.get("workload report", self._check_workloads)
-
-    def _check_workloads(self) -> Report:
+        """The report that `lastcall check` gives for the workloads of all namespaces."""
         inventory = read_cluster(self.kube, None, lambda *_: None)
-        return check(inventory, None, self.settings, self.clock.now(), lambda *_: None)
+        return check(inventory, None, self.settings, time.time(), lambda *_: None)
+
+
+def _list_containers(kube: Kube) -> Iterator[RunningContainer]:
+    for manifest in kube.list(PODS, fieldSelector="status.phase!=Succeeded,status.phase!=Failed"):
+        pod = parse_pod(manifest)
+        if pod.kill_at is not None:
+            continue
+        owners = manifest["metadata"].get("ownerReferences", [])
+        owner = next((owner["name"] for owner in owners if owner.get("controller")), pod.name)
+        # A ReplicaSet's name is that of its Deployment, followed by this label.
+        owner = owner.removesuffix(f"-{pod.labels.get('pod-template-hash')}")
+        for container in manifest["spec"]["containers"]:
+            command = " ".join(container.get("command", []) + container.get("args", []))
+            yield RunningContainer(f"{pod.namespace}/{owner}", *program_of(container), command, pod)

@@ -1,149 +1,259 @@
-"""Checks of the cluster's Auto Scaling groups and their hooks."""
+"""Checks the cluster's Auto Scaling groups and their lifecycle hooks.
+
+lastcall drains only the instances of a group that has the cluster's tag and lastcall's termination
+hook. `GroupHooks` decides whether a hook's settings fit, both for doctor and for `lastcall hooks`.
+"""
 
 import shlex
 from collections import defaultdict
+from dataclasses import dataclass
 
+from lastcall.aws.autoscaling import AutoScaling
+from lastcall.drain.departure.opening import time_allowed
 from lastcall.drain.groups.fleet import ownership_tags
-from lastcall.drain.model.observed import MANAGED_TAG, Group
-from lastcall.drain.model.policy import MAX_HOLD_TAG, MODE_TAG, Mode, Policy
+from lastcall.drain.model import pacing
+from lastcall.drain.model.observed import MANAGED_TAG, Group, HookSettings
+from lastcall.drain.model.policy import MAX_HOLD_TAG, MODE_TAG, Policy
 from lastcall.durations import format_duration
 from lastcall.errors import LastcallError
-from lastcall.probes.findings import CheckOutput, error, some, warning
-from lastcall.settings import Settings, parse_hold
-from lastcall_cli.aws.hooks import groups_by_instance
-from lastcall_cli.doctor import hook_fit
+from lastcall.probes.findings import CheckOutput, error, first_few, sentence, warning
+from lastcall.settings import Settings
+from lastcall_cli.aws.hooks import LifecycleHook
 from lastcall_cli.doctor.facts import ClusterFacts
 
-NAME_TAKEN = "A launch hook has our hook's name, so ours cannot be added."
-TAKEN_FIX = "Deploy with another HookName."
-ADD_GATE = "Deploy with Gate=private, as `doctor --before-install` shows, then run `lastcall setup`"
-_EKS_HOOK = "Terminate-LC-Hook"
+# As in infra/. This timeout is enough for the longest hold that AWS allows.
+DEFAULT_HOOK = LifecycleHook(1800, "CONTINUE")
+# If lastcall does not answer, each launch waits this long, and then continues.
+DEFAULT_LAUNCH_HOOK = LifecycleHook(180, "CONTINUE", on_termination=False)
+NAME_TAKEN = "A launch hook has the name of lastcall's termination hook, which cannot be added."
+RENAME_HOOK = "Deploy lastcall with another HookName."
+ADD_GATE = (
+    "Deploy with Gate=private, as `lastcall doctor --before-install` shows, then run "
+    "`lastcall setup`."
+)
+
+_AWS_LONGEST_HOLD = 48 * 3600
+# If an event is lost, the next tick finds the instance. One more tick allows for a failed pass.
+_SHORTEST_TIMEOUT = 2 * pacing.TICK
+
+
+@dataclass
+class GroupHooks:
+    """An Auto Scaling group with its lifecycle hooks, judged against lastcall's settings."""
+
+    group: Group
+    settings: Settings
+    hooks: dict[str, LifecycleHook]
+
+    def __post_init__(self) -> None:
+        self.policy = Policy.of(self.group, self.settings)
+        # lastcall's own two hooks. A hook of the wrong kind does not count, despite its name.
+        self.termination = self._own(self.settings.hook_name, on_termination=True)
+        self.launch = self._own(self.settings.launch_hook_name, on_termination=False)
+        self.is_name_taken = self.settings.hook_name in self.hooks and not self.termination
+
+    def _own(self, name: str, *, on_termination: bool) -> LifecycleHook | None:
+        hook = self.hooks.get(name)
+        return hook if hook and hook.on_termination == on_termination else None
+
+    def faults(self, hook: LifecycleHook) -> list[str]:
+        """Returns each reason why a termination hook's settings do not suit this group."""
+        return list(filter(None, (self._timeout_fault(hook), self._result_fault(hook))))
+
+    def fitted(self) -> LifecycleHook:
+        """Returns the termination hook that the group should have.
+
+        Settings that already fit are kept, to avoid fighting the tool that created the hook.
+        """
+        hook = self.termination or DEFAULT_HOOK
+        return LifecycleHook(
+            (DEFAULT_HOOK if self._timeout_fault(hook) else hook).heartbeat_timeout,
+            (DEFAULT_HOOK if self._result_fault(hook) else hook).default_result,
+        )
+
+    def _timeout_fault(self, hook: LifecycleHook) -> str | None:
+        timeout = format_duration(hook.heartbeat_timeout)
+        allowed = ceiling(hook)
+        # Once 100 timeouts reach AWS's limit of 48 hours, a longer timeout gains nothing.
+        if allowed < self.policy.max_hold and 100 * hook.heartbeat_timeout < _AWS_LONGEST_HOLD:
+            return (
+                f"its heartbeat timeout of {timeout} allows a hold of {format_duration(allowed)}, "
+                f"but the maximum hold is {format_duration(self.policy.max_hold)}"
+            )
+        if hook.heartbeat_timeout < _SHORTEST_TIMEOUT:
+            return f"its heartbeat timeout of {timeout} can run out before a lost event is noticed"
+        return None
+
+    def _result_fault(self, hook: LifecycleHook) -> str | None:
+        if hook.default_result == "CONTINUE" or self.settings.at_deadline == "abandon":
+            return None
+        return (
+            "its default result is ABANDON, so a timeout cuts the group's other hooks short and "
+            "can leave the instance retained instead of terminated"
+        )
+
+
+def ceiling(hook: LifecycleHook) -> float:
+    """Returns the most seconds for which a termination hook lets lastcall hold an instance."""
+    timeout = hook.heartbeat_timeout
+    return time_allowed(HookSettings(timeout, min(_AWS_LONGEST_HOLD, 100 * timeout)))
+
+
+def launch_fault(hook: LifecycleHook) -> str | None:
+    """Returns why a launch hook's settings do not suit lastcall, or None if they do."""
+    if hook.default_result != "CONTINUE":
+        return "its default result is ABANDON, so no new node can join while lastcall is failing"
+    if hook.heartbeat_timeout < _SHORTEST_TIMEOUT:
+        timeout = format_duration(hook.heartbeat_timeout)
+        return f"its timeout of {timeout} can run out between two of lastcall's heartbeats"
+    return None
 
 
 def is_managed(group: Group) -> bool:
+    """Whether an Auto Scaling group belongs to an EKS managed node group."""
     return MANAGED_TAG in group.tags
 
 
 def no_groups(cluster: str) -> tuple[str, str]:
-    """The problem of a cluster that has no group, and its fix."""
+    """Returns the problem and the fix to show for a cluster that has no Auto Scaling group."""
     return (
         f"No Auto Scaling group is tagged as part of cluster {cluster}.",
-        f"Give its groups the tag {ownership_tags(cluster)[0]}.",
+        f"Give the cluster's Auto Scaling groups the tag {ownership_tags(cluster)[0]}.",
     )
 
 
-def without_groups(seen: ClusterFacts) -> CheckOutput:
-    cluster = seen.settings.cluster_name
+def enforced(facts: ClusterFacts) -> list[Group]:
+    """Returns the Auto Scaling groups in enforce mode, whose nodes lastcall really drains."""
+    return [group for group in facts.groups if Policy.of(group, facts.settings).enforces]
+
+
+def has_groups(facts: ClusterFacts) -> CheckOutput:
+    """Reports a cluster with no Auto Scaling group, unless Karpenter or Auto Mode has its nodes."""
+    if facts.groups:
+        return
+    problem, fix = no_groups(facts.cluster)
     try:
-        needs_none = seen.has_karpenter
+        has_karpenter = facts.has_karpenter
     except LastcallError:
-        yield f"{no_groups(cluster)[0]} That is right only with Karpenter or Auto Mode."
+        yield f"{problem} That is correct only if Karpenter or Auto Mode provides its nodes."
         raise
-    if needs_none:
+    if has_karpenter:
         yield "The cluster has no Auto Scaling group. Karpenter and Auto Mode need no hook."
     else:
-        yield error(cluster, *no_groups(cluster))
+        yield error(facts.cluster, problem, fix)
 
 
-def hooks(seen: ClusterFacts) -> CheckOutput:
-    settings = seen.settings
-    if not seen.groups:
-        yield from without_groups(seen)
-    for group in seen.groups:
-        hook = seen.hooks(group).get(settings.hook_name)
-        quoted = shlex.quote(group.name)
-        fix = f"Run `lastcall hooks add {quoted}`."
-        if (mode := Policy.of(group, settings).mode) is not Mode.ENFORCE:
-            yield f"The mode of group {group.name} is {mode}, so it is not drained."
-            if hook is None and mode is Mode.OBSERVE and not _has_termination_hook(seen, group):
-                problem = f"Group {group.name} has no termination hook, so no scale-in is observed."
-                yield warning(group.name, problem, fix)
-        elif hook is None:
-            problem = f"Group {group.name} has no hook {settings.hook_name}, so it is not drained."
-            yield error(group.name, problem, fix)
-        elif not hook.on_termination:
-            yield error(group.name, f"Group {group.name}: {NAME_TAKEN}", TAKEN_FIX)
-        else:
-            for fault in hook_fit.faults(hook, group, settings):
-                yield warning(group.name, f"The hook on {group.name} does not fit: {fault}.", fix)
-        yield from _maximum_hold(group, settings)
-        if bad_tag := Policy.of(group, settings).bad_mode:
-            yield warning(group.name, f"{bad_tag}.", f"Correct {MODE_TAG}, or remove it.")
-        launch = seen.hooks(group).get(settings.launch_hook_name)
-        if launch and not launch.on_termination and (flaw := hook_fit.launch_fault(launch)):
-            problem = f"The launch hook on {group.name} does not fit: {flaw}."
-            yield warning(group.name, problem, f"Run `lastcall hooks add --launch {quoted}`.")
+def hooks(facts: ClusterFacts) -> CheckOutput:
+    """Checks that each Auto Scaling group has a suitable lifecycle hook and valid lastcall tags."""
+    yield from has_groups(facts)
+    for group in facts.groups:
+        hooked = GroupHooks(group, facts.settings, facts.hooks(group))
+        yield from _check_termination_hook(hooked)
+        yield from _check_tags(group.name, hooked.policy)
+        if hooked.launch and (fault := launch_fault(hooked.launch)):
+            yield warning(
+                group.name,
+                f"lastcall's launch hook on group {group.name} is misconfigured: {fault}.",
+                f"Run `lastcall hooks add --launch {shlex.quote(group.name)}`.",
+            )
 
 
-def enforced(seen: ClusterFacts) -> list[Group]:
-    return [group for group in seen.groups if Policy.of(group, seen.settings).enforces]
-
-
-def _has_termination_hook(seen: ClusterFacts, group: Group) -> bool:
-    return any(hook.on_termination for hook in seen.hooks(group).values())
-
-
-def _maximum_hold(group: Group, settings: Settings) -> CheckOutput:
-    if (text := group.tags.get(MAX_HOLD_TAG)) is not None:
-        try:
-            parse_hold(text)
-        except ValueError as why:
-            problem = f"The tag {MAX_HOLD_TAG}={text} of group {group.name} is ignored: {why}."
-            yield warning(group.name, problem, "Set it to a duration such as 1h30m, or remove it.")
-    wanted = hook_fit.wanted_hold(group, settings)
-    if wanted > 48 * 3600:
-        problem = f"Group {group.name} has a maximum hold of {format_duration(wanted)}."
-        fix = f"Lower MaxHold, or the group's tag {MAX_HOLD_TAG}."
-        yield warning(group.name, f"{problem} AWS allows no more than 48h.", fix)
-
-
-def group_tags(seen: ClusterFacts) -> CheckOutput:
-    """Finds groups from their nodes, since a group without the tag is invisible to the rest."""
-    instances = {
-        kubelet.instance_id: kubelet.node for kubelet in seen.kubelets if kubelet.instance_id
-    }
-    homes = groups_by_instance(seen.aws, list(instances))
-    nodes = defaultdict(list)
-    for instance_id, group in homes.items():
-        nodes[group].append(instances[instance_id])
-    tag = ownership_tags(seen.settings.cluster_name)[0]
-    for name in sorted(nodes.keys() - {group.name for group in seen.groups}):
+def _check_termination_hook(hooked: GroupHooks) -> CheckOutput:
+    name = hooked.group.name
+    fix = f"Run `lastcall hooks add {shlex.quote(name)}`."
+    if not hooked.policy.enforces:
+        yield f"The mode of group {name} is {hooked.policy.mode}, so its nodes are not drained."
+        has_hook = any(hook.on_termination for hook in hooked.hooks.values())
+        if hooked.policy.observes and not (has_hook or hooked.is_name_taken):
+            yield warning(
+                name,
+                f"Auto Scaling group {name} has no termination hook, so lastcall cannot observe "
+                "its scale-ins.",
+                fix,
+            )
+    elif hooked.termination:
+        for fault in hooked.faults(hooked.termination):
+            yield warning(name, f"lastcall's hook on group {name} is misconfigured: {fault}.", fix)
+    elif hooked.is_name_taken:
+        yield error(name, f"Group {name}: {NAME_TAKEN}", RENAME_HOOK)
+    else:
         yield error(
             name,
-            f"Group {name} lacks the cluster's tag, so its nodes ({some(nodes[name])}) are not "
-            "drained.",
-            f"Tag it {tag}=owned, then run `lastcall hooks add {shlex.quote(name)}`.",
+            f"Auto Scaling group {name} has no lifecycle hook named {hooked.settings.hook_name}, "
+            "so its nodes are not drained.",
+            fix,
         )
-    outside = {kubelet.node for kubelet in seen.kubelets if kubelet.instance_id not in homes}
-    if outside and seen.is_gated:
-        yield f"In no Auto Scaling group, so held only by the gate: {some(outside)}."
-    elif outside:
-        yield f"In no Auto Scaling group, so not drained by lastcall: {some(outside)}."
 
 
-def other_hooks(seen: ClusterFacts) -> CheckOutput:
-    """Finds other termination hooks, as only those show a drainer outside the cluster."""
-    for group in enforced(seen):
-        expected = {seen.settings.hook_name, _EKS_HOOK if is_managed(group) else None}
-        for name, hook in sorted(seen.hooks(group).items()):
-            if hook.on_termination and name not in expected:
-                removal = shlex.join(["lastcall", "hooks", "remove", "--name", name, group.name])
+def _check_tags(name: str, policy: Policy) -> CheckOutput:
+    for tag, problem in (MAX_HOLD_TAG, policy.bad_max_hold), (MODE_TAG, policy.bad_mode):
+        if problem:
+            yield warning(name, sentence(problem), f"Correct the group's tag {tag}, or remove it.")
+    if policy.max_hold > _AWS_LONGEST_HOLD:
+        yield warning(
+            name,
+            f"Group {name} has a maximum hold of {format_duration(policy.max_hold)}, but AWS lets "
+            "a lifecycle hook hold an instance for 48h at most.",
+            f"Lower the stack's MaxHold, or the group's tag {MAX_HOLD_TAG}.",
+        )
+
+
+def group_tags(facts: ClusterFacts) -> CheckOutput:
+    """Finds nodes whose Auto Scaling group lacks the cluster's tag, and nodes that have no group.
+
+    This check starts from the Nodes, because every other check finds groups by that tag.
+    """
+    instances = [kubelet.instance_id for kubelet in facts.kubelets if kubelet.instance_id]
+    group_of: dict[str | None, str] = {
+        member["InstanceId"]: member["AutoScalingGroupName"]
+        for member in AutoScaling(facts.aws).members(instances)
+    }
+    nodes = defaultdict(list)
+    for kubelet in facts.kubelets:
+        nodes[group_of.get(kubelet.instance_id, "")].append(kubelet.node)
+    ungrouped = first_few(nodes.pop("", []))
+    for name in sorted(nodes.keys() - {group.name for group in facts.groups}):
+        yield error(
+            name,
+            f"Auto Scaling group {name} lacks the cluster's tag, so lastcall does not drain its "
+            f"nodes ({first_few(nodes[name])}).",
+            f"Tag the group {ownership_tags(facts.cluster)[0]}=owned, then run "
+            f"`lastcall hooks add {shlex.quote(name)}`.",
+        )
+    if ungrouped:
+        effect = "only the gate can hold them" if facts.is_gated else "lastcall does not drain them"
+        yield f"These nodes are in no Auto Scaling group, so {effect}: {ungrouped}."
+
+
+def other_hooks(facts: ClusterFacts) -> CheckOutput:
+    """Finds termination hooks that are not lastcall's, and so may belong to another drainer."""
+    for group in enforced(facts):
+        for name, hook in sorted(facts.hooks(group).items()):
+            is_from_eks = is_managed(group) and name == "Terminate-LC-Hook"
+            if hook.on_termination and name != facts.settings.hook_name and not is_from_eks:
                 yield warning(
                     group.name,
-                    f"Group {group.name} has another termination hook, {name}. A drainer behind "
-                    "it would evict pods out of turn, and an unanswered hook delays each scale-in.",
-                    f"Unless that hook does other work than draining, run `{removal}`.",
+                    f"Auto Scaling group {group.name} has another termination hook, {name}. If a "
+                    "drainer answers that hook, it evicts pods before lastcall is ready. If "
+                    "nothing answers it, each scale-in is delayed.",
+                    "Unless that hook does other work than draining, run `lastcall hooks remove "
+                    f"--name {shlex.join([name, group.name])}`.",
                 )
 
 
-def managed_groups(seen: ClusterFacts) -> CheckOutput:
-    for group in filter(is_managed, seen.groups):
-        if seen.is_gated:
-            yield f"The gate holds EKS's evictions in group {group.name}, for 12 minutes a node."
-            continue
-        yield warning(
-            group.name,
-            f"Group {group.name} belongs to a managed node group. EKS evicts its pods without "
-            "waiting for load balancers or sessions.",
-            f"{ADD_GATE}. Or run sessions and Local Services on a self-managed group.",
-        )
+def managed_groups(facts: ClusterFacts) -> CheckOutput:
+    """Finds EKS managed node groups, where only the gate can make EKS's evictions wait."""
+    for group in filter(is_managed, facts.groups):
+        if facts.is_gated:
+            yield (
+                f"When EKS drains a node of managed group {group.name}, the gate makes its "
+                "evictions wait, for up to 12 minutes a node."
+            )
+        else:
+            yield warning(
+                group.name,
+                f"Auto Scaling group {group.name} belongs to a managed node group. EKS evicts its "
+                "pods without waiting for load balancers or user sessions.",
+                f"{ADD_GATE} Or run sessions, and Services with externalTrafficPolicy: Local, on a "
+                "self-managed group.",
+            )

@@ -1,4 +1,8 @@
-"""The admission policies that keep deleted things from coming back."""
+"""The ValidatingAdmissionPolicies with which a teardown keeps deleted objects from coming back.
+
+While a cluster is being emptied, controllers and GitOps tools would recreate its load balancers,
+volumes and pods. These policies make the API server refuse them. Their conditions are in CEL.
+"""
 
 import hashlib
 import json
@@ -16,34 +20,41 @@ from lastcall_cli.kube.balancer_owners import NLB_ANNOTATION, NLB_TYPES
 POLICIES = "validatingadmissionpolicies.admissionregistration.k8s.io"
 BINDINGS = "validatingadmissionpolicybindings.admissionregistration.k8s.io"
 ROOT = "/apis/admissionregistration.k8s.io/v1"
-CLOUD, PODS = NAMES = ("lastcall-teardown", "lastcall-teardown-pods")
+CLOUD = "lastcall-teardown"
+PODS = "lastcall-teardown-pods"
+NAMES = (CLOUD, PODS)
 
 _POLICIES = f"{ROOT}/validatingadmissionpolicies"
 _BINDINGS = f"{ROOT}/validatingadmissionpolicybindings"
 _PROBE = "lastcall-teardown-probe"
-_OWNERS = "object.metadata.ownerReferences"
-UID_PREFIX = 8  # An expression holds 100,000 characters, and there can be thousands of Jobs.
-_OWNER_UID = f"owner.uid.substring(0, {UID_PREFIX})"
+# Only this much of each UID is compared, because an expression can have 100,000 characters at most,
+# and there can be thousands of Jobs.
+UID_PREFIX = 8
 
 
 @dataclass(frozen=True)
 class AdmissionPolicy:
-    """A policy and its binding. It also refuses one ConfigMap, so a probe needs few rights."""
+    """A ValidatingAdmissionPolicy, with its binding, that refuses some new objects.
+
+    The policy also refuses one specially named ConfigMap. A dry run that creates this ConfigMap
+    shows whether the policy is in force, and needs few permissions.
+    """
 
     name: str
     rules: list[Json]
-    allows: str
+    allows: str  # A CEL expression for the requests that match `rules` but are let through.
     message: str
 
     @property
-    def _answer(self) -> str:
-        """The digest that a probe gets back. It tells this version of the policy from others."""
+    def _digest(self) -> str:
+        """A hash of the policy, which it returns to a probe to show which version is in force."""
         return hashlib.sha256(json.dumps(vars(self)).encode()).hexdigest()[:16]
 
     def install(self, kube: Kube) -> None:
+        """Creates the admission policy and its binding, or updates them if they exist."""
         is_probe = "request.resource.resource == 'configmaps'"
-        probe = {**_rule("", "configmaps"), "resourceNames": [f"{_PROBE}.{self.name}"]}
-        checks = {f"{is_probe} || {self.allows}": self.message, f"!({is_probe})": self._answer}
+        probe = _rule("", "configmaps", resourceNames=[f"{_PROBE}.{self.name}"])
+        checks = {f"{is_probe} || {self.allows}": self.message, f"!({is_probe})": self._digest}
         spec = {
             "matchConstraints": {"resourceRules": [*self.rules, probe]},
             "validations": [
@@ -57,11 +68,15 @@ class AdmissionPolicy:
         create_or_patch(kube, _BINDINGS, {"metadata": metadata, "spec": binding})
 
     def is_in_force(self, kube: Kube) -> bool:
-        return self._answer in probe(kube, self.name)
+        """Whether the API server already enforces this exact version of the admission policy."""
+        return self._digest in probe(kube, self.name)
 
 
 def cloud_policy(cluster: str) -> AdmissionPolicy:
-    """Refuses new balancers, volumes, routes and node pools, but not a finalizer's removal."""
+    """Returns the admission policy that refuses new load balancers, volumes, routes and NodePools.
+
+    A Service that already has a load balancer can still be updated, so its finalizer can go.
+    """
 
     def wants_balancer(service: str) -> str:
         annotations = f"{service}.metadata.annotations"
@@ -72,7 +87,7 @@ def cloud_policy(cluster: str) -> AdmissionPolicy:
         )
 
     rules = [
-        {**_rule("", "services"), "operations": ["CREATE", "UPDATE"]},
+        _rule("", "services", operations=["CREATE", "UPDATE"]),
         _rule("", "persistentvolumeclaims"),
         _rule("networking.k8s.io", "ingresses"),
         _rule("gateway.networking.k8s.io", "gateways"),
@@ -91,32 +106,38 @@ def cloud_policy(cluster: str) -> AdmissionPolicy:
 def pod_policy(
     cluster: str, owner_uids: Collection[str], stopped_jobs: Collection[str]
 ) -> AdmissionPolicy:
-    """The policy that refuses new pods, but for these owners' and uninstall hooks'.
+    """Returns the admission policy that refuses new pods, except for the given owners' pods.
 
-    Unlike a cordon, it leaves no Pending pods for an autoscaler to buy nodes for.
-    A hook's pod looks like any Job's. So the Jobs of today are refused their pods by UID,
-    and of new Jobs only the uninstall hooks are let in.
+    Unlike a cordon, it leaves no Pending pods that would make an autoscaler add nodes. The Jobs
+    that Helm and Argo CD run as uninstall hooks are also let through. Their pods look like those
+    of any Job, so the policy refuses all other new Jobs, and the pods of `stopped_jobs` by UID.
     """
-    stopped = json.dumps(sorted(uid[:UID_PREFIX] for uid in stopped_jobs))
-    is_new_job = f"owner.kind == 'Job' && !({_OWNER_UID} in {stopped})"
-    may_make_pods = f"owner.uid in {json.dumps(sorted(owner_uids))} || ({is_new_job})"
-    allows = f"({_is_hook()} || (has({_OWNERS}) && {_OWNERS}.exists(owner, {may_make_pods})))"
-    rules = [_rule("", "pods"), _rule("batch", "jobs")]
-    return AdmissionPolicy(PODS, rules, allows, _message(cluster, "pods"))
+    return _refuse_pods(
+        "has(object.metadata.ownerReferences) && object.metadata.ownerReferences.exists(owner, "
+        f"owner.uid in {json.dumps(sorted(owner_uids))}"
+        f" || (owner.kind == 'Job' && !({_owner_is_among(stopped_jobs)})))",
+        _message(cluster, "pods"),
+    )
 
 
 def session_policy(cluster: str, owner_uids: Collection[str]) -> AdmissionPolicy:
-    """Refuses what would be waited for too: Jobs, ownerless pods, and these owners' pods."""
-    uids = json.dumps(sorted(uid[:UID_PREFIX] for uid in owner_uids))
-    is_given = f"size(owner.uid) >= {UID_PREFIX} && {_OWNER_UID} in {uids}"
-    is_owned = f"request.resource.resource == 'pods' && has({_OWNERS})"
-    allows = f"({_is_hook()} || ({is_owned} && !{_OWNERS}.exists(owner, {is_given})))"
-    rules = [_rule("", "pods"), _rule("batch", "jobs")]
-    return AdmissionPolicy(PODS, rules, allows, _message(cluster, "sessions or Jobs"))
+    """Returns the admission policy that refuses new Jobs, ownerless pods, and these owners' pods.
+
+    A teardown waits for running sessions and Jobs to end, so no more of them may start.
+    """
+    return _refuse_pods(
+        "request.resource.resource == 'pods' && has(object.metadata.ownerReferences)"
+        " && !object.metadata.ownerReferences.exists(owner, "
+        f"size(owner.uid) >= {UID_PREFIX} && {_owner_is_among(owner_uids)})",
+        _message(cluster, "sessions or Jobs"),
+    )
 
 
 def is_bound(kube: Kube, name: str) -> bool:
-    """Whether the policy has a binding. Takes the right to get that, or the one to probe it."""
+    """Whether the named admission policy has a binding, which makes the API server enforce it.
+
+    A caller who may not read bindings finds out with a dry run instead.
+    """
     try:
         return kube.get(path(_BINDINGS, name)) is not None
     except DeniedError:
@@ -124,10 +145,14 @@ def is_bound(kube: Kube, name: str) -> bool:
 
 
 def probe(kube: Kube, name: str) -> str:
-    """A policy's refusal of a dry run, or nothing. No field names the policy, only the text."""
-    thing = {"metadata": {"name": f"{_PROBE}.{name}"}}
+    """Tests the named admission policy with a dry run, and returns the text of its refusal.
+
+    Returns an empty string if the policy is not in force. Only the text of the API server's error
+    says which policy refused a request.
+    """
+    config_map = {"metadata": {"name": f"{_PROBE}.{name}"}}
     try:
-        kube.request("POST", CONFIG_MAPS, thing, {"dryRun": "All"})
+        kube.request("POST", CONFIG_MAPS, config_map, {"dryRun": "All"})
     except DeniedError as error:
         if f"ValidatingAdmissionPolicy '{name}'" not in error.cause:
             raise
@@ -136,31 +161,44 @@ def probe(kube: Kube, name: str) -> str:
 
 
 def lift(kube: Kube) -> bool:
-    """Deletes the policies and their bindings, and returns whether there was any."""
+    """Deletes a teardown's admission policies and bindings, and returns whether any existed."""
     urls = [path(folder, name) for folder in (_BINDINGS, _POLICIES) for name in NAMES]
     return sum(delete_if_there(kube, url) for url in urls) > 0
 
 
-def _is_hook() -> str:
-    annotations = "object.metadata.annotations"
-    tests = (
-        f"('{key}' in {annotations} && {annotations}['{key}'].matches('{pattern}'))"
+def _refuse_pods(exception: str, message: str) -> AdmissionPolicy:
+    """Returns a policy that refuses new pods and Jobs, except uninstall hooks and `exception`."""
+    is_hook = " || ".join(
+        f"('{key}' in object.metadata.annotations"
+        f" && object.metadata.annotations['{key}'].matches('{pattern}'))"
         for key, pattern in UNINSTALL_HOOKS.items()
     )
-    return f"(has({annotations}) && ({' || '.join(tests)}))"
+    return AdmissionPolicy(
+        PODS,
+        [_rule("", "pods"), _rule("batch", "jobs")],
+        f"((has(object.metadata.annotations) && ({is_hook})) || ({exception}))",
+        message,
+    )
 
 
-def _rule(group: str, resource: str) -> Json:
+def _owner_is_among(uids: Collection[str]) -> str:
+    """Returns a CEL expression that tests whether the variable `owner` has one of these UIDs."""
+    prefixes = sorted(uid[:UID_PREFIX] for uid in uids)
+    return f"owner.uid.substring(0, {UID_PREFIX}) in {json.dumps(prefixes)}"
+
+
+def _rule(group: str, resource: str, **overrides: list[str]) -> Json:
     return {
         "apiGroups": [group],
         "apiVersions": ["*"],
         "resources": [resource],
         "operations": ["CREATE"],
+        **overrides,
     }
 
 
 def _message(cluster: str, what: str) -> str:
     return (
         f"Cluster {cluster} is being deleted, so it takes no new {what}. "
-        f"To call that off: lastcall teardown {cluster} --abort"
+        f"To stop the deletion, run: lastcall teardown {cluster} --abort"
     )

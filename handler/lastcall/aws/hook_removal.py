@@ -1,6 +1,8 @@
-"""Makes sure that deleting a hook harms no instance that waits on it.
+"""Makes sure that deleting a lifecycle hook harms no instance that waits on it.
 
-AWS completes a deleted hook's open actions: it lets terminations go on, and abandons launches.
+When a hook is deleted, AWS completes its open actions. A terminating instance is then switched off
+undrained, and a launching instance is abandoned. `lastcall hooks remove` and the Terraform module
+both use this module first.
 """
 
 from collections.abc import Iterable, Mapping
@@ -15,7 +17,7 @@ from lastcall.drain.model.observed import Group
 from lastcall.errors import LastcallError
 from lastcall.events import LAUNCHING
 
-# The states in which a launch hook may hold an instance, and those that lead to them.
+# The states in which a launch hook may hold an instance, and the states that lead to them.
 LAUNCH_WAITS = (launches.WAITING, RETURNING_TO_POOL)
 _BEFORE_A_LAUNCH_WAIT = (
     "Pending",
@@ -28,70 +30,79 @@ _POLL = 2.0
 
 
 class InstancesWaitError(LastcallError):
-    """The hook stays, as deleting it now would harm instances."""
+    """A lifecycle hook was not deleted, because that would harm the instances that wait on it."""
 
 
-def states_in(autoscaling: AutoScaling, group: Group) -> dict[str, str]:
-    """The lifecycle states of a group's instances, and of those in its warm pool."""
-    pooled = autoscaling.warm_pool_states(group.name) if group.has_warm_pool else {}
+def states_in(aws: Aws, group: Group) -> dict[str, str]:
+    """Returns the lifecycle state of each instance in an Auto Scaling group or its warm pool."""
+    pooled = AutoScaling(aws).warm_pool_states(group.name) if group.has_warm_pool else {}
     return {**group.states, **pooled}
 
 
-def instances_in(wanted: Iterable[str], states: Mapping[str, str]) -> tuple[str, ...]:
-    return tuple(sorted(key for key, state in states.items() if state in wanted))
+def instances_in(wanted: Iterable[str], states: Mapping[str, str]) -> list[str]:
+    """Returns the sorted ids of the instances whose lifecycle state is one of `wanted`."""
+    return sorted(instance for instance, state in states.items() if state in wanted)
 
 
-def why_it_stays(waiting: Iterable[str]) -> str:
+def why_hook_stays(waiting: Iterable[str]) -> str:
+    """Returns the message that refuses to remove a termination hook while instances wait on it."""
     return (
-        f"The hook stays, as removing it would end the hold on {', '.join(waiting)}, drained or "
-        "not. Run this again when `lastcall status` shows no drain. "
-        "`lastcall hooks remove --force` does not wait."
+        "The lifecycle hook was not removed, because AWS would then terminate "
+        f"{', '.join(waiting)} at once, drained or not. Run this again when `lastcall status` "
+        "shows no drain, or run `lastcall hooks remove --force` to remove the hook anyway."
     )
 
 
 def refuse_if_held(aws: Aws, group: str) -> None:
-    """Raises InstancesWaitError if an instance of the group waits for its termination."""
-    if waiting := instances_in(WAITING_STATES, _look(AutoScaling(aws), group)):
-        raise InstancesWaitError(why_it_stays(waiting))
+    """Raises InstancesWaitError if an instance of the group waits on a termination hook."""
+    if waiting := instances_in(WAITING_STATES, _read_states(aws, group)):
+        raise InstancesWaitError(why_hook_stays(waiting))
 
 
-def let_launches_go(aws: Aws, group: str, name: str, clock: Clock, patience: float) -> None:
-    """Completes the waiting launches, and returns just after a look that shows none at risk.
+def complete_launches(aws: Aws, group: str, hook: str, clock: Clock, seconds: float) -> None:
+    """Lets every launch that waits on the hook continue, so that the hook can be deleted safely.
 
-    Another hook may keep an instance waiting, so it counts as let go after two answers: at the
-    first, its action may not have been open yet.
+    Returns as soon as no instance is at risk, or raises InstancesWaitError after `seconds`.
+    Another hook may keep an instance waiting, so an instance counts as safe once its action has
+    been completed twice. At the first attempt, the action may not have been open yet.
     """
-    autoscaling, give_up_at = AutoScaling(aws), clock.now() + patience
-    answered: set[str] = set()
-    let_go: set[str] = set()
+    give_up_at = clock.now() + seconds
+    completed_once: set[str] = set()
+    completed_twice: set[str] = set()
     while True:
-        states = _look(autoscaling, group)
+        states = _read_states(aws, group)
         waiting = set(instances_in(LAUNCH_WAITS, states))
-        at_risk = (waiting - let_go) | set(instances_in(_BEFORE_A_LAUNCH_WAIT, states))
+        to_complete = sorted(waiting - completed_twice)
+        at_risk = to_complete + instances_in(_BEFORE_A_LAUNCH_WAIT, states)
         if not at_risk:
             return
         if clock.now() >= give_up_at:
             raise InstancesWaitError(
-                "The hook stays, as AWS could terminate the instances that are still being "
-                f"launched: {', '.join(sorted(at_risk))}. Run this again when they are in service."
+                "The launch hook was not removed, because AWS could then terminate the instances "
+                f"that are still launching: {', '.join(at_risk)}. Run this again when they are in "
+                "service."
             )
-        for instance_id in sorted(waiting - let_go):
-            autoscaling.complete(group, name, instance_id, "CONTINUE")
-        let_go, answered = waiting & answered, waiting
+        for instance_id in to_complete:
+            AutoScaling(aws).complete(group, hook, instance_id, "CONTINUE")
+        completed_twice = waiting & completed_once
+        completed_once = waiting
         clock.sleep(_POLL)
 
 
-def _look(autoscaling: AutoScaling, name: str) -> dict[str, str]:
-    group = autoscaling.groups_named([name]).get(name)
-    return states_in(autoscaling, group) if group else {}
+def _read_states(aws: Aws, name: str) -> dict[str, str]:
+    group = AutoScaling(aws).groups_named([name]).get(name)
+    return states_in(aws, group) if group else {}
 
 
-def answer_terraform(aws: Aws, request: Mapping[str, Any], patience: float) -> None:
-    """Prepares a hook's deletion, for the module's aws_lambda_invocation. Raises to stop it."""
+def answer_terraform(aws: Aws, request: Mapping[str, Any], seconds: float) -> None:
+    """Makes it safe for Terraform to delete a lifecycle hook, or raises to stop the deletion.
+
+    The request comes from the aws_lambda_invocation resource in lastcall's Terraform module.
+    """
     if request["tf"]["action"] != "delete":
         return
     detail = request["detail"]
     if detail["transition"] == LAUNCHING:
-        let_launches_go(aws, detail["group"], detail["hook"], Clock(), patience)
+        complete_launches(aws, detail["group"], detail["hook"], Clock(), seconds)
     else:
         refuse_if_held(aws, detail["group"])

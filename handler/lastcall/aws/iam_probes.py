@@ -1,252 +1,206 @@
-"""One harmless call for each IAM action.
+"""Tests each IAM action that the function needs, with an API call that changes nothing.
 
-A write names something that does not exist, or carries a condition that cannot hold. AWS then
-either denies the call, or refuses it with an error that only a permitted caller gets.
+Such a call is a probe. A probe of a write names something that does not exist, or carries a
+condition that cannot hold. AWS then either denies the call, or refuses it with an error that only
+a permitted caller gets. A test keeps the actions here equal to the role in template.yaml.
 """
 
 import secrets
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import PurePosixPath
 
-from botocore.exceptions import ClientError
+from botocore import xform_name
 
 from lastcall.aws.autoscaling import AutoScaling
 from lastcall.aws.session import Aws, calling
-from lastcall.clock import Clock
 from lastcall.drain.groups.fleet import ownership_tags
 from lastcall.errors import ApiError, LastcallError
 from lastcall.settings import Settings
-from lastcall.tasks import Memo
 
 _NO_INSTANCE = "i-00000000000000000"
 _NO_ITEM = {"pk": {"S": "doctor"}, "sk": {"S": "doctor"}}
 _NEVER = "attribute_exists(pk) AND attribute_not_exists(sk)"
+# For each boto3 client, the error code with which AWS refuses a probe that it has permitted.
+_PERMITTED = {
+    "autoscaling": "ValidationError",
+    "dynamodb": "ConditionalCheckFailedException",
+    "eks": "ResourceNotFoundException",
+    "elb": "LoadBalancerNotFound",
+    "elbv2": "TargetGroupNotFound",
+    "sqs": "MissingParameter",
+}
+_CHANGES_BALANCERS = ("Register", "Deregister")
+
+Arguments = dict[str, object]
 
 
 class NothingToProbeError(LastcallError):
-    """The account has nothing that the function would use the action on."""
+    """An IAM action cannot be tested, because there is no resource to test it on."""
 
 
+def actions_without_probe(settings: Settings) -> list[str]:
+    """Returns the IAM actions that the function needs, but that no harmless call can test."""
+    actions = [
+        "events:PutEvents",  # Any call would publish a real event.
+        # The load balancing guide requires these for its calls. The function never makes them.
+        "ec2:DescribeAccountAttributes",
+        "ec2:DescribeClassicLinkInstances",
+        "ec2:DescribeInternetGateways",
+        "ec2:DescribeSecurityGroups",
+        "ec2:DescribeSubnets",
+        "ec2:DescribeVpcClassicLink",
+        "ec2:DescribeVpcs",
+        # Lambda makes these calls for the function.
+        "logs:CreateLogStream",
+        "logs:PutLogEvents",
+        "sqs:DeleteMessage",
+        "sqs:GetQueueAttributes",
+        "sqs:ReceiveMessage",
+    ]
+    if settings.outcome_topic_arn:
+        actions.append("sns:Publish")
+    return actions
+
+
+@dataclass(frozen=True)
 class Prober:
-    def __init__(self, aws: Aws, settings: Settings) -> None:
-        self.aws = aws
-        self.settings = settings
-        self.no_name = f"lastcall-doctor-{secrets.token_hex(8)}"
-        self._memo = Memo(Clock(), keep_errors=True)
+    """Makes the harmless AWS calls that show which IAM actions are allowed."""
 
-    def attempt(self, action: str, probe: "Probe") -> None:
-        """Returns if the action is allowed, and raises DeniedError if it is not."""
-        with calling(action):
-            probe(self)
+    aws: Aws
+    settings: Settings
 
-    @property
-    def no_target_group(self) -> str:
-        region = self.aws.session.region_name
-        partition = self.aws.session.get_partition_for_region(region)
-        account = self.settings.queue_url.split("/")[-2]
-        resource = f"targetgroup/{self.no_name}/{'0' * 16}"
-        return f"arn:{partition}:elasticloadbalancing:{region}:{account}:{resource}"
-
-    def sample_groups(self) -> list[str]:
-        """One for each way of being tagged, since the policy has a statement for each."""
-        name = self.settings.cluster_name
-        try:
-            found = self._memo.get("groups", lambda: AutoScaling(self.aws).groups_of(name))
-        except ApiError as error:
-            raise LastcallError("the cluster's groups could not be listed") from error
-        if not found:
-            raise NothingToProbeError("the cluster has no group")
-        by_key, by_value = ownership_tags(name)
-        kinds = {
-            (by_key in group.tags, group.tags.get(by_value) == name): group.name
-            for group in found.values()
+    def probes(self) -> dict[str, Callable[[], None]]:
+        """Returns, for each IAM action, a test call that raises DeniedError if AWS denies it."""
+        return {
+            _action(client, operation): partial(self._probe, client, operation, arguments)
+            for client, operations in self._arguments().items()
+            for operation, arguments in operations.items()
+            if not (self.settings.watch_only and operation.startswith(_CHANGES_BALANCERS))
+            if self.settings.follow_maintenance or operation != "DescribeInstanceStatus"
         }
-        return list(kinds.values())
 
-
-Probe = Callable[[Prober], None]
-
-
-def groups(on: Prober) -> None:
-    on.aws.client("autoscaling").describe_auto_scaling_groups(AutoScalingGroupNames=[on.no_name])
-
-
-def group_instances(on: Prober) -> None:
-    on.aws.client("autoscaling").describe_auto_scaling_instances(InstanceIds=[_NO_INSTANCE])
-
-
-def hooks(on: Prober) -> None:
-    with _expecting("ValidationError"):
-        on.aws.client("autoscaling").describe_lifecycle_hooks(AutoScalingGroupName=on.no_name)
-
-
-def warm_pool(on: Prober) -> None:
-    with _expecting("ValidationError"):
-        on.aws.client("autoscaling").describe_warm_pool(AutoScalingGroupName=on.no_name)
-
-
-def refreshes(on: Prober) -> None:
-    with _expecting("ValidationError"):
-        on.aws.client("autoscaling").describe_instance_refreshes(AutoScalingGroupName=on.no_name)
-
-
-def heartbeat(on: Prober) -> None:
-    _on_no_action(on, on.aws.client("autoscaling").record_lifecycle_action_heartbeat)
-
-
-def complete(on: Prober) -> None:
-    call = on.aws.client("autoscaling").complete_lifecycle_action
-    _on_no_action(on, call, LifecycleActionResult="CONTINUE")
-
-
-def query(on: Prober) -> None:
-    on.aws.client("dynamodb").query(
-        TableName=on.settings.table_name,
-        KeyConditionExpression="pk = :pk",
-        ExpressionAttributeValues={":pk": _NO_ITEM["pk"]},
-    )
-
-
-def put_item(on: Prober) -> None:
-    with _expecting("ConditionalCheckFailedException"):
-        on.aws.client("dynamodb").put_item(
-            TableName=on.settings.table_name, Item=_NO_ITEM, ConditionExpression=_NEVER
+    def _arguments(self) -> dict[str, dict[str, Arguments]]:
+        """Returns the arguments of each test call, by boto3 client and API operation."""
+        settings = self.settings
+        table = settings.table_name
+        no_name = f"lastcall-doctor-{secrets.token_hex(8)}"
+        region = self.aws.session.region_name
+        no_target_group = (
+            f"arn:{self.aws.session.get_partition_for_region(region)}:elasticloadbalancing:{region}"
+            f":{PurePosixPath(settings.queue_url).parent.name}"  # The account.
+            f":targetgroup/{no_name}/0000000000000000"
         )
+        no_action: Arguments = {"LifecycleHookName": settings.hook_name, "InstanceId": _NO_INSTANCE}
+        no_target: Arguments = {
+            "TargetGroupArn": no_target_group,
+            "Targets": [{"Id": _NO_INSTANCE}],
+        }
+        no_member: Arguments = {
+            "LoadBalancerName": no_name,
+            "Instances": [{"InstanceId": _NO_INSTANCE}],
+        }
+        return {
+            "autoscaling": {
+                "CompleteLifecycleAction": no_action | {"LifecycleActionResult": "CONTINUE"},
+                "RecordLifecycleActionHeartbeat": no_action,
+                "DescribeAutoScalingGroups": {"AutoScalingGroupNames": [no_name]},
+                "DescribeAutoScalingInstances": {"InstanceIds": [_NO_INSTANCE]},
+                "DescribeInstanceRefreshes": {"AutoScalingGroupName": no_name},
+                "DescribeLifecycleHooks": {"AutoScalingGroupName": no_name},
+                "DescribeWarmPool": {"AutoScalingGroupName": no_name},
+            },
+            "dynamodb": {
+                "BatchWriteItem": {"RequestItems": {table: [{"DeleteRequest": {"Key": _NO_ITEM}}]}},
+                "DeleteItem": {"TableName": table, "Key": _NO_ITEM, "ConditionExpression": _NEVER},
+                "PutItem": {"TableName": table, "Item": _NO_ITEM, "ConditionExpression": _NEVER},
+                "Query": {
+                    "TableName": table,
+                    "KeyConditionExpression": "pk = :pk",
+                    "ExpressionAttributeValues": {":pk": _NO_ITEM["pk"]},
+                },
+            },
+            "ec2": {
+                "DescribeInstanceStatus": {"MaxResults": 5},
+                "DescribeInstances": {
+                    "Filters": [{"Name": "instance-id", "Values": [_NO_INSTANCE]}]
+                },
+            },
+            "eks": {
+                "DescribeCluster": {"name": settings.cluster_name},
+                "DescribeNodegroup": {
+                    "clusterName": settings.cluster_name,
+                    "nodegroupName": no_name,
+                },
+            },
+            "elb": {
+                "DeregisterInstancesFromLoadBalancer": no_member,
+                "DescribeInstanceHealth": {"LoadBalancerName": no_name},
+                "DescribeLoadBalancerAttributes": {},
+                "DescribeLoadBalancers": {"PageSize": 1},
+                "RegisterInstancesWithLoadBalancer": no_member,
+            },
+            "elbv2": {
+                "DeregisterTargets": no_target,
+                "DescribeTags": {"ResourceArns": [no_target_group]},
+                "DescribeTargetGroupAttributes": {"TargetGroupArn": no_target_group},
+                "DescribeTargetGroups": {"PageSize": 1},
+                "DescribeTargetHealth": {"TargetGroupArn": no_target_group},
+                "RegisterTargets": no_target,
+            },
+            # A FIFO queue refuses a message that has no message group.
+            "sqs": {"SendMessage": {"QueueUrl": settings.queue_url, "MessageBody": "{}"}},
+        }
+
+    def _probe(self, client: str, operation: str, arguments: Arguments) -> None:
+        """Makes one action's test call, on real resources if the action needs them."""
+        if self.settings.balancer_tag and operation.startswith(_CHANGES_BALANCERS):
+            raise NothingToProbeError("only a real load balancer can have the BalancerTag")
+        calls = [arguments]
+        if "LifecycleHookName" in arguments:
+            calls = [arguments | {"AutoScalingGroupName": name} for name in self._sample_groups()]
+        elif operation == "DescribeLoadBalancerAttributes":
+            calls = [{"LoadBalancerName": self._sample_classic_balancer()}]
+        for call in calls:
+            try:
+                with calling(_action(client, operation)):
+                    getattr(self.aws.client(client), xform_name(operation))(**call)
+            except ApiError as error:
+                if error.code != _PERMITTED.get(client):
+                    raise
+
+    def _sample_groups(self) -> list[str]:
+        """Returns one of the cluster's Auto Scaling groups for each way of tagging a group.
+
+        The role's policy has a separate statement for each of the two ownership tags.
+        """
+        cluster = self.settings.cluster_name
+        try:
+            groups = AutoScaling(self.aws).groups_of(cluster)
+        except ApiError as error:
+            raise LastcallError("the cluster's Auto Scaling groups could not be listed") from error
+        if not groups:
+            raise NothingToProbeError("the cluster has no Auto Scaling group")
+        by_key, by_value = ownership_tags(cluster)
+        samples = {
+            (by_key in group.tags, group.tags.get(by_value) == cluster): name
+            for name, group in groups.items()
+        }
+        return list(samples.values())
+
+    def _sample_classic_balancer(self) -> str:
+        """Returns the name of any Classic Load Balancer in the region."""
+        try:
+            with calling("elasticloadbalancing:DescribeLoadBalancers"):
+                reply = self.aws.client("elb").describe_load_balancers(PageSize=1)
+        except ApiError as error:
+            raise LastcallError("the Classic Load Balancers could not be listed") from error
+        if balancers := reply["LoadBalancerDescriptions"]:
+            return str(balancers[0]["LoadBalancerName"])
+        raise NothingToProbeError("the region has no Classic Load Balancer")
 
 
-def delete_item(on: Prober) -> None:
-    with _expecting("ConditionalCheckFailedException"):
-        on.aws.client("dynamodb").delete_item(
-            TableName=on.settings.table_name, Key=_NO_ITEM, ConditionExpression=_NEVER
-        )
-
-
-def delete_items(on: Prober) -> None:
-    requests = [{"DeleteRequest": {"Key": _NO_ITEM}}]
-    on.aws.client("dynamodb").batch_write_item(RequestItems={on.settings.table_name: requests})
-
-
-def instances(on: Prober) -> None:
-    on.aws.client("ec2").describe_instances(
-        Filters=[{"Name": "instance-id", "Values": [_NO_INSTANCE]}]
-    )
-
-
-def scheduled_events(on: Prober) -> None:
-    on.aws.client("ec2").describe_instance_status(
-        Filters=[{"Name": "event.code", "Values": ["instance-retirement"]}], MaxResults=5
-    )
-
-
-def cluster(on: Prober) -> None:
-    with _expecting("ResourceNotFoundException"):
-        on.aws.client("eks").describe_cluster(name=on.settings.cluster_name)
-
-
-def node_group(on: Prober) -> None:
-    with _expecting("ResourceNotFoundException"):
-        on.aws.client("eks").describe_nodegroup(
-            clusterName=on.settings.cluster_name, nodegroupName=on.no_name
-        )
-
-
-def classic_balancers(on: Prober) -> None:
-    on.aws.client("elb").describe_load_balancers(PageSize=1)
-
-
-def classic_health(on: Prober) -> None:
-    _on_no_classic(on, on.aws.client("elb").describe_instance_health)
-
-
-def classic_attributes(on: Prober) -> None:
-    client = on.aws.client("elb")
-    try:
-        found = client.describe_load_balancers(PageSize=1)["LoadBalancerDescriptions"]
-    except ClientError as error:
-        raise LastcallError("the Classic load balancers could not be listed") from error
-    if not found:
-        raise NothingToProbeError("there is no Classic load balancer")
-    client.describe_load_balancer_attributes(LoadBalancerName=found[0]["LoadBalancerName"])
-
-
-def deregister_classic(on: Prober) -> None:
-    _without_tag(on)
-    call = on.aws.client("elb").deregister_instances_from_load_balancer
-    _on_no_classic(on, call, Instances=[{"InstanceId": _NO_INSTANCE}])
-
-
-def register_classic(on: Prober) -> None:
-    _without_tag(on)
-    call = on.aws.client("elb").register_instances_with_load_balancer
-    _on_no_classic(on, call, Instances=[{"InstanceId": _NO_INSTANCE}])
-
-
-def target_groups(on: Prober) -> None:
-    on.aws.client("elbv2").describe_target_groups(PageSize=1)
-
-
-def target_group_tags(on: Prober) -> None:
-    with _expecting("TargetGroupNotFound"):
-        on.aws.client("elbv2").describe_tags(ResourceArns=[on.no_target_group])
-
-
-def target_group_attributes(on: Prober) -> None:
-    _on_no_target_group(on, on.aws.client("elbv2").describe_target_group_attributes)
-
-
-def target_health(on: Prober) -> None:
-    _on_no_target_group(on, on.aws.client("elbv2").describe_target_health)
-
-
-def deregister_targets(on: Prober) -> None:
-    _without_tag(on)
-    call = on.aws.client("elbv2").deregister_targets
-    _on_no_target_group(on, call, Targets=[{"Id": _NO_INSTANCE}])
-
-
-def register_targets(on: Prober) -> None:
-    _without_tag(on)
-    call = on.aws.client("elbv2").register_targets
-    _on_no_target_group(on, call, Targets=[{"Id": _NO_INSTANCE}])
-
-
-def send_message(on: Prober) -> None:
-    """Sends a message with no group, which a FIFO queue refuses."""
-    with _expecting("MissingParameter"):
-        on.aws.client("sqs").send_message(QueueUrl=on.settings.queue_url, MessageBody="{}")
-
-
-def _without_tag(on: Prober) -> None:
-    if on.settings.balancer_tag:
-        raise NothingToProbeError("only a real balancer can have the BalancerTag")
-
-
-def _on_no_action(on: Prober, call: Callable[..., object], **more: Any) -> None:
-    for group in on.sample_groups():
-        with _expecting("ValidationError"):
-            call(
-                AutoScalingGroupName=group,
-                LifecycleHookName=on.settings.hook_name,
-                InstanceId=_NO_INSTANCE,
-                **more,
-            )
-
-
-def _on_no_classic(on: Prober, call: Callable[..., object], **more: Any) -> None:
-    with _expecting("LoadBalancerNotFound"):
-        call(LoadBalancerName=on.no_name, **more)
-
-
-def _on_no_target_group(on: Prober, call: Callable[..., object], **more: Any) -> None:
-    with _expecting("TargetGroupNotFound"):
-        call(TargetGroupArn=on.no_target_group, **more)
-
-
-@contextmanager
-def _expecting(code: str) -> Iterator[None]:
-    try:
-        yield
-    except ClientError as error:
-        if error.response.get("Error", {}).get("Code") != code:
-            raise
+def _action(client: str, operation: str) -> str:
+    """Returns the IAM action that allows an API operation of a boto3 client."""
+    return f"{'elasticloadbalancing' if client.startswith('elb') else client}:{operation}"

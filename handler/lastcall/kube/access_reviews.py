@@ -1,6 +1,9 @@
-"""Self reviews: who the caller is, and what they may do."""
+"""Asks the API server who the caller is, and what RBAC allows the caller to do.
 
-from dataclasses import dataclass
+These are the requests behind `kubectl auth whoami` and `kubectl auth can-i`.
+"""
+
+from dataclasses import asdict, dataclass
 
 from lastcall.errors import ApiError
 from lastcall.kube.client import Kube
@@ -8,8 +11,10 @@ from lastcall.kube.client import Kube
 
 @dataclass(frozen=True)
 class Permission:
+    """One Kubernetes RBAC verb on one resource, optionally limited to a namespace or a name."""
+
     verb: str
-    resource: str  # As kubectl writes it: `pods`, `ingresses.networking.k8s.io`.
+    resource: str  # As kubectl writes it: `pods`, `pods/eviction`, `ingresses.networking.k8s.io`.
     namespace: str = ""
     name: str = ""
 
@@ -19,30 +24,33 @@ class Permission:
 
 
 def is_allowed(kube: Kube, permission: Permission) -> bool:
+    """Whether Kubernetes RBAC grants the permission to the caller."""
     resource, _, group = permission.resource.partition(".")
-    return may(kube, permission.verb, resource, group, permission.namespace, permission.name)
-
-
-def may(kube: Kube, verb: str, resource: str, group: str, namespace: str, name: str) -> bool:
     resource, _, subresource = resource.partition("/")
-    attributes = {
-        "verb": verb,
+    attributes = asdict(permission) | {
         "group": group,
         "resource": resource,
         "subresource": subresource,
-        "namespace": namespace,
-        "name": name,
     }
-    url = "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews"
-    review = kube.request("POST", url, {"spec": {"resourceAttributes": attributes}})
+    review = kube.request(
+        "POST",
+        "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+        {"spec": {"resourceAttributes": attributes}},
+    )
     return bool(review["status"]["allowed"])
 
 
 def own_groups(kube: Kube) -> list[str] | None:
-    """The caller's groups. None if the server does not tell, as before Kubernetes 1.28."""
-    body = {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"}
+    """Returns the caller's Kubernetes groups, or None if the API server does not tell them.
+
+    An API server before 1.28 does not. Raises DeniedError if it does not recognise the caller.
+    """
     try:
-        review = kube.request("POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", body)
+        review = kube.request(
+            "POST",
+            "/apis/authentication.k8s.io/v1/selfsubjectreviews",
+            {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"},
+        )
     except ApiError as error:
         if error.code in ("NotFound", "Forbidden"):
             return None

@@ -1,1 +1,1 @@
-"""Probes of what the function can reach and may do, which `lastcall doctor` has it run."""
+"""The checks of the function's own access, which `lastcall doctor` asks the function to run."""

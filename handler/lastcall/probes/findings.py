@@ -1,7 +1,13 @@
-"""What a check has to say."""
+"""The results of doctor's checks, in a form that the function can send to the command.
 
-from collections.abc import Callable, Iterable
-from typing import Literal
+A check is a generator. It yields a `Finding` for each problem, and a plain string for each note
+that needs no fix. `run_check` collects them, so a check does not have to catch failed API calls.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Literal, get_args
 
 from pydantic import BaseModel
 
@@ -9,76 +15,86 @@ from lastcall.errors import DeniedError, LastcallError, UnreachableError
 
 # error: drains fail. warning: they can drop requests or last too long. unknown: not checked.
 Severity = Literal["error", "warning", "unknown"]
+WORST_FIRST: tuple[Severity, ...] = get_args(Severity)
+
+GET_PERMISSION = "Get this permission, then run doctor again."
+CHECK_NETWORK = "Check the network, then run doctor again."
+FIX_AND_RETRY = "Fix that error, then run doctor again."
 
 
-class Finding(BaseModel):
+@dataclass(frozen=True)
+class Finding:
+    """One problem that a check found, and how to fix it."""
+
     severity: Severity
-    subject: str
+    subject: str  # The object that has the problem. Empty if the whole check could not run.
     problem: str
     fix: str
 
 
+error = partial(Finding, "error")
+warning = partial(Finding, "warning")
+unknown = partial(Finding, "unknown")
+
+CheckOutput = Iterator[Finding | str]
+
+
 class CheckResult(BaseModel):
+    """The findings and notes of one of doctor's checks."""
+
     name: str
     findings: list[Finding] = []
-    notes: list[str] = []  # What is outside the check's reach, and needs no fix.
+    notes: list[str] = []
     skipped: bool = False
 
     @property
     def status(self) -> str:
-        severities = {finding.severity for finding in self.findings}
-        worst = next(
-            (level for level in ("error", "warning", "unknown") if level in severities), "ok"
-        )
-        return "skipped" if self.skipped else worst
+        """The worst severity among the check's findings, or else `ok` or `skipped`."""
+        if self.skipped:
+            return "skipped"
+        severities = (finding.severity for finding in self.findings)
+        return min(severities, key=WORST_FIRST.index, default="ok")
 
 
-# A check yields findings, and notes as plain strings.
-CheckOutput = Iterable[Finding | str]
-Check = Callable[[], CheckOutput]
+def run_check(name: str, check: CheckOutput) -> CheckResult:
+    """Runs a check, and returns its findings and notes.
 
-
-def error(subject: str, problem: str, fix: str) -> Finding:
-    return Finding(severity="error", subject=subject, problem=problem, fix=fix)
-
-
-def warning(subject: str, problem: str, fix: str) -> Finding:
-    return Finding(severity="warning", subject=subject, problem=problem, fix=fix)
-
-
-def unknown(problem: str, fix: str, subject: str = "") -> Finding:
-    return Finding(severity="unknown", subject=subject, problem=problem, fix=fix)
-
-
-def could_not_run(failure: LastcallError) -> Finding:
-    if isinstance(failure, DeniedError):
-        fix = "Get this permission, then run doctor again."
-    elif isinstance(failure, UnreachableError):
-        fix = "Check the network, then run doctor again."
-    else:
-        fix = "Run doctor again once that is fixed."
-    return unknown(sentence(failure), fix)
-
-
-def run_check(name: str, check: Check) -> CheckResult:
-    """Gathers a check's findings and notes. One that fails half-way keeps what it had found."""
+    If an API call fails halfway, the result keeps the earlier findings, and gains one of severity
+    `unknown`. So a check that could not finish never counts as passed.
+    """
     result = CheckResult(name=name)
     try:
-        for remark in check():
+        for remark in check:
             if isinstance(remark, str):
                 result.notes.append(remark)
             else:
                 result.findings.append(remark)
     except LastcallError as failure:
-        result.findings.append(could_not_run(failure))
+        fix = FIX_AND_RETRY
+        if isinstance(failure, DeniedError):
+            fix = GET_PERMISSION
+        elif isinstance(failure, UnreachableError):
+            fix = CHECK_NETWORK
+        result.findings.append(unknown("", sentence(failure), fix))
     return result
 
 
+def blocked_by(failed_check: str, name: str) -> CheckResult:
+    """Returns the result of the check `name`, which cannot run because an earlier check failed."""
+    finding = unknown(
+        "",
+        f"This check did not run, because the `{failed_check}` check did not pass.",
+        f"Fix what the `{failed_check}` check found, then run doctor again.",
+    )
+    return CheckResult(name=name, findings=[finding])
+
+
 def sentence(text: object) -> str:
+    """Returns the text on one line, ending with exactly one full stop."""
     return " ".join(str(text).split()).rstrip(".") + "."
 
 
-def some(names: Iterable[str]) -> str:
-    """Lists the first few names, and how many more there are."""
+def first_few(names: Iterable[str]) -> str:
+    """Lists the first three names in alphabetical order, and says how many more there are."""
     ordered = sorted(set(names))
     return ", ".join(ordered[:3]) + (f" and {len(ordered) - 3} more" if len(ordered) > 3 else "")

@@ -1,1 +1,1 @@
-"""`lastcall doctor`."""
+"""The command `lastcall doctor`, which checks an installation and says how to fix it."""

@@ -1,24 +1,14 @@
-"""`lastcall doctor`."""
+"""The flags of `lastcall doctor`."""
 
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lastcall_cli import options as o
 from lastcall_cli.connection_flags import connected
+from lastcall_cli.options import All, Format, Output
 
 if TYPE_CHECKING:
     from lastcall_cli.connect import Connection
-
-Local = Annotated[
-    bool, typer.Option("--local", help="Check your own access instead of the function's.")
-]
-Skip = Annotated[
-    list[str] | None, typer.Option(metavar="CHECK", help="Leave a check out. May be repeated.")
-]
-BeforeInstall = Annotated[
-    bool, typer.Option("--before-install", help="Print the parameters that --cluster needs.")
-]
 
 
 def register(app: typer.Typer) -> None:
@@ -27,31 +17,32 @@ def register(app: typer.Typer) -> None:
 
 @connected(last=["cluster"])
 def doctor(
-    local: Local = False,
-    skip: Skip = None,
-    before_install: BeforeInstall = False,
-    every: o.All = False,
+    local: Annotated[
+        bool, typer.Option("--local", help="Check your own access instead of the function's.")
+    ] = False,
+    skip: Annotated[
+        list[str] | None, typer.Option(metavar="CHECK", help="Leave a check out. May be repeated.")
+    ] = None,
+    before_install: Annotated[
+        bool,
+        typer.Option("--before-install", help="Print the deploy parameters that --cluster needs."),
+    ] = False,
+    every: All = False,
     *,
     connection: "Connection",
-    output: o.Output = o.Format.TEXT,
+    output: Output = Format.TEXT,
 ) -> None:
     """Find what would spoil a drain, and say how to fix it.
 
-    Changes nothing. Exits with 1 if it finds something, or else 3 if a check could not run.
+    Changes nothing. Exits with 1 if it finds a problem, or else with 3 if a check could not run.
     """
-    if before_install and (connection.cluster is None or every or local or skip):
-        message = "It needs --cluster NAME, and excludes --all, --local and --skip."
-        raise typer.BadParameter(message, param_hint="--before-install")
-    from lastcall_cli.commands.doctor.before_install import survey
-    from lastcall_cli.commands.doctor.run import examine
-    from lastcall_cli.doctor.checks import CHECKS
-    from lastcall_cli.fleet import Fleet
+    from lastcall_cli.commands.doctor import run
 
-    for name in skip or []:
-        if name not in CHECKS:
-            message = f"{name!r} is not one of {', '.join(CHECKS)}."
-            raise typer.BadParameter(message, param_hint="--skip")
-    if before_install and connection.cluster is not None:
-        raise typer.Exit(survey(connection, connection.cluster, output))
-    fleet = Fleet.of(connection, is_all=every)
-    raise typer.Exit(examine(fleet, output, local=local, skip=set(skip or [])))
+    if not before_install:
+        raise typer.Exit(run.examine(connection, output, set(skip or []), local=local, every=every))
+    if connection.cluster is None or every or local or skip:
+        raise typer.BadParameter(
+            "This flag needs --cluster NAME, and cannot be combined with --all, --local or --skip.",
+            param_hint="--before-install",
+        )
+    raise typer.Exit(run.survey(connection, connection.cluster, output))

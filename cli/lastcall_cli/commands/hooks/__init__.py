@@ -1,1 +1,1 @@
-"""`lastcall hooks`."""
+"""The command `lastcall hooks`, which manages lastcall's Auto Scaling lifecycle hooks."""

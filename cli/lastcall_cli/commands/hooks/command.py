@@ -1,119 +1,123 @@
-"""`lastcall hooks`: our hooks on the cluster's groups."""
+"""The arguments and flags of `lastcall hooks list`, `add` and `remove`."""
 
+from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from lastcall.durations import parse_duration
-from lastcall_cli import options as o
 from lastcall_cli.connection_flags import connected
+from lastcall_cli.options import Format, Output, Yes
 
 if TYPE_CHECKING:
     from lastcall_cli.connect import Connection
 
 Groups = Annotated[
     list[str] | None,
-    typer.Argument(metavar="GROUP", help="Auto Scaling groups. Default: all the cluster's."),
+    typer.Argument(metavar="GROUP", help="Auto Scaling groups. Default: all of the cluster's."),
 ]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the change, and stop.")]
-Timeout = Annotated[
-    str | None,
-    typer.Option(metavar="DURATION", help="The heartbeat timeout, 30s to 2h. A new hook gets 30m."),
-]
-AddLaunch = Annotated[
-    bool,
-    typer.Option("--launch", help="Also add the hook that holds a new instance until it works."),
-]
-OnlyLaunch = Annotated[bool, typer.Option("--launch", help="Remove only the launch hook.")]
-Name = Annotated[
-    str | None,
-    typer.Option(
-        metavar="HOOK", help="Remove this hook from the named groups. It needs no installation."
-    ),
-]
-Account = Annotated[
-    str, typer.Option(metavar="ID", help="Change nothing unless you are in this AWS account.")
-]
-Force = Annotated[
-    bool, typer.Option("--force", help="Release the nodes that are held, drained or not.")
-]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the change without making it.")]
 
 
 def register(app: typer.Typer) -> None:
-    group = typer.Typer(no_args_is_help=True, help="Manage lastcall's hook on the groups.")
+    group = typer.Typer(
+        no_args_is_help=True, help="Manage lastcall's hook on the Auto Scaling groups."
+    )
     group.command("list")(list_hooks)
     group.command()(add)
     group.command()(remove)
     app.add_typer(group, name="hooks")
 
 
+def _heartbeat_timeout(text: str) -> int:
+    try:
+        seconds = parse_duration(text)
+        if not 30 <= seconds <= 7200:
+            raise ValueError("AWS allows a heartbeat timeout of 30s to 2h")
+    except ValueError as error:
+        raise typer.BadParameter(f"{text!r}: {error}. Example: --timeout 30m") from None
+    return round(seconds)
+
+
 @connected(last=["cluster"])
 def list_hooks(
-    groups: Groups = None,
-    *,
-    connection: "Connection",
-    output: o.Output = o.Format.TEXT,
+    groups: Groups = None, *, connection: "Connection", output: Output = Format.TEXT
 ) -> None:
-    """Show each of the cluster's groups, and its hook."""
-    from lastcall_cli.commands.hooks import view
-    from lastcall_cli.commands.hooks.plan import read_groups
+    """Show the cluster's Auto Scaling groups and their hooks."""
+    from lastcall_cli.commands.hooks.listing import show_groups
 
-    view.show_groups(read_groups(connection, groups), connection.settings, output)
+    show_groups(connection, groups, output)
 
 
 @connected(last=["cluster"])
 def add(
     groups: Groups = None,
-    timeout: Timeout = None,
-    launch: AddLaunch = False,
+    timeout: Annotated[
+        int | None,
+        typer.Option(
+            metavar="DURATION",
+            parser=_heartbeat_timeout,
+            help="The heartbeat timeout, 30s to 2h. A new hook gets 30m.",
+        ),
+    ] = None,
+    launch: Annotated[
+        bool,
+        typer.Option(
+            "--launch", help="Also add the hook that holds a new instance until its node works."
+        ),
+    ] = False,
     dry_run: DryRun = False,
-    yes: o.Yes = False,
+    yes: Yes = False,
     *,
     connection: "Connection",
-    output: o.Output = o.Format.TEXT,
+    output: Output = Format.TEXT,
 ) -> None:
-    """Add the hook where it is missing, and fix it where it does not fit."""
-    seconds = None if timeout is None else _heartbeat_timeout(timeout)
-    from lastcall_cli.commands.hooks.apply import add_hooks
+    """Add lastcall's hook where it is missing, or fix its settings."""
+    from lastcall_cli.commands.hooks.changes import carry_out, plan_adding
 
-    add_hooks(connection, groups, seconds, output, launch=launch, dry_run=dry_run, yes=yes)
+    plan = partial(plan_adding, connection, groups, timeout, launch=launch)
+    carry_out(connection, plan, output, dry_run=dry_run, yes=yes)
 
 
 @connected(last=["cluster"])
 def remove(
     groups: Groups = None,
-    launch: OnlyLaunch = False,
-    name: Name = None,
-    account: Account = "",
-    force: Force = False,
+    launch: Annotated[bool, typer.Option("--launch", help="Remove only the launch hook.")] = False,
+    name: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HOOK",
+            help="Remove this hook from the named groups. lastcall need not be installed.",
+        ),
+    ] = None,
+    account: Annotated[
+        str, typer.Option(metavar="ID", help="Change nothing unless you are in this AWS account.")
+    ] = "",
+    force: Annotated[
+        bool,
+        typer.Option("--force", help="Also where nodes are held. AWS terminates them undrained."),
+    ] = False,
     dry_run: DryRun = False,
-    yes: o.Yes = False,
+    yes: Yes = False,
     *,
     connection: "Connection",
-    output: o.Output = o.Format.TEXT,
+    output: Output = Format.TEXT,
 ) -> None:
-    """Remove the hooks. Waiting launches go into service first.
+    """Remove lastcall's hooks from the Auto Scaling groups.
 
-    Where a node is being drained, the hook stays, and the command exits with 1.
+    Instances that wait on the launch hook are put into service first. If a group has a node that
+    is being drained, its termination hook stays, and the command exits with 1.
     """
-    if name is not None and (launch or not groups):
-        raise typer.BadParameter("It needs a GROUP, and excludes --launch.", param_hint="--name")
-    from lastcall_cli.commands.hooks.apply import remove_hooks
-    from lastcall_cli.commands.hooks.plan import check_account
+    from lastcall_cli.commands.hooks import changes
 
+    if name is None:
+        plan = partial(changes.plan_removing, connection, groups, only_launch=launch, force=force)
+    elif groups and not launch:
+        plan = partial(changes.plan_removing_by_name, connection.aws, groups, name, force=force)
+    else:
+        raise typer.BadParameter(
+            "This flag needs a GROUP, and cannot be combined with --launch.", param_hint="--name"
+        )
     if account:
-        check_account(connection.aws, account)
-    remove_hooks(
-        connection, groups, name, output, only_launch=launch, force=force, dry_run=dry_run, yes=yes
-    )
-
-
-def _heartbeat_timeout(text: str) -> int:
-    try:
-        seconds = parse_duration(text)
-        if not 30 <= seconds <= 7200:
-            raise ValueError("AWS allows 30s to 2h")
-    except ValueError as error:
-        message = f"{text!r}: {error}. Example: --timeout 30m"
-        raise typer.BadParameter(message, param_hint="--timeout") from None
-    return round(seconds)
+        changes.check_account(connection.aws, account)
+    changes.carry_out(connection, plan, output, name, dry_run=dry_run, yes=yes)

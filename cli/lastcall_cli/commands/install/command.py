@@ -1,4 +1,4 @@
-"""`lastcall package`, `rbac`, `gate`, `setup` and `policy`: what an installation needs."""
+"""The commands that install lastcall: `package`, `rbac`, `gate`, `setup` and `policy`."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -13,11 +13,8 @@ if TYPE_CHECKING:
 
 
 def register(app: typer.Typer) -> None:
-    app.command()(package)
-    app.command()(rbac)
-    app.command()(gate)
-    app.command()(setup)
-    app.command()(policy)
+    for command in (package, rbac, gate, setup, policy):
+        app.command()(command)
 
 
 def package(
@@ -30,7 +27,10 @@ def package(
         typer.Option(metavar="FOLDER", help="A checkout to build, instead of this release."),
     ] = None,
 ) -> None:
-    """Build the function's zip. The same release always gives the same bytes."""
+    """Build the Lambda function's zip file.
+
+    The same release always gives the same bytes.
+    """
     from lastcall import packaging
     from lastcall.errors import LastcallError
     from lastcall_cli.output import progress, say
@@ -38,10 +38,11 @@ def package(
     code = Path(packaging.__file__).parent
     requirements = DATA / "requirements.txt"
     if source is not None:
-        code, requirements = source / "handler/lastcall", source / "handler/requirements.txt"
+        code = source / "handler/lastcall"
+        requirements = source / "handler/requirements.txt"
         if not (requirements.is_file() and (code / "app.py").is_file()):
             raise typer.BadParameter(
-                f"{source} is not a checkout of lastcall.", param_hint="--source"
+                f"{source} is not a checkout of lastcall's repository.", param_hint="--source"
             )
     try:
         with progress() as tell:
@@ -59,32 +60,35 @@ def rbac(
         bool, typer.Option("--teardown", help="Print the role for `lastcall teardown` instead.")
     ] = False,
 ) -> None:
-    """Print the function's RBAC, for `kubectl apply -f -`."""
+    """Print the function's Kubernetes RBAC, for `kubectl apply -f -`."""
     print(read_data("teardown-rbac.yaml" if teardown else "rbac.yaml"), end="")
 
 
 @connected()
 def gate(
     secret: Annotated[
-        bool, typer.Option("--secret", help="Print only the secret, to rotate it.")
+        bool, typer.Option("--secret", help="Print only the secret in the gate's URL.")
     ] = False,
     *,
     connection: "Connection",
 ) -> None:
     """Print the gate's webhook and RBAC, for `kubectl apply -f -`.
 
-    It holds the secret in the gate's URL, so keep it out of logs and Git.
+    The output contains the secret in the gate's URL, so keep it out of logs and Git.
     """
-    from lastcall_cli.commands.install.gate_manifest import gate_manifest, gate_url
+    from lastcall_cli.commands.install.setup import gate_endpoint_and_secret, gate_manifest
 
-    print(f"{gate_url(connection).secret}\n" if secret else gate_manifest(connection), end="")
+    if secret:
+        print(gate_endpoint_and_secret(connection)[1])
+    else:
+        print(gate_manifest(connection), end="")
 
 
 @connected(last=["cluster"])
 def setup(yes: Yes = False, *, connection: "Connection") -> None:
     """After a deploy: apply the RBAC and the gate's webhook, run doctor, and add the hooks.
 
-    It is safe to repeat. If doctor finds an error, it adds no hook, and exits with 1.
+    Setup is safe to repeat. If doctor finds an error, setup adds no hook and exits with 1.
     """
     from lastcall_cli.commands.install.setup import set_up
 
@@ -92,7 +96,7 @@ def setup(yes: Yes = False, *, connection: "Connection") -> None:
 
 
 def policy(
-    role: Annotated[Literal["deployer", "operator"], typer.Argument(help="Whom it is for.")],
+    role: Annotated[Literal["deployer", "operator"], typer.Argument(help="Who the policy is for.")],
 ) -> None:
-    """Print an IAM policy for the one who deploys lastcall, or who operates it."""
+    """Print an IAM policy for deploying or for operating lastcall."""
     print(read_data(f"{role}-policy.json"), end="")
