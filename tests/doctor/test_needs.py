@@ -3,13 +3,15 @@ import subprocess
 import sys
 from pathlib import Path
 
+import boto3
 import pytest
 import yaml
 
-from lastcall.aws.iam_probes import actions_without_probe
+from lastcall.aws.iam_probes import Prober, actions_without_probe
+from lastcall.aws.session import Aws
 from lastcall.kube.access_reviews import Permission
 from lastcall.probes.cluster_access import PERMISSIONS
-from lastcall.settings import load_settings
+from lastcall.settings import NO_STACK, Settings, load_settings
 from lastcall_cli.commands.doctor.run import CHECKS
 from tests.doctor.support import probed_actions
 
@@ -39,6 +41,13 @@ def test_doctor_checks_exactly_the_actions_of_the_role(make_cluster, settings):
     untested = actions_without_probe(load_settings(cluster.stack.variables))
 
     assert probed_actions(cluster) | set(untested) == cluster.stack.role.granted
+
+
+def test_probes_are_prepared_in_a_region_that_botocore_does_not_know():
+    aws = Aws(boto3.Session("test", "test", region_name="zz-north-1"))
+    settings = Settings.model_validate({"cluster_name": "prod", **NO_STACK})
+
+    assert "elasticloadbalancing:DescribeTargetHealth" in Prober(aws, settings).probes()
 
 
 def test_the_page_lists_every_check():

@@ -12,6 +12,7 @@ from functools import partial
 from pathlib import PurePosixPath
 
 from botocore import xform_name
+from botocore.exceptions import UnknownRegionError
 
 from lastcall.aws.autoscaling import AutoScaling
 from lastcall.aws.session import Aws, calling
@@ -87,9 +88,13 @@ class Prober:
         table = settings.table_name
         no_name = f"lastcall-doctor-{secrets.token_hex(8)}"
         region = self.aws.session.region_name
+        try:
+            partition = self.aws.session.get_partition_for_region(region)
+        except UnknownRegionError:  # The region is newer than this botocore.
+            partition = "aws"
+        account = PurePosixPath(settings.queue_url).parent.name
         no_target_group = (
-            f"arn:{self.aws.session.get_partition_for_region(region)}:elasticloadbalancing:{region}"
-            f":{PurePosixPath(settings.queue_url).parent.name}"  # The account.
+            f"arn:{partition}:elasticloadbalancing:{region}:{account}"
             f":targetgroup/{no_name}/0000000000000000"
         )
         no_action: Arguments = {"LifecycleHookName": settings.hook_name, "InstanceId": _NO_INSTANCE}

@@ -147,4 +147,4 @@ def _judge_probes(
         listed = ", ".join(actions)
         yield unknown(listed, f"Doctor could not test {listed}: {sentence(cause)}", FIX_AND_RETRY)
     untested = ", ".join(actions_without_probe(settings))
-    yield f"These IAM actions were not tested, because doctor has no safe way to: {untested}."
+    yield f"These IAM actions were not tested, because no harmless call tests them: {untested}."
