@@ -7,9 +7,9 @@ from hypothesis import HealthCheck, settings
 from lastcall.settings import parameter
 from lastcall_cli.main import run
 from lastcall_sandbox.rig import start_rig
+from tests.fakes.sandbox import ModelledCluster
 from tests.support import savings
 from tests.support.cluster import Cluster, CommandResult
-from tests.support.modelled.cluster import ModelledCluster
 
 # The same examples on every run. For a longer, random one: --hypothesis-profile long
 _UNTIMED = {"deadline": None, "database": None, "suppress_health_check": [HealthCheck.too_slow]}

@@ -7,7 +7,7 @@ import pytest
 
 from lastcall.drain.pods.detachment import DETACHED, patch_for
 from lastcall.kube.pod_manifests import parse_pod
-from tests.handover.model.patches import merge
+from tests.fakes.kubernetes.patches import merge
 
 SAMPLES = sorted((Path(__file__).parents[1] / "stack" / "formats" / "detached-pod").glob("*.json"))
 
