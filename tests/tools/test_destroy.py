@@ -5,7 +5,7 @@ import pytest
 from lastcall_sandbox.estate import estate_of
 from lastcall_sandbox.timing import wait_until
 from tests.teardown.support import is_untouched
-from tests.tools.conftest import AWS_PROVIDER
+from tests.tools.workspace import AWS_PROVIDER
 
 pytestmark = [pytest.mark.tools, pytest.mark.timeout(900)]
 

@@ -11,6 +11,7 @@ from functools import partial
 
 import pytest
 import yaml
+from filelock import FileLock
 from moto.iam.models import AWSManagedPolicy
 
 from lastcall.version import VERSION
@@ -22,7 +23,7 @@ from tests.support.auto_scaling import hooks_of
 from tests.support.cluster import sessions_of
 from tests.support.releases import RELEASES, unpack, without_the_policy
 from tests.support.shop import Shop
-from tests.tools.conftest import AWS_PROVIDER, ROOT
+from tests.tools.workspace import AWS_PROVIDER, ROOT
 from tools.settings.parameters import read_parameters
 
 pytestmark = [pytest.mark.tools, pytest.mark.timeout(1500)]
@@ -85,14 +86,29 @@ def no_code(cluster, workspace):
 
 
 @pytest.fixture
-def package(workspace, tmp_path):
-    def build(*arguments):
+def package(workspace, tmp_path, tmp_path_factory, worker_id):
+    """Returns a function that puts a Lambda zip, of the checkout by default, into the workspace."""
+    base = tmp_path_factory.getbasetemp()
+    checkouts_zip = (base if worker_id == "master" else base.parent) / "checkout.zip"
+
+    def build(output, *arguments):
         # HOME is for the index that pip or uv is set to.
         variables = {name: os.environ[name] for name in ("PATH", "HOME")}
-        python = str(runnable(tmp_path).python)
-        workspace.run("lastcall", "package", "--output", *arguments, PYTHON=python, **variables)
+        variables["PYTHON"] = str(runnable(tmp_path).python)
+        workspace.run("lastcall", "package", "--output", output, *arguments, **variables)
 
-    return build
+    def provide(output, *arguments):
+        if arguments:
+            build(output, *arguments)
+            return
+        with FileLock(f"{checkouts_zip}.lock"):  # All workers of a run share one build.
+            if checkouts_zip.exists():
+                shutil.copy(checkouts_zip, workspace.folder / output)
+            else:
+                build(output)
+                shutil.copy(workspace.folder / output, checkouts_zip)
+
+    return provide
 
 
 @pytest.fixture
@@ -532,6 +548,7 @@ def test_an_upgrade_in_mid_drain(cluster, module, package, tmp_path, release):
         assert session.signalled_at is None
         assert cluster.is_held()
         cluster.cluster.kubelet.exit(session)
+        cluster.stack.tick()  # By now passes are up to a minute apart, in real time.
         finished = shop.assert_drained_safely()
         assert finished.started_at == opened.started_at
         assert finished.deadline == opened.deadline
