@@ -1,14 +1,14 @@
-"""What teams use today, each with the best settings that it could fairly be given.
+"""The ways in which teams drain nodes today, each with the best settings that are fair.
 
 Each acts the moment the hook opens, with no event delivery and no cold start, and is told which
-target groups there are. lastcall gets none of those favours.
+target groups there are. lastcall gets none of those advantages.
 """
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 
-from benchmarks.scenarios import Scenario, Scene
+from benchmarks.scenarios import BenchmarkScenario, BenchmarkScene
 from lastcall_sandbox import kubectl
 from lastcall_sandbox.aws.groups import Instance
 from lastcall_sandbox.cluster.controller import EXCLUDE_LABEL
@@ -17,11 +17,11 @@ from lastcall_sandbox.sandbox import Sandbox
 
 @dataclass(frozen=True)
 class Worker:
-    """One per node, as these tools work."""
+    """Drains one node. These tools start one worker for each node."""
 
     sandbox: Sandbox
-    scenario: Scenario
-    scene: Scene
+    scenario: BenchmarkScenario
+    scene: BenchmarkScene
     instance: Instance
 
     def label(self) -> None:
@@ -42,7 +42,10 @@ def _label_and_drain(worker: Worker) -> None:
 
 
 def _fixed_wait(worker: Worker) -> None:
-    """A fixed wait must cover the slowest drain. This one is tuned to each scenario instead."""
+    """Drains, and waits a fixed time that is tuned to the scenario.
+
+    In real use, a fixed wait must cover the slowest drain.
+    """
     sandbox = worker.sandbox
     end = sandbox.clock.now() + worker.scenario.floor + sandbox.cluster.controller.lag + 1
     worker.label()
@@ -53,7 +56,7 @@ def _fixed_wait(worker: Worker) -> None:
 
 
 def _drain_then_deregister(worker: Worker) -> None:
-    """It learns at once, and at no cost, when its targets are gone."""
+    """Drains, then deregisters. It learns at once, with no API call, when the targets have left."""
     worker.kubectl_drain()
     worker.label()
     ends = []
@@ -64,7 +67,8 @@ def _drain_then_deregister(worker: Worker) -> None:
     worker.complete()
 
 
-NO_HOOK, LASTCALL = "no hook", "lastcall"
+NO_HOOK = "no hook"
+LASTCALL = "lastcall"
 BASELINES: dict[str, Callable[[Worker], None]] = {
     "label, kubectl drain": _label_and_drain,
     "fixed wait": _fixed_wait,
@@ -73,7 +77,10 @@ BASELINES: dict[str, Callable[[Worker], None]] = {
 METHODS = (NO_HOOK, *BASELINES, LASTCALL)
 
 
-def remove_nodes(sandbox: Sandbox, scenario: Scenario, scene: Scene, method: str) -> None:
+def remove_nodes(
+    sandbox: Sandbox, scenario: BenchmarkScenario, scene: BenchmarkScene, method: str
+) -> None:
+    """Terminates the leaving nodes, drains them by `method`, and waits until they are off."""
     with sandbox.cloud.lock:  # All at once, as when a group's desired capacity is lowered.
         for instance in scene.leaving:
             sandbox.groups.terminate(instance)

@@ -1,4 +1,4 @@
-"""The built package: its size, its import time, and what it costs to leave it idle."""
+"""Measures the built package: its size, its import time, and what an idle stack costs."""
 
 import json
 import os
@@ -65,7 +65,7 @@ def run(rig: Rig, checkout: Path) -> str:
         sandbox.add_node()
         tick = {"detail-type": "Scheduled Event"}
         sandbox.function.invoke(tick)
-        sandbox.gate.calls.clear()
+        sandbox.interceptor.calls.clear()
         sandbox.function.billed_seconds = 0
         sandbox.function.invoke(tick)
         sandbox.run(lambda: sandbox.function.metrics)
@@ -84,7 +84,8 @@ def run(rig: Rig, checkout: Path) -> str:
             + len(metrics) * measure.METRIC_MONTH
         )
         size = sum(path.stat().st_size for path in artifact.package.rglob("*") if path.is_file())
-        archive, code = Path(folder, "lastcall.zip"), checkout / "handler"
+        archive = Path(folder, "lastcall.zip")
+        code = checkout / "handler"
         with mock.patch.dict(os.environ, PYTHON=str(artifact.python)):
             build_zip(code / "lastcall", code / "requirements.txt", archive, print)
         rows: list[list[object]] = [
@@ -95,7 +96,7 @@ def run(rig: Rig, checkout: Path) -> str:
                 "Imports for a drain",
                 f"{_import_time(artifact, 'lastcall.app, kubernetes.client.api_client'):.2f} s",
             ],
-            ["AWS calls of an idle tick", len(sandbox.gate.by_function())],
+            ["AWS calls of an idle tick", len(sandbox.interceptor.by_function())],
             ["Time of an idle tick", f"{sandbox.function.billed_seconds:.2f} s"],
             ["An idle stack, with its alarms", f"${idle + _alarms():.2f} a month"],
             ["The same, with `CreateAlarms=false`", f"${idle:.2f} a month"],

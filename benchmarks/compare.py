@@ -1,4 +1,4 @@
-"""Every scenario with every method, in real time and under real traffic."""
+"""Runs every scenario with every drain method, in real time and under real traffic."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from benchmarks.baselines import LASTCALL, METHODS, NO_HOOK, remove_nodes
 from benchmarks.measure import gb_seconds, lambda_cost, longest_hold, markdown, start_warm
-from benchmarks.scenarios import NLB_LAG, SCENARIOS, Scenario
+from benchmarks.scenarios import NLB_LAG, SCENARIOS, BenchmarkScenario
 from lastcall_sandbox.rig import Rig
 from lastcall_sandbox.sandbox import Sandbox
 
@@ -16,7 +16,7 @@ _CLIENTS = 20
 
 @dataclass(frozen=True)
 class Result:
-    scenario: Scenario
+    scenario: BenchmarkScenario
     method: str
     requests: int
     failed: int
@@ -29,17 +29,19 @@ class Result:
 
     @property
     def over(self) -> float:
+        """By how many seconds the hold exceeded the scenario's floor, its shortest safe hold."""
         return self.held - self.scenario.floor
 
 
-def measure(rig: Rig, scenario: Scenario, method: str) -> Result:
+def measure(rig: Rig, scenario: BenchmarkScenario, method: str) -> Result:
     with Sandbox(rig, {"NlbMinDrain": f"{NLB_LAG + 1}s"}) as sandbox:
         sandbox.add_group(hook_timeout=None if method == NO_HOOK else 1800)
         if method == LASTCALL:
             start_warm(sandbox)
         scene = scenario.build(sandbox)
-        sandbox.function.invocations, sandbox.function.billed_seconds = 0, 0.0
-        sandbox.gate.calls.clear()
+        sandbox.function.invocations = 0
+        sandbox.function.billed_seconds = 0.0
+        sandbox.interceptor.calls.clear()
         load = sandbox.network.start_clients(scene.pools[0], _CLIENTS)
 
         remove_nodes(sandbox, scenario, scene, method)
@@ -59,8 +61,8 @@ def measure(rig: Rig, scenario: Scenario, method: str) -> Result:
             load.failures,
             scene.users.cut,
             longest_hold(scene.leaving),
-            len(sandbox.gate.by_function()),
-            len(sandbox.gate.by_function("elasticloadbalancing:*")),
+            len(sandbox.interceptor.by_function()),
+            len(sandbox.interceptor.by_function("elasticloadbalancing:*")),
             gb_seconds(sandbox),
             lambda_cost(sandbox),
         )
@@ -72,7 +74,8 @@ def tables(results: list[Result]) -> str:
         [
             [
                 f"{result.scenario.name} ({result.scenario.floor:.0f} s)"
-                * (result.method == NO_HOOK),
+                if result.method == NO_HOOK
+                else "",
                 f"**{result.method}**" if result.method == LASTCALL else result.method,
                 f"{result.failed} of {result.requests}",
                 result.cut,
@@ -111,7 +114,7 @@ def plot(results: list[Result], file: Path) -> None:
         top.bar_label(
             bars,
             [
-                f"{result.failed}" + f"\n+{result.cut} sessions" * bool(result.cut)
+                f"{result.failed}\n+{result.cut} sessions" if result.cut else f"{result.failed}"
                 for result in rows
             ],
             padding=2,
@@ -127,7 +130,8 @@ def plot(results: list[Result], file: Path) -> None:
         bottom.margins(x=0.15)
     harm[0].invert_yaxis()
     figure.suptitle(
-        "Removing nodes under load, in the sandbox (AWS is a stand-in). Dots mark the floor."
+        "Removing nodes under load, in the sandbox (AWS is simulated). "
+        "Dotted lines mark the shortest safe hold."
     )
     figure.savefig(file, dpi=90)
 

@@ -1,4 +1,4 @@
-"""Long connections through a drain, on real sockets and in real time."""
+"""Measures how many long connections a drain cuts, on real sockets and in real time."""
 
 from dataclasses import dataclass
 
@@ -28,7 +28,8 @@ _CASES = (
 
 def _measure(rig: Rig, case: _Case) -> list[object]:
     with Sandbox(rig) as sandbox:
-        leaving, _ = sandbox.add_node(), sandbox.add_node()
+        leaving = sandbox.add_node()
+        _ = sandbox.add_node()
         annotations = {CONNECTION_DRAINING: case.asks_for} if case.asks_for else {}
         chat = sandbox.apps.deployment(
             "chat", on=leaving.node, serves=True, start=2, grace=_GRACE, annotations=annotations

@@ -1,4 +1,4 @@
-"""The main demo, several times, in a terminal. Its last output becomes the README's picture."""
+"""Runs the main demo several times in a terminal. The last output becomes docs/demo.svg."""
 
 import io
 import os
@@ -21,7 +21,7 @@ _WIDTH = 88
 
 
 def _in_a_terminal() -> str:
-    """Standard output only. The live view goes to standard error, and leaves nothing behind."""
+    """Runs the demo and returns its stdout. The live view goes to stderr, which is dropped."""
     ours, theirs = pty.openpty()
     command = [str(Path(sys.executable).with_name("lastcall")), "demo"]
     env = os.environ | {"TERM": "xterm-256color"}
@@ -40,7 +40,7 @@ def _draw(output: str, file: Path) -> None:
 
 
 def _rows(output: str) -> dict[str, list[str]]:
-    """The lines of its tables, by their first cell."""
+    """Returns the rows of the output's tables, by their first cell."""
     lines = (
         re.split(r"\s{2,}", line.strip()) for line in Text.from_ansi(output).plain.splitlines()
     )
@@ -53,7 +53,8 @@ def _span(values: Iterable[str]) -> str:
 
 
 def run(docs: Path) -> str:
-    runs, times = [], []
+    runs = []
+    times = []
     for _ in range(_RUNS):
         started = time.monotonic()
         output = _in_a_terminal()

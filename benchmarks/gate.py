@@ -1,4 +1,4 @@
-"""The gate, from the built package: a warm answer, a cold one, and full nodes drained at once."""
+"""Times the built gate: a warm answer, a cold answer, and many full nodes drained at once."""
 
 import statistics
 import subprocess
@@ -19,9 +19,11 @@ from lastcall_sandbox.errors import SandboxError
 from lastcall_sandbox.rig import Rig
 from lastcall_sandbox.sandbox import Sandbox
 
-_WARM_CALLS, _COLD_CALLS = 100, 9
+_WARM_CALLS = 100
+_COLD_CALLS = 9
 _ENVIRONMENTS = 8
-_APPS, _REPLICAS = 11, 10
+_APPS = 11
+_REPLICAS = 10
 _NODES = 10
 _DRAINERS = "drainers"
 _TICK = {"detail-type": "Scheduled Event"}
@@ -44,9 +46,10 @@ def _deployed(rig: Rig, artifact: Artifact) -> Iterator[Sandbox]:
 
 
 def _answers(rig: Rig, artifact: Artifact) -> list[Row]:
-    """No pass runs, so each held call takes the gate's longest way, and leaves a hint."""
+    """Times the gate's answers. No pass runs, so each refusal takes the gate's slowest path."""
     with _deployed(rig, artifact) as sandbox:
-        leaving, staying = sandbox.add_node(), sandbox.add_node()
+        leaving = sandbox.add_node()
+        staying = sandbox.add_node()
         held = sandbox.apps.deployment("held", on=leaving.node)
         session = sandbox.apps.pod("session", on=leaving.node)
         ordinary = sandbox.apps.deployment("ordinary", on=staying.node)
@@ -62,7 +65,9 @@ def _answers(rig: Rig, artifact: Artifact) -> list[Row]:
                 evict(sandbox.cluster.admin, (held if is_held else ordinary).first.pod)
             calls = sandbox.webhook.calls
             if [(call.status, call.is_refused) for call in calls] != [(200, is_held)] * count:
-                raise SandboxError(f"The gate answered otherwise: {sandbox.webhook.lines[-1:]}")
+                raise SandboxError(
+                    f"The gate gave an unexpected answer: {sandbox.webhook.lines[-1:]}"
+                )
             return [call.seconds for call in calls]
 
         rows = [
@@ -85,7 +90,7 @@ def _answers(rig: Rig, artifact: Artifact) -> list[Row]:
 
 
 def _drain_with_kubectl(sandbox: Sandbox, instance: Instance) -> "subprocess.Popen[bytes]":
-    """As an ordinary administrator, whose calls Priority and Fairness limits as it does on EKS."""
+    """Starts `kubectl drain` as an ordinary user, whom API Priority and Fairness limits."""
     plane = sandbox.rig.control_plane
     command = [str(sandbox.rig.binaries / "kubectl"), f"--kubeconfig={plane.kubeconfig}"]
     command += ["--cache-dir=", "--as=alice", f"--as-group={_DRAINERS}"]
@@ -110,7 +115,7 @@ def _let_drainers_in(sandbox: Sandbox) -> None:
 
 
 def _full_nodes(rig: Rig, artifact: Artifact, count: int) -> Row:
-    """Drains them at once, from cold. Meanwhile another node gets a Spot warning."""
+    """Drains full nodes at once through a cold gate, while another node gets a Spot warning."""
     with _deployed(rig, artifact) as sandbox:
         _let_drainers_in(sandbox)
         leaving = [sandbox.add_node() for _ in range(count)]
@@ -135,7 +140,7 @@ def _full_nodes(rig: Rig, artifact: Artifact, count: int) -> Row:
 
         calls = [call for call in sandbox.webhook.calls if call.name != PROBE]
         records = [*sandbox.open_drains(), *sandbox.finished_drains()]
-        slipped = {
+        got_past = {
             disruption.subject
             for drain in records
             for disruption in drain.disruptions
@@ -143,13 +148,15 @@ def _full_nodes(rig: Rig, artifact: Artifact, count: int) -> Row:
         }
         failed = sum(call.status != 200 for call in calls)
         failed += sum(line["level"] == "ERROR" for line in sandbox.webhook.lines)
-        sends = (call for call in sandbox.gate.calls if call.action == "sqs:SendMessage")
+        sends = (call for call in sandbox.interceptor.calls if call.action == "sqs:SendMessage")
         messages = {call.params["MessageDeduplicationId"] for call in sends if call.by_gate}
-        unheld = count * _APPS * _REPLICAS - len({call.name for call in calls if call.is_refused})
+        never_refused = count * _APPS * _REPLICAS - len(
+            {call.name for call in calls if call.is_refused}
+        )
         return [
             count,
             f"{len(calls)}, of which {failed} failed",
-            max(unheld, len(slipped)),
+            max(never_refused, len(got_past)),
             sum(len(drain.unvouched) for drain in records),
             len(messages),
             f"{delay:.1f} s",
@@ -158,7 +165,9 @@ def _full_nodes(rig: Rig, artifact: Artifact, count: int) -> Row:
 
 
 def _row(name: str, times: Sequence[float], aim: str) -> Row:
-    median, slowest = (f"{1000 * each:.0f} ms" for each in (statistics.median(times), max(times)))
+    median, slowest = (
+        f"{1000 * seconds:.0f} ms" for seconds in (statistics.median(times), max(times))
+    )
     return [name, len(times), median, slowest, aim]
 
 

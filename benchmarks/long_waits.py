@@ -1,4 +1,4 @@
-"""Real-sized waits on an injected clock: what backing off costs in time, and saves in passes."""
+"""Measures waits of real length on a clock that skips: what polling less often costs and saves."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,7 +11,7 @@ from benchmarks.measure import (
     slow_down_like_lambda,
 )
 from benchmarks.scenarios import FLEET_GROUPS, FLEET_NODES
-from lastcall_sandbox.aws.groups import Action, Instance
+from lastcall_sandbox.aws.groups import Instance, LifecycleAction
 from lastcall_sandbox.rig import Rig
 from lastcall_sandbox.sandbox import Sandbox
 
@@ -19,7 +19,7 @@ _DELAY = 300
 _SESSION = 4 * 3600
 _PHASES = (1, 16, 31, 46, 58)
 
-Case = Callable[[Sandbox, list[Instance]], float]  # Sets it up, and returns its floor.
+Case = Callable[[Sandbox, list[Instance]], float]  # Sets up, and returns the shortest safe hold.
 
 
 def _balancer(sandbox: Sandbox, leaving: list[Instance]) -> float:
@@ -48,11 +48,12 @@ def _budget(sandbox: Sandbox, leaving: list[Instance]) -> float:
 def _session(sandbox: Sandbox, leaving: list[Instance]) -> float:
     life = sandbox.apps.pod("session", on=leaving[0].node).first
 
-    def count_from_the_hook(action: Action) -> None:
+    def count_from_the_hook(action: LifecycleAction) -> None:
         announce(action)
         sandbox.timers.after(_SESSION, lambda: sandbox.cluster.kubelet.exit(life))
 
-    announce, sandbox.groups.on_action = sandbox.groups.on_action, count_from_the_hook
+    announce = sandbox.groups.on_action
+    sandbox.groups.on_action = count_from_the_hook
     return _SESSION
 
 
@@ -74,32 +75,34 @@ _CASES: dict[str, Case] = {
 
 
 @dataclass(frozen=True, order=True)
-class _Result:
+class _Measurement:
     over: float
     floor: float
     costs: tuple[int, int, int, str]
 
 
-def _measure(rig: Rig, build: Case, phase: float) -> _Result:
-    """The nodes leave `phase` seconds after a tick."""
+def _measure(rig: Rig, build: Case, phase: float) -> _Measurement:
+    """Measures one case, whose nodes leave `phase` seconds after a tick."""
     with Sandbox(rig, fast=True) as sandbox:
         first_tick = sandbox.clock.now() + sandbox.stack.tick_interval
-        leaving, _ = [sandbox.add_node()], sandbox.add_node()
+        leaving = [sandbox.add_node()]
+        _ = sandbox.add_node()
         floor = build(sandbox, leaving)
         sandbox.run_for((first_tick + phase - sandbox.clock.now()) % sandbox.stack.tick_interval)
         slow_down_like_lambda(sandbox)
-        sandbox.function.invocations, sandbox.function.billed_seconds = 0, 0.0
-        sandbox.gate.calls.clear()
+        sandbox.function.invocations = 0
+        sandbox.function.billed_seconds = 0.0
+        sandbox.interceptor.calls.clear()
         for instance in leaving:
             sandbox.groups.terminate(instance)
         sandbox.run(lambda: all(instance.off_at for instance in leaving), "6h")
         costs = (
-            len(sandbox.gate.by_function("dynamodb:Query")),
+            len(sandbox.interceptor.by_function("dynamodb:Query")),
             sandbox.function.invocations,
-            len(sandbox.gate.by_function("elasticloadbalancing:*")),
+            len(sandbox.interceptor.by_function("elasticloadbalancing:*")),
             f"{gb_seconds(sandbox):.0f} (${lambda_cost(sandbox):.4f})",
         )
-        return _Result(longest_hold(leaving) - floor, floor, costs)
+        return _Measurement(longest_hold(leaving) - floor, floor, costs)
 
 
 def run(rig: Rig) -> str:

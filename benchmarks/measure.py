@@ -1,4 +1,4 @@
-"""What all benchmarks measure in the same way."""
+"""Prices, latencies and measurements that all benchmarks share."""
 
 from collections.abc import Iterable, Sequence
 
@@ -15,30 +15,37 @@ METRIC_MONTH = 0.30
 ALARM_MONTH = 0.10  # For each metric that it reads.
 LOG_GB = 0.50
 
-AWS_LATENCY, QUEUE_LATENCY = 0.03, 0.1  # Assumed, in seconds: nothing here has run on real AWS.
+# Assumed, in seconds: nothing here has run on real AWS.
+AWS_LATENCY = 0.03
+QUEUE_LATENCY = 0.1
 MEGABYTES_FOR_A_CORE = 1769
 
 
 def slow_down_like_lambda(sandbox: Sandbox) -> None:
-    """The processor is capped only in real time, where the function has a process of its own."""
-    sandbox.gate.latency, sandbox.trigger.latency = AWS_LATENCY, QUEUE_LATENCY
+    """Adds AWS's latencies, and caps the function's processor time as Lambda does.
+
+    The cap applies only in real time, where the function has a process of its own.
+    """
+    sandbox.interceptor.latency = AWS_LATENCY
+    sandbox.trigger.latency = QUEUE_LATENCY
     if isinstance(sandbox.function, UnderLambda):
         sandbox.function.cpu_share = 1024 * gigabytes(sandbox) / MEGABYTES_FOR_A_CORE
 
 
 def start_warm(sandbox: Sandbox) -> None:
-    """In a deployed stack, the tick keeps the function's process alive."""
+    """Starts the function's process, which the tick keeps alive in a deployed stack."""
     slow_down_like_lambda(sandbox)
     sandbox.start_trigger()
     sandbox.function.invoke({"detail-type": "Scheduled Event"})
 
 
 def longest_hold(instances: Iterable[Instance]) -> float:
+    """Returns the most seconds that any of the instances took from its termination call to stop."""
     return max((instance.off_at or 0) - (instance.leaving_at or 0) for instance in instances)
 
 
 def targets_cut_short(sandbox: Sandbox) -> int:
-    """Those whose instance was switched off while they could still get traffic."""
+    """Counts the targets whose instance was stopped while they could still get traffic."""
     return sum(
         off_at < pool.quiet_at(target)
         for pool in sandbox.balancers.pools.values()
@@ -60,5 +67,6 @@ def lambda_cost(sandbox: Sandbox) -> float:
 
 
 def markdown(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
+    """Returns the rows as a Markdown table."""
     lines = [columns, ["---"] * len(columns), *rows]
     return "\n".join(f"| {' | '.join(map(str, line))} |" for line in lines)

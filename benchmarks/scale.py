@@ -9,15 +9,17 @@ from lastcall_sandbox.cluster.controller import EXCLUDE_LABEL
 from lastcall_sandbox.rig import start_rig
 from lastcall_sandbox.sandbox import Sandbox
 
-CLUSTER_NODES, PODS_PER_NODE = 2000, 30
+CLUSTER_NODES = 2000
+PODS_PER_NODE = 30
 
 
 def _fill(sandbox: Sandbox, nodes: list[str]) -> None:
-    """The pods' owners are of a kind that no controller here knows, so none is made again.
+    """Fills the nodes with pods that no controller replaces, because their owners are ConfigMaps.
 
-    Their replacements would only load the machine that the function is being timed on.
+    Replacements would only load the machine on which the function is being timed.
     """
-    admin, apps = sandbox.cluster.admin, sandbox.apps
+    admin = sandbox.cluster.admin
+    apps = sandbox.apps
     owners = [
         admin.request(
             "POST",

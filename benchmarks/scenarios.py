@@ -1,4 +1,7 @@
-"""The situations that are measured. Each computes its floor from its own inputs."""
+"""The situations that are measured.
+
+Each computes its floor, the shortest hold that harms nothing, from its own inputs.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -11,24 +14,32 @@ from lastcall_sandbox.sandbox import Sandbox
 
 DELAY = 12  # Seconds of deregistration delay.
 NLB_LAG = 10
-PRE_STOP, SHUTDOWN, START = 3, 5, 4
+PRE_STOP = 3
+SHUTDOWN = 5
+START = 4
 STOP = PRE_STOP + SHUTDOWN
 SESSIONS = (10.0, 15.0, 20.0)
-FLEET_NODES, FLEET_GROUPS, FLEET_DELAY = 40, 30, 40
+FLEET_NODES = 40
+FLEET_GROUPS = 30
+FLEET_DELAY = 40
 
 
 @dataclass
-class Scene:
+class BenchmarkScene:
+    """The leaving nodes, load balancers and users that a scenario has set up."""
+
     leaving: list[Instance]
     pools: list[Pool]  # Clients call the first.
     users: Users = field(default_factory=Users)
 
 
 @dataclass(frozen=True)
-class Scenario:
+class BenchmarkScenario:
+    """A named situation, its floor in seconds, and the function that sets it up."""
+
     name: str
     floor: float
-    build: Callable[[Sandbox], Scene]
+    build: Callable[[Sandbox], BenchmarkScene]
     drain_after: float = 0  # When a script that knew the scenario would start to evict.
 
 
@@ -52,17 +63,20 @@ def _nlb(sandbox: Sandbox, port: int, name: str = "web", delay: float = DELAY) -
     return pool
 
 
-def _empty_node(sandbox: Sandbox) -> Scene:
-    leaving, staying = sandbox.add_node(), sandbox.add_node()
-    return Scene([leaving], [_nlb(sandbox, sandbox.apps.service(_web(sandbox, 4, staying)))])
+def _empty_node(sandbox: Sandbox) -> BenchmarkScene:
+    leaving = sandbox.add_node()
+    staying = sandbox.add_node()
+    return BenchmarkScene(
+        [leaving], [_nlb(sandbox, sandbox.apps.service(_web(sandbox, 4, staying)))]
+    )
 
 
-def _busy_node(sandbox: Sandbox) -> Scene:
+def _busy_node(sandbox: Sandbox) -> BenchmarkScene:
     leaving = sandbox.add_node()
     web = _web(sandbox, 30, leaving)
     sandbox.add_node()
     _grow(sandbox, web, 40)
-    return Scene([leaving], [_nlb(sandbox, sandbox.apps.service(web))])
+    return BenchmarkScene([leaving], [_nlb(sandbox, sandbox.apps.service(web))])
 
 
 def _grow(sandbox: Sandbox, app: App, replicas: int) -> None:
@@ -75,40 +89,43 @@ def _grow(sandbox: Sandbox, app: App, replicas: int) -> None:
     sandbox.cluster.admin.request("PATCH", node, {"spec": {"unschedulable": False}})
 
 
-def _tight_budget(sandbox: Sandbox) -> Scene:
-    leaving, _ = sandbox.add_node(), sandbox.add_node()
+def _tight_budget(sandbox: Sandbox) -> BenchmarkScene:
+    leaving = sandbox.add_node()
+    _ = sandbox.add_node()
     web = _web(sandbox, 3, leaving)
     sandbox.apps.budget(web, max_unavailable=1)
-    return Scene([leaving], [_nlb(sandbox, sandbox.apps.service(web))])
+    return BenchmarkScene([leaving], [_nlb(sandbox, sandbox.apps.service(web))])
 
 
-def _local_service(sandbox: Sandbox) -> Scene:
-    leaving, _ = sandbox.add_node(), sandbox.add_node()
+def _local_service(sandbox: Sandbox) -> BenchmarkScene:
+    leaving = sandbox.add_node()
+    _ = sandbox.add_node()
     port = sandbox.apps.service(_web(sandbox, 2, None), local=True)
     sandbox.run_for("0.5s")
-    return Scene([leaving], [_nlb(sandbox, port)])
+    return BenchmarkScene([leaving], [_nlb(sandbox, port)])
 
 
-def _sessions(sandbox: Sandbox) -> Scene:
+def _sessions(sandbox: Sandbox) -> BenchmarkScene:
     scene = _empty_node(sandbox)
-    (leaving,), (_, staying) = scene.leaving, sandbox.groups.instances.values()
+    (leaving,) = scene.leaving
+    (_, staying) = sandbox.groups.instances.values()
     scene.users = start_shinyproxy(sandbox, staying, [(leaving, session) for session in SESSIONS])
     return scene
 
 
-def _fleet(sandbox: Sandbox) -> Scene:
+def _fleet(sandbox: Sandbox) -> BenchmarkScene:
     nodes = [sandbox.add_node() for _ in range(FLEET_NODES + 10)]
     port = sandbox.apps.service(_web(sandbox, 2 * len(nodes), None))
     pools = [_nlb(sandbox, port, f"web-{number:02}", FLEET_DELAY) for number in range(FLEET_GROUPS)]
-    return Scene(nodes[:FLEET_NODES], pools)
+    return BenchmarkScene(nodes[:FLEET_NODES], pools)
 
 
 SCENARIOS = (
-    Scenario("empty node", DELAY, _empty_node),
-    Scenario("busy node", max(DELAY, STOP), _busy_node),
+    BenchmarkScenario("empty node", DELAY, _empty_node),
+    BenchmarkScenario("busy node", max(DELAY, STOP), _busy_node),
     # Each eviction but the first must wait until the last one's replacement is ready.
-    Scenario("tight budget", max(DELAY, 2 * START + STOP), _tight_budget),
-    Scenario("Local Service", DELAY + STOP, _local_service, drain_after=DELAY),
-    Scenario("sessions", max(DELAY, *SESSIONS), _sessions, drain_after=max(SESSIONS)),
-    Scenario("fleet", max(FLEET_DELAY, STOP), _fleet),
+    BenchmarkScenario("tight budget", max(DELAY, 2 * START + STOP), _tight_budget),
+    BenchmarkScenario("Local Service", DELAY + STOP, _local_service, drain_after=DELAY),
+    BenchmarkScenario("sessions", max(DELAY, *SESSIONS), _sessions, drain_after=max(SESSIONS)),
+    BenchmarkScenario("fleet", max(FLEET_DELAY, STOP), _fleet),
 )

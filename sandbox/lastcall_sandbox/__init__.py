@@ -1,4 +1,9 @@
-"""A cluster and a cloud on loopback, to run lastcall against. Never part of the Lambda package."""
+"""A Kubernetes cluster and an AWS account on loopback, to run lastcall against.
+
+The control plane is real, and AWS is moto. What neither provides, such as kubelets, autoscalers and
+lifecycle hooks, is simulated by small classes that this package calls stand-ins. `rig` starts the
+slow parts once, and `sandbox` builds one cluster on them. None of this is in the Lambda package.
+"""
 
 import os
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""Builds the Lambda package with SAM, and runs it with no way to the checkout."""
+"""Builds the Lambda package with SAM, and runs it so that it cannot import the checkout."""
 
 import os
 import shutil
@@ -20,16 +20,19 @@ SAM = ("uvx", "--quiet", "--from", "aws-sam-cli==1.170.0", "sam")
 
 @dataclass(frozen=True)
 class Artifact:
+    """A built Lambda package, with the Python and the runtime client that run it."""
+
     package: Path
     python: Path
     runtime_client: Path
 
     @property
     def command(self) -> list[str]:
-        """No site-packages and no writing of bytecode, as on Lambda's read-only file system."""
+        """The Python command, with no site-packages and no writing of bytecode, as on Lambda."""
         return [str(self.python), "-S", "-B"]
 
     def deploy(self, sandbox: Sandbox) -> None:
+        """Has the sandbox run this package as its main function."""
         assert isinstance(sandbox.function, UnderLambda)
         self.run_in(sandbox.function)
 
@@ -45,6 +48,7 @@ def sam(folder: Path, *arguments: str) -> None:
 
 
 def build_artifact(checkout: Path, folder: Path) -> Artifact:
+    """Builds the checkout's package with `sam build`, in `folder`."""
     source = folder / "source"
     shutil.copytree(checkout / "handler", source / "handler")
     shutil.copy(checkout / "template.yaml", source)
@@ -59,8 +63,9 @@ def build_artifact(checkout: Path, folder: Path) -> Artifact:
 
 
 def runnable(package: Path) -> Artifact:
-    """With Lambda's Python and its runtime client, which are fetched once."""
-    python, release = lambda_python(), version("awslambdaric")
+    """Returns the package with Lambda's Python and runtime client, which are fetched once."""
+    python = lambda_python()
+    release = version("awslambdaric")
     client = python.parents[1] / f"awslambdaric-{release}"
     with FileLock(f"{client}.lock"):
         if not (client / ".complete").exists():

@@ -18,6 +18,7 @@ _NEEDED = ("etcd", "kube-apiserver", "kube-controller-manager")
 
 
 def kube_bin() -> Path:
+    """Returns the folder with etcd and the Kubernetes binaries, and fetches them if needed."""
     given = os.environ.get("LASTCALL_KUBE_BIN")
     if not given:
         return conda_bin(f"kubernetes-{KUBERNETES}", _PACKAGES)
@@ -25,26 +26,28 @@ def kube_bin() -> Path:
     if missing := [name for name in _NEEDED if not os.access(folder / name, os.X_OK)]:
         raise SandboxError(
             f"LASTCALL_KUBE_BIN is {given!r}, which has no {', '.join(missing)}. "
-            "Name a folder that holds them, or unset it to have them fetched."
+            "Set it to a folder that has these programs, or unset it to download them."
         )
     return folder
 
 
 def conda_bin(name: str, packages: Sequence[str]) -> Path:
-    """The bin folder of a cached conda-forge environment."""
+    """Returns the bin folder of a cached conda-forge environment, and creates it if needed."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "lastcall"
     cache.mkdir(parents=True, exist_ok=True)
     prefix = cache / name
-    whole = prefix / ".complete"
+    completed = prefix / ".complete"
     with FileLock(cache / f"{name}.lock"):
-        if not whole.exists():
+        if not completed.exists():
             shutil.rmtree(prefix, ignore_errors=True)
             columns = TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
             with Progress(*columns, console=Console(stderr=True)) as progress:
-                task = progress.add_task(f"Fetching {name} from conda-forge, once", total=None)
+                task = progress.add_task(
+                    f"Downloading {name} from conda-forge (first run only)", total=None
+                )
                 _install(prefix, packages)
                 progress.update(task, total=1, completed=1)
-            whole.touch()
+            completed.touch()
     return prefix / "bin"
 
 
@@ -54,7 +57,8 @@ def _install(prefix: Path, packages: Sequence[str]) -> None:
     except Exception as error:
         raise SandboxError(
             f"Could not fetch {', '.join(packages)} from conda-forge: {str(error).strip()}\n"
-            f"Without conda-forge, set LASTCALL_KUBE_BIN to a folder with {', '.join(_NEEDED)}."
+            f"If you cannot reach conda-forge, set LASTCALL_KUBE_BIN to a folder "
+            f"with {', '.join(_NEEDED)}."
         ) from error
 
 

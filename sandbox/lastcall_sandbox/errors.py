@@ -4,4 +4,4 @@ from lastcall.errors import LastcallError
 
 
 class SandboxError(LastcallError):
-    """The sandbox could not start, or something in it never happened."""
+    """The sandbox could not start, or something that it waited for never happened."""

@@ -1,4 +1,8 @@
-"""A sandbox's cluster with what it owns in AWS: balancers, volumes, groups and interfaces."""
+"""Gives a sandbox's cluster the AWS resources that a teardown must release.
+
+These are load balancers, volumes, security groups and network interfaces, with the simulated
+controllers that create and delete them.
+"""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -11,8 +15,8 @@ from lastcall_sandbox.cluster import karpenter_nodes
 from lastcall_sandbox.cluster.admin import Json, Watch, collection
 from lastcall_sandbox.cluster.apps import PodOptions
 from lastcall_sandbox.cluster.definitions import defined
-from lastcall_sandbox.cluster.external_dns import ExternalDns
-from lastcall_sandbox.cluster.karpenter import Karpenter
+from lastcall_sandbox.cluster.external_dns import ExternalDnsController
+from lastcall_sandbox.cluster.karpenter import KarpenterController
 from lastcall_sandbox.cluster.operators import GATEWAY_API, CsiDriver, GitOps, Operator, Provisioner
 from lastcall_sandbox.cluster.service_balancers import ServiceBalancers
 from lastcall_sandbox.sandbox import Sandbox
@@ -23,17 +27,20 @@ OperatorT = TypeVar("OperatorT", bound=Operator)
 
 @contextmanager
 def estate_of(sandbox: Sandbox, **controller: Unpack[PodOptions]) -> Iterator["Estate"]:
-    """The sandbox must have its nodes. The options are for the balancer controller's pod."""
+    """Starts the load balancer controller, with these pod options. Add the nodes first."""
     with ExitStack() as exits:
         yield Estate(sandbox, exits, controller)
 
 
 class Estate:
+    """The AWS resources that a cluster owns, and the controllers that own them."""
+
     def __init__(self, sandbox: Sandbox, exits: ExitStack, controller: PodOptions) -> None:
         self.sandbox = sandbox
         self.resources = resources = Resources(sandbox.cloud)
         self._exits = exits
-        self._admin, self._apps = sandbox.cluster.admin, sandbox.apps
+        self._admin = sandbox.cluster.admin
+        self._apps = sandbox.apps
         self._has_gateways = False
         name = sandbox.name
         self._owned = {f"kubernetes.io/cluster/{name}": "owned"}
@@ -55,7 +62,7 @@ class Estate:
 
     @cached_property
     def gitops(self) -> GitOps:
-        """Labelled to be kept, so that it goes on trying for the whole of a teardown."""
+        """The GitOps controller. Its label keeps it running for the whole of a teardown."""
         app = self._apps.deployment("gitops", labels={"lastcall/teardown": "keep"})
         return self._run(
             GitOps(self._admin, self.sandbox.timers, app, self.sandbox.cluster.services)
@@ -68,24 +75,31 @@ class Estate:
         return self._run(CsiDriver(self._admin, self.sandbox.timers, app, self.resources, claims))
 
     @cached_property
-    def karpenter(self) -> Karpenter:
-        """Its pod runs on a node of a group."""
+    def karpenter(self) -> KarpenterController:
+        """The Karpenter controller. Its pod runs on a node of an Auto Scaling group."""
         kinds = "NodePool", "NodeClaim"
         for kind in kinds:
             self.sandbox.cluster.define(karpenter_nodes.API, kind)
-        sandbox, app = self.sandbox, self._apps.deployment("karpenter")
-        made = Karpenter(sandbox.cluster, sandbox.timers, app, self.resources, sandbox.name)
-        made.follow(*(self._watch(karpenter_nodes.API, kind) for kind in kinds))
-        return self._run(made)
+        sandbox = self.sandbox
+        app = self._apps.deployment("karpenter")
+        karpenter = KarpenterController(
+            sandbox.cluster, sandbox.timers, app, self.resources, sandbox.name
+        )
+        karpenter.follow(*(self._watch(karpenter_nodes.API, kind) for kind in kinds))
+        return self._run(karpenter)
 
-    def external_dns(self, owner: str, policy: str = "sync", interval: str = "1s") -> ExternalDns:
+    def external_dns(
+        self, owner: str, policy: str = "sync", interval: str = "1s"
+    ) -> ExternalDnsController:
         flags = {"provider": "aws", "txt-owner-id": owner, "policy": policy, "interval": interval}
         arguments = [f"--{name}={value}" for name, value in flags.items()]
         app = self._apps.deployment("external-dns", args=arguments)
-        return self._run(ExternalDns(self._admin, self.sandbox.timers, app, self.sandbox.cloud))
+        return self._run(
+            ExternalDnsController(self._admin, self.sandbox.timers, app, self.sandbox.cloud)
+        )
 
     def gateway(self, name: str) -> str:
-        """A Gateway with a route. Returns its balancer's ARN."""
+        """Creates a Gateway with a route. Returns its load balancer's ARN."""
         if not self._has_gateways:
             self._has_gateways = True
             for kind in ("Gateway", "HTTPRoute"):
@@ -97,7 +111,7 @@ class Estate:
         return self._provisioned(self._apps.manifest(GATEWAY_API, "Gateway", name, spec))
 
     def service(self, name: str, *, in_git: bool = False) -> str:
-        """A LoadBalancer Service. Returns its balancer's ARN."""
+        """Creates a LoadBalancer Service. Returns its load balancer's ARN."""
         spec = {"type": "LoadBalancer", "ports": [{"port": 80}]}
         manifest = self._apps.manifest("v1", "Service", name, spec)
         if in_git:
@@ -105,17 +119,20 @@ class Estate:
         return self._provisioned(manifest)
 
     def ingress(self, name: str) -> str:
+        """Creates an `alb` Ingress. Returns its load balancer's ARN."""
         backend = {"service": {"name": name, "port": {"number": 80}}}
         spec = {"ingressClassName": "alb", "defaultBackend": backend}
         return self._provisioned(self._apps.manifest("networking.k8s.io/v1", "Ingress", name, spec))
 
     def claim(self, name: str, reclaim: str = "Delete") -> str:
-        """A claim with its volume. Returns the volume's id."""
+        """Creates a PersistentVolumeClaim with its EBS volume. Returns the volume's id."""
         assert self.csi.app.lives
-        namespace, made_for = self._apps.namespace, "kubernetes.io/created-for/pvc"
+        namespace = self._apps.namespace
+        made_for = "kubernetes.io/created-for/pvc"
         tags = {**self._owned, f"{made_for}/namespace": namespace, f"{made_for}/name": name}
         volume_id = self.resources.volume(tags)
-        size, modes = {"storage": "8Gi"}, ["ReadWriteOnce"]
+        size = {"storage": "8Gi"}
+        modes = ["ReadWriteOnce"]
         spec: Json = {
             "capacity": size,
             "accessModes": modes,
@@ -130,10 +147,15 @@ class Estate:
         return volume_id
 
     def delete_cluster(self) -> None:
-        """As Terraform does: the nodes, then the cluster, with which EKS deletes its own group."""
+        """Deletes the nodes and then the cluster, as Terraform does.
+
+        EKS deletes the cluster's own security group with it.
+        """
         sandbox = self.sandbox
         instances = list(sandbox.groups.instances.values())
-        for group in {each.group for each in instances if each.group and each.off_at is None}:
+        for group in {
+            instance.group for instance in instances if instance.group and instance.off_at is None
+        }:
             sandbox.cloud.client("autoscaling").delete_auto_scaling_group(
                 AutoScalingGroupName=group, ForceDelete=True
             )
@@ -141,8 +163,9 @@ class Estate:
         sandbox.eks = None
 
     def _provisioned(self, manifest: Json) -> str:
-        uid, made = self._admin.create(manifest)["metadata"]["uid"], self.provisioner.made
-        wait_until(lambda: uid in made, f"the balancer of {manifest['metadata']['name']}")
+        uid = self._admin.create(manifest)["metadata"]["uid"]
+        made = self.provisioner.made
+        wait_until(lambda: uid in made, f"the load balancer of {manifest['metadata']['name']}")
         return made[uid][0]
 
     def _on_power(self, instance: Instance, what: str) -> None:

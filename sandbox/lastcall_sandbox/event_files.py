@@ -8,6 +8,7 @@ from lastcall.events import MAX_MESSAGE_LENGTH
 
 
 def read_event_file(file: Path) -> object:
+    """Returns the file's JSON. Raises an error that says what is wrong with a bad file."""
     try:
         with file.open("rb") as stream:
             data = stream.read(4 * MAX_MESSAGE_LENGTH + 1)

@@ -17,12 +17,16 @@ from lastcall_sandbox.sandbox import Sandbox
 
 
 class Host:
-    """Follows both functions: zip, variables, role and access entry. For a real-time sandbox."""
+    """Runs both functions with the zip, variables, role and access entry that are deployed.
+
+    It checks for a new deploy before each invocation. The sandbox must run in real time.
+    """
 
     def __init__(self, sandbox: Sandbox, exits: ExitStack) -> None:
         self._sandbox = sandbox
         self._folder = Path(exits.enter_context(tempfile.TemporaryDirectory(prefix="lastcall-")))
-        self._serving, self._is_closed = threading.Lock(), False
+        self._serving = threading.Lock()
+        self._is_closed = False
         exits.callback(self._close)
         self._running: object = None
         self._deploys = 0
@@ -31,7 +35,7 @@ class Host:
         sandbox.repeat(self._serve_unless_closed, 0.05)
 
     def _close(self) -> None:
-        """Ends the serving before the function's folder is deleted."""
+        """Stops both functions before their folder is deleted."""
         self._is_closed = True
         self._sandbox.function.stop()  # So as not to wait for an invocation.
         with self._serving:
@@ -40,39 +44,45 @@ class Host:
 
     def _serve_unless_closed(self) -> bool:
         with self._serving:
-            return not self._is_closed and self._follow() and self._sandbox.trigger.deliver()
+            return not self._is_closed and self._apply_deploy() and self._sandbox.trigger.deliver()
 
     def _answer_invoke(self, request: Request) -> Response:
         with self._serving:
-            self._follow()
+            self._apply_deploy()
         return self._sandbox.function.answer_invoke(request)
 
-    def _follow(self) -> bool:
-        """Takes up a deploy between two invocations. Returns whether there is a function."""
+    def _apply_deploy(self) -> bool:
+        """Switches to the latest deploy, if it is new. Returns whether a function is deployed."""
         sandbox = self._sandbox
         with sandbox.cloud.lock:
-            found = self._find()
-            gate = found.find_gate() if found else None
-            state = found and (found.code, found.variables, found.function, gate and gate.variables)
-        if found is None:
+            deployment = self._find()
+            gate = deployment.find_gate() if deployment else None
+            state = deployment and (
+                deployment.code,
+                deployment.variables,
+                deployment.function,
+                gate and gate.variables,
+            )
+        if deployment is None:
             sandbox.function.stop()
             self._running = None
             return False
-        sandbox.grant(found)
+        sandbox.grant(deployment)
         if state != self._running:
             self._deploys += 1
             package = self._folder / str(self._deploys)
-            with zipfile.ZipFile(io.BytesIO(found.code)) as files:
+            with zipfile.ZipFile(io.BytesIO(deployment.code)) as files:
                 files.extractall(package)
             artifact = runnable(package)
-            sandbox.serve(found)
+            sandbox.serve(deployment)
             artifact.deploy(sandbox)
             sandbox.interceptor.stand_ins["lambda:InvokeFunction"] = self._answer_invoke
-            for environment in sandbox.webhook.environments if sandbox.serve_gate(gate) else ():
-                assert isinstance(environment, UnderLambda)
-                artifact.run_in(environment)
+            if sandbox.serve_gate(gate):
+                for environment in sandbox.webhook.environments:
+                    assert isinstance(environment, UnderLambda)
+                    artifact.run_in(environment)
             self._running = state
-            return self._follow()  # That took seconds, in which the deploy may have gone on.
+            return self._apply_deploy()  # The deploy may have changed in those seconds.
         authenticator = sandbox.rig.control_plane.authenticator
         authenticator.gate_groups = gate.kubernetes_groups if gate else None
         return True
@@ -82,8 +92,10 @@ class Host:
         queues = {queue.queue_arn for queue in cloud.backend("sqs").queues.values()}
         roles = {role.arn for role in cloud.iam.roles.values()}
         for function in cloud.backend("lambda").list_functions():
-            sources = [one.event_source_arn for one in cloud.mappings_of(function.function_arn)]
-            is_whole = len(sources) == 1 and sources[0] in queues and function.role in roles
-            if function.handler == HANDLER and is_whole:
+            sources = [
+                mapping.event_source_arn for mapping in cloud.mappings_of(function.function_arn)
+            ]
+            is_complete = len(sources) == 1 and sources[0] in queues and function.role in roles
+            if function.handler == HANDLER and is_complete:
                 return Deployment(cloud, self._sandbox.clock, function.function_name)
         return None

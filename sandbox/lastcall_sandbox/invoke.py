@@ -1,4 +1,4 @@
-"""`lastcall invoke`: prepares a sandbox for one event, and prints what the handler makes of it."""
+"""`lastcall invoke`: prepares a sandbox for one event, and prints the handler's log."""
 
 import re
 import time
@@ -29,14 +29,15 @@ _SAMPLES = DATA / "events"
 
 
 def invoke_in_sandbox(file: Path) -> None:
+    """Runs the handler on the file's event, until the drains that it starts are over."""
     payload = read_event_file(_find(file))
     events = read_events(payload)
-    hooks = [each.hook for each in events if isinstance(each, HookEvent)]
+    hooks = [event.hook for event in events if isinstance(event, HookEvent)]
     parameters = {"NlbMinDrain": "3s", "OnRebalance": "drain", "RebalanceWait": "87600h"}
     if hooks and re.fullmatch(r"[A-Za-z0-9_/-]+", hooks[0]):
         parameters["HookName"] = hooks[0]
 
-    say("Starting a sandbox. AWS is a stand-in, and delays are shortened.", "dim", stderr=True)
+    say("Starting a local sandbox. AWS is simulated, and delays are shortened.", "dim", stderr=True)
     with start_rig() as rig, Sandbox(rig, parameters, namespace="shop") as sandbox:
         _prepare(sandbox, events)
         sandbox.function.listeners.append(timeline_printer())
@@ -47,14 +48,17 @@ def invoke_in_sandbox(file: Path) -> None:
 
 
 def _is_quiet(sandbox: Sandbox) -> bool:
-    """An early drain stays open, as nothing ends its instance here."""
+    """Whether no launch is held, and each open drain has emptied its node.
+
+    A drain that began before any hook stays open, because nothing here terminates its instance.
+    """
     contents = sandbox.journal.read_open()
-    is_launching = any(isinstance(each, Launch) for each in contents.reminders)
+    is_launching = any(isinstance(reminder, Launch) for reminder in contents.reminders)
     return not is_launching and all(drain.timing.emptied_at for drain in contents.drains)
 
 
 def timeline_printer(*, stderr: bool = False) -> Callable[[dict[str, Any]], None]:
-    """Makes a listener that prints the function's log lines, timed from now."""
+    """Returns a listener that prints the function's log lines, timed from now."""
     started = time.monotonic()
 
     def show(line: dict[str, Any]) -> None:
@@ -76,12 +80,17 @@ def _find(file: Path) -> Path:
     sample = _SAMPLES / f"{file.name.removesuffix('.json')}.json"
     if file.parent in (Path(), Path("events")) and sample.exists():
         return sample
-    names = ", ".join(sorted(each.stem for each in _SAMPLES.glob("*.json")))
-    raise LastcallError(f"There is no file {file}. Name one, or a bundled sample: {names}.")
+    names = ", ".join(sorted(path.stem for path in _SAMPLES.glob("*.json")))
+    raise LastcallError(
+        f"There is no file {file}. Give an event file, or a bundled sample: {names}."
+    )
 
 
 def _prepare(sandbox: Sandbox, events: list[Event]) -> None:
-    """Makes the world that the events speak of. For a tick, a node whose own event was lost."""
+    """Creates the instances, pods and load balancer that the events refer to.
+
+    For a tick, it creates a terminating node whose own event was lost.
+    """
     sandbox.lose_events = True
     sandbox.add_node()
     leaving: dict[str, tuple[Instance, Event]] = {}
@@ -120,6 +129,7 @@ def _prepare(sandbox: Sandbox, events: list[Event]) -> None:
 def _launch(sandbox: Sandbox, event: LaunchEvent) -> None:
     sandbox.add_node(event.group)
     sandbox.add_launch_hook(event.group)
-    sandbox.groups.launch_time, sandbox.groups.join_time = 0.0, 3.0
+    sandbox.groups.launch_time = 0.0
+    sandbox.groups.join_time = 3.0
     instance = sandbox.groups.launch(event.group, event.instance_id)
     sandbox.run(lambda: instance.actions, "10s", "The launch")

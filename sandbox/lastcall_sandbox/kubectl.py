@@ -1,4 +1,4 @@
-"""The real kubectl, as the alternative that lastcall is set beside."""
+"""Runs the real `kubectl drain`, which demos and benchmarks compare lastcall with."""
 
 import subprocess
 

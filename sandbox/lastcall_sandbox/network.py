@@ -1,6 +1,7 @@
-"""Real TCP on loopback: client -> balancer -> node -> pod, or with `ip` targets past the node.
+"""Carries real TCP on loopback: client -> load balancer -> node -> pod.
 
-Nothing here decides that a request has failed. One fails when a socket on its path is closed.
+`ip` targets skip the node. No code here decides that a request has failed. A request fails only
+when a socket on its path is closed.
 """
 
 import asyncio
@@ -16,7 +17,7 @@ from functools import partial
 from typing import Any
 
 from lastcall.clock import Clock
-from lastcall_sandbox.aws.balancers import Pool, Target
+from lastcall_sandbox.aws.balancers import Pool, PoolTarget
 from lastcall_sandbox.cluster.admin import Watch
 from lastcall_sandbox.cluster.kube_proxy import KubeProxy
 from lastcall_sandbox.cluster.kubelet import Kubelet, Life
@@ -56,8 +57,9 @@ class Listener:
             self.port = None  # The system may give the number to another listener.
             self._loop.remove_reader(self._socket)
             self._socket.close()
-        for connection in self._connections if cut else ():
-            connection.cancel()
+        if cut:
+            for connection in self._connections:
+                connection.cancel()
 
     def _accept(self) -> None:
         with suppress(OSError):
@@ -76,7 +78,7 @@ class Listener:
 
 @dataclass
 class Load:
-    """The tally of a set of clients."""
+    """How many requests a set of clients has sent, and how many failed. Set `stopped` to end it."""
 
     requests: int = 0
     failures: int = 0
@@ -84,6 +86,8 @@ class Load:
 
 
 class Network:
+    """The sockets of the sandbox's load balancers, nodes and pods, and clients that call them."""
+
     def __init__(self, clock: Clock, kubelet: Kubelet, services: Watch, slices: Watch) -> None:
         self.is_blocked: Callable[[str], bool] = lambda instance_id: False  # By a security group.
         self._clock = clock
@@ -100,13 +104,15 @@ class Network:
         kubelet.listeners.append(self._on_life)
 
     def plug_in(self, instance_id: str, node: str) -> None:
+        """Has the node accept connections on its node ports."""
         self._nodes[instance_id] = node, Listener(self._loop, partial(self._kube_proxy, node))
 
     def unplug(self, instance_id: str) -> None:
+        """Closes the node's socket and its open connections, as when the instance stops."""
         if instance_id in self._nodes:
             self._nodes[instance_id][1].close(cut=True)
 
-    def passes_health_check(self, target: Target) -> bool:
+    def passes_health_check(self, target: PoolTarget) -> bool:
         if pod := self._addresses.get(target.instance_id):
             return pod.port is not None
         node, listener = self._nodes.get(target.instance_id, ("", None))
@@ -115,7 +121,7 @@ class Network:
         return is_up and self._proxy.is_healthy(node, target.port)
 
     def start_clients(self, pool: Pool, clients: int) -> Load:
-        """Each client sends one request after another, on a new connection."""
+        """Starts clients that each send one request after another, on new connections."""
         balancer = Listener(self._loop, partial(self._balance, pool))
         self._balancers.append(balancer)
         load = Load()
@@ -133,7 +139,7 @@ class Network:
         return load
 
     def start_steady_load(self, pool: Pool, per_second: float) -> Load:
-        """Quick requests, each on a new connection, whether or not earlier ones were answered."""
+        """Sends quick requests at a fixed rate, whether or not earlier requests were answered."""
         balancer = Listener(self._loop, partial(self._balance, pool))
         self._balancers.append(balancer)
         load = Load()
@@ -154,7 +160,7 @@ class Network:
         return load
 
     def open_connections(self, pool: Pool, lengths: Sequence[float]) -> Load:
-        """Opens one connection for each length, as a WebSocket does. It fails if it ends sooner."""
+        """Opens a long connection for each length in seconds. It fails if it is closed sooner."""
         balancer = Listener(self._loop, partial(self._balance, pool))
         self._balancers.append(balancer)
         load = Load()
@@ -169,7 +175,10 @@ class Network:
         return load
 
     def open_front(self, pool: Pool, port: int) -> Listener | None:
-        """A balancer for any HTTP client, at an address of its own. None: the port is barred."""
+        """Serves the pool to any HTTP client, at an address of its own.
+
+        Returns None if the port cannot be bound.
+        """
         address = "127." + ".".join(str(random.randint(1, 254)) for _ in range(3))
         try:
             self._balancers.append(Listener(self._loop, partial(self._http, pool), address, port))
@@ -181,6 +190,8 @@ class Network:
         return self._pods.get(life.uid)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> None:
+        """Runs a coroutine on the network's event loop. Any thread may call this."""
+
         def start() -> None:
             task = self._loop.create_task(work)
             self._tasks.add(task)  # The loop itself keeps only a weak reference.
@@ -226,7 +237,7 @@ class Network:
             writer.write(head % len(body) + body)
 
     async def _forward(self, pool: Pool, request: bytes) -> bytes:
-        """Empty if no answer came."""
+        """Sends the request to the pool's next target. Returns the answer, or b"" if none came."""
         targets = pool.taking_new_flows()
         if not targets:
             return b""
@@ -248,7 +259,7 @@ class Network:
             return flow.result()
         finally:
             if not flow.cancel() and not flow.cancelled():
-                flow.exception()  # Or asyncio would report it as lost.
+                flow.exception()  # Otherwise asyncio would report it as lost.
             target.connections -= 1
             target.idle_at = self._clock.now()
 
@@ -261,6 +272,7 @@ class Network:
 
 
 async def ask(listener: Listener | None, request: bytes) -> bool:
+    """Sends one request to the socket, and returns whether it was answered."""
     try:
         return await _exchange(listener, request) == _ANSWER
     except OSError:
@@ -279,7 +291,14 @@ async def _exchange(listener: Listener | None, request: bytes) -> bytes:
 
 
 async def _answer(reader: asyncio.StreamReader, writer: asyncio.StreamWriter, name: str) -> None:
-    """A pod's program. `work` takes a while, `stay SECONDS` that long, and `name` gives its own."""
+    """Acts as a pod's program.
+
+    The request `work` takes a moment, `stay SECONDS` takes that long, and `name` returns the pod's
+    name.
+    """
     verb, _, argument = (await reader.readline()).strip().partition(b" ")
-    await asyncio.sleep(float(argument) if verb == b"stay" else REQUEST_TIME * (verb == b"work"))
+    if verb == b"stay":
+        await asyncio.sleep(float(argument))
+    else:
+        await asyncio.sleep(REQUEST_TIME if verb == b"work" else 0)
     writer.write(f"{name}\n".encode() if verb == b"name" else _ANSWER)

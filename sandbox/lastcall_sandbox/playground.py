@@ -1,4 +1,4 @@
-"""`lastcall sandbox`: a small shop on three nodes, to try things on."""
+"""`lastcall sandbox`: a three-node cluster with a small web shop, to try commands on."""
 
 import os
 import shlex
@@ -15,14 +15,15 @@ from lastcall_sandbox.invoke import timeline_printer
 from lastcall_sandbox.rig import start_rig
 from lastcall_sandbox.sandbox import GROUP, Sandbox
 
-_OF_THE_USER = ("LASTCALL_STACK", "LASTCALL_CLUSTER")
+_USERS_VARIABLES = ("LASTCALL_STACK", "LASTCALL_CLUSTER")
 
 
 @contextmanager
 def playground(
     parameters: Mapping[str, str], *, hook: bool, stack: bool = True
 ) -> Iterator[Sandbox]:
-    say("Starting a sandbox. AWS is a stand-in, and delays are shortened.", "dim", stderr=True)
+    """Starts the cluster and its shop. `hook` and `stack` say whether those are installed."""
+    say("Starting a local sandbox. AWS is simulated, and delays are shortened.", "dim", stderr=True)
     with (
         start_rig() as rig,
         Sandbox(rig, {"NlbMinDrain": "5s", **parameters}, namespace="shop") as sandbox,
@@ -41,7 +42,8 @@ def playground(
         pool.check_time = 2
         sandbox.cluster.controller.manage(pool)
         with estate_of(sandbox) as estate, ExitStack() as exits:
-            estate.traffic.nlb_lag, estate.traffic.check_time = 5, 2
+            estate.traffic.nlb_lag = 5
+            estate.traffic.check_time = 2
             estate.service("storefront")  # Something for a teardown to release.
             estate.claim("uploads")
             if stack:
@@ -54,7 +56,11 @@ def playground(
 
 
 def _report(error: Exception) -> None:
-    say(f"A stand-in failed, and the sandbox goes on: {error!r}", "yellow", stderr=True)
+    say(
+        f"A simulated component failed, but the sandbox keeps running: {error!r}",
+        "yellow",
+        stderr=True,
+    )
 
 
 def _remove_rbac(sandbox: Sandbox) -> None:
@@ -64,17 +70,19 @@ def _remove_rbac(sandbox: Sandbox) -> None:
 
 
 def keep_running(parameters: Mapping[str, str], *, hook: bool, stack: bool = True) -> None:
+    """Starts the sandbox, prints the variables that point a shell at it, and runs until Ctrl-C."""
     with playground(parameters, hook=hook, stack=stack) as sandbox:
-        print("unset AWS_PROFILE AWS_DEFAULT_PROFILE AWS_SESSION_TOKEN", *_OF_THE_USER)
+        print("unset AWS_PROFILE AWS_DEFAULT_PROFILE AWS_SESSION_TOKEN", *_USERS_VARIABLES)
         for name, value in sandbox.rig.variables().items():
             print(f"export {name}={shlex.quote(value)}")
         print(f'export PATH="$PATH":{shlex.quote(str(sandbox.rig.binaries))}', flush=True)
         first = next(iter(sandbox.groups.instances))
         for line in (
             "",
-            f"Paste those lines into another shell. Group {GROUP} has three nodes. To remove one:",
+            "To use the sandbox from another shell, paste the lines above into it.",
+            f"The Auto Scaling group {GROUP} has three nodes. To remove one of them, run:",
             f"  lastcall drain {first}",
-            "The function's log follows. Ctrl-C stops the sandbox.",
+            "The Lambda function's log follows. Press Ctrl-C to stop the sandbox.",
         ):
             say(line, stderr=True)
         sandbox.function.listeners.append(timeline_printer(stderr=True))
@@ -84,9 +92,10 @@ def keep_running(parameters: Mapping[str, str], *, hook: bool, stack: bool = Tru
 def run_command(
     command: Sequence[str], parameters: Mapping[str, str], *, hook: bool, stack: bool = True
 ) -> int:
+    """Runs a command against a new sandbox, and returns its exit code."""
     with playground(parameters, hook=hook, stack=stack) as sandbox:
         # The rig has replaced the user's AWS variables in this process with its own.
-        env = {name: value for name, value in os.environ.items() if name not in _OF_THE_USER}
+        env = {name: value for name, value in os.environ.items() if name not in _USERS_VARIABLES}
         env["PATH"] = os.pathsep.join([env.get("PATH", os.defpath), str(sandbox.rig.binaries)])
         if shutil.which(command[0], path=env["PATH"]) is None:
             raise LastcallError(f"There is no command {command[0]!r} on the PATH.")

@@ -22,7 +22,10 @@ def start(
     env: Mapping[str, str] | None = None,
     cwd: Path | None = None,
 ) -> subprocess.Popen[bytes]:
-    """The child has its own session, so Ctrl-C reaches only us, and we stop things in order."""
+    """Starts a child process in its own session.
+
+    Ctrl-C then reaches only this process, which stops its children in order.
+    """
     guard = [sys.executable, "-IS", "-c", _DIE_WITH_PARENT] if sys.platform == "linux" else []
     return _STARTER.submit(
         lambda: subprocess.Popen(
@@ -38,14 +41,14 @@ def start(
 
 
 def stop(process: subprocess.Popen[bytes]) -> None:
-    """Nothing in a sandbox is worth a graceful shutdown."""
+    """Kills the process at once, because nothing in a sandbox needs a graceful shutdown."""
     process.kill()
     process.wait()
 
 
 def free_ports(count: int) -> list[int]:
     sockets = [socket.create_server(("127.0.0.1", 0)) for _ in range(count)]
-    ports = [each.getsockname()[1] for each in sockets]
-    for each in sockets:
-        each.close()
+    ports = [server.getsockname()[1] for server in sockets]
+    for server in sockets:
+        server.close()
     return ports

@@ -1,4 +1,7 @@
-"""The parts that are slow to start. Sandboxes use them one after another."""
+"""Starts the parts that are slow to start: the control plane and moto.
+
+Sandboxes use them one after another.
+"""
 
 import os
 import signal
@@ -18,12 +21,14 @@ from lastcall_sandbox.cluster.control_plane import ControlPlane
 
 @dataclass
 class Rig:
+    """A running control plane and AWS account, on which one sandbox at a time can be built."""
+
     binaries: Path
     control_plane: ControlPlane
     cloud: Cloud
 
     def variables(self) -> dict[str, str]:
-        """For kubectl, the AWS CLI and lastcall's own commands."""
+        """Returns the environment that points kubectl, the AWS CLI and lastcall at the sandbox."""
         return {
             "KUBECONFIG": str(self.control_plane.kubeconfig),
             **account.variables(self.cloud.endpoint, account.ADMIN_KEY),
@@ -32,6 +37,7 @@ class Rig:
 
 @contextmanager
 def start_rig() -> Iterator[Rig]:
+    """Starts a rig, and points this process's environment at it until the block ends."""
     binaries = kube_bin()
     with ExitStack() as stack:
         _leave_on_signals(stack)

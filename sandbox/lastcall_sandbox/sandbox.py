@@ -21,25 +21,25 @@ from lastcall_sandbox.aws.balancers import Balancers, Pool
 from lastcall_sandbox.aws.cloud import Params
 from lastcall_sandbox.aws.deployment import DeployedFunction, Deployment
 from lastcall_sandbox.aws.functions import Function, InProcess, UnderLambda
-from lastcall_sandbox.aws.groups import LAUNCHING, Action, Groups, Instance
+from lastcall_sandbox.aws.groups import LAUNCHING, Groups, Instance, LifecycleAction
 from lastcall_sandbox.aws.maintenance import ScheduledEvents
 from lastcall_sandbox.aws.missing_apis import serve_missing_apis
 from lastcall_sandbox.aws.node_groups import NodeGroups
 from lastcall_sandbox.aws.refreshes import Refreshes
 from lastcall_sandbox.aws.stack import Stack
-from lastcall_sandbox.aws.trigger import Trigger
+from lastcall_sandbox.aws.trigger import SqsTrigger
 from lastcall_sandbox.cluster.admin import RefusedError
 from lastcall_sandbox.cluster.apps import App
 from lastcall_sandbox.cluster.cluster import Cluster, empty
 from lastcall_sandbox.cluster.descheduler import deschedule
-from lastcall_sandbox.cluster.evictions import TRY_LATER, Removal
+from lastcall_sandbox.cluster.evictions import TRY_LATER, NodeRemoval
 from lastcall_sandbox.cluster.karpenter_nodes import POOL_LABEL, KarpenterNodes
 from lastcall_sandbox.errors import SandboxError
 from lastcall_sandbox.network import Network
 from lastcall_sandbox.rig import Rig
 from lastcall_sandbox.serving import serve
 from lastcall_sandbox.timing import SandboxClock, Span, Task, Timers, seconds
-from lastcall_sandbox.webhook import Webhook
+from lastcall_sandbox.webhook import HostedGate
 
 CLUSTER = "sandbox"
 GROUP = "workers"
@@ -48,10 +48,12 @@ SPOT_NOTICE = 120.0
 
 
 class Sandbox:
-    """Runs in real time, with the function in a process of its own.
+    """A cluster with lastcall installed, and methods that make things happen to its nodes.
 
-    With `fast`, the function runs in this process, only during `run`, and time skips over every
-    wait. The clock then starts `head_start` in the past, because the control plane keeps real
+    By default it runs in real time, with the function in a process of its own.
+
+    With `fast`, the function runs in this process, only during `run`, and the clock skips over
+    every wait. The clock then starts `head_start` in the past, because the control plane keeps real
     time, and a pod that it deleted must not seem overdue.
     """
 
@@ -75,7 +77,7 @@ class Sandbox:
         self.eks: dict[str, Any] | None = None  # What DescribeCluster says. None: deleted.
         self.node_groups = NodeGroups()
         self._fast = fast
-        self._webhook: Webhook | None = None
+        self._webhook: HostedGate | None = None
         self._gate_endpoint = ""
         self._skipping = threading.Lock()
         self._stopping = threading.Event()
@@ -96,10 +98,12 @@ class Sandbox:
             self._check()
 
     @property
-    def webhook(self) -> Webhook:
-        """The gate."""
+    def webhook(self) -> HostedGate:
+        """lastcall's gate. Raises an error if the stack has no gate."""
         if self._webhook is None:
-            raise SandboxError("This sandbox has no gate. Give it the parameter Gate=private.")
+            raise SandboxError(
+                "This sandbox has no gate. Start it with the parameter Gate=private."
+            )
         return self._webhook
 
     def add_group(
@@ -108,18 +112,20 @@ class Sandbox:
         hook_timeout: int | None = 1800,
         tags: Mapping[str, str] | None = None,
     ) -> None:
-        """With no `hook_timeout`, the group has no hook."""
+        """Creates an Auto Scaling group. With `hook_timeout=None`, it has no lifecycle hook."""
         owned = {f"kubernetes.io/cluster/{self.name}": "owned"}
         self.groups.create(name, owned if tags is None else tags)
         if hook_timeout is not None:
             self.groups.put_hook(name, self.hook, hook_timeout)
 
     def add_managed_group(self, name: str) -> None:
+        """Creates a managed node group, which has EKS's own hook beside lastcall's."""
         self.add_group(name, tags={"eks:cluster-name": self.name, "eks:nodegroup-name": name})
         self.groups.put_hook(name, EKS_HOOK)
         self.node_groups.names.add(name)
 
     def add_node(self, group: str = GROUP, instance_id: str | None = None) -> Instance:
+        """Adds an instance that is in service, and whose Node is ready, at once."""
         if group not in self.cloud.backend("autoscaling").autoscaling_groups:
             self.add_group(group)
         instance = self.groups.add(group, instance_id)
@@ -133,12 +139,13 @@ class Sandbox:
     def add_karpenter_node(
         self, pool: str = "default", labels: Mapping[str, str] | None = None
     ) -> Instance:
-        """It is in no group, so it has no hook."""
+        """Adds a node with a NodeClaim. It is in no Auto Scaling group, so it has no hook."""
         tags = {f"kubernetes.io/cluster/{self.name}": "owned", "eks:eks-cluster-name": self.name}
         instance = self.groups.add_loose(tags | {POOL_LABEL: pool})
 
         def terminate() -> None:
-            instance.leaving_at, instance.state.lifecycle_state = self.clock.now(), "Terminated"
+            instance.leaving_at = self.clock.now()
+            instance.state.lifecycle_state = "Terminated"
             self.groups.power_off(instance)
 
         self.network.plug_in(instance.id, instance.node)
@@ -169,8 +176,13 @@ class Sandbox:
         return instance
 
     def held_nodes(self) -> list[str]:
+        """Returns the names of the nodes whose instances are in Terminating:Wait."""
         instances = self.groups.instances.values()
-        return [one.node for one in instances if one.state.lifecycle_state == "Terminating:Wait"]
+        return [
+            instance.node
+            for instance in instances
+            if instance.state.lifecycle_state == "Terminating:Wait"
+        ]
 
     def add_balancer(
         self,
@@ -182,7 +194,10 @@ class Sandbox:
         nlb_lag: Span = "120s",
         members: list[Instance] | None = None,
     ) -> Pool:
-        """The controller keeps its targets, unless it is made by hand with these `members`."""
+        """Creates a target group of instances, or a Classic load balancer.
+
+        The load balancer controller keeps its targets up to date, unless `members` lists them.
+        """
         tags = {"elbv2.k8s.aws/cluster": self.name} if members is None else {}
         pool = self.balancers.create(name, kind, port, seconds(delay), tags)
         pool.nlb_lag = seconds(nlb_lag) if kind == "nlb" else 0.0
@@ -195,7 +210,7 @@ class Sandbox:
     def add_ip_balancer(
         self, app: App, kind: str = "nlb", *, delay: Span = "300s", nlb_lag: Span = "120s"
     ) -> Pool:
-        """Its targets are the ready pods of the app's Service, through a TargetGroupBinding."""
+        """Creates a target group of the app's ready pods, through a TargetGroupBinding."""
         tags = {"elbv2.k8s.aws/cluster": self.name}
         pool_kind = "ip" if kind == "nlb" else "alb-ip"
         pool = self.balancers.create(app.name, pool_kind, 8080, seconds(delay), tags)
@@ -204,7 +219,7 @@ class Sandbox:
         return pool
 
     def interrupt(self, instance: Instance) -> None:
-        """A Spot warning. Two minutes later the instance is gone."""
+        """Sends a Spot interruption warning, and stops the instance two minutes later."""
         detail = {"instance-id": instance.id, "instance-action": "terminate"}
         self.stack.publish(
             self.stack.event("aws.ec2", "EC2 Spot Instance Interruption Warning", detail)
@@ -219,8 +234,11 @@ class Sandbox:
         selector: str = "",
         timeout: Span = math.inf,
         grace_period: int | None = None,
-    ) -> Removal:
-        """`then` follows a success. The rest are --pod-selector, --timeout and --grace-period."""
+    ) -> NodeRemoval:
+        """Starts `kubectl drain`, and calls `then` if it succeeds.
+
+        The other arguments are --pod-selector, --timeout and --grace-period.
+        """
         return self.cluster.drainers.drain_as_kubectl(
             instance.node,
             then,
@@ -229,24 +247,27 @@ class Sandbox:
             grace_period=grace_period,
         )
 
-    def drain_once(self, instance: Instance) -> Removal:
-        """As Ansible's k8s_drain, which cordons and then fails at the first refusal."""
+    def drain_once(self, instance: Instance) -> NodeRemoval:
+        """Drains as Ansible's k8s_drain does: cordons, and fails at the first refusal."""
         return self.cluster.drainers.drain_once(instance.node)
 
     def deschedule(
         self, instance: Instance, *, limit: int | None = None, every: Span = "2m", rounds: int = 1
-    ) -> Removal:
-        """As the descheduler, which evicts up to `limit` pods in a round. It does not cordon."""
+    ) -> NodeRemoval:
+        """Evicts up to `limit` pods in each round with no cordon, as the descheduler does."""
         return deschedule(self.cluster.evictions, instance.node, limit, seconds(every), rounds)
 
-    def upgrade(self, instance: Instance, *, force: bool = False) -> Removal:
-        """As EKS replaces one node of a managed group."""
+    def upgrade(self, instance: Instance, *, force: bool = False) -> NodeRemoval:
+        """Starts to replace one node of a managed node group, as an EKS upgrade does."""
         terminate = partial(self._terminate_once, instance)
         begin = partial(self.cluster.drainers.upgrade, instance.node, terminate, force=force)
         return self.node_groups.upgrade(instance.group, begin, lambda: instance.off_at is not None)
 
-    def scale_down(self, instance: Instance, *, again_after: Span | None = None) -> Removal:
-        """As cluster-autoscaler does it. It may pick the node again after it has given up."""
+    def scale_down(self, instance: Instance, *, again_after: Span | None = None) -> NodeRemoval:
+        """Starts cluster-autoscaler's removal of the node.
+
+        If the autoscaler gives up, it picks the node again after `again_after`.
+        """
         again = None if again_after is None else seconds(again_after)
         terminate = partial(self._terminate_once, instance)
         return self.cluster.autoscaler.remove(instance.node, terminate, again)
@@ -258,8 +279,8 @@ class Sandbox:
         *,
         replacement_time: Span = 0,
         taints_late: bool = False,
-    ) -> Removal:
-        """As Karpenter does it. While it waits for a replacement node, it can be called off.
+    ) -> NodeRemoval:
+        """Starts Karpenter's removal of the node, which can be called off in `replacement_time`.
 
         With `taints_late`, as on expiry or an interruption, the taint follows the Node's deletion.
         """
@@ -279,7 +300,10 @@ class Sandbox:
         lasts: Span | None = None,
         status: str = "upcoming",
     ) -> None:
-        """Schedules it, with an AWS Health event. The same instance and code update it."""
+        """Schedules EC2 maintenance, and sends its AWS Health event.
+
+        A second call with the same instance and code updates the event.
+        """
         detail: dict[str, Any] = {
             "eventArn": f"arn:aws:health:{REGION}::event/EC2/{code}/{code}_{instance.id}",
             "service": "EC2",
@@ -304,7 +328,7 @@ class Sandbox:
         self.stack.publish(self.stack.event("aws.ec2", kind, {"instance-id": instance.id}))
 
     def reboot(self, instance: Instance, down_for: Span = "60s") -> None:
-        """Its group does not notice."""
+        """Reboots the instance. Its Auto Scaling group does not notice."""
         self._shut_down(instance, keep_node=True)
         self.timers.after(seconds(down_for), lambda: self._boot(instance))
 
@@ -312,43 +336,47 @@ class Sandbox:
         """Starts a stopped instance that its group has not replaced."""
         with self.cloud.lock:
             state = instance.state.instance._state
-            instance.off_at, state.name, state.code = None, "running", 16
+            instance.off_at = None
+            state.name = "running"
+            state.code = 16
         self._boot(instance)
 
-    def hook_event(self, action: Action) -> dict[str, Any]:
+    def hook_event(self, action: LifecycleAction) -> dict[str, Any]:
+        """Returns the EventBridge event that announces the lifecycle action."""
         verb = "launch" if action.transition == LAUNCHING else "terminate"
         kind = f"EC2 Instance-{verb} Lifecycle Action"
         return self.stack.event("aws.autoscaling", kind, action.fields())
 
     def grant(self, deployment: Deployment) -> None:
-        """From now on the function has that one's rights, in AWS and in the cluster."""
+        """Gives the running function this deployment's rights, in AWS and in the cluster."""
         self.rig.control_plane.authenticator.groups = deployment.kubernetes_groups
         self.interceptor.allows = deployment.role.allows
 
     def serve(self, deployment: Deployment) -> None:
-        """Runs that one's function from now on."""
+        """Runs this deployment's main function from now on."""
         earlier = self.function
         earlier.stop()
         self._connect(deployment)
         self.function.listeners = earlier.listeners
 
     def serve_gate(self, deployed: DeployedFunction | None) -> bool:
-        """Runs that gate from now on, in place of any other. Returns whether there is one."""
+        """Runs this gate from now on, in place of any other. Returns False for None."""
         authenticator = self.rig.control_plane.authenticator
         authenticator.gate_groups = deployed.kubernetes_groups if deployed else None
         if self._webhook is not None:
             self._webhook.close()
         if deployed is not None:
             self.interceptor.allows_gate = deployed.role.allows
-            template, admin = self.stack.template, self.cluster.admin
-            self._webhook = Webhook(
+            template = self.stack.template
+            admin = self.cluster.admin
+            self._webhook = HostedGate(
                 deployed, template, self.cloud, self.clock, admin, fast=self._fast
             )
             self._exits.callback(self._webhook.close)
         return deployed is not None
 
     def gate_endpoint(self) -> str:
-        """The address on loopback at which API Gateway takes the gate's calls."""
+        """Returns the loopback address at which API Gateway takes the gate's calls."""
         if not self._gate_endpoint:
             app = Request.application(lambda request: self.webhook.answer(request))
             address = self._exits.enter_context(serve(app, self.rig.control_plane.ca_file))
@@ -356,19 +384,24 @@ class Sandbox:
         return self._gate_endpoint
 
     def start_trigger(self) -> None:
-        """From now on the queue invokes the function. Only for a sandbox in real time."""
+        """Has the queue invoke the function from now on. The sandbox must run in real time."""
         self.repeat(self.trigger.deliver, 0.02)
         self._exits.callback(self.function.stop)  # First, so as not to wait for an invocation.
         self._exits.callback(self._stopping.set)
 
     def run(self, until: Callable[[], object], limit: Span = "10m", what: str = "") -> None:
-        """Lets things happen until the condition holds."""
+        """Lets time pass until the condition holds. Raises an error about `what` after `limit`."""
         end = self.clock.now() + seconds(limit)
         while not until():
             self._check()
             if self.clock.now() > end:
-                held = [each.text for drain in self.open_drains() for each in drain.blockers[:3]]
-                raise SandboxError(f"{what or 'It'} did not happen in {limit}. Waiting for: {held}")
+                blockers = [
+                    blocker.text for drain in self.open_drains() for blocker in drain.blockers[:3]
+                ]
+                raise SandboxError(
+                    f"{what or 'The expected change'} did not happen within {limit}. "
+                    f"lastcall is waiting for: {blockers}"
+                )
             self._step(end + 0.01)
 
     def run_for(self, span: Span) -> None:
@@ -384,7 +417,10 @@ class Sandbox:
         return list(self.journal.read_finished())
 
     def _wire(self, parameters: Mapping[str, str], namespace: str | None) -> None:
-        exits, plane, clock, cloud = self._exits, self.rig.control_plane, self.clock, self.cloud
+        exits = self._exits
+        plane = self.rig.control_plane
+        clock = self.clock
+        cloud = self.cloud
         cloud.reset(clock)
         endpoint = "" if parameters.get("Gate", "false") == "false" else self.gate_endpoint()
         self.stack = Stack(cloud, clock, "lastcall", parameters, endpoint)
@@ -401,7 +437,7 @@ class Sandbox:
         serve_missing_apis(cloud, lambda: self.eks, self.gate_endpoint)
         cloud.answer("eks", "DescribeCluster", self._describe_cluster)
         cloud.answer("eks", "DescribeNodegroup", self._describe_node_group)
-        cloud.answer("eks", "ListClusters", lambda _: {"clusters": [self.name] * bool(self.eks)})
+        cloud.answer("eks", "ListClusters", lambda _: {"clusters": [self.name] if self.eks else []})
 
         self.timers = Timers(clock)
         exits.callback(self.timers.close)
@@ -436,7 +472,7 @@ class Sandbox:
         runner = InProcess if self._fast else UnderLambda
         self.function: Function = runner(deployment, self.clock, self.cloud)
         self.interceptor.stand_ins["lambda:InvokeFunction"] = self.function.answer_invoke
-        self.trigger = Trigger(self.cloud, self.clock, deployment, self.function)
+        self.trigger = SqsTrigger(self.cloud, self.clock, deployment, self.function)
         if settings := usable_settings(deployment.variables)[0]:
             self.journal = Journal(self.cloud.admin, settings)
 
@@ -447,7 +483,7 @@ class Sandbox:
         self.network.close()
 
     def repeat(self, task: Callable[[], object], pause: float) -> None:
-        """Pauses whenever the task says that it had nothing to do."""
+        """Runs `task` repeatedly in a thread, and pauses whenever it returns a false value."""
 
         def loop() -> None:
             while not self._stopping.is_set():
@@ -465,7 +501,9 @@ class Sandbox:
 
     def _check(self) -> None:
         if self.timers.error is not None:
-            raise SandboxError(f"A stand-in failed: {self.timers.error!r}") from self.timers.error
+            raise SandboxError(
+                f"A simulated component failed: {self.timers.error!r}"
+            ) from self.timers.error
 
     def _check_health(self) -> None:
         if self.checks_health:
@@ -478,7 +516,7 @@ class Sandbox:
             self._skip_to(min(end, self.clock.now() + 30), first_timer_only=True)
 
     def _skip_to(self, moment: float, *, first_timer_only: bool = False) -> None:
-        """Stops at each timer on the way, so that everything happens at its own time."""
+        """Moves the clock forward, and stops at each timer so that it runs at its own time."""
         with self._skipping:
             while True:
                 worked = self._settle()
@@ -489,6 +527,7 @@ class Sandbox:
                     moment = self.clock.now()
 
     def _settle(self) -> bool:
+        """Runs the timers that are due, and lets the cluster react. Returns whether any ran."""
         self.cluster.catch_up()
         worked = False
         while self.timers.finish_due():
@@ -528,7 +567,7 @@ class Sandbox:
             self.timers.after(0, lambda: self._boot(instance))
             return
         state = instance.state.lifecycle_state
-        if not state.startswith("ReplacingRoot"):  # That only reboots it, on the same host.
+        if not state.startswith("ReplacingRoot"):  # A new root volume keeps the instance's host.
             self.maintenance.complete(instance.id)
         self._shut_down(instance, keep_node=state.startswith(("Warmed:Pending", "ReplacingRoot")))
 
@@ -553,7 +592,7 @@ class Sandbox:
         if not self.lose_events:
             self.stack.publish(self.stack.event("aws.autoscaling", kind, detail))
 
-    def _on_action(self, action: Action) -> None:
+    def _on_action(self, action: LifecycleAction) -> None:
         if not self.lose_events:
             self.stack.publish(self.hook_event(action))
         if action.hook == EKS_HOOK:

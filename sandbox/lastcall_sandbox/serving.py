@@ -12,7 +12,7 @@ from werkzeug.serving import make_server
 
 @contextmanager
 def serve(app: Any, certificate: Path | None = None) -> Iterator[str]:
-    """Yields host:port. For TLS, the certificate's key must be beside it."""
+    """Serves the app and yields its host:port. For TLS, the key must be beside the certificate."""
     logging.getLogger("werkzeug").setLevel(logging.ERROR)
     tls = (str(certificate), str(certificate.with_suffix(".key"))) if certificate else None
     server = make_server("127.0.0.1", 0, app, threaded=True, ssl_context=tls)

@@ -18,21 +18,23 @@ Task = Callable[[], object]
 
 
 def seconds(span: Span) -> float:
+    """Returns a duration such as "1m30s", or a number of seconds, as a number."""
     return parse_duration(span) if isinstance(span, str) else span
 
 
 def wait_until(condition: Task, what: str, timeout: float = 60) -> None:
-    """Waits in real time."""
-    end, pause = time.monotonic() + timeout, 0.001
+    """Polls the condition in real time. Raises an error about `what` after `timeout` seconds."""
+    end = time.monotonic() + timeout
+    pause = 0.001
     while not condition():
         if time.monotonic() > end:
-            raise SandboxError(f"Waited {timeout:.0f}s in vain for {what}")
+            raise SandboxError(f"Timed out after {timeout:.0f}s while waiting for {what}")
         time.sleep(pause)
         pause = min(2 * pause, 0.02)
 
 
 class SandboxClock(Clock):
-    """Runs in real time. With `skip_with` set, it jumps over sleeps."""
+    """A clock that runs in real time, but jumps over sleeps once `skip_with` is set."""
 
     def __init__(self, offset: float = 0.0) -> None:
         self._offset = offset
@@ -53,15 +55,16 @@ class SandboxClock(Clock):
         self._offsets.append((time.time(), self._offset))
 
     def at(self, real_time: float) -> float:
-        """What this clock showed at a real time in the past."""
+        """Returns what this clock showed at a real time in the past."""
         index = bisect.bisect_right(self._offsets, (real_time, math.inf)) - 1
         return real_time + self._offsets[index][1]
 
 
 class Timers:
-    """Runs the stand-ins' work. The first error in any of it is kept, and fails the sandbox.
+    """Runs the stand-ins' work on threads, each task at its time on the sandbox's clock.
 
-    With `on_error`, each is passed to that instead, and the sandbox goes on.
+    The first error of any task is kept in `error`, and fails the sandbox. If `on_error` is set, it
+    gets each error instead, and the sandbox keeps running.
     """
 
     def __init__(self, clock: Clock) -> None:
@@ -93,7 +96,7 @@ class Timers:
             return self._heap[0][0] if self._heap else math.inf
 
     def finish_due(self) -> bool:
-        """Waits for all that is due. Returns whether there was anything."""
+        """Waits until all tasks that are due have run. Returns whether there were any."""
         busy = False
         with self._changed:
             while not self._closed and (self._running or self.next_due() <= self._clock.now()):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import yaml
@@ -28,12 +28,12 @@ _NO_SUCH_POD = "is-the-gate-in-force"
 
 @dataclass
 class Review:
-    """One call of the gate."""
+    """One call from the API server to the gate, and its result."""
 
     at: float
-    request: Json = field(repr=False)  # These two are the AdmissionReview's.
+    request: Json = field(repr=False)  # `request` and `response` are the AdmissionReview's.
     response: Json | None  # None if the call failed.
-    status: int  # Of HTTP.
+    status: int  # The HTTP status.
     seconds: float
 
     @property
@@ -50,12 +50,15 @@ class Review:
 
     @property
     def is_made_dry(self) -> bool:
+        """Whether the gate allowed the eviction, but turned it into a dry run."""
         return self.response is not None and "patch" in self.response
 
 
-class Webhook:
-    """Lambda starts an environment for each concurrent call. Here calls queue for a few, as many
-    cold starts on one machine would be slower than any on AWS.
+class HostedGate:
+    """Runs the gate's function behind API Gateway, and records each call in `calls`.
+
+    Lambda starts an execution environment for each concurrent call. Here calls queue for a few
+    environments, because many cold starts on one machine would be slower than any on AWS.
     """
 
     def __init__(
@@ -87,7 +90,7 @@ class Webhook:
         self.scale_to(2)
 
     def scale_to(self, count: int) -> None:
-        """Adds environments, while no call is under way. Each starts at its first call."""
+        """Raises the number of execution environments. No call may be under way."""
         while len(self.environments) < count:
             environment = self._new_environment()
             environment.lines = self.lines
@@ -96,7 +99,7 @@ class Webhook:
         self._pool = ThreadPoolExecutor(len(self.environments), "gate")
 
     def install(self, exits: ExitStack) -> None:
-        """Applies infra/gate.yaml, until the sandbox ends."""
+        """Applies infra/gate.yaml, and deletes its objects again when the sandbox ends."""
         for manifest in self._manifests():
             exits.callback(self._admin.attempt, "DELETE", path_of(manifest))
         self.turn_on()
@@ -111,33 +114,35 @@ class Webhook:
 
     def turn_off(self) -> None:
         self._admin.attempt("DELETE", GATE_CONFIGURATION)
-        wait_until(lambda: not self.is_in_force(), "the gate's webhook to be lifted")
+        wait_until(lambda: not self.is_in_force(), "the gate's webhook to be removed")
 
     def is_in_force(self) -> bool:
-        """Whether the API server calls API Gateway. The function does not get this call."""
-        before, path = self._probes, f"{collection('v1', 'Pod', 'default')}/{_NO_SUCH_POD}/eviction"
+        """Whether the API server calls the gate. This probe never reaches the gate's function."""
+        before = self._probes
+        path = f"{collection('v1', 'Pod', 'default')}/{_NO_SUCH_POD}/eviction"
         eviction = {"apiVersion": "policy/v1", "kind": "Eviction"}
         with suppress(RefusedError):
             self._admin.request("POST", path, eviction | {"metadata": {"name": _NO_SUCH_POD}})
         return self._probes > before
 
     def restart(self) -> None:
-        """The next calls are cold starts, which read `deployed.variables` again."""
+        """Stops the function, so that the next calls start cold and read its variables again."""
         for environment in self.environments:
             environment.stop()
 
     def answer(self, request: Request) -> Response:
-        began, asked = self._clock.now(), _part("request", request.get_data()) or {}
-        if asked.get("name") == _NO_SUCH_POD:
+        began = self._clock.now()
+        admission = _part("request", request.get_data()) or {}
+        if admission.get("name") == _NO_SUCH_POD:
             self._probes += 1
             return error(503, "Service Unavailable")
-        if not self.deployed.exists or self.fails(asked):
+        if not self.deployed.exists or self.fails(admission):
             response = error(503, "Service Unavailable")
         else:
             response = self.api.answer(request)
         answer = _part("response", response.get_data()) if response.status_code == 200 else None
         took = self._clock.now() - began
-        self.calls.append(Review(began, asked, answer, response.status_code, took))
+        self.calls.append(Review(began, admission, answer, response.status_code, took))
         return response
 
     def _submit(self, event: object) -> Future[object]:
@@ -154,8 +159,7 @@ class Webhook:
             self._idle.append(environment)
 
     def _manifests(self) -> list[Json]:
-        text = (DATA / "gate.yaml").read_text().replace(_PLACEHOLDER, self.url)
-        return list(yaml.safe_load_all(text))
+        return list(json.loads(_manifests_as_json().replace(_PLACEHOLDER, self.url)))
 
     def close(self) -> None:
         self.fails = lambda request: True
@@ -163,8 +167,14 @@ class Webhook:
         self.restart()
 
 
+@cache
+def _manifests_as_json() -> str:
+    """Returns infra/gate.yaml as JSON, which each sandbox can parse far faster than YAML."""
+    return json.dumps(list(yaml.safe_load_all((DATA / "gate.yaml").read_text())))
+
+
 def _part(key: str, body: bytes) -> Json | None:
-    """Anyone can send anything to the URL."""
+    """Returns one key of a JSON body, or None, because anyone can send anything to the URL."""
     try:
         return dict(json.loads(body)[key])
     except (ValueError, KeyError, TypeError, RecursionError):

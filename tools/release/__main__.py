@@ -12,21 +12,31 @@ from tools.release.source import export_head, notes_for, run
 ROOT = Path(__file__).parents[2]
 
 parser = argparse.ArgumentParser("python -m tools.release", description=__doc__)
-parser.add_argument("tag", help="v and the version, such as v1.2.0. It need not exist yet.")
+parser.add_argument("tag", help="The release's tag, such as v1.2.0. It need not exist yet.")
 parser.add_argument("--output", type=Path, default=ROOT / "dist", help="A new or empty folder.")
-parser.add_argument("--publish", action="store_true", help="Make the GitHub release too, with gh.")
-given = parser.parse_args()
+parser.add_argument(
+    "--publish", action="store_true", help="Also create the GitHub release, with gh."
+)
+arguments = parser.parse_args()
 
 try:
     with tempfile.TemporaryDirectory(prefix="lastcall-release-") as folder:
         source = Path(folder)
-        export_head(ROOT, given.tag, source)
-        notes = notes_for(given.tag, source)
-        assets = build_assets(source, given.tag.removeprefix("v"), given.output.absolute())
+        export_head(ROOT, arguments.tag, source)
+        notes = notes_for(arguments.tag, source)
+        assets = build_assets(source, arguments.tag.removeprefix("v"), arguments.output.absolute())
     for asset in assets:
         print(f"Wrote {asset}")
-    if given.publish:
-        publish = ["gh", "release", "create", given.tag, "--verify-tag", "--title", given.tag]
+    if arguments.publish:
+        publish = [
+            "gh",
+            "release",
+            "create",
+            arguments.tag,
+            "--verify-tag",
+            "--title",
+            arguments.tag,
+        ]
         print(run([*publish, "--notes", notes, *map(str, assets)], ROOT).decode(), end="")
 except (BuildError, OSError) as failure:
     sys.exit(f"Error: {failure}")

@@ -1,4 +1,4 @@
-"""The files of a release. docs/install.md says how each is used."""
+"""Builds the files of a release. docs/install.md says how each is used."""
 
 import hashlib
 import re
@@ -18,10 +18,12 @@ _CYCLONEDX = "cyclonedx-bom==9.0.2"
 
 
 def build_assets(source: Path, version: str, output: Path) -> list[Path]:
+    """Builds the release's files from `source` into the empty folder `output`, and lists them."""
     output.mkdir(parents=True, exist_ok=True)
     if any(output.iterdir()):
-        raise BuildError(f"{output} is not empty, and its files would pass for the release's.")
-    function, handler = output / f"lastcall-function-{version}.zip", source / "handler"
+        raise BuildError(f"{output} is not empty. Give --output a new or empty folder.")
+    function = output / f"lastcall-function-{version}.zip"
+    handler = source / "handler"
     build_zip(handler / "lastcall", handler / "requirements.txt", function, _refuse)
 
     write_sbom(function, output / f"lastcall-function-{version}.cdx.json")
@@ -35,14 +37,15 @@ def build_assets(source: Path, version: str, output: Path) -> list[Path]:
     (wheel,) = source.glob("dist/*.whl")
     shutil.copy(wheel, output)
 
-    assets, sums = sorted(output.iterdir()), output / "SHA256SUMS"
+    assets = sorted(output.iterdir())
+    sums = output / "SHA256SUMS"
     lines = (f"{hashlib.sha256(file.read_bytes()).hexdigest()}  {file.name}\n" for file in assets)
     sums.write_text("".join(lines), encoding="utf-8")
     return [*assets, sums]
 
 
 def write_sbom(package: Path, sbom: Path) -> None:
-    """Lists the libraries that are in the zip, with their licences, as CycloneDX."""
+    """Writes the libraries that are in the zip, with their licences, as a CycloneDX file."""
     uv = find_uv_bin()
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
@@ -54,10 +57,10 @@ def write_sbom(package: Path, sbom: Path) -> None:
 
 
 def prebuilt(template: str, package: str) -> str:
-    """The template with the zip beside it as each function's code, so that it needs no build."""
+    """Returns the template with the zip as each function's code, so that it needs no build."""
     unbuilt = re.sub(r"(?m)^    Metadata:\n      BuildMethod: .*\n(      .*\n)*", "", template)
     return unbuilt.replace("CodeUri: handler/", f"CodeUri: {package}")
 
 
 def _refuse(warning: str) -> NoReturn:
-    raise BuildError(f"A release must not be built so. {warning}")
+    raise BuildError(f"The release was not built, because its zip gave this warning: {warning}")

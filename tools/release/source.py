@@ -1,4 +1,4 @@
-"""The files that a tag stands for, and whether they agree with it."""
+"""Exports the files that a tag stands for, and checks that they agree with the tag."""
 
 import io
 import re
@@ -22,11 +22,13 @@ def export_head(checkout: Path, tag: str, folder: Path) -> None:
 
 
 def notes_for(tag: str, source: Path) -> str:
-    """The changelog's top entry, once it and version.py are known to be the tag's."""
+    """Returns the changelog's top entry. Raises if it or version.py is of another version."""
     version = tag.removeprefix("v")
-    coded = runpy.run_path(str(source / "handler/lastcall/version.py"))["VERSION"]
-    if coded != version:
-        raise BuildError(f"The tag is {tag}, but handler/lastcall/version.py has {coded}.")
+    version_in_code = runpy.run_path(str(source / "handler/lastcall/version.py"))["VERSION"]
+    if version_in_code != version:
+        raise BuildError(
+            f"The tag is {tag}, but handler/lastcall/version.py has {version_in_code}."
+        )
     entries = re.split(r"(?m)^## ", (source / "CHANGELOG.md").read_text(encoding="utf-8"))
     heading, _, notes = "".join(entries[1:2]).partition("\n")
     if heading.split()[:1] != [version]:
@@ -35,8 +37,9 @@ def notes_for(tag: str, source: Path) -> str:
 
 
 def run(command: list[str], folder: Path) -> bytes:
+    """Runs a command and returns its output. Raises BuildError if the command fails."""
     done = subprocess.run(command, cwd=folder, capture_output=True, check=False)
     if done.returncode:
-        said = done.stderr.decode(errors="replace").strip()
-        raise BuildError(f"{' '.join(command[:3])} failed: {said}")
+        stderr = done.stderr.decode(errors="replace").strip()
+        raise BuildError(f"{' '.join(command[:3])} failed: {stderr}")
     return done.stdout

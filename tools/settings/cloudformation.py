@@ -1,4 +1,4 @@
-"""The generated parts of template.yaml."""
+"""Generates the parameters and environment variables of template.yaml."""
 
 import math
 from dataclasses import replace
@@ -8,9 +8,9 @@ import yaml
 
 from tools.settings.parameters import SHOWN_FIRST, Parameter, plain
 
-# The template's conditions read these, or an upgrade must not change them unasked.
+# A stack stores these defaults, because conditions read them or an upgrade must not change them.
 _KEPT_BY_A_STACK = ("hook_name", "mode", "gate", "watch_only", "follow_maintenance", "on_rebalance")
-# As a pattern, and in words.
+# The allowed values of each numeric parameter, as a pattern and in words.
 _RANGES = {
     "balancer_rate": (r"0?\.[1-9][0-9]*|[1-9][0-9]*(\.[0-9]+)?", "a number of 0.1 or more"),
     "memory_size": (
@@ -21,6 +21,7 @@ _RANGES = {
 
 
 def declarations(parameters: list[Parameter]) -> list[str]:
+    """Returns the lines of the template's Parameters section."""
     lines = []
     for parameter in parameters:
         lines.append(f"{parameter.name}:")
@@ -31,12 +32,17 @@ def declarations(parameters: list[Parameter]) -> list[str]:
 
 
 def first_group(parameters: list[Parameter]) -> list[str]:
-    """The parameters that the console shows first. It sorts the others by name."""
-    return [f"- {given.name}" for given in parameters if given.field in SHOWN_FIRST]
+    """Returns the parameters that the AWS console shows first. It sorts the others by name."""
+    return [f"- {parameter.name}" for parameter in parameters if parameter.field in SHOWN_FIRST]
 
 
 def variables(parameters: list[Parameter]) -> list[str]:
-    return [f"{given.variable}: !Ref {given.name}" for given in parameters if given.variable]
+    """Returns the lines that pass each parameter to the function as an environment variable."""
+    return [
+        f"{parameter.variable}: !Ref {parameter.name}"
+        for parameter in parameters
+        if parameter.variable
+    ]
 
 
 def _declaration(parameter: Parameter) -> dict[str, Any]:
@@ -67,12 +73,13 @@ def _choices(parameter: Parameter) -> list[Any]:
 
 
 def _follows_release(parameter: Parameter) -> bool:
+    """Whether an existing stack should get this parameter's new default when it is upgraded."""
     is_tuning = parameter.variable is not None or parameter.field == "memory_size"
     return is_tuning and parameter.default is not None and parameter.field not in _KEPT_BY_A_STACK
 
 
 def _empty_by_default(parameter: Parameter) -> Parameter:
-    """The same parameter, with the empty text standing for the deployed release's default.
+    """Returns the parameter with "" as its default, which means the deployed release's default.
 
     A stack keeps each value that a deploy does not give, so it would never get a new default.
     """

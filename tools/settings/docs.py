@@ -1,8 +1,8 @@
-"""The tables of docs/settings.md."""
+"""Generates the tables of docs/settings.md."""
 
 from tools.settings.parameters import Parameter
 
-# By the first field of each table. A field is in the table of the one before it.
+# Each table's heading, by its first field. Any other field joins the table of the field before it.
 _HEADINGS = {
     "cluster_name": "Start with these",
     "hook_name": "The hook and [the deadline](drain.md#the-deadline)",

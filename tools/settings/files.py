@@ -1,4 +1,4 @@
-"""Puts the generated lines between their marks, in the files that are committed."""
+"""Puts the generated lines between the BEGIN and END comments of the committed files."""
 
 import re
 from pathlib import Path
@@ -19,14 +19,14 @@ _PARTS = {
 
 
 def generate(parameters: list[Parameter]) -> dict[Path, str]:
-    """What each file should hold. Writes nothing."""
+    """Returns the text that each generated file should have. Writes nothing."""
     files = {}
     for name, parts in _PARTS.items():
         text = (ROOT / name).read_text(encoding="utf-8")
         for part, render in parts.items():
             marks = re.search(rf"(?m)^( *).*BEGIN {part}\b.*\n((?:.*\n)*?).*END {part}\b", text)
             if marks is None:
-                raise SystemExit(f"{name} has lost its line BEGIN {part} or END {part}.")
+                raise SystemExit(f"{name} needs the comments BEGIN {part} and END {part}.")
             lines = "".join(f"{marks[1]}{line}".rstrip() + "\n" for line in render(parameters))
             text = text[: marks.start(2)] + lines + text[marks.end(2) :]
         files[ROOT / name] = text

@@ -1,4 +1,4 @@
-"""Reads the pydantic fields into what a stack can say about them."""
+"""Reads the pydantic fields of the settings into descriptions of stack parameters."""
 
 import ast
 import inspect
@@ -19,6 +19,8 @@ SHOWN_FIRST = ("cluster_name", "gate", "alarm_topic_arn", "mode", "max_hold")
 
 @dataclass(frozen=True, kw_only=True)
 class Parameter:
+    """One setting, with all that CloudFormation, Terraform and the docs need to declare it."""
+
     field: str  # Also the name of Terraform's variable.
     variable: str | None  # None if the function does not get it.
     kind: str  # A type of JSON Schema.
@@ -59,6 +61,7 @@ class _Schema(GenerateJsonSchema):
 
 
 def read_parameters(settings: type[Settings] = Settings) -> list[Parameter]:
+    """Returns a parameter for each setting and stack option, the most important first."""
     docstrings = _docstrings(Settings) | _docstrings(StackOptions)
     parameters = [
         _read(model, field, schema, docstrings.get(field))
@@ -71,19 +74,19 @@ def read_parameters(settings: type[Settings] = Settings) -> list[Parameter]:
 
 
 def plain(markdown: str) -> str:
-    """The text without its links and backticks."""
+    """Returns Markdown text without its links and backticks."""
     return re.sub(r"\[(.*?)\]\(.*?\)", r"\1", markdown).replace("`", "")
 
 
 def _docstrings(model: type[BaseModel]) -> dict[str, str]:
-    """The docstring below each field. pydantic could read them, but at every cold start."""
+    """Returns the docstring below each field. pydantic could read them, but at every cold start."""
     (definition,) = ast.parse(inspect.getsource(model)).body
-    found = {}
+    docstrings = {}
     for pair in pairwise(ast.iter_child_nodes(definition)):
         match pair:
             case ast.AnnAssign(ast.Name(field)), ast.Expr(ast.Constant(str(text))):
-                found[field] = text
-    return found
+                docstrings[field] = text
+    return docstrings
 
 
 def _read(
@@ -95,14 +98,16 @@ def _read(
     if {"exclusiveMinimum", "exclusiveMaximum"} & (schema := _when_set(schema)).keys():
         raise SystemExit(f"A stack cannot check gt or lt. Give {field} ge or le instead.")
     default = None if info.is_required() else info.default
-    kind, minimum = schema.get("type", "string"), schema.get("minimum")
+    kind = schema.get("type", "string")
+    minimum = schema.get("minimum")
     pattern = schema.get("pattern", "").removeprefix("^").removesuffix("$")
     must_be = schema.get("title", f"of the form {pattern}")
     if example := info.examples[0] if info.examples else default:
         must_be += f", such as {example}"
     if kind == "integer" and minimum in range(10) and "maximum" not in schema:
         # CloudFormation's Number takes fractions, and cannot be empty.
-        pattern, must_be = f"[{minimum}-9]|[1-9][0-9]+", f"a whole number of {minimum} or more"
+        pattern = f"[{minimum}-9]|[1-9][0-9]+"
+        must_be = f"a whole number of {minimum} or more"
         minimum = None
     elif kind in ("boolean", "integer", "number") and default is None and not info.is_required():
         raise SystemExit(f"A stack cannot leave {field} empty. Give it a default.")
@@ -124,7 +129,7 @@ def _read(
 
 
 def _when_set(schema: dict[str, Any]) -> dict[str, Any]:
-    """The schema of `X | None` as that of X, with the empty text among any choices."""
+    """Returns the schema of `X | None` as that of X, with "" added to any choices."""
     merged: dict[str, Any] = schema | schema.get("anyOf", [{}])[0]
     if "enum" in merged and "anyOf" in schema:
         merged["enum"] = ["", *merged["enum"]]

@@ -18,7 +18,7 @@ _Secret = Annotated[
 
 
 class StackOptions(BaseModel):
-    """Written as the fields of `Settings` are."""
+    """The stack's own parameters. The docstring below each field becomes its description."""
 
     alarm_topic_arn: TopicArn | None = None
     """An SNS topic that the alarms notify. Without one, they only change state."""

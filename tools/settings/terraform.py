@@ -1,4 +1,4 @@
-"""The module's variables, and the function's environment, as `terraform fmt` lays them out."""
+"""Generates the Terraform module's variables, laid out as `terraform fmt` does."""
 
 import json
 import re
@@ -17,8 +17,11 @@ _TYPES = {
 
 
 def variables(parameters: list[Parameter]) -> list[str]:
+    """Returns the lines of each variable, and of the local with the function's environment."""
     lines = [line for parameter in parameters for line in (*_variable(parameter), "")]
-    environment = {given.variable: _as_text(given) for given in parameters if given.variable}
+    environment = {
+        parameter.variable: _as_text(parameter) for parameter in parameters if parameter.variable
+    }
     return [*lines, *_block("locals", _block("settings =", _aligned(environment)))]
 
 
@@ -46,8 +49,10 @@ def _variable(parameter: Parameter) -> list[str]:
 
 
 def _rule(parameter: Parameter) -> tuple[str, str] | None:
-    """The condition on a value that is not empty, and the same in words."""
-    value, low, high = f"var.{parameter.field}", parameter.minimum, parameter.maximum
+    """Returns the validation of a value that is not empty, as a condition and in words, or None."""
+    value = f"var.{parameter.field}"
+    low = parameter.minimum
+    high = parameter.maximum
     if choices := [choice for choice in parameter.choices if choice != ""]:
         return f"contains({json.dumps(choices)}, {value})", f"one of {', '.join(map(str, choices))}"
     if parameter.pattern:
@@ -62,7 +67,7 @@ def _rule(parameter: Parameter) -> tuple[str, str] | None:
 
 
 def _may_be_null(parameter: Parameter) -> bool:
-    """Whether null stands for no value. For text, the empty text does."""
+    """Whether null means that the variable is not set. For a string, "" means that."""
     return parameter.may_be_empty and parameter.kind != "string"
 
 

@@ -1,1 +1,1 @@
-"""moto, and stand-ins for the AWS behaviour that it lacks."""
+"""The sandbox's AWS account: moto, and simulations of the AWS behaviour that moto lacks."""

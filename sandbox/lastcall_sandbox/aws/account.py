@@ -12,7 +12,7 @@ SECRET = "sandbox-secret"
 
 
 def variables(endpoint: str, key: str) -> dict[str, str]:
-    """Points an AWS SDK at the sandbox, and at nothing else."""
+    """Returns the environment variables that point an AWS SDK at the sandbox only."""
     return {
         "AWS_ENDPOINT_URL": endpoint,
         "AWS_ACCESS_KEY_ID": key,

@@ -10,6 +10,8 @@ from lastcall_sandbox.aws.cloud import Params
 
 
 class Activities:
+    """Answers DescribeScalingActivities for the instances that the sandbox has removed."""
+
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._all: list[dict[str, Any]] = []
@@ -29,14 +31,17 @@ class Activities:
         )
 
     def describe(self, params: Params) -> object:
-        bounds = {one["Name"]: parse_time(one["Values"][0]) for one in params.get("Filters", [])}
+        bounds = {
+            criterion["Name"]: parse_time(criterion["Values"][0])
+            for criterion in params.get("Filters", [])
+        }
         start = bounds.get("StartTimeLowerBound") or 0.0
         end = bounds.get("StartTimeUpperBound") or math.inf
         return {
             "Activities": [
-                one
-                for one in reversed(self._all)
-                if params.get("AutoScalingGroupName") in (None, one["AutoScalingGroupName"])
-                and start <= one["StartTime"].timestamp() <= end
+                activity
+                for activity in reversed(self._all)
+                if params.get("AutoScalingGroupName") in (None, activity["AutoScalingGroupName"])
+                and start <= activity["StartTime"].timestamp() <= end
             ]
         }

@@ -1,4 +1,4 @@
-"""Stand-ins for the gate's two kinds of API Gateway API, each with one route to its function."""
+"""Simulates the two kinds of API Gateway API, public and private, that can front the gate."""
 
 import base64
 import json
@@ -24,7 +24,7 @@ Invoke = Callable[[object], Future[object]]
 
 
 class Api(ABC):
-    """Has the template's route, throttle and timeout."""
+    """An API with the route, throttle and timeout that template.yaml gives it."""
 
     def __init__(
         self, limits: dict[str, Any], timeout_ms: int, clock: Clock, invoke: Invoke
@@ -34,7 +34,8 @@ class Api(ABC):
         self.timeout = timeout_ms / 1000
         self._clock = clock
         self._invoke = invoke
-        self._tokens, self._tokens_at = self.burst, clock.now()
+        self._tokens = self.burst
+        self._tokens_at = clock.now()
         self._lock = threading.Lock()
 
     @abstractmethod
@@ -43,7 +44,8 @@ class Api(ABC):
     def _pass_on(self, request: Request, event: dict[str, Any]) -> Response:
         if not self._takes_token():
             return error(429, "Too Many Requests")
-        is_text, sent = request.is_json or request.mimetype.startswith("text/"), request.get_data()
+        is_text = request.is_json or request.mimetype.startswith("text/")
+        sent = request.get_data()
         if len(sent) > _LARGEST_BODY:
             return error(413, "Request Entity Too Large")
         event["body"] = (
@@ -67,12 +69,13 @@ class Api(ABC):
         with self._lock:
             now = self._clock.now()
             tokens = min(self.burst, self._tokens + self.rate * (now - self._tokens_at))
-            self._tokens, self._tokens_at = tokens - (tokens >= 1), now
+            self._tokens = tokens - 1 if tokens >= 1 else tokens
+            self._tokens_at = now
             return tokens >= 1
 
 
 class HttpApi(Api):
-    """The public API, which speaks payload 2.0."""
+    """The public HTTP API, which sends its function payload format 2.0."""
 
     def __init__(self, template: Template, clock: Clock, invoke: Invoke) -> None:
         limits = template.property("GateStage", "DefaultRouteSettings")
@@ -81,15 +84,15 @@ class HttpApi(Api):
         self._route: str = template.property("GateRoute", "RouteKey")
 
     def answer(self, request: Request) -> Response:
-        found = _match(self._route, f"{request.method} {request.path}")
-        if found is None:
+        parameters = _match(self._route, f"{request.method} {request.path}")
+        if parameters is None:
             return error(404, "Not Found")
         event = {
             "version": "2.0",
             "routeKey": self._route,
             "rawPath": request.path,
             "rawQueryString": request.query_string.decode(),
-            "pathParameters": found,
+            "pathParameters": parameters,
             "headers": {name.lower(): value for name, value in request.headers.items()},
             "requestContext": {
                 "http": {"method": request.method, "path": request.path, "sourceIp": "127.0.0.1"},
@@ -103,7 +106,7 @@ class HttpApi(Api):
 
 
 class PrivateRestApi(Api):
-    """The private API. The first part of a request's path stands for its host."""
+    """The private REST API. The sandbox has no DNS, so the host is the path's first part."""
 
     def __init__(self, template: Template, clock: Clock, invoke: Invoke) -> None:
         stage, method = map(template.properties, ("GatePrivateStage", "GatePrivateMethod"))
@@ -116,22 +119,24 @@ class PrivateRestApi(Api):
         self._route = f"{method['HttpMethod']} {self._stage}{self._resource}"
         (associated,) = api["EndpointConfiguration"]["VpcEndpointIds"]
         self._host = f"{method['RestApiId']}-{associated}.execute-api.{REGION}.amazonaws.com"
-        self.source_endpoint: str = associated  # Through which calls come.
+        self.source_endpoint: str = associated  # The VPC endpoint that calls come through.
 
     def answer(self, request: Request) -> Response:
         host, _, path = request.path[1:].partition("/")
         keys = {"aws:SourceVpce": self.source_endpoint}
         effects = {
-            each["Effect"] for each in self._statements if meets(each.get("Condition", {}), keys)
+            statement["Effect"]
+            for statement in self._statements
+            if meets(statement.get("Condition", {}), keys)
         }
-        found = _match(self._route, f"{request.method} {path}")
-        if host != self._host or effects != {"Allow"} or found is None:
+        parameters = _match(self._route, f"{request.method} {path}")
+        if host != self._host or effects != {"Allow"} or parameters is None:
             return error(403, "Forbidden")
         event = {
             "resource": self._resource,
             "path": path.removeprefix(self._stage),
             "httpMethod": request.method,
-            "pathParameters": found,
+            "pathParameters": parameters,
             "headers": dict(request.headers),
             "requestContext": {"path": f"/{path}", "stage": self._stage},
         }
@@ -139,10 +144,11 @@ class PrivateRestApi(Api):
 
 
 def error(status: int, message: str) -> Response:
+    """Returns an error response in API Gateway's own format."""
     return Response(json.dumps({"message": message}), status, content_type="application/json")
 
 
-def _match(route: str, asked: str) -> dict[str, str] | None:
-    """The path's parameters, if the request is for this route."""
-    found = re.fullmatch(re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", route), asked)
-    return None if found is None else found.groupdict()
+def _match(route: str, requested: str) -> dict[str, str] | None:
+    """Returns the path parameters if the request matches the route, or else None."""
+    match = re.fullmatch(re.sub(r"\{(\w+)\}", r"(?P<\1>[^/]+)", route), requested)
+    return None if match is None else match.groupdict()

@@ -1,4 +1,4 @@
-"""Targets as AWS keeps them: by id and port, with health checks and a `draining` state."""
+"""Simulates load balancer targets: by id and port, with health checks and a `draining` state."""
 
 import math
 from collections.abc import Callable, Mapping
@@ -14,7 +14,9 @@ _DELAY = "deregistration_delay.timeout_seconds"
 
 
 @dataclass
-class Target:
+class PoolTarget:
+    """One instance or pod address that is, or was, registered on one port."""
+
     instance_id: str  # Or a pod's address.
     port: int
     health: str
@@ -41,24 +43,29 @@ class Pool:
     delay: float
     nlb_lag: float = 0.0  # For how long a deregistered target still gets new flows.
     check_time: float = 20.0  # How long health checks take to notice a change.
-    targets: dict[tuple[str, int], Target] = field(default_factory=dict)
+    targets: dict[tuple[str, int], PoolTarget] = field(default_factory=dict)
 
     def register(self, instance_id: str, port: int, *, healthy: bool = False) -> None:
         known = self.targets.get((instance_id, port))
         if known is None or known.leaving:
             health = "healthy" if healthy else "initial"
-            self.targets[instance_id, port] = Target(instance_id, port, health)
+            self.targets[instance_id, port] = PoolTarget(instance_id, port, health)
 
     def deregister(self, instance_id: str, port: int, by: str) -> None:
-        """As on AWS, a target that is not registered on this port is no error, and no change."""
+        """Deregisters a target. As on AWS, nothing happens if it is not registered on this port."""
         target = self.targets.get((instance_id, port))
         if target is not None and not target.leaving:
-            target.deregistered_at, target.deregistered_by = self.clock.now(), by
+            target.deregistered_at = self.clock.now()
+            target.deregistered_by = by
 
-    def of(self, instance_id: str) -> list[Target]:
-        return [each for each in list(self.targets.values()) if each.instance_id == instance_id]
+    def of(self, instance_id: str) -> list[PoolTarget]:
+        """Returns the targets of an instance or pod address, deregistered ones included."""
+        return [
+            target for target in list(self.targets.values()) if target.instance_id == instance_id
+        ]
 
-    def unused_at(self, target: Target) -> float:
+    def unused_at(self, target: PoolTarget) -> float:
+        """Returns when the target finishes draining, or infinity if it is still registered."""
         if target.deregistered_at is None:
             return math.inf
         end = target.deregistered_at + self.delay
@@ -66,33 +73,41 @@ class Pool:
             return min(end, max(target.deregistered_at, target.idle_at))
         return end
 
-    def quiet_at(self, target: Target) -> float:
-        """From when the instance can be switched off with no harm."""
+    def quiet_at(self, target: PoolTarget) -> float:
+        """Returns the time from which the target gets no traffic, so its instance can stop."""
         return max(self.unused_at(target), (target.deregistered_at or 0) + self.nlb_lag)
 
-    def cuts_flows_of(self, target: Target, *, was_healthy: bool) -> bool:
-        """An NLB lets flows outlive the delay, but resets them if a target turns unhealthy."""
+    def cuts_flows_of(self, target: PoolTarget, *, was_healthy: bool) -> bool:
+        """Whether the load balancer now closes the target's open connections.
+
+        An ALB or a Classic load balancer closes them when the deregistration delay ends. An NLB
+        lets them outlive the delay, but resets them if the target turns unhealthy.
+        """
         if self.kind in ("nlb", "ip"):
             return was_healthy and target.health == "unhealthy" and not target.leaving
         return self.clock.now() >= (target.deregistered_at or math.inf) + self.delay
 
-    def listed(self) -> list[Target]:
+    def listed(self) -> list[PoolTarget]:
+        """Returns the targets that DescribeTargetHealth shows now: registered or draining."""
         now = self.clock.now()
-        return [each for each in list(self.targets.values()) if now < self.unused_at(each)]
+        return [target for target in list(self.targets.values()) if now < self.unused_at(target)]
 
-    def taking_new_flows(self) -> list[Target]:
+    def taking_new_flows(self) -> list[PoolTarget]:
+        """Returns the targets to which the load balancer would send a new connection now."""
         now = self.clock.now()
         known = [
-            each
-            for each in list(self.targets.values())
-            if each.deregistered_at is None or now < each.deregistered_at + self.nlb_lag
+            target
+            for target in list(self.targets.values())
+            if target.deregistered_at is None or now < target.deregistered_at + self.nlb_lag
         ]
-        healthy = [each for each in known if each.health == "healthy"]
+        healthy = [target for target in known if target.health == "healthy"]
         # With no healthy target, ALB and NLB fail open.
         return healthy if healthy or self.kind == "classic" else known
 
 
 class Balancers:
+    """Answers the ELB calls that register, deregister and describe targets."""
+
     def __init__(self, cloud: Cloud, clock: Clock) -> None:
         self.pools: dict[str, Pool] = {}
         self.is_dead: Callable[[str], bool] = lambda instance_id: False
@@ -114,10 +129,14 @@ class Balancers:
         tags: Mapping[str, str],
         vpc_id: str | None = None,
     ) -> Pool:
-        """`kind` is nlb, alb, classic, or ip or alb-ip for a group of pod addresses."""
+        """Creates a target group or a Classic load balancer in moto, and returns its targets.
+
+        `kind` is nlb, alb or classic for instance targets, and ip or alb-ip for pod addresses.
+        """
         tagged = {"Tags": [{"Key": k, "Value": v} for k, v in tags.items()]} if tags else {}
         if kind == "classic":
-            key, elb = name, self._cloud.client("elb")
+            key = name
+            elb = self._cloud.client("elb")
             listener = {"Protocol": "TCP", "LoadBalancerPort": 80, "InstancePort": port}
             elb.create_load_balancer(
                 LoadBalancerName=name,
@@ -145,28 +164,30 @@ class Balancers:
         return self.pools[key]
 
     def adopt(self, arn: str, kind: str, port: int, delay: int) -> Pool:
-        """For a target group that is in moto already."""
+        """Starts to keep the targets of a target group that exists in moto already."""
         with self._cloud.lock:
             group = self._cloud.backend("elbv2").target_groups[arn]
             group.attributes[_DELAY] = str(delay)
             self.pools[arn] = Pool(self._clock, arn, group.name, kind, port, delay)
         return self.pools[arn]
 
-    def check_health(self, passes: Callable[[Target], bool]) -> None:
+    def check_health(self, passes: Callable[[PoolTarget], bool]) -> None:
+        """Runs one round of health checks. A change shows after the pool's `check_time`."""
         now = self._clock.now()
         for pool in list(self.pools.values()):
             for target in list(pool.targets.values()):
-                found = "healthy" if passes(target) else "unhealthy"
+                health = "healthy" if passes(target) else "unhealthy"
                 # A target that is deregistered before its first checks never goes into service.
-                if found == target.health or (target.leaving and target.health == "initial"):
+                if health == target.health or (target.leaving and target.health == "initial"):
                     target.changing_since = None
                 elif target.changing_since is None:
                     target.changing_since = now
                 elif now >= target.changing_since + pool.check_time:
-                    target.health, target.changing_since = found, None
+                    target.health = health
+                    target.changing_since = None
 
     def _group(self, params: Params) -> tuple[Pool, list[tuple[str, int]]]:
-        """Also serves a group that was made with the AWS CLI."""
+        """Returns a call's pool, new if a user made the group, and the targets that it names."""
         arn = params["TargetGroupArn"]
         group = self._cloud.backend("elbv2").target_groups.get(arn)
         if group is None:
@@ -175,7 +196,8 @@ class Balancers:
         pool = self.pools.setdefault(arn, Pool(self._clock, arn, group.name, kind, group.port, 0))
         pool.delay = float(group.attributes[_DELAY])
         named = [
-            (each["Id"], int(each.get("Port", group.port))) for each in params.get("Targets", [])
+            (target["Id"], int(target.get("Port", group.port)))
+            for target in params.get("Targets", [])
         ]
         return pool, named
 
@@ -191,7 +213,7 @@ class Balancers:
 
     def _describe_target_health(self, params: Params) -> object:
         pool, named = self._group(params)
-        listed = {(each.instance_id, each.port): each for each in pool.listed()}
+        listed = {(target.instance_id, target.port): target for target in pool.listed()}
         return {
             "TargetHealthDescriptions": [
                 {
@@ -202,7 +224,7 @@ class Balancers:
             ]
         }
 
-    def _target_health(self, pool: Pool, target: Target | None) -> dict[str, str]:
+    def _target_health(self, pool: Pool, target: PoolTarget | None) -> dict[str, str]:
         if target is None:
             return {"State": "unused", "Reason": "Target.NotRegistered"}
         if target.leaving:
@@ -219,7 +241,7 @@ class Balancers:
             raise ServiceException(
                 "LoadBalancerNotFound", f"There is no Load Balancer named {name}"
             )
-        named = [each["InstanceId"] for each in params.get("Instances", [])]
+        named = [instance["InstanceId"] for instance in params.get("Instances", [])]
         if dead := next(filter(self.is_dead, named), None):
             raise ServiceException("InvalidInstance", f"Could not find EC2 instance {dead}.")
         return self.pools[name], named
@@ -228,29 +250,33 @@ class Balancers:
         pool, named = self._classic(params)
         for instance_id in named:
             pool.register(instance_id, pool.port)
-        return {"Instances": [{"InstanceId": each.instance_id} for each in pool.listed()]}
+        return {"Instances": [{"InstanceId": target.instance_id} for target in pool.listed()]}
 
     def _deregister_instances(self, params: Params) -> object:
         pool, named = self._classic(params)
         for instance_id in named:
             pool.deregister(instance_id, pool.port, by="api")
-        staying = [each for each in pool.listed() if not each.leaving]
-        return {"Instances": [{"InstanceId": each.instance_id} for each in staying]}
+        staying = [target for target in pool.listed() if not target.leaving]
+        return {"Instances": [{"InstanceId": target.instance_id} for target in staying]}
 
     def _describe_instance_health(self, params: Params) -> object:
         pool, named = self._classic(params)
-        listed = {each.instance_id: each for each in pool.listed()}
-        ids = named or [key for key, each in listed.items() if not each.leaving]
+        listed = {target.instance_id: target for target in pool.listed()}
+        ids = named or [key for key, target in listed.items() if not target.leaving]
         return {"InstanceStates": [_instance_state(key, listed.get(key)) for key in ids]}
 
 
-def _instance_state(instance_id: str, target: Target | None) -> dict[str, Any]:
+def _instance_state(instance_id: str, target: PoolTarget | None) -> dict[str, Any]:
     if target is None:
-        state, text = "OutOfService", "Instance is not currently registered with the LoadBalancer."
+        state = "OutOfService"
+        text = "Instance is not currently registered with the LoadBalancer."
     elif target.leaving:
-        state, text = "InService", "Instance deregistration currently in progress."
+        state = "InService"
+        text = "Instance deregistration currently in progress."
     elif target.health == "healthy":
-        state, text = "InService", "N/A"
+        state = "InService"
+        text = "N/A"
     else:
-        state, text = "OutOfService", "Instance has failed the health checks."
+        state = "OutOfService"
+        text = "Instance has failed the health checks."
     return {"InstanceId": instance_id, "State": state, "Description": text}

@@ -1,4 +1,4 @@
-"""EventBridge's default bus, on moto's rules. moto ignores a rule's state and a queue's policy."""
+"""Simulates EventBridge's default bus. moto ignores a rule's state and a queue's policy."""
 
 import json
 import uuid
@@ -19,6 +19,8 @@ TICK = 60.0
 
 
 class Bus:
+    """Delivers events to the SQS targets of moto's rules, if the queue's policy allows it."""
+
     def __init__(self, cloud: Cloud, clock: Clock) -> None:
         self._cloud = cloud
         self._clock = clock
@@ -30,7 +32,7 @@ class Bus:
         return TICK
 
     def tick(self) -> None:
-        """moto runs no schedules. Only that of once a minute is run here."""
+        """Fires the rules that are scheduled once a minute, because moto runs no schedules."""
         event = self.event("aws.events", "Scheduled Event", {})
         with self._cloud.lock:
             for rule in self._cloud.backend("events").event_buses["default"].rules.values():
@@ -38,7 +40,7 @@ class Bus:
                     _deliver(rule, event)
 
     def publish(self, event: Mapping[str, Any]) -> None:
-        """Puts an event on the default bus, where the rules pick it up or do not."""
+        """Puts an event on the default bus, which delivers it for each rule that matches."""
         entry = {
             "Source": event["source"],
             "DetailType": event["detail-type"],
@@ -49,6 +51,7 @@ class Bus:
             self._cloud.backend("events").put_events([entry])
 
     def event(self, source: str, kind: str, detail: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns an EventBridge event with the sandbox's account, region and time."""
         return {
             "version": "0",
             "id": str(uuid.uuid4()),
@@ -68,7 +71,9 @@ def _offer(rule: Any, event: dict[str, Any], transform_input: bool = True) -> No
 
 
 def _deliver(rule: Any, event: dict[str, Any]) -> None:
-    for target in rule.targets if rule.state.startswith("ENABLED") else ():
+    if not rule.state.startswith("ENABLED"):
+        return
+    for target in rule.targets:
         group = target.get("SqsParameters", {}).get("MessageGroupId")
         dead_letters = target.get("DeadLetterConfig", {}).get("Arn", "")
         if _may_send(rule.arn, target["Arn"]):
@@ -81,16 +86,17 @@ def _may_send(rule_arn: str, queue_arn: str) -> bool:
     queue = sqs_backends[ACCOUNT][REGION].queues.get(queue_arn.rpartition(":")[2])
     statements = json.loads((queue and queue.policy) or "{}").get("Statement", [])
     return any(
-        (one["Effect"], one["Principal"]) == ("Allow", {"Service": "events.amazonaws.com"})
-        and "sqs:SendMessage" in as_list(one["Action"])
+        (statement["Effect"], statement["Principal"])
+        == ("Allow", {"Service": "events.amazonaws.com"})
+        and "sqs:SendMessage" in as_list(statement["Action"])
         and fnmatchcase(rule_arn, source)
-        for one in statements
-        for tests in one.get("Condition", {"": {}}).values()
+        for statement in statements
+        for tests in statement.get("Condition", {"": {}}).values()
         for source in as_list(tests.get("aws:SourceArn", "*"))
     )
 
 
 def _test_pattern(request: Request) -> Response:
-    asked = json.loads(request.data)
-    matches = EventPattern.load(asked["EventPattern"]).matches_event(json.loads(asked["Event"]))
+    params = json.loads(request.data)
+    matches = EventPattern.load(params["EventPattern"]).matches_event(json.loads(params["Event"]))
     return Response(json.dumps({"Result": matches}))

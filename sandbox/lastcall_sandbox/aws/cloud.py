@@ -1,4 +1,4 @@
-"""moto on a loopback port. Its state is global, so a process has one Cloud."""
+"""Serves moto on a loopback port. moto's state is global, so a process has one Cloud."""
 
 import sys
 import threading
@@ -40,6 +40,8 @@ _SLOW_TO_LOAD = ("apigateway", "apigatewayv2")
 
 
 class Cloud:
+    """The sandbox's AWS account, with clients for an administrator and for each function."""
+
     def __init__(self, stack: ExitStack) -> None:
         self.lock = threading.RLock()
         self.interceptor = Interceptor(moto_server(), self.lock)
@@ -68,21 +70,23 @@ class Cloud:
         return Aws(direct_session(GATE_KEY, self.endpoint, self.interceptor), self.endpoint)
 
     def client(self, service: Any) -> Any:
-        """With an administrator's rights."""
+        """Returns a boto3 client that has an administrator's rights."""
         with self._clients_lock:
             if service not in self._clients:
                 self._clients[service] = self._session.client(service, endpoint_url=self.endpoint)
             return self._clients[service]
 
     def backend(self, service: Any) -> Any:
+        """Returns moto's model of a service, for changes that should not count as API calls."""
         return get_backend(service)[ACCOUNT][REGION]
 
     def mappings_of(self, function_arn: str) -> list[Any]:
+        """Returns the function's event source mappings."""
         mappings = list(self.backend("lambda")._event_source_mappings.values())
-        return [each for each in mappings if each.function_arn == function_arn]
+        return [mapping for mapping in mappings if mapping.function_arn == function_arn]
 
     def answer(self, service: str, action: str, stand_in: Callable[[Params], object]) -> None:
-        """Has a stand-in answer one action. moto still parses the call and writes the reply."""
+        """Lets `stand_in` answer an action. moto still parses the call and writes the reply."""
 
         def method(response: Any) -> ActionResult:
             # moto parses the query protocol, but not the path of a REST call.
@@ -95,19 +99,20 @@ class Cloud:
         setattr(_RESPONSES[service], camelcase_to_underscores(action), method)
 
     def reset(self, clock: Clock) -> None:
+        """Empties the account for the next sandbox. The VPC and its subnet stay."""
         with self.lock:
             for service in (*_STATEFUL, *_OF_A_DEPLOYMENT):
                 self.backend(service).reset()
-            for made in (self.stacks, self.access_entries, self.recursion, self.iam.roles):
-                made.clear()
+            for resources in (self.stacks, self.access_entries, self.recursion, self.iam.roles):
+                resources.clear()
             for service in _SLOW_TO_LOAD:
                 if f"moto.{service}.models" in sys.modules:
                     self.backend(service).reset()
             for backend in get_backend("route53")[ACCOUNT].values():
                 backend.reset()
             ec2 = self.backend("ec2")
-            for made in (ec2.reservations, ec2.enis, ec2.volumes, ec2.tags):
-                made.clear()
+            for resources in (ec2.reservations, ec2.enis, ec2.volumes, ec2.tags):
+                resources.clear()
             groups = ec2.groups[self.vpc_id]
             for key in [key for key, group in groups.items() if group.name != "default"]:
                 del groups[key]

@@ -1,4 +1,4 @@
-"""An installation of lastcall, as the account holds it. That is what the sandbox runs."""
+"""Reads an installation of lastcall from the sandbox's account, so that the sandbox can run it."""
 
 import json
 from typing import Any
@@ -11,23 +11,23 @@ from lastcall_sandbox.aws.iam import Role
 
 
 class DeployedFunction:
-    """A function and its role. `key` is the access key that it calls AWS with."""
+    """A Lambda function and its role. `key` is the access key that it calls AWS with."""
 
     def __init__(self, cloud: Cloud, function_name: str, key: str) -> None:
         self._cloud = cloud
         self.key = key
         self.function_name = function_name
-        made = self._made = cloud.backend("lambda").get_function(function_name)
-        self.function_arn: str = made.function_arn
-        self.role_arn: str = made.role
-        self.variables: dict[str, str] = dict(made.environment_vars)
+        function = self._model = cloud.backend("lambda").get_function(function_name)
+        self.function_arn: str = function.function_arn
+        self.role_arn: str = function.role
+        self.variables: dict[str, str] = dict(function.environment_vars)
         self.function: dict[str, Any] = {
-            "Handler": made.handler,
-            "Timeout": made.timeout,
-            "MemorySize": made.memory_size,
+            "Handler": function.handler,
+            "Timeout": function.timeout,
+            "MemorySize": function.memory_size,
             "RecursiveLoop": cloud.recursion.get(function_name, "Terminate"),
         }
-        role = cloud.iam.get_role_by_arn(made.role)
+        role = cloud.iam.get_role_by_arn(function.role)
         self.role_id: str = role.id
         policies = role.policies.values()
         self.role = Role(cloud, {"Policies": [{"PolicyDocument": json.loads(p)} for p in policies]})
@@ -36,20 +36,21 @@ class DeployedFunction:
     def exists(self) -> bool:
         with self._cloud.lock:
             functions = self._cloud.backend("lambda").list_functions()
-            return any(one.function_name == self.function_name for one in functions)
+            return any(function.function_name == self.function_name for function in functions)
 
     @property
     def kubernetes_groups(self) -> list[str] | None:
+        """The groups of the role's EKS access entry, or None if the role has no entry."""
         entry = self._cloud.access_entries.get(self.role_arn)
         return None if entry is None else list(entry["kubernetesGroups"])
 
     @property
     def code(self) -> bytes:
-        return bytes(self._made.code_bytes)
+        return bytes(self._model.code_bytes)
 
 
 class Deployment(DeployedFunction, Bus):
-    """Whatever made the function, its role and its trigger."""
+    """lastcall's main function with its role and queue, whichever tool deployed them."""
 
     def __init__(self, cloud: Cloud, clock: Clock, function_name: str) -> None:
         Bus.__init__(self, cloud, clock)
@@ -62,7 +63,7 @@ class Deployment(DeployedFunction, Bus):
         self.visibility_timeout = int(queue.visibility_timeout)
 
     def find_gate(self) -> DeployedFunction | None:
-        """The gate's function, as the account has it now."""
+        """Returns the gate's function as the account has it now, or None."""
         name = self.variables.get("LASTCALL_GATE_FUNCTION")
         with self._cloud.lock:
             roles = {role.arn for role in self._cloud.iam.roles.values()}
@@ -74,5 +75,5 @@ class Deployment(DeployedFunction, Bus):
     @property
     def is_triggered(self) -> bool:
         """Whether messages on the queue reach the function now."""
-        enabled = any(each.enabled for each in self._cloud.mappings_of(self.function_arn))
-        return enabled and self._made.reserved_concurrency != 0
+        enabled = any(mapping.enabled for mapping in self._cloud.mappings_of(self.function_arn))
+        return enabled and self._model.reserved_concurrency != 0

@@ -25,9 +25,10 @@ class _Body(BytesIO):
 
 
 def direct_session(key: str, endpoint: str, app: Application) -> boto3.Session:
-    """Its calls to the endpoint are serialized, parsed and retried as ever, but cannot time out.
+    """Returns a boto3 session that sends its calls for `endpoint` straight to `app`.
 
-    Nothing here checks a signature, so they only say who is calling.
+    The calls are serialized, parsed and retried as usual, but cannot time out. The sandbox checks
+    no signature, so the Authorization header only names the caller.
     """
 
     def name_the_caller(request: AWSRequest, signing_name: str, **_: object) -> None:
@@ -50,7 +51,8 @@ def direct_session(key: str, endpoint: str, app: Application) -> boto3.Session:
 
 
 def _environ(request: Any) -> dict[str, Any]:
-    url, body = urlsplit(request.url), request.body or b""
+    url = urlsplit(request.url)
+    body = request.body or b""
     headers = {
         "HTTP_" + name.upper().replace("-", "_"): text.decode() if isinstance(text, bytes) else text
         for name, text in request.headers.items()

@@ -37,7 +37,7 @@ class CrashError(SandboxError):
 
 
 class Function(ABC):
-    """Keeps what the function printed: `lines` for its log, `metrics` for CloudWatch."""
+    """Runs a Lambda function, and keeps its output: log `lines`, and CloudWatch `metrics`."""
 
     def __init__(self, stack: DeployedFunction, clock: Clock, cloud: Cloud) -> None:
         self.lines: list[dict[str, Any]] = []
@@ -52,6 +52,7 @@ class Function(ABC):
         self._one_at_a_time = threading.Lock()
 
     def invoke(self, payload: object) -> object:
+        """Invokes the function and returns its result. Raises CrashError if it fails."""
         with self._one_at_a_time:
             started = self._clock.now()
             self.invocations += 1
@@ -61,7 +62,7 @@ class Function(ABC):
                 self.billed_seconds += self._clock.now() - started
 
     def answer_invoke(self, request: Request) -> Response:
-        """The Lambda API's Invoke."""
+        """Answers a call of the Lambda API's Invoke action."""
         name = self._stack.function_name
         if not self._stack.exists or not request.path.endswith(f"{name}/invocations"):
             headers = {"x-amzn-ErrorType": "ResourceNotFoundException"}
@@ -77,7 +78,7 @@ class Function(ABC):
 
     @abstractmethod
     def stop(self) -> None:
-        """The next invocation is a cold start."""
+        """Stops the function, so that the next invocation is a cold start."""
 
     def _printed(self, text: str) -> None:
         try:
@@ -93,7 +94,7 @@ class Function(ABC):
             listener(line)
 
     def _put_metrics(self, line: dict[str, Any]) -> None:
-        """As CloudWatch Logs does with a line in the embedded format."""
+        """Stores the metrics of a log line in the embedded metric format, as CloudWatch does."""
         for group in line["_aws"]["CloudWatchMetrics"]:
             dimensions = [{"Name": name, "Value": line[name]} for name in group["Dimensions"][0]]
             data = [
@@ -104,6 +105,8 @@ class Function(ABC):
 
 
 class InProcess(Function):
+    """Runs lastcall's main function in this process, so that it shares the sandbox's clock."""
+
     def __init__(self, stack: DeployedFunction, clock: Clock, cloud: Cloud) -> None:
         super().__init__(stack, clock, cloud)
         self._runtime: Runtime | None = None
@@ -115,7 +118,8 @@ class InProcess(Function):
         return Runtime(settings, self._cloud.as_function, self._clock)
 
     def _invoke(self, payload: object) -> object:
-        output, started = io.StringIO(), self._clock.now()
+        output = io.StringIO()
+        started = self._clock.now()
         for handler in logging.getLogger("lastcall").handlers:
             if isinstance(handler, logging.StreamHandler):
                 handler.stream = output
@@ -137,6 +141,8 @@ class InProcess(Function):
 
 
 class GateInProcess(Function):
+    """Runs the gate's function in this process, so that it shares the sandbox's clock."""
+
     def __init__(self, stack: DeployedFunction, clock: Clock, cloud: Cloud) -> None:
         super().__init__(stack, clock, cloud)
         self._webhook: Webhook | None = None
@@ -160,7 +166,11 @@ class GateInProcess(Function):
 
 
 class _NeverSkips(Clock):
-    """A skip waits for the timers, and one of those may be the evictor that awaits the gate."""
+    """The sandbox's clock, but with sleeps that take real time.
+
+    Skipping time waits for all running timers, and one of them may be the evictor that is waiting
+    for the gate's answer.
+    """
 
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
@@ -170,7 +180,10 @@ class _NeverSkips(Clock):
 
 
 class UnderLambda(Function):
-    """A process of AWS's own runtime client, to which this class is the Lambda Runtime API."""
+    """Runs a function in its own process, under AWS's Lambda runtime interface client.
+
+    This class serves the Lambda Runtime API that the client polls.
+    """
 
     def __init__(self, stack: DeployedFunction, clock: Clock, cloud: Cloud) -> None:
         super().__init__(stack, clock, cloud)
@@ -178,7 +191,7 @@ class UnderLambda(Function):
         self.python = [sys.executable]
         self.task_root: Path | None = None
         self.variables: Mapping[str, str] = {}
-        self.cpu_share: float | None = None  # Of one core. It holds from the next cold start.
+        self.cpu_share: float | None = None  # Of one core, from the next cold start on.
         self._process: subprocess.Popen[bytes] | None = None
         self._running = ExitStack()
         self._requests: queue.Queue[object] = queue.Queue()
@@ -186,7 +199,7 @@ class UnderLambda(Function):
 
     @property
     def peak_memory(self) -> int:
-        """In bytes, of the process that is running."""
+        """The largest resident memory of the function's current process, in bytes."""
         assert self._process is not None
         status = Path(f"/proc/{self._process.pid}/status").read_text()
         return int(status.partition("VmHWM:")[2].split()[0]) * 1024
@@ -215,7 +228,8 @@ class UnderLambda(Function):
         return result
 
     def _start(self) -> None:
-        self._requests, self._results = queue.Queue(), queue.Queue()
+        self._requests = queue.Queue()
+        self._results = queue.Queue()
         address = self._running.enter_context(serve(Request.application(self._runtime_api)))
         env = {
             **account.variables(self._cloud.endpoint, self._stack.key),

@@ -1,4 +1,4 @@
-"""Auto Scaling's lifecycle on moto's groups: hooks, timeouts, warm pools and health checks."""
+"""Simulates the Auto Scaling lifecycle on moto's groups: hooks, warm pools and health checks."""
 
 import uuid
 from collections.abc import Callable, Mapping
@@ -23,8 +23,8 @@ _NEW_ROOT_VOLUME = "AutoScalingGroup"  # As a termination's destination.
 
 
 @dataclass
-class Action:
-    """One hook's hold on one instance."""
+class LifecycleAction:
+    """A lifecycle action: one hook's hold on one instance."""
 
     group: str
     hook: str
@@ -35,7 +35,7 @@ class Action:
     timeout: float
     token: str = field(default_factory=lambda: str(uuid.uuid4()))
     heartbeats: list[float] = field(default_factory=list)
-    completions: int = 0  # Calls, whether or not they found it open.
+    completions: int = 0  # Calls of CompleteLifecycleAction, also after it has closed.
     closed_at: float | None = None
     closed_by: str = ""  # api, timeout or group
     result: str = ""
@@ -47,6 +47,7 @@ class Action:
         return min(last + self.timeout, self.opened_at + global_timeout(self.timeout))
 
     def fields(self) -> dict[str, str]:
+        """Returns the `detail` of the action's EventBridge event."""
         keeps_instance = (self.transition, self.destination) == (TERMINATING, _NEW_ROOT_VOLUME)
         return ({"Action": "ReplaceRootVolume"} if keeps_instance else {}) | {
             "LifecycleActionToken": self.token,
@@ -61,11 +62,13 @@ class Action:
 
 @dataclass
 class Instance:
+    """An EC2 instance, and the times at which things happened to it."""
+
     id: str
-    group: str  # Empty for one of Karpenter's.
+    group: str  # Empty for an instance that Karpenter launched.
     node: str  # Its private DNS name, which is also the name of its Node.
     state: Any = field(repr=False)  # moto's InstanceState.
-    actions: list[Action] = field(default_factory=list)
+    actions: list[LifecycleAction] = field(default_factory=list)
     leaving_at: float | None = None
     off_at: float | None = None
     joins: bool = True  # Its image makes a working node.
@@ -73,18 +76,23 @@ class Instance:
 
 
 def global_timeout(heartbeat_timeout: float) -> float:
+    """Returns a hook's GlobalTimeout: the longest that heartbeats can hold an instance."""
     return min(48 * 3600, 100 * heartbeat_timeout)
 
 
 class Groups:
-    """Listeners get an instance and "on" or "off". `on_action` gets each new action."""
+    """Launches and terminates the instances of Auto Scaling groups, through their hooks.
+
+    Each of `listeners` is called with an instance and "on" or "off" when its power changes.
+    `on_action` is called with each new lifecycle action.
+    """
 
     def __init__(self, cloud: Cloud, clock: Clock, timers: Timers, balancers: Balancers) -> None:
         self.instances: dict[str, Instance] = {}
         self.listeners: list[Callable[[Instance, str], None]] = []
-        self.on_action: Callable[[Action], None] = lambda action: None
+        self.on_action: Callable[[LifecycleAction], None] = lambda action: None
         self.launch_time = 30.0
-        self.join_time = 0.0  # From then until its kubelet starts.
+        self.join_time = 0.0  # From the end of a launch until the kubelet starts.
         self.health_check_time = 120.0  # Until a group notices an instance that does not run.
         self.image_joins = True  # For the instances that are launched from now on.
         self._cloud = cloud
@@ -136,13 +144,13 @@ class Groups:
         )
 
     def add(self, group: str, instance_id: str | None = None) -> Instance:
-        """Raises the desired capacity, with an instance that is in service at once."""
+        """Raises the group's desired capacity, and adds an instance that is in service at once."""
         with self._cloud.lock:
             self._group(group).desired_capacity += 1
             return self._launch(group, "InService", instance_id)
 
     def add_loose(self, tags: Mapping[str, str]) -> Instance:
-        """An instance in no group."""
+        """Adds an instance that belongs to no Auto Scaling group."""
         with self._cloud.lock:
             instance = self._run_instance(SimpleNamespace(name=""), "InService")
             self._cloud.backend("ec2").create_tags([instance.id], dict(tags))
@@ -155,20 +163,25 @@ class Groups:
         )
 
     def launch(self, group: str, instance_id: str | None = None) -> Instance:
-        """One that takes its time and passes the launch hooks. The desired capacity stays."""
+        """Launches an instance that takes `launch_time` to boot, and passes the launch hooks.
+
+        The group's desired capacity does not change.
+        """
         with self._cloud.lock:
             instance = self._launch(group, "Pending", instance_id)
             self._boot_later(instance, origin="EC2")
             return instance
 
     def members(self, group: str) -> list[Instance]:
-        return [self.instances[each.instance_id] for each in self._group(group).instance_states]
+        return [self.instances[state.instance_id] for state in self._group(group).instance_states]
 
     def desired(self, group: str) -> int:
         return int(self._group(group).desired_capacity)
 
     def retire(self, instance: Instance) -> None:
-        """Terminates one whose replacement is launched apart. The desired capacity stays."""
+        """Terminates an instance whose replacement is launched already, as an instance refresh
+        does.
+        """
         with self._cloud.lock:
             self._group(instance.group).desired_capacity += 1
             self.terminate(instance, cause="an instance refresh")
@@ -188,6 +201,11 @@ class Groups:
         to_pool: bool = False,
         cause: str = "a user request",
     ) -> None:
+        """Starts the instance's termination, which the group's hooks may then hold.
+
+        With `replace`, the group launches another instance. With `to_pool`, the instance goes to
+        the warm pool.
+        """
         with self._cloud.lock:
             self._activities.record_removal(instance.group, instance.id, cause)
             group = self._group(instance.group)
@@ -210,45 +228,52 @@ class Groups:
                 self._open_actions(instance, to_pool)
 
     def move_to_pool(self, instance: Instance) -> None:
-        """Makes it one that waits on a hook on its way into the warm pool."""
+        """Moves the instance to the warm pool, in the state Warmed:Pending:Wait."""
         with self._cloud.lock:
             self._leave_group(instance)
             self._pooled[instance.id] = instance
             instance.state.lifecycle_state = "Warmed:Pending:Wait"
 
     def power_off(self, instance: Instance, state: str = "terminated") -> None:
-        """As the EC2 console or a Spot interruption does it, whatever any hook says."""
+        """Stops the instance at once despite any hook, as the EC2 console or Spot does."""
         with self._cloud.lock:
             if instance.off_at is None:
                 instance.off_at = self._clock.now()
-                self._tell(instance, "off")
+                self._notify(instance, "off")
             machine = instance.state.instance
-            machine._state.name, machine._state.code = state, 48 if state == "terminated" else 80
+            machine._state.name = state
+            machine._state.code = 48 if state == "terminated" else 80
             if instance.leaving_at is None:
                 self._timers.after(self.health_check_time, lambda: self._check_health(instance))
 
     def return_to_service(self, instance: Instance) -> None:
+        """Starts an instance from the warm pool, and puts it back into its group."""
         with self._cloud.lock:
             del self._pooled[instance.id]
-            group, machine = self._group(instance.group), instance.state.instance
+            group = self._group(instance.group)
+            machine = instance.state.instance
             group.instance_states.append(instance.state)
             group.desired_capacity += 1
             instance.off_at = instance.leaving_at = None
-            machine._state.name, machine._state.code = "running", 16
+            machine._state.name = "running"
+            machine._state.code = 16
             self._boot(instance, origin="WarmPool")
 
-    def close(self, action: Action, result: str, by: str) -> None:
+    def close(self, action: LifecycleAction, result: str, by: str) -> None:
+        """Ends a lifecycle action. The instance moves on once all of its actions have ended."""
         with self._cloud.lock:
             if action.closed_at is not None:
                 return
-            action.closed_at, action.closed_by, action.result = self._clock.now(), by, result
+            action.closed_at = self._clock.now()
+            action.closed_by = by
+            action.result = result
             instance = self.instances[action.instance_id]
-            others = [each for each in instance.actions if each.closed_at is None]
+            others = [other for other in instance.actions if other.closed_at is None]
             if others and result == "ABANDON":
                 for other in others:
                     self.close(other, result, by="group")
             elif not others:
-                self._go_on(instance, action)
+                self._move_on(instance, action)
 
     def _group(self, name: str) -> Any:
         if name not in self._backend.autoscaling_groups:
@@ -278,9 +303,9 @@ class Groups:
         )
         machine.id = instance_id or machine.id
         machine.launch_time = datetime.fromtimestamp(self._clock.now(), UTC).replace(tzinfo=None)
-        held = InstanceState(machine, state, autoscaling_group=group)
+        instance_state = InstanceState(machine, state, autoscaling_group=group)
         instance = self.instances[machine.id] = Instance(
-            machine.id, group.name, machine.private_dns_name, held
+            machine.id, group.name, machine.private_dns_name, instance_state
         )
         return instance
 
@@ -297,7 +322,7 @@ class Groups:
     def _boot(self, instance: Instance, origin: str) -> None:
         def join() -> None:
             if instance.joins and instance.off_at is None:
-                self._tell(instance, "on")
+                self._notify(instance, "on")
 
         instance.state.lifecycle_state = "Pending:Wait"
         if not self._open(instance, LAUNCHING, origin, "AutoScalingGroup"):
@@ -308,10 +333,11 @@ class Groups:
             join()
 
     def _enter_service(self, instance: Instance) -> None:
-        instance.state.lifecycle_state, instance.in_service_at = "InService", self._clock.now()
+        instance.state.lifecycle_state = "InService"
+        instance.in_service_at = self._clock.now()
 
-    def _go_on(self, instance: Instance, action: Action) -> None:
-        """Once the instance's last action has closed."""
+    def _move_on(self, instance: Instance, action: LifecycleAction) -> None:
+        """Moves the instance to its next lifecycle state, after its last action has closed."""
         if action.transition == TERMINATING and action.destination == _NEW_ROOT_VOLUME:
             self._restart(instance)
         elif action.transition == TERMINATING:
@@ -324,9 +350,9 @@ class Groups:
             self._enter_service(instance)
 
     def _restart(self, instance: Instance) -> None:
-        """EC2 goes on reporting it as running."""
+        """Reboots the instance with a new root volume. EC2 reports it as running throughout."""
         instance.state.lifecycle_state = "ReplacingRootVolume:Proceed"
-        self._tell(instance, "off")
+        self._notify(instance, "off")
         instance.leaving_at = None
         self._boot_later(instance, origin="AutoScalingGroup")
 
@@ -337,10 +363,12 @@ class Groups:
                 self.terminate(instance, replace=True, cause="an EC2 health check")
 
     def _open(self, instance: Instance, transition: str, origin: str, destination: str) -> bool:
-        """Opens an action for each such hook of its group. Says if there is one."""
+        """Opens an action for each hook on this transition. Returns whether the group has any."""
         now = self._clock.now()
         actions = [
-            Action(instance.group, hook.name, instance.id, origin, destination, now, timeout)
+            LifecycleAction(
+                instance.group, hook.name, instance.id, origin, destination, now, timeout
+            )
             for hook in self._backend.describe_lifecycle_hooks(instance.group)
             if hook.lifecycle_transition == transition and (timeout := hook.heartbeat_timeout)
         ]
@@ -363,7 +391,7 @@ class Groups:
             if not self._open(instance, TERMINATING, origin, "WarmPool" if to_pool else "EC2"):
                 self._proceed(instance, to_pool)
 
-    def _expire_when_due(self, action: Action) -> None:
+    def _expire_when_due(self, action: LifecycleAction) -> None:
         left = action.expires_at - self._clock.now()
         if action.closed_at is None and left > 0:
             self._timers.after(left, lambda: self._expire_when_due(action))
@@ -381,19 +409,20 @@ class Groups:
     def _leave_group(self, instance: Instance) -> None:
         group = self._group(instance.group)
         group.instance_states = [
-            each for each in group.instance_states if each is not instance.state
+            state for state in group.instance_states if state is not instance.state
         ]
         if instance.group in self._deleting and not group.instance_states:
             del self._backend.autoscaling_groups[instance.group]
 
-    def _tell(self, instance: Instance, what: str) -> None:
+    def _notify(self, instance: Instance, what: str) -> None:
         for listener in self.listeners:
             listener(instance, what)
 
-    def _find_action(self, params: Params, *, completing: bool = False) -> Action:
+    def _find_action(self, params: Params, *, completing: bool = False) -> LifecycleAction:
         self._group(params["AutoScalingGroupName"])
-        token, instance_id = params.get("LifecycleActionToken"), params.get("InstanceId")
-        found = [
+        token = params.get("LifecycleActionToken")
+        instance_id = params.get("InstanceId")
+        actions = [
             action
             for instance in self.instances.values()
             for action in instance.actions
@@ -401,14 +430,14 @@ class Groups:
             and (action.group, action.hook)
             == (params["AutoScalingGroupName"], params["LifecycleHookName"])
         ]
-        if found:
-            found[-1].completions += completing
-        if not found or found[-1].closed_at is not None:
+        if actions:
+            actions[-1].completions += completing
+        if not actions or actions[-1].closed_at is not None:
             key = f"token {token}" if token else f"instance ID {instance_id}"
             raise ServiceException(
                 "ValidationError", f"No active Lifecycle Action found with {key}"
             )
-        return found[-1]
+        return actions[-1]
 
     def _heartbeat(self, params: Params) -> None:
         self._find_action(params).heartbeats.append(self._clock.now())
@@ -426,8 +455,9 @@ class Groups:
         return {"Activity": {"AutoScalingGroupName": instance.group, "Description": description}}
 
     def _set_desired_capacity(self, params: Params) -> None:
-        name, wanted = params["AutoScalingGroupName"], int(params["DesiredCapacity"])
-        staying = [each for each in self.members(name) if each.leaving_at is None]
+        name = params["AutoScalingGroupName"]
+        wanted = int(params["DesiredCapacity"])
+        staying = [instance for instance in self.members(name) if instance.leaving_at is None]
         for instance in staying[: max(0, len(staying) - wanted)]:
             self.terminate(instance, cause="a difference between desired and actual capacity")
         for _ in range(wanted - len(staying)):
@@ -435,22 +465,27 @@ class Groups:
         self._group(name).desired_capacity = wanted
 
     def _delete_group(self, params: Params) -> None:
-        """Force discards open actions. Without it, every instance must be leaving."""
+        """Deletes a group whose instances are all leaving. ForceDelete discards open actions."""
         name = params["AutoScalingGroupName"]
         members = self.members(name)
-        if not params.get("ForceDelete") and any(each.leaving_at is None for each in members):
+        if not params.get("ForceDelete") and any(
+            instance.leaving_at is None for instance in members
+        ):
             raise ServiceException("ResourceInUse", "The group still has instances")
         self._deleting.add(name)
         if not members:
             del self._backend.autoscaling_groups[name]
-        for instance in members if params.get("ForceDelete") else []:
+        if not params.get("ForceDelete"):
+            return
+        for instance in members:
             for action in instance.actions:
                 if action.closed_at is None:
-                    action.closed_at, action.closed_by = self._clock.now(), "group"
+                    action.closed_at = self._clock.now()
+                    action.closed_by = "group"
             self._proceed(instance, to_pool=False)
 
     def _put_hook(self, params: Params) -> None:
-        """As moto does, which drops the metadata."""
+        """Creates a hook and keeps its NotificationMetadata, which moto would drop."""
         hook = self._backend.create_lifecycle_hook(
             params["LifecycleHookName"],
             params["AutoScalingGroupName"],
@@ -461,8 +496,9 @@ class Groups:
         hook.metadata = params.get("NotificationMetadata")
 
     def _delete_hook(self, params: Params) -> None:
-        """Its open launches are abandoned, and its open terminations go on."""
-        group, name = params["AutoScalingGroupName"], params["LifecycleHookName"]
+        """Deletes a hook. Its open launches are abandoned, and its open terminations continue."""
+        group = params["AutoScalingGroupName"]
+        name = params["LifecycleHookName"]
         if not self._backend.describe_lifecycle_hooks(group, [name]):
             text = f"No Lifecycle Hook found with name '{name}' for group '{group}'"
             raise ServiceException("ValidationError", text)
@@ -493,5 +529,7 @@ class Groups:
 
     def _describe_warm_pool(self, params: Params) -> object:
         group = self._group(params["AutoScalingGroupName"])
-        pooled = [each.state for each in self._pooled.values() if each.group == group.name]
+        pooled = [
+            instance.state for instance in self._pooled.values() if instance.group == group.name
+        ]
         return {"WarmPoolConfiguration": group.warm_pool, "Instances": pooled}

@@ -1,4 +1,4 @@
-"""Decides the function's calls by the role in template.yaml, as IAM would."""
+"""Allows or denies each call of a function by its role's policies, as IAM would."""
 
 import json
 from collections.abc import Mapping
@@ -12,20 +12,24 @@ from lastcall_sandbox.errors import SandboxError
 
 
 class Role:
+    """The inline policies of an IAM role."""
+
     def __init__(self, cloud: Cloud, properties: Mapping[str, Any]) -> None:
         self._cloud = cloud
         documents = [policy["PolicyDocument"] for policy in properties["Policies"]]
         self.statements: list[dict[str, Any]] = [
             statement
-            for each in documents
-            for statement in (json.loads(each) if isinstance(each, str) else each)["Statement"]
+            for document in documents
+            for statement in (json.loads(document) if isinstance(document, str) else document)[
+                "Statement"
+            ]
         ]
 
     @property
     def granted(self) -> set[str]:
-        """The actions that a statement allows."""
-        allowing = (each for each in self.statements if each["Effect"] == "Allow")
-        return {action for each in allowing for action in as_list(each["Action"])}
+        """The actions that any statement allows."""
+        allowing = (statement for statement in self.statements if statement["Effect"] == "Allow")
+        return {action for statement in allowing for action in as_list(statement["Action"])}
 
     def allows(self, call: Call) -> bool:
         return self.permits(call.action, *self._resource(call))
@@ -33,18 +37,19 @@ class Role:
     def permits(self, action: str, resource: str, keys: Mapping[str, str]) -> bool:
         """Whether a statement allows the action, and none denies it."""
         effects = {
-            each["Effect"]
-            for each in self.statements
-            if any(fnmatchcase(action, pattern) for pattern in as_list(each["Action"]))
-            and any(fnmatchcase(resource, pattern) for pattern in as_list(each["Resource"]))
-            and meets(each.get("Condition", {}), keys)
+            statement["Effect"]
+            for statement in self.statements
+            if any(fnmatchcase(action, pattern) for pattern in as_list(statement["Action"]))
+            and any(fnmatchcase(resource, pattern) for pattern in as_list(statement["Resource"]))
+            and meets(statement.get("Condition", {}), keys)
         }
         return effects == {"Allow"}
 
     def _resource(self, call: Call) -> tuple[str, dict[str, str]]:
-        """The call's resource, and its condition keys."""
+        """Returns the ARN of the call's resource, and its condition keys."""
         service, _, action = call.action.partition(":")
-        params, arn = call.params, f"arn:aws:{service}:{REGION}:{ACCOUNT}"
+        params = call.params
+        arn = f"arn:aws:{service}:{REGION}:{ACCOUNT}"
         if action == "DescribeNodegroup":
             return f"{arn}:nodegroup/{params['name']}/{params['nodegroupName']}/id", {}
         if service == "eks":
@@ -86,6 +91,7 @@ def as_list(value: str | list[str]) -> list[str]:
 
 
 def meets(conditions: Mapping[str, Mapping[str, Any]], keys: Mapping[str, str]) -> bool:
+    """Whether a request with these condition keys meets a statement's Condition block."""
     results = []
     for operator, tests in conditions.items():
         for key, wanted in tests.items():

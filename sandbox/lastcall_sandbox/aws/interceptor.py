@@ -1,4 +1,4 @@
-"""Stands before moto: records calls, applies the functions' IAM policies, and injects faults."""
+"""The layer in front of moto, which records calls, applies IAM policies and injects faults."""
 
 import json
 import math
@@ -26,21 +26,27 @@ _SENDS_A_SECOND = 300  # To a FIFO queue.
 
 @dataclass
 class Call:
+    """One AWS API call that the sandbox has received."""
+
     at: float
     action: str  # As IAM names it.
     params: dict[str, Any] = field(repr=False)
     by_function: bool
     status: int = 0
-    by_gate: bool = False  # By the webhook's function.
+    by_gate: bool = False  # By the gate's function.
 
     @property
     def has_role(self) -> bool:
+        """Whether one of lastcall's functions made the call, so that IAM and faults apply."""
         return self.by_function or self.by_gate
 
 
 @dataclass
 class Fault:
-    """Fails either function's calls whose action matches a pattern such as `dynamodb:*`."""
+    """Makes calls of lastcall's functions fail if their action matches `actions`.
+
+    `actions` is a pattern such as `dynamodb:*`. `hits` counts the calls that have failed.
+    """
 
     actions: str
     kind: str  # throttle, error or deny
@@ -50,6 +56,8 @@ class Fault:
 
 
 class Interceptor:
+    """A WSGI application that sees each AWS call first, and refuses it or passes it to moto."""
+
     def __init__(self, moto: Callable[..., Iterable[bytes]], lock: threading.RLock) -> None:
         self._moto = moto
         self._lock = lock
@@ -66,12 +74,14 @@ class Interceptor:
         self.allows_gate: Callable[[Call], bool] = lambda call: False
         self.sent_by_gate: set[str] = set()  # The ids of queued messages. moto keeps no sender.
         self._clock = clock
-        self._describes, self._describes_at = 40.0, clock.now()
+        self._describes = 40.0
+        self._describes_at = clock.now()
         self._sends: deque[float] = deque(maxlen=_SENDS_A_SECOND)
 
     def by_function(self, actions: str = "*") -> list[Call]:
+        """Returns the main function's calls whose action matches the pattern."""
         return [
-            each for each in self.calls if each.by_function and fnmatchcase(each.action, actions)
+            call for call in self.calls if call.by_function and fnmatchcase(call.action, actions)
         ]
 
     def __call__(self, environ: dict[str, Any], start_response: Any) -> Iterable[bytes]:
@@ -98,20 +108,22 @@ class Interceptor:
 
     def _route(self, request: Request) -> Response | None:
         for pattern, stand_in in self.routes.items():
-            if found := re.fullmatch(pattern, request.path):
-                return stand_in(request, found)
+            if match := re.fullmatch(pattern, request.path):
+                return stand_in(request, match)
         return None
 
     def _read(self, request: Request) -> Call:
-        found = _CREDENTIAL.search(request.headers.get("Authorization", ""))
-        key, service = found.groups() if found else ("", "")
+        credential = _CREDENTIAL.search(request.headers.get("Authorization", ""))
+        key, service = credential.groups() if credential else ("", "")
         params: dict[str, Any] = request.form.to_dict()
         if target := request.headers.get("X-Amz-Target"):
-            name, params = target.rpartition(".")[2], json.loads(request.data or "{}")
-            if "Item" in params:  # Large, and kept for every call otherwise.
+            name = target.rpartition(".")[2]
+            params = json.loads(request.data or "{}")
+            if "Item" in params:  # Every call is kept, so drop all but the key of a large item.
                 params["Item"] = {"pk": params["Item"].get("pk")}
         elif service == "eks" and request.method == "GET" and request.path.count("/") == 2:
-            name, params = "DescribeCluster", {"name": request.path.rpartition("/")[2]}
+            name = "DescribeCluster"
+            params = {"name": request.path.rpartition("/")[2]}
         elif service == "eks" and request.method == "GET" and "/node-groups/" in request.path:
             cluster, _, group = request.path.removeprefix("/clusters/").partition("/node-groups/")
             name = "DescribeNodegroup"
@@ -126,13 +138,15 @@ class Interceptor:
             name = "ListFunctions" if request.method == "GET" else "CreateFunction"
         else:
             name = params.get("Action", f"{request.method} {request.path}")
-        now, action = self._clock.now(), f"{service}:{name}"
+        now = self._clock.now()
+        action = f"{service}:{name}"
         return Call(now, action, params, key == FUNCTION_KEY, by_gate=key == GATE_KEY)
 
     def _is_allowed(self, call: Call) -> bool:
         return self.allows_gate(call) if call.by_gate else self.allows(call)
 
     def _refusal(self, call: Call) -> str | None:
+        """Returns "throttle", "error" or "deny" if the call must fail, or else None."""
         for fault in self.faults:
             if (
                 call.at < fault.until
@@ -156,7 +170,8 @@ class Interceptor:
 
 
 def _error(call: Call, kind: str, *, as_xml: bool) -> Response:
-    service, suffix = call.action.partition(":")[0], "" if as_xml else "Exception"
+    service = call.action.partition(":")[0]
+    suffix = "" if as_xml else "Exception"
     status, code, message = {
         "throttle": (400, _THROTTLED.get(service, f"Throttling{suffix}"), "Rate exceeded"),
         "error": (503, "ServiceUnavailable", "The service is unavailable"),

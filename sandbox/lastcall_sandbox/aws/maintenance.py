@@ -20,11 +20,15 @@ class _Event:
     code: str
     starts_at: float | None
     ends_at: float | None
-    prefix: str = ""  # Of its description, once it is over.
+    prefix: str = ""  # What EC2 puts before the description once the event is over.
 
 
 class ScheduledEvents:
-    """One that is over stays listed. A reboot never completes one, as EC2 may be slow to."""
+    """Answers DescribeInstanceStatus with the maintenance that tests have scheduled.
+
+    An event that is over stays listed. A reboot never completes an event, because EC2 may be slow
+    to do so.
+    """
 
     def __init__(self, is_running: Callable[[str], bool]) -> None:
         self._is_running = is_running
@@ -33,7 +37,7 @@ class ScheduledEvents:
     def schedule(
         self, instance_id: str, health_code: str, starts_at: float | None, ends_at: float | None
     ) -> None:
-        """One with the same instance and code takes the place of the earlier one."""
+        """Schedules an event. It replaces an earlier event with the same instance and code."""
         words = (code for word, code in _CODES.items() if word in health_code)
         code = next(words, "system-maintenance")
         self._events[instance_id, health_code] = _Event(code, starts_at, ends_at)
@@ -43,19 +47,21 @@ class ScheduledEvents:
             event.prefix = event.prefix or "[Canceled] "
 
     def complete(self, instance_id: str) -> None:
-        """For an instance that was stopped, and so has left its host."""
+        """Marks the instance's events as completed, because stopping took it off its host."""
         for (key, _), event in self._events.items():
             if key == instance_id:
                 event.prefix = event.prefix or "[Completed] "
 
     def describe(self, params: Params) -> object:
-        filters = {one["Name"]: one["Values"] for one in params.get("Filters", [])}
-        found: dict[str, list[dict[str, Any]]] = {}
+        filters = {
+            criterion["Name"]: criterion["Values"] for criterion in params.get("Filters", [])
+        }
+        events: dict[str, list[dict[str, Any]]] = {}
         for (key, name), event in self._events.items():
             is_listed = params.get("IncludeAllInstances") or self._is_running(key)
             if is_listed and event.code in filters.get("event.code", [event.code]):
-                found.setdefault(key, []).append(_described(f"{key}-{name}", event))
-        return {"InstanceStatuses": [{"InstanceId": key, "Events": found[key]} for key in found]}
+                events.setdefault(key, []).append(_described(f"{key}-{name}", event))
+        return {"InstanceStatuses": [{"InstanceId": key, "Events": events[key]} for key in events]}
 
 
 def _described(name: str, event: _Event) -> dict[str, Any]:

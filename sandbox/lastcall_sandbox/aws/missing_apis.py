@@ -1,4 +1,4 @@
-"""What moto lacks and Terraform calls: EKS's access entries, Lambda's recursion, HTTP APIs."""
+"""Serves APIs that Terraform calls and moto lacks: access entries, recursion and HTTP APIs."""
 
 import json
 import re
@@ -21,24 +21,29 @@ _HTTP_API = r"https://\w+\.execute-api\.[a-z0-9-]+\.amazonaws\.com"
 def serve_missing_apis(
     cloud: Cloud, cluster: Callable[[], Json | None], gate_endpoint: Callable[[], str]
 ) -> None:
-    """`cluster` gives what DescribeCluster says, and `gate_endpoint` each HTTP API's address."""
+    """Adds these APIs to the interceptor's routes.
+
+    `cluster` returns what DescribeCluster says, and `gate_endpoint` the address of any HTTP API.
+    """
 
     def http_apis(request: Request, _: re.Match[str]) -> Response:
         response = Response.from_app(_moto_app("apigatewayv2"), request.environ, buffered=True)
         response.data = re.sub(_HTTP_API, gate_endpoint(), response.get_data(as_text=True))
         return response
 
-    def access_entries(request: Request, found: re.Match[str]) -> Response:
-        described, entries, principal = cluster(), cloud.access_entries, found[2]
-        if described is None or described["name"] != found[1]:
-            return _refusal(404, "ResourceNotFoundException", f"No cluster found: {found[1]}")
+    def access_entries(request: Request, match: re.Match[str]) -> Response:
+        described = cluster()
+        entries = cloud.access_entries
+        principal = match[2]
+        if described is None or described["name"] != match[1]:
+            return _refusal(404, "ResourceNotFoundException", f"No cluster found: {match[1]}")
         if described["accessConfig"]["authenticationMode"] == "CONFIG_MAP":
             text = "The cluster's authentication mode must be API or API_AND_CONFIG_MAP."
             return _refusal(400, "InvalidRequestException", text)
         if principal is None and request.method == "GET":
             return _answer({"accessEntries": list(entries)})
         if principal is None:
-            return _create_entry(entries, found[1], json.loads(request.data))
+            return _create_entry(entries, match[1], json.loads(request.data))
         if principal not in entries:
             return _refusal(404, "ResourceNotFoundException", "There is no such access entry.")
         if request.method == "POST":
@@ -46,12 +51,14 @@ def serve_missing_apis(
         entry = entries.pop(principal) if request.method == "DELETE" else entries[principal]
         return _answer({"accessEntry": entry})
 
-    def recursion(request: Request, found: re.Match[str]) -> Response:
-        if found[1] not in [one.function_name for one in cloud.backend("lambda").list_functions()]:
-            return _refusal(404, "ResourceNotFoundException", f"Function not found: {found[1]}")
+    def recursion(request: Request, match: re.Match[str]) -> Response:
+        if match[1] not in [
+            function.function_name for function in cloud.backend("lambda").list_functions()
+        ]:
+            return _refusal(404, "ResourceNotFoundException", f"Function not found: {match[1]}")
         if request.method == "PUT":
-            cloud.recursion[found[1]] = json.loads(request.data)["RecursiveLoop"]
-        return _answer({"RecursiveLoop": cloud.recursion.get(found[1], "Terminate")})
+            cloud.recursion[match[1]] = json.loads(request.data)["RecursiveLoop"]
+        return _answer({"RecursiveLoop": cloud.recursion.get(match[1], "Terminate")})
 
     cloud.interceptor.routes = {
         r"/clusters/([^/]+)/access-entries(?:/(.+))?": access_entries,
@@ -62,7 +69,7 @@ def serve_missing_apis(
 
 
 def _rest_api(request: Request, _: re.Match[str]) -> Response:
-    """API Gateway gives a REST API's policy with its quotes escaped, and moto does not."""
+    """Escapes the quotes in a REST API's policy, as API Gateway does and moto does not."""
     response = Response.from_app(_moto_app("apigateway"), request.environ, buffered=True)
     described = json.loads(response.data or "{}")
     if policy := described.get("policy"):
@@ -72,7 +79,7 @@ def _rest_api(request: Request, _: re.Match[str]) -> Response:
 
 @cache
 def _moto_app(service: Any) -> Any:
-    """moto's own routing takes a call for an HTTP API to its REST APIs."""
+    """Returns moto's app for one service. moto's routing would take an HTTP API for a REST API."""
     return create_backend_app(service)
 
 

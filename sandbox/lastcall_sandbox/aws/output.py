@@ -8,7 +8,7 @@ from contextlib import contextmanager
 
 
 class _Switch(io.TextIOBase):
-    """Is sys.stdout while anything is captured."""
+    """Replaces sys.stdout while any output is captured, and routes each write by thread."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
@@ -25,10 +25,12 @@ _switch = _Switch()
 
 @contextmanager
 def captured(output: io.StringIO, *, this_thread_only: bool) -> Iterator[None]:
+    """Sends stdout to `output`: that of this thread, or of all threads with no own capture."""
     key = threading.get_ident() if this_thread_only else None
     with _switch.lock:
         if not _switch.targets:
-            _switch.real, sys.stdout = sys.stdout, _switch
+            _switch.real = sys.stdout
+            sys.stdout = _switch
         _switch.targets[key] = output
     try:
         yield

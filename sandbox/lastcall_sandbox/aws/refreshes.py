@@ -1,4 +1,4 @@
-"""Instance refresh: replaces a group's instances, or their root volumes, one at a time."""
+"""Simulates instance refresh, which replaces a group's instances or root volumes one by one."""
 
 import uuid
 from collections.abc import Callable
@@ -14,12 +14,14 @@ from lastcall_sandbox.aws.groups import Groups, Instance
 from lastcall_sandbox.timing import Timers
 
 _POLL = 1.0
-_FAILS_AFTER = 3600.0  # With no progress.
+_FAILS_AFTER = 3600.0  # Seconds with no progress.
 _EVENTS = {"InProgress": "Started", "Successful": "Succeeded"}
 
 
 @dataclass
-class Refresh:
+class RunningRefresh:
+    """One instance refresh, and the instances that it has yet to replace."""
+
     group: str
     strategy: str
     preferences: dict[str, Any]
@@ -28,10 +30,11 @@ class Refresh:
     progress_at: float
     id: str = field(default_factory=lambda: str(uuid.uuid4()))
     status: str = "Pending"
-    launched: bool = False  # The replacement of the next one.
+    launched: bool = False  # The next instance's replacement has been launched.
 
     @property
     def launches_first(self) -> bool:
+        """Whether the preferences ask for a launch before each termination."""
         least, most = (
             int(self.preferences.get(f"{which}HealthyPercentage", usual))
             for which, usual in (("Min", 90), ("Max", 100))
@@ -40,7 +43,7 @@ class Refresh:
 
 
 class Refreshes:
-    """`announce` gets the type and the detail of each event."""
+    """Answers the instance refresh API. `announce` is called with each event's type and detail."""
 
     def __init__(
         self,
@@ -50,7 +53,7 @@ class Refreshes:
         groups: Groups,
         announce: Callable[[str, dict[str, str]], None],
     ) -> None:
-        self.all: list[Refresh] = []
+        self.all: list[RunningRefresh] = []
         self._cloud = cloud
         self._clock = clock
         self._timers = timers
@@ -61,18 +64,22 @@ class Refreshes:
         cloud.answer("autoscaling", "DescribeInstanceRefreshes", self._describe)
 
     def _start(self, params: Params) -> object:
-        name, now = params["AutoScalingGroupName"], self._clock.now()
+        name = params["AutoScalingGroupName"]
+        now = self._clock.now()
         todo = self._groups.members(name)
         if self._active(name):
             raise ServiceException("InstanceRefreshInProgress", "A refresh is already in progress")
-        strategy, preferences = params.get("Strategy", "Rolling"), params.get("Preferences", {})
-        self.all.append(refresh := Refresh(name, strategy, dict(preferences), now, todo, now))
+        strategy = params.get("Strategy", "Rolling")
+        preferences = params.get("Preferences", {})
+        self.all.append(
+            refresh := RunningRefresh(name, strategy, dict(preferences), now, todo, now)
+        )
         self._set_status(refresh, "InProgress")
         self._timers.after(_POLL, lambda: self._advance(refresh))
         return {"InstanceRefreshId": refresh.id}
 
     def _cancel(self, params: Params) -> object:
-        """What is being replaced at this moment still is."""
+        """Cancels the refresh. A replacement that has already begun still goes on."""
         refresh = self._active(params["AutoScalingGroupName"])
         if refresh is None:
             raise ServiceException("ActiveInstanceRefreshNotFound", "No refresh is in progress")
@@ -81,7 +88,7 @@ class Refreshes:
 
     def _describe(self, params: Params) -> object:
         name = params["AutoScalingGroupName"]
-        self._groups.members(name)  # Which refuses an unknown group.
+        self._groups.members(name)  # Raises an error for an unknown group.
         described = [
             {
                 "InstanceRefreshId": refresh.id,
@@ -97,31 +104,36 @@ class Refreshes:
         ]
         return {"InstanceRefreshes": described[: int(params.get("MaxRecords", 50))]}
 
-    def _active(self, group: str) -> Refresh | None:
-        running = (one for one in self.all if one.status in ("Pending", "InProgress"))
-        return next((one for one in running if one.group == group), None)
+    def _active(self, group: str) -> RunningRefresh | None:
+        running = (refresh for refresh in self.all if refresh.status in ("Pending", "InProgress"))
+        return next((refresh for refresh in running if refresh.group == group), None)
 
-    def _advance(self, refresh: Refresh) -> None:
+    def _advance(self, refresh: RunningRefresh) -> None:
         with self._cloud.lock:
             if refresh.status != "InProgress":
                 return
-            members, now = self._groups.members(refresh.group), self._clock.now()
-            refresh.todo = [one for one in refresh.todo if any(one is other for other in members)]
-            if any(one.state.lifecycle_state == "Terminating:Wait" for one in refresh.todo):
+            members = self._groups.members(refresh.group)
+            now = self._clock.now()
+            refresh.todo = [
+                instance for instance in refresh.todo if any(instance is other for other in members)
+            ]
+            if any(
+                instance.state.lifecycle_state == "Terminating:Wait" for instance in refresh.todo
+            ):
                 refresh.progress_at = now  # A termination hook may take its time.
-            if all(self._is_warm(refresh, one) for one in members):
+            if all(self._is_warm(refresh, instance) for instance in members):
                 self._next(refresh)
             elif now > refresh.progress_at + _FAILS_AFTER:
                 self._set_status(refresh, "Failed")
         self._timers.after(_POLL, lambda: self._advance(refresh))
 
-    def _is_warm(self, refresh: Refresh, instance: Instance) -> bool:
-        """To a group, an instance that runs is healthy, whether or not it became a node."""
+    def _is_warm(self, refresh: RunningRefresh, instance: Instance) -> bool:
+        """Whether the instance is in service and warmed up, with or without a working Node."""
         warmup = int(refresh.preferences.get("InstanceWarmup", 0))
         is_in_service = instance.state.lifecycle_state == "InService"
         return is_in_service and self._clock.now() >= (instance.in_service_at or 0) + warmup
 
-    def _next(self, refresh: Refresh) -> None:
+    def _next(self, refresh: RunningRefresh) -> None:
         refresh.progress_at = self._clock.now()
         if not refresh.todo:
             self._set_status(refresh, "Successful")
@@ -136,7 +148,7 @@ class Refreshes:
             refresh.launched = True
             self._groups.launch(refresh.group)
 
-    def _set_status(self, refresh: Refresh, status: str) -> None:
+    def _set_status(self, refresh: RunningRefresh, status: str) -> None:
         refresh.status = status
         detail = {"InstanceRefreshId": refresh.id, "AutoScalingGroupName": refresh.group}
         self._announce(f"EC2 Auto Scaling Instance Refresh {_EVENTS.get(status, status)}", detail)

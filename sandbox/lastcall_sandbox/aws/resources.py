@@ -1,4 +1,4 @@
-"""Makes and deletes the AWS resources of a cluster in moto, tagged as their real makers do."""
+"""Creates and deletes a cluster's AWS resources in moto, tagged as controllers tag them."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -10,24 +10,25 @@ Tags = Mapping[str, str]
 
 
 class Resources:
-    """Goes straight to moto's models, so that the stand-ins' calls are neither slow nor logged."""
+    """Changes moto's models directly, so that the stand-ins' calls are fast and not recorded."""
 
     def __init__(self, cloud: Cloud) -> None:
         self._cloud = cloud
-        self._ec2, self._elbv2 = cloud.backend("ec2"), cloud.backend("elbv2")
+        self._ec2 = cloud.backend("ec2")
+        self._elbv2 = cloud.backend("elbv2")
 
     def balancer(self, name: str, tags: Tags, kind: str = "network") -> str:
         with self._cloud.lock:
-            made = self._elbv2.create_load_balancer(
+            resource = self._elbv2.create_load_balancer(
                 name, [], [self._cloud.subnet_id], loadbalancer_type=kind, tags=_listed(tags)
             )
-            return str(made.arn)
+            return str(resource.arn)
 
     def target_group(
         self, name: str, tags: Tags, target_type: str = "ip", balancer: str | None = None
     ) -> str:
         with self._cloud.lock:
-            made = self._elbv2.create_target_group(
+            resource = self._elbv2.create_target_group(
                 name,
                 protocol="TCP",
                 port=80,
@@ -36,18 +37,18 @@ class Resources:
                 healthcheck_protocol="TCP",
                 tags=_listed(tags),
             )
-            made.load_balancer_arns = [balancer] if balancer else []
-            return str(made.arn)
+            resource.load_balancer_arns = [balancer] if balancer else []
+            return str(resource.arn)
 
     def security_group(self, name: str, tags: Tags) -> str:
         with self._cloud.lock:
-            made = self._ec2.create_security_group(name, name, self._cloud.vpc_id)
-            return self._tag(made, tags)
+            resource = self._ec2.create_security_group(name, name, self._cloud.vpc_id)
+            return self._tag(resource, tags)
 
     def instance(self, tags: Tags) -> str:
-        """In no group, with an interface and a disk that go with it."""
+        """Launches an instance in no group, whose interface and disk are deleted with it."""
         with self._cloud.lock:
-            made = self._ec2.run_instances(
+            resource = self._ec2.run_instances(
                 "ami-0123456789abcdef0",
                 1,
                 None,
@@ -57,8 +58,8 @@ class Resources:
                 subnet_id=self._cloud.subnet_id,
                 placement=ZONE,
             ).instances[0]
-            made.nics[0].delete_on_termination = True
-            return self._tag(made, tags)
+            resource.nics[0].delete_on_termination = True
+            return self._tag(resource, tags)
 
     def terminate(self, instance_id: str) -> None:
         with self._cloud.lock:
@@ -74,12 +75,12 @@ class Resources:
     ) -> str:
         with self._cloud.lock:
             subnet = self._ec2.get_subnet(self._cloud.subnet_id)
-            made = self._ec2.create_network_interface(
+            resource = self._ec2.create_network_interface(
                 subnet, None, group_ids=list(groups), description=description
             )
             if instance_id:
-                self._ec2.attach_network_interface(made.id, instance_id, 1)
-            return self._tag(made, tags)
+                self._ec2.attach_network_interface(resource.id, instance_id, 1)
+            return self._tag(resource, tags)
 
     def volume(self, tags: Tags) -> str:
         with self._cloud.lock:
@@ -98,14 +99,14 @@ class Resources:
 
     def delete(self, key: str) -> None:
         with self._cloud.lock:
-            for held in (
+            for resources in (
                 self._elbv2.load_balancers,
                 self._elbv2.target_groups,
                 self._ec2.groups[self._cloud.vpc_id],
                 self._ec2.enis,
                 self._ec2.volumes,
             ):
-                held.pop(key, None)
+                resources.pop(key, None)
 
     @property
     def balancers(self) -> int:
@@ -113,16 +114,16 @@ class Resources:
 
     @property
     def loose_instances(self) -> int:
-        """Those that run, and that Karpenter launched."""
+        """The number of running instances that Karpenter launched."""
         return sum(
-            each.state == "running"
-            and any(tag["key"] == "karpenter.sh/nodepool" for tag in each.get_tags())
-            for each in self._ec2.all_instances()
+            instance.state == "running"
+            and any(tag["key"] == "karpenter.sh/nodepool" for tag in instance.get_tags())
+            for instance in self._ec2.all_instances()
         )
 
-    def _tag(self, made: Any, tags: Tags) -> str:
-        self._ec2.create_tags([made.id], dict(tags))
-        return str(made.id)
+    def _tag(self, resource: Any, tags: Tags) -> str:
+        self._ec2.create_tags([resource.id], dict(tags))
+        return str(resource.id)
 
 
 def _listed(tags: Tags) -> list[dict[str, str]]:

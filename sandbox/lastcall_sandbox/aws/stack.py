@@ -1,4 +1,4 @@
-"""Makes the resources of template.yaml in moto, so that the two cannot drift."""
+"""Creates the resources of template.yaml in moto, so that the sandbox runs what is deployed."""
 
 import io
 import json
@@ -30,7 +30,7 @@ _ONLY_NAMED = (
 
 
 class Stack(Deployment):
-    """Its function has no code of its own. The sandbox runs the installed lastcall for it."""
+    """lastcall's CloudFormation stack. Its functions run the installed lastcall, not a zip."""
 
     def __init__(
         self,
@@ -46,24 +46,25 @@ class Stack(Deployment):
         self._gate_endpoint = gate_endpoint
         self.template = template = Template(parameters)
         self._name_what_is_not_made()
-        for each in template.names("AWS::SecretsManager::Secret"):
-            self._make_secret(each)
+        for logical in template.names("AWS::SecretsManager::Secret"):
+            self._make_secret(logical)
 
         queues = template.names("AWS::SQS::Queue")
         resources = source()["Resources"]
-        for each in sorted(queues, key=lambda q: "RedrivePolicy" in resources[q]["Properties"]):
-            self._make_queue(each)
-        for each in template.names("AWS::DynamoDB::Table"):
-            self._make_table(each)
-        for each in template.names("AWS::Events::Rule"):
-            self._make_rule(each)
-        for each in template.names("AWS::SQS::QueuePolicy"):
-            self._put_policy(template.properties(each))
-        for each in template.names("AWS::IAM::Role"):
-            self._make_role(each)
+        for logical in sorted(queues, key=lambda q: "RedrivePolicy" in resources[q]["Properties"]):
+            self._make_queue(logical)
+        for logical in template.names("AWS::DynamoDB::Table"):
+            self._make_table(logical)
+        for logical in template.names("AWS::Events::Rule"):
+            self._make_rule(logical)
+        for logical in template.names("AWS::SQS::QueuePolicy"):
+            self._put_policy(template.properties(logical))
+        for logical in template.names("AWS::IAM::Role"):
+            self._make_role(logical)
         functions = template.names("AWS::Serverless::Function")
-        for each in sorted(functions, key="Function".__eq__):  # That one names the gate.
-            self._make_function(each)
+        # The main function comes last, because its variables name the gate's function.
+        for logical in sorted(functions, key=lambda name: name == "Function"):
+            self._make_function(logical)
         for entry in map(template.properties, template.names("AWS::EKS::AccessEntry")):
             groups = {"kubernetesGroups": entry["KubernetesGroups"]}
             cloud.access_entries[entry["PrincipalArn"]] = groups
@@ -74,7 +75,9 @@ class Stack(Deployment):
         cloud.interceptor.stand_ins["cloudformation:DescribeStacks"] = self._describe
 
     def delete(self) -> None:
-        cloud, template, values = self._cloud, self.template, self.template.values
+        cloud = self._cloud
+        template = self.template
+        values = self.template.values
         with cloud.lock:
             cloud.stacks.remove(self)
             for mapping in cloud.mappings_of(self.function_arn):
@@ -83,24 +86,22 @@ class Stack(Deployment):
                 cloud.access_entries.pop(function.role_arn, None)
                 cloud.backend("lambda").delete_function(function.function_name)
                 del cloud.iam.roles[cloud.iam.get_role_by_arn(function.role_arn).id]
-            for each in template.names("AWS::Events::Rule"):
-                del cloud.backend("events").event_buses["default"].rules[values[each]]
-            for each in template.names("AWS::SQS::Queue"):
-                cloud.backend("sqs").delete_queue(values[f"{each}.QueueName"])
+            for logical in template.names("AWS::Events::Rule"):
+                del cloud.backend("events").event_buses["default"].rules[values[logical]]
+            for logical in template.names("AWS::SQS::Queue"):
+                cloud.backend("sqs").delete_queue(values[f"{logical}.QueueName"])
             cloud.backend("dynamodb").delete_table(values["Journal"])
 
     def _describe(self, request: Request) -> Response:
-        """The CloudFormation API's DescribeStacks, for all of the account's stacks."""
-        name, is_here = (
-            request.form.get("StackName"),
-            f"/{REGION}/" in request.headers["Authorization"],
-        )
-        stacks = [one for one in self._cloud.stacks if is_here and name in (None, one.name)]
+        """Answers CloudFormation's DescribeStacks, for all of the account's stacks."""
+        name = request.form.get("StackName")
+        is_here = f"/{REGION}/" in request.headers["Authorization"]
+        stacks = [stack for stack in self._cloud.stacks if is_here and name in (None, stack.name)]
         if name is not None and not stacks:
             text = escape(f"Stack with id {name} does not exist")
             error = f"<Error><Code>ValidationError</Code><Message>{text}</Message></Error>"
             return Response(f"<ErrorResponse>{error}</ErrorResponse>", 400)
-        result = "".join(f"<member>{one._as_xml()}</member>" for one in stacks)
+        result = "".join(f"<member>{stack._as_xml()}</member>" for stack in stacks)
         result = f"<DescribeStacksResult><Stacks>{result}</Stacks></DescribeStacksResult>"
         return Response(f"<DescribeStacksResponse>{result}</DescribeStacksResponse>")
 
@@ -113,21 +114,25 @@ class Stack(Deployment):
             )
             return f"<{kind}s>{''.join(pairs)}</{kind}s>"
 
-        hidden = {name: "****" for name, one in source()["Parameters"].items() if one.get("NoEcho")}
+        hidden = {
+            name: "****" for name, rules in source()["Parameters"].items() if rules.get("NoEcho")
+        }
         outputs = self.template.evaluate(source()["Outputs"])
         return (
             f"<StackName>{self.name}</StackName><StackStatus>{self.status}</StackStatus>"
             + members("Parameter", self.template.parameters | hidden)
-            + members("Output", {key: each["Value"] for key, each in outputs.items()})
+            + members("Output", {key: output["Value"] for key, output in outputs.items()})
         )
 
     def _name_what_is_not_made(self) -> None:
-        """Gives names to the resources that have a stand-in of their own, or need none."""
+        """Gives names to the resources that are simulated elsewhere, or are not needed in moto."""
         template = self.template
-        for each in template.names("AWS::Logs::LogGroup"):
-            self._name(each, f"{self.name}-{each}", f"arn:aws:logs:{REGION}:{ACCOUNT}:{each}")
+        for logical in template.names("AWS::Logs::LogGroup"):
+            self._name(
+                logical, f"{self.name}-{logical}", f"arn:aws:logs:{REGION}:{ACCOUNT}:{logical}"
+            )
         for kind in _ONLY_NAMED:
-            template.values |= {each: each.lower() for each in template.names(kind)}
+            template.values |= {logical: logical.lower() for logical in template.names(kind)}
         template.values["GateApi.ApiEndpoint"] = self._gate_endpoint
         template.values["GatePrivateApi.RootResourceId"] = "root"
 
@@ -138,8 +143,8 @@ class Stack(Deployment):
         properties = self.template.properties(logical)
         name = f"{self.name}-{logical}" + (".fifo" if properties.get("FifoQueue") else "")
         attributes = {key: json.dumps(value).strip('"') for key, value in properties.items()}
-        made = self._cloud.client("sqs").create_queue(QueueName=name, Attributes=attributes)
-        self._name(logical, made["QueueUrl"], f"arn:aws:sqs:{REGION}:{ACCOUNT}:{name}")
+        queue = self._cloud.client("sqs").create_queue(QueueName=name, Attributes=attributes)
+        self._name(logical, queue["QueueUrl"], f"arn:aws:sqs:{REGION}:{ACCOUNT}:{name}")
         self.template.values[f"{logical}.QueueName"] = name
 
     def _put_policy(self, policy: Mapping[str, Any]) -> None:
@@ -148,17 +153,19 @@ class Stack(Deployment):
             self._cloud.client("sqs").set_queue_attributes(QueueUrl=url, Attributes=attributes)
 
     def _make_table(self, logical: str) -> None:
-        dynamodb, name = self._cloud.client("dynamodb"), f"{self.name}-{logical}"
+        dynamodb = self._cloud.client("dynamodb")
+        name = f"{self.name}-{logical}"
         properties = self.template.properties(logical)
         expiry = properties.pop("TimeToLiveSpecification")
         if encryption := properties.get("SSESpecification"):
             encryption["Enabled"] = encryption.pop("SSEEnabled")
-        made = dynamodb.create_table(TableName=name, **properties)
+        table = dynamodb.create_table(TableName=name, **properties)
         dynamodb.update_time_to_live(TableName=name, TimeToLiveSpecification=expiry)
-        self._name(logical, name, made["TableDescription"]["TableArn"])
+        self._name(logical, name, table["TableDescription"]["TableArn"])
 
     def _make_rule(self, logical: str) -> None:
-        events, name = self._cloud.client("events"), f"{self.name}-{logical}"
+        events = self._cloud.client("events")
+        name = f"{self.name}-{logical}"
         rule = self.template.properties(logical)
         targets = rule.pop("Targets")
         if "EventPattern" in rule:
@@ -175,41 +182,42 @@ class Stack(Deployment):
         self.template.secrets[arn] = secrets.token_hex(length)[:length]
 
     def _make_role(self, logical: str) -> None:
-        iam, name = self._cloud.iam, f"{self.name}-{logical}"
+        iam = self._cloud.iam
+        name = f"{self.name}-{logical}"
         role = self.template.properties(logical)
-        trust, boundary = (
-            json.dumps(role["AssumeRolePolicyDocument"]),
-            role.get("PermissionsBoundary"),
-        )
+        trust = json.dumps(role["AssumeRolePolicyDocument"])
+        boundary = role.get("PermissionsBoundary")
         with self._cloud.lock:
-            made = iam.create_role(name, trust, "/", boundary, "", [], None)
+            created = iam.create_role(name, trust, "/", boundary, "", [], None)
             for policy in role["Policies"]:
                 document = policy["PolicyDocument"]
                 text = document if isinstance(document, str) else json.dumps(document)
                 iam.put_role_policy(name, policy["PolicyName"], text)
-        self._name(logical, name, made.arn)
-        self.template.values[f"{logical}.RoleId"] = made.id
+        self._name(logical, name, created.arn)
+        self.template.values[f"{logical}.RoleId"] = created.id
 
     def _make_function(self, logical: str) -> None:
-        client, name = self._cloud.client("lambda"), f"{self.name}-{logical}"
-        function, code = self.template.properties(logical), io.BytesIO()
+        client = self._cloud.client("lambda")
+        name = f"{self.name}-{logical}"
+        function = self.template.properties(logical)
+        code = io.BytesIO()
         zipfile.ZipFile(code, "w").close()
         del function["CodeUri"]
         if "KmsKeyArn" in function:
             function["KMSKeyArn"] = function.pop("KmsKeyArn")
         self._cloud.recursion[name] = function.pop("RecursiveLoop", "Terminate")
-        triggers = [each["Properties"] for each in function.pop("Events", {}).values()]
+        triggers = [event["Properties"] for event in function.pop("Events", {}).values()]
         function["MemorySize"] = int(function["MemorySize"])
         variables = function["Environment"]["Variables"]
         if private := re.fullmatch(_PRIVATE_URL, variables.get("LASTCALL_GATE_ENDPOINT", "")):
-            # No name of AWS's may be looked up here, so the host becomes part of the path.
+            # The sandbox must not look up AWS's host names, so the host becomes part of the path.
             variables["LASTCALL_GATE_ENDPOINT"] = f"{self._gate_endpoint}/{private[1]}"
         function.pop("VpcConfig", None)  # The sandbox's function is on loopback in any case.
-        made = client.create_function(
+        created = client.create_function(
             FunctionName=name, Code={"ZipFile": code.getvalue()}, **function
         )
         for trigger in triggers:
             client.create_event_source_mapping(
                 FunctionName=name, EventSourceArn=trigger.pop("Queue"), **trigger
             )
-        self._name(logical, name, made["FunctionArn"])
+        self._name(logical, name, created["FunctionArn"])

@@ -14,7 +14,7 @@ from lastcall_sandbox.errors import SandboxError
 _SECRET = re.compile(r"\{\{resolve:secretsmanager:([^}]+)\}\}")
 
 
-class _Loader(yaml.SafeLoader):
+class _TemplateLoader(yaml.SafeLoader):
     """Turns `!Ref x` into {"!Ref": "x"}."""
 
 
@@ -24,15 +24,18 @@ def _short_form(loader: yaml.SafeLoader, name: str, node: yaml.Node) -> dict[str
     return {f"!{name}": node.value}
 
 
-_Loader.add_multi_constructor("!", _short_form)
+_TemplateLoader.add_multi_constructor("!", _short_form)
 
 
 @cache
 def source() -> dict[str, Any]:
-    return dict(yaml.load((DATA / "template.yaml").read_text(), _Loader))
+    """Returns template.yaml, parsed but not evaluated."""
+    return dict(yaml.load((DATA / "template.yaml").read_text(), _TemplateLoader))
 
 
 class Template:
+    """template.yaml with values for its parameters, which are checked as CloudFormation does."""
+
     def __init__(self, parameters: Mapping[str, str]) -> None:
         declared = source()["Parameters"]
         if unknown := parameters.keys() - declared.keys():
@@ -59,7 +62,7 @@ class Template:
             self.values[name] = text.split(",") if is_list else text
 
     def names(self, kind: str) -> list[str]:
-        """The resources of a type whose condition holds."""
+        """Returns the logical ids of the resources of a type whose condition holds."""
         return [
             name
             for name, resource in source()["Resources"].items()
@@ -68,20 +71,22 @@ class Template:
         ]
 
     def properties(self, name: str) -> dict[str, Any]:
+        """Returns a resource's properties, evaluated."""
         return dict(self.evaluate(source()["Resources"][name]["Properties"]))
 
     def property(self, name: str, key: str) -> Any:
         return self.evaluate(source()["Resources"][name]["Properties"][key])
 
     def evaluate(self, value: Any) -> Any:
+        """Returns the value with its intrinsic functions evaluated, and AWS::NoValue left out."""
         if isinstance(value, list):
-            return [each for each in map(self.evaluate, value) if each is not None]
+            return [item for item in map(self.evaluate, value) if item is not None]
         if not isinstance(value, dict):
             return value
         if value and (name := next(iter(value))).startswith("!"):
             return self._call(name, value[name])
-        evaluated = {key: self.evaluate(each) for key, each in value.items()}
-        return {key: each for key, each in evaluated.items() if each is not None}
+        evaluated = {key: self.evaluate(item) for key, item in value.items()}
+        return {key: item for key, item in evaluated.items() if item is not None}
 
     def _call(self, name: str, argument: Any) -> Any:
         if name in ("!Ref", "!GetAtt"):
@@ -89,8 +94,8 @@ class Template:
         if name == "!Sub":
             text, own = (argument, {}) if isinstance(argument, str) else argument
             values = self.values | self.evaluate(own)
-            text = re.sub(r"\$\{([^}]+)\}", lambda found: values[found[1]], text)
-            return _SECRET.sub(lambda found: self.secrets[found[1]], text)
+            text = re.sub(r"\$\{([^}]+)\}", lambda match: values[match[1]], text)
+            return _SECRET.sub(lambda match: self.secrets[match[1]], text)
         if name == "!If":
             return self.evaluate(argument[1 if self._holds(argument[0]) else 2])
         if name == "!Condition":
@@ -119,7 +124,8 @@ class Template:
 def _checked(name: str, value: object, rules: Mapping[str, Any]) -> str:
     if value is None:
         raise SandboxError(f"The stack needs the parameter {name}")
-    text, allowed = str(value), [str(each) for each in rules.get("AllowedValues", [])]
+    text = str(value)
+    allowed = [str(choice) for choice in rules.get("AllowedValues", [])]
     if allowed and text not in allowed:
         raise SandboxError(f"{name} cannot be {text!r}: it must be one of {', '.join(allowed)}")
     if not re.fullmatch(rules.get("AllowedPattern", "(?s).*"), text):

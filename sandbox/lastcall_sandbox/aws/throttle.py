@@ -1,6 +1,7 @@
 """A program that holds a process to a share of one core, by pausing it. It needs no root.
 
-It runs apart from the sandbox, whose own threads would make its timing uneven.
+This imitates the processor time that Lambda gives a function. The program runs in a process of its
+own, because the sandbox's threads would make its timing uneven.
 """
 
 import os
@@ -15,11 +16,15 @@ _LOOK_EVERY = 0.005
 
 def throttle(pid: int, share: float) -> None:
     clock = (~pid << 3) | 2  # What clock_getcpuclockid(3) gives on Linux.
-    credit, used, now = 0.0, time.clock_gettime(clock), time.monotonic()
+    credit = 0.0
+    used = time.clock_gettime(clock)
+    now = time.monotonic()
     while True:
         time.sleep(_LOOK_EVERY)
-        was_used, before = used, now
-        used, now = time.clock_gettime(clock), time.monotonic()
+        was_used = used
+        before = now
+        used = time.clock_gettime(clock)
+        now = time.monotonic()
         credit = min(credit + share * (now - before) - (used - was_used), share * _PERIOD)
         if credit < 0:
             os.kill(pid, signal.SIGSTOP)

@@ -1,4 +1,4 @@
-"""Lambda's SQS trigger, for a FIFO queue with one message group."""
+"""Simulates Lambda's SQS trigger, for a FIFO queue with one message group."""
 
 import json
 from typing import Any
@@ -12,7 +12,9 @@ from lastcall_sandbox.timing import SandboxClock
 _RECURSION_LIMIT = 16
 
 
-class Trigger:
+class SqsTrigger:
+    """Delivers the queue's messages to the function, one batch at a time."""
+
     def __init__(self, cloud: Cloud, clock: Clock, stack: Deployment, function: Function) -> None:
         self.crashes: list[CrashError] = []
         self.longest_chain = 0
@@ -27,13 +29,13 @@ class Trigger:
         self._chain = 0
 
     def deliver(self) -> bool:
-        """Invokes the function on one batch. Returns False if there is none to be had."""
+        """Invokes the function on one batch. Returns False if no message can be received now."""
         batch = self.receive()
         if not batch:
             return False
         self._clock.sleep(self.latency)
-        own = all('"source": "lastcall"' in each.body for each in batch)
-        self._chain = self._chain + 1 if own else 1
+        is_from_lastcall = all('"source": "lastcall"' in message.body for message in batch)
+        self._chain = self._chain + 1 if is_from_lastcall else 1
         self.longest_chain = max(self.longest_chain, self._chain)
         try:
             if (
@@ -41,7 +43,7 @@ class Trigger:
                 and self._stack.function.get("RecursiveLoop") != "Allow"
             ):
                 raise CrashError("RecursiveInvocationException")
-            self._function.invoke({"Records": [self._record(each) for each in batch]})
+            self._function.invoke({"Records": [self._record(message) for message in batch]})
         except CrashError as error:
             # The batch stays in flight, and nothing behind it is delivered meanwhile.
             self.crashes.append(error)
@@ -52,10 +54,12 @@ class Trigger:
         return True
 
     def receive(self) -> list[Any]:
+        """Takes the next batch off the queue, without invoking the function."""
         if self._clock.now() < self._blocked_until:
             return []
         with self._cloud.lock:
-            sqs, size = self._cloud.backend("sqs"), self._stack.batch_size
+            sqs = self._cloud.backend("sqs")
+            size = self._stack.batch_size
             if not self._stack.is_triggered:
                 return []
             for message in self._failed:  # moto's visibility timeout runs on real time.
@@ -69,7 +73,7 @@ class Trigger:
                 self._cloud.backend("sqs").delete_message(self._name, message.receipt_handle)
 
     def send(self, body: object) -> None:
-        """Puts a message on the queue. Text goes as it is."""
+        """Puts a message on the queue: a string unchanged, and anything else as JSON."""
         self._cloud.client("sqs").send_message(
             QueueUrl=self._stack.queue_url,
             MessageBody=body if isinstance(body, str) else json.dumps(body),
@@ -77,7 +81,7 @@ class Trigger:
         )
 
     def _sender(self, message: Any) -> str:
-        """As SQS gives it for a role: the role's id, and the session's name."""
+        """Returns the message's SenderId. For a role, that is its id and its session's name."""
         gate = (
             self._stack.find_gate() if message.id in self._cloud.interceptor.sent_by_gate else None
         )

@@ -1,1 +1,1 @@
-"""A real control plane, and stand-ins for what runs on nodes."""
+"""The sandbox's cluster: a real control plane, and simulations of what runs on nodes."""

@@ -17,6 +17,8 @@ Json = dict[str, Any]
 
 
 class RefusedError(SandboxError):
+    """The API server answered with an HTTP error status."""
+
     def __init__(self, status: int, text: str) -> None:
         super().__init__(f"The API server answered {status}: {text}")
         self.status = status
@@ -26,26 +28,30 @@ class RefusedError(SandboxError):
 
 
 def collection(api_version: str, kind: str, namespace: str | None = None) -> str:
+    """Returns the API path that lists a kind, in one namespace or in all."""
     root = "/api/v1" if api_version == "v1" else f"/apis/{api_version}"
     name = kind.lower()
     plural = f"{name[:-1]}ies" if name.endswith("cy") else name + ("es" if name[-1] == "s" else "s")
     return f"{root}/namespaces/{namespace}/{plural}" if namespace else f"{root}/{plural}"
 
 
-def path_of(thing: Json) -> str:
-    metadata = thing["metadata"]
-    folder = collection(thing["apiVersion"], thing["kind"], metadata.get("namespace"))
+def path_of(manifest: Json) -> str:
+    """Returns the API path of the object that the manifest describes."""
+    metadata = manifest["metadata"]
+    folder = collection(manifest["apiVersion"], manifest["kind"], metadata.get("namespace"))
     return f"{folder}/{metadata['name']}"
 
 
 class Admin:
+    """A client for the API server with the rights of a cluster administrator."""
+
     def __init__(self, url: str, ca_file: Path, token: str) -> None:
         self._url = url
         self._headers = {"Authorization": f"Bearer {token}"}
         self._pool = urllib3.PoolManager(ca_certs=str(ca_file), maxsize=16, retries=False)
 
     def as_user(self, name: str) -> "Admin":
-        """With the same rights, under the name that admission webhooks then see."""
+        """Returns a client with the same rights, which admission webhooks see under this name."""
         other = copy.copy(self)
         impersonation = {"Impersonate-User": name, "Impersonate-Group": "system:masters"}
         other._headers = self._headers | impersonation
@@ -78,7 +84,7 @@ class Admin:
         return response
 
     def attempt(self, method: str, path: str, body: Json | None = None) -> Json | None:
-        """For an object that may be gone or replaced meanwhile."""
+        """Makes a request, and returns None if the object is gone, changed or replaced."""
         try:
             return self.request(method, path, body)
         except RefusedError as error:
@@ -86,16 +92,17 @@ class Admin:
                 return None
             raise
 
-    def create(self, thing: Json) -> Json:
-        namespace = thing["metadata"].get("namespace")
+    def create(self, manifest: Json) -> Json:
+        namespace = manifest["metadata"].get("namespace")
         return self.request(
-            "POST", collection(thing["apiVersion"], thing["kind"], namespace), thing
+            "POST", collection(manifest["apiVersion"], manifest["kind"], namespace), manifest
         )
 
     def items(self, path: str, **query: str) -> list[Json]:
         return list(self.request("GET", path, None, **query)["items"])
 
     def remove_now(self, pod: Json) -> None:
+        """Deletes this very pod, by UID, with no grace period."""
         options = {"gracePeriodSeconds": 0, "preconditions": {"uid": pod["metadata"]["uid"]}}
         self.attempt("DELETE", pod_path(pod), options)
 
@@ -105,7 +112,10 @@ def pod_path(pod: Json) -> str:
 
 
 class Watch:
-    """A live copy of a collection, by UID. Listeners get (object, whether it was deleted)."""
+    """A live copy of a collection, by UID.
+
+    Each of `listeners` is called with a changed object, and whether it was deleted.
+    """
 
     def __init__(self, admin: Admin, path: str, on_error: Callable[[Exception], None]) -> None:
         self.objects: dict[str, Json] = {}
@@ -146,20 +156,21 @@ class Watch:
             self._response.close()
 
     def _take(self, event: Json) -> None:
-        thing, deleted = event["object"], event["type"] == "DELETED"
-        if event["type"] == "ERROR" and thing.get("code") == 410:
-            self.version = 0  # Too old to go on from, so the next watch starts with all there is.
+        manifest = event["object"]
+        deleted = event["type"] == "DELETED"
+        if event["type"] == "ERROR" and manifest.get("code") == 410:
+            self.version = 0  # The version has expired, so the next watch lists everything.
             return
         if event["type"] == "ERROR":
-            raise SandboxError(f"The watch on {self._path} broke: {thing.get('message')}")
-        thing["metadata"].pop("managedFields", None)
+            raise SandboxError(f"The watch on {self._path} broke: {manifest.get('message')}")
+        manifest["metadata"].pop("managedFields", None)
         if deleted:
-            self.objects.pop(thing["metadata"]["uid"], None)
+            self.objects.pop(manifest["metadata"]["uid"], None)
         else:
-            self.objects[thing["metadata"]["uid"]] = thing
+            self.objects[manifest["metadata"]["uid"]] = manifest
         for listener in self.listeners:
             try:
-                listener(thing, deleted)
-            except Exception as error:  # The others, and later changes, still get their turn.
+                listener(manifest, deleted)
+            except Exception as error:  # Other listeners, and later changes, must still run.
                 self._on_error(error)
-        self.version = max(self.version, int(thing["metadata"]["resourceVersion"]))
+        self.version = max(self.version, int(manifest["metadata"]["resourceVersion"]))

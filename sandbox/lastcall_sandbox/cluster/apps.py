@@ -1,4 +1,4 @@
-"""Puts workloads on the sandbox's cluster, and tells what became of their pods."""
+"""Creates workloads in the sandbox's cluster, and reports what happened to their pods."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -17,6 +17,8 @@ from lastcall_sandbox.timing import Span, seconds, wait_until
 
 
 class PodOptions(TypedDict, total=False):
+    """How a workload's pods behave. `start`, `pre_stop` and `shutdown` are durations."""
+
     on: str  # The node that its pods go to, for as long as that node takes pods.
     start: Span
     pre_stop: Span
@@ -35,6 +37,8 @@ class PodOptions(TypedDict, total=False):
 
 @dataclass
 class App:
+    """A workload that a test or demo has created."""
+
     manifest: Json
     kubelet: Kubelet
 
@@ -44,24 +48,27 @@ class App:
 
     @property
     def lives(self) -> list[Life]:
-        """Every pod that it ever had, oldest first."""
+        """The history of every pod that the workload has had, oldest first."""
         lives = list(self.kubelet.lives.values())
-        return [each for each in lives if each.app == self.name]
+        return [life for life in lives if life.app == self.name]
 
     @property
     def first(self) -> Life:
         return self.lives[0]
 
     def on(self, node: str) -> list[Life]:
-        return [each for each in self.lives if each.node == node]
+        return [life for life in self.lives if life.node == node]
 
     @property
     def running(self) -> list[Life]:
-        return [each for each in self.lives if each.running]
+        return [life for life in self.lives if life.running]
 
 
 class Apps:
-    """Each method returns once the pods are ready. Only replacements take `start` to get there."""
+    """Creates workloads, and returns once their pods are ready.
+
+    The first pods are ready at once. Only later pods take `start` to become ready.
+    """
 
     def __init__(self, admin: Admin, kubelet: Kubelet, nodes: Watch, namespace: str) -> None:
         self.namespace = namespace
@@ -85,7 +92,7 @@ class Apps:
         return self._start(self.manifest("batch/v1", "Job", name, spec), 1)
 
     def pod(self, name: str, **options: Unpack[PodOptions]) -> App:
-        """An ownerless pod."""
+        """Creates a pod that has no owner."""
         template = _template(name, options)
         manifest = self.manifest("v1", "Pod", name, template["spec"])
         manifest["metadata"] |= template["metadata"]
@@ -101,6 +108,7 @@ class Apps:
         *,
         min_available: int | str | None = None,
     ) -> Json:
+        """Creates a PodDisruptionBudget for the app, and waits until it has counted the pods."""
         spec = {
             "maxUnavailable": max_unavailable,
             "minAvailable": min_available,
@@ -114,11 +122,11 @@ class Apps:
             status = self._admin.request("GET", path_of(budget))["status"]
             return bool(status.get("currentHealthy", 0) >= len(app.running))
 
-        wait_until(counted, f"the budget of {app.name} to count its pods")
+        wait_until(counted, f"the PodDisruptionBudget of {app.name} to count its pods")
         return budget
 
     def service(self, app: App, *, local: bool = False) -> int:
-        """Returns its node port."""
+        """Creates a NodePort Service for the app, and returns its node port."""
         spec = {
             "type": "NodePort",
             "selector": _selector(app.name),
@@ -132,7 +140,9 @@ class Apps:
                 f"/apis/discovery.k8s.io/v1/namespaces/{self.namespace}/endpointslices",
                 labelSelector=f"kubernetes.io/service-name={app.name}",
             )
-            return sum(len(each["endpoints"] or []) for each in slices) >= len(app.running)
+            return sum(len(endpoint_slice["endpoints"] or []) for endpoint_slice in slices) >= len(
+                app.running
+            )
 
         wait_until(has_endpoints, f"the endpoints of {app.name}")
         return int(service["spec"]["ports"][0]["nodePort"])
@@ -150,7 +160,7 @@ class Apps:
         with self._kubelet.starting_at_once(_selector(name)):
             app = App(self._admin.create(manifest), self._kubelet)
             wait_until(
-                lambda: sum(each.pod["status"]["phase"] == "Running" for each in app.lives) >= pods,
+                lambda: sum(life.pod["status"]["phase"] == "Running" for life in app.lives) >= pods,
                 f"{pods} ready pods of {name}",
                 timeout=60 + pods / 10,
             )

@@ -23,6 +23,8 @@ _PARAMETERS = {"Action", "Version"} | {
 
 
 class Authenticator:
+    """Maps the EKS tokens of lastcall's two functions to Kubernetes users and groups."""
+
     def __init__(self) -> None:
         self.cluster = ""
         self.groups: list[str] | None = None  # Of the function's access entry, if it has one.
@@ -37,7 +39,7 @@ class Authenticator:
         return Response(json.dumps(review), content_type="application/json")
 
     def user_of(self, token: str) -> dict[str, Any] | None:
-        """Whom the token claims to be from, if that role has an access entry."""
+        """Returns the user that the token claims to be, or None if it has no access entry."""
         for key, name, groups in (
             (FUNCTION_KEY, "lastcall-function", self.groups),
             (GATE_KEY, "lastcall-gate", self.gate_groups),
@@ -47,6 +49,7 @@ class Authenticator:
         return None
 
     def accepts(self, token: str, now: float) -> bool:
+        """Whether the token is well formed, not expired, and signed for this cluster."""
         encoded = token.removeprefix(_PREFIX)
         if encoded == token or len(token) > 4096 or "=" in encoded:
             return False
@@ -68,7 +71,7 @@ class Authenticator:
             return False
 
     def _signature(self, url: str, date: str) -> str:
-        """What STS would compute. It covers the cluster's name, through the header."""
+        """Returns the signature that STS would expect. It covers the cluster's name."""
         request = AWSRequest("GET", url, headers={"x-k8s-aws-id": self.cluster})
         request.context["timestamp"] = date
         signer = SigV4QueryAuth(Credentials(FUNCTION_KEY, SECRET), "sts", REGION)

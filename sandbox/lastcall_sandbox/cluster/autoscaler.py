@@ -1,4 +1,4 @@
-"""A stand-in for cluster-autoscaler's scale-down. It knows nothing of lastcall's annotations."""
+"""Simulates cluster-autoscaler's scale-down. It ignores lastcall's annotations."""
 
 from collections.abc import Generator
 from functools import partial
@@ -13,8 +13,8 @@ from lastcall_sandbox.cluster.evictions import (
     NOT_FOUND,
     Ending,
     Evictions,
+    NodeRemoval,
     Pause,
-    Removal,
     Steps,
     annotation,
     controller_kind,
@@ -50,23 +50,31 @@ class Autoscaler:
         self._now = evictions.clock.now
 
     def taint(self, node: str) -> None:
-        """Only adds its taint: no cordon, and nothing follows."""
+        """Adds the autoscaler's taint to the node, and does nothing else."""
         self._evictions.set_taint(node, self._taint(), present=True)
 
-    def remove(self, node: str, terminate: Task, again_after: float | None = None) -> Removal:
-        """With `again_after`, it picks the node again that long after each time it gives up."""
+    def remove(self, node: str, terminate: Task, again_after: float | None = None) -> NodeRemoval:
+        """Starts to scale the node down, and calls `terminate` once the node is empty.
+
+        With `again_after`, the autoscaler picks the node again that long after each time it gives
+        up.
+        """
         removal = self._evictions.removal(node, partial(self._mark, node, marked=False))
         self._evictions.play(removal, self._scale_down(removal, terminate, again_after))
         return removal
 
-    def call_off(self, removal: Removal) -> None:
-        """As after a restart. It uncordons, whoever had cordoned."""
+    def call_off(self, removal: NodeRemoval) -> None:
+        """Stops and uncordons the node, whoever cordoned it, as a restarted autoscaler does."""
         removal.call_off()
 
-    def _scale_down(self, removal: Removal, terminate: Task, again_after: float | None) -> Steps:
+    def _scale_down(
+        self, removal: NodeRemoval, terminate: Task, again_after: float | None
+    ) -> Steps:
         while problem := (yield from self._empty(removal)):
             self._mark(removal.node, marked=False)
-            self._tell(removal.node, "ScaleDownFailed", f"failed to drain the node: {problem}")
+            self._post_event(
+                removal.node, "ScaleDownFailed", f"failed to drain the node: {problem}"
+            )
             removal.gave_up_at.append(self._now())
             if again_after is None:
                 removal.end(Ending.GAVE_UP, problem)
@@ -77,34 +85,35 @@ class Autoscaler:
         terminate()
         removal.end(Ending.SUCCEEDED)
 
-    def _empty(self, removal: Removal) -> Generator[Pause, None, str]:
-        """One attempt. Returns why it failed, or nothing."""
-        evictions, node = self._evictions, removal.node
+    def _empty(self, removal: NodeRemoval) -> Generator[Pause, None, str]:
+        """Tries once to empty the node. Returns why that failed, or "" on success."""
+        evictions = self._evictions
+        node = removal.node
         self._mark(node, marked=True)
-        self._tell(node, "ScaleDown", "marked the node as toBeDeleted/unschedulable")
+        self._post_event(node, "ScaleDown", "marked the node as toBeDeleted/unschedulable")
         yield evictions.pause(self.delay_after_taint)
         pods = self._to_move(node)
         if obstacle := self._obstacle(pods):
             return obstacle
         daemons = [pod for pod in evictions.pods_on(node) if _counts_as_daemon(pod)]
-        untold = pods + daemons if self.evicts_daemonsets else pods
-        awaited = untold if self.waits_for_daemons else pods
+        to_evict = pods + daemons if self.evicts_daemonsets else pods
+        awaited = to_evict if self.waits_for_daemons else pods
         end = self._now() + self.eviction_time
-        while untold and self._now() < end:
-            statuses = evictions.ask(removal, untold, AUTOSCALER_USER, "v1beta1", self._options)
-            answers = zip(untold, statuses, strict=True)
-            untold = [pod for pod, status in answers if status not in (ACCEPTED, NOT_FOUND)]
-            if untold:
+        while to_evict and self._now() < end:
+            statuses = evictions.ask(removal, to_evict, AUTOSCALER_USER, "v1beta1", self._options)
+            answers = zip(to_evict, statuses, strict=True)
+            to_evict = [pod for pod, status in answers if status not in (ACCEPTED, NOT_FOUND)]
+            if to_evict:
                 yield evictions.pause(_RETRY)
-        if refused := [pod for pod in untold if pod in awaited]:
+        if refused := [pod for pod in to_evict if pod in awaited]:
             return f"failed to evict {names(refused)} within the allowed time"
         end = self._now() + self.longest_grace + _HEADROOM
         have_gone = yield from evictions.until_gone(node, awaited, end)
         return "" if have_gone else "pods remaining after timeout"
 
     def _would_pick(self, node: str) -> bool:
-        found = self._evictions.admin.attempt("GET", f"/api/v1/nodes/{node}")
-        is_disabled = found is not None and annotation(found, _DISABLED) == "true"
+        manifest = self._evictions.admin.attempt("GET", f"/api/v1/nodes/{node}")
+        is_disabled = manifest is not None and annotation(manifest, _DISABLED) == "true"
         return not is_disabled and not self._obstacle(self._to_move(node))
 
     def _to_move(self, node: str) -> list[Json]:
@@ -112,19 +121,21 @@ class Autoscaler:
         return [pod for pod in pods if not _counts_as_daemon(pod) and not is_mirror(pod)]
 
     def _obstacle(self, pods: list[Json]) -> str:
+        """Returns why the autoscaler would not remove a node with these pods, or ""."""
         for pod in pods:
-            name, safe = pod["metadata"]["name"], annotation(pod, SAFE_TO_EVICT)
+            name = pod["metadata"]["name"]
+            safe = annotation(pod, SAFE_TO_EVICT)
             if safe == "true" or has_finished(pod) or is_terminating(pod):
                 continue
             if safe == "false":
                 return f"{name} is annotated as not safe to evict"
             if controller_kind(pod) is None:
                 return f"{name} is not replicated"
-            if self._has_spent_budget(pod):
+            if self._is_blocked_by_budget(pod):
                 return f"not enough pod disruption budget to move {name}"
         return ""
 
-    def _has_spent_budget(self, pod: Json) -> bool:
+    def _is_blocked_by_budget(self, pod: Json) -> bool:
         metadata = pod["metadata"]
         budgets = collection("policy/v1", "PodDisruptionBudget", metadata["namespace"])
         return any(
@@ -145,8 +156,9 @@ class Autoscaler:
         cordon = {"unschedulable": marked} if self.cordons else {}
         self._evictions.set_taint(node, self._taint(), present=marked, spec=cordon)
 
-    def _tell(self, node: str, reason: str, message: str) -> None:
-        about, source = {"kind": "Node", "name": node}, {"component": "cluster-autoscaler"}
+    def _post_event(self, node: str, reason: str, message: str) -> None:
+        about = {"kind": "Node", "name": node}
+        source = {"component": "cluster-autoscaler"}
         post_event(self._evictions.admin, about, source, reason, message, self._now())
 
 

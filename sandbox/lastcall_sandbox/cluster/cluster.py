@@ -17,7 +17,7 @@ from lastcall_sandbox.cluster.drainers import Drainers
 from lastcall_sandbox.cluster.evictions import Evictions, has_finished
 from lastcall_sandbox.cluster.ip_controller import IpController
 from lastcall_sandbox.cluster.kubelet import Kubelet
-from lastcall_sandbox.cluster.scheduler import Scheduler
+from lastcall_sandbox.cluster.scheduler import SimpleScheduler
 from lastcall_sandbox.cluster.teardown import undo_teardown
 from lastcall_sandbox.timing import Timers, wait_until
 
@@ -35,12 +35,14 @@ _NAMESPACED = (
 _CLUSTER_WIDE = (("v1", "Node"), ("storage.k8s.io/v1", "VolumeAttachment"))
 # The pod garbage collector's wait. A pod that was running goes at once, to keep scenes short.
 _COLLECTED_AFTER = 40.0
-_MOST_ROUNDS = 20  # Of catching up, in a cluster that never comes to rest.
+_MOST_ROUNDS = 20  # Limits `catch_up` in a cluster that never stops changing.
 _numbers = itertools.count(1)
 _namespaces = itertools.count(1)
 
 
 class Cluster:
+    """The watches on the control plane, and the stand-ins that they feed, for one sandbox."""
+
     def __init__(
         self, stack: ExitStack, admin: Admin, clock: Clock, timers: Timers, namespace: str | None
     ) -> None:
@@ -56,11 +58,12 @@ class Cluster:
         namespaces = collection("v1", "Namespace")
         admin.attempt("POST", namespaces, {"metadata": {"name": self.namespace}})
 
-        self.nodes, self.pods = self._watch("v1", "Node"), self._watch("v1", "Pod")
+        self.nodes = self._watch("v1", "Node")
+        self.pods = self._watch("v1", "Pod")
         self.services = self._watch("v1", "Service")
         self.slices = self._watch("discovery.k8s.io/v1", "EndpointSlice")
         self.kubelet = Kubelet(admin, clock, timers, self.pods)
-        self.scheduler = Scheduler(admin, timers, self.nodes, self.pods)
+        self.scheduler = SimpleScheduler(admin, timers, self.nodes, self.pods)
         self.controller = BalancerController(timers, self.nodes)
         self.ip_controller = IpController(stack, admin, timers, self.slices, self.pods)
         self.evictions = Evictions(admin, clock, timers, self.pods)
@@ -69,7 +72,7 @@ class Cluster:
         self.apps = Apps(admin, self.kubelet, self.nodes, self.namespace)
 
     def join(self, name: str, instance_id: str, labels: dict[str, str] | None = None) -> None:
-        """A kubelet registers its Node. If the Node is still there, it reports its new boot."""
+        """Registers a Node as its kubelet does. If the Node still exists, reports a new boot."""
         self.kubelet.silent.discard(name)
         now = format_time(self._clock.now())
         node = {
@@ -84,14 +87,14 @@ class Cluster:
                 "nodeInfo": {"kubeletVersion": "v1.34.3", "bootID": str(uuid.uuid4())},
             },
         }
-        if made := self.admin.attempt("POST", "/api/v1/nodes", node):
-            version = int(made["metadata"]["resourceVersion"])
+        if created := self.admin.attempt("POST", "/api/v1/nodes", node):
+            version = int(created["metadata"]["resourceVersion"])
             wait_until(lambda: self.nodes.version >= version, f"node {name} to be seen")
         else:
             self.admin.attempt("PATCH", f"/api/v1/nodes/{name}/status", {"status": node["status"]})
 
     def define(self, api_version: str, kind: str) -> None:
-        """Serves a cluster-wide custom resource from now on, if it does not yet."""
+        """Installs a cluster-scoped CustomResourceDefinition, unless it is installed already."""
         if kind not in self._defined:
             self._defined.add(kind)
             self._stack.enter_context(defined(self.admin, api_version, kind, "Cluster"))
@@ -100,7 +103,10 @@ class Cluster:
         return self.admin.request("GET", f"/api/v1/nodes/{name}")
 
     def forget(self, name: str, *, keep_node: bool) -> None:
-        """What the cloud controller and the pod garbage collector do once an instance is off."""
+        """Removes a stopped instance's pods, and its Node unless `keep_node` is set.
+
+        On EKS, the cloud controller and the pod garbage collector do this.
+        """
         if not keep_node:
             self.admin.attempt("DELETE", f"/api/v1/nodes/{name}")
         else:
@@ -115,9 +121,9 @@ class Cluster:
                 self.admin.remove_now(pod)
 
     def catch_up(self) -> None:
-        """Returns once the stand-ins have seen every change to a pod that was made before.
+        """Returns once the stand-ins have seen every earlier change to a pod.
 
-        The controllers keep real time. So after any write they get a moment to answer it.
+        The real controllers run in real time, so they get a moment to react after any write.
         """
         for _ in range(_MOST_ROUNDS):
             if self._revision() == self._seen:
@@ -127,17 +133,17 @@ class Cluster:
             time.sleep(self.reaction)
 
     def _watch(self, api_version: str, kind: str) -> Watch:
-        started = Watch(self.admin, collection(api_version, kind), self._timers.fail)
-        self._stack.callback(started.close)
-        return started
+        watch = Watch(self.admin, collection(api_version, kind), self._timers.fail)
+        self._stack.callback(watch.close)
+        return watch
 
     def _revision(self) -> int:
-        """All writes share one counter, which any list tells."""
+        """Returns etcd's revision, which rises with any write and comes with any list."""
         listed = self.admin.request("GET", collection("v1", "PodTemplate", "kube-public"))
         return int(listed["metadata"]["resourceVersion"])
 
     def _mark(self) -> int:
-        """Writes to a pod that runs nowhere, and returns the revision of that."""
+        """Writes to a pod that runs nowhere, and returns that write's revision."""
         if self._marker is None:
             containers = [{"name": "none", "image": "none"}]
             spec = {"schedulerName": "none", "containers": containers}
@@ -161,7 +167,7 @@ def empty(admin: Admin) -> None:
     for api_version, kind in _NAMESPACED:
         ours = "metadata.name!=kubernetes"
         everywhere = admin.items(collection(api_version, kind), fieldSelector=ours)
-        for namespace in {each["metadata"]["namespace"] for each in everywhere}:
+        for namespace in {manifest["metadata"]["namespace"] for manifest in everywhere}:
             path = collection(api_version, kind, namespace)
             options = {"propagationPolicy": "Background"}
             admin.request("DELETE", path, options, fieldSelector=ours)
@@ -176,4 +182,4 @@ def empty(admin: Admin) -> None:
             admin.request("DELETE", path, {"gracePeriodSeconds": 0})
         return not pods
 
-    wait_until(no_pods, "the last sandbox's pods to go", timeout=300)
+    wait_until(no_pods, "the previous sandbox's pods to be deleted", timeout=300)

@@ -25,6 +25,8 @@ FOR_A_LIGHT_LOAD = {"GOMAXPROCS": "1", "GOGC": "400"}
 
 
 class ControlPlane:
+    """Starts the control plane's processes, which stop when `stack` closes."""
+
     def __init__(self, stack: ExitStack, binaries: Path, folder: Path) -> None:
         self._stack = stack
         self._binaries = binaries
@@ -44,7 +46,10 @@ class ControlPlane:
         self.kubeconfig.write_text(_kubeconfig(cluster, {"token": token}))
 
     def finish_starting(self) -> None:
-        """Apart from the constructor, so that the caller can do other work meanwhile."""
+        """Waits for the API server, starts the controllers, and applies lastcall's RBAC.
+
+        This is not in the constructor, so that the caller can do other work meanwhile.
+        """
         wait_until(self._is_ready, "kube-apiserver", timeout=120)
         self._start(
             "kube-controller-manager",
@@ -53,7 +58,7 @@ class ControlPlane:
             "--secure-port=0",
             "--kube-api-qps=1000",
             "--kube-api-burst=2000",
-            # The node lifecycle controller would take the stand-in kubelets for dead.
+            # The node lifecycle controller would mark Nodes as NotReady: no kubelet is real.
             "--controllers=deployment,replicaset,daemonset,statefulset,job,disruption,"
             "endpointslice,garbagecollector,namespace,pvc-protection,pv-protection,"
             "clusterrole-aggregation",
@@ -62,7 +67,7 @@ class ControlPlane:
             self.admin.create(manifest)
 
     def start_scheduler(self) -> str:
-        """Starts the real kube-scheduler, once. It places the pods that give the returned name."""
+        """Starts the real kube-scheduler, once. Returns the schedulerName that selects it."""
         name = "kube-scheduler"
         if name not in self._running:
             config = {
@@ -130,7 +135,9 @@ class ControlPlane:
         for name, process in self._running.items():
             if process.poll() is not None:
                 log = (self._folder / f"{name}.log").read_text(errors="replace")
-                raise SandboxError(f"{name} stopped at once. Its log ends:\n{log[-1500:]}")
+                raise SandboxError(
+                    f"{name} exited during start-up. Its log ends with:\n{log[-1500:]}"
+                )
         try:
             return self.admin.open("GET", "/readyz", None, {}, timeout=5).data == b"ok"
         except (urllib3.exceptions.HTTPError, RefusedError):

@@ -1,4 +1,4 @@
-"""A stand-in for the AWS Load Balancer Controller, for groups of instance targets."""
+"""Simulates the AWS Load Balancer Controller, for target groups of instances."""
 
 import threading
 
@@ -13,10 +13,10 @@ _LEAVING = (AUTOSCALER_TAINT, KARPENTER_TAINT)
 
 
 class BalancerController:
-    """`lag` after the set of eligible nodes changes, it makes each of its pools match that set.
+    """Makes each target group match the eligible nodes, `lag` seconds after those change.
 
-    Like the real one, it counts a draining target as missing, and registers it again. And it keeps
-    a security group's rule for the balancers only while that group has an eligible node.
+    Like the real controller, it counts a draining target as missing, and registers it again. It
+    keeps a security group's rule for the load balancers only while that group has an eligible node.
     """
 
     def __init__(self, timers: Timers, nodes: Watch) -> None:
@@ -32,6 +32,7 @@ class BalancerController:
         nodes.listeners.append(self._on_node)
 
     def manage(self, pool: Pool, *, healthy: bool = True) -> None:
+        """Registers the eligible nodes in the pool, and keeps the pool up to date from now on."""
         with self._lock:
             self._pools.append(pool)
             for instance_id in self._eligible:
@@ -62,7 +63,7 @@ class BalancerController:
             needed = {self.security_groups.get(instance_id) for instance_id in self._eligible}
             self._revoked = set(self.security_groups.values()) - needed
             for pool in self._pools:
-                registered = {each.instance_id for each in pool.listed() if not each.leaving}
+                registered = {target.instance_id for target in pool.listed() if not target.leaving}
                 for instance_id in registered - self._eligible:
                     pool.deregister(instance_id, pool.port, by="controller")
                 for instance_id in self._eligible - registered:
@@ -71,4 +72,6 @@ class BalancerController:
 
 def _is_ready(node: Json) -> bool:
     conditions = node.get("status", {}).get("conditions", [])
-    return any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
+    return any(
+        condition["type"] == "Ready" and condition["status"] == "True" for condition in conditions
+    )

@@ -10,7 +10,9 @@ _SCHEMA = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-
 
 
 def definition(api_version: str, kind: str, scope: str = "Namespaced") -> Json:
-    (group, version), plural = api_version.split("/"), collection("v1", kind).rpartition("/")[2]
+    """Returns a CustomResourceDefinition that accepts any fields."""
+    (group, version) = api_version.split("/")
+    plural = collection("v1", kind).rpartition("/")[2]
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
@@ -29,6 +31,7 @@ def definition(api_version: str, kind: str, scope: str = "Namespaced") -> Json:
 
 @contextmanager
 def defined(admin: Admin, api_version: str, kind: str, scope: str = "Namespaced") -> Iterator[None]:
+    """Has the API server serve a custom resource for the length of the block."""
     manifest = definition(api_version, kind, scope)
 
     def is_served() -> bool:
@@ -37,16 +40,18 @@ def defined(admin: Admin, api_version: str, kind: str, scope: str = "Namespaced"
             listed = admin.request("GET", f"/apis/{api_version}")["resources"]
         except RefusedError:
             return False
-        groups = {each["name"] for each in admin.request("GET", "/apis")["groups"]}
-        return manifest["spec"]["group"] in groups and any(each["kind"] == kind for each in listed)
+        groups = {group["name"] for group in admin.request("GET", "/apis")["groups"]}
+        return manifest["spec"]["group"] in groups and any(
+            resource["kind"] == kind for resource in listed
+        )
 
     admin.create(manifest)
     try:
         wait_until(is_served, f"{kind} to be served")
         yield
     finally:
-        for thing in admin.items(collection(api_version, kind)):
-            admin.attempt("PATCH", path_of(thing), {"metadata": {"finalizers": None}})
+        for resource in admin.items(collection(api_version, kind)):
+            admin.attempt("PATCH", path_of(resource), {"metadata": {"finalizers": None}})
         path = path_of(manifest)
         admin.request("DELETE", path)
-        wait_until(lambda: not (admin.attempt("GET", path) or is_served()), f"{kind} to go")
+        wait_until(lambda: not (admin.attempt("GET", path) or is_served()), f"{kind} to be removed")

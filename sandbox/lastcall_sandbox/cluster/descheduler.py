@@ -1,4 +1,4 @@
-"""A stand-in for the descheduler, which marks no node and never retries within a round."""
+"""Simulates the descheduler, which marks no node and never retries within a round."""
 
 import math
 
@@ -7,7 +7,7 @@ from lastcall_sandbox.cluster.evictions import (
     ACCEPTED,
     Ending,
     Evictions,
-    Removal,
+    NodeRemoval,
     Steps,
     has_finished,
     is_mirror,
@@ -19,8 +19,11 @@ DESCHEDULER_USER = "system:serviceaccount:kube-system:descheduler"
 
 def deschedule(
     evictions: Evictions, node: str, limit: int | None, every: float, rounds: int
-) -> Removal:
-    """Plays the first round now. `limit` is maxNoOfPodsToEvictPerNode, which is for each round."""
+) -> NodeRemoval:
+    """Starts to evict the node's pods in rounds, the first of them now.
+
+    `limit` is maxNoOfPodsToEvictPerNode, which applies to each round.
+    """
     removal = evictions.removal(node, undo=lambda: None)
     allowance = math.inf if limit is None else limit
 
@@ -35,8 +38,8 @@ def deschedule(
     return removal
 
 
-def _play_round(evictions: Evictions, removal: Removal, allowance: float) -> None:
-    """Only an accepted eviction counts towards the limit, so a refusal leads to the next pod."""
+def _play_round(evictions: Evictions, removal: NodeRemoval, allowance: float) -> None:
+    """Evicts pods until `allowance` are accepted. A refused eviction does not count."""
     for pod in evictions.pods_on(removal.node):
         if allowance < 1:
             return

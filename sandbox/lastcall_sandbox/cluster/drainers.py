@@ -1,4 +1,4 @@
-"""Stand-ins for those who cordon a node and empty it: `kubectl drain`, a script, and EKS."""
+"""Simulates the evictors that cordon a node and empty it: `kubectl drain`, a script, and EKS."""
 
 import math
 from collections.abc import Callable, Generator
@@ -12,8 +12,8 @@ from lastcall_sandbox.cluster.evictions import (
     TRY_LATER,
     Ending,
     Evictions,
+    NodeRemoval,
     Pause,
-    Removal,
     Steps,
     is_mirror,
     is_terminating,
@@ -30,10 +30,12 @@ _EKS_PATIENCE = 15 * 60.0
 
 
 class Drainers:
+    """Starts drains as each of these evictors would. Each method returns the drain's progress."""
+
     def __init__(self, evictions: Evictions) -> None:
         self.eks_retry = 45.0
         self.eks_rest = 60.0  # In an upgrade, from the last pod to the termination.
-        self.eks_labels_first = False  # As its guide says. Users saw the label come last.
+        self.eks_labels_first = False  # EKS's guide puts the label first. Users saw it come last.
         self._evictions = evictions
         self._now = evictions.clock.now
 
@@ -52,16 +54,16 @@ class Drainers:
         timeout: float = math.inf,
         grace_period: int | None = None,
         user: str = KUBECTL_USER,
-    ) -> Removal:
-        """With --ignore-daemonsets and --force. `then` follows only a success."""
+    ) -> NodeRemoval:
+        """Starts `kubectl drain --ignore-daemonsets --force`. Calls `then` if that succeeds."""
         options = {} if grace_period is None else {"gracePeriodSeconds": grace_period}
         ask = partial(self._evictions.ask, user=user, options=lambda pod: options)
         return self._begin(node, partial(self._kubectl, ask, then, selector, self._now() + timeout))
 
-    def drain_once(self, node: str) -> Removal:
-        """As Ansible's k8s_drain: one pod after another, with no retry and no wait for the pods.
+    def drain_once(self, node: str) -> NodeRemoval:
+        """Drains as Ansible's k8s_drain does: pod by pod, with no retry and no wait for the pods.
 
-        It fails at the first refusal, and leaves its cordon.
+        The drain fails at the first refusal, and leaves its cordon.
         """
         removal = self._evictions.removal(node, partial(self.uncordon, node))
         self.cordon(node)
@@ -73,15 +75,15 @@ class Drainers:
         removal.end(Ending.SUCCEEDED)
         return removal
 
-    def drain_as_eks(self, node: str, then: Task) -> Removal:
-        """A managed group's scale-in. After 15 minutes `then` follows, whatever is left."""
+    def drain_as_eks(self, node: str, then: Task) -> NodeRemoval:
+        """Starts a managed group's scale-in. Calls `then` when empty, or after 15 minutes."""
         return self._begin(node, partial(self._scale_in, then))
 
-    def upgrade(self, node: str, terminate: Task, *, force: bool = False) -> Removal:
-        """A managed group's upgrade, once this node's turn has come."""
+    def upgrade(self, node: str, terminate: Task, *, force: bool = False) -> NodeRemoval:
+        """Starts this node's part of a managed node group's upgrade."""
         return self._begin(node, partial(self._upgrade, terminate, force))
 
-    def _begin(self, node: str, steps: Callable[[Removal], Steps]) -> Removal:
+    def _begin(self, node: str, steps: Callable[[NodeRemoval], Steps]) -> NodeRemoval:
         removal = self._evictions.removal(node, partial(self.uncordon, node))
         self.cordon(node)
         self._evictions.play(removal, steps(removal))
@@ -89,41 +91,44 @@ class Drainers:
 
     def _kubectl(
         self,
-        ask: Callable[[Removal, list[Json]], list[int]],
+        ask: Callable[[NodeRemoval, list[Json]], list[int]],
         then: Task | None,
         selector: str,
         end: float,
-        removal: Removal,
+        removal: NodeRemoval,
     ) -> Steps:
-        """Lists once, and asks by name, so a retry can hit a new pod that has the same name.
+        """Lists the pods once and evicts by name, so a retry can hit a new pod of the same name.
 
-        An error ends the tries for that pod alone. The drain fails once the others have gone.
+        An error ends the tries for that pod alone. The drain fails once the other pods have gone.
         """
         evictions = self._evictions
-        untold, told, lost = self._drainable(removal.node, labelSelector=selector), [], []
-        while untold and self._now() < end:
-            answers = list(zip(untold, ask(removal, untold), strict=True))
-            untold = [pod for pod, status in answers if status == TRY_LATER]
-            told += [pod for pod, status in answers if status == ACCEPTED]
-            lost += [pod for pod, status in answers if _is_error(status)]
-            if untold:
+        to_evict = self._drainable(removal.node, labelSelector=selector)
+        evicted = []
+        failed = []
+        while to_evict and self._now() < end:
+            answers = list(zip(to_evict, ask(removal, to_evict), strict=True))
+            to_evict = [pod for pod, status in answers if status == TRY_LATER]
+            evicted += [pod for pod, status in answers if status == ACCEPTED]
+            failed += [pod for pod, status in answers if _is_error(status)]
+            if to_evict:
                 yield evictions.pause(_KUBECTL_RETRY)
-        if untold or not (yield from evictions.until_gone(removal.node, told, end)):
+        if to_evict or not (yield from evictions.until_gone(removal.node, evicted, end)):
             removal.end(Ending.FAILED, "global timeout reached")
-        elif lost:
-            removal.end(Ending.FAILED, f"error when evicting {names(lost)}")
+        elif failed:
+            removal.end(Ending.FAILED, f"error when evicting {names(failed)}")
         else:
             if then is not None:
                 then()
             removal.end(Ending.SUCCEEDED)
 
-    def _scale_in(self, then: Task, removal: Removal) -> Steps:
+    def _scale_in(self, then: Task, removal: NodeRemoval) -> Steps:
         left = yield from self._empty_as_eks(removal)
         then()
         removal.end(Ending.GAVE_UP if left else Ending.SUCCEEDED, names(left))
 
-    def _upgrade(self, terminate: Task, force: bool, removal: Removal) -> Steps:
-        evictions, label = self._evictions, {"metadata": {"labels": {EXCLUDE_LABEL: "true"}}}
+    def _upgrade(self, terminate: Task, force: bool, removal: NodeRemoval) -> Steps:
+        evictions = self._evictions
+        label = {"metadata": {"labels": {EXCLUDE_LABEL: "true"}}}
         if self.eks_labels_first:
             evictions.patch_node(removal.node, label)
         left = yield from self._empty_as_eks(removal)
@@ -137,20 +142,21 @@ class Drainers:
         terminate()
         removal.end(Ending.SUCCEEDED)
 
-    def _empty_as_eks(self, removal: Removal) -> Generator[Pause, None, list[Json]]:
-        """Returns the pods that are left after 15 minutes, newcomers among them.
+    def _empty_as_eks(self, removal: NodeRemoval) -> Generator[Pause, None, list[Json]]:
+        """Returns the pods that are left after 15 minutes, new pods included.
 
         What EKS does after an error is not documented. This takes the worse case, and does not
         ask for that pod again.
         """
-        evictions, end = self._evictions, self._now() + _EKS_PATIENCE
+        evictions = self._evictions
+        end = self._now() + _EKS_PATIENCE
         answered: set[str] = set()
         while (pods := self._drainable(removal.node)) and self._now() < end:
-            untold = [
+            to_evict = [
                 pod for pod in pods if uid_of(pod) not in answered and not is_terminating(pod)
             ]
-            statuses = evictions.ask(removal, untold, EKS_USER, "v1beta1")
-            answers = zip(untold, statuses, strict=True)
+            statuses = evictions.ask(removal, to_evict, EKS_USER, "v1beta1")
+            answers = zip(to_evict, statuses, strict=True)
             answered |= {uid_of(pod) for pod, status in answers if status != TRY_LATER}
             next_try = min(self._now() + self.eks_retry, end)
             if TRY_LATER in statuses:
@@ -169,7 +175,7 @@ def _is_error(status: int) -> bool:
 
 
 def evict(admin: Admin, pod: Json) -> None:
-    """One try, as the descheduler makes. A refusal with 429 is no error."""
+    """Tries once to evict the pod. A refusal with 429 is not raised."""
     name = pod["metadata"]["name"]
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name}}
     try:
@@ -180,4 +186,4 @@ def evict(admin: Admin, pod: Json) -> None:
 
 
 def is_daemon(pod: Json) -> bool:
-    return any(each["kind"] == "DaemonSet" for each in pod["metadata"].get("ownerReferences", []))
+    return any(owner["kind"] == "DaemonSet" for owner in pod["metadata"].get("ownerReferences", []))

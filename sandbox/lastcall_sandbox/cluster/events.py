@@ -1,4 +1,4 @@
-"""The Kubernetes Events that stand-ins post."""
+"""Posts Kubernetes Events for the simulated kubelet and autoscaler."""
 
 import uuid
 from contextlib import suppress
@@ -10,7 +10,7 @@ from lastcall_sandbox.cluster.admin import Admin, Json, RefusedError, collection
 def post_event(
     admin: Admin, about: Json, source: Json, reason: str, message: str, at: float
 ) -> None:
-    """As Kubernetes' own recorder does, it drops one that is refused."""
+    """Posts an Event. If the API server refuses, drops it, as Kubernetes' own recorder does."""
     event = {
         "metadata": {"name": f"{about['name'][:200]}.{uuid.uuid4().hex[:16]}"},
         "involvedObject": {"apiVersion": "v1", **about},

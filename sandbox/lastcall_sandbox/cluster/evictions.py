@@ -1,4 +1,4 @@
-"""What the stand-ins for evictors share: asking for evictions, waiting, and the account of it.
+"""What the simulated evictors share: requesting evictions, waiting, and recording the result.
 
 Each evictor is a generator that yields its pauses, so that it reads from top to bottom.
 """
@@ -17,11 +17,16 @@ from lastcall_sandbox.cluster.admin import Admin, Json, RefusedError, Watch, pod
 from lastcall_sandbox.errors import SandboxError
 from lastcall_sandbox.timing import Task, Timers
 
-ACCEPTED, NOT_FOUND, CONFLICT, TRY_LATER = 201, 404, 409, 429
+ACCEPTED = 201
+NOT_FOUND = 404
+CONFLICT = 409
+TRY_LATER = 429
 _NOTICE = 0.5  # Until an evictor that polls its pods sees a change.
 
 
 class Ending(StrEnum):
+    """How an evictor's attempt to empty a node ended."""
+
     SUCCEEDED = "succeeded"
     FAILED = "failed"
     GAVE_UP = "gave up"
@@ -29,7 +34,9 @@ class Ending(StrEnum):
     CALLED_OFF = "called off"
 
 
-class Refusal(NamedTuple):
+class RefusedRequest(NamedTuple):
+    """An eviction or a Node deletion that the API server refused."""
+
     at: float
     name: str  # Of the pod, or of the Node.
     status: int
@@ -37,7 +44,7 @@ class Refusal(NamedTuple):
 
 
 @dataclass
-class Removal:
+class NodeRemoval:
     """One evictor's attempt to empty one node. `ending` is None while it goes on."""
 
     node: str
@@ -47,25 +54,29 @@ class Removal:
     ending: Ending | None = None
     ended_at: float | None = None
     reason: str = ""
-    refusals: list[Refusal] = field(default_factory=list, repr=False)
+    refusals: list[RefusedRequest] = field(default_factory=list, repr=False)
     accepted: dict[str, float] = field(default_factory=dict)  # When, by the pod's name.
     gave_up_at: list[float] = field(default_factory=list)  # Each time, if it tries again.
 
     def end(self, ending: Ending, reason: str = "") -> None:
         if self.ending is None:
-            self.ended_at, self.reason, self.ending = self.clock.now(), reason, ending
+            self.ended_at = self.clock.now()
+            self.reason = reason
+            self.ending = ending
 
     def stop(self) -> None:
-        """The evictor dies, and its marks stay on the Node."""
+        """Ends the removal as if the evictor had crashed, so its marks stay on the Node."""
         self.end(Ending.STOPPED)
 
     def call_off(self) -> None:
-        """The evictor stops, and takes its marks off the Node."""
+        """Ends the removal, and takes the evictor's marks off the Node."""
         self.undo()
         self.end(Ending.CALLED_OFF)
 
 
 class Pause(NamedTuple):
+    """What an evictor waits for before its next step: a time, or else a change."""
+
     until: float
     or_a_change: bool = False  # To any pod of the node.
     or_a_node_change: bool = False  # To the Node itself.
@@ -100,6 +111,8 @@ class _Changes:
 
 
 class Evictions:
+    """Makes the API calls of the simulated evictors, and runs their steps on timers."""
+
     def __init__(self, admin: Admin, clock: Clock, timers: Timers, pods: Watch) -> None:
         self.admin = admin
         self.clock = clock
@@ -108,13 +121,13 @@ class Evictions:
         self.node_changes = _Changes(timers, 0)  # Fed by the evictor that watches Nodes.
         pods.listeners.append(self._on_pod)
 
-    def removal(self, node: str, undo: Callable[[], object]) -> Removal:
-        return Removal(node, self.clock, undo, self.clock.now())
+    def removal(self, node: str, undo: Callable[[], object]) -> NodeRemoval:
+        return NodeRemoval(node, self.clock, undo, self.clock.now())
 
-    def play(self, removal: Removal, steps: Steps) -> None:
-        """Takes the next step now, and each later one from a timer, until the removal ends.
+    def play(self, removal: NodeRemoval, steps: Steps) -> None:
+        """Takes the next step now, and each later step from a timer, until the removal ends.
 
-        Nothing polls, as each timer slows a sandbox that skips time.
+        Nothing polls, because each timer slows a sandbox that skips time.
         """
         pod_changes = self._pod_changes.counts[removal.node]
         node_changes = self.node_changes.counts[removal.node]
@@ -140,7 +153,7 @@ class Evictions:
     def until_gone(
         self, node: str, pods: Sequence[Json], deadline: float = math.inf
     ) -> Generator[Pause, None, bool]:
-        """Waits for those very pods, by UID. Returns whether they went in time."""
+        """Waits until these pods, by UID, are gone. Returns whether they went by the deadline."""
         uids = set(map(uid_of, pods))
         while uids & set(map(uid_of, self.pods_on(node))):
             if self.clock.now() >= deadline:
@@ -153,17 +166,18 @@ class Evictions:
 
     def ask(
         self,
-        removal: Removal,
+        removal: NodeRemoval,
         pods: Sequence[Json],
         user: str,
         version: str = "v1",
         options: Callable[[Json], Json] = lambda pod: {},
     ) -> list[int]:
-        """Asks for all the evictions at once. Returns the status of each."""
+        """Requests all of the evictions at once. Returns the HTTP status of each."""
         caller = self.admin.as_user(user)
 
         def ask_one(pod: Json) -> int:
-            name, namespace = pod["metadata"]["name"], pod["metadata"]["namespace"]
+            name = pod["metadata"]["name"]
+            namespace = pod["metadata"]["namespace"]
             eviction = {
                 "apiVersion": f"policy/{version}",
                 "kind": "Eviction",
@@ -182,27 +196,31 @@ class Evictions:
         with ThreadPoolExecutor(max(len(pods), 1), "evictor") as pool:
             return list(pool.map(ask_one, pods))
 
-    def note_refusal(self, removal: Removal, name: str, error: RefusedError) -> None:
-        removal.refusals.append(Refusal(self.clock.now(), name, error.status, error.message))
+    def note_refusal(self, removal: NodeRemoval, name: str, error: RefusedError) -> None:
+        removal.refusals.append(RefusedRequest(self.clock.now(), name, error.status, error.message))
 
     def patch_node(self, node: str, patch: Json) -> None:
         self.admin.attempt("PATCH", f"/api/v1/nodes/{node}", patch)
 
     def set_taint(self, node: str, taint: Json, *, present: bool, spec: Json | None = None) -> None:
-        """Keeps the Node's other taints, though someone changes them meanwhile."""
+        """Adds or removes one taint. Keeps the other taints, even if they change meanwhile."""
         path = f"/api/v1/nodes/{node}"
         for _ in range(10):
-            found = self.admin.attempt("GET", path)
-            if found is None:
+            manifest = self.admin.attempt("GET", path)
+            if manifest is None:
                 return
-            others = [one for one in found["spec"].get("taints", []) if one["key"] != taint["key"]]
+            others = [
+                other
+                for other in manifest["spec"].get("taints", [])
+                if other["key"] != taint["key"]
+            ]
             patch = {
-                "metadata": {"resourceVersion": found["metadata"]["resourceVersion"]},
-                "spec": {"taints": others + [taint] * present, **(spec or {})},
+                "metadata": {"resourceVersion": manifest["metadata"]["resourceVersion"]},
+                "spec": {"taints": [*others, taint] if present else others, **(spec or {})},
             }
             if self.admin.attempt("PATCH", path, patch):
                 return
-        raise SandboxError(f"The taints of {node} kept changing")
+        raise SandboxError(f"The taints of {node} kept changing, so {taint['key']} was not set")
 
     def _on_pod(self, pod: Json, deleted: bool) -> None:
         self._pod_changes.note(pod["spec"].get("nodeName", ""))

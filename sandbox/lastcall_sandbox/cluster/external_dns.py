@@ -1,4 +1,4 @@
-"""A stand-in for external-dns: once in each interval, it makes a zone match the Services."""
+"""Simulates external-dns, which makes a hosted zone match the Services once in each interval."""
 
 from typing import Any
 
@@ -11,16 +11,16 @@ from lastcall_sandbox.timing import Timers
 DOMAIN = "sandbox.invalid"
 
 
-class ExternalDns(Operator):
-    """Each Service with a balancer gets an alias, and a TXT record that says whose that is."""
+class ExternalDnsController(Operator):
+    """Gives each Service that has a load balancer an alias, and a TXT record of its owner."""
 
     def __init__(self, admin: Admin, timers: Timers, app: App, cloud: Cloud) -> None:
         super().__init__(admin, timers, app)
         arguments = app.first.pod["spec"]["containers"][0]["args"]
-        self._flags = dict(each.removeprefix("--").split("=", 1) for each in arguments)
+        self._flags = dict(argument.removeprefix("--").split("=", 1) for argument in arguments)
         self._route53 = cloud.client("route53")
-        made = self._route53.create_hosted_zone(Name=DOMAIN, CallerReference=app.first.uid)
-        self.zone: str = made["HostedZone"]["Id"].rpartition("/")[2]
+        reply = self._route53.create_hosted_zone(Name=DOMAIN, CallerReference=app.first.uid)
+        self.zone: str = reply["HostedZone"]["Id"].rpartition("/")[2]
         self.published: dict[str, list[Json]] = {}  # By the Service's name.
         self._queue(self._synchronise)
 
@@ -43,6 +43,7 @@ class ExternalDns(Operator):
         return self.records_of(service["metadata"]["namespace"], service["metadata"]["name"], host)
 
     def records_of(self, namespace: str, name: str, host: str) -> list[Json]:
+        """Returns the alias and the TXT record that external-dns would create for a Service."""
         alias = {"HostedZoneId": "Z2IFOLAFXWLO4F", "DNSName": host, "EvaluateTargetHealth": True}
         claim = (
             f'"heritage=external-dns,external-dns/owner={self._flags["txt-owner-id"]},'
@@ -55,7 +56,7 @@ class ExternalDns(Operator):
         ]
 
     def change(self, action: str, records: list[Json]) -> None:
-        changes = [{"Action": action, "ResourceRecordSet": each} for each in records]
+        changes = [{"Action": action, "ResourceRecordSet": record} for record in records]
         self._route53.change_resource_record_sets(
             HostedZoneId=self.zone, ChangeBatch={"Changes": changes}
         )

@@ -1,4 +1,4 @@
-"""A stand-in for the AWS Load Balancer Controller, for groups whose targets are pods."""
+"""Simulates the AWS Load Balancer Controller, for target groups whose targets are pods."""
 
 import threading
 from contextlib import ExitStack
@@ -11,17 +11,19 @@ from lastcall_sandbox.cluster.definitions import defined
 from lastcall_sandbox.cluster.kubelet import READINESS_GATE
 from lastcall_sandbox.timing import Timers
 
-_API, _KIND = "elbv2.k8s.aws/v1beta1", "TargetGroupBinding"
+_API = "elbv2.k8s.aws/v1beta1"
+_KIND = "TargetGroupBinding"
 _GATE_POLL = 15.0
-_CACHE_TIME = 300.0  # For so long it does not read a healthy target again.
+_CACHE_TIME = 300.0  # For this long the controller does not read a healthy target again.
 
 
 class IpController:
-    """`lag` after a Service's endpoints change, it makes its pool match them.
+    """Makes a target group match its Service's endpoints, `lag` seconds after those change.
 
-    It wants the ready ones, and those whose containers are ready and that are not terminating.
-    A target that someone else deregistered is put back then, unless its cache hides that.
-    Each registration shuts the pod's readiness gate, until a poll finds the target healthy.
+    The controller registers ready pods, and pods whose containers are ready and that are not
+    terminating. It also registers a target again that someone else deregistered, unless its cache
+    hides that. Each registration sets the pod's readiness gate to False, until a poll finds the
+    target healthy.
     """
 
     def __init__(
@@ -46,18 +48,19 @@ class IpController:
             self._stack.enter_context(defined(self._admin, _API, _KIND))
 
     def bind(self, pool: Pool, app: App) -> None:
+        """Binds the pool to the app's Service, with the app's running pods as healthy targets."""
         for life in app.running:
             pool.register(life.address, pool.port, healthy=True)
         self._bind(pool, app.manifest["metadata"]["namespace"], app.name)
 
     def bind_service(self, pool: Pool, namespace: str, name: str) -> None:
-        """Its targets start with their health checks."""
+        """Binds the pool to a Service. The targets must pass their health checks first."""
         self._bind(pool, namespace, name)
         self._reconcile((namespace, name))
 
     def unbind(self, pool: Pool) -> None:
         with self._lock:
-            for namespace, name in [key for key, one in self._pools.items() if one is pool]:
+            for namespace, name in [key for key, bound in self._pools.items() if bound is pool]:
                 del self._pools[namespace, name]
                 self._admin.attempt("DELETE", f"{collection(_API, _KIND, namespace)}/{pool.name}")
 
@@ -69,15 +72,15 @@ class IpController:
         self._admin.create({"apiVersion": _API, "kind": _KIND, "metadata": metadata, "spec": spec})
         self._pools[namespace, name] = pool
 
-    def _on_slice(self, part: Json, deleted: bool) -> None:
-        key = _service_of(part)
+    def _on_slice(self, endpoint_slice: Json, deleted: bool) -> None:
+        key = _service_of(endpoint_slice)
         if key in self._pools:
             self._timers.after(self.lag, lambda: self._reconcile(key))
 
     def _on_pod(self, pod: Json, deleted: bool) -> None:
-        """No endpoint changes when the containers of a pod behind a shut gate become ready."""
+        """Reconciles when a pod waits only for its readiness gate, as no endpoint changes then."""
         conditions = pod["status"].get("conditions") or []
-        if any(each.get("reason") == "ReadinessGatesNotReady" for each in conditions):
+        if any(condition.get("reason") == "ReadinessGatesNotReady" for condition in conditions):
             for key in [key for key in self._pools if key[0] == pod["metadata"]["namespace"]]:
                 self._timers.after(self.lag, partial(self._reconcile, key))
 
@@ -88,13 +91,15 @@ class IpController:
                 return
             wanted = {
                 endpoint["addresses"][0]: endpoint["targetRef"]["name"]
-                for part in self._slices.all()
-                if _service_of(part) == key
-                for endpoint in part["endpoints"] or []
+                for endpoint_slice in self._slices.all()
+                if _service_of(endpoint_slice) == key
+                for endpoint in endpoint_slice["endpoints"] or []
                 if self._is_wanted(key[0], endpoint)
             }
             healthy = self._cached_as_healthy(pool)
-            registered = healthy | {each.instance_id for each in pool.listed() if not each.leaving}
+            registered = healthy | {
+                target.instance_id for target in pool.listed() if not target.leaving
+            }
             for address in sorted(registered - wanted.keys()):
                 healthy.discard(address)
                 pool.deregister(address, pool.port, by="controller")
@@ -104,12 +109,18 @@ class IpController:
                 self._timers.after(0, partial(self._set_gate, pool, address, path))
 
     def _set_gate(self, pool: Pool, address: str, path: str) -> None:
-        """Shows the target's health in the pod's gate, and polls for as long as that is shut."""
+        """Sets the pod's readiness gate to the target's health, and polls while that is False."""
         pod = self._admin.attempt("GET", path)
         if not (pod and pod["spec"].get("readinessGates")) or pod["status"].get("podIP") != address:
             return
-        is_open = any(each.health == "healthy" and not each.leaving for each in pool.of(address))
-        others = [each for each in pod["status"]["conditions"] if each["type"] != READINESS_GATE]
+        is_open = any(
+            target.health == "healthy" and not target.leaving for target in pool.of(address)
+        )
+        others = [
+            condition
+            for condition in pod["status"]["conditions"]
+            if condition["type"] != READINESS_GATE
+        ]
         patch = {
             "metadata": {"resourceVersion": pod["metadata"]["resourceVersion"]},
             "status": {"conditions": [*others, {"type": READINESS_GATE, "status": str(is_open)}]},
@@ -143,6 +154,6 @@ class IpController:
         return healthy
 
 
-def _service_of(part: Json) -> tuple[str, str]:
-    metadata = part["metadata"]
+def _service_of(endpoint_slice: Json) -> tuple[str, str]:
+    metadata = endpoint_slice["metadata"]
     return metadata["namespace"], metadata.get("labels", {}).get("kubernetes.io/service-name", "")

@@ -1,4 +1,4 @@
-"""A stand-in for Karpenter in a teardown: it ends each NodeClaim's instance while its pod runs."""
+"""Simulates Karpenter in a teardown: while its pod runs, it terminates deleted NodeClaims."""
 
 from functools import partial
 
@@ -11,11 +11,13 @@ from lastcall_sandbox.cluster.operators import Operator
 from lastcall_sandbox.timing import Timers
 
 
-class Karpenter(Operator):
-    """It drains a node by eviction, so a budget that cannot be met holds the instance for ever.
+class KarpenterController(Operator):
+    """Drains each deleted NodeClaim's node by eviction, and then terminates its instance.
 
-    Kubernetes deletes a pool's claims after the pool, as their owner. The garbage collector learns
-    of a new kind only every 30s, so this does that in its place.
+    A PodDisruptionBudget that cannot be met therefore holds the instance for ever.
+
+    Kubernetes deletes a NodePool's claims after the pool, because the pool owns them. The garbage
+    collector learns of a new kind only every 30s, so this class deletes them in its place.
     """
 
     def __init__(
@@ -34,7 +36,10 @@ class Karpenter(Operator):
         claims.listeners.append(self._on_claim)
 
     def launch(self, pool: str) -> str:
-        """Returns the instance's id, which is also the name of its Node."""
+        """Launches a node in the NodePool.
+
+        Returns the instance's id, which is also the Node's name.
+        """
         tags = {
             f"kubernetes.io/cluster/{self._cluster_name}": "owned",
             "eks:eks-cluster-name": self._cluster_name,
@@ -51,7 +56,9 @@ class Karpenter(Operator):
         return instance_id
 
     def _on_pool(self, pool: Json, deleted: bool) -> None:
-        for claim in list(self._claims.values()) if deleted else ():
+        if not deleted:
+            return
+        for claim in list(self._claims.values()):
             if claim["metadata"]["labels"][POOL_LABEL] == pool["metadata"]["name"]:
                 self._admin.attempt("DELETE", path_of(claim))
 
@@ -67,7 +74,9 @@ class Karpenter(Operator):
         pods = [
             pod
             for pod in self._admin.items("/api/v1/pods", fieldSelector=f"spec.nodeName={node}")
-            if all(one["kind"] != "DaemonSet" for one in pod["metadata"].get("ownerReferences", []))
+            if all(
+                owner["kind"] != "DaemonSet" for owner in pod["metadata"].get("ownerReferences", [])
+            )
         ]
         for pod in pods:
             eviction = _manifest("Eviction", pod["metadata"]["name"]) | {"apiVersion": "policy/v1"}

@@ -1,4 +1,4 @@
-"""A stand-in for Karpenter's removal of one node. It never cordons, and waits for no balancer."""
+"""Simulates Karpenter's removal of one node. It never cordons, and waits for no load balancer."""
 
 import math
 import re
@@ -17,8 +17,8 @@ from lastcall_sandbox.cluster.evictions import (
     CONFLICT,
     NOT_FOUND,
     Ending,
+    NodeRemoval,
     Pause,
-    Removal,
     Steps,
     annotation,
     has_finished,
@@ -48,7 +48,7 @@ _DURATION_PART = re.compile(rf"([0-9]*\.?[0-9]+)({'|'.join(_UNITS)})")
 class _Claim:
     manifest: Json
     terminate: Task
-    removal: Removal | None = None
+    removal: NodeRemoval | None = None
     is_deleted: bool = False
     deadline: float = math.inf
     # By the pod's UID:
@@ -58,11 +58,14 @@ class _Claim:
 
 
 class KarpenterNodes:
+    """Creates nodes that have a NodeClaim, and disrupts them as Karpenter does."""
+
     def __init__(self, cluster: Cluster, timers: Timers) -> None:
         self.termination_delay = 5.0  # From the last pod to the end of the instance.
         self._cluster = cluster
         self._timers = timers
-        self._admin, self._evictions = cluster.admin, cluster.evictions
+        self._admin = cluster.admin
+        self._evictions = cluster.evictions
         self._now: Callable[[], float] = cluster.evictions.clock.now
         self._claims: dict[str, _Claim] = {}  # By node.
         cluster.define(API, "NodeClaim")
@@ -71,7 +74,7 @@ class KarpenterNodes:
     def register(
         self, node: str, instance_id: str, labels: dict[str, str], terminate: Task
     ) -> None:
-        """Makes the NodeClaim, and the Node that it owns."""
+        """Creates a NodeClaim, and the Node that it owns."""
         name = f"{labels[POOL_LABEL]}-{instance_id[-5:]}"
         claim = self._admin.create(
             {
@@ -93,11 +96,12 @@ class KarpenterNodes:
 
     def disrupt(
         self, node: str, grace: float | None, replacement_time: float, *, taints_late: bool = False
-    ) -> Removal:
-        """`grace` is the terminationGracePeriod. It can be called off in `replacement_time`.
+    ) -> NodeRemoval:
+        """Starts to remove the node. That can be called off during `replacement_time`.
 
-        `taints_late` is for an expiry, an interruption or `kubectl delete nodeclaim`. These wait
-        for no replacement, and the taint comes only once the Node is deleted.
+        `grace` is the NodeClaim's terminationGracePeriod. `taints_late` is for an expiry, an
+        interruption or `kubectl delete nodeclaim`. These wait for no replacement, and the taint
+        comes only once the Node is deleted.
         """
         if taints_late and replacement_time:
             raise SandboxError("Karpenter waits for a replacement only with its taint on the node")
@@ -105,12 +109,14 @@ class KarpenterNodes:
         self._evictions.play(removal, self._disrupt(removal, grace, replacement_time, taints_late))
         return removal
 
-    def removal_of(self, node: str) -> Removal | None:
-        """The latest, also if someone else began it by deleting the Node."""
+    def removal_of(self, node: str) -> NodeRemoval | None:
+        """Returns the node's latest removal, even if someone else began it by deleting the Node."""
         return self._claims[node].removal
 
     def release(self, node: str) -> None:
-        """Once the instance has gone, whoever ended it, Karpenter lets its objects go."""
+        """Removes Karpenter's finalizers from the Node and its NodeClaim, once the instance is
+        gone.
+        """
         if claim := self._claims.get(node):
             claim.is_deleted = True
             self._admin.attempt("DELETE", path_of(claim.manifest))
@@ -119,9 +125,9 @@ class KarpenterNodes:
             if claim.removal is not None:
                 claim.removal.end(Ending.STOPPED, "the instance has gone")
 
-    def _new_removal(self, node: str) -> Removal:
+    def _new_removal(self, node: str) -> NodeRemoval:
         if node not in self._claims:
-            raise SandboxError(f"{node} is not Karpenter's. Use add_karpenter_node().")
+            raise SandboxError(f"{node} has no NodeClaim. Create it with add_karpenter_node().")
         removal = self._evictions.removal(node, partial(self._take_taint_back, node))
         self._claims[node].removal = removal
         return removal
@@ -132,7 +138,7 @@ class KarpenterNodes:
         self._evictions.set_taint(node, _TAINT, present=False)
 
     def _on_node(self, node: Json, deleted: bool) -> None:
-        """Someone else may delete the Node, as `kubectl delete node` does."""
+        """Starts a removal if someone else deletes the Node, as `kubectl delete node` does."""
         name = node["metadata"]["name"]
         self._evictions.node_changes.note(name)
         claim = self._claims.get(name)
@@ -143,9 +149,11 @@ class KarpenterNodes:
             self._timers.after(0, partial(self.disrupt, name, None, 0))
 
     def _disrupt(
-        self, removal: Removal, grace: float | None, replacement_time: float, taints_late: bool
+        self, removal: NodeRemoval, grace: float | None, replacement_time: float, taints_late: bool
     ) -> Steps:
-        evictions, node, claim = self._evictions, removal.node, self._claims[removal.node]
+        evictions = self._evictions
+        node = removal.node
+        claim = self._claims[removal.node]
         if not taints_late:
             evictions.set_taint(node, _TAINT, present=True)
         if replacement_time:
@@ -164,7 +172,8 @@ class KarpenterNodes:
         removal.end(Ending.SUCCEEDED)
 
     def _delete_claim(self, claim: _Claim, grace: float | None) -> None:
-        claim.is_deleted, path = True, path_of(claim.manifest)
+        claim.is_deleted = True
+        path = path_of(claim.manifest)
         if grace is not None:
             self._admin.request("PATCH", path, {"spec": {"terminationGracePeriod": f"{grace:g}s"}})
         self._admin.request("DELETE", path)
@@ -173,10 +182,11 @@ class KarpenterNodes:
             marks = {_DEADLINE: format_time(claim.deadline)}
             self._admin.request("PATCH", path, {"metadata": {"annotations": marks}})
 
-    def _delete_node(self, removal: Removal) -> Steps:
-        """Nothing is evicted or terminated until this succeeds, not even at the deadline."""
-        path, backoff = f"/api/v1/nodes/{removal.node}", 1.0
-        while (found := self._admin.attempt("GET", path)) and not is_terminating(found):
+    def _delete_node(self, removal: NodeRemoval) -> Steps:
+        """Retries the Node's deletion. Until it succeeds, nothing is evicted or terminated."""
+        path = f"/api/v1/nodes/{removal.node}"
+        backoff = 1.0
+        while (node := self._admin.attempt("GET", path)) and not is_terminating(node):
             try:
                 self._admin.as_user(KARPENTER_USER).attempt("DELETE", path)
             except RefusedError as error:
@@ -185,8 +195,13 @@ class KarpenterNodes:
                 backoff = min(2 * backoff, 60.0)
 
     def _awaited(self, node: str, claim: _Claim) -> list[Json]:
-        """A pod's deletionTimestamp is in real time, so this counts from when it is first seen."""
-        now, pods = self._now(), self._evictions.pods_on(node)
+        """Returns the pods that Karpenter still waits for.
+
+        A pod's deletionTimestamp is in real time, so a stuck pod is timed from when it is first
+        seen terminating.
+        """
+        now = self._now()
+        pods = self._evictions.pods_on(node)
         for pod in filter(is_terminating, pods):
             grace = pod["metadata"].get("deletionGracePeriodSeconds", 0)
             claim.stuck_at.setdefault(uid_of(pod), now + grace + _STUCK)
@@ -194,13 +209,16 @@ class KarpenterNodes:
             pod
             for pod in pods
             if not (has_finished(pod) or is_mirror(pod))
-            and not any(tolerates(each, _TAINT) for each in pod["spec"].get("tolerations", []))
+            and not any(
+                tolerates(toleration, _TAINT) for toleration in pod["spec"].get("tolerations", [])
+            )
             and now < claim.stuck_at.get(uid_of(pod), math.inf)
         ]
 
-    def _drain(self, removal: Removal, claim: _Claim, pods: list[Json]) -> float:
-        """One round of deletions and evictions. Returns when the next is due."""
-        now, first_wave = self._now(), min(map(_wave, pods))
+    def _drain(self, removal: NodeRemoval, claim: _Claim, pods: list[Json]) -> float:
+        """Runs one round of deletions and evictions. Returns when the next round is due."""
+        now = self._now()
+        first_wave = min(map(_wave, pods))
         due = [claim.stuck_at[uid_of(pod)] for pod in pods if is_terminating(pod)]
         evictable = []
         for pod in (pod for pod in pods if not is_terminating(pod)):
@@ -218,7 +236,7 @@ class KarpenterNodes:
         self._evict(removal, claim, ready)
         return min([math.inf, *due, *(claim.next_try[uid_of(pod)] for pod in evictable)])
 
-    def _evict(self, removal: Removal, claim: _Claim, pods: list[Json]) -> None:
+    def _evict(self, removal: NodeRemoval, claim: _Claim, pods: list[Json]) -> None:
         statuses = self._evictions.ask(
             removal,
             pods,
@@ -237,13 +255,14 @@ class KarpenterNodes:
 
     def _has_volumes(self, node: str) -> bool:
         attachments = self._admin.items("/apis/storage.k8s.io/v1/volumeattachments")
-        return any(each["spec"]["nodeName"] == node for each in attachments)
+        return any(attachment["spec"]["nodeName"] == node for attachment in attachments)
 
 
 def protected_until(pod: Json) -> float:
-    """When the pod's do-not-disrupt ends. A duration counts from the pod's start.
+    """Returns when the pod's do-not-disrupt annotation stops protecting it.
 
-    A value that is neither "true" nor a Go duration protects nothing.
+    A duration counts from the pod's start. A value that is neither "true" nor a Go duration
+    protects nothing.
     """
     value = annotation(pod, DO_NOT_DISRUPT) or ""
     if value == "true":
@@ -258,5 +277,5 @@ def protected_until(pod: Json) -> float:
 
 
 def _wave(pod: Json) -> tuple[bool, bool]:
-    """Ordinary pods go first, then DaemonSets', then the critical ones of each."""
+    """Returns a sort key: ordinary pods, DaemonSet pods, then the critical pods of each kind."""
     return pod["spec"].get("priorityClassName") in _CRITICAL, is_daemon(pod)

@@ -1,4 +1,4 @@
-"""A stand-in for kube-proxy's rules, which follow the EndpointSlices after a delay."""
+"""Simulates kube-proxy's rules, which follow the EndpointSlices after a delay."""
 
 from lastcall.clock import Clock
 from lastcall_sandbox.cluster.admin import Json, Watch
@@ -7,6 +7,8 @@ SYNC_DELAY = 1.0  # The real one syncs once a second at most. This is its slowes
 
 
 class KubeProxy:
+    """Says where each node would send a connection to a node port."""
+
     def __init__(self, clock: Clock, services: Watch, slices: Watch) -> None:
         self._clock = clock
         self._services = services
@@ -15,7 +17,7 @@ class KubeProxy:
         slices.listeners.append(self._on_slice)
 
     def is_healthy(self, node: str, node_port: int) -> bool:
-        """What a balancer's health check is told."""
+        """Whether the node passes a load balancer's health check for this node port."""
         service = self._service(node_port)
         if service is None or not _is_local(service):
             return True
@@ -23,7 +25,7 @@ class KubeProxy:
         return any(endpoint["conditions"]["ready"] for endpoint in endpoints)
 
     def pods_behind(self, node: str, node_port: int) -> list[str]:
-        """The UIDs of those that a new connection may be sent to."""
+        """Returns the UIDs of the pods that may get a new connection to this node port."""
         service = self._service(node_port)
         if service is None:
             return []
@@ -35,7 +37,8 @@ class KubeProxy:
         return [endpoint["targetRef"]["uid"] for endpoint in usable]
 
     def _on_slice(self, new: Json, deleted: bool) -> None:
-        uid, now = new["metadata"]["uid"], self._clock.now()
+        uid = new["metadata"]["uid"]
+        now = self._clock.now()
         versions = self._versions.get(uid, [])
         in_force = [version for version in versions if version[0] <= now][-1:]
         coming = [version for version in versions if version[0] > now]
@@ -66,8 +69,10 @@ def _endpoints(service: Json, slices: list[Json], node: str | None) -> list[Json
     uid = service["metadata"]["uid"]
     return [
         endpoint
-        for part in slices
-        if any(owner["uid"] == uid for owner in part["metadata"].get("ownerReferences", []))
-        for endpoint in part["endpoints"] or []
+        for endpoint_slice in slices
+        if any(
+            owner["uid"] == uid for owner in endpoint_slice["metadata"].get("ownerReferences", [])
+        )
+        for endpoint in endpoint_slice["endpoints"] or []
         if node in (None, endpoint.get("nodeName"))
     ]

@@ -1,4 +1,4 @@
-"""A stand-in for every node's kubelet. Pods start, become ready, and take their time to stop."""
+"""Simulates every node's kubelet. Pods start, become ready, and take their time to stop."""
 
 import itertools
 import threading
@@ -25,7 +25,7 @@ _LONG_AGO = "2020-01-01T00:00:00Z"
 
 @dataclass
 class Life:
-    """What really happened to one pod's processes."""
+    """The history of one pod's processes: when they became ready, were told to stop, and ended."""
 
     pod: Json = field(repr=False)
     name: str
@@ -53,14 +53,17 @@ class Life:
         return self.ready_at is not None and self.gone_at is None
 
     def span(self, annotation: str) -> float:
+        """Returns the duration in one of the pod's annotations, in seconds, or 0."""
         return seconds(self.pod["metadata"].get("annotations", {}).get(annotation, "0s"))
 
 
 class Kubelet:
-    """Listeners get a life and one of "ready", "sigterm" and "gone".
+    """Runs the pods of all nodes, and reports their status to the API server.
 
-    A pod's status is the kubelet's own. What anyone else writes there lasts until the next tick,
-    or until the status really changes.
+    Each of `listeners` is called with a pod's `Life` and one of "ready", "sigterm" and "gone".
+
+    The kubelet owns a pod's status. What anyone else writes there lasts until the kubelet's next
+    status tick, or until the status really changes.
     """
 
     def __init__(self, admin: Admin, clock: Clock, timers: Timers, pods: Watch) -> None:
@@ -81,11 +84,11 @@ class Kubelet:
         pods.listeners.append(self._on_pod)
 
     def on(self, node: str) -> list[Life]:
-        return [each for each in list(self.lives.values()) if each.node == node]
+        return [life for life in list(self.lives.values()) if life.node == node]
 
     @contextmanager
     def starting_at_once(self, labels: dict[str, str]) -> Iterator[None]:
-        """Setting a scene should not take as long as a pod does to start."""
+        """Makes new pods with these labels ready at once, so that setting up a test is quick."""
         self._at_once.append(labels)
         try:
             yield
@@ -93,18 +96,19 @@ class Kubelet:
             self._at_once.remove(labels)
 
     def power_off(self, node: str) -> None:
+        """Kills the node's pods, and stops its kubelet."""
         self.silent.add(node)
         for life in self.on(node):
             self._end(life, killed=True)
 
     def exit(self, life: Life, phase: str = "Succeeded") -> None:
-        """The pod's program ends by itself."""
+        """Ends the pod as if its program had exited by itself."""
         self._end(life, killed=False)
         patch = {"metadata": {"uid": life.uid}, "status": {"phase": phase}}
         self._admin.attempt("PATCH", pod_path(life.pod) + "/status", patch)
 
     def exit_container(self, life: Life, name: str) -> None:
-        """One container's program ends by itself, and the others run on."""
+        """Ends one container as if its program had exited. The other containers run on."""
         ended = {"exitCode": 0, "reason": "Completed", "finishedAt": format_time(self._clock.now())}
         with self._lock:
             for container in life.status["containerStatuses"]:
@@ -114,7 +118,7 @@ class Kubelet:
         self._set_status(life, life.status)
 
     def fail_probe(self, life: Life) -> None:
-        """The pod runs on, but is really unready. One that has not started yet starts unready."""
+        """Makes the pod's readiness probe fail. A pod that has not started yet starts unready."""
         self._probe(life, fails=True)
 
     def pass_probe(self, life: Life) -> None:
@@ -130,20 +134,27 @@ class Kubelet:
             self._set_status(life, life.status)
 
     def _on_pod(self, pod: Json, deleted: bool) -> None:
-        node, metadata = pod["spec"].get("nodeName"), pod["metadata"]
+        node = pod["spec"].get("nodeName")
+        metadata = pod["metadata"]
         if not node or node in self.silent:
             return
         life = self.lives.get(metadata["uid"])
         if life is None:
             life = self.lives[metadata["uid"]] = Life(pod, metadata["name"], node)
             life.app = life.labels.get(APP_LABEL, "")
-            at_once = any(each.items() <= life.labels.items() for each in list(self._at_once))
+            at_once = any(labels.items() <= life.labels.items() for labels in list(self._at_once))
             life.is_set_up = at_once
             delay = 0 if at_once else life.span(START)
-            is_probed = any("readinessProbe" in each for each in pod["spec"]["containers"])
+            is_probed = any(
+                "readinessProbe" in container for container in pod["spec"]["containers"]
+            )
             boot = 0 if at_once else life.span(BOOT)
-            start = partial(self._start, life, backdated=at_once, deaf_for=boot * (not is_probed))
-            self._timers.after(delay + boot * is_probed, start)
+            if is_probed:  # The probe keeps the pod unready until its app listens.
+                delay += boot
+                boot = 0
+            self._timers.after(
+                delay, partial(self._start, life, backdated=at_once, listens_after=boot)
+            )
         life.pod = pod
         if (deleted or "deletionTimestamp" in metadata) and life.signalled_at is None:
             life.signalled_at = self._clock.now()
@@ -157,9 +168,10 @@ class Kubelet:
             self._restore_at_next_tick(life)
 
     def _adopt_exits(self, life: Life) -> None:
-        """The API server lets no container that it shows as ended run again."""
+        """Accepts the container exits that the API server shows, which it lets nobody undo."""
         shown = {
-            each["name"]: each["state"] for each in life.pod["status"].get("containerStatuses", [])
+            container["name"]: container["state"]
+            for container in life.pod["status"].get("containerStatuses", [])
         }
         with self._lock:
             for container in life.status["containerStatuses"]:
@@ -167,27 +179,28 @@ class Kubelet:
                     container["state"] = shown[container["name"]]
             self._note_readiness(life, format_time(self._clock.now()))
 
-    def _start(self, life: Life, *, backdated: bool, deaf_for: float) -> None:
-        """Reports the pod as ready. With no probe, that is `deaf_for` before its app listens."""
+    def _start(self, life: Life, *, backdated: bool, listens_after: float) -> None:
+        """Reports the pod as ready. Its app begins to listen `listens_after` seconds later."""
         with self._lock:
             if life.signalled_at is not None or life.gone_at is not None:
                 return
-            life.ready_at, number = self._clock.now(), next(self._addresses)
+            life.ready_at = self._clock.now()
+            number = next(self._addresses)
             # EndpointSlices refuse loopback addresses. This one is a label, and is never dialled.
             life.address = f"198.18.{number // 250}.{number % 250 + 1}"
             now = format_time(life.ready_at)
             life.status = _running(life, now)
             is_backdated = (backdated or self.backdates_readiness) and not life.fails_probe
             self._note_readiness(life, _LONG_AGO if is_backdated else now)
-            if deaf_for:
-                self._timers.after(deaf_for, partial(self._listen, life))
+            if listens_after:
+                self._timers.after(listens_after, partial(self._listen, life))
             else:
-                self._tell(life, "ready")
+                self._notify(life, "ready")
         self._set_status(life, life.status)
 
     def _listen(self, life: Life) -> None:
         if life.running:
-            self._tell(life, "ready")
+            self._notify(life, "ready")
 
     def _note_readiness(self, life: Life, since: str) -> bool:
         """Brings the kubelet's own view up to date. Returns whether the pod's readiness changed."""
@@ -207,7 +220,10 @@ class Kubelet:
         return True
 
     def _restore_at_next_tick(self, life: Life) -> None:
-        """Only a tick that has work gets a timer, as each timer slows a sandbox that skips time."""
+        """Writes the pod's real status back at the next status tick.
+
+        Only a tick that has work gets a timer, because each timer slows a sandbox that skips time.
+        """
 
         def restore() -> None:
             self._to_restore.discard(life.uid)
@@ -220,7 +236,10 @@ class Kubelet:
             self._timers.after(STATUS_TICK - since_last, restore)
 
     def _set_status(self, life: Life, own: Json) -> None:
-        """Keeps the conditions that others own. A merge patch replaces the list, hence the loop."""
+        """Writes the pod's status, and keeps the conditions that others own.
+
+        A merge patch replaces the whole list of conditions, so this retries after a conflict.
+        """
         pod: Json | None = life.pod
         while pod and pod["metadata"]["uid"] == life.uid and life.running:
             others = [
@@ -239,15 +258,15 @@ class Kubelet:
 
     def _begin_stopping(self, life: Life, grace: float) -> None:
         pre_stop = max(
-            each.get("lifecycle", {}).get("preStop", {}).get("sleep", {}).get("seconds", 0)
-            for each in life.pod["spec"]["containers"]
+            container.get("lifecycle", {}).get("preStop", {}).get("sleep", {}).get("seconds", 0)
+            for container in life.pod["spec"]["containers"]
         )
         needs = pre_stop + life.span(SHUTDOWN) if life.running else 0
 
         def sigterm() -> None:
             with self._lock:
                 if life.running:
-                    self._tell(life, "sigterm")
+                    self._notify(life, "sigterm")
 
         def finish() -> None:
             if life.node not in self.silent:
@@ -262,7 +281,8 @@ class Kubelet:
         self._timers.after(min(needs, grace), finish)
 
     def _report_killing(self, life: Life) -> None:
-        namespace, now = life.pod["metadata"]["namespace"], self._clock.now()
+        namespace = life.pod["metadata"]["namespace"]
+        now = self._clock.now()
         pod = {"kind": "Pod", "namespace": namespace, "name": life.name, "uid": life.uid}
         source = {"component": "kubelet", "host": life.node}
         for name in (container["name"] for container in life.pod["spec"]["containers"]):
@@ -272,16 +292,20 @@ class Kubelet:
     def _end(self, life: Life, *, killed: bool) -> None:
         with self._lock:
             if life.gone_at is None:
-                life.gone_at, life.killed = self._clock.now(), killed
-                self._tell(life, "gone")
+                life.gone_at = self._clock.now()
+                life.killed = killed
+                self._notify(life, "gone")
 
-    def _tell(self, life: Life, what: str) -> None:
+    def _notify(self, life: Life, what: str) -> None:
         for listener in self.listeners:
             listener(life, what)
 
 
 def _are_gates_open(life: Life) -> bool:
-    shown = {each["type"]: each["status"] for each in life.pod["status"].get("conditions") or []}
+    shown = {
+        condition["type"]: condition["status"]
+        for condition in life.pod["status"].get("conditions") or []
+    }
     gates = (gate["conditionType"] for gate in life.pod["spec"].get("readinessGates") or [])
     return all(shown.get(gate, str(life.is_set_up)) == "True" for gate in gates)
 
@@ -301,19 +325,19 @@ def _running(life: Life, now: str) -> Json:
 
 
 def _readiness(status: Json) -> dict[str, object]:
-    """Of the pod, and of each container."""
+    """Returns the readiness of the pod and of each container, as a status shows it."""
     conditions = {
         condition["type"]: condition["status"]
         for condition in status.get("conditions") or []
         if condition["type"] in _OWN_CONDITIONS
     }
     return conditions | {
-        each["name"]: each["ready"] for each in status.get("containerStatuses", [])
+        container["name"]: container["ready"] for container in status.get("containerStatuses", [])
     }
 
 
 def _is_overwritten(life: Life) -> bool:
-    """Whether the API server shows a running pod otherwise than its kubelet sees it."""
+    """Whether the API server shows a running pod's readiness differently from the kubelet."""
     shown = life.pod["status"]
     return (
         life.running

@@ -1,4 +1,4 @@
-"""Stand-ins for how cluster-autoscaler and Karpenter add nodes. Each new node is for one pod."""
+"""Simulates how cluster-autoscaler and Karpenter add nodes. Each new node is for one pod."""
 
 from collections.abc import Callable, Iterable
 
@@ -12,19 +12,19 @@ from lastcall_sandbox.timing import Timers
 
 BOOT_TIME = 45.0
 _SCAN_EVERY = 10.0
-_FIRST_SCAN = 4.5  # Or every scan would fall on the very moment of a scenario's hook.
+_FIRST_SCAN = 4.5  # Otherwise every scan would coincide with a scenario's lifecycle hook.
 _ENABLED = "k8s.io/cluster-autoscaler-enabled"
 
 
 class Launcher:
-    """Compares the pods that need room with the room that is free or coming, and buys the rest."""
+    """Launches a node for each pod that fits on no node that exists or is booting."""
 
     def __init__(self, cluster: Cluster, timers: Timers, add_node: Callable[[], str]) -> None:
-        self.bought: list[str] = []  # The nodes' names. One that is booting may have none yet.
+        self.bought: list[str] = []  # The launched nodes' names, for nodes that have one yet.
         self._cluster = cluster
         self._timers = timers
         self._add_node = add_node
-        self._booting = 0  # Of Karpenter's.
+        self._booting = 0  # Karpenter's nodes that have not joined yet.
         timers.after(_FIRST_SCAN, self._scan)
 
     def _lacking(self, pods: list[Json]) -> int:
@@ -46,10 +46,13 @@ class Launcher:
 
 
 class GroupLauncher(Launcher):
-    """cluster-autoscaler. `add_node` raises a group's capacity, and names the node that will join.
+    """Adds nodes as cluster-autoscaler does.
 
-    It expects as many new nodes as the group lacks ready Nodes. A node that a lifecycle hook holds
-    is still ready, so it hides one launch, unless an annotation takes it out of the count.
+    `add_node` raises a group's capacity, and returns the name of the node that will join.
+
+    The autoscaler expects as many new nodes as the group lacks ready Nodes. A node that a lifecycle
+    hook holds is still ready, so it hides one launch, unless an annotation takes it out of the
+    count.
     """
 
     def __init__(
@@ -74,16 +77,15 @@ class GroupLauncher(Launcher):
 
 
 class KarpenterLauncher(Launcher):
-    """Karpenter. `add_node` has a node join at once, and names it.
+    """Adds nodes as Karpenter does. `add_node` joins a node at once, and returns its name.
 
-    It also wants room for each pod of a node that it is removing, unless a do-not-disrupt holds.
+    Karpenter also wants room for each pod of a node that it is removing, unless a do-not-disrupt
+    annotation protects that pod.
     """
 
     def _lacking(self, pods: list[Json]) -> int:
-        now, used = (
-            self._cluster.evictions.clock.now(),
-            {pod["spec"].get("nodeName") for pod in pods},
-        )
+        now = self._cluster.evictions.clock.now()
+        used = {pod["spec"].get("nodeName") for pod in pods}
         leaving = {
             node["metadata"]["name"] for node in self._cluster.nodes.all() if _is_leaving(node)
         }

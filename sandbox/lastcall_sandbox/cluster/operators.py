@@ -1,4 +1,4 @@
-"""Stand-ins for controllers that run in the cluster. Each works only while its own pod runs."""
+"""Simulates controllers that run in the cluster. Each works only while its own pod runs."""
 
 import re
 import threading
@@ -26,6 +26,8 @@ GATEWAY_API = "gateway.networking.k8s.io/v1"
 
 
 class Operator:
+    """A controller whose work waits while `app` has no running pod."""
+
     def __init__(self, admin: Admin, timers: Timers, app: App) -> None:
         self.app = app
         self._admin = admin
@@ -38,7 +40,7 @@ class Operator:
             self._stopped = True
 
     def _queue(self, work: Callable[[], bool], delay: float = 0.0) -> None:
-        """Comes back to `work` until it says that it is done."""
+        """Runs `work` after `delay`, and again until it returns True."""
 
         def attempt() -> None:
             with self._busy:
@@ -49,10 +51,11 @@ class Operator:
 
 
 class Provisioner(Operator):
-    """The AWS Load Balancer Controller: balancers for Services, `alb` Ingresses and Gateways.
+    """Creates load balancers for Services, `alb` Ingresses and Gateways.
 
-    It adds its finalizer before it creates anything, and removes it after it has deleted all.
-    Only an annotation stops it: any other deletion protection, it switches off.
+    As the AWS Load Balancer Controller does, it adds its finalizer before it creates anything, and
+    removes it after it has deleted everything. It honours deletion protection only if an annotation
+    asks for that.
     """
 
     def __init__(
@@ -69,24 +72,26 @@ class Provisioner(Operator):
     def follow(self, watch: Watch) -> None:
         watch.listeners.append(self._on_change)
 
-    def _on_change(self, thing: Json, deleted: bool) -> None:
-        spec, metadata = thing["spec"], thing["metadata"]
-        its_class = spec.get("ingressClassName") or spec.get("gatewayClassName")
-        ours = spec.get("type") == "LoadBalancer" or its_class == "alb"
+    def _on_change(self, owner: Json, deleted: bool) -> None:
+        spec = owner["spec"]
+        metadata = owner["metadata"]
+        class_name = spec.get("ingressClassName") or spec.get("gatewayClassName")
+        ours = spec.get("type") == "LoadBalancer" or class_name == "alb"
         deleting = "deletionTimestamp" in metadata
         if ours and not deleted and (metadata["uid"], deleting) not in self._seen:
             self._seen.add((metadata["uid"], deleting))
             if deleting:
-                self._queue(partial(self._clean_up, thing), self.delete_time)
-            elif is_refused(thing):
-                self._seen.remove((metadata["uid"], deleting))  # An edit may put it right.
+                self._queue(partial(self._clean_up, owner), self.delete_time)
+            elif is_refused(owner):
+                self._seen.remove((metadata["uid"], deleting))  # An edit may fix it.
             else:
-                self._queue(partial(self._provision, thing))
+                self._queue(partial(self._provision, owner))
 
-    def _provision(self, thing: Json) -> bool:
-        kind, metadata = thing["kind"], thing["metadata"]
+    def _provision(self, owner: Json) -> bool:
+        kind = owner["kind"]
+        metadata = owner["metadata"]
         patch = {"metadata": {"uid": metadata["uid"], "finalizers": [_FINALIZERS[kind]]}}
-        if self._admin.attempt("PATCH", path_of(thing), patch):
+        if self._admin.attempt("PATCH", path_of(owner), patch):
             name = f"k8s-{re.sub('[^a-z0-9]', '', metadata['name'])[:14]}-{metadata['uid'][:8]}"
             tags = {
                 "elbv2.k8s.aws/cluster": self._cluster,
@@ -96,54 +101,54 @@ class Provisioner(Operator):
             front = resources.balancer(
                 name, tags, "network" if kind == "Service" else "application"
             )
-            group = resources.target_group(name, tags, target_type(thing), front)
+            group = resources.target_group(name, tags, target_type(owner), front)
             made = [front, group, resources.security_group(name, tags)]
             address = None
-            if self.traffic is not None and thing["spec"].get("selector"):
-                address = self.traffic.open(thing, group)
-            self._publish(thing, resources.host_of(front), address)
+            if self.traffic is not None and owner["spec"].get("selector"):
+                address = self.traffic.open(owner, group)
+            self._publish(owner, resources.host_of(front), address)
             self.made[metadata["uid"]] = made
         return True
 
-    def _publish(self, thing: Json, host: str, address: str | None) -> None:
-        """No name can be looked up here, so a balancer that answers gives its address too."""
-        if thing["kind"] == "Gateway":
+    def _publish(self, owner: Json, host: str, address: str | None) -> None:
+        """Writes the load balancer's host into the status, with its address as there is no DNS."""
+        if owner["kind"] == "Gateway":
             addresses = [{"type": "Hostname", "value": host}]
-            self._admin.attempt("PATCH", path_of(thing), {"status": {"addresses": addresses}})
+            self._admin.attempt("PATCH", path_of(owner), {"status": {"addresses": addresses}})
         else:
             status = {
                 "loadBalancer": {
                     "ingress": [{"hostname": host} | ({"ip": address} if address else {})]
                 }
             }
-            self._admin.attempt("PATCH", f"{path_of(thing)}/status", {"status": status})
+            self._admin.attempt("PATCH", f"{path_of(owner)}/status", {"status": status})
 
-    def _refuses_to_delete(self, thing: Json) -> bool:
-        current = self._admin.attempt("GET", path_of(thing)) or thing
+    def _refuses_to_delete(self, owner: Json) -> bool:
+        current = self._admin.attempt("GET", path_of(owner)) or owner
         metadata = current["metadata"]
-        if thing["kind"] == "Gateway":
+        if owner["kind"] == "Gateway":
             routes = self._admin.items(collection(GATEWAY_API, "HTTPRoute", metadata["namespace"]))
-            parents = (one for route in routes for one in route["spec"]["parentRefs"])
+            parents = (parent for route in routes for parent in route["spec"]["parentRefs"])
             return any(parent["name"] == metadata["name"] for parent in parents)
         return any(
             key.endswith("load-balancer-attributes") and "deletion_protection.enabled=true" in value
             for key, value in metadata.get("annotations", {}).items()
         )
 
-    def _clean_up(self, thing: Json) -> bool:
-        made = self.made.get(thing["metadata"]["uid"], [])
-        if self._refuses_to_delete(thing):
+    def _clean_up(self, owner: Json) -> bool:
+        made = self.made.get(owner["metadata"]["uid"], [])
+        if self._refuses_to_delete(owner):
             return False
         if self.traffic is not None:
-            self.traffic.close(thing)
+            self.traffic.close(owner)
         for key in made:
             self._resources.delete(key)
-        self._admin.attempt("PATCH", path_of(thing), {"metadata": {"finalizers": None}})
+        self._admin.attempt("PATCH", path_of(owner), {"metadata": {"finalizers": None}})
         return True
 
 
 class GitOps(Operator):
-    """Argo CD or Flux: a Service that is in Git is made again whenever it is deleted."""
+    """Simulates Argo CD or Flux: creates a tracked Service again whenever it is deleted."""
 
     def __init__(self, admin: Admin, timers: Timers, app: App, services: Watch) -> None:
         super().__init__(admin, timers, app)
@@ -170,7 +175,7 @@ class GitOps(Operator):
 
 
 class CsiDriver(Operator):
-    """The EBS CSI controller: deletes a volume once its claim is gone, unless it is retained."""
+    """Simulates the EBS CSI controller: deletes a deleted claim's volume, unless retained."""
 
     def __init__(
         self, admin: Admin, timers: Timers, app: App, resources: Resources, claims: Watch

@@ -1,4 +1,4 @@
-"""A stand-in for the scheduler's placement: the emptiest node that a pod may run on."""
+"""Simulates the scheduler: each pod goes to the emptiest node that it may run on."""
 
 import threading
 from collections import Counter
@@ -9,7 +9,9 @@ from lastcall_sandbox.timing import Timers
 _CORDON = {"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"}
 
 
-class Scheduler:
+class SimpleScheduler:
+    """Binds the pending pods of the default scheduler to nodes."""
+
     def __init__(self, admin: Admin, timers: Timers, nodes: Watch, pods: Watch) -> None:
         self._admin = admin
         self._timers = timers
@@ -22,7 +24,8 @@ class Scheduler:
         nodes.listeners.append(self._on_node)
 
     def _on_pod(self, pod: Json, deleted: bool) -> None:
-        uid, spec = pod["metadata"]["uid"], pod["spec"]
+        uid = pod["metadata"]["uid"]
+        spec = pod["spec"]
         with self._lock:
             self._pending.pop(uid, None)
             if deleted:
@@ -44,9 +47,9 @@ class Scheduler:
             if pod is None:
                 return
             fitting = {
-                each["metadata"]["name"]: _dislikes(pod, each)
-                for each in self._nodes.all()
-                if _fits(pod, each)
+                node["metadata"]["name"]: _soft_taints(pod, node)
+                for node in self._nodes.all()
+                if _fits(pod, node)
             }
             if not fitting:
                 self._timers.after(0, lambda: self._report_no_node(pod))
@@ -54,7 +57,7 @@ class Scheduler:
             preferred = _named_nodes(pod, "preferred")
             name = min(
                 fitting,
-                key=lambda each: (fitting[each], each not in preferred, self._load[each], each),
+                key=lambda node: (fitting[node], node not in preferred, self._load[node], node),
             )
             del self._pending[uid]
             self._count(uid, name)
@@ -78,23 +81,29 @@ class Scheduler:
 
 
 def _fits(pod: Json, node: Json) -> bool:
-    spec, required = pod["spec"], _named_nodes(pod, "required")
-    taints = [*node["spec"].get("taints", []), *([_CORDON] * node["spec"].get("unschedulable", 0))]
+    spec = pod["spec"]
+    required = _named_nodes(pod, "required")
+    taints = node["spec"].get("taints", [])
+    if node["spec"].get("unschedulable"):
+        taints = [*taints, _CORDON]
     return (
         (not required or node["metadata"]["name"] in required)
         and spec.get("nodeSelector", {}).items() <= node["metadata"].get("labels", {}).items()
         and all(
             taint["effect"] == "PreferNoSchedule"
-            or any(tolerates(each, taint) for each in spec.get("tolerations", []))
+            or any(tolerates(toleration, taint) for toleration in spec.get("tolerations", []))
             for taint in taints
         )
     )
 
 
-def _dislikes(pod: Json, node: Json) -> int:
+def _soft_taints(pod: Json, node: Json) -> int:
+    """Returns how many PreferNoSchedule taints of the node the pod does not tolerate."""
     return sum(
         taint["effect"] == "PreferNoSchedule"
-        and not any(tolerates(each, taint) for each in pod["spec"].get("tolerations", []))
+        and not any(
+            tolerates(toleration, taint) for toleration in pod["spec"].get("tolerations", [])
+        )
         for taint in node["spec"].get("taints", [])
     )
 
@@ -110,10 +119,17 @@ def tolerates(toleration: Json, taint: Json) -> bool:
 
 
 def _named_nodes(pod: Json, strength: str) -> set[str]:
-    """Of node affinity, only terms on metadata.name are understood, as DaemonSets write them."""
+    """Returns the node names in the pod's "required" or "preferred" node affinity.
+
+    Only terms on metadata.name are understood, which is how DaemonSets write them.
+    """
     affinity = pod["spec"].get("affinity", {}).get("nodeAffinity", {})
     rule = affinity.get(f"{strength}DuringSchedulingIgnoredDuringExecution", [])
-    terms = rule["nodeSelectorTerms"] if isinstance(rule, dict) else [e["preference"] for e in rule]
+    terms = (
+        rule["nodeSelectorTerms"]
+        if isinstance(rule, dict)
+        else [weighted["preference"] for weighted in rule]
+    )
     return {
-        name for term in terms for each in term.get("matchFields", []) for name in each["values"]
+        name for term in terms for field in term.get("matchFields", []) for name in field["values"]
     }

@@ -1,4 +1,4 @@
-"""Makes the balancer of a LoadBalancer Service carry traffic, as its annotations ask."""
+"""Makes the load balancer of a LoadBalancer Service carry traffic, as its annotations ask."""
 
 import re
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ _BUILT_IN_ATTRIBUTES = {"preserve_client_ip.enabled", "proxy_protocol_v2.enabled
 
 
 def target_type(owner: Json) -> str:
-    """Of a Service, an Ingress or a Gateway. The controller's default is `instance`."""
+    """Returns "ip" or "instance" for a Service, an Ingress or a Gateway."""
     annotations = owner["metadata"].get("annotations", {})
     if annotations.get(f"{_PREFIX}type") == "nlb-ip":
         return "ip"
@@ -22,15 +22,20 @@ def target_type(owner: Json) -> str:
 
 
 def is_refused(owner: Json) -> bool:
-    """A Service of the type `nlb` is left to EKS's built-in controller, which knows less."""
+    """Whether EKS's built-in controller would create no load balancer for this Service.
+
+    That controller serves the type `nlb`, and supports only two target group attributes.
+    """
     annotations = owner["metadata"].get("annotations", {})
     pairs = annotations.get(f"{_PREFIX}target-group-attributes", "").split(",")
-    asked = {pair.partition("=")[0].strip() for pair in pairs if pair.strip()}
-    return annotations.get(f"{_PREFIX}type") == "nlb" and not asked <= _BUILT_IN_ATTRIBUTES
+    attributes = {pair.partition("=")[0].strip() for pair in pairs if pair.strip()}
+    return annotations.get(f"{_PREFIX}type") == "nlb" and not attributes <= _BUILT_IN_ATTRIBUTES
 
 
 @dataclass
 class ServiceBalancers:
+    """Connects each LoadBalancer Service's target group to its nodes or pods."""
+
     cluster: Cluster
     balancers: Balancers
     network: Network
@@ -41,8 +46,9 @@ class ServiceBalancers:
         self._open: dict[str, tuple[Pool, Listener | None]] = {}  # By the Service's UID.
 
     def open(self, service: Json, target_group: str) -> str | None:
-        """Returns the loopback address at which its first port answers HTTP, if that is free."""
-        metadata, port = service["metadata"], service["spec"]["ports"][0]
+        """Registers the Service's targets. Returns a loopback address for HTTP, or None."""
+        metadata = service["metadata"]
+        port = service["spec"]["ports"][0]
         attributes = metadata.get("annotations", {}).get(f"{_PREFIX}target-group-attributes", "")
         delay = re.search(r"deregistration_delay\.timeout_seconds=([0-9]+)", attributes)
         is_ip = target_type(service) == "ip"
@@ -53,7 +59,8 @@ class ServiceBalancers:
         pool = self.balancers.adopt(
             target_group, "ip" if is_ip else "nlb", number, int(delay[1]) if delay else 300
         )
-        pool.nlb_lag, pool.check_time = self.nlb_lag, self.check_time
+        pool.nlb_lag = self.nlb_lag
+        pool.check_time = self.check_time
         if is_ip:
             self.cluster.ip_controller.bind_service(pool, metadata["namespace"], metadata["name"])
         else:

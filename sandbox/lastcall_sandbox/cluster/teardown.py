@@ -1,4 +1,4 @@
-"""Clears the control plane of a teardown, and of the objects that one would have deleted."""
+"""Cleans the control plane after `lastcall teardown`, for the next sandbox."""
 
 from lastcall_sandbox.cluster.admin import Admin, RefusedError, collection
 from lastcall_sandbox.timing import wait_until
@@ -16,6 +16,7 @@ _WITH_FINALIZERS = (
 
 
 def undo_teardown(admin: Admin) -> None:
+    """Deletes a teardown's policies and marker, and the objects that it would have deleted."""
     others = "metadata.name!=lastcall"  # That policy comes with the function's RBAC.
     if admin.items(_POLICIES, fieldSelector=others):
         admin.request("DELETE", _BINDINGS, fieldSelector=others)
@@ -26,18 +27,21 @@ def undo_teardown(admin: Admin) -> None:
         folder = collection("rbac.authorization.k8s.io/v1", kind, "kube-public")
         admin.attempt("DELETE", f"{folder}/{_NAME}")
     for api_version, kind in _WITH_FINALIZERS:
-        for thing in admin.items(collection(api_version, kind)):
-            metadata = thing["metadata"]
+        for manifest in admin.items(collection(api_version, kind)):
+            metadata = manifest["metadata"]
             path = f"{collection(api_version, kind, metadata.get('namespace'))}/{metadata['name']}"
             if kind != "Service" or metadata.get("finalizers"):
                 admin.attempt("DELETE", path)
                 admin.attempt("PATCH", path, {"metadata": {"finalizers": None}})
     names = (_NAME, f"{_NAME}-pods")
-    wait_until(lambda: not any(_refuses(admin, name) for name in names), "the policies to end")
+    wait_until(
+        lambda: not any(_refuses(admin, name) for name in names),
+        "the teardown's admission policies to stop applying",
+    )
 
 
 def _refuses(admin: Admin, policy: str) -> bool:
-    """The API server goes on applying a deleted policy for up to a second."""
+    """Whether the policy is still in force. A deleted policy applies for up to a second more."""
     probe = {"metadata": {"name": f"{_NAME}-probe.{policy}"}}
     try:
         admin.request("POST", _CONFIG_MAPS, probe, dryRun="All")

@@ -1,4 +1,4 @@
-"""cluster-autoscaler removes the mixed node on its default flags, without the gate and with it."""
+"""The `mixed` demo's node is removed by cluster-autoscaler, without and with the gate."""
 
 from dataclasses import replace
 from functools import partial
@@ -14,7 +14,8 @@ _DELAY = 0.5
 
 
 def _scale_down(sandbox: Sandbox, leaving: Instance) -> None:
-    cluster, safe = sandbox.cluster, {"metadata": {"annotations": {SAFE_TO_EVICT: "true"}}}
+    cluster = sandbox.cluster
+    safe = {"metadata": {"annotations": {SAFE_TO_EVICT: "true"}}}
     for pod in cluster.evictions.pods_on(leaving.node):
         if controller_kind(pod) is None:
             cluster.admin.request("PATCH", pod_path(pod), safe)
@@ -25,10 +26,14 @@ def _scale_down(sandbox: Sandbox, leaving: Instance) -> None:
 DEMO = replace(
     mixed.DEMO,
     story=(
-        "cluster-autoscaler, on its default flags, removes a node with nine ordinary workloads, "
-        "and lastcall has its hook both times. The session is marked safe-to-evict, or the "
+        "cluster-autoscaler, with its default flags, removes a node that runs nine ordinary "
+        "workloads. Both runs have lastcall's lifecycle hook, and the second also has its eviction "
+        "webhook, the gate. The session's pod is marked safe-to-evict, because otherwise the "
         "autoscaler would never pick its node."
     ),
-    shortened=f"the autoscaler evicts after {_DELAY}s, not 5s. Also, {mixed.DEMO.shortened}",
+    shortened=(
+        f"the autoscaler starts to evict {_DELAY}s after its taint instead of 5s. "
+        f"Also, {mixed.DEMO.shortened}"
+    ),
     runs=mixed.without_and_with_the_gate(partial(mixed.play, remove=_scale_down)),
 )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from lastcall_sandbox.cluster.kubelet import Life
-from lastcall_sandbox.demos.demo import Board, Demo, Run, longest_hold
+from lastcall_sandbox.demos.demo import Board, Demo, DemoRun, longest_hold
 from lastcall_sandbox.network import ask
 from lastcall_sandbox.sandbox import Sandbox
 
@@ -23,8 +23,11 @@ class _Harm:
 
 def _play(sandbox: Sandbox, board: Board, *, hook: bool, remover: str) -> None:
     sandbox.add_group(hook_timeout=1800 if hook else None)
-    leaving, _ = sandbox.add_node(), sandbox.add_node()
-    apps, network, harm = sandbox.apps, sandbox.network, _Harm()
+    leaving = sandbox.add_node()
+    _ = sandbox.add_node()
+    apps = sandbox.apps
+    network = sandbox.network
+    harm = _Harm()
     (dns,) = apps.daemonset("node-local-dns", serves=True, critical=True).on(leaving.node)
     (shipper,) = apps.daemonset("fluent-bit", serves=True, shutdown="1s").on(leaving.node)
     workers = apps.deployment("worker", 5, on=leaving.node, shutdown="4s").lives
@@ -55,7 +58,7 @@ def _play(sandbox: Sandbox, board: Board, *, hook: bool, remover: str) -> None:
         "seconds held": longest_hold(sandbox),
     }
 
-    board.step = "The node leaves"
+    board.step = "The node is being removed"
     terminate = partial(sandbox.groups.terminate, leaving)
     if remover == "group":
         terminate()
@@ -63,25 +66,34 @@ def _play(sandbox: Sandbox, board: Board, *, hook: bool, remover: str) -> None:
         sandbox.cluster.drainers.drain_as_kubectl(leaving.node, terminate)
     else:
         autoscaler = sandbox.cluster.autoscaler
-        autoscaler.delay_after_taint, autoscaler.evicts_daemonsets = 0.5, remover == "autoscaler"
+        autoscaler.delay_after_taint = 0.5
+        autoscaler.evicts_daemonsets = remover == "autoscaler"
         autoscaler.remove(leaving.node, terminate)
     sandbox.run(lambda: leaving.off_at, "1m", "The drain")
-    sandbox.run(lambda: harm.lines == harm.lines_shipped + harm.lines_lost, "1m", "The last line")
+    sandbox.run(
+        lambda: harm.lines == harm.lines_shipped + harm.lines_lost,
+        "1m",
+        "Shipping the last log line",
+    )
 
 
 DEMO = Demo(
     story=(
-        "5 workers look up names and write logs until they have stopped. Their node leaves. "
-        "The autoscaler's flag is --daemonset-eviction-for-occupied-nodes=false."
+        "5 worker pods look up DNS names and write logs until they have stopped, so they need the "
+        "node's DNS cache and log shipper to stop last. Their node is removed. In the table, "
+        "the flag is cluster-autoscaler's --daemonset-eviction-for-occupied-nodes=false."
     ),
-    shortened="a worker stops in 4s, not minutes, and the autoscaler evicts after 0.5s, not 5s.",
+    shortened=(
+        "a worker stops in 4s instead of minutes, "
+        "and the autoscaler starts to evict 0.5s after its taint instead of 5s."
+    ),
     runs=[
-        Run("plain drain", partial(_play, hook=False, remover="kubectl")),
-        Run("lastcall", partial(_play, hook=True, remover="group"), must_be_harmless=True),
-        Run(
+        DemoRun("plain drain", partial(_play, hook=False, remover="kubectl")),
+        DemoRun("lastcall", partial(_play, hook=True, remover="group"), must_be_harmless=True),
+        DemoRun(
             "autoscaler without the flag, lastcall", partial(_play, hook=True, remover="autoscaler")
         ),
-        Run(
+        DemoRun(
             "autoscaler with the flag, lastcall",
             partial(_play, hook=True, remover="autoscaler with flag"),
             must_be_harmless=True,

@@ -11,12 +11,18 @@ from lastcall_sandbox.aws.groups import Instance
 from lastcall_sandbox.cluster.apps import App
 from lastcall_sandbox.cluster.controller import EXCLUDE_LABEL
 from lastcall_sandbox.cluster.kubelet import APP_LABEL, Life
-from lastcall_sandbox.demos.demo import Board, Demo, Run
+from lastcall_sandbox.demos.demo import Board, Demo, DemoRun
 from lastcall_sandbox.sandbox import GROUP, Sandbox
 
-_RATE, _START, _DELAY, _LAG, _HEALTH_CHECKS, _WORK = 25, 6.0, 12, 6, 4, 10.0
+_RATE = 25
+_START = 6.0
+_DELAY = 12
+_LAG = 6
+_HEALTH_CHECKS = 4
+_WORK = 10.0
 _CALM = 0.5
-_JOB, _SESSION = "A Job with no retries: lost", "A ShinyProxy session: lost"
+_JOB = "A Job with no retries: lost"
+_SESSION = "A ShinyProxy session: lost"
 
 
 @dataclass(frozen=True)
@@ -46,7 +52,8 @@ def _deploy(sandbox: Sandbox, leaving: Instance) -> dict[str, App]:
         )
         for label, web in _SERVICES.items()
     }
-    path, cluster = f"/api/v1/nodes/{leaving.node}", sandbox.cluster
+    path = f"/api/v1/nodes/{leaving.node}"
+    cluster = sandbox.cluster
     cluster.admin.request("PATCH", path, {"spec": {"unschedulable": True}})
     sandbox.run(lambda: any(node["spec"].get("unschedulable") for node in cluster.nodes.all()))
     with ExitStack() as at_once:
@@ -72,11 +79,15 @@ def _expose(sandbox: Sandbox, app: App, web: _Web) -> Pool:
 
 
 def _drain_by_hand(sandbox: Sandbox, leaving: Instance, pools: list[Pool]) -> None:
-    """With the label, and a wait for the balancers, so that only the evictions can do harm."""
+    """Runs `kubectl drain` as carefully as a script can, so that only the evictions do harm.
+
+    It sets the exclusion label first, and waits for the load balancers afterwards.
+    """
     patch = {"metadata": {"labels": {EXCLUDE_LABEL: "true"}}}
     sandbox.cluster.admin.request("PATCH", f"/api/v1/nodes/{leaving.node}", patch)
     kubectl.drain(sandbox.rig, leaving.node)
-    now, targets = sandbox.clock.now, [(pool, one) for pool in pools for one in pool.of(leaving.id)]
+    now = sandbox.clock.now
+    targets = [(pool, target) for pool in pools for target in pool.of(leaving.id)]
     sandbox.run(lambda: all(now() > pool.quiet_at(target) for pool, target in targets), "1m")
     sandbox.groups.close(leaving.actions[-1], "CONTINUE", by="api")
 
@@ -89,7 +100,7 @@ def play(
     managed: bool = False,
     remove: Callable[[Sandbox, Instance], object] | None = None,
 ) -> None:
-    """Without `remove`, the group terminates the node."""
+    """Plays the demo. `remove` removes the node, and by default its group terminates it."""
     if managed:
         sandbox.add_managed_group(GROUP)
     else:
@@ -125,7 +136,7 @@ def play(
             sandbox.cluster.kubelet.exit(life)
 
     sandbox.run_for(_CALM)
-    board.step = "The node leaves"
+    board.step = "The node is being removed"
     for label, life in work.items():
         sandbox.timers.after(_WORK, partial(finish, label, life))
     if remove is None:
@@ -140,22 +151,25 @@ def play(
         load.stopped = True
 
 
-def without_and_with_the_gate(scene: Callable[[Sandbox, Board], None]) -> list[Run]:
+def without_and_with_the_gate(scene: Callable[[Sandbox, Board], None]) -> list[DemoRun]:
     return [
-        Run("without the gate", scene),
-        Run("with the gate", scene, must_be_harmless=True, parameters={"Gate": "true"}),
+        DemoRun("without the gate", scene),
+        DemoRun("with the gate", scene, must_be_harmless=True, parameters={"Gate": "true"}),
     ]
 
 
 DEMO = Demo(
     story=(
-        "A node with nine ordinary workloads leaves. "
-        f"The table counts failed requests, at {_RATE} a second to each Service, and lost work."
+        "A node that runs nine ordinary workloads is removed, while each Service gets "
+        f"{_RATE} requests a second. The table counts failed requests and lost work."
     ),
-    shortened=f"deregistration takes {_DELAY}s, not 300s, and the NLB lags {_LAG}s, not 120s.",
+    shortened=(
+        f"the deregistration delay is {_DELAY}s instead of 300s, "
+        f"and the NLB keeps using a deregistered target for {_LAG}s instead of 120s."
+    ),
     runs=[
-        Run("kubectl drain", partial(play, by_hand=True)),
-        Run("lastcall", play, must_be_harmless=True),
+        DemoRun("kubectl drain", partial(play, by_hand=True)),
+        DemoRun("lastcall", play, must_be_harmless=True),
     ],
     harms=[*_SERVICES, _JOB, _SESSION],
     parameters={"NlbMinDrain": f"{_LAG}s"},

@@ -8,7 +8,7 @@ from rich.live import Live
 
 from lastcall_cli.options import Exit
 from lastcall_cli.output import console, plain, say, show_json, show_table
-from lastcall_sandbox.demos.demo import Board, Demo, Run
+from lastcall_sandbox.demos.demo import Board, Demo, DemoRun
 from lastcall_sandbox.demos.view import live_view
 from lastcall_sandbox.rig import Rig, start_rig
 from lastcall_sandbox.sandbox import Sandbox
@@ -19,9 +19,9 @@ Results = dict[str, Mapping[str, float]]  # By the run's name.
 
 
 def run_demos(names: Sequence[str], *, as_json: bool) -> Exit:
-    """Plays them in order. Exits with 1 if lastcall let any harm through."""
+    """Plays the demos in order. Returns exit code 1 if a run with lastcall did any harm."""
     say(
-        "The Kubernetes control plane and the sockets are real. AWS and the nodes are stand-ins.",
+        "The Kubernetes control plane and the traffic are real. AWS and the nodes are simulated.",
         "dim",
         stderr=as_json,
     )
@@ -57,13 +57,14 @@ def _show(demo: Demo, results: Results) -> None:
         show_table(["", *labels], [[name, *row] for name, row in zip(results, cells, strict=True)])
 
 
-def play(rig: Rig, demo: Demo, run: Run) -> Mapping[str, float]:
+def play(rig: Rig, demo: Demo, run: DemoRun) -> Mapping[str, float]:
+    """Plays one run in a new sandbox, and returns its counts."""
     screen = console(stderr=True)
     board = Board() if screen.is_terminal else _LoggedBoard(name=run.name)
     with Sandbox(rig, {**demo.parameters, **run.parameters}, namespace="shop") as sandbox:
         sandbox.start_trigger()
         if sandbox.stack.gate_function:
-            sandbox.stack.tick()  # As in a deployed stack, it has called the gate before.
+            sandbox.stack.tick()  # In a deployed stack, an earlier tick has warmed the gate up.
         if screen.is_terminal:
             with Live(
                 get_renderable=lambda: live_view(run.name, sandbox, board),
@@ -79,7 +80,7 @@ def play(rig: Rig, demo: Demo, run: Run) -> Mapping[str, float]:
 
 @dataclass
 class _LoggedBoard(Board):
-    """Where there is no terminal, each step is one line."""
+    """A board for output that is not a terminal, which prints each step as one line."""
 
     name: str = ""
 

@@ -2,10 +2,14 @@
 
 from functools import partial
 
-from lastcall_sandbox.demos.demo import Board, Demo, Run, longest_hold
+from lastcall_sandbox.demos.demo import Board, Demo, DemoRun, longest_hold
 from lastcall_sandbox.sandbox import Sandbox
 
-_NODES, _FREED, _CLIENTS, _BEFORE, _AFTER = 6, 4, 50, 150, 50
+_NODES = 6
+_FREED = 4
+_CLIENTS = 50
+_BEFORE = 150
+_AFTER = 50
 
 
 def _play(sandbox: Sandbox, board: Board, *, hook: bool) -> None:
@@ -28,33 +32,37 @@ def _play(sandbox: Sandbox, board: Board, *, hook: bool) -> None:
     sandbox.run(lambda: len(web.running) <= _AFTER, "1m", "The scale-in")
 
     board.step = f"The autoscaler taints, empties and terminates {_FREED} nodes"
-    freed, autoscaler = nodes[:_FREED], sandbox.cluster.autoscaler
+    freed = nodes[:_FREED]
+    autoscaler = sandbox.cluster.autoscaler
     autoscaler.delay_after_taint = 0.5
     for instance in freed:
         autoscaler.remove(instance.node, partial(sandbox.groups.terminate, instance))
 
-    def over() -> bool:
+    def is_over() -> bool:
         now = sandbox.clock.now()
-        quiet = all(now > nlb.quiet_at(target) for each in freed for target in nlb.of(each.id))
-        return quiet and all(each.off_at for each in freed)
+        quiet = all(
+            now > nlb.quiet_at(target) for instance in freed for target in nlb.of(instance.id)
+        )
+        return quiet and all(instance.off_at for instance in freed)
 
-    sandbox.run(over, "2m", "The removal of the nodes")
+    sandbox.run(is_over, "2m", "The removal of the nodes")
     sandbox.run_for("1s")
     load.stopped = True
 
 
 DEMO = Demo(
     story=(
-        f"{_CLIENTS} clients call a service behind an NLB. It scales from {_BEFORE} to {_AFTER} "
-        f"replicas, and cluster-autoscaler removes {_FREED} of {_NODES} nodes."
+        f"{_CLIENTS} clients call a service behind an NLB. The service scales from {_BEFORE} "
+        f"to {_AFTER} replicas, and cluster-autoscaler removes {_FREED} of {_NODES} nodes."
     ),
     shortened=(
-        "deregistration takes 9s, not 300s, the NLB lags 7s, not 120s, "
-        "and the autoscaler evicts after 0.5s, not 5s."
+        "the deregistration delay is 9s instead of 300s, the NLB keeps using a deregistered target "
+        "for 7s instead of 120s, and the autoscaler starts to evict 0.5s after its taint instead "
+        "of 5s."
     ),
     runs=[
-        Run("no hook", partial(_play, hook=False)),
-        Run("lastcall", partial(_play, hook=True), must_be_harmless=True),
+        DemoRun("no hook", partial(_play, hook=False)),
+        DemoRun("lastcall", partial(_play, hook=True), must_be_harmless=True),
     ],
     harms=["failures"],
     parameters={"NlbMinDrain": "8s"},

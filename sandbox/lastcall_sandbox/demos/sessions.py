@@ -1,4 +1,4 @@
-"""People work in ShinyProxy apps while the node with their server, and some of them, leaves."""
+"""People work in ShinyProxy apps while the node with their server and some apps is removed."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -6,7 +6,7 @@ from functools import partial
 from lastcall_sandbox.aws.groups import Instance
 from lastcall_sandbox.cluster.apps import App
 from lastcall_sandbox.cluster.kubelet import Life
-from lastcall_sandbox.demos.demo import Board, Demo, Run, longest_hold
+from lastcall_sandbox.demos.demo import Board, Demo, DemoRun, longest_hold
 from lastcall_sandbox.network import ask
 from lastcall_sandbox.sandbox import Sandbox
 
@@ -15,6 +15,8 @@ _REALM = {"openanalytics.eu/sp-realm-id": "shop-reports"}
 
 @dataclass
 class Users:
+    """How many sessions ended because the user had finished, and how many were cut off."""
+
     finished: int = 0
     cut: int = 0
 
@@ -22,8 +24,13 @@ class Users:
 def start_shinyproxy(
     sandbox: Sandbox, server_on: Instance, work: list[tuple[Instance, float]]
 ) -> Users:
-    """Each session is one open connection to its pod, for as long as its user has work."""
-    apps, admin, users = sandbox.apps, sandbox.cluster.admin, Users()
+    """Starts a ShinyProxy server, and a session for each node and duration in `work`.
+
+    Each session is one open connection to its pod, for as long as its user has work.
+    """
+    apps = sandbox.apps
+    admin = sandbox.cluster.admin
+    users = Users()
     server = apps.deployment(
         "shinyproxy", on=server_on.node, shutdown="1s", labels={"app": "shinyproxy", **_REALM}
     ).first
@@ -62,7 +69,8 @@ def start_shinyproxy(
 
 def _play(sandbox: Sandbox, board: Board, *, hook: bool) -> None:
     sandbox.add_group(hook_timeout=1800 if hook else None)
-    leaving, staying = sandbox.add_node(), sandbox.add_node()
+    leaving = sandbox.add_node()
+    staying = sandbox.add_node()
     work = [(leaving, 6.0), (leaving, 9.0), (leaving, 12.0), (staying, 10.0), (staying, 15.0)]
     users = start_shinyproxy(sandbox, leaving, work)
     board.counts = lambda: {
@@ -70,10 +78,10 @@ def _play(sandbox: Sandbox, board: Board, *, hook: bool) -> None:
         "sessions cut": users.cut,
         "seconds held": longest_hold(sandbox),
     }
-    board.step = f"{len(work)} people are at work"
+    board.step = f"{len(work)} people are working in their apps"
     sandbox.run_for("1s")
 
-    board.step = "The node with the server and 3 sessions leaves"
+    board.step = "The node with the server and 3 sessions is being removed"
     if hook:
         sandbox.groups.terminate(leaving)
     else:
@@ -87,13 +95,13 @@ def _play(sandbox: Sandbox, board: Board, *, hook: bool) -> None:
 
 DEMO = Demo(
     story=(
-        "5 people work in ShinyProxy apps. A node leaves that runs 3 of the apps, and the server "
-        "that all 5 depend on."
+        "5 people work in ShinyProxy apps. The node that is removed runs 3 of the apps, and the "
+        "ShinyProxy server that all 5 depend on."
     ),
-    shortened="a session lasts seconds, not hours.",
+    shortened="a session lasts seconds instead of hours.",
     runs=[
-        Run("plain drain", partial(_play, hook=False)),
-        Run("lastcall", partial(_play, hook=True), must_be_harmless=True),
+        DemoRun("plain drain", partial(_play, hook=False)),
+        DemoRun("lastcall", partial(_play, hook=True), must_be_harmless=True),
     ],
     harms=["sessions cut"],
 )

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from lastcall_sandbox.cluster.admin import collection
-from lastcall_sandbox.demos.demo import Board, Demo, Run
+from lastcall_sandbox.demos.demo import Board, Demo, DemoRun
 from lastcall_sandbox.errors import SandboxError
 from lastcall_sandbox.estate import Estate, estate_of
 from lastcall_sandbox.sandbox import Sandbox
@@ -71,19 +71,21 @@ def _play(sandbox: Sandbox, board: Board, *, prepare: Callable[[Estate, Board], 
         prepare(estate, board)
         board.step = "Deleting the nodes, then the cluster"
         estate.delete_cluster()
-        left.update(each["fate"] for each in _lastcall(board, "leaks", sandbox.name))
+        left.update(resource["fate"] for resource in _lastcall(board, "leaks", sandbox.name))
 
 
 DEMO = Demo(
     story=(
         "A cluster with 5 load balancers, a volume and a node from Karpenter is deleted. "
-        "Its GitOps controller makes each deleted Service again."
+        "Its GitOps controller recreates each Service that is deleted."
     ),
-    shortened="a balancer takes 2s to delete and an instance 1s, not a minute.",
+    shortened="deleting a load balancer takes 2s and an instance 1s, instead of a minute each.",
     runs=[
-        Run("delete the nodes, then the cluster", partial(_play, prepare=_nothing)),
-        Run("kubectl delete first", partial(_play, prepare=_kubectl)),
-        Run("lastcall teardown first", partial(_play, prepare=_teardown), must_be_harmless=True),
+        DemoRun("delete the nodes, then the cluster", partial(_play, prepare=_nothing)),
+        DemoRun("kubectl delete first", partial(_play, prepare=_kubectl)),
+        DemoRun(
+            "lastcall teardown first", partial(_play, prepare=_teardown), must_be_harmless=True
+        ),
     ],
     harms=["balancers leaked", "instances leaked", "all leaks"],
 )

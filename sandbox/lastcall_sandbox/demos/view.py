@@ -10,7 +10,8 @@ from lastcall_sandbox.sandbox import Sandbox
 
 
 def live_view(name: str, sandbox: Sandbox, board: Board) -> RenderableType:
-    rows = [_row(sandbox, each) for each in list(sandbox.groups.instances.values())]
+    """Returns what the terminal shows while a run plays: its step, nodes and counts."""
+    rows = [_row(sandbox, instance) for instance in list(sandbox.groups.instances.values())]
     counts = "   ".join(f"{label}: {value}" for label, value in board.counts().items())
     return Group(
         Text.assemble(plain(name, "bold"), "  ", plain(board.step)),
@@ -29,13 +30,13 @@ def _row(sandbox: Sandbox, instance: Instance) -> list[object]:
         if target.instance_id == instance.id
     ]
     lines = (
-        each for each in reversed(sandbox.function.lines) if each.get("instance") == instance.id
+        line for line in reversed(sandbox.function.lines) if line.get("instance") == instance.id
     )
     last: dict[str, str] = next(lines, {})
     return [
         instance.node.partition(".")[0],
         plain(state, style),
-        sum(each.running for each in sandbox.cluster.kubelet.on(instance.node)),
+        sum(life.running for life in sandbox.cluster.kubelet.on(instance.node)),
         ", ".join(targets) or "-",
         last.get("outcome") or last.get("stage", "-"),
     ]
