@@ -1,4 +1,4 @@
-# The gate: what it may read, its share of the API server, and the webhook by which it is asked.
+# The gate, which delays other tools' evictions: its RBAC, its API priority level and its webhooks.
 # `lastcall gate | kubectl apply -f -` fills in its URL, which holds the secret.
 # To turn it off: kubectl delete mutatingwebhookconfiguration lastcall
 apiVersion: rbac.authorization.k8s.io/v1
@@ -6,14 +6,14 @@ kind: ClusterRole
 metadata:
   name: lastcall-gate
 rules:
-  # A request names only a pod. See which node that is on, and whether the node is leaving.
+  # An eviction names only a pod. Find that pod's node, and see whether the node is leaving.
   - apiGroups: [""]
     resources: [pods, nodes]
     verbs: [get]
   - apiGroups: [karpenter.sh]
     resources: [nodeclaims]
     verbs: [get, list]
-  # Hold nothing while the whole cluster is being deleted.
+  # See whether the whole cluster is being deleted. The gate then delays nothing.
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [lastcall-teardown]
@@ -66,7 +66,8 @@ spec:
           namespaces: ["*"]
           clusterScope: true
 ---
-# It is mutating so that it can turn an eviction into a dry run, for a long hold.
+# The webhook is a mutating one so that it can turn an eviction into a dry run. That stops a tool
+# from retrying for hours while a user's session or a Job runs.
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
@@ -80,7 +81,8 @@ webhooks:
         apiVersions: [v1]
         resources: [pods/eviction]
         operations: [CREATE]
-    # lastcall's own evictions never depend on the gate. Each tick proves it with that name.
+    # lastcall's own evictions skip the gate. The exception is the dry run for lastcall-gate-probe,
+    # by which the function checks every minute that the gate works.
     matchConditions:
       - name: not-by-lastcall
         expression: >-
@@ -89,8 +91,8 @@ webhooks:
     timeoutSeconds: 10
     sideEffects: NoneOnDryRun
     admissionReviewVersions: [v1]
-  # Karpenter terminates an instance only after it has deleted the Node. That holds a node which
-  # has no pod to evict.
+  # Karpenter terminates an instance only after it has deleted the Node. Refusing that deletion
+  # keeps an instance running when it has no pod whose eviction could be refused.
   - name: nodes.gate.lastcall
     clientConfig:
       url: https://gate.invalid/SECRET

@@ -10,12 +10,13 @@ metadata:
   name: prod
   region: eu-west-1
 
-# Not managedNodeGroups: there, EKS evicts pods without waiting for lastcall.
+# These are self-managed groups. In managedNodeGroups, EKS evicts pods without waiting for the
+# hook, so those need the gate: see docs/gate.md.
 nodeGroups:
   - name: workers
     instanceType: m5.large
     minSize: 2
     maxSize: 10
     tags:
-      # Optional. For this group, it overrides the stack's MaxHold.
+      # This tag is optional, and overrides the stack's MaxHold for this group.
       lastcall/max-hold: 2h

@@ -4,9 +4,9 @@
 # DANGER: never add an initial_lifecycle_hook block to a group that exists. Terraform then replaces
 # the group, and its nodes die undrained. Use this separate resource for such a group.
 #
-# The block is only for a group that is yet to be created. There it has one advantage: Terraform
-# destroys a separate hook before its group, so destroying that group drains nothing. With a
-# separate hook, scale the group to zero first.
+# For a group that is yet to be created, initial_lifecycle_hook is safe, and has one advantage.
+# Terraform destroys a separate hook before its group, so the group's nodes then die undrained.
+# If you use this separate resource, scale the group to zero before you destroy it.
 
 variable "groups" {
   description = <<-TEXT
@@ -30,14 +30,14 @@ resource "aws_autoscaling_lifecycle_hook" "lastcall" {
 
   name                 = var.hook_name
   lifecycle_transition = "autoscaling:EC2_INSTANCE_TERMINATING"
-  # AWS allows a hold of 100 timeouts, up to 48 hours. 1800 reaches that limit.
+  # AWS lets an instance wait for 100 timeouts, up to 48 hours. 1800 s reaches that limit.
   heartbeat_timeout = 1800
-  # Should lastcall be gone, the instance still terminates.
+  # If lastcall is gone, the instance still terminates after the timeout.
   default_result = "CONTINUE"
 
-  # Deleting a hook releases the nodes that it holds, so the command below refuses while one waits.
-  # It signs in by itself, and checks that it is in this account. Terraform does not run it once
-  # this block is deleted, so empty `groups` and apply first.
+  # Deleting a hook terminates the instances that wait on it, so the command below refuses while a
+  # node is draining. The command finds its own credentials, and checks that they are for this
+  # account. Terraform does not run it if you delete this block, so empty `groups` and apply first.
   notification_metadata = data.aws_caller_identity.this.account_id
 
   provisioner "local-exec" {

@@ -3,10 +3,10 @@ Description: Puts lastcall's termination hook on one existing Auto Scaling group
 
 # If your own template defines the group, put the four hook properties below in the group's
 # LifecycleHookSpecificationList instead. CloudFormation deletes a separate hook before its group,
-# so deleting that stack would drain nothing.
+# so the nodes would die undrained when you delete that stack.
 #
-# Deleting a hook releases the nodes that it holds. Run `lastcall hooks remove GROUP` before you
-# delete this stack or change its parameters: that refuses while a node waits.
+# Deleting a hook terminates the instances that wait on it. Before you delete this stack or change
+# its parameters, run `lastcall hooks remove GROUP`, which refuses while a node is draining.
 
 Parameters:
   GroupName:
@@ -22,7 +22,7 @@ Resources:
       AutoScalingGroupName: !Ref GroupName
       LifecycleHookName: !Ref HookName
       LifecycleTransition: autoscaling:EC2_INSTANCE_TERMINATING
-      # AWS allows a hold of 100 timeouts, up to 48 hours. 1800 reaches that limit.
+      # AWS lets an instance wait for 100 timeouts, up to 48 hours. 1800 s reaches that limit.
       HeartbeatTimeout: 1800
-      # Should lastcall be gone, the instance still terminates.
+      # If lastcall is gone, the instance still terminates after the timeout.
       DefaultResult: CONTINUE

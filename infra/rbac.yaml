@@ -11,8 +11,8 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get, list, patch]
-  # See its pods, detach those that need a successor, tell a session when it will be stopped,
-  # and stop what is left at the deadline.
+  # List the node's pods, detach a pod from its ReplicaSet so that a replacement starts first,
+  # annotate a user's session with its stop time, and delete the pods that are left at the deadline.
   - apiGroups: [""]
     resources: [pods]
     verbs: [get, list, patch, delete]
@@ -23,15 +23,15 @@ rules:
   - apiGroups: [""]
     resources: [pods/eviction]
     verbs: [create]
-  # Tell the story in `kubectl describe`, and learn of a pod that got past the gate unseen.
+  # Report each drain in `kubectl describe`, and notice a pod that was evicted past the gate.
   - apiGroups: [""]
     resources: [events]
     verbs: [create, list]
-  # Move a webhook's pod after the pods whose successors it must admit.
+  # Find the pods that serve a webhook, and evict them after the pods whose replacements need it.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations, validatingwebhookconfigurations]
     verbs: [list]
-  # See whether there is a gate, by when Karpenter must have a node, and whether it launches one.
+  # See whether there is a gate, by when Karpenter removes a node, and whether it is launching one.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [mutatingwebhookconfigurations]
     resourceNames: [lastcall]
@@ -46,8 +46,8 @@ rules:
   - apiGroups: [discovery.k8s.io]
     resources: [endpointslices]
     verbs: [list]
-  # See whether a pod needs a successor, whether it may have one, and whether its work is tried
-  # again. None of these is written to.
+  # See whether a pod needs a replacement before it stops, whether its owner allows one, and
+  # whether its Job would retry it. lastcall writes to none of these resources.
   - apiGroups: [apps]
     resources: [replicasets, deployments, statefulsets]
     verbs: [get]
@@ -60,7 +60,8 @@ rules:
   - apiGroups: [policy]
     resources: [poddisruptionbudgets]
     verbs: [list]
-  # Never change a label that a policy mentions. Only those that the cluster serves are read.
+  # Read network and mesh policies, so that lastcall never changes a label that a policy mentions.
+  # It reads only the kinds that the cluster has.
   - apiGroups: [networking.k8s.io]
     resources: [networkpolicies]
     verbs: [list]
@@ -91,7 +92,7 @@ rules:
   - apiGroups: [policy.linkerd.io]
     resources: [servers, serverauthorizations]
     verbs: [list]
-  # Only release 0.2.0 reads these. It runs under this role until the upgrade is deployed.
+  # Only release 0.2.0 reads these. The rule keeps that release working during an upgrade.
   - apiGroups: [vpcresources.k8s.aws]
     resources: [securitygrouppolicies]
     verbs: [list]
@@ -99,7 +100,7 @@ rules:
   - apiGroups: [elbv2.k8s.aws, eks.amazonaws.com]
     resources: [targetgroupbindings]
     verbs: [list]
-  # Wait for volumes to detach, but not for those of pods that stay. See which can have one node only.
+  # Wait for the evicted pods' volumes to detach, and see which claims only one node can mount.
   - apiGroups: [storage.k8s.io]
     resources: [volumeattachments]
     verbs: [list]
@@ -127,7 +128,7 @@ subjects:
     name: lastcall
 ---
 # RBAC cannot name a field, so `patch` alone would let the function change any image or label.
-# This policy keeps it to the marks in docs/formats.md. It needs Kubernetes 1.30 or later.
+# This policy allows only the changes that docs/formats.md lists. It needs Kubernetes 1.30 or later.
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
@@ -146,7 +147,7 @@ spec:
   variables:
     - name: isPod
       expression: request.resource.resource == 'pods'
-    # Each list has the object before the change, and then after it.
+    # Each of these lists has two entries: before the change, and after it.
     - name: objects
       expression: "[dyn(oldObject), dyn(object)]"
     - name: labels
@@ -161,7 +162,7 @@ spec:
       expression: |-
         variables.annotations[0].filter(k, variables.annotations[1][?k] != variables.annotations[0][?k]) +
         variables.annotations[1].filter(k, !(k in variables.annotations[0]))
-    # The earlier values that a detached pod keeps of the labels that say lastcall-leaving.
+    # When lastcall sets a label to lastcall-leaving, it keeps the earlier value in this annotation.
     - name: keptLabels
       expression: |-
         variables.annotations.map(a, a[?'lastcall/detached'].orValue('').find('"labels": [{][^}]*'))

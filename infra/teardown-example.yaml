@@ -9,7 +9,7 @@ spec:
     metadata:
       labels:
         app: last-backup
-        lastcall/teardown: wait  # Registers.
+        lastcall/teardown: wait  # Asks the teardown to wait for this pod.
     spec:
       serviceAccountName: last-backup
       terminationGracePeriodSeconds: 1

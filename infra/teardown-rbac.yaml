@@ -35,7 +35,7 @@ rules:
   - apiGroups: [gateway.networking.k8s.io]
     resources: [gatewayclasses]
     verbs: [list]
-  # Stop pods, and tell sessions when.
+  # Stop pods, and annotate each user's session with its stop time.
   - apiGroups: [""]
     resources: [pods]
     verbs: [list, patch, delete]
@@ -46,11 +46,11 @@ rules:
   - apiGroups: [batch]
     resources: [jobs]
     verbs: [list]
-  # Have Karpenter and Auto Mode end their instances.
+  # Delete NodePools, so that Karpenter and Auto Mode terminate their instances.
   - apiGroups: [karpenter.sh]
     resources: [nodepools, nodeclaims]
     verbs: [list, delete]
-  # Find the pods that the API server calls, which keep running.
+  # Find the pods that the API server itself calls, because those must keep running.
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingwebhookconfigurations, mutatingwebhookconfigurations]
     verbs: [list]
@@ -77,7 +77,7 @@ roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: lastcall
 subjects:
   - {apiGroup: rbac.authorization.k8s.io, kind: Group, name: lastcall-teardown}
 ---
-# Publish the marker, and let everyone read it.
+# Publish the ConfigMap that announces the teardown, and let everyone read it.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role
 metadata:

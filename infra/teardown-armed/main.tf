@@ -3,7 +3,8 @@
 #   LASTCALL_TEARDOWN=prod terraform destroy
 #
 # Terraform also destroys this module when you destroy just one thing that it depends on, such as
-# a node group. Unarmed, it then changes nothing and stops the run. See docs/teardown.md.
+# a node group. Without that variable, the module then changes nothing and stops the run.
+# See docs/teardown.md.
 
 terraform {
   required_version = ">= 1.4"

@@ -1,4 +1,5 @@
-# docs/permissions.md gives the reason for each statement.
+# The function's IAM role and its access to the cluster. docs/permissions.md gives the reason for
+# each statement.
 
 locals {
   boundary    = var.permissions_boundary_arn == "" ? null : var.permissions_boundary_arn
@@ -11,7 +12,8 @@ locals {
 }
 
 resource "aws_iam_role" "function" {
-  # Roles are global, and two regions may each have a cluster of this name.
+  # IAM roles are global, and two regions may each have a cluster of this name, so the role's name
+  # includes the region.
   name                 = "${local.name}-${local.region}"
   permissions_boundary = local.boundary
   assume_role_policy   = local.lambda_may_assume
@@ -127,7 +129,8 @@ locals {
 
   no_targets = { Effect = "Deny", Action = ["elasticloadbalancing:Deregister*", "elasticloadbalancing:Register*"], Resource = "*" }
   not_shared = { "aws:ResourceTag/kubernetes.io/cluster/${var.cluster_name}" = "true" }
-  # The tags are those of the AWS Load Balancer Controller, Auto Mode and the in-tree controller.
+  # Another cluster's load balancers are recognised by the tags that the AWS Load Balancer
+  # Controller, Auto Mode and the in-tree controller set.
   of_other_clusters = {
     OfAnotherController = {
       Null            = merge(local.not_shared, { "aws:ResourceTag/elbv2.k8s.aws/cluster" = "false" })

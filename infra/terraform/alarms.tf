@@ -1,11 +1,11 @@
-# docs/runbook.md says what to do about each. No alarm has a dimension for the node, so fifty
-# stuck nodes give one page.
+# The alarms. docs/runbook.md says what to do about each. No alarm has a dimension for the node,
+# so fifty stuck nodes page you once.
 
 locals {
   topics = compact([var.alarm_topic_arn])
   flag   = "--cluster ${var.cluster_name}"
 
-  # Each fires when its metric is counted.
+  # Each of these alarms fires when its metric is at least 1 in all of its periods.
   counts = {
     BlockedAlarm = {
       metric = "DrainsBlocked", period = 300, periods = 1
@@ -26,8 +26,8 @@ locals {
   }
 
   gate_counts = local.gates > 0 ? {
-    # Five periods span three whole ones, so there are at least 15 minutes from the apply to
-    # applying the webhook.
+    # After `terraform apply`, the operator needs time to apply the webhook. The first and last of
+    # five periods may be partial, which leaves at least 15 minutes.
     GateNotReachedAlarm = {
       metric = "GateNotReached", period = 300, periods = 5
       text   = "The API server of ${var.cluster_name} does not reach lastcall's gate, so evictions do not wait. Find the cause: lastcall doctor ${local.flag}"

@@ -1,8 +1,8 @@
 locals {
-  sqs_encrypts = var.kms_key_arn == "" ? true : null # With a key, the provider refuses any value.
+  sqs_encrypts = var.kms_key_arn == "" ? true : null # With a KMS key, the provider accepts only null.
 
   rules = {
-    # Of any name, as a group in observe mode may have only another drainer's hook.
+    # This matches hooks of any name, because a group in observe mode may have only another tool's.
     hook = {
       description = "Instances that wait on a lifecycle hook, and instance refreshes."
       enabled     = true
@@ -62,11 +62,11 @@ resource "aws_sqs_queue" "main" {
   name                        = "${local.name}.fifo"
   fifo_queue                  = true
   content_based_deduplication = true
-  max_message_size            = 1048576 # AWS's default. The provider's is less.
+  max_message_size            = 1048576 # This is AWS's default. The provider's default is smaller.
   sqs_managed_sse_enabled     = local.sqs_encrypts
   kms_master_key_id           = local.key
-  # A crashed pass blocks the one message group for this long, so it is only just above the
-  # function's timeout.
+  # A crashed invocation blocks the whole queue for the visibility timeout, so that timeout is only
+  # just above the function's own.
   visibility_timeout_seconds = 35
   redrive_policy             = jsonencode({ deadLetterTargetArn = aws_sqs_queue.queue_dead_letters.arn, maxReceiveCount = 20 })
   tags                       = var.tags

@@ -1,5 +1,5 @@
 resource "aws_cloudwatch_log_group" "function" {
-  # checkov:skip=CKV_AWS_338:log_retention_days sets it. A drain's history is kept for 30 days too.
+  # checkov:skip=CKV_AWS_338:log_retention_days sets the retention. A drain's history is kept for 30 days too.
   name              = "/aws/lambda/${local.name}"
   retention_in_days = var.log_retention_days
   kms_key_id        = local.key
@@ -7,7 +7,7 @@ resource "aws_cloudwatch_log_group" "function" {
 }
 
 resource "aws_dynamodb_table" "journal" {
-  # checkov:skip=CKV_AWS_28:A restored journal would have old drains act on nodes again.
+  # checkov:skip=CKV_AWS_28:Restoring the table would make finished drains act on nodes again.
   # checkov:skip=CKV_AWS_119:kms_key_arn sets a key of your own.
   name         = "${local.name}-journal"
   billing_mode = "PAY_PER_REQUEST"
@@ -36,7 +36,7 @@ resource "aws_dynamodb_table" "journal" {
 resource "aws_lambda_function" "main" {
   # checkov:skip=CKV_AWS_50:Each drain has its own timeline in the journal and the log.
   # checkov:skip=CKV_AWS_115:The one message group of the FIFO queue allows one invocation at a time.
-  # checkov:skip=CKV_AWS_116:It is never invoked asynchronously. The queue has a dead-letter queue.
+  # checkov:skip=CKV_AWS_116:The function is never invoked asynchronously. The queue has a dead-letter queue.
   # checkov:skip=CKV_AWS_272:The zip is built by its user, or checked against a release's SHA256SUMS.
   function_name    = local.name
   description      = "Drains the leaving nodes of cluster ${var.cluster_name}."
@@ -68,9 +68,9 @@ resource "aws_lambda_function" "main" {
     variables = merge(local.settings, {
       LASTCALL_QUEUE_URL  = aws_sqs_queue.main.url
       LASTCALL_TABLE_NAME = aws_dynamodb_table.journal.name
-      # For `lastcall gate` and doctor.
+      # `lastcall gate` and `lastcall doctor` find the gate function by this variable.
       LASTCALL_GATE_FUNCTION = join("", aws_lambda_function.gate[*].function_name)
-      # Only hints are taken from this sender.
+      # From this sender, the function accepts only reports of evictions, and no commands.
       LASTCALL_GATE_ROLE_ID = join("", aws_iam_role.gate[*].unique_id)
     })
   }
@@ -88,7 +88,8 @@ resource "aws_lambda_function" "main" {
   depends_on = [aws_iam_role_policy.run, aws_iam_role_policy.lifecycle_actions, aws_iam_role_policy.other_clusters, aws_iam_role_policy_attachment.vpc]
 }
 
-# The function wakes itself through its own queue. Each drain's deadline bounds that loop.
+# The function wakes itself through its own queue, which Lambda would stop as a recursive loop.
+# Each drain's deadline ends that loop.
 resource "aws_lambda_function_recursion_config" "main" {
   function_name  = aws_lambda_function.main.function_name
   recursive_loop = "Allow"

@@ -12,8 +12,8 @@ locals {
     : join("", aws_apigatewayv2_api.gate[*].api_endpoint)
   )
 
-  # A throttled call lets its eviction through. The burst is eleven nodes of 110 pods at once, and
-  # the most that some regions allow. The rate is 22 such nodes that are retried each 5 seconds.
+  # A throttled call lets its eviction through. The burst covers eleven nodes of 110 pods at once,
+  # and is the most that some regions allow. The rate covers 22 such nodes, retried every 5 seconds.
   gate_burst = 1250
   gate_rate  = 500
 }
@@ -22,12 +22,12 @@ resource "random_password" "gate" {
   count   = local.gates
   length  = 48
   special = false
-  # So that a secret that was rotated out never comes back.
+  # Setting or clearing gate_token generates a new secret, so that an old one never comes back.
   keepers = { is_used = var.gate_token == "" }
 }
 
 resource "aws_cloudwatch_log_group" "gate" {
-  # checkov:skip=CKV_AWS_338:log_retention_days sets it. A drain's history is kept for 30 days too.
+  # checkov:skip=CKV_AWS_338:log_retention_days sets the retention. A drain's history is kept for 30 days too.
   count             = local.gates
   name              = "/aws/lambda/${local.gate_name}"
   retention_in_days = var.log_retention_days
@@ -87,7 +87,7 @@ resource "aws_eks_access_entry" "gate" {
 resource "aws_lambda_function" "gate" {
   # checkov:skip=CKV_AWS_50:A trace would hold the secret path.
   # checkov:skip=CKV_AWS_115:A throttled call lets its eviction through. The API's stage limits the rate.
-  # checkov:skip=CKV_AWS_116:It is never invoked asynchronously.
+  # checkov:skip=CKV_AWS_116:The function is never invoked asynchronously.
   # checkov:skip=CKV_AWS_272:The zip is built by its user, or checked against a release's SHA256SUMS.
   count            = local.gates
   function_name    = local.gate_name
@@ -97,7 +97,7 @@ resource "aws_lambda_function" "gate" {
   handler          = "lastcall.gate.handler"
   runtime          = "python3.13"
   architectures    = [var.architecture]
-  # A whole core. A drain is one call for each pod at once, so most are cold starts.
+  # This buys a whole core. A drain calls the gate for all pods at once, so most calls start cold.
   memory_size = 1769
   timeout     = 10 # The API server waits no longer.
   role        = aws_iam_role.gate[0].arn
@@ -125,7 +125,7 @@ resource "aws_lambda_function" "gate" {
       LASTCALL_MODE                = var.mode
       LASTCALL_GATE_TOKEN          = local.gate_token
       LASTCALL_GATE_PREVIOUS_TOKEN = var.gate_previous_token
-      # For `lastcall gate`, which reads the whole URL from here.
+      # `lastcall gate` reads the gate's URL from these variables.
       LASTCALL_GATE_ENDPOINT = local.gate_endpoint
     }
   }

@@ -49,7 +49,7 @@ resource "aws_vpc_endpoint" "gate" {
   # Private DNS would cut the whole VPC off from every public API of API Gateway.
   private_dns_enabled = false
   tags                = var.tags
-  # The API names the endpoint, so the endpoint cannot name the API.
+  # The API refers to this endpoint, so naming the API in this policy would be a dependency cycle.
   policy = jsonencode({
     Version = "2012-10-17"
     Statement = [{
@@ -92,7 +92,7 @@ resource "aws_api_gateway_resource" "gate" {
 
 resource "aws_api_gateway_method" "gate" {
   # checkov:skip=CKV_AWS_59:The API server cannot sign a request. The API's policy and the secret guard it.
-  # checkov:skip=CKV2_AWS_53:The function reads each review, and refuses a bad one.
+  # checkov:skip=CKV2_AWS_53:The function validates each AdmissionReview itself.
   count         = local.private_gates
   rest_api_id   = aws_api_gateway_rest_api.gate[0].id
   resource_id   = aws_api_gateway_resource.gate[0].id
@@ -114,7 +114,7 @@ resource "aws_api_gateway_integration" "gate" {
 resource "aws_api_gateway_deployment" "gate" {
   count       = local.private_gates
   rest_api_id = aws_api_gateway_rest_api.gate[0].id
-  # Only a new deployment takes up a change to either.
+  # A change to the policy or to the function takes effect only with a new deployment.
   triggers   = { policy = sha1(local.gate_policy), function = aws_api_gateway_integration.gate[0].uri }
   depends_on = [aws_api_gateway_rest_api_policy.gate]
 
@@ -126,7 +126,7 @@ resource "aws_api_gateway_deployment" "gate" {
 resource "aws_api_gateway_stage" "gate" {
   # checkov:skip=CKV_AWS_73:A trace would hold the secret path.
   # checkov:skip=CKV_AWS_76:An access log could hold the secret path.
-  # checkov:skip=CKV_AWS_120:No answer may be given twice.
+  # checkov:skip=CKV_AWS_120:A cached answer would be wrong for the next eviction.
   # checkov:skip=CKV2_AWS_4:An execution log would hold the secret path.
   # checkov:skip=CKV2_AWS_51:The backend is a function, which only this API may invoke.
   count         = local.private_gates
@@ -137,7 +137,7 @@ resource "aws_api_gateway_stage" "gate" {
 }
 
 resource "aws_api_gateway_method_settings" "gate" {
-  # checkov:skip=CKV_AWS_225:No answer may be given twice.
+  # checkov:skip=CKV_AWS_225:A cached answer would be wrong for the next eviction.
   count       = local.private_gates
   rest_api_id = aws_api_gateway_rest_api.gate[0].id
   stage_name  = aws_api_gateway_stage.gate[0].stage_name

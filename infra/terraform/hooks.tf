@@ -22,7 +22,8 @@ resource "aws_autoscaling_lifecycle_hook" "termination" {
   heartbeat_timeout    = 1800
   default_result       = "CONTINUE"
 
-  # So that a hook comes after what answers it, and goes before it.
+  # A hook that nothing answers delays each scale-in, so the hook is created after the function's
+  # triggers, and destroyed before them.
   depends_on = [aws_lambda_event_source_mapping.queue, aws_cloudwatch_event_target.queue]
 }
 
@@ -38,8 +39,8 @@ resource "aws_autoscaling_lifecycle_hook" "launch" {
   depends_on = [aws_autoscaling_lifecycle_hook.termination]
 }
 
-# When a hook is deleted, AWS releases the nodes that it holds and terminates the launches. So
-# Terraform first calls the function, which fails while a node is held, and completes the launches.
+# When a hook is deleted, AWS terminates every instance that waits on it. So Terraform first calls
+# the function, which fails while a node is draining, and puts waiting launches into service.
 resource "aws_lambda_invocation" "hook_removal" {
   for_each = merge(
     { for key, hook in aws_autoscaling_lifecycle_hook.termination : "termination ${key}" => hook },

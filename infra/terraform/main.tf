@@ -1,5 +1,5 @@
-# lastcall as native resources. It makes what template.yaml makes, and a test holds it to that.
-# See docs/install.md, and example/ for its place beside terraform-aws-modules/eks.
+# lastcall as a Terraform module. It creates the same resources as template.yaml, and a test
+# compares the two. See docs/install.md, and example/ for its use with terraform-aws-modules/eks.
 
 terraform {
   required_version = ">= 1.5"
@@ -41,7 +41,7 @@ data "aws_partition" "this" {}
 data "aws_region" "this" {}
 
 locals {
-  # A role's or a rule's name has 64 characters at most, and a cluster's has 100.
+  # A cluster's name can have 100 characters, but an IAM role's or an EventBridge rule's only 64.
   short_cluster = length(var.cluster_name) <= 32 ? var.cluster_name : "${substr(var.cluster_name, 0, 23)}-${substr(sha1(var.cluster_name), 0, 8)}"
 
   name      = coalesce(var.name, "lastcall-${local.short_cluster}")
@@ -51,6 +51,6 @@ locals {
   in_vpc    = length(var.subnet_ids) > 0
   key       = var.kms_key_arn == "" ? null : var.kms_key_arn
 
-  # A destroy needs no package.
+  # `terraform destroy` must work even if the zip is missing.
   package_hash = fileexists(var.package) ? filebase64sha256(var.package) : null
 }

@@ -3,9 +3,10 @@ data "aws_subnet" "first" {
   id    = var.subnet_ids[0]
 }
 
-# Lambda deletes a function's network interfaces up to 20 minutes after the function, and needs its
-# role for that. Terraform waits for them only when it deletes a security group that they have. So
-# this group, which has no rules, stands between the function and the role.
+# Lambda deletes a function's network interfaces up to 20 minutes after the function, and needs the
+# function's role to do so. Terraform waits for those interfaces only when it deletes one of their
+# security groups. So this security group, which has no rules, is destroyed after the function and
+# before the role.
 resource "aws_security_group" "interfaces" {
   count       = local.in_vpc ? 1 : 0
   name_prefix = "${local.name}-"
@@ -15,7 +16,8 @@ resource "aws_security_group" "interfaces" {
   depends_on  = [aws_iam_role_policy_attachment.vpc, aws_iam_role_policy_attachment.gate_vpc]
 
   lifecycle {
-    # So that a function that leaves the VPC is changed first. Until then it holds the group.
+    # When the function leaves the VPC, Terraform must change the function first, because the
+    # security group cannot be deleted while the function uses it.
     create_before_destroy = true
   }
 }

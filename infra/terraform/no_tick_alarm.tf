@@ -1,5 +1,7 @@
-# A new alarm is evaluated at once, before the first tick can have been counted. The AWS provider
-# cannot give an alarm a warm-up, so this one counts each period before the install as ticking.
+# The alarm that fires when the function stops handling its scheduled event, the tick.
+#
+# CloudWatch evaluates a new alarm at once, before the first tick, and the AWS provider cannot give
+# an alarm a warm-up. So this alarm treats each period before the install as if it had a tick.
 
 resource "terraform_data" "installed_at" {
   input      = timestamp()
@@ -11,8 +13,8 @@ resource "terraform_data" "installed_at" {
 }
 
 locals {
-  # Terraform has no function for seconds since 1970. Years begin in March here, so that a leap day
-  # comes last.
+  # Terraform has no function for Unix time, so the install time is converted by hand. Years begin
+  # in March here, so that a leap day is the last day of its year.
   installed = zipmap(
     ["year", "month", "day", "hour", "minute"],
     [for part in split(" ", formatdate("YYYY M D h m", terraform_data.installed_at.output)) : tonumber(part)],
@@ -55,7 +57,8 @@ resource "aws_cloudwatch_metric_alarm" "no_tick" {
   }
 }
 
-# Or an upgrade could delete the alarm, by its name, just after it has made it.
+# Without this block, an upgrade could create the alarm at its new address, and then delete it,
+# because the old address has an alarm of the same name.
 moved {
   from = aws_cloudwatch_metric_alarm.counts["NoTickAlarm"]
   to   = aws_cloudwatch_metric_alarm.no_tick[0]

@@ -46,6 +46,6 @@ output "gate_manifest" {
     "https://gate.invalid/SECRET",
     "${local.gate_endpoint}/${local.gate_token}",
   ) : ""
-  # So that a cluster is given a new secret only once the gate accepts it.
+  # The cluster must not get a new secret before the gate function accepts that secret.
   depends_on = [aws_lambda_function.gate, aws_lambda_permission.gate, aws_apigatewayv2_route.gate, aws_apigatewayv2_stage.gate, aws_api_gateway_method_settings.gate]
 }

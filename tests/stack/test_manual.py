@@ -1,20 +1,21 @@
-"""The manual's links lead somewhere, and the commands that it shows exist."""
+"""The manual's links lead somewhere, its JSON is valid, and the commands that it shows exist."""
 
+import json
 import re
 from pathlib import Path
 
-import pytest
 import typer
 from markdown_it import MarkdownIt
 
 from lastcall_cli.main import make_app
 
 ROOT = Path(__file__).parents[2]
-INDEXES = [ROOT / "README.md", ROOT / "docs/README.md"]
-MANUAL = set((ROOT / "docs").glob("*.md")) - set(INDEXES)
+README = ROOT / "README.md"
+INDEX = ROOT / "docs/README.md"
+MANUAL = {*(ROOT / "docs").glob("*.md"), ROOT / "CHANGELOG.md", ROOT / "SECURITY.md"} - {INDEX}
 PAGES = {
     page: MarkdownIt().enable("table").parse(page.read_text())
-    for page in [*INDEXES, *sorted(MANUAL), ROOT / "CHANGELOG.md", ROOT / "SECURITY.md"]
+    for page in [README, INDEX, *sorted(MANUAL)]
 }
 
 
@@ -33,8 +34,9 @@ def links(page):
 
 
 def anchors(page):
+    """The anchors that GitHub gives the page's headings. A link in a heading counts by its text."""
     titles = (
-        title.content
+        "".join(part.content for part in title.children)
         for opening, title in zip(PAGES[page], PAGES[page][1:], strict=False)
         if opening.type == "heading_open"
     )
@@ -61,19 +63,33 @@ def test_every_link_leads_to_a_file_and_a_heading():
     assert broken == []
 
 
-@pytest.mark.parametrize("index", INDEXES, ids=["readme", "docs"])
-def test_the_index_has_every_page(index):
-    assert MANUAL - {file for file, _ in links(index)} == set()
+def test_the_index_has_every_page():
+    assert MANUAL - {file for file, _ in links(INDEX)} == set()
+
+
+def test_the_readme_links_the_index():
+    assert INDEX in {file for file, _ in links(README)}
+
+
+def test_every_json_example_is_valid():
+    examples = [token.content for page in PAGES for token in tokens(page) if token.info == "json"]
+
+    assert examples
+    for example in examples:
+        json.loads(example)
 
 
 def test_every_command_and_flag_that_is_shown_exists():
-    root, unknown, seen = typer.main.get_command(make_app()), [], set()
+    root = typer.main.get_command(make_app())
+    unknown = []
+    seen = set()
     for page in PAGES.keys() - {ROOT / "CHANGELOG.md"}:
         for words in commands(page):
-            command, rest = root, list(words)
+            command = root
+            rest = list(words)
             while rest and rest[0] in getattr(command, "commands", {}):
                 command = command.commands[rest.pop(0)]
-            flags = {flag for each in command.params for flag in each.opts + each.secondary_opts}
+            flags = {flag for param in command.params for flag in param.opts + param.secondary_opts}
             used = {word.partition("=")[0] for word in rest if word.startswith("-")} - {"-"}
             if used - flags or (rest and hasattr(command, "commands")):
                 unknown.append((page.name, " ".join(words)))

@@ -1,4 +1,4 @@
-# lastcall beside terraform-aws-modules/eks. Applied as it is, this makes a cluster that costs money.
+# lastcall with terraform-aws-modules/eks. Applying this example creates a cluster that costs money.
 #
 #   lastcall package --output lastcall.zip
 #   terraform apply
@@ -57,7 +57,7 @@ module "lastcall" {
   gate_subnet_ids      = var.private_subnet_ids
   gate_source_group_id = module.eks.cluster_security_group_id
 
-  # These two let it work with a private endpoint too.
+  # These two put the functions in the VPC, so that they can reach a private API endpoint.
   subnet_ids         = var.private_subnet_ids
   security_group_ids = [module.eks.cluster_primary_security_group_id]
 
