@@ -11,7 +11,7 @@ PACE = ("--node-start", "40s", "--pod-start", "15s", "--pod-stop", "4s")
 
 
 def harmed(report):
-    return sorted((one["workload"], one["kind"], one["count"]) for one in report["disruptions"])
+    return sorted((harm["workload"], harm["kind"], harm["count"]) for harm in report["disruptions"])
 
 
 @pytest.mark.slow
@@ -23,7 +23,9 @@ def harmed(report):
 def test_the_forecast_of_a_six_node_roll_comes_true(make_cluster, lastcall, preferences, flags):
     cluster = make_cluster(budget_wait="90s")
     old = [cluster.leaving, cluster.staying, *(cluster.add_node() for _ in range(4))]
-    nodes, apps, pace = [one.node for one in old], cluster.apps, {"start": "15s", "shutdown": "4s"}
+    nodes = [member.node for member in old]
+    apps = cluster.apps
+    pace = {"start": "15s", "shutdown": "4s"}
     cluster.groups.launch_time = 40
     apps.service(apps.deployment("web", 6, **pace))
     apps.service(apps.deployment("single", on=nodes[0], **pace))
@@ -37,37 +39,45 @@ def test_the_forecast_of_a_six_node_roll_comes_true(make_cluster, lastcall, pref
     cluster.run(lambda: refresh.status == "Successful", "30m")
 
     took = cluster.clock.now() - refresh.started_at
-    found = lastcall("history", "--summary", "-o", "json").json["summary"]
+    summary = lastcall("history", "--summary", "-o", "json").json["summary"]
     assert foretold["longest_seconds"] == pytest.approx(took, rel=0.2)
-    assert harmed(found) == harmed(foretold)
-    assert [kind for _, kind, _ in harmed(found)] == [
+    assert harmed(summary) == harmed(foretold)
+    assert [kind for _, kind, _ in harmed(summary)] == [
         "last-replica",
         "uncovered-lag",
         "wait-given-up",
     ]
-    assert (found["drain_count"], found["disruption_count"]) == (6, 3)
+    assert summary["drain_count"] == 6
+    assert summary["disruption_count"] == 3
 
 
 @pytest.mark.slow
 def test_the_forecast_of_a_managed_upgrade_through_the_gate_comes_true(make_cluster, lastcall):
-    cluster, pace = make_cluster(gate="true"), {"start": "15s", "shutdown": "4s"}
+    cluster = make_cluster(gate="true")
+    pace = {"start": "15s", "shutdown": "4s"}
     cluster.add_managed_group("managed")
-    apps, old = cluster.apps, cluster.add_node("managed")
+    apps = cluster.apps
+    old = cluster.add_node("managed")
     apps.service(apps.deployment("single", on=old.node, **pace))
     apps.service(apps.statefulset("db", on=old.node, **pace))
     cluster.tick()
     roll = "plan", "--group", "managed", "--roll", *PACE, "-o", "json"
-    foretold, without = lastcall(*roll).json, lastcall(*roll, "--no-gate").json
+    foretold = lastcall(*roll).json
+    without = lastcall(*roll, "--no-gate").json
 
     cluster.upgrade(old)
     record = cluster.finish(old)
 
-    found = lastcall("history", "--summary", "-o", "json").json["summary"]
+    summary = lastcall("history", "--summary", "-o", "json").json["summary"]
     took = record.released_at - record.started_at
     assert foretold["nodes"][0]["hold_seconds"] == pytest.approx(took, rel=0.2)
-    assert (harmed(found), found["by_evictor"]) == (harmed(foretold), {"eks": 1})
-    assert {one["workload"].partition("/")[2] for one in without["disruptions"]} == {"db", "single"}
-    assert {one["workload"].partition("/")[2] for one in foretold["disruptions"]} == {"db"}
+    assert harmed(summary) == harmed(foretold)
+    assert summary["by_evictor"] == {"eks": 1}
+    assert {harm["workload"].partition("/")[2] for harm in without["disruptions"]} == {
+        "db",
+        "single",
+    }
+    assert {harm["workload"].partition("/")[2] for harm in foretold["disruptions"]} == {"db"}
 
 
 def test_the_forecast_of_a_roll_says_what_blocks_and_what_it_assumes(cluster, lastcall):
@@ -75,11 +85,13 @@ def test_the_forecast_of_a_roll_says_what_blocks_and_what_it_assumes(cluster, la
     apps.budget(apps.deployment("cart", 2), max_unavailable=0)
     roll = "plan", "--group", "workers", "--roll"
 
-    shown, markdown = lastcall(*roll), lastcall(*roll, "-o", "markdown").out
+    shown = lastcall(*roll)
+    markdown = lastcall(*roll, "-o", "markdown").out
     together = lastcall(*roll, "--at-once", "2", "--node-start", "1h", "-o", "json").json
 
     assert f"Deployment {apps.namespace}/cart (pods: 2; nodes: " in shown.out
-    assert ("A new node takes 3m" in shown.out, "Forecasting..." in shown.err) == (True, True)
+    assert "A new node takes 3m" in shown.out
+    assert "Forecasting..." in shown.err
     assert f"| Deployment {apps.namespace}/cart | 2 |" in markdown
     assert [node["batch"] for node in together["nodes"]] == [1, 1]
     assert 3600 < together["unblocked_seconds"] < 3700
@@ -99,7 +111,8 @@ def test_the_forecast_of_a_roll_says_what_blocks_and_what_it_assumes(cluster, la
 )
 def test_flags_that_do_not_fit_are_wrong_usage(lastcall, arguments, cause):
     result = lastcall(*arguments.split())
-    assert (result.code, cause in result.err) == (2, True)
+    assert result.code == 2
+    assert cause in result.err
 
 
 def test_a_managed_group_goes_by_its_own_name_too(cluster, lastcall):
@@ -111,8 +124,9 @@ def test_a_managed_group_goes_by_its_own_name_too(cluster, lastcall):
         lastcall("plan", "--group", "apps", *more, "-o", "json").json for more in ([], ["--roll"])
     )
 
-    assert [one["node"] for one in ranked["nodes"]] == [member.node]
-    assert (rolled["managed"], len(rolled["nodes"])) == (True, 1)
+    assert [entry["node"] for entry in ranked["nodes"]] == [member.node]
+    assert rolled["managed"] is True
+    assert len(rolled["nodes"]) == 1
 
 
 @planes.REAL
@@ -121,13 +135,15 @@ def test_the_forecast_for_a_node_pool_comes_true_and_its_drains_take_commands(
     make_cluster, lastcall
 ):
     cluster = make_cluster(gate="true")
-    apps, old = cluster.apps, cluster.add_karpenter_node("general")
+    apps = cluster.apps
+    old = cluster.add_karpenter_node("general")
     cluster.add_karpenter_node("other")
     apps.service(apps.deployment("single", on=old.node))
     apps.service(apps.statefulset("db", on=old.node))
     cluster.tick()
     plan = "plan", "--group", "general", "-o", "json"
-    ranked, foretold = lastcall(*plan).json, lastcall(*plan, "--roll").json
+    ranked = lastcall(*plan).json
+    foretold = lastcall(*plan, "--roll").json
     without = lastcall(*plan, "--roll", "--no-gate").json
 
     cluster.disrupt(old)
@@ -135,9 +151,14 @@ def test_the_forecast_for_a_node_pool_comes_true_and_its_drains_take_commands(
     asked = lastcall("release", "--group", "general", stdin="n\n")
     cluster.finish(old)
 
-    found = lastcall("history", "--summary", "-o", "json").json["summary"]
-    assert [(one["node"], one["evictor"]) for one in ranked["nodes"]] == [(old.node, "karpenter")]
-    assert harmed(found) == harmed(foretold)
-    assert {one["workload"].partition("/")[2] for one in foretold["disruptions"]} == {"db"}
-    assert {one["workload"].partition("/")[2] for one in without["disruptions"]} == {"db", "single"}
+    summary = lastcall("history", "--summary", "-o", "json").json["summary"]
+    assert [(entry["node"], entry["evictor"]) for entry in ranked["nodes"]] == [
+        (old.node, "karpenter")
+    ]
+    assert harmed(summary) == harmed(foretold)
+    assert {harm["workload"].partition("/")[2] for harm in foretold["disruptions"]} == {"db"}
+    assert {harm["workload"].partition("/")[2] for harm in without["disruptions"]} == {
+        "db",
+        "single",
+    }
     assert old.node in asked.err

@@ -1,17 +1,17 @@
-"""`lastcall plan --group NAME --roll`."""
+"""`lastcall plan --group NAME --roll`: shows the forecast of replacing all of a group's nodes."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field
+from typing import NamedTuple
 
-from lastcall.drain.forecast.forecast import PodForecast
-from lastcall.drain.model.observed import MANAGED_TAG, Observation
+from lastcall.drain.model.observed import MANAGED_TAG
 from lastcall.drain.model.words import BlockerKind
 from lastcall.drain.pods.verdicts import Action
 from lastcall.durations import format_duration
 from lastcall.errors import LastcallError
 from lastcall.evictors import Evictor, profile_of
-from lastcall.kube.node_claims import claim_of
 from lastcall.reconcile.preview import Previewer
 from lastcall.text import counted
 from lastcall_cli.commands.drains import harms, plan, remedies, report
@@ -21,13 +21,12 @@ from lastcall_cli.commands.drains.report import Section, some
 from lastcall_cli.connect import Connection
 from lastcall_cli.options import ReportFormat
 from lastcall_cli.output import progress, show_json
-from lastcall_cli.roll.managed_upgrade import GATE_HOLD, PATIENCE, PAUSE, RETRY, CutShort
+from lastcall_cli.roll.evicted import GATE_HOLD, PATIENCE, PAUSE, RETRY, with_node_claim
 from lastcall_cli.roll.roll import Assumptions, Roll, forecast_roll
 
 
-@dataclass(frozen=True)
-class RollFlags:
-    """None is what the group or the installation suggests."""
+class RollFlags(NamedTuple):
+    """The flags that describe a roll. None means that the group or the installation decides."""
 
     at_once: int | None
     node_start: float
@@ -38,7 +37,9 @@ class RollFlags:
 
 
 @dataclass
-class _Blocker:
+class _BlockingWorkload:
+    """A workload whose pods would hold their nodes, with why and what to do about it."""
+
     workload: str
     kind: BlockerKind
     text: str
@@ -48,27 +49,32 @@ class _Blocker:
 
 
 def show_roll(connection: Connection, name: str, flags: RollFlags, output: ReportFormat) -> None:
+    """Forecasts the replacement of the group's nodes that are in service, and prints the result."""
     previewer = Previewer(connection.settings, connection.aws, connection.kube)
     group = find_group(connection, name)
     if not group.in_service:
-        empty = _sentence(group.title)
-        raise LastcallError(f"{empty} has no instance in service, so a roll replaces none.")
+        raise LastcallError(
+            f"A roll would replace nothing: {group.title} has no instance in service."
+        )
     assumed = _assumptions(connection, group, flags)
     with progress() as previewer.tell:
         preview = previewer.look_at(group.in_service, together=False)
-        nodes = [(drain, _with_claim(connection, preview.seen(drain))) for drain in preview.drains]
         roll = forecast_roll(
-            nodes,
+            [
+                (drain, with_node_claim(connection.kube, preview.seen(drain)))
+                for drain in preview.drains
+            ],
             preview.budgets,
             connection.settings,
             assumed,
             previewer.clock.now(),
-            lambda done: previewer.tell("Forecasting", f"{done} of {len(nodes)}"),
+            lambda done: previewer.tell("Forecasting", f"{done} of {len(preview.drains)}"),
         )
-    warnings = list(_warnings(connection, previewer, group, roll, assumed))
-    found = harms.by_workload((node.drain, node.disruptions) for node in roll.nodes)
+    warnings = list(plan.group_warnings(previewer, group.group)) if group.group else []
+    warnings += _warnings(connection, group, roll, assumed)
+    harmed = harms.by_workload((node.drain, node.disruptions) for node in roll.nodes)
     if output is not ReportFormat.JSON:
-        report.show(_sections(group, roll, assumed, found, warnings), output)
+        report.show(_sections(group.title, roll, assumed, harmed, warnings), output)
         return
     show_json(
         {
@@ -80,57 +86,52 @@ def show_roll(connection: Connection, name: str, flags: RollFlags, output: Repor
                 "pod_start_seconds": assumed.pod_start,
                 "pod_stop_seconds": assumed.pod_stop,
                 "terminate_first": assumed.terminates_first,
-                "gate": assumed.has_gate if assumed.evictor else None,
+                "gate": assumed.evictor and assumed.has_gate,
             },
             "unblocked_seconds": round(roll.seconds),
             "longest_seconds": round(roll.longest),
-            "blockers": [asdict(blocker) for blocker in _blockers(roll)],
-            "disruptions": harms.as_json(found),
-            "cut_short": [asdict(cut) for cut in dict.fromkeys(roll.cut_short)],
+            "blockers": list(map(asdict, _blockers(roll))),
+            "disruptions": harms.as_json(harmed),
+            "cut_short": [{"node": node, **cut._asdict()} for node, cut in roll.cut_short],
             "warnings": warnings,
             "nodes": [
-                plan.as_json(node) | {"batch": number}
-                for number, batch in enumerate(roll.batches, 1)
-                for node in batch
+                plan.as_json(node) | {"batch": place // assumed.at_once + 1}
+                for place, node in enumerate(roll.nodes)
             ],
         }
     )
 
 
-def _with_claim(connection: Connection, seen: Observation) -> Observation:
-    return replace(seen, claim=claim_of(connection.kube, seen.node)) if seen.node else seen
-
-
 def _assumptions(connection: Connection, group: NodeGroup, flags: RollFlags) -> Assumptions:
-    count = len(group.in_service)
+    """The flags, completed with the defaults of whatever would replace the group's nodes."""
+    tenth = len(group.in_service) / 10
+    evictor = None
+    usual_batch = int(tenth)
     if group.group is None:
-        evictor, usual = Evictor.KARPENTER, math.ceil(count / 10)  # A NodePool's default budget.
+        evictor = Evictor.KARPENTER
+        usual_batch = math.ceil(tenth)  # A NodePool's default disruption budget.
     elif MANAGED_TAG in group.group.tags:
-        evictor, usual = Evictor.EKS, 1
-    else:
-        evictor, usual = None, max(1, count // 10)
+        evictor = Evictor.EKS
+        usual_batch = 1
     if evictor and flags.terminate_first:
         raise LastcallError(
-            f"{profile_of(evictor).title} manages {group.title}, and the forecast of its upgrade "
-            "launches first. Drop --terminate-first."
+            f"{profile_of(evictor).title} manages {group.title}, so the forecast assumes that new "
+            "nodes are launched first. Drop --terminate-first."
         )
-    has_gate = bool(evictor) and (plan.has_gate(connection) if flags.gate is None else flags.gate)
     return Assumptions(
-        flags.at_once or usual,
+        flags.at_once or usual_batch or 1,
         flags.node_start,
         flags.pod_start,
         flags.pod_stop,
         flags.terminate_first,
         evictor,
-        has_gate,
+        bool(evictor) and (plan.has_gate(connection) if flags.gate is None else flags.gate),
     )
 
 
 def _warnings(
-    connection: Connection, previewer: Previewer, group: NodeGroup, roll: Roll, assumed: Assumptions
+    connection: Connection, group: NodeGroup, roll: Roll, assumed: Assumptions
 ) -> Iterator[str]:
-    if group.group:
-        yield from plan.group_warnings(previewer, group.group)
     if assumed.evictor and not assumed.has_gate:
         yield (
             f"Without the gate, {profile_of(assumed.evictor).title} evicts the pods before "
@@ -139,36 +140,50 @@ def _warnings(
     if not (assumed.evictor or connection.settings.steer_refresh):
         yield "SteerRefresh is false, so pods can move to old nodes, and be disrupted again there."
     if others := len(group.members) - len(roll.nodes):
-        yield f"Left out, as not in service: {counted(others, 'instance')}."
+        yield f"The forecast leaves out {counted(others, 'instance')} of the group, not in service."
     yield from dict.fromkeys(warning for node in roll.nodes for warning in node.warnings)
     yield from connection.teardown_notes()
 
 
-def _blockers(roll: Roll) -> list[_Blocker]:
-    found: dict[tuple[str, BlockerKind], _Blocker] = {}
+def _blockers(roll: Roll) -> list[_BlockingWorkload]:
+    """The workloads that would hold nodes, with those that hold the most nodes first."""
+    blockers: dict[object, _BlockingWorkload] = {}
     for node in roll.nodes:
+        name = short_name(node.drain)
         for entry in node.pods:
-            if kind := _kind(entry):
-                key, text = (entry.pod.workload_title, kind), entry.blocker or entry.verdict.reason
-                blocker = found.setdefault(key, _Blocker(*key, text, remedies.FOR_BLOCKER[kind]))
-                blocker.pods += 1
-                if short_name(node.drain) not in blocker.nodes:
-                    blocker.nodes.append(short_name(node.drain))
-    return sorted(found.values(), key=lambda blocker: (-len(blocker.nodes), blocker.workload))
-
-
-def _kind(entry: PodForecast) -> BlockerKind | None:
-    if entry.blocker:
-        return BlockerKind.REFUSAL if entry.is_refused else BlockerKind.SESSION
-    is_work = entry.verdict.is_work and entry.verdict.action is Action.WAIT
-    return BlockerKind.WORK if is_work else None
+            if entry.blocker:
+                kind = BlockerKind.REFUSAL if entry.is_refused else BlockerKind.SESSION
+            elif entry.verdict.is_work and entry.verdict.action is Action.WAIT:
+                kind = BlockerKind.WORK
+            else:
+                continue
+            key = entry.pod.workload_title, kind
+            text = entry.blocker or entry.verdict.reason
+            blocker = blockers.setdefault(
+                key, _BlockingWorkload(*key, text, remedies.FOR_BLOCKER[kind])
+            )
+            blocker.pods += 1
+            if name not in blocker.nodes:
+                blocker.nodes.append(name)
+    return sorted(blockers.values(), key=lambda blocker: (-len(blocker.nodes), blocker.workload))
 
 
 def _sections(
-    group: NodeGroup, roll: Roll, assumed: Assumptions, found: list[harms.Harm], warnings: list[str]
+    title: str, roll: Roll, assumed: Assumptions, harmed: list[harms.Harm], warnings: list[str]
 ) -> Iterator[Section]:
+    """The parts of the report, for a terminal or for Markdown."""
     blockers = _blockers(roll)
-    yield Section(f"Replacing {group.title}", list(_verdict(roll, blockers, found)))
+    time = f"{counted(len(roll.nodes), 'node')}, in about {format_duration(roll.seconds)}"
+    if roll.longest > roll.seconds:
+        time += f" if nothing blocks, and in up to {format_duration(roll.longest)} otherwise"
+    summary = [
+        f"{time}.",
+        f"Workloads that will block: {len({blocker.workload for blocker in blockers})}. "
+        f"Workloads that will be disrupted: {len({harm.workload for harm in harmed})}.",
+    ]
+    if any(cut.fails_upgrade for _, cut in roll.cut_short):
+        summary.append("Unless something is changed, the upgrade fails with PodEvictionFailure.")
+    yield Section(f"Replacing {title}", summary)
     if warnings:
         yield Section("Warnings", warnings)
     yield Section(
@@ -180,90 +195,74 @@ def _sections(
                 blocker.workload,
                 blocker.pods,
                 some(blocker.nodes),
-                _sentence(blocker.text),
+                blocker.text[:1].upper() + blocker.text[1:],
                 blocker.remedy,
             ]
             for blocker in blockers
         ],
         sentences=2,
     )
-    yield harms.section("Disruptions", found)
+    yield harms.section("Disruptions", harmed)
     if assumed.is_managed:
-        yield _cut_short(roll.cut_short)
+        nodes = defaultdict(list)
+        for node, cut in roll.cut_short:
+            nodes[cut].append(node.partition(".")[0])
+        yield Section(
+            f"What EKS's {format_duration(PATIENCE)} for each node would cut short",
+            [] if nodes else ["Nothing."],
+            ["Workload", "Nodes", "What happens"],
+            [
+                [cut.workload or "The whole node", some(names), cut.text]
+                for cut, names in nodes.items()
+            ],
+            sentences=1,
+        )
     yield Section(
         "Nodes",
         columns=["Batch", "Node", "Time", "If blocked", "Disruptions"],
         rows=[
             [
-                number,
+                place // assumed.at_once + 1,
                 short_name(node.drain),
                 format_duration(node.hold),
                 format_duration(node.longest_hold) if node.longest_hold > node.hold else "-",
                 len(node.disruptions),
             ]
-            for number, batch in enumerate(roll.batches, 1)
-            for node in batch
+            for place, node in enumerate(roll.nodes)
         ],
     )
-    yield Section("Assumptions", list(_assumed(assumed)))
+    yield Section("Assumptions", _describe(assumed))
 
 
-def _verdict(roll: Roll, blockers: list[_Blocker], found: list[harms.Harm]) -> Iterator[str]:
-    time = f"{counted(len(roll.nodes), 'node')}, in about {format_duration(roll.seconds)}"
-    if roll.longest > roll.seconds:
-        time += f" if nothing blocks, and in up to {format_duration(roll.longest)} otherwise"
-    yield f"{time}."
-    blocking, harmed = ({entry.workload for entry in each} for each in (blockers, found))
-    yield f"Workloads that will block: {len(blocking)}. That will be disrupted: {len(harmed)}."
-    if any(cut.fails_upgrade for cut in roll.cut_short):
-        yield "As things stand, the upgrade fails with PodEvictionFailure."
-
-
-def _cut_short(cut_short: list[CutShort]) -> Section:
-    nodes: dict[tuple[str, str], list[str]] = {}
-    for cut in dict.fromkeys(cut_short):
-        key = cut.workload or "The whole node", cut.text
-        nodes.setdefault(key, []).append(cut.node.partition(".")[0])
-    return Section(
-        f"What EKS's {format_duration(PATIENCE)} for each node would cut short",
-        [] if nodes else ["Nothing."],
-        ["Workload", "Nodes", "What happens"],
-        [[workload, some(names), text] for (workload, text), names in nodes.items()],
-        sentences=1,
-    )
-
-
-def _assumed(assumed: Assumptions) -> Iterator[str]:
-    nodes = f"{counted(assumed.at_once, 'node')} at a time (--at-once)"
+def _describe(assumed: Assumptions) -> list[str]:
+    """Each assumption as a sentence, with the flag that changes it."""
+    batch = f"{counted(assumed.at_once, 'node')} at a time (--at-once)"
+    gate = "No gate makes the evictions wait (--gate assumes one)."
+    if assumed.has_gate:
+        gate = "The gate makes the evictions wait (--no-gate assumes none)."
     if assumed.is_managed:
-        yield f"EKS launches the new nodes, and then drains {nodes}."
-        yield f"It asks again for a refused eviction after {format_duration(RETRY)}."
-        yield f"It waits {format_duration(PAUSE)} before it terminates a node that it has emptied."
-        yield (
-            f"The gate holds a node for {format_duration(GATE_HOLD)} at most (or --no-gate)."
-            if assumed.has_gate
-            else "No gate makes its evictions wait (or --gate)."
-        )
+        order = [
+            f"EKS launches the new nodes, and then drains {batch}.",
+            f"EKS asks again for a refused eviction after {format_duration(RETRY)}.",
+            f"EKS waits {format_duration(PAUSE)} before it terminates a node that it has emptied.",
+            gate,
+        ]
+        if assumed.has_gate:
+            order.append(f"The gate holds a node for {format_duration(GATE_HOLD)} at most.")
     elif assumed.evictor:
-        yield f"Karpenter launches the new nodes first, and drains {nodes}."
-        yield (
-            "The gate holds it (or --no-gate)."
-            if assumed.has_gate
-            else "No gate holds it (or --gate)."
-        )
+        order = [f"Karpenter launches the new nodes first, and drains {batch}.", gate]
     else:
-        yield f"A refresh replaces {nodes}."
-        yield (
-            "It terminates a node while the new one starts (--terminate-first)."
+        order = [
+            f"An instance refresh replaces {batch}.",
+            "It terminates a node while the new node starts (--terminate-first)."
             if assumed.terminates_first
-            else "It launches a new node before it terminates one (or --terminate-first)."
-        )
-    yield f"A new node takes {format_duration(assumed.node_start)}, warm-up and all (--node-start)."
-    yield f"A new pod is ready after {format_duration(assumed.pod_start)} (--pod-start)."
-    yield f"A pod stops {format_duration(assumed.pod_stop)} after its preStop hook (--pod-stop)."
-    yield "New nodes have room for every pod, and join the same load balancers."
-    yield "Volumes move in no time."
-
-
-def _sentence(text: str) -> str:
-    return text[:1].upper() + text[1:]
+            else "It launches the new node first (--terminate-first assumes the opposite).",
+        ]
+    return [
+        *order,
+        f"A new node takes {format_duration(assumed.node_start)} with its warm-up (--node-start).",
+        f"A new pod is ready after {format_duration(assumed.pod_start)} (--pod-start).",
+        f"A pod stops {format_duration(assumed.pod_stop)} after its preStop hook (--pod-stop).",
+        "New nodes have room for every pod, and join the same load balancers.",
+        "Volumes move to a new node without delay.",
+    ]
