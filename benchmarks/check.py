@@ -20,13 +20,13 @@ from lastcall.kube.nodes import NODES
 from lastcall_cli.check.kinds import API_VERSIONS, plural
 from lastcall_cli.check.live import read_cluster
 from lastcall_cli.check.manifests.load import read_manifests
-from lastcall_cli.commands.check.arguments import settings
-from lastcall_cli.commands.check.run import Reader, check_and_show
+from lastcall_cli.commands.check.run import Reader, check_and_show, parse_settings
 from lastcall_cli.options import CheckFormat
 
 _AIMS = {1: "0.5 s", 1000: "3 s"}
 SIZES = 5_000, 50_000
-_PODS_PER_NODE, _PAGE = 30, 250
+_PODS_PER_NODE = 30
+_PAGE = 250
 _NLB = {"service.beta.kubernetes.io/aws-load-balancer-nlb-target-type": "ip"}
 
 
@@ -35,13 +35,15 @@ class _Recorded(Kube):
 
     def __init__(self, objects: list[Json]) -> None:
         by_resource = defaultdict(list)
-        for found in objects:
-            by_resource[plural(found["kind"])].append(found)
+        for manifest in objects:
+            by_resource[plural(manifest["kind"])].append(manifest)
         self._pages = {
             (resource, str(start or "")): json.dumps(
                 {
                     "items": items[start : start + _PAGE],
-                    "metadata": {"continue": str(start + _PAGE) * (start + _PAGE < len(items))},
+                    "metadata": {
+                        "continue": str(start + _PAGE) if start + _PAGE < len(items) else ""
+                    },
                 }
             )
             for resource, items in by_resource.items()
@@ -70,20 +72,22 @@ def run() -> str:
 
 def different(count: int, seed: int = 1) -> list[Json]:
     """The manifests of apps of which no two have the same grace period."""
-    chance, objects = random.Random(seed), list[Json]()
+    chance = random.Random(seed)
+    objects: list[Json] = []
     for number in range(count):
-        workload, *around = _app(f"app-{number}", chance.randint(1, 12), chance)
+        workload, *related = _app(f"app-{number}", chance.randint(1, 12), chance)
         pod = workload["spec"]["template"]["spec"]
         pod["terminationGracePeriodSeconds"] = 30 + number
         if "lifecycle" in pod["containers"][0]:
             pod["containers"][0]["lifecycle"]["preStop"]["sleep"]["seconds"] = chance.randint(1, 25)
-        objects += [workload, *around]
+        objects += [workload, *related]
     return objects
 
 
 def _command(count: int) -> float:
     """The median time of the whole command, with Python's start."""
-    text, times = yaml.dump_all(different(count), Dumper=yaml.CSafeDumper).encode(), []
+    text = yaml.dump_all(different(count), Dumper=yaml.CSafeDumper).encode()
+    times = []
     for _ in range(5):
         began = time.perf_counter()
         command = [sys.executable, "-m", "lastcall_cli", "check", "-f", "-"]
@@ -94,17 +98,20 @@ def _command(count: int) -> float:
 
 
 def measure(pods: int) -> list[object]:
-    chance, left = random.Random(0), pods
+    """A table row: the time to check a cluster of so many pods, and to check its manifests."""
+    chance = random.Random(0)
+    left = pods
     written: list[Json] = []
     live: list[Json] = []
     workloads = 0
     while left:
         replicas = min(left, chance.choice([1, 1, 1, 2, 2, 2, 3, 3, 4, 6, 12]))
-        workload, *around = _app(f"app-{workloads}", replicas, chance)
+        workload, *related = _app(f"app-{workloads}", replicas, chance)
         nodes = [f"node-{chance.randrange(pods // _PODS_PER_NODE)}" for _ in range(replicas)]
-        written += [workload, *around]
-        live += [workload, *map(partial(_counted, replicas), around), *_running(workload, nodes)]
-        left, workloads = left - replicas, workloads + 1
+        written += [workload, *related]
+        live += [workload, *map(partial(_counted, replicas), related), *_running(workload, nodes)]
+        left -= replicas
+        workloads += 1
     kube = _Recorded(live)
     files = [("all.yaml", yaml.dump_all(written, Dumper=yaml.CSafeDumper).encode())]
     del written, live
@@ -115,7 +122,7 @@ def measure(pods: int) -> list[object]:
 def _time(read: Reader) -> float:
     began = time.process_time()
     with redirect_stdout(io.StringIO()) as shown, redirect_stderr(io.StringIO()):
-        check_and_show(read, None, settings([]), CheckFormat.TEXT)
+        check_and_show(read, None, parse_settings([]), CheckFormat.TEXT)
     taken = time.process_time() - began
     assert "Remedy" in shown.getvalue(), "some have a gap"
     return taken
@@ -127,7 +134,7 @@ def _object(kind: str, name: str, spec: Json, **metadata: object) -> Json:
 
 
 def _app(name: str, replicas: int, chance: random.Random) -> Iterator[Json]:
-    """A workload, and then its Service and its budget if it has them."""
+    """A workload, and then its Service and its PodDisruptionBudget if it has them."""
     labels = {"app.kubernetes.io/component": "server", "app.kubernetes.io/name": name}
     container: Json = {"name": "main", "image": f"{name}:1", "ports": [{"containerPort": 8080}]}
     container["readinessProbe"] = {"tcpSocket": {"port": 8080}}
@@ -151,22 +158,25 @@ def _app(name: str, replicas: int, chance: random.Random) -> Iterator[Json]:
         yield _object("PodDisruptionBudget", name, {"selector": {"matchLabels": labels}, **limit})
 
 
-def _counted(replicas: int, found: Json) -> Json:
-    spec = found["spec"]
+def _counted(replicas: int, manifest: Json) -> Json:
+    """The manifest with the status of a PodDisruptionBudget whose pods are all healthy."""
+    spec = manifest["spec"]
     needed = spec.get("minAvailable", replicas - spec.get("maxUnavailable", 0))
     status = {"expectedPods": replicas, "currentHealthy": replicas, "desiredHealthy": needed}
-    return found | {"status": status | {"disruptionsAllowed": replicas - needed}}
+    return manifest | {"status": status | {"disruptionsAllowed": replicas - needed}}
 
 
 def _running(workload: Json, nodes: list[str]) -> Iterator[Json]:
-    """What the controllers make of it."""
+    """The ReplicaSet, pods and EndpointSlice that Kubernetes would make for a workload."""
 
     def owned_by(owner: Json) -> list[Json]:
         name = owner["metadata"]["name"]
         reference = {"apiVersion": "apps/v1", "kind": owner["kind"], "name": name, "uid": name}
         return [reference | {"controller": True}]
 
-    name, owner, template = workload["metadata"]["name"], workload, workload["spec"]["template"]
+    name = workload["metadata"]["name"]
+    owner = workload
+    template = workload["spec"]["template"]
     labels = template["metadata"]["labels"]
     if workload["kind"] == "Deployment":
         labels = labels | {"pod-template-hash": "a"}
@@ -174,7 +184,8 @@ def _running(workload: Json, nodes: list[str]) -> Iterator[Json]:
         yield (owner := _object("ReplicaSet", f"{name}-a", workload["spec"], ownerReferences=above))
     endpoints = []
     for number, node in enumerate(nodes):
-        uid, spec = f"{name}-{number}", template["spec"] | {"nodeName": node}
+        uid = f"{name}-{number}"
+        spec = template["spec"] | {"nodeName": node}
         ready = {"type": "Ready", "status": "True", "lastTransitionTime": "2026-01-01T00:00:00Z"}
         status = {"phase": "Running", "conditions": [ready], "podIPs": [{"ip": uid}]}
         pod = _object("Pod", uid, spec, uid=uid, labels=labels, ownerReferences=owned_by(owner))

@@ -105,12 +105,12 @@ def kinds(costs):
 
 
 def patched(objects, patches):
-    """As someone would merge the patches into their files."""
+    """A copy of the objects with the patches merged in, as a user would edit their files."""
     objects = deepcopy(objects)
+    by_name = {(written["kind"], written["metadata"]["name"]): written for written in objects}
     for patch in patches:
         named = patch["kind"], patch["metadata"]["name"]
-        (found,) = (it for it in objects if (it["kind"], it["metadata"]["name"]) == named)
-        _merge(found, patch)
+        _merge(by_name[named], patch)
     return objects
 
 
@@ -120,7 +120,7 @@ def _merge(into, patch):
             del into[key]
         elif key == "containers":
             for container in value:
-                (same,) = (it for it in into[key] if it["name"] == container["name"])
+                (same,) = (written for written in into[key] if written["name"] == container["name"])
                 _merge(same, container)
         elif isinstance(value, dict):
             _merge(into.setdefault(key, {}), value)

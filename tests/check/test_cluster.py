@@ -29,7 +29,8 @@ def apply(cluster, patches):
 @pytest.fixture
 def sign_in(cluster, rig, tmp_path, monkeypatch):
     """Becomes an account that may only list these in the namespace of its context."""
-    admin, namespace = cluster.admin, cluster.apps.namespace
+    admin = cluster.admin
+    namespace = cluster.apps.namespace
 
     def as_reader(resources):
         named = {"metadata": {"name": "reader", "namespace": namespace}}
@@ -79,7 +80,8 @@ def test_a_reader_of_one_namespace_finds_its_gap_applies_the_remedy_and_passes(
     )
     fixed = lastcall("check")
 
-    assert (found.code, fixed.code) == (1, 0), fixed.out
+    assert found.code == 1
+    assert fixed.code == 0, fixed.out
     assert "Not checked" not in fixed.out
     assert cluster.gate.calls == []
     for flags in (["-A"], ["-n", "kube-system"], ["--context", "other"]):
@@ -96,7 +98,9 @@ def test_what_may_not_be_read_is_not_checked(cluster, lastcall, sign_in):
     found = lastcall("check", "-o", "json")
 
     web = by_name(found)["web"]
-    assert (found.code, web["status"], web["with_lastcall"]) == (3, "not-checked", None)
+    assert found.code == 3
+    assert web["status"] == "not-checked"
+    assert web["with_lastcall"] is None
     assert "poddisruptionbudgets" in web["why_not_checked"]
 
 
@@ -116,7 +120,8 @@ def test_a_reader_with_no_right_to_custom_resources_is_told_and_can_pass(
 
 @pytest.mark.slow
 def test_a_workload_is_also_checked_as_it_will_be_at_night(cluster, lastcall):
-    apps, admin = cluster.apps, cluster.admin
+    apps = cluster.apps
+    admin = cluster.admin
     app = apps.statefulset("web")
     apps.scale(app, 2)
     wait_until(lambda: len(app.running) == 2, "two replicas")
@@ -134,15 +139,18 @@ def test_a_workload_is_also_checked_as_it_will_be_at_night(cluster, lastcall):
             admin.request("DELETE", path_of(written))
 
     stuck, night_job, scaled = found
-    assert (stuck["status"], stuck["why_not_checked"]) == ("not-checked", "it has no pod on a node")
-    assert (night_job["kind"], night_job["with_lastcall"][0]["kind"]) == ("CronJob", "waits")
+    assert stuck["status"] == "not-checked"
+    assert stuck["why_not_checked"] == "it has no pod on a node"
+    assert night_job["kind"] == "CronJob"
+    assert night_job["with_lastcall"][0]["kind"] == "waits"
     assert scaled["with_lastcall"][0]["text"].startswith("at its HPA's minimum of 1, ")
     assert scaled["remedy"]["patches"][0]["spec"] == {"minReplicas": 2}
 
 
 def sample(cluster):
     """Workloads of many sorts on the leaving node, none of which holds it for long."""
-    apps, here = cluster.apps, {"on": cluster.node, "start": "5s"}
+    apps = cluster.apps
+    here = {"on": cluster.node, "start": "5s"}
     made = {
         "quiet": apps.deployment("quiet", **here),
         "pair": apps.deployment("pair", 2, **here),
@@ -206,14 +214,16 @@ def test_what_it_says_holds_a_node_does_so_until_it_is_remedied(
     make_cluster, lastcall, is_remedied
 ):
     cluster = make_cluster(max_hold="1m")
-    apps, here = cluster.apps, {"on": cluster.node, "grace": "5s"}
+    apps = cluster.apps
+    here = {"on": cluster.node, "grace": "5s"}
     apps.budget(apps.deployment("guarded", 2, **here), max_unavailable=0)
     apps.pod("bare", **here)
     apps.service(apps.statefulset("db", **here))
 
     found = lastcall("check", "-n", apps.namespace, "--set", "MaxHold=1m", "-o", "json")
-    for workload in by_name(found).values() if is_remedied else ():
-        apply(cluster, workload["remedy"]["patches"])
+    if is_remedied:
+        for workload in by_name(found).values():
+            apply(cluster, workload["remedy"]["patches"])
     cluster.run_for("2s")
 
     assert foretold(found).keys() == {"guarded", "bare", "db"}
@@ -229,17 +239,21 @@ def test_it_names_the_outages_and_the_hangs_of_a_plain_drain(cluster, lastcall):
 
     def with_cost(kind):
         return {
-            name for name in made if kind in (it["kind"] for it in found[name]["kubectl_drain"])
+            name for name in made if kind in (cost["kind"] for cost in found[name]["kubectl_drain"])
         }
 
     cluster.cluster.drainers.drain_as_kubectl(cluster.node, lambda: None)
     cluster.run_for("2s")
     down = {name for name, app in made.items() if not app.running}
     cluster.run_for("20s")
-    left = {name for name, app in made.items() if any(it.running for it in app.on(cluster.node))}
+    left = {
+        name for name, app in made.items() if any(life.running for life in app.on(cluster.node))
+    }
 
-    assert down - {"quiet"} == with_cost("last-replica") != set()
-    assert left == with_cost("blocked") | with_cost("died-serving") != set()
+    assert with_cost("last-replica")
+    assert down - {"quiet"} == with_cost("last-replica")
+    assert left
+    assert left == with_cost("blocked") | with_cost("died-serving")
 
 
 def test_a_waiver_on_a_deployment_restarts_no_pod(cluster, lastcall):
@@ -260,7 +274,8 @@ def test_a_waiver_on_a_deployment_restarts_no_pod(cluster, lastcall):
         "its controller",
     )
 
-    assert (before.code, lastcall(*flags).code) == (1, 0)
+    assert before.code == 1
+    assert lastcall(*flags).code == 0
     assert (
         len(cluster.admin.items(collection("apps/v1", "ReplicaSet", cluster.apps.namespace))) == 1
     )

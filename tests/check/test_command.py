@@ -2,6 +2,7 @@
 
 import io
 import json
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -83,7 +84,8 @@ def test_files_and_folders_are_checked_together(check, tmp_path):
     report = check("-f", "chart", "-f", "service", "-o", "json").json
 
     (workload,) = report["workloads"]
-    assert (workload["source"], workload["status"]) == ("chart/templates/web.YML:1", "gap")
+    assert workload["source"] == "chart/templates/web.YML:1"
+    assert workload["status"] == "gap"
     assert [cost["kind"] for cost in workload["with_lastcall"]] == ["last-replica"]
     assert [yaml.safe_load(workload["remedy"]["yaml"])] == workload["remedy"]["patches"]
     assert report["counts"] == {"gap": 1, "not_checked": 0, "waived": 0, "accepted": 0, "ok": 0}
@@ -121,7 +123,9 @@ def test_quiet_shows_only_what_fails(check):
 
 
 def test_sarif_points_at_the_template_and_suppresses_what_is_waived(check, tmp_path, monkeypatch):
-    rendered = "".join(f"---\n# Source: my app/{it['kind']}.yaml\n{json.dumps(it)}\n" for it in GAP)
+    rendered = "".join(
+        f"---\n# Source: my app/{item['kind']}.yaml\n{json.dumps(item)}\n" for item in GAP
+    )
     (tmp_path / "waivers").write_text("- {object: '* default/web', reason: a test system}")
 
     def results(*flags):
@@ -131,16 +135,20 @@ def test_sarif_points_at_the_template_and_suppresses_what_is_waived(check, tmp_p
     code, gap = results()
     waived_code, waived = results("--waivers", "waivers")
 
-    assert (code, gap["ruleId"], gap["suppressions"]) == (1, "last-replica", [])
+    assert code == 1
+    assert gap["ruleId"] == "last-replica"
+    assert gap["suppressions"] == []
     place = gap["locations"][0]["physicalLocation"]
     assert place["artifactLocation"] == {"uri": "my%20app/StatefulSet.yaml"}
-    assert (waived_code, waived["suppressions"][0]["justification"]) == (0, "a test system")
+    assert waived_code == 0
+    assert waived["suppressions"][0]["justification"] == "a test system"
 
 
 def test_a_broken_file_stops_the_check(check):
     found = check(objects=[*GAP, rollout("two", name="other")])
 
-    assert (found.code, found.out) == (3, "")
+    assert found.code == 3
+    assert found.out == ""
     assert found.err.startswith("standard input:")
     assert "missing.yaml cannot be read" in check("-f", "missing.yaml").err
 
@@ -171,7 +179,8 @@ def test_names_stay_text(check, output):
 def test_wrong_usage(check, flags):
     found = check(*flags, objects=GAP)
 
-    assert (found.code, found.out) == (2, "")
+    assert found.code == 2
+    assert found.out == ""
 
 
 def test_a_setting_changes_the_answer(check):
@@ -179,9 +188,12 @@ def test_a_setting_changes_the_answer(check):
     assert check("--set", "ReplacePods=false", objects=[deployment(), service()]).code == 1
 
 
-def test_only_a_long_run_shows_progress():
-    told, times = [], iter([0, 0.5, 1.5, 1.55, 1.7])
-    tell = once_it_takes_long(lambda step, how_far: told.append(how_far), lambda: next(times))
+def test_only_a_long_run_shows_progress(monkeypatch):
+    told = []
+    times = iter([0, 0.5, 1.5, 1.55, 1.7])
+    clock = SimpleNamespace(monotonic=lambda: next(times))
+    monkeypatch.setattr("lastcall_cli.commands.check.run.time", clock)
+    tell = once_it_takes_long(lambda step, how_far: told.append(how_far))
 
     for how_far in "abcd":
         tell("Checking", how_far)

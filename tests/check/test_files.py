@@ -9,8 +9,9 @@ import yaml
 
 from lastcall.errors import LastcallError
 from lastcall_cli.check import imagine
-from lastcall_cli.check.manifests import sources
+from lastcall_cli.check.manifests import files
 from lastcall_cli.check.manifests.load import BrokenInputError
+from tests.check.cases import CASES
 from tests.check.manifests import (
     budget,
     job,
@@ -21,7 +22,6 @@ from tests.check.manifests import (
     template,
     thing,
 )
-from tests.check.test_workloads import CASES
 
 APP = """\
 apiVersion: apps/v1
@@ -98,7 +98,7 @@ BROKEN = {
     "no kind": (APP.replace("kind: Service\n", ""), 19, "lacks its apiVersion or its kind"),
     "a misspelt kind": (APP.replace("kind: Service", "kind: service"), 19, "kind: Service"),
     "no separator": (APP.replace("---\n", ""), 19, "Put --- between"),
-    "a sentence": (f"{APP}---\nno such chart\n", 26, "no Kubernetes object"),
+    "a sentence": (f"{APP}---\nno such chart\n", 26, "not a Kubernetes object"),
     "in a List": (
         f"kind: List\nitems:\n-\n{textwrap.indent(APP.split('---')[0], '  ')}".replace(
             "replicas: 1", "replicas: -1"
@@ -153,7 +153,9 @@ def test_a_namespace_is_given_only_to_objects_that_name_none():
     (apart,) = report_of(elsewhere, "other").findings
     (together,) = report_of(elsewhere, "shop").findings
 
-    assert (apart.key.namespace, apart.status, together.status) == ("other", "ok", "gap")
+    assert apart.key.namespace == "other"
+    assert apart.status == "ok"
+    assert together.status == "gap"
     assert together.remedy.patches[0]["metadata"] == {"name": "web"}
 
 
@@ -165,7 +167,8 @@ def test_a_dump_of_a_cluster_counts_each_pod_once():
 
     (finding,) = report_of([*OBJECTS, dumped]).findings
 
-    assert (len(finding.app.pods), finding.status) == (1, "gap")
+    assert len(finding.app.pods) == 1
+    assert finding.status == "gap"
 
 
 def test_a_charts_jobs_and_tests_do_not_stand_in_for_the_app():
@@ -174,7 +177,11 @@ def test_a_charts_jobs_and_tests_do_not_stand_in_for_the_app():
 
     findings = report_of([*OBJECTS, job(), tester, tidier]).findings
 
-    assert [(it.key.kind, it.status) for it in findings] == [("Job", "ok"), ("StatefulSet", "gap")]
+    assert {finding.key.kind: finding.status for finding in findings} == {
+        "Job": "ok",
+        "StatefulSet": "gap",
+    }
+    assert len(findings) == 2
 
 
 def test_what_may_hide_a_gap_is_not_checked():
@@ -189,12 +196,12 @@ def test_what_may_hide_a_gap_is_not_checked():
 
 
 def test_too_much_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(sources, "MOST_BYTES", 2**20)
+    monkeypatch.setattr(files, "MOST_BYTES", 2**20)
     for name in ("a.yaml", "b.yaml"):
         (tmp_path / name).write_bytes(b" " * 600_000)
 
     with pytest.raises(LastcallError, match=r"b\.yaml, the input is over 1 MiB"):
-        sources.read_sources([str(tmp_path)])
+        files.read_files([str(tmp_path)])
     with pytest.raises(LastcallError, match=r"app\.yaml:1: .* pods, which is the limit"):
         report_of([stateful_set(imagine.MOST_PODS + 1)])
 
@@ -213,15 +220,18 @@ def test_a_list_is_not_held_in_memory_whole():
 
 
 def places(value, above=()):
-    below = enumerate(value) if isinstance(value, list) else ()
-    for step, item in value.items() if isinstance(value, dict) else below:
-        yield (*above, step)
-        yield from places(item, (*above, step))
+    if isinstance(value, list):
+        value = dict(enumerate(value))
+    if isinstance(value, dict):
+        for step, item in value.items():
+            yield (*above, step)
+            yield from places(item, (*above, step))
 
 
 @pytest.mark.slow
 def test_any_value_in_any_field_gives_a_report_or_a_clear_error():
-    tried, refused = set(), 0
+    tried = set()
+    refused = 0
     for case in CASES.values():
         for *above, last in places(case.objects):
             if not above or (field := (case.objects[above[0]]["kind"], *above[1:], last)) in tried:

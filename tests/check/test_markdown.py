@@ -30,7 +30,8 @@ def test_text_shows_as_it_is_in_a_paragraph_and_in_a_cell(text):
     opening, inline, _ = PARSER.parse(markdown.text(text))
     table = PARSER.parse(markdown.table(["A", "B"], [[text, 0]]))
 
-    assert (opening.type, shown(inline)) == ("paragraph_open", text)
+    assert opening.type == "paragraph_open"
+    assert shown(inline) == text
     assert [shown(cell) for cell in table if cell.type == "inline"] == ["A", "B", text, "0"]
 
 
@@ -41,4 +42,5 @@ def test_mentions_and_addresses_are_code_and_line_breaks_are_spelled_out():
 def test_nothing_closes_a_code_block():
     (block,) = PARSER.parse(markdown.code_block("a: 1\n```\n# b\n", "yaml"))
 
-    assert (block.info, block.content) == ("yaml", "a: 1\n```\n# b\n")
+    assert block.info == "yaml"
+    assert block.content == "a: 1\n```\n# b\n"

@@ -101,7 +101,7 @@ def unavoidable(cluster):
 # Each sets a gap up, and returns what a person must do beside applying the YAML.
 SORTS = {
     forbidding_budget: "allow one disruption",
-    two_budgets: "several budgets",
+    two_budgets: "several PodDisruptionBudgets",
     pinned: "Remove what ties",
     scaled_to_one: "Keep two replicas",
     no_pre_stop: "serve on for 5s",
@@ -116,7 +116,9 @@ SORTS = {
 
 class Trial:
     def __init__(self, cluster, lastcall, rig):
-        self.cluster, self.lastcall, self.rig = cluster, lastcall, rig
+        self.cluster = cluster
+        self.lastcall = lastcall
+        self.rig = rig
 
     def finding(self):
         flags = "-n", self.cluster.apps.namespace, *FLAGS, "-o", "json"

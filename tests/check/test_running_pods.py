@@ -3,9 +3,10 @@
 import json
 from dataclasses import replace
 
+from lastcall_cli.check.kinds import ContainerFacts
 from lastcall_cli.check.manifests.load import read_manifests
-from lastcall_cli.check.pod_specs import Container
 from lastcall_cli.check.report import check
+from tests.check.cases import APART, DOWN, FOREIGN, HELD, LAG, UNREADY_TOO
 from tests.check.manifests import (
     LABELS,
     budget,
@@ -18,7 +19,6 @@ from tests.check.manifests import (
     stateful_set,
     template,
 )
-from tests.check.test_workloads import APART, DOWN, FOREIGN, HELD, LAG, UNREADY_TOO
 from tests.support.rules import NOW, settings
 
 
@@ -35,7 +35,7 @@ def fail_last_pod(inventory):
     uid, failing = inventory.pods.popitem()
     inventory.pods[uid] = replace(failing, ready=False, is_crashing=True)
     inventory.endpoints["default/web"].pop()
-    inventory.budgets = [it.with_gain(-1) for it in inventory.budgets]
+    inventory.budgets = [counted.with_gain(-1) for counted in inventory.budgets]
 
 
 def of_operator(name, **parts):
@@ -67,19 +67,22 @@ def test_a_workload_that_is_down_is_not_called_fine():
 def test_a_container_that_was_injected_cannot_get_a_pre_stop_hook():
     inventory = running(deployment(), UNREADY_TOO)
     for uid, spec in inventory.specs.items():
-        proxy = Container("proxy", {}, frozenset(), has_probe=True)
+        proxy = ContainerFacts("proxy", {}, frozenset(), has_probe=True)
         inventory.specs[uid] = replace(spec, containers=(*spec.containers, proxy))
 
     finding = finding_of(inventory)
 
-    assert (kinds(finding.with_lastcall), finding.remedy.accepts) == (LAG, True)
+    assert kinds(finding.with_lastcall) == LAG
+    assert finding.remedy.accepts
 
 
 def test_unread_policies_matter_only_where_a_label_would_have_to_change():
-    depends, does_not = running(deployment(), service(), FOREIGN), running(deployment(), service())
-    depends.policies = does_not.policies = lambda: None
+    depends = running(deployment(), service(), FOREIGN)
+    does_not = running(deployment(), service())
+    depends.read_policies = does_not.read_policies = lambda: None
 
-    assert (finding_of(depends).status, finding_of(does_not).status) == ("not-checked", "ok")
+    assert finding_of(depends).status == "not-checked"
+    assert finding_of(does_not).status == "ok"
 
 
 def test_the_leader_of_an_operators_pods_is_judged_apart():
@@ -89,7 +92,8 @@ def test_the_leader_of_an_operators_pods_is_judged_apart():
     (alike,) = report_of([*pods, service()]).findings
     (led,) = report_of([*pods, service(selector=leading)]).findings
 
-    assert (alike.key.title, alike.status) == ("Cluster default/db", "ok")
+    assert alike.key.title == "Cluster default/db"
+    assert alike.status == "ok"
     assert kinds(led.with_lastcall) == DOWN
     assert led.remedy.patches == [{"metadata": {"annotations": {"lastcall/accept-gap": "true"}}}]
 

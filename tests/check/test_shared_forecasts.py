@@ -10,13 +10,14 @@ import pytest
 
 from lastcall_cli.check import forecasts
 from tests.check import manifests
-from tests.check.test_workloads import APART, BY_HOST, FOREIGN, LOCAL, ON_DISK, POLICY, RECREATE
+from tests.check.cases import APART, BY_HOST, FOREIGN, LOCAL, ON_DISK, POLICY, RECREATE
 
 AMOUNTS = [0, 1, 2, 3, 5, "0%", "25%", "50%", "90%", "100%"]
 
 
 def draw_app(chance):
-    pick, replicas = chance.choice, chance.choice([1, 1, 2, 2, 3, 4, 5, 9])
+    pick = chance.choice
+    replicas = pick([1, 1, 2, 2, 3, 4, 5, 9])
     sleep = pick([0, 0, 1, 2, 4, 5, 9, 10, 15, 19, 20, 119, 120, 200])
     pods = manifests.template(
         annotations=pick([{}] * 6 + [{"lastcall/replace": "false"}, {"lastcall/drain": "skip"}]),
@@ -57,7 +58,11 @@ def differences(seed, count):
         patch.setattr(forecasts, "_shape", lambda *_: object())
         patch.setattr(forecasts, "_PLAYED", forecasts._MOST_PLAYED)
         alone = manifests.report_of(objects).findings
-    return [(one, other) for one, other in zip(shared, alone, strict=True) if one != other]
+    return [
+        (with_cache.key, with_cache, without)
+        for with_cache, without in zip(shared, alone, strict=True)
+        if with_cache != without
+    ]
 
 
 @pytest.mark.parametrize("count", [60, pytest.param(500, marks=pytest.mark.slow)])

@@ -3,8 +3,8 @@
 import pytest
 
 from lastcall.errors import LastcallError
-from lastcall_cli.check.manifests.waiver_file import read_waivers
-from lastcall_cli.check.waivers import Waiver
+from lastcall_cli.check.manifests.files import read_waivers
+from lastcall_cli.check.report import Waiver
 from tests.check.manifests import budget, report_of, service, stateful_set, thing
 
 FILE = "- object: StatefulSet default/w*\n  gaps: [last-replica]\n  reason: Nachts zu. Zoë\n"
@@ -56,7 +56,9 @@ def test_a_waiver_that_covers_nothing_is_named():
 
     report = report_of([stateful_set(), service()], waivers=waivers)
 
-    assert report.notes == ["The waiver for StatefulSet default/old covers nothing"]
+    assert report.notes == [
+        "The waiver for StatefulSet default/old matches no gap, so you can remove it"
+    ]
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

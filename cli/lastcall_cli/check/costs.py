@@ -1,222 +1,295 @@
-"""What a removal costs a workload: under a plain `kubectl drain`, and with lastcall."""
+"""Says what a node's removal costs a workload: under a plain `kubectl drain`, and with lastcall.
+
+The drain's rules find the harm. This module adds what no forecast can know, such as that a pod
+will never end by itself or that it keeps data without a volume, and puts each cost in words.
+"""
 
 import math
-from collections.abc import Callable, Iterable, Iterator, Set
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from lastcall.drain.context import Context
 from lastcall.drain.forecast.imagined_cluster import ImaginedCluster
 from lastcall.drain.forecast.plain_evictions import evict_at_once
-from lastcall.drain.model.observed import Pod
+from lastcall.drain.model.marks import NODE_POOL_LABEL
+from lastcall.drain.model.observed import Observation, Pod
 from lastcall.drain.model.pod_state import Exposure
+from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.words import DisruptionKind as Kind
 from lastcall.drain.pods.peers import Peers
 from lastcall.drain.pods.verdicts import MIRROR, OVERRIDE, Action, Judged, accepts_gap, judge
 from lastcall.drain.stops import exposure
 from lastcall.durations import format_duration
-from lastcall_cli.check.app import App
-from lastcall_cli.check.forecasts import Forecasts
-from lastcall_cli.check.kinds import SCALABLE
-from lastcall_cli.check.limits import Limit
-from lastcall_cli.check.removal import Removal, first_of_each_sort
+from lastcall.evictors import Evictor, profile_of
+from lastcall_cli.check.app import Application, NodeRemoval
+from lastcall_cli.check.forecasts import SharedForecast
+from lastcall_cli.check.kinds import MANAGED_LABELS, SCALABLE
 
 # The kinds of cost that a drain does not record as a disruption.
-BLOCKED, WAITS, STARTS_EMPTY = "blocked", "waits", "starts-empty"
-STATE_LOST, NO_PROBE = "state-lost", "no-readiness-probe"
+BLOCKED = "blocked"
+WAITS = "waits"
+STARTS_EMPTY = "starts-empty"
+STATE_LOST = "state-lost"
+NO_PROBE = "no-readiness-probe"
+
+_EKS_WAITS = profile_of(Evictor.EKS).patience or 0.0
+# For a harm of which no more is known than its kind.
+_GENERAL_TEXTS = {
+    Kind.LAST_REPLICA: "one of its Services is down until a new pod is ready",
+    Kind.UNCOVERED_LAG: "requests fail while a pod stops",
+    Kind.WORK_CUT_SHORT: "its pod is stopped before it finishes, and its work is lost",
+    Kind.WAIT_GIVEN_UP: "the drain stops waiting before its pods have moved, so requests may fail",
+}
 
 
 @dataclass(frozen=True)
 class Cost:
+    """One thing that a node's removal costs a workload, such as an outage or a long wait."""
+
     kind: str
     text: str
-    accepted: bool = False
+    accepted: bool = False  # By the pod annotation lastcall/accept-gap.
     waived: str = ""  # The waiver's reason.
 
     @property
     def is_gap(self) -> bool:
+        """Whether the cost fails the check: it does harm, and is neither accepted nor waived."""
         return self.kind not in (WAITS, STARTS_EMPTY) and not (self.accepted or self.waived)
 
 
-def plain_costs(removal: Removal) -> Iterator[Cost]:
-    """kubectl evicts at once all that budgets allow, with no handover, and leaves daemons."""
-    evicted = [judged for judged in removal.pods if not _is_left_by_kubectl(judged.pod)]
-    going, refusals = _first_to_go(removal, [judged.pod for judged in evicted])
-    for judged in removal.own:
-        pod, verdict = judged.pod, judged.verdict
+def plain_costs(removal: NodeRemoval) -> Iterator[Cost]:
+    """The costs of `kubectl drain`.
+
+    It evicts at once every pod that PodDisruptionBudgets allow, and leaves the pods of DaemonSets
+    to die with the node.
+    """
+    evicted = tuple(judged.pod for judged in removal.pods if not _is_left_by_kubectl(judged.pod))
+    going: Iterable[str] = [pod.uid for pod in evicted]
+    refusals = {}
+    if removal.budgets:
+        cluster = ImaginedCluster(Observation(None, evicted), removal.budgets)
+        refusals = {pod.uid: cluster.refusal(pod) for pod in evicted}
+        going = evict_at_once(cluster, evicted, removal.now)
+    for judged, exposed in _exposures(removal, going):
+        pod = judged.pod
+        verdict = judged.verdict
         if refusal := refusals.get(pod.uid):
             yield Cost(BLOCKED, f"the drain hangs: {refusal}")
-        elif verdict.is_shinyproxy_server:
-            yield Cost(Kind.SESSION_LOST, "the server stops, which ends all its sessions")
+            continue
+        if verdict.is_shinyproxy_server:
+            yield Cost(
+                Kind.SESSION_LOST, "the ShinyProxy server stops, which ends all its sessions"
+            )
         elif verdict.action is Action.WAIT and not (verdict.is_work or pod.is_daemon):
-            lost = "nothing starts it again" if pod.owner_kind is None else "what it held is lost"
-            yield Cost(Kind.SESSION_LOST, f"its pod is stopped at once, and {lost}")
-    stopped = [judged for judged in removal.own if judged.pod.uid not in refusals]
-    for judged, exposed in _exposures(removal, stopped, going):
-        if _is_left_by_kubectl(judged.pod):
+            loss = "whatever it was doing is lost" if pod.owner_kind else "nothing starts it again"
+            yield Cost(Kind.SESSION_LOST, f"its pod is stopped at once, and {loss}")
+        if _is_left_by_kubectl(pod):
             if exposed.serves:
                 yield Cost(Kind.DIED_SERVING, _dies_serving(exposed))
         elif exposed.last_of:
             yield Cost(Kind.LAST_REPLICA, _is_down(exposed))
         elif exposed.lag_of:
-            seconds = format_duration(exposed.lag - judged.pod.pre_stop)
-            text = f"requests to Service {exposed.lag_of} fail for up to {seconds} as a pod stops"
+            lag = format_duration(exposed.lag - pod.pre_stop)
+            text = f"requests to Service {exposed.lag_of} fail for up to {lag} when a pod stops"
             yield Cost(Kind.UNCOVERED_LAG, text)
         if exposed.work:
-            then = "it starts again" if judged.pod.has_retries else "it is not tried again"
+            then = "its Job starts it again" if pod.has_retries else "it is not tried again"
             yield Cost(Kind.WORK_CUT_SHORT, f"its work is lost, and {then}")
 
 
-def costs_of_any_move(app: App, *, is_down: bool) -> Iterator[Cost]:
-    """What follows from the pod's spec, whoever moves the pod. No drain can see these."""
-    spec, pod = app.spec, app.pods[0]
-    if pod.owner_kind is None or pod.is_daemon or pod.runs_to_completion:
-        return
-    is_member = pod.owner_kind != "ReplicaSet" and len(app.pods) > 1  # Its peers may have copies.
-    if spec.data_store and app.services and not spec.has_disk:
-        kind = STARTS_EMPTY if spec.is_cache or is_member else STATE_LOST
-        yield Cost(kind, f"its {spec.data_store} has no volume, so the new pod starts empty")
-    elif spec.scratch_data and not spec.has_disk:
-        yield Cost(STARTS_EMPTY, f"the new pod starts with an empty volume {spec.scratch_data}")
-    if app.target_ports and not is_down and (container := spec.unprobed(app.target_ports)):
-        text = f"container {container.name} has no readiness probe"
-        yield Cost(NO_PROBE, f"{text}, so a new pod gets requests before it listens")
+def lastcall_costs(removal: NodeRemoval, played: SharedForecast) -> Iterator[Cost]:
+    """The costs of a drain by lastcall: the forecast's disruptions, and waits of unknown length.
 
-
-def lastcall_harms(removal: Removal, forecasts: Forecasts) -> dict[Kind, bool]:
-    """The kinds of disruption, each with whether the owner accepts it.
-
-    A forecast lets each awaited pod end, and each new pod start elsewhere. Here it is known which
-    never will.
+    A forecast assumes that each awaited pod ends, and that each new pod can start on another node.
+    The workload's manifests may show otherwise, which adds a disruption.
     """
-    harms = dict(forecasts.of(removal).harms)
-    if any(never_ends(removal, judged) for judged in removal.own):
+    app = removal.app
+    harms = dict(played.harms)
+    if any(_never_ends(removal, judged) for judged in removal.own):
         harms[Kind.SESSION_LOST] = False
-    is_tied = removal.app.pinned_to or removal.app.sole_claim
-    if is_tied and any(exposed.last_of for exposed in _if_they_stop(removal)):
+    is_tied = app.pinned_to or app.sole_claim
+    exposures = []
+    if harms or is_tied:
+        # The pods stop alone, then together, then with their neighbours. In that order, the first
+        # Service that is down is one that the drain cannot keep up.
+        for going in ([], removal.own, removal.pods):
+            exposures += [
+                exposed for _, exposed in _exposures(removal, [judged.pod.uid for judged in going])
+            ]
+    if is_tied and any(exposed.last_of for exposed in exposures):
         harms[Kind.LAST_REPLICA] = all(accepts_gap(judged.pod) for judged in removal.own)
-    if Kind.LAST_REPLICA in harms:
-        harms[Kind.LAST_REPLICA] &= harms.pop(Kind.UNCOVERED_LAG, True)  # That is part of it.
-    return harms
-
-
-def lastcall_costs(
-    removal: Removal, forecasts: Forecasts, limit: Callable[[], Limit]
-) -> Iterator[Cost]:
-    """`limit` may have to read the Node, so it is called only where a text needs it."""
-    harms = lastcall_harms(removal, forecasts)
-    exposures = _if_they_stop(removal) if harms else []
+    if Kind.LAST_REPLICA in harms:  # The failed requests are part of that outage.
+        harms[Kind.LAST_REPLICA] &= harms.pop(Kind.UNCOVERED_LAG, True)
     for kind, accepted in harms.items():
-        yield Cost(kind, _describe(kind, removal, exposures, limit), accepted)
+        yield Cost(kind, _describe_harm(kind, removal, exposures), accepted)
     for judged in removal.own:
-        if text := _wait_for(removal, judged, limit):
+        if text := _describe_wait(removal, judged):
             yield Cost(WAITS, text)
 
 
-def never_ends(removal: Removal, judged: Judged) -> bool:
-    """Whether it is waited for, although neither it nor anyone else is going to end it."""
-    pod, verdict = judged.pod, judged.verdict
-    if verdict.action is not Action.WAIT or pod.runs_to_completion:
-        return False
-    if pod.owner_kind is None:
-        evicting = removal.settings.model_copy(update={"bare_pods": "evict"})
-        return judge(pod, evicting, removal.now).action is Action.EVICT
-    if pod.owner_kind not in SCALABLE and not pod.is_daemon:
-        return False
-    template = (removal.app.template or {}).get("metadata", {})
-    return bool(verdict.warning) or OVERRIDE in template.get("annotations", {})
+def one_of_each_kind(app: Application, costs: Iterable[Cost], prefix: str) -> list[Cost]:
+    """One cost of each kind, from the costs of a workload's removals and those of any move.
+
+    A cost that is not accepted is preferred, and comes first. `prefix` is put before each text.
+    """
+    costs = list(costs)
+    costs += _costs_of_any_move(app, is_down=any(cost.kind == Kind.LAST_REPLICA for cost in costs))
+    by_kind: dict[str, Cost] = {}
+    for cost in sorted(costs, key=lambda cost: cost.accepted):
+        by_kind.setdefault(cost.kind, replace(cost, text=prefix + cost.text))
+    return list(by_kind.values())
+
+
+def _costs_of_any_move(app: Application, *, is_down: bool) -> Iterator[Cost]:
+    """The costs that follow from the pod's spec, whoever moves the pod. No drain can see them."""
+    spec = app.spec
+    pod = app.pods[0]
+    if pod.owner_kind is None or pod.is_daemon or pod.runs_to_completion:
+        return
+    peers_may_have_copies = pod.owner_kind != "ReplicaSet" and len(app.pods) > 1
+    if spec.data_store and app.services and not spec.has_disk:
+        kind = STARTS_EMPTY if spec.is_cache or peers_may_have_copies else STATE_LOST
+        text = f"its {spec.data_store} has no persistent volume, so the new pod starts with no data"
+        yield Cost(kind, text)
+    elif spec.scratch_data and not spec.has_disk:
+        yield Cost(STARTS_EMPTY, f"the new pod starts with nothing in emptyDir {spec.scratch_data}")
+    if app.target_ports and not is_down and (container := spec.unprobed(app.target_ports)):
+        yield Cost(
+            NO_PROBE,
+            f"container {container.name} has no readiness probe, "
+            "so a new pod gets requests before it listens",
+        )
 
 
 def _is_left_by_kubectl(pod: Pod) -> bool:
     return pod.owner_kind == "DaemonSet" or MIRROR in pod.annotations
 
 
-def _first_to_go(removal: Removal, pods: list[Pod]) -> tuple[set[str], dict[str, str]]:
-    """The pods that go at once, and those that are refused even before any has gone."""
-    if not removal.budgets:
-        return {pod.uid for pod in pods}, {}
-    cluster = ImaginedCluster(removal.seen, removal.budgets)
-    refusals = {pod.uid: refusal for pod in pods if (refusal := cluster.refusal(pod))}
-    return set(evict_at_once(cluster, pods, removal.now)), refusals
+def _exposures(removal: NodeRemoval, going: Iterable[str]) -> Iterator[tuple[Judged, Exposure]]:
+    """One of each set of alike pods, with what would be harmed if it were simply evicted.
 
-
-def _if_they_stop(removal: Removal) -> list[Exposure]:
-    """What its pods expose if each stops alone, then if all do, then with their neighbours.
-
-    In that order, the first Service that is down is one that the drain cannot keep up.
+    `going` has the UIDs of the pods that stop at the same time.
     """
-    groups = (), removal.own, removal.pods
-    return [
-        exposed
-        for going in dict.fromkeys(frozenset(one.pod.uid for one in group) for group in groups)
-        for _, exposed in _exposures(removal, removal.own, going)
-    ]
-
-
-def _exposures(
-    removal: Removal, pods: Iterable[Judged], going: Set[str]
-) -> Iterator[tuple[Judged, Exposure]]:
-    """What each sort of pod exposes if it is stopped with no handover, along with those going."""
-    context = Context(removal.drain(), removal.seen, removal.settings, removal.now)
-    peers = Peers(removal.seen.leaving, going, removal.now)
-    for judged in first_of_each_sort(removal.app, pods, 1):
+    context = Context(removal.new_drain(), removal.seen, removal.settings, removal.now)
+    peers = Peers(removal.seen.leaving, set(going), removal.now)
+    for judged in removal.sample(1):
         evicted = Judged(judged.pod, replace(judged.verdict, action=Action.EVICT))
         yield judged, exposure.of_pod(context, evicted, peers, is_deleted=True)
 
 
-def _describe(
-    kind: Kind, removal: Removal, exposures: list[Exposure], limit: Callable[[], Limit]
-) -> str:
-    app, settings = removal.app, removal.settings
-    reasons = [judged.verdict.reason for judged in removal.own if never_ends(removal, judged)]
+def _never_ends(removal: NodeRemoval, judged: Judged) -> bool:
+    """Whether the drain waits for a pod that neither ends by itself nor is ended by anyone."""
+    pod = judged.pod
+    if judged.verdict.action is not Action.WAIT or pod.runs_to_completion:
+        return False
+    if pod.owner_kind is None:
+        evicting = removal.settings.model_copy(update={"bare_pods": "evict"})
+        return judge(pod, evicting, removal.now).action is Action.EVICT
+    if pod.owner_kind not in SCALABLE and not pod.is_daemon:
+        return False
+    annotations = removal.app.template.get("metadata", {}).get("annotations", {})
+    return bool(judged.verdict.warning) or OVERRIDE in annotations
+
+
+def _describe_harm(kind: Kind, removal: NodeRemoval, exposures: list[Exposure]) -> str:
+    """The text for one kind of disruption, with its cause where that is known."""
+    app = removal.app
     for exposed in exposures:
-        if kind is Kind.LAST_REPLICA and exposed.last_of:
-            shared = app.sole_claim and f"only one node can mount its claim {app.sole_claim}"
-            return _is_down(exposed) + _because(shared or exposed.no_twin)
-        if kind is Kind.UNCOVERED_LAG and exposed.lag_of:
-            text = f"requests to Service {exposed.lag_of} fail as a pod stops"
-            return text + _because(exposed.no_unlisting)
-        if kind is Kind.DIED_SERVING and exposed.serves:
-            skipped = (judged.verdict.reason for judged in removal.own if not judged.blocks)
-            return _dies_serving(exposed) + _because(next(skipped, ""))
-        if kind is Kind.SESSION_LOST and exposed.shared_apps:
-            return f"the server stops with {exposed.shared_apps} shared containers"
-    if kind is Kind.SESSION_LOST and reasons:
-        hold = limit().describe(settings.max_hold_in(app.key.namespace))
-        return f"it never ends, so it holds the node for {hold} and is then stopped: {reasons[0]}"
+        match kind:
+            case Kind.LAST_REPLICA if exposed.last_of:
+                cause = sole_claim_problem(app) or exposed.no_twin
+                return _with_cause(_is_down(exposed), cause)
+            case Kind.UNCOVERED_LAG if exposed.lag_of:
+                text = f"requests to Service {exposed.lag_of} fail while a pod stops"
+                return _with_cause(text, exposed.no_unlisting)
+            case Kind.DIED_SERVING if exposed.serves:
+                skipped = (judged.verdict.reason for judged in removal.own if not judged.blocks)
+                return _with_cause(_dies_serving(exposed), next(skipped, ""))
+            case Kind.SESSION_LOST if exposed.shared_apps:
+                return f"the ShinyProxy server stops, and ends {exposed.shared_apps} shared apps"
+    for judged in removal.own:
+        if kind is Kind.SESSION_LOST and _never_ends(removal, judged):
+            return (
+                f"its pod never ends, so it holds the node for {_longest_wait(removal)} and is "
+                f"then stopped. lastcall waits for it because {judged.verdict.reason}"
+            )
     if kind is Kind.WAIT_GIVEN_UP and app.budgets:
-        names = " and ".join(budget.title for budget in app.budgets)
-        who = f"budgets {names} hold" if len(app.budgets) > 1 else f"budget {names} holds"
-        if not (then := limit().after_budget):
-            return f"{who} the node for ever, as Karpenter waits for every budget"
-        return f"{who} the node for {limit().describe(settings.budget_wait or math.inf)}, {then}"
-    return _IN_SHORT.get(kind, kind.value)
+        names = " and ".join(f"PodDisruptionBudget {budget.title}" for budget in app.budgets)
+        holds = f"{names} {'hold' if len(app.budgets) > 1 else 'holds'} the node"
+        limit = _hold_limit(removal)
+        if not limit.after_budget:
+            return f"{holds} for ever, because Karpenter never bypasses a PodDisruptionBudget"
+        wait = limit.describe(app.settings.budget_wait or math.inf)
+        return f"{holds} for {wait}, {limit.after_budget}"
+    return _GENERAL_TEXTS.get(kind, kind.value)
 
 
-_IN_SHORT = {
-    Kind.LAST_REPLICA: "a Service of its is down until a new pod is ready",
-    Kind.UNCOVERED_LAG: "requests fail as a pod stops",
-    Kind.WORK_CUT_SHORT: "its work is lost",
-    Kind.WAIT_GIVEN_UP: "the drain gives up a wait, and requests may fail",
-}
-
-
-def _wait_for(removal: Removal, judged: Judged, limit: Callable[[], Limit]) -> str:
-    """What the node is held for, where nobody can tell how long that takes."""
-    settings, verdict = removal.settings, judged.verdict
-    at_most = settings.max_hold_in(judged.pod.namespace)
+def _describe_wait(removal: NodeRemoval, judged: Judged) -> str:
+    """Says for how long the node may wait for a Job or a session. Empty for any other pod."""
+    verdict = judged.verdict
     if verdict.is_shinyproxy_server:
-        return f"the node waits for its sessions to end, for up to {limit().describe(at_most)}"
-    if verdict.action is not Action.WAIT or never_ends(removal, judged):
+        return f"the node waits for its sessions to end, for up to {_longest_wait(removal)}"
+    if verdict.action is not Action.WAIT or _never_ends(removal, judged):
         return ""
     if verdict.is_work and judged.pod.has_retries:
-        wait = limit().describe(min(settings.job_wait, at_most))
+        wait = _longest_wait(removal, removal.settings.job_wait)
         return (
-            f"the node waits for it to finish, for up to {wait}. "
-            f"If it needs longer, annotate its pods {OVERRIDE}: wait"
+            f"the node waits for the Job to finish, for up to {wait}. "
+            f"If the Job needs longer, annotate its pods with {OVERRIDE}: wait"
         )
     return (
-        f"the node waits for it to end, for up to {limit().describe(at_most)}, as {verdict.reason}"
+        f"the node waits for the pod to end, for up to {_longest_wait(removal)}, "
+        f"because {verdict.reason}"
     )
+
+
+def _longest_wait(removal: NodeRemoval, at_most: float = math.inf) -> str:
+    """The longest time for which a pod of the workload can hold the node, as text."""
+    app = removal.app
+    return _hold_limit(removal).describe(min(at_most, app.settings.max_hold_in(app.key.namespace)))
+
+
+class _HoldLimit(NamedTuple):
+    """The longest time for which a node can be held, which depends on what it belongs to."""
+
+    seconds: float
+    remark: str = ""  # Where the limit comes from, or what else it may be.
+    after_budget: str = "and then the pods are deleted"  # Empty: a refused eviction waits for ever.
+
+    def describe(self, wait: float) -> str:
+        """The length of a wait as text, cut to this limit. The remark is added if it may matter."""
+        if wait <= min(self.seconds, _EKS_WAITS):
+            return format_duration(wait)
+        return format_duration(min(wait, self.seconds)) + self.remark
+
+
+def _hold_limit(removal: NodeRemoval) -> _HoldLimit:
+    """How long the node can be held, judged by the Node, or else by the pod's node selector.
+
+    An Auto Scaling group's `lastcall/max-hold` tag is known only to AWS, so it is left out.
+    """
+    app = removal.app
+    max_hold = app.settings.max_hold
+    seen = app.inventory.read_node(removal.node)
+    node = seen.node
+    if node.labels.keys() & MANAGED_LABELS if node else app.spec.needs_managed_group:
+        return _HoldLimit(
+            _EKS_WAITS, " (a managed node group's limit)", "and then an upgrade fails"
+        )
+    if node is None and max_hold > _EKS_WAITS:
+        return _HoldLimit(max_hold, f" ({format_duration(_EKS_WAITS)} on a managed node group)")
+    if node is None or NODE_POOL_LABEL not in node.labels:
+        return _HoldLimit(max_hold)
+    max_hold = Policy.of(node, app.settings).max_hold
+    if seen.claim and seen.claim.grace is not None and seen.claim.grace < max_hold:
+        return _HoldLimit(seen.claim.grace, " (its NodePool's terminationGracePeriod)")
+    return _HoldLimit(max_hold, after_budget="")
+
+
+def sole_claim_problem(app: Application) -> str:
+    """Says that only one node can mount the workload's volume, if so. Otherwise empty."""
+    return app.sole_claim and f"only one node can mount its claim {app.sole_claim}"
 
 
 def _is_down(exposed: Exposure) -> str:
@@ -224,8 +297,8 @@ def _is_down(exposed: Exposure) -> str:
 
 
 def _dies_serving(exposed: Exposure) -> str:
-    return f"its pod dies with the node while Service {exposed.serves} lists it"
+    return f"its pod dies with the node while Service {exposed.serves} still sends it requests"
 
 
-def _because(reason: str) -> str:
-    return f", as {reason}" if reason else ""
+def _with_cause(text: str, cause: str) -> str:
+    return f"{text}, because {cause}" if cause else text

@@ -1,198 +1,181 @@
-"""Plays lastcall's own drain of a removal, once for all the workloads that are alike."""
+"""Runs lastcall's own drain on a node's removal, once for all workloads that are alike.
 
-from collections import Counter
+A forecast takes some 15 ms, and most workloads of a cluster differ only in their names. So each
+removal is reduced to a *shape* that has no names, and removals of one shape share a forecast.
+"""
+
+from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
+from itertools import count
+from typing import NamedTuple
 
 from lastcall.drain.forecast.forecast import forecast
-from lastcall.drain.model.observed import (
-    HASH,
-    ROLLOUT_HASH,
-    Budget,
-    Pod,
-    Service,
-    Surroundings,
-    Workload,
-)
+from lastcall.drain.model.observed import HASH, ROLLOUT_HASH, Budget, Pod, Service, Workload
 from lastcall.drain.model.words import DisruptionKind
 from lastcall.drain.pods import callers
 from lastcall.drain.pods.verdicts import Judged
-from lastcall_cli.check.removal import Removal, first_of_each_sort
+from lastcall_cli.check.app import NodeRemoval
 
-_PLAYED = 2  # Of a node's alike pods: one that has another beside it, and the last one.
-_MOST_PLAYED = 12
-# The fields that differ between workloads that are alike. Any other field tells them apart.
+# How many of a node's alike pods are put in a forecast.
+_PLAYED = 2  # Usually: a pod that has another beside it, and the last pod.
+_MOST_PLAYED = 12  # Where their number can change the result.
+
+# The fields that a shape leaves out, or has in a coarser form. Any other field is part of it.
 _NAMES = {"namespace", "name", "uid", "resource_version", "selector", "labels", "template_labels"}
-_OF_ONE_POD = {
+_OF_A_POD = {
     *("owner_name", "owner_uid", "owners", "node", "addresses", "claims", "conditions"),
     *("created_at", "started_at", "container_starts", "ready_since", "unready_since"),
-    *("programs", "tolerations"),  # Its verdict says what follows from these.
+    *("programs", "tolerations"),  # The pod's verdict says what follows from these.
     *("grace", "pre_stop"),  # These count only by the limits that they reach.
 }
 _OF_A_WORKLOAD = {"pods", "reference", "replicas", "max_surge", "max_unavailable"}
 _OF_A_BUDGET = {"min_available", "max_unavailable", "expected_pods", "healthy", "needed", "allowed"}
 
 
-@dataclass(frozen=True)
-class Played:
-    """A forecast's result with no names in it, so that workloads which are alike can share it."""
+class SharedForecast(NamedTuple):
+    """What a drain would do to a workload. It has no names, so workloads can share it."""
 
-    harms: dict[DisruptionKind, bool]  # With whether the owner accepts each.
-    remedies: dict[DisruptionKind, str]  # In the drain's words.
+    harms: dict[DisruptionKind, bool]  # With whether the pods' annotations accept each.
+    remedies: dict[DisruptionKind, str]  # As the drain's record would word them.
     starts_successor: bool
 
 
-class Forecasts:
-    def __init__(self) -> None:
-        self._played: dict[Hashable, Played] = {}
-        self._last: tuple[Removal, Played] | None = None
-
-    def of(self, removal: Removal) -> Played:
-        if self._last is None or self._last[0] is not removal:
-            self._last = removal, self._shared(removal)
-        return self._last[1]
-
-    def _shared(self, removal: Removal) -> Played:
-        most = _MOST_PLAYED if _each_pod_counts(removal) else _PLAYED
-        own = first_of_each_sort(removal.app, removal.own, most)
-        others = removal.pods[len(removal.own) :]
-        shape = _shape(removal, [*own, *others], most), len(own)
-        if any(budget.allowed == 0 for budget in removal.budgets):
-            # At the deadline all go at once, and a pod that was left out would still serve.
-            own = first_of_each_sort(removal.app, removal.own, _MOST_PLAYED)
-        if shape not in self._played:
-            self._played[shape] = _play(removal, own, others)
-        return self._played[shape]
+def shared_forecast(removal: NodeRemoval, cache: dict[Hashable, SharedForecast]) -> SharedForecast:
+    """Forecasts the removal, unless the cache has the forecast of a removal of the same shape."""
+    # Up to this length, a grace period changes no harm.
+    short_grace = removal.settings.max_hold / (_MOST_PLAYED + 1)
+    is_spread = len(removal.own) < len(removal.app.pods)
+    allowed = {budget.allowed for budget in removal.budgets}
+    may_use_up_hold = any(judged.pod.grace > short_grace for judged in removal.own)
+    most = _MOST_PLAYED if may_use_up_hold or (is_spread and allowed - {1}) else _PLAYED
+    shape = _shape(removal, most, short_grace)
+    if shape not in cache:
+        # At the deadline all refused pods go at once, and one that was left out would still serve.
+        cache[shape] = _play(removal, removal.sample(_MOST_PLAYED if 0 in allowed else most))
+    return cache[shape]
 
 
-def _play(removal: Removal, own: Sequence[Judged], others: Sequence[Judged]) -> Played:
-    """Its own pods come last, as any of those that share a Service could be its last."""
-    seen = replace(removal.seen, pods=tuple(judged.pod for judged in (*others, *own)))
-    found = forecast(removal.drain(), seen, removal.budgets, removal.settings, removal.now)
-    theirs = {name for it in others for name in (it.pod.title, it.pod.workload_title)}
-    harms, remedies = dict[DisruptionKind, bool](), dict[DisruptionKind, str]()
-    for disruption in found.disruptions:
-        if disruption.subject not in theirs:
-            harms[disruption.kind] = harms.get(disruption.kind, True) and disruption.accepted
-            remedies[disruption.kind] = disruption.remedy
-    is_replaced = any(one.replaced and one.pod.title not in theirs for one in found.pods)
-    return Played(dict(sorted(harms.items())), remedies, is_replaced)
+def _play(removal: NodeRemoval, own: Sequence[Judged]) -> SharedForecast:
+    """Forecasts the drain of a node that has these pods of the workload, and their neighbours.
 
-
-def _shape(removal: Removal, pods: Sequence[Judged], most: int) -> Hashable:
-    """All that the rules read, with each name replaced by the order in which it came up.
-
-    Numbers are cut down to what can change a harm. A test compares that with playing each drain.
+    The workload's pods come last, because any pod that shares a Service could be its last pod.
     """
-    settings = removal.settings
-    numbers: dict[str, int] = {}
-    shapes: dict[int, Hashable] = {}
+    others = [judged.pod for judged in removal.neighbours]
+    seen = replace(removal.seen, pods=(*others, *(judged.pod for judged in own)))
+    played = forecast(removal.new_drain(), seen, removal.budgets, removal.settings, removal.now)
+    theirs = {title for pod in others for title in (pod.title, pod.workload_title)}
+    ours = [harm for harm in played.disruptions if harm.subject not in theirs]
+    unaccepted = {harm.kind for harm in ours if not harm.accepted}
+    remedies = {harm.kind: harm.remedy for harm in ours}
+    return SharedForecast(
+        {kind: kind not in unaccepted for kind in sorted(remedies)},
+        remedies,
+        any(entry.replaced and entry.pod.title not in theirs for entry in played.pods),
+    )
 
-    def few(count: int) -> int:
-        return min(count, most)
 
-    def number(name: str) -> int:
-        return numbers.setdefault(name, len(numbers))
+def _shape(removal: NodeRemoval, most: int, short_grace: float) -> Hashable:
+    """All that the drain's rules read of a removal, with each name replaced by a serial number.
 
-    def of_service(service: Service, pod: Pod, around: Surroundings) -> Hashable:
-        if id(service) not in shapes:
-            here = sum(endpoint.node == removal.node for endpoint in service.ready)
-            shapes[id(service)] = (
-                _traits(service, {"ready"}),
-                few(here),
-                few(len(service.ready) - here),
-                sum(endpoint.lacks_port for endpoint in service.ready),
-            )
-        template = around.workload and around.workload.template_labels
+    Counts are capped at `most`, since more pods change no harm. A test compares the results with
+    those of forecasting each removal by itself.
+    """
+    app = removal.app
+    seen = removal.seen
+    capped = partial(min, most)
+    serial = defaultdict[str, int](count().__next__)
+    lags = app.lags
+    if seen.services:
+        lags |= {callers.HEALTH_CHECKS_TAKE, app.settings.nlb_min_drain}
+
+    def of_service(service: Service, pod: Pod, workload: Workload | None) -> Hashable:
+        here = sum(endpoint.node == removal.node for endpoint in service.ready)
         return (
-            number(service.title),
-            shapes[id(service)],
-            tuple(sorted(service.selector)),
+            serial[service.title],
+            _other_fields(service, {"ready"}),
+            capped(here),
+            capped(len(service.ready) - here),
+            sum(endpoint.lacks_port for endpoint in service.ready),
+            frozenset(service.selector),
             service.lists(pod),
-            service.selects(template or pod.labels),
-            any(local.title == service.title for local in removal.seen.services),
+            service.selects((workload and workload.template_labels) or pod.labels),
+            any(local.title == service.title for local in seen.services),
+        )
+
+    def of_replica(pod: Pod) -> Hashable:
+        return (
+            pod.node == removal.node,
+            not pod.node,
+            pod.ready,
+            pod.is_crashing or pod.cannot_start,
+            pod.unschedulable,
+            pod.set_unready,
+            pod.detached and pod.uid,
         )
 
     def of_workload(workload: Workload) -> Hashable:
-        if id(workload) not in shapes:
-            states = Counter(_state(pod, removal.node) for pod in workload.pods)
-            shapes[id(workload)] = (
-                number(workload.title),
-                _traits(workload, _OF_A_WORKLOAD),
-                (workload.reference is None, few(workload.replicas)),
-                len(workload.pods) - workload.replicas,
-                (workload.max_surge > 0, workload.max_unavailable >= workload.replicas),
-                frozenset((state, few(count)) for state, count in states.items()),
-            )
-        return shapes[id(workload)]
-
-    def of_pod(judged: Judged) -> Hashable:
-        pod, verdict, around = judged.pod, judged.verdict, removal.seen.around(judged.pod)
-        lags = [
-            settings.endpoint_lag,
-            *(callers.group_lag(it, settings) for it in around.ip_groups),
-        ]
-        if removal.seen.services:
-            lags += [callers.HEALTH_CHECKS_TAKE, settings.nlb_min_drain]
+        states = Counter(map(of_replica, workload.pods))
         return (
-            _traits(pod, _OF_ONE_POD),
-            tuple(pod.pre_stop >= lag for lag in lags),
-            max(pod.grace, _usual_grace(removal)),
-            (verdict.action, verdict.wave, verdict.is_work, verdict.follows),
-            (HASH in pod.labels, ROLLOUT_HASH in pod.labels, bool(around.sole_claim)),
-            around.policy_words is not None and around.policy_words.intersection(pod.labels),
-            tuple(of_service(service, pod, around) for service in around.services),
-            tuple(
-                (number(group.service), group.kind, group.targets is None)
-                for group in around.ip_groups
-            ),
-            around.workload and of_workload(around.workload),
-            tuple(
-                (number(f"budget {budget.name}"), _of_budget(budget, most))
-                for budget in removal.budgets
-                if budget.covers(pod)
-            ),
+            serial[workload.title],
+            _other_fields(workload, _OF_A_WORKLOAD),
+            workload.reference is None,
+            capped(workload.replicas),
+            len(workload.pods) - workload.replicas,
+            workload.max_surge > 0,
+            workload.max_unavailable >= workload.replicas,
+            frozenset((state, capped(pods)) for state, pods in states.items()),
         )
 
-    return tuple(map(of_pod, pods)), removal.app.key if removal.app.shared_apps else None
+    def of_budget(budget: Budget) -> Hashable:
+        amounts = budget.min_available, budget.max_unavailable
+        return (
+            serial[budget.name],
+            _other_fields(budget, _OF_A_BUDGET),
+            tuple(budget.keys),
+            tuple((type(amount).__name__, amount in (0, "0%", "100%")) for amount in amounts),
+            capped(budget.allowed),
+            capped(budget.needed),
+            capped(budget.healthy - budget.needed),
+            budget.expected_pods > 0,
+            budget.expected_pods < budget.needed,
+        )
 
+    def of_pod(judged: Judged) -> Hashable:
+        pod = judged.pod
+        near = seen.around(pod)
+        return (
+            _other_fields(pod, _OF_A_POD),
+            _other_fields(judged.verdict, {"reason", "warning", "until"}),
+            frozenset(lag for lag in lags if lag <= pod.pre_stop),
+            max(pod.grace, short_grace),
+            HASH in pod.labels,
+            ROLLOUT_HASH in pod.labels,
+            not near.sole_claim,
+            near.policy_words and near.policy_words.intersection(pod.labels),
+            tuple(of_service(service, pod, near.workload) for service in near.services),
+            tuple(
+                (serial[group.service], group.kind, group.targets is None)
+                for group in near.ip_groups
+            ),
+            near.workload and of_workload(near.workload),
+            tuple(of_budget(budget) for budget in removal.budgets if budget.covers(pod)),
+        )
 
-def _of_budget(budget: Budget, most: int) -> Hashable:
-    counts = budget.allowed, budget.needed, budget.healthy - budget.needed
-    amounts = budget.min_available, budget.max_unavailable
     return (
-        _traits(budget, _OF_A_BUDGET),
-        tuple(budget.keys),
-        tuple((type(amount).__name__, amount in (0, "0%", "100%")) for amount in amounts),
-        tuple(min(count, most) for count in counts),
-        (budget.expected_pods > 0, budget.expected_pods < budget.needed),
+        tuple(map(of_pod, removal.sample(most))),
+        tuple(map(of_pod, removal.neighbours)),
+        app.shared_apps and app.key,
     )
 
 
-def _each_pod_counts(removal: Removal) -> bool:
-    """Whether the number of pods can change a harm, by using up the hold or a budget."""
-    is_spread = len(removal.own) < len(removal.app.pods)
-    return any(one.pod.grace > _usual_grace(removal) for one in removal.own) or any(
-        budget.allowed != 1 and is_spread for budget in removal.budgets
-    )
-
-
-def _usual_grace(removal: Removal) -> float:
-    """Up to this length, a grace period changes no harm."""
-    return removal.settings.max_hold / (_MOST_PLAYED + 1)
-
-
-def _state(pod: Pod, leaving: str) -> Hashable:
-    is_hopeless = pod.is_crashing or pod.cannot_start
-    changes = pod.set_unready, pod.detached and pod.uid
-    return pod.node == leaving, bool(pod.node), pod.ready, is_hopeless, pod.unschedulable, changes
-
-
-def _traits(thing: object, without: set[str]) -> str:
+def _other_fields(thing: object, left_out: set[str]) -> str:
+    """A dataclass's field values as text, except for Kubernetes names and the `left_out` fields."""
     return repr(
         [
             value
             for field, value in vars(thing).items()
-            if field not in _NAMES and field not in without and field[0] != "_"
+            if field not in _NAMES and field not in left_out and field[0] != "_"
         ]
     )

@@ -1,246 +1,224 @@
-"""Sorts an inventory's pods by workload, and finds what is around each."""
+"""Sorts an inventory's pods by workload, and gives each its Services and PodDisruptionBudgets.
+
+The work is linear in the number of pods, even if one Service or PodDisruptionBudget selects them
+all.
+"""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice
+from operator import attrgetter
 
-from lastcall.drain.model.observed import Budget, Endpoint, IpGroup, Pod, Service
+from lastcall.drain.model.observed import Endpoint, IpGroup, Pod, Service, Workload
 from lastcall.drain.model.record import BalancerKind
-from lastcall.drain.pods import shinyproxy, successors
-from lastcall.kube import owners
+from lastcall.drain.pods import shinyproxy
+from lastcall.kube import owners, volumes
 from lastcall.kube.client import Json
 from lastcall.kube.jobs import parse_job
-from lastcall.kube.services import with_members_marked
-from lastcall.kube.volumes import sole_claim
+from lastcall.kube.services import parse_local_service, with_members_marked
 from lastcall.settings import Settings
-from lastcall_cli.check import index
-from lastcall_cli.check.app import App, Neighbour
-from lastcall_cli.check.inventory import Inventory
-from lastcall_cli.check.kinds import CONTROLLERS, Key, plural, template_of
-from lastcall_cli.check.pod_specs import PodSpec
+from lastcall_cli.check.app import Application
+from lastcall_cli.check.inventory import TARGET_TYPE, Inventory, PodIndex, owner_key
+from lastcall_cli.check.kinds import Key, Port, parse_spec
 
-_NEEDED_BY_ALL = ("Pod", "Service", "EndpointSlice", "PodDisruptionBudget")
-_MEANT_TO_RUN = ("Deployment", "StatefulSet", "Rollout")
-_ENOUGH = 2  # Of other workloads' endpoints: the nodes, and those on each.
+_ALWAYS_RUNNING = ("Deployment", "StatefulSet", "Rollout")
+_NO_POD = parse_spec("", {"containers": []})
+# Of a Service's endpoints in other workloads, so many are kept on each of so many nodes.
+_ENOUGH = 2
 
 
-class Gatherer:
-    """All its work is linear in the pods, even if one Service or budget selects them all."""
+def gather_apps(inventory: Inventory, settings: Settings) -> list[Application]:
+    """The workloads that have a pod on a node or should have one, by namespace and name.
 
-    def __init__(self, inventory: Inventory, settings: Settings) -> None:
-        self._inventory = inventory
-        self._settings = settings
-        services = [
-            replace(service, only_scraped=False)
-            if service.title in inventory.ingress_targets
-            else service
-            for service in with_members_marked(list(inventory.services.values()))
-        ]
-        self._by_title = {service.title: service for service in services}
-        self._services = index.of_services(services)
-        self._budgets = index.of_budgets(inventory.budgets)
-        self._owners: dict[str | None, owners.PodOwner | None] = {}
-        self._key_of: dict[str, Key] = {}  # By pod UID.
-        self._pods: dict[str, Pod] = {}  # With what their owners say.
-        self._members = defaultdict[Key, list[Pod]](list)
-        for pod in map(self._with_owner, inventory.pods.values()):
-            key = self._key_of[pod.uid] = self._workload_of(pod)
-            self._pods[pod.uid] = pod
-            self._members[key].append(pod)
-        self._shared_apps = tuple(filter(shinyproxy.is_shared, self._pods.values()))
-        self._on_node: dict[str, dict[str, list[Endpoint]]] = {}  # By Service, and then by node.
-        self._listings = defaultdict[str, dict[str, Endpoint]](dict)  # By pod UID, then by Service.
-        self._index_endpoints()
+    The inventory's pods are completed with what their Services and owners say about them.
+    """
+    index = PodIndex(inventory.pods.values())
+    services = with_members_marked(sorted(inventory.services, key=attrgetter("title")))
+    for service in services:
+        if service.lists_unready and not service.headless:
+            for pod in index.selected(service.namespace, service.selector):
+                inventory.pods[pod.uid] = pod.behind([service])
 
-    def keys(self) -> list[Key]:
-        """The workloads that have a pod on a node, or that should have one."""
-        placed = {key for key, pods in self._members.items() if any(pod.node for pod in pods)}
-        wanted = {
-            key
-            for key, found in self._inventory.controllers.items()
-            if key.kind in _MEANT_TO_RUN and owners.parse_above(found)["replicas"]
-        }
-        return sorted(placed | wanted, key=lambda key: (key.namespace, key.name, key.kind))
+    apps = list(_group_by_workload(inventory, settings))
+    app_of = {pod.uid: app for app in apps for pod in app.pods}
+    for budget in sorted(inventory.budgets, key=attrgetter("name")):
+        for app in {app_of[pod.uid] for pod in index.matching(budget.namespace, budget.selector)}:
+            app.budgets += (budget,)
+    for service in services:
+        _attach_service(inventory, service, index, app_of)
+    for app in apps:
+        # Only a changed label takes a pod out of such a group, and a policy may select that label.
+        if any(group.targets is None or settings.watch_only for group in app.ip_groups):
+            policies = inventory.read_policies()
+            app.policy_words = policies.about(app.key.namespace) if policies else None
+            app.lacks_policies = policies is None
+    return sorted(
+        filter(_is_checked, apps), key=attrgetter("key.namespace", "key.name", "key.kind")
+    )
 
-    def app(self, key: Key) -> App:
-        inventory, pods = self._inventory, self._members.get(key, [])
-        found = inventory.controllers.get(key, {})
-        template_in = self._template_in(key, found)
-        services, neighbours = self._services_of(key, pods)
-        groups = tuple(group for service in services for group in self._ip_groups(service))
-        needs_label = any(group.targets is None or self._settings.watch_only for group in groups)
-        policies = inventory.policies() if needs_label else None
-        is_server = any(shinyproxy.is_server(pod, self._settings) for pod in pods[:1])
-        app = App(
-            key,
-            tuple(pods),
-            labels=found.get("metadata", {}).get("labels", {}),
-            owners={pod.owner_uid: owner.workload for pod in pods if (owner := self._owner(pod))},
-            services=services,
-            local=tuple(filter(None, (inventory.local.get(service.title) for service in services))),
-            ip_groups=groups,
-            neighbours=neighbours,
-            budgets=self._budgets_of(pods),
-            sole_claim=next(filter(None, map(self._sole_claim, pods)), ""),
-            policy_words=policies.about(key.namespace) if policies else None,
-            lacks_policies=needs_label and policies is None,
-            shared_apps=self._shared_apps if is_server else (),
-            template=template_in
-            and template_of(template_in.kind, inventory.controllers[template_in]),
-            template_in=key if key.kind == "Pod" else template_in,
-            spec=inventory.specs[pods[0].uid] if pods else PodSpec(()),
-            target_ports=frozenset(
-                port
-                for service in services
-                if service.calls(pods[0]) and not service.headless
-                for port in inventory.target_ports[service.title]
-            ),
-            strategy=found.get("spec", {}).get("strategy") or {},
-            autoscaler=inventory.autoscalers.get(key),
+
+def _is_checked(app: Application) -> bool:
+    """Whether a workload has a pod on a node, or is of a kind that always should have one."""
+    manifest = app.inventory.manifests.get(app.key)
+    if manifest and app.key.kind in _ALWAYS_RUNNING and owners.parse_above(manifest)["replicas"]:
+        return True
+    return any(pod.node for pod in app.pods)
+
+
+def _group_by_workload(inventory: Inventory, settings: Settings) -> Iterator[Application]:
+    """Each workload with its pods, and as yet without its Services and PodDisruptionBudgets."""
+    members: dict[Key, list[Pod]] = {
+        key: [] for key in inventory.manifests if key.kind in _ALWAYS_RUNNING
+    }
+    workloads = defaultdict[Key, dict[str | None, Workload]](dict)
+    owner_of = {
+        key: _parse_owner(inventory, key) for key in set(map(owner_key, inventory.pods.values()))
+    }
+    for uid, pod in inventory.pods.items():
+        controller = owner_key(pod)
+        if owner := owner_of[controller]:
+            key = Key(owner.workload.kind, pod.namespace, owner.workload.name)
+            workloads[key][pod.owner_uid] = owner.workload
+            if owner.template_marks:
+                pod = replace(pod, template_marks=owner.template_marks)
+        else:
+            key = _workload_without_replicas(inventory, pod)
+            if controller.kind == "Job" and (job := inventory.manifests.get(controller)):
+                pod = replace(pod, has_retries=parse_job(job).has_retries)
+        inventory.pods[uid] = pod
+        members.setdefault(key, []).append(pod)
+
+    def sole_claim(pod: Pod) -> str:
+        return volumes.sole_claim(
+            pod,
+            lambda name: inventory.manifests.get(Key("PersistentVolumeClaim", pod.namespace, name)),
         )
-        unknown = self._why_unknown(app)
-        return replace(app, unknown=unknown) if unknown else app
 
-    def _why_unknown(self, app: App) -> str:
-        unread = self._inventory.unread
-        needed = {*_NEEDED_BY_ALL, *(pod.owner_kind for pod in app.pods)} - {"DaemonSet"}
-        if app.key.kind in ("Deployment", "Rollout"):
-            needed.add(app.key.kind)
-        if app.sole_claim and app.services and successors.may_have_a_surging_owner(app.pods[0]):
-            needed.add("PersistentVolumeClaim")
-        if lacking := sorted(unread & needed):
-            return f"its {' and '.join(map(plural, lacking))} may not be read"
-        if any(pod.owner_kind == "ReplicaSet" and not self._owner(pod) for pod in app.pods):
-            return "its ReplicaSet was not found"
-        return "" if any(pod.node for pod in app.pods) else "it has no pod on a node"
+    shared_apps = tuple(filter(shinyproxy.is_shared, inventory.pods.values()))
+    for key, pods in members.items():
+        yield Application(
+            key,
+            inventory,
+            settings,
+            tuple(pods),
+            workloads[key],
+            spec=inventory.specs[pods[0].uid] if pods else _NO_POD,
+            template=inventory.template_of(key),
+            autoscaler=inventory.autoscalers.get(key),
+            sole_claim=next(filter(None, map(sole_claim, pods)), ""),
+            shared_apps=shared_apps if pods and shinyproxy.is_server(pods[0], settings) else (),
+        )
 
-    def _owner(self, pod: Pod) -> owners.PodOwner | None:
-        """Its ReplicaSet or StatefulSet, as part of what owns that."""
-        if pod.owner_uid not in self._owners:
-            controllers, kind = self._inventory.controllers, pod.owner_kind or ""
-            found = controllers.get(Key(kind, pod.namespace, pod.owner_name or ""))
-            owner = owners.parse_owner(kind, found) if found and kind in owners.KINDS else None
-            if owner and (reference := owner.workload.reference):
-                above = controllers.get(Key(reference["kind"], pod.namespace, reference["name"]))
-                owner = owners.under(owner, owners.parse_above(above) if above else {})
-            self._owners[pod.owner_uid] = owner
-        return self._owners[pod.owner_uid]
 
-    def _job(self, pod: Pod) -> Json | None:
-        key = Key("Job", pod.namespace, pod.owner_name or "")
-        return self._inventory.controllers.get(key) if pod.owner_kind == "Job" else None
+def _parse_owner(inventory: Inventory, key: Key) -> owners.PodOwner | None:
+    """A StatefulSet, or a ReplicaSet as part of its Deployment or Rollout. None for other kinds."""
+    if key.kind not in owners.KINDS or key not in inventory.manifests:
+        return None
+    owner = owners.parse_owner(key.kind, inventory.manifests[key])
+    if reference := owner.workload.reference:
+        above = inventory.manifests.get(key.resolve(reference))
+        return owners.under(owner, owners.parse_above(above) if above else {})
+    return owner
 
-    def _with_owner(self, pod: Pod) -> Pod:
-        pod = pod.behind(self._services.selecting(pod))
-        if (owner := self._owner(pod)) and owner.template_marks:
-            return replace(pod, template_marks=owner.template_marks)
-        if job := self._job(pod):
-            return replace(pod, has_retries=parse_job(job).has_retries)
-        return pod
 
-    def _workload_of(self, pod: Pod) -> Key:
-        if owner := self._owner(pod):
-            return Key(owner.workload.kind, pod.namespace, owner.workload.name)
-        for above in (self._job(pod) or {}).get("metadata", {}).get("ownerReferences", ()):
-            if above["kind"] == "CronJob":
-                return Key("CronJob", pod.namespace, above["name"])
-        if pod.owner_kind in (None, "Node"):  # A mirror pod's.
-            return Key("Pod", pod.namespace, pod.name)
-        kind, _, title = pod.workload_title.partition(" ")
-        return Key(kind, pod.namespace, title.removeprefix(f"{pod.namespace}/"))
+def _workload_without_replicas(inventory: Inventory, pod: Pod) -> Key:
+    """The workload of a pod that has no known ReplicaSet or StatefulSet. It may be the pod."""
+    for above in inventory.owners_of(owner_key(pod)):
+        if above.kind == "CronJob":
+            return above
+    if pod.owner_kind in (None, "Node"):  # A Node owns its mirror pods.
+        return Key("Pod", pod.namespace, pod.name)
+    kind, _, title = pod.workload_title.partition(" ")
+    return Key(kind, pod.namespace, title.removeprefix(f"{pod.namespace}/"))
 
-    def _template_in(self, key: Key, found: Json) -> Key | None:
-        """The object that has its pods' template. A Rollout may take a Deployment's."""
-        if referred := found.get("spec", {}).get("workloadRef"):
-            key = Key(referred.get("kind", ""), key.namespace, referred.get("name", ""))
-        return key if key.kind in CONTROLLERS and key in self._inventory.controllers else None
 
-    def _budgets_of(self, pods: Iterable[Pod]) -> tuple[Budget, ...]:
-        found = {budget.name: budget for pod in pods for budget in self._budgets.selecting(pod)}
-        return tuple(found[name] for name in sorted(found))
+def _attach_service(
+    inventory: Inventory, service: Service, index: PodIndex, app_of: dict[str, Application]
+) -> None:
+    """Adds a Service to each workload that it selects or lists a pod of."""
+    manifest = inventory.manifests[Key("Service", service.namespace, service.name)]
+    ports = {
+        port.get("targetPort") or port["port"]
+        for port in manifest["spec"].get("ports", ())
+        if port.get("protocol", "TCP") == "TCP"
+    }
+    if inventory.ingress_target_types[service.title]:
+        service = replace(service, only_scraped=False)
+    groups = _ip_groups(inventory, service, manifest["metadata"].get("annotations", {}))
+    local = parse_local_service(manifest)
 
-    def _sole_claim(self, pod: Pod) -> str:
-        return sole_claim(pod, lambda name: self._inventory.claims.get((pod.namespace, name)))
+    selected = index.selected(service.namespace, service.selector)
+    own: dict[Application, list[Endpoint]] = {app_of[pod.uid]: [] for pod in selected}
+    on_node = defaultdict[str, list[Endpoint]](list)
+    for endpoint in _endpoints_of(inventory, service, ports, index):
+        if endpoint.pod_uid in app_of:
+            own.setdefault(app_of[endpoint.pod_uid], []).append(endpoint)
+        if not endpoint.lacks_port:
+            on_node[endpoint.node].append(endpoint)
 
-    def _index_endpoints(self) -> None:
-        """One that is kept by hand may give nothing but an address."""
-        at_address = {
-            (pod.namespace, address): pod
-            for pod in self._pods.values()
-            for address in pod.addresses
-        }
-        for title, service in self._inventory.services.items():
-            on_node = self._on_node[title] = defaultdict(list)
-            lacking = self._lacking_ports(title)
-            for endpoint in self._inventory.endpoints.get(title, ()):
-                pod = self._pods.get(endpoint.pod_uid)
-                if not endpoint.pod_uid:
-                    pod = at_address.get((service.namespace, endpoint.address))
-                if pod is None:
-                    on_node[endpoint.node].append(endpoint)
-                elif title not in self._listings[pod.uid]:  # A dual-stack Service lists it twice.
-                    listed = Endpoint(pod.uid, pod.node, endpoint.address, pod.uid in lacking)
-                    self._listings[pod.uid][title] = listed
-                    if not listed.lacks_port:
-                        on_node[pod.node].append(listed)
+    def others_by_node(app: Application) -> Iterator[list[Endpoint]]:
+        for endpoints in on_node.values():
+            others = (other for other in endpoints if app_of.get(other.pod_uid) is not app)
+            if few := list(islice(others, _ENOUGH)):
+                yield few
 
-    def _lacking_ports(self, service: str) -> set[str]:
-        """The Service's pods that lack one of the named ports which its other pods have."""
-        inventory = self._inventory
-        names = {port for port in inventory.target_ports[service] if isinstance(port, str)}
-        served = {
-            endpoint.pod_uid: names & inventory.specs[endpoint.pod_uid].port_names
-            for endpoint in inventory.endpoints.get(service, ())
-            if names and endpoint.pod_uid in inventory.specs
-        }
-        by_any = set[str]().union(*served.values())
-        return {uid for uid, own in served.items() if own != by_any}
+    for app, endpoints in own.items():
+        others = list(islice(others_by_node(app), _ENOUGH))
+        app.services += (replace(service, ready=tuple(chain(endpoints, *others))),)
+        app.ip_groups += groups
+        if local:
+            app.local += (local,)
+        if service.calls(app.pods[0]) and not service.headless:
+            app.target_ports |= ports
+        if len(others) == 1:
+            uids = (other.pod_uid for other in others[0])
+            app.neighbours |= {uid: app_of[uid] for uid in uids if uid in app_of}
 
-    def _services_of(
-        self, key: Key, pods: Sequence[Pod]
-    ) -> tuple[tuple[Service, ...], tuple[Neighbour, ...]]:
-        own = defaultdict[str, list[Endpoint]](list)
-        for pod in pods:
-            for service in self._services.selecting(pod):
-                own.setdefault(service.title, [])
-            for title, endpoint in self._listings.get(pod.uid, {}).items():
-                own[title].append(endpoint)
-        services, neighbours = [], dict[str, Neighbour]()
-        nodes = {pod.node for pod in pods}
-        for title in sorted(own):
-            others = list(islice(self._others(title, key), _ENOUGH))
-            ready = (*own[title], *(endpoint for some in others for endpoint in some))
-            services.append(replace(self._by_title[title], ready=ready))
-            if len(others) == 1 and others[0][0].node in nodes:
-                known = filter(None, (self._pods.get(endpoint.pod_uid) for endpoint in others[0]))
-                neighbours |= {pod.uid: self._neighbour(pod) for pod in known}
-        return tuple(services), tuple(neighbours.values())
 
-    def _others(self, service: str, key: Key) -> Iterator[list[Endpoint]]:
-        """For each node, a few of the Service's endpoints that are not this workload's."""
-        for endpoints in self._on_node[service].values():
-            others = (found for found in endpoints if self._key_of.get(found.pod_uid) != key)
-            if some := list(islice(others, _ENOUGH)):
-                yield some
+def _endpoints_of(
+    inventory: Inventory, service: Service, ports: set[Port], index: PodIndex
+) -> Iterator[Endpoint]:
+    """A Service's endpoints, one for each pod, with that pod's UID and node.
 
-    def _neighbour(self, pod: Pod) -> Neighbour:
-        owner, workload = self._owner(pod), None
-        if owner is not None:
-            workload = replace(owner.workload, pods=tuple(self._members[self._key_of[pod.uid]]))
-        return Neighbour(pod, workload, self._budgets_of([pod]), self._sole_claim(pod))
+    An endpoint that is kept by hand may have only an address, and a dual-stack Service lists each
+    pod twice. A pod is marked if it lacks one of the named `ports` that other pods have.
+    """
+    names = {port for port in ports if isinstance(port, str) and service.selector}
+    endpoints: dict[str, Endpoint] = {}
+    served = {}
+    for endpoint in inventory.endpoints[service.title]:
+        uid = endpoint.pod_uid or index.by_address.get((service.namespace, endpoint.address), "")
+        if pod := inventory.pods.get(uid):
+            endpoint = Endpoint(uid, pod.node, endpoint.address)
+            containers = inventory.specs[uid].containers
+            served[uid] = {port for container in containers for port in container.ports & names}
+        endpoints.setdefault(uid or endpoint.address, endpoint)
+    by_any = set(chain(*served.values()))
+    for uid, endpoint in endpoints.items():
+        yield endpoint if served.get(uid, by_any) == by_any else replace(endpoint, lacks_port=True)
 
-    def _ip_groups(self, service: Service) -> list[IpGroup]:
-        """Without AWS, a group counts as an NLB's unless an Ingress leads to its Service."""
-        inventory, title = self._inventory, service.title
-        is_alb = inventory.is_ip_target_of_ingress(title) and not service.wants_ip_targets
-        kind: BalancerKind = "alb" if is_alb else "nlb"
-        groups = [
-            IpGroup(binding.group, title)
-            if binding.is_foreign or not binding.group
-            else IpGroup(binding.group, title, kind, {})
-            for binding in inventory.bindings.get(title, ())
-        ]
-        if groups or not (is_alb or service.wants_ip_targets):
-            return groups
-        return [IpGroup(title, title, kind, {} if is_alb or inventory.expects_bindings else None)]
+
+def _ip_groups(inventory: Inventory, service: Service, annotations: Json) -> tuple[IpGroup, ...]:
+    """The target groups that send to a Service's pods by IP address, without their targets.
+
+    AWS is not asked, so a group counts as an NLB's unless an Ingress leads to its Service.
+    """
+    title = service.title
+    # The target type in a Service's own annotation overrides that of its Ingresses.
+    types = {
+        annotations.get(TARGET_TYPE) or given for given in inventory.ingress_target_types[title]
+    }
+    is_alb = "ip" in types and not service.wants_ip_targets
+    kind: BalancerKind = "alb" if is_alb else "nlb"
+    groups = tuple(
+        IpGroup(binding.group, title)
+        if binding.is_foreign or not binding.group
+        else IpGroup(binding.group, title, kind, {})
+        for binding in inventory.bindings[title]
+    )
+    if groups or not (is_alb or service.wants_ip_targets):
+        return groups
+    # Without a binding, lastcall cannot find an NLB's group. One that was not read is assumed.
+    is_visible = is_alb or "TargetGroupBinding" in inventory.unread
+    return (IpGroup(title, title, kind, {} if is_visible else None),)

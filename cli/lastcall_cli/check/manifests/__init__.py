@@ -1,1 +1,5 @@
-"""From manifests, as people have them, to the cluster that they would make."""
+"""Reads manifests in the forms that people have them, for `lastcall check -f`.
+
+`files` reads the bytes, `documents` parses them, `schema` checks the types of the fields, and
+`load` puts the objects into an inventory.
+"""

@@ -1,246 +1,254 @@
-"""Splits a file's text into documents, each with its lines. A broken one hides no other."""
+"""Parses a file into YAML or JSON documents that know their lines.
+
+The input may be broken or hostile. A broken document hides no other document, and nesting and YAML
+aliases have limits, so that a small file cannot use up the memory.
+"""
 
 import json
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any
 
 import yaml
 
+from lastcall_cli.check.inventory import Location
+
 MOST_DEPTH = 100
 MOST_FROM_ALIASES = 500_000  # Values, in all files together.
-_LETTERS_PER_VALUE = 64  # A longer text counts as several.
-_START = re.compile(r"^(?:%YAML .*\n)?---(?=\s|\Z)", re.MULTILINE)
-_JSON = re.compile(r'\s*(?:\[\s*)?\{\s*"')
-_HELM_SOURCE = re.compile(r"(?:---\s*)?# Source: (.+)")
-_NOTHING = yaml.ScalarNode("tag:yaml.org,2002:null", "")
-_SPACE = re.compile(r"\s*")
 TEMPLATE = "this is a template. Render it first, as in `helm template CHART | lastcall check -f -`"
+_TOO_DEEP = f"this is nested over {MOST_DEPTH} levels deep, which is the limit"
+_LETTERS_PER_VALUE = 64  # A longer text counts as several values.
+_DOCUMENT_START = re.compile(r"^(?:%YAML .*\n)?---(?=\s|\Z)", re.MULTILINE)
+_SPACE_BEFORE_JSON = re.compile(r'\s*(?=(?:\[\s*)?\{\s*")')
+_HELM_SOURCE = re.compile(r"(?:---\s*)?# Source: (.+)")
+_NULL = yaml.ScalarNode("tag:yaml.org,2002:null", "")
 
-Path = Sequence[str | int]
+FieldPath = tuple[str | int, ...]  # The keys and list positions that lead to a value.
 
 
 class BrokenError(Exception):
-    def __init__(self, line: int, problem: str) -> None:
-        super().__init__(problem)
-        self.line = line
+    """A document cannot be read. The message begins with its file and line."""
+
+    def __init__(self, location: Location, problem: str) -> None:
+        super().__init__(f"{location.file}:{location.line}: {problem}")
 
 
 class LimitError(BrokenError):
-    """Nothing more is read after this."""
+    """The input is over a limit that holds for all files together, so nothing more is read."""
 
 
 @dataclass(frozen=True)
 class Document:
-    content: Any  # Without nulls, which Kubernetes takes as absent.
-    line: int  # Of JSON's first sign, or of the line before YAML's first.
-    node: yaml.Node | None = None
-    template: str = ""  # The file of the Helm chart from which it was rendered.
+    """A parsed YAML or JSON document, or a value inside one."""
 
-    def line_of(self, path: Path = ()) -> int:
-        """The line of a value, or of the nearest one above it. In JSON, that is the document's."""
+    content: Any  # Without nulls, because Kubernetes takes a null field as absent.
+    start: Location  # Where the text of the whole document begins.
+    node: yaml.Node | None = None  # Of the whole document. None for JSON.
+    path: FieldPath = ()  # From the whole document to `content`.
+
+    def part(self, step: str | int, content: Any) -> "Document":
+        """The document for a value under one key or list position of this document."""
+        return replace(self, content=content, path=(*self.path, step))
+
+    def location(self, *below: str | int) -> Location:
+        """Where a value is written, or else the nearest value above it.
+
+        JSON's parser keeps no lines, so there it is the start of the whole document.
+        """
         node = self.node
-        if node is None:
-            return self.line
-        for step in path:
-            below: dict[object, yaml.Node] = {}
+        for step in self.path + below:
             if isinstance(node, yaml.MappingNode):
-                below = {
-                    key.value: value for key, value in node.value if isinstance(key.value, str)
-                }
-            elif isinstance(node, yaml.SequenceNode) and isinstance(step, int):
-                below = dict(enumerate(node.value[step : step + 1], step))
-            node = below.get(step, node)
-        return self.line + int(node.start_mark.line) + 1
+                node = next((value for key, value in node.value if key.value == step), node)
+            elif isinstance(node, yaml.SequenceNode) and step in range(len(node.value)):
+                node = node.value[step]
+        return _moved(self.start, node.start_mark.line if node else 0)
 
 
 Take = Callable[[Document], None]
 
 
-class _Loader(yaml.CSafeLoader):
-    """Reads values as kubectl does: dates, `=` and 1:30 are text. An unknown tag is no error."""
+class Parser:
+    """Parses the files of one check, and counts the values that their aliases stand for."""
+
+    from_aliases = 0
+
+    def read(self, file: str, data: bytes, take: Take) -> Iterator[BrokenError]:
+        """Passes each document of a file to `take`, and yields an error for each broken one."""
+        start = Location(file, 1)
+        try:
+            text = data.decode(json.detect_encoding(data))
+        except UnicodeDecodeError as error:
+            where = _moved(start, data.count(b"\n", 0, error.start))
+            yield BrokenError(where, "this is neither UTF-8 nor UTF-16. Save the file as UTF-8")
+            return
+        # Files that were joined have a BOM each.
+        text = re.sub("\r\n?", "\n", text.replace("\ufeff", ""))
+        offsets = (marker.start() for marker in _DOCUMENT_START.finditer(text))
+        for begin, end in pairwise([0, *offsets, None]):
+            part = text[begin:end]
+            try:
+                self._read_part(part, start, take)
+            except BrokenError as error:
+                yield error
+            start = _moved(start, part.count("\n"))
+
+    def _read_part(self, text: str, start: Location, take: Take) -> None:
+        """Parses the text between two `---` lines."""
+        try:
+            if documents := _json_documents(text, start):
+                for document in documents:
+                    take(document)
+                return
+            if comment := _HELM_SOURCE.match(text):
+                start = start._replace(template=comment[1].strip())
+            reader = _YamlReader(text, start, self, take)
+            while reader.check_node():
+                reader.hand_over(reader.get_node())
+        except yaml.MarkedYAMLError as error:
+            raise _explain(error, text, start) from error
+        except yaml.reader.ReaderError as error:
+            where = _moved(start, text.encode().count(b"\n", 0, error.position))
+            raise BrokenError(where, f"this is not text: {error.reason}") from error
+        except RecursionError as error:
+            raise BrokenError(start, _TOO_DEEP) from error
 
 
-def _number(loader: _Loader, node: yaml.ScalarNode) -> object:
-    if ":" in node.value:
-        return node.value
-    return yaml.CSafeLoader.yaml_constructors[node.tag](loader, node)
+class _YamlReader(yaml.composer.Composer, yaml.CSafeLoader):
+    """Parses YAML within the limits, and hands over the objects of a list one by one.
 
-
-for _tag in ("timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: node.value)
-for _tag in ("binary", "set", "omap", "pairs"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", lambda loader, node: math.nan)
-for _tag in ("int", "float"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_tag}", _number)
-_Loader.add_multi_constructor("!", lambda loader, tag, node: math.nan)  # No field takes that.
-
-
-class _Composer(yaml.composer.Composer, _Loader):
-    """Builds a document's nodes within the limits, and hands a list's objects over one by one.
-
-    Nodes take 50 times the size of their text, so a large List must never be held whole.
+    PyYAML's nodes take 50 times the size of their text, so a large List is never held whole.
     """
 
-    def __init__(self, text: str, before: int, parser: "Parser", take: Take) -> None:
-        _Loader.__init__(self, text)
+    def __init__(self, text: str, start: Location, parser: Parser, take: Take) -> None:
+        yaml.CSafeLoader.__init__(self, text)
         yaml.composer.Composer.__init__(self)
-        self._before, self._parser, self._take = before, parser, take
-        self._above: list[tuple[str | None, object]] = []  # Each one's anchor and key.
-        self._sizes: dict[str, int] = {}  # By anchor.
-        self._size = 0
+        self._start = start
+        self._parser = parser
+        self._take = take
+        self._keys: list[object] = []  # Of the lists and mappings that are open.
+        self._size = 0  # The values so far, with those that aliases stand for.
+        self._anchor_sizes: dict[str, int] = {}  # Of the anchors that have been read to their end.
 
     def compose_node(self, parent: yaml.Node | None, index: Any) -> Any:
         event: Any = self.peek_event()
-        above, began = self._above, self._size
+        size_before = self._size
         if isinstance(event, yaml.AliasEvent):
-            self._follow(event)
-            return super().compose_node(parent, index)
+            node = super().compose_node(parent, index)
+            self._count_alias(event)
+            return node
         if isinstance(event, yaml.ScalarEvent):
             self._size += 1 + len(event.value) // _LETTERS_PER_VALUE
             node = super().compose_node(parent, index)
         else:
             self._size += 1
-            above.append((event.anchor, getattr(index, "value", index)))
-            if len(above) > MOST_DEPTH:
-                raise _too_deep(_line(event, self._before))
+            self._keys.append(getattr(index, "value", index))
+            if len(self._keys) > MOST_DEPTH:
+                raise BrokenError(self._locate(event), _TOO_DEEP)
             node = super().compose_node(parent, index)
-            is_item = len(above) == 2 or (len(above) == 3 and above[1][1] == "items")
-            above.pop()
-            if is_item and isinstance(index, int) and _names_its_kind(node):
+            self._keys.pop()
+            is_listed = isinstance(index, int) and self._keys[1:] in ([], ["items"])
+            if is_listed and _kind_keys(node):
                 self.hand_over(node)
-                node = _NOTHING
+                node = _NULL
         if event.anchor:
-            self._sizes[event.anchor] = self._size - began
+            self._anchor_sizes[event.anchor] = self._size - size_before
         return node
 
-    def hand_over(self, node: yaml.Node) -> None:
-        line = self._before + node.start_mark.line + 1
-        _refuse_two_in_one(node, self._before)
+    def hand_over(self, node: Any) -> None:
+        """Builds the values of a document or of a list's object, and passes them on."""
+        if second_kind := _kind_keys(node)[1:]:  # PyYAML would let it overwrite the first object.
+            problem = "this is a second `kind` in one document. Put --- between two objects"
+            raise BrokenError(self._locate(second_kind[0]), problem)
         try:
-            content = _without_nulls(self.construct_document(node), line)
+            content = _without_nulls(self.construct_document(node))
         except (ValueError, KeyError) as error:
-            raise BrokenError(line, "a value is too long, or is not what its tag says") from error
-        self._take(Document(content, self._before, node))
+            problem = "a value here is too long, or does not fit its YAML tag"
+            raise BrokenError(self._locate(node), problem) from error
+        self._take(Document(content, self._start, node))
 
-    def _follow(self, alias: yaml.AliasEvent) -> None:
-        line = _line(alias, self._before)
-        if any(anchor == alias.anchor for anchor, _ in self._above):
-            raise BrokenError(line, f"the alias *{alias.anchor} is inside its own anchor")
-        size = self._sizes.get(alias.anchor or "", 0)
+    def _count_alias(self, alias: Any) -> None:
+        if (size := self._anchor_sizes.get(alias.anchor)) is None:
+            problem = f"the alias *{alias.anchor} is inside its own anchor"
+            raise BrokenError(self._locate(alias), problem)
         self._size += size
         self._parser.from_aliases += size
         if self._parser.from_aliases > MOST_FROM_ALIASES:
-            problem = f"aliases stand for over {MOST_FROM_ALIASES} values, which is the limit"
-            raise LimitError(line, problem)
+            problem = f"YAML aliases stand for over {MOST_FROM_ALIASES} values, which is the limit"
+            raise LimitError(self._locate(alias), problem)
+
+    def _locate(self, node_or_event: Any) -> Location:
+        return _moved(self._start, node_or_event.start_mark.line)
 
 
-class Parser:
-    def __init__(self) -> None:
-        self.from_aliases = 0
+def _construct_as_kubectl(reader: _YamlReader, node: yaml.Node) -> object:
+    """Reads dates, `=` and 1:30 as text, which is what kubectl does.
 
-    def read(self, data: bytes, take: Take) -> Iterator[BrokenError]:
-        """Gives `take` each document of a file, and yields what is wrong with any of them."""
-        try:
-            text = data.decode(json.detect_encoding(data))
-        except UnicodeDecodeError as error:
-            line = data[: error.start].count(b"\n") + 1
-            yield BrokenError(line, "this is neither UTF-8 nor UTF-16. Save it as UTF-8")
-            return
-        # Files that were joined have a BOM each.
-        text = text.replace("\ufeff", "").replace("\r\n", "\n").replace("\r", "\n")
-        starts = [0, *(found.start() for found in _START.finditer(text)), len(text)]
-        before = 0
-        for start, end in pairwise(starts):
-            part = text[start:end]
-            try:
-                self._read_part(part, before, take)
-            except BrokenError as error:
-                yield error
-            before += part.count("\n")
-
-    def _read_part(self, text: str, before: int, take: Take) -> None:
-        if in_json := _json_documents(text, before):
-            for document in in_json:
-                take(document)
-            return
-        template = found[1].strip() if (found := _HELM_SOURCE.match(text)) else ""
-        composer = _Composer(text, before, self, lambda one: take(replace(one, template=template)))
-        try:
-            while composer.check_node() and (node := composer.get_node()):
-                composer.hand_over(node)
-        except yaml.MarkedYAMLError as error:
-            raise _explain(error, text, before) from error
-        except yaml.reader.ReaderError as error:
-            line = before + text.encode()[: error.position].count(b"\n") + 1
-            raise BrokenError(line, f"this is not text: {error.reason}") from error
-        except RecursionError as error:
-            raise _too_deep(before + 1) from error
+    A value with a binary, set or unknown tag becomes NaN. That is no error in a field that a check
+    does not read, and `schema` refuses it in any other field.
+    """
+    match node.tag.removeprefix("tag:yaml.org,2002:"):
+        case "int" | "float" if ":" not in node.value:
+            return yaml.CSafeLoader.yaml_constructors[node.tag](reader, node)
+        case "int" | "float" | "timestamp" | "value":
+            return node.value
+    return math.nan
 
 
-def _names_its_kind(node: yaml.Node | None) -> bool:
-    return isinstance(node, yaml.MappingNode) and any(key.value == "kind" for key, _ in node.value)
+for _tag in ("int", "float", "timestamp", "value", "binary", "set", "omap", "pairs"):
+    _YamlReader.add_constructor(f"tag:yaml.org,2002:{_tag}", _construct_as_kubectl)
+_YamlReader.add_multi_constructor("!", lambda reader, tag, node: math.nan)
 
 
-def _json_documents(text: str, before: int) -> list[Document]:
-    """JSON values one after another, which YAML does not allow. None, if the text is not that."""
-    found, at, line, decoder = [], 0, before + 1, json.JSONDecoder()
-    while _JSON.match(text, at):
-        start = _SPACE.match(text, at).end()  # type: ignore[union-attr]
-        line += text.count("\n", at, start)
-        try:
-            content, at = decoder.raw_decode(text, start)
-        except RecursionError as error:
-            raise _too_deep(line) from error
-        except ValueError:
-            return []
-        found.append(Document(_without_nulls(content, line), line))
-        line += text.count("\n", start, at)
-    return [] if text[at:].strip() else found
+def _kind_keys(node: yaml.Node | None) -> list[yaml.Node]:
+    """The keys of a mapping that read `kind`. A Kubernetes object has exactly one."""
+    if not isinstance(node, yaml.MappingNode):
+        return []
+    return [key for key, _ in node.value if key.value == "kind"]
 
 
-def _without_nulls(value: Any, line: int, depth: int = 1) -> Any:
+def _json_documents(text: str, start: Location) -> list[Document]:
+    """Parses JSON values that follow one another, which YAML forbids. Empty if it is not JSON."""
+    documents = []
+    begin = end = 0
+    with suppress(ValueError):
+        while space := _SPACE_BEFORE_JSON.match(text, end):
+            start = _moved(start, text.count("\n", begin, space.end()))
+            begin = space.end()
+            content, end = json.JSONDecoder().raw_decode(text, begin)
+            documents.append(Document(_without_nulls(content), start))
+    return [] if text[end:].strip() else documents
+
+
+def _without_nulls(value: Any, depth: int = 1) -> Any:
+    """A copy of a parsed value without nulls. Raises RecursionError if it is nested too deep."""
     if not isinstance(value, dict | list):
         return value
     if depth > MOST_DEPTH:
-        raise _too_deep(line)
+        raise RecursionError
     if isinstance(value, list):
-        return [_without_nulls(item, line, depth + 1) for item in value if item is not None]
+        return [_without_nulls(item, depth + 1) for item in value if item is not None]
     return {
-        str(key): _without_nulls(item, line, depth + 1)
-        for key, item in value.items()
-        if item is not None
+        str(key): _without_nulls(item, depth + 1) for key, item in value.items() if item is not None
     }
 
 
-def _refuse_two_in_one(node: yaml.Node, before: int) -> None:
-    """YAML's parser would let the second object overwrite the first."""
-    if isinstance(node, yaml.MappingNode):
-        kinds = [key for key, _ in node.value if key.value == "kind"]
-        if len(kinds) > 1:
-            line = before + kinds[1].start_mark.line + 1
-            raise BrokenError(line, "this is a second `kind`. Put --- between two objects")
+def _moved(start: Location, lines: int) -> Location:
+    return start._replace(line=start.line + lines)
 
 
-def _line(event: yaml.Event, before: int) -> int:
-    return before + (event.start_mark.line if event.start_mark else 0) + 1
-
-
-def _too_deep(line: int) -> BrokenError:
-    return BrokenError(line, f"this is nested over {MOST_DEPTH} levels deep, which is the limit")
-
-
-def _explain(error: yaml.MarkedYAMLError, text: str, before: int) -> BrokenError:
-    lines = text.rstrip("\n").split("\n")
-    marks = [mark.line for mark in (error.problem_mark, error.context_mark) if mark]
-    at = min(marks[0] if marks else 0, len(lines) - 1)
+def _explain(error: yaml.MarkedYAMLError, text: str, start: Location) -> BrokenError:
+    """Words PyYAML's error. `{{` near it means that the file is a Helm template."""
+    lines = dict(enumerate(text.rstrip("\n").split("\n")))
+    marks = [mark.line for mark in (error.problem_mark, error.context_mark) if mark] or [0]
+    at = min(marks[0], len(lines) - 1)
     for near in (at, *marks, at - 1):
-        if 0 <= near < len(lines) and "{{" in lines[near]:
-            return BrokenError(before + near + 1, TEMPLATE)
+        if "{{" in lines.get(near, ""):
+            return BrokenError(_moved(start, near), TEMPLATE)
     problem = f"this is neither YAML nor JSON: {error.problem}"
-    if len(marks) > 1 and marks[1] < at:
-        problem += f", {error.context} from line {before + marks[1] + 1}"
-    return BrokenError(before + at + 1, problem)
+    if marks[-1] < at:
+        problem += f", {error.context} from line {start.line + marks[-1]}"
+    return BrokenError(_moved(start, at), problem)

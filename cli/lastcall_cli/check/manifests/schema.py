@@ -1,15 +1,16 @@
 """The fields of a manifest that a check reads, with their types.
 
-An API server has checked those of a live object. Any other field may be anything.
+An API server has validated a live object, but a file may hold anything. A wrong type in one of
+these fields is reported with its line. Any other field may have any value.
 """
 
-from typing import Annotated, Literal
+from functools import cache
+from typing import Annotated, Literal, Required
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PlainValidator, ValidationError
-from pydantic.alias_generators import to_camel
+from pydantic import AfterValidator, Field, PlainValidator, TypeAdapter, ValidationError
+from typing_extensions import TypedDict  # Before Python 3.12, pydantic accepts no other.
 
-from lastcall.kube.client import Json
-from lastcall_cli.check.manifests.documents import TEMPLATE, Path
+from lastcall_cli.check.manifests.documents import TEMPLATE, BrokenError, Document
 
 
 def _rendered(text: str) -> str:
@@ -18,311 +19,304 @@ def _rendered(text: str) -> str:
     return text
 
 
-def _amount(value: object) -> object:
+def _amount(value: object) -> None:
     is_share = isinstance(value, str) and value.endswith("%") and value[:-1].isdecimal()
     if not is_share and (type(value) is not int or value < 0):
         raise ValueError("it must be a number of pods, or a percentage such as 25%")
-    return value
 
 
-def _port(value: object) -> object:
+def _port(value: object) -> None:
     if type(value) not in (int, str):
         raise ValueError("it must be a port's number or name")
-    return value
 
 
 Name = Annotated[str, AfterValidator(_rendered)]
 Labels = dict[Name, Name]
 Count = Annotated[int, Field(ge=0, lt=2**63)]
 Amount = Annotated[object, PlainValidator(_amount)]
+AnyFields = dict[str, object]
 
 
-class Part(BaseModel):
-    """Nulls are dropped before, so None stands only for a field that is absent."""
-
-    model_config = ConfigDict(strict=True, alias_generator=to_camel, defer_build=True)
+class NameReference(TypedDict):
+    name: Name
 
 
-class Reference(Part):
+class ObjectReference(NameReference):
     kind: Name
-    name: Name
 
 
-class Owner(Reference):
-    api_version: str
-    uid: str | None = None
+class OwnerReference(ObjectReference, total=False):
+    apiVersion: Required[str]
+    uid: str
 
 
-class Metadata(Part):
-    labels: Labels | None = None
-    annotations: dict[str, str] | None = None
+class TemplateMeta(TypedDict, total=False):
+    labels: Labels
+    annotations: dict[str, str]
 
 
-class Identity(Metadata):
-    name: Name
-    namespace: Name | None = None
-    owner_references: list[Owner] | None = None
+class ObjectMeta(TemplateMeta, NameReference, total=False):
+    namespace: Name
+    ownerReferences: list[OwnerReference]
 
 
-class Expression(Part):
-    key: str
+class SelectorRequirement(TypedDict, total=False):
+    key: Required[str]
+    values: list[str]
+
+
+class LabelRequirement(SelectorRequirement):
     operator: Literal["In", "NotIn", "Exists", "DoesNotExist"]
-    values: list[str] | None = None
 
 
-class LabelSelector(Part):
-    match_labels: Labels | None = None
-    match_expressions: list[Expression] | None = None
+class LabelSelector(TypedDict, total=False):
+    matchLabels: Labels
+    matchExpressions: list[LabelRequirement]
 
 
-class Exec(Part):
-    command: list[str] | None = None
+class ExecAction(TypedDict, total=False):
+    command: list[str]
 
 
-class Sleep(Part):
+class SleepAction(TypedDict):
     seconds: Count
 
 
-class Hook(Part):
-    exec: Exec | None = None
-    sleep: Sleep | None = None
+class LifecycleHandler(TypedDict, total=False):
+    exec: ExecAction
+    sleep: SleepAction
 
 
-class Lifecycle(Part):
-    pre_stop: Hook | None = None
+class ContainerLifecycle(TypedDict, total=False):
+    preStop: LifecycleHandler
 
 
-class ContainerPort(Part):
-    name: str | None = None
-    container_port: Count | None = None
-    host_port: Count | None = None
-
-
-class Container(Part):
-    name: Name
-    image: str | None = None
-    args: list[object] | None = None
-    ports: list[ContainerPort] | None = None
-    lifecycle: Lifecycle | None = None
-
-
-class Claim(Part):
-    claim_name: Name
-
-
-class Volume(Part):
+class ContainerPort(TypedDict, total=False):
     name: str
-    persistent_volume_claim: Claim | None = None
+    containerPort: Count
+    hostPort: Count
 
 
-class Spread(Part):
-    label_selector: LabelSelector | None = None
-    match_label_keys: list[str] | None = None
-    max_skew: Count | None = None
+class ContainerSpec(NameReference, total=False):
+    image: str
+    args: list[object]
+    ports: list[ContainerPort]
+    lifecycle: ContainerLifecycle
 
 
-class WeightedSpread(Part):
-    pod_affinity_term: Spread
+class ClaimReference(TypedDict):
+    claimName: Name
 
 
-class AntiAffinity(Part):
-    required_during_scheduling_ignored_during_execution: list[Spread] | None = None
-    preferred_during_scheduling_ignored_during_execution: list[WeightedSpread] | None = None
+class PodVolume(TypedDict, total=False):
+    name: Required[str]
+    persistentVolumeClaim: ClaimReference
 
 
-class NodeRule(Part):
+class SpreadRule(TypedDict, total=False):
+    """A topology spread constraint, or a term of a pod anti-affinity."""
+
+    labelSelector: LabelSelector
+    matchLabelKeys: list[str]
+    maxSkew: Count
+
+
+class WeightedSpreadRule(TypedDict):
+    podAffinityTerm: SpreadRule
+
+
+class PodAntiAffinity(TypedDict, total=False):
+    requiredDuringSchedulingIgnoredDuringExecution: list[SpreadRule]
+    preferredDuringSchedulingIgnoredDuringExecution: list[WeightedSpreadRule]
+
+
+class NodeRequirement(SelectorRequirement):
+    operator: str
+
+
+class NodeSelectorTerm(TypedDict, total=False):
+    matchExpressions: list[NodeRequirement]
+    matchFields: list[NodeRequirement]
+
+
+class NodeSelector(TypedDict, total=False):
+    nodeSelectorTerms: list[NodeSelectorTerm]
+
+
+class NodeAffinity(TypedDict, total=False):
+    requiredDuringSchedulingIgnoredDuringExecution: NodeSelector
+
+
+class Affinity(TypedDict, total=False):
+    nodeAffinity: NodeAffinity
+    podAntiAffinity: PodAntiAffinity
+
+
+class Toleration(TypedDict, total=False):
     key: str
     operator: str
-    values: list[str] | None = None
+    value: str
+    effect: str
 
 
-class NodeTerm(Part):
-    match_expressions: list[NodeRule] | None = None
-    match_fields: list[NodeRule] | None = None
+class ReadinessGate(TypedDict):
+    conditionType: str
 
 
-class NodeTerms(Part):
-    node_selector_terms: list[NodeTerm] | None = None
+class PodSpec(TypedDict, total=False):
+    containers: Required[Annotated[list[ContainerSpec], Field(min_length=1)]]
+    initContainers: list[ContainerSpec]
+    volumes: list[PodVolume]
+    restartPolicy: Literal["Always", "OnFailure", "Never"]
+    terminationGracePeriodSeconds: Count
+    nodeName: Name
+    nodeSelector: Labels
+    readinessGates: list[ReadinessGate]
+    hostNetwork: bool
+    priority: int
+    priorityClassName: str
+    tolerations: list[Toleration]
+    affinity: Affinity
+    topologySpreadConstraints: list[SpreadRule]
 
 
-class NodeAffinity(Part):
-    required_during_scheduling_ignored_during_execution: NodeTerms | None = None
+class PodTemplate(TypedDict, total=False):
+    metadata: TemplateMeta
+    spec: Required[PodSpec]
 
 
-class Affinity(Part):
-    node_affinity: NodeAffinity | None = None
-    pod_anti_affinity: AntiAffinity | None = None
+class RolloutSteps(TypedDict, total=False):
+    maxSurge: Amount
+    maxUnavailable: Amount
 
 
-class Toleration(Part):
-    key: str | None = None
-    operator: str | None = None
-    value: str | None = None
-    effect: str | None = None
+class UpdateStrategy(TypedDict, total=False):
+    rollingUpdate: RolloutSteps
+    canary: RolloutSteps
 
 
-class ReadinessGate(Part):
-    condition_type: str
+class ScalingSpec(TypedDict, total=False):
+    replicas: Count
+    minReadySeconds: Count
+    strategy: UpdateStrategy
+    updateStrategy: UpdateStrategy
 
 
-class PodSpec(Part):
-    containers: Annotated[list[Container], Field(min_length=1)]
-    init_containers: list[Container] | None = None
-    volumes: list[Volume] | None = None
-    restart_policy: Literal["Always", "OnFailure", "Never"] | None = None
-    termination_grace_period_seconds: Count | None = None
-    node_name: Name | None = None
-    node_selector: Labels | None = None
-    readiness_gates: list[ReadinessGate] | None = None
-    host_network: bool | None = None
-    priority: int | None = None
-    priority_class_name: str | None = None
-    tolerations: list[Toleration] | None = None
-    affinity: Affinity | None = None
-    topology_spread_constraints: list[Spread] | None = None
+class ControllerSpec(ScalingSpec):
+    template: PodTemplate
 
 
-class Template(Part):
-    metadata: Metadata | None = None
-    spec: PodSpec
+class AppsSpec(ControllerSpec, total=False):
+    """The spec of a Deployment, a StatefulSet, a ReplicaSet or a DaemonSet."""
+
+    selector: Required[LabelSelector]
+    volumeClaimTemplates: list[AnyFields]
 
 
-class Steps(Part):
-    max_surge: Amount = None
-    max_unavailable: Amount = None
+class RolloutSpec(ScalingSpec, total=False):
+    template: PodTemplate
+    workloadRef: ObjectReference
 
 
-class Strategy(Part):
-    rolling_update: Steps | None = None
-    canary: Steps | None = None
+class PodFailureRule(TypedDict, total=False):
+    onPodConditions: list[AnyFields]
 
 
-class Pods(Part):
-    template: Template
-    replicas: Count | None = None
+class PodFailurePolicy(TypedDict, total=False):
+    rules: list[PodFailureRule]
 
 
-class Scaled(Part):
-    replicas: Count | None = None
-    min_ready_seconds: Count | None = None
-    strategy: Strategy | None = None
-    update_strategy: Strategy | None = None
+class JobSpec(TypedDict, total=False):
+    template: Required[PodTemplate]
+    parallelism: Count
+    completions: Count
+    backoffLimit: Count
+    backoffLimitPerIndex: Count
+    podFailurePolicy: PodFailurePolicy
 
 
-class Replicas(Scaled):
-    template: Template
-    selector: LabelSelector
-    volume_claim_templates: list[Part] | None = None
-
-
-class RolloutSpec(Scaled):
-    template: Template | None = None
-    workload_ref: Reference | None = None
-
-
-class FailureRule(Part):
-    on_pod_conditions: list[Part] | None = None
-
-
-class FailurePolicy(Part):
-    rules: list[FailureRule] | None = None
-
-
-class JobSpec(Part):
-    template: Template
-    parallelism: Count | None = None
-    completions: Count | None = None
-    backoff_limit: Count | None = None
-    backoff_limit_per_index: Count | None = None
-    pod_failure_policy: FailurePolicy | None = None
-
-
-class JobTemplate(Part):
+class JobTemplate(TypedDict):
     spec: JobSpec
 
 
-class CronJobSpec(Part):
-    job_template: JobTemplate
+class CronJobSpec(TypedDict):
+    jobTemplate: JobTemplate
 
 
-class ServicePort(Part):
-    port: Count
-    target_port: Annotated[object, PlainValidator(_port)] = None
-    node_port: Count | None = None
+class ServicePort(TypedDict, total=False):
+    port: Required[Count]
+    targetPort: Annotated[object, PlainValidator(_port)]
+    nodePort: Count
 
 
-class ServiceSpec(Part):
-    type: Literal["ClusterIP", "NodePort", "LoadBalancer", "ExternalName", ""] | None = None
-    selector: Labels | None = None
-    ports: list[ServicePort] | None = None
-    external_traffic_policy: Literal["Cluster", "Local", ""] | None = None
-    publish_not_ready_addresses: bool | None = None
+class ServiceSpec(TypedDict, total=False):
+    type: Literal["ClusterIP", "NodePort", "LoadBalancer", "ExternalName", ""]
+    selector: Labels
+    ports: list[ServicePort]
+    externalTrafficPolicy: Literal["Cluster", "Local", ""]
+    publishNotReadyAddresses: bool
 
 
-class BudgetSpec(Part):
-    selector: LabelSelector | None = None
-    min_available: Amount = None
-    max_unavailable: Amount = None
+class BudgetSpec(TypedDict, total=False):
+    selector: LabelSelector
+    minAvailable: Amount
+    maxUnavailable: Amount
 
 
-class ClaimSpec(Part):
-    access_modes: list[str] | None = None
+class ClaimSpec(TypedDict, total=False):
+    accessModes: list[str]
 
 
-class AutoscalerSpec(Part):
-    scale_target_ref: Reference
-    min_replicas: Count | None = None
-    max_replicas: Count | None = None
+class AutoscalerSpec(TypedDict, total=False):
+    scaleTargetRef: Required[ObjectReference]
+    minReplicas: Count
+    maxReplicas: Count
 
 
-class Named(Part):
-    name: Name
+class ScaleTarget(NameReference, total=False):
+    kind: Name
 
 
-class ScaleTarget(Named):
-    kind: Name | None = None
+class ScaledObjectSpec(TypedDict, total=False):
+    scaleTargetRef: Required[ScaleTarget]
+    minReplicaCount: Count
+    maxReplicaCount: Count
 
 
-class ScaledObjectSpec(Part):
-    scale_target_ref: ScaleTarget
-    min_replica_count: Count | None = None
-    max_replica_count: Count | None = None
+class IngressBackend(TypedDict, total=False):
+    service: NameReference
 
 
-class Backend(Part):
-    service: Named | None = None
+class IngressPath(TypedDict, total=False):
+    backend: IngressBackend
 
 
-class HttpPath(Part):
-    backend: Backend | None = None
+class IngressPaths(TypedDict, total=False):
+    paths: list[IngressPath]
 
 
-class Http(Part):
-    paths: list[HttpPath] | None = None
+class IngressRule(TypedDict, total=False):
+    http: IngressPaths
 
 
-class IngressRule(Part):
-    http: Http | None = None
+class IngressSpec(TypedDict, total=False):
+    defaultBackend: IngressBackend
+    rules: list[IngressRule]
 
 
-class IngressSpec(Part):
-    default_backend: Backend | None = None
-    rules: list[IngressRule] | None = None
+class BindingSpec(TypedDict, total=False):
+    serviceRef: NameReference
+    targetGroupName: str
+    targetGroupARN: str
 
 
-class BindingSpec(Part):
-    service_ref: Named | None = None
-    target_group_name: str | None = None
-    target_group_arn: str | None = Field(default=None, alias="targetGroupARN")
-
-
-_SPECS: dict[str, type[Part]] = {
+SPECS = {
     "Pod": PodSpec,
-    "Deployment": Replicas,
-    "StatefulSet": Replicas,
-    "ReplicaSet": Replicas,
-    "DaemonSet": Replicas,
-    "ReplicationController": Pods,
+    "Deployment": AppsSpec,
+    "StatefulSet": AppsSpec,
+    "ReplicaSet": AppsSpec,
+    "DaemonSet": AppsSpec,
+    "ReplicationController": ControllerSpec,
     "Rollout": RolloutSpec,
     "Job": JobSpec,
     "CronJob": CronJobSpec,
@@ -334,28 +328,29 @@ _SPECS: dict[str, type[Part]] = {
     "Ingress": IngressSpec,
     "TargetGroupBinding": BindingSpec,
 }
-KINDS = _SPECS.keys()
 _IN_PLAIN_WORDS = {
     "missing": "is missing",
     "string_type": "must be text. Put it in quotes",
     "int_type": "must be a whole number, without quotes",
     "bool_type": "must be true or false, without quotes",
-    "model_type": "must have keys and values",
     "dict_type": "must have keys and values",
     "list_type": "must be a list",
     "too_short": "is empty",
 }
+_adapter_for = cache(TypeAdapter)  # Each is slow to build, and most files have few kinds.
 
 
-def first_problem(kind: str, found: Json) -> tuple[Path, str] | None:
-    """The place of a field that is wrong, and what is wrong with it. It quotes no value."""
-    for part, model in (("metadata", Identity), ("spec", _SPECS[kind])):
+def validate(kind: str, document: Document) -> None:
+    """Raises BrokenError for the object's first wrong field. No value is quoted in the message."""
+    for part, fields in {"metadata": ObjectMeta, "spec": SPECS[kind]}.items():
         try:
-            model.model_validate(found.get(part, {}))
+            _adapter_for(fields).validate_python(document.content.get(part, {}), strict=True)
         except ValidationError as error:
-            problem = error.errors()[0]
-            path = (part, *problem["loc"])
-            words = problem["msg"].removeprefix("Value error, ")
-            wrong = _IN_PLAIN_WORDS.get(problem["type"], f"is wrong: {words[0].lower()}{words[1:]}")
-            return path, f"{'.'.join(map(str, path))} {wrong}"
-    return None
+            first = error.errors()[0]
+            path = (part, *first["loc"])
+            words = first["msg"].removeprefix("Value error, ")
+            wrong = _IN_PLAIN_WORDS.get(first["type"], f"is wrong: {words[0].lower()}{words[1:]}")
+            problem = f"{'.'.join(map(str, path))} {wrong}"
+            if document.path and document.node is None:  # JSON has no lines to tell which item.
+                problem = f"item {document.path[-1]} of the list: {problem}"
+            raise BrokenError(document.location(*path), problem) from error

@@ -1,4 +1,4 @@
-"""`lastcall check`."""
+"""The flags of `lastcall check`. The work is imported only when it runs, so `--help` is quick."""
 
 import gc
 from collections.abc import Iterator
@@ -9,47 +9,12 @@ import typer
 
 from lastcall_cli import options as o
 
-Files = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--filename",
-        "-f",
-        metavar="FILE|DIR|-",
-        help="Check manifests instead of a cluster. May be repeated.",
-    ),
-]
-Namespace = Annotated[
-    str | None,
-    typer.Option(
-        "--namespace",
-        "-n",
-        help="The namespace, if not the context's. With -f, that of objects which name none.",
-    ),
-]
-Everywhere = Annotated[bool, typer.Option("--all-namespaces", "-A", help="Every namespace.")]
-Labels = Annotated[
-    str | None, typer.Option("--selector", "-l", help="Only the workloads with these labels.")
-]
 Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig context.")]
-Parameters = Annotated[
-    list[str] | None,
-    typer.Option(
-        "--set",
-        metavar="NAME=VALUE",
-        help="A stack parameter that is not at its default, such as JobWait=1h.",
-    ),
-]
-WaiverFile = Annotated[
-    str | None,
-    typer.Option("--waivers", metavar="FILE", help="Gaps that do not fail, each with a reason."),
-]
-Quiet = Annotated[bool, typer.Option("--quiet", "-q", help="Show only what fails the check.")]
-Output = Annotated[o.CheckFormat, typer.Option("--output", "-o", help="The output format.")]
 
 
 @contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """The collector would take a quarter of a check's time, and find little to free."""
+    """Pauses Python's garbage collector, which would take a quarter of a check's time."""
     gc.disable()
     try:
         yield
@@ -64,27 +29,62 @@ def register(app: typer.Typer) -> None:
 
 @_without_garbage_collection()
 def check(
-    files: Files = None,
-    namespace: Namespace = None,
-    everywhere: Everywhere = False,
-    selector: Labels = None,
+    files: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--filename",
+            "-f",
+            metavar="FILE|DIR|-",
+            help="Check manifests instead of a cluster. May be repeated.",
+        ),
+    ] = None,
+    namespace: Annotated[
+        str | None,
+        typer.Option(
+            "--namespace",
+            "-n",
+            help="The namespace to check, if not the kubeconfig context's. "
+            "With -f, the namespace of objects that name none.",
+        ),
+    ] = None,
+    everywhere: Annotated[
+        bool, typer.Option("--all-namespaces", "-A", help="Check every namespace.")
+    ] = False,
+    selector: Annotated[
+        str | None,
+        typer.Option("--selector", "-l", help="Check only the workloads with these labels."),
+    ] = None,
     context: Context = None,
-    parameters: Parameters = None,
-    waivers: WaiverFile = None,
-    quiet: Quiet = False,
-    output: Output = o.CheckFormat.TEXT,
+    parameters: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--set",
+            metavar="NAME=VALUE",
+            help="A stack parameter that is not at its default, such as JobWait=1h.",
+        ),
+    ] = None,
+    waivers: Annotated[
+        str | None,
+        typer.Option(
+            metavar="FILE",
+            help="A YAML list of known gaps that must not fail the check, each with a reason.",
+        ),
+    ] = None,
+    quiet: Annotated[
+        bool, typer.Option("--quiet", "-q", help="Show only what fails the check.")
+    ] = False,
+    output: Annotated[
+        o.CheckFormat, typer.Option("--output", "-o", help="The output format.")
+    ] = o.CheckFormat.TEXT,
 ) -> None:
     """Say what a node's removal costs each workload, and how to fix it.
 
-    Needs only a kubeconfig, or manifests. Changes nothing. Exits with 1 if it finds a gap, or else
-    3 if something was not checked.
+    Needs only a kubeconfig, or manifests. Changes nothing. Exits with 1 if a workload would be
+    harmed even with lastcall (a gap), or else with 3 if something was not checked.
     """
-    from lastcall_cli.commands.check import arguments
-    from lastcall_cli.commands.check.run import check_and_show, from_cluster, from_files
+    from lastcall_cli.commands.check import run
 
-    namespace = arguments.namespace(namespace)
-    labels, settings = arguments.selector(selector), arguments.settings(parameters or [])
-    if files and context:
-        raise typer.BadParameter("With -f, no cluster is read.", param_hint="--context")
-    read = from_files(files, namespace) if files else from_cluster(context, namespace, everywhere)
-    raise typer.Exit(check_and_show(read, labels, settings, output, waivers, quiet=quiet))
+    labels = run.parse_labels(selector)
+    settings = run.parse_settings(parameters or [])
+    read = run.open_input(files, context, namespace, everywhere)
+    raise typer.Exit(run.check_and_show(read, labels, settings, output, waivers, quiet=quiet))

@@ -1,37 +1,70 @@
-"""Reads a cluster or manifests, checks them, and shows the report."""
+"""Runs `lastcall check`: parses its flags, reads a cluster or manifests, and shows the report."""
 
+import re
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable
+from functools import partial
 
-from lastcall.errors import LastcallError, UnreachableError
-from lastcall.label_selectors import Selector
-from lastcall.settings import Settings
+import typer
+
+from lastcall.errors import LastcallError, SettingsError, UnreachableError
+from lastcall.label_selectors import Selector, parse_selector
+from lastcall.settings import NO_STACK, Settings, load_settings, parameter, variable
 from lastcall_cli.check.inventory import Inventory, Progress
+from lastcall_cli.check.manifests.files import read_files, read_waivers
 from lastcall_cli.check.manifests.load import BrokenInputError, read_manifests
-from lastcall_cli.check.manifests.sources import read_sources
-from lastcall_cli.check.manifests.waiver_file import read_waivers
 from lastcall_cli.check.report import Status, check
 from lastcall_cli.commands.check import view
 from lastcall_cli.options import CheckFormat, Exit
 from lastcall_cli.output import progress, say
 
-_QUIET_FOR, _TELL_EVERY = 1.0, 0.1
+_QUIET_FOR = 1.0  # Seconds before any progress is shown.
+_TELL_EVERY = 0.1
 
 Reader = Callable[[Progress], Inventory]
 
 
-def from_files(names: Sequence[str], namespace: str | None) -> Reader:
-    sources = read_sources(names)
-    return lambda tell: read_manifests(sources, namespace, tell)
+def parse_labels(text: str | None) -> Selector | None:
+    """The label selector that `--selector` gives. None if it is empty."""
+    try:
+        return parse_selector(text) if text and text.strip() else None
+    except ValueError as error:
+        raise typer.BadParameter(f"{error}.", param_hint="--selector") from error
 
 
-def from_cluster(context: str | None, namespace: str | None, everywhere: bool) -> Reader:
+def parse_settings(parameters: Iterable[str]) -> Settings:
+    """The default settings, changed by each NAME=VALUE that `--set` gives."""
+    fields = {parameter(field): field for field in Settings.model_fields}
+    values = NO_STACK | {"cluster_name": "none"}
+    for given in parameters:
+        name, equals, value = given.partition("=")
+        if not equals or name not in fields:
+            message = f"{given!r} must be NAME=VALUE with a stack parameter, such as JobWait=1h."
+            raise typer.BadParameter(message, param_hint="--set")
+        values[fields[name]] = value
+    try:
+        return load_settings({variable(field): value for field, value in values.items()})
+    except SettingsError as error:
+        raise typer.BadParameter(str(error), param_hint="--set") from error
+
+
+def open_input(
+    files: list[str] | None, context: str | None, namespace: str | None, everywhere: bool
+) -> Reader:
+    """Reads the files or the kubeconfig, and returns the function that makes the inventory."""
+    if namespace and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", namespace):
+        message = f"{namespace!r} is not a valid namespace name."
+        raise typer.BadParameter(message, param_hint="--namespace")
+    if files and context:
+        message = "It has no effect with -f, because no cluster is read."
+        raise typer.BadParameter(message, param_hint="--context")
+    if files:
+        return partial(read_manifests, read_files(files), namespace)
     from lastcall_cli.check.live import read_cluster  # Manifests need no Kubernetes client.
     from lastcall_cli.kube.kubeconfig import namespace_of, open_cluster
 
     kube = open_cluster(context)
-    within = None if everywhere else namespace or namespace_of(context)
-    return lambda tell: read_cluster(kube, within, tell)
+    return partial(read_cluster, kube, None if everywhere else namespace or namespace_of(context))
 
 
 def check_and_show(
@@ -43,10 +76,11 @@ def check_and_show(
     *,
     quiet: bool = False,
 ) -> Exit:
+    """Checks the inventory that `read` returns, prints the report, and returns the exit code."""
     waivers = read_waivers(waiver_file) if waiver_file else []
     try:
         with progress() as tell:
-            tell = once_it_takes_long(tell, (lambda: 0.0) if quiet else time.monotonic)
+            tell = (lambda step, how_far: None) if quiet else once_it_takes_long(tell)
             report = check(read(tell), selector, settings, time.time(), tell, waivers)
     except BrokenInputError as error:
         for problem in error.problems:
@@ -60,13 +94,13 @@ def check_and_show(
     return Exit.OK if report.is_whole else Exit.FAILED
 
 
-def once_it_takes_long(tell: Progress, now: Callable[[], float]) -> Progress:
-    """Keeps a short run quiet, and a long one from spending its time on telling."""
-    next_at = now() + _QUIET_FOR
+def once_it_takes_long(tell: Progress) -> Progress:
+    """Wraps a progress display, so that it starts after a second and is not redrawn too often."""
+    next_at = time.monotonic() + _QUIET_FOR
 
     def tell_if_due(step: str, how_far: str) -> None:
         nonlocal next_at
-        if (moment := now()) >= next_at:
+        if (moment := time.monotonic()) >= next_at:
             next_at = moment + _TELL_EVERY
             tell(step, how_far)
 

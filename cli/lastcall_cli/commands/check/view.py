@@ -1,121 +1,131 @@
-"""Shows a check's report as text, JSON or Markdown."""
+"""Prints a check's report as text, Markdown, JSON or SARIF.
+
+SARIF 2.1.0 is the format that code scanning services show beside the manifest's line.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from pathlib import Path
+from urllib.parse import quote
 
 import yaml
 
 from lastcall.drain.pods.verdicts import REPLACE
 from lastcall.kube.client import Json
-from lastcall.text import counted
+from lastcall.text import counted, printable
+from lastcall.version import VERSION
 from lastcall_cli import markdown
 from lastcall_cli.check.costs import Cost
-from lastcall_cli.check.inventory import Source
+from lastcall_cli.check.inventory import STDIN, Location
 from lastcall_cli.check.remedies import Remedy
 from lastcall_cli.check.report import Finding, Report, Status
-from lastcall_cli.commands.check import sarif
 from lastcall_cli.options import CheckFormat
-from lastcall_cli.output import say_lines, show_json
+from lastcall_cli.output import say, say_lines, show_json
 
-_WORDS = {
-    Status.GAP: ("gap", "bold red"),
-    Status.NOT_CHECKED: ("not checked", "bold yellow"),
-    Status.WAIVED: ("waived", "yellow"),
-    Status.ACCEPTED: ("accepted", "yellow"),
-    Status.OK: ("ok", "green"),
+_STYLES = {
+    Status.GAP: "bold red",
+    Status.NOT_CHECKED: "bold yellow",
+    Status.WAIVED: "yellow",
+    Status.ACCEPTED: "yellow",
+    Status.OK: "green",
 }
 _RUN_TWICE = (
-    "These workloads would run one more pod for a moment, as lastcall starts a successor first. "
-    f'If that must never happen, annotate the pods {REPLACE}: "false".'
+    "These workloads would run one more pod for a moment, because lastcall starts the new pod "
+    f'before it stops the old one. If that must never happen, annotate the pods {REPLACE}: "false".'
 )
-
-Line = tuple[str, str]  # With its style.
+_BLANK_LINE = "", ""
 
 
 def show(report: Report, output: CheckFormat, *, quiet: bool) -> None:
-    """With `quiet`, text and Markdown have only what fails the check."""
+    """Prints the report. With `quiet`, text and Markdown have only what fails the check."""
+    shown = _only_failures(report) if quiet else report
     if output is CheckFormat.JSON:
         show_json(_as_json(report))
     elif output is CheckFormat.SARIF:
-        show_json(sarif.as_sarif(report))
+        show_json(_as_sarif(report))
     elif output is CheckFormat.MARKDOWN:
-        parts = list(_as_markdown(_failures(report) if quiet else report))
-        print("\n\n".join([markdown.text(summary(report)), *parts]), flush=True)
+        print(markdown.text(_summary(report)), *_as_markdown(shown), sep="\n\n", flush=True)
     else:
-        lines = list(_as_text(_failures(report) if quiet else report))
-        say_lines(lines if quiet else [*lines, (summary(report), "bold")])
+        say_lines(_as_text(shown))
+        if not quiet:
+            say(_summary(report), "bold")
 
 
-def _failures(report: Report) -> Report:
-    failed = (Status.GAP, Status.NOT_CHECKED)
+def _only_failures(report: Report) -> Report:
+    failed = _by_status(report, (Status.GAP, Status.NOT_CHECKED))
     return Report(
-        [replace(found, runs_twice=False) for found in report.findings if found.status in failed],
+        [replace(finding, runs_twice=False) for finding in failed],
         [omission for omission in report.omissions if omission.hides_gaps],
     )
 
 
-def summary(report: Report) -> str:
-    counts, findings = report.counts, report.findings
-    checked = sum(not finding.unknown for finding in findings)
-    harmed = sum(bool(finding.plain) for finding in findings)
-    more = [f"{counts[it]} more {it}" for it in (Status.ACCEPTED, Status.WAIVED) if counts[it]]
-    accepted = f" ({', '.join(more)})" * bool(more)
-    gaps = counts[Status.GAP]
-    said = (
-        f"Of {counted(checked, 'workload')}, {harmed} would suffer under kubectl drain, and "
-        f"{gaps} {'has' if gaps == 1 else 'have'} a gap with lastcall{accepted}."
-    )
-    if not checked:
-        said = "No workload was found." if report.is_whole else "No workload was checked."
-    missing = list(dict.fromkeys(left.subject for left in report.omissions if not left.waived))
+def _summary(report: Report) -> str:
+    """The report's last line: how many workloads would be harmed, and what was not checked."""
+    counts = report.counts
+    if checked := [finding for finding in report.findings if not finding.unknown]:
+        harmed = sum(bool(finding.plain) for finding in checked)
+        gaps = counts[Status.GAP]
+        text = (
+            f"Of {counted(len(checked), 'workload')}, {harmed} would suffer under kubectl drain, "
+            f"and {gaps} {'has' if gaps == 1 else 'have'} a gap with lastcall"
+        )
+        excused = (status for status in (Status.ACCEPTED, Status.WAIVED) if counts[status])
+        if more := ", ".join(f"{counts[status]} more {status}" for status in excused):
+            text += f" ({more})"
+    else:
+        text = "No workload was found" if report.is_whole else "No workload was checked"
+    missing = list({omission.subject: None for omission in report.omissions if not omission.waived})
     if len(missing) > 3:
         missing[2:] = [f"{len(missing) - 2} more"]
-    if counts[Status.NOT_CHECKED]:
-        missing.insert(0, counted(counts[Status.NOT_CHECKED], "workload"))
-    return f"{said} Not checked: {', '.join(missing)}." if missing else said
+    if unchecked := counts[Status.NOT_CHECKED]:
+        missing.insert(0, counted(unchecked, "workload"))
+    return f"{text}. Not checked: {', '.join(missing)}." if missing else f"{text}."
 
 
-def _as_text(report: Report) -> Iterator[Line]:
-    """The worst come last, beside the prompt."""
+def _as_text(report: Report) -> Iterator[tuple[str, str]]:
+    """Each line with its style. The worst findings come last, next to the prompt."""
     for finding in _by_status(report, reversed(Status)):
-        word, style = _WORDS[finding.status]
-        yield f"{_heading(finding)}: {word}", style
+        heading = _located(finding.key.title, finding.source)
+        yield f"{heading}: {finding.status.replace('-', ' ')}", _STYLES[finding.status]
         if finding.unknown:
             yield f"  Why:            {finding.unknown}{_waived(finding.waived)}", ""
         else:
-            yield f"  kubectl drain:  {_said(finding.plain)}", ""
-            yield f"  With lastcall:  {_said(finding.with_lastcall)}", ""
+            yield f"  kubectl drain:  {_describe(finding.plain)}", ""
+            yield f"  With lastcall:  {_describe(finding.with_lastcall)}", ""
         if finding.remedy:
             yield f"  Remedy:         {finding.advice}", ""
             if patches := _yaml(finding.remedy):
-                yield "", ""
+                yield _BLANK_LINE
                 yield from ((line, "cyan") for line in patches.splitlines())
-        yield "", ""
+        yield _BLANK_LINE
     if twice := _run_twice(report):
         yield _RUN_TWICE, "yellow"
         yield from ((f"  {title}", "") for title in twice)
-        yield "", ""
+        yield _BLANK_LINE
     yield from ((remark, "yellow") for remark in _remarks(report))
 
 
 def _as_markdown(report: Report) -> Iterator[str]:
+    """The paragraphs after the summary. The worst findings come first."""
     findings = _by_status(report, Status)
     if findings:
         rows = (
             (
-                _heading(finding),
-                _WORDS[finding.status][0],
-                "unknown" if finding.unknown else _said(finding.plain),
-                f"unknown: {finding.unknown}" if finding.unknown else _said(finding.with_lastcall),
+                _located(finding.key.title, finding.source),
+                finding.status.replace("-", " "),
+                "unknown" if finding.unknown else _describe(finding.plain),
+                f"unknown: {finding.unknown}"
+                if finding.unknown
+                else _describe(finding.with_lastcall),
             )
             for finding in findings
         )
         yield markdown.table(["Workload", "Status", "kubectl drain", "With lastcall"], rows)
     if twice := _run_twice(report):
         yield markdown.text(_RUN_TWICE)
-        yield "\n".join(f"- {markdown.text(title)}" for title in twice)
+        yield markdown.bullets(twice)
     if remarks := _remarks(report):
-        yield "\n".join(f"- {markdown.text(remark)}" for remark in remarks)
+        yield markdown.bullets(remarks)
     for finding in findings:
         if finding.remedy:
             yield f"### {markdown.text(finding.key.title)}"
@@ -126,29 +136,35 @@ def _as_markdown(report: Report) -> Iterator[str]:
 
 def _as_json(report: Report) -> Json:
     return {
-        "summary": summary(report),
+        "summary": _summary(report),
         "counts": {status.replace("-", "_"): report.counts[status] for status in Status},
-        "workloads": [_finding_as_json(finding) for finding in report.findings],
+        "workloads": list(map(_finding_as_json, report.findings)),
         "not_checked": [
-            vars(left) | {"source": _source(left.source), "waived": left.waived or None}
+            vars(left) | {"source": left.source and str(left.source), "waived": left.waived or None}
             for left in report.omissions
         ],
-        "notes": list(report.notes),
+        "notes": report.notes,
     }
 
 
 def _finding_as_json(finding: Finding) -> Json:
-    remedy, is_known = finding.remedy, not finding.unknown
+    def costs_as_json(costs: Sequence[Cost]) -> list[Json] | None:
+        if finding.unknown:
+            return None
+        return [vars(cost) | {"waived": cost.waived or None} for cost in costs]
+
+    source = finding.source
+    remedy = finding.remedy
     return {
         **finding.key._asdict(),
-        "source": _source(finding.source),
-        "template": (finding.source and finding.source.template) or None,
+        "source": source and str(source),
+        "template": (source and source.template) or None,
         "pods": len(finding.app.pods),
         "runs_twice": finding.runs_twice,
         "status": finding.status,
         "why_not_checked": finding.unknown or None,
-        "kubectl_drain": list(map(_cost_as_json, finding.plain)) if is_known else None,
-        "with_lastcall": list(map(_cost_as_json, finding.with_lastcall)) if is_known else None,
+        "kubectl_drain": costs_as_json(finding.plain),
+        "with_lastcall": costs_as_json(finding.with_lastcall),
         "remedy": remedy
         and {
             "text": finding.advice,
@@ -159,16 +175,70 @@ def _finding_as_json(finding: Finding) -> Json:
     }
 
 
+def _as_sarif(report: Report) -> Json:
+    results = []
+    for finding in report.findings:
+        title = finding.key.title
+        source = finding.source
+        if finding.unknown:
+            results.append(
+                _result(Status.NOT_CHECKED, title, finding.unknown, source, finding.waived)
+            )
+        for cost in finding.with_lastcall:
+            if cost.is_gap:
+                results.append(
+                    _result(cost.kind, title, f"{cost.text}. {finding.advice}", source, "")
+                )
+            elif cost.waived or cost.accepted:
+                excuse = cost.waived or "Its pods accept the gap"
+                results.append(_result(cost.kind, title, cost.text, source, excuse))
+    results += [
+        _result(Status.NOT_CHECKED, left.subject, left.cause, left.source, left.waived)
+        for left in report.omissions
+        if left.hides_gaps or left.waived
+    ]
+    rules = [{"id": kind} for kind in sorted({result["ruleId"] for result in results})]
+    driver = {"name": "lastcall", "version": VERSION, "rules": rules}
+    return {"version": "2.1.0", "runs": [{"tool": {"driver": driver}, "results": results}]}
+
+
+def _result(kind: str, subject: str, text: str, source: Location | None, excuse: str) -> Json:
+    """One SARIF result. With an `excuse`, the result is marked as suppressed for that reason."""
+    location: Json = {"logicalLocations": [{"fullyQualifiedName": subject, "kind": "resource"}]}
+    if source and source.file == STDIN:
+        source = Location(source.template, 1)
+    if source and source.file:
+        file = Path(source.file)
+        location["physicalLocation"] = {
+            "artifactLocation": {
+                "uri": file.as_uri() if file.is_absolute() else quote(file.as_posix())
+            },
+            "region": {"startLine": source.line},
+        }
+    # SARIF reads [text](target) in a message as a link.
+    message = printable(f"{subject}: {text}").replace("[", r"\[").replace("]", r"\]")
+    return {
+        "ruleId": kind,
+        "level": "warning" if kind == Status.NOT_CHECKED else "error",
+        "message": {"text": message},
+        "locations": [location],
+        "suppressions": [{"kind": "external", "justification": excuse}] if excuse else [],
+    }
+
+
 def _by_status(report: Report, order: Iterable[Status]) -> list[Finding]:
-    return [found for status in order for found in report.findings if found.status is status]
+    """The findings that have one of these statuses, in the order of the statuses."""
+    return [finding for status in order for finding in report.findings if finding.status is status]
 
 
-def _heading(finding: Finding) -> str:
-    return f"{finding.key.title} ({finding.source})" if finding.source else finding.key.title
+def _located(subject: str, source: Location | None) -> str:
+    return f"{subject} ({source})" if source else subject
 
 
-def _said(costs: Sequence[Cost]) -> str:
-    texts = (cost.text + " (accepted)" * cost.accepted + _waived(cost.waived) for cost in costs)
+def _describe(costs: Sequence[Cost]) -> str:
+    texts = (
+        cost.text + (" (accepted)" if cost.accepted else _waived(cost.waived)) for cost in costs
+    )
     return "; ".join(texts) or "no cost"
 
 
@@ -176,31 +246,24 @@ def _waived(reason: str) -> str:
     return f" (waived: {reason})" if reason else ""
 
 
-def _cost_as_json(cost: Cost) -> Json:
-    return vars(cost) | {"waived": cost.waived or None}
-
-
-def _source(source: Source | None) -> str | None:
-    return str(source) if source else None
-
-
 def _run_twice(report: Report) -> list[str]:
     return [finding.key.title for finding in report.findings if finding.runs_twice]
 
 
 def _yaml(remedy: Remedy) -> str:
-    return yaml.dump_all(remedy.patches, Dumper=_Dumper, sort_keys=False, width=1000)
+    return yaml.dump_all(remedy.patches, Dumper=_PatchDumper, sort_keys=False, width=1000)
 
 
-class _Dumper(yaml.CSafeDumper):
+class _PatchDumper(yaml.CSafeDumper):
+    """Writes a repeated value out again, because a YAML alias could not be pasted by itself."""
+
     def ignore_aliases(self, data: object) -> bool:
         return True
 
 
 def _remarks(report: Report) -> list[str]:
-    omitted = [
-        f"Not checked: {left.subject}{f' ({left.source})' if left.source else ''}. "
-        f"{left.cause}{_waived(left.waived)}."
+    """A sentence for each assumption that was made, and for each thing that was not checked."""
+    return [f"{note}." for note in report.notes] + [
+        f"Not checked: {_located(left.subject, left.source)}. {left.cause}{_waived(left.waived)}."
         for left in report.omissions
     ]
-    return [*(f"{note}." for note in report.notes), *omitted]
