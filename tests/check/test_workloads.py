@@ -103,6 +103,17 @@ def test_single_pods_that_share_a_service_and_a_node_each_have_its_gap():
     assert [found.status for found in report_of(fixed).findings] == ["accepted", "accepted"]
 
 
+def test_a_budget_that_two_workloads_on_one_node_share_gets_its_remedy():
+    colours = [deployment(1, template(LABELS | {"is": name}), name) for name in ("blue", "green")]
+    objects = [*colours, service(), budget(maxUnavailable=0)]
+
+    blue, _ = report_of(objects).findings
+    fixed = report_of(patched(objects, blue.remedy.patches))
+
+    assert kinds(blue.with_lastcall) == HELD
+    assert [finding.status for finding in fixed.findings] == ["ok", "ok"]
+
+
 def test_a_rollout_that_takes_a_deployments_template_is_fixed_there():
     referring = {"workloadRef": {"kind": "Deployment", "name": "pods"}}
     objects = [thing("argoproj.io/v1alpha1", "Rollout", referring), service(), FOREIGN, POLICY]

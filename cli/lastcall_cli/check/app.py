@@ -160,7 +160,8 @@ class NodeRemoval:
         others = (app.inventory.pods[uid] for uid in app.neighbours)
         self.neighbours = [self._judge(pod) for pod in others if pod.node == node]
         self.pods = self.own + self.neighbours
-        budgets = chain(app.budgets, *(other.budgets for other in app.neighbours.values()))
+        # The workload's own copy of a shared PodDisruptionBudget wins: a fix may have changed it.
+        budgets = chain(*(other.budgets for other in app.neighbours.values()), app.budgets)
         self.budgets = list({budget.name: budget for budget in budgets}.values())
         self._service_replicas: dict[str, Workload] = {}
 
