@@ -2,8 +2,8 @@
 
 import pytest
 
-from tests.drains.test_refresh import LAUNCH_FIRST, start_refresh
 from tests.support import planes
+from tests.support.auto_scaling import LAUNCH_FIRST, start_refresh
 
 pytestmark = planes.MODEL
 
