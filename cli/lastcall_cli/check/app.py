@@ -1,7 +1,7 @@
 """One workload as a check sees it, and the removal of one of the nodes that its pods are on.
 
 A drain reads its `Observation` of a node from the cluster. A `NodeRemoval` builds the same
-observation from an `Application`, so that the drain's own rules can judge the removal.
+observation from an `App`, so that the drain's own rules can judge the removal.
 """
 
 from collections import Counter, defaultdict
@@ -44,7 +44,7 @@ _INSTANCE = "the leaving instance"
 
 
 @dataclass(eq=False)
-class Application:
+class App:
     """One workload, with all that decides what the removal of one of its nodes would cost.
 
     `gather` fills it in. After that, a change is tried only on a copy.
@@ -67,7 +67,7 @@ class Application:
     ip_groups: tuple[IpGroup, ...] = ()  # `targets` is empty, or None if lastcall cannot see them.
     target_ports: frozenset[Port] = frozenset()  # The ports to which kube-proxy sends requests.
     # Other workloads' pods that share one of its Services, if they are all on one node.
-    neighbours: dict[str, "Application"] = field(default_factory=dict)  # By pod UID.
+    neighbours: dict[str, "App"] = field(default_factory=dict)  # By pod UID.
 
     policy_words: frozenset[str] | None = None  # Read only where a label would have to change.
     lacks_policies: bool = False  # The network policies were needed, and could not be read.
@@ -106,7 +106,7 @@ class Application:
             if (service.selects(pod.labels) if service.selector else service.lists(pod))
         )
 
-    def resized(self, replicas: int) -> "Application":
+    def resized(self, replicas: int) -> "App":
         """A copy of the workload that has this many pods, all ready.
 
         New pods go to the node that has the most already, which is the worst case.
@@ -146,7 +146,7 @@ class Application:
 class NodeRemoval:
     """The removal of one node, as far as it concerns one workload."""
 
-    def __init__(self, app: Application, node: str, pods: list[Pod], now: float) -> None:
+    def __init__(self, app: App, node: str, pods: list[Pod], now: float) -> None:
         """Judges `pods`, which are the workload's pods on the node, and their neighbours there."""
         self.app = app
         self.settings = app.settings
@@ -286,7 +286,7 @@ class NodeRemoval:
         return self._service_replicas[service.title]
 
 
-def worst_removals(app: Application, now: float) -> list[NodeRemoval]:
+def worst_removals(app: App, now: float) -> list[NodeRemoval]:
     """The removals of a few of a workload's nodes, which show every harm that any node could do.
 
     Of the nodes whose pods a drain would treat alike, only the node with the most pods is kept.

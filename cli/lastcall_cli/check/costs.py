@@ -22,7 +22,7 @@ from lastcall.drain.pods.verdicts import MIRROR, OVERRIDE, Action, Judged, accep
 from lastcall.drain.stops import exposure
 from lastcall.durations import format_duration
 from lastcall.evictors import Evictor, profile_of
-from lastcall_cli.check.app import Application, NodeRemoval
+from lastcall_cli.check.app import App, NodeRemoval
 from lastcall_cli.check.forecasts import SharedForecast
 from lastcall_cli.check.kinds import MANAGED_LABELS, SCALABLE
 
@@ -128,7 +128,7 @@ def lastcall_costs(removal: NodeRemoval, played: SharedForecast) -> Iterator[Cos
             yield Cost(WAITS, text)
 
 
-def one_of_each_kind(app: Application, costs: Iterable[Cost], prefix: str) -> list[Cost]:
+def one_of_each_kind(app: App, costs: Iterable[Cost], prefix: str) -> list[Cost]:
     """One cost of each kind, from the costs of a workload's removals and those of any move.
 
     A cost that is not accepted is preferred, and comes first. `prefix` is put before each text.
@@ -141,7 +141,7 @@ def one_of_each_kind(app: Application, costs: Iterable[Cost], prefix: str) -> li
     return list(by_kind.values())
 
 
-def _costs_of_any_move(app: Application, *, is_down: bool) -> Iterator[Cost]:
+def _costs_of_any_move(app: App, *, is_down: bool) -> Iterator[Cost]:
     """The costs that follow from the pod's spec, whoever moves the pod. No drain can see them."""
     spec = app.spec
     pod = app.pods[0]
@@ -287,7 +287,7 @@ def _hold_limit(removal: NodeRemoval) -> _HoldLimit:
     return _HoldLimit(max_hold, after_budget="")
 
 
-def sole_claim_problem(app: Application) -> str:
+def sole_claim_problem(app: App) -> str:
     """Says that only one node can mount the workload's volume, if so. Otherwise empty."""
     return app.sole_claim and f"only one node can mount its claim {app.sole_claim}"
 

@@ -18,7 +18,7 @@ from lastcall.kube.client import Json
 from lastcall.kube.jobs import parse_job
 from lastcall.kube.services import parse_local_service, with_members_marked
 from lastcall.settings import Settings
-from lastcall_cli.check.app import Application
+from lastcall_cli.check.app import App
 from lastcall_cli.check.inventory import TARGET_TYPE, Inventory, PodIndex, owner_key
 from lastcall_cli.check.kinds import Key, Port, parse_spec
 
@@ -28,7 +28,7 @@ _NO_POD = parse_spec("", {"containers": []})
 _ENOUGH = 2
 
 
-def gather_apps(inventory: Inventory, settings: Settings) -> list[Application]:
+def gather_apps(inventory: Inventory, settings: Settings) -> list[App]:
     """The workloads that have a pod on a node or should have one, by namespace and name.
 
     The inventory's pods are completed with what their Services and owners say about them.
@@ -58,7 +58,7 @@ def gather_apps(inventory: Inventory, settings: Settings) -> list[Application]:
     )
 
 
-def _is_checked(app: Application) -> bool:
+def _is_checked(app: App) -> bool:
     """Whether a workload has a pod on a node, or is of a kind that always should have one."""
     manifest = app.inventory.manifests.get(app.key)
     if manifest and app.key.kind in _ALWAYS_RUNNING and owners.parse_above(manifest)["replicas"]:
@@ -66,7 +66,7 @@ def _is_checked(app: Application) -> bool:
     return any(pod.node for pod in app.pods)
 
 
-def _group_by_workload(inventory: Inventory, settings: Settings) -> Iterator[Application]:
+def _group_by_workload(inventory: Inventory, settings: Settings) -> Iterator[App]:
     """Each workload with its pods, and as yet without its Services and PodDisruptionBudgets."""
     members: dict[Key, list[Pod]] = {
         key: [] for key in inventory.manifests if key.kind in _ALWAYS_RUNNING
@@ -97,7 +97,7 @@ def _group_by_workload(inventory: Inventory, settings: Settings) -> Iterator[App
 
     shared_apps = tuple(filter(shinyproxy.is_shared, inventory.pods.values()))
     for key, pods in members.items():
-        yield Application(
+        yield App(
             key,
             inventory,
             settings,
@@ -134,7 +134,7 @@ def _workload_without_replicas(inventory: Inventory, pod: Pod) -> Key:
 
 
 def _attach_service(
-    inventory: Inventory, service: Service, index: PodIndex, app_of: dict[str, Application]
+    inventory: Inventory, service: Service, index: PodIndex, app_of: dict[str, App]
 ) -> None:
     """Adds a Service to each workload that it selects or lists a pod of."""
     manifest = inventory.manifests[Key("Service", service.namespace, service.name)]
@@ -149,7 +149,7 @@ def _attach_service(
     local = parse_local_service(manifest)
 
     selected = index.selected(service.namespace, service.selector)
-    own: dict[Application, list[Endpoint]] = {app_of[pod.uid]: [] for pod in selected}
+    own: dict[App, list[Endpoint]] = {app_of[pod.uid]: [] for pod in selected}
     on_node = defaultdict[str, list[Endpoint]](list)
     for endpoint in _endpoints_of(inventory, service, ports, index):
         if endpoint.pod_uid in app_of:
@@ -157,7 +157,7 @@ def _attach_service(
         if not endpoint.lacks_port:
             on_node[endpoint.node].append(endpoint)
 
-    def others_by_node(app: Application) -> Iterator[list[Endpoint]]:
+    def others_by_node(app: App) -> Iterator[list[Endpoint]]:
         for endpoints in on_node.values():
             others = (other for other in endpoints if app_of.get(other.pod_uid) is not app)
             if few := list(islice(others, _ENOUGH)):

@@ -19,7 +19,7 @@ from lastcall.drain.pods.verdicts import ACCEPT_GAP, MIRROR, OVERRIDE, REPLACE
 from lastcall.kube.client import Json
 from lastcall.kube.containers import serves_on_for
 from lastcall.kube.owners import HOST_LABEL, PINNED
-from lastcall_cli.check.app import Application
+from lastcall_cli.check.app import App
 from lastcall_cli.check.costs import NO_PROBE, STATE_LOST, sole_claim_problem
 from lastcall_cli.check.kinds import API_VERSIONS, MINIMUM_FIELDS, SCALABLE, Key
 
@@ -41,20 +41,18 @@ class _Fix(NamedTuple):
     """One change that may close a gap."""
 
     text: str
-    app: Application  # The workload as it would be afterwards.
+    app: App  # The workload as it would be afterwards.
     target: Key | None = None  # The object to patch. None: the pods of an unknown controller.
     patch: Json | None = None  # None: the change cannot be written as YAML.
     restarts: bool = False  # It changes the pod template.
 
 
-def find_remedy(
-    app: Application, gaps: Set[str], gaps_of: Callable[[Application], Set[str]]
-) -> Remedy | None:
+def find_remedy(app: App, gaps: Set[str], gaps_of: Callable[[App], Set[str]]) -> Remedy | None:
     """The fewest fixes after which `gaps_of` finds no gap. The search is breadth-first.
 
     If there are none, the remedy ends in accepting the gaps. None if that is not possible either.
     """
-    queue = deque[tuple[list[_Fix], Application, Set[str]]]([([], app, gaps)])
+    queue = deque[tuple[list[_Fix], App, Set[str]]]([([], app, gaps)])
     tried = set()
     last_resort = None
     while queue:
@@ -74,7 +72,7 @@ def find_remedy(
     return last_resort
 
 
-def _as_remedy(app: Application, fixes: Sequence[_Fix]) -> Remedy:
+def _as_remedy(app: App, fixes: Sequence[_Fix]) -> Remedy:
     """Collects the fixes' texts, and merges their patches into one for each object.
 
     A patch of the pod template is left out if the restart that it causes would lose data."""
@@ -95,7 +93,7 @@ def _as_remedy(app: Application, fixes: Sequence[_Fix]) -> Remedy:
     return Remedy(steps, list(patches.values()))
 
 
-def _header(app: Application, key: Key | None) -> Json:
+def _header(app: App, key: Key | None) -> Json:
     """The start of a patch, which names its object as the object's own manifest does."""
     if key is None:
         return {}
@@ -112,7 +110,7 @@ def _merged(first: Json, second: Json) -> Json:
     }
 
 
-def _accept(app: Application, gaps: Set[str]) -> _Fix:
+def _accept(app: App, gaps: Set[str]) -> _Fix:
     """The annotation that accepts the gaps, with why another replica is not advised."""
     why = "lastcall knows no safe change that closes the gap"
     if Kind.LAST_REPLICA in gaps and (harm := _harm_of_second_replica(app)):
@@ -120,7 +118,7 @@ def _accept(app: Application, gaps: Set[str]) -> _Fix:
     return _annotate(app, ACCEPT_GAP, "true", f"{why}. If you can live with the gap, accept it")
 
 
-def _harm_of_second_replica(app: Application) -> str:
+def _harm_of_second_replica(app: App) -> str:
     """Why a second replica of a single pod may be unsafe. Empty if its manifests show it safe."""
     if app.sole_claim or app.replicas != 1:
         return sole_claim_problem(app)
@@ -134,13 +132,13 @@ def _harm_of_second_replica(app: Application) -> str:
     return "nothing in its manifests shows that two pods may run at once"
 
 
-def _recover(app: Application) -> Iterator[_Fix]:
+def _recover(app: App) -> Iterator[_Fix]:
     if 0 < (ready := len(app.ready_pods)) < app.replicas:
         text = f"Only {ready} of its {app.replicas} replicas are ready. Get the others ready"
         yield _Fix(text, app.resized(app.replicas))
 
 
-def _unpin(app: Application) -> Iterator[_Fix]:
+def _unpin(app: App) -> Iterator[_Fix]:
     """Frees the pods from their one node, unless they may need that node's files or disk."""
     if not app.pinned_to or app.spec.uses_host_files or app.spec.has_disk:
         return
@@ -158,7 +156,7 @@ def _unpin(app: Application) -> Iterator[_Fix]:
     yield _in_template(unpinned, text, {"spec": patch}) if patch else _Fix(text, unpinned)
 
 
-def _add_replica(app: Application) -> Iterator[_Fix]:
+def _add_replica(app: App) -> Iterator[_Fix]:
     if app.replicas != 1 or _harm_of_second_replica(app) or not app.ready_pods:
         return
     if app.autoscaler is None:
@@ -170,7 +168,7 @@ def _add_replica(app: Application) -> Iterator[_Fix]:
         yield _Fix(text, app.resized(2), key, {"spec": {MINIMUM_FIELDS[key.kind]: 2}})
 
 
-def _loosen_budget(app: Application) -> Iterator[_Fix]:
+def _loosen_budget(app: App) -> Iterator[_Fix]:
     if len(app.budgets) != 1:
         return
     (budget,) = app.budgets
@@ -197,7 +195,7 @@ def _loosen_budget(app: Application) -> Iterator[_Fix]:
     )
 
 
-def _keep_one_budget(app: Application) -> Iterator[_Fix]:
+def _keep_one_budget(app: App) -> Iterator[_Fix]:
     if len(app.budgets) > 1:
         kept = max(app.budgets, key=lambda budget: len(budget.selector.requirements))
         others = " and ".join(budget.title for budget in app.budgets if budget is not kept)
@@ -208,7 +206,7 @@ def _keep_one_budget(app: Application) -> Iterator[_Fix]:
         yield _Fix(text, replace(app, budgets=(kept,)))
 
 
-def _delay_stop(app: Application) -> Iterator[_Fix]:
+def _delay_stop(app: App) -> Iterator[_Fix]:
     """Proposes a preStop sleep for each time that requests may still arrive, the shortest first.
 
     An injected container cannot be given a hook, so no sleep is longer than that container's own.
@@ -252,7 +250,7 @@ def _with_sleep(container: Json, seconds: int) -> Json | None:
     return None
 
 
-def _let_evict(app: Application) -> Iterator[_Fix]:
+def _let_evict(app: App) -> Iterator[_Fix]:
     """Proposes what lets lastcall evict pods that it would skip or wait for."""
     pod = app.pods[0]
     if MIRROR in pod.annotations or (pod.is_daemon and marks.tolerates_our_taint(pod)):
@@ -263,7 +261,7 @@ def _let_evict(app: Application) -> Iterator[_Fix]:
     yield _annotate(app, OVERRIDE, "evict", text)
 
 
-def _narrow_tolerations(app: Application) -> Iterator[_Fix]:
+def _narrow_tolerations(app: App) -> Iterator[_Fix]:
     """Proposes that a DaemonSet stop tolerating lastcall's taint.
 
     No YAML is given, because the DaemonSet would leave each node whose taint the YAML left out.
@@ -277,7 +275,7 @@ def _narrow_tolerations(app: Application) -> Iterator[_Fix]:
         yield _Fix(text, _with_pods(app, tolerations=()))
 
 
-def _add_probe(app: Application) -> Iterator[_Fix]:
+def _add_probe(app: App) -> Iterator[_Fix]:
     """Proposes a readiness probe, with YAML only for one container that has one port.
 
     With several ports, the probe could wait for ever for a port that the app does not open.
@@ -294,7 +292,7 @@ def _add_probe(app: Application) -> Iterator[_Fix]:
         yield _Fix(f"{text}, on a port that it always opens", probed)
 
 
-def _add_disk(app: Application) -> Iterator[_Fix]:
+def _add_disk(app: App) -> Iterator[_Fix]:
     """Proposes a persistent volume. It has no YAML, because someone must first move the data."""
     text = (
         "Back its data up, because any restart loses the data. Then give it a "
@@ -304,21 +302,21 @@ def _add_disk(app: Application) -> Iterator[_Fix]:
     yield _Fix(text, replace(app, spec=replace(app.spec, has_disk=True)))
 
 
-def _await_work(app: Application) -> Iterator[_Fix]:
+def _await_work(app: App) -> Iterator[_Fix]:
     yield _annotate(app, OVERRIDE, "wait", "Have the node wait until its pods have finished")
 
 
-def _with_pods(app: Application, **changes: Any) -> Application:
+def _with_pods(app: App, **changes: Any) -> App:
     """A copy of the workload with the same fields changed in every pod."""
     return replace(app, pods=tuple(replace(pod, **changes) for pod in app.pods))
 
 
-def _annotate(app: Application, key: str, value: str, text: str) -> _Fix:
+def _annotate(app: App, key: str, value: str, text: str) -> _Fix:
     pods = tuple(replace(pod, annotations={**pod.annotations, key: value}) for pod in app.pods)
     return _in_template(replace(app, pods=pods), text, {"metadata": {"annotations": {key: value}}})
 
 
-def _in_template(app: Application, text: str, patch: Json) -> _Fix:
+def _in_template(app: App, text: str, patch: Json) -> _Fix:
     """Turns the patch of a pod into a fix of the object that has the workload's pod template."""
     target = app.inventory.template_holder(app.key)
     if target.kind != "Pod":
@@ -332,7 +330,7 @@ def _in_template(app: Application, text: str, patch: Json) -> _Fix:
 
 
 # Each with the kinds of gap that it may close. The smallest change comes first.
-_PROPOSALS: list[tuple[Callable[[Application], Iterator[_Fix]], Set[str]]] = [
+_PROPOSALS: list[tuple[Callable[[App], Iterator[_Fix]], Set[str]]] = [
     (_add_disk, {STATE_LOST}),
     (_recover, {Kind.LAST_REPLICA, Kind.WAIT_GIVEN_UP}),
     (_keep_one_budget, {Kind.WAIT_GIVEN_UP}),

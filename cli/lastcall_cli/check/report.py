@@ -17,7 +17,7 @@ from lastcall.drain.pods import successors
 from lastcall.drain.pods.verdicts import ACCEPT_GAP
 from lastcall.label_selectors import Selector
 from lastcall.settings import Settings
-from lastcall_cli.check.app import Application, worst_removals
+from lastcall_cli.check.app import App, worst_removals
 from lastcall_cli.check.costs import Cost, lastcall_costs, one_of_each_kind, plain_costs
 from lastcall_cli.check.forecasts import SharedForecast, shared_forecast
 from lastcall_cli.check.gather import gather_apps
@@ -50,7 +50,7 @@ class Waiver(NamedTuple):
 class Finding:
     """What the removal of a node costs one workload, or why that could not be checked."""
 
-    app: Application = field(repr=False, compare=False)
+    app: App = field(repr=False, compare=False)
     plain: Sequence[Cost] = ()  # Under `kubectl drain`.
     with_lastcall: Sequence[Cost] = ()
     runs_twice: bool = False  # lastcall starts a successor while the old pod still runs.
@@ -142,7 +142,7 @@ def check(
     return Report(findings, omissions, inventory.notes + unused)
 
 
-def _is_selected(app: Application, selector: Selector) -> bool:
+def _is_selected(app: App, selector: Selector) -> bool:
     """Whether the selector matches the workload's own labels together with those of a pod."""
     own = app.inventory.manifests.get(app.key, {}).get("metadata", {}).get("labels", {})
     return any(
@@ -161,7 +161,7 @@ class _Checker:
         self._forecast = partial(shared_forecast, cache=dict[Hashable, SharedForecast]())
         self.used_waivers: list[Waiver] = []
 
-    def check(self, app: Application) -> Finding:
+    def check(self, app: App) -> Finding:
         """Checks a workload as it is, and at the fewest replicas that its autoscaler allows."""
         if why := self._why_unknown(app):
             return self._not_checked(app, why)
@@ -192,7 +192,7 @@ class _Checker:
             or (from_file[0].reason if from_file else "")
         )
 
-    def _why_unknown(self, app: Application) -> str:
+    def _why_unknown(self, app: App) -> str:
         """Why the workload cannot be checked. Empty if it can."""
         needed = {*_NEEDED_BY_ALL, *(pod.owner_kind for pod in app.pods)} - {"DaemonSet"}
         if app.key.kind in ("Deployment", "Rollout"):
@@ -214,10 +214,10 @@ class _Checker:
             return "the cluster's network policies could not be read"
         return ""
 
-    def _not_checked(self, app: Application, why: str) -> Finding:
+    def _not_checked(self, app: App, why: str) -> Finding:
         return Finding(app, unknown=why, waived=self.waiver_for(app.key.title, Status.NOT_CHECKED))
 
-    def _assess(self, app: Application, prefix: str = "") -> Finding:
+    def _assess(self, app: App, prefix: str = "") -> Finding:
         """The costs of the workload's worst removals, as yet without a remedy.
 
         `prefix` is put before the text of each cost.
@@ -233,7 +233,7 @@ class _Checker:
         plain = one_of_each_kind(app, chain(*map(plain_costs, removals)), prefix)
         return Finding(app, plain, ours, any(forecast.starts_successor for forecast in forecasts))
 
-    def _gaps(self, app: Application) -> set[str]:
+    def _gaps(self, app: App) -> set[str]:
         return self._assess(app).gaps
 
     def _remedy(self, finding: Finding) -> Remedy:
