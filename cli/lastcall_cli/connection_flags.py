@@ -1,67 +1,65 @@
-"""The flags that say which account, installation and cluster a command is for."""
+"""The flags that say which AWS account, installation and cluster a command is for."""
 
 import inspect
 from collections.abc import Callable, Sequence
 from functools import wraps
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
+from typer import Option
 
 from lastcall_cli.options import DEFAULT_STACK
 
-_Function = Callable[..., None]
+if TYPE_CHECKING:
+    from lastcall_cli.connect import Connection
+
+_Command = Callable[..., None]
 
 
-def _flag(
-    name: str, about: str, *, default: str | None = None, envvar: str | None = None
-) -> inspect.Parameter:
-    annotation = Annotated[str | None, typer.Option(f"--{name}", envvar=envvar, help=about)]
-    kind = inspect.Parameter.KEYWORD_ONLY
-    return inspect.Parameter(name, kind, default=default, annotation=annotation)
+def _connect(
+    *,
+    profile: Annotated[str | None, Option(help="The AWS profile.")] = None,
+    region: Annotated[str | None, Option(help="The AWS region.")] = None,
+    context: Annotated[str | None, Option(help="The kubeconfig context.")] = None,
+    stack: Annotated[
+        str, Option(envvar="LASTCALL_STACK", help="The name of lastcall's CloudFormation stack.")
+    ] = DEFAULT_STACK,
+    cluster: Annotated[
+        str | None,
+        Option(
+            envvar="LASTCALL_CLUSTER",
+            help="Find lastcall by the EKS cluster that it serves, however it was deployed.",
+        ),
+    ] = None,
+) -> "Connection":
+    """Returns the Connection that the flags describe. Its parameters declare those flags."""
+    from lastcall_cli.connect import Connection  # Importing it earlier would slow down --help.
+
+    return Connection(profile, region, context, stack, cluster)
 
 
-FLAGS = [
-    _flag("profile", "The AWS profile."),
-    _flag("region", "The AWS region."),
-    _flag("context", "The kubeconfig context."),
-    _flag("stack", "lastcall's stack.", default=DEFAULT_STACK, envvar="LASTCALL_STACK"),
-    _flag(
-        "cluster",
-        "The EKS cluster. It finds lastcall, however that was deployed.",
-        envvar="LASTCALL_CLUSTER",
-    ),
-]
+FLAGS = inspect.signature(_connect).parameters
 
 
 def connected(
     *, without: Sequence[str] = (), last: Sequence[str] = ()
-) -> Callable[[_Function], _Function]:
-    """Gives a command the flags in place of its keyword `connection`, and fills that in from them.
+) -> Callable[[_Command], _Command]:
+    """Returns a decorator that gives a command --profile, --region and the other connection flags.
 
-    The flags that are named in `last` go to the end of the command's help.
+    The command gets their values as a Connection, in its parameter `connection`. The flags named in
+    `without` are left out. Help lists the flags after the command's own, so `last` has no effect.
     """
-    flags = [flag for flag in FLAGS if flag.name not in without]
+    flags = {name: flag for name, flag in FLAGS.items() if name not in without}
 
-    def decorate(command: _Function) -> _Function:
-        @wraps(command)
+    def decorate(command: _Command) -> _Command:
+        @wraps(command, assigned=["__name__", "__doc__"])
         def with_flags(**arguments: Any) -> None:
-            from lastcall_cli.connect import Connection  # Too slow for --help.
+            connection = _connect(**{name: arguments.pop(name) for name in flags})
+            command(connection=connection, **arguments)
 
-            given = {flag.name: arguments.pop(flag.name) for flag in flags}
-            stack_name = given.pop("stack", DEFAULT_STACK)
-            command(connection=Connection(stack_name=stack_name, **given), **arguments)
-
-        own = inspect.signature(command).parameters
-        place, others = list(own).index("connection"), list(own.values())
-        parameters = [
-            *others[:place],
-            *(flag for flag in flags if flag.name not in last),
-            *others[place + 1 :],
-            *(flag for flag in flags if flag.name in last),
-        ]
-        # Typer reads a command's flags from these two.
-        with_flags.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        with_flags.__annotations__ = {given.name: given.annotation for given in parameters}
+        parameters = inspect.signature(command).parameters | flags
+        del parameters["connection"]
+        # Typer reads a command's flags from its signature.
+        with_flags.__signature__ = inspect.Signature(parameters.values())  # type: ignore[attr-defined, arg-type]
         return with_flags
 
     return decorate

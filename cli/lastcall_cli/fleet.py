@@ -1,4 +1,4 @@
-"""The installations that a command covers: one, or with --all each in the account and region."""
+"""Runs a command on one installation, or with --all on each one in the account and region."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -8,35 +8,39 @@ from lastcall.errors import LastcallError
 from lastcall_cli.connect import Connection
 from lastcall_cli.failures import explain
 from lastcall_cli.options import Exit
-from lastcall_cli.output import say
+from lastcall_cli.output import Json, say
 
 T = TypeVar("T")
 
 
 @dataclass
 class Fleet:
+    """The installations of lastcall that a command covers, and the errors of those that failed."""
+
     connections: Sequence[Connection]
     is_all: bool = False
-    failures: list[dict[str, object]] = field(default_factory=list)
+    failures: list[Json] = field(default_factory=list)
 
     @classmethod
     def of(cls, connection: Connection, *, is_all: bool) -> "Fleet":
+        """Returns the connection's own installation, or with `is_all` every one in its region."""
         if not is_all:
             return cls([connection])
-        found = connection.installations
-        if not found:
+        installations = connection.installations
+        if not installations:
             raise LastcallError(
                 f"lastcall is not installed in {connection.aws.session.region_name}. "
                 "Check --region and --profile."
             )
-        return cls([connection.to(installation) for installation in found], is_all=True)
+        return cls([connection.to(installation) for installation in installations], is_all=True)
 
     def each(self, work: Callable[[Connection], T]) -> list[T]:
-        """Does the work for each installation.
+        """Calls `work` for each installation, and returns the results.
 
-        With --all, a cluster that fails is reported, and hides no other.
+        With --all, an installation's error is printed and kept, and the others still get a turn.
         """
-        results, self.failures = [], []
+        results = []
+        self.failures = []
         for connection in self.connections:
             try:
                 results.append(work(connection))
@@ -47,7 +51,8 @@ class Fleet:
                 say(f"Error: cluster {connection.cluster}: {explain(error)}", "red", stderr=True)
         return results
 
-    def as_json(self, results: Sequence[dict[str, object]]) -> dict[str, object]:
+    def as_json(self, results: Sequence[Json]) -> Json:
+        """Returns the only result, or with --all a list of each cluster's result or error."""
         return {"clusters": [*results, *self.failures]} if self.is_all else results[0]
 
     def exit_code(self) -> Exit:

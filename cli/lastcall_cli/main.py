@@ -1,6 +1,6 @@
-"""The entry point: gathers the commands, and turns a failure into one line.
+"""The entry point of the `lastcall` command.
 
-Lists the commands in `lastcall --help` by task.
+It gathers the subcommands, lists them by task in `--help`, and prints any error as one line.
 """
 
 import io
@@ -22,10 +22,11 @@ from lastcall_cli.failures import explain
 from lastcall_cli.options import Exit
 
 # These may also come before the command's name, as with `aws` and `kubectl`.
-_GLOBAL_FLAGS = (*(f"--{flag.name}" for flag in FLAGS), "--output", "-o")
+_GLOBAL_FLAGS = (*(f"--{name}" for name in FLAGS), "--output", "-o")
 
 
 def make_app() -> typer.Typer:
+    """Returns the Typer app, with every subcommand that `commands/` registers."""
     # Plain help, because importing rich to draw it would double the time that it takes.
     app = typer.Typer(
         cls=CommandsByTask,
@@ -34,7 +35,7 @@ def make_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"]},
     )
-    app.callback()(_lastcall)
+    app.callback(invoke_without_command=True)(_lastcall)
     for subject in pkgutil.iter_modules(commands.__path__):
         module = f"{subject.name}.command" if subject.ispkg else subject.name
         import_module(f"{commands.__name__}.{module}").register(app)
@@ -42,6 +43,7 @@ def make_app() -> typer.Typer:
 
 
 def run(arguments: list[str] | None = None) -> None:
+    """Runs the command with these arguments, or with the process's, and exits."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # For a terminal that is not UTF-8.
     try:
@@ -64,25 +66,20 @@ def _fail(message: str) -> None:
     sys.exit(Exit.FAILED)
 
 
-def _show_version(wanted: bool) -> None:
-    if wanted:
-        print(f"lastcall {VERSION}")
-        raise typer.Exit
-
-
 def _lastcall(
-    version: Annotated[
-        bool,
-        typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version."),
-    ] = False,
+    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
 ) -> None:
     """Holds a leaving EKS node until its traffic, pods and sessions have ended.
 
     Exit codes: 0 done, 1 a problem was found or you declined, 2 wrong usage, 3 the command failed.
     """
+    if version:
+        print(f"lastcall {VERSION}")
+        raise typer.Exit
 
 
 def _flags_last(arguments: list[str]) -> list[str]:
+    """Moves global flags, such as --region, from before the subcommand's name to the end."""
     leading = 0
     while leading < len(arguments) and arguments[leading].partition("=")[0] in _GLOBAL_FLAGS:
         leading += 1 if "=" in arguments[leading] else 2
@@ -110,6 +107,8 @@ _TASKS = {
 
 
 class CommandsByTask(TyperGroup):
+    """Lists the subcommands in `lastcall --help` under the task that each is for."""
+
     def format_commands(self, ctx: Any, formatter: Any) -> None:
         left = {name: command for name, command in self.commands.items() if not command.hidden}
         width = max(map(len, left))

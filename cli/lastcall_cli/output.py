@@ -1,9 +1,14 @@
-"""Everything that a command prints. Names and messages from a cluster stay plain text."""
+"""Prints the commands' lines, tables, JSON, progress and questions.
+
+Results go to stdout, and everything else to stderr. Names and messages from a cluster are printed
+as plain text, so that no markup or escape code in them takes effect.
+"""
 
 import json
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, redirect_stdout
+from typing import Any
 
 import typer
 from rich.console import COLOR_SYSTEMS, Console
@@ -13,13 +18,15 @@ from rich.text import Text
 
 from lastcall.errors import LastcallError
 from lastcall.text import printable
-from lastcall_cli.options import Exit
+from lastcall_cli.options import Exit, Format
 
-_showing_progress: list[Console] = []  # Only that console can print above its redrawn line.
+Json = dict[str, Any]  # An object that `-o json` prints.
+
+_showing_progress: list[Console] = []  # Only this console can print above the progress line.
 
 
 def console(*, stderr: bool = False) -> Console:
-    """A console for plain text. In a pipe there is no colour, and no line is wrapped."""
+    """Returns a rich Console for plain text. In a pipe it uses no colour, and wraps no line."""
     if stderr and _showing_progress:
         return _showing_progress[-1]
     is_terminal = (sys.stderr if stderr else sys.stdout).isatty()
@@ -28,18 +35,29 @@ def console(*, stderr: bool = False) -> Console:
 
 
 def plain(value: object, style: str = "") -> Text:
-    """Shows escape codes and line breaks instead of obeying them."""
+    """Returns the value as rich Text, with its escape codes and line breaks spelled out."""
     return Text(printable(value), style=style)
 
 
 def say(line: object = "", style: str = "", *, stderr: bool = False) -> None:
+    """Prints one line of plain text, in a rich style such as "bold" or "red"."""
     console(stderr=stderr).print(plain(line, style), soft_wrap=True)
 
 
+def warn(line: str) -> None:
+    """Prints a warning on stderr."""
+    say(line, "yellow", stderr=True)
+
+
+def text_on_stderr_for_json(output: Format) -> AbstractContextManager[object]:
+    """With `-o json`, sends what a block prints to stderr, so that stdout has only the JSON."""
+    return redirect_stdout(sys.stderr if output is Format.JSON else sys.stdout)
+
+
 def say_lines(lines: Iterable[tuple[str, str]]) -> None:
-    """Prints many lines, each in its style. rich would take a second for 10,000."""
+    """Prints many lines, each with its style, faster than `say`, which takes 1 s for 10,000."""
     screen = console()
-    colours = COLOR_SYSTEMS.get(screen.color_system or "") if not screen.no_color else None
+    colours = None if screen.no_color else COLOR_SYSTEMS.get(screen.color_system or "")
     for line, style in lines:
         print(Style.parse(style or "none").render(printable(line), color_system=colours))
     sys.stdout.flush()
@@ -47,11 +65,12 @@ def say_lines(lines: Iterable[tuple[str, str]]) -> None:
 
 @contextmanager
 def progress() -> Iterator[Callable[[str, str], None]]:
-    """Gives a function that takes the step under way and how far it is, and shows them on stderr.
+    """Yields a function `tell(step, how_far)`, which shows a command's progress on stderr.
 
-    A terminal gets one line that is redrawn, and a pipe a line for each step.
+    A terminal gets one line that is redrawn, and a pipe gets a new line for each step.
     """
-    screen, last = console(stderr=True), None
+    screen = console(stderr=True)
+    last = None
 
     def tell(step: str, how_far: str) -> None:
         nonlocal last
@@ -70,27 +89,38 @@ def progress() -> Iterator[Callable[[str, str], None]]:
         _showing_progress.pop()
 
 
-def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> Table:
-    made = Table(box=None, pad_edge=False, header_style="bold")
+def table(columns: Iterable[str], rows: Iterable[Iterable[object]]) -> Table:
+    """Returns a rich Table without borders, whose cells are plain text."""
+    grid = Table(box=None, pad_edge=False, header_style="bold")
     for column in columns:
-        made.add_column(plain(column), overflow="fold")
+        grid.add_column(plain(column), overflow="fold")
     for row in rows:
-        made.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
-    return made
+        grid.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    return grid
 
 
 def show_table(
-    columns: Sequence[str], rows: Iterable[Sequence[object]], *, one_line: bool = False
+    columns: Iterable[str],
+    rows: Iterable[Iterable[object]],
+    *,
+    one_line: bool = False,
+    if_empty: str = "",
 ) -> None:
-    """Prints a table. With `one_line`, a row that is too wide loses its end, and is not folded."""
-    made, screen = table(columns, rows), console()
-    if not one_line:
-        screen.print(made)
-        return
-    for line in screen.render_lines(made, screen.options.update_width(10_000), pad=False):
-        text = Text.assemble(*((part.text, part.style or "") for part in line))
-        text.rstrip()
-        screen.print(text, no_wrap=True, overflow="ellipsis")
+    """Prints a table, or the sentence `if_empty` in place of a table that has no rows.
+
+    With `one_line`, a row that is too wide for the terminal is cut off, instead of wrapped.
+    """
+    grid = table(columns, rows)
+    screen = console()
+    if if_empty and not grid.rows:
+        say(if_empty)
+    elif not one_line:
+        screen.print(grid)
+    else:
+        for line in screen.render_lines(grid, screen.options.update_width(10_000), pad=False):
+            text = Text.assemble(*((part.text, part.style or "") for part in line))
+            text.rstrip()
+            screen.print(text, no_wrap=True, overflow="ellipsis")
 
 
 def show_json(value: object) -> None:
@@ -98,14 +128,16 @@ def show_json(value: object) -> None:
 
 
 def confirm(question: str, *, yes: bool) -> None:
-    """Asks a question, and exits unless the answer is yes."""
+    """Asks the user a question, and exits unless the answer is yes. With `yes`, asks nothing."""
     if yes:
         return
     console(stderr=True).print(plain(f"{question} [y/N] "), end="", soft_wrap=True)
     answer = sys.stdin.readline()
     if not answer:
         say(stderr=True)
-        raise LastcallError("There was no answer, so nothing was changed. In a script, pass --yes.")
+        raise LastcallError(
+            "The question got no answer, so nothing was changed. In a script, pass --yes."
+        )
     if answer.strip().lower() not in ("y", "yes"):
         say("Nothing was changed.", stderr=True)
         raise typer.Exit(Exit.NO)

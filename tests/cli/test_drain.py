@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.cli.support import run_function_while_waiting
 from tests.support import planes
 
 pytestmark = planes.MODEL
@@ -13,15 +14,7 @@ pytestmark = planes.MODEL
 @pytest.fixture
 def cluster(make_cluster, monkeypatch):
     cluster = make_cluster(head_start="1m")
-
-    class Time:
-        """The function runs while the command waits for it."""
-
-        time, monotonic = staticmethod(cluster.clock.now), staticmethod(cluster.clock.now)
-        sleep = staticmethod(cluster.run_for)
-
-    for module in ("drain", "intervene", "status"):
-        monkeypatch.setattr(f"lastcall_cli.commands.drains.{module}.time", Time)
+    run_function_while_waiting(monkeypatch, cluster)
     return cluster
 
 
@@ -33,8 +26,10 @@ def test_drain_shows_the_plan_asks_and_terminates_through_the_group(
 
     result = lastcall("drain", cluster.node, "--wait", *flags, stdin="y\n")
 
-    assert (result.code, cluster.groups.desired("workers")) == (0, desired)
-    assert (app.name in result.out, "ended as clean" in result.out) == (True, True)
+    assert result.code == 0
+    assert cluster.groups.desired("workers") == desired
+    assert app.name in result.out
+    assert "ended as clean" in result.out
     assert not app.killed
     assert cluster.gate.by_function("autoscaling:Terminate*") == []
 
@@ -45,7 +40,8 @@ def test_waiting_exits_with_1_for_a_drain_that_has_disruptions(cluster, lastcall
     result = lastcall("drain", cluster.leaving.id, "--wait", "--yes", "-o", "json")
 
     (node,) = result.json["nodes"]
-    assert (result.code, node["drain"]["outcome"]) == (1, "disrupted")
+    assert result.code == 1
+    assert node["drain"]["outcome"] == "disrupted"
     assert node["plan"]["disruptions"][0]["kind"] == node["drain"]["disruptions"][0]["kind"]
     assert lastcall("status", cluster.node, "--watch").code == 1
 
@@ -59,8 +55,11 @@ def test_nodes_that_go_together_cannot_stand_in_for_each_other_in_the_plan(clust
         "drain", *(life.node for life in cluster.cluster.kubelet.lives.values()), stdin="n\n"
     )
 
-    assert ("gets a successor" in alone.out, "gets a successor" in both.out) == (False, True)
-    assert (alone.code, both.code, cluster.groups.desired("workers")) == (1, 1, 3)
+    assert "would get a successor" not in alone.out
+    assert "would get a successor" in both.out
+    assert alone.code == 1
+    assert both.code == 1
+    assert cluster.groups.desired("workers") == 3
     assert cluster.leaving.leaving_at is None
 
 
@@ -70,9 +69,10 @@ def test_nothing_is_terminated_if_one_node_would_die_undrained(cluster, lastcall
         "watched", tags={"eks:cluster-name": cluster.name, "lastcall/mode": "observe"}
     )
 
-    for group, cause in (("bare", "has no hook"), ("watched", "is observe")):
+    for group, cause in (("bare", "has no lifecycle hook"), ("watched", "is observe")):
         result = lastcall("drain", cluster.node, cluster.add_node(group).node, "--yes")
-        assert (result.code, cause in result.err) == (3, True)
+        assert result.code == 3
+        assert cause in result.err
     assert lastcall("drain", cluster.node, "--keep", "--decrement").code == 2
     assert cluster.leaving.leaving_at is None
 
@@ -82,8 +82,11 @@ def test_keep_empties_the_node_until_it_is_reopened(cluster, lastcall):
 
     kept = lastcall("drain", cluster.node, "--keep", "--wait", "--yes")
 
-    assert (kept.code, "is empty" in kept.out, app.running) == (0, True, False)
-    assert (cluster.marks(), cluster.leaving.leaving_at) == ({"cordon", "taint", "label"}, None)
+    assert kept.code == 0
+    assert "is empty" in kept.out
+    assert not app.running
+    assert cluster.marks() == {"cordon", "taint", "label"}
+    assert cluster.leaving.leaving_at is None
     assert "deadline" not in lastcall("status").out
 
     assert "is open again" in lastcall("reopen", cluster.node).out
@@ -95,7 +98,7 @@ def test_a_kept_node_is_terminated_in_the_same_drain(cluster, lastcall):
 
     assert lastcall("drain", cluster.node, "--yes", "--wait").code == 0
 
-    assert [list(one.causes) for one in cluster.finished_drains()] == [["operator"]]
+    assert [list(drain.causes) for drain in cluster.finished_drains()] == [["operator"]]
 
 
 def test_watching_a_node_ends_with_its_outcome(cluster, lastcall):
@@ -104,7 +107,8 @@ def test_watching_a_node_ends_with_its_outcome(cluster, lastcall):
 
     result = lastcall("status", cluster.node, "--watch")
 
-    assert (result.code, "waiting for" in result.out) == (0, True)
+    assert result.code == 0
+    assert "waiting for" in result.out
     assert "ended as clean" in result.out.splitlines()[-1]
 
 
@@ -125,6 +129,8 @@ def test_watching_finds_a_drain_of_days_ago_unless_a_new_node_has_its_name(
     cluster.cluster.join(cluster.node, "i-0123456789abcdef0")
     monkeypatch.setattr("lastcall_cli.commands.drains.status._KUBE_PATIENCE", None)
 
-    assert (old.code, "ended as clean" in old.out, "The last drain" in old.err) == (0, True, True)
+    assert old.code == 0
+    assert "ended as clean" in old.out
+    assert "The last drain" in old.err
     assert lastcall("status", cluster.node, "--watch").code == 130
     assert lastcall("status", cluster.leaving.id, "--watch").code == 0

@@ -35,7 +35,8 @@ def test_requests_fail_with_no_hook_and_not_with_lastcall():
     runs = demo()
     assert [run["demo"] for run in runs] == ["mixed"] * 2 + ["scale-in"] * 2
     harmed = [{name for name, count in list(run.items())[2:-1] if count} for run in runs[:2]]
-    assert (len(harmed[0]) >= 6, harmed[1]) == (True, set())
+    assert len(harmed[0]) >= 6
+    assert harmed[1] == set()
     without, with_lastcall = runs[2:]
     assert without["failures"] > 0
     assert with_lastcall["failures"] == 0
@@ -44,31 +45,32 @@ def test_requests_fail_with_no_hook_and_not_with_lastcall():
 
 @pytest.mark.demo
 def test_a_plain_drain_cuts_sessions_and_lastcall_does_not():
-    counts = [(each["sessions finished"], each["sessions cut"]) for each in demo("sessions")]
+    counts = [(run["sessions finished"], run["sessions cut"]) for run in demo("sessions")]
     assert counts == [(0, 5), (5, 0)]
 
 
 @pytest.mark.demo
 def test_daemonsets_are_safe_with_lastcall_unless_the_autoscaler_evicts_them():
-    harmed = [
-        (each["lookups failed"] > 0, each["log lines lost"] > 0) for each in demo("daemonsets")
-    ]
+    harmed = [(run["lookups failed"] > 0, run["log lines lost"] > 0) for run in demo("daemonsets")]
     assert harmed == [(False, True), (False, False), (True, True), (False, False)]
 
 
 @pytest.mark.demo
 def test_deleting_a_cluster_leaks_balancers_unless_it_is_torn_down_first():
     runs = demo("teardown")
-    assert [each["balancers leaked"] > 0 for each in runs] == [True, True, False]
-    assert [each["instances leaked"] for each in runs] == [1, 1, 0]
+    assert [run["balancers leaked"] > 0 for run in runs] == [True, True, False]
+    assert [run["instances leaked"] for run in runs] == [1, 1, 0]
 
 
 @pytest.mark.demo
 def test_the_drill_passes_in_the_sandbox_and_fails_there_without_the_hook():
     drill = ("--", sys.executable, "-m", "lastcall_cli", "drill", "--yes")
-    passed, failed = run("sandbox", "run", *drill), run("sandbox", "run", "--no-hook", *drill)
-    assert (passed.returncode, passed.stdout.splitlines()[-1]) == (0, "The drill passed.")
-    assert (failed.returncode, "has no hook" in failed.stdout) == (1, True)
+    passed = run("sandbox", "run", *drill)
+    failed = run("sandbox", "run", "--no-hook", *drill)
+    assert passed.returncode == 0
+    assert passed.stdout.splitlines()[-1] == "The drill passed."
+    assert failed.returncode == 1
+    assert "has no hook" in failed.stdout
 
 
 @pytest.mark.slow
@@ -82,7 +84,8 @@ def test_invoke_prints_the_timeline_of_a_sample():
 @pytest.mark.slow
 def test_sandbox_run_gives_the_command_a_cluster_and_passes_on_its_exit_code():
     done = run("sandbox", "run", "--", "sh", "-c", "kubectl get nodes -o name | wc -l; exit 7")
-    assert (done.returncode, done.stdout.strip()) == (7, "3")
+    assert done.returncode == 7
+    assert done.stdout.strip() == "3"
 
 
 @pytest.mark.slow
@@ -100,7 +103,8 @@ def test_the_real_kubectl_applies_the_gate_and_drains_through_it():
 
     done = run("sandbox", "run", "--set", "Gate=true", "--", *command, env=os.environ | path)
 
-    assert (done.returncode, "lastcall is draining" in done.stderr) == (0, True), done.stderr
+    assert done.returncode == 0, done.stderr
+    assert "lastcall is draining" in done.stderr, done.stderr
     assert '"evictor": "kubectl"' in done.stdout
 
 
@@ -119,7 +123,7 @@ def test_a_sandbox_leaves_no_process_behind(tmp_path, how):
     ) as sandbox:
         assert any(line.startswith("export PATH") for line in sandbox.stdout)
         tasks = Path(f"/proc/{sandbox.pid}/task")
-        children = [pid for each in tasks.glob("*/children") for pid in each.read_text().split()]
+        children = [pid for task in tasks.glob("*/children") for pid in task.read_text().split()]
         sandbox.send_signal(how)
 
     def is_running(pid):
@@ -156,7 +160,8 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
 @pytest.mark.parametrize("evictor", ["upgrade", "autoscaler"])
 def test_an_evictor_harms_the_mixed_node_only_without_the_gate(evictor):
     harmed = [sum(map(bool, list(run.values())[2:-1])) for run in demo(evictor)]
-    assert (harmed[0] >= 5, harmed[1]) == (True, 0)
+    assert harmed[0] >= 5
+    assert harmed[1] == 0
 
 
 @pytest.mark.slow
@@ -172,4 +177,5 @@ def test_an_evictor_harms_the_mixed_node_only_without_the_gate(evictor):
 )
 def test_invoke_plays_the_other_kinds_of_event(sample, last_words):
     done = run("invoke", sample)
-    assert (done.returncode, last_words in done.stdout) == (0, True), done.stdout + done.stderr
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert last_words in done.stdout, done.stdout + done.stderr

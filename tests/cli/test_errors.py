@@ -8,15 +8,10 @@ from lastcall.errors import LastcallError
 from lastcall_sandbox import DATA
 from lastcall_sandbox.aws.account import FUNCTION_KEY
 from lastcall_sandbox.event_files import read_event_file
+from tests.cli.support import assert_one_line
 from tests.support import planes
 
 pytestmark = planes.MODEL
-
-
-def assert_one_line(result, *words):
-    assert (result.code, result.out, result.err.count("\n")) == (3, "", 1)
-    for word in words:
-        assert word in result.err
 
 
 @pytest.mark.parametrize(
@@ -36,7 +31,7 @@ def assert_one_line(result, *words):
         (["plan", "x", "--context", "prod"], ["kubeconfig", "update-kubeconfig"]),
         (["invoke", "missing.json"], ["no file missing.json", "terminate-sns"]),
     ],
-    ids=lambda each: " ".join(each)[:30],
+    ids=lambda words: " ".join(words)[:30],
 )
 def test_a_mistake_is_explained(cluster, lastcall, arguments, words):
     assert_one_line(lastcall(*arguments), *words)

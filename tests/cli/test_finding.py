@@ -27,20 +27,25 @@ def test_a_cluster_finds_its_installation_without_cloudformation(cluster, other,
 
     for flags in (["status", "--cluster", "prod"], ["--cluster=prod", "history"]):
         assert lastcall(*flags, "-o", "json").json["cluster"] == "prod"
-    assert "It is installed for: prod, sandbox. Pass one as --cluster." in lastcall("status").err
+    assert (
+        "lastcall is installed for: prod, sandbox. Pass one as --cluster." in lastcall("status").err
+    )
     assert "not installed for cluster 'dev'" in lastcall("status", "--cluster", "dev").err
     report = lastcall("doctor", "--cluster", "sandbox", "-o", "json", *WITHOUT_ACCESS)
-    assert (report.code, report.json["stack"]) == (0, None)
+    assert report.code == 0
+    assert report.json["stack"] is None
     assert "uninstall lastcall" in lastcall("teardown", "sandbox", "--execute", "--yes").out
 
 
-def test_a_stack_and_a_cluster_must_agree_and_twins_are_refused(cluster, other, lastcall):
+def test_a_stack_and_a_cluster_must_agree_and_two_installations_are_refused(
+    cluster, other, lastcall
+):
     assert lastcall("status", "--stack", "drainer-eu", "--cluster", "prod").code == 0
     assert "serves cluster prod, not sandbox" in (
         lastcall("status", "--stack", "drainer-eu", "--cluster", "sandbox").err
     )
-    Stack(cluster.cloud, cluster.clock, "twin", {"ClusterName": "prod"})
-    assert "drainer-eu-Function, twin-Function" in lastcall("status", "--cluster", "prod").err
+    Stack(cluster.cloud, cluster.clock, "second", {"ClusterName": "prod"})
+    assert "drainer-eu-Function, second-Function" in lastcall("status", "--cluster", "prod").err
 
 
 @pytest.fixture
@@ -66,7 +71,8 @@ def allow(cluster, monkeypatch):
 
 def add_function(cluster, name, serves=None, *, triggered=True):
     """A function with a FIFO queue, both named as the Terraform module does it."""
-    client, stack = cluster.cloud.client, cluster.stack
+    client = cluster.cloud.client
+    stack = cluster.stack
     client("sqs").create_queue(QueueName=f"{name}.fifo", Attributes={"FifoQueue": "true"})
     client("lambda").create_function(
         FunctionName=name,
@@ -88,7 +94,7 @@ def test_every_kind_of_installation_is_found_without_listing_functions(cluster, 
 
     found = lastcall("status", "--all", "-o", "json")
 
-    assert [one["cluster"] for one in found.json["clusters"]] == ["renamed", "sandbox"]
+    assert [entry["cluster"] for entry in found.json["clusters"]] == ["renamed", "sandbox"]
     assert lastcall("status", "--cluster", "renamed").code == 0
     assert "not installed for cluster 'dev'" in lastcall("status", "--cluster", "dev").err
     assert "may be missed" not in found.err
@@ -117,11 +123,9 @@ def test_a_role_with_no_right_in_lambda_finds_stacks_and_is_told_what_it_may_mis
         allow("stacks", *rights)
         assert f"Without lambda:{denied}" in lastcall("status", "--all").err
         hidden = lastcall("status", "--cluster", "renamed")
-        assert (hidden.code, denied in hidden.err, "not installed" in hidden.err) == (
-            3,
-            True,
-            False,
-        )
+        assert hidden.code == 3
+        assert denied in hidden.err
+        assert "not installed" not in hidden.err
 
 
 def test_all_covers_each_installation_and_one_that_fails_hides_no_other(cluster, other, lastcall):
@@ -129,13 +133,11 @@ def test_all_covers_each_installation_and_one_that_fails_hides_no_other(cluster,
 
     def clusters(*command):
         result = lastcall(*command, "--all", "-o", "json")
-        return result.code, {one["cluster"]: one for one in result.json["clusters"]}
+        return result.code, {entry["cluster"]: entry for entry in result.json["clusters"]}
 
     code, found = clusters("history")
-    assert (code, {key: len(one["drains"]) for key, one in found.items()}) == (
-        0,
-        {"prod": 0, "sandbox": 1},
-    )
+    assert code == 0
+    assert {key: len(entry["drains"]) for key, entry in found.items()} == {"prod": 0, "sandbox": 1}
     assert (
         f"lastcall history {cluster.leaving.id} --cluster sandbox"
         in lastcall("history", "--all").out
@@ -143,13 +145,16 @@ def test_all_covers_each_installation_and_one_that_fails_hides_no_other(cluster,
     cluster.add_group("bare", None, {"kubernetes.io/cluster/prod": "owned"})
     code, found = clusters("doctor", *WITHOUT_ACCESS)
     worst = {
-        key: "error" in [check["status"] for check in one["checks"]] for key, one in found.items()
+        key: "error" in [check["status"] for check in entry["checks"]]
+        for key, entry in found.items()
     }
-    assert (code, worst) == (1, {"prod": True, "sandbox": False})
+    assert code == 1
+    assert worst == {"prod": True, "sandbox": False}
 
     cluster.cloud.client("dynamodb").delete_table(TableName="drainer-eu-Journal")
     code, found = clusters("status")
-    assert (code, found["sandbox"]["drains"]) == (3, [])
+    assert code == 3
+    assert found["sandbox"]["drains"] == []
     assert "dynamodb:Query failed" in found["prod"]["error"]
 
 

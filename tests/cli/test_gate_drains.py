@@ -17,6 +17,7 @@ from lastcall.drain.stages import make_plan
 from lastcall.evictors import Evictor
 from lastcall.notices import Eviction
 from lastcall_cli.commands.drains import intervene
+from tests.cli.support import run_function_while_waiting
 from tests.support import planes
 from tests.support.cluster import sessions_of
 from tests.support.rules import pod, settings
@@ -31,7 +32,9 @@ TAINTS = {
 
 def held(evictor, instance_id="i-1"):
     """A node in no group, whose evictor waits for a notebook."""
-    now, given, notebook = time.time(), settings(), pod("notebook", None, node="node")
+    now = time.time()
+    given = settings()
+    notebook = pod("notebook", None, node="node")
     taints = (TAINTS[evictor],) if evictor in TAINTS else ()
     node = marks.with_marks(Node("node", instance_id, "", not taints, taints), set(marks.Mark))
     policy = Policy.of(node, given)
@@ -76,26 +79,29 @@ def test_status_names_the_evictor_and_each_of_its_hints_works(journal, lastcall,
     hints = [shlex.split(hint) for hint in re.findall(r"  To .*: lastcall (.*)", shown)]
     results = [lastcall(*hint, "--yes") for hint in hints]
 
-    assert re.search(f"held by the gate for .*, evictor {evictor}", shown)
+    assert re.search(rf"evictor {evictor}\).* held by the gate for ", shown)
     assert ("kubectl uncordon node" in shown) == (evictor is Evictor.KUBECTL)
     assert [hint[0] for hint in hints] == verbs
-    assert [(one.code, f"evictor {evictor}" in one.out) for one in results] == [(0, True)] * len(
-        verbs
-    )
+    for result in results:
+        assert result.code == 0
+        assert f"evictor {evictor}" in result.out
     after = lastcall("status").out
-    assert ("released by arn:" in after, "lastcall release" in after) == (True, False)
+    assert "released by arn:" in after
+    assert "lastcall release" not in after
 
 
 def test_release_says_what_it_does_and_does_not_wait_for_the_node_to_go(journal, lastcall):
     journal.save(held(Evictor.AUTOSCALER))
 
     declined = lastcall("release", "node", stdin="n\n")
-    assert (declined.code, journal.read_open().drains[0].commands) == (1, [])
+    assert declined.code == 1
+    assert journal.read_open().drains[0].commands == []
     assert "pods get no handover" in declined.err
     assert "Waiting for shop/notebook" in declined.err
 
     done = lastcall("release", "node", "-o", "json", stdin="y\n").json
-    assert (done["accepted"], done["drain"]["evictor"]) == (True, "cluster-autoscaler")
+    assert done["accepted"]
+    assert done["drain"]["evictor"] == "cluster-autoscaler"
     assert done["drain"]["released_at"] is None
 
 
@@ -110,7 +116,8 @@ def test_a_release_is_not_sent_if_the_hook_came_while_it_asked(journal, lastcall
     monkeypatch.setattr(intervene, "confirm", add_hook)
     result = lastcall("release", "node")
 
-    assert (result.code, "would end it at once" in result.err) == (3, True)
+    assert result.code == 3
+    assert "would end it at once" in result.err
     assert journal.read_open().drains[0].commands == []
 
 
@@ -120,12 +127,15 @@ def test_history_names_the_evictor_and_asks_no_group(cluster, lastcall):
     record_release(drain, time.time())
     cluster.journal.add_to_history(drain)
 
-    listed, one = lastcall("history").out.splitlines(), lastcall("history", "node").out
+    listed = lastcall("history").out.splitlines()
+    detail = lastcall("history", "node").out
 
     row = dict(zip(listed[0].split(), listed[1].split(), strict=False))
-    assert (row["GROUP"], row["EVICTOR"]) == ("-", "karpenter")
-    assert "in no group, with the evictor karpenter" in one
-    assert re.findall("Why: (.*)", one) == ["Karpenter is draining the node."]
+    assert row["GROUP"] == "-"
+    assert row["EVICTOR"] == "karpenter"
+    assert "evictor karpenter" in detail
+    assert "in no group" in detail
+    assert re.findall("Why: (.*)", detail) == ["Karpenter is draining the node."]
     assert "By evictor: karpenter 1." in lastcall("history", "--summary").out
 
 
@@ -136,10 +146,14 @@ def test_a_node_in_no_group_is_planned_by_its_labels_and_not_drained(cluster, la
     plan = lastcall("plan", instance.id, "-o", "json").json
     refused = lastcall("drain", instance.node, "--yes")
 
-    assert (plan["group"], plan["evictor"], plan["hold_seconds"]) == ("", "karpenter", 1200)
-    assert (len(plan["blockers"]), plan["disruptions"]) == (1, [])
+    assert plan["group"] == ""
+    assert plan["evictor"] == "karpenter"
+    assert plan["hold_seconds"] == 1200
+    assert len(plan["blockers"]) == 1
+    assert plan["disruptions"] == []
     assert any("has no gate" in warning for warning in plan["warnings"])
-    assert (refused.code, "`kubectl delete nodeclaim " in refused.err) == (3, True)
+    assert refused.code == 3
+    assert "`kubectl delete nodeclaim " in refused.err
 
 
 def test_plan_ends_within_the_nodeclaims_grace_period(cluster, lastcall):
@@ -162,7 +176,8 @@ def test_plan_forecasts_the_evictor_of_a_cordoned_node_if_the_gate_holds_it(make
     gated = lastcall("plan", cluster.node).out
     cluster.webhook.turn_off()
 
-    assert ("with the evictor kubectl" in gated, "gets a successor" in gated) == (True, True)
+    assert "evictor kubectl" in gated
+    assert "would get a successor" in gated
     assert lastcall("plan", cluster.node, "-o", "json").json["evictor"] is None
 
 
@@ -170,11 +185,7 @@ def test_plan_forecasts_the_evictor_of_a_cordoned_node_if_the_gate_holds_it(make
 @planes.REAL
 def test_an_operator_follows_and_releases_karpenters_drain(make_cluster, lastcall, monkeypatch):
     cluster = make_cluster(gate="true", head_start="1m")
-    clock = SimpleNamespace(
-        time=cluster.clock.now, monotonic=cluster.clock.now, sleep=cluster.run_for
-    )
-    for module in ("intervene", "status"):
-        monkeypatch.setattr(f"lastcall_cli.commands.drains.{module}.time", clock)
+    run_function_while_waiting(monkeypatch, cluster)
     cluster.tick()
     instance = cluster.add_karpenter_node()
     notebook = cluster.apps.pod("notebook", on=instance.node).first
@@ -189,9 +200,15 @@ def test_an_operator_follows_and_releases_karpenters_drain(make_cluster, lastcal
     watched = lastcall("status", instance.node, "--watch")
     cluster.run(lambda: removal.ending)
 
-    assert (plan["evictor"], len(plan["blockers"]), plan["warnings"]) == ("karpenter", 1, [])
-    assert ("evictor karpenter" in shown, extended.code, released.code) == (True, 0, 0)
-    assert (watched.code, "ended as released-by-operator" in watched.out) == (1, True)
-    assert (removal.ending, notebook.killed) == ("succeeded", False)
+    assert plan["evictor"] == "karpenter"
+    assert len(plan["blockers"]) == 1
+    assert plan["warnings"] == []
+    assert "evictor karpenter" in shown
+    assert extended.code == 0
+    assert released.code == 0
+    assert watched.code == 1
+    assert "ended as released-by-operator" in watched.out
+    assert removal.ending == "succeeded"
+    assert not notebook.killed
     (harm,) = lastcall("history", "--summary", "-o", "json").json["summary"]["disruptions"]
     assert harm["workload"] == f"Pod {cluster.apps.namespace}/notebook"

@@ -42,12 +42,14 @@ def test_two_commands_find_the_worst_drain_and_its_cause(make_cluster, lastcall)
     assert "was cut" not in shown
 
     def chosen(*flags):
-        return [one["instance"] for one in lastcall("history", "-o", "json", *flags).json["drains"]]
+        return [
+            drain["instance"] for drain in lastcall("history", "-o", "json", *flags).json["drains"]
+        ]
 
     assert chosen() == chosen("--since", "1d") == [quiet.id, cluster.leaving.id, early.id]
     assert chosen("--outcome", "clean", "--group", "workers") == [early.id]
     assert chosen("--outcome", "Forced", "--outcome", "timed-out") == [cluster.leaving.id]
-    assert "older ones" in lastcall("history", "--limit", "2").err
+    assert "older drains" in lastcall("history", "--limit", "2").err
     assert "No drain in group x finished in the last" in lastcall("history", "--group", "x").out
 
 
@@ -67,7 +69,7 @@ def test_since_goes_by_the_end_and_a_cut_timeline_says_so(cluster, lastcall, mon
 
     assert result.code == 0
     assert f"cut, by {lines - MAX_TIMELINE} lines" in result.out
-    assert "not known, as autoscaling:DescribeScalingActivities failed" in result.out
+    assert "not known, because autoscaling:DescribeScalingActivities failed" in result.out
     assert lastcall("history", "--since", "30m", "-o", "json").json["drains"] == []
 
 
@@ -83,4 +85,5 @@ def test_since_goes_by_the_end_and_a_cut_timeline_says_so(cluster, lastcall, mon
 )
 def test_a_filter_that_cannot_be_read_is_wrong_usage(lastcall, flags):
     result = lastcall("history", *flags)
-    assert (result.code, repr(flags[1]) in result.err) == (2, True)
+    assert result.code == 2
+    assert repr(flags[1]) in result.err

@@ -5,6 +5,7 @@ import time
 import pytest
 
 from lastcall.events import Command, write_command
+from tests.cli.support import run_function_while_waiting
 from tests.support import planes
 from tests.support.shinyproxy import server, session
 
@@ -20,14 +21,7 @@ def stuck(make_cluster, monkeypatch):
         more(cluster)
         cluster.begin()
         cluster.run_for("2s")
-
-        class Time:
-            """The function runs while the command waits for it."""
-
-            time, monotonic = staticmethod(cluster.clock.now), staticmethod(cluster.clock.now)
-            sleep = staticmethod(cluster.run_for)
-
-        monkeypatch.setattr("lastcall_cli.commands.drains.intervene.time", Time)
+        run_function_while_waiting(monkeypatch, cluster)
         return cluster
 
     return make
@@ -40,7 +34,8 @@ def test_extend_moves_the_deadline_and_records_who_asked(stuck, lastcall):
     result = lastcall("extend", cluster.node, "2h")
 
     record = cluster.record()
-    assert (result.code, record.deadline) == (0, before + 7200)
+    assert result.code == 0
+    assert record.deadline == before + 7200
     assert "the hook's ceiling" in result.out
     assert record.commands[0].caller == cluster.cloud.client("sts").get_caller_identity()["Arn"]
 
@@ -52,7 +47,9 @@ def test_extend_stops_at_the_hooks_ceiling(stuck, lastcall):
 
     assert first.json["drain"]["deadline"] == first.json["drain"]["ceiling"]
     assert cluster.record().deadline < cluster.action().opened_at + 48 * 3600
-    assert (first.code, second.code, second.json["accepted"]) == (0, 1, False)
+    assert first.code == 0
+    assert second.code == 1
+    assert not second.json["accepted"]
 
 
 @pytest.mark.parametrize("at_deadline", ["stop", "abandon"])
@@ -100,7 +97,8 @@ def test_release_completes_the_action_now(stuck, lastcall):
 
     result = lastcall("release", cluster.node, "--yes")
 
-    assert (result.code, cluster.record().outcome) == (0, "released-by-operator")
+    assert result.code == 0
+    assert cluster.record().outcome == "released-by-operator"
     assert "is released" in result.out
     assert "budget cart" in cluster.record().reason
     cluster.assert_completed_once()
@@ -119,7 +117,8 @@ def test_nothing_destructive_happens_without_a_yes(stuck, lastcall, verb, answer
 
 def test_a_redelivered_command_works_once_and_a_stale_one_not_at_all(stuck):
     cluster = stuck()
-    before, now = cluster.record().deadline, cluster.clock.now()
+    before = cluster.record().deadline
+    now = cluster.clock.now()
     extend = write_command(Command("1", "extend", cluster.leaving.id, "me", now, 600))
     stale = write_command(Command("2", "release", cluster.leaving.id, "me", now - 300))
 
@@ -142,7 +141,9 @@ def test_a_function_that_does_not_answer_is_reported(stuck, lastcall, monkeypatc
 
 
 def test_force_can_pass_the_budgets_or_one_pod_and_spare_the_sessions(stuck, lastcall):
-    cluster = stuck(lambda one: [session(one, name, one.node) for name in ("ada", "bo")])
+    cluster = stuck(
+        lambda cluster: [session(cluster, name, cluster.node) for name in ("ada", "bo")]
+    )
 
     assert "does not wait for a pod 'cy'" in lastcall("force", cluster.node, "--pod", "cy").err
     assert lastcall("force", cluster.node, "--budgets", "--yes").code == 0
@@ -183,7 +184,7 @@ def test_a_command_for_a_group_reaches_each_of_its_drains_and_no_other(stuck, la
     result = lastcall(*words, "--group", "workers", "-o", "json", stdin="y\n")
 
     assert result.code == 0, result.err
-    assert {one["drain"]["node"] for one in result.json["nodes"]} == {
+    assert {answer["drain"]["node"] for answer in result.json["nodes"]} == {
         cluster.node,
         nodes["same"].node,
     }

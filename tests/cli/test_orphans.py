@@ -18,7 +18,7 @@ def cluster(make_cluster):
 def listed(lastcall, *flags):
     result = lastcall("orphans", "-o", "json", *flags)
     assert "private-user-name" not in result.out
-    return [(each["name"], each["status"], each["rule"]) for each in result.json["orphans"]]
+    return [(orphan["name"], orphan["status"], orphan["rule"]) for orphan in result.json["orphans"]]
 
 
 def pod_then_server(cluster, config):
@@ -35,14 +35,15 @@ def test_after_a_restart_old_pods_are_suspected_and_go_once_the_store_is_declare
     old, new = pod_then_server(cluster, "aaa")
     assert listed(lastcall) == [("sp-pod-old", "suspected", "restarted-server")]
 
-    assert "None is proven" in lastcall("orphans", "--delete", "--yes").err
+    assert "No pod is proven" in lastcall("orphans", "--delete", "--yes").err
     assert lastcall("orphans", "--delete", "--memory-store", stdin="n\n").code == 1
     cluster.run_for("1s")
     assert old.running
 
     assert lastcall("orphans", "--delete", "--memory-store", stdin="y\n").code == 0
     cluster.run_for("1s")
-    assert (old.running, new.running) == (False, True)
+    assert not old.running
+    assert new.running
 
 
 def test_after_an_update_in_redis_mode_none_is_listed(cluster, lastcall):
@@ -90,4 +91,6 @@ def test_on_an_api_error_none_is_listed_or_deleted(cluster, lastcall, monkeypatc
     result = lastcall("orphans", "--delete", "--memory-store", "--yes")
     cluster.run_for("1s")
 
-    assert (result.code, result.out, old.running) == (3, "", True)
+    assert result.code == 3
+    assert result.out == ""
+    assert old.running

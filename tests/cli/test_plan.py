@@ -1,3 +1,4 @@
+from lastcall.drain.model.marks import NODE_POOL_LABEL
 from lastcall.kube.client import Kube
 from tests.support import planes
 
@@ -6,32 +7,37 @@ pytestmark = planes.MODEL
 
 @planes.BOTH
 def test_plan_gives_each_target_and_pod_and_writes_nothing(cluster, lastcall, monkeypatch):
-    apps, on = cluster.apps, cluster.node
+    apps = cluster.apps
+    on = cluster.node
     apps.deployment("web", on=on, grace="40s")
     apps.deployment("edge", on=on, host_port=80, grace="20s")
     apps.daemonset("shipper", grace="10s")
     apps.daemonset("kube-proxy", spec={"tolerations": [{"operator": "Exists"}]})
     cluster.add_balancer("web", "nlb", port=31001, delay="90s")
     cluster.gate.calls.clear()
-    methods, request = set(), Kube.request
+    methods = set()
+    request = Kube.request
     monkeypatch.setattr(Kube, "request", lambda *a, **k: methods.add(a[1]) or request(*a, **k))
 
     plan = lastcall("plan", cluster.node, "-o", "json").json
 
     (target,) = plan["targets"]
-    assert (target["balancer"], target["ports"], target["delay_seconds"]) == ("web", [31001], 90)
+    assert target["balancer"] == "web"
+    assert target["ports"] == [31001]
+    assert target["delay_seconds"] == 90
     assert [
-        (each["name"].split("-")[0], each["rule"], each["wave"], each["after_balancers"])
-        for each in plan["pods"]
+        (pod["name"].split("-")[0], pod["rule"], pod["wave"], pod["after_balancers"])
+        for pod in plan["pods"]
     ] == [
         ("edge", "evict", "ordinary", True),
         ("web", "evict", "ordinary", False),
         ("shipper", "evict", "daemons", True),
         ("kube", "skip", None, False),
     ]
-    assert (plan["hold_seconds"], plan["blockers"]) == (120 + 20 + 10, [])
+    assert plan["hold_seconds"] == 120 + 20 + 10
+    assert plan["blockers"] == []
     assert methods == {"GET"}
-    assert all(":Describe" in each.action for each in cluster.gate.calls)
+    assert all(":Describe" in call.action for call in cluster.gate.calls)
 
 
 def test_plan_names_what_would_block_and_a_missing_hook(cluster, lastcall):
@@ -44,8 +50,8 @@ def test_plan_names_what_would_block_and_a_missing_hook(cluster, lastcall):
 
     assert f"budget {cluster.apps.namespace}/cart allows 0 disruptions" in shown
     assert f"Would block: {cluster.apps.namespace}/notebook" in shown
-    assert "Group bare has no hook" in shown
-    assert "Hold: up to 6h, if blocked" in shown
+    assert "Group bare has no lifecycle hook" in shown
+    assert "would be held for up to 6h if those pods keep blocking" in shown
 
 
 def test_a_groups_nodes_are_ranked_by_what_removing_each_would_cost(cluster, lastcall):
@@ -55,7 +61,7 @@ def test_a_groups_nodes_are_ranked_by_what_removing_each_would_cost(cluster, las
 
     ranked = lastcall("plan", "--group", "workers", "-o", "json").json["nodes"]
 
-    assert [each["instance"] for each in ranked] == [
+    assert [node["instance"] for node in ranked] == [
         empty.id,
         cluster.staying.id,
         cluster.leaving.id,
@@ -81,7 +87,8 @@ def test_plan_foretells_the_order_and_the_hold_of_the_real_drain(cluster, lastca
 
 @planes.BOTH
 def test_plan_foretells_the_replacements_and_disruptions_of_the_real_drain(cluster, lastcall):
-    apps, on = cluster.apps, cluster.node
+    apps = cluster.apps
+    on = cluster.node
     web = apps.deployment("web", 2, on=on, serves=True)
     apps.service(web)
     apps.budget(web, min_available=2)
@@ -94,23 +101,22 @@ def test_plan_foretells_the_replacements_and_disruptions_of_the_real_drain(clust
 
     record = cluster.scale_in()
 
-    foretold = sorted((one["kind"], one["subject"]) for one in plan["disruptions"])
-    assert foretold == sorted((one.kind, one.subject) for one in record.disruptions)
+    foretold = sorted((harm["kind"], harm["subject"]) for harm in plan["disruptions"])
+    assert foretold == sorted((harm.kind, harm.subject) for harm in record.disruptions)
     assert [kind for kind, _ in foretold] == [
         "last-replica",
         "no-connection-draining",
         "uncovered-lag",
     ]
-    assert ([pod["replaced"] for pod in plan["pods"]], plan["blockers"]) == (
-        [False, True, True, True],
-        [],
-    )
+    assert [pod["replaced"] for pod in plan["pods"]] == [False, True, True, True]
+    assert plan["blockers"] == []
     assert "Give it a preStop sleep of 3s" in shown
     assert "Give it a preStop sleep of 3s" in lastcall("history", cluster.node).out
 
 
 def test_plan_ends_for_pods_that_are_kept_behind_a_local_service(cluster, lastcall):
-    apps, on = cluster.apps, cluster.node
+    apps = cluster.apps
+    on = cluster.node
     held = apps.deployment("held", on=on)
     apps.budget(held, max_unavailable=0)
     for app in (held, apps.deployment("kept", on=on, annotations={"lastcall/drain": "wait"})):
@@ -131,3 +137,15 @@ def test_the_forecast_of_an_early_departure_has_the_hold_of_its_group(make_clust
     cluster.recommend_rebalance(cluster.leaving)
 
     assert ", or for 20m for " in cluster.finish().reason
+
+
+def test_ranking_a_nodepool_asks_only_once_whether_there_is_a_gate(cluster, lastcall, monkeypatch):
+    instances = [cluster.add_karpenter_node() for _ in range(3)]
+    pool = cluster.cluster.node(instances[0].node)["metadata"]["labels"][NODE_POOL_LABEL]
+    asks = []
+    monkeypatch.setattr("lastcall.kube.gate.is_configured", lambda kube: bool(asks.append(kube)))
+
+    ranked = lastcall("plan", "--group", pool, "-o", "json").json
+
+    assert len(ranked["nodes"]) == 3
+    assert len(asks) == 1

@@ -18,7 +18,8 @@ def test_a_service_gets_the_kind_of_target_that_it_asks_for_and_a_drain_leaves_i
     cluster = make_cluster(nlb_min_drain="5s")
     app = cluster.apps.deployment("nginx", on=cluster.node, serves=True)
     spec = {"type": "LoadBalancer", "selector": app.first.labels, "ports": [{"port": 8443}]}
-    pools, targets = {}, {}
+    pools = {}
+    targets = {}
     with estate_of(cluster, on=cluster.staying.node) as estate:
         estate.traffic.check_time = 1
         for name, kind in (("ingress-nginx-controller", "instance"), ("direct", "ip")):
@@ -39,7 +40,8 @@ def test_a_service_gets_the_kind_of_target_that_it_asks_for_and_a_drain_leaves_i
         "instance": {cluster.leaving.id, cluster.staying.id},
         "ip": {app.first.address},
     }
-    (node,), (pod,) = pools["instance"].of(cluster.leaving.id), pools["ip"].of(app.first.address)
+    (node,) = pools["instance"].of(cluster.leaving.id)
+    (pod,) = pools["ip"].of(app.first.address)
     assert node.deregistered_at + 5 <= cluster.action().closed_at
     assert pod.deregistered_at + 5 <= app.first.signalled_at
 

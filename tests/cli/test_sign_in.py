@@ -11,14 +11,16 @@ import pytest
 
 from lastcall.aws.session import Aws
 from lastcall_cli.kube.kubeconfig import open_cluster
-from tests.cli.test_errors import assert_one_line
+from tests.cli.support import assert_one_line
 
 
 @pytest.fixture
 def kubeconfig(rig, tmp_path, monkeypatch):
     def write(user=None, **fields):
         config = json.loads(Path(rig.control_plane.kubeconfig).read_text())
-        config["clusters"][0]["cluster"] |= {k.replace("_", "-"): v for k, v in fields.items()}
+        config["clusters"][0]["cluster"] |= {
+            key.replace("_", "-"): value for key, value in fields.items()
+        }
         config["users"][0]["user"] = user or config["users"][0]["user"]
         (tmp_path / "kubeconfig").write_text(json.dumps(config))
         monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
@@ -97,14 +99,16 @@ def test_a_socks_proxy_gets_the_name_to_look_up(cluster, rig, lastcall, kubeconf
                 pipe(self.request, server)
 
     with socketserver.ThreadingTCPServer(("127.0.0.1", 0), Socks) as proxy:
-        proxy.daemon_threads, proxy.block_on_close = True, False
+        proxy.daemon_threads = True
+        proxy.block_on_close = False
         threading.Thread(target=proxy.serve_forever, daemon=True).start()
         url = f"socks5://127.0.0.1:{proxy.server_address[1]}"
         kubeconfig(server="https://private.invalid", tls_server_name="kubernetes", proxy_url=url)
         result = lastcall("plan", cluster.node)
         proxy.shutdown()
 
-    assert (result.code, set(asked)) == (0, {b"private.invalid"})
+    assert result.code == 0
+    assert set(asked) == {b"private.invalid"}
 
 
 def test_a_command_is_more_patient_than_the_function(rig):

@@ -4,12 +4,14 @@ import json
 import os
 import re
 import subprocess
+import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
 
+from lastcall_cli.connect import Connection
 from tests.support import planes
 from tests.support.proxy import behind_proxy
 from tests.support.webhook import eviction_webhook
@@ -51,7 +53,7 @@ def test_the_command_that_names_a_sessions_user_does_and_lastcall_never(
     cluster.begin()
     shown = lastcall("status").out
 
-    (command,) = re.findall("To see whose it is: (.*)", shown)
+    (command,) = re.findall("To see whose session it is: (.*)", shown)
     path = os.pathsep.join([str(rig.binaries), os.defpath])
     named = subprocess.check_output(command, shell=True, env=os.environ | {"PATH": path}, text=True)
 
@@ -73,7 +75,8 @@ def test_a_node_can_be_named_in_any_way_and_flags_can_come_first(cluster, lastca
         cluster.node.split(".")[0],
     ):
         (drain,) = lastcall("--region", "eu-west-1", "-o", "json", "status", name).json["drains"]
-        assert (drain["instance"], drain["blockers"][0]["kind"]) == (cluster.leaving.id, "session")
+        assert drain["instance"] == cluster.leaving.id
+        assert drain["blockers"][0]["kind"] == "session"
 
 
 @planes.REAL
@@ -93,7 +96,8 @@ def test_a_refusals_text_stays_text(cluster, lastcall):
     with eviction_webhook(cluster, app.first, 400, hostile):
         cluster.begin()
         cluster.run_for("3s")
-        shown, as_json = lastcall("status").out, lastcall("status", "-o", "json")
+        shown = lastcall("status").out
+        as_json = lastcall("status", "-o", "json")
 
     assert r"[red]no[/bold] :smile: \x1b[2J\x07\nfake line" in shown
     assert hostile in as_json.json["drains"][0]["blockers"][0]["text"]
@@ -144,17 +148,18 @@ def test_history_shows_each_finished_drain_as_a_timeline(cluster, lastcall):
         "Left web",
         "Releasing",
     ]
-    assert [shown.index(each) for each in steps] == sorted(shown.index(each) for each in steps)
+    assert [shown.index(step) for step in steps] == sorted(shown.index(step) for step in steps)
     assert other.id not in shown
     assert [
-        each["instance"]
-        for each in lastcall("history", "--limit", "1", "-o", "json").json["drains"]
+        drain["instance"]
+        for drain in lastcall("history", "--limit", "1", "-o", "json").json["drains"]
     ] == [other.id]
     assert "No drain is open" in lastcall("status").out
 
 
 def test_history_shows_unknown_words_and_counts_records_of_a_newer_format(cluster, lastcall):
-    record, table = cluster.scale_in(), cluster.cloud.client("dynamodb")
+    record = cluster.scale_in()
+    table = cluster.cloud.client("dynamodb")
     (item,) = table.scan(TableName="lastcall-Journal")["Items"]
     body = item["body"]["S"].replace('"outcome":"clean"', '"outcome":"splendid"')
     table.put_item(TableName="lastcall-Journal", Item=item | {"body": {"S": body}})
@@ -164,8 +169,10 @@ def test_history_shows_unknown_words_and_counts_records_of_a_newer_format(cluste
     result = lastcall("history", "-o", "json")
 
     (shown,) = result.json["drains"]
-    assert (shown["instance"], shown["outcome"]) == (record.instance_id, "splendid")
-    assert (result.code, result.json["skipped"]) == (0, 1)
+    assert shown["instance"] == record.instance_id
+    assert shown["outcome"] == "splendid"
+    assert result.code == 0
+    assert result.json["skipped"] == 1
     assert "its format is 3" in result.err
 
 
@@ -198,4 +205,27 @@ def test_watch_ends_with_a_drain_that_has_just_been_called_off(make_cluster, las
     monkeypatch.setattr("lastcall_cli.commands.drains.status.time", clock)
     result = lastcall("status", cluster.node, "--watch")
 
-    assert (result.code, "ended as called-off" in result.out) == (0, True)
+    assert result.code == 0
+    assert "ended as called-off" in result.out
+
+
+def test_a_teardown_is_part_of_the_status_that_is_watched(cluster, lastcall, monkeypatch):
+    def interrupt(seconds):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(Connection, "teardown_notes", lambda connection: ["A teardown runs."])
+    clock = SimpleNamespace(time=time.time, sleep=interrupt)
+    monkeypatch.setattr("lastcall_cli.commands.drains.status.time", clock)
+
+    assert lastcall("status", "--watch", "-o", "json").json["teardown"] == ["A teardown runs."]
+
+
+def test_a_sign_in_that_hangs_does_not_keep_the_command_from_exiting():
+    program = (
+        "import threading\n"
+        "from lastcall_cli.commands.drains import status\n"
+        "status._KUBE_PATIENCE = 0.1\n"
+        "print(status._ask_cluster(threading.Event().wait))"
+    )
+
+    assert subprocess.check_output([sys.executable, "-c", program], timeout=60) == b"None\n"

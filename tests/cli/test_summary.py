@@ -37,12 +37,13 @@ def wait(kind, seconds, subject="", workload=""):
 
 
 def shown(capsys, summary, output=ReportFormat.TEXT):
-    report.show(summary.sections("Title", []), output)
+    report.show(summary.sections, output)
     return capsys.readouterr().out
 
 
 def test_harm_is_counted_by_workload_and_by_subject_where_a_record_names_none():
     found = Summary(
+        "Title",
         [
             finished(
                 "a", outcome="disrupted", disruptions=[lag("shop/old-1", ""), lag("shop/web-1")]
@@ -51,13 +52,14 @@ def test_harm_is_counted_by_workload_and_by_subject_where_a_record_names_none():
             finished("c"),
         ],
         0,
-    ).as_json()
+    ).json
 
-    assert [(one["workload"], one["count"], one["nodes"]) for one in found["disruptions"]] == [
+    assert [(harm["workload"], harm["count"], harm["nodes"]) for harm in found["disruptions"]] == [
         (WEB, 2, ["a", "b"]),
         ("shop/old-1", 1, ["a"]),
     ]
-    assert (found["by_outcome"], found["disruption_count"]) == ({"disrupted": 2, "clean": 1}, 3)
+    assert found["by_outcome"] == {"disrupted": 2, "clean": 1}
+    assert found["disruption_count"] == 3
 
 
 def test_a_workload_blocks_for_as_long_as_its_slowest_pod_and_not_for_a_moment():
@@ -65,12 +67,15 @@ def test_a_workload_blocks_for_as_long_as_its_slowest_pod_and_not_for_a_moment()
     routine = [wait(None, 320), wait("refusal", 10, "budget shop/cart"), wait("target", 310, "lb")]
     drains = [finished("a", 320, waits=sessions + routine), finished("b", 200, waits=sessions[:1])]
 
-    found = Summary([*drains, finished("c", 0, "observed")], 0).as_json()
+    found = Summary("Title", [*drains, finished("c", 0, "observed")], 0).json
 
     (blocker,) = found["blockers"]
-    assert (blocker["workload"], blocker["seconds"], bool(blocker["remedy"])) == (WEB, 500, True)
-    assert [one["subject"] for one in found["longest_waits"]] == [WEB, "lb", "budget shop/cart"]
-    assert (found["held_seconds"], found["median_held_seconds"]) == (520, 260)
+    assert blocker["workload"] == WEB
+    assert blocker["seconds"] == 500
+    assert bool(blocker["remedy"])
+    assert [total["subject"] for total in found["longest_waits"]] == [WEB, "lb", "budget shop/cart"]
+    assert found["held_seconds"] == 520
+    assert found["median_held_seconds"] == 260
     assert found["stage_seconds"] == {"evict": 320}
 
 
@@ -85,10 +90,11 @@ def test_a_workload_blocks_for_as_long_as_its_slowest_pod_and_not_for_a_moment()
     ids=["none", "unseen", "observed", "unreadable"],
 )
 def test_unknown_is_not_zero(capsys, fields, skipped, count, words):
-    summary = Summary([finished("a", **fields)], skipped)
+    summary = Summary("Title", [finished("a", **fields)], skipped)
     text = shown(capsys, summary)
 
-    assert (summary.as_json()["disruption_count"], words in text) == (count, True)
+    assert summary.json["disruption_count"] == count
+    assert words in text
     assert ("None that lastcall saw" in text) == (count is None)
 
 
@@ -97,11 +103,11 @@ def test_users_text_stays_text_in_a_ticket_and_a_terminal(capsys):
     waits = [wait("refusal", 90, hostile)]
     harmed = finished("a", disruptions=[lag(hostile, "", text=hostile)], waits=waits)
 
-    markdown = shown(capsys, Summary([harmed], 0), ReportFormat.MARKDOWN)
+    markdown = shown(capsys, Summary("Title", [harmed], 0), ReportFormat.MARKDOWN)
     page = MarkdownIt("commonmark").enable("table").render(markdown)
 
     assert page.count(r"<td>a|b *c* [d](e) &lt;img src=f&gt; \x1b[2J\n# g</td>") == 4
-    assert "\x1b" not in markdown + shown(capsys, Summary([harmed], 0))
+    assert "\x1b" not in markdown + shown(capsys, Summary("Title", [harmed], 0))
 
 
 def test_a_cluster_that_cannot_be_read_is_in_the_ticket_as_not_known(capsys):
@@ -112,9 +118,14 @@ def test_a_cluster_that_cannot_be_read_is_in_the_ticket_as_not_known(capsys):
         def settings(self):
             raise LastcallError("no stack")
 
-    code = show_summary(Fleet([Broken()], is_all=True), DrainFilter(), ReportFormat.MARKDOWN)
+    code = show_summary(
+        Fleet([Broken()], is_all=True),
+        DrainFilter(None, None, None, None, None),
+        ReportFormat.MARKDOWN,
+    )
 
-    assert (code, capsys.readouterr().out) == (3, "## Cluster prod: not known\n\n- no stack\n")
+    assert code == 3
+    assert capsys.readouterr().out == "## Cluster prod: not known\n\n- no stack\n"
 
 
 @planes.MODEL
@@ -126,8 +137,10 @@ def test_a_summary_covers_more_than_the_ten_drains_of_a_list(cluster, lastcall):
     whole = lastcall("history", "--summary", "-o", "json").json
     part = lastcall("history", "--summary", "--limit", "3", "-o", "markdown").out
 
-    assert (whole["summary"]["drain_count"], whole["summary"]["held_seconds"]) == (12, 60)
-    assert ("- 3 drains." in part, "left out by --limit" in part) == (True, True)
+    assert whole["summary"]["drain_count"] == 12
+    assert whole["summary"]["held_seconds"] == 60
+    assert "- 3 drains." in part
+    assert "left out by --limit" in part
     assert "No drain." in lastcall("history", "--summary", "--group", "other").out
 
 
@@ -136,7 +149,8 @@ def test_a_summary_covers_more_than_the_ten_drains_of_a_list(cluster, lastcall):
 def test_it_gives_the_seconds_of_each_outage_and_estimates_what_was_prevented(
     cluster, lastcall, is_held_longer
 ):
-    apps, here = cluster.apps, {"on": cluster.node, "start": "40s"}
+    apps = cluster.apps
+    here = {"on": cluster.node, "start": "40s"}
     db = apps.statefulset("db", **here)
     for app in (db, apps.deployment("web", **here)):
         apps.service(app)
@@ -146,13 +160,12 @@ def test_it_gives_the_seconds_of_each_outage_and_estimates_what_was_prevented(
     cluster.scale_in()
     cluster.run_for("3m")
 
-    found, namespace = (
-        lastcall("history", "--summary", "-o", "json").json["summary"],
-        apps.namespace,
-    )
+    found = lastcall("history", "--summary", "-o", "json").json["summary"]
+    namespace = apps.namespace
     (outage,) = found["outages"]
     old, new = db.lives
-    assert (outage["workload"], outage["unmeasured"]) == (f"StatefulSet {namespace}/db", 0)
+    assert outage["workload"] == f"StatefulSet {namespace}/db"
+    assert outage["unmeasured"] == 0
     assert outage["seconds"] == pytest.approx(new.ready_at - old.signalled_at, abs=2)
     assert found["prevented_estimate"] == [
         {"workload": f"Deployment {namespace}/web", "kind": "last-replica", "count": 1}
@@ -164,13 +177,11 @@ def test_an_outage_with_no_known_end_is_not_zero(capsys):
     def outage(ended_at):
         return lag("a", kind="last-replica", ended_at=ended_at)
 
-    unknown, known = (
-        finished("a", disruptions=[outage(None)]),
-        finished("b", disruptions=[outage(31)]),
-    )
+    unknown = finished("a", disruptions=[outage(None)])
+    known = finished("b", disruptions=[outage(31)])
 
-    assert "not known" in shown(capsys, Summary([unknown], 0))
-    assert "at least 30s" in shown(capsys, Summary([unknown, known], 0))
+    assert "not known" in shown(capsys, Summary("Title", [unknown], 0))
+    assert "at least 30s" in shown(capsys, Summary("Title", [unknown, known], 0))
 
 
 @planes.MODEL

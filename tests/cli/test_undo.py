@@ -87,7 +87,8 @@ def test_a_pod_that_release_0_2_0_detached_is_given_back(cluster, lastcall):
 
 
 def test_a_pod_that_was_set_unready_on_an_unmarked_node_serves_again(cluster, lastcall):
-    life, kube = web(cluster).first, open_cluster(None)
+    life = web(cluster).first
+    kube = open_cluster(None)
     pod = pods.get_named(kube, cluster.apps.namespace, life.name)
     pods.set_readiness(kube, pod, ready=False)
 

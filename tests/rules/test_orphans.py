@@ -23,8 +23,8 @@ def server(age, config="aaa", realm="r"):
 
 
 def verdicts(apps, servers, store=Store.UNKNOWN, realms=(), earlier=None):
-    found = find_orphans(Census(NOW, apps, servers, frozenset(realms)), store, earlier)
-    return [(each.rule, each.proven) for each in found]
+    orphans = find_orphans(Census(NOW, apps, servers, frozenset(realms)), store, earlier)
+    return [(orphan.rule, orphan.proven) for orphan in orphans]
 
 
 @pytest.mark.parametrize("store", Store)

@@ -1,1 +1,1 @@
-"""The commands that show, start and steer drains."""
+"""The commands that forecast, start, show and change drains."""

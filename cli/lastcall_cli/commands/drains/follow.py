@@ -1,103 +1,118 @@
-"""Follows drains in the journal until they end, for `drain --wait` and `status NODE --watch`."""
+"""Follows one node's drain by reading the journal again and again, and prints how it ended.
 
-from collections.abc import Iterator
+`drain --wait`, `status NODE --watch` and `drill` use this.
+"""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from itertools import takewhile
 
 from lastcall.aws.journal import Journal
 from lastcall.drain.model.cause_kinds import CauseKind
-from lastcall.drain.model.record import Drain, Entry
-from lastcall.drain.model.words import Outcome
+from lastcall.drain.model.record import Disruption, Drain, Entry
 from lastcall.durations import format_duration
-from lastcall_cli.commands.drains.naming import is_named, title_with_evictor
+from lastcall.errors import LastcallError, ThrottledError, UnreachableError
+from lastcall_cli.commands.drains.naming import is_named, title
 from lastcall_cli.options import Exit
-from lastcall_cli.output import say
+from lastcall_cli.output import say, warn
 
-_CLOCK_SKEW = 3600.0
+_CLOCK_SKEW = 3600.0  # The most by which this machine's clock may be ahead of the function's.
 
 
 class Follower:
-    """Finds the drain of one node that is open now, or else the next that begins."""
+    """Reads the drain of one node that is open now, or else the node's next drain."""
 
     def __init__(self, journal: Journal, name: str, now: float) -> None:
         self._journal = journal
         self._name = name
-        self._since = now - _CLOCK_SKEW
         self._entries_taken = 0
-        self._drain = self._find_open()
-        self._earlier = [] if self._drain else list(self._recent())
+        self._began_after = now - _CLOCK_SKEW
+        self.drain = self._find_open()
+        if not self.drain and (previous := self._find_finished()):
+            self._began_after = previous.started_at
 
     def read(self) -> Drain | None:
-        if self._drain is not None:
-            self._drain = self._journal.read_again(self._drain) or self._drain
-            return self._drain
-        known = {drain.started_at for drain in self._earlier}
-        ended = (drain for drain in self._recent() if drain.started_at not in known)
-        self._drain = self._find_open() or next(ended, None)
-        return self._drain
-
-    def last_finished(self) -> Drain | None:
-        """The node's latest drain, however old, unless one is open."""
-        if self._drain is not None:
-            return None
-        named = (drain for drain in self._journal.read_finished() if is_named(drain, self._name))
-        return next(iter(self._earlier or named), None)
+        """Returns the drain as it is now, or None if it has not begun."""
+        if self.drain:
+            self.drain = self._journal.read_again(self.drain) or self.drain
+        else:  # A short drain can begin and end between two reads.
+            self.drain = self._find_open() or self._find_finished()
+        return self.drain
 
     def take_news(self) -> list[Entry]:
-        """Returns the entries that the timeline has gained since the last call."""
-        if self._drain is None:
+        """Returns the entries that the drain's timeline has gained since the last call."""
+        if self.drain is None:
             return []
-        timeline = self._drain.timeline
-        written = len(timeline) + self._drain.dropped  # A full timeline loses its middle.
-        new, self._entries_taken = written - self._entries_taken, written
-        return timeline[-new:] if new > 0 else []
+        written = len(self.drain.timeline) + self.drain.dropped  # A full timeline loses its middle.
+        new = written - self._entries_taken
+        self._entries_taken = written
+        return self.drain.timeline[-new:] if new > 0 else []
 
     def _find_open(self) -> Drain | None:
-        drains = self._journal.read_open().drains
-        return next((drain for drain in drains if is_named(drain, self._name)), None)
+        return first_named(self._journal.read_open().drains, self._name)
 
-    def _recent(self) -> Iterator[Drain]:
+    def _find_finished(self) -> Drain | None:
         finished = self._journal.read_finished()
-        recent = takewhile(lambda drain: drain.started_at >= self._since, finished)
-        return (drain for drain in recent if is_named(drain, self._name))
+        recent = takewhile(lambda drain: drain.started_at > self._began_after, finished)
+        return first_named(recent, self._name)
+
+
+def first_named(drains: Iterable[Drain], name: str) -> Drain | None:
+    """Returns the first of the drains whose instance id or Node name matches `name`."""
+    return next((drain for drain in drains if is_named(drain, name)), None)
+
+
+def find_open_drain(journal: Journal, name: str) -> Drain:
+    """Returns the open drain of the named node. Raises if there is none, or more than one."""
+    drains = [drain for drain in journal.read_open().drains if is_named(drain, name)]
+    if not drains:
+        raise LastcallError(
+            f"No drain is open for {name!r}. See the open ones with `lastcall status`, "
+            "and finished ones with `lastcall history`."
+        )
+    if len(drains) > 1:
+        raise LastcallError(
+            f"{name!r} could be {' or '.join(map(title, drains))}. Give the instance id."
+        )
+    return drains[0]
+
+
+@contextmanager
+def passing_errors_as_warnings() -> Iterator[None]:
+    """Turns throttling and network errors into a warning, for a loop that will read again."""
+    try:
+        yield
+    except (ThrottledError, UnreachableError) as error:
+        warn(f"{error}. Trying again.")
 
 
 def has_ended(drain: Drain) -> bool:
-    """Whether nothing more will happen to the drain.
-
-    One that an operator keeps empty has ended, though it stays open.
-    """
+    """Whether the drain is released, or has emptied a node that `lastcall drain --keep` keeps."""
     is_kept = drain.departure.can_be_called_off and CauseKind.OPERATOR in drain.causes
     return drain.released_at is not None or (is_kept and drain.timing.emptied_at is not None)
 
 
-def has_left_for_good(drain: Drain) -> bool:
-    return not drain.departure.comes_back and drain.outcome not in (
-        Outcome.CALLED_OFF,
-        Outcome.OBSERVED,
-    )
+def held(drain: Drain) -> float:
+    """The seconds from a drain's start to its release, or else until its node was empty."""
+    return (drain.released_at or drain.timing.emptied_at or drain.started_at) - drain.started_at
 
 
-def show_end(drain: Drain, *, stderr: bool = False) -> None:
-    held = format_duration((drain.released_at or drain.timing.emptied_at or 0) - drain.started_at)
+def show_end(drain: Drain) -> Exit:
+    """Prints how a drain ended, and returns the exit code: 1 if it had unaccepted disruptions."""
+    duration = format_duration(held(drain))
+    end = f"ended as {drain.outcome} after {duration}: {drain.reason}"
     if drain.outcome is None:
-        end = f"is empty after {held}, and stays so until `lastcall reopen {drain.instance_id}`"
-    else:
-        end = f"ended as {drain.outcome} after {held}: {drain.reason}"
-    say(f"{title_with_evictor(drain)} {end}.", "bold", stderr=stderr)
-    show_disruptions(drain, stderr=stderr)
-
-
-def show_disruptions(drain: Drain, *, stderr: bool = False) -> None:
-    for disruption in drain.disruptions:
-        if disruption.accepted:
-            say(f"  Accepted by its owner ({disruption.kind}): {disruption.text}.", stderr=stderr)
-        else:
-            say(
-                f"  Disruption ({disruption.kind}): {disruption.text}. {disruption.remedy}.",
-                "red",
-                stderr=stderr,
-            )
-
-
-def exit_code(drain: Drain) -> Exit:
+        end = f"is empty after {duration}, and stays so until `lastcall reopen {drain.instance_id}`"
+    say(f"{title(drain)} {end}.", "bold")
+    show_disruptions("  Disruption", drain.disruptions)
     return Exit.NO if drain.alarms else Exit.OK
+
+
+def show_disruptions(label: str, disruptions: Iterable[Disruption]) -> None:
+    """Prints a line for each disruption, with its remedy. Each line begins with the label."""
+    for disruption in disruptions:
+        line = f"{label} ({disruption.kind}): {disruption.text}."
+        if disruption.accepted:
+            say(f"{line} The workload's owner accepts that.")
+        else:
+            say(f"{line} {disruption.remedy}.", "red")

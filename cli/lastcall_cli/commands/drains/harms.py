@@ -1,4 +1,4 @@
-"""The disruptions of many drains, by workload."""
+"""Groups the disruptions of many drains by workload, for `history --summary` and `plan --roll`."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
@@ -6,13 +6,14 @@ from dataclasses import asdict, dataclass, field
 from lastcall.drain.model.record import Disruption, Drain
 from lastcall_cli.commands.drains.naming import short_name
 from lastcall_cli.commands.drains.report import Section, some
+from lastcall_cli.output import Json
 
 
 @dataclass
 class Harm:
-    """One kind of harm to one workload."""
+    """All the disruptions of one kind that drains caused to one workload."""
 
-    workload: str  # Or the disruption's subject, such as a balancer, where it names none.
+    workload: str  # Or the disruption's subject, such as a load balancer, if it names none.
     kind: str
     remedy: str
     accepted: bool
@@ -21,10 +22,13 @@ class Harm:
     nodes: list[str] = field(default_factory=list)
 
 
-def by_workload(found: Iterable[tuple[Drain, Sequence[Disruption]]]) -> list[Harm]:
-    """The most frequent first, and last those that their owners accept."""
-    harms: dict[tuple[str, str, str, bool], Harm] = {}
-    for drain, disruptions in found:
+def by_workload(drains: Iterable[tuple[Drain, Sequence[Disruption]]]) -> list[Harm]:
+    """Groups drains' disruptions by workload and kind, with the most frequent first.
+
+    Disruptions that a workload's owner has accepted come last.
+    """
+    harms: dict[object, Harm] = {}
+    for drain, disruptions in drains:
         for disruption in disruptions:
             workload = disruption.workload or disruption.subject
             key = workload, disruption.kind, disruption.remedy, disruption.accepted
@@ -35,11 +39,12 @@ def by_workload(found: Iterable[tuple[Drain, Sequence[Disruption]]]) -> list[Har
     return sorted(harms.values(), key=lambda harm: (harm.accepted, -harm.count, harm.workload))
 
 
-def as_json(harms: Iterable[Harm]) -> list[dict[str, object]]:
-    return [asdict(harm) for harm in harms]
+def as_json(harms: Iterable[Harm]) -> list[Json]:
+    return list(map(asdict, harms))
 
 
 def section(heading: str, harms: Sequence[Harm], otherwise: str = "None.") -> Section:
+    """A part of a report with a row for each harm, or the sentence `otherwise` if there is none."""
     rows = [
         [
             harm.workload,
@@ -47,7 +52,7 @@ def section(heading: str, harms: Sequence[Harm], otherwise: str = "None.") -> Se
             harm.count,
             some(harm.nodes),
             harm.example,
-            "Its owner accepts that" if harm.accepted else harm.remedy,
+            "The workload's owner accepts that" if harm.accepted else harm.remedy,
         ]
         for harm in harms
     ]

@@ -1,143 +1,105 @@
-"""Shows orphaned ShinyProxy pods, and deletes the proven ones."""
+"""`lastcall orphans`: shows orphaned ShinyProxy pods, and deletes those that are proven."""
 
-from dataclasses import dataclass, field
+import time
 
-import typer
-
-from lastcall.clock import Clock
 from lastcall.drain.pods.shinyproxy import realm_of_app
 from lastcall.kube import pods
 from lastcall.kube.client import Kube
 from lastcall.label_selectors import Selector
-from lastcall.settings import NO_STACK, Settings
-from lastcall_cli.connect import Connection
-from lastcall_cli.kube.kubeconfig import open_cluster
-from lastcall_cli.kube.shinyproxy import take_census
 from lastcall_cli.options import Format
 from lastcall_cli.orphans import (
     NO_SERVER_FOR,
-    Census,
     Orphan,
-    Sign,
+    OrphanRule,
     Store,
     find_orphans,
+    take_census,
 )
 from lastcall_cli.output import confirm, say, show_json, show_table
 
-_TO_PROVE = {
-    Sign.RESTARTED_SERVER: "If the servers use no Redis and no app recovery, pass --memory-store",
-    Sign.NO_SERVER: "If no server runs unlabelled or outside the cluster, pass --confirm-no-server",
-}
 
-
-@dataclass
-class Search:
-    kube: Kube
-    server_selector: Selector
-    store: Store
-    clock: Clock = field(default_factory=Clock)
-    earlier: Census | None = None
-
-    def orphans(self) -> list[Orphan]:
-        return find_orphans(self._census(), self.store, self.earlier)
-
-    def wait_for_servers(self) -> None:
-        """Waits for a second look, if some pods have no server.
-
-        A server may only be on its way to another node.
-        """
-        census = self._census()
-        found = find_orphans(census, self.store)
-        if any(orphan.rule is Sign.NO_SERVER and realm_of_app(orphan.pod) for orphan in found):
-            say("Some pods have no server. Looking again in 10 minutes.", stderr=True)
-            self.clock.sleep(NO_SERVER_FOR + 1)
-            self.earlier = census
-
-    def _census(self) -> Census:
-        return take_census(self.kube, self.server_selector, self.clock.now())
-
-
-def make_search(
-    connection: Connection,
-    selector: Selector | None,
+def show_orphans(
+    kube: Kube,
+    server_selector: Selector,
+    store: Store,
+    output: Format,
     *,
-    no_stack: bool,
-    memory_store: bool,
-    sessions_survive: bool,
-) -> Search:
-    """Joins what the flags declare with the installation's settings, or with the defaults."""
-    if no_stack:
-        kube = open_cluster(connection.context)
-        settings = Settings.model_validate({"cluster_name": "any", **NO_STACK})
-    else:
-        kube, settings = connection.kube, connection.settings
-    sessions_survive |= settings.shinyproxy_sessions_survive
-    if memory_store and sessions_survive:
-        raise typer.BadParameter(
-            "--sessions-survive, or the stack, says that sessions outlive their server.",
-            param_hint="--memory-store",
-        )
-    store = Store.SURVIVES if sessions_survive else Store.MEMORY if memory_store else Store.UNKNOWN
-    if selector is None:
-        selector = settings.shinyproxy_server_selector
-    return Search(kube, selector, store)
+    confirm_no_server: bool,
+    delete: bool,
+    yes: bool,
+) -> None:
+    """Prints the cluster's orphans. With `delete`, asks, and then deletes the proven orphans.
 
-
-def show_and_delete(search: Search, *, delete: bool, yes: bool, output: Format) -> None:
-    found = search.orphans()
+    With `confirm_no_server`, pods that have no server are looked at again after 10 minutes, because
+    a server that is missing only once may be on its way to another node.
+    """
+    census = take_census(kube, server_selector)
+    orphans = find_orphans(census, store)
+    earlier = None
+    if confirm_no_server and any(
+        orphan.rule is OrphanRule.NO_SERVER and realm_of_app(orphan.pod) for orphan in orphans
+    ):
+        say("Some pods have no ShinyProxy server. Looking again in 10 minutes.", stderr=True)
+        time.sleep(NO_SERVER_FOR + 1)
+        earlier = census
+        orphans = find_orphans(take_census(kube, server_selector), store, earlier)
     if output is Format.TEXT:
-        _show(found)
-    proven = {orphan.pod.uid: orphan.pod.title for orphan in found if orphan.proven}
+        _show_table(orphans)
+
+    proven = {orphan.pod.uid: orphan.pod.title for orphan in orphans if orphan.proven}
     deleted = []
     if delete and proven:
-        confirm(f"Delete {', '.join(proven.values())}? Work in them is lost.", yes=yes)
-        # The answer may have taken a while, so the proof is made again.
-        for orphan in search.orphans():
+        confirm(f"Delete {', '.join(proven.values())}? Any work in them will be lost.", yes=yes)
+        # The answer may have taken a while, so each orphan is proven again.
+        for orphan in find_orphans(take_census(kube, server_selector), store, earlier):
             if orphan.proven and orphan.pod.uid in proven:
-                pods.delete(search.kube, orphan.pod)
+                pods.delete(kube, orphan.pod)
                 deleted.append(orphan.pod.uid)
                 say(f"Deleted {orphan.pod.title}", stderr=output is Format.JSON)
-    elif delete and found:
-        say("None is proven, so nothing was deleted.", stderr=True)
+    elif delete and orphans:
+        say("No pod is proven to be an orphan, so nothing was deleted.", stderr=True)
     if output is Format.JSON:
-        show_json(
-            {"orphans": [_as_json(orphan, deleted=orphan.pod.uid in deleted) for orphan in found]}
-        )
+        shown = [
+            {
+                "namespace": orphan.pod.namespace,
+                "name": orphan.pod.name,
+                "node": orphan.pod.node,
+                "status": orphan.status,
+                "rule": orphan.rule,
+                "evidence": orphan.evidence,
+                "deleted": orphan.pod.uid in deleted,
+            }
+            for orphan in orphans
+        ]
+        show_json({"orphans": shown})
 
 
-def _show(found: list[Orphan]) -> None:
-    if not found:
-        say("No orphans.")
-        return
+def _show_table(orphans: list[Orphan]) -> None:
     show_table(
         ["POD", "NODE", "STATUS", "RULE", "EVIDENCE"],
         [
-            [orphan.pod.title, orphan.pod.node, _status(orphan), orphan.rule, orphan.evidence]
-            for orphan in found
+            [orphan.pod.title, orphan.pod.node, orphan.status, orphan.rule, orphan.evidence]
+            for orphan in orphans
         ],
+        if_empty="No orphans.",
     )
-    unprovable = [
-        orphan for orphan in found if orphan.rule is Sign.NO_SERVER and not realm_of_app(orphan.pod)
-    ]
-    if unprovable:
-        say("Without a realm, no-server cannot be proven. Delete such pods by hand.", stderr=True)
-    for rule in sorted(
-        {orphan.rule for orphan in found if not orphan.proven and orphan not in unprovable}
-    ):
-        say(f"{_TO_PROVE[rule]} to prove {rule}.", stderr=True)
+    for advice in sorted({_how_to_prove(orphan) for orphan in orphans if not orphan.proven}):
+        say(advice, stderr=True)
 
 
-def _status(orphan: Orphan) -> str:
-    return "proven" if orphan.proven else "suspected"
-
-
-def _as_json(orphan: Orphan, *, deleted: bool) -> dict[str, object]:
-    return {
-        "namespace": orphan.pod.namespace,
-        "name": orphan.pod.name,
-        "node": orphan.pod.node,
-        "status": _status(orphan),
-        "rule": orphan.rule,
-        "evidence": orphan.evidence,
-        "deleted": deleted,
-    }
+def _how_to_prove(orphan: Orphan) -> str:
+    """Tells the user what would turn a suspected orphan into a proven orphan."""
+    if orphan.rule is OrphanRule.RESTARTED_SERVER:
+        return (
+            "If the ShinyProxy servers use no Redis and no app recovery, pass --memory-store to "
+            "prove that the restarted-server pods are orphans."
+        )
+    if realm_of_app(orphan.pod):
+        return (
+            "If no ShinyProxy server runs without its labels or outside the cluster, pass "
+            "--confirm-no-server to prove that the no-server pods are orphans."
+        )
+    return (
+        "A no-server pod that names no ShinyProxy realm cannot be proven to be an orphan. "
+        "If nobody uses it, delete it by hand."
+    )

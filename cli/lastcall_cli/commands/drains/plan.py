@@ -1,15 +1,19 @@
-"""`lastcall plan`."""
+"""`lastcall plan`: shows what the drain of a node would do, or ranks a group's nodes by that.
 
-from collections.abc import Iterator, Sequence
+The forecast runs a real drain's stages on an imagined copy of the cluster, so nothing is changed.
+This module chooses whose drain to forecast, adds warnings, and prints the result.
+"""
+
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from functools import partial
+from functools import cache
 
 from lastcall.drain.forecast.forecast import Forecast, PodForecast
 from lastcall.drain.forecast.forecast import forecast as make_forecast
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import Group, Node
 from lastcall.drain.model.policy import Mode, Policy
-from lastcall.drain.model.record import Disruption, Drain
+from lastcall.drain.model.record import Drain
 from lastcall.drain.outcome.summary import describe
 from lastcall.drain.pods.shinyproxy import missing_server_warning
 from lastcall.drain.pods.verdicts import Action, Follows
@@ -19,152 +23,45 @@ from lastcall.evictors import Evictor, Sign, evictor_for, profile_of
 from lastcall.kube import gate
 from lastcall.kube.node_claims import claim_of
 from lastcall.kube.pods import pods_matching, shinyproxy_apps
-from lastcall.reconcile.preview import Preview, Previewer
-from lastcall_cli.commands.drains.locate import NodeGroup, find_group, find_nodes
-from lastcall_cli.commands.drains.naming import evictor_of, setting_of, title
+from lastcall.reconcile.preview import Previewer
+from lastcall_cli.commands.drains.follow import show_disruptions
+from lastcall_cli.commands.drains.locate import Owners, find_group, find_nodes
+from lastcall_cli.commands.drains.naming import evictor_of, in_group, title
 from lastcall_cli.connect import Connection
 from lastcall_cli.options import Format
-from lastcall_cli.output import console, progress, say, show_json, show_table, table
+from lastcall_cli.output import Json, progress, say, show_json, show_table, warn
 from lastcall_cli.roll.evicted import held_by_gate
 
 
 def show_plan(connection: Connection, name: str, output: Format) -> None:
-    settings = connection.settings
-    previewer = Previewer(settings, connection.aws, connection.kube)
-    (target,) = find_nodes(previewer, [name])
-    with progress() as previewer.tell:
-        preview = previewer.look_at({target.instance_id: target.owner}, together=False)
-        found = _forecast(connection, previewer, preview, preview.drains[0], target.owner)
-    everyone = pods_matching(connection.kube, "") if shinyproxy_apps(connection.kube) else []
-    if missing := missing_server_warning(everyone, settings.shinyproxy_server_selector):
-        found.warnings.append(f"{missing} Set ShinyproxyServerSelector.")
-    found.warnings.extend(connection.teardown_notes())
+    """Prints what a drain of the named node would do if it began now."""
+    (forecast,) = _forecast_each(connection, find_nodes(connection, [name]))
+    all_pods = pods_matching(connection.kube, "") if shinyproxy_apps(connection.kube) else []
+    if missing := missing_server_warning(all_pods, connection.settings.shinyproxy_server_selector):
+        forecast.warnings.append(f"{missing} Set ShinyproxyServerSelector.")
+    forecast.warnings.extend(connection.teardown_notes())
     if output is Format.JSON:
-        show_json(as_json(found))
+        show_json(as_json(forecast))
     else:
-        show_forecast(found)
-
-
-def _forecast(
-    connection: Connection,
-    previewer: Previewer,
-    preview: Preview,
-    drain: Drain,
-    owner: Group | Node,
-) -> Forecast:
-    """Forecasts the node's removal by the evictor that has it, or else by its group."""
-    settings = previewer.settings
-    seen, now = preview.seen(drain), previewer.clock.now()
-    evictor = _likely_evictor(drain, seen.node)
-    is_gated = evictor is not None and has_gate(connection)
-    if isinstance(owner, Node):
-        warnings = list(_node_warnings(previewer, owner, is_gated=is_gated))
-        has_hook = False
-    else:
-        warnings = list(group_warnings(previewer, owner, needs_hook=not is_gated))
-        has_hook = bool(previewer.autoscaling.termination_hook(owner.name, settings.hook_name))
-    if evictor is not None and (is_gated or isinstance(owner, Node)):
-        if profile_of(evictor).deletes_node and seen.node is not None:
-            seen = replace(seen, claim=claim_of(connection.kube, seen.node))
-        drain, seen = held_by_gate(drain, seen, evictor, now, hook_follows=has_hook)
-    found = make_forecast(drain, seen, preview.budgets, settings, now)
-    if drain.gate and any(entry.is_refused for entry in found.pods):
-        warnings.append("The gate overrules no budget, so the evictor waits past the deadline.")
-    found.warnings.extend(warnings)
-    return found
-
-
-def _likely_evictor(drain: Drain, node: Node | None) -> str | None:
-    """Whoever has marked the node. Outside a group, someone must evict for lastcall to act."""
-    if node is None:
-        return None
-    signs = marks.signs_on(node)
-    if not marks.is_cordoned_by_others(node):
-        signs.discard(Sign.CORDON)
-    elif drain.instance.managed:
-        signs.add(Sign.GROUP_UPDATE)  # The harsher of the two things that its cordon can mean.
-    elif not node.unschedulable:
-        signs.add(Sign.DELETED_CLAIM)  # Which follows Karpenter's taint.
-    if marked := evictor_for(signs):
-        return marked
-    if drain.group:
-        return None
-    return Evictor.KARPENTER if marks.NODE_POOL_LABEL in node.labels else Evictor.KUBECTL
-
-
-def _node_warnings(previewer: Previewer, node: Node, *, is_gated: bool) -> Iterator[str]:
-    policy = Policy.of(node, previewer.settings)
-    yield from filter(None, (policy.bad_mode, policy.bad_max_hold))
-    if not policy.enforces:
-        yield f"The mode of node {node.name} is {policy.mode}, so nothing is drained."
-    if not is_gated:
-        yield (
-            "The node is in no Auto Scaling group, and the cluster has no gate, so none of this "
-            "would happen. See `lastcall gate --help`."
-        )
-
-
-def group_warnings(previewer: Previewer, group: Group, *, needs_hook: bool = True) -> Iterator[str]:
-    settings = previewer.settings
-    if (mode := Policy.of(group, settings).mode) is not Mode.ENFORCE:
-        yield f"The mode of group {group.name} is {mode}, so nothing is drained."
-    if needs_hook and not previewer.autoscaling.termination_hook(group.name, settings.hook_name):
-        yield (
-            f"Group {group.name} has no hook {settings.hook_name}, so none of this would happen. "
-            "Run `lastcall hooks add`."
-        )
-
-
-def pool_warnings(connection: Connection, found: NodeGroup) -> Iterator[str]:
-    if found.group is None and not has_gate(connection):
-        yield "The cluster has no gate, so Karpenter would evict these pods without lastcall."
-
-
-def has_gate(connection: Connection) -> bool:
-    """Whether the cluster calls the gate. A caller who may not look goes by the stack."""
-    try:
-        return gate.is_configured(connection.kube)
-    except DeniedError:
-        return connection.settings.gate
-
-
-def locate(
-    connection: Connection, previewer: Previewer, names: Sequence[str]
-) -> Iterator[tuple[str, Group]]:
-    """Each one's instance id and group, for a command that terminates it through that."""
-    for found in find_nodes(previewer, list(names)):
-        if isinstance(found.owner, Node):
-            raise LastcallError(_how_to_remove(connection, found.owner))
-        yield found.instance_id, found.owner
-
-
-def _how_to_remove(connection: Connection, node: Node) -> str:
-    if node.claim:
-        how = f"Karpenter removes it if you run `kubectl delete nodeclaim {node.claim}`"
-    else:
-        how = f"Empty it with `kubectl drain {node.name} --ignore-daemonsets`, then terminate it"
-    return (
-        f"{node.name} is in no Auto Scaling group of cluster {connection.settings.cluster_name}, "
-        f"so nothing was changed. {how}. Only the gate protects its pods then: see first "
-        f"`lastcall plan {node.name}{connection.flag}`."
-    )
+        show_forecast(forecast)
 
 
 def show_ranking(connection: Connection, name: str, output: Format) -> None:
-    previewer = Previewer(connection.settings, connection.aws, connection.kube)
-    found_group = find_group(connection, name)
-    members = found_group.in_service
-    with progress() as previewer.tell:
-        if found_group.group:
-            forecasts = previewer.forecasts(members, together=False)
-        else:
-            preview = previewer.look_at(members, together=False)
-            forecasts = [
-                _forecast(connection, previewer, preview, drain, members[drain.instance_id])
-                for drain in preview.drains
-            ]
-    ranked = sorted(
-        forecasts,
+    """Prints the nodes of the named group, with the node that is cheapest to remove first."""
+    node_group = find_group(connection, name)
+    warnings = connection.teardown_notes()
+    if node_group.group:
+        previewer = previewer_for(connection)
+        with progress() as previewer.tell:
+            forecasts = previewer.forecasts(node_group.in_service, together=False)
+    else:
+        forecasts = _forecast_each(connection, node_group.in_service)
+        if not has_gate(connection):
+            warnings.append(
+                "The cluster has no gate (lastcall's eviction webhook), so Karpenter would evict "
+                "these pods without lastcall."
+            )
+    forecasts.sort(
         key=lambda forecast: (
             len(forecast.blockers),
             len(forecast.disruptions),
@@ -173,15 +70,12 @@ def show_ranking(connection: Connection, name: str, output: Format) -> None:
             title(forecast.drain),
         ),
     )
-    notes = [*pool_warnings(connection, found_group), *connection.teardown_notes()]
     if output is Format.JSON:
-        show_json(
-            {"group": name, "nodes": [as_json(forecast) for forecast in ranked], "warnings": notes}
-        )
+        show_json({"group": name, "nodes": list(map(as_json, forecasts)), "warnings": warnings})
         return
-    for note in notes:
-        say(note, "yellow", stderr=True)
-    say(f"The nodes of {found_group.title}, cheapest to remove first.", stderr=True)
+    for warning in warnings:
+        warn(warning)
+    say(f"The nodes of {node_group.title}, cheapest to remove first.", stderr=True)
     show_table(
         ["NODE", "INSTANCE", "HOLD", "EVICTIONS", "SESSIONS", "DISRUPTIONS", "FIRST BLOCKER"],
         [
@@ -194,34 +88,142 @@ def show_ranking(connection: Connection, name: str, output: Format) -> None:
                 len(forecast.disruptions),
                 next(iter(forecast.blockers), "-"),
             ]
-            for forecast in ranked
+            for forecast in forecasts
         ],
     )
-    for found in ranked:
-        for disruption in found.disruptions:
-            say(
-                f"{title(found.drain)}: {_foretold(disruption)}",
-                "" if disruption.accepted else "red",
+    for forecast in forecasts:
+        show_disruptions(f"Removing {title(forecast.drain)} would disrupt", forecast.disruptions)
+
+
+def previewer_for(connection: Connection) -> Previewer:
+    """Returns a Previewer, which reads the cluster and AWS with the caller's credentials."""
+    return Previewer(connection.settings, connection.aws, connection.kube)
+
+
+def _forecast_each(connection: Connection, owners: Owners) -> list[Forecast]:
+    """Forecasts the removal of each node alone, by its likely evictor or else by its group."""
+    previewer = previewer_for(connection)
+    settings = connection.settings
+    forecasts = []
+    with progress() as previewer.tell:
+        preview = previewer.look_at(owners, together=False)
+        for drain in preview.drains:
+            owner = owners[drain.instance_id]
+            seen = preview.seen(drain)
+            now = previewer.clock.now()
+            evictor = _likely_evictor(drain, seen.node)
+            is_gated = evictor is not None and has_gate(connection)
+            if evictor and (is_gated or not drain.group):
+                if seen.node and profile_of(evictor).deletes_node:
+                    seen = replace(seen, claim=claim_of(connection.kube, seen.node))
+                hook = drain.group and connection.autoscaling.termination_hook(
+                    drain.group, settings.hook_name
+                )
+                drain, seen = held_by_gate(drain, seen, evictor, now, hook_follows=bool(hook))
+            forecast = make_forecast(drain, seen, preview.budgets, settings, now)
+            forecast.warnings.extend(
+                _node_warnings(owner, Policy.of(owner, settings), is_gated=is_gated)
+                if isinstance(owner, Node)
+                else group_warnings(previewer, owner, needs_hook=not is_gated)
             )
+            if drain.gate and any(pod.is_refused for pod in forecast.pods):
+                forecast.warnings.append(
+                    "The gate never bypasses a PodDisruptionBudget, so the evictor would go on "
+                    "waiting past the deadline."
+                )
+            forecasts.append(forecast)
+    return forecasts
 
 
-def _foretold(disruption: Disruption) -> str:
-    then = "Its owner accepts that" if disruption.accepted else disruption.remedy
-    return f"{disruption.text}. {then}."
+def _likely_evictor(drain: Drain, node: Node | None) -> str | None:
+    """Returns the tool that would evict the node's pods. None if only the lifecycle hook would act.
+
+    That is the tool that has cordoned or tainted the Node. A node in no Auto Scaling group has no
+    hook, so for an unmarked node it is Karpenter or kubectl.
+    """
+    if node is None:
+        return None
+    signs = marks.signs_on(node)
+    if not marks.is_cordoned_by_others(node):
+        signs.discard(Sign.CORDON)
+    elif drain.instance.managed:
+        signs.add(Sign.GROUP_UPDATE)  # The harsher of the two things that its cordon can mean.
+    elif not node.unschedulable:
+        signs.add(Sign.DELETED_CLAIM)  # Karpenter deletes the NodeClaim after it sets its taint.
+    evictor = evictor_for(signs)
+    if evictor or drain.group:
+        return evictor
+    return Evictor.KARPENTER if marks.NODE_POOL_LABEL in node.labels else Evictor.KUBECTL
 
 
-def _wave(forecast: PodForecast) -> str | None:
-    wave = forecast.verdict.wave.name.lower().replace("_", "-")
-    wave = "last" if forecast.verdict.follows is Follows.WORKLOADS else wave
-    return None if forecast.verdict.action is Action.SKIP else wave
+def _node_warnings(node: Node, policy: Policy, *, is_gated: bool) -> Iterator[str]:
+    """Yields the reasons why a node in no Auto Scaling group would not be drained as forecast."""
+    yield from filter(None, (policy.bad_mode, policy.bad_max_hold))
+    if not policy.enforces:
+        yield f"The mode of node {node.name} is {policy.mode}, so lastcall would not drain it."
+    if not is_gated:
+        yield (
+            "The node is in no Auto Scaling group, and the cluster has no gate (lastcall's "
+            "eviction webhook), so none of this would happen. See `lastcall gate --help`."
+        )
 
 
-def as_json(found: Forecast) -> dict[str, object]:
+def group_warnings(previewer: Previewer, group: Group, *, needs_hook: bool = True) -> Iterator[str]:
+    """Yields the reasons why an Auto Scaling group's nodes would not be drained as forecast."""
+    settings = previewer.settings
+    if (mode := Policy.of(group, settings).mode) is not Mode.ENFORCE:
+        yield (
+            f"The mode of group {group.name} is {mode}, so lastcall would not drain its nodes. "
+            "To change that, tag the group lastcall/mode=enforce."
+        )
+    if needs_hook and not previewer.autoscaling.termination_hook(group.name, settings.hook_name):
+        yield (
+            f"Group {group.name} has no lifecycle hook {settings.hook_name}, so its instances "
+            "would be terminated without a drain. Run `lastcall hooks add`."
+        )
+
+
+@cache
+def has_gate(connection: Connection) -> bool:
+    """Whether the cluster has the gate's webhook configuration. It asks the cluster only once.
+
+    If the caller may not read webhook configurations, the stack's Gate parameter answers.
+    """
+    try:
+        return gate.is_configured(connection.kube)
+    except DeniedError:
+        return connection.settings.gate
+
+
+def locate(
+    connection: Connection, previewer: Previewer, names: Iterable[str]
+) -> Iterator[tuple[str, Group]]:
+    """Yields the instance id and Auto Scaling group of each named node, for terminating it.
+
+    For a node in no group, it raises an error that says how else to remove the node.
+    """
+    for instance_id, owner in find_nodes(connection, names).items():
+        if isinstance(owner, Node):
+            how = f"Run `kubectl drain {owner.name} --ignore-daemonsets`, then terminate it"
+            if owner.claim:
+                how = f"Karpenter removes it if you run `kubectl delete nodeclaim {owner.claim}`"
+            raise LastcallError(
+                f"{owner.name} is in no Auto Scaling group of cluster "
+                f"{previewer.settings.cluster_name}, so nothing was changed. {how}. Only the gate "
+                "protects its pods then, so first see "
+                f"`lastcall plan {owner.name}{connection.flag}`."
+            )
+        yield instance_id, owner
+
+
+def as_json(forecast: Forecast) -> Json:
+    """One node's forecast, as `lastcall plan -o json` prints it."""
+    drain = forecast.drain
     return {
-        "instance": found.drain.instance_id,
-        "node": found.drain.node,
-        "group": found.drain.group,
-        "evictor": evictor_of(found.drain),
+        "instance": drain.instance_id,
+        "node": drain.node,
+        "group": drain.group,
+        "evictor": evictor_of(drain),
         "targets": [
             {
                 "balancer": membership.name,
@@ -230,78 +232,83 @@ def as_json(found: Forecast) -> dict[str, object]:
                 "ports": [target["Port"] for target in membership.targets if "Port" in target],
                 "delay_seconds": membership.delay,
             }
-            for membership in found.drain.balancers.values()
+            for membership in drain.balancers.values()
         ],
         "pods": [
             {
-                "namespace": forecast.pod.namespace,
-                "name": forecast.pod.name,
-                "rule": forecast.verdict.action,
-                "wave": _wave(forecast),
-                "reason": forecast.verdict.reason,
-                "after_balancers": forecast.after_balancers,
-                "grace_seconds": forecast.pod.grace,
-                "replaced": forecast.replaced,
+                "namespace": entry.pod.namespace,
+                "name": entry.pod.name,
+                "rule": entry.verdict.action,
+                "wave": _wave(entry),
+                "reason": entry.verdict.reason,
+                "after_balancers": entry.after_balancers,
+                "grace_seconds": entry.pod.grace,
+                "replaced": entry.replaced,
             }
-            for forecast in found.pods
+            for entry in forecast.pods
         ],
-        "blockers": found.blockers,
-        "warnings": found.warnings,
-        "disruptions": [describe(disruption) for disruption in found.disruptions],
-        "hold_seconds": round(found.longest_hold),
-        "unblocked_hold_seconds": round(found.hold),
+        "blockers": forecast.blockers,
+        "warnings": forecast.warnings,
+        "disruptions": list(map(describe, forecast.disruptions)),
+        "hold_seconds": round(forecast.longest_hold),
+        "unblocked_hold_seconds": round(forecast.hold),
     }
 
 
-def show_forecast(found: Forecast, *, stderr: bool = False) -> None:
-    tell = partial(say, stderr=stderr)
-    tell(f"{title(found.drain)} {setting_of(found.drain)}", "bold")
-    tell()
-    targets = [
+def show_forecast(forecast: Forecast) -> None:
+    """Prints one node's load balancers and pods, and what its drain would wait for and disrupt."""
+    say(f"{title(forecast.drain)} {in_group(forecast.drain)}", "bold")
+    say()
+    show_table(
+        ["BALANCER", "KIND", "PORT", "STATE", "DELAY"],
         [
-            membership.name,
-            membership.kind,
-            ", ".join(str(target.get("Port", "-")) for target in membership.targets),
-            membership.state,
-            "unknown" if membership.delay is None else format_duration(membership.delay),
-        ]
-        for membership in found.drain.balancers.values()
-    ]
-    pods = [
-        [
-            forecast.pod.title,
-            forecast.verdict.action,
-            _wave(forecast) or "-",
-            format_duration(forecast.pod.grace),
-            forecast.verdict.reason
-            + "; it gets a successor first" * forecast.replaced
-            + "; it goes after the balancers" * forecast.after_balancers,
-        ]
-        for forecast in found.pods
-    ]
-    for columns, rows, otherwise in (
-        (["BALANCER", "KIND", "PORT", "STATE", "DELAY"], targets, "It is in no load balancer."),
-        (["POD", "RULE", "WAVE", "GRACE", "REASON"], pods, "It has no pods."),
-    ):
-        if rows:
-            console(stderr=stderr).print(table(columns, rows))
-        else:
-            tell(otherwise)
-        tell()
-    for line in [f"Would block: {blocker}" for blocker in found.blockers] + found.warnings:
-        tell(line, "yellow")
-    for disruption in found.disruptions:
-        tell(f"Would disrupt: {_foretold(disruption)}", "" if disruption.accepted else "red")
-    hold = format_duration(found.hold)
-    if found.blockers:
-        tell(f"Hold: up to {format_duration(found.longest_hold)}, if blocked. Unblocked: {hold}.")
-    elif any(
-        forecast.verdict.is_work and forecast.verdict.action is Action.WAIT
-        for forecast in found.pods
-    ):
-        longest = format_duration(found.longest_hold)
-        tell(
-            f"Hold: up to {longest}, after which unfinished work is cut short. Without it: {hold}."
-        )
+            [
+                membership.name,
+                membership.kind,
+                ", ".join(str(target.get("Port", "-")) for target in membership.targets),
+                membership.state,
+                "unknown" if membership.delay is None else format_duration(membership.delay),
+            ]
+            for membership in forecast.drain.balancers.values()
+        ],
+        if_empty="The node is in no load balancer.",
+    )
+    say()
+    show_table(
+        ["POD", "RULE", "WAVE", "GRACE", "REASON"],
+        list(map(_pod_row, forecast.pods)),
+        if_empty="The node has no pods.",
+    )
+    say()
+    for blocker in forecast.blockers:
+        say(f"Would block: {blocker}", "yellow")
+    for warning in forecast.warnings:
+        say(warning, "yellow")
+    show_disruptions("Would disrupt", forecast.disruptions)
+    hold = format_duration(forecast.hold)
+    longest = f"The node would be held for up to {format_duration(forecast.longest_hold)}"
+    if forecast.blockers:
+        say(f"{longest} if those pods keep blocking, and otherwise for {hold}.")
+    elif any(pod.verdict.is_work and pod.verdict.action is Action.WAIT for pod in forecast.pods):
+        say(f"{longest}, and unfinished Jobs would then be stopped. Without them: {hold}.")
     else:
-        tell(f"Hold: up to {hold}, if each pod takes its whole grace period.")
+        say(f"The node would be held for {hold}, if each pod took its whole grace period.")
+
+
+def _pod_row(entry: PodForecast) -> list[str]:
+    reason = entry.verdict.reason
+    if entry.replaced:
+        reason += "; it would get a successor before it is stopped"
+    if entry.after_balancers:
+        reason += "; it would be stopped after the node has left its load balancers"
+    grace = format_duration(entry.pod.grace)
+    return [entry.pod.title, entry.verdict.action, _wave(entry) or "-", grace, reason]
+
+
+def _wave(entry: PodForecast) -> str | None:
+    """The name of the round of evictions that would stop the pod. None if the pod would stay."""
+    if entry.verdict.action is Action.SKIP:
+        return None
+    if entry.verdict.follows is Follows.WORKLOADS:
+        return "last"
+    return entry.verdict.wave.name.lower().replace("_", "-")

@@ -1,14 +1,19 @@
-"""What to do about a workload that holds a node up."""
+"""The advice that reports give about a workload that delayed a drain, by the kind of its wait."""
 
 from lastcall.drain.model.words import BlockerKind
 
 FOR_BLOCKER: dict[str, str] = {
-    BlockerKind.REFUSAL: "Make its budget or webhook allow one eviction: see `lastcall check`",
-    BlockerKind.SESSION: (
-        "End it before the node goes, or annotate it lastcall/drain: evict if it may be stopped"
+    BlockerKind.REFUSAL: (
+        "Make its PodDisruptionBudget or admission webhook allow one eviction: see `lastcall check`"
     ),
-    BlockerKind.WORK: "Let it finish before the node goes, or lower JobWait",
-    BlockerKind.KEPT: "See with `lastcall check` if a replica on another node is safe",
+    BlockerKind.SESSION: (
+        "End the session before the node is removed. If it may be stopped, annotate its pod "
+        "lastcall/drain: evict"
+    ),
+    BlockerKind.WORK: "Let the Job finish before the node is removed, or lower JobWait",
+    BlockerKind.KEPT: "Run `lastcall check` to see whether it can safely run a second replica",
     BlockerKind.SUCCESSOR: "See with `kubectl describe` why its new pods are slow to be available",
-    BlockerKind.REPLACEMENT: "Give it a healthy target on another node before this one leaves",
+    BlockerKind.REPLACEMENT: (
+        "Give the load balancer a healthy target on another node before this node leaves"
+    ),
 }

@@ -1,4 +1,7 @@
-"""A report of sentences and tables, printed for a terminal or as Markdown."""
+"""Prints a report, which is a list of sections, as text for a terminal or as Markdown for a ticket.
+
+`history --summary` and `plan --roll` build such reports.
+"""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -12,15 +15,17 @@ _MOST_NAMES = 3
 
 @dataclass(frozen=True)
 class Section:
+    """One part of a report: a heading, some sentences, and a table."""
+
     heading: str
     lines: Sequence[str] = ()
     columns: Sequence[str] = ()
     rows: Sequence[Sequence[object]] = ()
-    sentences: int = 0  # So many of the last columns are too long for a terminal's table.
+    sentences: int = 0  # How many of the last columns are sentences, which text puts on own lines.
 
 
 def show(sections: Iterable[Section], output: ReportFormat) -> None:
-    """The first section's heading is the report's title."""
+    """Prints a report. The heading of its first section is its title."""
     for number, section in enumerate(sections):
         if number:
             say()
@@ -31,8 +36,10 @@ def show(sections: Iterable[Section], output: ReportFormat) -> None:
 
 
 def some(names: Sequence[str]) -> str:
-    more = len(names) - _MOST_NAMES
-    return ", ".join(names[:_MOST_NAMES]) + f" and {more} more" * (more > 0)
+    """Lists the first three names, and says how many more there are."""
+    shown = ", ".join(names[:_MOST_NAMES])
+    more = len(names[_MOST_NAMES:])
+    return f"{shown} and {more} more" if more else shown
 
 
 def _as_markdown(section: Section, level: str) -> str:
@@ -49,12 +56,12 @@ def _show_text(section: Section) -> None:
     for line in section.lines:
         say(f"  {line}")
     if section.rows and not section.sentences:
-        show_table([column.upper() for column in section.columns], section.rows)
+        show_table(map(str.upper, section.columns), section.rows)
         return
     for row in section.rows:
         name, *facts = row[: -section.sentences]
-        named = zip(section.columns[1:], facts, strict=False)
-        said = (f"{column.lower()}: {fact}" for column, fact in named)
-        say(f"  {name} ({'; '.join(said)})", "yellow")
+        cells = zip(section.columns[1:], facts, strict=False)
+        labelled = "; ".join(f"{column.lower()}: {fact}" for column, fact in cells)
+        say(f"  {name} ({labelled})", "yellow")
         for sentence in row[-section.sentences :]:
             say(f"    {sentence}.")

@@ -1,311 +1,342 @@
-"""`lastcall status`. Drains come from the journal alone, so it works while Kubernetes is down."""
+"""`lastcall status`: shows each open drain, what it waits for, and what the operator can do.
+
+Drains are read from the journal alone, so the command works while Kubernetes is down. The journal
+also has held launches, instance refreshes, scheduled maintenance and warnings, which are shown too.
+"""
 
 import json
 import shlex
-import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
+from functools import cache
+from multiprocessing.pool import ThreadPool
 from typing import TypeVar
 
-import typer
 from rich.console import Group
 from rich.live import Live
 from rich.text import Text
 
-from lastcall.aws.journal import Contents, Journal
+from lastcall.aws.journal import Contents
 from lastcall.clock import format_time
 from lastcall.drain.departure.commands import refusal_to_extend
 from lastcall.drain.model.departure import Holder, Phase
 from lastcall.drain.model.record import Blocker, Drain
+from lastcall.drain.model.reminders import Caution, Launch, Scheduled, Steering
 from lastcall.drain.model.words import BlockerKind, Outcome
 from lastcall.drain.outcome import disruptions, refusals
 from lastcall.drain.outcome.summary import in_full
 from lastcall.drain.pods.stop_times import Hold
 from lastcall.durations import format_duration
-from lastcall.errors import LastcallError, ThrottledError, UnreachableError
 from lastcall.settings import Settings
-from lastcall_cli.commands.drains import follow, locate, reminders_view
-from lastcall_cli.commands.drains.naming import evictor_of, find_open_drain, title
+from lastcall_cli.commands.drains.follow import (
+    Follower,
+    find_open_drain,
+    first_named,
+    has_ended,
+    held,
+    passing_errors_as_warnings,
+    show_end,
+)
+from lastcall_cli.commands.drains.locate import instance_of
+from lastcall_cli.commands.drains.naming import title
 from lastcall_cli.connect import Connection
 from lastcall_cli.fleet import Fleet
 from lastcall_cli.options import Exit, Format
-from lastcall_cli.output import console, plain, say, show_json
+from lastcall_cli.output import Json, console, plain, say, show_json, text_on_stderr_for_json
 
 T = TypeVar("T")
 
-_SHOWN = 8
-_USER_KEYS = ("openanalytics.eu/sp-user-id", "hub.jupyter.org/username")
+_MOST_BLOCKERS = 8
 _REFRESH = 2.0
 _KUBE_PATIENCE = 3.0
-_CALLED_OFF_COUNTS_FOR = 15 * 60.0  # After that, the one who watches expects a new drain.
-_FAR = 48 * 3600.0
-_STALE_AFTER = 5 * 60.0  # Heartbeats are at most three minutes apart.
+_CALLED_OFF_COUNTS_FOR = 15 * 60  # After that, whoever watches the node expects a new drain.
+_TOO_FAR_TO_SHOW = 48 * 3600  # A drain that has no deadline yet stores times further off.
+_STALE_AFTER = 5 * 60  # Heartbeats are at most three minutes apart.
+# Where ShinyProxy and JupyterHub name a session's user. Names are personal data, so lastcall never
+# stores one, and prints a kubectl command that reads it from the pod.
+_USER_JSONPATH = (
+    r"jsonpath={.metadata.annotations.openanalytics\.eu/sp-user-id}"
+    r"{.metadata.annotations.hub\.jupyter\.org/username}"
+)
+# The line for each entry of these lists in the JSON.
+_REMINDER_LINES = {
+    "launches": "{instance} is being launched, and waits for {waiting_for}.",
+    "refreshes": "Group {group} is being refreshed. New pods avoid its old nodes.",
+    "scheduled": "{instance} will be drained ahead of EC2's {code} (start: {starts_at}).",
+    "warnings": "Warning, {at}: {text}.",
+}
 
 
-def show_status(connection: Connection, node: str | None, output: Format) -> None:
-    as_json, lines = _read(connection, node, _teardown_notes)
+def show_status(fleet: Fleet, node: str | None, output: Format) -> Exit:
+    """Prints the status of each installation, or of one node's open drain."""
+    drains = None if node is None else [find_open_drain(fleet.connections[0].journal, node)]
+    shown, text = _read_status(fleet, drains)
     if output is Format.JSON:
-        show_json(as_json)
+        show_json(shown)
     else:
-        console().print(Group(*lines))
+        console().print(text)
+    return fleet.exit_code()
 
 
-def show_fleet(fleet: Fleet, output: Format, *, watch: bool) -> Exit:
-    """Shows the status of each installation. With `watch`, again at each change."""
-    notes: dict[int, list[str]] = {}
+def watch_status(fleet: Fleet, node: str | None, output: Format) -> Exit:
+    """Keeps showing the status: a terminal is redrawn, and a pipe gets it again at each change.
 
-    def first_notes(connection: Connection) -> list[str]:
-        if id(connection) not in notes:
-            notes[id(connection)] = _teardown_notes(connection)
-        return notes[id(connection)]
-
-    last = None
-    while True:
-        found = fleet.each(lambda connection: _read(connection, None, first_notes))
-        current = fleet.as_json([as_json for as_json, _ in found])
-        if current != last and output is Format.JSON:
-            print(json.dumps(current, indent=None if watch else 2), flush=True)
-        elif current != last:
-            for as_json, lines in found:
-                console().print(Group(plain(f"Cluster {as_json['cluster']}", "bold"), *lines, ""))
-        if not watch:
-            return fleet.exit_code()
-        last = current
-        time.sleep(_REFRESH)
-
-
-def _read(
-    connection: Connection, node: str | None, notes_of: Callable[[Connection], list[str]]
-) -> tuple[dict[str, object], list[Text]]:
-    settings = connection.settings
-    journal = Journal(connection.aws, settings)
-    contents = journal.read_open() if node is None else Contents([find_open_drain(journal, node)])
-    notes = notes_of(connection)
-    lines = [*_lines(contents, connection, time.time()), *(plain(note, "yellow") for note in notes)]
-    return _as_json(contents, settings) | ({"teardown": notes} if notes else {}), lines
-
-
-def _teardown_notes(connection: Connection) -> list[str]:
-    return _from_cluster(connection.teardown_notes) or []
-
-
-def _from_cluster(ask: Callable[[], T]) -> T | None:
-    """The answer, or None if the cluster gives none soon. A sign-in plugin can wait for ever."""
-    answers: list[T] = []
-
-    def read() -> None:
-        with suppress(LastcallError):
-            answers.append(ask())
-
-    reader = threading.Thread(target=read, daemon=True)
-    reader.start()
-    reader.join(_KUBE_PATIENCE)
-    return next(iter(answers), None)
-
-
-def watch_status(connection: Connection, node: str | None, output: Format) -> None:
-    """Keeps showing the status.
-
-    A terminal is redrawn. A pipe gets the status, or a line of JSON, at each change. With a node,
-    it ends when that node's drain does, and exits with 1 if that has disruptions.
+    Watching a node ends when its drain does, with exit code 1 if that had disruptions.
     """
-    settings, screen = connection.settings, console()
-    journal, last = Journal(connection.aws, settings), None
-    for note in _teardown_notes(connection):
-        say(note, "yellow", stderr=True)
-    is_live = output is Format.TEXT and screen.is_terminal
+    follower = None if node is None else _follow(fleet.connections[0], node)
+    screen = console()
+    is_live = output is Format.TEXT and screen.is_terminal and not fleet.is_all
+    drain = only = last = None
     with Live(console=screen, auto_refresh=False) if is_live else nullcontext() as live:
-        for contents in _readings(connection, journal, node):
-            ended = next(filter(follow.has_ended, contents.drains if node else ()), None)
-            current = _as_json(contents, settings)
-            if live is not None:
-                live.update(Group(*_lines(contents, connection, time.time())), refresh=True)
-            elif current != last and output is Format.JSON:
-                print(json.dumps(current), flush=True)
-            elif current != last and ended is None:
-                screen.print(Group(*_lines(contents, connection, time.time()), ""))
-            last = current
-            if ended is not None:
-                break
-    if ended is not None:
-        follow.show_end(ended, stderr=output is Format.JSON)
-        raise typer.Exit(follow.exit_code(ended))
+        while True:
+            with passing_errors_as_warnings():
+                if follower:
+                    drain = follower.read()
+                    only = [drain] if drain else []
+                shown, text = _read_status(fleet, only)
+                if live:
+                    live.update(text, refresh=True)
+                elif shown != last and output is Format.JSON:
+                    print(json.dumps(shown), flush=True)
+                elif shown != last and not (drain and has_ended(drain)):
+                    screen.print(Group(text, ""))
+                last = shown
+                if drain and has_ended(drain):
+                    break
+            time.sleep(_REFRESH)
+    with text_on_stderr_for_json(output):
+        return show_end(drain)
 
 
-def _is_last_word(connection: Connection, name: str, drain: Drain) -> bool:
-    """Whether no later drain can be the one meant. A new instance can get an old node's name."""
-    is_recent = time.time() < (drain.released_at or 0.0) + _CALLED_OFF_COUNTS_FOR
-    if not (follow.has_left_for_good(drain) or (drain.outcome is Outcome.CALLED_OFF and is_recent)):
-        return False
-    heir = _from_cluster(lambda: locate.instance_of(connection.kube, name))
-    if heir not in (None, drain.instance_id):
-        return False
-    ended = format_time(drain.released_at or drain.started_at)
-    say(f"The last drain of {title(drain)} ended at {ended}.", stderr=True)
-    return True
+def _follow(connection: Connection, node: str) -> Follower:
+    """Follows the node's open drain, or its last drain if no other is expected, or else its next.
+
+    No other drain is expected if the instance has left for good, or its drain was just called off.
+    """
+    follower = Follower(connection.journal, node, time.time())
+    if follower.drain or not (last := first_named(connection.journal.read_finished(), node)):
+        return follower
+    ended_at = last.started_at + held(last)
+    if last.outcome is Outcome.CALLED_OFF:
+        is_final = time.time() < ended_at + _CALLED_OFF_COUNTS_FOR
+    else:
+        is_final = last.outcome is not Outcome.OBSERVED and not last.departure.comes_back
+    # A new instance can get the name of an old node.
+    if is_final and _ask_cluster(lambda: instance_of(connection.kube, node)) in (
+        None,
+        last.instance_id,
+    ):
+        say(f"The last drain of {title(last)} ended at {format_time(ended_at)}.", stderr=True)
+        follower.drain = last
+    return follower
 
 
-def _readings(connection: Connection, journal: Journal, node: str | None) -> Iterator[Contents]:
-    follower = None
-    if node is not None:
-        follower = follow.Follower(journal, node, time.time())
-        if (last := follower.last_finished()) and _is_last_word(connection, node, last):
-            yield Contents([last])
-    while True:
-        try:
-            if follower is None:
-                yield journal.read_open()
-            else:
-                yield Contents([drain] if (drain := follower.read()) else [])
-        except (ThrottledError, UnreachableError) as error:
-            say(f"{error}. Trying again.", "yellow", stderr=True)
-        time.sleep(_REFRESH)
+@cache
+def _teardown_notes(connection: Connection) -> list[str] | None:
+    """The connection's notes on a teardown, read only once however long the command watches."""
+    return _ask_cluster(connection.teardown_notes)
 
 
-def _as_json(contents: Contents, settings: Settings) -> dict[str, object]:
-    drains = [
-        in_full(drain) | {"at_deadline": settings.at_deadline} for drain in _by_deadline(contents)
-    ]
-    shown = {"cluster": settings.cluster_name, "drains": drains, "unreadable": contents.unreadable}
-    return shown | reminders_view.as_json(contents.reminders, time.time())
+def _ask_cluster(ask: Callable[[], T]) -> T | None:
+    """Returns the result of a call to Kubernetes, or None if it fails or takes over 3 seconds.
+
+    A kubeconfig's sign-in plugin can wait for ever. So the call runs in a ThreadPool, whose
+    threads, unlike a ThreadPoolExecutor's, do not keep the process from exiting.
+    """
+    with suppress(Exception), ThreadPool(1) as pool:
+        return pool.apply_async(ask).get(_KUBE_PATIENCE)
+    return None
 
 
-def _by_deadline(contents: Contents) -> list[Drain]:
-    return sorted(contents.drains, key=lambda drain: drain.deadline)
+def _read_status(fleet: Fleet, only: list[Drain] | None) -> tuple[Json, Group]:
+    """Returns what is open in each installation's journal, as JSON and as text.
+
+    If `only` is given, no journal is read, and only those drains are shown.
+    """
+    lines: list[Text] = []
+
+    def read(connection: Connection) -> Json:
+        contents = connection.journal.read_open() if only is None else Contents(only)
+        contents.drains.sort(key=lambda drain: drain.deadline)
+        shown = _as_json(connection, contents)
+        if fleet.is_all:
+            lines.append(plain(f"Cluster {shown['cluster']}", "bold"))
+        lines.extend(_cluster_lines(connection, contents.drains, shown))
+        if fleet.is_all:
+            lines.append(Text())
+        return shown
+
+    return fleet.as_json(fleet.each(read)), Group(*lines)
 
 
-def _lines(contents: Contents, connection: Connection, now: float) -> Iterator[Text]:
+def _as_json(connection: Connection, contents: Contents) -> Json:
     settings = connection.settings
-    if not contents.drains and not contents.unreadable:
-        yield plain(f"No drain is open in cluster {settings.cluster_name}.")
-    for number, drain in enumerate(_by_deadline(contents)):
+    reminders = [reminder for reminder in contents.reminders if time.time() < reminder.expires_at]
+    shown = {
+        "cluster": settings.cluster_name,
+        "drains": [
+            in_full(drain) | {"at_deadline": settings.at_deadline} for drain in contents.drains
+        ],
+        "unreadable": contents.unreadable,
+        "launches": [
+            {
+                "instance": launch.key,
+                "group": launch.group,
+                "started_at": format_time(launch.started_at),
+                "waiting_for": launch.waiting_for,
+            }
+            for launch in reminders
+            if isinstance(launch, Launch)
+        ],
+        "refreshes": [
+            {"group": refresh.key, "nodes": sorted(refresh.nodes.values())}
+            for refresh in reminders
+            if isinstance(refresh, Steering)
+        ],
+        "scheduled": [
+            {
+                "instance": event.instance_id,
+                "code": event.code,
+                "starts_at": event.starts_at and format_time(event.starts_at),
+            }
+            for event in reminders
+            if isinstance(event, Scheduled) and not event.begun
+        ],
+        "warnings": [
+            {"at": format_time(warning.at), "text": warning.text}
+            for warning in reminders
+            if isinstance(warning, Caution)
+        ],
+    }
+    if notes := _teardown_notes(connection):
+        shown["teardown"] = notes
+    return shown
+
+
+def _cluster_lines(connection: Connection, drains: list[Drain], shown: Json) -> Iterator[Text]:
+    """Yields one installation's status as text. All but the drains comes from its JSON, `shown`."""
+    if not drains and not shown["unreadable"]:
+        yield plain(f"No drain is open in cluster {shown['cluster']}.")
+    for number, drain in enumerate(drains):
         if number:
-            yield plain("")
-        yield from _drain_lines(drain, settings, connection.flag, now)
-    for instance_id, why in contents.unreadable.items():
-        yield plain(f"{instance_id} is held, but its record cannot be read: {why}", "red")
-    yield from reminders_view.lines(contents.reminders, now)
+            yield Text()
+        yield from _drain_lines(drain, connection, time.time())
+    for instance_id, why in shown["unreadable"].items():
+        yield plain(f"{instance_id} is held, but its journal record cannot be read: {why}", "red")
+    for key, line in _REMINDER_LINES.items():
+        for entry in shown[key]:
+            yield plain(line.format(**entry), "yellow" if key == "warnings" else "")
+    for note in shown.get("teardown", ()):
+        yield plain(note, "yellow")
 
 
-def _drain_lines(drain: Drain, settings: Settings, flag: str, now: float) -> Iterator[Text]:
-    held = format_duration(now - drain.started_at)
-    is_holding = drain.departure.holder is Holder.GATE and now < drain.deadline
-    how = "open" if drain.departure.can_be_called_off else "held"
-    state = f"  stage {drain.stage}, {'held by the gate' if is_holding else how} for {held}"
-    state += f", evictor {evictor_of(drain)}" if drain.gate else ""
+def _drain_lines(drain: Drain, connection: Connection, now: float) -> Iterator[Text]:
+    departure = drain.departure
+    state = "open" if departure.can_be_called_off else "held"
+    if departure.holder is Holder.GATE and now < drain.deadline:
+        state = "held by the gate"
+    state = f"  stage {drain.stage}, {state} for {format_duration(now - drain.started_at)}"
     yield Text.assemble(plain(title(drain), "bold"), plain(state))
-    if drain.outcome is not None:
-        yield plain(f"  being released as {drain.outcome}: {drain.reason}")
+    if drain.outcome:
+        yield plain(f"  being released with the outcome {drain.outcome}: {drain.reason}")
         return
     for cause in drain.causes.values():
         yield plain(f"  cause: {cause.text}")
     blockers = refusals.grouped(drain.blockers)
-    for blocker in blockers[:_SHOWN]:
+    for blocker in blockers[:_MOST_BLOCKERS]:
         style = "yellow" if blocker.kind in (BlockerKind.REFUSAL, BlockerKind.ERROR) else ""
         yield plain(f"  {_blocker_text(drain, blocker, now)}", style)
-    if len(blockers) > _SHOWN:
-        yield plain(f"  and for {len(blockers) - _SHOWN} more, which -o json lists")
-    if (
-        not (drain.timing.open_ended or drain.departure.phase is Phase.STOPPED)
-        and drain.timing.emptied_at is None
-    ):
-        yield plain(f"  {_deadline(drain, settings, now)}")
+    if hidden := blockers[_MOST_BLOCKERS:]:
+        yield plain(f"  and waiting for {len(hidden)} more. To list them, add -o json")
+    if not (drain.timing.open_ended or drain.timing.emptied_at or departure.phase is Phase.STOPPED):
+        yield plain(f"  {_deadline_text(drain, connection.settings, now)}")
     if drain.disruptions:
         yield plain(f"  disrupted so far: {disruptions.summary(drain)}", "yellow")
-    for hint in (*_hints(drain, flag), *_gate_hints(drain, flag, now)):
+    for hint in _hints(drain, connection.flag, now):
         yield plain(f"  {hint}", "dim")
-    if drain.hook and now - drain.hook.heartbeat_at > _STALE_AFTER:
-        quiet = format_duration(now - drain.hook.heartbeat_at)
+    updated_at = drain.hook.heartbeat_at if drain.hook else now
+    if departure.gate:
+        updated_at = min(updated_at, departure.gate.seen_at)
+    if (quiet := now - updated_at) > _STALE_AFTER:
         yield plain(
-            f"  No heartbeat for {quiet}, so this may be old. Run `lastcall doctor`.", "red"
+            f"  lastcall's function has not updated this drain for {format_duration(quiet)}, so "
+            "this may be out of date. Run `lastcall doctor`.",
+            "red",
         )
-    elif (gate := drain.departure.gate) and now - gate.seen_at > _STALE_AFTER:
-        quiet = format_duration(now - gate.seen_at)
-        yield plain(f"  No look for {quiet}, so this may be old. Run `lastcall doctor`.", "red")
 
 
 def _blocker_text(drain: Drain, blocker: Blocker, now: float) -> str:
-    is_far = drain.timing.open_ended and (blocker.until or 0) > now + _FAR
-    if blocker.kind is not BlockerKind.LATER:
-        return f"waiting for {blocker.text}{'' if is_far else _time_left(blocker, now)}"
-    due_from = drain.departure.due_from
-    when = f"{format_time(due_from)} (in {format_duration(due_from - now)})"
-    return f"left until {'the instance is terminated' if is_far else when}: {blocker.text}"
+    """Says what the drain waits for, and for how much longer if that is known."""
+    is_far = drain.timing.open_ended and (blocker.until or 0) > now + _TOO_FAR_TO_SHOW
+    if blocker.kind is BlockerKind.LATER:
+        due_from = drain.departure.due_from
+        when = f"{format_time(due_from)} (in {format_duration(due_from - now)})"
+        if is_far:
+            when = "the instance is terminated"
+        return f"not stopped yet, but left until {when}: {blocker.text}"
+    waiting = f"waiting for {blocker.text}"
+    if is_far or blocker.until is None or blocker.kind is BlockerKind.TURN:
+        return waiting
+    left = format_duration(blocker.until - now)
+    if blocker.can_be_forced:
+        return f"{waiting} (will be stopped in {left})"
+    is_exact = blocker.kind in (BlockerKind.TARGET, BlockerKind.FLUSH, BlockerKind.LAG)
+    return f"{waiting} ({left} {'left' if is_exact else 'at most'})"
 
 
-def _deadline(drain: Drain, settings: Settings, now: float) -> str:
-    then = "What is left is stopped in time for it"
-    then += "." if drain.departure.can_be_called_off else ", and the instance terminates."
-    if settings.at_deadline == "abandon":
-        then = "The action is then abandoned, which normally terminates the instance."
-        then = "No pod is stopped for it." if drain.departure.can_be_called_off else then
-    latest = Hold.of(drain, settings).latest
-    if drain.deadline < now < latest and not drain.departure.can_be_called_off:
-        then = f"Its pods get until {format_time(latest)} at most to stop."
+def _deadline_text(drain: Drain, settings: Settings, now: float) -> str:
+    """Says when the drain's deadline is, and what will happen then."""
+    abandons = settings.at_deadline == "abandon"
     if gate := drain.departure.sole_evictor:
-        then = "What is left is evicted in time for it, unless a budget refuses."
+        then = "The gate now lets evictions through. PodDisruptionBudgets still apply."
         if gate.released_by:
-            return f"released by {gate.released_by}: evictions pass the gate. Budgets still hold."
-        if now > drain.deadline:
-            then = "Evictions pass the gate. Budgets still hold."
+            return f"released by {gate.released_by}. {then}"
+        if now <= drain.deadline:
+            then = "Remaining pods will be evicted by then, unless a PodDisruptionBudget refuses."
+    elif drain.departure.can_be_called_off:
+        then = f"{'No pods' if abandons else 'Remaining pods'} will be stopped to meet it."
+    elif drain.deadline < now < (latest := Hold.of(drain, settings).latest):
+        then = f"The remaining pods have until {format_time(latest)} at the latest to stop."
+    elif abandons:
+        then = (
+            "The lifecycle action will then be abandoned, which normally terminates the instance."
+        )
+    else:
+        then = "Remaining pods will be stopped by then, and the instance will terminate."
     when = f"in {format_duration(drain.deadline - now)}" if now <= drain.deadline else "passed"
     return f"deadline {format_time(drain.deadline)}, {when}. {then}"
 
 
-def _hints(drain: Drain, flag: str) -> Iterator[str]:
-    name, kinds = (
-        drain.instance_id,
-        {blocker.kind for blocker in drain.blockers if blocker.can_be_forced},
-    )
+def _hints(drain: Drain, flag: str, now: float) -> Iterator[str]:
+    """Yields the commands that an operator could run now, each with what it is for."""
+    target = f"{drain.instance_id}{flag}"
+    departure = drain.departure
     sessions = {state.pod for state in drain.pods.values() if state.is_session}
-    if session := next((one.subject for one in drain.blockers if one.subject in sessions), None):
-        yield f"To see whose it is: {user_command(session)}"
+    for blocker in drain.blockers:
+        if blocker.subject in sessions:
+            namespace, _, name = blocker.subject.partition("/")
+            command = ["kubectl", "-n", namespace, "get", "pod", name, "-o", _USER_JSONPATH]
+            yield f"To see whose session it is: {shlex.join(command)}"
+            break
+    kinds = {blocker.kind for blocker in drain.blockers if blocker.can_be_forced}
     if kinds or any(blocker.kind is BlockerKind.LATER for blocker in drain.blockers):
-        yield f"To stop them now: lastcall force {name}{flag}"
-    if BlockerKind.REFUSAL in kinds and len(kinds) > 1:
-        yield f"To stop only the refused ones: lastcall force {name} --budgets{flag}"
-    if gate := drain.departure.sole_evictor:
-        if gate.released_by:
-            return
-        kinds -= {BlockerKind.REFUSAL}  # No deadline overrules that.
-    # Work has a limit of its own, which the deadline does not move.
-    if (
-        kinds - {BlockerKind.WORK} or (kinds and not drain.departure.is_urgent)
-    ) and not refusal_to_extend(drain):
-        yield f"To wait longer: lastcall extend {name} 2h{flag}"
+        yield f"To stop these pods now: lastcall force {target}"
+    if kinds > {BlockerKind.REFUSAL}:
+        yield f"To stop only those whose eviction is refused: lastcall force {target} --budgets"
 
+    # A later deadline helps only with the waits that the deadline would end.
+    if gate := departure.sole_evictor:
+        kinds.discard(BlockerKind.REFUSAL)
+    if departure.is_urgent:
+        kinds.discard(BlockerKind.WORK)  # JobWait ends it.
+    if kinds and not (gate and gate.released_by) and not refusal_to_extend(drain):
+        yield f"To wait longer: lastcall extend {drain.instance_id} 2h{flag}"
 
-def _gate_hints(drain: Drain, flag: str, now: float) -> Iterator[str]:
-    gate = drain.departure.gate
-    if gate is None or drain.departure.holder is not Holder.GATE:
-        return
-    if gate.gave_up:
-        yield f"To open the node now: lastcall reopen {drain.instance_id}{flag}"
-    elif now < drain.deadline and drain.timing.emptied_at is None and not gate.released_by:
-        yield f"To let its evictor through now: lastcall release {drain.instance_id}{flag}"
-    if not gate.profile.removes_node and drain.node:
-        yield f"To call it off: {shlex.join(['kubectl', 'uncordon', drain.node])}"
-
-
-def user_command(pod_title: str) -> str:
-    """The kubectl command that shows whose session a pod is.
-
-    Names are personal data, so lastcall leaves them on the pod, and never stores one.
-    """
-    namespace, _, name = pod_title.partition("/")
-    paths = "".join("{.metadata.annotations." + key.replace(".", r"\.") + "}" for key in _USER_KEYS)
-    return shlex.join(["kubectl", "-n", namespace, "get", "pod", name, "-o", f"jsonpath={paths}"])
-
-
-def _time_left(blocker: Blocker, now: float) -> str:
-    if blocker.until is None or blocker.kind is BlockerKind.TURN:
-        return ""
-    left = format_duration(blocker.until - now)
-    if blocker.can_be_forced:
-        return f" (will be stopped in {left})"
-    return (
-        f" ({left} left)"
-        if blocker.kind in (BlockerKind.TARGET, BlockerKind.FLUSH, BlockerKind.LAG)
-        else f" ({left} at most)"
-    )
+    if (gate := departure.gate) and departure.holder is Holder.GATE:
+        if gate.gave_up:
+            yield f"To put the node back into service now: lastcall reopen {target}"
+        elif now < drain.deadline and not (drain.timing.emptied_at or gate.released_by):
+            yield f"To let the evictions through now: lastcall release {target}"
+        if drain.node and not gate.profile.removes_node:
+            yield f"To call the drain off: kubectl uncordon {shlex.quote(drain.node)}"
