@@ -9,9 +9,13 @@ from lastcall_sandbox.estate import estate_of
 from lastcall_sandbox.rig import start_rig
 from lastcall_sandbox.sandbox import Sandbox
 
-SERVICES, PODS, NODES = 100, 1000, 10
-BALANCER_DELETION, POD_SHUTDOWN = 2.0, 1.0
-MAX_OVERHEAD, MAX_MEGABYTES = 15.0, 256
+SERVICES = 100
+PODS = 1000
+NODES = 10
+BALANCER_DELETION = 2.0
+POD_SHUTDOWN = 1.0
+MAX_OVERHEAD = 15.0
+MAX_MEGABYTES = 256
 
 # The kernel's figure for a child would include the memory that it had before exec.
 _MEASURED = """
@@ -50,7 +54,9 @@ def main() -> int:
 
 def _time_teardown(cluster: str) -> tuple[float, float, int]:
     arguments = ["teardown", cluster, "--execute", "--yes", "--output", "json"]
-    started, last, pipe = time.monotonic(), "", subprocess.PIPE
+    started = time.monotonic()
+    last = ""
+    pipe = subprocess.PIPE
     command = [sys.executable, "-c", _MEASURED, *arguments]
     with subprocess.Popen(command, stdout=pipe, stderr=pipe, text=True) as process:
         for last in process.stderr or ():

@@ -12,10 +12,9 @@ import pytest
 from lastcall.drain.model.record import MAX_TIMELINE, Disruption, Drain
 from lastcall_cli.commands.drains.follow import Follower
 from lastcall_cli.drill import assumptions
-from lastcall_cli.drill.canary import INSTANCE, NAMESPACE, WITNESS, Canary
-from lastcall_cli.drill.choice import ChosenNode
-from lastcall_cli.drill.measures import Measures
-from lastcall_cli.drill.traffic import Answer
+from lastcall_cli.drill.canary import INSTANCE, LOCAL, NAMESPACE, Canary
+from lastcall_cli.drill.choice import harms_of
+from lastcall_cli.drill.measures import Answer, Measures
 from lastcall_sandbox.estate import estate_of
 from lastcall_sandbox.timing import wait_until
 from tests.support import planes
@@ -28,24 +27,41 @@ def estate(make_cluster, request):
     cluster.groups.launch_time = 2
     cluster.cluster.ip_controller.install()
     with estate_of(cluster, on=cluster.staying.node) as made:
-        made.traffic.nlb_lag, made.traffic.check_time = 3, 1
+        made.traffic.nlb_lag = 3
+        made.traffic.check_time = 1
         cluster.start_trigger()
         yield made
+
+
+@pytest.fixture
+def short_waits(monkeypatch):
+    """Shortens the canary's deregistration delay, and the time between rounds of evictions."""
+    monkeypatch.setattr("lastcall_cli.drill.canary.DELAY", 3)
+    monkeypatch.setattr("lastcall_cli.drill.termination._EVICT_EVERY", 1.0)
+
+
+@pytest.fixture
+def short_traffic(monkeypatch):
+    """Shortens the time for which requests are sent before and after the node leaves."""
+    monkeypatch.setattr("lastcall_cli.commands.drill.run._QUIET_SECONDS", 1.0)
+
+
+NOTHING = {"balancers": 0, "namespace": False, "hooks": []}
 
 
 def what_is_left(estate):
     cluster = estate.sandbox
     hooks = cluster.cloud.backend("autoscaling").describe_lifecycle_hooks("workers")
     namespace = cluster.admin.attempt("GET", f"/api/v1/namespaces/{NAMESPACE}")
-    return (
-        estate.resources.balancers,
-        bool(namespace),
-        [one.name for one in hooks if one.name != "lastcall"],
-    )
+    return {
+        "balancers": estate.resources.balancers,
+        "namespace": bool(namespace),
+        "hooks": [hook.name for hook in hooks if hook.name != "lastcall"],
+    }
 
 
 def terminated(cluster):
-    return [one for one in cluster.groups.instances.values() if one.leaving_at]
+    return [instance for instance in cluster.groups.instances.values() if instance.leaving_at]
 
 
 class Up(BaseHTTPRequestHandler):
@@ -70,8 +86,14 @@ def test_a_drill_spares_a_session_measures_each_assumption_and_leaves_nothing(es
         server.shutdown()
 
     report = result.json
-    assert (result.code, report["problems"], terminated(cluster)) == (0, [], [spare])
-    assert {one["name"]: one["failed"] for one in report["workloads"] if one["requests"] > 50} == {
+    assert result.code == 0
+    assert report["problems"] == []
+    assert terminated(cluster) == [spare]
+    assert {
+        workload["name"]: workload["failed"]
+        for workload in report["workloads"]
+        if workload["requests"] > 50
+    } == {
         "instance": 0,
         "ip": 0,
         "local": 0,
@@ -80,13 +102,16 @@ def test_a_drill_spares_a_session_measures_each_assumption_and_leaves_nothing(es
     by_name = {assumption["name"]: assumption for assumption in report["assumptions"]}
     assert {assumption["status"] for assumption in by_name.values()} == {"ok"}, by_name
     assert 2 <= by_name["nlb-lag"]["values"]["seconds"] < 8
-    assert report["floor_seconds"] == 10 <= report["hold_seconds"]
+    assert report["floor_seconds"] == 10
+    assert report["hold_seconds"] >= 10
     assert "123456789012" not in result.out
     assert "secret" not in result.out + result.err
-    assert (what_is_left(estate), cluster.groups.desired("workers")) == ((0, False, []), 3)
+    assert what_is_left(estate) == NOTHING
+    assert cluster.groups.desired("workers") == 3
 
 
 @pytest.mark.slow
+@pytest.mark.usefixtures("short_waits")
 def test_an_nlb_that_lags_for_longer_than_the_setting_fails_the_drill(estate, lastcall):
     estate.traffic.nlb_lag = 120  # It outlasts the drain, however slow the machine is.
 
@@ -95,11 +120,12 @@ def test_an_nlb_that_lags_for_longer_than_the_setting_fails_the_drill(estate, la
     assert result.code == 1
     assert "of the requests to instance failed" in result.out
     assert "Raise NlbMinDrain from 3s to" in result.out
-    assert what_is_left(estate) == (0, False, [])
+    assert what_is_left(estate) == NOTHING
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("estate", ["true"], ids=["gate"], indirect=True)
+@pytest.mark.usefixtures("short_waits", "short_traffic")
 def test_a_drill_of_the_gate_evicts_first_and_finds_one_clean_record(estate, lastcall):
     cluster = estate.sandbox
     app = cluster.apps.deployment("app", on=cluster.node)
@@ -107,19 +133,24 @@ def test_a_drill_of_the_gate_evicts_first_and_finds_one_clean_record(estate, las
     result = lastcall("drill", "--gate", "--node", cluster.node, "--yes", "-o", "json")
 
     report = result.json
-    assert (result.code, report["gate"], report["problems"]) == (0, True, [])
-    by_name = {one["name"]: one["values"] for one in report["assumptions"] if one["status"] == "ok"}
-    assert (by_name["gate-holds"]["held"], by_name["one-record"], len(by_name)) == (
-        3,
-        {"records": 1},
-        5,
-    )
+    assert result.code == 0
+    assert report["gate"] is True
+    assert report["problems"] == []
+    by_name = {
+        assumption["name"]: assumption["values"]
+        for assumption in report["assumptions"]
+        if assumption["status"] == "ok"
+    }
+    assert by_name["gate-holds"]["held"] == 3
+    assert by_name["one-record"] == {"records": 1}
+    assert len(by_name) == 5
     assert app.first.gone_at <= cluster.leaving.leaving_at
-    assert what_is_left(estate) == (0, False, [])
+    assert what_is_left(estate) == NOTHING
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("estate", ["true"], ids=["gate"], indirect=True)
+@pytest.mark.usefixtures("short_waits", "short_traffic")
 def test_a_gate_that_lets_the_canary_through_costs_no_other_pod_and_no_node(estate, lastcall):
     cluster = estate.sandbox
     app = cluster.apps.deployment("app", on=cluster.node)
@@ -127,16 +158,20 @@ def test_a_gate_that_lets_the_canary_through_costs_no_other_pod_and_no_node(esta
 
     result = lastcall("drill", "--gate", "--node", cluster.node, "--yes")
 
-    assert (result.code, "The gate did not hold 1 of 1 eviction" in result.out) == (1, True)
-    assert (app.first.signalled_at, terminated(cluster), cluster.marks()) == (None, [], set())
-    assert what_is_left(estate) == (0, False, [])
+    assert result.code == 1
+    assert "The gate did not hold 1 of 1 eviction" in result.out
+    assert app.first.signalled_at is None
+    assert terminated(cluster) == []
+    assert cluster.marks() == set()
+    assert what_is_left(estate) == NOTHING
 
 
 @planes.MODEL
 def test_a_drill_of_the_gate_changes_nothing_where_there_is_none(cluster, lastcall):
     result = lastcall("drill", "--gate", "--yes", "-o", "json")
 
-    assert (result.code, result.json["gate"]) == (1, True)
+    assert result.code == 1
+    assert result.json["gate"] is True
     assert "does not reach the gate" in result.json["problems"][0]
     assert cluster.admin.attempt("GET", f"/api/v1/namespaces/{NAMESPACE}") is None
 
@@ -146,26 +181,26 @@ def test_a_drill_of_the_gate_changes_nothing_where_there_is_none(cluster, lastca
     [(1, True, "ok"), (2, True, "failed"), (1, None, "failed"), (None, True, "not checked")],
 )
 def test_the_evictions_and_the_hook_must_be_one_record(records, hook, status):
-    seen = Measures(0, 0, drain=SimpleNamespace(gate=True, hook=hook), records=records)
-    assert assumptions.one_record(seen).status == status
+    measures = Measures(drain=SimpleNamespace(gate=True, hook=hook), records=records)
+    assert assumptions.one_record(measures).status == status
 
 
 def lag_assumption(last_flow_at, failures):
     """NlbMinDrain is 2m, and the node was deregistered between the looks at 0 and at 2."""
-    seen = Measures(0, 0, witness="here")
-    seen.see("local", "healthy", asked_at=0, answered_at=1)
-    seen.see("local", "draining", asked_at=1.5, answered_at=2)
-    seen.answers = {"local": [Answer(last_flow_at, "here")]}
+    measures = Measures(local_pod="here")
+    measures.record_state("local", "healthy", asked_at=0, answered_at=1)
+    measures.record_state("local", "draining", asked_at=1.5, answered_at=2)
+    measures.answers = {"local": [Answer(last_flow_at, "here")]}
     for name, sent_at in failures.items():
-        seen.answers.setdefault(name, []).append(Answer(sent_at, error="RemoteDisconnected"))
-    return assumptions.nlb_lag(seen, settings(nlb_min_drain="2m"))
+        measures.answers.setdefault(name, []).append(Answer(sent_at, error="RemoteDisconnected"))
+    return assumptions.nlb_lag(measures, settings(nlb_min_drain="2m"))
 
 
 @pytest.mark.parametrize(
     ("last_flow_at", "failures"),
     [
-        pytest.param(123, {"local": 124}, id="the witness fails"),
-        pytest.param(123, {}, id="the witness turns unhealthy before any request fails"),
+        pytest.param(123, {"local": 124}, id="the local pod fails"),
+        pytest.param(123, {}, id="the local pod turns unhealthy before any request fails"),
         pytest.param(121, {"instance": 130}, id="too close to tell, but another NLB fails"),
         pytest.param(120.5, {"ip": 130}, id="the last healthy look was answered late"),
     ],
@@ -189,7 +224,8 @@ def test_a_lag_beyond_the_setting_is_always_told_with_its_remedy(last_flow_at, f
 def test_the_setting_is_not_blamed_without_a_sign_of_a_longer_lag(last_flow_at, failures, status):
     lag = lag_assumption(last_flow_at, failures)
 
-    assert (lag.status, "Raise" in lag.text) == (status, False)
+    assert lag.status == status
+    assert "Raise" not in lag.text
 
 
 @pytest.mark.slow
@@ -215,29 +251,37 @@ def test_a_drill_that_is_stopped_leaves_nothing(estate, lastcall, how):
     if how is signal.SIGKILL:
         estate.sandbox.groups.put_hook("workers", "lastcall-drill")
         assert "--clean-up" in lastcall("drill", "--yes").err
-        assert what_is_left(estate) == (3, True, ["lastcall-drill"])
+        assert what_is_left(estate) == {
+            "balancers": 3,
+            "namespace": True,
+            "hooks": ["lastcall-drill"],
+        }
         assert lastcall("drill", "--clean-up").code == 0
     else:
         assert code == 130
-    assert (what_is_left(estate), terminated(estate.sandbox)) == ((0, False, []), [])
+    assert what_is_left(estate) == NOTHING
+    assert terminated(estate.sandbox) == []
 
 
 def test_nothing_is_made_without_a_yes_a_hook_or_a_node_that_can_be_spared(cluster, lastcall):
     declined = lastcall("drill", stdin="n\n")
-    for one in (cluster.leaving, cluster.staying):
-        cluster.apps.pod(f"notebook-{one.id}", on=one.node)
+    for instance in (cluster.leaving, cluster.staying):
+        cluster.apps.pod(f"notebook-{instance.id}", on=instance.node)
     crowded = lastcall("drill", "--yes")
     named = lastcall("drill", "--node", cluster.node, stdin="n\n")
     cluster.cloud.backend("autoscaling").delete_lifecycle_hook("workers", "lastcall")
     unhooked = lastcall("drill", "--yes", "-o", "json")
 
-    assert [one.code for one in (declined, crowded, named, unhooked)] == [1, 3, 1, 1]
+    assert declined.code == 1
+    assert crowded.code == 3
+    assert named.code == 1
+    assert unhooked.code == 1
     for words in ("2 NLBs", "$0.07", "TERMINATES", "ip targets are not checked"):
         assert words in declined.err
     assert "No node can leave without harm" in crowded.err
     assert f"At risk: {cluster.apps.namespace}/notebook-{cluster.leaving.id}" in named.err
     assert "has no hook lastcall" in unhooked.json["problems"][0]
-    assert {one["status"] for one in unhooked.json["assumptions"]} == {"not checked"}
+    assert {assumption["status"] for assumption in unhooked.json["assumptions"]} == {"not checked"}
     assert cluster.admin.attempt("GET", f"/api/v1/namespaces/{NAMESPACE}") is None
     assert terminated(cluster) == []
 
@@ -255,7 +299,8 @@ def test_a_protected_node_is_taken_only_by_name(cluster, lastcall):
 
     assert f"TERMINATES {cluster.staying.node} " in chosen.err
     assert "At risk: the instance is protected from scale-in" in named.err
-    assert (none_left.code, "No node can leave" in none_left.err) == (3, True)
+    assert none_left.code == 3
+    assert "No node can leave" in none_left.err
 
 
 def test_a_harm_is_known_by_its_subject_and_the_canarys_do_not_count():
@@ -266,8 +311,9 @@ def test_a_harm_is_known_by_its_subject_and_the_canarys_do_not_count():
         ]
         drain = SimpleNamespace(instance_id="i-1")
         forecast = SimpleNamespace(drain=drain, pods=[], disruptions=disruptions)
-        group, node = SimpleNamespace(protected=()), SimpleNamespace(annotations={})
-        return ChosenNode(group, node, forecast, []).harms
+        group = SimpleNamespace(protected=())
+        node = SimpleNamespace(annotations={})
+        return harms_of(group, node, forecast)
 
     first = harms(("Deployment my-lastcall-drill/cart", "my-lastcall-drill/cart-1 stops"))
     second = harms(
@@ -283,7 +329,8 @@ def test_a_harm_is_known_by_its_subject_and_the_canarys_do_not_count():
 def test_each_line_of_a_drain_is_told_once_even_when_its_timeline_is_full():
     drain = Drain(instance_id="i-1", group="g", started_at=0, deadline=1, ceiling=1)
     journal = SimpleNamespace(read_open=lambda: SimpleNamespace(drains=[drain]))
-    follower, told = Follower(journal, "i-1", 0), []
+    follower = Follower(journal, "i-1", 0)
+    told = []
 
     for at in range(MAX_TIMELINE + 5):
         drain.note(at, "The same words")
@@ -294,7 +341,8 @@ def test_each_line_of_a_drain_is_told_once_even_when_its_timeline_is_full():
 
 
 def test_the_built_in_controller_makes_the_canarys_balancers(cluster):
-    built_in, own = (Canary("busybox", "node", [], [], has) for has in (False, True))
+    built_in = Canary("busybox", [], has_controller=False)
+    own = Canary("busybox", [], has_controller=True)
     refused = own.service_of(INSTANCE)
     refused["metadata"]["name"] = "with-a-delay"
     refused["metadata"]["annotations"]["service.beta.kubernetes.io/aws-load-balancer-type"] = "nlb"
@@ -303,7 +351,7 @@ def test_the_built_in_controller_makes_the_canarys_balancers(cluster):
     with estate_of(cluster) as estate:
         first, *uids = (
             cluster.admin.request("POST", url, service)["metadata"]["uid"]
-            for service in (refused, built_in.service_of(INSTANCE), built_in.service_of(WITNESS))
+            for service in (refused, built_in.service_of(INSTANCE), built_in.service_of(LOCAL))
         )
         wait_until(lambda: estate.provisioner.made.keys() >= set(uids), "the canary's balancers")
 
@@ -321,4 +369,6 @@ def test_someone_elses_namespace_of_that_name_is_left_alone(cluster, lastcall):
     cluster.admin.request("PATCH", path, {"metadata": {"labels": {"lastcall/drill": "true"}}})
     assert lastcall("drill", "--clean-up").code == 0
     assert is_kept
-    assert [(one.code, "not made by a drill" in one.err) for one in results] == [(3, True)] * 2
+    for result in results:
+        assert result.code == 3
+        assert "not made by a drill" in result.err

@@ -3,9 +3,8 @@
 import pytest
 
 from lastcall.drain.model.record import Drain, Hook
-from lastcall_cli.drill import assumptions, report
-from lastcall_cli.drill.measures import Measures
-from lastcall_cli.drill.traffic import Answer
+from lastcall_cli.drill import assumptions
+from lastcall_cli.drill.measures import Answer, Measures
 from tests.support.rules import settings
 
 
@@ -14,24 +13,23 @@ def good(lag=40, heard_by="event"):
     hook = Hook(name="lastcall", heartbeat_timeout=1800, heartbeat_at=0, heard_by=heard_by)
     times = {"started_at": 0, "deadline": 1, "ceiling": 1, "released_at": 125}
     drain = Drain(instance_id="i-1", group="g", hook=hook, outcome="clean", **times)
-    seen = Measures(100, 100, 101, 102, drain, 230, [1.0], witness="here")
+    measures = Measures(100, 100, 101, 102, drain, 230, [1.0], local_pod="here")
     for state, now in (("healthy", 102), ("draining", 103), ("unlisted", 113)):
-        seen.see("local", state, now, now)
-    seen.answers["local"] = [Answer(102 + lag, "here"), Answer(229, "elsewhere")]
-    seen.side_by_side = seen.still_held = True
-    seen.closed_heartbeat = "ValidationError", "No active Lifecycle Action found"
-    return seen
+        measures.record_state("local", state, now, now)
+    measures.answers["local"] = [Answer(102 + lag, "here"), Answer(229, "elsewhere")]
+    measures.side_by_side = measures.still_held = True
+    measures.closed_heartbeat = "ValidationError", "No active Lifecycle Action found"
+    return measures
 
 
-def trouble(seen):
-    return {
-        one.name: one.status for one in assumptions.judge(seen, settings()) if one.status != "ok"
-    }
+def trouble(measures):
+    judged = assumptions.judge(measures, settings())
+    return {name: result.status for name, result in judged.items() if result.status != "ok"}
 
 
 def test_a_good_drill_passes_and_suggests_a_lag_with_a_margin():
     assert trouble(good()) == {}
-    assert report.of_run(good(), settings())["passed"]
+    assert assumptions.build_report(good(), settings())["passed"]
     assert assumptions.nlb_lag(good(), settings()).values == {
         "seconds": 40,
         "nlb_min_drain": "1m10s",
@@ -39,9 +37,8 @@ def test_a_good_drill_passes_and_suggests_a_lag_with_a_margin():
 
 
 def test_with_nothing_measured_nothing_is_ok():
-    assert [one.status for one in assumptions.judge(Measures(0, 0), settings())] == [
-        "not checked"
-    ] * 6
+    judged = assumptions.judge(Measures(), settings())
+    assert [result.status for result in judged.values()] == ["not checked"] * 6
     assert trouble(good(heard_by="sweep")) == {"event": "not checked"}
 
 
@@ -60,28 +57,28 @@ def test_with_nothing_measured_nothing_is_ok():
     ],
 )
 def test_each_assumption_can_fail(change, name):
-    seen = good()
-    vars(seen).update(change)
-    assert trouble(seen) == {name: "failed"}
-    assert not report.of_run(seen, settings())["passed"]
+    measures = good()
+    vars(measures).update(change)
+    assert trouble(measures) == {name: "failed"}
+    assert not assumptions.build_report(measures, settings())["passed"]
 
 
 @pytest.mark.parametrize("state", ["healthy", "unavailable"])
 def test_a_target_that_comes_back_or_has_a_strange_state_fails(state):
-    seen = good()
-    seen.see("local", state, 120, 120)
-    assert trouble(seen) == {"target-states": "failed"}
+    measures = good()
+    measures.record_state("local", state, 120, 120)
+    assert trouble(measures) == {"target-states": "failed"}
 
 
 def test_only_failures_from_the_termination_on_are_harm_and_no_account_is_named():
-    seen = good()
-    seen.answers["url"] = [Answer(99, error="HTTP 502"), Answer(101)]
-    seen.side_by_side = None
-    seen.hook_trouble = (
+    measures = good()
+    measures.answers["url"] = [Answer(99, error="HTTP 502"), Answer(101)]
+    measures.side_by_side = None
+    measures.hook_error = (
         "arn:aws:sts::111122223333:assumed-role/a/jo may not on arn:aws:x:111122223333:g"
     )
 
-    result = report.of_run(seen, settings())
+    result = assumptions.build_report(measures, settings())
 
     assert result["passed"]
     assert result["workloads"][1] == {

@@ -1,8 +1,10 @@
+"""A signal stops a drill only while it pauses between two calls."""
+
 import signal
 
 import pytest
 
-from lastcall_cli.drill import stopping
+from lastcall_cli import waiting
 
 
 @pytest.fixture
@@ -21,10 +23,10 @@ def test_a_signal_spares_the_call_that_it_meets_and_stops_one_pause(number, hand
 
     handler(number, never)
 
-    with stopping.at_pauses_only():
+    with waiting.defer_signals():
         signal.raise_signal(number)
         with pytest.raises(KeyboardInterrupt):
-            stopping.pause(60)
+            waiting.pause(60)
         assert not stops()
 
     assert signal.getsignal(number) is never
@@ -33,7 +35,7 @@ def test_a_signal_spares_the_call_that_it_meets_and_stops_one_pause(number, hand
 def test_a_signal_that_is_ignored_or_comes_after_the_last_pause_stops_nothing(handler):
     handler(signal.SIGHUP, signal.SIG_IGN)
 
-    with stopping.at_pauses_only():
+    with waiting.defer_signals():
         signal.raise_signal(signal.SIGHUP)
         assert not stops()
         signal.raise_signal(signal.SIGTERM)
@@ -43,7 +45,7 @@ def test_a_signal_that_is_ignored_or_comes_after_the_last_pause_stops_nothing(ha
 
 def stops():
     try:
-        stopping.stop_if_asked()
+        waiting.pause()
     except KeyboardInterrupt:
         return True
     return False

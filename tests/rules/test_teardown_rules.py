@@ -7,7 +7,7 @@ from lastcall.drain.model.teardown_marker import Marker, Step, is_controller
 from lastcall_cli.aws.route53 import RecordSet
 from lastcall_cli.aws.tagged_resources import Kind, Resource
 from lastcall_cli.kube.external_dns import ExternalDns, _flags, _set_up
-from lastcall_cli.teardown.dns import Hosts, judge_record, owned_records
+from lastcall_cli.teardown.dns import BalancerHosts, judge_record, owned_records
 from lastcall_cli.teardown.leftovers import Circumstances
 
 OWNED = {"kubernetes.io/cluster/k8s-dev": "owned"}
@@ -72,11 +72,11 @@ def records(claim_name, owner="blue", target=HERE):
         {"Name": "www.a.test.", "Type": "A", "ResourceRecords": [{"Value": "192.0.2.1"}]},
         {"Name": f"{claim_name}.a.test.", "Type": "TXT", "ResourceRecords": [{"Value": claim}]},
     ]
-    return [RecordSet("Z1", each) for each in stored]
+    return [RecordSet("Z1", record) for record in stored]
 
 
 @pytest.mark.parametrize(
-    ("claim_name", "keeper", "types"),
+    ("claim_name", "controller", "types"),
     [
         ("web", ExternalDns("blue"), ["A", "TXT"]),
         ("cname-web", ExternalDns("blue"), ["A", "TXT"]),
@@ -86,14 +86,17 @@ def records(claim_name, owner="blue", target=HERE):
         ("a-web", ExternalDns("blu"), []),
     ],
 )
-def test_a_record_is_the_clusters_only_if_a_txt_record_says_so(claim_name, keeper, types):
-    assert [each.found.type for each in owned_records(records(claim_name), [keeper])] == types
+def test_a_record_is_the_clusters_only_if_a_txt_record_says_so(claim_name, controller, types):
+    assert [
+        record.record_set.type for record in owned_records(records(claim_name), [controller])
+    ] == types
 
 
-def fates(stored, keeper, known, **hosts):
-    """Of each record: its fate, and whether it gets a command."""
-    found = owned_records(stored, [keeper])
-    judged = (judge_record(record, known, Hosts("eu-west-1", **hosts)) for record in found)
+def fates(stored, controller, known, own=(), of_others=()):
+    """Each record's fate, and whether the record gets a command that deletes it."""
+    is_own = dict.fromkeys(own, True) | dict.fromkeys(of_others, False)
+    found = owned_records(stored, [controller])
+    judged = (judge_record(record, known, BalancerHosts("eu-west-1", is_own)) for record in found)
     return [(leftover.fate, bool(leftover.command([]))) for leftover in judged]
 
 
@@ -126,8 +129,9 @@ def test_only_a_record_that_nobody_uses_gets_a_command(owner, known, of_others, 
     ],
 )
 def test_a_record_that_may_be_a_namesakes_in_another_region_is_kept(target, policy, known):
-    stored, keeper = records("a-web", target=target), ExternalDns("blue", policy=policy)
-    assert fates(stored, keeper, known) == [("kept", False)] * 2
+    stored = records("a-web", target=target)
+    controller = ExternalDns("blue", policy=policy)
+    assert fates(stored, controller, known) == [("kept", False)] * 2
 
 
 def test_a_txt_record_is_kept_while_any_record_that_it_stands_for_is():
@@ -139,9 +143,10 @@ def test_a_txt_record_is_kept_while_any_record_that_it_stands_for_is():
 
 
 def test_a_guessed_owner_id_gives_a_command_only_for_the_clusters_own_balancer():
-    stored, keeper = records("a-web"), ExternalDns("blue", is_guess=True)
-    assert fates(stored, keeper, GONE) == [("leaked", False)] * 2
-    assert fates(stored, keeper, GONE, own=[HERE]) == [("leaked", True)] * 2
+    stored = records("a-web")
+    controller = ExternalDns("blue", is_guess=True)
+    assert fates(stored, controller, GONE) == [("leaked", False)] * 2
+    assert fates(stored, controller, GONE, own=[HERE]) == [("leaked", True)] * 2
 
 
 @pytest.mark.parametrize(
@@ -158,19 +163,23 @@ def test_a_guessed_owner_id_gives_a_command_only_for_the_clusters_own_balancer()
 def test_what_may_not_be_the_clusters_to_delete_gets_no_command(kind, tags, known, expected):
     circumstances = Circumstances("k8s-dev", **{"exists": False} | known)
     leftover = circumstances.judge(Resource(kind, "x", "mine", tags))
-    assert (leftover.fate, bool(leftover.command([]))) == expected
+    fate, has_command = expected
+    assert leftover.fate == fate
+    assert bool(leftover.command([])) is has_command
 
 
 @pytest.mark.parametrize(
-    ("container", "owner", "opaque"),
+    ("container", "owner", "obstacle"),
     [
         ({"args": ["--once", "--txt-owner-id", "blue", "--interval=bad"]}, "blue", ""),
         ({"env": [{"name": "EXTERNAL_DNS_TXT_OWNER_ID", "value": "red"}]}, "red", ""),
-        ({"args": ["--txt-owner-id=$(ID)"]}, "$(ID)", "takes its owner id from a variable"),
+        ({"args": ["--txt-owner-id=$(ID)"]}, "$(ID)", "takes its owner ID from a variable"),
         ({"args": ["--registry=dynamodb"]}, "default", "keeps no TXT records"),
         ({"args": ["--txt-encrypt-enabled"]}, "default", "encrypts its TXT records"),
     ],
 )
-def test_external_dns_is_read_from_flags_and_variables(container, owner, opaque):
+def test_external_dns_is_read_from_flags_and_variables(container, owner, obstacle):
     found = _set_up(_flags([container]), running=True)
-    assert (found.owner, found.opaque, found.interval) == (owner, opaque, 60)
+    assert found.owner == owner
+    assert found.obstacle == obstacle
+    assert found.interval == 60

@@ -2,12 +2,26 @@ from pathlib import Path
 
 import yaml
 
+from lastcall.clock import Clock
 from lastcall_sandbox.cluster.admin import RefusedError
 
 ROOT = Path(__file__).parents[2]
 MARKER = "/api/v1/namespaces/kube-public/configmaps/lastcall-teardown"
 POLICIES = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicies"
 BALANCED = {"type": "LoadBalancer", "ports": [{"port": 80}]}
+
+
+class SteppedClock(Clock):
+    """A clock that moves only when someone sleeps."""
+
+    def __init__(self):
+        self._now = 1000.0
+
+    def now(self):
+        return self._now
+
+    def sleep(self, seconds):
+        self._now += max(0.0, seconds)
 
 
 def manifests(name):
@@ -26,7 +40,7 @@ def is_untouched(cluster):
 
 
 def fates(result):
-    return {each["id"]: each["fate"] for each in result.json["resources"]}
+    return {resource["id"]: resource["fate"] for resource in result.json["resources"]}
 
 
 def token_of(cluster, account):

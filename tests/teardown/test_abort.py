@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from lastcall.kube import config_maps
-from lastcall_cli.kube import admission_policies, teardown_runs
+from lastcall_cli.kube import admission_policies
 from lastcall_cli.kube.kubeconfig import open_cluster
 from lastcall_cli.teardown import abort, context
 from lastcall_cli.teardown.context import TeardownContext
@@ -22,11 +22,12 @@ WRITES = {
 
 
 def abort_now():
-    return abort.abort(TeardownContext("sandbox", None, open_cluster(None), len))
+    return abort.abort(TeardownContext("sandbox", None, lambda: open_cluster(None)))
 
 
 def before(monkeypatch, owner, name, number, interrupt):
-    real, calls = getattr(owner, name), []
+    real = getattr(owner, name)
+    calls = []
 
     def late(*arguments):
         calls.append(name)
@@ -44,13 +45,19 @@ def test_a_run_that_wakes_after_the_abort_undoes_its_own_write(
 ):
     monkeypatch.setattr(abort, "_TIME_TO_STOP", 0.1)
     estate.service("web")
-    app, said = cluster.apps.deployment("app"), []
+    app = cluster.apps.deployment("app")
+    said = []
     before(monkeypatch, *WRITES[write], lambda: said.append(abort_now()))
 
     result = teardown()
 
-    assert (result.code, result.json["aborted"], result.json["finished"]) == (3, True, False)
-    assert (said[0][0], is_untouched(cluster), app.first.signalled_at) == (True, True, None)
+    was_under_way, _ = said[0]
+    assert result.code == 3
+    assert result.json["aborted"] is True
+    assert result.json["finished"] is False
+    assert was_under_way is True
+    assert is_untouched(cluster)
+    assert app.first.signalled_at is None
     assert estate.resources.balancers == (write != "the pod policy")
     assert cluster.admin.attempt("GET", f"{MARKER}-deleted") is None
 
@@ -60,30 +67,36 @@ def test_an_abort_waits_for_a_deletion_under_way_and_lists_it(
     cluster, estate, teardown, monkeypatch
 ):
     estate.service("web")
-    app, kube, aborts = cluster.apps.deployment("app"), open_cluster(None), []
+    app = cluster.apps.deployment("app")
+    kube = open_cluster(None)
+    aborts = []
 
     with ThreadPoolExecutor(1) as pool:
 
         def begin_abort():
             aborts.append(pool.submit(abort_now))
-            wait_until(lambda: teardown_runs.latest_run(kube).aborted, "the abort")
+            wait_until(lambda: context.latest_run(kube).aborted, "the abort")
             cluster.run_for("1s")
 
         before(monkeypatch, context, "delete_if_there", 1, begin_abort)
         result = teardown()
 
     deleted = [f"Service {cluster.apps.namespace}/web"]
-    assert (aborts[0].result(), result.json["deleted"]) == ((True, deleted), deleted)
-    assert (result.code, is_untouched(cluster), app.first.signalled_at) == (3, True, None)
+    assert aborts[0].result() == (True, deleted)
+    assert result.json["deleted"] == deleted
+    assert result.code == 3
+    assert is_untouched(cluster)
+    assert app.first.signalled_at is None
 
 
 def test_a_run_that_is_taken_over_leaves_the_other_its_policy(cluster, teardown, monkeypatch):
     kube = open_cluster(None)
-    before(monkeypatch, config_maps, "publish", 1, lambda: teardown_runs.begin_run(kube, "other"))
+    before(monkeypatch, config_maps, "publish", 1, lambda: abort.begin_run(kube, "other"))
 
     result = teardown()
 
-    assert (result.code, is_untouched(cluster)) == (3, False)
+    assert result.code == 3
+    assert not is_untouched(cluster)
     assert "Another run has taken" in result.err
 
 
@@ -91,10 +104,12 @@ def test_a_run_that_is_taken_over_leaves_the_other_its_policy(cluster, teardown,
 def test_doctor_status_and_plan_say_what_is_in_force(cluster, teardown, lastcall):
     def said():
         commands = ("doctor", "--local"), ("status",), ("plan", cluster.node)
-        return [lastcall(*each).out for each in commands]
+        return [lastcall(*command).out for command in commands]
 
-    assert not any("A teardown" in each for each in said())
+    assert not any("A teardown" in output for output in said())
     teardown()
-    assert all("is at step report" in each and "--abort" in each for each in said())
+    for output in said():
+        assert "is at step report" in output
+        assert "--abort" in output
     cluster.admin.request("DELETE", MARKER)
-    assert all("lastcall-teardown-pods refuses new pods" in each for each in said())
+    assert all("lastcall-teardown-pods refuses new pods" in output for output in said())

@@ -6,7 +6,6 @@ from types import SimpleNamespace
 
 import pytest
 
-from lastcall.clock import Clock
 from lastcall_cli.aws.tagged_resources import Inventory, Kind, Resource
 from lastcall_sandbox.aws.account import FUNCTION_KEY
 from lastcall_sandbox.aws.gate import Fault
@@ -18,7 +17,8 @@ from tests.teardown.support import fates
 
 @pytest.mark.slow
 def test_a_deleted_clusters_commands_remove_its_leaks(cluster, estate, lastcall):
-    balancer, volume = estate.service("web"), estate.claim("orders")
+    balancer = estate.service("web")
+    volume = estate.claim("orders")
     interface = estate.resources.interface({"cluster.k8s.amazonaws.com/name": "sandbox"})
     cluster.balancers.create("a1", "classic", 80, 0, {"kubernetes.io/cluster/sandbox": "owned"})
     live = lastcall("leaks", "sandbox", "-o", "json")
@@ -26,19 +26,23 @@ def test_a_deleted_clusters_commands_remove_its_leaks(cluster, estate, lastcall)
 
     gone = lastcall("leaks", "sandbox", "-o", "json")
 
-    assert {each["command"] for each in live.json["resources"]} == {None}
-    assert (gone.code, gone.json["state"], gone.json["leaks"]) == (1, "gone", 5)
-    assert {fates(gone)[each] for each in (balancer, interface, "a1")} == {"leaked"}
-    for each in gone.json["resources"][:5]:
-        _, service, action, flag, value, *region = shlex.split(each["command"])
+    assert {resource["command"] for resource in live.json["resources"]} == {None}
+    assert gone.code == 1
+    assert gone.json["state"] == "gone"
+    assert gone.json["leaks"] == 5
+    assert {fates(gone)[key] for key in (balancer, interface, "a1")} == {"leaked"}
+    for resource in gone.json["resources"][:5]:
+        _, service, action, flag, value, *region = shlex.split(resource["command"])
         assert region == ["--region", "eu-west-1"]
         call = getattr(cluster.cloud.client(service), action.replace("-", "_"))
         call(**{flag.title().replace("-", ""): value})
     after = lastcall("leaks", "sandbox")
     assert after.code == 0
-    assert ("delete-volume" in after.out, "add --count-volumes" in after.out) == (False, True)
+    assert "delete-volume" not in after.out
+    assert "add --count-volumes" in after.out
     counted = lastcall("leaks", "sandbox", "--count-volumes")
-    assert (counted.code, f"aws ec2 delete-volume --volume-id {volume}" in counted.out) == (1, True)
+    assert counted.code == 1
+    assert f"aws ec2 delete-volume --volume-id {volume}" in counted.out
 
 
 def test_other_clusters_resources_are_never_listed(cluster, lastcall):
@@ -59,7 +63,8 @@ def test_other_clusters_resources_are_never_listed(cluster, lastcall):
 
     result = lastcall("leaks", "sandbox", "-o", "json")
 
-    assert (result.code, result.json["resources"]) == (0, [])
+    assert result.code == 0
+    assert result.json["resources"] == []
 
 
 def test_the_nodes_group_leaks_only_once_the_cluster_is_gone(cluster, lastcall):
@@ -71,8 +76,10 @@ def test_the_nodes_group_leaks_only_once_the_cluster_is_gone(cluster, lastcall):
     cluster.eks = None
     after = lastcall("leaks", "sandbox", "-o", "json")
 
-    assert (before.code, fates(before)) == (0, {nodes: "goes-with-cluster", shared: "kept"})
-    assert (after.code, fates(after)) == (1, {nodes: "leaked", shared: "kept"})
+    assert before.code == 0
+    assert fates(before) == {nodes: "goes-with-cluster", shared: "kept"}
+    assert after.code == 1
+    assert fates(after) == {nodes: "leaked", shared: "kept"}
 
 
 @pytest.mark.slow
@@ -99,7 +106,8 @@ def test_a_failed_read_is_not_an_empty_report(cluster, lastcall, monkeypatch):
 
     result = lastcall("leaks", "sandbox", "-o", "json")
 
-    assert (result.code, result.out) == (3, "")
+    assert result.code == 3
+    assert result.out == ""
     assert "DescribeTargetGroups failed" in result.err
 
 
@@ -114,20 +122,25 @@ def test_a_balancer_deleted_during_the_scan_hides_no_other(cluster):
     cluster.gate.allows = lambda call: True
     cluster.gate.faults.append(Fault("*:DescribeTags", "error", when=delete_one))
 
-    found = Inventory(cluster.cloud.as_function, "sandbox", Clock()).read(Kind.CLASSIC)
+    found = Inventory(cluster.cloud.as_function, "sandbox").owned(Kind.CLASSIC)
 
-    assert [each.name for each in found] == ["a", "c"]
+    assert [balancer.name for balancer in found] == ["a", "c"]
 
 
 def commands(result):
-    return {each["id"]: each["command"] for each in result.json["resources"] if each["command"]}
+    return {
+        resource["id"]: resource["command"]
+        for resource in result.json["resources"]
+        if resource["command"]
+    }
 
 
 def test_a_live_cluster_gets_commands_only_for_what_nothing_uses(cluster, estate, lastcall):
     estate.service("web")
     estate.claim("orders")
     estate.karpenter.launch("default")
-    resources, ours = estate.resources, {"elbv2.k8s.aws/cluster": "sandbox"}
+    resources = estate.resources
+    ours = {"elbv2.k8s.aws/cluster": "sandbox"}
     resources.security_group("k8s-traffic", ours)
     resources.interface({"cluster.k8s.amazonaws.com/name": "sandbox"})
     orphan = resources.balancer("orphan", {**ours, "service.k8s.aws/stack": "a/gone"})
@@ -136,16 +149,19 @@ def test_a_live_cluster_gets_commands_only_for_what_nothing_uses(cluster, estate
     cluster.checks_health = False
     cluster.balancers.create("adopted", "nlb", 80, 0, tags).register("i-1", 80, healthy=True)
 
-    result, text = lastcall("leaks", "sandbox", "-o", "json"), lastcall("leaks", "sandbox").out
+    result = lastcall("leaks", "sandbox", "-o", "json")
+    text = lastcall("leaks", "sandbox").out
 
-    assert (result.code, list(commands(result))) == (1, [orphan])
+    assert result.code == 1
+    assert list(commands(result)) == [orphan]
     assert "11 would leak" in text
     assert "leaked" not in text
     assert text.count("and still serves traffic") == 2
 
 
 def test_what_another_cluster_owns_too_is_kept_while_that_exists(cluster, lastcall):
-    resources, old = Resources(cluster.cloud), {"kubernetes.io/cluster/old": "owned"}
+    resources = Resources(cluster.cloud)
+    old = {"kubernetes.io/cluster/old": "owned"}
     both = resources.security_group("both", {**old, "kubernetes.io/cluster/sandbox": "owned"})
     stale = resources.security_group("stale", {**old, "kubernetes.io/cluster/older": "owned"})
     shared = resources.security_group("all", {"kubernetes.io/cluster/old": "shared"})
@@ -211,7 +227,7 @@ def test_a_deleted_clusters_records_are_found_and_their_commands_work(cluster, e
 
     def records(*flags):
         found = commands(lastcall("leaks", "sandbox", "-o", "json", *flags))
-        return [shlex.split(each) for each in found.values() if "route53" in each]
+        return [shlex.split(command) for command in found.values() if "route53" in command]
 
     assert records() == []
     alias, claim = records("--dns-owner", "blue")
@@ -244,6 +260,6 @@ def test_what_may_not_be_read_is_not_checked_and_never_called_clean(
 def test_a_target_whose_health_is_not_checked_may_serve(state, serves):
     reply = {"TargetHealthDescriptions": [{"TargetHealth": {"State": state}}]}
     client = SimpleNamespace(describe_target_health=lambda **asked: reply)
-    inventory = Inventory(SimpleNamespace(client=lambda name: client), "sandbox", Clock())
+    inventory = Inventory(SimpleNamespace(client=lambda name: client), "sandbox")
 
     assert inventory.serves(Resource(Kind.TARGET_GROUP, "arn", "lambda")) is serves

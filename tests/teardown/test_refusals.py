@@ -21,11 +21,11 @@ ACCOUNT = {
     ("arguments", "cause"),
     [
         (["arn:aws:eks:eu-west-1:1:cluster/prod"], "not the ARN"),
-        (["sand*"], "no EKS cluster's name"),
+        (["sand*"], "not a valid EKS cluster name"),
         (["sandbox", "--timeout", "10"], "units h, m or s"),
         (["sandbox", "--timeout", "0s"], "between 1s and 48h"),
         (["sandbox", "--keep", "a in b"], "column 6"),
-        (["sandbox", "--abort", "--execute"], "excludes --execute"),
+        (["sandbox", "--abort", "--execute"], "cannot be combined with --execute"),
     ],
 )
 def test_wrong_usage_names_its_cause(lastcall, arguments, cause):
@@ -39,11 +39,13 @@ def test_it_needs_the_name_typed(cluster, lastcall):
     wrong = lastcall("teardown", "sandbox", "--execute", stdin="yes\n")
     silent = lastcall("teardown", "sandbox", "--execute")
 
-    assert (wrong.code, silent.code) == (1, 3)
+    assert wrong.code == 1
+    assert silent.code == 3
     assert "pass --yes" in silent.err
     assert is_untouched(cluster)
     typed = lastcall("teardown", "sandbox", "--execute", stdin="sandbox\n")
-    assert (typed.code, typed.out.splitlines()[-1]) == (0, "Cluster sandbox can be deleted now.")
+    assert typed.code == 0
+    assert typed.out.splitlines()[-1] == "Cluster sandbox can be deleted now."
 
 
 def test_another_cluster_is_refused(cluster, lastcall, teardown):
@@ -53,7 +55,9 @@ def test_another_cluster_is_refused(cluster, lastcall, teardown):
     cluster.eks["certificateAuthority"] = {"data": base64.b64encode(b"another").decode()}
     elsewhere = teardown()
 
-    assert (unknown.code, no_stack.code, elsewhere.code) == (3, 3, 3)
+    assert unknown.code == 3
+    assert no_stack.code == 3
+    assert elsewhere.code == 3
     assert "lastcall leaks sandbox-2" in unknown.err
     assert "no stack 'typo'" in no_stack.err
     assert "The kubeconfig points at" in elsewhere.err
@@ -87,8 +91,9 @@ def test_the_shipped_role_is_enough_with_no_stack(
     cluster, estate, create, kubeconfig, monkeypatch, teardown, lastcall
 ):
     rbac = manifests("teardown-rbac.yaml")
-    for binding in (each for each in rbac if "subjects" in each):
-        binding["subjects"] = [{"kind": "ServiceAccount", **ACCOUNT["metadata"]}]
+    for manifest in rbac:
+        if "subjects" in manifest:
+            manifest["subjects"] = [{"kind": "ServiceAccount", **ACCOUNT["metadata"]}]
     create(ACCOUNT, *rbac)
     monkeypatch.setenv("KUBECONFIG", kubeconfig(token_of(cluster, "caller")))
     cluster.stack.delete()
@@ -97,11 +102,16 @@ def test_the_shipped_role_is_enough_with_no_stack(
     estate.karpenter.launch("default")
     cluster.apps.deployment("web", annotations={"karpenter.sh/do-not-disrupt": "true"})
 
-    refused, first, again = teardown("--delete-volumes"), teardown(), teardown()
+    refused = teardown("--delete-volumes")
+    first = teardown()
+    again = teardown()
 
     assert "In Kubernetes: delete persistentvolumeclaims. " in refused.err
-    assert (first.code, again.code, estate.resources.balancers) == (0, 0, 0)
-    assert (first.json["warnings"], first.json["not_checked"]) == ([], [])
+    assert first.code == 0
+    assert again.code == 0
+    assert estate.resources.balancers == 0
+    assert first.json["warnings"] == []
+    assert first.json["not_checked"] == []
     assert "default settings" in first.err
     assert lastcall("teardown", "sandbox", "--abort").code == 0
     assert is_untouched(cluster)

@@ -7,19 +7,21 @@ from botocore.exceptions import ClientError
 
 from lastcall.errors import ApiError
 from lastcall_cli.aws.route53 import HostedZones
-from tests.rules.test_rate import SteppedClock
+from tests.teardown.support import SteppedClock
 
 
 class Route53:
     """Zones in two pages, and two pages of records in each. `errors` are by the call's number."""
 
     def __init__(self, zones, errors=()):
-        self.clock, self.calls = SteppedClock(), []
+        self.clock = SteppedClock()
+        self.calls = []
         self._zones = [{"Id": f"/hostedzone/Z{number}"} for number in range(zones)]
         self._errors = dict(errors)
 
     def read(self):
-        return HostedZones(SimpleNamespace(client=lambda name: self), self.clock).record_sets()
+        zones = HostedZones(SimpleNamespace(client=lambda name: self), self.clock)
+        return zones.record_sets()
 
     def list_hosted_zones(self, **start):
         self._count()
@@ -31,9 +33,9 @@ class Route53:
         self._count()
         following = {"RecordName": "b.", "RecordType": "A", "RecordIdentifier": "blue"}
         if all(asked.get(f"Start{key}") == value for key, value in following.items()):
-            return {"ResourceRecordSets": [{"Name": "b."}], "IsTruncated": False}
+            return {"ResourceRecordSets": [{"Name": "b.", "Type": "A"}], "IsTruncated": False}
         start = {f"Next{key}": value for key, value in following.items()}
-        return {"ResourceRecordSets": [{"Name": "a."}], "IsTruncated": True, **start}
+        return {"ResourceRecordSets": [{"Name": "a.", "Type": "A"}], "IsTruncated": True, **start}
 
     def _count(self):
         self.calls.append(self.clock.now())

@@ -43,17 +43,21 @@ run(sys.argv[2:])
 
 
 def test_the_plan_changes_nothing_and_says_what_would_leak(cluster, estate, lastcall):
-    balancer, volume = estate.service("web"), estate.claim("orders")
+    balancer = estate.service("web")
+    volume = estate.claim("orders")
     cluster.apps.pod("notebook")
 
-    text, result = lastcall("teardown", "sandbox"), lastcall("teardown", "sandbox", "-o", "json")
+    text = lastcall("teardown", "sandbox")
+    result = lastcall("teardown", "sandbox", "-o", "json")
 
     namespace = cluster.apps.namespace
-    assert (text.code, result.code) == (0, 0)
+    assert text.code == 0
+    assert result.code == 0
     assert "3 would leak, 1 kept, 3 with the cluster." in text.out
     assert f"wait for sessions (1): {namespace}/notebook" in text.out
     assert result.json["deletes"] == [f"Service {namespace}/web"]
-    assert (fates(result)[balancer], fates(result)[volume]) == ("leaked", "kept")
+    assert fates(result)[balancer] == "leaked"
+    assert fates(result)[volume] == "kept"
     assert is_untouched(cluster)
     assert estate.resources.balancers == 1
 
@@ -64,12 +68,11 @@ def test_a_cluster_is_emptied_in_order_and_nothing_comes_back(cluster, estate, t
     estate.service("web", in_git=True)
     estate.ingress("shop")
     volume = estate.claim("orders")
-    web, critical = (
-        apps.deployment("web", 2, shutdown="0.3s"),
-        apps.deployment("dsp", critical=True),
-    )
+    web = apps.deployment("web", 2, shutdown="0.3s")
+    critical = apps.deployment("dsp", critical=True)
     apps.budget(web, max_unavailable=0)
-    shipper, dns = apps.daemonset("fluent-bit"), apps.deployment("coredns")
+    shipper = apps.daemonset("fluent-bit")
+    dns = apps.deployment("coredns")
     balancers_at_sigterm = []
     cluster.cluster.kubelet.listeners.append(
         lambda life, what: balancers_at_sigterm.append(estate.resources.balancers)
@@ -77,19 +80,22 @@ def test_a_cluster_is_emptied_in_order_and_nothing_comes_back(cluster, estate, t
 
     result = teardown()
 
-    assert (result.code, result.json["leaks"], result.json["warnings"]) == (0, 0, [])
+    assert result.code == 0
+    assert result.json["leaks"] == 0
+    assert result.json["warnings"] == []
     assert set(balancers_at_sigterm) == {0}
-    assert max(each.gone_at for each in web.lives) < critical.first.signalled_at
-    assert critical.first.gone_at < min(each.signalled_at for each in shipper.lives)
+    assert max(life.gone_at for life in web.lives) < critical.first.signalled_at
+    assert critical.first.gone_at < min(life.signalled_at for life in shipper.lives)
     assert [len(app.lives) for app in (web, critical, shipper)] == [2, 1, 2]
-    assert not web.running + shipper.running
+    assert not web.running
+    assert not shipper.running
     assert all(app.first.running for app in (dns, estate.provisioner.app, estate.csi.app))
     assert estate.gitops.recreated == 0
     assert "Cluster sandbox is being deleted" in estate.gitops.refusals[0]
     assert fates(result)[volume] == "kept"
     assert sorted(fates(result).values()) == ["goes-with-cluster"] * 3 + ["kept"]
     assert lastcall("leaks", "sandbox", "-o", "json").json["resources"] == result.json["resources"]
-    assert [each["reason"] for each in cluster.events_about(cluster.node)] == ["ClusterTeardown"]
+    assert [event["reason"] for event in cluster.events_about(cluster.node)] == ["ClusterTeardown"]
 
     # A controller whose pod is lost must still get a new one.
     cluster.admin.remove_now(dns.first.pod)
@@ -109,13 +115,17 @@ def test_a_rerun_after_a_kill_ends_the_same_way(cluster, estate, teardown, line)
     result = teardown("--delete-volumes")
 
     namespace = cluster.apps.namespace
-    assert (result.code, result.json["finished"], result.json["warnings"]) == (0, True, [])
+    assert result.code == 0
+    assert result.json["finished"] is True
+    assert result.json["warnings"] == []
     assert result.json["deleted"] == [
         f"Service {namespace}/web",
         f"PersistentVolumeClaim {namespace}/orders",
     ]
     assert list(fates(result).values()) == ["goes-with-cluster"] * 3
-    assert (len(web.lives), web.running, estate.gitops.recreated) == (1, [], 0)
+    assert len(web.lives) == 1
+    assert web.running == []
+    assert estate.gitops.recreated == 0
     assert before is None or marker(cluster) == {**before, "step": "report"}
 
 
@@ -126,7 +136,8 @@ def test_sessions_get_until_the_deadline_by_the_stacks_settings(make_cluster, te
         desktop = cluster.apps.deployment("desktop", labels={"app": "desktop"}, grace="1s")
         silent = cluster.apps.deployment("silent", labels={"lastcall/teardown": "wait"})
         mine = cluster.apps.deployment("mine", labels={"team": "ops"})
-        retained, deleted = estate.claim("ledger", "Retain"), estate.claim("cache")
+        retained = estate.claim("ledger", "Retain")
+        deleted = estate.claim("cache")
 
         flags = "--timeout=6s", "--acknowledge-wait=0s", "--keep=team=ops", "--delete-volumes"
         result = teardown(*flags)
@@ -137,7 +148,8 @@ def test_sessions_get_until_the_deadline_by_the_stacks_settings(make_cluster, te
     assert parse_time(stop_at) < parse_time(marker(cluster)["deadline"])
     assert f"{silent.first.name} to acknowledge" in result.json["warnings"][0]
     assert mine.first.running
-    assert (result.code, fates(result)[retained]) == (0, "kept")
+    assert result.code == 0
+    assert fates(result)[retained] == "kept"
     assert deleted not in fates(result)
 
 
@@ -149,7 +161,7 @@ def test_the_example_is_waited_for_until_it_acknowledges(
     create(*access)
     cluster.admin.create(deployment)
     lives = cluster.cluster.kubelet.lives
-    wait_until(lambda: any(each.running for each in list(lives.values())), "the example's pod")
+    wait_until(lambda: any(life.running for life in list(lives.values())), "the example's pod")
     (life,) = lives.values()
     container = life.pod["spec"]["containers"][0]
     config = kubeconfig(token_of(cluster, "last-backup"))
@@ -168,14 +180,16 @@ def test_the_example_is_waited_for_until_it_acknowledges(
             process.kill()
         printed = process.stdout.readline()
 
-    assert (result.code, result.json["warnings"]) == (0, [])
+    assert result.code == 0
+    assert result.json["warnings"] == []
     assert printed == "Making the last backup\n"
     assert life.labels["lastcall/teardown-done"] == marker(cluster)["id"]
     assert life.gone_at
 
 
 def test_protection_stops_it_and_abort_lifts_everything(cluster, estate, teardown, lastcall):
-    admin, apps = cluster.admin, cluster.apps
+    admin = cluster.admin
+    apps = cluster.apps
     estate.service("web", in_git=True)
     estate.service("bank")
     services = collection("v1", "Service", apps.namespace)
@@ -185,7 +199,9 @@ def test_protection_stops_it_and_abort_lifts_everything(cluster, estate, teardow
 
     result = teardown()
 
-    assert (result.code, result.json["finished"], estate.resources.balancers) == (1, False, 1)
+    assert result.code == 1
+    assert result.json["finished"] is False
+    assert estate.resources.balancers == 1
     assert f"Service {apps.namespace}/bank has deletion protection" in result.json["blockers"][0]
     assert app.first.running
 
@@ -227,7 +243,7 @@ def test_a_hanging_finalizer_is_explained_and_never_stripped(cluster, estate, te
 
     late, absent = result.json["blockers"]
     assert result.code == 1
-    assert "bank to go (finalizer service.k8s.aws/resources)" in late
+    assert "bank to be deleted (finalizer service.k8s.aws/resources)" in late
     assert "No pod of the AWS Load Balancer Controller" in absent
     (service,) = cluster.admin.items(collection("v1", "Service", cluster.apps.namespace))
     assert service["metadata"]["finalizers"] == ["service.k8s.aws/resources"]
@@ -238,7 +254,8 @@ def test_workloads_wait_until_aws_itself_says_gone(cluster, estate, teardown):
     estate.service("web")
     owner = f"{cluster.apps.namespace}/web"
     tags = {"elbv2.k8s.aws/cluster": "sandbox", "service.k8s.aws/stack": owner}
-    lagging, app = estate.resources.balancer("k8s-lagging", tags), cluster.apps.deployment("app")
+    lagging = estate.resources.balancer("k8s-lagging", tags)
+    app = cluster.apps.deployment("app")
     app_ran = []
 
     def describe(request):
@@ -256,7 +273,8 @@ def test_workloads_wait_until_aws_itself_says_gone(cluster, estate, teardown):
 
     result = teardown()
 
-    assert (result.code, app_ran) == (0, [True] * 3)
+    assert result.code == 0
+    assert app_ran == [True] * 3
     assert "Trying again: elasticloadbalancing:DescribeTargetGroups failed" in result.err
 
 
@@ -279,8 +297,10 @@ def test_abort_stops_a_teardown_that_is_running(cluster, lastcall):
 
 @pytest.mark.slow
 def test_owners_are_found_by_type_class_and_finalizer(cluster, create, teardown):
-    admin, apps = cluster.admin, cluster.apps
-    gateways, bindings = "gateway.networking.k8s.io/v1", "elbv2.k8s.aws/v1beta1"
+    admin = cluster.admin
+    apps = cluster.apps
+    gateways = "gateway.networking.k8s.io/v1"
+    bindings = "elbv2.k8s.aws/v1beta1"
     for api_version, kind in (
         (gateways, "Gateway"),
         (gateways, "GatewayClass"),
@@ -314,8 +334,8 @@ def test_owners_are_found_by_type_class_and_finalizer(cluster, create, teardown)
         apps.manifest(gateways, "Gateway", "mesh", {"gatewayClassName": "istio"}),
         apps.manifest("networking.k8s.io/v1", "Ingress", "b", {"ingressClassName": "x", **backend}),
     ]
-    for each in owners + others:
-        admin.create(each)
+    for manifest in owners + others:
+        admin.create(manifest)
 
     def finalize(service, deleted):
         if "deletionTimestamp" in service["metadata"]:
@@ -328,15 +348,18 @@ def test_owners_are_found_by_type_class_and_finalizer(cluster, create, teardown)
 
     result = teardown()
 
-    titles = [f"{each['kind']} {apps.namespace}/{each['metadata']['name']}" for each in owners]
-    assert (result.code, result.json["deleted"]) == (0, titles)
-    assert all(admin.attempt("GET", path_of(each)) for each in others)
+    titles = [
+        f"{manifest['kind']} {apps.namespace}/{manifest['metadata']['name']}" for manifest in owners
+    ]
+    assert result.code == 0
+    assert result.json["deleted"] == titles
+    assert all(admin.attempt("GET", path_of(manifest)) for manifest in others)
     assert all("is being deleted" in refusal(admin.create, owners[at]) for at in (0, 2, 4))
     assert webhook.first.running
 
 
 def _webhook(namespace, service):
-    """It has no rules, so the API server never calls it."""
+    """A webhook configuration with no rules, so that the API server never calls its Service."""
     hook = {
         "name": "check.sandbox.invalid",
         "clientConfig": {"service": {"namespace": namespace, "name": service}},

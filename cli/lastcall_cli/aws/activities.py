@@ -1,30 +1,29 @@
-"""Auto Scaling: a group's own account of why an instance left. AWS keeps it for six weeks."""
+"""An Auto Scaling group's scaling activities, which say why an instance left.
 
-from typing import TYPE_CHECKING
+AWS keeps the activities for six weeks.
+"""
 
-from lastcall.aws.session import Aws, calling
+from lastcall.aws.session import Aws
 from lastcall.clock import format_time
-
-if TYPE_CHECKING:
-    from mypy_boto3_autoscaling import AutoScalingClient
+from lastcall_cli.aws.listing import search
 
 
 def cause_of_leaving(
     aws: Aws, group: str, instance_id: str, start: float, end: float
 ) -> str | None:
-    """Of the latest activity between these times that removes the instance."""
-    client: AutoScalingClient = aws.client("autoscaling")
-    with calling("autoscaling:DescribeScalingActivities"):
-        for page in client.get_paginator("describe_scaling_activities").paginate(
-            AutoScalingGroupName=group,
-            IncludeDeletedGroups=True,
-            Filters=[
-                {"Name": "StartTimeLowerBound", "Values": [format_time(start)]},
-                {"Name": "StartTimeUpperBound", "Values": [format_time(end)]},
-            ],
-        ):
-            for activity in page["Activities"]:
-                what = activity.get("Description", "")
-                if instance_id in what and not what.startswith("Launching"):
-                    return activity["Cause"]
+    """The cause of the latest activity between two times that removed the instance, or None."""
+    for description, cause in search(
+        aws,
+        "autoscaling",
+        "describe_scaling_activities",
+        "Activities[].[Description, Cause]",
+        AutoScalingGroupName=group,
+        IncludeDeletedGroups=True,
+        Filters=[
+            {"Name": "StartTimeLowerBound", "Values": [format_time(start)]},
+            {"Name": "StartTimeUpperBound", "Values": [format_time(end)]},
+        ],
+    ):
+        if instance_id in (description or "") and not description.startswith("Launching"):
+            return str(cause)
     return None

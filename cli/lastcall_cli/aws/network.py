@@ -1,22 +1,21 @@
-"""EC2: the ways from a VPC's subnets to AWS's APIs."""
+"""Reads how traffic leaves and enters a VPC.
+
+`doctor` asks whether a Lambda function in the VPC's subnets can reach AWS's APIs. `drill` looks up
+the load balancers of its test workloads, and the health of their targets.
+"""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from lastcall.aws.session import Aws, calling
-
-if TYPE_CHECKING:
-    from mypy_boto3_ec2 import EC2Client
+from lastcall_cli.aws.listing import search
 
 
 def subnets_with_a_way_out(aws: Aws, vpc_id: str, subnets: Sequence[str]) -> list[str]:
-    """Those that reach out. An internet gateway is no use without a public address."""
-    client: EC2Client = aws.client("ec2")
-    with calling("ec2:DescribeRouteTables"):
-        pages = client.get_paginator("describe_route_tables").paginate(
-            Filters=[{"Name": "vpc-id", "Values": [vpc_id]}]
-        )
-        tables = [table for page in pages for table in page["RouteTables"]]
+    """The subnets whose default route lets a Lambda function reach the internet.
+
+    A route to an internet gateway does not count, because a function has no public address.
+    """
+    in_vpc = [{"Name": "vpc-id", "Values": [vpc_id]}]
     leads_out = {
         "main" if link.get("Main") else link.get("SubnetId"): any(
             route.get("DestinationCidrBlock") == "0.0.0.0/0"
@@ -24,34 +23,53 @@ def subnets_with_a_way_out(aws: Aws, vpc_id: str, subnets: Sequence[str]) -> lis
             and not route.get("GatewayId", "").startswith("igw-")
             for route in table["Routes"]
         )
-        for table in tables
+        for table in search(aws, "ec2", "describe_route_tables", "RouteTables", Filters=in_vpc)
         for link in table["Associations"]
     }
     return [subnet for subnet in subnets if leads_out.get(subnet, leads_out.get("main"))]
 
 
 def services_with_endpoints(aws: Aws, vpc_id: str) -> set[str]:
-    """Those whose usual name leads to one. DynamoDB's does so only through a gateway."""
-    client: EC2Client = aws.client("ec2")
-    with calling("ec2:DescribeVpcEndpoints"):
-        pages = client.get_paginator("describe_vpc_endpoints").paginate(
-            Filters=[{"Name": "vpc-id", "Values": [vpc_id]}]
-        )
-        endpoints = [endpoint for page in pages for endpoint in page["VpcEndpoints"]]
-    return {
-        service
-        for endpoint in endpoints
-        if (service := endpoint["ServiceName"].rpartition(".")[2])
-        and (
-            endpoint.get("VpcEndpointType") == "Gateway"
-            or (endpoint.get("PrivateDnsEnabled") and service != "dynamodb")
-        )
-    }
+    """The AWS services that the VPC reaches through a VPC endpoint, under their usual host names.
+
+    For DynamoDB, only a gateway endpoint answers under the usual name.
+    """
+    in_vpc = [{"Name": "vpc-id", "Values": [vpc_id]}]
+    services = set()
+    for endpoint in search(aws, "ec2", "describe_vpc_endpoints", "VpcEndpoints", Filters=in_vpc):
+        service = endpoint["ServiceName"].rpartition(".")[2]
+        if endpoint.get("VpcEndpointType") == "Gateway" or (
+            endpoint.get("PrivateDnsEnabled") and service != "dynamodb"
+        ):
+            services.add(service)
+    return services
 
 
 def one_subnet_in_each_zone(aws: Aws, subnets: Sequence[str]) -> list[str]:
-    """An interface endpoint takes no two subnets of one zone."""
-    client: EC2Client = aws.client("ec2")
-    with calling("ec2:DescribeSubnets"):
-        found = client.describe_subnets(SubnetIds=subnets)["Subnets"]
-    return sorted({subnet["AvailabilityZone"]: subnet["SubnetId"] for subnet in found}.values())
+    """Picks one subnet for each Availability Zone, because an interface endpoint takes no more."""
+    pairs = "Subnets[].[AvailabilityZone, SubnetId]"
+    return sorted(dict(search(aws, "ec2", "describe_subnets", pairs, SubnetIds=subnets)).values())
+
+
+def balancers_by_host(aws: Aws) -> dict[str, str]:
+    """The ARNs of the region's NLBs and ALBs, by their DNS names in lower case."""
+    pairs = "LoadBalancers[].[DNSName, LoadBalancerArn]"
+    return {
+        host.lower(): arn for host, arn in search(aws, "elbv2", "describe_load_balancers", pairs)
+    }
+
+
+def first_target_group(aws: Aws, balancer: str) -> str:
+    """The ARN of a load balancer's first target group. Empty if it has no target group yet."""
+    arns = "TargetGroups[].TargetGroupArn"
+    return next(search(aws, "elbv2", "describe_target_groups", arns, LoadBalancerArn=balancer), "")
+
+
+def target_states(aws: Aws, group: str) -> dict[str, str]:
+    """The health state of each target in a target group, by instance ID or IP address."""
+    with calling("elasticloadbalancing:DescribeTargetHealth"):
+        reply = aws.client("elbv2").describe_target_health(TargetGroupArn=group)
+    return {
+        description["Target"]["Id"]: description["TargetHealth"]["State"]
+        for description in reply["TargetHealthDescriptions"]
+    }

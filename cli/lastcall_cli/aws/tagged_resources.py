@@ -1,21 +1,25 @@
-"""Finds what AWS holds for one cluster, by tag. Only reads."""
+"""Finds the AWS resources that are tagged for one cluster. It changes nothing.
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+Kubernetes controllers create load balancers, security groups, network interfaces, volumes and
+instances. The only sign of which cluster they belong to is a tag, and each controller has its own
+tag key. `teardown` and `leaks` use these tags to find what a cluster would leave behind.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from enum import StrEnum
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from lastcall.aws.rate import RateLimit
-from lastcall.aws.session import Aws, calling, chunks
+from lastcall.aws.session import Aws, chunks
 from lastcall.clock import Clock
 from lastcall.errors import ApiError, DeniedError
 from lastcall.tasks import Memo
-from lastcall_cli.aws.route53 import HostedZones
+from lastcall_cli.aws.listing import list_slowly, search
 
-Tags = dict[str, str]
-
+CLUSTER_TAG_PREFIX = "kubernetes.io/cluster/"  # The cluster's name follows, in the tag's key.
 # Tags whose value is a cluster's name.
 _NAMING_TAGS = (
     "elbv2.k8s.aws/cluster",
@@ -27,15 +31,15 @@ _NAMING_TAGS = (
     "ebs.csi.aws.com/cluster-name",
     "KubernetesCluster",
 )
-_KEY_PREFIX = "kubernetes.io/cluster/"
-_NOT_FOUND = ("LoadBalancerNotFound", "TargetGroupNotFound")
-_PROTECTION_HOLDS = 15.0
+_NODE_POOL_TAGS = ("karpenter.sh/nodepool", "eks:kubernetes-node-pool-name")
+_ENDING_STATES = ("shutting-down", "terminated", "deleting", "deleted")
 # The last is the state of a target whose health checks are off, as a Lambda function's are.
-_MAY_SERVE = {"healthy", "initial", "unavailable"}
+_SERVING_STATES = ("healthy", "initial", "unavailable")
+_PROTECTION_CACHE_SECONDS = 15.0
 
 
 class Kind(StrEnum):
-    """In the order in which they can be deleted."""
+    """The kinds of AWS resource, in an order in which they can be deleted."""
 
     BALANCER = "load-balancer"
     CLASSIC = "classic-load-balancer"
@@ -46,125 +50,188 @@ class Kind(StrEnum):
     VOLUME = "volume"
     RECORD = "dns-record"
 
-    @property
-    def position(self) -> int:
-        return list(Kind).index(self)
+
+LOAD_BALANCERS = (Kind.BALANCER, Kind.CLASSIC)
 
 
-_IN_EC2 = {
-    Kind.INTERFACE: ("describe_network_interfaces", "NetworkInterfaces"),
-    Kind.SECURITY_GROUP: ("describe_security_groups", "SecurityGroups"),
-    Kind.VOLUME: ("describe_volumes", "Volumes"),
+class _ListCall(NamedTuple):
+    """The boto3 method that lists one kind of resource, and the keys to read in its reply."""
+
+    service: str
+    method: str
+    items: str
+    id_key: str
+    name_key: str = ""  # Without a key, the name is the Name tag.
+
+
+_LIST_CALLS = {
+    Kind.BALANCER: _ListCall(
+        "elbv2", "describe_load_balancers", "LoadBalancers", "LoadBalancerArn", "LoadBalancerName"
+    ),
+    Kind.CLASSIC: _ListCall(
+        "elb",
+        "describe_load_balancers",
+        "LoadBalancerDescriptions",
+        "LoadBalancerName",
+        "LoadBalancerName",
+    ),
+    Kind.TARGET_GROUP: _ListCall(
+        "elbv2", "describe_target_groups", "TargetGroups", "TargetGroupArn", "TargetGroupName"
+    ),
+    Kind.INSTANCE: _ListCall(
+        "ec2", "describe_instances", "Reservations[].Instances[]", "InstanceId"
+    ),
+    Kind.INTERFACE: _ListCall(
+        "ec2",
+        "describe_network_interfaces",
+        "NetworkInterfaces",
+        "NetworkInterfaceId",
+        "Description",
+    ),
+    Kind.SECURITY_GROUP: _ListCall(
+        "ec2", "describe_security_groups", "SecurityGroups", "GroupId", "GroupName"
+    ),
+    Kind.VOLUME: _ListCall("ec2", "describe_volumes", "Volumes", "VolumeId"),
 }
 
 
-@dataclass(frozen=True)
+@dataclass
 class Resource:
+    """One AWS resource, of any kind."""
+
     kind: Kind
     id: str
     name: str
-    tags: Mapping[str, str] = field(default_factory=dict)
-    attached: bool = False
-    dies_with_instance: bool = False
-    host: str = ""  # A balancer's DNS name.
-    used_by: tuple[str, ...] = ()  # A target group's balancers.
-    arguments: tuple[str, ...] = ()  # What deleting it takes, if not its id.
+    tags: dict[str, str] = field(default_factory=dict)
+    described: Any = field(default_factory=dict)  # As AWS's Describe call returned it.
+
+    @property
+    def host(self) -> str:
+        """A load balancer's DNS name. Empty for other kinds."""
+        return host_name(self.described.get("DNSName", ""))
+
+    @property
+    def clusters(self) -> set[str]:
+        """The name of every cluster that the resource is tagged for."""
+        names = {self.tags.get(key, "") for key in _NAMING_TAGS}
+        for key in self.tags:
+            if key.startswith(CLUSTER_TAG_PREFIX):
+                names.add(key.removeprefix(CLUSTER_TAG_PREFIX))
+        return names - {""}
+
+    @property
+    def node_pool(self) -> str:
+        """The NodePool for which Karpenter or EKS Auto Mode made the resource. Empty if none."""
+        return next((self.tags[key] for key in _NODE_POOL_TAGS if key in self.tags), "")
+
+    @property
+    def is_ending(self) -> bool:
+        """Whether AWS has begun or finished terminating the instance or deleting the volume."""
+        state = self.described.get("State")
+        return (state["Name"] if self.kind is Kind.INSTANCE else state) in _ENDING_STATES
+
+    def parts(self) -> Iterator["Resource"]:
+        """The network interfaces and volumes that AWS deletes together with an instance."""
+        for interface in self.described.get("NetworkInterfaces", []):
+            if interface.get("Attachment", {}).get("DeleteOnTermination"):
+                yield _parse(Kind.INTERFACE, interface)
+        for disk in self.described.get("BlockDeviceMappings", []):
+            if disk.get("Ebs", {}).get("DeleteOnTermination"):
+                yield Resource(Kind.VOLUME, disk["Ebs"]["VolumeId"], disk["DeviceName"])
 
 
 class Inventory:
-    """Asks each service, not the tagging API, which lists deleted resources for hours."""
+    """Lists one cluster's resources in AWS.
 
-    def __init__(self, aws: Aws, cluster: str, clock: Clock) -> None:
-        self.aws = aws
-        self.zones = HostedZones(aws, clock)
+    It asks each service directly, because the tagging API still lists deleted resources for hours.
+    """
+
+    def __init__(self, aws: Aws, cluster: str) -> None:
+        self._aws = aws
         self._cluster = cluster
-        self._key = _KEY_PREFIX + cluster
+        self._tag_key = CLUSTER_TAG_PREFIX + cluster
+        self._clock = Clock()
         # An account has 10 calls a second. Most of ours come before the controllers need theirs.
-        self._rate = RateLimit(clock, per_second=9, burst=36)
-        self._known_tags: dict[str, Tags] = {}
-        self._clock = clock
-        self._protection = Memo(clock)
+        self._ask_elb = partial(list_slowly, RateLimit(self._clock, per_second=9, burst=36), aws)
+        self._elb_tags: dict[str, dict[str, str]] = {}
+        self._attributes = Memo(self._clock)
 
-    def read(self, *kinds: Kind) -> list[Resource]:
-        """Lists a kind, or all but instances and DNS records, which have their own readers."""
-        return [resource for resource in self.all_of(*kinds) if self.owns(resource)]
+    def owned(self, *kinds: Kind) -> list[Resource]:
+        """The cluster's own resources of the given kinds."""
+        return list(filter(self.owns, self.candidates(*kinds)))
 
-    def all_of(self, *kinds: Kind) -> list[Resource]:
-        """Of balancers and target groups, those of other clusters too."""
-        readers: dict[Kind, Callable[[], Iterator[Resource]]] = {
-            Kind.BALANCER: self._balancers,
-            Kind.CLASSIC: self._classic,
-            Kind.TARGET_GROUP: self._target_groups,
-            Kind.INTERFACE: self._interfaces,
-            Kind.SECURITY_GROUP: self._security_groups,
-            Kind.VOLUME: self._volumes,
-        }
-        return [resource for kind in kinds or readers for resource in readers[kind]()]
+    def candidates(self, *kinds: Kind) -> Iterator[Resource]:
+        """Every resource of the given kinds that could be the cluster's.
+
+        ELB cannot filter by tag, so this has all load balancers and target groups of the region.
+        """
+        for kind in kinds:
+            is_in_ec2 = _LIST_CALLS[kind].service == "ec2"
+            yield from self._tagged_in_ec2(kind) if is_in_ec2 else self._all_in_elb(kind)
 
     def owns(self, resource: Resource) -> bool:
+        """Whether the resource is tagged for this cluster.
+
+        A tag whose value names a cluster overrules the tag `kubernetes.io/cluster/NAME`.
+        """
         named = {resource.tags[key] for key in _NAMING_TAGS if key in resource.tags}
-        return self._cluster in named if named else self._key in resource.tags
+        return self._cluster in named if named else self._tag_key in resource.tags
+
+    def search_ec2(self, kind: Kind, filter_name: str, *values: str) -> list[Resource]:
+        """The EC2 resources of one kind that match a filter, whichever cluster they belong to."""
+        listed = search(
+            self._aws,
+            *_LIST_CALLS[kind][:3],
+            Filters=[{"Name": filter_name, "Values": values}],
+            PaginationConfig={"PageSize": 500},
+        )
+        return [_parse(kind, described) for described in listed]
 
     def tagged_clusters(self) -> set[str]:
-        """The names that the account's balancers and security groups are tagged with."""
-        keys = [f"{_KEY_PREFIX}*", *_NAMING_TAGS]
-        groups = ec2_items(self.aws, "describe_security_groups", "SecurityGroups", "tag-key", keys)
-        tags = [tags_of(group.get("Tags")) for group in groups]
-        tags += [dict(resource.tags) for resource in self.all_of(Kind.BALANCER, Kind.CLASSIC)]
-        return {name for tag in tags for name in clusters_in(tag)}
+        """The clusters that any load balancer or security group of the region is tagged for."""
+        keys = (f"{CLUSTER_TAG_PREFIX}*", *_NAMING_TAGS)
+        resources = self.search_ec2(Kind.SECURITY_GROUP, "tag-key", *keys)
+        resources += self.candidates(*LOAD_BALANCERS)
+        return {name for resource in resources for name in resource.clusters}
 
     def serves(self, resource: Resource) -> bool:
-        """Whether a target group or a classic balancer has a target that may be healthy."""
-        try:
-            if resource.kind is Kind.CLASSIC:
-                reply = self._elb("elb", "describe_instance_health", LoadBalancerName=resource.id)
-                return any(state["State"] == "InService" for state in reply["InstanceStates"])
-            reply = self._elb("elbv2", "describe_target_health", TargetGroupArn=resource.id)
-        except ApiError as error:
-            if error.code in _NOT_FOUND:
-                return False
-            raise
-        states = (
-            description["TargetHealth"]["State"]
-            for description in reply["TargetHealthDescriptions"]
+        """Whether a target group or a Classic Load Balancer has a target that may be healthy."""
+        if resource.kind is Kind.CLASSIC:
+            instances = self._details(
+                "elb", "describe_instance_health", "InstanceStates", LoadBalancerName=resource.id
+            )
+            return any(instance["State"] == "InService" for instance in instances)
+        targets = self._details(
+            "elbv2",
+            "describe_target_health",
+            "TargetHealthDescriptions",
+            TargetGroupArn=resource.id,
         )
-        return not _MAY_SERVE.isdisjoint(states)
-
-    def tagged_in_ec2(self, method: str, noun: str) -> list[Any]:
-        """Filters are ANDed, so each tag takes a call of its own. An item can come twice."""
-        filters = {"tag-key": self._key} | {f"tag:{key}": self._cluster for key in _NAMING_TAGS}
-        with ThreadPoolExecutor(3) as pool:
-            read = partial(ec2_items, self.aws, method, noun)
-            lists = pool.map(read, filters, ([value] for value in filters.values()))
-            return [resource for listed in lists for resource in listed]
+        return any(target["TargetHealth"]["State"] in _SERVING_STATES for target in targets)
 
     def is_protected(self, balancer: Resource) -> bool:
-        """Whether its deletion protection is on. Calls are scarce, so an answer is kept a while."""
-        read = partial(self._read_protection, balancer)
-        return self._protection.get(balancer.id, read, self._clock.now() - _PROTECTION_HOLDS)
-
-    def _read_protection(self, balancer: Resource) -> bool:
-        try:
-            reply = self._elb(
-                "elbv2", "describe_load_balancer_attributes", LoadBalancerArn=balancer.id
-            )
-        except ApiError as error:
-            if error.code in _NOT_FOUND:
-                return False
-            raise
-        return {"Key": "deletion_protection.enabled", "Value": "true"} in reply["Attributes"]
+        """Whether a load balancer has deletion protection. The answer is cached for 15 seconds."""
+        attributes = self._attributes.get(
+            balancer.id,
+            lambda: self._details(
+                "elbv2",
+                "describe_load_balancer_attributes",
+                "Attributes",
+                LoadBalancerArn=balancer.id,
+            ),
+            self._clock.now() - _PROTECTION_CACHE_SECONDS,
+        )
+        return {"Key": "deletion_protection.enabled", "Value": "true"} in attributes
 
     def denied_actions(self) -> list[str]:
-        """Tries every read that a report cannot do without, and goes on after a denial."""
+        """Tries each read that a report needs, and returns the IAM actions that were denied."""
         reads: list[Callable[[], object]] = [
-            lambda: [self.is_protected(resource) for resource in self.read(Kind.BALANCER)[:1]],
-            partial(self.read, Kind.CLASSIC),
-            partial(self._elb, "elbv2", "describe_target_groups", PageSize=1),
-            *(
-                partial(ec2_items, self.aws, method, noun, "tag-key", [self._key])
-                for method, noun in _IN_EC2.values()
-            ),
+            lambda: list(map(self.is_protected, self.owned(Kind.BALANCER)[:1])),
+            lambda: self.owned(Kind.CLASSIC),
+            lambda: next(self._ask_elb(*_LIST_CALLS[Kind.TARGET_GROUP][:3], PageSize=1), None),
         ]
+        for kind in (Kind.INTERFACE, Kind.SECURITY_GROUP, Kind.VOLUME):
+            reads.append(partial(self.search_ec2, kind, "tag-key", self._tag_key))
         denied = set()
         for read in reads:
             try:
@@ -173,132 +240,56 @@ class Inventory:
                 denied.add(error.operation)
         return sorted(denied)
 
-    def _balancers(self) -> Iterator[Resource]:
-        listed = self._listed("elbv2", "describe_load_balancers", "LoadBalancers")
-        return self._tagged([_balancer(Kind.BALANCER, "LoadBalancerArn", item) for item in listed])
+    def _tagged_in_ec2(self, kind: Kind) -> list[Resource]:
+        """Lists by each cluster tag in a call of its own, because EC2 joins filters with AND."""
+        filters = {"tag-key": self._tag_key} | {f"tag:{key}": self._cluster for key in _NAMING_TAGS}
+        with ThreadPoolExecutor(3) as pool:
+            lists = pool.map(partial(self.search_ec2, kind), filters, filters.values())
+            return list({resource.id: resource for listed in lists for resource in listed}.values())
 
-    def _target_groups(self) -> Iterator[Resource]:
-        listed = self._listed("elbv2", "describe_target_groups", "TargetGroups")
-        return self._tagged(list(map(_target_group, listed)))
+    def _all_in_elb(self, kind: Kind) -> list[Resource]:
+        """Lists a kind of ELB resource. Tags are cached, because they cost a call for every 20."""
+        listed = self._ask_elb(*_LIST_CALLS[kind][:3], PageSize=400)
+        resources = [_parse(kind, described) for described in listed]
+        unread = [resource.id for resource in resources if not self._elb_tags.get(resource.id)]
+        self._read_tags(_LIST_CALLS[kind].service, unread, at_once=20)
+        for resource in resources:
+            resource.tags = self._elb_tags.get(resource.id, {})
+        return resources
 
-    def _classic(self) -> Iterator[Resource]:
-        listed = self._listed("elb", "describe_load_balancers", "LoadBalancerDescriptions")
-        return self._tagged([_balancer(Kind.CLASSIC, "LoadBalancerName", item) for item in listed])
-
-    def _interfaces(self) -> Iterator[Resource]:
-        for interface in self._ec2(Kind.INTERFACE, "NetworkInterfaceId"):
-            yield Resource(
-                Kind.INTERFACE,
-                interface["NetworkInterfaceId"],
-                interface.get("Description", ""),
-                tags_of(interface.get("TagSet")),
-                attached=interface["Status"] != "available",
+    def _read_tags(self, service: str, ids: Sequence[str], at_once: int) -> None:
+        key = "LoadBalancerName" if service == "elb" else "ResourceArn"
+        for batch in chunks(ids, at_once):
+            tagged = self._details(
+                service, "describe_tags", "TagDescriptions", **{f"{key}s": batch}
             )
+            for described in tagged:
+                self._elb_tags[described[key]] = _tags_of(described)
+            if not tagged and len(batch) > 1:  # One resource that was just deleted fails the call.
+                self._read_tags(service, batch, at_once=(len(batch) + 1) // 2)
 
-    def _security_groups(self) -> Iterator[Resource]:
-        for group in self._ec2(Kind.SECURITY_GROUP, "GroupId"):
-            tags = tags_of(group.get("Tags"))
-            yield Resource(Kind.SECURITY_GROUP, group["GroupId"], group["GroupName"], tags)
-
-    def _volumes(self) -> Iterator[Resource]:
-        for volume in self._ec2(Kind.VOLUME, "VolumeId"):
-            if volume["State"] not in ("deleting", "deleted"):
-                tags, attachments = tags_of(volume.get("Tags")), volume.get("Attachments", [])
-                yield Resource(
-                    Kind.VOLUME,
-                    volume["VolumeId"],
-                    tags.get("Name", ""),
-                    tags,
-                    attached=bool(attachments),
-                    dies_with_instance=any(
-                        attachment.get("DeleteOnTermination") for attachment in attachments
-                    ),
-                )
-
-    def _ec2(self, kind: Kind, id_key: str) -> list[Any]:
-        return list({item[id_key]: item for item in self.tagged_in_ec2(*_IN_EC2[kind])}.values())
-
-    def _listed(self, service: str, method: str, key: str) -> Iterator[Any]:
-        page = self._elb(service, method, PageSize=400)
-        yield from page[key]
-        while page.get("NextMarker"):
-            page = self._elb(service, method, PageSize=400, Marker=page["NextMarker"])
-            yield from page[key]
-
-    def _tagged(self, found: Sequence[Resource]) -> Iterator[Resource]:
-        """Tags are read once, or each look would cost a call for every 20 in the account."""
-        for some in chunks(
-            [resource.id for resource in found if not self._known_tags.get(resource.id)], 20
-        ):
-            self._read_tags(found[0].kind, some)
-        for resource in found:
-            yield replace(resource, tags=self._known_tags.get(resource.id, {}))
-
-    def _read_tags(self, kind: Kind, ids: list[str]) -> None:
-        service, key = (
-            ("elb", "LoadBalancerName") if kind is Kind.CLASSIC else ("elbv2", "ResourceArn")
-        )
+    def _details(self, service: str, method: str, key: str, **parameters: object) -> list[Any]:
+        """Asks ELB about named resources. Returns an empty list if ELB says that one is gone."""
         try:
-            reply = self._elb(service, "describe_tags", **{f"{key}s": ids})
+            return list(self._ask_elb(service, method, key, **parameters))
         except ApiError as error:
-            if error.code not in _NOT_FOUND:
+            if error.code not in ("LoadBalancerNotFound", "TargetGroupNotFound"):
                 raise
-            # One that was just deleted fails the whole call.
-            for half in chunks(ids, (len(ids) + 1) // 2) if len(ids) > 1 else ():
-                self._read_tags(kind, half)
-        else:
-            for description in reply["TagDescriptions"]:
-                self._known_tags[description[key]] = tags_of(description.get("Tags"))
-
-    def _elb(self, service: str, method: str, **parameters: object) -> Any:
-        def send() -> Any:
-            with calling(f"elasticloadbalancing:{_action(method)}"):
-                return getattr(self.aws.client(service), method)(**parameters)
-
-        return self._rate.call(send)
-
-
-def clusters_in(tags: Mapping[str, str]) -> set[str]:
-    """Every cluster that these tags name."""
-    by_key = {key.removeprefix(_KEY_PREFIX) for key in tags if key.startswith(_KEY_PREFIX)}
-    return (by_key | {tags[key] for key in _NAMING_TAGS if key in tags}) - {""}
+            return []
 
 
 def host_name(text: str) -> str:
-    """A balancer's name in DNS, however a record spells it."""
+    """A load balancer's DNS name in one spelling, so that it can be compared with DNS records."""
     return text.lower().rstrip(".").removeprefix("dualstack.")
 
 
-def ec2_items(aws: Aws, method: str, noun: str, by: str, values: Sequence[str]) -> list[Any]:
-    # An account can hide what Auto Mode manages from the lists that do not ask for it.
-    managed = {} if noun == "SecurityGroups" else {"IncludeManagedResources": True}
-    with calling(f"ec2:{_action(method)}"):
-        pages = (
-            aws.client("ec2")
-            .get_paginator(method)
-            .paginate(
-                Filters=[{"Name": by, "Values": list(values)}],
-                PaginationConfig={"PageSize": 500},
-                **managed,
-            )
-        )
-        return [item for page in pages for item in page[noun]]
+def _parse(kind: Kind, described: Any) -> Resource:
+    call = _LIST_CALLS[kind]
+    tags = _tags_of(described)
+    name = described.get(call.name_key, tags.get("Name", ""))
+    return Resource(kind, described[call.id_key], name, tags, described)
 
 
-def _balancer(kind: Kind, id_key: str, described: Any) -> Resource:
-    host = host_name(described.get("DNSName", ""))
-    return Resource(kind, described[id_key], described["LoadBalancerName"], host=host)
-
-
-def _target_group(described: Any) -> Resource:
-    key, name = described["TargetGroupArn"], described["TargetGroupName"]
-    used_by = tuple(described.get("LoadBalancerArns", ()))
-    return Resource(Kind.TARGET_GROUP, key, name, used_by=used_by)
-
-
-def _action(method: str) -> str:
-    return method.title().replace("_", "")
-
-
-def tags_of(listed: list[dict[str, str]] | None) -> Tags:
-    return {tag["Key"]: tag.get("Value", "") for tag in listed or []}
+def _tags_of(described: Any) -> dict[str, str]:
+    tags = described.get("Tags") or described.get("TagSet", [])
+    return {tag["Key"]: tag.get("Value", "") for tag in tags}

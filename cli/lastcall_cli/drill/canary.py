@@ -1,98 +1,109 @@
-"""The drill's workloads. They are ordinary: no preStop sleep, no budget and no spare replica."""
+"""The manifests of the canary: the test workloads that a drill deploys.
 
-from collections.abc import Mapping, Sequence
+They have no protection of their own: no preStop sleep, no PodDisruptionBudget and no spare replica.
+So if none of their requests fails while their node leaves, that is lastcall's doing.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass
 
+from lastcall.drain.model.observed import Node
 from lastcall.kube.client import Json
 
 NAMESPACE = "lastcall-drill"
 LABEL = "lastcall/drill"
 PORT = 18080
-# Short, so that it is the NLB's lag that is put to the test.
+# The deregistration delay is short, so that the drill tests the NLB's own lag.
 DELAY = 10
 
 _POD_PORT = 8080
 _BALANCER = "service.beta.kubernetes.io/aws-load-balancer-"
-# It answers with its pod's name, and exits at once on SIGTERM.
+# A web server that answers with its pod's name, and exits at once on SIGTERM.
 PROGRAM = (
     f"hostname > /www/index.html; trap 'exit 0' TERM; httpd -f -p {_POD_PORT} -h /www & wait $!"
 )
 
 
-@dataclass(frozen=True)
-class CanaryWorkload:
-    name: str
-    about: str
-    target_type: str = "instance"
-    is_witness: bool = False  # One pod on each of a few nodes, which serves only that node.
-
-
-INSTANCE = CanaryWorkload("instance", "one replica, behind an NLB with instance targets")
-IP = CanaryWorkload("ip", "one replica, behind an NLB with ip targets", "ip")
-WITNESS = CanaryWorkload("local", "a DaemonSet, behind an NLB with Local traffic", is_witness=True)
+# The test workloads, each of which has an NLB of its own.
+INSTANCE = "instance"
+IP = "ip"
+LOCAL = "local"  # Each pod serves only its own node, so an answer shows which node the NLB chose.
+DESCRIPTIONS = {
+    INSTANCE: "one replica, behind an NLB with instance targets",
+    IP: "one replica, behind an NLB with ip targets",
+    LOCAL: "a DaemonSet, behind an NLB with externalTrafficPolicy: Local",
+}
 
 
 @dataclass(frozen=True)
 class Canary:
+    """Builds the manifests of a drill's test workloads, for one cluster."""
+
     image: str
-    node: str
-    other_nodes: Sequence[str]  # For the witness.
-    taints: Sequence[Mapping[str, str]]  # Of those nodes.
-    has_controller: bool  # AWS's own. Without it, Kubernetes makes only instance targets.
+    nodes: Sequence[Node]  # The first will leave. The DaemonSet runs on all of them.
+    has_controller: bool  # The AWS Load Balancer Controller. Without it, there are no ip targets.
     internal: bool = False
 
     @property
-    def workloads(self) -> list[CanaryWorkload]:
-        return [INSTANCE, IP, WITNESS] if self.has_controller else [INSTANCE, WITNESS]
+    def workloads(self) -> list[str]:
+        """The test workloads that this cluster can run."""
+        return [INSTANCE, IP, LOCAL] if self.has_controller else [INSTANCE, LOCAL]
 
-    def controller_of(self, workload: CanaryWorkload) -> Json:
-        labels = {LABEL: workload.name}
-        spec: Json = {
-            "selector": {"matchLabels": labels},
-            "template": {"metadata": {"labels": labels}, "spec": self._pod(workload)},
-        }
+    def controller_of(self, workload: str) -> Json:
+        """The Deployment or DaemonSet of a test workload."""
+        labels = {LABEL: workload}
         return {
             "apiVersion": "apps/v1",
-            "kind": "DaemonSet" if workload.is_witness else "Deployment",
-            "metadata": {"name": workload.name},
-            "spec": spec,
+            "kind": "DaemonSet" if workload == LOCAL else "Deployment",
+            "metadata": {"name": workload},
+            "spec": {
+                "selector": {"matchLabels": labels},
+                "template": {"metadata": {"labels": labels}, "spec": self._pod(workload)},
+            },
         }
 
-    def service_of(self, workload: CanaryWorkload) -> Json:
+    def service_of(self, workload: str) -> Json:
+        """The LoadBalancer Service of a test workload."""
         annotations = {
             "type": "external" if self.has_controller else "nlb",
-            "nlb-target-type": workload.target_type,
+            "nlb-target-type": "ip" if workload == IP else "instance",
             "scheme": "internal" if self.internal else "internet-facing",
             "cross-zone-load-balancing-enabled": "true",
             "healthcheck-interval": "10",
-        } | ({"internal": "true"} if self.internal else {})
-        if self.has_controller:  # EKS's built-in one refuses this, and then makes no NLB.
+        }
+        if self.internal:
+            annotations["internal"] = "true"
+        if self.has_controller:  # EKS's built-in controller refuses this, and then makes no NLB.
             annotations["target-group-attributes"] = f"deregistration_delay.timeout_seconds={DELAY}"
         return {
             "apiVersion": "v1",
             "kind": "Service",
             "metadata": {
-                "name": workload.name,
+                "name": workload,
                 "annotations": {_BALANCER + key: value for key, value in annotations.items()},
             },
             "spec": {
                 "type": "LoadBalancer",
-                "selector": {LABEL: workload.name},
+                "selector": {LABEL: workload},
                 "ports": [{"port": PORT, "targetPort": _POD_PORT}],
-                "externalTrafficPolicy": "Local" if workload.is_witness else "Cluster",
+                "externalTrafficPolicy": "Local" if workload == LOCAL else "Cluster",
             },
         }
 
-    def _pod(self, workload: CanaryWorkload) -> Json:
+    def _pod(self, workload: str) -> Json:
+        by_name = [
+            {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [node.name]}]}
+            for node in self.nodes
+        ]
+        # A Deployment's pod only prefers the leaving node, or its successor could run nowhere.
         affinity: Json = {
             "preferredDuringSchedulingIgnoredDuringExecution": [
-                {"weight": 100, "preference": _is_node(self.node)}
+                {"weight": 100, "preference": by_name[0]}
             ]
         }
-        if workload.is_witness:
-            terms = list(map(_is_node, (self.node, *self.other_nodes)))
+        if workload == LOCAL:
             affinity = {
-                "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": terms}
+                "requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": by_name}
             }
         container = {
             "name": "canary",
@@ -111,14 +122,12 @@ class Canary:
                 "capabilities": {"drop": ["ALL"]},
             },
         }
+        taints = {taint["key"] for node in self.nodes for taint in node.taints}
         return {
             "containers": [container],
             "volumes": [{"name": "www", "emptyDir": {}}],
             "affinity": {"nodeAffinity": affinity},
-            "tolerations": [
-                {"key": key, "operator": "Exists"}
-                for key in sorted({t["key"] for t in self.taints})
-            ],
+            "tolerations": [{"key": key, "operator": "Exists"} for key in sorted(taints)],
             "automountServiceAccountToken": False,
             "securityContext": {
                 "runAsNonRoot": True,
@@ -126,7 +135,3 @@ class Canary:
                 "seccompProfile": {"type": "RuntimeDefault"},
             },
         }
-
-
-def _is_node(name: str) -> Json:
-    return {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [name]}]}

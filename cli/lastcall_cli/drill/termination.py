@@ -1,188 +1,281 @@
-"""Removes the node, and watches what AWS and the function make of it."""
+"""Removes the drill's node, and measures what AWS and lastcall do meanwhile.
 
-import time
+A plain drill terminates the instance through its Auto Scaling group. A drill of the gate first
+empties the node as `kubectl drain` would. Both then poll the instance's state, the drain's journal
+record and the NLBs' targets until the node has gone.
+"""
+
 import uuid
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import dataclass, field
+from time import monotonic, time
 
 from lastcall.aws import queue
 from lastcall.aws.autoscaling import AutoScaling
 from lastcall.drain.groups.fleet import WAITING_STATES
+from lastcall.drain.model.observed import Pod
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import Outcome
-from lastcall.errors import ApiError, ThrottledError, UnreachableError
+from lastcall.drain.pods.wanted import would_be_drained
+from lastcall.errors import ApiError, LastcallError, ThrottledError, UnreachableError
 from lastcall.events import Command, Verb, write_command
-from lastcall_cli.aws import hooks, nlbs
+from lastcall.kube import nodes, pods
+from lastcall.kube.client import Kube, path
+from lastcall.kube.refusals import refuser_of
+from lastcall_cli.aws import hooks, network
 from lastcall_cli.drill.choice import ChosenNode
-from lastcall_cli.drill.evictions import Evictions
-from lastcall_cli.drill.measures import UNLISTED, Measures
-from lastcall_cli.drill.resources import CanaryBalancer, DrillResources, second_hook, target_of
-from lastcall_cli.drill.stopping import pause, stop_if_asked
+from lastcall_cli.drill.measures import UNLISTED, FirstEviction, Measures
+from lastcall_cli.drill.resources import CanaryBalancer, DrillResources
+from lastcall_cli.waiting import pause
 
 _POLL = 0.4
-_READ_TARGETS_EVERY = 1.0  # The account's rate is shared with the function.
+_READ_TARGETS_EVERY = 1.0  # The account's rate limit is shared with lastcall's function.
 _WAKE_UPS = 3
-# If the drill dies, its hook holds an instance of the group this long at most.
+# If the drill crashes, its hook holds an instance of the group for this long at most.
 _SECOND_HOOK = hooks.LifecycleHook(120, "CONTINUE")
 _SECOND_ACTION_WITHIN = 20.0
 _RECORD_WITHIN = 180.0  # Three ticks.
 _GONE_WITHIN = 300.0
+_EVICT_EVERY = 5.0
+_EVICTIONS_AT_ONCE = 32
 
 
 class Termination:
+    """Removes one node, and collects the drill's `measures` while it leaves."""
+
     def __init__(
         self,
         resources: DrillResources,
         chosen: ChosenNode,
         balancers: Sequence[CanaryBalancer],
         read_drain: Callable[[], Drain | None],
-        show_news: Callable[[], object],
+        timeout: float,
     ) -> None:
-        self._resources, self._node = resources, chosen.node.name
-        self._aws, self._settings = resources.aws, resources.settings
-        self._groups = AutoScaling(resources.aws)
-        self._group, self._id = chosen.group.name, chosen.instance_id
+        self.measures = Measures()
+        self._resources = resources
+        self._aws = resources.aws
+        self._autoscaling = AutoScaling(self._aws)
+        self._node = chosen.node.name
+        self._id = chosen.instance_id
+        self._second_hook = (chosen.group.name, resources.second_hook)
         self._balancers = balancers
         self._read_drain = read_drain
-        self._show_news = show_news
-        self._hook = second_hook(resources.settings)
-        self._has_hook = False
-        self._command: tuple[str, float] | None = None
+        self._timeout = timeout
+        self._has_second_hook = False
+        self._unanswered: dict[str, float] = {}  # When each queue message was sent, by its ID.
         self._targets_read_at = 0.0
-        self._released_at: float | None = None
-        self.has_terminated = False  # After its evictions.
-        self.measures = Measures(time.monotonic(), time.monotonic())
+        self._released_at = 0.0
 
-    def run(self, patience: float) -> Measures:
-        seen = self.measures
+    def terminate(self) -> None:
+        """Adds a second lifecycle hook, terminates the instance, and watches it leave."""
+        measures = self.measures
         self._read_targets()
         try:
-            hooks.put_hook(self._aws, self._group, self._hook, _SECOND_HOOK)
-            self._has_hook = True
+            hooks.put_hook(self._aws, *self._second_hook, _SECOND_HOOK)
+            self._has_second_hook = True
         except ApiError as error:
-            seen.hook_trouble = str(error)
-        stop_if_asked()
-        seen.terminated_at = seen.unheld_at = time.monotonic()
-        self._groups.terminate(self._id, decrement=False)
-        self._watch(self._is_over, patience, self._try_hook)
-        return seen
+            measures.hook_error = str(error)
+        pause()
+        measures.started_at = measures.not_waiting_at = monotonic()
+        self._autoscaling.terminate(self._id, decrement=False)
+        self._watch(self._has_left, self._test_second_hook)
 
-    def run_through_the_gate(self, canary_pod: str, patience: float) -> Measures:
-        """Evicts first, and terminates only an empty node. That waits too briefly to try hooks."""
-        seen, evictions = self.measures, Evictions(self._resources.kube, self._node, canary_pod)
-        seen.evictions = evictions.first
+    def evict_and_terminate(self, canary_pod: str) -> bool:
+        """Evicts the node's pods, and terminates it once it is empty. Returns whether it did.
+
+        No second lifecycle hook is tested, because an empty node is held too briefly for that.
+        """
+        evictor = _Evictor(self._resources.kube, self._node, canary_pod)
+        self.measures.evictions = evictor.first_evictions
         self._read_targets()
-        stop_if_asked()
-        self._resources.cordon(self._node)
-        seen.terminated_at = time.monotonic()
-        self._watch(lambda: evictions.is_over, patience, evictions.ask)
-        if evictions.has_emptied:
-            stop_if_asked()
-            self._groups.terminate(self._id, decrement=False)
-            self.has_terminated = True
-            self._resources.leave_cordoned()
-            self._watch(self._is_over, patience)
-        return seen
+        pause()
+        self._resources.note_cordon(self._node)
+        self._resources.set_cordon(self._node, cordoned=True)
+        self.measures.started_at = monotonic()
+        self._watch(lambda: evictor.has_emptied or evictor.has_given_up, evictor.evict_if_due)
+        if evictor.has_emptied:
+            pause()
+            self._autoscaling.terminate(self._id, decrement=False)
+            self._resources.note_cordon(None)
+            self._watch(self._has_left)
+        return evictor.has_emptied
 
-    def _watch(
-        self, is_over: Callable[[], bool], patience: float, *more: Callable[[], None]
-    ) -> None:
-        while not is_over() and time.monotonic() < self.measures.terminated_at + patience:
-            for step in (self._read_state, self._follow, *more, self._read_targets):
-                stop_if_asked()
+    def _watch(self, is_over: Callable[[], bool], *more_steps: Callable[[], None]) -> None:
+        """Polls AWS and the journal until `is_over` or the timeout. It outlasts throttling."""
+        while not is_over() and monotonic() < self.measures.started_at + self._timeout:
+            for step in (self._read_state, self._read_journal, *more_steps, self._read_targets):
+                pause()
                 with suppress(ThrottledError, UnreachableError):
                     step()
             pause(_POLL)
 
-    def _is_over(self) -> bool:
-        seen, now = self.measures, time.monotonic()
-        if seen.drain is None:
-            since = seen.gone_at or seen.held_at
-            return since is not None and now > since + _RECORD_WITHIN
-        if self._released_at is None:
+    def _has_left(self) -> bool:
+        """Whether the instance and its targets have gone, or it is useless to wait any longer."""
+        measures = self.measures
+        if measures.drain is None:
+            since = measures.gone_at or measures.waiting_at
+            return since is not None and monotonic() > since + _RECORD_WITHIN
+        if not self._released_at:
             return False
-        has_left = all(states[-1].state == UNLISTED for states in seen.targets.values())
-        return (seen.gone_at is not None and has_left) or now > self._released_at + _GONE_WITHIN
+        if measures.gone_at and all(
+            spans[-1].state == UNLISTED for spans in measures.targets.values()
+        ):
+            return True
+        return monotonic() > self._released_at + _GONE_WITHIN
+
+    def _state(self) -> str:
+        """The instance's lifecycle state in its Auto Scaling group."""
+        return self._autoscaling.states([self._id]).get(self._id, "Terminated")
 
     def _read_state(self) -> None:
-        seen, asked_at = self.measures, time.monotonic()
-        state = self._groups.states([self._id]).get(self._id, "Terminated")
+        measures = self.measures
+        asked_at = monotonic()
+        state = self._state()
         if state in WAITING_STATES:
-            seen.held_at = seen.held_at or time.monotonic()
+            measures.waiting_at = measures.waiting_at or monotonic()
         elif state == "Terminated" or state.startswith("Warmed:"):
-            seen.gone_at = seen.gone_at or time.monotonic()
-        elif seen.held_at is None and seen.recorded_at is None:
-            seen.unheld_at = asked_at
+            measures.gone_at = measures.gone_at or monotonic()
+        elif not (measures.waiting_at or measures.recorded_at):
+            measures.not_waiting_at = asked_at
 
-    def _follow(self) -> None:
-        seen = self.measures
-        drain = seen.drain = self._read_drain()
+    def _read_journal(self) -> None:
+        """Reads the drain's record, and times up to three queue messages while the node is held."""
+        measures = self.measures
+        drain = measures.drain = self._read_drain()
         if drain is None:
             return
-        now = time.monotonic()
-        seen.recorded_at = seen.recorded_at or now
-        self._show_news()
-        if self._command and any(receipt.id == self._command[0] for receipt in drain.commands):
-            seen.wake_ups.append(now - self._command[1])
-            self._command = None
+        now = monotonic()
+        measures.recorded_at = measures.recorded_at or now
+        for receipt in drain.commands:
+            if receipt.id in self._unanswered:
+                measures.wake_ups.append(now - self._unanswered.pop(receipt.id))
         if drain.released_at:
             self._released_at = self._released_at or now
-        elif self._command is None and len(seen.wake_ups) < _WAKE_UPS and drain.outcome is None:
-            self._send_wake_up()
+        elif not self._unanswered and len(measures.wake_ups) < _WAKE_UPS and drain.outcome is None:
+            # It extends the deadline by nothing. Unlike a real wake-up, it leaves a receipt.
+            command = Command(uuid.uuid4().hex, Verb.EXTEND, self._id, "lastcall drill", time(), 0)
+            self._unanswered[command.id] = now
+            with suppress(ApiError):  # The assumption is then reported as not checked.
+                queue.send(self._aws, self._resources.settings, write_command(command))
 
-    def _send_wake_up(self) -> None:
-        """Sends a command that changes nothing. Unlike a real wake-up, it leaves a receipt."""
-        self._command = uuid.uuid4().hex, time.monotonic()
-        command = Command(self._command[0], Verb.EXTEND, self._id, "lastcall drill", time.time(), 0)
-        with suppress(ApiError):  # It is then reported as not checked.
-            queue.send(self._aws, self._settings, write_command(command))
+    def _test_second_hook(self) -> None:
+        """Checks that the second lifecycle hook holds the instance beside lastcall's, and ends it.
 
-    def _try_hook(self) -> None:
-        """Looks whether the second hook's action is open beside lastcall's, and ends it.
-
-        It ends early, so that it cannot keep alive what lastcall lets go.
+        It is ended early, so that it cannot keep alive an instance that lastcall has released.
         """
-        seen = self.measures
-        if not self._has_hook or (seen.held_at or seen.gone_at) is None:
+        measures = self.measures
+        if not (self._has_second_hook and (measures.waiting_at or measures.gone_at)):
             return
-        is_late = time.monotonic() > (seen.held_at or 0.0) + _SECOND_ACTION_WITHIN
-        if seen.drain is None and not is_late:
+        is_late = monotonic() > (measures.waiting_at or 0.0) + _SECOND_ACTION_WITHIN
+        if measures.drain is None and not is_late:
             return
         try:
-            is_open = self._groups.heartbeat(self._group, self._hook, self._id)
-            is_held = self._is_held_by_lastcall()
-            if is_held and not is_open and not is_late:
-                return
-            seen.side_by_side = is_open if is_held else None
+            is_open = self._autoscaling.heartbeat(*self._second_hook, self._id)
+            drain = self._read_drain()
+            if drain and drain.hook and drain.outcome is None:  # lastcall holds the instance.
+                if not is_open and not is_late:
+                    return
+                measures.side_by_side = is_open
             if is_open:
-                self._complete_second_action(is_held)
+                self._complete_second_action()
         except ApiError as error:
-            seen.hook_trouble = str(error)
-        hooks.delete_hook(self._aws, self._group, self._hook)
-        self._has_hook = False
+            measures.hook_error = str(error)
+        hooks.delete_hook(self._aws, *self._second_hook)
+        self._has_second_hook = False
 
-    def _complete_second_action(self, is_held: bool) -> None:
-        seen, action = self.measures, (self._group, self._hook, self._id)
-        self._groups.complete(*action, "CONTINUE")
+    def _complete_second_action(self) -> None:
+        """Completes the second hook's action, and notes whether the instance still waits."""
+        measures = self.measures
+        self._autoscaling.complete(*self._second_hook, self._id, "CONTINUE")
         pause(2 * _POLL)  # For AWS to act on it.
-        seen.closed_heartbeat = self._groups.answer_to_heartbeat(*action)
-        waits = self._groups.states([self._id]).get(self._id) in WAITING_STATES
-        if is_held and (waits or not self._may_be_released_by_lastcall()):
-            seen.still_held = waits
-
-    def _may_be_released_by_lastcall(self) -> bool:
-        drain = self._read_drain()
-        return drain is None or drain.outcome not in (None, Outcome.RELEASED_ELSEWHERE)
-
-    def _is_held_by_lastcall(self) -> bool:
-        drain = self._read_drain()
-        return drain is not None and drain.hook is not None and drain.outcome is None
+        measures.closed_heartbeat = self._autoscaling.answer_to_heartbeat(
+            *self._second_hook, self._id
+        )
+        still_waits = self._state() in WAITING_STATES
+        # If lastcall has released the instance meanwhile, its leaving says nothing about hooks.
+        if measures.side_by_side and (
+            still_waits
+            or (
+                (drain := self._read_drain())
+                and drain.outcome in (None, Outcome.RELEASED_ELSEWHERE)
+            )
+        ):
+            measures.still_held = still_waits
 
     def _read_targets(self) -> None:
-        if time.monotonic() >= self._targets_read_at + _READ_TARGETS_EVERY:
-            self._targets_read_at = time.monotonic()
+        if monotonic() >= self._targets_read_at + _READ_TARGETS_EVERY:
+            self._targets_read_at = monotonic()
             for balancer in self._balancers:
-                asked_at = time.monotonic()
-                states = nlbs.target_states(self._aws, balancer.target_group)
-                state = states.get(target_of(balancer, self._id), UNLISTED)
-                self.measures.see(balancer.workload.name, state, asked_at, time.monotonic())
+                asked_at = monotonic()
+                states = network.target_states(self._aws, balancer.target_group)
+                state = states.get(balancer.target, UNLISTED)
+                self.measures.record_state(balancer.workload, state, asked_at, monotonic())
+
+
+@dataclass
+class _Evictor:
+    """Empties a node as `kubectl drain` would, and notes which evictions the gate held.
+
+    Unlike kubectl, it names each pod's UID, so it can never evict a new pod of the same name.
+    """
+
+    kube: Kube
+    node: str
+    canary_pod: str  # As namespace/name.
+    first_evictions: dict[str, FirstEviction] = field(default_factory=dict)  # By pod.
+    has_emptied: bool = False
+    has_given_up: bool = False
+    next_at: float = 0.0
+
+    def evict_if_due(self) -> None:
+        """Asks to evict the pods that are left on the node, at most every five seconds.
+
+        The canary's pod goes first. If the gate lets that through, no other pod is put at risk.
+        """
+        if monotonic() < self.next_at:
+            return
+        self.kube.begin_pass(None)  # Forgets an outage.
+        node = nodes.get_node(self.kube, self.node)
+        if node is None or not node.unschedulable:
+            self.has_given_up = True  # Someone has called it off, and the gate would hold no more.
+            return
+        left = list(filter(would_be_drained, pods.pods_on(self.kube, self.node)))
+        live = {pod.title: pod for pod in left if pod.is_live}
+        if self.canary_pod not in self.first_evictions:
+            if canary := live.pop(self.canary_pod, None):
+                self._evict(canary)
+            if not (first := self.first_evictions.get(self.canary_pod)):
+                raise LastcallError(
+                    f"The drill's test pod {self.canary_pod} stopped before the drill could evict "
+                    "it. Run the drill again."
+                )
+            self.has_given_up = not first.was_held
+        self.has_emptied = all(pod.finished for pod in left)
+        if live and not self.has_given_up:
+            self.next_at = monotonic() + _EVICT_EVERY
+            with ThreadPoolExecutor(_EVICTIONS_AT_ONCE) as pool:
+                list(pool.map(self._evict, live.values()))
+
+    def _evict(self, pod: Pod) -> None:
+        eviction = {
+            "apiVersion": "policy/v1",
+            "kind": "Eviction",
+            "metadata": {"name": pod.name, "namespace": pod.namespace},
+            "deleteOptions": {"preconditions": {"uid": pod.uid}},
+        }
+        url = path("/api/v1/namespaces", pod.namespace, "pods", pod.name, "eviction")
+        asked_at = monotonic()
+        was_held = False
+        try:
+            self.kube.request("POST", url, eviction)
+        except ApiError as error:
+            if error.status in (404, 409):  # The pod is gone.
+                return
+            refuser = refuser_of(error, pod.namespace)
+            # A 429 from neither a webhook nor a budget means that the API server is busy.
+            if error.status != 429 or not (refuser.is_webhook or refuser.is_budget):
+                raise
+            was_held = refuser.title == "webhook evictions.gate.lastcall"
+        self.first_evictions.setdefault(pod.title, FirstEviction(was_held, monotonic() - asked_at))

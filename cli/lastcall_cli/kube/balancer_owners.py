@@ -1,9 +1,13 @@
-"""The objects that own load balancers, found by type, class and finalizer."""
+"""Lists the Kubernetes objects for which controllers keep resources in AWS.
+
+A Service, Ingress, Gateway or TargetGroupBinding can own a load balancer, and a
+PersistentVolumeClaim can own a volume. A teardown deletes such objects while their controllers
+still run, so that the controllers remove what is in AWS.
+"""
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cached_property
+from functools import lru_cache
 
 from lastcall.kube.client import Json, Kube, path
 from lastcall.kube.server import served_at
@@ -12,14 +16,15 @@ NLB_ANNOTATION = "service.beta.kubernetes.io/aws-load-balancer-type"
 NLB_TYPES = ("external", "nlb-ip")  # These get an NLB whatever the Service's type.
 BINDING = "TargetGroupBinding"
 
-_KINDS = {
+# The resources that can own a load balancer, with their kinds.
+OWNER_KINDS = {
     "gateways.gateway.networking.k8s.io": "Gateway",
     "ingresses.networking.k8s.io": "Ingress",
     "services": "Service",
     "targetgroupbindings.elbv2.k8s.aws": BINDING,
     "targetgroupbindings.eks.amazonaws.com": BINDING,
 }
-_CLASSES = {
+CLASS_RESOURCES = {
     "Gateway": "gatewayclasses.gateway.networking.k8s.io",
     "Ingress": "ingressclasses.networking.k8s.io",
 }
@@ -27,110 +32,114 @@ _CLASSES = {
 _OF_AWS = re.compile(
     r"([a-z0-9.-]+\.)?(k8s\.aws|eks\.amazonaws\.com)/|service\.kubernetes\.io/load-balancer-cleanup"
 )
-_ATTRIBUTES = (
+_ATTRIBUTE_ANNOTATIONS = (
     "service.beta.kubernetes.io/aws-load-balancer-attributes",
     "alb.ingress.kubernetes.io/load-balancer-attributes",
 )
 _PROTECTED = re.compile(r"deletion_protection\.enabled\s*=\s*true", re.IGNORECASE)
 
 
-@dataclass(frozen=True)
-class Owner:
-    kind: str
-    namespace: str
-    name: str
-    url: str
-    finalizers: tuple[str, ...]
-    deleting: bool
-    protected_by: str = ""  # The annotation that turns deletion protection on.
-    protected_balancer: str = ""  # The name of its balancer, if AWS says that it is protected.
-    hosts: tuple[str, ...] = ()  # Its balancers' host names.
+class KubeObject:
+    """A Kubernetes object of any kind, with the fields that a teardown reads."""
+
+    def __init__(self, kind: str, root: str, plural: str, manifest: Json) -> None:
+        metadata = manifest["metadata"]
+        self.kind = kind
+        self.name: str = metadata["name"]
+        self.namespace: str = metadata.get("namespace", "")
+        self.key = f"{self.namespace}/{self.name}".removeprefix("/")
+        self.title = f"{kind} {self.key}"
+        scope = ("namespaces", self.namespace) if self.namespace else ()
+        self.url = path(root, *scope, plural, self.name)
+        self.annotations: Json = metadata.get("annotations", {})
+        self.finalizers: list[str] = metadata.get("finalizers", [])
+        self.deleting = "deletionTimestamp" in metadata
+        self.spec: Json = manifest.get("spec", {})
+        self.status: Json = manifest.get("status") or {}
+        # Where its load balancer's deletion protection is turned on, in words. Empty if it is off.
+        self.protection = ""
+        for key in _ATTRIBUTE_ANNOTATIONS:
+            if _PROTECTED.search(self.annotations.get(key, "")):
+                self.protection = f"its annotation {key}"
 
     @property
-    def key(self) -> str:
-        return f"{self.namespace}/{self.name}" if self.namespace else self.name
-
-    @property
-    def is_protected(self) -> bool:
-        return bool(self.protected_by or self.protected_balancer)
-
-    @property
-    def title(self) -> str:
-        return f"{self.kind} {self.key}"
+    def hosts(self) -> list[str]:
+        """The DNS names of the object's load balancers, from its status."""
+        ingresses = self.status.get("loadBalancer", {}).get("ingress", [])
+        hosts = [ingress.get("hostname") for ingress in ingresses]
+        hosts += [address.get("value") for address in self.status.get("addresses", [])]
+        return [host.lower() for host in hosts if host]
 
 
-class Owners:
-    def __init__(self, kube: Kube) -> None:
-        self._kube = kube
+class PersistentVolume:
+    """A PersistentVolume, with the EBS volume behind it and the claim that is bound to it."""
 
-    @cached_property
-    def roots(self) -> dict[str, str]:
-        """The API root of each resource. Those whose CRD is not installed are left out."""
-        found = {kind: served_at(self._kube, kind) for kind in (*_KINDS, *_CLASSES.values())}
-        return {resource: roots[0] for resource, roots in found.items() if roots}
-
-    @property
-    def deletable(self) -> list[str]:
-        return [resource for resource in _KINDS if resource in self.roots]
-
-    def find(self) -> list[Owner]:
-        found = []
-        for resource in self.deletable:
-            kind = _KINDS[resource]
-            classes = self._aws_classes(kind)
-            for thing in self._list(resource):
-                if _owns_balancer(kind, thing, classes):
-                    found.append(parse_owner(kind, self.roots[resource], resource, thing))
-        return found
-
-    def _list(self, resource: str) -> Iterator[Json]:
-        if resource in self.roots:
-            yield from self._kube.list(f"{self.roots[resource]}/{resource.partition('.')[0]}")
-
-    def _aws_classes(self, kind: str) -> set[str]:
-        """The names of the classes that AWS's controllers serve. The empty one is the default."""
-        names = set()
-        for manifest in self._list(_CLASSES.get(kind, "")):
-            metadata, spec = manifest["metadata"], manifest.get("spec", {})
-            if _OF_AWS.match(spec.get("controller") or spec.get("controllerName", "")):
-                names.add(metadata["name"])
-                annotations = metadata.get("annotations", {})
-                if annotations.get("ingressclass.kubernetes.io/is-default-class") == "true":
-                    names.add("")
-        return names
+    def __init__(self, volume: KubeObject) -> None:
+        spec = volume.spec
+        claim = spec.get("claimRef")
+        in_tree_id = spec.get("awsElasticBlockStore", {}).get("volumeID", "").rpartition("/")[2]
+        self.name = volume.name
+        self.ebs_id: str = spec.get("csi", {}).get("volumeHandle", in_tree_id)
+        self.claim = f"{claim.get('namespace')}/{claim.get('name')}" if claim else ""
+        # Whether the EBS volume stays when the claim is deleted.
+        self.retained: bool = spec.get("persistentVolumeReclaimPolicy") != "Delete"
 
 
-def parse_owner(kind: str, root: str, resource: str, thing: Json) -> Owner:
-    metadata = thing["metadata"]
-    namespace, name = metadata.get("namespace", ""), metadata["name"]
-    annotations, status = metadata.get("annotations", {}), thing.get("status") or {}
-    scope = ("namespaces", namespace) if namespace else ()
-    hosts = [
-        *(ingress.get("hostname") for ingress in status.get("loadBalancer", {}).get("ingress", [])),
-        *(address.get("value") for address in status.get("addresses", [])),
-    ]
-    return Owner(
-        kind=kind,
-        namespace=namespace,
-        name=name,
-        url=path(root, *scope, resource.partition(".")[0], name),
-        finalizers=tuple(metadata.get("finalizers", ())),
-        deleting="deletionTimestamp" in metadata,
-        protected_by=next(
-            (key for key in _ATTRIBUTES if _PROTECTED.search(annotations.get(key, ""))), ""
-        ),
-        hosts=tuple(host.lower() for host in hosts if host),
-    )
+@lru_cache
+def api_root(kube: Kube, resource: str) -> str:
+    """The path under which the API server serves a resource. Empty if its CRD is not installed."""
+    return next(iter(served_at(kube, resource)), "")
 
 
-def _owns_balancer(kind: str, thing: Json, classes: set[str]) -> bool:
-    metadata, spec = thing["metadata"], thing.get("spec", {})
-    annotations = metadata.get("annotations", {})
-    if kind == BINDING or any(map(_OF_AWS.match, metadata.get("finalizers", ()))):
+def list_objects(kube: Kube, resource: str, kind: str = "") -> Iterator[KubeObject]:
+    """The objects of a resource in all namespaces. There are none if its CRD is not installed."""
+    plural = resource.partition(".")[0]
+    if root := api_root(kube, resource):
+        for manifest in kube.list(f"{root}/{plural}"):
+            yield KubeObject(kind, root, plural, manifest)
+
+
+def list_claims(kube: Kube) -> list[KubeObject]:
+    """The PersistentVolumeClaims of all namespaces."""
+    return list(list_objects(kube, "persistentvolumeclaims", "PersistentVolumeClaim"))
+
+
+def list_volumes(kube: Kube) -> list[PersistentVolume]:
+    """The cluster's PersistentVolumes."""
+    return list(map(PersistentVolume, list_objects(kube, "persistentvolumes")))
+
+
+def list_owners(kube: Kube) -> list[KubeObject]:
+    """The objects that own an AWS load balancer, going by their type, class and finalizers."""
+    owners = []
+    for resource, kind in OWNER_KINDS.items():
+        classes = set(_aws_classes(kube, kind)) if kind in CLASS_RESOURCES else set()
+        for candidate in list_objects(kube, resource, kind):
+            if _owns_balancer(candidate, classes):
+                owners.append(candidate)
+    return owners
+
+
+def _aws_classes(kube: Kube, kind: str) -> Iterator[str]:
+    """The names of the IngressClasses or GatewayClasses that AWS's controllers serve.
+
+    The empty name is among them if such a class is the default, which an Ingress need not name.
+    """
+    for listed in list_objects(kube, CLASS_RESOURCES[kind]):
+        if _OF_AWS.match(listed.spec.get("controller") or listed.spec.get("controllerName", "")):
+            yield listed.name
+            if listed.annotations.get("ingressclass.kubernetes.io/is-default-class") == "true":
+                yield ""
+
+
+def _owns_balancer(candidate: KubeObject, aws_classes: set[str]) -> bool:
+    spec = candidate.spec
+    annotations = candidate.annotations
+    if candidate.kind == BINDING or any(map(_OF_AWS.match, candidate.finalizers)):
         return True
-    if kind == "Service":
+    if candidate.kind == "Service":
         return spec.get("type") == "LoadBalancer" or annotations.get(NLB_ANNOTATION) in NLB_TYPES
-    if kind == "Gateway":
-        return spec.get("gatewayClassName") in classes
+    if candidate.kind == "Gateway":
+        return spec.get("gatewayClassName") in aws_classes
     name = annotations.get("kubernetes.io/ingress.class") or spec.get("ingressClassName", "")
-    return name == "alb" or name in classes
+    return name == "alb" or name in aws_classes

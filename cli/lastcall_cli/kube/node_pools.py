@@ -1,52 +1,33 @@
-"""NodePools and NodeClaims, which Karpenter and EKS Auto Mode share.
+"""NodePools and NodeClaims, by which Karpenter and EKS Auto Mode launch nodes.
 
-The nodes that Karpenter or Auto Mode launched, which are in no Auto Scaling group.
+Their instances are in no Auto Scaling group.
 """
 
 from dataclasses import dataclass
-from functools import cached_property
 
 from lastcall.drain.model.marks import NODE_POOL_LABEL
-from lastcall.kube.client import Json, Kube
+from lastcall.kube.client import Kube
 from lastcall.kube.nodes import NODES
-from lastcall.kube.server import served_at
-from lastcall_cli.kube.balancer_owners import Owner, parse_owner
+from lastcall_cli.kube.balancer_owners import KubeObject, list_objects
 
 GROUP = "karpenter.sh"
 
 
-@dataclass(frozen=True)
-class NodeClaim:
-    owner: Owner
-    node: str
-    of_auto_mode: bool  # Its controller runs in EKS's control plane, and has no pod.
-
-
+@dataclass
 class NodePools:
-    def __init__(self, kube: Kube) -> None:
-        self._kube = kube
+    """Lists the objects of Karpenter and EKS Auto Mode. The lists are empty if neither is there."""
 
-    @cached_property
-    def _root(self) -> str:
-        return next(iter(served_at(self._kube, f"nodepools.{GROUP}")), "")
+    kube: Kube
 
-    def find(self) -> list[Owner]:
-        listed = self._list("nodepools")
-        return [parse_owner("NodePool", self._root, "nodepools", pool) for pool in listed]
+    def find(self) -> list[KubeObject]:
+        """The cluster's NodePools."""
+        return list(list_objects(self.kube, f"nodepools.{GROUP}", "NodePool"))
 
-    def claims(self) -> list[NodeClaim]:
-        return [
-            NodeClaim(
-                parse_owner("NodeClaim", self._root, "nodeclaims", claim),
-                claim.get("status", {}).get("nodeName", ""),
-                claim.get("spec", {}).get("nodeClassRef", {}).get("group") == "eks.amazonaws.com",
-            )
-            for claim in self._list("nodeclaims")
-        ]
-
-    def _list(self, resource: str) -> list[Json]:
-        return list(self._kube.list(f"{self._root}/{resource}")) if self._root else []
+    def claims(self) -> list[KubeObject]:
+        """The cluster's NodeClaims, each of which stands for one instance."""
+        return list(list_objects(self.kube, f"nodeclaims.{GROUP}", "NodeClaim"))
 
 
 def has_pool_nodes(kube: Kube) -> bool:
-    return next(kube.list(NODES, labelSelector=NODE_POOL_LABEL), None) is not None
+    """Whether any Node was launched for a NodePool."""
+    return any(kube.list(NODES, labelSelector=NODE_POOL_LABEL))

@@ -1,4 +1,8 @@
-"""What a teardown has put in force, in words, for commands that are about something else."""
+"""Tells users of `doctor`, `status` and `plan` that a teardown has begun in their cluster.
+
+A teardown publishes a marker ConfigMap and installs admission policies. Both change how the
+cluster behaves, and stay until the cluster is deleted or the teardown is aborted.
+"""
 
 from contextlib import suppress
 
@@ -15,28 +19,32 @@ _REFUSES = {
 
 
 def teardown_signs(kube: Kube, cluster: str, now: float) -> list[str]:
-    """Describes the marker and policies. All may read a marker, so a denial means there is none."""
+    """A sentence about a teardown's marker, and about each of its admission policies in force."""
     signs = []
     try:
         marker = read_marker(kube, cluster)
+        if marker and now < marker.expires_at:
+            signs.append(
+                f"A teardown began at {format_time(marker.started_at)}, and is at step "
+                f"{marker.step}. Until {format_time(marker.expires_at)}, drains overrule every "
+                "PodDisruptionBudget."
+            )
+        elif marker:
+            signs.append(
+                f"A teardown that began at {format_time(marker.started_at)} has left its marker "
+                "ConfigMap behind. The marker has expired, so drains ignore it."
+            )
     except DeniedError:
-        marker = None
+        pass  # Everyone may read a marker that exists, so a denial means that there is none.
     except BadMarkerError as error:
-        marker = None
         signs.append(str(error))
-    if marker and now < marker.expires_at:
-        signs.append(
-            f"A teardown began at {format_time(marker.started_at)}, and is at step {marker.step}. "
-            f"Until {format_time(marker.expires_at)}, drains overrule every budget."
-        )
-    elif marker:
-        signs.append(f"A teardown of {format_time(marker.started_at)} has left its marker behind.")
-    for name, what in _REFUSES.items():
+    for name, refused in _REFUSES.items():
         with suppress(DeniedError):
             if admission_policies.is_bound(kube, name):
-                signs.append(f"A teardown's policy {name} refuses {what}.")
+                signs.append(f"A teardown's admission policy {name} refuses {refused}.")
     return signs
 
 
 def way_out(cluster: str) -> str:
-    return f"If the cluster is to stay, run `lastcall teardown {cluster} --abort`."
+    """The sentence that tells an operator how to call a teardown off."""
+    return f"If you want to keep the cluster, run `lastcall teardown {cluster} --abort`."

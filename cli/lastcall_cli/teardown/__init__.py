@@ -1,1 +1,4 @@
-"""Empties a cluster in order, with the caller's credentials. The function never imports this."""
+"""Empties a cluster in order, so that deleting the cluster leaves nothing behind in AWS.
+
+This runs in the command, with the caller's credentials. Start reading at `steps.py`.
+"""

@@ -1,83 +1,106 @@
-"""Both sides of calling a teardown off. Whichever of the two ends last clears up."""
+"""Calls a teardown off, even while another process is still running it.
+
+There are two sides. A running teardown registers itself with `abortable`, and checks before each
+write whether it was aborted. `abort` asks that run to stop, and removes the teardown's marker and
+admission policies. Whichever side ends last cleans up, so that no late write stays in force.
+"""
 
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from time import time
 
+from lastcall.drain.model.teardown_marker import FORMAT
 from lastcall.errors import ApiError, DeniedError
 from lastcall.kube import config_maps
 from lastcall.kube.client import Kube
-from lastcall_cli.kube import admission_policies, teardown_runs
-from lastcall_cli.kube.persistent_volumes import list_claims
-from lastcall_cli.teardown.context import TeardownContext, summary
+from lastcall.kube.objects import create_or_patch, patch_if_there
+from lastcall_cli.kube import admission_policies
+from lastcall_cli.kube.balancer_owners import list_claims, list_owners
+from lastcall_cli.kube.gateway_routes import list_routes
+from lastcall_cli.teardown.context import API_TIMEOUT, LOG_URL, TeardownContext, Topic, latest_run
 
-# A run looks at least every 5s, and a write that it has sent is answered within 21s.
+# A run checks at least every 5s, and a write that it has sent is answered within 21s.
 _TIME_TO_STOP = 30.0
 
 
 @contextmanager
 def abortable(context: TeardownContext) -> Iterator[None]:
-    """Registers a run that an abort can stop. It must enclose every write of a teardown."""
+    """Registers a teardown run, so that an abort can stop it. It must enclose all of its writes."""
+    kube = context.kube
     run_id = uuid.uuid4().hex
-    context.retry(lambda: teardown_runs.begin_run(context.kube, run_id))
+    context.retry(begin_run, kube, run_id)
     context.run_id = run_id
     try:
         yield
         context.retry(lambda: None)  # An abort during the last step counts too.
     finally:
-        context.run_id = context.marker_id = None
-        with suppress(ApiError):  # Then an abort waits for this run in vain, and goes on.
-            _end(context.kube, run_id)
+        context.run_id = context.marker_id = ""
+        with suppress(ApiError):  # An abort then waits for this run until its time is up.
+            latest_id = latest_run(kube).id
+            # If the run is no longer stored, an abort has stopped waiting and left it to clean up.
+            if not latest_id or (latest_id == run_id and not _mark_run(kube, "ended", run_id)):
+                _lift(kube)
+                config_maps.drop_log(kube)
+
+
+def begin_run(kube: Kube, run_id: str) -> None:
+    """Stores the ID of a new teardown run in the cluster, which makes any earlier run stop."""
+    log = {"metadata": {"name": config_maps.LOG_NAME}, "data": {"format": FORMAT, "run": run_id}}
+    create_or_patch(kube, config_maps.CONFIG_MAPS, log)
 
 
 def abort(context: TeardownContext) -> tuple[bool, list[str]]:
-    """Calls a teardown off. Returns whether one was under way, and what it had deleted."""
+    """Calls a teardown off. Returns whether a teardown was under way, and what it had deleted."""
     kube = context.kube
-    run = teardown_runs.latest_run(kube)
-    is_running = run is not None and not run.ended
-    if run and is_running:
-        with suppress(DeniedError):  # It also stops when the marker or its own entry goes.
-            teardown_runs.abort_run(kube, run.id)
-    found = config_maps.withdraw(kube)
-    if is_running and context.wait(lambda: _running(kube), context.clock.now() + _TIME_TO_STOP):
+    run = latest_run(kube)
+    if not run.ended:
+        with suppress(DeniedError):  # The run also stops when the marker or the log is deleted.
+            _mark_run(kube, "aborted", run.id)
+    was_under_way = config_maps.withdraw(kube) or not run.ended
+    if not run.ended and context.wait(
+        lambda: [] if latest_run(kube).ended else ["the running teardown to stop"],
+        time() + _TIME_TO_STOP,
+    ):
         context.warn(
-            "The teardown did not answer, so it was probably killed. "
-            "If it still runs, it stops before its next write"
+            "The running teardown did not confirm the abort, so its process was probably killed. "
+            "If the process still runs, it stops before its next write"
         )
 
-    deleted = deleted_so_far(context)  # While nothing can come back yet.
-    found |= _lift(kube)
+    deleted = deleted_so_far(context)  # While the policies still keep objects from coming back.
+    was_under_way |= _lift(kube)
     config_maps.drop_log(kube)
-    found |= _lift(kube)  # What a slow run wrote meanwhile. From now on it lifts that itself.
-
-    def look() -> list[str]:
-        names = admission_policies.NAMES
-        return [f"policy {name} to end" for name in names if admission_policies.probe(kube, name)]
-
-    if left := context.wait(look, context.clock.now() + 60):
-        context.warn(f"Gave up waiting for {summary(left)}")
-    return found or is_running, deleted
+    # A slow run may have written more meanwhile. With the log gone, it lifts later writes itself.
+    was_under_way |= _lift(kube)
+    context.wait_or_warn(
+        lambda: [
+            f"admission policy {name} to stop refusing requests"
+            for name in admission_policies.NAMES
+            if admission_policies.probe(kube, name)
+        ],
+        time() + API_TIMEOUT,
+    )
+    return was_under_way, deleted
 
 
 def deleted_so_far(context: TeardownContext) -> list[str]:
-    """What the log names and is no longer intact. A killed run may have logged more than it did."""
-    routes = (route.owner for route in context.routes())
-    things = (*context.owners.find(), *list_claims(context.kube), *routes, *context.node_pools())
-    intact = {owner.title for owner in things if not owner.deleting}
-    return [title for title in config_maps.read_log(context.kube) if title not in intact]
+    """The objects that the teardown has deleted, in all of its runs.
+
+    A run logs an object before deleting it, and may be killed in between. So logged objects that
+    are still intact are left out.
+    """
+    kube = context.kube
+    routes = context.if_allowed(Topic.ROUTES, list_routes, kube)
+    objects = list_owners(kube) + list_claims(kube) + routes + context.node_pools()
+    intact = {listed.title for listed in objects if not listed.deleting}
+    return [title for title in config_maps.read_log(kube) if title not in intact]
 
 
-def _running(kube: Kube) -> list[str]:
-    run = teardown_runs.latest_run(kube)
-    return ["the running teardown to stop"] if run and not run.ended else []
-
-
-def _end(kube: Kube, run_id: str) -> None:
-    run = teardown_runs.latest_run(kube)
-    if run is None or (run.id == run_id and not teardown_runs.end_run(kube, run_id)):
-        _lift(kube)
-        config_maps.drop_log(kube)
+def _mark_run(kube: Kube, state: str, run_id: str) -> bool:
+    """Marks a run as `aborted` or `ended`. Returns False if the log that stores runs is gone."""
+    return patch_if_there(kube, LOG_URL, {"data": {state: run_id}})
 
 
 def _lift(kube: Kube) -> bool:
+    """Deletes the teardown's marker and admission policies. Returns whether any of them existed."""
     return config_maps.withdraw(kube) | admission_policies.lift(kube)

@@ -1,15 +1,21 @@
-"""Says of each AWS resource whether it leaks, is kept on purpose, or goes with the cluster."""
+"""Decides what becomes of each AWS resource when its cluster is deleted.
+
+A resource leaks, is kept on purpose, or is deleted together with the cluster. These rules do no
+I/O. They also decide whether it is safe to print a command that deletes the resource: users paste
+such commands, so there is none for a resource that is or may be in use.
+"""
 
 import re
 import shlex
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 
-from lastcall_cli.aws.cluster_machines import pool_of
-from lastcall_cli.aws.tagged_resources import Kind, Resource, clusters_in
-from lastcall_cli.kube.balancer_owners import BINDING, Owner
+from lastcall_cli.aws.tagged_resources import CLUSTER_TAG_PREFIX, Kind, Resource
+from lastcall_cli.kube.balancer_owners import BINDING, KubeObject
+from lastcall_cli.kube.external_dns import ExternalDns
 
+# The tags that name the Kubernetes object for which a resource was made, with that object's kind.
 _OWNER_TAGS = {
     "kubernetes.io/service-name": "Service",
     "service.k8s.aws/stack": "Service",
@@ -19,170 +25,182 @@ _OWNER_TAGS = {
     "gateway.k8s.aws.alb/stack": "Gateway",
     "gateway.k8s.aws.nlb/stack": "Gateway",
 }
-_CONTROLLER_TAGS = ("elbv2.k8s.aws/cluster", "ingress.k8s.aws/cluster", *_OWNER_TAGS)
-# The cloud controller tags a group for the cluster alone, and names it after the Service's UID.
+_CONTROLLER_TAGS = {"elbv2.k8s.aws/cluster", "ingress.k8s.aws/cluster", *_OWNER_TAGS}
+# The cloud controller tags a security group only for the cluster, and names it by a Service's UID.
 _OF_CLOUD_CONTROLLER = re.compile(r"k8s-elb-a[0-9a-f]+")
 _CLAIM_TAG = "kubernetes.io/created-for/pvc/"
-_BY_NO_CONTROLLER = "it was made with the cluster, not by a controller"
-_DELETE = {
-    Kind.BALANCER: "elbv2 delete-load-balancer --load-balancer-arn",
-    Kind.CLASSIC: "elb delete-load-balancer --load-balancer-name",
-    Kind.TARGET_GROUP: "elbv2 delete-target-group --target-group-arn",
-    Kind.INSTANCE: "ec2 terminate-instances --instance-ids",
-    Kind.INTERFACE: "ec2 delete-network-interface --network-interface-id",
-    Kind.SECURITY_GROUP: "ec2 delete-security-group --group-id",
-    Kind.VOLUME: "ec2 delete-volume --volume-id",
-    Kind.RECORD: "route53 change-resource-record-sets --hosted-zone-id",
+_DELETE_COMMANDS = {
+    Kind.BALANCER: "aws elbv2 delete-load-balancer --load-balancer-arn",
+    Kind.CLASSIC: "aws elb delete-load-balancer --load-balancer-name",
+    Kind.TARGET_GROUP: "aws elbv2 delete-target-group --target-group-arn",
+    Kind.INSTANCE: "aws ec2 terminate-instances --instance-ids",
+    Kind.INTERFACE: "aws ec2 delete-network-interface --network-interface-id",
+    Kind.SECURITY_GROUP: "aws ec2 delete-security-group --group-id",
+    Kind.VOLUME: "aws ec2 delete-volume --volume-id",
+    Kind.RECORD: "aws route53 change-resource-record-sets --hosted-zone-id",
 }
 
 
 class Fate(StrEnum):
+    """What becomes of an AWS resource when its cluster is deleted."""
+
     LEAKED = "leaked"
     KEPT = "kept"
     WITH_CLUSTER = "goes-with-cluster"
     BLOCKS_VPC = "blocks-vpc"
 
 
-@dataclass(frozen=True)
+@dataclass
 class LeftoverResource:
+    """An AWS resource in a report, with its fate and the reason for that fate."""
+
     resource: Resource
     fate: Fate
     reason: str
-    in_use_by: Owner | None = None
-    protected: bool = False
-    in_use: bool = False  # Or it may be.
-
-    @property
-    def is_removable(self) -> bool:
-        return not (self.in_use or self.in_use_by) and self.fate in (Fate.LEAKED, Fate.KEPT)
+    in_use: bool = True  # Only a rule that shows the resource to be safe to delete clears it.
+    protected: bool = False  # It has deletion protection.
+    arguments: Sequence[str] = ()  # What its delete command takes, if that is not its ID.
 
     def command(self, aws_flags: Sequence[str]) -> str | None:
-        """What would remove it. There is none for what is in use, as it might be pasted."""
-        if not self.is_removable:
+        """The AWS CLI command that deletes the resource, or None if the resource may be in use."""
+        if self.in_use:
             return None
-        resource, steps = self.resource, []
-        if self.protected:
-            modify = "aws elbv2 modify-load-balancer-attributes --load-balancer-arn"
-            off = ["--attributes", "Key=deletion_protection.enabled,Value=false"]
-            steps.append([*modify.split(), resource.id, *off, *aws_flags])
-        what = resource.arguments or (resource.id,)
-        steps.append(["aws", *_DELETE[resource.kind].split(), *what, *aws_flags])
-        return " && ".join(map(shlex.join, steps))
+        target = shlex.join(self.arguments or [self.resource.id])
+        flags = shlex.join(aws_flags)
+        delete = f"{_DELETE_COMMANDS[self.resource.kind]} {target} {flags}"
+        if not self.protected:
+            return delete
+        return (
+            f"aws elbv2 modify-load-balancer-attributes --load-balancer-arn {target} "
+            f"--attributes Key=deletion_protection.enabled,Value=false {flags} && {delete}"
+        )
 
 
-@dataclass(frozen=True)
+@dataclass
 class Circumstances:
+    """What is known about a cluster and its teardown, by which each resource's fate is judged."""
+
     cluster: str
     exists: bool
-    owners: Sequence[Owner] = ()
-    volumes_leak: bool = False
-    retained: Collection[str] = ()  # Volumes that stay even when the others are deleted.
-    emptied: bool = False  # A teardown has stopped its workloads.
-    pools_stay: bool = False  # The caller will delete the NodePools.
-    deleted: Collection[str] = ()  # By that teardown.
-    bound: Collection[str] = ()  # Volumes that a PersistentVolume stands for.
-    other_clusters: Mapping[str, str] = field(default_factory=dict)  # Each with "exists" or so.
+    owners: Sequence[KubeObject] = ()  # Of load balancers.
+    volumes_leak: bool = False  # The user wants the volumes deleted.
+    bound: Collection[str] = ()  # The EBS volumes that have a PersistentVolume.
+    retained: Collection[str] = ()  # The EBS volumes whose reclaim policy keeps them.
+    emptied: bool = False  # A teardown has stopped the cluster's workloads.
+    deleted: Collection[str] = ()  # The objects that this teardown has deleted.
+    pools_stay: bool = False  # The user will delete the NodePools.
+    dns_controllers: Sequence[ExternalDns] = ()  # Whose DNS records belong in the report.
+    # Other clusters that share a resource, each with "exists" or why that is not known.
+    other_clusters: dict[str, str] = field(default_factory=dict)
 
     @property
     def is_live(self) -> bool:
+        """Whether the cluster still runs its workloads."""
         return self.exists and not self.emptied
 
     def judge(self, resource: Resource) -> LeftoverResource:
-        claim = resource.tags.get(f"kubernetes.io/cluster/{self.cluster}", "owned")
-        if claim == "shared":
-            return LeftoverResource(resource, Fate.KEPT, "it is tagged as shared", in_use=True)
-        if claim != "owned" and not _is_a_controllers(resource) and not pool_of(resource):
-            reason = f"its tag for the cluster says {claim!r}, and not 'owned'"
-            return LeftoverResource(resource, Fate.KEPT, reason, in_use=True)
-        if others := sorted(clusters_in(resource.tags) & self.other_clusters.keys()):
-            reason = f"it is tagged for cluster {others[0]} too, which "
-            return LeftoverResource(
-                resource, Fate.KEPT, reason + self.other_clusters[others[0]], in_use=True
-            )
+        """Decides the fate of a resource that is tagged for the cluster."""
+        if reason := self._reason_to_keep(resource):
+            return LeftoverResource(resource, Fate.KEPT, reason)
         if resource.kind is Kind.VOLUME:
-            is_bound = self.is_live and resource.id in self.bound
-            fate, reason = self._of_volume(resource)
-            # Another cluster can adopt a volume and leave its tags as they are.
-            in_use = resource.attached or is_bound or fate is Fate.KEPT
-            return LeftoverResource(resource, fate, reason, in_use=in_use)
+            return self._judge_volume(resource)
         if resource.kind is Kind.INTERFACE:
+            if resource.described["Status"] != "available":
+                return self._with_cluster(resource, "it is attached to a node")
             # The CNI makes an interface some time before it attaches it.
-            in_use = resource.attached or self.is_live
-            return LeftoverResource(resource, *self._of_interface(resource), in_use=in_use)
+            reason = "it is attached to nothing"
+            return LeftoverResource(resource, Fate.LEAKED, reason, in_use=self.is_live)
         if resource.kind is Kind.INSTANCE:
-            return self._of_instance(resource)
-        if resource.kind is Kind.SECURITY_GROUP and not _is_a_controllers(resource):
-            return LeftoverResource(resource, *self._of_cluster_group(resource))
-        return self._of_balancing(resource)
+            return self._judge_instance(resource)
+        return self._judge_balancing(resource)
 
-    def _of_balancing(self, resource: Resource) -> LeftoverResource:
-        if owner := next((owner for owner in self.owners if is_owner(owner, resource)), None):
-            return LeftoverResource(resource, Fate.LEAKED, f"{owner.title} still exists", owner)
+    def _reason_to_keep(self, resource: Resource) -> str | None:
+        """Why the resource's tags show that it is not this cluster's alone, or None."""
+        value = resource.tags.get(CLUSTER_TAG_PREFIX + self.cluster, "owned")
+        if value == "shared":
+            return "it is tagged as shared"
+        if value != "owned" and not _is_made_by_controller(resource) and not resource.node_pool:
+            return f"its tag for the cluster has the value {value!r}, and not 'owned'"
+        if others := resource.clusters & self.other_clusters.keys():
+            other = min(others)
+            return f"it is tagged for cluster {other} too, which {self.other_clusters[other]}"
+        return None
+
+    def _judge_balancing(self, resource: Resource) -> LeftoverResource:
+        """Judges a load balancer, a target group or a security group."""
+        for owner in self.owners:
+            if is_owner(owner, resource):
+                return LeftoverResource(resource, Fate.LEAKED, f"{owner.title} still exists")
         if title := owner_title(resource):
-            return LeftoverResource(resource, Fate.LEAKED, f"it was made for {title}")
-        if not _is_a_controllers(resource):
-            return LeftoverResource(resource, *self._with_cluster(_BY_NO_CONTROLLER))
-        return LeftoverResource(
-            resource, Fate.LEAKED, "it is tagged for the cluster", in_use=self.is_live
+            return LeftoverResource(resource, Fate.LEAKED, f"it was made for {title}", in_use=False)
+        if _is_made_by_controller(resource):
+            reason = "it is tagged for the cluster"
+            return LeftoverResource(resource, Fate.LEAKED, reason, in_use=self.is_live)
+        reason = "it was made with the cluster, not by a controller"
+        if resource.kind is Kind.SECURITY_GROUP and "aws:eks:cluster-name" in resource.tags:
+            reason = "it is EKS's own security group"
+        return self._with_cluster(resource, reason, in_use=False)
+
+    def _judge_instance(self, instance: Resource) -> LeftoverResource:
+        if not instance.node_pool:  # It may have other work too, as a bastion host has.
+            return self._with_cluster(instance, "it was made with the cluster")
+        reason = (
+            f"it belongs to NodePool {instance.node_pool}, so no Auto Scaling group terminates it"
         )
+        if self.pools_stay:
+            return LeftoverResource(instance, Fate.KEPT, reason)
+        return LeftoverResource(instance, Fate.LEAKED, reason, in_use=self.is_live)
 
-    def _of_instance(self, instance: Resource) -> LeftoverResource:
-        if not (pool := pool_of(instance)):
-            fate, reason = self._with_cluster("it was made with the cluster")
-            return LeftoverResource(
-                instance, fate, reason, in_use=True
-            )  # A bastion has other work too.
-        reason = f"it belongs to NodePool {pool}, and no group takes it along"
-        found = LeftoverResource(instance, Fate.LEAKED, reason, in_use=self.is_live)
-        return replace(found, fate=Fate.KEPT, in_use=True) if self.pools_stay else found
+    def _judge_volume(self, volume: Resource) -> LeftoverResource:
+        """Judges an EBS volume.
 
-    def _of_volume(self, volume: Resource) -> tuple[Fate, str]:
-        if volume.dies_with_instance:
-            return self._with_cluster("it is a node's disk")
+        A kept volume counts as in use, because another cluster can adopt it and leave its tags.
+        """
+        attachments = volume.described.get("Attachments", [])
+        if any(attachment.get("DeleteOnTermination") for attachment in attachments):
+            return self._with_cluster(volume, "it is a node's disk")
         claim = "/".join(volume.tags.get(_CLAIM_TAG + key, "") for key in ("namespace", "name"))
         data = f"it holds the data of claim {claim}" if claim != "/" else "it may hold data"
         if not self.volumes_leak:
-            return Fate.KEPT, data
+            return LeftoverResource(volume, Fate.KEPT, data)
         if volume.id in self.retained:
-            return Fate.KEPT, f"{data}, and its reclaim policy is Retain"
-        return Fate.LEAKED, f"volumes were to be deleted, and {data}"
+            return LeftoverResource(volume, Fate.KEPT, f"{data}, and its reclaim policy is Retain")
+        in_use = bool(attachments) or (self.is_live and volume.id in self.bound)
+        reason = f"you asked for volumes to be deleted or counted, and {data}"
+        return LeftoverResource(volume, Fate.LEAKED, reason, in_use)
 
-    def _of_interface(self, interface: Resource) -> tuple[Fate, str]:
-        if interface.attached:
-            return self._with_cluster("it is attached to a node")
-        return Fate.LEAKED, "it is attached to nothing"
-
-    def _of_cluster_group(self, group: Resource) -> tuple[Fate, str]:
-        if "aws:eks:cluster-name" in group.tags:
-            return self._with_cluster("it is EKS's own security group")
-        return self._with_cluster(_BY_NO_CONTROLLER)
-
-    def _with_cluster(self, reason: str) -> tuple[Fate, str]:
+    def _with_cluster(
+        self, resource: Resource, reason: str, *, in_use: bool = True
+    ) -> LeftoverResource:
+        """Judges a resource that should be deleted with its cluster. It leaks if it was not."""
         if self.exists:
-            return Fate.WITH_CLUSTER, reason
-        return Fate.LEAKED, f"{reason}, but the cluster is gone"
+            return LeftoverResource(resource, Fate.WITH_CLUSTER, reason)
+        return LeftoverResource(resource, Fate.LEAKED, f"{reason}, but the cluster is gone", in_use)
 
 
 def owner_title(resource: Resource) -> str:
-    """The object that its tags say it was made for. An Ingress group has no namespace."""
+    """The Kubernetes object that a resource's tags say it was made for, or an empty string.
+
+    An example is `Service shop/web`. A group of Ingresses has a name with no namespace.
+    """
     tags = resource.tags
     return next((f"{kind} {tags[key]}" for key, kind in _OWNER_TAGS.items() if key in tags), "")
 
 
-def is_owner(owner: Owner, resource: Resource) -> bool:
-    title = owner_title(resource)
-    groups = (
-        finalizer.partition("/")[2]
+def is_owner(owner: KubeObject, resource: Resource) -> bool:
+    """Whether an AWS resource belongs to a Kubernetes object, by its tags or its DNS name."""
+    ingress_groups = [
+        f"Ingress {finalizer.partition('/')[2]}"
         for finalizer in owner.finalizers
         if finalizer.startswith("group.")
-    )
+    ]
     return owner.kind != BINDING and (
-        title in (owner.title, *(f"Ingress {g}" for g in groups)) or resource.host in owner.hosts
+        owner_title(resource) in (owner.title, *ingress_groups) or resource.host in owner.hosts
     )
 
 
-def _is_a_controllers(resource: Resource) -> bool:
-    """Whether a balancer controller made it."""
-    return any(key in resource.tags for key in _CONTROLLER_TAGS) or bool(
-        _OF_CLOUD_CONTROLLER.fullmatch(resource.name)
+def _is_made_by_controller(resource: Resource) -> bool:
+    """Whether a load balancer controller made the resource."""
+    return bool(
+        resource.tags.keys() & _CONTROLLER_TAGS or _OF_CLOUD_CONTROLLER.fullmatch(resource.name)
     )

@@ -1,99 +1,113 @@
-"""The checks that come before any write."""
+"""The checks that a teardown makes before its first write.
 
-from collections.abc import Sequence
+A teardown that stops halfway leaves a cluster that is partly emptied. So the Kubernetes version and
+every permission are checked first, and all missing permissions are named in one message.
+"""
+
+from collections.abc import Iterable, Sequence
+from functools import partial
 
 from lastcall.errors import LastcallError
 from lastcall.kube import api_backends
 from lastcall.kube.access_reviews import Permission, is_allowed
+from lastcall.kube.client import Kube
 from lastcall.kube.config_maps import LOG_NAME, NAME, NAMESPACE
 from lastcall.kube.server import served_at, server_version
-from lastcall_cli.kube import admission_policies as policy
+from lastcall_cli.kube.admission_policies import BINDINGS, NAMES, POLICIES, ROOT
+from lastcall_cli.kube.balancer_owners import CLASS_RESOURCES, OWNER_KINDS, api_root
 from lastcall_cli.teardown.context import TeardownContext
 
 _ROLES = ("roles.rbac.authorization.k8s.io", "rolebindings.rbac.authorization.k8s.io")
-_POLICIES = (policy.POLICIES, policy.BINDINGS)
 
 
 def check_version(context: TeardownContext) -> None:
-    if policy.ROOT not in served_at(context.kube, policy.POLICIES):
+    """Raises unless the cluster has ValidatingAdmissionPolicies, which a teardown needs."""
+    if ROOT not in served_at(context.kube, POLICIES):
         version = server_version(context.kube) or "unknown"
         raise LastcallError(
-            f"Cluster {context.cluster} ({version}) has no admission policies, "
-            "which came with Kubernetes 1.30. Without them, deleted load balancers come back. "
-            "Nothing was changed. Upgrade it, or empty it by hand and check with `lastcall leaks`."
+            f"Cluster {context.cluster} ({version}) has no ValidatingAdmissionPolicies, which came "
+            "with Kubernetes 1.30. A teardown needs them to keep deleted load balancers from "
+            "coming back, so nothing was changed. Upgrade the cluster, or empty it by hand and "
+            "check the result with `lastcall leaks`."
         )
 
 
 def check_permissions(
-    context: TeardownContext, needed: Sequence[Permission], in_aws: Sequence[str]
+    context: TeardownContext, needed: Iterable[Permission], denied_in_aws: Sequence[str] = ()
 ) -> None:
-    """Raises if any permission is missing. `in_aws` are the actions that AWS has denied."""
-    missing = [str(permission) for permission in needed if not is_allowed(context.kube, permission)]
-    refuse_if_any(missing, in_aws)
-
-
-def refuse_if_any(missing: Sequence[str], in_aws: Sequence[str]) -> None:
-    parts = [
-        f"{where}: {', '.join(names)}."
-        for where, names in (("In Kubernetes", missing), ("In AWS", in_aws))
-        if names
+    """Raises if the caller lacks a needed Kubernetes permission, or AWS has denied any action."""
+    missing = [
+        str(permission)
+        for permission in dict.fromkeys(needed)
+        if not is_allowed(context.kube, permission)
     ]
-    if parts:
+    if missing or denied_in_aws:
         raise LastcallError(
-            f"Permissions are missing, so nothing was changed. {' '.join(parts)} "
-            "infra/teardown-rbac.yaml and docs/permissions.md have all that is needed."
+            "Permissions are missing, so nothing was changed. "
+            f"In Kubernetes: {', '.join(missing) or 'none'}. "
+            f"In AWS: {', '.join(denied_in_aws) or 'none'}. "
+            "infra/teardown-rbac.yaml and docs/permissions.md list all that are needed."
         )
 
 
-def to_report(context: TeardownContext) -> list[Permission]:
-    listed = (*context.owners.roots, "persistentvolumes")
+def to_report(kube: Kube) -> list[Permission]:
+    """The Kubernetes permissions that `leaks` needs for a cluster that still exists."""
     return [
-        Permission("get", "configmaps", NAMESPACE, NAME),
-        *(Permission("list", resource) for resource in listed),
+        _on_config_map("get", NAME),
+        *_to_list_owners(kube),
+        Permission("list", "persistentvolumes"),
     ]
 
 
-def to_plan(context: TeardownContext) -> list[Permission]:
-    listed = ("pods", "persistentvolumeclaims", *api_backends.RESOURCES)
-    return [*to_report(context), *(Permission("list", resource) for resource in listed)]
+def to_plan(kube: Kube) -> list[Permission]:
+    """The Kubernetes permissions that showing a teardown's plan needs."""
+    return to_report(kube) + _on("list", "pods", "persistentvolumeclaims", *api_backends.RESOURCES)
 
 
-def to_abort(context: TeardownContext) -> list[Permission]:
+def to_abort(kube: Kube) -> list[Permission]:
+    """The Kubernetes permissions that `teardown --abort` needs."""
     return [
-        *(
-            Permission("list", resource)
-            for resource in (*context.owners.roots, "persistentvolumeclaims")
-        ),
-        Permission("create", "configmaps", NAMESPACE),
-        Permission("get", "configmaps", NAMESPACE, LOG_NAME),
-        *(Permission("delete", "configmaps", NAMESPACE, name) for name in (NAME, LOG_NAME)),
-        *(Permission("delete", role, NAMESPACE, NAME) for role in _ROLES),
-        *(
-            Permission("delete", resource, name=name)
-            for resource in _POLICIES
-            for name in policy.NAMES
-        ),
+        *_to_list_owners(kube),
+        Permission("list", "persistentvolumeclaims"),
+        _on_config_map("create", ""),
+        _on_config_map("get", LOG_NAME),
+        _on_config_map("delete", LOG_NAME),
+        *_on("delete", "configmaps", *_ROLES, namespace=NAMESPACE, name=NAME),
+        *_on_policies("delete"),
     ]
 
 
-def to_execute(context: TeardownContext, *, delete_volumes: bool) -> list[Permission]:
-    """The permissions for a teardown. Whoever starts one must be able to abort it."""
-    deleted = ["pods", *context.owners.deletable, *["persistentvolumeclaims"] * delete_volumes]
+def to_execute(kube: Kube, *, delete_volumes: bool) -> list[Permission]:
+    """The Kubernetes permissions to run a teardown and to abort it, beyond those for its plan."""
     needed = [
-        *to_plan(context),
-        *(Permission("create", resource) for resource in (*_POLICIES, "events")),
-        *(
-            Permission("patch", resource, name=name)
-            for resource in _POLICIES
-            for name in policy.NAMES
-        ),
-        *(Permission("create", role, NAMESPACE) for role in _ROLES),
-        # RBAC lets nobody grant more than they have.
-        *(Permission(verb, "configmaps", NAMESPACE, NAME) for verb in ("list", "watch", "patch")),
-        Permission("patch", "configmaps", NAMESPACE, LOG_NAME),
+        *_on("create", POLICIES, BINDINGS, "events"),
+        *_on_policies("patch"),
+        *_on("create", *_ROLES, namespace=NAMESPACE),
+        # The marker's Role grants list and watch, and RBAC lets nobody grant more than they have.
+        *(_on_config_map(verb, NAME) for verb in ("list", "watch", "patch")),
+        _on_config_map("patch", LOG_NAME),
         Permission("patch", "pods"),
         Permission("list", "volumeattachments.storage.k8s.io"),
-        *(Permission("delete", resource) for resource in deleted),
-        *to_abort(context),
+        *_on("delete", "pods", *filter(partial(api_root, kube), OWNER_KINDS)),
+        *to_abort(kube),
     ]
-    return list(dict.fromkeys(needed))
+    if delete_volumes:
+        needed.append(Permission("delete", "persistentvolumeclaims"))
+    return needed
+
+
+def _to_list_owners(kube: Kube) -> list[Permission]:
+    """The permissions to list the owners of load balancers, for the kinds that are installed."""
+    return _on("list", *filter(partial(api_root, kube), (*OWNER_KINDS, *CLASS_RESOURCES.values())))
+
+
+def _on(verb: str, *resources: str, namespace: str = "", name: str = "") -> list[Permission]:
+    return [Permission(verb, resource, namespace, name) for resource in resources]
+
+
+def _on_config_map(verb: str, name: str) -> Permission:
+    return Permission(verb, "configmaps", NAMESPACE, name)
+
+
+def _on_policies(verb: str) -> list[Permission]:
+    return [Permission(verb, kind, name=name) for kind in (POLICIES, BINDINGS) for name in NAMES]

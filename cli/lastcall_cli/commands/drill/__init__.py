@@ -1,1 +1,1 @@
-"""`lastcall drill`."""
+"""`lastcall drill`, which terminates one node under load to test an installation."""

@@ -1,4 +1,7 @@
-"""`lastcall drill`."""
+"""The flags of `lastcall drill`, which terminates one node under load to test an installation.
+
+The work is imported only once the flags are valid, so that --help stays quick.
+"""
 
 import re
 from typing import TYPE_CHECKING, Annotated
@@ -14,27 +17,35 @@ if TYPE_CHECKING:
 
 
 def register(app: typer.Typer) -> None:
+    """Adds the command to the application."""
     app.command()(drill)
 
 
 @connected()
 def drill(
     node: Annotated[
-        str | None, typer.Option(help="The node to terminate.  [default: one that harms nothing]")
+        str | None,
+        typer.Option(help="The node to terminate.  [default: one whose loss harms nothing]"),
     ] = None,
     gate: Annotated[
-        bool, typer.Option("--gate", help="Prove the gate: evict as kubectl drain does, first.")
+        bool,
+        typer.Option("--gate", help="Test the gate: first evict the pods, as kubectl drain does."),
     ] = False,
-    image: Annotated[str, typer.Option(help="A copy of busybox, for the canary.")] = "busybox:1.37",
+    image: Annotated[
+        str, typer.Option(help="A copy of busybox, for the test workloads.")
+    ] = "busybox:1.37",
     url: Annotated[str | None, typer.Option(help="Send GET requests to this service too.")] = None,
     internal: Annotated[
-        bool, typer.Option("--internal", help="Make internal NLBs. Run it from inside the VPC.")
+        bool,
+        typer.Option(
+            "--internal", help="Create internal NLBs. The drill must then run inside the VPC."
+        ),
     ] = False,
     timeout: Annotated[
         str, typer.Option(metavar="DURATION", help="How long to follow the drain.")
     ] = "30m",
     clean_up: Annotated[
-        bool, typer.Option("--clean-up", help="Only remove what a drill that crashed has left.")
+        bool, typer.Option("--clean-up", help="Only remove what a crashed drill has left behind.")
     ] = False,
     yes: o.Yes = False,
     *,
@@ -43,23 +54,26 @@ def drill(
 ) -> None:
     """Terminate one node under load, to prove an installation. For a test cluster.
 
-    It says what it will do, and asks. Exits with 1 on harm, or if an assumption fails.
+    It says what it will do, and asks first. It exits with 1 if the drain did harm, or if AWS
+    does not behave as lastcall assumes.
     """
     if url is not None and not re.fullmatch(r"https?://[^\s/]\S*", url):
         raise typer.BadParameter("It must begin with http:// or https://.", param_hint="--url")
     if not re.fullmatch(r"\S+", image):
-        raise typer.BadParameter(f"{image!r} is no image's name.", param_hint="--image")
+        raise typer.BadParameter(f"{image!r} is not a valid image name.", param_hint="--image")
     if clean_up and (node or url or gate):
-        raise typer.BadParameter("It excludes --node, --url and --gate.", param_hint="--clean-up")
+        raise typer.BadParameter(
+            "It cannot be combined with --node, --url or --gate.", param_hint="--clean-up"
+        )
     try:
-        patience = parse_duration(timeout)
+        seconds = parse_duration(timeout)
     except ValueError as error:
         raise typer.BadParameter(f"{error}, such as 30m.", param_hint="--timeout") from error
-    if patience < 1:
+    if seconds < 1:
         raise typer.BadParameter("It must be 1s or more.", param_hint="--timeout")
-    from lastcall_cli.commands.drill import run
+    from lastcall_cli.commands.drill.run import DrillCommand
 
-    if clean_up:
-        raise typer.Exit(run.clean_up(connection, output))
-    options = run.DrillOptions(node, image, url, internal, patience, gate)
-    raise typer.Exit(run.drill(connection, options, output, yes=yes))
+    command = DrillCommand(connection, output is o.Format.JSON, url, seconds, gate)
+    raise typer.Exit(
+        command.clean_up() if clean_up else command.drill(node, image, internal=internal, yes=yes)
+    )

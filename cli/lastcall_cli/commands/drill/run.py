@@ -1,177 +1,268 @@
-"""`lastcall drill`: says what it will do, asks, runs it, and cleans up whatever happens."""
+"""What `lastcall drill` does, once its flags are read.
 
-import time
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+It chooses a node, says what it will do, asks, runs the drill and prints the report. Whatever
+happens after the user has agreed, it then removes what it has created.
+"""
+
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from itertools import takewhile
+from time import time
 
 from lastcall.aws.journal import Journal
+from lastcall.drain.model.record import Drain
+from lastcall.durations import format_duration
 from lastcall.errors import LastcallError
 from lastcall.kube import gate, nodes
 from lastcall.kube.server import served_at
 from lastcall.reconcile.preview import Previewer
+from lastcall.text import counted
 from lastcall_cli.commands.drains.follow import Follower
 from lastcall_cli.commands.drains.plan import locate
-from lastcall_cli.commands.drill import view
 from lastcall_cli.connect import Connection
-from lastcall_cli.drill import choice, report, stopping, traffic
-from lastcall_cli.drill.canary import INSTANCE, NAMESPACE, Canary
-from lastcall_cli.drill.choice import ChosenNode, NotDrainedError
-from lastcall_cli.drill.resources import DrillResources, LeftoverError
+from lastcall_cli.doctor.groups import is_managed
+from lastcall_cli.drill.assumptions import FAILED, NOT_CHECKED, OK, DrillReport, build_report
+from lastcall_cli.drill.canary import DESCRIPTIONS, INSTANCE, LOCAL, NAMESPACE, PORT, Canary
+from lastcall_cli.drill.choice import ChosenNode, NotDrainedError, choose
+from lastcall_cli.drill.measures import (
+    REQUESTS_PER_SECOND,
+    Measures,
+    send_request,
+    steady_requests,
+)
+from lastcall_cli.drill.resources import DrillResources, NamespaceTakenError
 from lastcall_cli.drill.termination import Termination
 from lastcall_cli.failures import explain
-from lastcall_cli.options import Exit, Format
-from lastcall_cli.output import confirm, say, show_json
+from lastcall_cli.options import Exit
+from lastcall_cli.output import confirm, say, show_json, show_table
+from lastcall_cli.waiting import defer_signals, pause
 
-_CALM = 3.0  # Of traffic before the termination, and after the instance is gone.
+_QUIET_SECONDS = 3.0  # Of requests before the termination, and after the instance is gone.
 _CLOCK_SKEW = 3600.0  # Between this machine and the function, at most.
+# Dollars an hour at us-east-1's list prices: an NLB, and a public address in each of three zones.
+_NLB_PRICE = 0.0225
+_ADDRESSES_PRICE = 3 * 0.005
+_COLOURS = {OK: "green", FAILED: "red", NOT_CHECKED: "magenta"}
 _tell = partial(say, stderr=True)
 
 
-@dataclass(frozen=True)
-class DrillOptions:
-    node: str | None
-    image: str
-    url: str | None
-    internal: bool
+@dataclass
+class DrillCommand:
+    """One run of `lastcall drill`. Progress goes to stderr, and the report to stdout."""
+
+    connection: Connection
+    as_json: bool
+    url: str | None  # The user's own service, which gets requests too.
     timeout: float
-    gate: bool
+    tests_gate: bool
 
+    @cached_property
+    def _resources(self) -> DrillResources:
+        connection = self.connection
+        return DrillResources(connection.aws, connection.kube, connection.settings)
 
-def drill(connection: Connection, options: DrillOptions, output: Format, *, yes: bool) -> Exit:
-    resources = DrillResources(connection.aws, connection.kube, connection.settings)
-    resources.refuse_leftovers()
-    if options.url and (error := traffic.get(options.url).error):
-        raise LastcallError(
-            f"--url fails before the drill has begun: {error}. Nothing was changed."
-        )
-    try:
-        chosen = _choose(connection, options, options.node)
-    except NotDrainedError as finding:
-        return _show(report.of_refusal(resources.settings, str(finding), gate=options.gate), output)
-    canary = Canary(
-        options.image,
-        chosen.node.name,
-        [node.name for node in chosen.others],
-        [taint for node in (chosen.node, *chosen.others) for taint in node.taints],
-        has_controller=bool(served_at(resources.kube, "targetgroupbindings.elbv2.k8s.aws")),
-        internal=options.internal,
-    )
-    view.show_intent(
-        chosen, canary, resources.settings, has_url=bool(options.url), gate=options.gate
-    )
-    confirm("Go ahead?", yes=yes)
-    with stopping.at_pauses_only(), _cleaning_up(resources, connection.flag):
-        return _show(_run(connection, resources, chosen, canary, options), output)
+    def drill(self, node: str | None, image: str, *, internal: bool, yes: bool) -> Exit:
+        """Runs a drill on the named node, or on a harmless one, and cleans up afterwards."""
+        self._resources.refuse_leftovers()
+        if self.url and (failure := send_request(self.url).error):
+            raise LastcallError(
+                f"A request to --url failed before the drill began: {failure}. Nothing was changed."
+            )
+        try:
+            chosen = self._choose(node)
+        except NotDrainedError as refusal:
+            return self._report(Measures(evictions={} if self.tests_gate else None), str(refusal))
+        has_controller = served_at(self.connection.kube, "targetgroupbindings.elbv2.k8s.aws")
+        canary = Canary(image, [chosen.node, *chosen.others], bool(has_controller), internal)
+        self._show_intent(chosen, canary)
+        confirm("Go ahead?", yes=yes)
+        owns_namespace = True
+        with defer_signals():
+            try:
+                return self._report(self._measure(chosen, canary))
+            except NamespaceTakenError:
+                owns_namespace = False
+                raise
+            except LastcallError as error:
+                _tell(f"The drill stops: {explain(error)}", "red")  # The clean-up may fail too.
+                raise
+            finally:
+                if owns_namespace:
+                    self._remove()
 
-
-def clean_up(connection: Connection, output: Format) -> Exit:
-    removed = DrillResources(connection.aws, connection.kube, connection.settings).remove()
-    if output is Format.JSON:
-        show_json({"cluster": connection.settings.cluster_name, "removed": removed})
-    else:
-        say(f"Removed {' and '.join(removed)}." if removed else "No drill has left anything.")
-    return Exit.OK
-
-
-def _choose(connection: Connection, options: DrillOptions, name: str | None) -> ChosenNode:
-    kube = connection.kube
-    if options.gate and (problem := gate.probe(kube)):
-        raise NotDrainedError(
-            f"Evictions would not be held, as {problem}. No node was touched. "
-            "Run `lastcall doctor`."
-        )
-    previewer = Previewer(connection.settings, connection.aws, kube)
-    named = None if name is None else next(locate(connection, previewer, [name]))
-    return choice.choose(previewer, list(map(nodes.parse_node, kube.list(nodes.NODES))), named)
-
-
-def _run(
-    connection: Connection,
-    resources: DrillResources,
-    chosen: ChosenNode,
-    canary: Canary,
-    options: DrillOptions,
-) -> report.DrillReport:
-    resources.build(canary)
-    _tell("Waiting for the canary's load balancers. On AWS, that takes about five minutes.")
-    balancers = resources.wait_until_it_serves(canary, chosen.instance_id)
-    # Meanwhile, someone may have begun a session on the node, protected it, or removed the hook.
-    now = _choose(connection, options, chosen.instance_id)
-    if news := [text for key, text in now.harms.items() if key not in chosen.harms]:
-        raise LastcallError(
-            f"The node was left running, as this has come up: {news[0]}. Try again."
-        )
-
-    journal = Journal(resources.aws, resources.settings)
-    follower = Follower(journal, chosen.instance_id, time.time())
-    records = partial(_records_of, journal, chosen.instance_id, time.time() - _CLOCK_SKEW)
-    earlier = records()
-    termination = Termination(
-        resources, chosen, balancers, follower.read, partial(_show_news, follower)
-    )
-    urls = {balancer.workload.name: balancer.url for balancer in balancers}
-    with traffic.load(urls | ({"url": options.url} if options.url else {})) as answers:
-        stopping.pause(_CALM)
-        if options.gate:
-            _tell(f"Evicting the pods of {chosen.node.name}, and then terminating it.")
-            pod = next(balancer.pod for balancer in balancers if balancer.workload is INSTANCE)
-            seen = termination.run_through_the_gate(f"{NAMESPACE}/{pod}", options.timeout)
+    def clean_up(self) -> Exit:
+        """Removes whatever an earlier drill has left behind."""
+        removed = self._resources.remove()
+        if self.as_json:
+            show_json({"cluster": self.connection.settings.cluster_name, "removed": removed})
         else:
-            _tell(f"Terminating {chosen.instance_id}.")
-            seen = termination.run(options.timeout)
-        stopping.pause(_CALM)
-    if termination.has_terminated:
-        seen.records = len(records() - earlier)
-    seen.answers = answers
-    seen.witness = next(balancer.pod for balancer in balancers if balancer.workload.is_witness)
-    return report.of_run(seen, resources.settings)
+            say(f"Removed {' and '.join(removed)}." if removed else "No drill has left anything.")
+        return Exit.OK
+
+    def _choose(self, name: str | None) -> ChosenNode:
+        connection = self.connection
+        kube = connection.kube
+        if self.tests_gate and (problem := gate.probe(kube)):
+            raise NotDrainedError(
+                f"The gate would not hold evictions, because {problem}. No node was touched. "
+                "Run `lastcall doctor`."
+            )
+        previewer = Previewer(connection.settings, connection.aws, kube)
+        named = None if name is None else next(locate(connection, previewer, [name]))
+        return choose(previewer, kube.collect(nodes.NODES, nodes.parse_node), named)
+
+    def _measure(self, chosen: ChosenNode, canary: Canary) -> Measures:
+        """Deploys the canary, and removes the node while requests are sent to the canary."""
+        resources = self._resources
+        instance_id = chosen.instance_id
+        resources.build(canary)
+        _tell("Waiting for the test workloads' NLBs. On AWS, that takes about five minutes.")
+        balancers = resources.wait_until_it_serves(canary, instance_id)
+        # Meanwhile, someone may have begun a session on the node, protected it or removed the hook.
+        for key, harm in self._choose(instance_id).harms.items():
+            if key not in chosen.harms:
+                raise LastcallError(
+                    "The node was not terminated, because a new risk came up while the drill was "
+                    f"being set up: {harm}. Run the drill again."
+                )
+
+        journal = Journal(resources.aws, resources.settings)
+        follower = Follower(journal, instance_id, time())
+        read_drain = partial(_read_and_show, follower)
+        termination = Termination(resources, chosen, balancers, read_drain, self.timeout)
+        pods = {balancer.workload: balancer.pod for balancer in balancers}
+        urls = {balancer.workload: balancer.url for balancer in balancers}
+        if self.url:
+            urls["url"] = self.url
+        measures = termination.measures
+        measures.local_pod = pods[LOCAL]
+        with steady_requests(urls) as measures.answers:
+            pause(_QUIET_SECONDS)
+            if self.tests_gate:
+                _tell(f"Evicting the pods of {chosen.node.name}, and then terminating it.")
+                since = time() - _CLOCK_SKEW
+                earlier = _drain_starts(journal, instance_id, since)
+                if termination.evict_and_terminate(f"{NAMESPACE}/{pods[INSTANCE]}"):
+                    measures.records = len(_drain_starts(journal, instance_id, since) - earlier)
+            else:
+                _tell(f"Terminating {instance_id}.")
+                termination.terminate()
+            pause(_QUIET_SECONDS)
+        return measures
+
+    def _remove(self) -> None:
+        with suppress(OSError):  # The terminal may be gone.
+            _tell(f"Removing namespace {NAMESPACE} and its load balancers.")
+        try:
+            self._resources.remove()
+        except BaseException:
+            _tell(
+                "The drill could not remove everything that it created, and its NLBs cost money. "
+                f"Run: lastcall drill --clean-up{self.connection.flag}",
+                "red",
+            )
+            raise
+
+    def _show_intent(self, chosen: ChosenNode, canary: Canary) -> None:
+        """Says what the drill will create and terminate, what that costs, and what is at risk."""
+        settings = self.connection.settings
+        node = chosen.node.name
+        count = len(canary.workloads)
+        reach = "the VPC" if canary.internal else "the internet"
+        _tell(f"A drill in cluster {settings.cluster_name} will create, and remove again:", "bold")
+        _tell(f"  namespace {NAMESPACE}, with pods of {canary.image}")
+        for workload in canary.workloads:
+            _tell(f"    {workload}: {DESCRIPTIONS[workload]}")
+        _tell(f"  {count} NLBs, open to {reach} on port {PORT}. They answer with a pod's name.")
+        if not self.tests_gate:
+            _tell(
+                f"  lifecycle hook {self._resources.second_hook} on group {chosen.group.name}, "
+                "for a few seconds"
+            )
+        also = " and to --url" if self.url else ""
+        _tell(f"It sends {REQUESTS_PER_SECOND} requests a second to each NLB{also}.")
+        cost = count * (_NLB_PRICE if canary.internal else _NLB_PRICE + _ADDRESSES_PRICE)
+        minutes = 15 if canary.has_controller else 20  # Without it, the NLBs drain for 300 s.
+        _tell(
+            f"The NLBs cost about ${cost:.2f}, which is one hour at list price. "
+            f"On AWS, the drill takes about {minutes} minutes."
+        )
+        if self.tests_gate:
+            _tell(f"It cordons {node} and EVICTS its pods, as `kubectl drain` would.", "bold")
+        _tell(
+            f"It TERMINATES {node} ({chosen.instance_id}), and the data on its disks is lost. "
+            "Its Auto Scaling group launches a replacement.",
+            "bold",
+        )
+        for harm in chosen.harms.values():
+            _tell(f"  At risk: {harm}", "red")
+        if not chosen.harms:
+            _tell("  The node's other pods move, and `lastcall plan` foresees no harm to them.")
+        if settings.gate and not self.tests_gate:
+            _tell("This tests the lifecycle hook. To test the gate, drill with --gate.", "yellow")
+        elif is_managed(chosen.group) and not self.tests_gate:
+            _tell("  The node is in a managed node group, so EKS evicts its pods too.", "yellow")
+        if not canary.has_controller:
+            _tell("Without the AWS Load Balancer Controller, ip targets are not checked.", "yellow")
+
+    def _report(self, measures: Measures, refusal: str = "") -> Exit:
+        report = build_report(measures, self.connection.settings, refusal)
+        if self.as_json:
+            show_json(report)
+        else:
+            _show_report(report)
+        return Exit.OK if report["passed"] else Exit.NO
 
 
-def _records_of(journal: Journal, instance_id: str, since: float) -> set[float]:
-    """The starts of the instance's drains. One that is being filed may be read twice."""
+def _drain_starts(journal: Journal, instance_id: str, since: float) -> set[float]:
+    """When each recent drain of the instance began.
+
+    This is a set, because a drain that is just ending can be read both as open and as finished.
+    """
     recent = takewhile(lambda drain: drain.started_at >= since, journal.read_finished())
     drains = [*journal.read_open().drains, *recent]
     return {drain.started_at for drain in drains if drain.instance_id == instance_id}
 
 
-def _show_news(follower: Follower) -> None:
+def _read_and_show(follower: Follower) -> Drain | None:
+    """Reads the drain's journal record, and prints what is new in its timeline."""
+    drain = follower.read()
     for entry in follower.take_news():
         if entry.reason not in ("", "Command"):
             _tell(f"  {entry.text}", "dim")
+    return drain
 
 
-def _show(result: report.DrillReport, output: Format) -> Exit:
-    (show_json if output is Format.JSON else view.show_report)(result)
-    return Exit.OK if result["passed"] else Exit.NO
+def _show_report(report: DrillReport) -> None:
+    assumptions = report["assumptions"]
+    if report["workloads"]:
+        say()
+        show_table(["WORKLOAD", "REQUESTS", "FAILED", "HOW"], map(_row, report["workloads"]))
+        say()
+        if report["hold_seconds"] is not None:
+            say(
+                f"lastcall held the node for {format_duration(report['hold_seconds'])}. The "
+                f"shortest safe hold, or floor, is {format_duration(report['floor_seconds'])}. "
+                f"The outcome is {report['drain']['outcome']}."
+            )
+            say()
+        for assumption in assumptions:
+            say(f"{assumption['name']:<20}{assumption['status']}", _COLOURS[assumption["status"]])
+            say(f"    {assumption['text']}")
+    say()
+    for problem in report["problems"]:
+        say(problem, "red")
+    if not report["passed"]:
+        say("The drill failed.", "bold red")
+    elif unchecked := sum(assumption["status"] == NOT_CHECKED for assumption in assumptions):
+        say(f"No harm was done, but {counted(unchecked, 'assumption')} went unchecked.", "bold")
+    else:
+        say("The drill passed.", "bold green")
 
 
-@contextmanager
-def _cleaning_up(resources: DrillResources, flag: str) -> Iterator[None]:
-    """Removes what the drill made when the block ends, however it ends."""
-    is_ours = True
-    try:
-        yield
-    except LeftoverError:
-        is_ours = False
-        raise
-    except LastcallError as error:
-        _tell(f"The drill stops: {explain(error)}", "red")  # The clean-up may fail too.
-        raise
-    finally:
-        if is_ours:
-            _remove(resources, flag)
-
-
-def _remove(resources: DrillResources, flag: str) -> None:
-    with suppress(OSError):  # The terminal may be gone.
-        _tell(f"Removing namespace {NAMESPACE} and its load balancers.")
-    try:
-        resources.remove()
-    except BaseException:
-        _tell(
-            f"Not all is removed, and NLBs cost money. Run: lastcall drill --clean-up{flag}", "red"
-        )
-        raise
+def _row(workload: DrillReport) -> list[object]:
+    how = [f"{count} {error}" for error, count in workload["errors"].items()]
+    if workload["failed_before"]:
+        how.append(f"{workload['failed_before']} more before the termination")
+    return [workload["name"], workload["requests"], workload["failed"], ", ".join(how) or "-"]

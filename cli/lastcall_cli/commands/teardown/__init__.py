@@ -1,1 +1,1 @@
-"""`lastcall teardown` and `lastcall leaks`."""
+"""`lastcall teardown`, which empties a cluster, and `lastcall leaks`, which lists what is left."""

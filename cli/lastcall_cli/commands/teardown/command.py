@@ -1,4 +1,8 @@
-"""`lastcall teardown` and `leaks`: emptying a cluster, and finding what one left behind."""
+"""The flags of `lastcall teardown` and `lastcall leaks`.
+
+`teardown` empties a cluster before it is deleted. `leaks` lists what a cluster has left in AWS.
+The work is imported only once the flags are valid, so that --help stays quick.
+"""
 
 import re
 from typing import TYPE_CHECKING, Annotated
@@ -17,15 +21,18 @@ _LONGEST_WAIT = 48 * 3600
 
 def _cluster_name(name: str) -> str:
     if not re.fullmatch(r"[0-9A-Za-z][A-Za-z0-9_-]{0,99}", name):
-        raise typer.BadParameter(f"{name!r} is no EKS cluster's name. Give the name, not the ARN.")
+        raise typer.BadParameter(
+            f"{name!r} is not a valid EKS cluster name. Give the name, not the ARN."
+        )
     return name
 
 
 ClusterName = Annotated[str, typer.Argument(callback=_cluster_name, help="The EKS cluster's name.")]
-SkipDns = Annotated[bool, typer.Option("--skip-dns", help="Leave Route 53's records out.")]
+SkipDns = Annotated[bool, typer.Option("--skip-dns", help="Ignore DNS records in Route 53.")]
 
 
 def register(app: typer.Typer) -> None:
+    """Adds the two commands to the application."""
     app.command()(teardown)
     app.command()(leaks)
 
@@ -34,27 +41,36 @@ def register(app: typer.Typer) -> None:
 def teardown(
     cluster: ClusterName,
     execute: Annotated[
-        bool, typer.Option("--execute", help="Do it. Otherwise only the plan is shown.")
+        bool, typer.Option("--execute", help="Empty the cluster. Otherwise only the plan is shown.")
     ] = False,
     abort: Annotated[
         bool, typer.Option("--abort", help="Call a teardown off, and list what it deleted.")
     ] = False,
     delete_volumes: Annotated[
-        bool, typer.Option("--delete-volumes", help="Delete every claim, and with it its data.")
+        bool,
+        typer.Option("--delete-volumes", help="Delete every PersistentVolumeClaim, and its data."),
     ] = False,
     timeout: Annotated[
         str | None,
-        typer.Option(metavar="DURATION", help="The time until the deadline.  [default: 30m]"),
+        typer.Option(metavar="DURATION", help="How long the teardown may take.  [default: 30m]"),
     ] = None,
     acknowledge_wait: Annotated[
-        str, typer.Option(metavar="DURATION", help="The longest wait for registered pods.")
+        str,
+        typer.Option(
+            metavar="DURATION", help="How long to wait for pods labelled lastcall/teardown=wait."
+        ),
     ] = "5m",
     keep: Annotated[
         list[str] | None,
-        typer.Option(metavar="SELECTOR", help="Labels of more pods to leave running. Repeatable."),
+        typer.Option(
+            metavar="SELECTOR", help="Leave pods with these labels running too. Repeatable."
+        ),
     ] = None,
     keep_node_pools: Annotated[
-        bool, typer.Option("--keep-node-pools", help="Leave Karpenter's NodePools and instances.")
+        bool,
+        typer.Option(
+            "--keep-node-pools", help="Do not delete Karpenter's NodePools and instances."
+        ),
     ] = False,
     skip_dns: SkipDns = False,
     yes: o.Yes = False,
@@ -65,14 +81,14 @@ def teardown(
     """Empty a cluster in order, so that deleting it leaks nothing."""
     if abort and (execute or delete_volumes):
         raise typer.BadParameter(
-            "It excludes --execute and --delete-volumes.", param_hint="--abort"
+            "It cannot be combined with --execute or --delete-volumes.", param_hint="--abort"
         )
-    limit = None if timeout is None else _duration(timeout, "--timeout", least=1)
-    wait = _duration(acknowledge_wait, "--acknowledge-wait", least=0)
+    limit = None if timeout is None else _seconds(timeout, "--timeout", least=1)
+    wait = _seconds(acknowledge_wait, "--acknowledge-wait", least=0)
     selectors = tuple(map(_selector, keep or ()))
 
     from lastcall_cli.commands.teardown.run import TeardownCommand
-    from lastcall_cli.teardown.notify import TeardownOptions
+    from lastcall_cli.teardown.steps import TeardownOptions
 
     command = TeardownCommand(cluster, connection, output is o.Format.JSON)
     if abort:
@@ -86,13 +102,19 @@ def leaks(
     cluster: ClusterName,
     count_volumes: Annotated[
         bool,
-        typer.Option("--count-volumes", help="Count volumes as leaked, and give their commands."),
+        typer.Option(
+            "--count-volumes", help="Count volumes as leaked, and print commands to delete them."
+        ),
     ] = False,
     dns_owner: Annotated[
         str | None,
-        typer.Option(metavar="ID", help="external-dns's --txt-owner-id.  [default: the name]"),
+        typer.Option(
+            metavar="ID", help="The --txt-owner-id of external-dns.  [default: the cluster's name]"
+        ),
     ] = None,
-    dns_prefix: Annotated[str, typer.Option(metavar="TEXT", help="Its --txt-prefix.")] = "",
+    dns_prefix: Annotated[
+        str, typer.Option(metavar="TEXT", help="The --txt-prefix of external-dns.")
+    ] = "",
     skip_dns: SkipDns = False,
     *,
     connection: "Connection",
@@ -100,18 +122,19 @@ def leaks(
 ) -> None:
     """List what AWS still holds for a cluster, even a deleted one."""
     if skip_dns and (dns_owner or dns_prefix):
-        raise typer.BadParameter("It excludes the other DNS flags.", param_hint="--skip-dns")
+        raise typer.BadParameter(
+            "It cannot be combined with --dns-owner or --dns-prefix.", param_hint="--skip-dns"
+        )
     from lastcall_cli.commands.teardown.run import TeardownCommand
-    from lastcall_cli.kube.external_dns import ExternalDns
 
     command = TeardownCommand(cluster, connection, output is o.Format.JSON)
-    given = None
-    if dns_owner or dns_prefix:
-        given = ExternalDns(dns_owner or cluster, dns_prefix, is_guess=not dns_owner)
-    raise typer.Exit(command.leaks(volumes_leak=count_volumes, dns=given, skip_dns=skip_dns))
+    raise typer.Exit(
+        command.leaks(dns_owner, dns_prefix, volumes_leak=count_volumes, skip_dns=skip_dns)
+    )
 
 
-def _duration(text: str, flag: str, least: int) -> float:
+def _seconds(text: str, flag: str, least: int) -> float:
+    """Reads a flag's duration as seconds. Anything below `least` or above 48h is wrong usage."""
     try:
         seconds = parse_duration(text)
     except ValueError as error:
@@ -122,6 +145,7 @@ def _duration(text: str, flag: str, least: int) -> float:
 
 
 def _selector(text: str) -> str:
+    """Checks a label selector, and puts it on one line, because the marker has one on each."""
     from lastcall.label_selectors import parse_selector
 
     try:

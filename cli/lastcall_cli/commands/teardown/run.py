@@ -1,256 +1,271 @@
-"""What `lastcall teardown` and `lastcall leaks` do, once their flags are read."""
+"""What `lastcall teardown` and `lastcall leaks` do, once their flags are read.
 
-import sys
-from dataclasses import dataclass
-from functools import cached_property, partial
-from typing import Any
+Each mode checks the caller's permissions, calls `lastcall_cli.teardown`, prints the result and
+returns the exit code. Progress goes to stderr, and the result to stdout.
+"""
+
+from contextlib import suppress
 
 from lastcall.aws import eks
-from lastcall.clock import Clock
 from lastcall.errors import ApiError, ClusterGoneError, DeniedError, LastcallError, SettingsError
+from lastcall.kube.client import Kube
 from lastcall.settings import NO_STACK, Settings
-from lastcall_cli.aws.installations import Installation, find_installation
-from lastcall_cli.aws.tagged_resources import Inventory
+from lastcall_cli.aws.installations import find_installation
+from lastcall_cli.aws.tagged_resources import Kind
 from lastcall_cli.commands.teardown import view
 from lastcall_cli.connect import Connection
 from lastcall_cli.kube.external_dns import ExternalDns
 from lastcall_cli.options import DEFAULT_STACK, Exit
 from lastcall_cli.output import console, plain, progress, say, show_json
-from lastcall_cli.teardown import preflight, report, steps
+from lastcall_cli.teardown import preflight, report
 from lastcall_cli.teardown.abort import abort
 from lastcall_cli.teardown.context import AbortedError, TeardownContext
-from lastcall_cli.teardown.gaps import Gaps
-from lastcall_cli.teardown.leftovers import Circumstances, LeftoverResource
-from lastcall_cli.teardown.near_names import near_names
-from lastcall_cli.teardown.notify import TeardownOptions
+from lastcall_cli.teardown.leftovers import Circumstances, Fate, LeftoverResource
+from lastcall_cli.teardown.steps import Teardown, TeardownOptions
 
 
-@dataclass
 class TeardownCommand:
-    """One run of `teardown` or `leaks`. Progress goes to stderr, and the result to stdout."""
+    """One run of `lastcall teardown` or `lastcall leaks`."""
 
-    cluster: str
-    connection: Connection
-    as_json: bool
+    def __init__(self, cluster: str, connection: Connection, as_json: bool) -> None:
+        self._cluster = cluster
+        self._connection = connection
+        self._as_json = as_json
+        self._region = connection.aws.session.region_name
+        self._context = TeardownContext(cluster, connection.aws, self._connect)
 
     def plan(self, options: TeardownOptions) -> Exit:
-        settings = self._prepare(options, execute=False)
+        """Shows what a teardown would do, and what would leak without one. It changes nothing."""
+        teardown = self._prepare(options, execute=False)
         with progress() as tell:
-            tell("Reading the cluster and what AWS holds for it", "")
-            plan = steps.preview(self._context, options, settings)
-        found = self._report(plan.leftovers, self._context.gaps)
-        if self.as_json:
-            self._show_json(mode="plan", **view.plan_json(plan), **found.to_json())
-            return Exit.OK
-        view.show_plan(plan, stderr=False)
-        say()
-        say("If the cluster were deleted now, without a teardown:", "bold")
-        found.show(foreseen=True)
-        say("Nothing was changed. To go ahead, add --execute.")
+            tell("Reading the cluster and its resources in AWS", "")
+            plan = teardown.plan()
+            resources = self._report(teardown.find_leftovers(pools_stay=False))
+        if self._as_json:
+            self._show_json("plan", **view.plan_json(plan), **resources.to_json())
+        else:
+            view.show_plan(plan, stderr=False)
+            say()
+            say("If the cluster were deleted now, without a teardown:", "bold")
+            resources.show("would leak", with_commands=False)
+            say("Nothing was changed. To go ahead, add --execute.")
         return Exit.OK
 
     def execute(self, options: TeardownOptions, *, yes: bool) -> Exit:
-        context, settings = self._context, self._prepare(options, execute=True)
+        """Empties the cluster, once the user has confirmed by typing its name or with --yes."""
+        context = self._context
+        teardown = self._prepare(options, execute=True)
         if not yes:
-            view.show_plan(steps.preview(context, options, settings), stderr=True)
-            if self._ask_for_name() != self.cluster:
+            view.show_plan(teardown.plan(), stderr=True)
+            if self._ask_for_name() != self._cluster:
                 say("That is not the cluster's name. Nothing was changed.", stderr=True)
                 return Exit.NO
-        context.marker()  # A bad one is refused before any write.
+        context.read_marker()  # An invalid marker is refused before any write.
+        how_to_go_on = (
+            "Run the same command again to continue, or call the teardown off with: "
+            f"lastcall teardown {self._cluster} --abort"
+        )
         try:
-            result = steps.execute(
-                context,
-                options,
-                settings,
-                lambda step: say(view.step_line(step), "bold", stderr=True),
-            )
+            result = teardown.execute(lambda step: say(view.step_line(step), "bold", stderr=True))
         except AbortedError as error:
-            if self.as_json:
-                said = {"blockers": [str(error)], "warnings": context.warnings}
+            if self._as_json:
                 self._show_json(
-                    mode="execute", finished=False, aborted=True, deleted=context.deleted, **said
+                    "execute",
+                    finished=False,
+                    aborted=True,
+                    deleted=context.deleted,
+                    blockers=[str(error)],
+                    warnings=context.warnings,
                 )
             raise
         except (KeyboardInterrupt, ApiError):
-            say(f"The teardown is not finished. {self._next_steps()}", stderr=True)
+            say(f"The teardown is not finished. {how_to_go_on}", stderr=True)
             raise
-        found = self._report(result.leftovers, context.gaps)
-        if self.as_json:
+        resources = self._report(result.leftovers)
+        blockers = result.blockers
+        failed = blockers or resources.with_fate(Fate.LEAKED)
+        if self._as_json:
             self._show_json(
-                mode="execute",
-                finished=not result.blockers,
-                blockers=result.blockers,
+                "execute",
+                finished=not blockers,
+                blockers=blockers,
                 warnings=context.warnings,
                 deleted=result.deleted,
-                **found.to_json(),
+                **resources.to_json(),
             )
         else:
-            found.show()
-            for blocker in result.blockers:
+            resources.show("leaked")
+            for blocker in blockers:
                 say(blocker, "red")
-            if result.blockers:
-                but = ", but for sessions and Jobs" if result.stopped_sessions else ""
-                say(f"The workloads were not touched{but}. {self._next_steps()}")
-            elif not found.leaks:
-                stack = None
-                if context.function_name:
-                    stack = self.connection.stack.name if self.connection.stack.is_stack else ""
-                view.show_next_steps(self.cluster, stack, found)
-        return Exit.NO if result.blockers or found.leaks else Exit.OK
+            if blockers:
+                say(
+                    "The teardown ended before step 4, so it has stopped no pods, except for any "
+                    f"sessions and Jobs that the warnings above name. {how_to_go_on}"
+                )
+            elif not failed:
+                self._show_next_steps(resources)
+        return Exit.NO if failed else Exit.OK
 
     def abort(self) -> Exit:
-        preflight.check_permissions(self._context, preflight.to_abort(self._context), [])
-        found, deleted = abort(self._context)
-        if self.as_json:
-            self._show_json(mode="abort", aborted=found, deleted=deleted)
-        elif not found and not deleted:
-            say(f"No teardown of cluster {self.cluster} is under way.")
-        else:
-            say("The policies and the marker are lifted. Controllers restart any stopped pods.")
+        """Calls a teardown off, and lists what it had already deleted."""
+        preflight.check_permissions(self._context, preflight.to_abort(self._context.kube))
+        was_under_way, deleted = abort(self._context)
+        if self._as_json:
+            self._show_json("abort", aborted=was_under_way, deleted=deleted)
+        elif was_under_way or deleted:
+            say(
+                "The teardown is called off: its admission policies and its marker are removed. "
+                "Controllers will start the stopped pods again."
+            )
             say("Already deleted, and not restored:" if deleted else "Nothing else was deleted.")
             for title in deleted:
                 say(f"  {title}")
+        else:
+            say(f"No teardown of cluster {self._cluster} is under way.")
         return Exit.OK
 
-    def leaks(self, *, volumes_leak: bool, dns: ExternalDns | None, skip_dns: bool) -> Exit:
-        """Lists what AWS still holds for the cluster.
-
-        `dns` stands in for what the pods of external-dns would tell.
-        """
-        aws, state = self.connection.aws, "gone"
+    def leaks(
+        self, dns_owner: str | None, dns_prefix: str, *, volumes_leak: bool, skip_dns: bool
+    ) -> Exit:
+        """Lists the cluster's resources in AWS, whether or not the cluster still exists."""
+        context = self._context
         try:
-            state = "deleting" if eks.describe_cluster(aws, self.cluster).deleting else "active"
+            is_active = not eks.describe_cluster(context.aws, self._cluster).deleting
+            state = "active" if is_active else "deleting"
         except ClusterGoneError as error:
+            is_active = False
             state = "gone" if error.__cause__ else "deleting"
-        if state == "active":
-            context = self._context
-            inventory, gaps = context.inventory, context.gaps
-            preflight.check_permissions(
-                context, preflight.to_report(context), inventory.denied_actions()
-            )
-            volumes_leak |= bool((marker := context.marker()) and marker.delete_volumes)
-            search = partial(
-                report.of_live_cluster,
-                context,
-                volumes_leak=volumes_leak,
-                with_dns=not skip_dns,
-                controllers=[dns] if dns else [],
-            )
-        else:
-            inventory, gaps = Inventory(aws, self.cluster, Clock()), Gaps()
-            preflight.refuse_if_any([], inventory.denied_actions())
-            circumstances = Circumstances(self.cluster, state != "gone", volumes_leak=volumes_leak)
-            dns_controllers = [] if skip_dns else [dns or ExternalDns(self.cluster, is_guess=True)]
-            search = partial(report.leftovers, inventory, circumstances, gaps, dns_controllers)
+        needed = preflight.to_report(context.kube) if is_active else []
+        preflight.check_permissions(context, needed, context.inventory.denied_actions())
+        circumstances = Circumstances(self._cluster, state != "gone", volumes_leak=volumes_leak)
         with progress() as tell:
-            tell("Reading what AWS holds for the cluster", "")
-            left = search()
-        found = self._report(report.with_protection(inventory, left), gaps)
-        similar = near_names(inventory, self.cluster) if state == "gone" and not left else []
-        if self.as_json:
-            self._show_json(mode="leaks", state=state, similar=similar, **found.to_json())
+            tell("Reading the cluster's resources in AWS", "")
+            if is_active and (marker := report.read_cluster(context, circumstances)):
+                circumstances.volumes_leak |= marker.delete_volumes
+            # Only a live cluster has pods of external-dns, from which to read its configuration.
+            if dns_owner or dns_prefix or not (is_active or skip_dns):
+                given = ExternalDns(dns_owner or self._cluster, dns_prefix, is_guess=not dns_owner)
+                circumstances.dns_controllers = [given]
+            elif not skip_dns:
+                circumstances.dns_controllers = report.read_external_dns(context)
+            leftovers = report.find_leftovers(context, circumstances)
+        report.mark_protected(context, leftovers)
+        resources = self._report(leftovers)
+        is_unknown = state == "gone" and not leftovers
+        similar = report.similar_names(context) if is_unknown else []
+        if self._as_json:
+            self._show_json("leaks", state=state, similar=similar, **resources.to_json())
         else:
             headings = {
                 "active": "exists. A leak is what would be left if it were deleted now",
                 "deleting": "is being deleted",
-                "gone": f"does not exist in {aws.session.region_name}",
+                "gone": f"does not exist in {self._region}",
             }
-            say(f"Cluster {self.cluster} {headings[state]}.")
-            found.show(live=state == "active")
-            if state == "gone" and not volumes_leak and found.keeps_volumes:
+            say(f"Cluster {self._cluster} {headings[state]}.")
+            resources.show("would leak" if is_active else "leaked")
+            kept = {leftover.resource.kind for leftover in resources.with_fate(Fate.KEPT)}
+            if state == "gone" and not volumes_leak and Kind.VOLUME in kept:
                 say("For the commands that delete volumes and their data, add --count-volumes.")
-            if state == "gone" and not left:
-                meant = f"Did you mean {', '.join(similar)}?" if similar else "Check --region too."
-                say(f"Nothing is tagged with exactly that name. {meant}", "yellow")
-        return Exit.NO if found.leaks else Exit.OK
+            if is_unknown:
+                hint = f"Did you mean {', '.join(similar)}?" if similar else "Check --region too."
+                say(f"No AWS resource is tagged with exactly that cluster name. {hint}", "yellow")
+        return Exit.NO if resources.with_fate(Fate.LEAKED) else Exit.OK
 
-    @cached_property
-    def _context(self) -> TeardownContext:
-        aws = self.connection.aws
+    def _connect(self) -> Kube:
         try:
-            kube = self.connection.kube_for(self.cluster)
+            return self._connection.kube_for(self._cluster)
         except ClusterGoneError as error:
             raise LastcallError(
-                f"In {aws.session.region_name}, {error}. Check the name and --region. "
-                f"For what a deleted cluster left behind: lastcall leaks {self.cluster}"
+                f"In {self._region}, {error}. Check the name and --region. To see what a deleted "
+                f"cluster left behind, run: lastcall leaks {self._cluster}"
             ) from error
-        return TeardownContext(
-            self.cluster, aws, kube, lambda text: say(f"      {text}", stderr=True)
-        )
 
-    def _prepare(self, options: TeardownOptions, *, execute: bool) -> Settings:
+    def _prepare(self, options: TeardownOptions, *, execute: bool) -> Teardown:
         """Checks the cluster's version and the caller's permissions, and finds the settings."""
         context = self._context
         preflight.check_version(context)
-        denied, settings = context.inventory.denied_actions(), None
+        denied = context.inventory.denied_actions()
+        settings = Settings.model_validate({"cluster_name": self._cluster, **NO_STACK})
         try:
-            settings = self._connect_to_installation()
+            if self._use_installation():
+                settings = self._connection.settings
+                context.function_name = self._connection.stack.outputs.get("FunctionName", "")
+            else:
+                text = "No installation of lastcall was found, so the default settings apply."
+                say(text, "dim", stderr=True)
         except DeniedError as error:
             denied.append(error.operation)
-        needed = preflight.to_plan(context)
+        needed = preflight.to_plan(context.kube)
         if execute:
-            needed = preflight.to_execute(context, delete_volumes=options.delete_volumes)
+            needed += preflight.to_execute(context.kube, delete_volumes=options.delete_volumes)
         preflight.check_permissions(context, needed, denied)
-        return settings or Settings.model_validate({"cluster_name": self.cluster, **NO_STACK})
+        return Teardown(context, options, settings)
 
-    def _connect_to_installation(self) -> Settings | None:
-        """Switches to the cluster's installation, and returns its settings.
+    def _use_installation(self) -> bool:
+        """Points the connection at the cluster's installation of lastcall. False if there is none.
 
-        Only a stack that was asked for by name has to be there.
+        A teardown needs no installation, but a stack that was named with --stack must exist.
         """
-        name = self.connection.stack_name
+        connection = self._connection
         try:
-            settings = self.connection.settings
-            if settings.cluster_name != self.cluster:
+            if (served := connection.settings.cluster_name) != self._cluster:
                 raise LastcallError(
-                    f"Stack {name!r} serves cluster {settings.cluster_name}, not {self.cluster}."
+                    f"Stack {connection.stack_name!r} serves cluster {served}, not "
+                    f"{self._cluster}. Name the right stack with --stack, or leave that flag out."
                 )
-        except LastcallError as error:
-            if name != DEFAULT_STACK or isinstance(error, ApiError | SettingsError):
+            return True
+        except (ApiError, SettingsError):
+            raise
+        except LastcallError:
+            if connection.stack_name != DEFAULT_STACK:
                 raise
-            found = self._find_installation()
-            if found is None:
-                text = "No installation of lastcall was found, so pods get the default settings."
-                say(text, "dim", stderr=True)
-                return None
-            self.connection = self.connection.to(found)
-            settings = self.connection.settings
-        self._context.function_name = self.connection.stack.outputs.get("FunctionName", "")
-        return settings
-
-    def _find_installation(self) -> Installation | None:
-        """The cluster's installation, if the caller can find it.
-
-        A role that was made for teardowns alone may not look.
-        """
-        try:
-            return find_installation(self.connection.installations, self.cluster)
-        except DeniedError:
-            return None
+        with suppress(DeniedError):  # A role that was made only for teardowns may not search.
+            if installation := find_installation(connection.installations, self._cluster):
+                self._connection = connection.to(installation)
+                return True
+        return False
 
     def _ask_for_name(self) -> str:
-        question = (
-            f"This stops everything in the cluster. Type its name, {self.cluster}, to go on: "
-        )
-        console(stderr=True).print(plain(question), end="", soft_wrap=True)
-        answer = sys.stdin.readline()
-        if not answer:
+        question = f"This stops everything in the cluster. To go on, type {self._cluster}: "
+        try:
+            return console(stderr=True).input(plain(question)).strip()
+        except EOFError:
             say(stderr=True)
             raise LastcallError(
-                "No name was typed, so nothing was changed. In a script, pass --yes."
+                "The cluster's name was not typed, so nothing was changed. In a script, pass --yes."
+            ) from None
+
+    def _show_next_steps(self, resources: view.ResourceReport) -> None:
+        """Says how to delete the cluster, after a teardown that has left no leak."""
+        if self._context.function_name:
+            stack = self._connection.stack
+            removal = f"delete stack {stack.name}" if stack.is_stack else "uninstall lastcall"
+            say(
+                f"Before you delete the cluster, run `lastcall hooks remove` and then {removal}. "
+                "A lifecycle hook whose function is gone holds each node for its whole timeout."
             )
-        return answer.strip()
-
-    def _next_steps(self) -> str:
-        return f"Run this again to go on, or call it off: lastcall teardown {self.cluster} --abort"
-
-    def _report(self, leftovers: list[LeftoverResource], gaps: Gaps) -> view.ResourceReport:
-        given = self.connection
-        profile = ["--profile", given.profile] if given.profile else []
-        return view.ResourceReport(
-            leftovers, ["--region", given.aws.session.region_name, *profile], gaps.notes
+        say(
+            "If you delete the cluster with eksctl, add --disable-nodegroup-eviction, because the "
+            "controllers' PodDisruptionBudgets can no longer be met."
         )
+        if resources.with_fate(Fate.BLOCKS_VPC):
+            say(f"Delete what blocks the VPC first, and then cluster {self._cluster}.", "yellow")
+        elif resources.not_checked:
+            say(f"Nothing that could be checked would outlive cluster {self._cluster}.", "yellow")
+        else:
+            say(f"Cluster {self._cluster} can be deleted now.", "green")
 
-    def _show_json(self, **fields: Any) -> None:
-        region = self.connection.aws.session.region_name
-        show_json({"format": view.FORMAT, "cluster": self.cluster, "region": region, **fields})
+    def _report(self, leftovers: list[LeftoverResource]) -> view.ResourceReport:
+        aws_flags = ["--region", self._region]
+        if profile := self._connection.profile:
+            aws_flags += ["--profile", profile]
+        not_checked = [
+            f"{topic.value} were not checked: {str(cause).rstrip('.')}."
+            for topic, cause in self._context.unchecked.items()
+        ]
+        return view.ResourceReport(leftovers, aws_flags, not_checked)
+
+    def _show_json(self, mode: str, **fields: object) -> None:
+        show_json(
+            {"format": 1, "cluster": self._cluster, "region": self._region, "mode": mode, **fields}
+        )

@@ -1,56 +1,47 @@
-"""Plans and reports, as text and as JSON."""
+"""Shows a teardown's plan, and the report of a cluster's AWS resources, as text and as JSON."""
 
-from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
 
 from lastcall.clock import format_time
+from lastcall.drain.model.observed import Pod
 from lastcall.drain.model.teardown_marker import Step
 from lastcall.drain.pods.verdicts import Action
-from lastcall_cli.aws.tagged_resources import Kind
 from lastcall_cli.output import plain, say, show_table
-from lastcall_cli.teardown.context import summary
+from lastcall_cli.teardown.context import summary, titles
 from lastcall_cli.teardown.leftovers import Fate, LeftoverResource
-from lastcall_cli.teardown.notify import awaited
-from lastcall_cli.teardown.protection import protection_notes
-from lastcall_cli.teardown.sessions import sessions_among, sessions_end_by
-from lastcall_cli.teardown.steps import TeardownPreview
-
-FORMAT = 1
+from lastcall_cli.teardown.steps import TeardownPlan
+from lastcall_cli.teardown.workloads import sessions_among, sessions_end_by
 
 _STEPS = {
     Step.DENY: "Refuse new load balancers and volumes",
-    Step.NOTIFY: "Publish the marker, and wait for registered pods",
-    Step.RELEASE: "Delete the owners of load balancers, and confirm in AWS",
+    Step.NOTIFY: "Announce the teardown, and wait for pods that asked for time to clean up",
+    Step.RELEASE: "Delete the objects that own load balancers, and confirm in AWS",
     Step.WORKLOADS: "Stop the workloads in waves",
     Step.CONTROLLERS: "Let the controllers finish: volumes, DNS records and NodePools",
     Step.REPORT: "List what is left in AWS",
 }
-_STYLES = {
-    Fate.LEAKED: "bold red",
-    Fate.KEPT: "yellow",
-    Fate.WITH_CLUSTER: "dim",
-    Fate.BLOCKS_VPC: "yellow",
+_STYLES = {Fate.LEAKED: "bold red", Fate.WITH_CLUSTER: "dim"}
+_COMMAND_HEADINGS = {
+    Fate.LEAKED: "To remove the leaks that nothing uses, run these in order:",
+    Fate.KEPT: "To remove the DNS records that external-dns will not delete, run:",
 }
 
 
 @dataclass(frozen=True)
 class ResourceReport:
-    leftovers: Sequence[LeftoverResource]
-    aws_flags: Sequence[str]
-    not_checked: Sequence[str]
+    """A cluster's AWS resources with their fates, ready to be printed."""
 
-    @property
-    def leaks(self) -> int:
-        return sum(leftover.fate is Fate.LEAKED for leftover in self.leftovers)
+    leftovers: list[LeftoverResource]
+    aws_flags: list[str]  # For the commands that delete resources.
+    not_checked: list[str]
 
-    @property
-    def keeps_volumes(self) -> bool:
-        kept = (leftover.resource for leftover in self.leftovers if leftover.fate is Fate.KEPT)
-        return any(resource.kind is Kind.VOLUME for resource in kept)
+    def with_fate(self, fate: Fate) -> list[LeftoverResource]:
+        """The resources that have this fate."""
+        return [leftover for leftover in self.leftovers if leftover.fate is fate]
 
-    def to_json(self) -> dict[str, Any]:
+    def to_json(self) -> dict[str, object]:
+        """The report's keys in the output of `-o json`."""
         resources = [
             {
                 "kind": leftover.resource.kind,
@@ -62,144 +53,108 @@ class ResourceReport:
             }
             for leftover in self.leftovers
         ]
-        return {"leaks": self.leaks, "resources": resources, "not_checked": list(self.not_checked)}
+        leaks = len(self.with_fate(Fate.LEAKED))
+        return {"leaks": leaks, "resources": resources, "not_checked": self.not_checked}
 
-    def show(self, *, foreseen: bool = False, live: bool = False) -> None:
-        """Prints the resources, and the commands that remove them.
+    def show(self, leak_word: str, *, with_commands: bool = True) -> None:
+        """Prints a table of the resources, the commands that delete them, and the totals.
 
-        With `foreseen` or `live`, a leak is one that would happen. `foreseen` also gives no
-        commands.
+        `leak_word` is what a leak is called: "leaked", or "would leak" for a cluster that lives on.
         """
         words = {
-            Fate.LEAKED: "would leak" if foreseen or live else "leaked",
+            Fate.LEAKED: leak_word,
             Fate.KEPT: "kept",
             Fate.WITH_CLUSTER: "with the cluster",
             Fate.BLOCKS_VPC: "blocking the VPC",
         }
-        rows = [
-            (
-                plain(words[leftover.fate], _STYLES[leftover.fate]),
-                leftover.resource.kind,
-                name,
-                leftover.reason,
-            )
-            for leftover in self.leftovers
-            for name in [
-                leftover.resource.name if ":" in leftover.resource.id else leftover.resource.id
-            ]
-        ]
+        rows = []
+        for leftover in self.leftovers:
+            resource = leftover.resource
+            word = plain(words[leftover.fate], _STYLES.get(leftover.fate, "yellow"))
+            name = resource.name if ":" in resource.id else resource.id  # An ARN is too long.
+            rows.append((word, resource.kind, name, leftover.reason))
         if rows:
             show_table(["", "kind", "resource", "why"], rows)
-        if not foreseen:
-            self._show_commands(Fate.LEAKED, "the leaks that nothing uses, in this order")
-            self._show_commands(Fate.KEPT, "the records that external-dns will not delete")
-        counts = Counter(leftover.fate for leftover in self.leftovers)
-        shown = [fate for fate in Fate if counts[fate] or fate is not Fate.BLOCKS_VPC]
+        if with_commands:
+            self._show_commands()
         say()
         for note in self.not_checked:
             say(note, "yellow")
-        say(", ".join(f"{counts[fate]} {words[fate]}" for fate in shown) + ".", "bold")
+        if not self.with_fate(Fate.BLOCKS_VPC):
+            del words[Fate.BLOCKS_VPC]
+        totals = (f"{len(self.with_fate(fate))} {word}" for fate, word in words.items())
+        say(f"{', '.join(totals)}.", "bold")
 
-    def _show_commands(self, fate: Fate, what: str) -> None:
-        commands = (
-            leftover.command(self.aws_flags) for leftover in self.leftovers if leftover.fate is fate
-        )
-        if unique := dict.fromkeys(filter(None, commands)):
-            say()
-            say(f"To remove {what}:")
-            for command in unique:
-                say(f"  {command}")
-
-
-def show_next_steps(cluster: str, stack: str | None, found: ResourceReport) -> None:
-    """Says what to do after a teardown that has left no leak.
-
-    `stack` is empty if lastcall's is not known.
-    """
-    if stack is not None:
-        removal = f"delete stack {stack}" if stack else "uninstall lastcall"
-        say(
-            f"Before the cluster, run `lastcall hooks remove` and then {removal}. "
-            "A hook with no function holds each node for its whole timeout."
-        )
-    say("With eksctl, add --disable-nodegroup-eviction: the controllers' budgets cannot be met.")
-    if any(leftover.fate is Fate.BLOCKS_VPC for leftover in found.leftovers):
-        say(f"Delete what blocks the VPC first, and then cluster {cluster}.", "yellow")
-    elif found.not_checked:
-        say(f"Of what was checked, nothing would outlive cluster {cluster}.", "yellow")
-    else:
-        say(f"Cluster {cluster} can be deleted now.", "green")
+    def _show_commands(self) -> None:
+        for fate, heading in _COMMAND_HEADINGS.items():
+            commands = (leftover.command(self.aws_flags) for leftover in self.with_fate(fate))
+            if unique := dict.fromkeys(filter(None, commands)):
+                say()
+                say(heading)
+                for command in unique:
+                    say(f"  {command}")
 
 
 def step_line(step: Step) -> str:
+    """The heading of a teardown step, with its number and what it does."""
     return f"[{list(Step).index(step) + 1}/{len(Step)}] {step}: {_STEPS[step]}"
 
 
-def plan_json(plan: TeardownPreview) -> dict[str, Any]:
-    claims = [owner.title for owner in plan.claims if plan.marker.delete_volumes]
+def plan_json(plan: TeardownPlan) -> dict[str, object]:
+    """The plan's keys in the output of `-o json`."""
+    claims = titles(plan.claims) if plan.marker.delete_volumes else []
     return {
         "resumes": plan.resumes,
         "deadline": format_time(plan.marker.deadline),
-        "awaits": [pod.title for pod in awaited([judged.pod for judged in plan.pods], plan.marker)],
-        "deletes": [*_released(plan), *claims, *(owner.title for owner in plan.node_pools)],
-        "blockers": protection_notes(plan.owners),
+        "awaits": plan.awaits,
+        "deletes": plan.balancer_owners + claims + plan.node_pools,
+        "blockers": plan.blockers,
         "pods": [
-            {
-                "pod": judged.pod.title,
-                "action": judged.verdict.action,
-                "reason": judged.verdict.reason,
-            }
-            for judged in plan.pods
+            {"pod": entry.pod.title, "action": entry.verdict.action, "reason": entry.verdict.reason}
+            for entry in plan.pods
         ],
     }
 
 
-def _released(plan: TeardownPreview) -> list[str]:
-    if plan.sessions_first and protection_notes(plan.owners):
-        return []
-    return [owner.title for owner in (*plan.routes, *plan.owners) if not owner.is_protected]
+def show_plan(plan: TeardownPlan, *, stderr: bool) -> None:
+    """Prints each step of a teardown, with the objects that it would wait for, stop or delete."""
 
+    def pods(action: Action) -> list[Pod]:
+        return [entry.pod for entry in plan.pods if entry.verdict.action is action]
 
-def show_plan(plan: TeardownPreview, *, stderr: bool) -> None:
-    def pods(action: Action) -> list[str]:
-        return [judged.pod.title for judged in plan.pods if judged.verdict.action is action]
-
-    marker, facts = plan.marker, plan_json(plan)
-    claims = "DELETE, with their data" if marker.delete_volumes else "keep claims"
-    first = sessions_among(plan.pods)
+    show = partial(say, stderr=stderr)
+    marker = plan.marker
+    sessions = sessions_among(plan.pods)
+    claims_verb = "DELETE, with their data" if marker.delete_volumes else "keep claims"
     details = {
-        Step.NOTIFY: {f"wait until {format_time(marker.acknowledge_by)}": facts["awaits"]},
+        Step.NOTIFY: {f"wait until {format_time(marker.acknowledge_by)}": plan.awaits},
         Step.RELEASE: {
             "wait for sessions": [
-                judged.pod.title for judged in first if not judged.verdict.is_work
+                entry.pod.title for entry in sessions if not entry.verdict.is_work
             ],
-            "wait for Jobs": [judged.pod.title for judged in first if judged.verdict.is_work],
-            "delete": _released(plan),
+            "wait for Jobs": [entry.pod.title for entry in sessions if entry.verdict.is_work],
+            "delete": plan.balancer_owners,
         },
         Step.WORKLOADS: {
-            "stop": pods(Action.EVICT),
-            "wait for": [
-                judged.pod.title
-                for judged in plan.pods
-                if judged.verdict.action is Action.WAIT and judged.pod.is_daemon
-            ],
+            "stop": titles(pods(Action.EVICT)),
+            "wait for": [pod.title for pod in pods(Action.WAIT) if pod.is_daemon],
         },
         Step.CONTROLLERS: {
-            claims: [owner.key for owner in plan.claims],
-            "delete, with their nodes": [owner.title for owner in plan.node_pools],
-            "leave running": pods(Action.SKIP),
+            claims_verb: [claim.key for claim in plan.claims],
+            "delete, with their nodes": plan.node_pools,
+            "leave running": titles(pods(Action.SKIP)),
         },
     }
     state = "is under way, and would go on" if plan.resumes else "would go"
-    heading = f"The teardown of cluster {marker.cluster} {state} like this, by {facts['deadline']}:"
-    say(heading, "bold", stderr=stderr)
+    deadline = format_time(marker.deadline)
+    show(f"The teardown of cluster {marker.cluster} {state} like this, by {deadline}:", "bold")
     for step in Step:
-        say(step_line(step), stderr=stderr)
+        show(step_line(step))
         for verb, names in details.get(step, {}).items():
             if names:
-                say(f"      {verb} ({len(names)}): {summary(names, 10)}", stderr=stderr)
-    if plan.sessions_first:
+                show(f"      {verb} ({len(names)}): {summary(names, 10)}")
+    if sessions:
         until = format_time(sessions_end_by(marker))
-        say(f"Nothing is deleted until those have ended, or until {until}.", stderr=stderr)
-    for note in protection_notes(plan.owners):
-        say(f"It would stop after step 3: {note}", "yellow", stderr=stderr)
+        show(f"Nothing is deleted until the sessions and Jobs have ended, or until {until}.")
+    for blocker in plan.blockers:
+        show(f"The teardown would stop after step 3: {blocker}", "yellow")
