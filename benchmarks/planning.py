@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from benchmarks.measure import markdown
 from lastcall.drain.departure import opening
+from lastcall.drain.groups.fleet import Mode, Policy
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import (
     HASH,
@@ -17,7 +18,6 @@ from lastcall.drain.model.observed import (
     Surroundings,
     Workload,
 )
-from lastcall.drain.model.policy import Mode, Policy
 from lastcall.drain.pods import detachment
 from lastcall.drain.stages import make_plan
 from lastcall.settings import load_settings

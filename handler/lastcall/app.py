@@ -1,4 +1,4 @@
-"""The Lambda entry point."""
+"""The entry point of the Lambda function that drains nodes."""
 
 import os
 from functools import lru_cache
@@ -8,12 +8,12 @@ from lastcall.aws.hook_removal import answer_terraform
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
 from lastcall.function import handle, start
+from lastcall.reconcile.runtime.invocation import USUAL_TIMEOUT
 from lastcall.reconcile.runtime.runtime import Runtime
 from lastcall.settings import Settings
 
 DOCTOR_TYPE = "lastcall Doctor"
 _HOOK_REMOVAL_TYPE = "lastcall Hook Removal"
-_USUAL_TIMEOUT = 30.0
 
 
 class LambdaContext(Protocol):
@@ -21,8 +21,8 @@ class LambdaContext(Protocol):
 
 
 def handler(event: object, context: LambdaContext | None = None) -> dict[str, Any]:
-    """Takes one event, or an SQS or SNS batch of them, or a request of doctor or Terraform."""
-    seconds_left = context.get_remaining_time_in_millis() / 1000 if context else _USUAL_TIMEOUT
+    """Handles one event, an SQS or SNS batch of events, or a request from doctor or Terraform."""
+    seconds_left = context.get_remaining_time_in_millis() / 1000 if context else USUAL_TIMEOUT
     request = event if isinstance(event, dict) else {}
     if request.get("detail-type") == _HOOK_REMOVAL_TYPE:  # Bad settings must not stop a destroy.
         answer_terraform(Aws(), request, seconds_left / 2)

@@ -7,7 +7,7 @@ _LATEST = 253402300799
 
 
 class Clock:
-    """The system's clock. Everything reads time through one of these, so a test can move it."""
+    """The system's clock. All code reads the time through a Clock, so that tests can move it."""
 
     def now(self) -> float:
         return time.time()
@@ -17,7 +17,7 @@ class Clock:
 
 
 def parse_time(text: object) -> float | None:
-    """Reads an RFC 3339 time. Anything else is None."""
+    """Reads an RFC 3339 time as seconds since the epoch. Returns None for anything else."""
     if not isinstance(text, str):
         return None
     try:
@@ -28,5 +28,8 @@ def parse_time(text: object) -> float | None:
 
 
 def format_time(moment: float) -> str:
-    """The time in RFC 3339. It is capped, as a time zone can put one past the year 9999."""
+    """Writes a time in RFC 3339.
+
+    The time is capped, because a time zone can put a parsed time past the year 9999.
+    """
     return datetime.fromtimestamp(min(max(moment, 0), _LATEST), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")

@@ -15,6 +15,8 @@ _TOKEN_KEPT_FOR = 300.0
 
 
 class Connection:
+    """Keeps a Kubernetes client open, and renews its EKS token."""
+
     def __init__(self, aws: Aws, cluster: str, clock: Clock) -> None:
         self._aws = aws
         self._cluster = cluster
@@ -25,10 +27,10 @@ class Connection:
         self._lock = threading.Lock()
 
     def open(self, new_client: Callable[[Kube | None], Kube]) -> Kube:
-        """Returns a client with a valid token.
+        """Returns a Kubernetes client with a valid token.
 
-        `new_client` is given the last client. It is called at first, and after each outage, as the
-        CA may have rotated.
+        `new_client` makes a client from the previous one, if any. It is called at first and after
+        each outage, because the cluster's CA may have rotated.
         """
         with self._lock:
             now = self._clock.now()

@@ -7,7 +7,10 @@ _PART = re.compile(r"([0-9]{1,12}(?:\.[0-9]{0,12})?|\.[0-9]{1,12})(ms|us|µs|ns|
 
 
 def parse_duration(text: str) -> float:
-    """Returns seconds. A bare number other than 0 is refused, since its unit would be a guess."""
+    """Reads a duration such as 1h30m as seconds, or raises ValueError.
+
+    A bare number other than 0 is refused, because its unit would be a guess.
+    """
     cleaned = text.strip().lower()
     if cleaned == "0":
         return 0.0
@@ -18,7 +21,7 @@ def parse_duration(text: str) -> float:
 
 
 def format_duration(seconds: float) -> str:
-    """Rounds to whole seconds."""
+    """Writes seconds as a duration such as 1h30m, rounded to whole seconds."""
     minutes, rest = divmod(max(0, round(seconds)), 60)
     hours, minutes = divmod(minutes, 60)
     parts = ((hours, "h"), (minutes, "m"), (rest, "s"))

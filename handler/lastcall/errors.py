@@ -1,5 +1,8 @@
 """Failures, told apart by what the caller should do about them."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 SIGN_IN = "Sign in to AWS (`aws sso login`, `aws login` or `aws configure`), or pass --profile."
 
 
@@ -16,14 +19,17 @@ class SignInError(LastcallError):
 
 
 class ApiError(LastcallError):
-    """A call failed. That says nothing about the thing asked for, so hold and try again."""
+    """A call to AWS or Kubernetes failed.
+
+    The failure says nothing about the thing asked for, so the caller holds the node and retries.
+    """
 
     def __init__(self, operation: str, cause: str, code: str = "", status: int = 0) -> None:
         super().__init__(f"{operation} failed: {cause}")
         self.operation = operation
         self.cause = cause
-        self.code = code
-        self.status = status  # Of the API server's answer.
+        self.code = code  # AWS's error code, or the `reason` of the API server's answer.
+        self.status = status  # The HTTP status of the API server's answer.
 
 
 class ThrottledError(ApiError):
@@ -35,7 +41,7 @@ class DeniedError(ApiError):
 
 
 class UnreachableError(ApiError):
-    """No answer came."""
+    """The API gave no answer."""
 
 
 class ConflictError(ApiError):
@@ -47,4 +53,14 @@ class ClusterGoneError(LastcallError):
 
 
 class OutOfTimeError(LastcallError):
-    """This pass has no time left for the work, so the next one does it."""
+    """This pass has no time left for the work, so the next pass does the work."""
+
+
+@contextmanager
+def suppress_codes(*codes: str | int) -> Iterator[None]:
+    """Like `contextlib.suppress`, for an `ApiError` with one of these codes or HTTP statuses."""
+    try:
+        yield
+    except ApiError as error:
+        if error.code not in codes and error.status not in codes:
+            raise

@@ -1,4 +1,7 @@
-"""The programs that evict pods by themselves, and how each behaves. Rules read only a `Profile`."""
+"""The programs that evict pods by themselves, such as kubectl and Karpenter, and how each behaves.
+
+The rules never name an evictor. They read its `Profile`.
+"""
 
 import math
 from collections.abc import Set
@@ -14,7 +17,10 @@ class Evictor(StrEnum):
 
 
 class Sign(Enum):
-    """What the cluster or AWS shows of a node. A request's user name proves nothing."""
+    """What the cluster or AWS shows of a node that an evictor is emptying.
+
+    lastcall tells evictors apart by these signs, because a request's user name proves nothing.
+    """
 
     DELETED_CLAIM = auto()  # Or Karpenter's Node is deleted.
     AUTOSCALER_TAINT = auto()
@@ -24,6 +30,8 @@ class Sign(Enum):
 
 @dataclass(frozen=True, kw_only=True)
 class Profile:
+    """How one evictor behaves: what it does to the node, how it retries, and when it gives up."""
+
     sign: Sign
     title: str = ""  # Without one, the record names the request's user.
     # The node is known to leave, so lastcall evicts. Otherwise lastcall only prepares each pod.
@@ -82,9 +90,13 @@ PROFILES: dict[str, Profile] = {
 
 
 def evictor_for(signs: Set[Sign]) -> str | None:
+    """The evictor that these signs on a node point to, or None if there is no sign."""
     return next((evictor for evictor, row in PROFILES.items() if row.sign in signs), None)
 
 
 def profile_of(evictor: str) -> Profile:
-    """An evictor that only a newer release knows gets the row that does least."""
+    """The evictor's profile.
+
+    An evictor that only a newer release knows is treated as kubectl, for which lastcall does least.
+    """
     return PROFILES.get(evictor) or PROFILES[Evictor.KUBECTL]

@@ -1,4 +1,4 @@
-"""Label selectors, in the syntax of `kubectl get -l`."""
+"""Label selectors, in the syntax of `kubectl get -l` and as the API gives them."""
 
 import re
 from collections.abc import Mapping
@@ -6,13 +6,14 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
-_KEY = re.compile(rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_NAME}")
-_VALUE = re.compile(rf"(?:{_NAME})?")
-_OPERATOR = re.compile(r"==|=|!=|(?<=\s)(?:notin|in)\b")
+_KEY = rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_NAME}"
+_VALUE = rf"(?:{_NAME})?"
 
 
 @dataclass(frozen=True)
 class Requirement:
+    """One condition of a label selector, on one label."""
+
     key: str
     values: frozenset[str] | None  # None asks only whether the label exists.
     negated: bool
@@ -21,9 +22,17 @@ class Requirement:
         found = self.key in labels and (self.values is None or labels[self.key] in self.values)
         return found != self.negated
 
+    def __str__(self) -> str:
+        if self.values is None:
+            return f"!{self.key}" if self.negated else self.key
+        operator = "notin" if self.negated else "in"
+        return f"{self.key} {operator} ({','.join(sorted(self.values))})"
+
 
 @dataclass(frozen=True)
 class Selector:
+    """A label selector. Labels match if they meet all its requirements."""
+
     text: str
     requirements: tuple[Requirement, ...]
 
@@ -31,19 +40,8 @@ class Selector:
         return all(requirement.matches(labels) for requirement in self.requirements)
 
 
-def parse_selector(text: str) -> Selector:
-    """Raises ValueError with the column of the first mistake."""
-    reader = _Reader(text)
-    requirements = [_requirement(reader)]
-    while reader.accept(","):
-        requirements.append(_requirement(reader))
-    if not reader.at_end():
-        raise reader.error("a comma or the end")
-    return Selector(text.strip(), tuple(requirements))
-
-
 def from_manifest(selector: Mapping[str, Any]) -> Selector:
-    """Takes a LabelSelector as the API gives it. An empty one matches everything."""
+    """Reads a LabelSelector as the API gives it. An empty selector matches everything."""
     labels = [
         Requirement(key, frozenset([value]), negated=False)
         for key, value in (selector.get("matchLabels") or {}).items()
@@ -51,77 +49,68 @@ def from_manifest(selector: Mapping[str, Any]) -> Selector:
     expressions = [
         Requirement(
             expression["key"],
-            frozenset(expression["values"]) if expression.get("values") else None,
+            frozenset(expression.get("values") or ()) or None,
             negated=expression["operator"] in ("NotIn", "DoesNotExist"),
         )
         for expression in selector.get("matchExpressions") or []
     ]
     requirements = (*labels, *expressions)
-    return Selector(",".join(map(_as_text, requirements)), requirements)
+    return Selector(",".join(map(str, requirements)), requirements)
 
 
-def or_value(selector: Selector, value: str) -> Selector:
-    """The same, but each label that must have one of some values may have this one too."""
-    requirements = tuple(
-        replace(rule, values=rule.values | {value}) if rule.values and not rule.negated else rule
+def or_value(selector: Selector, value: str) -> str:
+    """The selector's text, with `value` added to each list of values that a label must be in."""
+    return ",".join(
+        str(
+            replace(rule, values=rule.values | {value})
+            if rule.values and not rule.negated
+            else rule
+        )
         for rule in selector.requirements
     )
-    return Selector(",".join(map(_as_text, requirements)), requirements)
 
 
-def _as_text(requirement: Requirement) -> str:
-    if requirement.values is None:
-        return "!" * requirement.negated + requirement.key
-    operator = "notin" if requirement.negated else "in"
-    return f"{requirement.key} {operator} ({','.join(sorted(requirement.values))})"
+def parse_selector(text: str) -> Selector:
+    """Reads a selector as `kubectl -l` does. Raises ValueError with the column of a mistake."""
+    reader = _Reader(text)
+    requirements = [_requirement(reader)]
+    while reader.read(","):
+        requirements.append(_requirement(reader))
+    reader.read(r"\Z", expected="a comma or the end")
+    return Selector(text.strip(), tuple(requirements))
 
 
 def _requirement(reader: "_Reader") -> Requirement:
-    absent = reader.accept("!")
-    key = reader.expect(_KEY, "a label key")
-    operator = None if absent else reader.read(_OPERATOR)
-    if operator is None:
+    absent = bool(reader.read("!"))
+    key = reader.read(_KEY, expected="a label key")
+    operator = "" if absent else reader.read(r"==|=|!=|(?<=\s)(?:notin|in)\b")
+    if not operator:
         return Requirement(key, None, absent)
-    is_set = operator in ("in", "notin")
-    if is_set and not reader.accept("("):
-        raise reader.error("'('")
-    values = {reader.expect(_VALUE, "a label value")}
-    while is_set and reader.accept(","):
-        values.add(reader.expect(_VALUE, "a label value"))
-    if is_set and not reader.accept(")"):
-        raise reader.error("a comma or ')'")
+    if operator.endswith("="):
+        values = {reader.read(_VALUE)}
+    else:
+        reader.read(r"\(", expected="'('")
+        values = {reader.read(_VALUE)}
+        while reader.read(","):
+            values.add(reader.read(_VALUE))
+        reader.read(r"\)", expected="a comma or ')'")
     return Requirement(key, frozenset(values), operator in ("!=", "notin"))
 
 
+@dataclass
 class _Reader:
-    def __init__(self, text: str) -> None:
-        self._text = text
-        self._at = 0
+    text: str
+    position: int = 0
 
-    def at_end(self) -> bool:
-        self._skip_spaces()
-        return self._at == len(self._text)
+    def read(self, pattern: str, *, expected: str = "") -> str:
+        """Returns the next piece of text if the pattern matches there, and moves past that piece.
 
-    def read(self, pattern: re.Pattern[str]) -> str | None:
-        self._skip_spaces()
-        found = pattern.match(self._text, self._at)
-        if found is None:
-            return None
-        self._at = found.end()
-        return found.group()
-
-    def accept(self, symbol: str) -> bool:
-        return self.read(re.compile(re.escape(symbol))) is not None
-
-    def expect(self, pattern: re.Pattern[str], what: str) -> str:
-        found = self.read(pattern)
-        if found is None:
-            raise self.error(what)
-        return found
-
-    def error(self, what: str) -> ValueError:
-        return ValueError(f"expected {what} at column {self._at + 1}")
-
-    def _skip_spaces(self) -> None:
-        while self._text[self._at : self._at + 1].isspace():
-            self._at += 1
+        Otherwise it returns "", or raises if something is `expected`.
+        """
+        self.position = len(self.text) - len(self.text[self.position :].lstrip())
+        if match := re.compile(pattern).match(self.text, self.position):
+            self.position = match.end()
+            return match[0]
+        if expected:
+            raise ValueError(f"expected {expected} at column {self.position + 1}")
+        return ""

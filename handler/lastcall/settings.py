@@ -28,6 +28,7 @@ _CAPS = {"title": "a list of namespace=duration", "pattern": f"^{_CAP}(, ?{_CAP}
 
 
 def parse_hold(text: str) -> float:
+    """Reads a maximum hold as seconds. Raises ValueError unless the duration is above zero."""
     seconds = parse_duration(text)
     if seconds <= 0:
         raise ValueError("a maximum hold must be longer than 0s")
@@ -170,7 +171,10 @@ class Settings(BaseModel):
     """An SNS topic in this region for finished drains, in a form that Slack shows."""
 
     def max_hold_in(self, namespace: str) -> float:
-        """For how long a pod of this namespace may hold a node. Infinite if nothing is set."""
+        """The seconds for which a pod of this namespace may hold a node.
+
+        Infinite if no limit is set.
+        """
         holds = dict(self.namespace_max_hold or ())
         return holds.get(namespace, holds.get("*", math.inf))
 
@@ -180,24 +184,22 @@ class Settings(BaseModel):
 
 
 def variable(field: str) -> str:
+    """The environment variable that sets a field of `Settings`."""
     return PREFIX + field.upper()
 
 
 def parameter(field: str) -> str:
-    """The stack parameter that sets a field."""
+    """The stack parameter that sets a field of `Settings`."""
     return field.title().replace("_", "")
 
 
-def usable_settings(variables: Mapping[str, str] = os.environ) -> tuple[Settings | None, set[str]]:
-    """The settings with a stand-in for each bad value, and the fields that have one.
+def usable_settings(variables: Mapping[str, str]) -> tuple[Settings | None, set[str]]:
+    """The settings with a default in place of each bad value, and the names of the bad values.
 
-    None if the cluster or the hook is not known.
+    The settings are None if the cluster's or the hook's name is bad.
     """
-    given = {name: text for name, text in _given(variables).items() if text}
-    try:
-        return Settings.model_validate(given), set()
-    except ValidationError as error:
-        bad = {str(problem["loc"][0]) for problem in error.errors()}
+    given = _given(variables)
+    bad = set(_problems(given))
     if bad & {"cluster_name", "hook_name"}:
         return None, bad
     good = {name: text for name, text in given.items() if name not in bad}
@@ -207,22 +209,31 @@ def usable_settings(variables: Mapping[str, str] = os.environ) -> tuple[Settings
 def load_settings(variables: Mapping[str, str] = os.environ) -> Settings:
     """Reads the settings, or raises a SettingsError that names every bad value."""
     given = _given(variables)
-    try:
-        return Settings.model_validate({name: text for name, text in given.items() if text})
-    except ValidationError as error:
-        problems = (
-            _explain(str(problem["loc"][0]), given[str(problem["loc"][0])], problem["msg"])
-            for problem in error.errors()
-        )
-        raise SettingsError(" ".join(problems)) from None
+    if problems := _problems(given):
+        explained = (_explain(name, given.get(name), problems[name]) for name in problems)
+        raise SettingsError(" ".join(explained))
+    return Settings.model_validate(given)
 
 
 def _given(variables: Mapping[str, str]) -> dict[str, str]:
-    """Each field's text. An empty one counts as unset, as that is how a stack passes no value."""
-    return {name: variables.get(variable(name), "").strip() for name in Settings.model_fields}
+    """The text of each setting that is set. A stack passes an empty text for an unset value."""
+    return {
+        name: text
+        for name in Settings.model_fields
+        if (text := variables.get(variable(name), "").strip())
+    }
 
 
-def _explain(name: str, text: str, problem: str) -> str:
+def _problems(given: Mapping[str, str]) -> dict[str, str]:
+    """What is wrong with each bad or missing setting, by the setting's name."""
+    try:
+        Settings.model_validate(given)
+    except ValidationError as error:
+        return {str(problem["loc"][0]): problem["msg"] for problem in error.errors()}
+    return {}
+
+
+def _explain(name: str, text: str | None, problem: str) -> str:
     field = Settings.model_fields[name]
     example = field.examples[0] if field.examples else field.default
     if isinstance(example, bool):

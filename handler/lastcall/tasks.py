@@ -1,4 +1,4 @@
-"""Runs tasks side by side, within a time limit, and shares what they look up."""
+"""Runs tasks side by side within a time limit, and shares the results that they look up."""
 
 import math
 import threading
@@ -12,22 +12,18 @@ from lastcall.errors import LastcallError, OutOfTimeError
 
 T = TypeVar("T")
 
-_WORKERS = 8
-_LONGEST_INVOCATION = 30.0
+WORKERS = 8
 
 
 @dataclass(frozen=True)
 class TimeLimit:
-    """Starts no task after `until`. One that is under way is left to end."""
+    """A time after which no new task starts. A task that is under way is left to end."""
 
     clock: Clock
     until: float
 
-    @classmethod
-    def share_of(cls, clock: Clock, seconds_left: float, share: float) -> "TimeLimit":
-        return cls(clock, clock.now() + min(seconds_left, _LONGEST_INVOCATION) * share)
-
     def at_most(self, seconds: float) -> "TimeLimit":
+        """A time limit that ends with this one, or after so many seconds if that is sooner."""
         return TimeLimit(self.clock, min(self.until, self.clock.now() + seconds))
 
     @property
@@ -35,35 +31,39 @@ class TimeLimit:
         return self.clock.now() >= self.until
 
     def check(self) -> None:
+        """Raises OutOfTimeError if the time is up."""
         if self.spent:
             raise OutOfTimeError("the pass ran out of time")
 
     def each(
-        self, task: Callable[[T], object], items: Iterable[T], workers: int = _WORKERS
+        self, task: Callable[[T], object], items: Iterable[T], workers: int = WORKERS
     ) -> list[tuple[T, Exception]]:
-        """Runs the task on each item, and returns those that failed or never started."""
+        """Runs the task on the items in threads.
+
+        Returns each item whose task failed or never started, with the error.
+        """
 
         def attempt(item: T) -> tuple[T, Exception] | None:
             try:
                 self.check()
                 task(item)
+            except LastcallError as error:
+                return item, error.with_traceback(None)  # Only a bug's traceback is logged.
             except Exception as error:
-                return item, error.with_traceback(None) if isinstance(
-                    error, LastcallError
-                ) else error
+                return item, error
             return None
 
         items = list(items)
         if len(items) <= 1:
-            results = [attempt(item) for item in items]
+            results = list(map(attempt, items))
         else:
-            with ThreadPoolExecutor(min(workers, len(items))) as pool:
+            with ThreadPoolExecutor(workers) as pool:
                 results = list(pool.map(attempt, items))
-        return [result for result in results if result is not None]
+        return list(filter(None, results))
 
 
 class Memo:
-    """Results by key. While one thread loads a key, others that want it wait."""
+    """A cache for threads. While one thread loads a key, the others that want the key wait."""
 
     def __init__(self, clock: Clock, *, keep_errors: bool = False) -> None:
         self._clock = clock
@@ -73,6 +73,7 @@ class Memo:
         self._results: dict[Hashable, tuple[float, Any]] = {}
 
     def get(self, key: Hashable, load: Callable[[], T], newer_than: float = -math.inf) -> T:
+        """The cached result for the key. `load` is called if there is none, or if it is too old."""
         with self._lock:
             lock = self._locks.setdefault(key, threading.Lock())
         with lock:

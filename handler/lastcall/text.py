@@ -5,14 +5,16 @@ from typing import Any
 
 
 def printable(value: object) -> str:
-    """Spells escape codes and line breaks out, so that no terminal or chat obeys them."""
+    """The value as text with escape codes and line breaks spelled out, so no terminal
+    obeys them.
+    """
     if (text := str(value)).isprintable():
         return text
     return "".join(letter if letter.isprintable() else ascii(letter)[1:-1] for letter in text)
 
 
 def each_text(change: Callable[[str], str], value: Any) -> Any:
-    """The same JSON, with each string among its values changed."""
+    """A copy of a JSON value, with `change` applied to each string in it but the keys."""
     if isinstance(value, dict):
         return {key: each_text(change, item) for key, item in value.items()}
     if isinstance(value, list):
@@ -21,4 +23,5 @@ def each_text(change: Callable[[str], str], value: Any) -> Any:
 
 
 def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
+    """A number with its noun, such as "1 pod" or "3 pods"."""
+    return f"{number} {noun}" if number == 1 else f"{number} {noun}s"

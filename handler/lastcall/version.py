@@ -1,4 +1,4 @@
-"""The release. A test holds the stack, the Terraform module and the RBAC to it."""
+"""The release's version. A test checks that the stack, the Terraform module and the RBAC agree."""
 
 import re
 
@@ -6,7 +6,10 @@ VERSION = "0.4.0"
 
 
 def is_older(version: str | None, than: str) -> bool:
-    """Releases before 0.2.0 did not give their version."""
+    """Whether `version` is older than `than`.
+
+    None stands for a release before 0.2.0, which gave no version.
+    """
     return _numbers(version or "") < _numbers(than)
 
 

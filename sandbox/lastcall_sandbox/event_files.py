@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from lastcall.errors import LastcallError
-from lastcall.events import MAX_MESSAGE_LENGTH
+from lastcall.messages import MAX_MESSAGE_LENGTH
 
 
 def read_event_file(file: Path) -> object:

@@ -3,21 +3,24 @@
 import re
 import time
 from collections.abc import Callable
+from email.utils import mktime_tz, parsedate_tz
 from pathlib import Path
 from typing import Any
 
+from lastcall.clock import parse_time
 from lastcall.drain.model.reminders import Launch
 from lastcall.errors import LastcallError
 from lastcall.events import (
     Event,
     HookEvent,
     LaunchEvent,
+    Maintenance,
+    Notice,
     RefreshEvent,
     SpotWarning,
     Tick,
-    read_events,
 )
-from lastcall.notices import Maintenance, Notice
+from lastcall.messages import read_events, unwrap
 from lastcall_cli.output import say
 from lastcall_sandbox import DATA
 from lastcall_sandbox.aws.groups import Instance
@@ -40,6 +43,7 @@ def invoke_in_sandbox(file: Path) -> None:
     say("Starting a local sandbox. AWS is simulated, and delays are shortened.", "dim", stderr=True)
     with start_rig() as rig, Sandbox(rig, parameters, namespace="shop") as sandbox:
         _prepare(sandbox, events)
+        _schedule_maintenance(sandbox, payload)
         sandbox.function.listeners.append(timeline_printer())
         sandbox.function.invoke(payload)
         sandbox.start_trigger()
@@ -112,11 +116,7 @@ def _prepare(sandbox: Sandbox, events: list[Event]) -> None:
         elif isinstance(event, HookEvent | Tick):
             sandbox.groups.terminate(instance, to_pool=destination == "WarmPool")
     for event in events:
-        if isinstance(event, Maintenance) and not event.closed:
-            sandbox.maintenance.schedule(
-                event.instance_id, event.code, event.starts_at, event.ends_at
-            )
-        elif isinstance(event, LaunchEvent):
+        if isinstance(event, LaunchEvent):
             _launch(sandbox, event)
         elif isinstance(event, RefreshEvent):
             sandbox.add_node(event.group)
@@ -124,6 +124,30 @@ def _prepare(sandbox: Sandbox, events: list[Event]) -> None:
             sandbox.cloud.client("autoscaling").start_instance_refresh(
                 AutoScalingGroupName=event.group, Preferences={"MinHealthyPercentage": 100}
             )
+
+
+def _schedule_maintenance(sandbox: Sandbox, payload: object) -> None:
+    """Has EC2 list the maintenance that the payload's open Health events announce.
+
+    The function reads only the instance from such an event, and asks EC2 for the window.
+    """
+    for message, _ in unwrap(payload, 0, {}):
+        for event in read_events(message):
+            if isinstance(event, Maintenance) and not isinstance(message, str):
+                detail = message["detail"]
+                if detail.get("statusCode") != "closed":
+                    sandbox.maintenance.schedule(
+                        event.instance_id,
+                        str(detail.get("eventTypeCode")),
+                        _health_time(detail.get("startTime")),
+                        _health_time(detail.get("endTime")),
+                    )
+
+
+def _health_time(value: object) -> float | None:
+    """A time in a Health event, which is written as in e-mail. None if it cannot be read."""
+    parts = parsedate_tz(str(value))
+    return mktime_tz(parts) if parts else parse_time(value)
 
 
 def _launch(sandbox: Sandbox, event: LaunchEvent) -> None:

@@ -7,15 +7,15 @@ from types import SimpleNamespace
 
 import pytest
 
-from lastcall.drain.departure import asks, commands, evictions, opening
+from lastcall.drain.departure import evictions, opening
+from lastcall.drain.groups.fleet import Policy
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import HookSettings, Node, Observation
-from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.words import Outcome
 from lastcall.drain.outcome.settling import record_release, settle
 from lastcall.drain.stages import make_plan
+from lastcall.events import Eviction
 from lastcall.evictors import Evictor
-from lastcall.notices import Eviction
 from lastcall_cli.commands.drains import intervene
 from tests.cli.support import run_function_while_waiting
 from tests.support import planes
@@ -42,8 +42,8 @@ def held(evictor, instance_id="i-1"):
     first = Eviction(instance_id, node.name, "jo", now)
     gate = evictions.new_gate(node, evictor, first.user, now, policy, now)
     evictions.begin(drain, gate, now, has_hook=False)
-    asks.record(gate, notebook, first, now, 1, now)
-    asks.record_unasked(drain, gate, [notebook], gate.since)
+    evictions.record_ask(gate, notebook, first, now, 1, now)
+    evictions.record_unasked(drain, gate, [notebook], gate.since)
     drain.scan.done = True
     make_plan(drain, Observation(node, (notebook,), volumes=()), given, now)
     return drain
@@ -53,13 +53,12 @@ def held(evictor, instance_id="i-1"):
 def journal(cluster, monkeypatch):
     """Each command that is sent meets the rules, and no pass follows."""
 
-    def send(aws, given, body):
+    def send(aws, given, command):
         (drain,) = cluster.journal.read_open().drains
-        commands.apply_command(drain, body, time.time())
+        opening.apply_command(drain, command, time.time())
         cluster.journal.save(drain)
 
-    monkeypatch.setattr(intervene, "write_command", lambda command: command)
-    monkeypatch.setattr(intervene, "queue", SimpleNamespace(send=send))
+    monkeypatch.setattr(intervene, "messaging", SimpleNamespace(send=send))
     monkeypatch.setattr(intervene, "_POLL", 0)
     return cluster.journal
 

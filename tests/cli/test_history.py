@@ -4,7 +4,7 @@ import pytest
 
 from lastcall.drain.model.record import MAX_TIMELINE
 from lastcall_sandbox.aws.account import FUNCTION_KEY
-from lastcall_sandbox.aws.gate import Fault
+from lastcall_sandbox.aws.interceptor import Fault
 from tests.support import planes
 
 pytestmark = planes.MODEL

@@ -4,7 +4,8 @@ import time
 
 import pytest
 
-from lastcall.events import Command, write_command
+from lastcall.events import Command
+from lastcall.messages import write_message
 from tests.cli.support import run_function_while_waiting
 from tests.support import planes
 from tests.support.shinyproxy import server, session
@@ -71,7 +72,7 @@ def test_force_does_not_cut_a_balancers_traffic(make_cluster):
     cluster.begin()
 
     cluster.trigger.send(
-        write_command(Command("1", "force", cluster.leaving.id, "me", time.time()))
+        write_message(Command("1", "force", cluster.leaving.id, "me", time.time()))
     )
 
     assert cluster.finish().outcome == "clean"
@@ -85,7 +86,7 @@ def test_force_stops_a_shinyproxy_server_after_the_sessions_beside_it(cluster):
     cluster.begin()
 
     cluster.trigger.send(
-        write_command(Command("1", "force", cluster.leaving.id, "me", time.time()))
+        write_message(Command("1", "force", cluster.leaving.id, "me", time.time()))
     )
 
     assert cluster.finish(limit="1m").outcome == "forced"
@@ -119,8 +120,8 @@ def test_a_redelivered_command_works_once_and_a_stale_one_not_at_all(stuck):
     cluster = stuck()
     before = cluster.record().deadline
     now = cluster.clock.now()
-    extend = write_command(Command("1", "extend", cluster.leaving.id, "me", now, 600))
-    stale = write_command(Command("2", "release", cluster.leaving.id, "me", now - 300))
+    extend = write_message(Command("1", "extend", cluster.leaving.id, "me", now, 600))
+    stale = write_message(Command("2", "release", cluster.leaving.id, "me", now - 300))
 
     for message in (extend, extend, stale):
         cluster.function.invoke(message)

@@ -3,8 +3,8 @@
 import pytest
 
 from lastcall.clock import format_time
-from lastcall.events import Verb
 from lastcall.kube.client import Kube
+from lastcall.verbs import Verb
 from lastcall_sandbox.aws.interceptor import Fault
 from lastcall_sandbox.cluster.admin import pod_path
 from lastcall_sandbox.timing import wait_until

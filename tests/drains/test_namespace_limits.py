@@ -6,7 +6,7 @@ import pytest
 
 from lastcall.drain.pods.verdicts import CONNECTION_DRAINING
 from lastcall.errors import SettingsError
-from lastcall.events import Verb
+from lastcall.verbs import Verb
 from tests.gate.support import cordon, keep_asking, kinds, web
 from tests.support import planes
 from tests.support.early import send

@@ -3,6 +3,7 @@
 import pytest
 
 from lastcall.clock import format_time
+from lastcall.drain.model.reminders import Parked
 from lastcall_sandbox.aws.interceptor import Fault
 from tests.support import planes
 from tests.support.cluster import EXCLUDE
@@ -98,7 +99,7 @@ def test_a_node_that_returns_to_the_pool_is_drained_and_reopened_in_service(clus
     assert "lastcall/marks" not in cluster.cluster.node(cluster.node)["metadata"].get(
         "annotations", {}
     )
-    assert cluster.journal.read_open().parked == []
+    assert cluster.reminders(Parked) == []
 
 
 @planes.BOTH

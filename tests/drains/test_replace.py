@@ -5,10 +5,11 @@ from contextlib import nullcontext
 import pytest
 
 from lastcall.drain.model.observed import CHANGED, HASH
+from lastcall.drain.model.reminders import Leftover
 from lastcall.drain.pods.verdicts import SCALE_UP_DELAY
 from lastcall.errors import ApiError
-from lastcall.events import Verb
 from lastcall.kube.pod_manifests import parse_pod
+from lastcall.verbs import Verb
 from lastcall_sandbox.cluster.admin import path_of, pod_path
 from lastcall_sandbox.cluster.apps import App
 from lastcall_sandbox.cluster.definitions import defined
@@ -314,7 +315,9 @@ def test_a_detached_pod_is_given_back_even_when_the_journal_is_empty(cluster):
     send(cluster, Verb.KEEP)
     cluster.run(lambda: is_detached(app.first))
 
-    cluster.journal._delete(f"drain#{cluster.leaving.id}")
+    key = {"pk": {"S": "open#sandbox"}, "sk": {"S": f"drain#{cluster.leaving.id}"}}
+    cluster.cloud.client("dynamodb").delete_item(TableName="lastcall-Journal", Key=key)
+    assert cluster.open_drains() == []
     cluster.function.stop()
 
     cluster.run(lambda: not (is_detached(app.first) or cluster.marks()), "3m", "The reopening")
@@ -438,7 +441,7 @@ def test_a_detached_pod_is_given_back_if_its_node_stays(cluster):
     cluster.action().closed_at = cluster.clock.now()
     cluster.leaving.state.lifecycle_state = "InService"
     cluster.run(lambda: not is_detached(app.first), "5m")
-    cluster.run(lambda: app.lives[1].signalled_at and not cluster.journal.read_open().leftovers)
+    cluster.run(lambda: app.lives[1].signalled_at and not cluster.reminders(Leftover))
 
     after = metadata_of(cluster, app.first)
     assert all(after[key] == before[key] for key in ("labels", "annotations", "ownerReferences"))

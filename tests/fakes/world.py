@@ -14,9 +14,10 @@ from unittest.mock import patch
 from lastcall.aws.journal import Journal
 from lastcall.clock import format_time
 from lastcall.errors import ApiError, LastcallError
-from lastcall.events import HOOK_TYPE, SPOT_TYPE, TERMINATING, TICK_TYPE, Command, write_command
+from lastcall.events import TERMINATING, Command
 from lastcall.function import handle
 from lastcall.kube.client import Kube
+from lastcall.messages import write_message
 from lastcall.reconcile.runtime.runtime import Runtime
 from lastcall.reconcile.runtime.telemetry import Telemetry
 from lastcall_sandbox.timing import seconds
@@ -25,6 +26,7 @@ from tests.fakes.clock import FakeClock, Killed
 from tests.fakes.kubernetes.clients import Transport
 from tests.fakes.kubernetes.cluster import ModelCluster
 from tests.fakes.kubernetes.rbac import FUNCTION
+from tests.support.events import HOOK_TYPE, SPOT_TYPE, TICK_TYPE
 from tests.support.rules import settings
 
 _FUNCTION_TIMEOUT = 30.0
@@ -107,7 +109,7 @@ class World:
     def command(self, verb, instance, span=0):
         """Queues an operator's command, such as "force"."""
         command = Command(str(self.now), verb, instance.id, "operator", self.now, span)
-        self.aws.queue.append(write_command(command))
+        self.aws.queue.append(write_message(command))
 
     def publish(self, source, kind, detail):
         """Queues an event, as EventBridge does."""

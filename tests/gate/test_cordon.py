@@ -3,7 +3,7 @@
 import pytest
 
 from lastcall.drain.model.marks import MARKS_ANNOTATION, NO_SCALE_DOWN
-from lastcall.events import Verb
+from lastcall.verbs import Verb
 from tests.gate.support import (
     annotations,
     ask,

@@ -3,7 +3,8 @@
 import json
 from pathlib import Path
 
-from lastcall.events import WakeUp, read_events, write_eviction, write_wake_up
+from lastcall.events import WakeUp
+from lastcall.messages import read_events, write_message
 from tests.support import planes
 from tests.support.formats import assert_all_open_whole
 
@@ -25,7 +26,7 @@ def test_the_gates_journal_items_open_whole(cluster):
 def test_the_gates_message_opens_whole_and_can_travel_in_a_wake_up():
     (eviction,) = read_events(STORED["eviction"])
     wake_up = WakeUp(1.0, notices=(eviction,))
-    written = json.loads(write_eviction(eviction))
+    written = json.loads(write_message(eviction))
 
     assert written["detail"].items() >= STORED["eviction"]["detail"].items()
-    assert read_events(write_wake_up(wake_up)) == [wake_up]
+    assert read_events(write_message(wake_up)) == [wake_up]

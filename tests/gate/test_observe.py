@@ -5,14 +5,13 @@ from dataclasses import replace
 import pytest
 from pydantic import TypeAdapter
 
-from lastcall.aws import queue
+from lastcall.aws import messaging
 from lastcall.clock import format_time
 from lastcall.drain.model.observed import Pod
 from lastcall.errors import ApiError
-from lastcall.events import HINTS_MESSAGE
+from lastcall.events import Eviction, HintsLeft
 from lastcall.kube.client import Kube
 from lastcall.kube.pod_manifests import parse_pod
-from lastcall.notices import Eviction
 from lastcall.settings import load_settings
 from lastcall_sandbox.cluster.admin import pod_path
 from tests.gate.support import ask, cordon, kinds, until_over, web
@@ -63,7 +62,7 @@ def send_hint(cluster, life, **changes):
         observed_pod=TypeAdapter(Pod).dump_json(pod).decode(),
     )
     cluster.journal.leave_hint(replace(hint, **changes))
-    queue.send(cluster.cloud.admin, load_settings(cluster.stack.variables), HINTS_MESSAGE)
+    messaging.send(cluster.cloud.admin, load_settings(cluster.stack.variables), HintsLeft())
 
 
 @planes.BOTH

@@ -5,12 +5,11 @@ import json
 
 import pytest
 
-from lastcall.aws import queue
+from lastcall.aws import messaging
 from lastcall.clock import Clock
-from lastcall.events import write_eviction
+from lastcall.events import Eviction
 from lastcall.gate.review import MAX_BODY
 from lastcall.gate.webhook import Webhook
-from lastcall.notices import Eviction
 from lastcall.settings import load_settings
 from tests.gate.support import cordon, web
 from tests.support import planes
@@ -73,7 +72,7 @@ def test_a_forged_message_starts_no_drain_on_a_node_that_is_not_leaving(cluster)
     cordon(cluster, cluster.staying)
     for instance in (cluster.leaving, cluster.staying):  # The pod is not on the cordoned one.
         hint = Eviction(instance.id, instance.node, "me", cluster.clock.now(), life.name, life.uid)
-        queue.send(cluster.cloud.admin, settings, write_eviction(hint))
+        messaging.send(cluster.cloud.admin, settings, hint)
 
     cluster.run_for("5s")
 

@@ -1,12 +1,15 @@
 """What someone who has the gate's secret, or its role, can and cannot do."""
 
 import json
+import uuid
 
 import pytest
 
-from lastcall.aws import queue
-from lastcall.events import Command, Verb, write_command
+from lastcall.aws.session import call
+from lastcall.events import Command
+from lastcall.messages import write_message
 from lastcall.settings import load_settings
+from lastcall.verbs import Verb
 from lastcall_sandbox.cluster.admin import pod_path
 from tests.gate.support import ask, cordon, until_over, web
 from tests.support import planes
@@ -43,14 +46,21 @@ def test_a_command_from_the_gates_role_is_refused_and_shown(cluster, lastcall, i
     settings = load_settings(cluster.stack.variables)
 
     def send(aws):
-        body = write_command(Command("1", Verb.FORCE, cluster.leaving.id, "x", cluster.clock.now()))
+        body = write_message(Command("1", Verb.FORCE, cluster.leaving.id, "x", cluster.clock.now()))
         envelope = {"body": body, "attributes": {"SenderId": "AROAOPERATOR:alice"}}
-        queue.send(aws, settings, json.dumps(envelope) if is_wrapped else body)
+        call(
+            aws,
+            "sqs:SendMessage",
+            QueueUrl=settings.queue_url,
+            MessageBody=json.dumps(envelope) if is_wrapped else body,
+            MessageGroupId=settings.cluster_name,
+            MessageDeduplicationId=uuid.uuid4().hex,
+        )
         cluster.run_for("10s")
 
     send(cluster.cloud.as_gate)
     assert session.signalled_at is None
-    assert "the gate's role sent a message that is no hint" in lastcall("status").out
+    assert "the gate's role sent a message that is not a hint" in lastcall("status").out
 
     send(cluster.cloud.admin)
     assert session.signalled_at is not None
@@ -60,7 +70,7 @@ def test_the_gates_role_writes_only_hints_and_a_command_among_them_is_dropped(cl
     session = cluster.apps.pod("session", on=cluster.node).first
     cluster.begin()
     dynamodb = cluster.cloud.as_gate.client("dynamodb")
-    body = write_command(Command("1", Verb.FORCE, cluster.leaving.id, "x", cluster.clock.now()))
+    body = write_message(Command("1", Verb.FORCE, cluster.leaving.id, "x", cluster.clock.now()))
 
     def put(partition):
         item = {"pk": {"S": partition}, "sk": {"S": "pulse#gate"}, "body": {"S": body}}

@@ -6,8 +6,7 @@ import threading
 import boto3
 import pytest
 
-from lastcall.aws.breaker import Breaker
-from lastcall.aws.session import Aws, calling
+from lastcall.aws.session import Aws, Breaker, calling
 from lastcall.clock import Clock
 from lastcall.errors import UnreachableError
 

@@ -4,17 +4,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lastcall.events import (
-    MAX_MESSAGE_LENGTH,
-    Event,
-    HookEvent,
-    Ignored,
-    SpotWarning,
-    Tick,
-    WakeUp,
-    read_events,
-    write_wake_up,
-)
+from lastcall.events import Event, HookEvent, Ignored, SpotWarning, Tick, WakeUp
+from lastcall.messages import MAX_MESSAGE_LENGTH, read_events, write_message
 from lastcall_sandbox import DATA
 from tests.support.events import FIELDS, HOOK, TICK, bridged, in_sns, in_sns_in_sqs, in_sqs
 
@@ -58,7 +49,7 @@ def test_each_sample_is_accepted(sample):
         (bridged({**FIELDS, "EC2InstanceId": "i-1,status.phase=Running"}), "EC2InstanceId"),
         (bridged({**FIELDS, "AutoScalingGroupName": None}), "AutoScalingGroupName"),
         (bridged("text"), "no detail"),
-        ('{\n  "a": ,', "line 2, column 8"),
+        ('{\n  "a": ,', "line 2 column 8"),
         ("[" * 100_000, "too deep"),
         ("x" * (MAX_MESSAGE_LENGTH + 1), "longer than"),
         ([1], "not a JSON object"),
@@ -82,4 +73,4 @@ def test_any_json_gives_events_and_never_an_error(value, kind):
 @given(st.floats(1, 4e9), st.integers(0, 9), st.integers(1, 4 * 10**9))
 def test_a_wake_up_survives_the_queue(due, failed, issued_at):
     wake_up = WakeUp(due, failed, (SpotWarning("i-1", issued_at),))
-    assert read_events(in_sqs(write_wake_up(wake_up))) == [wake_up]
+    assert read_events(in_sqs(write_message(wake_up))) == [wake_up]

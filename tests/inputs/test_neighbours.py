@@ -3,9 +3,9 @@
 import pytest
 
 from lastcall.clock import format_time, parse_time
-from lastcall.kube.jobs import parse_job
-from lastcall.kube.owners import share_of
+from lastcall.drain.model.observed import share_of
 from lastcall.kube.services import parse_service
+from lastcall.kube.workloads import parse_job
 
 ON_EVICTION = {"onPodConditions": [{"type": "DisruptionTarget"}]}
 

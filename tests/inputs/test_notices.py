@@ -6,15 +6,14 @@ from lastcall.events import (
     Command,
     Ignored,
     LaunchEvent,
+    Maintenance,
+    Rebalance,
     RefreshEvent,
     SpotWarning,
-    Verb,
     WakeUp,
-    read_events,
-    write_command,
-    write_wake_up,
 )
-from lastcall.notices import Maintenance, Rebalance
+from lastcall.messages import read_events, write_message
+from lastcall.verbs import Verb
 from tests.support.events import FIELDS, bridged, in_sqs
 
 DETAIL = {
@@ -35,34 +34,17 @@ def health(**changes):
     return read(bridged(DETAIL | changes, "AWS Health Event"))
 
 
-@pytest.mark.parametrize(
-    ("time", "expected"),
-    [
-        ("Mon, 09 Mar 2026 12:00:00 GMT", NOON),
-        ("Mon, 9 Mar 2026 13:00:00 +0100", NOON),
-        ("2026-03-09T12:00:00Z", NOON),
-        (None, None),
-    ],
-)
-def test_a_window_is_read_in_the_forms_that_aws_uses(time, expected):
-    assert health(startTime=time) == [Maintenance("i-1", "arn", "STOP", expected)]
-
-
 def test_each_instance_has_its_own_part_in_an_event():
     entities = [{"entityValue": "i-1", "status": "RESOLVED"}, {"entityValue": "i-2"}]
     events = health(affectedEntities=[*entities, {"entityValue": "vol-3"}, "junk"])
-    assert [(one.instance_id, one.closed) for one in events] == [("i-1", True), ("i-2", False)]
-
-
-def test_a_closed_event_needs_no_readable_time():
-    assert health(statusCode="closed", startTime="soon")[0].closed
+    assert [event.instance_id for event in events] == ["i-1", "i-2"]
 
 
 @pytest.mark.parametrize(
     "time", ["next Tuesday", "Mon, 31 Feb 2026 12:00:00 GMT", "9999-01-01T00:00:00Z", {"a": 1}]
 )
 def test_an_event_with_an_unreadable_time_is_still_a_hint(time):
-    assert health(startTime=time) == [Maintenance("i-1", "arn", "STOP")]
+    assert health(startTime=time) == [Maintenance("i-1", "arn")]
 
 
 def test_an_instance_may_be_named_by_its_arn():
@@ -108,7 +90,7 @@ def test_launches_and_refreshes_are_read():
 
 
 def test_notices_and_narrow_commands_survive_the_queue():
-    wake_up = WakeUp(1.0, notices=(Maintenance("i-1", "arn", "STOP", NOON), Rebalance("i-2", NOON)))
+    wake_up = WakeUp(1.0, notices=(Maintenance("i-1", "arn"), Rebalance("i-2", NOON)))
     command = Command("1", Verb.FORCE_SOME, "i-1", "me", NOON, budgets=True, pods=("a/b",), at=NOON)
-    assert read(write_wake_up(wake_up)) + read(write_command(command)) == [wake_up, command]
-    assert json.loads(write_command(command))["detail"]["verb"] != "force"
+    assert read(write_message(wake_up)) + read(write_message(command)) == [wake_up, command]
+    assert json.loads(write_message(command))["detail"]["verb"] != "force"

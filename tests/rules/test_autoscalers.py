@@ -8,8 +8,8 @@ from lastcall.drain.model import marks
 from lastcall.drain.model.marks import Mark
 from lastcall.drain.pods import detachment
 from lastcall.drain.pods.verdicts import DO_NOT_DISRUPT, end_of_our_sparing, spared_until
-from lastcall.kube.owners import parse_owner
 from lastcall.kube.pod_manifests import parse_pod
+from lastcall.kube.workloads import parse_owner
 from tests.support.early import by_maintenance
 from tests.support.replicas import REFERENCE, SERVICE, around, detached, replica
 from tests.support.rules import CLOSED_NODE, NOW, OPEN_NODE, Scene

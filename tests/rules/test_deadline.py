@@ -5,11 +5,12 @@ from dataclasses import replace
 import pytest
 
 from lastcall.drain.departure import opening
-from lastcall.drain.departure.commands import apply_command
+from lastcall.drain.departure.opening import apply_command
 from lastcall.drain.model.observed import HookSettings, Source
 from lastcall.drain.outcome import endings, tracking
 from lastcall.drain.stages import release
-from lastcall.events import Command, Verb
+from lastcall.events import Command
+from lastcall.verbs import Verb
 from tests.support.rules import NOW, Scene, names, pod
 
 APP, SESSION = pod("app"), pod("session", owner_kind=None)

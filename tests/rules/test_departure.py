@@ -8,9 +8,9 @@ import pytest
 
 import lastcall.drain
 from lastcall.drain.departure import causes, opening
+from lastcall.drain.groups.fleet import Mode, Policy
 from lastcall.drain.model.departure import Holder
 from lastcall.drain.model.observed import HookSettings
-from lastcall.drain.model.policy import Mode, Policy
 from lastcall.drain.model.words import Outcome
 from tests.support.early import (
     HOUR,
@@ -95,7 +95,8 @@ def test_stages_ask_the_departure_and_do_not_read_its_fields():
         for node in ast.walk(ast.parse(file.read_text()))
         if isinstance(node, ast.Attribute) and node.attr in KIND_OF_DEPARTURE
     }
-    assert (len(files) > 30, read) == (True, set())
+    assert len(files) > 20
+    assert read == set()
 
 
 @pytest.mark.parametrize(("managed", "outcome"), [(False, "clean"), (True, "interrupted")])

@@ -10,7 +10,7 @@ from lastcall.drain.model import marks
 from lastcall.drain.model.observed import Balancer, Surroundings
 from lastcall.drain.model.words import Outcome
 from lastcall.drain.outcome import disruptions, endings, settling, tracking
-from lastcall.drain.outcome.summary import summarise
+from lastcall.drain.outcome.settling import summarise
 from lastcall.drain.stages import release
 from tests.support.replicas import SERVICE, budget, plan, replica
 from tests.support.rules import CLOSED_NODE, NOW, OPEN_NODE, Scene, pod, reading

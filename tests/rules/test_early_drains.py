@@ -9,7 +9,7 @@ from lastcall.drain.departure.deadline import is_near_deadline
 from lastcall.drain.model import marks
 from lastcall.drain.model.pod_state import PodState, Refusal
 from lastcall.drain.stages import release
-from lastcall.events import Verb
+from lastcall.verbs import Verb
 from tests.support import replicas
 from tests.support.early import (
     HOUR,

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from lastcall.drain.groups import fleet, launches
+from lastcall.drain.groups import fleet
+from lastcall.drain.groups.fleet import Policy
 from lastcall.drain.model.observed import Group, Instance, Member, Node, Refresh
 from lastcall.drain.model.pod_state import PodState, Refusal
-from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.reminders import Launch
 from tests.support import replicas
 from tests.support.rules import NOW, Scene, names, pod, settings
@@ -96,9 +96,9 @@ def follow(look, rollout=None, until=3600):
     for at in range(0, until, 10):
         seen = look(at)
         if isinstance(seen, str):
-            ending = launches.judge_failure(launch, seen, NOW + at)
+            ending = fleet.judge_failed_look(launch, seen, NOW + at)
         else:
-            ending = seen and launches.judge(launch, *seen, settings(), NOW + at, rollout)
+            ending = seen and fleet.judge_launch(launch, *seen, settings(), NOW + at, rollout)
         if ending:
             return ending.result, at
     return None
@@ -170,12 +170,12 @@ def test_a_rollout_is_stopped_but_the_clusters_fault_blocks_no_scale_out(
     seen, lacks_capacity, old_nodes, result
 ):
     daemons = frozenset([daemon(True)[0].owner_uid] if old_nodes == "work" else [])
-    rollout = launches.Rollout(lacks_capacity, old_nodes != "unready", daemons)
+    rollout = fleet.Rollout(lacks_capacity, old_nodes != "unready", daemons)
     assert follow(lambda at: seen, rollout) == (result, 600)
 
 
 def test_a_slow_node_of_a_rollout_goes_into_service():
-    rollout = launches.Rollout(False, True, frozenset())
+    rollout = fleet.Rollout(False, True, frozenset())
     assert follow(lambda at: UNREADY if at < 600 else (NODE, []), rollout) == ("CONTINUE", 610)
 
 
@@ -190,4 +190,4 @@ def test_a_slow_node_of_a_rollout_goes_into_service():
 )
 def test_another_image_that_adds_no_capacity_is_a_rollout(desired, more, expected):
     members = replace(group(desired, a="InService", b="Pending:Wait"), **more)
-    assert launches.rolls_out_without_refresh(members) == expected
+    assert fleet.rolls_out_without_refresh(members) == expected

@@ -8,17 +8,17 @@ from pathlib import Path
 import pytest
 
 import lastcall
-from lastcall.drain.departure import asks, causes, evictions, opening
+from lastcall.drain.departure import causes, evictions, opening
 from lastcall.drain.departure.deadline import is_near_deadline
+from lastcall.drain.groups.fleet import Policy
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import Claim, Observation
-from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.words import Stage
 from lastcall.drain.outcome import tracking
 from lastcall.drain.pods.verdicts import DO_NOT_DISRUPT, OVERRIDE
 from lastcall.drain.stages import Planner
+from lastcall.events import Eviction
 from lastcall.evictors import Evictor
-from lastcall.notices import Eviction
 from tests.support import replicas
 from tests.support.early import GROUP, HOUR, SESSION, ask, by_maintenance, hook
 from tests.support.rules import CLOSED_NODE, NOW, OPEN_NODE, Scene, names, pod
@@ -37,9 +37,9 @@ def gated(evictor, *asked, pods=(), scene=None):
     gate = evictions.new_gate(OPEN_NODE, evictor, "me", NOW, policy, NOW)
     evictions.begin(scene.drain, gate, NOW, has_hook=True)
     for one in asked:
-        asks.record(gate, one, hint, NOW, 1, NOW)
+        evictions.record_ask(gate, one, hint, NOW, 1, NOW)
         gate.asks[one.key].lapses_at = None  # As if its retries went on.
-    asks.record_unasked(scene.drain, gate, [*asked, *pods], gate.since)
+    evictions.record_unasked(scene.drain, gate, [*asked, *pods], gate.since)
     return scene
 
 

@@ -4,7 +4,7 @@ import pytest
 
 from lastcall.drain.balancers import memberships
 from lastcall.drain.departure import opening
-from lastcall.drain.model import failures, marks
+from lastcall.drain.model import marks, pacing
 from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import Endpoint, LocalService, Source
 from tests.support.replicas import around, detached, replica
@@ -103,7 +103,7 @@ def test_services_that_cannot_be_listed_delay_the_label_of_a_node_with_pods_only
 
 def test_a_refused_label_stops_no_eviction_and_delays_the_deregistration_by_30s():
     scene = with_targets(Scene(), i_1="healthy", i_2="healthy")
-    failures.record_result(scene.drain, Mark.LABEL, "a policy forbids it", NOW)
+    pacing.record_result(scene.drain, Mark.LABEL, "a policy forbids it", NOW)
 
     first, later = (scene.plan(pod(), at=at, node=CORDONED) for at in (1, 30))
 
@@ -114,7 +114,7 @@ def test_a_refused_label_stops_no_eviction_and_delays_the_deregistration_by_30s(
 
 def test_if_the_cordon_is_refused_the_hard_taint_does_its_job():
     scene = Scene()
-    failures.record_result(scene.drain, Mark.CORDON, "a policy forbids it", NOW)
+    pacing.record_result(scene.drain, Mark.CORDON, "a policy forbids it", NOW)
 
     wanted = scene.plan(pod(), node=OPEN_NODE).marks - {Mark.CORDON}
 

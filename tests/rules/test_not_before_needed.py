@@ -10,7 +10,7 @@ from lastcall.drain.model import marks
 from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import Instance
 from lastcall.drain.model.pod_state import PodState, Refusal
-from lastcall.events import Verb
+from lastcall.verbs import Verb
 from tests.support import replicas
 from tests.support.early import (
     HOUR,

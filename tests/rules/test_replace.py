@@ -7,7 +7,7 @@ import pytest
 from lastcall.drain.departure import opening
 from lastcall.drain.model.observed import HASH, ROLLOUT_HASH, IpGroup, Service, Source, Surroundings
 from lastcall.drain.outcome import endings, tracking
-from lastcall.drain.pods.allowances import Allowances
+from lastcall.drain.pods.waves import Allowances
 from lastcall.kube.pod_manifests import parse_pod
 from tests.support import replicas
 from tests.support.replicas import SERVICE, budget, detached, ip_group, plan, replica, steps

@@ -5,8 +5,8 @@ from dataclasses import replace
 import pytest
 
 from lastcall.drain.departure import opening
+from lastcall.drain.groups.fleet import Policy
 from lastcall.drain.model.observed import Group, Node, Observation, Surroundings
-from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.record import Membership
 from lastcall.evictors import Evictor
 from lastcall_cli.roll.roll import Assumptions, forecast_roll

@@ -3,9 +3,9 @@
 from lastcall.aws.journal import serialise
 from lastcall.drain.model.record import Blocker, Drain
 from lastcall.drain.model.words import BlockerKind, Stage
-from lastcall.drain.outcome import refusals, waits
+from lastcall.drain.outcome import progress
 from lastcall.errors import ApiError
-from lastcall.kube.refusals import refuser_of
+from lastcall.kube.pods import refuser_of
 
 BUDGET = "The disruption budget cart needs 2 healthy pods and has 2 currently (HTTP 429)"
 
@@ -37,27 +37,27 @@ def test_a_wait_counts_without_its_breaks_and_a_budget_once_for_all_its_pods():
         (100, [refused("a/cart-3")]),
         (105, []),
     ):
-        waits.record_waits(drain, blockers, now)
+        progress.record_waits(drain, blockers, now)
 
     assert spent(drain) == {
         (None, ""): 105,
         ("refusal", "budget a/cart"): 35,
         ("session", "a/notebook"): 90,
     }
-    assert waits.longest_wait(drain).subject == "a/notebook"
+    assert progress.longest_wait(drain).subject == "a/notebook"
 
 
 def test_a_wait_that_goes_on_costs_no_write_and_many_stay_few():
     drain, sessions = new_drain(), [blocker(BlockerKind.SESSION, f"a/s{n}") for n in range(200)]
-    waits.record_waits(drain, sessions, 0)
+    progress.record_waits(drain, sessions, 0)
     body = serialise(drain)
-    waits.record_waits(drain, sessions[::-1], 60)
+    progress.record_waits(drain, sessions[::-1], 60)
     assert serialise(drain) == body
 
-    waits.record_waits(drain, sessions[-1:], 120)
-    waits.record_waits(drain, [], 900)
+    progress.record_waits(drain, sessions[-1:], 120)
+    progress.record_waits(drain, [], 900)
     assert len(drain.waits) < 10
-    assert waits.longest_wait(drain).seconds == 900
+    assert progress.longest_wait(drain).seconds == 900
 
 
 def test_refusals_are_grouped_by_who_refuses():
@@ -67,7 +67,7 @@ def test_refusals_are_grouped_by_who_refuses():
         refused("b/cart-1"),
         *(refused(f"a/db-{n}", f"{denied}db-{n} is the primary") for n in range(2)),
     ]
-    assert [one.text.partition(":")[0] for one in refusals.grouped(blockers)] == [
+    assert [one.text.partition(":")[0] for one in progress.grouped(blockers)] == [
         "5 pods (a/cart-0, a/cart-1 and 3 more)",
         "b/cart-1",
         "2 pods (a/db-0, a/db-1)",
@@ -77,8 +77,8 @@ def test_refusals_are_grouped_by_who_refuses():
 def test_only_a_refusal_or_an_error_of_fifteen_minutes_blocks():
     drain = new_drain()
     drain.blockers = [blocker(BlockerKind.SESSION, "a/notebook")]
-    assert waits.blocked_since(drain, 9000) is None
+    assert progress.blocked_since(drain, 9000) is None
 
     drain.blockers.append(blocker(BlockerKind.ERROR, ""))
     drain.timing.failing_since = 9000
-    assert [waits.blocked_since(drain, now) for now in (9899, 9900)] == [None, 9000]
+    assert [progress.blocked_since(drain, now) for now in (9899, 9900)] == [None, 9000]

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lastcall.drain.pods.allowances import Allowances
+from lastcall.drain.pods.waves import Allowances
 from tests.support import replicas
 from tests.support.replicas import SERVICE, budget, ip_group, plan, replica, steps
 from tests.support.rules import NOW, Scene

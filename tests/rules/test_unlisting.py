@@ -6,9 +6,9 @@ import pytest
 
 from lastcall.drain.departure import opening
 from lastcall.drain.model.observed import HASH, IpGroup, Service
-from lastcall.drain.model.pod_state import Means
+from lastcall.drain.model.pod_state import UnlistMethod
 from lastcall.drain.outcome import endings, tracking
-from lastcall.drain.pods.allowances import Allowances
+from lastcall.drain.pods.waves import Allowances
 from tests.support.early import by_autoscaler, by_maintenance
 from tests.support.replicas import (
     SERVICE,
@@ -79,7 +79,7 @@ def test_a_pod_that_never_stays_out_is_evicted_in_the_end_and_that_is_recorded()
 
 def test_a_refusal_to_set_it_unready_is_named_in_the_disruption():
     scene = Scene()
-    tracking.cannot_unlist(scene.drain, DB, Means.READINESS, "RBAC forbids it", NOW)
+    tracking.cannot_unlist(scene.drain, DB, UnlistMethod.READINESS, "RBAC forbids it", NOW)
     assert steps(plan(scene, DB, OTHER, **SERVED)) == ["evict old"]
     assert harms_of_stopping(scene, DB, 0) == ["uncovered-lag"]
     assert "RBAC forbids it" in scene.drain.disruptions[0].text

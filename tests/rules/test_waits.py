@@ -14,7 +14,7 @@ from lastcall.drain.model.observed import DAEMON_POD, Endpoint, LocalService
 from lastcall.drain.outcome import endings, tracking
 from lastcall.drain.pods.verdicts import DO_NOT_DISRUPT, SAFE_TO_EVICT, Wave, judge
 from lastcall.errors import ApiError
-from lastcall.kube.refusals import refuser_of
+from lastcall.kube.pods import refuser_of
 from tests.support.replicas import budget, detached, plan, replica, steps
 from tests.support.rules import NOW, OPEN_NODE, Scene, names, pod, reading, settings
 

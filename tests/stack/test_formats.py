@@ -7,10 +7,12 @@ import pytest
 
 from lastcall.drain.model.migration import drain_from_format_1
 from lastcall.drain.model.pod_state import PodState
-from lastcall.drain.model.record import Drain, Parked
+from lastcall.drain.model.record import Drain
+from lastcall.drain.model.reminders import Parked
 from lastcall.drain.model.teardown_marker import Marker
-from lastcall.drain.outcome.waits import record_waits
-from lastcall.events import Command, SpotWarning, WakeUp, read_events, write_command, write_wake_up
+from lastcall.drain.outcome.progress import record_waits
+from lastcall.events import Command, Maintenance, Rebalance, SpotWarning, WakeUp
+from lastcall.messages import read_events, write_message
 from tests.support.formats import assert_all_open_whole, assert_opens_whole
 from tests.support.shop import Shop
 
@@ -31,7 +33,7 @@ def test_journal_records_open_whole(cluster, stored):
         cluster.cloud.client("dynamodb").put_item(TableName=TABLE, Item=item)
 
     contents = cluster.journal.read_open()
-    records = [*contents.drains, *contents.parked, *cluster.finished_drains()]
+    records = [*contents.drains, *contents.reminders, *cluster.finished_drains()]
 
     assert_all_open_whole(stored["journal"], records)
 
@@ -65,14 +67,19 @@ def test_early_drains_reminders_and_their_messages_open_whole(cluster, file):
     records = [*contents.drains, *contents.reminders]
 
     assert_all_open_whole(stored["journal"], records)
-    for key, write in (("wake_up", write_wake_up), ("command", write_command)):
-        assert json.loads(write(*read_events(stored[key]))) == stored[key]
+    assert json.loads(write_message(*read_events(stored["command"]))) == stored["command"]
+    # A maintenance notice is only a reason to ask EC2, which gives the event's code and times.
+    instance = "i-0123456789abcdef0"
+    notices = Maintenance(instance, "arn"), Rebalance(instance, 1798000000)
+    assert read_events(stored["wake_up"]) == [WakeUp(1798000000, notices=notices)]
 
 
 def test_marks_on_a_node_can_be_taken_off(cluster, stored):
     cluster.patch_node(stored["node"])
     now = cluster.clock.now()
-    cluster.journal.park(Parked(instance_id=cluster.leaving.id, node=cluster.node, parked_at=now))
+    instance = cluster.leaving.id
+    parked = {"instance_id": instance, "node": cluster.node, "parked_at": now}
+    cluster.journal.keep(Parked(key=instance, expires_at=now + 3600, **parked))
     assert cluster.marks() == {"cordon", "taint", "label"}
 
     cluster.run_for("65s")

@@ -5,8 +5,8 @@ import json
 
 from lastcall.drain.model.migration import drain_from_format_1
 from lastcall.drain.model.record import Drain
-from lastcall.drain.outcome import waits
-from lastcall.drain.outcome.summary import summarise
+from lastcall.drain.outcome import progress
+from lastcall.drain.outcome.settling import summarise
 from tests.support.formats import assert_opens_whole
 
 BARE = {"instance_id": "i-1", "group": "g", "started_at": 0.5, "deadline": 900, "ceiling": 990}
@@ -73,7 +73,7 @@ def test_the_other_fields_go_to_their_groups():
     assert drain.closing.labelled_at == 3.5
     assert drain.progress.due_at == 2.5
     assert drain.timing.progress_at == 8.5
-    assert drain.is_forcing("a/notebook")
+    assert drain.orders.forces("a/notebook")
 
 
 def test_stages_that_only_the_timeline_names_become_waits():
@@ -88,7 +88,7 @@ def test_stages_that_only_the_timeline_names_become_waits():
 def test_the_last_such_stage_of_an_open_drain_is_counted_on():
     drain = migrated(BARE | {"timeline": STAGES})
 
-    waits.record_waits(drain, [], 661)
+    progress.record_waits(drain, [], 661)
 
     assert [wait.seconds for wait in drain.waits] == [60, 600]
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from lastcall.events import Verb
+from lastcall.verbs import Verb
 from lastcall_sandbox.cluster.kubelet import APP_LABEL
 from tests.support.cluster import sessions_of
 from tests.support.early import send

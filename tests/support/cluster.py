@@ -65,6 +65,9 @@ class Cluster(Sandbox):
         drains = chain(self.open_drains(), self.journal.read_finished())
         return next((drain for drain in drains if drain.instance_id == wanted), None)
 
+    def reminders(self, kind):
+        return [item for item in self.journal.read_open().reminders if isinstance(item, kind)]
+
     def action(self, instance=None):
         """Returns the instance's latest lifecycle action on lastcall's hook."""
         return [

@@ -3,12 +3,13 @@
 from dataclasses import replace
 
 from lastcall.drain.departure import causes, opening
-from lastcall.drain.departure.commands import apply_command
+from lastcall.drain.departure.opening import apply_command
+from lastcall.drain.groups.fleet import Policy
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import Group, HookSettings
-from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.reminders import Scheduled
-from lastcall.events import Command, write_command
+from lastcall.events import Command
+from lastcall.messages import write_message
 from tests.support.rules import CLOSED_NODE, NOW, Scene, pod
 
 HOUR = 3600
@@ -63,5 +64,5 @@ def by_maintenance(starts_in=6 * HOUR, **values):
 def send(cluster, verb, seconds=0.0):
     now = cluster.clock.now()
     cluster.function.invoke(
-        write_command(Command(verb, verb, cluster.leaving.id, "me", now, seconds))
+        write_message(Command(verb, verb, cluster.leaving.id, "me", now, seconds))
     )

@@ -2,6 +2,9 @@
 
 import json
 
+from lastcall.events import HintsLeft
+from lastcall.messages import write_message
+
 HOOK = "EC2 Instance-terminate Lifecycle Action"
 FIELDS = {
     "LifecycleActionToken": "0f6b3c1e-58d2-4a97-b6e4-2c9d71a0835f",
@@ -11,6 +14,13 @@ FIELDS = {
     "LifecycleTransition": "autoscaling:EC2_INSTANCE_TERMINATING",
 }
 TICK = {"source": "aws.events", "detail-type": "Scheduled Event", "detail": {}}
+HOOK_TYPE = "EC2 Instance-terminate Lifecycle Action"
+HEALTH_TYPE = "AWS Health Event"
+REBALANCE_TYPE = "EC2 Instance Rebalance Recommendation"
+SPOT_TYPE = "EC2 Spot Instance Interruption Warning"
+TICK_TYPE = "Scheduled Event"
+WAKE_UP_TYPE = "lastcall Wake-up"
+HINTS_MESSAGE = write_message(HintsLeft())
 
 
 def bridged(detail, kind=HOOK):

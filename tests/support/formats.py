@@ -45,4 +45,4 @@ def assert_all_open_whole(items, records):
             (drain,) = [drain for drain in drains if (drain.instance_id, drain.started_at) == key]
             assert_opens_whole(item["body"]["S"], drain)
         else:
-            assert body in [json.loads(serialise(record)) for record in records]
+            assert any(body.items() <= json.loads(serialise(record)).items() for record in records)

@@ -1,6 +1,7 @@
 """Inputs for the pure rules."""
 
 from lastcall.drain.departure import opening
+from lastcall.drain.groups.fleet import Policy
 from lastcall.drain.model import marks
 from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import (
@@ -14,7 +15,6 @@ from lastcall.drain.model.observed import (
     TargetHealth,
     TargetState,
 )
-from lastcall.drain.model.policy import Policy
 from lastcall.drain.stages import make_plan
 from lastcall.settings import load_settings, variable
 

@@ -8,7 +8,7 @@ import pytest
 
 from lastcall_cli.aws.tagged_resources import Inventory, Kind, Resource
 from lastcall_sandbox.aws.account import FUNCTION_KEY
-from lastcall_sandbox.aws.gate import Fault
+from lastcall_sandbox.aws.interceptor import Fault
 from lastcall_sandbox.aws.resources import Resources
 from lastcall_sandbox.timing import wait_until
 from tests.support.cases import slow

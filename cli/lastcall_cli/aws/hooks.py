@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-from lastcall.aws.session import Aws
+from lastcall.aws.session import Aws, call
 from lastcall.durations import format_duration
 from lastcall.events import LAUNCHING, TERMINATING
-from lastcall_cli.aws.calls import call
 
 
 @dataclass(frozen=True)

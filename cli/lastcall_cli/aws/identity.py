@@ -1,7 +1,6 @@
 """Asks AWS STS who the caller is."""
 
-from lastcall.aws.session import Aws
-from lastcall_cli.aws.calls import call
+from lastcall.aws.session import Aws, call
 
 
 def caller_arn(aws: Aws) -> str:

@@ -13,10 +13,9 @@ from typing import Any
 
 from botocore.config import Config
 
-from lastcall.aws.session import Aws, calling
+from lastcall.aws.session import Aws, call, calling, items
 from lastcall.clock import format_time, parse_time
 from lastcall.errors import ApiError, LastcallError
-from lastcall_cli.aws.calls import call, list_all
 
 # Waits longer than the function's timeout plus a cold start, unlike the other clients.
 _PATIENT = Config(connect_timeout=5, read_timeout=50, retries={"total_max_attempts": 1})
@@ -108,7 +107,7 @@ def unreserved_concurrency(aws: Aws) -> int:
 
 def triggers(aws: Aws, **filters: str) -> list[Reply]:
     """Returns the region's Lambda event source mappings, or only those that match the filters."""
-    return list_all(aws, "lambda:ListEventSourceMappings", "EventSourceMappings", **filters)
+    return items(aws, "lambda:ListEventSourceMappings", "EventSourceMappings", **filters)
 
 
 def read_queue(aws: Aws, url: str) -> Queue:
@@ -125,7 +124,7 @@ def read_queue(aws: Aws, url: str) -> Queue:
 
 def rules_to(aws: Aws, queue_arn: str) -> Iterator[Rule]:
     """Yields the EventBridge rules that have the SQS queue as a target."""
-    for name in list_all(aws, "events:ListRuleNamesByTarget", "RuleNames", TargetArn=queue_arn):
+    for name in items(aws, "events:ListRuleNamesByTarget", "RuleNames", TargetArn=queue_arn):
         rule = call(aws, "events:DescribeRule", Name=name)
         for target in call(aws, "events:ListTargetsByRule", Rule=name)["Targets"]:
             if target["Arn"] == queue_arn:

@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from lastcall.aws.session import Aws
+from lastcall.aws.session import Aws, items
 from lastcall.errors import ApiError, LastcallError
 from lastcall.settings import Settings, load_settings, parameter, variable
-from lastcall_cli.aws.calls import list_all
 from lastcall_cli.aws.stack_resources import Reply
 
 _OUTPUTS = {"QueueUrl", "TableName", "FunctionName"}  # Every finished lastcall stack has these.
@@ -47,7 +46,7 @@ def read_stack(aws: Aws, name: str) -> DeployedStack:
 
 def list_stacks(aws: Aws) -> Iterator[tuple[str, str, str]]:
     """Yields the names of the cluster, the stack and the function, for each lastcall stack."""
-    for stack in list_all(aws, "cloudformation:DescribeStacks", "Stacks"):
+    for stack in items(aws, "cloudformation:DescribeStacks", "Stacks"):
         parameters = _values(stack, "Parameter")
         outputs = _values(stack, "Output")
         if parameters.keys() >= {"ClusterName", "HookName"} and outputs.keys() >= _OUTPUTS:
@@ -57,9 +56,7 @@ def list_stacks(aws: Aws) -> Iterator[tuple[str, str, str]]:
 def describe_stack(aws: Aws, name: str) -> Reply | None:
     """Returns CloudFormation's description of a stack, or None if there is no such stack."""
     try:
-        stacks: list[Reply] = list_all(
-            aws, "cloudformation:DescribeStacks", "Stacks", StackName=name
-        )
+        stacks: list[Reply] = items(aws, "cloudformation:DescribeStacks", "Stacks", StackName=name)
     except ApiError as error:
         if error.code != "ValidationError":
             raise

@@ -12,6 +12,7 @@ from itertools import chain
 
 from lastcall.drain.balancers import memberships
 from lastcall.drain.departure import opening
+from lastcall.drain.groups.fleet import Mode, Policy
 from lastcall.drain.model.observed import (
     Balancer,
     Budget,
@@ -28,14 +29,12 @@ from lastcall.drain.model.observed import (
     TargetState,
     Workload,
 )
-from lastcall.drain.model.policy import Mode, Policy
 from lastcall.drain.model.record import Drain
-from lastcall.drain.pods import callers
-from lastcall.drain.pods.judging import judge_pod
-from lastcall.drain.pods.needs import needs_of
+from lastcall.drain.pods import peers
+from lastcall.drain.pods.judging import judge_pod, needs_of
 from lastcall.drain.pods.verdicts import Judged
 from lastcall.kube.client import Json
-from lastcall.kube.owners import pinned_node
+from lastcall.kube.workloads import pinned_node
 from lastcall.settings import Settings
 from lastcall_cli.check.inventory import Inventory, Scaler
 from lastcall_cli.check.kinds import Key, PodFacts, Port
@@ -90,7 +89,7 @@ class App:
     @property
     def lags(self) -> set[float]:
         """The seconds for which kube-proxy and each ip target group still send to a stopped pod."""
-        of_groups = (callers.group_lag(group, self.settings) for group in self.ip_groups)
+        of_groups = (peers.group_lag(group, self.settings) for group in self.ip_groups)
         return {self.settings.endpoint_lag, *of_groups}
 
     @cached_property

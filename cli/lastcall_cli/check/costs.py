@@ -12,10 +12,10 @@ from typing import NamedTuple
 from lastcall.drain.context import Context
 from lastcall.drain.forecast.imagined_cluster import ImaginedCluster
 from lastcall.drain.forecast.plain_evictions import evict_at_once
+from lastcall.drain.groups.fleet import Policy
 from lastcall.drain.model.marks import NODE_POOL_LABEL
 from lastcall.drain.model.observed import Observation, Pod
 from lastcall.drain.model.pod_state import Exposure
-from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.words import DisruptionKind as Kind
 from lastcall.drain.pods.peers import Peers
 from lastcall.drain.pods.verdicts import MIRROR, OVERRIDE, Action, Judged, accepts_gap, judge

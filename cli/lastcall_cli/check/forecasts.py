@@ -14,7 +14,7 @@ from typing import NamedTuple
 from lastcall.drain.forecast.forecast import forecast
 from lastcall.drain.model.observed import HASH, ROLLOUT_HASH, Budget, Pod, Service, Workload
 from lastcall.drain.model.words import DisruptionKind
-from lastcall.drain.pods import callers
+from lastcall.drain.pods import peers
 from lastcall.drain.pods.verdicts import Judged
 from lastcall_cli.check.app import NodeRemoval
 
@@ -88,7 +88,7 @@ def _shape(removal: NodeRemoval, most: int, short_grace: float) -> Hashable:
     serial = defaultdict[str, int](count().__next__)
     lags = app.lags
     if seen.services:
-        lags |= {callers.HEALTH_CHECKS_TAKE, app.settings.nlb_min_drain}
+        lags |= {peers.HEALTH_CHECKS_TAKE, app.settings.nlb_min_drain}
 
     def of_service(service: Service, pod: Pod, workload: Workload | None) -> Hashable:
         here = sum(endpoint.node == removal.node for endpoint in service.ready)

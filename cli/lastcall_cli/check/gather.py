@@ -13,10 +13,10 @@ from operator import attrgetter
 from lastcall.drain.model.observed import Endpoint, IpGroup, Pod, Service, Workload
 from lastcall.drain.model.record import BalancerKind
 from lastcall.drain.pods import shinyproxy
-from lastcall.kube import owners, volumes
+from lastcall.kube import volumes, workloads
 from lastcall.kube.client import Json
-from lastcall.kube.jobs import parse_job
 from lastcall.kube.services import parse_local_service, with_members_marked
+from lastcall.kube.workloads import parse_job
 from lastcall.settings import Settings
 from lastcall_cli.check.app import App
 from lastcall_cli.check.inventory import TARGET_TYPE, Inventory, PodIndex, owner_key
@@ -61,7 +61,7 @@ def gather_apps(inventory: Inventory, settings: Settings) -> list[App]:
 def _is_checked(app: App) -> bool:
     """Whether a workload has a pod on a node, or is of a kind that always should have one."""
     manifest = app.inventory.manifests.get(app.key)
-    if manifest and app.key.kind in _ALWAYS_RUNNING and owners.parse_above(manifest)["replicas"]:
+    if manifest and app.key.kind in _ALWAYS_RUNNING and workloads.parse_above(manifest)["replicas"]:
         return True
     return any(pod.node for pod in app.pods)
 
@@ -111,14 +111,14 @@ def _group_by_workload(inventory: Inventory, settings: Settings) -> Iterator[App
         )
 
 
-def _parse_owner(inventory: Inventory, key: Key) -> owners.PodOwner | None:
+def _parse_owner(inventory: Inventory, key: Key) -> workloads.PodOwner | None:
     """A StatefulSet, or a ReplicaSet as part of its Deployment or Rollout. None for other kinds."""
-    if key.kind not in owners.KINDS or key not in inventory.manifests:
+    if key.kind not in workloads.KINDS or key not in inventory.manifests:
         return None
-    owner = owners.parse_owner(key.kind, inventory.manifests[key])
+    owner = workloads.parse_owner(key.kind, inventory.manifests[key])
     if reference := owner.workload.reference:
         above = inventory.manifests.get(key.resolve(reference))
-        return owners.under(owner, owners.parse_above(above) if above else {})
+        return workloads.under(owner, workloads.parse_above(above) if above else {})
     return owner
 
 

@@ -11,12 +11,11 @@ from itertools import chain
 from typing import NamedTuple
 
 from lastcall.drain.model.observed import Budget, Endpoint, Observation, Pod, Service
-from lastcall.kube.budgets import parse_budget
 from lastcall.kube.client import Json
 from lastcall.kube.pod_manifests import parse_pod
 from lastcall.kube.policies import PolicyWords
-from lastcall.kube.services import parse_service, parse_slice
-from lastcall.kube.target_group_bindings import Binding, parse_ip_binding
+from lastcall.kube.services import Binding, parse_binding, parse_service, parse_slice
+from lastcall.kube.workloads import parse_budget
 from lastcall.label_selectors import Selector, from_manifest
 from lastcall_cli.check.kinds import CONTROLLERS, MINIMUM_FIELDS, Key, PodFacts, parse_spec
 
@@ -105,7 +104,7 @@ class Inventory:
                 self.endpoints[f"{key.namespace}/{name}"] += endpoints
             case "PodDisruptionBudget" if budget := parse_budget(manifest):
                 self.budgets.append(budget)
-            case "TargetGroupBinding" if binding := parse_ip_binding(manifest):
+            case "TargetGroupBinding" if (binding := parse_binding(manifest)).is_ip:
                 self.bindings[binding.service].append(binding)
             case "HorizontalPodAutoscaler" | "ScaledObject":
                 self._add_autoscaler(key, manifest)

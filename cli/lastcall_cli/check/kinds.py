@@ -11,8 +11,8 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from lastcall.kube.client import Json
-from lastcall.kube.containers import program_of
-from lastcall.kube.owners import required_values
+from lastcall.kube.pod_manifests import program_of
+from lastcall.kube.workloads import required_values
 
 # The kinds that make pods, each with its usual API version.
 CONTROLLERS = {

@@ -5,12 +5,11 @@ from functools import cache, partial
 
 from lastcall.drain.model.observed import Observation
 from lastcall.errors import ApiError, DeniedError, LastcallError
+from lastcall.kube.api_server import served_at
 from lastcall.kube.client import Kube, path
-from lastcall.kube.node_claims import claim_of
-from lastcall.kube.nodes import get_node
+from lastcall.kube.nodes import claim_of, get_node
 from lastcall.kube.policies import PolicyWords, read_policies
-from lastcall.kube.server import served_at
-from lastcall.kube.target_group_bindings import BINDING_APIS
+from lastcall.kube.services import BINDING_APIS
 from lastcall_cli.check import imagine
 from lastcall_cli.check.inventory import Inventory, Omission, Progress
 from lastcall_cli.check.kinds import API_VERSIONS, plural

@@ -17,8 +17,8 @@ from lastcall.drain.model.observed import share_of
 from lastcall.drain.model.words import DisruptionKind as Kind
 from lastcall.drain.pods.verdicts import ACCEPT_GAP, MIRROR, OVERRIDE, REPLACE
 from lastcall.kube.client import Json
-from lastcall.kube.containers import serves_on_for
-from lastcall.kube.owners import HOST_LABEL, PINNED
+from lastcall.kube.pod_manifests import serves_on_for
+from lastcall.kube.workloads import HOST_LABEL, PINNED
 from lastcall_cli.check.app import App
 from lastcall_cli.check.costs import NO_PROBE, STATE_LOST, sole_claim_problem
 from lastcall_cli.check.kinds import API_VERSIONS, MINIMUM_FIELDS, SCALABLE, Key

@@ -13,7 +13,7 @@ from functools import cached_property, partial
 from itertools import chain
 from typing import NamedTuple
 
-from lastcall.drain.pods import successors
+from lastcall.drain.pods import detachment
 from lastcall.drain.pods.verdicts import ACCEPT_GAP
 from lastcall.label_selectors import Selector
 from lastcall.settings import Settings
@@ -197,7 +197,7 @@ class _Checker:
         needed = {*_NEEDED_BY_ALL, *(pod.owner_kind for pod in app.pods)} - {"DaemonSet"}
         if app.key.kind in ("Deployment", "Rollout"):
             needed.add(app.key.kind)
-        if app.sole_claim and app.services and successors.may_have_a_surging_owner(app.pods[0]):
+        if app.sole_claim and app.services and detachment.may_have_a_surging_owner(app.pods[0]):
             needed.add("PersistentVolumeClaim")
         if lacking := sorted(self._inventory.unread & needed):
             return f"this account may not list {' and '.join(map(plural, lacking))}"

@@ -5,14 +5,13 @@
 """
 
 import re
-from functools import partial
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 from typer import Argument, BadParameter, Option
 
 from lastcall.clock import parse_time
-from lastcall.events import Command, Verb
+from lastcall.verbs import Verb
 from lastcall_cli.commands.drains.command import (
     TIME_WITH_ZONE,
     NodeName,
@@ -22,6 +21,7 @@ from lastcall_cli.connection_flags import connected
 from lastcall_cli.options import Format, Output, Yes
 
 if TYPE_CHECKING:
+    from lastcall.events import Command
     from lastcall_cli.connect import Connection
 
 GroupName = Annotated[
@@ -29,8 +29,12 @@ GroupName = Annotated[
     Option("--group", metavar="NAME", help="Instead of NODE: each open drain of this group."),
 ]
 
-# These fields are filled in when the command is sent.
-_command = partial(Command, id="", instance_id="", caller="", sent_at=0)
+
+def _command(**fields: Any) -> "Command":
+    """A command for the function, without the fields that are filled in when it is sent."""
+    from lastcall.events import Command  # It loads pydantic, which would slow `--help`.
+
+    return Command(id="", instance_id="", caller="", sent_at=0, **fields)
 
 
 def register(app: typer.Typer) -> None:

@@ -13,8 +13,8 @@ from lastcall.drain.model.teardown_marker import BALANCER_CONTROLLERS
 from lastcall.drain.model.words import DisruptionKind
 from lastcall.drain.pods.shinyproxy import missing_server_warning
 from lastcall.durations import format_duration, parse_duration
+from lastcall.kube.api_server import server_version
 from lastcall.kube.nodes import FEW_NODES
-from lastcall.kube.server import server_version
 from lastcall.probes.findings import (
     GET_PERMISSION,
     CheckOutput,

@@ -16,9 +16,8 @@ from lastcall.aws.session import Aws
 from lastcall.clock import Clock
 from lastcall.drain.model.observed import Group, Pod
 from lastcall.kube.client import Kube
-from lastcall.kube.containers import program_of
 from lastcall.kube.nodes import Kubelet, list_kubelets
-from lastcall.kube.pod_manifests import parse_pod
+from lastcall.kube.pod_manifests import parse_pod, program_of
 from lastcall.kube.pods import PODS
 from lastcall.probes.cluster_access import GateState, probe_gate
 from lastcall.settings import Settings

@@ -10,10 +10,9 @@ from dataclasses import dataclass
 
 from lastcall.aws.autoscaling import AutoScaling
 from lastcall.drain.departure.opening import time_allowed
-from lastcall.drain.groups.fleet import ownership_tags
+from lastcall.drain.groups.fleet import MAX_HOLD_TAG, MODE_TAG, Policy, ownership_tags
 from lastcall.drain.model import pacing
 from lastcall.drain.model.observed import MANAGED_TAG, Group, HookSettings
-from lastcall.drain.model.policy import MAX_HOLD_TAG, MODE_TAG, Policy
 from lastcall.durations import format_duration
 from lastcall.errors import LastcallError
 from lastcall.probes.findings import CheckOutput, error, first_few, sentence, warning

@@ -11,8 +11,8 @@ from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 from lastcall.errors import ApiError, LastcallError
+from lastcall.kube.api_server import rbac_version
 from lastcall.kube.gate import has_own_seats
-from lastcall.kube.server import rbac_version
 from lastcall.probes.findings import (
     CheckOutput,
     Finding,

@@ -13,7 +13,7 @@ from typing import Any
 from lastcall.aws.autoscaling import says_closed
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import Outcome
-from lastcall.drain.outcome.summary import in_full
+from lastcall.drain.outcome.settling import in_full
 from lastcall.durations import format_duration
 from lastcall.settings import Settings
 from lastcall.text import counted, each_text

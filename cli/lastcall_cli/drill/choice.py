@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lastcall.drain.forecast.forecast import Forecast
+from lastcall.drain.groups.fleet import Mode, Policy
 from lastcall.drain.model.marks import EXCLUDE_LABEL, NO_SCALE_DOWN
 from lastcall.drain.model.observed import Group, Node
-from lastcall.drain.model.policy import Mode, Policy
 from lastcall.drain.pods.verdicts import Action
 from lastcall.errors import LastcallError
-from lastcall.reconcile.preview import Previewer
 from lastcall_cli.doctor.groups import is_managed
 from lastcall_cli.drill.canary import NAMESPACE
+from lastcall_cli.preview import Previewer
 
 # A description of each harm, keyed by its kind and subject so that two forecasts can be compared.
 Harms = dict[tuple[str, str], str]
@@ -112,7 +112,7 @@ def _drained_groups(previewer: Previewer, groups: list[Group]) -> list[Group]:
     for group in groups:
         if (mode := Policy.of(group, settings).mode) is not Mode.ENFORCE:
             faults.append(f"the mode of group {group.name} is {mode}")
-        elif previewer.autoscaling.termination_hook(group.name, settings.hook_name) is None:
+        elif previewer.autoscaling.hook(group.name, settings.hook_name) is None:
             faults.append(f"group {group.name} has no hook {settings.hook_name}")
         else:
             drained.append(group)

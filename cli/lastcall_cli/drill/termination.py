@@ -12,18 +12,20 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from time import monotonic, time
 
-from lastcall.aws import queue
+from lastcall.aws import messaging
 from lastcall.aws.autoscaling import AutoScaling
+from lastcall.aws.session import call
 from lastcall.drain.groups.fleet import WAITING_STATES
 from lastcall.drain.model.observed import Pod
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import Outcome
-from lastcall.drain.pods.wanted import would_be_drained
-from lastcall.errors import ApiError, LastcallError, ThrottledError, UnreachableError
-from lastcall.events import Command, Verb, write_command
+from lastcall.drain.pods.judging import would_be_drained
+from lastcall.errors import ApiError, DeniedError, LastcallError, ThrottledError, UnreachableError
+from lastcall.events import Command
 from lastcall.kube import nodes, pods
 from lastcall.kube.client import Kube, path
-from lastcall.kube.refusals import refuser_of
+from lastcall.kube.pods import refuser_of
+from lastcall.verbs import Verb
 from lastcall_cli.aws import hooks, network
 from lastcall_cli.drill.choice import ChosenNode
 from lastcall_cli.drill.measures import UNLISTED, FirstEviction, Measures
@@ -158,7 +160,7 @@ class Termination:
             command = Command(uuid.uuid4().hex, Verb.EXTEND, self._id, "lastcall drill", time(), 0)
             self._unanswered[command.id] = now
             with suppress(ApiError):  # The assumption is then reported as not checked.
-                queue.send(self._aws, self._resources.settings, write_command(command))
+                messaging.send(self._aws, self._resources.settings, command)
 
     def _test_second_hook(self) -> None:
         """Checks that the second lifecycle hook holds the instance beside lastcall's, and ends it.
@@ -190,9 +192,7 @@ class Termination:
         measures = self.measures
         self._autoscaling.complete(*self._second_hook, self._id, "CONTINUE")
         pause(2 * _POLL)  # For AWS to act on it.
-        measures.closed_heartbeat = self._autoscaling.answer_to_heartbeat(
-            *self._second_hook, self._id
-        )
+        measures.closed_heartbeat = self._answer_to_heartbeat()
         still_waits = self._state() in WAITING_STATES
         # If lastcall has released the instance meanwhile, its leaving says nothing about hooks.
         if measures.side_by_side and (
@@ -203,6 +203,23 @@ class Termination:
             )
         ):
             measures.still_held = still_waits
+
+    def _answer_to_heartbeat(self) -> tuple[str, str]:
+        """The code and text with which AWS refuses a heartbeat for the second hook, if it does."""
+        group, hook = self._second_hook
+        try:
+            call(
+                self._aws,
+                "autoscaling:RecordLifecycleActionHeartbeat",
+                AutoScalingGroupName=group,
+                LifecycleHookName=hook,
+                InstanceId=self._id,
+            )
+        except (DeniedError, ThrottledError, UnreachableError):
+            raise
+        except ApiError as error:
+            return error.code, error.cause
+        return "", ""
 
     def _read_targets(self) -> None:
         if monotonic() >= self._targets_read_at + _READ_TARGETS_EVERY:

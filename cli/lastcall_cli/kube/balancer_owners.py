@@ -9,8 +9,8 @@ import re
 from collections.abc import Iterator
 from functools import lru_cache
 
+from lastcall.kube.api_server import served_at
 from lastcall.kube.client import Json, Kube, path
-from lastcall.kube.server import served_at
 
 NLB_ANNOTATION = "service.beta.kubernetes.io/aws-load-balancer-type"
 NLB_TYPES = ("external", "nlb-ip")  # These get an NLB whatever the Service's type.

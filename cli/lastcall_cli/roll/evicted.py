@@ -12,19 +12,19 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from lastcall.drain.departure import asks, evictions
+from lastcall.drain.departure import evictions
 from lastcall.drain.forecast.forecast import Forecast
 from lastcall.drain.forecast.plain_evictions import is_evicted
+from lastcall.drain.groups.fleet import MODE_TAG, Mode, Policy
 from lastcall.drain.model.observed import Observation
-from lastcall.drain.model.policy import MODE_TAG, Mode, Policy
 from lastcall.drain.model.record import Drain
-from lastcall.drain.pods import wanted
+from lastcall.drain.pods import judging
 from lastcall.drain.pods.verdicts import Action
 from lastcall.durations import format_duration
+from lastcall.events import Eviction
 from lastcall.evictors import Evictor, profile_of
 from lastcall.kube.client import Kube
-from lastcall.kube.node_claims import claim_of
-from lastcall.notices import Eviction
+from lastcall.kube.nodes import claim_of
 from lastcall.settings import Settings
 
 _EKS = profile_of(Evictor.EKS)
@@ -76,8 +76,8 @@ def held_by_gate(
     if not gate.profile.deletes_node:  # Karpenter's node is drained whether or not it asks.
         # An owed eviction does not lapse, although nobody asks for it again.
         owed = Eviction(drain.instance_id, node.name, "", now, is_owed=True)
-        for pod in filter(wanted.would_be_drained, seen.pods):
-            asks.record(gate, pod, owed, now, len(seen.pods), now)
+        for pod in filter(judging.would_be_drained, seen.pods):
+            evictions.record_ask(gate, pod, owed, now, len(seen.pods), now)
     gate.closes = True
     gate.holds_node = False
     return drain, replace(seen, node=node)

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from lastcall.errors import LastcallError
-from lastcall.kube import api_backends
+from lastcall.kube import api_server
 from lastcall.kube.access_reviews import Permission, is_allowed
+from lastcall.kube.api_server import served_at, server_version
 from lastcall.kube.client import Kube
 from lastcall.kube.config_maps import LOG_NAME, NAME, NAMESPACE
-from lastcall.kube.server import served_at, server_version
 from lastcall_cli.kube.admission_policies import BINDINGS, NAMES, POLICIES, ROOT
 from lastcall_cli.kube.balancer_owners import CLASS_RESOURCES, OWNER_KINDS, api_root
 from lastcall_cli.teardown.context import TeardownContext
@@ -61,7 +61,7 @@ def to_report(kube: Kube) -> list[Permission]:
 
 def to_plan(kube: Kube) -> list[Permission]:
     """The Kubernetes permissions that showing a teardown's plan needs."""
-    return to_report(kube) + _on("list", "pods", "persistentvolumeclaims", *api_backends.RESOURCES)
+    return to_report(kube) + _on("list", "pods", "persistentvolumeclaims", *api_server.RESOURCES)
 
 
 def to_abort(kube: Kube) -> list[Permission]:

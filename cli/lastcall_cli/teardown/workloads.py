@@ -19,7 +19,6 @@ from lastcall.drain.model.teardown_marker import DONE_LABEL, Marker, runs
 from lastcall.drain.model.words import BlockerKind
 from lastcall.drain.pods import shinyproxy
 from lastcall.drain.pods.judging import STUCK_AFTER, judge_pod, limit_work
-from lastcall.drain.pods.stop_times import Hold
 from lastcall.drain.pods.verdicts import (
     OVERRIDE,
     STOP_AT,
@@ -30,12 +29,11 @@ from lastcall.drain.pods.verdicts import (
     Wave,
     endless_marks,
 )
-from lastcall.drain.pods.waves import PodOrder
-from lastcall.drain.stages.daemons import FLUSHING
-from lastcall.drain.stages.volumes import gave_up_on
+from lastcall.drain.pods.waves import Hold, PodOrder
+from lastcall.drain.stages.evict import FLUSHING, gave_up_on
 from lastcall.errors import ApiError, DeniedError
-from lastcall.kube import config_maps, events, jobs, owners, pods, volumes
-from lastcall.kube.api_backends import api_backends
+from lastcall.kube import config_maps, events, pods, volumes, workloads
+from lastcall.kube.api_server import api_backends
 from lastcall.settings import Settings
 from lastcall_cli.kube.admission_policies import pod_policy, session_policy
 from lastcall_cli.kube.balancer_owners import list_volumes
@@ -62,7 +60,7 @@ class Workloads:
         # Not from the marker's start: a rerun may come days later, and find other Jobs.
         self._jobs_end_at = time() + settings.job_wait
         self._template_marks = cache(self._read_template_marks)
-        self._jobs: dict[str, jobs.Job] = {}  # By UID.
+        self._jobs: dict[str, workloads.Job] = {}  # By UID.
         self._refused_jobs: set[str] = set()  # The Jobs whose new pods the policy refuses.
         self._allowed_owners: set[str] = set()  # The owners whose new pods the policy allows.
         self._wait_ends: dict[BlockerKind, float] = {}
@@ -72,7 +70,7 @@ class Workloads:
         """Lists the cluster's unfinished pods, each with the teardown's verdict on it."""
         unfinished = [pod for pod in pods.pods_matching(self._kube, "") if not pod.finished]
         if new_jobs := _jobs_of(unfinished) - self._jobs.keys():
-            self._jobs |= dict.fromkeys(new_jobs, jobs.Job())
+            self._jobs |= dict.fromkeys(new_jobs, workloads.Job())
             self._read_jobs()
         now = time()
         return [self._judge(pod, now) for pod in unfinished]
@@ -103,7 +101,7 @@ class Workloads:
 
     def _read_jobs(self) -> None:
         with suppress(DeniedError):  # A Job is then known only once it has a pod.
-            self._jobs |= jobs.unfinished_jobs(self._kube)
+            self._jobs |= workloads.unfinished_jobs(self._kube)
 
     def _refuse_replacements(self) -> None:
         refused = {uid for uid, job in self._jobs.items() if not job.is_uninstall_hook}
@@ -112,9 +110,9 @@ class Workloads:
 
     def _judge(self, pod: Pod, now: float) -> Judged:
         """Judges a pod as a drain would, and then applies a teardown's exceptions."""
-        job = self._jobs.get(pod.owner_uid or "", jobs.Job())
+        job = self._jobs.get(pod.owner_uid or "", workloads.Job())
         pod = replace(pod, has_retries=job.has_retries)
-        if endless_marks(pod.annotations) and pod.owner_kind in owners.KINDS:
+        if endless_marks(pod.annotations) and pod.owner_kind in workloads.KINDS:
             marks = self._template_marks(pod.owner_kind, pod.namespace, pod.owner_name)
             pod = replace(pod, template_marks=marks)
         usual = limit_work(judge_pod(pod, self._settings, now), self._jobs_end_at, now)
@@ -123,7 +121,7 @@ class Workloads:
     def _read_template_marks(self, kind: str, namespace: str, name: str) -> frozenset[str]:
         """The do-not-evict annotations in the pod template of a ReplicaSet or StatefulSet."""
         try:
-            if owner := owners.get_owner(self._kube, kind, namespace, name):
+            if owner := workloads.get_owner(self._kube, kind, namespace, name):
                 return owner.template_marks
         except DeniedError:
             self._context.warn(
@@ -133,7 +131,7 @@ class Workloads:
             )
         return frozenset()
 
-    def _verdict(self, usual: Judged, job: jobs.Job) -> Verdict:
+    def _verdict(self, usual: Judged, job: workloads.Job) -> Verdict:
         pod = usual.pod
         verdict = usual.verdict
         if self._marker.keeps(pod):

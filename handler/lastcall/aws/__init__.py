@@ -1,1 +1,1 @@
-"""One module per AWS API. Only this package imports boto3."""
+"""The AWS APIs that lastcall calls. Only this package imports boto3."""

@@ -1,106 +1,73 @@
-"""Auto Scaling: the cluster's groups, and our lifecycle actions."""
+"""Auto Scaling: the cluster's groups, and the lifecycle actions of lastcall's hooks."""
 
 import math
-from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 
-from lastcall.aws.session import Aws, calling, chunks
+from lastcall.aws.session import Aws, Reply, call, chunks, items, pages, tags_of, timestamp
 from lastcall.drain.groups.fleet import ownership_tags, owns
 from lastcall.drain.model.observed import Group, HookSettings, Refresh
-from lastcall.errors import ApiError, DeniedError, ThrottledError, UnreachableError
-from lastcall.events import LAUNCHING, TERMINATING
+from lastcall.errors import ApiError
+from lastcall.events import TERMINATING
 
-if TYPE_CHECKING:
-    from mypy_boto3_autoscaling import AutoScalingClient
-    from mypy_boto3_autoscaling.type_defs import (
-        AutoScalingGroupTypeDef,
-        AutoScalingInstanceDetailsTypeDef,
-        InstanceRefreshTypeDef,
-    )
+_GROUPS = "autoscaling:DescribeAutoScalingGroups"
 
 
+@dataclass(frozen=True)
 class AutoScaling:
-    def __init__(self, aws: Aws) -> None:
-        self._aws = aws
+    """The calls that lastcall makes to the Auto Scaling API."""
 
-    @property
-    def _client(self) -> "AutoScalingClient":
-        client: AutoScalingClient = self._aws.client("autoscaling")
-        return client
+    aws: Aws
 
     def groups_of(self, cluster: str) -> dict[str, Group]:
-        with calling("autoscaling:DescribeAutoScalingGroups"):
-            pages = self._client.get_paginator("describe_auto_scaling_groups").paginate(
-                Filters=[{"Name": "tag-key", "Values": list(ownership_tags(cluster))}],
-                PaginationConfig={"PageSize": 100},
-            )
-            groups = [_group(group) for page in pages for group in page["AutoScalingGroups"]]
+        """The Auto Scaling groups that are tagged as the cluster's, by name."""
+        tagged = [{"Name": "tag-key", "Values": list(ownership_tags(cluster))}]
+        groups = self._groups(Filters=tagged, PaginationConfig={"PageSize": 100})
         return {group.name: group for group in groups if owns(cluster, group)}
 
     def groups_named(self, names: Sequence[str]) -> dict[str, Group]:
-        """Those of the groups that exist, whichever cluster they belong to."""
-        with calling("autoscaling:DescribeAutoScalingGroups"):
-            return {
-                group["AutoScalingGroupName"]: _group(group)
-                for some in chunks(names, 50)
-                for page in self._client.get_paginator("describe_auto_scaling_groups").paginate(
-                    AutoScalingGroupNames=some
-                )
-                for group in page["AutoScalingGroups"]
-            }
+        """The named Auto Scaling groups that exist, whichever cluster they belong to."""
+        return {
+            group.name: group
+            for some in chunks(names, 50)
+            for group in self._groups(AutoScalingGroupNames=some)
+        }
 
     def warm_pool_states(self, group: str) -> dict[str, str]:
-        with calling("autoscaling:DescribeWarmPool"):
-            pages = self._client.get_paginator("describe_warm_pool").paginate(
-                AutoScalingGroupName=group
-            )
-            return {
-                instance["InstanceId"]: instance["LifecycleState"]
-                for page in pages
-                for instance in page.get("Instances", [])
-            }
+        """The lifecycle state of each instance in the group's warm pool, by instance id."""
+        return {
+            instance["InstanceId"]: instance["LifecycleState"]
+            for page in pages(self.aws, "autoscaling:DescribeWarmPool", AutoScalingGroupName=group)
+            for instance in page.get("Instances", ())
+        }
 
     def states(self, instance_ids: Sequence[str]) -> dict[str, str]:
-        """Lifecycle states. An instance that is in no group is left out."""
+        """Each instance's lifecycle state, by id. An instance that is in no group is left out."""
         members = self.members(instance_ids)
         return {member["InstanceId"]: member["LifecycleState"] for member in members}
 
-    def members(self, instance_ids: Sequence[str]) -> "list[AutoScalingInstanceDetailsTypeDef]":
-        with calling("autoscaling:DescribeAutoScalingInstances"):
-            return [
-                member
-                for some in chunks(instance_ids, 50)
-                for page in self._client.get_paginator("describe_auto_scaling_instances").paginate(
-                    InstanceIds=some, PaginationConfig={"PageSize": 50}
-                )
-                for member in page["AutoScalingInstances"]
-            ]
-
-    def termination_hook(self, group: str, name: str) -> HookSettings | None:
-        return self._hook(group, name, TERMINATING)
-
-    def launch_hook(self, group: str, name: str) -> HookSettings | None:
-        return self._hook(group, name, LAUNCHING)
-
-    def refresh_under_way(self, group: str) -> Refresh | None:
-        with calling("autoscaling:DescribeInstanceRefreshes"):
-            reply = self._client.describe_instance_refreshes(
-                AutoScalingGroupName=group, MaxRecords=1
+    def members(self, instance_ids: Sequence[str]) -> list[Reply]:
+        """Auto Scaling's description of each of these instances that is in a group."""
+        return [
+            member
+            for some in chunks(instance_ids, 50)
+            for member in items(
+                self.aws,
+                "autoscaling:DescribeAutoScalingInstances",
+                "AutoScalingInstances",
+                InstanceIds=some,
+                PaginationConfig={"PageSize": 50},
             )
-        return next(map(_refresh, reply["InstanceRefreshes"]), None)  # The newest comes first.
+        ]
 
-    def terminate(self, instance_id: str, *, decrement: bool) -> None:
-        """Terminates the instance. Only the command line may: the function's role cannot."""
-        with calling("autoscaling:TerminateInstanceInAutoScalingGroup"):
-            self._client.terminate_instance_in_auto_scaling_group(
-                InstanceId=instance_id, ShouldDecrementDesiredCapacity=decrement
-            )
-
-    def _hook(self, group: str, name: str, transition: str) -> HookSettings | None:
-        with calling("autoscaling:DescribeLifecycleHooks"):
-            reply = self._client.describe_lifecycle_hooks(
-                AutoScalingGroupName=group, LifecycleHookNames=[name]
-            )
+    def hook(self, group: str, name: str, transition: str = TERMINATING) -> HookSettings | None:
+        """The timeouts of the group's lifecycle hook of this name. None if there is none."""
+        reply = call(
+            self.aws,
+            "autoscaling:DescribeLifecycleHooks",
+            AutoScalingGroupName=group,
+            LifecycleHookNames=[name],
+        )
         for hook in reply["LifecycleHooks"]:
             if hook.get("LifecycleTransition") == transition:
                 timeout = hook.get("HeartbeatTimeout", 3600)
@@ -108,107 +75,110 @@ class AutoScaling:
                 return HookSettings(timeout, longest)
         return None
 
+    def refresh_under_way(self, group: str) -> Refresh | None:
+        """The group's instance refresh that is pending, running or rolling back, if any."""
+        action = "autoscaling:DescribeInstanceRefreshes"
+        reply = call(self.aws, action, AutoScalingGroupName=group, MaxRecords=1)
+        return next(map(_refresh, reply["InstanceRefreshes"]), None)  # The newest comes first.
+
+    def terminate(self, instance_id: str, *, decrement: bool) -> None:
+        """Terminates the instance. Only the command does so: the function's role is not allowed."""
+        call(
+            self.aws,
+            "autoscaling:TerminateInstanceInAutoScalingGroup",
+            InstanceId=instance_id,
+            ShouldDecrementDesiredCapacity=decrement,
+        )
+
     def heartbeat(self, group: str, hook: str, instance_id: str) -> bool:
-        """Sends a heartbeat, and returns whether the action is open."""
+        """Sends a heartbeat, and returns whether the lifecycle action is still open."""
+        return self._if_open("RecordLifecycleActionHeartbeat", group, hook, instance_id)
+
+    def complete(self, group: str, hook: str, instance_id: str, result: str = "CONTINUE") -> None:
+        """Completes the lifecycle action.
+
+        An action that is closed already is not an error, because an earlier pass may have done so.
+        """
+        self._if_open(
+            "CompleteLifecycleAction", group, hook, instance_id, LifecycleActionResult=result
+        )
+
+    def _if_open(self, action: str, group: str, hook: str, instance_id: str, **more: str) -> bool:
+        """Makes a call on a lifecycle action. Returns False if the action is known to be closed."""
         try:
-            self._send_heartbeat(group, hook, instance_id)
+            call(
+                self.aws,
+                f"autoscaling:{action}",
+                AutoScalingGroupName=group,
+                LifecycleHookName=hook,
+                InstanceId=instance_id,
+                **more,
+            )
         except ApiError as error:
-            self._raise_unless_closed(error, instance_id)
-            return False
+            # A deleted group gives other messages, or a denial, because its tags went with it.
+            # Then only a successful look-up shows that the instance has left.
+            may_be_gone = error.code in ("ValidationError", "AccessDenied")
+            if says_closed(error.code, error.cause) or (
+                may_be_gone and instance_id not in self.states([instance_id])
+            ):
+                return False
+            raise
         return True
 
-    def answer_to_heartbeat(self, group: str, hook: str, instance_id: str) -> tuple[str, str]:
-        """For the drill: the code and the text of AWS's refusal. Both are empty if it accepts."""
-        try:
-            self._send_heartbeat(group, hook, instance_id)
-        except (DeniedError, ThrottledError, UnreachableError):
-            raise
-        except ApiError as error:
-            return error.code, error.cause
-        return "", ""
-
-    def _send_heartbeat(self, group: str, hook: str, instance_id: str) -> None:
-        with calling("autoscaling:RecordLifecycleActionHeartbeat"):
-            self._client.record_lifecycle_action_heartbeat(
-                AutoScalingGroupName=group, LifecycleHookName=hook, InstanceId=instance_id
-            )
-
-    def complete(self, group: str, hook: str, instance_id: str, result: str) -> None:
-        """Closes the action. One that is closed already is no error: that may have been us."""
-        try:
-            with calling("autoscaling:CompleteLifecycleAction"):
-                self._client.complete_lifecycle_action(
-                    AutoScalingGroupName=group,
-                    LifecycleHookName=hook,
-                    InstanceId=instance_id,
-                    LifecycleActionResult=result,
-                )
-        except ApiError as error:
-            self._raise_unless_closed(error, instance_id)
-
-    def _raise_unless_closed(self, error: ApiError, instance_id: str) -> None:
-        if says_closed(error.code, error.cause):
-            return
-        # A deleted group gives other messages, or a denial, as its tags went with it. Only a
-        # successful look-up shows that the instance has left.
-        suspect = error.code in ("ValidationError", "AccessDenied")
-        if not suspect or instance_id in self.states([instance_id]):
-            raise error
+    def _groups(self, **params: object) -> Iterator[Group]:
+        return map(_group, items(self.aws, _GROUPS, "AutoScalingGroups", **params))
 
 
 def says_closed(code: str, text: str) -> bool:
-    """Whether the error means a closed action. AWS does not document it, so the drill checks."""
+    """Whether an error of Auto Scaling means that the lifecycle action is closed.
+
+    AWS does not document the error's text, so `lastcall drill` checks it.
+    """
     return code == "ValidationError" and "No active Lifecycle Action" in text
 
 
-def _group(group: "AutoScalingGroupTypeDef") -> Group:
-    members = group.get("Instances", [])
+def _group(group: Reply) -> Group:
+    members = {member["InstanceId"]: member for member in group.get("Instances", ())}
     versions = {
-        (
-            member.get("LaunchConfigurationName"),
-            str(member.get("LaunchTemplate")),
-            member.get("ImageId"),
-        )
-        for member in members
+        str([member.get(key) for key in ("LaunchConfigurationName", "LaunchTemplate", "ImageId")])
+        for member in members.values()
+    }
+    # A group can count its capacity in weighted units, in vCPUs or in memory.
+    weights = {
+        key: int(member["WeightedCapacity"])
+        for key, member in members.items()
+        if member.get("WeightedCapacity", "").isdecimal()
     }
     return Group(
         name=group["AutoScalingGroupName"],
-        tags={tag.get("Key", ""): tag.get("Value", "") for tag in group.get("Tags", [])},
+        tags=tags_of(group),
         desired=group["DesiredCapacity"],
-        states={member["InstanceId"]: member["LifecycleState"] for member in members},
-        balancers=(*group.get("TargetGroupARNs", []), *group.get("LoadBalancerNames", [])),
+        states={key: member["LifecycleState"] for key, member in members.items()},
+        balancers=(*group.get("TargetGroupARNs", ()), *group.get("LoadBalancerNames", ())),
         has_warm_pool=bool(group.get("WarmPoolConfiguration")),
-        weights=_weights(group),
+        weights=weights
+        if weights or group.get("DesiredCapacityType", "units") == "units"
+        else None,
         versions=len(versions),
-        protected=frozenset(
-            member["InstanceId"] for member in members if member.get("ProtectedFromScaleIn")
-        ),
+        protected=frozenset(key for key in members if members[key].get("ProtectedFromScaleIn")),
     )
 
 
-def _refresh(refresh: "InstanceRefreshTypeDef") -> Refresh | None:
-    status = refresh.get("Status")
-    if status not in ("Pending", "InProgress", "RollbackInProgress"):
+def _refresh(refresh: Reply) -> Refresh | None:
+    name = refresh["InstanceRefreshId"]
+    launched_after = 0.0
+    launched_before = timestamp(refresh, "StartTime") or math.inf
+    if refresh.get("Status") == "RollbackInProgress":  # It replaces what the refresh has launched.
+        name += " rollback"
+        launched_after = launched_before
+        rollback = refresh.get("RollbackDetails", {})
+        launched_before = timestamp(rollback, "RollbackStartTime") or launched_after
+    elif refresh.get("Status") not in ("Pending", "InProgress"):
         return None
-    began = refresh["StartTime"].timestamp() if "StartTime" in refresh else math.inf
-    after, before = 0.0, began
-    if status == "RollbackInProgress":  # Which replaces what the refresh has launched.
-        rolled_back = refresh.get("RollbackDetails", {}).get("RollbackStartTime")
-        after, before = began, rolled_back.timestamp() if rolled_back else began
     return Refresh(
-        f"{refresh['InstanceRefreshId']}{' rollback' * (status == 'RollbackInProgress')}",
-        after,
-        before,
+        name,
+        launched_after,
+        launched_before,
         keeps_instances=refresh.get("Strategy") == "ReplaceRootVolume",
         skips_protected=refresh.get("Preferences", {}).get("ScaleInProtectedInstances") == "Ignore",
     )
-
-
-def _weights(group: "AutoScalingGroupTypeDef") -> dict[str, int] | None:
-    """What each instance counts for, where the capacity is in units, vCPUs or memory."""
-    weights = {
-        member["InstanceId"]: int(member["WeightedCapacity"])
-        for member in group.get("Instances", [])
-        if member.get("WeightedCapacity", "").isdecimal()
-    }
-    return weights if weights or group.get("DesiredCapacityType", "units") == "units" else None

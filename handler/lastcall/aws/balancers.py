@@ -2,170 +2,122 @@
 
 import math
 import random
-from collections.abc import Callable, Collection, Iterator, Sequence
-from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, cast
+from collections.abc import Collection, Iterator, Sequence
 
 from lastcall.aws.rate import RateLimit
-from lastcall.aws.session import Aws, calling
+from lastcall.aws.session import Aws, Reply, call, tags_of
+from lastcall.clock import Clock
 from lastcall.drain.model.observed import Balancer, TargetHealth, TargetState
-from lastcall.drain.model.stored import Target
-from lastcall.errors import ApiError, ThrottledError
+from lastcall.drain.model.words import Target
+from lastcall.errors import ThrottledError, suppress_codes
 
-if TYPE_CHECKING:
-    from mypy_boto3_elb import ElasticLoadBalancingClient
-    from mypy_boto3_elb.type_defs import InstanceStateTypeDef
-    from mypy_boto3_elbv2 import ElasticLoadBalancingv2Client
-    from mypy_boto3_elbv2.type_defs import TargetGroupTypeDef, TargetHealthTypeDef
-
+INVALID_TARGET = ("InvalidTarget", "InvalidInstance")
 _NOT_FOUND = ("TargetGroupNotFound", "LoadBalancerNotFound")
 _SECOND_CALL = 3.0  # Seconds more for the rate limit.
-INVALID_TARGET = ("InvalidTarget", "InvalidInstance")
 
 
 class Balancers:
-    """Each method waits for the rate limit until `until`, then raises OutOfTimeError.
+    """The calls to target groups and Classic load balancers, within lastcall's rate limit.
 
-    AWS limits reads and writes apart, so they have a bucket each.
+    Each method waits for the rate limit until `until`, and then raises OutOfTimeError.
     """
 
-    def __init__(self, aws: Aws, reads: RateLimit, writes: RateLimit) -> None:
+    def __init__(self, aws: Aws, clock: Clock, per_second: float, burst: int) -> None:
         self._aws = aws
-        self._reads = reads
-        self._writes = writes
-        # Instances that Classic balancers no longer know, and that fail any call that names them.
+        self.reads = RateLimit(clock, per_second, burst)
+        # AWS limits writes apart from reads, and allows fewer at once: about 20, against 40.
+        self._writes = RateLimit(clock, per_second, burst * 2 // 3)
+        # Instances that Classic load balancers no longer know. They fail any call that names them.
         self._invalid: set[str] = set()
 
-    @property
-    def _v2(self) -> "ElasticLoadBalancingv2Client":
-        client: ElasticLoadBalancingv2Client = self._aws.client("elbv2")
-        return client
-
-    @property
-    def _classic(self) -> "ElasticLoadBalancingClient":
-        client: ElasticLoadBalancingClient = self._aws.client("elb")
-        return client
-
-    @property
-    def spare_reads(self) -> int:
-        return self._reads.available
-
     def list_target_groups(self) -> list[Balancer]:
-        """Those of instances. `ip` groups follow pods, and are found through their bindings."""
+        """The target groups of instances. Those of pods are found through TargetGroupBindings."""
         return [
             _target_group(group)
-            for page in self._pages("DescribeTargetGroups", self._v2.describe_target_groups)
-            for group in page["TargetGroups"]
+            for group in self._list("elbv2:DescribeTargetGroups", "TargetGroups")
             if group.get("TargetType", "instance") == "instance"
         ]
 
-    def find_target_group(self, arn_or_name: str, until: float) -> Balancer | None:
-        """None if this account has no such group."""
-        key = "TargetGroupArns" if arn_or_name.startswith("arn:") else "Names"
-        wanted: dict[str, Any] = {key: [arn_or_name]}
-        with (
-            _unless((*_NOT_FOUND, "ValidationError")),
-            self._call("DescribeTargetGroups", self._reads, until),
-        ):
-            found = self._v2.describe_target_groups(**wanted)["TargetGroups"]
-            return next(map(_target_group, found), None)
-        return None
-
     def list_classic(self) -> list[Balancer]:
         return [
-            Balancer(
-                description["LoadBalancerName"],
-                description["LoadBalancerName"],
-                "classic",
-                description.get("VPCId"),
-            )
-            for page in self._pages("DescribeLoadBalancers", self._classic.describe_load_balancers)
-            for description in page["LoadBalancerDescriptions"]
+            Balancer(name := classic["LoadBalancerName"], name, "classic", classic.get("VPCId"))
+            for classic in self._list("elb:DescribeLoadBalancers", "LoadBalancerDescriptions")
         ]
+
+    def find_target_group(self, arn_or_name: str, until: float) -> Balancer | None:
+        """The target group with this ARN or name, or None if the account has no such group."""
+        key = "TargetGroupArns" if arn_or_name.startswith("arn:") else "Names"
+        with suppress_codes(*_NOT_FOUND, "ValidationError"):
+            reply = self._call("elbv2:DescribeTargetGroups", until, **{key: [arn_or_name]})
+            return next(map(_target_group, reply["TargetGroups"]), None)
+        return None
 
     def targets(
         self, balancer: Balancer, leaving: Collection[str], until: float
     ) -> list[TargetState]:
-        """Every target that may get traffic. A deleted balancer has none."""
-        with _unless(_NOT_FOUND):
+        """Every target of the balancer that may get traffic. A deleted balancer has none."""
+        with suppress_codes(*_NOT_FOUND):
             if balancer.kind == "classic":
                 return self._classic_targets(balancer.id, leaving, until)
-            with self._call("DescribeTargetHealth", self._reads, until):
-                reply = self._v2.describe_target_health(TargetGroupArn=balancer.id)
+            reply = self._call("elbv2:DescribeTargetHealth", until, TargetGroupArn=balancer.id)
             return [
-                TargetState(listed["Target"]["Id"], cast(Target, listed["Target"]), state)
+                TargetState(listed["Target"]["Id"], listed["Target"], state)
                 for listed in reply["TargetHealthDescriptions"]
                 if (state := _v2_state(listed["TargetHealth"])) is not TargetHealth.UNUSED
             ]
         return []
 
     def delay(self, balancer: Balancer, until: float) -> float:
-        with _unless(_NOT_FOUND):
+        """A target group's deregistration delay, or a Classic balancer's connection draining."""
+        with suppress_codes(*_NOT_FOUND):
             if balancer.kind == "classic":
-                with self._call("DescribeLoadBalancerAttributes", self._reads, until):
-                    classic = self._classic.describe_load_balancer_attributes(
-                        LoadBalancerName=balancer.id
-                    )
-                draining = classic["LoadBalancerAttributes"].get("ConnectionDraining")
-                return draining.get("Timeout", 300) if draining and draining["Enabled"] else 0
-            with self._call("DescribeTargetGroupAttributes", self._reads, until):
-                reply = self._v2.describe_target_group_attributes(TargetGroupArn=balancer.id)
-            values = {attribute["Key"]: attribute["Value"] for attribute in reply["Attributes"]}
+                action = "elb:DescribeLoadBalancerAttributes"
+                reply = self._call(action, until, LoadBalancerName=balancer.id)
+                draining = reply["LoadBalancerAttributes"].get("ConnectionDraining", {})
+                return float(draining.get("Timeout", 300)) if draining.get("Enabled") else 0
+            action = "elbv2:DescribeTargetGroupAttributes"
+            values = tags_of(self._call(action, until, TargetGroupArn=balancer.id), "Attributes")
             return float(values.get("deregistration_delay.timeout_seconds", 300))
         return 0
 
-    def target_group_tags(self, arn: str, until: float) -> dict[str, str]:
-        return self.tags_of_target_groups([arn], until).get(arn, {})
-
-    def tags_of_target_groups(self, arns: Sequence[str], until: float) -> dict[str, dict[str, str]]:
-        """The tags of up to 20, by ARN. If one of them was deleted, there are none."""
-        with _unless(_NOT_FOUND), self._call("DescribeTags", self._reads, until):
-            return {
-                group["ResourceArn"]: {tag["Key"]: tag.get("Value", "") for tag in group["Tags"]}
-                for group in self._v2.describe_tags(ResourceArns=arns)["TagDescriptions"]
-            }
+    def tags(self, arns: Sequence[str], until: float) -> dict[str, dict[str, str]]:
+        """The tags of up to 20 target groups, by ARN. Empty if one of the groups was deleted."""
+        with suppress_codes(*_NOT_FOUND):
+            reply = self._call("elbv2:DescribeTags", until, ResourceArns=arns)
+            return {group["ResourceArn"]: tags_of(group) for group in reply["TagDescriptions"]}
         return {}
 
     def deregister(self, balancer: Balancer, targets: Sequence[Target], until: float) -> None:
-        """Deregisters targets as they were listed. Without its port, AWS ignores a target."""
-        with _unless(_NOT_FOUND):
-            if balancer.kind == "classic":
-                with self._call("DeregisterInstancesFromLoadBalancer", self._writes, until):
-                    self._classic.deregister_instances_from_load_balancer(
-                        LoadBalancerName=balancer.id,
-                        Instances=[{"InstanceId": str(target["Id"])} for target in targets],
-                    )
-            else:
-                with self._call("DeregisterTargets", self._writes, until):
-                    self._v2.deregister_targets(
-                        TargetGroupArn=balancer.id, Targets=cast(Any, list(targets))
-                    )
+        """Deregisters targets as they were listed, because AWS ignores one without its port."""
+        classic = "elb:DeregisterInstancesFromLoadBalancer"
+        self._write("elbv2:DeregisterTargets", classic, balancer, targets, until)
 
     def register(self, balancer: Balancer, targets: Sequence[Target], until: float) -> None:
-        """Registers targets as they were listed. A balancer that was deleted is no error."""
-        with _unless(_NOT_FOUND):
+        """Registers targets as they were listed."""
+        classic = "elb:RegisterInstancesWithLoadBalancer"
+        self._write("elbv2:RegisterTargets", classic, balancer, targets, until)
+
+    def _write(
+        self, v2: str, classic: str, balancer: Balancer, targets: Sequence[Target], until: float
+    ) -> None:
+        """Makes the call that fits the balancer's kind. A deleted balancer is not an error."""
+        with suppress_codes(*_NOT_FOUND):
             if balancer.kind == "classic":
-                with self._call("RegisterInstancesWithLoadBalancer", self._writes, until):
-                    self._classic.register_instances_with_load_balancer(
-                        LoadBalancerName=balancer.id,
-                        Instances=[{"InstanceId": str(target["Id"])} for target in targets],
-                    )
+                instances = [{"InstanceId": target["Id"]} for target in targets]
+                self._call(classic, until, LoadBalancerName=balancer.id, Instances=instances)
             else:
-                with self._call("RegisterTargets", self._writes, until):
-                    self._v2.register_targets(
-                        TargetGroupArn=balancer.id, Targets=cast(Any, list(targets))
-                    )
+                self._call(v2, until, TargetGroupArn=balancer.id, Targets=list(targets))
 
     def _classic_targets(
         self, name: str, leaving: Collection[str], until: float
     ) -> list[TargetState]:
-        registered = self._instance_health(name, [], until)
+        registered = self._instance_health(name, until)
         states = {listed["InstanceId"]: _classic_state(listed) for listed in registered}
         self._invalid.intersection_update(leaving)
-        # One that is draining may be reported only when it is asked for by name.
+        # An instance that is draining may be reported only when it is asked for by name.
         unlisted = sorted(set(leaving) - states.keys() - self._invalid)
-        # With the first call made, stopping now would waste it.
-        for named in self._named_health(name, unlisted, until + _SECOND_CALL):
+        # With the first call made, stopping now would waste that call.
+        for named in self._health_by_name(name, unlisted, until + _SECOND_CALL):
             if named["State"] == "InService" or _classic_state(named) is TargetHealth.DRAINING:
                 states[named["InstanceId"]] = TargetHealth.DRAINING
         return [
@@ -174,66 +126,44 @@ class Balancers:
             if state is not TargetHealth.UNUSED
         ]
 
-    def _named_health(
-        self, name: str, ids: list[str], until: float
-    ) -> "list[InstanceStateTypeDef]":
-        """Halves the list until it finds each terminated instance, and remembers those."""
+    def _health_by_name(self, name: str, ids: list[str], until: float) -> list[Reply]:
+        """The instances' states in a Classic load balancer.
+
+        One terminated instance fails the whole call. So the list is halved until each terminated
+        instance is found, and those are left out from then on.
+        """
         if not ids:
             return []
-        with _unless(INVALID_TARGET):
-            return self._instance_health(name, ids, until)
+        with suppress_codes(*INVALID_TARGET):
+            return self._instance_health(name, until, Instances=[{"InstanceId": i} for i in ids])
         if len(ids) == 1:
             self._invalid.update(ids)
             return []
-        half = len(ids) // 2
-        return self._named_health(name, ids[:half], until) + self._named_health(
-            name, ids[half:], until
-        )
+        halves = ids[: len(ids) // 2], ids[len(ids) // 2 :]
+        return [state for half in halves for state in self._health_by_name(name, half, until)]
 
-    def _instance_health(
-        self, name: str, ids: list[str], until: float
-    ) -> "list[InstanceStateTypeDef]":
-        named: dict[str, Any] = {"Instances": [{"InstanceId": key} for key in ids]} if ids else {}
-        with self._call("DescribeInstanceHealth", self._reads, until):
-            reply = self._classic.describe_instance_health(LoadBalancerName=name, **named)
-        return reply["InstanceStates"]
+    def _instance_health(self, name: str, until: float, **params: object) -> list[Reply]:
+        reply = self._call("elb:DescribeInstanceHealth", until, LoadBalancerName=name, **params)
+        return list(reply["InstanceStates"])
 
-    def _pages(self, operation: str, describe: Callable[..., Any]) -> Iterator[Any]:
-        """The pages of a list.
+    def _list(self, action: str, key: str, **marker: str) -> Iterator[Reply]:
+        """The items of a list. Each page must pass the rate limit, so no paginator will do."""
+        page = self._call(action, math.inf, PageSize=400, **marker)
+        yield from page[key]
+        if page.get("NextMarker"):
+            yield from self._list(action, key, Marker=page["NextMarker"])
 
-        Each must pass the rate limit, so botocore's paginator will not do.
-        """
-        marker: dict[str, str] = {}
-        while True:
-            with self._call(operation, self._reads, math.inf):
-                page = describe(PageSize=400, **marker)
-            yield page
-            if not page.get("NextMarker"):
-                return
-            marker = {"Marker": page["NextMarker"]}
-
-    @contextmanager
-    def _call(self, operation: str, limit: RateLimit, until: float) -> Iterator[None]:
+    def _call(self, action: str, until: float, **params: object) -> Reply:
+        limit = self.reads if ":Describe" in action else self._writes
         limit.take(until)
         try:
-            with calling(f"elasticloadbalancing:{operation}"):
-                yield
+            return call(self._aws, action, **params)
         except ThrottledError:
             limit.back_off(random.uniform(2, 4))
             raise
 
 
-@contextmanager
-def _unless(codes: Collection[str]) -> Iterator[None]:
-    """Leaves the block on these error codes."""
-    try:
-        yield
-    except ApiError as error:
-        if error.code not in codes:
-            raise
-
-
-def _target_group(group: "TargetGroupTypeDef") -> Balancer:
+def _target_group(group: Reply) -> Balancer:
     return Balancer(
         id=group["TargetGroupArn"],
         name=group["TargetGroupName"],
@@ -242,14 +172,14 @@ def _target_group(group: "TargetGroupTypeDef") -> Balancer:
     )
 
 
-def _v2_state(health: "TargetHealthTypeDef") -> TargetHealth:
-    """The target's state. One that is unhealthy and deregistered says so in its reason."""
+def _v2_state(health: Reply) -> TargetHealth:
+    """A target's state. An unhealthy target that is deregistered says so only in its reason."""
     if health.get("Reason") == "Target.DeregistrationInProgress":
         return TargetHealth.DRAINING
     return TargetHealth(health["State"])
 
 
-def _classic_state(state: "InstanceStateTypeDef") -> TargetHealth:
+def _classic_state(state: Reply) -> TargetHealth:
     description = state.get("Description", "").lower()
     if "deregistration currently in progress" in description:
         return TargetHealth.DRAINING

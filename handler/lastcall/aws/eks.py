@@ -3,98 +3,84 @@
 import base64
 from dataclasses import dataclass
 from functools import cache
-from typing import TYPE_CHECKING
 
 from botocore.auth import SigV4QueryAuth
 from botocore.awsrequest import AWSRequest
 from botocore.loaders import create_loader
 from botocore.regions import EndpointResolver
 
-from lastcall.aws.session import Aws, calling
-from lastcall.errors import ApiError, ClusterGoneError
-
-if TYPE_CHECKING:
-    from mypy_boto3_eks import EKSClient
+from lastcall.aws.session import Aws, call, calling, items
+from lastcall.errors import ApiError, ClusterGoneError, suppress_codes
 
 
 @dataclass(frozen=True)
 class ClusterAddress:
+    """Where a cluster's API server is, and who can reach it, as EKS describes them."""
+
     endpoint: str
     ca_bundle: str
     deleting: bool
     # For `doctor`, to say why the cluster cannot be reached or refuses a role.
-    public_to: tuple[str, ...] | None = None  # Empty for a private endpoint. None: not told.
+    public_to: tuple[str, ...] | None = None  # Address ranges. None if EKS did not say.
     authentication_mode: str = ""
     has_private_endpoint: bool = False
     vpc_id: str = ""
     subnets: tuple[str, ...] = ()
-    security_group: str = ""  # The one that EKS made. Its members may reach the control plane.
-    added_groups: tuple[str, ...] = ()  # Those that its creator gave the control plane.
+    security_group: str = ""  # The cluster security group, which reaches the control plane.
+    added_groups: tuple[str, ...] = ()  # The control plane's other security groups.
 
 
 def describe_cluster(aws: Aws, name: str) -> ClusterAddress:
-    client: EKSClient = aws.client("eks")
-    try:
-        with calling("eks:DescribeCluster"):
-            cluster = client.describe_cluster(name=name)["cluster"]
-    except ApiError as error:
-        if error.code == "ResourceNotFoundException":
-            raise ClusterGoneError(f"cluster {name} no longer exists") from error
-        raise
+    """How to reach the cluster's API server. Raises ClusterGoneError if the cluster is deleted."""
+    cluster = None
+    with suppress_codes("ResourceNotFoundException"):
+        cluster = call(aws, "eks:DescribeCluster", name=name)["cluster"]
+    if cluster is None:
+        raise ClusterGoneError(f"cluster {name} no longer exists")
     deleting = cluster.get("status") == "DELETING"
-    endpoint = cluster.get("endpoint")
     bundle = cluster.get("certificateAuthority", {}).get("data")
-    if endpoint and bundle:
-        network = cluster.get("resourcesVpcConfig", {})
-        ranges = (
-            network.get("publicAccessCidrs") if network.get("endpointPublicAccess", True) else []
-        )
-        return ClusterAddress(
-            endpoint,
-            base64.b64decode(bundle).decode(),
-            deleting,
-            public_to=None if ranges is None else tuple(ranges),
-            authentication_mode=cluster.get("accessConfig", {}).get("authenticationMode", ""),
-            has_private_endpoint=network.get("endpointPrivateAccess", False),
-            vpc_id=network.get("vpcId", ""),
-            subnets=tuple(network.get("subnetIds", ())),
-            security_group=network.get("clusterSecurityGroupId", ""),
-            added_groups=tuple(network.get("securityGroupIds", ())),
-        )
-    if deleting:
-        raise ClusterGoneError(f"cluster {name} is being deleted")
-    raise ApiError("eks:DescribeCluster", f"cluster {name} has no endpoint yet")
+    if not (cluster.get("endpoint") and bundle):
+        if deleting:
+            raise ClusterGoneError(f"cluster {name} is being deleted")
+        raise ApiError("eks:DescribeCluster", f"cluster {name} has no endpoint yet")
+    network = cluster.get("resourcesVpcConfig", {})
+    ranges = network.get("publicAccessCidrs") if network.get("endpointPublicAccess", True) else []
+    return ClusterAddress(
+        cluster["endpoint"],
+        base64.b64decode(bundle).decode(),
+        deleting,
+        public_to=None if ranges is None else tuple(ranges),
+        authentication_mode=cluster.get("accessConfig", {}).get("authenticationMode", ""),
+        has_private_endpoint=network.get("endpointPrivateAccess", False),
+        vpc_id=network.get("vpcId", ""),
+        subnets=tuple(network.get("subnetIds", ())),
+        security_group=network.get("clusterSecurityGroupId", ""),
+        added_groups=tuple(network.get("securityGroupIds", ())),
+    )
 
 
 def cluster_exists(aws: Aws, name: str) -> bool:
-    try:
-        with calling("eks:DescribeCluster"):
-            aws.client("eks").describe_cluster(name=name)
-    except ApiError as error:
-        # A tag can hold what is no cluster's name.
-        if error.code not in ("ResourceNotFoundException", "InvalidParameterException"):
-            raise
-        return False
-    return True
+    # The name may come from a tag, which can hold text that EKS refuses as a name.
+    with suppress_codes("ResourceNotFoundException", "InvalidParameterException"):
+        return bool(call(aws, "eks:DescribeCluster", name=name))
+    return False
 
 
 def list_clusters(aws: Aws) -> list[str]:
-    client: EKSClient = aws.client("eks")
-    with calling("eks:ListClusters"):
-        pages = client.get_paginator("list_clusters").paginate()
-        return [name for page in pages for name in page["clusters"]]
+    return items(aws, "eks:ListClusters", "clusters")
 
 
 def nodegroup_status(aws: Aws, cluster: str, name: str) -> str:
     """A managed node group's status, such as ACTIVE, UPDATING or DELETING."""
-    client: EKSClient = aws.client("eks")
-    with calling("eks:DescribeNodegroup"):
-        reply = client.describe_nodegroup(clusterName=cluster, nodegroupName=name)
-    return reply["nodegroup"].get("status", "")
+    reply = call(aws, "eks:DescribeNodegroup", clusterName=cluster, nodegroupName=name)
+    return str(reply["nodegroup"].get("status"))
 
 
 def make_token(aws: Aws, cluster: str) -> str:
-    """A presigned STS request, valid for 15 minutes. Signing is local and needs no permission."""
+    """A bearer token for the cluster: a presigned STS request, valid for 15 minutes.
+
+    Signing is local, and needs no permission.
+    """
     session = aws.session
     with calling("signing an EKS token"):
         credentials = session.get_credentials()
@@ -112,7 +98,7 @@ def make_token(aws: Aws, cluster: str) -> str:
 
 @cache
 def sts_host(region: str) -> str:
-    """The region's own. EKS accepts only a real STS host, whatever endpoint the SDK is given."""
+    """The region's own STS host. EKS accepts no other, whatever endpoint the SDK is given."""
     endpoint = EndpointResolver(create_loader().load_data("endpoints")).construct_endpoint(
         "sts", region
     )

@@ -11,14 +11,14 @@ from typing import Any
 from lastcall.aws.autoscaling import AutoScaling
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
-from lastcall.drain.groups import launches
+from lastcall.drain.groups import fleet
 from lastcall.drain.groups.fleet import RETURNING_TO_POOL, WAITING_STATES
 from lastcall.drain.model.observed import Group
 from lastcall.errors import LastcallError
 from lastcall.events import LAUNCHING
 
 # The states in which a launch hook may hold an instance, and the states that lead to them.
-LAUNCH_WAITS = (launches.WAITING, RETURNING_TO_POOL)
+LAUNCH_WAITS = (fleet.LAUNCH_WAITING, RETURNING_TO_POOL)
 _BEFORE_A_LAUNCH_WAIT = (
     "Pending",
     "Warmed:Pending",

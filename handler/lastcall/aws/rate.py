@@ -1,4 +1,4 @@
-"""A token bucket, which keeps our calls to a share of what the account is allowed."""
+"""A token bucket, which keeps lastcall's calls to a share of what the account is allowed."""
 
 import math
 import random
@@ -15,6 +15,8 @@ _ATTEMPTS = 6
 
 
 class RateLimit:
+    """Allows `burst` calls at once, and `per_second` calls over time."""
+
     def __init__(self, clock: Clock, per_second: float, burst: int) -> None:
         self._clock = clock
         self._interval = 1 / per_second
@@ -29,7 +31,7 @@ class RateLimit:
         return max(0, math.floor(min(now - self._free_at, self._burst) / self._interval + 1e-6) + 1)
 
     def take(self, until: float) -> None:
-        """Waits for a turn, unless that would last beyond `until`."""
+        """Waits until a call may be made. Raises OutOfTimeError if that is after `until`."""
         with self._lock:
             now = self._clock.now()
             turn = max(self._free_at, now - self._burst)
@@ -39,7 +41,10 @@ class RateLimit:
         self._clock.sleep(turn - now)
 
     def call(self, send: Callable[[], T]) -> T:
-        """Makes one call in its turn, and repeats it if throttled. Too slow for the function."""
+        """Makes one call within the limit, and repeats the call if AWS throttles it.
+
+        Only commands use this, because the function has no time for such waits.
+        """
         for _ in range(_ATTEMPTS - 1):
             self.take(math.inf)
             try:
@@ -50,6 +55,9 @@ class RateLimit:
         return send()
 
     def back_off(self, seconds: float) -> None:
-        """Pauses, and gives up the burst: AWS throttled us, so others use the account's share."""
+        """Pauses all calls and gives up the burst, after AWS has throttled a call.
+
+        A throttled call shows that other programs are using the account's share.
+        """
         with self._lock:
             self._free_at = max(self._free_at, self._clock.now() + seconds)

@@ -1,20 +1,21 @@
-"""boto3 clients with fitting timeouts, and their errors as ours."""
+"""boto3 clients with timeouts that fit the function, and calls that raise lastcall's errors."""
 
 import os
 import re
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
+from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 import boto3
 from botocore import xform_name
 from botocore.config import Config
-from botocore.exceptions import BotoCoreError, ClientError, NoCredentialsError
+from botocore.exceptions import BotoCoreError, ClientError, HTTPClientError, NoCredentialsError
+from botocore.exceptions import ConnectionError as NoConnectionError
 from botocore.parsers import ResponseParserError
 
-from lastcall.aws.breaker import NO_ANSWER, Breaker
+from lastcall.clock import Clock
 from lastcall.errors import (
     SIGN_IN,
     ApiError,
@@ -27,26 +28,17 @@ from lastcall.errors import (
 )
 
 T = TypeVar("T")
+Reply = dict[str, Any]
 
-# To connect, and to read. A call must fail well inside the function's timeout.
-_IN_THE_FUNCTION = (2, 4)
-_FOR_A_USER = (10, 30)
 
-# Each service spells it in its own way. These are the codes that botocore retries, and SNS's.
+# Each service has its own code for throttling. Most have "Throttl" in them, and these do not.
 _THROTTLING = (
     "BandwidthLimitExceeded",
-    "EC2ThrottledException",
     "LimitExceededException",
     "PriorRequestNotComplete",
     "ProvisionedThroughputExceededException",
     "RequestLimitExceeded",
-    "RequestThrottled",
-    "RequestThrottledException",
     "SlowDown",
-    "Throttled",
-    "ThrottledException",
-    "Throttling",
-    "ThrottlingException",
     "TooManyRequestsException",
     "TransactionInProgressException",
 )
@@ -60,78 +52,118 @@ _BY_CODE: dict[str, type[ApiError]] = {
 }
 
 
-class Aws:
-    """Makes each client on first use, as that is slow, and a heartbeat needs only two."""
+_NO_ANSWER = (NoConnectionError, HTTPClientError)
+_REST_WITHIN = 30.0
+# These are skipped in the next invocation too, so that APIs that hang cannot use up every pass.
+_CAN_WAIT = {"ec2", "elb", "elbv2", "describe_auto_scaling_instances"}
 
-    def __init__(
-        self,
-        session: boto3.Session | None = None,
-        endpoint: str | None = None,
-        timeouts: tuple[float, float] = _IN_THE_FUNCTION,
-    ) -> None:
-        self._timeouts = timeouts
-        self.session = session or boto3.Session()
-        self._endpoint = endpoint
-        self._clients: dict[str, Any] = {}
-        self._lock = threading.Lock()
-        self.breaker: Breaker | None = None  # Only during an invocation.
+
+class Breaker:
+    """A circuit breaker: once an AWS API has given no answer, the invocation's calls to
+    it fail fast.
+
+    `Aws` asks the breaker before each call, and tells it of each call that fails.
+    """
+
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._silent: dict[str, tuple[float, Exception]] = {}  # By service, with since when.
+        self._resting: dict[str, Exception] = {}
+
+    def begin_invocation(self) -> None:
+        recent = self._clock.now() - _REST_WITHIN
+        self._resting = {key: error for key, (at, error) in self._silent.items() if at > recent}
+        self._silent = {}
+
+    def check(self, service: str, action: str) -> None:
+        """Raises the service's last error in place of the call."""
+        if service in self._silent:
+            raise self._silent[service][1].with_traceback(None)
+        if service in self._resting and not _CAN_WAIT.isdisjoint((service, action)):
+            raise self._resting[service].with_traceback(None)
+
+    def record(self, service: str, error: Exception) -> None:
+        if isinstance(error, _NO_ANSWER):
+            self._silent[service] = self._clock.now(), error
+
+
+@dataclass(eq=False)
+class Aws:
+    """The boto3 clients. Each is made on first use, because that is slow and few are needed."""
+
+    session: boto3.Session = field(default_factory=boto3.Session)
+    endpoint: str | None = None
+    # To connect, and to read. A call must fail well inside the function's timeout.
+    timeouts: tuple[float, float] = (2, 4)
+    breaker: Breaker | None = None  # Only during an invocation.
+    _clients: dict[str, Any] = field(default_factory=dict)
+    _lock: threading.Lock = field(default_factory=threading.Lock)
 
     @classmethod
     def for_user(cls, profile: str | None, region: str | None) -> "Aws":
-        """Finds the profile and the region as the AWS CLI does."""
+        """Signs a user of the command in, with the profile and region that the AWS CLI
+        would use.
+        """
         try:
             region = region or os.environ.get("AWS_REGION")
             session = boto3.Session(profile_name=profile, region_name=region)
-            found = session.region_name
+            region = session.region_name
         except BotoCoreError as error:
             raise LastcallError(
                 f"{error}. List yours with `aws configure list-profiles`."
             ) from error
-        if not found:
+        if not region:
             raise LastcallError("No AWS region is set. Pass --region, or set AWS_REGION.")
-        if not re.fullmatch(r"[a-z]+(-[a-z]+)+-[0-9]+", found):
-            raise LastcallError(f"There is no AWS region {found!r}. Example: --region eu-west-1.")
+        if not re.fullmatch(r"[a-z]+(-[a-z]+)+-[0-9]+", region):
+            raise LastcallError(f"There is no AWS region {region!r}. Example: --region eu-west-1.")
         _sign_in(session)
-        return cls(session, timeouts=_FOR_A_USER)
+        return cls(session, timeouts=(10, 30))
 
     def client(self, service: Any) -> Any:
         with self._lock:
             if service not in self._clients:
-                # Balancer calls are not retried here, since each must pass the rate limit.
-                attempts = 1 if service in ("elb", "elbv2") else 2
-                config = Config(
-                    connect_timeout=self._timeouts[0],
-                    read_timeout=self._timeouts[1],
-                    retries={"mode": "standard", "total_max_attempts": attempts},
-                    max_pool_connections=16,
-                )
-                try:
-                    made = self.session.client(service, config=config, endpoint_url=self._endpoint)
-                    made.meta.events.register("provide-client-params.ec2", _show_managed)
-                except (BotoCoreError, ValueError) as error:
-                    raise LastcallError(f"The AWS configuration cannot be used: {error}") from error
-                made.meta.events.register("before-call", partial(self._before_call, service))
-                made.meta.events.register("after-call-error", partial(self._after_error, service))
-                self._clients[service] = made
-            return self._clients[service]
+                self._clients[service] = self._new_client(service)
+        return self._clients[service]
 
-    def _before_call(self, service: str, model: Any, **_: Any) -> None:
-        if breaker := self.breaker:
-            breaker.check(service, xform_name(model.name))
+    def _new_client(self, service: Any) -> Any:
+        def before_call(model: Any, **_: Any) -> None:
+            if self.breaker:
+                self.breaker.check(service, xform_name(model.name))
 
-    def _after_error(self, service: str, exception: Exception, **_: Any) -> None:
-        if breaker := self.breaker:
-            breaker.record(service, exception)
+        def after_error(exception: Exception, **_: Any) -> None:
+            if self.breaker:
+                self.breaker.record(service, exception)
+
+        # Load balancer calls are not retried here, because each try must pass the rate limit.
+        attempts = 1 if service.startswith("elb") else 2
+        config = Config(
+            connect_timeout=self.timeouts[0],
+            read_timeout=self.timeouts[1],
+            retries={"mode": "standard", "total_max_attempts": attempts},
+            max_pool_connections=16,
+        )
+        try:
+            client = self.session.client(service, config=config, endpoint_url=self.endpoint)
+        except (BotoCoreError, ValueError) as error:
+            raise LastcallError(f"The AWS configuration cannot be used: {error}") from error
+        register = client.meta.events.register
+        register("provide-client-params.ec2", _show_managed)
+        register("before-call", before_call)
+        register("after-call-error", after_error)
+        return client
 
 
 def _show_managed(params: dict[str, Any], model: Any, **_: Any) -> None:
-    """Has each of EC2's lists include Auto Mode's resources, which an account may hide."""
+    """Has each list from EC2 include Auto Mode's resources, which an account may hide."""
     if "IncludeManagedResources" in model.input_shape.members:
         params["IncludeManagedResources"] = True
 
 
 def _sign_in(session: boto3.Session) -> None:
-    """Gets credentials now, or a failure would pass for the first call's. Any error may come."""
+    """Gets credentials now. Otherwise a failure to sign in would look like a failed call.
+
+    A credential plugin may raise any error.
+    """
     try:
         credentials = session.get_credentials()
         if credentials is None:
@@ -144,23 +176,60 @@ def _sign_in(session: boto3.Session) -> None:
         raise SignInError(f"Signing in to AWS failed: {cause}. {SIGN_IN}") from error
 
 
+def call(aws: Aws, action: str, **params: object) -> Reply:
+    """Makes one call to AWS, such as "sqs:SendMessage". Raises ApiError if the call fails."""
+    service, operation = action.split(":")
+    with calling(action):
+        reply: Reply = getattr(aws.client(service), xform_name(operation))(**params)
+    return reply
+
+
+def pages(aws: Aws, action: str, **params: object) -> Iterator[Reply]:
+    """Makes a call to AWS that has several pages, and yields each page."""
+    service, operation = action.split(":")
+    with calling(action):
+        yield from aws.client(service).get_paginator(xform_name(operation)).paginate(**params)
+
+
+def items(aws: Aws, action: str, key: str, **params: object) -> list[Any]:
+    """Makes a call to AWS that has several pages, and returns the items under `key` in each."""
+    return [item for page in pages(aws, action, **params) for item in page[key]]
+
+
+def tags_of(resource: Reply, key: str = "Tags") -> dict[str, str]:
+    """A resource's tags, or another of AWS's lists of Key and Value, as a dict."""
+    return {pair["Key"]: pair.get("Value", "") for pair in resource.get(key, ())}
+
+
+def timestamp(resource: Reply, key: str) -> float | None:
+    """A time in a reply from AWS, in seconds since the epoch. None if the reply lacks the key."""
+    return resource[key].timestamp() if key in resource else None
+
+
 @contextmanager
 def calling(operation: str) -> Iterator[None]:
-    """Wraps one AWS call. `operation` is its IAM action, so that a denial names what to allow."""
+    """Turns botocore's errors into an `ApiError`.
+
+    The error names `operation` as an IAM action, so that a denial says what to allow.
+    """
+    operation = re.sub("^elb(v2)?:", "elasticloadbalancing:", operation)
     try:
         yield
     except ClientError as error:
         detail = error.response.get("Error", {})
         code = detail.get("Code", "")
         status = error.response.get("ResponseMetadata", {}).get("HTTPStatusCode")
-        kind = _BY_CODE.get(code, ThrottledError if status == 429 else ApiError)
+        kind = _BY_CODE.get(
+            code, ThrottledError if status == 429 or "Throttl" in code else ApiError
+        )
         raise kind(operation, f"{code}: {detail.get('Message', '')}", code) from error
-    except NO_ANSWER as error:
+    except _NO_ANSWER as error:
         raise UnreachableError(operation, str(error)) from error
     except (BotoCoreError, ResponseParserError) as error:
         raise ApiError(operation, str(error)[:300]) from error
 
 
-def chunks(items: Sequence[T], size: int) -> Iterator[list[T]]:
-    for start in range(0, len(items), size):
-        yield list(items[start : start + size])
+def chunks(values: Sequence[T], size: int) -> Iterator[list[T]]:
+    """The items in lists of at most `size`."""
+    for start in range(0, len(values), size):
+        yield list(values[start : start + size])

@@ -1,4 +1,4 @@
-"""The gate's Lambda entry point: an admission webhook that makes others' evictions wait."""
+"""The gate's Lambda entry point: an admission webhook that makes other programs' evictions wait."""
 
 import os
 from functools import cache
@@ -11,7 +11,7 @@ from lastcall.settings import PREFIX
 
 
 def handler(event: object, context: object = None) -> dict[str, Any]:
-    """Takes a request from API Gateway: an HTTP API's payload 2.0, or a REST API's."""
+    """Answers a request from API Gateway, in an HTTP API's payload 2.0 or a REST API's payload."""
     variables = tuple(item for item in os.environ.items() if item[0].startswith(PREFIX))
     return _webhook(variables).handle(event)
 

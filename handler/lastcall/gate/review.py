@@ -1,4 +1,4 @@
-"""An AdmissionReview: what is asked, and the answers that the gate can give."""
+"""The AdmissionReview that the API server sends to the gate, and the gate's answers."""
 
 import base64
 import json
@@ -20,7 +20,10 @@ def _at(*keys: str, default: object = ...) -> Any:
 
 
 class Review(BaseModel):
-    """The little that is read of one. It proves nothing, as anyone with the secret can send it."""
+    """The fields that the gate reads from an AdmissionReview.
+
+    They prove nothing, because anyone who knows the gate's secret can send a review.
+    """
 
     uid: str = _at("uid")
     resource: str = _at("resource", "resource", default="pods")
@@ -39,21 +42,28 @@ class Review(BaseModel):
 
     @property
     def is_dry_run(self) -> bool:
-        """The API server does not report one that an Eviction asks for in its body."""
+        """Whether the request is a dry run, by the review's own flag or by the Eviction's body.
+
+        The API server does not set the flag for a dry run that only the body asks for.
+        """
         return bool(self.dry_run or (self.options or {}).get("dryRun"))
 
     @property
     def is_ours(self) -> bool:
+        """Whether lastcall itself made the request."""
         return OUR_GROUP in (self.groups or ())
 
 
 @dataclass(frozen=True)
 class Answer:
-    why: str  # For the log, or if it refuses, for the evictor.
+    """The gate's decision on one request: allow it, refuse it, or turn it into a dry run."""
+
+    why: str  # For the log and, in a refusal, for the evictor.
     refusal: tuple[int, str] | None = None  # The status, and its reason.
     makes_dry_run: bool = False
 
     def to(self, review: Review) -> Json:
+        """The AdmissionReview that carries this decision back to the API server."""
         response: Json = {"uid": review.uid, "allowed": self.refusal is None}
         if self.refusal is not None:
             # With `retryAfterSeconds`, a Go client would retry unseen, past kubectl's --timeout.

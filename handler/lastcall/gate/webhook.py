@@ -1,4 +1,4 @@
-"""One request: the secret, the limits, and an answer that fails open."""
+"""The gate's HTTP side: it checks the secret and the size of a request, and it fails open."""
 
 import base64
 import hmac
@@ -19,7 +19,10 @@ _TOKENS = "LASTCALL_GATE_TOKEN", "LASTCALL_GATE_PREVIOUS_TOKEN"
 
 
 class Webhook:
-    """The API server takes any status but 200 for a failed call, and lets the eviction through."""
+    """Answers the API server's calls to the gate.
+
+    The API server takes any status but 200 for a failed call, and then lets the eviction through.
+    """
 
     def __init__(self, variables: Mapping[str, str], aws: Aws, clock: Clock) -> None:
         self._variables = variables
@@ -33,14 +36,16 @@ class Webhook:
         body = event.get("body")
         if not isinstance(body, str) or len(body) > MAX_BODY:
             self._log(
-                "WARNING", "Review not read", reason=f"it is missing, or over {MAX_BODY} bytes"
+                "WARNING",
+                "Review not read",
+                reason=f"the body is missing, or over {MAX_BODY} bytes",
             )
             return {"statusCode": 413 if isinstance(body, str) else 400}
         try:
             text = base64.b64decode(body) if event.get("isBase64Encoded") else body
             review = Review.model_validate_json(text)
         except ValueError:
-            self._log("WARNING", "Review not read", reason="it is no AdmissionReview")
+            self._log("WARNING", "Review not read", reason="the body is not an AdmissionReview")
             return {"statusCode": 400}
         reply = json.dumps(self._answer(review).to(review))
         return {"statusCode": 200, "headers": {"content-type": "application/json"}, "body": reply}
@@ -73,7 +78,10 @@ class Webhook:
         self._log("WARNING", "No pass started, so the next one takes the hint in", error=cause)
 
     def _log(self, level: str, message: str, **fields: str) -> None:
-        """Writes one line of JSON. A caller could put the secret into any field."""
+        """Writes one log line as JSON.
+
+        The secret is removed, because a caller could put it in any field.
+        """
         for token in self._tokens:
             fields = {key: text.replace(token, "(secret)") for key, text in fields.items()}
         line = {key: text[:600] for key, text in fields.items()}

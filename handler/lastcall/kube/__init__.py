@@ -1,1 +1,1 @@
-"""One module per Kubernetes resource. Only this package imports the Kubernetes client."""
+"""The Kubernetes API, by resource. Only this package imports the Kubernetes client."""

@@ -1,14 +1,14 @@
-"""Requests to the API server, as plain JSON.
+"""Sends requests to the API server, and returns plain JSON.
 
-The official client carries them, but its generated classes stay unloaded: they take longer to
-import than the rest of the function together, and a drain reads only a few fields.
+The official client carries the requests, but its generated classes stay unloaded. They take longer
+to import than the rest of the function together, and a drain reads only a few fields.
 """
 
 import json
 import ssl
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import quote, urlencode
@@ -23,6 +23,7 @@ from lastcall.errors import (
     SignInError,
     ThrottledError,
     UnreachableError,
+    suppress_codes,
 )
 from lastcall.tasks import TimeLimit
 
@@ -48,36 +49,50 @@ _BY_STATUS: dict[int, type[ApiError]] = {
 
 
 def path(*parts: str) -> str:
-    """Joins a fixed prefix and names, which stay names whatever is in them."""
+    """A URL path from a fixed prefix and names. Each name is quoted, so it stays one segment."""
     return "/".join([parts[0], *(quote(part, safe="") for part in parts[1:])])
 
 
-def load_library() -> None:
-    import_module("kubernetes.client.api_client")
+def names_of(thing: Json) -> tuple[str, str]:
+    """An object's namespace and name."""
+    return thing["metadata"]["namespace"], thing["metadata"]["name"]
+
+
+def conditions_of(thing: Json) -> defaultdict[str, Json]:
+    """An object's status conditions, by type. A condition that it lacks is empty."""
+    listed = (thing.get("status") or {}).get("conditions") or ()
+    return defaultdict(dict, {condition.get("type"): condition for condition in listed})
+
+
+def is_true(thing: Json, condition: str) -> bool:
+    """Whether the object's status has a condition of this type, with the status True."""
+    return conditions_of(thing)[condition].get("status") == "True"
 
 
 @dataclass(frozen=True)
 class Limits:
-    """The time that one pass has."""
+    """The time limits of one pass, for its requests to the API server."""
 
     reading: TimeLimit  # No list goes on to another page after this.
     ending: TimeLimit  # No answer is awaited after this.
 
 
 @dataclass
-class _PartList:
+class _PartialList:
     items: list[Any] = field(default_factory=list)
     token: str = ""
     read_at: float = 0.0
 
 
 class Kube:
+    """A client for one cluster's API server, whose failures are lastcall's `ApiError`."""
+
     def __init__(self, api: "ApiClient", timeouts: tuple[float, float] | None = None) -> None:
         self._api = api
-        self._own_timeouts = timeouts
+        self._timeouts = timeouts or _TIMEOUT
         self.outage: UnreachableError | None = None  # Until it is cleared, no request is sent.
         self._limits: Limits | None = None
-        self._part_lists: dict[str, _PartList] = {}
+        self._partial_lists: dict[str, _PartialList] = {}
         self._has_answered = False
         self._silent: set[str] = set()  # The resources whose reads have timed out.
 
@@ -87,10 +102,6 @@ class Kube:
         from kubernetes.client import Configuration
 
         return cls(api_client(Configuration(host=endpoint.rstrip("/")), ca_bundle))
-
-    @property
-    def _timeouts(self) -> tuple[float, float]:
-        return self._own_timeouts or _TIMEOUT
 
     @property
     def ca_bundle(self) -> str:
@@ -106,57 +117,62 @@ class Kube:
         self._api.configuration.api_key[_TOKEN] = f"Bearer {token}"
 
     def begin_pass(self, limits: Limits | None) -> None:
-        self._limits, self._has_answered, self._silent, self.outage = limits, False, set(), None
+        """Forgets the last pass's failures. With no limits, lists are read whole."""
+        self._limits = limits
+        self._has_answered = False
+        self._silent = set()
+        self.outage = None
 
     def drop_connections(self) -> None:
         """Closes the open connections. The next request makes a new one."""
         self._api.close()  # type: ignore[no-untyped-call]
 
-    def get(self, url: str, query: Mapping[str, str] | None = None) -> Json | None:
-        """The object, or None if the API server itself says that it is not found."""
-        try:
-            return self.request("GET", url, query=query)
-        except ApiError as error:
-            if error.code == "NotFound":
-                return None
-            raise
+    def get(self, url: str) -> Json | None:
+        """The object at this URL, or None if the API server itself says that it is not found."""
+        return self.request_if_there("GET", url)
+
+    def request_if_there(self, method: str, url: str, body: Json | None = None) -> Json | None:
+        """Sends one request. Returns None if the API server says that the object is not found."""
+        with suppress_codes("NotFound"):
+            return self.request(method, url, body)
+        return None
 
     def get_if_installed(self, url: str) -> Json | None:
         """A custom resource, or None. If its kind is not installed, the 404 gives no reason."""
-        try:
+        with suppress_codes(404):
             return self.request("GET", url)
-        except ApiError as error:
-            if error.status != 404:
-                raise
-            return None
+        return None
 
     def collect(self, url: str, parse: Callable[[Json], T | None], **query: str) -> tuple[T, ...]:
-        """The whole list, parsed, without the items that give None.
+        """A whole list with each item parsed. Items that are parsed as None are left out.
 
-        In a pass, a long list raises OutOfTimeError, and the next call goes on where it stopped.
+        In a pass, a list that takes too long raises OutOfTimeError, and the next call goes on where
+        this call stopped.
         """
         if self._limits is None:
             return tuple(item for item in map(parse, self.list(url, **query)) if item is not None)
-        key, limit = f"{url} {query}", self._limits.reading.at_most(_PAGES_FOR)
-        for old_key, old in tuple(self._part_lists.items()):
+        key = f"{url} {query}"
+        limit = self._limits.reading.at_most(_PAGES_FOR)
+        for old_key, old in tuple(self._partial_lists.items()):
             if limit.clock.now() > old.read_at + _RESUME_WITHIN:
-                self._part_lists.pop(old_key, None)
-        part = self._part_lists.pop(key, None) or _PartList()
+                self._partial_lists.pop(old_key, None)
+        part = self._partial_lists.pop(key, None) or _PartialList()
         while True:
             try:
                 items, part.token = self._page(url, query, part.token)
             except (UnreachableError, ThrottledError):
-                self._part_lists[key] = part
+                self._partial_lists[key] = part
                 raise
             part.items += (item for item in map(parse, items) if item is not None)
             part.read_at = limit.clock.now()
             if not part.token:
                 return tuple(part.items)
             if limit.spent:
-                self._part_lists[key] = part
+                self._partial_lists[key] = part
                 raise OutOfTimeError(f"the list {url} is too long for one pass, so it goes on")
 
     def list(self, url: str, **query: str) -> Iterator[Json]:
+        """Yields the items of a list, page by page."""
         token = ""
         while True:
             items, token = self._page(url, query, token)
@@ -165,12 +181,9 @@ class Kube:
                 return
 
     def list_if_installed(self, url: str) -> Iterator[Json]:
-        """The custom resources of a kind, or none if that kind is not installed."""
-        try:
+        """The custom resources of one kind, or nothing if that kind is not installed."""
+        with suppress_codes(404):
             yield from self.list(url)
-        except ApiError as error:
-            if error.status != 404:
-                raise
 
     def request(
         self,
@@ -179,13 +192,16 @@ class Kube:
         body: Json | None = None,
         query: Mapping[str, str] | None = None,
     ) -> Json:
-        """Sends one request. A PATCH is a JSON merge patch."""
+        """Sends one request, and returns the answer or raises ApiError.
+
+        A PATCH is a merge patch.
+        """
         if self.outage is not None:
             raise self.outage.with_traceback(None)  # Spares each other drain the same timeout.
         operation = f"{method} {url}"
         # Nobody waits for an Event, so it gets no more patience than a read.
         is_write = method != "GET" and not url.endswith("/events")
-        patience = self._at_most(max(_WRITE_TIMEOUT * is_write, self._timeouts[1]))
+        patience = self._at_most(max(_WRITE_TIMEOUT if is_write else 0, self._timeouts[1]))
         try:
             status, data = self._send(method, url, body, query, patience)
         except urllib3.exceptions.ReadTimeoutError as error:
@@ -219,7 +235,10 @@ class Kube:
         query: Mapping[str, str] | None,
         patience: float,
     ) -> tuple[int, bytes]:
-        """Returns status and body. Tries twice, as a frozen function's connection gets reset."""
+        """Returns the answer's status and body.
+
+        It tries twice, because Lambda's connections get reset while frozen.
+        """
         kind = "merge-patch+json" if method == "PATCH" else "json"
         headers = {"Accept": "application/json", "Content-Type": f"application/{kind}"}
         headers["User-Agent"] = self._api.user_agent
@@ -241,7 +260,11 @@ class Kube:
             return send()
 
     def _no_answer(self, method: str, url: str, waited: float, error: Exception) -> ApiError:
-        """The error for a timeout. It is an outage if two resources are silent and none answers."""
+        """The error for a request that timed out.
+
+        If reads of two resources have timed out and nothing has answered, the API server counts as
+        down.
+        """
         if method == "GET":
             self._silent.add("/".join(url.split("/")[:4]))
         if len(self._silent) > 1 and not self._has_answered:
@@ -262,7 +285,10 @@ class Kube:
 
 
 def api_client(configuration: "Configuration", ca_bundle: str | None) -> "ApiClient":
-    """The official client, which makes no retries of its own, and trusts `ca_bundle` if given."""
+    """The official Kubernetes client, with its retries off.
+
+    It trusts `ca_bundle` if one is given.
+    """
     from kubernetes.client import ApiClient
 
     configuration.retries = False
@@ -299,7 +325,8 @@ def _decode(operation: str, status: int, data: bytes) -> Json:
         reply = {"message": data[:200].decode(errors="replace").strip()}
     elif 200 <= status < 300:
         return reply
-    message, code = str(reply.get("message", "")), str(reply.get("reason", ""))
+    message = str(reply.get("message", ""))
+    code = str(reply.get("reason", ""))
     match reply:  # A proxy's JSON can have any shape.
         case {"details": {"causes": [*causes]}}:
             for cause in causes:

@@ -1,4 +1,6 @@
-"""lastcall's ConfigMaps: a teardown's public marker, and its private list of what it deleted."""
+"""lastcall's ConfigMaps: the marker of a cluster's teardown, and the list of what it
+has deleted.
+"""
 
 from collections.abc import Iterable
 
@@ -19,10 +21,11 @@ _RBAC = f"/apis/{_RBAC_GROUP}/v1/namespaces/{NAMESPACE}"
 
 
 class BadMarkerError(LastcallError):
-    """The ConfigMap is there, but it is not a marker of this cluster."""
+    """The teardown's ConfigMap exists, but it is not a valid marker for this cluster."""
 
 
 def read_marker(kube: Kube, cluster: str) -> Marker | None:
+    """The marker that says this cluster is being torn down, or None if there is no marker."""
     found = kube.get(path(CONFIG_MAPS, NAME))
     if found is None:
         return None
@@ -43,7 +46,7 @@ def read_marker(kube: Kube, cluster: str) -> Marker | None:
 
 
 def publish(kube: Kube, marker: Marker) -> None:
-    """Writes the teardown's marker, and lets everyone who can sign in read it."""
+    """Writes the teardown's marker, and lets every user of the cluster read the marker."""
     metadata = {"name": NAME}
     rule = {
         "apiGroups": [""],
@@ -62,12 +65,15 @@ def publish(kube: Kube, marker: Marker) -> None:
 
 
 def update(kube: Kube, marker: Marker) -> None:
-    """Patches the marker, so that one that was withdrawn never comes back."""
+    """Changes the teardown's marker.
+
+    It is a patch, so a marker that was withdrawn never comes back.
+    """
     kube.request("PATCH", path(CONFIG_MAPS, NAME), {"data": marker.to_data()})
 
 
 def withdraw(kube: Kube) -> bool:
-    """Deletes the marker and its RBAC, and returns whether there was a marker."""
+    """Deletes the teardown's marker and its RBAC. Returns whether there was a marker."""
     found = delete_if_there(kube, path(CONFIG_MAPS, NAME))
     delete_if_there(kube, f"{_RBAC}/rolebindings/{NAME}")
     delete_if_there(kube, f"{_RBAC}/roles/{NAME}")
@@ -75,12 +81,16 @@ def withdraw(kube: Kube) -> bool:
 
 
 def read_log(kube: Kube) -> list[str]:
+    """The names of the objects that teardown has deleted so far."""
     found = kube.get(path(CONFIG_MAPS, LOG_NAME)) or {}
     return str((found.get("data") or {}).get("deleted", "")).splitlines()
 
 
 def add_to_log(kube: Kube, titles: Iterable[str]) -> None:
-    """Adds to the list of deleted things. Call it before deleting, so a kill loses no name."""
+    """Adds to the list of objects that teardown has deleted.
+
+    Call this before deleting, so that a killed command loses no name.
+    """
     known = read_log(kube)
     text = "\n".join(dict.fromkeys([*known, *titles]))
     if len(text) > MAX_LOG_SIZE:

@@ -14,7 +14,7 @@ from lastcall.text import printable
 
 
 class Stop(NamedTuple):
-    """A kubelet's word that it has stopped a container of a pod."""
+    """A kubelet's Event that says it has stopped a container of a pod."""
 
     node: str
     pod: str
@@ -23,21 +23,27 @@ class Stop(NamedTuple):
 
 
 def list_stops(kube: Kube) -> tuple[Stop, ...]:
-    """Those of the last hour. No selector can ask for one node's."""
+    """The kubelets' Events about stopped containers, from the last hour.
+
+    No field selector can ask for one node's Events, so the whole cluster's are listed.
+    """
     return kube.collect("/api/v1/events", _stop, fieldSelector="reason=Killing")
 
 
 def tell_owner(kube: Kube, owner: Owner, entry: Entry) -> None:
+    """Posts a line of a drain's timeline as an Event on a workload."""
     subject = owner.model_dump(include={"kind", "namespace", "name", "uid"})
     _post(kube, owner.namespace, subject | {"apiVersion": owner.api_version}, entry, str(entry.at))
 
 
 def tell_node(kube: Kube, node: str, entry: Entry) -> None:
+    """Posts a line of a drain's timeline as an Event on the Node."""
     # The kubelet gives a Node's name as its UID, and kubectl looks for Events that way.
     _post(kube, "default", {"kind": "Node", "name": node, "uid": node}, entry, str(entry.at))
 
 
 def tell_pod(kube: Kube, pod: Pod, entry: Entry) -> None:
+    """Posts a line of a drain's timeline as an Event on a pod."""
     subject = {"kind": "Pod", "namespace": pod.namespace, "name": pod.name, "uid": pod.uid}
     _post(kube, pod.namespace, subject, entry, "")
 
@@ -53,7 +59,7 @@ def _stop(event: Json) -> Stop:
 
 
 def _post(kube: Kube, namespace: str, subject: Json, entry: Entry, occasion: str) -> None:
-    """Creates an Event. Its name follows from its content, so a repeated pass adds no second."""
+    """Creates an Event. Its name comes from its content, so a repeated pass adds no duplicate."""
     digest = hashlib.sha256(f"{subject['uid']} {occasion} {entry.text}".encode()).hexdigest()
     event = {
         "metadata": {"name": f"lastcall.{digest[:24]}"},

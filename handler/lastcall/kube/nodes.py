@@ -1,23 +1,31 @@
-"""Nodes."""
+"""Nodes, and Karpenter's NodeClaims."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 
 from lastcall.clock import parse_time
 from lastcall.drain.model.marks import (
     ANNOTATIONS_READ,
     EXCLUDE_LABEL,
+    NODE_POOL_LABEL,
     Patch,
     is_steered,
 )
-from lastcall.drain.model.observed import Member, Node
-from lastcall.kube.client import Json, Kube, path
+from lastcall.drain.model.observed import Claim, Member, Node
+from lastcall.durations import parse_duration
+from lastcall.errors import DeniedError
+from lastcall.kube.client import Json, Kube, conditions_of, is_true, path
 
 NODES = "/api/v1/nodes"
 FEW_NODES = 100  # So many are cheap to list each minute.
+_CLAIMS = "/apis/karpenter.sh/v1/nodeclaims"
+_KILLS_AT = "karpenter.sh/nodeclaim-termination-timestamp"
 
 
 @dataclass(frozen=True)
 class Kubelet:
+    """A Node's name, its instance and its kubelet's version."""
+
     node: str
     instance_id: str | None
     kubelet_version: str
@@ -29,22 +37,25 @@ def get_node(kube: Kube, name: str) -> Node | None:
 
 
 def list_identities(kube: Kube) -> tuple[Member, ...]:
-    """Which instance each Node is. It reads them all, since providerID is no field selector."""
+    """Each Node's name and instance.
+
+    All Nodes are read, because no field selector takes providerID.
+    """
     return kube.collect(NODES, _identity)
 
 
 def list_if_few(kube: Kube) -> list[Node] | None:
-    """All Nodes in one call, or None if there are too many for that."""
+    """All Nodes from a single call, or None if there are too many for one page."""
     page = kube.request("GET", NODES, query={"limit": str(FEW_NODES)})
     if page.get("metadata", {}).get("continue"):
         return None
-    return [parse_node(node) for node in page.get("items") or []]
+    return list(map(parse_node, page.get("items") or ()))
 
 
 def list_cordoned(kube: Kube) -> list[Node]:
-    """The cordoned Nodes, from the API server's cache. No selector can ask for a taint."""
+    """The cordoned Nodes, from the API server's cache. No field selector can ask for a taint."""
     query = {"fieldSelector": "spec.unschedulable=true", "resourceVersion": "0"}
-    return [parse_node(node) for node in kube.request("GET", NODES, query=query).get("items") or []]
+    return list(map(parse_node, kube.request("GET", NODES, query=query).get("items") or ()))
 
 
 def list_labelled(kube: Kube, label: str) -> tuple[Node, ...]:
@@ -72,10 +83,7 @@ def patch_node(kube: Kube, name: str, patch: Patch) -> Node:
 
 def parse_node(node: Json) -> Node:
     metadata, spec = node["metadata"], node.get("spec", {})
-    conditions = node.get("status", {}).get("conditions") or []
-    ready: Json = next(
-        (condition for condition in conditions if condition.get("type") == "Ready"), {}
-    )
+    ready = conditions_of(node)["Ready"]
     silent_since = None
     if ready.get("status") == "Unknown":
         silent_since = parse_time(ready.get("lastTransitionTime") or ready.get("lastHeartbeatTime"))
@@ -84,7 +92,7 @@ def parse_node(node: Json) -> Node:
     claims = (owner["name"] for owner in owners if owner["kind"] == "NodeClaim")
     return Node(
         name=metadata["name"],
-        instance_id=_instance_id(node),
+        instance_id=_instance_id(spec.get("providerID", "")),
         resource_version=metadata["resourceVersion"],
         unschedulable=spec.get("unschedulable", False),
         taints=tuple(spec.get("taints") or ()),
@@ -100,28 +108,30 @@ def parse_node(node: Json) -> Node:
     )
 
 
-def _identity(node: Json) -> Member:
-    name, host_names = node["metadata"]["name"], set()
-    if not node.get("spec", {}).get("providerID"):
-        host_names = {name.partition(".")[0]} | {
+def _identity(manifest: Json) -> Member:
+    node = parse_node(manifest)
+    host_names = set()
+    if not node.has_provider_id:
+        host_names = {node.name.partition(".")[0]} | {
             "ip-" + address["address"].replace(".", "-")
-            for address in node.get("status", {}).get("addresses") or []
+            for address in manifest.get("status", {}).get("addresses") or []
             if address.get("type") == "InternalIP"
         }
-    parsed = parse_node(node)
-    takes_pods = parsed.ready and not parsed.unschedulable
+    takes_pods = node.ready and not node.unschedulable
     hosts = frozenset(host_names)
-    return Member(name, parsed.instance_id, hosts, takes_pods, is_steered(parsed), parsed.repels)
+    return Member(node.name, node.instance_id, hosts, takes_pods, is_steered(node), node.repels)
 
 
-def _instance_id(node: Json) -> str | None:
-    provider_id: str = node.get("spec", {}).get("providerID", "")
+def _instance_id(provider_id: str) -> str | None:
     last = provider_id.rpartition("/")[2]  # On Fargate, that is the Node's name.
     return last if provider_id.startswith("aws://") and last.startswith("i-") else None
 
 
 def _label_written_at(metadata: Json) -> float | None:
-    """The last write of whoever set the label, rounded up, since it is cut to whole seconds."""
+    """When the manager of the exclusion label last wrote to the Node, by managedFields.
+
+    The time is rounded up, because Kubernetes cuts it to whole seconds.
+    """
     times = [
         written + 1
         for entry in metadata.get("managedFields", [])
@@ -130,3 +140,50 @@ def _label_written_at(metadata: Json) -> float | None:
         and (written := parse_time(entry.get("time")))
     ]
     return min(times, default=None)
+
+
+def claim_of(kube: Kube, node: Node) -> Claim | None:
+    """The Node's NodeClaim, or None if the Node has none.
+
+    A Node names its NodeClaim as its owner only after Karpenter has registered it. Until then, the
+    NodeClaims are searched.
+    """
+    found: Json | None = None
+    if node.claim:
+        found = kube.get_if_installed(path(_CLAIMS, node.claim))
+    elif NODE_POOL_LABEL in node.labels:
+        listed = kube.list_if_installed(_CLAIMS)
+        found = next((claim for claim in listed if _is_for(claim, node)), None)
+    if found is None:
+        return None
+    metadata = found["metadata"]
+    kills_at = parse_time(metadata.get("annotations", {}).get(_KILLS_AT))
+    grace = None
+    with suppress(ValueError):  # Only a forecast needs it.
+        grace = parse_duration(found.get("spec", {}).get("terminationGracePeriod", ""))
+    return Claim(
+        "deletionTimestamp" in metadata,
+        kills_at,
+        grace,
+        parse_time(metadata.get("deletionTimestamp")),
+    )
+
+
+def _is_for(claim: Json, node: Node) -> bool:
+    status = claim.get("status") or {}
+    instance_id = status.get("providerID", "").rpartition("/")[2]
+    return instance_id == node.instance_id or status.get("nodeName") == node.name
+
+
+def is_any_launching(kube: Kube) -> bool:
+    """Whether any NodeClaim is still waiting for its Node, which means that a new node
+    is coming.
+    """
+    with suppress(DeniedError):  # RBAC denies the list even where Karpenter is not installed.
+        return any(map(_is_launching, kube.list_if_installed(_CLAIMS)))
+    return False
+
+
+def _is_launching(claim: Json) -> bool:
+    has_node = is_true(claim, "Registered") or (claim.get("status") or {}).get("nodeName")
+    return not (has_node or "deletionTimestamp" in claim["metadata"])

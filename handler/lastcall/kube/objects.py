@@ -1,8 +1,8 @@
-"""Writes to any kind of object that are safe to repeat."""
+"""Writes to any kind of Kubernetes object that are safe to repeat."""
 
 from contextlib import suppress
 
-from lastcall.errors import ApiError, ConflictError
+from lastcall.errors import ConflictError
 from lastcall.kube.client import Json, Kube, path
 
 
@@ -19,20 +19,10 @@ def create_or_patch(kube: Kube, collection: str, thing: Json) -> None:
 
 
 def patch_if_there(kube: Kube, url: str, patch: Json) -> bool:
-    """Patches an object, and returns whether it was there."""
-    return _if_there(kube, "PATCH", url, patch)
+    """Patches an object, and returns whether the object exists."""
+    return kube.request_if_there("PATCH", url, patch) is not None
 
 
 def delete_if_there(kube: Kube, url: str, options: Json | None = None) -> bool:
-    """Deletes an object, and returns whether it was there. Finalizers stay for their owners."""
-    return _if_there(kube, "DELETE", url, options)
-
-
-def _if_there(kube: Kube, method: str, url: str, body: Json | None) -> bool:
-    try:
-        kube.request(method, url, body)
-    except ApiError as error:
-        if error.code != "NotFound":
-            raise
-        return False
-    return True
+    """Deletes an object, and returns whether the object existed. Its finalizers are left alone."""
+    return kube.request_if_there("DELETE", url, options) is not None

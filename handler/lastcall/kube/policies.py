@@ -1,6 +1,7 @@
-"""The policies that follow a running pod's labels, cut down to the words in them.
+"""Collects the words in the network and mesh policies, to tell which pod labels are safe to change.
 
-Each engine has a selector language of its own. A label that none of them mentions is safe in all.
+Each policy engine has a selector language of its own. A label that no policy mentions is safe in
+all of them.
 """
 
 import json
@@ -39,6 +40,8 @@ _ANY = ""
 
 @dataclass(frozen=True)
 class PolicyWords:
+    """All the words that occur in the cluster's policies, by namespace."""
+
     by_namespace: Mapping[str, frozenset[str]]
 
     def about(self, namespace: str) -> frozenset[str]:
@@ -48,12 +51,15 @@ class PolicyWords:
 
 
 def read_policies(kube: Kube) -> PolicyWords:
-    """The words of each kind that discovery shows. Raises if one of those cannot be listed."""
+    """Reads every kind of policy that the cluster serves. Raises if one kind cannot be listed."""
     return gather(_list_policies(kube))
 
 
 def gather(found: Iterable[tuple[str, tuple[str, set[str]]]]) -> PolicyWords:
-    """Takes each policy's API group, and what `words_of` says of it."""
+    """Merges the words of single policies.
+
+    Each comes as its API group and the result of `words_of`.
+    """
     words = defaultdict[str, set[str]](set)
     for group, (namespace, some) in found:
         words[namespace if group == "networking.k8s.io" else _ANY] |= some
@@ -72,7 +78,10 @@ def _list_policies(kube: Kube) -> Iterator[tuple[str, tuple[str, set[str]]]]:
 
 
 def words_of(policy: Json) -> tuple[str, set[str]]:
-    """A policy's namespace and words. One that looks into other namespaces counts for all."""
+    """A policy's namespace, and the words in its rules.
+
+    The namespace is empty for a policy that can select pods in other namespaces.
+    """
     rules = {key: part for key, part in policy.items() if key not in ("metadata", "status")}
     words = set(_WORD.findall(re.sub(r"\\[nrt]", " ", json.dumps(rules))))
     namespace = _ANY if "namespaceSelector" in words else policy["metadata"].get("namespace", _ANY)

@@ -1,4 +1,4 @@
-"""Services and their endpoints."""
+"""Services, their endpoints, and the TargetGroupBindings that put them behind load balancers."""
 
 import re
 from collections import Counter, defaultdict
@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from lastcall.drain.model.observed import Endpoint, LocalService, Pod, Service
-from lastcall.kube.client import Json, Kube, path
+from lastcall.kube.client import Json, Kube, names_of, path
 
+BINDING_APIS = ("elbv2.k8s.aws/v1beta1", "eks.amazonaws.com/v1")  # The second is Auto Mode's.
 IP_ANNOTATIONS = {
     "service.beta.kubernetes.io/aws-load-balancer-nlb-target-type": "ip",
     "service.beta.kubernetes.io/aws-load-balancer-type": "nlb-ip",
@@ -26,7 +27,7 @@ _API_PORTS = {80, 3100, 3200}  # Loki, Mimir and Tempo call theirs http-metrics.
 
 @dataclass(frozen=True)
 class Services:
-    """All of a cluster's Services."""
+    """All of a cluster's Services, indexed so that a pod's Services are found quickly."""
 
     local: tuple[LocalService, ...]
     # By namespace and the first label of the selector, as a namespace can have thousands.
@@ -39,7 +40,7 @@ class Services:
 
 
 class Slice(NamedTuple):
-    """An EndpointSlice."""
+    """An EndpointSlice's Service, its ports and its ready endpoints."""
 
     service: str
     ports: set[str]  # Their names.
@@ -57,11 +58,14 @@ def list_services(kube: Kube) -> Services:
         elif service.title != "default/kubernetes":
             without_selector[service.namespace].append(service)
     local = tuple(local for _, local in found if local)
-    return Services(local, dict(by_label), dict(without_selector))
+    return Services(local, by_label, without_selector)
 
 
 def with_members_marked(services: Sequence[Service]) -> list[Service]:
-    """Marks the Services of a set that has one for each member of a StatefulSet."""
+    """The same Services, with a flag on each that selects just one member of a StatefulSet.
+
+    The flag is set only where other members have such a Service too.
+    """
 
     def member(service: Service) -> tuple[str, str]:
         """The set and the member that it selects, if any."""
@@ -79,12 +83,16 @@ def with_members_marked(services: Sequence[Service]) -> list[Service]:
     sizes = Counter(group for group, _ in set(members.values()))
     marked = {title for title, (group, _) in members.items() if sizes[group] > 1}
     return [
-        replace(one, is_for_one_member=True) if one.title in marked else one for one in services
+        replace(service, is_for_one_member=True) if service.title in marked else service
+        for service in services
     ]
 
 
 def selector_of(kube: Kube, namespace: str, name: str) -> str:
-    """A Service's selector as a query takes it. Empty if it has none, or is gone."""
+    """A Service's selector as text for a query.
+
+    Empty if the Service has no selector, or is gone.
+    """
     url = path("/api/v1/namespaces", namespace, "services")
     found = kube.list(url, fieldSelector=f"metadata.name={name}")  # RBAC allows only a list.
     labels = (label for service in found for label in service["spec"].get("selector", {}).items())
@@ -96,8 +104,7 @@ def parse_service(service: Json) -> Service | None:
     if spec.get("type") == "ExternalName":
         return None
     return Service(
-        namespace=metadata["namespace"],
-        name=metadata["name"],
+        *names_of(service),
         selector=spec.get("selector") or {},
         headless=spec.get("clusterIP") == "None",
         stays_on_node=spec.get("internalTrafficPolicy") == "Local"
@@ -109,7 +116,10 @@ def parse_service(service: Json) -> Service | None:
 
 
 def _is_only_scraped(name: str, spec: Json) -> bool:
-    """Whether a Service serves only scraped metrics. Those over UDP are pushed, and can be lost."""
+    """Whether a Service serves only metrics that are scraped.
+
+    Metrics over UDP are pushed, and can be lost.
+    """
     ports = [
         port for port in spec.get("ports", []) if not _OF_PROFILING.search(str(port.get("name")))
     ]
@@ -127,12 +137,12 @@ def _is_only_scraped(name: str, spec: Json) -> bool:
 
 
 def parse_local_service(service: Json) -> LocalService | None:
+    """Reads a Service that has externalTrafficPolicy: Local. None for any other Service."""
     spec = service["spec"]
     if spec.get("externalTrafficPolicy") != "Local":
         return None
     return LocalService(
-        namespace=service["metadata"]["namespace"],
-        name=service["metadata"]["name"],
+        *names_of(service),
         selector=spec.get("selector", {}),
         node_ports=frozenset(
             port["nodePort"] for port in spec.get("ports", []) if "nodePort" in port
@@ -141,13 +151,14 @@ def parse_local_service(service: Json) -> LocalService | None:
 
 
 def with_endpoints(kube: Kube, service: LocalService) -> LocalService:
+    """The Service with its ready endpoints, read from its EndpointSlices."""
     slices = kube.list(
         path("/apis/discovery.k8s.io/v1/namespaces", service.namespace, "endpointslices"),
         labelSelector=f"kubernetes.io/service-name={service.name}",
     )
     listed = endpoints_by_service(list(map(parse_slice, slices))).get(service.name, ())
     # A set, because a dual-stack Service lists each pod twice.
-    ready = {Endpoint(one.pod_uid, one.node) for one in listed if not one.lacks_port}
+    ready = {Endpoint(pod.pod_uid, pod.node) for pod in listed if not pod.lacks_port}
     return replace(service, ready=tuple(ready))
 
 
@@ -158,13 +169,17 @@ def endpoints_in(kube: Kube, namespace: str) -> Mapping[str, tuple[Endpoint, ...
 
 
 def endpoints_by_service(slices: Sequence[Slice]) -> dict[str, tuple[Endpoint, ...]]:
-    """A pod that lacks one of its Service's named ports is in a slice that lacks that port."""
+    """The ready endpoints in these EndpointSlices, by their Service's name.
+
+    An endpoint is flagged if its slice lacks one of the Service's ports, which means that its pod
+    lacks that named port.
+    """
     ports, found = defaultdict[str, set[str]](set), defaultdict[str, list[Endpoint]](list)
     for part in slices:
         ports[part.service] |= part.ports
     for part in slices:
         lacks_port = part.ports != ports[part.service]
-        found[part.service] += [replace(one, lacks_port=lacks_port) for one in part.ready]
+        found[part.service] += [replace(endpoint, lacks_port=lacks_port) for endpoint in part.ready]
     return {name: tuple(endpoints) for name, endpoints in found.items()}
 
 
@@ -182,6 +197,38 @@ def parse_slice(part: Json) -> Slice:
 
 
 def _serves(conditions: Json) -> bool:
-    """Whether an endpoint takes traffic. With publishNotReadyAddresses, `ready` is always true."""
+    """Whether an endpoint's conditions let it take traffic.
+
+    `ready` alone is not enough, because publishNotReadyAddresses makes it always true.
+    """
     is_ready = False not in (conditions.get("ready"), conditions.get("serving"))
     return is_ready and not conditions.get("terminating")
+
+
+@dataclass(frozen=True)
+class Binding:
+    """A TargetGroupBinding, which makes a Service's pods or nodes the targets of a target group."""
+
+    service: str  # As namespace/name.
+    group: str  # The target group's ARN or name.
+    is_foreign: bool  # The target group is in another account.
+    is_ip: bool  # The targets are pods, not instances.
+
+
+def list_bindings(kube: Kube) -> tuple[Binding, ...]:
+    """The cluster's TargetGroupBindings. There are none if no controller for them is installed."""
+    return tuple(
+        parse_binding(binding)
+        for api in BINDING_APIS
+        for binding in kube.list_if_installed(f"/apis/{api}/targetgroupbindings")
+    )
+
+
+def parse_binding(binding: Json) -> Binding:
+    spec = binding.get("spec", {})
+    return Binding(
+        f"{binding['metadata']['namespace']}/{spec.get('serviceRef', {}).get('name')}",
+        spec.get("targetGroupARN") or spec.get("targetGroupName") or "",
+        bool(spec.get("iamRoleArnToAssume")),
+        spec.get("targetType") == "ip",
+    )

@@ -1,4 +1,4 @@
-"""VolumeAttachments, and the claims behind them."""
+"""VolumeAttachments, and the PersistentVolumeClaims behind them."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -9,7 +9,10 @@ from lastcall.kube.client import Json, Kube, path
 
 
 def attached_volumes(kube: Kube) -> dict[str, set[str]]:
-    """PersistentVolume names by node. Attachments cannot be selected by node on the server."""
+    """The names of the attached PersistentVolumes, by node.
+
+    The server cannot select them by node.
+    """
     volumes: dict[str, set[str]] = defaultdict(set)
     for spec in kube.collect("/apis/storage.k8s.io/v1/volumeattachments", itemgetter("spec")):
         if name := spec["source"].get("persistentVolumeName"):
@@ -22,7 +25,11 @@ def get_claim(kube: Kube, namespace: str, name: str) -> Json | None:
 
 
 def sole_claim(pod: Pod, find_claim: Callable[[str], Json | None]) -> str:
-    """A claim that the pod would share with another replica, and that only one node can mount."""
+    """A PersistentVolumeClaim that only one node can mount, and that a second replica would need
+    too.
+
+    Empty if the pod has no such claim.
+    """
     for name in pod.claims:
         is_by_ordinal = pod.owner_kind == "StatefulSet" and name.endswith(f"-{pod.name}")
         if not (is_by_ordinal or name.startswith(f"{pod.name}-")):  # An ephemeral one is its own.
@@ -33,5 +40,6 @@ def sole_claim(pod: Pod, find_claim: Callable[[str], Json | None]) -> str:
 
 
 def volumes_of(kube: Kube, pod: Pod) -> set[str]:
+    """The names of the PersistentVolumes that the pod's claims are bound to."""
     claims = (get_claim(kube, pod.namespace, name) for name in pod.claims)
     return {claim["spec"].get("volumeName", "") for claim in claims if claim}

@@ -16,8 +16,8 @@ from lastcall.aws.session import Aws
 from lastcall.errors import ClusterGoneError, DeniedError, LastcallError, UnreachableError
 from lastcall.kube import gate, policies
 from lastcall.kube.access_reviews import Permission, is_allowed, own_groups
+from lastcall.kube.api_server import server_version
 from lastcall.kube.client import Kube
-from lastcall.kube.server import server_version
 from lastcall.probes.findings import (
     CheckOutput,
     CheckResult,

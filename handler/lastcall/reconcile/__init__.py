@@ -1,1 +1,4 @@
-"""One pass with its I/O: take in, observe, execute, save. The rules are in `lastcall.drain`."""
+"""One pass with all its I/O: take events in, observe, execute and save.
+
+`lastcall.drain` has the rules.
+"""

@@ -1,6 +1,8 @@
-"""One pass over the open drains. It does the work in order of harm, and saves whatever it did.
+"""One pass over the open drains.
 
-`schedule.py` says which drains each phase works on.
+It does first what is most harmful to miss, and saves whatever it did.
+
+`schedule.py` chooses the drains that each phase of the pass works on.
 """
 
 import random
@@ -8,20 +10,21 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 
+from lastcall.drain.balancers import rounds
 from lastcall.drain.departure import opening
 from lastcall.drain.forecast.plain_evictions import record_estimate
 from lastcall.drain.model.observed import Node, Observation
 from lastcall.drain.model.plan import Plan
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import Stage
-from lastcall.drain.outcome import choices
-from lastcall.drain.pods.allowances import Allowances
+from lastcall.drain.outcome import tracking
+from lastcall.drain.pods.waves import Allowances
 from lastcall.drain.stages import Planner, close, release
 from lastcall.errors import ApiError, ConflictError, LastcallError, OutOfTimeError
 from lastcall.reconcile.look.balancer_watch import BalancerWatch
-from lastcall.reconcile.look.instances import look_at_instances
 from lastcall.reconcile.look.observer import Observer, blind
-from lastcall.reconcile.runtime.invocation import Invocation
+from lastcall.reconcile.look.other_nodes import look_at_instances
+from lastcall.reconcile.runtime.invocation import Invocation, Work
 from lastcall.reconcile.runtime.records import Records
 from lastcall.reconcile.schedule import Schedule
 from lastcall.reconcile.write import lifecycle
@@ -30,13 +33,15 @@ from lastcall.reconcile.write.execute import Executor
 from lastcall.tasks import TimeLimit
 
 _WORKERS = 16
-_RELEASES_FOR = 4.0
 _STARVED = "passes run out of time before they get to it"
-_NOT_SAVED = "Drain not saved or released"
+_NOT_SAVED = Work.RELEASES.failure
 
 
 class Pass:
-    """Can be killed anywhere: each write is safe to repeat, and the next pass looks afresh."""
+    """One pass.
+
+    It can be killed anywhere, because each write is safe to repeat and the next pass looks afresh.
+    """
 
     def __init__(self, run: Invocation, records: Records) -> None:
         self._run = run
@@ -60,33 +65,38 @@ class Pass:
         self._run.come_back_by(self._schedule.next_pass())
 
     def _release_what_is_over(self) -> None:
-        """Releases the settled, the dead and the overdue, whether or not the cluster answers."""
-        schedule = self._schedule
+        """Releases the drains that are settled, overdue, or whose instance is dead, even if the
+        cluster is down.
+        """
         self._check_actions([drain for drain in self._records.all() if drain.outcome is not None])
         self._release_unseen()
-        described = look_at_instances(self._run, schedule.undescribed())
-        schedule.note_described(described)
+        described = look_at_instances(self._run, self._schedule.undescribed())
+        for drain in described:
+            self._records.cached(drain).described_at = self._run.started_at
         # If someone else released it, that is why it is dead.
         self._check_actions([drain for drain in described if drain.instance.dead])
         died = filter(release.needs_look_after_death, described)
-        self._each(self._run.reading.at_most(_RELEASES_FOR), self._settle_death, died, _NOT_SAVED)
+        self._each(self._run.limit(Work.DEAD_NODES), self._settle_death, died, _NOT_SAVED)
         self._release_unseen()
 
     def _cordon_new_nodes(self) -> None:
-        """Cordons them before any eviction, so that no pod moves onto a node that leaves too."""
+        """Cordons the new drains' nodes before any eviction, so that no pod moves onto a node that
+        leaves too.
+        """
         self._each(self._run.reading, self._cordon, self._schedule.new(), "Node not cordoned")
 
     def _leave_balancers(self) -> BalancerWatch:
-        """Reads the balancers, then labels the nodes, then deregisters them all together.
+        """Reads the load balancers, then labels the nodes, then deregisters all the nodes together.
 
-        With the label first, a quick controller could hide where a node was.
+        If the label came first, a quick controller could hide which balancers a node was in.
         """
-        run, schedule = self._run, self._schedule
+        run = self._run
+        schedule = self._schedule
         schedule.choose()
         balancers = BalancerWatch(run, *schedule.watching_balancers())
         with schedule.noting_balancer_news():
             balancers.read()
-        half = run.reading.at_most((run.reading.until - run.clock.now()) / 2)
+        half = run.reading.at_most((run.reading.until - run.now) / 2)
         half.each(self._label, schedule.leaving_balancers(), _WORKERS)
         with schedule.noting_balancer_news():
             self._deregister()
@@ -94,7 +104,7 @@ class Pass:
         return balancers
 
     def _advance_drains(self) -> None:
-        """Gives each drain that is due its slice."""
+        """Takes each drain that is due through its stages."""
         due = self._schedule.to_advance()
         self._check_actions(due)
         self._each(self._run.reading, self._advance, due, "Drain not served")
@@ -102,19 +112,23 @@ class Pass:
             self._deregister()
 
     def _show_starvation(self) -> None:
-        """Gives a blocker to each drain that passes keep missing. Its deadline holds as ever."""
+        """Gives a blocker to each drain that passes keep running out of time for.
+
+        Its deadline still holds.
+        """
 
         def show(drain: Drain) -> None:
-            self._schedule.note_starved(drain)
+            self._records.cached(drain).is_starved = True
             if self._planner(drain, blind(_STARVED)).run_through(Stage.RELEASE).release:
                 self._executor.release(drain)
 
-        limit = self._run.saving.at_most(_RELEASES_FOR)
+        limit = self._run.limit(Work.STARVED_DRAINS)
         self._each(limit, show, self._schedule.starved(), "Drain not served")
 
     def _save(self, balancers: BalancerWatch) -> None:
         self._executor.file_released()
-        self._schedule.note_next_readings(balancers.next_readings())
+        for drain, at in rounds.next_readings(balancers.drains, self._run.settings, self._run.now):
+            self._records.cached(drain).next_reading = at
         self._each(self._run.saving, self._records.save, self._schedule.unsaved(), _NOT_SAVED)
 
     # What the phases do for one drain.
@@ -122,30 +136,34 @@ class Pass:
     def _settle_death(self, drain: Drain) -> None:
         with suppress(LastcallError):  # It is then settled without the look, as unverified.
             seen = self._observer.look_after_death(drain)
-            release.settle_unseen(drain, self._run.clock.now(), seen)
+            release.settle_unseen(drain, self._run.now, seen)
 
     def _cordon(self, drain: Drain) -> None:
         run = self._run
         try:
-            node = self._observer.find_node(drain)
+            node = self._observer.reader.find_node(drain)
         except OutOfTimeError:
             raise
         except LastcallError:
             return  # Its slice reports that.
-        opening.record_node(drain, node, run.clock.now())
+        opening.record_node(drain, node, run.now)
         # One that may be left open is cordoned with its label, once the other Nodes are known.
-        if node is not None and not drain.departure.may_stand_by(run.clock.now()):
-            self._put_marks(drain, close.plan_cordon(drain, node, run.settings, run.clock.now()))
+        if node is not None and not drain.departure.may_stand_by(run.now):
+            self._put_marks(drain, close.plan_cordon(drain, node, run.settings, run.now))
 
     def _label(self, drain: Drain) -> None:
-        """Runs the first stages alone, so that the drains can share their deregistrations."""
+        """Runs only the stages up to leave-balancers, so that all drains can share their
+        deregistration calls.
+        """
         if drain.closing.labelled_at is None:
             self._schedule.touch(drain)
         seen = self._observer.look(drain, only_for_closing=True)
         self._gather_deregistrations(drain, self._plan(drain, seen, Stage.LEAVE_BALANCERS))
 
     def _advance(self, drain: Drain) -> None:
-        """One drain's slice: read, run every stage, write, save."""
+        """Works on one drain: observes the node, runs every stage, makes the writes, and saves the
+        record.
+        """
         if drain.outcome is not None:
             self._executor.release(drain)
             return
@@ -170,64 +188,79 @@ class Pass:
 
     def _estimate(self, drain: Drain, seen: Observation) -> None:
         try:
-            record_estimate(drain, seen, self._run.settings, self._run.clock.now())
+            record_estimate(drain, seen, self._run.settings, self._run.now)
         except Exception as error:  # It is only for a report, so a bug in it must hold no node.
             self._run.report("Harm of a plain drain not estimated", error, drain)
 
     def _plan(self, drain: Drain, seen: Observation, last: Stage) -> Plan:
-        """Runs the stages. If the Node lacks marks, it gets them first, as later stages wait."""
+        """Runs the stages up to `last`.
+
+        A Node that lacks its cordon, taint or label gets them first, because later stages wait for
+        those.
+        """
         planner = self._planner(drain, seen)
         if node := self._put_marks(drain, planner.run_through(Stage.CLOSE)):
             planner = self._planner(drain, replace(seen, node=node))
         return planner.run_through(last)
 
     def _planner(self, drain: Drain, seen: Observation) -> Planner:
-        return Planner(drain, seen, self._run.settings, self._run.clock.now())
+        return Planner(drain, seen, self._run.settings, self._run.now)
 
     def _put_marks(self, drain: Drain, plan: Plan) -> Node | None:
-        """Puts the plan's marks on. Returns the Node then, or None if none was tried."""
+        """Puts the plan's cordon, taint and label on the Node.
+
+        Returns the patched Node, or None if no patch was tried.
+        """
         # One that keeps failing, perhaps slowly, is tried beside the pods' writes instead.
         wanted = plan.marks if plan.waits_in(Stage.CLOSE) else plan.marks - drain.failures.keys()
         if node := self._executor.put_marks(drain, plan.node, wanted):
-            self._observer.remember_node(drain, node)
+            self._observer.reader.remember_node(drain, node)
         return node
 
     def _save_choices(self, drain: Drain, plan: Plan) -> Plan:
-        """Saves what a repeated pass could not work out again. Returns what may then be done."""
+        """Saves the plan's choices that a repeated pass could not work out again.
+
+        Returns the plan, without the writes that depend on those choices if the save fails.
+        """
         try:
-            if choices.must_be_saved_first(drain, plan):
+            if tracking.must_be_saved_first(drain, plan):
                 self._records.save(drain)
         except ConflictError:
             raise
         except ApiError as error:
             self._run.report(_NOT_SAVED, error, drain)
-            return choices.without_unsaved(drain, plan)
+            return tracking.without_unsaved(drain, plan)
         return plan
 
     def _gather_deregistrations(self, drain: Drain, plan: Plan) -> None:
-        self._schedule.note_deregistering(drain, is_kept_back=False)
+        self._records.cached(drain).is_deregistering = False
         if plan.deregister and not plan.release:
             self._deregistrations[drain.instance_id] = drain, plan.deregister
 
     # What they do for all drains at once.
 
     def _deregister(self) -> None:
-        wanted, self._deregistrations = list(self._deregistrations.values()), {}
+        wanted = list(self._deregistrations.values())
+        self._deregistrations.clear()
         for drain in self._executor.deregister(wanted):
-            self._schedule.note_deregistering(drain, is_kept_back=True)
+            self._records.cached(drain).is_deregistering = True
 
     def _release_unseen(self) -> None:
-        run, records, schedule = self._run, self._records, self._schedule
-        limit, now = run.writing.at_most(_RELEASES_FOR), run.clock.now()
+        """Releases the drains that are over, as far as their records alone can tell."""
+        run = self._run
+        records = self._records
+        limit = run.limit(Work.RELEASES)
         over = [
             drain
             for drain in records.all()
-            if release.plan_unseen(drain, run.settings, now).release
+            if release.plan_unseen(drain, run.settings, run.now).release
         ]
-        random.shuffle(over)  # One that fails slowly must not always come first.
-        self._each(limit, self._executor.release, schedule.take_once("release", over), _NOT_SAVED)
+        random.shuffle(over)  # A release that fails slowly must not always come first.
+        self._each(
+            limit, self._executor.release, self._schedule.take_once("release", over), _NOT_SAVED
+        )
         self._executor.file_released()
-        unfiled = schedule.take_once("release", records.unfiled.values())
+        unfiled = self._schedule.take_once("release", records.unfiled.values())
         for drain, error in limit.each(records.file, unfiled):
             run.report("Drain not moved to the history", error, drain)
 
@@ -237,7 +270,10 @@ class Pass:
     def _each(
         self, limit: TimeLimit, step: Callable[[Drain], None], drains: Iterable[Drain], failed: str
     ) -> None:
-        """Takes the step for the drains side by side. One that fails is tried in a later pass."""
+        """Runs one step for several drains side by side.
+
+        A drain whose step fails is tried again in a later pass.
+        """
 
         def touch_and_step(drain: Drain) -> None:
             self._schedule.touch(drain)

@@ -3,7 +3,7 @@
 import json
 import math
 
-from lastcall.events import WAKE_UP_TYPE
+from tests.support.events import WAKE_UP_TYPE
 
 _SETTLED_AFTER = 2  # So many passes in a row have seen the same.
 _SHARE_OF_THE_WAIT = 1.0  # A pass comes at the latest when the wait has grown by so much.

@@ -4,7 +4,7 @@ import math
 
 import pytest
 
-from lastcall.drain.outcome.summary import count_of_foreseen
+from lastcall.drain.outcome.settling import count_of_foreseen
 
 
 @pytest.fixture

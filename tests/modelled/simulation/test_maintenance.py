@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from lastcall.events import HEALTH_TYPE
+from tests.support.events import HEALTH_TYPE
 from tests.support.rules import settings
 
 

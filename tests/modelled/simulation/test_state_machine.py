@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, rule, run_state_machine_as_test
 
 from lastcall.drain.model.teardown_marker import Marker, Step
-from lastcall.events import HEALTH_TYPE, REBALANCE_TYPE
 from lastcall_sandbox.cluster.controller import AUTOSCALER_TAINT
 from lastcall_sandbox.cluster.kubelet import SHUTDOWN
 from tests.modelled.simulation.simulation import POD_KINDS, Simulation
 from tests.support.cases import slow
+from tests.support.events import HEALTH_TYPE, REBALANCE_TYPE
 
 MINUTE = 60
 

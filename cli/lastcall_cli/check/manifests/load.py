@@ -13,7 +13,7 @@ from typing import NamedTuple
 from lastcall.errors import LastcallError
 from lastcall.kube import policies
 from lastcall.kube.client import Json
-from lastcall.kube.target_group_bindings import BINDING_APIS
+from lastcall.kube.services import BINDING_APIS
 from lastcall_cli.check import imagine
 from lastcall_cli.check.inventory import STDIN, Inventory, Location, Omission, Progress
 from lastcall_cli.check.kinds import API_VERSIONS, CONTROLLERS, Key, plural

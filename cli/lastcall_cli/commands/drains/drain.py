@@ -10,11 +10,12 @@ from enum import StrEnum
 
 from lastcall.drain.forecast.forecast import Forecast
 from lastcall.drain.groups.fleet import IN_SERVICE
-from lastcall.drain.model.cause_kinds import CauseKind
 from lastcall.drain.model.record import Drain
-from lastcall.drain.outcome.summary import summarise
+from lastcall.drain.model.words import CauseKind
+from lastcall.drain.outcome.settling import summarise
 from lastcall.errors import ApiError, LastcallError
-from lastcall.events import Command, Verb
+from lastcall.events import Command
+from lastcall.verbs import Verb
 from lastcall_cli.commands.drains import plan
 from lastcall_cli.commands.drains.follow import (
     Follower,

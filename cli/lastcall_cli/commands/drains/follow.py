@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from itertools import takewhile
 
 from lastcall.aws.journal import Journal
-from lastcall.drain.model.cause_kinds import CauseKind
 from lastcall.drain.model.record import Disruption, Drain, Entry
+from lastcall.drain.model.words import CauseKind
 from lastcall.durations import format_duration
 from lastcall.errors import LastcallError, ThrottledError, UnreachableError
 from lastcall_cli.commands.drains.naming import is_named, title

@@ -14,9 +14,9 @@ from lastcall.aws.session import Aws
 from lastcall.clock import format_time
 from lastcall.drain.model.record import Drain, TimeSpent
 from lastcall.drain.model.words import BlockerKind, Outcome, Stage
-from lastcall.drain.outcome.summary import count_of_foreseen, in_full
-from lastcall.drain.outcome.unverified import saw_everything
-from lastcall.drain.outcome.waits import longest_wait
+from lastcall.drain.outcome.disruptions import saw_everything
+from lastcall.drain.outcome.progress import longest_wait
+from lastcall.drain.outcome.settling import count_of_foreseen, in_full
 from lastcall.durations import format_duration
 from lastcall.errors import ApiError, LastcallError
 from lastcall.text import counted

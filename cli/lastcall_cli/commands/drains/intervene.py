@@ -11,15 +11,15 @@ from dataclasses import replace
 
 import typer
 
-from lastcall.aws import queue
+from lastcall.aws import messaging
 from lastcall.aws.journal import Journal
-from lastcall.drain.departure.commands import COMMAND_LIFETIME
-from lastcall.drain.model.cause_kinds import CauseKind
+from lastcall.drain.departure.opening import COMMAND_LIFETIME
 from lastcall.drain.model.record import Blocker, Drain, Receipt
-from lastcall.drain.model.words import BlockerKind, Outcome
-from lastcall.drain.outcome.summary import summarise
+from lastcall.drain.model.words import BlockerKind, CauseKind, Outcome
+from lastcall.drain.outcome.settling import summarise
 from lastcall.errors import LastcallError
-from lastcall.events import Command, Verb, write_command
+from lastcall.events import Command
+from lastcall.verbs import Verb
 from lastcall_cli.commands.drains.command import node_or_group
 from lastcall_cli.commands.drains.follow import find_open_drain
 from lastcall_cli.commands.drains.locate import find_group
@@ -80,7 +80,7 @@ def send(connection: Connection, command: Command, instance_id: str) -> Command:
         caller=connection.caller,
         sent_at=time.time(),
     )
-    queue.send(connection.aws, connection.settings, write_command(command))
+    messaging.send(connection.aws, connection.settings, command)
     return command
 
 

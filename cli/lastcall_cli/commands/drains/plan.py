@@ -8,28 +8,29 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from functools import cache
 
+from lastcall.clock import Clock
 from lastcall.drain.forecast.forecast import Forecast, PodForecast
 from lastcall.drain.forecast.forecast import forecast as make_forecast
+from lastcall.drain.groups.fleet import Mode, Policy
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import Group, Node
-from lastcall.drain.model.policy import Mode, Policy
 from lastcall.drain.model.record import Drain
-from lastcall.drain.outcome.summary import describe
+from lastcall.drain.outcome.settling import describe
 from lastcall.drain.pods.shinyproxy import missing_server_warning
 from lastcall.drain.pods.verdicts import Action, Follows
 from lastcall.durations import format_duration
 from lastcall.errors import DeniedError, LastcallError
 from lastcall.evictors import Evictor, Sign, evictor_for, profile_of
 from lastcall.kube import gate
-from lastcall.kube.node_claims import claim_of
+from lastcall.kube.nodes import claim_of
 from lastcall.kube.pods import pods_matching, shinyproxy_apps
-from lastcall.reconcile.preview import Previewer
 from lastcall_cli.commands.drains.follow import show_disruptions
 from lastcall_cli.commands.drains.locate import Owners, find_group, find_nodes
 from lastcall_cli.commands.drains.naming import evictor_of, in_group, title
 from lastcall_cli.connect import Connection
 from lastcall_cli.options import Format
 from lastcall_cli.output import Json, progress, say, show_json, show_table, warn
+from lastcall_cli.preview import Previewer
 from lastcall_cli.roll.evicted import held_by_gate
 
 
@@ -110,15 +111,13 @@ def _forecast_each(connection: Connection, owners: Owners) -> list[Forecast]:
         for drain in preview.drains:
             owner = owners[drain.instance_id]
             seen = preview.seen(drain)
-            now = previewer.clock.now()
+            now = Clock().now()
             evictor = _likely_evictor(drain, seen.node)
             is_gated = evictor is not None and has_gate(connection)
             if evictor and (is_gated or not drain.group):
                 if seen.node and profile_of(evictor).deletes_node:
                     seen = replace(seen, claim=claim_of(connection.kube, seen.node))
-                hook = drain.group and connection.autoscaling.termination_hook(
-                    drain.group, settings.hook_name
-                )
+                hook = drain.group and connection.autoscaling.hook(drain.group, settings.hook_name)
                 drain, seen = held_by_gate(drain, seen, evictor, now, hook_follows=bool(hook))
             forecast = make_forecast(drain, seen, preview.budgets, settings, now)
             forecast.warnings.extend(
@@ -176,7 +175,7 @@ def group_warnings(previewer: Previewer, group: Group, *, needs_hook: bool = Tru
             f"The mode of group {group.name} is {mode}, so lastcall would not drain its nodes. "
             "To change that, tag the group lastcall/mode=enforce."
         )
-    if needs_hook and not previewer.autoscaling.termination_hook(group.name, settings.hook_name):
+    if needs_hook and not previewer.autoscaling.hook(group.name, settings.hook_name):
         yield (
             f"Group {group.name} has no lifecycle hook {settings.hook_name}, so its instances "
             "would be terminated without a drain. Run `lastcall hooks add`."

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from typing import NamedTuple
 
+from lastcall.clock import Clock
 from lastcall.drain.model.observed import MANAGED_TAG
 from lastcall.drain.model.words import BlockerKind
 from lastcall.drain.pods.verdicts import Action
 from lastcall.durations import format_duration
 from lastcall.errors import LastcallError
 from lastcall.evictors import Evictor, profile_of
-from lastcall.reconcile.preview import Previewer
 from lastcall.text import counted
 from lastcall_cli.commands.drains import harms, plan, remedies, report
 from lastcall_cli.commands.drains.locate import NodeGroup, find_group
@@ -21,6 +21,7 @@ from lastcall_cli.commands.drains.report import Section, some
 from lastcall_cli.connect import Connection
 from lastcall_cli.options import ReportFormat
 from lastcall_cli.output import progress, show_json
+from lastcall_cli.preview import Previewer
 from lastcall_cli.roll.evicted import GATE_HOLD, PATIENCE, PAUSE, RETRY, with_node_claim
 from lastcall_cli.roll.roll import Assumptions, Roll, forecast_roll
 
@@ -67,7 +68,7 @@ def show_roll(connection: Connection, name: str, flags: RollFlags, output: Repor
             preview.budgets,
             connection.settings,
             assumed,
-            previewer.clock.now(),
+            Clock().now(),
             lambda done: previewer.tell("Forecasting", f"{done} of {len(preview.drains)}"),
         )
     warnings = list(plan.group_warnings(previewer, group.group)) if group.group else []

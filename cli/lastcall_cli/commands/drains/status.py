@@ -19,14 +19,14 @@ from rich.text import Text
 
 from lastcall.aws.journal import Contents
 from lastcall.clock import format_time
-from lastcall.drain.departure.commands import refusal_to_extend
+from lastcall.drain.departure.opening import refusal_to_extend
 from lastcall.drain.model.departure import Holder, Phase
 from lastcall.drain.model.record import Blocker, Drain
-from lastcall.drain.model.reminders import Caution, Launch, Scheduled, Steering
+from lastcall.drain.model.reminders import BadInput, Launch, Scheduled, Steering
 from lastcall.drain.model.words import BlockerKind, Outcome
-from lastcall.drain.outcome import disruptions, refusals
-from lastcall.drain.outcome.summary import in_full
-from lastcall.drain.pods.stop_times import Hold
+from lastcall.drain.outcome import disruptions, progress
+from lastcall.drain.outcome.settling import in_full
+from lastcall.drain.pods.waves import Hold
 from lastcall.durations import format_duration
 from lastcall.settings import Settings
 from lastcall_cli.commands.drains.follow import (
@@ -206,7 +206,7 @@ def _as_json(connection: Connection, contents: Contents) -> Json:
         "warnings": [
             {"at": format_time(warning.at), "text": warning.text}
             for warning in reminders
-            if isinstance(warning, Caution)
+            if isinstance(warning, BadInput)
         ],
     }
     if notes := _teardown_notes(connection):
@@ -243,7 +243,7 @@ def _drain_lines(drain: Drain, connection: Connection, now: float) -> Iterator[T
         return
     for cause in drain.causes.values():
         yield plain(f"  cause: {cause.text}")
-    blockers = refusals.grouped(drain.blockers)
+    blockers = progress.grouped(drain.blockers)
     for blocker in blockers[:_MOST_BLOCKERS]:
         style = "yellow" if blocker.kind in (BlockerKind.REFUSAL, BlockerKind.ERROR) else ""
         yield plain(f"  {_blocker_text(drain, blocker, now)}", style)
@@ -252,7 +252,7 @@ def _drain_lines(drain: Drain, connection: Connection, now: float) -> Iterator[T
     if not (drain.timing.open_ended or drain.timing.emptied_at or departure.phase is Phase.STOPPED):
         yield plain(f"  {_deadline_text(drain, connection.settings, now)}")
     if drain.disruptions:
-        yield plain(f"  disrupted so far: {disruptions.summary(drain)}", "yellow")
+        yield plain(f"  disrupted so far: {disruptions.describe_disruptions(drain)}", "yellow")
     for hint in _hints(drain, connection.flag, now):
         yield plain(f"  {hint}", "dim")
     updated_at = drain.hook.heartbeat_at if drain.hook else now

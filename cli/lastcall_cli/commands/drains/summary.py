@@ -12,8 +12,8 @@ from statistics import median
 
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import DisruptionKind, Outcome
-from lastcall.drain.outcome.summary import count_of_foreseen, outage_seconds
-from lastcall.drain.outcome.unverified import EARLIER, saw_everything
+from lastcall.drain.outcome.disruptions import EARLIER, saw_everything
+from lastcall.drain.outcome.settling import count_of_foreseen, outage_seconds
 from lastcall.durations import format_duration
 from lastcall.evictors import Evictor
 from lastcall.text import counted

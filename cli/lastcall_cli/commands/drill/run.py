@@ -15,8 +15,7 @@ from lastcall.drain.model.record import Drain
 from lastcall.durations import format_duration
 from lastcall.errors import LastcallError
 from lastcall.kube import gate, nodes
-from lastcall.kube.server import served_at
-from lastcall.reconcile.preview import Previewer
+from lastcall.kube.api_server import served_at
 from lastcall.text import counted
 from lastcall_cli.commands.drains.follow import Follower
 from lastcall_cli.commands.drains.plan import locate
@@ -36,6 +35,7 @@ from lastcall_cli.drill.termination import Termination
 from lastcall_cli.failures import explain
 from lastcall_cli.options import Exit
 from lastcall_cli.output import confirm, say, show_json, show_table
+from lastcall_cli.preview import Previewer
 from lastcall_cli.waiting import defer_signals, pause
 
 _QUIET_SECONDS = 3.0  # Of requests before the termination, and after the instance is gone.

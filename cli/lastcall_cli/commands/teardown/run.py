@@ -132,9 +132,9 @@ class TeardownCommand:
         try:
             is_active = not eks.describe_cluster(context.aws, self._cluster).deleting
             state = "active" if is_active else "deleting"
-        except ClusterGoneError as error:
+        except ClusterGoneError:
             is_active = False
-            state = "gone" if error.__cause__ else "deleting"
+            state = "deleting" if eks.cluster_exists(context.aws, self._cluster) else "gone"
         needed = preflight.to_report(context.kube) if is_active else []
         preflight.check_permissions(context, needed, context.inventory.denied_actions())
         circumstances = Circumstances(self._cluster, state != "gone", volumes_leak=volumes_leak)

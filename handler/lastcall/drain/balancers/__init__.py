@@ -1,1 +1,3 @@
-"""An instance's place in its load balancers: finding it, and following it as it leaves."""
+"""An instance's place in its load balancers: finding the balancers, and following the instance out
+of them.
+"""

@@ -1,4 +1,7 @@
-"""What a reading of a balancer means for a drain, and when the next one is due."""
+"""What a reading of a load balancer's targets means for a drain, and when the next reading is due.
+
+A membership is the drain's record of its instance in one target group or Classic load balancer.
+"""
 
 import math
 from collections.abc import Collection, Set
@@ -21,10 +24,14 @@ _NODE_PORTS = range(30000, 32768)
 _RETRY_DENIED_AFTER = 10.0
 
 
+def balancer_of(balancer_id: str, membership: Membership) -> Balancer:
+    return Balancer(balancer_id, membership.name, membership.kind)
+
+
 def take_reading(
     drain: Drain, reading: Reading, leaving: Collection[str], settings: Settings
 ) -> None:
-    """Updates the drain's membership of one balancer."""
+    """Updates the drain's membership of one load balancer from a new reading of its targets."""
     balancer, now = reading.balancer, reading.at
     mine = reading.by_instance.get(drain.instance_id, [])
     membership = drain.balancers.get(balancer.id)
@@ -37,7 +44,9 @@ def take_reading(
 
     if membership is None:
         membership = _add_membership(drain, balancer, now)
-    membership.seen_at, membership.recheck, membership.error = now, False, ""
+    membership.seen_at = now
+    membership.recheck = False
+    membership.error = ""
     membership.presumed &= not mine
     if not mine and reading.delay is not None:
         membership.delay = reading.delay
@@ -57,7 +66,10 @@ def take_reading(
 
 
 def take_failure(drain: Drain, balancer: Balancer, error: str, now: float) -> None:
-    """Records a failed reading. A balancer that may hold the instance is waited for."""
+    """Records a failed reading of a load balancer.
+
+    If the balancer may hold the instance, the drain waits for it.
+    """
     if balancer.id not in drain.balancers and not search.is_ruled_out(drain, balancer):
         _add_membership(drain, balancer, now)
     if membership := drain.balancers.get(balancer.id):
@@ -65,6 +77,9 @@ def take_failure(drain: Drain, balancer: Balancer, error: str, now: float) -> No
 
 
 def take_delay(membership: Membership, delay: float) -> None:
+    """Records a balancer's deregistration delay, and what it implies about when deregistration
+    began.
+    """
     if membership.delay is None and membership.state == State.DRAINING:
         # It was still draining when it was last seen.
         earliest = min(membership.seen_at - delay, membership.began_before or math.inf)
@@ -73,12 +88,15 @@ def take_delay(membership: Membership, delay: float) -> None:
 
 
 def guess_delay(membership: Membership, delay: float) -> None:
-    """Takes another group's delay as a guess, as a cluster's groups mostly have the same."""
+    """Takes another target group's short delay as a guess for this one, because a cluster's groups
+    mostly agree.
+    """
     if delay < _FIRST_LOOK and membership.state != State.LEFT:
         membership.likely_delay = delay
 
 
 def deregistered(drain: Drain, membership: Membership, now: float) -> None:
+    """Records that lastcall has just deregistered the instance from the balancer."""
     membership.state, membership.error = State.DRAINING, ""
     membership.denied = membership.given_up = membership.is_healthy = False
     _remember_targets(drain, membership)
@@ -87,7 +105,9 @@ def deregistered(drain: Drain, membership: Membership, now: float) -> None:
 
 
 def put_back(membership: Membership) -> None:
-    """Records that the instance is registered again, or that this was given up."""
+    """Records that the instance is registered in the balancer again, or that lastcall has given up
+    on that.
+    """
     membership.taken_out, membership.error, membership.recheck = [], "", True
 
 
@@ -96,6 +116,7 @@ def record_failed_write(membership: Membership, cause: str, *, is_invalid: bool 
 
 
 def deregistration_denied(drain: Drain, membership: Membership, cause: str, now: float) -> None:
+    """Records that IAM denies the deregistration, so that the balancer's controller must do it."""
     if not membership.denied:
         text = (
             f"May not deregister from {membership.name}, so its controller must do it. The role is "
@@ -106,6 +127,7 @@ def deregistration_denied(drain: Drain, membership: Membership, cause: str, now:
 
 
 def give_up(drain: Drain, membership: Membership, now: float) -> None:
+    """Records that no controller deregistered the instance in time, and warns on the Node."""
     if not membership.given_up:
         membership.given_up = True
         text = f"No controller deregistered the instance from {membership.name}."
@@ -113,16 +135,21 @@ def give_up(drain: Drain, membership: Membership, now: float) -> None:
 
 
 def read_all_again(drain: Drain, now: float) -> None:
-    """Starts the search anew. Without the label, a controller may have registered it anywhere."""
+    """Starts the search for the instance's balancers anew.
+
+    While the Node had no exclusion label, a controller may have registered the instance anywhere.
+    """
     search.restart(drain, now)
     for membership in drain.balancers.values():
         membership.recheck = True
 
 
 def begin_last_look(drain: Drain, now: float, rate: float) -> bool:
-    """Has old readings taken again, as the instance may have been put back. Says if any are due.
+    """Before the release, has old balancer readings taken again, because the instance may have been
+    put back.
 
-    Age counts from the start of the last look, or a slow one would never end.
+    Returns whether any reading is due. Age counts from the start of this last look, or a slow look
+    would never end.
     """
     if drain.progress.last_look_at is None:
         drain.progress.last_look_at = now
@@ -140,13 +167,16 @@ def cancel_last_look(drain: Drain) -> None:
 
 
 def is_first_reading(drain: Drain, balancer: Balancer) -> bool:
+    """Whether the drain has yet to learn if its instance is in this balancer."""
     if membership := drain.balancers.get(balancer.id):
         return membership.state == State.UNKNOWN
     return not search.is_ruled_out(drain, balancer)
 
 
 def may_have_left_unseen(drain: Drain, balancer: Balancer, settings: Settings, now: float) -> bool:
-    """Whether a controller could have removed the instance before the first reading."""
+    """Whether a controller may have removed the instance from an NLB's group so recently that flows
+    still come.
+    """
     since = drain.closing.excluded_at or drain.closing.labelled_at
     return (
         balancer.kind == "nlb"
@@ -158,7 +188,10 @@ def may_have_left_unseen(drain: Drain, balancer: Balancer, settings: Settings, n
 
 
 def next_deregistration(drain: Drain, membership: Membership, settings: Settings) -> float:
-    """From when to ask for it. A denial is tried again, less and less often."""
+    """From when lastcall may try to deregister the instance.
+
+    A denied call is retried less and less often.
+    """
     if membership.state != State.REGISTERED or settings.watch_only:
         return math.inf
     if not membership.denied:
@@ -168,7 +201,9 @@ def next_deregistration(drain: Drain, membership: Membership, settings: Settings
 
 
 def wants_reading(drain: Drain, membership: Membership, now: float, *, watch_only: bool) -> bool:
-    """Whether to read now. Besides those that are due, a few catch a new registration."""
+    """Whether to read the balancer now: because a reading is due, or to catch a new registration
+    during a long delay.
+    """
     due = next_reading(drain, membership, watch_only=watch_only)
     if now >= due:
         return True
@@ -181,6 +216,7 @@ def wants_reading(drain: Drain, membership: Membership, now: float, *, watch_onl
 
 
 def next_reading(drain: Drain, membership: Membership, *, watch_only: bool) -> float:
+    """When the balancer's targets must be read next for this drain."""
     seen = membership.seen_at
     if membership.error:
         return min(seen + pacing.TICK, pacing.retry(seen, drain.started_at))
@@ -205,15 +241,18 @@ def next_reading(drain: Drain, membership: Membership, *, watch_only: bool) -> f
 
 
 def needs_delay(drain: Drain, membership: Membership) -> bool:
-    """Whether a call for the delay pays. A short one is over by the first look anyway."""
+    """Whether reading the deregistration delay is worth a call.
+
+    A short delay is over by the first reading anyway.
+    """
     return drain.departure.has_fixed_end or membership.seen_at >= _likely_end(drain, membership)
 
 
 def needs_delay_ahead(drain: Drain, membership: Membership) -> bool:
-    """Whether the delay matters before any deregistration.
+    """Whether the balancer's deregistration delay must be known before any deregistration.
 
-    It says when a node that stays in its balancers must leave them. And a Classic balancer that has
-    none cuts connections, which is a disruption.
+    The delay says when a node that stays in its balancers must leave them. Also, a Classic balancer
+    with no delay cuts connections, which is a disruption.
     """
     stays_in = drain.closing.kept_open or not drain.departure.is_urgent
     is_wanted = membership.kind == "classic" or (stays_in and membership.state == State.REGISTERED)
@@ -221,6 +260,7 @@ def needs_delay_ahead(drain: Drain, membership: Membership) -> bool:
 
 
 def expected_end(membership: Membership, settings: Settings, now: float) -> float:
+    """When the balancer should have stopped sending the instance any traffic."""
     if membership.state == State.LEFT:
         return membership.quiet_at
     lag = settings.nlb_min_drain if membership.kind == "nlb" else 0.0
@@ -239,7 +279,7 @@ def new_flows_end(membership: Membership, settings: Settings) -> float:
 def has_left_all(drain: Drain, now: float) -> bool:
     """Whether none of the balancers that were found can still send the instance traffic."""
     known = drain.balancers.values()
-    return all(one.state == State.LEFT and now >= one.quiet_at for one in known)
+    return all(place.state == State.LEFT and now >= place.quiet_at for place in known)
 
 
 def may_reach_host_ports(drain: Drain) -> bool:
@@ -252,7 +292,7 @@ def may_reach_host_ports(drain: Drain) -> bool:
 
 
 def time_to_leave(drain: Drain, settings: Settings) -> float:
-    """How long the slowest of its balancers takes to let the instance go."""
+    """How many seconds the instance's slowest load balancer takes to let the instance go."""
     delays = (
         max(
             _USUAL_DELAY if membership.delay is None else membership.delay,
@@ -264,12 +304,18 @@ def time_to_leave(drain: Drain, settings: Settings) -> float:
 
 
 def lag_of(kind: str, settings: Settings) -> float:
-    """For how long this kind of balancer goes on using a target that it reports as draining."""
+    """For how many seconds this kind of balancer goes on using a target that it reports as
+    draining.
+    """
     return settings.nlb_min_drain if kind == "nlb" else _PROXY_LAG
 
 
 def _likely_end(drain: Drain, membership: Membership) -> float:
-    """When it should have left: after its whole delay, even if idle. If Classic, at any time."""
+    """When a draining target should have left.
+
+    A target group keeps a target for the whole delay, even if it is idle. A Classic balancer may
+    drop it at any time.
+    """
     before = membership.began_before or membership.seen_at
     began = membership.began_after or before
     if drain.closing.excluded_at is None and drain.closing.labelled_at is not None:
@@ -338,7 +384,9 @@ def _left(drain: Drain, membership: Membership, settings: Settings, now: float) 
 
 
 def _presume(drain: Drain, reading: Reading, settings: Settings) -> None:
-    """Waits for the NLB of a group that a controller may have emptied before we looked."""
+    """Makes the drain wait for an NLB whose target group a controller may have emptied before the
+    first reading.
+    """
     balancer, now = reading.balancer, reading.at
     if not reading.serves_cluster or not may_have_left_unseen(drain, balancer, settings, now):
         return
@@ -356,9 +404,11 @@ def _presume(drain: Drain, reading: Reading, settings: Settings) -> None:
 
 
 def news(drain: Drain) -> tuple[object, object]:
-    """Two values to compare with earlier ones: what stages would act on, and any progress at all.
+    """Two snapshots of a drain's balancers, to compare with earlier ones: what its stages act on,
+    and any progress.
 
-    Which of thirty groups the instance has left so far changes nothing for its pods.
+    They differ because leaving one of thirty target groups is progress, but changes nothing for the
+    pods.
     """
     scan, known = drain.scan, drain.balancers.values()
     states = {

@@ -1,7 +1,8 @@
-"""When to read each balancer, if calls are scarce and nodes have left some seconds apart.
+"""When to read each load balancer, if calls are scarce and nodes have left some seconds apart.
 
 One reading serves every node that has left by then. Reading all groups as soon as the first node is
-due spends the whole burst on that node, and the rest then wait a full round for the rate limit.
+due would spend the whole burst on that node, and the other nodes would then wait a full round for
+the rate limit.
 """
 
 import math
@@ -21,7 +22,10 @@ _PAUSE = 0.75  # Of a round. With much less, two rounds do not fit in one burst 
 def reading_times(
     due: Mapping[str, Sequence[float]], read_at: Mapping[str, float], rate: float, burst: int
 ) -> dict[str, float]:
-    """When to read each, by id. `due` has the times at which its targets should have left."""
+    """When to read each balancer, by id.
+
+    `due` has the times at which each balancer's targets should have left.
+    """
     if 2 * len(due) <= burst:
         return {key: min(times) for key, times in due.items()}
     one_round = min(len(due), burst) / rate
@@ -35,11 +39,15 @@ def reading_times(
 
 
 def put_off(drains: Iterable[Drain], settings: Settings, now: float) -> dict[str, float]:
-    """The balancers whose reading is due, but will serve more nodes in a moment. With when."""
+    """The balancers whose reading is due but will serve more nodes in a moment, with the time to
+    read each.
+    """
     due, read_at = defaultdict(list), dict[str, float]()
     for drain in drains:
-        for key, membership in drain.balancers.items() if drain.outcome is None else ():
-            if membership.state != MembershipState.LEFT or membership.recheck:
+        for key, membership in drain.balancers.items():
+            if not drain.outcome and (
+                membership.state != MembershipState.LEFT or membership.recheck
+            ):
                 due[key].append(next_reading(drain, membership, watch_only=settings.watch_only))
                 read_at[key] = max(read_at.get(key, 0.0), _read_at(membership))
     planned = reading_times(due, read_at, settings.balancer_rate, settings.balancer_burst)
@@ -49,7 +57,7 @@ def put_off(drains: Iterable[Drain], settings: Settings, now: float) -> dict[str
 def next_readings(
     drains: Sequence[Drain], settings: Settings, now: float
 ) -> Iterator[tuple[Drain, float]]:
-    """Each open drain, with when one of its balancers must be read again."""
+    """Each open drain, with the time at which one of its load balancers must be read next."""
     later = put_off(drains, settings, now)
     for drain in (drain for drain in drains if drain.outcome is None):
         times = [
@@ -62,5 +70,8 @@ def next_readings(
 
 
 def _read_at(membership: Membership) -> float:
-    """When it was last seen draining. A deregistration also counts as seen, and is no reading."""
+    """When a reading last showed the target draining, or 0.
+
+    Lastcall's own deregistration does not count as a reading.
+    """
     return membership.seen_at if membership.seen_at > (membership.began_before or math.inf) else 0.0

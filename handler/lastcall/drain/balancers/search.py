@@ -14,7 +14,7 @@ from lastcall.drain.model.record import MAX_TEXT, Drain, Scan
 
 
 def may_hold(balancer: Balancer, drain: Drain) -> bool:
-    """Whether the two may be in the same VPC."""
+    """Whether the balancer could list the drain's instance, because they may be in the same VPC."""
     return (
         not balancer.vpc_id or not drain.instance.vpc_id or balancer.vpc_id == drain.instance.vpc_id
     )
@@ -25,6 +25,7 @@ def is_ruled_out(drain: Drain, balancer: Balancer) -> bool:
 
 
 def unread(drain: Drain, listed: Iterable[Balancer]) -> list[Balancer]:
+    """The listed balancers that the drain's search has yet to read."""
     return [
         balancer
         for balancer in listed
@@ -35,6 +36,7 @@ def unread(drain: Drain, listed: Iterable[Balancer]) -> list[Balancer]:
 
 
 def rule_out(drain: Drain, balancer: Balancer) -> None:
+    """Records that the balancer does not list the drain's instance."""
     if _digest(balancer.id) not in drain.scan.searched:
         drain.scan.searched += _digest(balancer.id)
 
@@ -42,7 +44,10 @@ def rule_out(drain: Drain, balancer: Balancer) -> None:
 def record_progress(
     drain: Drain, listed: Sequence[Balancer], likely: Set[str], listed_at: float, error: str
 ) -> None:
-    """Records how far the search has come. With an `error`, `listed` is only a part."""
+    """Records how far the search for the instance's balancers has come.
+
+    With an `error`, `listed` is incomplete.
+    """
     left, scan = unread(drain, listed), drain.scan
     scan.error, scan.listed_at = error[:MAX_TEXT], listed_at
     scan.done = not left and not error
@@ -53,12 +58,16 @@ def record_progress(
 
 
 def restart(drain: Drain, now: float) -> None:
-    """Forgets what was ruled out, as the instance may have been registered anywhere since."""
+    """Forgets which balancers were ruled out, because the instance may have been registered
+    anywhere since.
+    """
     drain.scan = Scan(list_after=now)
 
 
 def look_for_new(drain: Drain, since: float) -> None:
-    """Goes on with the groups that were made meanwhile, unless the list is from after `since`."""
+    """Reopens the search for target groups that were created during the drain, unless the list is
+    from after `since`.
+    """
     scan = drain.scan
     if max(scan.listed_at or 0.0, scan.list_after) < since:
         scan.done, scan.list_after = False, since
@@ -66,5 +75,8 @@ def look_for_new(drain: Drain, since: float) -> None:
 
 @lru_cache(maxsize=8192)
 def _digest(balancer_id: str) -> str:
-    """A short form of the id, as a record has no room for hundreds of ARNs. It ends in a space."""
+    """A short hash of a balancer's id, with a space after it.
+
+    A record has no room for hundreds of ARNs.
+    """
     return base64.b64encode(hashlib.sha256(balancer_id.encode()).digest()[:6]).decode() + " "

@@ -1,6 +1,6 @@
-"""Which leaving node keeps a security group's rule for the load balancers in place.
+"""Chooses the leaving node that keeps a security group's rule for the load balancers in place.
 
-The AWS Load Balancer Controller revokes that rule as soon as the group's last node has the
+The AWS Load Balancer Controller revokes that rule as soon as the security group's last node has the
 exclusion label, although the balancers still send traffic. So one node gets its label last.
 """
 
@@ -12,16 +12,20 @@ from lastcall.settings import Settings
 
 
 def may_matter(drain: Drain) -> bool:
-    """Whether the node's label has yet to be set, or someone else's has yet to be judged."""
+    """Whether the node's security groups must be looked at, because its exclusion label is not yet
+    set or not yet judged.
+    """
     is_new = _is_unlabelled(drain) or drain.closing.residents is None
     has_balancers = bool(drain.balancers) or not drain.scan.done
     return is_new and has_balancers and bool(drain.instance.security_groups)
 
 
 def holds_last_rule(drain: Drain, leaving: Iterable[Drain], staying: Set[str]) -> bool:
-    """Whether no other node keeps the rules of all the drain's security groups.
+    """Whether this node must get its exclusion label last, because no other node keeps its security
+    groups' rules.
 
-    Of the nodes that have no label yet, the one with the greatest instance id does.
+    Among the leaving nodes that have no label yet, the node with the greatest instance id goes
+    last.
     """
     kept = set(staying)
     for other in leaving:
@@ -35,7 +39,9 @@ def holds_last_rule(drain: Drain, leaving: Iterable[Drain], staying: Set[str]) -
 def rule_needed_until(
     drain: Drain, leaving: Iterable[Drain], settings: Settings, now: float
 ) -> float:
-    """Until when balancers may reach the other labelled nodes of the drain's security groups."""
+    """Until when load balancers may still send to other labelled nodes that share this node's
+    security groups.
+    """
     own = set(drain.instance.security_groups)
     ends = (
         memberships.expected_end(membership, settings, now)

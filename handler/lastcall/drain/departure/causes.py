@@ -1,13 +1,17 @@
-"""Why a drain begins before any hook, and when it is called off."""
+"""Why a drain begins before any lifecycle hook, and when such a drain is called off.
+
+A drain can have several causes at once, such as maintenance and an operator's command. When its
+last cause ends before a hook has come, the node is reopened.
+"""
 
 from lastcall.clock import format_time
-from lastcall.drain.departure import due_time
+from lastcall.drain.departure import deadline
 from lastcall.drain.departure.deadline import fit_before_maintenance, set_early_deadline
 from lastcall.drain.model import marks
-from lastcall.drain.model.cause_kinds import CauseKind
 from lastcall.drain.model.observed import Node
 from lastcall.drain.model.record import Cause, Drain, Orders
 from lastcall.drain.model.reminders import Scheduled
+from lastcall.drain.model.words import CauseKind
 from lastcall.drain.outcome import endings
 from lastcall.settings import Settings
 
@@ -16,15 +20,24 @@ _FOR_GOOD = ("STOP", "RETIREMENT", "TERMINATION")  # In the code of an event tha
 
 
 def by_autoscaler() -> Cause:
+    """Returns the cause for a node that cluster-autoscaler has tainted for removal."""
     return Cause(kind=CauseKind.AUTOSCALER, text="cluster-autoscaler is removing the node")
 
 
 def by_operator(caller: str, hold: float, now: float) -> Cause:
-    text = f"{caller} wants the node empty"
-    return Cause(kind=CauseKind.OPERATOR, text=text, deadline=now + hold, source=caller)
+    """Returns the cause for `lastcall drain --keep`, which empties a node and keeps its
+    instance.
+    """
+    return Cause(
+        kind=CauseKind.OPERATOR,
+        text=f"{caller} wants the node empty",
+        deadline=now + hold,
+        source=caller,
+    )
 
 
 def by_rebalance(issued_at: float | None, settings: Settings, now: float) -> Cause:
+    """Returns the cause for EC2's rebalance recommendation, which lapses if nothing follows."""
     return Cause(
         kind=CauseKind.REBALANCE,
         text="AWS recommends a rebalance",
@@ -34,40 +47,55 @@ def by_rebalance(issued_at: float | None, settings: Settings, now: float) -> Cau
 
 
 def by_maintenance(scheduled: Scheduled, hold: float, now: float) -> Cause:
-    """A cause whose deadline is just before the window, or if that has begun, a hold away."""
-    start, deadline = scheduled.starts_at, now + hold
+    """Returns the cause for EC2's scheduled maintenance.
+
+    Its deadline is just before the maintenance window, or a whole hold away if the window has
+    begun.
+    """
+    start = scheduled.starts_at
+    deadline = now + hold
     if start is not None and start > now:
         deadline = start - min(_BEFORE_THE_WINDOW, (start - now) / 10)
     when = f" for {format_time(start)}" if start else ""
-    text = f"AWS has scheduled {scheduled.code}{when}"
-    source = f"{scheduled.code} {start}"
-    cause = Cause(kind=CauseKind.MAINTENANCE, text=text, deadline=deadline, source=source)
-    cause.overdue = start is not None and start <= now
+    cause = Cause(
+        kind=CauseKind.MAINTENANCE,
+        text=f"AWS has scheduled {scheduled.code}{when}",
+        deadline=deadline,
+        source=f"{scheduled.code} {start}",
+        overdue=start is not None and start <= now,
+    )
     if not any(word in scheduled.code.upper() for word in _FOR_GOOD):
-        cause.lapses_at, cause.reboots_from = scheduled.ends_at, start or now
+        cause.lapses_at = scheduled.ends_at
+        cause.reboots_from = start or now
     return cause
 
 
 def maintenance_drain_begins(scheduled: Scheduled, hold: float) -> float:
-    """When to open its drain, so that sessions get their whole hold even after a late tick."""
+    """When to open the drain for a maintenance event, so that sessions get their whole hold."""
     return scheduled.starts_at - hold - 1.5 * _BEFORE_THE_WINDOW if scheduled.starts_at else 0.0
 
 
 def is_over(cause: Cause, now: float) -> bool:
+    """Whether the cause has lapsed, as when its maintenance window has ended."""
     return cause.lapses_at is not None and now >= cause.lapses_at
 
 
 def add(drain: Drain, key: str, cause: Cause, now: float) -> None:
-    """Adds it, or brings it up to date. For a held node, it can only shorten the hold."""
+    """Adds a cause to the drain, or updates it. If a hook holds the node, that can only
+    shorten the hold.
+    """
     known = drain.causes.get(key)
-    if known is not None and known.source in ("", cause.source):
-        known.lapses_at, known.source = cause.lapses_at, cause.source
+    if known and known.source in ("", cause.source):
+        known.lapses_at = cause.lapses_at
+        known.source = cause.source
         return
-    if known is not None and known.chosen and cause.kind is CauseKind.OPERATOR:
-        cause.deadline, cause.chosen = known.deadline, True
+    if known and known.chosen and cause.kind is CauseKind.OPERATOR:
+        cause.deadline = known.deadline
+        cause.chosen = True
     if drain.called_off:
-        due_time.start_over(drain, now)
-    drain.causes[key], drain.called_off = cause, ""
+        deadline.start_over(drain, now)
+    drain.causes[key] = cause
+    drain.called_off = ""
     if drain.departure.can_be_called_off:
         doing = "Cordoning" if cause.only_cordons else "Draining"
         if cause.kind is CauseKind.EVICTOR:
@@ -81,15 +109,16 @@ def add(drain: Drain, key: str, cause: Cause, now: float) -> None:
 
 
 def end(drain: Drain, key: str, why: str, now: float) -> None:
-    """Takes a cause away, with all that it changed. An early drain is called off with its last."""
+    """Removes a cause and restores the deadline. An early drain is called off with its
+    last cause.
+    """
     was_early = drain.departure.can_be_called_off
     if drain.causes.pop(key, None) is None:
         return
     if not was_early:
         fit_before_maintenance(drain)
         drain.note(now, f"The deadline is {format_time(drain.deadline)}, as {why}")
-        return
-    if drain.causes:
+    elif drain.causes:
         drain.note(now, f"{why[:1].upper()}{why[1:]}, but the drain has another cause")
         set_early_deadline(drain, now)
     else:
@@ -97,7 +126,7 @@ def end(drain: Drain, key: str, why: str, now: float) -> None:
 
 
 def call_off(drain: Drain, why: str, now: float) -> None:
-    """Has the node of a drain with no cause reopened."""
+    """Calls off a drain that has no cause left, so that its node is reopened."""
     drain.called_off = why
     drain.orders = Orders()  # They were meant for this departure.
     drain.note(now, f"Reopening the node, as {why}", "CalledOff")
@@ -105,61 +134,61 @@ def call_off(drain: Drain, why: str, now: float) -> None:
 
 
 def dismiss(drain: Drain, key: str, why: str, now: float) -> None:
-    """Ends a cause that EC2 may go on listing, so that it does not close the node again."""
+    """Ends a cause for good, so that maintenance that EC2 still lists does not close
+    the node again.
+    """
     if drain.causes[key].kind is CauseKind.MAINTENANCE:
         drain.dismissed.append(key)
     end(drain, key, why, now)
 
 
 def limit(cause: Cause, usual: float, ceiling: float | None) -> None:
-    """Gives it the usual deadline, or the one that an operator chose, but none past the ceiling."""
+    """Gives a cause its usual deadline, or the one that an operator chose, but none
+    past the ceiling.
+    """
     wanted = cause.deadline if cause.chosen and cause.deadline is not None else usual
-    cause.deadline, cause.ceiling = min(wanted, ceiling or wanted), ceiling
+    cause.deadline = min(wanted, ceiling or wanted)
+    cause.ceiling = ceiling
 
 
 def adopt_deadline(drain: Drain) -> None:
-    """Makes an operator's deadline that of each cause, so that it lasts as long as they do."""
+    """Copies the deadline that an operator chose to each cause, so that it lasts as
+    long as they do.
+    """
     for cause in drain.causes.values():
-        cause.deadline, cause.chosen = drain.deadline, True
+        cause.deadline = drain.deadline
+        cause.chosen = True
 
 
 def renew_hold(drain: Drain, now: float) -> None:
-    """Gives a kept node that was started again past its deadline a new one, for its new pods."""
+    """Gives a new hold to an emptied node whose instance was started again after its deadline."""
     cause = drain.causes.get(CauseKind.OPERATOR)
-    if cause is not None and now >= drain.deadline:
-        cause.deadline = now + drain.deadline - (drain.timing.held_from or drain.started_at)
+    if cause and now >= drain.deadline:
+        cause.deadline = now + drain.deadline - drain.held_from
         set_early_deadline(drain, now)
 
 
 def make_certain(drain: Drain) -> None:
-    """Ends any reopening, for a hook or a Spot warning, which nothing calls off."""
+    """Ends the reopening of a node whose hook or Spot warning has come, as nothing
+    calls those off.
+    """
     drain.called_off = ""
 
 
 def review(drain: Drain, node: Node | None, now: float) -> None:
-    """Ends the causes that are over, by a look at the Node that did not fail."""
-    for key, cause in list(drain.causes.items()) if drain.departure.can_be_called_off else ():
-        if _has_rebooted(cause, node, now):
+    """Ends an early drain's causes that are over. `node` is None only if the Node is
+    known to be gone.
+    """
+    if not drain.departure.can_be_called_off:
+        return
+    for key, cause in list(drain.causes.items()):
+        has_rebooted = node and node.ready and cause.boot_id not in ("", node.boot_id)
+        if has_rebooted and now >= (cause.reboots_from or now):
             endings.end_with_instance(drain, now)
             dismiss(drain, key, "the reboot is over", now)
-        elif why := _why_over(cause, node, now):
-            end(drain, key, why, now)
-        elif node is not None and cause.reboots_from is not None:
-            is_before = now < cause.reboots_from
-            cause.boot_id = node.boot_id if is_before or not cause.boot_id else cause.boot_id
-
-
-def awaited(drain: Drain) -> str:
-    """What an emptied node waits for."""
-    return "; ".join({cause.rules.awaited: None for cause in drain.causes.values()})
-
-
-def _why_over(cause: Cause, node: Node | None, now: float) -> str | None:
-    if cause.kind is CauseKind.AUTOSCALER and not (node and marks.is_autoscalers(node)):
-        return "cluster-autoscaler no longer means to remove it"
-    return cause.rules.lapsed if is_over(cause, now) else None
-
-
-def _has_rebooted(cause: Cause, node: Node | None, now: float) -> bool:
-    is_new = node is not None and node.ready and cause.boot_id not in ("", node.boot_id)
-    return is_new and now >= (cause.reboots_from or now)
+        elif cause.kind is CauseKind.AUTOSCALER and not (node and marks.is_autoscalers(node)):
+            end(drain, key, "cluster-autoscaler no longer means to remove it", now)
+        elif is_over(cause, now):
+            end(drain, key, cause.rules.lapsed, now)
+        elif node and cause.reboots_from and (now < cause.reboots_from or not cause.boot_id):
+            cause.boot_id = node.boot_id

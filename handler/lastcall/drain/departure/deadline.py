@@ -1,45 +1,63 @@
-"""A drain's deadline. `pods/stop_times.py` works back from it to each pod's stop."""
+"""A drain's two times: its deadline, and its due time, from which the node must go.
 
-from lastcall.drain.model.cause_kinds import CauseKind
+A node that a hook holds is due at once. A drain that began early, as for maintenance, harms nothing
+until its due time. `pods/waves.py` works back from the deadline to each pod's stop.
+"""
+
+import math
+
+from lastcall.clock import format_time
+from lastcall.drain.balancers import memberships
 from lastcall.drain.model.departure import Phase
-from lastcall.drain.model.record import Drain
-from lastcall.drain.model.words import BlockerKind
+from lastcall.drain.model.observed import Observation
+from lastcall.drain.model.record import Closing, Drain, Progress
+from lastcall.drain.model.words import BlockerKind, CauseKind
+from lastcall.drain.outcome import tracking
+from lastcall.drain.pods import judging
+from lastcall.drain.pods.waves import Hold
+from lastcall.settings import Settings
 
 _WARNING = 30 * 60.0
 _FAR_AWAY = 400 * 24 * 3600.0
 
 
 def lower_ceiling(drain: Drain, ceiling: float) -> None:
+    """Lowers the latest time to which the drain's deadline can be moved."""
     drain.ceiling = min(drain.ceiling, ceiling)
     drain.deadline = min(drain.deadline, drain.ceiling)
 
 
 def set_early_deadline(drain: Drain, now: float) -> None:
-    """The earliest of its causes' deadlines. No hook limits it yet."""
+    """Gives a drain that no hook holds the earliest of its causes' deadlines."""
     deadlines = [cause.deadline for cause in drain.causes.values() if cause.deadline is not None]
     if deadlines and (drain.timing.open_ended or now >= drain.deadline):
         drain.timing.held_from = now
     ceilings = (cause.ceiling for cause in drain.causes.values())
     drain.ceiling = min([drain.started_at + _FAR_AWAY, *filter(None, ceilings)])
-    drain.deadline, drain.timing.open_ended = min([drain.ceiling, *deadlines]), not deadlines
+    drain.deadline = min([drain.ceiling, *deadlines])
+    drain.timing.open_ended = not deadlines
 
 
 def begin_hold(drain: Drain, hold: float, now: float) -> None:
-    """Gives an early drain the deadline that it has once its instance leaves for certain.
+    """Gives an early drain its usual deadline, now that its instance is certain to leave.
 
-    A nearer deadline stays, and so does one that an operator chose.
+    A nearer deadline stays, and so does a deadline that an operator chose.
     """
     own = [cause for cause in drain.causes.values() if cause.deadline == drain.deadline]
     is_chosen = any(cause.chosen for cause in own)
     if now >= drain.deadline or not (is_chosen or drain.deadline <= now + hold):
-        drain.deadline, drain.timing.held_from, drain.progress.overtime_from = now + hold, now, None
+        drain.deadline = now + hold
+        drain.timing.held_from = now
+        drain.progress.overtime_from = None
     elif not is_chosen and own and all(cause.kind is CauseKind.MAINTENANCE for cause in own):
         drain.timing.usual_deadline = now + hold
     drain.timing.open_ended = False
 
 
 def fit_before_maintenance(drain: Drain) -> None:
-    """Ends a hold before the first maintenance, or when it would have ended without any."""
+    """Moves the deadline before the first maintenance window, or back if none is
+    scheduled any more.
+    """
     usual = drain.timing.usual_deadline = drain.timing.usual_deadline or drain.deadline
     windows = (
         cause.deadline or usual
@@ -50,41 +68,93 @@ def fit_before_maintenance(drain: Drain) -> None:
 
 
 def set_deadline(drain: Drain, deadline: float, now: float) -> None:
+    """Moves the deadline to the given time, as far as the drain's ceiling allows."""
     if drain.timing.open_ended:
         drain.timing.held_from = now
-    drain.deadline, drain.timing.open_ended = min(deadline, drain.ceiling), False
+    drain.deadline = min(deadline, drain.ceiling)
+    drain.timing.open_ended = False
     drain.timing.usual_deadline = None
 
 
 def notice_deadline(drain: Drain, now: float) -> None:
-    """Starts the overtime, so that an outage of lastcall itself cannot use it up."""
+    """Starts the overtime when a pass first finds the deadline passed.
+
+    So an outage of lastcall itself cannot use up the time that pods get to stop.
+    """
     if now >= drain.deadline > (drain.progress.overtime_from or 0.0):
         drain.progress.overtime_from = now
 
 
-def extend_deadline(drain: Drain, seconds: float) -> None:
-    drain.deadline, drain.timing.usual_deadline = min(drain.deadline + seconds, drain.ceiling), None
-
-
 def is_near_deadline(drain: Drain, now: float) -> bool:
-    """Whether to page, while there is time to act. Nobody can act on a Spot warning."""
+    """Whether pods will soon be stopped by force, so that an operator should be paged in time."""
+    departure = drain.departure
+    if (
+        drain.timing.open_ended
+        or drain.timing.emptied_at
+        or drain.instance.spot
+        or departure.phase is Phase.STOPPED
+    ):
+        return False  # Nothing will be stopped, or nobody could act in time.
     stops = [
         blocker.until
         for blocker in drain.blockers
         # Work has a limit of its own, which `lastcall extend` does not move.
         if blocker.can_be_forced
-        and (blocker.kind is not BlockerKind.WORK or not drain.departure.is_urgent)
-        and not (blocker.until is None and drain.departure.sole_evictor)
+        and (blocker.kind is not BlockerKind.WORK or not departure.is_urgent)
+        and not (blocker.until is None and departure.sole_evictor)
     ]
     first = min([drain.deadline, *filter(None, stops)])
-    if (
-        drain.timing.open_ended
-        or drain.timing.emptied_at is not None
-        or drain.departure.phase is Phase.STOPPED
-    ):
-        return False
-    if drain.departure.sole_evictor and not (stops and now < drain.deadline):
+    if departure.sole_evictor and not (stops and now < drain.deadline):
         return False  # Its deadline stops nothing, and a managed group's is always near.
-    return not drain.instance.spot and first - now <= min(
-        _WARNING, (first - (drain.timing.held_from or drain.started_at)) / 2
+    return first - now <= min(_WARNING, (first - drain.held_from) / 2)
+
+
+def review_due_time(drain: Drain, seen: Observation, settings: Settings, now: float) -> None:
+    """Updates an early drain's due time, and whether its node stays uncordoned until then."""
+    if not drain.departure.is_early:
+        return
+    progress = drain.progress
+    departure = drain.departure
+    if departure.is_urgent or drain.orders.forcing or seen.teardown_in_force(now):
+        progress.due_at = min(progress.due_at or now, now)
+    elif not departure.has_deadline:
+        progress.due_at = None
+    # Once the due time has come, it stays, unless the deadline moves.
+    elif now < (progress.due_at or math.inf) or progress.due_for != drain.deadline:
+        progress.due_at = max(now, _latest_safe_time(drain, seen, settings, now))
+    progress.due_for = drain.deadline
+    stands_by = progress.standing_by if seen.is_last_node is None else seen.is_last_node
+    stands_by = stands_by and departure.may_stand_by(now)
+    if stands_by and not progress.standing_by:
+        progress.standing_by = True
+        until = f" until {format_time(departure.due_from)}" if departure.has_deadline else ""
+        drain.note(now, f"No other node could take its pods, so it stays open{until}", "StandingBy")
+    elif progress.standing_by and not stands_by:
+        start_over(drain, now)
+        drain.progress = Progress(due_at=progress.due_at, due_for=progress.due_for)
+
+
+def start_over(drain: Drain, now: float) -> None:
+    """Has the stages begin again, as a node that was open may have new pods and load balancers."""
+    drain.closing = Closing()
+    drain.progress = Progress()
+    tracking.forget_refusals(drain)
+    memberships.read_all_again(drain, now)
+
+
+def make_due(drain: Drain, now: float) -> None:
+    """Records that the node must go from now on, which starts the short waits such as JobWait."""
+    drain.progress.due_at = (
+        min(drain.progress.due_at or now, now) if drain.departure.is_urgent else now
     )
+
+
+def _latest_safe_time(drain: Drain, seen: Observation, settings: Settings, now: float) -> float:
+    """The latest start that leaves time for a successor, the load balancers and each
+    grace period.
+    """
+    pods = [judging.judge_pod(pod, settings, now) for pod in seen.pods if pod.is_live]
+    evicted = [judged for judged in pods if judged.verdict.evicts]
+    first_stop = min([drain.deadline, *Hold.of(drain, settings).stop_times(evicted).values()])
+    leaving_takes = max(memberships.time_to_leave(drain, settings), settings.nlb_min_drain)
+    return first_stop - leaving_takes - settings.replacement_wait

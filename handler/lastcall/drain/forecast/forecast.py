@@ -1,10 +1,11 @@
-"""What a drain that began now would wait for, and for how long.
+"""Foretells what a drain that began now would wait for, for how long, and what it would harm.
 
-It runs the drain's own stages, on an imagined node that does as they ask.
+It runs the drain's real stages on an imagined cluster, so it cannot disagree with them. `lastcall
+plan` shows the result, and observe mode writes it into the drain's record.
 """
 
 import math
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from dataclasses import dataclass, field, replace
 
 from lastcall.drain.balancers import memberships, search
@@ -22,20 +23,27 @@ from lastcall.drain.model.observed import (
 )
 from lastcall.drain.model.plan import Change, Plan, PodStep
 from lastcall.drain.model.pod_state import Refuser
-from lastcall.drain.model.record import Disruption, Drain
-from lastcall.drain.model.words import BlockerKind, MembershipState
-from lastcall.drain.outcome import endings, tracking
+from lastcall.drain.model.record import MAX_TEXT, Disruption, Drain
+from lastcall.drain.model.words import BlockerKind, MembershipState, Outcome
+from lastcall.drain.outcome import disruptions, endings, tracking
+from lastcall.drain.outcome.disruptions import MAX_DISRUPTIONS
+from lastcall.drain.outcome.settling import record_outcome, record_release
 from lastcall.drain.pods import judging
 from lastcall.drain.pods.verdicts import Action, Follows, Judged, Verdict
 from lastcall.drain.pods.waves import goes_after_balancers
 from lastcall.drain.stages import make_plan
+from lastcall.durations import format_duration
 from lastcall.settings import Settings
+from lastcall.text import counted
 
 _MOST_ROUNDS = 200  # With no time passing, so that a forecast always ends.
+_MOST_LINES = 150
 
 
 @dataclass(frozen=True)
 class PodForecast:
+    """What a drain would do about one pod."""
+
     pod: Pod
     verdict: Verdict
     after_balancers: bool
@@ -46,6 +54,10 @@ class PodForecast:
 
 @dataclass(frozen=True)
 class Forecast:
+    """What a drain would do about each pod, how long it would hold the node, and what
+    it would harm.
+    """
+
     drain: Drain
     pods: list[PodForecast]
     warnings: list[str]
@@ -56,6 +68,7 @@ class Forecast:
 
     @property
     def blockers(self) -> list[str]:
+        """Names each pod that may hold the node until the deadline, with the reason."""
         return [
             f"{forecast.pod.title}: {forecast.blocker}"
             for forecast in self.pods
@@ -63,6 +76,7 @@ class Forecast:
         ]
 
     def count(self, action: Action) -> int:
+        """How many pods get this action."""
         return sum(forecast.verdict.action is action for forecast in self.pods)
 
 
@@ -74,6 +88,7 @@ def forecast(
     now: float,
     pace: Pace = USUAL_PACE,
 ) -> Forecast:
+    """Plays the drain to its end on an imagined cluster, and leaves its record unchanged."""
     seen = replace(seen, still_open=frozenset(), queued=False)  # It waits for no other drain.
     imagined = unblocked = _ImaginedDrain(drain, seen, budgets, settings, now, pace)
     if imagined.held_by_budgets:
@@ -91,7 +106,7 @@ def forecast(
         PodForecast(
             entry.pod,
             entry.verdict,
-            entry.verdict.action is Action.EVICT
+            entry.verdict.evicts
             and goes_after_balancers(
                 entry.pod, seen, settings, has_successor_coming=entry.pod.uid in replaced
             ),
@@ -101,24 +116,23 @@ def forecast(
         )
         for entry in judged
     ]
-    has_work = any(
-        entry.verdict.is_work and entry.verdict.action is Action.WAIT for entry in judged
-    )
-    open_end = math.inf if imagined.kept else unblocked.now + settings.job_wait * has_work
-    untimed_budgets = () if pace.pod_start else budgets
+    has_work = any(entry.verdict.is_work and entry.verdict.waits for entry in judged)
+    open_end = math.inf if imagined.kept else unblocked.now + (settings.job_wait if has_work else 0)
+
     return Forecast(
         drain,
         pods,
-        _warnings(seen, judged, untimed_budgets, replaced) + imagined.warnings,
+        _warnings(seen, judged, () if pace.pod_start else budgets, replaced)
+        + [entry.text for entry in imagined.drain.timeline if entry.reason == "MissingRights"],
         unblocked.now - now,
         max(imagined.now - now, min(open_end - now, drain.deadline - drain.started_at)),
-        imagined.disruptions,
-        unblocked.emptied_at - now,
+        imagined.drain.disruptions,
+        (unblocked.drain.progress.workloads_gone_at or unblocked.now) - now,
     )
 
 
 class _ImaginedDrain:
-    """Pods start and stop at the given pace, open waits end at once, and only budgets refuse."""
+    """Plays one drain. Waits of unknown length end at once, and only budgets refuse evictions."""
 
     def __init__(
         self,
@@ -133,70 +147,70 @@ class _ImaginedDrain:
         self.kept: dict[str, str] = {}  # The pods that a real drain would wait for, with why.
         self.held_by_budgets: dict[str, str] = {}  # Likewise.
         self.replaced: set[str] = set()
-        self._drain = drain.model_copy(deep=True)
+        self.drain = drain.model_copy(deep=True)
         self._cluster = ImaginedCluster(seen, budgets, pace, now)
         self._settings = settings
         self._has_ways_in = False
         self._play()
 
-    @property
-    def disruptions(self) -> list[Disruption]:
-        return self._drain.disruptions
-
-    @property
-    def emptied_at(self) -> float:
-        return self._drain.progress.workloads_gone_at or self.now
-
-    @property
-    def warnings(self) -> list[str]:
-        return [entry.text for entry in self._drain.timeline if entry.reason == "MissingRights"]
-
     def _play(self) -> None:
-        cluster, rounds = self._cluster, 0
-        while not (plan := make_plan(self._drain, cluster.seen, self._settings, self.now)).release:
+        cluster = self._cluster
+        rounds = 0
+        while not (plan := make_plan(self.drain, cluster.seen, self._settings, self.now)).release:
             has_moved = self._apply(plan) | self._end_open_waits(plan) | self._leave_balancers()
             rounds = rounds + 1 if has_moved else _MOST_ROUNDS
-            if rounds >= _MOST_ROUNDS and self._waits_for_ever():
-                break
             if rounds >= _MOST_ROUNDS:
-                self.now, rounds = self._next_change(plan), 0
+                if self._waits_for_ever():
+                    break
+                self.now = self._next_change(plan)
+                rounds = 0
                 self._leave_balancers()
             cluster.settle(self.now)
-        for blocker in self._drain.blockers:  # Those that the deadline found.
+        for blocker in self.drain.blockers:  # Those that the deadline result.
             for pod in cluster.seen.pods:
-                if pod.title == blocker.subject and (refusal := self._drain.state_of(pod).refusal):
+                if pod.title == blocker.subject and (refusal := self.drain.state_of(pod).refusal):
                     self.held_by_budgets[pod.title] = refusal.cause
 
     def _waits_for_ever(self) -> bool:
-        """Whether the gate has let go, and nothing moves. It never overrules a budget."""
+        """Whether nothing can change any more, as an evictor's pods are refused past
+        the deadline.
+        """
         is_moving = any(moment > self.now for moment in self._cluster.turning_points)
-        is_late = (
-            self._drain.departure.sole_evictor is not None and self.now >= self._drain.deadline
+        return (
+            bool(self.drain.departure.sole_evictor)
+            and self.now >= self.drain.deadline
+            and not is_moving
         )
-        return is_late and not is_moving
 
     def _apply(self, plan: Plan) -> bool:
         """Carries the plan out, and says whether anything has changed."""
-        drain, cluster, now = self._drain, self._cluster, self.now
+        drain = self.drain
+        cluster = self._cluster
+        now = self.now
         refused_before = [refusal.since for refusal in drain.refusals]
-        if plan.node is not None:
+        if plan.node:
             node = marks.with_marks(plan.node, plan.marks)
             closing.record_marks(drain, node, now)
             cluster.seen = replace(cluster.seen, node=node)
         changes = list(filter(self._change, plan.changes))
         for pod in plan.delete:
             state = drain.state_of(pod)
-            if state.refusal is None:
+            if not state.refusal:
                 self.kept[pod.title] = "the hold is too short to wait for it"
             elif state.is_to_be_forced:
                 self.held_by_budgets[pod.title] = state.refusal.cause
             self._stop(pod)
-        evicted = [self._stop(pod) for pod in plan.evict if self._is_allowed(pod)]
+        has_evicted = False
+        for pod in filter(self._is_allowed, plan.evict):
+            self._stop(pod)
+            has_evicted = True
         has_news = [refusal.since for refusal in drain.refusals] != refused_before
-        return bool(plan.marks or changes or plan.delete or evicted or has_news)
+        return bool(plan.marks or changes or plan.delete or has_evicted or has_news)
 
     def _change(self, change: Change) -> bool:
-        drain, pod, now = self._drain, change.pod, self.now
+        drain = self.drain
+        pod = change.pod
+        now = self.now
         if change.step in (PodStep.TELL_OPERATOR, PodStep.RENEW_SPARING):
             return False
         if change.asks or change.step is PodStep.ASK:
@@ -214,24 +228,25 @@ class _ImaginedDrain:
 
     def _is_allowed(self, pod: Pod) -> bool:
         if refusal := self._cluster.refusal(pod):
-            budget = Refuser(is_budget=True)
-            tracking.refused(self._drain, pod, refusal, self.now, by=budget, answered=True)
-        return refusal is None
+            tracking.refused(
+                self.drain, pod, refusal, self.now, by=Refuser(is_budget=True), answered=True
+            )
+        return not refusal
 
-    def _stop(self, pod: Pod) -> Pod:
+    def _stop(self, pod: Pod) -> None:
         self._cluster.stop(pod, self.now)
-        endings.stopped(self._drain, pod, "Stopped", self.now)
-        return pod
+        endings.stopped(self.drain, pod, "Stopped", self.now)
 
     def _end_open_waits(self, plan: Plan) -> bool:
         """Ends the waits for sessions and replacements, whose length nobody can tell."""
-        cluster, has_ended = self._cluster, False
+        cluster = self._cluster
+        has_ended = False
         awaited = {
             judged.pod.title: judged.pod
-            for judged in self._judged()
-            if judged.verdict.action is Action.WAIT
+            for judged in judging.judge_all(self.drain, cluster.seen.pods, self._settings, self.now)
+            if judged.verdict.waits
         }
-        if self._drain.departure.has_fixed_end:
+        if self.drain.departure.has_fixed_end:
             return False  # That ends them soon enough.
         for blocker in plan.blockers:
             if blocker.kind in (BlockerKind.SESSION, BlockerKind.WORK):
@@ -251,10 +266,10 @@ class _ImaginedDrain:
         return has_ended
 
     def _relieve_balancers(self) -> None:
-        """Gives each a healthy target on a node that stays."""
-        drain = self._drain
+        """Gives each load balancer a healthy target on a node that stays."""
+        drain = self.drain
         for key, membership in drain.balancers.items():
-            if membership.last_healthy and membership.state == MembershipState.REGISTERED:
+            if membership.is_last_target:
                 targets = tuple(
                     TargetState(instance, target, TargetHealth.HEALTHY)
                     for instance in (drain.instance_id, ELSEWHERE)
@@ -265,12 +280,12 @@ class _ImaginedDrain:
                 )
                 memberships.take_reading(drain, reading, (drain.instance_id,), self._settings)
 
-    def _judged(self) -> list[Judged]:
-        return judging.judge_all(self._drain, self._cluster.seen.pods, self._settings, self.now)
-
     def _leave_balancers(self) -> bool:
-        """Moves each target on, whether we or a controller would. Says if any has moved."""
-        drain, moved = self._drain, False
+        """Moves the instance one step out of each load balancer. Returns whether
+        anything changed.
+        """
+        drain = self.drain
+        moved = False
         search.record_progress(drain, (), frozenset(), self.now, "")
         for key, membership in drain.balancers.items():
             if membership.state == MembershipState.REGISTERED:
@@ -285,7 +300,7 @@ class _ImaginedDrain:
 
     def _next_change(self, plan: Plan) -> float:
         times = [
-            self._drain.deadline,
+            self.drain.deadline,
             *plan.turning_points,
             *self._cluster.turning_points,
             *(blocker.until or 0.0 for blocker in plan.blockers),
@@ -313,3 +328,66 @@ def _warnings(
                 f"Local Service {service.title} has all its ready pods here, so {then}."
             )
     return warnings
+
+
+def record_forecast(drain: Drain, result: Forecast, now: float) -> None:
+    """Ends an observed drain, and writes into its record what lastcall would have done."""
+    lines = list(_lines(result))
+    for line in lines[:_MOST_LINES]:
+        drain.note(now, line)
+    if len(lines) > _MOST_LINES:
+        drain.note(now, f"And {len(lines) - _MOST_LINES} more")
+    for warning in result.warnings:
+        drain.note(now, warning, warning=True)
+    if not drain.scan.done:
+        drain.note(now, "Not all load balancers could be read in time", warning=True)
+    drain.foreseen = result.disruptions
+
+    hold = f"would have held it for {format_duration(result.hold)}"
+    if result.blockers:
+        hold += f", or for {format_duration(result.longest_hold)} for {result.blockers[0]}"[
+            :MAX_TEXT
+        ]
+    _end(drain, f"lastcall {hold}, and foresees {_foreseen(drain)}", now)
+
+
+def extend_forecast(drain: Drain, result: Forecast, now: float) -> None:
+    """Adds to an observed drain's record what a later forecast shows and the first one lacked."""
+    noted = {entry.text for entry in drain.timeline}
+    for line in _lines(result):
+        if line[:MAX_TEXT] not in noted:
+            drain.note(now, line)
+    known = {(harm.kind, harm.subject) for harm in drain.foreseen}
+    new = [harm for harm in result.disruptions if (harm.kind, harm.subject) not in known]
+    if new and len(known) < MAX_DISRUPTIONS:
+        drain.foreseen += new
+        _end(drain, f"lastcall foresees {_foreseen(drain)} in a drain of its own", now)
+
+
+def record_blindness(drain: Drain, cause: str, now: float) -> None:
+    """Ends an observed drain with no forecast, because its node could not be read."""
+    disruptions.record_blindness(drain)
+    _end(drain, f"lastcall could not look at the node, so it foresees nothing: {cause}", now)
+
+
+def _foreseen(drain: Drain) -> str:
+    return counted(len(drain.foreseen), "disruption") if drain.foreseen else "no disruptions"
+
+
+def _end(drain: Drain, reason: str, now: float) -> None:
+    record_outcome(drain, Outcome.OBSERVED, reason, now)
+    record_release(drain, now)
+
+
+def _lines(result: Forecast) -> Iterator[str]:
+    for membership in result.drain.memberships:
+        delay = membership.delay
+        after = "" if delay is None else f", which takes {format_duration(delay)}"
+        yield f"Would leave {membership.name}{after}"
+    for forecast in result.pods:
+        if forecast.verdict.waits:
+            yield f"Would wait for {forecast.pod.title}: {forecast.verdict.reason}"
+        elif forecast.verdict.evicts:
+            doing = "replace, then evict" if forecast.replaced else "evict"
+            but = forecast.blocker and f", but {forecast.blocker}"
+            yield f"Would {doing} {forecast.pod.title}{but}"

@@ -1,8 +1,12 @@
-"""A cluster that does as a plan asks, for the forecast."""
+"""A model of a cluster that does as a plan asks, on which a drain can be played in no time.
+
+It starts from what a pass has seen. Stopped pods go after their grace period, successors start
+elsewhere, and endpoints, targets and PodDisruptionBudgets follow the pods.
+"""
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -10,6 +14,7 @@ from lastcall.drain.model.observed import (
     Budget,
     Endpoint,
     IpGroup,
+    LocalService,
     Observation,
     Pod,
     Service,
@@ -21,11 +26,14 @@ from lastcall.drain.model.plan import Change, PodStep
 
 ELSEWHERE = "a node that stays"
 T = TypeVar("T")
+AnyService = TypeVar("AnyService", Service, LocalService)
 
 
 @dataclass(frozen=True)
 class Pace:
-    """How long things take. By default, a pod is ready at once, and uses its whole grace period."""
+    """How long imagined pods take to start and stop. By default: no time, and the whole
+    grace period.
+    """
 
     pod_start: float = 0.0
     pod_stop: float = math.inf  # After its preStop hook.
@@ -36,7 +44,7 @@ USUAL_PACE = Pace()
 
 
 class ImaginedCluster:
-    """Keeps what has become of the node's pods, and works out the rest from what was seen."""
+    """Keeps what has become of the node's pods, and works out the rest from what was first seen."""
 
     def __init__(
         self,
@@ -45,9 +53,10 @@ class ImaginedCluster:
         pace: Pace = USUAL_PACE,
         now: float = 0.0,
     ) -> None:
-        """Without `budgets`, none ever refuses."""
+        """Starts from an observation. If `budgets` is None, no eviction is ever refused."""
         self.seen = replace(seen, volumes=())
-        self._first = self.seen
+        self._first = seen
+        self._local = list(seen.services)
         self._budgets = budgets
         self._pace = pace
         self._now = now
@@ -65,11 +74,13 @@ class ImaginedCluster:
 
     @property
     def turning_points(self) -> list[float]:
-        """The times at which it changes by itself."""
+        """The times at which the cluster changes by itself, as when a pod has stopped
+        or started.
+        """
         return [*self._gone_at.values(), *self._ready_at.values(), self._pace.new_node_at]
 
     def refusal(self, pod: Pod) -> str | None:
-        """Why the pod's budgets would refuse its eviction now."""
+        """Why a PodDisruptionBudget would refuse the pod's eviction now, or None if none would."""
         covering = [budget for budget in self._covering[pod.uid] if not pod.has_left(budget.keys)]
         if not covering or pod.phase == "Pending":
             return None
@@ -77,8 +88,7 @@ class ImaginedCluster:
             names = ", ".join(budget.name for budget in covering)
             return f"Kubernetes cannot evict a pod that has several budgets ({names})"
         budget = self._as_it_stands(covering[0])
-        is_spare = budget.evicts_unready or budget.healthy >= budget.needed > 0
-        if budget.allowed or (is_spare and not _is_healthy(pod)):
+        if budget.allows_eviction(is_healthy=_is_healthy(pod)):
             return None
         return f"budget {budget.title} allows 0 disruptions"
 
@@ -92,6 +102,7 @@ class ImaginedCluster:
         return self._gone_at[pod.uid]
 
     def change(self, change: Change) -> None:
+        """Applies one step of a pod's handover."""
         pod = change.pod
         if change.step is PodStep.DETACH:
             self._put(replace(pod, detached=change.to))
@@ -115,15 +126,15 @@ class ImaginedCluster:
 
     def give_ways_in(self) -> None:
         """Gives each Local Service a ready pod on a node that stays."""
-        other = Endpoint(ELSEWHERE, ELSEWHERE)
-        services = (
-            replace(service, ready=tuple({*service.ready, other}))
-            for service in self._first.services
-        )
-        self._first = replace(self._first, services=tuple(services))
+        self._local = [
+            replace(service, ready=(*service.ready, Endpoint(ELSEWHERE, ELSEWHERE)))
+            for service in self._local
+        ]
 
     def settle(self, now: float) -> None:
-        """Brings `seen` up to date. A pod that has stopped goes, and another comes."""
+        """Moves time on to `now` and updates `seen`: stopped pods go, and their
+        successors start.
+        """
         self._now = now
         for uid in _take_due(self._gone_at, now):
             if uid not in self._gone and not self._pods[uid].is_daemon:
@@ -143,26 +154,23 @@ class ImaginedCluster:
                 shared[id(thing)] = update(thing)
             return shared[id(thing)]  # type: ignore[return-value]
 
-        def update(around: Surroundings) -> Surroundings:
+        def update(surroundings: Surroundings) -> Surroundings:
             return replace(
-                around,
-                services=tuple(once(service, self._service) for service in around.services),
-                ip_groups=tuple(map(self._group, around.ip_groups)),
-                workload=around.workload and once(around.workload, self._workload),
+                surroundings,
+                services=tuple(once(service, self._service) for service in surroundings.services),
+                ip_groups=tuple(map(self._group, surroundings.ip_groups)),
+                workload=surroundings.workload and once(surroundings.workload, self._workload),
                 budgets=()
                 if self._budgets is None
-                else tuple(map(self._as_it_stands, around.budgets)),
+                else tuple(map(self._as_it_stands, surroundings.budgets)),
             )
 
         pods = self._present(self._first.pods)
         self.seen = replace(
             self.seen,
             pods=pods,
-            services=tuple(
-                replace(service, ready=self._endpoints(service.ready, service.selector))
-                for service in self._first.services
-            ),
-            surroundings={pod.uid: update(self._first.around(pod)) for pod in pods},
+            services=tuple(map(self._service, self._local)),
+            surroundings={pod.uid: update(self._first.surroundings_of(pod)) for pod in pods},
             lacks_new_node=self._now < self._pace.new_node_at,
         )
 
@@ -175,10 +183,13 @@ class ImaginedCluster:
             self._gained[budget.title] += gain
 
     def _add_successor(self, pod: Pod, *, of_template: bool) -> None:
-        """Starts a pod elsewhere. From the template, it lacks a label such as a leader's."""
+        """Starts a new pod on another node. Made from the template, it lacks labels
+        such as a leader's.
+        """
         if pod.uid in self._successors:
             return
-        uid, workload = f"after {pod.uid}", self._first.around(pod).workload
+        uid = f"after {pod.uid}"
+        workload = self._first.surroundings_of(pod).workload
         labels = workload.template_labels if workload and of_template else None
         self._successors[pod.uid] = Pod(
             pod.namespace,
@@ -203,29 +214,23 @@ class ImaginedCluster:
         new = [self._successors[pod.uid] for pod in workload.pods if pod.uid in self._successors]
         return replace(workload, pods=(*self._present(workload.pods), *new))
 
-    def _service(self, service: Service) -> Service:
-        return replace(service, ready=self._endpoints(service.ready, service.selector))
-
-    def _endpoints(
-        self, first: Sequence[Endpoint], selector: Mapping[str, str]
-    ) -> tuple[Endpoint, ...]:
-        def is_ready(uid: str) -> bool:
-            pod = self._pods.get(uid)
-            return pod is None or (uid not in self._gone and _is_healthy(pod))
-
-        new = [
-            self._successors[endpoint.pod_uid]
-            for endpoint in first
-            if endpoint.pod_uid in self._successors
-        ]
-        return (
-            *(endpoint for endpoint in first if is_ready(endpoint.pod_uid)),
-            *(
-                Endpoint(pod.uid, pod.node, pod.uid)
-                for pod in new
-                if pod.ready and selector and selector.items() <= pod.labels.items()
-            ),
-        )
+    def _service(self, service: AnyService) -> AnyService:
+        """Returns the Service with the endpoints that it has now."""
+        kept: list[Endpoint] = []
+        new: list[Endpoint] = []
+        for endpoint in service.ready:
+            pod = self._pods.get(endpoint.pod_uid)
+            if not pod or (pod.uid not in self._gone and _is_healthy(pod)):
+                kept.append(endpoint)
+            successor = self._successors.get(endpoint.pod_uid)
+            if (
+                successor
+                and successor.ready
+                and service.selector
+                and service.selector.items() <= successor.labels.items()
+            ):
+                new.append(Endpoint(successor.uid, ELSEWHERE, successor.uid))
+        return replace(service, ready=(*kept, *new))
 
     def _group(self, group: IpGroup) -> IpGroup:
         if group.targets is None:

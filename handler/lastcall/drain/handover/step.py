@@ -1,27 +1,29 @@
-"""What the protections share."""
+"""What the three protections of a pod share: the pod's phase, and how they wait and write.
+
+A handover moves a pod's traffic elsewhere before the pod stops. The pod gets a successor first
+(`successor.py`), waits for its turn (`turns.py`), and leaves its Services (`unlist.py`). Each
+protection works without the other two. `withdraw.py` undoes them.
+"""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import Enum, auto
 from functools import cached_property
 
-from lastcall.drain.context import Context
-from lastcall.drain.model.observed import Pod, Source, Surroundings
+from lastcall.drain.model.observed import Source
 from lastcall.drain.model.plan import Change, PodStep, Wait
-from lastcall.drain.model.pod_state import PodState
-from lastcall.drain.model.words import BlockerKind, Stage
-from lastcall.drain.outcome import tracking
-from lastcall.drain.pods.verdicts import Judged
+from lastcall.drain.model.words import BlockerKind
 from lastcall.drain.pods.waves import Move
 from lastcall.drain.stops.moves import next_move
-from lastcall.notices import SPOT_NOTICE
+from lastcall.drain.stops.pod_view import PodView
+from lastcall.events import SPOT_NOTICE
 
 _OF_A_SPOT_NOTICE = 12.0
-_OF_A_MARGIN = 5.0  # Of the time that a stop time leaves before an evictor's own deadline.
+_OF_A_MARGIN = 5.0  # Of the time between a stop time and an evictor's own deadline.
 
 
 class PodPhase(Enum):
-    """How far a pod's handover has come. `stages/replace.py` has one function for each."""
+    """How far a pod's handover has come."""
 
     SERVING = auto()  # Nothing has been changed on the pod.
     DETACHED = auto()  # Its ReplicaSet starts a successor.
@@ -30,27 +32,17 @@ class PodPhase(Enum):
     UNDOING = auto()  # It was detached or unlisted, and stays after all.
 
 
-@dataclass
-class Handover:
-    """One pod in one pass. If no step returns a wait, the later stages may stop it."""
+class Handover(PodView):
+    """One pod's handover in one pass. If no step returns a wait, the later stages may
+    stop the pod.
+    """
 
-    context: Context
-    judged: Judged
-    stage: Stage = Stage.REPLACE
-    only_groups: bool = False  # It leaves only the target groups that can spare it.
-
-    @property
-    def pod(self) -> Pod:
-        return self.judged.pod
-
-    @property
-    def state(self) -> PodState:
-        return self.context.drain.state_of(self.pod)
+    only_groups = False  # The pod stays in its Services, and leaves only some target groups.
 
     @property
     def is_unlisted(self) -> bool:
-        has_entry = self.state.unlisting is not None and not tracking.is_withdrawn(self.state)
-        return has_entry or self.pod.is_relabelled
+        """Whether lastcall has begun to take the pod out of its Services."""
+        return self.pod.is_relabelled or bool(self.state.unlisting and not self.state.is_withdrawn)
 
     @property
     def stays(self) -> bool:
@@ -68,59 +60,69 @@ class Handover:
         return PodPhase.UNLISTED if self.is_unlisted else PodPhase.DETACHED
 
     @cached_property
-    def around(self) -> Surroundings:
-        return self.context.seen.around(self.pod)
-
-    @cached_property
     def move(self) -> Move:
-        """What the later stages would do with it."""
-        return next_move(self.context, self.judged)
+        """What the later stages would do about the pod now."""
+        return next_move(self)
 
     @property
-    def stop_at(self) -> float:
-        """When the pod must be told to stop. Never, if it blocks nothing."""
-        return self.context.order.stop_times.get(self.pod.uid, math.inf)
+    def unlist_deadline(self) -> float:
+        """The latest time until which the pod may wait for its traffic to stop.
 
-    @property
-    def last_moment(self) -> float:
-        """Up to which the last seconds of a lag may run.
-
-        A grace period that cannot fit in a Spot notice anyway leaves them the notice's beginning.
+        If its grace period cannot fit in a Spot notice anyway, it gets the notice's first seconds.
         """
-        drain = self.context.drain
+        departure = self.context.departure
         of_notice = (
-            drain.deadline - SPOT_NOTICE + _OF_A_SPOT_NOTICE
-            if drain.departure.has_fixed_end
+            self.drain.deadline - SPOT_NOTICE + _OF_A_SPOT_NOTICE
+            if departure.has_fixed_end
             else 0.0
         )
-        gate = self.context.departure.sole_evictor
+        gate = departure.sole_evictor
         of_evictor = min(gate.profile.gone_before / 2, _OF_A_MARGIN) if gate else 0.0
         return max(self.stop_at + max(self.context.hold.slack, of_evictor), of_notice)
 
     @property
-    def unread(self) -> str:
-        """Why its surroundings are not known."""
-        return self.around.unread or self.context.seen.unread.get(Source.SERVICES, "")
+    def can_wait(self) -> bool:
+        """Whether another pod is worth waiting for: one can start, and no operator is hurrying."""
+        return not (
+            self.is_forced or self.drain.instance.node_absent or self.context.expects_no_successor
+        )
 
-    def change(self, change: Change) -> None:
-        context = self.context
-        context.plan.changes.append(change)
-        if self.state.refusal is None or not (change.asks or change.step is PodStep.ASK):
-            context.plan.look_by(context.poll(context.now))
+    @property
+    def overruled_at(self) -> float:
+        """When the pod will be deleted past its PodDisruptionBudget. Infinite if it will not be."""
+        return self.context.order.overruled_at(self.pod)
 
-    def wait(self, kind: BlockerKind, text: str, until: float | None, since: float = 0.0) -> Wait:
+    def write(self, change: Change) -> None:
+        """Adds a write to the plan, and asks for a pass soon, unless it only repeats a
+        refused try.
+        """
+        self.context.plan.changes.append(change)
+        if not (self.state.refusal and (change.asks or change.step is PodStep.ASK)):
+            self.context.plan.look_by(self.context.poll(self.now))
+
+    def expect(self, moment: float) -> None:
+        """Asks for a pass at a time when the handover will go on, if that time is yet to come."""
+        if self.now < moment < math.inf:
+            self.context.plan.expect(moment)
+
+    def wait(
+        self, kind: BlockerKind, text: str, until: float | None = None, since: float = 0.0
+    ) -> Wait:
+        """Returns a wait for this pod. Its polls slow down from `since`, or from the
+        last progress.
+        """
         return Wait(kind, self.pod.title, text, until, look_at=self._poll(since))
 
     def wait_as_refused(self) -> Wait:
-        """The wait for its refused eviction, as that is what an operator must fix."""
-        return replace(self.move, look_at=self._poll(0.0))
+        """Returns the wait for the pod's refused eviction, as that is what an operator must fix."""
+        return replace(self.move, look_at=self._poll())
 
     def wait_for_answer(self, until: float) -> Wait:
-        """The pod's wait for a failed read, which also gets a blocker of its own."""
-        self.context.wait(self.stage, self.context.answer(self.unread, until))
+        """Returns the pod's wait for a failed read, and adds a blocker for that read."""
+        cause = self.surroundings.unread or self.context.seen.unread[Source.SERVICES]
+        self.context.wait(self.context.answer(cause, until))
         return self.wait(BlockerKind.TURN, f"{self.pod.title}, which goes after that answer", until)
 
-    def _poll(self, since: float) -> float:
-        context, pod = self.context, self.pod
-        detached_at = pod.detached.at if pod.detached else 0.0
-        return context.poll(max(since, context.drain.timing.progress_at, detached_at))
+    def _poll(self, since: float = 0.0) -> float:
+        detached_at = self.pod.detached.at if self.pod.detached else 0.0
+        return self.context.poll(max(since, self.drain.timing.progress_at, detached_at))

@@ -1,22 +1,28 @@
-"""Out of its Services first: the pod stops only once no traffic can reach it."""
+"""Out of its Services first: a pod is stopped only once no traffic can reach it.
+
+lastcall "unlists" a running pod by setting it unready, by changing a label that its Service
+selects, or by deregistering its address from an `ip` target group. It then waits out the lag, and
+longer if the pod's open connections are to get time.
+"""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable
 from dataclasses import replace
+from itertools import chain
 
-from lastcall.drain.handover import connections, detach, means, successor_wait
+from lastcall.drain.handover import successor, turns
 from lastcall.drain.handover.step import Handover
 from lastcall.drain.model import pacing
-from lastcall.drain.model.observed import IpGroup, Pod, Surroundings, TargetHealth
+from lastcall.drain.model.observed import IpGroup, TargetHealth
 from lastcall.drain.model.plan import Change, PodStep, Wait
-from lastcall.drain.model.pod_state import Means, Unlisting
+from lastcall.drain.model.pod_state import Unlisting, UnlistMethod
 from lastcall.drain.model.words import BlockerKind
 from lastcall.drain.outcome import disruptions, tracking
-from lastcall.drain.pods import callers, detachment, successors
-from lastcall.drain.pods.peers import WayIn
+from lastcall.drain.pods import detachment
+from lastcall.drain.pods.peers import group_lag
 from lastcall.drain.pods.verdicts import connection_draining
-from lastcall.drain.pods.waves import Stop, deletion
-from lastcall.drain.stops import later
+from lastcall.drain.pods.waves import Stop, stopping
+from lastcall.drain.stops import exposure
 from lastcall.drain.stops.moves import plan_stop
 
 # Enough for many tries: a kubelet writes readiness back every 10 s, and a pass can crash.
@@ -25,223 +31,229 @@ _CONTROLLER_REACTS_IN = 15.0
 _REFUSED_FOR = 30.0
 _FEW = 3
 _ALLOWANCE = 20.0  # Past the stop time. It covers an ALB's lag.
+_TO_BE_GONE = 3.0  # For the eviction, and for the look that finds the pod gone.
 
 
 def would_help(handover: Handover) -> bool:
-    """Whether there is a lag that its preStop hook does not cover, and a way to wait it out."""
-    context = handover.context
-    hopeless = (Means.ANY,) if context.is_due else (Means.ANY, Means.EARLY)
-    if any(way in handover.state.refused_means for way in hopeless):
+    """Whether the pod has a lag that its preStop hook does not cover, and can be
+    unlisted for it.
+    """
+    refused = handover.state.refused_means
+    if UnlistMethod.ANY in refused or (
+        UnlistMethod.EARLY in refused and not handover.context.is_due
+    ):
         return False
-    has_lag = means.needs_unreadiness(handover) or means.groups_to_leave(handover)
-    return bool(has_lag) or connections.is_kept(handover)
+    return bool(
+        _needs_unreadiness(handover) or _groups_to_leave(handover)
+    ) or handover.now < _kept_until(handover)
 
 
 def begin(handover: Handover) -> Wait:
-    """Begins to unlist the pod. Its budget is asked first, as it is then as good as stopped."""
-    pod, move = handover.pod, handover.move
+    """Begins to unlist the pod. Its budget is asked first, because an unlisted pod
+    serves nobody.
+    """
+    pod = handover.pod
+    surroundings = handover.surroundings
     asks = not is_overruled(handover)
-    is_spent = any(budget.allowed < 1 for budget in handover.around.budgets)
-    if asks and (is_spent or handover.context.must_ask_first(pod)):
-        is_blocked = not pod.detached and successors.blocking_budget(handover.around) is not None
-        handover.change(Change(PodStep.ASK, pod, is_blocked=is_blocked))
-    else:
-        change = means.make_change(
-            handover, asks=asks, sets_unready=means.can_set_unready(handover)
+    if asks and (surroundings.has_spent_budget or handover.must_ask_first):
+        handover.write(
+            Change(
+                PodStep.ASK, pod, is_blocked=not pod.detached and surroundings.has_blocking_budget
+            )
         )
-        ways = handover.context.peers.ways_in(pod, handover.around)
-        relies_on = _few_peers(pod, ways)
-        handover.change(replace(change, relies_on=relies_on, only_groups=handover.only_groups))
-    if asks and move.kind is BlockerKind.REFUSAL:
-        expect_overruling(handover)
-        return handover.wait_as_refused()
+    else:
+        # If its smallest Service has few other pods, all might be lost between two looks.
+        others = min(
+            (way.nodes.keys() - {pod.uid} for way in handover.ways_in), key=len, default=set()
+        )
+        handover.write(
+            replace(
+                _make_change(handover, sets_unready=True),
+                asks=asks,
+                relies_on=tuple(sorted(others)) if len(others) <= _FEW else (),
+                only_groups=handover.only_groups,
+            )
+        )
+    if asks and handover.move.kind is BlockerKind.REFUSAL:
+        return await_overruling(handover)
     return handover.wait(BlockerKind.LAG, f"{pod.title} to leave its Services", handover.stop_at)
 
 
-def is_overruled(handover: Handover) -> bool:
-    """Whether the pod will be deleted past its budget by the time that its lag is over."""
-    return handover.move.stop is Stop.DELETE or handover.context.now >= _overruled_from(handover)
-
-
-def expect_overruling(handover: Handover) -> None:
-    if handover.context.now < (moment := _overruled_from(handover)):
-        handover.context.plan.expect(moment)
-
-
 def go_on(handover: Handover) -> Wait | None:
-    """Looks again, and keeps the pod out of its Services until its lag is over."""
-    context, pod, around = handover.context, handover.pod, handover.around
-    drain, now, known = context.drain, context.now, handover.state.unlisting
-    handover.only_groups = known is not None and known.only_groups
-    unlisting = tracking.begin_unlisting(drain, pod, means.group_lag(handover), now)
+    """Keeps an unlisted pod out of its Services until its lag is over, or puts it back
+    if needed.
+    """
+    pod = handover.pod
+    now = handover.now
+    known = handover.state.unlisting
+    handover.only_groups = bool(known and known.only_groups)
+    unlisting = record_start(handover)
     if not pod.ready:
         return None
-    if handover.unread and not (around.workload and drain.why_no_successor(pod)):
-        until = min(_patience_ends(handover, unlisting) + unlisting.lag, handover.stop_at)
+    if handover.is_unread and not (handover.workload and handover.drain.why_no_successor(pod)):
+        until = min(
+            unlisting.seen_at + handover.settings.controller_wait + unlisting.lag, handover.stop_at
+        )
         return handover.wait_for_answer(until) if now < until else None
     if _must_serve_again(handover):
         return undo(handover, BlockerKind.SUCCESSOR) if now < handover.stop_at else None
-    return (
-        wait_out_lag(handover, unlisting)
-        or _undo_if_premature(handover)
-        or _delete_if_overruled(handover)
+    if wait := wait_out_lag(handover, unlisting):
+        return wait
+    if reason := exposure.reason_to_leave(handover):  # Its stop would still do harm, and can wait.
+        tracking.cannot_unlist(handover.drain, pod, UnlistMethod.EARLY, reason, now)
+        return undo(handover)
+    # An overruled pod is deleted: its eviction might pass, and hide that no budget was asked.
+    forced = is_overruled(handover)
+    is_stuck = (
+        pod.set_unready
+        and handover.surroundings.has_idle_budget
+        and not pod.is_left_to_evictor
+        and handover.move.stop
+    )
+    if not (forced or is_stuck):
+        return None
+    move = stopping(pod, Stop.DELETE, forced=forced)
+    plan_stop(handover, move)
+    return handover.wait(move.kind, move.text, since=now)
+
+
+def record_start(handover: Handover) -> Unlisting:
+    """Returns the record of the pod's unlisting, and starts that record if there is none."""
+    return tracking.begin_unlisting(
+        handover.drain, handover.pod, _lag_of_groups(handover), handover.now
     )
 
 
-def wait_out_lag(handover: Handover, unlisting: Unlisting) -> Wait | None:
-    """Keeps the pod out of its Services, for as long as traffic may still reach it."""
-    pod, around, now = handover.pod, handover.around, handover.context.now
-    gate = handover.context.drain.gate
-    if gate and now > gate.seen_at + pacing.TICK:
-        unlisting.seen_at = now  # Passes had stopped, so nobody kept the pod out.
-    _notice_return(unlisting, pod, around, now)
-    listing = [
-        group for group in means.groups_to_leave(handover) if callers.is_in(pod, group, around)
-    ]
-    if unlisting.lag and not listing:
-        unlisting.left_at = unlisting.left_at or now
-    # Each change of readiness has the pod registered again, as `initial`, which gets no requests.
-    # Were that awaited, the pod would never stay ready to stop until its evictor's next try.
-    is_harmless = pod.is_left_to_evictor and unlisting.left_at is not None
-    awaited = [] if is_harmless else listing
-    lag_ends = _groups_quiet_at(handover, unlisting, awaited)
-    kept_until = connections.kept_until(handover)
-    unlisting.is_lingering = lag_ends <= now < kept_until
-    groups_quiet_at = max(lag_ends, kept_until)
-    until = max(groups_quiet_at, _proxies_quiet_at(handover, unlisting, groups_quiet_at))
-    is_over = now >= min(until, _latest(handover, unlisting))
-    if not is_over or listing != awaited:
-        _keep_out(handover, unlisting, listing, groups_quiet_at)
-    if is_over:
-        return None
-    text = f"traffic to stop reaching {pod.title}"
-    if unlisting.is_lingering:
-        text = f"the open connections of {pod.title} to end"
-    if awaited:
-        text = f"{pod.title} to be deregistered from {', '.join(group.name for group in listing)}"
-        until = _patience_ends(handover, unlisting)
-    until = min(until, _latest(handover, unlisting))
-    return handover.wait(BlockerKind.LAG, text, until, unlisting.seen_at)
-
-
 def undo(handover: Handover, kind: BlockerKind = BlockerKind.POD) -> Wait:
+    """Plans putting an unlisted pod back into its Services and target groups."""
     pod = handover.pod
-    to = detachment.relisted(pod.detached) if pod.detached and pod.is_relabelled else None
-    successor_wait.record_progress(handover.context.drain, pod, handover.context.now)
-    handover.change(Change(PodStep.RELIST, pod, to=to))
-    return handover.wait(kind, f"{pod.title} to serve again", None)
+    turns.record_progress(handover.drain, pod, handover.now)
+    handover.write(
+        Change(
+            PodStep.RELIST,
+            pod,
+            to=detachment.relisted(pod.detached) if pod.detached and pod.is_relabelled else None,
+        )
+    )
+    return handover.wait(kind, f"{pod.title} to serve again")
 
 
-def _undo_if_premature(handover: Handover) -> Wait | None:
-    """Puts back a pod whose stop would still do harm, on a node that need not go yet."""
-    context = handover.context
-    reason = later.reason_to_leave(context, handover.judged)
-    if reason is None:
-        return None
-    tracking.cannot_unlist(context.drain, handover.pod, Means.EARLY, reason, context.now)
-    return undo(handover)
+def is_overruled(handover: Handover) -> bool:
+    """Whether the pod will be deleted past its PodDisruptionBudget by the time its lag is over."""
+    return handover.move.stop is Stop.DELETE or handover.now >= _overruled_from(handover)
 
 
-def _delete_if_overruled(handover: Handover) -> Wait | None:
-    """Deletes an overruled pod. Its eviction might pass, and hide that no budget was asked."""
-    pod, budgets = handover.pod, handover.around.budgets
-    is_stuck = pod.set_unready and any(budget.refuses_only_unready for budget in budgets)
-    if is_overruled(handover):
-        move = deletion(pod)
-    elif is_stuck and not pod.is_left_to_evictor and handover.move.stop:
-        move = replace(deletion(pod), forced=False)
-    else:
-        return None
-    plan_stop(handover.context, handover.pod, move)
-    return handover.wait(move.kind, move.text, None, handover.context.now)
-
-
-def _notice_return(unlisting: Unlisting, pod: Pod, around: Surroundings, now: float) -> None:
-    """Starts a lag anew for a pod that its kubelet or a controller has put back."""
-    services = [service for service in callers.proxied(pod, around) if service.has_lost(pod)]
-    if not services:
-        unlisting.out_since = None
-    elif unlisting.out_since is None or any(service.lists(pod) for service in services):
-        unlisting.out_since = now
-    states = {state for group in around.ip_groups for state in callers.states_of(pod, group)}
-    if states - {TargetHealth.INITIAL, TargetHealth.DRAINING}:
-        unlisting.left_at = None
-
-
-def _few_peers(pod: Pod, ways: Sequence[WayIn]) -> tuple[str, ...]:
-    """The other endpoints of its smallest Service, if all might be lost between two looks."""
-    others = min((way.nodes.keys() - {pod.uid} for way in ways), key=len, default=set())
-    return tuple(sorted(others)) if len(others) <= _FEW else ()
-
-
-def _latest(handover: Handover, unlisting: Unlisting) -> float:
-    """The last seconds of a lag may run past the stop time, where there is overtime."""
-    late = max(handover.stop_at, unlisting.seen_at) + _ALLOWANCE
-    return min(late, handover.last_moment)
+def await_overruling(handover: Handover) -> Wait:
+    """Returns the wait for a refused pod, and asks for a pass when it must be unlisted
+    regardless.
+    """
+    handover.expect(_overruled_from(handover))
+    return handover.wait_as_refused()
 
 
 def _overruled_from(handover: Handover) -> float:
-    context, pod = handover.context, handover.pod
-    lag = callers.lag(pod, handover.around, context.settings)[1]
-    if unlisting := context.drain.state_of(pod).unlisting:
-        lag = max(lag, unlisting.lag)
-    return context.order.overruled_at(pod) - max(0.0, lag - pod.pre_stop)
+    unlisting = handover.state.unlisting
+    lag = max(handover.lag.seconds, unlisting.lag if unlisting else 0.0)
+    return handover.overruled_at - max(0.0, lag - handover.pod.pre_stop)
 
 
 def _must_serve_again(handover: Handover) -> bool:
-    """Whether the pod is needed again. It also records a gap, or a refusal that lasts."""
-    context, pod, around = handover.context, handover.pod, handover.around
-    drain, now = context.drain, context.now
+    """Whether an unlisted pod is needed again. Also records a gap, or a refusal that lasts."""
+    drain = handover.drain
+    pod = handover.pod
+    now = handover.now
     if handover.only_groups:
-        return not means.groups_to_leave(handover) and bool(callers.groups(pod, around))
-    if way := context.peers.last_in(pod, around):
-        disruptions.record_gap(drain, pod, pod.workload_title, way.name, now)
+        return bool(handover.groups) and not _groups_to_leave(handover)
+    if way := handover.last_in:
+        disruptions.record_gap(drain, pod, way.name, now)
         return True
-    if successor_wait.will_replace(context, handover.judged) and detach.what_is_missing(handover):
+    if successor.will_replace(handover) and successor.what_is_missing(handover):
         return True
     if is_overruled(handover):
         return False
-    for budget in around.budgets:
+    for budget in handover.surroundings.budgets:
         # The budget's status counts the pod again once its kubelet has reported it ready.
-        is_short = (context.peers.spare_beside_unlisted(budget, around.workload) or 0) < 0
-        if budget.healthy - (is_short and not pod.set_unready) < budget.needed:
+        is_miscounted = handover.spare_in(budget) < 0 and not pod.set_unready
+        if budget.healthy - is_miscounted < budget.needed:
             return True
     if (refusal := handover.state.refusal) and now >= refusal.since + _REFUSED_FOR:
-        # Its dry run was allowed, so it would only be unlisted again and again.
-        tracking.cannot_unlist(drain, pod, Means.ANY, refusal.cause, now)
+        # Its dry run was allowed, so the pod would only be unlisted again and again.
+        tracking.cannot_unlist(drain, pod, UnlistMethod.ANY, refusal.cause, now)
         return True
     return False
 
 
-def _patience_ends(handover: Handover, unlisting: Unlisting) -> float:
-    return unlisting.seen_at + handover.context.settings.controller_wait
+def wait_out_lag(handover: Handover, unlisting: Unlisting) -> Wait | None:
+    """Keeps the pod out of its Services for as long as traffic may reach it, and then
+    returns None.
+    """
+    pod = handover.pod
+    now = handover.now
+    _notice_return(handover, unlisting)
+    listing = list(filter(handover.is_in, _groups_to_leave(handover)))
+    if unlisting.lag and not listing:
+        unlisting.left_at = unlisting.left_at or now
+    # Each change of readiness has the pod registered again, as `initial`, which gets no requests.
+    # Were that awaited, the pod would never stay ready to stop until its evictor's next try.
+    is_awaited = bool(listing) and not (pod.is_left_to_evictor and unlisting.left_at)
+    patience_ends = unlisting.seen_at + handover.settings.controller_wait
+    if is_awaited:
+        lag_ends = math.inf if now < patience_ends else patience_ends
+    elif unlisting.lag:
+        lag_ends = (unlisting.left_at or 0.0) + unlisting.lag - pod.pre_stop
+    else:
+        lag_ends = unlisting.seen_at
+    kept_until = _kept_until(handover)
+    unlisting.is_lingering = lag_ends <= now < kept_until
+    groups_quiet_at = max(lag_ends, kept_until)
+    # The last seconds of a lag may run past the stop time, where there is overtime.
+    latest = min(max(handover.stop_at, unlisting.seen_at) + _ALLOWANCE, handover.unlist_deadline)
+    until = min(
+        max(groups_quiet_at, _proxies_quiet_at(handover, unlisting, groups_quiet_at)), latest
+    )
+    if now < until or (listing and not is_awaited):
+        _keep_out(handover, unlisting, listing, groups_quiet_at)
+    if now >= until:
+        return None
+    text = f"traffic to stop reaching {pod.title}"
+    if is_awaited:
+        text = f"{pod.title} to be deregistered from {', '.join(group.name for group in listing)}"
+        until = min(patience_ends, latest)
+    elif unlisting.is_lingering:
+        text = f"the open connections of {pod.title} to end"
+    return handover.wait(BlockerKind.LAG, text, until, unlisting.seen_at)
 
 
-def _groups_quiet_at(handover: Handover, unlisting: Unlisting, listing: list[IpGroup]) -> float:
-    """From when the pod can be told to stop, as far as its target groups go."""
-    if listing:
-        until = _patience_ends(handover, unlisting)
-        return math.inf if handover.context.now < until else until
-    if not unlisting.lag:
-        return unlisting.seen_at
-    return (unlisting.left_at or 0.0) + unlisting.lag - handover.pod.pre_stop
+def _notice_return(handover: Handover, unlisting: Unlisting) -> None:
+    """Starts the lag anew for a pod that its kubelet or a controller has put back."""
+    pod = handover.pod
+    now = handover.now
+    gate = handover.drain.gate
+    if gate and now > gate.seen_at + pacing.TICK:
+        unlisting.seen_at = now  # Passes had stopped, so nobody kept the pod out.
+    services = [service for service in handover.proxied if service.has_lost(pod)]
+    if not services:
+        unlisting.out_since = None
+    elif not unlisting.out_since or any(service.lists(pod) for service in services):
+        unlisting.out_since = now
+    if any(
+        state not in (TargetHealth.INITIAL, TargetHealth.DRAINING)
+        for group in handover.groups
+        for state in group.states_of(pod)
+    ):
+        unlisting.left_at = None
 
 
 def _proxies_quiet_at(handover: Handover, unlisting: Unlisting, groups_quiet_at: float) -> float:
-    """The same for kube-proxy."""
-    pod, lag = handover.pod, handover.context.settings.endpoint_lag
-    if not (means.needs_unreadiness(handover) or unlisting.out_since):
+    """From when the pod can be told to stop, as far as kube-proxy is concerned."""
+    if not (_needs_unreadiness(handover) or unlisting.out_since):
         return unlisting.seen_at
-    is_out = pod.set_unready or not (_is_selected(handover) and means.needs_unreadiness(handover))
-    quiet_at = unlisting.out_since + lag - pod.pre_stop if unlisting.out_since and is_out else None
-    return min(quiet_at or math.inf, max(unlisting.seen_at, groups_quiet_at) + _KEEP_UNREADY_FOR)
-
-
-def _is_selected(handover: Handover) -> bool:
-    pod = handover.pod
-    return not all(
-        pod.has_left(service.selector) for service in callers.proxied(pod, handover.around)
-    )
+    latest = max(unlisting.seen_at, groups_quiet_at) + _KEEP_UNREADY_FOR
+    if unlisting.out_since and (handover.pod.set_unready or not _is_out_only_if_unready(handover)):
+        return min(
+            unlisting.out_since + handover.settings.endpoint_lag - handover.pod.pre_stop, latest
+        )
+    return latest
 
 
 def _keep_out(
@@ -249,31 +261,197 @@ def _keep_out(
 ) -> None:
     """Plans the writes that keep the pod out of its Services.
 
-    Each change of readiness may have a controller register the pod again. So during a balancer's
-    lag it is kept unready only if a budget would count it.
+    Each change of readiness may have a controller register the pod again. So during a target
+    group's lag, the pod is kept unready only if a PodDisruptionBudget would count it.
     """
-    context, pod, around = handover.context, handover.pod, handover.around
-    is_counted = any(not pod.has_left(budget.keys) for budget in around.budgets)
-    is_counted &= not unlisting.in_place_of  # A successor is one pod more than its budget needs.
-    is_for_proxies = means.needs_unreadiness(handover) and _is_selected(handover)
-    last_seconds = groups_quiet_at - context.settings.endpoint_lag + pod.pre_stop
-    if is_for_proxies and context.now < last_seconds < math.inf:
-        context.plan.expect(last_seconds)
-    is_now = context.now >= last_seconds or bool(connection_draining(pod))
-    sets_unready = is_counted or (is_for_proxies and is_now)
+    pod = handover.pod
+    now = handover.now
+    # A successor that is withdrawn is one pod more than its budget needs.
+    sets_unready = not unlisting.in_place_of and any(
+        not pod.has_left(budget.keys) for budget in handover.surroundings.budgets
+    )
+    if _is_out_only_if_unready(handover):
+        last_seconds = groups_quiet_at - handover.settings.endpoint_lag + pod.pre_stop
+        handover.expect(last_seconds)
+        sets_unready |= now >= last_seconds or bool(connection_draining(pod))
     if sets_unready:
-        context.plan.look_by(context.now + 1)
-    is_late = context.now >= unlisting.seen_at + _CONTROLLER_REACTS_IN
+        handover.context.plan.look_by(now + 1)
+    is_late = now >= unlisting.seen_at + _CONTROLLER_REACTS_IN
     leaves = tuple(
         group
         for group in listing
-        if means.may_deregister(handover, group)
-        and (is_late or not means.leaves_by_label(handover, group))
+        if _may_deregister(handover, group) and (is_late or not _leaves_by_label(handover, group))
     )
-    for group in leaves:
-        # Saved before the write, so that the pod can be put back.
-        listed = (group.as_listed.get(address, ()) for address in pod.addresses)
-        unlisting.taken_out[group.id] = [target for targets in listed for target in targets]
-    change = means.make_change(handover, sets_unready=sets_unready, leaves=leaves)
-    if change.sets_unready or change.to or change.leaves:
-        handover.change(change)
+    for group in leaves:  # Saved before the write, so that the pod can be put back.
+        unlisting.taken_out[group.id] = [
+            target for address in pod.addresses for target in group.as_listed.get(address, ())
+        ]
+    change = replace(_make_change(handover, sets_unready=sets_unready), leaves=leaves)
+    if change.sets_unready or change.to or leaves:
+        handover.write(change)
+
+
+# The three methods: readiness, a label, and deregistration.
+
+
+def _make_change(handover: Handover, *, sets_unready: bool) -> Change:
+    pod = handover.pod
+    lag = _lag_of_groups(handover)
+    labels = (
+        _labels(handover)
+        if handover.now < _kept_until(handover) or _groups_to_leave(handover)
+        else []
+    )
+    return Change(
+        PodStep.UNLIST,
+        pod,
+        to=detachment.relabelled(pod, labels, lag) if labels else None,
+        sets_unready=bool(sets_unready or labels)
+        and _can_set_unready(handover)
+        and not pod.set_unready,
+        lag=lag,
+    )
+
+
+def _can_set_unready(handover: Handover) -> bool:
+    return not (UnlistMethod.READINESS in handover.state.refused_means or handover.only_groups)
+
+
+def _needs_unreadiness(handover: Handover) -> bool:
+    """Whether setting the pod unready would cover a lag of kube-proxy that its preStop
+    hook does not.
+    """
+    return (
+        handover.settings.endpoint_lag + connection_draining(handover.pod) > handover.pod.pre_stop
+        and _can_set_unready(handover)
+        and any(not service.lists_unready for service in handover.proxied)
+    )
+
+
+def _is_out_only_if_unready(handover: Handover) -> bool:
+    """Whether the pod must be kept unready, because no changed label keeps it out of
+    its Services.
+    """
+    return _needs_unreadiness(handover) and not all(
+        handover.pod.has_left(service.selector) for service in handover.proxied
+    )
+
+
+def _groups_to_leave(handover: Handover) -> list[IpGroup]:
+    """The target groups whose lag the pod's preStop hook does not cover, and that it can leave."""
+    needed = {way.service for way in handover.stranded} if handover.only_groups else set()
+    return [
+        group
+        for group in handover.groups
+        if group.service not in needed
+        and group_lag(group, handover.settings) > handover.pod.pre_stop
+        and (_leaves_by_label(handover, group) or _may_deregister(handover, group))
+    ]
+
+
+def _lag_of_groups(handover: Handover) -> float:
+    """The longest lag of the target groups that the pod leaves, or has left by a label."""
+    detached = handover.pod.detached
+    stored = detached.lag if detached and handover.surroundings.ip_groups else None
+    return max(
+        [
+            stored or 0.0,
+            *(group_lag(group, handover.settings) for group in _groups_to_leave(handover)),
+        ]
+    )
+
+
+def _may_deregister(handover: Handover, group: IpGroup) -> bool:
+    return group.targets is not None and not (
+        UnlistMethod.DEREGISTRATION in handover.state.refused_means or handover.settings.watch_only
+    )
+
+
+def _leaves_by_label(handover: Handover, group: IpGroup) -> bool:
+    selector = handover.selector_of(group)
+    return handover.pod.has_left(selector) or not selector.keys().isdisjoint(_labels(handover))
+
+
+def _labels(handover: Handover) -> list[str]:
+    """The labels to change, which no policy mentions, so that the pod leaves its target groups.
+
+    Only a detached pod has any, because another pod's owner would disown it. Where it can, the pod
+    leaves its other Services and its budgets too. A pod that is kept for its connections always
+    does, because a label lasts longer than the kubelet leaves a pod unready.
+    """
+    pod = handover.pod
+    surroundings = handover.surroundings
+    if (
+        not pod.detached
+        or handover.only_groups
+        or UnlistMethod.LABEL in handover.state.refused_means
+    ):
+        return []
+    counted = [budget.keys for budget in surroundings.budgets]
+    # A budget is counted anew only when a pod's readiness changes.
+    fixed = set() if _can_set_unready(handover) else set(chain(*counted))
+    bound = {group.service for group in surroundings.ip_groups}
+    chosen: list[str] = []
+
+    def choose_from(selectors: Iterable[Collection[str]]) -> None:
+        for keys in selectors:
+            if not pod.has_left(keys) and set(keys).isdisjoint(chosen):
+                chosen.extend(surroundings.free_labels(set(keys) - fixed)[:1])
+
+    choose_from(service.selector for service in handover.services if service.title in bound)
+    if chosen or handover.now < _kept_until(handover):
+        choose_from(service.selector for service in handover.services)
+        choose_from(counted)
+    return chosen
+
+
+# Time for open connections.
+
+
+def _kept_until(handover: Handover) -> float:
+    """Until when an unlisted pod runs on so that its open connections can end, or 0 if it does not.
+
+    That is for as long as its annotation asks, or as load balancers hold its node anyway.
+    """
+    context = handover.context
+    pod = handover.pod
+    unlisting = handover.state.unlisting
+    if (
+        handover.is_forced
+        or context.departure.phase.opens_node
+        or handover.only_groups
+        or handover.state.is_withdrawn
+        or not handover.services
+    ):
+        return 0.0
+    asked = min(connection_draining(pod), context.longest_hold(pod))
+    left_at = (unlisting.left_at or unlisting.seen_at) if unlisting else handover.now
+    until = max(asked and left_at + asked, _free_until(handover))
+    return min(until, handover.stop_at - handover.settings.endpoint_lag)
+
+
+def _free_until(handover: Handover) -> float:
+    """Until when keeping the pod delays nothing, even if it then takes its whole grace period."""
+    context = handover.context
+    drain = handover.drain
+    pod = handover.pod
+    surroundings = handover.surroundings
+    if (
+        not (pod.detached and surroundings.workload and drain.closing.labelled_at)
+        or handover.settings.max_parallel
+    ):
+        return 0.0
+    can_stay_out = (
+        UnlistMethod.LABEL not in handover.state.refused_means
+        and all(surroundings.free_labels(service.selector) for service in handover.proxied)
+        and all(surroundings.free_labels(budget.keys) for budget in surroundings.budgets)
+    )
+    # Another replica would need the room that this pod takes within maxSurge.
+    is_in_the_way = any(
+        other.is_live and not other.detached and other.node in context.seen.leaving
+        for other in surroundings.workload.pods
+    )
+    if is_in_the_way or not (can_stay_out and handover.has_successor):
+        return 0.0
+    retry = drain.gate.profile.retry if drain.gate and pod.is_left_to_evictor else 0.0
+    return context.held_until - pod.grace - retry - _TO_BE_GONE

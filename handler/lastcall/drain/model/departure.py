@@ -1,13 +1,14 @@
 """How a node leaves: who holds it, for how long, and whether that can be called off.
 
-Rules ask these questions, and never whether there is a hook, a Spot notice or a group.
+A lifecycle hook, a Spot notice, scheduled maintenance and someone else's evictions all lead to the
+same stages. The stages ask a `Departure` these questions, so that they need not tell those apart.
 """
 
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import TYPE_CHECKING
 
-from lastcall.drain.model.cause_kinds import CauseKind
+from lastcall.drain.model.words import CauseKind
 from lastcall.evictors import Sign
 
 if TYPE_CHECKING:
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
 
 
 class Holder(Enum):
+    """What keeps a leaving node alive while lastcall drains it."""
+
     HOOK = auto()  # Our lifecycle action.
     GATE = auto()  # Someone else's evictions, which we make wait.
     NOBODY = auto()  # As after a Spot warning, for maintenance, or under `drain --keep`.
@@ -32,16 +35,18 @@ class Phase(Enum):
 
     @property
     def moves_pods(self) -> bool:
+        """Whether lastcall stops pods in this phase."""
         return self in (Phase.SOME_PODS, Phase.EMPTYING)
 
     @property
     def opens_node(self) -> bool:
+        """Whether lastcall uncordons the node and takes its other marks off in this phase."""
         return self in (Phase.STANDING_BY, Phase.REOPENING)
 
 
 @dataclass(slots=True)
 class Departure:
-    """A view of the record, so its answers change as that does."""
+    """Answers questions about how a drain's node leaves. The answers follow the drain's record."""
 
     _drain: "Drain"
 
@@ -61,31 +66,31 @@ class Departure:
         gate = self.sole_evictor
         return Phase.SOME_PODS if gate and not gate.closes else Phase.EMPTYING
 
-    # Who holds it.
+    # Who holds the node.
+
+    @property
+    def is_held(self) -> bool:
+        """Whether lastcall's lifecycle hook holds the instance."""
+        return bool(self._drain.hook)
 
     @property
     def holder(self) -> Holder:
-        if self._drain.hook is not None:
+        if self.is_held:
             return Holder.HOOK
         return Holder.GATE if self.gate and not self.has_fixed_end else Holder.NOBODY
 
     @property
-    def is_held(self) -> bool:
-        """Whether the instance itself waits for lastcall to release it."""
-        return self.holder is Holder.HOOK
-
-    @property
     def gate(self) -> "Gate | None":
-        """The evictions that the gate holds. It goes on holding them once a hook has come."""
+        """The state of the evictions that the gate holds, or None. It outlasts the
+        hook's arrival.
+        """
         return self._drain.gate if CauseKind.EVICTOR in self._drain.causes else None
 
     @property
     def last_gate(self) -> "Gate | None":
-        """The gate's state, also until the first look after its evictor's cause has ended."""
+        """Like `gate`, but still set in the first pass after the evictor has given up the node."""
         drain = self._drain
-        return self.gate or (
-            drain.gate if drain.called_off and not drain.progress.reopening_since else None
-        )
+        return drain.gate if drain.called_off and not drain.progress.reopening_since else self.gate
 
     @property
     def sole_evictor(self) -> "Gate | None":
@@ -93,8 +98,9 @@ class Departure:
 
         lastcall then stops nothing that the evictor would leave running, and overrules no budget.
         """
-        drain, gate = self._drain, self.gate
-        if gate is None or self.holder is not Holder.GATE:
+        drain = self._drain
+        gate = self.gate
+        if not gate or self.is_held or self.has_fixed_end:
             return None
         own = drain.causes[CauseKind.EVICTOR].deadline or drain.deadline
         others = (cause for cause in drain.causes.values() if cause.kind is not CauseKind.EVICTOR)
@@ -106,27 +112,33 @@ class Departure:
 
     @property
     def only_prepares(self) -> bool:
-        """Whether the node may well stay, so that each pod is left to its evictor's next try."""
+        """Whether lastcall only prepares pods, and leaves each eviction to the evictor's next try.
+
+        That is so under a plain cordon, as for `kubectl drain`, because the node may well stay.
+        """
         gate = self.sole_evictor
         return gate is not None and not gate.profile.removes_node
 
     @property
-    def needs_an_anchor(self) -> bool:
-        """Whether only a pod that the evictor waits for keeps the instance alive."""
-        if self.gate is None or self.phase is not Phase.EMPTYING:
+    def needs_holding_pod(self) -> bool:
+        """Whether a pod must be kept running so that the evictor does not end the instance yet.
+
+        No lifecycle hook will hold such an instance while it leaves its load balancers.
+        """
+        if not self.gate or self.is_held or self.gate.hook_follows:
             return False
-        return not (self.is_held or self.gate.hook_follows)
+        return self.phase is Phase.EMPTYING
 
     @property
     def is_by_autoscaler(self) -> bool:
-        """Whether cluster-autoscaler chose the node. Only it can call that off."""
+        """Whether cluster-autoscaler is removing the node, which nobody else can call off."""
         gate = self.gate
         is_evicting = gate and gate.profile.sign is Sign.AUTOSCALER_TAINT and not gate.gave_up
         return bool(is_evicting) or CauseKind.AUTOSCALER in self._drain.causes
 
     @property
     def has_other_evictor(self) -> bool:
-        """Whether EKS evicts its pods too, on its own schedule, and no gate holds that."""
+        """Whether EKS evicts the node's pods too, on its own schedule, with no gate to hold it."""
         return self._drain.instance.managed and not (self.can_be_called_off or self.gate)
 
     # For how long.
@@ -137,7 +149,9 @@ class Departure:
 
     @property
     def has_fixed_end(self) -> bool:
-        """Whether AWS takes the instance within two minutes, whatever anyone does."""
+        """Whether AWS takes the instance within two minutes, as after a Spot
+        interruption warning.
+        """
         return self._drain.instance.spot
 
     @property
@@ -154,39 +168,39 @@ class Departure:
 
     @property
     def due_from(self) -> float:
-        """From when the node must go. Before that, only what does no harm is done."""
+        """The time from which the node must go. Before then, lastcall does only what
+        harms nothing.
+        """
         drain = self._drain
         if drain.gate and self.only_prepares:
             return drain.gate.asked_at
         if drain.progress.due_at is not None:
             return drain.progress.due_at
-        return (drain.timing.held_from or drain.started_at) if self.is_urgent else drain.deadline
+        return drain.held_from if self.is_urgent else drain.deadline
 
     def deadline_of(self, ask: "Ask") -> float:
-        """When the hold of one pod ends. Under a cordon, that counts from the pod's first ask."""
+        """When the gate stops holding one pod's eviction.
+
+        Under a plain cordon, each pod's hold counts from the first request to evict that pod.
+        """
         drain = self._drain
         if not (drain.gate and self.only_prepares) or drain.causes[CauseKind.EVICTOR].chosen:
             return drain.deadline
         return min(drain.deadline, ask.first_at + drain.gate.hold)
 
-    @property
-    def turning_points(self) -> list[float]:
-        """The times at which the node becomes due, its deadline comes, or a cause lapses."""
-        lapses = (cause.lapses_at for cause in self._drain.causes.values())
-        return [self.due_from, self._drain.deadline, *filter(None, lapses)]
-
     def is_due(self, now: float) -> bool:
+        """Whether the node must go by now, even if moving its pods does harm."""
         return self.is_urgent or now >= self.due_from
 
     def is_overdue(self, now: float) -> bool:
-        """Whether its deadline has passed, and the instance is certain to go."""
+        """Whether the drain's deadline has passed, and the instance is certain to go."""
         return now >= self._drain.deadline and not self.can_be_called_off
 
     # Whether it can be called off.
 
     @property
     def can_be_called_off(self) -> bool:
-        """Whether the instance may yet stay. It is also true once the departure is called off."""
+        """Whether the instance may yet stay, or is staying: no hook or Spot warning has come."""
         drain = self._drain
         return bool(drain.causes or drain.called_off) and not (self.is_held or self.has_fixed_end)
 
@@ -202,14 +216,16 @@ class Departure:
 
     @property
     def ends_when_empty(self) -> bool:
-        """Whether nothing can follow the last pod: no hook, and no change of mind."""
-        gate = self.gate
-        return not self.can_be_called_off or bool(gate and gate.is_certain)
+        """Whether the drain ends once the node is empty, with no hook or change of mind
+        to wait for.
+        """
+        return not self.can_be_called_off or bool(self.gate and self.gate.is_certain)
 
     def may_stand_by(self, now: float) -> bool:
-        """Whether the node is left open if it is the last. cluster-autoscaler closes its own."""
-        is_pressed = self.is_due(now) or self.is_by_autoscaler or self._drain.orders.forcing
-        return self.is_early and not is_pressed
+        """Whether the node may stay uncordoned for now, if no other node could take its pods."""
+        return self.is_early and not (
+            self.is_due(now) or self.is_by_autoscaler or self._drain.orders.forcing
+        )
 
     # What becomes of the instance.
 
@@ -220,10 +236,30 @@ class Departure:
 
     @property
     def has_left_group(self) -> bool:
-        """Whether its group no longer counts the instance towards the desired capacity."""
+        """Whether the Auto Scaling group no longer counts the instance towards its
+        desired capacity.
+        """
         return self.is_held and not self._drain.instance.root_volume
 
     @property
     def was_in_service(self) -> bool:
-        """False for an instance that leaves a warm pool."""
+        """Whether the instance has served in the cluster, unlike an instance that
+        leaves a warm pool.
+        """
         return self._drain.instance.warm_pool != "leaving"
+
+    @property
+    def awaited(self) -> str:
+        """Says what the emptied node of an early drain waits for."""
+        return "; ".join(
+            dict.fromkeys(cause.rules.awaited for cause in self._drain.causes.values())
+        )
+
+    @property
+    def turning_points(self) -> list[float]:
+        """The times at which the node becomes due, its deadline comes, or a cause lapses."""
+        return [
+            self.due_from,
+            self._drain.deadline,
+            *(cause.lapses_at or 0.0 for cause in self._drain.causes.values()),
+        ]

@@ -1,4 +1,8 @@
-"""The cordon, taint and label that close a Node, and the annotation that says which are ours."""
+"""The marks that lastcall puts on a leaving Node: a cordon, a taint, a label and annotations.
+
+The annotation `lastcall/marks` says which of them lastcall set, and what was there before, so that
+reopening the Node undoes nobody else's change.
+"""
 
 import json
 import re
@@ -23,16 +27,18 @@ AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
 KARPENTER_TAINT = {"key": "karpenter.sh/disrupted", "value": "", "effect": "NoSchedule"}
 NODE_POOL_LABEL = "karpenter.sh/nodepool"
 STEERING_TAINT = {"key": "lastcall/refresh", "value": "true", "effect": "PreferNoSchedule"}
+Patch = dict[str, Any]
+ANNOTATIONS_READ = (MARKS_ANNOTATION, NO_SCALE_DOWN, AUTOSCALER_ENABLED)
 
 _CORDON_TAINT = {"key": "node.kubernetes.io/unschedulable", "value": "", "effect": "NoSchedule"}
 _LONGEST_MARKS = 4096
 _LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
 _STORED = TypeAdapter(dict[str, Any])
 
-Patch = dict[str, Any]
-
 
 class Mark(StrEnum):
+    """One change that lastcall makes to a Node. Its value is how messages name it."""
+
     CORDON = "cordon"
     SOFT_TAINT = "soft taint"  # Our taint, as PreferNoSchedule.
     TAINT = "taint"  # As NoSchedule, which also keeps DaemonSets' pods away.
@@ -50,11 +56,10 @@ _ANNOTATIONS = {
     Mark.NO_SCALE_DOWN: (NO_SCALE_DOWN, "true", "scale-down"),
     Mark.NO_CAPACITY: (AUTOSCALER_ENABLED, "false", "capacity"),
 }
-ANNOTATIONS_READ = (MARKS_ANNOTATION, NO_SCALE_DOWN, AUTOSCALER_ENABLED)
 
 
 def marks_on(node: Node) -> set[Mark]:
-    """Those that are in effect, whoever set them."""
+    """The marks that are in effect on the Node, whoever set them."""
     effects = {taint.get("effect") for taint in node.taints if _is_ours(taint)}
     ours = _read_marks(node)
     present = {
@@ -74,14 +79,17 @@ def marks_on(node: Node) -> set[Mark]:
 
 
 def is_excluded(node: Node) -> bool:
-    """Whether the label is on. From Kubernetes 1.34 a value that reads as false does not count."""
+    """Whether the Node has the label that excludes it from load balancers.
+
+    From Kubernetes 1.34, a value that reads as false does not count.
+    """
     value = node.labels.get(EXCLUDE_LABEL)
     return value is not None and value.lower() not in ("false", "f", "0")
 
 
 def is_autoscalers(node: Node) -> bool:
-    """Whether cluster-autoscaler means to remove it."""
-    return any(taint.get("key") == AUTOSCALER_TAINT for taint in node.taints)
+    """Whether cluster-autoscaler has tainted the Node in order to remove it."""
+    return bool(_taints(node, AUTOSCALER_TAINT))
 
 
 def signs_on(node: Node) -> set[Sign]:
@@ -95,38 +103,40 @@ def signs_on(node: Node) -> set[Sign]:
 
 
 def marked_at(node: Node) -> float | None:
-    """When an evictor first cordoned or tainted it, if the Node tells."""
-    keys = _CORDON_TAINT["key"], KARPENTER_TAINT["key"], AUTOSCALER_TAINT
-    return min(
-        filter(None, (_added_at(taint) for taint in node.taints if taint.get("key") in keys)),
-        default=None,
-    )
+    """When an evictor first cordoned or tainted the Node, or None if its taints have no time."""
+    taints = _taints(node, _CORDON_TAINT["key"], KARPENTER_TAINT["key"], AUTOSCALER_TAINT)
+    return min(filter(None, map(_added_at, taints)), default=None)
 
 
 def is_steered(node: Node) -> bool:
-    return any(taint.get("key") == STEERING_TAINT["key"] for taint in node.taints)
+    """Whether the Node has the taint that keeps pods off the old nodes of an instance refresh."""
+    return bool(_taints(node, STEERING_TAINT["key"]))
 
 
 def steering_patch(node: Node, *, steered: bool) -> Patch | None:
+    """The patch that adds or removes the instance refresh's taint, or None if none is needed."""
     if is_steered(node) == steered:
         return None
     others = [taint for taint in node.taints if taint.get("key") != STEERING_TAINT["key"]]
-    return _patch(node, {}, {}, {"taints": others + [STEERING_TAINT] * steered})
+    return _patch(node, {}, {}, {"taints": [*others, STEERING_TAINT] if steered else others})
 
 
 def excluded_at(node: Node, now: float) -> float | None:
     """When a label, or an autoscaler's taint, first told a controller to drop the node."""
     times = [node.label_written_at or now] if is_excluded(node) else []
-    for taint in node.taints:
-        if taint.get("key") in (AUTOSCALER_TAINT, KARPENTER_TAINT["key"]):
-            times.append(_added_at(taint) or now)
+    times += [
+        _added_at(taint) or now for taint in _taints(node, AUTOSCALER_TAINT, KARPENTER_TAINT["key"])
+    ]
     return min(now, *times) if times else None
 
 
 def marking_patch(node: Node, wanted: Set[Mark]) -> Patch | None:
-    """One merge patch for those that are missing, or None if none is."""
-    missing, ours = wanted - marks_on(node), _read_marks(node)
-    labels: dict[str, str | None] = {}
+    """One merge patch that adds the wanted marks that the Node lacks, or None if it has
+    them all.
+    """
+    missing = wanted - marks_on(node)
+    ours = _read_marks(node)
+    labels: Patch = {}
     spec: Patch = {}
     if Mark.CORDON in missing:
         spec["unschedulable"] = True
@@ -139,7 +149,7 @@ def marking_patch(node: Node, wanted: Set[Mark]) -> Patch | None:
         ours.setdefault("label", {"was": node.labels.get(EXCLUDE_LABEL)})
     if Mark.NO_LABEL in missing:
         labels[EXCLUDE_LABEL] = _earlier_value(ours.pop("label"))
-    annotations: dict[str, str | None] = {}
+    annotations: Patch = {}
     for mark in sorted(missing & _ANNOTATIONS.keys()):
         key, value, kept_as = _ANNOTATIONS[mark]
         annotations[key] = value
@@ -157,7 +167,7 @@ def marking_patch(node: Node, wanted: Set[Mark]) -> Patch | None:
 def with_marks(node: Node, marks: Set[Mark]) -> Node:
     """The Node as it would be with these marks."""
     patch = marking_patch(node, marks)
-    if patch is None:
+    if not patch:
         return node
     return replace(
         node,
@@ -169,7 +179,7 @@ def with_marks(node: Node, marks: Set[Mark]) -> Node:
 
 
 def reopen_patch(node: Node) -> Patch | None:
-    """Takes off the marks that we set, and no others."""
+    """The patch that takes off the marks that lastcall set, or None if it set no marks."""
     if MARKS_ANNOTATION not in node.annotations:
         return None
     ours = _read_marks(node)
@@ -179,7 +189,7 @@ def reopen_patch(node: Node) -> Patch | None:
     labels = {}
     if isinstance(ours.get("label"), dict) and node.labels.get(EXCLUDE_LABEL) == "true":
         labels[EXCLUDE_LABEL] = _earlier_value(ours["label"])
-    annotations: dict[str, str | None] = {MARKS_ANNOTATION: None}
+    annotations: Patch = {MARKS_ANNOTATION: None}
     for key, value, kept_as in _ANNOTATIONS.values():
         if isinstance(ours.get(kept_as), dict) and node.annotations.get(key) == value:
             annotations[key] = _earlier_value(ours[kept_as])
@@ -191,16 +201,16 @@ def is_cordoned_by_others(node: Node) -> bool:
 
 
 def tolerates_our_taint(pod: Pod) -> bool:
-    return any(_tolerates(toleration, TAINT) for toleration in pod.tolerations)
+    return _tolerates(pod, TAINT)
 
 
 def tolerates_cordon(pod: Pod) -> bool:
-    return any(_tolerates(toleration, _CORDON_TAINT) for toleration in pod.tolerations)
+    return _tolerates(pod, _CORDON_TAINT)
 
 
 def tolerates_karpenter(pod: Pod) -> bool:
-    """Whether Karpenter neither evicts it nor waits for it."""
-    return any(_tolerates(toleration, KARPENTER_TAINT) for toleration in pod.tolerations)
+    """Whether the pod tolerates Karpenter's taint, so Karpenter neither evicts nor waits for it."""
+    return _tolerates(pod, KARPENTER_TAINT)
 
 
 def _added_at(taint: Mapping[str, Any]) -> float | None:
@@ -209,12 +219,18 @@ def _added_at(taint: Mapping[str, Any]) -> float | None:
     return float(value) if is_a_time else parse_time(taint.get("timeAdded"))
 
 
-def _tolerates(toleration: Mapping[str, Any], taint: Mapping[str, str]) -> bool:
-    if toleration.get("effect") not in (None, "", taint["effect"]):
-        return False
-    if toleration.get("operator") == "Exists":
-        return toleration.get("key") in (None, "", taint["key"])
-    return (toleration.get("key"), toleration.get("value", "")) == (taint["key"], taint["value"])
+def _tolerates(pod: Pod, taint: Mapping[str, str]) -> bool:
+    return any(
+        toleration.get("key") in (None, "", taint["key"])
+        if toleration.get("operator") == "Exists"
+        else toleration.get("key") == taint["key"] and toleration.get("value", "") == taint["value"]
+        for toleration in pod.tolerations
+        if toleration.get("effect") in (None, "", taint["effect"])
+    )
+
+
+def _taints(node: Node, *keys: str) -> list[Mapping[str, Any]]:
+    return [taint for taint in node.taints if taint.get("key") in keys]
 
 
 def _is_ours(taint: Mapping[str, Any]) -> bool:
@@ -222,7 +238,7 @@ def _is_ours(taint: Mapping[str, Any]) -> bool:
 
 
 def _read_marks(node: Node) -> dict[str, Any]:
-    """What our annotation says. Text that we cannot have written counts as no marks."""
+    """Parses the annotation `lastcall/marks`. Text that lastcall cannot have written is ignored."""
     text = node.annotations.get(MARKS_ANNOTATION, "{}")
     try:
         return _STORED.validate_json(text) if len(text) <= _LONGEST_MARKS else {}
@@ -231,19 +247,20 @@ def _read_marks(node: Node) -> dict[str, Any]:
 
 
 def _earlier_value(mark: Mapping[str, Any]) -> str | None:
-    """The value to put back. One that the API server would refuse must not keep a node closed."""
+    """The value that a label or annotation had before lastcall changed it, or None to remove it.
+
+    A value that the API server would refuse is dropped, so that it cannot keep a node closed.
+    """
     value = mark.get("was")
     return value if isinstance(value, str) and _LABEL_VALUE.fullmatch(value) else None
 
 
-def _patch(
-    node: Node, labels: Mapping[str, str | None], annotations: Mapping[str, str | None], spec: Patch
-) -> Patch:
+def _patch(node: Node, labels: Patch, annotations: Patch, spec: Patch) -> Patch:
     # A merge patch replaces the whole list of taints. With the resourceVersion, a patch that is
     # based on an old list, or on another Node of the same name, is refused.
     metadata = {
         "resourceVersion": node.resource_version,
-        "labels": dict(labels),
-        "annotations": dict(annotations),
+        "labels": labels,
+        "annotations": annotations,
     }
     return {"metadata": metadata, "spec": spec}

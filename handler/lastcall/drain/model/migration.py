@@ -1,23 +1,17 @@
-"""Converts what earlier releases stored. No other module knows how they stored it."""
+"""Converts the records that earlier releases stored. No other module knows their layout."""
 
 import re
 from collections import defaultdict
 from typing import Any
 
-from lastcall.drain.model.record import (
-    UID_PREFIX,
-    Closing,
-    InstanceFacts,
-    Orders,
-    Progress,
-    Timing,
-)
-from lastcall.drain.model.stored import Stored
+from lastcall.drain.model.record import UID_PREFIX, Closing, InstanceFacts, Orders, Progress, Timing
+from lastcall.drain.model.words import Stored
 from lastcall.evictors import profile_of
 
 # Release 0.2.0 also put these on a detached pod.
 OLD_POD_ANNOTATIONS = {"lastcall/drain": "evict"}
 OLD_POD_LABELS = ("lastcall/detached",)
+Json = dict[str, Any]
 
 _GROUPS: dict[str, type[Stored]] = {
     "instance": InstanceFacts,
@@ -28,11 +22,11 @@ _GROUPS: dict[str, type[Stored]] = {
 }
 _FLAGS = {"stopping": "is_stopping", "sessions": "is_session", "to_force": "is_to_be_forced"}
 
-Json = dict[str, Any]
-
 
 def drain_from_format_1(old: Json) -> Json:
-    """Regroups a drain of format 1, whose fields were all at the top. It changes `old`."""
+    """Converts a stored drain from format 1, which had no nested groups of fields.
+    Changes `old`.
+    """
     pods = _take_pods(old)
     if gate := old.get("gate"):
         _convert_gate(gate, pods)
@@ -45,7 +39,7 @@ def drain_from_format_1(old: Json) -> Json:
 
 
 def _take_pods(old: Json) -> dict[str, Json]:
-    """Gathers each pod's entry from the collections that each held one fact about all pods."""
+    """Builds one entry for each pod from format 1's collections, which each held one fact."""
     pods = defaultdict[str, Json](dict)
     for collection, flag in _FLAGS.items():
         for uid, title in old.pop(collection, {}).items():
@@ -59,11 +53,13 @@ def _take_pods(old: Json) -> dict[str, Json]:
         for uid, value in old.pop(collection, {}).items():
             pods[uid][field] = value
             pods[uid].setdefault("relies_on", value.pop("relies_on", []))
-    refusers, since = old.pop("refusers", {}), old.pop("refused_since", {})
+    refusers = old.pop("refusers", {})
+    since = old.pop("refused_since", {})
     for uid, cause in old.pop("refusals", {}).items():
         refusal = {"since": since.get(uid, old["started_at"]), "by": refusers.get(uid, {})}
         pods[uid]["refusal"] = refusal | {"cause": cause}
-    workloads, owners = old.pop("workloads", {}), old.pop("owners", {})
+    workloads = old.pop("workloads", {})
+    owners = old.pop("owners", {})
     awaited = {blocker["subject"] for blocker in old.get("blockers", ())}
     for state in pods.values():
         state["workload"] = workloads.get(state.get("pod"), "")
@@ -75,7 +71,7 @@ def _take_pods(old: Json) -> dict[str, Json]:
 
 
 def _convert_gate(gate: Json, pods: dict[str, Json]) -> None:
-    """Makes an ask of each key in `asked`. The next look finds the pods in `unasked` again."""
+    """Converts format 1's list of requested evictions, `asked`, into the gate's `asks`."""
     profile = profile_of(gate["evictor"])
     ask = {
         "user": gate["user"],
@@ -92,13 +88,13 @@ def _convert_gate(gate: Json, pods: dict[str, Json]) -> None:
 
 
 def _stages_in_timeline(old: Json) -> list[Json]:
-    """The stages that release 0.1.0 wrote only into the timeline, as it kept no waits."""
+    """Rebuilds the time spent in each stage from the timeline, as release 0.1.0 stored no more."""
     until = old["waits"][0]["began_at"] if "waits" in old else old.get("released_at")
     begun = [
-        (entry["at"], found[1])
+        (entry["at"], match[1])
         for entry in old.get("timeline", ())
         if until is None or entry["at"] < until - 1
-        if (found := re.match(r"Stage ([a-z-]+): waiting for ", entry["text"]))
+        if (match := re.match(r"Stage ([a-z-]+): waiting for ", entry["text"]))
     ]
     ends = [*(at for at, _ in begun[1:]), until]
     return [

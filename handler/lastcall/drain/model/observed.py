@@ -1,4 +1,8 @@
-"""What a pass sees in Kubernetes and AWS, cut down to what the rules need."""
+"""What a pass sees in Kubernetes and AWS, cut down to what the rules need.
+
+The readers parse API objects into these frozen types, and gather them in an `Observation` for each
+leaving node. Nothing here is stored, except `Detachment` on a pod.
+"""
 
 import math
 from collections import defaultdict
@@ -11,9 +15,8 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from lastcall.drain.model.record import UID_PREFIX, BalancerKind
-from lastcall.drain.model.stored import Target
 from lastcall.drain.model.teardown_marker import Marker
-from lastcall.drain.model.words import OpenEnum
+from lastcall.drain.model.words import OpenEnum, Target
 from lastcall.label_selectors import Selector
 
 DAEMON_POD = "cluster-autoscaler.kubernetes.io/daemonset-pod"
@@ -24,7 +27,21 @@ CHANGED = "lastcall-leaving"  # The value of each label that we change.
 
 
 @dataclass(frozen=True)
+class Namespaced:
+    """A Kubernetes object that lives in a namespace."""
+
+    namespace: str
+    name: str
+
+    @property
+    def title(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
+
+@dataclass(frozen=True)
 class Node:
+    """A Kubernetes Node."""
+
     name: str
     instance_id: str | None
     resource_version: str = ""
@@ -42,12 +59,12 @@ class Node:
 
     @property
     def repels(self) -> frozenset[str]:
-        """The keys of its taints that keep pods away."""
+        """The keys of the Node's taints that keep pods away, so not the PreferNoSchedule ones."""
         hard = (taint for taint in self.taints if taint.get("effect") != "PreferNoSchedule")
         return frozenset(taint.get("key", "") for taint in hard)
 
     def may_belong_to(self, instance_id: str) -> bool:
-        """Whether a Node that has the instance's name or address can be that instance's."""
+        """Whether this Node, which was found by its name or address, can be that instance's."""
         return self.instance_id == instance_id or not self.has_provider_id
 
 
@@ -63,7 +80,7 @@ class Claim:
 
 @dataclass(frozen=True)
 class Member:
-    """The little that is kept of each Node in a list of them all."""
+    """The few fields that are kept of each Node when all the cluster's Nodes are listed."""
 
     name: str
     instance_id: str | None
@@ -74,12 +91,18 @@ class Member:
 
     @property
     def is_usable_or_old(self) -> bool:
+        """Whether the Node takes pods, or would if lastcall had not tainted it for an
+        instance refresh.
+        """
         return self.takes_pods or self.steered
 
 
 @dataclass(frozen=True)
 class Detachment:
-    """What lastcall changed on a pod so that it gets a successor. It is kept on the pod itself."""
+    """What lastcall changed on a pod so that its ReplicaSet starts a successor.
+
+    It is stored in an annotation on the pod, so that any pass can go on or undo the change.
+    """
 
     deployment: str  # Or its Rollout.
     owner_uid: str  # Of its ReplicaSet.
@@ -91,11 +114,13 @@ class Detachment:
 
 
 @dataclass(frozen=True)
-class Pod:
-    """A detached pod has its own labels, annotations and owner here, so rules see no change."""
+class Pod(Namespaced):
+    """A Kubernetes pod.
 
-    namespace: str
-    name: str
+    A pod that lastcall has detached from its ReplicaSet has its original labels, annotations and
+    owner here, so that the rules treat it as before.
+    """
+
     uid: str
     _: KW_ONLY
     resource_version: str = ""
@@ -157,20 +182,20 @@ class Pod:
 
     @property
     def key(self) -> str:
-        """The start of its UID, which is all that long lists keep."""
+        """The start of the pod's UID, which stands for the pod in long stored lists."""
         return self.uid[:UID_PREFIX]
 
     @property
-    def title(self) -> str:
-        return f"{self.namespace}/{self.name}"
-
-    @property
     def workload_title(self) -> str:
-        """Names its workload, whether or not that could be read."""
-        kind, name = self.owner_kind, self.owner_name or self.name
+        """Names the pod's workload, as in "Deployment shop/web", from the pod's own
+        fields alone.
+        """
+        kind = self.owner_kind
+        name = self.owner_name or self.name
         for label, above in ((HASH, "Deployment"), (ROLLOUT_HASH, "Rollout")):
             if kind == "ReplicaSet" and label in self.labels:
-                kind, name = above, name.removesuffix(f"-{self.labels[label]}")
+                kind = above
+                name = name.removesuffix(f"-{self.labels[label]}")
         return f"{kind or 'Pod'} {self.namespace}/{name}"
 
     @property
@@ -179,40 +204,43 @@ class Pod:
 
     @property
     def is_daemon(self) -> bool:
-        """Whether it is one of a set with a pod on each node, whichever controller makes them."""
+        """Whether the pod belongs to a DaemonSet, or to another controller with a pod
+        on each node.
+        """
         marked = self.annotations.get(DAEMON_POD, "").strip().lower() == "true"
         return marked or "DaemonSet" in (self.owner_kind or "")
 
     @property
     def is_operators(self) -> bool:
-        """Whether it is never restarted, and an operator owns it."""
+        """Whether an operator owns the pod, and its kubelet never restarts it."""
         return self.runs_to_completion and self.owner_kind not in (None, "Job", "Pod")
 
     @property
     def is_live(self) -> bool:
+        """Whether the pod has neither finished nor been told to stop."""
         return self.kill_at is None and not self.finished
 
     @property
     def was_evicted_by_api(self) -> bool:
-        """Unlike one that was preempted, or stopped by its kubelet."""
+        """Whether the Eviction API stopped the pod, and not a preemption or its kubelet."""
         reasons = (condition.get("reason") for condition in self.conditions)
         return self.evicted and self.kill_at is not None and "EvictionByEvictionAPI" in reasons
 
     @property
     def is_relabelled(self) -> bool:
-        """Whether we have changed a label by which a Service selects it."""
+        """Whether lastcall has changed a label by which a Service selects the pod."""
         return self.detached is not None and self.detached.lag is not None
 
     @property
     def is_serving(self) -> bool:
-        """Whether it takes requests, or will again as soon as its kubelet reports."""
+        """Whether the pod takes requests, or will again as soon as its kubelet reports it ready."""
         return self.is_live and self.ready and not self.is_relabelled
 
     def behind(self, services: "Iterable[Service]") -> "Pod":
-        """The pod as its Services treat it.
+        """Returns the pod as these Services treat it.
 
-        One that publishes unready addresses sends it requests until it has exited. So neither its
-        readiness nor its preStop hook keeps any away.
+        A Service with publishNotReadyAddresses sends a pod requests until the pod has exited, so
+        neither its readiness nor its preStop hook keeps requests away.
         """
         if not any(service.lists_unready and not service.headless for service in services):
             return self
@@ -222,23 +250,26 @@ class Pod:
         )
 
     def has_left(self, selector: Iterable[str]) -> bool:
-        """Whether we have changed one of these labels."""
+        """Whether lastcall has changed any of these labels, so that a selector of them
+        misses the pod.
+        """
         return self.detached is not None and any(key in self.detached.labels for key in selector)
 
 
 def share_of(amount: int | str, replicas: int) -> float:
-    """A number or a percentage, as replicas. It can have any length, and in a Rollout any form."""
+    """Converts a number or a percentage, such as a maxSurge, into a number of replicas.
+
+    The text is not trusted: it can have any length, and in an Argo Rollout any form.
+    """
     digits = str(amount).rstrip("%").lstrip("0")[:9]
     number = int(digits) if digits.isdecimal() else 0
     return number * replicas / 100 if str(amount).endswith("%") else number
 
 
 @dataclass(frozen=True)
-class Budget:
+class Budget(Namespaced):
     """A PodDisruptionBudget."""
 
-    namespace: str
-    name: str
     selector: Selector
     min_available: int | str | None
     max_unavailable: int | str | None
@@ -249,22 +280,41 @@ class Budget:
     needed: int = 0
     evicts_unready: bool = False  # Whatever the others' health.
 
-    @property
-    def title(self) -> str:
-        return f"{self.namespace}/{self.name}"
-
     def covers(self, pod: Pod) -> bool:
         return pod.namespace == self.namespace and self.selector.matches(pod.labels)
 
     def with_gain(self, pods: int) -> "Budget":
-        """The budget once it has so many more healthy pods, or fewer if the number is negative."""
-        healthy, can_allow = self.healthy + pods, self.expected_pods and not self.sync_failure
+        """Returns the budget with so many more healthy pods, or fewer if `pods` is negative."""
+        healthy = self.healthy + pods
+        can_allow = self.expected_pods and not self.sync_failure
         return replace(
-            self, healthy=healthy, allowed=max(0, healthy - self.needed) * bool(can_allow)
+            self, healthy=healthy, allowed=max(0, healthy - self.needed) if can_allow else 0
         )
 
+    def allows_eviction(self, *, is_healthy: bool) -> bool:
+        """Whether the API server would now let a healthy, or an unhealthy, pod be evicted."""
+        is_spare = self.evicts_unready or self.healthy >= self.needed > 0
+        return bool(self.allowed) or (is_spare and not is_healthy)
+
+    @property
+    def never_allows(self) -> bool:
+        """Whether the budget would refuse every eviction even if all its pods were healthy."""
+        forbids = self.max_unavailable in (0, "0%") or self.min_available == "100%"
+        return forbids or self.expected_pods < self.needed or bool(self.sync_failure)
+
+    @property
+    def lacks_one_pod(self) -> bool:
+        """Whether this is a minAvailable budget that only an extra pod can give room."""
+        return self.min_available is not None and self.allowed < 1 <= self.healthy
+
+    def rounds_for(self, pods: int) -> int:
+        """How many times the budget must recover before the last of so many pods can be evicted."""
+        return max(0, pods - 1) // max(1, self.expected_pods - self.needed)
+
     def counted(self, expected: int, healthy: int) -> "Budget":
-        """The budget as Kubernetes' disruption controller would count it for such pods."""
+        """Returns the budget with the status that Kubernetes would give it for these
+        numbers of pods.
+        """
         if self.max_unavailable is not None:
             needed = max(0, expected - math.ceil(share_of(self.max_unavailable, expected)))
         elif self.min_available is not None:
@@ -280,13 +330,15 @@ class Budget:
 
     @property
     def keys(self) -> list[str]:
-        """The labels that must have one of some values."""
+        """The label keys that the budget's selector requires to have certain values."""
         wanted = self.selector.requirements
         return [rule.key for rule in wanted if rule.values and not rule.negated]
 
 
 @dataclass(frozen=True)
 class Endpoint:
+    """One ready endpoint of a Service."""
+
     pod_uid: str  # Empty if it names no pod.
     node: str
     address: str = ""
@@ -294,18 +346,12 @@ class Endpoint:
 
 
 @dataclass(frozen=True)
-class LocalService:
+class LocalService(Namespaced):
     """A Service with externalTrafficPolicy: Local, which only nodes with its pods can serve."""
 
-    namespace: str
-    name: str
     selector: Mapping[str, str]
     node_ports: frozenset[int] = frozenset()
     ready: tuple[Endpoint, ...] = ()
-
-    @property
-    def title(self) -> str:
-        return f"{self.namespace}/{self.name}"
 
     def selects(self, pod: Pod) -> bool:
         if any(endpoint.pod_uid == pod.uid for endpoint in self.ready):
@@ -317,15 +363,14 @@ class LocalService:
         )
 
     def stranded_on(self, leaving: frozenset[str]) -> bool:
+        """Whether the Service has ready pods, and all of them are on these leaving nodes."""
         return bool(self.ready) and all(endpoint.node in leaving for endpoint in self.ready)
 
 
 @dataclass(frozen=True)
-class Service:
-    """Any Service that can have pods."""
+class Service(Namespaced):
+    """A Kubernetes Service that can have pods as endpoints."""
 
-    namespace: str
-    name: str
     selector: Mapping[str, str]  # Empty: someone else keeps its endpoints.
     _: KW_ONLY
     headless: bool = False  # kube-proxy sends it nothing.
@@ -336,27 +381,26 @@ class Service:
     wants_ip_targets: bool = False  # By its annotations.
     ready: tuple[Endpoint, ...] = field(default=(), repr=False)  # Read only where they matter.
 
-    @property
-    def title(self) -> str:
-        return f"{self.namespace}/{self.name}"
-
     def selects(self, labels: Mapping[str, str]) -> bool:
         return bool(self.selector) and self.selector.items() <= labels.items()
 
     def calls(self, pod: Pod) -> bool:
-        """Whether a client of the Service could miss the pod.
+        """Whether a client of the Service could miss the pod once it stops.
 
-        A daemon's own clients leave with it, and those of one member turn to another member.
+        A DaemonSet pod's local clients leave with it, and the clients of one StatefulSet member
+        turn to another member.
         """
         is_per_node = pod.is_daemon and (self.headless or self.stays_on_node)
         return not (self.only_scraped or self.is_for_one_member or is_per_node)
 
     def has_lost(self, pod: Pod) -> bool:
-        """Whether lastcall has taken the pod out, by a label or by its readiness."""
+        """Whether lastcall has taken the pod out of this Service, by a label or by its
+        readiness.
+        """
         return pod.has_left(self.selector) or (pod.set_unready and not self.lists_unready)
 
     def lists(self, pod: Pod) -> bool:
-        """Whether the pod is among its ready endpoints."""
+        """Whether the pod is among the Service's ready endpoints."""
         return not self._listed.isdisjoint((pod.uid, *pod.addresses))
 
     @cached_property
@@ -366,7 +410,7 @@ class Service:
 
 @dataclass(frozen=True)
 class IpGroup:
-    """A target group of a Service's pods."""
+    """A target group of type `ip`, whose targets are the pods of a Service."""
 
     name: str
     service: str
@@ -375,10 +419,23 @@ class IpGroup:
     id: str = ""
     as_listed: Mapping[str, list[Target]] = field(default_factory=dict, repr=False)  # By address.
 
+    def states_of(self, pod: Pod) -> "list[TargetHealth]":
+        """The health of each of the pod's addresses that is a target of this group."""
+        targets = self.targets or {}
+        return [targets[address] for address in pod.addresses if address in targets]
+
+    def is_healthy(self, pod: Pod) -> bool:
+        return TargetHealth.HEALTHY in self.states_of(pod)
+
+    @property
+    def is_in_use(self) -> bool:
+        """Whether the target group has any healthy target."""
+        return TargetHealth.HEALTHY in (self.targets or {}).values()
+
 
 @dataclass(frozen=True)
 class Workload:
-    """The replicas that a pod is one of."""
+    """A Deployment, StatefulSet or other set of replicas, with its pods."""
 
     kind: str
     namespace: str
@@ -403,7 +460,10 @@ class Workload:
 
 @dataclass(frozen=True)
 class Surroundings:
-    """What decides whether stopping one pod does harm. Only what its rules need is read."""
+    """The Services, target groups, workload and PodDisruptionBudgets of one pod.
+
+    They decide whether stopping the pod does harm. Only what the pod's `PodNeeds` name is read.
+    """
 
     services: tuple[Service, ...] = ()
     ip_groups: tuple[IpGroup, ...] = ()
@@ -416,7 +476,9 @@ class Surroundings:
     unread: str = ""  # Why the rest proves nothing.
 
     def widest_service(self, pod: Pod) -> Service | None:
-        """The Service whose pods are the pod's replicas, if its owner does not say which are."""
+        """The pod's Service with the most endpoints, which stand in as replicas if no
+        owner has any.
+        """
         called = (service for service in self.services_calling(pod) if service.selector)
         return max(called, key=lambda service: (len(service.ready), service.name), default=None)
 
@@ -427,12 +489,51 @@ class Surroundings:
             service for service in self.services if service.title in bound or service.calls(pod)
         ]
 
+    @property
+    def has_spent_budget(self) -> bool:
+        """Whether a PodDisruptionBudget of the pod allows no disruption at the moment."""
+        return any(budget.allowed < 1 for budget in self.budgets)
+
+    @property
+    def has_pacing_budget(self) -> bool:
+        """Whether a PodDisruptionBudget keeps at least one of the pod's replicas up."""
+        return any(budget.needed for budget in self.budgets)
+
+    @property
+    def has_idle_budget(self) -> bool:
+        """Whether a PodDisruptionBudget needs no healthy pod, and so refuses only unready pods."""
+        return any(budget.refuses_only_unready for budget in self.budgets)
+
+    @property
+    def has_blocking_budget(self) -> bool:
+        """Whether the pod can never be evicted: its budget forbids it, or it has
+        several budgets.
+        """
+        return len(self.budgets) > 1 or any(budget.never_allows for budget in self.budgets)
+
+    @property
+    def miscounting_budget(self) -> Budget | None:
+        """A budget that would expect twice an Argo Rollout's replicas while a pod is detached."""
+        if self.workload and self.workload.kind == "Rollout":
+            for budget in self.budgets:
+                if not isinstance(budget.min_available, int):
+                    return budget
+        return None
+
+    def may_change(self, label: str) -> bool:
+        """Whether it is certain that no network policy or mesh policy depends on the label."""
+        return self.policy_words is not None and label not in self.policy_words
+
+    def free_labels(self, keys: Iterable[str]) -> list[str]:
+        """The labels of a selector that may be changed to take a detached pod out of it."""
+        return sorted(filter(self.may_change, set(keys) - {HASH, ROLLOUT_HASH}))
+
 
 _NOTHING = Surroundings()
 
 
 class Source(StrEnum):
-    """What an observation is read from. Each can fail alone."""
+    """The reads that an observation is made of. Each read can fail while the others succeed."""
 
     NODE = "node"
     PODS = "pods"
@@ -443,7 +544,10 @@ class Source(StrEnum):
 
 @dataclass(frozen=True)
 class Observation:
-    """One leaving node and its surroundings. An empty field proves nothing if it is in `unread`."""
+    """What one pass has read about one leaving node, its pods and the cluster.
+
+    An empty field proves nothing if its source is in `unread`.
+    """
 
     node: Node | None
     pods: tuple[Pod, ...] = ()
@@ -451,7 +555,7 @@ class Observation:
     unread: Mapping[Source, str] = field(default_factory=dict)  # With the causes.
     is_for_closing: bool = False  # It has only what the label depends on, so perhaps no pods.
 
-    # Around its pods.
+    # What its pods depend on.
     surroundings: Mapping[str, Surroundings] = field(default_factory=dict)  # By pod UID.
     services: tuple[LocalService, ...] = ()  # Those that select a pod on this node.
     shinyproxy_apps: tuple[Pod, ...] = ()  # On every node. Read only if a server is here.
@@ -481,15 +585,45 @@ class Observation:
     teardown: Marker | None = None  # The whole cluster is being deleted.
 
     def teardown_in_force(self, now: float) -> Marker | None:
+        """The marker of the cluster's teardown, unless there is none or it has expired."""
         return self.teardown if self.teardown and now < self.teardown.expires_at else None
 
-    def around(self, pod: Pod) -> Surroundings:
-        return self.surroundings.get(pod.uid) or _NOTHING
+    @property
+    def are_pods_unread(self) -> bool:
+        return Source.PODS in self.unread
+
+    @property
+    def are_services_unread(self) -> bool:
+        return Source.SERVICES in self.unread
+
+    def surroundings_of(self, pod: Pod) -> Surroundings:
+        return self.surroundings.get(pod.uid, _NOTHING)
+
+    around = surroundings_of  # Its former name, left only for its callers.
+
+    def local_services(self, pod: Pod) -> list[LocalService]:
+        """The pod's Services that have externalTrafficPolicy: Local."""
+        return [service for service in self.services if service.selects(pod)]
+
+    def is_stranded(self, pod: Pod) -> bool:
+        """Whether one of the pod's Local Services has ready pods only on leaving nodes."""
+        return any(service.stranded_on(self.leaving) for service in self.local_services(pod))
+
+    def is_cut_off(self, service: LocalService) -> bool:
+        """Whether a Local Service is down once this node has left its load balancers.
+
+        A replica on another leaving node keeps the Service up until that node is excluded too.
+        """
+        return service.stranded_on(self.leaving - self.still_open)
+
+    def has_cut_off_service(self, pod: Pod) -> bool:
+        """Whether one of the pod's Local Services is down once this node has left its balancers."""
+        return any(map(self.is_cut_off, self.local_services(pod)))
 
 
 @cache
 def pod_adapter() -> TypeAdapter[Pod]:
-    """Writes and reads a pod as JSON. It is slow to build, so that is done once, on first use."""
+    """Returns the converter between a `Pod` and JSON. It is slow to build, so it is built once."""
     return TypeAdapter(Pod)
 
 
@@ -504,7 +638,7 @@ class Balancer:
 
 
 class TargetHealth(OpenEnum):
-    """As ELB names them. Others, such as `unavailable`, count as registered."""
+    """A target's state as Elastic Load Balancing names it. Unknown states count as registered."""
 
     INITIAL = "initial"
     HEALTHY = "healthy"
@@ -516,6 +650,8 @@ class TargetHealth(OpenEnum):
 
 @dataclass(frozen=True)
 class TargetState:
+    """One instance's target in a load balancer, with its health."""
+
     instance_id: str
     target: Target
     state: TargetHealth  # Unused targets are left out, as they get no traffic.
@@ -523,6 +659,8 @@ class TargetState:
 
 @dataclass(frozen=True)
 class Reading:
+    """The targets of one target group or Classic load balancer at one moment."""
+
     balancer: Balancer
     targets: tuple[TargetState, ...]
     at: float
@@ -531,26 +669,26 @@ class Reading:
 
     @cached_property
     def by_instance(self) -> Mapping[str, list[TargetState]]:
-        found = defaultdict(list)
+        grouped = defaultdict(list)
         for target in self.targets:
-            found[target.instance_id].append(target)
-        return dict(found)
+            grouped[target.instance_id].append(target)
+        return dict(grouped)
 
     def has_outside(self, leaving: Set[str], state: TargetHealth) -> bool:
         """Whether an instance that is not leaving has a target in this state."""
         return not self._instances_by_state.get(state, set()) <= leaving
 
     def is_mostly_on(self, leaving: Set[str]) -> bool:
-        """Whether more than half of its healthy instances are leaving."""
+        """Whether more than half of the load balancer's healthy instances are leaving."""
         healthy = self._instances_by_state.get(TargetHealth.HEALTHY, set())
         return 2 * len(healthy & leaving) > len(healthy)
 
     @cached_property
     def _instances_by_state(self) -> Mapping[TargetHealth, set[str]]:
-        found = defaultdict(set)
+        grouped = defaultdict(set)
         for target in self.targets:
-            found[target.state].add(target.instance_id)
-        return dict(found)
+            grouped[target.state].add(target.instance_id)
+        return dict(grouped)
 
 
 @dataclass(frozen=True)
@@ -571,13 +709,11 @@ class Group:
     @cached_property
     def is_growing(self) -> bool:
         """Whether an instance is on its way into service, or about to be launched."""
-        if any(state.startswith("Pending") for state in self.states.values()):
-            return True
-        return self.is_short
+        return any(state.startswith("Pending") for state in self.states.values()) or self.is_short
 
     @cached_property
     def is_short(self) -> bool:
-        """Whether less is in service than is desired."""
+        """Whether the group has less capacity in service than it desires."""
         if self.weights is None:
             return False
         in_service = (key for key, state in self.states.items() if state == "InService")
@@ -612,7 +748,7 @@ class ScheduledEvent:
 
 @dataclass(frozen=True)
 class Refresh:
-    """An instance refresh that is under way. It replaces what was launched between two times."""
+    """An instance refresh that is under way. It replaces instances launched between two times."""
 
     id: str
     launched_after: float
@@ -623,5 +759,18 @@ class Refresh:
 
 @dataclass(frozen=True)
 class HookSettings:
+    """The two timeouts of a lifecycle hook, in seconds."""
+
     heartbeat_timeout: float
     global_timeout: float
+
+
+@dataclass(frozen=True)
+class PodNeeds:
+    """Which parts of a pod's `Surroundings` the rules need. The readers skip the rest."""
+
+    endpoints: bool
+    replicas: bool  # With its budgets.
+    budgets: bool  # Also those of a pod that has no replicas.
+    targets_may_age: float | None  # Those of its `ip` target groups. None: they are not needed.
+    obstacles: bool  # Its claims and the policies, if its owner allows a successor.

@@ -1,5 +1,10 @@
-"""What the stages answer: the writes to make now, and what is waited for."""
+"""What the stages decide in one pass: the writes to make now, and what the drain waits for.
 
+The rules do no I/O. They fill in a `Plan`, which `reconcile/write/` carries out, and which
+`lastcall plan` plays on an imagined cluster.
+"""
+
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum, auto
@@ -14,16 +19,18 @@ from lastcall.drain.model.words import BlockerKind, Stage
 
 @dataclass(frozen=True)
 class GivingUp:
-    """The disruption that is recorded if a wait runs out."""
+    """The text and the remedy of the disruption that is recorded if a wait runs out."""
 
     text: str
     remedy: str
-    reason: str  # Of its Event.
+    reason: str | None = None  # Of its Event. None if the timeline tells of it already.
 
 
 @dataclass(frozen=True)
 class Wait:
-    """What a rule waits for, until when, and what happens then. `Context.wait` acts on it."""
+    """What a rule waits for, until when, and what happens then. `Context.wait` makes it
+    a blocker.
+    """
 
     kind: BlockerKind
     subject: str
@@ -38,7 +45,7 @@ class Wait:
 
 @dataclass(frozen=True)
 class PodNotice:
-    """An Event on a pod, and the time to put in its annotation, if any."""
+    """An Event to post on a pod, with the stop time to put in the pod's annotation, if any."""
 
     pod: Pod
     reason: str
@@ -48,11 +55,13 @@ class PodNotice:
 
 
 class PodStep(Enum):
-    DETACH = auto()
+    """The kinds of write that hand a pod over, or undo its handover."""
+
+    DETACH = auto()  # From its ReplicaSet, which then starts a successor.
     ASK = auto()  # An eviction in a dry run, and nothing else.
-    TELL_OPERATOR = auto()  # The same. Only if a webhook refuses it does a real eviction follow.
+    TELL_OPERATOR = auto()  # A dry run. Only if a webhook refuses it does a real eviction follow.
     RENEW_SPARING = auto()  # The do-not-disrupt of a detached pod.
-    UNLIST = auto()
+    UNLIST = auto()  # Takes the running pod out of its Services and target groups.
     DEREGISTER_NODE = auto()  # From the balancers of a Local Service that has only this pod there.
     RELIST = auto()
     REATTACH = auto()
@@ -82,7 +91,7 @@ class Change:
 
 @dataclass(kw_only=True)
 class Plan:
-    """Its effects are all the writes of a drain. Only `reconcile/write/` carries them out."""
+    """All the writes that one pass is to make for one drain, and the blockers that are left."""
 
     # On the Node.
     node: Node | None = None
@@ -91,7 +100,7 @@ class Plan:
 
     # On balancers, by id.
     deregister: list[str] = field(default_factory=list)
-    register: list[str] = field(default_factory=list)  # Those that we took it out of.
+    register: list[str] = field(default_factory=list)  # To undo a deregistration.
 
     # On pods.
     changes: list[Change] = field(default_factory=list)
@@ -100,7 +109,7 @@ class Plan:
     notices: list[PodNotice] = field(default_factory=list)
     unannounce: list[Pod] = field(default_factory=list)  # Their stop time is taken off.
     # By pod UID: what its change or eviction uses up, and how much of that all drains have.
-    limits: dict[str, dict[str, int]] = field(default_factory=dict)
+    limits: dict[str, dict[str, float]] = field(default_factory=dict)
 
     release: bool = False  # Complete the action, and file the record.
 
@@ -112,7 +121,7 @@ class Plan:
     _failures: set[str] = field(default_factory=set, repr=False)
 
     def add_blocker(self, stage: Stage, wait: Wait) -> None:
-        """Stages that wait for the same failure share one blocker."""
+        """Adds a blocker for the wait. Stages that wait for the same failure share one blocker."""
         if wait.kind is BlockerKind.ERROR:
             if wait.cause in self._failures:
                 return
@@ -130,19 +139,49 @@ class Plan:
         self.blockers.append(blocker)
 
     def waits_in(self, stage: Stage, *kinds: BlockerKind) -> bool:
-        """Whether that stage has a blocker, of these kinds or else of any."""
+        """Whether the stage has a blocker of one of these kinds, or of any kind if none
+        is given.
+        """
         return stage in self._kinds and not (kinds and self._kinds[stage].isdisjoint(kinds))
 
     def subjects_of(self, stage: Stage) -> set[str]:
+        """The pods, load balancers and other things that a stage waits for."""
         return {blocker.subject for blocker in self.blockers if blocker.stage is stage}
 
     def look_by(self, moment: float) -> None:
+        """Asks for another pass at that time or earlier."""
         self.next_look = min(self.next_look, moment)
 
     def expect(self, moment: float) -> None:
-        """Names a time at which the rules will answer otherwise, even if nothing else changes."""
+        """Asks for a pass at a time when the rules will decide otherwise, even if
+        nothing changes.
+        """
         self.turning_points.append(moment)
         self.look_by(moment)
 
-    def limit(self, pod: Pod, shared: str, room: int) -> None:
+    def limit(self, pod: Pod, shared: str, room: float) -> None:
+        """Notes that the pod's write uses one of `room` places that all drains share,
+        as of a budget.
+        """
         self.limits.setdefault(pod.uid, {})[shared] = room
+
+    @property
+    def stops(self) -> list[Pod]:
+        """The pods to evict or to delete."""
+        return self.evict + self.delete
+
+    def share(self, used: Counter[str]) -> None:
+        """Drops the writes to pods that exceed a `limit`. A later pass plans them again.
+
+        `used` counts the places that other plans have taken, and gains this plan's.
+        """
+
+        def take(pod: Pod) -> bool:
+            limits = self.limits.get(pod.uid, {})
+            if any(used[key] >= room for key, room in limits.items()):
+                return False
+            used.update(limits.keys())
+            return True
+
+        self.changes = [change for change in self.changes if take(change.pod)]
+        self.evict = list(filter(take, self.evict))

@@ -1,15 +1,18 @@
-"""What a drain's record holds about one pod."""
+"""What a drain's record holds about one pod: how far its handover has come, what its stop would
+harm, and how it ended.
+
+To "unlist" a pod is to take it out of its Services and target groups while it keeps running.
+"""
 
 from enum import StrEnum
 
 from pydantic import Field
 
-from lastcall.drain.model.stored import Stored, Target
-from lastcall.drain.model.words import OpenEnum
+from lastcall.drain.model.words import OpenEnum, Stored, Target
 
 
-class Means(StrEnum):
-    """A way to take a pod out of its Services."""
+class UnlistMethod(StrEnum):
+    """A way to take a running pod out of its Services or target groups."""
 
     READINESS = "readiness"  # For kube-proxy, and for proxies in the cluster.
     LABEL = "label"  # For `ip` targets, whose controller keeps an unready pod.
@@ -19,7 +22,7 @@ class Means(StrEnum):
 
 
 class Ending(OpenEnum):
-    """How a pod ended, as far as two looks can tell."""
+    """How a pod ended, judged by comparing two consecutive lists of its node's pods."""
 
     STOPPED = "stopped"  # By lastcall, or by an evictor with lastcall's consent.
     EVICTED = "evicted"  # By someone else.
@@ -29,7 +32,7 @@ class Ending(OpenEnum):
 
 
 class Refuser(Stored):
-    """Who refuses a pod's eviction."""
+    """The PodDisruptionBudget or admission webhook that refuses a pod's eviction."""
 
     title: str = ""  # Such as "budget shop/cart". Empty if the API server names none.
     is_budget: bool = False
@@ -45,7 +48,7 @@ class Refusal(Stored):
 
 
 class Owner(Stored):
-    """The object that a workload's team knows it by."""
+    """The Kubernetes object, such as a Deployment, on which a workload's Events are posted."""
 
     api_version: str
     kind: str
@@ -55,7 +58,7 @@ class Owner(Stored):
 
 
 class Exposure(Stored):
-    """What would be harmed if a pod stopped now."""
+    """The Services, work and users that would be harmed if a pod stopped now."""
 
     pod: str
     serves: str = ""  # A Service that lists it as ready.
@@ -64,11 +67,11 @@ class Exposure(Stored):
     last_of: str = ""  # The workload that would be down.
     last_in: str = ""  # The Service or the target group that would have nothing left.
     last_service: str = ""  # That Service, or the one behind that group.
-    no_twin: str = ""
-    no_unlisting: str = ""
+    no_twin: str = ""  # Why it got no successor.
+    no_unlisting: str = ""  # Why it was not taken out of its Services.
     lists_unready: bool = False  # So no preStop hook can cover the lag.
-    accepted: bool = False
-    unknown: bool = False  # What is around it could not be read.
+    accepted: bool = False  # Its annotation accepts lost requests.
+    unknown: bool = False  # Its Services or its owner could not be read.
     work: bool = False
     shared_apps: int = 0  # ShinyProxy containers that stop with it, and may have users.
 
@@ -105,7 +108,7 @@ class PodState(Stored):
     may_be_detached: bool = False
     unlisting: Unlisting | None = None
     relies_on: list[str] = Field(default_factory=list)  # The other endpoints meanwhile, if few.
-    refused_means: dict[str, str] = Field(default_factory=dict)  # Why each fails to unlist it.
+    refused_means: dict[str, str] = Field(default_factory=dict)  # Why each method failed.
 
     # Its stop. Each flag is saved before the write that it announces.
     is_to_stop: bool = False  # The last plan evicts or deletes it.
@@ -121,9 +124,22 @@ class PodState(Stored):
 
     @property
     def is_work(self) -> bool:
+        """Whether stopping the pod would lose unfinished work, such as a Job's."""
         return self.exposure is not None and self.exposure.work
 
     @property
     def is_going(self) -> bool:
-        """Whether the pod will not serve for long, whatever Kubernetes shows."""
+        """Whether the pod is stopping or out of its Services, even if Kubernetes shows
+        it as ready.
+        """
         return self.is_stopping or self.unlisting is not None
+
+    @property
+    def is_withdrawn(self) -> bool:
+        """Whether the pod is a successor that is to go again. It may run on another node."""
+        return bool(self.unlisting and self.unlisting.in_place_of)
+
+    @property
+    def is_planned(self) -> bool:
+        """Whether lastcall has decided to stop the pod."""
+        return self.is_to_stop or self.is_to_be_forced

@@ -1,19 +1,29 @@
-"""What the journal remembers about one drain. Everything else is observed afresh.
+"""What the journal remembers about one drain. Everything else is observed afresh in each pass.
 
-Stored records must open in every later release: add fields with defaults. To rename or move
-one needs a new format, and a step in `migration.py`. Defaults are not stored, so they must never
+Stored records must open in every later release, so add fields with defaults. Renaming or moving a
+field needs a new format, and a step in `migration.py`. Defaults are not stored, so they must never
 change.
 """
 
+from collections.abc import ValuesView
 from typing import TYPE_CHECKING, Literal
 
 from pydantic import Field
 
-from lastcall.drain.model.cause_kinds import CAUSE_RULES, CauseKind, CauseRules
 from lastcall.drain.model.departure import Departure
 from lastcall.drain.model.pod_state import Owner, PodState, Refusal
-from lastcall.drain.model.stored import Stored, Target
-from lastcall.drain.model.words import BlockerKind, DisruptionKind, MembershipState, Outcome, Stage
+from lastcall.drain.model.words import (
+    CAUSE_RULES,
+    BlockerKind,
+    CauseKind,
+    CauseRules,
+    DisruptionKind,
+    MembershipState,
+    Outcome,
+    Stage,
+    Stored,
+    Target,
+)
 from lastcall.evictors import Profile, profile_of
 
 if TYPE_CHECKING:
@@ -22,13 +32,13 @@ if TYPE_CHECKING:
 MAX_TIMELINE = 200
 MAX_TEXT = 500
 UID_PREFIX = 13  # Long lists of pods keep only so much of each UID.
-
 BalancerKind = Literal["nlb", "alb", "classic"]
+
 _BLANK = PodState()
 
 
 class Hook(Stored):
-    """Our open lifecycle action."""
+    """The open lifecycle action with which lastcall holds an instance."""
 
     name: str
     heartbeat_timeout: float
@@ -37,7 +47,9 @@ class Hook(Stored):
 
 
 class Ask(Stored):
-    """One pod's eviction, which someone has asked for and not given up."""
+    """An evictor's request to evict one pod, which the gate holds and the evictor has
+    not given up.
+    """
 
     pod: str = ""
     uid: str = ""
@@ -50,13 +62,16 @@ class Ask(Stored):
     is_owed: bool = False  # The evictor was told yes, so lastcall must make the pod go.
 
     # For the gate.
-    report_at: float = 0.0  # From then on, a retry is news.
+    report_at: float = 0.0  # From then on, the gate reports a retry to the passes.
     may_be_owed: bool = False
     only_version: str = ""  # An unready pod is let through only until its kubelet changes that.
 
 
 class Gate(Stored):
-    """Someone else's evictions, which the gate holds. Pods are keyed by the start of their UID."""
+    """The state of one evictor's attempt to drain a node, whose evictions the gate holds.
+
+    Pods are keyed by the start of their UID.
+    """
 
     evictor: str
     user: str
@@ -81,6 +96,7 @@ class Gate(Stored):
 
     @property
     def profile(self) -> Profile:
+        """How this evictor behaves: its retries, its patience, and whether it removes the node."""
         return profile_of(self.evictor)
 
 
@@ -114,9 +130,14 @@ class Membership(Stored):
     ports: list[int] = Field(default_factory=list)  # On which it was last seen registered.
     is_healthy: bool = False
 
+    @property
+    def is_last_target(self) -> bool:
+        """Whether the instance is registered, and only leaving instances are healthy targets."""
+        return self.state == MembershipState.REGISTERED and self.last_healthy
+
 
 class Scan(Stored):
-    """How far the search through the VPC's balancers has come."""
+    """How far the search for load balancers that have the instance as a target has come."""
 
     done: bool = False
     likely_done: bool = False  # Those that are most likely to list the instance are read.
@@ -147,12 +168,12 @@ class Blocker(Stored):
 
     @property
     def can_be_forced(self) -> bool:
-        """Whether it is a pod that only the deadline, or `lastcall force`, will stop."""
+        """Whether the blocker is a pod that only the deadline or `lastcall force` will stop."""
         return self.kind in (BlockerKind.REFUSAL, BlockerKind.SESSION, BlockerKind.WORK)
 
 
 class TimeSpent(Stored):
-    """How long a blocker held a drain. Without a kind, how long its stage did."""
+    """How long one blocker held a drain, or, if `kind` is None, how long a whole stage did."""
 
     stage: Stage
     kind: BlockerKind | None = None
@@ -170,7 +191,10 @@ class TimeSpent(Stored):
 
 
 class Entry(Stored):
-    """One line of a drain's timeline. With a `reason`, it is an Event on `owner` or the Node."""
+    """One line of a drain's timeline.
+
+    With a `reason`, the line is also posted as a Kubernetes Event, on `owner` or else on the Node.
+    """
 
     at: float
     text: str
@@ -180,7 +204,7 @@ class Entry(Stored):
 
 
 class Receipt(Stored):
-    """What became of an operator's command."""
+    """The record of an operator's command: whether lastcall accepted it, and with what result."""
 
     id: str
     verb: str
@@ -232,7 +256,9 @@ class Cause(Stored):
 
     @property
     def rules(self) -> CauseRules:
-        """Those of its kind. A kind that only a newer release knows gets the defaults."""
+        """The rules for this kind of cause. A kind that only a newer release knows gets
+        defaults.
+        """
         return CAUSE_RULES.get(self.kind) or CauseRules(self.text)
 
 
@@ -264,7 +290,10 @@ class Timing(Stored):
 
 
 class Closing(Stored):
-    """How far the node is closed. It is forgotten if the node was open or off meanwhile."""
+    """How far the node is cordoned, tainted and excluded from load balancers.
+
+    It is reset if the node was reopened or its instance was stopped.
+    """
 
     cordoned_at: float | None = None
     labelled_at: float | None = None  # Since when it is being taken out of its load balancers.
@@ -279,7 +308,7 @@ class Closing(Stored):
 
 
 class Progress(Stored):
-    """How far the other stages have come. It is forgotten together with `Closing`."""
+    """How far the stages other than close have come. It is reset together with `Closing`."""
 
     due_at: float | None = None  # From when the node of a drain that began early must go.
     due_for: float | None = None  # The deadline from which that was worked out.
@@ -301,16 +330,25 @@ class Progress(Stored):
 
 
 class Orders(Stored):
-    """What `lastcall force` has said not to wait for, and what `lastcall extend` has lifted."""
+    """The waits that `lastcall force` has ended, and the limits that `lastcall extend`
+    has lifted.
+    """
 
     lifts_namespace_limits: bool = False
     forcing: bool = False  # All sessions and budgets.
     forcing_budgets: bool = False
     forcing_pods: list[str] = Field(default_factory=list)
 
+    def forces(self, pod_title: str) -> bool:
+        """Whether `lastcall force` has ordered this pod to be stopped."""
+        return self.forcing or pod_title in self.forcing_pods
+
 
 class Drain(Stored):
-    """One instance's drain. Each field has one module that writes it, which a test checks."""
+    """The journal's record of one instance's drain.
+
+    Each field has one module that writes it, which a test checks.
+    """
 
     instance_id: str
     group: str  # Empty for a node that is in no Auto Scaling group.
@@ -351,7 +389,7 @@ class Drain(Stored):
     forced: list[str] = Field(default_factory=list)
     cut: list[str] = Field(default_factory=list)
     disruptions: list[Disruption] = Field(default_factory=list)
-    unvouched: list[str] = Field(default_factory=list)  # What may have been harmed unseen.
+    unvouched: list[str] = Field(default_factory=list)  # What may have been harmed unobserved.
     foreseen: list[Disruption] = Field(default_factory=list)  # In observe mode.
     observed_evictor: str = ""  # Whose evictions observe mode saw.
 
@@ -363,19 +401,27 @@ class Drain(Stored):
     released_at: float | None = None
 
     def state_of(self, pod: "Pod") -> PodState:
-        """The pod's entry, for reading. A pod that has none gets a blank one."""
+        """Returns the pod's entry, for reading. A pod that has no entry gets a shared blank one."""
         return self.pods.get(pod.uid) or _BLANK
 
     def watch(self, pod: "Pod") -> PodState:
-        """The pod's entry, for writing. It is added if there is none."""
+        """Returns the pod's entry, for writing, and adds the entry if it is missing."""
         if pod.uid not in self.pods:
             self.pods[pod.uid] = PodState(pod=pod.title, workload=pod.workload_title)
         return self.pods[pod.uid]
 
     def why_no_successor(self, pod: "Pod") -> str:
-        """Why the wait for a new pod of its workload was given up. Empty if it was not."""
+        """Why lastcall gave up waiting for a new pod of this pod's workload, or "" if
+        it has not.
+        """
         replacement = self.progress.replacements.get(pod.workload_title)
         return replacement.given_up if replacement else ""
+
+    def is_moving(self, pod: "Pod") -> bool:
+        """Whether the pod has begun to go: it is unlisted, or was chosen to go before
+        the others.
+        """
+        return bool(self.state_of(pod).unlisting) or pod.uid in self.closing.moving.values()
 
     @property
     def refusals(self) -> list[Refusal]:
@@ -390,12 +436,19 @@ class Drain(Stored):
         return Departure(self)
 
     @property
-    def alarms(self) -> bool:
-        """Whether it has a disruption that nobody has accepted."""
-        return not all(disruption.accepted for disruption in self.disruptions)
+    def memberships(self) -> ValuesView[Membership]:
+        """The instance's place in each load balancer that is known to have it as a target."""
+        return self.balancers.values()
 
-    def is_forcing(self, pod_title: str) -> bool:
-        return self.orders.forcing or pod_title in self.orders.forcing_pods
+    @property
+    def held_from(self) -> float:
+        """When the hold that ends at the deadline began."""
+        return self.timing.held_from or self.started_at
+
+    @property
+    def alarms(self) -> bool:
+        """Whether the drain has a disruption that no workload's owner has accepted."""
+        return not all(disruption.accepted for disruption in self.disruptions)
 
     def note(
         self,
@@ -406,11 +459,15 @@ class Drain(Stored):
         warning: bool = False,
         owner: Owner | None = None,
     ) -> None:
-        entry = Entry(at=at, text=text[:MAX_TEXT], reason=reason, warning=warning, owner=owner)
-        self.timeline.append(entry)
+        """Adds a line to the timeline. With a `reason`, the line becomes a Kubernetes Event too."""
+        self.timeline.append(
+            Entry(at=at, text=text[:MAX_TEXT], reason=reason, warning=warning, owner=owner)
+        )
 
     def warn_once(self, at: float, key: str, text: str, reason: str) -> bool:
-        """Notes a warning unless its key was used before. Returns whether it is new."""
+        """Adds a warning to the timeline, unless its key was used before. Returns
+        whether it did.
+        """
         if key in self.warned:
             return False
         self.warned.append(key)
@@ -418,12 +475,12 @@ class Drain(Stored):
         return True
 
     def take_over(self, stored: "Drain") -> None:
-        """Takes what saving has changed in a copy."""
-        self.revision, self.timeline, self.dropped = (
-            stored.revision,
-            stored.timeline,
-            stored.dropped,
-        )
+        """Copies the revision and the trimmed timeline from the copy of this drain that
+        was saved.
+        """
+        self.revision = stored.revision
+        self.timeline = stored.timeline
+        self.dropped = stored.dropped
 
     def trim(self) -> None:
         """Drops the middle of a long timeline, plain lines first, to bound the record's size."""
@@ -432,21 +489,4 @@ class Drain(Stored):
             middle = range(10, len(self.timeline) - 10)
             dropped = set(sorted(middle, key=lambda at: bool(self.timeline[at].reason))[:excess])
             self.timeline = [entry for at, entry in enumerate(self.timeline) if at not in dropped]
-            self.dropped += len(dropped)
-
-
-class Parked(Stored):
-    """An instance in a warm pool, or getting a new root volume, whose Node has our marks."""
-
-    instance_id: str
-    node: str
-    parked_at: float
-    balancers: dict[str, Membership] = Field(default_factory=dict)  # Those that we took it out of.
-
-
-class Leftover(Stored):
-    """A Node that may have detached pods, although its drain is over."""
-
-    instance_id: str
-    node: str
-    released_at: float
+            self.dropped += excess

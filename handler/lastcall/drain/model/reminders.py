@@ -1,17 +1,22 @@
-"""What the journal keeps beside the drains. The rules of `record.py` hold for these too."""
+"""The journal's items other than drains. Each expires, and has a key within its kind.
+
+As in `record.py`, new fields need defaults, and a default must never change.
+"""
 
 from collections.abc import Mapping
 from typing import ClassVar
 
 from pydantic import Field
 
-from lastcall.drain.model.record import Ask
-from lastcall.drain.model.stored import Stored
+from lastcall.drain.model.record import Ask, Membership
+from lastcall.drain.model.words import Stored
 
 _TOGETHER = 50.0
 
 
 class Reminder(Stored):
+    """A journal item that passes keep beside the drains, until it expires."""
+
     KIND: ClassVar[str]
 
     key: str
@@ -19,7 +24,9 @@ class Reminder(Stored):
 
 
 class Recorded(Reminder):
-    """A departure that is in the history, although its hook may still come. By instance id."""
+    """A departure that is already in the history, although its hook may still come.
+    Keyed by instance id.
+    """
 
     KIND = "recorded"
 
@@ -36,15 +43,44 @@ class Recorded(Reminder):
 
 
 class Outage(Reminder):
-    """A drain in the history that has left a Service with no pod. By instance id."""
+    """A finished drain that left a Service with no pod, whose recovery is awaited.
+    Keyed by instance id.
+    """
 
     KIND = "outage"
 
     started_at: float
 
 
+class Parked(Reminder):
+    """A Node that keeps lastcall's marks while its instance is away. Keyed by instance id.
+
+    The instance is in a warm pool, or is getting a new root volume.
+    """
+
+    KIND = "parked"
+
+    instance_id: str
+    node: str
+    parked_at: float
+    # The load balancers that lastcall took the instance out of.
+    balancers: dict[str, Membership] = Field(default_factory=dict)
+
+
+class Leftover(Reminder):
+    """A Node that may have detached pods, although its drain is over. Keyed by instance id."""
+
+    KIND = "leftover"
+
+    instance_id: str
+    node: str
+    released_at: float
+
+
 class Scheduled(Reminder):
-    """Maintenance that EC2 lists. It is kept for as long as EC2 does."""
+    """A maintenance event that EC2 has scheduled for an instance, kept for as long as
+    EC2 lists it.
+    """
 
     KIND = "scheduled"
 
@@ -59,7 +95,9 @@ class Scheduled(Reminder):
 
 
 class Steering(Reminder):
-    """A group's instance refresh, from whose old nodes pods are kept. By group name."""
+    """The old nodes of an instance refresh, which are tainted to keep pods off. Keyed
+    by group name.
+    """
 
     KIND = "steering"
 
@@ -71,7 +109,9 @@ class Steering(Reminder):
 
 
 class Launch(Reminder):
-    """A new instance that our launch hook holds. By instance id."""
+    """A new instance that lastcall's launch hook holds until its Node is ready. Keyed
+    by instance id.
+    """
 
     KIND = "launch"
 
@@ -86,8 +126,8 @@ class Launch(Reminder):
     failing_since: float | None = None
 
 
-class Caution(Reminder):
-    """Input that could not be used. `lastcall status` shows it."""
+class BadInput(Reminder):
+    """A warning about an event or setting that could not be used. `lastcall status` shows it."""
 
     KIND = "caution"
 
@@ -96,16 +136,16 @@ class Caution(Reminder):
 
 
 class Interruption(Reminder):
-    """A two-minute warning for an instance in no group, until it ends. By instance id.
+    """A two-minute Spot warning for an instance in no Auto Scaling group. Keyed by instance id.
 
-    Karpenter's evictions follow, and must not be held for longer.
+    Karpenter's evictions follow the warning, and the gate must not hold them for longer.
     """
 
     KIND = "interruption"
 
 
-class Pulse(Reminder):
-    """Tells the gate that passes run. There is one, and each tick renews it."""
+class GateLease(Reminder):
+    """Tells the gate until when passes are known to run. Each tick renews the one such item."""
 
     KIND = "pulse"
     KEY: ClassVar[str] = "gate"
@@ -117,8 +157,8 @@ class Pulse(Reminder):
     ca_bundle: str = ""
 
 
-class Terms(Reminder):
-    """What the gate is to do about one node. By instance id."""
+class NodeHolds(Reminder):
+    """Tells the gate which evictions to hold on one node, and until when. Keyed by instance id."""
 
     KIND = "terms"
 
@@ -131,8 +171,8 @@ class Terms(Reminder):
     awaited: dict[str, str] = Field(default_factory=dict)  # By pod, and under "" for the node.
 
 
-class Asked(Reminder):
-    """A pod's eviction that was refused under a cordon, by the pod's name and the user's."""
+class RefusedAsk(Reminder):
+    """An eviction that the gate refused on a cordoned node. Keyed by the pod and the user."""
 
     KIND = "asked"
 
@@ -149,9 +189,10 @@ class Asked(Reminder):
         return f"{pod} {user}"
 
     def is_part_of(self, asks: Mapping[str, Ask]) -> bool:
-        """Whether it came with other asks of its user, which are retried.
+        """Whether this request came together with other requests that the same user keeps retrying.
 
-        A late try is then a retry too, as a busy API server turns many tries away.
+        A late second try then counts as a retry too, because a busy API server turns many tries
+        away.
         """
         return any(
             ask.user == self.user and ask.is_retried and abs(ask.first_at - self.at) <= _TOGETHER
@@ -159,6 +200,9 @@ class Asked(Reminder):
         )
 
     def lets_through(self, uid: str, cordoned_at: float | None) -> bool:
+        """Whether the user's next try to evict this pod, under the same cordon, is to
+        be allowed.
+        """
         return self.passes and (self.uid, self.cordoned_at) == (uid, cordoned_at)
 
 

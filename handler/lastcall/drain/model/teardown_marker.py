@@ -1,4 +1,8 @@
-"""The marker that says the cluster is being deleted, and what it changes for a drain."""
+"""The ConfigMap with which `lastcall teardown` says that the cluster is being deleted.
+
+While this marker is in force, drains overrule PodDisruptionBudgets, and keep the controllers that
+must still release cloud resources.
+"""
 
 import json
 import re
@@ -17,10 +21,10 @@ if TYPE_CHECKING:
 FORMAT = "1"
 ROLE_LABEL = "lastcall/teardown"  # On a pod: `wait` registers it, and `keep` keeps it running.
 DONE_LABEL = "lastcall/teardown-done"  # Acknowledges, with the marker's id.
-
 BALANCER_CONTROLLERS = ("aws-load-balancer-controller", "aws-alb-ingress-controller")
 KARPENTER = ("karpenter",)
 EXTERNAL_DNS = ("external-dns",)
+
 _CONTROLLERS = (
     *(*BALANCER_CONTROLLERS, *KARPENTER, *EXTERNAL_DNS),
     *("aws-cloud-controller-manager", "aws-gateway-controller", "gateway-api-controller"),
@@ -36,6 +40,8 @@ _NAME_LABELS = ("app.kubernetes.io/name", "k8s-app", "app")
 
 
 class Step(StrEnum):
+    """The steps of a cluster's teardown, in order."""
+
     DENY = "deny"
     NOTIFY = "notify"
     RELEASE = "release"
@@ -49,7 +55,7 @@ class Step(StrEnum):
 
 @dataclass(frozen=True)
 class Marker:
-    """A teardown's state. Others read it too, so a later release may only add keys."""
+    """The state of a cluster's teardown. Other programs read it, so a release may only add keys."""
 
     cluster: str
     id: str
@@ -62,6 +68,7 @@ class Marker:
     needs_controllers: bool = False  # After the workloads, for DNS records or NodePools.
 
     def to_data(self) -> dict[str, str]:
+        """Returns the marker as a ConfigMap's data."""
         return {
             "format": FORMAT,
             "cluster": self.cluster,
@@ -102,10 +109,11 @@ class Marker:
 
     @property
     def expires_at(self) -> float:
-        """When drains stop heeding it.
+        """When drains stop heeding the marker.
 
         A teardown that got as far as the workloads has emptied the cluster, whose groups are
-        deleted some time later. One that did not was given up, and the cluster lives on.
+        deleted some time later. A teardown that stopped earlier was given up, and the cluster lives
+        on.
         """
         emptied = self.step.is_after(Step.RELEASE)
         return self.deadline + (_OUTLIVES_DEADLINE_BY if emptied else 0.0)
@@ -115,11 +123,13 @@ class Marker:
         return [parse_selector(text) for text in self.keep]
 
     def keeps(self, pod: "Pod") -> bool:
-        """Whether the pod is a controller, which must outlive what it looks after."""
+        """Whether the teardown keeps the pod running, as a controller that must outlive
+        other pods.
+        """
         return is_controller(pod) or any(keep.matches(pod.labels) for keep in self._selectors)
 
     def reason_to_keep(self, pod: "Pod", now: float) -> str | None:
-        """Why a drain must leave a pod running. DaemonSets stay anyway while such a pod does."""
+        """Why a drain must leave the pod running for the teardown, or None if it need not."""
         has_late_work = self.delete_volumes or self.needs_controllers
         last_use = Step.CONTROLLERS if has_late_work else Step.RELEASE
         if self.step.is_after(last_use) or now >= self.deadline:
@@ -130,7 +140,7 @@ class Marker:
 
 
 def is_controller(pod: "Pod") -> bool:
-    """Whether every teardown keeps the pod running."""
+    """Whether the pod is a well-known controller, such as DNS or CSI, that every teardown keeps."""
     return (
         pod.labels.get(ROLE_LABEL) == "keep"
         or runs(pod, _CONTROLLERS)
@@ -140,7 +150,7 @@ def is_controller(pod: "Pod") -> bool:
 
 
 def runs(pod: "Pod", wanted: tuple[str, ...]) -> bool:
-    """Whether the pod is one of these programs. Only in kube-system is a name's start enough."""
+    """Whether the pod runs one of these programs. In kube-system, a name's prefix is enough."""
     names = _names(pod)
     if pod.namespace == "kube-system":
         return any(f"{name}-".startswith(f"{start}-") for name in names for start in wanted)
@@ -148,7 +158,9 @@ def runs(pod: "Pod", wanted: tuple[str, ...]) -> bool:
 
 
 def _names(pod: "Pod") -> list[str]:
-    """Its workload's and its program's names. Not the pod's or a notebook's: users choose those."""
+    """The names of the pod's workload and program. The pod's own name is left out:
+    users choose it.
+    """
     if pod.owner_kind not in ("ReplicaSet", "DaemonSet"):
         return []
     # A Deployment's ReplicaSet is named after it and this label.

@@ -1,11 +1,30 @@
-"""The words that a record stores. A release may add one, and never renames one."""
+"""The base class and the enums of everything that the journal stores.
 
+A release may add a value to an enum, but never renames a value, because stored records must open in
+every later release.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
 from enum import StrEnum
 from typing import Self
 
+from pydantic import BaseModel, ConfigDict
+
+from lastcall.settings import Settings
+
+Target = dict[str, str | int]  # As the API listed it, since it must be sent back the same.
+
+
+class Stored(BaseModel):
+    """The base of every model in the journal."""
+
+    # Keeps the fields of a newer release, whose passes can alternate with ours in a deploy.
+    model_config = ConfigDict(extra="allow")
+
 
 class OpenEnum(StrEnum):
-    """A stored word. One that only a newer release knows is kept as it is, and is no error."""
+    """An enum that keeps a value that only a newer release knows, instead of raising an error."""
 
     @classmethod
     def _missing_(cls, value: object) -> Self | None:
@@ -17,6 +36,8 @@ class OpenEnum(StrEnum):
 
 
 class Stage(OpenEnum):
+    """The steps of a drain, in the order in which a pass runs them."""
+
     CONFIRM = "confirm"
     CLOSE = "close"
     LEAVE_BALANCERS = "leave-balancers"
@@ -31,6 +52,8 @@ class Stage(OpenEnum):
 
 
 class Outcome(OpenEnum):
+    """How a drain ended. docs/drain.md defines each value."""
+
     CLEAN = "clean"
     DISRUPTED = "disrupted"
     FORCED = "forced"
@@ -45,12 +68,14 @@ class Outcome(OpenEnum):
 
 
 class BlockerKind(OpenEnum):
+    """What kind of thing a drain is waiting for."""
+
     ERROR = "error"  # A read or a write that fails.
     LABEL = "label"  # A mark that is not on the Node yet.
     SCAN = "scan"
     REPLACEMENT = "replacement"
     TARGET = "target"
-    POD = "pod"  # One that is stopping.
+    POD = "pod"  # A pod that is stopping.
     TURN = "turn"  # A pod that goes after something else.
     REFUSAL = "refusal"
     SESSION = "session"  # Or any pod that has until the deadline.
@@ -66,6 +91,8 @@ class BlockerKind(OpenEnum):
 
 
 class DisruptionKind(OpenEnum):
+    """How a drain may have cost a request or someone's work. docs/drain.md defines each value."""
+
     LAST_REPLICA = "last-replica"
     UNCOVERED_LAG = "uncovered-lag"
     WORK_CUT_SHORT = "work-cut-short"
@@ -78,7 +105,50 @@ class DisruptionKind(OpenEnum):
 
 
 class MembershipState(OpenEnum):
+    """How far an instance has come in leaving one target group or Classic load balancer."""
+
     UNKNOWN = "unknown"
     REGISTERED = "registered"
     DRAINING = "draining"
     LEFT = "left"
+
+
+class CauseKind(OpenEnum):
+    """Why a drain began before any lifecycle hook held its instance."""
+
+    AUTOSCALER = "autoscaler"
+    MAINTENANCE = "maintenance"
+    REBALANCE = "rebalance"
+    OPERATOR = "operator"
+    EVICTOR = "evictor"
+
+
+@dataclass(frozen=True)
+class CauseRules:
+    """What differs between the kinds of cause for which a drain begins before its
+    lifecycle hook.
+    """
+
+    awaited: str  # What an emptied node waits for.
+    is_followed: Callable[[Settings], bool] = lambda settings: True  # Whether it starts drains.
+    lapsed: str = "its time is over"  # Why the drain is called off at the cause's `lapses_at`.
+
+
+CAUSE_RULES = {
+    CauseKind.AUTOSCALER: CauseRules(
+        "cluster-autoscaler to terminate it, or to call that off",
+        lambda settings: settings.follow_autoscaler,
+    ),
+    CauseKind.MAINTENANCE: CauseRules(
+        "the maintenance to be over",
+        lambda settings: settings.follow_maintenance,
+        "the window has ended",
+    ),
+    CauseKind.REBALANCE: CauseRules(
+        "an interruption to follow the rebalance recommendation",
+        lambda settings: settings.on_rebalance != "ignore",
+        "nothing followed the recommendation",
+    ),
+    CauseKind.OPERATOR: CauseRules("`lastcall reopen`, or its termination"),
+    CauseKind.EVICTOR: CauseRules("whoever drained it to remove it, or to take it back"),
+}

@@ -1,224 +1,381 @@
-"""Records whatever a drain did or saw that may have cost a request or someone's work."""
+"""Records whatever a drain did or saw that may have cost a request or someone's work.
 
-from collections.abc import Iterator, Sequence
+Harm that lastcall knows of is a disruption, with a remedy. Harm that it could not rule out, because
+it did not see everything, is listed as unverified. A drain with either is never `clean`.
+"""
 
-from lastcall.drain.model.observed import Pod
+from collections.abc import Sequence
+
+from lastcall.drain.model import marks
+from lastcall.drain.model.observed import Observation, Pod
 from lastcall.drain.model.plan import GivingUp
-from lastcall.drain.model.pod_state import Exposure, PodState
+from lastcall.drain.model.pod_state import Exposure
 from lastcall.drain.model.record import MAX_TEXT, Blocker, Disruption, Drain
-from lastcall.drain.model.words import DisruptionKind as Kind
-from lastcall.drain.model.words import MembershipState
-from lastcall.drain.outcome import owners
-from lastcall.drain.pods.verdicts import ACCEPT_GAP, accepts_gap
+from lastcall.drain.model.words import DisruptionKind, MembershipState, Outcome
+from lastcall.drain.outcome import progress
+from lastcall.drain.pods.verdicts import ACCEPT_GAP, Judged, accepts_gap
 from lastcall.durations import format_duration
 
 MAX_DISRUPTIONS = 40  # Ten drains' summaries must fit in one call to EventBridge.
-_MORE = "others"
+EARLIER = "the pods that were stopped before lastcall looked"
+BLIND = "the node, which it could not look at"
 
+_MORE = "others"
 _SPARE_REPLICA = (
     f'See with `lastcall check` if a replica is safe, or annotate its pods {ACCEPT_GAP}: "true"'
 )
 _READY_ONLY = "Give its clients a Service without publishNotReadyAddresses"
-_GAPS = (Kind.LAST_REPLICA, Kind.UNCOVERED_LAG, Kind.DIED_SERVING)  # That an owner can accept.
-
-Harm = tuple[Kind, str, str, str]  # With its subject, text and remedy.
-
-
-def harms_of(exposure: Exposure) -> Iterator[Harm]:
-    """What follows from stopping the pod."""
-    pod = exposure.pod
-    if exposure.last_of:
-        text = f"{pod} stops as the last ready pod of {exposure.last_in or exposure.last_of}"
-        yield Kind.LAST_REPLICA, exposure.last_of, text + _because(exposure.no_twin), _SPARE_REPLICA
-    if exposure.lag_of:
-        text = f"{pod} stops while Service {exposure.lag_of} can still send it requests"
-        text += _because(exposure.no_unlisting)
-        remedy = _READY_ONLY if exposure.lists_unready else _pre_stop(exposure.lag)
-        yield Kind.UNCOVERED_LAG, pod, text, remedy
-    if exposure.work:
-        remedy = "Annotate it lastcall/drain: wait, or raise JobWait or the group's hold"
-        yield Kind.WORK_CUT_SHORT, pod, f"{pod} stops before its work is done", remedy
-    if exposure.shared_apps:
-        text = f"{pod} stops with {exposure.shared_apps} shared containers, which may have users"
-        remedy = "Keep sessions in Redis, and set ShinyproxySessionsSurvive"
-        yield Kind.SESSION_LOST, pod, text, remedy
+_GAPS = (
+    DisruptionKind.LAST_REPLICA,
+    DisruptionKind.UNCOVERED_LAG,
+    DisruptionKind.DIED_SERVING,
+)  # That an owner can accept.
+_HOOK_FOLLOWS_WITHIN = 30.0  # Of cluster-autoscaler's last eviction.
+_MOST = 20
 
 
-def record_gap(drain: Drain, pod: Pod, workload: str, way_in: str, now: float) -> None:
-    """Records that the last peer of a pod has failed while we had the pod out."""
-    text = f"There was no other pod in {way_in} while {pod.title} was out of it"
-    remedy = "See why they failed, with `kubectl describe`"
-    _record(drain, (Kind.LAST_REPLICA, workload, text, remedy), now, accepted=accepts_gap(pod))
-
-
-def record_displaced(drain: Drain, pod: Pod, service: str, lag: float, now: float) -> None:
-    text = (
-        f"{pod.title} is given back to its ReplicaSet, which then removes a pod while "
-        f"Service {service} can still send it requests"
+def record_gap(drain: Drain, pod: Pod, way_in: str, now: float) -> None:
+    """Records that a Service or target group had no other pod while lastcall kept this pod out."""
+    record(
+        drain,
+        Disruption(
+            kind=DisruptionKind.LAST_REPLICA,
+            subject=pod.workload_title,
+            text=f"There was no other pod in {way_in} while {pod.title} was out of it",
+            remedy="See why they failed, with `kubectl describe`",
+            at=now,
+            accepted=accepts_gap(pod),
+        ),
     )
-    harm = Kind.UNCOVERED_LAG, pod.title, text, _pre_stop(lag)
-    _record(drain, harm, now, accepted=accepts_gap(pod))
 
 
 def record_slip(drain: Drain, title: str, workload: str, now: float) -> None:
-    text = f"The eviction of {title} got past the gate, with no handover"
-    remedy = "Run `lastcall doctor`, and look for errors and throttling of the gate"
-    _record(drain, (Kind.SLIPPED_THROUGH, title, text, remedy), now, workload=workload)
-
-
-def record_death_in(drain: Drain, balancer: str, now: float) -> None:
-    text = f"The instance was terminated or rebooted while {balancer} could still send it traffic"
-    remedy = "Drain all of its pods first, give its group the hook, or delete its NodeClaim"
-    _record(drain, (Kind.DIED_IN_BALANCER, balancer, text, remedy), now)
-
-
-def record_stop(drain: Drain, exposure: Exposure, now: float, *, dies: bool = False) -> None:
-    """Records what a pod's end harms. One that `dies` with its instance gets no SIGTERM."""
-    harms = [harm for harm in harms_of(exposure) if not (dies and harm[0] is Kind.UNCOVERED_LAG)]
-    if dies and exposure.serves:
-        text = f"{exposure.pod} dies with the instance while Service {exposure.serves} lists it"
-        remedy = "Let lastcall evict it: `lastcall plan` shows which rule keeps it"
-        harms.insert(0, (Kind.DIED_SERVING, exposure.pod, text, remedy))
-    for harm in harms:
-        service = exposure.last_service if harm[0] is Kind.LAST_REPLICA else ""
-        _record(drain, harm, now, accepted=exposure.accepted, service=service)
+    """Records that someone evicted a pod whose eviction the gate should have held."""
+    record(
+        drain,
+        Disruption(
+            kind=DisruptionKind.SLIPPED_THROUGH,
+            subject=title,
+            text=f"The eviction of {title} got past the gate, with no handover",
+            remedy="Run `lastcall doctor`, and look for errors and throttling of the gate",
+            at=now,
+            workload=workload,
+        ),
+    )
 
 
 def notice_balancers(drain: Drain, now: float) -> None:
-    for membership in drain.balancers.values():
-        name, has_left = membership.name, membership.state == MembershipState.LEFT
-        if membership.kind == "classic" and membership.delay == 0 and has_left:
-            text = f"Classic balancer {name} cuts open connections, as it does not drain them"
-            remedy = (
-                "Annotate its Service with "
-                'service.beta.kubernetes.io/aws-load-balancer-connection-draining-enabled: "true"'
+    """Records each Classic load balancer that the instance has left with no connection draining."""
+    for membership in drain.memberships:
+        if (
+            membership.kind == "classic"
+            and membership.delay == 0
+            and membership.state == MembershipState.LEFT
+        ):
+            record(
+                drain,
+                Disruption(
+                    kind=DisruptionKind.NO_CONNECTION_DRAINING,
+                    subject=membership.name,
+                    text=f"Classic balancer {membership.name} cuts open connections, "
+                    "as it does not drain them",
+                    remedy="Annotate its Service with service.beta.kubernetes.io/"
+                    'aws-load-balancer-connection-draining-enabled: "true"',
+                    at=now,
+                ),
             )
-            _record(drain, (Kind.NO_CONNECTION_DRAINING, name, text, remedy), now)
-
-
-def record_forced(drain: Drain, state: PodState, why: str, now: float) -> None:
-    title = state.pod
-    if state.is_session:
-        harm = Kind.SESSION_LOST, title, f"Session {title} was stopped {why}", _more_time(drain)
-    elif state.is_work:
-        return  # Its stop is recorded as work that was cut short.
-    else:
-        text = f"{title} was stopped {why}, before its budget or its sessions allowed it"
-        harm = Kind.WAIT_GIVEN_UP, title, text, "See in the timeline what held it, and fix that"
-    _record(drain, harm, now, reason=None)
 
 
 def record_lost_session(drain: Drain, title: str, how: str, now: float) -> None:
-    remedy = "Keep sessions on On-Demand nodes of a self-managed group, with no other drainer"
-    _record(drain, (Kind.SESSION_LOST, title, f"Session {title} {how}", remedy), now, "SessionCut")
+    """Records that something other than lastcall ended a user's session. `how` says what."""
+    record(
+        drain,
+        Disruption(
+            kind=DisruptionKind.SESSION_LOST,
+            subject=title,
+            text=f"Session {title} {how}",
+            remedy="Keep sessions on On-Demand nodes of a self-managed group, "
+            "with no other drainer",
+            at=now,
+        ),
+        "SessionCut",
+    )
 
 
 def record_given_up(drain: Drain, subject: str, how: GivingUp, now: float) -> None:
-    _record(drain, (Kind.WAIT_GIVEN_UP, subject, how.text, how.remedy), now, how.reason)
+    """Records that a wait for the subject has ended unmet."""
+    record(
+        drain,
+        Disruption(
+            kind=DisruptionKind.WAIT_GIVEN_UP,
+            subject=subject,
+            text=how.text,
+            remedy=how.remedy,
+            at=now,
+        ),
+        how.reason,
+    )
 
 
 def record_unmet(drain: Drain, blockers: Sequence[Blocker], now: float) -> None:
-    """Records the waits that a hold ended before, but for those that are recorded already."""
+    """Records that the hold ended with these blockers left, unless disruptions name
+    them already.
+    """
     known = {disruption.subject for disruption in drain.disruptions}
     unmet = [blocker.text for blocker in blockers if blocker.subject not in known]
     if unmet or not blockers:
-        more = f", and {len(unmet) - 1} more" if len(unmet) > 1 else ""
-        text = f"The hold ended while waiting for {next(iter(unmet), 'a look at the node')}{more}"
-        harm = Kind.WAIT_GIVEN_UP, drain.instance_id, text, _more_time(drain)
-        _record(drain, harm, now, reason=None)
-
-
-def record_abandoned_balancers(drain: Drain, now: float) -> None:
-    for membership in drain.balancers.values():
-        if membership.given_up:
-            text = f"The instance is released while it is a target of {membership.name}"
-            remedy = "Allow lastcall to deregister it, or repair the balancer's controller"
-            _record(drain, (Kind.WAIT_GIVEN_UP, membership.name, text, remedy), now, reason=None)
+        awaited = progress.and_more(unmet[0], len(unmet) - 1) if unmet else "a look at the node"
+        record_given_up(
+            drain,
+            drain.instance_id,
+            GivingUp(f"The hold ended while waiting for {awaited}", more_time(drain)),
+            now,
+        )
 
 
 def open_outages(drain: Drain) -> list[Disruption]:
-    """The disruptions that took a Service down, which has not been seen to be back."""
-    return [found for found in drain.disruptions if found.service and found.ended_at is None]
+    """The disruptions that left a Service with no pod, where that Service has not yet recovered."""
+    return [outage for outage in drain.disruptions if outage.service and outage.ended_at is None]
 
 
 def record_recovery(drain: Drain, outage: Disruption, pods: Sequence[Pod], now: float) -> None:
-    """Ends an outage if one of its Service's pods serves.
+    """Records the end of a Service's outage, if one of these pods of the Service serves.
 
-    A pod that was ready before, such as a new leader, does not show when it took over. On the
-    drained node, such a pod may be dead and still be shown as ready.
+    A pod that was ready before the outage, such as a new leader, does not show when it took over.
+    On the drained node, such a pod may be dead and still be shown as ready.
     """
-    serving = [
-        (pod.ready_since or 0.0, pod.node) for pod in pods if pod.is_serving and not pod.is_gated
-    ]
-    times = [since for since, _ in serving if since >= outage.at]
-    if times or any(node != drain.node for _, node in serving):
+    serving = [pod for pod in pods if pod.is_serving and not pod.is_gated]
+    times = [pod.ready_since for pod in serving if pod.ready_since and pod.ready_since >= outage.at]
+    if times or any(pod.node != drain.node for pod in serving):
         outage.ended_at = min([now, *times])
 
 
-def summary(drain: Drain) -> str:
-    first, *others = drain.disruptions
-    return first.text + (f", and {len(others)} more" if others else "")
+def describe_disruptions(drain: Drain) -> str:
+    """Gives the text of the drain's first disruption, and counts the others."""
+    return progress.and_more(drain.disruptions[0].text, len(drain.disruptions) - 1)
 
 
-def _because(reason: str) -> str:
-    return f", as {reason}" if reason else ""
-
-
-def _pre_stop(lag: float) -> str:
-    return f"Give it a preStop sleep of {format_duration(lag)} or more"
-
-
-def _more_time(drain: Drain) -> str:
+def more_time(drain: Drain) -> str:
+    """The remedy for a hold that was too short, which depends on what limited the hold."""
     if (gate := drain.departure.sole_evictor) and gate.ends_at is not None:
         return "Its evictor waits no longer. Keep such work on a self-managed group"
     if drain.departure.has_fixed_end:
         return "Keep such work off Spot instances"
     whose = "group" if drain.group else "Node"
-    limits = f"the {whose}'s lastcall/max-hold and any NamespaceMaxHold"
-    return f"Raise {limits}, or use `lastcall extend` in time"
+    return (
+        f"Raise the {whose}'s lastcall/max-hold and any NamespaceMaxHold, "
+        "or use `lastcall extend` in time"
+    )
 
 
-def _record(
-    drain: Drain,
-    harm: Harm,
-    now: float,
-    reason: str | None = "Disruption",
-    *,
-    accepted: bool = False,
-    workload: str = "",
-    service: str = "",
-) -> None:
-    """Adds a disruption once. `reason` is its Event's, or None if the timeline says it already."""
-    kind, subject, text, remedy = harm
-    accepted &= kind in _GAPS
-    workload = workload or owners.workload_of(drain, subject)
-    if not accepted:
-        owners.tell_of_harm(drain, workload, kind, f"{text}. {remedy}", now)
-    if any(
-        (disruption.kind, disruption.subject) == (kind, subject[:MAX_TEXT])
-        for disruption in drain.disruptions
-    ):
+def record(drain: Drain, harm: Disruption, reason: str | None = "Disruption") -> None:
+    """Adds a disruption to the record once, and warns the team of the workload that it harms.
+
+    `reason` is that of its Event on the Node, or None if the timeline already tells of it.
+    """
+    kind = harm.kind
+    text = harm.text
+    harm.accepted &= kind in _GAPS
+    harm.workload = harm.workload or next(
+        (
+            state.workload
+            for state in list(drain.pods.values())
+            if harm.subject in (state.pod, state.workload)
+        ),
+        "",
+    )
+    if not harm.accepted:
+        progress.warn_workload(
+            drain, harm.workload, kind, "DisruptedByDrain", f"{text}. {harm.remedy}", harm.at
+        )
+    harm.subject = harm.subject[:MAX_TEXT]
+    alike = [known for known in drain.disruptions if known.kind == kind]
+    if any(known.subject == harm.subject for known in alike):
         return
     if len(drain.disruptions) >= MAX_DISRUPTIONS:
-        if any(
-            (disruption.kind, disruption.subject, disruption.accepted) == (kind, _MORE, accepted)
-            for disruption in drain.disruptions
-        ):
-            if kind is not Kind.NO_CONNECTION_DRAINING:  # Which each pass would note again.
-                drain.note(now, text, warning=True)
+        if any(known.subject == _MORE and known.accepted == harm.accepted for known in alike):
+            if kind is not DisruptionKind.NO_CONNECTION_DRAINING:  # Each pass would note it again.
+                drain.note(harm.at, text, warning=True)
             return
-        subject, text = _MORE, f"More of this kind are in the log. The first: {text}"
-    drain.disruptions.append(
-        Disruption(
-            kind=kind,
-            subject=subject[:MAX_TEXT],
-            text=text[:MAX_TEXT],
-            remedy=remedy,
-            at=now,
-            accepted=accepted,
-            workload=workload if subject != _MORE else "",
-            service=service if subject != _MORE else "",
+        text = f"More of this kind are in the log. The first: {text}"
+        harm.subject = _MORE
+        harm.workload = harm.service = ""
+    harm.text = text[:MAX_TEXT]
+    drain.disruptions.append(harm)
+    if reason:
+        said = f"{text}. Its owner accepts that" if harm.accepted else text
+        drain.note(harm.at, said, reason, warning=not harm.accepted)
+
+
+def notice_earlier_evictions(
+    drain: Drain, seen: Observation, pods: Sequence[Judged], now: float
+) -> None:
+    """Marks the drain unverified if someone else may have stopped pods before its first look."""
+    if not seen.node:
+        return
+    is_autoscalers = marks.is_autoscalers(seen.node)
+    is_new_to_autoscaler = is_autoscalers and not drain.progress.autoscaler_seen_at
+    if is_new_to_autoscaler:
+        drain.progress.autoscaler_seen_at = now
+    if drain.closing.residents is not None or drain.departure.gate:
+        return
+
+    def is_being_evicted(judged: Judged) -> bool:
+        pod = judged.pod
+        return (
+            bool(judged.blocks and pod.evicted and pod.kill_at)
+            and not drain.state_of(pod).is_stopping
         )
-    )
-    if reason is not None:
-        drain.note(now, text + ". Its owner accepts that" * accepted, reason, warning=not accepted)
+
+    def would_have_gone(judged: Judged) -> bool:
+        """Whether nothing could have kept `kubectl drain` from taking the pod."""
+        pod = judged.pod
+        surroundings = seen.surroundings_of(judged.pod)
+        is_unprotected = not pod.owner_kind or (surroundings.workload and not surroundings.budgets)
+        return judged.is_workload and pod.is_live and bool(is_unprotected)
+
+    if is_autoscalers:
+        has_begun = (is_new_to_autoscaler and drain.departure.is_held) or bool(seen.stopped_earlier)
+    else:
+        has_begun = marks.is_cordoned_by_others(seen.node) and not any(map(would_have_gone, pods))
+    if has_begun or any(map(is_being_evicted, pods)):
+        record_unverified(drain, EARLIER, now)
+
+
+def record_unverified_pod(drain: Drain, title: str, now: float, why: str) -> None:
+    """Lists a pod as possibly harmed, unless a disruption names that pod already."""
+    if all(disruption.subject != title for disruption in drain.disruptions):
+        record_unverified(drain, title, now, why)
+
+
+def clear_unverified_pod(drain: Drain, title: str, now: float) -> None:
+    """Takes a pod off the list of what may have been harmed, as it proved to have ended
+    by itself.
+    """
+    if title in drain.unvouched:
+        drain.unvouched.remove(title)
+        drain.note(now, f"{title} had ended by itself, as its evictor was still asking for it")
+
+
+def notice_hook(drain: Drain, now: float) -> None:
+    """Marks the drain unverified if its hook came within 30 s of a first look at an empty node.
+
+    cluster-autoscaler had then evicted the pods before lastcall saw them.
+    """
+    seen_at = drain.progress.autoscaler_seen_at
+    empty_at = drain.progress.workloads_gone_at
+    if (
+        seen_at
+        and empty_at
+        and empty_at <= seen_at
+        and now <= seen_at + _HOOK_FOLLOWS_WITHIN
+        and not drain.departure.gate
+    ):
+        record_unverified(drain, EARLIER, now)
+
+
+def _was_autoscaler_first(drain: Drain) -> bool:
+    return bool(drain.progress.autoscaler_seen_at) and not drain.departure.gate
+
+
+def record_blindness(drain: Drain) -> None:
+    """Marks the whole drain as unverified, because its node could not be read."""
+    drain.unvouched.append(BLIND)
+
+
+def describe_unverified(drain: Drain) -> str:
+    """Says what lastcall could not verify, as the reason for the outcome `unverified`."""
+    first = "cluster-autoscaler got there first, so " if _was_autoscaler_first(drain) else ""
+    return f"{first}lastcall cannot vouch for {', '.join(drain.unvouched)}"
+
+
+def saw_everything(drain: Drain) -> bool:
+    """Whether lastcall saw the whole departure, so that its list of disruptions is complete."""
+    if drain.unvouched or drain.outcome is Outcome.OBSERVED:
+        return False
+    if drain.outcome is Outcome.CALLED_OFF or not drain.departure.was_in_service:
+        return True
+    if not drain.node:
+        return drain.instance.node_absent and not drain.instance.dead
+    return drain.outcome is not Outcome.NO_NODE and drain.closing.residents is not None
+
+
+def record_unverified(drain: Drain, what: str, now: float, why: str = "") -> None:
+    """Lists something as possibly harmed, because lastcall could not see what happened to it."""
+    if what in drain.unvouched or len(drain.unvouched) >= _MOST:
+        return
+    drain.unvouched.append(what)
+    if _was_autoscaler_first(drain) and not why:
+        text = (
+            f"cluster-autoscaler got there first, so lastcall cannot vouch for {what}. "
+            "Turn the gate on, or raise its --node-delete-delay-after-taint: see `lastcall doctor`"
+        )
+        drain.note(now, text, "AutoscalerWasFirst", warning=True)
+    else:
+        text = f"lastcall cannot vouch for {what}, as {why or 'someone else got there first'}"
+        drain.note(now, text, "Unverified", warning=True)
+
+
+def record_stop(drain: Drain, exposure: Exposure, now: float, *, dies: bool = False) -> None:
+    """Records what a pod's end harms. A pod that `dies` with its instance gets no SIGTERM."""
+    pod = exposure.pod
+
+    def harm(
+        kind: DisruptionKind, text: str, remedy: str, subject: str = pod, service: str = ""
+    ) -> None:
+        record(
+            drain,
+            Disruption(
+                kind=kind,
+                subject=subject,
+                text=f"{pod} {text}",
+                remedy=remedy,
+                at=now,
+                accepted=exposure.accepted,
+                service=service,
+            ),
+        )
+
+    if dies and exposure.serves:
+        harm(
+            DisruptionKind.DIED_SERVING,
+            f"dies with the instance while Service {exposure.serves} lists it",
+            "Let lastcall evict it: `lastcall plan` shows which rule keeps it",
+        )
+    if exposure.last_of:
+        text = f"stops as the last ready pod of {exposure.last_in or exposure.last_of}"
+        harm(
+            DisruptionKind.LAST_REPLICA,
+            _because(text, exposure.no_twin),
+            _SPARE_REPLICA,
+            exposure.last_of,
+            exposure.last_service,
+        )
+    if exposure.lag_of and not dies:
+        text = f"stops while Service {exposure.lag_of} can still send it requests"
+        harm(
+            DisruptionKind.UNCOVERED_LAG,
+            _because(text, exposure.no_unlisting),
+            _READY_ONLY if exposure.lists_unready else pre_stop_remedy(exposure.lag),
+        )
+    if exposure.work:
+        harm(
+            DisruptionKind.WORK_CUT_SHORT,
+            "stops before its work is done",
+            "Annotate it lastcall/drain: wait, or raise JobWait or the group's hold",
+        )
+    if exposure.shared_apps:
+        harm(
+            DisruptionKind.SESSION_LOST,
+            f"stops with {exposure.shared_apps} shared containers, which may have users",
+            "Keep sessions in Redis, and set ShinyproxySessionsSurvive",
+        )
+
+
+def _because(text: str, reason: str) -> str:
+    return f"{text}, as {reason}" if reason else text
+
+
+def pre_stop_remedy(lag: float) -> str:
+    """The remedy for a pod that stopped while it could get requests for `lag` more seconds."""
+    return f"Give it a preStop sleep of {format_duration(lag)} or more"

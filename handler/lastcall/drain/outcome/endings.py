@@ -1,39 +1,46 @@
-"""Works out how each pod ended, by comparing the last look with this one, and what that harmed."""
+"""Works out how each pod ended, by comparing the last look with this one, and what that harmed.
+
+The gate fails open, so this also covers what an evictor did to the pods and the instance while the
+gate let it through or no pass ran.
+"""
 
 from collections.abc import Sequence
 
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import Node, Observation, Pod
+from lastcall.drain.model.pacing import LEASE
+from lastcall.drain.model.plan import GivingUp
 from lastcall.drain.model.pod_state import Ending, PodState
-from lastcall.drain.model.record import UID_PREFIX, Drain
-from lastcall.drain.outcome import disruptions, tracking, unverified
+from lastcall.drain.model.record import UID_PREFIX, Disruption, Drain, Gate
+from lastcall.drain.model.words import DisruptionKind, MembershipState
+from lastcall.drain.outcome import disruptions, tracking
 from lastcall.drain.pods.verdicts import Judged
 
 _BETWEEN_LOOKS = "it went between two looks, and may have got past the gate"
 _COLLECTED_AFTER = 40.0  # The pod garbage collector's wait, once their Node is gone.
+_ROUNDING = 2.0
 
 
 def compare(drain: Drain, seen: Observation, pods: Sequence[Judged], now: float) -> None:
     """Records the end of each pod that has stopped, or has begun to, since the last look."""
     for judged in pods:
-        pod = judged.pod
-        if pod.evicted and pod.uid not in drain.pods:
+        if judged.pod.evicted and judged.pod.uid not in drain.pods:
             tracking.watch(drain, judged, now)
-            if drain.departure.last_gate and not pod.finished:
-                tracking.await_pod(drain, pod)
+            if drain.departure.last_gate and not judged.pod.finished:
+                tracking.await_pod(drain, judged.pod)
     listed = {pod.uid: pod for pod in seen.pods}
     for uid, state in running(drain).items():
-        found = listed.get(uid)
-        if found is None or not found.is_live:
-            ending = _ending(drain, seen, uid, found, now)
-            _record_doubt(drain, seen, state, ending, found, now)
-            end(drain, state, ending, now, is_seen=found is not None)
+        pod = listed.get(uid)
+        if not (pod and pod.is_live):
+            ending = _ending(drain, seen, uid, pod, now)
+            _record_doubt(drain, seen, state, ending, pod, now)
+            end(drain, state, ending, now, is_seen=pod is not None)
 
 
 def compare_after_death(drain: Drain, seen: Observation | None, now: float) -> None:
-    """The same for the awaited pods, once their evictor has had the instance terminated.
+    """Records the end of each awaited pod, after its evictor has had the instance terminated.
 
-    That evictor let none of them die with the instance.
+    Such an evictor lets no pod die with the instance, so each pod was stopped or ended by itself.
     """
     listed = {pod.uid: pod for pod in seen.pods} if seen else {}
     for uid, state in running(drain).items():
@@ -44,75 +51,91 @@ def compare_after_death(drain: Drain, seen: Observation | None, now: float) -> N
             _has_finished(seen, state, pod) or _was_logged_out(drain, seen, uid, pod, now)
         ):
             end(drain, state, Ending.BY_ITSELF, now)
-        elif state.is_to_stop or state.is_to_be_forced:
+        elif state.is_planned:
             end(drain, state, Ending.STOPPED, now)
         else:
-            unverified.record_pod(drain, state.pod, now, _BETWEEN_LOOKS)
+            disruptions.record_unverified_pod(drain, state.pod, now, _BETWEEN_LOOKS)
             end(drain, state, Ending.UNKNOWN, now)
 
 
 def end_with_instance(drain: Drain, now: float) -> None:
-    """Records what an instance takes with it when it is switched off."""
+    """Records the pods, sessions and targets that an instance takes with it when it is
+    switched off.
+    """
     for state in running(drain).values():
         if state.is_session:
             _record_cut(drain, state.pod, "was still running when the hold ended", now)
         end(drain, state, Ending.WITH_NODE, now)
-    disruptions.record_abandoned_balancers(drain, now)
+    for membership in drain.memberships:
+        if membership.given_up:
+            how = GivingUp(
+                f"The instance is released while it is a target of {membership.name}",
+                "Allow lastcall to deregister it, or repair the balancer's controller",
+            )
+            disruptions.record_given_up(drain, membership.name, how, now)
 
 
 def stopped(drain: Drain, pod: Pod, how: str, now: float) -> None:
-    """Records that the API server accepted lastcall's eviction or deletion."""
-    tracking.signalled(drain, pod, how, now)
+    """Records that lastcall has evicted or deleted the pod. `how` is the verb for the timeline."""
+    tracking.signalled(drain, pod, now)
+    drain.note(now, f"{how} {pod.title}")
     end(drain, drain.watch(pod), Ending.STOPPED, now)
 
 
 def end(drain: Drain, state: PodState, ending: Ending, now: float, *, is_seen: bool = True) -> None:
-    """Records the pod's ending, and the disruptions that follow from it."""
-    if state.ending is not None:
+    """Records how the pod ended, and the disruptions that follow from that."""
+    if state.ending:
         return
-    state.ending, exposure = ending, state.exposure
+    state.ending = ending
     if ending is Ending.STOPPED and state.is_to_be_forced:
         _record_forced(drain, state, now)
-    elif state.is_session:
-        _record_end_of_session(drain, state.pod, ending, now, is_seen=is_seen)
-    if exposure is None or ending in (Ending.BY_ITSELF, Ending.UNKNOWN):
-        return
-    if ending is Ending.STOPPED and exposure.unknown:
-        unverified.record(drain, state.pod, now, "what was around it could not be read")
-    disruptions.record_stop(drain, exposure, now, dies=ending is Ending.WITH_NODE)
+    elif state.is_session and ending is Ending.EVICTED:
+        unseen = "ended unseen while EKS was draining the node too"
+        _record_cut(drain, state.pod, "was evicted by someone else" if is_seen else unseen, now)
+    elif state.is_session and ending is Ending.WITH_NODE:
+        _record_cut(drain, state.pod, "went with its Node", now)
+    elif state.is_session and ending is Ending.BY_ITSELF:
+        drain.note(now, f"Session {state.pod} ended")
+    if state.exposure and ending not in (Ending.BY_ITSELF, Ending.UNKNOWN):
+        if ending is Ending.STOPPED and state.exposure.unknown:
+            disruptions.record_unverified(
+                drain, state.pod, now, "what was around it could not be read"
+            )
+        disruptions.record_stop(drain, state.exposure, now, dies=ending is Ending.WITH_NODE)
 
 
 def running(drain: Drain) -> dict[str, PodState]:
-    """The entries, by UID, of the node's pods whose end has not been seen."""
+    """The record's entries, by UID, for the node's pods whose end has not been seen."""
     return {
         uid: state
         for uid, state in drain.pods.items()
-        if state.ending is None and not tracking.is_withdrawn(state)
+        if not state.ending and not state.is_withdrawn
     }
 
 
 def unexplained_work(drain: Drain, pods: Sequence[Pod]) -> set[str]:
-    """The awaited work of which only the kubelet's Events can tell whether it was stopped."""
+    """The awaited Job pods that have gone, and of which only the kubelet's Events can tell how."""
     explained = {pod.uid for pod in pods if not (pod.finished and pod.kill_at)}
     states = running(drain).items()
     return {state.pod for uid, state in states if state.is_work and uid not in explained}
 
 
 def _ending(drain: Drain, seen: Observation, uid: str, pod: Pod | None, now: float) -> Ending:
-    """How the pod ended. `pod` is None if it is gone."""
-    state, gate = drain.pods[uid], drain.departure.last_gate
-    is_let_through = gate is not None and uid[:UID_PREFIX] in gate.let_through
-    is_planned = state.is_to_stop or state.is_to_be_forced
+    """Judges how a pod ended. `pod` is None if it is gone."""
+    state = drain.pods[uid]
+    gate = drain.departure.last_gate
+    is_let_through = gate and uid[:UID_PREFIX] in gate.let_through
+
     if gate and _has_finished(seen, state, pod):
         return Ending.BY_ITSELF
-    if pod is not None:
+    if pod:
         if pod.evicted:
-            return Ending.STOPPED if is_planned or state.has_consent else Ending.EVICTED
-        if is_planned and not (pod.finished or is_let_through):
+            return Ending.STOPPED if state.is_planned or state.has_consent else Ending.EVICTED
+        if state.is_planned and not (pod.finished or is_let_through):
             return Ending.STOPPED
         return Ending.BY_ITSELF if pod.finished or state.is_session else Ending.UNKNOWN
     # A look takes back what was let through, but the gate hears of that only after the pass.
-    if is_planned or is_let_through or (state.has_consent and drain.departure.only_prepares):
+    if state.is_planned or is_let_through or (state.has_consent and drain.departure.only_prepares):
         return Ending.STOPPED
     if drain.instance.node_absent:
         return Ending.UNKNOWN if gate and state.is_awaited else Ending.WITH_NODE
@@ -123,10 +146,10 @@ def _ending(drain: Drain, seen: Observation, uid: str, pod: Pod | None, now: flo
 
 
 def _has_finished(seen: Observation, state: PodState, pod: Pod | None) -> bool:
-    """Whether the pod is work that has ended by itself: its kubelet has had nothing to stop.
+    """Whether the pod ran to completion by itself, so that its kubelet had nothing to stop.
 
-    An evictor that asks again deletes such a pod. So does Kubernetes, finished or not, once the
-    Node is gone.
+    Such a pod may be gone: an evictor that asks again deletes it. So does Kubernetes, finished or
+    not, once the Node is gone.
     """
     if not state.is_work or seen.stopped_earlier is None or state.pod in seen.stopped_earlier:
         return False
@@ -136,12 +159,13 @@ def _has_finished(seen: Observation, state: PodState, pod: Pod | None) -> bool:
 
 
 def _is_out_of_reach(drain: Drain, uid: str, now: float) -> bool:
-    """Whether no evictor could have taken the session since the last look.
+    """Whether no evictor could have evicted the session since the last look.
 
-    A session's server deletes it when its user is done, and that looks just like a slip.
+    A session's server deletes it when its user is done, which looks like an eviction that got past
+    the gate.
     """
     gate = drain.departure.last_gate
-    if gate is None:
+    if not gate:
         return True
     if ask := gate.asks.get(uid[:UID_PREFIX]):  # Not every evictor honours a do-not-disrupt.
         return ask.is_owed
@@ -149,69 +173,192 @@ def _is_out_of_reach(drain: Drain, uid: str, now: float) -> bool:
 
 
 def _was_logged_out(drain: Drain, seen: Observation, uid: str, pod: Pod | None, now: float) -> bool:
-    """Whether the kubelet stopped a session before the instance died, with no eviction.
+    """Whether a session was stopped with no eviction before the instance died, as at a logout.
 
-    Once pods may have been collected, nothing tells that from a stop by the instance's shutdown.
+    Once Kubernetes may have collected the Node's pods, that cannot be told from the instance's
+    shutdown.
     """
-    state, gate = drain.pods[uid], drain.gate
-    if seen.node is None and gate and now >= gate.seen_at + _COLLECTED_AFTER:
+    state = drain.pods[uid]
+    gate = drain.gate
+    if not seen.node and gate and now >= gate.seen_at + _COLLECTED_AFTER:
         return False
     was_stopped = state.is_session and state.pod in (seen.stopped_earlier or ())
-    is_cut = pod is not None and (pod.is_live or pod.evicted)
+    is_cut = pod and (pod.is_live or pod.evicted)
     return was_stopped and not is_cut and _is_out_of_reach(drain, uid, now)
 
 
 def _record_doubt(
     drain: Drain, seen: Observation, state: PodState, ending: Ending, pod: Pod | None, now: float
 ) -> None:
-    """Records an eviction that got past the gate, and an unknown end that may have done harm."""
-    departure, exposure = drain.departure, state.exposure
+    """Records an eviction that got past the gate, or an unexplained end that may have done harm."""
+    departure = drain.departure
+    exposure = state.exposure
     gate = departure.last_gate
     if ending is Ending.EVICTED and gate and pod and pod.was_evicted_by_api and not pod.finished:
         if now < drain.deadline or departure.only_prepares:
             disruptions.record_slip(drain, state.pod, state.workload, now)
         elif exposure:
-            unverified.record_pod(drain, state.pod, now, "it was evicted after the deadline")
+            disruptions.record_unverified_pod(
+                drain, state.pod, now, "it was evicted after the deadline"
+            )
     if ending is not Ending.UNKNOWN:
         return
-    if gate and pod is None and state.is_awaited:
-        unverified.record_pod(drain, state.pod, now, _BETWEEN_LOOKS)
-    elif exposure and any(disruptions.harms_of(exposure)) and departure.phase.moves_pods:
+    if gate and not pod and state.is_awaited:
+        disruptions.record_unverified_pod(drain, state.pod, now, _BETWEEN_LOOKS)
+    elif exposure and departure.phase.moves_pods:
+        had_callers = exposure.last_of or exposure.lag_of
+        is_contested = seen.node and (
+            marks.is_autoscalers(seen.node) or marks.is_cordoned_by_others(seen.node)
+        )
         # Work that vanishes has mostly just ended.
-        was_needed = pod is not None or exposure.last_of or exposure.lag_of
-        if _is_contested(seen.node) or (was_needed and departure.is_due(now)):
-            unverified.record(drain, state.pod, now)
-
-
-def _is_contested(node: Node | None) -> bool:
-    return node is not None and (marks.is_autoscalers(node) or marks.is_cordoned_by_others(node))
-
-
-def _record_end_of_session(
-    drain: Drain, title: str, ending: Ending, now: float, *, is_seen: bool
-) -> None:
-    if ending is Ending.EVICTED:
-        unseen = "ended unseen while EKS was draining the node too"
-        _record_cut(drain, title, "was evicted by someone else" if is_seen else unseen, now)
-    elif ending is Ending.WITH_NODE:
-        _record_cut(drain, title, "went with its Node", now)
-    elif ending is Ending.BY_ITSELF:
-        drain.note(now, f"Session {title} ended")
+        is_suspect = is_contested or ((pod or had_callers) and departure.is_due(now))
+        if is_suspect and (had_callers or exposure.work or exposure.shared_apps):
+            disruptions.record_unverified(drain, state.pod, now)
 
 
 def _record_forced(drain: Drain, state: PodState, now: float) -> None:
-    if state.pod in drain.forced:
+    title = state.pod
+    if title in drain.forced:
         return
-    drain.forced.append(state.pod)
+    drain.forced.append(title)
     was_refused = drain.orders.forcing_budgets and not state.is_session
-    is_released = drain.gate is not None and drain.gate.released_by
-    is_ordered = drain.is_forcing(state.pod) or was_refused or is_released
+    is_ordered = (
+        drain.orders.forces(title) or was_refused or (drain.gate and drain.gate.released_by)
+    )
     why = "on command" if is_ordered else "as its time is up"
-    drain.note(now, f"Stopping {state.pod}, {why}", "Forced", warning=True)
-    disruptions.record_forced(drain, state, why, now)
+    drain.note(now, f"Stopping {title}, {why}", "Forced", warning=True)
+    if state.is_session:
+        disruptions.record(
+            drain,
+            Disruption(
+                kind=DisruptionKind.SESSION_LOST,
+                subject=title,
+                text=f"Session {title} was stopped {why}",
+                remedy=disruptions.more_time(drain),
+                at=now,
+            ),
+            None,
+        )
+    elif not state.is_work:  # That is recorded as work that was cut short.
+        how = GivingUp(
+            f"{title} was stopped {why}, before its budget or its sessions allowed it",
+            "See in the timeline what held it, and fix that",
+        )
+        disruptions.record_given_up(drain, title, how, now)
 
 
 def _record_cut(drain: Drain, title: str, how: str, now: float) -> None:
     if title not in drain.cut:
         drain.cut.append(title)
         disruptions.record_lost_session(drain, title, how, now)
+
+
+def notice_gaps_in_the_gate(drain: Drain, gate: Gate, seen: Observation, now: float) -> None:
+    """Lists as unverified the pods that an evictor may have stopped while nothing held it."""
+    if seen.stopped_earlier is None:
+        disruptions.record_unverified(
+            drain, disruptions.EARLIER, now, "the node's Events could not be read"
+        )
+    elif drain.closing.residents is None:
+        for title in seen.stopped_earlier:
+            disruptions.record_unverified_pod(
+                drain, title, now, "it went before the gate had held it"
+            )
+    states = running(drain).values()
+    if now > gate.seen_at + LEASE and (
+        drain.closing.labelled_at or any(state.unlisting for state in states)
+    ):
+        for state in states:
+            if state.exposure and state.exposure.serves:
+                disruptions.record_unverified_pod(
+                    drain, state.pod, now, "passes had stopped in the middle of its handover"
+                )
+    for pod in seen.pods:
+        _notice_deletion(drain, gate, pod, now)
+    if not seen.node:
+        _notice_lost_hold(drain, gate, now)
+        for pod in seen.pods:
+            if pod.is_live and drain.state_of(pod).is_awaited:
+                disruptions.record_unverified_pod(
+                    drain, pod.title, now, "its Node went while it was running"
+                )
+
+
+def _notice_deletion(drain: Drain, gate: Gate, pod: Pod, now: float) -> None:
+    """Records a pod that Karpenter deleted so that it would be gone at Karpenter's own deadline.
+
+    An eviction by lastcall that came a moment later marks the pod as evicted all the same.
+    """
+    is_timed = gate.ends_at and pod.kill_at and abs(pod.kill_at - gate.ends_at) <= _ROUNDING
+    if not (is_timed and gate.profile.deletes_node) or pod.is_daemon:
+        return
+    why = f"{gate.profile.title} deleted it at its deadline"
+    if refusal := drain.state_of(pod).refusal:
+        how = GivingUp(
+            f"{pod.title} could not be evicted, and {why}: {refusal.cause}",
+            "Let its budget allow an eviction, or raise the terminationGracePeriod",
+            "DeletedByEvictor",
+        )
+        disruptions.record_given_up(drain, pod.title, how, now)
+    else:
+        disruptions.record_unverified_pod(drain, pod.title, now, why)
+
+
+def notice_death(drain: Drain, gate: Gate, seen: Observation | None, now: float) -> None:
+    """Records what an evictor cut short by terminating the instance of an open drain."""
+    _notice_lost_hold(drain, gate, now)
+    if gate.profile.removes_node:  # A person may terminate with pods left.
+        compare_after_death(drain, seen, now)
+    if not gate.is_out_of_balancers:
+        _notice_balancers(drain, now)
+
+
+def notice_end(drain: Drain, gate: Gate, title: str, now: float) -> None:
+    """Records that a pod ended by itself: its evictor asked again, and so had not evicted it."""
+    for ask in gate.asks.values():
+        if ask.pod == title and not ask.is_owed and (state := drain.pods.get(ask.uid)):
+            if state.is_work:
+                return  # Its kubelet's Events tell more.
+            end(drain, state, Ending.BY_ITSELF, now)
+    disruptions.clear_unverified_pod(drain, title, now)
+
+
+def notice_reboot(drain: Drain, gate: Gate, node: Node, now: float) -> None:
+    """Records a reboot that came while a balancer could still send the node traffic."""
+    if gate.boot_id in ("", node.boot_id) or not drain.departure.can_be_called_off:
+        return
+    if not gate.is_out_of_balancers:
+        _notice_balancers(drain, now)
+    elif gate.was_left_early:
+        disruptions.record_unverified(
+            drain, "its load balancers", now, "it may have rebooted before it left them"
+        )
+
+
+def _notice_balancers(drain: Drain, now: float) -> None:
+    if not drain.scan.done or drain.closing.residents is None:
+        disruptions.record_unverified(drain, "its load balancers", now, "the instance went first")
+    for membership in drain.memberships:
+        if membership.state != MembershipState.LEFT or now < membership.quiet_at:
+            disruptions.record(
+                drain,
+                Disruption(
+                    kind=DisruptionKind.DIED_IN_BALANCER,
+                    subject=membership.name,
+                    text=f"The instance was terminated or rebooted while {membership.name} "
+                    "could still send it traffic",
+                    remedy="Drain all of its pods first, give its group the hook, "
+                    "or delete its NodeClaim",
+                    at=now,
+                ),
+            )
+
+
+def _notice_lost_hold(drain: Drain, gate: Gate, now: float) -> None:
+    """Lists as unverified the pods that were stopping when a Node was deleted despite the gate."""
+    if gate.profile.deletes_node and gate.holds_node:
+        for state in drain.pods.values():
+            if state.is_stopping or state.is_to_stop:
+                disruptions.record_unverified_pod(
+                    drain, state.pod, now, "its Node went while it was stopping"
+                )

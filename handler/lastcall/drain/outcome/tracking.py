@@ -1,33 +1,41 @@
-"""Keeps each pod's entry up to date while the pod runs. `endings.py` records its end."""
+"""Keeps each pod's entry in the record up to date while the pod runs. `endings.py` records its end.
 
-from collections.abc import Sequence
+Some of these notes are choices that a repeated pass could not work out again, such as to force a
+pod. Those must be saved before the plan's writes are made.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from lastcall.drain.model.observed import Pod
-from lastcall.drain.model.plan import Change
+from lastcall.drain.model.plan import Change, Plan, PodStep
 from lastcall.drain.model.pod_state import (
     Ending,
     Exposure,
-    Means,
     PodState,
     Refusal,
     Refuser,
     Unlisting,
+    UnlistMethod,
 )
 from lastcall.drain.model.record import MAX_TEXT, Drain
-from lastcall.drain.pods import wanted
-from lastcall.drain.pods.verdicts import Action, Judged
+from lastcall.drain.pods import judging
+from lastcall.drain.pods.verdicts import Judged
 
 
 def track(drain: Drain, pods: Sequence[Judged], now: float) -> None:
-    """Records which pods the drain waits for, and forgets what no longer holds of the others."""
+    """Records which pods the drain waits for, and forgets what no longer holds of the
+    other pods.
+    """
+    closing = drain.closing
+    if closing.cordoned_at and closing.residents is None:
+        closing.residents = [judged.pod.key for judged in pods]
+    elif closing.cordoned_at and closing.residents is not None and not closing.tainted_at:
+        daemons = {judged.pod.key for judged in pods if judged.pod.is_daemon}
+        closing.residents += sorted(daemons.difference(closing.residents))  # They ignore a cordon.
     listed = {judged.pod.uid: judged for judged in pods}
-    _track_residents(drain, pods)
-    for uid, state in list(drain.pods.items()):
-        judged = listed.get(uid)
-        if judged is None or not judged.blocks:
-            _stop_waiting(drain, state, judged, now)
-        if (judged is None or not judged.pod.is_live) and not is_withdrawn(state):
-            _forget_running_pod(drain, uid, is_gone=judged is None)
+    for uid in list(drain.pods):
+        _forget(drain, uid, listed.get(uid), now)
     for judged in pods:
         if judged.pod.is_live:
             watch(drain, judged, now)
@@ -35,15 +43,64 @@ def track(drain: Drain, pods: Sequence[Judged], now: float) -> None:
             drain.watch(judged.pod).is_stopping = True
 
 
+def _forget(drain: Drain, uid: str, judged: Judged | None, now: float) -> None:
+    """Drops what no longer holds of a pod, to keep the record small. `judged` is None
+    if it is gone.
+    """
+    state = drain.pods[uid]
+    if not (judged and judged.blocks):
+        if state.is_stopping:
+            drain.timing.progress_at = now
+            if judged and not judged.pod.finished:
+                drain.note(
+                    now,
+                    f"No longer waiting for {state.pod}: {judged.verdict.reason}",
+                    "StuckPod",
+                    warning=True,
+                )
+            else:
+                drain.note(now, f"Pod {state.pod} is gone")
+        state.refusal = None
+        state.is_stopping = state.is_to_be_forced = False
+    if state.is_withdrawn or (judged and judged.pod.is_live):
+        return
+    state.may_be_detached = False
+    state.unlisting = state.exposure = None
+    if not judged and state.ending in (Ending.STOPPED, Ending.EVICTED):
+        drain.pods[uid] = PodState(pod=state.pod, workload=state.workload, ending=state.ending)
+    elif not judged:
+        del drain.pods[uid]
+
+
+def expect_unlisting(drain: Drain, changes: Iterable[Change]) -> None:
+    """Records on which other pods a Service will depend, as a crash may hide that a pod was out."""
+    for change in changes:
+        if change.relies_on:
+            drain.watch(change.pod).relies_on = list(change.relies_on)
+
+
+def signalled(drain: Drain, pod: Pod, now: float) -> None:
+    """Records that the API server accepted lastcall's eviction or deletion of the pod."""
+    allowed_to_stop(drain, pod, now)
+    drain.watch(pod).is_stopping = True
+
+
+def end_withdrawal(state: PodState) -> None:
+    """Records that a successor is no longer kept out of its Services."""
+    state.unlisting = None
+
+
 def watch(drain: Drain, judged: Judged, now: float) -> None:
     """Records whether the drain waits for the pod, and whether the pod is a session."""
-    pod, verdict, gate = judged.pod, judged.verdict, drain.departure.gate
+    pod = judged.pod
+    verdict = judged.verdict
+    gate = drain.departure.gate
     if drain.state_of(pod).ending is Ending.WITH_NODE:
         del drain.pods[pod.uid]  # The pod has outlived a reboot.
-    is_awaited = judged.blocks or (gate is not None and wanted.is_unasked(gate, pod))
+    is_awaited = judged.blocks or (gate is not None and judging.is_unasked(gate, pod))
     if is_awaited or pod.uid in drain.pods:
         state = drain.watch(pod)
-        is_session = verdict.action is Action.WAIT and not (pod.is_daemon or verdict.is_work)
+        is_session = verdict.waits and not (pod.is_daemon or verdict.is_work)
         if state.is_session and not is_session:
             drain.note(now, f"No longer waiting for {pod.title} to end by itself")
         state.is_session = is_session
@@ -51,22 +108,19 @@ def watch(drain: Drain, judged: Judged, now: float) -> None:
 
 
 def await_pod(drain: Drain, pod: Pod) -> None:
-    """Records a pod that an evictor wants, or may want, before any look has judged it."""
+    """Records that the drain waits for a pod that an evictor may want, before any pass
+    judges it.
+    """
     drain.watch(pod).is_awaited = True
 
 
-def is_withdrawn(state: PodState) -> bool:
-    """Whether the entry is of a successor that is to go, which may run on another node."""
-    return state.unlisting is not None and bool(state.unlisting.in_place_of)
-
-
 def forget_residents(drain: Drain) -> None:
-    """Forgets which pods were there, as the node was open again and others may have come."""
+    """Forgets which pods were on the node at the cordon, as the node was open again."""
     drain.closing.residents = None
 
 
 def forget_refusals(drain: Drain) -> None:
-    """Has each pod asked for afresh, on a node that was open or off meanwhile."""
+    """Forgets all refused evictions, so that each pod is tried afresh."""
     for state in drain.pods.values():
         state.refusal = None
         state.refused_means = {}
@@ -74,45 +128,36 @@ def forget_refusals(drain: Drain) -> None:
 
 
 def expect_detachment(drain: Drain, pod: Pod) -> None:
+    """Records that the pod may be detached from its ReplicaSet, so that it is never left so."""
     drain.watch(pod).may_be_detached = True
 
 
 def expect_harm(drain: Drain, pod: Pod, exposure: Exposure | None, *, is_to_stop: bool) -> None:
-    """Records what the pod's stop would harm. It is saved first, so that no crash can hide it."""
+    """Records what the pod's stop would harm. That is saved first, so that no crash can hide it."""
     if exposure or pod.uid in drain.pods:
         state = drain.watch(pod)
         state.exposure = exposure
         state.is_to_stop = is_to_stop
 
 
-def expect_unlisting(drain: Drain, change: Change) -> None:
-    """Records on which pods a Service will depend, as a crash may hide that the pod was out."""
-    if change.relies_on:
-        drain.watch(change.pod).relies_on = list(change.relies_on)
-
-
 def expect_forcing(drain: Drain, pod: Pod) -> None:
+    """Records that the pod is to be stopped despite its session, work or PodDisruptionBudget."""
     drain.watch(pod).is_to_be_forced = True
 
 
 def consent(drain: Drain, pod: Pod) -> None:
+    """Records that lastcall agrees to the pod's eviction, whoever carries it out."""
     drain.watch(pod).has_consent = True
 
 
 def record_sparing(drain: Drain, pod: Pod, until: float) -> None:
+    """Records until when a do-not-disrupt annotation keeps Karpenter from evicting a session."""
     if drain.state_of(pod).is_session:
         drain.watch(pod).spared_until = until
 
 
-def signalled(drain: Drain, pod: Pod, how: str, now: float) -> None:
-    """Records that the API server accepted our eviction or deletion."""
-    allowed_to_stop(drain, pod, now)
-    drain.watch(pod).is_stopping = True
-    drain.note(now, f"{how} {pod.title}")
-
-
 def allowed_to_stop(drain: Drain, pod: Pod, now: float) -> None:
-    """Records that an eviction was accepted, if only in a dry run."""
+    """Records that the API server accepted the pod's eviction, if only in a dry run."""
     drain.watch(pod).refusal = None
     drain.timing.progress_at = now
 
@@ -120,9 +165,12 @@ def allowed_to_stop(drain: Drain, pod: Pod, now: float) -> None:
 def refused(
     drain: Drain, pod: Pod, cause: str, now: float, *, by: Refuser | None = None, answered: bool
 ) -> Refusal:
-    """Records that an eviction or deletion failed. With no answer, it may yet have worked."""
-    state, by = drain.watch(pod), by or Refuser()
-    if state.refusal is None:
+    """Records that a pod's eviction or deletion failed. If not `answered`, it may yet
+    have worked.
+    """
+    state = drain.watch(pod)
+    by = by or Refuser()
+    if not state.refusal:
         text = f"Cannot stop {pod.title} yet: {cause}"
         drain.warn_once(now, f"refused by {by.title or pod.title}", text, "EvictionRefused")
     since = state.refusal.since if state.refusal else now
@@ -134,9 +182,9 @@ def refused(
 
 
 def begin_unlisting(drain: Drain, pod: Pod, lag: float, now: float) -> Unlisting:
-    """The record of a pod that is being taken out of its Services. It is made if there is none."""
+    """Returns the record of a pod's removal from its Services, and starts one if there is none."""
     state = drain.watch(pod)
-    if state.unlisting is None:
+    if not state.unlisting:
         state.unlisting = Unlisting(seen_at=now)
         drain.note(now, f"Taking {pod.title} out of its Services")
     state.unlisting.lag = max(state.unlisting.lag, lag)
@@ -144,58 +192,57 @@ def begin_unlisting(drain: Drain, pod: Pod, lag: float, now: float) -> Unlisting
 
 
 def record_unlisting(drain: Drain, change: Change, now: float) -> Unlisting:
-    """Records a step that the pod's budget has allowed."""
+    """Records a write that takes a pod out of its Services, once its budget has allowed that."""
     unlisting = begin_unlisting(drain, change.pod, change.lag, now)
     unlisting.only_groups |= change.only_groups
     return unlisting
 
 
 def end_unlisting(drain: Drain, pod: Pod, now: float) -> None:
-    if drain.state_of(pod).unlisting:
-        drain.watch(pod).unlisting = None
-        drain.watch(pod).relies_on = []
+    """Records that a pod is back in its Services."""
+    if (state := drain.state_of(pod)).unlisting:
+        state.unlisting = None
+        state.relies_on = []
         drain.note(now, f"Put {pod.title} back into its Services")
 
 
-def end_withdrawal(state: PodState) -> None:
-    state.unlisting = None
+def cannot_unlist(drain: Drain, pod: Pod, method: UnlistMethod, cause: str, now: float) -> None:
+    """Records that one method of taking the pod out of its Services has failed, and warns."""
+    drain.watch(pod).refused_means[method] = cause[: MAX_TEXT // 2]
+    text = f"Cannot take {pod.title} out of its Services by {method}: {cause}"
+    drain.warn_once(now, f"no {method}", text, "NotUnlisted")
 
 
-def cannot_unlist(drain: Drain, pod: Pod, means: Means, cause: str, now: float) -> None:
-    drain.watch(pod).refused_means[means] = cause[: MAX_TEXT // 2]
-    text = f"Cannot take {pod.title} out of its Services by {means}: {cause}"
-    drain.warn_once(now, f"no {means}", text, "NotUnlisted")
+def must_be_saved_first(drain: Drain, plan: Plan) -> bool:
+    """Whether the record must be saved before the plan's writes, or a crash would falsify it.
+
+    Under the gate, an unsaved eviction would look like one that got past the gate.
+    """
+    chosen = _chosen(drain)
+    return any(
+        pod.uid in chosen or drain.state_of(pod).exposure or drain.departure.gate
+        for pod in plan.stops
+    ) or any(change.relies_on or _is_lasting(change) for change in plan.changes)
 
 
-def _stop_waiting(drain: Drain, state: PodState, judged: Judged | None, now: float) -> None:
-    if state.is_stopping:
-        drain.timing.progress_at = now
-        if judged is not None and not judged.pod.finished:
-            text = f"No longer waiting for {state.pod}: {judged.verdict.reason}"
-            drain.note(now, text, "StuckPod", warning=True)
-        else:
-            drain.note(now, f"Pod {state.pod} is gone")
-    state.refusal = None
-    state.is_stopping = state.is_to_be_forced = False
+def without_unsaved(drain: Drain, plan: Plan) -> Plan:
+    """Returns the part of the plan that may be carried out while the journal cannot be written."""
+    if drain.departure.has_fixed_end:  # The instance goes, whatever the journal says.
+        return plan
+    chosen = _chosen(drain)
+    return replace(
+        plan,
+        evict=[pod for pod in plan.evict if pod.uid not in chosen],
+        delete=[pod for pod in plan.delete if pod.uid not in chosen],
+        changes=[change for change in plan.changes if not _is_lasting(change)],
+    )
 
 
-def _forget_running_pod(drain: Drain, uid: str, *, is_gone: bool) -> None:
-    """Keeps the record small. Of a pod that is gone, only one that was stopped is remembered."""
-    state = drain.pods[uid]
-    state.may_be_detached = False
-    state.unlisting = state.exposure = None
-    if is_gone and state.ending in (Ending.STOPPED, Ending.EVICTED):
-        drain.pods[uid] = PodState(pod=state.pod, workload=state.workload, ending=state.ending)
-    elif is_gone:
-        del drain.pods[uid]
+def _chosen(drain: Drain) -> set[str]:
+    """The UIDs of the pods that the drain has decided to force, or to move before the others."""
+    forced = (uid for uid, state in drain.pods.items() if state.is_to_be_forced)
+    return {*forced, *drain.closing.moving.values()}
 
 
-def _track_residents(drain: Drain, pods: Sequence[Judged]) -> None:
-    closing = drain.closing
-    if closing.cordoned_at is None:
-        return
-    if closing.residents is None:
-        closing.residents = [judged.pod.key for judged in pods]
-    elif closing.tainted_at is None:  # A cordon does not keep DaemonSets away.
-        daemons = {judged.pod.key for judged in pods if judged.pod.is_daemon}
-        closing.residents += sorted(daemons.difference(closing.residents))
+def _is_lasting(change: Change) -> bool:
+    return change.step is PodStep.DETACH or bool(change.leaves)

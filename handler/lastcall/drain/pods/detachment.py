@@ -1,4 +1,9 @@
-"""The marks on a pod that is being replaced. They are all that any pass needs to go on or undo."""
+"""Detaching a pod from its ReplicaSet, which then starts a successor while the pod still serves.
+
+lastcall makes the Deployment or Rollout the pod's controller, and keeps what it changed in an
+annotation on the pod, so that any pass can go on or undo it. This module says which pods may be
+detached, and builds and reads those changes.
+"""
 
 import json
 from collections.abc import Iterable, Mapping
@@ -9,11 +14,20 @@ from pydantic import TypeAdapter, ValidationError
 
 from lastcall.drain.model.marks import Patch
 from lastcall.drain.model.migration import OLD_POD_ANNOTATIONS, OLD_POD_LABELS
-from lastcall.drain.model.observed import CHANGED, HASH, Detachment, Pod
-from lastcall.drain.pods.verdicts import DO_NOT_DISRUPT, SAFE_TO_EVICT, SCALE_UP_DELAY, sparing_for
+from lastcall.drain.model.observed import CHANGED, HASH, ROLLOUT_HASH, Detachment, Pod
+from lastcall.drain.pods.verdicts import (
+    DO_NOT_DISRUPT,
+    REPLACE,
+    SAFE_TO_EVICT,
+    SCALE_UP_DELAY,
+    sparing_for,
+)
+from lastcall.settings import Settings
 
+NO_OWNER = "only a pod of a Deployment or a Rollout can have a successor"
 DETACHED = "lastcall/detached"
 FORMAT = 1
+
 # cluster-autoscaler would refuse the node of a pod with such a controller, and would add a node
 # to make room for it beside its successor.
 _FOR_AUTOSCALER = {SAFE_TO_EVICT: "true", SCALE_UP_DELAY: "87600h"}
@@ -22,21 +36,39 @@ _LATEST = 1e10
 _STORED = TypeAdapter(Detachment)
 
 
+def may_have_a_surging_owner(pod: Pod) -> bool:
+    """Whether the pod's ReplicaSet seems to belong to a Deployment or an Argo Rollout."""
+    return pod.owner_kind == "ReplicaSet" and (HASH in pod.labels or ROLLOUT_HASH in pod.labels)
+
+
+def reason_in_pod(pod: Pod, settings: Settings) -> str | None:
+    """Why the pod gets no successor, judged by the pod and the settings alone, or None."""
+    asked = pod.annotations.get(REPLACE, "true").strip().lower()
+    if not may_have_a_surging_owner(pod):
+        return NO_OWNER
+    if not settings.replace_pods:
+        return "LASTCALL_REPLACE_PODS is false"
+    return None if asked == "true" else f"it is annotated {REPLACE}: {asked[:20]}"
+
+
 def begin(pod: Pod, owner: str, ready: int, now: float, labels: Iterable[str]) -> Detachment:
-    """The marks of a pod that is to be detached, with these labels changed."""
+    """Returns the `Detachment` of a pod that is about to be detached, with these labels changed."""
     before = {key: pod.annotations.get(key) for key in _FOR_AUTOSCALER}
     changed = {key: pod.labels[key] for key in labels}
     return Detachment(owner, pod.owner_uid or "", now, ready, changed, before)
 
 
 def relabelled(pod: Pod, labels: Iterable[str], lag: float) -> Detachment:
+    """Returns a detached pod's `Detachment` with more labels changed, to take it out of
+    its Services.
+    """
     assert pod.detached is not None
     changed = {key: pod.labels[key] for key in labels}
     return replace(pod.detached, labels={**pod.detached.labels, **changed}, lag=lag)
 
 
 def relisted(detached: Detachment) -> Detachment:
-    """The same marks, with its Services' labels as they were."""
+    """Returns the `Detachment` without the label changes that took the pod out of its Services."""
     kept = {key: value for key, value in detached.labels.items() if key == HASH}
     return replace(detached, labels=kept, lag=None)
 
@@ -47,10 +79,13 @@ def patch_for(
     controller: Mapping[str, Any] | None = None,
     spared_until: float | None = None,
 ) -> Patch:
-    """One merge patch that brings the pod to that state. None gives it back to its ReplicaSet."""
+    """Returns the merge patch that brings the pod to the state `to`.
+
+    If `to` is None, the patch gives the pod back to its ReplicaSet.
+    """
     was = pod.detached
-    labels: dict[str, str | None] = {key: pod.labels[key] for key in (was.labels if was else ())}
-    annotations: dict[str, str | None]
+    labels: Patch = {key: pod.labels[key] for key in was.labels} if was else {}
+    annotations: Patch
     owners = list(pod.owners)
     if to is None:
         assert was is not None
@@ -79,20 +114,33 @@ def patch_for(
             | {"controller": True},
         ]
     # The list is replaced whole, so the patch is refused if the pod has changed.
-    guard = {"uid": pod.uid, "resourceVersion": pod.resource_version}
-    metadata = {**guard, "labels": labels, "annotations": annotations, "ownerReferences": owners}
-    return {"metadata": metadata}
+    return {
+        "metadata": {
+            "uid": pod.uid,
+            "resourceVersion": pod.resource_version,
+            "labels": labels,
+            "annotations": annotations,
+            "ownerReferences": owners,
+        }
+    }
 
 
 def as_it_was(pod: Pod, stored: str | None) -> Pod:
-    """Puts back what `stored` says was changed. What someone else has changed since stays."""
-    detached = _read(stored)
-    if detached is None or pod.owner_kind not in (None, "Deployment", "Rollout"):
+    """Returns the pod as it was before lastcall detached it, by its annotation `stored`.
+
+    What someone else has changed since then stays. A pod whose annotation cannot be read counts as
+    not detached, and is simply evicted.
+    """
+    if stored is None or pod.owner_kind not in (None, "Deployment", "Rollout"):
         return pod
-    owner: Mapping[str, Any] = next(
-        (owner for owner in pod.owners if owner.get("uid") == detached.owner_uid), {}
-    )
-    annotations: dict[str, str | None] = dict(pod.annotations)
+    try:
+        detached = _STORED.validate_json(stored)
+    except ValidationError:
+        return pod
+    if not (0 <= detached.at < _LATEST and 0 <= (detached.lag or 0) < _LATEST):
+        return pod
+    names = (owner.get("name") for owner in pod.owners if owner.get("uid") == detached.owner_uid)
+    annotations: Patch = dict(pod.annotations)
     for key, ours in _OURS.items():
         if key in detached.annotations and annotations.get(key) == ours:
             annotations[key] = detached.annotations[key]
@@ -108,18 +156,8 @@ def as_it_was(pod: Pod, stored: str | None) -> Pod:
         annotations={key: value for key, value in annotations.items() if value is not None},
         owner_kind="ReplicaSet",
         owner_uid=detached.owner_uid,
-        owner_name=owner.get("name"),
+        owner_name=next(names, None),
         detached=replace(
             detached, labels=changed, lag=detached.lag if changed.keys() - {HASH} else None
         ),
     )
-
-
-def _read(stored: str | None) -> Detachment | None:
-    """Parses the annotation. A pod whose details cannot be read is simply evicted."""
-    try:
-        found = None if stored is None else _STORED.validate_json(stored)
-    except ValidationError:
-        return None
-    is_sound = found and 0 <= found.at < _LATEST and 0 <= (found.lag or 0) < _LATEST
-    return found if is_sound else None

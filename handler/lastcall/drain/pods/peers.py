@@ -1,6 +1,6 @@
-"""Counts what a pod's workload and its Services have left.
+"""Counts the replicas that a pod's workload has left, and the endpoints that its Services have.
 
-Each count is made once, however many of its pods ask, so that planning is linear in the pods.
+Each count is made once, however many pods need it, so that planning is linear in the pods.
 """
 
 import math
@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass
 
+from lastcall.drain.balancers import memberships
 from lastcall.drain.model.observed import (
     Budget,
     Endpoint,
@@ -18,13 +19,15 @@ from lastcall.drain.model.observed import (
     TargetHealth,
     Workload,
 )
-from lastcall.drain.pods import callers
 from lastcall.drain.pods.verdicts import connection_draining
+from lastcall.settings import Settings
+
+HEALTH_CHECKS_TAKE = 20.0  # To notice that a node has no pod of a Local Service left.
 
 
 @dataclass(frozen=True)
 class Replicas:
-    """A workload's pods. Those that are going count only where it says so."""
+    """Counts of a workload's pods. A pod that is stopping or unlisted counts only where noted."""
 
     serving: int
     attached: int  # Of those, the ones that are not detached.
@@ -33,18 +36,18 @@ class Replicas:
     available: int  # Not detached, past minReadySeconds, and listed by the Services.
     detached: int  # Going ones too, unless they only run on for their connections.
     later: Mapping[str, int]  # For each detached pod: how many that serve were detached after it.
-    standing: frozenset[str]  # Available and a healthy target, or detached and serving.
+    standing: set[str]  # Available and a healthy target, or detached and serving.
     surplus: int  # Beyond its replicas, as in a rollout.
     hopeless: int  # Not worth waiting for.
-    is_stopping: bool  # One is unlisted, or within its grace period.
+    is_stopping: bool  # A pod is unlisted, or within its grace period.
     available_at: float | None  # When the next one's minReadySeconds end.
-    without_node: tuple[Pod, ...]
-    uids: frozenset[str]
+    without_node: list[Pod]
+    uids: set[str]
 
 
 @dataclass(frozen=True)
 class WayIn:
-    """The ready endpoints of a Service, or the healthy targets of a group."""
+    """The ready endpoints of one Service, or the healthy targets of one `ip` target group."""
 
     name: str
     service: str
@@ -53,88 +56,65 @@ class WayIn:
     on_node: Counter[str]
     staying: int
 
-    def left_without(self, pod: Pod, leaving: Set[str]) -> tuple[int, int, int]:
-        """How many others are on nodes that stay, on the pod's own node, and anywhere."""
-        own = pod.uid in self.nodes
-        staying = self.staying - (own and pod.node not in leaving)
-        return staying, self.on_node[pod.node] - own, len(self.nodes) - own
+    def others_on_node(self, pod: Pod) -> int:
+        """How many endpoints other than this pod are on the pod's node."""
+        return self.on_node[pod.node] - (pod.uid in self.nodes)
 
 
+@dataclass
 class Peers:
-    def __init__(self, leaving: Set[str], going: Set[str], now: float) -> None:
-        """`going` has the UIDs of pods that will not serve for long, whatever their state."""
-        self._leaving = leaving
-        self._going = going
-        self._now = now
-        self._replicas: dict[tuple[str, ...], Replicas] = {}
-        self._ways_in: dict[tuple[str, ...], WayIn] = {}
-        self._counted: dict[tuple[str, str], int | None] = {}
+    """Counts replicas and endpoints as they will be once the pods in `going` have stopped."""
 
-    def without(self, uids: Set[str]) -> "Peers":
-        return Peers(self._leaving, {*self._going, *uids}, self._now) if uids else self
+    leaving: Set[str]  # The names of the leaving nodes.
+    going: Set[str]  # The UIDs of pods that will not serve for long, whatever their state.
+    now: float
 
-    def replicas(self, pod: Pod, around: Surroundings) -> Replicas:
-        workload, services = around.workload, around.services_calling(pod)
+    def __post_init__(self) -> None:
+        self._replicas: dict[object, Replicas] = {}
+        self._ways_in: dict[object, WayIn] = {}
+        self._counted: dict[object, float] = {}
+
+    def replicas(self, pod: Pod, surroundings: Surroundings) -> Replicas:
+        """Counts the pods of the pod's workload."""
+        workload = surroundings.workload
+        services = surroundings.services_calling(pod)
         assert workload is not None
-        key = workload.title, pod.owner_uid or "", *(service.title for service in services)
+        key = workload.title, pod.owner_uid, *(service.title for service in services)
         if key not in self._replicas:
-            self._replicas[key] = self._count(workload, services, around.ip_groups)
+            self._replicas[key] = self._count(workload, services, surroundings.ip_groups)
         return self._replicas[key]
 
-    def has_successor(self, pod: Pod, around: Surroundings) -> bool:
-        """Whether as many replicas are available without a detached pod as were ready with it."""
-        assert around.workload is not None
-        assert pod.detached is not None
-        replicas = self.replicas(pod, around)
-        wanted = min(pod.detached.ready, around.workload.replicas)
-        return replicas.available + replicas.later.get(pod.uid, 0) >= wanted
-
-    def ways_in(self, pod: Pod, around: Surroundings) -> list[WayIn]:
-        """Each Service through which the pod is called, and each group that relies on it."""
-        services = {service.title: service for service in around.services_calling(pod)}
+    def ways_in(self, pod: Pod, surroundings: Surroundings) -> list[WayIn]:
+        """The Services through which the pod gets requests, and the target groups that
+        rely on it.
+        """
+        services = {service.title: service for service in surroundings.services_calling(pod)}
         groups = [
             group
-            for group in around.ip_groups
-            if group.targets is not None
-            and (self._is_going(pod) or TargetHealth.HEALTHY in callers.states_of(pod, group))
+            for group in surroundings.ip_groups
+            if group.targets is not None and (self._is_going(pod) or group.is_healthy(pod))
         ]
         return [
-            *(self._way_in(service, None, around) for service in services.values()),
-            *(self._way_in(services[group.service], group, around) for group in groups),
+            *(self._way_in(service, None, surroundings) for service in services.values()),
+            *(self._way_in(services[group.service], group, surroundings) for group in groups),
         ]
 
-    def stranded(self, pod: Pod, around: Surroundings) -> list[WayIn]:
-        """Those that have no other pod on a node that stays."""
-        ways = self.ways_in(pod, around)
-        return [way for way in ways if not way.left_without(pod, self._leaving)[0]]
+    def spare_beside_unlisted(self, budget: Budget, workload: Workload | None) -> float:
+        """How many more pods serve than the PodDisruptionBudget needs, not counting unlisted pods.
 
-    def last_in(self, pod: Pod, around: Surroundings, *, in_turn: bool = True) -> WayIn | None:
-        """One that is down without the pod. Other leaving nodes count only if they take turns."""
-        for way in self.stranded(pod, around):
-            _, here, anywhere = way.left_without(pod, self._leaving)
-            if not (anywhere if in_turn else here):
-                return way
-        return None
-
-    def room_in(self, budget: Budget, workload: Workload | None) -> int:
-        """How many more pods the budget lets go. Its status may count one that is unlisted."""
-        spare = self.spare_beside_unlisted(budget, workload)
-        return budget.allowed if spare is None else min(budget.allowed, spare)
-
-    def spare_beside_unlisted(self, budget: Budget, workload: Workload | None) -> int | None:
-        """How many more pods serve than the budget needs. None if none of its pods is unlisted."""
-        if workload is None:
-            return None
+        Infinite if none of its pods is unlisted, because the budget's own status is then right.
+        """
+        if not workload:
+            return math.inf
         key = budget.title, workload.title
         if key not in self._counted:
             covered = [pod for pod in workload.pods if pod.is_live and budget.covers(pod)]
             is_stale = any(self._is_going(pod) and pod.ready for pod in covered)
-            self._counted[key] = sum(map(self._serves, covered)) if is_stale else None
-        serving = self._counted[key]
-        return None if serving is None else serving - budget.needed
+            self._counted[key] = sum(map(self._serves, covered)) if is_stale else math.inf
+        return self._counted[key] - budget.needed
 
     def _is_going(self, pod: Pod) -> bool:
-        return pod.uid in self._going or pod.set_unready or pod.is_relabelled
+        return pod.uid in self.going or pod.set_unready or pod.is_relabelled
 
     def _serves(self, pod: Pod) -> bool:
         return pod.is_serving and not (pod.is_gated or self._is_going(pod))
@@ -150,48 +130,55 @@ class Peers:
             if not pod.detached
             and all(service.lists(pod) for service in services if service.selects(pod.labels))
         }
-        available = [pod for pod in serving if listed.get(pod.uid, math.inf) <= self._now]
-        in_use = callers.in_use(groups)
-        targets = [
-            pod
-            for pod in available
-            if all(_is_healthy_in(pod, group, services) for group in in_use)
+        available = [pod for pod in serving if listed.get(pod.uid, math.inf) <= self.now]
+        in_use = [
+            (group, service)
+            for group in groups
+            for service in services
+            if service.title == group.service and group.is_in_use
         ]
+        targets = {
+            pod.uid
+            for pod in available
+            if all(
+                group.is_healthy(pod) for group, service in in_use if service.selects(pod.labels)
+            )
+        }
         newest_first = sorted(
             ((pod.detached.at, pod.uid, self._serves(pod)) for pod in live if pod.detached),
             reverse=True,
         )
-        later, count = {}, 0
+        later = {}
+        count = 0
         for _, uid, serves in newest_first:
-            later[uid], count = count, count + serves
+            later[uid] = count
+            count = count + serves
         return Replicas(
             serving=len(serving),
             attached=len(serving) - count,
-            staying=sum(not pod.detached and pod.node not in self._leaving for pod in serving),
+            staying=sum(not pod.detached and pod.node not in self.leaving for pod in serving),
             gated=sum(pod.is_serving and pod.is_gated and not pod.detached for pod in live),
             available=len(available),
             detached=sum(
                 not (pod.is_relabelled and connection_draining(pod)) for pod in live if pod.detached
             ),
             later=later,
-            standing=frozenset(pod.uid for pod in serving if pod.detached).union(
-                pod.uid for pod in targets
-            ),
+            standing=targets | {pod.uid for pod in serving if pod.detached},
             surplus=max(0, len(live) - len(later) - workload.replicas),
             hopeless=sum(not pod.ready and (pod.is_crashing or pod.cannot_start) for pod in live),
             is_stopping=any(
-                pod.set_unready or pod.is_relabelled or self._now < (pod.kill_at or 0.0)
+                pod.set_unready or pod.is_relabelled or self.now < (pod.kill_at or 0.0)
                 for pod in workload.pods
             ),
             available_at=min(
-                (moment for moment in listed.values() if moment > self._now), default=None
+                (moment for moment in listed.values() if moment > self.now), default=None
             ),
-            without_node=tuple(pod for pod in live if not pod.node),
-            uids=frozenset(pod.uid for pod in live),
+            without_node=[pod for pod in live if not pod.node],
+            uids={pod.uid for pod in live},
         )
 
-    def _way_in(self, service: Service, group: IpGroup | None, around: Surroundings) -> WayIn:
-        workload = around.workload
+    def _way_in(self, service: Service, group: IpGroup | None, surroundings: Surroundings) -> WayIn:
+        workload = surroundings.workload
         name = f"target group {group.name}" if group else f"Service {service.title}"
         key = name, service.title, workload.title if workload else ""
         if key not in self._ways_in:
@@ -202,24 +189,18 @@ class Peers:
             nodes = {
                 endpoint.pod_uid or endpoint.address: endpoint.node
                 for endpoint in endpoints
-                if endpoint.pod_uid not in gone and endpoint.pod_uid not in self._going
+                if endpoint.pod_uid not in gone and endpoint.pod_uid not in self.going
                 if not endpoint.lacks_port
             }
-            staying = sum(node not in self._leaving for node in nodes.values())
+            staying = sum(node not in self.leaving for node in nodes.values())
             self._ways_in[key] = WayIn(
                 name, service.title, group is not None, nodes, Counter(nodes.values()), staying
             )
         return self._ways_in[key]
 
 
-def _is_healthy_in(pod: Pod, group: IpGroup, services: Iterable[Service]) -> bool:
-    """Whether the pod is a healthy target, or is not meant to be a target of that group."""
-    is_meant = any(one.title == group.service and one.selects(pod.labels) for one in services)
-    return not is_meant or TargetHealth.HEALTHY in callers.states_of(pod, group)
-
-
 def _healthy(group: IpGroup, service: Service, pods: Iterable[Pod]) -> list[Endpoint]:
-    """The group's healthy targets. One that is none of these pods may be another cluster's."""
+    """The target group's healthy targets. An address of no known pod may be another cluster's."""
     known = {endpoint.address: endpoint for endpoint in service.ready} | {
         address: Endpoint(pod.uid, pod.node, address) for pod in pods for address in pod.addresses
     }
@@ -228,3 +209,10 @@ def _healthy(group: IpGroup, service: Service, pods: Iterable[Pod]) -> list[Endp
         for address, state in (group.targets or {}).items()
         if state is TargetHealth.HEALTHY
     ]
+
+
+def group_lag(group: IpGroup, settings: Settings) -> float:
+    """For how many seconds an `ip` target group can still send requests to a pod that
+    has left it.
+    """
+    return max(settings.endpoint_lag, memberships.lag_of(group.kind, settings))

@@ -1,4 +1,8 @@
-"""How to recognise ShinyProxy's pods, and which sessions depend on which server."""
+"""Recognises ShinyProxy's pods, and which sessions depend on which server.
+
+A ShinyProxy server starts one app pod for each user's session, and deletes them all when it stops.
+So a server must outlive its apps.
+"""
 
 from collections.abc import Iterable
 
@@ -20,15 +24,19 @@ _LIFETIME_MARGIN = 15 * 60.0  # A server checks lifetimes every 5 minutes.
 
 
 def is_app(pod: Pod) -> bool:
+    """Whether ShinyProxy started the pod to run an app for its users."""
     return any(pod.labels.get(label) == "true" for label in APP_LABELS)
 
 
 def is_server(pod: Pod, settings: Settings) -> bool:
+    """Whether the pod is a ShinyProxy server."""
     return is_server_by(pod, settings.shinyproxy_server_selector)
 
 
 def is_server_by(pod: Pod, selector: Selector) -> bool:
-    """Whether it is a server. One deployed by hand has only its name or its image to show."""
+    """Whether the pod is a ShinyProxy server, by its realm, this selector, its name or
+    its image.
+    """
     names = [*pod.programs, *(pod.labels.get(label, "").lower() for label in _NAMING_LABELS)]
     is_named = any("shinyproxy" in name for name in names) and not any(
         "shinyproxy" in name and word in name for name in names for word in _NEIGHBOURS
@@ -37,12 +45,12 @@ def is_server_by(pod: Pod, selector: Selector) -> bool:
 
 
 def is_shared(pod: Pod) -> bool:
-    """A shared or pre-initialised container. It looks the same idle or busy, and never ends."""
+    """Whether the pod is a shared or pre-initialised ShinyProxy app, which never ends by itself."""
     return SHARED_LABEL in pod.labels
 
 
 def missing_server_warning(pods: Iterable[Pod], selector: Selector) -> str | None:
-    """Takes all pods of the cluster."""
+    """Returns a warning if the cluster's pods include ShinyProxy apps but no recognised server."""
     live = [pod for pod in pods if pod.is_live]
     sessions = sum(map(is_app, live))
     if not sessions or any(is_server_by(pod, selector) for pod in live):
@@ -58,13 +66,13 @@ def realm_of_app(pod: Pod) -> str | None:
 
 
 def may_serve(server: Pod, app: Pod) -> bool:
-    """Whether the server may be the app's. Only their realms can say no: apps run anywhere."""
-    realms = server.labels.get(REALM), realm_of_app(app)
-    return None in realms or realms[0] == realms[1]
+    """Whether a ShinyProxy server may have started the app. Only different realms rule that out."""
+    realms = {server.labels.get(REALM), realm_of_app(app)}
+    return None in realms or len(realms) == 1
 
 
 def overdue_since(pod: Pod) -> float | None:
-    """From when the pod is a proven orphan, because any live server would have ended it."""
+    """From when a ShinyProxy app is a proven orphan, because a live server would have ended it."""
     if not is_app(pod) or is_shared(pod):
         return None
     try:

@@ -1,33 +1,101 @@
-"""The order in which pods are stopped. Drains and teardowns both go by it."""
+"""When and in which order a node's pods are stopped. Drains and cluster teardowns both go by it.
+
+Each pod has a stop time, worked back from the deadline so that its grace period fits. Until then it
+waits for the earlier waves, its sessions or its PodDisruptionBudget.
+"""
 
 import math
+import threading
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from enum import Enum, auto
 from functools import cached_property
+from typing import Self
 
-from lastcall.drain.model.observed import LocalService, Observation, Pod
-from lastcall.drain.model.plan import Wait
+from lastcall.drain.model.observed import Observation, Pod
+from lastcall.drain.model.plan import Plan, Wait
 from lastcall.drain.model.pod_state import Refusal
-from lastcall.drain.model.record import Orders
+from lastcall.drain.model.record import Drain, Orders
+from lastcall.drain.model.teardown_marker import Marker
 from lastcall.drain.model.words import BlockerKind
 from lastcall.drain.pods import shinyproxy
-from lastcall.drain.pods.stop_times import Hold
 from lastcall.drain.pods.verdicts import Action, Follows, Judged, Wave, judge
+from lastcall.events import SPOT_NOTICE
 from lastcall.settings import Settings
 
+_MARGIN = 10.0
+_NOTHING_SEEN = Observation(None)
 # How long a budget gets to make room, if it was first asked just before the pod's stop time.
 _LONGEST_OFFER = 120.0
 
 
+@dataclass(frozen=True)
+class Hold:
+    """The time that a drain has. Past the deadline, it waits only for pods to stop gracefully."""
+
+    started_at: float
+    deadline: float
+    latest: float  # The end of that overtime.
+    late_by: float = 0.0  # For how long no pass ran after the deadline.
+
+    @classmethod
+    def of(cls, drain: Drain, settings: Settings) -> Self:
+        """Returns the drain's hold, with the overtime that the settings and its
+        lifecycle hook allow.
+        """
+        overtime = settings.max_overtime if settings.at_deadline == "stop" else 0.0
+        begins = (
+            max(drain.deadline, drain.progress.overtime_from or 0.0) if overtime else drain.deadline
+        )
+        latest = max(drain.deadline, min(begins + overtime, drain.ceiling))
+        late_by = min(begins, latest) - drain.deadline
+        return cls(drain.held_from, drain.deadline, latest, late_by)
+
+    @property
+    def length(self) -> float:
+        return self.deadline - self.started_at
+
+    @property
+    def half_time(self) -> float:
+        """The middle of the hold, at which all waits that come before stopping the pods end."""
+        return self.started_at + self.length / 2
+
+    @property
+    def slack(self) -> float:
+        """How long after its stop time a pod may be told to stop: half of the overtime."""
+        return (self.latest - self.deadline + self.late_by) / 2
+
+    def stop_times(self, pods: Sequence[Judged]) -> dict[str, float]:
+        """When to stop each pod, by UID, leaving room for its grace period and for later waves."""
+        end = self.deadline - min(_MARGIN, self.length / 10)
+        # Long grace periods take half of the hold at most, and run on into the overtime. A Spot
+        # notice has none, and is too short to share.
+        most = max(self.length / 2, SPOT_NOTICE)
+        longest = defaultdict[int, float](float)
+        for judged in pods:
+            wave = judged.verdict.wave
+            longest[wave] = max(longest[wave], judged.pod.grace)
+
+        times = {}
+        for judged in pods:
+            grace = judged.pod.grace
+            later = sum(span for wave, span in longest.items() if wave > judged.verdict.wave)
+            room = max(0.0, min(later, self.length / 4, (end - grace - self.started_at) / 2))
+            times[judged.pod.uid] = max(self.started_at, end - min(grace + room, most))
+        return times
+
+
 class Stop(Enum):
+    """How a pod is stopped. Unlike an eviction, a deletion bypasses PodDisruptionBudgets."""
+
     EVICT = auto()
     DELETE = auto()
 
 
 @dataclass(frozen=True, kw_only=True)
 class Move(Wait):
-    """The wait for one pod, with what to do about the pod now."""
+    """What to do about one pod now, and what the drain waits for on its account."""
 
     stop: Stop | None = None
     forced: bool = False  # Its work or its budget is overruled.
@@ -36,36 +104,35 @@ class Move(Wait):
 def goes_after_balancers(
     pod: Pod, seen: Observation, settings: Settings, *, has_successor_coming: bool = False
 ) -> bool:
-    """Whether the pod takes traffic on this very node. For others, kube-proxy sends it on."""
+    """Whether the pod must outlive its node's place in the load balancers.
+
+    That is so if they reach the pod through this very node. For other pods, kube-proxy sends the
+    traffic on to other nodes.
+    """
     if settings.order == "strict" or pod.is_daemon:
         return True
-    services = [service for service in seen.services if service.selects(pod)]
-    if not pod.ready and not pod.on_host_network:
+    if not (pod.ready or pod.on_host_network):
         return False
-    if not has_successor_coming and any(is_cut_off(service, seen) for service in services):
+    if not has_successor_coming and seen.has_cut_off_service(pod):
         return False  # Only a new pod brings the Service back.
-    return bool(services) or pod.on_host_network
-
-
-def is_cut_off(service: LocalService, seen: Observation) -> bool:
-    """Whether the label takes it down. A replica on a leaving node with no label keeps it up."""
-    return service.stranded_on(seen.leaving - seen.still_open)
+    return pod.on_host_network or bool(seen.local_services(pod))
 
 
 @dataclass(frozen=True)
 class PodOrder:
-    """Answers questions, and changes nothing."""
+    """Decides for each pod of a node whether to stop it now, and how. It changes nothing."""
 
     pods: Sequence[Judged]  # Those that block.
     hold: Hold
     settings: Settings
     now: float
     shinyproxy_apps: Sequence[Pod] | None = ()  # None: they could not be listed.
-    still_needed: Callable[[Pod], str | None] = lambda pod: None
-    has_idle_budget: Callable[[Pod], bool] = lambda pod: False  # One that needs no healthy pod.
-    goes_out_of_turn: Callable[[Pod], bool] = lambda pod: False
-    # How long before its stop time a pod loses its way in, after which no budget can protect it.
-    cut_off_by: Callable[[Pod], float] = lambda pod: 0.0
+    teardown: Marker | None = None
+    seen: Observation = _NOTHING_SEEN
+    is_out_of_turn: Callable[[Pod], bool] = lambda pod: False
+    # How long before its stop time a Local Service's last pod loses its load balancers, after which
+    # no budget can protect it.
+    time_to_leave: Callable[[], float] = lambda: 0.0
     refusals: Mapping[str, Refusal] = field(default_factory=dict)  # By UID.
     lingering: Set[str] = frozenset()  # These only run on for their connections, and hold no wave.
     progress_at: float = 0.0
@@ -79,41 +146,47 @@ class PodOrder:
 
     @cached_property
     def stop_times(self) -> dict[str, float]:
-        usual, moved = self.hold.stop_times(self.pods), self.moved_stop
-        return {judged.pod.uid: moved(judged, usual[judged.pod.uid]) for judged in self.pods}
+        """The latest time to tell each pod to stop, by UID."""
+        usual = self.hold.stop_times(self.pods)
+        return {
+            judged.pod.uid: self.moved_stop(judged, usual[judged.pod.uid]) for judged in self.pods
+        }
 
     def move(self, judged: Judged, after: str | None = None) -> Move:
-        """What to do about the pod now. It also waits for `after`, but not past its stop time."""
-        pod, wave = judged.pod, judged.verdict.wave
+        """What to do about the pod now. `after` names something else to wait for, up to
+        its stop time.
+        """
+        pod = judged.pod
+        wave = judged.verdict.wave
         if pod.kill_at is not None:
             return Move(BlockerKind.POD, pod.title, f"{pod.title} to stop", pod.kill_at)
         if wave >= Wave.DAEMONS and self._has_workloads:
             # Not even the deadline takes DNS or log shipping away from a workload.
-            return _turn(pod, "the workloads", None)
+            return goes_after(pod, "the workloads", None)
 
         stop_at = self.stop_times[pod.uid]
         if reason := self.reason_to_keep(judged):
             return self._move_kept(judged, reason, stop_at)
         if self._is_left_for_later(judged):
-            return later(pod, judged.verdict.reason, self.due_from)
-        if pod.uid not in self.refusals and not self.goes_out_of_turn(pod):
+            return left_for_later(pod, judged.verdict.reason, self.due_from)
+        if pod.uid not in self.refusals and not self.is_out_of_turn(pod):
             # A server waits for its own sessions only, not for every ownerless pod on the node.
             earlier = any(other < wave and other is not Wave.SESSIONS for other in self._waves)
             # Until the node must go, earlier waves may stay for hours, and no move does harm.
             earlier &= self.now >= self.due_from or wave >= Wave.DAEMONS
-            # One that has a successor must not hold the surge while another pod is refused.
+            # A pod that has a successor must not hold the surge while another pod is refused.
             earlier &= not (pod.detached and self.refusals)
-            if earlier and not self._has_come(latest := stop_at + self.hold.slack):
-                return _turn(pod, "the pods of earlier waves", self._or_deadline(latest))
-            leaders = self._leaders(judged)
+            leaders = "the pods of earlier waves" if earlier else self._leaders(judged)
             if leaders and not self._has_come(latest := stop_at + self.hold.slack):
-                return _turn(pod, leaders, self._or_deadline(latest))
+                return goes_after(pod, leaders, self._or_deadline(latest))
             if after and not self._has_come(stop_at):
-                return _turn(pod, after, self._or_deadline(stop_at))
+                return goes_after(pod, after, self._or_deadline(stop_at))
         return self._offer(pod, stop_at, forced=False)
 
     def overruled_at(self, pod: Pod) -> float:
-        """When a pod whose eviction is refused will be deleted. Never, for any other."""
+        """When a pod whose eviction is refused will be deleted instead. Infinite for
+        any other pod.
+        """
         if (
             pod.uid not in self.refusals
             or self.keeps_budgets
@@ -123,10 +196,10 @@ class PodOrder:
         return self._delete_time(pod, self.stop_times[pod.uid])
 
     def is_kept(self, judged: Judged) -> bool:
-        """Whether the pod is left running for what may be hours."""
+        """Whether the pod is left running for what may be hours, as a session is."""
         if (
             not judged.pod.is_live
-            or self._is_forced(judged.pod)
+            or self.orders.forces(judged.pod.title)
             or self._has_come(self.stop_times[judged.pod.uid])
         ):
             return False
@@ -135,17 +208,14 @@ class PodOrder:
         return is_left or self.reason_to_keep(judged) is not None
 
     def _is_left_for_later(self, judged: Judged) -> bool:
-        """Whether it is a pod whose owner or users mind any move, on a node that need not go."""
-        minds = judged.verdict.follows is not None and not self._is_forced(judged.pod)
+        """Whether the pod's users mind any move, and its node need not go yet."""
+        minds = judged.verdict.follows is not None and not self.orders.forces(judged.pod.title)
         return minds and self.now < self.due_from
 
-    def _is_forced(self, pod: Pod) -> bool:
-        return self.orders.forcing or pod.title in self.orders.forcing_pods
-
     def _leaders(self, judged: Judged) -> str | None:
-        """What a pod that follows others still goes after."""
+        """Names the pods that this pod must outlive and that still run, or returns None."""
         follows = judged.verdict.follows
-        if follows is not None and Wave.SESSIONS in self._waves:
+        if follows and Wave.SESSIONS in self._waves:
             return "the sessions"
         if follows is Follows.WORKLOADS and any(
             other.is_workload and other.verdict.follows is not follows for other in self._leading
@@ -172,10 +242,10 @@ class PodOrder:
         return moment if self.settings.at_deadline == "stop" else self.hold.deadline
 
     def reason_to_keep(self, judged: Judged) -> str | None:
-        """Why a pod is left alone for its own sake, or for its sessions'."""
-        if needed := self.still_needed(judged.pod):
+        """Why the pod is left running, for its own sake or for its sessions', or None."""
+        if self.teardown and (needed := self.teardown.reason_to_keep(judged.pod, self.now)):
             return needed
-        if judged.verdict.action is Action.WAIT:
+        if judged.verdict.waits:
             return judged.verdict.reason
         if not judged.verdict.is_shinyproxy_server or judged.pod.is_relabelled:
             return None  # No session can reach an unlisted one.
@@ -198,7 +268,7 @@ class PodOrder:
                 stop_at + self.hold.slack
             )
         else:
-            is_due = self._is_forced(pod) or self._has_come(stop_at)
+            is_due = self.orders.forces(pod.title) or self._has_come(stop_at)
         if not is_due and judged.verdict.is_work and pod.has_retries:
             until = min(self._or_deadline(stop_at), judged.verdict.until or stop_at)
             return Move(BlockerKind.WORK, pod.title, f"{pod.title}: {reason}", until)
@@ -208,56 +278,54 @@ class PodOrder:
                 BlockerKind.SESSION, pod.title, f"{pod.title}: {reason}", ends, cause=reason
             )
         # Nothing replaces it, so no budget could ever make room.
-        if pod.owner_kind is None and not self.keeps_budgets:
-            return _stop(pod, Stop.DELETE, forced=True)
+        if not pod.owner_kind and not self.keeps_budgets:
+            return stopping(pod, Stop.DELETE, forced=True)
         return self._offer(pod, stop_at, forced=True)
 
     def _offer(self, pod: Pod, stop_at: float, *, forced: bool) -> Move:
         """Evicts the pod. Only a refused eviction leads to a deletion."""
         refusal = self.refusals.get(pod.uid)
-        if refusal is None:
-            return _stop(pod, Stop.EVICT, forced=forced)
+        if not refusal:
+            return stopping(pod, Stop.EVICT, forced=forced)
         delete_at = self._delete_time(pod, stop_at)
         if self.ignores_budgets:
-            return _stop(pod, Stop.DELETE, forced=forced)
+            return stopping(pod, Stop.DELETE, forced=forced)
         is_due = self._has_come(delete_at) and not self.keeps_budgets
-        if self._is_forced(pod) or self.orders.forcing_budgets or is_due:
-            return _stop(pod, Stop.DELETE, forced=True)
-        is_unready = not pod.ready or (pod.is_gated and self.has_idle_budget(pod))
+        if self.orders.forces(pod.title) or self.orders.forcing_budgets or is_due:
+            return stopping(pod, Stop.DELETE, forced=True)
+        is_idle = self.seen.surroundings_of(pod).has_idle_budget
+        is_unready = not pod.ready or (pod.is_gated and is_idle)
         if is_unready and refusal.by.is_budget and not self.keeps_budgets:
-            return self._move_unready(pod, forced=forced)
-        text = f"{pod.title}: {refusal.cause}"
-        until = None if self.keeps_budgets else self._or_deadline(delete_at)
+            # Its budget protects nothing after minutes of failing, or at once if it needs no pod.
+            since = min(pod.unready_since or self.now, refusal.since)
+            gives_way_at = max(
+                since + (0 if is_idle else self.settings.unready_wait), self.due_from
+            )
+            if self._has_come(gives_way_at):
+                return stopping(pod, Stop.DELETE, forced=forced)
+            text = f"{pod.title} to become ready: {refusal.cause}"
+            until = min(self._or_deadline(gives_way_at), stop_at)
+            return Move(BlockerKind.TURN, pod.title, text, until, stop=Stop.EVICT, forced=forced)
         return Move(
             BlockerKind.REFUSAL,
             pod.title,
-            text,
-            until,
+            f"{pod.title}: {refusal.cause}",
+            None if self.keeps_budgets else self._or_deadline(delete_at),
             stop=Stop.EVICT,
             forced=forced,
             cause=refusal.cause,
             refuser=refusal.by.title,
         )
 
-    def _move_unready(self, pod: Pod, *, forced: bool) -> Move:
-        """Deletes an unready pod once its budget protects nothing.
-
-        That is after minutes of failing, or at once if the pod would be evicted when it is ready.
-        """
-        since = min(pod.unready_since or self.now, self.refusals[pod.uid].since)
-        wait = 0 if self.has_idle_budget(pod) else self.settings.unready_wait
-        gives_way_at = max(since + wait, self.due_from)
-        if self._has_come(gives_way_at):
-            return _stop(pod, Stop.DELETE, forced=forced)
-        text = f"{pod.title} to become ready: {self.refusals[pod.uid].cause}"
-        until = min(self._or_deadline(gives_way_at), self.stop_times[pod.uid])
-        return Move(BlockerKind.TURN, pod.title, text, until, stop=Stop.EVICT, forced=forced)
-
     def _delete_time(self, pod: Pod, stop_at: float) -> float:
-        """When a refused pod is deleted. A budget asked late has its say while it lets pods go."""
+        """When a pod whose eviction is refused is deleted.
+
+        A PodDisruptionBudget that was first asked late gets extra time for as long as it lets pods
+        go.
+        """
         offer = min(_LONGEST_OFFER, self.hold.length / 4)
         asked_at = self.refusals[pod.uid].since
-        if lead := self.cut_off_by(pod):
+        if self.seen.is_stranded(pod) and (lead := self.time_to_leave()):
             stop_at = max(stop_at - lead, self.hold.half_time, self.due_from)
         elif asked_at + offer > stop_at:
             stop_at = min(max(asked_at, self.progress_at) + offer, stop_at + self.hold.slack)
@@ -267,18 +335,32 @@ class PodOrder:
         return min(stop_at, max(asked_at, self.due_from) + limit)
 
 
-def later(pod: Pod, reason: str, until: float) -> Move:
+def left_for_later(pod: Pod, reason: str, until: float) -> Move:
+    """Returns the move of a pod that is left alone until its node must go."""
     return Move(BlockerKind.LATER, pod.title, f"{pod.title}: {reason}", until)
 
 
-def deletion(pod: Pod) -> Move:
-    """Past its budget."""
-    return _stop(pod, Stop.DELETE, forced=True)
-
-
-def _turn(pod: Pod, after: str, until: float | None) -> Move:
+def goes_after(pod: Pod, after: str, until: float | None) -> Move:
+    """Returns the move of a pod that waits for its turn, which comes after what `after` names."""
     return Move(BlockerKind.TURN, pod.title, f"{pod.title}, which goes after {after}", until)
 
 
-def _stop(pod: Pod, how: Stop, *, forced: bool) -> Move:
+def stopping(pod: Pod, how: Stop, *, forced: bool) -> Move:
+    """Returns the move of a pod that is evicted or deleted now."""
     return Move(BlockerKind.POD, pod.title, f"{pod.title} to stop", stop=how, forced=forced)
+
+
+class Allowances:
+    """Shares each workload's surge and each budget's room among the drains of one pass.
+
+    The drains all plan from the same reading, so each drain alone would take all the room.
+    """
+
+    def __init__(self) -> None:
+        self._used = Counter[str]()
+        self._lock = threading.Lock()
+
+    def trim(self, plan: Plan) -> None:
+        """Drops the plan's writes for which earlier plans have left no room."""
+        with self._lock:
+            plan.share(self._used)

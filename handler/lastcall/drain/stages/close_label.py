@@ -1,52 +1,62 @@
-"""When the exclusion label must wait, as it would take away a Service's or a pod's last way in."""
+"""Decides when the label that excludes a node from load balancers must wait.
+
+The label would cause an outage if the node is a load balancer's last healthy target, or if the node
+runs the only pods of a Service with externalTrafficPolicy: Local. "A way in" is any node, pod or
+target through which a load balancer can still reach a Service.
+"""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from operator import attrgetter
 
 from lastcall.drain.balancers import memberships
 from lastcall.drain.context import Context
-from lastcall.drain.handover import successor_wait
+from lastcall.drain.handover import successor
+from lastcall.drain.handover.step import Handover
 from lastcall.drain.model import marks, pacing
 from lastcall.drain.model.marks import Mark
-from lastcall.drain.model.observed import LocalService, Pod, Source
+from lastcall.drain.model.observed import LocalService, Node, Pod, Source
+from lastcall.drain.model.pacing import AT_THE_TICK
 from lastcall.drain.model.plan import GivingUp, Wait
 from lastcall.drain.model.record import Drain, Membership
-from lastcall.drain.model.words import BlockerKind, MembershipState
-from lastcall.drain.pods import successors
-from lastcall.drain.pods.verdicts import Action, Judged, judge
-from lastcall.drain.pods.waves import is_cut_off
-from lastcall.drain.stops import later
+from lastcall.drain.model.words import BlockerKind
+from lastcall.drain.pods.verdicts import judge
+from lastcall.drain.stops import exposure
 
 
 def replacement_wait_ends(context: Context) -> float:
-    """When the wait for another way in ends. Each sign of one starts the wait anew.
+    """When the label stops waiting for a target on another node. Each sign of one restarts the
+    wait.
 
-    It leaves half of the hold for the other stages, and each pod its grace period.
+    The wait leaves half of the hold for the other stages, and each pod its grace period.
     """
-    drain, hold = context.drain, context.hold
+    drain = context.drain
     if drain.orders.forcing or context.expects_no_successor:
         return drain.started_at
     began = max(drain.closing.label_due_at or 0.0, context.departure.due_from)
     signs = [
         drain.progress.launch_seen_at,
-        *(membership.starting_seen_at for membership in drain.balancers.values()),
+        *(membership.starting_seen_at for membership in drain.memberships),
         *(replacement.since for replacement in drain.progress.replacements.values()),
     ]
     latest = min(
-        [(max(began, hold.started_at) + hold.deadline) / 2, *context.order.stop_times.values()]
+        [(max(began, drain.held_from) + drain.deadline) / 2, *context.order.stop_times.values()]
     )
     return min(max([began, *filter(None, signs)]) + context.settings.replacement_wait, latest)
 
 
 def expects_replacement(drain: Drain) -> bool:
+    """Whether the group is launching an instance, or a load balancer has a new target starting."""
     return drain.instance.replacement_coming or any(
-        membership.replacement_starting for membership in drain.balancers.values()
+        membership.replacement_starting for membership in drain.memberships
     )
 
 
 def waits_before_label(context: Context) -> list[Wait]:
-    """The reasons not to set the label yet."""
-    closing, now = context.drain.closing, context.now
+    """Returns what must happen before the node gets the exclusion label."""
+    closing = context.drain.closing
+    now = context.now
     is_moot = context.is_dropped_by_evictor or context.drain.instance.dead or context.teardown
     kept = [] if is_moot else _wait_for_kept_pods(context)
     if closing.kept_open and not kept:
@@ -55,91 +65,118 @@ def waits_before_label(context: Context) -> list[Wait]:
     if is_moot or kept:
         return kept
     if not context.is_due:
-        due_from, harms = context.departure.due_from, later.reasons_to_stay_in(context)
-        return [Wait(BlockerKind.LATER, subject, text, due_from) for subject, text in harms]
+        return [
+            Wait(BlockerKind.LATER, subject, text, context.departure.due_from)
+            for subject, text in exposure.reasons_to_stay_in(context)
+        ]
     if context.seen.no_node_stays:
         return []
-    waits, until = _wait_for_other_ways_in(context), replacement_wait_ends(context)
+    waits = _wait_for_other_ways_in(context)
+    until = replacement_wait_ends(context)
     if waits and now < until:
         poll = context.poll(context.drain.started_at)
         return [replace(wait, until=until, look_at=poll) for wait in waits]
     if context.departure.only_prepares:
         return _wait_while_it_is_needed(context, until) or _wait_for_last_pods(context)
-    return _wait_for_last_pods(context) or [_expired(wait, until) for wait in waits[:1]]
+    return _wait_for_last_pods(context) or [
+        replace(
+            wait,
+            until=until,
+            on_expiry=GivingUp(
+                f"Gave up waiting for {wait.text}. Requests may fail",
+                "Start the new node before this one leaves, or raise ReplacementWait",
+                "NoReplacement",
+            ),
+        )
+        for wait in waits[:1]
+    ]
 
 
-def _expired(wait: Wait, until: float) -> Wait:
-    text = f"Gave up waiting for {wait.text}. Requests may fail"
-    remedy = "Start the new node before this one leaves, or raise ReplacementWait"
-    return replace(wait, until=until, on_expiry=GivingUp(text, remedy, "NoReplacement"))
-
-
-def is_needed_in_balancers_again(context: Context) -> bool:
+def is_needed_in_balancers_again(context: Context, node: Node) -> bool:
     """Whether lastcall's label now cuts off a Local Service whose pod will stay for some time.
 
-    That happens when the pods on other nodes fail after the node has left its balancers.
+    That happens when the pods on other nodes fail after this node has left its load balancers.
     """
-    drain, seen, now = context.drain, context.seen, context.now
-    if seen.node is None or Mark.NO_LABEL in marks.marks_on(seen.node) or drain.closing.excluded_at:
+    drain = context.drain
+    seen = context.seen
+    now = context.now
+    if Mark.NO_LABEL in marks.marks_on(node) or drain.closing.excluded_at:
         return False
-    if drain.instance.dead or context.teardown or seen.no_node_stays or seen.node.is_deleted:
+    if drain.instance.dead or context.expects_no_successor or node.is_deleted:
         return False
     return any(
-        now < _kept_until(context, judged, service)
-        or (successor_wait.will_replace(context, judged) and now < replacement_wait_ends(context))
-        for service in seen.services
-        if is_cut_off(service, seen)
-        for judged in context.blocking_pods
-        if judged.is_workload and judged.pod.is_serving and service.selects(judged.pod)
+        now < _kept_until(handover, service)
+        or (successor.will_replace(handover) and now < replacement_wait_ends(context))
+        for service in filter(seen.is_cut_off, seen.services)
+        for handover in _pods_of(context, service)
+        if handover.judged.is_workload and handover.pod.is_serving
     )
 
 
-def _wait_while_it_is_needed(context: Context, until: float) -> list[Wait]:
-    """Waits for each last way in that the label would take from a node that may stay.
+def _pods_of(context: Context, service: LocalService) -> list[Handover]:
+    """The Service's pods on this node that the drain waits for."""
+    return [
+        Handover(context, judged) for judged in context.blocking_pods if service.selects(judged.pod)
+    ]
 
-    The label never comes while there is one. From `until`, the pods go without the label.
+
+def _wait_while_it_is_needed(context: Context, until: float) -> list[Wait]:
+    """Waits while a node that may stay is a Service's or a load balancer's only way in.
+
+    Such a node never gets the label. From `until`, its pods are stopped without the label.
     """
-    kind, poll = BlockerKind.DEPARTURE, pacing.AT_THE_TICK
+    kind = BlockerKind.DEPARTURE
+    poll = pacing.AT_THE_TICK
     if context.now < until:
-        kind, poll = BlockerKind.KEPT, min(until, context.poll(context.departure.due_from))
+        kind = BlockerKind.KEPT
+        poll = min(until, context.poll(context.departure.due_from))
     return [
         Wait(kind, subject, f"a way in on another node, before {text}", look_at=poll)
-        for subject, text in later.reasons_to_stay_in(context, only_last_ways=True)
+        for subject, text in exposure.reasons_to_stay_in(context, only_last_ways=True)
     ]
 
 
 def _wait_for_last_pods(context: Context) -> list[Wait]:
-    """Waits for each pod that a Local Service cannot spare.
+    """Has the label wait until each pod that a Local Service cannot spare has stopped.
 
-    The gap is shortest if such a pod stops first: it serves until then, and through its preStop.
+    That keeps the outage shortest: the pod serves until it stops, and through its preStop hook.
     """
-    drain, seen, waits = context.drain, context.seen, []
-    if drain.orders.forcing or (drain.scan.done and not drain.balancers):
+    drain = context.drain
+    seen = context.seen
+    waits = []
+    if (
+        drain.orders.forcing
+        or (drain.scan.done and not drain.balancers)
+        or context.settings.order == "strict"
+    ):
         return []
-    needy = [
-        service
-        for service in seen.services
-        if not service.ready or service.stranded_on(seen.leaving)
-    ]
+    gate = context.departure.sole_evictor
     leaving_takes = memberships.time_to_leave(drain, context.settings)
-    for judged in context.blocking_pods if context.settings.order != "strict" else ():
+    for judged in context.blocking_pods:
         pod = judged.pod
         until = context.order.stop_times[pod.uid] + pod.grace - leaving_takes
-        if (gate := context.departure.sole_evictor) and gate.hook_follows:
+        if gate and gate.hook_follows:
             until = context.now + pacing.TICK  # The hook will hold the node for its balancers.
-        is_needed = any(
-            service.selects(pod) and (pod.kill_at or is_cut_off(service, seen)) for service in needy
+        is_needed = seen.has_cut_off_service(pod) or (
+            pod.kill_at
+            and any(
+                not service.ready or service.stranded_on(seen.leaving)
+                for service in seen.local_services(pod)
+            )
         )
-        is_moved = judged.is_workload and judged.verdict.action is Action.EVICT
-        if is_needed and is_moved and pod.ready and context.now < until:
+        if is_needed and judged.is_movable and pod.ready and context.now < until:
             text = f"{pod.title} to stop, as no pod of its Service is on a node that stays"
             waits.append(Wait(BlockerKind.POD, pod.title, text, until, look_at=context.poll()))
     return waits
 
 
 def _wait_for_kept_pods(context: Context) -> list[Wait]:
-    """Waits for each kept pod that balancers reach through this node."""
-    drain, seen, waits = context.drain, context.seen, []
+    """Has the label wait for each pod that stays, and that load balancers reach through
+    this node.
+    """
+    drain = context.drain
+    seen = context.seen
+    waits = []
     cause = seen.unread.get(Source.PODS) or seen.unread.get(Source.SERVICES)
     if (
         drain.closing.kept_open
@@ -150,141 +187,151 @@ def _wait_for_kept_pods(context: Context) -> list[Wait]:
         return [context.answer(cause)]
     for judged in context.blocking_pods:
         pod = judged.pod
-        for service in _ways_in(context, pod) if pod.is_serving and judged.is_workload else ():
-            if context.now < (until := _kept_until(context, judged, service)):
+        if not (pod.is_serving and judged.is_workload):
+            continue
+        ways_in: Sequence[LocalService | None] = seen.local_services(pod)
+        if not ways_in and pod.on_host_network and memberships.may_reach_host_ports(drain):
+            ways_in = [None]  # A port of the host.
+        for service in ways_in:
+            if context.now < (until := _kept_until(Handover(context, judged), service)):
                 way_in = f"Service {service.title}" if service else "a load balancer"
-                text = f"{pod.title}, which {way_in} must reach while it is kept"
                 # A budget may give way at any time.
-                poll = pacing.AT_THE_TICK if context.order.is_kept(judged) else context.poll()
-                waits.append(Wait(BlockerKind.KEPT, pod.title, text, until, look_at=poll))
+                poll = AT_THE_TICK if context.order.is_kept(judged) else context.poll()
+                waits.append(
+                    Wait(
+                        BlockerKind.KEPT,
+                        pod.title,
+                        f"{pod.title}, which {way_in} must reach while it is kept",
+                        until,
+                        look_at=poll,
+                    )
+                )
     return waits
 
 
-def _ways_in(context: Context, pod: Pod) -> list[LocalService | None]:
-    """How balancers reach the pod through this very node. None stands for a port of the host."""
-    found: list[LocalService | None] = [
-        service for service in context.seen.services if service.selects(pod)
-    ]
-    return found or [None] * (
-        pod.on_host_network and memberships.may_reach_host_ports(context.drain)
-    )
+def _kept_until(handover: Handover, service: LocalService | None) -> float:
+    """Until when the node stays in its load balancers for a pod that stays, or 0 if it need not.
 
-
-def _kept_until(context: Context, judged: Judged, service: LocalService | None) -> float:
-    """Early enough for the node to leave its balancers before the pod is stopped."""
-    drain, settings, pod = context.drain, context.settings, judged.pod
-    until = context.order.stop_times[pod.uid] - memberships.time_to_leave(drain, settings)
-    if context.order.is_kept(judged):
+    That leaves the node time to get out of them before the pod is stopped.
+    """
+    context = handover.context
+    surroundings = handover.surroundings
+    until = handover.stop_at - memberships.time_to_leave(handover.drain, handover.settings)
+    if handover.stays:
         return until
-    around = context.seen.around(pod)
-    is_refused = drain.state_of(pod).refusal is not None or any(
-        budget.allowed < 1 for budget in around.budgets
+    is_last = service and service.stranded_on(context.seen.leaving)
+    is_refused = (
+        handover.state.refusal or surroundings.has_spent_budget or surroundings.has_blocking_budget
     )
-    if (
-        service is not None
-        and service.stranded_on(context.seen.leaving)
-        and (is_refused or successors.blocking_budget(around))
-        and not (
-            drain.is_forcing(pod.title) or drain.orders.forcing_budgets or context.overrules_budgets
-        )
-        and not successor_wait.will_replace(context, judged)
-    ):
-        if context.order.keeps_budgets:
-            return context.now + pacing.TICK  # It serves for as long as its budget says.
-        limit = settings.budget_wait
-        return until if limit is None else min(until, context.departure.due_from + limit)
-    return 0.0
+    is_overruled = (
+        handover.is_forced or handover.drain.orders.forcing_budgets or context.overrules_budgets
+    )
+    if not (is_last and is_refused) or is_overruled or successor.will_replace(handover):
+        return 0.0
+    if context.order.keeps_budgets:
+        return context.now + pacing.TICK  # The pod serves for as long as its budget says.
+    limit = handover.settings.budget_wait
+    return until if limit is None else min(until, context.departure.due_from + limit)
 
 
 def _wait_for_other_ways_in(context: Context) -> list[Wait]:
-    drain, seen, waits = context.drain, context.seen, []
-    if Source.SERVICES in seen.unread and (context.blocking_pods or Source.PODS in seen.unread):
+    """Waits for a pod or a healthy target on a node that stays, wherever one is needed
+    and can come.
+    """
+    drain = context.drain
+    seen = context.seen
+    waits = []
+    if seen.are_services_unread and (context.blocking_pods or seen.are_pods_unread):
         waits.append(context.answer(seen.unread[Source.SERVICES]))
     hopeless_ports: set[int] = set()
     relieved_ports: set[int] = set()
     for service in seen.services:
+        if not service.ready:
+            continue
         if not service.stranded_on(seen.leaving):
             # A pod on a node that stays makes that node's target healthy, but not at once.
-            relieved_ports |= service.node_ports if service.ready else set()
+            relieved_ports |= service.node_ports
         elif (for_pod := _wait_for_pod_elsewhere(context, service)) is not None:
             waits += for_pod
         else:
             hopeless_ports |= service.node_ports
 
-    moving = any(service.title in seen.moving for service in seen.services) or bool(
+    is_expected = (
         drain.closing.moving
+        or expects_replacement(drain)
+        or any(service.title in seen.moving for service in seen.services)
     )
-    is_expected = moving or expects_replacement(drain)
-    if is_expected or relieved_ports:
-        if not (drain.scan.done or drain.scan.likely_done):
-            waits.append(Wait(BlockerKind.SCAN, "", "the search for its load balancers"))
-        for membership in drain.balancers.values():
-            # A Classic balancer's targets have no port.
-            ports = {target.get("Port") for target in membership.targets}
-            may_get_one = is_expected or not ports.isdisjoint({None, *relieved_ports})
-            if may_get_one and _would_empty(membership, hopeless_ports):
-                text = f"a healthy target in {membership.name} on a node that stays"
-                waits.append(Wait(BlockerKind.REPLACEMENT, membership.name, text))
+    if not (is_expected or relieved_ports):
+        return waits
+    if not (drain.scan.done or drain.scan.likely_done):
+        waits.append(Wait(BlockerKind.SCAN, "", "the search for its load balancers"))
+    for membership in drain.memberships:
+        ports = {target.get("Port") for target in membership.targets}  # None in a Classic balancer.
+        may_get_one = is_expected or not ports.isdisjoint({None, *relieved_ports})
+        if may_get_one and membership.is_last_target and ports.isdisjoint(hopeless_ports):
+            waits.append(wait_for_target(membership))
     return waits
 
 
-def _would_empty(membership: Membership, hopeless_ports: set[int]) -> bool:
-    return (
-        membership.state == MembershipState.REGISTERED
-        and membership.last_healthy
-        and not any(target.get("Port") in hopeless_ports for target in membership.targets)
+def wait_for_target(membership: Membership, until: float | None = None) -> Wait:
+    """Returns the wait for a load balancer to have a healthy target on a node that stays."""
+    return Wait(
+        BlockerKind.REPLACEMENT,
+        membership.name,
+        f"a healthy target in {membership.name} on a node that stays",
+        until,
     )
 
 
 def _wait_for_pod_elsewhere(context: Context, service: LocalService) -> list[Wait] | None:
-    """Waits for a Service that only leaving nodes serve. None if that cannot help."""
-    if any(
-        service.selects(judged.pod) and successor_wait.will_replace(context, judged)
-        for judged in context.blocking_pods
-    ):
-        text = f"a ready pod of Service {service.title} on a node that stays"
-        return [Wait(BlockerKind.REPLACEMENT, service.title, text)]
-    is_served_here = any(endpoint.node == context.drain.node for endpoint in service.ready)
-    if is_served_here or service.title in context.drain.closing.moving:
-        return _send_ahead(context, service)
-    return []
+    """Waits for a Local Service to get a pod on a node that stays. Returns None if none can come.
 
-
-def _send_ahead(context: Context, service: LocalService) -> list[Wait] | None:
-    """Has one replica go first, where none can have a successor. None: waiting cannot help."""
-    drain, seen, now = context.drain, context.seen, context.now
-    here = {pod.uid: pod for pod in seen.pods if service.selects(pod) and pod.kill_at is None}
-    if here and all(pod.is_daemon for pod in here.values()):
-        return []  # Only a new node can help, and the rule for last targets waits for that.
-    if service.title not in seen.moving and service.title not in drain.closing.moving:
-        if len(service.ready) == 1:
-            text = (
-                f"Service {service.title} has externalTrafficPolicy: Local and one ready pod, "
-                "so it is down until that pod runs elsewhere. See `lastcall check`"
-            )
-            drain.warn_once(now, service.title, text, "SingleLocalEndpoint")
-            return None
-        # Every drain picks the same node, and one that keeps a ready pod if there is such a node.
-        counts = Counter(endpoint.node for endpoint in service.ready)
-        if max(sorted(counts), key=counts.__getitem__) == drain.node:
-            ready = {endpoint.pod_uid for endpoint in service.ready}
-            movable = [
-                pod for pod in here.values() if pod.uid in ready and _is_movable(pod, context)
-            ]
-            if not movable:
-                return None
-            chosen = min(movable, key=lambda pod: pod.name)
-            drain.closing.moving[service.title] = chosen.uid
-            drain.note(now, f"Moving {chosen.title} first, to keep Service {service.title} up")
-
+    Where no replica can have a successor, one replica is evicted before the others.
+    """
+    drain = context.drain
+    seen = context.seen
+    moving = context.drain.closing.moving
     text = f"a ready pod of Service {service.title} on a node that stays"
-    if (pod := here.get(drain.closing.moving.get(service.title, ""))) and (
-        refusal := drain.state_of(pod).refusal
-    ):
-        text += f" ({pod.title} cannot go ahead: {refusal.cause})"
+    if not any(map(successor.will_replace, _pods_of(context, service))):
+        here = {pod.uid: pod for pod in seen.pods if service.selects(pod) and not pod.kill_at}
+        is_served_here = any(endpoint.node == drain.node for endpoint in service.ready)
+        # Only a new node can help a DaemonSet, and the rule for last targets waits for that.
+        is_daemons = here and all(pod.is_daemon for pod in here.values())
+        if is_daemons or not (is_served_here or service.title in moving):
+            return []
+        is_under_way = service.title in seen.moving or service.title in moving
+        if not (is_under_way or _send_ahead(context, service, here)):
+            return None
+        if (pod := here.get(moving.get(service.title, ""))) and (
+            refusal := drain.state_of(pod).refusal
+        ):
+            text += f" ({pod.title} cannot go ahead: {refusal.cause})"
     return [Wait(BlockerKind.REPLACEMENT, service.title, text)]
 
 
-def _is_movable(pod: Pod, context: Context) -> bool:
-    verdict = judge(pod, context.settings, context.now)
-    return pod.owner_kind is not None and verdict.action is Action.EVICT
+def _send_ahead(context: Context, service: LocalService, here: Mapping[str, Pod]) -> bool:
+    """Chooses the replica that goes before the others. Returns whether one can, here or
+    elsewhere.
+    """
+    drain = context.drain
+    now = context.now
+    if len(service.ready) == 1:
+        drain.warn_once(
+            now,
+            service.title,
+            f"Service {service.title} has externalTrafficPolicy: Local and one ready pod, "
+            "so it is down until that pod runs elsewhere. See `lastcall check`",
+            "SingleLocalEndpoint",
+        )
+        return False
+    # Every drain picks the same node, and one that keeps a ready pod if there is such a node.
+    counts = Counter(endpoint.node for endpoint in service.ready)
+    if max(sorted(counts), key=counts.__getitem__) != drain.node:
+        return True
+    ready = {endpoint.pod_uid for endpoint in service.ready}
+    for pod in sorted(here.values(), key=attrgetter("name")):
+        if pod.uid in ready and pod.owner_kind and judge(pod, context.settings, now).evicts:
+            drain.closing.moving[service.title] = pod.uid
+            drain.note(now, f"Moving {pod.title} first, to keep Service {service.title} up")
+            return True
+    return False

@@ -1,49 +1,57 @@
-"""The confirm stage: whose instance this is, which Node it has, and how long it may be held."""
+"""The confirm stage: brings the drain's record up to date with what the pass has seen.
+
+It finds the instance's Node, ends the causes that are over, and works out when the node must go.
+"""
 
 from lastcall.drain.context import Context
-from lastcall.drain.departure import causes, due_time, evictions
+from lastcall.drain.departure import causes, deadline, evictions
 from lastcall.drain.departure.opening import record_node
-from lastcall.drain.model import failures
+from lastcall.drain.model import pacing
 from lastcall.drain.model.departure import Phase
 from lastcall.drain.model.observed import Source
 from lastcall.drain.model.record import Drain
-from lastcall.drain.model.words import Stage
-from lastcall.drain.outcome import endings, slips, tracking, unverified
+from lastcall.drain.outcome import disruptions, endings, tracking
 
 
 def run(context: Context) -> None:
-    drain, seen = context.drain, context.seen
-    _notice_power(drain, context.now)
+    drain = context.drain
+    seen = context.seen
+    now = context.now
+    _notice_power(drain, now)
     for source in Source:
-        failures.record_result(drain, source, seen.unread.get(source), context.now)
+        pacing.record_result(drain, source, seen.unread.get(source), now)
     if Source.NODE not in seen.unread:
-        record_node(drain, seen.node, context.now)
-        causes.review(drain, seen.node, context.now)
-        evictions.record_claim(drain, seen.claim, context.now)
+        record_node(drain, seen.node, now)
+        causes.review(drain, seen.node, now)
+        evictions.record_claim(drain, seen.claim, now)
         if (gate := drain.departure.last_gate) and seen.node:
-            slips.notice_reboot(drain, gate, seen.node, context.now)
-        if gate and not (seen.is_for_closing or Source.PODS in seen.unread):
-            slips.notice(drain, gate, seen, context.now)
-            evictions.review_asks(drain, gate, seen, context.now)
-        evictions.review(drain, seen.node, context.settings, context.now)
-    elif drain.node is None:
-        context.wait(Stage.CONFIRM, context.answer(seen.unread[Source.NODE]))
-    due_time.review(drain, seen, context.settings, context.now)
+            endings.notice_reboot(drain, gate, seen.node, now)
+        if gate and not (seen.is_for_closing or seen.are_pods_unread):
+            endings.notice_gaps_in_the_gate(drain, gate, seen, now)
+            evictions.review_asks(drain, gate, seen, now)
+        evictions.review(drain, seen.node, context.settings, now)
+    elif not drain.node:
+        context.wait(context.answer(seen.unread[Source.NODE]))
+    deadline.review_due_time(drain, seen, context.settings, now)
 
 
 def follow_pods(context: Context) -> None:
     """Records what has become of the pods since the last look, before any stage moves one."""
-    drain, seen, now = context.drain, context.seen, context.now
-    if Source.PODS in seen.unread:
+    drain = context.drain
+    seen = context.seen
+    now = context.now
+    if seen.are_pods_unread:
         return
     if context.departure.phase.moves_pods:
-        unverified.notice_pods(drain, seen, context.pods, now)
+        disruptions.notice_earlier_evictions(drain, seen, context.pods, now)
     endings.compare(drain, seen, context.pods, now)
     tracking.track(drain, context.pods, now)
 
 
 def _notice_power(drain: Drain, now: float) -> None:
-    """Records what a stop took with it, and begins again after a start. The causes outlive both."""
+    """Records what a stopped instance took with it, and begins the drain again once it
+    is started.
+    """
     if drain.departure.phase is Phase.STOPPED and not drain.progress.was_stopped:
         drain.progress.was_stopped = True
         drain.note(now, "The instance was stopped")
@@ -51,4 +59,4 @@ def _notice_power(drain: Drain, now: float) -> None:
     elif drain.progress.was_stopped and not drain.instance.dead:
         drain.note(now, "The instance was started again")
         causes.renew_hold(drain, now)
-        due_time.start_over(drain, now)
+        deadline.start_over(drain, now)

@@ -1,9 +1,15 @@
-"""The reopen stage: takes our marks, and no others, off a Node that stays and off its pods."""
+"""The reopen stage: undoes what a drain did to a node that stays after all.
+
+It takes lastcall's marks, and no others, off the Node and its pods, and registers the instance in
+the load balancers that it left.
+"""
+
+from dataclasses import replace
 
 from lastcall.drain.balancers import memberships
 from lastcall.drain.context import Context
 from lastcall.drain.departure.closing import plan_reopening
-from lastcall.drain.handover import detach, withdraw
+from lastcall.drain.handover import successor, withdraw
 from lastcall.drain.handover.step import Handover
 from lastcall.drain.model import pacing
 from lastcall.drain.model.observed import Source
@@ -11,115 +17,120 @@ from lastcall.drain.model.plan import GivingUp, Wait
 from lastcall.drain.model.record import Membership
 from lastcall.drain.model.words import BlockerKind, Stage
 from lastcall.drain.pods.verdicts import STOP_AT
-from lastcall.drain.stages import replace
-from lastcall.drain.stops import later
+from lastcall.drain.stages.replace import hand_over
+from lastcall.drain.stops import exposure
 
 _RETRY_FOR = 300.0
 
 
 def run(context: Context) -> None:
-    """Undoes a drain that is called off or stands by, until a look shows nothing left to undo.
+    """Undoes a drain that is called off or stands by, until a pass finds nothing left to undo.
 
-    While an evictor wants only some pods, the replace stage undoes those of the others.
+    While an evictor wants only some pods, the replace stage undoes the other pods' handovers.
     """
-    drain, seen, plan = context.drain, context.seen, context.plan
-    drain.progress.reopening_since = drain.progress.reopening_since or context.now
+    drain = context.drain
+    seen = context.seen
+    plan = context.plan
+    since = drain.progress.reopening_since = drain.progress.reopening_since or context.now
     is_whole = context.departure.phase.opens_node
     for source in (Source.NODE, Source.PODS):
         if source in seen.unread:
-            context.wait(Stage.REOPEN, context.answer(seen.unread[source]))
-    needs_no_mark = is_whole or context.departure.has_one_cause
-    if needs_no_mark and plan_reopening(drain.instance_id, seen.node).reopen:
-        plan.node, plan.reopen = seen.node, True
-        _wait(context, BlockerKind.LABEL, "", "its marks to be taken off")
-    if is_whole and Source.PODS not in seen.unread:
-        _undo_pods(context)
+            context.wait(context.answer(seen.unread[source]))
+    if (is_whole or context.departure.has_one_cause) and plan_reopening(
+        drain.instance_id, seen.node
+    ).reopen:
+        plan.node = seen.node
+        plan.reopen = True
+        _wait(context, Wait(BlockerKind.LABEL, "", "its marks to be taken off"))
+    if is_whole and not seen.are_pods_unread:
+        for judged in context.pods:
+            if judged.pod.is_live:
+                _undo_pod(Handover(context, judged), since + context.settings.replacement_wait)
     for key, membership in drain.balancers.items():
         if membership.taken_out:
-            _register(context, key, membership)
+            _register(context, key, membership, since + _RETRY_FOR)
     if not (is_whole or plan.waits_in(Stage.REOPEN)):
         drain.progress.reopening_since = None
 
 
-def _undo_pods(context: Context) -> None:
-    plan = context.plan
-    for judged in context.pods:
-        pod, handover = judged.pod, Handover(context, judged, Stage.REOPEN)
-        if not pod.is_live:
-            continue
-        if pod.detached and _finish(handover):
-            continue
-        if pod.detached or handover.is_unlisted:
-            _undo_handover(handover)
-        elif STOP_AT in pod.annotations:
-            plan.unannounce.append(pod)
-            _wait(context, BlockerKind.POD, pod.title, f"{pod.title} to lose its stop time")
+def _undo_pod(handover: Handover, until: float) -> None:
+    context = handover.context
+    pod = handover.pod
+    if pod.detached and _finish(handover, until):
+        return
+    if pod.detached or handover.is_unlisted:
+        failed = GivingUp(
+            f"{pod.title} could not be put back into its target groups, or given back to its owner",
+            "The log has the cause. Delete the pod, and its owner makes another",
+            "NotUndone",
+        )
+        if _wait(
+            context,
+            Wait(
+                BlockerKind.POD,
+                pod.title,
+                f"{pod.title} to be as it was",
+                until + _RETRY_FOR,
+                on_expiry=failed,
+            ),
+        ):
+            context.wait(withdraw.undo(handover))
+    elif STOP_AT in pod.annotations:
+        context.plan.unannounce.append(pod)
+        _wait(context, Wait(BlockerKind.POD, pod.title, f"{pod.title} to lose its stop time"))
 
 
-def _undo_handover(handover: Handover) -> None:
-    context, pod = handover.context, handover.pod
-    text = f"{pod.title} could not be put back into its target groups, or given back to its owner"
-    remedy = "The log has the cause. Delete the pod, and its owner makes another"
-    until = _began_at(context) + context.settings.replacement_wait + _RETRY_FOR
-    failed = GivingUp(text, remedy, "NotUndone")
-    if _wait(context, BlockerKind.POD, pod.title, f"{pod.title} to be as it was", until, failed):
-        context.wait(Stage.REOPEN, withdraw.undo(handover))
+def _finish(handover: Handover, until: float) -> bool:
+    """Completes the handover of a detached pod whose successor is ready. Returns whether it does.
 
-
-def _finish(handover: Handover) -> bool:
-    """Lets a detached pod give way to a successor that is ready. Says whether it is doing so.
-
-    Given back, it would have its ReplicaSet remove a pod that serves, with no handover.
+    If the pod were given back, its ReplicaSet would remove a pod that serves, with no handover.
     """
-    context, pod, judged = handover.context, handover.pod, handover.judged
-    until = _began_at(context) + context.settings.replacement_wait
-    if handover.unread and context.now < until:
-        return context.wait(Stage.REOPEN, handover.wait_for_answer(until))
-    if context.drain.gate:
+    context = handover.context
+    pod = handover.pod
+    if handover.is_unread and handover.now < until:
+        return context.wait(handover.wait_for_answer(until))
+    if handover.drain.gate:
         return False  # Its evictor has given up, and is owed nothing.
-    if not judged.is_workload or context.order.is_kept(judged):
-        return False
-    if context.drain.state_of(pod).refusal is not None or not detach.would_displace_a_replica(
-        handover
+    if (
+        not handover.judged.is_workload
+        or handover.stays
+        or handover.state.refusal
+        or not successor.would_displace_a_replica(handover)
     ):
         return False
-    is_waiting = not handover.is_unlisted and detach.what_is_missing(handover)
-    if is_waiting and context.now >= until:
+    if not handover.is_unlisted and successor.what_is_missing(handover) and handover.now >= until:
         return False
-    if context.wait(Stage.REOPEN, replace.hand_over(handover)):
+    if context.wait(hand_over(handover)):
         return True
-    if handover.move.stop is None or later.reason_to_leave(context, judged):
+    if not handover.move.stop or exposure.reason_to_leave(handover):
         return False
     context.plan.evict.append(pod)
-    _wait(context, BlockerKind.POD, pod.title, f"{pod.title} to give way to its successor")
-    return True
+    return _wait(
+        context, Wait(BlockerKind.POD, pod.title, f"{pod.title} to give way to its successor")
+    )
 
 
-def _register(context: Context, key: str, membership: Membership) -> None:
-    """Puts the instance back into a balancer. No controller will, if that was made by hand."""
-    name, error = membership.name, membership.error
-    text = f"The instance could not be put back into {name}: {error}"
-    failed = GivingUp(text, "Register it by hand, unless a controller has", "NotRegistered")
-    until = _began_at(context) + _RETRY_FOR if error else None
-    awaited = f"registration in {name} ({error})" if error else f"registration in {name}"
-    if _wait(context, BlockerKind.TARGET, name, awaited, until, failed):
+def _register(context: Context, key: str, membership: Membership, until: float) -> None:
+    """Registers the instance in a load balancer again, as no controller will if it was
+    made by hand.
+    """
+    name = membership.name
+    error = membership.error
+    wait = Wait(BlockerKind.TARGET, name, f"registration in {name}")
+    if error:
+        failed = GivingUp(
+            f"The instance could not be put back into {name}: {error}",
+            "Register it by hand, unless a controller has",
+            "NotRegistered",
+        )
+        wait = replace(wait, text=f"{wait.text} ({error})", until=until, on_expiry=failed)
+    if _wait(context, wait):
         context.plan.register.append(key)
     else:
         memberships.put_back(membership)
 
 
-def _began_at(context: Context) -> float:
-    return context.drain.progress.reopening_since or context.now
-
-
-def _wait(
-    context: Context,
-    kind: BlockerKind,
-    subject: str,
-    text: str,
-    until: float | None = None,
-    on_expiry: GivingUp | None = None,
-) -> bool:
-    poll = pacing.poll(context.now, _began_at(context), share=0.25)
-    wait = Wait(kind, subject, text, until, look_at=poll, on_expiry=on_expiry)
-    return context.wait(Stage.REOPEN, wait)
+def _wait(context: Context, wait: Wait) -> bool:
+    """Adds a wait whose polls slow down as the reopening goes on. Returns whether it still runs."""
+    since = context.drain.progress.reopening_since or context.now
+    return context.wait(replace(wait, look_at=pacing.poll(context.now, since, share=0.25)))

@@ -1,84 +1,96 @@
-"""Takes in the evictions that the gate has held. Each is only a hint to read its Node and pod."""
+"""Turns the evictions that the gate has held into drains.
+
+The gate's report of an eviction is only a hint, so the Node and its pods are read before anything
+is believed.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
-from functools import partial
 
 from lastcall.aws import eks
-from lastcall.drain.departure import asks, evictions, opening
+from lastcall.drain.departure import evictions, opening
 from lastcall.drain.groups import fleet
+from lastcall.drain.groups.fleet import Policy
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import MANAGED_TAG, Claim, Group, Node, Pod
-from lastcall.drain.model.policy import Policy
 from lastcall.drain.model.record import Drain, Gate
-from lastcall.drain.model.reminders import Asked, Interruption, Terms
-from lastcall.drain.outcome import disruptions, endings, slips, tracking
+from lastcall.drain.model.reminders import Interruption, NodeHolds, RefusedAsk
+from lastcall.drain.outcome import disruptions, endings, tracking
 from lastcall.drain.pods.verdicts import judge
 from lastcall.errors import ApiError, OutOfTimeError
+from lastcall.events import Eviction
 from lastcall.evictors import Profile, Sign, evictor_for, profile_of
 from lastcall.kube import nodes
-from lastcall.notices import Eviction
-from lastcall.reconcile.intake.admission import MAX_OPEN_DRAINS, group_of
+from lastcall.reconcile.intake.admission import MAX_OPEN_DRAINS
 from lastcall.reconcile.read.cluster import ClusterReader
-from lastcall.reconcile.runtime.invocation import Invocation
+from lastcall.reconcile.runtime.invocation import Invocation, Work
 from lastcall.reconcile.runtime.records import Records
 from lastcall.reconcile.write import lifecycle
 
-_TAKE_IN_FOR = 4.0
 _TRIED_FOR = 90.0  # Then the gate lets the evictor through.
 _WANTED_FOR = 15 * 60.0  # EKS counts from its first try.
 _OPEN_FOR = 120.0
-_ANSWERS_COUNT_FOR = 24 * 3600.0  # The evictor of a pod that slipped, or is owed, asks no more.
+# The evictor of a pod that was let through or is owed never retries.
+_ANSWERS_COUNT_FOR = 24 * 3600.0
 
 
 def take_in_evictions(
     run: Invocation, records: Records, hints: Sequence[Eviction]
 ) -> list[Eviction]:
-    """Opens or joins their drains, and returns those to try again."""
-    now, by_node = run.clock.now(), defaultdict[str, list[Eviction]](list)
+    """Opens or joins a drain for each node that the hints name. Returns the hints to try again."""
+    now = run.now
+    by_node = defaultdict(list)
     for hint in hints:
         if hint.came_late:
-            _vouch(records, hint, now)
+            _record_late_retry(records, hint, now)
         elif now < hint.asked_at + (_WANTED_FOR if hint.was_refused else _ANSWERS_COUNT_FOR):
             by_node[hint.node].append(hint)
         else:
             run.log.ignored("the eviction waited too long in the queue", hint.instance_id)
-    failures = run.writing.at_most(_TAKE_IN_FOR).each(
-        lambda some: _take_in(run, records, some), by_node.values()
-    )
-    for (first, *_), error in failures:
-        run.report("Eviction not taken in", error, instance=first.instance_id, node=first.node)
+    failed = []
+    for node, error in run.each(
+        Work.EVICTIONS, lambda node: _take_in(run, records, by_node[node]), by_node
+    ):
+        first = by_node[node][0]
+        failed += by_node[node]
         run.is_behind |= isinstance(error, OutOfTimeError)
-        if records.reminders.get(Terms, first.instance_id) is None:
-            with suppress(ApiError):  # Without the journal, the pulse stops too.
+        if records.reminders.get(NodeHolds, first.instance_id) is None:
+            with suppress(ApiError):  # Without the journal, the gate's lease runs out too.
                 _let_through(records, first.instance_id, first.asked_at + _TRIED_FOR)
-    failed = (hint for some, _ in failures for hint in some)
     return [hint for hint in failed if not hint.was_refused or now < hint.asked_at + _TRIED_FOR]
 
 
-def _vouch(records: Records, hint: Eviction, now: float) -> None:
-    """Takes a retry after a pod's end for proof that it was not evicted, if nobody else asked."""
+def _record_late_retry(records: Records, hint: Eviction, now: float) -> None:
+    """Records that a pod ended by itself, because its evictor still retried after the pod had gone.
+
+    That proves the pod was not evicted only if no other user asked for the pod.
+    """
     drain = records.drains.get(hint.instance_id)
     askers = [
-        asked for asked in records.reminders.of(Asked) if asked.key.startswith(f"{hint.pod} ")
+        asked for asked in records.reminders.of(RefusedAsk) if asked.key.startswith(f"{hint.pod} ")
     ]
     if drain and drain.gate and not drain.gate.profile.removes_node and len(askers) == 1:
-        slips.notice_end(drain, drain.gate, hint.pod, now)
+        endings.notice_end(drain, drain.gate, hint.pod, now)
         records.look_now(drain)
 
 
 def _take_in(run: Invocation, records: Records, hints: Sequence[Eviction]) -> None:
-    first, now, reader = hints[0], run.clock.now(), ClusterReader(run)
+    """Opens or updates one node's drain, for the hints about that node."""
+    first = hints[0]
+    now = run.now
+    reader = ClusterReader(run)
     node = nodes.get_node(run.kube, first.node)
     if node is None or node.instance_id is None:
         run.log.ignored("the eviction's Node is gone, or is no instance", first.instance_id)
         _record_late_slips(records, first.instance_id, hints, now)
         return
-    key, group = node.instance_id, group_of(run, node.instance_id)
-    policy = Policy.of(group or node, run.settings)
+    key = node.instance_id
+    group = run.group_of(key)
+    policy = run.policy(group or node)
     drain = records.drains.get(key) or opening.open_drain(key, group, policy, now)
-    claim, gate = reader.claim(drain, node), drain.departure.gate
+    claim = reader.claim(drain, node)
+    gate = drain.departure.gate
     evictor = find_evictor(run, gate, node, group, claim)
     is_node_held = any(hint.was_refused and not hint.pod for hint in hints)
     if is_node_held and not (evictor and profile_of(evictor).deletes_node):
@@ -91,7 +103,8 @@ def _take_in(run: Invocation, records: Records, hints: Sequence[Eviction]) -> No
         run.log.ignored(why, key)
         _let_through(records, key, now)
         return
-    pods, profile = reader.pods(node.name), profile_of(evictor)
+    pods = reader.pods(node.name)
+    profile = profile_of(evictor)
     here = {pod.uid: pod for pod in pods}
     lasting = [
         (hint, first_at)
@@ -104,18 +117,18 @@ def _take_in(run: Invocation, records: Records, hints: Sequence[Eviction]) -> No
         hint, since = lasting[0]
         gate = evictions.new_gate(node, evictor, hint.user, min(since, now), policy, now)
         evictions.notice_deleted_group(gate, group)
-        has_hook = group is not None and lifecycle.our_hook(run, group.name) is not None
+        has_hook = bool(group and lifecycle.our_hook(run, group.name))
         opening.record_node(drain, node, now)
         evictions.begin(drain, gate, now, has_hook=has_hook)
     evictions.record_claim(drain, claim, now)
     for hint, first_at in lasting:
         pod = here.get(hint.pod_uid)
-        if pod is not None and pod.kill_at is None:
-            asks.record(gate, pod, hint, first_at, len(pods), now)
+        if pod and pod.kill_at is None:
+            evictions.record_ask(gate, pod, hint, first_at, len(pods), now)
             tracking.await_pod(drain, pod)
         elif hint.let_through and hint.pod:
             disruptions.record_slip(drain, hint.pod, pod.workload_title if pod else "", now)
-    asks.record_unasked(drain, gate, pods, now)
+    evictions.record_unasked(drain, gate, pods, now)
     evictions.refit(drain, gate, now)
     if (warning := records.reminders.get(Interruption, key)) and not drain.instance.spot:
         opening.end_early_phase(drain, None, run.settings, now)
@@ -127,9 +140,12 @@ def _take_in(run: Invocation, records: Records, hints: Sequence[Eviction]) -> No
 def find_evictor(
     run: Invocation, gate: Gate | None, node: Node, group: Group | None, claim: Claim | None
 ) -> str | None:
-    """Who empties the node, by what the cluster and AWS show. None if nothing shows anyone."""
+    """The evictor that is emptying the node, by what the cluster and AWS show.
+
+    None if there is no sign of one.
+    """
     signs = marks.signs_on(node)
-    if claim is not None and claim.is_deleted:
+    if claim and claim.is_deleted:
         signs.add(Sign.DELETED_CLAIM)
     if signs and gate and gate.profile.removes_node and not gate.gave_up:
         signs.add(gate.profile.sign)  # The drain's own review tells when that sign has gone.
@@ -139,14 +155,14 @@ def find_evictor(
 
 
 def _is_updated(run: Invocation, group: Group, instance_id: str) -> bool:
-    """Whether EKS is removing this instance, or all the old ones of its managed node group."""
+    """Whether EKS is terminating this instance, or updating or deleting its managed node group."""
     name = group.tags.get(MANAGED_TAG)
     if name is None:
         return False
     if group.states[instance_id].startswith("Terminating"):
         return True
-    read = partial(eks.nodegroup_status, run.runtime.aws, run.settings.cluster_name, name)
-    return run.memo.get(("node group", name), read) in ("UPDATING", "DELETING")
+    status = run.once(eks.nodegroup_status, run.aws, run.settings.cluster_name, name)
+    return status in ("UPDATING", "DELETING")
 
 
 def _first_asked_at(
@@ -158,12 +174,13 @@ def _first_asked_at(
     pods: dict[str, Pod],
     hint: Eviction,
 ) -> float | None:
-    """When the ask began, if the drain is to know of it.
+    """When the evictor first asked for this pod, or None if the drain need not know of the request.
 
-    Under a cordon, a first ask is only remembered. Its evictor may never come back, and then
+    Under a plain cordon, a first request is only remembered. The evictor may never retry, and then
     nothing must have changed.
     """
-    pod, gate = pods.get(hint.pod_uid), drain.departure.gate
+    pod = pods.get(hint.pod_uid)
+    gate = drain.departure.gate
     if not hint.pod:
         return hint.asked_at if profile.deletes_node else None
     if pod is None or pod.kill_at is not None:
@@ -171,23 +188,24 @@ def _first_asked_at(
             run.log.ignored("the eviction's pod is not on its node", hint.instance_id)
         return hint.asked_at if hint.let_through or (pod and profile.removes_node) else None
     known = gate.asks.get(pod.key) if gate else None
-    if known is not None and known.user == hint.user:
+    if known and known.user == hint.user:
         return known.first_at
     is_leaving = drain.revision > 0 and not drain.departure.can_be_called_off
     if profile.removes_node or is_leaving or hint.is_owed:
         return hint.asked_at
-    earlier = records.reminders.get(Asked, Asked.key_for(pod.title, hint.user))
-    if earlier is not None and asks.is_retry(earlier, hint, profile, gate):
+    earlier = records.reminders.get(RefusedAsk, RefusedAsk.key_for(pod.title, hint.user))
+    if earlier and evictions.is_retry(earlier, hint, profile, gate):
         return earlier.at
-    verdict = judge(pod, run.settings, run.clock.now())
-    records.reminders.keep(asks.lone_ask(earlier, hint, node, verdict, profile))
+    verdict = judge(pod, run.settings, run.now)
+    records.reminders.keep(evictions.lone_ask(earlier, hint, node, verdict, profile))
     return None
 
 
 def _record_late_slips(records: Records, key: str, hints: Sequence[Eviction], now: float) -> None:
-    """Tells an open drain what was let through while passes had stopped, and its evictor went on.
+    """Tells an open drain which pods were evicted past the gate while passes had stopped.
 
-    Only a pod that it was waiting for counts, as nothing is left to check a hint against.
+    Only a pod that the drain was waiting for counts, because nothing is left to check a hint
+    against.
     """
     drain = records.drains.get(key)
     if drain is None or drain.outcome is not None or drain.departure.last_gate is None:
@@ -201,6 +219,7 @@ def _record_late_slips(records: Records, key: str, hints: Sequence[Eviction], no
 
 
 def _why_not_held(records: Records, drain: Drain, group: Group | None, policy: Policy) -> str:
+    """Why the gate must not hold this node's evictions. Empty if the gate may hold them."""
     key = drain.instance_id
     if drain.outcome is not None or key in records.unfiled or key in records.unreadable:
         return "the instance's drain is over, or cannot be read"
@@ -208,21 +227,24 @@ def _why_not_held(records: Records, drain: Drain, group: Group | None, policy: P
         return ""
     if not policy.enforces:
         return f"the node's mode is {policy.mode}"
-    if group is not None and group.states[key] in fleet.PAST_ITS_HOOKS:
+    if group and group.states[key] in fleet.PAST_ITS_HOOKS:
         return "the instance's hooks are over already"
     return "there are too many open drains" if len(records.drains) >= MAX_OPEN_DRAINS else ""
 
 
 def _let_node_go(records: Records, drain: Drain, now: float) -> None:
-    """Has the gate allow a Node's deletion that no drain will follow. Its pods are still held."""
+    """Has the gate allow the deletion of a Node that no drain will follow.
+
+    The Node's pods are still held.
+    """
     if gate := drain.departure.gate:
         evictions.let_node_go(gate)
         records.save(drain)
     else:
         end = now + _OPEN_FOR
-        terms = Terms(key=drain.instance_id, expires_at=end, until=end, holds_node=False)
+        terms = NodeHolds(key=drain.instance_id, expires_at=end, until=end, holds_node=False)
         records.reminders.keep(terms)
 
 
 def _let_through(records: Records, instance_id: str, since: float) -> None:
-    records.reminders.keep(Terms(key=instance_id, expires_at=since + _OPEN_FOR, until=since))
+    records.reminders.keep(NodeHolds(key=instance_id, expires_at=since + _OPEN_FOR, until=since))

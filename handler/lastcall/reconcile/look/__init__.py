@@ -1,1 +1,1 @@
-"""Between the rules and the readers: asks the first what they need, and has it read."""
+"""Makes a drain's observation: it asks the rules what they need, and has the readers fetch that."""

@@ -1,23 +1,27 @@
-"""Has the balancers read that are due, and records each reading in every drain that it concerns.
+"""Reads the load balancers that are due, and records each reading in every drain that it concerns.
 
 So a pass makes one call for each balancer, not one for each node.
 """
 
 import threading
-from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import chain, zip_longest
 
 from lastcall.drain.balancers import memberships, rounds, search
-from lastcall.drain.model.observed import Balancer, TargetHealth
+from lastcall.drain.balancers.memberships import balancer_of
+from lastcall.drain.model.observed import Balancer, Reading, TargetHealth
 from lastcall.drain.model.record import Drain, Membership
 from lastcall.drain.model.words import MembershipState
 from lastcall.errors import ThrottledError
-from lastcall.reconcile.read.balancer_list import likely_ours, list_balancers
-from lastcall.reconcile.read.targets import read_delay, read_targets, serves_cluster
-from lastcall.reconcile.runtime.balancer_calls import call_each
+from lastcall.reconcile.read.balancers import (
+    likely_ours,
+    list_balancers,
+    read_delay,
+    ruled_out_by_survey,
+    serves_cluster,
+)
 from lastcall.reconcile.runtime.invocation import Invocation
 
 _KEEP_DELAYS_FOR = 300.0
@@ -25,69 +29,85 @@ _SHARE_FOR = 20.0
 
 
 class BalancerWatch:
+    """Follows the leaving instances in their load balancers, for one pass."""
+
     def __init__(
         self, run: Invocation, drains: Iterable[Drain], chosen: Iterable[Drain] | None = None
     ) -> None:
-        """It reads for the drains `chosen`, or else for all."""
+        """`drains` are all that leave.
+
+        The balancers are read for the `chosen` drains, or else for all.
+        """
         drains = list(drains)
         self._run = run
-        self._api = run.runtime.balancers
-        self._drains = drains if chosen is None else list(chosen)
+        self.drains = drains if chosen is None else list(chosen)
         self._leaving = frozenset(drain.instance_id for drain in drains)
         self._lock = threading.Lock()
 
     def read(self) -> None:
-        """Reads what is due, and goes on with the searches."""
-        run, now = self._run, self._run.clock.now()
+        """Reads the balancers that are due, and goes on with each drain's search for
+        its balancers.
+        """
+        run = self._run
+        now = run.now
         self._share_recent_readings(now)
         self._share_missed_readings()
         self._share_delays(now)
-        self._learn_delays(self._draining(memberships.needs_delay), patience=1.0)
-        watch_only, later = run.settings.watch_only, rounds.put_off(self._drains, run.settings, now)
+        self._learn_delays(self._draining(memberships.needs_delay))
+        watch_only = run.settings.watch_only
+        later = rounds.put_off(self.drains, run.settings, now)
         wanted = self._known(partial(memberships.wants_reading, now=now, watch_only=watch_only))
         due = [balancer for balancer in wanted if balancer.id not in later]
-        searching = [drain for drain in self._drains if not drain.scan.done]
+        searching = [drain for drain in self.drains if not drain.scan.done]
         if searching and not run.reading.spent:
             self._search(searching, due)
         else:
             self._read_each(due)
-        self._learn_delays(self._known(memberships.needs_delay_ahead), patience=1.0)
+        self._learn_delays(self._known(memberships.needs_delay_ahead))
 
     def learn_spare_delays(self) -> None:
-        """Reads delays with the calls that no reading needs. A delay only tells when to look."""
-        spare = self._api.spare_reads - len(self._known(lambda drain, known: True))
-        if self._api.spare_reads == self._run.settings.balancer_burst:
-            spare = max(spare, 3)  # They would be lost otherwise.
-        wanted = self._draining(lambda drain, known: True)
-        self._learn_delays(dict(list(wanted.items())[: max(0, spare)]), patience=0.0)
+        """Reads deregistration delays with the calls that no reading of targets needs.
 
-    def learn_all_delays(self, patience: float) -> None:
-        """Reads the delay of each balancer that is known to list an instance, or to have."""
+        A delay only tells when to read the targets next, so it can wait.
+        """
+        available = self._run.runtime.balancers.reads.available
+        spare = available - len(self._known(lambda *_: True))
+        if available == self._run.settings.balancer_burst:
+            spare = max(spare, 3)  # The bucket is full, so these calls would be lost otherwise.
+        self._learn_delays(self._draining(lambda *_: True)[: max(0, spare)], waits=False)
+
+    def learn_all_delays(self) -> None:
+        """Reads the deregistration delay of each balancer that lists a leaving instance, or has
+        listed one.
+        """
         wanted = self._known(
             lambda _, membership: (
                 membership.state != MembershipState.UNKNOWN and membership.delay is None
             )
         )
-        self._learn_delays(wanted, patience)
-
-    def next_readings(self) -> Iterator[tuple[Drain, float]]:
-        return rounds.next_readings(self._drains, self._run.settings, self._run.clock.now())
+        self._learn_delays(wanted)
 
     def _share_delays(self, now: float) -> None:
-        """Gives each drain the delays that were read for others, and a guess at the rest."""
+        """Gives each drain the deregistration delays that were read for other drains, and a guess
+        at the rest.
+        """
         delays = self._run.runtime.delays
         for key in [key for key, (at, _) in delays.items() if now > at + _KEEP_DELAYS_FOR]:
             del delays[key]
-        guess = min((delay for _, delay in delays.values()), default=None)
-        for drain in self._drains if delays else ():
+        if not delays:
+            return
+        guess = min(delay for _, delay in delays.values())
+        for drain in self.drains:
             for key, membership in drain.balancers.items():
                 if membership.delay is None and key in delays:
                     memberships.take_delay(membership, delays[key][1])
-                elif membership.delay is None and guess is not None:
+                elif membership.delay is None:
                     memberships.guess_delay(membership, guess)
 
     def _search(self, searching: Sequence[Drain], due: list[Balancer]) -> None:
         listing = list_balancers(self._run, searching)
+        for drain, balancer in ruled_out_by_survey(self._run, searching, listing.balancers):
+            search.rule_out(drain, balancer)
         unread = list(
             dict.fromkeys(
                 balancer
@@ -104,24 +124,26 @@ class BalancerWatch:
         for drain in searching:
             search.record_progress(drain, listing.balancers, likely, listing.at, listing.error)
 
-    def _read_each(self, todo: Sequence[Balancer]) -> None:
-        run, unique = self._run, {balancer.id: balancer for balancer in reversed(todo)}
-        ordered = [unique[key] for key in dict.fromkeys(balancer.id for balancer in todo)]
-        for balancer, error in call_each(run, run.reading, self._read, ordered):
-            if not isinstance(error, ThrottledError):
-                for drain in self._drains:
-                    if search.may_hold(balancer, drain):
-                        memberships.take_failure(drain, balancer, str(error), run.clock.now())
+    def _read_each(self, balancers: Sequence[Balancer]) -> None:
+        run = self._run
+        unique: dict[str, Balancer] = {}
+        for balancer in balancers:
+            unique.setdefault(balancer.id, balancer)
+        for balancer, error in run.call_balancers(run.reading, self._read, unique.values()):
+            for drain in self.drains:
+                if search.may_hold(balancer, drain) and not isinstance(error, ThrottledError):
+                    memberships.take_failure(drain, balancer, str(error), run.now)
 
     def _share_recent_readings(self, now: float) -> None:
-        """Gives new drains the readings that listed their instances moments ago.
+        """Gives each new drain the readings of the last moments that listed its instance.
 
-        One that did not list it is not trusted: it may have been registered since.
+        A reading that did not list the instance is not trusted, because the instance may have been
+        registered since.
         """
         readings = self._run.runtime.readings
         new = [
             drain
-            for drain in self._drains
+            for drain in self.drains
             if not (drain.scan.done or drain.closing.excluded_at or drain.closing.labelled_at)
         ]
         for key, reading in list(readings.items()):
@@ -136,30 +158,30 @@ class BalancerWatch:
                     memberships.take_reading(drain, as_of_now, self._leaving, self._run.settings)
 
     def _share_missed_readings(self) -> None:
-        """Gives each drain the readings that were taken while it was not chosen."""
-        readings, settings = self._run.runtime.readings, self._run.settings
-        for drain in self._drains:
+        """Gives each drain the balancer readings from the passes that did not choose that drain."""
+        for drain in self.drains:
             for key, membership in list(drain.balancers.items()):
-                reading = readings.get(key)
+                reading = self._run.runtime.readings.get(key)
                 # A Classic balancer tells only of those that it is asked about.
                 if reading and reading.at > membership.seen_at and membership.kind != "classic":
-                    memberships.take_reading(drain, reading, self._leaving, settings)
+                    memberships.take_reading(drain, reading, self._leaving, self._run.settings)
 
-    def _known(self, wanted: Callable[[Drain, Membership], bool]) -> dict[Balancer, list[Drain]]:
-        """The balancers of the wanted memberships, least recently read first."""
-        found: dict[str, list[Drain]] = defaultdict(list)
-        for drain in self._drains:
+    def _known(self, wanted: Callable[[Drain, Membership], bool]) -> list[Balancer]:
+        """The balancers in which some drain has a wanted membership, least recently read first."""
+        known: dict[str, Membership] = {}
+        for drain in self.drains:
             for key, membership in drain.balancers.items():
-                if wanted(drain, membership):
-                    found[key].append(drain)
-        known = {key: drains[0].balancers[key] for key, drains in found.items()}
-        return {
-            Balancer(key, known[key].name, known[key].kind): found[key]
-            for key in sorted(found, key=lambda key: known[key].seen_at)
-        }
+                if key not in known and wanted(drain, membership):
+                    known[key] = membership
+        return [
+            balancer_of(key, known[key])
+            for key in sorted(known, key=lambda key: known[key].seen_at)
+        ]
 
-    def _draining(self, also: Callable[[Drain, Membership], bool]) -> dict[Balancer, list[Drain]]:
-        """Those whose delay is not known."""
+    def _draining(self, also: Callable[[Drain, Membership], bool]) -> list[Balancer]:
+        """The balancers from which an instance is draining, and whose deregistration delay is not
+        known.
+        """
         return self._known(
             lambda drain, membership: (
                 membership.delay is None
@@ -168,20 +190,22 @@ class BalancerWatch:
             )
         )
 
-    def _learn_delays(self, wanted: dict[Balancer, list[Drain]], patience: float) -> None:
+    def _learn_delays(self, wanted: list[Balancer], *, waits: bool = True) -> None:
         def learn(balancer: Balancer, until: float) -> None:
             delay = read_delay(self._run, balancer, until)
             with self._lock:
-                for drain in self._drains:
+                for drain in self.drains:
                     if membership := drain.balancers.get(balancer.id):
                         memberships.take_delay(membership, delay)
 
-        call_each(self._run, self._run.reading, learn, wanted, patience)
+        self._run.call_balancers(self._run.reading, learn, wanted, waits=waits)
 
     def _read(self, balancer: Balancer, until: float) -> None:
-        run, settings = self._run, self._run.settings
-        reading = read_targets(run, balancer, self._leaving, until)
-        drains = [drain for drain in self._drains if search.may_hold(balancer, drain)]
+        run = self._run
+        settings = run.settings
+        targets = run.runtime.balancers.targets(balancer, self._leaving, until)
+        reading = Reading(balancer, tuple(targets), run.now)
+        drains = [drain for drain in self.drains if search.may_hold(balancer, drain)]
         unseen = any(
             drain.instance_id not in reading.by_instance
             and memberships.is_first_reading(drain, balancer)

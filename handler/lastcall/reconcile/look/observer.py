@@ -1,4 +1,7 @@
-"""Makes a drain's Observation. It changes neither the cluster nor the record."""
+"""Makes a drain's `Observation`: its Node, its pods, and whatever else the rules need to decide.
+
+It changes neither the cluster nor the drain's record.
+"""
 
 import random
 from collections import Counter
@@ -16,12 +19,12 @@ from lastcall.drain.model.observed import LocalService, Node, Observation, Pod, 
 from lastcall.drain.model.record import UID_PREFIX, Drain
 from lastcall.drain.outcome import endings
 from lastcall.drain.pods import shinyproxy
-from lastcall.drain.pods.judging import judge_all
-from lastcall.drain.pods.needs import needs_of, needs_template
-from lastcall.drain.stages.volumes import needs_attachments
+from lastcall.drain.pods.judging import judge_all, needs_of, needs_template
+from lastcall.drain.stages.evict import needs_attachments
 from lastcall.errors import LastcallError, OutOfTimeError
 from lastcall.reconcile.look.other_nodes import OtherNodes
 from lastcall.reconcile.read.cluster import ClusterReader
+from lastcall.reconcile.read.surroundings import SurroundingsReader
 from lastcall.reconcile.runtime.invocation import Invocation
 
 _READS_AT_ONCE = 4  # For each drain.
@@ -32,26 +35,31 @@ Unread = dict[Source, str]
 
 
 class Observer:
-    """Has only what the rules need read. A source that fails is named in the observation."""
+    """Observes the open drains in one pass.
+
+    A source that cannot be read is named in the observation.
+    """
 
     def __init__(self, run: Invocation, drains: Sequence[Drain]) -> None:
         self._run = run
         self._drains = drains
         self._emptying = [drain for drain in drains if drain.departure.phase is Phase.EMPTYING]
-        self._queued = _queued(self._emptying, run.settings.max_parallel, run.clock.now())
+        self._queued = _queued(self._emptying, run.settings.max_parallel, run.now)
         # As the pass found them. What it does itself is shared out by `Allowances`.
         self._own_going = {drain.instance_id: _going(drain) for drain in drains}
         self._going = frozenset[str]().union(*self._own_going.values())
-        self._reader = ClusterReader(run)
-        self._fleet = OtherNodes(run)
-        self.find_node, self.remember_node = self._reader.find_node, self._reader.remember_node
+        self.reader = ClusterReader(run)
+        self._others = OtherNodes(run)
 
     def look(self, drain: Drain, *, only_for_closing: bool = False) -> Observation:
-        """Finds the Node and observes it. Raises OutOfTimeError only for that or its pods."""
+        """Finds the drain's Node and observes it.
+
+        Raises OutOfTimeError only if there is no time to read the Node or its pods.
+        """
         unread: Unread = {}
         node = None
         with self._reading(Source.NODE, drain, unread):
-            node = self.find_node(drain)
+            node = self.reader.find_node(drain)
         if unread and drain.node is None:
             return blind(unread[Source.NODE])
         if only_for_closing:
@@ -61,30 +69,39 @@ class Observer:
             seen = self._with_evictor(drain, self.observe(drain, node))
         if node and drain.departure.phase is Phase.EMPTYING and security_groups.may_matter(drain):
             seen = self._with_security_groups(drain, seen)
-        is_last = self._fleet.is_last_node(drain, node, self._drained)
+        is_last = self._others.is_last_node(drain, node, self._drained)
         return replace(seen, unread={**seen.unread, **unread}, is_last_node=is_last)
 
     def look_after_death(self, drain: Drain) -> Observation:
-        """What is left of a node whose instance is gone, and which pods its kubelet stopped."""
-        name, node = drain.node or "", self.find_node(drain)
-        stopped = self._reader.stopped_since(drain, name, drain.started_at - _EVICTS_WITHIN, ())
-        return Observation(node, self._reader.pods(name), stopped_earlier=stopped)
+        """What is left of a node whose instance is gone, and which pods its kubelet
+        stopped first.
+        """
+        name = drain.node or ""
+        node = self.reader.find_node(drain)
+        stopped = self.reader.stopped_since(drain, name, drain.started_at - _EVICTS_WITHIN, ())
+        return Observation(node, self.reader.pods(name), stopped_earlier=stopped)
 
     def _with_security_groups(self, drain: Drain, seen: Observation) -> Observation:
-        run, leaving = self._run, self._emptying
+        run = self._run
+        leaving = self._emptying
         ids = {drain.instance_id, *(other.instance_id for other in leaving)}
-        staying = self._fleet.staying_security_groups(drain, ids)
+        staying = self._others.staying_security_groups(drain, ids)
         if not security_groups.holds_last_rule(drain, leaving, staying):
             return seen
-        until = security_groups.rule_needed_until(drain, leaving, run.settings, run.clock.now())
+        until = security_groups.rule_needed_until(drain, leaving, run.settings, run.now)
         return replace(seen, holds_last_rule=True, rule_needed_until=until)
 
     def _with_evictor(self, drain: Drain, seen: Observation) -> Observation:
-        """Adds what only a drain with another evictor needs. It can do without either."""
-        gate, node = drain.departure.last_gate, seen.node
+        """The observation, with the NodeClaim and the pods that were stopped before the drain's
+        first look.
+
+        Only a drain that another evictor drives needs these, and it can do without either.
+        """
+        gate = drain.departure.last_gate
+        node = seen.node
         if node is None or not (gate or drain.departure.is_by_autoscaler):
             return seen
-        claim = self._reader.claim(drain, node) if gate and gate.profile.deletes_node else None
+        claim = self.reader.claim(drain, node) if gate and gate.profile.deletes_node else None
         earlier: tuple[str, ...] | None = ()
         deleted = endings.unexplained_work(drain, seen.pods) if gate else set()
         if (drain.closing.residents is None or deleted) and Source.PODS not in seen.unread:
@@ -94,41 +111,49 @@ class Observer:
             if gate and gate.profile.owns_cordon:
                 since = max(since, began_at - _LONGEST_DRAIN)
             here = [pod for pod in seen.pods if pod.title not in deleted]
-            earlier = self._reader.stopped_since(drain, node.name, since, here)
+            earlier = self.reader.stopped_since(drain, node.name, since, here)
         return replace(seen, claim=claim, stopped_earlier=earlier, is_behind=self._run.is_behind)
 
     def _observe_for_closing(self, drain: Drain, node: Node) -> Observation:
-        """What the label depends on. Pods matter to it only where balancers may go to them."""
+        """Observes only what the exclusion label depends on.
+
+        The node's pods are read only if a load balancer may send straight to them.
+        """
         if drain.closing.labelled_at is not None and Mark.LABEL in marks.marks_on(node):
             return Observation(node)
         unread: Unread = {}
         local: tuple[LocalService, ...] = ()
         with self._reading(Source.SERVICES, drain, unread):
-            local = self._reader.local_services(drain)
+            local = self.reader.local_services(drain)
         by_host_port = may_reach_host_ports(drain)
         seen = self._observe(drain, node, node.name if local or unread or by_host_port else None)
         if seen.services or any(pod.on_host_network and not pod.is_daemon for pod in seen.pods):
             return self.observe(drain, node, with_volumes=False)
-        return replace(seen, launching=self._fleet.is_launching(drain))
+        return replace(seen, launching=self._others.is_launching(drain))
 
     def observe(self, drain: Drain, node: Node | None, *, with_volumes: bool = True) -> Observation:
-        """All that the stages need. The pods of a deleted Node run on for a while."""
+        """Observes everything that the stages need.
+
+        The pods of a deleted Node are read too, because they run on for a while.
+        """
         name = node.name if node else drain.node
-        if name is None or (node is None and drain.instance_id in self._reader.without_pods):
+        if name is None or (node is None and drain.instance_id in self.reader.without_pods):
             return Observation(None, volumes=())
-        run, seen = self._run, self._observe(drain, node, name)
+        run = self._run
+        seen = self._observe(drain, node, name)
         if Source.PODS in seen.unread:
             return seen
-        unread, apps = dict(seen.unread), seen.shinyproxy_apps
+        unread = dict(seen.unread)
+        apps = seen.shinyproxy_apps
         here, surroundings = self._surroundings(drain, seen)
         seen = replace(seen, pods=here, surroundings=surroundings)
         if any(shinyproxy.is_server(pod, run.settings) for pod in seen.pods):
             with self._reading(Source.SHINYPROXY_APPS, drain, unread):
-                apps = self._reader.shinyproxy_apps(drain)
-        attached, now = None, run.clock.now()
-        if with_volumes and needs_attachments(drain, judge_all(drain, here, run.settings, now)):
-            attached = self._reader.volumes(drain, name, here)
-        launching = self._fleet.is_launching(drain)
+                apps = self.reader.shinyproxy_apps(drain)
+        attached = None
+        if with_volumes and needs_attachments(drain, judge_all(drain, here, run.settings, run.now)):
+            attached = self.reader.volumes(drain, name, here)
+        launching = self._others.is_launching(drain)
         return replace(
             seen, shinyproxy_apps=apps, volumes=attached, unread=unread, launching=launching
         )
@@ -136,7 +161,9 @@ class Observer:
     def _surroundings(
         self, drain: Drain, seen: Observation
     ) -> tuple[tuple[Pod, ...], dict[str, Surroundings]]:
-        """The pods with their templates' marks, and what is around those that run."""
+        """The node's pods with what their owners add to them, and each running pod's surroundings
+        by UID.
+        """
         # A pod that is stopping has no surroundings, but its verdict may depend on its template.
         live = [
             pod for pod in seen.pods if pod.is_live or (needs_template(pod) and not pod.finished)
@@ -144,33 +171,34 @@ class Observer:
         run = self._run
         if not live:
             return seen.pods, {}
-        reader = self._reader.surroundings(drain, seen)
-        marked, found = dict[str, Pod](), dict[str, Surroundings]()
+        reader = SurroundingsReader(run, drain, seen, self.reader.written_at)
+        marked: dict[str, Pod] = {}
+        by_uid: dict[str, Surroundings] = {}
 
         def read(pod: Pod) -> None:
             pod = marked[pod.uid] = reader.with_owner(pod, with_template=needs_template(pod))
             if not pod.is_live:
                 return
-            (judged,) = judge_all(drain, [pod], run.settings, run.clock.now())
+            (judged,) = judge_all(drain, [pod], run.settings, run.now)
             needs = needs_of(
                 judged,
                 run.settings,
                 drain.state_of(pod).unlisting,
                 has_evictor=drain.departure.gate is not None,
             )
-            found[pod.uid] = reader.read(pod, needs)
+            by_uid[pod.uid] = reader.read(pod, needs)
 
         # A pod with no Service and no named owner needs no call, and so no time.
         for pod in [pod for pod in live if not reader.needs_calls(pod)]:
             read(pod)
         todo = random.sample(live, len(live))  # So that a slow one cannot starve the others.
         todo = sorted(
-            (pod for pod in todo if pod.uid not in found), key=lambda pod: not pod.detached
+            (pod for pod in todo if pod.uid not in by_uid), key=lambda pod: not pod.detached
         )
         for pod, error in run.reading.each(read, todo, _READS_AT_ONCE):
             run.report("Cluster not read: workloads", error, drain)
-            found[pod.uid] = Surroundings(reader.services_of(pod), unread=str(error))
-        return tuple(marked.get(pod.uid, pod) for pod in seen.pods), found
+            by_uid[pod.uid] = Surroundings(reader.services_of(pod), unread=str(error))
+        return tuple(marked.get(pod.uid, pod) for pod in seen.pods), by_uid
 
     def _observe(self, drain: Drain, node: Node | None, pods_of: str | None) -> Observation:
         unread = Unread()
@@ -179,12 +207,13 @@ class Observer:
         marker = None
         if pods_of is not None:
             with self._reading(Source.PODS, drain, unread):
-                here = self._reader.pods(pods_of)
+                here = self.reader.pods(pods_of)
         with self._reading(Source.SERVICES, drain, unread):
-            local = self._reader.local_services_of(drain, here, unread.get(Source.PODS))
+            local = self.reader.local_services_of(drain, here, unread.get(Source.PODS))
         with self._reading(Source.TEARDOWN, drain, unread):
-            marker = self._reader.teardown(drain)
-        leaving, has_pods = self._leaving, any(pod.is_live and not pod.is_daemon for pod in here)
+            marker = self.reader.teardown(drain)
+        leaving = self._leaving
+        has_pods = any(pod.is_live and not pod.is_daemon for pod in here)
         is_partial = drain.departure.phase is Phase.SOME_PODS
         is_new_to_leaving = node is not None and not (node.name in leaving or is_partial)
         return Observation(
@@ -197,8 +226,8 @@ class Observer:
             still_open=self._still_open - {node.name if node else ""},
             queued=drain.instance_id in self._queued,
             teardown=marker,
-            lacks_new_node=has_pods and self._fleet.lacks_new_node(drain, node),
-            no_node_stays=has_pods and self._fleet.leaves_no_node(drain),
+            lacks_new_node=has_pods and self._others.lacks_new_node(drain, node),
+            no_node_stays=has_pods and self._others.leaves_no_node(drain),
             unread=unread,
         )
 
@@ -214,7 +243,10 @@ class Observer:
 
     @cached_property
     def _leaving(self) -> frozenset[str]:
-        """The leaving nodes' names. It is first asked for once the new ones have been found."""
+        """The names of the nodes that are being emptied.
+
+        It is first read after the new drains' Nodes are found.
+        """
         return frozenset(drain.node for drain in self._emptying if drain.node)
 
     @cached_property
@@ -237,12 +269,14 @@ class Observer:
 
 
 def blind(cause: str) -> Observation:
-    """An observation in which nothing could be read."""
+    """An observation in which no source could be read, for the given reason."""
     return Observation(None, unread=dict.fromkeys(Source, cause))
 
 
 def _going(drain: Drain) -> set[str]:
-    """The UIDs of the pods that are unlisted or stopping, or that an evictor may take at once."""
+    """The UIDs of a drain's pods that are out of their Services, stopping, or free for an evictor
+    to take.
+    """
     gate = drain.departure.gate
     let_through = gate.let_through if gate else []
     states = drain.pods.items()
@@ -250,8 +284,11 @@ def _going(drain: Drain) -> set[str]:
 
 
 def _queued(drains: Sequence[Drain], limit: int | None, now: float) -> set[str]:
-    """The drains that must let older or more urgent ones of their group evict first."""
-    queued, busy = set(), Counter[str]()
+    """The instances whose drains must wait under MaxParallel, behind older or more urgent drains of
+    their group.
+    """
+    queued = set()
+    busy = Counter[str]()
     for drain in sorted(
         drains,
         key=lambda drain: (not drain.departure.is_due(now), drain.started_at, drain.instance_id),

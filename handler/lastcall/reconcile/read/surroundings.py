@@ -1,132 +1,152 @@
-"""Reads what is around a pod: its Services, target groups, replicas, budgets and policies."""
+"""Reads a pod's surroundings: its Services, target groups, replicas, budgets and
+network policies.
+"""
 
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
 from lastcall.drain.model.observed import (
     CHANGED,
+    Budget,
     Endpoint,
     IpGroup,
+    Observation,
     Pod,
+    PodNeeds,
     Service,
+    Source,
     Surroundings,
     Workload,
 )
-from lastcall.drain.model.pod_needs import PodNeeds
-from lastcall.errors import ApiError, DeniedError
-from lastcall.kube import budgets, jobs, owners, pods, policies, services, volumes
-from lastcall.kube.api_backends import admitting_pods
-from lastcall.kube.client import Kube
-from lastcall.kube.target_group_bindings import Binding, ip_bindings
+from lastcall.drain.model.record import Drain
+from lastcall.errors import ApiError, suppress_codes
+from lastcall.kube import pods, policies, services, volumes, workloads
+from lastcall.kube.api_server import admitting_pods
+from lastcall.kube.services import Binding, list_bindings
 from lastcall.label_selectors import Selector, from_manifest, or_value
-from lastcall.reconcile.read.ip_groups import unseen
+from lastcall.reconcile.read.balancers import read_ip_group, unread_group
+from lastcall.reconcile.read.cluster import CACHE_FOR, read_services
+from lastcall.reconcile.runtime.invocation import Invocation
 
 T = TypeVar("T")
 
-# Rights, as a warning names them.
-POLICIES, JOBS = "list network policies", "get jobs"
+_FRESH_IF_SLOW_FOR = 90.0
 
 
-class Cache(Protocol):
-    def __call__(self, key: Hashable, load: Callable[[], T], /) -> T: ...
-
-
-class NamespaceCache(Protocol):
-    def __call__(self, namespace: str, key: Hashable, load: Callable[[], T], /) -> T: ...
-
-
-class _Forbidden:
-    """Stands for the result of a read that RBAC denies, so that the denial is kept as one is."""
-
-
-@dataclass(frozen=True)
 class SurroundingsReader:
-    """A read that fails is named in the result, and a denied one too. The others go on.
+    """Reads the surroundings of one node's pods.
 
-    Pods of one workload get the same objects, so that each is built and counted once.
+    A read that fails or is denied is named in the result, and the other reads go on. The pods of
+    one workload get the same objects, so that each object is built and counted once.
     """
 
-    kube: Kube
-    services: services.Services | None  # None: they could not be listed.
-    recent: Cache  # For what changes slowly.
-    fresh: NamespaceCache  # For what a write depends on.
-    read_group: Callable[[Binding, float | None], IpGroup]  # With targets of this age at most.
-    here: Sequence[Pod] = ()  # The pods of the node, which may have been listed at another time.
-    report: Callable[[ApiError], None] | None = None  # Without it, a failure is raised.
-    _workloads: dict[Hashable, Workload] = field(default_factory=dict)
-    _denied: dict[str, set[str]] = field(default_factory=dict)  # Rights, by pod UID.
-    _listings: dict[str, Service] = field(default_factory=dict)
+    def __init__(
+        self, run: Invocation, drain: Drain, seen: Observation, written_at: Mapping[str, float]
+    ) -> None:
+        """`written_at` has the time of lastcall's last write to a pod, by namespace."""
+        self._run = run
+        self._drain = drain
+        self._kube = run.kube
+        self._written_at = written_at
+        self._here = seen.pods  # They may have been listed at another time than the replicas.
+        is_unread = Source.SERVICES in seen.unread
+        self._services = services.Services((), {}, {}) if is_unread else read_services(run, drain)
+        self._workloads: dict[Hashable, Workload] = {}
+        self._listings: dict[str, Service] = {}
+        self._denied = defaultdict[str, set[str]](set)  # The missing RBAC rights, by pod UID.
 
     def services_of(self, pod: Pod) -> tuple[Service, ...]:
-        return self.services.selecting(pod) if self.services else ()
+        return self._services.selecting(pod)
 
     def needs_calls(self, pod: Pod) -> bool:
-        has_owner = pod.owner_name and pod.owner_kind in (*owners.KINDS, "Job")
+        """Whether the pod has an owner or a Service, about which the cluster must be asked."""
+        has_owner = pod.owner_name and pod.owner_kind in (*workloads.KINDS, "Job")
         return bool(self.services_of(pod) or has_owner or self._without_selector(pod))
 
     def with_owner(self, pod: Pod, *, with_template: bool) -> Pod:
-        """The pod with what its verdict needs to know of its owner and its Services."""
-        denied = self._denied[pod.uid] = set()
-        owner = self._owner(pod, self.recent, denied) if with_template else None
-        job, selecting = self._job(pod, denied), self.services_of(pod)
+        """The pod, with what its verdict needs to know of its owner and its Services."""
+        owner = self._owner(pod, is_fresh=False) if with_template else None
+        job = None
+        if pod.owner_kind == "Job" and pod.owner_name:
+            job = self._read(
+                pod, "get jobs", workloads.get_job, pod.namespace, pod.owner_name, key=pod.owner_uid
+            )
+        selecting = self.services_of(pod)
         return replace(
             pod.behind(selecting),
-            admits_pods=any(service.title in self._webhooks(denied) for service in selecting),
+            admits_pods=any(service.title in self._webhooks(pod) for service in selecting),
             template_marks=owner.template_marks if owner else frozenset(),
             has_retries=job is not None and job.has_retries,
         )
 
     def read(self, pod: Pod, needs: PodNeeds) -> Surroundings:
-        """Takes a pod that has come from `with_owner`."""
-        denied, failures = self._denied[pod.uid], list[ApiError]()
-        around = Surroundings(self.services_of(pod), policy_words=None)
-        if needs.replicas:
-            with _noting(failures):
-                around = replace(around, workload=self._owners_replicas(pod, denied))
+        """Reads what the rules need around a pod that has come from `with_owner`."""
+        failures: list[ApiError] = []
+
+        def attempt(read: Callable[..., T], *arguments: object) -> T | None:
+            try:
+                return read(*arguments)
+            except ApiError as error:
+                failures.append(error)
+                return None
+
+        workload = attempt(self._owners_replicas, pod) if needs.replicas else None
+        callers = self.services_of(pod)
         if needs.endpoints:
-            found = None
-            with _noting(failures):
-                found = self._with_endpoints(pod)
-            around = replace(around, services=_listing_replicas(around) if found is None else found)
-        age = needs.targets_may_age
-        around = replace(around, ip_groups=self._ip_groups(around.services, denied, age, failures))
-        if needs.replicas:
-            workload = around.workload or (
-                None if failures else self._services_replicas(pod, around)
+            listed = attempt(self._with_endpoints, pod)
+            callers = _listing_replicas(callers, workload) if listed is None else listed
+        groups = []
+        for service in callers:
+            bound = [
+                binding for binding in self._ip_bindings(pod) if binding.service == service.title
+            ]
+            groups += [
+                attempt(read_ip_group, self._run, binding, needs.targets_may_age)
+                or unread_group(binding)
+                for binding in bound
+            ]
+            if service.wants_ip_targets and not bound:
+                groups.append(IpGroup(service.title, service.title))
+        result = Surroundings(callers, tuple(groups), policy_words=None)
+        if needs.replicas and not (workload or failures):
+            workload = self._services_replicas(pod, result)
+        if workload or needs.budgets:
+            budgets = attempt(self._budgets, pod)
+            result = replace(
+                result, budgets=tuple(budget for budget in budgets or () if budget.covers(pod))
             )
-            around = replace(around, workload=workload)
-        if around.workload or needs.budgets:
-            around = self._with_budgets(pod, around, denied, failures)
-        workload = around.workload
+            if workload and budgets is None:  # A successor could get round an unknown budget.
+                workload = replace(workload, no_successor="lastcall could not read its budgets")
         can_surge = workload and workload.reference and not workload.no_successor
         if pod.detached or (needs.obstacles and can_surge):
-            around = self._with_obstacles(pod, around, denied)
+            result = replace(
+                result, sole_claim=self._sole_claim(pod), policy_words=self._policy_words(pod)
+            )
         if failures:
-            if self.report is None:
-                raise failures[0]
-            self.report(failures[0])
-        return replace(
-            around, denied=frozenset(denied), unread=str(failures[0]) if failures else ""
-        )
+            self._run.report("Cluster not read: workloads", failures[0], self._drain)
+            result = replace(result, unread=str(failures[0]))
+        return replace(result, workload=workload, denied=frozenset(self._denied[pod.uid]))
 
     def _without_selector(self, pod: Pod) -> list[Service]:
-        return self.services.without_selector.get(pod.namespace, []) if self.services else []
+        return self._services.without_selector.get(pod.namespace, [])
 
     def _with_endpoints(self, pod: Pod) -> tuple[Service, ...]:
-        """Its Services with their endpoints. Only those tell of one without a selector."""
-        selecting, others = self.services_of(pod), self._without_selector(pod)
+        """The pod's Services with their endpoints, which also show any Service with no selector."""
+        selecting = self.services_of(pod)
+        others = self._without_selector(pod)
         if not (others or selecting):
             return ()
-        load = partial(services.endpoints_in, self.kube, pod.namespace)
-        ready = self.fresh(pod.namespace, "endpoints", load)
+        load = partial(services.endpoints_in, self._kube, pod.namespace)
+        ready = self._fresh(pod, "endpoints", load)
 
         def listing(service: Service) -> Service:
             if service.title not in self._listings:
-                found = tuple(map(self._with_pod, ready.get(service.name, ())))
-                self._listings[service.title] = replace(service, ready=found)
+                endpoints = tuple(map(self._with_pod, ready.get(service.name, ())))
+                self._listings[service.title] = replace(service, ready=endpoints)
             return self._listings[service.title]
 
         return *map(listing, selecting), *(
@@ -134,53 +154,54 @@ class SurroundingsReader:
         )
 
     def _with_pod(self, endpoint: Endpoint) -> Endpoint:
-        """One that is kept by hand may give nothing but an address."""
-        for pod in () if endpoint.pod_uid else self.here:
-            if pod.is_live and endpoint.address in pod.addresses:
-                return Endpoint(pod.uid, pod.node, endpoint.address)
+        """The endpoint with its pod. An endpoint that is kept by hand may have only an address."""
+        if not endpoint.pod_uid:
+            for pod in self._here:
+                if pod.is_live and endpoint.address in pod.addresses:
+                    return Endpoint(pod.uid, pod.node, endpoint.address)
         return endpoint
 
-    def _with_budgets(
-        self, pod: Pod, around: Surroundings, denied: set[str], failures: list[ApiError]
-    ) -> Surroundings:
-        fresh: Cache = partial(self.fresh, pod.namespace)
-        load, found = partial(budgets.list_budgets, self.kube, pod.namespace), None
-        with _noting(failures):
-            found = self._try(fresh, "budgets", load, "list poddisruptionbudgets", denied)
-        if found is None and around.workload:  # A successor could get round one.
-            no_successor = "lastcall could not read its budgets"
-            return replace(around, workload=replace(around.workload, no_successor=no_successor))
-        return replace(
-            around, budgets=tuple(budget for budget in found or () if budget.covers(pod))
-        )
+    def _budgets(self, pod: Pod) -> list[Budget] | None:
+        right = "list poddisruptionbudgets"
+        return self._read(pod, right, workloads.list_budgets, pod.namespace, is_fresh=True)
 
-    def _owners_replicas(self, pod: Pod, denied: set[str]) -> Workload | None:
-        fresh: Cache = partial(self.fresh, pod.namespace)
-        owner = self._owner(pod, fresh, denied)
+    def _owners_replicas(self, pod: Pod) -> Workload | None:
+        """The pod's Deployment, Rollout, ReplicaSet or StatefulSet, with all its pods."""
+        owner = self._owner(pod, is_fresh=True)
         if owner is None:
             return None
         if reference := owner.workload.reference:
-            load = partial(owners.get_above, self.kube, pod.namespace, reference)
             right = f"get {reference['kind'].lower()}s"
-            above = self._try(fresh, ("above", reference["uid"]), load, right, denied)
+            above = self._read(
+                pod,
+                right,
+                workloads.get_above,
+                pod.namespace,
+                reference,
+                key=reference["uid"],
+                is_fresh=True,
+            )
             alone = replace(owner, workload=replace(owner.workload, reference=None))
-            owner = alone if above is None else owners.under(owner, above)
+            owner = alone if above is None else workloads.under(owner, above)
         if pod.owner_uid not in self._workloads:
-            key = pod.workload_title
+            title = pod.workload_title
             members = tuple(
                 other
-                for other in self._pods(pod.namespace, owner.selector)
-                if other.owner_uid == pod.owner_uid or other.workload_title == key
+                for other in self._pods(pod, owner.selector)
+                if other.owner_uid == pod.owner_uid or other.workload_title == title
             )
             self._workloads[pod.owner_uid] = replace(owner.workload, pods=members)
         return self._workloads[pod.owner_uid]
 
-    def _services_replicas(self, pod: Pod, around: Surroundings) -> Workload | None:
-        service = around.widest_service(pod)
+    def _services_replicas(self, pod: Pod, surroundings: Surroundings) -> Workload | None:
+        """The pods of the pod's widest Service, for a pod whose owner does not name its
+        replicas.
+        """
+        service = surroundings.widest_service(pod)
         if service is None or pod.detached:
             return None
         if service.title not in self._workloads:
-            members = self._pods(pod.namespace, from_manifest({"matchLabels": service.selector}))
+            members = self._pods(pod, from_manifest({"matchLabels": service.selector}))
             self._workloads[service.title] = Workload(
                 "Service",
                 pod.namespace,
@@ -190,108 +211,104 @@ class SurroundingsReader:
             )
         return self._workloads[service.title]
 
-    def _with_obstacles(self, pod: Pod, around: Surroundings, denied: set[str]) -> Surroundings:
+    def _sole_claim(self, pod: Pod) -> str:
         load = partial(
-            volumes.sole_claim, pod, partial(volumes.get_claim, self.kube, pod.namespace)
+            volumes.sole_claim, pod, partial(volumes.get_claim, self._kube, pod.namespace)
         )
-        claim = self.recent(("sole claim", pod.namespace, pod.claims), load) if pod.claims else ""
-        try:
-            read = partial(policies.read_policies, self.kube)
-            found = self._try(self.recent, "policies", read, POLICIES, denied)
-        except ApiError:
-            found = None  # Then no label is changed, and the rest goes on.
-        words = found.about(pod.namespace) if found else None
-        return replace(around, policy_words=words, sole_claim=claim)
+        return self._recent(("sole claim", pod.namespace, pod.claims), load) if pod.claims else ""
 
-    def _ip_groups(
-        self,
-        found: tuple[Service, ...],
-        denied: set[str],
-        targets_may_age: float | None,
-        failures: list[ApiError],
-    ) -> tuple[IpGroup, ...]:
-        if not found:
-            return ()
-        right = "list targetgroupbindings"
-        bindings = self._try(self.recent, right, partial(ip_bindings, self.kube), right, denied)
-        groups: list[IpGroup] = []
-        for service in found:
-            bound = [binding for binding in bindings or () if binding.service == service.title]
-            for binding in bound:
-                group = unseen(binding)
-                with _noting(failures):
-                    group = self.read_group(binding, targets_may_age)
-                groups.append(group)
-            if service.wants_ip_targets and not bound:
-                groups.append(IpGroup(service.title, service.title))
-        return tuple(groups)
+    def _policy_words(self, pod: Pod) -> frozenset[str] | None:
+        """The words in the policies that may name the pod.
 
-    def _owner(self, pod: Pod, cache: Cache, denied: set[str]) -> owners.PodOwner | None:
-        kind, name = pod.owner_kind or "", pod.owner_name
-        if kind not in owners.KINDS or not name:
-            return None
-        load = partial(owners.get_owner, self.kube, kind, pod.namespace, name)
-        return self._try(cache, ("owner", pod.owner_uid), load, f"get {kind.lower()}s", denied)
-
-    def _webhooks(self, denied: set[str]) -> frozenset[str]:
-        """The Services that admit pods. They only decide an order, so a failure gives none."""
-        load, right = partial(admitting_pods, self.kube), "list webhook configurations"
+        None if they are unread: no label is safe.
+        """
         with suppress(ApiError):
-            return self._try(self.recent, right, load, right, denied) or frozenset()
+            if words := self._read(pod, "list network policies", policies.read_policies):
+                return words.about(pod.namespace)
+        return None
+
+    def _ip_bindings(self, pod: Pod) -> list[Binding]:
+        bindings = self._read(pod, "list targetgroupbindings", list_bindings)
+        return [binding for binding in bindings or () if binding.is_ip]
+
+    def _owner(self, pod: Pod, *, is_fresh: bool) -> workloads.PodOwner | None:
+        kind = pod.owner_kind or ""
+        if kind not in workloads.KINDS or not pod.owner_name:
+            return None
+        arguments = kind, pod.namespace, pod.owner_name
+        right = f"get {kind.lower()}s"
+        return self._read(
+            pod, right, workloads.get_owner, *arguments, key=pod.owner_uid, is_fresh=is_fresh
+        )
+
+    def _webhooks(self, pod: Pod) -> frozenset[str]:
+        """The Services of the webhooks that admit pods. Only an order depends on reading them."""
+        with suppress(ApiError):
+            return self._read(pod, "list webhook configurations", admitting_pods) or frozenset()
         return frozenset()
 
-    def _job(self, pod: Pod, denied: set[str]) -> jobs.Job | None:
-        if pod.owner_kind != "Job" or not pod.owner_name:
-            return None
-        load = partial(jobs.get_job, self.kube, pod.namespace, pod.owner_name)
-        return self._try(self.recent, ("job", pod.owner_uid), load, JOBS, denied)
-
-    def _pods(self, namespace: str, selector: Selector) -> tuple[Pod, ...]:
-        """Those that it selects, or did until we changed a label."""
-        text = or_value(selector, CHANGED).text
-        listed = self.fresh(
-            namespace, ("pods", text), partial(pods.pods_in, self.kube, namespace, text)
+    def _pods(self, pod: Pod, selector: Selector) -> tuple[Pod, ...]:
+        """The pods of this pod's namespace that match, or did until lastcall changed a label."""
+        text = or_value(selector, CHANGED)
+        listed = self._fresh(
+            pod, ("pods", text), partial(pods.pods_in, self._kube, pod.namespace, text)
         )
-        near = {pod.uid: pod for pod in (*listed, *self.here) if pod.namespace == namespace}
-        return tuple(pod for pod in near.values() if selector.matches(pod.labels))
+        near = {
+            other.uid: other for other in (*listed, *self._here) if other.namespace == pod.namespace
+        }
+        return tuple(other for other in near.values() if selector.matches(other.labels))
 
-    def _try(
-        self, cache: Cache, key: Hashable, load: Callable[[], T], right: str, denied: set[str]
+    def _read(
+        self,
+        pod: Pod,
+        right: str,
+        read: Callable[..., T],
+        *arguments: object,
+        key: Hashable = None,
+        is_fresh: bool = False,
     ) -> T | None:
-        def load_if_allowed() -> T | _Forbidden:
-            try:
-                return load()
-            except DeniedError as error:
-                if error.code != "Forbidden":
-                    raise
-                return _Forbidden()
+        """Calls `read` through the cache. If RBAC lacks the right, notes that and returns None.
 
-        found = cache(key, load_if_allowed)
-        if isinstance(found, _Forbidden):
-            denied.add(right)
-            return None
-        return found
+        A denial is cached as a result is. `key` tells apart the reads that need the same right.
+        """
+
+        def load() -> list[T]:
+            with suppress_codes("Forbidden"):
+                return [read(self._kube, *arguments)]
+            return []
+
+        cache = partial(self._fresh, pod) if is_fresh else self._recent
+        if result := cache((right, key), load):
+            return result[0]
+        self._denied[pod.uid].add(right)
+        return None
+
+    def _recent(self, key: Hashable, load: Callable[[], T]) -> T:
+        """A read of something that changes slowly, which may be from an earlier pass."""
+        return self._run.shared(self._drain, key, load, CACHE_FOR)
+
+    def _fresh(self, pod: Pod, key: Hashable, load: Callable[[], T]) -> T:
+        """A read in the pod's namespace on which a write depends.
+
+        The read is from this pass or, if reads are slow, from after lastcall's last write there.
+        """
+        run = self._run
+        since = max(self._written_at.get(pod.namespace, 0.0), run.started_at - _FRESH_IF_SLOW_FOR)
+        return run.runtime.lookups.get(
+            load, (pod.namespace, key), run.reading, since=since, strict=True
+        )
 
 
-@contextmanager
-def _noting(failures: list[ApiError]) -> Iterator[None]:
-    try:
-        yield
-    except ApiError as error:
-        failures.append(error)
-
-
-def _listing_replicas(around: Surroundings) -> tuple[Service, ...]:
-    """Its Services, with what the workload's own pods tell of their endpoints."""
-    serving = [pod for pod in (around.workload.pods if around.workload else ()) if pod.is_serving]
+def _listing_replicas(callers: Sequence[Service], workload: Workload | None) -> tuple[Service, ...]:
+    """The Services with the workload's serving pods as endpoints, if the real ones are unread."""
+    replicas = workload.pods if workload else ()
+    serving = [pod for pod in replicas if pod.is_serving and not pod.set_unready]
     return tuple(
         replace(
             service,
             ready=tuple(
-                Endpoint(pod.uid, pod.node)
-                for pod in serving
-                if service.selects(pod.labels) and not pod.set_unready
+                Endpoint(pod.uid, pod.node) for pod in serving if service.selects(pod.labels)
             ),
         )
-        for service in around.services
+        for service in callers
     )

@@ -1,6 +1,7 @@
-"""Reads of the whole cluster, which all drains share.
+"""A cache for the reads that all drains share, which lasts from one pass to the next.
 
-A slow one is kept for longer, so that it takes a small part of the passes' time.
+The result of a slow read is kept for longer, so that the read takes only a small part of the
+passes' time.
 """
 
 import math
@@ -16,8 +17,8 @@ from lastcall.tasks import TimeLimit
 T = TypeVar("T")
 
 _SLOW = 1.0
-_KEEP_SLOW_FOR = 10  # Times what it cost.
-_REST_AFTER_FAILURE = 3  # Likewise.
+_KEEP_SLOW_FOR = 10  # Times what the read cost.
+_REST_AFTER_FAILURE = 3  # Times what the failed read cost.
 _FORGET_AFTER = 600.0
 
 
@@ -39,8 +40,14 @@ class _Lookup:
     def keep_for(self) -> float:
         return self.cost * _KEEP_SLOW_FOR if self.cost >= _SLOW else 0.0
 
+    def end_attempt(self) -> None:
+        self.next_begun_at = None
+        self.next_cost = 0.0
+
 
 class Lookups:
+    """The results of shared reads, by key, with what each read cost and how it last failed."""
+
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._lookups: dict[Hashable, _Lookup] = {}
@@ -56,18 +63,20 @@ class Lookups:
 
     def get(
         self,
-        key: Hashable,
         load: Callable[[], T],
+        key: Hashable,
         limit: TimeLimit,
         *,
-        since: float,
+        since: float = 0.0,
         keep_for: float = 0.0,
         strict: bool = False,
     ) -> T:
-        """A result from `since` or later, loaded once in a pass at most.
+        """The result of `load`, from a read that began at `since` or later.
 
-        A slow one may be somewhat older, unless `strict`. With `keep_for` it serves later passes
-        too, and stands in while a newer one cannot be had.
+        It loads once in a pass at most.
+
+        Unless `strict` is set, a slow read's result may be somewhat older. With `keep_for`, a
+        result serves later passes for so many seconds, and also while a new read fails.
         """
         lookup = self._lookups.setdefault(key, _Lookup())
 
@@ -84,7 +93,7 @@ class Lookups:
                         raise
                 if not is_usable():
                     raise OutOfTimeError(
-                        "a long list was begun before this drain, so it starts anew"
+                        "a long list was begun before this drain, so the list is read again"
                     )
             value: T = lookup.value
             return value
@@ -94,19 +103,22 @@ class Lookups:
         if lookup.error and (lookup.tried_at >= self._pass_began_at or started < lookup.retry_at):
             raise lookup.error.with_traceback(None)
         limit.check()
-        lookup.next_begun_at, lookup.tried_at = lookup.next_begun_at or started, started
+        lookup.next_begun_at = lookup.next_begun_at or started
+        lookup.tried_at = started
         try:
             lookup.value = load()
         except LastcallError as error:
-            lookup.error, took = error, self._clock.now() - started
+            lookup.error = error
+            took = self._clock.now() - started
             if isinstance(error, OutOfTimeError):
                 lookup.next_cost += took
             elif took >= _SLOW:
                 lookup.retry_at = self._clock.now() + took * _REST_AFTER_FAILURE
             else:
-                lookup.next_begun_at, lookup.next_cost = None, 0.0
+                lookup.end_attempt()
             raise
-        lookup.done_at, lookup.error = self._clock.now(), None
+        lookup.done_at = self._clock.now()
+        lookup.error = None
         lookup.begun_at = lookup.next_begun_at
         lookup.cost = lookup.next_cost + lookup.done_at - started
-        lookup.next_begun_at, lookup.next_cost = None, 0.0
+        lookup.end_attempt()

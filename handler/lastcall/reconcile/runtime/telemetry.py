@@ -1,9 +1,11 @@
 """Log lines and CloudWatch metrics."""
 
 import json
+import logging
 import sys
 import threading
 from collections import Counter
+from collections.abc import Mapping
 from typing import Any
 
 from aws_lambda_powertools import Logger
@@ -18,11 +20,11 @@ _NONE = "-"
 
 
 class Telemetry:
-    """Safe to use from the threads of a pass."""
+    """Writes the function's log lines and metrics. The threads of a pass may share it."""
 
-    def __init__(self, cluster: str) -> None:
+    def __init__(self, cluster: str, logger: logging.Logger | None = None) -> None:
         self._cluster = cluster
-        self._logger = Logger(service="lastcall")
+        self._logger = logger or Logger(service="lastcall")
         self._counts: Counter[str] = Counter()
         self._lock = threading.Lock()
 
@@ -35,7 +37,7 @@ class Telemetry:
     def failure(
         self, message: str, error: Exception, drain: Drain | None = None, **fields: Any
     ) -> None:
-        """Logs and counts an error. Only a bug gets a traceback."""
+        """Logs an error, and counts it in the Errors metric. Only a bug gets a traceback."""
         self.count("Errors")
         self._logger.error(
             message,
@@ -45,10 +47,12 @@ class Telemetry:
         )
 
     def ignored(self, reason: str, instance_id: str | None) -> None:
+        """Logs and counts an event that starts no work."""
         self.count("EventsIgnored")
         self.info("Event ignored", reason=reason, instance=instance_id or _NONE, stage="confirm")
 
     def released(self, drain: Drain, held: float) -> None:
+        """Logs a finished drain, and sends its outcome and the time it was held as metrics."""
         outcome = str(drain.outcome)
         self.info(
             "Drain finished",
@@ -60,40 +64,35 @@ class Telemetry:
             disruptions=[disruption.text for disruption in drain.disruptions],
         )
         self.count("DrainsWithDisruptions", drain.alarms and drain.outcome is not Outcome.OBSERVED)
-        metrics = self._metrics()
-        metrics.add_dimension("outcome", outcome)
-        metrics.add_metric("Drains", MetricUnit.Count, 1)
-        metrics.add_metric("TimeHeld", MetricUnit.Seconds, held)
-        _write(metrics)
+        self._send({"Drains": 1, "TimeHeld": held}, outcome=outcome)
 
     def count(self, name: str, amount: int = 1) -> None:
         with self._lock:
             self._counts[name] += amount
 
     def flush(self) -> None:
-        """Sends no zeros: CloudWatch charges for each metric in each hour that it has a value."""
+        """Sends the counts as metrics. Zeros are left out, because CloudWatch charges for them."""
         with self._lock:
-            counts, self._counts = +self._counts, Counter()
+            counts = +self._counts
+            self._counts.clear()
         if counts:
-            metrics = self._metrics()
-            for name, amount in counts.items():
-                unit = MetricUnit.Seconds if name.endswith("Seconds") else MetricUnit.Count
-                metrics.add_metric(name, unit, amount)
-            _write(metrics)
+            self._send(counts)
 
-    def _metrics(self) -> EphemeralMetrics:
+    def _send(self, values: Mapping[str, float], **dimensions: str) -> None:
         metrics = EphemeralMetrics(namespace=NAMESPACE)
-        metrics.add_dimension("cluster", self._cluster)
-        return metrics
+        for name, text in {"cluster": self._cluster, **dimensions}.items():
+            metrics.add_dimension(name, text)
+        for name, value in values.items():
+            is_time = name.endswith(("Seconds", "TimeHeld"))
+            metrics.add_metric(name, MetricUnit.Seconds if is_time else MetricUnit.Count, value)
+        # One write, because `print` makes two, and another thread's line can come between them.
+        sys.stdout.write(json.dumps(metrics.serialize_metric_set(), separators=(",", ":")) + "\n")
 
     def _fields(self, drain: Drain | None, fields: dict[str, Any]) -> dict[str, Any]:
-        about = {"cluster": self._cluster, "instance": _NONE, "node": _NONE, "stage": _NONE}
-        if drain is not None:
-            about |= {"instance": drain.instance_id, "node": drain.node or _NONE}
-            about["stage"] = str(drain.stage)
-        return about | fields
-
-
-def _write(metrics: EphemeralMetrics) -> None:
-    """Prints them in one piece. `print` takes two, and another thread can come between."""
-    sys.stdout.write(json.dumps(metrics.serialize_metric_set(), separators=(",", ":")) + "\n")
+        return {
+            "cluster": self._cluster,
+            "instance": drain.instance_id if drain else _NONE,
+            "node": (drain and drain.node) or _NONE,
+            "stage": drain.stage if drain else _NONE,
+            **fields,
+        }

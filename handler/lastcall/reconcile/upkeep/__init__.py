@@ -1,1 +1,1 @@
-"""The work beside the drains: launches, refreshes, returning nodes and missing hooks."""
+"""The work beside the drains: launches, instance refreshes, returning nodes and missing hooks."""

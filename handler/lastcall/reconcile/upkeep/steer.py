@@ -1,4 +1,6 @@
-"""Keeps pods off the nodes that an instance refresh will replace, so that they move only once."""
+"""Taints the nodes that an instance refresh will replace, so that each evicted pod
+moves only once.
+"""
 
 from collections.abc import Set
 from functools import partial
@@ -9,19 +11,17 @@ from lastcall.drain.model import marks
 from lastcall.drain.model.observed import Group
 from lastcall.drain.model.reminders import Steering
 from lastcall.errors import ApiError, OutOfTimeError
-from lastcall.events import RefreshEvent
-from lastcall.reconcile.read.node_search import NodeSearch
-from lastcall.reconcile.runtime.batch import Batch
-from lastcall.reconcile.runtime.invocation import Invocation
-from lastcall.reconcile.runtime.records import Records
+from lastcall.events import Batch, RefreshEvent
+from lastcall.reconcile.read.nodes import NodeSearch
+from lastcall.reconcile.runtime.invocation import GROUPS_NOT_LISTED, Invocation, Work
+from lastcall.reconcile.runtime.records import KEPT_UNTIL_DONE, Records
 from lastcall.reconcile.write.execute import patch_node
-
-_STEER_FOR = 3.0
-_KEPT_FOR = 400 * 24 * 3600.0  # Its taints must never be forgotten.
 
 
 def steer(run: Invocation, records: Records, batch: Batch) -> None:
-    """Follows each refresh that has sent an event, is known already, or shows in a new hook."""
+    """Updates the taints for each instance refresh that has sent an event, is known, or shows in a
+    new hook.
+    """
     announced = [event.group for event in batch.of(RefreshEvent)]
     known = {steering.key: steering for steering in records.reminders.of(Steering)}
     hooked = {
@@ -40,7 +40,7 @@ def steer(run: Invocation, records: Records, batch: Batch) -> None:
     try:
         groups = run.groups
     except ApiError as error:
-        run.report("The cluster's groups could not be listed", error)
+        run.report(GROUPS_NOT_LISTED, error)
         return
     # The event may have been lost.
     names |= {
@@ -50,19 +50,23 @@ def steer(run: Invocation, records: Records, batch: Batch) -> None:
     }
 
     def follow(name: str) -> None:
-        steering = known.get(name) or Steering(key=name, expires_at=run.clock.now() + _KEPT_FOR)
+        steering = known.get(name) or Steering(key=name, expires_at=run.now + KEPT_UNTIL_DONE)
         _follow(run, records, groups.get(name), steering)
 
-    for name, failure in run.reading.at_most(_STEER_FOR).each(follow, sorted(names)):
-        run.report("Refresh not followed", failure, group=name)
+    run.each(Work.REFRESHES, follow, sorted(names))
     if any(steering.unfinished for steering in records.reminders.of(Steering)):
-        run.come_back_by(run.clock.now() + 1)
+        run.come_back_by(run.now + 1)
 
 
 def _follow(run: Invocation, records: Records, group: Group | None, steering: Steering) -> None:
-    steering.unfinished, search = False, NodeSearch(run)
-    wanted = _wanted(run, records, group, steering) if group else None
-    if missing := (wanted or set()) - steering.nodes.keys():
+    """Taints the Nodes that one group's refresh will replace, and removes the taints that are no
+    longer needed.
+    """
+    steering.unfinished = False
+    search = NodeSearch(run)
+    next_to_go = _next_to_go(run, records, group, steering) if group else None
+    wanted = next_to_go or set()
+    if missing := wanted - steering.nodes.keys():
         members = search.members(run.started_at)
         steering.nodes |= {
             member.instance_id: member.name for member in members if member.instance_id in missing
@@ -71,7 +75,7 @@ def _follow(run: Invocation, records: Records, group: Group | None, steering: St
         records.reminders.keep(steering)  # Before the taints.
 
     def put(key: str) -> None:
-        is_wanted = key in (wanted or ())
+        is_wanted = key in wanted
         if node := search.by_name(key, steering.nodes[key]):
             patch_node(run, node, partial(marks.steering_patch, steered=is_wanted))
         done = "Keeping pods off" if is_wanted else "No longer keeping pods off"
@@ -81,30 +85,35 @@ def _follow(run: Invocation, records: Records, group: Group | None, steering: St
         else:
             del steering.nodes[key]
 
-    steering.tainted = [key for key in steering.tainted if key in (wanted or ())]
+    steering.tainted = [key for key in steering.tainted if key in wanted]
     todo = sorted(steering.nodes.keys() - set(steering.tainted))
-    for key, error in run.reading.at_most(_STEER_FOR).each(put, todo):
-        steering.unfinished |= isinstance(error, OutOfTimeError)
-        run.report("Node not steered", error, instance=key)
-    if steering.nodes or wanted is not None:
+    failures = run.each(Work.STEERING, put, todo)
+    steering.unfinished = any(isinstance(error, OutOfTimeError) for _, error in failures)
+    if steering.nodes or next_to_go is not None:
         records.reminders.keep(steering)
     else:
         records.reminders.drop(steering)
 
 
-def _wanted(run: Invocation, records: Records, group: Group, steering: Steering) -> Set[str] | None:
-    """The instances to keep pods from. None if no refresh is followed."""
+def _next_to_go(
+    run: Invocation, records: Records, group: Group, steering: Steering
+) -> Set[str] | None:
+    """The instances that the group's refresh has yet to replace.
+
+    None if no refresh is being followed.
+    """
     if not run.settings.steer_refresh or not run.policy(group).enforces:
         return None
-    refresh = run.runtime.autoscaling.refresh_under_way(group.name)
+    refresh = run.autoscaling.refresh_under_way(group.name)
     if refresh is None:
         return None
     if refresh.id != steering.refresh:
-        steering.refresh, steering.renewed = refresh.id, []
+        steering.refresh = refresh.id
+        steering.renewed = []
     if refresh.keeps_instances:
         passing = {key for key, state in group.states.items() if "RootVolume" in state}
         steering.renewed = sorted({*steering.renewed, *passing})
     renewed = set(steering.renewed) - records.drains.keys()
     return fleet.going_next(
-        group, refresh, describe_instances(run.runtime.aws, list(group.states)), renewed
+        group, refresh, describe_instances(run.aws, list(group.states)), renewed
     )

@@ -1,1 +1,1 @@
-"""Carries out a plan's effects, and has the record told what came of each."""
+"""Carries out the writes that a plan asks for, and records the result of each in the drain."""

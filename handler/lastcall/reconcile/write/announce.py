@@ -1,22 +1,25 @@
-"""Publishes news of drains. It comes after the release, so that a failure here holds no node."""
+"""Publishes news of drains to EventBridge, SNS and Kubernetes Events.
 
+It comes after the release, so that a failure here holds no node.
+"""
+
+import operator
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 
-from lastcall.aws import eventbridge, sns
+from lastcall.aws.messaging import MAX_EVENTS, publish, put_events
 from lastcall.aws.session import chunks
 from lastcall.drain.model.record import Drain, Entry
 from lastcall.drain.model.words import DisruptionKind, Outcome
 from lastcall.drain.outcome import progress
-from lastcall.drain.outcome.settling import UNEVENTFUL, is_accepted
-from lastcall.drain.outcome.summary import describe_blocker, summarise
-from lastcall.drain.outcome.waits import BLOCKED_AFTER, what_blocks
+from lastcall.drain.outcome.progress import BLOCKED_AFTER, what_blocks
+from lastcall.drain.outcome.settling import UNEVENTFUL, describe_blocker, is_accepted, summarise
 from lastcall.durations import format_duration
 from lastcall.kube import events
-from lastcall.reconcile.runtime.invocation import Invocation
+from lastcall.reconcile.runtime.invocation import Invocation, Work
 from lastcall.reconcile.runtime.records import Records
-from lastcall.reconcile.runtime.runtime import Known
+from lastcall.reconcile.runtime.runtime import CachedDrain
 from lastcall.reconcile.write.change_pods import give_notice
 from lastcall.tasks import TimeLimit
 from lastcall.text import counted, each_text, printable
@@ -25,7 +28,6 @@ EVENT_TYPE = "lastcall Drain Finished"
 STARTED_TYPE = "lastcall Drain Started"
 BLOCKED_TYPE = "lastcall Drain Blocked"
 _HARMLESS = (*UNEVENTFUL, Outcome.UNVERIFIED)
-_EVENTS_FOR = 3.0
 _CALM_FOR = 20.0
 _RENEWED_AFTER = 1800.0  # Kubernetes keeps an Event for an hour.
 _LONGEST_CALL = 8.0
@@ -34,24 +36,34 @@ _LINES = 15  # A description holds 8,000 characters.
 
 
 def announce(run: Invocation) -> None:
-    """Tells EventBridge and the topic which drains have started, are blocked or have ended."""
-    news, cluster, topic = run.news, run.settings.cluster_name, run.settings.outcome_topic_arn
-    sends = _events(run, STARTED_TYPE, map(summarise, news.started))
-    sends += _events(run, BLOCKED_TYPE, map(_blockage, news.blocked))
-    if topic and news.blocked:
-        sends.append(partial(sns.publish, run.runtime.aws, topic, _blocked(cluster, news.blocked)))
-    for _, error in _time_to_publish(run).each(lambda send: send(), sends):
+    """Tells EventBridge and the SNS topic which drains have started, are blocked or have ended."""
+    news = run.news
+    cluster = run.settings.cluster_name
+    # A call that gets no answer must end before the function's timeout.
+    limit = TimeLimit(run.clock, run.saving.until - _LONGEST_CALL)
+    progress_calls = [
+        *_put_events(run, STARTED_TYPE, map(summarise, news.started)),
+        *_put_events(run, BLOCKED_TYPE, map(_blockage, news.blocked)),
+    ]
+    outcome_calls = _put_events(run, EVENT_TYPE, map(summarise, news.finished))
+    if topic := run.settings.outcome_topic_arn:
+        if news.blocked:
+            progress_calls.append(partial(publish, run.aws, topic, _blocked(cluster, news.blocked)))
+        if news.finished:
+            outcome_calls.append(
+                partial(publish, run.aws, topic, chat_message(cluster, news.finished))
+            )
+    for _, error in limit.each(operator.call, progress_calls):
         run.report("Progress not published", error)
-    sends = _events(run, EVENT_TYPE, map(summarise, news.finished))
-    if topic and news.finished:
-        message = chat_message(cluster, news.finished)
-        sends.append(partial(sns.publish, run.runtime.aws, topic, message))
-    for _, error in _time_to_publish(run).each(lambda send: send(), sends):
+    for _, error in limit.each(operator.call, outcome_calls):
         run.log.failure("Outcome not published", error)
 
 
 def post_events(run: Invocation, records: Records) -> None:
-    """Tells the Nodes, owners and refused pods. What does not fit in the time is in the log."""
+    """Posts Kubernetes Events on the Nodes, workloads and refused pods.
+
+    An Event that there is no time for is still in the log.
+    """
 
     def post(item: tuple[Drain, Entry]) -> None:
         drain, entry = item
@@ -60,18 +72,22 @@ def post_events(run: Invocation, records: Records) -> None:
         else:
             events.tell_node(run.kube, drain.node or "", entry)
 
-    limit = run.writing.at_most(_EVENTS_FOR)
+    limit = run.limit(Work.EVENTS)
     failed = limit.each(post, sorted(run.news.for_nodes, key=lambda item: _is_routine(item[1])))
     limit.each(partial(give_notice, run), run.news.for_pods)
     limit.each(partial(_post_status, run), list(records.known.values()))
     if failed:
         (drain, _), error = failed[0]
-        run.log.warning("Event not posted on the Node", drain, error=str(error), count=len(failed))
+        run.log.warning(Work.EVENTS.failure, drain, error=str(error), count=len(failed))
 
 
-def _post_status(run: Invocation, known: Known) -> None:
-    """Tells the Node what holds it, when that has changed, and before the last Event expires."""
-    drain, last, now = known.drain, known.status, run.clock.now()
+def _post_status(run: Invocation, known: CachedDrain) -> None:
+    """Posts an Event that says what holds the Node, when that has changed or the last Event is
+    about to expire.
+    """
+    drain = known.drain
+    last = known.status
+    now = run.now
     if drain.node and drain.blockers and not (drain.outcome or drain.instance.node_absent):
         text = progress.status(drain)
         if last is None or now >= last.at + (_RENEWED_AFTER if text == last.text else _CALM_FOR):
@@ -83,29 +99,23 @@ def _is_routine(entry: Entry) -> bool:
     return not (entry.warning or entry.owner)
 
 
-def _events(
+def _put_events(
     run: Invocation, kind: str, summaries: Iterable[dict[str, object]]
 ) -> list[Callable[[], None]]:
     about = {"format": 1, "cluster": run.settings.cluster_name}
     # A rule may pass any field straight on to a chat.
     details = [about | each_text(printable, summary) for summary in summaries]
-    return [
-        partial(eventbridge.put_events, run.runtime.aws, kind, some)
-        for some in chunks(details, eventbridge.MAX_EVENTS)
-    ]
+    return [partial(put_events, run.aws, kind, some) for some in chunks(details, MAX_EVENTS)]
 
 
 def _blockage(drain: Drain) -> dict[str, object]:
     return summarise(drain) | {"blockers": list(map(describe_blocker, what_blocks(drain)[:_LINES]))}
 
 
-def _time_to_publish(run: Invocation) -> TimeLimit:
-    """Until when a call may start. One that gets no answer must end before the timeout."""
-    return TimeLimit(run.clock, run.saving.until - _LONGEST_CALL)
-
-
 def chat_message(cluster: str, drains: Sequence[Drain]) -> dict[str, object]:
-    """One custom notification for Amazon Q Developer in chat applications, for a whole pass."""
+    """One message about a pass's finished drains, in the form that Amazon Q Developer shows in
+    Slack or Teams.
+    """
     counts = Counter(str(drain.outcome) for drain in drains)
     worst_first = sorted(drains, key=_is_harmless)
     lines = [
@@ -129,19 +139,21 @@ def _blocked(cluster: str, drains: Sequence[Drain]) -> dict[str, object]:
 
 
 def _with_disruptions(drain: Drain, text: str) -> list[str]:
-    """A drain's line, and one for each disruption that the line does not name. Outages first."""
-    unnamed = [found for found in drain.disruptions if found.text not in text]
-    unnamed.sort(key=lambda found: (found.accepted, found.kind is not DisruptionKind.LAST_REPLICA))
-    harms = (f"- {found.kind}: {found.text}" for found in unnamed[:_HARMS_OF_A_DRAIN])
+    """A chat line for the drain, and a line for each disruption that the first does not name.
+
+    Outages come first.
+    """
+    unnamed = [harm for harm in drain.disruptions if harm.text not in text]
+    unnamed.sort(key=lambda harm: (harm.accepted, harm.kind is not DisruptionKind.LAST_REPLICA))
+    harms = (f"- {harm.kind}: {harm.text}" for harm in unnamed[:_HARMS_OF_A_DRAIN])
     return [f"{drain.node or drain.instance_id}: {text}", *harms]
 
 
 def _notification(title: str, lines: Sequence[str]) -> dict[str, object]:
-    shown = [
-        *map(_inert, lines[:_LINES]),
-        *[f"and {len(lines) - _LINES} more"] * (len(lines) > _LINES),
-    ]
-    description = "```\n" + "\n".join(shown) + "\n```"
+    shown = list(map(_inert, lines[:_LINES]))
+    if len(lines) > _LINES:
+        shown.append(f"and {len(lines) - _LINES} more")
+    description = "\n".join(["```", *shown, "```"])
     content = {"textType": "client-markdown", "title": title, "description": description}
     return {"version": "1.0", "source": "custom", "content": content}
 
@@ -155,6 +167,9 @@ def _is_harmless(drain: Drain) -> bool:
 
 
 def _inert(text: str) -> str:
-    """Text that cannot end the code block, link, or mention @channel. A webhook may write it."""
+    """The text, changed so that it cannot end a chat's code block, make a link or mention @channel.
+
+    A webhook's refusal can put any text here.
+    """
     text = printable(" ".join(text.replace("`", "'").replace("@", "(at)").split()))
     return text.replace("&", "&amp;").replace("<", "&lt;").replace(">", "&gt;")[:480]

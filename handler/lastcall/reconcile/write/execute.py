@@ -1,12 +1,13 @@
-"""Carries out the effects of plans, and records what came of each."""
+"""Carries out the writes that a plan asks for, and records the result of each."""
 
+import operator
 import random
 from collections import defaultdict
 from collections.abc import Callable, Sequence, Set
 from functools import partial
 
 from lastcall.drain.departure import closing
-from lastcall.drain.model import failures, marks
+from lastcall.drain.model import marks, pacing
 from lastcall.drain.model.marks import Mark, Patch
 from lastcall.drain.model.observed import Node, Pod
 from lastcall.drain.model.plan import Plan
@@ -16,18 +17,17 @@ from lastcall.drain.outcome.settling import record_release
 from lastcall.drain.pods import detachment
 from lastcall.errors import ApiError, ConflictError, UnreachableError
 from lastcall.kube import nodes, pods
-from lastcall.reconcile.runtime.invocation import Invocation
+from lastcall.reconcile.runtime.invocation import Invocation, Work
 from lastcall.reconcile.runtime.records import Records
+from lastcall.reconcile.write.balancers import deregister, register
 from lastcall.reconcile.write.change_pods import give_notice, make_change, stop
-from lastcall.reconcile.write.deregister import deregister
-from lastcall.reconcile.write.register import register
 
 _PATCH_ATTEMPTS = 4
 _WRITES_AT_ONCE = 4  # For each drain.
 
 
 class Executor:
-    """Makes the writes that plans ask for. One that fails or is refused stops no other."""
+    """Makes the writes of one pass. A write that fails or is refused stops no other write."""
 
     def __init__(self, run: Invocation, records: Records) -> None:
         self._run = run
@@ -36,7 +36,7 @@ class Executor:
         self._released: list[Drain] = []
 
     def carry_out(self, drain: Drain, plan: Plan) -> None:
-        """Makes all its writes but the deregistrations, whose calls the drains share."""
+        """Makes all the plan's writes except for deregistrations, whose calls the drains share."""
         writes = _pod_writes(self._run, drain, plan)
         if plan.marks:
             # One that keeps failing, perhaps slowly, must not take the pods' time.
@@ -44,52 +44,67 @@ class Executor:
             writes.insert(place, partial(self.put_marks, drain, plan.node, plan.marks))
         if plan.reopen and plan.node is not None:
             writes.insert(0, partial(patch_node, self._run, plan.node, marks.reopen_patch))
-        for _, error in self._run.writing.each(lambda write: write(), writes, _WRITES_AT_ONCE):
+        for _, error in self._run.writing.each(operator.call, writes, _WRITES_AT_ONCE):
             self._run.report("Write to a pod failed", error, drain)
         register(self._run, {key: drain.balancers[key] for key in plan.register})
         for pod in (*plan.evict, *plan.delete, *(change.pod for change in plan.changes)):
-            self._run.runtime.pods_written_at[pod.namespace] = self._run.clock.now()
+            self._run.runtime.pods_written_at[pod.namespace] = self._run.now
         if plan.release:
             self.release(drain)
 
     def put_marks(self, drain: Drain, node: Node | None, wanted: Set[Mark]) -> Node | None:
-        """Tries each mark once in a pass. Returns the Node then, or None if none was tried."""
+        """Puts the wanted cordon, taint or label on the Node, trying each once in a pass.
+
+        Returns the patched Node, or None if no patch was tried.
+        """
         untried = {mark for mark in wanted if (drain.instance_id, mark) not in self._tried}
         if node is None or not untried:
             return None
         self._tried |= {(drain.instance_id, mark) for mark in untried}
         node = self._put_marks(drain, node, untried)
-        closing.record_marks(drain, node, self._run.clock.now())
+        closing.record_marks(drain, node, self._run.now)
         return node
 
     def deregister(self, wanted: Sequence[tuple[Drain, list[str]]]) -> list[Drain]:
-        """Takes drains with their balancers' ids, and returns those that it did not get to."""
-        run, records = self._run, self._records
+        """Deregisters each drain's instance from the balancers with these ids.
+
+        Returns the drains for which the rate limit has kept a call back.
+        """
+        run = self._run
+        records = self._records
         # A target with no delay vanishes at once, so the journal must know of it first.
-        unsaved = [drain for drain, keys in wanted if not records.has_saved(drain, keys)]
+        unsaved = [
+            drain
+            for drain, keys in wanted
+            if not records.cached(drain).saved_balancers.issuperset(keys)
+        ]
         failed = set()
         for drain, error in run.writing.each(records.save, unsaved):
-            run.report("Drain not saved or released", error, drain)
+            run.report(Work.RELEASES.failure, error, drain)
             failed.add(drain.instance_id)
         return deregister(run, [pair for pair in wanted if pair[0].instance_id not in failed])
 
     def release(self, drain: Drain) -> None:
-        """Completes the action. It saves the outcome first, which only one of two passes can."""
-        run, hook = self._run, drain.hook
+        """Completes the drain's lifecycle action.
+
+        The outcome is saved first, and only one of two racing passes can save it.
+        """
+        run = self._run
+        hook = drain.hook
         self._records.save(drain)
         if hook and not drain.released_at and drain.outcome is not Outcome.RELEASED_ELSEWHERE:
-            run.runtime.autoscaling.complete(
-                drain.group, hook.name, drain.instance_id, drain.result
-            )
-        record_release(drain, run.clock.now())
+            run.autoscaling.complete(drain.group, hook.name, drain.instance_id, drain.result)
+        record_release(drain, run.now)
         self._released.append(drain)
 
     def file_released(self) -> None:
-        """Moves the released drains to the history. No instance waits for it, so it comes last."""
-        run, released, self._released = self._run, self._released, []
-        for drain, error in run.saving.each(self._records.finish, released):
-            if not isinstance(error, ConflictError):
-                run.report("Drain not moved to the history", error, drain)
+        """Moves the released drains to the history.
+
+        No instance waits for that, so it comes last.
+        """
+        for drain, error in self._run.saving.each(self._records.finish, self._released):
+            self._run.report("Drain not moved to the history", error, drain)
+        self._released.clear()
 
     def _put_marks(self, drain: Drain, node: Node, wanted: Set[Mark]) -> Node:
         run = self._run
@@ -104,12 +119,15 @@ class Executor:
                 return node
             run.report("Node not marked", error, drain)
             for mark in wanted:
-                failures.record_result(drain, mark, str(error), run.clock.now())
+                pacing.record_result(drain, mark, str(error), run.now)
             return node
 
 
 def reopen_now(run: Invocation, plan: Plan) -> None:
-    """Takes our marks off a Node and its pods, where no drain is open. Raises if a write fails."""
+    """Removes lastcall's marks from a Node and its pods, where no drain is open.
+
+    Raises if a write fails.
+    """
     if plan.node is not None and plan.reopen:
         patch_node(run, plan.node, marks.reopen_patch)
     for change in plan.changes:
@@ -119,7 +137,10 @@ def reopen_now(run: Invocation, plan: Plan) -> None:
 
 
 def patch_node(run: Invocation, node: Node, make_patch: Callable[[Node], Patch | None]) -> Node:
-    """Patches the Node, and returns it. Kubelets write to it too, so a conflict is retried."""
+    """Patches the Node, and returns the result.
+
+    A conflict is retried, because kubelets write to Nodes too.
+    """
     for attempts_left in reversed(range(_PATCH_ATTEMPTS)):
         patch = make_patch(node)
         if patch is None:

@@ -1,11 +1,16 @@
-"""Writes down for the gate what each of its drains holds. It reads nothing else of a drain."""
+"""Writes into the journal which evictions the gate is to hold.
+
+The gate never reads a drain's record.
+"""
+
+from functools import partial
 
 from lastcall.drain.model.pacing import LEASE
 from lastcall.drain.model.record import UID_PREFIX, Drain, Gate
-from lastcall.drain.model.reminders import Asked, Terms
+from lastcall.drain.model.reminders import NodeHolds, RefusedAsk
 from lastcall.drain.model.words import BlockerKind, Outcome
 from lastcall.drain.outcome import progress
-from lastcall.reconcile.runtime.invocation import Invocation
+from lastcall.reconcile.runtime.invocation import Invocation, Work
 from lastcall.reconcile.runtime.records import Records
 
 _KEPT_FOR = 600.0
@@ -15,15 +20,19 @@ _TAKEN_OVER = {"at": 0.0, "passes_from": None, "passes": False}
 
 
 def tell_gate(run: Invocation, records: Records) -> None:
-    now, reminders = run.clock.now(), records.reminders
+    """Updates the gate's journal item for each node that has a drain, or whose drain has just
+    ended.
+    """
+    now = run.now
+    reminders = records.reminders
     expires_at = now - now % (_KEPT_FOR / 2) + _KEPT_FOR  # So that it seldom changes.
     held = {
-        drain.instance_id: _terms(drain, gate, expires_at)
+        drain.instance_id: _hold_of(drain, gate, expires_at)
         for drain in records.all()
         if (gate := drain.departure.gate) and drain.outcome is None
     }
     ended = {
-        drain.instance_id: Terms(
+        drain.instance_id: NodeHolds(
             key=drain.instance_id, expires_at=now + _OPEN_AFTER_THE_END, until=now
         )
         for drain in (*run.news.finished, *records.all())
@@ -31,21 +40,19 @@ def tell_gate(run: Invocation, records: Records) -> None:
         if not drain.departure.comes_back
     }
     current = ended | held
-    # Only an open drain awaits something. Its terms, if left, would say that passes have stopped.
-    outdated = [
-        terms for terms in reminders.of(Terms) if terms.awaited and terms.key not in current
-    ]
-    failures = [
-        *run.saving.each(reminders.keep, current.values()),
-        *run.saving.each(reminders.drop, outdated),
-        *run.saving.each(lambda asked: _review(run, records, asked), reminders.of(Asked)),
-    ]
-    for reminder, error in failures:
-        run.report("Gate not told", error, key=reminder.key)
+    # Only an open drain awaits something. If its item stayed, the gate would think passes stopped.
+    outdated = [old for old in reminders.of(NodeHolds) if old.awaited and old.key not in current]
+    run.each(Work.GATE, reminders.keep, current.values())
+    run.each(Work.GATE, reminders.drop, outdated)
+    run.each(Work.GATE, partial(_review, run, records), reminders.of(RefusedAsk))
 
 
-def _review(run: Invocation, records: Records, asked: Asked) -> None:
-    """Lets the next try of an evictor that has not retried pass, unless a drain holds the pod."""
+def _review(run: Invocation, records: Records, asked: RefusedAsk) -> None:
+    """Decides on an eviction that was refused once under a cordon.
+
+    If the evictor has not retried in time and no drain holds the pod, the gate will allow the
+    evictor's next try.
+    """
     drain = records.drains.get(asked.instance_id)
     gate = drain.departure.gate if drain else None
     ask = gate.asks.get(asked.uid[:UID_PREFIX]) if gate else None
@@ -62,7 +69,7 @@ def _review(run: Invocation, records: Records, asked: Asked) -> None:
             run.come_back_by(asked.passes_from)
 
 
-def _terms(drain: Drain, gate: Gate, expires_at: float) -> Terms:
+def _hold_of(drain: Drain, gate: Gate, expires_at: float) -> NodeHolds:
     awaited = {
         blocker.subject: blocker.text[:_MOST_TEXT]
         for blocker in drain.blockers
@@ -71,7 +78,7 @@ def _terms(drain: Drain, gate: Gate, expires_at: float) -> Terms:
     until = gate.seen_at + LEASE
     # Under a cordon, a pod that is asked for later has a deadline of its own.
     is_lease = until < drain.deadline or (drain.departure.only_prepares and not gate.released_by)
-    return Terms(
+    return NodeHolds(
         key=drain.instance_id,
         expires_at=expires_at,
         until=until if is_lease else drain.deadline,
@@ -80,5 +87,5 @@ def _terms(drain: Drain, gate: Gate, expires_at: float) -> Terms:
         let_through=gate.let_through,
         holds_node=gate.holds_node,
         node_until=gate.node_until,
-        awaited=awaited | {"": progress.summary(drain.blockers)[:_MOST_TEXT]},
+        awaited=awaited | {"": progress.describe_blockers(drain.blockers)[:_MOST_TEXT]},
     )

@@ -1,4 +1,4 @@
-"""The Services that the API server itself calls. Without them, deletes fail or hang."""
+"""What the API server says of itself: its version, its APIs, and the Services that it calls."""
 
 from collections.abc import Iterator
 
@@ -13,7 +13,9 @@ RESOURCES = (
 
 
 def admitting_pods(kube: Kube) -> frozenset[str]:
-    """The Services, as namespace/name, of the webhooks without which no pod can be created."""
+    """The Services, as namespace/name, of the admission webhooks without which no pod can be
+    created.
+    """
     return frozenset(
         f"{service['namespace']}/{service['name']}"
         for hook in _closed_webhooks(kube)
@@ -33,7 +35,10 @@ def _closed_webhooks(kube: Kube) -> Iterator[Json]:
 
 
 def api_backends(kube: Kube) -> list[LocalService]:
-    """The Services behind webhooks that fail closed, and behind aggregated APIs."""
+    """The Services that the API server calls: webhooks that fail closed, and aggregated APIs.
+
+    Without these Services, deletions fail or hang.
+    """
     apis = kube.list("/apis/apiregistration.k8s.io/v1/apiservices")
     references = [
         *(hook["clientConfig"].get("service") for hook in _closed_webhooks(kube)),
@@ -45,3 +50,41 @@ def api_backends(kube: Kube) -> list[LocalService]:
         for service in (kube.list("/api/v1/services") if wanted else ())
         if (key := (service["metadata"]["namespace"], service["metadata"]["name"])) in wanted
     ]
+
+
+def server_version(kube: Kube) -> str:
+    return str(kube.request("GET", "/version").get("gitVersion", ""))
+
+
+def served_at(kube: Kube, resource: str) -> list[str]:
+    """The API paths that serve a resource such as "nodepools.karpenter.sh", preferred version
+    first.
+
+    It asks discovery, because an empty answer proves that the resource is not installed and a 404
+    would not.
+    """
+    plural, _, group = resource.partition(".")
+    if not group:
+        return ["/api/v1"]
+    roots = [
+        f"/apis/{version['groupVersion']}"
+        for api_group in kube.request("GET", "/apis")["groups"]
+        if api_group["name"] == group
+        for version in api_group["versions"]
+    ]
+    return [
+        root
+        for root in roots
+        if any(resource["name"] == plural for resource in kube.request("GET", root)["resources"])
+    ]
+
+
+def rbac_version(kube: Kube) -> str | None:
+    """The release that lastcall's ClusterRole is from.
+
+    Empty if the role names none, and None if the role is missing.
+    """
+    role = kube.get("/apis/rbac.authorization.k8s.io/v1/clusterroles/lastcall")
+    if role is None:
+        return None
+    return str(role["metadata"].get("annotations", {}).get("lastcall/version", ""))
