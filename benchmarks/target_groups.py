@@ -28,7 +28,7 @@ def _add_groups(sandbox: Sandbox, delay: float, *, controller: bool) -> list[Poo
 
 
 def _row(sandbox: Sandbox, case: str, result: str, aim: str) -> list[object]:
-    reads = len(sandbox.gate.by_function("elasticloadbalancing:Describe*"))
+    reads = len(sandbox.interceptor.by_function("elasticloadbalancing:Describe*"))
     return [case, result, aim, reads, targets_cut_short(sandbox)]
 
 

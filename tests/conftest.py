@@ -1,4 +1,5 @@
 import io
+from collections import Counter
 from contextlib import ExitStack
 
 import pytest
@@ -10,6 +11,13 @@ from lastcall_sandbox.rig import start_rig
 from tests.fakes.sandbox import ModelledCluster
 from tests.support import savings
 from tests.support.cluster import Cluster, CommandResult
+from tests.support.paths import ROOT
+
+PLANES = {
+    "unit": "with no cluster",
+    "modelled": "on the in-memory model of Kubernetes",
+    "real": "on the real control plane",
+}
 
 # The same examples on every run. For a longer, random one: --hypothesis-profile long
 _UNTIMED = {"deadline": None, "database": None, "suppress_health_check": [HealthCheck.too_slow]}
@@ -21,20 +29,43 @@ savings.share_service_models()
 savings.collect_garbage_rarely()
 
 
-def planes_of(test):
-    mark = test.get_closest_marker("planes")
-    return mark.args if mark else ("real",)
+def pytest_addoption(parser):
+    parser.addoption(
+        "--real",
+        action="store_true",
+        help="Give the tests in tests/modelled the real control plane in place of the model.",
+    )
 
 
 def pytest_generate_tests(metafunc):
-    if "plane" in metafunc.fixturenames and len(planes_of(metafunc.definition)) > 1:
-        both = "model", pytest.param("real", marks=pytest.mark.slow)
+    """Adds a slow case on the real control plane to each test that is marked `also_real`."""
+    if metafunc.definition.get_closest_marker("also_real") and not metafunc.config.option.real:
+        both = "modelled", pytest.param("real", marks=pytest.mark.slow)
         metafunc.parametrize("plane", both, indirect=True)
 
 
+def plane_of(test):
+    """What a test case runs on: its folder's name, unless it was given the real control plane."""
+    if test.config.option.real and "plane" in test.fixturenames:
+        return "real"
+    cases = getattr(test, "callspec", None)
+    folder = test.path.relative_to(ROOT / "tests").parts[0]
+    return (cases and cases.params.get("plane")) or (folder if folder in PLANES else "real")
+
+
 def pytest_collection_modifyitems(items):
-    """Terraform's tests take longest and mostly wait, so others should run beside them."""
+    # Terraform's tests take longest and mostly wait, so other tests should run beside them.
     items.sort(key=lambda test: test.get_closest_marker("tools") is None)
+    for test in items:
+        test.user_properties.append(("plane", plane_of(test)))
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Prints how many cases ran on each plane."""
+    reports = terminalreporter.getreports("passed") + terminalreporter.getreports("failed")
+    counts = Counter(dict(report.user_properties).get("plane") for report in reports)
+    for plane, words in PLANES.items():
+        terminalreporter.write_line(f"{counts[plane]:5} cases ran {words}")
 
 
 @pytest.fixture(scope="session")
@@ -45,14 +76,14 @@ def rig():
 
 @pytest.fixture
 def plane(request):
-    """Which control plane the test's clusters have: see tests/support/planes.py."""
-    return getattr(request, "param", None) or planes_of(request.node)[0]
+    """The control plane of the test's clusters: "modelled" or "real"."""
+    return plane_of(request.node)
 
 
 @pytest.fixture
 def make_cluster(rig, plane):
     """Takes settings by their field names, which reach the function as stack parameters."""
-    kind = ModelledCluster if plane == "model" else Cluster
+    kind = ModelledCluster if plane == "modelled" else Cluster
     with ExitStack() as exits:
 
         def make(*, fast=True, head_start="72h", **values):

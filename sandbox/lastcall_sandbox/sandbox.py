@@ -69,7 +69,6 @@ class Sandbox:
         self.rig = rig
         self.cloud = rig.cloud
         self.interceptor = rig.cloud.interceptor
-        self.gate = self.interceptor  # The earlier name.
         self.clock = SandboxClock(-seconds(head_start) if fast else 0)
         self.lose_events = False
         self.checks_health = True  # Many thousands of targets would take a whole core.

@@ -1,0 +1,1 @@
+"""Set-up and assertions that several test modules share."""

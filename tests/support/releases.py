@@ -5,12 +5,12 @@ import subprocess
 import tarfile
 import time
 from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 import yaml
 
-CHECKOUT = Path(__file__).parents[2]
+from tests.support.paths import ROOT
+
 ROLE = "/apis/rbac.authorization.k8s.io/v1/clusterroles/lastcall"
 BINDING = "/apis/admissionregistration.k8s.io/v1/validatingadmissionpolicybindings/lastcall"
 RELEASES = ("02a7f15", "9cbf804", "e13bd8e")
@@ -20,7 +20,7 @@ def unpack(release, folder):
     """Writes the release's handler/, infra/ and template into the folder, and returns handler/."""
     archive = subprocess.run(
         ["git", "archive", release, "handler", "infra", "template.yaml"],
-        cwd=CHECKOUT,
+        cwd=ROOT,
         capture_output=True,
     )
     if archive.returncode:
@@ -34,7 +34,7 @@ def unpack(release, folder):
 def rbac_of(cluster, release):
     """Gives lastcall the ClusterRole of an earlier release for the length of the block."""
     command = ["git", "show", f"{release}:infra/rbac.yaml"]
-    shown = subprocess.run(command, cwd=CHECKOUT, capture_output=True, check=True)
+    shown = subprocess.run(command, cwd=ROOT, capture_output=True, check=True)
     rules = cluster.admin.request("GET", ROLE)["rules"]
     cluster.admin.request("PATCH", ROLE, {"rules": next(yaml.safe_load_all(shown.stdout))["rules"]})
     try:

@@ -45,7 +45,6 @@ class Cloud:
     def __init__(self, stack: ExitStack) -> None:
         self.lock = threading.RLock()
         self.interceptor = Interceptor(moto_server(), self.lock)
-        self.gate = self.interceptor  # The earlier name.
         self.endpoint = f"http://{stack.enter_context(serve(self.interceptor))}"
         self._session = direct_session(ADMIN_KEY, self.endpoint, self.interceptor)
         # Made once, because clients are slow to make and hold no state.

@@ -1,8 +1,8 @@
 """Patches moto to save processor time on the calls that every pass or every stack makes.
 
 The replies to these calls are plain JSON, so moto's own handlers can answer them without its
-routing, parsing and serializing. On 25 drains from tests/drains/test_evictions.py and
-tests/gate/test_cordon.py, that cuts moto's processor time from 10.4 s to 3.6 s, and the tests' own
+routing, parsing and serializing. On 25 drains from the tests of evictions and
+cordons, that cuts moto's processor time from 10.4 s to 3.6 s, and the tests' own
 from 15.1 s to 10.2 s. Each patch relies on moto's internals, so moto's version is pinned.
 """
 

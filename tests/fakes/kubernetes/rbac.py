@@ -1,17 +1,17 @@
 """Who may do what, by the ClusterRoles in infra/ that a user would apply."""
 
 from functools import cache, lru_cache
-from pathlib import Path
 
 import yaml
 
 from tests.fakes.kubernetes.store import StatusError
+from tests.support.paths import ROOT
 
 _MASTERS = "system:masters"
 ADMIN = {"username": "admin", "groups": [_MASTERS]}
 FUNCTION = {"username": "lastcall", "groups": ["lastcall"]}
 GATE = {"username": "lastcall-gate", "groups": ["lastcall-gate"]}
-_INFRA = Path(__file__).parents[3] / "infra"
+_INFRA = ROOT / "infra"
 
 
 def authorize(user, call):
