@@ -1,8 +1,14 @@
-"""Where the limit on load balancer calls sets the pace, in real time."""
+"""Where the limit on load balancer calls sets the pace."""
 
 from itertools import product
 
-from benchmarks.measure import longest_hold, markdown, start_warm, targets_cut_short
+from benchmarks.measure import (
+    longest_hold,
+    markdown,
+    slow_down_like_lambda,
+    start_warm,
+    targets_cut_short,
+)
 from benchmarks.scenarios import FLEET_GROUPS, FLEET_NODES
 from lastcall_sandbox.aws.balancers import Pool
 from lastcall_sandbox.aws.groups import Instance
@@ -49,22 +55,22 @@ def staggered(rig: Rig, delay: float, aim: float, *, controller: bool = True) ->
         return _row(sandbox, case, f"Held {longest_hold(leaving):.1f} s", f"{aim:.0f} s")
 
 
-def crowded(rig: Rig) -> list[object]:
-    with Sandbox(rig) as sandbox:
-        leaving, _ = sandbox.add_node(), sandbox.add_node()
+def crowded(rig: Rig, quiet_for: str, aim: str) -> list[object]:
+    """One node leaves a VPC with many groups, once the function has had only ticks for so long."""
+    with Sandbox(rig, fast=True) as sandbox:
+        leaving = sandbox.add_node()
+        sandbox.add_node()
         for number in range(_GROUPS_IN_THE_VPC - FLEET_GROUPS):
             tags = {"elbv2.k8s.aws/cluster": "other"} if number % 2 else {}
             sandbox.balancers.create(f"other-{number:03}", "alb", 30080, 300, tags)
-        pools = _add_groups(sandbox, 10, controller=False)
-        start_warm(sandbox)
+        _add_groups(sandbox, 10, controller=False)
+        sandbox.run_for(quiet_for)
+        slow_down_like_lambda(sandbox)
+        sandbox.interceptor.calls.clear()
         sandbox.groups.terminate(leaving)
         _finish(sandbox, [leaving])
-        times = [target.deregistered_at or 0 for pool in pools for target in pool.of(leaving.id)]
-        result = (
-            f"Deregistered after {max(times) - (leaving.leaving_at or 0):.1f} s, "
-            f"and held {longest_hold([leaving]):.0f} s"
-        )
-        return _row(sandbox, "Crowded", result, "15 s to deregister")
+        case = f"Crowded, after {quiet_for} of ticks"
+        return _row(sandbox, case, f"Held {longest_hold([leaving]):.1f} s", aim)
 
 
 def run(rig: Rig) -> str:
@@ -72,6 +78,7 @@ def run(rig: Rig) -> str:
         staggered(rig, 300, 315),
         staggered(rig, 10, 22),
         staggered(rig, 10, 22, controller=False),
-        crowded(rig),
+        crowded(rig, "1m", "25 s"),
+        crowded(rig, "1h", "25 s"),
     ]
     return markdown(["Case", "Slowest node", "Aim", "ELB reads", "Targets cut short"], rows)

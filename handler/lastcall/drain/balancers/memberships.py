@@ -381,6 +381,8 @@ def _left(drain: Drain, membership: Membership, settings: Settings, now: float) 
         began = min(membership.began_before or now, now - (membership.delay or 0.0))
         membership.quiet_at = max(began, membership.began_after or 0.0) + settings.nlb_min_drain
     drain.note(now, f"Left {membership.name}")
+    # The release needs a recent list of the balancers. Asking for it now can save a pass.
+    search.look_for_new(drain, now - FRESH_FOR)
 
 
 def _presume(drain: Drain, reading: Reading, settings: Settings) -> None:
