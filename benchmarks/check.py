@@ -21,7 +21,6 @@ from lastcall_cli.check.kinds import API_VERSIONS, plural
 from lastcall_cli.check.live import read_cluster
 from lastcall_cli.check.manifests.load import read_manifests
 from lastcall_cli.commands.check.run import Reader, check_and_show, parse_settings
-from lastcall_cli.options import CheckFormat
 
 _AIMS = {1: "0.5 s", 1000: "3 s"}
 SIZES = 5_000, 50_000
@@ -122,7 +121,7 @@ def measure(pods: int) -> list[object]:
 def _time(read: Reader) -> float:
     began = time.process_time()
     with redirect_stdout(io.StringIO()) as shown, redirect_stderr(io.StringIO()):
-        check_and_show(read, None, parse_settings([]), CheckFormat.TEXT)
+        check_and_show(read, None, parse_settings([]), "text")
     taken = time.process_time() - began
     assert "Remedy" in shown.getvalue(), "some have a gap"
     return taken

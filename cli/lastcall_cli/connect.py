@@ -13,11 +13,11 @@ from functools import cached_property
 from lastcall.aws import eks
 from lastcall.aws.autoscaling import AutoScaling
 from lastcall.aws.journal import Journal
-from lastcall.aws.session import Aws
+from lastcall.aws.session import Aws, call
+from lastcall.drain.model.observed import Group
 from lastcall.errors import ApiError, DeniedError, LastcallError
 from lastcall.kube.client import Kube
 from lastcall.settings import Settings
-from lastcall_cli.aws.identity import caller_arn
 from lastcall_cli.aws.installations import Installation, Search
 from lastcall_cli.aws.stacks import DeployedStack, NoStackError, read_stack
 from lastcall_cli.kube.teardown_signs import teardown_signs, way_out
@@ -52,6 +52,10 @@ class Connection:
     def autoscaling(self) -> AutoScaling:
         return AutoScaling(self.aws)
 
+    def groups(self) -> dict[str, Group]:
+        """Lists the cluster's Auto Scaling groups, by name."""
+        return self.autoscaling.groups_of(self.settings.cluster_name)
+
     @cached_property
     def journal(self) -> Journal:
         return Journal(self.aws, self.settings)
@@ -59,7 +63,7 @@ class Connection:
     @cached_property
     def caller(self) -> str:
         """The ARN of the IAM identity that runs the command."""
-        return caller_arn(self.aws)
+        return str(call(self.aws, "sts:GetCallerIdentity")["Arn"])
 
     @cached_property
     def installations(self) -> list[Installation]:

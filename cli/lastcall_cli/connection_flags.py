@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from lastcall_cli.options import DEFAULT_STACK
+from lastcall_cli.options import DEFAULT_STACK, Context
 
 if TYPE_CHECKING:
     from lastcall_cli.connect import Connection
@@ -19,7 +19,7 @@ def _connect(
     *,
     profile: Annotated[str | None, Option(help="The AWS profile.")] = None,
     region: Annotated[str | None, Option(help="The AWS region.")] = None,
-    context: Annotated[str | None, Option(help="The kubeconfig context.")] = None,
+    context: Context = None,
     stack: Annotated[
         str, Option(envvar="LASTCALL_STACK", help="The name of lastcall's CloudFormation stack.")
     ] = DEFAULT_STACK,
@@ -40,13 +40,11 @@ def _connect(
 FLAGS = inspect.signature(_connect).parameters
 
 
-def connected(
-    *, without: Sequence[str] = (), last: Sequence[str] = ()
-) -> Callable[[_Command], _Command]:
+def connected(*, without: Sequence[str] = ()) -> Callable[[_Command], _Command]:
     """Returns a decorator that gives a command --profile, --region and the other connection flags.
 
     The command gets their values as a Connection, in its parameter `connection`. The flags named in
-    `without` are left out. Help lists the flags after the command's own, so `last` has no effect.
+    `without` are left out.
     """
     flags = {name: flag for name, flag in FLAGS.items() if name not in without}
 

@@ -1,10 +1,15 @@
 """What all commands share: exit codes, output formats, common flags, and bundled files."""
 
-from enum import IntEnum, StrEnum
+from enum import IntEnum
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
+
+from lastcall.durations import format_duration, parse_duration
+
+if TYPE_CHECKING:
+    from lastcall.label_selectors import Selector
 
 
 class Exit(IntEnum):
@@ -17,28 +22,7 @@ class Exit(IntEnum):
     INTERRUPTED = 130
 
 
-class Format(StrEnum):
-    """The values of --output for most commands."""
-
-    TEXT = "text"
-    JSON = "json"
-
-
-class ReportFormat(StrEnum):
-    """The values of --output for commands whose report can be pasted into a ticket."""
-
-    TEXT = "text"
-    JSON = "json"
-    MARKDOWN = "markdown"
-
-
-class CheckFormat(StrEnum):
-    """The values of --output for `lastcall check`."""
-
-    TEXT = "text"
-    JSON = "json"
-    MARKDOWN = "markdown"
-    SARIF = "sarif"
+Format = Literal["text", "json", "markdown", "sarif"]  # Each command offers only some of these.
 
 
 DEFAULT_STACK = "lastcall"
@@ -47,8 +31,11 @@ All = Annotated[
     bool,
     typer.Option("--all", help="Cover every installation of lastcall in the account and region."),
 ]
-Output = Annotated[Format, typer.Option("--output", "-o", help="The output format.")]
-ReportOutput = Annotated[ReportFormat, typer.Option("--output", "-o", help="The output format.")]
+_OUTPUT = typer.Option("--output", "-o", help="The output format.")
+Output = Annotated[Literal["text", "json"], _OUTPUT]
+ReportOutput = Annotated[Literal["text", "json", "markdown"], _OUTPUT]
+AnyOutput = Annotated[Format, _OUTPUT]
+Context = Annotated[str | None, typer.Option(help="The kubeconfig context.")]
 Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
 
 
@@ -58,3 +45,29 @@ DATA = Path(__file__).parent / "data"  # Links to the real files. A built wheel 
 def read_data(name: str) -> str:
     """Returns the text of a file that is bundled with the command, such as a manifest."""
     return (DATA / name).read_text(encoding="utf-8")
+
+
+def duration_option(about: str, least: float = 0, most: float = 48 * 3600) -> Any:
+    """Declares a flag that takes a duration within these limits, and gives it in seconds."""
+
+    def parse(text: str) -> float:
+        try:
+            seconds = parse_duration(text)
+        except ValueError as error:
+            raise typer.BadParameter(f"{text!r}: {error}, such as 10m.") from error
+        if not least <= seconds <= most:
+            limits = f"{format_duration(least)} and {format_duration(most)}"
+            raise typer.BadParameter(f"{text!r} is not between {limits}.")
+        return seconds
+
+    return typer.Option(metavar="DURATION", parser=parse, help=about)
+
+
+def parse_labels(text: str, flag: str) -> "Selector":
+    """Parses the label selector that a flag gives. An invalid selector is wrong usage."""
+    from lastcall.label_selectors import parse_selector
+
+    try:
+        return parse_selector(text)
+    except ValueError as error:
+        raise typer.BadParameter(f"{text!r}: {error}.", param_hint=flag) from error

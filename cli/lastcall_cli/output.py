@@ -51,7 +51,7 @@ def warn(line: str) -> None:
 
 def text_on_stderr_for_json(output: Format) -> AbstractContextManager[object]:
     """With `-o json`, sends what a block prints to stderr, so that stdout has only the JSON."""
-    return redirect_stdout(sys.stderr if output is Format.JSON else sys.stdout)
+    return redirect_stdout(sys.stderr if output == "json" else sys.stdout)
 
 
 def say_lines(lines: Iterable[tuple[str, str]]) -> None:

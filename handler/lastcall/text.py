@@ -1,6 +1,6 @@
 """Text that came from a cluster, made safe to show."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 
@@ -25,3 +25,10 @@ def each_text(change: Callable[[str], str], value: Any) -> Any:
 def counted(number: int, noun: str) -> str:
     """A number with its noun, such as "1 pod" or "3 pods"."""
     return f"{number} {noun}" if number == 1 else f"{number} {noun}s"
+
+
+def first_few(names: Iterable[str], shown: int = 3, separator: str = ", ") -> str:
+    """Lists the first few names, and says how many more there are."""
+    listed = list(names)
+    more = f" and {len(listed) - shown} more" if len(listed) > shown else ""
+    return separator.join(listed[:shown]) + more

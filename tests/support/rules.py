@@ -1,5 +1,6 @@
 """Inputs for the pure rules."""
 
+from lastcall.drain.balancers import memberships
 from lastcall.drain.departure import opening
 from lastcall.drain.groups.fleet import Policy
 from lastcall.drain.model import marks
@@ -57,6 +58,12 @@ class Scene:
         self.drain = opening.open_drain("i-1", group, Policy.of(group, self.settings), NOW)
         opening.add_hook(self.drain, "lastcall", hook, "", NOW, NOW, "event")
         self.drain.scan.done = True
+        self.drain.scan.listed_at = NOW
+
+    def read(self, at=0, **how):
+        """Takes a reading of a balancer, in a pass that has also listed all balancers."""
+        self.drain.scan.listed_at = NOW + at
+        memberships.take_reading(self.drain, reading(at, **how), {"i-1"}, self.settings)
 
     def plan(self, *pods, at=0, node=CLOSED_NODE, **seen):
         """`at` is in seconds from the start."""

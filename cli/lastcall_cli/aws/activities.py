@@ -3,19 +3,17 @@
 AWS keeps the activities for six weeks.
 """
 
-from lastcall.aws.session import Aws
+from lastcall.aws.session import Aws, items
 from lastcall.clock import format_time
-from lastcall_cli.aws.listing import search
 
 
 def cause_of_leaving(
     aws: Aws, group: str, instance_id: str, start: float, end: float
 ) -> str | None:
     """The cause of the latest activity between two times that removed the instance, or None."""
-    for description, cause in search(
+    for description, cause in items(
         aws,
-        "autoscaling",
-        "describe_scaling_activities",
+        "autoscaling:DescribeScalingActivities",
         "Activities[].[Description, Cause]",
         AutoScalingGroupName=group,
         IncludeDeletedGroups=True,

@@ -10,10 +10,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter
 
-from lastcall.aws.session import Aws
+from lastcall.aws.session import Aws, Reply
 from lastcall.errors import DeniedError, LastcallError
 from lastcall.settings import load_settings
-from lastcall_cli.aws.stack_resources import Reply, read_function, triggers, variables_of
+from lastcall_cli.aws.stack_resources import read_function, triggers, variables_of
 from lastcall_cli.aws.stacks import DeployedStack, list_stacks, read_stack
 
 HANDLER = "lastcall.app.handler"

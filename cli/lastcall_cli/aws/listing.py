@@ -1,13 +1,11 @@
-"""Reads whole lists from AWS's APIs, page by page.
-
-A failed call raises an ApiError that names its IAM action, so a denial says what to allow.
-"""
+"""Reads long lists from the AWS APIs whose rate limit the command shares with controllers."""
 
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 from lastcall.aws.rate import RateLimit
-from lastcall.aws.session import Aws, calling
+from lastcall.aws.session import Aws, call
 
 # The keys by which a reply points at its next page, and the parameters that take their values.
 _NEXT_PAGE = {
@@ -18,33 +16,17 @@ _NEXT_PAGE = {
 }
 
 
-def search(aws: Aws, service: str, method: str, items: str, **parameters: object) -> Iterator[Any]:
-    """Calls a boto3 method, and yields what the JMESPath `items` selects from each page."""
-    with calling(_iam_action(service, method)):
-        yield from aws.client(service).get_paginator(method).paginate(**parameters).search(items)
-
-
 def list_slowly(
-    rate: RateLimit, aws: Aws, service: str, method: str, key: str, **parameters: object
+    rate: RateLimit, aws: Aws, action: str, key: str, **parameters: object
 ) -> Iterator[Any]:
     """Yields the items under `key` of an ELB or Route 53 reply, keeping to the rate limit.
 
     A throttled page is read again after a pause, which boto3's paginators cannot do.
     """
     start: dict[str, str] = {}
-
-    def read_page() -> Any:
-        with calling(_iam_action(service, method)):
-            return getattr(aws.client(service), method)(**parameters, **start)
-
     while True:
-        page = rate.call(read_page)
+        page = rate.call(partial(call, aws, action, **parameters, **start))
         yield from page[key]
         start = {name: page[pointer] for pointer, name in _NEXT_PAGE.items() if page.get(pointer)}
         if not start:
             return
-
-
-def _iam_action(service: str, method: str) -> str:
-    prefix = "elasticloadbalancing" if service.startswith("elb") else service
-    return f"{prefix}:{method.title().replace('_', '')}"

@@ -6,8 +6,7 @@ the load balancers of its test workloads, and the health of their targets.
 
 from collections.abc import Sequence
 
-from lastcall.aws.session import Aws, calling
-from lastcall_cli.aws.listing import search
+from lastcall.aws.session import Aws, call, items
 
 
 def subnets_with_a_way_out(aws: Aws, vpc_id: str, subnets: Sequence[str]) -> list[str]:
@@ -23,7 +22,7 @@ def subnets_with_a_way_out(aws: Aws, vpc_id: str, subnets: Sequence[str]) -> lis
             and not route.get("GatewayId", "").startswith("igw-")
             for route in table["Routes"]
         )
-        for table in search(aws, "ec2", "describe_route_tables", "RouteTables", Filters=in_vpc)
+        for table in items(aws, "ec2:DescribeRouteTables", "RouteTables", Filters=in_vpc)
         for link in table["Associations"]
     }
     return [subnet for subnet in subnets if leads_out.get(subnet, leads_out.get("main"))]
@@ -36,7 +35,7 @@ def services_with_endpoints(aws: Aws, vpc_id: str) -> set[str]:
     """
     in_vpc = [{"Name": "vpc-id", "Values": [vpc_id]}]
     services = set()
-    for endpoint in search(aws, "ec2", "describe_vpc_endpoints", "VpcEndpoints", Filters=in_vpc):
+    for endpoint in items(aws, "ec2:DescribeVpcEndpoints", "VpcEndpoints", Filters=in_vpc):
         service = endpoint["ServiceName"].rpartition(".")[2]
         if endpoint.get("VpcEndpointType") == "Gateway" or (
             endpoint.get("PrivateDnsEnabled") and service != "dynamodb"
@@ -48,27 +47,24 @@ def services_with_endpoints(aws: Aws, vpc_id: str) -> set[str]:
 def one_subnet_in_each_zone(aws: Aws, subnets: Sequence[str]) -> list[str]:
     """Picks one subnet for each Availability Zone, because an interface endpoint takes no more."""
     pairs = "Subnets[].[AvailabilityZone, SubnetId]"
-    return sorted(dict(search(aws, "ec2", "describe_subnets", pairs, SubnetIds=subnets)).values())
+    return sorted(dict(items(aws, "ec2:DescribeSubnets", pairs, SubnetIds=subnets)).values())
 
 
 def balancers_by_host(aws: Aws) -> dict[str, str]:
     """The ARNs of the region's NLBs and ALBs, by their DNS names in lower case."""
     pairs = "LoadBalancers[].[DNSName, LoadBalancerArn]"
-    return {
-        host.lower(): arn for host, arn in search(aws, "elbv2", "describe_load_balancers", pairs)
-    }
+    return {host.lower(): arn for host, arn in items(aws, "elbv2:DescribeLoadBalancers", pairs)}
 
 
 def first_target_group(aws: Aws, balancer: str) -> str:
     """The ARN of a load balancer's first target group. Empty if it has no target group yet."""
     arns = "TargetGroups[].TargetGroupArn"
-    return next(search(aws, "elbv2", "describe_target_groups", arns, LoadBalancerArn=balancer), "")
+    return next(items(aws, "elbv2:DescribeTargetGroups", arns, LoadBalancerArn=balancer), "")
 
 
 def target_states(aws: Aws, group: str) -> dict[str, str]:
     """The health state of each target in a target group, by instance ID or IP address."""
-    with calling("elasticloadbalancing:DescribeTargetHealth"):
-        reply = aws.client("elbv2").describe_target_health(TargetGroupArn=group)
+    reply = call(aws, "elbv2:DescribeTargetHealth", TargetGroupArn=group)
     return {
         description["Target"]["Id"]: description["TargetHealth"]["State"]
         for description in reply["TargetHealthDescriptions"]

@@ -7,7 +7,7 @@ from typing import Any
 from lastcall.aws.rate import RateLimit
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
-from lastcall.errors import ApiError
+from lastcall.errors import suppress_codes
 from lastcall_cli.aws.listing import list_slowly
 
 
@@ -32,21 +32,18 @@ class HostedZones:
 
     def __init__(self, aws: Aws, clock: Clock) -> None:
         # An account has a burst of 50 calls, and then 10 a second.
-        self._list = partial(list_slowly, RateLimit(clock, per_second=4, burst=20), aws, "route53")
+        self._list = partial(list_slowly, RateLimit(clock, per_second=4, burst=20), aws)
 
     def record_sets(self, zones: Iterable[str] | None = None) -> list[RecordSet]:
         """The record sets of the given zone IDs, or of all zones. A deleted zone is skipped."""
         if zones is None:
-            listed = self._list("list_hosted_zones", "HostedZones")
+            listed = self._list("route53:ListHostedZones", "HostedZones")
             zones = [zone["Id"].rpartition("/")[2] for zone in listed]
         record_sets = []
         for zone in zones:
             listed = self._list(
-                "list_resource_record_sets", "ResourceRecordSets", HostedZoneId=zone
+                "route53:ListResourceRecordSets", "ResourceRecordSets", HostedZoneId=zone
             )
-            try:
+            with suppress_codes("NoSuchHostedZone"):
                 record_sets += [RecordSet(zone, stored) for stored in listed]
-            except ApiError as error:
-                if error.code != "NoSuchHostedZone":
-                    raise
         return record_sets

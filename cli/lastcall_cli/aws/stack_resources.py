@@ -6,21 +6,19 @@ source mapping), to the function. Doctor inspects each of these.
 
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from botocore.config import Config
 
-from lastcall.aws.session import Aws, call, calling, items
+from lastcall.aws.session import Aws, Reply, call, calling, items
 from lastcall.clock import format_time, parse_time
-from lastcall.errors import ApiError, LastcallError
+from lastcall.errors import LastcallError, suppress_codes
 
 # Waits longer than the function's timeout plus a cold start, unlike the other clients.
 _PATIENT = Config(connect_timeout=5, read_timeout=50, retries={"total_max_attempts": 1})
-
-Reply = Mapping[str, Any]  # An object in the form that AWS's API returns it.
 
 
 class FunctionFailedError(LastcallError):
@@ -66,14 +64,10 @@ def invoke(aws: Aws, function: str, request: object) -> object:
 
 def read_function(aws: Aws, name: str) -> Any:
     """Returns a Lambda function's configuration, or None if there is no function of that name."""
-    if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
-        return None
-    try:
-        return call(aws, "lambda:GetFunctionConfiguration", FunctionName=name)
-    except ApiError as error:
-        if error.code != "ResourceNotFoundException":
-            raise
-        return None
+    if re.fullmatch(r"[A-Za-z0-9_-]{1,64}", name):
+        with suppress_codes("ResourceNotFoundException"):
+            return call(aws, "lambda:GetFunctionConfiguration", FunctionName=name)
+    return None
 
 
 def variables_of(function: Reply) -> dict[str, str]:
@@ -95,7 +89,7 @@ def deployed_at(aws: Aws, function: str) -> float:
 
 def reserved_concurrency(aws: Aws, function: str) -> int | None:
     """Returns a Lambda function's reserved concurrency, or None if it has no reservation."""
-    reply: Reply = call(aws, "lambda:GetFunctionConcurrency", FunctionName=function)
+    reply = call(aws, "lambda:GetFunctionConcurrency", FunctionName=function)
     return reply.get("ReservedConcurrentExecutions")
 
 
@@ -107,7 +101,7 @@ def unreserved_concurrency(aws: Aws) -> int:
 
 def triggers(aws: Aws, **filters: str) -> list[Reply]:
     """Returns the region's Lambda event source mappings, or only those that match the filters."""
-    return items(aws, "lambda:ListEventSourceMappings", "EventSourceMappings", **filters)
+    return list(items(aws, "lambda:ListEventSourceMappings", "EventSourceMappings", **filters))
 
 
 def read_queue(aws: Aws, url: str) -> Queue:

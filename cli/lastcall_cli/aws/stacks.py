@@ -3,10 +3,9 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from lastcall.aws.session import Aws, items
-from lastcall.errors import ApiError, LastcallError
+from lastcall.aws.session import Aws, Reply, items
+from lastcall.errors import LastcallError, suppress_codes
 from lastcall.settings import Settings, load_settings, parameter, variable
-from lastcall_cli.aws.stack_resources import Reply
 
 _OUTPUTS = {"QueueUrl", "TableName", "FunctionName"}  # Every finished lastcall stack has these.
 
@@ -55,13 +54,9 @@ def list_stacks(aws: Aws) -> Iterator[tuple[str, str, str]]:
 
 def describe_stack(aws: Aws, name: str) -> Reply | None:
     """Returns CloudFormation's description of a stack, or None if there is no such stack."""
-    try:
-        stacks: list[Reply] = items(aws, "cloudformation:DescribeStacks", "Stacks", StackName=name)
-    except ApiError as error:
-        if error.code != "ValidationError":
-            raise
-        return None
-    return stacks[0]
+    with suppress_codes("ValidationError"):
+        return dict(next(items(aws, "cloudformation:DescribeStacks", "Stacks", StackName=name)))
+    return None
 
 
 def _values(stack: Reply, kind: str) -> dict[str, str]:

@@ -12,25 +12,14 @@ from enum import StrEnum
 from functools import partial
 from typing import Any, NamedTuple
 
+from lastcall.aws.cluster_tags import CLUSTER_TAG_PREFIX, NAMING_TAGS, clusters_named_by
 from lastcall.aws.rate import RateLimit
-from lastcall.aws.session import Aws, chunks
+from lastcall.aws.session import Aws, chunks, items, tags_of
 from lastcall.clock import Clock
-from lastcall.errors import ApiError, DeniedError
+from lastcall.errors import DeniedError, suppress_codes
 from lastcall.tasks import Memo
-from lastcall_cli.aws.listing import list_slowly, search
+from lastcall_cli.aws.listing import list_slowly
 
-CLUSTER_TAG_PREFIX = "kubernetes.io/cluster/"  # The cluster's name follows, in the tag's key.
-# Tags whose value is a cluster's name.
-_NAMING_TAGS = (
-    "elbv2.k8s.aws/cluster",
-    "ingress.k8s.aws/cluster",
-    "aws:eks:cluster-name",
-    "eks:cluster-name",
-    "eks:eks-cluster-name",
-    "cluster.k8s.amazonaws.com/name",
-    "ebs.csi.aws.com/cluster-name",
-    "KubernetesCluster",
-)
 _NODE_POOL_TAGS = ("karpenter.sh/nodepool", "eks:kubernetes-node-pool-name")
 _ENDING_STATES = ("shutting-down", "terminated", "deleting", "deleted")
 # The last is the state of a target whose health checks are off, as a Lambda function's are.
@@ -55,10 +44,9 @@ LOAD_BALANCERS = (Kind.BALANCER, Kind.CLASSIC)
 
 
 class _ListCall(NamedTuple):
-    """The boto3 method that lists one kind of resource, and the keys to read in its reply."""
+    """The API call that lists one kind of resource, and the keys to read in its reply."""
 
-    service: str
-    method: str
+    action: str
     items: str
     id_key: str
     name_key: str = ""  # Without a key, the name is the Name tag.
@@ -66,32 +54,28 @@ class _ListCall(NamedTuple):
 
 _LIST_CALLS = {
     Kind.BALANCER: _ListCall(
-        "elbv2", "describe_load_balancers", "LoadBalancers", "LoadBalancerArn", "LoadBalancerName"
+        "elbv2:DescribeLoadBalancers", "LoadBalancers", "LoadBalancerArn", "LoadBalancerName"
     ),
     Kind.CLASSIC: _ListCall(
-        "elb",
-        "describe_load_balancers",
+        "elb:DescribeLoadBalancers",
         "LoadBalancerDescriptions",
         "LoadBalancerName",
         "LoadBalancerName",
     ),
     Kind.TARGET_GROUP: _ListCall(
-        "elbv2", "describe_target_groups", "TargetGroups", "TargetGroupArn", "TargetGroupName"
+        "elbv2:DescribeTargetGroups", "TargetGroups", "TargetGroupArn", "TargetGroupName"
     ),
-    Kind.INSTANCE: _ListCall(
-        "ec2", "describe_instances", "Reservations[].Instances[]", "InstanceId"
-    ),
+    Kind.INSTANCE: _ListCall("ec2:DescribeInstances", "Reservations[].Instances[]", "InstanceId"),
     Kind.INTERFACE: _ListCall(
-        "ec2",
-        "describe_network_interfaces",
+        "ec2:DescribeNetworkInterfaces",
         "NetworkInterfaces",
         "NetworkInterfaceId",
         "Description",
     ),
     Kind.SECURITY_GROUP: _ListCall(
-        "ec2", "describe_security_groups", "SecurityGroups", "GroupId", "GroupName"
+        "ec2:DescribeSecurityGroups", "SecurityGroups", "GroupId", "GroupName"
     ),
-    Kind.VOLUME: _ListCall("ec2", "describe_volumes", "Volumes", "VolumeId"),
+    Kind.VOLUME: _ListCall("ec2:DescribeVolumes", "Volumes", "VolumeId"),
 }
 
 
@@ -113,11 +97,7 @@ class Resource:
     @property
     def clusters(self) -> set[str]:
         """The name of every cluster that the resource is tagged for."""
-        names = {self.tags.get(key, "") for key in _NAMING_TAGS}
-        for key in self.tags:
-            if key.startswith(CLUSTER_TAG_PREFIX):
-                names.add(key.removeprefix(CLUSTER_TAG_PREFIX))
-        return names - {""}
+        return clusters_named_by(self.tags)
 
     @property
     def node_pool(self) -> str:
@@ -166,7 +146,7 @@ class Inventory:
         ELB cannot filter by tag, so this has all load balancers and target groups of the region.
         """
         for kind in kinds:
-            is_in_ec2 = _LIST_CALLS[kind].service == "ec2"
+            is_in_ec2 = _LIST_CALLS[kind].action.startswith("ec2:")
             yield from self._tagged_in_ec2(kind) if is_in_ec2 else self._all_in_elb(kind)
 
     def owns(self, resource: Resource) -> bool:
@@ -174,14 +154,14 @@ class Inventory:
 
         A tag whose value names a cluster overrules the tag `kubernetes.io/cluster/NAME`.
         """
-        named = {resource.tags[key] for key in _NAMING_TAGS if key in resource.tags}
+        named = {resource.tags[key] for key in NAMING_TAGS if key in resource.tags}
         return self._cluster in named if named else self._tag_key in resource.tags
 
     def search_ec2(self, kind: Kind, filter_name: str, *values: str) -> list[Resource]:
         """The EC2 resources of one kind that match a filter, whichever cluster they belong to."""
-        listed = search(
+        listed = items(
             self._aws,
-            *_LIST_CALLS[kind][:3],
+            *_LIST_CALLS[kind][:2],
             Filters=[{"Name": filter_name, "Values": values}],
             PaginationConfig={"PageSize": 500},
         )
@@ -189,7 +169,7 @@ class Inventory:
 
     def tagged_clusters(self) -> set[str]:
         """The clusters that any load balancer or security group of the region is tagged for."""
-        keys = (f"{CLUSTER_TAG_PREFIX}*", *_NAMING_TAGS)
+        keys = (f"{CLUSTER_TAG_PREFIX}*", *NAMING_TAGS)
         resources = self.search_ec2(Kind.SECURITY_GROUP, "tag-key", *keys)
         resources += self.candidates(*LOAD_BALANCERS)
         return {name for resource in resources for name in resource.clusters}
@@ -198,12 +178,11 @@ class Inventory:
         """Whether a target group or a Classic Load Balancer has a target that may be healthy."""
         if resource.kind is Kind.CLASSIC:
             instances = self._details(
-                "elb", "describe_instance_health", "InstanceStates", LoadBalancerName=resource.id
+                "elb:DescribeInstanceHealth", "InstanceStates", LoadBalancerName=resource.id
             )
             return any(instance["State"] == "InService" for instance in instances)
         targets = self._details(
-            "elbv2",
-            "describe_target_health",
+            "elbv2:DescribeTargetHealth",
             "TargetHealthDescriptions",
             TargetGroupArn=resource.id,
         )
@@ -214,8 +193,7 @@ class Inventory:
         attributes = self._attributes.get(
             balancer.id,
             lambda: self._details(
-                "elbv2",
-                "describe_load_balancer_attributes",
+                "elbv2:DescribeLoadBalancerAttributes",
                 "Attributes",
                 LoadBalancerArn=balancer.id,
             ),
@@ -228,7 +206,7 @@ class Inventory:
         reads: list[Callable[[], object]] = [
             lambda: list(map(self.is_protected, self.owned(Kind.BALANCER)[:1])),
             lambda: self.owned(Kind.CLASSIC),
-            lambda: next(self._ask_elb(*_LIST_CALLS[Kind.TARGET_GROUP][:3], PageSize=1), None),
+            lambda: next(self._ask_elb(*_LIST_CALLS[Kind.TARGET_GROUP][:2], PageSize=1), None),
         ]
         for kind in (Kind.INTERFACE, Kind.SECURITY_GROUP, Kind.VOLUME):
             reads.append(partial(self.search_ec2, kind, "tag-key", self._tag_key))
@@ -242,17 +220,17 @@ class Inventory:
 
     def _tagged_in_ec2(self, kind: Kind) -> list[Resource]:
         """Lists by each cluster tag in a call of its own, because EC2 joins filters with AND."""
-        filters = {"tag-key": self._tag_key} | {f"tag:{key}": self._cluster for key in _NAMING_TAGS}
+        filters = {"tag-key": self._tag_key} | {f"tag:{key}": self._cluster for key in NAMING_TAGS}
         with ThreadPoolExecutor(3) as pool:
             lists = pool.map(partial(self.search_ec2, kind), filters, filters.values())
             return list({resource.id: resource for listed in lists for resource in listed}.values())
 
     def _all_in_elb(self, kind: Kind) -> list[Resource]:
         """Lists a kind of ELB resource. Tags are cached, because they cost a call for every 20."""
-        listed = self._ask_elb(*_LIST_CALLS[kind][:3], PageSize=400)
+        listed = self._ask_elb(*_LIST_CALLS[kind][:2], PageSize=400)
         resources = [_parse(kind, described) for described in listed]
         unread = [resource.id for resource in resources if not self._elb_tags.get(resource.id)]
-        self._read_tags(_LIST_CALLS[kind].service, unread, at_once=20)
+        self._read_tags("elb" if kind is Kind.CLASSIC else "elbv2", unread, at_once=20)
         for resource in resources:
             resource.tags = self._elb_tags.get(resource.id, {})
         return resources
@@ -261,21 +239,18 @@ class Inventory:
         key = "LoadBalancerName" if service == "elb" else "ResourceArn"
         for batch in chunks(ids, at_once):
             tagged = self._details(
-                service, "describe_tags", "TagDescriptions", **{f"{key}s": batch}
+                f"{service}:DescribeTags", "TagDescriptions", **{f"{key}s": batch}
             )
             for described in tagged:
-                self._elb_tags[described[key]] = _tags_of(described)
+                self._elb_tags[described[key]] = tags_of(described)
             if not tagged and len(batch) > 1:  # One resource that was just deleted fails the call.
                 self._read_tags(service, batch, at_once=(len(batch) + 1) // 2)
 
-    def _details(self, service: str, method: str, key: str, **parameters: object) -> list[Any]:
+    def _details(self, action: str, key: str, **parameters: object) -> list[Any]:
         """Asks ELB about named resources. Returns an empty list if ELB says that one is gone."""
-        try:
-            return list(self._ask_elb(service, method, key, **parameters))
-        except ApiError as error:
-            if error.code not in ("LoadBalancerNotFound", "TargetGroupNotFound"):
-                raise
-            return []
+        with suppress_codes("LoadBalancerNotFound", "TargetGroupNotFound"):
+            return list(self._ask_elb(action, key, **parameters))
+        return []
 
 
 def host_name(text: str) -> str:
@@ -285,11 +260,6 @@ def host_name(text: str) -> str:
 
 def _parse(kind: Kind, described: Any) -> Resource:
     call = _LIST_CALLS[kind]
-    tags = _tags_of(described)
+    tags = tags_of(described) or tags_of(described, "TagSet")
     name = described.get(call.name_key, tags.get("Name", ""))
     return Resource(kind, described[call.id_key], name, tags, described)
-
-
-def _tags_of(described: Any) -> dict[str, str]:
-    tags = described.get("Tags") or described.get("TagSet", [])
-    return {tag["Key"]: tag.get("Value", "") for tag in tags}

@@ -18,7 +18,6 @@ from lastcall.drain.model.observed import (
     Budget,
     Endpoint,
     IpGroup,
-    LocalService,
     Node,
     Observation,
     Pod,
@@ -62,7 +61,6 @@ class App:
 
     # Each Service has this workload's endpoints, and enough of the others to stand for them all.
     services: tuple[Service, ...] = ()
-    local: tuple[LocalService, ...] = ()  # Those with externalTrafficPolicy: Local.
     ip_groups: tuple[IpGroup, ...] = ()  # `targets` is empty, or None if lastcall cannot see them.
     target_ports: frozenset[Port] = frozenset()  # The ports to which kube-proxy sends requests.
     # Other workloads' pods that share one of its Services, if they are all on one node.
@@ -174,7 +172,6 @@ class NodeRemoval:
         app = self.app
         pods = tuple(judged.pod for judged in self.pods)
         ready = {service.title: service.ready for service in app.services}
-        local = (replace(service, ready=ready[service.title]) for service in app.local)
         groups = []
         for group in app.ip_groups:
             healthy = {endpoint.address: TargetHealth.HEALTHY for endpoint in ready[group.service]}
@@ -185,7 +182,11 @@ class NodeRemoval:
             surroundings={
                 judged.pod.uid: self._surroundings(judged, groups) for judged in self.pods
             },
-            services=tuple(service for service in local if any(map(service.selects, pods))),
+            services=tuple(
+                service
+                for service in app.services
+                if service.is_local and any(map(service.includes, pods))
+            ),
             shinyproxy_apps=app.shared_apps,
             volumes=(),
             leaving=frozenset([self.node]),

@@ -94,14 +94,13 @@ def _shape(removal: NodeRemoval, most: int, short_grace: float) -> Hashable:
         here = sum(endpoint.node == removal.node for endpoint in service.ready)
         return (
             serial[service.title],
-            _other_fields(service, {"ready"}),
+            _other_fields(service, {"ready", "node_ports"}),
             capped(here),
             capped(len(service.ready) - here),
             sum(endpoint.lacks_port for endpoint in service.ready),
             frozenset(service.selector),
             service.lists(pod),
             service.selects((workload and workload.template_labels) or pod.labels),
-            any(local.title == service.title for local in seen.services),
         )
 
     def of_replica(pod: Pod) -> Hashable:
@@ -144,7 +143,7 @@ def _shape(removal: NodeRemoval, most: int, short_grace: float) -> Hashable:
 
     def of_pod(judged: Judged) -> Hashable:
         pod = judged.pod
-        near = seen.around(pod)
+        near = seen.surroundings_of(pod)
         return (
             _other_fields(pod, _OF_A_POD),
             _other_fields(judged.verdict, {"reason", "warning", "until"}),

@@ -15,7 +15,7 @@ from lastcall.drain.model.record import BalancerKind
 from lastcall.drain.pods import shinyproxy
 from lastcall.kube import volumes, workloads
 from lastcall.kube.client import Json
-from lastcall.kube.services import parse_local_service, with_members_marked
+from lastcall.kube.services import with_members_marked
 from lastcall.kube.workloads import parse_job
 from lastcall.settings import Settings
 from lastcall_cli.check.app import App
@@ -146,7 +146,6 @@ def _attach_service(
     if inventory.ingress_target_types[service.title]:
         service = replace(service, only_scraped=False)
     groups = _ip_groups(inventory, service, manifest["metadata"].get("annotations", {}))
-    local = parse_local_service(manifest)
 
     selected = index.selected(service.namespace, service.selector)
     own: dict[App, list[Endpoint]] = {app_of[pod.uid]: [] for pod in selected}
@@ -167,8 +166,6 @@ def _attach_service(
         others = list(islice(others_by_node(app), _ENOUGH))
         app.services += (replace(service, ready=tuple(chain(endpoints, *others))),)
         app.ip_groups += groups
-        if local:
-            app.local += (local,)
         if service.calls(app.pods[0]) and not service.headless:
             app.target_ports |= ports
         if len(others) == 1:

@@ -18,7 +18,7 @@ from lastcall_cli.commands.drains.command import (
     positive_seconds,
 )
 from lastcall_cli.connection_flags import connected
-from lastcall_cli.options import Format, Output, Yes
+from lastcall_cli.options import Context, Output, Yes, parse_labels
 
 if TYPE_CHECKING:
     from lastcall.events import Command
@@ -59,7 +59,7 @@ def drain(
     yes: Yes = False,
     *,
     connection: "Connection",
-    output: Output = Format.TEXT,
+    output: Output = "text",
 ) -> None:
     """Drain nodes, and have their group terminate and replace them."""
     from lastcall_cli.commands.drains.drain import InstanceAction, drain_nodes
@@ -80,7 +80,7 @@ def reopen(
     yes: Yes = False,
     *,
     connection: "Connection",
-    output: Output = Format.TEXT,
+    output: Output = "text",
 ) -> None:
     """Call off a drain, and put the node back into service.
 
@@ -109,7 +109,7 @@ def extend(
     yes: Yes = False,
     *,
     connection: "Connection",
-    output: Output = Format.TEXT,
+    output: Output = "text",
 ) -> None:
     """Move a drain's deadline.
 
@@ -154,7 +154,7 @@ def force(
     yes: Yes = False,
     *,
     connection: "Connection",
-    output: Output = Format.TEXT,
+    output: Output = "text",
 ) -> None:
     """Stop the pods that block a drain.
 
@@ -177,7 +177,7 @@ def release(
     yes: Yes = False,
     *,
     connection: "Connection",
-    output: Output = Format.TEXT,
+    output: Output = "text",
 ) -> None:
     """Stop holding a node now, whatever still runs on it.
 
@@ -196,8 +196,8 @@ def undo(
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only list the changes.")] = False,
     yes: Yes = False,
-    context: Annotated[str | None, Option(help="The kubeconfig context.")] = None,
-    output: Output = Format.TEXT,
+    context: Context = None,
+    output: Output = "text",
 ) -> None:
     """Undo what lastcall changed on the cluster's Nodes and pods.
 
@@ -251,19 +251,17 @@ def orphans(
     yes: Yes = False,
     *,
     connection: "Connection",
-    output: Output = Format.TEXT,
+    output: Output = "text",
 ) -> None:
     """List ShinyProxy pods that their server has forgotten."""
-    from lastcall.label_selectors import parse_selector
     from lastcall.settings import NO_STACK, Settings
     from lastcall_cli.commands.drains.orphans import show_orphans
     from lastcall_cli.kube.kubeconfig import open_cluster
     from lastcall_cli.orphans import Store
 
-    try:
-        selector = None if server_selector is None else parse_selector(server_selector)
-    except ValueError as error:
-        raise BadParameter(f"{error}.", param_hint="--server-selector") from error
+    selector = (
+        None if server_selector is None else parse_labels(server_selector, "--server-selector")
+    )
     if no_stack:
         kube = open_cluster(connection.context)
         settings = Settings.model_validate({"cluster_name": "any", **NO_STACK})

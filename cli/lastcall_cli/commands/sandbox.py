@@ -12,7 +12,7 @@ import typer
 from typer import Argument, BadParameter, Option
 
 from lastcall.errors import LastcallError
-from lastcall_cli.options import Format, Output
+from lastcall_cli.options import Output
 
 Parameters = Annotated[
     list[str] | None,
@@ -46,7 +46,7 @@ def demo(
             "teardown.  [default: mixed, then scale-in]"
         ),
     ] = None,
-    output: Output = Format.TEXT,
+    output: Output = "text",
 ) -> None:
     """Remove a node without lastcall, then with it, and compare."""
     _require_sandbox()
@@ -54,7 +54,7 @@ def demo(
 
     if name is not None and name not in NAMES:
         raise BadParameter(f"{name!r} is not one of {', '.join(NAMES)}.", param_hint="NAME")
-    raise typer.Exit(run_demos([name] if name else NAMES[:2], as_json=output is Format.JSON))
+    raise typer.Exit(run_demos([name] if name else NAMES[:2], as_json=output == "json"))
 
 
 def invoke(

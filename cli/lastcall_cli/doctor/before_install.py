@@ -6,7 +6,8 @@ from itertools import chain
 
 from lastcall.aws.eks import ClusterAddress
 from lastcall.probes.cluster_access import GateState
-from lastcall.probes.findings import CheckOutput, Finding, error, first_few, warning
+from lastcall.probes.findings import CheckOutput, Finding, error, warning
+from lastcall.text import first_few
 from lastcall_cli.aws import network
 from lastcall_cli.aws.installations import Search
 from lastcall_cli.aws.stacks import describe_stack

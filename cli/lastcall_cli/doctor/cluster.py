@@ -15,15 +15,8 @@ from lastcall.drain.pods.shinyproxy import missing_server_warning
 from lastcall.durations import format_duration, parse_duration
 from lastcall.kube.api_server import server_version
 from lastcall.kube.nodes import FEW_NODES
-from lastcall.probes.findings import (
-    GET_PERMISSION,
-    CheckOutput,
-    error,
-    first_few,
-    sentence,
-    unknown,
-    warning,
-)
+from lastcall.probes.findings import GET_PERMISSION, CheckOutput, error, sentence, unknown, warning
+from lastcall.text import first_few
 from lastcall_cli.check.app import App
 from lastcall_cli.doctor.facts import ClusterFacts, RunningContainer
 from lastcall_cli.doctor.groups import enforced
@@ -107,7 +100,7 @@ def _autoscaler_faults(
             f"{delay_flag}, or longer if you run long Jobs",
         )
     cordons = _is_on(container, _CORDON_FLAG, _version(container.tag) >= (1, 34))
-    if not cordons and len(facts.kubelets) > FEW_NODES:
+    if not cordons and len(facts.nodes) > FEW_NODES:
         yield (
             f"does not cordon a node that it removes. In a cluster of more than {FEW_NODES} nodes, "
             "lastcall notices a scale-down only if the node is cordoned",
@@ -133,7 +126,7 @@ def _is_on(container: RunningContainer, flag: str, default: bool = False) -> boo
 def versions(facts: ClusterFacts) -> CheckOutput:
     """Checks that the API server, kubelets and load balancer controller are new enough."""
     yield from judge_server(server_version(facts.kube))
-    by_node = {kubelet.node: _version(kubelet.kubelet_version) for kubelet in facts.kubelets}
+    by_node = {node.name: _version(node.kubelet_version) for node in facts.nodes}
     if old := [node for node, version in by_node.items() if () < version < _EXCLUSION_LABEL_SINCE]:
         yield warning(
             "kubelet",
@@ -220,8 +213,9 @@ def _classify_gap(app: App, kind: str) -> tuple[str, str]:
         return "budgets", ", ".join(budget.title for budget in app.budgets)
     if kind == DisruptionKind.UNCOVERED_LAG and app.ip_groups:
         return "ip-targets", app.ip_groups[0].service
-    if kind == DisruptionKind.LAST_REPLICA and app.local:
-        return "local-services", app.local[0].title
+    for service in app.services:
+        if kind == DisruptionKind.LAST_REPLICA and service.is_local:
+            return "local-services", service.title
     return "workloads", f"{app.key.namespace}/{app.key.name}"
 
 

@@ -14,9 +14,10 @@ from typing import TypeVar
 from lastcall.aws.autoscaling import AutoScaling
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
-from lastcall.drain.model.observed import Group, Pod
+from lastcall.drain.model.marks import NODE_POOL_LABEL
+from lastcall.drain.model.observed import Group, Node, Pod
 from lastcall.kube.client import Kube
-from lastcall.kube.nodes import Kubelet, list_kubelets
+from lastcall.kube.nodes import list_nodes
 from lastcall.kube.pod_manifests import parse_pod, program_of
 from lastcall.kube.pods import PODS
 from lastcall.probes.cluster_access import GateState, probe_gate
@@ -25,7 +26,7 @@ from lastcall.tasks import Memo
 from lastcall_cli.aws.hooks import LifecycleHook, hooks_on
 from lastcall_cli.check.live import read_cluster
 from lastcall_cli.check.report import Report, check
-from lastcall_cli.kube.node_pools import NodePools, has_pool_nodes
+from lastcall_cli.kube.balancer_owners import list_node_pools
 
 T = TypeVar("T")
 
@@ -77,9 +78,8 @@ class ClusterFacts:
         return self.memo.get(group.name, lambda: hooks_on(self.aws, group.name))
 
     @_read_once
-    def kubelets(self) -> list[Kubelet]:
-        """The name, instance id and kubelet version of each Node."""
-        return list_kubelets(self.kube)
+    def nodes(self) -> tuple[Node, ...]:
+        return list_nodes(self.kube)
 
     @_read_once
     def has_karpenter(self) -> bool:
@@ -87,7 +87,9 @@ class ClusterFacts:
 
         A new Auto Mode cluster has no node until a pod needs one, so there a NodePool is enough.
         """
-        return has_pool_nodes(self.kube) if self.kubelets else bool(NodePools(self.kube).find())
+        if not self.nodes:
+            return bool(list_node_pools(self.kube))
+        return any(NODE_POOL_LABEL in node.labels for node in self.nodes)
 
     @_read_once
     def gate(self) -> GateState:
@@ -125,10 +127,8 @@ def _list_containers(kube: Kube) -> Iterator[RunningContainer]:
         pod = parse_pod(manifest)
         if pod.kill_at is not None:
             continue
-        owners = manifest["metadata"].get("ownerReferences", [])
-        owner = next((owner["name"] for owner in owners if owner.get("controller")), pod.name)
-        # A ReplicaSet's name is that of its Deployment, followed by this label.
-        owner = owner.removesuffix(f"-{pod.labels.get('pod-template-hash')}")
         for container in manifest["spec"]["containers"]:
             command = " ".join(container.get("command", []) + container.get("args", []))
-            yield RunningContainer(f"{pod.namespace}/{owner}", *program_of(container), command, pod)
+            yield RunningContainer(
+                pod.workload_title.partition(" ")[2], *program_of(container), command, pod
+            )

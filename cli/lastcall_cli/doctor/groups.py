@@ -15,8 +15,9 @@ from lastcall.drain.model import pacing
 from lastcall.drain.model.observed import MANAGED_TAG, Group, HookSettings
 from lastcall.durations import format_duration
 from lastcall.errors import LastcallError
-from lastcall.probes.findings import CheckOutput, error, first_few, sentence, warning
+from lastcall.probes.findings import CheckOutput, error, sentence, warning
 from lastcall.settings import Settings
+from lastcall.text import first_few
 from lastcall_cli.aws.hooks import LifecycleHook
 from lastcall_cli.doctor.facts import ClusterFacts
 
@@ -202,14 +203,14 @@ def group_tags(facts: ClusterFacts) -> CheckOutput:
 
     This check starts from the Nodes, because every other check finds groups by that tag.
     """
-    instances = [kubelet.instance_id for kubelet in facts.kubelets if kubelet.instance_id]
+    instances = [node.instance_id for node in facts.nodes if node.instance_id]
     group_of: dict[str | None, str] = {
         member["InstanceId"]: member["AutoScalingGroupName"]
         for member in AutoScaling(facts.aws).members(instances)
     }
     nodes = defaultdict(list)
-    for kubelet in facts.kubelets:
-        nodes[group_of.get(kubelet.instance_id, "")].append(kubelet.node)
+    for node in facts.nodes:
+        nodes[group_of.get(node.instance_id, "")].append(node.name)
     ungrouped = first_few(nodes.pop("", []))
     for name in sorted(nodes.keys() - {group.name for group in facts.groups}):
         yield error(

@@ -10,24 +10,16 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
+from lastcall.aws.session import Reply
 from lastcall.errors import ApiError, LastcallError
 from lastcall.kube.api_server import rbac_version
 from lastcall.kube.gate import has_own_seats
-from lastcall.probes.findings import (
-    CheckOutput,
-    Finding,
-    Severity,
-    error,
-    first_few,
-    sentence,
-    warning,
-)
+from lastcall.probes.findings import CheckOutput, Finding, Severity, error, sentence, warning
 from lastcall.settings import Settings
-from lastcall.text import counted
+from lastcall.text import counted, first_few
 from lastcall.version import VERSION, is_older
 from lastcall_cli.aws.stack_resources import (
     Queue,
-    Reply,
     Rule,
     deployed_at,
     matches,

@@ -4,18 +4,18 @@ Unless the user names a node, the drill takes one whose drain is forecast to har
 wait for nobody. A drill never terminates a node that lastcall would not drain.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lastcall.drain.forecast.forecast import Forecast
-from lastcall.drain.groups.fleet import Mode, Policy
 from lastcall.drain.model.marks import EXCLUDE_LABEL, NO_SCALE_DOWN
 from lastcall.drain.model.observed import Group, Node
 from lastcall.drain.pods.verdicts import Action
 from lastcall.errors import LastcallError
+from lastcall.kube.nodes import list_nodes
+from lastcall_cli.connect import Connection
 from lastcall_cli.doctor.groups import is_managed
 from lastcall_cli.drill.canary import NAMESPACE
-from lastcall_cli.preview import Previewer
+from lastcall_cli.preview import forecast_nodes, group_warnings
 
 # A description of each harm, keyed by its kind and subject so that two forecasts can be compared.
 Harms = dict[tuple[str, str], str]
@@ -58,14 +58,12 @@ def harms_of(group: Group, node: Node, forecast: Forecast) -> Harms:
     }
 
 
-def choose(
-    previewer: Previewer, nodes: Sequence[Node], named: tuple[str, Group] | None
-) -> ChosenNode:
+def choose(connection: Connection, named: tuple[str, Group] | None) -> ChosenNode:
     """Chooses the named instance, or else the harmless node that would be drained soonest."""
-    groups = list(previewer.autoscaling.groups_of(previewer.settings.cluster_name).values())
+    groups = list(connection.groups().values())
     usable = {
         node.instance_id: node
-        for node in filter(_serves, nodes)
+        for node in filter(_serves, list_nodes(connection.kube))
         for group in groups
         if node.instance_id and group.states.get(node.instance_id) == "InService"
     }
@@ -77,7 +75,7 @@ def choose(
                 "in service and takes pods and traffic. Name another node, or leave --node out."
             )
         groups = [its_group]
-    groups = _drained_groups(previewer, groups)
+    groups = _drained_groups(connection, groups)
     if len(usable) < 2:
         raise LastcallError(
             "A drill needs two ready Linux nodes in the cluster's Auto Scaling groups. Add a node."
@@ -85,7 +83,9 @@ def choose(
     objections = []
     for group in sorted(groups, key=lambda group: (is_managed(group), group.name)):
         ids = [instance_id] if named else sorted(usable.keys() & group.states.keys())
-        forecasts = previewer.forecasts(dict.fromkeys(ids, group), together=False) if ids else []
+        forecasts = (
+            forecast_nodes(connection, dict.fromkeys(ids, group), together=False) if ids else []
+        )
         for forecast in sorted(forecasts, key=lambda forecast: forecast.hold):
             key = forecast.drain.instance_id
             node = usable[key]
@@ -104,28 +104,16 @@ def choose(
     )
 
 
-def _drained_groups(previewer: Previewer, groups: list[Group]) -> list[Group]:
+def _drained_groups(connection: Connection, groups: list[Group]) -> list[Group]:
     """The Auto Scaling groups whose nodes lastcall would drain. Raises if there is none."""
-    settings = previewer.settings
-    drained = []
-    faults = []
-    for group in groups:
-        if (mode := Policy.of(group, settings).mode) is not Mode.ENFORCE:
-            faults.append(f"the mode of group {group.name} is {mode}")
-        elif previewer.autoscaling.hook(group.name, settings.hook_name) is None:
-            faults.append(f"group {group.name} has no hook {settings.hook_name}")
-        else:
-            drained.append(group)
-    if not drained:
-        cause = "; ".join(faults[:3]) or "the cluster has no Auto Scaling group"
-        raise NotDrainedError(
-            f"The node would be terminated without a drain, because {cause}. "
-            "Nothing was changed. See `lastcall hooks list`."
-        )
-    return drained
+    faults = {group.name: next(group_warnings(connection, group), "") for group in groups}
+    if all(faults.values()):
+        cause = min(faults.values(), default="The cluster has no Auto Scaling group.")
+        raise NotDrainedError(f"{cause} Nothing was changed.")
+    return [group for group in groups if not faults[group.name]]
 
 
 def _serves(node: Node) -> bool:
     """Whether the node can run the canary's pods and be a load balancer's target."""
     is_linux = node.labels.get("kubernetes.io/os", "linux") == "linux"
-    return node.ready and is_linux and not node.unschedulable and EXCLUDE_LABEL not in node.labels
+    return node.takes_pods and is_linux and EXCLUDE_LABEL not in node.labels

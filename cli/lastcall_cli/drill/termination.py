@@ -23,7 +23,7 @@ from lastcall.drain.pods.judging import would_be_drained
 from lastcall.errors import ApiError, DeniedError, LastcallError, ThrottledError, UnreachableError
 from lastcall.events import Command
 from lastcall.kube import nodes, pods
-from lastcall.kube.client import Kube, path
+from lastcall.kube.client import Kube
 from lastcall.kube.pods import refuser_of
 from lastcall.verbs import Verb
 from lastcall_cli.aws import hooks, network
@@ -276,20 +276,12 @@ class _Evictor:
                 list(pool.map(self._evict, live.values()))
 
     def _evict(self, pod: Pod) -> None:
-        eviction = {
-            "apiVersion": "policy/v1",
-            "kind": "Eviction",
-            "metadata": {"name": pod.name, "namespace": pod.namespace},
-            "deleteOptions": {"preconditions": {"uid": pod.uid}},
-        }
-        url = path("/api/v1/namespaces", pod.namespace, "pods", pod.name, "eviction")
         asked_at = monotonic()
         was_held = False
         try:
-            self.kube.request("POST", url, eviction)
-        except ApiError as error:
-            if error.status in (404, 409):  # The pod is gone.
+            if not pods.evict(self.kube, pod):
                 return
+        except ApiError as error:
             refuser = refuser_of(error, pod.namespace)
             # A 429 from neither a webhook nor a budget means that the API server is busy.
             if error.status != 429 or not (refuser.is_webhook or refuser.is_budget):

@@ -14,7 +14,7 @@ from lastcall.kube.client import Json, Kube, path
 from lastcall.kube.config_maps import CONFIG_MAPS
 from lastcall.kube.objects import create_or_patch, delete_if_there
 from lastcall.kube.workloads import UNINSTALL_HOOKS
-from lastcall_cli.kube import gateway_routes, node_pools
+from lastcall_cli.kube import gateway_routes
 from lastcall_cli.kube.balancer_owners import NLB_ANNOTATION, NLB_TYPES
 
 POLICIES = "validatingadmissionpolicies.admissionregistration.k8s.io"
@@ -94,7 +94,7 @@ def cloud_policy(cluster: str) -> AdmissionPolicy:
         _rule("elbv2.k8s.aws", "targetgroupbindings"),
         _rule("eks.amazonaws.com", "targetgroupbindings"),
         *(_rule(gateway_routes.GROUP, resource) for resource in gateway_routes.KINDS),
-        _rule(node_pools.GROUP, "nodepools"),
+        _rule("karpenter.sh", "nodepools"),
     ]
     allows = (
         f"(request.resource.resource == 'services' && (!{wants_balancer('object')}"

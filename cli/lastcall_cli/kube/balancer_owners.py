@@ -1,7 +1,8 @@
 """Lists the Kubernetes objects for which controllers keep resources in AWS.
 
 A Service, Ingress, Gateway or TargetGroupBinding can own a load balancer, and a
-PersistentVolumeClaim can own a volume. A teardown deletes such objects while their controllers
+PersistentVolumeClaim can own a volume, and a NodePool owns instances.
+ A teardown deletes such objects while their controllers
 still run, so that the controllers remove what is in AWS.
 """
 
@@ -91,17 +92,17 @@ def api_root(kube: Kube, resource: str) -> str:
     return next(iter(served_at(kube, resource)), "")
 
 
-def list_objects(kube: Kube, resource: str, kind: str = "") -> Iterator[KubeObject]:
+def list_objects(kube: Kube, resource: str, kind: str = "") -> list[KubeObject]:
     """The objects of a resource in all namespaces. There are none if its CRD is not installed."""
     plural = resource.partition(".")[0]
-    if root := api_root(kube, resource):
-        for manifest in kube.list(f"{root}/{plural}"):
-            yield KubeObject(kind, root, plural, manifest)
+    root = api_root(kube, resource)
+    manifests = kube.list(f"{root}/{plural}") if root else ()
+    return [KubeObject(kind, root, plural, manifest) for manifest in manifests]
 
 
 def list_claims(kube: Kube) -> list[KubeObject]:
     """The PersistentVolumeClaims of all namespaces."""
-    return list(list_objects(kube, "persistentvolumeclaims", "PersistentVolumeClaim"))
+    return list_objects(kube, "persistentvolumeclaims", "PersistentVolumeClaim")
 
 
 def list_volumes(kube: Kube) -> list[PersistentVolume]:
@@ -143,3 +144,13 @@ def _owns_balancer(candidate: KubeObject, aws_classes: set[str]) -> bool:
         return spec.get("gatewayClassName") in aws_classes
     name = annotations.get("kubernetes.io/ingress.class") or spec.get("ingressClassName", "")
     return name == "alb" or name in aws_classes
+
+
+def list_node_pools(kube: Kube) -> list[KubeObject]:
+    """The NodePools of Karpenter and EKS Auto Mode, whose nodes are in no Auto Scaling group."""
+    return list_objects(kube, "nodepools.karpenter.sh", "NodePool")
+
+
+def list_node_claims(kube: Kube) -> list[KubeObject]:
+    """The NodeClaims of Karpenter and EKS Auto Mode, each of which stands for one instance."""
+    return list_objects(kube, "nodeclaims.karpenter.sh", "NodeClaim")

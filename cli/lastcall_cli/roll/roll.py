@@ -9,7 +9,6 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeVar
 
 from lastcall.drain.forecast import plain_evictions
 from lastcall.drain.forecast.forecast import Forecast, forecast
@@ -17,7 +16,6 @@ from lastcall.drain.forecast.imagined_cluster import ImaginedCluster, Pace
 from lastcall.drain.model.observed import (
     Budget,
     IpGroup,
-    LocalService,
     Observation,
     Pod,
     Service,
@@ -31,7 +29,6 @@ from lastcall_cli.roll import evicted
 from lastcall_cli.roll.evicted import CutShort
 
 Leaving = tuple[Drain, Observation]  # A node's new drain, and what a pass sees of the node.
-AnyService = TypeVar("AnyService", Service, LocalService)
 
 
 @dataclass(frozen=True)
@@ -39,9 +36,9 @@ class Assumptions:
     """How a roll is assumed to go. The times are in seconds."""
 
     at_once: int  # The nodes in one batch.
-    node_start: float  # From a launch until the roll goes on.
-    pod_start: float
-    pod_stop: float  # After the pod's preStop hook, and within its grace period.
+    node_start: float = 180.0  # From a launch until the roll goes on.
+    pod_start: float = 20.0
+    pod_stop: float = 5.0  # After the pod's preStop hook, and within its grace period.
     terminates_first: bool = False
     evictor: Evictor | None = None  # It evicts the pods, and only then terminates the instance.
     has_gate: bool = False
@@ -241,7 +238,7 @@ class _EndedPods:
             return replace(workload, pods=pods, replicas=workload.replicas - lost)
         return replace(workload, pods=pods)
 
-    def _service(self, service: AnyService) -> AnyService:
+    def _service(self, service: Service) -> Service:
         ready = tuple(endpoint for endpoint in service.ready if endpoint.pod_uid not in self._uids)
         return service if ready == service.ready else replace(service, ready=ready)
 

@@ -6,9 +6,9 @@ what was deleted, because that ConfigMap exists before the teardown's marker doe
 """
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from enum import Enum
-from functools import cached_property
+from functools import cached_property, partial
 from time import sleep, time
 from typing import NamedTuple, TypeVar, TypeVarTuple
 
@@ -21,11 +21,11 @@ from lastcall.kube import config_maps
 from lastcall.kube.client import Kube, path
 from lastcall.kube.objects import delete_if_there
 from lastcall.tasks import Memo, TimeLimit
+from lastcall.text import first_few
 from lastcall_cli.aws.route53 import HostedZones
 from lastcall_cli.aws.tagged_resources import Inventory
 from lastcall_cli.kube.admission_policies import AdmissionPolicy
-from lastcall_cli.kube.balancer_owners import KubeObject
-from lastcall_cli.kube.node_pools import NodePools
+from lastcall_cli.kube.balancer_owners import KubeObject, list_node_pools
 from lastcall_cli.output import say
 from lastcall_cli.waiting import polls
 
@@ -97,7 +97,7 @@ class TeardownContext:
 
     def node_pools(self) -> list[KubeObject]:
         """The cluster's NodePools, or an empty list if the caller may not list NodePools."""
-        return self.if_allowed(Topic.NODE_POOLS, NodePools(self.kube).find)
+        return self.if_allowed(Topic.NODE_POOLS, list_node_pools, self.kube)
 
     def if_allowed(
         self, topic: Topic, read: Callable[[*Arguments], list[T]], *arguments: *Arguments
@@ -221,7 +221,4 @@ def titles(things: Iterable[KubeObject | Pod]) -> list[str]:
     return [thing.title for thing in things]
 
 
-def summary(items: Sequence[str], shown: int = 3) -> str:
-    """Joins the first few items into one line, and counts the rest."""
-    more = f"; and {len(items) - shown} more" if len(items) > shown else ""
-    return "; ".join(items[:shown]) + more
+summary = partial(first_few, separator="; ")  # For phrases that may have commas of their own.

@@ -18,8 +18,12 @@ from lastcall.drain.pods.verdicts import Judged
 from lastcall.errors import DeniedError
 from lastcall.kube import config_maps
 from lastcall_cli.aws.tagged_resources import Kind
-from lastcall_cli.kube.balancer_owners import KubeObject, list_claims, list_volumes
-from lastcall_cli.kube.node_pools import NodePools
+from lastcall_cli.kube.balancer_owners import (
+    KubeObject,
+    list_claims,
+    list_node_claims,
+    list_volumes,
+)
 from lastcall_cli.teardown.context import TeardownContext, Topic, summary
 from lastcall_cli.teardown.workloads import claims_of, is_running, live_pods, stop_pods
 
@@ -123,7 +127,7 @@ def _has_controller(context: TeardownContext) -> bool:
 
 
 def _node_claims(context: TeardownContext) -> list[KubeObject]:
-    return context.if_allowed(Topic.NODE_POOLS, NodePools(context.kube).claims)
+    return context.if_allowed(Topic.NODE_POOLS, list_node_claims, context.kube)
 
 
 def _nodes_of(claims: Sequence[KubeObject]) -> set[str]:

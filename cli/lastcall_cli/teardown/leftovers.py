@@ -11,7 +11,8 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from lastcall_cli.aws.tagged_resources import CLUSTER_TAG_PREFIX, Kind, Resource
+from lastcall.aws.cluster_tags import CLUSTER_TAG_PREFIX
+from lastcall_cli.aws.tagged_resources import Kind, Resource
 from lastcall_cli.kube.balancer_owners import BINDING, KubeObject
 from lastcall_cli.kube.external_dns import ExternalDns
 

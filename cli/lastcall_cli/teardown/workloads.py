@@ -136,7 +136,7 @@ class Workloads:
         verdict = usual.verdict
         if self._marker.keeps(pod):
             return Verdict(Action.SKIP, "it is a controller")
-        if any(service.selects(pod) for service in self._api_backends):
+        if any(service.includes(pod) for service in self._api_backends):
             return Verdict(Action.SKIP, "the API server calls it, as a webhook or an extension API")
         if job.is_uninstall_hook:
             return Verdict(Action.SKIP, "it is an uninstall hook of Helm or Argo CD")

@@ -4,13 +4,11 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from lastcall.aws.session import Aws, Reply, call, chunks, items, pages, tags_of, timestamp
+from lastcall.aws.session import Aws, Reply, call, chunks, items, tags_of, timestamp
 from lastcall.drain.groups.fleet import ownership_tags, owns
 from lastcall.drain.model.observed import Group, HookSettings, Refresh
 from lastcall.errors import ApiError
 from lastcall.events import TERMINATING
-
-_GROUPS = "autoscaling:DescribeAutoScalingGroups"
 
 
 @dataclass(frozen=True)
@@ -35,11 +33,10 @@ class AutoScaling:
 
     def warm_pool_states(self, group: str) -> dict[str, str]:
         """The lifecycle state of each instance in the group's warm pool, by instance id."""
-        return {
-            instance["InstanceId"]: instance["LifecycleState"]
-            for page in pages(self.aws, "autoscaling:DescribeWarmPool", AutoScalingGroupName=group)
-            for instance in page.get("Instances", ())
-        }
+        pairs = "Instances[].[InstanceId, LifecycleState] || `[]`"
+        return dict(
+            items(self.aws, "autoscaling:DescribeWarmPool", pairs, AutoScalingGroupName=group)
+        )
 
     def states(self, instance_ids: Sequence[str]) -> dict[str, str]:
         """Each instance's lifecycle state, by id. An instance that is in no group is left out."""
@@ -126,7 +123,10 @@ class AutoScaling:
         return True
 
     def _groups(self, **params: object) -> Iterator[Group]:
-        return map(_group, items(self.aws, _GROUPS, "AutoScalingGroups", **params))
+        return map(
+            _group,
+            items(self.aws, "autoscaling:DescribeAutoScalingGroups", "AutoScalingGroups", **params),
+        )
 
 
 def says_closed(code: str, text: str) -> bool:

@@ -27,13 +27,12 @@ def describe_instances(aws: Aws, instance_ids: Sequence[str]) -> dict[str, Insta
         )
         for some in chunks(instance_ids, 200)
         # With InstanceIds in place of a filter, one unknown id would fail the whole call.
-        for reservation in items(
+        for instance in items(
             aws,
             "ec2:DescribeInstances",
-            "Reservations",
+            "Reservations[].Instances[]",
             Filters=[{"Name": "instance-id", "Values": some}],
         )
-        for instance in reservation["Instances"]
     }
 
 

@@ -1,6 +1,7 @@
 """EKS: the cluster's endpoint, a token for it, and the status of its node groups."""
 
 import base64
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
@@ -66,7 +67,7 @@ def cluster_exists(aws: Aws, name: str) -> bool:
     return False
 
 
-def list_clusters(aws: Aws) -> list[str]:
+def list_clusters(aws: Aws) -> Iterator[str]:
     return items(aws, "eks:ListClusters", "clusters")
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from typing import Any
 
-from lastcall.aws.session import Aws, call, pages
+from lastcall.aws.session import Aws, call, items
 from lastcall.clock import format_time
 from lastcall.drain.model.migration import drain_from_format_1
 from lastcall.drain.model.record import Drain
@@ -184,16 +184,16 @@ class Journal:
         if expires_from:
             values[":from"] = {"N": str(int(expires_from))}
             params["FilterExpression"] = "expires_at >= :from"
-        for page in pages(
+        return items(
             self._aws,
             "dynamodb:Query",
+            "Items",
             TableName=self._table,
             ExpressionAttributeValues=values,
             ConsistentRead=True,
             ScanIndexForward=partition != self._done,
             **params,
-        ):
-            yield from page["Items"]
+        )
 
 
 def serialise(record: Stored) -> str:

@@ -184,16 +184,15 @@ def call(aws: Aws, action: str, **params: object) -> Reply:
     return reply
 
 
-def pages(aws: Aws, action: str, **params: object) -> Iterator[Reply]:
-    """Makes a call to AWS that has several pages, and yields each page."""
+def items(aws: Aws, action: str, key: str, **params: object) -> Iterator[Any]:
+    """Makes a call to AWS that has several pages, and yields the items under `key` in each.
+
+    `key` is a JMESPath expression, such as "Reservations[].Instances[]".
+    """
     service, operation = action.split(":")
     with calling(action):
-        yield from aws.client(service).get_paginator(xform_name(operation)).paginate(**params)
-
-
-def items(aws: Aws, action: str, key: str, **params: object) -> list[Any]:
-    """Makes a call to AWS that has several pages, and returns the items under `key` in each."""
-    return [item for page in pages(aws, action, **params) for item in page[key]]
+        paginator = aws.client(service).get_paginator(xform_name(operation))
+        yield from paginator.paginate(**params).search(key)
 
 
 def tags_of(resource: Reply, key: str = "Tags") -> dict[str, str]:

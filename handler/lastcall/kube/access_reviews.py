@@ -5,7 +5,7 @@ These are the requests behind `kubectl auth whoami` and `kubectl auth can-i`.
 
 from dataclasses import asdict, dataclass
 
-from lastcall.errors import ApiError
+from lastcall.errors import suppress_codes
 from lastcall.kube.client import Kube
 
 
@@ -45,14 +45,11 @@ def own_groups(kube: Kube) -> list[str] | None:
 
     An API server before 1.28 does not. Raises DeniedError if it does not recognise the caller.
     """
-    try:
+    with suppress_codes("NotFound", "Forbidden"):
         review = kube.request(
             "POST",
             "/apis/authentication.k8s.io/v1/selfsubjectreviews",
             {"apiVersion": "authentication.k8s.io/v1", "kind": "SelfSubjectReview"},
         )
-    except ApiError as error:
-        if error.code in ("NotFound", "Forbidden"):
-            return None
-        raise
-    return list(review["status"]["userInfo"].get("groups", []))
+        return list(review["status"]["userInfo"].get("groups", []))
+    return None

@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from lastcall.drain.model.observed import LocalService
+from lastcall.drain.model.observed import Service
 from lastcall.kube.client import Json, Kube
+from lastcall.kube.services import parse_service
 
 RESOURCES = (
     "validatingwebhookconfigurations.admissionregistration.k8s.io",
@@ -34,7 +35,7 @@ def _closed_webhooks(kube: Kube) -> Iterator[Json]:
             yield from (hook for hook in hooks if hook.get("failurePolicy") != "Ignore")
 
 
-def api_backends(kube: Kube) -> list[LocalService]:
+def api_backends(kube: Kube) -> list[Service]:
     """The Services that the API server calls: webhooks that fail closed, and aggregated APIs.
 
     Without these Services, deletions fail or hang.
@@ -45,11 +46,8 @@ def api_backends(kube: Kube) -> list[LocalService]:
         *(api.get("spec", {}).get("service") for api in apis),
     ]
     wanted = {(reference["namespace"], reference["name"]) for reference in references if reference}
-    return [
-        LocalService(*key, selector=service["spec"].get("selector", {}))
-        for service in (kube.list("/api/v1/services") if wanted else ())
-        if (key := (service["metadata"]["namespace"], service["metadata"]["name"])) in wanted
-    ]
+    services = kube.collect("/api/v1/services", parse_service) if wanted else ()
+    return [service for service in services if (service.namespace, service.name) in wanted]
 
 
 def server_version(kube: Kube) -> str:

@@ -1,7 +1,6 @@
 """Nodes, and Karpenter's NodeClaims."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 
 from lastcall.clock import parse_time
 from lastcall.drain.model.marks import (
@@ -9,9 +8,8 @@ from lastcall.drain.model.marks import (
     EXCLUDE_LABEL,
     NODE_POOL_LABEL,
     Patch,
-    is_steered,
 )
-from lastcall.drain.model.observed import Claim, Member, Node
+from lastcall.drain.model.observed import Claim, Node
 from lastcall.durations import parse_duration
 from lastcall.errors import DeniedError
 from lastcall.kube.client import Json, Kube, conditions_of, is_true, path
@@ -22,26 +20,14 @@ _CLAIMS = "/apis/karpenter.sh/v1/nodeclaims"
 _KILLS_AT = "karpenter.sh/nodeclaim-termination-timestamp"
 
 
-@dataclass(frozen=True)
-class Kubelet:
-    """A Node's name, its instance and its kubelet's version."""
-
-    node: str
-    instance_id: str | None
-    kubelet_version: str
-
-
 def get_node(kube: Kube, name: str) -> Node | None:
     found = kube.get(path(NODES, name))
     return None if found is None else parse_node(found)
 
 
-def list_identities(kube: Kube) -> tuple[Member, ...]:
-    """Each Node's name and instance.
-
-    All Nodes are read, because no field selector takes providerID.
-    """
-    return kube.collect(NODES, _identity)
+def list_nodes(kube: Kube, label_selector: str = "") -> tuple[Node, ...]:
+    """The Nodes that match a label selector. By default, all Nodes."""
+    return kube.collect(NODES, parse_node, labelSelector=label_selector)
 
 
 def list_if_few(kube: Kube) -> list[Node] | None:
@@ -58,31 +44,13 @@ def list_cordoned(kube: Kube) -> list[Node]:
     return list(map(parse_node, kube.request("GET", NODES, query=query).get("items") or ()))
 
 
-def list_labelled(kube: Kube, label: str) -> tuple[Node, ...]:
-    return kube.collect(NODES, parse_node, labelSelector=label)
-
-
-def names_by_instance(kube: Kube) -> dict[str, str]:
-    return {node.instance_id: node.name for node in list_identities(kube) if node.instance_id}
-
-
-def list_kubelets(kube: Kube) -> list[Kubelet]:
-    return [
-        Kubelet(
-            node["metadata"]["name"],
-            parse_node(node).instance_id,
-            node.get("status", {}).get("nodeInfo", {}).get("kubeletVersion", ""),
-        )
-        for node in kube.list(NODES)
-    ]
-
-
 def patch_node(kube: Kube, name: str, patch: Patch) -> Node:
     return parse_node(kube.request("PATCH", path(NODES, name), patch))
 
 
 def parse_node(node: Json) -> Node:
-    metadata, spec = node["metadata"], node.get("spec", {})
+    metadata, spec, status = node["metadata"], node.get("spec", {}), node.get("status", {})
+    facts = status.get("nodeInfo", {})
     ready = conditions_of(node)["Ready"]
     silent_since = None
     if ready.get("status") == "Unknown":
@@ -102,24 +70,16 @@ def parse_node(node: Json) -> Node:
         silent_since=silent_since,
         has_provider_id=bool(spec.get("providerID")),
         ready=ready.get("status") == "True",
-        boot_id=node.get("status", {}).get("nodeInfo", {}).get("bootID", ""),
+        boot_id=facts.get("bootID", ""),
+        kubelet_version=facts.get("kubeletVersion", ""),
+        internal_ips=tuple(
+            address["address"]
+            for address in status.get("addresses") or ()
+            if address.get("type") == "InternalIP"
+        ),
         is_deleted="deletionTimestamp" in metadata,
         claim=next(claims, ""),
     )
-
-
-def _identity(manifest: Json) -> Member:
-    node = parse_node(manifest)
-    host_names = set()
-    if not node.has_provider_id:
-        host_names = {node.name.partition(".")[0]} | {
-            "ip-" + address["address"].replace(".", "-")
-            for address in manifest.get("status", {}).get("addresses") or []
-            if address.get("type") == "InternalIP"
-        }
-    takes_pods = node.ready and not node.unschedulable
-    hosts = frozenset(host_names)
-    return Member(node.name, node.instance_id, hosts, takes_pods, is_steered(node), node.repels)
 
 
 def _instance_id(provider_id: str) -> str | None:

@@ -59,8 +59,8 @@ def get_named(kube: Kube, namespace: str, name: str) -> Pod | None:
     return None if found is None else parse_pod(found)
 
 
-def evict(kube: Kube, pod: Pod, *, dry_run: bool = False, if_unchanged: bool = False) -> None:
-    """Asks the Eviction API to evict the pod, and raises ApiError if that is refused."""
+def evict(kube: Kube, pod: Pod, *, dry_run: bool = False, if_unchanged: bool = False) -> bool:
+    """Evicts the pod, or returns False if the pod is gone. Raises ApiError on a refusal."""
     guard = {"resourceVersion": pod.resource_version} if if_unchanged else {}
     grace = {} if pod.eviction_grace is None else {"gracePeriodSeconds": pod.eviction_grace}
     eviction = {
@@ -73,9 +73,11 @@ def evict(kube: Kube, pod: Pod, *, dry_run: bool = False, if_unchanged: bool = F
     try:
         with suppress_codes("NotFound"):
             kube.request("POST", _path(pod) + "/eviction", eviction, query)
+            return True
     except ConflictError:
         if get(kube, pod) is not None:  # Otherwise a new pod has its name.
             raise
+    return False
 
 
 def delete(kube: Kube, pod: Pod) -> None:

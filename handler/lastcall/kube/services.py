@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from lastcall.drain.model.observed import Endpoint, LocalService, Pod, Service
+from lastcall.drain.model.observed import Endpoint, Pod, Service
 from lastcall.kube.client import Json, Kube, names_of, path
 
 BINDING_APIS = ("elbv2.k8s.aws/v1beta1", "eks.amazonaws.com/v1")  # The second is Auto Mode's.
@@ -29,7 +29,7 @@ _API_PORTS = {80, 3100, 3200}  # Loki, Mimir and Tempo call theirs http-metrics.
 class Services:
     """All of a cluster's Services, indexed so that a pod's Services are found quickly."""
 
-    local: tuple[LocalService, ...]
+    local: tuple[Service, ...]
     # By namespace and the first label of the selector, as a namespace can have thousands.
     by_label: Mapping[tuple[str, str, str], list[Service]]
     without_selector: Mapping[str, list[Service]]  # By namespace.
@@ -48,16 +48,14 @@ class Slice(NamedTuple):
 
 
 def list_services(kube: Kube) -> Services:
-    found = kube.collect(
-        "/api/v1/services", lambda item: (parse_service(item), parse_local_service(item))
-    )
+    found = kube.collect("/api/v1/services", parse_service)
     by_label, without_selector = defaultdict(list), defaultdict(list)
-    for service in with_members_marked([service for service, _ in found if service]):
+    for service in with_members_marked(found):
         if service.selector:
             by_label[service.namespace, *min(service.selector.items())].append(service)
         elif service.title != "default/kubernetes":
             without_selector[service.namespace].append(service)
-    local = tuple(local for _, local in found if local)
+    local = tuple(service for service in found if service.is_local)
     return Services(local, by_label, without_selector)
 
 
@@ -106,6 +104,10 @@ def parse_service(service: Json) -> Service | None:
     return Service(
         *names_of(service),
         selector=spec.get("selector") or {},
+        is_local=spec.get("externalTrafficPolicy") == "Local",
+        node_ports=frozenset(
+            port["nodePort"] for port in spec.get("ports", []) if "nodePort" in port
+        ),
         headless=spec.get("clusterIP") == "None",
         stays_on_node=spec.get("internalTrafficPolicy") == "Local"
         and spec.get("externalTrafficPolicy") != "Cluster",
@@ -136,40 +138,25 @@ def _is_only_scraped(name: str, spec: Json) -> bool:
     return is_internal and bool(ports) and all(map(is_for_metrics, ports))
 
 
-def parse_local_service(service: Json) -> LocalService | None:
-    """Reads a Service that has externalTrafficPolicy: Local. None for any other Service."""
-    spec = service["spec"]
-    if spec.get("externalTrafficPolicy") != "Local":
-        return None
-    return LocalService(
-        *names_of(service),
-        selector=spec.get("selector", {}),
-        node_ports=frozenset(
-            port["nodePort"] for port in spec.get("ports", []) if "nodePort" in port
-        ),
-    )
-
-
-def with_endpoints(kube: Kube, service: LocalService) -> LocalService:
+def with_endpoints(kube: Kube, service: Service) -> Service:
     """The Service with its ready endpoints, read from its EndpointSlices."""
-    slices = kube.list(
-        path("/apis/discovery.k8s.io/v1/namespaces", service.namespace, "endpointslices"),
-        labelSelector=f"kubernetes.io/service-name={service.name}",
-    )
-    listed = endpoints_by_service(list(map(parse_slice, slices))).get(service.name, ())
+    selector = f"kubernetes.io/service-name={service.name}"
+    listed = endpoints_in(kube, service.namespace, selector).get(service.name, ())
     # A set, because a dual-stack Service lists each pod twice.
     ready = {Endpoint(pod.pod_uid, pod.node) for pod in listed if not pod.lacks_port}
     return replace(service, ready=tuple(ready))
 
 
-def endpoints_in(kube: Kube, namespace: str) -> Mapping[str, tuple[Endpoint, ...]]:
-    """A namespace's ready endpoints, by their Service's name."""
+def endpoints_in(
+    kube: Kube, namespace: str, selector: str = ""
+) -> Mapping[str, tuple[Endpoint, ...]]:
+    """A namespace's ready endpoints by their Service's name, from the matching EndpointSlices."""
     url = path("/apis/discovery.k8s.io/v1/namespaces", namespace, "endpointslices")
-    return endpoints_by_service(kube.collect(url, parse_slice))
+    return endpoints_by_service(kube.collect(url, parse_slice, labelSelector=selector))
 
 
-def endpoints_by_service(slices: Sequence[Slice]) -> dict[str, tuple[Endpoint, ...]]:
-    """The ready endpoints in these EndpointSlices, by their Service's name.
+def endpoints_by_service(slices: Sequence[Slice]) -> Mapping[str, tuple[Endpoint, ...]]:
+    """Sorts the ready endpoints of EndpointSlices by the name of their Service.
 
     An endpoint is flagged if its slice lacks one of the Service's ports, which means that its pod
     lacks that named port.

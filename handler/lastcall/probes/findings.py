@@ -4,7 +4,7 @@ A check is a generator. It yields a `Finding` for each problem, and a plain stri
 that needs no fix. `run_check` collects them, so a check does not have to catch failed API calls.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal, get_args
@@ -92,9 +92,3 @@ def blocked_by(failed_check: str, name: str) -> CheckResult:
 def sentence(text: object) -> str:
     """Returns the text on one line, ending with exactly one full stop."""
     return " ".join(str(text).split()).rstrip(".") + "."
-
-
-def first_few(names: Iterable[str]) -> str:
-    """Lists the first three names in alphabetical order, and says how many more there are."""
-    ordered = sorted(set(names))
-    return ", ".join(ordered[:3]) + (f" and {len(ordered) - 3} more" if len(ordered) > 3 else "")

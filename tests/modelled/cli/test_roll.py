@@ -98,7 +98,7 @@ def test_the_forecast_of_a_roll_says_what_blocks_and_what_it_assumes(cluster, la
         ("plan --group g --at-once 2", "need --roll"),
         ("plan --group g --no-gate", "need --roll"),
         ("plan --group g --roll --pod-start 5", "'5': a duration is"),
-        ("plan --group g --roll --node-start 7h", "longer than 6h"),
+        ("plan --group g --roll --node-start 7h", "not between 0s and 6h"),
         ("plan --group g -o markdown", "needs --roll"),
         ("history -o markdown", "needs --summary"),
     ],

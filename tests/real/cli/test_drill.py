@@ -210,7 +210,7 @@ def test_nothing_is_made_without_a_yes_a_hook_or_a_node_that_can_be_spared(clust
         assert words in declined.err
     assert "No node can leave without harm" in crowded.err
     assert f"At risk: {cluster.apps.namespace}/notebook-{cluster.leaving.id}" in named.err
-    assert "has no hook lastcall" in unhooked.json["problems"][0]
+    assert "has no lifecycle hook lastcall" in unhooked.json["problems"][0]
     assert {assumption["status"] for assumption in unhooked.json["assumptions"]} == {"not checked"}
     assert cluster.admin.attempt("GET", f"/api/v1/namespaces/{NAMESPACE}") is None
     assert terminated(cluster) == []

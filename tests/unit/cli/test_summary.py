@@ -11,7 +11,6 @@ from lastcall_cli.commands.drains import report
 from lastcall_cli.commands.drains.history import DrainFilter, show_summary
 from lastcall_cli.commands.drains.summary import Summary
 from lastcall_cli.fleet import Fleet
-from lastcall_cli.options import ReportFormat
 from tests.support.scenes.cli_summary import finished
 
 WEB = "Deployment shop/web"
@@ -27,7 +26,7 @@ def wait(kind, seconds, subject="", workload=""):
     return TimeSpent(kind=kind, seconds=seconds, subject=subject, workload=workload, **known)
 
 
-def shown(capsys, summary, output=ReportFormat.TEXT):
+def shown(capsys, summary, output="text"):
     report.show(summary.sections, output)
     return capsys.readouterr().out
 
@@ -94,7 +93,7 @@ def test_users_text_stays_text_in_a_ticket_and_a_terminal(capsys):
     waits = [wait("refusal", 90, hostile)]
     harmed = finished("a", disruptions=[lag(hostile, "", text=hostile)], waits=waits)
 
-    markdown = shown(capsys, Summary("Title", [harmed], 0), ReportFormat.MARKDOWN)
+    markdown = shown(capsys, Summary("Title", [harmed], 0), "markdown")
     page = MarkdownIt("commonmark").enable("table").render(markdown)
 
     assert page.count(r"<td>a|b *c* [d](e) &lt;img src=f&gt; \x1b[2J\n# g</td>") == 4
@@ -112,7 +111,7 @@ def test_a_cluster_that_cannot_be_read_is_in_the_ticket_as_not_known(capsys):
     code = show_summary(
         Fleet([Broken()], is_all=True),
         DrainFilter(None, None, None, None, None),
-        ReportFormat.MARKDOWN,
+        "markdown",
     )
 
     assert code == 3

@@ -13,7 +13,7 @@ NLB = replace(WEB, kind="nlb")
 
 
 def read(scene, **how):
-    memberships.take_reading(scene.drain, reading(**how), {"i-1"}, scene.settings)
+    scene.read(**how)
     return scene.drain.balancers.get(WEB.id)
 
 

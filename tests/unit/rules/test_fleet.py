@@ -6,7 +6,7 @@ import pytest
 
 from lastcall.drain.groups import fleet
 from lastcall.drain.groups.fleet import Policy
-from lastcall.drain.model.observed import Group, Instance, Member, Node, Refresh
+from lastcall.drain.model.observed import Group, Instance, Node, Refresh
 from lastcall.drain.model.pod_state import PodState, Refusal
 from lastcall.drain.model.reminders import Launch
 from tests.support import replicas
@@ -43,10 +43,10 @@ def test_a_groups_tag_overrides_the_stacks_mode_if_it_is_known(stack, tag, mode,
 @pytest.mark.parametrize(
     ("groups", "others", "expected"),
     [
-        ([group(a="Terminating:Wait"), group(b="Terminating")], [Member("b", "b")], True),
-        ([group(a="Terminating:Wait")], [Member("k", "i-karpenter", takes_pods=False)], True),
-        ([group(a="Terminating:Wait")], [Member("k", "i-karpenter")], False),
-        ([group(a="Terminating:Wait", b="Standby")], [Member("b", "b")], False),
+        ([group(a="Terminating:Wait"), group(b="Terminating")], [Node("b", "b")], True),
+        ([group(a="Terminating:Wait")], [Node("k", "i-karpenter", ready=False)], True),
+        ([group(a="Terminating:Wait")], [Node("k", "i-karpenter")], False),
+        ([group(a="Terminating:Wait", b="Standby")], [Node("b", "b")], False),
         ([group(1, a="Terminating:Wait")], [], False),
         ([group(a="Terminating:Wait"), group(1, b="InService")], [], False),
     ],

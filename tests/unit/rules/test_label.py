@@ -6,7 +6,7 @@ from lastcall.drain.balancers import memberships
 from lastcall.drain.departure import opening
 from lastcall.drain.model import marks, pacing
 from lastcall.drain.model.marks import Mark
-from lastcall.drain.model.observed import Endpoint, LocalService, Source
+from lastcall.drain.model.observed import Endpoint, Service, Source
 from tests.support.replicas import around, detached, replica
 from tests.support.rules import NOW, OPEN_NODE, WEB, Scene, names, pod, reading
 
@@ -27,7 +27,7 @@ def with_targets(scene, **states):
 
 def local(*pods):
     ready = tuple(Endpoint(one.uid, "node") for one in pods)
-    service = LocalService("shop", "ingress", {"app": "ingress"}, ready=ready)
+    service = Service("shop", "ingress", {"app": "ingress"}, ready=ready)
     return {"services": (service,), "leaving": frozenset({"node"})}
 
 
@@ -125,7 +125,7 @@ def test_if_the_cordon_is_refused_the_hard_taint_does_its_job():
 def test_a_successor_that_was_ready_before_the_label_leaves_no_doubt(ready_at, is_in_doubt):
     old, new = detached(replica()), replica("new", "staying", ready_since=NOW + ready_at)
     ready = Endpoint(old.uid, "node"), Endpoint(new.uid, "staying")
-    seen = around(old, new) | {"services": (LocalService("shop", "web", {}, ready=ready),)}
+    seen = around(old, new) | {"services": (Service("shop", "web", {}, ready=ready),)}
     scene = with_targets(Scene(), i_1="healthy", i_2="healthy")
     scene.plan(old, at=10, **seen)
     with_targets(scene, at=12, i_1="draining", i_2="healthy")

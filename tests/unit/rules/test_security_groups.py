@@ -4,11 +4,10 @@ from dataclasses import replace
 
 import pytest
 
-from lastcall.drain.balancers import memberships
 from lastcall.drain.balancers.security_groups import holds_last_rule
 from lastcall.drain.model import marks
 from lastcall.drain.model.marks import Mark
-from tests.support.rules import NOW, OPEN_NODE, Scene, reading
+from tests.support.rules import NOW, OPEN_NODE, Scene
 
 CORDONED = marks.with_marks(
     OPEN_NODE, {Mark.CORDON, Mark.SOFT_TAINT, Mark.NO_SCALE_DOWN, Mark.NO_CAPACITY}
@@ -31,8 +30,7 @@ def in_a_balancer(**values):
 
 
 def read(scene, at, **states):
-    result = reading(at, delay=30, i_2="healthy", **states)
-    memberships.take_reading(scene.drain, result, {"i-1"}, scene.settings)
+    scene.read(at, delay=30, i_2="healthy", **states)
 
 
 @pytest.mark.parametrize(

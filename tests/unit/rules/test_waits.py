@@ -10,7 +10,7 @@ from lastcall.drain.balancers import memberships
 from lastcall.drain.departure.deadline import is_near_deadline
 from lastcall.drain.model import marks
 from lastcall.drain.model.marks import NO_SCALE_DOWN, Mark
-from lastcall.drain.model.observed import DAEMON_POD, Endpoint, LocalService
+from lastcall.drain.model.observed import DAEMON_POD, Endpoint, Service
 from lastcall.drain.outcome import endings, tracking
 from lastcall.drain.pods.verdicts import DO_NOT_DISRUPT, SAFE_TO_EVICT, Wave, judge
 from lastcall.errors import ApiError
@@ -122,7 +122,7 @@ ENDING += [replace(MARKED, name="gate", uid="gate", labels=EDGE.labels)]
 @given(st.sets(st.sampled_from(range(len(ENDING)))), st.sampled_from(["overlap", "strict"]))
 def test_no_two_pods_wait_for_each_other(chosen, order):
     pods, scene = [ENDING[place] for place in chosen], Scene(order=order)
-    service = LocalService("shop", "edge", EDGE.labels, ready=(Endpoint("far", "staying"),))
+    service = Service("shop", "edge", EDGE.labels, ready=(Endpoint("far", "staying"),))
     while pods:
         evicted = scene.plan(*pods, services=(service,), shinyproxy_apps=(SHARED,)).evict
         assert evicted
@@ -162,7 +162,7 @@ def test_budgets_have_a_limit_of_their_own():
 
 def local(*pods, ports=()):
     ready = tuple(Endpoint(one.uid, one.node) for one in pods)
-    service = LocalService("shop", "web", {"app": "web"}, frozenset(ports), ready)
+    service = Service("shop", "web", {"app": "web"}, node_ports=frozenset(ports), ready=ready)
     return {"services": (service,), "node": CORDONED}
 
 

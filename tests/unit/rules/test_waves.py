@@ -7,7 +7,7 @@ import pytest
 from lastcall.drain.balancers import memberships
 from lastcall.drain.model import marks
 from lastcall.drain.model.marks import Mark
-from lastcall.drain.model.observed import Endpoint, LocalService, Source
+from lastcall.drain.model.observed import Endpoint, Service, Source
 from lastcall.drain.model.teardown_marker import Marker, Step
 from lastcall.drain.outcome import tracking
 from tests.support.rules import NOW, OPEN_NODE, Scene, names, pod, reading
@@ -76,7 +76,7 @@ def test_the_taint_is_soft_at_first():
 def test_pods_that_take_traffic_on_the_node_wait_for_its_balancers(order, evicted):
     edge, ingress = pod("edge", on_host_network=True), pod("ingress", labels={"app": "ingress"})
     ready = Endpoint(ingress.uid, "node"), Endpoint("other", "staying")
-    service = LocalService("shop", "ingress", {"app": "ingress"}, ready=ready)
+    service = Service("shop", "ingress", {"app": "ingress"}, ready=ready)
 
     plan = in_a_balancer(order=order).plan(APP, edge, ingress, services=(service,))
 

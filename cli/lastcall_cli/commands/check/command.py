@@ -7,9 +7,7 @@ from typing import Annotated
 
 import typer
 
-from lastcall_cli import options as o
-
-Context = Annotated[str | None, typer.Option("--context", help="The kubeconfig context.")]
+from lastcall_cli.options import AnyOutput, Context, parse_labels
 
 
 @contextmanager
@@ -51,9 +49,14 @@ def check(
         bool, typer.Option("--all-namespaces", "-A", help="Check every namespace.")
     ] = False,
     selector: Annotated[
-        str | None,
-        typer.Option("--selector", "-l", help="Check only the workloads with these labels."),
-    ] = None,
+        str,
+        typer.Option(
+            "--selector",
+            "-l",
+            show_default=False,
+            help="Check only the workloads with these labels.",
+        ),
+    ] = "",
     context: Context = None,
     parameters: Annotated[
         list[str] | None,
@@ -73,9 +76,7 @@ def check(
     quiet: Annotated[
         bool, typer.Option("--quiet", "-q", help="Show only what fails the check.")
     ] = False,
-    output: Annotated[
-        o.CheckFormat, typer.Option("--output", "-o", help="The output format.")
-    ] = o.CheckFormat.TEXT,
+    output: AnyOutput = "text",
 ) -> None:
     """Say what a node's removal costs each workload, and how to fix it.
 
@@ -84,7 +85,7 @@ def check(
     """
     from lastcall_cli.commands.check import run
 
-    labels = run.parse_labels(selector)
+    labels = parse_labels(selector, "--selector") if selector.strip() else None
     settings = run.parse_settings(parameters or [])
     read = run.open_input(files, context, namespace, everywhere)
     raise typer.Exit(run.check_and_show(read, labels, settings, output, waivers, quiet=quiet))

@@ -8,28 +8,20 @@ from functools import partial
 import typer
 
 from lastcall.errors import LastcallError, SettingsError, UnreachableError
-from lastcall.label_selectors import Selector, parse_selector
+from lastcall.label_selectors import Selector
 from lastcall.settings import NO_STACK, Settings, load_settings, parameter, variable
 from lastcall_cli.check.inventory import Inventory, Progress
 from lastcall_cli.check.manifests.files import read_files, read_waivers
 from lastcall_cli.check.manifests.load import BrokenInputError, read_manifests
 from lastcall_cli.check.report import Status, check
 from lastcall_cli.commands.check import view
-from lastcall_cli.options import CheckFormat, Exit
+from lastcall_cli.options import Exit, Format
 from lastcall_cli.output import progress, say
 
 _QUIET_FOR = 1.0  # Seconds before any progress is shown.
 _TELL_EVERY = 0.1
 
 Reader = Callable[[Progress], Inventory]
-
-
-def parse_labels(text: str | None) -> Selector | None:
-    """The label selector that `--selector` gives. None if it is empty."""
-    try:
-        return parse_selector(text) if text and text.strip() else None
-    except ValueError as error:
-        raise typer.BadParameter(f"{error}.", param_hint="--selector") from error
 
 
 def parse_settings(parameters: Iterable[str]) -> Settings:
@@ -71,7 +63,7 @@ def check_and_show(
     read: Reader,
     selector: Selector | None,
     settings: Settings,
-    output: CheckFormat,
+    output: Format,
     waiver_file: str | None = None,
     *,
     quiet: bool = False,

@@ -19,7 +19,7 @@ from lastcall_cli.check.costs import Cost
 from lastcall_cli.check.inventory import STDIN, Location
 from lastcall_cli.check.remedies import Remedy
 from lastcall_cli.check.report import Finding, Report, Status
-from lastcall_cli.options import CheckFormat
+from lastcall_cli.options import Format
 from lastcall_cli.output import say, say_lines, show_json
 
 _STYLES = {
@@ -36,14 +36,14 @@ _RUN_TWICE = (
 _BLANK_LINE = "", ""
 
 
-def show(report: Report, output: CheckFormat, *, quiet: bool) -> None:
+def show(report: Report, output: Format, *, quiet: bool) -> None:
     """Prints the report. With `quiet`, text and Markdown have only what fails the check."""
     shown = _only_failures(report) if quiet else report
-    if output is CheckFormat.JSON:
+    if output == "json":
         show_json(_as_json(report))
-    elif output is CheckFormat.SARIF:
+    elif output == "sarif":
         show_json(_as_sarif(report))
-    elif output is CheckFormat.MARKDOWN:
+    elif output == "markdown":
         print(markdown.text(_summary(report)), *_as_markdown(shown), sep="\n\n", flush=True)
     else:
         say_lines(_as_text(shown))

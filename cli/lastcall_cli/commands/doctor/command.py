@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from lastcall_cli.connection_flags import connected
-from lastcall_cli.options import All, Format, Output
+from lastcall_cli.options import All, Output
 
 if TYPE_CHECKING:
     from lastcall_cli.connect import Connection
@@ -15,7 +15,7 @@ def register(app: typer.Typer) -> None:
     app.command()(doctor)
 
 
-@connected(last=["cluster"])
+@connected()
 def doctor(
     local: Annotated[
         bool, typer.Option("--local", help="Check your own access instead of the function's.")
@@ -30,7 +30,7 @@ def doctor(
     every: All = False,
     *,
     connection: "Connection",
-    output: Output = Format.TEXT,
+    output: Output = "text",
 ) -> None:
     """Find what would spoil a drain, and say how to fix it.
 

@@ -69,7 +69,7 @@ def examine(
         )
     fleet = Fleet.of(connection, is_all=every)
     reports = fleet.each(partial(check_installation, local=local, skip=skip))
-    if output is Format.JSON:
+    if output == "json":
         show_json(fleet.as_json([report.as_json() for report in reports]))
     else:
         for report in reports:

@@ -66,7 +66,7 @@ def show_survey(
 ) -> None:
     """Prints the results of `doctor --before-install`, and how to deploy with SAM or Terraform."""
     parameters = {name: _as_parameter(value) for name, value in survey.parameters.items()}
-    if output is Format.JSON:
+    if output == "json":
         show_json(
             {"cluster": survey.cluster, "parameters": parameters, "checks": _checks_json(results)}
         )

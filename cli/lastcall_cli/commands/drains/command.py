@@ -11,15 +11,13 @@ import typer
 from typer import Argument, BadParameter, Option
 
 from lastcall.clock import parse_time
-from lastcall.durations import parse_duration
 from lastcall_cli.connection_flags import connected
-from lastcall_cli.options import All, Format, Output, ReportFormat, ReportOutput
+from lastcall_cli.options import All, Output, ReportOutput, duration_option
 
 if TYPE_CHECKING:
     from lastcall_cli.connect import Connection
 
 TIME_WITH_ZONE = r"T.*(Z|[+-][0-9:]+)"  # Without its zone, a time could be hours off.
-_LONGEST_ASSUMED = 6 * 3600
 
 NodeName = Annotated[str | None, Argument(help="An instance id, or a Node's name.")]
 
@@ -47,7 +45,7 @@ def positive_seconds(duration: str, problem: str) -> float:
 
 
 def _roll_duration(about: str) -> Any:
-    return Option(metavar="DURATION", help=f"With --roll: {about}")
+    return duration_option(f"With --roll: {about}", most=6 * 3600)
 
 
 @connected()
@@ -73,24 +71,24 @@ def plan(
         ),
     ] = None,
     node_start: Annotated[
-        str | None,
+        float | None,
         _roll_duration("how long a new node takes to start, warm-up included.  [default: 3m]"),
     ] = None,
     pod_start: Annotated[
-        str | None, _roll_duration("how long a new pod takes to be ready.  [default: 20s]")
+        float | None, _roll_duration("how long a new pod takes to be ready.  [default: 20s]")
     ] = None,
     pod_stop: Annotated[
-        str | None,
+        float | None,
         _roll_duration("how long a pod takes to stop after its preStop hook.  [default: 5s]"),
     ] = None,
     terminate_first: Annotated[
-        bool,
+        bool | None,
         Option(
             "--terminate-first",
             help="With --roll: assume that the instance refresh terminates a node before its "
             "replacement is ready.",
         ),
-    ] = False,
+    ] = None,
     gate: Annotated[
         bool | None,
         Option(
@@ -102,50 +100,40 @@ def plan(
     ] = None,
     *,
     connection: "Connection",
-    output: ReportOutput = ReportFormat.TEXT,
+    output: ReportOutput = "text",
 ) -> None:
     """Show what draining a node or replacing a group would do.
 
     It changes nothing.
     """
     name = node_or_group(node, group)
+    flags: dict[str, Any] = {
+        "at_once": at_once,
+        "node_start": node_start,
+        "pod_start": pod_start,
+        "pod_stop": pod_stop,
+        "terminates_first": terminate_first,
+        "has_gate": gate,
+    }
+    given = {key: value for key, value in flags.items() if value is not None}
     if roll:
         if group is None:
             raise BadParameter("--roll needs --group NAME in place of NODE.")
-        from lastcall_cli.commands.drains.roll import RollFlags, show_roll
+        from lastcall_cli.commands.drains.roll import show_roll
 
-        flags = RollFlags(
-            at_once,
-            _assumed_seconds(node_start, "3m", "--node-start"),
-            _assumed_seconds(pod_start, "20s", "--pod-start"),
-            _assumed_seconds(pod_stop, "5s", "--pod-stop"),
-            terminate_first,
-            gate,
-        )
-        show_roll(connection, name, flags, output)
-    elif terminate_first or {at_once, node_start, pod_start, pod_stop, gate} != {None}:
+        show_roll(connection, name, given, output)
+    elif given:
         raise BadParameter(
             "--at-once, --node-start, --pod-start, --pod-stop, --terminate-first and --gate "
             "need --roll."
         )
-    elif output is ReportFormat.MARKDOWN:
+    elif output == "markdown":
         raise BadParameter("--output markdown needs --roll.")
     else:
         from lastcall_cli.commands.drains.plan import show_plan, show_ranking
 
         show = show_plan if group is None else show_ranking
-        show(connection, name, Format(output))
-
-
-def _assumed_seconds(given: str | None, default: str, flag: str) -> float:
-    """Parses one of the durations that the forecast of a roll assumes."""
-    try:
-        seconds = parse_duration(default if given is None else given)
-    except ValueError as error:
-        raise BadParameter(f"{given!r}: {error}, such as {default}.", param_hint=flag) from error
-    if seconds > _LONGEST_ASSUMED:
-        raise BadParameter(f"{given!r} is longer than 6h, which is the limit.", param_hint=flag)
-    return seconds
+        show(connection, name, output)
 
 
 @connected()
@@ -158,7 +146,7 @@ def status(
     *,
     connection: "Connection",
     every: All = False,
-    output: Output = Format.TEXT,
+    output: Output = "text",
 ) -> None:
     """Show each open drain, and what it waits for."""
     if every and node is not None:
@@ -233,13 +221,13 @@ def history(
     *,
     connection: "Connection",
     every: All = False,
-    output: ReportOutput = ReportFormat.TEXT,
+    output: ReportOutput = "text",
 ) -> None:
     """List or sum up finished drains. With NODE, show why it left and where the time went."""
     from lastcall_cli.commands.drains.history import DrainFilter, show_drains, show_summary
     from lastcall_cli.fleet import Fleet
 
-    if not summary and output is ReportFormat.MARKDOWN:
+    if not summary and output == "markdown":
         raise BadParameter("--output markdown needs --summary.")
     if not (limit or since or summary):
         limit = 10

@@ -28,7 +28,8 @@ from lastcall_cli.commands.drains.naming import title
 from lastcall_cli.connect import Connection
 from lastcall_cli.failures import explain
 from lastcall_cli.options import Exit, Format
-from lastcall_cli.output import Json, confirm, progress, say, show_json, text_on_stderr_for_json
+from lastcall_cli.output import Json, confirm, say, show_json, text_on_stderr_for_json
+from lastcall_cli.preview import forecast_nodes, group_warnings
 
 _POLL = 1.0
 _ASK_THE_GROUP_EVERY = 10.0
@@ -59,8 +60,7 @@ def drain_nodes(
     wait: bool,
 ) -> Exit:
     """Starts a drain of each named node. With `wait`, follows the drains to their end."""
-    previewer = plan.previewer_for(connection)
-    groups = dict(plan.locate(connection, previewer, names))
+    groups = dict(plan.locate(connection, names))
     for instance_id, group in groups.items():
         if (state := group.states[instance_id]) != IN_SERVICE:
             raise LastcallError(
@@ -68,10 +68,9 @@ def drain_nodes(
                 "Nothing was changed."
             )
         needs_hook = action is not InstanceAction.KEEP
-        for problem in plan.group_warnings(previewer, group, needs_hook=needs_hook):
+        for problem in group_warnings(connection, group, needs_hook=needs_hook):
             raise LastcallError(f"{problem} Nothing was changed.")
-    with progress() as previewer.tell:
-        forecasts = previewer.forecasts(groups, together=True)
+    forecasts = forecast_nodes(connection, groups, together=True)
 
     with text_on_stderr_for_json(output):
         for forecast in forecasts:
@@ -87,7 +86,7 @@ def drain_nodes(
             for request in unfinished:
                 with passing_errors_as_warnings():
                     request.poll()
-    if output is Format.JSON:
+    if output == "json":
         show_json({"action": action, "nodes": [request.as_json() for request in requests]})
     return max(request.exit_code or Exit.OK for request in requests)
 

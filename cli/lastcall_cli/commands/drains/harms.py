@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 
 from lastcall.drain.model.record import Disruption, Drain
+from lastcall.text import first_few
 from lastcall_cli.commands.drains.naming import short_name
-from lastcall_cli.commands.drains.report import Section, some
+from lastcall_cli.commands.drains.report import Section
 from lastcall_cli.output import Json
 
 
@@ -50,7 +51,7 @@ def section(heading: str, harms: Sequence[Harm], otherwise: str = "None.") -> Se
             harm.workload,
             harm.kind,
             harm.count,
-            some(harm.nodes),
+            first_few(harm.nodes),
             harm.example,
             "The workload's owner accepts that" if harm.accepted else harm.remedy,
         ]

@@ -33,7 +33,7 @@ from lastcall_cli.commands.drains.naming import (
 from lastcall_cli.commands.drains.summary import Summary
 from lastcall_cli.connect import Connection
 from lastcall_cli.fleet import Fleet
-from lastcall_cli.options import Exit, ReportFormat
+from lastcall_cli.options import Exit, Format
 from lastcall_cli.output import Json, console, plain, progress, say, show_json, show_table, warn
 
 _BAR_WIDTH = 30
@@ -99,7 +99,7 @@ class _History:
         }
 
 
-def show_summary(fleet: Fleet, wanted: DrainFilter, output: ReportFormat) -> Exit:
+def show_summary(fleet: Fleet, wanted: DrainFilter, output: Format) -> Exit:
     """Prints one report for each cluster, which sums up the drains that match the filter."""
     since = wanted.since and format_time(wanted.since)
     shown = []
@@ -114,7 +114,7 @@ def show_summary(fleet: Fleet, wanted: DrainFilter, output: ReportFormat) -> Exi
     for failure in fleet.failures:  # Whoever reads the report in a ticket does not see stderr.
         heading = f"Cluster {failure['cluster']}: not known"
         reports.append([report.Section(heading, [failure["error"]])])
-    if output is ReportFormat.JSON:
+    if output == "json":
         show_json(fleet.as_json(shown))
     else:
         for number, sections in enumerate(reports):
@@ -124,7 +124,7 @@ def show_summary(fleet: Fleet, wanted: DrainFilter, output: ReportFormat) -> Exi
     return fleet.exit_code()
 
 
-def show_drains(fleet: Fleet, wanted: DrainFilter, output: ReportFormat) -> Exit:
+def show_drains(fleet: Fleet, wanted: DrainFilter, output: Format) -> Exit:
     """Lists the drains that match the filter. If that names a node, shows each drain in detail."""
     if fleet.is_all:
         histories = _read_with_progress(fleet, wanted)
@@ -135,7 +135,7 @@ def show_drains(fleet: Fleet, wanted: DrainFilter, output: ReportFormat) -> Exit
     in_detail = wanted.node is not None
     if in_detail and not drains and not fleet.failures:
         raise LastcallError(f"No drain{wanted}. If the node is still held, see `lastcall status`.")
-    if output is ReportFormat.JSON:
+    if output == "json":
         for history in histories:
             aws = history.connection.aws
             history.json["drains"] = [

@@ -58,7 +58,7 @@ def intervene(
 
     sent = [(drain, send(connection, command, drain.instance_id)) for drain in drains]
     answers = [_await_answer(journal, *pair) for pair in sent]
-    if output is Format.JSON:
+    if output == "json":
         shown = [
             {"accepted": accepted, "result": result, "drain": summarise(drain)}
             for drain, accepted, result in answers

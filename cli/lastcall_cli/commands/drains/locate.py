@@ -6,7 +6,7 @@ group, or the Node itself if it is in no group.
 
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from lastcall.drain.groups.fleet import IN_SERVICE
@@ -14,24 +14,24 @@ from lastcall.drain.model.marks import NODE_POOL_LABEL
 from lastcall.drain.model.observed import MANAGED_TAG, Group, Node
 from lastcall.errors import LastcallError
 from lastcall.kube.client import Kube
-from lastcall.kube.nodes import get_node, list_labelled, names_by_instance
+from lastcall.kube.nodes import get_node, list_nodes
 from lastcall_cli.connect import Connection
-
-Owners = Mapping[str, Group | Node]  # By instance id.
+from lastcall_cli.preview import Owners
 
 
 def find_nodes(connection: Connection, names: Iterable[str]) -> Owners:
     """Returns the instance id and the owner of each named node. Raises if a name is unknown."""
     cluster = connection.settings.cluster_name
     kube = connection.kube
-    groups = connection.autoscaling.groups_of(cluster).values()
-    group_of = {instance_id: group for group in groups for instance_id in group.states}
+    group_of = {
+        instance_id: group for group in connection.groups().values() for instance_id in group.states
+    }
     owners = {}
     for name in names:
         instance_id = instance_of(kube, name)
-        owner: Group | Node | None = group_of.get(instance_id)
-        if owner is None and (node_name := names_by_instance(kube).get(instance_id)):
-            owner = get_node(kube, node_name)
+        owner = group_of.get(instance_id) or next(
+            (node for node in list_nodes(kube) if node.instance_id == instance_id), None
+        )
         if owner is None:
             raise LastcallError(
                 f"{name!r} is in no Auto Scaling group of cluster {cluster}, and is not one of the "
@@ -53,9 +53,9 @@ def instance_of(kube: Kube, given: str) -> str:
             f"Node {name} is not an EC2 instance, by its providerID. It may be a Fargate node."
         )
     matches = [
-        instance_id
-        for instance_id, node_name in names_by_instance(kube).items()
-        if node_name.partition(".")[0] == name
+        node.instance_id
+        for node in list_nodes(kube)
+        if node.instance_id and node.name.partition(".")[0] == name
     ]
     if len(matches) != 1:
         raise LastcallError(f"There is no node {given!r}. List them with `kubectl get nodes`.")
@@ -94,13 +94,13 @@ def find_group(connection: Connection, name: str) -> NodeGroup:
     An Auto Scaling group's own name wins, because that is unique in the account and region.
     """
     cluster = connection.settings.cluster_name
-    groups = connection.autoscaling.groups_of(cluster)
+    groups = connection.groups()
     managed = {
         group.tags[MANAGED_TAG]: group for group in groups.values() if MANAGED_TAG in group.tags
     }
     pools: dict[str, dict[str, Node]] = defaultdict(dict)
     if name not in groups:
-        for node in list_labelled(connection.kube, NODE_POOL_LABEL):
+        for node in list_nodes(connection.kube, NODE_POOL_LABEL):
             if node.instance_id:
                 pools[node.labels[NODE_POOL_LABEL]][node.instance_id] = node
     if name in managed and name in pools:

@@ -43,7 +43,7 @@ def show_orphans(
         time.sleep(NO_SERVER_FOR + 1)
         earlier = census
         orphans = find_orphans(take_census(kube, server_selector), store, earlier)
-    if output is Format.TEXT:
+    if output == "text":
         _show_table(orphans)
 
     proven = {orphan.pod.uid: orphan.pod.title for orphan in orphans if orphan.proven}
@@ -55,10 +55,10 @@ def show_orphans(
             if orphan.proven and orphan.pod.uid in proven:
                 pods.delete(kube, orphan.pod)
                 deleted.append(orphan.pod.uid)
-                say(f"Deleted {orphan.pod.title}", stderr=output is Format.JSON)
+                say(f"Deleted {orphan.pod.title}", stderr=output == "json")
     elif delete and orphans:
         say("No pod is proven to be an orphan, so nothing was deleted.", stderr=True)
-    if output is Format.JSON:
+    if output == "json":
         shown = [
             {
                 "namespace": orphan.pod.namespace,

@@ -5,13 +5,12 @@ This module chooses whose drain to forecast, adds warnings, and prints the resul
 """
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import cache
 
 from lastcall.clock import Clock
 from lastcall.drain.forecast.forecast import Forecast, PodForecast
 from lastcall.drain.forecast.forecast import forecast as make_forecast
-from lastcall.drain.groups.fleet import Mode, Policy
+from lastcall.drain.groups.fleet import Policy
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import Group, Node
 from lastcall.drain.model.record import Drain
@@ -22,16 +21,15 @@ from lastcall.durations import format_duration
 from lastcall.errors import DeniedError, LastcallError
 from lastcall.evictors import Evictor, Sign, evictor_for, profile_of
 from lastcall.kube import gate
-from lastcall.kube.nodes import claim_of
 from lastcall.kube.pods import pods_matching, shinyproxy_apps
 from lastcall_cli.commands.drains.follow import show_disruptions
-from lastcall_cli.commands.drains.locate import Owners, find_group, find_nodes
+from lastcall_cli.commands.drains.locate import find_group, find_nodes
 from lastcall_cli.commands.drains.naming import evictor_of, in_group, title
 from lastcall_cli.connect import Connection
 from lastcall_cli.options import Format
-from lastcall_cli.output import Json, progress, say, show_json, show_table, warn
-from lastcall_cli.preview import Previewer
-from lastcall_cli.roll.evicted import held_by_gate
+from lastcall_cli.output import Json, say, show_json, show_table, warn
+from lastcall_cli.preview import Owners, forecast_nodes, group_warnings, look_at
+from lastcall_cli.roll.evicted import held_by_gate, with_node_claim
 
 
 def show_plan(connection: Connection, name: str, output: Format) -> None:
@@ -41,7 +39,7 @@ def show_plan(connection: Connection, name: str, output: Format) -> None:
     if missing := missing_server_warning(all_pods, connection.settings.shinyproxy_server_selector):
         forecast.warnings.append(f"{missing} Set ShinyproxyServerSelector.")
     forecast.warnings.extend(connection.teardown_notes())
-    if output is Format.JSON:
+    if output == "json":
         show_json(as_json(forecast))
     else:
         show_forecast(forecast)
@@ -52,9 +50,7 @@ def show_ranking(connection: Connection, name: str, output: Format) -> None:
     node_group = find_group(connection, name)
     warnings = connection.teardown_notes()
     if node_group.group:
-        previewer = previewer_for(connection)
-        with progress() as previewer.tell:
-            forecasts = previewer.forecasts(node_group.in_service, together=False)
+        forecasts = forecast_nodes(connection, node_group.in_service, together=False)
     else:
         forecasts = _forecast_each(connection, node_group.in_service)
         if not has_gate(connection):
@@ -71,7 +67,7 @@ def show_ranking(connection: Connection, name: str, output: Format) -> None:
             title(forecast.drain),
         ),
     )
-    if output is Format.JSON:
+    if output == "json":
         show_json({"group": name, "nodes": list(map(as_json, forecasts)), "warnings": warnings})
         return
     for warning in warnings:
@@ -96,41 +92,34 @@ def show_ranking(connection: Connection, name: str, output: Format) -> None:
         show_disruptions(f"Removing {title(forecast.drain)} would disrupt", forecast.disruptions)
 
 
-def previewer_for(connection: Connection) -> Previewer:
-    """Returns a Previewer, which reads the cluster and AWS with the caller's credentials."""
-    return Previewer(connection.settings, connection.aws, connection.kube)
-
-
 def _forecast_each(connection: Connection, owners: Owners) -> list[Forecast]:
     """Forecasts the removal of each node alone, by its likely evictor or else by its group."""
-    previewer = previewer_for(connection)
     settings = connection.settings
     forecasts = []
-    with progress() as previewer.tell:
-        preview = previewer.look_at(owners, together=False)
-        for drain in preview.drains:
-            owner = owners[drain.instance_id]
-            seen = preview.seen(drain)
-            now = Clock().now()
-            evictor = _likely_evictor(drain, seen.node)
-            is_gated = evictor is not None and has_gate(connection)
-            if evictor and (is_gated or not drain.group):
-                if seen.node and profile_of(evictor).deletes_node:
-                    seen = replace(seen, claim=claim_of(connection.kube, seen.node))
-                hook = drain.group and connection.autoscaling.hook(drain.group, settings.hook_name)
-                drain, seen = held_by_gate(drain, seen, evictor, now, hook_follows=bool(hook))
-            forecast = make_forecast(drain, seen, preview.budgets, settings, now)
-            forecast.warnings.extend(
-                _node_warnings(owner, Policy.of(owner, settings), is_gated=is_gated)
-                if isinstance(owner, Node)
-                else group_warnings(previewer, owner, needs_hook=not is_gated)
+    preview = look_at(connection, owners)
+    for drain in preview.drains:
+        owner = owners[drain.instance_id]
+        seen = preview.seen(drain)
+        now = Clock().now()
+        evictor = _likely_evictor(drain, seen.node)
+        is_gated = evictor is not None and has_gate(connection)
+        if evictor and (is_gated or not drain.group):
+            if profile_of(evictor).deletes_node:
+                seen = with_node_claim(connection.kube, seen)
+            hook = drain.group and connection.autoscaling.hook(drain.group, settings.hook_name)
+            drain, seen = held_by_gate(drain, seen, evictor, now, hook_follows=bool(hook))
+        forecast = make_forecast(drain, seen, preview.budgets, settings, now)
+        forecast.warnings.extend(
+            _node_warnings(owner, Policy.of(owner, settings), is_gated=is_gated)
+            if isinstance(owner, Node)
+            else group_warnings(connection, owner, needs_hook=not is_gated)
+        )
+        if drain.gate and any(pod.is_refused for pod in forecast.pods):
+            forecast.warnings.append(
+                "The gate never bypasses a PodDisruptionBudget, so the evictor would go on "
+                "waiting past the deadline."
             )
-            if drain.gate and any(pod.is_refused for pod in forecast.pods):
-                forecast.warnings.append(
-                    "The gate never bypasses a PodDisruptionBudget, so the evictor would go on "
-                    "waiting past the deadline."
-                )
-            forecasts.append(forecast)
+        forecasts.append(forecast)
     return forecasts
 
 
@@ -167,21 +156,6 @@ def _node_warnings(node: Node, policy: Policy, *, is_gated: bool) -> Iterator[st
         )
 
 
-def group_warnings(previewer: Previewer, group: Group, *, needs_hook: bool = True) -> Iterator[str]:
-    """Yields the reasons why an Auto Scaling group's nodes would not be drained as forecast."""
-    settings = previewer.settings
-    if (mode := Policy.of(group, settings).mode) is not Mode.ENFORCE:
-        yield (
-            f"The mode of group {group.name} is {mode}, so lastcall would not drain its nodes. "
-            "To change that, tag the group lastcall/mode=enforce."
-        )
-    if needs_hook and not previewer.autoscaling.hook(group.name, settings.hook_name):
-        yield (
-            f"Group {group.name} has no lifecycle hook {settings.hook_name}, so its instances "
-            "would be terminated without a drain. Run `lastcall hooks add`."
-        )
-
-
 @cache
 def has_gate(connection: Connection) -> bool:
     """Whether the cluster has the gate's webhook configuration. It asks the cluster only once.
@@ -194,9 +168,7 @@ def has_gate(connection: Connection) -> bool:
         return connection.settings.gate
 
 
-def locate(
-    connection: Connection, previewer: Previewer, names: Iterable[str]
-) -> Iterator[tuple[str, Group]]:
+def locate(connection: Connection, names: Iterable[str]) -> Iterator[tuple[str, Group]]:
     """Yields the instance id and Auto Scaling group of each named node, for terminating it.
 
     For a node in no group, it raises an error that says how else to remove the node.
@@ -208,7 +180,7 @@ def locate(
                 how = f"Karpenter removes it if you run `kubectl delete nodeclaim {owner.claim}`"
             raise LastcallError(
                 f"{owner.name} is in no Auto Scaling group of cluster "
-                f"{previewer.settings.cluster_name}, so nothing was changed. {how}. Only the gate "
+                f"{connection.settings.cluster_name}, so nothing was changed. {how}. Only the gate "
                 "protects its pods then, so first see "
                 f"`lastcall plan {owner.name}{connection.flag}`."
             )

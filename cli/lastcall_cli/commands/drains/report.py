@@ -7,10 +7,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from lastcall_cli import markdown
-from lastcall_cli.options import ReportFormat
+from lastcall_cli.options import Format
 from lastcall_cli.output import say, show_table
-
-_MOST_NAMES = 3
 
 
 @dataclass(frozen=True)
@@ -24,28 +22,21 @@ class Section:
     sentences: int = 0  # How many of the last columns are sentences, which text puts on own lines.
 
 
-def show(sections: Iterable[Section], output: ReportFormat) -> None:
+def show(sections: Iterable[Section], output: Format) -> None:
     """Prints a report. The heading of its first section is its title."""
     for number, section in enumerate(sections):
         if number:
             say()
-        if output is ReportFormat.MARKDOWN:
+        if output == "markdown":
             print(_as_markdown(section, "###" if number else "##"), flush=True)
         else:
             _show_text(section)
 
 
-def some(names: Sequence[str]) -> str:
-    """Lists the first three names, and says how many more there are."""
-    shown = ", ".join(names[:_MOST_NAMES])
-    more = len(names[_MOST_NAMES:])
-    return f"{shown} and {more} more" if more else shown
-
-
 def _as_markdown(section: Section, level: str) -> str:
     parts = [f"{level} {markdown.text(section.heading)}"]
     if section.lines:
-        parts.append("\n".join(f"- {markdown.text(line)}" for line in section.lines))
+        parts.append(markdown.bullets(section.lines))
     if section.rows:
         parts.append(markdown.table(section.columns, section.rows))
     return "\n\n".join(parts)

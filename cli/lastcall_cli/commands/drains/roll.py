@@ -4,7 +4,6 @@ import math
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
-from typing import NamedTuple
 
 from lastcall.clock import Clock
 from lastcall.drain.model.observed import MANAGED_TAG
@@ -13,28 +12,17 @@ from lastcall.drain.pods.verdicts import Action
 from lastcall.durations import format_duration
 from lastcall.errors import LastcallError
 from lastcall.evictors import Evictor, profile_of
-from lastcall.text import counted
+from lastcall.text import counted, first_few
 from lastcall_cli.commands.drains import harms, plan, remedies, report
 from lastcall_cli.commands.drains.locate import NodeGroup, find_group
 from lastcall_cli.commands.drains.naming import short_name
-from lastcall_cli.commands.drains.report import Section, some
+from lastcall_cli.commands.drains.report import Section
 from lastcall_cli.connect import Connection
-from lastcall_cli.options import ReportFormat
-from lastcall_cli.output import progress, show_json
-from lastcall_cli.preview import Previewer
+from lastcall_cli.options import Format
+from lastcall_cli.output import Json, progress, show_json
+from lastcall_cli.preview import group_warnings, look_at
 from lastcall_cli.roll.evicted import GATE_HOLD, PATIENCE, PAUSE, RETRY, with_node_claim
 from lastcall_cli.roll.roll import Assumptions, Roll, forecast_roll
-
-
-class RollFlags(NamedTuple):
-    """The flags that describe a roll. None means that the group or the installation decides."""
-
-    at_once: int | None
-    node_start: float
-    pod_start: float
-    pod_stop: float
-    terminate_first: bool
-    gate: bool | None
 
 
 @dataclass
@@ -49,17 +37,19 @@ class _BlockingWorkload:
     nodes: list[str] = field(default_factory=list)
 
 
-def show_roll(connection: Connection, name: str, flags: RollFlags, output: ReportFormat) -> None:
-    """Forecasts the replacement of the group's nodes that are in service, and prints the result."""
-    previewer = Previewer(connection.settings, connection.aws, connection.kube)
+def show_roll(connection: Connection, name: str, flags: Json, output: Format) -> None:
+    """Forecasts the replacement of the group's nodes that are in service, and prints the result.
+
+    `flags` has the fields of `Assumptions` that the user has given.
+    """
     group = find_group(connection, name)
     if not group.in_service:
         raise LastcallError(
             f"A roll would replace nothing: {group.title} has no instance in service."
         )
     assumed = _assumptions(connection, group, flags)
-    with progress() as previewer.tell:
-        preview = previewer.look_at(group.in_service, together=False)
+    preview = look_at(connection, group.in_service)
+    with progress() as tell:
         roll = forecast_roll(
             [
                 (drain, with_node_claim(connection.kube, preview.seen(drain)))
@@ -69,12 +59,12 @@ def show_roll(connection: Connection, name: str, flags: RollFlags, output: Repor
             connection.settings,
             assumed,
             Clock().now(),
-            lambda done: previewer.tell("Forecasting", f"{done} of {len(preview.drains)}"),
+            lambda done: tell("Forecasting", f"{done} of {len(preview.drains)}"),
         )
-    warnings = list(plan.group_warnings(previewer, group.group)) if group.group else []
+    warnings = list(group_warnings(connection, group.group)) if group.group else []
     warnings += _warnings(connection, group, roll, assumed)
     harmed = harms.by_workload((node.drain, node.disruptions) for node in roll.nodes)
-    if output is not ReportFormat.JSON:
+    if output != "json":
         report.show(_sections(group.title, roll, assumed, harmed, warnings), output)
         return
     show_json(
@@ -103,7 +93,7 @@ def show_roll(connection: Connection, name: str, flags: RollFlags, output: Repor
     )
 
 
-def _assumptions(connection: Connection, group: NodeGroup, flags: RollFlags) -> Assumptions:
+def _assumptions(connection: Connection, group: NodeGroup, flags: Json) -> Assumptions:
     """The flags, completed with the defaults of whatever would replace the group's nodes."""
     tenth = len(group.in_service) / 10
     evictor = None
@@ -114,20 +104,16 @@ def _assumptions(connection: Connection, group: NodeGroup, flags: RollFlags) -> 
     elif MANAGED_TAG in group.group.tags:
         evictor = Evictor.EKS
         usual_batch = 1
-    if evictor and flags.terminate_first:
+    if evictor and "terminates_first" in flags:
         raise LastcallError(
             f"{profile_of(evictor).title} manages {group.title}, so the forecast assumes that new "
             "nodes are launched first. Drop --terminate-first."
         )
-    return Assumptions(
-        flags.at_once or usual_batch or 1,
-        flags.node_start,
-        flags.pod_start,
-        flags.pod_stop,
-        flags.terminate_first,
-        evictor,
-        bool(evictor) and (plan.has_gate(connection) if flags.gate is None else flags.gate),
+    has_gate = bool(evictor) and (
+        flags["has_gate"] if "has_gate" in flags else plan.has_gate(connection)
     )
+    fields = {"at_once": usual_batch or 1, **flags, "evictor": evictor, "has_gate": has_gate}
+    return Assumptions(**fields)
 
 
 def _warnings(
@@ -195,7 +181,7 @@ def _sections(
             [
                 blocker.workload,
                 blocker.pods,
-                some(blocker.nodes),
+                first_few(blocker.nodes),
                 blocker.text[:1].upper() + blocker.text[1:],
                 blocker.remedy,
             ]
@@ -213,7 +199,7 @@ def _sections(
             [] if nodes else ["Nothing."],
             ["Workload", "Nodes", "What happens"],
             [
-                [cut.workload or "The whole node", some(names), cut.text]
+                [cut.workload or "The whole node", first_few(names), cut.text]
                 for cut, names in nodes.items()
             ],
             sentences=1,

@@ -72,7 +72,7 @@ def show_status(fleet: Fleet, node: str | None, output: Format) -> Exit:
     """Prints the status of each installation, or of one node's open drain."""
     drains = None if node is None else [find_open_drain(fleet.connections[0].journal, node)]
     shown, text = _read_status(fleet, drains)
-    if output is Format.JSON:
+    if output == "json":
         show_json(shown)
     else:
         console().print(text)
@@ -86,7 +86,7 @@ def watch_status(fleet: Fleet, node: str | None, output: Format) -> Exit:
     """
     follower = None if node is None else _follow(fleet.connections[0], node)
     screen = console()
-    is_live = output is Format.TEXT and screen.is_terminal and not fleet.is_all
+    is_live = output == "text" and screen.is_terminal and not fleet.is_all
     drain = only = last = None
     with Live(console=screen, auto_refresh=False) if is_live else nullcontext() as live:
         while True:
@@ -97,7 +97,7 @@ def watch_status(fleet: Fleet, node: str | None, output: Format) -> Exit:
                 shown, text = _read_status(fleet, only)
                 if live:
                     live.update(text, refresh=True)
-                elif shown != last and output is Format.JSON:
+                elif shown != last and output == "json":
                     print(json.dumps(shown), flush=True)
                 elif shown != last and not (drain and has_ended(drain)):
                     screen.print(Group(text, ""))

@@ -16,12 +16,12 @@ from lastcall.drain.outcome.disruptions import EARLIER, saw_everything
 from lastcall.drain.outcome.settling import count_of_foreseen, outage_seconds
 from lastcall.durations import format_duration
 from lastcall.evictors import Evictor
-from lastcall.text import counted
+from lastcall.text import counted, first_few
 from lastcall_cli.commands.drains import harms
 from lastcall_cli.commands.drains.follow import held
 from lastcall_cli.commands.drains.naming import evictor_of, short_name
 from lastcall_cli.commands.drains.remedies import FOR_BLOCKER
-from lastcall_cli.commands.drains.report import Section, some
+from lastcall_cli.commands.drains.report import Section
 from lastcall_cli.output import Json
 
 Drains = Sequence[Drain]
@@ -94,7 +94,7 @@ class Summary:
             at_least = "At least " if may_be_more else ""
             self.overview.append(f"{at_least}{counted(count, 'disruption')}.")
         if unseen:
-            names = some(list(map(short_name, unseen)))
+            names = first_few(map(short_name, unseen))
             self.overview.append(
                 f"What {counted(len(unseen), 'drain')} harmed is not fully known: {names}."
             )
@@ -166,7 +166,7 @@ class Summary:
                     blocker.subject,
                     blocker.kind,
                     format_duration(blocker.seconds),
-                    some(blocker.nodes),
+                    first_few(blocker.nodes),
                     f"Waited for {blocker.example.rstrip('.')}",
                     remedy,
                 ]

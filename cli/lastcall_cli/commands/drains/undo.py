@@ -77,7 +77,7 @@ def undo_marks(
         changes.append(
             {"kind": kind, "name": name, "change": text, "applied": applied, "error": error}
         )
-    if output is Format.JSON:
+    if output == "json":
         show_json({"changes": changes, "warnings": warnings})
     elif undos:
         say(f"Made {made} of {all_changes}.")
@@ -85,7 +85,7 @@ def undo_marks(
 
 
 def _find_marks(kube: Kube, names: Sequence[str]) -> Iterator[_Undo]:
-    all_nodes = kube.collect(nodes.NODES, nodes.parse_node)
+    all_nodes = nodes.list_nodes(kube)
     chosen = {node.name: node for name in names for node in _nodes_named(all_nodes, name)}
     for node in chosen.values() or all_nodes:
         yield from _marks_on_node(kube, node)

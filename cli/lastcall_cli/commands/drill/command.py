@@ -4,13 +4,12 @@ The work is imported only once the flags are valid, so that --help stays quick.
 """
 
 import re
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from lastcall.durations import parse_duration
-from lastcall_cli import options as o
 from lastcall_cli.connection_flags import connected
+from lastcall_cli.options import Output, Yes, duration_option
 
 if TYPE_CHECKING:
     from lastcall_cli.connect import Connection
@@ -41,16 +40,14 @@ def drill(
             "--internal", help="Create internal NLBs. The drill must then run inside the VPC."
         ),
     ] = False,
-    timeout: Annotated[
-        str, typer.Option(metavar="DURATION", help="How long to follow the drain.")
-    ] = "30m",
+    timeout: Annotated[Any, duration_option("How long to follow the drain.", least=1)] = "30m",
     clean_up: Annotated[
         bool, typer.Option("--clean-up", help="Only remove what a crashed drill has left behind.")
     ] = False,
-    yes: o.Yes = False,
+    yes: Yes = False,
     *,
     connection: "Connection",
-    output: o.Output = o.Format.TEXT,
+    output: Output = "text",
 ) -> None:
     """Terminate one node under load, to prove an installation. For a test cluster.
 
@@ -65,15 +62,9 @@ def drill(
         raise typer.BadParameter(
             "It cannot be combined with --node, --url or --gate.", param_hint="--clean-up"
         )
-    try:
-        seconds = parse_duration(timeout)
-    except ValueError as error:
-        raise typer.BadParameter(f"{error}, such as 30m.", param_hint="--timeout") from error
-    if seconds < 1:
-        raise typer.BadParameter("It must be 1s or more.", param_hint="--timeout")
     from lastcall_cli.commands.drill.run import DrillCommand
 
-    command = DrillCommand(connection, output is o.Format.JSON, url, seconds, gate)
+    command = DrillCommand(connection, output == "json", url, timeout, gate)
     raise typer.Exit(
         command.clean_up() if clean_up else command.drill(node, image, internal=internal, yes=yes)
     )

@@ -14,7 +14,7 @@ from lastcall.aws.journal import Journal
 from lastcall.drain.model.record import Drain
 from lastcall.durations import format_duration
 from lastcall.errors import LastcallError
-from lastcall.kube import gate, nodes
+from lastcall.kube import gate
 from lastcall.kube.api_server import served_at
 from lastcall.text import counted
 from lastcall_cli.commands.drains.follow import Follower
@@ -35,7 +35,6 @@ from lastcall_cli.drill.termination import Termination
 from lastcall_cli.failures import explain
 from lastcall_cli.options import Exit
 from lastcall_cli.output import confirm, say, show_json, show_table
-from lastcall_cli.preview import Previewer
 from lastcall_cli.waiting import defer_signals, pause
 
 _QUIET_SECONDS = 3.0  # Of requests before the termination, and after the instance is gone.
@@ -108,9 +107,8 @@ class DrillCommand:
                 f"The gate would not hold evictions, because {problem}. No node was touched. "
                 "Run `lastcall doctor`."
             )
-        previewer = Previewer(connection.settings, connection.aws, kube)
-        named = None if name is None else next(locate(connection, previewer, [name]))
-        return choose(previewer, kube.collect(nodes.NODES, nodes.parse_node), named)
+        named = None if name is None else next(locate(connection, [name]))
+        return choose(connection, named)
 
     def _measure(self, chosen: ChosenNode, canary: Canary) -> Measures:
         """Deploys the canary, and removes the node while requests are sent to the canary."""

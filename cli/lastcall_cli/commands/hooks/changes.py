@@ -26,7 +26,6 @@ from lastcall.drain.groups.fleet import WAITING_STATES
 from lastcall.errors import LastcallError
 from lastcall.text import counted
 from lastcall_cli.aws.hooks import LifecycleHook, delete_hook, hooks_on, put_hook
-from lastcall_cli.aws.identity import caller_arn
 from lastcall_cli.commands.hooks.listing import hook_json, read_groups, waiting_instances
 from lastcall_cli.connect import Connection
 from lastcall_cli.doctor.groups import (
@@ -39,7 +38,14 @@ from lastcall_cli.doctor.groups import (
 )
 from lastcall_cli.failures import explain
 from lastcall_cli.options import Exit, Format
-from lastcall_cli.output import confirm, console, say, show_json, table
+from lastcall_cli.output import (
+    confirm,
+    say,
+    show_json,
+    show_table,
+    text_on_stderr_for_json,
+    warn,
+)
 
 _LAUNCH_TIME_LIMIT = 180.0
 _DONE = {"add": "Added", "update": "Updated", "remove": "Removed"}
@@ -81,13 +87,13 @@ class HookChange:
         """Prints the change's warnings, or the reason why it was refused, on stderr."""
         label = "Refused" if self.obstacle == "refused" else "Warning"
         for warning in self.warnings:
-            say(f"{label}: group {self.group}: {warning}", "yellow", stderr=True)
+            warn(f"{label}: group {self.group}: {warning}")
 
 
 def plan_adding(
     connection: Connection,
     names: list[str] | None = None,
-    timeout: int | None = None,
+    timeout: float | None = None,
     *,
     launch: bool = False,
 ) -> Iterator[HookChange]:
@@ -99,7 +105,7 @@ def plan_adding(
     for hooked in groups:
         hook = hooked.fitted()
         if timeout:
-            hook = replace(hook, heartbeat_timeout=timeout)
+            hook = replace(hook, heartbeat_timeout=round(timeout))
         change = HookChange(
             hooked.group.name,
             settings.hook_name,
@@ -182,12 +188,12 @@ def _remove(
     return change
 
 
-def check_account(aws: Aws, account: str) -> None:
+def check_account(connection: Connection, account: str) -> None:
     """Raises unless the user is signed in to the given AWS account.
 
     Another account may have an Auto Scaling group of the same name.
     """
-    if (actual := caller_arn(aws).split(":")[4]) != account:
+    if (actual := connection.caller.split(":")[4]) != account:
         raise LastcallError(
             f"You are signed in to AWS account {actual}, not {account}, so nothing was changed. "
             "Set AWS_PROFILE, or pass --profile."
@@ -197,7 +203,7 @@ def check_account(aws: Aws, account: str) -> None:
 def carry_out(
     connection: Connection,
     plan: Callable[[], Iterator[HookChange]],
-    output: Format = Format.TEXT,
+    output: Format = "text",
     hook_name: str | None = None,
     *,
     dry_run: bool = False,
@@ -212,32 +218,34 @@ def carry_out(
     if hook_name is None:
         cluster = connection.settings.cluster_name
         hook_name = connection.settings.hook_name
-    as_json = output is Format.JSON
-    changes = list(plan())
+    with text_on_stderr_for_json(output):
+        changes = list(plan())
 
-    where = f" on the Auto Scaling groups of cluster {cluster}" if cluster else ""
-    say(f"Changes to lifecycle hook {hook_name}{where}:", stderr=as_json)
-    rows = (
-        (change.group, change.action, change.before or "-", change.after or "-")
-        for change in changes
-    )
-    console(stderr=as_json).print(table(("GROUP", "CHANGE", "BEFORE", "AFTER"), rows))
-    for change in changes:
-        change.show_warnings()
+        where = f" on the Auto Scaling groups of cluster {cluster}" if cluster else ""
+        say(f"Changes to lifecycle hook {hook_name}{where}:")
+        rows = (
+            (change.group, change.action, change.before or "-", change.after or "-")
+            for change in changes
+        )
+        show_table(("GROUP", "CHANGE", "BEFORE", "AFTER"), rows)
+        for change in changes:
+            change.show_warnings()
 
-    pending = [change for change in changes if change.before != change.after]
-    if pending and not dry_run:
-        confirm(f"Change {counted(len({change.group for change in pending}), 'group')}?", yes=yes)
-        if not yes:
-            _check_unchanged(pending, plan())
-        for change in pending:
-            _apply(connection.aws, change, stderr=as_json)
-    elif pending or any(change.obstacle == "refused" for change in changes):
-        say("Nothing was changed.", stderr=as_json)
-    else:
-        say("Nothing to change.", stderr=as_json)
+        pending = [change for change in changes if change.before != change.after]
+        if pending and not dry_run:
+            confirm(
+                f"Change {counted(len({change.group for change in pending}), 'group')}?", yes=yes
+            )
+            if not yes:
+                _check_unchanged(pending, plan())
+            for change in pending:
+                _apply(connection.aws, change)
+        elif pending or any(change.obstacle == "refused" for change in changes):
+            say("Nothing was changed.")
+        else:
+            say("Nothing to change.")
 
-    if as_json:
+    if output == "json":
         entries = list(map(_change_json, changes))
         show_json({"cluster": cluster, "hook_name": hook_name, "changes": entries})
     if any(change.error for change in changes):
@@ -262,7 +270,7 @@ def _check_unchanged(agreed: list[HookChange], replanned: Iterator[HookChange]) 
             )
 
 
-def _apply(aws: Aws, change: HookChange, *, stderr: bool) -> None:
+def _apply(aws: Aws, change: HookChange) -> None:
     """Changes one hook. A failure is recorded instead of raised, so it stops no other group."""
     try:
         if change.after:
@@ -281,7 +289,7 @@ def _apply(aws: Aws, change: HookChange, *, stderr: bool) -> None:
         say(f"Error: group {change.group}: {change.error}", "red", stderr=True)
     else:
         change.applied = True
-        say(f"{_DONE[change.action]} hook {change.name} on group {change.group}.", stderr=stderr)
+        say(f"{_DONE[change.action]} hook {change.name} on group {change.group}.")
 
 
 def _change_json(change: HookChange) -> dict[str, object]:

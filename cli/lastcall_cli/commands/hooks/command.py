@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from lastcall.durations import parse_duration
 from lastcall_cli.connection_flags import connected
-from lastcall_cli.options import Format, Output, Yes
+from lastcall_cli.options import Output, Yes, duration_option
 
 if TYPE_CHECKING:
     from lastcall_cli.connect import Connection
@@ -29,36 +28,20 @@ def register(app: typer.Typer) -> None:
     app.add_typer(group, name="hooks")
 
 
-def _heartbeat_timeout(text: str) -> int:
-    try:
-        seconds = parse_duration(text)
-        if not 30 <= seconds <= 7200:
-            raise ValueError("AWS allows a heartbeat timeout of 30s to 2h")
-    except ValueError as error:
-        raise typer.BadParameter(f"{text!r}: {error}. Example: --timeout 30m") from None
-    return round(seconds)
-
-
-@connected(last=["cluster"])
-def list_hooks(
-    groups: Groups = None, *, connection: "Connection", output: Output = Format.TEXT
-) -> None:
+@connected()
+def list_hooks(groups: Groups = None, *, connection: "Connection", output: Output = "text") -> None:
     """Show the cluster's Auto Scaling groups and their hooks."""
     from lastcall_cli.commands.hooks.listing import show_groups
 
     show_groups(connection, groups, output)
 
 
-@connected(last=["cluster"])
+@connected()
 def add(
     groups: Groups = None,
     timeout: Annotated[
-        int | None,
-        typer.Option(
-            metavar="DURATION",
-            parser=_heartbeat_timeout,
-            help="The heartbeat timeout, 30s to 2h. A new hook gets 30m.",
-        ),
+        float | None,
+        duration_option("The heartbeat timeout, 30s to 2h. A new hook gets 30m.", 30, 7200),
     ] = None,
     launch: Annotated[
         bool,
@@ -70,7 +53,7 @@ def add(
     yes: Yes = False,
     *,
     connection: "Connection",
-    output: Output = Format.TEXT,
+    output: Output = "text",
 ) -> None:
     """Add lastcall's hook where it is missing, or fix its settings."""
     from lastcall_cli.commands.hooks.changes import carry_out, plan_adding
@@ -79,7 +62,7 @@ def add(
     carry_out(connection, plan, output, dry_run=dry_run, yes=yes)
 
 
-@connected(last=["cluster"])
+@connected()
 def remove(
     groups: Groups = None,
     launch: Annotated[bool, typer.Option("--launch", help="Remove only the launch hook.")] = False,
@@ -101,7 +84,7 @@ def remove(
     yes: Yes = False,
     *,
     connection: "Connection",
-    output: Output = Format.TEXT,
+    output: Output = "text",
 ) -> None:
     """Remove lastcall's hooks from the Auto Scaling groups.
 
@@ -119,5 +102,5 @@ def remove(
             "This flag needs a GROUP, and cannot be combined with --launch.", param_hint="--name"
         )
     if account:
-        changes.check_account(connection.aws, account)
+        changes.check_account(connection, account)
     changes.carry_out(connection, plan, output, name, dry_run=dry_run, yes=yes)

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from lastcall.aws.autoscaling import AutoScaling
 from lastcall.aws.hook_removal import instances_in, states_in
 from lastcall.aws.session import Aws
 from lastcall.drain.groups.fleet import WAITING_STATES
@@ -13,7 +12,7 @@ from lastcall_cli.aws.hooks import LifecycleHook, hooks_on
 from lastcall_cli.connect import Connection
 from lastcall_cli.doctor.groups import GroupHooks, ceiling, is_managed, no_groups
 from lastcall_cli.options import Format
-from lastcall_cli.output import say, show_json, show_table
+from lastcall_cli.output import say, show_json, show_table, warn
 
 _COLUMNS = (
     "GROUP",
@@ -31,13 +30,12 @@ _COLUMNS = (
 
 def read_groups(connection: Connection, names: list[str] | None) -> list[GroupHooks]:
     """Returns the named Auto Scaling groups with their hooks, or else all of the cluster's."""
-    cluster = connection.settings.cluster_name
-    groups = AutoScaling(connection.aws).groups_of(cluster)
+    groups = connection.groups()
     wanted = set(names or groups)
     if missing := wanted - groups.keys():
         raise LastcallError(
-            f"Cluster {cluster} has no Auto Scaling group {min(missing)!r}. "
-            "See its groups with `lastcall hooks list`."
+            f"Cluster {connection.settings.cluster_name} has no Auto Scaling group "
+            f"{min(missing)!r}. See its groups with `lastcall hooks list`."
         )
     return [
         GroupHooks(groups[name], connection.settings, hooks_on(connection.aws, name))
@@ -62,7 +60,7 @@ def show_groups(connection: Connection, names: list[str] | None, output: Format)
     settings = connection.settings
     groups = read_groups(connection, names)
     entries = [_describe(connection.aws, hooked) for hooked in groups]
-    if output is Format.JSON:
+    if output == "json":
         show_json(
             {"cluster": settings.cluster_name, "hook_name": settings.hook_name, "groups": entries}
         )
@@ -72,7 +70,7 @@ def show_groups(connection: Connection, names: list[str] | None, output: Format)
         say(" ".join(no_groups(settings.cluster_name)), stderr=True)
     for hooked in groups:
         if problem := hooked.policy.bad_mode:
-            say(f"Warning: {sentence(problem)}", "yellow", stderr=True)
+            warn(f"Warning: {sentence(problem)}")
     states = {entry["state"] for entry in entries}
     if states & {"missing", "unfit"}:
         say("To add a missing hook or fix an unfit one, run `lastcall hooks add`.", stderr=True)

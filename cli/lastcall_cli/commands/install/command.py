@@ -33,7 +33,7 @@ def package(
     """
     from lastcall import packaging
     from lastcall.errors import LastcallError
-    from lastcall_cli.output import progress, say
+    from lastcall_cli.output import progress, say, warn
 
     code = Path(packaging.__file__).parent
     requirements = DATA / "requirements.txt"
@@ -47,9 +47,7 @@ def package(
     try:
         with progress() as tell:
             tell("Fetching the function's dependencies and building its zip", "")
-            digest = packaging.build_zip(
-                code, requirements, output, lambda text: say(text, "yellow", stderr=True)
-            )
+            digest = packaging.build_zip(code, requirements, output, warn)
     except packaging.BuildError as error:
         raise LastcallError(str(error)) from error
     say(f"Wrote {output}: {output.stat().st_size / 1e6:.1f} MB, SHA-256 {digest}")
@@ -84,7 +82,7 @@ def gate(
         print(gate_manifest(connection), end="")
 
 
-@connected(last=["cluster"])
+@connected()
 def setup(yes: Yes = False, *, connection: "Connection") -> None:
     """After a deploy: apply the RBAC and the gate's webhook, run doctor, and add the hooks.
 

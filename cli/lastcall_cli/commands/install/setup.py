@@ -10,7 +10,6 @@ from functools import partial
 import typer
 import yaml
 
-from lastcall.aws.autoscaling import AutoScaling
 from lastcall.errors import LastcallError
 from lastcall.kube.objects import create_or_patch
 from lastcall_cli.aws.stack_resources import read_function, variables_of
@@ -30,7 +29,7 @@ def set_up(connection: Connection, *, yes: bool) -> None:
 
     A hook that the function cannot answer would delay every scale-in.
     """
-    has_groups = bool(AutoScaling(connection.aws).groups_of(connection.settings.cluster_name))
+    has_groups = connection.groups()
     _apply_manifests(connection, yes=yes)
     report = check_installation(connection, local=False, skip={"hooks"})
     report.show()

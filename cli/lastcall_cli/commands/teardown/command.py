@@ -5,18 +5,15 @@ The work is imported only once the flags are valid, so that --help stays quick.
 """
 
 import re
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from lastcall.durations import parse_duration
-from lastcall_cli import options as o
 from lastcall_cli.connection_flags import connected
+from lastcall_cli.options import Output, Yes, duration_option, parse_labels
 
 if TYPE_CHECKING:
     from lastcall_cli.connect import Connection
-
-_LONGEST_WAIT = 48 * 3600
 
 
 def _cluster_name(name: str) -> str:
@@ -51,14 +48,10 @@ def teardown(
         typer.Option("--delete-volumes", help="Delete every PersistentVolumeClaim, and its data."),
     ] = False,
     timeout: Annotated[
-        str | None,
-        typer.Option(metavar="DURATION", help="How long the teardown may take.  [default: 30m]"),
+        float | None, duration_option("How long the teardown may take.  [default: 30m]", least=1)
     ] = None,
     acknowledge_wait: Annotated[
-        str,
-        typer.Option(
-            metavar="DURATION", help="How long to wait for pods labelled lastcall/teardown=wait."
-        ),
+        Any, duration_option("How long to wait for pods labelled lastcall/teardown=wait.")
     ] = "5m",
     keep: Annotated[
         list[str] | None,
@@ -73,27 +66,28 @@ def teardown(
         ),
     ] = False,
     skip_dns: SkipDns = False,
-    yes: o.Yes = False,
+    yes: Yes = False,
     *,
     connection: "Connection",
-    output: o.Output = o.Format.TEXT,
+    output: Output = "text",
 ) -> None:
     """Empty a cluster in order, so that deleting it leaks nothing."""
     if abort and (execute or delete_volumes):
         raise typer.BadParameter(
             "It cannot be combined with --execute or --delete-volumes.", param_hint="--abort"
         )
-    limit = None if timeout is None else _seconds(timeout, "--timeout", least=1)
-    wait = _seconds(acknowledge_wait, "--acknowledge-wait", least=0)
-    selectors = tuple(map(_selector, keep or ()))
+    # The teardown's marker has one selector on each line.
+    selectors = tuple(" ".join(parse_labels(text, "--keep").text.split()) for text in keep or ())
 
     from lastcall_cli.commands.teardown.run import TeardownCommand
     from lastcall_cli.teardown.steps import TeardownOptions
 
-    command = TeardownCommand(cluster, connection, output is o.Format.JSON)
+    command = TeardownCommand(cluster, connection, output == "json")
     if abort:
         raise typer.Exit(command.abort())
-    options = TeardownOptions(limit, wait, delete_volumes, selectors, keep_node_pools, skip_dns)
+    options = TeardownOptions(
+        timeout, acknowledge_wait, delete_volumes, selectors, keep_node_pools, skip_dns
+    )
     raise typer.Exit(command.execute(options, yes=yes) if execute else command.plan(options))
 
 
@@ -118,7 +112,7 @@ def leaks(
     skip_dns: SkipDns = False,
     *,
     connection: "Connection",
-    output: o.Output = o.Format.TEXT,
+    output: Output = "text",
 ) -> None:
     """List what AWS still holds for a cluster, even a deleted one."""
     if skip_dns and (dns_owner or dns_prefix):
@@ -127,28 +121,7 @@ def leaks(
         )
     from lastcall_cli.commands.teardown.run import TeardownCommand
 
-    command = TeardownCommand(cluster, connection, output is o.Format.JSON)
+    command = TeardownCommand(cluster, connection, output == "json")
     raise typer.Exit(
         command.leaks(dns_owner, dns_prefix, volumes_leak=count_volumes, skip_dns=skip_dns)
     )
-
-
-def _seconds(text: str, flag: str, least: int) -> float:
-    """Reads a flag's duration as seconds. Anything below `least` or above 48h is wrong usage."""
-    try:
-        seconds = parse_duration(text)
-    except ValueError as error:
-        raise typer.BadParameter(f"{text!r}: {error}, such as 10m.", param_hint=flag) from error
-    if not least <= seconds <= _LONGEST_WAIT:
-        raise typer.BadParameter(f"{text!r} is not between {least}s and 48h.", param_hint=flag)
-    return seconds
-
-
-def _selector(text: str) -> str:
-    """Checks a label selector, and puts it on one line, because the marker has one on each."""
-    from lastcall.label_selectors import parse_selector
-
-    try:
-        return " ".join(parse_selector(text).text.split())
-    except ValueError as error:
-        raise typer.BadParameter(f"{text!r}: {error}.", param_hint="--keep") from error

@@ -14,7 +14,6 @@ from lastcall.drain.model.observed import (
     Budget,
     Endpoint,
     IpGroup,
-    LocalService,
     Observation,
     Pod,
     Service,
@@ -26,7 +25,6 @@ from lastcall.drain.model.plan import Change, PodStep
 
 ELSEWHERE = "a node that stays"
 T = TypeVar("T")
-AnyService = TypeVar("AnyService", Service, LocalService)
 
 
 @dataclass(frozen=True)
@@ -214,7 +212,7 @@ class ImaginedCluster:
         new = [self._successors[pod.uid] for pod in workload.pods if pod.uid in self._successors]
         return replace(workload, pods=(*self._present(workload.pods), *new))
 
-    def _service(self, service: AnyService) -> AnyService:
+    def _service(self, service: Service) -> Service:
         """Returns the Service with the endpoints that it has now."""
         kept: list[Endpoint] = []
         new: list[Endpoint] = []

@@ -9,7 +9,8 @@ from dataclasses import dataclass
 from enum import StrEnum
 from typing import Literal, Self
 
-from lastcall.drain.model.observed import Group, Instance, Member, Node, Pod, Refresh
+from lastcall.drain.model import marks
+from lastcall.drain.model.observed import Group, Instance, Node, Pod, Refresh
 from lastcall.drain.model.reminders import Launch
 from lastcall.durations import format_duration
 from lastcall.settings import Settings, parse_hold
@@ -62,17 +63,23 @@ def going_next(
     }
 
 
-def lacks_new_node(group: Group, members: Iterable[Member], own_id: str) -> bool:
+def lacks_new_node(group: Group, members: Iterable[Node], own_id: str) -> bool:
     """Whether the group still waits for a ready Node that will outlast its instance refresh."""
     if group.states.get(own_id, "").startswith("ReplacingRootVolume"):
         # No instance is launched, but the one before this may not be back yet.
         return any(
-            group.states.get(member.instance_id or "") == IN_SERVICE and not member.is_usable_or_old
+            group.states.get(member.instance_id or "") == IN_SERVICE
+            and not _is_usable_or_old(member)
             for member in members
         )
-    known = {member.instance_id for member in members if member.is_usable_or_old}
+    known = {member.instance_id for member in members if _is_usable_or_old(member)}
     in_service = {key for key, state in group.states.items() if state == IN_SERVICE}
     return group.is_short or not in_service <= known
+
+
+def _is_usable_or_old(node: Node) -> bool:
+    """Whether the Node takes pods, or is one that an instance refresh has yet to replace."""
+    return node.takes_pods or marks.is_steered(node)
 
 
 def are_all_leaving(groups: Collection[Group]) -> bool:
@@ -82,7 +89,7 @@ def are_all_leaving(groups: Collection[Group]) -> bool:
     )
 
 
-def has_node_that_stays(groups: Collection[Group], members: Iterable[Member]) -> bool:
+def has_node_that_stays(groups: Collection[Group], members: Iterable[Node]) -> bool:
     """Whether a Node outside the groups, or in standby, can take pods while all others leave."""
     states = {key: state for group in groups for key, state in group.states.items()}
     return any(
@@ -91,7 +98,7 @@ def has_node_that_stays(groups: Collection[Group], members: Iterable[Member]) ->
     )
 
 
-def is_last_node(node: Node, members: Iterable[Member], drained: Set[str]) -> bool:
+def is_last_node(node: Node, members: Iterable[Node], drained: Set[str]) -> bool:
     """Whether no other Node could take this Node's pods, leaving out the `drained` instances.
 
     A Node with a taint that this Node lacks, as for GPUs or on Fargate, does not count.

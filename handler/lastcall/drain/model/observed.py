@@ -56,8 +56,15 @@ class Node:
     boot_id: str = ""
     is_deleted: bool = False  # A finalizer keeps it.
     claim: str = ""  # The NodeClaim that owns it.
+    kubelet_version: str = ""
+    internal_ips: tuple[str, ...] = ()
 
     @property
+    def takes_pods(self) -> bool:
+        """Whether the Node is ready and is not cordoned."""
+        return self.ready and not self.unschedulable
+
+    @cached_property
     def repels(self) -> frozenset[str]:
         """The keys of the Node's taints that keep pods away, so not the PreferNoSchedule ones."""
         hard = (taint for taint in self.taints if taint.get("effect") != "PreferNoSchedule")
@@ -76,25 +83,6 @@ class Claim:
     kills_at: float | None  # When its terminationGracePeriod ends.
     grace: float | None = None  # That period, which runs from its deletion.
     deleted_at: float | None = None
-
-
-@dataclass(frozen=True)
-class Member:
-    """The few fields that are kept of each Node when all the cluster's Nodes are listed."""
-
-    name: str
-    instance_id: str | None
-    host_names: frozenset[str] = frozenset()  # Only of a Node with no providerID: ip-10-0-3-7.
-    takes_pods: bool = True
-    steered: bool = False
-    repels: frozenset[str] = frozenset()  # The keys of its taints that keep pods away.
-
-    @property
-    def is_usable_or_old(self) -> bool:
-        """Whether the Node takes pods, or would if lastcall had not tainted it for an
-        instance refresh.
-        """
-        return self.takes_pods or self.steered
 
 
 @dataclass(frozen=True)
@@ -346,28 +334,6 @@ class Endpoint:
 
 
 @dataclass(frozen=True)
-class LocalService(Namespaced):
-    """A Service with externalTrafficPolicy: Local, which only nodes with its pods can serve."""
-
-    selector: Mapping[str, str]
-    node_ports: frozenset[int] = frozenset()
-    ready: tuple[Endpoint, ...] = ()
-
-    def selects(self, pod: Pod) -> bool:
-        if any(endpoint.pod_uid == pod.uid for endpoint in self.ready):
-            return True
-        return (
-            pod.namespace == self.namespace
-            and bool(self.selector)
-            and self.selector.items() <= pod.labels.items()
-        )
-
-    def stranded_on(self, leaving: frozenset[str]) -> bool:
-        """Whether the Service has ready pods, and all of them are on these leaving nodes."""
-        return bool(self.ready) and all(endpoint.node in leaving for endpoint in self.ready)
-
-
-@dataclass(frozen=True)
 class Service(Namespaced):
     """A Kubernetes Service that can have pods as endpoints."""
 
@@ -379,10 +345,22 @@ class Service(Namespaced):
     lists_unready: bool = False  # publishNotReadyAddresses
     is_for_one_member: bool = False  # Other pods of its StatefulSet have such a Service too.
     wants_ip_targets: bool = False  # By its annotations.
+    is_local: bool = False  # externalTrafficPolicy: Local, so only nodes with its pods serve it.
+    node_ports: frozenset[int] = frozenset()
     ready: tuple[Endpoint, ...] = field(default=(), repr=False)  # Read only where they matter.
 
     def selects(self, labels: Mapping[str, str]) -> bool:
         return bool(self.selector) and self.selector.items() <= labels.items()
+
+    def includes(self, pod: Pod) -> bool:
+        """Whether the Service selects the pod, or has the pod as a ready endpoint."""
+        return pod.uid in self._listed or (
+            pod.namespace == self.namespace and self.selects(pod.labels)
+        )
+
+    def stranded_on(self, leaving: frozenset[str]) -> bool:
+        """Whether the Service has ready pods, and all of them are on these leaving nodes."""
+        return bool(self.ready) and all(endpoint.node in leaving for endpoint in self.ready)
 
     def calls(self, pod: Pod) -> bool:
         """Whether a client of the Service could miss the pod once it stops.
@@ -557,7 +535,7 @@ class Observation:
 
     # What its pods depend on.
     surroundings: Mapping[str, Surroundings] = field(default_factory=dict)  # By pod UID.
-    services: tuple[LocalService, ...] = ()  # Those that select a pod on this node.
+    services: tuple[Service, ...] = ()  # The Local Services that have a pod on this node.
     shinyproxy_apps: tuple[Pod, ...] = ()  # On every node. Read only if a server is here.
     volumes: tuple[str, ...] | None = None  # Still attached for pods that left. None: not read.
 
@@ -599,17 +577,15 @@ class Observation:
     def surroundings_of(self, pod: Pod) -> Surroundings:
         return self.surroundings.get(pod.uid, _NOTHING)
 
-    around = surroundings_of  # Its former name, left only for its callers.
-
-    def local_services(self, pod: Pod) -> list[LocalService]:
+    def local_services(self, pod: Pod) -> list[Service]:
         """The pod's Services that have externalTrafficPolicy: Local."""
-        return [service for service in self.services if service.selects(pod)]
+        return [service for service in self.services if service.includes(pod)]
 
     def is_stranded(self, pod: Pod) -> bool:
         """Whether one of the pod's Local Services has ready pods only on leaving nodes."""
         return any(service.stranded_on(self.leaving) for service in self.local_services(pod))
 
-    def is_cut_off(self, service: LocalService) -> bool:
+    def is_cut_off(self, service: Service) -> bool:
         """Whether a Local Service is down once this node has left its load balancers.
 
         A replica on another leaving node keeps the Service up until that node is excluded too.

@@ -13,14 +13,13 @@ from lastcall.drain.model.observed import Observation, Pod
 from lastcall.drain.model.pod_state import Owner
 from lastcall.drain.model.record import MAX_TEXT, Blocker, Drain, TimeSpent
 from lastcall.drain.model.words import BlockerKind, Outcome, Stage
-from lastcall.drain.outcome import progress
 from lastcall.durations import format_duration
+from lastcall.text import first_few
 
 MAX_BLOCKERS = 100
 BLOCKED = "Blocked"  # The reason of a timeline's entry.
 BLOCKED_AFTER = 15 * 60.0
 
-_NAMED = 2
 _MOST_TEXT = 160
 _MOST_OF_A_KIND = 5
 _MOST_BREAKS = 3
@@ -106,7 +105,7 @@ def describe_blockers(blockers: Sequence[Blocker]) -> str:
     """Names the worst blocker, and counts the others."""
     if not blockers:
         return "its first look at the node"
-    blockers = progress.grouped(blockers)
+    blockers = grouped(blockers)
     first = _worst_first(blockers)[0]
     others = sum(
         blocker.kind is not BlockerKind.TURN for blocker in blockers if blocker is not first
@@ -129,9 +128,7 @@ def _merged(group: list[Blocker]) -> Blocker:
     first = group[0]
     if len(group) == 1:
         return first
-    names = ", ".join(blocker.subject for blocker in group[:_NAMED])
-    if len(group) > _NAMED:
-        names += f" and {len(group) - _NAMED} more"
+    names = first_few((blocker.subject for blocker in group), 2)
     until = min((blocker.until for blocker in group if blocker.until), default=None)
     return first.model_copy(
         update={
@@ -196,7 +193,7 @@ def blocked_since(drain: Drain, now: float) -> float | None:
 
 def what_blocks(drain: Drain) -> list[Blocker]:
     """The refused evictions and the errors that hold the drain, grouped by who refuses."""
-    return progress.grouped(blocker for blocker in drain.blockers if blocker.kind in _STUCK)
+    return grouped(blocker for blocker in drain.blockers if blocker.kind in _STUCK)
 
 
 def _current(blockers: Sequence[Blocker], known: Collection[_Key]) -> dict[_Key, str]:

@@ -16,7 +16,7 @@ from lastcall.drain.handover import successor
 from lastcall.drain.handover.step import Handover
 from lastcall.drain.model import marks, pacing
 from lastcall.drain.model.marks import Mark
-from lastcall.drain.model.observed import LocalService, Node, Pod, Source
+from lastcall.drain.model.observed import Node, Pod, Service, Source
 from lastcall.drain.model.pacing import AT_THE_TICK
 from lastcall.drain.model.plan import GivingUp, Wait
 from lastcall.drain.model.record import Drain, Membership
@@ -113,10 +113,12 @@ def is_needed_in_balancers_again(context: Context, node: Node) -> bool:
     )
 
 
-def _pods_of(context: Context, service: LocalService) -> list[Handover]:
+def _pods_of(context: Context, service: Service) -> list[Handover]:
     """The Service's pods on this node that the drain waits for."""
     return [
-        Handover(context, judged) for judged in context.blocking_pods if service.selects(judged.pod)
+        Handover(context, judged)
+        for judged in context.blocking_pods
+        if service.includes(judged.pod)
     ]
 
 
@@ -189,7 +191,7 @@ def _wait_for_kept_pods(context: Context) -> list[Wait]:
         pod = judged.pod
         if not (pod.is_serving and judged.is_workload):
             continue
-        ways_in: Sequence[LocalService | None] = seen.local_services(pod)
+        ways_in: Sequence[Service | None] = seen.local_services(pod)
         if not ways_in and pod.on_host_network and memberships.may_reach_host_ports(drain):
             ways_in = [None]  # A port of the host.
         for service in ways_in:
@@ -209,7 +211,7 @@ def _wait_for_kept_pods(context: Context) -> list[Wait]:
     return waits
 
 
-def _kept_until(handover: Handover, service: LocalService | None) -> float:
+def _kept_until(handover: Handover, service: Service | None) -> float:
     """Until when the node stays in its load balancers for a pod that stays, or 0 if it need not.
 
     That leaves the node time to get out of them before the pod is stopped.
@@ -283,7 +285,7 @@ def wait_for_target(membership: Membership, until: float | None = None) -> Wait:
     )
 
 
-def _wait_for_pod_elsewhere(context: Context, service: LocalService) -> list[Wait] | None:
+def _wait_for_pod_elsewhere(context: Context, service: Service) -> list[Wait] | None:
     """Waits for a Local Service to get a pod on a node that stays. Returns None if none can come.
 
     Where no replica can have a successor, one replica is evicted before the others.
@@ -293,7 +295,7 @@ def _wait_for_pod_elsewhere(context: Context, service: LocalService) -> list[Wai
     moving = context.drain.closing.moving
     text = f"a ready pod of Service {service.title} on a node that stays"
     if not any(map(successor.will_replace, _pods_of(context, service))):
-        here = {pod.uid: pod for pod in seen.pods if service.selects(pod) and not pod.kill_at}
+        here = {pod.uid: pod for pod in seen.pods if service.includes(pod) and not pod.kill_at}
         is_served_here = any(endpoint.node == drain.node for endpoint in service.ready)
         # Only a new node can help a DaemonSet, and the rule for last targets waits for that.
         is_daemons = here and all(pod.is_daemon for pod in here.values())
@@ -309,7 +311,7 @@ def _wait_for_pod_elsewhere(context: Context, service: LocalService) -> list[Wai
     return [Wait(BlockerKind.REPLACEMENT, service.title, text)]
 
 
-def _send_ahead(context: Context, service: LocalService, here: Mapping[str, Pod]) -> bool:
+def _send_ahead(context: Context, service: Service, here: Mapping[str, Pod]) -> bool:
     """Chooses the replica that goes before the others. Returns whether one can, here or
     elsewhere.
     """

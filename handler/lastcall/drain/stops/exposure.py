@@ -204,7 +204,7 @@ def notice_cut_offs(context: Context) -> None:
     for service in seen.services:
         way_in = f"the load balancers of Service {service.title}"
         elsewhere = {endpoint.pod_uid for endpoint in service.ready if endpoint.node != drain.node}
-        for pod in filter(service.selects, seen.pods):
+        for pod in filter(service.includes, seen.pods):
             surroundings = seen.surroundings_of(pod)
             if (
                 left_at

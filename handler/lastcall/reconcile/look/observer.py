@@ -15,7 +15,7 @@ from lastcall.drain.balancers.memberships import may_reach_host_ports
 from lastcall.drain.model import marks
 from lastcall.drain.model.departure import Phase
 from lastcall.drain.model.marks import Mark
-from lastcall.drain.model.observed import LocalService, Node, Observation, Pod, Source, Surroundings
+from lastcall.drain.model.observed import Node, Observation, Pod, Service, Source, Surroundings
 from lastcall.drain.model.record import UID_PREFIX, Drain
 from lastcall.drain.outcome import endings
 from lastcall.drain.pods import shinyproxy
@@ -122,7 +122,7 @@ class Observer:
         if drain.closing.labelled_at is not None and Mark.LABEL in marks.marks_on(node):
             return Observation(node)
         unread: Unread = {}
-        local: tuple[LocalService, ...] = ()
+        local: tuple[Service, ...] = ()
         with self._reading(Source.SERVICES, drain, unread):
             local = self.reader.local_services(drain)
         by_host_port = may_reach_host_ports(drain)
@@ -203,7 +203,7 @@ class Observer:
     def _observe(self, drain: Drain, node: Node | None, pods_of: str | None) -> Observation:
         unread = Unread()
         here: tuple[Pod, ...] = ()
-        local: tuple[LocalService, ...] = ()
+        local: tuple[Service, ...] = ()
         marker = None
         if pods_of is not None:
             with self._reading(Source.PODS, drain, unread):

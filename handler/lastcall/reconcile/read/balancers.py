@@ -6,12 +6,13 @@ VPC. To keep that short where there are hundreds, quiet ticks survey other peopl
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import product
 from typing import NamedTuple
 
+from lastcall.aws.cluster_tags import clusters_named_by
 from lastcall.aws.ec2 import describe_instances
 from lastcall.aws.session import chunks
 from lastcall.drain.model.observed import Balancer, IpGroup, Reading, TargetHealth
@@ -21,13 +22,6 @@ from lastcall.errors import ApiError, DeniedError, LastcallError, ThrottledError
 from lastcall.kube.services import Binding, list_bindings
 from lastcall.reconcile.runtime.invocation import Invocation
 
-_CLUSTER_TAGS = (
-    "elbv2.k8s.aws/cluster",
-    "ingress.k8s.aws/cluster",
-    "eks:eks-cluster-name",
-    "KubernetesCluster",
-)
-_CLUSTER_KEY = "kubernetes.io/cluster/"
 _MANY_GROUPS = 40  # Fewer groups are all read within seconds anyway.
 _LIST_REUSED_FOR = 15.0
 _KIND_KEPT_FOR = 300.0
@@ -167,12 +161,6 @@ def serves_cluster(run: Invocation, reading: Reading, until: float) -> bool:
         _read_tags(run, [key], until)
     owners = clusters_named_by(run.runtime.tags[key] or {})
     return run.settings.cluster_name in owners if owners else not reading.targets
-
-
-def clusters_named_by(tags: Mapping[str, str]) -> set[str]:
-    """The clusters that a load balancer's or a target group's tags name as its owner."""
-    by_key = {key.removeprefix(_CLUSTER_KEY) for key in tags if key.startswith(_CLUSTER_KEY)}
-    return by_key | {tags[key] for key in _CLUSTER_TAGS if key in tags}
 
 
 def read_ip_group(run: Invocation, binding: Binding, targets_may_age: float | None) -> IpGroup:

@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from lastcall.drain.model.observed import Claim, LocalService, Node, Pod
+from lastcall.drain.model.observed import Claim, Node, Pod, Service
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.teardown_marker import Marker
 from lastcall.errors import ClusterGoneError, LastcallError
@@ -74,23 +74,23 @@ class ClusterReader:
 
         return self._run.shared(drain, "teardown", load)
 
-    def local_services(self, drain: Drain) -> tuple[LocalService, ...]:
+    def local_services(self, drain: Drain) -> tuple[Service, ...]:
         """The cluster's Services that have externalTrafficPolicy: Local."""
         return read_services(self._run, drain).local
 
     def local_services_of(
         self, drain: Drain, here: Sequence[Pod], pods_unread: str | None
-    ) -> tuple[LocalService, ...]:
+    ) -> tuple[Service, ...]:
         """The Services with externalTrafficPolicy: Local that have a pod on this node, with their
         endpoints.
         """
 
-        def is_here(service: LocalService) -> bool:
+        def is_here(service: Service) -> bool:
             return service.title in drain.closing.moving or any(
-                service.selects(pod) for pod in here
+                service.includes(pod) for pod in here
             )
 
-        def with_endpoints(service: LocalService) -> LocalService:
+        def with_endpoints(service: Service) -> Service:
             load = partial(services.with_endpoints, self._run.kube, service)
             return self._run.shared(drain, ("endpoints", service.title), load)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from lastcall.drain.model.observed import Member, Node
+from lastcall.drain.model.observed import Node
 from lastcall.errors import ApiError
 from lastcall.kube import nodes
 from lastcall.reconcile.runtime.invocation import Invocation
@@ -11,14 +11,20 @@ _LIST_KEPT_FOR = 20.0
 
 
 class _NodeIndex:
-    """The list of all Nodes. All drains share one list, so the list is indexed once."""
+    """The list of all Nodes. All drains share one list, so the list is indexed once.
 
-    def __init__(self, members: tuple[Member, ...]) -> None:
+    The whole list is needed, because no field selector takes a providerID.
+    """
+
+    def __init__(self, members: tuple[Node, ...]) -> None:
         self.members = members
         self.by_instance = {member.instance_id: member.name for member in reversed(members)}
         # Only of the Nodes that have no providerID.
         self.by_host = {
-            host: member.name for member in reversed(members) for host in member.host_names
+            host.replace(".", "-"): node.name
+            for node in reversed(members)
+            if not node.has_provider_id
+            for host in (node.name.partition(".")[0], *map("ip-{}".format, node.internal_ips))
         }
 
 
@@ -57,14 +63,14 @@ class NodeSearch:
             raise ApiError("finding the Node", cause)
         return None
 
-    def members(self, since: float, keep_for: float = _LIST_KEPT_FOR) -> tuple[Member, ...]:
+    def members(self, since: float, keep_for: float = _LIST_KEPT_FOR) -> tuple[Node, ...]:
         """All Nodes of the cluster, from a list that is no older than `since`."""
         return self._index(since, keep_for).members
 
     def _index(self, since: float, keep_for: float) -> _NodeIndex:
         run = self.run
         return run.runtime.lookups.get(
-            lambda: _NodeIndex(nodes.list_identities(run.kube)),
+            lambda: _NodeIndex(nodes.list_nodes(run.kube)),
             "nodes",
             run.reading,
             since=since,

@@ -10,10 +10,10 @@ from lastcall.aws.ec2 import describe_instances
 from lastcall.drain.groups import fleet
 from lastcall.drain.groups.fleet import RETURNING_TO_POOL, LaunchResult, Rollout
 from lastcall.drain.model import pacing
+from lastcall.drain.model.marks import is_steered
 from lastcall.drain.model.reminders import Launch
 from lastcall.errors import LastcallError, OutOfTimeError
 from lastcall.events import LAUNCHING, Batch, LaunchEvent
-from lastcall.kube.nodes import get_node
 from lastcall.kube.pods import pods_on
 from lastcall.reconcile.read.nodes import NodeSearch
 from lastcall.reconcile.runtime.invocation import Invocation, Work
@@ -154,9 +154,8 @@ def _read_rollout(run: Invocation, name: str, since: float) -> Rollout | None:
             for member in NodeSearch(run).members(since)
             if group.states.get(member.instance_id or "") == fleet.IN_SERVICE
         ]
-        in_service.sort(key=lambda member: (not member.takes_pods, not member.steered))
-        nodes = (get_node(run.kube, member.name) for member in in_service[:_NODES_COMPARED])
-        ready = [node for node in nodes if node and node.ready]
+        in_service.sort(key=lambda member: (not member.takes_pods, not is_steered(member)))
+        ready = [node for node in in_service[:_NODES_COMPARED] if node.ready]
         pods = (pod for node in ready for pod in pods_on(run.kube, node.name))
         daemons = frozenset(pod.owner_uid for pod in pods if pod.is_daemon and pod.ready)
         return Rollout(fleet.lacks_capacity(group), bool(ready), daemons)
