@@ -144,7 +144,7 @@ def test_bad_input_gets_one_line(cluster, lastcall):
         (("hooks", "list", "--stack", "nope"), 3, "no stack 'nope'"),
         (("doctor", "--region", "eu-north-1"), 3, "eu-north-1"),
         (("hooks", "add", "--timeout", "3h"), 2, "between 30s and 2h"),
-        (("hooks", "add", "--timeout", "300"), 2, "Example"),
+        (("hooks", "add", "--timeout", "300"), 2, "such as 10m"),
         (("doctor", "--skip", "budget"), 2, "budgets"),
     ):
         result = lastcall(*arguments)
