@@ -15,8 +15,9 @@ from functools import partial
 import yaml
 
 from benchmarks.measure import markdown
-from lastcall.kube.client import Json, Kube
+from lastcall.kube.client import Kube
 from lastcall.kube.nodes import NODES
+from lastcall.type_aliases import Json
 from lastcall_cli.check.kinds import API_VERSIONS, plural
 from lastcall_cli.check.live import read_cluster
 from lastcall_cli.check.manifests.load import read_manifests

@@ -1,18 +1,19 @@
 """The flags that say which AWS account, installation and cluster a command is for."""
 
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from functools import wraps
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from lastcall_cli.options import DEFAULT_STACK, Context
+from lastcall_cli.options import DEFAULT_STACK, Context, Exit
 
 if TYPE_CHECKING:
     from lastcall_cli.connect import Connection
 
-_Command = Callable[..., None]
+_Command = Callable[..., Exit | None]
 
 
 def _connect(
@@ -44,7 +45,7 @@ def connected(*, without: Sequence[str] = ()) -> Callable[[_Command], _Command]:
     """Returns a decorator that gives a command --profile, --region and the other connection flags.
 
     The command gets their values as a Connection, in its parameter `connection`. The flags named in
-    `without` are left out.
+    `without` are left out. What the command returns is the exit code.
     """
     flags = {name: flag for name, flag in FLAGS.items() if name not in without}
 
@@ -52,7 +53,7 @@ def connected(*, without: Sequence[str] = ()) -> Callable[[_Command], _Command]:
         @wraps(command, assigned=["__name__", "__doc__"])
         def with_flags(**arguments: Any) -> None:
             connection = _connect(**{name: arguments.pop(name) for name in flags})
-            command(connection=connection, **arguments)
+            sys.exit(command(connection=connection, **arguments))
 
         parameters = inspect.signature(command).parameters | flags
         del parameters["connection"]

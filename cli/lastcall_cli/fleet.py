@@ -2,15 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
 
 from lastcall.errors import LastcallError
+from lastcall.type_aliases import Json, T
 from lastcall_cli.connect import Connection
 from lastcall_cli.failures import explain
 from lastcall_cli.options import Exit
-from lastcall_cli.output import Json, say
-
-T = TypeVar("T")
+from lastcall_cli.output import say
 
 
 @dataclass
@@ -26,13 +24,14 @@ class Fleet:
         """Returns the connection's own installation, or with `is_all` every one in its region."""
         if not is_all:
             return cls([connection])
-        installations = connection.installations
-        if not installations:
+        if not connection.installations:
             raise LastcallError(
                 f"lastcall is not installed in {connection.aws.session.region_name}. "
                 "Check --region and --profile."
             )
-        return cls([connection.to(installation) for installation in installations], is_all=True)
+        return cls(
+            [connection.to(installation) for installation in connection.installations], is_all=True
+        )
 
     def each(self, work: Callable[[Connection], T]) -> list[T]:
         """Calls `work` for each installation, and returns the results.

@@ -5,18 +5,25 @@ It gathers the subcommands, lists them by task in `--help`, and prints any error
 
 import io
 import os
-import pkgutil
 import sys
 import traceback
-from importlib import import_module
 from typing import Annotated, Any
 
 import typer
+from typer import Option
 from typer.core import TyperGroup
 
 from lastcall.errors import LastcallError
 from lastcall.version import VERSION
-from lastcall_cli import commands
+from lastcall_cli.commands.by_hand import drain, extend, force, orphans, release, reopen, undo
+from lastcall_cli.commands.check.command import check
+from lastcall_cli.commands.doctor.command import doctor
+from lastcall_cli.commands.drains.command import history, plan, status
+from lastcall_cli.commands.drill.command import drill
+from lastcall_cli.commands.hooks.command import hooks
+from lastcall_cli.commands.install.command import gate, package, policy, rbac, setup
+from lastcall_cli.commands.sandbox import demo, invoke, sandbox
+from lastcall_cli.commands.teardown.command import leaks, teardown
 from lastcall_cli.connection_flags import FLAGS
 from lastcall_cli.failures import explain
 from lastcall_cli.options import Exit
@@ -25,8 +32,34 @@ from lastcall_cli.options import Exit
 _GLOBAL_FLAGS = (*(f"--{name}" for name in FLAGS), "--output", "-o")
 
 
+# Every subcommand, under the task by which `--help` lists it.
+_TASKS: dict[str, tuple[Any, ...]] = {
+    "Try it": (demo, check, invoke, sandbox),
+    "Install and verify": (doctor, setup, drill, package, policy, rbac, gate, hooks),
+    "Remove nodes": (plan, drain, reopen),
+    "While a node is held": (status, extend, force, release),
+    "Afterwards": (history, orphans),
+    "Uninstall": (undo,),
+    "Delete a cluster": (teardown, leaks),
+}
+
+
+class CommandsByTask(TyperGroup):
+    """Lists the subcommands in `lastcall --help` under the task that each is for."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        width = max(map(len, self.commands))
+        for task in _TASKS:
+            with formatter.section(task):
+                formatter.write_dl(
+                    (name.ljust(width), command.get_short_help_str(formatter.width - width - 4))
+                    for name, command in self.commands.items()
+                    if command.rich_help_panel == task  # type: ignore[attr-defined]
+                )
+
+
 def make_app() -> typer.Typer:
-    """Returns the Typer app, with every subcommand that `commands/` registers."""
+    """Returns the Typer app, with every subcommand."""
     # Plain help, because importing rich to draw it would double the time that it takes.
     app = typer.Typer(
         cls=CommandsByTask,
@@ -36,9 +69,12 @@ def make_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     app.callback(invoke_without_command=True)(_lastcall)
-    for subject in pkgutil.iter_modules(commands.__path__):
-        module = f"{subject.name}.command" if subject.ispkg else subject.name
-        import_module(f"{commands.__name__}.{module}").register(app)
+    for task, commands in _TASKS.items():
+        for command in commands:
+            if isinstance(command, typer.Typer):
+                app.add_typer(command, rich_help_panel=task)
+            else:
+                app.command(rich_help_panel=task)(command)
     return app
 
 
@@ -67,7 +103,7 @@ def _fail(message: str) -> None:
 
 
 def _lastcall(
-    version: Annotated[bool, typer.Option("--version", help="Show the version.")] = False,
+    version: Annotated[bool, Option("--version", help="Show the version.")] = False,
 ) -> None:
     """Holds a leaving EKS node until its traffic, pods and sessions have ended.
 
@@ -84,40 +120,3 @@ def _flags_last(arguments: list[str]) -> list[str]:
     while leading < len(arguments) and arguments[leading].partition("=")[0] in _GLOBAL_FLAGS:
         leading += 1 if "=" in arguments[leading] else 2
     return arguments[leading:] + arguments[:leading]
-
-
-_TASKS = {
-    "Try it": ("demo", "check", "sandbox", "invoke"),
-    "Install and verify": (
-        "doctor",
-        "setup",
-        "drill",
-        "package",
-        "policy",
-        "rbac",
-        "gate",
-        "hooks",
-    ),
-    "Remove nodes": ("plan", "drain", "reopen"),
-    "While a node is held": ("status", "extend", "force", "release"),
-    "Afterwards": ("history", "orphans"),
-    "Uninstall": ("undo",),
-    "Delete a cluster": ("teardown", "leaks"),
-}
-
-
-class CommandsByTask(TyperGroup):
-    """Lists the subcommands in `lastcall --help` under the task that each is for."""
-
-    def format_commands(self, ctx: Any, formatter: Any) -> None:
-        left = {name: command for name, command in self.commands.items() if not command.hidden}
-        width = max(map(len, left))
-        for task, names in (*_TASKS.items(), ("Other commands", tuple(left))):
-            rows = [
-                (name.ljust(width), left.pop(name).get_short_help_str(formatter.width - width - 4))
-                for name in names
-                if name in left
-            ]
-            if rows:
-                with formatter.section(task):
-                    formatter.write_dl(rows)

@@ -33,11 +33,11 @@ def table(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
     return "\n".join(f"| {' | '.join(row)} |" for row in (heading, ["---"] * len(heading), *body))
 
 
-def code_block(content: str, language: str) -> str:
-    """A fenced code block, with a fence so long that nothing in the content can close it."""
+def yaml_block(content: str) -> str:
+    """A fenced block of YAML, with a fence so long that nothing in the content can close it."""
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", content))])
     lines = map(printable, content.rstrip("\n").split("\n"))
-    return "\n".join([fence + language, *lines, fence])
+    return "\n".join([fence + "yaml", *lines, fence])
 
 
 def _escape(word: str) -> str:

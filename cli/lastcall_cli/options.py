@@ -4,7 +4,7 @@ from enum import IntEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
-import typer
+from typer import BadParameter, Option
 
 from lastcall.durations import format_duration, parse_duration
 
@@ -26,17 +26,18 @@ Format = Literal["text", "json", "markdown", "sarif"]  # Each command offers onl
 
 
 DEFAULT_STACK = "lastcall"
+Repeated = list[str] | None  # The values of an argument that may be repeated, or left out.
 
 All = Annotated[
     bool,
-    typer.Option("--all", help="Cover every installation of lastcall in the account and region."),
+    Option("--all", help="Cover every installation of lastcall in the account and region."),
 ]
-_OUTPUT = typer.Option("--output", "-o", help="The output format.")
+_OUTPUT = Option("--output", "-o", help="The output format.")
 Output = Annotated[Literal["text", "json"], _OUTPUT]
 ReportOutput = Annotated[Literal["text", "json", "markdown"], _OUTPUT]
 AnyOutput = Annotated[Format, _OUTPUT]
-Context = Annotated[str | None, typer.Option(help="The kubeconfig context.")]
-Yes = Annotated[bool, typer.Option("--yes", "-y", help="Do not ask for confirmation.")]
+Context = Annotated[str | None, Option(help="The kubeconfig context.")]
+Yes = Annotated[bool, Option("--yes", "-y", help="Do not ask for confirmation.")]
 
 
 DATA = Path(__file__).parent / "data"  # Links to the real files. A built wheel holds copies.
@@ -54,13 +55,13 @@ def duration_option(about: str, least: float = 0, most: float = 48 * 3600) -> An
         try:
             seconds = parse_duration(text)
         except ValueError as error:
-            raise typer.BadParameter(f"{text!r}: {error}, such as 10m.") from error
+            raise BadParameter(f"{text!r}: {error}, such as 10m.") from error
         if not least <= seconds <= most:
             limits = f"{format_duration(least)} and {format_duration(most)}"
-            raise typer.BadParameter(f"{text!r} is not between {limits}.")
+            raise BadParameter(f"{text!r} is not between {limits}.")
         return seconds
 
-    return typer.Option(metavar="DURATION", parser=parse, help=about)
+    return Option(metavar="DURATION", parser=parse, help=about)
 
 
 def parse_labels(text: str, flag: str) -> "Selector":
@@ -70,4 +71,4 @@ def parse_labels(text: str, flag: str) -> "Selector":
     try:
         return parse_selector(text)
     except ValueError as error:
-        raise typer.BadParameter(f"{text!r}: {error}.", param_hint=flag) from error
+        raise BadParameter(f"{text!r}: {error}.", param_hint=flag) from error

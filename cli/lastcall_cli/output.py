@@ -8,7 +8,6 @@ import json
 import sys
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, redirect_stdout
-from typing import Any
 
 import typer
 from rich.console import COLOR_SYSTEMS, Console
@@ -19,8 +18,6 @@ from rich.text import Text
 from lastcall.errors import LastcallError
 from lastcall.text import printable
 from lastcall_cli.options import Exit, Format
-
-Json = dict[str, Any]  # An object that `-o json` prints.
 
 _showing_progress: list[Console] = []  # Only this console can print above the progress line.
 

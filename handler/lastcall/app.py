@@ -2,7 +2,7 @@
 
 import os
 from functools import lru_cache
-from typing import Any, Protocol
+from typing import Protocol
 
 from lastcall.aws.hook_removal import answer_terraform
 from lastcall.aws.session import Aws
@@ -11,6 +11,7 @@ from lastcall.function import handle, start
 from lastcall.reconcile.runtime.invocation import USUAL_TIMEOUT
 from lastcall.reconcile.runtime.runtime import Runtime
 from lastcall.settings import Settings
+from lastcall.type_aliases import Json
 
 DOCTOR_TYPE = "lastcall Doctor"
 _HOOK_REMOVAL_TYPE = "lastcall Hook Removal"
@@ -20,7 +21,7 @@ class LambdaContext(Protocol):
     def get_remaining_time_in_millis(self) -> int: ...
 
 
-def handler(event: object, context: LambdaContext | None = None) -> dict[str, Any]:
+def handler(event: object, context: LambdaContext | None = None) -> Json:
     """Handles one event, an SQS or SNS batch of events, or a request from doctor or Terraform."""
     seconds_left = context.get_remaining_time_in_millis() / 1000 if context else USUAL_TIMEOUT
     request = event if isinstance(event, dict) else {}

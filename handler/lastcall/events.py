@@ -5,7 +5,7 @@ AWS sends some of them. The function, the gate and the `lastcall` command queue 
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, NamedTuple, TypeVar
+from typing import Annotated, NamedTuple
 
 from pydantic import (
     AfterValidator,
@@ -23,13 +23,12 @@ from pydantic import (
 from pydantic_core import PydanticUseDefault
 
 from lastcall.clock import format_time, parse_time
+from lastcall.type_aliases import T
 from lastcall.verbs import Verb
 
 TERMINATING = "autoscaling:EC2_INSTANCE_TERMINATING"
 LAUNCHING = "autoscaling:EC2_INSTANCE_LAUNCHING"
 SPOT_NOTICE = 120.0
-
-E = TypeVar("E")
 
 
 def _default_if_invalid(value: object, validate: Callable[[object], object]) -> object:
@@ -44,14 +43,14 @@ _Name = Annotated[str, Field(min_length=1, max_length=255)]
 _ShortText = Annotated[str, Field(min_length=1), AfterValidator(lambda text: text[:300])]
 # In a message, such a time is written in RFC 3339.
 _Time = Annotated[
-    E, BeforeValidator(parse_time), PlainSerializer(lambda time: time and format_time(time))
+    T, BeforeValidator(parse_time), PlainSerializer(lambda time: time and format_time(time))
 ]
 _WholeSeconds = Annotated[float, Field(gt=0, lt=1e11), PlainSerializer(int)]
 # A field that the event can do without, so a bad value must not cost the whole event.
-_Dispensable = Annotated[E, WrapValidator(_default_if_invalid)]
+_Dispensable = Annotated[T, WrapValidator(_default_if_invalid)]
 
 
-def _keys(**keys: str) -> Callable[[type[E]], type[E]]:
+def _keys(**keys: str) -> Callable[[type[T]], type[T]]:
     """A class decorator that names the fields whose keys in a message differ from their names."""
     return with_config(
         ConfigDict(alias_generator=lambda name: keys.get(name, name), allow_inf_nan=False)
@@ -239,5 +238,5 @@ class Batch:
         self.failed_intakes = max((wake_up.failed_intakes for wake_up in wake_ups), default=0)
         self.notices = tuple(event for event in self._events if isinstance(event, Notice))
 
-    def of(self, kind: type[E]) -> tuple[E, ...]:
+    def of(self, kind: type[T]) -> tuple[T, ...]:
         return tuple(event for event in self._events if isinstance(event, kind))

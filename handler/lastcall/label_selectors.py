@@ -1,9 +1,9 @@
 """Label selectors, in the syntax of `kubectl get -l` and as the API gives them."""
 
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+
+from lastcall.type_aliases import Json, Labels
 
 _NAME = r"[A-Za-z0-9](?:[-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?"
 _KEY = rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_NAME}"
@@ -18,7 +18,7 @@ class Requirement:
     values: frozenset[str] | None  # None asks only whether the label exists.
     negated: bool
 
-    def matches(self, labels: Mapping[str, str]) -> bool:
+    def matches(self, labels: Labels) -> bool:
         found = self.key in labels and (self.values is None or labels[self.key] in self.values)
         return found != self.negated
 
@@ -36,11 +36,11 @@ class Selector:
     text: str
     requirements: tuple[Requirement, ...]
 
-    def matches(self, labels: Mapping[str, str]) -> bool:
+    def matches(self, labels: Labels) -> bool:
         return all(requirement.matches(labels) for requirement in self.requirements)
 
 
-def from_manifest(selector: Mapping[str, Any]) -> Selector:
+def from_manifest(selector: Json) -> Selector:
     """Reads a LabelSelector as the API gives it. An empty selector matches everything."""
     labels = [
         Requirement(key, frozenset([value]), negated=False)

@@ -5,7 +5,7 @@ docs/formats.md gives the format of the messages that lastcall queues.
 
 import json
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
@@ -30,6 +30,8 @@ from lastcall.events import (
     Tick,
     WakeUp,
 )
+from lastcall.text import as_object
+from lastcall.type_aliases import Json
 
 MAX_MESSAGE_LENGTH = 2**21  # SQS allows half of that.
 
@@ -41,8 +43,6 @@ _OWN_TYPES: dict[type, str] = {
 }
 _FORMAT = 1
 _MAX_NESTING = 8
-
-Fields = Mapping[str, Any]
 
 
 def write_message(event: WakeUp | Command | Eviction | HintsLeft) -> str:
@@ -60,7 +60,7 @@ def read_events(payload: object, gate_role_id: str | None = None) -> list[Event]
     """
     events: list[Event] = []
     for message, envelope in unwrap(payload, 0, {}):
-        attributes = _mapping(envelope.get("attributes"))
+        attributes = as_object(envelope.get("attributes"))
         if isinstance(message, str):
             events.append(Ignored(message))
             continue
@@ -72,7 +72,7 @@ def read_events(payload: object, gate_role_id: str | None = None) -> list[Event]
     return events
 
 
-def unwrap(value: object, depth: int, outermost: Fields) -> Iterator[tuple[Fields | str, Fields]]:
+def unwrap(value: object, depth: int, outermost: Json) -> Iterator[tuple[Json | str, Json]]:
     """Yields each message, or why it cannot be read, with the outermost envelope around it.
 
     Only the outermost envelope is known to come from SQS, so only its attributes are trusted.
@@ -90,7 +90,7 @@ def unwrap(value: object, depth: int, outermost: Fields) -> Iterator[tuple[Field
             yield f"the message is not JSON ({error})", outermost
         else:
             yield from unwrap(decoded, depth + 1, outermost)
-    elif not isinstance(value, Mapping):
+    elif not isinstance(value, dict):
         yield "the message is not a JSON object", outermost
     elif records := _list(value.get("Records")):
         for record in records:
@@ -101,7 +101,7 @@ def unwrap(value: object, depth: int, outermost: Fields) -> Iterator[tuple[Field
         yield value, outermost
 
 
-def _read(message: Fields, sent_timestamp: str) -> Sequence[Event]:
+def _read(message: Json, sent_timestamp: str) -> Sequence[Event]:
     """The events in one message. Only an AWS Health event can hold several."""
     kind = message.get("detail-type")
     detail = message.get("detail")
@@ -109,14 +109,14 @@ def _read(message: Fields, sent_timestamp: str) -> Sequence[Event]:
         return [_notification(message)]
     if kind == "Scheduled Event":
         return [Tick()]
-    if not isinstance(detail, Mapping):
+    if not isinstance(detail, dict):
         return [Ignored(f"the event of type {kind!r:.100} has no detail")]
     if kind == "AWS Health Event":
         return _health_event(message, detail)
     return [_event(str(kind), detail, parse_time(message.get("time")), sent_timestamp)]
 
 
-def _event(kind: str, detail: Fields, time: float | None, sent_timestamp: str) -> Event:
+def _event(kind: str, detail: Json, time: float | None, sent_timestamp: str) -> Event:
     """Reads the detail of an EventBridge event, or of one of lastcall's own messages."""
     instance = {"instance_id": detail.get("instance-id"), "issued_at": time}
     match kind:
@@ -148,7 +148,7 @@ def _event(kind: str, detail: Fields, time: float | None, sent_timestamp: str) -
     return Ignored(f"events of type {kind!r:.100} start no drain")
 
 
-def _notification(message: Fields) -> Event:
+def _notification(message: Json) -> Event:
     """Reads what a lifecycle hook sends to SNS or SQS: flat fields, with no EventBridge wrapper."""
     event = message.get("Event")
     if "autoscaling:TEST_NOTIFICATION" in (event, message.get("LifecycleTransition")):
@@ -160,7 +160,7 @@ def _notification(message: Fields) -> Event:
     return Ignored("the message is not a kind of event that lastcall knows")
 
 
-def _lifecycle_action(fields: Fields, usual_transition: str) -> Event:
+def _lifecycle_action(fields: Json, usual_transition: str) -> Event:
     transition = fields.get("LifecycleTransition", usual_transition)
     if transition not in (TERMINATING, LAUNCHING):
         return Ignored(f"the transition {transition!r:.100} starts no drain")
@@ -168,12 +168,12 @@ def _lifecycle_action(fields: Fields, usual_transition: str) -> Event:
     return _validate(kind, fields, "lifecycle action")
 
 
-def _spot_warning(detail: Fields, issued_at: float | None) -> Event:
+def _spot_warning(detail: Json, issued_at: float | None) -> Event:
     fields = {**detail, "time": issued_at and format_time(issued_at)}
     return _validate(SpotWarning, fields, "Spot warning")
 
 
-def _health_event(message: Fields, detail: Fields) -> Sequence[Event]:
+def _health_event(message: Json, detail: Json) -> Sequence[Event]:
     """One `Maintenance` for each instance that the event names, by its id or its ARN."""
     region = message.get("region")
     if detail.get("service") != "EC2" or detail.get("eventTypeCategory") != "scheduledChange":
@@ -182,7 +182,7 @@ def _health_event(message: Fields, detail: Fields) -> Sequence[Event]:
     is_backup = str(detail.get("backupEvent")).lower() == "true"
     if is_backup or (region and detail.get("eventRegion", region) != region):
         return [Ignored("the Health event is a backup copy of another region's event")]
-    entities = map(_mapping, _list(detail.get("affectedEntities")))
+    entities = map(as_object, _list(detail.get("affectedEntities")))
     names = [entity.get("entityValue") for entity in entities] or _list(message.get("resources"))
     notices = [
         Maintenance(match[1], str(detail.get("eventArn"))[:300])
@@ -192,7 +192,7 @@ def _health_event(message: Fields, detail: Fields) -> Sequence[Event]:
     return notices or [Ignored("the Health event names no instance")]
 
 
-def _validate(kind: type, fields: Fields, title: str, *, matters: bool = False) -> Event:
+def _validate(kind: type, fields: Json, title: str, *, matters: bool = False) -> Event:
     """An event of this kind, or an `Ignored` that names the first bad key."""
     try:
         event: Event = _adapter(kind).validate_python(fields)
@@ -204,10 +204,6 @@ def _validate(kind: type, fields: Fields, title: str, *, matters: bool = False) 
 @cache
 def _adapter(kind: type) -> TypeAdapter[Any]:
     return TypeAdapter(kind)
-
-
-def _mapping(value: object) -> Fields:
-    return value if isinstance(value, Mapping) else {}
 
 
 def _list(value: object) -> list[object]:

@@ -193,6 +193,11 @@ def parameter(field: str) -> str:
     return field.title().replace("_", "")
 
 
+def default_settings(cluster: str) -> Settings:
+    """The settings for a cluster that has no installation of lastcall."""
+    return Settings.model_validate({"cluster_name": cluster, **NO_STACK})
+
+
 def usable_settings(variables: Mapping[str, str]) -> tuple[Settings | None, set[str]]:
     """The settings with a default in place of each bad value, and the names of the bad values.
 

@@ -5,12 +5,11 @@ import threading
 from collections.abc import Callable, Hashable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from lastcall.clock import Clock
 from lastcall.errors import LastcallError, OutOfTimeError
-
-T = TypeVar("T")
+from lastcall.type_aliases import T
 
 WORKERS = 8
 

@@ -1,12 +1,15 @@
-"""Text that came from a cluster, made safe to show."""
+"""Text and JSON that came from outside, made safe to read and to show."""
 
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from lastcall.type_aliases import Json
+
 
 def printable(value: object) -> str:
-    """The value as text with escape codes and line breaks spelled out, so no terminal
-    obeys them.
+    """The value as text, with escape codes and line breaks spelled out.
+
+    A terminal would otherwise obey them.
     """
     if (text := str(value)).isprintable():
         return text
@@ -20,6 +23,11 @@ def each_text(change: Callable[[str], str], value: Any) -> Any:
     if isinstance(value, list):
         return [each_text(change, item) for item in value]
     return change(value) if isinstance(value, str) else value
+
+
+def as_object(value: object) -> Json:
+    """The value if it is a JSON object, and otherwise an empty object."""
+    return value if isinstance(value, dict) else {}
 
 
 def counted(number: int, noun: str) -> str:

@@ -5,13 +5,7 @@ import re
 VERSION = "0.4.0"
 
 
-def is_older(version: str | None, than: str) -> bool:
-    """Whether `version` is older than `than`.
-
-    None stands for a release before 0.2.0, which gave no version.
-    """
-    return _numbers(version or "") < _numbers(than)
-
-
-def _numbers(version: str) -> list[int]:
-    return [int(part) for part in re.findall(r"[0-9]{1,9}", version)[:3]]
+def version_numbers(text: str | None) -> tuple[int, ...]:
+    """The numbers of a version such as v1.34.0, for comparing. Any other text is the oldest: ()."""
+    match = re.match(r"v?([0-9]{1,9}(\.[0-9]{1,9}){1,2})", text or "")
+    return tuple(map(int, match[1].split("."))) if match else ()

@@ -10,9 +10,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter
 
-from lastcall.aws.session import Aws, Reply
+from lastcall.aws.session import Aws
 from lastcall.errors import DeniedError, LastcallError
 from lastcall.settings import load_settings
+from lastcall.type_aliases import Json
 from lastcall_cli.aws.stack_resources import read_function, triggers, variables_of
 from lastcall_cli.aws.stacks import DeployedStack, list_stacks, read_stack
 
@@ -115,7 +116,7 @@ def _terraform_name(cluster: str) -> str:
     return f"lastcall-{cluster}" if len(cluster) <= 32 else f"lastcall-{cluster[:23]}-{digest[:8]}"
 
 
-def _as_stack(function: Reply) -> DeployedStack:
+def _as_stack(function: Json) -> DeployedStack:
     """Derives an installation's settings and outputs from its Lambda function's configuration."""
     name = function["FunctionName"]
     variables = variables_of(function)

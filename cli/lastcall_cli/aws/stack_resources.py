@@ -13,9 +13,10 @@ from typing import Any
 
 from botocore.config import Config
 
-from lastcall.aws.session import Aws, Reply, call, calling, items
+from lastcall.aws.session import Aws, call, calling, items
 from lastcall.clock import format_time, parse_time
 from lastcall.errors import LastcallError, suppress_codes
+from lastcall.type_aliases import Json
 
 # Waits longer than the function's timeout plus a cold start, unlike the other clients.
 _PATIENT = Config(connect_timeout=5, read_timeout=50, retries={"total_max_attempts": 1})
@@ -34,7 +35,7 @@ class Rule:
     enabled: bool
     pattern: str | None
     schedule: str | None
-    target: Reply  # The rule's target that is the queue.
+    target: Json  # The rule's target that is the queue.
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Queue:
     """The attributes of lastcall's SQS queue that decide whether it accepts an event."""
 
     arn: str
-    statements: list[Reply]  # From the queue's access policy.
+    statements: list[Json]  # From the queue's access policy.
     deduplicates_by_content: bool
 
 
@@ -70,7 +71,7 @@ def read_function(aws: Aws, name: str) -> Any:
     return None
 
 
-def variables_of(function: Reply) -> dict[str, str]:
+def variables_of(function: Json) -> dict[str, str]:
     """Returns a Lambda function's environment variables. Raises if Lambda cannot decrypt them."""
     environment = function.get("Environment", {})
     if "Error" in environment:
@@ -99,7 +100,7 @@ def unreserved_concurrency(aws: Aws) -> int:
     return int(limits["UnreservedConcurrentExecutions"])
 
 
-def triggers(aws: Aws, **filters: str) -> list[Reply]:
+def triggers(aws: Aws, **filters: str) -> list[Json]:
     """Returns the region's Lambda event source mappings, or only those that match the filters."""
     return list(items(aws, "lambda:ListEventSourceMappings", "EventSourceMappings", **filters))
 
@@ -132,7 +133,7 @@ def rules_to(aws: Aws, queue_arn: str) -> Iterator[Rule]:
                 )
 
 
-def matches(aws: Aws, rule: Rule, source: str, detail_type: str, detail: Reply) -> bool:
+def matches(aws: Aws, rule: Rule, source: str, detail_type: str, detail: Json) -> bool:
     """Asks EventBridge whether a sample event matches a rule's pattern. No event is sent."""
     if not rule.pattern:
         return False

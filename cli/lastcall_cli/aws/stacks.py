@@ -3,9 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from lastcall.aws.session import Aws, Reply, items
+from lastcall.aws.session import Aws, items
 from lastcall.errors import LastcallError, suppress_codes
 from lastcall.settings import Settings, load_settings, parameter, variable
+from lastcall.type_aliases import Json
 
 _OUTPUTS = {"QueueUrl", "TableName", "FunctionName"}  # Every finished lastcall stack has these.
 
@@ -52,13 +53,13 @@ def list_stacks(aws: Aws) -> Iterator[tuple[str, str, str]]:
             yield parameters["ClusterName"], stack["StackName"], outputs["FunctionName"]
 
 
-def describe_stack(aws: Aws, name: str) -> Reply | None:
+def describe_stack(aws: Aws, name: str) -> Json | None:
     """Returns CloudFormation's description of a stack, or None if there is no such stack."""
     with suppress_codes("ValidationError"):
         return dict(next(items(aws, "cloudformation:DescribeStacks", "Stacks", StackName=name)))
     return None
 
 
-def _values(stack: Reply, kind: str) -> dict[str, str]:
+def _values(stack: Json, kind: str) -> dict[str, str]:
     """Returns a stack's parameters or outputs as a dict. `kind` is "Parameter" or "Output"."""
     return {pair[f"{kind}Key"]: pair.get(f"{kind}Value", "") for pair in stack.get(f"{kind}s", [])}

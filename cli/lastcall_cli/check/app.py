@@ -21,8 +21,10 @@ from lastcall.drain.model.observed import (
     Node,
     Observation,
     Pod,
+    Pods,
     Reading,
     Service,
+    Services,
     Surroundings,
     TargetHealth,
     TargetState,
@@ -32,9 +34,9 @@ from lastcall.drain.model.record import Drain
 from lastcall.drain.pods import peers
 from lastcall.drain.pods.judging import judge_pod, needs_of
 from lastcall.drain.pods.verdicts import Judged
-from lastcall.kube.client import Json
 from lastcall.kube.workloads import pinned_node
 from lastcall.settings import Settings
+from lastcall.type_aliases import Json
 from lastcall_cli.check.inventory import Inventory, Scaler
 from lastcall_cli.check.kinds import Key, PodFacts, Port
 
@@ -51,7 +53,7 @@ class App:
     key: Key
     inventory: Inventory
     settings: Settings
-    pods: tuple[Pod, ...]
+    pods: Pods
     owners: Mapping[str | None, Workload]  # By UID, without their pods.
     spec: PodFacts  # Of a running pod, so it includes injected containers.
     template: Json  # Empty if no known controller makes the pods.
@@ -60,7 +62,7 @@ class App:
     budgets: tuple[Budget, ...] = ()
 
     # Each Service has this workload's endpoints, and enough of the others to stand for them all.
-    services: tuple[Service, ...] = ()
+    services: Services = ()
     ip_groups: tuple[IpGroup, ...] = ()  # `targets` is empty, or None if lastcall cannot see them.
     target_ports: frozenset[Port] = frozenset()  # The ports to which kube-proxy sends requests.
     # Other workloads' pods that share one of its Services, if they are all on one node.
@@ -68,7 +70,7 @@ class App:
 
     policy_words: frozenset[str] | None = None  # Read only where a label would have to change.
     lacks_policies: bool = False  # The network policies were needed, and could not be read.
-    shared_apps: tuple[Pod, ...] = ()  # For a ShinyProxy server: the containers that users share.
+    shared_apps: Pods = ()  # For a ShinyProxy server: the containers that users share.
 
     @property
     def replicas(self) -> int:
@@ -95,7 +97,7 @@ class App:
         """The owners of the pods by UID, each with all pods of the workload."""
         return {uid: replace(owner, pods=self.pods) for uid, owner in self.owners.items()}
 
-    def services_of(self, pod: Pod) -> tuple[Service, ...]:
+    def services_of(self, pod: Pod) -> Services:
         """The Services that select the pod, or that list it without having a selector."""
         return tuple(
             service

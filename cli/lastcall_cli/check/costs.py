@@ -104,11 +104,10 @@ def lastcall_costs(removal: NodeRemoval, played: SharedForecast) -> Iterator[Cos
     A forecast assumes that each awaited pod ends, and that each new pod can start on another node.
     The workload's manifests may show otherwise, which adds a disruption.
     """
-    app = removal.app
     harms = dict(played.harms)
     if any(_never_ends(removal, judged) for judged in removal.own):
         harms[Kind.SESSION_LOST] = False
-    is_tied = app.pinned_to or app.sole_claim
+    is_tied = removal.app.pinned_to or removal.app.sole_claim
     exposures = []
     if harms or is_tied:
         # The pods stop alone, then together, then with their neighbours. In that order, the first
@@ -246,8 +245,9 @@ def _describe_wait(removal: NodeRemoval, judged: Judged) -> str:
 
 def _longest_wait(removal: NodeRemoval, at_most: float = math.inf) -> str:
     """The longest time for which a pod of the workload can hold the node, as text."""
-    app = removal.app
-    return _hold_limit(removal).describe(min(at_most, app.settings.max_hold_in(app.key.namespace)))
+    return _hold_limit(removal).describe(
+        min(at_most, removal.app.settings.max_hold_in(removal.app.key.namespace))
+    )
 
 
 class _HoldLimit(NamedTuple):

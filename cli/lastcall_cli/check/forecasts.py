@@ -83,11 +83,10 @@ def _shape(removal: NodeRemoval, most: int, short_grace: float) -> Hashable:
     those of forecasting each removal by itself.
     """
     app = removal.app
-    seen = removal.seen
     capped = partial(min, most)
     serial = defaultdict[str, int](count().__next__)
     lags = app.lags
-    if seen.services:
+    if removal.seen.services:
         lags |= {peers.HEALTH_CHECKS_TAKE, app.settings.nlb_min_drain}
 
     def of_service(service: Service, pod: Pod, workload: Workload | None) -> Hashable:
@@ -143,7 +142,7 @@ def _shape(removal: NodeRemoval, most: int, short_grace: float) -> Hashable:
 
     def of_pod(judged: Judged) -> Hashable:
         pod = judged.pod
-        near = seen.surroundings_of(pod)
+        near = removal.seen.surroundings_of(pod)
         return (
             _other_fields(pod, _OF_A_POD),
             _other_fields(judged.verdict, {"reason", "warning", "until"}),

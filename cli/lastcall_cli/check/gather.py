@@ -14,10 +14,10 @@ from lastcall.drain.model.observed import Endpoint, IpGroup, Pod, Service, Workl
 from lastcall.drain.model.record import BalancerKind
 from lastcall.drain.pods import shinyproxy
 from lastcall.kube import volumes, workloads
-from lastcall.kube.client import Json
 from lastcall.kube.services import with_members_marked
 from lastcall.kube.workloads import parse_job
 from lastcall.settings import Settings
+from lastcall.type_aliases import Json
 from lastcall_cli.check.app import App
 from lastcall_cli.check.inventory import TARGET_TYPE, Inventory, PodIndex, owner_key
 from lastcall_cli.check.kinds import Key, Port, parse_spec
@@ -43,7 +43,10 @@ def gather_apps(inventory: Inventory, settings: Settings) -> list[App]:
     apps = list(_group_by_workload(inventory, settings))
     app_of = {pod.uid: app for app in apps for pod in app.pods}
     for budget in sorted(inventory.budgets, key=attrgetter("name")):
-        for app in {app_of[pod.uid] for pod in index.matching(budget.namespace, budget.selector)}:
+        covered = inventory.covered[budget.title] = index.matching(
+            budget.namespace, budget.selector
+        )
+        for app in {app_of[pod.uid] for pod in covered}:
             app.budgets += (budget,)
     for service in services:
         _attach_service(inventory, service, index, app_of)

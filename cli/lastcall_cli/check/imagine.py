@@ -10,9 +10,9 @@ from dataclasses import replace
 
 from lastcall.drain.model.observed import HASH, ROLLOUT_HASH, Budget, Endpoint, Pod, Service
 from lastcall.errors import LastcallError
-from lastcall.kube.client import Json
 from lastcall.kube.workloads import pinned_node
 from lastcall.label_selectors import from_manifest
+from lastcall.type_aliases import Json
 from lastcall_cli.check.inventory import Inventory, Omission, PodIndex, owner_key
 from lastcall_cli.check.kinds import API_VERSIONS, CONTROLLERS, SCALABLE, Key
 

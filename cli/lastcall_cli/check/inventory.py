@@ -5,18 +5,18 @@ They are parsed by the same code as in a drain, so a check and a drain see the s
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple
 
 from lastcall.drain.model.observed import Budget, Endpoint, Observation, Pod, Service
-from lastcall.kube.client import Json
 from lastcall.kube.pod_manifests import parse_pod
 from lastcall.kube.policies import PolicyWords
 from lastcall.kube.services import Binding, parse_binding, parse_service, parse_slice
 from lastcall.kube.workloads import parse_budget
 from lastcall.label_selectors import Selector, from_manifest
+from lastcall.type_aliases import Json, Labels
 from lastcall_cli.check.kinds import CONTROLLERS, MINIMUM_FIELDS, Key, PodFacts, parse_spec
 
 STDIN = "standard input"
@@ -66,6 +66,7 @@ class Inventory:
         self.manifests: dict[Key, Json] = {}  # Of controllers, Services and claims.
         self.autoscalers: dict[Key, Scaler] = {}  # By workload.
         self.budgets: list[Budget] = []
+        self.covered: dict[str, list[Pod]] = {}  # Each PodDisruptionBudget's pods, by its title.
         self.waivers: dict[tuple[str, str], str] = {}  # Reasons, by object title and annotation.
 
         self.services: list[Service] = []
@@ -163,7 +164,7 @@ def owner_key(pod: Pod) -> Key:
     return Key(pod.owner_kind or "", pod.namespace, pod.owner_name or "")
 
 
-def _backends_of(spec: Json, annotations: Mapping[str, str]) -> list[str]:
+def _backends_of(spec: Json, annotations: Labels) -> list[str]:
     """The names of the Services to which an Ingress sends requests."""
     backends = [spec.get("defaultBackend", {})]
     for rule in spec.get("rules", ()):
@@ -201,6 +202,6 @@ class PodIndex:
         )
         return [pod for pod in chain(*rarest) if selector.matches(pod.labels)]
 
-    def selected(self, namespace: str, labels: Mapping[str, str]) -> list[Pod]:
+    def selected(self, namespace: str, labels: Labels) -> list[Pod]:
         """The pods that a Service with this selector has. An empty selector selects no pod."""
         return self.matching(namespace, from_manifest({"matchLabels": labels})) if labels else []

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
 
-from lastcall.kube.client import Json
 from lastcall.kube.pod_manifests import program_of
 from lastcall.kube.workloads import required_values
+from lastcall.type_aliases import Json
 
 # The kinds that make pods, each with its usual API version.
 CONTROLLERS = {

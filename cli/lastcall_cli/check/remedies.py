@@ -16,9 +16,9 @@ from lastcall.drain.model import marks
 from lastcall.drain.model.observed import share_of
 from lastcall.drain.model.words import DisruptionKind as Kind
 from lastcall.drain.pods.verdicts import ACCEPT_GAP, MIRROR, OVERRIDE, REPLACE
-from lastcall.kube.client import Json
 from lastcall.kube.pod_manifests import serves_on_for
 from lastcall.kube.workloads import HOST_LABEL, PINNED
+from lastcall.type_aliases import Json
 from lastcall_cli.check.app import App
 from lastcall_cli.check.costs import NO_PROBE, STATE_LOST, sole_claim_problem
 from lastcall_cli.check.kinds import API_VERSIONS, MINIMUM_FIELDS, SCALABLE, Key
@@ -175,9 +175,11 @@ def _loosen_budget(app: App) -> Iterator[_Fix]:
     expected = max(budget.expected_pods, app.replicas)
     spec: Json = {"maxUnavailable": 1}
     loosened = replace(budget, min_available=None, max_unavailable=1, sync_failure=None)
-    if any(pod.owner_kind not in SCALABLE for pod in app.pods):
+    healthy = max(budget.healthy, sum(map(budget.covers, app.ready_pods)))
+    covered = app.inventory.covered[budget.title]  # Other workloads may share the budget.
+    if any(pod.owner_kind not in SCALABLE for pod in covered):
         # Only a whole minAvailable works where no owner says how many pods there should be.
-        expected = max(budget.healthy, len(app.ready_pods))
+        expected = healthy = max(healthy, sum(pod.ready for pod in covered))
         loosened = replace(loosened, min_available=max(0, expected - 1), max_unavailable=None)
         spec = {"minAvailable": loosened.min_available}
     elif share_of(budget.max_unavailable or 0, expected) and not budget.sync_failure:
@@ -186,7 +188,6 @@ def _loosen_budget(app: App) -> Iterator[_Fix]:
         spec.setdefault("minAvailable", None)
     if budget.max_unavailable is not None:
         spec.setdefault("maxUnavailable", None)
-    healthy = max(budget.healthy, sum(map(budget.covers, app.ready_pods)))
     yield _Fix(
         f"Let PodDisruptionBudget {budget.title} allow one disruption",
         replace(app, budgets=(loosened.counted(expected, healthy),)),

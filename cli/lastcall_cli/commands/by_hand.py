@@ -5,7 +5,7 @@
 """
 
 import re
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, BadParameter, Option
@@ -18,28 +18,15 @@ from lastcall_cli.commands.drains.command import (
     positive_seconds,
 )
 from lastcall_cli.connection_flags import connected
-from lastcall_cli.options import Context, Output, Yes, parse_labels
+from lastcall_cli.options import Context, Exit, Output, Repeated, Yes, parse_labels
 
 if TYPE_CHECKING:
-    from lastcall.events import Command
     from lastcall_cli.connect import Connection
 
 GroupName = Annotated[
     str | None,
     Option("--group", metavar="NAME", help="Instead of NODE: each open drain of this group."),
 ]
-
-
-def _command(**fields: Any) -> "Command":
-    """A command for the function, without the fields that are filled in when it is sent."""
-    from lastcall.events import Command  # It loads pydantic, which would slow `--help`.
-
-    return Command(id="", instance_id="", caller="", sent_at=0, **fields)
-
-
-def register(app: typer.Typer) -> None:
-    for command in (drain, reopen, extend, force, release, undo, orphans):
-        app.command()(command)
 
 
 @connected()
@@ -60,7 +47,7 @@ def drain(
     *,
     connection: "Connection",
     output: Output = "text",
-) -> None:
+) -> Exit:
     """Drain nodes, and have their group terminate and replace them."""
     from lastcall_cli.commands.drains.drain import InstanceAction, drain_nodes
 
@@ -71,7 +58,7 @@ def drain(
         action = InstanceAction.KEEP
     if decrement:
         action = InstanceAction.DECREMENT
-    raise typer.Exit(drain_nodes(connection, nodes, action, output, yes=yes, wait=wait))
+    return drain_nodes(connection, nodes, action, output, yes=yes, wait=wait)
 
 
 @connected()
@@ -88,7 +75,7 @@ def reopen(
     """
     from lastcall_cli.commands.drains.intervene import intervene
 
-    intervene(connection, _command(verb=Verb.REOPEN), node, None, output, yes=yes)
+    intervene(connection, Verb.REOPEN, node, None, output, yes=yes)
 
 
 @connected()
@@ -118,22 +105,23 @@ def extend(
     if group is not None and duration is None:  # The only argument is then the duration.
         duration = node
         node = None
+    at = None
+    seconds = 0.0
     if duration is not None and deadline is None:
         problem = f"{duration!r} is not a positive duration. Example: 1h30m."
-        command = _command(verb=Verb.EXTEND, seconds=positive_seconds(duration, problem))
+        seconds = positive_seconds(duration, problem)
     elif duration is not None or deadline is None:
         raise BadParameter("Give either DURATION or --deadline WHEN.")
-    elif re.search(f"{TIME_WITH_ZONE}$", deadline) and (at := parse_time(deadline)):
-        command = _command(verb=Verb.SET_DEADLINE, at=at)
-    else:
+    elif not (re.search(f"{TIME_WITH_ZONE}$", deadline) and (at := parse_time(deadline))):
         problem = (
             f"--deadline {deadline!r} is neither a positive duration nor a time with its zone. "
             "Examples: 30m, 2026-03-09T18:00:00Z."
         )
-        command = _command(verb=Verb.SET_DEADLINE, seconds=positive_seconds(deadline, problem))
+        seconds = positive_seconds(deadline, problem)
     from lastcall_cli.commands.drains.intervene import intervene
 
-    intervene(connection, command, node, group, output, yes=yes)
+    verb = Verb.EXTEND if deadline is None else Verb.SET_DEADLINE
+    intervene(connection, verb, node, group, output, yes=yes, seconds=seconds, at=at)
 
 
 @connected()
@@ -147,7 +135,7 @@ def force(
         ),
     ] = False,
     pod: Annotated[
-        list[str] | None,
+        Repeated,
         Option(metavar="[NAMESPACE/]NAME", help="Stop only this pod. May be repeated."),
     ] = None,
     group: GroupName = None,
@@ -164,10 +152,9 @@ def force(
     if pod and node is None:
         raise BadParameter("--pod needs NODE, the node that the pod runs on.")
     verb = Verb.FORCE_SOME if budgets or pod else Verb.FORCE
-    command = _command(verb=verb, budgets=budgets, pods=tuple(pod or ()))
     from lastcall_cli.commands.drains.intervene import intervene
 
-    intervene(connection, command, node, group, output, yes=yes)
+    intervene(connection, verb, node, group, output, pod or (), yes=yes, budgets=budgets)
 
 
 @connected()
@@ -186,12 +173,12 @@ def release(
     """
     from lastcall_cli.commands.drains.intervene import intervene
 
-    intervene(connection, _command(verb=Verb.RELEASE), node, group, output, yes=yes)
+    intervene(connection, Verb.RELEASE, node, group, output, yes=yes)
 
 
 def undo(
     nodes: Annotated[
-        list[str] | None,
+        Repeated,
         Argument(metavar="[NODE]...", help="Only these nodes, and the pods on them."),
     ] = None,
     dry_run: Annotated[bool, Option("--dry-run", help="Only list the changes.")] = False,
@@ -254,7 +241,7 @@ def orphans(
     output: Output = "text",
 ) -> None:
     """List ShinyProxy pods that their server has forgotten."""
-    from lastcall.settings import NO_STACK, Settings
+    from lastcall.settings import default_settings
     from lastcall_cli.commands.drains.orphans import show_orphans
     from lastcall_cli.kube.kubeconfig import open_cluster
     from lastcall_cli.orphans import Store
@@ -264,7 +251,7 @@ def orphans(
     )
     if no_stack:
         kube = open_cluster(connection.context)
-        settings = Settings.model_validate({"cluster_name": "any", **NO_STACK})
+        settings = default_settings("any")
     else:
         kube = connection.kube
         settings = connection.settings

@@ -12,10 +12,10 @@ import typer
 from typer import Argument, BadParameter, Option
 
 from lastcall.errors import LastcallError
-from lastcall_cli.options import Output
+from lastcall_cli.options import Output, Repeated
 
 Parameters = Annotated[
-    list[str] | None,
+    Repeated,
     Option("--set", metavar="NAME=VALUE", help="A stack parameter, such as MaxHold=5m."),
 ]
 WithHook = Annotated[
@@ -29,13 +29,9 @@ WithStack = Annotated[
 ]
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(demo)
-    app.command()(invoke)
-    group = typer.Typer(no_args_is_help=True, help="Run a local cluster and AWS account.")
-    group.command()(up)
-    group.command(context_settings={"allow_interspersed_args": False})(run)
-    app.add_typer(group, name="sandbox")
+sandbox = typer.Typer(
+    name="sandbox", no_args_is_help=True, help="Run a local cluster and AWS account."
+)
 
 
 def demo(
@@ -67,6 +63,7 @@ def invoke(
     invoke_in_sandbox(event)
 
 
+@sandbox.command()
 def up(parameters: Parameters = None, hook: WithHook = True, stack: WithStack = True) -> None:
     """Keep a sandbox running, and print the environment variables that point at it."""
     _require_sandbox()
@@ -75,6 +72,7 @@ def up(parameters: Parameters = None, hook: WithHook = True, stack: WithStack = 
     keep_running(_parse_parameters(parameters, stack), hook=hook, stack=stack)
 
 
+@sandbox.command(context_settings={"allow_interspersed_args": False})
 def run(
     command: Annotated[list[str], Argument(help="The command, after --.")],
     parameters: Parameters = None,
@@ -90,7 +88,7 @@ def run(
     )
 
 
-def _parse_parameters(parameters: list[str] | None, stack: bool) -> dict[str, str]:
+def _parse_parameters(parameters: Repeated, stack: bool) -> dict[str, str]:
     values = {}
     for parameter in parameters or []:
         if not stack:

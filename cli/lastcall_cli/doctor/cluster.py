@@ -17,6 +17,7 @@ from lastcall.kube.api_server import server_version
 from lastcall.kube.nodes import FEW_NODES
 from lastcall.probes.findings import GET_PERMISSION, CheckOutput, error, sentence, unknown, warning
 from lastcall.text import first_few
+from lastcall.version import version_numbers
 from lastcall_cli.check.app import App
 from lastcall_cli.doctor.facts import ClusterFacts, RunningContainer
 from lastcall_cli.doctor.groups import enforced
@@ -99,7 +100,7 @@ def _autoscaler_faults(
             "before lastcall can replace the pods or wait for their work",
             f"{delay_flag}, or longer if you run long Jobs",
         )
-    cordons = _is_on(container, _CORDON_FLAG, _version(container.tag) >= (1, 34))
+    cordons = _is_on(container, _CORDON_FLAG, version_numbers(container.tag) >= (1, 34))
     if not cordons and len(facts.nodes) > FEW_NODES:
         yield (
             f"does not cordon a node that it removes. In a cluster of more than {FEW_NODES} nodes, "
@@ -126,7 +127,7 @@ def _is_on(container: RunningContainer, flag: str, default: bool = False) -> boo
 def versions(facts: ClusterFacts) -> CheckOutput:
     """Checks that the API server, kubelets and load balancer controller are new enough."""
     yield from judge_server(server_version(facts.kube))
-    by_node = {node.name: _version(node.kubelet_version) for node in facts.nodes}
+    by_node = {node.name: version_numbers(node.kubelet_version) for node in facts.nodes}
     if old := [node for node, version in by_node.items() if () < version < _EXCLUSION_LABEL_SINCE]:
         yield warning(
             "kubelet",
@@ -143,7 +144,7 @@ def versions(facts: ClusterFacts) -> CheckOutput:
 
     for controller in facts.running(*BALANCER_CONTROLLERS):
         label = controller.pod.labels.get("app.kubernetes.io/version", "")
-        version = _version(controller.tag) or _version(label)
+        version = version_numbers(controller.tag) or version_numbers(label)
         if not version:
             yield unknown(
                 controller.workload,
@@ -163,7 +164,7 @@ def versions(facts: ClusterFacts) -> CheckOutput:
 
 def judge_server(text: str) -> CheckOutput:
     """Checks that an API server of the given version has the policy/v1 Eviction API."""
-    if not (version := _version(text)):
+    if not (version := version_numbers(text)):
         yield unknown(
             "kubernetes",
             f"The API server reports {text!r} as its version, which doctor cannot read.",
@@ -176,22 +177,15 @@ def judge_server(text: str) -> CheckOutput:
         yield error("kubernetes", problem, "Upgrade the cluster to 1.22 or later.")
 
 
-def _version(text: str) -> tuple[int, ...]:
-    """Returns the major and minor numbers of a version such as v1.34.0, or () for other text."""
-    match = re.match(r"v?([0-9]{1,4})\.([0-9]{1,4})", text)
-    return tuple(map(int, match.groups())) if match else ()
-
-
 def workload_gaps(check: str, facts: ClusterFacts) -> CheckOutput:
     """Reports the harms to workloads that `lastcall check` finds, as far as `check` covers them.
 
     `check` is one of doctor's checks `budgets`, `ip-targets`, `local-services` and `workloads`.
     """
-    report = facts.workload_report
-    for omission in report.omissions:
+    for omission in facts.workload_report.omissions:
         if omission.hides_gaps:
             yield unknown("", f"{omission.subject}: {sentence(omission.cause)}", GET_PERMISSION)
-    for workload in report.findings:
+    for workload in facts.workload_report.findings:
         app = workload.app
         for cost in workload.with_lastcall:
             reported_by, subject = _classify_gap(app, cost.kind)

@@ -9,7 +9,6 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property, partial
-from typing import TypeVar
 
 from lastcall.aws.autoscaling import AutoScaling
 from lastcall.aws.session import Aws
@@ -23,12 +22,11 @@ from lastcall.kube.pods import PODS
 from lastcall.probes.cluster_access import GateState, probe_gate
 from lastcall.settings import Settings
 from lastcall.tasks import Memo
+from lastcall.type_aliases import T
 from lastcall_cli.aws.hooks import LifecycleHook, hooks_on
 from lastcall_cli.check.live import read_cluster
 from lastcall_cli.check.report import Report, check
 from lastcall_cli.kube.balancer_owners import list_node_pools
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)

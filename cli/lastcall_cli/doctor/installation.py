@@ -10,14 +10,14 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
-from lastcall.aws.session import Reply
 from lastcall.errors import ApiError, LastcallError
 from lastcall.kube.api_server import rbac_version
 from lastcall.kube.gate import has_own_seats
 from lastcall.probes.findings import CheckOutput, Finding, Severity, error, sentence, warning
 from lastcall.settings import Settings
 from lastcall.text import counted, first_few
-from lastcall.version import VERSION, is_older
+from lastcall.type_aliases import Json
+from lastcall.version import VERSION, version_numbers
 from lastcall_cli.aws.stack_resources import (
     Queue,
     Rule,
@@ -51,7 +51,7 @@ class _EventKind:
     consequence: str
     source: str = ""  # Empty for the tick, which comes from a schedule.
     detail_type: str = ""
-    detail: Reply = field(default_factory=dict)
+    detail: Json = field(default_factory=dict)
 
 
 def delivery(facts: ClusterFacts) -> CheckOutput:
@@ -181,7 +181,7 @@ def _flaw(rule: Rule, queue: Queue, cluster: str) -> str | None:
     return None
 
 
-def policy_allows(statements: Sequence[Reply], rule_arn: str) -> bool:
+def policy_allows(statements: Sequence[Json], rule_arn: str) -> bool:
     """Whether the statements of an SQS access policy let an EventBridge rule send messages.
 
     Only conditions on aws:SourceArn are evaluated. A Deny with any other condition is ignored.
@@ -251,7 +251,7 @@ def release(facts: ClusterFacts) -> CheckOutput:
     version = rbac_version(facts.kube)
     if version is None:
         yield "There is no ClusterRole lastcall, so its version was not compared with the function."
-    elif is_older(version, deployed):
+    elif version_numbers(version) < version_numbers(deployed):
         yield warning(
             "lastcall",
             f"ClusterRole lastcall ({version or 'no version'}) is older than the function "

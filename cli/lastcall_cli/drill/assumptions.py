@@ -8,7 +8,6 @@ could not measure is "not checked", and never "ok".
 import math
 import re
 from collections import Counter
-from typing import Any
 
 from lastcall.aws.autoscaling import says_closed
 from lastcall.drain.model.record import Drain
@@ -17,11 +16,11 @@ from lastcall.drain.outcome.settling import in_full
 from lastcall.durations import format_duration
 from lastcall.settings import Settings
 from lastcall.text import counted, each_text
+from lastcall.type_aliases import Json
 from lastcall.version import VERSION
 from lastcall_cli.drill.canary import DELAY, INSTANCE, IP, LOCAL
 from lastcall_cli.drill.measures import UNLISTED, Measures
 
-DrillReport = dict[str, Any]
 OK = "ok"
 FAILED = "failed"
 NOT_CHECKED = "not checked"
@@ -45,7 +44,7 @@ class Assumption:
         self.values = values
 
 
-def build_report(measures: Measures, settings: Settings, refusal: str = "") -> DrillReport:
+def build_report(measures: Measures, settings: Settings, refusal: str = "") -> Json:
     """A drill's result as plain data. `refusal` says why the drill was not run, if it was not.
 
     Account IDs and the caller's ARN are removed, so that the report can be attached to a bug.
@@ -288,7 +287,7 @@ def _floor(drain: Drain, settings: Settings) -> float:
     return max(DELAY, settings.nlb_min_drain, *delays)
 
 
-def _count_requests(measures: Measures, name: str) -> dict[str, object]:
+def _count_requests(measures: Measures, name: str) -> Json:
     answers = measures.answers[name]
     errors = Counter(answer.error for answer in measures.failures(name))
     return {

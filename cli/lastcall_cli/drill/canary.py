@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lastcall.drain.model.observed import Node
-from lastcall.kube.client import Json
+from lastcall.type_aliases import Json
 
 NAMESPACE = "lastcall-drill"
 LABEL = "lastcall/drill"

@@ -13,11 +13,12 @@ from time import time
 from lastcall.aws.autoscaling import AutoScaling
 from lastcall.aws.session import Aws
 from lastcall.errors import ConflictError, LastcallError, ThrottledError, UnreachableError
-from lastcall.kube.client import Json, Kube, path
+from lastcall.kube.client import Kube, path
 from lastcall.kube.nodes import NODES
 from lastcall.kube.objects import delete_if_there, patch_if_there
 from lastcall.kube.pod_manifests import parse_pod
 from lastcall.settings import Settings
+from lastcall.type_aliases import Json
 from lastcall_cli.aws import hooks, network
 from lastcall_cli.drill.canary import IP, LABEL, LOCAL, NAMESPACE, PORT, Canary
 from lastcall_cli.drill.measures import send_request

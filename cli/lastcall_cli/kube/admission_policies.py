@@ -10,10 +10,11 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from lastcall.errors import DeniedError
-from lastcall.kube.client import Json, Kube, path
+from lastcall.kube.client import Kube, path
 from lastcall.kube.config_maps import CONFIG_MAPS
 from lastcall.kube.objects import create_or_patch, delete_if_there
 from lastcall.kube.workloads import UNINSTALL_HOOKS
+from lastcall.type_aliases import Json
 from lastcall_cli.kube import gateway_routes
 from lastcall_cli.kube.balancer_owners import NLB_ANNOTATION, NLB_TYPES
 

@@ -11,7 +11,8 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from lastcall.kube.api_server import served_at
-from lastcall.kube.client import Json, Kube, path
+from lastcall.kube.client import Kube, path
+from lastcall.type_aliases import Json
 
 NLB_ANNOTATION = "service.beta.kubernetes.io/aws-load-balancer-type"
 NLB_TYPES = ("external", "nlb-ip")  # These get an NLB whatever the Service's type.
@@ -135,14 +136,18 @@ def _aws_classes(kube: Kube, kind: str) -> Iterator[str]:
 
 def _owns_balancer(candidate: KubeObject, aws_classes: set[str]) -> bool:
     spec = candidate.spec
-    annotations = candidate.annotations
     if candidate.kind == BINDING or any(map(_OF_AWS.match, candidate.finalizers)):
         return True
     if candidate.kind == "Service":
-        return spec.get("type") == "LoadBalancer" or annotations.get(NLB_ANNOTATION) in NLB_TYPES
+        return (
+            spec.get("type") == "LoadBalancer"
+            or candidate.annotations.get(NLB_ANNOTATION) in NLB_TYPES
+        )
     if candidate.kind == "Gateway":
         return spec.get("gatewayClassName") in aws_classes
-    name = annotations.get("kubernetes.io/ingress.class") or spec.get("ingressClassName", "")
+    name = candidate.annotations.get("kubernetes.io/ingress.class") or spec.get(
+        "ingressClassName", ""
+    )
     return name == "alb" or name in aws_classes
 
 

@@ -9,9 +9,10 @@ from dataclasses import dataclass
 
 from lastcall.drain.model.teardown_marker import EXTERNAL_DNS, runs
 from lastcall.durations import parse_duration
-from lastcall.kube.client import Json, Kube
+from lastcall.kube.client import Kube
 from lastcall.kube.pod_manifests import parse_pod
 from lastcall.kube.pods import PODS
+from lastcall.type_aliases import Json
 
 DEFAULT_OWNER = "default"
 _DEFAULT_INTERVAL = 60.0

@@ -18,6 +18,7 @@ from lastcall.drain.model.observed import (
     IpGroup,
     Observation,
     Pod,
+    Pods,
     Service,
     Surroundings,
     Workload,
@@ -227,7 +228,7 @@ class _EndedPods:
             },
         )
 
-    def _pods(self, pods: Iterable[Pod]) -> tuple[Pod, ...]:
+    def _pods(self, pods: Iterable[Pod]) -> Pods:
         return tuple(pod for pod in pods if pod.uid not in self._uids)
 
     def _workload(self, workload: Workload) -> Workload:

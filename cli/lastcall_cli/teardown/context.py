@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from enum import Enum
 from functools import cached_property, partial
 from time import sleep, time
-from typing import NamedTuple, TypeVar, TypeVarTuple
+from typing import NamedTuple, TypeVarTuple
 
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
@@ -22,6 +22,7 @@ from lastcall.kube.client import Kube, path
 from lastcall.kube.objects import delete_if_there
 from lastcall.tasks import Memo, TimeLimit
 from lastcall.text import first_few
+from lastcall.type_aliases import T
 from lastcall_cli.aws.route53 import HostedZones
 from lastcall_cli.aws.tagged_resources import Inventory
 from lastcall_cli.kube.admission_policies import AdmissionPolicy
@@ -29,7 +30,6 @@ from lastcall_cli.kube.balancer_owners import KubeObject, list_node_pools
 from lastcall_cli.output import say
 from lastcall_cli.waiting import polls
 
-T = TypeVar("T")
 Arguments = TypeVarTuple("Arguments")
 FindBlockers = Callable[[], list[str]]  # Each blocker completes the sentence "Waiting for ...".
 

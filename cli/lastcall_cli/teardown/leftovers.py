@@ -184,8 +184,14 @@ def owner_title(resource: Resource) -> str:
 
     An example is `Service shop/web`. A group of Ingresses has a name with no namespace.
     """
-    tags = resource.tags
-    return next((f"{kind} {tags[key]}" for key, kind in _OWNER_TAGS.items() if key in tags), "")
+    return next(
+        (
+            f"{kind} {resource.tags[key]}"
+            for key, kind in _OWNER_TAGS.items()
+            if key in resource.tags
+        ),
+        "",
+    )
 
 
 def is_owner(owner: KubeObject, resource: Resource) -> bool:

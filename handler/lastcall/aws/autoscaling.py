@@ -4,11 +4,12 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from lastcall.aws.session import Aws, Reply, call, chunks, items, tags_of, timestamp
+from lastcall.aws.session import Aws, call, chunks, items, tags_of, timestamp
 from lastcall.drain.groups.fleet import ownership_tags, owns
 from lastcall.drain.model.observed import Group, HookSettings, Refresh
 from lastcall.errors import ApiError
 from lastcall.events import TERMINATING
+from lastcall.type_aliases import Json
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class AutoScaling:
         members = self.members(instance_ids)
         return {member["InstanceId"]: member["LifecycleState"] for member in members}
 
-    def members(self, instance_ids: Sequence[str]) -> list[Reply]:
+    def members(self, instance_ids: Sequence[str]) -> list[Json]:
         """Auto Scaling's description of each of these instances that is in a group."""
         return [
             member
@@ -137,7 +138,7 @@ def says_closed(code: str, text: str) -> bool:
     return code == "ValidationError" and "No active Lifecycle Action" in text
 
 
-def _group(group: Reply) -> Group:
+def _group(group: Json) -> Group:
     members = {member["InstanceId"]: member for member in group.get("Instances", ())}
     versions = {
         str([member.get(key) for key in ("LaunchConfigurationName", "LaunchTemplate", "ImageId")])
@@ -164,7 +165,7 @@ def _group(group: Reply) -> Group:
     )
 
 
-def _refresh(refresh: Reply) -> Refresh | None:
+def _refresh(refresh: Json) -> Refresh | None:
     name = refresh["InstanceRefreshId"]
     launched_after = 0.0
     launched_before = timestamp(refresh, "StartTime") or math.inf

@@ -5,11 +5,12 @@ import random
 from collections.abc import Collection, Iterator, Sequence
 
 from lastcall.aws.rate import RateLimit
-from lastcall.aws.session import Aws, Reply, call, tags_of
+from lastcall.aws.session import Aws, call, tags_of
 from lastcall.clock import Clock
 from lastcall.drain.model.observed import Balancer, TargetHealth, TargetState
 from lastcall.drain.model.words import Target
 from lastcall.errors import ThrottledError, suppress_codes
+from lastcall.type_aliases import Json
 
 INVALID_TARGET = ("InvalidTarget", "InvalidInstance")
 _NOT_FOUND = ("TargetGroupNotFound", "LoadBalancerNotFound")
@@ -126,7 +127,7 @@ class Balancers:
             if state is not TargetHealth.UNUSED
         ]
 
-    def _health_by_name(self, name: str, ids: list[str], until: float) -> list[Reply]:
+    def _health_by_name(self, name: str, ids: list[str], until: float) -> list[Json]:
         """The instances' states in a Classic load balancer.
 
         One terminated instance fails the whole call. So the list is halved until each terminated
@@ -142,18 +143,18 @@ class Balancers:
         halves = ids[: len(ids) // 2], ids[len(ids) // 2 :]
         return [state for half in halves for state in self._health_by_name(name, half, until)]
 
-    def _instance_health(self, name: str, until: float, **params: object) -> list[Reply]:
+    def _instance_health(self, name: str, until: float, **params: object) -> list[Json]:
         reply = self._call("elb:DescribeInstanceHealth", until, LoadBalancerName=name, **params)
         return list(reply["InstanceStates"])
 
-    def _list(self, action: str, key: str, **marker: str) -> Iterator[Reply]:
+    def _list(self, action: str, key: str, **marker: str) -> Iterator[Json]:
         """The items of a list. Each page must pass the rate limit, so no paginator will do."""
         page = self._call(action, math.inf, PageSize=400, **marker)
         yield from page[key]
         if page.get("NextMarker"):
             yield from self._list(action, key, Marker=page["NextMarker"])
 
-    def _call(self, action: str, until: float, **params: object) -> Reply:
+    def _call(self, action: str, until: float, **params: object) -> Json:
         limit = self.reads if ":Describe" in action else self._writes
         limit.take(until)
         try:
@@ -163,7 +164,7 @@ class Balancers:
             raise
 
 
-def _target_group(group: Reply) -> Balancer:
+def _target_group(group: Json) -> Balancer:
     return Balancer(
         id=group["TargetGroupArn"],
         name=group["TargetGroupName"],
@@ -172,14 +173,14 @@ def _target_group(group: Reply) -> Balancer:
     )
 
 
-def _v2_state(health: Reply) -> TargetHealth:
+def _v2_state(health: Json) -> TargetHealth:
     """A target's state. An unhealthy target that is deregistered says so only in its reason."""
     if health.get("Reason") == "Target.DeregistrationInProgress":
         return TargetHealth.DRAINING
     return TargetHealth(health["State"])
 
 
-def _classic_state(state: Reply) -> TargetHealth:
+def _classic_state(state: Json) -> TargetHealth:
     description = state.get("Description", "").lower()
     if "deregistration currently in progress" in description:
         return TargetHealth.DRAINING

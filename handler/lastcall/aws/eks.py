@@ -82,12 +82,11 @@ def make_token(aws: Aws, cluster: str) -> str:
 
     Signing is local, and needs no permission.
     """
-    session = aws.session
     with calling("signing an EKS token"):
-        credentials = session.get_credentials()
+        credentials = aws.session.get_credentials()
         if credentials is None:
             raise ApiError("signing an EKS token", "there are no AWS credentials")
-        region = session.region_name
+        region = aws.session.region_name
         request = AWSRequest(
             "GET",
             f"https://{sts_host(region)}/?Action=GetCallerIdentity&Version=2011-06-15",

@@ -6,7 +6,6 @@ both use this module first.
 """
 
 from collections.abc import Iterable, Mapping
-from typing import Any
 
 from lastcall.aws.autoscaling import AutoScaling
 from lastcall.aws.session import Aws
@@ -16,6 +15,7 @@ from lastcall.drain.groups.fleet import RETURNING_TO_POOL, WAITING_STATES
 from lastcall.drain.model.observed import Group
 from lastcall.errors import LastcallError
 from lastcall.events import LAUNCHING
+from lastcall.type_aliases import Json
 
 # The states in which a launch hook may hold an instance, and the states that lead to them.
 LAUNCH_WAITS = (fleet.LAUNCH_WAITING, RETURNING_TO_POOL)
@@ -94,7 +94,7 @@ def _read_states(aws: Aws, name: str) -> dict[str, str]:
     return states_in(aws, group) if group else {}
 
 
-def answer_terraform(aws: Aws, request: Mapping[str, Any], seconds: float) -> None:
+def answer_terraform(aws: Aws, request: Json, seconds: float) -> None:
     """Makes it safe for Terraform to delete a lifecycle hook, or raises to stop the deletion.
 
     The request comes from the aws_lambda_invocation resource in lastcall's Terraform module.

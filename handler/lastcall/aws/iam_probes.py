@@ -15,10 +15,11 @@ from botocore import xform_name
 from botocore.exceptions import UnknownRegionError
 
 from lastcall.aws.autoscaling import AutoScaling
-from lastcall.aws.session import Aws, calling
+from lastcall.aws.session import Aws, call, calling
 from lastcall.drain.groups.fleet import ownership_tags
 from lastcall.errors import ApiError, LastcallError
 from lastcall.settings import Settings
+from lastcall.type_aliases import Json
 
 _NO_INSTANCE = "i-00000000000000000"
 _NO_ITEM = {"pk": {"S": "doctor"}, "sk": {"S": "doctor"}}
@@ -33,8 +34,6 @@ _PERMITTED = {
     "sqs": "MissingParameter",
 }
 _CHANGES_BALANCERS = ("Register", "Deregister")
-
-Arguments = dict[str, object]
 
 
 class NothingToProbeError(LastcallError):
@@ -82,7 +81,7 @@ class Prober:
             if self.settings.follow_maintenance or operation != "DescribeInstanceStatus"
         }
 
-    def _arguments(self) -> dict[str, dict[str, Arguments]]:
+    def _arguments(self) -> dict[str, dict[str, Json]]:
         """Returns the arguments of each test call, by boto3 client and API operation."""
         settings = self.settings
         table = settings.table_name
@@ -97,12 +96,12 @@ class Prober:
             f"arn:{partition}:elasticloadbalancing:{region}:{account}"
             f":targetgroup/{no_name}/0000000000000000"
         )
-        no_action: Arguments = {"LifecycleHookName": settings.hook_name, "InstanceId": _NO_INSTANCE}
-        no_target: Arguments = {
+        no_action = {"LifecycleHookName": settings.hook_name, "InstanceId": _NO_INSTANCE}
+        no_target = {
             "TargetGroupArn": no_target_group,
             "Targets": [{"Id": _NO_INSTANCE}],
         }
-        no_member: Arguments = {
+        no_member = {
             "LoadBalancerName": no_name,
             "Instances": [{"InstanceId": _NO_INSTANCE}],
         }
@@ -158,7 +157,7 @@ class Prober:
             "sqs": {"SendMessage": {"QueueUrl": settings.queue_url, "MessageBody": "{}"}},
         }
 
-    def _probe(self, client: str, operation: str, arguments: Arguments) -> None:
+    def _probe(self, client: str, operation: str, arguments: Json) -> None:
         """Makes one action's test call, on real resources if the action needs them."""
         if self.settings.balancer_tag and operation.startswith(_CHANGES_BALANCERS):
             raise NothingToProbeError("only a real load balancer can have the BalancerTag")
@@ -167,10 +166,10 @@ class Prober:
             calls = [arguments | {"AutoScalingGroupName": name} for name in self._sample_groups()]
         elif operation == "DescribeLoadBalancerAttributes":
             calls = [{"LoadBalancerName": self._sample_classic_balancer()}]
-        for call in calls:
+        for params in calls:
             try:
                 with calling(_action(client, operation)):
-                    getattr(self.aws.client(client), xform_name(operation))(**call)
+                    getattr(self.aws.client(client), xform_name(operation))(**params)
             except ApiError as error:
                 if error.code != _PERMITTED.get(client):
                     raise
@@ -197,8 +196,7 @@ class Prober:
     def _sample_classic_balancer(self) -> str:
         """Returns the name of any Classic Load Balancer in the region."""
         try:
-            with calling("elasticloadbalancing:DescribeLoadBalancers"):
-                reply = self.aws.client("elb").describe_load_balancers(PageSize=1)
+            reply = call(self.aws, "elb:DescribeLoadBalancers", PageSize=1)
         except ApiError as error:
             raise LastcallError("the Classic Load Balancers could not be listed") from error
         if balancers := reply["LoadBalancerDescriptions"]:

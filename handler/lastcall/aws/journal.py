@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain, islice
-from typing import Any
 
 from lastcall.aws.session import Aws, call, items
 from lastcall.clock import format_time
@@ -20,6 +19,7 @@ from lastcall.errors import ApiError, ConflictError, ThrottledError
 from lastcall.events import Event, Eviction
 from lastcall.messages import read_events, write_message
 from lastcall.settings import Settings
+from lastcall.type_aliases import Json
 
 FORMAT = 2  # Of a drain. The other items have not changed since format 1, so they say 1.
 _DAY = 24 * 3600
@@ -28,7 +28,6 @@ _KEEP_HINTS = _DAY
 _ONE_HINT_EACH = 4  # Seconds. kured asks again with no pause, and kubectl after 5.
 _COMPRESS_OVER = 8 * 1024  # Each pass reads all open drains, and a page holds 1 MB.
 
-Item = dict[str, Any]
 
 _UNREADABLE = (KeyError, ValueError, TypeError, AttributeError, OSError, EOFError, zlib.error)
 
@@ -174,7 +173,7 @@ class Journal:
     def _write(self, operation: str, **params: object) -> None:
         call(self._aws, f"dynamodb:{operation}", TableName=self._table, **params)
 
-    def _query(self, partition: str, key: str = "", expires_from: float = 0) -> Iterator[Item]:
+    def _query(self, partition: str, key: str = "", expires_from: float = 0) -> Iterator[Json]:
         """A partition's items, or the one with this key. The history comes newest first."""
         values = {":pk": {"S": partition}}
         params = {"KeyConditionExpression": "pk = :pk"}
@@ -209,11 +208,11 @@ def _done_key(instance_id: str, started_at: float) -> str:
     return f"{format_time(started_at)}#{instance_id}"
 
 
-def _key(partition: str, key: str) -> Item:
+def _key(partition: str, key: str) -> Json:
     return {"pk": {"S": partition}, "sk": {"S": key}}
 
 
-def _item(partition: str, key: str, record: Stored, expires_at: float) -> Item:
+def _item(partition: str, key: str, record: Stored, expires_at: float) -> Json:
     body = serialise(record)
     stored = {"S": body} if len(body) <= _COMPRESS_OVER else {"B": gzip.compress(body.encode(), 3)}
     return _key(partition, key) | {
@@ -223,7 +222,7 @@ def _item(partition: str, key: str, record: Stored, expires_at: float) -> Item:
     }
 
 
-def _drain_item(partition: str, key: str, drain: Drain, revision: int) -> Item:
+def _drain_item(partition: str, key: str, drain: Drain, revision: int) -> Json:
     item = _item(partition, key, drain, (drain.released_at or drain.ceiling) + _KEEP_DRAINS)
     # Copies, for people who read the table in the AWS console.
     shown = {"node": drain.node, "stage": drain.stage, "outcome": drain.outcome}
@@ -231,7 +230,7 @@ def _drain_item(partition: str, key: str, drain: Drain, revision: int) -> Item:
     return item | {"revision": {"N": str(revision)}}
 
 
-def _body(item: Item) -> str:
+def _body(item: Json) -> str:
     version = int(item["format"]["N"])
     if version > FORMAT:
         raise ValueError(f"its format is {version}, and this release reads up to {FORMAT}")
@@ -239,7 +238,7 @@ def _body(item: Item) -> str:
     return str(body["S"]) if "S" in body else gzip.decompress(body["B"]).decode()
 
 
-def _drain(item: Item) -> Drain:
+def _drain(item: Json) -> Drain:
     if item["format"]["N"] == "1":
         drain = Drain.model_validate(drain_from_format_1(json.loads(_body(item))))
     else:
@@ -248,14 +247,14 @@ def _drain(item: Item) -> Drain:
     return drain
 
 
-def _reminder(item: Item) -> Reminder:
+def _reminder(item: Json) -> Reminder:
     """Up to release 0.3.0, parked and leftover Nodes had their key and expiry only on the item."""
     kind, _, key = item["sk"]["S"].partition("#")
     fields = {"key": key, "expires_at": item["expires_at"]["N"], **json.loads(_body(item))}
     return KINDS[kind].model_validate(fields)
 
 
-def _unchanged(drain: Drain) -> dict[str, Any]:
+def _unchanged(drain: Drain) -> Json:
     """The DynamoDB condition that the stored drain is still the one that was read."""
     if drain.revision == 0:
         return {"ConditionExpression": "attribute_not_exists(pk)"}

@@ -2,13 +2,14 @@
 
 import json
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from lastcall.aws.session import Aws, call
 from lastcall.errors import ApiError
 from lastcall.events import Command, HintsLeft, WakeUp
 from lastcall.messages import write_message
 from lastcall.settings import Settings
+from lastcall.type_aliases import Json
 
 MAX_EVENTS = 10  # In one call to EventBridge.
 
@@ -28,7 +29,7 @@ def send(
     )
 
 
-def put_events(aws: Aws, kind: str, details: Sequence[Mapping[str, object]]) -> None:
+def put_events(aws: Aws, kind: str, details: Sequence[Json]) -> None:
     """Puts events on EventBridge's default bus. Raises ApiError if any of them is refused."""
     entries = [
         {"Source": "lastcall", "DetailType": kind, "Detail": json.dumps(detail)}
@@ -39,6 +40,6 @@ def put_events(aws: Aws, kind: str, details: Sequence[Mapping[str, object]]) -> 
             raise ApiError("events:PutEvents", entry.get("ErrorMessage", ""), entry["ErrorCode"])
 
 
-def publish(aws: Aws, topic: str, message: Mapping[str, object]) -> None:
+def publish(aws: Aws, topic: str, message: Json) -> None:
     """Publishes a message to an SNS topic, as JSON."""
     call(aws, "sns:Publish", TopicArn=topic, Message=json.dumps(message))

@@ -4,12 +4,10 @@ import math
 import random
 import threading
 from collections.abc import Callable
-from typing import TypeVar
 
 from lastcall.clock import Clock
 from lastcall.errors import OutOfTimeError, ThrottledError
-
-T = TypeVar("T")
+from lastcall.type_aliases import T
 
 _ATTEMPTS = 6
 

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 import boto3
 from botocore import xform_name
@@ -26,10 +26,7 @@ from lastcall.errors import (
     ThrottledError,
     UnreachableError,
 )
-
-T = TypeVar("T")
-Reply = dict[str, Any]
-
+from lastcall.type_aliases import Json, T
 
 # Each service has its own code for throttling. Most have "Throttl" in them, and these do not.
 _THROTTLING = (
@@ -153,7 +150,7 @@ class Aws:
         return client
 
 
-def _show_managed(params: dict[str, Any], model: Any, **_: Any) -> None:
+def _show_managed(params: Json, model: Any, **_: Any) -> None:
     """Has each list from EC2 include Auto Mode's resources, which an account may hide."""
     if "IncludeManagedResources" in model.input_shape.members:
         params["IncludeManagedResources"] = True
@@ -176,11 +173,11 @@ def _sign_in(session: boto3.Session) -> None:
         raise SignInError(f"Signing in to AWS failed: {cause}. {SIGN_IN}") from error
 
 
-def call(aws: Aws, action: str, **params: object) -> Reply:
+def call(aws: Aws, action: str, **params: object) -> Json:
     """Makes one call to AWS, such as "sqs:SendMessage". Raises ApiError if the call fails."""
     service, operation = action.split(":")
     with calling(action):
-        reply: Reply = getattr(aws.client(service), xform_name(operation))(**params)
+        reply: Json = getattr(aws.client(service), xform_name(operation))(**params)
     return reply
 
 
@@ -195,12 +192,12 @@ def items(aws: Aws, action: str, key: str, **params: object) -> Iterator[Any]:
         yield from paginator.paginate(**params).search(key)
 
 
-def tags_of(resource: Reply, key: str = "Tags") -> dict[str, str]:
+def tags_of(resource: Json, key: str = "Tags") -> dict[str, str]:
     """A resource's tags, or another of AWS's lists of Key and Value, as a dict."""
     return {pair["Key"]: pair.get("Value", "") for pair in resource.get(key, ())}
 
 
-def timestamp(resource: Reply, key: str) -> float | None:
+def timestamp(resource: Json, key: str) -> float | None:
     """A time in a reply from AWS, in seconds since the epoch. None if the reply lacks the key."""
     return resource[key].timestamp() if key in resource else None
 

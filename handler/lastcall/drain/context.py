@@ -178,14 +178,13 @@ class Context:
             """Ranks the pods by how little their wait costs. An `ip` target has a delay
             of its own.
             """
-            pod = judged.pod
             surroundings = seen.surroundings_of(judged.pod)
             return (
-                goes_after_balancers(pod, seen, self.settings),
+                goes_after_balancers(judged.pod, seen, self.settings),
                 not surroundings.ip_groups,
                 judged.verdict.wave,
                 not surroundings.services,
-                pod.uid,
+                judged.pod.uid,
             )
 
         return max(candidates, key=fitness).pod if candidates else None
@@ -224,10 +223,10 @@ class Context:
     @cached_property
     def _is_evictor_held_up(self) -> bool:
         """Whether a pod that the evictor waits for may stay past lastcall's deadline."""
-        drain = self.drain
         gate = self.drain.gate
         return gate is not None and any(
-            drain.state_of(judged.pod).refusal or spared_until(judged.pod) > drain.deadline
+            self.drain.state_of(judged.pod).refusal
+            or spared_until(judged.pod) > self.drain.deadline
             for judged in self.blocking_pods
             if judging.is_waited_for(gate, judged.pod)
         )
@@ -248,15 +247,13 @@ class Context:
 
         A session, a Job or a Classic load balancer does not count, as it may end at any moment.
         """
-        drain = self.drain
-        settings = self.settings
         ends = [
-            memberships.expected_end(membership, settings, self.now)
-            for membership in drain.memberships
+            memberships.expected_end(membership, self.settings, self.now)
+            for membership in self.drain.memberships
             if membership.kind != "classic" and membership.state != MembershipState.REGISTERED
         ]
         for judged in self.blocking_pods:
-            unlisting = drain.state_of(judged.pod).unlisting
+            unlisting = self.drain.state_of(judged.pod).unlisting
             if unlisting and unlisting.left_at:
                 ends.append(unlisting.left_at + unlisting.lag - judged.pod.pre_stop)
         return max(ends, default=0.0)

@@ -2,15 +2,15 @@
 
 import os
 from functools import cache
-from typing import Any
 
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
 from lastcall.gate.webhook import Webhook
 from lastcall.settings import PREFIX
+from lastcall.type_aliases import Json
 
 
-def handler(event: object, context: object = None) -> dict[str, Any]:
+def handler(event: object, context: object = None) -> Json:
     """Answers a request from API Gateway, in an HTTP API's payload 2.0 or a REST API's payload."""
     variables = tuple(item for item in os.environ.items() if item[0].startswith(PREFIX))
     return _webhook(variables).handle(event)

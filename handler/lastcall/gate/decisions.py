@@ -249,9 +249,12 @@ class Decisions:
 
     def _new_client(self, _: Kube | None) -> Kube:
         lease = self._read_state().lease
-        name = self._settings.cluster_name
         is_fresh = lease and lease.endpoint and self._clock.now() < lease.until
-        address = lease if lease and is_fresh else eks.describe_cluster(self._aws, name)
+        address = (
+            lease
+            if lease and is_fresh
+            else eks.describe_cluster(self._aws, self._settings.cluster_name)
+        )
         return Kube.at(address.endpoint, address.ca_bundle)
 
 

@@ -8,11 +8,10 @@ from typing import Any
 from pydantic import AliasPath, BaseModel, Field
 
 from lastcall.text import printable
+from lastcall.type_aliases import Json
 
 MAX_BODY = 256 * 1024  # A review of a Node's deletion holds the Node.
 OUR_GROUP = "lastcall"
-
-Json = dict[str, Any]
 
 
 def _at(*keys: str, default: object = ...) -> Any:

@@ -11,9 +11,10 @@ from lastcall.aws.session import Aws
 from lastcall.clock import Clock
 from lastcall.errors import LastcallError
 from lastcall.gate.decisions import Decisions
-from lastcall.gate.review import MAX_BODY, Answer, Json, Review
+from lastcall.gate.review import MAX_BODY, Answer, Review
 from lastcall.kube import gate
 from lastcall.settings import load_settings
+from lastcall.type_aliases import Json
 
 _TOKENS = "LASTCALL_GATE_TOKEN", "LASTCALL_GATE_PREVIOUS_TOKEN"
 

@@ -3,8 +3,9 @@
 from collections.abc import Iterator
 
 from lastcall.drain.model.observed import Service
-from lastcall.kube.client import Json, Kube
+from lastcall.kube.client import Kube
 from lastcall.kube.services import parse_service
+from lastcall.type_aliases import Json
 
 RESOURCES = (
     "validatingwebhookconfigurations.admissionregistration.k8s.io",

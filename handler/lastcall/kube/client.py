@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlencode
 
 import urllib3
@@ -26,12 +26,11 @@ from lastcall.errors import (
     suppress_codes,
 )
 from lastcall.tasks import TimeLimit
+from lastcall.type_aliases import Json, T
 
 if TYPE_CHECKING:
     from kubernetes.client import ApiClient, Configuration
 
-Json = dict[str, Any]
-T = TypeVar("T")
 
 _TIMEOUT = (2, 5)  # To connect, and to read.
 _WRITE_TIMEOUT = 21  # An admission webhook gets 10 seconds by default, and there may be two.

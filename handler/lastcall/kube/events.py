@@ -9,8 +9,9 @@ from lastcall.drain.model.observed import Pod
 from lastcall.drain.model.pod_state import Owner
 from lastcall.drain.model.record import Entry
 from lastcall.errors import ConflictError
-from lastcall.kube.client import Json, Kube, path
+from lastcall.kube.client import Kube, path
 from lastcall.text import printable
+from lastcall.type_aliases import Json
 
 
 class Stop(NamedTuple):

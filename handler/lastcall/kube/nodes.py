@@ -3,16 +3,12 @@
 from contextlib import suppress
 
 from lastcall.clock import parse_time
-from lastcall.drain.model.marks import (
-    ANNOTATIONS_READ,
-    EXCLUDE_LABEL,
-    NODE_POOL_LABEL,
-    Patch,
-)
+from lastcall.drain.model.marks import ANNOTATIONS_READ, EXCLUDE_LABEL, NODE_POOL_LABEL
 from lastcall.drain.model.observed import Claim, Node
 from lastcall.durations import parse_duration
 from lastcall.errors import DeniedError
-from lastcall.kube.client import Json, Kube, conditions_of, is_true, path
+from lastcall.kube.client import Kube, conditions_of, is_true, path
+from lastcall.type_aliases import Json
 
 NODES = "/api/v1/nodes"
 FEW_NODES = 100  # So many are cheap to list each minute.
@@ -44,7 +40,7 @@ def list_cordoned(kube: Kube) -> list[Node]:
     return list(map(parse_node, kube.request("GET", NODES, query=query).get("items") or ()))
 
 
-def patch_node(kube: Kube, name: str, patch: Patch) -> Node:
+def patch_node(kube: Kube, name: str, patch: Json) -> Node:
     return parse_node(kube.request("PATCH", path(NODES, name), patch))
 
 

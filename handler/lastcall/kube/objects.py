@@ -3,7 +3,8 @@
 from contextlib import suppress
 
 from lastcall.errors import ConflictError
-from lastcall.kube.client import Json, Kube, path
+from lastcall.kube.client import Kube, path
+from lastcall.type_aliases import Json
 
 
 def create_if_absent(kube: Kube, collection: str, thing: Json) -> None:
@@ -23,6 +24,6 @@ def patch_if_there(kube: Kube, url: str, patch: Json) -> bool:
     return kube.request_if_there("PATCH", url, patch) is not None
 
 
-def delete_if_there(kube: Kube, url: str, options: Json | None = None) -> bool:
+def delete_if_there(kube: Kube, url: str) -> bool:
     """Deletes an object, and returns whether the object existed. Its finalizers are left alone."""
-    return kube.request_if_there("DELETE", url, options) is not None
+    return kube.request_if_there("DELETE", url) is not None

@@ -10,9 +10,10 @@ from lastcall.drain.pods.verdicts import (
     DO_NOT_DISRUPT,
     end_of_our_sparing,
 )
-from lastcall.kube.client import Json, conditions_of, names_of
+from lastcall.kube.client import conditions_of, names_of
 from lastcall.kube.workloads import HOST_LABEL
 from lastcall.label_selectors import from_manifest
+from lastcall.type_aliases import Json
 
 UNLISTED = "UnlistedByLastcall"  # The reason of a Ready condition that we have set.
 _LONGEST_GRACE = 10 * 365 * 24 * 3600

@@ -4,13 +4,14 @@ import re
 from contextlib import suppress
 
 from lastcall.clock import parse_time
-from lastcall.drain.model.observed import Pod
+from lastcall.drain.model.observed import Pod, Pods
 from lastcall.drain.model.pod_state import Refuser
 from lastcall.drain.pods import shinyproxy
 from lastcall.drain.pods.verdicts import DO_NOT_DISRUPT, STOP_AT, sparing_for
 from lastcall.errors import ApiError, ConflictError, suppress_codes
-from lastcall.kube.client import Json, Kube, path
+from lastcall.kube.client import Kube, path
 from lastcall.kube.pod_manifests import UNLISTED, parse_pod
+from lastcall.type_aliases import Json
 
 PODS = "/api/v1/pods"
 MAX_PODS_PER_NODE = 2000  # The largest EC2 instance types allow 737.
@@ -21,7 +22,7 @@ _BUDGET = re.compile(r"The disruption budget ([a-z0-9][-a-z0-9.]*) ")
 _ANY_BUDGET = re.compile("disruption ?budget", re.IGNORECASE)  # As for a pod that has several.
 
 
-def pods_on(kube: Kube, node: str) -> tuple[Pod, ...]:
+def pods_on(kube: Kube, node: str) -> Pods:
     """The pods that are bound to a node, including finished pods."""
     pods = kube.collect(PODS, parse_pod, fieldSelector=f"spec.nodeName={node}")
     # Jobs can leave thousands of finished ones behind.
@@ -31,17 +32,17 @@ def pods_on(kube: Kube, node: str) -> tuple[Pod, ...]:
     return pods
 
 
-def pods_matching(kube: Kube, label_selector: str) -> tuple[Pod, ...]:
+def pods_matching(kube: Kube, label_selector: str) -> Pods:
     """The pods of all namespaces that match a label selector."""
     return kube.collect(PODS, parse_pod, labelSelector=label_selector)
 
 
-def pods_in(kube: Kube, namespace: str, label_selector: str) -> tuple[Pod, ...]:
+def pods_in(kube: Kube, namespace: str, label_selector: str) -> Pods:
     url = path("/api/v1/namespaces", namespace, "pods")
     return kube.collect(url, parse_pod, labelSelector=label_selector)
 
 
-def shinyproxy_apps(kube: Kube) -> tuple[Pod, ...]:
+def shinyproxy_apps(kube: Kube) -> Pods:
     """The pods of ShinyProxy's apps, on all nodes."""
     # A selector cannot say "or".
     found = (pod for label in shinyproxy.APP_LABELS for pod in pods_matching(kube, f"{label}=true"))

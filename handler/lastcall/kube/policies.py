@@ -10,7 +10,8 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 
-from lastcall.kube.client import Json, Kube
+from lastcall.kube.client import Kube
+from lastcall.type_aliases import Json
 
 _CALICO = ("networkpolicies", "globalnetworkpolicies")
 RESOURCES = {

@@ -6,8 +6,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from lastcall.drain.model.observed import Endpoint, Pod, Service
-from lastcall.kube.client import Json, Kube, names_of, path
+from lastcall.drain.model.observed import Endpoint, Pod, Service, Services
+from lastcall.kube.client import Kube, names_of, path
+from lastcall.type_aliases import Json
 
 BINDING_APIS = ("elbv2.k8s.aws/v1beta1", "eks.amazonaws.com/v1")  # The second is Auto Mode's.
 IP_ANNOTATIONS = {
@@ -26,15 +27,15 @@ _API_PORTS = {80, 3100, 3200}  # Loki, Mimir and Tempo call theirs http-metrics.
 
 
 @dataclass(frozen=True)
-class Services:
+class ServiceIndex:
     """All of a cluster's Services, indexed so that a pod's Services are found quickly."""
 
-    local: tuple[Service, ...]
+    local: Services
     # By namespace and the first label of the selector, as a namespace can have thousands.
     by_label: Mapping[tuple[str, str, str], list[Service]]
     without_selector: Mapping[str, list[Service]]  # By namespace.
 
-    def selecting(self, pod: Pod) -> tuple[Service, ...]:
+    def selecting(self, pod: Pod) -> Services:
         near = (self.by_label.get((pod.namespace, *label), []) for label in pod.labels.items())
         return tuple(service for some in near for service in some if service.selects(pod.labels))
 
@@ -47,7 +48,7 @@ class Slice(NamedTuple):
     ready: list[Endpoint]
 
 
-def list_services(kube: Kube) -> Services:
+def list_services(kube: Kube) -> ServiceIndex:
     found = kube.collect("/api/v1/services", parse_service)
     by_label, without_selector = defaultdict(list), defaultdict(list)
     for service in with_members_marked(found):
@@ -56,7 +57,7 @@ def list_services(kube: Kube) -> Services:
         elif service.title != "default/kubernetes":
             without_selector[service.namespace].append(service)
     local = tuple(service for service in found if service.is_local)
-    return Services(local, by_label, without_selector)
+    return ServiceIndex(local, by_label, without_selector)
 
 
 def with_members_marked(services: Sequence[Service]) -> list[Service]:

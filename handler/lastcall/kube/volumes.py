@@ -5,7 +5,8 @@ from collections.abc import Callable
 from operator import itemgetter
 
 from lastcall.drain.model.observed import Pod
-from lastcall.kube.client import Json, Kube, path
+from lastcall.kube.client import Kube, path
+from lastcall.type_aliases import Json
 
 
 def attached_volumes(kube: Kube) -> dict[str, set[str]]:

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 
 from lastcall.drain.model.observed import Budget, Workload, share_of
 from lastcall.drain.pods.verdicts import endless_marks
-from lastcall.kube.client import Json, Kube, conditions_of, is_true, names_of, path
+from lastcall.kube.client import Kube, conditions_of, is_true, names_of, path
 from lastcall.label_selectors import Selector, from_manifest
+from lastcall.type_aliases import Json
 
 KINDS = ("ReplicaSet", "StatefulSet")  # That own pods.
 _SURGING = {("apps/v1", "Deployment"), ("argoproj.io/v1alpha1", "Rollout")}

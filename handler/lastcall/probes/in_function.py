@@ -8,7 +8,7 @@ parallel, and a call that hangs is reported as not checked before the function t
 from collections import defaultdict
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import BaseModel
 
@@ -29,6 +29,7 @@ from lastcall.probes.findings import (
     unknown,
 )
 from lastcall.settings import Settings
+from lastcall.type_aliases import Json
 from lastcall.version import VERSION
 
 ACCESS_CHECKS = (*CLUSTER_CHECKS, "iam")
@@ -48,9 +49,7 @@ class AccessReport(BaseModel):
     gate: GateState | None = None  # None if the function could not test the gate.
 
 
-def answer(
-    aws: Aws, settings: Settings, request: Mapping[str, object], seconds_left: float
-) -> dict[str, Any]:
+def answer(aws: Aws, settings: Settings, request: Json, seconds_left: float) -> Json:
     """Answers a request from `lastcall doctor` with a report on the function's own access."""
 
     def connect(address: eks.ClusterAddress) -> Kube:

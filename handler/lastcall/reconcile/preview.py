@@ -60,12 +60,11 @@ class Preview:
 
     def forecast(self, drain: Drain, seen: Observation | None = None) -> Forecast:
         """Forecasts the drain of an observed node, as if its instance were now certain to go."""
-        run = self._run
-        now = run.now
+        now = self._run.now
         certain = drain.model_copy(update={"causes": {}}, deep=True)
         if not drain.departure.has_deadline:
             deadline.begin_hold(certain, self._max_hold(drain), now)
-        return forecast(certain, seen or self.seen(drain), self.budgets, run.settings, now)
+        return forecast(certain, seen or self.seen(drain), self.budgets, self._run.settings, now)
 
     def seen(self, drain: Drain) -> Observation:
         return self._seen[drain.instance_id]

@@ -40,7 +40,7 @@ def test_mentions_and_addresses_are_code_and_line_breaks_are_spelled_out():
 
 
 def test_nothing_closes_a_code_block():
-    (block,) = PARSER.parse(markdown.code_block("a: 1\n```\n# b\n", "yaml"))
+    (block,) = PARSER.parse(markdown.yaml_block("a: 1\n```\n# b\n"))
 
     assert block.info == "yaml"
     assert block.content == "a: 1\n```\n# b\n"

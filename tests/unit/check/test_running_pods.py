@@ -107,6 +107,17 @@ def test_a_budget_of_pods_that_nothing_counts_gets_a_whole_number():
     assert report_of(patched(objects, finding.remedy.patches)).findings[0].status == "ok"
 
 
+def test_the_whole_number_for_a_shared_budget_counts_the_pods_of_every_workload():
+    objects = [of_operator("a"), of_operator("b"), deployment(3), budget(maxUnavailable=1)]
+
+    findings = report_of(objects).findings
+
+    advised = [finding.remedy.patches[0]["spec"] for finding in findings]
+    assert advised == [{"minAvailable": 4, "maxUnavailable": None}] * 2
+    after = report_of(patched(objects, findings[0].remedy.patches)).findings
+    assert [finding.status for finding in after] == ["ok", "ok"]
+
+
 def test_a_pod_without_its_replica_set_is_not_checked():
     alone = of_operator("a")
     alone["metadata"]["ownerReferences"][0]["kind"] = "ReplicaSet"

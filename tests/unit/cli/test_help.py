@@ -6,15 +6,14 @@ from typer.testing import CliRunner
 from lastcall_cli.main import make_app
 
 
-def test_help_lists_each_command_once_by_task_and_also_one_that_has_no_task():
+def test_help_lists_each_command_once_by_task():
     app = make_app()
-    app.command("novelty", help="Do something new.")(lambda: None)
 
     shown = CliRunner().invoke(app, ["--help"]).output
 
     sections = {part.partition(":")[0]: part for part in shown.split("\n\n")}
     assert "  release " in sections["While a node is held"]
-    assert sections["Other commands"].split()[2:] == ["novelty", "Do", "something", "new."]
+    assert "  hooks " in sections["Install and verify"]
     for command in app.registered_commands:
         assert shown.count(f"\n  {command.name or command.callback.__name__} ") == 1
 

@@ -12,8 +12,9 @@ from typing import NamedTuple
 
 from lastcall.errors import LastcallError
 from lastcall.kube import policies
-from lastcall.kube.client import Json
 from lastcall.kube.services import BINDING_APIS
+from lastcall.text import as_object
+from lastcall.type_aliases import Json
 from lastcall_cli.check import imagine
 from lastcall_cli.check.inventory import STDIN, Inventory, Location, Omission, Progress
 from lastcall_cli.check.kinds import API_VERSIONS, CONTROLLERS, Key, plural
@@ -137,7 +138,7 @@ def _validated(document: Document) -> _Written:
             group = api.rpartition("/")[0]
         case _:
             raise BrokenError(location, "this object lacks its apiVersion or its kind")
-    metadata = _mapping(content.get("metadata"))
+    metadata = as_object(content.get("metadata"))
     metadata.pop("managedFields", None)
     if (kind, group) in _READ:
         if isinstance(prefix := metadata.get("generateName"), str):
@@ -205,7 +206,7 @@ def _apply(inventory: Inventory, objects: list[_Written], namespace: str) -> Non
         elif not (
             _GROUPS_WITHOUT_PODS.fullmatch(group) or kind in _KINDS_WITHOUT_PODS.get(group, ())
         ):
-            inventory.add_waivers(key, _mapping(metadata.get("annotations")))
+            inventory.add_waivers(key, as_object(metadata.get("annotations")))
             cause = "Its operator may make pods, which only a check of the live cluster can see"
             inventory.omissions.append(Omission(key.title, cause, source=location))
     for key, content in manifests.items():
@@ -239,8 +240,3 @@ def _is_idle_helm_hook(metadata: Json) -> bool:
     """Whether Helm makes the object only for `helm test`, an uninstall or a rollback."""
     hooks = metadata.get("annotations", {}).get("helm.sh/hook", "")
     return all(re.search("^test|-delete$|-rollback$", hook.strip()) for hook in hooks.split(","))
-
-
-def _mapping(value: object) -> Json:
-    """The value if it is a mapping, and otherwise an empty mapping."""
-    return value if isinstance(value, dict) else {}

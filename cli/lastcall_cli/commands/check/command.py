@@ -6,8 +6,9 @@ from contextlib import contextmanager
 from typing import Annotated
 
 import typer
+from typer import Option
 
-from lastcall_cli.options import AnyOutput, Context, parse_labels
+from lastcall_cli.options import AnyOutput, Context, Repeated, parse_labels
 
 
 @contextmanager
@@ -21,15 +22,11 @@ def _without_garbage_collection() -> Iterator[None]:
         gc.enable()
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(check)
-
-
 @_without_garbage_collection()
 def check(
     files: Annotated[
-        list[str] | None,
-        typer.Option(
+        Repeated,
+        Option(
             "--filename",
             "-f",
             metavar="FILE|DIR|-",
@@ -38,7 +35,7 @@ def check(
     ] = None,
     namespace: Annotated[
         str | None,
-        typer.Option(
+        Option(
             "--namespace",
             "-n",
             help="The namespace to check, if not the kubeconfig context's. "
@@ -46,11 +43,11 @@ def check(
         ),
     ] = None,
     everywhere: Annotated[
-        bool, typer.Option("--all-namespaces", "-A", help="Check every namespace.")
+        bool, Option("--all-namespaces", "-A", help="Check every namespace.")
     ] = False,
     selector: Annotated[
         str,
-        typer.Option(
+        Option(
             "--selector",
             "-l",
             show_default=False,
@@ -59,8 +56,8 @@ def check(
     ] = "",
     context: Context = None,
     parameters: Annotated[
-        list[str] | None,
-        typer.Option(
+        Repeated,
+        Option(
             "--set",
             metavar="NAME=VALUE",
             help="A stack parameter that is not at its default, such as JobWait=1h.",
@@ -68,14 +65,12 @@ def check(
     ] = None,
     waivers: Annotated[
         str | None,
-        typer.Option(
+        Option(
             metavar="FILE",
             help="A YAML list of known gaps that must not fail the check, each with a reason.",
         ),
     ] = None,
-    quiet: Annotated[
-        bool, typer.Option("--quiet", "-q", help="Show only what fails the check.")
-    ] = False,
+    quiet: Annotated[bool, Option("--quiet", "-q", help="Show only what fails the check.")] = False,
     output: AnyOutput = "text",
 ) -> None:
     """Say what a node's removal costs each workload, and how to fix it.

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterable
 from functools import partial
 
-import typer
+from typer import BadParameter
 
 from lastcall.errors import LastcallError, SettingsError, UnreachableError
 from lastcall.label_selectors import Selector
@@ -15,7 +15,7 @@ from lastcall_cli.check.manifests.files import read_files, read_waivers
 from lastcall_cli.check.manifests.load import BrokenInputError, read_manifests
 from lastcall_cli.check.report import Status, check
 from lastcall_cli.commands.check import view
-from lastcall_cli.options import Exit, Format
+from lastcall_cli.options import Exit, Format, Repeated
 from lastcall_cli.output import progress, say
 
 _QUIET_FOR = 1.0  # Seconds before any progress is shown.
@@ -32,24 +32,24 @@ def parse_settings(parameters: Iterable[str]) -> Settings:
         name, equals, value = given.partition("=")
         if not equals or name not in fields:
             message = f"{given!r} must be NAME=VALUE with a stack parameter, such as JobWait=1h."
-            raise typer.BadParameter(message, param_hint="--set")
+            raise BadParameter(message, param_hint="--set")
         values[fields[name]] = value
     try:
         return load_settings({variable(field): value for field, value in values.items()})
     except SettingsError as error:
-        raise typer.BadParameter(str(error), param_hint="--set") from error
+        raise BadParameter(str(error), param_hint="--set") from error
 
 
 def open_input(
-    files: list[str] | None, context: str | None, namespace: str | None, everywhere: bool
+    files: Repeated, context: str | None, namespace: str | None, everywhere: bool
 ) -> Reader:
     """Reads the files or the kubeconfig, and returns the function that makes the inventory."""
     if namespace and not re.fullmatch(r"[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?", namespace):
         message = f"{namespace!r} is not a valid namespace name."
-        raise typer.BadParameter(message, param_hint="--namespace")
+        raise BadParameter(message, param_hint="--namespace")
     if files and context:
         message = "It has no effect with -f, because no cluster is read."
-        raise typer.BadParameter(message, param_hint="--context")
+        raise BadParameter(message, param_hint="--context")
     if files:
         return partial(read_manifests, read_files(files), namespace)
     from lastcall_cli.check.live import read_cluster  # Manifests need no Kubernetes client.

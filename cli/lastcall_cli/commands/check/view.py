@@ -11,8 +11,8 @@ from urllib.parse import quote
 import yaml
 
 from lastcall.drain.pods.verdicts import REPLACE
-from lastcall.kube.client import Json
 from lastcall.text import counted, printable
+from lastcall.type_aliases import Json
 from lastcall.version import VERSION
 from lastcall_cli import markdown
 from lastcall_cli.check.costs import Cost
@@ -131,7 +131,7 @@ def _as_markdown(report: Report) -> Iterator[str]:
             yield f"### {markdown.text(finding.key.title)}"
             yield markdown.text(finding.advice)
             if patches := _yaml(finding.remedy):
-                yield markdown.code_block(patches, "yaml")
+                yield markdown.yaml_block(patches)
 
 
 def _as_json(report: Report) -> Json:

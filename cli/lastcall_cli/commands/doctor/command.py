@@ -2,36 +2,32 @@
 
 from typing import TYPE_CHECKING, Annotated
 
-import typer
+from typer import BadParameter, Option
 
 from lastcall_cli.connection_flags import connected
-from lastcall_cli.options import All, Output
+from lastcall_cli.options import All, Exit, Output, Repeated
 
 if TYPE_CHECKING:
     from lastcall_cli.connect import Connection
 
 
-def register(app: typer.Typer) -> None:
-    app.command()(doctor)
-
-
 @connected()
 def doctor(
     local: Annotated[
-        bool, typer.Option("--local", help="Check your own access instead of the function's.")
+        bool, Option("--local", help="Check your own access instead of the function's.")
     ] = False,
     skip: Annotated[
-        list[str] | None, typer.Option(metavar="CHECK", help="Leave a check out. May be repeated.")
+        Repeated, Option(metavar="CHECK", help="Leave a check out. May be repeated.")
     ] = None,
     before_install: Annotated[
         bool,
-        typer.Option("--before-install", help="Print the deploy parameters that --cluster needs."),
+        Option("--before-install", help="Print the deploy parameters that --cluster needs."),
     ] = False,
     every: All = False,
     *,
     connection: "Connection",
     output: Output = "text",
-) -> None:
+) -> Exit:
     """Find what would spoil a drain, and say how to fix it.
 
     Changes nothing. Exits with 1 if it finds a problem, or else with 3 if a check could not run.
@@ -39,10 +35,10 @@ def doctor(
     from lastcall_cli.commands.doctor import run
 
     if not before_install:
-        raise typer.Exit(run.examine(connection, output, set(skip or []), local=local, every=every))
+        return run.examine(connection, output, set(skip or []), local=local, every=every)
     if connection.cluster is None or every or local or skip:
-        raise typer.BadParameter(
+        raise BadParameter(
             "This flag needs --cluster NAME, and cannot be combined with --all, --local or --skip.",
             param_hint="--before-install",
         )
-    raise typer.Exit(run.survey(connection, connection.cluster, output))
+    return run.survey(connection, connection.cluster, output)

@@ -7,8 +7,8 @@ checks run here, with the user's credentials.
 from collections.abc import Callable, Mapping, Set
 from functools import partial
 
-import typer
 from pydantic import ValidationError
+from typer import BadParameter
 
 from lastcall.app import DOCTOR_TYPE
 from lastcall.aws import eks
@@ -24,7 +24,7 @@ from lastcall.probes.findings import (
     unknown,
 )
 from lastcall.probes.in_function import ACCESS_CHECKS, AccessReport, check_access
-from lastcall.settings import NO_STACK, Settings
+from lastcall.settings import default_settings
 from lastcall_cli.aws.stack_resources import FunctionFailedError, invoke
 from lastcall_cli.commands.doctor import view
 from lastcall_cli.connect import Connection
@@ -63,7 +63,7 @@ def examine(
 ) -> Exit:
     """Checks one installation or all of them, prints the results, and returns the exit code."""
     if mistyped := skip - set(CHECKS):
-        raise typer.BadParameter(
+        raise BadParameter(
             f"There is no check {min(mistyped)!r}. The checks are: {', '.join(CHECKS)}.",
             param_hint="--skip",
         )
@@ -167,7 +167,7 @@ def survey(connection: Connection, name: str, output: Format) -> Exit:
         ) from gone
     facts = Survey(
         aws,
-        Settings.model_validate({"cluster_name": name, **NO_STACK}),
+        default_settings(name),
         partial(connection.kube_for, name),
         stack_name=connection.stack_name,
         address=address,

@@ -10,6 +10,7 @@ from pydantic.alias_generators import to_snake
 
 from lastcall.probes.findings import WORST_FIRST, CheckResult, Finding
 from lastcall.text import counted
+from lastcall.type_aliases import Json
 from lastcall_cli.aws.stacks import DeployedStack
 from lastcall_cli.doctor.before_install import Survey
 from lastcall_cli.options import DEFAULT_STACK, Format
@@ -35,7 +36,7 @@ class DoctorReport:
     version: str | None  # The function's.
     local: bool  # The access checks used the user's credentials, and not the function's.
 
-    def as_json(self) -> dict[str, object]:
+    def as_json(self) -> Json:
         """Returns the report in the form that `lastcall doctor -o json` prints."""
         stack = self.stack
         return {
@@ -119,7 +120,7 @@ def _as_parameter(value: str | bool | list[str]) -> str:
     return value if isinstance(value, str) else ",".join(value)
 
 
-def _checks_json(results: list[CheckResult]) -> list[dict[str, object]]:
+def _checks_json(results: list[CheckResult]) -> list[Json]:
     return [
         {"name": result.name, "status": result.status} | result.model_dump(exclude={"skipped"})
         for result in results

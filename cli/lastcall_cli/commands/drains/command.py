@@ -7,12 +7,12 @@ import re
 import time
 from typing import TYPE_CHECKING, Annotated, Any
 
-import typer
 from typer import Argument, BadParameter, Option
 
 from lastcall.clock import parse_time
+from lastcall.type_aliases import Json
 from lastcall_cli.connection_flags import connected
-from lastcall_cli.options import All, Output, ReportOutput, duration_option
+from lastcall_cli.options import All, Exit, Output, Repeated, ReportOutput, duration_option
 
 if TYPE_CHECKING:
     from lastcall_cli.connect import Connection
@@ -20,11 +20,6 @@ if TYPE_CHECKING:
 TIME_WITH_ZONE = r"T.*(Z|[+-][0-9:]+)"  # Without its zone, a time could be hours off.
 
 NodeName = Annotated[str | None, Argument(help="An instance id, or a Node's name.")]
-
-
-def register(app: typer.Typer) -> None:
-    for command in (plan, status, history):
-        app.command()(command)
 
 
 def node_or_group(node: str | None, group: str | None) -> str:
@@ -107,7 +102,7 @@ def plan(
     It changes nothing.
     """
     name = node_or_group(node, group)
-    flags: dict[str, Any] = {
+    flags: Json = {
         "at_once": at_once,
         "node_start": node_start,
         "pod_start": pod_start,
@@ -147,7 +142,7 @@ def status(
     connection: "Connection",
     every: All = False,
     output: Output = "text",
-) -> None:
+) -> Exit:
     """Show each open drain, and what it waits for."""
     if every and node is not None:
         raise BadParameter("Give either NODE or --all, not both.")
@@ -155,7 +150,7 @@ def status(
     from lastcall_cli.fleet import Fleet
 
     show = watch_status if watch else show_status
-    raise typer.Exit(show(Fleet.of(connection, is_all=every), node, output))
+    return show(Fleet.of(connection, is_all=every), node, output)
 
 
 def _parse_since(text: str) -> float:
@@ -203,7 +198,7 @@ def history(
         ),
     ] = None,
     outcome: Annotated[
-        list[str] | None,
+        Repeated,
         Option(
             metavar="WORD",
             parser=_parse_outcome,
@@ -211,7 +206,7 @@ def history(
         ),
     ] = None,
     group: Annotated[
-        list[str] | None,
+        Repeated,
         Option(metavar="NAME", help="Only drains of this Auto Scaling group. May be repeated."),
     ] = None,
     summary: Annotated[
@@ -222,7 +217,7 @@ def history(
     connection: "Connection",
     every: All = False,
     output: ReportOutput = "text",
-) -> None:
+) -> Exit:
     """List or sum up finished drains. With NODE, show why it left and where the time went."""
     from lastcall_cli.commands.drains.history import DrainFilter, show_drains, show_summary
     from lastcall_cli.fleet import Fleet
@@ -233,4 +228,4 @@ def history(
         limit = 10
     wanted = DrainFilter(node, limit, since, outcome, group)
     show = show_summary if summary else show_drains
-    raise typer.Exit(show(Fleet.of(connection, is_all=every), wanted, output))
+    return show(Fleet.of(connection, is_all=every), wanted, output)

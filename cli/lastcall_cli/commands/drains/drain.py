@@ -15,6 +15,7 @@ from lastcall.drain.model.words import CauseKind
 from lastcall.drain.outcome.settling import summarise
 from lastcall.errors import ApiError, LastcallError
 from lastcall.events import Command
+from lastcall.type_aliases import Json
 from lastcall.verbs import Verb
 from lastcall_cli.commands.drains import plan
 from lastcall_cli.commands.drains.follow import (
@@ -23,12 +24,12 @@ from lastcall_cli.commands.drains.follow import (
     passing_errors_as_warnings,
     show_end,
 )
-from lastcall_cli.commands.drains.intervene import ANSWER_TIMEOUT, receipt_for, send
+from lastcall_cli.commands.drains.intervene import ANSWER_TIMEOUT, new_command, receipt_for, send
 from lastcall_cli.commands.drains.naming import title
 from lastcall_cli.connect import Connection
 from lastcall_cli.failures import explain
 from lastcall_cli.options import Exit, Format
-from lastcall_cli.output import Json, confirm, say, show_json, text_on_stderr_for_json
+from lastcall_cli.output import confirm, say, show_json, text_on_stderr_for_json
 from lastcall_cli.preview import forecast_nodes, group_warnings
 
 _POLL = 1.0
@@ -114,7 +115,7 @@ class _DrainRequest:
         self._asked_at = time.monotonic()
         try:
             if action is InstanceAction.KEEP:
-                command = Command(id="", verb=Verb.KEEP, instance_id="", caller="", sent_at=0)
+                command = new_command(Verb.KEEP)
                 self._keep_command = send(self._connection, command, self._instance_id)
                 return
             decrement = action is InstanceAction.DECREMENT

@@ -1,13 +1,31 @@
-"""Groups the disruptions of many drains by workload, for `history --summary` and `plan --roll`."""
+"""What `history --summary` and `plan --roll` say of each workload that was harmed or blocked."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 
 from lastcall.drain.model.record import Disruption, Drain
+from lastcall.drain.model.words import BlockerKind
 from lastcall.text import first_few
+from lastcall.type_aliases import Json
 from lastcall_cli.commands.drains.naming import short_name
 from lastcall_cli.commands.drains.report import Section
-from lastcall_cli.output import Json
+
+# The advice about a workload that delayed a drain, by the kind of its wait.
+REMEDIES: dict[str, str] = {
+    BlockerKind.REFUSAL: (
+        "Make its PodDisruptionBudget or admission webhook allow one eviction: see `lastcall check`"
+    ),
+    BlockerKind.SESSION: (
+        "End the session before the node is removed. If it may be stopped, annotate its pod "
+        "lastcall/drain: evict"
+    ),
+    BlockerKind.WORK: "Let the Job finish before the node is removed, or lower JobWait",
+    BlockerKind.KEPT: "Run `lastcall check` to see whether it can safely run a second replica",
+    BlockerKind.SUCCESSOR: "See with `kubectl describe` why its new pods are slow to be available",
+    BlockerKind.REPLACEMENT: (
+        "Give the load balancer a healthy target on another node before this node leaves"
+    ),
+}
 
 
 @dataclass

@@ -20,6 +20,7 @@ from lastcall.drain.outcome.settling import count_of_foreseen, in_full
 from lastcall.durations import format_duration
 from lastcall.errors import ApiError, LastcallError
 from lastcall.text import counted
+from lastcall.type_aliases import Json
 from lastcall_cli.aws.activities import cause_of_leaving
 from lastcall_cli.commands.drains import report
 from lastcall_cli.commands.drains.follow import held, show_disruptions
@@ -33,8 +34,8 @@ from lastcall_cli.commands.drains.naming import (
 from lastcall_cli.commands.drains.summary import Summary
 from lastcall_cli.connect import Connection
 from lastcall_cli.fleet import Fleet
-from lastcall_cli.options import Exit, Format
-from lastcall_cli.output import Json, console, plain, progress, say, show_json, show_table, warn
+from lastcall_cli.options import Exit, Format, Repeated
+from lastcall_cli.output import console, plain, progress, say, show_json, show_table, warn
 
 _BAR_WIDTH = 30
 _BAR_COLOURS = {None: "blue", BlockerKind.REFUSAL: "yellow", BlockerKind.ERROR: "red"}
@@ -51,8 +52,8 @@ class DrainFilter:
     node: str | None
     limit: int | None
     since: float | None
-    outcomes: list[str] | None
-    groups: list[str] | None
+    outcomes: Repeated
+    groups: Repeated
 
     def matches(self, drain: Drain) -> bool:
         return (

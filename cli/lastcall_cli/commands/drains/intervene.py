@@ -8,6 +8,7 @@ import time
 import uuid
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import typer
 
@@ -34,12 +35,14 @@ _POLL = 0.5
 
 def intervene(
     connection: Connection,
-    command: Command,
+    verb: Verb,
     node: str | None,
     group: str | None,
     output: Format,
+    pods: Sequence[str] = (),
     *,
     yes: bool,
+    **fields: Any,
 ) -> None:
     """Sends the command to the node's open drain, or to each of the group's, and shows the answers.
 
@@ -50,7 +53,7 @@ def intervene(
     drains = (
         [find_open_drain(journal, name)] if group is None else _drains_of_group(connection, name)
     )
-    command = replace(command, pods=tuple(_pod_title(drains[0], pod) for pod in command.pods))
+    command = new_command(verb, pods=tuple(_pod_title(drains[0], pod) for pod in pods), **fields)
     if not yes:
         _ask(drains, command)
         if command.verb is Verb.RELEASE:
@@ -69,6 +72,11 @@ def intervene(
             _show_answer(command, *answer)
     if not all(accepted for _, accepted, _ in answers):
         raise typer.Exit(Exit.NO)
+
+
+def new_command(verb: Verb, **fields: Any) -> Command:
+    """A command for the function, without the fields that `send` fills in."""
+    return Command("", verb, "", "", 0, **fields)
 
 
 def send(connection: Connection, command: Command, instance_id: str) -> Command:

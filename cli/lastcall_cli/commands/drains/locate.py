@@ -21,7 +21,6 @@ from lastcall_cli.preview import Owners
 
 def find_nodes(connection: Connection, names: Iterable[str]) -> Owners:
     """Returns the instance id and the owner of each named node. Raises if a name is unknown."""
-    cluster = connection.settings.cluster_name
     kube = connection.kube
     group_of = {
         instance_id: group for group in connection.groups().values() for instance_id in group.states
@@ -34,8 +33,9 @@ def find_nodes(connection: Connection, names: Iterable[str]) -> Owners:
         )
         if owner is None:
             raise LastcallError(
-                f"{name!r} is in no Auto Scaling group of cluster {cluster}, and is not one of the "
-                "cluster's Nodes. See `lastcall hooks list` and `kubectl get nodes`."
+                f"{name!r} is in no Auto Scaling group of cluster "
+                f"{connection.settings.cluster_name}, and is not one of the cluster's Nodes. "
+                "See `lastcall hooks list` and `kubectl get nodes`."
             )
         owners[instance_id] = owner
     return owners
@@ -93,7 +93,6 @@ def find_group(connection: Connection, name: str) -> NodeGroup:
 
     An Auto Scaling group's own name wins, because that is unique in the account and region.
     """
-    cluster = connection.settings.cluster_name
     groups = connection.groups()
     managed = {
         group.tags[MANAGED_TAG]: group for group in groups.values() if MANAGED_TAG in group.tags
@@ -114,4 +113,7 @@ def find_group(connection: Connection, name: str) -> NodeGroup:
     if (pool := name.removeprefix("nodepool/")) in pools:
         return NodeGroup(pool, pools[pool])
     known = ", ".join({**groups, **managed, **pools}) or "none"
-    raise LastcallError(f"Cluster {cluster} has no group {name!r}. Its groups are: {known}.")
+    raise LastcallError(
+        f"Cluster {connection.settings.cluster_name} has no group {name!r}. "
+        f"Its groups are: {known}."
+    )

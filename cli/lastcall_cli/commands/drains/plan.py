@@ -22,12 +22,13 @@ from lastcall.errors import DeniedError, LastcallError
 from lastcall.evictors import Evictor, Sign, evictor_for, profile_of
 from lastcall.kube import gate
 from lastcall.kube.pods import pods_matching, shinyproxy_apps
+from lastcall.type_aliases import Json
 from lastcall_cli.commands.drains.follow import show_disruptions
 from lastcall_cli.commands.drains.locate import find_group, find_nodes
 from lastcall_cli.commands.drains.naming import evictor_of, in_group, title
 from lastcall_cli.connect import Connection
 from lastcall_cli.options import Format
-from lastcall_cli.output import Json, say, show_json, show_table, warn
+from lastcall_cli.output import say, show_json, show_table, warn
 from lastcall_cli.preview import Owners, forecast_nodes, group_warnings, look_at
 from lastcall_cli.roll.evicted import held_by_gate, with_node_claim
 

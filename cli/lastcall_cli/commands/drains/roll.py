@@ -13,13 +13,14 @@ from lastcall.durations import format_duration
 from lastcall.errors import LastcallError
 from lastcall.evictors import Evictor, profile_of
 from lastcall.text import counted, first_few
-from lastcall_cli.commands.drains import harms, plan, remedies, report
+from lastcall.type_aliases import Json
+from lastcall_cli.commands.drains import harms, plan, report
 from lastcall_cli.commands.drains.locate import NodeGroup, find_group
 from lastcall_cli.commands.drains.naming import short_name
 from lastcall_cli.commands.drains.report import Section
 from lastcall_cli.connect import Connection
 from lastcall_cli.options import Format
-from lastcall_cli.output import Json, progress, show_json
+from lastcall_cli.output import progress, show_json
 from lastcall_cli.preview import group_warnings, look_at
 from lastcall_cli.roll.evicted import GATE_HOLD, PATIENCE, PAUSE, RETRY, with_node_claim
 from lastcall_cli.roll.roll import Assumptions, Roll, forecast_roll
@@ -146,9 +147,7 @@ def _blockers(roll: Roll) -> list[_BlockingWorkload]:
                 continue
             key = entry.pod.workload_title, kind
             text = entry.blocker or entry.verdict.reason
-            blocker = blockers.setdefault(
-                key, _BlockingWorkload(*key, text, remedies.FOR_BLOCKER[kind])
-            )
+            blocker = blockers.setdefault(key, _BlockingWorkload(*key, text, harms.REMEDIES[kind]))
             blocker.pods += 1
             if name not in blocker.nodes:
                 blocker.nodes.append(name)

@@ -11,7 +11,6 @@ from collections.abc import Callable, Iterator
 from contextlib import nullcontext, suppress
 from functools import cache
 from multiprocessing.pool import ThreadPool
-from typing import TypeVar
 
 from rich.console import Group
 from rich.live import Live
@@ -29,6 +28,7 @@ from lastcall.drain.outcome.settling import in_full
 from lastcall.drain.pods.waves import Hold
 from lastcall.durations import format_duration
 from lastcall.settings import Settings
+from lastcall.type_aliases import Json, T
 from lastcall_cli.commands.drains.follow import (
     Follower,
     find_open_drain,
@@ -43,9 +43,7 @@ from lastcall_cli.commands.drains.naming import title
 from lastcall_cli.connect import Connection
 from lastcall_cli.fleet import Fleet
 from lastcall_cli.options import Exit, Format
-from lastcall_cli.output import Json, console, plain, say, show_json, text_on_stderr_for_json
-
-T = TypeVar("T")
+from lastcall_cli.output import console, plain, say, show_json, text_on_stderr_for_json
 
 _MOST_BLOCKERS = 8
 _REFRESH = 2.0
@@ -171,12 +169,12 @@ def _read_status(fleet: Fleet, only: list[Drain] | None) -> tuple[Json, Group]:
 
 
 def _as_json(connection: Connection, contents: Contents) -> Json:
-    settings = connection.settings
     reminders = [reminder for reminder in contents.reminders if time.time() < reminder.expires_at]
     shown = {
-        "cluster": settings.cluster_name,
+        "cluster": connection.settings.cluster_name,
         "drains": [
-            in_full(drain) | {"at_deadline": settings.at_deadline} for drain in contents.drains
+            in_full(drain) | {"at_deadline": connection.settings.at_deadline}
+            for drain in contents.drains
         ],
         "unreadable": contents.unreadable,
         "launches": [

@@ -17,12 +17,11 @@ from lastcall.drain.outcome.settling import count_of_foreseen, outage_seconds
 from lastcall.durations import format_duration
 from lastcall.evictors import Evictor
 from lastcall.text import counted, first_few
+from lastcall.type_aliases import Json
 from lastcall_cli.commands.drains import harms
 from lastcall_cli.commands.drains.follow import held
 from lastcall_cli.commands.drains.naming import evictor_of, short_name
-from lastcall_cli.commands.drains.remedies import FOR_BLOCKER
 from lastcall_cli.commands.drains.report import Section
-from lastcall_cli.output import Json
 
 Drains = Sequence[Drain]
 
@@ -157,7 +156,7 @@ class Summary:
         self.json.update(namespace_seconds=dict(namespaces), blockers=[])
         rows = []
         for blocker in times.blockers:
-            remedy = FOR_BLOCKER[blocker.kind]
+            remedy = harms.REMEDIES[blocker.kind]
             shown = asdict(blocker)
             shown.update(workload=shown.pop("subject"), remedy=remedy)
             self.json["blockers"].append(shown)
@@ -233,7 +232,7 @@ class _TimeTotals:
             for key, seconds in longest.items():
                 subject, kind = key
                 totals = [waits[key]]
-                if kind in FOR_BLOCKER and seconds >= _BLOCKS_FROM:
+                if kind in harms.REMEDIES and seconds >= _BLOCKS_FROM:
                     totals.append(
                         blockers.setdefault(key, replace(waits[key], seconds=0, nodes=[]))
                     )

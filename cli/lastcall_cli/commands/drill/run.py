@@ -17,11 +17,12 @@ from lastcall.errors import LastcallError
 from lastcall.kube import gate
 from lastcall.kube.api_server import served_at
 from lastcall.text import counted
+from lastcall.type_aliases import Json
 from lastcall_cli.commands.drains.follow import Follower
 from lastcall_cli.commands.drains.plan import locate
 from lastcall_cli.connect import Connection
 from lastcall_cli.doctor.groups import is_managed
-from lastcall_cli.drill.assumptions import FAILED, NOT_CHECKED, OK, DrillReport, build_report
+from lastcall_cli.drill.assumptions import FAILED, NOT_CHECKED, OK, build_report
 from lastcall_cli.drill.canary import DESCRIPTIONS, INSTANCE, LOCAL, NAMESPACE, PORT, Canary
 from lastcall_cli.drill.choice import ChosenNode, NotDrainedError, choose
 from lastcall_cli.drill.measures import (
@@ -232,7 +233,7 @@ def _read_and_show(follower: Follower) -> Drain | None:
     return drain
 
 
-def _show_report(report: DrillReport) -> None:
+def _show_report(report: Json) -> None:
     assumptions = report["assumptions"]
     if report["workloads"]:
         say()
@@ -259,7 +260,7 @@ def _show_report(report: DrillReport) -> None:
         say("The drill passed.", "bold green")
 
 
-def _row(workload: DrillReport) -> list[object]:
+def _row(workload: Json) -> list[object]:
     how = [f"{count} {error}" for error, count in workload["errors"].items()]
     if workload["failed_before"]:
         how.append(f"{workload['failed_before']} more before the termination")

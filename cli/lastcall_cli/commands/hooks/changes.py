@@ -25,6 +25,7 @@ from lastcall.clock import Clock
 from lastcall.drain.groups.fleet import WAITING_STATES
 from lastcall.errors import LastcallError
 from lastcall.text import counted
+from lastcall.type_aliases import Json
 from lastcall_cli.aws.hooks import LifecycleHook, delete_hook, hooks_on, put_hook
 from lastcall_cli.commands.hooks.listing import hook_json, read_groups, waiting_instances
 from lastcall_cli.connect import Connection
@@ -37,7 +38,7 @@ from lastcall_cli.doctor.groups import (
     no_groups,
 )
 from lastcall_cli.failures import explain
-from lastcall_cli.options import Exit, Format
+from lastcall_cli.options import Exit, Format, Repeated
 from lastcall_cli.output import (
     confirm,
     say,
@@ -92,7 +93,7 @@ class HookChange:
 
 def plan_adding(
     connection: Connection,
-    names: list[str] | None = None,
+    names: Repeated = None,
     timeout: float | None = None,
     *,
     launch: bool = False,
@@ -135,17 +136,22 @@ def _add_launch_hook(hooked: GroupHooks, name: str) -> HookChange:
 
 
 def plan_removing(
-    connection: Connection, names: list[str] | None, *, only_launch: bool, force: bool
+    connection: Connection, names: Repeated, *, only_launch: bool, force: bool
 ) -> Iterator[HookChange]:
     """Yields the changes that remove lastcall's hooks from the Auto Scaling groups."""
-    settings = connection.settings
     for hooked in read_groups(connection, names):
         states = states_in(connection.aws, hooked.group)
         if not only_launch:
-            yield _remove(hooked.group.name, settings.hook_name, hooked.termination, states, force)
+            yield _remove(
+                hooked.group.name, connection.settings.hook_name, hooked.termination, states, force
+            )
         if hooked.launch:
             yield _remove(
-                hooked.group.name, settings.launch_hook_name, hooked.launch, states, force
+                hooked.group.name,
+                connection.settings.launch_hook_name,
+                hooked.launch,
+                states,
+                force,
             )
 
 
@@ -292,7 +298,7 @@ def _apply(aws: Aws, change: HookChange) -> None:
         say(f"{_DONE[change.action]} hook {change.name} on group {change.group}.")
 
 
-def _change_json(change: HookChange) -> dict[str, object]:
+def _change_json(change: HookChange) -> Json:
     return {
         "group": change.group,
         "action": change.action,

@@ -4,30 +4,27 @@ from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
 import typer
+from typer import Argument, BadParameter, Option
 
 from lastcall_cli.connection_flags import connected
-from lastcall_cli.options import Output, Yes, duration_option
+from lastcall_cli.options import Output, Repeated, Yes, duration_option
 
 if TYPE_CHECKING:
     from lastcall_cli.connect import Connection
 
 Groups = Annotated[
-    list[str] | None,
-    typer.Argument(metavar="GROUP", help="Auto Scaling groups. Default: all of the cluster's."),
+    Repeated,
+    Argument(metavar="GROUP", help="Auto Scaling groups. Default: all of the cluster's."),
 ]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the change without making it.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Show the change without making it.")]
 
 
-def register(app: typer.Typer) -> None:
-    group = typer.Typer(
-        no_args_is_help=True, help="Manage lastcall's hook on the Auto Scaling groups."
-    )
-    group.command("list")(list_hooks)
-    group.command()(add)
-    group.command()(remove)
-    app.add_typer(group, name="hooks")
+hooks = typer.Typer(
+    name="hooks", no_args_is_help=True, help="Manage lastcall's hook on the Auto Scaling groups."
+)
 
 
+@hooks.command("list")
 @connected()
 def list_hooks(groups: Groups = None, *, connection: "Connection", output: Output = "text") -> None:
     """Show the cluster's Auto Scaling groups and their hooks."""
@@ -36,6 +33,7 @@ def list_hooks(groups: Groups = None, *, connection: "Connection", output: Outpu
     show_groups(connection, groups, output)
 
 
+@hooks.command()
 @connected()
 def add(
     groups: Groups = None,
@@ -45,7 +43,7 @@ def add(
     ] = None,
     launch: Annotated[
         bool,
-        typer.Option(
+        Option(
             "--launch", help="Also add the hook that holds a new instance until its node works."
         ),
     ] = False,
@@ -62,23 +60,24 @@ def add(
     carry_out(connection, plan, output, dry_run=dry_run, yes=yes)
 
 
+@hooks.command()
 @connected()
 def remove(
     groups: Groups = None,
-    launch: Annotated[bool, typer.Option("--launch", help="Remove only the launch hook.")] = False,
+    launch: Annotated[bool, Option("--launch", help="Remove only the launch hook.")] = False,
     name: Annotated[
         str | None,
-        typer.Option(
+        Option(
             metavar="HOOK",
             help="Remove this hook from the named groups. lastcall need not be installed.",
         ),
     ] = None,
     account: Annotated[
-        str, typer.Option(metavar="ID", help="Change nothing unless you are in this AWS account.")
+        str, Option(metavar="ID", help="Change nothing unless you are in this AWS account.")
     ] = "",
     force: Annotated[
         bool,
-        typer.Option("--force", help="Also where nodes are held. AWS terminates them undrained."),
+        Option("--force", help="Also where nodes are held. AWS terminates them undrained."),
     ] = False,
     dry_run: DryRun = False,
     yes: Yes = False,
@@ -98,7 +97,7 @@ def remove(
     elif groups and not launch:
         plan = partial(changes.plan_removing_by_name, connection.aws, groups, name, force=force)
     else:
-        raise typer.BadParameter(
+        raise BadParameter(
             "This flag needs a GROUP, and cannot be combined with --launch.", param_hint="--name"
         )
     if account:

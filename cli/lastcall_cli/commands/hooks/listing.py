@@ -1,17 +1,16 @@
 """Reads the cluster's Auto Scaling groups with their hooks, and prints `lastcall hooks list`."""
 
-from typing import Any
-
 from lastcall.aws.hook_removal import instances_in, states_in
 from lastcall.aws.session import Aws
 from lastcall.drain.groups.fleet import WAITING_STATES
 from lastcall.durations import format_duration
 from lastcall.errors import LastcallError
 from lastcall.probes.findings import sentence
+from lastcall.type_aliases import Json
 from lastcall_cli.aws.hooks import LifecycleHook, hooks_on
 from lastcall_cli.connect import Connection
 from lastcall_cli.doctor.groups import GroupHooks, ceiling, is_managed, no_groups
-from lastcall_cli.options import Format
+from lastcall_cli.options import Format, Repeated
 from lastcall_cli.output import say, show_json, show_table, warn
 
 _COLUMNS = (
@@ -28,7 +27,7 @@ _COLUMNS = (
 )
 
 
-def read_groups(connection: Connection, names: list[str] | None) -> list[GroupHooks]:
+def read_groups(connection: Connection, names: Repeated) -> list[GroupHooks]:
     """Returns the named Auto Scaling groups with their hooks, or else all of the cluster's."""
     groups = connection.groups()
     wanted = set(names or groups)
@@ -48,14 +47,14 @@ def waiting_instances(aws: Aws, hooked: GroupHooks) -> list[str]:
     return instances_in(WAITING_STATES, states_in(aws, hooked.group))
 
 
-def hook_json(hook: LifecycleHook | None) -> dict[str, object] | None:
+def hook_json(hook: LifecycleHook | None) -> Json | None:
     """Returns a lifecycle hook in the form that `lastcall hooks -o json` prints."""
     if hook is None:
         return None
     return {"timeout_seconds": hook.heartbeat_timeout, "default_result": hook.default_result}
 
 
-def show_groups(connection: Connection, names: list[str] | None, output: Format) -> None:
+def show_groups(connection: Connection, names: Repeated, output: Format) -> None:
     """Prints each Auto Scaling group with the state of lastcall's hook on it."""
     settings = connection.settings
     groups = read_groups(connection, names)
@@ -78,7 +77,7 @@ def show_groups(connection: Connection, names: list[str] | None, output: Format)
         say("To see what is wrong with a hook, run `lastcall doctor`.", stderr=True)
 
 
-def _describe(aws: Aws, hooked: GroupHooks) -> dict[str, object]:
+def _describe(aws: Aws, hooked: GroupHooks) -> Json:
     """Returns a group's entry in the JSON of `lastcall hooks list`."""
     hook = hooked.termination
     if hook:
@@ -104,7 +103,7 @@ def _describe(aws: Aws, hooked: GroupHooks) -> dict[str, object]:
     }
 
 
-def _row(entry: dict[str, Any]) -> tuple[object, ...]:
+def _row(entry: Json) -> tuple[object, ...]:
     hook = entry["hook"]
     return (
         entry["group"],

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
-import typer
+from typer import Argument, BadParameter, Option
 
 from lastcall_cli.connection_flags import connected
 from lastcall_cli.options import DATA, Yes, read_data
@@ -12,19 +12,14 @@ if TYPE_CHECKING:
     from lastcall_cli.connect import Connection
 
 
-def register(app: typer.Typer) -> None:
-    for command in (package, rbac, gate, setup, policy):
-        app.command()(command)
-
-
 def package(
     output: Annotated[
         Path,
-        typer.Option("--output", "-o", metavar="FILE", dir_okay=False, help="The zip to write."),
+        Option("--output", "-o", metavar="FILE", dir_okay=False, help="The zip to write."),
     ],
     source: Annotated[
         Path | None,
-        typer.Option(metavar="FOLDER", help="A checkout to build, instead of this release."),
+        Option(metavar="FOLDER", help="A checkout to build, instead of this release."),
     ] = None,
 ) -> None:
     """Build the Lambda function's zip file.
@@ -41,7 +36,7 @@ def package(
         code = source / "handler/lastcall"
         requirements = source / "handler/requirements.txt"
         if not (requirements.is_file() and (code / "app.py").is_file()):
-            raise typer.BadParameter(
+            raise BadParameter(
                 f"{source} is not a checkout of lastcall's repository.", param_hint="--source"
             )
     try:
@@ -55,7 +50,7 @@ def package(
 
 def rbac(
     teardown: Annotated[
-        bool, typer.Option("--teardown", help="Print the role for `lastcall teardown` instead.")
+        bool, Option("--teardown", help="Print the role for `lastcall teardown` instead.")
     ] = False,
 ) -> None:
     """Print the function's Kubernetes RBAC, for `kubectl apply -f -`."""
@@ -65,7 +60,7 @@ def rbac(
 @connected()
 def gate(
     secret: Annotated[
-        bool, typer.Option("--secret", help="Print only the secret in the gate's URL.")
+        bool, Option("--secret", help="Print only the secret in the gate's URL.")
     ] = False,
     *,
     connection: "Connection",
@@ -94,7 +89,7 @@ def setup(yes: Yes = False, *, connection: "Connection") -> None:
 
 
 def policy(
-    role: Annotated[Literal["deployer", "operator"], typer.Argument(help="Who the policy is for.")],
+    role: Annotated[Literal["deployer", "operator"], Argument(help="Who the policy is for.")],
 ) -> None:
     """Print an IAM policy for deploying or for operating lastcall."""
     print(read_data(f"{role}-policy.json"), end="")

@@ -9,7 +9,7 @@ from contextlib import suppress
 from lastcall.aws import eks
 from lastcall.errors import ApiError, ClusterGoneError, DeniedError, LastcallError, SettingsError
 from lastcall.kube.client import Kube
-from lastcall.settings import NO_STACK, Settings
+from lastcall.settings import default_settings
 from lastcall_cli.aws.installations import find_installation
 from lastcall_cli.aws.tagged_resources import Kind
 from lastcall_cli.commands.teardown import view
@@ -185,7 +185,7 @@ class TeardownCommand:
         context = self._context
         preflight.check_version(context)
         denied = context.inventory.denied_actions()
-        settings = Settings.model_validate({"cluster_name": self._cluster, **NO_STACK})
+        settings = default_settings(self._cluster)
         try:
             if self._use_installation():
                 settings = self._connection.settings

@@ -7,6 +7,7 @@ from lastcall.clock import format_time
 from lastcall.drain.model.observed import Pod
 from lastcall.drain.model.teardown_marker import Step
 from lastcall.drain.pods.verdicts import Action
+from lastcall.type_aliases import Json
 from lastcall_cli.output import plain, say, show_table
 from lastcall_cli.teardown.context import summary, titles
 from lastcall_cli.teardown.leftovers import Fate, LeftoverResource
@@ -40,7 +41,7 @@ class ResourceReport:
         """The resources that have this fate."""
         return [leftover for leftover in self.leftovers if leftover.fate is fate]
 
-    def to_json(self) -> dict[str, object]:
+    def to_json(self) -> Json:
         """The report's keys in the output of `-o json`."""
         resources = [
             {
@@ -100,7 +101,7 @@ def step_line(step: Step) -> str:
     return f"[{list(Step).index(step) + 1}/{len(Step)}] {step}: {_STEPS[step]}"
 
 
-def plan_json(plan: TeardownPlan) -> dict[str, object]:
+def plan_json(plan: TeardownPlan) -> Json:
     """The plan's keys in the output of `-o json`."""
     claims = titles(plan.claims) if plan.marker.delete_volumes else []
     return {

@@ -185,13 +185,12 @@ class _ImaginedDrain:
     def _apply(self, plan: Plan) -> bool:
         """Carries the plan out, and says whether anything has changed."""
         drain = self.drain
-        cluster = self._cluster
         now = self.now
         refused_before = [refusal.since for refusal in drain.refusals]
         if plan.node:
             node = marks.with_marks(plan.node, plan.marks)
             closing.record_marks(drain, node, now)
-            cluster.seen = replace(cluster.seen, node=node)
+            self._cluster.seen = replace(self._cluster.seen, node=node)
         changes = list(filter(self._change, plan.changes))
         for pod in plan.delete:
             state = drain.state_of(pod)

@@ -8,7 +8,6 @@ import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 from lastcall.drain.model.observed import (
     Budget,
@@ -16,15 +15,16 @@ from lastcall.drain.model.observed import (
     IpGroup,
     Observation,
     Pod,
+    Pods,
     Service,
     Surroundings,
     TargetHealth,
     Workload,
 )
 from lastcall.drain.model.plan import Change, PodStep
+from lastcall.type_aliases import T
 
 ELSEWHERE = "a node that stays"
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -205,7 +205,7 @@ class ImaginedCluster:
         gained = self._gained[budget.title]
         return budget.with_gain(gained) if gained else budget
 
-    def _present(self, pods: Iterable[Pod]) -> tuple[Pod, ...]:
+    def _present(self, pods: Iterable[Pod]) -> Pods:
         return tuple(self._pods.get(pod.uid, pod) for pod in pods if pod.uid not in self._gone)
 
     def _workload(self, workload: Workload) -> Workload:

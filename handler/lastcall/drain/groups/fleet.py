@@ -103,9 +103,8 @@ def is_last_node(node: Node, members: Iterable[Node], drained: Set[str]) -> bool
 
     A Node with a taint that this Node lacks, as for GPUs or on Fargate, does not count.
     """
-    repels = node.repels
     return not any(
-        member.takes_pods and member.repels <= repels and member.instance_id not in drained
+        member.takes_pods and member.repels <= node.repels and member.instance_id not in drained
         for member in members
         if member.name != node.name
     )

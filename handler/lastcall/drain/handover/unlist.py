@@ -53,12 +53,13 @@ def begin(handover: Handover) -> Wait:
     serves nobody.
     """
     pod = handover.pod
-    surroundings = handover.surroundings
     asks = not is_overruled(handover)
-    if asks and (surroundings.has_spent_budget or handover.must_ask_first):
+    if asks and (handover.surroundings.has_spent_budget or handover.must_ask_first):
         handover.write(
             Change(
-                PodStep.ASK, pod, is_blocked=not pod.detached and surroundings.has_blocking_budget
+                PodStep.ASK,
+                pod,
+                is_blocked=not pod.detached and handover.surroundings.has_blocking_budget,
             )
         )
     else:
@@ -159,13 +160,12 @@ def _overruled_from(handover: Handover) -> float:
 
 def _must_serve_again(handover: Handover) -> bool:
     """Whether an unlisted pod is needed again. Also records a gap, or a refusal that lasts."""
-    drain = handover.drain
     pod = handover.pod
     now = handover.now
     if handover.only_groups:
         return bool(handover.groups) and not _groups_to_leave(handover)
     if way := handover.last_in:
-        disruptions.record_gap(drain, pod, way.name, now)
+        disruptions.record_gap(handover.drain, pod, way.name, now)
         return True
     if successor.will_replace(handover) and successor.what_is_missing(handover):
         return True
@@ -178,7 +178,7 @@ def _must_serve_again(handover: Handover) -> bool:
             return True
     if (refusal := handover.state.refusal) and now >= refusal.since + _REFUSED_FOR:
         # Its dry run was allowed, so the pod would only be unlisted again and again.
-        tracking.cannot_unlist(drain, pod, UnlistMethod.ANY, refusal.cause, now)
+        tracking.cannot_unlist(handover.drain, pod, UnlistMethod.ANY, refusal.cause, now)
         return True
     return False
 
@@ -379,10 +379,9 @@ def _labels(handover: Handover) -> list[str]:
     leaves its other Services and its budgets too. A pod that is kept for its connections always
     does, because a label lasts longer than the kubelet leaves a pod unready.
     """
-    pod = handover.pod
     surroundings = handover.surroundings
     if (
-        not pod.detached
+        not handover.pod.detached
         or handover.only_groups
         or UnlistMethod.LABEL in handover.state.refused_means
     ):
@@ -395,7 +394,7 @@ def _labels(handover: Handover) -> list[str]:
 
     def choose_from(selectors: Iterable[Collection[str]]) -> None:
         for keys in selectors:
-            if not pod.has_left(keys) and set(keys).isdisjoint(chosen):
+            if not handover.pod.has_left(keys) and set(keys).isdisjoint(chosen):
                 chosen.extend(surroundings.free_labels(set(keys) - fixed)[:1])
 
     choose_from(service.selector for service in handover.services if service.title in bound)
@@ -413,18 +412,16 @@ def _kept_until(handover: Handover) -> float:
 
     That is for as long as its annotation asks, or as load balancers hold its node anyway.
     """
-    context = handover.context
-    pod = handover.pod
     unlisting = handover.state.unlisting
     if (
         handover.is_forced
-        or context.departure.phase.opens_node
+        or handover.context.departure.phase.opens_node
         or handover.only_groups
         or handover.state.is_withdrawn
         or not handover.services
     ):
         return 0.0
-    asked = min(connection_draining(pod), context.longest_hold(pod))
+    asked = min(connection_draining(handover.pod), handover.context.longest_hold(handover.pod))
     left_at = (unlisting.left_at or unlisting.seen_at) if unlisting else handover.now
     until = max(asked and left_at + asked, _free_until(handover))
     return min(until, handover.stop_at - handover.settings.endpoint_lag)
@@ -432,7 +429,6 @@ def _kept_until(handover: Handover) -> float:
 
 def _free_until(handover: Handover) -> float:
     """Until when keeping the pod delays nothing, even if it then takes its whole grace period."""
-    context = handover.context
     drain = handover.drain
     pod = handover.pod
     surroundings = handover.surroundings
@@ -448,10 +444,10 @@ def _free_until(handover: Handover) -> float:
     )
     # Another replica would need the room that this pod takes within maxSurge.
     is_in_the_way = any(
-        other.is_live and not other.detached and other.node in context.seen.leaving
+        other.is_live and not other.detached and other.node in handover.context.seen.leaving
         for other in surroundings.workload.pods
     )
     if is_in_the_way or not (can_stay_out and handover.has_successor):
         return 0.0
     retry = drain.gate.profile.retry if drain.gate and pod.is_left_to_evictor else 0.0
-    return context.held_until - pod.grace - retry - _TO_BE_GONE
+    return handover.context.held_until - pod.grace - retry - _TO_BE_GONE

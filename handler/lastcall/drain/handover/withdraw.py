@@ -63,13 +63,13 @@ def _surplus_replica(handover: Handover) -> Pod | None:
 def _is_not_back_yet(handover: Handover, extra: Handover, ports: set[int]) -> bool:
     """Whether the pod that stays, or its node, has yet to become a healthy target again."""
     drain = handover.drain
-    pod = handover.pod
     since = drain.progress.reopening_since or drain.timing.progress_at
     if extra.state.unlisting or handover.now >= since + handover.settings.replacement_wait:
         return False
     # Until then a readiness gate may shut, and the ReplicaSet would remove this pod instead.
-    if pod.is_gated or any(
-        group.is_in_use and not group.is_healthy(pod) for group in handover.surroundings.ip_groups
+    if handover.pod.is_gated or any(
+        group.is_in_use and not group.is_healthy(handover.pod)
+        for group in handover.surroundings.ip_groups
     ):
         return True
     return bool(extra.last_in) or any(

@@ -201,8 +201,9 @@ class Departure:
     @property
     def can_be_called_off(self) -> bool:
         """Whether the instance may yet stay, or is staying: no hook or Spot warning has come."""
-        drain = self._drain
-        return bool(drain.causes or drain.called_off) and not (self.is_held or self.has_fixed_end)
+        return bool(self._drain.causes or self._drain.called_off) and not (
+            self.is_held or self.has_fixed_end
+        )
 
     @property
     def is_early(self) -> bool:

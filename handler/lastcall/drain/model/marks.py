@@ -9,13 +9,13 @@ import re
 from collections.abc import Mapping, Set
 from dataclasses import replace
 from enum import StrEnum
-from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
 from lastcall.clock import parse_time
 from lastcall.drain.model.observed import Node, Pod
 from lastcall.evictors import Sign
+from lastcall.type_aliases import Json
 
 EXCLUDE_LABEL = "node.kubernetes.io/exclude-from-external-load-balancers"
 TAINT = {"key": "lastcall/draining", "value": "true", "effect": "NoSchedule"}
@@ -27,13 +27,12 @@ AUTOSCALER_TAINT = "ToBeDeletedByClusterAutoscaler"
 KARPENTER_TAINT = {"key": "karpenter.sh/disrupted", "value": "", "effect": "NoSchedule"}
 NODE_POOL_LABEL = "karpenter.sh/nodepool"
 STEERING_TAINT = {"key": "lastcall/refresh", "value": "true", "effect": "PreferNoSchedule"}
-Patch = dict[str, Any]
 ANNOTATIONS_READ = (MARKS_ANNOTATION, NO_SCALE_DOWN, AUTOSCALER_ENABLED)
 
 _CORDON_TAINT = {"key": "node.kubernetes.io/unschedulable", "value": "", "effect": "NoSchedule"}
 _LONGEST_MARKS = 4096
 _LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
-_STORED = TypeAdapter(dict[str, Any])
+_STORED = TypeAdapter(Json)
 
 
 class Mark(StrEnum):
@@ -113,7 +112,7 @@ def is_steered(node: Node) -> bool:
     return bool(_taints(node, STEERING_TAINT["key"]))
 
 
-def steering_patch(node: Node, *, steered: bool) -> Patch | None:
+def steering_patch(node: Node, *, steered: bool) -> Json | None:
     """The patch that adds or removes the instance refresh's taint, or None if none is needed."""
     if is_steered(node) == steered:
         return None
@@ -130,14 +129,14 @@ def excluded_at(node: Node, now: float) -> float | None:
     return min(now, *times) if times else None
 
 
-def marking_patch(node: Node, wanted: Set[Mark]) -> Patch | None:
+def marking_patch(node: Node, wanted: Set[Mark]) -> Json | None:
     """One merge patch that adds the wanted marks that the Node lacks, or None if it has
     them all.
     """
     missing = wanted - marks_on(node)
     ours = _read_marks(node)
-    labels: Patch = {}
-    spec: Patch = {}
+    labels: Json = {}
+    spec: Json = {}
     if Mark.CORDON in missing:
         spec["unschedulable"] = True
         ours["cordon"] = True
@@ -149,7 +148,7 @@ def marking_patch(node: Node, wanted: Set[Mark]) -> Patch | None:
         ours.setdefault("label", {"was": node.labels.get(EXCLUDE_LABEL)})
     if Mark.NO_LABEL in missing:
         labels[EXCLUDE_LABEL] = _earlier_value(ours.pop("label"))
-    annotations: Patch = {}
+    annotations: Json = {}
     for mark in sorted(missing & _ANNOTATIONS.keys()):
         key, value, kept_as = _ANNOTATIONS[mark]
         annotations[key] = value
@@ -178,18 +177,18 @@ def with_marks(node: Node, marks: Set[Mark]) -> Node:
     )
 
 
-def reopen_patch(node: Node) -> Patch | None:
+def reopen_patch(node: Node) -> Json | None:
     """The patch that takes off the marks that lastcall set, or None if it set no marks."""
     if MARKS_ANNOTATION not in node.annotations:
         return None
     ours = _read_marks(node)
-    spec: Patch = {"taints": [taint for taint in node.taints if not _is_ours(taint)]}
+    spec: Json = {"taints": [taint for taint in node.taints if not _is_ours(taint)]}
     if ours.get("cordon"):
         spec["unschedulable"] = False
     labels = {}
     if isinstance(ours.get("label"), dict) and node.labels.get(EXCLUDE_LABEL) == "true":
         labels[EXCLUDE_LABEL] = _earlier_value(ours["label"])
-    annotations: Patch = {MARKS_ANNOTATION: None}
+    annotations: Json = {MARKS_ANNOTATION: None}
     for key, value, kept_as in _ANNOTATIONS.values():
         if isinstance(ours.get(kept_as), dict) and node.annotations.get(key) == value:
             annotations[key] = _earlier_value(ours[kept_as])
@@ -213,7 +212,7 @@ def tolerates_karpenter(pod: Pod) -> bool:
     return _tolerates(pod, KARPENTER_TAINT)
 
 
-def _added_at(taint: Mapping[str, Any]) -> float | None:
+def _added_at(taint: Json) -> float | None:
     value = str(taint.get("value", ""))  # The autoscaler's is a Unix time.
     is_a_time = value.isdecimal() and len(value) == 10
     return float(value) if is_a_time else parse_time(taint.get("timeAdded"))
@@ -229,15 +228,15 @@ def _tolerates(pod: Pod, taint: Mapping[str, str]) -> bool:
     )
 
 
-def _taints(node: Node, *keys: str) -> list[Mapping[str, Any]]:
+def _taints(node: Node, *keys: str) -> list[Json]:
     return [taint for taint in node.taints if taint.get("key") in keys]
 
 
-def _is_ours(taint: Mapping[str, Any]) -> bool:
+def _is_ours(taint: Json) -> bool:
     return taint.get("key") == TAINT["key"] and taint.get("effect") != "NoExecute"
 
 
-def _read_marks(node: Node) -> dict[str, Any]:
+def _read_marks(node: Node) -> Json:
     """Parses the annotation `lastcall/marks`. Text that lastcall cannot have written is ignored."""
     text = node.annotations.get(MARKS_ANNOTATION, "{}")
     try:
@@ -246,7 +245,7 @@ def _read_marks(node: Node) -> dict[str, Any]:
         return {}
 
 
-def _earlier_value(mark: Mapping[str, Any]) -> str | None:
+def _earlier_value(mark: Json) -> str | None:
     """The value that a label or annotation had before lastcall changed it, or None to remove it.
 
     A value that the API server would refuse is dropped, so that it cannot keep a node closed.
@@ -255,7 +254,7 @@ def _earlier_value(mark: Mapping[str, Any]) -> str | None:
     return value if isinstance(value, str) and _LABEL_VALUE.fullmatch(value) else None
 
 
-def _patch(node: Node, labels: Patch, annotations: Patch, spec: Patch) -> Patch:
+def _patch(node: Node, labels: Json, annotations: Json, spec: Json) -> Json:
     # A merge patch replaces the whole list of taints. With the resourceVersion, a patch that is
     # based on an old list, or on another Node of the same name, is refused.
     metadata = {

@@ -2,16 +2,15 @@
 
 import re
 from collections import defaultdict
-from typing import Any
 
 from lastcall.drain.model.record import UID_PREFIX, Closing, InstanceFacts, Orders, Progress, Timing
 from lastcall.drain.model.words import Stored
 from lastcall.evictors import profile_of
+from lastcall.type_aliases import Json
 
 # Release 0.2.0 also put these on a detached pod.
 OLD_POD_ANNOTATIONS = {"lastcall/drain": "evict"}
 OLD_POD_LABELS = ("lastcall/detached",)
-Json = dict[str, Any]
 
 _GROUPS: dict[str, type[Stored]] = {
     "instance": InstanceFacts,

@@ -10,7 +10,6 @@ from collections.abc import Iterable, Mapping, Set
 from dataclasses import KW_ONLY, dataclass, field, replace
 from enum import StrEnum
 from functools import cache, cached_property
-from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -18,6 +17,7 @@ from lastcall.drain.model.record import UID_PREFIX, BalancerKind
 from lastcall.drain.model.teardown_marker import Marker
 from lastcall.drain.model.words import OpenEnum, Target
 from lastcall.label_selectors import Selector
+from lastcall.type_aliases import Json, Labels
 
 DAEMON_POD = "cluster-autoscaler.kubernetes.io/daemonset-pod"
 MANAGED_TAG = "eks:nodegroup-name"  # On the Auto Scaling group of a managed node group.
@@ -46,9 +46,9 @@ class Node:
     instance_id: str | None
     resource_version: str = ""
     unschedulable: bool = False
-    taints: tuple[Mapping[str, Any], ...] = ()
-    labels: Mapping[str, str] = field(default_factory=dict)
-    annotations: Mapping[str, str] = field(default_factory=dict)
+    taints: tuple[Json, ...] = ()
+    labels: Labels = field(default_factory=dict)
+    annotations: Labels = field(default_factory=dict)
     label_written_at: float | None = None  # The exclusion label is at least this old.
     silent_since: float | None = None
     has_provider_id: bool = True  # A Node that has just joined may have none.
@@ -96,7 +96,7 @@ class Detachment:
     owner_uid: str  # Of its ReplicaSet.
     at: float
     ready: int  # How many replicas were ready then, with this one.
-    labels: Mapping[str, str]  # The earlier values of those that we changed.
+    labels: Labels  # The earlier values of those that we changed.
     annotations: Mapping[str, str | None]  # Likewise.
     lag: float | None = None  # Once a Service's label is changed: how long traffic may still come.
 
@@ -113,15 +113,15 @@ class Pod(Namespaced):
     _: KW_ONLY
     resource_version: str = ""
     created_at: float = 0.0
-    labels: Mapping[str, str] = field(default_factory=dict)
+    labels: Labels = field(default_factory=dict)
     # Only the annotations that the rules read. Others can hold personal data.
-    annotations: Mapping[str, str] = field(default_factory=dict, repr=False)
+    annotations: Labels = field(default_factory=dict, repr=False)
 
     # Its owner.
     owner_kind: str | None = None
     owner_name: str | None = None
     owner_uid: str | None = None
-    owners: tuple[Mapping[str, Any], ...] = ()  # Its owner references, as they are stored.
+    owners: tuple[Json, ...] = ()  # Its owner references, as they are stored.
     template_marks: frozenset[str] = frozenset()  # Annotations that its template has too.
     has_retries: bool = False  # Its Job is known to start it again.
     detached: Detachment | None = None
@@ -129,7 +129,7 @@ class Pod(Namespaced):
     # Where it runs.
     node: str = ""
     names_its_node: bool = False  # So no scheduler was asked.
-    tolerations: tuple[Mapping[str, Any], ...] = ()
+    tolerations: tuple[Json, ...] = ()
     spreads_over_zones: bool = False  # By a rule that would still count it once it is detached.
     priority: int = 0
     critical: bool = False
@@ -146,7 +146,7 @@ class Pod(Namespaced):
 
     # How it is doing.
     phase: str = "Running"
-    conditions: tuple[Mapping[str, Any], ...] = field(default=(), repr=False)
+    conditions: tuple[Json, ...] = field(default=(), repr=False)
     unschedulable: str = ""  # What the scheduler says, if it found no node.
     lacks_room: bool = False  # That is why.
     started_at: float | None = None
@@ -323,6 +323,9 @@ class Budget(Namespaced):
         return [rule.key for rule in wanted if rule.values and not rule.negated]
 
 
+Pods = tuple[Pod, ...]
+
+
 @dataclass(frozen=True)
 class Endpoint:
     """One ready endpoint of a Service."""
@@ -337,7 +340,7 @@ class Endpoint:
 class Service(Namespaced):
     """A Kubernetes Service that can have pods as endpoints."""
 
-    selector: Mapping[str, str]  # Empty: someone else keeps its endpoints.
+    selector: Labels  # Empty: someone else keeps its endpoints.
     _: KW_ONLY
     headless: bool = False  # kube-proxy sends it nothing.
     stays_on_node: bool = False  # A pod gets traffic only from its own node.
@@ -349,7 +352,7 @@ class Service(Namespaced):
     node_ports: frozenset[int] = frozenset()
     ready: tuple[Endpoint, ...] = field(default=(), repr=False)  # Read only where they matter.
 
-    def selects(self, labels: Mapping[str, str]) -> bool:
+    def selects(self, labels: Labels) -> bool:
         return bool(self.selector) and self.selector.items() <= labels.items()
 
     def includes(self, pod: Pod) -> bool:
@@ -386,6 +389,9 @@ class Service(Namespaced):
         return frozenset(endpoint.pod_uid or endpoint.address for endpoint in self.ready)
 
 
+Services = tuple[Service, ...]
+
+
 @dataclass(frozen=True)
 class IpGroup:
     """A target group of type `ip`, whose targets are the pods of a Service."""
@@ -419,15 +425,15 @@ class Workload:
     namespace: str
     name: str
     _: KW_ONLY
-    pods: tuple[Pod, ...] = field(default=(), repr=False)  # Detached ones too.
+    pods: Pods = field(default=(), repr=False)  # Detached ones too.
     replicas: int = 0
-    template_labels: Mapping[str, str] | None = None
+    template_labels: Labels | None = None
     # What its own rollouts go by.
     max_surge: int = 0
     max_unavailable: int = 1
     min_ready: float = 0.0
     # For the pod's successor.
-    reference: Mapping[str, Any] | None = None  # To the owner of its ReplicaSet.
+    reference: Json | None = None  # To the owner of its ReplicaSet.
     no_successor: str = ""  # Why that owner allows no extra pod.
     failure: str = ""  # Why its ReplicaSet is forbidden to make pods.
 
@@ -443,7 +449,7 @@ class Surroundings:
     They decide whether stopping the pod does harm. Only what the pod's `PodNeeds` name is read.
     """
 
-    services: tuple[Service, ...] = ()
+    services: Services = ()
     ip_groups: tuple[IpGroup, ...] = ()
     workload: Workload | None = None
     budgets: tuple[Budget, ...] = ()
@@ -528,15 +534,15 @@ class Observation:
     """
 
     node: Node | None
-    pods: tuple[Pod, ...] = ()
+    pods: Pods = ()
     _: KW_ONLY
     unread: Mapping[Source, str] = field(default_factory=dict)  # With the causes.
     is_for_closing: bool = False  # It has only what the label depends on, so perhaps no pods.
 
     # What its pods depend on.
     surroundings: Mapping[str, Surroundings] = field(default_factory=dict)  # By pod UID.
-    services: tuple[Service, ...] = ()  # The Local Services that have a pod on this node.
-    shinyproxy_apps: tuple[Pod, ...] = ()  # On every node. Read only if a server is here.
+    services: Services = ()  # The Local Services that have a pod on this node.
+    shinyproxy_apps: Pods = ()  # On every node. Read only if a server is here.
     volumes: tuple[str, ...] | None = None  # Still attached for pods that left. None: not read.
 
     # Read only for a drain that the gate holds.
@@ -672,7 +678,7 @@ class Group:
     """An Auto Scaling group."""
 
     name: str
-    tags: Mapping[str, str]
+    tags: Labels
     desired: int
     states: Mapping[str, str]  # Instance id -> lifecycle state.
     balancers: tuple[str, ...] = ()

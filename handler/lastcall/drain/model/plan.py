@@ -8,13 +8,13 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
 from enum import Enum, auto
-from typing import Any
 
 from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import Detachment, IpGroup, Node, Pod
 from lastcall.drain.model.pacing import AT_THE_TICK
 from lastcall.drain.model.record import MAX_TEXT, Blocker
 from lastcall.drain.model.words import BlockerKind, Stage
+from lastcall.type_aliases import Json
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ class Change:
     pod: Pod
     _: KW_ONLY
     to: Detachment | None = None  # The labels and the annotation that it is to have.
-    controller: Mapping[str, Any] | None = None  # For DETACH.
+    controller: Json | None = None  # For DETACH.
     spared_until: float | None = None  # When its do-not-disrupt is to end.
     displaces: Pod | None = None  # For REATTACH: the pod that its ReplicaSet is to remove.
     ports: Mapping[str, list[int]] = field(default_factory=dict)  # For DEREGISTER_NODE, by group.

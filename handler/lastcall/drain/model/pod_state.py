@@ -85,10 +85,10 @@ class Unlisting(Stored):
     lag: float = 0.0  # Of its target groups.
     only_groups: bool = False  # It stays in its Services.
     is_lingering: bool = False  # It only runs on for the connections that it has.
-    taken_out: dict[str, list[Target]] = Field(default_factory=dict)  # By us, by target group.
+    taken_out: dict[str, list[Target]] = {}  # By us, by target group.
     # For a successor that is withdrawn: the UID of the pod that stays after all.
     in_place_of: str = ""
-    node_taken_out: dict[str, list[Target]] = Field(default_factory=dict)  # The successor's node.
+    node_taken_out: dict[str, list[Target]] = {}  # The successor's node.
 
 
 class PodState(Stored):
@@ -107,8 +107,8 @@ class PodState(Stored):
     # Its handover.
     may_be_detached: bool = False
     unlisting: Unlisting | None = None
-    relies_on: list[str] = Field(default_factory=list)  # The other endpoints meanwhile, if few.
-    refused_means: dict[str, str] = Field(default_factory=dict)  # Why each method failed.
+    relies_on: list[str] = []  # The other endpoints meanwhile, if few.
+    refused_means: dict[str, str] = {}  # Why each method failed.
 
     # Its stop. Each flag is saved before the write that it announces.
     is_to_stop: bool = False  # The last plan evicts or deletes it.

@@ -78,7 +78,7 @@ class Gate(Stored):
     since: float
     hold: float  # What its policy allows.
     asked_at: float  # When the latest new ask was taken in.
-    asks: dict[str, Ask] = Field(default_factory=dict)
+    asks: dict[str, Ask] = {}
     ends_at: float | None = None  # When the evictor fails, or kills what is left.
     hook_follows: bool = False
     closes: bool = False  # The node must leave its balancers.
@@ -87,7 +87,7 @@ class Gate(Stored):
     released_by: str = ""
 
     seen_at: float  # When a pass last saw the Node and its pods.
-    let_through: list[str] = Field(default_factory=list)  # At the evictor's next try.
+    let_through: list[str] = []  # At the evictor's next try.
     is_out_of_balancers: bool = False
     was_left_early: bool = False  # The evictor's last pod went before the node was out of them.
     boot_id: str = ""
@@ -107,7 +107,7 @@ class Membership(Stored):
     kind: BalancerKind | str  # A newer release may know more kinds.
     state: MembershipState
     seen_at: float
-    targets: list[Target] = Field(default_factory=list)
+    targets: list[Target] = []
     delay: float | None = None  # Not read yet.
     # Deregistration began between these two times.
     began_after: float | None = None
@@ -126,8 +126,8 @@ class Membership(Stored):
     found_late: bool = False  # After the label was set.
     starting_seen_at: float | None = None  # When that target was last seen in `initial`.
     mostly_leaving: bool = False  # Most of its healthy targets are on leaving instances.
-    taken_out: list[Target] = Field(default_factory=list)  # By us, so ours to put back.
-    ports: list[int] = Field(default_factory=list)  # On which it was last seen registered.
+    taken_out: list[Target] = []  # By us, so ours to put back.
+    ports: list[int] = []  # On which it was last seen registered.
     is_healthy: bool = False
 
     @property
@@ -184,7 +184,7 @@ class TimeSpent(Stored):
     began_at: float
     seconds: float = 0.0  # Up to `ended_at`, without its breaks.
     ended_at: float | None = None
-    breaks: list[tuple[float, float]] = Field(default_factory=list)  # Only the longest few.
+    breaks: list[tuple[float, float]] = []  # Only the longest few.
     # While it lasts: its blocker's text, and since when that stands.
     saying: str = ""
     since: float | None = None
@@ -270,10 +270,10 @@ class InstanceFacts(Stored):
     root_volume: bool = False  # A refresh replaces the root volume, and the instance stays.
     managed: bool = False  # EKS drains this node too, on its own schedule.
     replacement_coming: bool = False
-    attached_balancers: list[str] = Field(default_factory=list)
+    attached_balancers: list[str] = []
     vpc_id: str | None = None
     dns_name: str | None = None
-    security_groups: list[str] = Field(default_factory=list)
+    security_groups: list[str] = []
     dead: str = ""  # The EC2 state, once the instance is known not to run.
     node_absent: bool = False  # A successful search found no Node.
 
@@ -300,7 +300,7 @@ class Closing(Stored):
     is_label_deferred: bool = False  # The label itself follows, for a security group's rule.
     tainted_at: float | None = None  # Since when our taint keeps DaemonSets' pods away.
     excluded_at: float | None = None  # When someone else told the controllers to drop the node.
-    moving: dict[str, str] = Field(default_factory=dict)  # Local Service -> the pod sent ahead.
+    moving: dict[str, str] = {}  # Local Service -> the pod sent ahead.
     kept_open: bool = False  # The label waits for pods that stay.
     label_due_at: float | None = None  # When that wait ended.
     new_node_came: bool = False  # Or the wait for a new node is over.
@@ -318,8 +318,8 @@ class Progress(Stored):
     was_stopped: bool = False  # So its Node may be a new one, with new pods.
     autoscaler_seen_at: float | None = None
     launch_seen_at: float | None = None
-    replacements: dict[str, Replacement] = Field(default_factory=dict)  # By workload.
-    handovers: dict[str, Owner] = Field(default_factory=dict)  # Under way, by workload.
+    replacements: dict[str, Replacement] = {}  # By workload.
+    handovers: dict[str, Owner] = {}  # Under way, by workload.
     # The kinds of harm that a plain drain would have done, by workload. It is an estimate.
     plain_harms: dict[str, list[DisruptionKind]] | None = None
     evicting: bool = True
@@ -337,7 +337,7 @@ class Orders(Stored):
     lifts_namespace_limits: bool = False
     forcing: bool = False  # All sessions and budgets.
     forcing_budgets: bool = False
-    forcing_pods: list[str] = Field(default_factory=list)
+    forcing_pods: list[str] = []
 
     def forces(self, pod_title: str) -> bool:
         """Whether `lastcall force` has ordered this pod to be stopped."""
@@ -364,33 +364,33 @@ class Drain(Stored):
     # The kind of departure. Rules do not read these, but ask `departure`.
     hook: Hook | None = None
     gate: Gate | None = None
-    causes: dict[str, Cause] = Field(default_factory=dict)
+    causes: dict[str, Cause] = {}
     called_off: str = ""  # Why the node is being reopened.
-    dismissed: list[str] = Field(default_factory=list)  # Causes that must not come back.
+    dismissed: list[str] = []  # Causes that must not come back.
     orders: Orders = Field(default_factory=Orders)
-    commands: list[Receipt] = Field(default_factory=list)
+    commands: list[Receipt] = []
 
     # How far the drain has come.
     closing: Closing = Field(default_factory=Closing)
     progress: Progress = Field(default_factory=Progress)
     scan: Scan = Field(default_factory=Scan)
-    balancers: dict[str, Membership] = Field(default_factory=dict)
-    pods: dict[str, PodState] = Field(default_factory=dict)  # By UID.
-    failures: dict[str, Failure] = Field(default_factory=dict)  # By source or mark.
+    balancers: dict[str, Membership] = {}
+    pods: dict[str, PodState] = {}  # By UID.
+    failures: dict[str, Failure] = {}  # By source or mark.
     stage: Stage = Stage.CONFIRM
-    blockers: list[Blocker] = Field(default_factory=list)
+    blockers: list[Blocker] = []
 
     # What happened.
-    waits: list[TimeSpent] = Field(default_factory=list)
-    timeline: list[Entry] = Field(default_factory=list)
+    waits: list[TimeSpent] = []
+    timeline: list[Entry] = []
     dropped: int = 0  # Lines that were cut from the timeline.
-    warned: list[str] = Field(default_factory=list)
-    told: list[str] = Field(default_factory=list)  # The Events that workloads have had.
-    forced: list[str] = Field(default_factory=list)
-    cut: list[str] = Field(default_factory=list)
-    disruptions: list[Disruption] = Field(default_factory=list)
-    unvouched: list[str] = Field(default_factory=list)  # What may have been harmed unobserved.
-    foreseen: list[Disruption] = Field(default_factory=list)  # In observe mode.
+    warned: list[str] = []
+    told: list[str] = []  # The Events that workloads have had.
+    forced: list[str] = []
+    cut: list[str] = []
+    disruptions: list[Disruption] = []
+    unvouched: list[str] = []  # What may have been harmed unobserved.
+    foreseen: list[Disruption] = []  # In observe mode.
     observed_evictor: str = ""  # Whose evictions observe mode saw.
 
     # Written before the action is completed, so that a crash in between does not lose it.

@@ -6,8 +6,6 @@ As in `record.py`, new fields need defaults, and a default must never change.
 from collections.abc import Mapping
 from typing import ClassVar
 
-from pydantic import Field
-
 from lastcall.drain.model.record import Ask, Membership
 from lastcall.drain.model.words import Stored
 
@@ -38,8 +36,8 @@ class Recorded(Reminder):
     # Of the evictions that observe mode has seen. Pods are keyed by the start of their UID.
     node: str = ""
     marked_at: float | None = None  # When their evictor cordoned or tainted the Node.
-    evicted: list[str] = Field(default_factory=list)
-    refused: list[str] = Field(default_factory=list)
+    evicted: list[str] = []
+    refused: list[str] = []
 
 
 class Outage(Reminder):
@@ -64,7 +62,7 @@ class Parked(Reminder):
     node: str
     parked_at: float
     # The load balancers that lastcall took the instance out of.
-    balancers: dict[str, Membership] = Field(default_factory=dict)
+    balancers: dict[str, Membership] = {}
 
 
 class Leftover(Reminder):
@@ -102,9 +100,9 @@ class Steering(Reminder):
     KIND = "steering"
 
     refresh: str = ""
-    nodes: dict[str, str] = Field(default_factory=dict)  # That may have our taint, by instance id.
-    tainted: list[str] = Field(default_factory=list)  # Instances whose Node is known to have it.
-    renewed: list[str] = Field(default_factory=list)  # Instances that got a new root volume.
+    nodes: dict[str, str] = {}  # That may have our taint, by instance id.
+    tainted: list[str] = []  # Instances whose Node is known to have it.
+    renewed: list[str] = []  # Instances that got a new root volume.
     unfinished: bool = False
 
 
@@ -151,7 +149,7 @@ class GateLease(Reminder):
     KEY: ClassVar[str] = "gate"
 
     until: float
-    modes: dict[str, str] = Field(default_factory=dict)  # By instance id, if not the stack's.
+    modes: dict[str, str] = {}  # By instance id, if not the stack's.
     # A hundred cold starts that all asked EKS for these would be throttled.
     endpoint: str = ""
     ca_bundle: str = ""
@@ -164,11 +162,11 @@ class NodeHolds(Reminder):
 
     until: float  # From then on, it lets everything through.
     is_lease: bool = False  # A pass should have renewed it by then.
-    asks: dict[str, Ask] = Field(default_factory=dict)
-    let_through: list[str] = Field(default_factory=list)
+    asks: dict[str, Ask] = {}
+    let_through: list[str] = []
     holds_node: bool = True
     node_until: float | None = None
-    awaited: dict[str, str] = Field(default_factory=dict)  # By pod, and under "" for the node.
+    awaited: dict[str, str] = {}  # By pod, and under "" for the node.
 
 
 class RefusedAsk(Reminder):

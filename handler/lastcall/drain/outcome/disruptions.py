@@ -229,10 +229,11 @@ def notice_earlier_evictions(
 
     def would_have_gone(judged: Judged) -> bool:
         """Whether nothing could have kept `kubectl drain` from taking the pod."""
-        pod = judged.pod
         surroundings = seen.surroundings_of(judged.pod)
-        is_unprotected = not pod.owner_kind or (surroundings.workload and not surroundings.budgets)
-        return judged.is_workload and pod.is_live and bool(is_unprotected)
+        is_unprotected = not judged.pod.owner_kind or (
+            surroundings.workload and not surroundings.budgets
+        )
+        return judged.is_workload and judged.pod.is_live and bool(is_unprotected)
 
     if is_autoscalers:
         has_begun = (is_new_to_autoscaler and drain.departure.is_held) or bool(seen.stopped_earlier)
@@ -318,17 +319,16 @@ def record_unverified(drain: Drain, what: str, now: float, why: str = "") -> Non
 
 def record_stop(drain: Drain, exposure: Exposure, now: float, *, dies: bool = False) -> None:
     """Records what a pod's end harms. A pod that `dies` with its instance gets no SIGTERM."""
-    pod = exposure.pod
 
     def harm(
-        kind: DisruptionKind, text: str, remedy: str, subject: str = pod, service: str = ""
+        kind: DisruptionKind, text: str, remedy: str, subject: str = exposure.pod, service: str = ""
     ) -> None:
         record(
             drain,
             Disruption(
                 kind=kind,
                 subject=subject,
-                text=f"{pod} {text}",
+                text=f"{exposure.pod} {text}",
                 remedy=remedy,
                 at=now,
                 accepted=exposure.accepted,

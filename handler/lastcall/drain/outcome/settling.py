@@ -9,6 +9,7 @@ from lastcall.drain.model.words import Outcome
 from lastcall.drain.outcome import disruptions, endings, progress
 from lastcall.drain.outcome.disruptions import BLIND, saw_everything
 from lastcall.durations import format_duration
+from lastcall.type_aliases import Json
 
 UNEVENTFUL = (Outcome.CLEAN, Outcome.NO_NODE, Outcome.CALLED_OFF, Outcome.OBSERVED)
 
@@ -64,7 +65,7 @@ def record_release(drain: Drain, now: float) -> None:
         drain.released_at = now
 
 
-def summarise(drain: Drain) -> dict[str, object]:
+def summarise(drain: Drain) -> Json:
     """Returns the drain's outcome, times and disruptions as JSON."""
 
     return {
@@ -120,19 +121,19 @@ def outage_seconds(disruption: Disruption) -> int | None:
     return None if disruption.ended_at is None else round(disruption.ended_at - disruption.at)
 
 
-def describe(disruption: Disruption) -> dict[str, object]:
+def describe(disruption: Disruption) -> Json:
     """Returns a disruption as JSON."""
     return disruption.model_dump(include={"kind", "subject", "text", "remedy", "accepted"}) | {
         "workload": disruption.workload or None
     }
 
 
-def describe_blocker(blocker: Blocker) -> dict[str, object]:
+def describe_blocker(blocker: Blocker) -> Json:
     """Returns a blocker as JSON."""
     return blocker.model_dump(include=_OF_A_WAIT) | {"until": _time(blocker.until)}
 
 
-def in_full(drain: Drain) -> dict[str, object]:
+def in_full(drain: Drain) -> Json:
     """Returns the drain as JSON, with its blockers, commands, timeline and waits."""
     return summarise(drain) | {
         "blockers": list(map(describe_blocker, drain.blockers)),
@@ -148,7 +149,7 @@ def in_full(drain: Drain) -> dict[str, object]:
     }
 
 
-def _describe_wait(wait: TimeSpent) -> dict[str, object]:
+def _describe_wait(wait: TimeSpent) -> Json:
     is_over = wait.since is None and wait.ended_at is not None
     return wait.model_dump(include=_OF_A_WAIT) | {
         "began_at": format_time(wait.began_at),

@@ -93,14 +93,13 @@ def end_withdrawal(state: PodState) -> None:
 def watch(drain: Drain, judged: Judged, now: float) -> None:
     """Records whether the drain waits for the pod, and whether the pod is a session."""
     pod = judged.pod
-    verdict = judged.verdict
     gate = drain.departure.gate
     if drain.state_of(pod).ending is Ending.WITH_NODE:
         del drain.pods[pod.uid]  # The pod has outlived a reboot.
     is_awaited = judged.blocks or (gate is not None and judging.is_unasked(gate, pod))
     if is_awaited or pod.uid in drain.pods:
         state = drain.watch(pod)
-        is_session = verdict.waits and not (pod.is_daemon or verdict.is_work)
+        is_session = judged.verdict.waits and not (pod.is_daemon or judged.verdict.is_work)
         if state.is_session and not is_session:
             drain.note(now, f"No longer waiting for {pod.title} to end by itself")
         state.is_session = is_session

@@ -6,13 +6,11 @@ detached, and builds and reads those changes.
 """
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import asdict, replace
-from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from lastcall.drain.model.marks import Patch
 from lastcall.drain.model.migration import OLD_POD_ANNOTATIONS, OLD_POD_LABELS
 from lastcall.drain.model.observed import CHANGED, HASH, ROLLOUT_HASH, Detachment, Pod
 from lastcall.drain.pods.verdicts import (
@@ -23,6 +21,7 @@ from lastcall.drain.pods.verdicts import (
     sparing_for,
 )
 from lastcall.settings import Settings
+from lastcall.type_aliases import Json
 
 NO_OWNER = "only a pod of a Deployment or a Rollout can have a successor"
 DETACHED = "lastcall/detached"
@@ -76,16 +75,16 @@ def relisted(detached: Detachment) -> Detachment:
 def patch_for(
     pod: Pod,
     to: Detachment | None,
-    controller: Mapping[str, Any] | None = None,
+    controller: Json | None = None,
     spared_until: float | None = None,
-) -> Patch:
+) -> Json:
     """Returns the merge patch that brings the pod to the state `to`.
 
     If `to` is None, the patch gives the pod back to its ReplicaSet.
     """
     was = pod.detached
-    labels: Patch = {key: pod.labels[key] for key in was.labels} if was else {}
-    annotations: Patch
+    labels: Json = {key: pod.labels[key] for key in was.labels} if was else {}
+    annotations: Json
     owners = list(pod.owners)
     if to is None:
         assert was is not None
@@ -140,7 +139,7 @@ def as_it_was(pod: Pod, stored: str | None) -> Pod:
     if not (0 <= detached.at < _LATEST and 0 <= (detached.lag or 0) < _LATEST):
         return pod
     names = (owner.get("name") for owner in pod.owners if owner.get("uid") == detached.owner_uid)
-    annotations: Patch = dict(pod.annotations)
+    annotations: Json = dict(pod.annotations)
     for key, ours in _OURS.items():
         if key in detached.annotations and annotations.get(key) == ours:
             annotations[key] = detached.annotations[key]

@@ -74,8 +74,7 @@ def limit_work(judged: Judged, ends_at: float | None, now: float) -> Judged:
     If `ends_at` is None, the pod gets all the time that its node has.
     """
     pod = judged.pod
-    verdict = judged.verdict
-    if not (verdict.is_work and verdict.waits and pod.has_retries):
+    if not (judged.verdict.is_work and judged.verdict.waits and pod.has_retries):
         return judged
     if ends_at is None:
         return judged.with_verdict(reason="it runs to completion")

@@ -5,7 +5,6 @@ The first rule in `_RULES` that has an answer wins. docs/pods.md lists them in t
 
 import math
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import Enum, IntEnum, StrEnum, auto
 from functools import partial
@@ -16,6 +15,7 @@ from lastcall.drain.model.observed import DAEMON_POD, Pod
 from lastcall.drain.pods import shinyproxy
 from lastcall.durations import format_duration, parse_duration
 from lastcall.settings import Settings
+from lastcall.type_aliases import Labels
 
 OVERRIDE = "lastcall/drain"
 STOP_AT = "lastcall/stop-at"
@@ -175,7 +175,7 @@ def in_its_wave(pod: Pod, verdict: Verdict) -> Verdict:
     return verdict
 
 
-def endless_marks(annotations: Mapping[str, str]) -> frozenset[str]:
+def endless_marks(annotations: Labels) -> frozenset[str]:
     """The keys of the annotations that ask never to evict a pod, such as safe-to-evict: "false"."""
     return frozenset(
         key

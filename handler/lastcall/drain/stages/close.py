@@ -20,13 +20,12 @@ from lastcall.settings import Settings
 
 
 def run(context: Context) -> None:
-    drain = context.drain
     seen = context.seen
     closing = context.drain.closing
     if Source.NODE in seen.unread and not closing.labelled_at:
         context.wait(context.answer(seen.unread[Source.NODE]))
     if seen.launching:
-        drain.progress.launch_seen_at = context.now
+        context.drain.progress.launch_seen_at = context.now
     if not seen.node:
         return
     if (
@@ -43,7 +42,7 @@ def run(context: Context) -> None:
     if context.departure.phase is Phase.EMPTYING and not closing.labelled_at:
         waits = list(filter(context.wait, waits_before_label(context)))
         if not waits and _keeps_rule(context):
-            defer_label(drain, context.now)
+            defer_label(context.drain, context.now)
         elif not waits:
             context.ask_for_mark(Mark.LABEL)
     elif closing.is_label_deferred:
@@ -67,22 +66,20 @@ def _keeps_rule(context: Context) -> bool:
 
     The AWS Load Balancer Controller does that once all nodes of a security group have the label.
     """
-    drain = context.drain
-    seen = context.seen
-    is_denied = any(membership.denied for membership in drain.memberships)
-    is_pointless = context.expects_no_successor or drain.closing.excluded_at
-    return seen.holds_last_rule and not (is_denied or context.settings.watch_only or is_pointless)
+    is_denied = any(membership.denied for membership in context.drain.memberships)
+    is_pointless = context.expects_no_successor or context.drain.closing.excluded_at
+    return context.seen.holds_last_rule and not (
+        is_denied or context.settings.watch_only or is_pointless
+    )
 
 
 def _label_once_out(context: Context) -> None:
     """Sets a delayed label once no load balancer sends to a node that needs the
     security group's rule.
     """
-    drain = context.drain
-    now = context.now
     until = context.seen.rule_needed_until
-    is_out = drain.scan.done and memberships.has_left_all(drain, now)
-    if not _keeps_rule(context) or (is_out and now >= until):
+    is_out = context.drain.scan.done and memberships.has_left_all(context.drain, context.now)
+    if not _keeps_rule(context) or (is_out and context.now >= until):
         context.ask_for_mark(Mark.LABEL)
     elif is_out:
         text = "the other nodes of its security groups to leave their load balancers"
@@ -94,11 +91,15 @@ def _notice_lost_rule(context: Context, node: Node) -> None:
     rule was needed.
     """
     drain = context.drain
-    seen = context.seen
     now = context.now
-    is_needed = now < seen.rule_needed_until or not memberships.has_left_all(drain, now)
+    is_needed = now < context.seen.rule_needed_until or not memberships.has_left_all(drain, now)
     is_dropped = marks.excluded_at(node, now)
-    if seen.holds_last_rule and is_needed and is_dropped and not context.expects_no_successor:
+    if (
+        context.seen.holds_last_rule
+        and is_needed
+        and is_dropped
+        and not context.expects_no_successor
+    ):
         why = "a controller may have revoked its security group's rule while it still sent traffic"
         for name in [membership.name for membership in drain.memberships] or ["a balancer"]:
             disruptions.record_unverified(drain, name, now, why)
@@ -109,17 +110,16 @@ def _wait_for_new_node(context: Context) -> None:
     and again.
     """
     drain = context.drain
-    now = context.now
     if drain.closing.new_node_came or not context.has_workloads:
         return
     until = min(drain.held_from + context.settings.replacement_wait, context.hold.half_time)
     if (
         context.seen.lacks_new_node
-        and now < until
+        and context.now < until
         and not (drain.orders.forcing or context.departure.has_fixed_end)
     ):
         text = "a new node of its group to be ready, so that its pods move only once"
-        poll = pacing.poll(now, drain.started_at, least=2.0)
+        poll = pacing.poll(context.now, drain.started_at, least=2.0)
         context.wait(Wait(BlockerKind.NEW_NODE, drain.group, text, until, look_at=poll))
     elif context.departure.is_held:
         drain.closing.new_node_came = True

@@ -56,11 +56,10 @@ def expects_replacement(drain: Drain) -> bool:
 def waits_before_label(context: Context) -> list[Wait]:
     """Returns what must happen before the node gets the exclusion label."""
     closing = context.drain.closing
-    now = context.now
     is_moot = context.is_dropped_by_evictor or context.drain.instance.dead or context.teardown
     kept = [] if is_moot else _wait_for_kept_pods(context)
     if closing.kept_open and not kept:
-        closing.label_due_at = now
+        closing.label_due_at = context.now
     closing.kept_open = bool(kept)
     if is_moot or kept:
         return kept
@@ -73,7 +72,7 @@ def waits_before_label(context: Context) -> list[Wait]:
         return []
     waits = _wait_for_other_ways_in(context)
     until = replacement_wait_ends(context)
-    if waits and now < until:
+    if waits and context.now < until:
         poll = context.poll(context.drain.started_at)
         return [replace(wait, until=until, look_at=poll) for wait in waits]
     if context.departure.only_prepares:
@@ -97,17 +96,14 @@ def is_needed_in_balancers_again(context: Context, node: Node) -> bool:
 
     That happens when the pods on other nodes fail after this node has left its load balancers.
     """
-    drain = context.drain
-    seen = context.seen
-    now = context.now
-    if Mark.NO_LABEL in marks.marks_on(node) or drain.closing.excluded_at:
+    if Mark.NO_LABEL in marks.marks_on(node) or context.drain.closing.excluded_at:
         return False
-    if drain.instance.dead or context.expects_no_successor or node.is_deleted:
+    if context.drain.instance.dead or context.expects_no_successor or node.is_deleted:
         return False
     return any(
-        now < _kept_until(handover, service)
-        or (successor.will_replace(handover) and now < replacement_wait_ends(context))
-        for service in filter(seen.is_cut_off, seen.services)
+        context.now < _kept_until(handover, service)
+        or (successor.will_replace(handover) and context.now < replacement_wait_ends(context))
+        for service in filter(context.seen.is_cut_off, context.seen.services)
         for handover in _pods_of(context, service)
         if handover.judged.is_workload and handover.pod.is_serving
     )
@@ -217,13 +213,14 @@ def _kept_until(handover: Handover, service: Service | None) -> float:
     That leaves the node time to get out of them before the pod is stopped.
     """
     context = handover.context
-    surroundings = handover.surroundings
     until = handover.stop_at - memberships.time_to_leave(handover.drain, handover.settings)
     if handover.stays:
         return until
     is_last = service and service.stranded_on(context.seen.leaving)
     is_refused = (
-        handover.state.refusal or surroundings.has_spent_budget or surroundings.has_blocking_budget
+        handover.state.refusal
+        or handover.surroundings.has_spent_budget
+        or handover.surroundings.has_blocking_budget
     )
     is_overruled = (
         handover.is_forced or handover.drain.orders.forcing_budgets or context.overrules_budgets
@@ -290,22 +287,22 @@ def _wait_for_pod_elsewhere(context: Context, service: Service) -> list[Wait] | 
 
     Where no replica can have a successor, one replica is evicted before the others.
     """
-    drain = context.drain
-    seen = context.seen
     moving = context.drain.closing.moving
     text = f"a ready pod of Service {service.title} on a node that stays"
     if not any(map(successor.will_replace, _pods_of(context, service))):
-        here = {pod.uid: pod for pod in seen.pods if service.includes(pod) and not pod.kill_at}
-        is_served_here = any(endpoint.node == drain.node for endpoint in service.ready)
+        here = {
+            pod.uid: pod for pod in context.seen.pods if service.includes(pod) and not pod.kill_at
+        }
+        is_served_here = any(endpoint.node == context.drain.node for endpoint in service.ready)
         # Only a new node can help a DaemonSet, and the rule for last targets waits for that.
         is_daemons = here and all(pod.is_daemon for pod in here.values())
         if is_daemons or not (is_served_here or service.title in moving):
             return []
-        is_under_way = service.title in seen.moving or service.title in moving
+        is_under_way = service.title in context.seen.moving or service.title in moving
         if not (is_under_way or _send_ahead(context, service, here)):
             return None
         if (pod := here.get(moving.get(service.title, ""))) and (
-            refusal := drain.state_of(pod).refusal
+            refusal := context.drain.state_of(pod).refusal
         ):
             text += f" ({pod.title} cannot go ahead: {refusal.cause})"
     return [Wait(BlockerKind.REPLACEMENT, service.title, text)]

@@ -29,10 +29,9 @@ _LATER_STAGES = (Stage.SESSIONS, Stage.VOLUMES, Stage.DAEMONS)
 def run(context: Context) -> None:
     """The evict stage: evicts ordinary pods, then critical pods, and waits until they are gone."""
     drain = context.drain
-    seen = context.seen
-    if seen.are_pods_unread:
+    if context.seen.are_pods_unread:
         context.wait(
-            context.answer(seen.unread[Source.PODS]),
+            context.answer(context.seen.unread[Source.PODS]),
             drain.stage if drain.stage in _LATER_STAGES else None,
         )
         return
@@ -161,8 +160,11 @@ def stop_daemons(context: Context) -> None:
 
 def _ask_for_taint(context: Context) -> bool:
     """Plans the taint that keeps evicted DaemonSet pods away. Returns whether to wait for it."""
-    drain = context.drain
-    if drain.closing.tainted_at or drain.instance.node_absent or context.departure.only_prepares:
+    if (
+        context.drain.closing.tainted_at
+        or context.drain.instance.node_absent
+        or context.departure.only_prepares
+    ):
         return False
     if Source.NODE in context.seen.unread:
         return not context.has_given_up(Source.NODE)

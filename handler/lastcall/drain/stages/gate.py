@@ -32,15 +32,14 @@ def run(context: Context) -> None:
     if not gate or seen.are_pods_unread or Source.NODE in seen.unread:
         return
     drain = context.drain
-    now = context.now
     phase = context.departure.phase
     is_out = not (plan.waits_in(Stage.CLOSE) or plan.waits_in(Stage.LEAVE_BALANCERS))
     is_out |= gate.is_out_of_balancers and drain.progress.last_look_at is not None
     is_out &= phase is Phase.EMPTYING
     holding_pod = context.holding_pod
-    evictions.record_look(drain, gate, seen.pods, now)
+    evictions.record_look(drain, gate, seen.pods, context.now)
     if context.departure.phase is not phase:
-        context.wait(Wait(BlockerKind.LABEL, "", "the node to be closed", look_at=now))
+        context.wait(Wait(BlockerKind.LABEL, "", "the node to be closed", look_at=context.now))
     # Nothing keeps the evictor from ending the instance while load balancers still send to it.
     may_end_early = context.departure.needs_holding_pod and not (is_out or holding_pod)
     for judged in context.pods:
@@ -142,7 +141,6 @@ def _hold_node(
     Once the Node is deleted, Karpenter sets the exclusion label, and waits only for some pods.
     Until then, it does not stop a pod in time for that pod's grace period.
     """
-    plan = context.plan
     until = gate.ends_at
     graces = [
         pod.grace for pod in context.seen.pods if pod.is_live and judging.is_waited_for(gate, pod)
@@ -158,11 +156,11 @@ def _hold_node(
     is_harmful = any(
         context.drain.state_of(pod).refusal and context.is_taken_down(pod) for pod in unwaited
     )
-    label_waits = plan.waits_in(Stage.CLOSE) or context.drain.closing.is_label_deferred
+    label_waits = context.plan.waits_in(Stage.CLOSE) or context.drain.closing.is_label_deferred
     is_needed = (label_waits or unwaited or may_end_early) and not is_harmful
     ends_at = min(until or math.inf, context.drain.deadline)
     if is_needed and context.now < ends_at:
-        plan.look_by(ends_at)
+        context.plan.look_by(ends_at)
         return True, until
     if node.is_deleted or Mark.MAY_BE_DELETED in marks.marks_on(node):
         return False, until
@@ -188,10 +186,8 @@ def _await_more(context: Context, gate: Gate) -> None:
 
 def _end_when_done(context: Context) -> None:
     """Reopens a node that cluster-autoscaler gave up on, once lastcall has moved what it can."""
-    drain = context.drain
-    plan = context.plan
-    is_stuck = all(blocker.kind in _WILL_NOT_END for blocker in plan.blockers)
-    if is_stuck or context.now >= drain.deadline:
+    is_stuck = all(blocker.kind in _WILL_NOT_END for blocker in context.plan.blockers)
+    if is_stuck or context.now >= context.drain.deadline:
         why = "cluster-autoscaler has given up, and can pick it again"
-        causes.end(drain, CauseKind.EVICTOR, why, context.now)
-        plan.look_by(context.now)
+        causes.end(context.drain, CauseKind.EVICTOR, why, context.now)
+        context.plan.look_by(context.now)

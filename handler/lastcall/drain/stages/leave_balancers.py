@@ -16,7 +16,6 @@ from lastcall.durations import format_duration
 
 def run(context: Context) -> None:
     drain = context.drain
-    now = context.now
     if not drain.scan.done:
         context.wait(
             Wait(
@@ -33,7 +32,7 @@ def run(context: Context) -> None:
             and membership.found_late
             and close_label.expects_replacement(drain)
         )
-        if is_last and now < (until := close_label.replacement_wait_ends(context)):
+        if is_last and context.now < (until := close_label.replacement_wait_ends(context)):
             context.wait(close_label.wait_for_target(membership, until), Stage.LEAVE_BALANCERS)
             continue
         _deregister(context, key, membership)

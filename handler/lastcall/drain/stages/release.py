@@ -107,7 +107,6 @@ def _record_emptiness(context: Context) -> None:
     """Records whether an early drain has emptied its node, and has it wait for what its
     causes bring.
     """
-    drain = context.drain
     plan = context.plan
     departure = context.departure
     emptied_at = None
@@ -118,14 +117,14 @@ def _record_emptiness(context: Context) -> None:
             )
         elif not plan.blockers:
             if departure.phase.moves_pods:
-                emptied_at = drain.timing.emptied_at or context.now
+                emptied_at = context.drain.timing.emptied_at or context.now
 
             context.wait(Wait(BlockerKind.DEPARTURE, "", departure.awaited))
             if departure.gate:  # The evictor's next step is near, and no event tells of it.
                 plan.look_by(pacing.poll(context.now, emptied_at or context.now, share=0.25))
         elif all(blocker.kind is BlockerKind.ERROR for blocker in plan.blockers):
             return  # A failed read says nothing about that.
-    drain.timing.emptied_at = emptied_at
+    context.drain.timing.emptied_at = emptied_at
 
 
 def plan_unseen(drain: Drain, settings: Settings, now: float) -> Plan:
@@ -181,8 +180,7 @@ def _take_last_look(context: Context) -> None:
     been put back.
     """
     drain = context.drain
-    plan = context.plan
-    if not plan.blockers:
+    if not context.plan.blockers:
         if context.now < drain.deadline and memberships.begin_last_look(
             drain, context.now, context.settings.balancer_rate
         ):
@@ -190,7 +188,7 @@ def _take_last_look(context: Context) -> None:
     # An error does not cancel the last look, or none might ever end.
     elif any(
         blocker.stage is not Stage.LEAVE_BALANCERS and blocker.kind is not BlockerKind.ERROR
-        for blocker in plan.blockers
+        for blocker in context.plan.blockers
     ) or any(membership.state == MembershipState.DRAINING for membership in drain.memberships):
         memberships.cancel_last_look(drain)
 
@@ -199,13 +197,12 @@ def _end_of_wait(context: Context) -> float:
     """When to release a node that still has blockers: at its deadline, or later for its
     pods to stop.
     """
-    drain = context.drain
     hold = context.hold
     if any(blocker.kind in _OF_PODS for blocker in context.plan.blockers):
         return hold.latest
-    if context.seen.are_pods_unread and not drain.progress.pods_gone_at:
+    if context.seen.are_pods_unread and not context.drain.progress.pods_gone_at:
         # An outage that has lasted as long as the whole hold is not about to end.
-        hopeless_at = (drain.timing.failing_since or context.now) + hold.length
+        hopeless_at = (context.drain.timing.failing_since or context.now) + hold.length
         return max(hold.deadline, min(hopeless_at, hold.deadline + hold.slack))
     return hold.deadline
 

@@ -78,12 +78,11 @@ def hand_over(handover: Handover) -> Wait | None:
 
 def _take_turn(handover: Handover) -> Wait | None:
     """Waits until the pod's other replicas can spare it, and then begins to unlist it."""
-    pod = handover.pod
-    if not (pod.ready and handover.move.stop):
+    if not (handover.pod.ready and handover.move.stop):
         return None
     # Once that wait is over, the pod gets the protections whose reads did not fail.
     is_unknown = handover.surroundings.unread and (
-        handover.services or detachment.may_have_a_surging_owner(pod)
+        handover.services or detachment.may_have_a_surging_owner(handover.pod)
     )
     if is_unknown and handover.can_wait and (wait := successor.await_answer(handover)):
         return wait
@@ -106,8 +105,7 @@ def _would_evade_its_budget(handover: Handover) -> bool:
     """Whether a successor would now get the pod past a PodDisruptionBudget that forbids
     eviction.
     """
-    move = handover.move
-    is_refused = move.kind is BlockerKind.REFUSAL and move.stop is Stop.EVICT
+    is_refused = handover.move.kind is BlockerKind.REFUSAL and handover.move.stop is Stop.EVICT
     if not (handover.pod.detached and is_refused and handover.surroundings.has_blocking_budget):
         return False
     return not (unlist.is_overruled(handover) and unlist.would_help(handover)) or _is_last(handover)

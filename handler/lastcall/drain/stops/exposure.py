@@ -236,15 +236,14 @@ def reason_to_leave(view: PodView, *, once_unlisted: bool = False) -> str | None
     the pod is assumed to have left its Services first.
     """
     context = view.context
-    pod = view.pod
     workload = view.workload
     if context.is_due or view.is_forced or view.is_budget_overruled:
         return None
     if view.is_unread:
         return _UNKNOWN
-    if not pod.owner_kind:
+    if not view.pod.owner_kind:
         return "nothing would start it again"
-    if pod.ready and not context.departure.phase.opens_node:
+    if view.pod.ready and not context.departure.phase.opens_node:
         if view.stranded:
             return f"it is the last ready pod of {view.stranded[0].name}"
         if workload and workload.replicas and not view.replicas.staying:
@@ -261,9 +260,8 @@ def reasons_to_stay_in(
     context: Context, *, only_last_ways: bool = False
 ) -> Iterator[tuple[str, str]]:
     """Yields a subject and a text for each harm that leaving the load balancers now could do."""
-    drain = context.drain
     seen = context.seen
-    if not drain.scan.done or seen.are_services_unread:
+    if not context.drain.scan.done or seen.are_services_unread:
         yield "", f"leaving its load balancers: {_UNKNOWN}"
     for service in seen.services:
         if service.stranded_on(seen.leaving):
@@ -274,7 +272,7 @@ def reasons_to_stay_in(
                     "has no ready pod on a node that stays"
                 ),
             )
-    for membership in drain.memberships:
+    for membership in context.drain.memberships:
         if why := _harm_of_leaving(membership, only_last_ways=only_last_ways):
             yield membership.name, f"leaving {membership.name}: {why}"
 

@@ -5,7 +5,7 @@ is called the lag.
 """
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import cached_property
 from operator import attrgetter
 from typing import NamedTuple, Self
@@ -16,6 +16,7 @@ from lastcall.drain.model.pod_state import PodState
 from lastcall.drain.pods import detachment
 from lastcall.drain.pods.peers import Peers, Replicas, WayIn, group_lag
 from lastcall.drain.pods.verdicts import Judged
+from lastcall.type_aliases import Labels
 
 
 class Lag(NamedTuple):
@@ -146,7 +147,7 @@ class PodView:
             for service in self.context.seen.services
         )
 
-    def selector_of(self, group: IpGroup) -> Mapping[str, str]:
+    def selector_of(self, group: IpGroup) -> Labels:
         """The selector of the Service whose pods are the target group's targets."""
         return next(
             service.selector

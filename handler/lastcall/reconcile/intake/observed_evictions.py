@@ -13,7 +13,7 @@ from lastcall.drain.departure import opening
 from lastcall.drain.forecast import forecast, plain_evictions
 from lastcall.drain.forecast.plain_evictions import ObservedEviction
 from lastcall.drain.model import marks
-from lastcall.drain.model.observed import Budget, Node, Observation, Pod, Source, pod_adapter
+from lastcall.drain.model.observed import Budget, Node, Observation, Pod, Pods, Source, pod_adapter
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.reminders import Recorded
 from lastcall.drain.outcome import disruptions
@@ -190,7 +190,7 @@ def _foresee(
     drain: Drain,
     imagined: Drain,
     node: Node,
-    here: tuple[Pod, ...],
+    here: Pods,
     evicted: Sequence[ObservedEviction],
 ) -> tuple[Observation, list[Budget]]:
     """Looks at the node as if it still had these pods, and records what lastcall would have done.

@@ -35,6 +35,7 @@ from lastcall.reconcile.observe_mode import release_and_observe
 from lastcall.reconcile.runtime.invocation import GROUPS_NOT_LISTED, Invocation, Work
 from lastcall.reconcile.runtime.records import Records
 from lastcall.reconcile.upkeep.launch_hook import take_in_launches
+from lastcall.type_aliases import Json
 from lastcall.verbs import Verb
 
 _BURST = 10
@@ -81,7 +82,7 @@ def look_for_causes(run: Invocation, records: Records, batch: Batch) -> None:
     If a search changes any drain's causes, the next pass is due at once.
     """
 
-    def all_causes() -> dict[str, object]:
+    def all_causes() -> Json:
         return {
             drain.instance_id: {key: cause.deadline for key, cause in drain.causes.items()}
             for drain in records.all()

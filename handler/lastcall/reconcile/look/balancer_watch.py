@@ -54,9 +54,10 @@ class BalancerWatch:
         self._share_missed_readings()
         self._share_delays(now)
         self._learn_delays(self._draining(memberships.needs_delay))
-        watch_only = run.settings.watch_only
         later = rounds.put_off(self.drains, run.settings, now)
-        wanted = self._known(partial(memberships.wants_reading, now=now, watch_only=watch_only))
+        wanted = self._known(
+            partial(memberships.wants_reading, now=now, watch_only=run.settings.watch_only)
+        )
         due = [balancer for balancer in wanted if balancer.id not in later]
         searching = [drain for drain in self.drains if not drain.scan.done]
         if searching and not run.reading.spent:
@@ -202,14 +203,13 @@ class BalancerWatch:
 
     def _read(self, balancer: Balancer, until: float) -> None:
         run = self._run
-        settings = run.settings
         targets = run.runtime.balancers.targets(balancer, self._leaving, until)
         reading = Reading(balancer, tuple(targets), run.now)
         drains = [drain for drain in self.drains if search.may_hold(balancer, drain)]
         unseen = any(
             drain.instance_id not in reading.by_instance
             and memberships.is_first_reading(drain, balancer)
-            and memberships.may_have_left_unseen(drain, balancer, settings, reading.at)
+            and memberships.may_have_left_unseen(drain, balancer, run.settings, reading.at)
             for drain in drains
         )
         # With the first call made, stopping now would waste it.
@@ -221,4 +221,4 @@ class BalancerWatch:
             if not self._leaving.isdisjoint(reading.by_instance):
                 run.runtime.readings[balancer.id] = reading
             for drain in drains:
-                memberships.take_reading(drain, reading, self._leaving, settings)
+                memberships.take_reading(drain, reading, self._leaving, run.settings)

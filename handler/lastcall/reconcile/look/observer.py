@@ -15,7 +15,15 @@ from lastcall.drain.balancers.memberships import may_reach_host_ports
 from lastcall.drain.model import marks
 from lastcall.drain.model.departure import Phase
 from lastcall.drain.model.marks import Mark
-from lastcall.drain.model.observed import Node, Observation, Pod, Service, Source, Surroundings
+from lastcall.drain.model.observed import (
+    Node,
+    Observation,
+    Pod,
+    Pods,
+    Services,
+    Source,
+    Surroundings,
+)
 from lastcall.drain.model.record import UID_PREFIX, Drain
 from lastcall.drain.outcome import endings
 from lastcall.drain.pods import shinyproxy
@@ -82,13 +90,12 @@ class Observer:
         return Observation(node, self.reader.pods(name), stopped_earlier=stopped)
 
     def _with_security_groups(self, drain: Drain, seen: Observation) -> Observation:
-        run = self._run
         leaving = self._emptying
         ids = {drain.instance_id, *(other.instance_id for other in leaving)}
         staying = self._others.staying_security_groups(drain, ids)
         if not security_groups.holds_last_rule(drain, leaving, staying):
             return seen
-        until = security_groups.rule_needed_until(drain, leaving, run.settings, run.now)
+        until = security_groups.rule_needed_until(drain, leaving, self._run.settings, self._run.now)
         return replace(seen, holds_last_rule=True, rule_needed_until=until)
 
     def _with_evictor(self, drain: Drain, seen: Observation) -> Observation:
@@ -122,7 +129,7 @@ class Observer:
         if drain.closing.labelled_at is not None and Mark.LABEL in marks.marks_on(node):
             return Observation(node)
         unread: Unread = {}
-        local: tuple[Service, ...] = ()
+        local: Services = ()
         with self._reading(Source.SERVICES, drain, unread):
             local = self.reader.local_services(drain)
         by_host_port = may_reach_host_ports(drain)
@@ -160,7 +167,7 @@ class Observer:
 
     def _surroundings(
         self, drain: Drain, seen: Observation
-    ) -> tuple[tuple[Pod, ...], dict[str, Surroundings]]:
+    ) -> tuple[Pods, dict[str, Surroundings]]:
         """The node's pods with what their owners add to them, and each running pod's surroundings
         by UID.
         """
@@ -202,8 +209,8 @@ class Observer:
 
     def _observe(self, drain: Drain, node: Node | None, pods_of: str | None) -> Observation:
         unread = Unread()
-        here: tuple[Pod, ...] = ()
-        local: tuple[Service, ...] = ()
+        here: Pods = ()
+        local: Services = ()
         marker = None
         if pods_of is not None:
             with self._reading(Source.PODS, drain, unread):

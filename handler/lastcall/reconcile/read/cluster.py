@@ -6,7 +6,7 @@ import math
 from collections.abc import Sequence
 from functools import partial
 
-from lastcall.drain.model.observed import Claim, Node, Pod, Service
+from lastcall.drain.model.observed import Claim, Node, Pod, Pods, Service, Services
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.teardown_marker import Marker
 from lastcall.errors import ClusterGoneError, LastcallError
@@ -19,7 +19,7 @@ from lastcall.reconcile.runtime.invocation import Invocation
 CACHE_FOR = 20.0  # For what is costly to read, and changes slowly.
 
 
-def read_services(run: Invocation, drain: Drain) -> services.Services:
+def read_services(run: Invocation, drain: Drain) -> services.ServiceIndex:
     """All Services of the cluster, from a list that the drains share."""
     return run.shared(drain, "services", lambda: services.list_services(run.kube), CACHE_FOR)
 
@@ -44,18 +44,18 @@ class ClusterReader:
         """Keeps the Node as lastcall's own patch left it, for the rest of the pass."""
         self._nodes[drain.instance_id] = node
 
-    def pods(self, node: str) -> tuple[Pod, ...]:
-        def load() -> tuple[Pod, ...]:
+    def pods(self, node: str) -> Pods:
+        def load() -> Pods:
             self._run.reading.check()
             return pods.pods_on(self._run.kube, node)
 
         return self._run.memo.get(("pods", node), load)
 
-    def assume_pods(self, node: str, assumed: tuple[Pod, ...]) -> None:
+    def assume_pods(self, node: str, assumed: Pods) -> None:
         """Makes every reader of this pass see these pods on the node, in place of the real list."""
         self._run.memo.get(("pods", node), lambda: assumed, newer_than=math.inf)
 
-    def shinyproxy_apps(self, drain: Drain) -> tuple[Pod, ...]:
+    def shinyproxy_apps(self, drain: Drain) -> Pods:
         return self._run.shared(drain, "apps", lambda: pods.shinyproxy_apps(self._run.kube))
 
     def teardown(self, drain: Drain) -> Marker | None:
@@ -74,13 +74,13 @@ class ClusterReader:
 
         return self._run.shared(drain, "teardown", load)
 
-    def local_services(self, drain: Drain) -> tuple[Service, ...]:
+    def local_services(self, drain: Drain) -> Services:
         """The cluster's Services that have externalTrafficPolicy: Local."""
         return read_services(self._run, drain).local
 
     def local_services_of(
         self, drain: Drain, here: Sequence[Pod], pods_unread: str | None
-    ) -> tuple[Service, ...]:
+    ) -> Services:
         """The Services with externalTrafficPolicy: Local that have a pod on this node, with their
         endpoints.
         """

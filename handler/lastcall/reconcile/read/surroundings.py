@@ -7,7 +7,6 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from typing import TypeVar
 
 from lastcall.drain.model.observed import (
     CHANGED,
@@ -17,7 +16,9 @@ from lastcall.drain.model.observed import (
     Observation,
     Pod,
     PodNeeds,
+    Pods,
     Service,
+    Services,
     Source,
     Surroundings,
     Workload,
@@ -31,8 +32,7 @@ from lastcall.label_selectors import Selector, from_manifest, or_value
 from lastcall.reconcile.read.balancers import read_ip_group, unread_group
 from lastcall.reconcile.read.cluster import CACHE_FOR, read_services
 from lastcall.reconcile.runtime.invocation import Invocation
-
-T = TypeVar("T")
+from lastcall.type_aliases import T
 
 _FRESH_IF_SLOW_FOR = 90.0
 
@@ -54,12 +54,14 @@ class SurroundingsReader:
         self._written_at = written_at
         self._here = seen.pods  # They may have been listed at another time than the replicas.
         is_unread = Source.SERVICES in seen.unread
-        self._services = services.Services((), {}, {}) if is_unread else read_services(run, drain)
+        self._services = (
+            services.ServiceIndex((), {}, {}) if is_unread else read_services(run, drain)
+        )
         self._workloads: dict[Hashable, Workload] = {}
         self._listings: dict[str, Service] = {}
         self._denied = defaultdict[str, set[str]](set)  # The missing RBAC rights, by pod UID.
 
-    def services_of(self, pod: Pod) -> tuple[Service, ...]:
+    def services_of(self, pod: Pod) -> Services:
         return self._services.selecting(pod)
 
     def needs_calls(self, pod: Pod) -> bool:
@@ -134,7 +136,7 @@ class SurroundingsReader:
     def _without_selector(self, pod: Pod) -> list[Service]:
         return self._services.without_selector.get(pod.namespace, [])
 
-    def _with_endpoints(self, pod: Pod) -> tuple[Service, ...]:
+    def _with_endpoints(self, pod: Pod) -> Services:
         """The pod's Services with their endpoints, which also show any Service with no selector."""
         selecting = self.services_of(pod)
         others = self._without_selector(pod)
@@ -247,7 +249,7 @@ class SurroundingsReader:
             return self._read(pod, "list webhook configurations", admitting_pods) or frozenset()
         return frozenset()
 
-    def _pods(self, pod: Pod, selector: Selector) -> tuple[Pod, ...]:
+    def _pods(self, pod: Pod, selector: Selector) -> Pods:
         """The pods of this pod's namespace that match, or did until lastcall changed a label."""
         text = or_value(selector, CHANGED)
         listed = self._fresh(
@@ -299,7 +301,7 @@ class SurroundingsReader:
         )
 
 
-def _listing_replicas(callers: Sequence[Service], workload: Workload | None) -> tuple[Service, ...]:
+def _listing_replicas(callers: Sequence[Service], workload: Workload | None) -> Services:
     """The Services with the workload's serving pods as endpoints, if the real ones are unread."""
     replicas = workload.pods if workload else ()
     serving = [pod for pod in replicas if pod.is_serving and not pod.set_unready]

@@ -11,7 +11,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import Enum
 from functools import partial
-from typing import Any, TypeVar
 
 from lastcall.drain.groups.fleet import Policy
 from lastcall.drain.model import pacing
@@ -23,8 +22,7 @@ from lastcall.errors import LastcallError, OutOfTimeError
 from lastcall.kube.client import Kube, Limits
 from lastcall.reconcile.runtime.runtime import Runtime
 from lastcall.tasks import WORKERS, Memo, TimeLimit
-
-T = TypeVar("T")
+from lastcall.type_aliases import Json, T
 
 USUAL_TIMEOUT = 30.0
 GROUPS_NOT_LISTED = "The cluster's groups could not be listed"
@@ -157,8 +155,9 @@ class Invocation:
         self, drain: Drain, key: Hashable, read: Callable[[], T], keep_for: float = 0.0
     ) -> T:
         """A read that all drains share, made after this drain began. See `Lookups.get`."""
-        lookups = self.runtime.lookups
-        return lookups.get(read, key, self.reading, since=drain.started_at, keep_for=keep_for)
+        return self.runtime.lookups.get(
+            read, key, self.reading, since=drain.started_at, keep_for=keep_for
+        )
 
     def policy(self, source: Group | Node) -> Policy:
         return Policy.of(source, self.settings)
@@ -234,7 +233,7 @@ class Invocation:
         return TimeLimit(self.clock, self.started_at + second * self._scale)
 
 
-def _log_fields(about: object) -> dict[str, Any]:
+def _log_fields(about: object) -> Json:
     match about:
         case Drain():
             return {"drain": about}

@@ -8,13 +8,12 @@ import math
 import threading
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field
-from typing import Any, TypeVar
+from typing import Any
 
 from lastcall.clock import Clock
 from lastcall.errors import LastcallError, OutOfTimeError
 from lastcall.tasks import TimeLimit
-
-T = TypeVar("T")
+from lastcall.type_aliases import T
 
 _SLOW = 1.0
 _KEEP_SLOW_FOR = 10  # Times what the read cost.

@@ -14,6 +14,7 @@ from aws_lambda_powertools.metrics import EphemeralMetrics, MetricUnit
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import Outcome
 from lastcall.errors import LastcallError
+from lastcall.type_aliases import Json
 
 NAMESPACE = "lastcall"
 _NONE = "-"
@@ -88,7 +89,7 @@ class Telemetry:
         # One write, because `print` makes two, and another thread's line can come between them.
         sys.stdout.write(json.dumps(metrics.serialize_metric_set(), separators=(",", ":")) + "\n")
 
-    def _fields(self, drain: Drain | None, fields: dict[str, Any]) -> dict[str, Any]:
+    def _fields(self, drain: Drain | None, fields: Json) -> Json:
         return {
             "cluster": self._cluster,
             "instance": drain.instance_id if drain else _NONE,

@@ -23,6 +23,7 @@ from lastcall.reconcile.runtime.runtime import CachedDrain
 from lastcall.reconcile.write.change_pods import give_notice
 from lastcall.tasks import TimeLimit
 from lastcall.text import counted, each_text, printable
+from lastcall.type_aliases import Json
 
 EVENT_TYPE = "lastcall Drain Finished"
 STARTED_TYPE = "lastcall Drain Started"
@@ -99,20 +100,18 @@ def _is_routine(entry: Entry) -> bool:
     return not (entry.warning or entry.owner)
 
 
-def _put_events(
-    run: Invocation, kind: str, summaries: Iterable[dict[str, object]]
-) -> list[Callable[[], None]]:
+def _put_events(run: Invocation, kind: str, summaries: Iterable[Json]) -> list[Callable[[], None]]:
     about = {"format": 1, "cluster": run.settings.cluster_name}
     # A rule may pass any field straight on to a chat.
     details = [about | each_text(printable, summary) for summary in summaries]
     return [partial(put_events, run.aws, kind, some) for some in chunks(details, MAX_EVENTS)]
 
 
-def _blockage(drain: Drain) -> dict[str, object]:
+def _blockage(drain: Drain) -> Json:
     return summarise(drain) | {"blockers": list(map(describe_blocker, what_blocks(drain)[:_LINES]))}
 
 
-def chat_message(cluster: str, drains: Sequence[Drain]) -> dict[str, object]:
+def chat_message(cluster: str, drains: Sequence[Drain]) -> Json:
     """One message about a pass's finished drains, in the form that Amazon Q Developer shows in
     Slack or Teams.
     """
@@ -132,7 +131,7 @@ def chat_message(cluster: str, drains: Sequence[Drain]) -> dict[str, object]:
     return _notification(f"{icon} Nodes left `{cluster}`: {tally}", lines)
 
 
-def _blocked(cluster: str, drains: Sequence[Drain]) -> dict[str, object]:
+def _blocked(cluster: str, drains: Sequence[Drain]) -> Json:
     lines = [line for drain in drains for line in _with_disruptions(drain, progress.status(drain))]
     title = f"Blocked for {format_duration(BLOCKED_AFTER)} in `{cluster}`"
     return _notification(f":hourglass: {title}: {counted(len(drains), 'drain')}", lines)
@@ -149,7 +148,7 @@ def _with_disruptions(drain: Drain, text: str) -> list[str]:
     return [f"{drain.node or drain.instance_id}: {text}", *harms]
 
 
-def _notification(title: str, lines: Sequence[str]) -> dict[str, object]:
+def _notification(title: str, lines: Sequence[str]) -> Json:
     shown = list(map(_inert, lines[:_LINES]))
     if len(lines) > _LINES:
         shown.append(f"and {len(lines) - _LINES} more")

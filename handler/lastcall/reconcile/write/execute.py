@@ -8,7 +8,7 @@ from functools import partial
 
 from lastcall.drain.departure import closing
 from lastcall.drain.model import marks, pacing
-from lastcall.drain.model.marks import Mark, Patch
+from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import Node, Pod
 from lastcall.drain.model.plan import Plan
 from lastcall.drain.model.record import Drain
@@ -21,6 +21,7 @@ from lastcall.reconcile.runtime.invocation import Invocation, Work
 from lastcall.reconcile.runtime.records import Records
 from lastcall.reconcile.write.balancers import deregister, register
 from lastcall.reconcile.write.change_pods import give_notice, make_change, stop
+from lastcall.type_aliases import Json
 
 _PATCH_ATTEMPTS = 4
 _WRITES_AT_ONCE = 4  # For each drain.
@@ -71,15 +72,14 @@ class Executor:
         Returns the drains for which the rate limit has kept a call back.
         """
         run = self._run
-        records = self._records
         # A target with no delay vanishes at once, so the journal must know of it first.
         unsaved = [
             drain
             for drain, keys in wanted
-            if not records.cached(drain).saved_balancers.issuperset(keys)
+            if not self._records.cached(drain).saved_balancers.issuperset(keys)
         ]
         failed = set()
-        for drain, error in run.writing.each(records.save, unsaved):
+        for drain, error in run.writing.each(self._records.save, unsaved):
             run.report(Work.RELEASES.failure, error, drain)
             failed.add(drain.instance_id)
         return deregister(run, [pair for pair in wanted if pair[0].instance_id not in failed])
@@ -89,12 +89,11 @@ class Executor:
 
         The outcome is saved first, and only one of two racing passes can save it.
         """
-        run = self._run
         hook = drain.hook
         self._records.save(drain)
         if hook and not drain.released_at and drain.outcome is not Outcome.RELEASED_ELSEWHERE:
-            run.autoscaling.complete(drain.group, hook.name, drain.instance_id, drain.result)
-        record_release(drain, run.now)
+            self._run.autoscaling.complete(drain.group, hook.name, drain.instance_id, drain.result)
+        record_release(drain, self._run.now)
         self._released.append(drain)
 
     def file_released(self) -> None:
@@ -136,7 +135,7 @@ def reopen_now(run: Invocation, plan: Plan) -> None:
         pods.set_stop_time(run.kube, pod, None)
 
 
-def patch_node(run: Invocation, node: Node, make_patch: Callable[[Node], Patch | None]) -> Node:
+def patch_node(run: Invocation, node: Node, make_patch: Callable[[Node], Json | None]) -> Node:
     """Patches the Node, and returns the result.
 
     A conflict is retried, because kubelets write to Nodes too.
