@@ -1274,6 +1274,25 @@ HARD_CASES = {
         kubelet_tick_at=7,
         evictor=Kubectl(uncordons_after=133, interrupted_after=43, grace_period=200),
     ),
+    "a-budget-refuses-evictions-that-passed-the-gate-in-an-outage": Scenario(
+        workloads=(
+            Workload(
+                owner="StatefulSet",
+                placement=(0, 0, 0),
+                strategy="parallel",
+                start=322,
+                pre_stop=15,
+                budget=("minAvailable", 2),
+            ),
+            Workload(name="bravo", owner="Job", target=None, work=400, retries=6),
+        ),
+        mishaps=(
+            NewVersion(workload="alpha", at=-20, is_stuck=False),
+            PassesStop(at=-25, lasts=1000),
+        ),
+        new_node_at=20,
+        evictor=Upgrade(),
+    ),
 }
 
 NAMED = UNDER_A_HOOK | EACH_EVICTOR | HARD_CASES

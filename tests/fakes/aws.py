@@ -5,6 +5,7 @@ Target groups are the sandbox's, so targets behave the same here as beside moto.
 
 import math
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from fnmatch import fnmatchcase
 from functools import partial
 from types import SimpleNamespace
@@ -39,6 +40,7 @@ class Instance:
     id: str
     node: str
     group: str  # Empty for an instance of Karpenter's.
+    launched_at: float
     opened_at: float | None = None  # When its lifecycle action began.
     closed_at: float | None = None
     closed_by: str = ""  # "api" or "timeout".
@@ -126,6 +128,7 @@ class FakeAws:
         self.hook_timeout = 1800
         self.replaces = False  # Whether each group wants one more instance than will stay.
         self.instances = {}  # By id.
+        self.attached = []  # The ARNs of the target groups that every group has attached.
         self.items = {}  # The journal's, by partition key and sort key.
         self.queue = []  # The bodies of its messages.
         self.node_groups = NodeGroups()
@@ -287,6 +290,7 @@ class FakeAws:
             "AutoScalingGroupName": name,
             "DesiredCapacity": staying + 1 if self.replaces else staying,
             "Instances": members,
+            "TargetGroupARNs": self.attached,
             "Tags": _tag_list(tags),
         }
 
@@ -310,6 +314,7 @@ class FakeAws:
             {
                 "InstanceId": instance.id,
                 "State": {"Name": self._state(instance)},
+                "LaunchTime": datetime.fromtimestamp(instance.launched_at, UTC),
                 "VpcId": "vpc-1",
                 "PrivateDnsName": instance.node,
                 "SecurityGroups": [{"GroupId": instance.security_group}],

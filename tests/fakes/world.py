@@ -80,7 +80,7 @@ class World:
     def launch(self, group):
         """Starts an instance that has no Node yet."""
         number = len(self.aws.instances)
-        instance = Instance(f"i-{number:04}", f"node-{number}", group)
+        instance = Instance(f"i-{number:04}", f"node-{number}", group, self.now)
         self.aws.instances[instance.id] = instance
         return instance
 

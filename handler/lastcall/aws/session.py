@@ -56,8 +56,7 @@ _CAN_WAIT = {"ec2", "elb", "elbv2", "describe_auto_scaling_instances"}
 
 
 class Breaker:
-    """A circuit breaker: once an AWS API has given no answer, the invocation's calls to
-    it fail fast.
+    """A circuit breaker: once an AWS API has timed out, this invocation's calls to it fail fast.
 
     `Aws` asks the breaker before each call, and tells it of each call that fails.
     """
@@ -98,9 +97,7 @@ class Aws:
 
     @classmethod
     def for_user(cls, profile: str | None, region: str | None) -> "Aws":
-        """Signs a user of the command in, with the profile and region that the AWS CLI
-        would use.
-        """
+        """Signs the command's user in, with the profile and region that the AWS CLI would use."""
         try:
             region = region or os.environ.get("AWS_REGION")
             session = boto3.Session(profile_name=profile, region_name=region)

@@ -55,9 +55,7 @@ class Context:
         )
 
     def _corrected(self, judged: Judged) -> Judged:
-        """Hurries a pod whose Service is down, and gives up on a pod that takes too
-        long to stop.
-        """
+        """Adjusts a pod's verdict: hurries it if its Service is down, or gives up if it hangs."""
         pod = judged.pod
         if (
             judged.is_movable
@@ -104,9 +102,7 @@ class Context:
 
     @cached_property
     def peers(self) -> Peers:
-        """What each workload and Service has left, without the pods that will not serve
-        for long.
-        """
+        """The pods that each workload and Service has left, not counting pods about to stop."""
         going = {uid for uid, state in self.drain.pods.items() if state.is_going}
         if self.departure.phase is Phase.EMPTYING:
             going.update(judged.pod.uid for judged in self.pods if not judged.blocks)
@@ -145,11 +141,10 @@ class Context:
 
     @cached_property
     def holding_pod(self) -> Pod | None:
-        """The pod that is evicted last, so that the evictor waits until the node has left its load
-        balancers.
+        """The pod to evict last, so that the evictor waits until the node has left its balancers.
 
-        It is needed only where no lifecycle hook will hold the instance. Sessions and Jobs will not
-        do, because they can end at any moment.
+        It is needed only where no lifecycle hook will hold the instance. A session or a Job's pod
+        will not do, because it can end at any moment.
         """
         gate = self.departure.gate
         if not (gate and self.departure.needs_holding_pod):
@@ -175,8 +170,9 @@ class Context:
                 candidates.append(judged)
 
         def fitness(judged: Judged) -> tuple[object, ...]:
-            """Ranks the pods by how little their wait costs. An `ip` target has a delay
-            of its own.
+            """Ranks a pod by how little it costs to evict it last.
+
+            An `ip` target ranks low, because it has a deregistration delay of its own.
             """
             surroundings = seen.surroundings_of(judged.pod)
             return (
@@ -259,8 +255,9 @@ class Context:
         return max(ends, default=0.0)
 
     def wait_ends(self, since: float, length: float) -> float:
-        """When a short wait that began at `since` ends. It counts only from when the
-        node must go.
+        """When a short wait that began at `since` ends.
+
+        Time before the node must go does not count.
         """
         return (
             max(since, self.departure.due_from if self.departure.phase.moves_pods else since)
@@ -283,15 +280,11 @@ class Context:
 
     @property
     def can_follow_pods(self) -> bool:
-        """Whether the node's pods could be listed, and its kubelet would report a pod
-        that stops.
-        """
+        """Whether the node's pods were listed, and its kubelet would report a pod that stops."""
         return not self.seen.are_pods_unread and not self.is_silent
 
     def has_given_up(self, on: Source | Mark) -> bool:
-        """Whether a read or a Node's mark has failed for so long that the stages go on
-        without it.
-        """
+        """Whether a read, or a write to the Node, has failed too long to wait for any more."""
         return self.now >= pacing.give_up_at(self.drain, on)
 
     def wait(self, wait: Wait | None, stage: Stage | None = None) -> bool:
@@ -319,14 +312,13 @@ class Context:
         return Wait(BlockerKind.ERROR, "", f"an answer: {cause}", until, look_at=retry, cause=cause)
 
     def poll(self, since: float | None = None) -> float:
-        """When to look again at a wait that began at `since`, by default the drain's
-        last progress.
-        """
+        """When to check a wait again that began at `since`, or at the drain's last progress."""
         return pacing.poll(self.now, since or self.drain.timing.progress_at)
 
     def ask_for_mark(self, mark: Mark, *, wait: bool = True) -> None:
-        """Plans putting a mark on the Node. A mark that keeps failing is retried, but
-        not waited for.
+        """Plans to put a cordon, taint, label or annotation on the Node.
+
+        A mark that keeps failing is retried, but the drain does not wait for it.
         """
         self.plan.node = self.seen.node
         self.plan.marks.add(mark)

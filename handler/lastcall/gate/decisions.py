@@ -259,8 +259,10 @@ class Decisions:
 
 
 def _held(hold: NodeHolds | None, hint: Eviction) -> Answer:
-    """A refusal that says what the drain waits for, or a dry run if lastcall takes the eviction
-    over.
+    """The gate's answer to an eviction that must wait.
+
+    That is a refusal which says what the drain waits for, or a dry run if lastcall will evict the
+    pod itself.
     """
     why = f"lastcall is draining {hint.node} as long as this eviction is tried again"
     if hold and (awaited := hold.awaited.get(hint.pod) or hold.awaited.get("")):

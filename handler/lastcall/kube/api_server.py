@@ -15,9 +15,7 @@ RESOURCES = (
 
 
 def admitting_pods(kube: Kube) -> frozenset[str]:
-    """The Services, as namespace/name, of the admission webhooks without which no pod can be
-    created.
-    """
+    """The Services of the admission webhooks that every new pod needs, as namespace/name."""
     return frozenset(
         f"{service['namespace']}/{service['name']}"
         for hook in _closed_webhooks(kube)
@@ -56,8 +54,7 @@ def server_version(kube: Kube) -> str:
 
 
 def served_at(kube: Kube, resource: str) -> list[str]:
-    """The API paths that serve a resource such as "nodepools.karpenter.sh", preferred version
-    first.
+    """The API paths of a resource such as "nodepools.karpenter.sh", preferred version first.
 
     It asks discovery, because an empty answer proves that the resource is not installed and a 404
     would not.

@@ -1,6 +1,4 @@
-"""lastcall's ConfigMaps: the marker of a cluster's teardown, and the list of what it
-has deleted.
-"""
+"""lastcall's ConfigMaps: the marker of a cluster's teardown, and its list of deleted objects."""
 
 from collections.abc import Iterable
 

@@ -132,9 +132,7 @@ def _is_for(claim: Json, node: Node) -> bool:
 
 
 def is_any_launching(kube: Kube) -> bool:
-    """Whether any NodeClaim is still waiting for its Node, which means that a new node
-    is coming.
-    """
+    """Whether any NodeClaim is still waiting for its Node, which means that a node is coming."""
     with suppress(DeniedError):  # RBAC denies the list even where Karpenter is not installed.
         return any(map(_is_launching, kube.list_if_installed(_CLAIMS)))
     return False

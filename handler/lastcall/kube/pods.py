@@ -104,16 +104,12 @@ def set_stop_time(kube: Kube, pod: Pod, stop_at: str | None, *, spares: bool = F
 
 
 def spare(kube: Kube, pod: Pod, until: float | None) -> None:
-    """Keeps Karpenter from evicting the pod until the given time, with an expiring
-    do-not-disrupt.
-    """
+    """Keeps Karpenter from evicting the pod for a while, with a do-not-disrupt that expires."""
     _annotate(kube, pod, {DO_NOT_DISRUPT: sparing_for(until, pod.started_at)})
 
 
 def have_removed_first(kube: Kube, pod: Pod) -> None:
-    """Gives the pod the lowest deletion cost, so that its ReplicaSet removes it before other ready
-    pods.
-    """
+    """Gives the pod the lowest deletion cost, so that its ReplicaSet removes this pod first."""
     _annotate(kube, pod, {"controller.kubernetes.io/pod-deletion-cost": str(-(2**31))})
 
 

@@ -26,10 +26,9 @@ def get_claim(kube: Kube, namespace: str, name: str) -> Json | None:
 
 
 def sole_claim(pod: Pod, find_claim: Callable[[str], Json | None]) -> str:
-    """A PersistentVolumeClaim that only one node can mount, and that a second replica would need
-    too.
+    """The pod's PersistentVolumeClaim that only one node can mount, or "" if it has none.
 
-    Empty if the pod has no such claim.
+    It counts only if a second replica would need the same claim.
     """
     for name in pod.claims:
         is_by_ordinal = pod.owner_kind == "StatefulSet" and name.endswith(f"-{pod.name}")

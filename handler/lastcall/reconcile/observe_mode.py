@@ -21,9 +21,7 @@ _LATER_LOOKS_FOR = 4.0
 
 
 def release_and_observe(run: Invocation, records: Records) -> None:
-    """Completes the hooks that get no hold, and records what a drain of each observed
-    node would do.
-    """
+    """Completes the hooks of nodes that are not to be held, and records observed drains."""
     drains = list(run.to_observe.values())
     waiting = run.to_let_go
     run.to_observe = {}
@@ -35,7 +33,7 @@ def release_and_observe(run: Invocation, records: Records) -> None:
         preview.look(limit)
         if not limit.spent:
             preview.balancers.read()
-    if run.each(Work.UNHELD_HOOKS, partial(_let_go, run, records, waiting), waiting):
+    if run.each(Work.HOOKS_WITHOUT_DRAIN, partial(_let_go, run, records, waiting), waiting):
         run.owes_sweep = True
     if preview:
         _forecast(run, preview)

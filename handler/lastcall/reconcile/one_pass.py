@@ -65,9 +65,7 @@ class Pass:
         self._run.come_back_by(self._schedule.next_pass())
 
     def _release_what_is_over(self) -> None:
-        """Releases the drains that are settled, overdue, or whose instance is dead, even if the
-        cluster is down.
-        """
+        """Releases each drain that is settled, overdue or dead, even while the cluster is down."""
         self._check_actions([drain for drain in self._records.all() if drain.outcome is not None])
         self._release_unseen()
         described = look_at_instances(self._run, self._schedule.undescribed())
@@ -80,9 +78,7 @@ class Pass:
         self._release_unseen()
 
     def _cordon_new_nodes(self) -> None:
-        """Cordons the new drains' nodes before any eviction, so that no pod moves onto a node that
-        leaves too.
-        """
+        """Cordons the new drains' nodes first, so that no evicted pod lands on a leaving node."""
         self._each(self._run.reading, self._cordon, self._schedule.new(), "Node not cordoned")
 
     def _leave_balancers(self) -> BalancerWatch:
@@ -152,18 +148,14 @@ class Pass:
             self._put_marks(drain, close.plan_cordon(drain, node, run.settings, run.now))
 
     def _label(self, drain: Drain) -> None:
-        """Runs only the stages up to leave-balancers, so that all drains can share their
-        deregistration calls.
-        """
+        """Runs only the stages up to leave-balancers, so that drains share deregistration calls."""
         if drain.closing.labelled_at is None:
             self._schedule.touch(drain)
         seen = self._observer.look(drain, only_for_closing=True)
         self._gather_deregistrations(drain, self._plan(drain, seen, Stage.LEAVE_BALANCERS))
 
     def _advance(self, drain: Drain) -> None:
-        """Works on one drain: observes the node, runs every stage, makes the writes, and saves the
-        record.
-        """
+        """Works on one drain: reads the node, runs the stages, makes the writes, and saves."""
         if drain.outcome is not None:
             self._executor.release(drain)
             return

@@ -69,9 +69,7 @@ class Schedule:
         ]
 
     def watching_balancers(self) -> tuple[list[Drain], list[Drain]]:
-        """The drains whose load balancers matter, and the ones among them that this pass has
-        chosen.
-        """
+        """The drains whose load balancers are watched, and the subset that this pass reads."""
         return _with_balancers(self.open()), _with_balancers(self._chosen)
 
     def leaving_balancers(self) -> list[Drain]:
@@ -112,9 +110,7 @@ class Schedule:
         ]
 
     def starved(self) -> list[Drain]:
-        """The drains that this pass had no time for, if they are overdue or have waited for a
-        minute.
-        """
+        """The drains that this pass had no time for, and that are overdue or waited a minute."""
         began = self._run.started_at
         now = self._run.now
 
@@ -178,9 +174,7 @@ class Schedule:
         self._touched.add(drain.instance_id)
 
     def take_once(self, work: str, drains: Iterable[Drain]) -> list[Drain]:
-        """Returns the drains that have not had this work done in this pass, and notes that they now
-        have.
-        """
+        """The drains for which this pass has not yet done this work. Each is returned only once."""
         untaken = [drain for drain in drains if (work, drain.instance_id) not in self._taken]
         self._taken.update((work, drain.instance_id) for drain in untaken)
         return untaken
@@ -198,9 +192,7 @@ class Schedule:
 
     @contextmanager
     def noting_balancer_news(self) -> Iterator[None]:
-        """Wraps calls to the load balancers, and makes each drain due if they changed what its
-        stages act on.
-        """
+        """Wraps calls to the load balancers, and makes a drain due if they bring news for it."""
         before = [memberships.news(drain) for drain in self._chosen]
         yield
         for drain, (for_stages, progress) in zip(self._chosen, before, strict=True):

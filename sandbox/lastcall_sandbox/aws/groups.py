@@ -179,9 +179,7 @@ class Groups:
         return int(self._group(group).desired_capacity)
 
     def retire(self, instance: Instance) -> None:
-        """Terminates an instance whose replacement is launched already, as an instance refresh
-        does.
-        """
+        """Terminates an instance that has a replacement already, as an instance refresh does."""
         with self._cloud.lock:
             self._group(instance.group).desired_capacity += 1
             self.terminate(instance, cause="an instance refresh")

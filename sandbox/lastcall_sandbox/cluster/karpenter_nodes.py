@@ -114,9 +114,7 @@ class KarpenterNodes:
         return self._claims[node].removal
 
     def release(self, node: str) -> None:
-        """Removes Karpenter's finalizers from the Node and its NodeClaim, once the instance is
-        gone.
-        """
+        """Removes Karpenter's finalizers from a Node and NodeClaim whose instance is gone."""
         if claim := self._claims.get(node):
             claim.is_deleted = True
             self._admin.attempt("DELETE", path_of(claim.manifest))

@@ -15,7 +15,7 @@ _CONFIRMED_BY = {
     "uncovered-lag": {Kind.LATE_REQUESTS, Kind.DIED_SERVING},
     "died-serving": {Kind.DIED_SERVING},
     "work-cut-short": {Kind.WORK_LOST},
-    "slipped_through-through": set(),  # Only an eviction that got past the gate confirms it.
+    "slipped-through": set(),  # Only an eviction that got past the gate confirms it.
 }
 _SEEN_WHOLE = ("clean", "disrupted", "forced")  # These outcomes claim to list every harm.
 _SLACK = 3.0  # Seconds of loss, as two plays never keep quite the same time.
@@ -70,7 +70,7 @@ def false_alarms(tolls, history):
             is_early = departure.off_at < quiet_at(departure.node, history)
             if disruption.kind == "died-in-balancer" and is_early:
                 continue  # Its connections were cut, which no count of new requests shows.
-            if disruption.kind == "slipped_through-through" and any(
+            if disruption.kind == "slipped-through" and any(
                 ask.name in disruption.subject and not ask.is_held and history.lacks_passes(ask.at)
                 for ask in history.asks
             ):

@@ -119,6 +119,13 @@ class Simulation(World):
             pool.register(member.id, _NODE_PORT, healthy=True)
         return TargetGroup(pool)
 
+    def bind(self, group):
+        """Creates a TargetGroupBinding of instances that names the group."""
+        self.cluster.ip_controller.install()
+        service = {"name": "web", "port": 80}
+        spec = {"targetGroupARN": group.pool.id, "targetType": "instance", "serviceRef": service}
+        self._create("elbv2.k8s.aws/v1beta1", "TargetGroupBinding", "web", spec)
+
     def set_budgets(self, *, allow):
         """Has every PodDisruptionBudget allow its pod's eviction, or refuse it."""
         self.budgets_allow = allow

@@ -90,7 +90,7 @@ def test_a_replica_on_another_leaving_node_is_no_stand_in():
         (OLD, {}, {"denied": {"get deployments"}, "workload": {"reference": None}}, "the rights"),
     ],
 )
-def test_a_pod_that_may_have_no_twin_is_evicted_and_the_record_says_why(one, values, fields, why):
+def test_a_pod_with_no_successor_is_evicted_and_the_record_says_why(one, values, fields, why):
     scene = Scene(**values)
     assert steps(plan(scene, one, **SERVED | fields)) == ["evict old"]
 

@@ -1,3 +1,1 @@
-"""An instance's place in its load balancers: finding the balancers, and following the instance out
-of them.
-"""
+"""Finds the load balancers that have an instance as a target, and watches it leave them."""

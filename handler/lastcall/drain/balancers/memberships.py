@@ -77,9 +77,7 @@ def take_failure(drain: Drain, balancer: Balancer, error: str, now: float) -> No
 
 
 def take_delay(membership: Membership, delay: float) -> None:
-    """Records a balancer's deregistration delay, and what it implies about when deregistration
-    began.
-    """
+    """Records a balancer's deregistration delay, and infers when the deregistration began."""
     if membership.delay is None and membership.state == State.DRAINING:
         # It was still draining when it was last seen.
         earliest = min(membership.seen_at - delay, membership.began_before or math.inf)
@@ -88,8 +86,9 @@ def take_delay(membership: Membership, delay: float) -> None:
 
 
 def guess_delay(membership: Membership, delay: float) -> None:
-    """Takes another target group's short delay as a guess for this one, because a cluster's groups
-    mostly agree.
+    """Guesses a balancer's deregistration delay from the short delay of another target group.
+
+    A cluster's target groups mostly have the same delay.
     """
     if delay < _FIRST_LOOK and membership.state != State.LEFT:
         membership.likely_delay = delay
@@ -105,9 +104,7 @@ def deregistered(drain: Drain, membership: Membership, now: float) -> None:
 
 
 def put_back(membership: Membership) -> None:
-    """Records that the instance is registered in the balancer again, or that lastcall has given up
-    on that.
-    """
+    """Records that the instance is a target of the balancer again, or that lastcall gave up."""
     membership.taken_out, membership.error, membership.recheck = [], "", True
 
 
@@ -145,11 +142,10 @@ def read_all_again(drain: Drain, now: float) -> None:
 
 
 def begin_last_look(drain: Drain, now: float, rate: float) -> bool:
-    """Before the release, has old balancer readings taken again, because the instance may have been
-    put back.
+    """Has old readings of the balancers repeated before the release. Returns whether any is due.
 
-    Returns whether any reading is due. Age counts from the start of this last look, or a slow look
-    would never end.
+    The instance may have been registered again. A reading's age counts from the start of this final
+    check, or a slow check would never end.
     """
     if drain.progress.last_look_at is None:
         drain.progress.last_look_at = now
@@ -174,8 +170,9 @@ def is_first_reading(drain: Drain, balancer: Balancer) -> bool:
 
 
 def may_have_left_unseen(drain: Drain, balancer: Balancer, settings: Settings, now: float) -> bool:
-    """Whether a controller may have removed the instance from an NLB's group so recently that flows
-    still come.
+    """Whether a controller may have removed the instance from an NLB's group only recently.
+
+    The NLB would then still send new flows to the instance, although it no longer lists it.
     """
     since = drain.closing.excluded_at or drain.closing.labelled_at
     return (
@@ -201,8 +198,10 @@ def next_deregistration(drain: Drain, membership: Membership, settings: Settings
 
 
 def wants_reading(drain: Drain, membership: Membership, now: float, *, watch_only: bool) -> bool:
-    """Whether to read the balancer now: because a reading is due, or to catch a new registration
-    during a long delay.
+    """Whether to read the balancer's targets now.
+
+    That is when a reading is due, and now and then during a long delay, to catch a new
+    registration.
     """
     due = next_reading(drain, membership, watch_only=watch_only)
     if now >= due:
@@ -304,9 +303,7 @@ def time_to_leave(drain: Drain, settings: Settings) -> float:
 
 
 def lag_of(kind: str, settings: Settings) -> float:
-    """For how many seconds this kind of balancer goes on using a target that it reports as
-    draining.
-    """
+    """For how many seconds this kind of balancer still sends to a target that is `draining`."""
     return settings.nlb_min_drain if kind == "nlb" else _PROXY_LAG
 
 
@@ -386,9 +383,7 @@ def _left(drain: Drain, membership: Membership, settings: Settings, now: float) 
 
 
 def _presume(drain: Drain, reading: Reading, settings: Settings) -> None:
-    """Makes the drain wait for an NLB whose target group a controller may have emptied before the
-    first reading.
-    """
+    """Has the drain wait for an NLB that may have dropped the instance before the first reading."""
     balancer, now = reading.balancer, reading.at
     if not reading.serves_cluster or not may_have_left_unseen(drain, balancer, settings, now):
         return
@@ -406,11 +401,10 @@ def _presume(drain: Drain, reading: Reading, settings: Settings) -> None:
 
 
 def news(drain: Drain) -> tuple[object, object]:
-    """Two snapshots of a drain's balancers, to compare with earlier ones: what its stages act on,
-    and any progress.
+    """Two snapshots of a drain's balancers, which the caller compares with earlier snapshots.
 
-    They differ because leaving one of thirty target groups is progress, but changes nothing for the
-    pods.
+    The first has what the stages act on, and the second has any progress. Leaving one of thirty
+    target groups is progress, but changes nothing for the pods.
     """
     scan, known = drain.scan, drain.balancers.values()
     states = {

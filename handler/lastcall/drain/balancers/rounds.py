@@ -39,8 +39,9 @@ def reading_times(
 
 
 def put_off(drains: Iterable[Drain], settings: Settings, now: float) -> dict[str, float]:
-    """The balancers whose reading is due but will serve more nodes in a moment, with the time to
-    read each.
+    """The balancers whose reading should wait a moment, each with the time at which to read it.
+
+    A later reading serves more of the leaving nodes, and so saves calls.
     """
     due, read_at = defaultdict(list), dict[str, float]()
     for drain in drains:

@@ -12,6 +12,11 @@ from functools import lru_cache
 from lastcall.drain.model.observed import Balancer
 from lastcall.drain.model.record import MAX_TEXT, Drain, Scan
 
+_SKIPPED = (
+    "Not reading the target groups that lack the cluster's tag, "
+    "and did not have the instance when lastcall read them in the last 30m"
+)
+
 
 def may_hold(balancer: Balancer, drain: Drain) -> bool:
     """Whether the balancer could list the drain's instance, because they may be in the same VPC."""
@@ -41,6 +46,13 @@ def rule_out(drain: Drain, balancer: Balancer) -> None:
         drain.scan.searched += _digest(balancer.id)
 
 
+def skip_surveyed(drain: Drain, balancer: Balancer, now: float) -> None:
+    """Rules out a target group on the word of a recent survey, and says so once in the timeline."""
+    rule_out(drain, balancer)
+    if all(entry.text != _SKIPPED for entry in drain.timeline):
+        drain.note(now, _SKIPPED)
+
+
 def record_progress(
     drain: Drain, listed: Sequence[Balancer], likely: Set[str], listed_at: float, error: str
 ) -> None:
@@ -58,15 +70,14 @@ def record_progress(
 
 
 def restart(drain: Drain, now: float) -> None:
-    """Forgets which balancers were ruled out, because the instance may have been registered
-    anywhere since.
-    """
+    """Starts the search for the instance's balancers again, as it may have joined any of them."""
     drain.scan = Scan(list_after=now)
 
 
 def look_for_new(drain: Drain, since: float) -> None:
-    """Reopens the search for target groups that were created during the drain, unless the list is
-    from after `since`.
+    """Reopens the search for target groups that were created during the drain.
+
+    It does nothing if the drain's list of target groups is from after `since`.
     """
     scan = drain.scan
     if max(scan.listed_at or 0.0, scan.list_after) < since:

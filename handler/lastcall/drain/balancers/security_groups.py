@@ -12,8 +12,9 @@ from lastcall.settings import Settings
 
 
 def may_matter(drain: Drain) -> bool:
-    """Whether the node's security groups must be looked at, because its exclusion label is not yet
-    set or not yet judged.
+    """Whether the node's security groups must be read.
+
+    They matter until the node's exclusion label has been set, and its effect has been judged.
     """
     is_new = _is_unlabelled(drain) or drain.closing.residents is None
     has_balancers = bool(drain.balancers) or not drain.scan.done
@@ -21,9 +22,9 @@ def may_matter(drain: Drain) -> bool:
 
 
 def holds_last_rule(drain: Drain, leaving: Iterable[Drain], staying: Set[str]) -> bool:
-    """Whether this node must get its exclusion label last, because no other node keeps its security
-    groups' rules.
+    """Whether this node must be the last to get the label that excludes it from load balancers.
 
+    That is so if no other node would keep its security groups' rules for the balancers in place.
     Among the leaving nodes that have no label yet, the node with the greatest instance id goes
     last.
     """
@@ -39,9 +40,7 @@ def holds_last_rule(drain: Drain, leaving: Iterable[Drain], staying: Set[str]) -
 def rule_needed_until(
     drain: Drain, leaving: Iterable[Drain], settings: Settings, now: float
 ) -> float:
-    """Until when load balancers may still send to other labelled nodes that share this node's
-    security groups.
-    """
+    """Until when load balancers may send to other leaving nodes in this node's security groups."""
     own = set(drain.instance.security_groups)
     ends = (
         memberships.expected_end(membership, settings, now)

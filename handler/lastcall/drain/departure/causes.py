@@ -25,9 +25,7 @@ def by_autoscaler() -> Cause:
 
 
 def by_operator(caller: str, hold: float, now: float) -> Cause:
-    """Returns the cause for `lastcall drain --keep`, which empties a node and keeps its
-    instance.
-    """
+    """The cause of a `lastcall drain --keep`, which empties a node and keeps its instance."""
     return Cause(
         kind=CauseKind.OPERATOR,
         text=f"{caller} wants the node empty",
@@ -81,8 +79,9 @@ def is_over(cause: Cause, now: float) -> bool:
 
 
 def add(drain: Drain, key: str, cause: Cause, now: float) -> None:
-    """Adds a cause to the drain, or updates it. If a hook holds the node, that can only
-    shorten the hold.
+    """Adds a reason for leaving to the drain, or updates that reason.
+
+    If a lifecycle hook holds the node already, a new cause can only shorten the hold.
     """
     known = drain.causes.get(key)
     if known and known.source in ("", cause.source):
@@ -109,8 +108,9 @@ def add(drain: Drain, key: str, cause: Cause, now: float) -> None:
 
 
 def end(drain: Drain, key: str, why: str, now: float) -> None:
-    """Removes a cause and restores the deadline. An early drain is called off with its
-    last cause.
+    """Removes one of the drain's causes, and restores the deadline.
+
+    A drain that began before any hook is called off when its last cause ends.
     """
     was_early = drain.departure.can_be_called_off
     if drain.causes.pop(key, None) is None:
@@ -134,27 +134,21 @@ def call_off(drain: Drain, why: str, now: float) -> None:
 
 
 def dismiss(drain: Drain, key: str, why: str, now: float) -> None:
-    """Ends a cause for good, so that maintenance that EC2 still lists does not close
-    the node again.
-    """
+    """Ends a cause for good, so that maintenance that EC2 still lists starts no new drain."""
     if drain.causes[key].kind is CauseKind.MAINTENANCE:
         drain.dismissed.append(key)
     end(drain, key, why, now)
 
 
 def limit(cause: Cause, usual: float, ceiling: float | None) -> None:
-    """Gives a cause its usual deadline, or the one that an operator chose, but none
-    past the ceiling.
-    """
+    """Sets a cause's deadline: the usual one or an operator's, but never past the hook's limit."""
     wanted = cause.deadline if cause.chosen and cause.deadline is not None else usual
     cause.deadline = min(wanted, ceiling or wanted)
     cause.ceiling = ceiling
 
 
 def adopt_deadline(drain: Drain) -> None:
-    """Copies the deadline that an operator chose to each cause, so that it lasts as
-    long as they do.
-    """
+    """Copies an operator's deadline to each of the drain's causes, so that none resets it."""
     for cause in drain.causes.values():
         cause.deadline = drain.deadline
         cause.chosen = True
@@ -169,15 +163,14 @@ def renew_hold(drain: Drain, now: float) -> None:
 
 
 def make_certain(drain: Drain) -> None:
-    """Ends the reopening of a node whose hook or Spot warning has come, as nothing
-    calls those off.
-    """
+    """Stops the reopening of a node whose hook or Spot warning has come, as it will surely go."""
     drain.called_off = ""
 
 
 def review(drain: Drain, node: Node | None, now: float) -> None:
-    """Ends an early drain's causes that are over. `node` is None only if the Node is
-    known to be gone.
+    """Removes the causes that are over from a drain that began before any hook.
+
+    `node` is None only if the Node is known to be gone.
     """
     if not drain.departure.can_be_called_off:
         return

@@ -28,7 +28,7 @@ def notice_changes(drain: Drain, node: Node, now: float) -> None:
         closing.tainted_at = None
     if closing.cordoned_at and not present & _KEEP_PODS_AWAY:
         closing.cordoned_at = None
-        tracking.forget_residents(drain)
+        tracking.forget_pods_at_cordon(drain)
         ends = "end its drain" if drain.departure.can_be_called_off else "cancel its termination"
 
         if not drain.departure.sole_evictor:  # Whose own change of mind is reported as such.
@@ -61,9 +61,7 @@ def record_marks(drain: Drain, node: Node, now: float) -> None:
 
 
 def defer_label(drain: Drain, now: float) -> None:
-    """Has the node deregistered from its load balancers first, and given the exclusion
-    label later.
-    """
+    """Has the node deregistered from its load balancers before it gets the exclusion label."""
     _begin_to_leave(drain, now, is_label_deferred=True)
     drain.note(
         now,

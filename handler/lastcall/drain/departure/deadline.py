@@ -55,8 +55,9 @@ def begin_hold(drain: Drain, hold: float, now: float) -> None:
 
 
 def fit_before_maintenance(drain: Drain) -> None:
-    """Moves the deadline before the first maintenance window, or back if none is
-    scheduled any more.
+    """Moves the drain's deadline to before the first maintenance window that EC2 has scheduled.
+
+    If no window is scheduled any more, the deadline moves back.
     """
     usual = drain.timing.usual_deadline = drain.timing.usual_deadline or drain.deadline
     windows = (
@@ -150,8 +151,9 @@ def make_due(drain: Drain, now: float) -> None:
 
 
 def _latest_safe_time(drain: Drain, seen: Observation, settings: Settings, now: float) -> float:
-    """The latest start that leaves time for a successor, the load balancers and each
-    grace period.
+    """The latest time to start a drain so that it ends before its deadline.
+
+    It leaves time for a replacement pod, for the load balancers, and for each grace period.
     """
     pods = [judging.judge_pod(pod, settings, now) for pod in seen.pods if pod.is_live]
     evicted = [judged for judged in pods if judged.verdict.evicts]

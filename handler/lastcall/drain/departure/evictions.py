@@ -50,9 +50,7 @@ def new_gate(node: Node, evictor: str, user: str, since: float, policy: Policy, 
 
 
 def notice_deleted_group(gate: Gate, group: Group | None) -> None:
-    """Shortens the time that EKS will wait, if its node group is scaled to zero and may
-    be deleted.
-    """
+    """Shortens the time that EKS will wait, if its node group is at zero and may be deleted."""
     if gate.ends_at and group and not group.desired:
         gate.ends_at = gate.since + _DELETION_GOES_ON_AFTER
 
@@ -70,9 +68,7 @@ def begin(drain: Drain, gate: Gate, now: float, *, has_hook: bool) -> None:
 
 
 def refit(drain: Drain, gate: Gate, now: float) -> None:
-    """Updates the drain's deadline after a new eviction, or a change in how long the
-    evictor waits.
-    """
+    """Updates the drain's deadline after a new eviction, or when the evictor's timeout changes."""
     _fit(drain.causes[CauseKind.EVICTOR], gate)
     if drain.departure.can_be_called_off:
         set_early_deadline(drain, now)
@@ -92,9 +88,7 @@ def let_node_go(gate: Gate) -> None:
 
 
 def record_claim(drain: Drain, claim: Claim | None, now: float) -> None:
-    """Records the deadline in Karpenter's NodeClaim, which node repair can bring
-    forward at any time.
-    """
+    """Records the deadline in Karpenter's NodeClaim, which node repair can bring forward."""
     gate = drain.departure.gate
     if not (gate and claim and gate.profile.deletes_node):
         return
@@ -137,9 +131,7 @@ def _is_standing(ask: Ask, now: float) -> bool:
 
 
 def lift_patience(drain: Drain, now: float) -> None:
-    """Gives the drain its usual hold in place of the evictor's limit, now that the hook
-    has come.
-    """
+    """Replaces the evictor's timeout with the drain's usual hold, now that the hook has fired."""
     gate = drain.departure.gate
     if gate and not gate.profile.deletes_node:
         gate.ends_at = None
@@ -155,8 +147,9 @@ def lift_patience(drain: Drain, now: float) -> None:
 
 
 def release(drain: Drain, gate: Gate, caller: str, now: float) -> None:
-    """Has the gate allow all evictions. The drain stays open, so that its marks are
-    still undone.
+    """Has the gate allow all evictions on the node.
+
+    The drain stays open, so that its changes to the Node are still undone later.
     """
     gate.released_by = caller
     set_deadline(drain, now, now)
@@ -164,8 +157,9 @@ def release(drain: Drain, gate: Gate, caller: str, now: float) -> None:
 
 
 def _fit(cause: Cause, gate: Gate) -> None:
-    """Sets the cause's deadline. Under a plain cordon, that is the end of the last
-    pod's own hold.
+    """Sets the deadline of an evictor's drain.
+
+    On a node that is only cordoned, that is when the hold on the last pod's eviction ends.
     """
     since = gate.since
     if not gate.profile.removes_node:
@@ -243,8 +237,7 @@ def lone_ask(
 def record_ask(
     gate: Gate, pod: Pod, hint: Eviction, first_at: float, pod_count: int, now: float
 ) -> None:
-    """Records a request to evict the pod, or a retry, and when the gate is to report the next
-    retry.
+    """Records a request to evict the pod, and when the gate is to report the evictor's next try.
 
     The more pods a node has, the fewer retries are reported, so that about one comes each second.
     """
@@ -290,9 +283,7 @@ def record_unasked(drain: Drain, gate: Gate, pods: Sequence[Pod], now: float) ->
 
 
 def record_look(drain: Drain, gate: Gate, pods: Sequence[Pod], now: float) -> None:
-    """Forgets the requests for pods that have gone, and renews the gate's permission to
-    hold the rest.
-    """
+    """Forgets the evictions of pods that have gone, and lets the gate go on refusing the others."""
     record_unasked(drain, gate, pods, now)
     unstopped = {pod.key for pod in pods if pod.kill_at is None}
     for key in gate.asks.keys() - unstopped:

@@ -37,8 +37,9 @@ def time_allowed(hook: HookSettings) -> float:
 
 
 def spot_deadline(issued_at: float | None, now: float) -> float:
-    """When AWS takes a Spot instance. A warning's time is ignored if it is in the
-    future or too old.
+    """When AWS will take a Spot instance, going by its interruption warning.
+
+    The warning's time is ignored if it is in the future or too old.
     """
     if issued_at is None or not now - _LONGEST_DELIVERY <= issued_at <= now:
         issued_at = now

@@ -54,9 +54,7 @@ class PodForecast:
 
 @dataclass(frozen=True)
 class Forecast:
-    """What a drain would do about each pod, how long it would hold the node, and what
-    it would harm.
-    """
+    """What a drain would do about each pod, how long it would take, and what it would harm."""
 
     drain: Drain
     pods: list[PodForecast]
@@ -166,15 +164,13 @@ class _ImaginedDrain:
                 rounds = 0
                 self._leave_balancers()
             cluster.settle(self.now)
-        for blocker in self.drain.blockers:  # Those that the deadline result.
+        for blocker in self.drain.blockers:  # What still blocked the drain at its deadline.
             for pod in cluster.seen.pods:
                 if pod.title == blocker.subject and (refusal := self.drain.state_of(pod).refusal):
                     self.held_by_budgets[pod.title] = refusal.cause
 
     def _waits_for_ever(self) -> bool:
-        """Whether nothing can change any more, as an evictor's pods are refused past
-        the deadline.
-        """
+        """Whether the forecast is stuck: evictions are still refused, and the deadline is past."""
         is_moving = any(moment > self.now for moment in self._cluster.turning_points)
         return (
             bool(self.drain.departure.sole_evictor)
@@ -280,9 +276,7 @@ class _ImaginedDrain:
                 memberships.take_reading(drain, reading, (drain.instance_id,), self._settings)
 
     def _leave_balancers(self) -> bool:
-        """Moves the instance one step out of each load balancer. Returns whether
-        anything changed.
-        """
+        """Moves the instance one step out of each load balancer. Returns whether any changed."""
         drain = self.drain
         moved = False
         search.record_progress(drain, (), frozenset(), self.now, "")

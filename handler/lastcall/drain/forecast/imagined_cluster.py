@@ -29,8 +29,9 @@ ELSEWHERE = "a node that stays"
 
 @dataclass(frozen=True)
 class Pace:
-    """How long imagined pods take to start and stop. By default: no time, and the whole
-    grace period.
+    """How long pods take to start and to stop in a forecast.
+
+    By default a pod starts at once, and takes its whole grace period to stop.
     """
 
     pod_start: float = 0.0
@@ -72,9 +73,7 @@ class ImaginedCluster:
 
     @property
     def turning_points(self) -> list[float]:
-        """The times at which the cluster changes by itself, as when a pod has stopped
-        or started.
-        """
+        """The times at which the imagined cluster changes by itself, as when a pod has stopped."""
         return [*self._gone_at.values(), *self._ready_at.values(), self._pace.new_node_at]
 
     def refusal(self, pod: Pod) -> str | None:
@@ -130,9 +129,7 @@ class ImaginedCluster:
         ]
 
     def settle(self, now: float) -> None:
-        """Moves time on to `now` and updates `seen`: stopped pods go, and their
-        successors start.
-        """
+        """Moves time on to `now`: removes stopped pods from `seen`, and starts their successors."""
         self._now = now
         for uid in _take_due(self._gone_at, now):
             if uid not in self._gone and not self._pods[uid].is_daemon:
@@ -181,8 +178,9 @@ class ImaginedCluster:
             self._gained[budget.title] += gain
 
     def _add_successor(self, pod: Pod, *, of_template: bool) -> None:
-        """Starts a new pod on another node. Made from the template, it lacks labels
-        such as a leader's.
+        """Starts a pod's replacement on another node.
+
+        The new pod is made from the template, so it lacks labels such as a leader's.
         """
         if pod.uid in self._successors:
             return

@@ -37,16 +37,12 @@ def is_evicted(pod: Pod) -> bool:
 
 
 def evict_at_once(cluster: ImaginedCluster, pods: Iterable[Pod], now: float) -> dict[str, float]:
-    """Evicts each pod that its PodDisruptionBudget lets go. Returns when each will be
-    gone, by UID.
-    """
+    """Evicts each pod that its PodDisruptionBudget allows. Returns when each is gone, by UID."""
     return {pod.uid: cluster.stop(pod, now) for pod in pods if cluster.refusal(pod) is None}
 
 
 def record_estimate(drain: Drain, seen: Observation, settings: Settings, now: float) -> None:
-    """Records, once, what `kubectl drain` would have harmed with its first evictions on
-    this node.
-    """
+    """Records, once, what the first evictions of `kubectl drain` would have harmed on this node."""
     is_whole = seen.node is not None and not (seen.unread or seen.teardown)
     if drain.progress.plain_harms is None and drain.departure.phase is Phase.EMPTYING and is_whole:
         budgets = {
@@ -70,9 +66,7 @@ def record_estimate(drain: Drain, seen: Observation, settings: Settings, now: fl
 def forecast(
     drain: Drain, cluster: ImaginedCluster, settings: Settings, now: float, evictor: str
 ) -> Forecast:
-    """Foretells a drain by an evictor that evicts all pods at once, and retries the
-    refused ones.
-    """
+    """Forecasts a drain by a tool that evicts all pods at once, and retries the refused ones."""
     profile = profile_of(evictor)
     pods = cluster.seen.pods
     judged = judging.judge_all(drain, pods, settings, now)
@@ -114,9 +108,7 @@ def forecast(
 
 
 def name_workloads(drain: Drain, pods: Sequence[Pod]) -> None:
-    """Fills in the workload of each disruption that is about budget of these pods or
-    its workload.
-    """
+    """Fills in the workload of each disruption whose subject is one of these pods or its owner."""
     workloads = {key: pod.workload_title for pod in pods for key in (pod.title, pod.workload_title)}
     for disruption in drain.disruptions:
         disruption.workload = workloads.get(disruption.subject, disruption.workload)
@@ -214,9 +206,7 @@ def before(seen: Observation, evicted: Sequence[ObservedEviction]) -> Observatio
 def _as_it_was(
     surroundings: Surroundings, evicted: Sequence[ObservedEviction], moment: float
 ) -> Surroundings:
-    """Returns a pod's surroundings with the evicted pods still serving, and without
-    their successors.
-    """
+    """A pod's surroundings before the evictions: evicted pods still serve, with no replacements."""
     workload = surroundings.workload
     back = [ask.pod for ask in evicted if ask.pod.ready]
     replicas = workload.pods if workload else ()

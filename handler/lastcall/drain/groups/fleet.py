@@ -43,9 +43,7 @@ def owns(cluster: str, group: Group) -> bool:
 
 
 def may_be_refreshing(group: Group) -> bool:
-    """Whether the group shows any sign of an instance refresh, so that asking AWS is
-    worth a call.
-    """
+    """Whether the group shows a sign of an instance refresh, so that asking AWS is worth a call."""
     has_new_volume = any("RootVolume" in state for state in group.states.values())
     return has_new_volume or group.is_growing or group.versions > 1
 

@@ -33,8 +33,9 @@ class PodPhase(Enum):
 
 
 class Handover(PodView):
-    """One pod's handover in one pass. If no step returns a wait, the later stages may
-    stop the pod.
+    """One pod's handover to its replacement, as planned in one pass.
+
+    If no step of the handover returns a wait, the later stages may stop the pod.
     """
 
     only_groups = False  # The pod stays in its Services, and leaves only some target groups.
@@ -93,9 +94,7 @@ class Handover(PodView):
         return self.context.order.overruled_at(self.pod)
 
     def write(self, change: Change) -> None:
-        """Adds a write to the plan, and asks for a pass soon, unless it only repeats a
-        refused try.
-        """
+        """Adds a write to the plan, and asks for a pass soon, unless it repeats a refused write."""
         self.context.plan.changes.append(change)
         if not (self.state.refusal and (change.asks or change.step is PodStep.ASK)):
             self.context.plan.look_by(self.context.poll(self.now))
@@ -108,8 +107,10 @@ class Handover(PodView):
     def wait(
         self, kind: BlockerKind, text: str, until: float | None = None, since: float = 0.0
     ) -> Wait:
-        """Returns a wait for this pod. Its polls slow down from `since`, or from the
-        last progress.
+        """Returns a wait for this pod.
+
+        The wait is checked less often as time passes from `since`, or from the drain's last
+        progress.
         """
         return Wait(kind, self.pod.title, text, until, look_at=self._poll(since))
 

@@ -23,8 +23,9 @@ _BUDGET_RECOVERS_IN = 60.0
 
 
 def await_successor(handover: Handover) -> Wait | None:
-    """Detaches the pod, or waits for its successor. Returns None if it needs or gets no
-    more time.
+    """Detaches the pod from its ReplicaSet, or waits for the replacement that this starts.
+
+    Returns None if the pod needs no replacement, or there is no more time to wait for one.
     """
     pod = handover.pod
     handover.expect(_last_call_at(handover))
@@ -68,10 +69,10 @@ def will_replace(handover: Handover) -> bool:
 def _needs_successor(handover: Handover, workload: Workload) -> bool:
     pod = handover.pod
     surroundings = handover.surroundings
-    residents = handover.drain.closing.residents
+    at_cordon = handover.drain.closing.residents
     # Nobody calls the pod, and it is meant to give way or came after the cordon.
     is_expendable = not handover.services and (
-        pod.priority < 0 or (residents is not None and pod.key not in residents)
+        pod.priority < 0 or (at_cordon is not None and pod.key not in at_cordon)
     )
     if is_expendable or not workload.replicas:
         return False
@@ -116,17 +117,16 @@ def what_is_missing(handover: Handover) -> str | None:
 
 
 def _last_call_at(handover: Handover) -> float:
-    """When a pod whose eviction is refused must be detached, to have a successor before
-    its deletion.
-    """
+    """When to detach a refused pod, so that its replacement is ready by the deadline."""
     if handover.is_budget_overruled:
         return 0.0
     return handover.overruled_at - handover.lag.seconds - handover.settings.replacement_wait
 
 
 def _is_turn_near(handover: Handover) -> bool:
-    """Whether the pod will soon stop. An earlier successor would take surge that other
-    pods need.
+    """Whether the pod will stop soon enough to start its replacement now.
+
+    An earlier replacement would use up the `maxSurge` that other pods need.
     """
     context = handover.context
     drain = handover.drain
@@ -250,8 +250,9 @@ def would_displace_a_replica(handover: Handover) -> bool:
 
 
 def give_back(handover: Handover, successor: Handover | None = None) -> None:
-    """Gives a detached pod back to its ReplicaSet, which then removes a pod:
-    `successor`, if given.
+    """Gives a detached pod back to its ReplicaSet, which then has one pod too many.
+
+    The ReplicaSet is made to remove `successor`, if that is given.
     """
     pod = handover.pod
     service, lag = handover.lag

@@ -162,8 +162,9 @@ def forget_waits(drain: Drain, pod: Pod) -> None:
 
 
 def give_up(drain: Drain, key: str, cause: str, now: float) -> None:
-    """Ends the wait for a workload's new pod. Only what the old pod's stop then harms
-    is a disruption.
+    """Ends the wait for a workload's new pod.
+
+    That is no disruption in itself. Only the harm that the old pod's stop then does is recorded.
     """
     _replacement(drain, key, now).given_up = cause[: MAX_TEXT // 2]
     drain.note(now, f"Gave up waiting for a new pod of {key}: {cause}", "NoSuccessor", warning=True)

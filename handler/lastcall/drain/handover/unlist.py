@@ -35,8 +35,10 @@ _TO_BE_GONE = 3.0  # For the eviction, and for the look that finds the pod gone.
 
 
 def would_help(handover: Handover) -> bool:
-    """Whether the pod has a lag that its preStop hook does not cover, and can be
-    unlisted for it.
+    """Whether taking the pod out of its Services before it stops would save requests.
+
+    It would if traffic lags for longer than the pod's preStop hook, and lastcall has a way to do
+    it.
     """
     refused = handover.state.refused_means
     if UnlistMethod.ANY in refused or (
@@ -49,8 +51,9 @@ def would_help(handover: Handover) -> bool:
 
 
 def begin(handover: Handover) -> Wait:
-    """Begins to unlist the pod. Its budget is asked first, because an unlisted pod
-    serves nobody.
+    """Begins to take the pod out of its Services and target groups.
+
+    Its PodDisruptionBudget is asked first, because the pod serves nobody from then on.
     """
     pod = handover.pod
     asks = not is_overruled(handover)
@@ -81,9 +84,7 @@ def begin(handover: Handover) -> Wait:
 
 
 def go_on(handover: Handover) -> Wait | None:
-    """Keeps an unlisted pod out of its Services until its lag is over, or puts it back
-    if needed.
-    """
+    """Keeps a pod out of its Services until traffic stops, or puts it back if it is needed."""
     pod = handover.pod
     now = handover.now
     known = handover.state.unlisting
@@ -145,8 +146,9 @@ def is_overruled(handover: Handover) -> bool:
 
 
 def await_overruling(handover: Handover) -> Wait:
-    """Returns the wait for a refused pod, and asks for a pass when it must be unlisted
-    regardless.
+    """Returns the wait for a pod whose eviction is refused.
+
+    It also asks for a pass at the time when the pod must leave its Services despite the refusal.
     """
     handover.expect(_overruled_from(handover))
     return handover.wait_as_refused()
@@ -184,9 +186,7 @@ def _must_serve_again(handover: Handover) -> bool:
 
 
 def wait_out_lag(handover: Handover, unlisting: Unlisting) -> Wait | None:
-    """Keeps the pod out of its Services for as long as traffic may reach it, and then
-    returns None.
-    """
+    """Keeps the pod out of its Services while traffic may still reach it, and then returns None."""
     pod = handover.pod
     now = handover.now
     _notice_return(handover, unlisting)
@@ -318,9 +318,7 @@ def _can_set_unready(handover: Handover) -> bool:
 
 
 def _needs_unreadiness(handover: Handover) -> bool:
-    """Whether setting the pod unready would cover a lag of kube-proxy that its preStop
-    hook does not.
-    """
+    """Whether to set the pod unready, because kube-proxy lags beyond the pod's preStop hook."""
     return (
         handover.settings.endpoint_lag + connection_draining(handover.pod) > handover.pod.pre_stop
         and _can_set_unready(handover)
@@ -329,9 +327,7 @@ def _needs_unreadiness(handover: Handover) -> bool:
 
 
 def _is_out_only_if_unready(handover: Handover) -> bool:
-    """Whether the pod must be kept unready, because no changed label keeps it out of
-    its Services.
-    """
+    """Whether the pod must be kept unready, as no changed label keeps it out of its Services."""
     return _needs_unreadiness(handover) and not all(
         handover.pod.has_left(service.selector) for service in handover.proxied
     )

@@ -38,9 +38,7 @@ def undo(handover: Handover) -> Wait | None:
 
 
 def _surplus_replica(handover: Handover) -> Pod | None:
-    """The newest ready pod of the ReplicaSet, if that has one too many once it gets
-    this pod back.
-    """
+    """The ReplicaSet's newest ready pod, if giving this pod back would leave it one too many."""
     pod = handover.pod
     if not (handover.workload and pod.ready):
         return None

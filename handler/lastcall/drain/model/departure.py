@@ -81,9 +81,7 @@ class Departure:
 
     @property
     def gate(self) -> "Gate | None":
-        """The state of the evictions that the gate holds, or None. It outlasts the
-        hook's arrival.
-        """
+        """The evictions that the gate holds for this node, or None. A hook does not end them."""
         return self._drain.gate if CauseKind.EVICTOR in self._drain.causes else None
 
     @property
@@ -149,9 +147,7 @@ class Departure:
 
     @property
     def has_fixed_end(self) -> bool:
-        """Whether AWS takes the instance within two minutes, as after a Spot
-        interruption warning.
-        """
+        """Whether AWS takes the instance within two minutes, as after a Spot warning."""
         return self._drain.instance.spot
 
     @property
@@ -168,9 +164,7 @@ class Departure:
 
     @property
     def due_from(self) -> float:
-        """The time from which the node must go. Before then, lastcall does only what
-        harms nothing.
-        """
+        """The time from which the node must go. Until then, lastcall takes only harmless steps."""
         drain = self._drain
         if drain.gate and self.only_prepares:
             return drain.gate.asked_at
@@ -217,8 +211,9 @@ class Departure:
 
     @property
     def ends_when_empty(self) -> bool:
-        """Whether the drain ends once the node is empty, with no hook or change of mind
-        to wait for.
+        """Whether the drain ends as soon as the node is empty.
+
+        That is so if no lifecycle hook will follow, and nobody can call the drain off.
         """
         return not self.can_be_called_off or bool(self.gate and self.gate.is_certain)
 
@@ -237,16 +232,12 @@ class Departure:
 
     @property
     def has_left_group(self) -> bool:
-        """Whether the Auto Scaling group no longer counts the instance towards its
-        desired capacity.
-        """
+        """Whether the Auto Scaling group has stopped counting the instance as capacity."""
         return self.is_held and not self._drain.instance.root_volume
 
     @property
     def was_in_service(self) -> bool:
-        """Whether the instance has served in the cluster, unlike an instance that
-        leaves a warm pool.
-        """
+        """Whether the instance has served in the cluster, unlike one that leaves a warm pool."""
         return self._drain.instance.warm_pool != "leaving"
 
     @property

@@ -130,9 +130,7 @@ def excluded_at(node: Node, now: float) -> float | None:
 
 
 def marking_patch(node: Node, wanted: Set[Mark]) -> Json | None:
-    """One merge patch that adds the wanted marks that the Node lacks, or None if it has
-    them all.
-    """
+    """One merge patch that adds the marks that the Node lacks, or None if it has them all."""
     missing = wanted - marks_on(node)
     ours = _read_marks(node)
     labels: Json = {}

@@ -23,9 +23,7 @@ _FLAGS = {"stopping": "is_stopping", "sessions": "is_session", "to_force": "is_t
 
 
 def drain_from_format_1(old: Json) -> Json:
-    """Converts a stored drain from format 1, which had no nested groups of fields.
-    Changes `old`.
-    """
+    """Converts a stored drain from format 1, which had no nested fields. It changes `old`."""
     pods = _take_pods(old)
     if gate := old.get("gate"):
         _convert_gate(gate, pods)

@@ -175,9 +175,7 @@ class Pod(Namespaced):
 
     @property
     def workload_title(self) -> str:
-        """Names the pod's workload, as in "Deployment shop/web", from the pod's own
-        fields alone.
-        """
+        """The pod's workload, as in "Deployment shop/web", going by the pod's own fields alone."""
         kind = self.owner_kind
         name = self.owner_name or self.name
         for label, above in ((HASH, "Deployment"), (ROLLOUT_HASH, "Rollout")):
@@ -192,9 +190,7 @@ class Pod(Namespaced):
 
     @property
     def is_daemon(self) -> bool:
-        """Whether the pod belongs to a DaemonSet, or to another controller with a pod
-        on each node.
-        """
+        """Whether the pod belongs to a DaemonSet, or to a like controller with a pod per node."""
         marked = self.annotations.get(DAEMON_POD, "").strip().lower() == "true"
         return marked or "DaemonSet" in (self.owner_kind or "")
 
@@ -238,9 +234,7 @@ class Pod(Namespaced):
         )
 
     def has_left(self, selector: Iterable[str]) -> bool:
-        """Whether lastcall has changed any of these labels, so that a selector of them
-        misses the pod.
-        """
+        """Whether lastcall has changed any of these labels, so that a selector misses the pod."""
         return self.detached is not None and any(key in self.detached.labels for key in selector)
 
 
@@ -300,9 +294,7 @@ class Budget(Namespaced):
         return max(0, pods - 1) // max(1, self.expected_pods - self.needed)
 
     def counted(self, expected: int, healthy: int) -> "Budget":
-        """Returns the budget with the status that Kubernetes would give it for these
-        numbers of pods.
-        """
+        """A copy of the budget, with the status that Kubernetes computes from these pod counts."""
         if self.max_unavailable is not None:
             needed = max(0, expected - math.ceil(share_of(self.max_unavailable, expected)))
         elif self.min_available is not None:
@@ -375,9 +367,7 @@ class Service(Namespaced):
         return not (self.only_scraped or self.is_for_one_member or is_per_node)
 
     def has_lost(self, pod: Pod) -> bool:
-        """Whether lastcall has taken the pod out of this Service, by a label or by its
-        readiness.
-        """
+        """Whether lastcall has taken the pod out of this Service, by a label or as unready."""
         return pod.has_left(self.selector) or (pod.set_unready and not self.lists_unready)
 
     def lists(self, pod: Pod) -> bool:
@@ -460,8 +450,9 @@ class Surroundings:
     unread: str = ""  # Why the rest proves nothing.
 
     def widest_service(self, pod: Pod) -> Service | None:
-        """The pod's Service with the most endpoints, which stand in as replicas if no
-        owner has any.
+        """The Service of this pod that has the most endpoints.
+
+        If the pod's owner names no replicas, that Service's endpoints count as its replicas.
         """
         called = (service for service in self.services_calling(pod) if service.selector)
         return max(called, key=lambda service: (len(service.ready), service.name), default=None)
@@ -490,9 +481,7 @@ class Surroundings:
 
     @property
     def has_blocking_budget(self) -> bool:
-        """Whether the pod can never be evicted: its budget forbids it, or it has
-        several budgets.
-        """
+        """Whether the pod can never be evicted: its budget allows none, or it has two budgets."""
         return len(self.budgets) > 1 or any(budget.never_allows for budget in self.budgets)
 
     @property

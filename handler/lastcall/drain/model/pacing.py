@@ -28,9 +28,7 @@ def poll(now: float, since: float, share: float = 0.04, least: float = 1.0) -> f
 
 
 def poll_session(now: float, drain: Drain) -> float:
-    """When to look at a drain's sessions again. Sessions last hours, so the polls slow
-    down fast.
-    """
+    """When to check a drain's sessions again. Sessions last hours, so the checks soon slow down."""
     return poll(now, max(drain.started_at, drain.timing.progress_at), share=0.5, least=2.0)
 
 
@@ -58,9 +56,7 @@ def hints_announced_until(now: float) -> float:
 
 
 def record_result(drain: Drain, of: Source | Mark, cause: str | None, now: float) -> None:
-    """Records that a read or a Node's mark failed for this cause, or succeeded if
-    `cause` is None.
-    """
+    """Records why a read or a write to the Node failed, or that it succeeded if `cause` is None."""
     if cause is None:
         drain.failures.pop(of, None)
     elif of not in drain.failures:

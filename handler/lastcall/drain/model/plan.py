@@ -28,8 +28,9 @@ class GivingUp:
 
 @dataclass(frozen=True)
 class Wait:
-    """What a rule waits for, until when, and what happens then. `Context.wait` makes it
-    a blocker.
+    """What a rule waits for, until when, and what happens if that time runs out.
+
+    `Context.wait` turns it into one of the drain's blockers.
     """
 
     kind: BlockerKind
@@ -139,9 +140,7 @@ class Plan:
         self.blockers.append(blocker)
 
     def waits_in(self, stage: Stage, *kinds: BlockerKind) -> bool:
-        """Whether the stage has a blocker of one of these kinds, or of any kind if none
-        is given.
-        """
+        """Whether the stage has a blocker of one of these kinds, or with no kinds, any blocker."""
         return stage in self._kinds and not (kinds and self._kinds[stage].isdisjoint(kinds))
 
     def subjects_of(self, stage: Stage) -> set[str]:
@@ -153,15 +152,14 @@ class Plan:
         self.next_look = min(self.next_look, moment)
 
     def expect(self, moment: float) -> None:
-        """Asks for a pass at a time when the rules will decide otherwise, even if
-        nothing changes.
-        """
+        """Asks for a pass at a time when the rules will decide differently on the same facts."""
         self.turning_points.append(moment)
         self.look_by(moment)
 
     def limit(self, pod: Pod, shared: str, room: float) -> None:
-        """Notes that the pod's write uses one of `room` places that all drains share,
-        as of a budget.
+        """Notes that the pod's write uses up one of `room` places that all drains share.
+
+        An example is the number of disruptions that a PodDisruptionBudget allows.
         """
         self.limits.setdefault(pod.uid, {})[shared] = room
 

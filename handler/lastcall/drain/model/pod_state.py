@@ -1,5 +1,4 @@
-"""What a drain's record holds about one pod: how far its handover has come, what its stop would
-harm, and how it ended.
+"""What a drain's record holds about one pod: its handover, what its stop harms, and its end.
 
 To "unlist" a pod is to take it out of its Services and target groups while it keeps running.
 """
@@ -67,7 +66,7 @@ class Exposure(Stored):
     last_of: str = ""  # The workload that would be down.
     last_in: str = ""  # The Service or the target group that would have nothing left.
     last_service: str = ""  # That Service, or the one behind that group.
-    no_twin: str = ""  # Why it got no successor.
+    no_twin: str = ""  # Why the pod got no successor.
     no_unlisting: str = ""  # Why it was not taken out of its Services.
     lists_unready: bool = False  # So no preStop hook can cover the lag.
     accepted: bool = False  # Its annotation accepts lost requests.
@@ -129,9 +128,7 @@ class PodState(Stored):
 
     @property
     def is_going(self) -> bool:
-        """Whether the pod is stopping or out of its Services, even if Kubernetes shows
-        it as ready.
-        """
+        """Whether the pod is stopping or out of its Services, even if it still shows as ready."""
         return self.is_stopping or self.unlisting is not None
 
     @property

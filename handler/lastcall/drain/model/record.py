@@ -47,9 +47,7 @@ class Hook(Stored):
 
 
 class Ask(Stored):
-    """An evictor's request to evict one pod, which the gate holds and the evictor has
-    not given up.
-    """
+    """An evictor's request to evict one pod, which the gate refuses and the evictor retries."""
 
     pod: str = ""
     uid: str = ""
@@ -256,9 +254,7 @@ class Cause(Stored):
 
     @property
     def rules(self) -> CauseRules:
-        """The rules for this kind of cause. A kind that only a newer release knows gets
-        defaults.
-        """
+        """The rules for this kind of cause, or defaults for a kind that a newer release stored."""
         return CAUSE_RULES.get(self.kind) or CauseRules(self.text)
 
 
@@ -330,9 +326,7 @@ class Progress(Stored):
 
 
 class Orders(Stored):
-    """The waits that `lastcall force` has ended, and the limits that `lastcall extend`
-    has lifted.
-    """
+    """The waits that `lastcall force` has ended, and the limits that `lastcall extend` lifted."""
 
     lifts_namespace_limits: bool = False
     forcing: bool = False  # All sessions and budgets.
@@ -411,16 +405,12 @@ class Drain(Stored):
         return self.pods[pod.uid]
 
     def why_no_successor(self, pod: "Pod") -> str:
-        """Why lastcall gave up waiting for a new pod of this pod's workload, or "" if
-        it has not.
-        """
+        """Why lastcall gave up waiting for a new pod of this pod's workload, or "" if it waits."""
         replacement = self.progress.replacements.get(pod.workload_title)
         return replacement.given_up if replacement else ""
 
     def is_moving(self, pod: "Pod") -> bool:
-        """Whether the pod has begun to go: it is unlisted, or was chosen to go before
-        the others.
-        """
+        """Whether the pod has begun to go: it is out of its Services, or was chosen to go first."""
         return bool(self.state_of(pod).unlisting) or pod.uid in self.closing.moving.values()
 
     @property
@@ -465,9 +455,7 @@ class Drain(Stored):
         )
 
     def warn_once(self, at: float, key: str, text: str, reason: str) -> bool:
-        """Adds a warning to the timeline, unless its key was used before. Returns
-        whether it did.
-        """
+        """Adds a warning to the timeline, once for each `key`. Returns whether it was added."""
         if key in self.warned:
             return False
         self.warned.append(key)
@@ -475,9 +463,7 @@ class Drain(Stored):
         return True
 
     def take_over(self, stored: "Drain") -> None:
-        """Copies the revision and the trimmed timeline from the copy of this drain that
-        was saved.
-        """
+        """Copies the revision and the trimmed timeline from the saved copy of this drain."""
         self.revision = stored.revision
         self.timeline = stored.timeline
         self.dropped = stored.dropped

@@ -22,8 +22,9 @@ class Reminder(Stored):
 
 
 class Recorded(Reminder):
-    """A departure that is already in the history, although its hook may still come.
-    Keyed by instance id.
+    """Notes that an instance's departure is in the history already, in case its hook still fires.
+
+    The key is the instance's id.
     """
 
     KIND = "recorded"
@@ -41,8 +42,9 @@ class Recorded(Reminder):
 
 
 class Outage(Reminder):
-    """A finished drain that left a Service with no pod, whose recovery is awaited.
-    Keyed by instance id.
+    """Notes a finished drain that left a Service with no pod, so that the outage can be timed.
+
+    The key is the instance's id.
     """
 
     KIND = "outage"
@@ -76,9 +78,7 @@ class Leftover(Reminder):
 
 
 class Scheduled(Reminder):
-    """A maintenance event that EC2 has scheduled for an instance, kept for as long as
-    EC2 lists it.
-    """
+    """A maintenance event that EC2 has scheduled for an instance, kept while EC2 lists it."""
 
     KIND = "scheduled"
 
@@ -93,8 +93,9 @@ class Scheduled(Reminder):
 
 
 class Steering(Reminder):
-    """The old nodes of an instance refresh, which are tainted to keep pods off. Keyed
-    by group name.
+    """The old nodes of an instance refresh, which lastcall taints to keep new pods off them.
+
+    The key is the name of the Auto Scaling group.
     """
 
     KIND = "steering"
@@ -107,8 +108,9 @@ class Steering(Reminder):
 
 
 class Launch(Reminder):
-    """A new instance that lastcall's launch hook holds until its Node is ready. Keyed
-    by instance id.
+    """A new instance that lastcall's launch hook holds until its Node is ready.
+
+    The key is the instance's id.
     """
 
     KIND = "launch"
@@ -198,9 +200,7 @@ class RefusedAsk(Reminder):
         )
 
     def lets_through(self, uid: str, cordoned_at: float | None) -> bool:
-        """Whether the user's next try to evict this pod, under the same cordon, is to
-        be allowed.
-        """
+        """Whether to allow the user's next try to evict this pod, while the same cordon lasts."""
         return self.passes and (self.uid, self.cordoned_at) == (uid, cordoned_at)
 
 

@@ -123,9 +123,7 @@ class Marker:
         return [parse_selector(text) for text in self.keep]
 
     def keeps(self, pod: "Pod") -> bool:
-        """Whether the teardown keeps the pod running, as a controller that must outlive
-        other pods.
-        """
+        """Whether the teardown keeps the pod running, as a controller that other pods need."""
         return is_controller(pod) or any(keep.matches(pod.labels) for keep in self._selectors)
 
     def reason_to_keep(self, pod: "Pod", now: float) -> str | None:
@@ -158,8 +156,9 @@ def runs(pod: "Pod", wanted: tuple[str, ...]) -> bool:
 
 
 def _names(pod: "Pod") -> list[str]:
-    """The names of the pod's workload and program. The pod's own name is left out:
-    users choose it.
+    """The names of the pod's workload and program, by which a controller is recognised.
+
+    The pod's own name is left out, because users choose it.
     """
     if pod.owner_kind not in ("ReplicaSet", "DaemonSet"):
         return []

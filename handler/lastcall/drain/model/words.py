@@ -125,12 +125,10 @@ class CauseKind(OpenEnum):
 
 @dataclass(frozen=True)
 class CauseRules:
-    """What differs between the kinds of cause for which a drain begins before its
-    lifecycle hook.
-    """
+    """The rules for one kind of cause that starts a drain before the lifecycle hook fires."""
 
     awaited: str  # What an emptied node waits for.
-    is_followed: Callable[[Settings], bool] = lambda settings: True  # Whether it starts drains.
+    is_enabled: Callable[[Settings], bool] = lambda settings: True  # Whether it starts drains.
     lapsed: str = "its time is over"  # Why the drain is called off at the cause's `lapses_at`.
 
 

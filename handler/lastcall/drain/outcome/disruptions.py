@@ -49,7 +49,7 @@ def record_gap(drain: Drain, pod: Pod, way_in: str, now: float) -> None:
     )
 
 
-def record_slip(drain: Drain, title: str, workload: str, now: float) -> None:
+def record_slipped_through(drain: Drain, title: str, workload: str, now: float) -> None:
     """Records that someone evicted a pod whose eviction the gate should have held."""
     record(
         drain,
@@ -118,9 +118,7 @@ def record_given_up(drain: Drain, subject: str, how: GivingUp, now: float) -> No
 
 
 def record_unmet(drain: Drain, blockers: Sequence[Blocker], now: float) -> None:
-    """Records that the hold ended with these blockers left, unless disruptions name
-    them already.
-    """
+    """Records each blocker that was left when the hold ended, unless a disruption names it."""
     known = {disruption.subject for disruption in drain.disruptions}
     unmet = [blocker.text for blocker in blockers if blocker.subject not in known]
     if unmet or not blockers:
@@ -250,9 +248,7 @@ def record_unverified_pod(drain: Drain, title: str, now: float, why: str) -> Non
 
 
 def clear_unverified_pod(drain: Drain, title: str, now: float) -> None:
-    """Takes a pod off the list of what may have been harmed, as it proved to have ended
-    by itself.
-    """
+    """Takes a pod off the list of what may have been harmed, as it proved to end by itself."""
     if title in drain.unvouched:
         drain.unvouched.remove(title)
         drain.note(now, f"{title} had ended by itself, as its evictor was still asking for it")
@@ -286,8 +282,8 @@ def record_blindness(drain: Drain) -> None:
 
 def describe_unverified(drain: Drain) -> str:
     """Says what lastcall could not verify, as the reason for the outcome `unverified`."""
-    first = "cluster-autoscaler got there first, so " if _was_autoscaler_first(drain) else ""
-    return f"{first}lastcall cannot vouch for {', '.join(drain.unvouched)}"
+    first = "cluster-autoscaler evicted first, so " if _was_autoscaler_first(drain) else ""
+    return f"{first}lastcall cannot rule out harm to {', '.join(drain.unvouched)}"
 
 
 def saw_everything(drain: Drain) -> bool:
@@ -308,12 +304,14 @@ def record_unverified(drain: Drain, what: str, now: float, why: str = "") -> Non
     drain.unvouched.append(what)
     if _was_autoscaler_first(drain) and not why:
         text = (
-            f"cluster-autoscaler got there first, so lastcall cannot vouch for {what}. "
+            f"cluster-autoscaler evicted first, so lastcall cannot rule out harm to {what}. "
             "Turn the gate on, or raise its --node-delete-delay-after-taint: see `lastcall doctor`"
         )
         drain.note(now, text, "AutoscalerWasFirst", warning=True)
     else:
-        text = f"lastcall cannot vouch for {what}, as {why or 'someone else got there first'}"
+        text = (
+            f"lastcall cannot rule out harm to {what}, because {why or 'another tool acted first'}"
+        )
         drain.note(now, text, "Unverified", warning=True)
 
 

@@ -59,9 +59,7 @@ def compare_after_death(drain: Drain, seen: Observation | None, now: float) -> N
 
 
 def end_with_instance(drain: Drain, now: float) -> None:
-    """Records the pods, sessions and targets that an instance takes with it when it is
-    switched off.
-    """
+    """Records the pods, sessions and targets that are lost when an instance is switched off."""
     for state in running(drain).values():
         if state.is_session:
             _record_cut(drain, state.pod, "was still running when the hold ended", now)
@@ -99,7 +97,7 @@ def end(drain: Drain, state: PodState, ending: Ending, now: float, *, is_seen: b
     if state.exposure and ending not in (Ending.BY_ITSELF, Ending.UNKNOWN):
         if ending is Ending.STOPPED and state.exposure.unknown:
             disruptions.record_unverified(
-                drain, state.pod, now, "what was around it could not be read"
+                drain, state.pod, now, "its Services or its owner could not be read"
             )
         disruptions.record_stop(drain, state.exposure, now, dies=ending is Ending.WITH_NODE)
 
@@ -196,7 +194,7 @@ def _record_doubt(
     gate = departure.last_gate
     if ending is Ending.EVICTED and gate and pod and pod.was_evicted_by_api and not pod.finished:
         if now < drain.deadline or departure.only_prepares:
-            disruptions.record_slip(drain, state.pod, state.workload, now)
+            disruptions.record_slipped_through(drain, state.pod, state.workload, now)
         elif exposure:
             disruptions.record_unverified_pod(
                 drain, state.pod, now, "it was evicted after the deadline"

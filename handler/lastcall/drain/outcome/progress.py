@@ -74,9 +74,7 @@ def and_more(text: str, others: int) -> str:
 
 
 def _worst_first(blockers: Sequence[Blocker]) -> list[Blocker]:
-    """Sorts first the blockers that may hold the node for long, and last the pods that
-    await others.
-    """
+    """A sort key for blockers: those that may last long first, and pods that await others last."""
     return sorted(
         blockers,
         key=lambda blocker: (
@@ -180,9 +178,7 @@ def longest_wait(drain: Drain) -> TimeSpent | None:
 
 
 def blocked_since(drain: Drain, now: float) -> float | None:
-    """Since when a refused eviction or an error has held the drain, if that is long
-    enough to page.
-    """
+    """Since when a refused eviction or an error has held the drain, if long enough for an alarm."""
     if drain.outcome or not any(blocker.kind in _STUCK for blocker in drain.blockers):
         return None
     since = min(
@@ -197,9 +193,7 @@ def what_blocks(drain: Drain) -> list[Blocker]:
 
 
 def _current(blockers: Sequence[Blocker], known: Collection[_Key]) -> dict[_Key, str]:
-    """The text of each wait that these blockers stand for, with routine and surplus
-    waits merged.
-    """
+    """The text of each wait behind these blockers. Routine waits, and any surplus, are merged."""
     current: dict[_Key, str] = {}
     counts = Counter(kind for _, kind, _ in known)
     # What a pod's turn waits for mostly has a blocker of its own.
@@ -228,9 +222,7 @@ def _current(blockers: Sequence[Blocker], known: Collection[_Key]) -> dict[_Key,
 
 
 def tell_owners(drain: Drain, seen: Observation, blockers: Sequence[Blocker], now: float) -> None:
-    """Records each pod's owner before the pod can go, and warns the workloads that
-    block the drain.
-    """
+    """Records each pod's owner while the pod exists, and warns workloads that block the drain."""
     pods = {pod.title: pod for pod in seen.pods}
     for blocker in blockers:
         if pod := pods.get(blocker.subject):

@@ -17,9 +17,7 @@ _OF_A_WAIT = {"stage", "kind", "subject", "text"}
 
 
 def settle(drain: Drain, outcome: Outcome, reason: str, now: float) -> None:
-    """Records the drain's outcome, made worse by any disruption or by what dies with
-    the instance.
-    """
+    """Records the drain's outcome, which is worse if anything was harmed or dies with the node."""
     endings.end_with_instance(drain, now)
     if drain.gate and drain.gate.released_by and outcome in (Outcome.CLEAN, Outcome.FORCED):
         outcome = Outcome.RELEASED_BY_OPERATOR
@@ -115,9 +113,7 @@ def count_of_foreseen(drain: Drain) -> int | None:
 
 
 def outage_seconds(disruption: Disruption) -> int | None:
-    """The seconds from the stop of a Service's last pod until another was ready, or
-    None if unknown.
-    """
+    """The seconds from the stop of a Service's last pod until another was ready, if known."""
     return None if disruption.ended_at is None else round(disruption.ended_at - disruption.at)
 
 

@@ -24,9 +24,7 @@ from lastcall.drain.pods.verdicts import Judged
 
 
 def track(drain: Drain, pods: Sequence[Judged], now: float) -> None:
-    """Records which pods the drain waits for, and forgets what no longer holds of the
-    other pods.
-    """
+    """Records which pods the drain waits for, and drops outdated facts about the other pods."""
     closing = drain.closing
     if closing.cordoned_at and closing.residents is None:
         closing.residents = [judged.pod.key for judged in pods]
@@ -44,8 +42,9 @@ def track(drain: Drain, pods: Sequence[Judged], now: float) -> None:
 
 
 def _forget(drain: Drain, uid: str, judged: Judged | None, now: float) -> None:
-    """Drops what no longer holds of a pod, to keep the record small. `judged` is None
-    if it is gone.
+    """Drops outdated facts about a pod, to keep the record small.
+
+    `judged` is None if the pod is gone.
     """
     state = drain.pods[uid]
     if not (judged and judged.blocks):
@@ -107,13 +106,11 @@ def watch(drain: Drain, judged: Judged, now: float) -> None:
 
 
 def await_pod(drain: Drain, pod: Pod) -> None:
-    """Records that the drain waits for a pod that an evictor may want, before any pass
-    judges it.
-    """
+    """Records that the drain waits for a pod that an evictor may ask for, before a pass sees it."""
     drain.watch(pod).is_awaited = True
 
 
-def forget_residents(drain: Drain) -> None:
+def forget_pods_at_cordon(drain: Drain) -> None:
     """Forgets which pods were on the node at the cordon, as the node was open again."""
     drain.closing.residents = None
 
@@ -164,8 +161,9 @@ def allowed_to_stop(drain: Drain, pod: Pod, now: float) -> None:
 def refused(
     drain: Drain, pod: Pod, cause: str, now: float, *, by: Refuser | None = None, answered: bool
 ) -> Refusal:
-    """Records that a pod's eviction or deletion failed. If not `answered`, it may yet
-    have worked.
+    """Records that a pod's eviction or deletion failed.
+
+    If the API server has not `answered`, the request may have worked all the same.
     """
     state = drain.watch(pod)
     by = by or Refuser()

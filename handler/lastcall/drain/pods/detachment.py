@@ -58,9 +58,7 @@ def begin(pod: Pod, owner: str, ready: int, now: float, labels: Iterable[str]) -
 
 
 def relabelled(pod: Pod, labels: Iterable[str], lag: float) -> Detachment:
-    """Returns a detached pod's `Detachment` with more labels changed, to take it out of
-    its Services.
-    """
+    """A detached pod's `Detachment`, with more labels changed to take it out of its Services."""
     assert pod.detached is not None
     changed = {key: pod.labels[key] for key in labels}
     return replace(pod.detached, labels={**pod.detached.labels, **changed}, lag=lag)

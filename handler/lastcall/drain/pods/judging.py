@@ -267,9 +267,7 @@ def needs_of(
     *,
     has_evictor: bool = False,
 ) -> PodNeeds:
-    """Says which parts of the pod's surroundings must be read, so that readers need
-    know no rule.
-    """
+    """Which parts of the pod's surroundings must be read, so that the readers need no rules."""
     pod = judged.pod
     is_moved = bool(pod.detached) or (judged.verdict.evicts and pod.ready)
     may_age = _DRAINING_TARGETS_MAY_AGE if unlisting and unlisting.left_at else 0.0

@@ -85,9 +85,7 @@ class Peers:
         return self._replicas[key]
 
     def ways_in(self, pod: Pod, surroundings: Surroundings) -> list[WayIn]:
-        """The Services through which the pod gets requests, and the target groups that
-        rely on it.
-        """
+        """The Services through which the pod gets requests, and the target groups that need it."""
         services = {service.title: service for service in surroundings.services_calling(pod)}
         groups = [
             group
@@ -212,7 +210,5 @@ def _healthy(group: IpGroup, service: Service, pods: Iterable[Pod]) -> list[Endp
 
 
 def group_lag(group: IpGroup, settings: Settings) -> float:
-    """For how many seconds an `ip` target group can still send requests to a pod that
-    has left it.
-    """
+    """For how many seconds an `ip` target group can still send requests to a pod that has left."""
     return max(settings.endpoint_lag, memberships.lag_of(group.kind, settings))

@@ -34,9 +34,7 @@ def is_server(pod: Pod, settings: Settings) -> bool:
 
 
 def is_server_by(pod: Pod, selector: Selector) -> bool:
-    """Whether the pod is a ShinyProxy server, by its realm, this selector, its name or
-    its image.
-    """
+    """Whether the pod is a ShinyProxy server, going by its realm, name or image, or `selector`."""
     names = [*pod.programs, *(pod.labels.get(label, "").lower() for label in _NAMING_LABELS)]
     is_named = any("shinyproxy" in name for name in names) and not any(
         "shinyproxy" in name and word in name for name in names for word in _NEIGHBOURS

@@ -45,9 +45,7 @@ _DEFAULT_GRACE = 30
 
 
 class Action(StrEnum):
-    """What a drain does about a pod. A skipped pod runs until the instance ends, and
-    holds nothing.
-    """
+    """What a drain does about a pod. A skipped pod runs until the instance is switched off."""
 
     EVICT = "evict"
     WAIT = "wait"
@@ -55,9 +53,7 @@ class Action(StrEnum):
 
 
 class Wave(IntEnum):
-    """The order in which a node's pods are stopped. Each wave goes once the earlier
-    ones are gone.
-    """
+    """The order in which a node's pods stop. A wave starts when the earlier waves are gone."""
 
     ORDINARY = 1
     CRITICAL = 2
@@ -269,8 +265,9 @@ def _by_the_pod_alone(pod: Pod, settings: Settings, now: float) -> Verdict | Non
 
 
 def _daemon(pod: Pod, settings: Settings, now: float) -> Verdict | None:
-    """Judges a DaemonSet's pod. It never ends by itself, so do-not-disrupt means to
-    leave it running.
+    """The verdict on a DaemonSet's pod.
+
+    Such a pod never ends by itself, so do-not-disrupt on it means to leave it running.
     """
     if not pod.is_daemon:
         return None
@@ -354,9 +351,7 @@ def _operators_server(pod: Pod, settings: Settings, now: float) -> Verdict | Non
 
 
 def is_work(pod: Pod, settings: Settings, now: float) -> bool:
-    """Whether stopping the pod loses unfinished work, such as a Job's, whatever its
-    verdict says.
-    """
+    """Whether stopping the pod loses unfinished work, such as a Job's, whatever its verdict."""
     if pod.only_sidecars_run or pod.never_started or not pod.owner_kind:
         return False
     return pod.runs_to_completion and not _operators_server(pod, settings, now)

@@ -41,9 +41,7 @@ class Hold:
 
     @classmethod
     def of(cls, drain: Drain, settings: Settings) -> Self:
-        """Returns the drain's hold, with the overtime that the settings and its
-        lifecycle hook allow.
-        """
+        """The drain's hold, with the overtime that the settings and the lifecycle hook allow."""
         overtime = settings.max_overtime if settings.at_deadline == "stop" else 0.0
         begins = (
             max(drain.deadline, drain.progress.overtime_from or 0.0) if overtime else drain.deadline
@@ -153,8 +151,9 @@ class PodOrder:
         }
 
     def move(self, judged: Judged, after: str | None = None) -> Move:
-        """What to do about the pod now. `after` names something else to wait for, up to
-        its stop time.
+        """Decides whether to stop the pod now or to wait.
+
+        `after` names something else that the pod waits for, until its stop time at the latest.
         """
         pod = judged.pod
         wave = judged.verdict.wave
@@ -184,9 +183,7 @@ class PodOrder:
         return self._offer(pod, stop_at, forced=False)
 
     def overruled_at(self, pod: Pod) -> float:
-        """When a pod whose eviction is refused will be deleted instead. Infinite for
-        any other pod.
-        """
+        """When lastcall will delete a pod whose eviction is refused. Infinite for other pods."""
         if (
             pod.uid not in self.refusals
             or self.keeps_budgets

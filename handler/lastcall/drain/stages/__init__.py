@@ -42,8 +42,9 @@ STAGES = [
 
 
 class Planner:
-    """Runs a drain's stages in order, and can pause after any stage. The stages update
-    the record.
+    """Runs a drain's stages in order, and can pause after any stage.
+
+    The stages update the drain's record as they run.
     """
 
     def __init__(self, drain: Drain, seen: Observation, settings: Settings, now: float) -> None:
@@ -51,9 +52,7 @@ class Planner:
         self._left = iter(STAGES)
 
     def run_through(self, last: Stage) -> Plan:
-        """Runs the stages that have not run yet, up to and including `last`, and
-        returns the plan.
-        """
+        """Runs the remaining stages up to and including `last`, and returns the plan."""
         for stage, run, phases in self._left:
             if self._context.departure.phase in phases:
                 self._context.stage = stage

@@ -74,9 +74,7 @@ def _keeps_rule(context: Context) -> bool:
 
 
 def _label_once_out(context: Context) -> None:
-    """Sets a delayed label once no load balancer sends to a node that needs the
-    security group's rule.
-    """
+    """Sets the delayed exclusion label, once losing the security group's rule harms no node."""
     until = context.seen.rule_needed_until
     is_out = context.drain.scan.done and memberships.has_left_all(context.drain, context.now)
     if not _keeps_rule(context) or (is_out and context.now >= until):
@@ -87,8 +85,9 @@ def _label_once_out(context: Context) -> None:
 
 
 def _notice_lost_rule(context: Context, node: Node) -> None:
-    """Marks the drain unverified if the node was excluded while its security group's
-    rule was needed.
+    """Marks the drain unverified if the node was excluded too early for its security group.
+
+    The controller may then have revoked the rule that lets a load balancer's traffic in.
     """
     drain = context.drain
     now = context.now
@@ -106,9 +105,7 @@ def _notice_lost_rule(context: Context, node: Node) -> None:
 
 
 def _wait_for_new_node(context: Context) -> None:
-    """Waits for an instance refresh's new node. Pods would otherwise move to old nodes,
-    and again.
-    """
+    """Waits for an instance refresh's new node, or pods would move to old nodes and move again."""
     drain = context.drain
     if drain.closing.new_node_came or not context.has_workloads:
         return
@@ -126,8 +123,9 @@ def _wait_for_new_node(context: Context) -> None:
 
 
 def _cordon(context: Context, node: Node) -> None:
-    """Plans the marks that keep new pods and cluster-autoscaler away. They harm
-    nothing, so never wait.
+    """Plans the cordon, and the marks that keep cluster-autoscaler away from the node.
+
+    They harm nothing, so they wait for nothing.
     """
     drain = context.drain
     departure = context.departure

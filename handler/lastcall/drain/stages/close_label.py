@@ -26,10 +26,10 @@ from lastcall.drain.stops import exposure
 
 
 def replacement_wait_ends(context: Context) -> float:
-    """When the label stops waiting for a target on another node. Each sign of one restarts the
-    wait.
+    """Until when the exclusion label waits for a load balancer target on another node.
 
-    The wait leaves half of the hold for the other stages, and each pod its grace period.
+    Each sign that such a target is coming restarts the wait. The wait leaves half of the hold for
+    the other stages, and each pod its grace period.
     """
     drain = context.drain
     if drain.orders.forcing or context.expects_no_successor:
@@ -169,9 +169,7 @@ def _wait_for_last_pods(context: Context) -> list[Wait]:
 
 
 def _wait_for_kept_pods(context: Context) -> list[Wait]:
-    """Has the label wait for each pod that stays, and that load balancers reach through
-    this node.
-    """
+    """Delays the exclusion label while balancers reach a pod that stays only through this node."""
     drain = context.drain
     seen = context.seen
     waits = []
@@ -234,9 +232,7 @@ def _kept_until(handover: Handover, service: Service | None) -> float:
 
 
 def _wait_for_other_ways_in(context: Context) -> list[Wait]:
-    """Waits for a pod or a healthy target on a node that stays, wherever one is needed
-    and can come.
-    """
+    """Waits for a pod or a healthy target on a node that stays, if one is needed and can come."""
     drain = context.drain
     seen = context.seen
     waits = []
@@ -309,9 +305,7 @@ def _wait_for_pod_elsewhere(context: Context, service: Service) -> list[Wait] | 
 
 
 def _send_ahead(context: Context, service: Service, here: Mapping[str, Pod]) -> bool:
-    """Chooses the replica that goes before the others. Returns whether one can, here or
-    elsewhere.
-    """
+    """Chooses the replica that moves before the others. Returns whether any replica can move."""
     drain = context.drain
     now = context.now
     if len(service.ready) == 1:

@@ -49,9 +49,7 @@ def follow_pods(context: Context) -> None:
 
 
 def _notice_power(drain: Drain, now: float) -> None:
-    """Records what a stopped instance took with it, and begins the drain again once it
-    is started.
-    """
+    """Records what was lost if the instance stopped, and restarts the drain once it runs again."""
     if drain.departure.phase is Phase.STOPPED and not drain.progress.was_stopped:
         drain.progress.was_stopped = True
         drain.note(now, "The instance was stopped")

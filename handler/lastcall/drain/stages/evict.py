@@ -81,9 +81,7 @@ def _warn(context: Context) -> None:
 
 
 def await_sessions(context: Context) -> None:
-    """The sessions stage: waits for pods that cannot be moved, then evicts the servers
-    they need.
-    """
+    """The sessions stage: waits for pods that cannot be moved, then evicts the servers they use."""
     if context.can_follow_pods:
         for view, move in next_moves(context, Wave.SESSIONS, Wave.SERVERS):
             add_move(view, move)

@@ -65,9 +65,7 @@ def run(context: Context) -> None:
 
 
 def _answer(context: Context, gate: Gate, ask: Ask, judged: Judged, *, may_end_early: bool) -> None:
-    """Decides how the gate answers one pod's eviction, beside what the other stages
-    have planned.
-    """
+    """Decides how the gate answers one pod's eviction, given what the other stages have planned."""
     drain = context.drain
     plan = context.plan
     pod = judged.pod
@@ -172,9 +170,7 @@ def _hold_node(
 
 
 def _await_more(context: Context, gate: Gate) -> None:
-    """Keeps the drain open after the last requested pod, as more evictions or a reboot
-    may follow.
-    """
+    """Keeps the drain open after the last eviction, as more evictions or a reboot may follow."""
     until = max(gate.asked_at, context.drain.timing.progress_at) + _REBOOT_MAY_FOLLOW_FOR
     is_rebooting = context.seen.node and not context.seen.node.ready
     if context.now >= (until + _REBOOT_MAY_FOLLOW_FOR if is_rebooting else until):

@@ -50,8 +50,9 @@ def run(context: Context) -> None:
 
 
 def _deregister(context: Context, key: str, membership: Membership) -> None:
-    """Plans the deregistration once the node has the exclusion label, or controllers
-    would undo it.
+    """Plans the instance's deregistration, once the node has the exclusion label.
+
+    Without that label, a controller would register the instance again.
     """
     drain = context.drain
     plan = context.plan

@@ -104,8 +104,9 @@ def _wait_or_time_out(context: Context) -> None:
 
 
 def _record_emptiness(context: Context) -> None:
-    """Records whether an early drain has emptied its node, and has it wait for what its
-    causes bring.
+    """Records whether a drain that began before any hook has emptied its node.
+
+    The drain then waits for what its cause brings, such as the hook or the maintenance.
     """
     plan = context.plan
     departure = context.departure
@@ -128,9 +129,7 @@ def _record_emptiness(context: Context) -> None:
 
 
 def plan_unseen(drain: Drain, settings: Settings, now: float) -> Plan:
-    """Plans the release of a drain that is settled, dead or out of time, without
-    reading the cluster.
-    """
+    """Plans a release without reading the cluster, for a drain that is settled, dead or overdue."""
     if drain.outcome:
         # An action that is open by now could be a second termination's, which gets its own drain.
         if (
@@ -146,9 +145,7 @@ def plan_unseen(drain: Drain, settings: Settings, now: float) -> Plan:
 
 
 def needs_look_after_death(drain: Drain) -> bool:
-    """Whether one more read of a dead node's pods may show that a Job or session had
-    ended in time.
-    """
+    """Whether to read a dead node's pods once more, to learn if a Job or session ended in time."""
     is_open = not drain.outcome and drain.departure.holder is Holder.GATE
     if not (is_open and drain.instance.dead and drain.node):
         return False
@@ -156,9 +153,7 @@ def needs_look_after_death(drain: Drain) -> bool:
 
 
 def settle_unseen(drain: Drain, now: float, last_look: Observation | None = None) -> bool:
-    """Settles a drain whose instance is dead or was never in service. Returns whether
-    it is settled.
-    """
+    """Settles a drain whose instance is dead or was never in service. Returns whether it did."""
     departure = drain.departure
     dead = drain.instance.dead
     if departure.phase is Phase.STOPPED:
@@ -176,9 +171,7 @@ def settle_unseen(drain: Drain, now: float, last_look: Observation | None = None
 
 
 def _take_last_look(context: Context) -> None:
-    """Has the load balancers read again before the release, as the instance may have
-    been put back.
-    """
+    """Has the balancers read again before the release, as the instance may be a target again."""
     drain = context.drain
     if not context.plan.blockers:
         if context.now < drain.deadline and memberships.begin_last_look(
@@ -194,9 +187,7 @@ def _take_last_look(context: Context) -> None:
 
 
 def _end_of_wait(context: Context) -> float:
-    """When to release a node that still has blockers: at its deadline, or later for its
-    pods to stop.
-    """
+    """When to release a node that still has blockers: at the deadline, or once its pods stop."""
     hold = context.hold
     if any(blocker.kind in _OF_PODS for blocker in context.plan.blockers):
         return hold.latest
@@ -221,9 +212,7 @@ def _time_out(drain: Drain, blockers: Sequence[Blocker], settings: Settings, now
 
 
 def _is_harmless(drain: Drain, blocker: Blocker, settings: Settings, now: float) -> bool:
-    """Whether a Spot notice can end this wait with no harm, as no load balancer opens
-    flows any more.
-    """
+    """Whether a Spot warning may end this wait, because no load balancer opens new flows now."""
     if not drain.departure.has_fixed_end or blocker.kind not in (
         BlockerKind.TARGET,
         BlockerKind.FLUSH,
@@ -237,8 +226,9 @@ def _is_harmless(drain: Drain, blocker: Blocker, settings: Settings, now: float)
 
 
 def _settle_empty(drain: Drain, absence: str, now: float) -> None:
-    """Settles a drain that has nothing left to wait for. `absence` says why it has no
-    working Node.
+    """Settles the outcome of a drain that has nothing left to wait for.
+
+    `absence` says why the instance has no working Node, if it has none.
     """
     if drain.forced:
         settle(drain, Outcome.FORCED, f"stopped {', '.join(drain.forced)}", now)

@@ -111,9 +111,7 @@ def _finish(handover: Handover, until: float) -> bool:
 
 
 def _register(context: Context, key: str, membership: Membership, until: float) -> None:
-    """Registers the instance in a load balancer again, as no controller will if it was
-    made by hand.
-    """
+    """Registers the instance in a load balancer again, as no controller may be there to do so."""
     name = membership.name
     error = membership.error
     wait = Wait(BlockerKind.TARGET, name, f"registration in {name}")

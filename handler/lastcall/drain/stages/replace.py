@@ -102,9 +102,7 @@ def _take_turn(handover: Handover) -> Wait | None:
 
 
 def _would_evade_its_budget(handover: Handover) -> bool:
-    """Whether a successor would now get the pod past a PodDisruptionBudget that forbids
-    eviction.
-    """
+    """Whether a replacement would get the pod past a PodDisruptionBudget that forbids eviction."""
     is_refused = handover.move.kind is BlockerKind.REFUSAL and handover.move.stop is Stop.EVICT
     if not (handover.pod.detached and is_refused and handover.surroundings.has_blocking_budget):
         return False

@@ -47,9 +47,7 @@ def record_all(context: Context) -> None:
 
 
 def _has_lost_its_peers(view: PodView) -> bool:
-    """Whether all the pods that stood in for an unlisted pod are gone, so there may
-    have been a gap.
-    """
+    """Whether all pods that served in place of this pod are gone, so requests may have failed."""
     if view.is_unread or not view.pod.ready:
         return False
     return not any(uid in way.nodes for way in view.ways_in for uid in view.state.relies_on)
@@ -225,7 +223,10 @@ def notice_cut_offs(context: Context) -> None:
                 disruptions.record_gap(drain, pod, way_in, context.now)
             elif excluded_at and drain.scan.done and not surroundings.ip_groups:
                 disruptions.record_unverified(
-                    drain, way_in, context.now, "the node may have left them unseen"
+                    drain,
+                    way_in,
+                    context.now,
+                    "the node may have left its balancers unseen",
                 )
 
 

@@ -70,9 +70,7 @@ class PodView:
 
     @property
     def reason_against_successor(self) -> str | None:
-        """Why the pod must not or cannot run beside a successor, or None if nothing is
-        against it.
-        """
+        """Why the pod must not or cannot run beside a replacement, or None if it can."""
         surroundings = self.surroundings
         workload = self.workload
         if reason := detachment.reason_in_pod(self.pod, self.settings):

@@ -1,6 +1,4 @@
-"""What every way into a drain shares: whether the instance needs a record, and opening
-that record.
-"""
+"""Decides whether an instance needs a drain, and opens its record. All intake shares this."""
 
 from lastcall.aws.ec2 import describe_instances
 from lastcall.drain.departure import causes, opening

@@ -83,7 +83,7 @@ def _take_in(run: Invocation, records: Records, hints: Sequence[Eviction]) -> No
     node = nodes.get_node(run.kube, first.node)
     if node is None or node.instance_id is None:
         run.log.ignored("the eviction's Node is gone, or is no instance", first.instance_id)
-        _record_late_slips(records, first.instance_id, hints, now)
+        _record_missed_evictions(records, first.instance_id, hints, now)
         return
     key = node.instance_id
     group = run.group_of(key)
@@ -97,7 +97,7 @@ def _take_in(run: Invocation, records: Records, hints: Sequence[Eviction]) -> No
         _let_node_go(records, drain, now)
     if evictor is None:
         run.log.ignored("the eviction's node is not leaving", key)
-        _record_late_slips(records, key, hints, now)
+        _record_missed_evictions(records, key, hints, now)
         return
     if why := _why_not_held(records, drain, group, policy):
         run.log.ignored(why, key)
@@ -127,7 +127,9 @@ def _take_in(run: Invocation, records: Records, hints: Sequence[Eviction]) -> No
             evictions.record_ask(gate, pod, hint, first_at, len(pods), now)
             tracking.await_pod(drain, pod)
         elif hint.let_through and hint.pod:
-            disruptions.record_slip(drain, hint.pod, pod.workload_title if pod else "", now)
+            disruptions.record_slipped_through(
+                drain, hint.pod, pod.workload_title if pod else "", now
+            )
     evictions.record_unasked(drain, gate, pods, now)
     evictions.refit(drain, gate, now)
     if (warning := records.reminders.get(Interruption, key)) and not drain.instance.spot:
@@ -201,7 +203,9 @@ def _first_asked_at(
     return None
 
 
-def _record_late_slips(records: Records, key: str, hints: Sequence[Eviction], now: float) -> None:
+def _record_missed_evictions(
+    records: Records, key: str, hints: Sequence[Eviction], now: float
+) -> None:
     """Tells an open drain which pods were evicted past the gate while passes had stopped.
 
     Only a pod that the drain was waiting for counts, because nothing is left to check a hint
@@ -214,7 +218,7 @@ def _record_late_slips(records: Records, key: str, hints: Sequence[Eviction], no
     awaited = {state.pod: state.workload for state in states if state.is_awaited}
     for hint in hints:
         if hint.let_through and hint.pod in awaited:
-            disruptions.record_slip(drain, hint.pod, awaited[hint.pod], now)
+            disruptions.record_slipped_through(drain, hint.pod, awaited[hint.pod], now)
     records.save(drain)
 
 
@@ -242,8 +246,8 @@ def _let_node_go(records: Records, drain: Drain, now: float) -> None:
         records.save(drain)
     else:
         end = now + _OPEN_FOR
-        terms = NodeHolds(key=drain.instance_id, expires_at=end, until=end, holds_node=False)
-        records.reminders.keep(terms)
+        holds = NodeHolds(key=drain.instance_id, expires_at=end, until=end, holds_node=False)
+        records.reminders.keep(holds)
 
 
 def _let_through(records: Records, instance_id: str, since: float) -> None:

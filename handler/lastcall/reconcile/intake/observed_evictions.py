@@ -57,9 +57,7 @@ def observe_evictions(
 
 
 def end_observations(run: Invocation, records: Records) -> None:
-    """Forgets each observed drain whose node is open again, so that a later drain gets its own
-    record.
-    """
+    """Forgets each observed drain whose node is uncordoned, so that a later drain gets a record."""
 
     def end(recorded: Recorded) -> None:
         node = nodes.get_node(run.kube, recorded.node)
@@ -74,8 +72,7 @@ def end_observations(run: Invocation, records: Records) -> None:
 
 
 def _pod_of(hint: Eviction, now: float) -> Pod | None:
-    """The pod that an observed hint carries, or None if the hint is old or does not agree with
-    itself.
+    """The pod that a hint of observe mode carries, or None if the hint is old or inconsistent.
 
     A parse error is not logged, because its text could quote the pod's annotations.
     """
@@ -119,7 +116,10 @@ def _observe(
         if drain and evicted and recorded.node == hint.node:
             for ask in evicted:
                 disruptions.record_unverified(
-                    drain, ask.pod.title, now, "its node went or was reopened first"
+                    drain,
+                    ask.pod.title,
+                    now,
+                    "its node was deleted or uncordoned before the pod ended",
                 )
             run.journal.add_to_history(drain)
         return []
@@ -161,9 +161,7 @@ def _remember(
     evicted: Sequence[ObservedEviction],
     now: float,
 ) -> None:
-    """Notes in the reminder which pods were evicted or refused, for the next hints of the same
-    drain.
-    """
+    """Notes in the journal which pods were evicted or refused, for the drain's later hints."""
     refused = (ask.pod.key for ask in live if now > ask.hint.asked_at + _REFUSED_AFTER)
     recorded.refused = sorted({*recorded.refused, *refused})
     recorded.evicted += [ask.pod.key for ask in evicted]
@@ -174,9 +172,7 @@ def _remember(
 
 
 def _recorded(records: Records, key: str, node: Node | None, now: float) -> Recorded:
-    """A copy of the reminder of this node's departure, or a new reminder if the Node was cordoned
-    anew.
-    """
+    """A copy of the journal's note on this node's departure, or a new note after a new cordon."""
     known = records.reminders.get(Recorded, key)
     marked_at = marks.marked_at(node) if node else None
     is_anew = known and known.marked_at and marked_at and marked_at > known.marked_at

@@ -179,7 +179,7 @@ def _call_off_unwanted(run: Invocation, records: Records) -> None:
         for key, cause in list(drain.causes.items()):
             if group and not run.policy(group).enforces:
                 causes.end(drain, key, f"the group's mode is now {run.policy(group).mode}", run.now)
-            elif not cause.rules.is_followed(run.settings):
+            elif not cause.rules.is_enabled(run.settings):
                 causes.end(drain, key, "the stack's settings have changed", run.now)
 
 

@@ -45,9 +45,7 @@ class BalancerWatch:
         self._lock = threading.Lock()
 
     def read(self) -> None:
-        """Reads the balancers that are due, and goes on with each drain's search for
-        its balancers.
-        """
+        """Reads the balancers that are due, and continues each drain's search for its balancers."""
         run = self._run
         now = run.now
         self._share_recent_readings(now)
@@ -78,9 +76,7 @@ class BalancerWatch:
         self._learn_delays(self._draining(lambda *_: True)[: max(0, spare)], waits=False)
 
     def learn_all_delays(self) -> None:
-        """Reads the deregistration delay of each balancer that lists a leaving instance, or has
-        listed one.
-        """
+        """Reads the deregistration delay of each balancer that has or had a leaving instance."""
         wanted = self._known(
             lambda _, membership: (
                 membership.state != MembershipState.UNKNOWN and membership.delay is None
@@ -89,9 +85,7 @@ class BalancerWatch:
         self._learn_delays(wanted)
 
     def _share_delays(self, now: float) -> None:
-        """Gives each drain the deregistration delays that were read for other drains, and a guess
-        at the rest.
-        """
+        """Gives each drain the deregistration delays that others read, and guesses the rest."""
         delays = self._run.runtime.delays
         for key in [key for key, (at, _) in delays.items() if now > at + _KEEP_DELAYS_FOR]:
             del delays[key]
@@ -108,7 +102,7 @@ class BalancerWatch:
     def _search(self, searching: Sequence[Drain], due: list[Balancer]) -> None:
         listing = list_balancers(self._run, searching)
         for drain, balancer in ruled_out_by_survey(self._run, searching, listing.balancers):
-            search.rule_out(drain, balancer)
+            search.skip_surveyed(drain, balancer, self._run.now)
         unread = list(
             dict.fromkeys(
                 balancer
@@ -180,9 +174,7 @@ class BalancerWatch:
         ]
 
     def _draining(self, also: Callable[[Drain, Membership], bool]) -> list[Balancer]:
-        """The balancers from which an instance is draining, and whose deregistration delay is not
-        known.
-        """
+        """The balancers in which an instance is draining, and whose delay is not yet known."""
         return self._known(
             lambda drain, membership: (
                 membership.delay is None

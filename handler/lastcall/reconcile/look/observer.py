@@ -81,9 +81,7 @@ class Observer:
         return replace(seen, unread={**seen.unread, **unread}, is_last_node=is_last)
 
     def look_after_death(self, drain: Drain) -> Observation:
-        """What is left of a node whose instance is gone, and which pods its kubelet
-        stopped first.
-        """
+        """Reads what is left of a node whose instance is gone, and which pods had stopped first."""
         name = drain.node or ""
         node = self.reader.find_node(drain)
         stopped = self.reader.stopped_since(drain, name, drain.started_at - _EVICTS_WITHIN, ())
@@ -99,8 +97,7 @@ class Observer:
         return replace(seen, holds_last_rule=True, rule_needed_until=until)
 
     def _with_evictor(self, drain: Drain, seen: Observation) -> Observation:
-        """The observation, with the NodeClaim and the pods that were stopped before the drain's
-        first look.
+        """Adds the NodeClaim to the observation, and the pods that stopped before the drain began.
 
         Only a drain that another evictor drives needs these, and it can do without either.
         """
@@ -168,9 +165,7 @@ class Observer:
     def _surroundings(
         self, drain: Drain, seen: Observation
     ) -> tuple[Pods, dict[str, Surroundings]]:
-        """The node's pods with what their owners add to them, and each running pod's surroundings
-        by UID.
-        """
+        """The node's pods with facts from their owners, and each pod's surroundings by UID."""
         # A pod that is stopping has no surroundings, but its verdict may depend on its template.
         live = [
             pod for pod in seen.pods if pod.is_live or (needs_template(pod) and not pod.finished)
@@ -281,9 +276,7 @@ def blind(cause: str) -> Observation:
 
 
 def _going(drain: Drain) -> set[str]:
-    """The UIDs of a drain's pods that are out of their Services, stopping, or free for an evictor
-    to take.
-    """
+    """The UIDs of a drain's pods that are out of their Services, stopping, or free to evict."""
     gate = drain.departure.gate
     let_through = gate.let_through if gate else []
     states = drain.pods.items()
@@ -291,8 +284,9 @@ def _going(drain: Drain) -> set[str]:
 
 
 def _queued(drains: Sequence[Drain], limit: int | None, now: float) -> set[str]:
-    """The instances whose drains must wait under MaxParallel, behind older or more urgent drains of
-    their group.
+    """The instances whose drains must wait their turn under `MaxParallel`.
+
+    Older and more urgent drains of the same group go first.
     """
     queued = set()
     busy = Counter[str]()

@@ -44,9 +44,7 @@ def look_at_instances(run: Invocation, drains: Sequence[Drain]) -> list[Drain]:
 
 
 class OtherNodes:
-    """Answers a drain's questions about the rest of the cluster, from reads that all
-    drains share.
-    """
+    """Answers a drain's questions about the other nodes, from reads that all drains share."""
 
     def __init__(self, run: Invocation) -> None:
         self._run = run

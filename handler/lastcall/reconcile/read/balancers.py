@@ -133,10 +133,8 @@ def ruled_out_by_survey(
         instances = describe_instances(run.aws, [drain.instance_id for drain in drains])
         for drain, (group, (at, listed)) in product(drains, surveyed.items()):
             instance = instances.get(drain.instance_id)
-            is_named = {
-                group.id,
-                group.name,
-            } & bound or group.id in drain.instance.attached_balancers
+            named = bound.union(drain.instance.attached_balancers)
+            is_named = group.id in named or group.name in named
             is_settled = instance and at > (instance.launched_at or at) + _REGISTERS_WITHIN
             if is_settled and not is_named and drain.instance_id not in listed:
                 yield drain, group

@@ -1,6 +1,4 @@
-"""Reads a leaving node's Node, pods, Services and volumes, and the marker of a
-cluster's teardown.
-"""
+"""Reads a leaving node's Node, pods, Services and volumes, and the marker of a teardown."""
 
 import math
 from collections.abc import Sequence
@@ -81,8 +79,9 @@ class ClusterReader:
     def local_services_of(
         self, drain: Drain, here: Sequence[Pod], pods_unread: str | None
     ) -> Services:
-        """The Services with externalTrafficPolicy: Local that have a pod on this node, with their
-        endpoints.
+        """The Services with externalTrafficPolicy: Local that have a pod on this node.
+
+        Each comes with its endpoints.
         """
 
         def is_here(service: Service) -> bool:

@@ -1,6 +1,4 @@
-"""Reads a pod's surroundings: its Services, target groups, replicas, budgets and
-network policies.
-"""
+"""Reads a pod's surroundings: its Services, target groups, replicas, budgets and policies."""
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -196,9 +194,7 @@ class SurroundingsReader:
         return self._workloads[pod.owner_uid]
 
     def _services_replicas(self, pod: Pod, surroundings: Surroundings) -> Workload | None:
-        """The pods of the pod's widest Service, for a pod whose owner does not name its
-        replicas.
-        """
+        """The pods of this pod's largest Service, for a pod whose owner names no replicas."""
         service = surroundings.widest_service(pod)
         if service is None or pod.detached:
             return None

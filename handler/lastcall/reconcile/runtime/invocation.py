@@ -64,7 +64,7 @@ class Work(Enum):
     OBSERVED_EVICTIONS = _READS, 4, "Evictions not observed"
     OBSERVED_NODES = _READS, 1, "Observed node not read"
     FORECASTS = _WRITES, math.inf, "Drain not foreseen"
-    UNHELD_HOOKS = _ANSWERS, math.inf, "Instance not let go"
+    HOOKS_WITHOUT_DRAIN = _ANSWERS, math.inf, "Instance not let go"
     STARVED_DRAINS = _SAVES, 4, "Drain not served"
     OBSERVATIONS = _SAVES, math.inf, "Observation not saved"
     GATE = _SAVES, math.inf, "Gate not told"

@@ -89,9 +89,7 @@ class Runtime:
         self._connection = Connection(aws, settings.cluster_name, clock)
 
     def warm_up(self) -> None:
-        """Loads the libraries and clients that a drain needs, which takes seconds on a
-        slow core.
-        """
+        """Loads the libraries and clients that a drain needs, which can take seconds."""
         for service in _SERVICES_OF_A_DRAIN:
             self.aws.client(service)
         eks.sts_host(self.aws.session.region_name)

@@ -1,6 +1,4 @@
-"""What is left to do for a node after its drain: reopening it, its detached pods, and
-its outages.
-"""
+"""The work that is left after a drain: reopening the node, detached pods, and timing outages."""
 
 from contextlib import suppress
 

@@ -73,9 +73,7 @@ def take_in_launches(run: Invocation, records: Records, batch: Batch) -> None:
 
 
 def follow_launches(run: Invocation, records: Records) -> None:
-    """Looks at the held new instances that are due, and completes the launch hook of each that is
-    decided.
-    """
+    """Checks the new instances that the launch hook holds, and completes each decided hook."""
     due = [launch for launch in records.reminders.of(Launch) if run.now >= _next_look(launch)]
     due.sort(key=lambda launch: launch.looked_at or 0.0)
     _learn_addresses(run, [launch for launch in due if launch.dns_name is None])
@@ -137,8 +135,7 @@ def _judge(run: Invocation, launch: Launch) -> LaunchResult | None:
 
 
 def _read_rollout(run: Invocation, name: str, since: float) -> Rollout | None:
-    """Reads a few old nodes of an Auto Scaling group that is replacing its instances, to compare a
-    new node with.
+    """Reads a few old nodes of a group that replaces its instances, to compare a new node with.
 
     None if the group is not replacing its instances.
     """

@@ -1,6 +1,4 @@
-"""Taints the nodes that an instance refresh will replace, so that each evicted pod
-moves only once.
-"""
+"""Taints the nodes that an instance refresh will replace, so that each pod moves only once."""
 
 from collections.abc import Set
 from functools import partial
@@ -19,8 +17,9 @@ from lastcall.reconcile.write.execute import patch_node
 
 
 def steer(run: Invocation, records: Records, batch: Batch) -> None:
-    """Updates the taints for each instance refresh that has sent an event, is known, or shows in a
-    new hook.
+    """Updates the taints on the old nodes of each instance refresh.
+
+    A refresh is known from its own events, from the journal, or from a new termination hook.
     """
     announced = [event.group for event in batch.of(RefreshEvent)]
     known = {steering.key: steering for steering in records.reminders.of(Steering)}
@@ -59,9 +58,7 @@ def steer(run: Invocation, records: Records, batch: Batch) -> None:
 
 
 def _follow(run: Invocation, records: Records, group: Group | None, steering: Steering) -> None:
-    """Taints the Nodes that one group's refresh will replace, and removes the taints that are no
-    longer needed.
-    """
+    """Taints the Nodes that one group's instance refresh will replace, and removes stale taints."""
     steering.unfinished = False
     search = NodeSearch(run)
     next_to_go = _next_to_go(run, records, group, steering) if group else None

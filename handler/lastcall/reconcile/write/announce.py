@@ -83,8 +83,9 @@ def post_events(run: Invocation, records: Records) -> None:
 
 
 def _post_status(run: Invocation, known: CachedDrain) -> None:
-    """Posts an Event that says what holds the Node, when that has changed or the last Event is
-    about to expire.
+    """Posts a Kubernetes Event that says what the Node's drain is waiting for.
+
+    It does so when the answer has changed, or when the last Event is about to expire.
     """
     drain = known.drain
     last = known.status
@@ -112,9 +113,7 @@ def _blockage(drain: Drain) -> Json:
 
 
 def chat_message(cluster: str, drains: Sequence[Drain]) -> Json:
-    """One message about a pass's finished drains, in the form that Amazon Q Developer shows in
-    Slack or Teams.
-    """
+    """One message about a pass's finished drains, for Amazon Q Developer in Slack or Teams."""
     counts = Counter(str(drain.outcome) for drain in drains)
     worst_first = sorted(drains, key=_is_harmless)
     lines = [

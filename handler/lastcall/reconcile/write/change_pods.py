@@ -157,9 +157,7 @@ def _renew_sparing(run: Invocation, drain: Drain, change: Change) -> None:
 
 
 def _detach(run: Invocation, drain: Drain, change: Change) -> None:
-    """Takes the pod out of its ReplicaSet, so that the ReplicaSet starts a successor while the pod
-    still serves.
-    """
+    """Takes the pod out of its ReplicaSet, which then starts a replacement while the pod serves."""
     pod = change.pod
     to = change.to
     assert to is not None
@@ -203,33 +201,34 @@ def _reattach(run: Invocation, drain: Drain, change: Change) -> None:
 
 
 def _unlist(run: Invocation, drain: Drain, change: Change) -> None:
-    """Takes a running pod out of its Services and target groups, by its readiness, a label or
-    deregistration.
+    """Takes a running pod out of its Services and target groups.
+
+    It sets the pod unready, changes one of its labels, or deregisters its address.
     """
     if change.asks and not _ask(run, drain, change):
         return None
     pod = change.pod
-    means = UnlistMethod.READINESS
+    method = UnlistMethod.READINESS
     unlisting = tracking.record_unlisting(drain, change, run.now)
     try:
         if change.sets_unready:
             pod = pods.set_readiness(run.kube, pod, ready=False)
             if not pod.set_unready:
-                return tracking.cannot_unlist(drain, pod, means, _UNDONE, run.now)
+                return tracking.cannot_unlist(drain, pod, method, _UNDONE, run.now)
             unlisting.out_since = run.now
-        means = UnlistMethod.LABEL
+        method = UnlistMethod.LABEL
         if change.to is not None:
             pod = pods.patch(run.kube, pod, detachment.patch_for(pod, change.to))
             if not all(pod.has_left([key]) for key in change.to.labels if key != HASH):
-                tracking.cannot_unlist(drain, pod, means, _UNDONE, run.now)
-        means = UnlistMethod.DEREGISTRATION
+                tracking.cannot_unlist(drain, pod, method, _UNDONE, run.now)
+        method = UnlistMethod.DEREGISTRATION
         leaving = {group.id: unlisting.taken_out[group.id] for group in change.leaves}
         _change_targets(run, leaving, register=False)
     except ApiError as error:
         if not (isinstance(error, DeniedError) or error.status in _REFUSALS):
             raise
         cause = _OLD_RBAC if is_denied_by_rbac(error) else error.cause
-        tracking.cannot_unlist(drain, pod, means, cause, run.now)
+        tracking.cannot_unlist(drain, pod, method, cause, run.now)
     return None
 
 

@@ -61,9 +61,7 @@ def notice_closed_actions(run: Invocation, drains: Sequence[Drain]) -> None:
 
 
 def heartbeat_unrecorded(run: Invocation, waiting: Sequence[Waiting]) -> None:
-    """Keeps instances waiting that cannot be given a journal record, if their groups
-    are enforced.
-    """
+    """Sends heartbeats for instances that cannot get a journal record, in `enforce` mode."""
 
     def beat(instance: Waiting) -> None:
         key, group, _ = instance
@@ -87,9 +85,7 @@ def recall_heartbeats(run: Invocation, batch: Batch) -> None:
 
 
 def longest_unheard_first(run: Invocation, waiting: Sequence[Waiting]) -> list[Waiting]:
-    """Sorts instances by their last heartbeat, so that all get turns if AWS throttles
-    some calls.
-    """
+    """Sorts instances by their last heartbeat, so that each gets a turn if AWS throttles calls."""
     last = {key: sent.last_at for key, sent in run.unrecorded.items()}
     shuffled = random.sample(waiting, len(waiting))
     return sorted(shuffled, key=lambda instance: last.get(instance.instance_id, 0.0))
@@ -122,9 +118,7 @@ def let_go(run: Invocation, instance_id: str, group: str) -> None:
 
 
 def our_hook(run: Invocation, group: str) -> HookSettings | None:
-    """The timeouts of lastcall's termination hook on an Auto Scaling group, if the
-    group has one.
-    """
+    """The timeouts of lastcall's termination hook on an Auto Scaling group, if it has the hook."""
     return run.once(run.autoscaling.hook, group, run.settings.hook_name)
 
 

@@ -20,9 +20,7 @@ _TAKEN_OVER = {"at": 0.0, "passes_from": None, "passes": False}
 
 
 def tell_gate(run: Invocation, records: Records) -> None:
-    """Updates the gate's journal item for each node that has a drain, or whose drain has just
-    ended.
-    """
+    """Updates the gate's journal item for each node whose drain is open or has just ended."""
     now = run.now
     reminders = records.reminders
     expires_at = now - now % (_KEPT_FOR / 2) + _KEPT_FOR  # So that it seldom changes.
