@@ -33,3 +33,8 @@ def format_time(moment: float) -> str:
     The time is capped, because a time zone can put a parsed time past the year 9999.
     """
     return datetime.fromtimestamp(min(max(moment, 0), _LATEST), UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+
+
+def format_time_or_none(moment: float | None) -> str | None:
+    """Writes a time in RFC 3339, or returns None for a time that is not known."""
+    return format_time(moment) if moment else None

@@ -2,6 +2,9 @@
 
 import re
 
+DAY = 86_400
+FAR_AWAY = 400 * DAY  # From now, for a time that must never come, and still be a finite number.
+
 _UNITS = {"h": 3600.0, "m": 60.0, "s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}
 _PART = re.compile(r"([0-9]{1,12}(?:\.[0-9]{0,12})?|\.[0-9]{1,12})(ms|us|µs|ns|h|m|s)")
 

@@ -22,7 +22,7 @@ from pydantic import (
 )
 from pydantic_core import PydanticUseDefault
 
-from lastcall.clock import format_time, parse_time
+from lastcall.clock import format_time_or_none, parse_time
 from lastcall.type_aliases import T
 from lastcall.verbs import Verb
 
@@ -42,9 +42,7 @@ InstanceId = Annotated[str, Field(pattern=r"^i-[0-9a-zA-Z]{1,32}$")]
 _Name = Annotated[str, Field(min_length=1, max_length=255)]
 _ShortText = Annotated[str, Field(min_length=1), AfterValidator(lambda text: text[:300])]
 # In a message, such a time is written in RFC 3339.
-_Time = Annotated[
-    T, BeforeValidator(parse_time), PlainSerializer(lambda time: time and format_time(time))
-]
+_Time = Annotated[T, BeforeValidator(parse_time), PlainSerializer(format_time_or_none)]
 _WholeSeconds = Annotated[float, Field(gt=0, lt=1e11), PlainSerializer(int)]
 # A field that the event can do without, so a bad value must not cost the whole event.
 _Dispensable = Annotated[T, WrapValidator(_default_if_invalid)]

@@ -11,7 +11,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from lastcall.clock import format_time, parse_time
+from lastcall.clock import format_time_or_none, parse_time
 from lastcall.events import (
     LAUNCHING,
     SPOT_NOTICE,
@@ -169,7 +169,7 @@ def _lifecycle_action(fields: Json, usual_transition: str) -> Event:
 
 
 def _spot_warning(detail: Json, issued_at: float | None) -> Event:
-    fields = {**detail, "time": issued_at and format_time(issued_at)}
+    fields = {**detail, "time": format_time_or_none(issued_at)}
     return _validate(SpotWarning, fields, "Spot warning")
 
 

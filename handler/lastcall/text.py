@@ -1,5 +1,6 @@
 """Text and JSON that came from outside, made safe to read and to show."""
 
+import hashlib
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -40,3 +41,13 @@ def first_few(names: Iterable[str], shown: int = 3, separator: str = ", ") -> st
     listed = list(names)
     more = f" and {len(listed) - shown} more" if len(listed) > shown else ""
     return separator.join(listed[:shown]) + more
+
+
+def digest(text: str, length: int) -> str:
+    """The first hexadecimal digits of the text's SHA-256, as a short and stable key."""
+    return hashlib.sha256(text.encode()).hexdigest()[:length]
+
+
+def first_label(host: str) -> str:
+    """A DNS name without its domain, such as ip-10-0-3-7 for a Node's full name."""
+    return host.partition(".")[0]

@@ -251,6 +251,7 @@ class FakeAws:
 
     def describe_lifecycle_hooks(self, **_):
         hook = {
+            "LifecycleHookName": "lastcall",
             "LifecycleTransition": TERMINATING,
             "HeartbeatTimeout": self.hook_timeout,
             "GlobalTimeout": global_timeout(self.hook_timeout),

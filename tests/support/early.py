@@ -6,7 +6,7 @@ from lastcall.drain.departure import causes, opening
 from lastcall.drain.departure.opening import apply_command
 from lastcall.drain.groups.fleet import Policy
 from lastcall.drain.model import marks
-from lastcall.drain.model.observed import Group, HookSettings
+from lastcall.drain.model.observed import Group, LifecycleHook
 from lastcall.drain.model.reminders import Scheduled
 from lastcall.events import Command
 from lastcall.messages import write_message
@@ -45,9 +45,7 @@ def maintenance(code="REBOOT", starts_at=None, ends_at=None):
 
 def hook(scene, at):
     opening.end_early_phase(scene.drain, GROUP, scene.settings, NOW + at)
-    opening.add_hook(
-        scene.drain, "lastcall", HookSettings(1800, 172800), "", NOW + at, NOW + at, "event"
-    )
+    opening.add_hook(scene.drain, "lastcall", LifecycleHook(1800), "", NOW + at, NOW + at, "event")
 
 
 def ask(scene, verb, at=0, **fields):

@@ -8,7 +8,7 @@ from lastcall.drain.model.marks import Mark
 from lastcall.drain.model.observed import (
     Balancer,
     Group,
-    HookSettings,
+    LifecycleHook,
     Node,
     Observation,
     Pod,
@@ -52,7 +52,7 @@ def reading(at=0, balancer=WEB, delay=None, **states):
 class Scene:
     """A drain of i-1 that began at NOW, and whose search for balancers is over."""
 
-    def __init__(self, *, replaced=False, hook=HookSettings(1800, 172800), **values):  # noqa: B008
+    def __init__(self, *, replaced=False, hook=LifecycleHook(1800), **values):  # noqa: B008
         self.settings = settings(**values)
         group = Group("workers", {}, int(replaced), {})
         self.drain = opening.open_drain("i-1", group, Policy.of(group, self.settings), NOW)

@@ -254,7 +254,7 @@ def _with_sleep(container: Json, seconds: int) -> Json | None:
 def _let_evict(app: App) -> Iterator[_Fix]:
     """Proposes what lets lastcall evict pods that it would skip or wait for."""
     pod = app.pods[0]
-    if MIRROR in pod.annotations or (pod.is_daemon and marks.tolerates_our_taint(pod)):
+    if MIRROR in pod.annotations or (pod.is_daemon and marks.tolerates(pod, marks.TAINT)):
         return
     text = "Let lastcall evict its pods"
     if pod.owner_kind is None:
@@ -268,7 +268,7 @@ def _narrow_tolerations(app: App) -> Iterator[_Fix]:
     No YAML is given, because the DaemonSet would leave each node whose taint the YAML left out.
     """
     pod = app.pods[0]
-    if pod.is_daemon and marks.tolerates_our_taint(pod):
+    if pod.is_daemon and marks.tolerates(pod, marks.TAINT):
         text = (
             "List by key each taint that the DaemonSet must tolerate, or it will leave the nodes "
             f"with that taint. Then remove the toleration that covers {marks.TAINT['key']}"

@@ -14,7 +14,7 @@ from lastcall.aws.autoscaling import AutoScaling
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
 from lastcall.drain.model.marks import NODE_POOL_LABEL
-from lastcall.drain.model.observed import Group, Node, Pod
+from lastcall.drain.model.observed import Group, LifecycleHook, Node, Pod
 from lastcall.kube.client import Kube
 from lastcall.kube.nodes import list_nodes
 from lastcall.kube.pod_manifests import parse_pod, program_of
@@ -23,7 +23,6 @@ from lastcall.probes.cluster_access import GateState, probe_gate
 from lastcall.settings import Settings
 from lastcall.tasks import Memo
 from lastcall.type_aliases import T
-from lastcall_cli.aws.hooks import LifecycleHook, hooks_on
 from lastcall_cli.check.live import read_cluster
 from lastcall_cli.check.report import Report, check
 from lastcall_cli.kube.balancer_owners import list_node_pools
@@ -73,7 +72,7 @@ class ClusterFacts:
 
     def hooks(self, group: Group) -> dict[str, LifecycleHook]:
         """Returns an Auto Scaling group's lifecycle hooks by name."""
-        return self.memo.get(group.name, lambda: hooks_on(self.aws, group.name))
+        return self.memo.get(group.name, lambda: AutoScaling(self.aws).hooks(group.name))
 
     @_read_once
     def nodes(self) -> tuple[Node, ...]:

@@ -12,19 +12,18 @@ from lastcall.aws.autoscaling import AutoScaling
 from lastcall.drain.departure.opening import time_allowed
 from lastcall.drain.groups.fleet import MAX_HOLD_TAG, MODE_TAG, Policy, ownership_tags
 from lastcall.drain.model import pacing
-from lastcall.drain.model.observed import MANAGED_TAG, Group, HookSettings
+from lastcall.drain.model.observed import LONGEST_HOOK_HOLD, MANAGED_TAG, Group, LifecycleHook
 from lastcall.durations import format_duration
 from lastcall.errors import LastcallError
 from lastcall.probes.findings import CheckOutput, error, sentence, warning
 from lastcall.settings import Settings
 from lastcall.text import first_few
-from lastcall_cli.aws.hooks import LifecycleHook
 from lastcall_cli.doctor.facts import ClusterFacts
 
 # As in infra/. This timeout is enough for the longest hold that AWS allows.
-DEFAULT_HOOK = LifecycleHook(1800, "CONTINUE")
+DEFAULT_HOOK = LifecycleHook(1800)
 # If lastcall does not answer, each launch waits this long, and then continues.
-DEFAULT_LAUNCH_HOOK = LifecycleHook(180, "CONTINUE", on_termination=False)
+DEFAULT_LAUNCH_HOOK = LifecycleHook(180, on_termination=False)
 NAME_TAKEN = "A launch hook has the name of lastcall's termination hook, which cannot be added."
 RENAME_HOOK = "Deploy lastcall with another HookName."
 ADD_GATE = (
@@ -32,7 +31,6 @@ ADD_GATE = (
     "`lastcall setup`."
 )
 
-_AWS_LONGEST_HOLD = 48 * 3600
 # If an event is lost, the next tick finds the instance. One more tick allows for a failed pass.
 _SHORTEST_TIMEOUT = 2 * pacing.TICK
 
@@ -73,9 +71,9 @@ class GroupHooks:
 
     def _timeout_fault(self, hook: LifecycleHook) -> str | None:
         timeout = format_duration(hook.heartbeat_timeout)
-        allowed = ceiling(hook)
+        allowed = time_allowed(hook)
         # Once 100 timeouts reach AWS's limit of 48 hours, a longer timeout gains nothing.
-        if allowed < self.policy.max_hold and 100 * hook.heartbeat_timeout < _AWS_LONGEST_HOLD:
+        if allowed < self.policy.max_hold and hook.global_timeout < LONGEST_HOOK_HOLD:
             return (
                 f"its heartbeat timeout of {timeout} allows a hold of {format_duration(allowed)}, "
                 f"but the maximum hold is {format_duration(self.policy.max_hold)}"
@@ -91,12 +89,6 @@ class GroupHooks:
             "its default result is ABANDON, so a timeout cuts the group's other hooks short and "
             "can leave the instance retained instead of terminated"
         )
-
-
-def ceiling(hook: LifecycleHook) -> float:
-    """Returns the most seconds for which a termination hook lets lastcall hold an instance."""
-    timeout = hook.heartbeat_timeout
-    return time_allowed(HookSettings(timeout, min(_AWS_LONGEST_HOLD, 100 * timeout)))
 
 
 def launch_fault(hook: LifecycleHook) -> str | None:
@@ -189,7 +181,7 @@ def _check_tags(name: str, policy: Policy) -> CheckOutput:
     for tag, problem in (MAX_HOLD_TAG, policy.bad_max_hold), (MODE_TAG, policy.bad_mode):
         if problem:
             yield warning(name, sentence(problem), f"Correct the group's tag {tag}, or remove it.")
-    if policy.max_hold > _AWS_LONGEST_HOLD:
+    if policy.max_hold > LONGEST_HOOK_HOLD:
         yield warning(
             name,
             f"Group {name} has a maximum hold of {format_duration(policy.max_hold)}, but AWS lets "

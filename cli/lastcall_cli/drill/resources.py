@@ -118,7 +118,7 @@ class DrillResources:
     def _remove_hooks(self) -> list[str]:
         removed = []
         for group in AutoScaling(self.aws).groups_of(self.settings.cluster_name):
-            if self.second_hook in hooks.hooks_on(self.aws, group):
+            if self.second_hook in AutoScaling(self.aws).hooks(group):
                 hooks.delete_hook(self.aws, group, self.second_hook)
                 removed.append(f"hook {self.second_hook} of group {group}")
         return removed

@@ -16,7 +16,7 @@ from lastcall.aws import messaging
 from lastcall.aws.autoscaling import AutoScaling
 from lastcall.aws.session import call
 from lastcall.drain.groups.fleet import WAITING_STATES
-from lastcall.drain.model.observed import Pod
+from lastcall.drain.model.observed import LifecycleHook, Pod
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.words import Outcome
 from lastcall.drain.pods.judging import would_be_drained
@@ -36,7 +36,7 @@ _POLL = 0.4
 _READ_TARGETS_EVERY = 1.0  # The account's rate limit is shared with lastcall's function.
 _WAKE_UPS = 3
 # If the drill crashes, its hook holds an instance of the group for this long at most.
-_SECOND_HOOK = hooks.LifecycleHook(120, "CONTINUE")
+_SECOND_HOOK = LifecycleHook(120)
 _SECOND_ACTION_WITHIN = 20.0
 _RECORD_WITHIN = 180.0  # Three ticks.
 _GONE_WITHIN = 300.0

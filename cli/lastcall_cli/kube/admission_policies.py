@@ -4,7 +4,6 @@ While a cluster is being emptied, controllers and GitOps tools would recreate it
 volumes and pods. These policies make the API server refuse them. Their conditions are in CEL.
 """
 
-import hashlib
 import json
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from lastcall.kube.client import Kube, path
 from lastcall.kube.config_maps import CONFIG_MAPS
 from lastcall.kube.objects import create_or_patch, delete_if_there
 from lastcall.kube.workloads import UNINSTALL_HOOKS
+from lastcall.text import digest
 from lastcall.type_aliases import Json
 from lastcall_cli.kube import gateway_routes
 from lastcall_cli.kube.balancer_owners import NLB_ANNOTATION, NLB_TYPES
@@ -49,7 +49,7 @@ class AdmissionPolicy:
     @property
     def _digest(self) -> str:
         """A hash of the policy, which it returns to a probe to show which version is in force."""
-        return hashlib.sha256(json.dumps(vars(self)).encode()).hexdigest()[:16]
+        return digest(json.dumps(vars(self)), 16)
 
     def install(self, kube: Kube) -> None:
         """Creates the admission policy and its binding, or updates them if they exist."""

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from lastcall.aws.session import Aws, call, chunks, items, tags_of, timestamp
 from lastcall.drain.groups.fleet import ownership_tags, owns
-from lastcall.drain.model.observed import Group, HookSettings, Refresh
+from lastcall.drain.model.observed import Group, LifecycleHook, Refresh
 from lastcall.errors import ApiError
 from lastcall.events import TERMINATING
 from lastcall.type_aliases import Json
@@ -58,20 +58,22 @@ class AutoScaling:
             )
         ]
 
-    def hook(self, group: str, name: str, transition: str = TERMINATING) -> HookSettings | None:
-        """The timeouts of the group's lifecycle hook of this name. None if there is none."""
-        reply = call(
-            self.aws,
-            "autoscaling:DescribeLifecycleHooks",
-            AutoScalingGroupName=group,
-            LifecycleHookNames=[name],
-        )
-        for hook in reply["LifecycleHooks"]:
-            if hook.get("LifecycleTransition") == transition:
-                timeout = hook.get("HeartbeatTimeout", 3600)
-                longest = hook.get("GlobalTimeout") or min(48 * 3600, 100 * timeout)
-                return HookSettings(timeout, longest)
-        return None
+    def hooks(self, group: str) -> dict[str, LifecycleHook]:
+        """The group's termination and launch hooks by name. Both kinds share one set of names."""
+        reply = call(self.aws, "autoscaling:DescribeLifecycleHooks", AutoScalingGroupName=group)
+        return {
+            hook["LifecycleHookName"]: LifecycleHook(
+                heartbeat_timeout=hook.get("HeartbeatTimeout", 3600),
+                default_result=hook.get("DefaultResult", "ABANDON"),
+                on_termination=hook.get("LifecycleTransition") == TERMINATING,
+            )
+            for hook in reply["LifecycleHooks"]
+        }
+
+    def hook(self, group: str, name: str) -> LifecycleHook | None:
+        """The group's termination hook of this name. None if there is none."""
+        hook = self.hooks(group).get(name)
+        return hook if hook and hook.on_termination else None
 
     def refresh_under_way(self, group: str) -> Refresh | None:
         """The group's instance refresh that is pending, running or rolling back, if any."""

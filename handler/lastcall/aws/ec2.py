@@ -3,7 +3,11 @@
 from collections.abc import Sequence
 
 from lastcall.aws.session import Aws, chunks, items, timestamp
-from lastcall.drain.model.observed import Instance, ScheduledEvent
+from lastcall.drain.model.observed import Instance
+from lastcall.drain.model.reminders import Scheduled
+from lastcall.durations import DAY
+from lastcall.text import digest
+from lastcall.type_aliases import Json
 
 _EVENT_CODES = (
     "instance-reboot",
@@ -12,6 +16,7 @@ _EVENT_CODES = (
     "system-maintenance",
     "system-reboot",
 )
+_KEPT_FOR = 30 * DAY  # In the journal, past the start of a maintenance window.
 _OVER = ("[Completed]", "[Canceled]")  # EC2 still lists such an event, for up to a week.
 
 
@@ -36,16 +41,10 @@ def describe_instances(aws: Aws, instance_ids: Sequence[str]) -> dict[str, Insta
     }
 
 
-def scheduled_events(aws: Aws) -> list[ScheduledEvent]:
+def scheduled_events(aws: Aws, now: float) -> list[Scheduled]:
     """The maintenance that is still to come for any instance of the account and region."""
     return [
-        ScheduledEvent(
-            status["InstanceId"],
-            event.get("InstanceEventId", event["Code"]),
-            event["Code"],
-            timestamp(event, "NotBefore"),
-            timestamp(event, "NotAfter"),
-        )
+        _scheduled(status["InstanceId"], event, now)
         for status in items(
             aws,
             "ec2:DescribeInstanceStatus",
@@ -56,3 +55,17 @@ def scheduled_events(aws: Aws) -> list[ScheduledEvent]:
         for event in status.get("Events", ())
         if not event.get("Description", "").startswith(_OVER)
     ]
+
+
+def _scheduled(instance_id: str, event: Json, now: float) -> Scheduled:
+    event_id = event.get("InstanceEventId") or event["Code"]
+    starts_at = timestamp(event, "NotBefore")
+    return Scheduled(
+        key=f"{instance_id}#{digest(event_id, 16)}",
+        expires_at=max(now, starts_at or now) + _KEPT_FOR,
+        instance_id=instance_id,
+        event=event_id,
+        code=event["Code"],
+        starts_at=starts_at,
+        ends_at=timestamp(event, "NotAfter"),
+    )

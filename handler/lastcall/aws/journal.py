@@ -1,7 +1,6 @@
 """DynamoDB: the journal of open and finished drains. docs/formats.md gives the format."""
 
 import gzip
-import hashlib
 import json
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,16 +14,17 @@ from lastcall.drain.model.migration import drain_from_format_1
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.reminders import KINDS, Reminder
 from lastcall.drain.model.words import Stored
+from lastcall.durations import DAY
 from lastcall.errors import ApiError, ConflictError, ThrottledError
 from lastcall.events import Event, Eviction
 from lastcall.messages import read_events, write_message
 from lastcall.settings import Settings
+from lastcall.text import digest
 from lastcall.type_aliases import Json
 
 FORMAT = 2  # Of a drain. The other items have not changed since format 1, so they say 1.
-_DAY = 24 * 3600
-_KEEP_DRAINS = 30 * _DAY
-_KEEP_HINTS = _DAY
+_KEEP_DRAINS = 30 * DAY
+_KEEP_HINTS = DAY
 _ONE_HINT_EACH = 4  # Seconds. kured asks again with no pause, and kubectl after 5.
 _COMPRESS_OVER = 8 * 1024  # Each pass reads all open drains, and a page holds 1 MB.
 
@@ -147,8 +147,8 @@ class Journal:
 
         It replaces an equal hint of a moment ago.
         """
-        digest = hashlib.sha256(repr(replace(hint, asked_at=0)).encode()).hexdigest()
-        item = _key(self._hints, f"{int(hint.asked_at // _ONE_HINT_EACH)}#{digest[:32]}")
+        content = digest(repr(replace(hint, asked_at=0)), 32)
+        item = _key(self._hints, f"{int(hint.asked_at // _ONE_HINT_EACH)}#{content}")
         item["expires_at"] = {"N": str(int(hint.asked_at + _KEEP_HINTS))}
         self._write("PutItem", Item=item | {"body": {"S": write_message(hint)}})
 

@@ -22,6 +22,7 @@ from lastcall.drain.pods import judging
 from lastcall.drain.pods.peers import Peers
 from lastcall.drain.pods.verdicts import Judged, Wave, spared_until
 from lastcall.drain.pods.waves import Hold, PodOrder, goes_after_balancers
+from lastcall.durations import FAR_AWAY
 from lastcall.settings import Settings
 
 _LEAST_GRACE = 120.0  # No limit of a namespace cuts an ordinary shutdown short.
@@ -205,7 +206,7 @@ class Context:
             usual -= self.drain.deadline - self.departure.deadline_of(ask)
         is_ended_by_evictor = gate.profile.deletes_node and self.drain.deadline == gate.ends_at
         if is_ended_by_evictor or (judging.is_left_running(gate, pod) and self._is_evictor_held_up):
-            usual += judging.NEVER
+            usual += FAR_AWAY
         rounds = [
             budget.rounds_for(self._under_budget[budget.title]) for budget in surroundings.budgets
         ]

@@ -1,6 +1,5 @@
 """Kubernetes Events, which `kubectl describe` shows."""
 
-import hashlib
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -10,7 +9,7 @@ from lastcall.drain.model.pod_state import Owner
 from lastcall.drain.model.record import Entry
 from lastcall.errors import ConflictError
 from lastcall.kube.client import Kube, path
-from lastcall.text import printable
+from lastcall.text import digest, printable
 from lastcall.type_aliases import Json
 
 
@@ -61,9 +60,9 @@ def _stop(event: Json) -> Stop:
 
 def _post(kube: Kube, namespace: str, subject: Json, entry: Entry, occasion: str) -> None:
     """Creates an Event. Its name comes from its content, so a repeated pass adds no duplicate."""
-    digest = hashlib.sha256(f"{subject['uid']} {occasion} {entry.text}".encode()).hexdigest()
+    content = digest(f"{subject['uid']} {occasion} {entry.text}", 24)
     event = {
-        "metadata": {"name": f"lastcall.{digest[:24]}"},
+        "metadata": {"name": f"lastcall.{content}"},
         "involvedObject": {"apiVersion": "v1", **subject},
         "type": "Warning" if entry.warning else "Normal",
         "reason": entry.reason,

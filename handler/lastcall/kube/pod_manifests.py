@@ -10,13 +10,14 @@ from lastcall.drain.pods.verdicts import (
     DO_NOT_DISRUPT,
     end_of_our_sparing,
 )
+from lastcall.durations import DAY
 from lastcall.kube.client import conditions_of, names_of
 from lastcall.kube.workloads import HOST_LABEL
 from lastcall.label_selectors import from_manifest
 from lastcall.type_aliases import Json
 
 UNLISTED = "UnlistedByLastcall"  # The reason of a Ready condition that we have set.
-_LONGEST_GRACE = 10 * 365 * 24 * 3600
+_LONGEST_GRACE = 10 * 365 * DAY
 _CRITICAL_CLASSES = ("system-cluster-critical", "system-node-critical")
 # The scheduler says why only in words. The last two mean no room in the zone of a pod's volume.
 _LACK_OF_ROOM = ("Insufficient", "Too many pods", "volume node affinity", "Volume's node affinity")

@@ -10,7 +10,7 @@ import pytest
 from lastcall.drain.departure import evictions, opening
 from lastcall.drain.groups.fleet import Policy
 from lastcall.drain.model import marks
-from lastcall.drain.model.observed import HookSettings, Node, Observation
+from lastcall.drain.model.observed import LifecycleHook, Node, Observation
 from lastcall.drain.model.words import Outcome
 from lastcall.drain.outcome.settling import record_release, settle
 from lastcall.drain.stages import make_plan
@@ -104,7 +104,7 @@ def test_a_release_is_not_sent_if_the_hook_came_while_it_asked(journal, lastcall
 
     def add_hook(question, yes):
         now = time.time()
-        opening.add_hook(drain, "lastcall", HookSettings(1800, 172800), "", now, now, "event")
+        opening.add_hook(drain, "lastcall", LifecycleHook(1800), "", now, now, "event")
         journal.save(drain)
 
     monkeypatch.setattr(intervene, "confirm", add_hook)

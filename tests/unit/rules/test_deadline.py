@@ -6,7 +6,7 @@ import pytest
 
 from lastcall.drain.departure import opening
 from lastcall.drain.departure.opening import apply_command
-from lastcall.drain.model.observed import HookSettings, Source
+from lastcall.drain.model.observed import LifecycleHook, Source
 from lastcall.drain.outcome import endings, tracking
 from lastcall.drain.stages import release
 from lastcall.events import Command
@@ -75,7 +75,7 @@ def test_an_outage_of_lastcall_itself_does_not_use_up_the_overtime():
 
 
 def test_the_overtime_never_passes_the_hooks_ceiling():
-    scene = Scene(max_hold="45m", hook=HookSettings(30, 3000))
+    scene = Scene(max_hold="45m", hook=LifecycleHook(30))
     stopping = replace(APP, kill_at=NOW + 9000)
     assert not scene.plan(stopping, at=2969).release
     assert scene.plan(stopping, at=2970).release
@@ -83,7 +83,7 @@ def test_the_overtime_never_passes_the_hooks_ceiling():
 
 def test_the_ceiling_of_a_drain_that_is_recorded_late_counts_from_its_first_heartbeat():
     drain = Scene().drain
-    opening.add_hook(drain, "lastcall", HookSettings(30, 3000), "", NOW, NOW - 120, "event")
+    opening.add_hook(drain, "lastcall", LifecycleHook(30), "", NOW, NOW - 120, "event")
     assert drain.ceiling == drain.deadline == NOW + 3000 - 120 - 30
 
 

@@ -10,7 +10,7 @@ import lastcall.drain
 from lastcall.drain.departure import causes, opening
 from lastcall.drain.groups.fleet import Mode, Policy
 from lastcall.drain.model.departure import Holder
-from lastcall.drain.model.observed import HookSettings
+from lastcall.drain.model.observed import LifecycleHook
 from lastcall.drain.model.words import Outcome
 from tests.support.early import (
     HOUR,
@@ -40,7 +40,7 @@ def test_the_holder_changes_when_the_hook_follows_a_cause():
     assert (answers(drain), drain.departure.has_deadline) == ((Holder.NOBODY, True, False), False)
 
     opening.end_early_phase(drain, None, scene.settings, NOW)
-    opening.add_hook(drain, "lastcall", HookSettings(1800, 172800), "", NOW, NOW, "event")
+    opening.add_hook(drain, "lastcall", LifecycleHook(1800), "", NOW, NOW, "event")
 
     assert (answers(drain), drain.departure.has_deadline) == ((Holder.HOOK, False, False), True)
 

@@ -11,7 +11,7 @@ from itertools import chain, islice
 from rich.text import Text
 
 from lastcall.aws.session import Aws
-from lastcall.clock import format_time
+from lastcall.clock import format_time, format_time_or_none
 from lastcall.drain.model.record import Drain, TimeSpent
 from lastcall.drain.model.words import BlockerKind, Outcome, Stage
 from lastcall.drain.outcome.disruptions import saw_everything
@@ -25,7 +25,6 @@ from lastcall_cli.aws.activities import cause_of_leaving
 from lastcall_cli.commands.drains import report
 from lastcall_cli.commands.drains.follow import held, show_disruptions
 from lastcall_cli.commands.drains.naming import (
-    evictor_of,
     in_group,
     is_named,
     short_name,
@@ -102,7 +101,7 @@ class _History:
 
 def show_summary(fleet: Fleet, wanted: DrainFilter, output: Format) -> Exit:
     """Prints one report for each cluster, which sums up the drains that match the filter."""
-    since = wanted.since and format_time(wanted.since)
+    since = format_time_or_none(wanted.since)
     shown = []
     reports = []
     for history in _read_with_progress(fleet, wanted):
@@ -179,7 +178,7 @@ def _show_list(drains: Sequence[tuple[_History, Drain]], *, with_cluster: bool) 
             "OUTCOME": plain(drain.outcome, "red" if drain.alarms else ""),
             "HELD": format_duration(held(drain)),
             "HARMS": _harms_cell(drain),
-            "EVICTOR": evictor_of(drain) or "-",
+            "EVICTOR": drain.evictor or "-",
             "LONGEST WAIT": _longest_wait_cell(drain),
         }
         for history, drain in drains
@@ -214,7 +213,7 @@ def _harms_cell(drain: Drain) -> str:
     count = len(drain.disruptions)
     at_least = f"{count} or more" if count else "unknown"
     if (foreseen := count_of_foreseen(drain)) is not None:
-        return f"{at_least}, {foreseen} foreseen" if evictor_of(drain) else f"{foreseen} foreseen"
+        return f"{at_least}, {foreseen} foreseen" if drain.evictor else f"{foreseen} foreseen"
     if not saw_everything(drain):
         return at_least
     return f"{count} accepted" if count and not drain.alarms else str(count)

@@ -15,6 +15,8 @@ from lastcall.drain.model.observed import MANAGED_TAG, Group, Node
 from lastcall.errors import LastcallError
 from lastcall.kube.client import Kube
 from lastcall.kube.nodes import get_node, list_nodes
+from lastcall.text import first_label
+from lastcall_cli.commands.drains.naming import normalised
 from lastcall_cli.connect import Connection
 from lastcall_cli.preview import Owners
 
@@ -43,7 +45,7 @@ def find_nodes(connection: Connection, names: Iterable[str]) -> Owners:
 
 def instance_of(kube: Kube, given: str) -> str:
     """Returns the instance id for an instance id, a Node's name, or that name's first part."""
-    name = given.strip().lower().removeprefix("node/")
+    name = normalised(given)
     if re.fullmatch(r"i-[0-9a-f]+", name):
         return name
     if name.strip(".") and (node := get_node(kube, name)):
@@ -55,7 +57,7 @@ def instance_of(kube: Kube, given: str) -> str:
     matches = [
         node.instance_id
         for node in list_nodes(kube)
-        if node.instance_id and node.name.partition(".")[0] == name
+        if node.instance_id and first_label(node.name) == name
     ]
     if len(matches) != 1:
         raise LastcallError(f"There is no node {given!r}. List them with `kubectl get nodes`.")

@@ -25,7 +25,7 @@ from lastcall.kube.pods import pods_matching, shinyproxy_apps
 from lastcall.type_aliases import Json
 from lastcall_cli.commands.drains.follow import show_disruptions
 from lastcall_cli.commands.drains.locate import find_group, find_nodes
-from lastcall_cli.commands.drains.naming import evictor_of, in_group, title
+from lastcall_cli.commands.drains.naming import in_group, title
 from lastcall_cli.connect import Connection
 from lastcall_cli.options import Format
 from lastcall_cli.output import say, show_json, show_table, warn
@@ -195,7 +195,7 @@ def as_json(forecast: Forecast) -> Json:
         "instance": drain.instance_id,
         "node": drain.node,
         "group": drain.group,
-        "evictor": evictor_of(drain),
+        "evictor": drain.evictor,
         "targets": [
             {
                 "balancer": membership.name,

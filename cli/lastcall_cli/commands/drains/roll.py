@@ -12,7 +12,7 @@ from lastcall.drain.pods.verdicts import Action
 from lastcall.durations import format_duration
 from lastcall.errors import LastcallError
 from lastcall.evictors import Evictor, profile_of
-from lastcall.text import counted, first_few
+from lastcall.text import counted, first_few, first_label
 from lastcall.type_aliases import Json
 from lastcall_cli.commands.drains import harms, plan, report
 from lastcall_cli.commands.drains.locate import NodeGroup, find_group
@@ -192,7 +192,7 @@ def _sections(
     if assumed.is_managed:
         nodes = defaultdict(list)
         for node, cut in roll.cut_short:
-            nodes[cut].append(node.partition(".")[0])
+            nodes[cut].append(first_label(node))
         yield Section(
             f"What EKS's {format_duration(PATIENCE)} for each node would cut short",
             [] if nodes else ["Nothing."],

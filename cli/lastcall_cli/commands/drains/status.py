@@ -17,7 +17,7 @@ from rich.live import Live
 from rich.text import Text
 
 from lastcall.aws.journal import Contents
-from lastcall.clock import format_time
+from lastcall.clock import format_time, format_time_or_none
 from lastcall.drain.departure.opening import refusal_to_extend
 from lastcall.drain.model.departure import Holder, Phase
 from lastcall.drain.model.record import Blocker, Drain
@@ -196,7 +196,7 @@ def _as_json(connection: Connection, contents: Contents) -> Json:
             {
                 "instance": event.instance_id,
                 "code": event.code,
-                "starts_at": event.starts_at and format_time(event.starts_at),
+                "starts_at": format_time_or_none(event.starts_at),
             }
             for event in reminders
             if isinstance(event, Scheduled) and not event.begun

@@ -20,7 +20,7 @@ from lastcall.text import counted, first_few
 from lastcall.type_aliases import Json
 from lastcall_cli.commands.drains import harms
 from lastcall_cli.commands.drains.follow import held
-from lastcall_cli.commands.drains.naming import evictor_of, short_name
+from lastcall_cli.commands.drains.naming import short_name
 from lastcall_cli.commands.drains.report import Section
 
 Drains = Sequence[Drain]
@@ -268,7 +268,7 @@ def _prevented(drains: Drains) -> Iterator[tuple[str, str]]:
 
 def _evictor(drain: Drain) -> str:
     """The tool other than lastcall that evicted the drain's pods, or "none", or "unknown"."""
-    if evictor := evictor_of(drain):
+    if evictor := drain.evictor:
         return evictor
     if drain.departure.is_by_autoscaler or drain.progress.autoscaler_seen_at is not None:
         return Evictor.AUTOSCALER

@@ -16,7 +16,8 @@ from lastcall.errors import ApiError, ConflictError, LastcallError
 from lastcall.kube import gate, nodes, pods
 from lastcall.kube.client import Kube
 from lastcall.kube.pod_manifests import parse_pod
-from lastcall.text import counted
+from lastcall.text import counted, first_label
+from lastcall_cli.commands.drains.naming import normalised
 from lastcall_cli.kube.kubeconfig import open_cluster
 from lastcall_cli.options import Exit, Format
 from lastcall_cli.output import confirm, say, show_json, show_table, text_on_stderr_for_json, warn
@@ -99,9 +100,9 @@ def _find_marks(kube: Kube, names: Sequence[str]) -> Iterator[_Undo]:
 
 
 def _nodes_named(all_nodes: Sequence[Node], name: str) -> list[Node]:
-    name = name.removeprefix("node/")
+    name = normalised(name)
     if named := [
-        node for node in all_nodes if name in (node.name, node.name.split(".")[0], node.instance_id)
+        node for node in all_nodes if name in (node.name, first_label(node.name), node.instance_id)
     ]:
         return named
     raise LastcallError(f"The cluster has no Node {name!r}. See `kubectl get nodes`.")

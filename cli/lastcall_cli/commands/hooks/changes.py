@@ -23,10 +23,11 @@ from lastcall.aws.hook_removal import (
 from lastcall.aws.session import Aws
 from lastcall.clock import Clock
 from lastcall.drain.groups.fleet import WAITING_STATES
+from lastcall.drain.model.observed import LifecycleHook
 from lastcall.errors import LastcallError
 from lastcall.text import counted
 from lastcall.type_aliases import Json
-from lastcall_cli.aws.hooks import LifecycleHook, delete_hook, hooks_on, put_hook
+from lastcall_cli.aws.hooks import delete_hook, put_hook
 from lastcall_cli.commands.hooks.listing import hook_json, read_groups, waiting_instances
 from lastcall_cli.connect import Connection
 from lastcall_cli.doctor.groups import (
@@ -166,7 +167,7 @@ def plan_removing_by_name(
             "Check --region and --profile."
         )
     for name, group in sorted(groups.items()):
-        hook = hooks_on(aws, name).get(hook_name)
+        hook = AutoScaling(aws).hooks(name).get(hook_name)
         yield _remove(name, hook_name, hook, states_in(aws, group), force)
 
 

@@ -2,14 +2,15 @@
 
 from lastcall.aws.hook_removal import instances_in, states_in
 from lastcall.aws.session import Aws
+from lastcall.drain.departure.opening import time_allowed
 from lastcall.drain.groups.fleet import WAITING_STATES
+from lastcall.drain.model.observed import LifecycleHook
 from lastcall.durations import format_duration
 from lastcall.errors import LastcallError
 from lastcall.probes.findings import sentence
 from lastcall.type_aliases import Json
-from lastcall_cli.aws.hooks import LifecycleHook, hooks_on
 from lastcall_cli.connect import Connection
-from lastcall_cli.doctor.groups import GroupHooks, ceiling, is_managed, no_groups
+from lastcall_cli.doctor.groups import GroupHooks, is_managed, no_groups
 from lastcall_cli.options import Format, Repeated
 from lastcall_cli.output import say, show_json, show_table, warn
 
@@ -37,7 +38,7 @@ def read_groups(connection: Connection, names: Repeated) -> list[GroupHooks]:
             f"{min(missing)!r}. See its groups with `lastcall hooks list`."
         )
     return [
-        GroupHooks(groups[name], connection.settings, hooks_on(connection.aws, name))
+        GroupHooks(groups[name], connection.settings, connection.autoscaling.hooks(name))
         for name in sorted(wanted)
     ]
 
@@ -91,8 +92,8 @@ def _describe(aws: Aws, hooked: GroupHooks) -> Json:
         "waiting": waiting_instances(aws, hooked),
         "state": state,
         "hook": hook_json(hook),
-        "longest_hold_seconds": hook and round(min(hooked.policy.max_hold, ceiling(hook))),
-        "ceiling_seconds": hook and round(ceiling(hook)),
+        "longest_hold_seconds": hook and round(min(hooked.policy.max_hold, time_allowed(hook))),
+        "ceiling_seconds": hook and round(time_allowed(hook)),
         "other_hooks": sorted(
             name
             for name, other in hooked.hooks.items()

@@ -15,10 +15,10 @@ from lastcall.drain.model.words import BlockerKind, CauseKind
 from lastcall.drain.outcome import tracking
 from lastcall.drain.pods import judging
 from lastcall.drain.pods.waves import Hold
+from lastcall.durations import FAR_AWAY
 from lastcall.settings import Settings
 
 _WARNING = 30 * 60.0
-_FAR_AWAY = 400 * 24 * 3600.0
 
 
 def lower_ceiling(drain: Drain, ceiling: float) -> None:
@@ -33,7 +33,7 @@ def set_early_deadline(drain: Drain, now: float) -> None:
     if deadlines and (drain.timing.open_ended or now >= drain.deadline):
         drain.timing.held_from = now
     ceilings = (cause.ceiling for cause in drain.causes.values())
-    drain.ceiling = min([drain.started_at + _FAR_AWAY, *filter(None, ceilings)])
+    drain.ceiling = min([drain.started_at + FAR_AWAY, *filter(None, ceilings)])
     drain.deadline = min([drain.ceiling, *deadlines])
     drain.timing.open_ended = not deadlines
 

@@ -10,12 +10,20 @@ from lastcall.drain.departure import causes, deadline, evictions
 from lastcall.drain.departure.deadline import begin_hold, lower_ceiling, set_deadline
 from lastcall.drain.groups.fleet import LEAVING_POOL, NEW_ROOT_VOLUME, RETURNING_TO_POOL, Policy
 from lastcall.drain.model.departure import Phase
-from lastcall.drain.model.observed import MANAGED_TAG, Group, HookSettings, Instance, Node
+from lastcall.drain.model.observed import (
+    LONGEST_HOOK_HOLD,
+    MANAGED_TAG,
+    Group,
+    Instance,
+    LifecycleHook,
+    Node,
+)
 from lastcall.drain.model.record import Drain, Hook, InstanceFacts, Receipt, Timing
 from lastcall.drain.model.words import CauseKind, Outcome
 from lastcall.drain.outcome import disruptions
 from lastcall.drain.outcome.progress import MAX_BLOCKERS
 from lastcall.drain.outcome.settling import settle
+from lastcall.durations import DAY
 from lastcall.events import SPOT_NOTICE, Command
 from lastcall.settings import Settings
 from lastcall.verbs import Verb
@@ -24,10 +32,10 @@ from lastcall.verbs import Verb
 COMMAND_LIFETIME = 120.0
 
 _SPOT_MARGIN = 3.0  # So that the last pass still sees the node as it was.
-_LONGEST_DELIVERY = 24 * 3600.0
+_LONGEST_DELIVERY = DAY
 
 
-def time_allowed(hook: HookSettings) -> float:
+def time_allowed(hook: LifecycleHook) -> float:
     """For how long a lifecycle action can be held, counted from lastcall's first heartbeat.
 
     AWS counts GlobalTimeout from the action's start, which it does not tell. The action had not yet
@@ -54,7 +62,7 @@ def open_drain(instance_id: str, group: Group | None, policy: Policy, now: float
         started_at=now,
         timing=Timing(progress_at=now),
         deadline=now + policy.max_hold,
-        ceiling=now + 48 * 3600,
+        ceiling=now + LONGEST_HOOK_HOLD,
     )
     if group:
         drain.instance = InstanceFacts(
@@ -90,7 +98,7 @@ def end_early_phase(drain: Drain, group: Group | None, settings: Settings, now: 
 def add_hook(
     drain: Drain,
     name: str,
-    hook: HookSettings,
+    hook: LifecycleHook,
     state: str,
     now: float,
     held_since: float,

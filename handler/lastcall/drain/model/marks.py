@@ -29,7 +29,7 @@ NODE_POOL_LABEL = "karpenter.sh/nodepool"
 STEERING_TAINT = {"key": "lastcall/refresh", "value": "true", "effect": "PreferNoSchedule"}
 ANNOTATIONS_READ = (MARKS_ANNOTATION, NO_SCALE_DOWN, AUTOSCALER_ENABLED)
 
-_CORDON_TAINT = {"key": "node.kubernetes.io/unschedulable", "value": "", "effect": "NoSchedule"}
+CORDON_TAINT = {"key": "node.kubernetes.io/unschedulable", "value": "", "effect": "NoSchedule"}
 _LONGEST_MARKS = 4096
 _LABEL_VALUE = re.compile(r"([A-Za-z0-9]([-A-Za-z0-9_.]{0,61}[A-Za-z0-9])?)?")
 _STORED = TypeAdapter(Json)
@@ -103,7 +103,7 @@ def signs_on(node: Node) -> set[Sign]:
 
 def marked_at(node: Node) -> float | None:
     """When an evictor first cordoned or tainted the Node, or None if its taints have no time."""
-    taints = _taints(node, _CORDON_TAINT["key"], KARPENTER_TAINT["key"], AUTOSCALER_TAINT)
+    taints = _taints(node, CORDON_TAINT["key"], KARPENTER_TAINT["key"], AUTOSCALER_TAINT)
     return min(filter(None, map(_added_at, taints)), default=None)
 
 
@@ -197,26 +197,14 @@ def is_cordoned_by_others(node: Node) -> bool:
     return node.unschedulable and not _read_marks(node).get("cordon")
 
 
-def tolerates_our_taint(pod: Pod) -> bool:
-    return _tolerates(pod, TAINT)
-
-
-def tolerates_cordon(pod: Pod) -> bool:
-    return _tolerates(pod, _CORDON_TAINT)
-
-
-def tolerates_karpenter(pod: Pod) -> bool:
-    """Whether the pod tolerates Karpenter's taint, so Karpenter neither evicts nor waits for it."""
-    return _tolerates(pod, KARPENTER_TAINT)
-
-
 def _added_at(taint: Json) -> float | None:
     value = str(taint.get("value", ""))  # The autoscaler's is a Unix time.
     is_a_time = value.isdecimal() and len(value) == 10
     return float(value) if is_a_time else parse_time(taint.get("timeAdded"))
 
 
-def _tolerates(pod: Pod, taint: Mapping[str, str]) -> bool:
+def tolerates(pod: Pod, taint: Mapping[str, str]) -> bool:
+    """Whether the pod has a toleration for the taint, as the scheduler would judge it."""
     return any(
         toleration.get("key") in (None, "", taint["key"])
         if toleration.get("operator") == "Exists"

@@ -16,6 +16,7 @@ from pydantic import TypeAdapter
 from lastcall.drain.model.record import UID_PREFIX, BalancerKind
 from lastcall.drain.model.teardown_marker import Marker
 from lastcall.drain.model.words import OpenEnum, Target
+from lastcall.durations import format_duration
 from lastcall.label_selectors import Selector
 from lastcall.type_aliases import Json, Labels
 
@@ -23,6 +24,7 @@ DAEMON_POD = "cluster-autoscaler.kubernetes.io/daemonset-pod"
 MANAGED_TAG = "eks:nodegroup-name"  # On the Auto Scaling group of a managed node group.
 HASH = "pod-template-hash"
 ROLLOUT_HASH = "rollouts-pod-template-hash"  # Argo's Services select it, so it is never changed.
+LONGEST_HOOK_HOLD = 172_800  # AWS lets no lifecycle hook hold an instance for more than 48 hours.
 CHANGED = "lastcall-leaving"  # The value of each label that we change.
 
 
@@ -707,17 +709,6 @@ class Instance:
 
 
 @dataclass(frozen=True)
-class ScheduledEvent:
-    """Maintenance of an instance, as EC2 lists it."""
-
-    instance_id: str
-    id: str
-    code: str
-    starts_at: float | None
-    ends_at: float | None
-
-
-@dataclass(frozen=True)
 class Refresh:
     """An instance refresh that is under way. It replaces instances launched between two times."""
 
@@ -729,11 +720,21 @@ class Refresh:
 
 
 @dataclass(frozen=True)
-class HookSettings:
-    """The two timeouts of a lifecycle hook, in seconds."""
+class LifecycleHook:
+    """The settings of an Auto Scaling lifecycle hook, on termination or on launch."""
 
-    heartbeat_timeout: float
-    global_timeout: float
+    heartbeat_timeout: int
+    default_result: str = "CONTINUE"
+    on_termination: bool = True
+
+    @property
+    def global_timeout(self) -> int:
+        """AWS's GlobalTimeout: the most seconds for which heartbeats can hold an instance."""
+        return min(LONGEST_HOOK_HOLD, 100 * self.heartbeat_timeout)
+
+    def __str__(self) -> str:
+        text = f"timeout {format_duration(self.heartbeat_timeout)}, then {self.default_result}"
+        return text if self.on_termination else f"on launch, {text}"
 
 
 @dataclass(frozen=True)

@@ -440,6 +440,11 @@ class Drain(Stored):
         """Whether the drain has a disruption that no workload's owner has accepted."""
         return not all(disruption.accepted for disruption in self.disruptions)
 
+    @property
+    def evictor(self) -> str | None:
+        """The tool, such as Karpenter or kubectl, whose evictions the gate held or observed."""
+        return self.gate.evictor if self.gate else self.observed_evictor or None
+
     def note(
         self,
         at: float,

@@ -13,6 +13,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from lastcall.clock import format_time, parse_time
+from lastcall.durations import DAY
 from lastcall.label_selectors import Selector, parse_selector
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ _CONTROLLERS = (
 )
 _CSI_SIDECAR = re.compile(r"(csi|external)-(provisioner|attacher)|(csi-)?node-driver-registrar")
 _CSI_DRIVER = re.compile(r"(.+-)?csi-(controller|node|driver)(-windows)?")
-_OUTLIVES_DEADLINE_BY = 24 * 3600.0
+_OUTLIVES_DEADLINE_BY = DAY
 _NAME_LABELS = ("app.kubernetes.io/name", "k8s-app", "app")
 
 

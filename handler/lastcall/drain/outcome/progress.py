@@ -74,7 +74,7 @@ def and_more(text: str, others: int) -> str:
 
 
 def _worst_first(blockers: Sequence[Blocker]) -> list[Blocker]:
-    """A sort key for blockers: those that may last long first, and pods that await others last."""
+    """Sorts blockers: first the ones that may last long, and last the pods that await others."""
     return sorted(
         blockers,
         key=lambda blocker: (

@@ -3,7 +3,7 @@
 A release may add keys to that JSON, but never renames or removes a key.
 """
 
-from lastcall.clock import format_time
+from lastcall.clock import format_time, format_time_or_none
 from lastcall.drain.model.record import MAX_TEXT, Blocker, Disruption, Drain, TimeSpent
 from lastcall.drain.model.words import Outcome
 from lastcall.drain.outcome import disruptions, endings, progress
@@ -72,12 +72,12 @@ def summarise(drain: Drain) -> Json:
         "group": drain.group,
         "spot": drain.instance.spot,
         "holder": drain.departure.holder.name.lower(),
-        "evictor": drain.gate.evictor if drain.gate else drain.observed_evictor or None,
+        "evictor": drain.evictor,
         "stage": drain.stage,
         "started_at": format_time(drain.started_at),
         "deadline": format_time(drain.deadline),
         "ceiling": format_time(drain.ceiling),
-        "released_at": _time(drain.released_at),
+        "released_at": format_time_or_none(drain.released_at),
         "held_seconds": drain.released_at and round(drain.released_at - drain.started_at, 1),
         "outcome": drain.outcome,
         "reason": drain.reason or None,
@@ -88,22 +88,17 @@ def summarise(drain: Drain) -> Json:
             | {"at": format_time(disruption.at), "outage_seconds": outage_seconds(disruption)}
             for disruption in drain.disruptions
         ],
-        "disruption_count": count_of_disruptions(drain),
+        "disruption_count": len(drain.disruptions) if saw_everything(drain) else None,
         "causes": [{"kind": cause.kind, "text": cause.text} for cause in drain.causes.values()],
         "open_ended": drain.timing.open_ended,
         "due_at": None
         if drain.timing.open_ended and drain.progress.due_at is None
         else format_time(drain.departure.due_from),
-        "emptied_at": _time(drain.timing.emptied_at),
+        "emptied_at": format_time_or_none(drain.timing.emptied_at),
         "unvouched": drain.unvouched,
         "foreseen": [describe(disruption) for disruption in drain.foreseen],
         "foreseen_count": count_of_foreseen(drain),
     }
-
-
-def count_of_disruptions(drain: Drain) -> int | None:
-    """The number of the drain's disruptions, or None if there may have been more than it lists."""
-    return len(drain.disruptions) if saw_everything(drain) else None
 
 
 def count_of_foreseen(drain: Drain) -> int | None:
@@ -126,7 +121,7 @@ def describe(disruption: Disruption) -> Json:
 
 def describe_blocker(blocker: Blocker) -> Json:
     """Returns a blocker as JSON."""
-    return blocker.model_dump(include=_OF_A_WAIT) | {"until": _time(blocker.until)}
+    return blocker.model_dump(include=_OF_A_WAIT) | {"until": format_time_or_none(blocker.until)}
 
 
 def in_full(drain: Drain) -> Json:
@@ -149,15 +144,6 @@ def _describe_wait(wait: TimeSpent) -> Json:
     is_over = wait.since is None and wait.ended_at is not None
     return wait.model_dump(include=_OF_A_WAIT) | {
         "began_at": format_time(wait.began_at),
-        "ended_at": _time(wait.ended_at) if is_over else None,
+        "ended_at": format_time_or_none(wait.ended_at) if is_over else None,
         "seconds": round(wait.seconds, 1) if is_over else None,
     }
-
-
-def _time(moment: float | None) -> str | None:
-    return format_time(moment) if moment else None
-
-
-def record_calling_off(drain: Drain, now: float) -> None:
-    """Ends a drain that was called off, once its node is as it was before."""
-    record_outcome(drain, Outcome.CALLED_OFF, drain.called_off, now)

@@ -29,11 +29,11 @@ from lastcall.drain.pods.verdicts import (
     judge,
     spared_until,
 )
+from lastcall.durations import FAR_AWAY
 from lastcall.settings import Settings
 
 STUCK_AFTER = 60.0
 SILENT_AFTER = 120.0
-NEVER = 400 * 24 * 3600.0
 
 _SCHEDULER_LAGS_BY = 60.0
 _LEAST_HANDOVER = 15.0  # Enough to start a successor, or to leave kube-proxy and an ALB.
@@ -112,7 +112,7 @@ def _came_back(drain: Drain, judged: Judged, known: set[str]) -> bool:
         and (
             pod.is_daemon
             or pod.names_its_node
-            or marks.tolerates_cordon(pod)
+            or marks.tolerates(pod, marks.CORDON_TAINT)
             or pod.created_at > closed_at + _SCHEDULER_LAGS_BY
         )
     )
@@ -137,7 +137,7 @@ def is_unasked(gate: Gate, pod: Pod) -> bool:
 def is_waited_for(gate: Gate, pod: Pod) -> bool:
     """Whether the evictor leaves the instance running for as long as the pod is there."""
     if gate.profile.deletes_node:
-        return not (marks.tolerates_karpenter(pod) or MIRROR in pod.annotations)
+        return not (marks.tolerates(pod, marks.KARPENTER_TAINT) or MIRROR in pod.annotations)
     return would_be_drained(pod) and pod.key in gate.asks
 
 
@@ -202,7 +202,7 @@ def stop_time(gate: Gate, pod: Pod, usual: float, others_need: float) -> float:
     `others_need` is the time that the pod's PodDisruptionBudget takes to let the node's other pods
     go.
     """
-    spared = min(_spared_until(gate, pod), usual + NEVER)
+    spared = min(_spared_until(gate, pod), usual + FAR_AWAY)
     usual = max(usual, spared)
     if gate.ends_at is None:
         return usual

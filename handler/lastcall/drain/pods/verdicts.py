@@ -274,7 +274,7 @@ def _daemon(pod: Pod, settings: Settings, now: float) -> Verdict | None:
     wanted = _annotation(pod, DS_EVICTION)
     if wanted not in (None, "true", "false"):
         return _unknown_value(pod, DS_EVICTION, "true and false", Action.SKIP)
-    if marks.tolerates_our_taint(pod):
+    if marks.tolerates(pod, marks.TAINT):
         return _skip("its DaemonSet tolerates our taint, so it would come back")
     if wanted == "false":
         return _skip(f"it is annotated {DS_EVICTION}: false")

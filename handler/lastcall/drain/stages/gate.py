@@ -18,6 +18,7 @@ from lastcall.drain.model.words import BlockerKind, CauseKind, Stage
 from lastcall.drain.outcome import tracking
 from lastcall.drain.pods import judging
 from lastcall.drain.pods.verdicts import MIRROR, Judged, spared_until
+from lastcall.durations import FAR_AWAY
 
 _REBOOT_MAY_FOLLOW_FOR = 300.0
 _OWN_FAILURES_FOR = 60.0
@@ -51,7 +52,7 @@ def run(context: Context) -> None:
     until = None
     if gate.profile.deletes_node:
         for pod in seen.pods:
-            deleted_at = (gate.ends_at or gate.since + judging.NEVER) - pod.grace
+            deleted_at = (gate.ends_at or gate.since + FAR_AWAY) - pod.grace
             tracking.record_sparing(
                 drain, pod, min(pod.spared_by_us_until or spared_until(pod), deleted_at)
             )

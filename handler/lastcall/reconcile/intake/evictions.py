@@ -18,6 +18,7 @@ from lastcall.drain.model.record import Drain, Gate
 from lastcall.drain.model.reminders import Interruption, NodeHolds, RefusedAsk
 from lastcall.drain.outcome import disruptions, endings, tracking
 from lastcall.drain.pods.verdicts import judge
+from lastcall.durations import DAY
 from lastcall.errors import ApiError, OutOfTimeError
 from lastcall.events import Eviction
 from lastcall.evictors import Profile, Sign, evictor_for, profile_of
@@ -32,7 +33,7 @@ _TRIED_FOR = 90.0  # Then the gate lets the evictor through.
 _WANTED_FOR = 15 * 60.0  # EKS counts from its first try.
 _OPEN_FOR = 120.0
 # The evictor of a pod that was let through or is owed never retries.
-_ANSWERS_COUNT_FOR = 24 * 3600.0
+_ANSWERS_COUNT_FOR = DAY
 
 
 def take_in_evictions(

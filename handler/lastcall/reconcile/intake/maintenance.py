@@ -1,6 +1,5 @@
 """Keeps the drains for maintenance in step with the maintenance that EC2 has scheduled."""
 
-import hashlib
 from collections.abc import Mapping, Set
 from functools import partial
 
@@ -8,7 +7,7 @@ from lastcall.aws.ec2 import scheduled_events
 from lastcall.drain.departure import causes
 from lastcall.drain.groups import fleet
 from lastcall.drain.groups.fleet import Mode
-from lastcall.drain.model.observed import Group, ScheduledEvent
+from lastcall.drain.model.observed import Group
 from lastcall.drain.model.record import Drain
 from lastcall.drain.model.reminders import Scheduled
 from lastcall.drain.model.words import CauseKind
@@ -16,8 +15,6 @@ from lastcall.errors import OutOfTimeError
 from lastcall.reconcile.intake.admission import add_cause
 from lastcall.reconcile.runtime.invocation import Invocation, Work
 from lastcall.reconcile.runtime.records import Records
-
-_KEPT_FOR = 30 * 24 * 3600.0  # Past the start of the maintenance window.
 
 
 def follow_maintenance(run: Invocation, records: Records) -> None:
@@ -34,8 +31,8 @@ def follow_maintenance(run: Invocation, records: Records) -> None:
     known = records.reminders.of(Scheduled)
     is_listed = False
     with run.reporting("Scheduled maintenance not listed"):
-        events = scheduled_events(run.aws) if groups else []
-        known = [_reminder_of(event, records, run.now) for event in events]
+        events = scheduled_events(run.aws, run.now) if groups else []
+        known = [_as_stored(event, records) for event in events]
         is_listed = True
     current = [scheduled for scheduled in known if scheduled.instance_id in groups]
     current.sort(key=lambda scheduled: (scheduled.begun, scheduled.starts_at or 0.0))
@@ -47,21 +44,12 @@ def follow_maintenance(run: Invocation, records: Records) -> None:
         _end_unlisted(run, records, {scheduled.key for scheduled in current})
 
 
-def _reminder_of(event: ScheduledEvent, records: Records, now: float) -> Scheduled:
-    """The stored reminder of a maintenance event, or a new reminder if the window has moved."""
-    key = f"{event.instance_id}#{hashlib.sha256(event.id.encode()).hexdigest()[:16]}"
-    known = records.reminders.get(Scheduled, key)
+def _as_stored(event: Scheduled, records: Records) -> Scheduled:
+    """The journal's copy of a maintenance event, unless the event's window has moved since."""
+    known = records.reminders.get(Scheduled, event.key)
     if known and known.starts_at == event.starts_at and known.ends_at == event.ends_at:
         return known
-    return Scheduled(
-        key=key,
-        expires_at=max(now, event.starts_at or now) + _KEPT_FOR,
-        instance_id=event.instance_id,
-        event=event.id,
-        code=event.code,
-        starts_at=event.starts_at,
-        ends_at=event.ends_at,
-    )
+    return event
 
 
 def _follow(

@@ -6,6 +6,7 @@ from lastcall.drain.model.observed import Node
 from lastcall.errors import ApiError
 from lastcall.kube import nodes
 from lastcall.reconcile.runtime.invocation import Invocation
+from lastcall.text import first_label
 
 _LIST_KEPT_FOR = 20.0
 
@@ -24,7 +25,7 @@ class _NodeIndex:
             host.replace(".", "-"): node.name
             for node in reversed(members)
             if not node.has_provider_id
-            for host in (node.name.partition(".")[0], *map("ip-{}".format, node.internal_ips))
+            for host in (first_label(node.name), *map("ip-{}".format, node.internal_ips))
         }
 
 
@@ -55,7 +56,7 @@ class NodeSearch:
                 if node := self.by_name(instance_id, name):
                     return node
         index = self._index(since, _LIST_KEPT_FOR)
-        host = (dns_name or "").partition(".")[0]
+        host = first_label(dns_name or "")
         if listed := index.by_instance.get(instance_id) or index.by_host.get(host):
             return self.by_name(instance_id, listed)
         if dns_name is None and index.by_host:

@@ -22,6 +22,7 @@ from lastcall.drain.model.words import Outcome
 from lastcall.drain.outcome.disruptions import open_outages
 from lastcall.drain.outcome.progress import BLOCKED
 from lastcall.drain.outcome.settling import record_release
+from lastcall.durations import DAY, FAR_AWAY
 from lastcall.errors import ApiError, ConflictError, LastcallError
 from lastcall.reconcile.runtime.invocation import Invocation, Work
 from lastcall.reconcile.runtime.runtime import CachedDrain
@@ -29,10 +30,9 @@ from lastcall.reconcile.runtime.runtime import CachedDrain
 R = TypeVar("R", bound=Reminder)
 
 HOOK_MAY_COME_FOR = 3600.0  # An Auto Scaling group can take minutes to notice a dead instance.
-KEPT_UNTIL_DONE = 400 * 24 * 3600.0  # For a reminder that a pass removes, and that must not expire.
 _OUTAGE_FOLLOWED_FOR = 3600.0
 _OFF_WITHIN = 30.0  # Of a two-minute warning's end.
-_WARNING_SHOWN_FOR = 3 * 24 * 3600.0
+_WARNING_SHOWN_FOR = 3 * DAY
 _WARNING_REPEATED_AFTER = 3600.0
 
 
@@ -141,7 +141,7 @@ class Records:
             keep(
                 Leftover(
                     key=key,
-                    expires_at=at + KEPT_UNTIL_DONE,
+                    expires_at=at + FAR_AWAY,
                     instance_id=key,
                     node=drain.node,
                     released_at=at,
@@ -164,7 +164,7 @@ class Records:
             keep(
                 Parked(
                     key=key,
-                    expires_at=at + KEPT_UNTIL_DONE,
+                    expires_at=at + FAR_AWAY,
                     instance_id=key,
                     node=drain.node,
                     parked_at=at,

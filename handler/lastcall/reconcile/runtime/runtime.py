@@ -49,7 +49,7 @@ class CachedDrain:
 
 
 class Runtime:
-    """Clients and caches. No result depends on a cache, so a cold start loses only speed."""
+    """Clients and caches. A cold start empties the caches, which costs only speed."""
 
     def __init__(
         self,

@@ -8,11 +8,12 @@ import math
 from lastcall.drain.model import pacing
 from lastcall.drain.model.reminders import BadInput, GateLease, Launch
 from lastcall.drain.model.words import BlockerKind
+from lastcall.durations import FAR_AWAY
 from lastcall.errors import ApiError, DeniedError, LastcallError, suppress_codes
 from lastcall.events import Batch
 from lastcall.kube import gate
 from lastcall.reconcile.runtime.invocation import GROUPS_NOT_LISTED, Invocation, Work
-from lastcall.reconcile.runtime.records import KEPT_UNTIL_DONE, Records, Reminders
+from lastcall.reconcile.runtime.records import Records, Reminders
 from lastcall.reconcile.upkeep.after_release import (
     follow_outages,
     reattach_leftovers,
@@ -85,8 +86,7 @@ def _new_lease(run: Invocation) -> GateLease:
     address = run.runtime.address
     return GateLease(
         key=GateLease.KEY,
-        expires_at=run.now
-        + KEPT_UNTIL_DONE,  # An old lease tells the gate that passes have stopped.
+        expires_at=run.now + FAR_AWAY,  # An old lease tells the gate that passes have stopped.
         until=run.now + pacing.LEASE,
         modes={
             key: mode

@@ -12,8 +12,9 @@ from lastcall.drain.groups.fleet import RETURNING_TO_POOL, LaunchResult, Rollout
 from lastcall.drain.model import pacing
 from lastcall.drain.model.marks import is_steered
 from lastcall.drain.model.reminders import Launch
+from lastcall.durations import DAY
 from lastcall.errors import LastcallError, OutOfTimeError
-from lastcall.events import LAUNCHING, Batch, LaunchEvent
+from lastcall.events import Batch, LaunchEvent
 from lastcall.kube.pods import pods_on
 from lastcall.reconcile.read.nodes import NodeSearch
 from lastcall.reconcile.runtime.invocation import Invocation, Work
@@ -23,7 +24,7 @@ _POLL = 3.0
 _HEARTBEAT_EVERY = 20.0
 _LIST_IS_FRESH_FOR = 20.0
 _NODES_COMPARED = 3
-_KEPT_FOR = 3 * 24 * 3600.0
+_KEPT_FOR = 3 * DAY
 
 
 def take_in_launches(run: Invocation, records: Records, batch: Batch) -> None:
@@ -58,7 +59,8 @@ def take_in_launches(run: Invocation, records: Records, batch: Batch) -> None:
         name, to_pool = waiting[key]
         now = run.now
         hook = run.settings.launch_hook_name
-        if not run.once(run.autoscaling.hook, name, hook, LAUNCHING):
+        installed = run.once(run.autoscaling.hooks, name).get(hook)
+        if not installed or installed.on_termination:
             return
         if to_pool or not run.policy(groups[name]).enforces:
             run.autoscaling.complete(name, hook, key)

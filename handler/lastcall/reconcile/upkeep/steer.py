@@ -8,11 +8,12 @@ from lastcall.drain.groups import fleet
 from lastcall.drain.model import marks
 from lastcall.drain.model.observed import Group
 from lastcall.drain.model.reminders import Steering
+from lastcall.durations import FAR_AWAY
 from lastcall.errors import ApiError, OutOfTimeError
 from lastcall.events import Batch, RefreshEvent
 from lastcall.reconcile.read.nodes import NodeSearch
 from lastcall.reconcile.runtime.invocation import GROUPS_NOT_LISTED, Invocation, Work
-from lastcall.reconcile.runtime.records import KEPT_UNTIL_DONE, Records
+from lastcall.reconcile.runtime.records import Records
 from lastcall.reconcile.write.execute import patch_node
 
 
@@ -49,7 +50,7 @@ def steer(run: Invocation, records: Records, batch: Batch) -> None:
     }
 
     def follow(name: str) -> None:
-        steering = known.get(name) or Steering(key=name, expires_at=run.now + KEPT_UNTIL_DONE)
+        steering = known.get(name) or Steering(key=name, expires_at=run.now + FAR_AWAY)
         _follow(run, records, groups.get(name), steering)
 
     run.each(Work.REFRESHES, follow, sorted(names))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from lastcall.drain.departure import opening
 from lastcall.drain.groups import fleet
 from lastcall.drain.model import pacing
-from lastcall.drain.model.observed import Group, HookSettings
+from lastcall.drain.model.observed import Group, LifecycleHook
 from lastcall.drain.model.record import Drain, Hook
 from lastcall.drain.model.words import Outcome
 from lastcall.drain.outcome.settling import record_release, settle
@@ -91,7 +91,7 @@ def longest_unheard_first(run: Invocation, waiting: Sequence[Waiting]) -> list[W
     return sorted(shuffled, key=lambda instance: last.get(instance.instance_id, 0.0))
 
 
-def prove_open(run: Invocation, instance: Waiting) -> HookSettings | None:
+def prove_open(run: Invocation, instance: Waiting) -> LifecycleHook | None:
     """Sends a heartbeat, and returns the hook's timeouts if lastcall's own action is open.
 
     The state Terminating:Wait alone proves nothing, because it may be another hook's.
@@ -117,7 +117,7 @@ def let_go(run: Invocation, instance_id: str, group: str) -> None:
         run.autoscaling.complete(group, run.settings.hook_name, instance_id)
 
 
-def our_hook(run: Invocation, group: str) -> HookSettings | None:
+def our_hook(run: Invocation, group: str) -> LifecycleHook | None:
     """The timeouts of lastcall's termination hook on an Auto Scaling group, if it has the hook."""
     return run.once(run.autoscaling.hook, group, run.settings.hook_name)
 
