@@ -145,7 +145,7 @@ def _needs_a_pass(run: Invocation, event: Event) -> bool:
             run.log.ignored(event.reason, None)
             return event.matters
         case LaunchEvent() if event.hook != settings.launch_hook_name:
-            reason = f"hook {event.hook!r} is not ours ({settings.launch_hook_name})"
+            reason = f"hook {event.hook!r} is not lastcall's hook ({settings.launch_hook_name})"
         case Rebalance() if settings.on_rebalance == "ignore":
             reason = "LASTCALL_ON_REBALANCE is ignore"
         case Maintenance() if not settings.follow_maintenance:
@@ -193,6 +193,6 @@ def _come_back(run: Invocation, wake_up: WakeUp) -> None:
     try:
         send(run.aws, run.settings, replace(wake_up, unrecorded=run.unrecorded, notices=notices))
     except ApiError as error:
-        run.log.failure("Wake-up not sent, so the next tick goes on", error)
+        run.log.failure("Wake-up not sent, so the drains wait for the next tick", error)
         if wake_up.warnings or notices:
             raise

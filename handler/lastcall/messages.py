@@ -78,7 +78,7 @@ def unwrap(value: object, depth: int, outermost: Json) -> Iterator[tuple[Json | 
     Only the outermost envelope is known to come from SQS, so only its attributes are trusted.
     """
     if depth > _MAX_NESTING:
-        yield "the message has too many envelopes inside each other", outermost
+        yield "the message is nested in too many SNS or SQS envelopes", outermost
     elif isinstance(value, str) and len(value) > MAX_MESSAGE_LENGTH:
         yield f"the message is longer than {MAX_MESSAGE_LENGTH} characters", outermost
     elif isinstance(value, str):

@@ -124,7 +124,7 @@ CASES = {
     ),
     "replicas on a disk for one node": Case(
         [deployment(2, ON_DISK), service(), claim("ReadWriteOnce")],
-        *(DOWN, DOWN, ACCEPT, "only one node can mount its claim data"),
+        *(DOWN, DOWN, ACCEPT, "only one node can mount its PersistentVolumeClaim data"),
     ),
     "a lone database": Case(
         [stateful_set(1, running("postgres:17"), **OWN_DISKS), service()],

@@ -289,7 +289,7 @@ def _hold_limit(removal: NodeRemoval) -> _HoldLimit:
 
 def sole_claim_problem(app: App) -> str:
     """Says that only one node can mount the workload's volume, if so. Otherwise empty."""
-    return app.sole_claim and f"only one node can mount its claim {app.sole_claim}"
+    return app.sole_claim and f"only one node can mount its PersistentVolumeClaim {app.sole_claim}"
 
 
 def _is_down(exposed: Exposure) -> str:

@@ -34,7 +34,7 @@ class RateLimit:
             now = self._clock.now()
             turn = max(self._free_at, now - self._burst)
             if turn > max(now, until):
-                raise OutOfTimeError("the share of load balancer calls is used up for now")
+                raise OutOfTimeError("lastcall's own rate limit for load balancer calls is reached")
             self._free_at = turn + self._interval
         self._clock.sleep(turn - now)
 

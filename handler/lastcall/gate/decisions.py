@@ -184,7 +184,7 @@ class Decisions:
             return "the cluster is being torn down"
         if hint.let_through or now >= self._held_until(hint.instance_id, state):
             self._tell(replace(hint, let_through=True))
-            return "nobody would retry the request, or passes have stopped"
+            return "nobody would retry the request, or lastcall's main function has stopped"
         return ""
 
     def _mode(self, node: Node, lease: GateLease | None) -> str:

@@ -65,7 +65,7 @@ class Webhook:
             answer = self._decisions.answer(review)
         except Exception as error:
             cause = str(error) if isinstance(error, LastcallError) else repr(error)
-            self._log("ERROR", "Let through after an error", error=cause, **about)
+            self._log("ERROR", "Request allowed after an error", error=cause, **about)
             return Answer(cause, (429, gate.BROKEN) if is_probe else None)
         is_held = answer.refusal is not None or answer.makes_dry_run
         self._log("INFO", "Held" if is_held else "Let through", reason=answer.why, **about)
@@ -76,7 +76,9 @@ class Webhook:
         return Decisions(load_settings(self._variables), self._aws, self._clock, self._warn)
 
     def _warn(self, cause: str) -> None:
-        self._log("WARNING", "No pass started, so the next one takes the hint in", error=cause)
+        self._log(
+            "WARNING", "Main function not woken, so its next pass handles the eviction", error=cause
+        )
 
     def _log(self, level: str, message: str, **fields: str) -> None:
         """Writes one log line as JSON.

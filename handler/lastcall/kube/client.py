@@ -168,7 +168,9 @@ class Kube:
                 return tuple(part.items)
             if limit.spent:
                 self._partial_lists[key] = part
-                raise OutOfTimeError(f"the list {url} is too long for one pass, so it goes on")
+                raise OutOfTimeError(
+                    f"the list {url} is too long for one pass, so the next pass reads the rest"
+                )
 
     def list(self, url: str, **query: str) -> Iterator[Json]:
         """Yields the items of a list, page by page."""

@@ -44,7 +44,7 @@ def parse_owner(kind: str, manifest: Json) -> PodOwner:
     template = spec["template"].get("metadata", {})
     steps = spec.get("updateStrategy", {}).get("rollingUpdate", {})
     failure = conditions_of(manifest)["ReplicaFailure"]
-    why = failure.get("message", "it is forbidden to make pods")
+    why = failure.get("message", "it is not allowed to create pods")
     # Any other failure, such as a webhook that cannot be called, may end at any moment.
     is_forbidden = failure.get("reason") == "FailedCreate" and re.search(
         "forbidden|denied|invalid", why

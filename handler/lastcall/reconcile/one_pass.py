@@ -33,7 +33,7 @@ from lastcall.reconcile.write.execute import Executor
 from lastcall.tasks import TimeLimit
 
 _WORKERS = 16
-_STARVED = "passes run out of time before they get to it"
+_STARVED = "each pass runs out of time before it reaches this drain"
 _NOT_SAVED = Work.RELEASES.failure
 
 
@@ -103,7 +103,7 @@ class Pass:
         """Takes each drain that is due through its stages."""
         due = self._schedule.to_advance()
         self._check_actions(due)
-        self._each(self._run.reading, self._advance, due, "Drain not served")
+        self._each(self._run.reading, self._advance, due, "Drain not reached in time")
         with self._schedule.noting_balancer_news():
             self._deregister()
 
@@ -119,7 +119,7 @@ class Pass:
                 self._executor.release(drain)
 
         limit = self._run.limit(Work.STARVED_DRAINS)
-        self._each(limit, show, self._schedule.starved(), "Drain not served")
+        self._each(limit, show, self._schedule.starved(), "Drain not reached in time")
 
     def _save(self, balancers: BalancerWatch) -> None:
         self._executor.file_released()
@@ -182,7 +182,7 @@ class Pass:
         try:
             record_estimate(drain, seen, self._run.settings, self._run.now)
         except Exception as error:  # It is only for a report, so a bug in it must hold no node.
-            self._run.report("Harm of a plain drain not estimated", error, drain)
+            self._run.report("Harm of a `kubectl drain` not estimated", error, drain)
 
     def _plan(self, drain: Drain, seen: Observation, last: Stage) -> Plan:
         """Runs the stages up to `last`.

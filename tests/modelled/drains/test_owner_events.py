@@ -30,7 +30,7 @@ def test_a_workload_hears_of_its_handover_its_wait_and_each_kind_of_harm(make_cl
         ("HandoverStarted", "Normal"),
         ("HandoverEnded", "Normal"),
     ]
-    assert handed_over[1]["message"].endswith("its pods there were stopped")
+    assert handed_over[1]["message"].endswith("its pods on that node were stopped")
     assert {event["involvedObject"]["uid"] for event in handed_over} == {
         fine.manifest["metadata"]["uid"]
     }

@@ -47,7 +47,7 @@ def test_another_clusters_target_group_is_named_and_waited_for(cluster):
     (target,) = pool.of(cluster.leaving.id)
 
     assert not target.leaving
-    assert "a controller to deregister it from shared" in cluster.blockers()
+    assert "a controller to deregister the instance from shared" in cluster.blockers()
     assert "another cluster's tag" in str(cluster.record().timeline)
 
     cluster.cloud.client("elbv2").deregister_targets(

@@ -23,4 +23,4 @@ def test_the_real_kubectl_shows_why_a_node_is_held_and_what_happened_to_an_app(
     assert "lastcall holds this node's instance" in last_line
     assert f"waits for {cluster.apps.namespace}/notebook" in last_line
     assert "An extra pod runs until the successor has taken over" in app
-    assert "has ended: its pods there were stopped" in app
+    assert "has ended: its pods on that node were stopped" in app

@@ -116,7 +116,8 @@ def deregistration_denied(drain: Drain, membership: Membership, cause: str, now:
     """Records that IAM denies the deregistration, so that the balancer's controller must do it."""
     if not membership.denied:
         text = (
-            f"May not deregister from {membership.name}, so its controller must do it. The role is "
+            f"lastcall may not deregister the instance from {membership.name}, "
+            "so the controller must. The role is "
             f"denied a balancer that has another cluster's tag, or lacks BalancerTag. {cause}"
         )
         drain.note(now, text, "DeregistrationDenied", warning=True)
@@ -395,7 +396,7 @@ def _presume(drain: Drain, reading: Reading, settings: Settings) -> None:
     membership.quiet_at = since + _CONTROLLER_LAG + settings.nlb_min_drain
     drain.note(
         now,
-        f"A controller may have removed it from {balancer.name} already, "
+        f"A controller may have removed the instance from {balancer.name} already, "
         f"whose NLB can open new flows until {format_time(membership.quiet_at)}",
     )
 

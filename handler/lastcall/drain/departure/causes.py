@@ -180,7 +180,7 @@ def review(drain: Drain, node: Node | None, now: float) -> None:
             endings.end_with_instance(drain, now)
             dismiss(drain, key, "the reboot is over", now)
         elif cause.kind is CauseKind.AUTOSCALER and not (node and marks.is_autoscalers(node)):
-            end(drain, key, "cluster-autoscaler no longer means to remove it", now)
+            end(drain, key, "cluster-autoscaler no longer plans to remove the node", now)
         elif is_over(cause, now):
             end(drain, key, cause.rules.lapsed, now)
         elif node and cause.reboots_from and (now < cause.reboots_from or not cause.boot_id):

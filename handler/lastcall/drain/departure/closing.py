@@ -34,7 +34,7 @@ def notice_changes(drain: Drain, node: Node, now: float) -> None:
         if not drain.departure.sole_evictor:  # Whose own change of mind is reported as such.
             drain.note(
                 now,
-                f"The node was reopened, which cannot {ends}. Closing it again",
+                f"Someone uncordoned the node, which does not {ends}. Cordoning it again",
                 "Reopened",
                 warning=True,
             )
@@ -65,8 +65,8 @@ def defer_label(drain: Drain, now: float) -> None:
     _begin_to_leave(drain, now, is_label_deferred=True)
     drain.note(
         now,
-        "No node that stays shares its security groups, "
-        "so it is labelled after it has left its load balancers",
+        "No remaining node shares this node's security groups, "
+        "so it gets the exclusion label only after it has left its load balancers",
     )
 
 

@@ -129,7 +129,11 @@ def review_due_time(drain: Drain, seen: Observation, settings: Settings, now: fl
     if stands_by and not progress.standing_by:
         progress.standing_by = True
         until = f" until {format_time(departure.due_from)}" if departure.has_deadline else ""
-        drain.note(now, f"No other node could take its pods, so it stays open{until}", "StandingBy")
+        drain.note(
+            now,
+            f"No other node could take this node's pods, so it stays uncordoned{until}",
+            "StandingBy",
+        )
     elif progress.standing_by and not stands_by:
         start_over(drain, now)
         drain.progress = Progress(due_at=progress.due_at, due_for=progress.due_for)

@@ -96,7 +96,9 @@ def record_claim(drain: Drain, claim: Claim | None, now: float) -> None:
     if claim.kills_at and claim.kills_at != gate.ends_at:
         gate.ends_at = claim.kills_at
         refit(drain, gate, now)
-        drain.note(now, f"Karpenter stops what is left at {format_time(claim.kills_at)}")
+        drain.note(
+            now, f"Karpenter will delete any remaining pods at {format_time(claim.kills_at)}"
+        )
 
 
 def review(drain: Drain, node: Node | None, settings: Settings, now: float) -> None:
@@ -180,19 +182,19 @@ def _why_over(drain: Drain, gate: Gate, node: Node, settings: Settings, now: flo
         is_needed = (
             marks.is_cordoned_by_others(node) or gate.closes or not drain.departure.has_one_cause
         )
-        return None if is_needed else "only lastcall had cordoned it"
+        return None if is_needed else "only lastcall had cordoned the node"
     if gate.is_certain or profile.sign in signs:
         gate.gave_up = False
         return None
     has_waited = not drain.timing.emptied_at and now >= gate.since + _GIVES_UP_NO_SOONER_THAN
     if not (profile.picks_again and has_waited):
-        return f"{profile.title} no longer means to remove it"
+        return f"{profile.title} no longer plans to remove the node"
     if not gate.gave_up:
         gate.gave_up = True
         drain.note(
             now,
-            f"{profile.title} has stopped waiting. The node stays closed until it is empty, "
-            "or it would be picked again and again",
+            f"{profile.title} has stopped waiting. The node stays cordoned until it is empty, "
+            "or it would be chosen for removal again and again",
             "AutoscalerGaveUp",
         )
     return None

@@ -137,7 +137,9 @@ def add_spot_warning(drain: Drain, deadline: float, now: float) -> None:
 
 def record_late_hook(drain: Drain, now: float) -> None:
     """Notes in a finished drain that its group began to terminate the instance afterwards."""
-    drain.note(now, "Its group began to terminate the instance, and lastcall did not hold it")
+    drain.note(
+        now, "The Auto Scaling group began to terminate the instance, and lastcall did not hold it"
+    )
 
 
 def record_heartbeat(hook: Hook, at: float) -> None:
@@ -231,7 +233,10 @@ def _refusal(drain: Drain, command: Command, now: float) -> str:
         case Verb.REOPEN if departure.is_by_autoscaler:
             return "cluster-autoscaler is removing the node, and only it can call that off"
         case Verb.REOPEN if (gate := departure.sole_evictor) and not gate.gave_up:
-            return "someone else is draining the node. Under a plain cordon, uncordon it"
+            return (
+                "another tool is draining the node. "
+                "If the node is only cordoned, run `kubectl uncordon`"
+            )
     return ""
 
 
@@ -263,9 +268,9 @@ def _apply(drain: Drain, command: Command, now: float, hold: float) -> str:
             return f"stopping {stopped[:300]}, with the usual grace period. The rest is waited for"
         case Verb.RELEASE if drain.departure.can_be_called_off and drain.gate:
             evictions.release(drain, drain.gate, command.caller, now)
-            return "the gate lets the evictions through. Budgets still hold"
+            return "the gate lets the evictions through. PodDisruptionBudgets still apply"
         case Verb.RELEASE:
-            return "the action is being completed"
+            return "the lifecycle action is being completed"
         case Verb.KEEP:
             causes.add(
                 drain, CauseKind.OPERATOR, causes.by_operator(command.caller, hold, now), now

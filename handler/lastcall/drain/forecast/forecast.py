@@ -360,7 +360,7 @@ def extend_forecast(drain: Drain, result: Forecast, now: float) -> None:
 def record_blindness(drain: Drain, cause: str, now: float) -> None:
     """Ends an observed drain with no forecast, because its node could not be read."""
     disruptions.record_blindness(drain)
-    _end(drain, f"lastcall could not look at the node, so it foresees nothing: {cause}", now)
+    _end(drain, f"lastcall could not read the node, so it has no forecast: {cause}", now)
 
 
 def _foreseen(drain: Drain) -> str:

@@ -89,7 +89,9 @@ def forecast(
     name_workloads(drain, pods)
     for harm in drain.disruptions:
         if harm.kind is DisruptionKind.WORK_CUT_SHORT:  # No setting of ours reaches this evictor.
-            harm.remedy = "Let it finish first, or turn the gate on, which gives it some time"
+            harm.remedy = (
+                "Let the pod finish before a drain, or turn the gate on, which gives it some time"
+            )
     refused = {pod.uid: cluster.refusal(pod) or "" for pod in filter(is_evicted, cluster.seen.pods)}
     evicted = [
         PodForecast(
@@ -186,7 +188,7 @@ def record_costs(
     name_workloads(drain, seen.pods)
     for harm in drain.disruptions:
         if harm.kind in (DisruptionKind.SESSION_LOST, DisruptionKind.WORK_CUT_SHORT):
-            harm.remedy = "In enforce mode, the gate gives it time to end"
+            harm.remedy = "In enforce mode, the gate gives the pod time to end by itself"
 
 
 def before(seen: Observation, evicted: Sequence[ObservedEviction]) -> Observation:

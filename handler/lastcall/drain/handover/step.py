@@ -122,7 +122,11 @@ class Handover(PodView):
         """Returns the pod's wait for a failed read, and adds a blocker for that read."""
         cause = self.surroundings.unread or self.context.seen.unread[Source.SERVICES]
         self.context.wait(self.context.answer(cause, until))
-        return self.wait(BlockerKind.TURN, f"{self.pod.title}, which goes after that answer", until)
+        return self.wait(
+            BlockerKind.TURN,
+            f"{self.pod.title}, which is stopped once its Services have been read",
+            until,
+        )
 
     def _poll(self, since: float = 0.0) -> float:
         detached_at = self.pod.detached.at if self.pod.detached else 0.0

@@ -51,7 +51,7 @@ def await_turn(handover: Handover) -> Wait | None:
             until,
         )
     if workload.kind == "StatefulSet" and workload.replicas >= _LEAST_QUORUM:
-        why = f"{pod.title} is stopped while another member is still down"
+        why = f"{pod.title} is stopped while another member of its StatefulSet is still down"
         disruptions.record_unverified(drain, f"the quorum of {workload.title}", handover.now, why)
     return None
 
@@ -105,7 +105,7 @@ def await_budget(handover: Handover) -> Wait | None:
         if handover.spare_in(budget) < 1:
             return handover.wait(
                 BlockerKind.TURN,
-                f"{handover.pod.title}, which goes after another pod of budget {budget.title}",
+                f"{handover.pod.title}, which must wait for another pod of budget {budget.title}",
                 handover.stop_at,
             )
     return None
@@ -197,7 +197,7 @@ def _wait(handover: Handover, key: str, failure: str) -> float | None:
     give_up(
         handover.drain,
         key,
-        failure or handover.surroundings.unread or "none was ready in time",
+        failure or handover.surroundings.unread or "no new pod was ready in time",
         handover.now,
     )
     return None
@@ -232,7 +232,7 @@ def _notice_failure(handover: Handover, replacement: Replacement) -> str:
     if any(
         judged.came_back and judged.pod.uid in replicas.uids for judged in handover.context.pods
     ):
-        return "its successor came to the same node"
+        return "its successor was scheduled on the same node"
     # An autoscaler answers a lack of room, and not every autoscaler's launches can be seen.
     stuck = [
         other.unschedulable
@@ -251,4 +251,4 @@ def _notice_failure(handover: Handover, replacement: Replacement) -> str:
     replacement.unschedulable_since = replacement.unschedulable_since or now
     if now < replacement.unschedulable_since + _AUTOSCALER_REACTS_IN:
         return ""
-    return f"its successor fits on no node, and none is being launched ({stuck[0]})"
+    return f"its successor fits on no node, and no node is being launched ({stuck[0]})"

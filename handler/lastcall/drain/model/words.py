@@ -134,7 +134,7 @@ class CauseRules:
 
 CAUSE_RULES = {
     CauseKind.AUTOSCALER: CauseRules(
-        "cluster-autoscaler to terminate it, or to call that off",
+        "cluster-autoscaler to terminate the instance, or to give up",
         lambda settings: settings.follow_autoscaler,
     ),
     CauseKind.MAINTENANCE: CauseRules(
@@ -147,6 +147,6 @@ CAUSE_RULES = {
         lambda settings: settings.on_rebalance != "ignore",
         "nothing followed the recommendation",
     ),
-    CauseKind.OPERATOR: CauseRules("`lastcall reopen`, or its termination"),
-    CauseKind.EVICTOR: CauseRules("whoever drained it to remove it, or to take it back"),
+    CauseKind.OPERATOR: CauseRules("`lastcall reopen`, or the instance's termination"),
+    CauseKind.EVICTOR: CauseRules("whoever drained the node to remove it, or to uncordon it"),
 }

@@ -22,7 +22,7 @@ BLIND = "the node, which it could not look at"
 
 _MORE = "others"
 _SPARE_REPLICA = (
-    f'See with `lastcall check` if a replica is safe, or annotate its pods {ACCEPT_GAP}: "true"'
+    f'Ask `lastcall check` if a second replica is safe, or annotate the pods {ACCEPT_GAP}: "true"'
 )
 _READY_ONLY = "Give its clients a Service without publishNotReadyAddresses"
 _GAPS = (
@@ -42,7 +42,7 @@ def record_gap(drain: Drain, pod: Pod, way_in: str, now: float) -> None:
             kind=DisruptionKind.LAST_REPLICA,
             subject=pod.workload_title,
             text=f"There was no other pod in {way_in} while {pod.title} was out of it",
-            remedy="See why they failed, with `kubectl describe`",
+            remedy="See why the other pods failed, with `kubectl describe`",
             at=now,
             accepted=accepts_gap(pod),
         ),
@@ -95,7 +95,7 @@ def record_lost_session(drain: Drain, title: str, how: str, now: float) -> None:
             subject=title,
             text=f"Session {title} {how}",
             remedy="Keep sessions on On-Demand nodes of a self-managed group, "
-            "with no other drainer",
+            "which no other tool drains",
             at=now,
         ),
         "SessionCut",
@@ -122,7 +122,11 @@ def record_unmet(drain: Drain, blockers: Sequence[Blocker], now: float) -> None:
     known = {disruption.subject for disruption in drain.disruptions}
     unmet = [blocker.text for blocker in blockers if blocker.subject not in known]
     if unmet or not blockers:
-        awaited = progress.and_more(unmet[0], len(unmet) - 1) if unmet else "a look at the node"
+        awaited = (
+            progress.and_more(unmet[0], len(unmet) - 1)
+            if unmet
+            else "a reading of the node's state"
+        )
         record_given_up(
             drain,
             drain.instance_id,
@@ -156,7 +160,7 @@ def describe_disruptions(drain: Drain) -> str:
 def more_time(drain: Drain) -> str:
     """The remedy for a hold that was too short, which depends on what limited the hold."""
     if (gate := drain.departure.sole_evictor) and gate.ends_at is not None:
-        return "Its evictor waits no longer. Keep such work on a self-managed group"
+        return "The tool that evicts cannot wait longer. Keep such work on a self-managed group"
     if drain.departure.has_fixed_end:
         return "Keep such work off Spot instances"
     whose = "group" if drain.group else "Node"
@@ -195,7 +199,7 @@ def record(drain: Drain, harm: Disruption, reason: str | None = "Disruption") ->
             if kind is not DisruptionKind.NO_CONNECTION_DRAINING:  # Each pass would note it again.
                 drain.note(harm.at, text, warning=True)
             return
-        text = f"More of this kind are in the log. The first: {text}"
+        text = f"More disruptions of this kind are in the log. The first: {text}"
         harm.subject = _MORE
         harm.workload = harm.service = ""
     harm.text = text[:MAX_TEXT]
@@ -251,7 +255,9 @@ def clear_unverified_pod(drain: Drain, title: str, now: float) -> None:
     """Takes a pod off the list of what may have been harmed, as it proved to end by itself."""
     if title in drain.unvouched:
         drain.unvouched.remove(title)
-        drain.note(now, f"{title} had ended by itself, as its evictor was still asking for it")
+        drain.note(
+            now, f"{title} ended by itself: its eviction was still being retried after it had gone"
+        )
 
 
 def notice_hook(drain: Drain, now: float) -> None:

@@ -16,7 +16,7 @@ from lastcall.drain.model.words import DisruptionKind, MembershipState
 from lastcall.drain.outcome import disruptions, tracking
 from lastcall.drain.pods.verdicts import Judged
 
-_BETWEEN_LOOKS = "it went between two looks, and may have got past the gate"
+_BETWEEN_LOOKS = "it disappeared between two passes, and its eviction may have got past the gate"
 _COLLECTED_AFTER = 40.0  # The pod garbage collector's wait, once their Node is gone.
 _ROUNDING = 2.0
 
@@ -88,7 +88,7 @@ def end(drain: Drain, state: PodState, ending: Ending, now: float, *, is_seen: b
     if ending is Ending.STOPPED and state.is_to_be_forced:
         _record_forced(drain, state, now)
     elif state.is_session and ending is Ending.EVICTED:
-        unseen = "ended unseen while EKS was draining the node too"
+        unseen = "disappeared while EKS was draining the node too"
         _record_cut(drain, state.pod, "was evicted by someone else" if is_seen else unseen, now)
     elif state.is_session and ending is Ending.WITH_NODE:
         _record_cut(drain, state.pod, "went with its Node", now)
@@ -223,7 +223,7 @@ def _record_forced(drain: Drain, state: PodState, now: float) -> None:
     is_ordered = (
         drain.orders.forces(title) or was_refused or (drain.gate and drain.gate.released_by)
     )
-    why = "on command" if is_ordered else "as its time is up"
+    why = "on command" if is_ordered else "because its time is up"
     drain.note(now, f"Stopping {title}, {why}", "Forced", warning=True)
     if state.is_session:
         disruptions.record(
@@ -260,7 +260,7 @@ def notice_gaps_in_the_gate(drain: Drain, gate: Gate, seen: Observation, now: fl
     elif drain.closing.residents is None:
         for title in seen.stopped_earlier:
             disruptions.record_unverified_pod(
-                drain, title, now, "it went before the gate had held it"
+                drain, title, now, "it was gone before the gate could hold its eviction"
             )
     states = running(drain).values()
     if now > gate.seen_at + LEASE and (
@@ -269,7 +269,7 @@ def notice_gaps_in_the_gate(drain: Drain, gate: Gate, seen: Observation, now: fl
         for state in states:
             if state.exposure and state.exposure.serves:
                 disruptions.record_unverified_pod(
-                    drain, state.pod, now, "passes had stopped in the middle of its handover"
+                    drain, state.pod, now, "lastcall stopped running in the middle of its handover"
                 )
     for pod in seen.pods:
         _notice_deletion(drain, gate, pod, now)
@@ -278,7 +278,7 @@ def notice_gaps_in_the_gate(drain: Drain, gate: Gate, seen: Observation, now: fl
         for pod in seen.pods:
             if pod.is_live and drain.state_of(pod).is_awaited:
                 disruptions.record_unverified_pod(
-                    drain, pod.title, now, "its Node went while it was running"
+                    drain, pod.title, now, "its Node was deleted while it was running"
                 )
 
 
@@ -329,7 +329,7 @@ def notice_reboot(drain: Drain, gate: Gate, node: Node, now: float) -> None:
         _notice_balancers(drain, now)
     elif gate.was_left_early:
         disruptions.record_unverified(
-            drain, "its load balancers", now, "it may have rebooted before it left them"
+            drain, "its load balancers", now, "the node may have rebooted before it left them"
         )
 
 
@@ -345,7 +345,7 @@ def _notice_balancers(drain: Drain, now: float) -> None:
                     subject=membership.name,
                     text=f"The instance was terminated or rebooted while {membership.name} "
                     "could still send it traffic",
-                    remedy="Drain all of its pods first, give its group the hook, "
+                    remedy="Drain all of the node's pods first, give its group lastcall's hook, "
                     "or delete its NodeClaim",
                     at=now,
                 ),
@@ -358,5 +358,5 @@ def _notice_lost_hold(drain: Drain, gate: Gate, now: float) -> None:
         for state in drain.pods.values():
             if state.is_stopping or state.is_to_stop:
                 disruptions.record_unverified_pod(
-                    drain, state.pod, now, "its Node went while it was stopping"
+                    drain, state.pod, now, "its Node was deleted while it was stopping"
                 )

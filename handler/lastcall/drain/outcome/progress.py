@@ -102,7 +102,7 @@ def status(drain: Drain) -> str:
 def describe_blockers(blockers: Sequence[Blocker]) -> str:
     """Names the worst blocker, and counts the others."""
     if not blockers:
-        return "its first look at the node"
+        return "its first reading of the node's state"
     blockers = grouped(blockers)
     first = _worst_first(blockers)[0]
     others = sum(
@@ -267,7 +267,11 @@ def _notice_handovers(drain: Drain, seen: Observation, now: float) -> None:
     moving = {pod.workload_title for pod in live if pod.detached or is_emptying}
     staying = {pod.workload_title for pod in live}
     for workload in sorted(handovers.keys() - moving):
-        how = "its pod there runs on" if workload in staying else "its pods there were stopped"
+        how = (
+            "its pod on that node keeps running"
+            if workload in staying
+            else "its pods on that node were stopped"
+        )
         _end_handover(drain, workload, how, now)
 
 

@@ -26,7 +26,7 @@ def settle(drain: Drain, outcome: Outcome, reason: str, now: float) -> None:
         disruptions.record_unmet(drain, drain.blockers, now)
     elif outcome in (Outcome.CLEAN, Outcome.NO_NODE) and drain.cut:
         outcome = Outcome.INTERRUPTED
-        reason = f"something else may have cut {', '.join(drain.cut)}"
+        reason = f"something other than lastcall may have ended {', '.join(drain.cut)}"
     elif outcome is Outcome.CLEAN and drain.disruptions:
         outcome = Outcome.DISRUPTED
         reason = disruptions.describe_disruptions(drain)

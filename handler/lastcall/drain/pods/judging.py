@@ -62,7 +62,7 @@ def judge_all(drain: Drain, pods: Sequence[Pod], settings: Settings, now: float)
         since = own_asks[pod.key].first_at if pod.key in own_asks else due_from
         judged = limit_work(judge_pod(pod, settings, now), since and since + settings.job_wait, now)
         if _came_back(drain, judged, known):
-            judged = replace(judged.skipped("it came back to the node"), came_back=True)
+            judged = replace(judged.skipped("it was scheduled onto the node again"), came_back=True)
         return as_evictor_wants(drain, judged, now)
 
     return list(map(correct, pods))
@@ -159,7 +159,7 @@ def as_evictor_wants(drain: Drain, judged: Judged, now: float) -> Judged:
         judged = Judged(pod, verdict)
     if ask or pod.kill_at:
         if not (judged.blocks or MIRROR in pod.annotations):
-            reason = f"{verdict.reason}, but its evictor has asked for it, so it goes last"
+            reason = f"{verdict.reason}, but its eviction was requested, so it is stopped last"
             verdict = in_its_wave(
                 pod, goes_last(reason, None if pod.is_daemon else Follows.WORKLOADS)
             )

@@ -258,7 +258,7 @@ def _by_the_pod_alone(pod: Pod, settings: Settings, now: float) -> Verdict | Non
             return _unknown_value(pod, OVERRIDE, "wait, evict and skip")
         return Verdict(Action(value), f"it is annotated {OVERRIDE}: {value}")
     if pod.priority < 0 and set(pod.programs) == {"pause"}:
-        return _skip("it is a placeholder, which only keeps room free")
+        return _skip("it is a placeholder, which only reserves spare capacity")
     if pod.only_sidecars_run:
         return _evict("its work is done, and only sidecars still run")
     return None
@@ -275,7 +275,7 @@ def _daemon(pod: Pod, settings: Settings, now: float) -> Verdict | None:
     if wanted not in (None, "true", "false"):
         return _unknown_value(pod, DS_EVICTION, "true and false", Action.SKIP)
     if marks.tolerates(pod, marks.TAINT):
-        return _skip("its DaemonSet tolerates our taint, so it would come back")
+        return _skip("its DaemonSet tolerates lastcall's taint, so it would come back")
     if wanted == "false":
         return _skip(f"it is annotated {DS_EVICTION}: false")
     if _annotation(pod, DO_NOT_DISRUPT) == "true":
@@ -342,7 +342,7 @@ def _operators_server(pod: Pod, settings: Settings, now: float) -> Verdict | Non
     if not pod.is_operators:
         return None
     if pod.names_its_node:
-        return goes_last(f"its {pod.owner_kind} runs it for this node, so it goes last")
+        return goes_last(f"its {pod.owner_kind} runs it for this node, so it is stopped last")
     # Policies set that annotation freely, so the pod must also show that it expects a SIGTERM.
     is_prepared = pod.grace > _DEFAULT_GRACE or pod.on_host_network
     if _annotation(pod, SAFE_TO_EVICT) == "true" and is_prepared:
@@ -361,7 +361,7 @@ def _work(pod: Pod, settings: Settings, now: float) -> Verdict | None:
     if not (pod.owner_kind and pod.runs_to_completion):
         return None
     if not pod.has_retries:
-        return _wait("it runs to completion, and gets no second try", is_work=True)
+        return _wait("it runs to completion, and would not be retried", is_work=True)
     if not settings.job_wait:
         return _evict("LASTCALL_JOB_WAIT is 0s, so its work is lost", is_work=True)
     return _wait(
@@ -379,11 +379,14 @@ def _depended_on(pod: Pod, settings: Settings, now: float) -> Verdict | None:
     if _is_server(pod, settings):
         return goes_last("it is a ShinyProxy server, which ends its sessions when it stops", None)
     if marked := _marks_of_template(pod):
-        return goes_last(f"it never ends, and its template has {min(marked)}, so it moves last")
+        return goes_last(
+            f"it never ends, and its template has {min(marked)}, so it is evicted last"
+        )
     is_theirs = "jupyterhub" in (pod.labels.get("app"), pod.labels.get("app.kubernetes.io/name"))
     if is_theirs and any(pod.labels.get(key) in _JUPYTERHUB_SERVERS for key in _JUPYTERHUB_LABELS):
         return goes_last(
-            "JupyterHub's sessions need it, so it goes after those on its node", Follows.SESSIONS
+            "JupyterHub's sessions need it, so it is stopped after the sessions on its node",
+            Follows.SESSIONS,
         )
     return None
 
@@ -393,7 +396,7 @@ def _ordinary(pod: Pod, settings: Settings, now: float) -> Verdict | None:
         return _evict("it has no owner, and LASTCALL_BARE_PODS is evict")
     if pod.owner_kind in _RESTARTING_OWNERS:
         return _evict(f"its {pod.owner_kind} starts it again")
-    return _evict(f"it is up to its {pod.owner_kind} whether it runs again")
+    return _evict(f"only its {pod.owner_kind} decides whether it runs again")
 
 
 _RULES = (

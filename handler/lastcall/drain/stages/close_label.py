@@ -129,7 +129,7 @@ def _wait_while_it_is_needed(context: Context, until: float) -> list[Wait]:
         kind = BlockerKind.KEPT
         poll = min(until, context.poll(context.departure.due_from))
     return [
-        Wait(kind, subject, f"a way in on another node, before {text}", look_at=poll)
+        Wait(kind, subject, f"a load balancer target on another node, before {text}", look_at=poll)
         for subject, text in exposure.reasons_to_stay_in(context, only_last_ways=True)
     ]
 
@@ -197,7 +197,8 @@ def _wait_for_kept_pods(context: Context) -> list[Wait]:
                     Wait(
                         BlockerKind.KEPT,
                         pod.title,
-                        f"{pod.title}, which {way_in} must reach while it is kept",
+                        f"{pod.title}, which keeps running, "
+                        f"and which {way_in} reaches through this node",
                         until,
                         look_at=poll,
                     )
@@ -300,7 +301,7 @@ def _wait_for_pod_elsewhere(context: Context, service: Service) -> list[Wait] | 
         if (pod := here.get(moving.get(service.title, ""))) and (
             refusal := context.drain.state_of(pod).refusal
         ):
-            text += f" ({pod.title} cannot go ahead: {refusal.cause})"
+            text += f" ({pod.title} cannot be moved first: {refusal.cause})"
     return [Wait(BlockerKind.REPLACEMENT, service.title, text)]
 
 

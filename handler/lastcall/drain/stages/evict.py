@@ -21,7 +21,7 @@ from lastcall.drain.pods.waves import goes_after
 from lastcall.drain.stages.replace import hand_over
 from lastcall.drain.stops.moves import add_move, next_moves
 
-FLUSHING = "the pods that keep running to flush (LASTCALL_FLUSH_PAUSE)"
+FLUSHING = "the remaining pods to flush their logs and metrics (LASTCALL_FLUSH_PAUSE)"
 
 _LATER_STAGES = (Stage.SESSIONS, Stage.VOLUMES, Stage.DAEMONS)
 
@@ -60,14 +60,15 @@ def _warn(context: Context) -> None:
         drain.warn_once(
             now,
             "teardown",
-            "The cluster is being torn down, so disruption budgets are overruled",
+            "The cluster is being torn down, so PodDisruptionBudgets are ignored",
             "ClusterTeardown",
         )
     elif context.overrules_budgets and context.blocking_pods:
         drain.warn_once(
             now,
             "last nodes",
-            "No node stays and none is coming, so budgets and successors are not waited for",
+            "No node remains and none is launching, "
+            "so lastcall waits for no PodDisruptionBudget or successor",
             "LastNodes",
         )
     elif (marker := context.seen.teardown) and not context.teardown:
@@ -114,7 +115,10 @@ def await_volumes(context: Context) -> None:
                 )
             )
     elif is_awaited and volumes:
-        remedy = "Check the CSI driver, or raise VolumeWait. Its pods may wait 6 minutes to start"
+        remedy = (
+            "Check the CSI driver, or raise VolumeWait. "
+            "The volumes' pods may wait 6 minutes to start"
+        )
         disruptions.record_given_up(
             context.drain,
             ", ".join(volumes),

@@ -40,7 +40,14 @@ def run(context: Context) -> None:
     holding_pod = context.holding_pod
     evictions.record_look(drain, gate, seen.pods, context.now)
     if context.departure.phase is not phase:
-        context.wait(Wait(BlockerKind.LABEL, "", "the node to be closed", look_at=context.now))
+        context.wait(
+            Wait(
+                BlockerKind.LABEL,
+                "",
+                "the node to be cordoned and taken out of its load balancers",
+                look_at=context.now,
+            )
+        )
     # Nothing keeps the evictor from ending the instance while load balancers still send to it.
     may_end_early = context.departure.needs_holding_pod and not (is_out or holding_pod)
     for judged in context.pods:
@@ -175,7 +182,7 @@ def _await_more(context: Context, gate: Gate) -> None:
     until = max(gate.asked_at, context.drain.timing.progress_at) + _REBOOT_MAY_FOLLOW_FOR
     is_rebooting = context.seen.node and not context.seen.node.ready
     if context.now >= (until + _REBOOT_MAY_FOLLOW_FOR if is_rebooting else until):
-        why = "the pods that were asked for have gone, and the others stay"
+        why = "the pods whose eviction was requested have gone, and the others stay"
         causes.end(context.drain, CauseKind.EVICTOR, why, context.now)
     else:
         context.wait(Wait(BlockerKind.DEPARTURE, "", "any more evictions", until))
@@ -185,6 +192,6 @@ def _end_when_done(context: Context) -> None:
     """Reopens a node that cluster-autoscaler gave up on, once lastcall has moved what it can."""
     is_stuck = all(blocker.kind in _WILL_NOT_END for blocker in context.plan.blockers)
     if is_stuck or context.now >= context.drain.deadline:
-        why = "cluster-autoscaler has given up, and can pick it again"
+        why = "cluster-autoscaler has given up, and can choose the node again"
         causes.end(context.drain, CauseKind.EVICTOR, why, context.now)
         context.plan.look_by(context.now)

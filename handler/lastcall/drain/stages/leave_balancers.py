@@ -94,7 +94,7 @@ def _waiting_for(context: Context, membership: Membership) -> tuple[str, float |
         now if context.plan.waits_in(Stage.CLOSE) else drain.closing.labelled_at or drain.started_at
     )
     if now < (until := context.wait_ends(told_at, settings.controller_wait)):
-        return f"a controller to deregister it from {name}", until
+        return f"a controller to deregister the instance from {name}", until
     memberships.give_up(drain, membership, now)
     return None
 

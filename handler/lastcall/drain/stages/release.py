@@ -25,7 +25,7 @@ from lastcall.drain.stops import exposure
 from lastcall.settings import Settings
 
 _STOPPED = "the stopped instance to be started again, or terminated"
-_NOWHERE_TO_GO = "closing the node: no other could take its pods"
+_NOWHERE_TO_GO = "the time to cordon the node, because no other node could take its pods"
 _QUICKEST_RETURN = 120.0  # Through a warm pool, into service and out again.
 _LAG_IS_ROUGH_BY = 15.0  # An NLB's two minutes are an estimate, and as long as a Spot notice.
 _OF_PODS = (
@@ -98,7 +98,8 @@ def _wait_or_time_out(context: Context) -> None:
             drain.warn_once(
                 now,
                 "overtime",
-                f"Past the deadline. Its pods get until {format_time(end)} at most to stop",
+                "The deadline has passed. "
+                f"The node's pods get until {format_time(end)} at most to stop",
                 "Overtime",
             )
 

@@ -41,7 +41,12 @@ def run(context: Context) -> None:
     ).reopen:
         plan.node = seen.node
         plan.reopen = True
-        _wait(context, Wait(BlockerKind.LABEL, "", "its marks to be taken off"))
+        _wait(
+            context,
+            Wait(
+                BlockerKind.LABEL, "", "lastcall's cordon, taint and label to be taken off the Node"
+            ),
+        )
     if is_whole and not seen.are_pods_unread:
         for judged in context.pods:
             if judged.pod.is_live:
@@ -69,7 +74,7 @@ def _undo_pod(handover: Handover, until: float) -> None:
             Wait(
                 BlockerKind.POD,
                 pod.title,
-                f"{pod.title} to be as it was",
+                f"lastcall's changes to {pod.title} to be undone",
                 until + _RETRY_FOR,
                 on_expiry=failed,
             ),
@@ -77,7 +82,12 @@ def _undo_pod(handover: Handover, until: float) -> None:
             context.wait(withdraw.undo(handover))
     elif STOP_AT in pod.annotations:
         context.plan.unannounce.append(pod)
-        _wait(context, Wait(BlockerKind.POD, pod.title, f"{pod.title} to lose its stop time"))
+        _wait(
+            context,
+            Wait(
+                BlockerKind.POD, pod.title, f"the stop-time annotation to be taken off {pod.title}"
+            ),
+        )
 
 
 def _finish(handover: Handover, until: float) -> bool:
@@ -118,7 +128,7 @@ def _register(context: Context, key: str, membership: Membership, until: float) 
     if error:
         failed = GivingUp(
             f"The instance could not be put back into {name}: {error}",
-            "Register it by hand, unless a controller has",
+            "Register the instance by hand, unless a controller has done so",
             "NotRegistered",
         )
         wait = replace(wait, text=f"{wait.text} ({error})", until=until, on_expiry=failed)

@@ -28,8 +28,9 @@ def run(context: Context) -> None:
         context.drain.warn_once(
             context.now,
             "rights",
-            f"The cluster denies lastcall: {', '.join(sorted(denied))}. So it cannot protect pods "
-            "as well as it might. Run `lastcall rbac | kubectl apply -f -`",
+            "Kubernetes RBAC does not allow lastcall to: "
+            f"{', '.join(sorted(denied))}. So pods are less well protected. "
+            "Run `lastcall rbac | kubectl apply -f -`",
             "MissingRights",
         )
     for judged in context.pods:

@@ -34,7 +34,7 @@ def record_all(context: Context) -> None:
         if not pod.is_live:
             continue
         if state.relies_on and _has_lost_its_peers(PodView(context, judged)):
-            why = "the other pods of its Service were all replaced while it was unlisted"
+            why = "the other pods of its Service were all replaced while it was out of the Service"
             disruptions.record_unverified(drain, f"the Service of {pod.title}", context.now, why)
         exposure = of_pod(context, judged, afterwards, is_deleted=pod.uid in deleted)
         if exposure.unknown and state.exposure:
@@ -215,7 +215,10 @@ def notice_cut_offs(context: Context) -> None:
                     if (other.ready_since or 0.0) > left_at
                 }
             ):
-                why = "no pod on another node has been ready ever since this node left them"
+                why = (
+                    "no pod on another node has been ready for "
+                    "the whole time since this node left them"
+                )
                 disruptions.record_unverified(drain, way_in, context.now, why)
             if not (pod.is_serving and seen.is_cut_off(service)):
                 continue
@@ -254,7 +257,7 @@ def reason_to_leave(view: PodView, *, once_unlisted: bool = False) -> str | None
         return f"it is the last ready pod of {exposed.last_in}"
     if exposed.lag_of and not once_unlisted:
         return f"Service {exposed.lag_of} could still send it requests"
-    return "it has work or users" if exposed.work or exposed.shared_apps else None
+    return "it has unfinished work or users" if exposed.work or exposed.shared_apps else None
 
 
 def reasons_to_stay_in(

@@ -116,12 +116,12 @@ def _awaited_stage(view: PodView) -> str | None:
         asks_end = context.departure.due_from + _ASKS_COME_IN
         if view.now < asks_end or seen.is_behind:
             plan.look_by(asks_end)
-            return "its evictor's other requests have come in"
+            return "the node's other evictions have been requested"
         if not drain.scan.done and seen.local_services(pod):
             return "the search for the node's load balancers"
     # An unready pod may be the very successor that is awaited, on the wrong node.
     if pod.ready and plan.waits_in(Stage.CLOSE, BlockerKind.REPLACEMENT, BlockerKind.SCAN):
-        return "its load balancers have another way in"
+        return "its load balancers have a target on another node"
     if view.judged.is_workload and plan.waits_in(Stage.CLOSE, BlockerKind.NEW_NODE):
         return "a new node is ready"
     if view.judged.is_workload and is_queued(context):
@@ -131,7 +131,7 @@ def _awaited_stage(view: PodView) -> str | None:
         and is_controller(pod)
         and not context.has_given_up(Source.TEARDOWN)
     ):
-        return "it is known whether a teardown needs it"
+        return "lastcall knows whether a teardown needs the pod"
     # The close stage waits for the departure once it has decided to set no label.
     is_leaving = plan.waits_in(Stage.LEAVE_BALANCERS) and not plan.waits_in(
         Stage.CLOSE, BlockerKind.DEPARTURE

@@ -79,14 +79,14 @@ class PodView:
             return None  # No reason is known yet.
         if not (workload and workload.reference):
             return (
-                "lastcall lacks the rights to replace pods"
+                "lastcall lacks the RBAC permissions to replace pods"
                 if surroundings.denied
                 else detachment.NO_OWNER
             )
         if workload.no_successor:
             return workload.no_successor
         if surroundings.sole_claim:
-            return f"only one node can mount its claim {surroundings.sole_claim}"
+            return f"only one node can mount its PersistentVolumeClaim {surroundings.sole_claim}"
         if workload.replicas > 1 and (budget := surroundings.miscounting_budget):
             return f"budget {budget.title} would expect twice the Rollout's pods"
         return None

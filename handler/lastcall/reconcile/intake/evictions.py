@@ -83,7 +83,7 @@ def _take_in(run: Invocation, records: Records, hints: Sequence[Eviction]) -> No
     reader = ClusterReader(run)
     node = nodes.get_node(run.kube, first.node)
     if node is None or node.instance_id is None:
-        run.log.ignored("the eviction's Node is gone, or is no instance", first.instance_id)
+        run.log.ignored("the eviction's Node is gone, or is not an EC2 instance", first.instance_id)
         _record_missed_evictions(records, first.instance_id, hints, now)
         return
     key = node.instance_id
@@ -233,7 +233,7 @@ def _why_not_held(records: Records, drain: Drain, group: Group | None, policy: P
     if not policy.enforces:
         return f"the node's mode is {policy.mode}"
     if group and group.states[key] in fleet.PAST_ITS_HOOKS:
-        return "the instance's hooks are over already"
+        return "the instance's lifecycle hooks have ended already"
     return "there are too many open drains" if len(records.drains) >= MAX_OPEN_DRAINS else ""
 
 

@@ -28,7 +28,7 @@ def take_in_hooks(run: Invocation, records: Records, events: Sequence[HookEvent]
         key = event.instance_id
         group = run.groups.get(event.group)
         if event.hook != ours and not (group and run.policy(group).observes):
-            run.log.ignored(f"hook {event.hook!r} is not ours ({ours})", key)
+            run.log.ignored(f"hook {event.hook!r} is not lastcall's hook ({ours})", key)
         elif group:
             waiting[key] = Waiting(key, group, _state_in(event) or group.states.get(key, ""))
         else:

@@ -70,7 +70,9 @@ def _reopen(run: Invocation, records: Records, key: str, group: Group, node: Nod
         reopen_now(run, plan)
         run.log.info("Node reopened", instance=key, node=node.name)
     elif drain := admit(run, records, key, group):
-        causes.call_off(drain, "no drain accounts for its marks", run.now)
+        causes.call_off(
+            drain, "the Node has lastcall's cordon or taint, but no drain is open", run.now
+        )
         save_unless_observed(run, records, drain)
 
 

@@ -105,7 +105,7 @@ def _take_in_command(run: Invocation, records: Records, command: Command) -> Non
     """Applies an operator's command to its drain. The operator waits for the saved receipt."""
     key = command.instance_id
     if command.verb == Verb.KEEP and not is_stale(command, run.now):
-        with run.reporting("Command not taken in", key):
+        with run.reporting("Command not handled", key):
             group = run.group_of(key)
             if group is None or not run.policy(group).enforces:
                 run.log.ignored("the instance is in no group that lastcall enforces", key)

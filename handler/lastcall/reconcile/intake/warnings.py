@@ -55,7 +55,7 @@ def _take_in_warning(run: Invocation, records: Records, warning: SpotWarning) ->
             if run.settings.gate or records.reminders.get(GateLease, GateLease.KEY):
                 records.reminders.keep(Interruption(key=key, expires_at=deadline))
         elif group.states[key] in fleet.PAST_ITS_HOOKS:
-            run.log.ignored("the instance's hooks are over already", key)
+            run.log.ignored("the instance's lifecycle hooks have ended already", key)
         else:
             drain = admit(run, records, key, group)
     if drain:

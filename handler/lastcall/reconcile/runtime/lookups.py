@@ -92,7 +92,8 @@ class Lookups:
                         raise
                 if not is_usable():
                     raise OutOfTimeError(
-                        "a long list was begun before this drain, so the list is read again"
+                        "a list that takes several passes was begun "
+                        "before this drain, so it is read again"
                     )
             value: T = lookup.value
             return value

@@ -57,7 +57,7 @@ def _watch_gate(run: Invocation, records: Records) -> None:
             reminders.drop_warning(_GATE_TOPIC)
     except LastcallError as error:
         if run.settings.gate or lease:
-            run.report("Gate not looked after", error)
+            run.report("Gate not checked", error)
 
 
 def _has_webhook(run: Invocation) -> bool:

@@ -236,7 +236,7 @@ def _deregister_node(run: Invocation, drain: Drain, change: Change) -> None:
     pod = change.pod
     node = nodes.get_node(run.kube, pod.node)
     if node is None or node.instance_id is None:
-        why = "its node is no instance"
+        why = "its node is not an EC2 instance"
         return tracking.cannot_unlist(drain, pod, UnlistMethod.DEREGISTRATION, why, run.now)
     targets: dict[str, list[Target]] = {
         group: [{"Id": node.instance_id, "Port": port} for port in ports]

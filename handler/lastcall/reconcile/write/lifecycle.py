@@ -129,7 +129,7 @@ def _beat(run: Invocation, drains: list[Drain]) -> None:
         if run.autoscaling.heartbeat(drain.group, drain.hook.name, drain.instance_id):
             opening.record_heartbeat(drain.hook, now)
         elif drain.outcome is None:
-            reason = "the action was completed by someone else, or timed out"
+            reason = "the lifecycle action was completed by someone else, or timed out"
             settle(drain, Outcome.RELEASED_ELSEWHERE, reason, now)
         else:
             record_release(drain, now)
