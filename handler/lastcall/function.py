@@ -1,4 +1,4 @@
-"""One invocation of the function: take the events in, make one pass, and queue a wake-up."""
+"""One invocation of the function: handle the events, make one pass, and queue a wake-up."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager

@@ -251,7 +251,10 @@ def _longest_wait(removal: NodeRemoval, at_most: float = math.inf) -> str:
 
 
 class _HoldLimit(NamedTuple):
-    """The longest time for which a node can be held, which depends on what it belongs to."""
+    """The longest time for which a node can be held.
+
+    That differs between a self-managed group, a managed node group and a NodePool.
+    """
 
     seconds: float
     remark: str = ""  # Where the limit comes from, or what else it may be.

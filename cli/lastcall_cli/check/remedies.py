@@ -256,7 +256,7 @@ def _let_evict(app: App) -> Iterator[_Fix]:
     pod = app.pods[0]
     if MIRROR in pod.annotations or (pod.is_daemon and marks.tolerates(pod, marks.TAINT)):
         return
-    text = "Let lastcall evict its pods"
+    text = "Let lastcall evict the workload's pods"
     if pod.owner_kind is None:
         text = "Run the pod under a Deployment. Or, if it may be lost, let lastcall evict it"
     yield _annotate(app, OVERRIDE, "evict", text)

@@ -248,7 +248,8 @@ def hooks_side_by_side(measures: Measures) -> Assumption:
 
 def _second_hook_not_tested(measures: Measures) -> Assumption:
     cause = (
-        measures.hook_error.rstrip(".") or "it was not seen to hold the instance with lastcall's"
+        measures.hook_error.rstrip(".")
+        or "it was not seen to hold the instance while lastcall's hook did"
     )
     return Assumption(NOT_CHECKED, f"The drill's second lifecycle hook was not tested: {cause}.")
 

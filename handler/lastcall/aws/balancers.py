@@ -32,7 +32,10 @@ class Balancers:
         self._invalid: set[str] = set()
 
     def list_target_groups(self) -> list[Balancer]:
-        """The target groups of instances. Those of pods are found through TargetGroupBindings."""
+        """Lists the target groups of instance targets.
+
+        The `ip` target groups of pods are found through their TargetGroupBindings instead.
+        """
         return [
             _target_group(group)
             for group in self._list("elbv2:DescribeTargetGroups", "TargetGroups")
@@ -94,7 +97,7 @@ class Balancers:
         self._write("elbv2:DeregisterTargets", classic, balancer, targets, until)
 
     def register(self, balancer: Balancer, targets: Sequence[Target], until: float) -> None:
-        """Registers targets as they were listed."""
+        """Registers targets again, with the ports and zones that they had before."""
         classic = "elb:RegisterInstancesWithLoadBalancer"
         self._write("elbv2:RegisterTargets", classic, balancer, targets, until)
 

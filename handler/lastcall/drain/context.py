@@ -68,7 +68,10 @@ class Context:
             since = max(pod.kill_at - pod.grace, self.departure.due_from)
             if since + max(self.longest_hold(pod), _LEAST_GRACE) <= self.now < pod.kill_at:
                 reason = "it is taking longer to stop than NamespaceMaxHold allows"
-                remedy = "Shorten its terminationGracePeriodSeconds, or raise its namespace's limit"
+                remedy = (
+                    "Shorten its terminationGracePeriodSeconds, "
+                    "or raise NamespaceMaxHold for its namespace"
+                )
                 how = GivingUp(
                     f"{pod.title} may die with the node, as {reason}", remedy, "StuckPod"
                 )

@@ -143,7 +143,11 @@ class Decisions:
                 self._tell(hint, is_news=is_news or not ask.is_retried)
             except ApiError:  # The drain knows the pod, so only a new debt could be lost.
                 hint = replace(hint, is_owed=hint.is_owed and ask.is_owed)
-        return Answer("the pod is ready to stop") if passes else _held(hold, hint)
+        return (
+            Answer("lastcall has prepared the pod, so its eviction is allowed")
+            if passes
+            else _held(hold, hint)
+        )
 
     def _for_node(self, kube: Kube, review: Review) -> Answer:
         """Decides on a Node's deletion.

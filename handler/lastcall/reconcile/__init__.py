@@ -1,4 +1,4 @@
-"""One pass with all its I/O: take events in, observe, execute and save.
+"""One pass with all its I/O: handle events, read the cluster, make the writes, and save.
 
 `lastcall.drain` has the rules.
 """

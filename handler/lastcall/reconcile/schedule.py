@@ -83,7 +83,7 @@ class Schedule:
         ]
 
     def due(self) -> list[Drain]:
-        """The chosen drains whose next look is due, and the few that have waited longest."""
+        """The chosen drains whose stages are due to run, and the few that have waited longest."""
         now = self._run.now
         return [
             drain
@@ -126,7 +126,11 @@ class Schedule:
         return starved[:_MOST_CHOSEN]
 
     def unsaved(self) -> list[Drain]:
-        """The drains to save. Mere progress with the balancers may wait for a pass that is near."""
+        """The drains that this pass must save to the journal.
+
+        If a drain's only news is from its load balancers, and another pass comes soon, the save is
+        left to that pass.
+        """
         stale = self.next_pass() - _UNSAVED_FOR
         return [
             drain
@@ -186,7 +190,7 @@ class Schedule:
         cached.is_starved = False
 
     def note_failure(self, drain: Drain) -> None:
-        """Puts off the next look at a drain whose work has failed."""
+        """Delays the next pass over a drain whose work has failed."""
         since = drain.timeline[-1].at if drain.timeline else drain.started_at
         self._cached(drain).next_look = pacing.retry(self._run.now, since)
 

@@ -56,7 +56,7 @@ def test_it_undoes_a_drain_whose_stack_has_gone_and_needs_no_aws(cluster, lastca
         assert after.get(key) == before.get(key)
     assert "lastcall/stop-at" not in annotations(cluster, session)
     assert "are not registered again" in result.err
-    assert lastcall("undo").out == "No mark of lastcall was found.\n"
+    assert lastcall("undo").out == "No cordon, taint, label or annotation of lastcall was found.\n"
 
 
 def test_a_pod_that_release_0_2_0_detached_is_given_back(cluster, lastcall):

@@ -190,7 +190,7 @@ def _as_sarif(report: Report) -> Json:
                     _result(cost.kind, title, f"{cost.text}. {finding.advice}", source, "")
                 )
             elif cost.waived or cost.accepted:
-                excuse = cost.waived or "Its pods accept the gap"
+                excuse = cost.waived or "The workload's pods are annotated to accept lost requests"
                 results.append(_result(cost.kind, title, cost.text, source, excuse))
     results += [
         _result(Status.NOT_CHECKED, left.subject, left.cause, left.source, left.waived)

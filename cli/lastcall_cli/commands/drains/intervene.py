@@ -156,7 +156,7 @@ def _question(drain: Drain, command: Command) -> tuple[str, list[Blocker]] | Non
     match command.verb:
         case Verb.FORCE:
             return (
-                f"Stop the sessions on {name}, and its pods despite their PodDisruptionBudgets?"
+                f"Stop all pods on {name} now, despite users' sessions and PodDisruptionBudgets?"
             ), at_stake
         case Verb.FORCE_SOME:
             pods = list(command.pods)

@@ -59,7 +59,11 @@ def undo_marks(
     warnings = [*(_LIMITS if undos else ()), *_gate_warning(kube)]
     with text_on_stderr_for_json(output):  # Whoever is asked must see the list.
         rows = [undo.row for undo in undos]
-        show_table(["KIND", "NAME", "CHANGE"], rows, if_empty="No mark of lastcall was found.")
+        show_table(
+            ["KIND", "NAME", "CHANGE"],
+            rows,
+            if_empty="No cordon, taint, label or annotation of lastcall was found.",
+        )
     for warning in warnings:
         warn(warning)
     all_changes = counted(len(undos), "change")

@@ -77,7 +77,10 @@ def remove(
     ] = "",
     force: Annotated[
         bool,
-        Option("--force", help="Also where nodes are held. AWS terminates them undrained."),
+        Option(
+            "--force",
+            help="Remove the hook even if nodes are draining. AWS terminates them at once.",
+        ),
     ] = False,
     dry_run: DryRun = False,
     yes: Yes = False,

@@ -1,4 +1,4 @@
-"""Records which of lastcall's marks close a Node, and plans taking them off a Node that stays."""
+"""Records when a Node was cordoned, tainted and labelled, and plans undoing that if it stays."""
 
 from collections.abc import Iterable
 

@@ -68,7 +68,7 @@ def _room(handover: Handover, wanted: int, max_unavailable: int) -> int | None:
 
 
 def is_in_turn(handover: Handover) -> bool:
-    """Whether other replicas stay up while this pod goes, even those on other leaving nodes."""
+    """Whether other replicas stay up while this pod stops, counting other leaving nodes too."""
     if not handover.workload:
         return False
     return (
@@ -97,9 +97,10 @@ def share_endpoints(handover: Handover) -> None:
 
 
 def await_budget(handover: Handover) -> Wait | None:
-    """Holds the pod if its PodDisruptionBudget has room only because it counts an unlisted pod.
+    """Holds the pod back if its PodDisruptionBudget counts a pod that has left its Services.
 
-    The budget shows that room for a moment each time that the kubelet reports the other pod ready.
+    The budget shows that false room for a moment, each time the kubelet reports the other pod
+    ready.
     """
     for budget in handover.surroundings.budgets:
         if handover.spare_in(budget) < 1:

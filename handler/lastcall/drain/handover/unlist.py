@@ -120,14 +120,14 @@ def go_on(handover: Handover) -> Wait | None:
 
 
 def record_start(handover: Handover) -> Unlisting:
-    """Returns the record of the pod's unlisting, and starts that record if there is none."""
+    """The record of the wait for the pod's traffic to stop. It is created if there is none."""
     return tracking.begin_unlisting(
         handover.drain, handover.pod, _lag_of_groups(handover), handover.now
     )
 
 
 def undo(handover: Handover, kind: BlockerKind = BlockerKind.POD) -> Wait:
-    """Plans putting an unlisted pod back into its Services and target groups."""
+    """Plans putting a pod back into the Services and target groups that it was taken out of."""
     pod = handover.pod
     turns.record_progress(handover.drain, pod, handover.now)
     handover.write(
@@ -161,7 +161,10 @@ def _overruled_from(handover: Handover) -> float:
 
 
 def _must_serve_again(handover: Handover) -> bool:
-    """Whether an unlisted pod is needed again. Also records a gap, or a refusal that lasts."""
+    """Whether a pod that was taken out of its Services is needed in them again.
+
+    It also records an outage, or a refused eviction that lasts.
+    """
     pod = handover.pod
     now = handover.now
     if handover.only_groups:
@@ -404,7 +407,7 @@ def _labels(handover: Handover) -> list[str]:
 
 
 def _kept_until(handover: Handover) -> float:
-    """Until when an unlisted pod runs on so that its open connections can end, or 0 if it does not.
+    """Until when a replaced pod keeps running for its open connections, or 0 if it does not.
 
     That is for as long as its annotation asks, or as load balancers hold its node anyway.
     """

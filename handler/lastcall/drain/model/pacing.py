@@ -1,4 +1,4 @@
-"""When a pass should look at a drain again, and for how long it retries a failing read or write.
+"""When a pass should check a drain again, and for how long it retries a failing read or write.
 
 Polls slow down as a wait grows, until only the tick that comes each minute is left.
 """
@@ -19,7 +19,7 @@ _PATIENCE = 30.0
 
 
 def poll(now: float, since: float, share: float = 0.04, least: float = 1.0) -> float:
-    """When to look again at a wait that began at `since`.
+    """When to check a wait again that began at `since`.
 
     The interval is `share` of the time waited so far, so being late costs at most that share.
     """

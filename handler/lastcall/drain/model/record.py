@@ -275,7 +275,7 @@ class InstanceFacts(Stored):
 
 
 class Timing(Stored):
-    """The times from which a drain's deadline and its next looks are worked out."""
+    """The times from which a drain's deadline and its next passes are worked out."""
 
     open_ended: bool = False  # The drain has no deadline yet, so `deadline` is only far away.
     held_from: float | None = None  # When its deadline was given, if not at its start.

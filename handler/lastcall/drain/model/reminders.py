@@ -68,7 +68,10 @@ class Parked(Reminder):
 
 
 class Leftover(Reminder):
-    """A Node that may have detached pods, although its drain is over. Keyed by instance id."""
+    """Notes a Node whose drain is over, but whose pods may still be out of their ReplicaSets.
+
+    The key is the instance's id.
+    """
 
     KIND = "leftover"
 

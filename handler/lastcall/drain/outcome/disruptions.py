@@ -212,7 +212,7 @@ def record(drain: Drain, harm: Disruption, reason: str | None = "Disruption") ->
 def notice_earlier_evictions(
     drain: Drain, seen: Observation, pods: Sequence[Judged], now: float
 ) -> None:
-    """Marks the drain unverified if someone else may have stopped pods before its first look."""
+    """Marks the drain unverified if another tool may have stopped pods before lastcall saw them."""
     if not seen.node:
         return
     is_autoscalers = marks.is_autoscalers(seen.node)
@@ -261,7 +261,7 @@ def clear_unverified_pod(drain: Drain, title: str, now: float) -> None:
 
 
 def notice_hook(drain: Drain, now: float) -> None:
-    """Marks the drain unverified if its hook came within 30 s of a first look at an empty node.
+    """Marks the drain unverified if its hook came within 30 s of lastcall finding the node empty.
 
     cluster-autoscaler had then evicted the pods before lastcall saw them.
     """
@@ -371,7 +371,7 @@ def record_stop(drain: Drain, exposure: Exposure, now: float, *, dies: bool = Fa
     if exposure.shared_apps:
         harm(
             DisruptionKind.SESSION_LOST,
-            f"stops with {exposure.shared_apps} shared containers, which may have users",
+            f"stops with {exposure.shared_apps} shared ShinyProxy containers, which may have users",
             "Keep sessions in Redis, and set ShinyproxySessionsSurvive",
         )
 

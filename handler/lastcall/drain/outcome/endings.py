@@ -1,4 +1,4 @@
-"""Works out how each pod ended, by comparing the last look with this one, and what that harmed.
+"""Works out how each pod ended and what that harmed, by comparing two passes' lists of pods.
 
 The gate fails open, so this also covers what an evictor did to the pods and the instance while the
 gate let it through or no pass ran.
@@ -22,7 +22,7 @@ _ROUNDING = 2.0
 
 
 def compare(drain: Drain, seen: Observation, pods: Sequence[Judged], now: float) -> None:
-    """Records the end of each pod that has stopped, or has begun to, since the last look."""
+    """Records the end of each pod that has stopped, or has begun to, since the last pass."""
     for judged in pods:
         if judged.pod.evicted and judged.pod.uid not in drain.pods:
             tracking.watch(drain, judged, now)
@@ -157,7 +157,7 @@ def _has_finished(seen: Observation, state: PodState, pod: Pod | None) -> bool:
 
 
 def _is_out_of_reach(drain: Drain, uid: str, now: float) -> bool:
-    """Whether no evictor could have evicted the session since the last look.
+    """Whether no evictor could have evicted the session's pod since the last pass.
 
     A session's server deletes it when its user is done, which looks like an eviction that got past
     the gate.

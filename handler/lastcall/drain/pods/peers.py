@@ -27,7 +27,10 @@ HEALTH_CHECKS_TAKE = 20.0  # To notice that a node has no pod of a Local Service
 
 @dataclass(frozen=True)
 class Replicas:
-    """Counts of a workload's pods. A pod that is stopping or unlisted counts only where noted."""
+    """Counts of a workload's pods.
+
+    A pod that is stopping, or is out of its Services, counts only where a field says so.
+    """
 
     serving: int
     attached: int  # Of those, the ones that are not detached.
@@ -98,9 +101,10 @@ class Peers:
         ]
 
     def spare_beside_unlisted(self, budget: Budget, workload: Workload | None) -> float:
-        """How many more pods serve than the PodDisruptionBudget needs, not counting unlisted pods.
+        """How many more pods really serve than the PodDisruptionBudget needs.
 
-        Infinite if none of its pods is unlisted, because the budget's own status is then right.
+        Pods that lastcall took out of their Services do not count. Infinite if there are no such
+        pods, because the budget's own status is then right.
         """
         if not workload:
             return math.inf

@@ -248,7 +248,7 @@ def _unknown_value(pod: Pod, key: str, valid: str, action: Action = Action.WAIT)
 
 
 def _by_the_pod_alone(pod: Pod, settings: Settings, now: float) -> Verdict | None:
-    """Judges a pod for which no setting matters, or whose annotation gives its verdict."""
+    """The verdict on a finished pod, a mirror pod or an annotated pod. None for other pods."""
     if pod.finished:
         return _skip("it has finished")
     if MIRROR in pod.annotations:

@@ -119,9 +119,10 @@ def _pods_of(context: Context, service: Service) -> list[Handover]:
 
 
 def _wait_while_it_is_needed(context: Context, until: float) -> list[Wait]:
-    """Waits while a node that may stay is a Service's or a load balancer's only way in.
+    """Waits while a node that may stay is the only target of a Service or load balancer.
 
-    Such a node never gets the label. From `until`, its pods are stopped without the label.
+    Such a node never gets the exclusion label. From `until`, its pods are stopped without the
+    label.
     """
     kind = BlockerKind.DEPARTURE
     poll = pacing.AT_THE_TICK

@@ -36,7 +36,7 @@ def run(context: Context) -> None:
 
 
 def follow_pods(context: Context) -> None:
-    """Records what has become of the pods since the last look, before any stage moves one."""
+    """Records what has become of the node's pods since the last pass, before any is stopped."""
     drain = context.drain
     seen = context.seen
     now = context.now

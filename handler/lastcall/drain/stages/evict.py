@@ -140,7 +140,10 @@ def gave_up_on(volumes: Sequence[str] | None) -> str:
 
 
 def stop_daemons(context: Context) -> None:
-    """The daemons stage: taints the node against DaemonSets, then unlists and evicts their pods."""
+    """The daemons stage: taints the node, and evicts the pods of its DaemonSets.
+
+    A pod that serves traffic is taken out of its Services first.
+    """
     if not context.can_follow_pods:
         return
     moves = next_moves(context, Wave.DAEMONS, Wave.CRITICAL_DAEMONS)

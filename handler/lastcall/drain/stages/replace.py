@@ -78,7 +78,7 @@ def hand_over(handover: Handover) -> Wait | None:
 
 
 def _take_turn(handover: Handover) -> Wait | None:
-    """Waits until the pod's other replicas can spare it, and then begins to unlist it."""
+    """Waits until the other replicas can spare the pod, then takes it out of its Services."""
     if not (handover.pod.ready and handover.move.stop):
         return None
     # Once that wait is over, the pod gets the protections whose reads did not fail.

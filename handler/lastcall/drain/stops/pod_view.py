@@ -88,7 +88,10 @@ class PodView:
         if surroundings.sole_claim:
             return f"only one node can mount its PersistentVolumeClaim {surroundings.sole_claim}"
         if workload.replicas > 1 and (budget := surroundings.miscounting_budget):
-            return f"budget {budget.title} would expect twice the Rollout's pods"
+            return (
+                "with a detached pod, PodDisruptionBudget "
+                f"{budget.title} would count the Rollout twice"
+            )
         return None
 
     @property
@@ -207,5 +210,8 @@ class PodView:
         return self.peers.spare_beside_unlisted(budget, self.workload)
 
     def room_in(self, budget: Budget) -> float:
-        """How many more pods the budget lets go. Its status may count a pod that is unlisted."""
+        """How many more evictions the budget really allows.
+
+        The budget's own status may count a pod that lastcall has taken out of its Services.
+        """
         return min(budget.allowed, self.spare_in(budget))

@@ -18,7 +18,7 @@ from lastcall.reconcile.runtime.records import Records
 
 
 def follow_maintenance(run: Invocation, records: Records) -> None:
-    """Begins the drains whose maintenance is near, and ends those whose maintenance is not.
+    """Begins a drain for each instance whose maintenance is near, and ends one if that changes.
 
     If EC2 does not answer, its last answer still holds.
     """

@@ -1,4 +1,4 @@
-"""Takes in EC2's warnings about an instance: two-minute warnings and rebalance recommendations."""
+"""Handles EC2's warnings about an instance: two-minute warnings and rebalance recommendations."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -32,7 +32,7 @@ def unexpired_warnings(run: Invocation, warnings: Sequence[SpotWarning]) -> tupl
 
 
 def take_in_notices(run: Invocation, records: Records, batch: Batch) -> tuple[Notice, ...]:
-    """Takes in rebalance recommendations and Health events. Returns the notices to try again."""
+    """Handles rebalance recommendations and Health events. Returns the notices to try again."""
     if batch.of(Maintenance):
         run.runtime.owed.add(CauseKind.MAINTENANCE)
     latest = {notice.instance_id: notice for notice in batch.of(Rebalance)}
