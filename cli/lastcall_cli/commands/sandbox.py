@@ -19,12 +19,13 @@ Parameters = Annotated[
     Option("--set", metavar="NAME=VALUE", help="A stack parameter, such as MaxHold=5m."),
 ]
 WithHook = Annotated[
-    bool, Option(help="Start with lastcall's lifecycle hook on the Auto Scaling group.")
+    bool, Option(help="Give the sandbox's Auto Scaling group lastcall's lifecycle hook.")
 ]
 WithStack = Annotated[
     bool,
     Option(
-        "--stack/--no-stack", help="Start with lastcall installed. With --no-stack, you deploy it."
+        "--stack/--no-stack",
+        help="Install lastcall in the sandbox. With --no-stack, you deploy it.",
     ),
 ]
 

@@ -34,7 +34,7 @@ _UNREADABLE = (KeyError, ValueError, TypeError, AttributeError, OSError, EOFErro
 
 @dataclass
 class Contents:
-    """The journal's open drains and the reminders beside them."""
+    """The journal's open drains, and the other items that passes keep beside them."""
 
     drains: list[Drain] = field(default_factory=list)
     reminders: list[Reminder] = field(default_factory=list)
@@ -43,7 +43,7 @@ class Contents:
 
 
 class Journal:
-    """One cluster's items in the DynamoDB table: open drains, finished drains and hints."""
+    """One cluster's items in DynamoDB: its drains, and the evictions that the gate reports."""
 
     def __init__(self, aws: Aws, settings: Settings) -> None:
         self._aws = aws
@@ -153,20 +153,26 @@ class Journal:
         self._write("PutItem", Item=item | {"body": {"S": write_message(hint)}})
 
     def try_leaving_hint(self) -> None:
-        """Raises if the gate could not store a hint. The condition fails, so nothing is written."""
+        """Raises if the gate could not store its report of an eviction. Nothing is written."""
         with suppress(ConflictError):
             probe = _key(self._hints, "probe")
             self._write("PutItem", Item=probe, ConditionExpression="attribute_exists(pk)")
 
     def read_hints(self, most: int) -> dict[str, Event]:
-        """The gate's oldest hints, by their keys. Whatever is not an `Eviction` is unreadable."""
+        """The oldest evictions that the gate has reported, by their keys in the table.
+
+        A value that is not an `Eviction` could not be read.
+        """
         return {
             item["sk"]["S"]: read_events(item.get("body", {}).get("S"))[0]
             for item in islice(self._query(self._hints), most)
         }
 
     def drop_hints(self, keys: Sequence[str]) -> None:
-        """Removes up to 25 hints. A hint that DynamoDB skips is read again, which is safe."""
+        """Deletes up to 25 of the gate's eviction reports.
+
+        A report that DynamoDB skips is read again by the next pass, which is safe.
+        """
         requests = [{"DeleteRequest": {"Key": _key(self._hints, key)}} for key in keys]
         call(self._aws, "dynamodb:BatchWriteItem", RequestItems={self._table: requests})
 
@@ -248,7 +254,10 @@ def _drain(item: Json) -> Drain:
 
 
 def _reminder(item: Json) -> Reminder:
-    """Up to release 0.3.0, parked and leftover Nodes had their key and expiry only on the item."""
+    """Parses a journal item that is not a drain.
+
+    Up to release 0.3.0, some kinds had their key and expiry only as DynamoDB attributes.
+    """
     kind, _, key = item["sk"]["S"].partition("#")
     fields = {"key": key, "expires_at": item["expires_at"]["N"], **json.loads(_body(item))}
     return KINDS[kind].model_validate(fields)

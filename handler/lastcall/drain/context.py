@@ -30,7 +30,11 @@ _LEAST_GRACE = 120.0  # No limit of a namespace cuts an ordinary shutdown short.
 
 @dataclass
 class Context:
-    """A stage reads `seen`, keeps its notes in `drain`, and adds writes and blockers to `plan`."""
+    """What a stage of a drain works with.
+
+    A stage reads the cluster's state from `seen`, keeps its notes in `drain`, and adds writes and
+    waits to `plan`.
+    """
 
     drain: Drain
     seen: Observation
@@ -80,7 +84,7 @@ class Context:
         return judged
 
     def is_taken_down(self, pod: Pod) -> bool:
-        """Whether an evictor has cut off a Local Service of the pod, which needs a new pod."""
+        """Whether another tool has cut off the pod's `Local` Service, which needs a new pod."""
         return self.is_dropped_by_evictor and self.seen.has_cut_off_service(pod)
 
     @property
@@ -222,7 +226,7 @@ class Context:
 
     @cached_property
     def _is_evictor_held_up(self) -> bool:
-        """Whether a pod that the evictor waits for may stay past lastcall's deadline."""
+        """Whether a pod that the evicting tool waits for may stay past lastcall's deadline."""
         gate = self.drain.gate
         return gate is not None and any(
             self.drain.state_of(judged.pod).refusal
@@ -345,7 +349,7 @@ class Context:
 
     @property
     def is_due(self) -> bool:
-        """Whether the node must go. Until then, lastcall does only what harms nothing."""
+        """Whether the time has come when the node must be emptied, even if that does harm."""
         return self.departure.is_due(self.now)
 
     @property

@@ -177,7 +177,7 @@ class Decisions:
         return _held(state.hold, hint)
 
     def _why_open(self, kube: Kube, node: Node, state: GateState, hint: Eviction) -> str:
-        """Why the gate holds nothing on this node. Empty if the gate may hold a request."""
+        """Why the gate refuses no eviction on this node. Empty if it may refuse one."""
         hold = state.hold
         now = self._clock.now()
         if self._mode(node, state.lease) != Mode.ENFORCE:

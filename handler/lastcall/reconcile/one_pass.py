@@ -65,7 +65,7 @@ class Pass:
         self._run.come_back_by(self._schedule.next_pass())
 
     def _release_what_is_over(self) -> None:
-        """Releases each drain that is settled, overdue or dead, even while the cluster is down."""
+        """Releases each instance whose drain is over or overdue, even while the cluster is down."""
         self._check_actions([drain for drain in self._records.all() if drain.outcome is not None])
         self._release_unseen()
         described = look_at_instances(self._run, self._schedule.undescribed())
@@ -100,7 +100,7 @@ class Pass:
         return balancers
 
     def _advance_drains(self) -> None:
-        """Takes each drain that is due through its stages."""
+        """Runs the stages of each drain that needs it now."""
         due = self._schedule.to_advance()
         self._check_actions(due)
         self._each(self._run.reading, self._advance, due, "Drain not reached in time")

@@ -146,7 +146,9 @@ class Summary:
         self.json.update(foreseen=harms.as_json(foreseen))
         self.json["unknown"]["foreseen_count"] = without_forecast
         if drains:
-            if_none = "None on the nodes that it could read." if without_forecast else "None."
+            if_none = (
+                "No harm on the nodes that lastcall could read." if without_forecast else "None."
+            )
             self.sections.append(harms.section("Harm that observe mode foresaw", foreseen, if_none))
 
     def _add_blockers(self, drains: Drains, times: "_TimeTotals") -> None:

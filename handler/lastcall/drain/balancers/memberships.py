@@ -31,7 +31,7 @@ def balancer_of(balancer_id: str, membership: Membership) -> Balancer:
 def take_reading(
     drain: Drain, reading: Reading, leaving: Collection[str], settings: Settings
 ) -> None:
-    """Updates the drain's membership of one load balancer from a new reading of its targets."""
+    """Updates what the drain knows of one load balancer, from a new reading of its targets."""
     balancer, now = reading.balancer, reading.at
     mine = reading.by_instance.get(drain.instance_id, [])
     membership = drain.balancers.get(balancer.id)
@@ -292,7 +292,7 @@ def may_reach_host_ports(drain: Drain) -> bool:
 
 
 def time_to_leave(drain: Drain, settings: Settings) -> float:
-    """How many seconds the instance's slowest load balancer takes to let the instance go."""
+    """How many seconds the instance's slowest load balancer takes to deregister it."""
     delays = (
         max(
             _USUAL_DELAY if membership.delay is None else membership.delay,

@@ -47,7 +47,10 @@ def rule_out(drain: Drain, balancer: Balancer) -> None:
 
 
 def skip_surveyed(drain: Drain, balancer: Balancer, now: float) -> None:
-    """Rules out a target group on the word of a recent survey, and says so once in the timeline."""
+    """Rules out a target group in which a recent tick did not find the drain's instance.
+
+    The timeline says so once, because the instance may have been registered since.
+    """
     rule_out(drain, balancer)
     if all(entry.text != _SKIPPED for entry in drain.timeline):
         drain.note(now, _SKIPPED)

@@ -1,1 +1,1 @@
-"""How a departure begins and changes: its causes, its deadline, and commands."""
+"""How a node's departure begins and changes: its reasons, its deadline, and commands."""

@@ -20,7 +20,7 @@ _FOR_GOOD = ("STOP", "RETIREMENT", "TERMINATION")  # In the code of an event tha
 
 
 def by_autoscaler() -> Cause:
-    """Returns the cause for a node that cluster-autoscaler has tainted for removal."""
+    """The reason for draining a node that cluster-autoscaler has tainted for removal."""
     return Cause(kind=CauseKind.AUTOSCALER, text="cluster-autoscaler is removing the node")
 
 
@@ -35,7 +35,10 @@ def by_operator(caller: str, hold: float, now: float) -> Cause:
 
 
 def by_rebalance(issued_at: float | None, settings: Settings, now: float) -> Cause:
-    """Returns the cause for EC2's rebalance recommendation, which lapses if nothing follows."""
+    """The reason for draining a node on EC2's rebalance recommendation.
+
+    The reason lapses if no interruption follows.
+    """
     return Cause(
         kind=CauseKind.REBALANCE,
         text="AWS recommends a rebalance",
@@ -69,12 +72,12 @@ def by_maintenance(scheduled: Scheduled, hold: float, now: float) -> Cause:
 
 
 def maintenance_drain_begins(scheduled: Scheduled, hold: float) -> float:
-    """When to open the drain for a maintenance event, so that sessions get their whole hold."""
+    """When to begin the drain for a maintenance event, so that users get the whole maximum hold."""
     return scheduled.starts_at - hold - 1.5 * _BEFORE_THE_WINDOW if scheduled.starts_at else 0.0
 
 
 def is_over(cause: Cause, now: float) -> bool:
-    """Whether the cause has lapsed, as when its maintenance window has ended."""
+    """Whether a reason for the drain has lapsed, as when its maintenance window has ended."""
     return cause.lapses_at is not None and now >= cause.lapses_at
 
 
@@ -126,7 +129,7 @@ def end(drain: Drain, key: str, why: str, now: float) -> None:
 
 
 def call_off(drain: Drain, why: str, now: float) -> None:
-    """Calls off a drain that has no cause left, so that its node is reopened."""
+    """Calls off a drain that has no reason left, so that its node is uncordoned again."""
     drain.called_off = why
     drain.orders = Orders()  # They were meant for this departure.
     drain.note(now, f"Reopening the node, as {why}", "CalledOff")
@@ -155,7 +158,7 @@ def adopt_deadline(drain: Drain) -> None:
 
 
 def renew_hold(drain: Drain, now: float) -> None:
-    """Gives a new hold to an emptied node whose instance was started again after its deadline."""
+    """Gives an emptied node a new deadline if its instance was restarted after the old one."""
     cause = drain.causes.get(CauseKind.OPERATOR)
     if cause and now >= drain.deadline:
         cause.deadline = now + drain.deadline - drain.held_from

@@ -79,7 +79,7 @@ def _begin_to_leave(drain: Drain, now: float, *, is_label_deferred: bool) -> Non
 
 
 def plan_reopening(instance_id: str, node: Node | None) -> Plan:
-    """Plans taking lastcall's marks off the Node, unless the Node is now another instance's."""
+    """Plans removing lastcall's cordon, taint and label, unless the Node is another instance's."""
     if not node or not node.may_belong_to(instance_id):
         return Plan()
     return Plan(node=node, reopen=MARKS_ANNOTATION in node.annotations)

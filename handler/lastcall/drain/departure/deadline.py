@@ -28,7 +28,7 @@ def lower_ceiling(drain: Drain, ceiling: float) -> None:
 
 
 def set_early_deadline(drain: Drain, now: float) -> None:
-    """Gives a drain that no hook holds the earliest of its causes' deadlines."""
+    """Sets the deadline of a drain with no lifecycle hook to the earliest that its causes have."""
     deadlines = [cause.deadline for cause in drain.causes.values() if cause.deadline is not None]
     if deadlines and (drain.timing.open_ended or now >= drain.deadline):
         drain.timing.held_from = now
@@ -69,7 +69,7 @@ def fit_before_maintenance(drain: Drain) -> None:
 
 
 def set_deadline(drain: Drain, deadline: float, now: float) -> None:
-    """Moves the deadline to the given time, as far as the drain's ceiling allows."""
+    """Moves the drain's deadline to the given time, or as near as AWS's limit allows."""
     if drain.timing.open_ended:
         drain.timing.held_from = now
     drain.deadline = min(deadline, drain.ceiling)
@@ -111,7 +111,11 @@ def is_near_deadline(drain: Drain, now: float) -> bool:
 
 
 def review_due_time(drain: Drain, seen: Observation, settings: Settings, now: float) -> None:
-    """Updates an early drain's due time, and whether its node stays uncordoned until then."""
+    """Updates the time from which a node must be emptied, for a drain that no hook started.
+
+    Before that time lastcall moves only the pods that can move without harm. If no other node could
+    take the pods, the node also stays uncordoned until then.
+    """
     if not drain.departure.is_early:
         return
     progress = drain.progress
@@ -140,7 +144,7 @@ def review_due_time(drain: Drain, seen: Observation, settings: Settings, now: fl
 
 
 def start_over(drain: Drain, now: float) -> None:
-    """Has the stages begin again, as a node that was open may have new pods and load balancers."""
+    """Restarts the drain's stages, as an uncordoned node may have new pods and load balancers."""
     drain.closing = Closing()
     drain.progress = Progress()
     tracking.forget_refusals(drain)
@@ -148,7 +152,7 @@ def start_over(drain: Drain, now: float) -> None:
 
 
 def make_due(drain: Drain, now: float) -> None:
-    """Records that the node must go from now on, which starts the short waits such as JobWait."""
+    """Records that the node must be emptied from now on, which starts the waits such as JobWait."""
     drain.progress.due_at = (
         min(drain.progress.due_at or now, now) if drain.departure.is_urgent else now
     )

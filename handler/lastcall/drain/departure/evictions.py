@@ -56,7 +56,7 @@ def notice_deleted_group(gate: Gate, group: Group | None) -> None:
 
 
 def begin(drain: Drain, gate: Gate, now: float, *, has_hook: bool) -> None:
-    """Records that this evictor is draining the node, in place of any earlier evictor."""
+    """Records that this tool is now the one that drains the node, in place of any earlier tool."""
     gate.hook_follows = has_hook and gate.profile.hook_follows
     if earlier := drain.departure.gate:
         gate.asks = earlier.asks
@@ -102,7 +102,7 @@ def record_claim(drain: Drain, claim: Claim | None, now: float) -> None:
 
 
 def review(drain: Drain, node: Node | None, settings: Settings, now: float) -> None:
-    """Ends the evictor's cause if the Node shows that the evictor no longer means to drain it."""
+    """Ends another tool's drain if the Node shows that the tool has given up removing it."""
     gate = drain.departure.gate
     if not (gate and node and drain.departure.can_be_called_off):
         return
@@ -112,7 +112,7 @@ def review(drain: Drain, node: Node | None, settings: Settings, now: float) -> N
 
 
 def review_asks(drain: Drain, gate: Gate, seen: Observation, now: float) -> None:
-    """Drops the evictions that are no longer retried, and ends the cause if none is left."""
+    """Forgets the evictions that are no longer retried, and ends the drain if none is left."""
     if seen.is_behind:
         return  # A retry may be waiting in the queue.
     lapsed = []
@@ -128,7 +128,7 @@ def review_asks(drain: Drain, gate: Gate, seen: Observation, now: float) -> None
 
 
 def _is_standing(ask: Ask, now: float) -> bool:
-    """Whether the evictor still wants the pod gone: it was told yes, or it keeps retrying."""
+    """Whether the tool still wants the pod gone: it keeps retrying, or the gate told it yes."""
     return ask.is_owed or now < (ask.lapses_at or math.inf)
 
 
@@ -302,7 +302,7 @@ def record_look(drain: Drain, gate: Gate, pods: Sequence[Pod], now: float) -> No
 
 
 def let_through(drain: Drain, gate: Gate, pod: Pod, *, only_as_it_is: bool = False) -> None:
-    """Has the gate allow the pod's eviction until the next pass, or until the pod changes."""
+    """Has the gate webhook allow the pod's eviction, until the next pass or a change of the pod."""
     if pod.key in gate.asks and pod.key not in gate.let_through:
         gate.asks[pod.key].only_version = pod.resource_version if only_as_it_is else ""
         gate.let_through.append(pod.key)

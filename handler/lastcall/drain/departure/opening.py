@@ -77,7 +77,10 @@ def open_drain(instance_id: str, group: Group | None, policy: Policy, now: float
 
 
 def end_early_phase(drain: Drain, group: Group | None, settings: Settings, now: float) -> None:
-    """Prepares a drain that began early for its hook or Spot warning, which makes it certain."""
+    """Updates a drain that began before any hook, now that a hook or Spot warning has come.
+
+    From now on the drain cannot be called off.
+    """
     if not drain.departure.can_be_called_off:
         return
     phase = drain.departure.phase

@@ -74,7 +74,7 @@ class Forecast:
         ]
 
     def count(self, action: Action) -> int:
-        """How many pods get this action."""
+        """How many pods the drain would evict, wait for or skip, as `action` says."""
         return sum(forecast.verdict.action is action for forecast in self.pods)
 
 
@@ -130,7 +130,10 @@ def forecast(
 
 
 class _ImaginedDrain:
-    """Plays one drain. Waits of unknown length end at once, and only budgets refuse evictions."""
+    """Simulates one drain.
+
+    Waits of unknown length end at once, and only PodDisruptionBudgets refuse evictions.
+    """
 
     def __init__(
         self,
@@ -261,7 +264,7 @@ class _ImaginedDrain:
         return has_ended
 
     def _relieve_balancers(self) -> None:
-        """Gives each load balancer a healthy target on a node that stays."""
+        """Gives each imagined load balancer a healthy target on a node that stays."""
         drain = self.drain
         for key, membership in drain.balancers.items():
             if membership.is_last_target:
@@ -324,7 +327,7 @@ def _warnings(
 
 
 def record_forecast(drain: Drain, result: Forecast, now: float) -> None:
-    """Ends an observed drain, and writes into its record what lastcall would have done."""
+    """Ends a drain of observe mode, and writes into its record what lastcall would have done."""
     lines = list(_lines(result))
     for line in lines[:_MOST_LINES]:
         drain.note(now, line)
@@ -358,7 +361,7 @@ def extend_forecast(drain: Drain, result: Forecast, now: float) -> None:
 
 
 def record_blindness(drain: Drain, cause: str, now: float) -> None:
-    """Ends an observed drain with no forecast, because its node could not be read."""
+    """Ends a drain of observe mode with no forecast, because its node could not be read."""
     disruptions.record_blindness(drain)
     _end(drain, f"lastcall could not read the node, so it has no forecast: {cause}", now)
 

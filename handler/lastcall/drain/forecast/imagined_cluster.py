@@ -43,7 +43,10 @@ USUAL_PACE = Pace()
 
 
 class ImaginedCluster:
-    """Keeps what has become of the node's pods, and works out the rest from what was first seen."""
+    """A simulated cluster for a forecast.
+
+    It keeps what has become of the node's pods, and works out the rest from the first observation.
+    """
 
     def __init__(
         self,
@@ -122,7 +125,7 @@ class ImaginedCluster:
         self._gone.add(pod.uid)
 
     def give_ways_in(self) -> None:
-        """Gives each Local Service a ready pod on a node that stays."""
+        """Gives each Service with externalTrafficPolicy: Local a ready pod on a node that stays."""
         self._local = [
             replace(service, ready=(*service.ready, Endpoint(ELSEWHERE, ELSEWHERE)))
             for service in self._local

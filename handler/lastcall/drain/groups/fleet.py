@@ -188,7 +188,10 @@ def lacks_capacity(group: Group) -> bool:
 
 
 def rolls_out_without_refresh(group: Group) -> bool:
-    """Whether the group launches another image with no need to grow, as at a maximum lifetime."""
+    """Whether the group seems to replace its instances although it has no instance refresh.
+
+    The sign is that it launches another image with no need to grow, as at a maximum lifetime.
+    """
     return group.versions > 1 and not lacks_capacity(group)
 
 

@@ -1,1 +1,4 @@
-"""The three protections of a pod that is about to stop. Each works without the other two."""
+"""The handover of a pod: start its replacement, take turns, and end its traffic first.
+
+Each of these three protections works without the other two.
+"""

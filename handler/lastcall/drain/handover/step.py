@@ -23,7 +23,7 @@ _OF_A_MARGIN = 5.0  # Of the time between a stop time and an evictor's own deadl
 
 
 class PodPhase(Enum):
-    """How far a pod's handover has come."""
+    """How far a pod has come in being replaced and taken out of its Services."""
 
     SERVING = auto()  # Nothing has been changed on the pod.
     DETACHED = auto()  # Its ReplicaSet starts a successor.
@@ -62,7 +62,7 @@ class Handover(PodView):
 
     @cached_property
     def move(self) -> Move:
-        """What the later stages would do about the pod now."""
+        """Whether the stages after the handover would stop the pod now, or wait."""
         return next_move(self)
 
     @property
@@ -83,7 +83,7 @@ class Handover(PodView):
 
     @property
     def can_wait(self) -> bool:
-        """Whether another pod is worth waiting for: one can start, and no operator is hurrying."""
+        """Whether to wait for a replacement pod: one can start, and nobody has forced the drain."""
         return not (
             self.is_forced or self.drain.instance.node_absent or self.context.expects_no_successor
         )

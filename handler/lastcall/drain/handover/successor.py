@@ -46,13 +46,13 @@ def await_successor(handover: Handover) -> Wait | None:
 
 
 def await_answer(handover: Handover) -> Wait | None:
-    """Waits for a failed read of the pod's surroundings, for as long as for a successor."""
+    """Waits for a failed read of the pod's Services or owner, as long as for a replacement."""
     until = turns.wait_ends(handover)
     return handover.wait_for_answer(until) if until else None
 
 
 def will_replace(handover: Handover) -> bool:
-    """Whether the pod is to get a successor before it stops, as far as can be told."""
+    """Whether a replacement will be started before the pod stops, as far as can be told."""
     pod = handover.pod
     if handover.drain.why_no_successor(pod) or not (
         handover.judged.verdict.evicts and pod.is_live and handover.can_wait
@@ -103,7 +103,7 @@ def _needs_successor(handover: Handover, workload: Workload) -> bool:
 
 
 def what_is_missing(handover: Handover) -> str | None:
-    """Says what a detached pod still waits for before it can stop, or returns None."""
+    """Says what a pod that left its ReplicaSet still waits for before it can stop, or None."""
     if not handover.workload:
         return None  # Its owner is gone.
     if not handover.has_successor:
@@ -216,7 +216,10 @@ def renew_sparing(handover: Handover) -> None:
 
 
 def _spared_until(handover: Handover) -> float | None:
-    """Until when to keep Karpenter off a detached pod, as it would buy room for that pod too."""
+    """Until when to keep Karpenter from evicting a pod that has left its ReplicaSet.
+
+    Karpenter would otherwise launch capacity for that pod as well as for its replacement.
+    """
     node = handover.context.seen.node
     is_exposed = (
         node and NODE_POOL_LABEL in node.labels and handover.now >= spared_until(handover.pod)
@@ -225,7 +228,10 @@ def _spared_until(handover: Handover) -> float | None:
 
 
 def _is_better_given_back(handover: Handover) -> bool:
-    """Whether a detached pod's owner wants no pods any more, or a budget would keep it for long."""
+    """Whether to return a pod to its ReplicaSet instead of finishing its handover.
+
+    That is so if its owner wants no pods any more, or a PodDisruptionBudget would keep it for long.
+    """
     if not handover.workload:
         return False
     if not handover.workload.replicas:

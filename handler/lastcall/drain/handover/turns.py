@@ -57,7 +57,7 @@ def await_turn(handover: Handover) -> Wait | None:
 
 
 def _room(handover: Handover, wanted: int, max_unavailable: int) -> int | None:
-    """How many of the pod's replicas may go now, or None if their PodDisruptionBudget decides."""
+    """How many replicas of the pod may stop now, or None if a PodDisruptionBudget decides."""
     replicas = handover.replicas
     down = max(0, wanted - len(replicas.standing | {handover.pod.uid}) - replicas.hopeless)
     if (replicas.serving <= 1 or handover.last_in) and (down or handover.has_other_starting_target):
@@ -122,14 +122,20 @@ def wait_ends(handover: Handover) -> float | None:
 
 
 def latest_end(handover: Handover) -> float:
-    """When any wait for another pod ends. It leaves time for the lag, or half of what there is."""
+    """The latest end of any wait for another pod.
+
+    It leaves time for the pod's traffic to stop, or else half of the time that is left.
+    """
     stop_at = min(handover.stop_at, handover.overruled_at)
     lag = handover.lag.seconds - handover.pod.pre_stop
     return stop_at - max(0.0, min(lag, (stop_at - handover.context.departure.due_from) / 2))
 
 
 def give_last_try(handover: Handover) -> None:
-    """Restarts a wait that was given up, once: for a workload's last pod, or a late successor."""
+    """Restarts, once, a wait for a new pod that was given up.
+
+    That is done for a workload's last pod, or when the new pod has come late.
+    """
     pod = handover.pod
     workload = handover.workload
     replacement = handover.drain.progress.replacements.get(pod.workload_title)

@@ -141,7 +141,7 @@ def undo(handover: Handover, kind: BlockerKind = BlockerKind.POD) -> Wait:
 
 
 def is_overruled(handover: Handover) -> bool:
-    """Whether the pod will be deleted past its PodDisruptionBudget by the time its lag is over."""
+    """Whether lastcall will delete the pod despite its budget by the time its traffic has ended."""
     return handover.move.stop is Stop.DELETE or handover.now >= _overruled_from(handover)
 
 
@@ -228,7 +228,7 @@ def wait_out_lag(handover: Handover, unlisting: Unlisting) -> Wait | None:
 
 
 def _notice_return(handover: Handover, unlisting: Unlisting) -> None:
-    """Starts the lag anew for a pod that its kubelet or a controller has put back."""
+    """Restarts the wait for a pod's traffic to stop, if something put it back in its Services."""
     pod = handover.pod
     now = handover.now
     gate = handover.drain.gate
@@ -248,7 +248,7 @@ def _notice_return(handover: Handover, unlisting: Unlisting) -> None:
 
 
 def _proxies_quiet_at(handover: Handover, unlisting: Unlisting, groups_quiet_at: float) -> float:
-    """From when the pod can be told to stop, as far as kube-proxy is concerned."""
+    """From when kube-proxy sends the pod no more requests, so that it can be told to stop."""
     if not (_needs_unreadiness(handover) or unlisting.out_since):
         return unlisting.seen_at
     latest = max(unlisting.seen_at, groups_quiet_at) + _KEEP_UNREADY_FOR
@@ -337,7 +337,7 @@ def _is_out_only_if_unready(handover: Handover) -> bool:
 
 
 def _groups_to_leave(handover: Handover) -> list[IpGroup]:
-    """The target groups whose lag the pod's preStop hook does not cover, and that it can leave."""
+    """The target groups to take the pod out of, as they send to it beyond its preStop hook."""
     needed = {way.service for way in handover.stranded} if handover.only_groups else set()
     return [
         group
@@ -349,7 +349,7 @@ def _groups_to_leave(handover: Handover) -> list[IpGroup]:
 
 
 def _lag_of_groups(handover: Handover) -> float:
-    """The longest lag of the target groups that the pod leaves, or has left by a label."""
+    """The longest time for which the target groups that the pod leaves still send it requests."""
     detached = handover.pod.detached
     stored = detached.lag if detached and handover.surroundings.ip_groups else None
     return max(
@@ -427,7 +427,10 @@ def _kept_until(handover: Handover) -> float:
 
 
 def _free_until(handover: Handover) -> float:
-    """Until when keeping the pod delays nothing, even if it then takes its whole grace period."""
+    """Until when the pod can keep running without delaying the node's release.
+
+    That allows for the pod taking its whole grace period to stop.
+    """
     drain = handover.drain
     pod = handover.pod
     surroundings = handover.surroundings

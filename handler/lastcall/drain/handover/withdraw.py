@@ -18,7 +18,7 @@ _SOONER_THAN_HEALTH_CHECKS = 5.0
 
 
 def undo(handover: Handover) -> Wait | None:
-    """Takes back the last step of the pod's handover. Returns None once the pod is given back."""
+    """Undoes the last step of the pod's handover. Returns None once its ReplicaSet has it back."""
     if handover.is_unlisted:
         return unlist.undo(handover)
     surplus = _surplus_replica(handover)

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Holder(Enum):
-    """What keeps a leaving node alive while lastcall drains it."""
+    """What keeps a leaving node alive while lastcall drains it, such as a lifecycle hook."""
 
     HOOK = auto()  # Our lifecycle action.
     GATE = auto()  # Someone else's evictions, which we make wait.
@@ -24,7 +24,7 @@ class Holder(Enum):
 
 
 class Phase(Enum):
-    """What is to become of the node and its pods for now. `stages` has what runs in each."""
+    """What a drain does to its node for now, such as only cordoning it or emptying it."""
 
     STANDING_BY = auto()  # The node stays open, as no other node could take its pods.
     CORDONED = auto()  # The node takes no new pods, and keeps those that it has.
@@ -40,7 +40,7 @@ class Phase(Enum):
 
     @property
     def opens_node(self) -> bool:
-        """Whether lastcall uncordons the node and takes its other marks off in this phase."""
+        """Whether lastcall uncordons the node, and removes its taint and label, in this phase."""
         return self in (Phase.STANDING_BY, Phase.REOPENING)
 
 
@@ -81,12 +81,12 @@ class Departure:
 
     @property
     def gate(self) -> "Gate | None":
-        """The evictions that the gate holds for this node, or None. A hook does not end them."""
+        """The state of another tool's evictions that the gate delays on this node, or None."""
         return self._drain.gate if CauseKind.EVICTOR in self._drain.causes else None
 
     @property
     def last_gate(self) -> "Gate | None":
-        """Like `gate`, but still set in the first pass after the evictor has given up the node."""
+        """Like `gate`, but still set in the first pass after the evicting tool has given up."""
         drain = self._drain
         return drain.gate if drain.called_off and not drain.progress.reopening_since else self.gate
 
@@ -136,7 +136,7 @@ class Departure:
 
     @property
     def has_other_evictor(self) -> bool:
-        """Whether EKS evicts the node's pods too, on its own schedule, with no gate to hold it."""
+        """Whether EKS evicts the node's pods too, on its own schedule, with no gate to delay it."""
         return self._drain.instance.managed and not (self.can_be_called_off or self.gate)
 
     # For how long.
@@ -152,7 +152,7 @@ class Departure:
 
     @property
     def is_urgent(self) -> bool:
-        """Whether the node is to go now, however far off its deadline is."""
+        """Whether the node is to be emptied now, however far off its deadline is."""
         if not self.can_be_called_off:
             return True
         if self.gate and (self.gate.closes or self.only_prepares):
@@ -164,7 +164,7 @@ class Departure:
 
     @property
     def due_from(self) -> float:
-        """The time from which the node must go. Until then, lastcall takes only harmless steps."""
+        """The time from which the node must be emptied. Before, only harmless steps are taken."""
         drain = self._drain
         if drain.gate and self.only_prepares:
             return drain.gate.asked_at
@@ -183,7 +183,7 @@ class Departure:
         return min(drain.deadline, ask.first_at + drain.gate.hold)
 
     def is_due(self, now: float) -> bool:
-        """Whether the node must go by now, even if moving its pods does harm."""
+        """Whether the node must be emptied by now, even if moving its pods does harm."""
         return self.is_urgent or now >= self.due_from
 
     def is_overdue(self, now: float) -> bool:
@@ -201,12 +201,12 @@ class Departure:
 
     @property
     def is_early(self) -> bool:
-        """Whether the drain began before any hook, and still has a cause."""
+        """Whether the drain began before any lifecycle hook, and its reason still holds."""
         return self.can_be_called_off and bool(self._drain.causes)
 
     @property
     def has_one_cause(self) -> bool:
-        """Whether the end of a single cause would call the drain off."""
+        """Whether the drain has only one reason, whose end would call the drain off."""
         return self.can_be_called_off and len(self._drain.causes) == 1
 
     @property
@@ -242,14 +242,14 @@ class Departure:
 
     @property
     def awaited(self) -> str:
-        """Says what the emptied node of an early drain waits for."""
+        """Says what an emptied node still waits for, if no lifecycle hook started its drain."""
         return "; ".join(
             dict.fromkeys(cause.rules.awaited for cause in self._drain.causes.values())
         )
 
     @property
     def turning_points(self) -> list[float]:
-        """The times at which the node becomes due, its deadline comes, or a cause lapses."""
+        """The times at which the node must be emptied, its deadline comes, or a reason lapses."""
         return [
             self.due_from,
             self._drain.deadline,

@@ -36,7 +36,7 @@ _STORED = TypeAdapter(Json)
 
 
 class Mark(StrEnum):
-    """One change that lastcall makes to a Node. Its value is how messages name it."""
+    """A cordon, taint, label or annotation that lastcall sets on a Node. Messages use its value."""
 
     CORDON = "cordon"
     SOFT_TAINT = "soft taint"  # Our taint, as PreferNoSchedule.
@@ -58,7 +58,7 @@ _ANNOTATIONS = {
 
 
 def marks_on(node: Node) -> set[Mark]:
-    """The marks that are in effect on the Node, whoever set them."""
+    """Which of the cordon, taints, label and annotations the Node has, whoever set them."""
     effects = {taint.get("effect") for taint in node.taints if _is_ours(taint)}
     ours = _read_marks(node)
     present = {
@@ -92,7 +92,7 @@ def is_autoscalers(node: Node) -> bool:
 
 
 def signs_on(node: Node) -> set[Sign]:
-    """The signs of an evictor that the Node itself shows."""
+    """The signs on the Node, such as a cordon or a taint, that another tool is draining it."""
     shown = {
         Sign.DELETED_CLAIM: node.is_deleted and NODE_POOL_LABEL in node.labels,
         Sign.AUTOSCALER_TAINT: is_autoscalers(node),
@@ -130,7 +130,10 @@ def excluded_at(node: Node, now: float) -> float | None:
 
 
 def marking_patch(node: Node, wanted: Set[Mark]) -> Json | None:
-    """One merge patch that adds the marks that the Node lacks, or None if it has them all."""
+    """One merge patch that adds the cordon, taint, label or annotations that the Node lacks.
+
+    None if the Node has them all.
+    """
     missing = wanted - marks_on(node)
     ours = _read_marks(node)
     labels: Json = {}
@@ -162,7 +165,7 @@ def marking_patch(node: Node, wanted: Set[Mark]) -> Json | None:
 
 
 def with_marks(node: Node, marks: Set[Mark]) -> Node:
-    """The Node as it would be with these marks."""
+    """A copy of the Node as it would be with this cordon, taint, label or annotations."""
     patch = marking_patch(node, marks)
     if not patch:
         return node
@@ -176,7 +179,7 @@ def with_marks(node: Node, marks: Set[Mark]) -> Node:
 
 
 def reopen_patch(node: Node) -> Json | None:
-    """The patch that takes off the marks that lastcall set, or None if it set no marks."""
+    """The patch that removes the cordon, taint and label that lastcall set. None if it set none."""
     if MARKS_ANNOTATION not in node.annotations:
         return None
     ours = _read_marks(node)

@@ -288,7 +288,7 @@ class Budget(Namespaced):
 
     @property
     def lacks_one_pod(self) -> bool:
-        """Whether this is a minAvailable budget that only an extra pod can give room."""
+        """Whether the budget's minAvailable allows an eviction only while an extra pod runs."""
         return self.min_available is not None and self.allowed < 1 <= self.healthy
 
     def rounds_for(self, pods: int) -> int:
@@ -488,7 +488,7 @@ class Surroundings:
 
     @property
     def miscounting_budget(self) -> Budget | None:
-        """A budget that would expect twice an Argo Rollout's replicas while a pod is detached."""
+        """A budget that would count an Argo Rollout twice while a pod is out of its ReplicaSet."""
         if self.workload and self.workload.kind == "Rollout":
             for budget in self.budgets:
                 if not isinstance(budget.min_available, int):
@@ -500,7 +500,7 @@ class Surroundings:
         return self.policy_words is not None and label not in self.policy_words
 
     def free_labels(self, keys: Iterable[str]) -> list[str]:
-        """The labels of a selector that may be changed to take a detached pod out of it."""
+        """The labels of a selector that lastcall may change, so that it no longer selects a pod."""
         return sorted(filter(self.may_change, set(keys) - {HASH, ROLLOUT_HASH}))
 
 
@@ -508,7 +508,7 @@ _NOTHING = Surroundings()
 
 
 class Source(StrEnum):
-    """The reads that an observation is made of. Each read can fail while the others succeed."""
+    """The reads from which a pass learns a node's state. Each can fail while the others succeed."""
 
     NODE = "node"
     PODS = "pods"
@@ -579,7 +579,7 @@ class Observation:
         return [service for service in self.services if service.includes(pod)]
 
     def is_stranded(self, pod: Pod) -> bool:
-        """Whether one of the pod's Local Services has ready pods only on leaving nodes."""
+        """Whether a `Local` Service of the pod has ready pods only on nodes that are leaving."""
         return any(service.stranded_on(self.leaving) for service in self.local_services(pod))
 
     def is_cut_off(self, service: Service) -> bool:
@@ -590,7 +590,7 @@ class Observation:
         return service.stranded_on(self.leaving - self.still_open)
 
     def has_cut_off_service(self, pod: Pod) -> bool:
-        """Whether one of the pod's Local Services is down once this node has left its balancers."""
+        """Whether a `Local` Service of the pod is down once this node has left its balancers."""
         return any(map(self.is_cut_off, self.local_services(pod)))
 
 
@@ -739,7 +739,7 @@ class LifecycleHook:
 
 @dataclass(frozen=True)
 class PodNeeds:
-    """Which parts of a pod's `Surroundings` the rules need. The readers skip the rest."""
+    """Which facts about a pod's Services, replicas and budgets the rules need to have read."""
 
     endpoints: bool
     replicas: bool  # With its budgets.

@@ -64,7 +64,7 @@ def record_result(drain: Drain, of: Source | Mark, cause: str | None, now: float
 
 
 def give_up_at(drain: Drain, on: Source | Mark) -> float:
-    """When the stages go on without a read or a Node's mark that keeps failing."""
+    """When the drain stops waiting for a read, or a write to the Node, that keeps failing."""
     failure = drain.failures.get(on)
     if not failure:
         return math.inf

@@ -92,7 +92,7 @@ class Change:
 
 @dataclass(kw_only=True)
 class Plan:
-    """All the writes that one pass is to make for one drain, and the blockers that are left."""
+    """All the writes that one pass is to make for one drain, and what the drain still waits for."""
 
     # On the Node.
     node: Node | None = None
@@ -152,7 +152,7 @@ class Plan:
         self.next_look = min(self.next_look, moment)
 
     def expect(self, moment: float) -> None:
-        """Asks for a pass at a time when the rules will decide differently on the same facts."""
+        """Asks for a pass at a time when the rules will decide otherwise on the same facts."""
         self.turning_points.append(moment)
         self.look_by(moment)
 

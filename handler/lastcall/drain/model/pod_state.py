@@ -133,7 +133,7 @@ class PodState(Stored):
 
     @property
     def is_withdrawn(self) -> bool:
-        """Whether the pod is a successor that is to go again. It may run on another node."""
+        """Whether the pod is a replacement that is no longer needed. It may run on another node."""
         return bool(self.unlisting and self.unlisting.in_place_of)
 
     @property

@@ -99,7 +99,7 @@ class Gate(Stored):
 
 
 class Membership(Stored):
-    """The instance's place in one target group or Classic load balancer."""
+    """The state of the instance as a target of one target group or Classic load balancer."""
 
     name: str
     kind: BalancerKind | str  # A newer release may know more kinds.
@@ -238,7 +238,10 @@ class Replacement(Stored):
 
 
 class Cause(Stored):
-    """Why a drain began before any hook. A drain whose last cause ends is called off."""
+    """A reason why a drain began before any lifecycle hook, such as scheduled maintenance.
+
+    A drain is called off when its last reason ends.
+    """
 
     kind: CauseKind
     text: str
@@ -304,7 +307,7 @@ class Closing(Stored):
 
 
 class Progress(Stored):
-    """How far the stages other than close have come. It is reset together with `Closing`."""
+    """How far the drain has come since its node was cordoned. It is reset along with `Closing`."""
 
     due_at: float | None = None  # From when the node of a drain that began early must go.
     due_for: float | None = None  # The deadline from which that was worked out.
@@ -410,7 +413,7 @@ class Drain(Stored):
         return replacement.given_up if replacement else ""
 
     def is_moving(self, pod: "Pod") -> bool:
-        """Whether the pod has begun to go: it is out of its Services, or was chosen to go first."""
+        """Whether the pod's move has begun: it is out of its Services, or was chosen as first."""
         return bool(self.state_of(pod).unlisting) or pod.uid in self.closing.moving.values()
 
     @property
@@ -432,7 +435,7 @@ class Drain(Stored):
 
     @property
     def held_from(self) -> float:
-        """When the hold that ends at the deadline began."""
+        """When the wait began that ends at the drain's deadline."""
         return self.timing.held_from or self.started_at
 
     @property

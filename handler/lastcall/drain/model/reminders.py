@@ -13,7 +13,7 @@ _TOGETHER = 50.0
 
 
 class Reminder(Stored):
-    """A journal item that passes keep beside the drains, until it expires."""
+    """A journal item that is not a drain, and that passes keep until it expires."""
 
     KIND: ClassVar[str]
 
@@ -148,7 +148,7 @@ class Interruption(Reminder):
 
 
 class GateLease(Reminder):
-    """Tells the gate until when passes are known to run. Each tick renews the one such item."""
+    """Tells the gate until when the main function is known to run. Each minute renews it."""
 
     KIND = "pulse"
     KEY: ClassVar[str] = "gate"
@@ -161,7 +161,10 @@ class GateLease(Reminder):
 
 
 class NodeHolds(Reminder):
-    """Tells the gate which evictions to hold on one node, and until when. Keyed by instance id."""
+    """Tells the gate which evictions to refuse on one node, and until when.
+
+    The key is the instance's id.
+    """
 
     KIND = "terms"
 

@@ -35,7 +35,7 @@ _MOST = 20
 
 
 def record_gap(drain: Drain, pod: Pod, way_in: str, now: float) -> None:
-    """Records that a Service or target group had no other pod while lastcall kept this pod out."""
+    """Records an outage: a Service or target group had no other pod after this pod left it."""
     record(
         drain,
         Disruption(
@@ -50,7 +50,7 @@ def record_gap(drain: Drain, pod: Pod, way_in: str, now: float) -> None:
 
 
 def record_slipped_through(drain: Drain, title: str, workload: str, now: float) -> None:
-    """Records that someone evicted a pod whose eviction the gate should have held."""
+    """Records that another tool evicted a pod whose eviction the gate should have refused."""
     record(
         drain,
         Disruption(
@@ -103,7 +103,7 @@ def record_lost_session(drain: Drain, title: str, how: str, now: float) -> None:
 
 
 def record_given_up(drain: Drain, subject: str, how: GivingUp, now: float) -> None:
-    """Records that a wait for the subject has ended unmet."""
+    """Records a disruption, because lastcall gave up waiting for the subject."""
     record(
         drain,
         Disruption(
@@ -118,7 +118,7 @@ def record_given_up(drain: Drain, subject: str, how: GivingUp, now: float) -> No
 
 
 def record_unmet(drain: Drain, blockers: Sequence[Blocker], now: float) -> None:
-    """Records each blocker that was left when the hold ended, unless a disruption names it."""
+    """Records a disruption for each thing that the drain still waited for when its time ran out."""
     known = {disruption.subject for disruption in drain.disruptions}
     unmet = [blocker.text for blocker in blockers if blocker.subject not in known]
     if unmet or not blockers:
@@ -212,7 +212,7 @@ def record(drain: Drain, harm: Disruption, reason: str | None = "Disruption") ->
 def notice_earlier_evictions(
     drain: Drain, seen: Observation, pods: Sequence[Judged], now: float
 ) -> None:
-    """Marks the drain unverified if another tool may have stopped pods before lastcall saw them."""
+    """Records that harm cannot be ruled out if another tool stopped pods before lastcall looked."""
     if not seen.node:
         return
     is_autoscalers = marks.is_autoscalers(seen.node)
@@ -282,7 +282,7 @@ def _was_autoscaler_first(drain: Drain) -> bool:
 
 
 def record_blindness(drain: Drain) -> None:
-    """Marks the whole drain as unverified, because its node could not be read."""
+    """Records that no harm of this drain can be ruled out, because its node could not be read."""
     drain.unvouched.append(BLIND)
 
 

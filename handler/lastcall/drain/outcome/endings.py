@@ -252,7 +252,7 @@ def _record_cut(drain: Drain, title: str, how: str, now: float) -> None:
 
 
 def notice_gaps_in_the_gate(drain: Drain, gate: Gate, seen: Observation, now: float) -> None:
-    """Lists as unverified the pods that an evictor may have stopped while nothing held it."""
+    """Lists as possibly harmed the pods that another tool may have evicted past the gate."""
     if seen.stopped_earlier is None:
         disruptions.record_unverified(
             drain, disruptions.EARLIER, now, "the node's Events could not be read"
@@ -303,7 +303,7 @@ def _notice_deletion(drain: Drain, gate: Gate, pod: Pod, now: float) -> None:
 
 
 def notice_death(drain: Drain, gate: Gate, seen: Observation | None, now: float) -> None:
-    """Records what an evictor cut short by terminating the instance of an open drain."""
+    """Records what was lost because another tool terminated the instance during its drain."""
     _notice_lost_hold(drain, gate, now)
     if gate.profile.removes_node:  # A person may terminate with pods left.
         compare_after_death(drain, seen, now)
@@ -312,7 +312,7 @@ def notice_death(drain: Drain, gate: Gate, seen: Observation | None, now: float)
 
 
 def notice_end(drain: Drain, gate: Gate, title: str, now: float) -> None:
-    """Records that a pod ended by itself: its evictor asked again, and so had not evicted it."""
+    """Records that a pod ended by itself, as its eviction was still retried after it had gone."""
     for ask in gate.asks.values():
         if ask.pod == title and not ask.is_owed and (state := drain.pods.get(ask.uid)):
             if state.is_work:
@@ -353,7 +353,7 @@ def _notice_balancers(drain: Drain, now: float) -> None:
 
 
 def _notice_lost_hold(drain: Drain, gate: Gate, now: float) -> None:
-    """Lists as unverified the pods that were stopping when a Node was deleted despite the gate."""
+    """Lists as possibly harmed the pods that were still stopping when their Node was deleted."""
     if gate.profile.deletes_node and gate.holds_node:
         for state in drain.pods.values():
             if state.is_stopping or state.is_to_stop:

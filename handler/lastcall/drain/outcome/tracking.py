@@ -72,7 +72,10 @@ def _forget(drain: Drain, uid: str, judged: Judged | None, now: float) -> None:
 
 
 def expect_unlisting(drain: Drain, changes: Iterable[Change]) -> None:
-    """Records on which other pods a Service will depend, as a crash may hide that a pod was out."""
+    """Records which other pods a Service will depend on, before this pod is taken out of it.
+
+    After a crash, nothing else would show that the pod was out.
+    """
     for change in changes:
         if change.relies_on:
             drain.watch(change.pod).relies_on = list(change.relies_on)
@@ -85,7 +88,7 @@ def signalled(drain: Drain, pod: Pod, now: float) -> None:
 
 
 def end_withdrawal(state: PodState) -> None:
-    """Records that a successor is no longer kept out of its Services."""
+    """Records that a surplus replacement pod is no longer kept out of its Services."""
     state.unlisting = None
 
 
@@ -124,7 +127,7 @@ def forget_refusals(drain: Drain) -> None:
 
 
 def expect_detachment(drain: Drain, pod: Pod) -> None:
-    """Records that the pod may be detached from its ReplicaSet, so that it is never left so."""
+    """Records that the pod may be taken out of its ReplicaSet, so that a crash cannot hide that."""
     drain.watch(pod).may_be_detached = True
 
 

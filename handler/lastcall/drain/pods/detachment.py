@@ -41,7 +41,7 @@ def may_have_a_surging_owner(pod: Pod) -> bool:
 
 
 def reason_in_pod(pod: Pod, settings: Settings) -> str | None:
-    """Why the pod gets no successor, judged by the pod and the settings alone, or None."""
+    """Why the pod cannot be replaced before it stops, by the pod and settings alone, or None."""
     asked = pod.annotations.get(REPLACE, "true").strip().lower()
     if not may_have_a_surging_owner(pod):
         return NO_OWNER
@@ -51,7 +51,7 @@ def reason_in_pod(pod: Pod, settings: Settings) -> str | None:
 
 
 def begin(pod: Pod, owner: str, ready: int, now: float, labels: Iterable[str]) -> Detachment:
-    """Returns the `Detachment` of a pod that is about to be detached, with these labels changed."""
+    """The note to store on a pod that is taken out of its ReplicaSet by changing these labels."""
     before = {key: pod.annotations.get(key) for key in _FOR_AUTOSCALER}
     changed = {key: pod.labels[key] for key in labels}
     return Detachment(owner, pod.owner_uid or "", now, ready, changed, before)

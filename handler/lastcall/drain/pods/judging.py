@@ -124,7 +124,7 @@ def would_be_drained(pod: Pod) -> bool:
 
 
 def is_wanted(gate: Gate, pod: Pod) -> bool:
-    """Whether the evictor has asked to evict the pod, or is sure to."""
+    """Whether the tool that drains the node has asked to evict the pod, or is sure to."""
     is_sure = gate.profile.removes_node and (gate.profile.deletes_node or would_be_drained(pod))
     return is_sure or pod.key in gate.asks
 
@@ -135,14 +135,18 @@ def is_unasked(gate: Gate, pod: Pod) -> bool:
 
 
 def is_waited_for(gate: Gate, pod: Pod) -> bool:
-    """Whether the evictor leaves the instance running for as long as the pod is there."""
+    """Whether the tool that drains the node keeps the instance running while the pod is there."""
     if gate.profile.deletes_node:
         return not (marks.tolerates(pod, marks.KARPENTER_TAINT) or MIRROR in pod.annotations)
     return would_be_drained(pod) and pod.key in gate.asks
 
 
 def as_evictor_wants(drain: Drain, judged: Judged, now: float) -> Judged:
-    """Corrects a pod's grace period and its verdict for the evictor that the gate holds."""
+    """Adjusts what is done to a pod to what the tool that drains its node has asked for.
+
+    The pod gets the grace period of that tool's request, and a pod that nobody asked to evict may
+    stay.
+    """
     gate = drain.departure.gate
     pod = judged.pod
     verdict = judged.verdict
@@ -172,7 +176,7 @@ def as_evictor_wants(drain: Drain, judged: Judged, now: float) -> Judged:
 
 
 def _as_unrequested(gate: Gate, judged: Judged, now: float) -> Judged:
-    """Corrects the verdict of a pod that the evictor has not asked to evict."""
+    """Adjusts what is done to a pod that the tool that drains its node has not asked to evict."""
     pod = judged.pod
     if not is_wanted(gate, pod):
         return judged.skipped("nobody has asked for its eviction")
@@ -192,7 +196,7 @@ def _as_unrequested(gate: Gate, judged: Judged, now: float) -> Judged:
 
 
 def is_left_running(gate: Gate, pod: Pod) -> bool:
-    """Whether the evictor would let the pod run until the instance dies."""
+    """Whether the tool that drains the node would let the pod run until the instance dies."""
     return gate.profile.deletes_node and not is_waited_for(gate, pod)
 
 
@@ -267,7 +271,7 @@ def needs_of(
     *,
     has_evictor: bool = False,
 ) -> PodNeeds:
-    """Which parts of the pod's surroundings must be read, so that the readers need no rules."""
+    """Which facts about the pod's Services, replicas and budgets must be read for the rules."""
     pod = judged.pod
     is_moved = bool(pod.detached) or (judged.verdict.evicts and pod.ready)
     may_age = _DRAINING_TARGETS_MAY_AGE if unlisting and unlisting.left_at else 0.0

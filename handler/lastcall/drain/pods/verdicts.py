@@ -64,7 +64,7 @@ class Wave(IntEnum):
 
 
 class Follows(Enum):
-    """Which pods of its node a pod in the servers' wave must outlive."""
+    """Which other pods on its node a server's pod must outlive."""
 
     SESSIONS = auto()  # Those on its node.
     WORKLOADS = auto()  # All others on its node.
@@ -72,7 +72,7 @@ class Follows(Enum):
 
 @dataclass(frozen=True)
 class Verdict:
-    """What a drain does about one pod, why, and in which wave."""
+    """What a drain does about one pod, why, and in which wave of evictions."""
 
     action: Action
     reason: str
@@ -97,7 +97,7 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Judged:
-    """A pod with its verdict."""
+    """A pod, with what the drain does about it: evict it, wait for it or skip it."""
 
     pod: Pod
     verdict: Verdict
@@ -133,7 +133,7 @@ _skip = partial(Verdict, Action.SKIP)
 
 
 def judge(pod: Pod, settings: Settings, now: float) -> Verdict:
-    """Returns the pod's verdict, from the pod and the settings alone."""
+    """Decides from the pod and the settings alone whether to evict, wait for or skip a pod."""
     verdict = next(filter(None, (rule(pod, settings, now) for rule in _RULES)))
     if verdict.waits and _has_failed_to_start(pod, now):
         verdict = _evict("it never started, so it has no work to lose")
@@ -161,7 +161,7 @@ def goes_last(reason: str, follows: Follows | None = Follows.WORKLOADS) -> Verdi
 
 
 def in_its_wave(pod: Pod, verdict: Verdict) -> Verdict:
-    """Returns the verdict with the wave in which the pod is stopped."""
+    """Returns the verdict with the wave of evictions in which the pod is stopped."""
     if pod.is_daemon:
         return replace(verdict, wave=Wave.CRITICAL_DAEMONS if pod.critical else Wave.DAEMONS)
     if verdict.waits:
@@ -248,7 +248,7 @@ def _unknown_value(pod: Pod, key: str, valid: str, action: Action = Action.WAIT)
 
 
 def _by_the_pod_alone(pod: Pod, settings: Settings, now: float) -> Verdict | None:
-    """The verdict on a finished pod, a mirror pod or an annotated pod. None for other pods."""
+    """Decides on a finished pod, a mirror pod, or one annotated lastcall/drain. Otherwise None."""
     if pod.finished:
         return _skip("it has finished")
     if MIRROR in pod.annotations:
@@ -338,7 +338,7 @@ def _bare(pod: Pod, settings: Settings, now: float) -> Verdict | None:
 
 
 def _operators_server(pod: Pod, settings: Settings, now: float) -> Verdict | None:
-    """Judges a pod that is never restarted only because its operator does that itself."""
+    """Decides on a pod whose restartPolicy is Never only because its operator restarts it."""
     if not pod.is_operators:
         return None
     if pod.names_its_node:

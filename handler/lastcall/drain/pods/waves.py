@@ -32,7 +32,10 @@ _LONGEST_OFFER = 120.0
 
 @dataclass(frozen=True)
 class Hold:
-    """The time that a drain has. Past the deadline, it waits only for pods to stop gracefully."""
+    """The time that a drain has until its deadline.
+
+    Past the deadline, the drain waits only for pods to stop gracefully.
+    """
 
     started_at: float
     deadline: float
@@ -56,12 +59,12 @@ class Hold:
 
     @property
     def half_time(self) -> float:
-        """The middle of the hold, at which all waits that come before stopping the pods end."""
+        """The time halfway to the deadline, at which all waits before the evictions end."""
         return self.started_at + self.length / 2
 
     @property
     def slack(self) -> float:
-        """How long after its stop time a pod may be told to stop: half of the overtime."""
+        """How many seconds late a pod may still be told to stop: half of `MaxOvertime`."""
         return (self.latest - self.deadline + self.late_by) / 2
 
     def stop_times(self, pods: Sequence[Judged]) -> dict[str, float]:
@@ -93,7 +96,7 @@ class Stop(Enum):
 
 @dataclass(frozen=True, kw_only=True)
 class Move(Wait):
-    """What to do about one pod now, and what the drain waits for on its account."""
+    """Whether to evict or delete one pod now, and what the drain waits for on its account."""
 
     stop: Stop | None = None
     forced: bool = False  # Its work or its budget is overruled.
@@ -193,7 +196,7 @@ class PodOrder:
         return self._delete_time(pod, self.stop_times[pod.uid])
 
     def is_kept(self, judged: Judged) -> bool:
-        """Whether the pod is left running for what may be hours, as a session is."""
+        """Whether the pod is left running for what may be hours, as a user's session is."""
         if (
             not judged.pod.is_live
             or self.orders.forces(judged.pod.title)
@@ -205,7 +208,7 @@ class PodOrder:
         return is_left or self.reason_to_keep(judged) is not None
 
     def _is_left_for_later(self, judged: Judged) -> bool:
-        """Whether the pod's users mind any move, and its node need not go yet."""
+        """Whether any move would disturb the pod's users, and its node need not be emptied yet."""
         minds = judged.verdict.follows is not None and not self.orders.forces(judged.pod.title)
         return minds and self.now < self.due_from
 
@@ -239,7 +242,7 @@ class PodOrder:
         return moment if self.settings.at_deadline == "stop" else self.hold.deadline
 
     def reason_to_keep(self, judged: Judged) -> str | None:
-        """Why the pod is left running, for its own sake or for its sessions', or None."""
+        """Why the pod is left running, for its own work or for its users' sessions, or None."""
         if self.teardown and (needed := self.teardown.reason_to_keep(judged.pod, self.now)):
             return needed
         if judged.verdict.waits:
@@ -333,17 +336,17 @@ class PodOrder:
 
 
 def left_for_later(pod: Pod, reason: str, until: float) -> Move:
-    """Returns the move of a pod that is left alone until its node must go."""
+    """The decision to leave a pod running until its node must be emptied."""
     return Move(BlockerKind.LATER, pod.title, f"{pod.title}: {reason}", until)
 
 
 def goes_after(pod: Pod, after: str, until: float | None) -> Move:
-    """Returns the move of a pod that waits for its turn, which comes after what `after` names."""
+    """The decision that a pod waits for its turn, which comes after what `after` names."""
     return Move(BlockerKind.TURN, pod.title, f"{pod.title}, which goes after {after}", until)
 
 
 def stopping(pod: Pod, how: Stop, *, forced: bool) -> Move:
-    """Returns the move of a pod that is evicted or deleted now."""
+    """The decision to evict or delete a pod now."""
     return Move(BlockerKind.POD, pod.title, f"{pod.title} to stop", stop=how, forced=forced)
 
 
@@ -358,6 +361,6 @@ class Allowances:
         self._lock = threading.Lock()
 
     def trim(self, plan: Plan) -> None:
-        """Drops the plan's writes for which earlier plans have left no room."""
+        """Drops the plan's writes that would exceed a limit that earlier drains have used up."""
         with self._lock:
             plan.share(self._used)

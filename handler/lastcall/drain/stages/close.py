@@ -74,7 +74,10 @@ def _keeps_rule(context: Context) -> bool:
 
 
 def _label_once_out(context: Context) -> None:
-    """Sets the delayed exclusion label, once losing the security group's rule harms no node."""
+    """Sets the delayed label that excludes the node from load balancers, once that is harmless.
+
+    It is harmless when no node needs the security group rule that the controller will then revoke.
+    """
     until = context.seen.rule_needed_until
     is_out = context.drain.scan.done and memberships.has_left_all(context.drain, context.now)
     if not _keeps_rule(context) or (is_out and context.now >= until):

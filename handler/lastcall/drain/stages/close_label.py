@@ -54,7 +54,7 @@ def expects_replacement(drain: Drain) -> bool:
 
 
 def waits_before_label(context: Context) -> list[Wait]:
-    """Returns what must happen before the node gets the exclusion label."""
+    """What must happen before the node gets the label that excludes it from load balancers."""
     closing = context.drain.closing
     is_moot = context.is_dropped_by_evictor or context.drain.instance.dead or context.teardown
     kept = [] if is_moot else _wait_for_kept_pods(context)

@@ -67,7 +67,10 @@ def _deregister(context: Context, key: str, membership: Membership) -> None:
 
 
 def _waiting_for(context: Context, membership: Membership) -> tuple[str, float | None] | None:
-    """Says what is awaited of one load balancer and until when. Gives up on a late controller."""
+    """Says what the drain waits for from one load balancer, and until when.
+
+    It gives up on a controller that has not deregistered the instance in time.
+    """
     drain = context.drain
     settings = context.settings
     now = context.now

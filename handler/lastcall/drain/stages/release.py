@@ -130,7 +130,7 @@ def _record_emptiness(context: Context) -> None:
 
 
 def plan_unseen(drain: Drain, settings: Settings, now: float) -> Plan:
-    """Plans a release without reading the cluster, for a drain that is settled, dead or overdue."""
+    """Plans a release without reading the cluster, for a drain that is over or out of time."""
     if drain.outcome:
         # An action that is open by now could be a second termination's, which gets its own drain.
         if (
@@ -154,7 +154,7 @@ def needs_look_after_death(drain: Drain) -> bool:
 
 
 def settle_unseen(drain: Drain, now: float, last_look: Observation | None = None) -> bool:
-    """Settles a drain whose instance is dead or was never in service. Returns whether it did."""
+    """Ends a drain whose instance is dead or never served. Returns whether the drain is over."""
     departure = drain.departure
     dead = drain.instance.dead
     if departure.phase is Phase.STOPPED:

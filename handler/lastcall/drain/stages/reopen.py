@@ -139,6 +139,6 @@ def _register(context: Context, key: str, membership: Membership, until: float) 
 
 
 def _wait(context: Context, wait: Wait) -> bool:
-    """Adds a wait whose polls slow down as the reopening goes on. Returns whether it still runs."""
+    """Adds a wait of a node that is being put back into service. Returns whether it still runs."""
     since = context.drain.progress.reopening_since or context.now
     return context.wait(replace(wait, look_at=pacing.poll(context.now, since, share=0.25)))

@@ -46,7 +46,7 @@ def run(context: Context) -> None:
 
 
 def hand_over(handover: Handover) -> Wait | None:
-    """Takes the next step of the pod's handover. Returns None if the pod may be stopped."""
+    """Takes the next step in replacing the pod and ending its traffic. None once it may stop."""
     context = handover.context
     phase = handover.phase
     pod = handover.pod

@@ -181,7 +181,7 @@ def _why_listed(view: PodView, *, lists_unready: bool) -> str:
 
 
 def notice_cut_offs(context: Context) -> None:
-    """Records each Local Service whose only pods are on nodes that have left its load balancers."""
+    """Records each `Local` Service whose only pods are on nodes that left its load balancers."""
     drain = context.drain
     seen = context.seen
     excluded_at = context.drain.closing.excluded_at

@@ -27,7 +27,7 @@ _ASKS_COME_IN = 2.0  # kubectl sends its evictions side by side, and each reache
 
 
 def next_moves(context: Context, *wanted: Wave) -> list[tuple[PodView, Move]]:
-    """Returns the move of each pod in these waves that the replace stage no longer waits for."""
+    """Decides whether to stop each pod of these waves whose handover is over."""
     being_replaced = context.plan.subjects_of(Stage.REPLACE)
     moves = []
     for judged in context.blocking_pods:
@@ -41,7 +41,7 @@ def next_moves(context: Context, *wanted: Wave) -> list[tuple[PodView, Move]]:
 
 
 def next_move(view: PodView) -> Move:
-    """Returns what to do about the pod now, given its wave and the other stages."""
+    """Decides whether to stop the pod now, given its wave of evictions and the other stages."""
     return view.context.order.move(view.judged, _awaited_stage(view))
 
 
@@ -55,7 +55,7 @@ def is_queued(context: Context) -> bool:
 
 
 def add_move(view: PodView, move: Move) -> None:
-    """Adds the move's eviction or deletion, and its wait, to the plan."""
+    """Adds a pod's eviction or deletion, and the wait for that pod, to the plan."""
     context = view.context
     pod = view.pod
     plan_stop(view, move)
@@ -69,7 +69,7 @@ def add_move(view: PodView, move: Move) -> None:
 
 
 def plan_stop(view: PodView, move: Move) -> None:
-    """Adds the move's eviction or deletion, if it has one, to the plan."""
+    """Adds a pod's eviction or deletion to the plan, if the decision was to stop the pod."""
     drain = view.drain
     plan = view.context.plan
     pod = view.pod

@@ -141,7 +141,7 @@ class PodView:
 
     @property
     def is_only_local_pod(self) -> bool:
-        """Whether the pod is a Local Service's only ready pod on its node."""
+        """Whether the pod is the only ready pod that a `Local` Service has on the pod's node."""
         return any(
             [endpoint.pod_uid for endpoint in service.ready if endpoint.node == self.pod.node]
             == [self.pod.uid]
@@ -190,7 +190,7 @@ class PodView:
 
     @property
     def has_successor(self) -> bool:
-        """Whether the pod is detached, and as many replicas are available as were ready before."""
+        """Whether the pod's replacement is available, so that its workload is complete again."""
         if not (self.pod.detached and self.workload):
             return False
         others = self.replicas.available + self.replicas.later.get(self.pod.uid, 0)
@@ -206,7 +206,7 @@ class PodView:
         )
 
     def spare_in(self, budget: Budget) -> float:
-        """How many more pods serve than the budget needs. Infinite if its own status is right."""
+        """How many more pods serve than the budget needs. Infinite if its status can be trusted."""
         return self.peers.spare_beside_unlisted(budget, self.workload)
 
     def room_in(self, budget: Budget) -> float:

@@ -1,1 +1,1 @@
-"""Turns events, and what a tick finds, into drains and their causes."""
+"""Turns events, and what the once-a-minute check finds, into drains and their causes."""

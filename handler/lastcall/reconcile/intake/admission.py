@@ -30,7 +30,7 @@ def admit(run: Invocation, records: Records, instance_id: str, group: Group) -> 
 
 
 def save_unless_observed(run: Invocation, records: Records, drain: Drain) -> None:
-    """Saves the drain and makes its stages due. An observed drain is never saved as open."""
+    """Saves the drain, and has its stages run soon. Observe mode's drains are not saved as open."""
     if run.to_observe.get(drain.instance_id) is not drain:
         records.look_now(drain)
         records.save(drain)

@@ -39,7 +39,10 @@ _ANSWERS_COUNT_FOR = DAY
 def take_in_evictions(
     run: Invocation, records: Records, hints: Sequence[Eviction]
 ) -> list[Eviction]:
-    """Opens or joins a drain for each node that the hints name. Returns the hints to try again."""
+    """Opens or updates a drain for each node on which the gate has reported evictions.
+
+    Returns the reports to try again.
+    """
     now = run.now
     by_node = defaultdict(list)
     for hint in hints:
@@ -77,7 +80,7 @@ def _record_late_retry(records: Records, hint: Eviction, now: float) -> None:
 
 
 def _take_in(run: Invocation, records: Records, hints: Sequence[Eviction]) -> None:
-    """Opens or updates one node's drain, for the hints about that node."""
+    """Opens or updates one node's drain, for the evictions that the gate reported on that node."""
     first = hints[0]
     now = run.now
     reader = ClusterReader(run)
@@ -224,7 +227,7 @@ def _record_missed_evictions(
 
 
 def _why_not_held(records: Records, drain: Drain, group: Group | None, policy: Policy) -> str:
-    """Why the gate must not hold this node's evictions. Empty if the gate may hold them."""
+    """Why the gate must not delay this node's evictions. Empty if the gate may delay them."""
     key = drain.instance_id
     if drain.outcome is not None or key in records.unfiled or key in records.unreadable:
         return "the instance's drain is over, or cannot be read"

@@ -100,7 +100,7 @@ def _sweep(run: Invocation) -> dict[str, Waiting]:
 
 
 def _gets_no_hold(run: Invocation, records: Records, waiting: Waiting) -> bool:
-    """Whether the instance's group is not enforced, or the instance's drain is over."""
+    """Whether the instance is not to be held: its mode is not `enforce`, or its drain is over."""
     policy = run.policy(waiting.group)
     return waiting.instance_id not in records.drains and (
         not policy.enforces or is_recorded(run, records, waiting.instance_id, policy)

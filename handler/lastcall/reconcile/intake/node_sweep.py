@@ -1,4 +1,4 @@
-"""The tick's list of the Nodes: it finds cluster-autoscaler's taint, and lastcall's stray marks."""
+"""Lists the Nodes each minute, to find cluster-autoscaler's taint and lastcall's leftovers."""
 
 from itertools import chain
 
@@ -89,7 +89,7 @@ def _list(run: Invocation, instances: int) -> list[Node]:
 
 
 def _has_stray_marks(run: Invocation, records: Records, key: str, node: Node) -> bool:
-    """Whether the Node has lastcall's marks, although no record accounts for them."""
+    """Whether the Node has lastcall's cordon, taint or label, but no drain that explains it."""
     finished = (drain.instance_id for drain in run.news.finished)
     return (
         marks.MARKS_ANNOTATION in node.annotations

@@ -161,7 +161,7 @@ def _remember(
     evicted: Sequence[ObservedEviction],
     now: float,
 ) -> None:
-    """Notes in the journal which pods were evicted or refused, for the drain's later hints."""
+    """Notes in the journal which pods were evicted or refused, for later reports on this node."""
     refused = (ask.pod.key for ask in live if now > ask.hint.asked_at + _REFUSED_AFTER)
     recorded.refused = sorted({*recorded.refused, *refused})
     recorded.evicted += [ask.pod.key for ask in evicted]

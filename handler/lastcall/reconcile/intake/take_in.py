@@ -1,4 +1,4 @@
-"""Turns a batch of events into drains, most pressing first, and looks for unannounced causes."""
+"""Turns a batch of events into drains, most urgent first, and finds what no event reported."""
 
 from collections.abc import Mapping, Set
 from contextlib import suppress
@@ -120,7 +120,7 @@ def _take_in_command(run: Invocation, records: Records, command: Command) -> Non
 
 
 def _read_hints(run: Invocation, records: Records, batch: Batch) -> dict[str, Event]:
-    """The gate's hints, by their keys. Each stays in the journal until a pass has taken it in."""
+    """The evictions that the gate has reported, by key. Each stays until a pass handles it."""
     if batch.of(HintsLeft):
         run.come_back_by(pacing.hints_announced_until(run.now) + _CLOCKS_DIFFER_BY)
     signs = batch.of(HintsLeft), batch.of(Eviction), records.reminders.of(GateLease)
@@ -136,7 +136,7 @@ def _read_hints(run: Invocation, records: Records, batch: Batch) -> dict[str, Ev
 
 
 def _drop_hints(run: Invocation, stored: Mapping[str, Event], again: Set[Eviction]) -> None:
-    """Removes the hints that were read, except for the hints to try again."""
+    """Deletes the gate's eviction reports that were read, except for the ones to try again."""
     done = [
         key for key, hint in stored.items() if not (isinstance(hint, Eviction) and hint in again)
     ]
@@ -154,7 +154,7 @@ def _must_sweep_again(run: Invocation, batch: Batch) -> bool:
 
 
 def _on_tick(run: Invocation, records: Records) -> None:
-    """Makes every drain due, and counts the drains that need an operator."""
+    """The once-a-minute work: has every drain's stages run, and counts the drains for alarms."""
     now = run.now
     records.reminders.drop_expired()
     with run.reporting(GROUPS_NOT_LISTED):

@@ -1,1 +1,1 @@
-"""Makes a drain's observation: it asks the rules what they need, and has the readers fetch that."""
+"""Reads what a drain needs to know: it asks the rules what they need, and fetches that."""

@@ -162,7 +162,7 @@ class BalancerWatch:
                     memberships.take_reading(drain, reading, self._leaving, self._run.settings)
 
     def _known(self, wanted: Callable[[Drain, Membership], bool]) -> list[Balancer]:
-        """The balancers in which some drain has a wanted membership, least recently read first."""
+        """The balancers for which `wanted` holds in some drain, least recently read first."""
         known: dict[str, Membership] = {}
         for drain in self.drains:
             for key, membership in drain.balancers.items():

@@ -271,7 +271,7 @@ class Observer:
 
 
 def blind(cause: str) -> Observation:
-    """An observation in which no source could be read, for the given reason."""
+    """An observation of a node in which every read has failed, for the given reason."""
     return Observation(None, unread=dict.fromkeys(Source, cause))
 
 

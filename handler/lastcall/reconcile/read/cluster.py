@@ -1,4 +1,4 @@
-"""Reads a leaving node's Node, pods, Services and volumes, and the marker of a teardown."""
+"""Reads a leaving node's Node, pods, Services and volumes, and whether a teardown is running."""
 
 import math
 from collections.abc import Sequence

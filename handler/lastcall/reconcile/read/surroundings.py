@@ -84,7 +84,7 @@ class SurroundingsReader:
         )
 
     def read(self, pod: Pod, needs: PodNeeds) -> Surroundings:
-        """Reads what the rules need around a pod that has come from `with_owner`."""
+        """Reads the Services, replicas and budgets of a pod that has come from `with_owner`."""
         failures: list[ApiError] = []
 
         def attempt(read: Callable[..., T], *arguments: object) -> T | None:
@@ -240,7 +240,7 @@ class SurroundingsReader:
         )
 
     def _webhooks(self, pod: Pod) -> frozenset[str]:
-        """The Services of the webhooks that admit pods. Only an order depends on reading them."""
+        """The Services of the webhooks that admit pods, which only the eviction order needs."""
         with suppress(ApiError):
             return self._read(pod, "list webhook configurations", admitting_pods) or frozenset()
         return frozenset()

@@ -69,7 +69,7 @@ class Records:
         return self.known.get(drain.instance_id) or CachedDrain(drain)
 
     def look_now(self, drain: Drain, *, at_instance: bool = False) -> None:
-        """Makes the drain's stages due in this pass or the next, and perhaps a call to EC2 too."""
+        """Has the drain's stages run soon. With `at_instance`, EC2 is asked about it again too."""
         cached = self.cached(drain)
         cached.next_look = 0.0
         if at_instance:
@@ -132,7 +132,7 @@ class Records:
         self._run.news.finished.append(drain)
 
     def file(self, drain: Drain) -> None:
-        """Moves a released drain to the history, and leaves reminders of what must follow it."""
+        """Moves a released drain to the history, and stores notes of the work that must follow."""
         key = drain.instance_id
         at = drain.released_at or drain.started_at
         departure = drain.departure
@@ -188,7 +188,7 @@ class Records:
 
 
 class Reminders:
-    """The journal's open items that are not drains. Each change is written at once."""
+    """The journal's open items that are not drains. Each change is written to DynamoDB at once."""
 
     def __init__(self, run: Invocation, stored: Iterable[Reminder]) -> None:
         self._run = run
@@ -196,18 +196,18 @@ class Reminders:
         self._bodies = {key: serialise(reminder) for key, reminder in self._all.items()}
 
     def of(self, kind: type[R]) -> list[R]:
-        """The reminders of one kind, with any that have expired but are not yet removed."""
+        """The journal items of one kind, with any that have expired but are not yet removed."""
         return [reminder for reminder in list(self._all.values()) if isinstance(reminder, kind)]
 
     def get(self, kind: type[R], key: str) -> R | None:
-        """One reminder, or None if it is missing or has expired."""
+        """One journal item of this kind, or None if it is missing or has expired."""
         reminder = self._all.get((kind, key))
         return (
             reminder if isinstance(reminder, kind) and self._run.now < reminder.expires_at else None
         )
 
     def keep(self, reminder: Reminder) -> None:
-        """Stores a reminder, unless it is stored just so already."""
+        """Stores a journal item, unless the same content is stored already."""
         key = type(reminder), reminder.key
         body = serialise(reminder)
         if self._bodies.get(key) != body:
@@ -221,7 +221,7 @@ class Reminders:
             del self._all[key], self._bodies[key]
 
     def drop_expired(self) -> None:
-        """Removes the reminders that have expired. DynamoDB would take days to do so."""
+        """Removes the journal items that have expired. DynamoDB would take days to do so."""
         expired = [old for old in self._all.values() if self._run.now >= old.expires_at]
         self._run.each(Work.REMINDERS, self.drop, expired)
 

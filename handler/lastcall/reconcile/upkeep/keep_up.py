@@ -27,7 +27,7 @@ _CHECK_HOOKS_EVERY = 300.0
 
 
 def keep_up(run: Invocation, records: Records, batch: Batch) -> None:
-    """Looks after returning nodes and new instances and, on a tick, after the installation."""
+    """Checks on returning nodes and new instances and, once a minute, on the installation."""
     blockers = (blocker.kind for drain in records.all() for blocker in drain.blockers)
     if batch.is_tick or records.reminders.of(Launch) or BlockerKind.NEW_NODE in blockers:
         with run.reporting(GROUPS_NOT_LISTED):

@@ -77,7 +77,7 @@ def heartbeat_unrecorded(run: Invocation, waiting: Sequence[Waiting]) -> None:
 
 
 def recall_heartbeats(run: Invocation, batch: Batch) -> None:
-    """Adds the heartbeats that wake-ups carry, which another Lambda environment may have sent."""
+    """Takes the times of heartbeats from wake-up messages, as another environment sent them."""
     for wake_up in batch.of(WakeUp):
         for key, sent in wake_up.unrecorded.items():
             times = *sent, *run.unrecorded.get(key, ())
