@@ -58,7 +58,7 @@ class Omission:
 
 
 class Inventory:
-    """All objects that one check looks at. Whatever belongs to a Service is keyed by its title."""
+    """All objects that one check looks at. Services' facts are keyed by namespace/name."""
 
     def __init__(self) -> None:
         self.pods: dict[str, Pod] = {}  # The pods that run or will run, by UID.

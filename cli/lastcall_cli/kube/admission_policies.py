@@ -48,7 +48,7 @@ class AdmissionPolicy:
 
     @property
     def _digest(self) -> str:
-        """A hash of the policy, which it returns to a probe to show which version is in force."""
+        """A hash of the admission policy. Its refusal of a dry run shows which one is in force."""
         return digest(json.dumps(vars(self)), 16)
 
     def install(self, kube: Kube) -> None:

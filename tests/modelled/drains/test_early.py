@@ -60,7 +60,7 @@ def test_a_drain_is_unverified_if_the_autoscaler_evicted_pods_first(cluster):
     record = cluster.finish()
 
     assert record.outcome == "unverified"
-    assert "cannot vouch" in record.reason
+    assert "cannot rule out harm" in record.reason
     assert cluster.metric("DrainsWithDisruptions") == 0
 
 

@@ -70,7 +70,7 @@ def test_the_drill_passes_in_the_sandbox_and_fails_there_without_the_hook():
     assert passed.returncode == 0
     assert passed.stdout.splitlines()[-1] == "The drill passed."
     assert failed.returncode == 1
-    assert "has no hook" in failed.stdout
+    assert "has no lifecycle hook" in failed.stdout
 
 
 @pytest.mark.slow

@@ -68,7 +68,7 @@ class BrokenInputError(LastcallError):
 
 
 class _Written(NamedTuple):
-    """A Kubernetes object in the files."""
+    """A Kubernetes object in the manifests that are being checked."""
 
     kind: str
     group: str

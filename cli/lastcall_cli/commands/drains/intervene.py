@@ -196,8 +196,8 @@ def _check_that_no_hook_came(journal: Journal, drains: Sequence[Drain]) -> None:
         drain = journal.read_again(before) or before
         if before.departure.can_be_called_off and not drain.departure.can_be_called_off:
             raise LastcallError(
-                f"{title(drain)} is now being terminated, and a release would end it at once. "
-                "Nothing was changed. Run the command again."
+                f"{title(drain)} is now being terminated, so a release would switch it off at "
+                "once. Nothing was changed. If you want that, run the command again."
             )
 
 

@@ -157,7 +157,7 @@ class Plan:
         self.look_by(moment)
 
     def limit(self, pod: Pod, shared: str, room: float) -> None:
-        """Notes that the pod's write uses up one of `room` places that all drains share.
+        """Notes that stopping the pod uses up one of `room` places that all drains share.
 
         An example is the number of disruptions that a PodDisruptionBudget allows.
         """

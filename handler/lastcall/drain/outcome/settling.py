@@ -52,6 +52,11 @@ def record_outcome(drain: Drain, outcome: Outcome, reason: str, now: float) -> N
     drain.note(now, text, "Released", warning=outcome not in UNEVENTFUL and not is_accepted(drain))
 
 
+def record_calling_off(drain: Drain, now: float) -> None:
+    """Ends a drain that was called off, once its node is as it was before."""
+    record_outcome(drain, Outcome.CALLED_OFF, drain.called_off, now)
+
+
 def is_accepted(drain: Drain) -> bool:
     """Whether the drain's only disruptions are lost requests that the pods' owners accept."""
     return drain.outcome is Outcome.DISRUPTED and not drain.alarms

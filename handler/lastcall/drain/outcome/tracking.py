@@ -109,7 +109,7 @@ def watch(drain: Drain, judged: Judged, now: float) -> None:
 
 
 def await_pod(drain: Drain, pod: Pod) -> None:
-    """Records that the drain waits for a pod that an evictor may ask for, before a pass sees it."""
+    """Records at once that the drain waits for a pod that another tool may ask to evict."""
     drain.watch(pod).is_awaited = True
 
 

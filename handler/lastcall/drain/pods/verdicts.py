@@ -64,7 +64,7 @@ class Wave(IntEnum):
 
 
 class Follows(Enum):
-    """Which other pods on its node a server's pod must outlive."""
+    """Which pods on its node must stop before a pod they depend on, such as JupyterHub's hub."""
 
     SESSIONS = auto()  # Those on its node.
     WORKLOADS = auto()  # All others on its node.

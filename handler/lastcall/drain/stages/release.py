@@ -18,7 +18,7 @@ from lastcall.drain.model.plan import Plan, Wait
 from lastcall.drain.model.record import Blocker, Drain
 from lastcall.drain.model.words import BlockerKind, MembershipState, Outcome, Stage
 from lastcall.drain.outcome import disruptions, endings, progress
-from lastcall.drain.outcome.settling import record_outcome, record_release, settle
+from lastcall.drain.outcome.settling import record_calling_off, record_release, settle
 from lastcall.drain.pods.waves import Hold
 from lastcall.drain.stages import leave_balancers
 from lastcall.drain.stops import exposure
@@ -63,7 +63,7 @@ def run(context: Context) -> None:
     if plan.blockers:
         _wait_or_time_out(context)
     elif not departure.ends_when_empty:
-        record_outcome(drain, Outcome.CALLED_OFF, drain.called_off, now)
+        record_calling_off(drain, now)
     elif context.is_silent:
         _settle_empty(drain, "its kubelet stopped reporting, so its pods were not waited for", now)
     elif drain.instance.node_absent and not departure.gate:  # An evictor deletes the Node itself.

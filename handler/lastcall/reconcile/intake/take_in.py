@@ -1,4 +1,4 @@
-"""Turns a batch of events into drains, most urgent first, and finds what no event reported."""
+"""Turns a batch of events into drains, most urgent first, and makes up for lost events."""
 
 from collections.abc import Mapping, Set
 from contextlib import suppress
