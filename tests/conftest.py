@@ -1,5 +1,5 @@
 import io
-from collections import Counter
+from collections import Counter, defaultdict
 from contextlib import ExitStack
 
 import pytest
@@ -35,6 +35,12 @@ def pytest_addoption(parser):
         action="store_true",
         help="Give the tests in tests/modelled the real control plane in place of the model.",
     )
+    parser.addoption(
+        "--cases",
+        type=int,
+        metavar="N",
+        help="Run only the last N selected cases of each test, and no test marked `release`.",
+    )
 
 
 def pytest_generate_tests(metafunc):
@@ -53,7 +59,20 @@ def plane_of(test):
     return (cases and cases.params.get("plane")) or (folder if folder in PLANES else "real")
 
 
-def pytest_collection_modifyitems(items):
+def last_cases(items, count):
+    by_test = defaultdict(list)
+    for test in items:
+        if not test.get_closest_marker("release"):
+            by_test[test.path, test.originalname].append(test)
+    return [test for cases in by_test.values() for test in cases[-count:]]
+
+
+@pytest.hookimpl(trylast=True)  # After `-m` has made its selection.
+def pytest_collection_modifyitems(config, items):
+    if config.option.cases:
+        kept = last_cases(items, config.option.cases)
+        config.hook.pytest_deselected(items=list(set(items).difference(kept)))
+        items[:] = kept
     # Terraform's tests take longest and mostly wait, so other tests should run beside them.
     items.sort(key=lambda test: test.get_closest_marker("tools") is None)
     for test in items:

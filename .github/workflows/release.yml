@@ -8,7 +8,23 @@ permissions:
   contents: write # To make the release.
 
 jobs:
+  tests:
+    runs-on: ubuntu-latest
+    timeout-minutes: 60
+    permissions:
+      contents: read
+    steps:
+      - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0 # The upgrade tests run earlier releases, and fail without them.
+          persist-credentials: false
+      - uses: actions/setup-python@v5
+        with:
+          python-version: "3.11"
+      - run: .ci/run --all
+
   release:
+    needs: tests
     runs-on: ubuntu-latest
     timeout-minutes: 15
     steps:

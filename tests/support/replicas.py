@@ -51,17 +51,17 @@ def ip_group(kind="nlb", **states):
 def listing(service, pods):
     """The Service with the endpoints that these pods give it."""
     ready = (
-        Endpoint(one.uid, one.node, one.addresses[0])
-        for one in pods
-        if service.selects(one.labels) and one.is_live and one.ready
-        if not (one.set_unready or one.has_left(service.selector))
+        Endpoint(pod.uid, pod.node, pod.addresses[0])
+        for pod in pods
+        if service.selects(pod.labels) and pod.is_live and pod.ready
+        if not (pod.set_unready or pod.has_left(service.selector))
     )
     return replace(service, ready=(*service.ready, *ready))
 
 
 def around(*pods, replicas=None, surge=1, services=(), workload=(), **fields):
     """The part of an observation for a Deployment with these pods."""
-    replicas = sum(not one.detached for one in pods) or 1 if replicas is None else replicas
+    replicas = sum(not pod.detached for pod in pods) or 1 if replicas is None else replicas
     known = {name: fields.pop(name) for name in ("no_successor", "failure") if name in fields}
     known |= {"pods": pods, "replicas": replicas, "max_surge": surge, "reference": REFERENCE}
     known |= {"kind": "Deployment", "template_labels": LABELS} | dict(workload)
@@ -70,11 +70,11 @@ def around(*pods, replicas=None, surge=1, services=(), workload=(), **fields):
         workload=Workload(namespace="shop", name="web", **known),
         **fields,
     )
-    return {"surroundings": {one.uid: surroundings for one in pods}, "leaving": LEAVING}
+    return {"surroundings": {pod.uid: surroundings for pod in pods}, "leaving": LEAVING}
 
 
 def plan(scene, *pods, at=0, seen=None, **fields):
-    here = [one for one in pods if one.node == "node"]
+    here = [pod for pod in pods if pod.node == "node"]
     return scene.plan(*here, at=at, **around(*pods, **fields) | (seen or {}))
 
 
@@ -83,6 +83,6 @@ def steps(plan):
     changes = [f"{change.step.name.lower()} {change.pod.name}" for change in plan.changes]
     return (
         changes
-        + [f"evict {one.name}" for one in plan.evict]
-        + [f"delete {one.name}" for one in plan.delete]
+        + [f"evict {stopped.name}" for stopped in plan.evict]
+        + [f"delete {stopped.name}" for stopped in plan.delete]
     )

@@ -39,7 +39,7 @@ def pod(name="app", owner_kind="ReplicaSet", **fields):
 
 
 def names(pods):
-    return sorted(one.name for one in pods)
+    return sorted(pod.name for pod in pods)
 
 
 def reading(at=0, balancer=WEB, delay=None, **states):

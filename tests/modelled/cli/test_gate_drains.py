@@ -111,7 +111,7 @@ def test_a_release_is_not_sent_if_the_hook_came_while_it_asked(journal, lastcall
     result = lastcall("release", "node")
 
     assert result.code == 3
-    assert "would end it at once" in result.err
+    assert "would switch it off at once" in result.err
     assert journal.read_open().drains[0].commands == []
 
 

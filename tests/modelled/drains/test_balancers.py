@@ -123,7 +123,7 @@ def test_a_denied_deregistration_falls_back_to_the_controller_and_names_the_grou
     record = cluster.scale_in()
 
     assert record.outcome == "clean"
-    assert any("May not deregister from web" in entry.text for entry in record.timeline)
+    assert any("not deregister the instance from web" in entry.text for entry in record.timeline)
     assert len(cluster.interceptor.by_function("*:DeregisterTargets")) == 1
     assert_outlived(cluster, pool)
 

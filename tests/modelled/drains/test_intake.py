@@ -101,7 +101,7 @@ def test_another_hook_is_never_completed(cluster):
     cluster.trigger.send(cluster.hook_event(backup))
     cluster.run_for("130s")
 
-    assert "is not ours" in cluster.lines("Event ignored")[0]["reason"]
+    assert "is not lastcall's hook" in cluster.lines("Event ignored")[0]["reason"]
     assert backup.closed_at is None
     assert backup.heartbeats == []
     assert backup.completions == 0

@@ -101,7 +101,7 @@ def test_no_fault_makes_an_observed_instance_wait(observed, broken):
     observed.groups.terminate(observed.leaving)
     observed.run(lambda: not observed.is_held(), "15s")
 
-    reasons = ["could not look" in drain.reason for drain in observed.finished_drains()]
+    reasons = ["could not read" in drain.reason for drain in observed.finished_drains()]
     assert reasons == ([True] if broken == "kubernetes" else [])
 
 

@@ -121,7 +121,8 @@ def test_a_finished_job_that_kubectl_deletes_is_clean(cluster):
     )
     keep_asking(cluster, job, "10s")
 
-    assert cluster.admin.attempt("GET", pod_path(job.pod)) is None
+    # The Job's controller removes its finalizer in its own time.
+    wait_until(lambda: cluster.admin.attempt("GET", pod_path(job.pod)) is None, "its deletion")
     assert cluster.scale_in().outcome == "clean"
 
 

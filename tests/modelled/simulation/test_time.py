@@ -45,7 +45,7 @@ def test_a_drain_that_passes_do_not_get_to_says_so(world):
 
     waiting = [drain for drain in world.drains() if not drain.outcome]
     assert all(drain.blockers for drain in waiting)
-    assert any("passes run out of time" in drain.blockers[0].text for drain in waiting)
+    assert any("pass runs out of time" in drain.blockers[0].text for drain in waiting)
 
 
 def test_heartbeats_come_first_however_slow_the_rest_is(world):

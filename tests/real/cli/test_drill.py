@@ -104,6 +104,7 @@ def test_a_drill_spares_a_session_measures_each_assumption_and_leaves_nothing(es
 
 @pytest.mark.slow
 @pytest.mark.usefixtures("short_waits")
+@pytest.mark.release
 def test_an_nlb_that_lags_for_longer_than_the_setting_fails_the_drill(estate, lastcall):
     estate.traffic.nlb_lag = 120  # It outlasts the drain, however slow the machine is.
 

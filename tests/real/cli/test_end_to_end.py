@@ -158,6 +158,7 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
 @pytest.mark.demo
 @pytest.mark.alone
 @pytest.mark.parametrize("evictor", ["upgrade", "autoscaler"])
+@pytest.mark.release
 def test_an_evictor_harms_the_mixed_node_only_without_the_gate(evictor):
     harmed = [sum(map(bool, list(run.values())[2:-1])) for run in demo(evictor)]
     assert harmed[0] >= 5

@@ -146,6 +146,7 @@ def snippet_under(heading):
     return section.split("```")[1]
 
 
+@pytest.mark.release
 def test_create_upgrade_rotate_go_private_and_delete(aws, checkout, tmp_path):
     last_release = unpack(RELEASES[-1], tmp_path / "last").parent
     aws.run(f"sam build; {DEPLOY} --parameter-overrides ClusterName=prod Gate=true", last_release)

@@ -113,7 +113,7 @@ def test_with_an_earlier_releases_rbac_pods_are_evicted_at_once_with_a_warning(c
     assert cluster.held() < 30
     assert not is_detached(app.first)
     (warning,) = [entry.text for entry in record.timeline if entry.warning]
-    assert "denies lastcall: get replicasets" in warning
+    assert "does not allow lastcall to: get replicasets" in warning
     assert cluster.metric("Errors") == 0
 
 

@@ -109,6 +109,7 @@ def test_only_an_armed_destroy_empties_the_cluster(cluster, workspace, hooks_run
     assert left["not_checked"] == []
 
 
+@pytest.mark.release
 def test_an_initial_hook_replaces_an_existing_group_as_the_advice_warns(cluster, workspace):
     block = """initial_lifecycle_hook {
       name                 = "lastcall"

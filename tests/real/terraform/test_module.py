@@ -592,6 +592,7 @@ def test_no_way_of_removing_a_hook_harms_an_instance_that_waits(
     assert cluster.cloud.client("lambda").list_event_source_mappings()["EventSourceMappings"]
 
 
+@pytest.mark.release
 def test_the_hook_snippet_keeps_its_hook_while_a_node_is_held(cluster, workspace, no_code):
     def apply(groups, **how):
         module = {"source": "./hook", "groups": groups}

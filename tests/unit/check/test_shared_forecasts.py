@@ -65,11 +65,13 @@ def differences(seed, count):
     ]
 
 
-@pytest.mark.parametrize("count", [60, pytest.param(500, marks=pytest.mark.slow)])
+@pytest.mark.parametrize(
+    "count", [60, pytest.param(500, marks=[pytest.mark.slow, pytest.mark.release])]
+)
 def test_shared_and_unshared_forecasts_agree(count):
     assert differences(seed=count, count=count) == []
 
 
 if __name__ == "__main__":
-    for fresh in (random.randrange(10**9) for _ in range(int(sys.argv[1]))):
-        print(fresh, differences(fresh, 500))
+    for fresh_seed in random.sample(range(10**9), int(sys.argv[1])):
+        print(fresh_seed, differences(fresh_seed, 500))

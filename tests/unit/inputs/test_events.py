@@ -59,7 +59,8 @@ def test_each_sample_is_accepted(sample):
 def test_a_record_that_starts_no_drain_says_why_and_hides_no_other(message, reason):
     ignored, hook, tick = read_events(in_sqs(message, FIELDS, TICK))
     assert reason in ignored.reason
-    assert (hook, tick) == (EXPECTED, Tick())
+    assert hook == EXPECTED
+    assert tick == Tick()
 
 
 @given(ANY_JSON, st.sampled_from(WORDS))
@@ -67,7 +68,7 @@ def test_any_json_gives_events_and_never_an_error(value, kind):
     for payload in (value, in_sqs(value), bridged(value, kind)):
         events = read_events(payload)
         assert events
-        assert all(isinstance(each, Event) for each in events)
+        assert all(isinstance(event, Event) for event in events)
 
 
 @given(st.floats(1, 4e9), st.integers(0, 9), st.integers(1, 4 * 10**9))

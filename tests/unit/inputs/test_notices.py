@@ -48,7 +48,9 @@ def test_an_event_with_an_unreadable_time_is_still_a_hint(time):
 
 
 def test_an_instance_may_be_named_by_its_arn():
-    names = [f"arn:aws:ec2:eu-west-1:111122223333:{one}" for one in ("instance/i-2", "volume/i-3")]
+    names = [
+        f"arn:aws:ec2:eu-west-1:111122223333:{name}" for name in ("instance/i-2", "volume/i-3")
+    ]
     (hint,) = health(affectedEntities=[{"entityValue": name} for name in names])
     assert hint.instance_id == "i-2"
 
@@ -78,7 +80,8 @@ def test_a_reclaimed_capacity_reservation_is_a_two_minute_warning(ends, issued_a
 )
 def test_other_health_events_are_ignored_without_a_warning(changes):
     (ignored,) = health(**changes)
-    assert (type(ignored), ignored.matters) == (Ignored, False)
+    assert type(ignored) is Ignored
+    assert not ignored.matters
 
 
 def test_launches_and_refreshes_are_read():

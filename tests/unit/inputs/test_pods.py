@@ -65,18 +65,17 @@ def test_a_pre_stop_counts_only_while_every_container_serves_on(containers, seco
 )
 def test_a_pod_has_started_once_any_container_has_run(status, never_started, cannot_start):
     found = parse(status=status)
-    assert (found.never_started, found.cannot_start) == (never_started, cannot_start)
+    assert found.never_started == never_started
+    assert found.cannot_start == cannot_start
 
 
 @pytest.mark.parametrize("file", SAMPLES, ids=lambda file: f"format {file.stem}")
 def test_a_detached_pod_is_read_as_it_was(file):
     found = parse(**json.loads(file.read_text()))
 
-    assert (found.owner_kind, found.owner_name, found.is_relabelled) == (
-        "ReplicaSet",
-        "web-abc",
-        True,
-    )
+    assert found.owner_kind == "ReplicaSet"
+    assert found.owner_name == "web-abc"
+    assert found.is_relabelled
     assert found.labels.items() >= {"app": "web", "pod-template-hash": "abc"}.items()
     assert found.annotations == {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
 
@@ -84,7 +83,8 @@ def test_a_detached_pod_is_read_as_it_was(file):
 @pytest.mark.parametrize("text", ["", "{", "[]", '{"labels": 3}'])
 def test_details_that_cannot_be_read_leave_a_pod_that_is_simply_evicted(text):
     found = parse(annotations={DETACHED: text, "lastcall/drain": "evict"})
-    assert (found.detached, found.annotations) == (None, {"lastcall/drain": "evict"})
+    assert found.detached is None
+    assert found.annotations == {"lastcall/drain": "evict"}
 
 
 @pytest.mark.parametrize("file", SAMPLES, ids=lambda file: f"format {file.stem}")
@@ -95,7 +95,7 @@ def test_a_detached_pod_is_given_back_as_it_was(file):
 
     assert restored["labels"] == {"app": "web", "pod-template-hash": "abc"}
     assert restored["annotations"] == {"cluster-autoscaler.kubernetes.io/safe-to-evict": "false"}
-    assert [(one["kind"], one["controller"]) for one in restored["ownerReferences"]] == [
+    assert [(owner["kind"], owner["controller"]) for owner in restored["ownerReferences"]] == [
         ("ReplicaSet", True)
     ]
 

@@ -15,7 +15,8 @@ def forcing():
 def test_a_plain_eviction_needs_no_save():
     scene = Scene()
     plan = scene.plan(pod())
-    assert (names(plan.evict), tracking.must_be_saved_first(scene.drain, plan)) == (["app"], False)
+    assert names(plan.evict) == ["app"]
+    assert not tracking.must_be_saved_first(scene.drain, plan)
 
 
 def test_no_session_is_stopped_unless_the_record_can_say_who_did_it():
@@ -23,7 +24,9 @@ def test_no_session_is_stopped_unless_the_record_can_say_who_did_it():
     left = tracking.without_unsaved(drain, plan)
 
     assert tracking.must_be_saved_first(drain, plan)
-    assert (names(plan.delete), names(left.delete), names(left.evict)) == (["session"], [], ["app"])
+    assert names(plan.delete) == ["session"]
+    assert names(left.delete) == []
+    assert names(left.evict) == ["app"]
 
 
 def test_a_spot_instance_does_not_wait_for_the_journal():

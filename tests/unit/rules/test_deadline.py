@@ -44,7 +44,8 @@ def test_after_an_outage_across_the_deadline_a_session_gets_its_signal_and_its_g
 
     assert not scene.plan(replace(SESSION, kill_at=NOW + 331), at=330).release
     assert scene.plan(at=331).release
-    assert (scene.drain.outcome, scene.drain.forced) == ("forced", ["shop/session"])
+    assert scene.drain.outcome == "forced"
+    assert scene.drain.forced == ["shop/session"]
 
 
 @pytest.mark.parametrize(
@@ -56,7 +57,8 @@ def test_a_setting_ends_the_hold_at_the_deadline_and_no_pod_is_said_to_be_stoppe
     scene.plan(at=256, **OUTAGE)
 
     assert scene.plan(at=300, **OUTAGE).release
-    assert (scene.drain.outcome, scene.drain.forced) == ("timed-out", [])
+    assert scene.drain.outcome == "timed-out"
+    assert scene.drain.forced == []
 
 
 @pytest.mark.parametrize(("began", "ends"), [(0, 7200), (1000, 8200), (7000, 9000)])
@@ -90,7 +92,8 @@ def test_the_ceiling_of_a_drain_that_is_recorded_late_counts_from_its_first_hear
 def test_a_pod_whose_turn_comes_late_is_offered_an_eviction_and_its_budget_gets_time():
     scene, replicas = Scene(max_hold="10m"), [pod(f"db-{number}") for number in range(2)]
     plan = scene.plan(*replicas, at=590)
-    assert (plan.evict, plan.delete) == (replicas, [])
+    assert plan.evict == replicas
+    assert plan.delete == []
     for replica in replicas:
         tracking.refused(scene.drain, replica, "budget", NOW + 590, answered=True)
 
@@ -104,7 +107,8 @@ def test_a_stuck_budget_takes_no_other_pod_with_it():
 
     plan = scene.plan(APP, dns, at=599)
 
-    assert (names(plan.delete), plan.evict) == (["app"], [])
+    assert names(plan.delete) == ["app"]
+    assert plan.evict == []
 
 
 @pytest.mark.parametrize(

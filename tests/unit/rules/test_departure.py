@@ -37,12 +37,14 @@ def answers(drain):
 def test_the_holder_changes_when_the_hook_follows_a_cause():
     scene = early("autoscaler", causes.by_autoscaler())
     drain = scene.drain
-    assert (answers(drain), drain.departure.has_deadline) == ((Holder.NOBODY, True, False), False)
+    assert answers(drain) == (Holder.NOBODY, True, False)
+    assert not drain.departure.has_deadline
 
     opening.end_early_phase(drain, None, scene.settings, NOW)
     opening.add_hook(drain, "lastcall", LifecycleHook(1800), "", NOW, NOW, "event")
 
-    assert (answers(drain), drain.departure.has_deadline) == ((Holder.HOOK, False, False), True)
+    assert answers(drain) == (Holder.HOOK, False, False)
+    assert drain.departure.has_deadline
 
 
 def test_nobody_holds_a_spot_instance_and_nothing_calls_it_off():
@@ -68,7 +70,9 @@ def test_nobody_holds_a_spot_instance_and_nothing_calls_it_off():
 def test_a_node_in_no_group_has_its_policy_in_its_labels(labels, mode, hold, problem):
     policy = Policy.of(replace(OPEN_NODE, labels=labels), settings())
     said = (policy.bad_mode + policy.bad_max_hold).partition(" node cannot")[0]
-    assert (policy.mode, policy.max_hold, said) == (mode, hold, problem)
+    assert policy.mode == mode
+    assert policy.max_hold == hold
+    assert said == problem
 
 
 def test_a_node_in_no_group_goes_through_the_same_stages():
@@ -79,7 +83,8 @@ def test_a_node_in_no_group_goes_through_the_same_stages():
 
     assert names(scene.plan(pod()).evict) == ["app"]
     assert scene.plan(at=5).release
-    assert (drain.outcome, drain.deadline) == (Outcome.CLEAN, NOW + 1200)
+    assert drain.outcome == Outcome.CLEAN
+    assert drain.deadline == NOW + 1200
 
 
 def test_stages_ask_the_departure_and_do_not_read_its_fields():
@@ -112,7 +117,8 @@ def test_the_last_node_stays_open_for_maintenance_but_not_for_the_autoscaler():
     waiting, removed = by_maintenance(), by_autoscaler()
     for scene in (waiting, removed):
         scene.plan(pod(), node=TAINTED, is_last_node=True)
-    assert (waiting.drain.progress.standing_by, removed.drain.progress.standing_by) == (True, False)
+    assert waiting.drain.progress.standing_by
+    assert not removed.drain.progress.standing_by
 
 
 @pytest.mark.parametrize(("stored_source", "hours"), [(None, 2), ("", 6)])

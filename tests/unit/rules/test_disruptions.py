@@ -21,7 +21,7 @@ SERVED = {"services": (SERVICE,)}
 
 
 def result(scene):
-    return scene.drain.outcome, [one.kind for one in scene.drain.disruptions]
+    return scene.drain.outcome, [disruption.kind for disruption in scene.drain.disruptions]
 
 
 @pytest.mark.parametrize(
@@ -38,13 +38,13 @@ def result(scene):
 )
 def test_an_eviction_is_a_disruption_only_if_it_leaves_a_gap(pods, fields, kinds):
     scene = Scene()
-    for one in plan(scene, *pods, **fields).evict:
-        endings.stopped(scene.drain, one, "Evicted", NOW)
+    for evicted in plan(scene, *pods, **fields).evict:
+        endings.stopped(scene.drain, evicted, "Evicted", NOW)
 
     scene.plan(at=5)
 
     assert result(scene) == ("disrupted" if kinds else "clean", kinds)
-    assert all(one.remedy for one in scene.drain.disruptions)
+    assert all(disruption.remedy for disruption in scene.drain.disruptions)
 
 
 def test_an_eviction_whose_answer_was_lost_is_still_recorded():
@@ -102,7 +102,8 @@ def test_a_session_is_lost_however_the_hold_ends(outcome):
     scene = Scene()
     scene.plan(SESSION)
     settling.settle(scene.drain, outcome, "", NOW + 5)
-    assert (result(scene), scene.drain.cut) == ((outcome, ["session-lost"]), ["shop/session"])
+    assert result(scene) == (outcome, ["session-lost"])
+    assert scene.drain.cut == ["shop/session"]
 
 
 def test_a_session_on_a_node_that_fell_silent_is_lost():
@@ -116,7 +117,8 @@ def test_a_forced_session_is_lost_once():
     scene.drain.orders.forcing = True
     endings.stopped(scene.drain, *scene.plan(SESSION).delete, "Deleted", NOW)
     scene.plan(at=5)
-    assert (result(scene), scene.drain.cut) == (("forced", ["session-lost"]), [])
+    assert result(scene) == ("forced", ["session-lost"])
+    assert scene.drain.cut == []
 
 
 @pytest.mark.parametrize(
@@ -148,7 +150,8 @@ def test_the_list_is_bounded_and_says_that_there_are_more():
     scene.plan(*(replace(SESSION, name=f"s{number}", uid=f"s{number}") for number in range(200)))
     settling.settle(scene.drain, Outcome.TIMED_OUT, "", NOW)
     assert len(scene.drain.disruptions) == disruptions.MAX_DISRUPTIONS + 1
-    assert (scene.drain.disruptions[-1].subject, len(scene.drain.cut)) == ("others", 200)
+    assert scene.drain.disruptions[-1].subject == "others"
+    assert len(scene.drain.cut) == 200
 
 
 @pytest.mark.parametrize(("value", "alarms"), [("true", False), (" True", False), ("yes", True)])
@@ -157,7 +160,8 @@ def test_a_gap_that_its_owner_accepts_is_recorded_and_raises_no_alarm(value, ala
     endings.stopped(scene.drain, *plan(scene, db, **SERVED).evict, "Evicted", NOW)
     scene.plan(at=5)
     assert result(scene) == ("disrupted", ["last-replica", "uncovered-lag"])
-    assert (scene.drain.alarms, bool(scene.warnings)) == (alarms, alarms)
+    assert scene.drain.alarms == alarms
+    assert bool(scene.warnings) == alarms
 
 
 def test_lost_work_cannot_be_accepted_as_a_gap():
@@ -167,7 +171,8 @@ def test_lost_work_cannot_be_accepted_as_a_gap():
     )
     plan(scene, job, **SERVED)
     settling.settle(scene.drain, Outcome.TIMED_OUT, "", NOW)
-    assert [one.kind for one in scene.drain.disruptions if not one.accepted] == ["work-cut-short"]
+    alarming = [harm.kind for harm in scene.drain.disruptions if not harm.accepted]
+    assert alarming == ["work-cut-short"]
 
 
 THEIR_CORDON = marks.with_marks(replace(OPEN_NODE, unschedulable=True), set(marks.Mark))

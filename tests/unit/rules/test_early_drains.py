@@ -28,7 +28,8 @@ def test_an_emptied_node_waits_for_its_hook_and_is_then_released_at_once():
     scene = by_autoscaler()
     scene.plan(pod(), node=TAINTED)
     plan = scene.plan(at=5, node=TAINTED)
-    assert (plan.release, [one.kind for one in plan.blockers]) == (False, ["departure"])
+    assert not plan.release
+    assert [blocker.kind for blocker in plan.blockers] == ["departure"]
 
     hook(scene, 20)
 
@@ -39,7 +40,9 @@ def test_an_emptied_node_waits_for_its_hook_and_is_then_released_at_once():
 def test_a_drain_that_may_be_called_off_stops_no_session_and_pages_nobody():
     scene = by_autoscaler()
     plan = scene.plan(SESSION, at=100 * HOUR, node=TAINTED)
-    assert (plan.delete, plan.notices, plan.release) == ([], [], False)
+    assert plan.delete == []
+    assert plan.notices == []
+    assert not plan.release
     assert not is_near_deadline(scene.drain, NOW + 100 * HOUR)
     assert not release.plan_unseen(scene.drain, scene.settings, NOW + 100 * HOUR).release
 
@@ -61,7 +64,8 @@ def test_a_drain_is_called_off_only_when_its_last_cause_ends():
 
     assert scene.plan(pod(), node=CLOSED_NODE).reopen
     assert scene.plan(pod(), SESSION, node=OPEN_NODE).release
-    assert (scene.drain.outcome, scene.drain.disruptions) == ("called-off", [])
+    assert scene.drain.outcome == "called-off"
+    assert scene.drain.disruptions == []
 
 
 def test_a_node_that_cannot_be_read_is_not_taken_for_one_without_the_taint():
@@ -77,7 +81,9 @@ def test_a_hook_in_mid_reopening_closes_the_node_again():
     scene.plan(pod(), node=CLOSED_NODE)
     hook(scene, 1)
     plan = scene.plan(pod(), at=1, node=OPEN_NODE)
-    assert (marks.Mark.CORDON in plan.marks, plan.reopen, plan.release) == (True, False, False)
+    assert marks.Mark.CORDON in plan.marks
+    assert not plan.reopen
+    assert not plan.release
 
 
 @pytest.mark.parametrize(("hook_after", "outcome"), [(5, "unverified"), (120, "clean")])
@@ -144,7 +150,7 @@ def test_a_session_that_a_reboot_ended_is_a_disruption():
     scene = early("k", causes.by_maintenance(maintenance(), HOUR, NOW))
     scene.plan(SESSION, node=replace(CLOSED_NODE, boot_id="1"))
     scene.plan(at=60, node=replace(OPEN_NODE, boot_id="2"))
-    assert [one.kind for one in scene.drain.disruptions] == ["session-lost"]
+    assert [disruption.kind for disruption in scene.drain.disruptions] == ["session-lost"]
 
 
 def test_a_cordon_alone_moves_nothing_and_lapses():
@@ -152,7 +158,8 @@ def test_a_cordon_alone_moves_nothing_and_lapses():
     scene = early("rebalance", causes.by_rebalance(NOW, settings, NOW))
     plan = scene.plan(pod(), node=OPEN_NODE)
     assert plan.marks == {marks.Mark.CORDON, marks.Mark.SOFT_TAINT}
-    assert (scene.plan(pod(), at=1799).evict, scene.drain.timing.emptied_at) == ([], None)
+    assert scene.plan(pod(), at=1799).evict == []
+    assert scene.drain.timing.emptied_at is None
     assert scene.plan(pod(), at=1800).reopen
 
 
@@ -170,7 +177,8 @@ def test_a_cordon_alone_moves_nothing_and_lapses():
 )
 def test_a_command_that_cannot_apply_is_refused(is_early, verb, fields, refusal):
     receipt = ask(by_autoscaler() if is_early else Scene(), verb, **fields)
-    assert (receipt.accepted, refusal in receipt.result) == (False, True)
+    assert not receipt.accepted
+    assert refusal in receipt.result
 
 
 @pytest.mark.parametrize(

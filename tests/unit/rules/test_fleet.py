@@ -34,10 +34,8 @@ def test_a_groups_tag_overrides_the_stacks_mode_if_it_is_known(stack, tag, mode,
         group(tags=None if tag is None else {"lastcall/mode": tag}),
         settings(mode=stack),
     )
-    assert (Policy.of(tagged, given).mode, bool(Policy.of(tagged, given).bad_mode)) == (
-        mode,
-        is_bad,
-    )
+    assert Policy.of(tagged, given).mode == mode
+    assert bool(Policy.of(tagged, given).bad_mode) == is_bad
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ SPENT = budget(1, allowed=0)
 
 
 def foresee(*pods, values=(), budgets=(), **fields):
-    scene, here = Scene(**dict(values)), tuple(one for one in pods if one.node == "node")
+    scene, here = Scene(**dict(values)), tuple(pod for pod in pods if pod.node == "node")
     seen = Observation(OPEN_NODE, here, **around(*pods, budgets=budgets, **fields))
     return forecast(scene.drain, seen, budgets, scene.settings, NOW)
 
@@ -34,30 +34,37 @@ def kinds(found):
 )
 def test_a_budget_holds_for_as_long_as_it_would_in_the_drain(one, values, deleted_after, harms):
     found = foresee(one, values=values, budgets=(replace(SPENT, healthy=int(one.ready)),))
-    assert (found.longest_hold, found.hold) == (deleted_after + 30, 30)
-    assert (kinds(found), bool(found.blockers)) == (harms, bool(harms))
+    assert found.longest_hold == deleted_after + 30
+    assert found.hold == 30
+    assert kinds(found) == harms
+    assert bool(found.blockers) == bool(harms)
 
 
 def test_a_budget_that_a_successor_meets_blocks_nothing():
     found = foresee(replica(), budgets=(SPENT,), services=(SERVICE,))
-    assert (found.blockers, kinds(found), found.longest_hold) == ([], [], 33)
+    assert found.blockers == []
+    assert kinds(found) == []
+    assert found.longest_hold == 33
 
 
 def test_a_budget_that_forbids_ends_with_a_successor_and_no_gap():
     found = foresee(replica(), budgets=(budget(most=0, allowed=0),), services=(SERVICE,))
-    assert (found.pods[0].replaced, kinds(found)) == (True, ["wait-given-up"])
+    assert found.pods[0].replaced
+    assert kinds(found) == ["wait-given-up"]
 
 
 def test_replicas_that_go_in_turn_take_that_long():
     two = replace(DB, name="two", uid="two", addresses=("two",))
     found = foresee(DB, two, services=(SERVICE,))
-    assert (kinds(found), found.hold) == ([], 66)
+    assert kinds(found) == []
+    assert found.hold == 66
 
 
 def test_an_ip_target_that_is_deregistered_takes_its_lag():
     groups = (ip_group(db="healthy", other="healthy"),)
     found = foresee(DB, OTHER, services=(SERVICE,), ip_groups=groups)
-    assert (kinds(found), found.hold) == ([], 150)
+    assert kinds(found) == []
+    assert found.hold == 150
 
 
 def test_a_leaders_successor_is_not_taken_for_a_leader():

@@ -36,9 +36,9 @@ def gated(evictor, *asked, pods=(), scene=None):
     hint, policy = Eviction("i-1", "node", "me", NOW), Policy.of(GROUP, scene.settings)
     gate = evictions.new_gate(OPEN_NODE, evictor, "me", NOW, policy, NOW)
     evictions.begin(scene.drain, gate, NOW, has_hook=True)
-    for one in asked:
-        evictions.record_ask(gate, one, hint, NOW, 1, NOW)
-        gate.asks[one.key].lapses_at = None  # As if its retries went on.
+    for wanted in asked:
+        evictions.record_ask(gate, wanted, hint, NOW, 1, NOW)
+        gate.asks[wanted.key].lapses_at = None  # As if its retries went on.
     evictions.record_unasked(scene.drain, gate, [*asked, *pods], gate.since)
     return scene
 
@@ -67,7 +67,7 @@ def test_an_upgrade_pages_for_a_session_but_not_for_a_balancers_delay():
     waiting.plan(at=400)
     kept.plan(SESSION, at=400)
 
-    assert [is_near_deadline(one.drain, NOW + 400) for one in (waiting, kept)] == [False, True]
+    assert [is_near_deadline(wait.drain, NOW + 400) for wait in (waiting, kept)] == [False, True]
 
 
 @pytest.mark.parametrize(
@@ -77,7 +77,7 @@ def test_an_upgrade_pages_for_a_session_but_not_for_a_balancers_delay():
 )
 def test_an_upgrade_leaves_a_budget_its_rounds(count, start, is_hurried):
     pods = [replicas.replica(f"web-{n}") for n in range(count)]
-    pods = [replace(one, annotations={OVERRIDE: "wait"}) for one in pods]
+    pods = [replace(pod, annotations={OVERRIDE: "wait"}) for pod in pods]
     budget = replicas.budget(most=1, healthy=count, needed=count - 1, expected=count)
 
     new = replicas.replica("new", "other", created_at=NOW + 1, ready_since=NOW + 1 + (start or 0))
@@ -100,7 +100,10 @@ def test_a_pod_that_lastcall_would_leave_goes_last_once_its_evictor_waits_for_it
 def test_a_pod_that_karpenter_waits_for_is_stopped_only_by_karpenters_own_deadline():
     scene, app = gated(Evictor.KARPENTER), pod(annotations={DO_NOT_DISRUPT: "true"})
     plan = scene.plan(app, at=7 * HOUR, node=KARPENTERS, claim=Claim(True, None))
-    assert (plan.evict, plan.delete, plan.notices, scene.drain.outcome) == ([], [], [], None)
+    assert plan.evict == []
+    assert plan.delete == []
+    assert plan.notices == []
+    assert scene.drain.outcome is None
 
     claim = Claim(is_deleted=True, kills_at=NOW + 24 * HOUR)
 

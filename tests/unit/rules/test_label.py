@@ -26,7 +26,7 @@ def with_targets(scene, **states):
 
 
 def local(*pods):
-    ready = tuple(Endpoint(one.uid, "node") for one in pods)
+    ready = tuple(Endpoint(pod.uid, "node") for pod in pods)
     service = Service("shop", "ingress", {"app": "ingress"}, ready=ready)
     return {"services": (service,), "leaving": frozenset({"node"})}
 
@@ -86,7 +86,8 @@ def test_a_last_target_that_is_found_after_the_label_still_waits_for_its_replace
 
 def test_where_none_can_have_a_twin_one_replica_of_a_local_service_goes_ahead_of_the_label():
     plan = Scene().plan(*REPLICAS, pod("other"), node=CORDONED, **local(*REPLICAS))
-    assert (names(plan.evict), plan.marks) == (["ingress-1"], set())
+    assert names(plan.evict) == ["ingress-1"]
+    assert plan.marks == set()
 
 
 def test_a_single_replica_cannot_go_ahead_and_gets_a_warning():
@@ -107,8 +108,10 @@ def test_a_refused_label_stops_no_eviction_and_delays_the_deregistration_by_30s(
 
     first, later = (scene.plan(pod(), at=at, node=CORDONED) for at in (1, 30))
 
-    assert (names(first.evict), first.deregister) == (["app"], [])
-    assert (later.deregister, later.marks) == ([WEB.id], {Mark.LABEL})
+    assert names(first.evict) == ["app"]
+    assert first.deregister == []
+    assert later.deregister == [WEB.id]
+    assert later.marks == {Mark.LABEL}
     assert scene.warnings[-1] == "MarkRefused"
 
 

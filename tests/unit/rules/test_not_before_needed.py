@@ -40,7 +40,8 @@ def test_a_last_replica_stays_until_the_latest_safe_time():
 
     plan = replicas.plan(scene, only, **around)
 
-    assert (replicas.steps(plan), left_for_later(plan)) == ([], ["shop/old"])
+    assert replicas.steps(plan) == []
+    assert left_for_later(plan) == ["shop/old"]
     due = scene.drain.departure.due_from - NOW
     assert 6 * HOUR - 20 * MINUTE < due < 6 * HOUR - 10 * MINUTE
     assert replicas.steps(replicas.plan(scene, only, at=due - 1, **around)) == []
@@ -53,7 +54,8 @@ def test_a_pod_that_nobody_would_miss_moves_at_once():
 
 def test_an_ownerless_pod_that_may_be_evicted_still_waits_for_the_due_time():
     plan = by_maintenance(bare_pods="evict").plan(SESSION)
-    assert (plan.evict, left_for_later(plan)) == ([], ["shop/session"])
+    assert plan.evict == []
+    assert left_for_later(plan) == ["shop/session"]
 
 
 def test_job_wait_counts_from_the_hook_and_not_from_the_early_start():
@@ -80,7 +82,8 @@ def test_a_successor_that_does_not_come_is_awaited_while_the_node_has_hours():
     scene, old = by_maintenance(), replicas.detached(replicas.replica())
     for at in (0, 3 * HOUR):
         plan = replicas.plan(scene, old, at=at, services=(replicas.SERVICE,))
-        assert (replicas.steps(plan), scene.drain.disruptions) == ([], [])
+        assert replicas.steps(plan) == []
+        assert scene.drain.disruptions == []
 
 
 def test_budget_wait_ends_nothing_before_the_node_must_go():
@@ -103,13 +106,16 @@ def test_a_node_stays_in_a_balancer_whose_targets_are_mostly_leaving(leaving, st
 
     plan = scene.plan(node=CORDONED)
 
-    assert (Mark.LABEL not in plan.marks, bool(left_for_later(plan))) == (stays_in, stays_in)
+    assert (Mark.LABEL not in plan.marks) == stays_in
+    assert bool(left_for_later(plan)) == stays_in
 
 
 def test_the_last_node_stays_open_until_it_is_due_and_then_takes_its_new_pods_along():
     scene = by_maintenance()
     plan = scene.plan(pod(), node=OPEN_NODE, is_last_node=True)
-    assert (plan.marks, plan.evict, plan.release) == (set(), [], False)
+    assert plan.marks == set()
+    assert plan.evict == []
+    assert not plan.release
 
     due = scene.drain.departure.due_from - NOW
     assert Mark.CORDON in scene.plan(pod(), at=due, node=OPEN_NODE, is_last_node=True).marks
@@ -161,13 +167,16 @@ def test_an_instance_that_was_stopped_and_started_is_held_for_its_new_session():
 
     plan = scene.plan(SESSION, at=600)
 
-    assert (plan.release, "shop/session" in {one.subject for one in plan.blockers}) == (False, True)
+    assert not plan.release
+    assert "shop/session" in {blocker.subject for blocker in plan.blockers}
 
 
 @pytest.mark.parametrize(("port", "stays_in"), [(443, True), (30080, False)])
 def test_a_session_on_a_host_port_keeps_its_node_in_a_balancer_that_may_reach_it(port, stays_in):
     scene, found = Scene(), reading(i_1="healthy", i_2="healthy", delay=30)
-    targets = tuple(replace(one, target={**one.target, "Port": port}) for one in found.targets)
+    targets = tuple(
+        replace(target, target={**target.target, "Port": port}) for target in found.targets
+    )
     memberships.take_reading(scene.drain, replace(found, targets=targets), {"i-1"}, scene.settings)
 
     plan = scene.plan(replace(SESSION, on_host_network=True), node=CORDONED)

@@ -31,7 +31,8 @@ def test_words_that_only_a_newer_release_knows_are_kept():
 
     drain = Drain.model_validate_json(json.dumps(body))
 
-    assert (drain.stage, drain.outcome) == ("teleport", "splendid")
+    assert drain.stage == "teleport"
+    assert drain.outcome == "splendid"
     assert json.loads(serialise(drain)) == body
 
 

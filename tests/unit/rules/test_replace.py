@@ -86,8 +86,13 @@ def test_a_replica_on_another_leaving_node_is_no_stand_in():
         (replica(annotations={"lastcall/replace": "False"}), {}, {}, "lastcall/replace: false"),
         (replica(owner_kind="StatefulSet"), {}, {}, "only a pod of a Deployment"),
         (OLD, {}, {"no_successor": "it is Recreate"}, "Recreate"),
-        (OLD, {}, {"sole_claim": "data"}, "claim data"),
-        (OLD, {}, {"denied": {"get deployments"}, "workload": {"reference": None}}, "the rights"),
+        (OLD, {}, {"sole_claim": "data"}, "PersistentVolumeClaim data"),
+        (
+            OLD,
+            {},
+            {"denied": {"get deployments"}, "workload": {"reference": None}},
+            "RBAC permissions",
+        ),
     ],
 )
 def test_a_pod_with_no_successor_is_evicted_and_the_record_says_why(one, values, fields, why):
@@ -113,7 +118,8 @@ def test_a_pod_with_no_successor_is_evicted_and_the_record_says_why(one, values,
 )
 def test_the_hash_is_changed_only_where_nothing_can_select_it(fields, changed):
     (change,) = plan(Scene(), OLD, **fields).changes
-    assert (set(change.to.labels), change.controller["kind"]) == (changed, "Deployment")
+    assert set(change.to.labels) == changed
+    assert change.controller["kind"] == "Deployment"
 
 
 def test_a_pre_stop_that_covers_the_lag_needs_no_unlisting():
@@ -170,7 +176,8 @@ def test_the_surge_is_never_exceeded(others, surge, detaches):
 
     Allowances().trim(found)
 
-    assert (len(found.changes), found.evict) == (detaches, [])
+    assert len(found.changes) == detaches
+    assert found.evict == []
 
 
 def test_a_scale_down_by_an_autoscaler_lowers_what_is_waited_for():

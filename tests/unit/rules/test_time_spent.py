@@ -25,7 +25,7 @@ def refused(pod, cause=BUDGET):
 
 
 def spent(drain):
-    return {(one.kind, one.subject): one.seconds for one in drain.waits}
+    return {(wait.kind, wait.subject): wait.seconds for wait in drain.waits}
 
 
 def test_a_wait_counts_without_its_breaks_and_a_budget_once_for_all_its_pods():
@@ -67,7 +67,7 @@ def test_refusals_are_grouped_by_who_refuses():
         refused("b/cart-1"),
         *(refused(f"a/db-{n}", f"{denied}db-{n} is the primary") for n in range(2)),
     ]
-    assert [one.text.partition(":")[0] for one in progress.grouped(blockers)] == [
+    assert [blocker.text.partition(":")[0] for blocker in progress.grouped(blockers)] == [
         "5 pods (a/cart-0, a/cart-1 and 3 more)",
         "b/cart-1",
         "2 pods (a/db-0, a/db-1)",

@@ -72,7 +72,10 @@ def test_an_unready_pod_serves_where_the_service_publishes_unready_pods():
 def test_a_pod_without_the_named_port_of_its_service_is_marked():
     with_port, without = Endpoint("a", "node"), Endpoint("b", "staying")
     slices = [Slice("web", {"http"}, [with_port]), Slice("web", set(), [without])]
-    assert [one.lacks_port for one in endpoints_by_service(slices)["web"]] == [False, True]
+    assert [endpoint.lacks_port for endpoint in endpoints_by_service(slices)["web"]] == [
+        False,
+        True,
+    ]
 
 
 @pytest.mark.parametrize("lacks_port", [True, False])

@@ -66,8 +66,8 @@ def test_a_budget_that_keeps_none_up_does_not():
 def test_two_drains_of_one_pass_take_turns():
     pods, allowances, stopped = (member(0, "a"), member(1, "b")), Allowances(), []
     seen = replicas.around(*pods, **SET) | {"leaving": frozenset("ab")}
-    for one in pods:
-        found = Scene().plan(one, **seen)
+    for pod in pods:
+        found = Scene().plan(pod, **seen)
         allowances.trim(found)
         stopped += found.evict
 

@@ -54,7 +54,10 @@ def harms_of_stopping(scene, one, at):
 )
 def test_any_pod_with_a_peer_is_set_unready_and_no_label_is_changed(one, fields):
     (change,) = plan(Scene(), one, OTHER, **SERVED | fields).changes
-    assert (change.asks, change.sets_unready, change.to, change.leaves) == (True, True, None, ())
+    assert change.asks
+    assert change.sets_unready
+    assert change.to is None
+    assert change.leaves == ()
 
 
 def test_it_is_evicted_after_the_lag_with_no_harm():
@@ -115,7 +118,8 @@ def test_an_ip_target_loses_only_labels_that_no_policy_can_mention(
 
     (change,) = plan(Scene(), old, NEW, **fields).changes
 
-    assert (change.to and set(change.to.labels), change.lag) == (changed, 120)
+    assert (change.to and set(change.to.labels)) == changed
+    assert change.lag == 120
 
 
 def test_a_pod_that_its_owner_selects_is_deregistered_and_keeps_its_labels():
@@ -123,7 +127,8 @@ def test_a_pod_that_its_owner_selects_is_deregistered_and_keeps_its_labels():
 
     (change,) = plan(scene, DB, OTHER, at=1, **targets(old="healthy", other="healthy")).changes
 
-    assert (change.to, [group.id for group in change.leaves]) == (None, ["arn:web-ip"])
+    assert change.to is None
+    assert [group.id for group in change.leaves] == ["arn:web-ip"]
     assert scene.drain.pods[DB.uid].unlisting.taken_out == {
         "arn:web-ip": [{"Id": "old", "Port": 80}]
     }
@@ -216,8 +221,8 @@ def test_a_pod_whose_real_eviction_alone_is_refused_is_not_kept_out_for_ever():
 def test_pods_that_are_all_deleted_at_the_deadline_are_not_unlisted_against_each_other():
     scene, two = Scene(), replace(DB, name="two", uid="two", addresses=("two",))
     fields = SERVED | {"budgets": (budget(2, allowed=0, healthy=2, needed=2, expected=2),)}
-    for one in (DB, two):
-        tracking.refused(scene.drain, one, "its budget", NOW, answered=True)
+    for refused in (DB, two):
+        tracking.refused(scene.drain, refused, "its budget", NOW, answered=True)
 
     found = [steps(plan(scene, DB, two, at=6 * 3600 - left, **fields)) for left in (42, 40)]
 
@@ -251,7 +256,9 @@ def test_a_pod_that_is_last_in_its_own_service_still_leaves_a_group_that_can_spa
     tracking.record_unlisting(scene.drain, first, NOW)
     (second,) = step(1, "healthy").changes
 
-    assert (first.sets_unready, second.sets_unready, len(second.leaves)) == (False, False, 1)
+    assert not first.sets_unready
+    assert not second.sets_unready
+    assert len(second.leaves) == 1
     assert [steps(step(at, "draining")) for at in (2, 121, 122)] == [[], [], ["evict old"]]
 
 

@@ -133,7 +133,9 @@ CASES = {
 def test_each_kind_of_pod_gets_its_rule(fields, values, action, wave):
     verdict = judge(pod(**fields), settings(**values), NOW)
     place = None if verdict.action == "skip" else verdict.wave  # A skipped pod is in no wave.
-    assert (verdict.action, place, verdict.warning) == (action, wave, "")
+    assert verdict.action == action
+    assert place == wave
+    assert verdict.warning == ""
 
 
 @pytest.mark.parametrize("key", [OVERRIDE, SAFE_TO_EVICT, DO_NOT_DISRUPT])

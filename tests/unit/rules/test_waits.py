@@ -79,7 +79,8 @@ BY_BUDGET = "The disruption budget web needs 1 healthy pods and has 0 currently"
 )
 def test_each_kind_of_pod_gets_its_rule(one, values, action, wave):
     verdict = judge(one, settings(**values), NOW)
-    assert (verdict.action, verdict.wave) == (action, wave)
+    assert verdict.action == action
+    assert verdict.wave == wave
 
 
 @pytest.mark.parametrize("one", [JOB, pod(owner_kind="Workflow")])
@@ -90,7 +91,8 @@ def test_no_owner_is_said_to_start_a_pod_again_unless_it_will(one):
 def test_work_gets_its_time_without_paging_anyone_and_is_then_evicted():
     scene = Scene()
     waiting = scene.plan(JOB, at=899)
-    assert (waiting.evict, waiting.notices[0].stop_at) == ([], "2027-01-15T08:15:00Z")
+    assert waiting.evict == []
+    assert waiting.notices[0].stop_at == "2027-01-15T08:15:00Z"
     assert not is_near_deadline(scene.drain, NOW + 899)
     assert scene.plan(JOB, at=900).evict == [JOB]
 
@@ -126,7 +128,7 @@ def test_no_two_pods_wait_for_each_other(chosen, order):
     while pods:
         evicted = scene.plan(*pods, services=(service,), shinyproxy_apps=(SHARED,)).evict
         assert evicted
-        pods = [one for one in pods if one not in evicted]
+        pods = [pod for pod in pods if pod not in evicted]
 
 
 def stop_after_refusal(one, cause, at, **values):
@@ -161,7 +163,7 @@ def test_budgets_have_a_limit_of_their_own():
 
 
 def local(*pods, ports=()):
-    ready = tuple(Endpoint(one.uid, one.node) for one in pods)
+    ready = tuple(Endpoint(pod.uid, pod.node) for pod in pods)
     service = Service("shop", "web", {"app": "web"}, node_ports=frozenset(ports), ready=ready)
     return {"services": (service,), "node": CORDONED}
 
@@ -177,7 +179,8 @@ def behind_a_balancer(other="healthy"):
 def test_the_label_waits_for_a_single_replicas_successor_and_then_for_its_target():
     scene, old, new = behind_a_balancer("unhealthy"), replica(), replica("new", "staying")
     first = plan(scene, old, seen=local(old))
-    assert (steps(first), first.marks) == (["detach old"], set())
+    assert steps(first) == ["detach old"]
+    assert first.marks == set()
 
     both = detached(old), new
     assert plan(scene, *both, seen=local(*both, ports=[30080])).marks == set()
@@ -186,7 +189,8 @@ def test_the_label_waits_for_a_single_replicas_successor_and_then_for_its_target
         scene.drain, reading(i_1="healthy", i_2="healthy"), {"i-1"}, scene.settings
     )
     last = plan(scene, *both, seen=local(*both, ports=[30080]))
-    assert (steps(last), last.marks) == ([], {Mark.LABEL})
+    assert steps(last) == []
+    assert last.marks == {Mark.LABEL}
 
 
 def test_a_labelled_nodes_pod_outlasts_its_balancer_while_another_leaving_node_serves():
@@ -211,8 +215,10 @@ def test_a_kept_pod_stays_reachable_until_just_before_it_is_stopped(one, fields)
     kept, due = (
         plan(scene, one, at=at, seen=local(one), **fields) for at in (stop_at - 301, stop_at - 300)
     )
-    assert (kept.marks, steps(kept)) == (set(), [])
-    assert (due.marks, steps(due)) == ((set(), ["evict old"]) if fields else ({Mark.LABEL}, []))
+    assert kept.marks == set()
+    assert steps(kept) == []
+    assert due.marks == (set() if fields else {Mark.LABEL})
+    assert steps(due) == (["evict old"] if fields else [])
 
 
 def test_a_local_services_last_pod_stops_before_the_label_cuts_it_off():
@@ -222,7 +228,10 @@ def test_a_local_services_last_pod_stops_before_the_label_cuts_it_off():
 
     found = [plan(scene, db, seen=local(db)), plan(scene, stopping, at=1, seen=no_pod)]
 
-    assert [(one.marks, steps(one)) for one in found] == [(set(), ["evict old"]), (set(), [])]
+    assert [(planned.marks, steps(planned)) for planned in found] == [
+        (set(), ["evict old"]),
+        (set(), []),
+    ]
     assert scene.plan(at=5, node=CORDONED).marks == {Mark.LABEL}
 
 
@@ -238,7 +247,8 @@ def test_a_marked_pod_is_replaced_in_good_order_after_hours_behind_a_session():
 
     after = plan(scene, gate, at=4 * 3600, seen=local(gate))
 
-    assert (steps(after), after.marks) == (["detach old"], set())
+    assert steps(after) == ["detach old"]
+    assert after.marks == set()
 
 
 def test_the_wait_for_a_last_targets_replacement_goes_on_while_that_is_initial():
@@ -298,7 +308,8 @@ def test_work_that_gets_no_second_try_has_until_the_deadline_and_pages_before_it
 
 def test_a_pod_where_only_sidecars_run_is_evicted_and_no_work_is_lost():
     scene, done = Scene(), pod("task", None, runs_to_completion=True, only_sidecars_run=True)
-    assert (scene.plan(done).evict, scene.drain.state_of(done).exposure) == ([done], None)
+    assert scene.plan(done).evict == [done]
+    assert scene.drain.state_of(done).exposure is None
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,9 @@ def in_a_balancer(**values):
 )
 def test_each_wave_waits_for_those_before_it(present, evicted):
     plan = Scene().plan(*present)
-    assert (names(plan.evict), plan.delete, plan.release) == (evicted, [], False)
+    assert names(plan.evict) == evicted
+    assert plan.delete == []
+    assert not plan.release
 
 
 def test_a_wave_is_over_when_its_pods_are_gone_not_when_they_are_evicted():
@@ -53,7 +55,8 @@ def test_a_wave_is_over_when_its_pods_are_gone_not_when_they_are_evicted():
 
 def test_nothing_is_evicted_before_the_cordon():
     plan = Scene().plan(APP, node=OPEN_NODE)
-    assert (plan.evict, Mark.CORDON in plan.marks) == ([], True)
+    assert plan.evict == []
+    assert Mark.CORDON in plan.marks
 
 
 def test_the_taint_becomes_no_schedule_only_when_the_daemons_turn_has_come():
@@ -62,7 +65,8 @@ def test_the_taint_becomes_no_schedule_only_when_the_daemons_turn_has_come():
 
     plan = scene.plan(SHIPPER, node=UNTAINTED)
 
-    assert (plan.marks, plan.evict) == ({Mark.TAINT}, [])
+    assert plan.marks == {Mark.TAINT}
+    assert plan.evict == []
 
 
 def test_the_taint_is_soft_at_first():
@@ -107,7 +111,8 @@ def test_a_queued_drain_waits_for_half_its_hold_at_most_and_then_evicts():
 
     plan = scene.plan(APP, at=300, queued=True)
 
-    assert (plan.evict, plan.delete) == ([APP], [])
+    assert plan.evict == [APP]
+    assert plan.delete == []
 
 
 @pytest.mark.parametrize(
@@ -128,7 +133,8 @@ def test_only_a_teardown_in_force_overrules_a_budget(teardown, overruled):
 
     plan = scene.plan(APP, at=1, teardown=teardown)
 
-    assert (plan.evict, plan.delete) == (([], [APP]) if overruled else ([APP], []))
+    assert plan.evict == ([] if overruled else [APP])
+    assert plan.delete == ([APP] if overruled else [])
     assert ("TeardownExpired" in scene.warnings) == bool(teardown and not overruled)
 
 
