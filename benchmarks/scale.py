@@ -6,6 +6,7 @@ from benchmarks.measure import gb_seconds, longest_hold, markdown, start_warm
 from lastcall_sandbox.aws.functions import UnderLambda
 from lastcall_sandbox.cluster.admin import Json
 from lastcall_sandbox.cluster.controller import EXCLUDE_LABEL
+from lastcall_sandbox.cluster.kubelet import Life
 from lastcall_sandbox.rig import start_rig
 from lastcall_sandbox.sandbox import Sandbox
 
@@ -49,6 +50,12 @@ def _fill(sandbox: Sandbox, nodes: list[str]) -> None:
     )
 
 
+def _had_its_grace_period(life: Life) -> bool:
+    """Whether a pod had been terminating for its whole grace period when its instance went off."""
+    grace: float = life.pod["spec"]["terminationGracePeriodSeconds"]
+    return bool(life.signalled_at and life.gone_at and life.gone_at >= life.signalled_at + grace)
+
+
 def measure(size: int) -> list[object]:
     # A control plane of its own, so that one size does not pay for the history of another.
     with start_rig() as rig, Sandbox(rig) as sandbox:
@@ -71,12 +78,15 @@ def measure(size: int) -> list[object]:
             sandbox.groups.terminate(instance)
         sandbox.run(lambda: all(instance.off_at for instance in leaving), "30m")
         assert isinstance(sandbox.function, UnderLambda)
+        killed = [life for life in sandbox.cluster.kubelet.lives.values() if life.killed]
+        overdue = sum(map(_had_its_grace_period, killed))
         return [
             size,
             f"{max(closed.values()) - started:.1f} s",
             f"{longest_hold(leaving):.0f} s",
             sum(instance.actions[0].closed_by != "api" for instance in leaving),
-            sum(life.killed for life in sandbox.cluster.kubelet.lives.values()),
+            len(killed) - overdue,
+            overdue,
             len(sandbox.trigger.crashes),
             f"{sandbox.function.peak_memory / 2**20:.0f} MB",
             f"{sandbox.function.cpu_seconds:.0f} s",
@@ -85,5 +95,6 @@ def measure(size: int) -> list[object]:
 
 
 def run(sizes: tuple[int, ...] = (20, 60, 200)) -> str:
-    columns = ["Nodes", "All closed", "All released", "Hooks expired", "Pods killed", "Crashes"]
+    columns = ["Nodes", "All cordoned and labelled", "All released", "Hooks expired"]
+    columns += ["Pods killed", "Pods stuck", "Crashes"]
     return markdown([*columns, "Peak memory", "Function's CPU", "GB-seconds"], map(measure, sizes))
