@@ -92,11 +92,14 @@ def test_each_early_way_and_its_hook_are_one_observation(observed, way):
 
 
 @pytest.mark.parametrize("broken", ["journal", "kubernetes"])
-def test_no_fault_makes_an_observed_instance_wait(observed, broken):
+def test_no_fault_makes_an_observed_instance_wait(observed, broken, monkeypatch):
     if broken == "journal":
         observed.interceptor.faults.append(Fault("dynamodb:*", "deny"))
     else:
         observed.rig.control_plane.authenticator.groups = None
+        # The API server remembers a token for a second, and the last test may have had the same.
+        credentials = observed.cloud.as_function.session.get_credentials()
+        monkeypatch.setattr(credentials, "token", "another")
 
     observed.groups.terminate(observed.leaving)
     observed.run(lambda: not observed.is_held(), "15s")
