@@ -167,9 +167,9 @@ def test_an_argo_rollouts_pod_gets_a_successor_and_keeps_every_label(cluster):
         ]
 
         assert cluster.scale_in(host).outcome == "clean"
-
-    assert app.first.labels == labels
-    assert fewest_running(app) == 1
+        # Still inside the block, because the garbage collector deletes the pods with the Rollout.
+        assert app.first.labels == labels
+        assert fewest_running(app) == 1
 
 
 @pytest.mark.also_real
