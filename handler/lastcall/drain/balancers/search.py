@@ -46,13 +46,14 @@ def rule_out(drain: Drain, balancer: Balancer) -> None:
         drain.scan.searched += _digest(balancer.id)
 
 
-def skip_surveyed(drain: Drain, balancer: Balancer, now: float) -> None:
-    """Rules out a target group in which a recent tick did not find the drain's instance.
+def skip_surveyed(drain: Drain, groups: Sequence[Balancer], now: float) -> None:
+    """Rules out the target groups in which a recent tick did not find the drain's instance.
 
     The timeline says so once, because the instance may have been registered since.
     """
-    rule_out(drain, balancer)
-    if all(entry.text != _SKIPPED for entry in drain.timeline):
+    for group in groups:
+        rule_out(drain, group)
+    if groups and all(entry.text != _SKIPPED for entry in drain.timeline):
         drain.note(now, _SKIPPED)
 
 

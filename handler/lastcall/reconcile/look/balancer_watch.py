@@ -101,8 +101,8 @@ class BalancerWatch:
 
     def _search(self, searching: Sequence[Drain], due: list[Balancer]) -> None:
         listing = list_balancers(self._run, searching)
-        for drain, balancer in ruled_out_by_survey(self._run, searching, listing.balancers):
-            search.skip_surveyed(drain, balancer, self._run.now)
+        for drain, groups in ruled_out_by_survey(self._run, searching, listing.balancers):
+            search.skip_surveyed(drain, groups, self._run.now)
         unread = list(
             dict.fromkeys(
                 balancer

@@ -9,7 +9,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import product
 from typing import NamedTuple
 
 from lastcall.aws.cluster_tags import clusters_named_by
@@ -114,8 +113,8 @@ def survey_balancers(run: Invocation) -> None:
 
 def ruled_out_by_survey(
     run: Invocation, drains: Sequence[Drain], balancers: Sequence[Balancer]
-) -> Iterator[tuple[Drain, Balancer]]:
-    """Each drain with each target group that it need not read, because a recent survey did.
+) -> Iterator[tuple[Drain, list[Balancer]]]:
+    """Each drain with the target groups that it need not read, because a recent survey did.
 
     The survey must have found the group without the instance, well after the instance's launch.
     A group that the instance's Auto Scaling group or a TargetGroupBinding names is always read.
@@ -131,13 +130,17 @@ def ruled_out_by_survey(
     with suppress(LastcallError):
         bound = {binding.group for binding in run.once(list_bindings, run.kube)}
         instances = describe_instances(run.aws, [drain.instance_id for drain in drains])
-        for drain, (group, (at, listed)) in product(drains, surveyed.items()):
+        for drain in drains:
             instance = instances.get(drain.instance_id)
-            named = bound.union(drain.instance.attached_balancers)
-            is_named = group.id in named or group.name in named
-            is_settled = instance and at > (instance.launched_at or at) + _REGISTERS_WITHIN
-            if is_settled and not is_named and drain.instance_id not in listed:
-                yield drain, group
+            if instance and instance.launched_at:
+                named = bound.union(drain.instance.attached_balancers)
+                without_instance = [
+                    group
+                    for group, (at, listed) in surveyed.items()
+                    if at > instance.launched_at + _REGISTERS_WITHIN
+                    if named.isdisjoint((group.id, group.name)) and drain.instance_id not in listed
+                ]
+                yield drain, without_instance
 
 
 def read_delay(run: Invocation, balancer: Balancer, until: float) -> float:
