@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import BadParameter, Option
 
-from lastcall.durations import format_duration, parse_duration
+from lastcall.durations import LONGEST_HOOK_HOLD, format_duration, parse_duration
 
 if TYPE_CHECKING:
     from lastcall.label_selectors import Selector
@@ -48,7 +48,7 @@ def read_data(name: str) -> str:
     return (DATA / name).read_text(encoding="utf-8")
 
 
-def duration_option(about: str, least: float = 0, most: float = 48 * 3600) -> Any:
+def duration_option(about: str, least: float = 0, most: float = LONGEST_HOOK_HOLD) -> Any:
     """Declares a flag that takes a duration within these limits, and gives it in seconds."""
 
     def parse(text: str) -> float:

@@ -3,6 +3,7 @@
 import re
 
 DAY = 86_400
+LONGEST_HOOK_HOLD = 172_800  # AWS lets no lifecycle hook hold an instance for more than 48 hours.
 FAR_AWAY = 400 * DAY  # From now, for a time that must never come, and still be a finite number.
 
 _UNITS = {"h": 3600.0, "m": 60.0, "s": 1.0, "ms": 1e-3, "us": 1e-6, "µs": 1e-6, "ns": 1e-9}

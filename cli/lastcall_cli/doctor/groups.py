@@ -8,12 +8,12 @@ import shlex
 from collections import defaultdict
 from dataclasses import dataclass
 
-from lastcall.aws.autoscaling import AutoScaling
+from lastcall.aws.autoscaling import AutoScaling, hook_named
 from lastcall.drain.departure.opening import time_allowed
 from lastcall.drain.groups.fleet import MAX_HOLD_TAG, MODE_TAG, Policy, ownership_tags
 from lastcall.drain.model import pacing
-from lastcall.drain.model.observed import LONGEST_HOOK_HOLD, MANAGED_TAG, Group, LifecycleHook
-from lastcall.durations import format_duration
+from lastcall.drain.model.observed import MANAGED_TAG, Group, LifecycleHook
+from lastcall.durations import LONGEST_HOOK_HOLD, format_duration
 from lastcall.errors import LastcallError
 from lastcall.probes.findings import CheckOutput, error, sentence, warning
 from lastcall.settings import Settings
@@ -45,14 +45,9 @@ class GroupHooks:
 
     def __post_init__(self) -> None:
         self.policy = Policy.of(self.group, self.settings)
-        # lastcall's own two hooks. A hook of the wrong kind does not count, despite its name.
-        self.termination = self._own(self.settings.hook_name, on_termination=True)
-        self.launch = self._own(self.settings.launch_hook_name, on_termination=False)
+        self.termination = hook_named(self.hooks, self.settings.hook_name)
+        self.launch = hook_named(self.hooks, self.settings.launch_hook_name, on_termination=False)
         self.is_name_taken = self.settings.hook_name in self.hooks and not self.termination
-
-    def _own(self, name: str, *, on_termination: bool) -> LifecycleHook | None:
-        hook = self.hooks.get(name)
-        return hook if hook and hook.on_termination == on_termination else None
 
     def faults(self, hook: LifecycleHook) -> list[str]:
         """Returns each reason why a termination hook's settings do not suit this group."""

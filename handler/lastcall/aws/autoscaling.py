@@ -12,6 +12,14 @@ from lastcall.events import TERMINATING
 from lastcall.type_aliases import Json
 
 
+def hook_named(
+    hooks: dict[str, LifecycleHook], name: str, *, on_termination: bool = True
+) -> LifecycleHook | None:
+    """The termination hook, or the launch hook, of this name. A hook of the other kind is None."""
+    hook = hooks.get(name)
+    return hook if hook and hook.on_termination == on_termination else None
+
+
 @dataclass(frozen=True)
 class AutoScaling:
     """The calls that lastcall makes to the Auto Scaling API."""
@@ -66,14 +74,14 @@ class AutoScaling:
                 heartbeat_timeout=hook.get("HeartbeatTimeout", 3600),
                 default_result=hook.get("DefaultResult", "ABANDON"),
                 on_termination=hook.get("LifecycleTransition") == TERMINATING,
+                reported_limit=hook.get("GlobalTimeout"),
             )
             for hook in reply["LifecycleHooks"]
         }
 
     def hook(self, group: str, name: str) -> LifecycleHook | None:
         """The group's termination hook of this name. None if there is none."""
-        hook = self.hooks(group).get(name)
-        return hook if hook and hook.on_termination else None
+        return hook_named(self.hooks(group), name)
 
     def refresh_under_way(self, group: str) -> Refresh | None:
         """The group's instance refresh that is pending, running or rolling back, if any."""

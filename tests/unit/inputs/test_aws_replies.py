@@ -13,6 +13,7 @@ from botocore.stub import Stubber
 from lastcall.aws import eks
 from lastcall.aws.autoscaling import AutoScaling
 from lastcall.aws.session import Aws, calling
+from lastcall.drain.model.observed import LifecycleHook
 from lastcall.errors import ApiError, DeniedError, ThrottledError
 
 MEMBER = {"AvailabilityZone": "a", "HealthStatus": "Healthy", "ProtectedFromScaleIn": False}
@@ -33,6 +34,24 @@ def test_lifecycle_states_are_read_from_every_page():
             )
 
         assert list(AutoScaling(aws).states(["i-1", "i-2"])) == ["i-1", "i-2"]
+
+
+@pytest.mark.parametrize(("reported", "limit"), [({"GlobalTimeout": 900}, 900), ({}, 3000)])
+def test_a_hooks_limit_is_what_aws_reports_or_else_100_timeouts(reported, limit):
+    aws = aws_in("eu-west-1")
+    described = reported | {
+        "LifecycleHookName": "lastcall",
+        "LifecycleTransition": "autoscaling:EC2_INSTANCE_TERMINATING",
+        "HeartbeatTimeout": 30,
+        "DefaultResult": "CONTINUE",
+    }
+    with Stubber(aws.client("autoscaling")) as replies:
+        replies.add_response("describe_lifecycle_hooks", {"LifecycleHooks": [described]})
+
+        hook = AutoScaling(aws).hook("g", "lastcall")
+
+    assert hook.global_timeout == limit
+    assert hook == LifecycleHook(30)
 
 
 @pytest.mark.parametrize(

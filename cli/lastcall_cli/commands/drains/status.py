@@ -26,7 +26,7 @@ from lastcall.drain.model.words import BlockerKind, Outcome
 from lastcall.drain.outcome import disruptions, progress
 from lastcall.drain.outcome.settling import in_full
 from lastcall.drain.pods.waves import Hold
-from lastcall.durations import format_duration
+from lastcall.durations import LONGEST_HOOK_HOLD, format_duration
 from lastcall.settings import Settings
 from lastcall.type_aliases import Json, T
 from lastcall_cli.commands.drains.follow import (
@@ -49,7 +49,6 @@ _MOST_BLOCKERS = 8
 _REFRESH = 2.0
 _KUBE_PATIENCE = 3.0
 _CALLED_OFF_COUNTS_FOR = 15 * 60  # After that, whoever watches the node expects a new drain.
-_TOO_FAR_TO_SHOW = 48 * 3600  # A drain that has no deadline yet stores times further off.
 _STALE_AFTER = 5 * 60  # Heartbeats are at most three minutes apart.
 # Where ShinyProxy and JupyterHub name a session's user. Names are personal data, so lastcall never
 # stores one, and prints a kubectl command that reads it from the pod.
@@ -266,7 +265,8 @@ def _drain_lines(drain: Drain, connection: Connection, now: float) -> Iterator[T
 
 def _blocker_text(drain: Drain, blocker: Blocker, now: float) -> str:
     """Says what the drain waits for, and for how much longer if that is known."""
-    is_far = drain.timing.open_ended and (blocker.until or 0) > now + _TOO_FAR_TO_SHOW
+    # A drain that has no deadline yet stores times that are further off than any real hold.
+    is_far = drain.timing.open_ended and (blocker.until or 0) > now + LONGEST_HOOK_HOLD
     if blocker.kind is BlockerKind.LATER:
         due_from = drain.departure.due_from
         when = f"{format_time(due_from)} (in {format_duration(due_from - now)})"

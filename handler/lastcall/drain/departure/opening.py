@@ -10,20 +10,13 @@ from lastcall.drain.departure import causes, deadline, evictions
 from lastcall.drain.departure.deadline import begin_hold, lower_ceiling, set_deadline
 from lastcall.drain.groups.fleet import LEAVING_POOL, NEW_ROOT_VOLUME, RETURNING_TO_POOL, Policy
 from lastcall.drain.model.departure import Phase
-from lastcall.drain.model.observed import (
-    LONGEST_HOOK_HOLD,
-    MANAGED_TAG,
-    Group,
-    Instance,
-    LifecycleHook,
-    Node,
-)
+from lastcall.drain.model.observed import MANAGED_TAG, Group, Instance, LifecycleHook, Node
 from lastcall.drain.model.record import Drain, Hook, InstanceFacts, Receipt, Timing
 from lastcall.drain.model.words import CauseKind, Outcome
 from lastcall.drain.outcome import disruptions
 from lastcall.drain.outcome.progress import MAX_BLOCKERS
 from lastcall.drain.outcome.settling import settle
-from lastcall.durations import DAY
+from lastcall.durations import DAY, LONGEST_HOOK_HOLD
 from lastcall.events import SPOT_NOTICE, Command
 from lastcall.settings import Settings
 from lastcall.verbs import Verb

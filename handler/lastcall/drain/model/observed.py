@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 from lastcall.drain.model.record import UID_PREFIX, BalancerKind
 from lastcall.drain.model.teardown_marker import Marker
 from lastcall.drain.model.words import OpenEnum, Target
-from lastcall.durations import format_duration
+from lastcall.durations import LONGEST_HOOK_HOLD, format_duration
 from lastcall.label_selectors import Selector
 from lastcall.type_aliases import Json, Labels
 
@@ -24,7 +24,6 @@ DAEMON_POD = "cluster-autoscaler.kubernetes.io/daemonset-pod"
 MANAGED_TAG = "eks:nodegroup-name"  # On the Auto Scaling group of a managed node group.
 HASH = "pod-template-hash"
 ROLLOUT_HASH = "rollouts-pod-template-hash"  # Argo's Services select it, so it is never changed.
-LONGEST_HOOK_HOLD = 172_800  # AWS lets no lifecycle hook hold an instance for more than 48 hours.
 CHANGED = "lastcall-leaving"  # The value of each label that we change.
 
 
@@ -726,11 +725,16 @@ class LifecycleHook:
     heartbeat_timeout: int
     default_result: str = "CONTINUE"
     on_termination: bool = True
+    # The GlobalTimeout in AWS's reply. It is no setting, so it does not make two hooks differ.
+    reported_limit: int | None = field(default=None, compare=False)
 
     @property
     def global_timeout(self) -> int:
-        """AWS's GlobalTimeout: the most seconds for which heartbeats can hold an instance."""
-        return min(LONGEST_HOOK_HOLD, 100 * self.heartbeat_timeout)
+        """The most seconds for which heartbeats can hold an instance.
+
+        A hook that AWS has not described, such as one that is yet to be added, gets AWS's rule.
+        """
+        return self.reported_limit or min(LONGEST_HOOK_HOLD, 100 * self.heartbeat_timeout)
 
     def __str__(self) -> str:
         text = f"timeout {format_duration(self.heartbeat_timeout)}, then {self.default_result}"

@@ -6,6 +6,7 @@ If lastcall cannot tell whether a Node works, the instance goes into service.
 from collections.abc import Sequence
 from functools import partial
 
+from lastcall.aws.autoscaling import hook_named
 from lastcall.aws.ec2 import describe_instances
 from lastcall.drain.groups import fleet
 from lastcall.drain.groups.fleet import RETURNING_TO_POOL, LaunchResult, Rollout
@@ -59,8 +60,7 @@ def take_in_launches(run: Invocation, records: Records, batch: Batch) -> None:
         name, to_pool = waiting[key]
         now = run.now
         hook = run.settings.launch_hook_name
-        installed = run.once(run.autoscaling.hooks, name).get(hook)
-        if not installed or installed.on_termination:
+        if not hook_named(run.once(run.autoscaling.hooks, name), hook, on_termination=False):
             return
         if to_pool or not run.policy(groups[name]).enforces:
             run.autoscaling.complete(name, hook, key)
