@@ -6,6 +6,7 @@ import pytest
 
 from lastcall.events import Command
 from lastcall.messages import write_message
+from tests.support.cases import slow
 from tests.support.commands import run_function_while_waiting
 from tests.support.shinyproxy import server, session
 
@@ -166,7 +167,7 @@ def test_an_earlier_deadline_is_asked_about_and_a_time_needs_its_zone(stuck, las
     assert "lastcall extend" not in lastcall("status").out
 
 
-@pytest.mark.parametrize("words", [["extend", "2h"], ["force"], ["release"]])
+@pytest.mark.parametrize("words", [["extend", "2h"], ["force"], *slow(["release"])])
 def test_a_command_for_a_group_reaches_each_of_its_drains_and_no_other(stuck, lastcall, words):
     nodes = {}
 

@@ -3,6 +3,7 @@
 import pytest
 
 from lastcall.drain.pods.verdicts import CONNECTION_DRAINING
+from tests.support.cases import slow
 
 
 def chat(cluster, asks_for=None):
@@ -56,6 +57,7 @@ def test_the_plan_counts_the_time_that_a_pod_asks_for(cluster, lastcall):
     assert "its open connections get 4m" in " ".join(lastcall("plan", cluster.node).out.split())
 
 
+@pytest.mark.slow
 def test_the_deadline_comes_before_the_connections(make_cluster):
     cluster = make_cluster(max_hold="5m")
     old, _ = chat(cluster, "2h")
@@ -67,7 +69,7 @@ def test_the_deadline_comes_before_the_connections(make_cluster):
     assert record.outcome == "clean"
 
 
-@pytest.mark.parametrize("value", ["soon", "-5m"])
+@pytest.mark.parametrize("value", ["soon", *slow("-5m")])
 def test_a_value_that_is_not_a_duration_is_named_and_ignored(cluster, value):
     chat(cluster, value)
 

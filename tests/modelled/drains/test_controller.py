@@ -2,6 +2,8 @@
 
 import pytest
 
+from tests.support.cases import slow
+
 
 def gated_web(cluster, replicas=1):
     app = cluster.apps.deployment("web", replicas, on=cluster.node, serves=True, gated=True)
@@ -26,7 +28,7 @@ def test_a_gated_pod_that_is_put_back_serves_on_while_its_successor_fails(cluste
 
 
 @pytest.mark.also_real
-@pytest.mark.parametrize("count", [1, 3])
+@pytest.mark.parametrize("count", [1, *slow(3)])
 def test_a_node_group_is_retired_with_its_rule_in_place(cluster, count):
     retired = [cluster.add_node("old") for _ in range(count)]
     cluster.give_security_group(*retired)

@@ -1,5 +1,7 @@
 """The platform team limits for how long a namespace's pods may hold a node."""
 
+import pytest
+
 from lastcall.drain.pods.verdicts import CONNECTION_DRAINING
 from lastcall.verbs import Verb
 from tests.support.early import send
@@ -20,6 +22,7 @@ def test_a_session_is_stopped_at_the_limit_and_the_history_says_who_held(make_cl
     assert f"By namespace: {cluster.apps.namespace} " in lastcall("history", "--summary").out
 
 
+@pytest.mark.slow
 def test_a_budget_is_overruled_at_the_limit(make_cluster):
     cluster = make_cluster(namespace_max_hold="*=10m")
     cluster.apps.budget(cluster.apps.statefulset("db", on=cluster.node), max_unavailable=0)

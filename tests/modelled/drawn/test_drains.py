@@ -19,7 +19,7 @@ def make_stage(plane, request):
     return InMemory if plane == "modelled" else partial(OnSandbox, request.getfixturevalue("rig"))
 
 
-@pytest.mark.parametrize("seed", [*range(16), *slow(*range(16, 512))])
+@pytest.mark.parametrize("seed", [*range(8), *slow(*range(8, 512))])
 def test_a_drain(make_stage, seed):
     assert_no_fault(draw(seed), make_stage, seed)
 

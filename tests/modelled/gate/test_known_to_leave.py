@@ -71,6 +71,7 @@ def test_karpenter_deletes_its_node_as_soon_as_it_may(cluster):
     assert 0 <= node.off_at - pool.quiet_at(*pool.of(node.id)) < 10
 
 
+@pytest.mark.slow
 def test_a_held_node_deletion_leaves_a_protected_pod_its_grace_period(cluster):
     node = cluster.add_karpenter_node()
     cluster.apps.pod("session", on=node.node, spec=TOLERATES_KARPENTER)

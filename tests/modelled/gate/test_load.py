@@ -4,6 +4,7 @@ import pytest
 
 from lastcall.aws import eks
 from lastcall_sandbox.aws.interceptor import Fault
+from tests.support.cases import slow
 from tests.support.evictions import ask, cordon, keep_asking, web
 
 
@@ -64,7 +65,7 @@ def test_retries_that_bring_no_news_cost_the_queue_nothing_and_keep_their_ask(cl
     assert cluster.record().outcome is None
 
 
-@pytest.mark.parametrize("kind", ["throttle", "deny"])
+@pytest.mark.parametrize("kind", ["deny", *slow("throttle")])
 def test_a_queue_that_refuses_does_not_open_the_gate_and_the_tick_finds_the_hints(cluster, kind):
     app = web(cluster)
     cluster.tick()
@@ -119,6 +120,7 @@ def test_a_warm_gate_keeps_its_token_for_minutes_and_then_signs_another(cluster,
     assert signed.count(cluster.cloud.as_gate) == 2
 
 
+@pytest.mark.slow
 def test_a_try_that_the_api_server_has_delayed_is_a_retry_if_its_drain_goes_on(cluster):
     retried = web(cluster, start="10m")
     delayed = web(cluster, name="delayed")

@@ -98,6 +98,7 @@ def test_the_secret_does_nothing_on_a_node_that_is_not_cordoned(cluster):
     assert cluster.marks() | cluster.marks(karpenters) == set()
 
 
+@pytest.mark.slow
 def test_the_secret_stops_no_ordinary_pod_on_a_cordoned_node(cluster):
     life = web(cluster).first
     cordon(cluster)

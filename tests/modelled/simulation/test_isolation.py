@@ -5,6 +5,7 @@ import math
 import pytest
 
 from lastcall.drain.outcome.settling import count_of_foreseen
+from tests.support.cases import slow
 
 
 @pytest.fixture
@@ -106,7 +107,7 @@ def test_with_the_journal_down_scarce_heartbeats_go_round(make_world):
     assert all(instance.is_held for instance in fleet)
 
 
-@pytest.mark.parametrize("cold_start", [False, True])
+@pytest.mark.parametrize("cold_start", [False, *slow(True)])
 def test_a_drain_that_is_recorded_late_ends_before_the_hook_does(make_world, cold_start):
     world = make_world()
     instance = world.add_node()

@@ -1,5 +1,7 @@
 """Pods that end only when their operator moves them, and nodes that Karpenter is launching."""
 
+import pytest
+
 from lastcall_sandbox.cluster.admin import pod_path
 from tests.support.webhook import eviction_webhook
 
@@ -37,6 +39,7 @@ def test_an_operators_pod_that_nothing_guards_is_left_to_finish(cluster):
     assert runner.signalled_at is None
 
 
+@pytest.mark.slow
 def test_the_only_pod_waits_for_the_node_that_karpenter_is_launching(cluster):
     spare = cluster.add_karpenter_node()
     web = cluster.apps.deployment("web", on=cluster.node, serves=True, start="5s")

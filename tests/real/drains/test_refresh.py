@@ -10,6 +10,7 @@ from tests.support.auto_scaling import LAUNCH_FIRST, start_refresh
 @pytest.mark.demo
 @pytest.mark.timeout(600)
 @pytest.mark.parametrize("preferences", [LAUNCH_FIRST, {}], ids=["launch first", "terminate first"])
+@pytest.mark.release
 def test_a_refresh_of_six_nodes_under_load_harms_nothing_and_moves_no_pod_twice(
     make_cluster, preferences
 ):

@@ -88,6 +88,7 @@ def test_one_of_everything_uses_every_permission_and_needs_no_other(make_cluster
     assert cluster.metric("Errors") == 0
 
 
+@pytest.mark.slow
 def test_the_gate_uses_each_of_its_rights_and_can_change_nothing(make_cluster, monkeypatch):
     cluster = make_cluster(gate="true")
     owned = cluster.add_karpenter_node()

@@ -134,6 +134,7 @@ def commands(result):
     }
 
 
+@pytest.mark.slow
 def test_a_live_cluster_gets_commands_only_for_what_nothing_uses(cluster, estate, lastcall):
     estate.service("web")
     estate.claim("orders")

@@ -253,6 +253,7 @@ def test_a_record_that_external_dns_fails_to_remove_is_a_leak(
     assert "external-dns to remove web.sandbox.invalid A" in result.json["warnings"][0]
 
 
+@pytest.mark.slow
 def test_a_session_keeps_its_way_in_and_no_new_one_starts(cluster, estate, teardown):
     estate.service("hub")
     ingress = cluster.apps.deployment("ingress")

@@ -512,6 +512,7 @@ def test_the_module_makes_the_same_private_gate_and_limits_as_the_template(
 
 
 @pytest.mark.parametrize("release", RELEASES)
+@pytest.mark.release
 def test_an_upgrade_in_mid_drain(cluster, module, package, tmp_path, release):
     def runs(code):
         deployed, given = (
@@ -558,6 +559,7 @@ def test_an_upgrade_in_mid_drain(cluster, module, package, tmp_path, release):
     )["MetricAlarms"]
 
 
+@pytest.mark.release
 def test_no_way_of_removing_a_hook_harms_an_instance_that_waits(
     cluster, workspace, module, package, hosted
 ):

@@ -61,6 +61,7 @@ def test_a_stack_stores_no_default_that_a_later_release_may_change():
 
 
 @given(st.data())
+@pytest.mark.slow
 def test_a_value_that_the_stack_takes_reaches_its_field(data):
     field = data.draw(
         st.sampled_from(sorted(Settings.model_fields.keys() - {*NO_STACK, "gate_role_id"}))
