@@ -6,6 +6,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import zipfile
 from pathlib import Path
 
 import pytest
@@ -150,6 +151,8 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
 
     subprocess.run(["uv", "tool", "install", "--quiet", wheel], check=True, env=env)
     assert "lastcall[sandbox]" in run("demo", **installed).stderr
+    assert run("package", **installed).returncode == 0
+    assert "lastcall/app.py" in zipfile.ZipFile(tmp_path / "lastcall.zip").namelist()
 
     subprocess.run(["uv", "tool", "install", "--quiet", f"{wheel}[sandbox]"], check=True, env=env)
     assert "Drain finished: clean" in run("invoke", "terminate", **installed).stdout

@@ -16,7 +16,7 @@ def package(
     output: Annotated[
         Path,
         Option("--output", "-o", metavar="FILE", dir_okay=False, help="The zip to write."),
-    ],
+    ] = Path("lastcall.zip"),
     source: Annotated[
         Path | None,
         Option(metavar="FOLDER", help="A checkout to build, instead of this release."),
