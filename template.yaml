@@ -114,8 +114,8 @@ Parameters:
     Type: String
     Default: ''
     Description: lastcall may deregister only from the target groups and Classic load balancers that have this tag.
-    AllowedPattern: ([A-Za-z0-9 _.:/+@-]{1,128}=[A-Za-z0-9 _.:/+@-]{1,256})?
-    ConstraintDescription: must be empty or a tag's key=value, such as team=shop
+    AllowedPattern: ([A-Za-z0-9_.:/+@-]([A-Za-z0-9 _.:/+@-]{0,126}[A-Za-z0-9_.:/+@-])?=[A-Za-z0-9_.:/+@-]([A-Za-z0-9 _.:/+@-]{0,254}[A-Za-z0-9_.:/+@-])?)?
+    ConstraintDescription: must be empty or a tag's key=value, with no space around either, such as team=shop
   ControllerWait:
     Type: String
     Default: ''

@@ -22,7 +22,11 @@ _AnyCase = BeforeValidator(lambda value: value.lower() if isinstance(value, str)
 _DURATION = {"title": "a duration", "pattern": r"^([0-9]+(\.[0-9]+)?(h|m|s|ms))+$"}
 _HOLD = _DURATION | {"title": "a duration above zero", "must_contain": "[1-9]"}
 _TOPIC = r"^arn:[a-z-]+:sns:[a-z0-9-]+:[0-9]{12}:[A-Za-z0-9_-]+$"
-_TAG = r"^[A-Za-z0-9 _.:/+@-]{1,128}=[A-Za-z0-9 _.:/+@-]{1,256}$"
+# The role's policy gets the key and the value as typed, so a stray space would match no tag.
+_TAG = (
+    r"^[A-Za-z0-9_.:/+@-]([A-Za-z0-9 _.:/+@-]{0,126}[A-Za-z0-9_.:/+@-])?"
+    r"=[A-Za-z0-9_.:/+@-]([A-Za-z0-9 _.:/+@-]{0,254}[A-Za-z0-9_.:/+@-])?$"
+)
 _CAP = r"(\*|[a-z0-9-]{1,63})=([0-9]+(\.[0-9]+)?(h|m|s|ms))+"
 _CAPS = {"title": "a list of namespace=duration", "pattern": f"^{_CAP}(, ?{_CAP})*$"}
 
@@ -118,7 +122,10 @@ class Settings(BaseModel):
     watch_only: bool = False
     """`true` leaves deregistering to the cluster's controller, and drops the permission."""
     balancer_tag: str | None = Field(
-        default=None, pattern=_TAG, title="a tag's key=value", examples=["team=shop"]
+        default=None,
+        pattern=_TAG,
+        title="a tag's key=value, with no space around either",
+        examples=["team=shop"],
     )
     """lastcall [may deregister](permissions.md#whose-load-balancers) only from the target groups
     and Classic load balancers that have this tag."""

@@ -177,8 +177,8 @@ variable "balancer_tag" {
   default     = ""
   nullable    = false
   validation {
-    condition     = var.balancer_tag == "" || can(regex("^([A-Za-z0-9 _.:/+@-]{1,128}=[A-Za-z0-9 _.:/+@-]{1,256})$", var.balancer_tag))
-    error_message = "balancer_tag must be empty or a tag's key=value, such as team=shop."
+    condition     = var.balancer_tag == "" || can(regex("^([A-Za-z0-9_.:/+@-]([A-Za-z0-9 _.:/+@-]{0,126}[A-Za-z0-9_.:/+@-])?=[A-Za-z0-9_.:/+@-]([A-Za-z0-9 _.:/+@-]{0,254}[A-Za-z0-9_.:/+@-])?)$", var.balancer_tag))
+    error_message = "balancer_tag must be empty or a tag's key=value, with no space around either, such as team=shop."
   }
 }
 

@@ -60,8 +60,8 @@ def test_a_stack_stores_no_default_that_a_later_release_may_change():
     assert Template({"ClusterName": "prod"}).evaluate(memory) == StackOptions().memory_size
 
 
-@given(st.data())
 @pytest.mark.slow
+@given(st.data())
 def test_a_value_that_the_stack_takes_reaches_its_field(data):
     field = data.draw(
         st.sampled_from(sorted(Settings.model_fields.keys() - {*NO_STACK, "gate_role_id"}))
@@ -88,6 +88,9 @@ def test_a_value_that_the_stack_takes_reaches_its_field(data):
         ("BalancerBurst", "4", "must be empty or a whole number of 5 or more"),
         ("MaxParallel", "1.5", "must be empty or a whole number of 1 or more"),
         ("Order", "any", "overlap, strict"),
+        ("BalancerTag", "team= ", "with no space around either"),
+        ("BalancerTag", " team=shop", "with no space around either"),
+        ("BalancerTag", "team = shop", "with no space around either"),
         ("BalancerRate", "0.09", "a number of 0.1 or more"),
         ("MemorySize", "255", "from 256 to 10240"),
         ("MemorySize", "10241", "from 256 to 10240"),
